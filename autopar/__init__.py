@@ -1,0 +1,1 @@
+"""Runs ordinary Python functions on every core, with the answer that CPython gives."""

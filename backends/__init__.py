@@ -1,0 +1,1 @@
+"""How code runs: schedules, and the kernels made from them."""

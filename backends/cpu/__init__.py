@@ -1,0 +1,1 @@
+"""Multicore kernels, written as LLVM IR and compiled by llvmlite."""
