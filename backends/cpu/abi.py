@@ -1,0 +1,99 @@
+"""What kernels and the native runtime agree on: status codes, flags and record layouts.
+
+The runtime exports:
+
+    void autopar_begin(ptr task, i64 threads, ptr cancel_flag)
+    i32  autopar_poll(ptr task)
+    void autopar_resume(ptr task)
+    void autopar_end(ptr task)
+    i32  autopar_launch(ptr task, ptr body, ptr env, i64 blocks, i64 flags, i64 mark, ptr stop)
+    i32  autopar_wait(ptr task, ptr counter, i64 value)
+    ptr  autopar_allocate(ptr task, i64 bytes, i64 zeroed, ptr roots, i64 root_count)
+    i32  autopar_grow(ptr buffer, i64 bytes)
+
+A launch runs `i32 body(ptr task, ptr env, i64 block)` once for each block.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autopar.backends.cpu.llvm import I1, I64, PTR, WORD, Field, Operand, Value
+
+# Statuses, each an i32.
+OK = 0
+FAILED = 1  # the task's failure record is filled
+HIT = 2  # a search found something
+INTERRUPTED = 3  # a signal handler raised, and its exception is pending
+CANCELLED = 4
+ABANDONED = 5  # an earlier block stopped, so this one is pointless
+NO_MEMORY = 6
+
+# Flags of a launch.
+SERIAL = 1  # run every block on this thread, in order
+IN_ORDER = 2  # hand blocks out in increasing order
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """An i64 member of a record that threads share. LLVM calls relaxed order `monotonic`."""
+
+    offset: int
+
+    def load(self, record: Value, order: str = "monotonic") -> Value:
+        return record.function.emit(
+            I64, f"load atomic i64, {record + self.offset} {order}, align 8"
+        )
+
+    def store(self, record: Value, value: Operand, order: str = "monotonic") -> None:
+        stored = record.function.coerce(value, I64)
+        record.function.do(f"store atomic {stored}, {record + self.offset} {order}, align 8")
+
+    def update(
+        self, record: Value, operation: str, operand: Operand, order: str = "monotonic"
+    ) -> Value:
+        """Applies an `atomicrmw` operation and returns the old value."""
+        operands = f"{record + self.offset}, {record.function.coerce(operand, I64)}"
+        return record.function.emit(I64, f"atomicrmw {operation} {operands} {order}")
+
+    def replace(self, record: Value, old: int, new: int) -> Value:
+        """Whether the member held `old` and now holds `new`. Acquires in either case."""
+        text = f"cmpxchg {record + self.offset}, i64 {old}, i64 {new} acquire acquire"
+        outcome = record.function.emit("{ i64, i1 }", text)
+        return record.function.emit(I1, f"extractvalue {outcome}, 1")
+
+
+# A Task is one thread's view of one call of a region. The kernel reserves the root task.
+TASK_BYTES = 384
+BUDGET = Field(0, I64)  # the kernel subtracts its work and polls when this is negative
+FULL_BUDGET = 100_000  # simple loop iterations: 20 to 100 microseconds
+FAILURE_SITE = Field(8, I64)
+FAILURE_WORDS = 16
+FAILURE_WORD_COUNT = 12
+FAILURE_BYTES = WORD * (1 + FAILURE_WORD_COUNT)  # the site and the words
+THREADED = Field(112, I64)  # in the root task: the marks of the launches that used workers
+
+# The rest of a Task is the runtime's own.
+ROOT = Field(120, PTR)
+LAUNCH = Field(128, PTR)  # null in the root task
+BLOCK = Field(136, I64)
+ON_CALLER = Field(144, I64)  # whether the task runs on the thread that called the kernel
+ARENA = Field(152, PTR)  # the first of a list of buffers
+# Only the root task has these. Workers read them, so they lie a cache line from busier memory.
+THREADS = Field(256, I64)
+CANCEL_FLAG = Field(264, PTR)
+WAS_INTERRUPTED = Atomic(272)
+THREAD_STATE = Field(280, PTR)  # null while the caller holds the GIL
+NEXT_SIGNAL_CHECK = Field(288, I64)
+
+# The head of a Launch, which polls read; the pool lays out the rest.
+LOWEST_STOP = Atomic(0)  # blocks above this one are pointless
+OUTER_LAUNCH = Field(8, PTR)
+OUTER_BLOCK = Field(16, I64)
+
+# A Buffer describes memory from malloc. Whoever takes that over leaves null and no capacity.
+BUFFER_BYTES = 32
+DATA = Field(0, PTR)
+CAPACITY = Field(8, I64)
+LENGTH = Field(16, I64)  # the kernel's own; zero on allocation
+NEXT_BUFFER = Field(24, PTR)
