@@ -23,10 +23,8 @@ _HELPERS = (
 
 # Reentrant, because a signal handler may compile. A fork waits for it, so that the child never
 # inherits LLVM in the middle of a change.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 _library_numbers = itertools.count()
 _provided: dict[str, int] = {}
 
@@ -57,7 +55,7 @@ def assembly(ir_text: str) -> str:
 
 def provide(symbols: Mapping[str, int]) -> None:
     """Lets code that is loaded later refer to these addresses by name."""
-    with _lock:
+    with lock:
         _provided.update(symbols)
 
 
@@ -69,7 +67,7 @@ def load(object_code: bytes, *names: str) -> tuple[int, ...]:
     builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
     for name in names:
         builder.export_symbol(name)
-    with _lock:
+    with lock:
         for name, address in (_helpers() | _provided).items():
             if name.encode() in object_code:
                 builder.import_symbol(name, address)
@@ -83,7 +81,7 @@ def load(object_code: bytes, *names: str) -> tuple[int, ...]:
 
 @contextmanager
 def _prepared(ir_text: str, optimise: bool) -> Iterator[binding.ModuleRef]:
-    with _lock:
+    with lock:
         machine = _machine(optimise)
         # The parser takes default alignments from the layout, so that has to be in the text.
         with machine.target_data as layout:
@@ -111,7 +109,7 @@ def _optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None
 
 @functools.cache
 def _host() -> tuple[str, str, str]:
-    with _lock:
+    with lock:
         features = binding.get_host_cpu_features().flatten()
         return binding.get_process_triple(), binding.get_host_cpu_name(), features
 

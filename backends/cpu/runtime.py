@@ -1,0 +1,216 @@
+"""The native runtime that kernels call: the life of a task, and what it needs of the platform."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import sys
+import threading
+import time
+
+from autopar.backends.cpu import abi, arena, jit, pool
+from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, Function, Module, Slot, Value
+
+EXPORTS = (
+    *("autopar_begin", "autopar_poll", "autopar_resume", "autopar_end"),
+    *("autopar_launch", "autopar_wait", "autopar_allocate", "autopar_grow"),
+)
+
+_SIGNAL_CHECK_NANOSECONDS = 50_000_000
+# A wait spins, then yields the core, then naps for a small part of the time it has taken so far.
+_UNTIMED_SPINS = 64
+_YIELD_AFTER_NANOSECONDS = 20_000
+_NAP_AFTER_NANOSECONDS = 2_000_000
+_LONGEST_NAP_MICROSECONDS = 1000
+
+# CLOCK_MONOTONIC_COARSE and CLOCK_MONOTONIC_RAW_APPROX: some milliseconds off, but quick to read.
+_COARSE_CLOCK = {"linux": 6, "darwin": 5}.get(sys.platform, time.CLOCK_MONOTONIC)
+_IS_X86 = platform.machine() in ("x86_64", "amd64")
+_IS_ARM = platform.machine() in ("arm64", "aarch64")
+
+_installed = False
+
+
+def runtime_ir() -> str:
+    module = Module()
+    module.define_global("main_thread", "internal global i64 0")
+    _define_now(module)
+    _define_back_off(module)
+    _define_float_state(module)
+    _define_begin_and_end(module)
+    _define_gil_handover(module)
+    _define_check_signals(module)
+    _define_poll(module)
+    _define_wait(module)
+    _define_reset(module)
+    arena.define(module)
+    pool.define(module)
+    return module.text()
+
+
+def install(object_code: bytes) -> None:
+    """Loads the compiled `runtime_ir()` for later kernels to link with, unless that is done."""
+    global _installed
+    with jit.lock:
+        if _installed:
+            return
+        reset_address, *addresses = jit.load(object_code, "autopar_reset", *EXPORTS)
+        reset = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(reset_address)
+        reset(threading.main_thread().ident)
+        os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
+        jit.provide(dict(zip(EXPORTS, addresses, strict=True)))
+        _installed = True
+
+
+def installed() -> bool:
+    return _installed
+
+
+def _now(f: Function, clock: int) -> Value:
+    return f.call("now", I64, f.constant(I32, clock))
+
+
+def _main_thread(f: Function) -> Slot:
+    return Slot(f.symbol("main_thread"), I64)
+
+
+def _define_now(module: Module) -> None:
+    with module.function("now", I64, [I32], attributes="noinline") as f:
+        timespec = f.reserve("[2 x i64]")
+        f.call("clock_gettime", I32, f.arguments[0], timespec)
+        f.ret(timespec.load(I64) * 1_000_000_000 + (timespec + 8).load(I64))
+
+
+def _define_back_off(module: Module) -> None:
+    """Passes one round of a wait. Returns the nanoseconds waited, or 0 in the first rounds."""
+    with module.function("back_off", I64, [I64, PTR], attributes="noinline") as f:
+        rounds, start = f.arguments
+        if _IS_X86:
+            f.call("llvm.x86.sse2.pause", VOID)
+        elif _IS_ARM:
+            f.call("llvm.aarch64.hint", VOID, f.constant(I32, 1))
+        with f.when(rounds < _UNTIMED_SPINS):
+            f.ret(0)
+        now = _now(f, time.CLOCK_MONOTONIC)
+        with f.when(rounds.eq(_UNTIMED_SPINS)):
+            start.store(now)
+        waited = now - start.load(I64)
+        with f.when(waited > _NAP_AFTER_NANOSECONDS):
+            microseconds = f.intrinsic("smin", waited >> 16, _LONGEST_NAP_MICROSECONDS)
+            f.call("usleep", I32, microseconds.convert("trunc", I32))
+            f.ret(waited)
+        with f.when(waited > _YIELD_AFTER_NANOSECONDS):
+            f.call("sched_yield", I32)
+        f.ret(waited)
+
+
+def _define_float_state(module: Module) -> None:
+    """The rounding mode, the treatment of subnormals and the raised flags, as one word."""
+    with module.function("float_state", I64, []) as f:
+        if _IS_X86:
+            register = f.variable(I32)
+            f.call("llvm.x86.sse.stmxcsr", VOID, register.address)
+            f.ret(register.get().convert("zext", I64))
+        elif _IS_ARM:
+            control = f.call("llvm.aarch64.get.fpcr", I64)
+            f.ret((control << 32) | f.call("llvm.aarch64.get.fpsr", I64))
+        else:
+            f.ret(0)
+    with module.function("set_float_state", VOID, [I64]) as f:
+        (state,) = f.arguments
+        if _IS_X86:
+            register = f.variable(I32, state.convert("trunc", I32))
+            f.call("llvm.x86.sse.ldmxcsr", VOID, register.address)
+        elif _IS_ARM:
+            f.call("llvm.aarch64.set.fpcr", VOID, state.binary("lshr", 32))
+            f.call("llvm.aarch64.set.fpsr", VOID, state & 0xFFFF_FFFF)
+
+
+def _define_begin_and_end(module: Module) -> None:
+    with module.function("autopar_begin", VOID, [PTR, I64, PTR], exported=True) as f:
+        task, threads, cancel_flag = f.arguments
+        abi.BUDGET(task).set(abi.FULL_BUDGET)
+        abi.ROOT(task).set(task)
+        abi.ON_CALLER(task).set(1)
+        abi.THREADS(task).set(f.intrinsic("smin", threads, pool.MOST_THREADS))
+        abi.CANCEL_FLAG(task).set(cancel_flag)
+        abi.WAS_INTERRUPTED.store(task, 0)
+        for field in (abi.FAILURE_SITE, abi.THREADED, abi.LAUNCH, abi.BLOCK, abi.ARENA):
+            field(task).set(0)
+        abi.THREAD_STATE(task).set(0)
+        abi.NEXT_SIGNAL_CHECK(task).set(0)
+    with module.function("autopar_end", VOID, [PTR], exported=True) as f:
+        arena.release(f, f.arguments[0])
+
+
+def _define_gil_handover(module: Module) -> None:
+    with module.function("release_gil", VOID, [PTR]) as f:
+        state = abi.THREAD_STATE(f.arguments[0])
+        with f.when(state.get().eq(0), rare=True):
+            state.set(f.call("PyEval_SaveThread", PTR))
+    with module.function("autopar_resume", VOID, [PTR], exported=True) as f:
+        (task,) = f.arguments
+        state = abi.THREAD_STATE(abi.ROOT(task).get())
+        with f.when(abi.ON_CALLER(task).get().ne(0)), f.when(state.get().ne(0)):
+            f.call("PyEval_RestoreThread", VOID, state.get())
+            state.set(0)
+
+
+def _define_check_signals(module: Module) -> None:
+    with module.function("check_signals", VOID, [PTR], attributes="minsize noinline") as f:
+        (root,) = f.arguments
+        # Python runs handlers only on its main thread. Any other would queue for the GIL in vain
+        # and, at exit, be ended while workers still use its stack.
+        is_main = f.call("pthread_self", I64).eq(_main_thread(f).get())
+        with f.when(is_main & abi.NEXT_SIGNAL_CHECK(root).get().ne(0)):
+            f.call("autopar_resume", VOID, root)
+            with f.when(f.call("PyErr_CheckSignals", I32).ne(0)):
+                abi.WAS_INTERRUPTED.store(root, 1)
+        abi.NEXT_SIGNAL_CHECK(root).set(_now(f, _COARSE_CLOCK) + _SIGNAL_CHECK_NANOSECONDS)
+
+
+def _define_poll(module: Module) -> None:
+    """The flags read here only ever change one way and guard no data, so relaxed loads do."""
+    with module.function("autopar_poll", I32, [PTR], exported=True, attributes="noinline") as f:
+        (task,) = f.arguments
+        root = abi.ROOT(task).get()
+        abi.BUDGET(task).set(abi.FULL_BUDGET)
+        with f.when(abi.ON_CALLER(task).get().ne(0) & abi.WAS_INTERRUPTED.load(root).eq(0)):
+            with f.when(_now(f, _COARSE_CLOCK) >= abi.NEXT_SIGNAL_CHECK(root).get(), rare=True):
+                f.call("check_signals", VOID, root)
+            f.call("release_gil", VOID, root)
+        with f.when(abi.WAS_INTERRUPTED.load(root).ne(0), rare=True):
+            f.ret(abi.INTERRUPTED)
+        cancel_flag = abi.CANCEL_FLAG(root).get()
+        with f.when(cancel_flag.ne(0)), f.when(abi.Atomic(0).load(cancel_flag).ne(0), rare=True):
+            f.ret(abi.CANCELLED)
+        launch = f.variable(PTR, abi.LAUNCH(task).get())
+        block = f.variable(I64, abi.BLOCK(task).get())
+        with f.forever() as outermost:
+            f.jump_if(launch.get().eq(0), outermost)
+            with f.when(abi.LOWEST_STOP.load(launch.get()) < block.get(), rare=True):
+                f.ret(abi.ABANDONED)
+            block.set(abi.OUTER_BLOCK(launch.get()).get())
+            launch.set(abi.OUTER_LAUNCH(launch.get()).get())
+        f.ret(abi.OK)
+
+
+def _define_wait(module: Module) -> None:
+    with module.function("autopar_wait", I32, [PTR, PTR, I64], exported=True) as f:
+        task, counter, value = f.arguments
+        with pool.waiting(f) as (reached, waited):
+            f.jump_if(abi.Atomic(0).load(counter, "acquire") >= value, reached)
+            with f.when(waited > 0):
+                status = f.call("autopar_poll", I32, task)
+                with f.when(status.ne(abi.OK)):
+                    f.ret(status)
+        f.ret(abi.OK)
+
+
+def _define_reset(module: Module) -> None:
+    """Prepares a process, new or just forked, given the identity of Python's main thread."""
+    with module.function("autopar_reset", VOID, [I64], exported=True) as f:
+        _main_thread(f).set(f.arguments[0])
+        pool.recover_from_fork(f)
+        arena.recover_from_fork(f)
