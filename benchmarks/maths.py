@@ -47,7 +47,9 @@ def compile_loop(
     with module.function("run", VOID, [I64, *[PTR] * len(arrays)], exported=True) as run:
         count, results, *inputs = run.arguments
         one_lane = module.metadata('!"llvm.loop.vectorize.width"', "i32 1")
-        hint = f", !llvm.loop {module.distinct_metadata(one_lane)}" if scalar else ""
+        # Each function is one long chain, which LLVM does not interleave unless it is told to.
+        two_chains = module.metadata('!"llvm.loop.interleave.count"', "i32 2")
+        hint = f", !llvm.loop {module.distinct_metadata(one_lane if scalar else two_chains)}"
         last = run.variable(type, 0)
         with run.count(0, count, hint) as index:
             operands = [(array + index * size).load(type) for array in inputs]
@@ -85,7 +87,10 @@ def against_numpy(name: str, type: str, results: Array, operands: list[Array]) -
 
 
 def against_libm(name: str, type: str, results: Array, operands: list[Array]) -> list[float]:
-    arrays = [results, *operands]
+    # Small, ordered arguments are libm's best case: it takes short paths and predicts its branches.
+    low = 1.0 if name == "acosh" else 0.0
+    ramp = np.linspace(low + 0.01, low + 0.99, ELEMENTS, dtype=results.dtype)
+    arrays = [results, *[ramp] * len(operands)]
     return [
         nanoseconds(compile_loop(name, type, arrays, scalar=True, chained=chained, libm=libm))
         for chained in (False, True)

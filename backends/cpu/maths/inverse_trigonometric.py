@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autopar.backends.cpu.llvm import Value
-from autopar.backends.cpu.maths.coefficients import ASIN, ATAN, HALF_PI
+from autopar.backends.cpu.maths.coefficients import ASIN, ATAN, HALF_PI, Table
 from autopar.backends.cpu.maths.floats import (
     bits,
     copysign,
@@ -16,17 +16,26 @@ from autopar.backends.cpu.maths.floats import (
     sign_bit,
     sqrt,
 )
+from autopar.backends.cpu.maths.pairs import exact_sum
 
 # Steeper slopes are measured from the diagonal. Their angles pass 1/2, where the ulp doubles, and
 # that hides the extra roundings.
 _DIAGONAL_SLOPE = 0.5625
 
 
-def _angle(right_angles: Value, t: Value, square: Value, series: tuple[float, ...]) -> Value:
-    """right_angles pi/2 + t + t square P(square)."""
-    high, low, _ = HALF_PI[t.type]
-    tail = fma(t * square, polynomial(square, series), right_angles * low)
-    return fma(right_angles, high, t + tail)
+def _tail(right_angles: Value, t: Value, square: Value, series: Table) -> Value:
+    """What the series adds to t, and what rounding pi/2 took from the right angles."""
+    return fma(t * square, polynomial(square, series[t.type]), right_angles * HALF_PI[t.type][1])
+
+
+def _plus_arcsine(right_angles: Value, t: Value, square: Value) -> Value:
+    # Here t nears 1 while the result nears 1/2, so a rounding at the size of t would count double.
+    head = exact_sum(right_angles * HALF_PI[t.type][0], t)
+    return head.plus_small(_tail(right_angles, t, square, ASIN)).rounded()
+
+
+def _plus_arctangent(right_angles: Value, t: Value) -> Value:
+    return fma(right_angles, HALF_PI[t.type][0], t + _tail(right_angles, t, t * t, ATAN))
 
 
 def _fold_sine(x: Value) -> tuple[Value, Value, Value]:
@@ -40,13 +49,13 @@ def _fold_sine(x: Value) -> tuple[Value, Value, Value]:
 
 def asin(x: Value) -> Value:
     outer, t, square = _fold_sine(x)
-    return copysign(_angle(outer.select(x.like(-1.0), 0.0), t, square, ASIN[x.type]), x)
+    return copysign(_plus_arcsine(outer.select(x.like(-1.0), 0.0), t, square), x)
 
 
 def acos(x: Value) -> Value:
     outer, t, square = _fold_sine(x)
     right_angles = outer.select((x < 0.0).select(x.like(2.0), 0.0), -1.0)
-    return fabs(_angle(right_angles, copysign(t, x), square, ASIN[x.type]))
+    return fabs(_plus_arcsine(right_angles, copysign(t, x), square))
 
 
 def _fold_slope(rise: Value, run: Value) -> tuple[Value, Value]:
@@ -59,7 +68,7 @@ def _fold_slope(rise: Value, run: Value) -> tuple[Value, Value]:
 
 def atan(x: Value) -> Value:
     right_angles, t = _fold_slope(fabs(x), x.like(1.0))
-    return copysign(_angle(right_angles, t, t * t, ATAN[x.type]), x)
+    return copysign(_plus_arctangent(right_angles, t), x)
 
 
 def atan2(y: Value, x: Value) -> Value:
@@ -69,4 +78,4 @@ def atan2(y: Value, x: Value) -> Value:
     t = rise.eq(run).select(t.like(0.0), t)  # Two zeros or two infinities gave NaN.
     # On the left the angle is pi less that on the right, whose sign `right_angles` has.
     half_turn = (bits(x) < 0).select(flip_sign(x.like(-2.0), sign_bit(right_angles)), 0.0)
-    return copysign(_angle(right_angles + half_turn, t, t * t, ATAN[x.type]), y)
+    return copysign(_plus_arctangent(right_angles + half_turn, t), y)

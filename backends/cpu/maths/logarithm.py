@@ -59,8 +59,7 @@ def _in_base(f: Value, factor: tuple[float, ...], addend: Value) -> Value:
 
 def _with_special_cases(x: Value, logarithm: Value) -> Value:
     """Puts right the logarithm of an x that is not positive and finite."""
-    special = x.eq(0.0).select(x.like(-inf), (x < 0.0).select(x.like(nan), x))
-    return ((x > 0.0) & (x < inf)).select(logarithm, special)
+    return (x > 0.0).select(x.eq(inf).select(x, logarithm), x.eq(0.0).select(x.like(-inf), nan))
 
 
 def log(x: Value) -> Value:
