@@ -216,7 +216,8 @@ def _clear_if(f: Function, zeroed: Value, buffer: Value, size: Value) -> None:
 
 
 def _define_allocate(module: Module) -> None:
-    with module.function("autopar_allocate", PTR, [PTR, I64, I64, PTR, I64], exported=True) as f:
+    signature = PTR, [PTR, I64, I64, PTR, I64]
+    with module.function("autopar_allocate", *signature, exported=True, attributes="optsize") as f:
         task, requested, zeroed, roots, root_count = f.arguments
         size = f.intrinsic("umax", requested, SMALLEST_BYTES)
         misfits = f.variable(I64, 0)

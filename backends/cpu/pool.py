@@ -106,7 +106,7 @@ def _define_stop(module: Module) -> None:
                 f.ret()
             f.jump_if(_STOP_LOCKED.replace(launch, 0, 1), locked)
         with f.when(rank < LOWEST_STOP.load(launch)):
-            LOWEST_STOP.store(launch, rank)
+            LOWEST_STOP.store(launch, rank, "release")
             _STOP_STATUS(launch).set(status)
             # Copied now, as this thread may go on to run lower blocks with the same task.
             site = abi.FAILURE_SITE.offset
@@ -136,7 +136,9 @@ def _define_run_block(module: Module) -> None:
 
 def _define_take_part(module: Module) -> None:
     """Runs blocks with a child task until none is left, and returns what remains of the budget."""
-    with module.function("take_part", I64, [PTR, I64, I64, I64], attributes="noinline") as f:
+    with module.function(
+        "take_part", I64, [PTR, I64, I64, I64], attributes="optsize noinline"
+    ) as f:
         launch, number, on_caller, budget = f.arguments
         task, team = f.reserve(f"[{abi.TASK_BYTES} x i8]"), _TEAM(launch).get()
         abi.BUDGET(task).set(budget)
@@ -211,7 +213,7 @@ def _define_wake(module: Module) -> None:
 
 
 def _define_worker(module: Module) -> None:
-    with module.function("worker", PTR, [PTR]) as f:
+    with module.function("worker", PTR, [PTR], attributes="optsize") as f:
         number = f.arguments[0].convert("ptrtoint", I64)
         seat = _seat(f, number)
         with f.forever(), f.block() as again:
@@ -299,7 +301,9 @@ def _define_join(module: Module) -> None:
 
 def _define_launch(module: Module) -> None:
     parameters = [PTR, PTR, PTR, I64, I64, I64, PTR]
-    with module.function("autopar_launch", I32, parameters, exported=True) as f:
+    with module.function(
+        "autopar_launch", I32, parameters, exported=True, attributes="optsize"
+    ) as f:
         task, body, env, blocks, flags, mark, stopped_at = f.arguments
         pool, root = f.symbol("pool"), abi.ROOT(task).get()
         launch = f.reserve(f"[{_LAUNCH_BYTES} x i8]")

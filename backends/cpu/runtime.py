@@ -171,7 +171,6 @@ def _define_check_signals(module: Module) -> None:
 
 
 def _define_poll(module: Module) -> None:
-    """The flags read here only ever change one way and guard no data, so relaxed loads do."""
     with module.function("autopar_poll", I32, [PTR], exported=True, attributes="noinline") as f:
         (task,) = f.arguments
         root = abi.ROOT(task).get()
@@ -180,24 +179,33 @@ def _define_poll(module: Module) -> None:
             with f.when(_now(f, _COARSE_CLOCK) >= abi.NEXT_SIGNAL_CHECK(root).get(), rare=True):
                 f.call("check_signals", VOID, root)
             f.call("release_gil", VOID, root)
+        # Read first: whoever sees the stop that an interrupt or a cancellation caused then sees
+        # its cause too.
+        is_pointless = _follows_a_stop(f, task)
         with f.when(abi.WAS_INTERRUPTED.load(root).ne(0), rare=True):
             f.ret(abi.INTERRUPTED)
         cancel_flag = abi.CANCEL_FLAG(root).get()
         with f.when(cancel_flag.ne(0)), f.when(abi.Atomic(0).load(cancel_flag).ne(0), rare=True):
             f.ret(abi.CANCELLED)
-        launch = f.variable(PTR, abi.LAUNCH(task).get())
-        block = f.variable(I64, abi.BLOCK(task).get())
-        with f.forever() as outermost:
-            f.jump_if(launch.get().eq(0), outermost)
-            with f.when(abi.LOWEST_STOP.load(launch.get()) < block.get(), rare=True):
-                f.ret(abi.ABANDONED)
-            block.set(abi.OUTER_BLOCK(launch.get()).get())
-            launch.set(abi.OUTER_LAUNCH(launch.get()).get())
-        f.ret(abi.OK)
+        f.ret(is_pointless.select(f.constant(I32, abi.ABANDONED), abi.OK))
+
+
+def _follows_a_stop(f: Function, task: Value) -> Value:
+    """Whether a lower block has stopped, in the task's launch or in one around it."""
+    launch = f.variable(PTR, abi.LAUNCH(task).get())
+    block = f.variable(I64, abi.BLOCK(task).get())
+    with f.forever() as end:
+        f.jump_if(launch.get().eq(0), end)
+        f.jump_if(abi.LOWEST_STOP.load(launch.get(), "acquire") < block.get(), end, rare=True)
+        block.set(abi.OUTER_BLOCK(launch.get()).get())
+        launch.set(abi.OUTER_LAUNCH(launch.get()).get())
+    return launch.get().ne(0)
 
 
 def _define_wait(module: Module) -> None:
-    with module.function("autopar_wait", I32, [PTR, PTR, I64], exported=True) as f:
+    with module.function(
+        "autopar_wait", I32, [PTR, PTR, I64], exported=True, attributes="optsize"
+    ) as f:
         task, counter, value = f.arguments
         with pool.waiting(f) as (reached, waited):
             f.jump_if(abi.Atomic(0).load(counter, "acquire") >= value, reached)
