@@ -1,0 +1,20 @@
+"""Settings for the whole test run."""
+
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("agreement")
+
+
+def pytest_configure(config):
+    # Otherwise a crash in the compiler would pass as a fall back to CPython.
+    config.addinivalue_line("filterwarnings", "error::autopar.faults.CompilerFault")
+
+    # Set here and not in a fixture, as test modules decorate functions when they are imported.
+    cache = tempfile.TemporaryDirectory(prefix="autopar-cache-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    environment.setenv("AUTOPAR_CACHE_DIR", cache.name)
+    environment.delenv("AUTOPAR_DISABLE", raising=False)

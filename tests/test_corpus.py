@@ -1,0 +1,54 @@
+"""Every program in the corpus does the same decorated as plain, and runs as its label says."""
+
+import importlib.util
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+from agreement import assert_reproduces, assert_same, observe, shortfall
+
+CORPUS = Path(__file__).parent / "corpus"
+FILES = sorted([*CORPUS.glob("workloads/*.py"), *CORPUS.glob("semantics/*.py")])
+LISTED = (CORPUS / "not_yet_native.txt").read_text().splitlines()
+NOT_YET_NATIVE = {line.partition("#")[0].strip() for line in LISTED} - {""}
+
+
+def load_cases(path):
+    """The cases of a file by name, from a fresh module: some of them change their globals."""
+    spec = importlib.util.spec_from_file_location(f"corpus_{path.stem}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    cases = {f"{path.stem}:{case.name}": case for case in module.CASES}
+    assert len(cases) == len(module.CASES), f"two cases in {path.name} have one name"
+    return cases
+
+
+FILE_OF = {name: path for path in FILES for name in load_cases(path)}
+
+
+@pytest.mark.parametrize("name", FILE_OF)
+def test_agrees_with_cpython(name):
+    case = load_cases(FILE_OF[name])[name]
+    make_args = partial(case.make, False)
+    want = observe(case.fn, make_args, exact=case.options.get("exact", False))
+    assert case.expect == "same" or not want["raised"], "the plain function fails"
+
+    report = assert_reproduces(want, case.fn, make_args, rtol=case.rtol, **case.options)
+
+    missed = shortfall(report, case.expect)
+    if name in NOT_YET_NATIVE:
+        assert missed, f"{name} meets its label now: take it out of not_yet_native.txt"
+    else:
+        assert not missed, missed
+
+
+@pytest.mark.parametrize("name", FILE_OF)
+def test_exact_gives_the_same_bits_and_warnings(name):
+    case = load_cases(FILE_OF[name])[name]
+    options = {**case.options, "exact": True}
+    assert_same(case.fn, partial(case.make, False), expect="same", **options)
+
+
+def test_not_yet_native_names_only_real_cases():
+    assert NOT_YET_NATIVE - FILE_OF.keys() == set()
