@@ -1,0 +1,1 @@
+"""Timings of autopar against plain Python and its peers. See README.md in this folder."""

@@ -1,0 +1,1 @@
+"""Runs, checks, times and tabulates a suite of kernels under several contenders."""

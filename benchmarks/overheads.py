@@ -1,0 +1,114 @@
+"""Measures what autopar costs apart from its kernels: import, first call, warm call, Ctrl-C."""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.harness.machine import describe_machine, print_machine
+
+PROBES = Path(__file__).parent / "probes"
+HEAVY_MODULES = {"numba", "cupy"}
+UNITS = {"s": 1.0, "ms": 1e3, "µs": 1e6}
+PROBE_LIMIT_SECONDS = 120
+INTERRUPT_LIMIT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def started(probe, cache):
+    environment = os.environ | {"AUTOPAR_CACHE_DIR": str(cache)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    command = [sys.executable, PROBES / f"{probe}.py"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def answer(process, limit=PROBE_LIMIT_SECONDS):
+    name = process.args[-1].name
+    try:
+        output, _ = process.communicate(timeout=limit)
+    except subprocess.TimeoutExpired:
+        sys.exit(f"{name} gave no answer in {limit} s")
+    if process.returncode:
+        sys.exit(f"{name} failed with status {process.returncode}")
+    return json.loads(output)
+
+
+def ask(probe, cache):
+    with started(probe, cache) as process:
+        return answer(process)
+
+
+def first_call(cache):
+    """Seconds from process start to result, and in the call alone."""
+    start = time.monotonic()  # the one clock that two processes share
+    reply = ask("first_call", cache)
+    return reply["finished at"] - start, reply["seconds"]
+
+
+def interrupt_delay(cache):
+    with started("long_kernel", cache) as process:
+        process.stdout.readline()
+        time.sleep(0.5)
+        sent = time.monotonic()
+        process.send_signal(signal.SIGINT)
+        return answer(process, INTERRUPT_LIMIT_SECONDS)["stopped at"] - sent
+
+
+def measure_once(cache):
+    """Seconds by title and unit, starting from an empty cache."""
+    cold, cached = first_call(cache), first_call(cache)
+    warm = ask("warm_call", cache)
+    return {
+        ("import autopar, after NumPy", "ms"): ask("import_only", cache)["seconds"],
+        ("empty cache: process start to result", "s"): cold[0],
+        ("empty cache: the call alone", "s"): cold[1],
+        ("disk cache: process start to result", "s"): cached[0],
+        ("disk cache: the call alone", "s"): cached[1],
+        ("whole warm call, 32 elements: plain Python", "µs"): warm["python"],
+        ('whole warm call, 32 elements: parallel="never"', "µs"): warm["never"],
+        ("whole warm call, 32 elements: defaults", "µs"): warm["defaults"],
+        ("SIGINT to KeyboardInterrupt", "ms"): interrupt_delay(cache),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.overheads", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="fresh processes for each figure")
+    parser.add_argument("--json", type=Path, help="write every figure here")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    machine = describe_machine("numpy", "llvmlite")
+    print_machine(machine)
+    with tempfile.TemporaryDirectory(prefix="autopar-cache-") as folder:
+        first_call(Path(folder, "unmeasured"))  # leaves the bytecode compiled, as pip does
+        heavy = sorted(HEAVY_MODULES.intersection(ask("import_only", folder)["modules"]))
+        rounds = [measure_once(Path(folder, str(number))) for number in range(options.rounds)]
+
+    print(f"{'':48}{'median':>10}{'worst':>10}")
+    seconds = {}
+    for title, unit in rounds[0]:
+        seconds[title] = [figures[title, unit] for figures in rounds]
+        values = [value * UNITS[unit] for value in seconds[title]]
+        print(f"{title:48}{statistics.median(values):10.2f}{max(values):10.2f} {unit}")
+    print(f"\nimport autopar loads {' and '.join(heavy) or 'neither Numba nor CuPy'}.")
+    if options.json:
+        figures = {"machine": machine, "seconds": seconds, "heavy modules": heavy}
+        options.json.write_text(json.dumps(figures, indent=1) + "\n")
+    return 1 if heavy else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

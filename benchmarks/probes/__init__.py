@@ -1,0 +1,1 @@
+"""Small programs that benchmarks.overheads starts afresh. Each prints lines of JSON."""
