@@ -1,0 +1,290 @@
+"""Finds the syntax tree of a loaded function, and tells whose code a function is."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import functools
+import linecache
+import operator
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeAlias
+
+from autopar.analysis.mangling import PrivateClassError, mangled_copy
+
+Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
+
+# The flag of `nested_scopes` is the one that marks every nested function.
+FUTURE_FLAGS: int = functools.reduce(
+    operator.or_,
+    (
+        getattr(__future__, feature).compiler_flag
+        for feature in __future__.all_feature_names
+        if feature != "nested_scopes"
+    ),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionSource:
+    """A function's tree, known to compile to `code`.
+
+    Private names in `node` are already mangled, and a lambda appears as a def with one return.
+    """
+
+    code: CodeType
+    node: Definition
+    filename: str
+    lines: tuple[str, ...]
+
+
+# Code objects compare by value and ignore their file, so these go by identity. Each entry holds
+# its code object, so that the id is never reused.
+_sources: dict[int, tuple[CodeType, FunctionSource | None]] = {}
+_rewrites: dict[int, tuple[CodeType, CodeType]] = {}
+
+
+def source_of(function: FunctionType) -> FunctionSource | None:
+    """The function's source, or None if no text at hand compiles to the code that it runs."""
+    code = _plain_code(function.__code__)
+    if id(code) not in _sources:
+        _sources.setdefault(id(code), (code, _find_source(code, function.__globals__)))
+    return _sources[id(code)][1]
+
+
+def record_rewrite(rewritten: CodeType, plain: CodeType) -> None:
+    """Lets `original_of` and `source_of` see through every function that runs `rewritten`."""
+    _rewrites[id(rewritten)] = (rewritten, plain)
+
+
+def original_of(function: FunctionType) -> FunctionType:
+    """The plain function behind a decorated function or a clone; any other function itself."""
+    code = _plain_code(function.__code__)
+    wrapped = function.__dict__.get("__wrapped__")
+    if (
+        isinstance(wrapped, FunctionType)
+        and wrapped.__code__ is code
+        and wrapped.__globals__ is function.__globals__
+        and wrapped.__closure__ is function.__closure__
+        and wrapped.__defaults__ is function.__defaults__
+        and wrapped.__kwdefaults__ is function.__kwdefaults__
+    ):
+        return wrapped
+    return function if code is function.__code__ else with_code(function, code)
+
+
+def with_code(function: FunctionType, code: CodeType) -> FunctionType:
+    """A new function that runs `code` with the globals, cells and defaults of `function`."""
+    twin = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    twin.__qualname__ = function.__qualname__
+    return twin
+
+
+def is_user_code(function: FunctionType, home: FunctionType) -> bool:
+    """Whether the function is outside the installed libraries, or in the package of `home`."""
+    return _is_users(function.__code__.co_filename, function.__globals__, home)
+
+
+def is_user_module(module: ModuleType, home: FunctionType) -> bool:
+    """`is_user_code`, for a module."""
+    namespace = vars(module)
+    filename = namespace.get("__file__")
+    if not isinstance(filename, str):
+        return _top_package(namespace) not in sys.stdlib_module_names
+    return _is_users(filename, namespace, home)
+
+
+def compile_quietly(tree: ast.Module, filename: str, flags: int) -> CodeType:
+    """Compiles without repeating the warnings that the user saw on import."""
+    with _no_syntax_warnings():
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
+    return code
+
+
+def nested_code(code: CodeType) -> list[CodeType]:
+    """The code of the scopes directly inside `code`."""
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _plain_code(code: CodeType) -> CodeType:
+    entry = _rewrites.get(id(code))
+    return entry[1] if entry else code
+
+
+def _is_users(filename: str, namespace: Mapping[str, Any], home: FunctionType) -> bool:
+    package = _top_package(namespace)
+    if package == "autopar":
+        return False
+    if package and package == _top_package(home.__globals__):
+        return True
+    return not _is_installed(filename)
+
+
+def _top_package(namespace: Mapping[str, Any]) -> str:
+    name = namespace.get("__package__") or namespace.get("__name__")
+    return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_installed(filename: str) -> bool:
+    if filename.startswith("<"):
+        return filename.startswith("<frozen ")
+    path = os.path.realpath(filename)
+    standard_library = os.path.dirname(os.path.realpath(ast.__file__))
+    return path.startswith(standard_library + os.sep) or not {
+        "site-packages",
+        "dist-packages",
+    }.isdisjoint(path.split(os.sep))
+
+
+@contextmanager
+def _no_syntax_warnings() -> Iterator[None]:
+    # `catch_warnings` would make Python forget which of the user's warnings it has shown already,
+    # and would undo what another thread did to the filters in the meantime.
+    filters: Any = warnings.filters
+    added = [("ignore", None, kind, None, 0) for kind in (SyntaxWarning, DeprecationWarning)]
+    filters[:0] = added
+    try:
+        yield
+    finally:
+        for entry in added:
+            with suppress(ValueError):
+                filters.remove(entry)
+
+
+def _find_source(code: CodeType, module_globals: dict[str, Any]) -> FunctionSource | None:
+    remembered = tuple(linecache.getlines(code.co_filename, module_globals))
+    if source := _source_in(remembered, code):
+        return source
+    # The module may have been edited and reloaded since its lines were remembered.
+    linecache.checkcache(code.co_filename)
+    current = tuple(linecache.getlines(code.co_filename, module_globals))
+    return _source_in(current, code) if current != remembered else None
+
+
+def _source_in(lines: tuple[str, ...], code: CodeType) -> FunctionSource | None:
+    flags = code.co_flags & FUTURE_FLAGS
+    tree, module_code = _parse_file(lines, code.co_filename, flags)
+    if tree is None:
+        return None
+    if not _holds(module_code, code):
+        # A notebook compiles each statement alone, and the bytecode of a method call depends on
+        # what the unit around it imports.
+        alone = (
+            _try_compile(ast.Module([statement], []), code.co_filename, flags)
+            for statement in tree.body
+            if _spans(statement, code.co_firstlineno)
+        )
+        if not any(_holds(unit, code) for unit in alone):
+            return None
+    found = _definition_of(code, tree)
+    if found is None:
+        return None
+    node, class_name = found
+    try:
+        definition = mangled_copy(_as_def(node), class_name)
+    except PrivateClassError:
+        return None
+    return FunctionSource(code, definition, code.co_filename, lines)
+
+
+@functools.lru_cache(maxsize=16)
+def _parse_file(
+    lines: tuple[str, ...], filename: str, flags: int
+) -> tuple[ast.Module | None, CodeType | None]:
+    try:
+        with _no_syntax_warnings():
+            tree = ast.parse("".join(lines), filename)
+    except (SyntaxError, ValueError):
+        return None, None
+    return tree, _try_compile(tree, filename, flags)
+
+
+def _try_compile(tree: ast.Module, filename: str, flags: int) -> CodeType | None:
+    try:
+        return compile_quietly(tree, filename, flags)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _holds(unit: CodeType | None, code: CodeType) -> bool:
+    return unit is not None and any(
+        inner == code or _holds(inner, code) for inner in nested_code(unit)
+    )
+
+
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return decorators[0].lineno if decorators else node.lineno
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    if not isinstance(node, ast.stmt | ast.expr):
+        return True
+    return _first_line(node) <= line <= (node.end_lineno or line)
+
+
+def _definitions_at(
+    line: int, node: ast.AST, class_name: str
+) -> Iterator[tuple[Definition | ast.Lambda, str]]:
+    """The functions that begin on a line, outermost first, each with the class around it."""
+    if isinstance(node, Definition | ast.Lambda) and _first_line(node) == line:
+        yield node, class_name
+    for child in ast.iter_child_nodes(node):
+        if _spans(child, line):
+            if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
+                yield from _definitions_at(line, child, node.name)
+            else:
+                yield from _definitions_at(line, child, class_name)
+
+
+def _definition_of(code: CodeType, tree: ast.Module) -> tuple[Definition | ast.Lambda, str] | None:
+    candidates = [
+        (node, class_name)
+        for node, class_name in _definitions_at(code.co_firstlineno, tree, "")
+        if getattr(node, "name", "<lambda>") == code.co_name
+    ]
+    if len(candidates) > 1:
+        candidates = [found for found in candidates if _is_compiled_from(code, found[0])]
+    return candidates[-1] if candidates else None
+
+
+def _is_compiled_from(code: CodeType, node: Definition | ast.Lambda) -> bool:
+    """Whether every instruction comes from the body of this lambda, or of one inside it."""
+    if not isinstance(node, ast.Lambda):
+        return False
+    body = node.body
+    begin, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
+    spans = [
+        ((line, column), (end_line, end_column))
+        for line, end_line, column, end_column in code.co_positions()
+        if line and end_line and column is not None and end_column
+    ]
+    return bool(spans) and all(begin <= first and last <= end for first, last in spans)
+
+
+def _as_def(node: Definition | ast.Lambda) -> Definition:
+    if not isinstance(node, ast.Lambda):
+        return node
+    definition = blank_def(
+        "<lambda>", node.args, [ast.copy_location(ast.Return(node.body), node.body)]
+    )
+    return ast.copy_location(definition, node)
+
+
+def blank_def(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+    """A def with no decorator and no location. Its fields vary with the version of Python."""
+    fields: dict[str, Any] = {"name": name, "args": arguments, "body": body, "decorator_list": []}
+    if "type_params" in ast.FunctionDef._fields:
+        fields["type_params"] = []
+    return ast.FunctionDef(**fields)

@@ -1,0 +1,9 @@
+"""What autopar itself warns of and raises."""
+
+
+class CompilerFault(UserWarning):
+    """A fault in autopar. The code concerned runs in CPython instead, with the right answer."""
+
+
+class NotCompiledError(RuntimeError):
+    """With `strict=True`, a loop was left in CPython. The message says why."""
