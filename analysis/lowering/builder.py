@@ -1,0 +1,208 @@
+"""The state of one lowering: statements so far, variables' values, and ways to fail."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import FALSE, TRUE, negate, op
+from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.ir import Expr, Span, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.values import (
+    Host,
+    ItemType,
+    Key,
+    ListValue,
+    PathEnded,
+    Unsupported,
+    Value,
+)
+from autopar.analysis.source import FunctionSource
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.control import Edge
+    from autopar.analysis.lowering.layouts import Layout
+
+# Far above real code; a region that passes it is left to CPython before compiling takes long.
+MAX_STATEMENTS = 60_000
+MAX_EXPRESSION_SIZE = 40
+
+
+@dataclass(eq=False)
+class Scope:
+    """The namespace of one inlined call or comprehension."""
+
+    source: FunctionSource
+    function: Host  # whose globals and cells it sees
+    names: frozenset[str]
+    parent: Scope | None
+    caller: Span | None
+    always_live: frozenset[str] = frozenset()
+    is_comprehension: bool = False
+    leave: Callable[[Value], NoReturn] | None = None
+    loops: list[dict[type[ast.stmt], Callable[[], NoReturn]]] = field(default_factory=list)
+    serial: int = field(default_factory=ir.next_serial)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """How the host raises an error: it calls `action`, as if at `span`, on the operands."""
+
+    span: Span
+    action: Callable[..., Any] | None  # None: run the region in CPython instead
+    operands: tuple[Value, ...]
+    reason: str = ""
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts at the same region found out."""
+
+    item_layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    eager: bool = False  # compute each array expression at once
+
+
+class Builder(ABC):
+    scope: Scope
+    span: Span
+
+    def __init__(self, inputs: Inputs, lessons: Lessons, *, exact: bool, watchful: bool) -> None:
+        self.inputs, self.lessons = inputs, lessons
+        self.assumptions: Assumptions = inputs.assumptions
+        self.exact = exact
+        self.watchful = watchful  # replay whatever would make NumPy warn or raise
+        self.env: dict[Key, Value] = {}
+        self.body: list[Stmt] = []
+        self.prologue: list[Stmt] = []
+        self.spans: list[Span] = []
+        self.failures: list[Failure] = []
+        self.edges: list[Edge] = []
+        self.epoch = 0
+        self.resized: list[ItemType] = []
+        self.extensions: dict[str, ListValue] = {}  # items to add to input lists, by path
+        self._computed: dict[Expr, Var] = {}
+        self._condition: Expr = TRUE
+        self._emitted = 0
+        self._span_of: dict[tuple[int, Span | None], Span] = {}
+
+    @abstractmethod
+    def call(
+        self,
+        callee: Value,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        *,
+        is_awaited: bool = False,
+    ) -> Value:
+        """Lowers a call of any kind of function."""
+
+    def at(self, node: ast.stmt | ast.expr) -> AbstractContextManager[None]:
+        return self.at_span(self.span_of(node))
+
+    def span_of(self, node: ast.stmt | ast.expr) -> Span:
+        place = (id(node), self.scope.caller)
+        if place not in self._span_of:
+            self._span_of[place] = Span(len(self.spans), self.scope.source, node, self.scope.caller)
+            self.spans.append(self._span_of[place])
+        return self._span_of[place]
+
+    @contextmanager
+    def at_span(self, span: Span) -> Iterator[None]:
+        outer, self.span = self.span, span
+        try:
+            yield
+        except Unsupported as refusal:
+            refusal.span = refusal.span or span
+            raise
+        finally:
+            self.span = outer
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    @contextmanager
+    def nested(self, body: list[Stmt] | None = None) -> Iterator[list[Stmt]]:
+        """Collects what is emitted into a list of its own."""
+        outer = self.body, self._computed
+        self.body, self._computed = [] if body is None else body, dict(self._computed)
+        try:
+            yield self.body
+        finally:
+            self.body, self._computed = outer
+
+    def emit(self, statement: Stmt) -> None:
+        self._emitted += 1
+        if self._emitted > MAX_STATEMENTS:
+            raise Unsupported(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
+        self.body.append(statement)
+
+    def read(self, changing: Expr, name: str = "t") -> Var:
+        """The present value of a cell or of memory."""
+        variable = Var(name, changing.kind)
+        self.emit(ir.Assign(variable, changing, self.span))
+        return variable
+
+    def let(self, expr: Expr) -> Expr:
+        """Names a result, unless it is index arithmetic, which analysis wants to see whole."""
+        if isinstance(expr, ir.Const | Var):
+            return expr
+        if expr.kind in (Kind.I64, Kind.BOOL) and expr.size <= MAX_EXPRESSION_SIZE:
+            return expr
+        if expr not in self._computed:
+            self._computed[expr] = self.read(expr)
+        return self._computed[expr]
+
+    def op(self, name: str, *operands: Expr | int | float) -> Expr:
+        return self.let(op(name, *operands))
+
+    def hidden_key(self, name: str, value: Value) -> Key:
+        """A variable that the user cannot name, such as the total of a `sum`."""
+        scope = Scope(self.scope.source, self.scope.function, frozenset({name}), None, None)
+        self.env[scope, name] = value
+        return scope, name
+
+    @contextmanager
+    def only_if(self, condition: Expr) -> Iterator[None]:
+        """Waives the checks made inside, wherever the condition is false."""
+        outer, self._condition = self._condition, op("and", self._condition, condition)
+        try:
+            yield
+        finally:
+            self._condition = outer
+
+    @property
+    def is_unconditional(self) -> bool:
+        return self._condition == TRUE
+
+    def require(self, condition: Expr, action: Callable[..., Any], *operands: Value) -> None:
+        """Unless the condition holds, raises what `action` raises for these operands."""
+        self._check(condition, Failure(self.span, action, operands))
+
+    def replay_unless(self, condition: Expr, reason: str) -> None:
+        self._check(condition, Failure(self.span, None, (), reason))
+
+    def fail(self, action: Callable[..., Any], *operands: Value) -> NoReturn:
+        self.require(FALSE, action, *operands)
+        raise PathEnded
+
+    def _check(self, condition: Expr, failure: Failure) -> None:
+        condition = op("or", negate(self._condition), condition)
+        if condition != TRUE:
+            self.failures.append(failure)
+            self.emit(ir.Check(condition, len(self.failures) - 1, (), True, self.span))
+
+    def refuse_if_exact(self, what: str) -> None:
+        if self.exact:
+            raise Unsupported(f"exact=True asks for the very bits of {what}")

@@ -1,0 +1,350 @@
+"""Python's builtins, and the methods of numbers and lists."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from autopar.analysis.algebra import FALSE, ONE, ZERO, cast, constant, minus, negate, op, plus
+from autopar.analysis.ir import Expr
+from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.lowering import (
+    arrays,
+    control,
+    elementwise,
+    iteration,
+    lists,
+    operators,
+    scalars,
+    ufuncs,
+)
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.library import FUNCTIONS, attribute, function, method
+from autopar.analysis.lowering.math_functions import whole_number
+from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.values import (
+    NONE,
+    Indexed,
+    Key,
+    Known,
+    ListValue,
+    Maybe,
+    RangeValue,
+    Scalar,
+    SliceValue,
+    Stream,
+    TupleValue,
+    Unrolled,
+    Unsupported,
+    Value,
+    known,
+    python_bool,
+    python_float,
+    python_int,
+)
+
+_NO = known(False)
+
+
+@function(range)
+def _range(
+    b: Builder, first: Value, second: Value | None = None, step: Value | None = None, /
+) -> Value:
+    bounds = [scalars.as_index(b, bound) for bound in (first, second) if bound]
+    stride = scalars.as_index(b, step) if step else ONE
+    b.require(op("ne", stride, 0), range, known(0), known(0), known(0))
+    return RangeValue(bounds[0] if second else ZERO, bounds[-1], stride)
+
+
+@function(len)
+def _len(b: Builder, sized: Value, /) -> Value:
+    return python_int(iteration.length(b, sized))
+
+
+@function(slice)
+def _slice(b: Builder, first: Value, second: Value | None = None, step: Value = NONE, /) -> Value:
+    return SliceValue(first, second, step) if second else SliceValue(NONE, first, NONE)
+
+
+@function(enumerate)
+def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
+    first = scalars.as_index(b, start)
+
+    def pair(position: Expr, item: Value) -> Value:
+        return TupleValue((python_int(checked(b, "add", first, position)), item))
+
+    if isinstance(iterable, TupleValue | Unrolled):
+        return Unrolled(tuple(pair(plus(k), item) for k, item in enumerate(iterable.items)))
+    if isinstance(iterable, Stream):
+
+        def run(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
+            count = b.hidden_key("count", known(0))
+
+            def numbered(item: Value) -> None:
+                position = scalars.as_index(b, b.env[count])
+                b.env[count] = python_int(plus(position, 1))
+                visit(pair(position, item))
+
+            iterable.run(numbered, [*carried, count])
+
+        return Stream(run)
+    items = iteration.indexed(b, iterable)
+    return Indexed(items.length, lambda k: pair(k, items.item(k)), items.lists)
+
+
+@function(zip)
+def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Value:
+    at_hand = [i.items for i in (first, *others) if isinstance(i, TupleValue | Unrolled)]
+    if len(at_hand) > len(others) and len(set(map(len, at_hand))) == 1:
+        return Unrolled(tuple(map(TupleValue, zip(*at_hand, strict=True))))
+    sources = [iteration.indexed(b, iterable) for iterable in (first, *others)]
+    length = sources[0].length
+    for source in sources[1:]:
+        if scalars.as_constant(b, strict):
+            elementwise.require_equal(b, op("max", length, 0), op("max", source.length, 0))
+        else:
+            length = b.op("min", length, source.length)
+    held = tuple(items for source in sources for items in source.lists)
+    return Indexed(length, lambda k: TupleValue(tuple(source.item(k) for source in sources)), held)
+
+
+@function(reversed)
+def _reversed(b: Builder, sequence: Value, /) -> Value:
+    if isinstance(sequence, TupleValue):
+        return Unrolled(sequence.items[::-1])
+    if isinstance(sequence, Indexed | Unrolled):
+        raise Unsupported("an iterator cannot be reversed")
+    items = iteration.indexed(b, sequence)
+    return Indexed(items.length, lambda k: items.item(minus(items.length, plus(k, 1))), items.lists)
+
+
+@function(sum)
+def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
+    total = b.hidden_key("total", arrays.settle(b, start))
+
+    def add(item: Value) -> None:
+        if sys.version_info >= (3, 12) and {float, complex} & set(getattr(item, "types", ())):
+            b.refuse_if_exact("the compensated `sum` of this Python")
+        b.env[total] = arrays.settle(b, operators.binary(b, operator.add, b.env[total], item))
+
+    iteration.each(b, iterable, add, [total])
+    return b.env[total]
+
+
+def _extreme(
+    builtin: Callable[..., object],
+    b: Builder,
+    first: Value,
+    /,
+    *others: Value,
+    key: Value = NONE,
+    default: Value | None = None,
+) -> Value:
+    beats = operator.lt if builtin is min else operator.gt
+
+    def ranked(item: Value) -> Value:
+        item = arrays.settle(b, item)
+        return TupleValue(
+            (item if key is NONE else b.call(key, [item], {}), item)[: 1 + (key is not NONE)]
+        )
+
+    def better(best: Value, candidate: Value) -> Value:
+        assert isinstance(candidate, TupleValue)
+        if best is NONE:
+            return candidate
+        held = best.value if isinstance(best, Maybe) else best
+        assert isinstance(held, TupleValue)
+        pair = (candidate.items[0], held.items[0])
+        is_simple = held is best and key is NONE and scalars.is_integer(pair[0])
+        if is_simple and isinstance(pair[0], Scalar) and isinstance(pair[1], Scalar):
+            if pair[0].types == pair[1].types and pair[0].tag is None:
+                chosen = b.op(builtin.__name__, pair[1].expr, pair[0].expr)
+                return TupleValue((Scalar(chosen, pair[0].types),))
+        is_first = negate(best.present) if isinstance(best, Maybe) else FALSE
+        with b.only_if(negate(is_first)):
+            wins = operators.truth(b, operators.binary(b, beats, *pair))
+        return control.choose(b, op("or", is_first, wins), candidate, held)
+
+    if others and default:
+        raise Unsupported(f"`{builtin.__name__}` takes no default with several arguments")
+    iterable = TupleValue((first, *others)) if others else first
+    best = b.hidden_key("best", NONE)
+    if default is None and not isinstance(iterable, TupleValue | Unrolled | Stream):
+        items = iteration.indexed(b, iterable)
+        b.require(op("lt", 0, items.length), builtin, known(()))
+        b.env[best] = ranked(items.item(ZERO))
+        iterable = Indexed(minus(items.length, 1), lambda k: items.item(plus(k, 1)), items.lists)
+
+    def visit(item: Value) -> None:
+        candidate = ranked(item)
+        b.env[best] = better(b.env[best], candidate)
+
+    iteration.each(b, iterable, visit, [best])
+    found = b.env[best]
+    if found is NONE:
+        return default or b.fail(builtin, known(()))
+    winner = found.value if isinstance(found, Maybe) else found
+    assert isinstance(winner, TupleValue)
+    if isinstance(found, Maybe) and default:
+        return control.choose(b, found.present, winner.items[-1], arrays.settle(b, default))
+    if isinstance(found, Maybe):
+        b.require(found.present, builtin, known(()))
+    return winner.items[-1]
+
+
+FUNCTIONS.update({min: partial(_extreme, min), max: partial(_extreme, max)})
+
+
+@function(any)
+def _any(b: Builder, iterable: Value, /) -> Value:
+    return python_bool(iteration.search(b, iterable, lambda item: operators.truth(b, item)))
+
+
+@function(all)
+def _all(b: Builder, iterable: Value, /) -> Value:
+    fails = iteration.search(b, iterable, lambda item: negate(operators.truth(b, item)))
+    return python_bool(negate(fails))
+
+
+def _no_item() -> None:
+    raise StopIteration
+
+
+@function(next)
+def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
+    if not isinstance(iterator, Stream):
+        raise Unsupported(f"it takes the next item of {iterator.describe()}")
+    found = control.Meeting(b.scope, None)
+
+    def look() -> Value:
+        iterator.run(lambda item: control.jump(b, found, arrays.settle(b, item)), [])
+        return arrays.settle(b, default) if default else b.fail(_no_item)
+
+    return control.block(b, found, look)
+
+
+@function(list)
+def _list(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
+    return iteration.collect(b, iterable)
+
+
+@function(tuple)
+def _tuple(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
+    if not isinstance(iterable, TupleValue | Unrolled):
+        raise Unsupported(f"it makes a tuple of unknown length from {iterable.describe()}")
+    return TupleValue(iterable.items)
+
+
+@function(abs)
+def _abs(b: Builder, x: Value, /) -> Value:
+    return operators.unary(b, abs, x)
+
+
+@function(pow)
+def _pow(b: Builder, base: Value, exp: Value) -> Value:
+    return operators.binary(b, operator.pow, base, exp)
+
+
+@function(divmod)
+def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
+    dividend, divisor = scalars.as_scalar(b, x), scalars.as_scalar(b, y)
+    if {*dividend.types, *divisor.types} <= set(PYTHON_KINDS):
+        b.require(op("ne", divisor.expr, 0), divmod, dividend, divisor)
+    return TupleValue(
+        tuple(operators.binary(b, a, dividend, divisor) for a in (operator.floordiv, operator.mod))
+    )
+
+
+FUNCTIONS.update(
+    {int: partial(whole_number, "trunc", int), round: partial(whole_number, "rint", round)}
+)
+
+
+@function(bool)
+def _bool(b: Builder, x: Value, /) -> Value:
+    return python_bool(operators.truth(b, x))
+
+
+@function(float)
+def _float(b: Builder, x: Value, /) -> Value:
+    if isinstance(x, Known) and str(x.object).lower().lstrip("+-") in ("inf", "infinity", "nan"):
+        return known(float(x.object))
+    return python_float(scalars.as_float(b, x))
+
+
+@function(complex)
+def _complex(b: Builder, real: Value, imag: Value | None = None) -> Value:
+    if imag is None:
+        return Scalar(b.let(cast(scalars.as_scalar(b, real).expr, Kind.C128)), (complex,))
+    return Scalar(b.op("complex", scalars.as_float(b, real), scalars.as_float(b, imag)), (complex,))
+
+
+def _part(name: str, b: Builder, number: Scalar) -> Value:
+    def compute(one: Scalar) -> Scalar:
+        result_type = type(getattr(one.type(1), name))
+        expr = cast(one.expr, SCALAR_KINDS[one.type])
+        if expr.kind.is_complex:
+            return Scalar(b.op(name, expr), (result_type,))
+        return Scalar(
+            cast(expr if name == "real" else constant(expr.kind, 0), SCALAR_KINDS[result_type]),
+            (result_type,),
+        )
+
+    return scalars.for_each_type(b, compute, number)
+
+
+attribute(Scalar, "real")(partial(_part, "real"))
+attribute(Scalar, "imag")(partial(_part, "imag"))
+
+
+@method(Scalar, "conjugate")
+def _conjugate(b: Builder, number: Scalar) -> Value:
+    if not all(SCALAR_KINDS[option].is_inexact for option in number.types):
+        raise Unsupported("`conjugate` is compiled for floats and complex numbers only")
+    return Scalar(ufuncs.conjugate(b, number.expr), number.types, number.tag)
+
+
+@method(Scalar, "item")
+def _item(b: Builder, number: Scalar) -> Value:
+    if number.tag is not None or number.type in PYTHON_KINDS:
+        raise Unsupported(f"{number.describe()} has no method `item`")
+    return b.call(Known(type(number.type(1).item())), [number], {})
+
+
+def _bits(name: str, b: Builder, number: Scalar) -> Value:
+    if number.types != (int,):
+        raise Unsupported(f"`{name}` is compiled for Python ints only")
+    return python_int(b.op(name, scalars.as_index(b, operators.unary(b, abs, number))))
+
+
+for _name in ("bit_length", "bit_count"):
+    method(Scalar, _name)(partial(_bits, _name))
+
+
+@method(ListValue, "append")
+def _append(b: Builder, items: ListValue, item: Value, /) -> Value:
+    lists.append(b, items, item)
+    return NONE
+
+
+@method(ListValue, "extend")
+def _extend(b: Builder, items: ListValue, iterable: Value, /) -> Value:
+    iteration.extend(b, items, iterable)
+    return NONE
+
+
+@method(ListValue, "copy")
+def _copy(b: Builder, items: ListValue) -> Value:
+    return iteration.collect(b, items)
+
+
+@method(ListValue, "pop")
+def _pop(b: Builder, items: ListValue) -> Value:
+    records = lists.indexed(b, items)
+    b.require(op("lt", 0, records.length), lambda: list[object]().pop())
+    last = minus(records.length, 1)
+    item = records.item(last)
+    lists.shorten(b, items, last)
+    return item

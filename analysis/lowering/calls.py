@@ -1,0 +1,231 @@
+"""Lowers calls: library functions through their handlers, and the user's own by inlining."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+
+import numpy as np
+
+from autopar.analysis.lowering import (
+    access,
+    builtin_functions,  # noqa: F401  (these four fill the library's tables)
+    control,
+    library,
+    math_functions,  # noqa: F401
+    numpy_functions,  # noqa: F401
+    numpy_shapes,  # noqa: F401
+)
+from autopar.analysis.lowering.builder import Scope
+from autopar.analysis.lowering.statements import Statements
+from autopar.analysis.lowering.values import (
+    NONE,
+    Bound,
+    Closure,
+    Host,
+    Known,
+    Method,
+    TupleValue,
+    Unsupported,
+    Value,
+)
+from autopar.analysis.name_flow import Live
+from autopar.analysis.names import (
+    Names,
+    NestedFunction,
+    assigned_names,
+    declared_names,
+    parameter_names,
+    read_names,
+    walk_scope,
+)
+from autopar.analysis.source import original_of, source_of
+
+MAX_INLINING_DEPTH = 24
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+def closed_over(body: Sequence[ast.stmt]) -> Names:
+    """The names that functions defined in this code may read at any later time."""
+    return read_names(node for node in walk_scope(body) if isinstance(node, NestedFunction))
+
+
+class Calls(Statements):
+    # Says why a function may not be inlined, or gives None if it may.
+    objection_to: Callable[[FunctionType], str | None]
+    has_awaited = False
+    _inlined: tuple[Sequence[ast.stmt], ...] = ()
+
+    def require_callable(self, callee: Value) -> None:
+        match callee:
+            case Known(thing) if not _handler_of(thing):
+                raise Unsupported(f"`{_qualified_name(thing)}` is not compiled")
+            case Host(_, sample) if type(sample) is not FunctionType:
+                name = getattr(sample, "__qualname__", None) if inspect.isbuiltin(sample) else None
+                raise Unsupported(f"it calls {f'`{name}`' if name else callee.describe()}")
+
+    def call(
+        self,
+        callee: Value,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        *,
+        is_awaited: bool = False,
+    ) -> Value:
+        self.require_callable(callee)
+        if isinstance(callee, Bound):
+            return self.call(
+                callee.function, [callee.receiver, *arguments], keywords, is_awaited=is_awaited
+            )
+        if isinstance(callee, Host):
+            return self._call_function(callee, arguments, keywords, is_awaited)
+        if is_awaited:
+            raise Unsupported(f"it awaits the result of {callee.describe()}")
+        match callee:
+            case Known(thing) if handler := _handler_of(thing):
+                return library.apply(handler, _qualified_name(thing), self, arguments, keywords)
+            case Method(Host()) if not keywords:
+                return access.call_host_method(self, callee, *arguments)
+            case Method(receiver, name) if handler := library.member(
+                library.METHODS, receiver, name
+            ):
+                return library.apply(handler, name, self, [receiver, *arguments], keywords)
+            case Closure(_, parameters, body, outer, defaults):
+                bound = self._bind(parameters, arguments, keywords, defaults.get)
+                scope = Scope(
+                    outer.source, outer.function, _local_names(parameters, body), outer, self.span
+                )
+                return self._inline(scope, body, bound)
+        raise Unsupported(f"it calls {callee.describe()}")
+
+    def _call_function(
+        self,
+        callee: Host,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        is_awaited: bool,
+    ) -> Value:
+        inputs, function = self.inputs, callee.sample
+        if handler := _handler_of(function):
+            inputs.guard(f"{callee.path} is {inputs.constant(function)}")
+            return library.apply(handler, _qualified_name(function), self, arguments, keywords)
+        # The code of a decorated function changes once nothing in it is left to compile.
+        code = original_of(function).__code__
+        is_same = f"{callee.path}.__code__ is {inputs.constant(code)}"
+        inputs.guard(f"{is_same} or {callee.path}.__code__ is {inputs.constant(function.__code__)}")
+        inputs.guard(f"{callee.path}.__globals__ is {inputs.constant(function.__globals__)}")
+        name = _qualified_name(function)
+        if objection := self.objection_to(function):
+            raise Unsupported(f"`{name}` {objection}")
+        source = source_of(function)
+        if source is None:
+            raise Unsupported(f"the source of `{name}` is not to be had")
+        if code.co_flags & _SUSPENDS:
+            raise Unsupported(f"`{name}` is a generator")
+        if is_awaited != isinstance(source.node, ast.AsyncFunctionDef):
+            raise Unsupported(
+                f"`{name}` is {'awaited but not async' if is_awaited else 'not awaited at once'}"
+            )
+        self.has_awaited |= is_awaited
+        parameters, body = source.node.args, source.node.body
+        bound = self._bind(parameters, arguments, keywords, lambda p: self._default(callee, p))
+        return self._inline(
+            Scope(source, callee, _local_names(parameters, body), None, self.span), body, bound
+        )
+
+    def _default(self, callee: Host, parameter: str) -> Value | None:
+        function, code = callee.sample, callee.sample.__code__
+        position = code.co_varnames.index(parameter) - code.co_argcount
+        if parameter in (function.__kwdefaults__ or ()):
+            source = f"{callee.path}.__kwdefaults__[{parameter!r}]"
+            return self.inputs.fetch(source, function.__kwdefaults__[parameter], parameter)
+        if -len(function.__defaults__ or ()) <= position < 0:
+            source = f"{callee.path}.__defaults__[{position}]"
+            return self.inputs.fetch(source, function.__defaults__[position], parameter)
+        return None
+
+    def _bind(
+        self,
+        parameters: ast.arguments,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        default: Callable[[str], Value | None],
+    ) -> dict[str, Value]:
+        positional = [p.arg for p in (*parameters.posonlyargs, *parameters.args)]
+        by_keyword = [p.arg for p in (*parameters.args, *parameters.kwonlyargs)]
+        bound = dict(zip(positional, arguments, strict=False))
+        if parameters.vararg:
+            bound[parameters.vararg.arg] = TupleValue(tuple(arguments[len(positional) :]))
+        is_too_many = len(arguments) > len(positional) and not parameters.vararg
+        if (
+            parameters.kwarg
+            or is_too_many
+            or any(k in bound or k not in by_keyword for k in keywords)
+        ):
+            raise Unsupported("the arguments do not match plain parameters")
+        bound |= keywords
+        for name in dict.fromkeys(positional + by_keyword):
+            value = bound.get(name) or default(name)
+            if value is None:
+                raise Unsupported(f"no argument is given for `{name}`")
+            bound[name] = value
+        return {name: self.keepable(value, name) for name, value in bound.items()}
+
+    def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+        if any(body is active for active in self._inlined):
+            raise Unsupported("the function calls itself")
+        if len(self._inlined) >= MAX_INLINING_DEPTH:
+            raise Unsupported(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
+        if scope.parent and any(
+            isinstance(n, ast.Global | ast.Yield | ast.YieldFrom) for n in walk_scope(body)
+        ):
+            raise Unsupported("an inner function is a generator, or declares a global")
+        scope.always_live = closed_over(body)
+        self.env = self.env | {(scope, name): value for name, value in bound.items()}
+        returned = control.Meeting(scope, ())
+        scope.leave = lambda value: control.jump(self, returned, value)
+        *leading, last = body
+        returns_early = any(isinstance(node, ast.Return) for node in walk_scope(leading))
+        result = last.value if isinstance(last, ast.Return) and not returns_early else None
+
+        def lower() -> Value:
+            if result is None:
+                self.block(body, Live())
+                return NONE
+            # With one way out, an array expression can be fused with what the caller does to it.
+            self.block(leading, Live(after=read_names([result])))
+            return self.value(result)
+
+        outer, self._inlined = self._inlined, (*self._inlined, body)
+        try:
+            with self.inside(scope):
+                return control.block(self, returned, lower)
+        finally:
+            self._inlined = outer
+
+
+def _local_names(parameters: ast.arguments, body: Sequence[ast.stmt]) -> Names:
+    outer = declared_names(body, ast.Global) | declared_names(body, ast.Nonlocal)
+    return (assigned_names(body) - outer) | parameter_names(parameters)
+
+
+def _handler_of(thing: object) -> library.Handler | None:
+    return library.FUNCTIONS.get(thing) if getattr(thing, "__hash__", None) else None
+
+
+def _qualified_name(thing: object) -> str:
+    if isinstance(thing, tuple):
+        return f"np.{thing[0].__name__}.{thing[1]}"
+    module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", None) or ""
+    name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", type(thing).__name__)
+    is_library = module.partition(".")[0] in (
+        "numpy",
+        "math",
+        "cmath",
+        "asyncio",
+        "scipy",
+        "random",
+    )
+    return f"{module.replace('numpy', 'np')}.{name}" if is_library else str(name)

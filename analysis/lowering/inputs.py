@@ -1,0 +1,309 @@
+"""Reads a region's inputs from live objects, and records how to read and guard them again.
+
+The record is Python source: each step is a line that fetches a value or tests one.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import (
+    ZERO,
+    all_of,
+    constant,
+    dense_strides,
+    integer,
+    minus,
+    op,
+    plus,
+    times,
+)
+from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.ir import Array, ArrayInput, Expr, ScalarInput, Var
+from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
+from autopar.analysis.lowering.values import (
+    NONE,
+    UNBOUND,
+    Axis,
+    Bound,
+    Host,
+    Known,
+    RangeValue,
+    Scalar,
+    SliceValue,
+    Table,
+    TupleValue,
+    Unsupported,
+    Value,
+    View,
+    known,
+)
+from autopar.analysis.regions import UNBOUND as UNBOUND_ARGUMENT
+
+MAX_TUPLE_LENGTH = 32
+MAX_DIMENSIONS = 8
+# Products of two such numbers need no overflow check. Larger inputs get their own kernel.
+_SMALL = (1 << 31) - 1
+_ADDRESSES = 1 << 47
+_SAME_AT_EVERY_CALL = (type, types.ModuleType, np.ufunc, type(np.sum), types.EllipsisType)
+_PLAIN_DESCRIPTORS = ("member_descriptor", "_tuplegetter")
+
+
+@dataclass(frozen=True)
+class Step:
+    """Fetches `source` into the name `target` or, with no target, tests it."""
+
+    source: str
+    target: str | None = None
+
+
+def table_of(items: Any, nesting: tuple[type, ...]) -> np.ndarray[Any, Any]:
+    """Copies numbers, or equally long rows of them. Raises if any is not of the type given."""
+    level = items
+    for depth, expected in enumerate(nesting[1:], 2):
+        if not set(map(type, level)) <= {expected}:
+            raise TypeError("the items are of several types")
+        if depth < len(nesting):
+            level = list(itertools.chain.from_iterable(level))
+    table = np.array(items, SCALAR_KINDS[nesting[-1]].dtype)
+    return table.reshape(table.shape + (0,) * (len(nesting) - 1 - table.ndim))
+
+
+class Inputs:
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.assumptions = Assumptions()
+        self.steps: list[Step] = []
+        self.constants: dict[str, Any] = {}
+        self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
+        self.tables: dict[str, str] = {}  # the path of each copy's original
+        self.measured: set[str] = set()  # the paths of containers whose length is an input
+        self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
+        self._arguments = arguments
+        self._samples: dict[str, Any] = {}
+        self._copies: dict[str, Table] = {}
+        self._values: dict[str, Value] = {}
+
+    def constant(self, thing: Any) -> str:
+        """A name by which generated source can refer to the object."""
+        for name, other in self.constants.items():
+            if other is thing:
+                return name
+        self.constants[f"k{len(self.constants)}"] = thing
+        return f"k{len(self.constants) - 1}"
+
+    def sample_at(self, path: str) -> Any:
+        return self._samples[path]
+
+    def guard(self, source: str) -> None:
+        if Step(source) not in self.steps:
+            self.steps.append(Step(source))
+
+    def argument(self, position: int, name: str) -> Value:
+        path = f"a{position}"
+        if path not in self._values:
+            self._values[path] = self._adopt(path, self._arguments[position], name)
+        return self._values[path]
+
+    def fetch(self, source: str, sample: Any, name: str, *, is_fixed: bool = False) -> Value:
+        """The value of a Python expression. A fixed one is compiled in as a constant."""
+        if source not in self._values:
+            path = f"v{len(self.steps)}"
+            self.steps.append(Step(source, path))
+            if is_fixed:
+                self.guard(f"{path} is {self.constant(sample)}")
+            self._values[source] = known(sample) if is_fixed else self._adopt(path, sample, name)
+        return self._values[source]
+
+    def global_name(self, function: Host, name: str) -> Value:
+        namespace = self.constant(function.sample.__globals__)
+        if name in function.sample.__globals__:
+            return self.fetch(f"{namespace}[{name!r}]", function.sample.__globals__[name], name)
+        self.guard(f"{name!r} not in {namespace}")
+        builtins = function.sample.__builtins__
+        if name not in builtins:
+            raise Unsupported(f"the name `{name}` is not defined")
+        return self.fetch(f"{self.constant(builtins)}[{name!r}]", builtins[name], name)
+
+    def cell(self, function: Host, name: str) -> Value:
+        position = function.sample.__code__.co_freevars.index(name)
+        try:
+            sample = function.sample.__closure__[position].cell_contents
+        except ValueError:
+            raise Unsupported(f"`{name}` has no value yet") from None
+        return self.fetch(f"{function.path}.__closure__[{position}].cell_contents", sample, name)
+
+    def module_attribute(self, module: types.ModuleType, name: str) -> Value:
+        if name not in vars(module):
+            raise Unsupported(f"`{module.__name__}.{name}` is not a plain attribute")
+        is_library = module.__name__.partition(".")[0] in ("math", "cmath", "numpy")
+        source = f"{self.constant(vars(module))}[{name!r}]"
+        return self.fetch(source, vars(module)[name], name, is_fixed=is_library)
+
+    def attribute(self, owner: Host, name: str) -> tuple[Value, bool]:
+        """The attribute's value, or the getter to call if it is a property; and which it is."""
+        kind = type(owner.sample)
+        hook = inspect.getattr_static(kind, "__getattribute__")
+        found = inspect.getattr_static(owner.sample, name, UNBOUND)
+        if found is UNBOUND or not isinstance(hook, types.WrapperDescriptorType):
+            raise Unsupported(f"`.{name}` of {owner.describe()} is computed by its class")
+        if type(found) is property:
+            return self.fetch(f"type({owner.path}).{name}.fget", found.fget, name), True
+        is_plain = type(found).__name__ in _PLAIN_DESCRIPTORS or not hasattr(found, "__get__")
+        if not (is_plain or isinstance(found, types.FunctionType | staticmethod)):
+            raise Unsupported(f"`.{name}` of {owner.describe()} is not compiled")
+        if not hasattr(owner.sample, name):
+            raise Unsupported(f"`.{name}` has no value yet")
+        return self.fetch(f"{owner.path}.{name}", getattr(owner.sample, name), name), False
+
+    def table(self, owner: Host) -> Table:
+        if owner.path in self._copies:
+            return self._copies[owner.path]
+        nesting, first = [type(owner.sample)], owner.sample
+        while nesting[-1] in (list, tuple) and len(nesting) <= MAX_DIMENSIONS:
+            first = first[0] if first else 0.0
+            nesting.append(type(first))
+        source = f"{self.constant(table_of)}({owner.path}, {self.constant(tuple(nesting))})"
+        try:
+            sample = table_of(owner.sample, tuple(nesting))
+        except (KeyError, OverflowError, TypeError, ValueError):
+            raise Unsupported(
+                f"it reads a {nesting[0].__name__} whose items are not all numbers of one type, "
+                "nor equally long rows of them"
+            ) from None
+        path = f"v{len(self.steps)}"
+        self.steps.append(Step(source, path))
+        self.tables[path] = owner.path
+        view = self._array(path, sample, "items")
+        return self._copies.setdefault(owner.path, Table(view, tuple(nesting)))
+
+    def _adopt(self, path: str, sample: Any, name: str) -> Value:
+        kind, self._samples[path] = type(sample), sample
+        is_builtin = kind is types.BuiltinFunctionType and inspect.ismodule(sample.__self__)
+        if sample is None or sample is UNBOUND_ARGUMENT:
+            self.guard(f"{path} is {self.constant(sample)}")
+            return NONE if sample is None else UNBOUND
+        if is_builtin or isinstance(sample, _SAME_AT_EVERY_CALL):
+            self.guard(f"{path} is {self.constant(sample)}")
+            return Known(sample)
+        self.guard(f"type({path}) is {self.constant(kind)}")
+        if kind is str or isinstance(sample, np.dtype):
+            self.guard(f"{path} == {self.constant(sample)}")
+            return Known(sample)
+        if kind in SCALAR_KINDS:
+            return self._scalar(path, sample, name)
+        if kind is np.ndarray:
+            return self._any_array(path, sample, name)
+        if kind is tuple and len(sample) <= MAX_TUPLE_LENGTH:
+            self.guard(f"len({path}) == {len(sample)}")
+            items = (self.fetch(f"{path}[{k}]", item, name) for k, item in enumerate(sample))
+            return TupleValue(tuple(items))
+        if kind in (range, slice):
+            fields = ("start", "stop", "step")
+            parts = [self.fetch(f"{path}.{f}", getattr(sample, f), f) for f in fields]
+            numbers = [part.expr for part in parts if isinstance(part, Scalar)]
+            if kind is slice or len(numbers) == len(fields):
+                return SliceValue(*parts) if kind is slice else RangeValue(*numbers)
+        if kind is types.MethodType:
+            function = self.fetch(f"{path}.__func__", sample.__func__, name)
+            return Bound(function, self.fetch(f"{path}.__self__", sample.__self__, "self"))
+        return Host(path, sample)
+
+    def _input(
+        self, name: str, kind: Kind, sample: Any, limits: tuple[int, int] | None = None
+    ) -> Var:
+        variable = Var(name, kind, "input", limits)
+        self.assumptions.samples[variable] = constant(kind, sample)
+        return variable
+
+    def _scalar(self, path: str, sample: Any, name: str) -> Value:
+        kind = SCALAR_KINDS[type(sample)]
+        if type(sample) is int and not kind.least <= sample <= kind.most:
+            self.guard(f"not {kind.least} <= {path} <= {kind.most}")
+            return Host(path, sample)
+        is_small = kind is Kind.I64 and -_SMALL <= sample <= _SMALL
+        variable = self._input(name, kind, sample, (-_SMALL, _SMALL) if is_small else None)
+        self.native[path] = ScalarInput(variable, type(sample))
+        return Scalar(variable, (type(sample),))
+
+    def _any_array(self, path: str, sample: np.ndarray[Any, Any], name: str) -> Value:
+        dtype = self.constant(sample.dtype)
+        # int64 and longlong compare equal, but their elements are of different types.
+        self.guard(
+            f"{path}.dtype is {dtype} or {path}.dtype == {dtype} and {path}.dtype.type is {dtype}.type"
+        )
+        self.guard(f"{path}.ndim == {sample.ndim}")
+        if not (kind_of_dtype(sample.dtype) and 1 <= sample.ndim <= MAX_DIMENSIONS):
+            return Host(path, sample)
+        return self._array(path, sample, name)
+
+    def _array(self, path: str, sample: np.ndarray[Any, Any], name: str) -> View:
+        kind = kind_of_dtype(sample.dtype)
+        assert kind
+        longest = _SMALL if max(sample.shape) <= _SMALL else _ADDRESSES
+        given = Array(
+            name,
+            kind,
+            self._input(name, Kind.POINTER, id(sample)),
+            self._input(f"{name}_data", Kind.POINTER, sample.__array_interface__["data"][0]),
+            tuple(self._input(f"{name}_len", Kind.I64, n, (0, longest)) for n in sample.shape),
+            tuple(
+                self._input(f"{name}_stride", Kind.I64, stride, (-_ADDRESSES, _ADDRESSES))
+                for stride in sample.strides
+            ),
+        )
+        overlaps = tuple(
+            earlier.array.owner
+            for other, earlier in self.native.items()
+            if isinstance(earlier, ArrayInput)
+            and (
+                sample is self._samples[other] or np.may_share_memory(sample, self._samples[other])
+            )
+        )
+        writeable = self._input("writeable", Kind.BOOL, sample.flags.writeable)
+        self.native[path], self._samples[path] = ir.ArrayInput(given, writeable, overlaps), sample
+        strides, ranks = self._assume_layout(given, sample)
+        array = Array(name, kind, given.owner, given.data, given.shape, strides)
+        return View(array, tuple(Axis(ZERO, k) for k in range(sample.ndim)), given.shape, ranks)
+
+    def _assume_layout(
+        self, array: Array, sample: np.ndarray[Any, Any]
+    ) -> tuple[tuple[Expr, ...], tuple[int | None, ...]]:
+        """The strides, simplified by assuming the sample's memory order; and the axes' ranks."""
+        axes = range(sample.ndim)
+        is_dense = sample.flags.c_contiguous or sample.flags.f_contiguous
+        if is_dense:
+            order = list(axes if sample.flags.c_contiguous else reversed(axes))
+            strides = list(dense_strides(array.kind, array.shape, order))
+        else:
+            moving = (k for k in axes if sample.strides[k] and sample.shape[k] > 1)
+            order = sorted(moving, key=lambda k: -abs(sample.strides[k]))
+            strides = [array.strides[k] if k in order else ZERO for k in axes]
+            if order and sample.strides[order[-1]] == sample.itemsize:
+                strides[order[-1]] = integer(sample.itemsize)
+            for slower, faster in itertools.pairwise(order):
+                self.assumptions.assume(
+                    op("le", op("abs", strides[faster]), op("abs", strides[slower]))
+                )
+        is_empty = op("eq", _least(array.shape), 0)
+        for length, actual, stride in zip(array.shape, array.strides, strides, strict=True):
+            is_moot = op("or", op("le", length, 1), is_empty)
+            self.assumptions.assume(op("or", op("eq", actual, stride), is_moot))
+        apart, extent = [], plus(array.kind.size)
+        for k in [] if is_dense else [*reversed(order), *(k for k in axes if k not in order)]:
+            step = op("abs", strides[k])
+            apart.append(op("or", op("le", array.shape[k], 1), op("le", extent, step)))
+            extent = plus(extent, times(step, minus(array.shape[k], 1)))
+        self.unaliased[array.owner] = all_of(apart)
+        return tuple(strides), tuple(order.index(k) if k in order else None for k in axes)
+
+
+def _least(lengths: Sequence[Expr]) -> Expr:
+    return lengths[0] if len(lengths) == 1 else op("min", lengths[0], _least(lengths[1:]))

@@ -1,0 +1,155 @@
+"""Iterating: ranges, arrays, lists, tuples, generator expressions and their combinations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
+from autopar.analysis.ir import Const, Expr
+from autopar.analysis.lowering import arrays, control, indexing, lists, scalars
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.values import (
+    ArrayValue,
+    DictValue,
+    Host,
+    Indexed,
+    Key,
+    Known,
+    ListValue,
+    Masked,
+    RangeValue,
+    Stream,
+    Table,
+    TupleValue,
+    Unrolled,
+    Unsupported,
+    Value,
+    python_bool,
+    python_int,
+)
+
+
+def _range_length(b: Builder, span: RangeValue) -> Expr:
+    """How many numbers the range has, or something negative if it has none."""
+    reach = checked(b, "sub", span.stop, span.start)
+    backward = b.assumptions.decide(op("lt", span.step, 0))
+    if backward is None:
+        return b.let(
+            op("neg", b.op("floordiv", checked(b, "sub", span.start, span.stop), span.step))
+        )
+    reach, stride = (
+        checked(b, "mul", x, integer(-1)) if backward else x for x in (reach, span.step)
+    )
+    return plus(b.op("floordiv", checked(b, "sub", reach, integer(1)), stride), 1)
+
+
+def indexed(b: Builder, value: Value) -> Indexed:
+    value = scalars.present(b, value)
+    if isinstance(value, Host) and type(value.sample) in (list, tuple):
+        value = b.inputs.table(value)
+    match value:
+        case Indexed():
+            return value
+        case RangeValue(start, _, step):
+            return Indexed(
+                _range_length(b, value), lambda k: python_int(plus(start, times(k, step)))
+            )
+        case ArrayValue() | Masked():
+            view = arrays.in_memory(b, value)
+            return Indexed(view.shape[0], lambda k: indexing.row(b, view, k))
+        case ListValue():
+            return lists.indexed(b, value)
+        case Table() as table:
+            return Indexed(table.view.shape[0], lambda k: lists.table_item(b, table, k))
+        case TupleValue(items) | Unrolled(items) if items:
+            return Indexed(integer(len(items)), lambda k: pick(b, items, k))
+    raise Unsupported(f"it iterates over {value.describe()}")
+
+
+def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
+    if isinstance(index, Const):
+        return items[index.value]
+    result = items[-1]
+    for position, item in enumerate(items[:-1]):
+        result = control.choose(
+            b, op("eq", index, position), arrays.settle(b, item), arrays.settle(b, result)
+        )
+    return result
+
+
+def length(b: Builder, value: Value) -> Expr:
+    value = scalars.present(b, value)
+    match value:
+        case TupleValue() | DictValue():
+            return integer(len(value.items))
+        case Known(str(text)):
+            return integer(len(text))
+        case ArrayValue():
+            return value.shape[0]
+        case ListValue():
+            return lists.length(b, value)
+        case Table():
+            return value.view.shape[0]
+        case Host(path, sample) if type(sample) in (list, tuple, dict):
+            b.inputs.measured.add(path)
+            return scalars.as_index(b, b.inputs.fetch(f"len({path})", len(sample), "length"))
+        case RangeValue() | Masked():
+            return b.op("max", indexed(b, value).length, 0)
+    raise Unsupported(f"it takes the length of {value.describe()}")
+
+
+def each(
+    b: Builder, iterable: Value, visit: Callable[[Value], None], carried: Sequence[Key] = ()
+) -> None:
+    """Lowers a loop in which `visit` handles each item, and may change the `carried` variables."""
+    if isinstance(iterable, TupleValue | Unrolled):
+        for item in [arrays.settle(b, item) for item in iterable.items]:
+            visit(item)
+    elif isinstance(iterable, Stream):
+        iterable.run(visit, carried)
+    else:
+        items, resized = indexed(b, iterable), len(b.resized)
+        control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
+        if any(a.places & c.items.places for a in b.resized[resized:] for c in items.lists):
+            raise Unsupported("a list changes its length while a loop runs over it")
+
+
+def extend(b: Builder, target: ListValue, iterable: Value) -> None:
+    each(b, iterable, lambda item: lists.append(b, target, item))
+
+
+def collect(b: Builder, iterable: Value) -> ListValue:
+    result = lists.new(b, "collected")
+    extend(b, result, iterable)
+    return result
+
+
+def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Expr:
+    """Whether any item matches. No item after the first match is looked at."""
+    found = control.Meeting(b.scope, None)
+
+    def visit(item: Value) -> None:
+        control.branch(
+            b, matches(item), lambda: control.jump(b, found, python_bool(TRUE)), lambda: None
+        )
+
+    def look() -> Value:
+        each(b, iterable, visit)
+        return python_bool(FALSE)
+
+    return scalars.as_scalar(b, control.block(b, found, look)).expr
+
+
+def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
+    if isinstance(value, TupleValue | Unrolled):
+        if len(value.items) != count:
+            raise Unsupported(f"it unpacks {len(value.items)} values into {count} names")
+        return value.items
+    items = indexed(b, value)
+    has_count = op("eq", items.length, count)
+    if b.assumptions.sample(has_count):
+        b.assumptions.equate(items.length, integer(count))
+    else:
+        b.replay_unless(has_count, "there are too many or too few values to unpack")
+    return [items.item(integer(k)) for k in range(count)]

@@ -1,0 +1,354 @@
+"""NumPy's reductions, over whole arrays or some of their axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis.algebra import (
+    ONE,
+    ZERO,
+    cast,
+    constant,
+    integer,
+    is_finite,
+    is_nan,
+    minus,
+    op,
+    parts_of,
+    plus,
+    product,
+    select,
+    times,
+)
+from autopar.analysis.ir import Expr
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering import arrays, elementwise, scalars, ufuncs, views
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.values import (
+    NONE,
+    ArrayValue,
+    Axis,
+    Indices,
+    Key,
+    Masked,
+    Scalar,
+    Unsupported,
+    Value,
+    View,
+    known,
+    numpy_scalar,
+)
+from autopar.analysis.operations import TABLE
+
+Source = ArrayValue | Masked
+_NO = known(False)
+# Totals of these are kept wider, which makes them at least as accurate as NumPy's pairwise sums.
+_WIDER = {Kind.F32: Kind.F64, Kind.C64: Kind.C128}
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The axes that a reduction removes, or leaves with length one."""
+
+    reduced: tuple[int, ...]
+    keep: bool
+
+
+def normal_axis(axis: Any, ndim: int) -> int:
+    if not isinstance(axis, int | np.integer) or not -ndim <= axis < ndim:
+        raise Unsupported(f"axis {axis!r} does not suit a {ndim}-d array")
+    return int(axis % ndim)
+
+
+def _prepare(b: Builder, value: Value, axis: Value, keepdims: Value) -> tuple[Source, Axes]:
+    keep, given = bool(scalars.as_constant(b, keepdims)), scalars.as_constant(b, axis)
+    if isinstance(value, Masked) and given is None and not keep:
+        return value, Axes(tuple(range(value.source.ndim)), False)
+    array = elementwise.as_array(b, value)
+    listed = range(array.ndim) if given is None else given if type(given) is tuple else [given]
+    reduced = tuple(sorted({normal_axis(k, array.ndim) for k in listed}))
+    if len(reduced) != len(listed) or not reduced:
+        raise Unsupported(f"axis={given!r} is not compiled")
+    return array, Axes(reduced, keep)
+
+
+def _total(b: Builder, key: Key) -> Expr:
+    return scalars.as_scalar(b, b.env[key]).expr
+
+
+def fold(b: Builder, source: Source, axes: Axes, name: str, kind: Kind) -> Scalar | ArrayValue:
+    """Combines the elements, cast to `kind`, with an associative operation."""
+    array, mask = (source.source, source.mask) if isinstance(source, Masked) else (source, None)
+    identity = TABLE[name].identity
+    assert identity
+    if kind.is_inexact and name in ("add", "mul"):
+        b.refuse_if_exact("NumPy's pairwise sums")
+    if kind.is_complex and name in ("min", "max"):
+        raise Unsupported("it orders complex numbers")
+    start = constant(kind, 0 if name == "add" else identity(kind))
+    order = views.memory_order(array.ranks)
+    inner = [axis for axis in order if axis in axes.reduced]
+
+    def term(indices: Indices) -> Expr:
+        return scalars.convert_element(b, views.element(b, array, indices), kind)
+
+    def total_at(fixed: Indices | None) -> Expr:
+        wide = _WIDER.get(kind, kind) if name == "add" else kind
+        key = b.hidden_key("total", numpy_scalar(cast(start, wide)))
+
+        def visit(indices: Indices) -> None:
+            def add() -> None:
+                b.env[key] = numpy_scalar(
+                    b.op(name, _total(b, key), b.let(cast(term(indices), wide)))
+                )
+
+            arrays.when_selected(b, mask, indices, add) if mask else add()
+
+        arrays.each_index(b, array.shape, inner, visit, [key], fixed)
+        return b.let(cast(_total(b, key), kind))
+
+    if len(inner) == array.ndim and not axes.keep:
+        return numpy_scalar(_watched(b, name, total_at(None)))
+    shape = [ONE if axis in axes.reduced else n for axis, n in enumerate(array.shape)]
+    result, spread = _allocate_result(b, kind, shape, order, axes)
+    if order[-1] in axes.reduced:
+        arrays.fill(b, spread, lambda indices: _watched(b, name, total_at(indices)))
+        return result
+
+    # Along an outer axis, whole rows are combined, so that memory is read in order.
+    def accumulate(indices: Indices) -> None:
+        place = [ZERO if axis in axes.reduced else index for axis, index in enumerate(indices)]
+        total = b.op(name, views.element(b, spread, place), term(indices))
+        arrays.store(b, spread, place, _watched(b, name, total))
+
+    arrays.fill(b, spread, lambda _: start)
+    arrays.each_index(b, array.shape, order, accumulate)
+    return result
+
+
+def _watched(b: Builder, name: str, total: Expr) -> Expr:
+    if b.watchful and name in ("add", "mul"):
+        b.replay_unless(is_finite(total), ufuncs.WARNS)
+    return total
+
+
+def _allocate_result(
+    b: Builder, kind: Kind, shape: Sequence[Expr], order: Sequence[int], axes: Axes
+) -> tuple[View, View]:
+    """The result, and a view of it that has an axis of length one for each reduced axis."""
+    kept = [axis for axis in range(len(shape)) if axes.keep or axis not in axes.reduced]
+    result_order = [kept.index(axis) for axis in order if axis in kept]
+    result = arrays.allocate(b, kind, [shape[axis] for axis in kept], result_order, name="reduced")
+    spread = views.rearranged(result, [Axis(ZERO, axis) for axis in kept], shape)
+    assert isinstance(spread, View)
+    return result, spread
+
+
+def _count(b: Builder, source: Source, axes: Axes) -> Expr:
+    if isinstance(source, Masked):
+        return scalars.as_scalar(b, fold(b, source.mask, axes, "add", Kind.I64)).expr
+    return product(source.shape[axis] for axis in axes.reduced)
+
+
+def _result_kind(b: Builder, function: Callable[..., Any], source: Source, dtype: Value) -> Kind:
+    given = {} if dtype is NONE else {"dtype": scalars.as_kind(b, dtype).dtype}
+    return scalars.as_kind(
+        b, known(function(np.ones(1, elementwise.kind_of(source).dtype), **given).dtype)
+    )
+
+
+def total(
+    b: Builder,
+    a: Value,
+    axis: Value = NONE,
+    dtype: Value = NONE,
+    *,
+    keepdims: Value = _NO,
+    name: str = "add",
+) -> Value:
+    source, axes = _prepare(b, a, axis, keepdims)
+    kind = _result_kind(b, np.sum, source, dtype)
+    if kind is Kind.BOOL:
+        name = "or" if name == "add" else "and"
+    return fold(b, source, axes, name, kind)
+
+
+def truth(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
+    source, axes = _prepare(b, a, axis, keepdims)
+    flags = elementwise.combine(b, Kind.BOOL, lambda element: cast(element, Kind.BOOL), [source])
+    return fold(b, flags, axes, name, Kind.BOOL)
+
+
+def count_nonzero(b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
+    source, axes = _prepare(b, a, axis, keepdims)
+    flags = elementwise.combine(b, Kind.BOOL, lambda element: cast(element, Kind.BOOL), [source])
+    count = fold(b, flags, axes, "add", Kind.I64)
+    # Whether a whole array's count is Python's int or NumPy's depends on NumPy's version.
+    return (
+        Scalar(count.expr, (type(np.count_nonzero(np.ones(1))),))
+        if isinstance(count, Scalar)
+        else count
+    )
+
+
+def _of_nothing(function: Callable[..., Any]) -> None:
+    function(np.empty(0))
+
+
+def extreme(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
+    source, axes = _prepare(b, a, axis, keepdims)
+    kind = elementwise.kind_of(source)
+    b.require(op("lt", 0, _count(b, source, axes)), _of_nothing, known(getattr(np, name)))
+    if kind is Kind.BOOL:
+        return fold(b, source, axes, "or" if name == "max" else "and", kind)
+    if kind.is_float:
+        b.refuse_if_exact("a zero that NumPy picks among others")
+    return fold(b, source, axes, name, kind)
+
+
+def position_of_extreme(
+    name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO
+) -> Value:
+    array = elementwise.as_array(b, a)
+    _, axes = _prepare(b, array, axis, keepdims)
+    if array.kind.is_complex or isinstance(scalars.as_constant(b, axis), tuple):
+        raise Unsupported(f"this use of arg{name} is not compiled")
+    b.require(op("lt", 0, _count(b, array, axes)), _of_nothing, known(getattr(np, f"arg{name}")))
+    identity = TABLE[name].identity
+    assert identity
+    nowhere = integer(Kind.I64.most)
+
+    def position_at(fixed: Indices | None) -> Expr:
+        starts = {"best": constant(array.kind, identity(array.kind)), "place": ZERO, "nan": nowhere}
+        best, place, first_nan = (b.hidden_key(k, numpy_scalar(v)) for k, v in starts.items())
+
+        def visit(indices: Indices) -> None:
+            element, flat = views.element(b, array, indices), plus(0)
+            for k in axes.reduced:
+                flat = plus(times(flat, array.shape[k]), indices[k])
+            pair = (element, _total(b, best))
+            wins = op("lt", *(pair if name == "min" else pair[::-1]))
+            b.env[best] = numpy_scalar(b.let(select(wins, *pair)))
+            b.env[place] = numpy_scalar(b.let(select(wins, flat, _total(b, place))))
+            if array.kind.is_float:
+                nan_place = select(is_nan(element), flat, nowhere)
+                b.env[first_nan] = numpy_scalar(b.op("min", _total(b, first_nan), nan_place))
+
+        arrays.each_index(b, array.shape, axes.reduced, visit, [best, place, first_nan], fixed)
+        return select(
+            op("lt", _total(b, first_nan), nowhere), _total(b, first_nan), _total(b, place)
+        )
+
+    if len(axes.reduced) == array.ndim and not axes.keep:
+        return numpy_scalar(position_at(None))
+    shape = [ONE if k in axes.reduced else n for k, n in enumerate(array.shape)]
+    result, spread = _allocate_result(b, Kind.I64, shape, range(array.ndim), axes)
+    arrays.fill(b, spread, position_at)
+    return result
+
+
+def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: Kind) -> Value:
+    b.replay_unless(op("lt", 0, count), ufuncs.WARNS)
+    divisor = b.let(cast(count, kind))
+    if isinstance(totals, Scalar):
+        return numpy_scalar(b.op("div", totals.expr, divisor))
+    return elementwise.combine(b, kind, lambda element: b.op("div", element, divisor), [totals])
+
+
+def mean(
+    b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
+) -> Value:
+    source, axes = _prepare(b, a, axis, keepdims)
+    kind = _result_kind(b, np.mean, source, dtype)
+    if not kind.is_inexact:
+        raise Unsupported(f"a mean in {kind.value} is not compiled")
+    return _divided(b, fold(b, source, axes, "add", kind), _count(b, source, axes), kind)
+
+
+def _squared_size(b: Builder, element: Expr) -> Expr:
+    squares = [b.op("mul", part, part) for part in parts_of(element)]
+    return b.op("add", *squares) if len(squares) == 2 else squares[0]
+
+
+def variance(
+    b: Builder, a: Value, axis: Value = NONE, *, ddof: Value = known(0), keepdims: Value = _NO
+) -> Value:
+    source, axes = _prepare(b, a if isinstance(a, Masked) else arrays.settle(b, a), axis, keepdims)
+    is_whole = isinstance(source, Masked) or len(axes.reduced) == source.ndim
+    centre = mean(b, source) if is_whole else mean(b, source, axis, keepdims=known(True))
+    gaps = elementwise.apply(b, np.subtract, [source, centre])
+    assert isinstance(gaps, ArrayValue | Masked)
+    kind = elementwise.kind_of(gaps).part
+    squares = elementwise.combine(b, kind, lambda gap: _squared_size(b, gap), [gaps])
+    freedom = minus(_count(b, source, axes), scalars.as_index(b, ddof))
+    return _divided(b, fold(b, squares, axes, "add", kind), freedom, kind)
+
+
+def deviation(
+    b: Builder, a: Value, axis: Value = NONE, *, ddof: Value = known(0), keepdims: Value = _NO
+) -> Value:
+    return elementwise.apply(b, np.sqrt, [variance(b, a, axis, ddof=ddof, keepdims=keepdims)])
+
+
+def norm(
+    b: Builder, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = _NO
+) -> Value:
+    source, axes = _prepare(b, x, axis, keepdims)
+    order = scalars.as_constant(b, ord)
+    if not (order is None or (order == 2 and len(axes.reduced) == 1)) or (
+        axis is not NONE and len(axes.reduced) > 2
+    ):
+        raise Unsupported(f"np.linalg.norm with ord={order!r} is not compiled")
+    kind = elementwise.kind_of(source)
+    kind = kind if kind.is_inexact else Kind.F64
+    squares = elementwise.combine(
+        b, kind.part, lambda e: _squared_size(b, b.let(cast(e, kind))), [source]
+    )
+    return elementwise.apply(b, np.sqrt, [fold(b, squares, axes, "add", kind.part)])
+
+
+def dot(b: Builder, a: Value, other: Value, /) -> Value:
+    """The product of two vectors, or of a matrix and a vector."""
+    left, right = elementwise.as_array(b, a), elementwise.as_array(b, other)
+    if sorted((left.ndim, right.ndim)) not in ([1, 1], [1, 2]):
+        raise Unsupported("the product of two matrices is left to NumPy's BLAS")
+    elementwise.require_equal(b, left.shape[-1], right.shape[0])
+    summed = left.ndim - 1
+    if right.ndim == 2:
+        left = views.rearranged(left, [Axis(ZERO, 0)], (left.shape[0], ONE))
+    products = elementwise.apply(b, np.multiply, [left, right])
+    assert isinstance(products, ArrayValue)
+    name = "or" if products.kind is Kind.BOOL else "add"
+    return fold(b, products, Axes((summed,), False), name, products.kind)
+
+
+def accumulate(ufunc: np.ufunc, b: Builder, a: Value, axis: Value, dtype: Value) -> Value:
+    """Running results along one axis, as `ufunc.accumulate` gives them."""
+    array = elementwise.as_array(b, a)
+    if axis is NONE and array.ndim > 1:
+        raise Unsupported("a running result over a flattened array is not compiled")
+    along = normal_axis(scalars.as_constant(b, axis) or 0, array.ndim)
+    kind = _result_kind(b, ufunc.accumulate, array, dtype)
+    loop = ufuncs.resolve(ufunc, [kind.dtype.type] * 2)
+    order = views.memory_order(array.ranks)
+    result = arrays.allocate(b, kind, array.shape, order, name="running")
+    rest = [minus(n, 1) if k == along else n for k, n in enumerate(array.shape)]
+    first = [op("min", n, 1) if k == along else n for k, n in enumerate(array.shape)]
+
+    def term(indices: Indices) -> Expr:
+        return scalars.convert_element(b, views.element(b, array, indices), kind)
+
+    def step(indices: Indices) -> None:
+        following = [plus(index, int(k == along)) for k, index in enumerate(indices)]
+        running = loop.apply(b, views.element(b, result, indices), term(following))
+        arrays.store(b, result, following, running)
+
+    arrays.each_index(
+        b, first, order, lambda indices: arrays.store(b, result, indices, term(indices))
+    )
+    arrays.each_index(b, rest, order, step)
+    return result

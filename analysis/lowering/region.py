@@ -1,0 +1,208 @@
+"""Lowers as many of a region's statements as will compile."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any, NoReturn
+
+from autopar.analysis import ir, regions
+from autopar.analysis.lowering import control
+from autopar.analysis.lowering.builder import Failure, Lessons, Scope
+from autopar.analysis.lowering.calls import Calls, closed_over
+from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.outcomes import Packer, holds_list
+from autopar.analysis.lowering.statements import lives_in
+from autopar.analysis.lowering.values import (
+    NONE,
+    UNBOUND,
+    Host,
+    Maybe,
+    PathEnded,
+    Retry,
+    TupleValue,
+    Unread,
+    Unsupported,
+    Value,
+)
+from autopar.analysis.name_flow import Live
+from autopar.analysis.names import Names, assigned_names
+from autopar.analysis.regions import RegionStart
+from autopar.analysis.traversal import rewrite
+
+_MAX_ATTEMPTS = 200
+
+
+@dataclass(frozen=True)
+class Request:
+    start: RegionStart
+    function: FunctionType
+    exact: bool
+    watchful: bool
+    objection_to: Callable[[FunctionType], str | None]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Python source that acts on what a kernel returned; see `outcomes`."""
+
+    format: str
+    lines: Sequence[str]
+
+
+@dataclass
+class Lowered:
+    inputs: Inputs
+    count: int  # of the start's statements that it covers
+    body: ir.Body = ()
+    spans: Sequence[ir.Span] = ()
+    outcomes: list[Recipe] = field(default_factory=list)  # each ends by setting `result`
+    failures: list[tuple[Failure, Recipe]] = field(default_factory=list)  # these set `operands`
+    has_awaited: bool = False
+    refusal: Unsupported | None = None  # why the next statement is not covered
+
+
+def lower_region(request: Request, arguments: Sequence[Any]) -> Lowered:
+    """The result covers no statement at all if the first one has to run in CPython."""
+    count, lessons, refusal = len(request.start.statements), Lessons(), None
+    for _ in range(_MAX_ATTEMPTS):
+        lowering = _RegionLowering(request, Inputs(arguments), lessons, count)
+        try:
+            return replace(lowering.run(), refusal=refusal)
+        except Retry:
+            continue
+        except (Unsupported, RecursionError) as error:
+            refusal = (
+                error if isinstance(error, Unsupported) else Unsupported("it nests too deeply")
+            )
+            count = lowering.position
+        if count == 0:
+            break
+    return Lowered(lowering.inputs, 0, refusal=refusal or Unsupported("its types do not settle"))
+
+
+class _RegionLowering(Calls):
+    def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
+        super().__init__(inputs, lessons, exact=request.exact, watchful=request.watchful)
+        start = self.start = request.start
+        self.objection_to = request.objection_to
+        self.position = 0  # of the statement being lowered
+        self.statements = start.statements[:count]
+        self.assigned = assigned_names(self.statements)
+        self.rebound_cells = self.assigned & start.captured
+        function = Host(inputs.constant(request.function), request.function)
+        self.scope = Scope(start.source, function, start.variables, None, None)
+        self.scope.always_live = closed_over(self.statements) | start.captured
+        self.scope.leave = lambda value: self._leave(regions.RETURN, start.visible_on_return, value)
+        self.scope.loops.append(
+            {
+                ast.Break: lambda: self._leave(regions.BREAK, start.visible_on_break),
+                ast.Continue: lambda: self._leave(regions.CONTINUE, start.visible_on_continue),
+            }
+        )
+        self.root = self.scope
+        self.span = self.span_of(self.statements[0])
+        self.env = {(self.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
+        self._exits: list[tuple[control.Meeting, int, int, Names]] = []
+        self._outcomes: list[Recipe] = []
+
+    def run(self) -> Lowered:
+        self._with_exits()
+        packers = [Packer(self) for _ in self.failures]
+        failures = []
+        for failure, packer in zip(self.failures, packers, strict=True):
+            operands = packer.source(TupleValue(failure.operands))
+            failures.append((failure, Recipe(packer.format, [f"operands = {operands}"])))
+        self._guard_extended_lists()
+
+        def completed(statement: ir.Stmt) -> list[ir.Stmt]:
+            if isinstance(statement, ir.Check):
+                replays = (
+                    self.start.handled or self.exact or not self.failures[statement.failure].action
+                )
+                operands = () if replays else tuple(packers[statement.failure].scalars)
+                return [replace(statement, operands=operands, replays=replays)]
+            return [statement]
+
+        body = rewrite((*self.prologue, *self.body), completed)
+        count = len(self.statements)
+        return Lowered(
+            self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
+        )
+
+    def _with_exits(self) -> None:
+        """Lowers the statements, and after them the ending of each jump out of the region."""
+        start, before, horizon = self.start, self.env, ir.next_serial()
+        after = start.visible_after[len(self.statements) - 1]
+        live = Live(
+            after, start.visible_on_return, start.visible_on_break, start.visible_on_continue
+        )
+        self.env = dict(before)
+        with self.nested() as body, suppress(PathEnded):
+            for self.position, around in enumerate(lives_in(self.statements, live)):
+                self.statement(self.statements[self.position], around)
+            self._finish(None, after, NONE)
+        for meeting, self.position, kind, visible in self._exits:
+            with self.nested() as outer, suppress(PathEnded):
+                self._finish(kind, visible, control.close(self, meeting, body, [], before, horizon))
+            body = outer
+        self.body += body
+
+    def _leave(self, kind: int, visible: Names, value: Value = NONE) -> NoReturn:
+        meeting = control.Meeting(self.root, visible)
+        is_nested = self.span.node is not self.statements[self.position]
+        if not is_nested:
+            self._finish(kind, visible, value)
+        self._exits.append((meeting, self.position, kind, visible))
+        control.jump(self, meeting, value)
+
+    def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
+        packer = Packer(self)
+        entries = [f"{regions.STOP}: {self.start.first + self.position}"]
+        if kind:
+            entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
+        later = []
+        for name in sorted(visible & self.assigned):
+            held = self.env.get((self.root, name), UNBOUND)
+            if isinstance(held, Maybe) and held.absent is UNBOUND:
+                if holds_list(held):
+                    self.replay_unless(held.present, f"`{name}` is left without a value")
+                later.append(
+                    f"if {packer.word(held.present)}: result[{name!r}] = {packer.source(held.value)}"
+                )
+            elif held is not UNBOUND and not isinstance(held, Unread):
+                entries.append(f"{name!r}: {packer.source(held)}")
+        for path, items in self.extensions.items():
+            later.append(f"{path}.extend({packer.source(items)})")
+        lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
+        self.emit(
+            ir.Finish(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span)
+        )
+        self._outcomes.append(Recipe(packer.format, lines))
+        raise PathEnded
+
+    def _guard_extended_lists(self) -> None:
+        """An input list gets its new items only at the end, so nothing may look at it before."""
+        inputs = self.inputs
+        others = [*inputs.tables.values(), *sorted(inputs.measured)]
+        for path in self.extensions:
+            for other in others:
+                held = f"{inputs.constant(holds)}({other}, {path})"
+                if holds(inputs.sample_at(other), inputs.sample_at(path)):
+                    inputs.guard(held)
+                    raise Unsupported("it reads a list from outside that it also appends to")
+                inputs.guard(f"not {held}")
+            others.append(path)
+
+
+def holds(container: Any, wanted: object) -> bool:
+    """Whether a list is the container, or one of its rows."""
+    if container is wanted:
+        return True
+    has_rows = (
+        type(container) in (list, tuple) and container and type(container[0]) in (list, tuple)
+    )
+    return bool(has_rows) and any(holds(row, wanted) for row in container)

@@ -1,0 +1,243 @@
+"""Lowers statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from autopar.analysis.algebra import FALSE, negate
+from autopar.analysis.lowering import access, control, iteration, operators, outcomes
+from autopar.analysis.lowering.counted_while import counted_range
+from autopar.analysis.lowering.expressions import ACTIONS, Expressions
+from autopar.analysis.lowering.values import (
+    DEAD,
+    NONE,
+    Known,
+    PathEnded,
+    Unsupported,
+    Value,
+    View,
+)
+from autopar.analysis.name_flow import Flows, Live
+from autopar.analysis.names import Names, assigned_names, read_names
+
+_IN_WORDS = {
+    ast.Try: "`try`",
+    ast.TryStar: "`try`",
+    ast.With: "`with`",
+    ast.AsyncWith: "`async with`",
+    ast.AsyncFor: "`async for`",
+    ast.Match: "`match`",
+    ast.Delete: "`del`",
+    ast.Import: "`import`",
+    ast.ImportFrom: "`import`",
+    ast.ClassDef: "a class definition",
+}
+FLOWS = Flows(read_names)
+
+
+def _raise(error_type: type[BaseException], *arguments: Any) -> NoReturn:
+    raise error_type(*arguments)
+
+
+def lives_in(statements: Sequence[ast.stmt], live: Live) -> list[Live]:
+    """What is live around each statement, given what is live around them all."""
+    lives = [live]
+    for statement in reversed(statements[1:]):
+        lives.append(replace(live, after=lives[-1].before(FLOWS.of(statement))))
+    return lives[::-1]
+
+
+class Statements(Expressions):
+    def block(self, statements: Sequence[ast.stmt], live: Live) -> None:
+        for statement, around in zip(statements, lives_in(statements, live), strict=False):
+            self.statement(statement, around)
+
+    def statement(self, node: ast.stmt, live: Live) -> None:
+        with self.at(node):
+            self._lower_statement(node, live)
+
+    def _lower_statement(self, node: ast.stmt, live: Live) -> None:
+        match node:
+            case ast.Assign([target], source) | ast.AnnAssign(target, _, ast.expr() as source):
+                self.bind(target, self.value(source))
+            case ast.Assign(targets, source):
+                value = self.kept(source)
+                for target in targets:
+                    self.bind(target, value)
+            case ast.AugAssign():
+                self._augment(node)
+            case ast.Expr(source):
+                self.kept(source)
+            case ast.If(test, body, orelse):
+                arms = (lambda: self.block(body, live), lambda: self.block(orelse, live))
+                control.branch(self, self.test(test), *arms, self._kept_names(live.after))
+            case ast.For() | ast.While():
+                self._loop(node, live)
+            case ast.Break() | ast.Continue():
+                self.scope.loops[-1][type(node)]()
+            case ast.Return(source):
+                assert self.scope.leave
+                self.scope.leave(self.keepable(self.value(source), "result") if source else NONE)
+            case ast.Raise():
+                self._raise(node)
+            case ast.Assert(test, message) if __debug__:
+                arguments = [message] if message else []
+                fails = negate(self.test(test))
+                control.branch(self, fails, lambda: self._throw(None, arguments), lambda: None)
+            case ast.FunctionDef(name, arguments, body, []) if not _is_annotated(node):
+                self.bind_name(name, self.closure(name, arguments, body))
+            case (
+                ast.Pass()
+                | ast.Global()
+                | ast.Nonlocal()
+                | ast.Assert()
+                | ast.AnnAssign(ast.Name())
+            ):
+                pass
+            case _:
+                raise Unsupported(f"{_IN_WORDS.get(type(node), 'this statement')} is not compiled")
+
+    def _kept_names(self, live: Names) -> Names:
+        return live | self.scope.always_live
+
+    def _augment(self, node: ast.AugAssign) -> None:
+        action, target = ACTIONS[type(node.op)], node.target
+        if isinstance(target, ast.Name):
+            current = self.variable(target.id)
+            self.bind(target, operators.in_place(self, action, current, self.value(node.value)))
+            return
+        if not isinstance(target, ast.Subscript):
+            raise Unsupported(f"it assigns to `{ast.unparse(target)}`")
+        container, key = self.kept(target.value), self.value(target.slice)
+        with self.at(target):
+            current = access.get_item(self, container, key)
+        result = operators.in_place(self, action, current, self.value(node.value))
+        if not (
+            isinstance(container, View)
+            and isinstance(current, View)
+            and current.base == container.base
+        ):
+            with self.at(target):
+                access.set_item(self, container, key, result)
+
+    def _raise(self, node: ast.Raise) -> NoReturn:
+        match node:
+            case ast.Raise(ast.Call(error, arguments, []), None):
+                self._throw(error, arguments)
+            case ast.Raise(ast.expr() as error, None):
+                self._throw(error, [])
+        self._leave_to_cpython()
+
+    def _throw(self, error: ast.expr | None, arguments: Sequence[ast.expr]) -> NoReturn:
+        """Raises an exception of the class that `error` names, or else an AssertionError."""
+        env, edges = dict(self.env), len(self.edges)
+        try:
+            with self.nested() as evaluation:
+                error_type = self.value(error) if error else Known(AssertionError)
+                operands = [error_type, *map(self.value, arguments)]
+        except Unsupported:
+            self.env = env
+            del self.edges[edges:]
+            self._leave_to_cpython()
+        except PathEnded:
+            self.body += evaluation
+            raise
+        thing = getattr(error_type, "object", None)
+        if not (
+            isinstance(thing, type)
+            and issubclass(thing, BaseException)
+            and outcomes.can_report(operands)
+        ):
+            self._leave_to_cpython()
+        self.body += evaluation
+        self.fail(_raise, *operands)
+
+    def _leave_to_cpython(self) -> NoReturn:
+        self.replay_unless(FALSE, "an exception is raised that only CPython can build")
+        raise PathEnded
+
+    def _loop(self, node: ast.For | ast.While, live: Live) -> None:
+        scope = self.scope
+        iteration_flow = FLOWS.of_iteration(node)
+        after_last = live.before(FLOWS.of_block(node.orelse))
+        at_head = iteration_flow.reads | after_last | live.after | live.on_return
+        inside = replace(live, after=at_head, on_break=live.after, on_continue=at_head)
+        changed = (
+            assigned_names([getattr(node, "target", None) or node.test, *node.body]) & scope.names
+        )
+        carried = [(scope, name) for name in sorted(changed & self._kept_names(at_head))]
+        broken = control.Meeting(scope, self._kept_names(live.after))
+
+        def forget_the_rest() -> None:
+            self.env = self.env | {
+                (scope, name): DEAD for name in changed if (scope, name) not in carried
+            }
+
+        def body() -> None:
+            continued = control.Meeting(scope, self._kept_names(at_head))
+            jumps: dict[type[ast.stmt], Callable[[], NoReturn]] = {
+                ast.Break: lambda: control.jump(self, broken),
+                ast.Continue: lambda: control.jump(self, continued),
+            }
+            scope.loops.append(jumps)
+            try:
+                control.block(self, continued, lambda: self.block(node.body, inside))
+            finally:
+                scope.loops.pop()
+
+        def for_loop(loop: ast.For) -> None:
+            def visit(item: Value) -> None:
+                self.bind(loop.target, item)
+                body()
+
+            iterable = self.kept(loop.iter)
+            forget_the_rest()
+            iteration.each(self, iterable, visit, carried)
+
+        def while_loop(loop: ast.While) -> None:
+            finished = control.Meeting(scope, self._kept_names(after_last))
+
+            def once(tests: Sequence[ast.expr]) -> None:
+                for test in tests:
+                    control.branch(
+                        self, self.test(test), lambda: None, lambda: control.jump(self, finished)
+                    )
+                body()
+
+            counted = counted_range(self, loop, self.value)
+            forget_the_rest()
+            if counted is None:
+                control.block(
+                    self,
+                    finished,
+                    lambda: control.loop(self, None, carried, lambda _: once([loop.test])),
+                )
+                return
+
+            def visit(item: Value) -> None:
+                self.bind_name(counted.name, item)
+                once(counted.other_tests)
+
+            control.block(
+                self, finished, lambda: iteration.each(self, counted.values, visit, carried)
+            )
+
+        def whole() -> None:
+            for_loop(node) if isinstance(node, ast.For) else while_loop(node)
+            self.block(node.orelse, live)
+
+        control.block(self, broken, whole)
+
+
+def _is_annotated(node: ast.FunctionDef) -> bool:
+    """Whether it has an annotation that could fail or have an effect when it is evaluated."""
+    annotations = [
+        node.returns,
+        *(a.annotation for a in ast.walk(node.args) if isinstance(a, ast.arg)),
+    ]
+    return any(
+        not isinstance(a, ast.Name | ast.Constant | ast.Attribute | None) for a in annotations
+    )

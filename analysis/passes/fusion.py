@@ -1,0 +1,100 @@
+"""Merges loops over the same range, so that memory is read once and temporaries can vanish."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autopar.analysis import graph, ir
+from autopar.analysis.algebra import TRUE
+from autopar.analysis.dependence import Dependences, Verdict
+from autopar.analysis.graph import Node
+from autopar.analysis.ir import Body
+from autopar.analysis.traversal import map_bodies, substituted, walk
+
+_MAX_FUSED_STATEMENTS = 1500
+
+
+def fuse(program: ir.Program) -> ir.Program:
+    return replace(program, body=_Fuser(Dependences(program)).body(program.body))
+
+
+def _can_join(verdict: Verdict) -> bool:
+    return (
+        not (verdict.conflict or verdict.is_search or verdict.private or verdict.scans)
+        and verdict.guard == TRUE
+    )
+
+
+class _Fuser:
+    def __init__(self, dependences: Dependences) -> None:
+        self._dependences = dependences
+        self._refused: set[tuple[ir.Stmt, ir.Stmt]] = set()
+
+    def body(self, body: Body) -> Body:
+        while sum(isinstance(s, ir.For) for s in body) > 1 and (fused := self._fuse_one_pair(body)):
+            body = fused
+        return tuple(map_bodies(statement, self.body) for statement in body)
+
+    def _fuse_one_pair(self, body: Body) -> Body | None:
+        nodes = graph.build(body, self._dependences.aliasing)
+        loops = [node for node in nodes if isinstance(node.statement, ir.For)]
+        for position, second in enumerate(loops):
+            for first in reversed(loops[:position]):
+                # With a color between theirs, some other loop may have to run between the two.
+                if second.color - first.color > 1 and first in second.predecessors:
+                    continue
+                if (
+                    first.statement,
+                    second.statement,
+                ) in self._refused or not first.owners() & second.owners():
+                    continue
+                if fused := self._fused(nodes, first, second):
+                    return fused
+                self._refused.add((first.statement, second.statement))
+        return None
+
+    def _fused(self, nodes: list[Node], first: Node, second: Node) -> Body | None:
+        one, other = first.statement, second.statement
+        assert isinstance(one, ir.For) and isinstance(other, ir.For)
+        between = nodes[nodes.index(first) + 1 : nodes.index(second)]
+        waiting = [first]
+        for node in between:
+            if any(earlier in waiting for earlier in node.predecessors):
+                waiting.append(node)
+        is_blocked = any(earlier in waiting[1:] for earlier in second.predecessors)
+        if (
+            is_blocked
+            or (one.start, one.stop) != (other.start, other.stop)
+            or not self._may_mix(first, second)
+        ):
+            return None
+        loop = replace(
+            one,
+            body=one.body + substituted(other.body, {other.index: one.index}),
+            from_numpy=one.from_numpy and other.from_numpy,
+            fused=(*one.fused, other.span, *other.fused),
+        )
+        live = self._dependences.live_after
+        alone, live[one.index] = live[one.index], live[one.index] | live[other.index]
+        if sum(1 for _ in walk([loop])) > _MAX_FUSED_STATEMENTS or not _can_join(
+            self._dependences.verdict(loop)
+        ):
+            live[one.index] = alone
+            return None
+        before = nodes[: nodes.index(first)] + [node for node in between if node not in waiting]
+        after = waiting[1:] + nodes[nodes.index(second) + 1 :]
+        return (*(node.statement for node in before), loop, *(node.statement for node in after))
+
+    def _may_mix(self, first: Node, second: Node) -> bool:
+        """Whether the two loops' iterations may alternate, as far as all but arrays goes."""
+        may_fail = any(isinstance(s, ir.Check) for s in walk([first.statement]))
+        lists = [{t.owner for t in node.touches if t.array is None} for node in (first, second)]
+        overlap = self._dependences.aliasing.may_overlap
+        return not (
+            first.leaves
+            or second.leaves
+            or (second.raises and may_fail)
+            or first.defines & (second.uses | second.defines)
+            or second.defines & first.uses
+            or any(overlap(x, y) for x in lists[0] for y in lists[1])
+        )

@@ -1,0 +1,376 @@
+"""Propagates values and facts forward: removes proved checks, and flattens control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import (
+    TRUE,
+    ZERO,
+    constant,
+    map_array,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+    substitute,
+)
+from autopar.analysis.aliasing import Aliasing, Touch, touches, touches_of
+from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.cost import cost_of
+from autopar.analysis.facts import Facts
+from autopar.analysis.intervals import Intervals
+from autopar.analysis.ir import Body, Const, Expr, Span, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.operations import TABLE
+from autopar.analysis.passes.folding import fold
+from autopar.analysis.traversal import (
+    assigned,
+    falls_through,
+    in_order,
+    map_bodies,
+    map_expressions,
+    open_exits,
+)
+
+_LARGEST_INLINED = 40
+_SPECULATION_BUDGET = 24
+
+
+def simplify(program: ir.Program, assumptions: Assumptions | None = None) -> ir.Program:
+    """With `assumptions`, a check that the present inputs are sure to pass becomes one of them."""
+    facts = Facts(Intervals(program.body), assumptions)
+    simplifier = Simplifier(Aliasing(program), assumptions)
+    simplifier.values.update(assumptions.equalities if assumptions else {})
+    for assumption in program.assumptions:
+        facts.learn(simplifier.substituted(assumption))
+    return replace(program, body=simplifier.body(program.body, State(facts)))
+
+
+@dataclass
+class State:
+    facts: Facts
+    cells: dict[Var, Expr] = field(default_factory=dict)
+    computed: dict[Expr, Expr] = field(default_factory=dict)
+    memory: dict[ir.Load | ir.Peek, Expr] = field(default_factory=dict)
+
+    def copy(self) -> State:
+        return State(self.facts.copy(), dict(self.cells), dict(self.computed), dict(self.memory))
+
+
+def is_pure(statement: Stmt) -> bool:
+    """Whether it is an assignment that reads neither a cell nor memory."""
+    if not isinstance(statement, ir.Assign):
+        return False
+    value = statement.value
+    return not (isinstance(value, ir.Load | ir.Peek) or (isinstance(value, Var) and value.is_cell))
+
+
+class Simplifier:
+    def __init__(self, aliasing: Aliasing, assumptions: Assumptions | None = None) -> None:
+        self.aliasing, self.assumptions = aliasing, assumptions
+        self.values: dict[Var, Expr] = {}
+        self._definitions: dict[Expr, Expr] = {}
+        self._arrivals: dict[ir.Label, list[dict[Var, Expr]]] = {}
+
+    def substituted(self, expr: Expr) -> Expr:
+        return substitute(expr, self.values)
+
+    def expression(self, expr: Expr, state: State, *, is_required: bool = False) -> Expr:
+        return fold(self.substituted(expr), state.facts, self.aliasing, is_required=is_required)
+
+    def body(self, body: Iterable[Stmt], state: State) -> Body:
+        out: list[Stmt] = []
+        self._extend(body, state, out)
+        return tuple(out)
+
+    def _extend(self, body: Iterable[Stmt], state: State, out: list[Stmt]) -> None:
+        for statement in body:
+            match statement:
+                case ir.Assign():
+                    self._assign(statement, state, out)
+                case ir.Check():
+                    self._check(statement, state, out)
+                case ir.If():
+                    self._if(statement, state, out)
+                case ir.For() | ir.While():
+                    self._loop(statement, state, out)
+                case ir.Block():
+                    self._block(statement, state, out)
+                case _:
+                    self._effect(statement, state, out)
+            if not falls_through(tuple(out[-1:])):
+                break
+
+    def _name(self, value: Expr, target: Var, span: Span, state: State, out: list[Stmt]) -> Expr:
+        """An atom or a small index expression that has this value."""
+        is_index = value.kind in (Kind.I64, Kind.BOOL) and value.size <= _LARGEST_INLINED
+        is_costly = (
+            isinstance(value, ir.Op) and value.name == "cast" and value.operands[0].kind.is_inexact
+        )
+        if isinstance(value, Const | Var) or (is_index and not is_costly):
+            return value
+        if value not in state.computed:
+            variable = Var(target.name, target.kind) if target.is_cell else target
+            if variable.kind is Kind.POINTER:
+                self.aliasing.adopt(variable, value)
+            out.append(ir.Assign(variable, value, span))
+            state.computed[value], self._definitions[variable] = variable, value
+        return state.computed[value]
+
+    def _assign(self, statement: ir.Assign, state: State, out: list[Stmt]) -> None:
+        target, value, span = statement.target, statement.value, statement.span
+        if is_pure(statement):
+            value = self._unconditional(self.expression(value, state), span, state, out)
+            value = self._name(value, target, span, state, out)
+            if not target.is_cell:
+                if value is not target:
+                    self.values[target] = value
+            elif state.cells.get(target) != value:
+                out.append(ir.Assign(target, value, span))
+                state.cells[target] = value
+            return
+        if isinstance(value, ir.Load):
+            indices = tuple(self.expression(index, state) for index in value.indices)
+            value = ir.Load(map_array(value.array, self.substituted), indices)
+        elif isinstance(value, ir.Peek):
+            value = ir.Peek(self.substituted(value.owner), value.kind)
+        remembered: dict[Any, Expr] = state.cells if isinstance(value, Var) else state.memory
+        if value in remembered:
+            self.values[target] = remembered[value]
+        else:
+            out.append(ir.Assign(target, value, span))
+            remembered[value] = target
+
+    def _unconditional(self, value: Expr, span: Span, state: State, out: list[Stmt]) -> Expr:
+        """Turns "add it, or don't" into "add it, or add nothing", which vectorises."""
+        if not (isinstance(value, ir.Op) and value.name == "select" and value.kind.is_float):
+            return value
+        condition, *arms = value.operands
+        for taken, (changed, kept) in ((condition, arms), (negate(condition), arms[::-1])):
+            update = self._definitions.get(changed)
+            if (
+                isinstance(update, ir.Op)
+                and update.name in ("add", "sub", "mul")
+                and update.operands[0] == kept
+            ):
+                identity = TABLE[update.name].identity
+                nothing = constant(value.kind, identity(value.kind) if identity else 0.0)
+                term = select(taken, update.operands[1], nothing)
+                return op(
+                    update.name, kept, self._name(term, Var("term", value.kind), span, state, out)
+                )
+        return value
+
+    def _check(self, check: ir.Check, state: State, out: list[Stmt]) -> None:
+        condition = self.expression(check.condition, state, is_required=True)
+        if self.assumptions and self.assumptions.sample(condition):
+            self.assumptions.assume(condition)
+        elif condition != TRUE:
+            operands = tuple(map(self.substituted, check.operands))
+            out.append(replace(check, condition=condition, operands=operands))
+        state.facts.learn(condition)
+
+    def _effect(self, statement: Stmt, state: State, out: list[Stmt]) -> None:
+        if isinstance(statement, ir.Store):
+            indices = tuple(self.expression(index, state) for index in statement.indices)
+            array, value = (
+                map_array(statement.array, self.substituted),
+                self.expression(statement.value, state),
+            )
+            statement = ir.Store(array, indices, value, statement.span)
+        else:
+            statement = map_expressions(statement, lambda expr: self.expression(expr, state))
+        out.append(statement)
+        length = (
+            state.memory.get(ir.Peek(statement.owner, Kind.I64))
+            if isinstance(statement, ir.Append)
+            else None
+        )
+        self._forget_memory(state, touches_of(statement))
+        match statement:
+            case ir.Store(array, indices, value):
+                state.memory[ir.Load(array, indices)] = value
+            case ir.Allocate(owner):
+                state.memory[ir.Peek(owner, Kind.I64)] = ZERO
+            case ir.Resize(owner, count):
+                state.memory[ir.Peek(owner, Kind.I64)] = count
+            case ir.Append(owner) if length:
+                state.memory[ir.Peek(owner, Kind.I64)] = plus(length, 1)
+            case ir.Exit(label):
+                self._arrivals.setdefault(label, []).append(dict(state.cells))
+
+    def _forget_memory(self, state: State, effects: Iterable[Touch]) -> None:
+        for touch in effects:
+            if touch.writes:
+                state.memory = {
+                    read: v for read, v in state.memory.items() if not self._changes(touch, read)
+                }
+
+    def _changes(self, touch: Touch, read: ir.Load | ir.Peek) -> bool:
+        if isinstance(read, ir.Peek):
+            return touch.array is None and self.aliasing.may_overlap(touch.owner, read.owner)
+        if touch.array == read.array:
+            return not any(
+                op("ne", x, y) == TRUE for x, y in zip(touch.indices, read.indices, strict=True)
+            )
+        return self.aliasing.may_overlap(touch.owner, read.array.owner)
+
+    def _forget(self, state: State, body: Body) -> None:
+        """Drops what the statements may change."""
+        self._forget_memory(state, (_renamed(touch, self.values) for touch in touches(body)))
+        for variable in assigned(body):
+            state.cells.pop(variable, None)
+
+    def _if(self, statement: ir.If, state: State, out: list[Stmt]) -> None:
+        condition, span = self.expression(statement.condition, state), statement.span
+        sources = (statement.then, statement.otherwise)
+        if isinstance(condition, Const):
+            self._extend(sources[not condition.value], state, out)
+            return
+        tests, states = (condition, negate(condition)), (state.copy(), state.copy())
+        for test, inner in zip(tests, states, strict=True):
+            inner.facts.learn(test)
+        arms = [self.body(source, inner) for source, inner in zip(sources, states, strict=True)]
+        for leaving, staying in ((0, 1), (1, 0)):
+            if not falls_through(arms[leaving]):
+                out += [self._leaving_if(tests[leaving], arms[leaving], span), *arms[staying]]
+                vars(state).update(vars(states[staying]))
+                return
+        both = (*arms[0], *arms[1])
+        cells = in_order(variable for variable in assigned(both) if variable.is_cell)
+        is_cheap = all(map(is_pure, both)) and sum(
+            map(cost_of, both)
+        ) <= _SPECULATION_BUDGET + 2 * len(cells)
+        if is_cheap and all(cell in inner.cells for cell in cells for inner in states):
+            out += [s for s in both if isinstance(s, ir.Assign) and not s.target.is_cell]
+            inside: set[Var] = set()
+        else:
+            out.append(
+                ir.If(condition, arms[0], arms[1], span)
+                if arms[0]
+                else ir.If(tests[1], arms[1], (), span)
+            )
+            self._forget(state, both)
+            inside = assigned(both)
+        for cell in cells:
+            first, second = (inner.cells.get(cell) for inner in states)
+            if first and second and not (first.variables | second.variables) & inside:
+                self._assign(ir.Assign(cell, select(condition, first, second), span), state, out)
+
+    def _leaving_if(self, condition: Expr, arm: Body, span: Span) -> Stmt:
+        if len(arm) == 1 and isinstance(arm[0], ir.Check):
+            return replace(arm[0], condition=negate(condition))
+        return ir.If(condition, arm, (), span)
+
+    def _loop(self, loop: ir.For | ir.While, state: State, out: list[Stmt]) -> None:
+        if isinstance(loop, ir.For):
+            loop = replace(
+                loop,
+                start=self.expression(loop.start, state),
+                stop=self.expression(loop.stop, state),
+            )
+            if state.facts.proves(minus(loop.start, loop.stop)):
+                return
+            if not falls_through(loop.body):
+                self.values[loop.index] = loop.start
+                self._if(
+                    ir.If(op("lt", loop.start, loop.stop), loop.body, (), loop.span), state, out
+                )
+                return
+        self._forget(state, loop.body)
+        inner = state.copy()
+        if isinstance(loop, ir.For):
+            inner.facts.learn_nonnegative(minus(loop.index, loop.start))
+            inner.facts.learn_nonnegative(minus(loop.stop, plus(loop.index, 1)))
+        body = self._hoisted(self.body(loop.body, inner), loop, state, out)
+        out.append(replace(loop, body=body))
+        # A tag that each iteration sets the same way is known afterwards, if there was one.
+        tags = {
+            c: v for c, v in inner.cells.items() if isinstance(v, Const) and c not in state.cells
+        }
+        if isinstance(loop, ir.For) and tags.keys() & assigned(body):
+            if state.facts.proves(minus(loop.stop, plus(loop.start, 1)), may_assume=True):
+                state.cells.update(tags)
+
+    def _hoisted(self, body: Body, loop: ir.For | ir.While, state: State, out: list[Stmt]) -> Body:
+        """Moves what is the same in every iteration to before the loop."""
+        varying = assigned([replace(loop, body=body)])
+        resized = [touch.owner for touch in touches(body) if touch.writes and touch.array is None]
+
+        def is_fixed(value: Expr) -> bool:
+            if isinstance(value, ir.Peek):
+                overlaps = any(self.aliasing.may_overlap(value.owner, other) for other in resized)
+                return not overlaps and not self.aliasing.may_be_null(value.owner)
+            return not isinstance(value, ir.Load)
+
+        def sift(statements: Body, is_certain: bool) -> Body:
+            kept: list[Stmt] = []
+            for s in statements:
+                is_movable = (
+                    isinstance(s, ir.Assign)
+                    and not s.target.is_cell
+                    and not s.value.variables & varying
+                )
+                if (
+                    is_movable
+                    and isinstance(s, ir.Assign)
+                    and is_fixed(s.value)
+                    and (is_certain or cost_of(s) <= 1)
+                ):
+                    varying.discard(s.target)
+                    out.append(s)
+                elif isinstance(s, ir.If | ir.Block):
+                    kept.append(map_bodies(s, lambda inner: sift(inner, False)))
+                else:
+                    kept.append(s)
+            return tuple(kept)
+
+        return sift(body, True)
+
+    def _block(self, block: ir.Block, state: State, out: list[Stmt]) -> None:
+        source = _without_exits(block.body, block.label)
+        if block.label not in open_exits(source):
+            self._extend(source, state, out)
+            return
+        inner = state.copy()
+        self._arrivals[block.label] = []
+        body = self.body(source, inner)
+        out.append(replace(block, body=body))
+        self._forget(state, body)
+        arrivals = self._arrivals[block.label] + [inner.cells] * falls_through(body)
+        inside = assigned(body)
+        for cell, value in arrivals[0].items() if arrivals else ():
+            if not value.variables & inside and all(other.get(cell) == value for other in arrivals):
+                state.cells[cell] = value
+
+
+def _renamed(touch: Touch, values: dict[Var, Expr]) -> Touch:
+    """A touch whose indices are unknown, with its owner under its present name."""
+    return replace(
+        touch,
+        owner=substitute(touch.owner, values),
+        indices=(),
+        array=touch.array and replace(touch.array, shape=()),
+    )
+
+
+def _without_exits(body: Body, label: ir.Label) -> Body:
+    """A block's statements, with the jumps to its end turned into plain branches where possible."""
+    for position, statement in enumerate(body):
+        before, rest = body[:position], body[position + 1 :]
+        if isinstance(statement, ir.Exit) and statement.label is label:
+            return before
+        if isinstance(statement, ir.If) and label in open_exits([statement]):
+            arms = [statement.then, statement.otherwise]
+            if rest and all(map(falls_through, arms)):
+                continue
+            then, otherwise = (
+                _without_exits(arm + rest * falls_through(arm), label) for arm in arms
+            )
+            return (*before, ir.If(statement.condition, then, otherwise, statement.span))
+    return body

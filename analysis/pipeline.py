@@ -1,0 +1,73 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import disjoint, op
+from autopar.analysis.aliasing import Aliasing
+from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.lowering.region import Lowered
+from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.passes.dead_code import remove_dead_code
+from autopar.analysis.passes.simplify import simplify
+from autopar.analysis.passes.unrolling import unroll
+from autopar.analysis.traversal import substituted
+from autopar.analysis.undo import written_inputs
+from autopar.analysis.verify import verify
+
+_MAX_PEELS = 3
+
+
+def _clean(program: ir.Program, assumptions: Assumptions | None = None) -> ir.Program:
+    return remove_dead_code(simplify(program, assumptions))
+
+
+def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Program:
+    """The passes that look at this call's inputs. Their result keys the cache."""
+    assumptions = lowered.inputs.assumptions
+    inputs = tuple(lowered.inputs.native.values())
+    program = ir.Program(inputs, tuple(assumptions.conditions), lowered.body, exact)
+    verify(program)
+    assuming = assumptions if hoists_checks else None
+    program = _clean(replace(program, body=substituted(program.body, assumptions.equalities)))
+    program = _clean(unroll(_clean(program, assuming)), assuming)
+    program = _clean(program, assuming)
+    _assume_separate_memory(program, lowered)
+    return replace(program, assumptions=tuple(assumptions.conditions))
+
+
+def optimise(program: ir.Program) -> ir.Program:
+    """The passes that only a compile needs."""
+    # Imported here so that a start from the disk cache never loads ISL.
+    from autopar.analysis.passes import carried_scalars, fusion, nests, registers
+
+    for _ in range(_MAX_PEELS):
+        peeled = carried_scalars.peel(program)
+        if peeled is None:
+            break
+        program = _clean(_clean(peeled))
+    program = _clean(carried_scalars.close_counters(program))
+    program = _clean(registers.reserve_lists(program))
+    program = _clean(fusion.fuse(program))
+    program = nests.interchange(carried_scalars.share_cells(program))
+    program = _clean(registers.use_registers(nests.collapse(program)))
+    verify(program)
+    return program
+
+
+def _assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:
+    """The passes took each input that is written to be apart from those that it now is."""
+    aliasing, assumptions = Aliasing(program), lowered.inputs.assumptions
+    for given in written_inputs(program):
+        array = given.array
+        if not assumptions.decide(
+            op("and", given.writeable, lowered.inputs.unaliased[array.owner])
+        ):
+            raise Unsupported(f"`{array.name}` is read-only, or its elements overlap one another")
+        for other in aliasing.inputs:
+            if not aliasing.may_overlap(array.owner, other.array.owner):
+                assumptions.assume(
+                    disjoint(*sorted((array, other.array), key=lambda a: a.owner.key))
+                )

@@ -1,0 +1,49 @@
+"""Which inputs a region writes, and which of them a replay in CPython must first get back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from autopar.analysis import ir
+from autopar.analysis.aliasing import Aliasing, touches
+from autopar.analysis.traversal import bodies, walk
+
+
+def _inputs_among(aliasing: Aliasing, owners: Iterable[ir.Expr]) -> list[ir.ArrayInput]:
+    direct = {origin for owner in owners for origin in aliasing.sources(owner)}
+    return [given for given in aliasing.inputs if given.array.owner in direct]
+
+
+def written_inputs(program: ir.Program) -> list[ir.ArrayInput]:
+    return _inputs_among(Aliasing(program), (t.owner for t in touches(program.body) if t.writes))
+
+
+def inputs_to_save(program: ir.Program, *, is_handled: bool) -> list[ir.ArrayInput]:
+    """The inputs that may be written before a check that replays.
+
+    One that the region never reads needs no copy, since the replay writes the same elements again.
+    But if the replay raises and a handler looks, nothing may be ahead.
+    """
+    aliasing, at_risk = Aliasing(program), set[ir.Expr]()
+
+    def visit(body: ir.Body, written: frozenset[ir.Expr]) -> None:
+        for statement in body:
+            inside = frozenset(touch.owner for touch in touches([statement]) if touch.writes)
+            if isinstance(statement, ir.If | ir.Block):
+                for inner in bodies(statement):
+                    visit(inner, written)
+            elif any(isinstance(s, ir.Check) and s.replays for s in walk([statement])):
+                at_risk.update(written | inside)
+            written |= inside
+
+    visit(program.body, frozenset())
+    read = {
+        t.owner
+        for t in touches(program.body)
+        if not t.writes and isinstance(t.statement, ir.Assign)
+    }
+    return [
+        given
+        for given in _inputs_among(aliasing, at_risk)
+        if is_handled or any(aliasing.may_overlap(given.array.owner, owner) for owner in read)
+    ]
