@@ -85,6 +85,14 @@ def program_of(decorated: object) -> Program:
     raise TypeError(f"{name} is not decorated with @autopar")
 
 
+def decorated_programs() -> list[Program]:
+    """Every function decorated so far, those since collected too. Closures of one def are one."""
+    return [
+        Program(family.home, family.options, family.root.source, family.sites, family.enabled)
+        for family in list(_shared_families.values())
+    ]
+
+
 def _decorate(function: object, given: OptionValues) -> object:
     if isinstance(function, FunctionType):
         return _decorate_function(function, given)

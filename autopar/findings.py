@@ -1,0 +1,236 @@
+"""Turns what a function's sites have seen into records, with each loop of a nest told once."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from autopar.analysis.source import FunctionSource
+from autopar.decorator import Program
+from autopar.options import Options, default_threads
+from autopar.outline import Place, loops_around, loops_in, place_of, reading_order, whole
+from autopar.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
+from autopar.sightings import Sighting, Sightings
+
+if TYPE_CHECKING:
+    from autopar.variants import Variant
+
+_NOT_RUN = "not run yet"
+_DISABLED = "AUTOPAR_DISABLE is set"
+
+
+def findings_of(program: Program) -> Findings:
+    name = getattr(program.function, "__qualname__", None) or repr(program.function)
+    defaults = vars(Options())
+    options = {key: value for key, value in vars(program.options).items() if value != defaults[key]}
+    if program.source is None:
+        notice = "Its source is not available, so it runs in CPython as it is."
+        return Findings(name, options, notice, (), ())
+    survey = _Survey(program, program.source)
+    regions = survey.regions()
+    notice = ""
+    if not program.enabled:
+        notice = f"{_DISABLED}, so it runs in CPython as it is."
+    elif not regions:
+        so_far = "" if survey.seen.has_run or not program.sites else " It has not run yet."
+        notice = f"No loop or array computation was found.{so_far}"
+    return Findings(name, options, notice, regions, survey.excerpts(regions))
+
+
+class _Survey:
+    """Sorts the places of the source into nests, each known by its outermost place."""
+
+    def __init__(self, program: Program, source: FunctionSource) -> None:
+        self.program = program
+        self.seen = Sightings(program.sites)
+        # Each nest's places, with their depth and their native copies: none for one in CPython.
+        self._nests: dict[Place, dict[Place, tuple[int, list[Sighting]]]] = defaultdict(dict)
+        others = [place.source for place in self.seen.variants_at]
+        others += [sighting.place.source for sighting in self.seen.native]
+        self._sources = list(dict.fromkeys([source, *others]))
+        for sighting in self.seen.native:
+            self._add_native(sighting)
+        self._native = {sighting.place for sighting in self.seen.native}
+        written = [loop for source in self._sources for loop in loops_in(source)]
+        for place in sorted({*written, *self.seen.variants_at}, key=reading_order):
+            if place not in self._native and place not in self.seen.compiled:
+                self._add_interpreted(place)
+
+    def regions(self) -> tuple[RegionRecord, ...]:
+        def order(outermost: Place) -> tuple[object, ...]:
+            return self._sources.index(outermost.source), reading_order(outermost)
+
+        return tuple(self._region(outermost) for outermost in sorted(self._nests, key=order))
+
+    def excerpts(self, regions: Sequence[RegionRecord]) -> tuple[Excerpt, ...]:
+        lines = {(loop.file, loop.line) for region in regions for loop in region.loops}
+        root, *helpers = map(whole, self._sources)
+        shown = [root]
+        for helper in sorted(helpers, key=reading_order):
+            has_loops = any(
+                file == helper.file and helper.line <= line <= helper.last_line
+                for file, line in lines
+            )
+            if has_loops and not any(other.holds(helper) for other in shown):
+                shown.append(helper)
+        return tuple(map(_excerpt, shown))
+
+    def _add_native(self, sighting: Sighting) -> None:
+        # The source decides, as peeling and interchange change which loop a kernel has outermost.
+        around = loops_around(sighting.place, sighting.caller)
+        chain = [*(loop for loop in around if loop in self.seen.compiled), sighting.place]
+        _, copies = self._nests[chain[0]].setdefault(sighting.place, (len(chain) - 1, []))
+        copies.append(sighting)
+
+    def _add_interpreted(self, place: Place) -> None:
+        chain = [*loops_around(place), place]
+        outermost = next((loop for loop in chain if loop in self._nests), chain[0])
+        self._nests[outermost][place] = len(chain) - 1 - chain.index(outermost), []
+
+    def _region(self, outermost: Place) -> RegionRecord:
+        nest = self._nests[outermost]
+        places = sorted(nest, key=lambda p: (p != outermost, *self._position(p, nest[p][1])))
+        loops = [self._loop(place, *nest[place]) for place in places]
+        copies = [sighting for place in places for sighting in nest[place][1]]
+        variants = self.seen.variants_at.get(outermost, [])
+        python_calls = sum(variant.python_calls for variant in variants)
+        refusal = _most_telling(variants)
+        leader = loops[0]
+        if copies:
+            best = max(copies, key=_promise)
+            leader = loops[places.index(best.place)]
+        return RegionRecord(
+            function=outermost.source.code.co_qualname,
+            file=outermost.file,
+            lines=(outermost.line, outermost.last_line),
+            pattern=leader.pattern,
+            target=leader.target,
+            parallel=leader.parallel,
+            reason=leader.reason,
+            calls=_native_calls(nest[outermost][1]) if copies else python_calls,
+            seconds=sum((sighting.seconds for sighting in copies), 0.0),
+            python_calls=python_calls,
+            python_reason=refusal.reason if refusal else "",
+            loops=tuple(loops),
+        )
+
+    def _position(self, place: Place, copies: Sequence[Sighting]) -> list[object]:
+        """Puts a helper's loop where the helper is called."""
+        route, caller = [place], copies[0].caller if copies else None
+        while caller:
+            route.append(place_of(caller))
+            caller = caller.caller
+        return [reading_order(step) for step in reversed(route)]
+
+    def _loop(self, place: Place, depth: int, copies: Sequence[Sighting]) -> LoopRecord:
+        if not copies:
+            refusal = _most_telling(self.seen.variants_at.get(place, []))
+            if refusal is None:
+                return _bare_record(place, depth, "python", self._why_never_offered(place))
+            cause = refusal.reason_span and _quote(place_of(refusal.reason_span))
+            return replace(_bare_record(place, depth, "python", refusal.reason), cause=cause)
+        best = max(copies, key=_promise)
+        record = _bare_record(place, depth, "cpu", self._why_one_thread(best))
+        if best.note is None:
+            return replace(record, pattern="unrolled")
+        # The axes of an array expression, or the clauses of a comprehension, each add a pattern.
+        parts = [
+            c for c in copies if c.variant is best.variant and bool(c.calls) == bool(best.calls)
+        ]
+        notes = [c.note for c in parts if c.note] if place.kind != "loop" else [best.note]
+        patterns = dict.fromkeys(pattern for note in notes for pattern in note.patterns)
+        conflict = None
+        if best.note.conflict and not best.was_threaded:
+            first, second = (_quote(place_of(best.variant.spans[n])) for n in best.note.conflict)
+            conflict = first, second
+        return replace(
+            record,
+            pattern=" + ".join(patterns) or record.pattern,
+            color=best.note.color,
+            parallel=best.was_threaded,
+            conflict=conflict,
+            fused_into=_quote(best.fused_into) if best.fused_into else None,
+        )
+
+    def _why_one_thread(self, sighting: Sighting) -> str:
+        note, options = sighting.note, self.program.options
+        if sighting.was_threaded:
+            return ""
+        if note is None:
+            return "no loop is left of it: it was short, unused, or merged into the code around it"
+        if note.mark is None:
+            return note.reason
+        if not sighting.calls:
+            return "it could be spread over threads, but no call has reached it"
+        if options.parallel == "never":
+            return 'it could be spread over threads, but parallel="never" is set'
+        if (options.threads or default_threads()) == 1:
+            return "it could be spread over threads, but there is only one thread to use"
+        return "it could be spread over threads, but its work was too small"
+
+    def _why_never_offered(self, place: Place) -> str:
+        if not self.program.enabled:
+            return _DISABLED
+        if isinstance(place.node, ast.AsyncFor):
+            return "`async for` is not compiled"
+        has_run = self.seen.has_run or not self.program.sites
+        if place in self.seen.variants_at or not has_run:
+            return _NOT_RUN
+        return "it lies in a statement or nested function that is left to CPython"
+
+
+def _promise(sighting: Sighting) -> tuple[bool, bool, bool, bool, bool]:
+    """Ranks the copies of a loop, or the loops of a nest: the highest speaks for them all."""
+    note = sighting.note
+    return (
+        sighting.was_threaded,
+        note is not None,
+        sighting.calls > 0,
+        note is not None and note.mark is not None,
+        sighting.fused_into is None,
+    )
+
+
+def _native_calls(copies: Iterable[Sighting]) -> int:
+    """Each kernel and each call of a helper adds its calls. Copies made by the compiler do not."""
+    by_route: dict[tuple[int, int], list[Sighting]] = defaultdict(list)
+    for sighting in copies:
+        by_route[id(sighting.variant), id(sighting.caller)].append(sighting)
+    return sum(
+        max((s.calls for s in route if s.note), default=route[0].calls)
+        for route in by_route.values()
+    )
+
+
+def _most_telling(variants: Iterable[Variant]) -> Variant | None:
+    """Of the variants that ran in CPython, one that will never compile, else the busiest."""
+    interpreted = (variant for variant in variants if variant.python_calls)
+    return max(interpreted, key=lambda v: (v.count == 0, v.python_calls), default=None)
+
+
+def _bare_record(place: Place, depth: int, target: Target, reason: str) -> LoopRecord:
+    return LoopRecord(
+        file=place.file,
+        line=place.line,
+        column=place.start[1],
+        text=place.text,
+        kind=place.kind,
+        depth=depth,
+        pattern=place.kind,
+        target=target,
+        reason=reason,
+    )
+
+
+def _quote(place: Place) -> Quote:
+    return Quote(place.file, place.line, place.text)
+
+
+def _excerpt(function: Place) -> Excerpt:
+    source = function.source
+    first_line = source.code.co_firstlineno  # of its decorators
+    lines = (line.rstrip() for line in source.lines[first_line - 1 : function.last_line])
+    return Excerpt(source.code.co_qualname, function.file, first_line, tuple(lines))
