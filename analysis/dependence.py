@@ -124,6 +124,13 @@ class Dependences:
         body = loop.body if body is None else body
         return in_order(assigned(body) & (exposed(body) | self.live_after[loop.index]))
 
+    def recurrences(self, loop: ir.For, body: Body) -> list[Recurrence]:
+        """Those of another version of the loop's body, or none if any is irregular."""
+        try:
+            return classify(Flow(body), self.carried(loop, body), self.program.exact)
+        except Irregular:
+            return []
+
     def verdict(self, loop: ir.For) -> Verdict:
         verdict = Verdict(is_search=bool(open_exits(loop.body)))
         body = without_exit_paths(loop, ir.Label("hit")) if verdict.is_search else loop.body

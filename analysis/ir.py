@@ -283,6 +283,7 @@ class Block:
     label: Label
     body: Body
     span: Span
+    plan: Any = None
 
 
 @dataclass(frozen=True, eq=False)

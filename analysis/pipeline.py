@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import disjoint, op
@@ -15,7 +18,7 @@ from autopar.analysis.passes.simplify import simplify
 from autopar.analysis.passes.unrolling import unroll
 from autopar.analysis.traversal import substituted
 from autopar.analysis.undo import written_inputs
-from autopar.analysis.verify import verify
+from autopar.analysis.verify import InvalidProgram, verify
 
 _MAX_PEELS = 3
 
@@ -35,6 +38,8 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
     program = _clean(unroll(_clean(program, assuming)), assuming)
     program = _clean(program, assuming)
     _assume_separate_memory(program, lowered)
+    if not all(map(assumptions.sample, assumptions.conditions)):
+        raise InvalidProgram("an assumption fails for the very inputs that it was made for")
     return replace(program, assumptions=tuple(assumptions.conditions))
 
 
@@ -60,14 +65,20 @@ def optimise(program: ir.Program) -> ir.Program:
 def _assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:
     """The passes took each input that is written to be apart from those that it now is."""
     aliasing, assumptions = Aliasing(program), lowered.inputs.assumptions
+    natives = lowered.inputs.native.items()
+    paths = {g.array.owner: path for path, g in natives if isinstance(g, ir.ArrayInput)}
     for given in written_inputs(program):
         array = given.array
-        if not assumptions.decide(
-            op("and", given.writeable, lowered.inputs.unaliased[array.owner])
-        ):
+        is_plain = op("and", given.writeable, lowered.inputs.unaliased[array.owner])
+        if not assumptions.decide(is_plain):
+            lowered.inputs.guard(f"not {lowered.inputs.constant(_is_plain)}({paths[array.owner]})")
             raise Unsupported(f"`{array.name}` is read-only, or its elements overlap one another")
         for other in aliasing.inputs:
             if not aliasing.may_overlap(array.owner, other.array.owner):
                 assumptions.assume(
                     disjoint(*sorted((array, other.array), key=lambda a: a.owner.key))
                 )
+
+
+def _is_plain(array: np.ndarray[Any, Any]) -> bool:
+    return bool(array.flags.writeable and array.flags.forc)

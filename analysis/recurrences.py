@@ -213,7 +213,7 @@ def _mismatch() -> tuple[Expr, ...]:
     raise _Mismatch
 
 
-def _overflow_checks(flow: Flow, holders: Collection[Var]) -> list[ir.Check]:
+def overflow_checks(flow: Flow, holders: Collection[Var]) -> list[ir.Check]:
     return [
         s
         for s in flow.control
@@ -233,7 +233,7 @@ def _simple(flow: Flow, cell: Var, others: Sequence[Var], exact: bool) -> Recurr
         operations = set().union(*(matcher.fold_operations(s.value) for s in matcher.assignments()))
         rounds = cell.kind.is_inexact and operations & {"add", "mul"}
         if len(operations) == 1 and not (exact and rounds):
-            checks = _overflow_checks(flow, holders)
+            checks = overflow_checks(flow, holders)
             return Recurrence(
                 "fold", (cell,), holders, operations.pop(), overflow=next(iter(checks), None)
             )
@@ -263,7 +263,7 @@ def _follows(flow: Flow, cell: Var, outline: list[Any], picks: set[Expr], leader
     return False
 
 
-def _linear(flow: Flow, cells: Sequence[Var], exact: bool) -> Recurrence:
+def linear_recurrence(flow: Flow, cells: Sequence[Var], exact: bool) -> Recurrence:
     matcher, kind = _Matcher(flow, cells), cells[0].kind
     is_uniform = all(holder.kind is kind for holder in matcher.holders)
     if (
@@ -277,7 +277,7 @@ def _linear(flow: Flow, cells: Sequence[Var], exact: bool) -> Recurrence:
             )
             operation = next(iter(operations - {"scale"}), "add")
             # A Python int that has overflowed would give later blocks a wrong start.
-            may_wrap = operation == "add" and _overflow_checks(flow, matcher.holders)
+            may_wrap = operation == "add" and overflow_checks(flow, matcher.holders)
             if (
                 len(operations) <= 1
                 and not may_wrap
@@ -294,7 +294,7 @@ def _is_observed(flow: Flow, recurrence: Recurrence, carried: Sequence[Var], exa
     if any(cell in influenced for cell in carried if cell not in recurrence.cells):
         return True
     # Partial sums of Python ints are checked on their own, and again as they are combined.
-    own = [] if exact or recurrence.form != "fold" else _overflow_checks(flow, recurrence.holders)
+    own = [] if exact or recurrence.form != "fold" else overflow_checks(flow, recurrence.holders)
     own = [c for c in own if _is_own_check(flow, c, recurrence, influenced)]
     passive = (ir.Assign, ir.If, ir.For, ir.While, ir.Block)
     return any(
@@ -343,4 +343,4 @@ def classify(flow: Flow, carried: Sequence[Var], exact: bool) -> list[Recurrence
     if not rest and not are_coupled:
         return recurrences
     coupled = rest + [cell for scan in scans for cell in scan.cells]
-    return [_linear(flow, coupled, exact), *(r for r in recurrences if not r.is_scan)]
+    return [linear_recurrence(flow, coupled, exact), *(r for r in recurrences if not r.is_scan)]

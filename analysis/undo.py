@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from autopar.analysis import ir
 from autopar.analysis.aliasing import Aliasing, touches
@@ -18,8 +18,14 @@ def written_inputs(program: ir.Program) -> list[ir.ArrayInput]:
     return _inputs_among(Aliasing(program), (t.owner for t in touches(program.body) if t.writes))
 
 
-def inputs_to_save(program: ir.Program, *, is_handled: bool) -> list[ir.ArrayInput]:
-    """The inputs that may be written before a check that replays.
+def _replays(statement: ir.Stmt) -> bool:
+    return isinstance(statement, ir.Check) and statement.replays
+
+
+def inputs_to_save(
+    program: ir.Program, *, is_handled: bool, may_stop: Callable[[ir.Stmt], bool] = _replays
+) -> list[ir.ArrayInput]:
+    """The inputs that may be written before a statement that may stop the region for a replay.
 
     One that the region never reads needs no copy, since the replay writes the same elements again.
     But if the replay raises and a handler looks, nothing may be ahead.
@@ -32,7 +38,7 @@ def inputs_to_save(program: ir.Program, *, is_handled: bool) -> list[ir.ArrayInp
             if isinstance(statement, ir.If | ir.Block):
                 for inner in bodies(statement):
                     visit(inner, written)
-            elif any(isinstance(s, ir.Check) and s.replays for s in walk([statement])):
+            elif any(map(may_stop, walk([statement]))):
                 at_risk.update(written | inside)
             written |= inside
 

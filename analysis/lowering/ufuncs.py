@@ -252,5 +252,22 @@ LOOPS: dict[np.ufunc, Callable[..., Expr]] = {
 }
 _ON_COMPLEX = frozenset(
     getattr(np, name)
-    for name in ["add", "subtract", "multiply", "divide", "negative", "positive", "absolute", "square", "power", "exp", "conjugate", "equal", "not_equal", "isnan", "isinf", "isfinite"]
+    for name in [
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "negative",
+        "positive",
+        "absolute",
+        "square",
+        "power",
+        "exp",
+        "conjugate",
+        "equal",
+        "not_equal",
+        "isnan",
+        "isinf",
+        "isfinite",
+    ]
 )

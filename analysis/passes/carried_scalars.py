@@ -75,8 +75,7 @@ def _settling(loop: ir.For, dependences: Dependences) -> tuple[Var, dict[Var, Ex
             c in influenced
             and (
                 c is not flag
-                or (flag.kind is Kind.BOOL
-                and _steers_itself(flow, holders, influenced))
+                or (flag.kind is Kind.BOOL and _steers_itself(flow, holders, influenced))
             )
             for c in carried
         )

@@ -10,6 +10,8 @@ The runtime exports:
     i32  autopar_wait(ptr task, ptr counter, i64 value)
     ptr  autopar_allocate(ptr task, i64 bytes, i64 zeroed, ptr roots, i64 root_count)
     i32  autopar_grow(ptr buffer, i64 bytes)
+    void autopar_lap(ptr stopwatch, ptr nest)
+    ptr  autopar_result(i64 code, ptr words, i64 word_count, ptr escapes, i64 escape_count)
 
 A launch runs `i32 body(ptr task, ptr env, i64 block)` once for each block.
 """
@@ -28,6 +30,11 @@ INTERRUPTED = 3  # a signal handler raised, and its exception is pending
 CANCELLED = 4
 ABANDONED = 5  # an earlier block stopped, so this one is pointless
 NO_MEMORY = 6
+
+# What Python calls, and the codes that it returns when it reaches no outcome.
+ENTRY_NAME = "region"
+OUT_OF_MEMORY, WAS_CANCELLED = -1, -2
+FIRST_FAILURE = -3  # later ones count down
 
 # Flags of a launch.
 SERIAL = 1  # run every block on this thread, in order

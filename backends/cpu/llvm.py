@@ -206,6 +206,12 @@ class Function:
             slot.set(initial)
         return slot
 
+    def zeroed_variable(self, type: str) -> Slot:
+        """A variable that holds zero from the start of the call, wherever it is first mentioned."""
+        slot = self.variable(type)
+        self._allocas.append(f"  store {self.constant(type, 0)}, {slot.address}")
+        return slot
+
     def call(self, callee: str | Value, result: str, *arguments: Value | int) -> Value:
         """Calls a function by name, declaring it if need be, or by address. An int is an i64."""
         values = [self.constant(I64, a) if isinstance(a, int) else a for a in arguments]

@@ -9,12 +9,13 @@ import sys
 import threading
 import time
 
-from autopar.backends.cpu import abi, arena, jit, pool
-from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, Function, Module, Slot, Value
+from autopar.backends.cpu import abi, arena, jit, objects, pool, state
+from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
 
 EXPORTS = (
     *("autopar_begin", "autopar_poll", "autopar_resume", "autopar_end"),
     *("autopar_launch", "autopar_wait", "autopar_allocate", "autopar_grow"),
+    *("autopar_lap", "autopar_result"),
 )
 
 _SIGNAL_CHECK_NANOSECONDS = 50_000_000
@@ -44,7 +45,9 @@ def runtime_ir() -> str:
     _define_poll(module)
     _define_wait(module)
     _define_reset(module)
+    _define_lap(module)
     arena.define(module)
+    objects.define(module)
     pool.define(module)
     return module.text()
 
@@ -55,6 +58,7 @@ def install(object_code: bytes) -> None:
     with jit.lock:
         if _installed:
             return
+        jit.provide(objects.numpy_symbols())
         reset_address, *addresses = jit.load(object_code, "autopar_reset", *EXPORTS)
         reset = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(reset_address)
         reset(threading.main_thread().ident)
@@ -118,13 +122,13 @@ def _define_float_state(module: Module) -> None:
         else:
             f.ret(0)
     with module.function("set_float_state", VOID, [I64]) as f:
-        (state,) = f.arguments
+        (bits,) = f.arguments
         if _IS_X86:
-            register = f.variable(I32, state.convert("trunc", I32))
+            register = f.variable(I32, bits.convert("trunc", I32))
             f.call("llvm.x86.sse.ldmxcsr", VOID, register.address)
         elif _IS_ARM:
-            f.call("llvm.aarch64.set.fpcr", VOID, state.binary("lshr", 32))
-            f.call("llvm.aarch64.set.fpsr", VOID, state & 0xFFFF_FFFF)
+            f.call("llvm.aarch64.set.fpcr", VOID, bits.binary("lshr", 32))
+            f.call("llvm.aarch64.set.fpsr", VOID, bits & 0xFFFF_FFFF)
 
 
 def _define_begin_and_end(module: Module) -> None:
@@ -146,15 +150,15 @@ def _define_begin_and_end(module: Module) -> None:
 
 def _define_gil_handover(module: Module) -> None:
     with module.function("release_gil", VOID, [PTR]) as f:
-        state = abi.THREAD_STATE(f.arguments[0])
-        with f.when(state.get().eq(0), rare=True):
-            state.set(f.call("PyEval_SaveThread", PTR))
+        saved = abi.THREAD_STATE(f.arguments[0])
+        with f.when(saved.get().eq(0), rare=True):
+            saved.set(f.call("PyEval_SaveThread", PTR))
     with module.function("autopar_resume", VOID, [PTR], exported=True) as f:
         (task,) = f.arguments
-        state = abi.THREAD_STATE(abi.ROOT(task).get())
-        with f.when(abi.ON_CALLER(task).get().ne(0)), f.when(state.get().ne(0)):
-            f.call("PyEval_RestoreThread", VOID, state.get())
-            state.set(0)
+        saved = abi.THREAD_STATE(abi.ROOT(task).get())
+        with f.when(abi.ON_CALLER(task).get().ne(0)), f.when(saved.get().ne(0)):
+            f.call("PyEval_RestoreThread", VOID, saved.get())
+            saved.set(0)
 
 
 def _define_check_signals(module: Module) -> None:
@@ -214,6 +218,20 @@ def _define_wait(module: Module) -> None:
                 with f.when(status.ne(abi.OK)):
                     f.ret(status)
         f.ret(abi.OK)
+
+
+def _define_lap(module: Module) -> None:
+    """Charges the time since the last lap to the nest that ran, and starts on another or on none."""
+    with module.function("autopar_lap", VOID, [PTR, PTR], exported=True) as f:
+        stopwatch, following = f.arguments
+        running, since = Slot(stopwatch, PTR), Slot(stopwatch + WORD, I64)
+        now = _now(f, time.CLOCK_MONOTONIC)
+        with f.when(running.get().ne(0)):
+            calls, spent = state.NEST_CALLS(running.get()), state.NEST_NANOSECONDS(running.get())
+            calls.set(calls.get() + 1)
+            spent.set(spent.get() + now - since.get())
+        running.set(following)
+        since.set(now)
 
 
 def _define_reset(module: Module) -> None:

@@ -49,7 +49,7 @@ _BODIES: dict[str, Callable[..., Value]] = {
     "erf": error_function.erf,
     "erfc": error_function.erfc,
 }
-_PERIODIC = frozenset({"sin", "cos", "tan"})
+PERIODIC = frozenset({"sin", "cos", "tan"})
 
 
 def _host_has_fma() -> bool:
@@ -83,5 +83,5 @@ def emit(name: str, *operands: Value) -> tuple[Value, Value | None]:
         parameters = [type] * len(operands)
         with caller.module.function(symbol, type, parameters, attributes="alwaysinline") as body:
             body.ret(_BODIES[name](*body.arguments))
-    hard = trigonometric.beyond_reduction(operands[0]) if name in _PERIODIC else None
+    hard = trigonometric.beyond_reduction(operands[0]) if name in PERIODIC else None
     return caller.call(symbol, type, *operands), hard

@@ -29,6 +29,8 @@ from autopar.backends.cpu.maths.pairs import (
     quotient,
 )
 
+LARGEST_ANGLE = {8: 2.0**40, 4: 2.0**17}  # by the size of the float
+
 
 class _Reduced(NamedTuple):
     """The low bits of n, and the sine and cosine of r."""
@@ -47,7 +49,7 @@ class _Reduced(NamedTuple):
 
 def beyond_reduction(x: Value) -> Value:
     """Whether three floats of pi/2 are too few to find r, should x lie close to a multiple."""
-    return fabs(x) > by_precision(x, 2.0**40, 2.0**17)
+    return fabs(x) > by_precision(x, LARGEST_ANGLE[8], LARGEST_ANGLE[4])
 
 
 def _reduce(x: Value) -> _Reduced:

@@ -1,0 +1,95 @@
+"""Gets the machine code for a program, from the disk cache or by compiling it."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from autopar import cache
+from autopar.analysis import ir, pipeline
+from autopar.analysis.printing import program_text
+from autopar.analysis.undo import inputs_to_save
+from autopar.backends.cpu import jit, runtime
+from autopar.backends.cpu.kernel import Kernel, translate
+from autopar.backends.schedule import LoopNote, Schedule
+
+
+@dataclass(frozen=True)
+class Job:
+    program: ir.Program
+    schedule: Schedule
+    is_handled: bool  # a handler in the function sees what a stopped region leaves
+    may_be_cancelled: bool
+
+    @property
+    def key(self) -> str:
+        """The program has its helpers inlined, so a change to one of them changes this."""
+        settings = (self.schedule.is_eager, self.is_handled, self.may_be_cancelled)
+        return _digest(program_text(self.program), repr(settings))
+
+
+@dataclass(frozen=True)
+class Compiled:
+    kernel: Kernel
+    saved: list[int]  # the positions of the inputs that must be copied before each call
+    can_retry_allocation: bool  # with those restored, CPython can take over when memory runs out
+
+
+def find(job: Job) -> Compiled | None:
+    entry = cache.load(job.key)
+    return _loaded(*entry, job.schedule) if entry else None
+
+
+def build(job: Job) -> Compiled:
+    program = pipeline.optimise(job.program)
+    text, notes = translate(program, job.schedule)
+    if job.is_handled and job.may_be_cancelled:
+        saved = inputs_to_save(program, is_handled=True, may_stop=lambda _: True)
+    else:
+        saved = inputs_to_save(program, is_handled=job.is_handled)
+    at_risk = inputs_to_save(program, is_handled=job.is_handled, may_stop=_allocates)
+    metadata = {
+        "loops": [asdict(note) for note in notes],
+        "saved": [program.inputs.index(given) for given in saved],
+        "can_retry_allocation": all(given in saved for given in at_risk),
+    }
+    code = jit.compile_object(text)
+    cache.store(job.key, metadata, code)
+    return _loaded(metadata, code, job.schedule)
+
+
+def source_text(job: Job, kind: str) -> str:
+    program = pipeline.optimise(job.program)
+    return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
+
+
+def _allocates(statement: ir.Stmt) -> bool:
+    return isinstance(statement, ir.Allocate | ir.Append | ir.Resize)
+
+
+def _digest(*parts: str) -> str:
+    platform = (cache.compiler_fingerprint(), jit.host_signature(), sys.version, sys.abiflags)
+    return hashlib.sha256("\0".join((*platform, *parts)).encode()).hexdigest()
+
+
+def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
+    if not runtime.installed():
+        _install_runtime()
+    loops = [
+        LoopNote(**{name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()})
+        for fields in metadata["loops"]
+    ]
+    return Compiled(
+        Kernel(code, loops, schedule), metadata["saved"], metadata["can_retry_allocation"]
+    )
+
+
+def _install_runtime() -> None:
+    key = _digest("runtime")
+    entry = cache.load(key)
+    if entry is None:
+        entry = {}, jit.compile_object(runtime.runtime_ir())
+        cache.store(key, *entry)
+    runtime.install(entry[1])

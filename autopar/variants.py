@@ -1,0 +1,311 @@
+"""What a site does for inputs of one combination of types: run a kernel, or leave it to CPython."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autopar import compiling, dispatch, offloading
+from autopar.analysis import pipeline
+from autopar.analysis.cost import plain_time, work_of
+from autopar.analysis.ir import Span
+from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.region import Lowered, Request, lower_region
+from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.names import Comprehension
+from autopar.analysis.source import is_user_code
+from autopar.analysis.traversal import has_loop
+from autopar.backends.cpu import abi
+from autopar.backends.cpu.kernel import Kernel
+from autopar.backends.schedule import Schedule
+from autopar.error_state import ErrorState, error_state
+from autopar.faults import CompilerFault, NotCompiledError
+from autopar.options import default_threads
+from autopar.owner import families
+from autopar.raising import perform_at
+
+if TYPE_CHECKING:
+    from autopar.sites import RegionSite
+
+MOST_VARIANTS = 16
+# Later variants keep their checks, so that they suit more inputs.
+_MOST_SPECIALISED = 4
+_CALLS_BEFORE_RETIRING = 1000
+_REPLAYS_TOLERATED = 3
+
+# In nanoseconds.
+_WORTH_COMPILING = 50e6
+_LOSS_TOLERATED = 20e6
+_ENTRY = 1000
+_COPY_BYTE, _CONVERT_ITEM = 0.1, 40
+_LONG = 1e6
+_INSTRUCTIONS_A_NANOSECOND = 4
+_TYPICAL_GAIN = 30
+
+# What stands for a kernel's result when it was not run.
+_NOT_RUN = (None,)
+
+
+class Variant:
+    """By itself, one that leaves the first statement to CPython."""
+
+    kernel: Kernel | None = None
+
+    def __init__(
+        self, site: RegionSite, inputs: Inputs, reason: str, span: Span | None = None
+    ) -> None:
+        self.count, self.has_loops, self.python_calls = 0, True, 0
+        self.reason, self.reason_span = reason, span
+        self.spans: Sequence[Span] = ()
+        self._site = site
+        self._namespace = {**inputs.constants, "variant": self, "stay": self._stay}
+        self._define(inputs)
+        self.enter: Callable[..., Any] = self._namespace["enter"]
+
+    def _define(self, inputs: Inputs) -> None:
+        source = dispatch.guarded_source(
+            len(self._site.start.inputs), inputs.steps, ["return stay()"]
+        )
+        dispatch.define(source, self._namespace)
+
+    def lead_to(self, following: Callable[..., Any]) -> None:
+        self._namespace["following"] = following
+
+    def source(self, kind: str) -> str:
+        return ""
+
+    def _stay(self) -> None:
+        site, statement = self._site, self._site.start.statements[0]
+        self.python_calls += 1
+        if site.owner.options.strict and self.has_loops and _is_loop(statement):
+            line = self.reason_span.line if self.reason_span else statement.lineno
+            raise NotCompiledError(
+                f"the loop on line {statement.lineno} of {site.start.source.code.co_filename} "
+                f"stays in CPython, because of line {line}: {self.reason}"
+            )
+        if self.python_calls == _CALLS_BEFORE_RETIRING and not any(v.count for v in site.variants):
+            site.retire()
+
+
+class _Native(Variant):
+    """One whose statements can be compiled, though perhaps that is not yet worth it."""
+
+    def __init__(self, site: RegionSite, lowered: Lowered, job: compiling.Job) -> None:
+        self._lowered: Lowered | None = lowered  # holds the first call's inputs, so not for long
+        self._job = job
+        super().__init__(site, lowered.inputs, "")
+        self._lowered = None
+        self.count, self.spans = lowered.count, lowered.spans
+        self._failures = [(f.span, f.action, f.reason, recipe) for f, recipe in lowered.failures]
+        self._tables = [
+            k for k, path in enumerate(lowered.inputs.native) if path in lowered.inputs.tables
+        ]
+        self._plain_time, self._is_guess = dispatch.estimator(
+            plain_time(job.program.body), job.program
+        )
+        options = site.owner.options
+        self._counts_cost = options.parallel != "always" and not options.strict
+        self._compiled: compiling.Compiled | None = None
+        self._replays, self._last_nanoseconds = 0, _LONG
+        self._namespace.update(run=self._weigh, stopped=self._stopped)
+        if lowered.has_awaited:
+            self._work = dispatch.estimator(work_of(job.program.body), job.program)[0]
+            self._namespace.update(is_long=self._is_long, run_aside=self._run_aside)
+
+    def _define(self, inputs: Inputs) -> None:
+        assert self._lowered
+        source = dispatch.running_source(
+            self._lowered, len(self._site.start.inputs), self._namespace
+        )
+        dispatch.define(source, self._namespace)
+
+    def source(self, kind: str) -> str:
+        return compiling.source_text(self._job, kind)
+
+    def prepare(self, inputs: Sequence[Any]) -> None:
+        """Loads the kernel if it is cached, and compiles it if that is likely to pay."""
+        gain = self._site.nanoseconds_to_gain + self._gain(inputs, self._plain_time(*inputs))
+        compiled = compiling.find(self._job)
+        if compiled is None and (
+            not self._counts_cost or self._is_guess or gain > _WORTH_COMPILING
+        ):
+            compiled = compiling.build(self._job)
+        if compiled:
+            self._compiled, self.kernel = compiled, compiled.kernel
+            is_plain = not (compiled.saved or self._tables or self._job.may_be_cancelled)
+            self._namespace["run"] = compiled.kernel.run if is_plain else self._run_with_care
+
+    def _gain(self, inputs: Sequence[Any], plain_nanoseconds: float) -> float:
+        copied = sum(inputs[k].nbytes for k in self._compiled.saved) if self._compiled else 0
+        converted = sum(inputs[k].size for k in self._tables)
+        return float(plain_nanoseconds - _ENTRY - _COPY_BYTE * copied - _CONVERT_ITEM * converted)
+
+    def _note_loss(self, nanoseconds: float) -> None:
+        self.reason = "copying its inputs would take longer than its work"
+        self._site.nanoseconds_to_gain -= nanoseconds
+        if self._site.nanoseconds_to_gain < -_LOSS_TOLERATED:
+            self._site.retire()
+
+    def _weigh(self, cancel_flag: object, *inputs: Any) -> tuple[None] | None:
+        """Stands in for the kernel until CPython has spent about as long as a compile takes."""
+        gain, site = self._gain(inputs, self._plain_time(*inputs)), self._site
+        if gain < 0:
+            self._note_loss(_ENTRY + _CONVERT_ITEM * sum(inputs[k].size for k in self._tables))
+            return _NOT_RUN
+        if site.nanoseconds_to_gain + gain > _WORTH_COMPILING:
+            # The next variant is made for these inputs, which may differ much from the first ones.
+            self._namespace["run"] = lambda *_: None
+            return None
+        site.nanoseconds_to_gain += gain
+        self.reason = "it has had too little work so far to be worth compiling"
+        return _NOT_RUN
+
+    def _run_with_care(self, cancel_flag: object, *inputs: Any) -> Any:
+        """Runs the kernel where entry is costly, or where writes may have to be undone."""
+        assert self._compiled
+        gain = self._gain(inputs, self._plain_time(*inputs)) if self._counts_cost else 0
+        if gain < -_ENTRY and not self._is_guess:
+            self._note_loss(_ENTRY + _CONVERT_ITEM * sum(inputs[k].size for k in self._tables))
+            return _NOT_RUN
+        copies = [(inputs[k], inputs[k].copy("K")) for k in self._compiled.saved]
+        started = time.perf_counter_ns()
+        result = self._compiled.kernel.run(cancel_flag, *inputs)
+        self._last_nanoseconds = time.perf_counter_ns() - started
+        if result is not None and result[0] < 0 and self._is_undone(result[0]):
+            for array, copy in copies:
+                np.copyto(array, copy)
+        if self._counts_cost:
+            gain = max(gain, self._gain(inputs, _TYPICAL_GAIN * self._last_nanoseconds))
+            self._site.nanoseconds_to_gain += max(gain, 0)
+            if gain < 0:
+                self._note_loss(-gain)
+        return result
+
+    def _is_undone(self, code: int) -> bool:
+        assert self._compiled
+        if code > abi.FIRST_FAILURE:
+            return (
+                self._compiled.can_retry_allocation
+                if code == abi.OUT_OF_MEMORY
+                else self._job.is_handled
+            )
+        action = self._failures[abi.FIRST_FAILURE - code][1]
+        return action is None or self._job.is_handled or self._site.owner.options.exact
+
+    def _stopped(self, result: tuple[Any, ...], hosts: dict[str, Any]) -> None:
+        """Raises the kernel's error, or returns for CPython to run the region from its start."""
+        code = result[0]
+        if code == abi.OUT_OF_MEMORY:
+            if not self._is_undone(code):
+                raise MemoryError("there is not enough memory for an array or a list")
+            self._note_replay("memory ran out", None)
+        elif code is not None:
+            span, action, reason, recipe = self._failures[abi.FIRST_FAILURE - code]
+            if not self._is_undone(code):
+                assert action
+                operands = dispatch.operands_of(recipe, result[1], self._namespace | hosts)
+                perform_at(span, partial(action, *operands))
+                raise CompilerFault(f"compiled code stopped for no error, at `{span.text}`")
+            self._note_replay(reason or "it raises an exception", span)
+        self.python_calls += 1
+
+    def _note_replay(self, reason: str, span: Span | None) -> None:
+        assert self.kernel
+        self.reason, self.reason_span = reason, span
+        self._replays += 1
+        if self._replays >= _REPLAYS_TOLERATED and 2 * self._replays > self.kernel.calls:
+            self._namespace["run"] = lambda *_: _NOT_RUN
+
+    def _is_long(self, *inputs: Any) -> bool:
+        nanoseconds = self._work(*inputs) / _INSTRUCTIONS_A_NANOSECOND
+        is_long = nanoseconds >= _LONG or (self._is_guess and self._last_nanoseconds >= _LONG)
+        return is_long and self.kernel is not None and offloading.is_in_task()
+
+    async def _run_aside(
+        self,
+        inputs: Sequence[Any],
+        conclude: Callable[..., Any],
+        hosts: Sequence[Any],
+        arguments: Sequence[Any],
+    ) -> Any:
+        result = await offloading.run_aside(self._namespace["run"], inputs)
+        if result is not None:
+            return conclude(result, *hosts)
+        outcome = self._namespace["following"](*arguments)
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+
+def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
+    """A variant that suits the arguments. A fault in the compiler costs only a warning."""
+    if len(site.variants) >= MOST_VARIANTS:
+        return Variant(site, Inputs(()), f"its inputs have changed in kind {MOST_VARIANTS} times")
+    state = error_state()
+    try:
+        with np.errstate(all="ignore"):
+            return _variant_for(site, arguments, state)
+    except RecursionError:
+        return Variant(site, Inputs(()), "it nests too deeply")
+    except Exception as error:
+        code, line = site.start.source.code, site.start.statements[0].lineno
+        message = f"autopar could not compile part of {code.co_qualname}, which runs as plain Python: {error!r}"
+        warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
+        return Variant(site, Inputs(()), f"autopar has a fault: {error!r}")
+
+
+def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
+    options = site.owner.options
+    is_watchful = options.exact or state is not ErrorState.QUIET
+    if state is ErrorState.UNDERFLOW:
+        lowered = Lowered(
+            Inputs(()), 0, refusal=Unsupported("np.errstate asks for underflow to be noticed")
+        )
+    else:
+        request = Request(
+            site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
+        )
+        lowered = lower_region(request, arguments)
+    inputs, refusal = lowered.inputs, lowered.refusal
+    inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
+    if refusal and not lowered.count:
+        return Variant(site, inputs, str(refusal), refusal.span)
+    if not has_loop(lowered.body):
+        variant = Variant(site, inputs, "it has no loop")
+        variant.has_loops = False
+        return variant
+    try:
+        program = pipeline.specialise(
+            lowered, exact=is_watchful, hoists_checks=len(site.variants) < _MOST_SPECIALISED
+        )
+    except Unsupported as unsuited:
+        return Variant(site, inputs, str(unsuited))
+    threads = 1 if options.parallel == "never" else options.threads or default_threads()
+    schedule = Schedule(threads, is_eager=options.parallel == "always")
+    native = _Native(
+        site, lowered, compiling.Job(program, schedule, site.start.handled, lowered.has_awaited)
+    )
+    native.prepare([inputs.sample_at(path) for path in inputs.native])
+    return native
+
+
+def _objection(site: RegionSite, function: FunctionType) -> str | None:
+    family = families.get(function)
+    if family is None:
+        return None if is_user_code(function, site.owner.home) else "is not compiled"
+    return "asks for exact=True" if family.options.exact and not site.owner.options.exact else None
+
+
+def _is_loop(statement: ast.stmt) -> bool:
+    value = getattr(statement, "value", None)
+    parts = value.args if isinstance(value, ast.Call) else []
+    is_comprehension = isinstance(value, Comprehension) or any(
+        isinstance(p, ast.GeneratorExp) for p in parts
+    )
+    return isinstance(statement, ast.For | ast.While) or is_comprehension

@@ -1,0 +1,283 @@
+"""Writes a parallel loop: the function that runs one block, and the launch of all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import FALSE, TRUE
+from autopar.analysis.ir import Var
+from autopar.analysis.traversal import assigned, in_order, used
+from autopar.backends.chains import Chain
+from autopar.backends.cpu import abi, state
+from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
+from autopar.backends.cpu.statements import Statements
+from autopar.backends.cpu.values import Scopes, Values, part_types
+from autopar.backends.spreading import Extension, Spread
+
+_MOST_BLOCKS = 256
+_MOST_BLOCKS_IN_TURN = 1 << 40
+# Blocks that take turns are larger, as they wait on one another, but still fit a core's cache.
+_GRAINS_IN_TURN = 4
+_OPEN_ENDED_BLOCKS = 64
+
+# The record that a launch shares with its blocks. What they write has cache lines of its own.
+_START, _LENGTH, _BLOCKS, _RESULTS = Field(0, I64), Field(8, I64), Field(16, I64), Field(24, PTR)
+_STATE = Field(32, PTR)
+_SCAN_TURN, _MERGE_TURN = abi.Atomic(128), abi.Atomic(256)
+_HEAD_BYTES = 384
+_GAP = 64
+
+
+class _Record:
+    """A place for each of some variables, a word for each part."""
+
+    def __init__(self, variables: Iterable[Var], start: int = 0) -> None:
+        self._offsets, self.end = {}, start
+        for variable in variables:
+            self._offsets[variable] = self.end
+            self.end += WORD * len(part_types(variable.kind))
+
+    def write(self, values: Values, memory: Value) -> None:
+        for variable, offset in self._offsets.items():
+            for k, part in enumerate(values.parts(variable)):
+                (memory + (offset + k * WORD)).store(part)
+
+    def read(self, values: Values, memory: Value, names: Mapping[Var, Var] | None = None) -> None:
+        for variable, offset in self._offsets.items():
+            types = enumerate(part_types(variable.kind))
+            parts = tuple((memory + (offset + k * WORD)).load(type) for k, type in types)
+            values.bind(names[variable] if names else variable, parts)
+
+
+class _Layout:
+    def __init__(self, plan: Spread) -> None:
+        chain = plan.chain
+        statements = [*plan.body, *plan.merge, *(chain.summary + chain.advance if chain else ())]
+        given = {plan.low, plan.high, plan.is_last, *(e.own for e in plan.extensions)}
+        given |= {*plan.results.values(), *(chain.results.values() if chain else ())}
+        local = {variable for variable in assigned(statements) if not variable.is_cell}
+        needed = used(statements).union(plan.cells, *(e.owner.variables for e in plan.extensions))
+        self.scanned = _Record(chain.cells if chain else (), _HEAD_BYTES)
+        self.merged = _Record(plan.cells, self.scanned.end + _GAP)
+        self.captured = _Record(in_order(needed - local - given), self.merged.end + _GAP)
+        self.results = _Record(plan.results)
+
+
+def _boundary(shared: Value, block: Value) -> Value:
+    """The first iteration of a block."""
+    length, blocks = _LENGTH(shared).get(), _BLOCKS(shared).get()
+    longer = block.function.intrinsic("umin", block, length.binary("urem", blocks))
+    return _START(shared).get() + block * length.binary("udiv", blocks) + longer
+
+
+class Launches(Statements):
+    """Statements among which there may be parallel loops."""
+
+    def __init__(
+        self, f: Function, task: Value, shared_state: Value, scopes: Scopes, *, is_exact: bool
+    ) -> None:
+        super().__init__(f, task, scopes, is_exact=is_exact)
+        self.state = shared_state
+
+    def spread(self, loop: ir.For, plan: Spread) -> None:
+        f, stop = self.f, self.value(loop.stop)
+        start = f.intrinsic("smin", self.value(loop.start), stop)
+        blocks = self._block_count(plan, stop - start)
+        if plan.serial is None:
+            with f.when(start < stop), self.scope():
+                self._launch(plan, start, stop, blocks)
+            return
+        # A search begins on this thread, in case it ends soon, and ends here too.
+        low, high = f.variable(I64, start), f.variable(I64, stop)
+        with f.when(blocks > 1):
+            is_patient = state.FEWEST_BLOCKS(self.state).get().eq(1) & bool(plan.hit)
+            high.set(is_patient.select(start + (stop - start) / blocks, start))
+        with f.forever() as done, self.scope():
+            self.bind(plan.low, (low.get(),))
+            self.bind(plan.high, (high.get(),))
+            self.body(plan.serial)
+            f.jump_if(high.get().eq(stop), done)
+            resume = self._launch(
+                plan, high.get(), stop, f.intrinsic("smin", blocks, stop - high.get())
+            )
+            low.set(resume)
+            high.set(stop)
+            if not plan.hit:
+                f.jump(done)
+
+    def _block_count(self, plan: Spread, length: Value) -> Value:
+        """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
+        f = self.f
+        grain = state.GRAIN(self.state).get() * (_GRAINS_IN_TURN if plan.takes_turns else 1)
+        most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
+        blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
+        work, unit = self.value(plan.work), grain.convert("sitofp", F64)
+        with f.when(work > unit):
+            worthwhile = f.intrinsic("minnum", work / unit, most).convert("fptosi", I64)
+            blocks.set(f.intrinsic("smax", blocks.get(), worthwhile))
+        if plan.is_open_ended and plan.serial is None:
+            blocks.set(f.intrinsic("smax", blocks.get(), _OPEN_ENDED_BLOCKS))
+        if plan.guard != TRUE:
+            with f.when(blocks.get() > 1), self.scope():
+                blocks.set(self.value(plan.guard).select(blocks.get(), 1))
+        return f.intrinsic("smin", blocks.get(), length)
+
+    def _launch(self, plan: Spread, start: Value, stop: Value, blocks: Value) -> Value:
+        """Gives the first iteration that is still to be run."""
+        f, layout = self.f, _Layout(plan)
+        name = f"block.{f.label()}"
+        with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
+            _Block(inner, plan, layout, self.scopes, is_exact=self.is_exact).write()
+        shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
+        for field, value in (
+            (_START, start),
+            (_LENGTH, stop - start),
+            (_BLOCKS, blocks),
+            (_STATE, self.state),
+        ):
+            field(shared).set(value)
+        layout.captured.write(self, shared)
+        if plan.takes_turns:
+            _SCAN_TURN.store(shared, 0)
+            _MERGE_TURN.store(shared, 0)
+            layout.scanned.write(self, shared)
+            layout.merged.write(self, shared)
+        else:
+            _RESULTS(shared).set(f.reserve(f"[{_MOST_BLOCKS * layout.results.end} x i8]"))
+
+        flags, mark = abi.IN_ORDER * plan.takes_turns, 1 << plan.mark
+        abi.BUDGET(self.task).set(self.budget.get())
+        status = f.call(
+            "autopar_launch",
+            I32,
+            self.task,
+            f.symbol(name),
+            shared,
+            blocks,
+            flags,
+            mark,
+            stopped_at.address,
+        )
+        self.budget.set(abi.BUDGET(self.task).get())
+        self.stop_unless_ok(status.eq(abi.HIT).select(status.like(abi.OK), status))
+        if plan.takes_turns:
+            layout.merged.read(self, shared)
+        elif plan.merge:
+            plainly = f.module.distinct_metadata(f.module.metadata('!"llvm.loop.unroll.disable"'))
+            with f.count(0, blocks, f", !llvm.loop {plainly}") as block, self.scope():
+                layout.results.read(
+                    self, _RESULTS(shared).get() + block * layout.results.end, plan.results
+                )
+                self.body(plan.merge)
+        return _boundary(shared, stopped_at.get())
+
+
+class _Block(Statements):
+    def __init__(
+        self, f: Function, plan: Spread, layout: _Layout, scopes: Scopes, *, is_exact: bool
+    ) -> None:
+        task, self._shared, self._number = f.arguments
+        super().__init__(f, task, scopes, is_exact=is_exact)
+        self._plan, self._layout = plan, layout
+
+    def spread(self, loop: ir.For, plan: Spread) -> None:
+        raise NotImplementedError("the planner puts no parallel loop inside another")
+
+    def write(self) -> None:
+        f, plan, shared, number = self.f, self._plan, self._shared, self._number
+        self._layout.captured.read(self, shared)
+        self.bind(plan.low, (_boundary(shared, number),))
+        self.bind(plan.high, (_boundary(shared, number + 1),))
+        self.bind(plan.is_last, (_BLOCKS(shared).get().eq(number + 1),))
+        buffers = [self._open(extension) for extension in plan.extensions]
+        with self.labelled(plan.hit or ir.Label("unused")):
+            if plan.chain:
+                self._scan(plan.chain)
+            else:
+                self.body(plan.body)
+            self._hand_over(buffers)
+            self.stop(abi.OK)
+        self.stop(abi.HIT)
+        f.place(self.exit)
+        for buffer in buffers:
+            f.call("free", VOID, abi.DATA(buffer).get())
+        abi.BUDGET(self.task).set(self.budget.get())
+        f.ret(self.status.get())
+
+    def _open(self, extension: Extension) -> Value:
+        buffer = self.f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
+        for field in (abi.DATA, abi.CAPACITY, abi.LENGTH):
+            field(buffer).set(0)
+        # The first block's turn has come already, so it needs no list of its own.
+        self.bind(extension.own, (self._number.eq(0).select(self.value(extension.owner), buffer),))
+        return buffer
+
+    def _await_turn(self, turn: abi.Atomic) -> None:
+        counter = self._shared + turn.offset
+        self.stop_unless_ok(self.f.call("autopar_wait", I32, self.task, counter, self._number))
+
+    def _end_turn(self, turn: abi.Atomic) -> None:
+        turn.store(self._shared, self._number + 1, "release")
+
+    def _name_results(self, results: Mapping[Var, Var]) -> None:
+        for cell, name in results.items():
+            self.bind(name, self.parts(cell))
+
+    def _scan(self, chain: Chain) -> None:
+        f, plan, shared, scanned = self.f, self._plan, self._shared, self._layout.scanned
+        has_passed_on = f.variable(I1, 0)
+        with f.block() as done:
+            with self.labelled(chain.give_up), f.when(self._is_worth_summing(chain)):
+                self.each(chain.summary)
+                self._name_results(chain.results)
+                self._await_turn(_SCAN_TURN)
+                scanned.read(self, shared)
+                before = [self.parts(cell) for cell in chain.cells]
+                self.each(chain.advance)
+                scanned.write(self, shared)
+                self._end_turn(_SCAN_TURN)
+                has_passed_on.set(1)
+                f.jump_if(self.value(chain.is_done), done)
+                for cell, parts in zip(chain.cells, before, strict=True):
+                    self.bind(cell, parts)
+            with f.when(~has_passed_on.get()):
+                self._await_turn(_SCAN_TURN)
+                scanned.read(self, shared)
+            self.body(plan.body)
+            with f.when(~has_passed_on.get()):
+                scanned.write(self, shared)
+                self._end_turn(_SCAN_TURN)
+
+    def _is_worth_summing(self, chain: Chain) -> Value:
+        """Where the bits could tell a summary from a run, timing must play no part in this."""
+        is_needed = self._number.ne(0) & ~self.value(self._plan.is_last)
+        if not chain.is_exact:
+            return is_needed
+        is_needed &= state.THREADS(_STATE(self._shared).get()).get() > 1
+        if chain.is_cheap or chain.is_done != FALSE:
+            return is_needed
+        return is_needed & (_SCAN_TURN.load(self._shared) < self._number)
+
+    def _hand_over(self, buffers: list[Value]) -> None:
+        plan, layout, shared = self._plan, self._layout, self._shared
+        if not plan.takes_turns:
+            layout.results.write(self, _RESULTS(shared).get() + self._number * layout.results.end)
+        elif plan.merge or buffers:
+            self._name_results(plan.results)
+            self._await_turn(_MERGE_TURN)
+            layout.merged.read(self, shared)
+            self.body(plan.merge)
+            layout.merged.write(self, shared)
+            for extension, buffer in zip(plan.extensions, buffers, strict=True):
+                self._extend(self.value(extension.owner), buffer, extension.item_size)
+            self._end_turn(_MERGE_TURN)
+
+    def _extend(self, target: Value, source: Value, item_size: int) -> None:
+        count = self.head(source, abi.LENGTH)
+        with self.f.when(count > 0):
+            length = self.head(target, abi.LENGTH)
+            self.reserve(target, length + count, item_size)
+            end = self.head(target, abi.DATA) + length * item_size
+            self.f.call("memcpy", PTR, end, self.head(source, abi.DATA), count * item_size)
+            self.set_length(target, length + count)

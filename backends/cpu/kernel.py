@@ -1,0 +1,88 @@
+"""A compiled region: its object code, and that code loaded as a Python callable."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis import ir
+from autopar.backends.cpu import jit, state
+from autopar.backends.cpu.abi import ENTRY_NAME
+from autopar.backends.cpu.llvm import WORD, Field
+from autopar.backends.schedule import LoopNote, Schedule
+
+_FEWEST_EAGER_BLOCKS = 4
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+_keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+
+
+def translate(program: ir.Program, schedule: Schedule) -> tuple[str, list[LoopNote]]:
+    """The LLVM IR of an optimised program, and what became of its loops."""
+    # Imported here so that a start from the disk cache never loads ISL.
+    from autopar.backends.cpu import entry, lanes
+    from autopar.backends.plan import plan
+
+    planned = plan(program, lanes.shape, is_eager=schedule.is_eager)
+    return entry.module_text(program, planned), planned.notes
+
+
+@cache
+def _definition(object_code: bytes) -> _MethodDefinition:
+    (address,) = jit.load(object_code, ENTRY_NAME)
+    definition = _MethodDefinition(b"autopar kernel", address, _METH_FASTCALL, None)
+    _keep_for_ever(definition)  # a builtin reads it even as the interpreter shuts down
+    return definition
+
+
+class Kernel:
+    """`run` is described in `entry`. The runtime must have been installed."""
+
+    def __init__(self, object_code: bytes, loops: Sequence[LoopNote], schedule: Schedule) -> None:
+        self.loops = loops
+        nests = 1 + max((loop.nest for loop in loops), default=0)
+        self._words = np.zeros((state.NESTS + nests * state.NEST_BYTES) // WORD, np.int64)
+        fewest = _FEWEST_EAGER_BLOCKS if schedule.is_eager else 1
+        settings = {
+            state.THREADS: min(schedule.threads, 1 << 30),
+            state.GRAIN: schedule.grain,
+            state.FEWEST_BLOCKS: fewest,
+        }
+        for field, value in settings.items():
+            self._words[field.offset // WORD] = value
+        self.run: Callable[..., Any] = _new_builtin(
+            ctypes.addressof(_definition(object_code)), self._words, None
+        )
+
+    def _read(self, field: Field, base: int = 0) -> int:
+        return int(self._words[(base + field.offset) // WORD])
+
+    @property
+    def calls(self) -> int:
+        return self._read(state.CALLS)
+
+    def nest_calls(self, nest: int) -> int:
+        return self._read(state.NEST_CALLS, state.NESTS + nest * state.NEST_BYTES)
+
+    def nest_seconds(self, nest: int) -> float:
+        return self._read(state.NEST_NANOSECONDS, state.NESTS + nest * state.NEST_BYTES) / 1e9
+
+    def was_threaded(self, loop: LoopNote) -> bool:
+        return loop.mark is not None and bool(self._read(state.THREADED) >> loop.mark & 1)

@@ -1,0 +1,93 @@
+"""Operations too long to spell out at each use, defined once in each module that needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from autopar.backends.cpu import maths
+from autopar.backends.cpu.llvm import F32, I1, Value
+
+
+def _routine(
+    name: str, result: str, body: Callable[..., Value], *operands: Value, attributes: str = ""
+) -> Value:
+    caller, symbol = operands[0].function, f"{name}.{operands[0].type}"
+    if not caller.module.defines(symbol):
+        types = [operand.type for operand in operands]
+        pure = f"memory(none) willreturn {attributes}"
+        with caller.module.function(symbol, result, types, attributes=pure) as f:
+            f.ret(body(*f.arguments))
+    return caller.call(symbol, result, *operands)
+
+
+def with_overflow(operation: str, x: Value, y: Value) -> tuple[Value, Value]:
+    """The wrapped result of "sadd", "umul" or the like, and whether it wrapped."""
+    f = x.function
+    pair = f.call(f"llvm.{operation}.with.overflow.{x.type}", f"{{ {x.type}, i1 }}", x, y)
+    return f.emit(x.type, f"extractvalue {pair}, 0"), f.emit(I1, f"extractvalue {pair}, 1")
+
+
+def integer_power(name: str, base: Value, exponent: Value) -> Value:
+    def by_squaring(x: Value, n: Value) -> Value:
+        f = x.function
+        result, square, left = f.variable(x.type, 1), f.variable(x.type, x), f.variable(n.type, n)
+        has_wrapped = f.variable(I1, 0)
+        with f.forever() as done:
+            with f.when((left.get() & 1).ne(0)):
+                product, wraps = with_overflow("smul", result.get(), square.get())
+                result.set(product)
+                has_wrapped.set(has_wrapped.get() | wraps)
+            left.set(left.get().binary("lshr", 1))
+            f.jump_if(left.get().eq(0), done)
+            product, wraps = with_overflow("smul", square.get(), square.get())
+            square.set(product)
+            has_wrapped.set(has_wrapped.get() | wraps)
+        return result.get() if name == "power" else ~has_wrapped.get()
+
+    return _routine(name, base.type if name == "power" else I1, by_squaring, base, exponent)
+
+
+def float_division(name: str, dividend: Value, divisor: Value) -> Value:
+    """Python's and NumPy's `//` or `%`: from C's exact remainder, moved to the divisor's side."""
+
+    def divide(x: Value, y: Value) -> Value:
+        f, remainder = x.function, x.binary("frem", y)
+        is_on_wrong_side = remainder.ne(0) & ((y < 0) ^ (remainder < 0))
+        if name == "mod":
+            moved = is_on_wrong_side.select(remainder + y, remainder)
+            return remainder.eq(0).select(f.intrinsic("copysign", x.like(0), y), moved)
+        quotient = (x - remainder) / y
+        quotient = is_on_wrong_side.select(quotient - 1, quotient)
+        whole = f.intrinsic("floor", quotient)
+        whole = (quotient - whole > 0.5).select(whole + 1, whole)
+        whole = quotient.eq(0).select(f.intrinsic("copysign", x.like(0), x / y), whole)
+        return y.eq(0).select(x / y, whole)
+
+    return _routine(name, dividend.type, divide, dividend, divisor)
+
+
+def from_libm(name: str, *operands: Value) -> Value:
+    f, type = operands[0].function, operands[0].type
+    symbol = name + "f" * (type == F32)
+    # Left to itself, LLVM would turn pow(x, 2) into a product, whose last bit may differ.
+    f.module.declare(
+        symbol, type, [type] * len(operands), "nobuiltin nounwind memory(none) willreturn"
+    )
+    return f.call(symbol, type, *operands)
+
+
+def elementary(name: str, *operands: Value, is_wide: bool) -> Value:
+    """Gives the same bits whether or not the loop is vectorised, so equal arguments agree."""
+    if name not in maths.NAMES:
+        return from_libm(name, *operands)
+    if is_wide:
+        return maths.emit(name, *operands)[0]
+
+    def one_lane(*arguments: Value) -> Value:
+        result, is_hard = maths.emit(name, *arguments)
+        if is_hard is not None:
+            with result.function.when(is_hard, rare=True):
+                result.function.ret(from_libm(name, *arguments))
+        return result
+
+    return _routine(f"scalar.{name}", operands[0].type, one_lane, *operands, attributes="noinline")

@@ -1,0 +1,128 @@
+"""Lets an inner loop vectorise by betting, for a strip of iterations, that nothing rare happens.
+
+A failed check, an exit, a new best value or a huge angle only raises a flag. The strip is then run
+again by the ordinary loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import FALSE, negate, op, subexpressions
+from autopar.analysis.aliasing import Aliasing, touches
+from autopar.analysis.ir import Assign, Body, Expr, Op, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.operations import PREDICATES
+from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.recurrences import Recurrence
+from autopar.analysis.taint import Flow
+from autopar.analysis.traversal import assigned, expressions, rewrite, walk
+from autopar.backends.cpu import maths
+from autopar.backends.cpu.interior import Interior
+from autopar.backends.cpu.maths.trigonometric import LARGEST_ANGLE
+from autopar.backends.partials import with_flag
+
+
+@dataclass(frozen=True)
+class Bet:
+    body: Body
+    flags: tuple[Var, ...]  # the bet is lost if any of these cells turns true
+    # If the body's writes cannot be done over: a first pass that only finds the flags.
+    probe: Body | None
+
+
+def exits_as_checks(body: Body, label: ir.Label) -> Body:
+    def checking(s: Stmt) -> Body:
+        leaves = isinstance(s, ir.Exit) and s.label is label
+        return (ir.Check(FALSE, 0, (), True, s.span) if leaves else s,)
+
+    return rewrite(body, checking)
+
+
+def bet_on(
+    body: Body,
+    recurrences: list[Recurrence],
+    interior: Interior,
+    aliasing: Aliasing,
+    *,
+    is_exact: bool,
+) -> Bet | None:
+    """None if the body would still not vectorise. The interior is narrowed to keep reads safe."""
+    flow, flag = Flow(body), Var("lost", Kind.BOOL, "cell")
+    checks = [s for s in flow.control if isinstance(s, ir.Check)]
+    running = flow.influenced(cell for recurrence in recurrences for cell in recurrence.cells)
+    if any(flow.depends(check, running) for check in checks):
+        return None
+    # A check on integers may be all that keeps an index in bounds.
+    if any(_compares_integers(check.condition) for check in checks):
+        accesses = touches(body)
+        if any(t.array is None or None in map(interior.slope, t.indices) for t in accesses):
+            return None
+        if not all(t.array and interior.bounds_hold(t.array, t.indices) for t in accesses):
+            return None
+
+    def flagging(s: Stmt) -> Iterator[Stmt]:
+        rare = [] if is_exact else [hard for e in expressions(s) for hard in _hard_angles(e)]
+        for condition in [*rare, negate(s.condition)] if isinstance(s, ir.Check) else rare:
+            before = Var("lost", Kind.BOOL)
+            yield Assign(before, flag, s.span)
+            yield Assign(flag, op("or", before, condition), s.span)
+        if not isinstance(s, ir.Check):
+            yield s
+
+    body = rewrite(body, flagging)
+    flags = [flag] if any(isinstance(s, Assign) and s.target is flag for s in walk(body)) else []
+    for pick in (r for r in recurrences if r.form == "pick"):
+        body, changed = with_flag(body, pick)
+        body = _without_assignments(body, pick.cells)
+        flags.append(changed)
+    if not flags or _can_be_done_over(body):
+        return Bet(body, tuple(flags), None)
+    probe = sliced(body, lambda _: False, flags)
+    return Bet(body, tuple(flags), probe) if _reads_first(probe, body, aliasing) else None
+
+
+def _compares_integers(condition: Expr) -> bool:
+    return any(
+        isinstance(part, Op) and part.name in PREDICATES and not part.operands[0].kind.is_inexact
+        for part in subexpressions(condition)
+    )
+
+
+def _hard_angles(expr: Expr) -> Iterator[Expr]:
+    for part in subexpressions(expr):
+        if isinstance(part, Op) and part.name in maths.PERIODIC & maths.NAMES:
+            (angle,) = part.operands
+            yield op("lt", LARGEST_ANGLE[angle.kind.size], op("abs", angle))
+
+
+def _without_assignments(body: Body, cells: tuple[Var, ...]) -> Body:
+    return rewrite(body, lambda s: () if isinstance(s, Assign) and s.target in cells else (s,))
+
+
+def _can_be_done_over(body: Body) -> bool:
+    """Whether the ordinary loop would see the same values, and overwrite all that a lost bet left."""
+    every = touches(body)
+    read = {touch.array for touch in every if not touch.writes}
+    computed = assigned(body)
+    return all(
+        touch.statement in body
+        and touch.array not in read
+        and not any(i.variables & computed for i in touch.indices)
+        for touch in every
+        if touch.writes
+    )
+
+
+def _reads_first(probe: Body, body: Body, aliasing: Aliasing) -> bool:
+    needed, written = set(walk(probe)), list[Expr]()
+    for touch in touches(body):
+        if touch.writes:
+            written.append(touch.owner)
+        elif touch.statement in needed and any(
+            aliasing.may_overlap(touch.owner, w) for w in written
+        ):
+            return False
+    return True

@@ -1,0 +1,230 @@
+"""Writes planned statements into one LLVM function."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import TRUE, is_op
+from autopar.analysis.cost import cost_of
+from autopar.analysis.ir import Expr, Stmt
+from autopar.analysis.passes.simplify import is_pure
+from autopar.analysis.traversal import assigned, has_loop, open_exits, walk
+from autopar.backends.cpu import abi, routines
+from autopar.backends.cpu.lanes import Lanes
+from autopar.backends.cpu.llvm import I32, I64, PTR, WORD, Function, Operand, Value
+from autopar.backends.cpu.values import NO_LANES, Scopes, Values
+from autopar.backends.plan import Nest
+from autopar.backends.spreading import Spread
+
+_COST_OF_A_TICK = 32
+_CHEAP_ITEM = 8
+
+
+class Statements(Values, ABC):
+    """The function ends at `exit`, with the reason in `status`."""
+
+    def __init__(self, f: Function, task: Value, scopes: Scopes, *, is_exact: bool) -> None:
+        super().__init__(f, scopes, is_exact=is_exact)
+        self.task, self.exit = task, f.label()
+        self.status = f.variable(I32, abi.OK)
+        self.budget = f.variable(I64, abi.BUDGET(task).get())  # a copy that can live in a register
+        self._labels: dict[ir.Label, str] = {}
+
+    @abstractmethod
+    def spread(self, loop: ir.For, plan: Spread) -> None: ...
+
+    def finish(self, statement: ir.Finish) -> None:
+        raise NotImplementedError("only the function that Python calls can end the region")
+
+    def start_nest(self, nest: Nest) -> None:
+        raise NotImplementedError("only the function that Python calls holds outermost loops")
+
+    def stop(self, status: Operand) -> None:
+        self.status.set(status)
+        self.f.jump(self.exit)
+
+    def stop_unless_ok(self, status: Value) -> None:
+        with self.f.when(status.ne(abi.OK), rare=True):
+            self.stop(status)
+
+    @contextmanager
+    def labelled(self, label: ir.Label) -> Iterator[None]:
+        with self.f.block() as self._labels[label], self.scope():
+            yield
+
+    def body(self, body: Iterable[Stmt]) -> None:
+        with self.scope():
+            self.each(body)
+
+    def each(self, body: Iterable[Stmt]) -> None:
+        """Writes the statements, and leaves their variables in scope."""
+        for s in body:
+            match s:
+                case ir.Assign(target, value):
+                    self.assign(target, value)
+                case ir.Store(array, indices, value):
+                    self.store(self.address(array, indices), array.owner, value)
+                case ir.Allocate():
+                    self._allocate(s)
+                case ir.Append():
+                    self._append(s, TRUE)
+                case ir.Resize(owner, length, item_size):
+                    if item_size:
+                        self.reserve(self.value(owner), self.value(length), item_size)
+                    self.set_length(self.value(owner), self.value(length))
+                case ir.Check():
+                    self._check(s)
+                case ir.If():
+                    self._if(s)
+                case ir.For(plan=Spread() as plan):
+                    with self.scope():
+                        self.spread(s, plan)
+                case ir.For():
+                    self._for(s, s.plan or NO_LANES)
+                case ir.While(inner):
+                    with self.f.forever():
+                        self.body(inner)
+                        self.tick(inner)
+                case ir.Block(label, inner):
+                    if s.plan:
+                        self.start_nest(s.plan)
+                    with self.labelled(label):
+                        self.each(inner)
+                case ir.Exit(label):
+                    self.f.jump(self._labels[label])
+                case ir.Finish():
+                    self.finish(s)
+
+    def words(self, values: Sequence[Value]) -> Value:
+        """The address of a copy of some values on the stack, a word for each."""
+        memory = self.f.reserve(f"[{max(len(values), 1)} x i64]")
+        for k, value in enumerate(values):
+            (memory + k * WORD).store(value)
+        return memory
+
+    def _allocate(self, s: ir.Allocate) -> None:
+        f, roots = self.f, self.words([self.value(root) for root in s.roots])
+        buffer = f.call(
+            "autopar_allocate",
+            PTR,
+            self.task,
+            self.value(s.size),
+            int(s.zeroed),
+            roots,
+            len(s.roots),
+        )
+        with f.when(buffer.eq(0), rare=True):
+            self.stop(abi.NO_MEMORY)
+        self.bind(s.owner, (buffer,))
+        self.bind(s.data, (self.head(buffer, abi.DATA),))
+
+    def reserve(self, buffer: Value, length: Value, item_size: int) -> None:
+        size, is_absurd = routines.with_overflow("umul", length, length.like(item_size))
+        with self.f.when(
+            is_absurd | size.compare("ugt", self.head(buffer, abi.CAPACITY)), rare=True
+        ):
+            self.stop_unless_ok(
+                self.f.call("autopar_grow", I32, buffer, is_absurd.select(size.like(-1), size))
+            )
+
+    def _append(self, s: ir.Append, condition: Expr) -> None:
+        """Always writes the item, and counts it if the condition holds: no branch to mispredict."""
+        buffer, item_size = self.value(s.owner), sum(field.kind.size for field in s.fields)
+        length = self.head(buffer, abi.LENGTH)
+        end = (length + 1) * item_size
+        with self.f.when(end > self.head(buffer, abi.CAPACITY), rare=True):
+            self.stop_unless_ok(self.f.call("autopar_grow", I32, buffer, end))
+        address = self.head(buffer, abi.DATA) + length * item_size
+        for field in s.fields:
+            self.store(address, s.owner, field)
+            address += field.kind.size
+        self.set_length(buffer, length + self.value(condition).convert("zext", I64))
+
+    def _check(self, check: ir.Check) -> None:
+        condition, f = check.condition, self.f
+        if not (
+            isinstance(condition, ir.Op)
+            and condition.name == "within"
+            and is_op(condition.operands[0], "wrap")
+        ):
+            self._require(check)
+            return
+        # One comparison settles an index that is in bounds as it stands.
+        wrapped, length = condition.operands
+        assert isinstance(wrapped, ir.Op)
+        index = f.variable(I64, self.value(wrapped.operands[0]))
+        is_plain = self.value(ir.Op("within", condition.kind, (wrapped.operands[0], length)))
+        with f.when(~is_plain, rare=True), self.scope():
+            self._require(check)
+            index.set(self.value(wrapped))
+        self.bind(wrapped, (index.get(),))
+
+    def _require(self, check: ir.Check) -> None:
+        with self.f.when(~self.value(check.condition), rare=True), self.scope():
+            abi.FAILURE_SITE(self.task).set(check.failure)
+            for k, operand in enumerate(check.operands):
+                (self.task + (abi.FAILURE_WORDS + k * WORD)).store(self.value(operand))
+            self.stop(abi.FAILED)
+
+    def _if(self, branch: ir.If) -> None:
+        match branch:
+            case ir.If(condition, (*before, ir.Append(owner) as append), ()):
+                if _is_cheap(before) and not self.scopes.aliasing.may_be_null(owner):
+                    with self.scope():
+                        self.each(before)
+                        self._append(append, condition)
+                    return
+        with self.f.block() as end:
+            with self.f.when(self.value(branch.condition)):
+                self.body(branch.then)
+                self.f.jump(end)
+            self.body(branch.otherwise)
+
+    def _for(self, loop: ir.For, lanes: Lanes) -> None:
+        f, module, hints = self.f, self.f.module, []
+        start, stop = self.value(loop.start), self.value(loop.stop)
+        outer = self.lanes, self.access_group
+        self.lanes = lanes
+        if lanes.is_independent:
+            group = module.distinct_metadata(names_itself=False)
+            self.access_group = f", !llvm.access.group {group}"
+            hints.append(module.metadata('!"llvm.loop.parallel_accesses"', group))
+        if lanes.is_rare or lanes is NO_LANES:
+            hints.append(module.metadata('!"llvm.loop.vectorize.width"', "i32 1"))
+            hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 1"))
+            hints.append(module.metadata('!"llvm.loop.unroll.disable"'))
+        counts_each = lanes is NO_LANES or lanes.is_rare or bool(open_exits(loop.body))
+        if not counts_each:
+            self.budget.set(
+                self.budget.get() - f.intrinsic("smax", stop - start, 0) * _ticks(loop.body)
+            )
+        with (
+            f.count(start, stop, f", !llvm.loop {module.distinct_metadata(*hints)}") as index,
+            self.scope(),
+        ):
+            self.bind(loop.index, (index,))
+            self.body(loop.body)
+            if counts_each:
+                self.tick(loop.body)
+        self.lanes, self.access_group = outer
+
+    def tick(self, body: ir.Body) -> None:
+        """Charges for one pass through the statements, and now and then asks whether to stop."""
+        left = self.budget.get() - (1 if has_loop(body) else _ticks(body))
+        self.budget.set(left)
+        with self.f.when(left < 0, rare=True):
+            self.budget.set(abi.FULL_BUDGET)
+            self.stop_unless_ok(self.f.call("autopar_poll", I32, self.task))
+
+
+def _ticks(body: ir.Body) -> int:
+    return 1 + int(sum(map(cost_of, walk(body)))) // _COST_OF_A_TICK
+
+
+def _is_cheap(statements: Sequence[Stmt]) -> bool:
+    """Whether running them needlessly does no harm, and costs less than a mispredicted branch."""
+    is_harmless = all(map(is_pure, statements)) and not any(v.is_cell for v in assigned(statements))
+    return is_harmless and sum(map(cost_of, statements)) <= _CHEAP_ITEM

@@ -1,0 +1,150 @@
+"""Writes expressions, and reads and writes of cells and memory, into one LLVM function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import subexpressions
+from autopar.analysis.aliasing import Aliasing, touches
+from autopar.analysis.ir import Expr, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.operations import TABLE
+from autopar.backends.cpu import abi, arithmetic, routines
+from autopar.backends.cpu.arithmetic import Parts, type_of
+from autopar.backends.cpu.lanes import Lanes
+from autopar.backends.cpu.llvm import I8, I64, PTR, Field, Function, Module, Slot, Value
+
+NO_LANES = Lanes()
+
+
+def part_types(kind: Kind) -> list[str]:
+    return [type_of(kind)] * (1 + kind.is_complex)
+
+
+class Scopes:
+    """Tells LLVM which accesses cannot touch the same memory."""
+
+    def __init__(self, module: Module, program: ir.Program, aliasing: Aliasing) -> None:
+        self._module, self.aliasing = module, aliasing
+        domain = module.distinct_metadata()
+        origins = {o for touch in touches(program.body) for o in aliasing.origins(touch.owner)}
+        ordered: list[Expr | None] = [None, *sorted(origins, key=lambda origin: origin.key)]
+        self._scopes = {origin: module.distinct_metadata(domain) for origin in ordered}
+
+    def of(self, owner: Expr | None) -> str:
+        """The metadata for an owner's elements or, given None, for the head of any list."""
+        origins = self.aliasing.origins(owner) if owner else {None}
+        if not origins or not origins <= self._scopes.keys():
+            return ""
+        inside = self._module.metadata(*(s for o, s in self._scopes.items() if o in origins))
+        outside = self._module.metadata(*(s for o, s in self._scopes.items() if o not in origins))
+        return f", !alias.scope {inside}, !noalias {outside}"
+
+
+class Values:
+    def __init__(self, f: Function, scopes: Scopes, *, is_exact: bool) -> None:
+        self.f, self.scopes, self.is_exact = f, scopes, is_exact
+        self.lanes, self.access_group = NO_LANES, ""
+        self._known: dict[Expr, Parts] = {}
+        self._cells: dict[Var, list[Slot]] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten afterwards, as control may have passed it by."""
+        outer, self._known = self._known, dict(self._known)
+        yield
+        self._known = outer
+
+    def slots(self, cell: Var) -> list[Slot]:
+        if cell not in self._cells:
+            self._cells[cell] = [self.f.zeroed_variable(type) for type in part_types(cell.kind)]
+        return self._cells[cell]
+
+    def bind(self, expr: Expr, parts: Parts) -> None:
+        if isinstance(expr, Var) and expr.is_cell:
+            for slot, part in zip(self.slots(expr), parts, strict=True):
+                slot.set(part)
+        else:
+            self._known[expr] = parts
+
+    def value(self, expr: Expr) -> Value:
+        (only,) = self.parts(expr)
+        return only
+
+    def parts(self, expr: Expr, flags: str = "") -> Parts:
+        match expr:
+            case Var(role="cell"):
+                return tuple(slot.get() for slot in self.slots(expr))
+            case ir.Const(kind, number):
+                numbers = (number.real, number.imag) if kind.is_complex else (number,)
+                return tuple(self.f.constant(type_of(kind), part) for part in numbers)
+            case ir.Load(array, indices):
+                return self._load(array, indices)
+            case ir.Peek(owner, kind):
+                return (
+                    self.head(self.value(owner), abi.DATA if kind is Kind.POINTER else abi.LENGTH),
+                )
+            case ir.Op() | ir.Sum() if expr not in self._known:
+                self._known[expr] = (
+                    self._operation(expr, flags) if isinstance(expr, ir.Op) else (self._sum(expr),)
+                )
+        return self._known[expr]
+
+    def assign(self, target: Var, value: Expr) -> None:
+        if target in self.lanes.regrouped and target.kind.is_inexact:
+            for part in subexpressions(value):
+                is_step = not self.lanes.regrouped.isdisjoint(part.variables)
+                self.parts(part, "reassoc" if is_step else "")
+        self.bind(target, self.parts(value))
+
+    def _sum(self, form: ir.Sum) -> Value:
+        total = self.f.constant(I64, form.constant)
+        for atom, factor in form.terms:
+            total += self.value(atom) if factor == 1 else self.value(atom) * factor
+        return total
+
+    def _operation(self, expr: ir.Op, flags: str) -> Parts:
+        operands, kind = [self.parts(operand) for operand in expr.operands], expr.operands[-1].kind
+        if expr.name == "cast":
+            return arithmetic.convert(operands[0], kind, expr.kind)
+        if not TABLE[expr.name].in_libm:
+            return arithmetic.apply(expr.name, kind, operands, flags=flags)
+        values = [value for (value,) in operands]
+        if self.is_exact:
+            return (routines.from_libm(expr.name, *values),)
+        return (routines.elementary(expr.name, *values, is_wide=self.lanes.is_wide),)
+
+    def head(self, buffer: Value, field: Field) -> Value:
+        return (buffer + field.offset).load(field.type, self.scopes.of(None) + self.access_group)
+
+    def set_length(self, buffer: Value, length: Value) -> None:
+        (buffer + abi.LENGTH.offset).store(length, self.scopes.of(None))
+
+    def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> Value:
+        address = self.value(array.data)
+        for index, stride in zip(indices, array.strides, strict=True):
+            if isinstance(stride, ir.Const) and stride.value > 0:
+                step, count = f"[{stride.value} x i8]", self.value(index)
+            else:
+                step, count = I8, self.value(index).binary("mul nsw", self.value(stride))
+            address = self.f.emit(PTR, f"getelementptr inbounds {step}, {address}, {count}")
+        return address
+
+    def _suffix(self, owner: Expr) -> str:
+        return f", align 1{self.scopes.of(owner)}{self.access_group}"
+
+    def _load(self, array: ir.Array, indices: tuple[Expr, ...]) -> Parts:
+        address, kind, suffix = self.address(array, indices), array.kind, self._suffix(array.owner)
+        if kind is Kind.BOOL:
+            return (address.load(I8, suffix).ne(0),)
+        return tuple(
+            (address + k * kind.part.size).load(type, suffix)
+            for k, type in enumerate(part_types(kind))
+        )
+
+    def store(self, address: Value, owner: Expr, value: Expr) -> None:
+        for k, part in enumerate(self.parts(value)):
+            stored = part.convert("zext", I8) if value.kind is Kind.BOOL else part
+            (address + k * value.kind.part.size).store(stored, self._suffix(owner))

@@ -1,0 +1,161 @@
+"""Cuts a loop into blocks of iterations that threads can run, and says how to join them again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import ZERO, byte_limits, cast, constant, minus, op, select
+from autopar.analysis.cost import Work
+from autopar.analysis.dependence import Dependences, Verdict, without_exit_paths
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.traversal import rewrite, walk
+from autopar.backends.chains import Chain, chain_for, checks_as_exits
+from autopar.backends.partials import regroup
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A list that the loop appends to. Each block fills `own`, and hands that over in turn."""
+
+    owner: Expr
+    own: Var
+    item_size: int
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The plan of a parallel loop. A block runs `body`, which counts from `low` up to `high`."""
+
+    mark: int
+    guard: Expr  # unless it holds, the loop runs as one block
+    work: Expr
+    is_open_ended: bool  # the work may be far above its estimate
+    low: Var
+    high: Var
+    is_last: Var
+    body: Body
+    results: dict[Var, Var]  # the cells that a block hands over, and their names in `merge`
+    merge: Body
+    cells: tuple[Var, ...]  # those that `merge` updates
+    extensions: tuple[Extension, ...]
+    chain: Chain | None
+    # In a search, the block exits here if the loop may end in it. The loop then resumes there.
+    hit: ir.Label | None
+    serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether each block merges its own results, when the one before it has."""
+        return bool(self.chain or self.extensions or self.hit)
+
+
+def spread(
+    loop: ir.For,
+    verdict: Verdict,
+    work: Work,
+    dependences: Dependences,
+    *,
+    mark: int,
+    is_eager: bool,
+) -> Spread:
+    """Raises StaysSerial where blocks cannot be made, or would not pay."""
+    first, last = dependences.intervals.of(loop.index)
+    limits = (first, min(last + 1, Kind.I64.most))
+    low, high = Var("low", Kind.I64, limits=limits), Var("high", Kind.I64, limits=limits)
+    is_last, span = Var("is_last", Kind.BOOL), loop.span
+    block = replace(loop, start=low, stop=high)
+    hit = ir.Label("hit") if verdict.is_search else None
+    chain = chain_for(block, verdict, is_eager=is_eager) if verdict.scans else None
+
+    # A search meets any error again when it resumes.
+    body = checks_as_exits(without_exit_paths(loop, hit), hit) if hit else loop.body
+    partials = regroup(body, [r for r in verdict.recurrences if not r.is_scan], span)
+    for cell in (cell for scan in verdict.scans for cell in scan.cells):
+        partials.update(cell, partials.result(cell))
+    opening = [
+        s
+        for s in partials.opening
+        if not (chain and isinstance(s, Assign) and s.target in chain.cells)
+    ]
+
+    body = partials.body
+    extensions = tuple(_extension(body, owner) for owner in verdict.appended)
+    for extension in extensions:
+        dependences.aliasing.adopt(extension.own, extension.owner)
+        body = _appending_to(body, extension)
+    scratch: list[Var] = []
+    for array in verdict.private:
+        setup, own = _private_copy(array, is_last, scratch, span)
+        opening, body = [*opening, *setup], _using(body, array, own, scratch[-1])
+    return Spread(
+        mark,
+        verdict.guard,
+        _as_expression(work),
+        work.is_guess,
+        low,
+        high,
+        is_last,
+        (*opening, replace(block, body=body)),
+        partials.results,
+        tuple(partials.merge),
+        tuple(cell for recurrence in verdict.recurrences for cell in recurrence.cells),
+        extensions,
+        chain,
+        hit,
+    )
+
+
+def _as_expression(work: Work) -> Expr:
+    total: Expr = constant(Kind.F64, 0)
+    for lengths, weight in work.terms.items():
+        term: Expr = constant(Kind.F64, weight)
+        for length in lengths:
+            term = op("mul", term, cast(op("max", length, 0), Kind.F64))
+        total = op("add", total, term)
+    return total
+
+
+def _extension(body: Body, owner: Expr) -> Extension:
+    append = next(s for s in walk(body) if isinstance(s, ir.Append) and s.owner == owner)
+    return Extension(owner, Var("own", Kind.POINTER), sum(f.kind.size for f in append.fields))
+
+
+def _appending_to(body: Body, extension: Extension) -> Body:
+    def redirected(s: Stmt) -> Body:
+        is_mine = isinstance(s, ir.Append) and s.owner == extension.owner
+        return (replace(s, owner=extension.own) if is_mine and isinstance(s, ir.Append) else s,)
+
+    return rewrite(body, redirected)
+
+
+def _private_copy(
+    array: ir.Array, is_last: Var, scratch: list[Var], span: ir.Span
+) -> tuple[Sequence[Stmt], ir.Array]:
+    """Memory laid out like the array's, added to `scratch`. The last block uses the array itself."""
+    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
+    first, end = byte_limits(array)
+    size = select(is_last, ZERO, minus(end, first))
+    start = op("offset", memory, minus(cast(array.data, Kind.I64), first))
+    setup = [
+        ir.Allocate(owner, memory, size, False, span, tuple(scratch)),
+        Assign(data, select(is_last, array.data, start), span),
+    ]
+    scratch.append(owner)
+    return setup, replace(array, data=data)
+
+
+def _using(body: Body, shared: ir.Array, own: ir.Array, owner: Var) -> Body:
+    def redirected(s: Stmt) -> Body:
+        match s:
+            case ir.Store(array) if array == shared:
+                s = replace(s, array=own)
+            case Assign(_, ir.Load(array, indices)) if array == shared:
+                s = replace(s, value=ir.Load(own, indices))
+            case ir.Allocate():
+                s = replace(s, roots=(*s.roots, owner))
+        return (s,)
+
+    return rewrite(body, redirected)
