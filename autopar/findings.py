@@ -130,8 +130,11 @@ class _Survey:
             refusal = _most_telling(self.seen.variants_at.get(place, []))
             if refusal is None:
                 return _bare_record(place, depth, "python", self._why_never_offered(place))
-            cause = refusal.reason_span and _quote(place_of(refusal.reason_span))
-            return replace(_bare_record(place, depth, "python", refusal.reason), cause=cause)
+            reason = (
+                refusal.reason if refusal.has_loops else "it is too short to be worth compiling"
+            )
+            cause = _quote(place_of(refusal.reason_span)) if refusal.reason_span else None
+            return replace(_bare_record(place, depth, "python", reason), cause=cause)
         best = max(copies, key=_promise)
         record = _bare_record(place, depth, "cpu", self._why_one_thread(best))
         if best.note is None:

@@ -139,9 +139,12 @@ def _verdict(remark: _Remark) -> Text:
     loop, region = remark.loop, remark.region
     parts = [loop.pattern] if loop.color is None else [loop.pattern, f"color {loop.color}"]
     parts.append(loop.target)
-    if loop.target != "python":
-        parts.append("parallel" if loop.parallel else "serial" if loop.conflict else "one thread")
-    verdict = Text.assemble((", ".join(parts), f"bold {_STYLES[_outcome(loop)]}"))
+    if loop.parallel or loop.conflict:
+        parts.append("parallel" if loop.parallel else "serial")
+    # The other loops of a parallel nest are nothing to worry about.
+    is_carried = region.parallel and loop.target == region.target and not loop.parallel
+    style = "bold" if is_carried else f"bold {_STYLES[_outcome(loop)]}"
+    verdict = Text.assemble((", ".join(parts), style))
     if remark.heads_its_region and region.target != "python":
         time = f", {_duration(region.seconds)}" if region.seconds else ""
         verdict.append(f"  [{_count(region.calls, 'call')}{time}]")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import ast
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from autopar.analysis.names import Scope, walk_scope
 from autopar.outline import Place, header_of, own_loops, place_of, reading_order, statement_around
 
 if TYPE_CHECKING:
@@ -13,6 +16,8 @@ if TYPE_CHECKING:
     from autopar.backends.schedule import LoopNote
     from autopar.sites import RegionSite
     from autopar.variants import Variant
+
+_ONLY_ALLOCATE = ("numpy.empty", "numpy.zeros")
 
 
 @dataclass(frozen=True)
@@ -37,19 +42,26 @@ class Sightings:
         self.compiled: set[Place] = set()  # everything that a kernel has taken in
         # The loops and array expressions that some site answers for, entered or not.
         self.variants_at: dict[Place, list[Variant]] = {}
-        starts: dict[Place, list[Variant]] = {}
+        self.has_run = False
+        # A helper has one set of sites for calls under a handler and one for the rest.
+        twins: dict[Place, list[RegionSite]] = defaultdict(list)
         for site in list(sites):
-            variants = list(site.variants)
-            first = Place.of(site.start.source, site.start.statements[0])
-            starts.setdefault(first, []).extend(variants)
-            for variant in variants:
-                self._read_kernel(variant)
-        # An expression inside a statement may have a site of its own, which then has the last word.
-        for first in sorted(starts, key=reading_order):
-            for place in _work_at(first, starts[first]):
-                if starts[first] or place not in self.variants_at:
-                    self.variants_at[place] = starts[first]
-        self.has_run = any(starts.values())
+            twins[Place.of(site.start.source, site.start.statements[0])].append(site)
+        # In this order, the site of an expression has the last word over that of its statement.
+        for first in sorted(twins, key=reading_order):
+            variants = [variant for site in twins[first] for variant in list(site.variants)]
+            self._read_site(twins[first][0], first, variants)
+
+    def _read_site(self, site: RegionSite, first: Place, variants: list[Variant]) -> None:
+        self.has_run |= bool(variants)
+        for variant in variants:
+            self._read_kernel(variant)
+        places = list(own_loops(first))
+        if not places and header_of(first) == first and _is_array_work(site, variants):
+            places = [statement_around(first) if site.start.is_expression else first]
+        for place in places:
+            if variants or place not in self.variants_at:
+                self.variants_at[place] = variants
 
     def _read_kernel(self, variant: Variant) -> None:
         kernel, spans = variant.kernel, variant.spans
@@ -80,10 +92,32 @@ def _loop_at(span: Span, note: LoopNote) -> Place:
     return place if is_written_out else statement_around(place)
 
 
-def _work_at(first: Place, variants: list[Variant]) -> Iterator[Place]:
-    """The loops in the first statement of a site, or else that statement, if it is array work."""
-    loops = list(own_loops(first))
-    yield from loops
-    is_simple = header_of(first) == first
-    if not loops and is_simple and any(variant.has_loops for variant in variants):
-        yield first
+def _is_array_work(site: RegionSite, variants: list[Variant]) -> bool:
+    """A guess, as a variant tells only whether all of its statements together hold any work."""
+    working = [variant for variant in variants if variant.has_loops]
+    if not working:
+        return False
+    scope = Scope(site.start.source, site.owner.function)
+    first, *rest = site.start.statements
+    if _shows_arrays(first, scope):
+        return True
+    # Plain operators are array work if nothing else in the region accounts for its loops.
+    return any(
+        variant.count
+        and all(place_of(span).kind == "expression" and not span.caller for span in variant.spans)
+        and not any(_shows_arrays(statement, scope) for statement in rest[: variant.count - 1])
+        for variant in working
+    )
+
+
+def _shows_arrays(statement: ast.stmt, scope: Scope) -> bool:
+    for node in walk_scope([statement]):
+        match node:
+            case ast.MatMult() | ast.Subscript(slice=ast.Slice(), ctx=ast.Store()):
+                return True
+            case ast.Tuple(items) if any(isinstance(item, ast.Slice) for item in items):
+                return True
+            case ast.Call(callee) if (name := scope.qualified_name(callee)).startswith("numpy."):
+                if not name.startswith(_ONLY_ALLOCATE):
+                    return True
+    return False
