@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from autopar.analysis.names import Comprehension
 from autopar.analysis.source import FunctionSource
 from autopar.decorator import Program
 from autopar.options import Options, default_threads
-from autopar.outline import Place, loops_around, loops_in, place_of, reading_order, whole
+from autopar.outline import Place, handover, loops_around, loops_in, place_of, reading_order, whole
 from autopar.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
 from autopar.sightings import Sighting, Sightings
 
@@ -145,16 +146,12 @@ class _Survey:
         ]
         notes = [c.note for c in parts if c.note] if place.kind != "loop" else [best.note]
         patterns = dict.fromkeys(pattern for note in notes for pattern in note.patterns)
-        conflict = None
-        if best.note.conflict and not best.was_threaded:
-            first, second = (_quote(place_of(best.variant.spans[n])) for n in best.note.conflict)
-            conflict = first, second
         return replace(
             record,
             pattern=" + ".join(patterns) or record.pattern,
             color=best.note.color,
             parallel=best.was_threaded,
-            conflict=conflict,
+            conflict=_conflict(best),
             fused_into=_quote(best.fused_into) if best.fused_into else None,
         )
 
@@ -163,7 +160,7 @@ class _Survey:
         if sighting.was_threaded:
             return ""
         if note is None:
-            return "no loop is left of it: it was short, unused, or merged into the code around it"
+            return "it was short, unused, or merged into the code around it"
         if note.mark is None:
             return note.reason
         if not sighting.calls:
@@ -177,7 +174,8 @@ class _Survey:
     def _why_never_offered(self, place: Place) -> str:
         if not self.program.enabled:
             return _DISABLED
-        if isinstance(place.node, ast.AsyncFor):
+        clauses = place.node.generators if isinstance(place.node, Comprehension) else []
+        if isinstance(place.node, ast.AsyncFor) or any(clause.is_async for clause in clauses):
             return "`async for` is not compiled"
         has_run = self.seen.has_run or not self.program.sites
         if place in self.seen.variants_at or not has_run:
@@ -195,6 +193,17 @@ def _promise(sighting: Sighting) -> tuple[bool, bool, bool, bool, bool]:
         note is not None and note.mark is not None,
         sighting.fused_into is None,
     )
+
+
+def _conflict(sighting: Sighting) -> tuple[Quote, Quote] | None:
+    note = sighting.note
+    if note is None or note.conflict is None:
+        return None
+    first, second = (place_of(sighting.variant.spans[number]) for number in note.conflict)
+    if first == second and first.kind == "loop":
+        # A variable that only changes hands, as in a swap, is copied by the loop itself in the IR.
+        first, second = handover(first, note.reason.split("`")[1::2]) or (first, second)
+    return _quote(first), _quote(second)
 
 
 def _native_calls(copies: Iterable[Sighting]) -> int:
@@ -222,7 +231,7 @@ def _bare_record(place: Place, depth: int, target: Target, reason: str) -> LoopR
         text=place.text,
         kind=place.kind,
         depth=depth,
-        pattern=place.kind,
+        pattern="array expression" if place.kind == "expression" else place.kind,
         target=target,
         reason=reason,
     )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from autopar.analysis.names import Comprehension, Loop, NestedFunction
+from autopar.analysis.names import Comprehension, Loop, NestedFunction, walk_scope
 from autopar.analysis.source import FunctionSource
 
 if TYPE_CHECKING:
@@ -123,6 +123,20 @@ def own_loops(statement: Place) -> Iterator[Place]:
     if not isinstance(statement.node, NestedFunction):
         header = header_of(statement)
         yield from (loop for loop in loops_in(statement.source) if header.holds(loop))
+
+
+def handover(loop: Place, names: Collection[str]) -> tuple[Place, Place] | None:
+    """The last statement in a loop that assigns one of the names, and the first that reads one."""
+    mentions = [n for n in walk_scope([loop.node]) if isinstance(n, ast.Name) and n.id in names]
+    writes = [node for node in mentions if isinstance(node.ctx, ast.Store)]
+    reads = [node for node in mentions if isinstance(node.ctx, ast.Load)]
+    if not (writes and reads):
+        return None
+    last, first = max(writes, key=_start), min(reads, key=_start)
+    return (
+        statement_around(Place.of(loop.source, last)),
+        statement_around(Place.of(loop.source, first)),
+    )
 
 
 def _start(node: ast.stmt | ast.expr) -> Position:

@@ -6,7 +6,6 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from autopar.decorator import Program, program_of
-from autopar.findings import findings_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -27,9 +26,11 @@ def explain(function: object) -> Report:
 class Report:
     """A snapshot: later calls of the function do not change it. Print it to read it."""
 
-    # The listing is imported where it is used, so that `import autopar` does not load rich.
+    # Imports are put off, so that a program that never asks for a report does not pay for them.
 
     def __init__(self, program: Program) -> None:
+        from autopar.findings import findings_of
+
         self.findings = findings_of(program)
         self._variants = [
             (site.start, variant) for site in list(program.sites) for variant in list(site.variants)

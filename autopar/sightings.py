@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from autopar.sites import RegionSite
     from autopar.variants import Variant
 
-_ONLY_ALLOCATE = ("numpy.empty", "numpy.zeros")
+_COMPUTE_NOTHING = ("numpy.empty", "numpy.zeros", "numpy.random.default_rng")
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,6 @@ def _shows_arrays(statement: ast.stmt, scope: Scope) -> bool:
             case ast.Tuple(items) if any(isinstance(item, ast.Slice) for item in items):
                 return True
             case ast.Call(callee) if (name := scope.qualified_name(callee)).startswith("numpy."):
-                if not name.startswith(_ONLY_ALLOCATE):
+                if not name.startswith(_COMPUTE_NOTHING):
                     return True
     return False

@@ -29,6 +29,17 @@ def relax(grid, steps):
         for i in range(len(grid)):
             grid[i] = np.sin(grid[i])
 
+def smooth(now, after, steps):
+    for _ in range(steps):
+        for i in range(1, len(now) - 1):
+            after[i] = now[i - 1] + now[i + 1]
+        now, after = after, now
+
+def median(a):
+    print(len(a))
+    ordered = np.partition(a, len(a) // 2)
+    return ordered[len(a) // 2]
+
 def logged(rows, log):
     for row in rows:
         log.write("row")
@@ -140,6 +151,21 @@ def test_a_serial_loop_names_the_two_accesses(module):
     assert json.loads(json.dumps(report.to_dict())) == report.to_dict()
 
 
+def test_a_swap_is_told_by_its_statements(module):
+    [region] = regions_of(report_after(module.smooth, np.ones(100), np.zeros(100), 4))
+    write, read = region["loops"][0]["conflict"]
+
+    assert write["text"] == "now, after = after, now"
+    assert line_of("def smooth") + 1 < read["line"] < write["line"]
+
+
+def test_of_the_statements_in_cpython_only_array_work_is_listed(module):
+    [region] = report_after(module.median, np.ones(9)).to_dict()["regions"]
+
+    assert (region["lines"][0], region["target"]) == (line_of("np.partition"), "python")
+    assert "np.partition" in region["reason"]
+
+
 def test_a_nest_is_parallel_if_its_inner_loop_is(module):
     [region] = report_after(module.relax, np.ones(1000), 3).to_dict()["regions"]
 
@@ -232,10 +258,23 @@ def test_a_loop_that_could_be_spread_says_why_it_was_not(module, options, words)
 
 
 def test_small_work_says_so(module):
-    [region] = regions_of(report_after(module.chase, np.ones(5), parallel="auto"))
+    # strict=True compiles at any size, but leaves the choice of threads to the cost.
+    [region] = regions_of(report_after(module.squares, np.ones(5), parallel="auto", strict=True))
 
-    assert not region["parallel"]
-    assert region["reason"] not in ("", "not run yet")
+    assert (region["target"], region["parallel"]) == ("cpu", False)
+    assert "too small" in region["reason"]
+
+
+def test_a_nest_that_is_compiled_late_is_still_one_entry(module):
+    decorated = autopar(module.row_sums)
+    decorated(np.ones((3, 3)))
+    [early] = regions_of(explain(decorated))
+    decorated(np.ones((3000, 1000)))
+    [late] = regions_of(explain(decorated))
+
+    assert (early["target"], early["calls"], len(early["loops"])) == ("python", 1, 2)
+    assert (late["target"], late["calls"], late["python_calls"]) == ("cpu", 1, 1)
+    assert [loop["target"] for loop in late["loops"]] == ["cpu", "cpu"]
 
 
 def test_scalar_code_has_no_entry(module):
