@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,17 @@ def constant(kind: Kind, value: Any) -> Const:
     """The value as this kind holds it: integers wrap, floats round."""
     if kind is Kind.BOOL:
         return Const(kind, bool(value))
+    if kind is Kind.I64 and kind.least <= value <= kind.most:
+        return integer(int(value))
     if kind.is_inexact:
         with np.errstate(all="ignore"):
             return Const(kind, kind.dtype.type(value).item())
     return Const(kind, (int(value) - kind.least) % (kind.most - kind.least + 1) + kind.least)
 
 
+@lru_cache(maxsize=4096)
 def integer(value: int) -> Const:
-    return Const(Kind.I64, value)
+    return Const(Kind.I64, int(value))
 
 
 TRUE, FALSE = Const(Kind.BOOL, True), Const(Kind.BOOL, False)

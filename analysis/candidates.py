@@ -47,6 +47,18 @@ class Candidates:
             return node.value is not None and any(map(self.holds_work, (node.target, node.value)))
         return self._is_work(node) or any(map(self.holds_work, ast.iter_child_nodes(node)))
 
+    def sets_up(self, statement: ast.stmt) -> bool:
+        """Whether it only names constants, sizes or empty lists, which a kernel does well to see."""
+        if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
+            return False
+        return not self.holds_work(statement) and self._is_set_up(statement.value)
+
+    def _is_set_up(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Tuple | ast.List):
+            return all(map(self._is_set_up, node.elts))
+        is_shape = isinstance(node, ast.Attribute) and node.attr == "shape"
+        return is_shape or (self._is_scalar(node) and not isinstance(node, ast.JoinedStr))
+
     def is_region_expression(self, node: ast.expr) -> bool:
         """Whether an expression may be worth compiling apart from its statement."""
         if isinstance(node, ast.ListComp):

@@ -42,7 +42,7 @@ def cost_of(statement: Stmt) -> float:
             return _ALLOCATION
         case ir.Append():
             return 4
-    parts = (part for expr in expressions(statement)[:1] for part in subexpressions(expr))
+    parts = dict.fromkeys(part for e in expressions(statement)[:1] for part in subexpressions(e))
     return sum(
         TABLE[part.name].cost * (3 if part.kind.is_complex else 1)
         if isinstance(part, ir.Op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -231,6 +232,8 @@ class Dependences:
         ):
             return FALSE
         if one != other:
+            if _are_interleaved(one, other):
+                return TRUE
             return FALSE if one.data == other.data else disjoint(one, other)
         pairs = list(zip(first.touch.indices, second.touch.indices, strict=True))
         if any(x == y and _moves_with(x, loop.index, varying) for x, y in pairs):
@@ -288,6 +291,23 @@ def _clash(write: Touch, other: Touch) -> _Serial:
     verb = "writes" if other.writes else "reads"
     reason = f"one iteration may write an element that another {verb}"
     return _Serial(reason, write.statement.span, other.statement.span)
+
+
+def _are_interleaved(one: ir.Array, other: ir.Array) -> bool:
+    """Whether they are different fields of the same records."""
+    (base, start), (other_base, other_start) = _field_of(one.data), _field_of(other.data)
+    forms = [linear_terms(stride) for stride in (*one.strides, *other.strides)]
+    period = math.gcd(*(n for terms, offset in forms for n in (offset, *(f for _, f in terms))))
+    if base != other_base or not period:
+        return False
+    return one.kind.size <= (other_start - start) % period <= period - other.kind.size
+
+
+def _field_of(data: Expr) -> tuple[Expr, int]:
+    match data:
+        case ir.Op("offset", _, (base, ir.Const(_, int(start)))):
+            return base, start
+    return data, 0
 
 
 def _moves_with(index: Expr, counter: Var, varying: set[Var]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from autopar.analysis.algebra import (
     FALSE,
@@ -26,6 +27,7 @@ from autopar.analysis.kinds import Kind
 _MAX_DEPTH = 7
 _MAX_STEPS = 60
 _BOUNDS_TRIED = 4
+_KEY = attrgetter("key")
 
 # The conditions on the inputs that a proof rests on, or None if there is no proof.
 Proof = list[Expr] | None
@@ -122,26 +124,41 @@ class Facts:
 
     def _attempt(self, form: Expr, assumptions: Assumptions | None) -> Proof:
         self._steps = _MAX_STEPS
-        return self._prove(form, _MAX_DEPTH, assumptions)
-
-    def _prove(self, form: Expr, depth: int, assumptions: Assumptions | None) -> Proof:
-        """Replaces the most recent atom by a bound on it, until only inputs or constants remain."""
         terms, offset = linear_terms(form)
-        least = offset + sum(f * self.intervals.of(atom)[f < 0] for atom, f in terms)
+        return self._prove(dict(terms), offset, _MAX_DEPTH, assumptions)
+
+    def _prove(
+        self, terms: dict[Expr, int], offset: int, depth: int, assumptions: Assumptions | None
+    ) -> Proof:
+        """Replaces the most recent atom by a bound on it, until only inputs or constants remain.
+
+        The form is kept as a plain dict, because building expressions would take most of the time.
+        """
+        least = most = offset
+        for atom, factor in terms.items():
+            ends = self.intervals.of(atom)
+            least, most = least + factor * ends[factor < 0], most + factor * ends[factor > 0]
         if least >= 0:
             return []
         self._steps -= 1
-        if not terms or not depth or self._steps < 0:
+        if most < 0 or not depth or self._steps < 0:
             return None
-        if assumptions and self.intervals.is_safe(form):
-            sample = assumptions.sample(form)
+        atom = max(terms, key=_KEY)
+        if assumptions and atom.key[0] < 0:
+            form = linear(terms.items(), offset)
+            sample = assumptions.sample(form) if self.intervals.is_safe(form) else None
             if sample is not None:
                 return [op("le", 0, form)] if sample >= 0 else None
-        (atom, factor), rest = terms[-1], linear(terms[:-1], offset)
+        factor = terms[atom]
         for bounds in self._bounds_on(atom, 1 if factor > 0 else -1):
             needed: list[Expr] = []
             for bound in bounds:
-                proof = self._prove(plus(rest, times(bound, factor)), depth - 1, assumptions)
+                bound_terms, number = linear_terms(bound)
+                rest = dict(terms)
+                for part, inner in ((atom, -1), *bound_terms):
+                    if total := rest.pop(part, 0) + inner * factor:
+                        rest[part] = total
+                proof = self._prove(rest, offset + number * factor, depth - 1, assumptions)
                 if proof is None:
                     break
                 needed += proof
@@ -181,4 +198,5 @@ class Facts:
                     yield (linear([*products, (earlier, number)]),)
 
     def proves_simply(self, form: Expr) -> bool:
-        return self._prove(form, 2, None) is not None
+        terms, offset = linear_terms(form)
+        return self._prove(dict(terms), offset, 2, None) is not None

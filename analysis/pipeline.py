@@ -46,7 +46,7 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
 def optimise(program: ir.Program) -> ir.Program:
     """The passes that only a compile needs."""
     # Imported here so that a start from the disk cache never loads ISL.
-    from autopar.analysis.passes import carried_scalars, fusion, nests, registers
+    from autopar.analysis.passes import carried_scalars, copies, fusion, nests, registers
 
     for _ in range(_MAX_PEELS):
         peeled = carried_scalars.peel(program)
@@ -54,7 +54,7 @@ def optimise(program: ir.Program) -> ir.Program:
             break
         program = _clean(_clean(peeled))
     program = _clean(carried_scalars.close_counters(program))
-    program = _clean(registers.reserve_lists(program))
+    program = _clean(registers.reserve_lists(copies.elide_copies(program)))
     program = _clean(fusion.fuse(program))
     program = nests.interchange(carried_scalars.share_cells(program))
     program = _clean(registers.use_registers(nests.collapse(program)))

@@ -250,7 +250,7 @@ class Question:
 
     def _outside(self, conflicts: Any) -> Expr:
         parameters = {name: expr for expr, name in self._parameters.items()}
-        pieces, used = [], set()
+        pieces, used = [], set[str]()
         for piece in conflicts.get_basic_sets():
             constraints = []
             for constraint in piece.get_constraints():

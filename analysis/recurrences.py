@@ -8,6 +8,7 @@ else looks at its running value, a scan.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -150,15 +151,16 @@ class _Matcher:
         raise _Mismatch
 
     def outline(self, tests: set[Test] | None, picks: set[Expr]) -> list[Any]:
-        """The holders' assignments with their values left out, for a best value or what goes with it.
+        """The reads and writes of cells, less the values, for a best value or what goes with it.
 
         With `tests`, collects them and the conditions of the picks; without, expects those.
         """
-        numbers: dict[Expr, int] = {}
+        shapes: dict[Expr, Any] = {}
+        numbers = itertools.count()
 
         def shape(expr: Expr) -> Any:
             if self.is_holder(expr):
-                return numbers.setdefault(expr, len(numbers))
+                return shapes[expr] if expr in shapes else shapes.setdefault(expr, next(numbers))
             if tests is None and isinstance(expr, Op) and expr.name == "select":
                 condition, *arms = expr.operands
                 for taken, (new, old) in ((condition, arms), (negate(condition), arms[::-1])):
@@ -173,7 +175,13 @@ class _Matcher:
             picks.add(taken)
             return taken, shape(best)
 
-        return [(self.flow.place[s], shape(s.target), shape(s.value)) for s in self.assignments()]
+        steps = []
+        for s in self.assignments():
+            if s.target.is_cell or (isinstance(s.value, Var) and s.value.is_cell):
+                steps.append((self.flow.place[s], shape(s.target), shape(s.value)))
+            else:
+                shapes[s.target] = shape(s.value)
+        return steps
 
     def linear_operations(self, expr: Expr) -> set[str]:
         """Which of "scale", "min" and "max" it takes to describe the expression."""

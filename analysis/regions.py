@@ -16,7 +16,7 @@ import enum
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import dropwhile, groupby
 from types import FunctionType
 from typing import Final
 
@@ -177,11 +177,21 @@ class _Planner:
             if is_run:
                 self.plan.numbers.update((statement, self._number()) for statement in run)
             for index, statement in enumerate(run):
-                if is_run and self._candidates.holds_work(statement):
+                if is_run and (
+                    self._candidates.holds_work(statement) or self._leads_in(run, index)
+                ):
                     self._start_at(run[index : index + LONGEST_WINDOW], place)
                 self._look_inside(statement, place)
                 self._maybe_bound |= assigned_names([statement])
                 place = place.after(self.plan.flows.of(statement).assigns)
+
+    def _leads_in(self, run: tuple[ast.stmt, ...], index: int) -> bool:
+        """Whether a statement is the first of some that set up for a loop further on."""
+        sets_up = self._candidates.sets_up
+        if not sets_up(run[index]) or (index > 0 and sets_up(run[index - 1])):
+            return False
+        following = list(dropwhile(sets_up, run[index : index + LONGEST_WINDOW]))
+        return any(isinstance(statement, ast.For | ast.While) for statement in following)
 
     def _number(self) -> int:
         self._next_number += 1

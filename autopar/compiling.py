@@ -77,10 +77,7 @@ def _digest(*parts: str) -> str:
 def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
     if not runtime.installed():
         _install_runtime()
-    loops = [
-        LoopNote(**{name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()})
-        for fields in metadata["loops"]
-    ]
+    loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
     return Compiled(
         Kernel(code, loops, schedule), metadata["saved"], metadata["can_retry_allocation"]
     )

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import copyreg
-import importlib
 import warnings
 import weakref
 from collections.abc import Sequence
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING
 
 from autopar.analysis.regions import HelperCall, RegionStart, plan_regions
 from autopar.analysis.source import (
@@ -21,19 +18,11 @@ from autopar.analysis.source import (
 from autopar.faults import CompilerFault
 from autopar.following import CallSite
 from autopar.options import Options
-from autopar.rewrite import LoopBody, pickle_as_dormant, rewrite
-
-if TYPE_CHECKING:
-    from autopar.sites import RegionSite
+from autopar.rewrite import LoopBody, rewrite
+from autopar.sites import RegionSite
 
 families: weakref.WeakKeyDictionary[FunctionType, Family] = weakref.WeakKeyDictionary()
 """Every function that the decorator has returned."""
-
-
-def region_site_class() -> type[RegionSite]:
-    # Imported late, because the sites refer to their owner.
-    site_class: type[RegionSite] = importlib.import_module("autopar.sites").RegionSite
-    return site_class
 
 
 class Family:
@@ -140,9 +129,7 @@ class Owner:
             self._rewritten_code, self._loop_bodies = rewritten.code, rewritten.loop_bodies
 
     def _region_site(self, start: RegionStart) -> RegionSite:
-        site_class = region_site_class()
-        copyreg.pickle(site_class, pickle_as_dormant)
-        self.region_sites.append(site_class(start, self))
+        self.region_sites.append(RegionSite(start, self))
         return self.region_sites[-1]
 
     def _call_site(self, call: HelperCall) -> CallSite:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.regions import RegionStart
+from autopar.rewrite import pickle_as_dormant
 
 if TYPE_CHECKING:
     from autopar.owner import Owner
@@ -38,6 +39,9 @@ class RegionSite:
         self.enter: Callable[..., Any] = partial(self._extend, 0)
         # What compiling would have saved so far, less what entering has wasted.
         self.nanoseconds_to_gain = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle_as_dormant(self)
 
     def _extend(self, position: int, *inputs: object) -> Any:
         """Ends the chain: no variant before `position` suits these inputs."""

@@ -71,9 +71,8 @@ class Variant:
         self.enter: Callable[..., Any] = self._namespace["enter"]
 
     def _define(self, inputs: Inputs) -> None:
-        source = dispatch.guarded_source(
-            len(self._site.start.inputs), inputs.steps, ["return stay()"]
-        )
+        steps = [step for step in inputs.steps if step.target not in inputs.tables]
+        source = dispatch.guarded_source(len(self._site.start.inputs), steps, ["return stay()"])
         dispatch.define(source, self._namespace)
 
     def lead_to(self, following: Callable[..., Any]) -> None:
@@ -149,7 +148,7 @@ class _Native(Variant):
         return float(plain_nanoseconds - _ENTRY - _COPY_BYTE * copied - _CONVERT_ITEM * converted)
 
     def _note_loss(self, nanoseconds: float) -> None:
-        self.reason = "copying its inputs would take longer than its work"
+        self.reason = "passing it its inputs would take longer than its work"
         self._site.nanoseconds_to_gain -= nanoseconds
         if self._site.nanoseconds_to_gain < -_LOSS_TOLERATED:
             self._site.retire()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from autopar.analysis import graph, ir
 from autopar.analysis.algebra import minus
@@ -127,7 +128,7 @@ class _Planner:
         if verdict.conflict:
             raise StaysSerial(verdict.conflict.reason)
         if not may_spread:
-            raise StaysSerial("a loop around it is parallel")
+            raise StaysSerial("a loop around it is the one to spread")
         work, length = work_of([loop]), minus(loop.stop, loop.start)
         if not self._is_eager and work.constant is not None and work.constant < 2 * GRAIN:
             raise StaysSerial("it has too little work to share")
@@ -136,7 +137,7 @@ class _Planner:
             and length.value <= _FEW_ITERATIONS
             and self._has_better(loop)
         ):
-            raise StaysSerial("a longer loop inside it is parallel")
+            raise StaysSerial("a longer loop inside it is the one to spread")
         mark = min(self._marks, MOST_MARKS - 1)
         blocks = spread(loop, verdict, work, self.dependences, mark=mark, is_eager=self._is_eager)
         self._marks += 1
@@ -179,7 +180,5 @@ class _Planner:
                 result += self._shape(s, self._verdict(s), self.dependences, is_nested)
             else:
                 inside = is_nested or isinstance(s, ir.For | ir.While)
-                result.append(
-                    map_bodies(s, lambda inner, inside=inside: self.shaped(inner, is_nested=inside))
-                )
+                result.append(map_bodies(s, partial(self.shaped, is_nested=inside)))
         return tuple(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 # The work in a block, in simple instructions: some microseconds, against one to deal it out.
 GRAIN = 24_000
@@ -32,3 +33,8 @@ class LoopNote:
     mark: int | None  # if it is dealt out in blocks: the bit that records that threads took part
     reason: str  # if it is not: why
     conflict: tuple[int, int] | None  # the two accesses that keep it serial
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> LoopNote:
+        tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return cls(**fields | tuples)

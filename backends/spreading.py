@@ -139,7 +139,7 @@ def _private_copy(
     first, end = byte_limits(array)
     size = select(is_last, ZERO, minus(end, first))
     start = op("offset", memory, minus(cast(array.data, Kind.I64), first))
-    setup = [
+    setup: list[Stmt] = [
         ir.Allocate(owner, memory, size, False, span, tuple(scratch)),
         Assign(data, select(is_last, array.data, start), span),
     ]

@@ -28,7 +28,7 @@ def decorating_with(site_class):
     @pytest.fixture
     def load(monkeypatch, tmp_path):
         def load_with(text, sites=site_class):
-            monkeypatch.setattr("autopar.owner.region_site_class", lambda: sites)
+            monkeypatch.setattr("autopar.owner.RegionSite", sites)
             return load_module(tmp_path, text)
 
         return load_with

@@ -67,6 +67,7 @@ class Lessons:
 
     item_layouts: dict[Hashable, Layout] = field(default_factory=dict)
     eager: bool = False  # compute each array expression at once
+    widens_float32: bool = False  # an approximate float32 array goes on to become float64
 
 
 class Builder(ABC):
@@ -85,6 +86,8 @@ class Builder(ABC):
         self.failures: list[Failure] = []
         self.edges: list[Edge] = []
         self.epoch = 0
+        self.loop_depth = 0  # of the user's own loops
+        self.has_approximate_float32 = False
         self.resized: list[ItemType] = []
         self.extensions: dict[str, ListValue] = {}  # items to add to input lists, by path
         self._computed: dict[Expr, Var] = {}

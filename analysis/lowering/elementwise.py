@@ -17,6 +17,7 @@ from autopar.analysis.lowering.values import (
     Formula,
     Indices,
     Masked,
+    Retry,
     Scalar,
     Unsupported,
     Value,
@@ -117,6 +118,23 @@ def kind_of(array: ArrayValue | Masked) -> Kind:
     return array.source.kind if isinstance(array, Masked) else array.kind
 
 
+def _approximate_in_float32(b: Builder) -> None:
+    """Among float64 digits, a last bit of float32 that is not NumPy's would look like an error.
+
+    Outside a loop, little is lost by leaving the operation to NumPy, which vectorises it too.
+    """
+    if not b.loop_depth:
+        if b.lessons.widens_float32:
+            raise Unsupported("its float32 result is widened, so it must have NumPy's last bit")
+        b.has_approximate_float32 = True
+
+
+def _watch_widening(b: Builder, source: Kind, target: Kind) -> None:
+    if b.has_approximate_float32 and source is Kind.F32 and target is Kind.F64:
+        b.lessons.widens_float32 = True
+        raise Retry
+
+
 def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
     operands = [as_operand(b, value) for value in values]
     numbers = [operand for operand in operands if isinstance(operand, Scalar)]
@@ -130,6 +148,11 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
     if len(loops) > 1:
         raise Unsupported("the dtype of the result depends on which type a number has")
     (loop,) = loops
+    if loop.result is Kind.F32 and ufunc in ufuncs.APPROXIMATE:
+        _approximate_in_float32(b)
+    for operand, kind in zip(operands, loop.operands, strict=True):
+        if not isinstance(operand, Scalar):
+            _watch_widening(b, kind_of(operand), kind)
 
     def converted(position: int, number: Scalar) -> Expr:
         return scalars.for_each_type(
@@ -149,6 +172,7 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
 def converted(b: Builder, array: ArrayValue | Masked, kind: Kind) -> ArrayValue | Masked:
     if kind_of(array) is kind:
         return array
+    _watch_widening(b, kind_of(array), kind)
     return combine(b, kind, lambda element: scalars.convert_element(b, element, kind), [array])
 
 

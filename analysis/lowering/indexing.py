@@ -112,7 +112,7 @@ def _is_plain(parts: Sequence[Value]) -> bool:
 def _select(b: Builder, array: ArrayValue, key: Value) -> _Selection:
     axes: list[Axis] = []
     shape: list[Expr] = []
-    pickers, picked = [], []
+    pickers, picked = list[ArrayValue](), list[int]()
     for part in _parts(array, key):
         part = part if part is NONE else scalars.present(b, part)
         if part is NONE:

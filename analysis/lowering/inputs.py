@@ -53,6 +53,8 @@ MAX_DIMENSIONS = 8
 # Products of two such numbers need no overflow check. Larger inputs get their own kernel.
 _SMALL = (1 << 31) - 1
 _ADDRESSES = 1 << 47
+# Many rows this short are points or pixels, whose length is as good as part of their type.
+_THIN, _MANY = 4, 512
 _SAME_AT_EVERY_CALL = (type, types.ModuleType, np.ufunc, type(np.sum), types.EllipsisType)
 _PLAIN_DESCRIPTORS = ("member_descriptor", "_tuplegetter")
 
@@ -269,6 +271,8 @@ class Inputs:
         )
         writeable = self._input("writeable", Kind.BOOL, sample.flags.writeable)
         self.native[path], self._samples[path] = ir.ArrayInput(given, writeable, overlaps), sample
+        if sample.ndim > 1 and sample.shape[-1] <= _THIN and sample.size >= _MANY:
+            self.assumptions.equate(given.shape[-1], integer(sample.shape[-1]))
         strides, ranks = self._assume_layout(given, sample)
         array = Array(name, kind, given.owner, given.data, given.shape, strides)
         return View(array, tuple(Axis(ZERO, k) for k in range(sample.ndim)), given.shape, ranks)

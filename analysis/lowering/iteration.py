@@ -69,7 +69,7 @@ def indexed(b: Builder, value: Value) -> Indexed:
 
 def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
     if isinstance(index, Const):
-        return items[index.value]
+        return items[int(index.value)]
     result = items[-1]
     for position, item in enumerate(items[:-1]):
         result = control.choose(

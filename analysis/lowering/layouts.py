@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autopar.analysis.algebra import FALSE, TRUE, constant, dense_strides, integer
+from autopar.analysis.algebra import FALSE, TRUE, constant, dense_strides, integer, op
+from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Array, Const, Expr
 from autopar.analysis.kinds import TAGGED_TYPES, Kind
 from autopar.analysis.lowering import scalars, views
@@ -166,12 +167,18 @@ class ViewLayout(Layout):
         array = Array(self.name, self.kind, owner, data, shape, tuple(strides))
         return views.view_of(array, views.ranks_of(self.order), self.whole or next(fields))
 
-    def widened(self, other: ViewLayout) -> ViewLayout:
+    def widened(self, other: ViewLayout, assumptions: Assumptions) -> ViewLayout:
+        def common(x: Expr | None, y: Expr | None) -> Expr | None:
+            if x is None or y is None:
+                return None
+            if assumptions.sample(op("eq", x, y)):
+                assumptions.equate(x, y)
+            x, y = assumptions.canonical(x), assumptions.canonical(y)
+            return x if x == y else None
+
         return replace(
             self,
-            shape=tuple(
-                x if x == y else None for x, y in zip(self.shape, other.shape, strict=True)
-            ),
+            shape=tuple(map(common, self.shape, other.shape)),
             whole=self.whole if self.whole == other.whole else None,
             is_dense=self.is_dense and other.is_dense,
             has_unit_stride=self.has_unit_stride and other.has_unit_stride,
@@ -241,7 +248,7 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             items = tuple(widen(b, x, y) for x, y in zip(first.items, second.items, strict=True))
             return next(filter(_is_unusable, items), TupleLayout(items))
         case ViewLayout(), ViewLayout() if (first.kind, first.order) == (second.kind, second.order):
-            return first.widened(second)
+            return first.widened(second, b.assumptions)
         case ListLayout(), ListLayout():
             return _widen_lists(b, first, second)
         case Fixed(Known() as x), Fixed(Known() as y) if _same_constant(x.object, y.object):

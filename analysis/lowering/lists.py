@@ -190,5 +190,7 @@ def _records_to_array(b: Builder, items: ListValue, given: Kind | None, count: E
             )
 
     control.loop(b, count, [decided], copy_record)
+    if is_decided and not is_matrix:
+        return result
     b.replay_unless(scalars.as_scalar(b, b.env[decided]).expr, "a list's items give another dtype")
     return result

@@ -6,6 +6,9 @@ The source reads the kernel's scalars as `w[0]`, `w[1]`, ... and its arrays as `
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 
 from autopar.analysis.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir import Escape, Expr, Var
@@ -65,6 +68,13 @@ def holds_list(value: Value) -> bool:
 def _with_type(number: complex, tag: int) -> object:
     option = TAGGED_TYPES[tag]
     return option(number if SCALAR_KINDS[option].is_complex else number.real)
+
+
+def _all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) -> list[Any]:
+    option = TAGGED_TYPES[tags[0]] if len(tags) else None
+    if option and SCALAR_KINDS[option].dtype == numbers.dtype and (tags == tags[0]).all():
+        return numbers.tolist() if option in PYTHON_KINDS else list(numbers)
+    return list(map(_with_type, numbers.tolist(), tags.tolist()))
 
 
 class Packer:
@@ -150,11 +160,13 @@ class Packer:
             return "[]"
         fields = lists.columns(self._b, items, layout, lists.length(self._b, items))
         columns = [self._escape(Escape(field, FALSE)) for field in fields]
-        names = [Var("field", field.kind) for field in fields]
+        names: list[Expr] = [Var("field", field.kind) for field in fields]
         record = layout.rebuild(iter(names))
         if isinstance(record, Scalar) and record.tag is None:
             return (
                 f"{columns[0]}.tolist()" if record.type in PYTHON_KINDS else f"list({columns[0]})"
             )
+        if isinstance(record, Scalar):
+            return f"{self._b.inputs.constant(_all_with_types)}({', '.join(columns)})"
         item = self.source(record, lambda expr: f"f[{names.index(expr)}]")
         return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"

@@ -166,7 +166,8 @@ class Statements(Expressions):
         at_head = iteration_flow.reads | after_last | live.after | live.on_return
         inside = replace(live, after=at_head, on_break=live.after, on_continue=at_head)
         changed = (
-            assigned_names([getattr(node, "target", None) or node.test, *node.body]) & scope.names
+            assigned_names([node.target if isinstance(node, ast.For) else node.test, *node.body])
+            & scope.names
         )
         carried = [(scope, name) for name in sorted(changed & self._kept_names(at_head))]
         broken = control.Meeting(scope, self._kept_names(live.after))

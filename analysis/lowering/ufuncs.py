@@ -250,6 +250,9 @@ LOOPS: dict[np.ufunc, Callable[..., Expr]] = {
     np.degrees: partial(_scaled, 180 / math.pi),
     np.rad2deg: partial(_scaled, 180 / math.pi),
 }
+APPROXIMATE = frozenset(
+    {np.power, *(getattr(np, r.numpy) for r in TABLE.values() if r.in_libm and r.numpy)}
+)
 _ON_COMPLEX = frozenset(
     getattr(np, name)
     for name in [

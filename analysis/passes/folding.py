@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from autopar.analysis.algebra import (
     TRUE,
     ZERO,
@@ -19,7 +21,7 @@ from autopar.analysis.ir import Const, Expr, Op, Sum, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import COMPARISONS
 
-_EXACT = {"add": plus, "sub": minus, "mul": times}
+_EXACT: dict[str, Callable[[Expr, Expr], Expr]] = {"add": plus, "sub": minus, "mul": times}
 _ROOM = 1 << 62
 
 

@@ -10,6 +10,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import (
     TRUE,
     ZERO,
+    all_of,
     constant,
     map_array,
     minus,
@@ -168,12 +169,30 @@ class Simplifier:
 
     def _check(self, check: ir.Check, state: State, out: list[Stmt]) -> None:
         condition = self.expression(check.condition, state, is_required=True)
+        match condition:
+            case ir.Op("not", _, (ir.Op("lt", _, (number, Const(_, 0))),)):
+                condition = all_of(negate(op("lt", part, 0)) for part in self._signed_parts(number))
+                is_settled = condition == TRUE or (
+                    self.assumptions and self.assumptions.sample(condition)
+                )
+                condition = condition if is_settled else negate(op("lt", number, 0))
         if self.assumptions and self.assumptions.sample(condition):
             self.assumptions.assume(condition)
         elif condition != TRUE:
             operands = tuple(map(self.substituted, check.operands))
             out.append(replace(check, condition=condition, operands=operands))
         state.facts.learn(condition)
+
+    def _signed_parts(self, number: Expr) -> list[Expr]:
+        """Some floats, one of which must be negative if this one is."""
+        match self._definitions.get(number, number):
+            case ir.Op("abs" | "exp" | "sqrt" | "hypot"):
+                return []
+            case ir.Op("mul", _, (first, second)) if first == second:
+                return []
+            case ir.Op("add" | "mul", _, operands):
+                return list({p: None for operand in operands for p in self._signed_parts(operand)})
+        return [number]
 
     def _effect(self, statement: Stmt, state: State, out: list[Stmt]) -> None:
         if isinstance(statement, ir.Store):

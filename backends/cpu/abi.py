@@ -10,6 +10,7 @@ The runtime exports:
     i32  autopar_wait(ptr task, ptr counter, i64 value)
     ptr  autopar_allocate(ptr task, i64 bytes, i64 zeroed, ptr roots, i64 root_count)
     i32  autopar_grow(ptr buffer, i64 bytes)
+    void autopar_discard(ptr buffer)
     void autopar_lap(ptr stopwatch, ptr nest)
     ptr  autopar_result(i64 code, ptr words, i64 word_count, ptr escapes, i64 escape_count)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -47,6 +48,21 @@ def release(f: Function, task: Value) -> None:
     """Frees every buffer of the task."""
     with f.when(ARENA(task).get().ne(0)):
         f.call("free_arena", VOID, task)
+
+
+def shed_excess(f: Function, buffer: Value, used: Value) -> None:
+    """Gives the system back the pages that a list reserved and an array will never need."""
+    page = os.sysconf("SC_PAGESIZE")
+    data = DATA(buffer).get().convert("ptrtoint", I64)
+    first, end = (data + used + page) & -page, (data + CAPACITY(buffer).get()) & -page
+    with f.when(end - first > used + LARGE_BYTES):
+        f.call(
+            "madvise",
+            I32,
+            first.convert("inttoptr", PTR),
+            end - first,
+            f.constant(I32, mmap.MADV_DONTNEED),
+        )
 
 
 def recover_from_fork(f: Function) -> None:
@@ -113,13 +129,14 @@ def _free_oldest(f: Function) -> None:
 
 def _define_take_from_stock(module: Module) -> None:
     """Fills an empty buffer with the newest entry that fits, which is likeliest to be in cache."""
-    with module.function("take_from_stock", VOID, [PTR, I64], attributes="minsize") as f:
-        buffer, size = f.arguments
+    with module.function("take_from_stock", VOID, [PTR, I64, I1], attributes="minsize") as f:
+        buffer, size, will_grow = f.arguments
         with _stock_if_free(f) as stock, f.block() as found:
             count = _STOCK_COUNT(stock).get()
             with f.count(0, count) as age:
                 index = count - 1 - age
-                with f.when(_fits(_entry(stock, index), size)):
+                is_roomy = CAPACITY(_entry(stock, index)).get().compare("uge", size)
+                with f.when(_fits(_entry(stock, index), size) | (will_grow & is_roomy)):
                     CAPACITY(buffer).set(CAPACITY(_entry(stock, index)).get())
                     DATA(buffer).set(f.call("remove_from_stock", PTR, index))
                     f.jump(found)
@@ -127,7 +144,9 @@ def _define_take_from_stock(module: Module) -> None:
 
 def _define_discard(module: Module) -> None:
     """Empties a buffer, into the stock if its memory is worth keeping."""
-    with module.function("discard", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function(
+        "autopar_discard", VOID, [PTR], exported=True, attributes="minsize noinline"
+    ) as f:
         (buffer,) = f.arguments
         data, capacity = f.variable(PTR, DATA(buffer).get()), CAPACITY(buffer).get()
         DATA(buffer).set(0)
@@ -191,7 +210,7 @@ def _define_replenish(module: Module) -> None:
         empty = f.variable(PTR, 0)
         with _each_dead_buffer(f, task, roots, root_count) as dead:
             with f.when(is_large | is_crowded):
-                f.call("discard", VOID, dead)
+                f.call("autopar_discard", VOID, dead)
             empty.set(DATA(dead).get().eq(0).select(dead, empty.get()))
         with f.when(empty.get().eq(0)):
             record = f.call("calloc", PTR, abi.BUFFER_BYTES, 1)
@@ -203,7 +222,7 @@ def _define_replenish(module: Module) -> None:
         buffer = empty.get()
         LENGTH(buffer).set(0)
         with f.when(is_large):
-            f.call("take_from_stock", VOID, buffer, size)
+            f.call("take_from_stock", VOID, buffer, size, f.constant(I1, 0))
             with f.when(DATA(buffer).get().ne(0)):
                 _clear_if(f, zeroed, buffer, size)
                 f.ret(buffer)
@@ -238,6 +257,16 @@ def _define_grow(module: Module) -> None:
         with f.when(capacity.compare("uge", requested) & DATA(buffer).get().ne(0)):
             f.ret(abi.OK)
         doubled = f.intrinsic("umax", size, capacity * 2)
+        with f.when(size.compare("uge", LARGE_BYTES)):
+            spare = f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
+            DATA(spare).set(0)
+            f.call("take_from_stock", VOID, spare, size, f.constant(I1, 1))
+            with f.when(DATA(spare).get().ne(0)):
+                f.call("memcpy", PTR, DATA(spare).get(), DATA(buffer).get(), capacity)
+                f.call("autopar_discard", VOID, buffer)
+                DATA(buffer).set(DATA(spare).get())
+                CAPACITY(buffer).set(CAPACITY(spare).get())
+                f.ret(abi.OK)
         has_grown = f.call("obtain", I1, buffer, doubled, f.constant(I1, 0))
         f.ret(has_grown.select(f.constant(I32, abi.OK), abi.NO_MEMORY))
 
@@ -246,6 +275,6 @@ def _define_free_arena(module: Module) -> None:
     with module.function("free_arena", VOID, [PTR], attributes="minsize noinline") as f:
         (task,) = f.arguments
         with _each_buffer(f, task) as buffer:
-            f.call("discard", VOID, buffer)
+            f.call("autopar_discard", VOID, buffer)
             f.call("free", VOID, buffer)
         ARENA(task).set(0)

@@ -114,7 +114,7 @@ def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
     if name in ("min", "max"):
         return f.intrinsic(sign + name, x, y)
     if name in ("add_fits", "sub_fits", "mul_fits"):
-        return ~routines.with_overflow(sign + name[:3], x, y)[1]
+        return _fits(sign + name[:3], x, y)
     if name in ("power", "power_fits"):
         return routines.integer_power(name, x, y)
     if name in ("floordiv", "mod", "quotient", "remainder"):
@@ -133,6 +133,17 @@ def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
         "offset": lambda: x + y,
     }
     return results[name]()
+
+
+def _fits(operation: str, x: Value, y: Value) -> Value:
+    """A comparison where one will do: it leaves LLVM free to multiply by shifts and additions."""
+    x, y = (y, x) if x.ref.isdigit() and operation != "ssub" else (x, y)
+    if operation not in ("sadd", "smul") or not y.ref.isdigit() or y.ref == "0":
+        return ~routines.with_overflow(operation, x, y)[1]
+    limit, number = 1 << (int(x.type[1:]) - 1), int(y.ref)
+    if operation == "sadd":
+        return x < limit - number
+    return (x >= -(limit // number)) & (x <= (limit - 1) // number)
 
 
 def _division(name: str, x: Value, y: Value, is_signed: bool) -> Value:

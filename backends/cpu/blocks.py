@@ -18,7 +18,7 @@ from autopar.backends.spreading import Extension, Spread
 _MOST_BLOCKS = 256
 _MOST_BLOCKS_IN_TURN = 1 << 40
 # Blocks that take turns are larger, as they wait on one another, but still fit a core's cache.
-_GRAINS_IN_TURN = 4
+_GRAINS_IN_TURN = 8
 _OPEN_ENDED_BLOCKS = 64
 
 # The record that a launch shares with its blocks. What they write has cache lines of its own.
@@ -201,7 +201,7 @@ class _Block(Statements):
         self.stop(abi.HIT)
         f.place(self.exit)
         for buffer in buffers:
-            f.call("free", VOID, abi.DATA(buffer).get())
+            f.call("autopar_discard", VOID, buffer)
         abi.BUDGET(self.task).set(self.budget.get())
         f.ret(self.status.get())
 

@@ -29,7 +29,8 @@ from autopar.backends.cpu.interior import Interior
 from autopar.backends.cpu.speculation import Bet, bet_on, exits_as_checks
 
 _STRIP = 1 << 14  # iterations between two looks at whether to stop
-_BET_STRIP = 1 << 9
+_BET_STRIP = 1 << 11
+_RISKY_STRIP = 1 << 9  # for a bet that will be lost sooner or later
 # A search often ends at once, and a best value changes often at first, so no bet is made on these.
 _WARM_UP = 64
 _LARGEST_COPIED = 2000
@@ -64,7 +65,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
     slow = replace(loop, plan=replace(plain, is_rare=not interior.is_doubtful))
     condition, first, end = interior.limits()
     condition = op("and", guard, condition)
-    if bet.flags and (open_exits(loop.body) or any(r.form == "pick" for r in verdict.recurrences)):
+    if bet.is_risky:
         first = op("max", first, plus(loop.start, _WARM_UP))
     if bet.flags or interior.has_borders:
         return _in_strips(fast, bet, slow, condition, first, end, interior.holes)
@@ -99,9 +100,10 @@ def _widened(loop: ir.For, dependences: Dependences) -> tuple[Interior, Bet | No
     body = _simplified(interior.resolved(_simplified(body, dependences)), dependences)
     body = _simplified(interior.with_loads_hoisted(body, dependences.aliasing), dependences)
     recurrences = dependences.recurrences(loop, body)
-    return interior, bet_on(
+    bet = bet_on(
         body, recurrences, interior, dependences.aliasing, is_exact=dependences.program.exact
     )
+    return interior, bet and replace(bet, is_risky=bet.is_risky or bool(open_exits(loop.body)))
 
 
 def _is_brief(loop: ir.For, is_nested: bool) -> bool:
@@ -137,7 +139,8 @@ def _in_strips(
     )
     for hole in holes:
         limit = select(op("le", low, hole), op("min", limit, op("max", hole, plus(low, 1))), limit)
-    length = op("min", minus(limit, low), _BET_STRIP if bet.flags else _STRIP)
+    strip_length = _RISKY_STRIP if bet.is_risky else _BET_STRIP if bet.flags else _STRIP
+    length = op("min", minus(limit, low), strip_length)
     attempt = _attempt(replace(fast, start=low, stop=high), bet, following)
     if slow:
         attempt = (ir.If(is_fast, attempt, (), span), replace(slow, start=low, stop=high))

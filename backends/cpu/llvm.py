@@ -245,9 +245,13 @@ class Function:
     def jump(self, label: str, suffix: str = "") -> None:
         self.terminate(f"br label %{label}{suffix}")
 
-    def jump_if(self, condition: Value, label: str, *, rare: bool = False) -> None:
+    def jump_if(
+        self, condition: Value, label: str, *, rare: bool = False, whole: bool = False
+    ) -> None:
+        """`whole` keeps LLVM from making a branch of each part of the condition."""
         following = self.label()
         odds = f", !prof {self.module.rare_branch()}" if rare else ""
+        odds += f", !unpredictable {self.module.metadata()}" if whole else ""
         self._lines += [f"  br {condition}, label %{label}, label %{following}{odds}"]
         self._lines += [f"{following}:"]
 

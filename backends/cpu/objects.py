@@ -11,7 +11,7 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from autopar.backends.cpu import abi
+from autopar.backends.cpu import abi, arena
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Field, Function, Module, Value
 
 HEADER = object.__basicsize__  # where a NumPy scalar's value lies, and an ndarray's own fields
@@ -71,7 +71,7 @@ def _define_handler(module: Module) -> None:
         buffer = f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
         abi.DATA(buffer).set(f.arguments[1])
         abi.CAPACITY(buffer).set(f.arguments[2])
-        f.call("discard", VOID, buffer)
+        f.call("autopar_discard", VOID, buffer)
     routines = ", ".join(f"ptr @handler_{name}" for name in ("malloc", "calloc", "realloc", "free"))
     module.define_global(
         "handler",
@@ -147,6 +147,10 @@ def _define_inherit(module: Module) -> None:
         with f.when(array.ne(0)):
             ARRAY_FLAGS(array).set(ARRAY_FLAGS(array).get() | _OWNS_DATA)
             _ARRAY_HANDLER(array).set(new_reference(capsule.get()))
+            size = f.variable(I64, _ITEM_SIZE(escape).get())
+            with f.count(0, ndim) as axis:
+                size.set(size.get() * (extents + axis * WORD).load(I64))
+            arena.shed_excess(f, buffer, size.get())
             abi.DATA(buffer).set(0)
             abi.CAPACITY(buffer).set(0)
             _HEIR(buffer).set(array)

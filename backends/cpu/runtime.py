@@ -15,7 +15,7 @@ from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Modul
 EXPORTS = (
     *("autopar_begin", "autopar_poll", "autopar_resume", "autopar_end"),
     *("autopar_launch", "autopar_wait", "autopar_allocate", "autopar_grow"),
-    *("autopar_lap", "autopar_result"),
+    *("autopar_discard", "autopar_lap", "autopar_result"),
 )
 
 _SIGNAL_CHECK_NANOSECONDS = 50_000_000

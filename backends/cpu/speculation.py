@@ -31,6 +31,7 @@ class Bet:
     flags: tuple[Var, ...]  # the bet is lost if any of these cells turns true
     # If the body's writes cannot be done over: a first pass that only finds the flags.
     probe: Body | None
+    is_risky: bool = False  # it is on there being no new best value, or no exit
 
 
 def exits_as_checks(body: Body, label: ir.Label) -> Body:
@@ -74,14 +75,16 @@ def bet_on(
 
     body = rewrite(body, flagging)
     flags = [flag] if any(isinstance(s, Assign) and s.target is flag for s in walk(body)) else []
-    for pick in (r for r in recurrences if r.form == "pick"):
+    picks = [recurrence for recurrence in recurrences if recurrence.form == "pick"]
+    for pick in picks:
         body, changed = with_flag(body, pick)
         body = _without_assignments(body, pick.cells)
         flags.append(changed)
     if not flags or _can_be_done_over(body):
-        return Bet(body, tuple(flags), None)
+        return Bet(body, tuple(flags), None, bool(picks))
     probe = sliced(body, lambda _: False, flags)
-    return Bet(body, tuple(flags), probe) if _reads_first(probe, body, aliasing) else None
+    is_sound = _reads_first(probe, body, aliasing)
+    return Bet(body, tuple(flags), probe, bool(picks)) if is_sound else None
 
 
 def _compares_integers(condition: Expr) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, is_op
+from autopar.analysis.algebra import TRUE, all_of, between, conjuncts, is_op, linear_terms, times
 from autopar.analysis.cost import cost_of
 from autopar.analysis.ir import Expr, Stmt
+from autopar.analysis.kinds import Kind
 from autopar.analysis.passes.simplify import is_pure
 from autopar.analysis.traversal import assigned, has_loop, open_exits, walk
 from autopar.backends.cpu import abi, routines
@@ -21,6 +22,7 @@ from autopar.backends.spreading import Spread
 
 _COST_OF_A_TICK = 32
 _CHEAP_ITEM = 8
+_MODEST = 1 << 56
 
 
 class Statements(Values, ABC):
@@ -177,8 +179,19 @@ class Statements(Values, ABC):
                         self.each(before)
                         self._append(append, condition)
                     return
+        is_taken = self.value(branch.condition)
+        conditions = [s.condition for s in branch.then if isinstance(s, ir.Check)]
         with self.f.block() as end:
-            with self.f.when(self.value(branch.condition)):
+            if not branch.otherwise and len(conditions) == len(branch.then):
+                # That no check fails is easier to predict than whether the checks apply.
+                failing, is_modest = self.f.label(), all_of(map(_sufficient, conditions))
+                is_doubtful = ~self.value(is_modest)
+                if not set(conditions).isdisjoint(conjuncts(is_modest)):
+                    is_doubtful &= is_taken
+                self.f.jump_if(is_doubtful, failing, rare=True, whole=True)
+                self.f.jump(end)
+                self.f.place(failing)
+            with self.f.when(is_taken):
                 self.body(branch.then)
                 self.f.jump(end)
             self.body(branch.otherwise)
@@ -222,6 +235,27 @@ class Statements(Values, ABC):
 
 def _ticks(body: ir.Body) -> int:
     return 1 + int(sum(map(cost_of, walk(body)))) // _COST_OF_A_TICK
+
+
+def _sufficient(condition: Expr) -> Expr:
+    """For an overflow check on a linear form, a cheaper test that its neighbours can share."""
+    match condition:
+        case ir.Op("add_fits" | "sub_fits", _, operands) if operands[0].kind is Kind.I64:
+            forms = list(operands)
+        case ir.Op(
+            "mul_fits", _, (ir.Const() as factor, other) | (other, ir.Const() as factor)
+        ) if other.kind is Kind.I64:
+            forms = [times(other, factor)]
+        case _:
+            return condition
+    parts = [linear_terms(form) for form in forms]
+    reach = sum(abs(offset) + _MODEST * sum(abs(f) for _, f in terms) for terms, offset in parts)
+    atoms = [atom for terms, _ in parts for atom, _ in terms]
+    return (
+        all_of(between(-_MODEST, atom, _MODEST) for atom in atoms)
+        if reach < Kind.I64.most
+        else condition
+    )
 
 
 def _is_cheap(statements: Sequence[Stmt]) -> bool:
