@@ -346,7 +346,7 @@ def _never_falls(step: Expr) -> bool:
 
 
 def _follow(body: Body, write: Access, cell: Var, known: dict[Var, Expr]) -> Var | None:
-    """Fills `known` along the path through the store. Gives the variable that read the cell first."""
+    """Fills `known` along the path through the store. Gives the cell's first reading."""
     start = None
     for s in body:
         if isinstance(s, ir.Assign) and s.value is cell and cell not in known:

@@ -94,7 +94,8 @@ class Question:
     def _text(self, expr: Expr, names: dict[Expr, str]) -> str:
         if isinstance(expr, ir.Const | ir.Sum):
             terms, offset = linear_terms(expr)
-            return f"({' + '.join([*(f'{f} * {self._text(a, names)}' for a, f in terms), str(offset)])})"
+            products = [f"{factor} * {self._text(atom, names)}" for atom, factor in terms]
+            return f"({' + '.join([*products, str(offset)])})"
         if expr in names:
             return names[expr]
         if self._is_fixed(expr):
@@ -127,7 +128,7 @@ class Question:
         return found, len(found) == len(forms)
 
     def _instances(self, access: Access, prefix: str) -> tuple[dict[Expr, str], list[str], bool]:
-        """Names for the indices around an access, constraints on them, and whether those are exact."""
+        """Names for the indices around an access, constraints on them, and if those are exact."""
         loops = (self._loop, *access.loops)
         names: dict[Expr, str] = {
             loop.index: f"{prefix}{depth}" for depth, loop in enumerate(loops)
@@ -154,7 +155,7 @@ class Question:
         """Must be called when all the constraints that are to be combined have been written."""
         limits = []
         for expr, name in self._parameters.items():
-            low, high = self._intervals.of(expr)
+            low = self._intervals.of(expr)[0]
             limits += [f"{name} >= {low}"] * (low > -_ROOMY)
         body = " and ".join(["0 = 0", *limits, *constraints])
         quantified = f"exists {', '.join(names)} : {body}" if names else body
@@ -164,7 +165,7 @@ class Question:
         )
 
     def _split(self, index: Expr) -> tuple[Expr, Expr, Expr] | None:
-        """Reads a flattened index as row * width + column, with a width that the loop leaves fixed."""
+        """Reads a flattened index as row * width + column, with a width that stays fixed."""
         terms, offset = linear_terms(index)
         widths = [
             operand
@@ -196,7 +197,7 @@ class Question:
     def _axes(
         self, first: Expr, second: Expr
     ) -> tuple[list[tuple[Expr, Expr]], list[tuple[Expr, Expr]]]:
-        """Pairs that are all equal if the indices are, as long as no form in the second list is negative."""
+        """Pairs that are equal if the indices are, and forms that must not be negative for that."""
         if is_op(first, "wrap") or is_op(second, "wrap"):
             x, y = (
                 children(index)[0] if is_op(index, "wrap") else index for index in (first, second)

@@ -102,7 +102,8 @@ def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bo
             case ir.Const(_, int(number)):
                 return f"({number})"
             case ir.Sum(terms, number):
-                return f"({' + '.join(f'{factor} * {source(atom)}' for atom, factor in terms)} + {number})"
+                products = (f"{factor} * {source(atom)}" for atom, factor in terms)
+                return f"({' + '.join(products)} + {number})"
             case ir.Op(name, _, operands) if name in _TEMPLATES:
                 return _TEMPLATES[name].format(*map(source, operands))
         is_guess |= expr not in names

@@ -254,7 +254,7 @@ def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
         return Variant(site, Inputs(()), "it nests too deeply")
     except Exception as error:
         code, line = site.start.source.code, site.start.statements[0].lineno
-        message = f"autopar could not compile part of {code.co_qualname}, which runs as plain Python: {error!r}"
+        message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
         warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
         return Variant(site, Inputs(()), f"autopar has a fault: {error!r}")
 

@@ -54,7 +54,7 @@ def with_shadows(
 def with_flag(
     body: Body, recurrence: Recurrence, raises: Callable[[Expr], Expr] = lambda _: TRUE
 ) -> tuple[Body, Var]:
-    """Adds a cell that turns true when a pick or a "last" takes a value for which `raises` holds."""
+    """Adds a cell that turns true when a pick or a "last" takes a value that `raises` it."""
     flags: Mapping[Expr, Var] = {
         holder: Var("changed", Kind.BOOL, holder.role) for holder in in_order(recurrence.holders)
     }

@@ -36,5 +36,7 @@ class LoopNote:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> LoopNote:
-        tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        tuples: dict[str, Any] = {
+            name: tuple(value) for name, value in fields.items() if isinstance(value, list)
+        }
         return cls(**fields | tuples)

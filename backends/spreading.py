@@ -134,7 +134,7 @@ def _appending_to(body: Body, extension: Extension) -> Body:
 def _private_copy(
     array: ir.Array, is_last: Var, scratch: list[Var], span: ir.Span
 ) -> tuple[Sequence[Stmt], ir.Array]:
-    """Memory laid out like the array's, added to `scratch`. The last block uses the array itself."""
+    """Memory laid out like the array's, added to `scratch`. The last block uses the array."""
     owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
     first, end = byte_limits(array)
     size = select(is_last, ZERO, minus(end, first))

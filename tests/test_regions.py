@@ -55,7 +55,7 @@ def test_names(text, assigned, read):
     assert read_names(body) == set(read.split())
 
 
-def test_scalar_statements_get_no_start(starts):
+def test_scalar_statements_get_a_start_only_ahead_of_a_loop(starts):
     found = starts("""
         rows, cols = a.shape
         half = len(a) // 2 + int(n)
@@ -65,8 +65,10 @@ def test_scalar_statements_get_no_start(starts):
             b[i] = angle
         c = a * half
     """)
-    assert list(found) == ["for i in range(half):", "b[i] = angle", "c = a * half"]
-    assert [start.in_loop for start in found.values()] == [False, True, False]
+    ahead, *rest = found
+    assert ahead == "rows, cols = a.shape"
+    assert rest == ["for i in range(half):", "b[i] = angle", "c = a * half"]
+    assert [start.in_loop for start in found.values()] == [False, False, True, False]
 
 
 def test_a_run_ends_at_what_cannot_compile_but_a_loop_always_starts(starts):

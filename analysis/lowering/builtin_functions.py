@@ -157,11 +157,10 @@ def _extreme(
         held = best.value if isinstance(best, Maybe) else best
         assert isinstance(held, TupleValue)
         pair = (candidate.items[0], held.items[0])
-        is_simple = held is best and key is NONE and scalars.is_integer(pair[0])
-        if is_simple and isinstance(pair[0], Scalar) and isinstance(pair[1], Scalar):
-            if pair[0].types == pair[1].types and pair[0].tag is None:
-                chosen = b.op(builtin.__name__, pair[1].expr, pair[0].expr)
-                return TupleValue((Scalar(chosen, pair[0].types),))
+        match pair:
+            case Scalar(new, types, None), Scalar(old, old_types, None) if types == old_types:
+                if held is best and key is NONE and scalars.is_integer(pair[0]):
+                    return TupleValue((Scalar(b.op(builtin.__name__, old, new), types),))
         is_first = negate(best.present) if isinstance(best, Maybe) else FALSE
         with b.only_if(negate(is_first)):
             wins = operators.truth(b, operators.binary(b, beats, *pair))

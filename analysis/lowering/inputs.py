@@ -238,9 +238,8 @@ class Inputs:
     def _any_array(self, path: str, sample: np.ndarray[Any, Any], name: str) -> Value:
         dtype = self.constant(sample.dtype)
         # int64 and longlong compare equal, but their elements are of different types.
-        self.guard(
-            f"{path}.dtype is {dtype} or {path}.dtype == {dtype} and {path}.dtype.type is {dtype}.type"
-        )
+        is_alike = f"{path}.dtype == {dtype} and {path}.dtype.type is {dtype}.type"
+        self.guard(f"{path}.dtype is {dtype} or {is_alike}")
         self.guard(f"{path}.ndim == {sample.ndim}")
         if not (kind_of_dtype(sample.dtype) and 1 <= sample.ndim <= MAX_DIMENSIONS):
             return Host(path, sample)

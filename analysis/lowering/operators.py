@@ -223,11 +223,10 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
 def contains(b: Builder, container: Value, item: Value) -> Expr:
     if isinstance(container, TupleValue):
         return b.let(any_of(same_item(b, item, member) for member in container.items))
-    if isinstance(container, Host) and type(container.sample) is dict and isinstance(item, Known):
-        if type(item.object) is str:
-            found = item.object in container.sample
-            b.inputs.guard(f"{item.object!r} {'in' if found else 'not in'} {container.path}")
-            return TRUE if found else FALSE
+    match container, item:
+        case Host(path, sample), Known(key) if type(sample) is dict and type(key) is str:
+            b.inputs.guard(f"{key!r} {'in' if key in sample else 'not in'} {path}")
+            return TRUE if key in sample else FALSE
     if not isinstance(item, Scalar) or (isinstance(container, ArrayValue) and container.ndim > 1):
         raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")
     if isinstance(container, ArrayValue):

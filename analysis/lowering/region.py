@@ -142,10 +142,12 @@ class _RegionLowering(Calls):
         )
         self.env = dict(before)
         with self.nested() as body, suppress(PathEnded):
-            for self.position, around in enumerate(lives_in(self.statements, live)):
+            for position, around in enumerate(lives_in(self.statements, live)):
+                self.position = position
                 self.statement(self.statements[self.position], around)
             self._finish(None, after, NONE)
-        for meeting, self.position, kind, visible in self._exits:
+        for meeting, position, kind, visible in self._exits:
+            self.position = position
             with self.nested() as outer, suppress(PathEnded):
                 self._finish(kind, visible, control.close(self, meeting, body, [], before, horizon))
             body = outer
@@ -170,9 +172,8 @@ class _RegionLowering(Calls):
             if isinstance(held, Maybe) and held.absent is UNBOUND:
                 if holds_list(held):
                     self.replay_unless(held.present, f"`{name}` is left without a value")
-                later.append(
-                    f"if {packer.word(held.present)}: result[{name!r}] = {packer.source(held.value)}"
-                )
+                is_bound, source = packer.word(held.present), packer.source(held.value)
+                later.append(f"if {is_bound}: result[{name!r}] = {source}")
             elif held is not UNBOUND and not isinstance(held, Unread):
                 entries.append(f"{name!r}: {packer.source(held)}")
         for path, items in self.extensions.items():

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from autopar.analysis.algebra import TRUE, constant
-from autopar.analysis.ir import Array, Const, Expr, Span
+from autopar.analysis.algebra import ONE, TRUE, constant
+from autopar.analysis.ir import Array, Expr, Span
 from autopar.analysis.kinds import SCALAR_KINDS, Kind
 
 if TYPE_CHECKING:
@@ -176,7 +176,7 @@ class Axis:
 
     offset: Expr
     source: int | None = None
-    step: Expr = Const(Kind.I64, 1)
+    step: Expr = ONE
 
 
 @dataclass(frozen=True)

@@ -179,13 +179,12 @@ def close_counters(program: ir.Program) -> ir.Program:
                 and writes[cell] == 1
                 and terms == ((read.target, 1),)
                 and abs(step) <= _LARGEST_STEP
-            ):
-                if intervals.is_safe(update.value):
-                    first = Var(cell.name, Kind.I64)
-                    before.append(Assign(first, cell, loop.span))
-                    body[body.index(read)] = replace(
-                        read, value=plus(first, times(minus(loop.index, loop.start), step))
-                    )
+            ) and intervals.is_safe(update.value):
+                first = Var(cell.name, Kind.I64)
+                before.append(Assign(first, cell, loop.span))
+                body[body.index(read)] = replace(
+                    read, value=plus(first, times(minus(loop.index, loop.start), step))
+                )
         return (*before, replace(loop, body=tuple(body)))
 
     return replace(program, body=rewrite(program.body, closed))

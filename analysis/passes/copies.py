@@ -19,8 +19,9 @@ def elide_copies(program: ir.Program) -> ir.Program:
         result: list[ir.Stmt] = []
         for statement in body:
             result.append(map_bodies(statement, visit))
-            if isinstance(statement, ir.For) and (copy := _copied_arrays(statement)):
-                if _dies_in(statement, copy[0], dependences):
+            if isinstance(statement, ir.For):
+                copy = _copied_arrays(statement)
+                if copy and _dies_in(statement, copy[0], dependences):
                     _take_over(result, *copy)
         return tuple(result)
 

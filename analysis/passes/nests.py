@@ -1,4 +1,4 @@
-"""Reorders and merges perfectly nested loops, so that the innermost runs long and at unit stride."""
+"""Reorders and merges perfect nests, so that the innermost loop runs long and at unit stride."""
 
 from __future__ import annotations
 

@@ -313,8 +313,8 @@ class Simplifier:
             c: v for c, v in inner.cells.items() if isinstance(v, Const) and c not in state.cells
         }
         if isinstance(loop, ir.For) and tags.keys() & assigned(body):
-            if state.facts.proves(minus(loop.stop, plus(loop.start, 1)), may_assume=True):
-                state.cells.update(tags)
+            has_run = state.facts.proves(minus(loop.stop, plus(loop.start, 1)), may_assume=True)
+            state.cells.update(tags if has_run else {})
 
     def _hoisted(self, body: Body, loop: ir.For | ir.While, state: State, out: list[Stmt]) -> Body:
         """Moves what is the same in every iteration to before the loop."""

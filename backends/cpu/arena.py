@@ -260,7 +260,7 @@ def _define_grow(module: Module) -> None:
         with f.when(size.compare("uge", LARGE_BYTES)):
             spare = f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
             DATA(spare).set(0)
-            f.call("take_from_stock", VOID, spare, size, f.constant(I1, 1))
+            f.call("take_from_stock", VOID, spare, doubled, f.constant(I1, 1))
             with f.when(DATA(spare).get().ne(0)):
                 f.call("memcpy", PTR, DATA(spare).get(), DATA(buffer).get(), capacity)
                 f.call("autopar_discard", VOID, buffer)

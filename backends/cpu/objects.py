@@ -108,7 +108,7 @@ def _define_new_array(module: Module) -> None:
 
 
 def _define_inherit(module: Module) -> None:
-    """Gives an escape's buffer, unless it has an heir, to a new array: the escape, or a flat one."""
+    """Gives an escape's buffer, unless it has an heir, to the escape or to a flat array."""
     with module.function("inherit", VOID, [PTR], attributes="minsize noinline") as f:
         (escape,) = f.arguments
         buffer, capsule = _OWNER(escape).get(), Field(0, PTR)(f.symbol("handler_capsule"))

@@ -221,7 +221,7 @@ def _define_wait(module: Module) -> None:
 
 
 def _define_lap(module: Module) -> None:
-    """Charges the time since the last lap to the nest that ran, and starts on another or on none."""
+    """Charges the time since the last lap to the nest that ran, and starts on another, if any."""
     with module.function("autopar_lap", VOID, [PTR, PTR], exported=True) as f:
         stopwatch, following = f.arguments
         running, since = Slot(stopwatch, PTR), Slot(stopwatch + WORD, I64)

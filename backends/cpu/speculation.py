@@ -106,7 +106,7 @@ def _without_assignments(body: Body, cells: tuple[Var, ...]) -> Body:
 
 
 def _can_be_done_over(body: Body) -> bool:
-    """Whether the ordinary loop would see the same values, and overwrite all that a lost bet left."""
+    """Whether the ordinary loop would see the same values, and overwrite what a lost bet left."""
     every = touches(body)
     read = {touch.array for touch in every if not touch.writes}
     computed = assigned(body)

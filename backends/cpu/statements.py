@@ -15,7 +15,7 @@ from autopar.analysis.passes.simplify import is_pure
 from autopar.analysis.traversal import assigned, has_loop, open_exits, walk
 from autopar.backends.cpu import abi, routines
 from autopar.backends.cpu.lanes import Lanes
-from autopar.backends.cpu.llvm import I32, I64, PTR, WORD, Function, Operand, Value
+from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
 from autopar.backends.cpu.values import NO_LANES, Scopes, Values
 from autopar.backends.plan import Nest
 from autopar.backends.spreading import Spread
@@ -191,6 +191,7 @@ class Statements(Values, ABC):
                 self.f.jump_if(is_doubtful, failing, rare=True, whole=True)
                 self.f.jump(end)
                 self.f.place(failing)
+                self.f.call("llvm.sideeffect", VOID)  # or LLVM would merge the two tests again
             with self.f.when(is_taken):
                 self.body(branch.then)
                 self.f.jump(end)
