@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-
-from autopar.analysis.algebra import ONE, ZERO, cast, integer, minus, op, plus, times
+from autopar.analysis.algebra import ONE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import arrays, elementwise, scalars, views
+from autopar.analysis.kinds import PYTHON_KINDS, Kind
+from autopar.analysis.lowering import arrays, elementwise, picking, scalars, usage, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.picking import Picker, Selection, index_array, position
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Axis,
-    Indices,
     Known,
     Masked,
     Scalar,
@@ -28,23 +22,11 @@ from autopar.analysis.lowering.values import (
     View,
     known,
     numpy_scalar,
-    python_int,
 )
 
-_WHOLE_AXIS = SliceValue(NONE, NONE, NONE)
+__all__ = ["WHOLE_AXIS", "get", "position", "put", "row", "select", "slice_of"]
 
-
-def _index_array(index: int, length: int, axis: int) -> None:
-    np.broadcast_to(0, (1,) * axis + (length,))[(0,) * axis + (index,)]
-
-
-def position(
-    b: Builder, index: Expr, length: Expr, action: Callable[..., Any], *more: Value
-) -> Expr:
-    """The index counted from the start. Out of bounds, `action` raises the error."""
-    wrapped = b.op("wrap", index, length)
-    b.require(op("within", wrapped, length), action, python_int(index), python_int(length), *more)
-    return wrapped
+WHOLE_AXIS = SliceValue(NONE, NONE, NONE)
 
 
 def _simpler(b: Builder, name: str, first: Expr, second: Expr) -> Expr:
@@ -86,35 +68,44 @@ def slice_of(b: Builder, key: SliceValue, length: Expr) -> tuple[Expr, Expr, Exp
     return start, step, b.op("floordiv", plus(reach, stride, -1), stride)
 
 
-@dataclass(frozen=True)
-class _Selection:
-    """What a subscript picks: `view`, whose leading axes `pickers` then index, if there are any."""
-
-    view: ArrayValue
-    pickers: list[ArrayValue]
-    axes: list[int]  # of the original array, for each picker
+def _is_ellipsis(part: Value) -> bool:
+    return isinstance(part, Known) and part.object is ...
 
 
-def _parts(array: ArrayValue, key: Value) -> list[Value]:
-    parts = list(key.items) if isinstance(key, TupleValue) else [key]
-    ellipses = [k for k, part in enumerate(parts) if isinstance(part, Known) and part.object is ...]
-    missing = array.ndim - sum(part is not NONE for part in parts) + len(ellipses)
-    if missing < 0 or len(ellipses) > 1 or (ellipses and not missing and _is_plain(parts)):
-        raise Unsupported(f"the subscript does not suit {array.describe()}")
+def _is_mask(part: Value) -> bool:
+    return isinstance(part, ArrayValue) and part.kind is Kind.BOOL
+
+
+def _parts(b: Builder, array: ArrayValue, key: Value) -> list[Value]:
+    """The parts of the subscript, with every list made an array and every axis accounted for."""
+    parts: list[Value] = []
+    for given in key.items if isinstance(key, TupleValue) else [key]:
+        part = given if given is NONE else scalars.present(b, given)
+        is_basic = isinstance(part, Known | SliceValue | Scalar)
+        parts.append(part if is_basic else elementwise.as_array(b, part))
+    ellipses = [k for k, part in enumerate(parts) if _is_ellipsis(part)]
+    widths = (p.ndim if isinstance(p, ArrayValue) and _is_mask(p) else p is not NONE for p in parts)
+    missing = array.ndim - sum(widths) + len(ellipses)
     at = ellipses[0] if ellipses else len(parts)
-    return [*parts[:at], *[_WHOLE_AXIS] * missing, *parts[at + 1 :]]
+    # Even where it stands for no axis, an ellipsis separates arrays of indices.
+    separates = 0 < at < len(parts) - 1 and any(isinstance(p, ArrayValue) for p in parts)
+    if missing < 0 or len(ellipses) > 1 or (separates and not missing):
+        raise Unsupported(f"the subscript does not suit {array.describe()}")
+    return [*parts[:at], *[WHOLE_AXIS] * missing, *parts[at + 1 :]]
 
 
-def _is_plain(parts: Sequence[Value]) -> bool:
-    return not any(part is NONE or isinstance(part, SliceValue) for part in parts)
-
-
-def _select(b: Builder, array: ArrayValue, key: Value) -> _Selection:
+def select(b: Builder, array: View, key: Value) -> Selection:
     axes: list[Axis] = []
     shape: list[Expr] = []
-    pickers, picked = list[ArrayValue](), list[int]()
-    for part in _parts(array, key):
-        part = part if part is NONE else scalars.present(b, part)
+    pickers: list[Picker] = []
+    places = set[int]()  # how many plain axes of the result come before each index
+
+    def pick(indices: ArrayValue, *, is_in_bounds: bool) -> None:
+        pickers.append(Picker(indices, len(shape), len(axes), is_in_bounds))
+        shape.append(array.shape[len(axes)])
+        axes.append(Axis(ZERO, len(shape) - 1))
+
+    for part in _parts(b, array, key):
         if part is NONE:
             shape.append(ONE)
             continue
@@ -123,78 +114,68 @@ def _select(b: Builder, array: ArrayValue, key: Value) -> _Selection:
             start, step, count = slice_of(b, part, length)
             axes.append(Axis(start, len(shape), step))
             shape.append(count)
-        elif isinstance(part, Scalar):
-            if not scalars.is_integer(part):
-                raise Unsupported(f"an array is indexed with {part.describe()}")
-            if pickers and len(shape) > len(pickers):
-                raise Unsupported("an array of indices is not on the leading axes")
+            continue
+        places.add(len(shape) - len(pickers))
+        if scalars.is_integer(part):
             index = scalars.as_index(b, part)
-            axes.append(Axis(position(b, index, length, _index_array, known(len(axes)))))
+            axes.append(Axis(position(b, index, length, index_array, known(len(axes)))))
+        elif not isinstance(part, ArrayValue) or not Kind.I64.holds(part.kind):
+            raise Unsupported(f"an array is indexed with {part.describe()}")
+        elif _is_mask(part):
+            for given, needed in zip(part.shape, array.shape[len(axes) :], strict=False):
+                elementwise.require_equal(b, given, needed)
+            for indices in picking.nonzero(b, part):
+                pick(indices, is_in_bounds=True)
         else:
-            pickers.append(elementwise.as_array(b, part))
-            picked.append(len(axes))
-            if not Kind.I64.holds(pickers[-1].kind) or pickers[-1].kind is Kind.BOOL:
-                raise Unsupported(f"one axis is indexed with {pickers[-1].describe()}")
-            if len(shape) >= len(pickers):
-                raise Unsupported("an array of indices is not on the leading axes")
-            axes.append(Axis(ZERO, len(shape)))
-            shape.append(length)
-    return _Selection(views.rearranged(array, axes, shape), pickers, picked)
+            pick(part, is_in_bounds=False)
+    view = views.rearranged(array, axes, shape)
+    assert isinstance(view, View)
+    return Selection(view, pickers, places.pop() if len(places) == 1 else 0)
 
 
-def _picking(
-    b: Builder, chosen: _Selection
-) -> tuple[tuple[Expr, ...], Callable[[Indices], Indices]]:
-    """The shape of a selection by arrays of indices, and where each element of it comes from."""
-    view, count = chosen.view, len(chosen.pickers)
-    lead = elementwise.common_shape(b, chosen.pickers)
-    pickers = [elementwise.broadcast(b, picker, lead) for picker in chosen.pickers]
-    orders = [views.memory_order(r) for r in (view.ranks[count:], *(p.ranks for p in pickers))]
-    if any(list(order) != sorted(order) for order in orders):
-        raise Unsupported("arrays of indices are compiled only in C order")
-
-    def source(indices: Indices) -> Indices:
-        raw = (cast(views.element(b, picker, indices[: len(lead)]), Kind.I64) for picker in pickers)
-        places = zip(raw, view.shape, chosen.axes, strict=False)
-        checked = [position(b, index, n, _index_array, known(axis)) for index, n, axis in places]
-        return [*checked, *indices[len(lead) :]]
-
-    return (*lead, *view.shape[count:]), source
-
-
-def _mask_for(b: Builder, array: ArrayValue, key: Value) -> ArrayValue | None:
-    if not (isinstance(key, ArrayValue) and key.kind is Kind.BOOL and key.ndim == array.ndim):
+def _mask_for(
+    b: Builder, array: ArrayValue, key: Value, *, of_rows: bool = False
+) -> ArrayValue | None:
+    """The key as a mask over all the array's elements, if it is one."""
+    if not (isinstance(key, ArrayValue) and _is_mask(key)):
         return None
-    for length, other in zip(array.shape, key.shape, strict=True):
+    if not (key.ndim == array.ndim or (of_rows and key.ndim < array.ndim)):
+        return None
+    for length, other in zip(array.shape, key.shape, strict=False):
         elementwise.require_equal(b, length, other)
-    return key
+    if key.ndim == array.ndim:
+        return key
+    axes = [Axis(ZERO, k) for k in range(key.ndim)]
+    return views.rearranged(arrays.in_memory(b, key), axes, array.shape)
 
 
 def get(b: Builder, array: ArrayValue, key: Value) -> Value:
     if mask := _mask_for(b, array, key):
         return Masked(arrays.as_copy(b, array), mask)
-    chosen = _select(b, array if isinstance(array, View) else arrays.in_memory(b, array), key)
-    if not chosen.pickers:
-        view = chosen.view
-        return view if view.ndim else numpy_scalar(views.element(b, view, ()))
-    shape, source = _picking(b, chosen)
-    result = arrays.allocate(b, array.kind, shape, name="picked")
-    return arrays.fill(b, result, lambda indices: views.element(b, chosen.view, source(indices)))
+    chosen = select(b, arrays.in_memory(b, array), key)
+    if chosen.pickers:
+        return picking.read(b, chosen)
+    if chosen.view.ndim:
+        return chosen.view
+    is_0d = isinstance(key, TupleValue) and any(map(_is_ellipsis, key.items))
+    if is_0d and not usage.is_plain_operand(b):
+        raise Unsupported("the subscript gives a 0-d array")
+    return numpy_scalar(views.element(b, chosen.view, ()))
 
 
 def put(b: Builder, array: View, key: Value, value: Value) -> None:
-    if mask := _mask_for(b, array, key):
-        if isinstance(value, Masked) and value.mask == mask:
-            value = value.source
-        elif not isinstance(value, Scalar):
-            raise Unsupported("it assigns through a mask an array that was not selected by it")
-        arrays.assign(b, array, elementwise.filled(b, value, array), mask)
+    is_aligned = isinstance(value, Masked) and value.mask == key
+    needs_no_count = is_aligned or isinstance(value, Scalar)
+    if needs_no_count and (mask := _mask_for(b, array, key, of_rows=not is_aligned)):
+        source = value.source if isinstance(value, Masked) else _castable(b, value, array.kind)
+        arrays.assign(b, array, elementwise.filled(b, source, array), mask)
         return
-    chosen = _select(b, array, key)
+    chosen = select(b, array, key)
     target = chosen.view
-    assert isinstance(target, View)
     if chosen.pickers:
-        _scatter(b, chosen, value)
+        picking.write(
+            b, chosen, lambda like: elementwise.filled(b, _castable(b, value, like.kind), like)
+        )
     elif target.ndim:
         arrays.assign(b, target, elementwise.filled(b, value, target))
     else:
@@ -202,21 +183,13 @@ def put(b: Builder, array: View, key: Value, value: Value) -> None:
     b.epoch += 1
 
 
-def _scatter(b: Builder, chosen: _Selection, value: Value) -> None:
-    target = chosen.view
-    assert isinstance(target, View)
-    # The indices and the values are read in full before the first write.
-    pickers: list[ArrayValue] = [arrays.copy(b, picker) for picker in chosen.pickers]
-    shape, source = _picking(b, _Selection(target, pickers, chosen.axes))
-    order = range(len(shape))
-    like = views.formula(b, target.kind, shape, views.ranks_of(order), lambda _: ZERO)
-    values = elementwise.filled(b, value, like)
-    values = values if isinstance(value, Scalar) else arrays.copy(b, values)
-
-    def write(indices: Indices) -> None:
-        arrays.store(b, target, source(indices), views.element(b, values, indices))
-
-    arrays.each_index(b, shape, order, write)
+def _castable(b: Builder, value: Value, kind: Kind) -> Value:
+    """Through masks and indices, NumPy casts its own scalars without minding their range."""
+    if isinstance(value, Scalar) and kind.is_signed and not set(value.types) <= PYTHON_KINDS.keys():
+        number = value.expr
+        number = scalars.convert_element(b, number, kind) if number.kind.is_inexact else number
+        b.replay_unless(scalars.fits(number, kind), f"a number does not fit {kind.value}")
+    return value
 
 
 def row(b: Builder, array: ArrayValue, index: Expr) -> Value:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.values import Unsupported, Value
+from autopar.analysis.lowering.values import Known, Unsupported, Value
 
 # Takes the builder, then the call's arguments under the names that the library gives them.
 Handler = Callable[..., Value]
@@ -17,6 +17,7 @@ _Handler = TypeVar("_Handler", bound=Handler)
 FUNCTIONS: dict[Any, Handler] = {}
 METHODS: dict[tuple[type, str], Handler] = {}
 ATTRIBUTES: dict[tuple[type, str], Handler] = {}
+_TAKING_SEQUENCES: set[Handler] = set()
 
 
 def _registering(table: dict[Any, Handler], keys: Sequence[Any]) -> Callable[[_Handler], _Handler]:
@@ -37,6 +38,17 @@ def method(kind: type, *names: str) -> Callable[[_Handler], _Handler]:
 
 def attribute(kind: type, *names: str) -> Callable[[_Handler], _Handler]:
     return _registering(ATTRIBUTES, [(kind, name) for name in names])
+
+
+def takes_sequences(handler: _Handler) -> _Handler:
+    """Marks a function to which a list display means the same as a tuple of its items."""
+    _TAKING_SEQUENCES.add(handler)
+    return handler
+
+
+def reads_lists_as_tuples(callee: Value) -> bool:
+    thing = callee.object if isinstance(callee, Known) else None
+    return isinstance(thing, Hashable) and FUNCTIONS.get(thing) in _TAKING_SEQUENCES
 
 
 def member(table: Mapping[tuple[type, str], Handler], value: Value, name: str) -> Handler | None:

@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
-from functools import partial
+import operator
+from functools import partial, reduce
 
 import numpy as np
 
-from autopar.analysis.algebra import ONE, TRUE, ZERO, cast, is_nan, negate, op, select
+from autopar.analysis.algebra import ONE, TRUE, ZERO, cast, is_finite, is_nan, op, select
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import NUMPY_KINDS, PYTHON_KINDS, Kind
-from autopar.analysis.lowering import arrays, elementwise, reductions, scalars, ufuncs, views
+from autopar.analysis.lowering import (
+    arrays,
+    elementwise,
+    library,
+    numpy_algebra,  # noqa: F401  (it fills the library's tables)
+    numpy_lookups,
+    numpy_statistics,
+    numpy_views,
+    operators,
+    reductions,
+    scalars,
+    ufuncs,
+    views,
+)
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.library import FUNCTIONS, METHODS, Handler, function, method
+from autopar.analysis.lowering.library import (
+    FUNCTIONS,
+    METHODS,
+    Handler,
+    function,
+    method,
+    takes_sequences,
+)
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Axis,
     Masked,
     Scalar,
+    TupleValue,
     Unsupported,
     Value,
     View,
     known,
     numpy_scalar,
+    python_bool,
+    python_float,
 )
+
+_EXACT_POWERS = 22  # of ten, in a float
 
 
 def _ufunc(ufunc: np.ufunc, b: Builder, *operands: Value, out: Value = NONE) -> Value:
@@ -53,7 +79,8 @@ def _accumulate(
 def _cumulative(
     ufunc: np.ufunc, b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE
 ) -> Value:
-    return reductions.accumulate(ufunc, b, a, axis, dtype)
+    array = numpy_views.in_a_row(b, elementwise.as_array(b, a)) if axis is NONE else a
+    return reductions.accumulate(ufunc, b, array, axis, dtype)
 
 
 def _product(
@@ -62,11 +89,37 @@ def _product(
     return reductions.total(b, a, axis, dtype, keepdims=keepdims, name="mul")
 
 
-def _without_nan(handler: Handler, b: Builder, a: Value) -> Value:
-    array = arrays.in_memory(b, elementwise.as_array(b, a))
-    is_number = elementwise.combine(b, Kind.BOOL, lambda element: negate(is_nan(element)), [array])
-    assert isinstance(is_number, ArrayValue)
-    return handler(b, Masked(array, is_number))
+def _with_out(
+    handler: Handler,
+    name: str,
+    b: Builder,
+    /,
+    *arguments: Value,
+    out: Value = NONE,
+    **keywords: Value,
+) -> Value:
+    result = library.apply(handler, name, b, arguments, keywords)
+    if out is NONE:
+        return result
+    # With another dtype, `out` would change the type that NumPy computes in.
+    array = result if isinstance(result, ArrayValue) else None
+    if not (array and isinstance(out, View) and (array.kind, array.ndim) == (out.kind, out.ndim)):
+        raise Unsupported(f"`out` is {out.describe()}, and the result is {result.describe()}")
+    for length, other in zip(array.shape, out.shape, strict=True):
+        elementwise.require_equal(b, length, other)
+    arrays.assign(b, out, array)
+    return out
+
+
+def _reduce(
+    handler: Handler,
+    b: Builder,
+    array: Value,
+    axis: Value = known(0),
+    *,
+    keepdims: Value = known(False),
+) -> Value:
+    return handler(b, array, axis, keepdims=keepdims)
 
 
 def _promoted(operands: list[ArrayValue | Masked | Scalar]) -> Kind:
@@ -97,7 +150,13 @@ def _as_elements(
 
 
 @function(np.where)
-def _where(b: Builder, condition: Value, x: Value, y: Value, /) -> Value:
+def _where(
+    b: Builder, condition: Value, x: Value | None = None, y: Value | None = None, /
+) -> Value:
+    if x is None:
+        return numpy_lookups.nonzero(b, condition)
+    if y is None:
+        raise Unsupported("np.where needs both choices, or neither")
     test, *choices = (elementwise.as_operand(b, value) for value in (condition, x, y))
     if all(isinstance(operand, Scalar) for operand in (test, *choices)):
         raise Unsupported("np.where of three numbers gives a 0-d array")
@@ -108,7 +167,31 @@ def _where(b: Builder, condition: Value, x: Value, y: Value, /) -> Value:
     )
 
 
-@function(np.clip)
+@takes_sequences
+@function(np.select)
+def _select(b: Builder, condlist: Value, choicelist: Value, default: Value = known(0)) -> Value:
+    if not (isinstance(condlist, TupleValue) and isinstance(choicelist, TupleValue)):
+        raise Unsupported("np.select is compiled for conditions and choices that are written out")
+    tests = [elementwise.as_array(b, item) for item in condlist.items]
+    if len(tests) != len(choicelist.items) or {test.kind for test in tests} != {Kind.BOOL}:
+        raise Unsupported("np.select needs one array of bools for each choice")
+    choices: list[ArrayValue | Masked | Scalar] = [
+        item if isinstance(item, Scalar) else elementwise.as_array(b, item)
+        for item in (*choicelist.items, default)
+    ]
+    kind = _promoted(choices)
+
+    def choose(*elements: Expr) -> Expr:
+        pairs = list(zip(elements[: len(tests)], elements[len(tests) : -1], strict=True))
+        return reduce(
+            lambda rest, pair: b.let(select(pair[0], pair[1], rest)), pairs[::-1], elements[-1]
+        )
+
+    chosen = elementwise.combine(b, kind, choose, [*tests, *_as_elements(b, choices, kind)])
+    assert isinstance(chosen, ArrayValue)
+    return arrays.as_copy(b, chosen, range(chosen.ndim))
+
+
 def _clip(b: Builder, a: Value, a_min: Value, a_max: Value) -> Value:
     if a_min is NONE or a_max is NONE:
         ufunc, bound = (np.minimum, a_max) if a_min is NONE else (np.maximum, a_min)
@@ -142,18 +225,116 @@ def _clip(b: Builder, a: Value, a_min: Value, a_max: Value) -> Value:
     return elementwise.combine(b, kind, lambda *each: b.let(clip(*each)), elements)
 
 
-@method(ArrayValue, "clip")
 def _clip_method(b: Builder, a: Value, min: Value = NONE, max: Value = NONE) -> Value:
     return _clip(b, a, min, max)
 
 
 @function(np.round, np.around)
 @method(ArrayValue, "round")
-def _round(b: Builder, a: Value) -> Value:
-    operand = elementwise.as_operand(b, a)
-    if not _promoted([operand]).is_float:
+def _round(b: Builder, a: Value, decimals: Value = known(0)) -> Value:
+    operand, places = elementwise.as_operand(b, a), scalars.as_constant(b, decimals)
+    if not _promoted([operand]).is_float or type(places) is not int or abs(places) > _EXACT_POWERS:
         raise Unsupported("np.round is compiled for floats only")
-    return elementwise.apply(b, np.rint, [operand])
+    if not places:
+        return elementwise.apply(b, np.rint, [operand])
+    if isinstance(operand, ArrayValue) and not views.is_in_c_order(operand):
+        raise Unsupported("np.round to decimals is compiled only in C order")
+    scale = known(10.0 ** abs(places))
+    there, back = (np.multiply, np.divide) if places > 0 else (np.divide, np.multiply)
+    whole = elementwise.apply(b, np.rint, [elementwise.apply(b, there, [operand, scale])])
+    return elementwise.apply(b, back, [whole, scale])
+
+
+@function(np.isclose)
+def _isclose(
+    builder: Builder,
+    /,
+    a: Value,
+    b: Value,
+    rtol: Value = known(1e-5),
+    atol: Value = known(1e-8),
+    equal_nan: Value = known(False),
+) -> Value:
+    def call(ufunc: np.ufunc, *operands: Value) -> Value:
+        return elementwise.apply(builder, ufunc, operands)
+
+    x, y = (arrays.settle(builder, elementwise.as_operand(builder, value)) for value in (a, b))
+    if isinstance(y, Scalar) and y.types == (int,):
+        y = python_float(scalars.as_float(builder, y))
+    elif not _promoted([elementwise.as_operand(builder, y)]).is_inexact:
+        y = call(np.multiply, y, known(1.0))
+    for tolerance in (rtol, atol):
+        builder.replay_unless(is_finite(scalars.as_float(builder, tolerance)), ufuncs.WARNS)
+    # Python's own numbers stay Python's here, which decides the type of the comparison.
+    is_weak = isinstance(y, Scalar) and y.types == (float,)
+    size = (
+        python_float(builder.op("abs", scalars.as_float(builder, y)))
+        if is_weak
+        else call(np.absolute, y)
+    )
+    binary = partial(operators.binary, builder)
+    bound = binary(operator.add, atol, binary(operator.mul, rtol, size))
+    gap = (
+        operators.unary(builder, abs, binary(operator.sub, x, y))
+        if elementwise.is_array(x) or elementwise.is_array(y)
+        else None
+    )
+    if gap is None:
+        raise Unsupported("np.isclose is compiled for arrays only")
+    is_near = call(np.bitwise_and, call(np.less_equal, gap, bound), call(np.isfinite, y))
+    result = call(np.bitwise_or, is_near, call(np.equal, x, y))
+    if scalars.as_constant(builder, equal_nan):
+        result = call(
+            np.bitwise_or, result, call(np.bitwise_and, call(np.isnan, x), call(np.isnan, y))
+        )
+    return result
+
+
+@function(np.allclose)
+def _allclose(b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
+    flags = library.apply(_isclose, "np.allclose", b, arguments, keywords)
+    return python_bool(scalars.as_scalar(b, reductions.truth("and", b, flags)).expr)
+
+
+@function(np.nan_to_num)
+def _nan_to_num(
+    b: Builder, x: Value, *, nan: Value = known(0.0), posinf: Value = NONE, neginf: Value = NONE
+) -> Value:
+    array = elementwise.as_array(b, x)
+    if not array.kind.is_float:
+        raise Unsupported("np.nan_to_num is compiled for floats only")
+    largest = float(np.finfo(array.kind.dtype).max)
+    given = (
+        nan,
+        known(largest) if posinf is NONE else posinf,
+        known(-largest) if neginf is NONE else neginf,
+    )
+    stand_ins = [scalars.as_element(b, value, array.kind) for value in given]
+
+    def cleaned(element: Expr) -> Expr:
+        tests = (is_nan(element), op("eq", element, np.inf), op("eq", element, -np.inf))
+        pairs = zip(tests, stand_ins, strict=True)
+        return reduce(lambda rest, pair: b.let(select(pair[0], pair[1], rest)), pairs, element)
+
+    result = elementwise.combine(b, array.kind, cleaned, [array])
+    assert isinstance(result, ArrayValue)
+    return arrays.as_copy(b, result, views.kept_order(b, array))
+
+
+def _part(name: str, b: Builder, val: Value) -> Value:
+    handler = library.member(library.ATTRIBUTES, val, name)
+    if handler is None:
+        raise Unsupported(f"np.{name} of {val.describe()} is not compiled")
+    return handler(b, val)
+
+
+@function(np.angle)
+def _angle(b: Builder, z: Value) -> Value:
+    array = elementwise.as_array(b, z)
+    if not array.kind.is_complex:
+        return elementwise.apply(b, np.arctan2, [known(0), array])
+    view = arrays.in_memory(b, array)
+    return elementwise.apply(b, np.arctan2, [_part("imag", b, view), _part("real", b, view)])
 
 
 def _scalar_type(kind: Kind, b: Builder, value: Value = known(0), /) -> Value:
@@ -183,14 +364,25 @@ _REDUCTIONS: dict[str, Handler] = {
     "argmax": partial(reductions.position_of_extreme, "max"),
     "any": partial(reductions.truth, "or"),
     "all": partial(reductions.truth, "and"),
-    "dot": reductions.dot,
     "cumsum": partial(_cumulative, np.add),
     "cumprod": partial(_cumulative, np.multiply),
 }
 for _name, _handler in _REDUCTIONS.items():
-    FUNCTIONS[getattr(np, _name)] = METHODS[ArrayValue, _name] = METHODS[Masked, _name] = _handler
+    FUNCTIONS[getattr(np, _name)] = partial(_with_out, _handler, f"np.{_name}")
+    METHODS[ArrayValue, _name] = METHODS[Masked, _name] = partial(_with_out, _handler, _name)
 for _name in ("sum", "mean", "var", "std"):
-    FUNCTIONS[getattr(np, f"nan{_name}")] = partial(_without_nan, _REDUCTIONS[_name])
+    FUNCTIONS[getattr(np, f"nan{_name}")] = partial(
+        numpy_statistics.without_nan, _REDUCTIONS[_name]
+    )
+for _name, _reduced in (
+    ("sum", np.add),
+    ("prod", np.multiply),
+    ("min", np.minimum),
+    ("max", np.maximum),
+    ("any", np.logical_or),
+    ("all", np.logical_and),
+):
+    FUNCTIONS[_reduced, "reduce"] = partial(_reduce, _REDUCTIONS[_name])
 for _each in ufuncs.LOOPS:
     FUNCTIONS[_each] = partial(_ufunc, _each)
     if _each.nin == 2:
@@ -204,10 +396,15 @@ FUNCTIONS.update(
         np.amin: _REDUCTIONS["min"],
         np.amax: _REDUCTIONS["max"],
         np.count_nonzero: reductions.count_nonzero,
-        np.linalg.norm: reductions.norm,
+        np.clip: partial(_with_out, _clip, "np.clip"),
+        np.real: partial(_part, "real"),
+        np.imag: partial(_part, "imag"),
+        np.dot: reductions.dot,
         np.matmul: reductions.dot,
         np.outer: partial(_outer, np.multiply),
     }
 )
+METHODS[ArrayValue, "clip"] = partial(_with_out, _clip_method, "clip")
+METHODS[ArrayValue, "dot"] = METHODS[Masked, "dot"] = reductions.dot
 for _name in ("conj", "conjugate"):
     METHODS[ArrayValue, _name] = partial(_ufunc, np.conjugate)

@@ -11,6 +11,7 @@ import numpy as np
 from autopar.analysis.algebra import (
     ONE,
     ZERO,
+    all_of,
     cast,
     constant,
     integer,
@@ -48,6 +49,8 @@ Source = ArrayValue | Masked
 _NO = known(False)
 # Totals of these are kept wider, which makes them at least as accurate as NumPy's pairwise sums.
 _WIDER = {Kind.F32: Kind.F64, Kind.C64: Kind.C128}
+# Up to this side, plain loops multiply two matrices in about the time that a call of BLAS takes.
+_SMALL_MATRIX = 12
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,12 @@ class Axes:
 
 
 def normal_axis(axis: Any, ndim: int) -> int:
-    if not isinstance(axis, int | np.integer) or not -ndim <= axis < ndim:
+    if type(axis) is bool or not isinstance(axis, int | np.integer) or not -ndim <= axis < ndim:
         raise Unsupported(f"axis {axis!r} does not suit a {ndim}-d array")
     return int(axis % ndim)
 
 
-def _prepare(b: Builder, value: Value, axis: Value, keepdims: Value) -> tuple[Source, Axes]:
+def prepare(b: Builder, value: Value, axis: Value, keepdims: Value) -> tuple[Source, Axes]:
     keep, given = bool(scalars.as_constant(b, keepdims)), scalars.as_constant(b, axis)
     if isinstance(value, Masked) and given is None and not keep:
         return value, Axes(tuple(range(value.source.ndim)), False)
@@ -148,7 +151,7 @@ def _allocate_result(
     return result, spread
 
 
-def _count(b: Builder, source: Source, axes: Axes) -> Expr:
+def count_of(b: Builder, source: Source, axes: Axes) -> Expr:
     if isinstance(source, Masked):
         return scalars.as_scalar(b, fold(b, source.mask, axes, "add", Kind.I64)).expr
     return product(source.shape[axis] for axis in axes.reduced)
@@ -170,7 +173,7 @@ def total(
     keepdims: Value = _NO,
     name: str = "add",
 ) -> Value:
-    source, axes = _prepare(b, a, axis, keepdims)
+    source, axes = prepare(b, a, axis, keepdims)
     kind = _result_kind(b, np.sum, source, dtype)
     if kind is Kind.BOOL:
         name = "or" if name == "add" else "and"
@@ -178,13 +181,13 @@ def total(
 
 
 def truth(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
-    source, axes = _prepare(b, a, axis, keepdims)
+    source, axes = prepare(b, a, axis, keepdims)
     flags = elementwise.combine(b, Kind.BOOL, lambda element: cast(element, Kind.BOOL), [source])
     return fold(b, flags, axes, name, Kind.BOOL)
 
 
 def count_nonzero(b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
-    source, axes = _prepare(b, a, axis, keepdims)
+    source, axes = prepare(b, a, axis, keepdims)
     flags = elementwise.combine(b, Kind.BOOL, lambda element: cast(element, Kind.BOOL), [source])
     count = fold(b, flags, axes, "add", Kind.I64)
     # Whether a whole array's count is Python's int or NumPy's depends on NumPy's version.
@@ -200,9 +203,9 @@ def _of_nothing(function: Callable[..., Any]) -> None:
 
 
 def extreme(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
-    source, axes = _prepare(b, a, axis, keepdims)
+    source, axes = prepare(b, a, axis, keepdims)
     kind = elementwise.kind_of(source)
-    b.require(op("lt", 0, _count(b, source, axes)), _of_nothing, known(getattr(np, name)))
+    b.require(op("lt", 0, count_of(b, source, axes)), _of_nothing, known(getattr(np, name)))
     if kind is Kind.BOOL:
         return fold(b, source, axes, "or" if name == "max" else "and", kind)
     if kind.is_float:
@@ -214,10 +217,10 @@ def position_of_extreme(
     name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
     array = elementwise.as_array(b, a)
-    _, axes = _prepare(b, array, axis, keepdims)
+    _, axes = prepare(b, array, axis, keepdims)
     if array.kind.is_complex or isinstance(scalars.as_constant(b, axis), tuple):
         raise Unsupported(f"this use of arg{name} is not compiled")
-    b.require(op("lt", 0, _count(b, array, axes)), _of_nothing, known(getattr(np, f"arg{name}")))
+    b.require(op("lt", 0, count_of(b, array, axes)), _of_nothing, known(getattr(np, f"arg{name}")))
     identity = TABLE[name].identity
     assert identity
     nowhere = integer(Kind.I64.most)
@@ -262,14 +265,14 @@ def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: Kind) -
 def mean(
     b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
-    source, axes = _prepare(b, a, axis, keepdims)
+    source, axes = prepare(b, a, axis, keepdims)
     kind = _result_kind(b, np.mean, source, dtype)
     if not kind.is_inexact:
         raise Unsupported(f"a mean in {kind.value} is not compiled")
-    return _divided(b, fold(b, source, axes, "add", kind), _count(b, source, axes), kind)
+    return _divided(b, fold(b, source, axes, "add", kind), count_of(b, source, axes), kind)
 
 
-def _squared_size(b: Builder, element: Expr) -> Expr:
+def squared_size(b: Builder, element: Expr) -> Expr:
     squares = [b.op("mul", part, part) for part in parts_of(element)]
     return b.op("add", *squares) if len(squares) == 2 else squares[0]
 
@@ -277,14 +280,14 @@ def _squared_size(b: Builder, element: Expr) -> Expr:
 def variance(
     b: Builder, a: Value, axis: Value = NONE, *, ddof: Value = known(0), keepdims: Value = _NO
 ) -> Value:
-    source, axes = _prepare(b, a if isinstance(a, Masked) else arrays.settle(b, a), axis, keepdims)
+    source, axes = prepare(b, a if isinstance(a, Masked) else arrays.settle(b, a), axis, keepdims)
     is_whole = isinstance(source, Masked) or len(axes.reduced) == source.ndim
     centre = mean(b, source) if is_whole else mean(b, source, axis, keepdims=known(True))
     gaps = elementwise.apply(b, np.subtract, [source, centre])
     assert isinstance(gaps, ArrayValue | Masked)
     kind = elementwise.kind_of(gaps).part
-    squares = elementwise.combine(b, kind, lambda gap: _squared_size(b, gap), [gaps])
-    freedom = minus(_count(b, source, axes), scalars.as_index(b, ddof))
+    squares = elementwise.combine(b, kind, lambda gap: squared_size(b, gap), [gaps])
+    freedom = minus(count_of(b, source, axes), scalars.as_index(b, ddof))
     return _divided(b, fold(b, squares, axes, "add", kind), freedom, kind)
 
 
@@ -294,28 +297,28 @@ def deviation(
     return elementwise.apply(b, np.sqrt, [variance(b, a, axis, ddof=ddof, keepdims=keepdims)])
 
 
-def norm(
-    b: Builder, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = _NO
-) -> Value:
-    source, axes = _prepare(b, x, axis, keepdims)
-    order = scalars.as_constant(b, ord)
-    if not (order is None or (order == 2 and len(axes.reduced) == 1)) or (
-        axis is not NONE and len(axes.reduced) > 2
-    ):
-        raise Unsupported(f"np.linalg.norm with ord={order!r} is not compiled")
-    kind = elementwise.kind_of(source)
-    kind = kind if kind.is_inexact else Kind.F64
-    squares = elementwise.combine(
-        b, kind.part, lambda e: _squared_size(b, b.let(cast(e, kind))), [source]
-    )
-    return elementwise.apply(b, np.sqrt, [fold(b, squares, axes, "add", kind.part)])
+def _small_product(b: Builder, left: ArrayValue, right: ArrayValue) -> Value:
+    lengths = (*left.shape, right.shape[1])
+    if not b.assumptions.decide(all_of(op("le", n, _SMALL_MATRIX) for n in lengths)):
+        raise Unsupported("the product of two matrices is left to NumPy's BLAS")
+    elementwise.require_equal(b, left.shape[1], right.shape[0])
+    shape = (left.shape[0], right.shape[1], left.shape[1])
+    factors = [
+        views.rearranged(arrays.in_memory(b, matrix), [Axis(ZERO, k) for k in axes], shape)
+        for matrix, axes in ((left, (0, 2)), (right, (2, 1)))
+    ]
+    products = elementwise.as_array(b, elementwise.apply(b, np.multiply, factors))
+    name = "or" if products.kind is Kind.BOOL else "add"
+    return fold(b, arrays.as_copy(b, products, range(3)), Axes((2,), False), name, products.kind)
 
 
 def dot(b: Builder, a: Value, other: Value, /) -> Value:
-    """The product of two vectors, or of a matrix and a vector."""
+    """The product of two vectors, or of a matrix and a vector, or of two small matrices."""
     left, right = elementwise.as_array(b, a), elementwise.as_array(b, other)
+    if left.ndim == right.ndim == 2:
+        return _small_product(b, left, right)
     if sorted((left.ndim, right.ndim)) not in ([1, 1], [1, 2]):
-        raise Unsupported("the product of two matrices is left to NumPy's BLAS")
+        raise Unsupported("a product of stacks of matrices is left to NumPy's BLAS")
     elementwise.require_equal(b, left.shape[-1], right.shape[0])
     summed = left.ndim - 1
     if right.ndim == 2:
@@ -331,7 +334,7 @@ def accumulate(ufunc: np.ufunc, b: Builder, a: Value, axis: Value, dtype: Value)
     array = elementwise.as_array(b, a)
     if axis is NONE and array.ndim > 1:
         raise Unsupported("a running result over a flattened array is not compiled")
-    along = normal_axis(scalars.as_constant(b, axis) or 0, array.ndim)
+    along = 0 if axis is NONE else normal_axis(scalars.as_constant(b, axis), array.ndim)
     kind = _result_kind(b, ufunc.accumulate, array, dtype)
     loop = ufuncs.resolve(ufunc, [kind.dtype.type] * 2)
     order = views.memory_order(array.ranks)

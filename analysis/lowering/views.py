@@ -6,10 +6,14 @@ from collections.abc import Callable, Sequence
 
 from autopar.analysis.algebra import (
     FALSE,
+    ONE,
     TRUE,
     ZERO,
+    all_of,
+    any_of,
     byte_offset,
     dense_strides,
+    negate,
     op,
     plus,
     times,
@@ -119,3 +123,57 @@ def is_dense(b: Builder, view: View, order: Sequence[int]) -> bool:
     expected = dense_strides(view.kind, view.shape, order)
     canonical = b.assumptions.canonical
     return list(map(canonical, flattened(view).strides)) == list(map(canonical, expected))
+
+
+def expect(b: Builder, condition: Expr, likely: bool) -> bool:
+    """The truth of a condition on the inputs. Any other is taken to be as is likely, and tested."""
+    truth = b.assumptions.decide(condition)
+    if truth is None:
+        b.replay_unless(condition if likely else negate(condition), "an array has an unusual shape")
+    return likely if truth is None else truth
+
+
+def insist(b: Builder, condition: Expr, reason: str) -> None:
+    """Replays unless the condition holds. One on the inputs becomes a guard, and costs no undo."""
+    if b.assumptions.sample(condition):
+        b.assumptions.assume(condition)
+    else:
+        b.replay_unless(condition, reason)
+
+
+def is_contiguous(b: Builder, view: View, order: Sequence[int]) -> bool:
+    """NumPy's flag, which overlooks axes of length one and holds for every empty array."""
+    if is_dense(b, view, order):
+        return True
+    strides = zip(flattened(view).strides, dense_strides(view.kind, view.shape, order), strict=True)
+    fit = all_of(
+        op("or", op("eq", n, 1), op("eq", *pair))
+        for n, pair in zip(view.shape, strides, strict=True)
+    )
+    return expect(b, any_of([fit, *(op("eq", n, 0) for n in view.shape)]), False)
+
+
+def is_in_c_order(array: ArrayValue) -> bool:
+    """Whether strides never grow from one axis to the next, though there may be gaps."""
+    ranks = [rank for rank, n in zip(array.ranks, array.shape, strict=True) if n != ONE]
+    moving = [rank for rank in ranks if rank is not None]
+    return ranks[: len(moving)] == sorted(moving)
+
+
+def kept_order(b: Builder, array: ArrayValue) -> Sequence[int]:
+    """The order of the axes in a copy made with `order="K"`."""
+    if None in array.ranks and array.ndim > 1 and isinstance(array, View):
+        pairs = zip(array.shape, array.ranks, strict=True)
+        unstretched = all_of(op("le", n, 1) for n, rank in pairs if rank is None)
+        insist(b, unstretched, "NumPy orders the axes of a broadcast array its own way")
+    moving = {k: rank for k, rank in enumerate(array.ranks) if rank is not None}
+    by_stride = iter(sorted(moving, key=moving.__getitem__))
+    return [next(by_stride) if k in moving else k for k in range(array.ndim)]
+
+
+def c_unless_fortran(b: Builder, view: View) -> Sequence[int]:
+    """The order of the axes in a copy made with `order="A"`."""
+    order = range(view.ndim)
+    if is_in_c_order(view) or not is_contiguous(b, view, order[::-1]):
+        return order
+    return order if is_contiguous(b, view, order) else order[::-1]
