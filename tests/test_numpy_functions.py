@@ -74,6 +74,8 @@ def picking(a):
         a[:, i],
         a[i[:, None], i],
         a[i] * 2,
+        a[:, (i[:, None] * i % 3).T],
+        a[0, (i[:, None] * i % 3).T],
         a[a[:, 0] > 0],
         a[:, a[0] > 0],
         a[None, 1, None, i],
@@ -212,6 +214,10 @@ def writing_a_diagonal(a):
     d[0] = 1
 
 
+def overlapping_values(a):
+    a[a > 0] = a.ravel()[: np.count_nonzero(a > 0)]
+
+
 def unsorted_table(a):
     return np.searchsorted(a[0], a) + 1
 
@@ -225,6 +231,9 @@ def unsorted_table(a):
         (stepping, lambda: (0,)),
         (narrowing, lambda: (matrix("i8"), np.arange(2))),
         (writing_a_diagonal, lambda: (matrix(),)),
+        (overlapping_values, lambda: (matrix(),)),
+        (two_indices, lambda: (matrix(), np.array([9, 9]), np.arange(3))),
+        (two_indices, lambda: (matrix(), np.array([9]), np.arange(0))),
         (unsorted_table, lambda: (matrix(),)),
     ],
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autopar.analysis.algebra import ONE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.algebra import ONE, ZERO, disjoint, integer, minus, op, plus, times
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import PYTHON_KINDS, Kind
 from autopar.analysis.lowering import arrays, elementwise, picking, scalars, usage, views
@@ -173,6 +173,9 @@ def put(b: Builder, array: View, key: Value, value: Value) -> None:
     chosen = select(b, array, key)
     target = chosen.view
     if chosen.pickers:
+        if _is_mask(key) and isinstance(value, View):
+            is_apart = disjoint(value.base, array.base)
+            b.replay_unless(is_apart, "through a mask, NumPy reads its values as it writes")
         picking.write(
             b, chosen, lambda like: elementwise.filled(b, _castable(b, value, like.kind), like)
         )

@@ -259,28 +259,21 @@ def _isclose(
         return elementwise.apply(builder, ufunc, operands)
 
     x, y = (arrays.settle(builder, elementwise.as_operand(builder, value)) for value in (a, b))
-    if isinstance(y, Scalar) and y.types == (int,):
+    if isinstance(x, Scalar) and isinstance(y, Scalar):
+        raise Unsupported("np.isclose is compiled for arrays only")
+    # Python's own numbers stay Python's here, which decides the type of the comparison.
+    if isinstance(y, Scalar) and any(option in PYTHON_KINDS for option in y.types):
+        if not set(y.types) <= PYTHON_KINDS.keys():
+            raise Unsupported("the dtype of the result depends on which type a number has")
         y = python_float(scalars.as_float(builder, y))
     elif not _promoted([elementwise.as_operand(builder, y)]).is_inexact:
         y = call(np.multiply, y, known(1.0))
     for tolerance in (rtol, atol):
         builder.replay_unless(is_finite(scalars.as_float(builder, tolerance)), ufuncs.WARNS)
-    # Python's own numbers stay Python's here, which decides the type of the comparison.
-    is_weak = isinstance(y, Scalar) and y.types == (float,)
-    size = (
-        python_float(builder.op("abs", scalars.as_float(builder, y)))
-        if is_weak
-        else call(np.absolute, y)
-    )
+    size = operators.unary(builder, abs, y)
     binary = partial(operators.binary, builder)
     bound = binary(operator.add, atol, binary(operator.mul, rtol, size))
-    gap = (
-        operators.unary(builder, abs, binary(operator.sub, x, y))
-        if elementwise.is_array(x) or elementwise.is_array(y)
-        else None
-    )
-    if gap is None:
-        raise Unsupported("np.isclose is compiled for arrays only")
+    gap = call(np.absolute, call(np.subtract, x, y))
     is_near = call(np.bitwise_and, call(np.less_equal, gap, bound), call(np.isfinite, y))
     result = call(np.bitwise_or, is_near, call(np.equal, x, y))
     if scalars.as_constant(builder, equal_nan):

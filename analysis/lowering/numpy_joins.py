@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from autopar.analysis import ir
 from autopar.analysis.algebra import (
+    FALSE,
     ONE,
     ZERO,
     all_of,
     cast,
+    dense_strides,
     minus,
     negate,
     op,
     plus,
+    product,
     select,
     times,
 )
-from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import NUMPY_KINDS, SCALAR_KINDS
-from autopar.analysis.lowering import arrays, elementwise, scalars, views
+from autopar.analysis.ir import Array, Expr, Var
+from autopar.analysis.kinds import NUMPY_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.lowering import arrays, elementwise, lists, scalars, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function, method, takes_sequences
 from autopar.analysis.lowering.numpy_views import (
@@ -39,6 +44,7 @@ from autopar.analysis.lowering.values import (
     Indices,
     Known,
     Scalar,
+    Stream,
     TupleValue,
     Unsupported,
     Value,
@@ -49,6 +55,55 @@ from autopar.analysis.lowering.values import (
 
 _MAX_DIFFERENCES = 4
 _PADDINGS = ("constant", "edge", "wrap", "reflect", "symmetric")
+
+
+@dataclass(frozen=True)
+class Rows(Value):
+    """A list comprehension of equally shaped arrays, laid end to end in `stack`."""
+
+    stack: View
+
+    def describe(self) -> str:
+        return "a list of arrays"
+
+
+def comprehension(b: Builder, stream: Stream) -> Value:
+    """A list comprehension that goes straight to a function that makes an array of it."""
+    horizon, epoch = ir.next_serial(), b.epoch
+    numbers, elements = lists.new(b, "collected"), Var("rows", Kind.POINTER)
+    b.emit(ir.Allocate(elements, Var("unused", Kind.POINTER), ZERO, False, b.span))
+    forms: set[tuple[Kind, tuple[Expr, ...]] | None] = set()
+    seen: list[Value] = []
+
+    def visit(item: Value) -> None:
+        seen.append(item)
+        if not isinstance(item, ArrayValue):
+            forms.add(None)
+            lists.append(b, numbers, item)
+            return
+        forms.add((item.kind, tuple(map(b.assumptions.canonical, item.shape))))
+        arrays.each_index(
+            b,
+            item.shape,
+            range(item.ndim),
+            lambda indices: b.emit(ir.Append(elements, (views.element(b, item, indices),), b.span)),
+        )
+
+    stream.run(visit, ())
+    form = next(filter(None, forms), None)
+    if form is None:
+        return numbers
+    kind, shape = form
+    if len(forms) > 1 or any(n.key[0] >= horizon for n in shape):
+        raise Unsupported("the arrays in a list may differ in shape or dtype")
+    if b.epoch != epoch and any(isinstance(item, View) for item in seen):
+        raise Unsupported("an array may change after it has been put in a list")
+    data, total = (b.read(ir.Peek(elements, field), "rows") for field in (Kind.POINTER, Kind.I64))
+    b.replay_unless(op("lt", 0, total), "an empty list becomes an array")
+    shape = (b.op("floordiv", total, product(shape)), *shape)
+    order = range(len(shape))
+    stack = Array("rows", kind, elements, data, shape, dense_strides(kind, shape, order))
+    return Rows(views.view_of(stack, views.ranks_of(order), FALSE))
 
 
 def _pieces(b: Builder, sequence: Value) -> list[ArrayValue]:
@@ -124,6 +179,8 @@ def _append(b: Builder, arr: Value, values: Value, axis: Value = NONE) -> Value:
 @takes_sequences
 @function(np.stack)
 def _stack(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
+    if isinstance(sequence, Rows) and sequence.stack.ndim == 2 and axis == known(0):
+        return arrays.as_copy(b, sequence.stack)
     pieces = _pieces(b, sequence)
     return stacked(b, pieces, axis_of(b, axis, pieces[0].ndim + 1))
 

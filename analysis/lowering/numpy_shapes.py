@@ -142,6 +142,8 @@ def _full_like(b: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> 
 @takes_sequences
 @function(np.array)
 def _array(b: Builder, object: Value, dtype: Value = NONE) -> Value:
+    if isinstance(object, numpy_joins.Rows) and dtype is NONE:
+        return arrays.as_copy(b, object.stack)
     if isinstance(object, TupleValue) and any(map(elementwise.is_array, object.items)):
         rows = [elementwise.as_array(b, item) for item in object.items]
         if dtype is not NONE or len({row.kind for row in rows}) > 1:

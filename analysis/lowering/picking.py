@@ -160,20 +160,36 @@ def _walk(b: Builder, chosen: Selection, *, is_checked: bool) -> _Walk:
         [Axis(ZERO, others.index(k) if k in others else None) for k in range(view.ndim)],
         [view.shape[k] for k in others],
     )
-    # NumPy makes the picked axes the slowest, wherever they stand in the shape.
+    # NumPy makes the picked axes the slowest, wherever they stand in the shape. They follow the
+    # order of the indices only if each index picks a single element.
+    outer = views.memory_order(*(array.ranks for array in spread))
+    if list(outer) != sorted(outer) and not views.expect(
+        b, op("eq", arrays.size_of(rest), 1), False
+    ):
+        outer = tuple(range(len(lead)))
     order = (
-        *(place + k for k in views.memory_order(*(array.ranks for array in spread))),
+        *(place + k for k in outer),
         *(k if k < place else k + len(lead) for k in views.kept_order(b, rest)),
     )
     return _Walk((*rest.shape[:place], *lead, *rest.shape[place:]), order, locate)
 
 
 def _with_checks(b: Builder, chosen: Selection) -> Selection:
-    for picker in chosen.pickers:
-        if not picker.is_in_bounds:
-            has_any = op("lt", 0, chosen.view.shape[picker.axis])
-            views.insist(b, has_any, "an axis of length zero is indexed")
-    return replace(chosen, pickers=[_checked(b, chosen.view, p) for p in chosen.pickers])
+    view = chosen.view
+    pickers = [replace(p, indices=arrays.in_memory(b, p.indices)) for p in chosen.pickers]
+    lead = elementwise.common_shape(b, [picker.indices for picker in pickers])
+    for picker in pickers:
+        elementwise.broadcast(b, picker.indices, lead)  # a mismatch is reported before a bad index
+    for picker in (picker for picker in pickers if not picker.is_in_bounds):
+        # Where nothing is picked, NumPy overlooks some bad indices.
+        own = picker.indices.shape
+        lengths = [view.shape[k] for k in (picker.axis, *chosen.others)]
+        is_whole = list(map(b.assumptions.canonical, own)) == list(
+            map(b.assumptions.canonical, lead)
+        )
+        lengths += () if is_whole else lead
+        views.insist(b, all_of(op("lt", 0, n) for n in lengths), "an empty array is indexed")
+    return replace(chosen, pickers=[_checked(b, view, picker) for picker in pickers])
 
 
 def read(b: Builder, chosen: Selection) -> ArrayValue:
@@ -204,6 +220,9 @@ def write(
         raise Unsupported("arrays of indices to write through are compiled only in C order")
     first, *more = chosen.pickers
     is_checked = bool(more or chosen.others) or first.indices.ndim > 1
+    if is_checked:
+        kept = [replace(p, indices=arrays.in_memory(b, p.indices)) for p in chosen.pickers]
+        chosen = replace(chosen, pickers=kept)
     picked = _walk(b, chosen, is_checked=is_checked)
     ranks = views.ranks_of(picked.order)
     values = values_for(views.formula(b, target.kind, picked.shape, ranks, lambda _: ZERO))
