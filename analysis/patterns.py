@@ -10,12 +10,14 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import assigned
 
 
-def patterns_of(node: Node, verdict: Verdict) -> list[str]:
+def patterns_of(node: Node, verdict: Verdict, *, has_folds: bool) -> list[str]:
     loop = node.statement
     assert isinstance(loop, ir.For)
     if verdict.conflict:
         writes_indirectly = node.effect is Effect.INDIRECT and any(t.writes for t in node.touches)
         return ["scatter" if writes_indirectly else "recurrence"]
+    if has_folds:
+        return ["scatter" if node.effect is Effect.INDIRECT else "reduction"]
     local = assigned(loop.body)
     stores = [t for t in node.touches if t.writes and t.array and t.owner not in local]
     # A tag only follows the number that it describes.

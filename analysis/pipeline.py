@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.passes.dead_code import remove_dead_code
 from autopar.analysis.passes.simplify import simplify
 from autopar.analysis.passes.unrolling import unroll
+from autopar.analysis.printing import program_text
 from autopar.analysis.traversal import substituted
 from autopar.analysis.undo import written_inputs
 from autopar.analysis.verify import InvalidProgram, verify
@@ -44,22 +46,49 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
 
 
 def optimise(program: ir.Program) -> ir.Program:
-    """The passes that only a compile needs."""
+    """The passes that only a compile needs, and that suit every target."""
     # Imported here so that a start from the disk cache never loads ISL.
-    from autopar.analysis.passes import carried_scalars, copies, fusion, nests, registers
+    from autopar.analysis.passes import (
+        carried_scalars,
+        contraction,
+        copies,
+        fusion,
+        inlining,
+        nests,
+        registers,
+    )
 
     for _ in range(_MAX_PEELS):
         peeled = carried_scalars.peel(program)
         if peeled is None:
             break
         program = _clean(_clean(peeled))
-    program = _clean(carried_scalars.close_counters(program))
-    program = _clean(registers.reserve_lists(copies.elide_copies(program)))
-    program = _clean(fusion.fuse(program))
-    program = nests.interchange(carried_scalars.share_cells(program))
-    program = _clean(registers.use_registers(nests.collapse(program)))
+    for transform in (
+        carried_scalars.close_counters,
+        copies.elide_copies,
+        registers.reserve_lists,
+        inlining.inline_temporaries,
+        fusion.fuse,
+        contraction.contract,
+        carried_scalars.share_cells,
+        nests.interchange,
+    ):
+        program = _apply(transform, program)
+    return program
+
+
+def finish(program: ir.Program) -> ir.Program:
+    """The passes that come after a target has restructured the loops, as they obscure a nest."""
+    from autopar.analysis.passes import nests, registers
+
+    program = _clean(registers.use_registers(nests.collapse(_clean(program))))
     verify(program)
     return program
+
+
+def _apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) -> ir.Program:
+    changed = transform(program)
+    return changed if program_text(changed) == program_text(program) else _clean(changed)
 
 
 def _assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:

@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from autopar import cache
-from autopar.analysis import ir, pipeline
+from autopar.analysis import ir
 from autopar.analysis.printing import program_text
 from autopar.analysis.undo import inputs_to_save
 from autopar.backends.cpu import jit, runtime
-from autopar.backends.cpu.kernel import Kernel, translate
+from autopar.backends.cpu.kernel import Kernel, optimise, translate
 from autopar.backends.schedule import LoopNote, Schedule
 
 
@@ -43,7 +43,7 @@ def find(job: Job) -> Compiled | None:
 
 
 def build(job: Job) -> Compiled:
-    program = pipeline.optimise(job.program)
+    program = optimise(job.program, job.schedule)
     text, notes = translate(program, job.schedule)
     if job.is_handled and job.may_be_cancelled:
         saved = inputs_to_save(program, is_handled=True, may_stop=lambda _: True)
@@ -61,7 +61,7 @@ def build(job: Job) -> Compiled:
 
 
 def source_text(job: Job, kind: str) -> str:
-    program = pipeline.optimise(job.program)
+    program = optimise(job.program, job.schedule)
     return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
 
 

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ZERO, byte_limits, cast, constant, minus, op, select
+from autopar.analysis.algebra import cast, constant, op, plus
+from autopar.analysis.array_folds import ArrayFold
 from autopar.analysis.cost import Work
 from autopar.analysis.dependence import Dependences, Verdict, without_exit_paths
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import rewrite, walk
 from autopar.backends.chains import Chain, chain_for, checks_as_exits
+from autopar.backends.hints import Hint
 from autopar.backends.partials import regroup
+from autopar.backends.private_arrays import PrivateArray, partial_array, scratch_copy
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Spread:
     low: Var
     high: Var
     is_last: Var
+    opening: Body  # makes the block's private arrays
+    private: tuple[Var, ...]  # their owners
+    folded: Expr | None  # how many elements of arrays `merge` combines
     body: Body
     results: dict[Var, Var]  # the cells that a block hands over, and their names in `merge`
     merge: Body
@@ -44,17 +50,19 @@ class Spread:
     chain: Chain | None
     # In a search, the block exits here if the loop may end in it. The loop then resumes there.
     hit: ir.Label | None
+    hint: Hint | None
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
 
     @property
     def takes_turns(self) -> bool:
         """Whether each block merges its own results, when the one before it has."""
-        return bool(self.chain or self.extensions or self.hit)
+        return bool(self.chain or self.extensions or self.hit or self.folded)
 
 
 def spread(
     loop: ir.For,
     verdict: Verdict,
+    folds: Sequence[ArrayFold],
     work: Work,
     dependences: Dependences,
     *,
@@ -86,10 +94,13 @@ def spread(
     for extension in extensions:
         dependences.aliasing.adopt(extension.own, extension.owner)
         body = _appending_to(body, extension)
-    scratch: list[Var] = []
+    copies: list[PrivateArray] = []
     for array in verdict.private:
-        setup, own = _private_copy(array, is_last, scratch, span)
-        opening, body = [*opening, *setup], _using(body, array, own, scratch[-1])
+        copies.append(scratch_copy(array, body, is_last, span))
+        body = copies[-1].body
+    for fold in folds:
+        copies.append(partial_array(fold, body, span))
+        body = copies[-1].body
     return Spread(
         mark,
         verdict.guard,
@@ -98,13 +109,17 @@ def spread(
         low,
         high,
         is_last,
-        (*opening, replace(block, body=body)),
+        tuple(s for copy in copies for s in copy.opening),
+        tuple(copy.owner for copy in copies),
+        plus(*(copy.size for copy in copies)) if folds else None,
+        (*opening, replace(block, body=body, plan=None)),
         partials.results,
-        tuple(partials.merge),
+        (*partials.merge, *(s for copy in copies for s in copy.merge)),
         tuple(cell for recurrence in verdict.recurrences for cell in recurrence.cells),
         extensions,
         chain,
         hit,
+        loop.plan,
     )
 
 
@@ -127,35 +142,5 @@ def _appending_to(body: Body, extension: Extension) -> Body:
     def redirected(s: Stmt) -> Body:
         is_mine = isinstance(s, ir.Append) and s.owner == extension.owner
         return (replace(s, owner=extension.own) if is_mine and isinstance(s, ir.Append) else s,)
-
-    return rewrite(body, redirected)
-
-
-def _private_copy(
-    array: ir.Array, is_last: Var, scratch: list[Var], span: ir.Span
-) -> tuple[Sequence[Stmt], ir.Array]:
-    """Memory laid out like the array's, added to `scratch`. The last block uses the array."""
-    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
-    first, end = byte_limits(array)
-    size = select(is_last, ZERO, minus(end, first))
-    start = op("offset", memory, minus(cast(array.data, Kind.I64), first))
-    setup: list[Stmt] = [
-        ir.Allocate(owner, memory, size, False, span, tuple(scratch)),
-        Assign(data, select(is_last, array.data, start), span),
-    ]
-    scratch.append(owner)
-    return setup, replace(array, data=data)
-
-
-def _using(body: Body, shared: ir.Array, own: ir.Array, owner: Var) -> Body:
-    def redirected(s: Stmt) -> Body:
-        match s:
-            case ir.Store(array) if array == shared:
-                s = replace(s, array=own)
-            case Assign(_, ir.Load(array, indices)) if array == shared:
-                s = replace(s, value=ir.Load(own, indices))
-            case ir.Allocate():
-                s = replace(s, roots=(*s.roots, owner))
-        return (s,)
 
     return rewrite(body, redirected)

@@ -143,10 +143,19 @@ def assign(b: Builder, target: View, source: ArrayValue, mask: ArrayValue | None
 
     def write(array: ArrayValue, where: ArrayValue | None) -> None:
         def visit(indices: Indices) -> None:
-            def put() -> None:
+            if where is None:
                 store(b, target, indices, views.element(b, array, indices))
-
-            when_selected(b, where, indices, put) if where else put()
+                return
+            # Storing every element, changed or not, vectorises and fuses; a masked store does not.
+            is_selected = views.element(b, where, indices)
+            with b.only_if(is_selected):
+                new = views.element(b, array, indices)
+            store(
+                b,
+                target,
+                indices,
+                b.let(select(is_selected, new, views.element(b, target, indices))),
+            )
 
         each_index(b, target.shape, order, visit)
 

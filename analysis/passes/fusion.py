@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from autopar.analysis import graph, ir
 from autopar.analysis.algebra import TRUE
+from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.graph import Node
 from autopar.analysis.ir import Body
@@ -77,7 +78,7 @@ class _Fuser:
         live = self._dependences.live_after
         alone, live[one.index] = live[one.index], live[one.index] | live[other.index]
         if sum(1 for _ in walk([loop])) > _MAX_FUSED_STATEMENTS or not _can_join(
-            self._dependences.verdict(loop)
+            verdict_with_folds(loop, self._dependences)[0]
         ):
             live[one.index] = alone
             return None

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, ZERO, byte_offset, minus, plus, substitute, times
+from autopar.analysis.algebra import TRUE, ZERO, byte_offset, minus, op, plus, substitute, times
 from autopar.analysis.aliasing import Touch, touches, touches_of
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body, Expr, Stmt, Var
-from autopar.analysis.traversal import assigned, expressions, has_loop, rewrite, walk
+from autopar.analysis.traversal import assigned, expressions, has_loop, reads, rewrite, used, walk
 
 
 def _inner_loop(outer: Stmt) -> ir.For | None:
@@ -39,22 +39,41 @@ def interchange(program: ir.Program) -> ir.Program:
     dependences = Dependences(program)
 
     def swapped(outer: Stmt) -> Body:
-        inner = _inner_loop(outer)
+        inner = _inner_loop(_made_perfect(outer, dependences))
         if inner is None or not isinstance(outer, ir.For) or has_loop(inner.body):
             return (outer,)
         every = touches(inner.body)
-        if any(touch.array is None for touch in every) or any(
-            isinstance(s, ir.Check) and not s.replays for s in walk(inner.body)
-        ):
+        raises = any(isinstance(s, ir.Check) and not s.replays for s in walk(inner.body))
+        if raises or any(touch.array is None for touch in every) or dependences.carried(inner):
             return (outer,)
         if sum(_jumps(t, outer.index) for t in every) >= sum(_jumps(t, inner.index) for t in every):
             return (outer,)
-        verdict = dependences.verdict(outer)
-        if not verdict.is_free or verdict.guard != TRUE or dependences.carried(inner):
-            return (outer,)
-        return (replace(inner, body=(replace(outer, body=inner.body),)),)
+        # If either loop's iterations keep to themselves throughout the nest, any order will do.
+        exchanged = replace(inner, body=(replace(outer, body=inner.body),))
+        for verdict in map(dependences.verdict, (outer, exchanged)):
+            if verdict.is_free and verdict.guard == TRUE:
+                return (exchanged,)
+        return (outer,)
 
     return replace(program, body=rewrite(program.body, swapped))
+
+
+def _made_perfect(outer: Stmt, dependences: Dependences) -> Stmt:
+    """The loop with the values that its body starts by naming moved into the loop that follows."""
+    match outer:
+        case ir.For(body=(*names, ir.For() as inner)) if all(
+            isinstance(s, ir.Assign) for s in names
+        ):
+            written = [touch.owner for touch in touches([inner]) if touch.writes]
+            is_stale = any(
+                dependences.aliasing.may_overlap(t.owner, w)
+                for t in touches(names)
+                for w in written
+            )
+            has_cells = any(variable.is_cell for variable in assigned(names) | used(names))
+            if not (is_stale or has_cells or assigned(names) & reads(inner)):
+                return replace(outer, body=(replace(inner, body=(*names, *inner.body)),))
+    return outer
 
 
 def collapse(program: ir.Program) -> ir.Program:
@@ -114,7 +133,7 @@ def _collapsed(outer: Stmt) -> Body:
             )
         return (s,)
 
-    count = times(outer.stop, inner.stop)
+    count = times(op("max", outer.stop, 0), op("max", inner.stop, 0))
     fused = tuple(dict.fromkeys((*outer.fused, inner.span, *inner.fused)))
     return (
         replace(outer, index=flat, stop=count, body=rewrite(inner.body, flattened), fused=fused),

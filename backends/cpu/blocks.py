@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE
@@ -12,7 +13,8 @@ from autopar.backends.chains import Chain
 from autopar.backends.cpu import abi, state
 from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
 from autopar.backends.cpu.statements import Statements
-from autopar.backends.cpu.values import Scopes, Values, part_types
+from autopar.backends.cpu.values import Unit, Values, part_types
+from autopar.backends.hints import MOST_IN_STEP, Hint
 from autopar.backends.spreading import Extension, Spread
 
 _MOST_BLOCKS = 256
@@ -20,6 +22,9 @@ _MOST_BLOCKS_IN_TURN = 1 << 40
 # Blocks that take turns are larger, as they wait on one another, but still fit a core's cache.
 _GRAINS_IN_TURN = 8
 _OPEN_ENDED_BLOCKS = 64
+# A block fills and merges a private array only if it has this much work for each element.
+_WORK_FOR_A_COPY, _MOST_COPIES = 64, 32
+_PROGRESS_BYTES = 128  # for each block of a pipeline, which counts its finished waves there
 
 # The record that a launch shares with its blocks. What they write has cache lines of its own.
 _START, _LENGTH, _BLOCKS, _RESULTS = Field(0, I64), Field(8, I64), Field(16, I64), Field(24, PTR)
@@ -53,7 +58,12 @@ class _Record:
 class _Layout:
     def __init__(self, plan: Spread) -> None:
         chain = plan.chain
-        statements = [*plan.body, *plan.merge, *(chain.summary + chain.advance if chain else ())]
+        statements = [
+            *plan.opening,
+            *plan.body,
+            *plan.merge,
+            *(chain.summary + chain.advance if chain else ()),
+        ]
         given = {plan.low, plan.high, plan.is_last, *(e.own for e in plan.extensions)}
         given |= {*plan.results.values(), *(chain.results.values() if chain else ())}
         local = {variable for variable in assigned(statements) if not variable.is_cell}
@@ -74,10 +84,8 @@ def _boundary(shared: Value, block: Value) -> Value:
 class Launches(Statements):
     """Statements among which there may be parallel loops."""
 
-    def __init__(
-        self, f: Function, task: Value, shared_state: Value, scopes: Scopes, *, is_exact: bool
-    ) -> None:
-        super().__init__(f, task, scopes, is_exact=is_exact)
+    def __init__(self, f: Function, task: Value, shared_state: Value, unit: Unit) -> None:
+        super().__init__(f, task, unit)
         self.state = shared_state
 
     def spread(self, loop: ir.For, plan: Spread) -> None:
@@ -109,12 +117,20 @@ class Launches(Statements):
     def _block_count(self, plan: Spread, length: Value) -> Value:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
         f = self.f
-        grain = state.GRAIN(self.state).get() * (_GRAINS_IN_TURN if plan.takes_turns else 1)
+        if plan.hint:
+            return f.intrinsic("smin", length, _MOST_BLOCKS)
+        grain = state.GRAIN(self.state).get() * (
+            _GRAINS_IN_TURN if plan.takes_turns and not plan.folded else 1
+        )
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
         blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
         work, unit = self.value(plan.work), grain.convert("sitofp", F64)
         with f.when(work > unit):
             worthwhile = f.intrinsic("minnum", work / unit, most).convert("fptosi", I64)
+            if plan.folded:
+                elements = (self.value(plan.folded) + 1).convert("sitofp", F64)
+                copies = f.intrinsic("minnum", work / (elements * _WORK_FOR_A_COPY), _MOST_COPIES)
+                worthwhile = f.intrinsic("smin", worthwhile, copies.convert("fptosi", I64))
             blocks.set(f.intrinsic("smax", blocks.get(), worthwhile))
         if plan.is_open_ended and plan.serial is None:
             blocks.set(f.intrinsic("smax", blocks.get(), _OPEN_ENDED_BLOCKS))
@@ -128,7 +144,7 @@ class Launches(Statements):
         f, layout = self.f, _Layout(plan)
         name = f"block.{f.label()}"
         with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
-            _Block(inner, plan, layout, self.scopes, is_exact=self.is_exact).write()
+            _Block(inner, plan, layout, self.unit).write()
         shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
         for field, value in (
             (_START, start),
@@ -143,10 +159,18 @@ class Launches(Statements):
             _MERGE_TURN.store(shared, 0)
             layout.scanned.write(self, shared)
             layout.merged.write(self, shared)
+        elif plan.hint is Hint.PIPELINE:
+            _RESULTS(shared).set(f.reserve(f"[{MOST_IN_STEP * _PROGRESS_BYTES} x i8]"))
+            f.call(
+                "memset", PTR, _RESULTS(shared).get(), f.constant(I32, 0), blocks * _PROGRESS_BYTES
+            )
         else:
             _RESULTS(shared).set(f.reserve(f"[{_MOST_BLOCKS * layout.results.end} x i8]"))
 
-        flags, mark = abi.IN_ORDER * plan.takes_turns, 1 << plan.mark
+        flags, mark = (
+            abi.IN_ORDER * (plan.takes_turns or plan.hint is Hint.PIPELINE),
+            1 << plan.mark,
+        )
         abi.BUDGET(self.task).set(self.budget.get())
         status = f.call(
             "autopar_launch",
@@ -174,11 +198,9 @@ class Launches(Statements):
 
 
 class _Block(Statements):
-    def __init__(
-        self, f: Function, plan: Spread, layout: _Layout, scopes: Scopes, *, is_exact: bool
-    ) -> None:
+    def __init__(self, f: Function, plan: Spread, layout: _Layout, unit: Unit) -> None:
         task, self._shared, self._number = f.arguments
-        super().__init__(f, task, scopes, is_exact=is_exact)
+        super().__init__(f, task, unit)
         self._plan, self._layout = plan, layout
 
     def spread(self, loop: ir.For, plan: Spread) -> None:
@@ -192,6 +214,7 @@ class _Block(Statements):
         self.bind(plan.is_last, (_BLOCKS(shared).get().eq(number + 1),))
         buffers = [self._open(extension) for extension in plan.extensions]
         with self.labelled(plan.hit or ir.Label("unused")):
+            self.each(plan.opening)
             if plan.chain:
                 self._scan(plan.chain)
             else:
@@ -204,6 +227,16 @@ class _Block(Statements):
             f.call("autopar_discard", VOID, buffer)
         abi.BUDGET(self.task).set(self.budget.get())
         f.ret(self.status.get())
+
+    @contextmanager
+    def in_step(self, wave: Value) -> Iterator[None]:
+        progress = _RESULTS(self._shared).get() + self._number * _PROGRESS_BYTES
+        with self.f.when(self._number.ne(0)):
+            self.stop_unless_ok(
+                self.f.call("autopar_wait", I32, self.task, progress + -_PROGRESS_BYTES, wave + 1)
+            )
+        yield
+        abi.Atomic(0).store(progress, wave + 1, "release")
 
     def _open(self, extension: Extension) -> Value:
         buffer = self.f.reserve(f"[{abi.BUFFER_BYTES} x i8]")

@@ -15,7 +15,8 @@ from autopar.backends.cpu.arithmetic import Parts
 from autopar.backends.cpu.blocks import Launches
 from autopar.backends.cpu.llvm import I8, I32, I64, PTR, VOID, WORD, Function, Module, Value
 from autopar.backends.cpu.objects import python_constant
-from autopar.backends.cpu.values import Scopes, Values, part_types
+from autopar.backends.cpu.values import Unit, Values, part_types
+from autopar.backends.hints import THREADS
 from autopar.backends.plan import Nest, Plan
 
 
@@ -28,9 +29,9 @@ def module_text(program: ir.Program, plan: Plan) -> str:
         [PTR],
         "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)",
     )
-    scopes = Scopes(module, program, plan.dependences.aliasing)
+    unit = Unit(module, program, plan.dependences.aliasing)
     with module.function(abi.ENTRY_NAME, PTR, [PTR, PTR, I64], exported=True) as f:
-        _Region(f, program, scopes).write(plan.body)
+        _Region(f, program, unit).write(plan.body)
     return module.text()
 
 
@@ -89,7 +90,7 @@ def _scalar(thing: Value, given: ir.ScalarInput, declined: str) -> Parts:
 
 
 class _Region(Launches):
-    def __init__(self, f: Function, program: ir.Program, scopes: Scopes) -> None:
+    def __init__(self, f: Function, program: ir.Program, unit: Unit) -> None:
         task, shared_state = (
             f.reserve(f"[{abi.TASK_BYTES} x i8]"),
             objects.ARRAY_DATA(f.arguments[0]).get(),
@@ -98,7 +99,7 @@ class _Region(Launches):
         with f.when(flag.ne(python_constant(f, "_Py_NoneStruct"))):
             cancel_flag.set(objects.ARRAY_DATA(flag).get())
         f.call("autopar_begin", VOID, task, state.THREADS(shared_state).get(), cancel_flag.get())
-        super().__init__(f, task, shared_state, scopes, is_exact=program.exact)
+        super().__init__(f, task, shared_state, unit)
         self._program, self._returning = program, f.label()
         self._result = f.variable(PTR, 0)
         self._stopwatch = self.words([f.constant(PTR, 0), f.constant(I64, 0)])
@@ -106,6 +107,7 @@ class _Region(Launches):
     def write(self, body: ir.Body) -> None:
         f, task, declined = self.f, self.task, self.f.label()
         _unbox(self, self._program, declined)
+        self.bind(THREADS, (abi.THREADS(task).get(),))
         self.body(body)
         f.terminate("unreachable")
 
@@ -166,7 +168,7 @@ class _Region(Launches):
 
     def _describe(self, escape: ir.Escape) -> list[Value]:
         """The fields that `objects.ESCAPE_FIELDS` lists."""
-        array, aliasing = escape.array, self.scopes.aliasing
+        array, aliasing = escape.array, self.unit.aliasing
         inputs = [
             g.array.owner for g in aliasing.inputs if g.array.owner in aliasing.sources(array.owner)
         ]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis import ir
+from autopar.analysis import ir, pipeline
 from autopar.backends.cpu import jit, state
 from autopar.backends.cpu.abi import ENTRY_NAME
 from autopar.backends.cpu.llvm import WORD, Field
@@ -34,9 +34,15 @@ _new_builtin = ctypes.PYFUNCTYPE(
 _keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
+def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
+    # Imported here so that a start from the disk cache never loads ISL.
+    from autopar.backends.restructuring import restructure
+
+    return pipeline.finish(restructure(pipeline.optimise(program), is_eager=schedule.is_eager))
+
+
 def translate(program: ir.Program, schedule: Schedule) -> tuple[str, list[LoopNote]]:
     """The LLVM IR of an optimised program, and what became of its loops."""
-    # Imported here so that a start from the disk cache never loads ISL.
     from autopar.backends.cpu import entry, lanes
     from autopar.backends.plan import plan
 

@@ -49,10 +49,12 @@ class Lanes:
 
 
 def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: bool) -> Body:
-    if sum(1 for _ in walk(loop.body)) > _LARGEST_COPIED:
+    if sum(1 for _ in walk(loop.body)) > _LARGEST_COPIED or any(
+        isinstance(s, ir.Allocate) for s in walk(loop.body)
+    ):
         return (loop,)
-    allocates = any(isinstance(s, ir.Allocate | ir.Append | ir.Resize) for s in walk(loop.body))
-    can_widen = not (verdict.conflict or verdict.scans or verdict.private or allocates)
+    resizes = any(isinstance(s, ir.Append | ir.Resize) for s in walk(loop.body))
+    can_widen = not (verdict.conflict or verdict.scans or verdict.private or resizes)
     plain = Lanes(regrouped=_totals(verdict.recurrences))
     interior, bet = _widened(loop, dependences) if can_widen else (None, None)
     if interior and bet:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import TRUE, all_of, between, conjuncts, is_op, linear_terms, times
@@ -16,7 +16,8 @@ from autopar.analysis.traversal import assigned, has_loop, open_exits, walk
 from autopar.backends.cpu import abi, routines
 from autopar.backends.cpu.lanes import Lanes
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
-from autopar.backends.cpu.values import NO_LANES, Scopes, Values
+from autopar.backends.cpu.values import NO_LANES, Unit, Values
+from autopar.backends.hints import Hint
 from autopar.backends.plan import Nest
 from autopar.backends.spreading import Spread
 
@@ -28,8 +29,8 @@ _MODEST = 1 << 56
 class Statements(Values, ABC):
     """The function ends at `exit`, with the reason in `status`."""
 
-    def __init__(self, f: Function, task: Value, scopes: Scopes, *, is_exact: bool) -> None:
-        super().__init__(f, scopes, is_exact=is_exact)
+    def __init__(self, f: Function, task: Value, unit: Unit) -> None:
+        super().__init__(f, unit)
         self.task, self.exit = task, f.label()
         self.status = f.variable(I32, abi.OK)
         self.budget = f.variable(I64, abi.BUDGET(task).get())  # a copy that can live in a register
@@ -43,6 +44,9 @@ class Statements(Values, ABC):
 
     def start_nest(self, nest: Nest) -> None:
         raise NotImplementedError("only the function that Python calls holds outermost loops")
+
+    def in_step(self, wave: Value) -> AbstractContextManager[None]:
+        raise NotImplementedError("only a block can follow another")
 
     def stop(self, status: Operand) -> None:
         self.status.set(status)
@@ -85,7 +89,7 @@ class Statements(Values, ABC):
                     with self.scope():
                         self.spread(s, plan)
                 case ir.For():
-                    self._for(s, s.plan or NO_LANES)
+                    self._for(s, s.plan if isinstance(s.plan, Lanes) else NO_LANES)
                 case ir.While(inner):
                     with self.f.forever():
                         self.body(inner)
@@ -174,7 +178,7 @@ class Statements(Values, ABC):
     def _if(self, branch: ir.If) -> None:
         match branch:
             case ir.If(condition, (*before, ir.Append(owner) as append), ()):
-                if _is_cheap(before) and not self.scopes.aliasing.may_be_null(owner):
+                if _is_cheap(before) and not self.unit.aliasing.may_be_null(owner):
                     with self.scope():
                         self.each(before)
                         self._append(append, condition)
@@ -220,7 +224,8 @@ class Statements(Values, ABC):
             self.scope(),
         ):
             self.bind(loop.index, (index,))
-            self.body(loop.body)
+            with self.in_step(index) if loop.plan is Hint.IN_STEP else nullcontext():
+                self.body(loop.body)
             if counts_each:
                 self.tick(loop.body)
         self.lanes, self.access_group = outer

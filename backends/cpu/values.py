@@ -11,6 +11,7 @@ from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
+from autopar.analysis.rounding import decisive_functions
 from autopar.backends.cpu import abi, arithmetic, routines
 from autopar.backends.cpu.arithmetic import Parts, type_of
 from autopar.backends.cpu.lanes import Lanes
@@ -23,18 +24,20 @@ def part_types(kind: Kind) -> list[str]:
     return [type_of(kind)] * (1 + kind.is_complex)
 
 
-class Scopes:
-    """Tells LLVM which accesses cannot touch the same memory."""
+class Unit:
+    """What holds for all the functions of one region."""
 
     def __init__(self, module: Module, program: ir.Program, aliasing: Aliasing) -> None:
         self._module, self.aliasing = module, aliasing
+        names = TABLE if program.exact else decisive_functions(program.body)
+        self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
         domain = module.distinct_metadata()
         origins = {o for touch in touches(program.body) for o in aliasing.origins(touch.owner)}
         ordered: list[Expr | None] = [None, *sorted(origins, key=lambda origin: origin.key)]
         self._scopes = {origin: module.distinct_metadata(domain) for origin in ordered}
 
-    def of(self, owner: Expr | None) -> str:
-        """The metadata for an owner's elements or, given None, for the head of any list."""
+    def scopes_of(self, owner: Expr | None) -> str:
+        """Tells LLVM what an owner's elements, or given None a list's head, cannot overlap."""
         origins = self.aliasing.origins(owner) if owner else {None}
         if not origins or not origins <= self._scopes.keys():
             return ""
@@ -44,8 +47,8 @@ class Scopes:
 
 
 class Values:
-    def __init__(self, f: Function, scopes: Scopes, *, is_exact: bool) -> None:
-        self.f, self.scopes, self.is_exact = f, scopes, is_exact
+    def __init__(self, f: Function, unit: Unit) -> None:
+        self.f, self.unit = f, unit
         self.lanes, self.access_group = NO_LANES, ""
         self._known: dict[Expr, Parts] = {}
         self._cells: dict[Var, list[Slot]] = {}
@@ -112,15 +115,17 @@ class Values:
         if not TABLE[expr.name].in_libm:
             return arithmetic.apply(expr.name, kind, operands, flags=flags)
         values = [value for (value,) in operands]
-        if self.is_exact:
+        if expr.name in self.unit.from_libm:
             return (routines.from_libm(expr.name, *values),)
         return (routines.elementary(expr.name, *values, is_wide=self.lanes.is_wide),)
 
     def head(self, buffer: Value, field: Field) -> Value:
-        return (buffer + field.offset).load(field.type, self.scopes.of(None) + self.access_group)
+        return (buffer + field.offset).load(
+            field.type, self.unit.scopes_of(None) + self.access_group
+        )
 
     def set_length(self, buffer: Value, length: Value) -> None:
-        (buffer + abi.LENGTH.offset).store(length, self.scopes.of(None))
+        (buffer + abi.LENGTH.offset).store(length, self.unit.scopes_of(None))
 
     def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> Value:
         address = self.value(array.data)
@@ -133,7 +138,7 @@ class Values:
         return address
 
     def _suffix(self, owner: Expr) -> str:
-        return f", align 1{self.scopes.of(owner)}{self.access_group}"
+        return f", align 1{self.unit.scopes_of(owner)}{self.access_group}"
 
     def _load(self, array: ir.Array, indices: tuple[Expr, ...]) -> Parts:
         address, kind, suffix = self.address(array, indices), array.kind, self._suffix(array.owner)

@@ -1,0 +1,151 @@
+"""Tiles loop nests for registers and for the cache, where iterations use the same elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import TRUE, ZERO, minus, op, plus, times
+from autopar.analysis.aliasing import touches
+from autopar.analysis.array_folds import verdict_with_folds
+from autopar.analysis.cost import cost_of
+from autopar.analysis.dependence import Dependences
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.sweeps import sweeps_of
+from autopar.analysis.traversal import (
+    assigned,
+    copied,
+    has_loop,
+    in_order,
+    map_bodies,
+    rewrite,
+    walk,
+)
+from autopar.backends.hints import Hint
+
+_INNER_FACTOR, _OUTER_FACTOR = 4, 2
+_LIGHT = 14  # a heavier body is not held up by its loads and stores
+_ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
+
+
+def jam_all(body: Body, dependences: Dependences) -> Body:
+    return tuple(new for statement in body for new in _jammed(statement, dependences))
+
+
+def _jammed(loop: Stmt, dependences: Dependences) -> Body:
+    if isinstance(loop, ir.For) and loop.plan in (None, Hint.STEPS) and _has_reuse(loop):
+        inner = [s for s in loop.body if isinstance(s, ir.For)]
+        if not any(has_loop(s.body) for s in inner):
+            if _is_free(loop, dependences) or _keeps_to_columns(loop, dependences):
+                return _unrolled(loop, _INNER_FACTOR)
+        elif len(inner) == 1 and _has_reuse(inner[0]) and _keeps_to_columns(inner[0], dependences):
+            verdict = dependences.verdict(loop)
+            if verdict.is_free and verdict.guard == TRUE:
+                return _product(loop, inner[0])
+    return (map_bodies(loop, lambda body: jam_all(body, dependences)),)
+
+
+def _has_reuse(loop: ir.For) -> bool:
+    """Whether it holds light, plain loops of fixed range, which run over some same elements."""
+    inside, varying = list(walk(loop.body)), assigned([loop])
+    loops = [s for s in inside if isinstance(s, ir.For)]
+    innermost = [s for s in loops if not has_loop(s.body)]
+    if (
+        not all(isinstance(s, Assign | ir.Store | ir.For) for s in inside)
+        or not 0 < len(innermost) <= 3
+    ):
+        return False
+    if any((s.start.variables | s.stop.variables) & varying for s in loops):
+        return False
+    counters = {s.index for s in loops}
+    reused = (
+        moved
+        for s in innermost
+        for touch in touches(s.body)
+        if s.index in (moved := {v for index in touch.indices for v in index.variables & varying})
+        and moved <= counters
+    )
+    return any(reused) and all(sum(map(cost_of, s.body)) <= _LIGHT for s in innermost)
+
+
+def _is_free(loop: ir.For, dependences: Dependences) -> bool:
+    verdict, _ = verdict_with_folds(loop, dependences)
+    return verdict.is_free and verdict.guard == TRUE
+
+
+def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether its body is one innermost loop, each iteration of which minds its own elements."""
+    found = None if dependences.carried(loop) else sweeps_of(loop, dependences)
+    if not found or not found.are_positions_independent or len(found.sweeps) > 1:
+        return False
+    (sweep,) = found.sweeps
+    return (
+        bool(sweep.loop and not has_loop(sweep.loop.body))
+        and loop.index not in sweep.base.variables
+    )
+
+
+def _unrolled(loop: ir.For, factor: int) -> Body:
+    """The loop in groups of iterations that share their inner loops, and then the remainder."""
+    group = Var(loop.index.name, Kind.I64)
+    groups = op("floordiv", op("max", minus(loop.stop, loop.start), 0), factor)
+    first = plus(loop.start, times(group, factor))
+    copies = [_own_cells(copied(loop.body, {loop.index: plus(first, k)})) for k in range(factor)]
+    jammed = replace(loop, index=group, start=ZERO, stop=groups, body=tuple(_zipped(copies)))
+    return jammed, replace(loop, start=plus(loop.start, times(groups, factor)), plan=Hint.REMAINDER)
+
+
+def _own_cells(body: Body) -> Body:
+    fresh: dict[Expr, Var] = {v: replace(v) for v in in_order(assigned(body)) if v.is_cell}
+
+    def renamed(s: Stmt) -> Body:
+        if isinstance(s, Assign):
+            return (Assign(fresh.get(s.target, s.target), fresh.get(s.value, s.value), s.span),)
+        return (s,)
+
+    return rewrite(body, renamed)
+
+
+def _zipped(copies: Sequence[Body]) -> Iterator[Stmt]:
+    """Statements between loops stay together, so that no update of an element is cut in two."""
+    start = 0
+    for position, first in enumerate(copies[0]):
+        if isinstance(first, ir.For):
+            yield from (s for body in copies for s in body[start:position])
+            loops = [s for body in copies if isinstance(s := body[position], ir.For)]
+            merged = [copied(s.body, {s.index: first.index}) for s in loops]
+            yield replace(first, body=tuple(_zipped(merged)))
+            start = position + 1
+    yield from (s for body in copies for s in body[start:])
+
+
+def _product(outer: ir.For, middle: ir.For) -> Body:
+    """A nest like that of a matrix product. Each element is still updated in the same order."""
+    inner = next(s for s in middle.body if isinstance(s, ir.For))
+    tiles: list[ir.For] = []
+
+    def strip(loop: ir.For, size: int) -> ir.For:
+        if outer.body != (middle,):
+            return loop
+        number = Var("tile", Kind.I64)
+        count = op("floordiv", plus(op("max", minus(loop.stop, loop.start), 0), size - 1), size)
+        tiles.append(
+            replace(
+                loop, index=number, start=ZERO, stop=count, plan=Hint.BOOKKEEPING if tiles else None
+            )
+        )
+        start = plus(loop.start, times(number, size))
+        return replace(loop, start=start, stop=op("min", plus(start, size), loop.stop))
+
+    rows, columns, depth = strip(outer, _ROWS), strip(inner, _COLUMNS), strip(middle, _DEPTH)
+    depth = replace(depth, body=tuple(columns if s is inner else s for s in middle.body))
+    steps = _unrolled(depth, _INNER_FACTOR)
+    rows = replace(
+        rows, body=tuple(new for s in outer.body for new in (steps if s is middle else (s,)))
+    )
+    body = _unrolled(rows, _OUTER_FACTOR)
+    for tile in reversed(tiles):
+        body = (replace(tile, body=body),)
+    return body

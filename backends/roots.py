@@ -1,0 +1,50 @@
+"""Tells each allocation which earlier ones are still in use, so that it can reuse the rest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autopar.analysis import ir
+from autopar.analysis.aliasing import Aliasing
+from autopar.analysis.ir import Body, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.liveness import live_after
+from autopar.analysis.traversal import in_order, rewrite
+from autopar.backends.spreading import Spread
+
+
+def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozenset()) -> Body:
+    """`always` holds the owners that outlive these statements."""
+    live = live_after(body)
+
+    def owners(variables: frozenset[Var]) -> frozenset[Var]:
+        pointers = (variable for variable in variables if variable.kind is Kind.POINTER)
+        return always.union(
+            v for v in pointers if any(map(aliasing.is_allocated, aliasing.sources(v)))
+        )
+
+    def rooted(s: Stmt) -> Body:
+        if isinstance(s, ir.Allocate):
+            return (replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner}))),)
+        if isinstance(s, ir.For) and isinstance(s.plan, Spread):
+            return (replace(s, plan=_in_blocks(s.plan, aliasing, owners(live[s.index]))),)
+        return (s,)
+
+    return rewrite(body, rooted)
+
+
+def _in_blocks(plan: Spread, aliasing: Aliasing, afterwards: frozenset[Var]) -> Spread:
+    """A block has an arena of its own. Only the serial version shares its caller's."""
+    private, made = frozenset(plan.private), list[Var]()
+    opening: list[Stmt] = []
+    for s in plan.opening:
+        opening.append(replace(s, roots=tuple(made)) if isinstance(s, ir.Allocate) else s)
+        made += [s.owner] if isinstance(s, ir.Allocate) else []
+    return replace(
+        plan,
+        opening=tuple(opening),
+        body=with_roots(plan.body, aliasing, private),
+        chain=plan.chain
+        and replace(plan.chain, summary=with_roots(plan.chain.summary, aliasing, private)),
+        serial=plan.serial and with_roots(plan.serial, aliasing, afterwards),
+    )
