@@ -26,3 +26,20 @@ class Kernel:
     def scale(self) -> float:
         """How many times more work the full input is than the small one."""
         return self.work(self.size) / self.work(self.small_size)
+
+
+@dataclass(frozen=True)
+class ArrayKernel:
+    """One problem in plain NumPy. Each peer's port has the same name, in a module of its own."""
+
+    plain: Callable[..., Any]
+    make: Callable[..., tuple[Any, ...]]  # arguments, from a random generator and a size's numbers
+    full: tuple[int, ...]
+    small: tuple[int, ...]  # a hundredth of the work
+    # Of a size's numbers. A division, a root or an exponential counts as one operation.
+    flops: Callable[..., float]
+    touched: float = 1.0  # the share of the arguments' bytes that the problem needs
+
+    @property
+    def name(self) -> str:
+        return self.plain.__name__

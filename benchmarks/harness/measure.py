@@ -77,19 +77,21 @@ def _call(function, arguments):
 
 def _check(result, want, got, against):
     error = f"differs from {against}"
-    if not _agree(want, got) and error not in result.errors:
+    if not agree(want, got) and error not in result.errors:
         result.errors.append(error)
 
 
-def _agree(want, got):
+def agree(want, got, tolerance=TOLERANCE):
     """Same shapes and dtypes, equal integers, and floats as close as regrouping leaves them."""
     if isinstance(want, tuple):
-        return isinstance(got, tuple) and len(want) == len(got) and all(map(_agree, want, got))
+        if not isinstance(got, tuple) or len(want) != len(got):
+            return False
+        return all(agree(w, g, tolerance) for w, g in zip(want, got, strict=True))
     want, got = np.asarray(want), np.asarray(got)
     if (want.shape, want.dtype) != (got.shape, got.dtype):
         return False
     if np.array_equal(want, got):
         return True
-    if want.dtype.kind not in "fc":
+    if want.dtype.kind not in "fc" or not tolerance:
         return False
-    return np.allclose(got, want, rtol=TOLERANCE, atol=TOLERANCE * np.abs(want).mean())
+    return np.allclose(got, want, rtol=tolerance, atol=tolerance * np.abs(want).mean())
