@@ -151,7 +151,7 @@ KERNELS = [
     ),
     ArrayKernel(spmv, make_spmv, (50_000, 40), (500, 40), lambda n, length: 2 * n * length),
     ArrayKernel(
-        radial_binning, make_radial_binning, (1000, 150), (100, 150), lambda n, t: 2 * n**2 * t
+        radial_binning, make_radial_binning, (1000, 150), (200, 38), lambda n, t: 2 * n**2 * t
     ),
     ArrayKernel(
         pairwise_distances,
