@@ -1,12 +1,12 @@
 """Times array kernels in NumPy, autopar, and ports by hand to Numba, DaCe and JAX.
 
-Every peer is optional. Numba comes with the `bench` extra. DaCe needs older libraries than autopar
-does, so it has an environment of its own, which JAX can share. On Debian:
+Every peer is optional. Numba and JAX come with the `bench` extra. DaCe needs older libraries than
+autopar does, NumPy 1 among them, so it has an environment of its own. On Debian:
 
     sudo apt-get install cmake g++ libopenblas-openmp-dev liblapacke-dev
-    python3 -m venv build/peers-venv
-    build/peers-venv/bin/pip install dace==1.0.2 'networkx==3.4.*' 'sympy<1.14' jax
-    python -m benchmarks.arrays --peer-python build/peers-venv/bin/python
+    python3 -m venv build/dace-venv
+    build/dace-venv/bin/pip install dace==1.0.2 'networkx==3.4.*' 'sympy<1.14'
+    python -m benchmarks.arrays --dace-python build/dace-venv/bin/python
 
 The first run builds the ports, which takes DaCe some minutes; later runs reuse the builds.
 """
@@ -17,30 +17,22 @@ import sys
 
 from benchmarks.array_kernels import KERNELS
 from benchmarks.harness import array_table
-from benchmarks.harness.contest import PEERS, Contest, add_options, as_json
+from benchmarks.harness.contest import PEERS, Contest, as_json, parse_options
 from benchmarks.harness.machine import describe_machine, print_machine
 from benchmarks.harness.worker import Worker
 
 
-def parse_options():
+def make_parser():
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.arrays",
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("-k", nargs="+", default=[""], metavar="TEXT", help="pick kernels by name")
     parser.add_argument(
         "--peers", nargs="+", choices=[*PEERS, "none"], default=list(PEERS), help="beside NumPy"
     )
-    parser.add_argument("--peer-python", metavar="PYTHON", help="the interpreter for DaCe and JAX")
-    add_options(parser)
-    options = parser.parse_args()
-    options.kernels = [k for k in KERNELS if any(text in k.name for text in options.k)]
-    if not options.kernels:
-        parser.error(f"-k matches none of {', '.join(kernel.name for kernel in KERNELS)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    return options
+    parser.add_argument("--dace-python", metavar="PYTHON", help="the interpreter that has DaCe")
+    return parser
 
 
 def measure_ceilings():
@@ -59,7 +51,7 @@ def run_suite(contest, options):
     print_machine(machine)
     array_table.print_heading(list(contest.workers))
     records = {}
-    for kernel in options.kernels:
+    for kernel in options.chosen:
         results = contest.measure(kernel, {"full": kernel.full, "small": kernel.small})
         array_table.add_figures(kernel, results, ceilings)
         array_table.print_row(kernel.name, results)
@@ -82,9 +74,9 @@ def run_suite(contest, options):
 
 
 def main():
-    options = parse_options()
+    options = parse_options(make_parser(), {kernel.name: kernel for kernel in KERNELS})
     peers = {
-        name: None if name == "numba" else options.peer_python
+        name: options.dace_python if name == "dace" else None
         for name in PEERS
         if name in options.peers
     }

@@ -79,7 +79,7 @@ class NumPy(Contender):
         outputs = [a for a in (*results, *self.changed.values()) if a is not None]
         # Infinities on both sides would agree, and prove nothing.
         assert all(np.isfinite(a).all() for a in outputs), "NumPy's answer is not finite"
-        Path(answer_file).write_bytes(pickle.dumps((self.want, self.changed), protocol=5))
+        Path(answer_file).write_bytes(pickle.dumps((self.want, self.changed)))
         moved = _bytes(results) + self.kernel.touched * _bytes([*after, *self.changed.values()])
         return {"bytes": moved, "single": is_single(after)}
 
@@ -101,7 +101,7 @@ class Autopar(Contender):
 
 def is_single(arguments):
     """Whether the elements are four bytes wide, which doubles the lanes of a vector."""
-    return all(a.itemsize == 4 for a in arguments if isinstance(a, np.ndarray))
+    return all(a.itemsize == 4 for a in arguments if hasattr(a, "itemsize"))
 
 
 def _bytes(values):

@@ -34,7 +34,9 @@ class Timing:
     missing: str = ""  # the reason, if there is no time to show
 
 
-def add_options(parser):
+def parse_options(parser, choices):
+    """Adds the options of every contest. `chosen` has the values of `choices` that -k picks."""
+    parser.add_argument("-k", nargs="+", default=[""], metavar="TEXT", help="pick kernels by name")
     parser.add_argument("--rounds", type=int, default=4, help="timed turns of each contender")
     parser.add_argument("--json", type=Path, help="write every figure here")
     parser.add_argument(
@@ -47,6 +49,15 @@ def add_options(parser):
     parser.add_argument(
         "--limit", type=float, default=240, metavar="SECONDS", help="for one build or one turn"
     )
+    options = parser.parse_args()
+    options.chosen = [choices[name] for name in choices if any(text in name for text in options.k)]
+    if not options.chosen:
+        parser.error(f"-k matches none of {', '.join(choices)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not 0 < options.limit < math.inf:
+        parser.error("--limit must be a positive number of seconds")
+    return options
 
 
 class Contest(contextlib.AbstractContextManager):
