@@ -73,13 +73,13 @@ class _Planner:
         statement = node.statement
         if not isinstance(statement, ir.For | ir.While):
             return map_bodies(statement, partial(self.body, context=context))
-        self._nests += not context.is_nested
-        nest, planned = Nest(self._nests - 1), self._loop(node, statement, context)
-        return (
-            planned
-            if context.is_nested
-            else ir.Block(ir.Label("nest"), (planned,), planned.span, nest)
-        )
+        if context.is_nested:
+            return self._loop(node, statement, context)
+        noted, planned = len(self.notes), self._loop(node, statement, context)
+        if len(self.notes) == noted:
+            return planned
+        self._nests += 1
+        return ir.Block(ir.Label("nest"), (planned,), planned.span, Nest(self._nests - 1))
 
     def _loop(self, node: graph.Node, loop: ir.For | ir.While, context: _Context) -> Stmt:
         if isinstance(loop, ir.For) and loop.plan in _UNREPORTED:
@@ -90,7 +90,7 @@ class _Planner:
         note = LoopNote(
             loop.span.number,
             (),
-            self._nests - 1,
+            self._nests,
             context.depth,
             False,
             ("while",),
