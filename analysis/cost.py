@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import minus, op, plus, subexpressions, substitute
+from autopar.analysis.algebra import cast, constant, minus, op, plus, subexpressions, substitute
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.traversal import assigned, bodies, expressions
+
+# A loop this short makes poor blocks, so one inside it is preferred.
+FEW_ITERATIONS = 7
 
 _UNKNOWN_LENGTH = 24
 _LARGEST_LENGTH = 30
@@ -55,6 +58,16 @@ def cost_of(statement: Stmt) -> float:
 def work_of(statements: Iterable[Stmt]) -> Work:
     """Native work, in terms of the variables that are defined before the statements."""
     return _estimate(tuple(statements), lambda statement, _: cost_of(statement))
+
+
+def work_expression(work: Work) -> Expr:
+    total: Expr = constant(Kind.F64, 0)
+    for lengths, weight in work.terms.items():
+        term: Expr = constant(Kind.F64, weight)
+        for length in lengths:
+            term = op("mul", term, cast(op("max", length, 0), Kind.F64))
+        total = op("add", total, term)
+    return total
 
 
 def plain_time(statements: Iterable[Stmt]) -> Work:

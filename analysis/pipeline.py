@@ -15,6 +15,7 @@ from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.lowering.region import Lowered
 from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.passes.dead_code import remove_dead_code
+from autopar.analysis.passes.short_loops import fix_short_lengths
 from autopar.analysis.passes.simplify import simplify
 from autopar.analysis.passes.unrolling import unroll
 from autopar.analysis.printing import program_text
@@ -25,7 +26,7 @@ from autopar.analysis.verify import InvalidProgram, verify
 _MAX_PEELS = 3
 
 
-def _clean(program: ir.Program, assumptions: Assumptions | None = None) -> ir.Program:
+def clean(program: ir.Program, assumptions: Assumptions | None = None) -> ir.Program:
     return remove_dead_code(simplify(program, assumptions))
 
 
@@ -36,9 +37,12 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
     program = ir.Program(inputs, tuple(assumptions.conditions), lowered.body, exact)
     verify(program)
     assuming = assumptions if hoists_checks else None
-    program = _clean(replace(program, body=substituted(program.body, assumptions.equalities)))
-    program = _clean(unroll(_clean(program, assuming)), assuming)
-    program = _clean(program, assuming)
+    program = clean(replace(program, body=substituted(program.body, assumptions.equalities)))
+    program = clean(program, assuming)
+    if assuming:
+        fix_short_lengths(program, assuming)
+    program = clean(unroll(clean(program, assuming)), assuming)
+    program = clean(program, assuming)
     _assume_separate_memory(program, lowered)
     if not all(map(assumptions.sample, assumptions.conditions)):
         raise InvalidProgram("an assumption fails for the very inputs that it was made for")
@@ -55,6 +59,7 @@ def optimise(program: ir.Program) -> ir.Program:
         fusion,
         inlining,
         nests,
+        powers,
         registers,
     )
 
@@ -62,8 +67,9 @@ def optimise(program: ir.Program) -> ir.Program:
         peeled = carried_scalars.peel(program)
         if peeled is None:
             break
-        program = _clean(_clean(peeled))
+        program = clean(clean(peeled))
     for transform in (
+        powers.cheapen,
         carried_scalars.close_counters,
         copies.elide_copies,
         registers.reserve_lists,
@@ -81,14 +87,14 @@ def finish(program: ir.Program) -> ir.Program:
     """The passes that come after a target has restructured the loops, as they obscure a nest."""
     from autopar.analysis.passes import nests, registers
 
-    program = _clean(registers.use_registers(nests.collapse(_clean(program))))
+    program = clean(registers.use_registers(nests.collapse(clean(program))))
     verify(program)
     return program
 
 
 def _apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) -> ir.Program:
     changed = transform(program)
-    return changed if program_text(changed) == program_text(program) else _clean(changed)
+    return changed if program_text(changed) == program_text(program) else clean(changed)
 
 
 def _assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:

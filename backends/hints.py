@@ -15,6 +15,8 @@ MOST_IN_STEP = 64  # the most iterations of a PIPELINE
 
 class Hint(Enum):
     TILES = auto()  # its iterations are independent, and each is worth a block
+    STRIPS = auto()  # its iterations are independent, but may be too small to share
+    TASKS = auto()  # each iteration runs one of several independent loops
     PIPELINE = auto()  # each iteration is a block, and holds an IN_STEP loop
     IN_STEP = auto()  # each iteration waits until the block before has done that iteration
     STEPS = auto()  # the user's serial loop, or part of it, inside a tile or a wave

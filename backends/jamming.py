@@ -9,7 +9,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import TRUE, ZERO, minus, op, plus, times
 from autopar.analysis.aliasing import touches
 from autopar.analysis.array_folds import verdict_with_folds
-from autopar.analysis.cost import cost_of
+from autopar.analysis.cost import FEW_ITERATIONS, cost_of
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -26,7 +26,8 @@ from autopar.analysis.traversal import (
 from autopar.backends.hints import Hint
 
 _INNER_FACTOR, _OUTER_FACTOR = 4, 2
-_LIGHT = 14  # a heavier body is not held up by its loads and stores
+_LIGHT = 24  # a heavier body is not held up by its loads and stores
+_MODERATE = 80  # for a body whose every load and store can be saved
 _ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
 
 
@@ -35,6 +36,13 @@ def jam_all(body: Body, dependences: Dependences) -> Body:
 
 
 def _jammed(loop: Stmt, dependences: Dependences) -> Body:
+    if (
+        isinstance(loop, ir.For)
+        and loop.plan is Hint.STEPS
+        and _has_reuse(loop, _MODERATE)
+        and _repeats_a_map(loop, dependences)
+    ):
+        return _unrolled(loop, _INNER_FACTOR)
     if isinstance(loop, ir.For) and loop.plan in (None, Hint.STEPS) and _has_reuse(loop):
         inner = [s for s in loop.body if isinstance(s, ir.For)]
         if not any(has_loop(s.body) for s in inner):
@@ -47,15 +55,15 @@ def _jammed(loop: Stmt, dependences: Dependences) -> Body:
     return (map_bodies(loop, lambda body: jam_all(body, dependences)),)
 
 
-def _has_reuse(loop: ir.For) -> bool:
+def _has_reuse(loop: ir.For, most: float = _LIGHT) -> bool:
     """Whether it holds light, plain loops of fixed range, which run over some same elements."""
     inside, varying = list(walk(loop.body)), assigned([loop])
+    length = minus(loop.stop, loop.start)
+    if isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS:
+        return False
     loops = [s for s in inside if isinstance(s, ir.For)]
     innermost = [s for s in loops if not has_loop(s.body)]
-    if (
-        not all(isinstance(s, Assign | ir.Store | ir.For) for s in inside)
-        or not 0 < len(innermost) <= 3
-    ):
+    if not all(map(_is_plain, inside)) or not 0 < len(innermost) <= 3:
         return False
     if any((s.start.variables | s.stop.variables) & varying for s in loops):
         return False
@@ -67,7 +75,35 @@ def _has_reuse(loop: ir.For) -> bool:
         if s.index in (moved := {v for index in touch.indices for v in index.variables & varying})
         and moved <= counters
     )
-    return any(reused) and all(sum(map(cost_of, s.body)) <= _LIGHT for s in innermost)
+    return any(reused) and all(sum(map(cost_of, walk(s.body))) <= most for s in innermost)
+
+
+def _is_plain(statement: Stmt) -> bool:
+    if isinstance(statement, ir.If):
+        return not has_loop([statement])
+    is_replay = isinstance(statement, ir.Check) and statement.replays
+    return is_replay or isinstance(statement, Assign | ir.Store | ir.For)
+
+
+def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration runs the same perfect nest, in which each element updates itself."""
+    counters, body = set[Expr](), loop.body
+    while len(body) == 1 and isinstance(body[0], ir.For):
+        counters.add(body[0].index)
+        body = body[0].body
+    every = touches(body)
+    return (
+        bool(counters)
+        and not has_loop(body)
+        and not any(variable.is_cell for variable in assigned(body))
+        and all(
+            (touch.array, touch.indices) == (write.array, write.indices)
+            and counters == set(write.indices)
+            for write in every
+            for touch in every
+            if write.writes and dependences.aliasing.may_overlap(write.owner, touch.owner)
+        )
+    )
 
 
 def _is_free(loop: ir.For, dependences: Dependences) -> bool:

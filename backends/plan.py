@@ -9,7 +9,7 @@ from functools import partial
 from autopar.analysis import graph, ir
 from autopar.analysis.algebra import minus
 from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
-from autopar.analysis.cost import work_of
+from autopar.analysis.cost import FEW_ITERATIONS, work_of
 from autopar.analysis.dependence import Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.patterns import patterns_of
@@ -20,9 +20,12 @@ from autopar.backends.roots import with_roots
 from autopar.backends.schedule import GRAIN, MOST_MARKS, LoopNote
 from autopar.backends.spreading import Spread, spread
 
-# A loop this short makes poor blocks, so one inside it is preferred.
-_FEW_ITERATIONS = 8
-_PATTERNS = {Hint.TILES: "tiles", Hint.PIPELINE: "wavefront"}
+_PATTERNS = {
+    Hint.TILES: "tiles",
+    Hint.STRIPS: "map",
+    Hint.TASKS: "tasks",
+    Hint.PIPELINE: "wavefront",
+}
 _UNREPORTED = (Hint.BOOKKEEPING, Hint.IN_STEP, Hint.REMAINDER, Hint.STEPS)
 
 # Turns a loop that holds no other into what the target runs best. The flag says that it is nested.
@@ -163,7 +166,7 @@ class _Planner:
             raise StaysSerial("it has too little work to share")
         if (
             isinstance(length, ir.Const)
-            and length.value <= _FEW_ITERATIONS
+            and length.value <= FEW_ITERATIONS
             and self._has_better(loop)
         ):
             raise StaysSerial("a longer loop inside it is the one to spread")
@@ -180,7 +183,7 @@ class _Planner:
             isinstance(s, ir.For)
             and not s.plan
             and work_of([s]).constant is None
-            and self._verdict(s)[0].is_free
+            and not self._verdict(s)[0].conflict
             for s in inner
         )
 

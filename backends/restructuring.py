@@ -9,10 +9,14 @@ from autopar.analysis.algebra import op
 from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body, Stmt
+from autopar.analysis.pipeline import clean
 from autopar.analysis.sweeps import sweeps_of
 from autopar.analysis.traversal import copied, has_loop, map_bodies, rewrite, walk
 from autopar.backends.buffers import with_buffers_outside
 from autopar.backends.jamming import jam_all
+from autopar.backends.packing import pack
+from autopar.backends.sinking import sink
+from autopar.backends.tasks import run_colors_together
 from autopar.backends.waves import Reordering
 
 # From this many columns on, tiles of a column sum beat a private copy for each thread.
@@ -21,6 +25,7 @@ _LARGEST_COPIED = 1500
 
 
 def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
+    program = pack(clean(sink(program)))
     dependences = Dependences(program)
 
     def visit(body: Body) -> Body:
@@ -29,6 +34,8 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
     def restructured(loop: Stmt) -> Body:
         if not isinstance(loop, ir.For) or not has_loop(loop.body):
             return (map_bodies(loop, visit),)
+        if loop.plan:
+            return (loop,)
         verdict, folds = verdict_with_folds(loop, dependences)
         if not verdict.conflict and not folds:
             return (loop,)
@@ -39,7 +46,8 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
         )
 
     program = replace(program, body=visit(program.body))
-    return replace(program, body=jam_all(program.body, Dependences(program)))
+    program = replace(program, body=jam_all(program.body, Dependences(program)))
+    return run_colors_together(program, is_eager=is_eager)
 
 
 def _reordered(

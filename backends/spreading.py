@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import cast, constant, op, plus
+from autopar.analysis.algebra import plus
 from autopar.analysis.array_folds import ArrayFold
-from autopar.analysis.cost import Work
+from autopar.analysis.cost import Work, work_expression
 from autopar.analysis.dependence import Dependences, Verdict, without_exit_paths
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -104,7 +104,7 @@ def spread(
     return Spread(
         mark,
         verdict.guard,
-        _as_expression(work),
+        work_expression(work),
         work.is_guess,
         low,
         high,
@@ -121,16 +121,6 @@ def spread(
         hit,
         loop.plan,
     )
-
-
-def _as_expression(work: Work) -> Expr:
-    total: Expr = constant(Kind.F64, 0)
-    for lengths, weight in work.terms.items():
-        term: Expr = constant(Kind.F64, weight)
-        for length in lengths:
-            term = op("mul", term, cast(op("max", length, 0), Kind.F64))
-        total = op("add", total, term)
-    return total
 
 
 def _extension(body: Body, owner: Expr) -> Extension:

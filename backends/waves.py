@@ -18,7 +18,6 @@ from autopar.analysis.algebra import (
     ZERO,
     all_of,
     cast,
-    constant,
     integer,
     minus,
     op,
@@ -27,7 +26,7 @@ from autopar.analysis.algebra import (
     times,
 )
 from autopar.analysis.aliasing import touches
-from autopar.analysis.cost import work_of
+from autopar.analysis.cost import Work, work_expression, work_of
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -79,19 +78,12 @@ class Reordering:
 
     def _work_at_a_position(self) -> Expr:
         varying = assigned([self.loop])
-        terms: list[Expr] = [constant(Kind.F64, 1)]
+        terms: dict[tuple[Expr, ...], float] = {}
         for loop in self._moving:
             for lengths, weight in work_of(loop.body).terms.items():
-                known = (n for n in lengths if not n.variables & varying)
-                factors = (cast(op("max", n, 0), Kind.F64) for n in known)
-                terms.append(
-                    reduce(
-                        lambda x, y: op("mul", x, y),
-                        factors,
-                        cast(constant(Kind.F64, weight), Kind.F64),
-                    )
-                )
-        work = reduce(lambda x, y: op("add", x, y), terms)
+                known = tuple(length for length in lengths if not length.variables & varying)
+                terms[known] = terms.get(known, 0) + weight
+        work = work_expression(Work(terms, is_guess=False))
         return _clamp(1, cast(op("min", work, float(_LONGEST)), Kind.I64), _LONGEST)
 
     def _has_work_for(self, grains: int) -> Expr:

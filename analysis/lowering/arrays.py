@@ -18,6 +18,7 @@ from autopar.analysis.algebra import (
     op,
     product,
     select,
+    substitute,
     times,
 )
 from autopar.analysis.ir import Array, Expr, Var
@@ -35,7 +36,7 @@ from autopar.analysis.lowering.values import (
     Value,
     View,
 )
-from autopar.analysis.traversal import assigned, walk
+from autopar.analysis.traversal import assigned, rewrite, walk
 
 
 def allocate(
@@ -164,10 +165,40 @@ def assign(b: Builder, target: View, source: ArrayValue, mask: ArrayValue | None
 
     with b.nested() as direct:
         write(source, mask)
-    control.branch(
-        b, _is_safe_in_place(target, direct), lambda: b.body.extend(direct), through_a_copy
-    )
+    is_safe = _is_safe_in_place(target, direct)
+    if is_safe != TRUE:
+        snapshots, direct = _with_snapshots(b, target, direct)
+        b.body += snapshots
+        is_safe = _is_safe_in_place(target, direct)
+    control.branch(b, is_safe, lambda: b.body.extend(direct), through_a_copy)
     b.epoch += 1
+
+
+def _with_snapshots(
+    b: Builder, target: View, loops: list[ir.Stmt]
+) -> tuple[list[ir.Stmt], list[ir.Stmt]]:
+    """Copies first any row or column of the target that is broadcast over it. Gives both parts."""
+    nest = [s for s in walk(loops) if isinstance(s, ir.For)]
+    counters, varying = {loop.index for loop in nest}, assigned(loops)
+    replaced: dict[ir.Stmt, ir.Stmt] = {}
+    is_plain = len(nest) == target.ndim and not any(isinstance(s, ir.Check) for s in walk(loops))
+    with b.nested() as snapshots:
+        for s in nest[-1].body if is_plain else ():
+            if (
+                isinstance(s, ir.Assign)
+                and isinstance(load := s.value, ir.Load)
+                and load.array == target.base
+            ):
+                moving = [loop for loop in nest if loop.index in load.variables]
+                if len(moving) == 1 < len(nest) and load.variables & varying <= counters:
+                    replaced[s] = replace(s, value=_snapshot(b, load, moving[0]))
+    return snapshots, list(rewrite(tuple(loops), lambda s: (replaced.get(s, s),)))
+
+
+def _snapshot(b: Builder, load: ir.Load, loop: ir.For) -> ir.Load:
+    line = allocate(b, load.kind, (loop.stop,), name="snapshot")
+    fill(b, line, lambda indices: b.read(substitute(load, {loop.index: indices[0]})))
+    return ir.Load(line.base, (loop.index,))
 
 
 def _is_safe_in_place(target: View, loops: Sequence[ir.Stmt]) -> Expr:

@@ -23,7 +23,7 @@ def _inner_loop(outer: Stmt) -> ir.For | None:
     return None
 
 
-def _jumps(touch: Touch, index: Var) -> int:
+def jumps(touch: Touch, index: Var) -> int:
     """The harm done when `index` is innermost: none if the access stays put or moves by one."""
     assert touch.array
     offset = byte_offset(touch.array, touch.indices)
@@ -46,7 +46,7 @@ def interchange(program: ir.Program) -> ir.Program:
         raises = any(isinstance(s, ir.Check) and not s.replays for s in walk(inner.body))
         if raises or any(touch.array is None for touch in every) or dependences.carried(inner):
             return (outer,)
-        if sum(_jumps(t, outer.index) for t in every) >= sum(_jumps(t, inner.index) for t in every):
+        if sum(jumps(t, outer.index) for t in every) >= sum(jumps(t, inner.index) for t in every):
             return (outer,)
         # If either loop's iterations keep to themselves throughout the nest, any order will do.
         exchanged = replace(inner, body=(replace(outer, body=inner.body),))

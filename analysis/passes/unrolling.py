@@ -8,7 +8,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import integer
 from autopar.analysis.traversal import copied, has_loop, rewrite, walk
 
-_MAX_ITERATIONS = 9
+MAX_ITERATIONS = 16
 _MAX_STATEMENTS = 400
 
 
@@ -23,10 +23,10 @@ def _unrolled(loop: ir.Stmt) -> ir.Body:
         and isinstance(loop.stop, ir.Const)
     ):
         return (loop,)
-    values = range(loop.start.value, min(loop.stop.value, loop.start.value + _MAX_ITERATIONS + 1))
+    values = range(loop.start.value, min(loop.stop.value, loop.start.value + MAX_ITERATIONS + 1))
     size = len(values) * sum(1 for _ in walk(loop.body))
     if len(values) > 1 and (
-        len(values) > _MAX_ITERATIONS or size > _MAX_STATEMENTS or has_loop(loop.body)
+        len(values) > MAX_ITERATIONS or size > _MAX_STATEMENTS or has_loop(loop.body)
     ):
         return (loop,)
     return tuple(s for value in values for s in copied(loop.body, {loop.index: integer(value)}))

@@ -1,0 +1,163 @@
+"""Moves a parallel loop inside the loops that it holds, where those stride across memory.
+
+A strip of its iterations then advances together, each in a vector lane. The scalars that an
+iteration kept between inner loops become short arrays. Every sum keeps its order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import TRUE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.aliasing import touches
+from autopar.analysis.dependence import Dependences
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.passes.nests import jumps
+from autopar.analysis.traversal import (
+    assigned,
+    copied,
+    has_loop,
+    in_order,
+    map_bodies,
+    reads,
+    used,
+    walk,
+)
+from autopar.backends.hints import THREADS, Hint
+
+_WIDEST, _NARROWEST = 256, 16
+
+
+def sink(program: ir.Program) -> ir.Program:
+    dependences = Dependences(program)
+
+    def visit(body: Body) -> Body:
+        return tuple(
+            new
+            for s in body
+            for new in (
+                _in_strips(s)
+                if isinstance(s, ir.For) and _gains(s, dependences)
+                else (map_bodies(s, visit),)
+            )
+        )
+
+    return replace(program, body=visit(program.body))
+
+
+def _gains(loop: ir.For, dependences: Dependences) -> bool:
+    inner = [s for s in loop.body if isinstance(s, ir.For)]
+    varying = assigned([loop])
+    if (
+        loop.plan
+        or not inner
+        or any(has_loop(s.body) or (s.start.variables | s.stop.variables) & varying for s in inner)
+    ):
+        return False
+    inside = list(walk(loop.body))
+    is_plain = all(isinstance(s, Assign | ir.Store | ir.For) for s in inside)
+    if (
+        not is_plain
+        or any(v.kind is Kind.POINTER for v in varying)
+        or any(t.array is None for t in touches(loop.body))
+    ):
+        return False
+    before = sum(jumps(touch, s.index) for s in inner for touch in touches(s.body))
+    after = sum(jumps(touch, loop.index) for s in inner for touch in touches(s.body))
+    if (
+        after
+        or not before
+        or any(
+            i.variables & (varying - {loop.index, s.index})
+            for s in inner
+            for t in touches(s.body)
+            for i in t.indices
+        )
+    ):
+        return False
+    verdict = dependences.verdict(loop)
+    return verdict.is_free and verdict.guard == TRUE
+
+
+def _in_strips(loop: ir.For) -> Body:
+    span, number = loop.span, Var("strip", Kind.I64)
+    length = op("max", minus(loop.stop, loop.start), 0)
+    width = Var("width", Kind.I64, limits=(_NARROWEST, _WIDEST))
+    low, high = Var("low", Kind.I64), Var("high", Kind.I64)
+    share = op("floordiv", plus(length, THREADS, -1), THREADS)
+    rounded = times(op("floordiv", plus(share, _NARROWEST - 1), _NARROWEST), _NARROWEST)
+    strip = _Strip(loop, low, high)
+    body = (
+        Assign(low, plus(loop.start, times(number, width)), span),
+        Assign(high, op("min", plus(low, width), loop.stop), span),
+        *strip.allocations,
+        *strip.distributed(loop.body),
+    )
+    count = op("floordiv", plus(length, width, -1), width)
+    return (
+        Assign(width, op("max", op("min", rounded, _WIDEST), _NARROWEST), span),
+        replace(loop, index=number, start=ZERO, stop=count, body=body, plan=Hint.STRIPS),
+    )
+
+
+class _Strip:
+    def __init__(self, loop: ir.For, low: Var, high: Var) -> None:
+        self._loop, self._low, self._high = loop, low, high
+        self.allocations: list[Stmt] = []
+        self._arrays: dict[Expr, ir.Array] = {}
+        runs = list(self._runs(loop.body))
+        for variable in in_order(assigned(s for run in runs for s in run)):
+            if variable.is_cell or sum(variable in assigned(run) | used(run) for run in runs) > 1:
+                owner, data = Var(variable.name, Kind.POINTER), Var(variable.name, Kind.POINTER)
+                size = integer(variable.kind.size)
+                self.allocations.append(
+                    ir.Allocate(owner, data, times(size, _WIDEST), False, loop.span)
+                )
+                self._arrays[variable] = ir.Array(
+                    variable.name, variable.kind, owner, data, (integer(_WIDEST),), (size,)
+                )
+
+    def _runs(self, body: Body) -> Iterator[Body]:
+        for is_loop, group in groupby(body, lambda s: isinstance(s, ir.For)):
+            statements = tuple(group)
+            yield from (
+                (s.body for s in statements if isinstance(s, ir.For)) if is_loop else [statements]
+            )
+
+    def distributed(self, body: Body) -> Iterator[Stmt]:
+        for is_loop, group in groupby(body, lambda s: isinstance(s, ir.For)):
+            if is_loop:
+                yield from (
+                    replace(s, body=self._across(s.body), plan=Hint.STEPS)
+                    for s in group
+                    if isinstance(s, ir.For)
+                )
+            else:
+                yield from self._across(tuple(group))
+
+    def _across(self, run: Body) -> Body:
+        """Straight-line statements, in a loop over the strip."""
+        lane, span = (minus(self._loop.index, self._low),), self._loop.span
+        brought = [
+            v for v in in_order(used(run) - assigned(run)) if v in self._arrays and not v.is_cell
+        ]
+        body: list[Stmt] = [Assign(v, ir.Load(self._arrays[v], lane), span) for v in brought]
+        for s in run:
+            if isinstance(s, Assign) and s.target.is_cell:
+                body.append(ir.Store(self._arrays[s.target], lane, s.value, s.span))
+                continue
+            is_cell_read = isinstance(s, Assign) and any(
+                v.is_cell and v in self._arrays for v in reads(s)
+            )
+            body.append(
+                replace(s, value=ir.Load(self._arrays[s.value], lane))
+                if is_cell_read and isinstance(s, Assign)
+                else s
+            )
+            if isinstance(s, Assign) and s.target in self._arrays:
+                body.append(ir.Store(self._arrays[s.target], lane, s.target, s.span))
+        return copied((replace(self._loop, start=self._low, stop=self._high, body=tuple(body)),))
