@@ -31,6 +31,7 @@ from autopar.analysis.lowering.values import (
     Known,
     ListValue,
     Maybe,
+    PathEnded,
     RangeValue,
     Scalar,
     SliceValue,
@@ -207,10 +208,6 @@ def _all(b: Builder, iterable: Value, /) -> Value:
     return python_bool(negate(fails))
 
 
-def _no_item() -> None:
-    raise StopIteration
-
-
 @function(next)
 def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
     if not isinstance(iterator, Stream):
@@ -219,7 +216,11 @@ def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value
 
     def look() -> Value:
         iterator.run(lambda item: control.jump(b, found, arrays.settle(b, item)), [])
-        return arrays.settle(b, default) if default else b.fail(_no_item)
+        if default is None:
+            # A generator or coroutine on the way out turns StopIteration into RuntimeError.
+            b.replay_unless(FALSE, "`next` finds no item")
+            raise PathEnded
+        return arrays.settle(b, default)
 
     return control.block(b, found, look)
 

@@ -23,6 +23,7 @@ from autopar.analysis.lowering.values import (
     Key,
     Known,
     Maybe,
+    Scalar,
     SliceValue,
     Stream,
     TupleValue,
@@ -143,7 +144,7 @@ class Expressions(Builder):
             ):
                 return DictValue(
                     {
-                        ast.literal_eval(k): self.kept(v)
+                        ast.literal_eval(k): self.keepable(self.value(v), "item")
                         for k, v in zip(keys, values, strict=True)
                         if k
                     }
@@ -237,7 +238,7 @@ class Expressions(Builder):
             arguments,
             body,
             self.scope,
-            {p.arg: self.kept(default) for p, default in pairs if default},
+            {p.arg: self.keepable(self.value(node), p.arg) for p, node in pairs if node},
         )
 
     def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -348,7 +349,32 @@ class Expressions(Builder):
         pieces = part.format_spec.values if isinstance(part.format_spec, ast.JoinedStr) else []
         if not all(isinstance(piece, ast.Constant) for piece in pieces):
             raise Unsupported("the format in an f-string is computed")
-        return self.value(part.value), part.conversion, "".join(map(ast.literal_eval, pieces))
+        value, spec = self.value(part.value), "".join(map(ast.literal_eval, pieces))
+        # The text is made after the kernel, or never, so it must neither change nor fail.
+        for example in _examples(value):
+            try:
+                format(example if part.conversion < 0 else "", spec)
+            except (TypeError, ValueError) as error:
+                raise Unsupported(f"an f-string may fail: {error}") from None
+        if spec.endswith("c"):
+            raise Unsupported("an f-string may fail: not every number is a character")
+        return value, part.conversion, spec
+
+
+def _examples(value: Value) -> list[object]:
+    """An object of each type that a value may have, provided that it is immutable."""
+    match value:
+        case Scalar():
+            return [option(0) for option in value.types]
+        case Known(thing):
+            return [thing]
+        case Maybe():
+            return [None, *_examples(value.value)]
+        case Formatted():
+            return [""]
+        case TupleValue(items):
+            return [tuple(map(_examples, items))]
+    raise Unsupported(f"an f-string shows {value.describe()}")
 
 
 def _holds_iterator(value: Value) -> bool:

@@ -152,7 +152,7 @@ def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
         case TupleValue(), TupleValue() if action is operator.add:
             return TupleValue(left.items + right.items)
         case TupleValue(), TupleValue() if action in python_numbers.COMPARISONS:
-            return python_bool(_ordered(b, action, left, right))
+            return _ordered(b, action, left, right)
         case TupleValue(), Scalar() if action is operator.mul and right.types == (int,):
             count = scalars.as_constant(b, right)
             if count * len(left.items) <= MAX_TUPLE_LENGTH:
@@ -166,8 +166,9 @@ def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
             count = scalars.as_index(b, right)
             control.loop(b, count, [], lambda _: iteration.extend(b, repeated, left))
             return repeated
-        case Known(int(large)), Scalar(Const(Kind.I64, small)) if action is operator.sub:
-            return known(large - small)  # as in 2**63 - 1
+        case Known(int(large)), Scalar(Const(Kind.I64, small), types) if types == (int,):
+            if action is operator.sub:
+                return known(large - small)  # as in 2**63 - 1
     raise Unsupported(f"it applies `{action.__name__}` to {left.describe()} and {right.describe()}")
 
 
@@ -195,11 +196,11 @@ def same_item(b: Builder, first: Value, second: Value) -> Expr:
     return truth(b, binary(b, operator.eq, first, second))
 
 
-def _ordered(b: Builder, action: Action, left: TupleValue, right: TupleValue) -> Expr:
-    result: Expr = TRUE if action(len(left.items), len(right.items)) else FALSE
+def _ordered(b: Builder, action: Action, left: TupleValue, right: TupleValue) -> Value:
+    """What the first unequal items give, which is NumPy's bool if either of them is NumPy's."""
+    result = known(action(len(left.items), len(right.items)))
     for x, y in reversed(list(zip(left.items, right.items, strict=False))):
-        same, decides = same_item(b, x, y), truth(b, binary(b, action, x, y))
-        result = b.let(any_of([op("and", same, result), op("and", negate(same), decides)]))
+        result = control.choose(b, same_item(b, x, y), result, binary(b, action, x, y))
     return result
 
 
