@@ -75,6 +75,7 @@ class RegionStart:
     handled: bool  # a handler, `finally` or `__exit__` would see the state after an exception
     is_expression: bool  # the one statement is a made-up `return` of a part of a real one
     in_loop: bool
+    expects_interrupt: bool  # see _Place
     _visibility: Visibility = field(repr=False)
 
     @property
@@ -112,6 +113,7 @@ class HelperCall:
 
     handled: bool
     awaited: bool
+    expects_interrupt: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,17 @@ class RegionPlan:
 
 
 def plan_regions(
-    source: FunctionSource, function: FunctionType, home: FunctionType, *, handled: bool = False
+    source: FunctionSource,
+    function: FunctionType,
+    home: FunctionType,
+    *,
+    handled: bool = False,
+    expects_interrupt: bool = False,
 ) -> RegionPlan:
     """Plans `function`, which is `home` or a helper of it, called under a handler or not."""
     planner = _Planner(Scope(source, function), home)
-    planner.block(executable_body(source), _Place(planner.plan.scope.parameters, handled))
+    place = _Place(planner.plan.scope.parameters, handled, expects_interrupt)
+    planner.block(executable_body(source), place)
     return planner.plan
 
 
@@ -147,6 +155,8 @@ def without_declarations(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
 class _Place:
     assigned: Names  # on every path to here
     handled: bool
+    # Under `except KeyboardInterrupt` and in no loop, so that Ctrl-C is how a loop here may end.
+    expects_interrupt: bool
     in_loop: bool = False
 
     def after(self, names: Names) -> _Place:
@@ -230,6 +240,7 @@ class _Planner:
             handled=place.handled,
             is_expression=is_expression,
             in_loop=place.in_loop,
+            expects_interrupt=place.expects_interrupt,
             _visibility=self._visibility,
         )
 
@@ -270,7 +281,7 @@ class _Planner:
 
     def _loop(self, loop: Loop, place: _Place) -> None:
         self._maybe_bound |= assigned_names([loop])
-        inside = replace(place, in_loop=True)
+        inside = replace(place, in_loop=True, expects_interrupt=False)
         if isinstance(loop, ast.While):
             self._expression(loop.test, inside)
         else:
@@ -280,7 +291,9 @@ class _Planner:
         self.block(loop.orelse, place)
 
     def _try(self, statement: ast.Try | ast.TryStar, place: _Place) -> None:
-        self.block(statement.body, replace(place, handled=True))
+        caught = read_names(handler.type for handler in statement.handlers if handler.type)
+        expects = place.expects_interrupt or ("KeyboardInterrupt" in caught and not place.in_loop)
+        self.block(statement.body, replace(place, handled=True, expects_interrupt=expects))
         watched = bool(statement.finalbody) or isinstance(statement, ast.TryStar)
         before_finally = replace(place, handled=place.handled or watched)
         for handler in statement.handlers:
@@ -302,7 +315,7 @@ class _Planner:
         for node in _evaluated_in_place(root):
             if node not in taken and self._try_expression_start(node, place):
                 taken.update(self._candidates.arithmetic_tree(node))
-        self._find_calls(root, place.handled)
+        self._find_calls(root, place)
 
     def _try_expression_start(self, node: ast.expr, place: _Place) -> bool:
         if not self._candidates.is_region_expression(node):
@@ -319,14 +332,15 @@ class _Planner:
         )
         return True
 
-    def _find_calls(self, root: ast.expr, handled: bool) -> None:
-        pending: list[tuple[ast.AST, ast.AST | None, bool]] = [(root, None, handled)]
+    def _find_calls(self, root: ast.expr, place: _Place) -> None:
+        pending: list[tuple[ast.AST, ast.AST | None, bool]] = [(root, None, place.handled)]
         while pending:
             node, parent, handled = pending.pop()
             if isinstance(node, NestedScope):
                 continue
             if isinstance(node, ast.Call) and self._candidates.may_call_user_code(node):
-                self.plan.calls[node] = HelperCall(handled, isinstance(parent, ast.Await))
+                is_awaited = isinstance(parent, ast.Await)
+                self.plan.calls[node] = HelperCall(handled, is_awaited, place.expects_interrupt)
             if isinstance(node, ast.GeneratorExp):
                 # Whoever takes the generator may run it under a handler.
                 consumed = isinstance(parent, ast.Call) and self._scope.consumed_generator(parent)

@@ -10,7 +10,7 @@ from typing import Any
 from autopar import cache
 from autopar.analysis import ir, pipeline
 from autopar.analysis.printing import program_text
-from autopar.analysis.undo import inputs_to_save
+from autopar.analysis.undo import inputs_to_save, written_inputs
 from autopar.backends.cpu import jit, runtime
 from autopar.backends.cpu.kernel import Kernel, translate
 from autopar.backends.schedule import LoopNote, Schedule
@@ -21,12 +21,14 @@ class Job:
     program: ir.Program
     schedule: Schedule
     is_handled: bool  # a handler in the function sees what a stopped region leaves
-    may_be_cancelled: bool
+    is_exact: bool  # so does the caller
 
     @property
     def key(self) -> str:
         """The program has its helpers inlined, so a change to one of them changes this."""
-        settings = (self.schedule.is_eager, self.is_handled, self.may_be_cancelled)
+        # A kernel declines inputs beyond their limits, which the text does not show.
+        limits = [part.limits for given in self.program.inputs for part in _variables(given)]
+        settings = (self.schedule.is_eager, self.is_handled, self.is_exact, limits)
         return _digest(program_text(self.program), repr(settings))
 
 
@@ -34,7 +36,8 @@ class Job:
 class Compiled:
     kernel: Kernel
     saved: list[int]  # the positions of the inputs that must be copied before each call
-    can_retry_allocation: bool  # with those restored, CPython can take over when memory runs out
+    written: list[int]  # and before a call that may be interrupted under a handler
+    can_retry_allocation: bool  # with `saved` restored, CPython can take over when memory runs out
 
 
 def find(job: Job) -> Compiled | None:
@@ -45,14 +48,14 @@ def find(job: Job) -> Compiled | None:
 def build(job: Job) -> Compiled:
     program = pipeline.optimise(job.program)
     text, notes = translate(program, job.schedule)
-    if job.is_handled and job.may_be_cancelled:
-        saved = inputs_to_save(program, is_handled=True, may_stop=lambda _: True)
-    else:
-        saved = inputs_to_save(program, is_handled=job.is_handled)
-    at_risk = inputs_to_save(program, is_handled=job.is_handled, may_stop=_allocates)
+    is_seen = job.is_handled or job.is_exact
+    saved = inputs_to_save(program, is_handled=is_seen)
+    written = written_inputs(program) if job.is_handled else []
+    at_risk = inputs_to_save(program, is_handled=is_seen, may_stop=_allocates)
     metadata = {
         "loops": [asdict(note) for note in notes],
         "saved": [program.inputs.index(given) for given in saved],
+        "written": [program.inputs.index(given) for given in written],
         "can_retry_allocation": all(given in saved for given in at_risk),
     }
     code = jit.compile_object(text)
@@ -63,6 +66,11 @@ def build(job: Job) -> Compiled:
 def source_text(job: Job, kind: str) -> str:
     program = pipeline.optimise(job.program)
     return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
+
+
+def _variables(given: ir.ScalarInput | ir.ArrayInput) -> list[ir.Var]:
+    parts = [given.variable] if isinstance(given, ir.ScalarInput) else given.array.shape
+    return [part for part in parts if isinstance(part, ir.Var)]
 
 
 def _allocates(statement: ir.Stmt) -> bool:
@@ -79,7 +87,10 @@ def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compil
         _install_runtime()
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
     return Compiled(
-        Kernel(code, loops, schedule), metadata["saved"], metadata["can_retry_allocation"]
+        Kernel(code, loops, schedule),
+        metadata["saved"],
+        metadata["written"],
+        metadata["can_retry_allocation"],
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from autopar.analysis.lowering.inputs import Step
 from autopar.analysis.lowering.region import Lowered, Recipe
 
 _FILE_NAME = "<autopar>"
-_HOST_NAME = re.compile(r"\b[av]\d+\b")
+_HOST_NAME = re.compile(r"[av]\d+")
 _TEMPLATES = {
     "mul": "({} * {})",
     "add": "({} + {})",
@@ -56,9 +57,7 @@ def running_source(lowered: Lowered, input_count: int, namespace: dict[str, Any]
     region awaits, it asks `is_long` whether to leave all that to `run_aside`.
     """
     recipes = [*lowered.outcomes, *(recipe for _, recipe in lowered.failures)]
-    hosts = sorted(
-        {name for recipe in recipes for line in recipe.lines for name in _HOST_NAME.findall(line)}
-    )
+    hosts = _host_names(line for recipe in recipes for line in recipe.lines)
     conclusion = ["code = r[0]"]
     for code, recipe in enumerate(lowered.outcomes):
         namespace[f"unpack{code}"] = struct.Struct(recipe.format).unpack
@@ -75,6 +74,12 @@ def running_source(lowered: Lowered, input_count: int, namespace: dict[str, Any]
     action = [f"if is_long({natives}):", _block([aside]), *action]
     conclude = f"def conclude(r, {_listed(hosts)}):\n{_block(conclusion)}\n"
     return guarded_source(input_count, lowered.inputs.steps, action) + conclude
+
+
+def _host_names(lines: Iterable[str]) -> list[str]:
+    """The fetched objects that the lines use. Parsed, since their strings hold the user's names."""
+    nodes = ast.walk(ast.parse("\n".join(dict.fromkeys(lines))))
+    return sorted({n.id for n in nodes if isinstance(n, ast.Name) and _HOST_NAME.fullmatch(n.id)})
 
 
 def operands_of(recipe: Recipe, words: bytes, names: dict[str, Any]) -> tuple[Any, ...]:

@@ -132,7 +132,9 @@ class _Survey:
             if refusal is None:
                 return _bare_record(place, depth, "python", self._why_never_offered(place))
             reason = (
-                refusal.reason if refusal.has_loops else "it is too short to be worth compiling"
+                refusal.reason
+                if refusal.may_have_loops
+                else "it is too short to be worth compiling"
             )
             cause = _quote(place_of(refusal.reason_span)) if refusal.reason_span else None
             return replace(_bare_record(place, depth, "python", reason), cause=cause)

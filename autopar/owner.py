@@ -35,17 +35,24 @@ class Family:
         self.root = Owner(self, self.home, handled=False)
         self.sites: list[RegionSite] = list(self.root.region_sites)
         # Each entry holds the code and the globals whose ids are in its key.
-        self._helpers: dict[tuple[int, int, bool], Owner] = {}
+        self._helpers: dict[tuple[int, int, bool, bool], Owner] = {}
 
-    def helper(self, function: FunctionType, handled: bool) -> Owner | None:
+    def helper(
+        self, function: FunctionType, handled: bool, expects_interrupt: bool
+    ) -> Owner | None:
         """The owner of a helper's rewritten code, or None if the helper is best called as it is."""
-        key = (id(function.__code__), id(function.__globals__), handled)
+        key = (id(function.__code__), id(function.__globals__), handled, expects_interrupt)
         owner = self._helpers.get(key)
         if owner is not None:
             return owner if owner.live and function not in families else None
         if function in families or not is_user_code(function, self.home):
             return None
-        made = Owner(self, _without_cell_contents(function), handled=handled)
+        made = Owner(
+            self,
+            _without_cell_contents(function),
+            handled=handled,
+            expects_interrupt=expects_interrupt,
+        )
         owner = self._helpers.setdefault(key, made)
         if owner is made:  # else another thread was first
             self.sites += made.region_sites
@@ -55,7 +62,14 @@ class Family:
 class Owner:
     """The rewritten code of one function, and the sites in it."""
 
-    def __init__(self, family: Family, function: FunctionType, *, handled: bool) -> None:
+    def __init__(
+        self,
+        family: Family,
+        function: FunctionType,
+        *,
+        handled: bool,
+        expects_interrupt: bool = False,
+    ) -> None:
         self.family = family
         self.options = family.options
         self.home = family.home
@@ -70,7 +84,7 @@ class Owner:
         self._decorated: weakref.WeakSet[FunctionType] = weakref.WeakSet()
         self._reusable_clone: FunctionType | None = None
         try:
-            self._rewrite(handled)
+            self._rewrite(handled, expects_interrupt)
         except Exception as error:
             self.region_sites, self._call_sites = [], []
             # Running out of stack is a limit of Python's, not a fault.
@@ -118,11 +132,17 @@ class Owner:
                 if function.__code__ is self._rewritten_code:
                     function.__code__ = self._plain_code
 
-    def _rewrite(self, handled: bool) -> None:
+    def _rewrite(self, handled: bool, expects_interrupt: bool) -> None:
         self.source = source_of(self.function)
         if self.source is None or not self.family.enabled:
             return
-        plan = plan_regions(self.source, self.function, self.home, handled=handled)
+        plan = plan_regions(
+            self.source,
+            self.function,
+            self.home,
+            handled=handled,
+            expects_interrupt=expects_interrupt,
+        )
         if plan.starts or plan.calls:
             rewritten = rewrite(plan, self._region_site, self._call_site)
             record_rewrite(rewritten.code, self.source.code)

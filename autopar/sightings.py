@@ -65,11 +65,14 @@ class Sightings:
 
     def _read_kernel(self, variant: Variant) -> None:
         kernel, spans = variant.kernel, variant.spans
-        if kernel is None or not kernel.calls:
+        if kernel is None or not variant.native_calls:
             return
         for note in kernel.loops:
             host = _loop_at(spans[note.span], note)
-            calls, was_threaded = kernel.nest_calls(note.nest), kernel.was_threaded(note)
+            calls, was_threaded = (
+                min(kernel.nest_calls(note.nest), variant.native_calls),
+                kernel.was_threaded(note),
+            )
             seconds = 0.0 if note.depth else kernel.nest_seconds(note.nest)
             caller = spans[note.span].caller
             self.native.append(Sighting(host, caller, variant, calls, note, was_threaded, seconds))
@@ -82,7 +85,7 @@ class Sightings:
             place = place_of(span)
             self.compiled.add(place)
             if place.kind != "expression":
-                self.native.append(Sighting(place, span.caller, variant, kernel.calls))
+                self.native.append(Sighting(place, span.caller, variant, variant.native_calls))
 
 
 def _loop_at(span: Span, note: LoopNote) -> Place:
@@ -94,7 +97,7 @@ def _loop_at(span: Span, note: LoopNote) -> Place:
 
 def _is_array_work(site: RegionSite, variants: list[Variant]) -> bool:
     """A guess, as a variant tells only whether all of its statements together hold any work."""
-    working = [variant for variant in variants if variant.has_loops]
+    working = [variant for variant in variants if variant.may_have_loops]
     if not working:
         return False
     scope = Scope(site.start.source, site.owner.function)

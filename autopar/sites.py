@@ -46,7 +46,7 @@ class RegionSite:
     def _extend(self, position: int, *inputs: object) -> Any:
         """Ends the chain: no variant before `position` suits these inputs."""
         # Imported at the first entry, so that decorating a function loads no compiler.
-        from autopar.variants import make_variant
+        from autopar.specialising import make_variant
 
         with _lock:
             if len(self.variants) == position:

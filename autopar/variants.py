@@ -5,39 +5,25 @@ from __future__ import annotations
 import ast
 import inspect
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from autopar import compiling, dispatch, offloading
-from autopar.analysis import pipeline
 from autopar.analysis.cost import plain_time, work_of
 from autopar.analysis.ir import Span
 from autopar.analysis.lowering.inputs import Inputs
-from autopar.analysis.lowering.region import Lowered, Request, lower_region
-from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.lowering.region import Lowered
 from autopar.analysis.names import Comprehension
-from autopar.analysis.source import is_user_code
-from autopar.analysis.traversal import has_loop
 from autopar.backends.cpu import abi
 from autopar.backends.cpu.kernel import Kernel
-from autopar.backends.schedule import Schedule
-from autopar.error_state import ErrorState, error_state
+from autopar.backup import Backup
 from autopar.faults import CompilerFault, NotCompiledError
-from autopar.options import default_threads
-from autopar.owner import families
 from autopar.raising import perform_at
 
 if TYPE_CHECKING:
     from autopar.sites import RegionSite
 
-MOST_VARIANTS = 16
-# Later variants keep their checks, so that they suit more inputs.
-_MOST_SPECIALISED = 4
 _CALLS_BEFORE_RETIRING = 1000
 _REPLAYS_TOLERATED = 3
 
@@ -62,7 +48,8 @@ class Variant:
     def __init__(
         self, site: RegionSite, inputs: Inputs, reason: str, span: Span | None = None
     ) -> None:
-        self.count, self.has_loops, self.python_calls = 0, True, 0
+        self.count = self.python_calls = self._replays = 0
+        self.may_have_loops = True  # until its statements have been lowered and shown none
         self.reason, self.reason_span = reason, span
         self.spans: Sequence[Span] = ()
         self._site = site
@@ -75,6 +62,11 @@ class Variant:
         source = dispatch.guarded_source(len(self._site.start.inputs), steps, ["return stay()"])
         dispatch.define(source, self._namespace)
 
+    @property
+    def native_calls(self) -> int:
+        """The calls that a kernel saw through, with no replay in CPython."""
+        return self.kernel.calls - self._replays if self.kernel else 0
+
     def lead_to(self, following: Callable[..., Any]) -> None:
         self._namespace["following"] = following
 
@@ -84,7 +76,7 @@ class Variant:
     def _stay(self) -> None:
         site, statement = self._site, self._site.start.statements[0]
         self.python_calls += 1
-        if site.owner.options.strict and self.has_loops and _is_loop(statement):
+        if site.owner.options.strict and self.may_have_loops and _is_loop(statement):
             line = self.reason_span.line if self.reason_span else statement.lineno
             raise NotCompiledError(
                 f"the loop on line {statement.lineno} of {site.start.source.code.co_filename} "
@@ -94,11 +86,11 @@ class Variant:
             site.retire()
 
 
-class _Native(Variant):
+class Native(Variant):
     """One whose statements can be compiled, though perhaps that is not yet worth it."""
 
     def __init__(self, site: RegionSite, lowered: Lowered, job: compiling.Job) -> None:
-        self._lowered: Lowered | None = lowered  # holds the first call's inputs, so not for long
+        self._lowered: Lowered | None = lowered  # large, so kept only until `enter` is defined
         self._job = job
         super().__init__(site, lowered.inputs, "")
         self._lowered = None
@@ -113,11 +105,11 @@ class _Native(Variant):
         options = site.owner.options
         self._counts_cost = options.parallel != "always" and not options.strict
         self._compiled: compiling.Compiled | None = None
-        self._replays, self._last_nanoseconds = 0, _LONG
+        self._has_awaited, self._last_nanoseconds = lowered.has_awaited, _LONG
         self._namespace.update(run=self._weigh, stopped=self._stopped)
-        if lowered.has_awaited:
+        if lowered.has_awaited or job.is_handled:
             self._work = dispatch.estimator(work_of(job.program.body), job.program)[0]
-            self._namespace.update(is_long=self._is_long, run_aside=self._run_aside)
+            self._namespace.update(is_long=self._should_leave_loop, run_aside=self._run_aside)
 
     def _define(self, inputs: Inputs) -> None:
         assert self._lowered
@@ -139,7 +131,7 @@ class _Native(Variant):
             compiled = compiling.build(self._job)
         if compiled:
             self._compiled, self.kernel = compiled, compiled.kernel
-            is_plain = not (compiled.saved or self._tables or self._job.may_be_cancelled)
+            is_plain = not (compiled.saved or compiled.written or self._tables or self._has_awaited)
             self._namespace["run"] = compiled.kernel.run if is_plain else self._run_with_care
 
     def _gain(self, inputs: Sequence[Any], plain_nanoseconds: float) -> float:
@@ -161,26 +153,42 @@ class _Native(Variant):
             return _NOT_RUN
         if site.nanoseconds_to_gain + gain > _WORTH_COMPILING:
             # The next variant is made for these inputs, which may differ much from the first ones.
-            self._namespace["run"] = lambda *_: None
+            self._step_aside()
             return None
         site.nanoseconds_to_gain += gain
         self.reason = "it has had too little work so far to be worth compiling"
         return _NOT_RUN
 
-    def _run_with_care(self, cancel_flag: object, *inputs: Any) -> Any:
+    def _step_aside(self) -> None:
+        """From now on passes every call along the chain, without converting its inputs first."""
+        source = dispatch.guarded_source(len(self._site.start.inputs), [], ["break"])
+        dispatch.define(source, self._namespace)
+        self.enter.__code__ = self._namespace["enter"].__code__
+
+    def _run_with_care(
+        self, cancel_flag: object, *inputs: Any, backup: Backup | None = None
+    ) -> Any:
         """Runs the kernel where entry is costly, or where writes may have to be undone."""
         assert self._compiled
         gain = self._gain(inputs, self._plain_time(*inputs)) if self._counts_cost else 0
         if gain < -_ENTRY and not self._is_guess:
             self._note_loss(_ENTRY + _CONVERT_ITEM * sum(inputs[k].size for k in self._tables))
             return _NOT_RUN
-        copies = [(inputs[k], inputs[k].copy("K")) for k in self._compiled.saved]
+        compiled = self._compiled
+        # Short work ends before it looks for Ctrl-C, and is never offered for cancelling.
+        may_be_interrupted = compiled.written and (backup or self._is_long(*inputs))
+        backup = backup or Backup()
+        backup.save(inputs[k] for k in (compiled.written if may_be_interrupted else compiled.saved))
         started = time.perf_counter_ns()
-        result = self._compiled.kernel.run(cancel_flag, *inputs)
+        try:
+            result = compiled.kernel.run(cancel_flag, *inputs)
+        except BaseException:  # from a signal handler
+            if may_be_interrupted:
+                backup.restore()
+            raise
         self._last_nanoseconds = time.perf_counter_ns() - started
         if result is not None and result[0] < 0 and self._is_undone(result[0]):
-            for array, copy in copies:
-                np.copyto(array, copy)
+            backup.restore()
         if self._counts_cost:
             gain = max(gain, self._gain(inputs, _TYPICAL_GAIN * self._last_nanoseconds))
             self._site.nanoseconds_to_gain += max(gain, 0)
@@ -191,13 +199,9 @@ class _Native(Variant):
     def _is_undone(self, code: int) -> bool:
         assert self._compiled
         if code > abi.FIRST_FAILURE:
-            return (
-                self._compiled.can_retry_allocation
-                if code == abi.OUT_OF_MEMORY
-                else self._job.is_handled
-            )
+            return code == abi.OUT_OF_MEMORY and self._compiled.can_retry_allocation
         action = self._failures[abi.FIRST_FAILURE - code][1]
-        return action is None or self._job.is_handled or self._site.owner.options.exact
+        return action is None or self._job.is_handled or self._job.is_exact
 
     def _stopped(self, result: tuple[Any, ...], hosts: dict[str, Any]) -> None:
         """Raises the kernel's error, or returns for CPython to run the region from its start."""
@@ -225,8 +229,11 @@ class _Native(Variant):
 
     def _is_long(self, *inputs: Any) -> bool:
         nanoseconds = self._work(*inputs) / _INSTRUCTIONS_A_NANOSECOND
-        is_long = nanoseconds >= _LONG or (self._is_guess and self._last_nanoseconds >= _LONG)
-        return is_long and self.kernel is not None and offloading.is_in_task()
+        return nanoseconds >= _LONG or (self._is_guess and self._last_nanoseconds >= _LONG)
+
+    def _should_leave_loop(self, *inputs: Any) -> bool:
+        runs_kernel = self._namespace["run"] == self._run_with_care
+        return runs_kernel and self._is_long(*inputs) and offloading.is_in_task()
 
     async def _run_aside(
         self,
@@ -235,70 +242,18 @@ class _Native(Variant):
         hosts: Sequence[Any],
         arguments: Sequence[Any],
     ) -> Any:
-        result = await offloading.run_aside(self._namespace["run"], inputs)
+        backup = Backup()
+        try:
+            result = await offloading.run_aside(partial(self._run_with_care, backup=backup), inputs)
+        except BaseException:
+            # Even a kernel that finished is undone, since the variables do not get its results.
+            if self._job.is_handled:
+                backup.restore()
+            raise
         if result is not None:
             return conclude(result, *hosts)
         outcome = self._namespace["following"](*arguments)
         return await outcome if inspect.isawaitable(outcome) else outcome
-
-
-def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
-    """A variant that suits the arguments. A fault in the compiler costs only a warning."""
-    if len(site.variants) >= MOST_VARIANTS:
-        return Variant(site, Inputs(()), f"its inputs have changed in kind {MOST_VARIANTS} times")
-    state = error_state()
-    try:
-        with np.errstate(all="ignore"):
-            return _variant_for(site, arguments, state)
-    except RecursionError:
-        return Variant(site, Inputs(()), "it nests too deeply")
-    except Exception as error:
-        code, line = site.start.source.code, site.start.statements[0].lineno
-        message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
-        warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
-        return Variant(site, Inputs(()), f"autopar has a fault: {error!r}")
-
-
-def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
-    options = site.owner.options
-    is_watchful = options.exact or state is not ErrorState.QUIET
-    if state is ErrorState.UNDERFLOW:
-        lowered = Lowered(
-            Inputs(()), 0, refusal=Unsupported("np.errstate asks for underflow to be noticed")
-        )
-    else:
-        request = Request(
-            site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
-        )
-        lowered = lower_region(request, arguments)
-    inputs, refusal = lowered.inputs, lowered.refusal
-    inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
-    if refusal and not lowered.count:
-        return Variant(site, inputs, str(refusal), refusal.span)
-    if not has_loop(lowered.body):
-        variant = Variant(site, inputs, "it has no loop")
-        variant.has_loops = False
-        return variant
-    try:
-        program = pipeline.specialise(
-            lowered, exact=is_watchful, hoists_checks=len(site.variants) < _MOST_SPECIALISED
-        )
-    except Unsupported as unsuited:
-        return Variant(site, inputs, str(unsuited))
-    threads = 1 if options.parallel == "never" else options.threads or default_threads()
-    schedule = Schedule(threads, is_eager=options.parallel == "always")
-    native = _Native(
-        site, lowered, compiling.Job(program, schedule, site.start.handled, lowered.has_awaited)
-    )
-    native.prepare([inputs.sample_at(path) for path in inputs.native])
-    return native
-
-
-def _objection(site: RegionSite, function: FunctionType) -> str | None:
-    family = families.get(function)
-    if family is None:
-        return None if is_user_code(function, site.owner.home) else "is not compiled"
-    return "asks for exact=True" if family.options.exact and not site.owner.options.exact else None
 
 
 def _is_loop(statement: ast.stmt) -> bool:

@@ -101,6 +101,14 @@ class Inputs:
         self.constants[f"k{len(self.constants)}"] = thing
         return f"k{len(self.constants) - 1}"
 
+    def release(self) -> None:
+        """Lets go of the call's objects, which a lowering's cycles would keep until collected."""
+        for value in self._values.values():
+            if isinstance(value, Host):
+                vars(value)["sample"] = None
+        self._arguments = ()
+        self._samples.clear()
+
     def sample_at(self, path: str) -> Any:
         return self._samples[path]
 

@@ -31,7 +31,7 @@ from autopar.analysis.lowering.values import (
 from autopar.analysis.name_flow import Live
 from autopar.analysis.names import Names, assigned_names
 from autopar.analysis.regions import RegionStart
-from autopar.analysis.traversal import rewrite
+from autopar.analysis.traversal import has_loop, rewrite, walk
 
 _MAX_ATTEMPTS = 200
 
@@ -73,15 +73,23 @@ def lower_region(request: Request, arguments: Sequence[Any]) -> Lowered:
         try:
             return replace(lowering.run(), refusal=refusal)
         except Retry:
+            lowering.inputs.release()
             continue
         except (Unsupported, RecursionError) as error:
-            refusal = (
-                error if isinstance(error, Unsupported) else Unsupported("it nests too deeply")
-            )
-            count = lowering.position
+            lowering.inputs.release()
+            refusal, count = _bare_refusal(error), lowering.position
         if count == 0:
             break
     return Lowered(lowering.inputs, 0, refusal=refusal or Unsupported("its types do not settle"))
+
+
+def _bare_refusal(error: Unsupported | RecursionError) -> Unsupported:
+    """A copy with no traceback, whose frames hold the call's inputs."""
+    if isinstance(error, RecursionError):
+        return Unsupported("it nests too deeply")
+    refusal = Unsupported(*error.args)
+    refusal.span = error.span
+    return refusal
 
 
 class _RegionLowering(Calls):
@@ -132,6 +140,23 @@ class _RegionLowering(Calls):
         return Lowered(
             self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
         )
+
+    def loop(self, node: ast.For | ast.While, live: Live) -> None:
+        is_outermost, emitted = not self.loop_depth, len(self.body)
+        try:
+            super().loop(node, live)
+        except PathEnded:
+            self._keep_progress(is_outermost, emitted)
+            raise
+        self._keep_progress(is_outermost, emitted)
+
+    def _keep_progress(self, is_outermost: bool, emitted: int) -> None:
+        """An interrupted region is undone, which for a program's main loop would lose all."""
+        if not (is_outermost and self.start.expects_interrupt):
+            return
+        for inner in walk(self.body[emitted:]):
+            if isinstance(inner, ir.While) or (isinstance(inner, ir.For) and has_loop(inner.body)):
+                raise Unsupported("`except KeyboardInterrupt` must see how far the loop has got")
 
     def _with_exits(self) -> None:
         """Lowers the statements, and after them the ending of each jump out of the region."""

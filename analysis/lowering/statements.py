@@ -75,7 +75,7 @@ class Statements(Expressions):
                 arms = (lambda: self.block(body, live), lambda: self.block(orelse, live))
                 control.branch(self, self.test(test), *arms, self._kept_names(live.after))
             case ast.For() | ast.While():
-                self._loop(node, live)
+                self.loop(node, live)
             case ast.Break() | ast.Continue():
                 self.scope.loops[-1][type(node)]()
             case ast.Return(source):
@@ -149,6 +149,7 @@ class Statements(Expressions):
         if not (
             isinstance(thing, type)
             and issubclass(thing, BaseException)
+            and not issubclass(thing, StopIteration)  # an inlined generator would change its type
             and outcomes.can_report(operands)
         ):
             self._leave_to_cpython()
@@ -159,7 +160,7 @@ class Statements(Expressions):
         self.replay_unless(FALSE, "an exception is raised that only CPython can build")
         raise PathEnded
 
-    def _loop(self, node: ast.For | ast.While, live: Live) -> None:
+    def loop(self, node: ast.For | ast.While, live: Live) -> None:
         scope = self.scope
         iteration_flow = FLOWS.of_iteration(node)
         after_last = live.before(FLOWS.of_block(node.orelse))

@@ -1,0 +1,99 @@
+"""Makes the variant of a site that suits one call's inputs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autopar import compiling
+from autopar.analysis import pipeline
+from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.region import Lowered, Request, lower_region
+from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.source import is_user_code
+from autopar.analysis.traversal import has_loop
+from autopar.backends.schedule import Schedule
+from autopar.error_state import ErrorState, error_state
+from autopar.faults import CompilerFault
+from autopar.options import default_threads
+from autopar.owner import families
+from autopar.variants import Native, Variant
+
+if TYPE_CHECKING:
+    from autopar.sites import RegionSite
+
+MOST_VARIANTS = 16
+# Later variants keep their checks, so that they suit more inputs.
+_MOST_SPECIALISED = 4
+
+
+def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
+    """A variant that suits the arguments. A fault in the compiler costs only a warning."""
+    if len(site.variants) >= MOST_VARIANTS:
+        return Variant(site, Inputs(()), f"its inputs have changed in kind {MOST_VARIANTS} times")
+    state = error_state()
+    try:
+        with np.errstate(all="ignore"):
+            return _variant_for(site, arguments, state)
+    except RecursionError:
+        return Variant(site, Inputs(()), "it nests too deeply")
+    except Exception as error:
+        code, line = site.start.source.code, site.start.statements[0].lineno
+        message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
+        warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
+        return Variant(site, Inputs(()), f"autopar has a fault: {error!r}")
+
+
+def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
+    options = site.owner.options
+    is_watchful = options.exact or state is not ErrorState.QUIET
+    if state is ErrorState.UNDERFLOW:
+        lowered = Lowered(
+            Inputs(()), 0, refusal=Unsupported("np.errstate asks for underflow to be noticed")
+        )
+    else:
+        request = Request(
+            site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
+        )
+        lowered = lower_region(request, arguments)
+    inputs = lowered.inputs
+    inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
+    try:
+        return _variant_of(site, lowered, is_watchful)
+    finally:
+        inputs.release()
+
+
+def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Variant:
+    options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
+    if refusal and not lowered.count:
+        return Variant(site, inputs, str(refusal), refusal.span)
+    if not has_loop(lowered.body):
+        variant = Variant(site, inputs, "it has no loop")
+        variant.may_have_loops = False
+        return variant
+    try:
+        program = pipeline.specialise(
+            lowered, exact=is_watchful, hoists_checks=len(site.variants) < _MOST_SPECIALISED
+        )
+    except Unsupported as unsuited:
+        return Variant(site, inputs, str(unsuited))
+    threads = 1 if options.parallel == "never" else options.threads or default_threads()
+    schedule = Schedule(threads, is_eager=options.parallel == "always")
+    native = Native(
+        site, lowered, compiling.Job(program, schedule, site.start.handled, options.exact)
+    )
+    native.prepare([inputs.sample_at(path) for path in inputs.native])
+    return native
+
+
+def _objection(site: RegionSite, function: FunctionType) -> str | None:
+    family = families.get(function)
+    if family is None:
+        return None if is_user_code(function, site.owner.home) else "is not compiled"
+    return "asks for exact=True" if family.options.exact and not site.owner.options.exact else None
