@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import math
 import signal
+import threading
+import types
 
 import numpy as np
 import pytest
@@ -164,3 +166,112 @@ def test_cancelling_stops_the_kernel_and_undoes_it_for_a_handler():
     asyncio.run(main())
     assert not seen[0].any()
     assert not a.any()
+
+
+RUNNING = True
+# So that a loop that misses its flag fails the test, where it would otherwise hang it.
+PATIENCE = 1 << 26
+
+
+def until_a_global(state, a):
+    steps = 0
+    while RUNNING and steps < PATIENCE:
+        for i in range(len(a)):
+            a[i] += 1
+        steps += 1
+    return steps
+
+
+def until_an_attribute(state, a):
+    for step in range(PATIENCE):
+        a += 1
+        if step < 0 or state.error is not None:
+            return step
+    return PATIENCE
+
+
+def is_done(state):
+    return state.settings.get("done", False)
+
+
+def until_a_helper_says(state, a):
+    steps = 0
+    while not (is_done(state) or steps == PATIENCE):
+        a += 1
+        steps += 1
+    return steps
+
+
+def until_an_item(state, a):
+    steps = 0
+    while steps < PATIENCE and not state.items[0]:
+        a += 1
+        steps += 1
+    return steps
+
+
+def until_an_element(state, a):
+    steps = 0
+    while steps < PATIENCE and not state.elements[0]:
+        a += 1
+        steps += 1
+    return steps
+
+
+def until_a_cell(state, a):
+    done, steps = False, 0
+
+    def stop():
+        nonlocal done
+        done = True
+
+    state.stop = stop
+    while not done and steps < PATIENCE:
+        a += 1
+        steps += 1
+    return steps
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        until_a_global,
+        until_an_attribute,
+        until_a_helper_says,
+        until_an_item,
+        until_an_element,
+        until_a_cell,
+    ],
+)
+def test_a_loop_sees_a_flag_that_another_thread_sets(fn, monkeypatch):
+    state = types.SimpleNamespace(
+        error=None, settings={}, items=[False], elements=np.zeros(1), stop=lambda: None
+    )
+    fast, a, returned = autopar(parallel="always")(fn), np.zeros(64), threading.Event()
+
+    def set_every_flag():
+        while not (a.any() or returned.wait(0.001)):
+            pass
+        monkeypatch.setitem(globals(), "RUNNING", False)
+        state.error = state.settings["done"] = state.items[0] = state.elements[0] = True
+        state.stop()
+
+    setter = threading.Thread(target=set_every_flag)
+    setter.start()
+    try:
+        assert fast(state, a) < PATIENCE
+    finally:
+        returned.set()
+        setter.join()
+
+
+def test_a_test_that_the_loop_itself_decides_is_no_flag():
+    @autopar(strict=True)
+    def drain(state, level):
+        steps = 0
+        while level[0] > state.floor and (state.limit is None or steps < state.limit):
+            level[0] -= 1
+            steps += 1
+        return steps
+
+    assert drain(types.SimpleNamespace(floor=2, limit=None), np.array([9])) == 7

@@ -131,4 +131,5 @@ def call_host_method(b: Builder, method: Method, *arguments: Value) -> Value:
     if key in owner.sample:
         return get_item(b, owner, arguments[0])
     b.inputs.guard(f"{key!r} not in {owner.path}")
+    b.inputs.shared_reads += 1
     return arguments[1] if arguments[1:] else known(None)

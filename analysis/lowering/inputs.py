@@ -88,6 +88,7 @@ class Inputs:
         self.tables: dict[str, str] = {}  # the path of each copy's original
         self.measured: set[str] = set()  # the paths of containers whose length is an input
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
+        self.shared_reads = 0  # of data that other code can rebind, as against functions
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
         self._copies: dict[str, Table] = {}
@@ -130,6 +131,8 @@ class Inputs:
             if is_fixed:
                 self.guard(f"{path} is {self.constant(sample)}")
             self._values[source] = known(sample) if is_fixed else self._adopt(path, sample, name)
+        is_data = sample is None or type(sample) is str or type(sample) in SCALAR_KINDS
+        self.shared_reads += is_data and not is_fixed
         return self._values[source]
 
     def global_name(self, function: Host, name: str) -> Value:

@@ -227,6 +227,7 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
     match container, item:
         case Host(path, sample), Known(key) if type(sample) is dict and type(key) is str:
             b.inputs.guard(f"{key!r} {'in' if key in sample else 'not in'} {path}")
+            b.inputs.shared_reads += 1
             return TRUE if key in sample else FALSE
     if not isinstance(item, Scalar) or (isinstance(container, ArrayValue) and container.ndim > 1):
         raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")

@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 from autopar.analysis import ir, regions
 from autopar.analysis.lowering import control
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
-from autopar.analysis.lowering.calls import Calls, closed_over
+from autopar.analysis.lowering.calls import closed_over
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.outcomes import Packer, holds_list
+from autopar.analysis.lowering.outside_stops import OutsideStops
 from autopar.analysis.lowering.statements import lives_in
 from autopar.analysis.lowering.values import (
     NONE,
@@ -31,7 +32,7 @@ from autopar.analysis.lowering.values import (
 from autopar.analysis.name_flow import Live
 from autopar.analysis.names import Names, assigned_names
 from autopar.analysis.regions import RegionStart
-from autopar.analysis.traversal import has_loop, rewrite, walk
+from autopar.analysis.traversal import rewrite
 
 _MAX_ATTEMPTS = 200
 
@@ -92,11 +93,12 @@ def _bare_refusal(error: Unsupported | RecursionError) -> Unsupported:
     return refusal
 
 
-class _RegionLowering(Calls):
+class _RegionLowering(OutsideStops):
     def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
         super().__init__(inputs, lessons, exact=request.exact, watchful=request.watchful)
         start = self.start = request.start
         self.objection_to = request.objection_to
+        self.expects_interrupt, self.captured = start.expects_interrupt, start.captured
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
         self.assigned = assigned_names(self.statements)
@@ -140,23 +142,6 @@ class _RegionLowering(Calls):
         return Lowered(
             self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
         )
-
-    def loop(self, node: ast.For | ast.While, live: Live) -> None:
-        is_outermost, emitted = not self.loop_depth, len(self.body)
-        try:
-            super().loop(node, live)
-        except PathEnded:
-            self._keep_progress(is_outermost, emitted)
-            raise
-        self._keep_progress(is_outermost, emitted)
-
-    def _keep_progress(self, is_outermost: bool, emitted: int) -> None:
-        """An interrupted region is undone, which for a program's main loop would lose all."""
-        if not (is_outermost and self.start.expects_interrupt):
-            return
-        for inner in walk(self.body[emitted:]):
-            if isinstance(inner, ir.While) or (isinstance(inner, ir.For) and has_loop(inner.body)):
-                raise Unsupported("`except KeyboardInterrupt` must see how far the loop has got")
 
     def _with_exits(self) -> None:
         """Lowers the statements, and after them the ending of each jump out of the region."""
