@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 from autopar.analysis import ir, regions
 from autopar.analysis.lowering import control
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
-from autopar.analysis.lowering.calls import Calls, closed_over
+from autopar.analysis.lowering.calls import closed_over
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.outcomes import Packer, holds_list
+from autopar.analysis.lowering.outside_stops import OutsideStops
 from autopar.analysis.lowering.statements import lives_in
 from autopar.analysis.lowering.values import (
     NONE,
@@ -73,22 +74,31 @@ def lower_region(request: Request, arguments: Sequence[Any]) -> Lowered:
         try:
             return replace(lowering.run(), refusal=refusal)
         except Retry:
+            lowering.inputs.release()
             continue
         except (Unsupported, RecursionError) as error:
-            refusal = (
-                error if isinstance(error, Unsupported) else Unsupported("it nests too deeply")
-            )
-            count = lowering.position
+            lowering.inputs.release()
+            refusal, count = _bare_refusal(error), lowering.position
         if count == 0:
             break
     return Lowered(lowering.inputs, 0, refusal=refusal or Unsupported("its types do not settle"))
 
 
-class _RegionLowering(Calls):
+def _bare_refusal(error: Unsupported | RecursionError) -> Unsupported:
+    """A copy with no traceback, whose frames hold the call's inputs."""
+    if isinstance(error, RecursionError):
+        return Unsupported("it nests too deeply")
+    refusal = Unsupported(*error.args)
+    refusal.span = error.span
+    return refusal
+
+
+class _RegionLowering(OutsideStops):
     def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
         super().__init__(inputs, lessons, exact=request.exact, watchful=request.watchful)
         start = self.start = request.start
         self.objection_to = request.objection_to
+        self.expects_interrupt, self.captured = start.expects_interrupt, start.captured
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
         self.assigned = assigned_names(self.statements)
