@@ -25,7 +25,6 @@ def same_source(plain, *annotations):
 
 
 gemm = same_source(linear_algebra.gemm, float64, float64, SQUARE, SQUARE, SQUARE)
-gesummv = same_source(linear_algebra.gesummv, float64, float64, SQUARE, SQUARE, VECTOR)
 bicg = same_source(linear_algebra.bicg, MATRIX, VECTOR, float64[M])
 jacobi_1d = same_source(stencils.jacobi_1d, VECTOR, VECTOR, dace.int64)
 jacobi_2d = same_source(stencils.jacobi_2d, SQUARE, SQUARE, dace.int64)
@@ -55,6 +54,11 @@ def gemver(
 
 
 @dace.program
+def gesummv(alpha: float64, beta: float64, A: SQUARE, B: SQUARE, x: VECTOR):
+    return alpha * (A @ x) + beta * (B @ x)
+
+
+@dace.program
 def atax(A: MATRIX, x: VECTOR):
     return (A @ x) @ A
 
@@ -67,28 +71,22 @@ def mvt(A: SQUARE, x1: VECTOR, x2: VECTOR, y1: VECTOR, y2: VECTOR):
 
 @dace.program
 def syrk(alpha: float64, beta: float64, A: float64[N, M], C: SQUARE):
-    for i in range(N):
-        C[i, : i + 1] *= beta
-        for k in range(M):
-            C[i, : i + 1] += alpha * A[i, k] * A[: i + 1, k]
+    product = A @ np.transpose(A)
+    for i in dace.map[0:N]:
+        for j in range(i + 1):
+            C[i, j] = alpha * product[i, j] + beta * C[i, j]
 
 
 @dace.program
 def trmm(alpha: float64, A: float64[M, M], B: MATRIX):
-    for i in range(M - 1):
-        for j in range(N):
-            B[i, j] += np.dot(A[i + 1 :, i], B[i + 1 :, j])
-    B *= alpha
+    product = np.transpose(A) @ B
+    B[:] = alpha * product
 
 
 @dace.program
 def covariance(data: float64[N, M]):
     centred = data - np.mean(data, axis=0)
-    cov = np.empty((M, M), dtype=np.float64)
-    for i in range(M):
-        cov[i, i:] = centred[:, i] @ centred[:, i:] / (N - 1.0)
-        cov[i:, i] = cov[i, i:]
-    return cov
+    return np.transpose(centred) @ centred / (N - 1.0)
 
 
 @dace.program
@@ -136,15 +134,20 @@ def durbin(r: VECTOR):
 
 @dace.program
 def gram_schmidt(A: MATRIX):
-    Q = np.copy(A)
+    columns = np.transpose(A)
     R = np.zeros((N, N), dtype=np.float64)
     for k in range(N):
-        R[k, k] = np.sqrt(np.dot(Q[:, k], Q[:, k]))
-        Q[:, k] /= R[k, k]
-        for j in range(k + 1, N):
-            R[k, j] = np.dot(Q[:, k], Q[:, j])
-            Q[:, j] -= R[k, j] * Q[:, k]
-    return Q, R
+        R[k, k] = np.sqrt(np.dot(columns[k], columns[k]))
+        q = columns[k] / R[k, k]
+        columns[k] = q
+        for j in dace.map[k + 1 : N]:
+            overlap = 0.0
+            for i in range(M):
+                overlap = overlap + q[i] * columns[j, i]
+            R[k, j] = overlap
+        for j, i in dace.map[k + 1 : N, 0:M]:
+            columns[j, i] = columns[j, i] - R[k, j] * q[i]
+    return np.transpose(columns), R
 
 
 @dace.program
@@ -182,24 +185,23 @@ def vertical_advection(
 ):
     upper = np.empty_like(u)
     new = np.empty_like(u)
-    for i, j in dace.map[0:N, 0:N]:
-        last_upper = 0.0
-        last_new = 0.0
-        for k in range(K):
-            a = -0.125 * (w[i + 1, j, k] + w[i, j, k])
-            c = 0.125 * (w[i + 1, j, k + 1] + w[i, j, k + 1])
-            rhs = u[i, j, k] / dt + forcing[i, j, k]
-            if k > 0:
-                rhs = rhs - a * (u[i, j, k - 1] - u[i, j, k])
-            if k < K - 1:
-                rhs = rhs - c * (u[i, j, k + 1] - u[i, j, k])
-            pivot = 1 / dt - a - c - a * last_upper
-            last_upper = c / pivot
-            last_new = (rhs - a * last_new) / pivot
-            upper[i, j, k] = last_upper
-            new[i, j, k] = last_new
-        for k in range(K - 2, -1, -1):
-            new[i, j, k] = new[i, j, k] - upper[i, j, k] * new[i, j, k + 1]
+    lowest = 0.125 * (w[1:, :, 1] + w[:-1, :, 1])
+    start = u[:, :, 0] / dt + forcing[:, :, 0] - lowest * (u[:, :, 1] - u[:, :, 0])
+    upper[:, :, 0] = lowest / (1 / dt - lowest)
+    new[:, :, 0] = start / (1 / dt - lowest)
+    for k in range(1, K - 1):
+        a = -0.125 * (w[1:, :, k] + w[:-1, :, k])
+        c = 0.125 * (w[1:, :, k + 1] + w[:-1, :, k + 1])
+        flux = a * (u[:, :, k - 1] - u[:, :, k]) + c * (u[:, :, k + 1] - u[:, :, k])
+        rhs = u[:, :, k] / dt + forcing[:, :, k] - flux
+        pivot = 1 / dt - a - c - a * upper[:, :, k - 1]
+        upper[:, :, k] = c / pivot
+        new[:, :, k] = (rhs - a * new[:, :, k - 1]) / pivot
+    top = -0.125 * (w[1:, :, K - 1] + w[:-1, :, K - 1])
+    end = u[:, :, K - 1] / dt + forcing[:, :, K - 1] - top * (u[:, :, K - 2] - u[:, :, K - 1])
+    new[:, :, K - 1] = (end - top * new[:, :, K - 2]) / (1 / dt - top - top * upper[:, :, K - 2])
+    for k in range(K - 2, -1, -1):
+        new[:, :, k] -= upper[:, :, k] * new[:, :, k + 1]
     return (new - u) / dt
 
 
@@ -283,14 +285,13 @@ def convolution(
     images: float32[M, N, N, C_IN], filters: float32[K, K, C_IN, C_OUT], bias: float32[C_OUT]
 ):
     out = np.empty((M, N - K + 1, N - K + 1, C_OUT), dtype=np.float32)
-    for b, i, j in dace.map[0:M, 0 : N - K + 1, 0 : N - K + 1]:
-        out[b, i, j, :] = bias
-        for p in range(K):
-            for q in range(K):
-                for c in range(C_IN):
-                    for f in range(C_OUT):
-                        term = images[b, i + p, j + q, c] * filters[p, q, c, f]
-                        out[b, i, j, f] = out[b, i, j, f] + term
+    out[:] = bias
+    # With the window's loops inside the map, DaCe's result differs from NumPy's.
+    for p in range(K):
+        for q in range(K):
+            for b, i, j in dace.map[0:M, 0 : N - K + 1, 0 : N - K + 1]:
+                for c, f in dace.map[0:C_IN, 0:C_OUT]:
+                    out[b, i, j, f] += images[b, i + p, j + q, c] * filters[p, q, c, f]
     return out
 
 

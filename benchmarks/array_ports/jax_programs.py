@@ -293,7 +293,8 @@ def spmv(indptr, indices, data, x):
 
 
 def radial_binning(intensity, radius, bins):
-    width = radius.max() / bins
+    # XLA would multiply by the reciprocal, which can move the farthest pixel into the last ring.
+    width = radius.max() / lax.optimization_barrier(jnp.float64(bins))
 
     def mean(i):
         return intensity.mean(where=(radius >= i * width) & (radius < (i + 1) * width))
