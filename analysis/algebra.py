@@ -326,4 +326,7 @@ def byte_limits(array: Array) -> tuple[Expr, Expr]:
 
 
 def disjoint(first: Array, second: Array) -> Expr:
-    return op("disjoint", first.owner, second.owner, *byte_limits(first), *byte_limits(second))
+    """Whether they share no byte. An empty array shares none, wherever it points."""
+    apart = op("disjoint", first.owner, second.owner, *byte_limits(first), *byte_limits(second))
+    lengths = dict.fromkeys((*first.shape, *second.shape))
+    return reduce(lambda found, length: op("or", found, op("eq", length, 0)), lengths, apart)

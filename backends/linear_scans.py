@@ -40,6 +40,7 @@ _Row: TypeAlias = dict[Var | None, Expr]
 
 # Stands for infinity among integers: real values stay so far below that the two never mix.
 _FAR = 1 << 62
+_MOST_CANCELLED = 16
 
 
 def summarise(loop: ir.For, recurrence: Recurrence) -> Partials:
@@ -165,14 +166,18 @@ class _Summary:
     def _apply(self) -> None:
         partials, multiply = self.partials, "add" if self._is_tropical else "mul"
         starts = {cell: cast(partials.so_far(cell), self._kind) for cell in self._cells}
-        ends = {}
+        ends, products = {}, list[Expr]()
         for cell in self._cells:
             row = [(key, partials.result(value)) for key, value in self._rows[cell].items()]
-            terms = (op(multiply, value, starts[key]) if key else value for key, value in row)
+            terms = [op(multiply, value, starts[key]) if key else value for key, value in row]
+            products += terms
             ends[cell] = reduce(lambda x, y: op(self._add, x, y), terms)
         sizes = partials.result(self._sizes)
         if self._kind.is_float:
             is_sound = all_of([sizes, *map(is_finite, (*starts.values(), *ends.values()))])
+            if not self._is_tropical:
+                states = [*starts.values(), *ends.values()]
+                is_sound = op("and", is_sound, _cancels_little(products, states))
         elif self._is_tropical:
             modest = (between(-self._largest, start, self._largest) for start in starts.values())
             is_sound = all_of([op("within", sizes, times(self._limit, 2)), *modest])
@@ -181,3 +186,12 @@ class _Summary:
         partials.merge.append(ir.Check(is_sound, 0, (), True, partials.span))
         for cell, end in ends.items():
             partials.update(cell, cast(end, cell.kind))
+
+
+def _cancels_little(terms: list[Expr], states: list[Expr]) -> Expr:
+    """Whether the terms are not far larger than the values before and after the block.
+
+    In `s = 2 * s - 1` they grow as 2**n while `s` stays at 1, and their sum is only rounding.
+    """
+    size = reduce(lambda x, y: op("max", x, y), (op("abs", state) for state in states))
+    return all_of(op("le", op("abs", term), op("mul", size, _MOST_CANCELLED)) for term in terms)

@@ -138,7 +138,8 @@ def _peeled(loop: ir.For, flag: Var, settled: dict[Var, Expr]) -> list[ir.Stmt]:
 
     def specialised(statement: ir.Stmt) -> Body:
         if isinstance(statement, Assign) and statement.target in settled:
-            return () if statement.target.is_cell else (replace(statement, value=value),)
+            # Any other cell must still be set, as the code after a `break` may read it.
+            return () if statement.target is flag else (replace(statement, value=value),)
         return (statement,)
 
     return [
@@ -224,6 +225,8 @@ def _loans(body: Body, uses: Counter[Var]) -> Iterator[tuple[Var, Var, Body]]:
             rest = [s for s in body if s not in (*lending, *returning)]
             borrowing = body[body.index(lending[1]) + 1 : body.index(returning[0])]
             is_confined = uses[inner] == 1 + sum(inner in reads(s) for s in walk(borrowing))
+            # A write to the inner cell elsewhere is dead now, but would land in the outer one.
+            is_confined &= inner not in assigned(s for s in rest if s not in borrowing)
             if is_confined and outer not in assigned(rest) | used(rest):
                 yield outer, inner, (*lending, *returning)
 

@@ -137,7 +137,7 @@ def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
 
 def _fits(operation: str, x: Value, y: Value) -> Value:
     """A comparison where one will do: it leaves LLVM free to multiply by shifts and additions."""
-    x, y = (y, x) if x.ref.isdigit() and operation != "ssub" else (x, y)
+    x, y = (y, x) if x.ref.isdigit() and operation[1:] != "sub" else (x, y)
     if operation not in ("sadd", "smul") or not y.ref.isdigit() or y.ref == "0":
         return ~routines.with_overflow(operation, x, y)[1]
     limit, number = 1 << (int(x.type[1:]) - 1), int(y.ref)

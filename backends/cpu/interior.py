@@ -56,6 +56,10 @@ class Interior:
     def is_everything(self) -> bool:
         return not self._forms and not self.holes
 
+    def take_note_of(self, body: Body) -> None:
+        """Another version of the loop's body, which may have variables of its own."""
+        self._varying |= assigned(body)
+
     def limits(self) -> tuple[Expr, Expr, Expr]:
         """The condition for there being an interior, its first iteration, and its end."""
         conditions, firsts, ends = [], [self._loop.start], [self._loop.stop]
@@ -104,6 +108,7 @@ class Interior:
 
     def resolved(self, body: Body) -> Body:
         """The body as it is in the interior, which this narrows to suit."""
+        self.take_note_of(body)
         for touch in touches(body):
             for index in touch.indices:
                 self._settle_index(index)
@@ -201,6 +206,7 @@ class Interior:
 
     def with_loads_hoisted(self, body: Body, aliasing: Aliasing) -> Body:
         """Reads before a branch what only one arm needs, since a masked read is slow."""
+        self.take_note_of(body)
 
         def hoisted(branch: Stmt) -> Iterator[Stmt]:
             if not isinstance(branch, ir.If):

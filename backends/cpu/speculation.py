@@ -18,7 +18,7 @@ from autopar.analysis.operations import PREDICATES
 from autopar.analysis.passes.dead_code import sliced
 from autopar.analysis.recurrences import Recurrence
 from autopar.analysis.taint import Flow
-from autopar.analysis.traversal import assigned, expressions, rewrite, walk
+from autopar.analysis.traversal import assigned, expressions, falls_through, rewrite, walk
 from autopar.backends.cpu import maths
 from autopar.backends.cpu.interior import Interior
 from autopar.backends.cpu.maths.trigonometric import LARGEST_ANGLE
@@ -51,13 +51,14 @@ def bet_on(
     is_exact: bool,
 ) -> Bet | None:
     """None if the body would still not vectorise. The interior is narrowed to keep reads safe."""
+    interior.take_note_of(body)
     flow, flag = Flow(body), Var("lost", Kind.BOOL, "cell")
     checks = [s for s in flow.control if isinstance(s, ir.Check)]
     running = flow.influenced(cell for recurrence in recurrences for cell in recurrence.cells)
     if any(flow.depends(check, running) for check in checks):
         return None
     # A check on integers may be all that keeps an index in bounds.
-    if any(_compares_integers(check.condition) for check in checks):
+    if any(map(_may_bound_an_index, _conditions_of_checks(body))):
         accesses = touches(body)
         if any(t.array is None or None in map(interior.slope, t.indices) for t in accesses):
             return None
@@ -87,7 +88,17 @@ def bet_on(
     return Bet(body, tuple(flags), probe, bool(picks)) if is_sound else None
 
 
-def _compares_integers(condition: Expr) -> bool:
+def _conditions_of_checks(body: Body) -> Iterator[Expr]:
+    """What later code may take as known. A branch around a check may be one that never returns."""
+    for statement in walk(body):
+        if isinstance(statement, ir.Check) or (
+            isinstance(statement, ir.If)
+            and not (falls_through(statement.then) and falls_through(statement.otherwise))
+        ):
+            yield statement.condition
+
+
+def _may_bound_an_index(condition: Expr) -> bool:
     return any(
         isinstance(part, Op) and part.name in PREDICATES and not part.operands[0].kind.is_inexact
         for part in subexpressions(condition)
