@@ -1,0 +1,1 @@
+"""Random programs and their arguments, for comparing compiled code with CPython."""

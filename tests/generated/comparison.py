@@ -1,0 +1,64 @@
+"""Runs a generated program in CPython and compiled, at several sizes."""
+
+import hashlib
+import importlib.util
+from collections import Counter
+from functools import partial
+
+import numpy as np
+from agreement import observe, shortfall
+from compare import difference
+
+from autopar import autopar, explain
+
+# Rows and columns. The first is compiled for, and the last reaches strips and many blocks.
+SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2))
+
+
+def load(program, folder):
+    """The program's function, from a file that stays behind if the process crashes."""
+    name = f"program_{hashlib.sha256(repr(program).encode()).hexdigest()[:12]}"
+    path = folder / f"{name}.py"
+    path.write_text(repr(program))
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.f, path
+
+
+def compare_with_cpython(program, folder, *, exact, sizes=SIZES):
+    """Asserts agreement on one thread and on three. Counts how the program was run."""
+    fn, path = load(program, folder)
+    versions = {t: autopar(parallel="always", threads=t, exact=exact)(fn) for t in (3, 1)}
+    for size in sizes:
+        make = partial(program.arguments.make, *size)
+        want = observe(fn, make, exact=exact)
+        for threads, decorated in versions.items() if size[0] > 9 else [(3, versions[3])]:
+            got = observe(decorated, make, exact=exact)
+            where = f"size {size}, {threads=}, {exact=}"
+            if exact or not _may_have_rounded(want):
+                assert got["raised"] == want["raised"], (
+                    f"{where}: {got.get('message')} instead of {want.get('message')}"
+                )
+                found = difference(want, got, 0 if exact else None, where)
+                assert not found, found
+    report = explain(versions[3]).to_dict()
+    path.unlink()
+    return Counter(
+        ["run", *(how for how in ("compiled", "parallel") if not shortfall(report, how))]
+    )
+
+
+def _may_have_rounded(value):
+    """Whether there is a float too large to be exact, so that regrouping may show."""
+    if isinstance(value, dict):
+        return _may_have_rounded([value.get("result"), value.get("arguments")])
+    if isinstance(value, list | tuple):
+        return any(map(_may_have_rounded, value))
+    if not isinstance(value, float | np.floating | np.ndarray):
+        return False
+    numbers = np.asarray(value)
+    if numbers.dtype.kind != "f":
+        return False
+    limit = 2.0 ** (np.finfo(numbers.dtype).nmant - 3)
+    return bool((np.abs(numbers[np.isfinite(numbers)]) > limit).any())

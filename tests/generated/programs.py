@@ -1,0 +1,53 @@
+"""Writes a random function from a grammar, whose rules are text with `<holes>` in it."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+
+from generated.arguments import PARAMETERS, Arguments
+from generated.grammar import INTEGER_RULES, RULES
+
+_HOLE = re.compile(r"<([a-z_]+)(\d?)>")
+_MAX_DEPTH = 7
+_STATE = ("s", "t", "u", "at", "count", "seen", "found")
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    arguments: Arguments
+
+    def __repr__(self):
+        return f"\n{self.source}\n# {self.arguments}\n"
+
+
+def write_program(random):
+    arguments = Arguments.chosen_by(random)
+    rules = dict(RULES)
+    if arguments.are_integers:
+        rules |= {name: (*rules[name], *more) for name, more in INTEGER_RULES.items()}
+
+    def expand(text, depth):
+        """A hole with a digit, such as `<value1>`, gets the same text throughout its rule."""
+        numbered = {}
+
+        def fill(hole):
+            name, digit = hole.groups()
+            if not digit or hole[0] not in numbered:
+                # The first rule of each kind is the shortest way to an end.
+                rule = random.choice(rules[name]) if depth < _MAX_DEPTH else rules[name][0]
+                numbered[hole[0]] = expand(rule, depth + 1)
+            line = text[text.rfind("\n", 0, hole.start()) + 1 :]
+            return numbered[hole[0]].replace("\n", "\n" + " " * (len(line) - len(line.lstrip())))
+
+        return _HOLE.sub(fill, text)
+
+    body = expand("\n".join(["<part>"] * random.choice((1, 1, 1, 2, 2, 3))), 0)
+    names = [name for name in (*_STATE, "kept", "r", "z") if re.search(rf"\b{name}\b", body)]
+    opening = [expand(f"{name} = <first_{name}>", 0) for name in names]
+    # A variable that is not returned may be optimised away, which takes other paths.
+    returned = [name for name in names if random.randrange(8) < 7]
+    lines = ["n, w = m.shape" if random.randrange(2) else "n, w = len(a), m.shape[1]"]
+    lines += [*opening, body, f"return [{', '.join(returned)}]"]
+    text = textwrap.indent("\n".join(lines), "    ")
+    return Program(f"import math\nimport numpy as np\n\ndef f({PARAMETERS}):\n{text}\n", arguments)
