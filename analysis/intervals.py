@@ -12,8 +12,10 @@ from autopar.analysis.traversal import walk
 Interval: TypeAlias = tuple[int, int]
 
 # A counter that starts below _MODEST and moves in small steps cannot get to _FAR in any run that
-# ends: that would take 2**48 iterations, one after another.
-_MODEST, _FAR, _SMALL_STEP = 1 << 59, 1 << 61, 1 << 12
+# ends: that would take 2**48 iterations, one after another. _FAR is no round number, so that a
+# bound which a program really reaches, such as 2**61 + 1, is not taken for a small step past it.
+_MODEST, _FAR, _SMALL_STEP = 1 << 59, 0x1B7E_1516_28AE_D2A6, 1 << 12
+_SAFE = 1 << 62
 _STAGES = (0, 1, (1 << 31) - 1)
 _ROUNDS_BEFORE_WIDENING = 2
 
@@ -100,7 +102,7 @@ class Intervals:
     def is_safe(self, expr: Expr) -> bool:
         """Whether computing it cannot overflow, with room for the drift of a counter."""
         low, high = self.unbounded(expr)
-        return low >= -2 * _FAR and high <= 2 * _FAR
+        return low >= -_SAFE and high <= _SAFE
 
 
 def _of_operation(name: str, operands: list[Interval]) -> Interval | None:

@@ -28,8 +28,9 @@ def inputs_to_save(
     """The inputs that may be written before a statement that may stop the region for a replay.
 
     One that the region never reads needs no copy, since the replay writes the same elements again.
-    But if the replay raises and a handler looks, nothing may be ahead.
+    But if the replay raises and a handler looks, or the program is exact, nothing may be ahead.
     """
+    is_seen = is_handled or program.exact
     aliasing, at_risk = Aliasing(program), set[ir.Expr]()
 
     def visit(body: ir.Body, written: frozenset[ir.Expr]) -> None:
@@ -51,5 +52,5 @@ def inputs_to_save(
     return [
         given
         for given in _inputs_among(aliasing, at_risk)
-        if is_handled or any(aliasing.may_overlap(given.array.owner, owner) for owner in read)
+        if is_seen or any(aliasing.may_overlap(given.array.owner, owner) for owner in read)
     ]

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, all_of, negate, op
+from autopar.analysis.algebra import FALSE, all_of, any_of, is_finite, negate, op, parts_of
 from autopar.analysis.aliasing import touches
 from autopar.analysis.cost import cost_of
 from autopar.analysis.dependence import Verdict
@@ -67,6 +69,10 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
         partials = linear_scans.summarise(loop, scans[0])
     else:
         partials = regroup(loop.body, scans, loop.span)
+        for scan in scans:
+            if scan.operation == "mul" and scan.cells[0].kind.is_inexact:
+                in_range = _is_normal(partials.result(scan.cells[0]))
+                partials.merge.insert(0, ir.Check(in_range, 0, (), True, loop.span))
 
     # The summary keeps the checks that guard its reads, and those that keep a Python int exact.
     influenced, own = flow.influenced(cells), overflow_checks(flow, holders)
@@ -106,6 +112,13 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
         is_exact,
         is_cheap=not is_linear,
     )
+
+
+def _is_normal(product: Expr) -> Expr:
+    """A block's own product may overflow or underflow where the running product would not."""
+    least = float(np.finfo(product.kind.dtype).smallest_normal)
+    is_large = any_of(op("le", least, op("abs", part)) for part in parts_of(product))
+    return op("and", is_finite(product), is_large)
 
 
 def _whole_recurrence(

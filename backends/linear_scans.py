@@ -26,6 +26,7 @@ from autopar.analysis.algebra import (
     minus,
     op,
     select,
+    subexpressions,
     times,
 )
 from autopar.analysis.ir import Assign, Expr, Op, Stmt, Var
@@ -41,6 +42,7 @@ _Row: TypeAlias = dict[Var | None, Expr]
 # Stands for infinity among integers: real values stay so far below that the two never mix.
 _FAR = 1 << 62
 _MOST_CANCELLED = 16
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
 
 
 def summarise(loop: ir.For, recurrence: Recurrence) -> Partials:
@@ -60,6 +62,11 @@ class _Summary:
         self._offsets: list[Expr] = []
         self._rows: dict[Expr, dict[Var | None, Var]] = {}
         self._find_rows(in_order(recurrence.holders), flow)
+        self._rounded = flow.influenced(
+            holder
+            for holder in recurrence.holders
+            if any(self._rounds(s.value) for s in flow.assignments[holder])
+        )
 
         partials = self.partials = Partials(loop.body, loop.span)
         # Wrapping, infinity and NaN all break the algebra of extremes, so offsets must be modest.
@@ -115,6 +122,12 @@ class _Summary:
 
     def _is_free(self, expr: Expr) -> bool:
         return self._influenced.isdisjoint(expr.variables)
+
+    def _rounds(self, expr: Expr) -> bool:
+        return any(
+            isinstance(part, Op) and part.name in _ARITHMETIC and not self._is_free(part)
+            for part in subexpressions(expr)
+        )
 
     def _offset(self, expr: Expr) -> Expr:
         self._offsets.append(cast(expr, self._kind))
@@ -175,6 +188,9 @@ class _Summary:
         sizes = partials.result(self._sizes)
         if self._kind.is_float:
             is_sound = all_of([sizes, *map(is_finite, (*starts.values(), *ends.values()))])
+            # A value that is only passed along must keep its bits, but the matrix makes -0.0 0.0.
+            passed = (end for cell, end in ends.items() if cell not in self._rounded)
+            is_sound = all_of([is_sound, *(op("ne", end, 0) for end in passed)])
             if not self._is_tropical:
                 states = [*starts.values(), *ends.values()]
                 is_sound = op("and", is_sound, _cancels_little(products, states))

@@ -138,3 +138,53 @@ def test_exact_mode_warns_when_an_unsigned_number_is_negated(value):
             out[i] = -a[i]
 
     assert_same(f, lambda: (np.full(9, value, np.uint8), np.zeros(9)), expect="same", exact=True)
+
+
+def test_exact_mode_leaves_no_write_ahead_of_an_error():
+    def f(a, out):
+        for i in range(len(a)):
+            out[i] = i
+            out[i] = 100 // int(a[i])
+
+    assert_same(f, lambda: (np.arange(-5, 5000), np.zeros(5005)), expect="compiled", exact=True)
+
+
+def test_a_bound_just_above_a_power_of_two_is_not_taken_for_a_slow_counter():
+    def f(n):
+        size, large = 1, 0
+        for _ in range(n):
+            large += size > 2**61
+            size = min(2 * size, 2**61 + 100)
+        return large
+
+    assert_same(f, lambda: (200,), expect="compiled")
+
+
+def delayed(a, out):
+    last, before = a[0], a[0]
+    for i in range(len(a)):
+        out[i], before, last = before, last, a[i]
+
+
+def peak_of_peaks(a, out):
+    peak, higher = a[0], a[0]
+    for i in range(len(a)):
+        peak = max(peak, a[i])
+        out[i] = higher = max(higher, peak)
+
+
+@pytest.mark.parametrize("fn", [delayed, peak_of_peaks])
+def test_a_scan_that_only_moves_floats_keeps_the_sign_of_zero(fn):
+    assert_same(fn, lambda: (np.full(5000, -0.0), np.ones(5000)), rtol=0)
+
+
+@pytest.mark.parametrize("factor", [2.0, 0.5])
+def test_a_running_product_survives_a_block_whose_own_product_is_out_of_range(factor):
+    def f(a):
+        product = 1.0
+        for i in range(len(a)):
+            product *= a[i]
+            a[i] = product
+
+    factors = np.repeat([factor, 1, 1 / factor, 1], [1000, 1000, 2000, 4000])
+    assert_same(f, lambda: (factors.copy(),), rtol=0)

@@ -89,13 +89,14 @@ def bet_on(
 
 
 def _conditions_of_checks(body: Body) -> Iterator[Expr]:
-    """What later code may take as known. A branch around a check may be one that never returns."""
-    for statement in walk(body):
-        if isinstance(statement, ir.Check) or (
-            isinstance(statement, ir.If)
-            and not (falls_through(statement.then) and falls_through(statement.otherwise))
-        ):
-            yield statement.condition
+    """What later code takes as known: also the test of a branch that is sure to fail a check."""
+    for s in walk(body):
+        if isinstance(s, ir.Check):
+            yield s.condition
+        elif isinstance(s, ir.If):
+            ending = [arm for arm in (s.then, s.otherwise) if not falls_through(arm)]
+            if any(isinstance(inner, ir.Check) for arm in ending for inner in walk(arm)):
+                yield s.condition
 
 
 def _may_bound_an_index(condition: Expr) -> bool:
