@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
-QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-1])
+QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-2])
 
 
 def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):

@@ -11,8 +11,8 @@ from compare import difference
 
 from autopar import autopar, explain
 
-# Rows and columns. The first is compiled for, and the last reaches strips and many blocks.
-SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2))
+# Rows and columns. The first is compiled for, and the last reach strips and many blocks.
+SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2), (70_001, 1))
 
 
 def load(program, folder):

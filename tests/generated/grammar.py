@@ -17,6 +17,7 @@ _SCALARS = {
     "first_count": _words("0; 0; 0; 1; k"),
     "first_seen": _words("False; False; True; k > 0"),
     "first_found": _words("False; False; True"),
+    "first_flat": _words("np.zeros(n * w); m.flatten(); np.ones(n * w, np.int64)"),
     "first_kept": ("[]",),
     "first_r": _words("np.zeros(n); np.zeros(n, a.dtype); a.copy(); np.ones(n, np.int64)"),
     "first_z": _words("np.zeros(w); np.zeros(w, m.dtype); np.ones(w, np.int64)"),
@@ -65,6 +66,11 @@ _SCALARS = {
     ),
     "large": _words("7; 8; 9; 10; 50"),
     "cell": (*("<matrix>[<row>, <column>]",) * 5, "<vector>[i]", "j", "<vector>[(i + j) % n]"),
+    "fixed": _words("0; -1; w // 2; i % w"),
+    "place": (
+        *("i * w + j",) * 4,
+        *_words("j * n + i; i * w + j - 1; (i - 1) * w + j; i + j; i * k + j; -1 - i * w - j"),
+    ),
     "entry": (*("<cell>",) * 3, *_words("<cell> <sign> <cell>; <cell> * <item>; abs(<cell>)")),
     "rows": (
         *("range(n)",) * 9,
@@ -134,6 +140,14 @@ _STEPS = {
         "count = count + 1 if <test> else 0\nu = max(u, count)",
         "count = (count * 3 + i) % 1009",
         "t = s\ns = <value>",
+        "s, t, u = t, u, <extreme>(s, u) <sign> <item>",
+        "if <test>:\n    s, t = t, s\nelse:\n    s += <item>",
+        "s = np.<extreme>imum(s <sign> <item>, <small>)",
+        "s += <item>\nt += s",
+        "s = s * <vector>[i] if <rare> else s - 1",
+        "if <test>:\n    s = <item>\n<target>[i] = s",
+        "<target>[<fixed>] <sign>= <item>",
+        "<target1>[0] = <extreme>(<target1>[0], <value>)",
         "if seen:\n    <simple>\nseen = True",
         "if not seen:\n    seen = <rare>\nelse:\n    <simple>",
     ),
@@ -153,6 +167,8 @@ _STEPS = {
         "if <rare>:\n    return <running>, i",
         "if <rare>:\n    return <test>",
         "if <rare>:\n    raise ValueError('rare')",
+        "if <rare>:\n    raise ValueError(i, <running>)",
+        "assert not <rare>",
     ),
     "inner": (
         "for j in <columns>:\n    <inner_step>",
@@ -169,6 +185,16 @@ _STEPS = {
         "<matrix>[i] = <matrix>[<row>] <sign> <item>",
         "<target>[i] = <matrix>[<row>].<reduction>()",
         "s += <vector>[i : i + 3].sum()",
+        "for j in <columns>:\n    flat[<place>] = <entry>",
+        "for j in <columns>:\n    flat[<place>] += flat[<place>]",
+        "for j in <columns>:\n    for h in <columns>:\n        q[i, j] += m[<row>, h] * <item>",
+        "z[0] = <item>\nfor j in range(1, w):\n    z[j] = z[j - 1] + <entry>\nc[i] = z[-1]",
+        "z[:] = <matrix>[i]\nif <test>:\n    z[0] = <item>\n<target>[i] = z.<reduction>()",
+        "for j in <columns>:\n    z[j] = <entry>\n<total> += z[<fixed>]",
+        "y = <matrix>[i].copy()\nfor j in <columns>:\n    y[j] += y[j - 1]\ns += y[<fixed>]",
+        "y = []\nfor j in <columns>:\n    if <cell> > 0:\n        y.append(j)\ncount += len(y)",
+        "h = i\nwhile h < n and <vector>[h] < 4:\n    h += 1\n<target>[i] = h - i",
+        "for j in <columns>:\n    if <cell> > 3:\n        break\nelse:\n    <simple>",
     ),
     "inner_step": (
         *("<matrix>[<row>, <column>] = <entry>",) * 3,
@@ -196,6 +222,14 @@ _STEPS = {
         *("for i in <rows>:\n    <steps>",) * 10,
         "for i in <rows>:\n    <steps>\n    <leave>\nelse:\n    found = False",
         "for i, e in enumerate(<vector>):\n    s += e\n    <steps>",
+        "for i, (e, g) in enumerate(zip(a, b)):\n    t += e * g\n    <steps>",
+        "i = 0\nwhile i < n:\n    <simple>\n    <pick>\n    i += <positive>",
+        "for i in range(n):\n    <reduce>\n    <leave>",
+        "for i in range(n):\n    <leave>\n    <pick>",
+        "for i in range(n):\n    <recur>\n    <pick>",
+        "for i in range(n):\n    <recur>\n    c[i] = <running>",
+        "for i in range(n):\n    <pick>\n    c[i] = <running>",
+        "for i in range(n):\n    <recur>\n    <keep>",
         "i = -1\nwhile i < n - 1:\n    i += 1\n    <steps>",
         "for j in range(w):\n    for i in <rows>:\n        <matrix>[i, j] = <entry>",
         "for i in <rows>:\n    for j in <columns>:\n        <inner_step>",
@@ -236,6 +270,7 @@ _ARRAYS = {
     ),
     "part": (
         *("<loop>",) * 12,
+        *("<range_loop>",) * 5,
         *("<array_step>\n<array_step>",) * 2,
         "<array_step>\n<loop>",
         "for _ in range(<repeats>):\n    <loop>",
@@ -247,7 +282,47 @@ _ARRAYS = {
     "repeats": _words("2; 3; k; k + 1"),
 }
 
-RULES = _SCALARS | _STEPS | _ARRAYS
+# Python ints alone, for range analysis: what it proves, folds and takes to be a loop's interior.
+_RANGES = {
+    "atom": (*_words("i; i; i; i; k; n; w; count; <small>; <small>; int(places[i])"), "<edge>"),
+    "edge": _words("64; -64; 4096; 2**31 - 1; 2**32; 2**61; 2**62; -(2**62); 2**63 - 1; -(2**63)"),
+    "number": (
+        *("<atom>",) * 9,
+        *("(<number> <sign> <atom>)", "(<atom> - <number>)", "<extreme>(<number>, <number>)") * 2,
+        *_words("<atom> * <atom>; <small> * <number>; abs(<number>); -<atom>; ~<atom>"),
+        *_words("(<number>) // <divisor>; (<number>) % <divisor>; (<number>) % <divisor>"),
+        *_words("((<number>) & <atom>); (<atom> | <atom>); (<atom> ^ <atom>); (<atom>) ** 2"),
+        *_words("((<number>) >> <positive>); (<atom> << <positive>); (<atom>).bit_length()"),
+        "(<number> if <claim> else <number>)",
+    ),
+    "divisor": _words("<positive>; <positive>; n; (n + 1); -3; (k + 2); (i + 1); (-1 - i); w"),
+    "claim": (
+        *("<number> <compare> <number>", "<number> <compare> <atom>") * 2,
+        *_words("<atom> <= <number> < <atom>; (<claim> or <claim>); (<claim> and <claim>)"),
+    ),
+    "range_step": (
+        "kept.append(<number>)",
+        "kept.append(<claim>)",
+        "r[i] += <claim>",
+        "r[i] += (<number>) % 100",
+        "count = (<number>) % 2**<power>",
+        "count += <claim>",
+        "h = <number>\nif 0 <= h < n:\n    c[i] = a[h]",
+        "h = <number>\nif -n <= h < n:\n    c[h] = a[i]",
+        "h = <number>\nif h < 0 or h >= n:\n    continue\nt += a[h]",
+        "c[i] += a[(<number>) % n]",
+        "c[i] -= a[min(max(<number>, 0), n - 1)]",
+        "for j in range(max(<number>, -3), min(<number>, 4)):\n    r[i] += a[(i + j) % n]",
+        *("if <claim>:\n    <range_step>", "if <claim>:\n    <range_step>\nelse:\n    t += 1") * 2,
+        "if <claim> and i > n // 2:\n    break",
+    ),
+    "range_loop": (
+        "for i in <rows>:\n    <range_step>\n    <range_step>",
+        "for i in <rows>:\n    <range_step>\n    <range_step>\n    <range_step>",
+    ),
+}
+
+RULES = _SCALARS | _STEPS | _ARRAYS | _RANGES
 
 # Added where every array holds integers, whose arithmetic wraps and so regroups exactly.
 INTEGER_RULES = {

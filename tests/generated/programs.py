@@ -43,7 +43,9 @@ def write_program(random):
         return _HOLE.sub(fill, text)
 
     body = expand("\n".join(["<part>"] * random.choice((1, 1, 1, 2, 2, 3))), 0)
-    names = [name for name in (*_STATE, "kept", "r", "z") if re.search(rf"\b{name}\b", body)]
+    names = [
+        name for name in (*_STATE, "kept", "r", "z", "flat") if re.search(rf"\b{name}\b", body)
+    ]
     opening = [expand(f"{name} = <first_{name}>", 0) for name in names]
     # A variable that is not returned may be optimised away, which takes other paths.
     returned = [name for name in names if random.randrange(8) < 7]
