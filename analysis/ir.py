@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 _serials = itertools.count()
 _BEFORE_ALL = 1 << 50
 
+# Every region has this failure, which replays, for the use of passes.
+REGROUPING_FAILURE = 0
+
 
 def next_serial() -> int:
     """A number above that of every variable made so far."""
@@ -331,6 +334,7 @@ class ArrayInput:
     array: Array
     writeable: Var
     overlaps: tuple[Expr, ...]  # the owners of earlier inputs that may share its memory
+    is_read: bool = True  # by the source, as a replay would run it
 
 
 @dataclass(frozen=True)

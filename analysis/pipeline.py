@@ -20,7 +20,7 @@ from autopar.analysis.passes.simplify import simplify
 from autopar.analysis.passes.unrolling import unroll
 from autopar.analysis.printing import program_text
 from autopar.analysis.traversal import substituted
-from autopar.analysis.undo import written_inputs
+from autopar.analysis.undo import with_reads_noted, written_inputs
 from autopar.analysis.verify import InvalidProgram, verify
 
 _MAX_PEELS = 3
@@ -36,6 +36,7 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
     inputs = tuple(lowered.inputs.native.values())
     program = ir.Program(inputs, tuple(assumptions.conditions), lowered.body, exact)
     verify(program)
+    program = with_reads_noted(program)
     assuming = assumptions if hoists_checks else None
     program = clean(replace(program, body=substituted(program.body, assumptions.equalities)))
     program = clean(program, assuming)
@@ -60,6 +61,7 @@ def optimise(program: ir.Program) -> ir.Program:
         inlining,
         nests,
         powers,
+        products,
         registers,
     )
 
@@ -78,6 +80,7 @@ def optimise(program: ir.Program) -> ir.Program:
         contraction.contract,
         carried_scalars.share_cells,
         nests.interchange,
+        products.check_products,
     ):
         program = _apply(transform, program)
     return program

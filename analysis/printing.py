@@ -92,13 +92,16 @@ class _Printer:
 
     def input(self, given: ir.ScalarInput | ir.ArrayInput) -> str:
         if isinstance(given, ir.ScalarInput):
-            return (
-                f"input {self.expr(given.variable)}: {given.type.__module__}.{given.type.__name__}"
-            )
-        fields = self.listed((*given.array.parts, given.writeable))
-        return (
-            f"input {given.array.kind.value} array ({fields}) over ({self.listed(given.overlaps)})"
-        )
+            type_name = f"{given.type.__module__}.{given.type.__name__}"
+            return f"input {self.expr(given.variable)}: {type_name}{_limits([given.variable])}"
+        array, use = given.array, "read" if given.is_read else "unread"
+        fields = self.listed((*array.parts, given.writeable))
+        overlaps = f" over ({self.listed(given.overlaps)})" * bool(given.overlaps)
+        return f"input {use} {array.kind.value} array ({fields}){_limits(array.shape)}{overlaps}"
+
+
+def _limits(variables: Iterable[ir.Expr]) -> str:
+    return "".join(f" within {v.limits}" for v in variables if isinstance(v, ir.Var) and v.limits)
 
 
 def program_text(program: ir.Program) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.algebra import FALSE
 from autopar.analysis.aliasing import Aliasing, touches
-from autopar.analysis.traversal import bodies, walk
+from autopar.analysis.traversal import bodies, expressions, walk
 
 
 def _inputs_among(aliasing: Aliasing, owners: Iterable[ir.Expr]) -> list[ir.ArrayInput]:
@@ -16,6 +18,25 @@ def _inputs_among(aliasing: Aliasing, owners: Iterable[ir.Expr]) -> list[ir.Arra
 
 def written_inputs(program: ir.Program) -> list[ir.ArrayInput]:
     return _inputs_among(Aliasing(program), (t.owner for t in touches(program.body) if t.writes))
+
+
+def with_reads_noted(program: ir.Program) -> ir.Program:
+    """Must come before any pass, as the source may read what the compiled code need not."""
+    aliasing = Aliasing(program)
+    read = {
+        t.owner
+        for t in touches(program.body)
+        if not t.writes and isinstance(t.statement, ir.Assign)
+    }
+    # Past a check that always replays lies code that was never lowered.
+    is_partial = any(_replays(s) and expressions(s)[0] == FALSE for s in walk(program.body))
+
+    def noted(given: ir.ScalarInput | ir.ArrayInput) -> ir.ScalarInput | ir.ArrayInput:
+        if isinstance(given, ir.ScalarInput) or is_partial:
+            return given
+        return replace(given, is_read=any(aliasing.may_overlap(given.array.owner, o) for o in read))
+
+    return replace(program, inputs=tuple(map(noted, program.inputs)))
 
 
 def _replays(statement: ir.Stmt) -> bool:
@@ -44,13 +65,4 @@ def inputs_to_save(
             written |= inside
 
     visit(program.body, frozenset())
-    read = {
-        t.owner
-        for t in touches(program.body)
-        if not t.writes and isinstance(t.statement, ir.Assign)
-    }
-    return [
-        given
-        for given in _inputs_among(aliasing, at_risk)
-        if is_seen or any(aliasing.may_overlap(given.array.owner, owner) for owner in read)
-    ]
+    return [given for given in _inputs_among(aliasing, at_risk) if is_seen or given.is_read]

@@ -26,9 +26,7 @@ class Job:
     @property
     def key(self) -> str:
         """The program has its helpers inlined, so a change to one of them changes this."""
-        # A kernel declines inputs beyond their limits, which the text does not show.
-        limits = [part.limits for given in self.program.inputs for part in _variables(given)]
-        settings = (self.schedule.is_eager, self.is_handled, self.is_exact, limits)
+        settings = (self.schedule.is_eager, self.is_handled, self.is_exact)
         return _digest(program_text(self.program), repr(settings))
 
 
@@ -66,11 +64,6 @@ def build(job: Job) -> Compiled:
 def source_text(job: Job, kind: str) -> str:
     program = optimise(job.program, job.schedule)
     return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
-
-
-def _variables(given: ir.ScalarInput | ir.ArrayInput) -> list[ir.Var]:
-    parts = [given.variable] if isinstance(given, ir.ScalarInput) else given.array.shape
-    return [part for part in parts if isinstance(part, ir.Var)]
 
 
 def _allocates(statement: ir.Stmt) -> bool:

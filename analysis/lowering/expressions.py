@@ -11,7 +11,7 @@ from typing import Any
 
 from autopar.analysis.algebra import negate
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import access, arrays, control, iteration, operators
+from autopar.analysis.lowering import access, arrays, control, iteration, library, operators
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.values import (
     NONE,
@@ -256,7 +256,8 @@ class Expressions(Builder):
     def _call(self, node: ast.Call, *, is_awaited: bool) -> Value:
         callee = self.value(node.func)
         self.require_callable(callee)
-        arguments, keywords = self._spread(node.args), {}
+        given = map(_as_tuple, node.args) if library.reads_lists_as_tuples(callee) else node.args
+        arguments, keywords = self._spread(list(given)), {}
         for keyword in node.keywords:
             if keyword.arg is None:
                 raise Unsupported("it unpacks arguments with `**`")
@@ -381,6 +382,14 @@ def _holds_iterator(value: Value) -> bool:
     if isinstance(value, TupleValue):
         return any(map(_holds_iterator, value.items))
     return isinstance(value, Indexed | Unrolled | Stream)
+
+
+@cache
+def _as_tuple(node: ast.expr) -> ast.expr:
+    """A list display as a tuple, which unlike a list may hold arrays."""
+    if not isinstance(node, ast.List) or not node.elts:
+        return node
+    return ast.copy_location(ast.Tuple(list(map(_as_tuple, node.elts)), ast.Load()), node)
 
 
 @cache

@@ -115,6 +115,7 @@ class _RegionLowering(OutsideStops):
         )
         self.root = self.scope
         self.span = self.span_of(self.statements[0])
+        self.failures.append(Failure(self.span, None, (), "a product of floats is not finite"))
         self.env = {(self.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
         self._exits: list[tuple[control.Meeting, int, int, Names]] = []
         self._outcomes: list[Recipe] = []

@@ -84,7 +84,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
 
 
 def _totals(recurrences: list[Recurrence]) -> frozenset[Var]:
-    folds = (r.holders for r in recurrences if r.form == "fold" and not r.is_scan)
+    folds = (r.holders for r in recurrences if r.operation == "add" and not r.is_scan)
     return frozenset[Var]().union(*folds)
 
 
