@@ -26,6 +26,7 @@ from autopar.analysis.algebra import (
     minus,
     op,
     select,
+    subexpressions,
     times,
 )
 from autopar.analysis.ir import Assign, Expr, Op, Stmt, Var
@@ -40,6 +41,8 @@ _Row: TypeAlias = dict[Var | None, Expr]
 
 # Stands for infinity among integers: real values stay so far below that the two never mix.
 _FAR = 1 << 62
+_MOST_CANCELLED = 16
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
 
 
 def summarise(loop: ir.For, recurrence: Recurrence) -> Partials:
@@ -59,6 +62,11 @@ class _Summary:
         self._offsets: list[Expr] = []
         self._rows: dict[Expr, dict[Var | None, Var]] = {}
         self._find_rows(in_order(recurrence.holders), flow)
+        self._rounded = flow.influenced(
+            holder
+            for holder in recurrence.holders
+            if any(self._rounds(s.value) for s in flow.assignments[holder])
+        )
 
         partials = self.partials = Partials(loop.body, loop.span)
         # Wrapping, infinity and NaN all break the algebra of extremes, so offsets must be modest.
@@ -115,6 +123,12 @@ class _Summary:
     def _is_free(self, expr: Expr) -> bool:
         return self._influenced.isdisjoint(expr.variables)
 
+    def _rounds(self, expr: Expr) -> bool:
+        return any(
+            isinstance(part, Op) and part.name in _ARITHMETIC and not self._is_free(part)
+            for part in subexpressions(expr)
+        )
+
     def _offset(self, expr: Expr) -> Expr:
         self._offsets.append(cast(expr, self._kind))
         return self._offsets[-1]
@@ -165,14 +179,21 @@ class _Summary:
     def _apply(self) -> None:
         partials, multiply = self.partials, "add" if self._is_tropical else "mul"
         starts = {cell: cast(partials.so_far(cell), self._kind) for cell in self._cells}
-        ends = {}
+        ends, products = {}, list[Expr]()
         for cell in self._cells:
             row = [(key, partials.result(value)) for key, value in self._rows[cell].items()]
-            terms = (op(multiply, value, starts[key]) if key else value for key, value in row)
+            terms = [op(multiply, value, starts[key]) if key else value for key, value in row]
+            products += terms
             ends[cell] = reduce(lambda x, y: op(self._add, x, y), terms)
         sizes = partials.result(self._sizes)
         if self._kind.is_float:
             is_sound = all_of([sizes, *map(is_finite, (*starts.values(), *ends.values()))])
+            # A value that is only passed along must keep its bits, but the matrix makes -0.0 0.0.
+            passed = (end for cell, end in ends.items() if cell not in self._rounded)
+            is_sound = all_of([is_sound, *(op("ne", end, 0) for end in passed)])
+            if not self._is_tropical:
+                states = [*starts.values(), *ends.values()]
+                is_sound = op("and", is_sound, _cancels_little(products, states))
         elif self._is_tropical:
             modest = (between(-self._largest, start, self._largest) for start in starts.values())
             is_sound = all_of([op("within", sizes, times(self._limit, 2)), *modest])
@@ -181,3 +202,12 @@ class _Summary:
         partials.merge.append(ir.Check(is_sound, 0, (), True, partials.span))
         for cell, end in ends.items():
             partials.update(cell, cast(end, cell.kind))
+
+
+def _cancels_little(terms: list[Expr], states: list[Expr]) -> Expr:
+    """Whether the terms are not far larger than the values before and after the block.
+
+    In `s = 2 * s - 1` they grow as 2**n while `s` stays at 1, and their sum is only rounding.
+    """
+    size = reduce(lambda x, y: op("max", x, y), (op("abs", state) for state in states))
+    return all_of(op("le", op("abs", term), op("mul", size, _MOST_CANCELLED)) for term in terms)
