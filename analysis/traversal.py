@@ -165,6 +165,16 @@ def has_loop(body: Iterable[Stmt]) -> bool:
     return any(isinstance(statement, For | While) for statement in walk(body))
 
 
+def perfect_nest(statement: Stmt) -> tuple[list[For], Body]:
+    """The loops from this one inward that each hold only the next, and the body of the last."""
+    loops: list[For] = []
+    body: Body = (statement,)
+    while len(body) == 1 and isinstance(body[0], For):
+        loops.append(body[0])
+        body = body[0].body
+    return loops, body
+
+
 def substituted(body: Body, values: Mapping[Var, Expr]) -> Body:
     return rewrite(body, lambda s: (map_expressions(s, lambda e: substitute(e, values)),))
 

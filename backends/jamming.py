@@ -20,6 +20,7 @@ from autopar.analysis.traversal import (
     has_loop,
     in_order,
     map_bodies,
+    perfect_nest,
     rewrite,
     walk,
 )
@@ -87,10 +88,8 @@ def _is_plain(statement: Stmt) -> bool:
 
 def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
     """Whether each iteration runs the same perfect nest, in which each element updates itself."""
-    counters, body = set[Expr](), loop.body
-    while len(body) == 1 and isinstance(body[0], ir.For):
-        counters.add(body[0].index)
-        body = body[0].body
+    loops, body = perfect_nest(loop)
+    counters = {inner.index for inner in loops[1:]}
     every = touches(body)
     return (
         bool(counters)

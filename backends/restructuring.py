@@ -45,7 +45,7 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
             or as_it_stands
         )
 
-    program = replace(program, body=visit(program.body))
+    program = clean(replace(program, body=visit(program.body)))
     program = replace(program, body=jam_all(program.body, Dependences(program)))
     return run_colors_together(program, is_eager=is_eager)
 

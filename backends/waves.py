@@ -64,17 +64,27 @@ class Reordering:
         self._span, self.prologue = self.loop.span, list[Stmt]()
         array, axis = self.found.axes[0]
         self.extent = self._name("extent", op("max", array.shape[axis], 1))
-        self.steps = self._name("steps", _clamp(0, minus(self.loop.stop, self.loop.start), _FAR))
+        self.steps = self._size("steps", _clamp(0, minus(self.loop.stop, self.loop.start), _FAR))
         self._scalars = tuple(part for part in self.found.parts if not isinstance(part, Sweep))
         self._cells = [v for v in in_order(assigned(self._scalars)) if v.is_cell]
         self._moving = [sweep.loop for sweep in self.found.sweeps if sweep.loop]
         self._is_flat = not any(has_loop(loop.body) for loop in self._moving)
-        self._work_each = self._name("work", self._work_at_a_position())
+        self._work_each = self._size("work", self._work_at_a_position())
 
-    def _name(self, name: str, value: Expr, into: list[Stmt] | None = None) -> Var:
-        variable = Var(name, value.kind)
+    def _name(
+        self,
+        name: str,
+        value: Expr,
+        into: list[Stmt] | None = None,
+        limits: tuple[int, int] | None = None,
+    ) -> Var:
+        variable = Var(name, value.kind, limits=limits)
         (self.prologue if into is None else into).append(Assign(variable, value, self._span))
         return variable
+
+    def _size(self, name: str, value: Expr, into: list[Stmt] | None = None) -> Var:
+        """Names a count. Its limits keep the passes from writing it out at every use."""
+        return self._name(name, value, into, (0, _FAR))
 
     def _work_at_a_position(self) -> Expr:
         varying = assigned([self.loop])
@@ -157,13 +167,13 @@ class Reordering:
             width, shortest = integer(_STRIDED_TILE), min(shortest, _STRIDED_TILE)
         # As many tiles for each thread, and each a whole number of cache lines.
         count = times(
-            _ceiling(self.extent, times(self._name("width", width, out), THREADS)), THREADS
+            _ceiling(self.extent, times(self._size("width", width, out), THREADS)), THREADS
         )
         width = times(
-            _ceiling(_ceiling(self.extent, self._name("count", count, out)), shortest), shortest
+            _ceiling(_ceiling(self.extent, self._size("count", count, out)), shortest), shortest
         )
-        width = self._name("width", select(self._has_work_for(2), width, self.extent), out)
-        count = self._name("tiles", _ceiling(self.extent, width), out)
+        width = self._size("width", select(self._has_work_for(2), width, self.extent), out)
+        count = self._size("tiles", _ceiling(self.extent, width), out)
 
         at_start = self._keep_cells(out)
         out += self._scalar_steps(loop.start, loop.stop, checks=True)
@@ -188,17 +198,17 @@ class Reordering:
     def in_waves(self, *, has_parallel_sweeps: bool) -> tuple[Expr, Body]:
         """When waves are the better way to run the loop, and the loop in waves."""
         loop, lag, extent = self.loop, max(self.found.lag, 1), self.extent
-        row_bytes = self._name("row_bytes", self._row_bytes())
+        row_bytes = self._size("row_bytes", self._row_bytes())
         width = _clamp(
             1,
             _ceiling(integer(_WAVE_WORK * len(self._moving)), self._work_each),
             op("floordiv", extent, times(THREADS, 4)),
         )
-        width = self._name("width", width)
+        width = self._size("width", width)
         cached = op("floordiv", minus(op("floordiv", _CACHE_BYTES, row_bytes), plus(width, 2)), lag)
         # A thread must be well across before the first of the others needs to follow it again.
         overlapping = op("floordiv", extent, times(THREADS, 4 * lag))
-        depth = self._name(
+        depth = self._size(
             "depth", _clamp(1, _clamp(_FEWEST_STEPS, cached, _MOST_STEPS), overlapping)
         )
         conditions = [
@@ -213,19 +223,19 @@ class Reordering:
                 op("lt", bytes_each, extent) if has_parallel_sweeps else op("lt", 1, THREADS)
             )
 
-        most = self._name(
+        most = self._size(
             "most",
             op("max", times(op("floordiv", MOST_IN_STEP, THREADS), THREADS), MOST_IN_STEP // 2),
             out := list[Stmt](),
         )
-        length = self._name("length", times(most, depth), out)
+        length = self._size("length", times(most, depth), out)
         number, body = Var("round", Kind.I64), list[Stmt]()
         start = self._name("start", plus(loop.start, times(number, length)), body)
-        steps = self._name("steps", op("min", minus(loop.stop, start), length), body)
+        steps = self._size("steps", op("min", minus(loop.stop, start), length), body)
         blocks = op(
             "min", op("min", times(_ceiling(steps, times(depth, THREADS)), THREADS), most), steps
         )
-        blocks = self._name("blocks", blocks, body)
+        blocks = self._size("blocks", blocks, body)
         at_start = self._keep_cells(body)
         body += self._scalar_steps(start, plus(start, steps), checks=True)
         at_end = self._keep_cells(body)
@@ -249,14 +259,14 @@ class Reordering:
         """One thread's share of a round's steps, carried across all the positions."""
         out, lag = list[Stmt](), self.found.lag
         skipped, done = (
-            self._name("step", op("floordiv", times(k, steps), blocks), out)
+            self._size("step", op("floordiv", times(k, steps), blocks), out)
             for k in (block, plus(block, ONE))
         )
         out += self._scalar_steps(start, plus(start, skipped), checks=False)
         restart = self._keep_cells(out)
         delay = max(sweep.delay for sweep in self.found.sweeps)
         # Every share starts from the first wave and ends at the last, so that all agree on each.
-        count = self._name(
+        count = self._size(
             "waves", _ceiling(plus(self.extent, times(steps, lag), delay), width), out
         )
         number, wave = Var("wave", Kind.I64), list[Stmt](restart)

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ZERO, linear_terms
+from autopar.analysis.algebra import ZERO, dense_strides, linear_terms, minus, op, product, times
 from autopar.analysis.aliasing import Aliasing, Touch, touches, touches_of
 from autopar.analysis.cost import cost_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
+from autopar.analysis.kinds import Kind
 from autopar.analysis.passes.dead_code import sliced
 from autopar.analysis.traversal import (
     assigned,
@@ -20,13 +21,16 @@ from autopar.analysis.traversal import (
     copied,
     has_loop,
     map_bodies,
+    perfect_nest,
     reads,
     rewrite,
+    used,
     walk,
 )
 
 # In simple instructions, with vector lanes taken into account.
 _WRITE, _READ = 36, 16
+_RELOAD = 8
 _NEXT_TO_NOTHING = 2
 _LARGEST_RESULT = 1200
 
@@ -69,12 +73,84 @@ def inline_temporaries(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
+def split_updates(program: ir.Program) -> ir.Program:
+    """Computes an update into a temporary of its own, where that frees others to be inlined.
+
+    Those are the temporaries made from the very array that the update overwrites. It pays if there
+    are several, or if one is a plain copy, as that lets a time loop do without copying at all.
+    """
+
+    def visit(body: Body) -> Body:
+        result: list[Stmt] = []
+        for position, statement in enumerate(map_bodies(s, visit) for s in body):
+            loops, inner = perfect_nest(statement)
+            *steps, store = inner or (None,)
+            if (
+                loops
+                and isinstance(store, ir.Store)
+                and all(isinstance(s, Assign) and not s.target.is_cell for s in steps)
+            ):
+                later = {touch.owner for touch in touches(body[position + 1 :])}
+                wanted = {
+                    touch.array
+                    for touch in touches(inner)
+                    if not touch.writes and touch.owner not in later
+                }
+                made = {s.owner for s in result if isinstance(s, ir.Allocate)}
+                producers = [
+                    p
+                    for s in result
+                    if (p := _producer(s)) and p.array in wanted and p.array.owner in made
+                ]
+                blocked = [
+                    p for p in producers if any(t.array == store.array for t in touches(p.body))
+                ]
+                is_worthwhile = len(blocked) > 1 or any(len(p.body) == 2 for p in blocked)
+                if is_worthwhile and _is_own_element(store, inner, loops):
+                    result += _through_a_temporary(loops, inner, store)
+                    continue
+            result.append(statement)
+        return tuple(result)
+
+    return replace(program, body=visit(program.body))
+
+
+def _is_own_element(store: ir.Store, body: Body, loops: Sequence[ir.For]) -> bool:
+    """Whether each iteration writes another element, and reads no other of the same array."""
+    is_rectangular = all(
+        loop.start == ZERO and not loop.stop.variables & assigned(loops) for loop in loops
+    )
+    is_shifted = len(loops) == len(store.indices) and all(
+        isinstance(minus(index, loop.index), Const)
+        for index, loop in zip(store.indices, loops, strict=False)
+    )
+    has_cells = any(variable.is_cell for variable in used(body))
+    mine = (t for t in touches(body) if t.owner == store.array.owner)
+    return (
+        is_rectangular
+        and is_shifted
+        and not has_cells
+        and all((t.array, t.indices) == (store.array, store.indices) for t in mine)
+    )
+
+
+def _through_a_temporary(loops: Sequence[ir.For], body: Body, store: ir.Store) -> Body:
+    kind, span = store.array.kind, store.span
+    owner, data, item = Var("update", Kind.POINTER), Var("update", Kind.POINTER), Var("item", kind)
+    shape, indices = tuple(loop.stop for loop in loops), tuple(loop.index for loop in loops)
+    temporary = ir.Array(
+        "update", kind, owner, data, shape, dense_strides(kind, shape, range(len(shape)))
+    )
+    computing = (*body[:-1], replace(store, array=temporary, indices=indices))
+    copying: Body = (Assign(item, ir.Load(temporary, indices), span), replace(store, value=item))
+    for loop in reversed(loops):
+        computing, copying = (replace(loop, body=computing),), (replace(loop, body=copying),)
+    size = times(product(op("max", length, 0) for length in shape), kind.size)
+    return (ir.Allocate(owner, data, size, False, span), *computing, *copied(copying))
+
+
 def _producer(statement: Stmt) -> _Producer | None:
-    loops: list[ir.For] = []
-    body: Body = (statement,)
-    while len(body) == 1 and isinstance(body[0], ir.For):
-        loops.append(body[0])
-        body = body[0].body
+    loops, body = perfect_nest(statement)
     stores = tuple(s for s in body if isinstance(s, ir.Store))
     values = [s for s in body if isinstance(s, Assign) and not isinstance(s.value, ir.Peek)]
     has_cells = any(v.is_cell for s in values for v in (s.target, *s.value.variables))
@@ -158,6 +234,13 @@ def _is_worthwhile(producer: _Producer, rest: Body) -> bool:
     passes = len({loops for _, loops in readings})
     if evaluations * len(producer.body) > _LARGEST_RESULT:
         return False
+    # Loops that read it just as it was made can share its outer loops, and then a row of it will do.
+    if all(
+        touch.indices[:1] == tuple(getattr(x, "index", None) for x in loops[:1])
+        for touch, loops in readings
+    ):
+        if evaluations == passes > 1:
+            return each <= _RELOAD
     # Smaller sources, which are broadcast, stay in the cache.
     streams = sum(len(s.shape) >= len(producer.indices) for s in sources if s)
     return (evaluations - 1) * each + (passes - 1) * streams * _READ <= _WRITE + passes * _READ

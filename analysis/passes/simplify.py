@@ -109,7 +109,12 @@ class Simplifier:
 
     def _name(self, value: Expr, target: Var, span: Span, state: State, out: list[Stmt]) -> Expr:
         """An atom or a small index expression that has this value."""
-        is_index = value.kind in (Kind.I64, Kind.BOOL) and value.size <= _LARGEST_INLINED
+        # A variable with limits of its own is worth more than the expression that it stands for.
+        is_index = (
+            value.kind in (Kind.I64, Kind.BOOL)
+            and value.size <= _LARGEST_INLINED
+            and not target.limits
+        )
         is_costly = (
             isinstance(value, ir.Op) and value.name == "cast" and value.operands[0].kind.is_inexact
         )

@@ -68,6 +68,11 @@ def _on_floats(name: str, values: list[Value], flags: str) -> Value:
     x, y = values[0], values[-1]
     if name in _FLOAT_INSTRUCTIONS:
         return x.binary(f"{_FLOAT_INSTRUCTIONS[name]} {flags}", y)
+    if name in ("min", "max") and flags:
+        wins = x.function.emit(
+            I1, f"fcmp nnan nsz {'olt' if name == 'min' else 'ogt'} {x}, {y.ref}"
+        )
+        return x.function.emit(x.type, f"select nnan nsz {wins}, {x}, {y}")
     if name in _FLOAT_INTRINSICS:
         return x.function.intrinsic(_FLOAT_INTRINSICS[name], *values)
     if name in ("lt", "le"):

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
-    FALSE,
     TRUE,
     all_of,
     any_of,
+    is_nan,
     minus,
     negate,
     op,
@@ -43,7 +43,9 @@ class Lanes:
     """The plan of an innermost loop."""
 
     is_independent: bool = False  # no iteration touches what another writes
-    regrouped: frozenset[Var] = frozenset()  # the holders of float totals
+    regrouped: frozenset[Var] = (
+        frozenset()
+    )  # the holders of float totals, and of extremes free of NaN
     is_wide: bool = False  # its elementary functions are inlined, with no test for huge angles
     is_rare: bool = False  # not worth vectorising or unrolling
 
@@ -59,7 +61,14 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
     interior, bet = _widened(loop, dependences) if can_widen else (None, None)
     if interior and bet:
         totals = _totals(dependences.recurrences(loop, bet.body))
-        guard, lanes = verdict.guard, Lanes(is_independent=True, regrouped=totals, is_wide=True)
+        guard, lanes = (
+            verdict.guard,
+            Lanes(
+                is_independent=True,
+                regrouped=totals.union(*(r.holders for r in bet.extremes)),
+                is_wide=True,
+            ),
+        )
     else:
         interior, guard, lanes = Interior(loop, dependences.intervals), TRUE, plain
         bet = Bet(_simplified(interior.resolved(loop.body), dependences), (), None)
@@ -166,16 +175,18 @@ def _attempt(fast: ir.For, bet: Bet, won: ir.Label) -> Body:
     span = fast.span
     if not bet.flags:
         return fast, ir.Exit(won, span)
-    cells = [
-        v for v in in_order(assigned(bet.probe or bet.body)) if v.is_cell and v not in bet.flags
-    ]
+    cells = [v for v in in_order(assigned(bet.body)) if v.is_cell and v not in bet.flags]
     saved = [Var(cell.name, cell.kind) for cell in cells]
     raised = [Var("lost", Kind.BOOL) for _ in bet.flags]
     restore = [Assign(cell, value, span) for cell, value in zip(cells, saved, strict=True)]
+    extremes = {extreme.cells[0] for extreme in bet.extremes}
+    is_spoilt = any_of(
+        is_nan(value) for cell, value in zip(cells, saved, strict=True) if cell in extremes
+    )
     rest: list[Stmt] = [*restore, fast] if bet.probe else []
     return (
         *(Assign(value, cell, span) for cell, value in zip(cells, saved, strict=True)),
-        *(Assign(flag, FALSE, span) for flag in bet.flags),
+        *(Assign(flag, is_spoilt, span) for flag in bet.flags),
         replace(fast, body=bet.probe) if bet.probe else fast,
         *(Assign(value, flag, span) for flag, value in zip(bet.flags, raised, strict=True)),
         ir.If(negate(any_of(raised)), (*rest, ir.Exit(won, span)), (), span),

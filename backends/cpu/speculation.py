@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, negate, op, subexpressions
+from autopar.analysis.algebra import FALSE, is_nan, negate, op, subexpressions
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.ir import Assign, Body, Expr, Op, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -31,6 +31,7 @@ class Bet:
     flags: tuple[Var, ...]  # the bet is lost if any of these cells turns true
     # If the body's writes cannot be done over: a first pass that only finds the flags.
     probe: Body | None
+    extremes: tuple[Recurrence, ...] = ()  # it is lost from the start if one of these is NaN
     is_risky: bool = False  # it is on there being no new best value, or no exit
 
 
@@ -65,8 +66,18 @@ def bet_on(
         if not all(t.array and interior.bounds_hold(t.array, t.indices) for t in accesses):
             return None
 
+    # The processor's own minimum and maximum are right as long as there is no NaN.
+    extremes = [
+        r
+        for r in recurrences
+        if r.form == "fold" and r.operation in ("min", "max") and r.cells[0].kind.is_float
+    ]
+    holders = frozenset[Var]().union(*(r.holders for r in extremes))
+
     def flagging(s: Stmt) -> Iterator[Stmt]:
         rare = [] if is_exact else [hard for e in expressions(s) for hard in _hard_angles(e)]
+        if isinstance(s, Assign) and s.target in holders:
+            rare += map(is_nan, _candidates(s.value, holders))
         for condition in [*rare, negate(s.condition)] if isinstance(s, ir.Check) else rare:
             before = Var("lost", Kind.BOOL)
             yield Assign(before, flag, s.span)
@@ -82,10 +93,10 @@ def bet_on(
         body = _without_assignments(body, pick.cells)
         flags.append(changed)
     if not flags or _can_be_done_over(body):
-        return Bet(body, tuple(flags), None, bool(picks))
+        return Bet(body, tuple(flags), None, tuple(extremes), bool(picks))
     probe = sliced(body, lambda _: False, flags)
     is_sound = _reads_first(probe, body, aliasing)
-    return Bet(body, tuple(flags), probe, bool(picks)) if is_sound else None
+    return Bet(body, tuple(flags), probe, tuple(extremes), bool(picks)) if is_sound else None
 
 
 def _conditions_of_checks(body: Body) -> Iterator[Expr]:
@@ -104,6 +115,12 @@ def _may_bound_an_index(condition: Expr) -> bool:
         isinstance(part, Op) and part.name in PREDICATES and not part.operands[0].kind.is_inexact
         for part in subexpressions(condition)
     )
+
+
+def _candidates(update: Expr, holders: frozenset[Var]) -> Iterator[Expr]:
+    for part in subexpressions(update):
+        if isinstance(part, Op) and part.name in ("min", "max") and holders & part.variables:
+            yield from (operand for operand in part.operands if not holders & operand.variables)
 
 
 def _hard_angles(expr: Expr) -> Iterator[Expr]:

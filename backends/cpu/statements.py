@@ -7,12 +7,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, all_of, between, conjuncts, is_op, linear_terms, times
+from autopar.analysis.algebra import (
+    TRUE,
+    all_of,
+    between,
+    conjuncts,
+    is_op,
+    linear_terms,
+    subexpressions,
+    times,
+)
 from autopar.analysis.cost import cost_of
 from autopar.analysis.ir import Expr, Stmt
 from autopar.analysis.kinds import Kind
+from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.simplify import is_pure
-from autopar.analysis.traversal import assigned, has_loop, open_exits, walk
+from autopar.analysis.traversal import assigned, expressions, has_loop, open_exits, walk
 from autopar.backends.cpu import abi, routines
 from autopar.backends.cpu.lanes import Lanes
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
@@ -23,6 +33,7 @@ from autopar.backends.spreading import Spread
 
 _COST_OF_A_TICK = 32
 _CHEAP_ITEM = 8
+_VECTOR_BYTES = 32
 _MODEST = 1 << 56
 
 
@@ -210,6 +221,13 @@ class Statements(Values, ABC):
             group = module.distinct_metadata(names_itself=False)
             self.access_group = f", !llvm.access.group {group}"
             hints.append(module.metadata('!"llvm.loop.parallel_accesses"', group))
+        if lanes.is_wide and (size := _elementary_size(loop.body, self.unit.from_libm)):
+            # Their long chains of dependent steps overlap only if LLVM lays two side by side.
+            hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 2"))
+            if size < WORD:
+                hints.append(
+                    module.metadata('!"llvm.loop.vectorize.width"', f"i32 {_VECTOR_BYTES // size}")
+                )
         if lanes.is_rare or lanes is NO_LANES:
             hints.append(module.metadata('!"llvm.loop.vectorize.width"', "i32 1"))
             hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 1"))
@@ -237,6 +255,17 @@ class Statements(Values, ABC):
         with self.f.when(left < 0, rare=True):
             self.budget.set(abi.FULL_BUDGET)
             self.stop_unless_ok(self.f.call("autopar_poll", I32, self.task))
+
+
+def _elementary_size(body: ir.Body, from_libm: frozenset[str]) -> int:
+    """The size of the widest float that an inlined elementary function works on, or zero."""
+    parts = [part for s in walk(body) for e in expressions(s) for part in subexpressions(e)]
+    calls = [part for part in parts if isinstance(part, ir.Op) and TABLE[part.name].in_libm]
+    return (
+        0
+        if any(call.name in from_libm for call in calls)
+        else max((call.kind.size for call in calls), default=0)
+    )
 
 
 def _ticks(body: ir.Body) -> int:

@@ -1,0 +1,162 @@
+"""Turns a time loop's update of a grid through a temporary into two grids that change places.
+
+`u[1:-1] = f(u)` must compute the right side in full and then copy it. With a second grid, each step
+writes into the other one, and only the margins are copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import ZERO, dense_strides, integer, minus, op, plus, product, times
+from autopar.analysis.aliasing import Aliasing, touches
+from autopar.analysis.ir import Assign, Body, Const, Expr, Span, Stmt, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.passes.contraction import redirected
+from autopar.analysis.traversal import assigned, open_exits, perfect_nest, reads, rewrite, walk
+
+_WIDEST_MARGIN = 8
+
+
+@dataclass(frozen=True)
+class _CopyBack:
+    temporary: ir.Array
+    grid: ir.Array
+    starts: tuple[Expr, ...]  # where the temporary lies in the grid
+
+
+def double_buffer(program: ir.Program) -> ir.Program:
+    aliasing = Aliasing(program)
+
+    def doubled(loop: Stmt) -> Body:
+        if isinstance(loop, ir.For) and not loop.from_numpy and not open_exits(loop.body):
+            for position, statement in enumerate(loop.body):
+                copy = _copy_back(statement)
+                if copy and _can_swap(loop, position, copy, aliasing):
+                    before, swapping, after = _swapping(loop, position, copy, aliasing)
+                    return (*before, *doubled(swapping), *after)
+        return (loop,)
+
+    return replace(program, body=rewrite(program.body, doubled))
+
+
+def _copy_back(statement: Stmt) -> _CopyBack | None:
+    loops, body = perfect_nest(statement)
+    match body:
+        case Assign(item, ir.Load(temporary, read)), ir.Store(grid, written, value) if (
+            value is item
+        ):
+            ranges = [(loop.index, loop.start, loop.stop) for loop in loops]
+            if len(read) != len(written) or ranges != [
+                (i, ZERO, n) for i, n in zip(read, temporary.shape, strict=True)
+            ]:
+                return None
+            starts = tuple(map(minus, written, read))
+            margins = (*starts, *map(minus, grid.shape, temporary.shape))
+            is_dense = grid.strides == dense_strides(grid.kind, grid.shape, range(len(read)))
+            if is_dense and all(
+                isinstance(m, Const) and m.value <= _WIDEST_MARGIN for m in margins
+            ):
+                return _CopyBack(temporary, grid, starts)
+    return None
+
+
+def _can_swap(loop: ir.For, position: int, copy: _CopyBack, aliasing: Aliasing) -> bool:
+    grid, temporary, before = copy.grid, copy.temporary, loop.body[:position]
+    made = [
+        s
+        for s in before
+        if isinstance(s, ir.Allocate) and (s.owner, s.data) == (temporary.owner, temporary.data)
+    ]
+    if not made or made[0].zeroed or any(part.variables & assigned([loop]) for part in grid.parts):
+        return False
+    every = touches(loop.body)
+    if any(t.array != grid for t in every if aliasing.may_overlap(t.owner, grid.owner)):
+        return False
+    others = (*before, *loop.body[position + 1 :])
+    fills = {t.statement for t in touches(before) if t.writes and t.array == temporary}
+    holds = (
+        s
+        for s in walk(others)
+        if not reads(s).isdisjoint(temporary.owner.variables | temporary.data.variables)
+    )
+    uses = {t.statement for t in every if t.array == grid}
+    pointers = grid.owner.variables | grid.data.variables
+    return all(s in fills for s in holds) and all(
+        s in uses for s in walk(loop.body) if pointers & reads(s)
+    )
+
+
+def _swapping(
+    loop: ir.For, position: int, copy: _CopyBack, aliasing: Aliasing
+) -> tuple[Body, ir.For, Body]:
+    grid, span = copy.grid, loop.body[position].span
+
+    def another() -> tuple[ir.Array, tuple[Var, Var]]:
+        owner, data = Var(grid.name, Kind.POINTER), Var(grid.name, Kind.POINTER)
+        aliasing.adopt(owner, grid.owner)
+        return replace(grid, owner=owner, data=data), (owner, data)
+
+    (spare, made), (old, olds), (new, news), (last, lasts) = (another() for _ in range(4))
+    cells = [Var(grid.name, Kind.POINTER, "cell") for _ in range(4)]
+
+    def moves(targets: Sequence[Var], values: Sequence[Expr]) -> Iterator[Stmt]:
+        return (Assign(target, value, span) for target, value in zip(targets, values, strict=False))
+
+    def into_new(s: Stmt) -> Body:
+        if isinstance(s, ir.Store) and s.array == copy.temporary:
+            return (replace(s, array=new, indices=tuple(map(plus, s.indices, copy.starts))),)
+        return (s,)
+
+    before, after = loop.body[:position], loop.body[position + 1 :]
+    margins_change = any(t.writes and t.array == grid for t in touches((*before, *after)))
+    body = (
+        *moves((*olds, *news), cells),
+        *rewrite(redirected(before, grid, old), into_new),
+        *(_margins(old, new, copy, span) if margins_change else ()),
+        *redirected(after, grid, new),
+        *moves(cells, (*news, *olds)),
+    )
+    opening = (
+        ir.Allocate(*made, times(product(grid.shape), grid.kind.size), False, span),
+        *(() if margins_change else _margins(grid, spare, copy, span)),
+        *moves(cells, (grid.owner, grid.data, *made)),
+    )
+    everything = _copy_box(last, grid, [(ZERO, length) for length in grid.shape], span)
+    closing = (*moves(lasts, cells), ir.If(op("ne", last.data, grid.data), everything, (), span))
+    return opening, replace(loop, body=body), closing
+
+
+def _margins(source: ir.Array, target: ir.Array, copy: _CopyBack, span: Span) -> Iterator[Stmt]:
+    """Copies the slabs around the temporary's place, one layer at a time."""
+    for axis, (start, inner, length) in enumerate(
+        zip(copy.starts, copy.temporary.shape, source.shape, strict=True)
+    ):
+        trailing = minus(length, plus(start, inner))
+        assert isinstance(start, Const) and isinstance(trailing, Const)
+        for layer in (
+            *map(integer, range(start.value)),
+            *(minus(length, k + 1) for k in range(trailing.value)),
+        ):
+            box = [(layer, None) if k == axis else (ZERO, n) for k, n in enumerate(source.shape)]
+            yield ir.If(op("within", layer, length), _copy_box(source, target, box, span), (), span)
+
+
+def _copy_box(
+    source: ir.Array, target: ir.Array, box: Sequence[tuple[Expr, Expr | None]], span: Span
+) -> Body:
+    """An axis with no end has one fixed index."""
+    counters = [Var("i", Kind.I64) for _ in box]
+    indices = tuple(
+        counter if stop else start for counter, (start, stop) in zip(counters, box, strict=True)
+    )
+    element = Var(source.name, source.kind)
+    body: Body = (
+        Assign(element, ir.Load(source, indices), span),
+        ir.Store(target, indices, element, span),
+    )
+    for counter, (start, stop) in reversed(list(zip(counters, box, strict=True))):
+        body = (ir.For(counter, start, stop, body, span, from_numpy=True),) if stop else body
+    return body
