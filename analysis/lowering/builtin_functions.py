@@ -232,6 +232,8 @@ def _list(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
 
 @function(tuple)
 def _tuple(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
+    if isinstance(iterable, Stream) and iterable.unrolled:
+        return iterable.unrolled()
     if not isinstance(iterable, TupleValue | Unrolled):
         raise Unsupported(f"it makes a tuple of unknown length from {iterable.describe()}")
     return TupleValue(iterable.items)

@@ -11,7 +11,15 @@ from typing import Any
 
 from autopar.analysis.algebra import negate
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import access, arrays, control, iteration, library, operators
+from autopar.analysis.lowering import (
+    access,
+    arrays,
+    control,
+    iteration,
+    library,
+    numpy_joins,
+    operators,
+)
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.values import (
     NONE,
@@ -253,11 +261,19 @@ class Expressions(Builder):
                 raise Unsupported(f"it unpacks {value.describe()} with `*`")
         return tuple(items)
 
+    def _arguments(self, callee: Value, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+        if not library.reads_lists_as_tuples(callee):
+            return self._spread(nodes)
+        if nodes and isinstance(nodes[0], ast.ListComp):
+            with self.at(nodes[0]):
+                first = numpy_joins.comprehension(self, self._stream(nodes[0]))
+            return (first, *self._spread(nodes[1:]))
+        return self._spread(list(map(_as_tuple, nodes)))
+
     def _call(self, node: ast.Call, *, is_awaited: bool) -> Value:
         callee = self.value(node.func)
         self.require_callable(callee)
-        given = map(_as_tuple, node.args) if library.reads_lists_as_tuples(callee) else node.args
-        arguments, keywords = self._spread(list(given)), {}
+        arguments, keywords = self._arguments(callee, node.args), {}
         for keyword in node.keywords:
             if keyword.arg is None:
                 raise Unsupported("it unpacks arguments with `**`")
@@ -310,7 +326,9 @@ class Expressions(Builder):
         outer, span = self.scope, self.span
         first = self.kept(node.generators[0].iter)
 
-        def run(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
+        def run(
+            visit: Callable[[Value], None], carried: Sequence[Key], source: Value = first
+        ) -> None:
             consumer, consumer_span = self.scope, self.span
             names = frozenset[str]().union(*(target_names(c.target) for c in node.generators))
             scope = Scope(
@@ -340,9 +358,17 @@ class Expressions(Builder):
                 iteration.each(self, iterable, handle, carried)
 
             with self.inside(scope), self.at_span(span):
-                clause(0, first)
+                clause(0, source)
 
-        return Stream(run)
+        only, *more = node.generators
+        fixed = None if more or only.ifs else iteration.fixed_items(first)
+
+        def unrolled() -> TupleValue:
+            items: list[Value] = []
+            run(lambda item: items.append(self.keepable(item, "item")), (), fixed or first)
+            return TupleValue(tuple(items))
+
+        return Stream(run, unrolled if fixed else None)
 
     def _formatted(self, part: ast.expr) -> tuple[Value, int, str]:
         if not isinstance(part, ast.FormattedValue):

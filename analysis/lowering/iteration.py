@@ -8,6 +8,7 @@ from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.lowering import arrays, control, indexing, lists, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.python_numbers import checked
 from autopar.analysis.lowering.values import (
     ArrayValue,
@@ -99,6 +100,16 @@ def length(b: Builder, value: Value) -> Expr:
     raise Unsupported(f"it takes the length of {value.describe()}")
 
 
+def fixed_items(iterable: Value) -> TupleValue | None:
+    """The items of a tuple, or of a short range of constants."""
+    match iterable:
+        case RangeValue(Const(_, start), Const(_, stop), Const(_, step)):
+            numbers = range(start, stop, step)[: MAX_TUPLE_LENGTH + 1]
+            items = tuple(python_int(integer(number)) for number in numbers)
+            return TupleValue(items) if len(items) <= MAX_TUPLE_LENGTH else None
+    return iterable if isinstance(iterable, TupleValue) else None
+
+
 def each(
     b: Builder, iterable: Value, visit: Callable[[Value], None], carried: Sequence[Key] = ()
 ) -> None:
@@ -142,6 +153,8 @@ def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Exp
 
 
 def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
+    if isinstance(value, Stream) and value.unrolled:
+        value = value.unrolled()
     if isinstance(value, TupleValue | Unrolled):
         if len(value.items) != count:
             raise Unsupported(f"it unpacks {len(value.items)} values into {count} names")

@@ -281,6 +281,7 @@ class Stream(Value):
     """A generator expression. `run` emits its loops around a consumer that updates some keys."""
 
     run: Callable[[Callable[[Value], None], Sequence[Key]], None]
+    unrolled: Callable[[], TupleValue] | None = None  # computes all the items, if they are few
 
     def describe(self) -> str:
         return "a generator"
