@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ZERO, linear_terms, minus
+from autopar.analysis.algebra import TRUE, ZERO, linear_terms, minus
 from autopar.analysis.aliasing import Touch, touches
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
@@ -31,6 +31,7 @@ class Sweep:
     touched: dict[int, set[int]] = field(default_factory=dict)
     written: dict[int, set[int]] = field(default_factory=dict)
     delay: int = 0  # how far it must trail the first sweep of its step
+    advance: int = 0  # the same, if they all went the other way
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Sweeps:
     axes: list[tuple[ir.Array, int]]  # an array of each group, and the axis that is swept
     first: Expr  # about the least position
     lag: int  # how far each step must trail the one before it
+    lead: int  # the same, if they all went the other way
 
     @property
     def sweeps(self) -> list[Sweep]:
@@ -67,24 +69,30 @@ def sweeps_of(loop: ir.For, dependences: Dependences) -> Sweeps | None:
         axes, first = _place(sweeps, list(_groups(loop, sweeps, dependences)), loop)
     except _Irregular:
         return None
-    for k, sweep in enumerate(sweeps):
-        sweep.delay = max(
-            [0, *(s.delay + reach for s in sweeps[:k] for reach in _reaches(s, sweep))]
-        )
-    lags = (
-        s.delay + reach - later.delay
-        for s in sweeps
-        for later in sweeps
-        for reach in _reaches(s, later)
-    )
-    return Sweeps(parts, axes, first, max([0, *lags]))
+    (delays, lag), (advances, lead) = _trailing(sweeps, 1), _trailing(sweeps, -1)
+    for sweep, delay, advance in zip(sweeps, delays, advances, strict=True):
+        sweep.delay, sweep.advance = delay, advance
+    return Sweeps(parts, axes, first, lag, lead)
 
 
-def _reaches(earlier: Sweep, later: Sweep) -> Iterator[int]:
+def _trailing(sweeps: Sequence[Sweep], direction: int) -> tuple[list[int], int]:
+    """How far each sweep must trail the first of its step, and each step the one before."""
+    delays: dict[Sweep, int] = {}
+
+    def needed(later: Sweep) -> int:
+        reaches = (delays[s] + reach for s in delays for reach in _reaches(s, later, direction))
+        return max([0, *reaches])
+
+    for sweep in sweeps:
+        delays[sweep] = needed(sweep)
+    return list(delays.values()), max([0, *(needed(sweep) - delays[sweep] for sweep in sweeps)])
+
+
+def _reaches(earlier: Sweep, later: Sweep, direction: int) -> Iterator[int]:
     """How far beyond its own position the later sweep may need the earlier one to have got."""
     for mine, theirs in ((earlier.written, later.touched), (earlier.touched, later.written)):
         for group in mine.keys() & theirs.keys():
-            yield max(theirs[group]) - min(mine[group])
+            yield from (direction * (far - near) for far in theirs[group] for near in mine[group])
 
 
 def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
@@ -140,8 +148,13 @@ def _groups(
         group = [use for use in rest if use[1].owner in owners]
         rest = [use for use in rest if use[1].owner not in owners]
         _require_same_layout({touch.array for _, touch in group if touch.array}, loop, dependences)
-        if not _is_new_each_step(group, loop):
+        if not (_is_new_each_step(group, loop) and _has_no_order(group[0][0], dependences)):
             yield group
+
+
+def _has_no_order(sweep: Sweep, dependences: Dependences) -> bool:
+    verdict = dependences.verdict(only) if isinstance(only := sweep.body[0], ir.For) else None
+    return verdict is None or (verdict.is_free and verdict.guard == TRUE)
 
 
 def _is_new_each_step(group: list[tuple[Sweep, Touch]], loop: ir.For) -> bool:

@@ -15,6 +15,7 @@ MOST_IN_STEP = 64  # the most iterations of a PIPELINE
 
 class Hint(Enum):
     TILES = auto()  # its iterations are independent, and each is worth a block
+    TIME_TILES = auto()  # the same, for trapezoids or for triangles
     STRIPS = auto()  # its iterations are independent, but may be too small to share
     TASKS = auto()  # each iteration runs one of several independent loops
     PIPELINE = auto()  # each iteration is a block, and holds an IN_STEP loop

@@ -22,6 +22,7 @@ from autopar.backends.spreading import Spread, spread
 
 _PATTERNS = {
     Hint.TILES: "tiles",
+    Hint.TIME_TILES: "time tiles",
     Hint.STRIPS: "map",
     Hint.TASKS: "tasks",
     Hint.PIPELINE: "wavefront",

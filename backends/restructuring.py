@@ -1,4 +1,4 @@
-"""Chooses, for each serial loop, whether it runs in tiles, in waves, or as it stands."""
+"""Chooses whether each serial loop runs in tiles, in trapezoids, in a pipeline or as it is."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.pipeline import clean
 from autopar.analysis.sweeps import sweeps_of
 from autopar.analysis.traversal import copied, has_loop, map_bodies, rewrite, walk
+from autopar.backends import wavefronts
 from autopar.backends.buffers import with_buffers_outside
 from autopar.backends.jamming import jam_all
 from autopar.backends.packing import pack
+from autopar.backends.reordering import Reordering
 from autopar.backends.sinking import sink
 from autopar.backends.tasks import run_colors_together
-from autopar.backends.waves import Reordering
+from autopar.backends.tiles import in_tiles
+from autopar.backends.trapezoids import in_trapezoids
 
 # From this many columns on, tiles of a column sum beat a private copy for each thread.
 _WIDE = 1 << 14
@@ -66,14 +69,17 @@ def _reordered(
     loops = [sweep.loop for sweep in found.sweeps if sweep.loop] if found else []
     if not found or not loops or (has_folds and not found.are_positions_independent):
         return None
-    reordering = Reordering(bare, found, dependences, is_eager)
-    if not found.are_positions_independent:
-        are_parallel = not any(dependences.verdict(sweep).conflict for sweep in loops)
-        condition, body = reordering.in_waves(has_parallel_sweeps=are_parallel)
-    elif has_folds:
-        condition, body = op("le", _WIDE, reordering.extent), reordering.in_tiles()
+    reordering = Reordering(bare, found, dependences, is_eager=is_eager)
+    verdicts = {sweep: dependences.verdict(sweep.loop) for sweep in found.sweeps if sweep.loop}
+    if has_folds:
+        condition, body = op("le", _WIDE, reordering.extent), in_tiles(reordering)
+    elif found.are_positions_independent:
+        return (*reordering.prologue, *buffers, *in_tiles(reordering))
+    elif all(verdict.is_free for verdict in verdicts.values()):
+        guards = {sweep: verdict.guard for sweep, verdict in verdicts.items()}
+        return (*reordering.prologue, *buffers, *in_trapezoids(reordering, guards))
     else:
-        return (*reordering.prologue, *buffers, *reordering.in_tiles())
+        condition, body = wavefronts.is_worthwhile(reordering), wavefronts.in_a_pipeline(reordering)
     return (
         *reordering.prologue,
         ir.If(condition, copied((*buffers, *body)), as_it_stands, loop.span),

@@ -49,15 +49,17 @@ def _copy_back(statement: Stmt) -> _CopyBack | None:
             value is item
         ):
             ranges = [(loop.index, loop.start, loop.stop) for loop in loops]
-            if len(read) != len(written) or ranges != [
-                (i, ZERO, n) for i, n in zip(read, temporary.shape, strict=True)
-            ]:
+            if (
+                not all(loop.from_numpy for loop in loops)
+                or len(read) != len(written)
+                or ranges != [(i, ZERO, n) for i, n in zip(read, temporary.shape, strict=True)]
+            ):
                 return None
             starts = tuple(map(minus, written, read))
-            margins = (*starts, *map(minus, grid.shape, temporary.shape))
+            margins = (*starts, *map(minus, grid.shape, map(plus, starts, temporary.shape)))
             is_dense = grid.strides == dense_strides(grid.kind, grid.shape, range(len(read)))
             if is_dense and all(
-                isinstance(m, Const) and m.value <= _WIDEST_MARGIN for m in margins
+                isinstance(m, Const) and 0 <= m.value <= _WIDEST_MARGIN for m in margins
             ):
                 return _CopyBack(temporary, grid, starts)
     return None
@@ -141,7 +143,7 @@ def _margins(source: ir.Array, target: ir.Array, copy: _CopyBack, span: Span) ->
             *(minus(length, k + 1) for k in range(trailing.value)),
         ):
             box = [(layer, None) if k == axis else (ZERO, n) for k, n in enumerate(source.shape)]
-            yield ir.If(op("within", layer, length), _copy_box(source, target, box, span), (), span)
+            yield from _copy_box(source, target, box, span)
 
 
 def _copy_box(

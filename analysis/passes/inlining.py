@@ -234,13 +234,13 @@ def _is_worthwhile(producer: _Producer, rest: Body) -> bool:
     passes = len({loops for _, loops in readings})
     if evaluations * len(producer.body) > _LARGEST_RESULT:
         return False
-    # Loops that read it just as it was made can share its outer loops, and then a row of it will do.
-    if all(
-        touch.indices[:1] == tuple(getattr(x, "index", None) for x in loops[:1])
+    # Loops that read it as it was made can share its outer loop, and then a row of it will do.
+    leading = (
+        (touch.indices[:1], [x.index for x in loops[:1] if isinstance(x, ir.For)])
         for touch, loops in readings
-    ):
-        if evaluations == passes > 1:
-            return each <= _RELOAD
+    )
+    if evaluations == passes > 1 and all(list(index) == counter for index, counter in leading):
+        return each <= _RELOAD
     # Smaller sources, which are broadcast, stay in the cache.
     streams = sum(len(s.shape) >= len(producer.indices) for s in sources if s)
     return (evaluations - 1) * each + (passes - 1) * streams * _READ <= _WRITE + passes * _READ

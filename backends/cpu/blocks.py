@@ -117,7 +117,7 @@ class Launches(Statements):
     def _block_count(self, plan: Spread, length: Value) -> Value:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
         f = self.f
-        if plan.hint in (Hint.TILES, Hint.PIPELINE):
+        if plan.hint in (Hint.TILES, Hint.TIME_TILES, Hint.PIPELINE):
             return f.intrinsic("smin", length, _MOST_BLOCKS)
         grain = state.GRAIN(self.state).get() * (
             _GRAINS_IN_TURN if plan.takes_turns and not plan.folded else 1
