@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.kinds import Kind
+from autopar.analysis.pairings import Pairs, always_apart
 from autopar.analysis.traversal import targets, walk
 
 # The inputs and the allocating statements, each named by its owner variable. A constant stands
@@ -41,6 +44,14 @@ class Aliasing:
                 if not found <= self._origins[copy.target]:
                     self._origins[copy.target] |= found
                     changed = True
+        self._body = program.body
+        self._owners = {variable for variable, origins in self._origins.items() if origins}
+
+    @cached_property
+    def _apart(self) -> Pairs:
+        owners = [given.array.owner for given in self.inputs]
+        shared = (frozenset(p) for p in combinations(owners, 2) if self._may_ever_overlap(*p))
+        return always_apart(self._body, self._owners, owners, frozenset(shared))
 
     def origins(self, owner: Expr) -> Origins:
         """Its sources, and the inputs that overlap those."""
@@ -66,6 +77,12 @@ class Aliasing:
         return origin in self._allocated
 
     def may_overlap(self, first: Expr, second: Expr) -> bool:
+        """Whether they can share memory, with the values that they have at the same time."""
+        if not self._may_ever_overlap(first, second):
+            return False
+        return first == second or frozenset((first, second)) not in self._apart
+
+    def _may_ever_overlap(self, first: Expr, second: Expr) -> bool:
         if first == second or not (self.origins(first) and self.origins(second)):
             return True
         if self._is_newer(first, second) or self._is_newer(second, first):

@@ -56,8 +56,10 @@ class _Irregular(Exception):
 
 
 def sweeps_of(loop: ir.For, dependences: Dependences) -> Sweeps | None:
-    inside = list(walk(loop.body))
-    if open_exits(loop.body) or any(touch.array is None for touch in touches(loop.body)):
+    inside, every = list(walk(loop.body)), touches(loop.body)
+    if open_exits(loop.body) or not all(
+        t.array and dependences.aliasing.origins(t.owner) for t in every
+    ):
         return None
     try:
         parts = _parts(loop, dependences)
@@ -102,7 +104,11 @@ def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
     pending: list[Stmt] = []
     for position, statement in enumerate(loop.body):
         owners = {touch.owner for touch in touches([statement])}
-        is_hot = any(dependences.aliasing.may_overlap(x, y) for x in owners for y in written)
+        is_hot = any(
+            dependences.aliasing.origins(x) & dependences.aliasing.origins(y)
+            for x in owners
+            for y in written
+        )
         if isinstance(statement, ir.Allocate) or (
             has_loop([statement]) and (pending or not is_hot)
         ):
@@ -143,7 +149,9 @@ def _groups(
         owners, size = {seed[1].owner}, 0
         while size != (size := len(owners)):
             owners |= {
-                t.owner for _, t in rest if any(aliasing.may_overlap(t.owner, o) for o in owners)
+                t.owner
+                for _, t in rest
+                if any(aliasing.origins(t.owner) & aliasing.origins(o) for o in owners)
             }
         group = [use for use in rest if use[1].owner in owners]
         rest = [use for use in rest if use[1].owner not in owners]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 
 import numpy as np
@@ -212,7 +212,7 @@ def _local_names(parameters: ast.arguments, body: Sequence[ast.stmt]) -> Names:
 
 
 def _handler_of(thing: object) -> library.Handler | None:
-    return library.FUNCTIONS.get(thing) if getattr(thing, "__hash__", None) else None
+    return library.FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
 
 
 def _qualified_name(thing: object) -> str:

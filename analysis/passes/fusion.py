@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import graph, ir
-from autopar.analysis.algebra import TRUE
+from autopar.analysis.algebra import TRUE, minus
+from autopar.analysis.aliasing import Touch
 from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.graph import Node
@@ -24,6 +25,18 @@ def _can_join(verdict: Verdict) -> bool:
         not (verdict.conflict or verdict.is_search or verdict.private or verdict.scans)
         and verdict.guard == TRUE
     )
+
+
+def _share_data(first: Node, second: Node) -> bool:
+    """Whether they use the same array, other than in rows that are far apart, as two edges are."""
+    varying = first.defines | second.defines
+
+    def are_near(one: Touch, other: Touch) -> bool:
+        pairs = zip(one.indices, other.indices, strict=True) if one.array == other.array else ()
+        fixed = (minus(x, y) for x, y in pairs if not (x.variables | y.variables) & varying)
+        return all(isinstance(gap, ir.Const) for gap in fixed)
+
+    return any(x.owner == y.owner and are_near(x, y) for x in first.touches for y in second.touches)
 
 
 class _Fuser:
@@ -47,7 +60,7 @@ class _Fuser:
                 if (
                     first.statement,
                     second.statement,
-                ) in self._refused or not first.owners() & second.owners():
+                ) in self._refused or not _share_data(first, second):
                     continue
                 if fused := self._fused(nodes, first, second):
                     return fused

@@ -106,7 +106,11 @@ def split_updates(program: ir.Program) -> ir.Program:
                     p for p in producers if any(t.array == store.array for t in touches(p.body))
                 ]
                 is_worthwhile = len(blocked) > 1 or any(len(p.body) == 2 for p in blocked)
-                if is_worthwhile and _is_own_element(store, inner, loops):
+                if (
+                    is_worthwhile
+                    and _reaches_out(blocked, inner, store)
+                    and _is_own_element(store, inner, loops)
+                ):
                     result += _through_a_temporary(loops, inner, store)
                     continue
             result.append(statement)
@@ -115,10 +119,21 @@ def split_updates(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
+def _reaches_out(blocked: Sequence[_Producer], body: Body, store: ir.Store) -> bool:
+    """Whether the update needs other elements than its own. If not, merging the loops will do."""
+    nest = [*(t for p in blocked for t in touches(p.body)), *touches(body)]
+    arrays = {store.array, *(p.array for p in blocked)}
+    shifts = {
+        (t.array, tuple(linear_terms(i)[1] for i in t.indices)) for t in nest if t.array in arrays
+    }
+    return len(shifts) > len(arrays)
+
+
 def _is_own_element(store: ir.Store, body: Body, loops: Sequence[ir.For]) -> bool:
     """Whether each iteration writes another element, and reads no other of the same array."""
     is_rectangular = all(
-        loop.start == ZERO and not loop.stop.variables & assigned(loops) for loop in loops
+        loop.from_numpy and loop.start == ZERO and not loop.stop.variables & assigned(loops)
+        for loop in loops
     )
     is_shifted = len(loops) == len(store.indices) and all(
         isinstance(minus(index, loop.index), Const)

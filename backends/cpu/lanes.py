@@ -9,12 +9,15 @@ from autopar.analysis.algebra import (
     TRUE,
     all_of,
     any_of,
+    byte_offset,
+    integer,
     is_nan,
     minus,
     negate,
     op,
     plus,
     select,
+    substitute,
 )
 from autopar.analysis.aliasing import touches
 from autopar.analysis.cost import cost_of
@@ -47,6 +50,7 @@ class Lanes:
         frozenset()
     )  # the holders of float totals, and of extremes free of NaN
     is_wide: bool = False  # its elementary functions are inlined, with no test for huge angles
+    aligned: ir.Store | None = None  # a few iterations run first, to bring this to a boundary
     is_rare: bool = False  # not worth vectorising or unrolling
 
 
@@ -72,6 +76,8 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
     else:
         interior, guard, lanes = Interior(loop, dependences.intervals), TRUE, plain
         bet = Bet(_simplified(interior.resolved(loop.body), dependences), (), None)
+    if lanes.is_wide and not lanes.regrouped and not bet.flags:
+        lanes = replace(lanes, aligned=_main_store(replace(loop, body=bet.body)))
     fast = replace(loop, body=bet.body, plan=lanes)
     slow = replace(loop, plan=replace(plain, is_rare=not interior.is_doubtful))
     condition, first, end = interior.limits()
@@ -90,6 +96,23 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         return whole
     # Counted one iteration at a time, so it needs no strips.
     return (ir.If(covers, whole, (replace(slow, plan=replace(plain, is_rare=True)),), loop.span),)
+
+
+def _main_store(loop: ir.For) -> ir.Store | None:
+    """A store at unit stride, in a loop light enough that a misaligned vector matters."""
+    varying = assigned(loop.body)
+    for s in loop.body if sum(map(cost_of, walk(loop.body))) <= _LIGHT else ():
+        if isinstance(s, ir.Store) and not any(
+            e.variables & varying for e in (*s.array.parts, *s.indices)
+        ):
+            offset = byte_offset(s.array, s.indices)
+            if (
+                minus(substitute(offset, {loop.index: plus(loop.index, 1)}), offset)
+                == integer(s.array.kind.size)
+                and s.array.kind.size >= 4
+            ):
+                return s
+    return None
 
 
 def _totals(recurrences: list[Recurrence]) -> frozenset[Var]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
@@ -18,7 +19,7 @@ from autopar.analysis.algebra import (
     times,
 )
 from autopar.analysis.cost import cost_of
-from autopar.analysis.ir import Expr, Stmt
+from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.simplify import is_pure
@@ -33,7 +34,7 @@ from autopar.backends.spreading import Spread
 
 _COST_OF_A_TICK = 32
 _CHEAP_ITEM = 8
-_VECTOR_BYTES = 32
+_VECTOR_BYTES, _WORTH_ALIGNING = 32, 1024
 _MODEST = 1 << 56
 
 
@@ -215,6 +216,8 @@ class Statements(Values, ABC):
     def _for(self, loop: ir.For, lanes: Lanes) -> None:
         f, module, hints = self.f, self.f.module, []
         start, stop = self.value(loop.start), self.value(loop.stop)
+        if lanes.aligned:
+            start = self._run_to_boundary(loop, lanes.aligned, start, stop)
         outer = self.lanes, self.access_group
         self.lanes = lanes
         if lanes.is_independent:
@@ -247,6 +250,20 @@ class Statements(Values, ABC):
             if counts_each:
                 self.tick(loop.body)
         self.lanes, self.access_group = outer
+
+    def _run_to_boundary(self, loop: ir.For, store: ir.Store, start: Value, stop: Value) -> Value:
+        """Runs the iterations before the store is aligned for a vector, if many are to follow."""
+        reached, size = self.f.variable(I64, start), store.array.kind.size
+        with self.f.when(stop - start > _WORTH_ALIGNING // size), self.scope():
+            self.bind(loop.index, (start,))
+            address = self.address(store.array, store.indices).convert("ptrtoint", I64)
+            reached.set(start + (-address & (_VECTOR_BYTES - 1)) / size)
+        with self.scope():
+            head, end = Var("low", Kind.I64), Var("high", Kind.I64)
+            self.bind(head, (start,))
+            self.bind(end, (reached.get(),))
+            self._for(replace(loop, start=head, stop=end, plan=None), Lanes(is_rare=True))
+        return reached.get()
 
     def tick(self, body: ir.Body) -> None:
         """Charges for one pass through the statements, and now and then asks whether to stop."""
