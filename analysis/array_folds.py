@@ -10,6 +10,7 @@ from autopar.analysis.aliasing import Touch, touches
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.ir import Assign, Body, Expr, Op, Var
 from autopar.analysis.operations import TABLE
+from autopar.analysis.recurrences import extreme_of
 from autopar.analysis.traversal import assigned, bodies, open_exits, reads, rewrite
 
 
@@ -86,6 +87,8 @@ def _match(
     def source_of(expr: Expr) -> Expr:
         if expr in fresh:
             return expr
+        if expr.kind.is_integer and (extreme := extreme_of(expr)):
+            expr = Op(extreme[0], expr.kind, extreme[1:])
         if isinstance(expr, Op) and len(expr.operands) == 2:
             name = "add" if expr.name == "sub" else expr.name
             held = [not holders.keys().isdisjoint(operand.variables) for operand in expr.operands]

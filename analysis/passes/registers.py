@@ -19,7 +19,8 @@ def use_registers(program: ir.Program) -> ir.Program:
 
 
 def _in_registers(aliasing: Aliasing, loop: Stmt) -> Body:
-    if not isinstance(loop, ir.For):
+    # A loop that a back end has made may run in blocks whose cells are never merged.
+    if not isinstance(loop, ir.For) or loop.plan:
         return (loop,)
     varying, every = assigned(loop.body), touches(loop.body)
     for write in every:
