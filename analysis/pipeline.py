@@ -64,6 +64,7 @@ def optimise(program: ir.Program) -> ir.Program:
         powers,
         products,
         registers,
+        zeroing,
     )
 
     for _ in range(_MAX_PEELS):
@@ -76,6 +77,7 @@ def optimise(program: ir.Program) -> ir.Program:
         carried_scalars.close_counters,
         copies.elide_copies,
         registers.reserve_lists,
+        zeroing.clear_explicitly,
         inlining.split_updates,
         inlining.inline_temporaries,
         double_buffers.double_buffer,
@@ -85,7 +87,7 @@ def optimise(program: ir.Program) -> ir.Program:
         nests.interchange,
         products.check_products,
     ):
-        program = _apply(transform, program)
+        program = apply(transform, program)
     return program
 
 
@@ -93,12 +95,10 @@ def finish(program: ir.Program) -> ir.Program:
     """The passes that come after a target has restructured the loops, as they obscure a nest."""
     from autopar.analysis.passes import nests, registers
 
-    program = clean(registers.use_registers(nests.collapse(clean(program))))
-    verify(program)
-    return program
+    return clean(registers.use_registers(nests.collapse(clean(program))))
 
 
-def _apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) -> ir.Program:
+def apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) -> ir.Program:
     changed = transform(program)
     return changed if program_text(changed) == program_text(program) else clean(changed)
 

@@ -28,12 +28,38 @@ from autopar.backends.hints import Hint
 
 _INNER_FACTOR, _OUTER_FACTOR = 4, 2
 _LIGHT = 24  # a heavier body is not held up by its loads and stores
+_MOST_LOOPS = 3
 _MODERATE = 80  # for a body whose every load and store can be saved
 _ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
 
 
 def jam_all(body: Body, dependences: Dependences) -> Body:
     return tuple(new for statement in body for new in _jammed(statement, dependences))
+
+
+def interleave_recurrences(program: ir.Program) -> ir.Program:
+    """Runs several rows' serial loops side by side, so that each hides the others' latency."""
+    dependences = Dependences(program)
+
+    def interleaved(loop: Stmt) -> Body:
+        if (
+            isinstance(loop, ir.For)
+            and not loop.plan
+            and (inner := _plain_inner_loops(loop, _MODERATE))
+        ):
+            verdicts = (
+                dependences.verdict(s) for s in loop.body if s in inner and isinstance(s, ir.For)
+            )
+            if all(s in loop.body for s in inner) and any(v.conflict or v.scans for v in verdicts):
+                verdict = dependences.verdict(loop)
+                if verdict.is_free and verdict.guard == TRUE:
+                    return _unrolled(loop, _INNER_FACTOR)
+        return (map_bodies(loop, visit),)
+
+    def visit(body: Body) -> Body:
+        return tuple(new for statement in body for new in interleaved(statement))
+
+    return replace(program, body=visit(program.body))
 
 
 def _jammed(loop: Stmt, dependences: Dependences) -> Body:
@@ -56,27 +82,30 @@ def _jammed(loop: Stmt, dependences: Dependences) -> Body:
     return (map_bodies(loop, lambda body: jam_all(body, dependences)),)
 
 
-def _has_reuse(loop: ir.For, most: float = _LIGHT) -> bool:
-    """Whether it holds light, plain loops of fixed range, which run over some same elements."""
+def _plain_inner_loops(loop: ir.For, most_cost: float) -> list[ir.For]:
+    """The innermost loops, if they are few and light, and every range inside is fixed."""
     inside, varying = list(walk(loop.body)), assigned([loop])
-    length = minus(loop.stop, loop.start)
-    if isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS:
-        return False
     loops = [s for s in inside if isinstance(s, ir.For)]
     innermost = [s for s in loops if not has_loop(s.body)]
-    if not all(map(_is_plain, inside)) or not 0 < len(innermost) <= 3:
-        return False
-    if any((s.start.variables | s.stop.variables) & varying for s in loops):
-        return False
-    counters = {s.index for s in loops}
-    reused = (
-        moved
-        for s in innermost
-        for touch in touches(s.body)
-        if s.index in (moved := {v for index in touch.indices for v in index.variables & varying})
+    length = minus(loop.stop, loop.start)
+    is_short = isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS
+    if is_short or not all(map(_is_plain, inside)) or len(innermost) > _MOST_LOOPS:
+        return []
+    is_light = all(sum(map(cost_of, walk(s.body))) <= most_cost for s in innermost)
+    is_fixed = not any((s.start.variables | s.stop.variables) & varying for s in loops)
+    return innermost if is_light and is_fixed else []
+
+
+def _has_reuse(loop: ir.For, most_cost: float = _LIGHT) -> bool:
+    """Whether its iterations' inner loops run over some same elements."""
+    varying = assigned([loop])
+    counters = {s.index for s in walk(loop.body) if isinstance(s, ir.For)}
+    return any(
+        inner.index in (moved := {v for index in touch.indices for v in index.variables & varying})
         and moved <= counters
+        for inner in _plain_inner_loops(loop, most_cost)
+        for touch in touches(inner.body)
     )
-    return any(reused) and all(sum(map(cost_of, walk(s.body))) <= most for s in innermost)
 
 
 def _is_plain(statement: Stmt) -> bool:

@@ -202,7 +202,15 @@ class _Planner:
                 (replace(loop, start=blocks.low, stop=blocks.high),), is_nested=is_nested
             )
         opening, body, merge = map(shaped, (blocks.opening, blocks.body, blocks.merge))
-        return replace(blocks, opening=opening, body=body, merge=merge, chain=chain, serial=serial)
+        return replace(
+            blocks,
+            opening=opening,
+            body=body,
+            merge=merge,
+            chain=chain,
+            is_nested=is_nested,
+            serial=serial,
+        )
 
     def _summing(self, loop: ir.For) -> Body:
         if has_loop(loop.body):

@@ -51,6 +51,7 @@ class Spread:
     # In a search, the block exits here if the loop may end in it. The loop then resumes there.
     hit: ir.Label | None
     hint: Hint | None
+    is_nested: bool = False  # in a serial loop
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
 
     @property

@@ -40,6 +40,7 @@ FIRST_FAILURE = -3  # later ones count down
 # Flags of a launch.
 SERIAL = 1  # run every block on this thread, in order
 IN_ORDER = 2  # hand blocks out in increasing order
+REPEATED = 4  # one of many from a loop of the root task, which may do better on one thread
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ CANCEL_FLAG = Field(264, PTR)
 WAS_INTERRUPTED = Atomic(272)
 THREAD_STATE = Field(280, PTR)  # null while the caller holds the GIL
 NEXT_SIGNAL_CHECK = Field(288, I64)
+GOVERNOR = 160  # six words that only the caller's thread uses, while no block runs
 
 # The head of a Launch, which polls read; the pool lays out the rest.
 LOWEST_STOP = Atomic(0)  # blocks above this one are pointless

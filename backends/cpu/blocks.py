@@ -122,6 +122,8 @@ class Launches(Statements):
         grain = state.GRAIN(self.state).get() * (
             _GRAINS_IN_TURN if plan.takes_turns and not plan.folded else 1
         )
+        # Between the launches of a serial loop the workers stay awake, so less work is worth one.
+        grain >>= int(plan.is_nested)
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
         blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
         work, unit = self.value(plan.work), grain.convert("sitofp", F64)
@@ -171,6 +173,7 @@ class Launches(Statements):
             abi.IN_ORDER * (plan.takes_turns or plan.hint is Hint.PIPELINE),
             1 << plan.mark,
         )
+        flags |= abi.REPEATED * plan.is_nested
         abi.BUDGET(self.task).set(self.budget.get())
         status = f.call(
             "autopar_launch",

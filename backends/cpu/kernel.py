@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import ir, pipeline
+from autopar.analysis.verify import verify
 from autopar.backends.cpu import jit, state
 from autopar.backends.cpu.abi import ENTRY_NAME
 from autopar.backends.cpu.llvm import WORD, Field
@@ -36,9 +37,13 @@ _keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.
 
 def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     # Imported here so that a start from the disk cache never loads ISL.
+    from autopar.backends.jamming import interleave_recurrences
     from autopar.backends.restructuring import restructure
 
-    return pipeline.finish(restructure(pipeline.optimise(program), is_eager=schedule.is_eager))
+    program = restructure(pipeline.optimise(program), is_eager=schedule.is_eager)
+    program = pipeline.apply(interleave_recurrences, pipeline.finish(program))
+    verify(program)
+    return program
 
 
 def translate(program: ir.Program, schedule: Schedule) -> tuple[str, list[LoopNote]]:

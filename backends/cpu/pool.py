@@ -15,7 +15,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from autopar.backends.cpu import abi, arena
+from autopar.backends.cpu import abi, arena, governor
 from autopar.backends.cpu.abi import LOWEST_STOP, Atomic
 from autopar.backends.cpu.llvm import I1, I32, I64, PTR, VOID, Field, Function, Module, Value
 
@@ -324,6 +324,8 @@ def _define_launch(module: Module) -> None:
         with f.block() as formed:
             f.jump_if((wanted <= 1) | (flags & abi.SERIAL).ne(0), formed)
             f.jump_if(_TAKEN.load(pool).ne(0), formed)
+            with f.when((flags & abi.REPEATED).ne(0)):
+                f.jump_if(~governor.wants_threads(f, root, blocks), formed)
             f.jump_if(~_TAKEN.replace(pool, 0, 1), formed)
             with f.when(_WORKERS(pool).get() < wanted - 1, rare=True):
                 f.call("hire", VOID, wanted - 1)

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-from autopar.backends.cpu import abi, arena, jit, objects, pool, state
+from autopar.backends.cpu import abi, arena, governor, jit, objects, pool, state
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
 
 EXPORTS = (
@@ -47,6 +47,7 @@ def runtime_ir() -> str:
     _define_reset(module)
     _define_lap(module)
     arena.define(module)
+    governor.define(module)
     objects.define(module)
     pool.define(module)
     return module.text()
@@ -144,6 +145,7 @@ def _define_begin_and_end(module: Module) -> None:
             field(task).set(0)
         abi.THREAD_STATE(task).set(0)
         abi.NEXT_SIGNAL_CHECK(task).set(0)
+        governor.start(task)
     with module.function("autopar_end", VOID, [PTR], exported=True) as f:
         arena.release(f, f.arguments[0])
 
