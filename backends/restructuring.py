@@ -5,13 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import op
+from autopar.analysis.algebra import TRUE, op
+from autopar.analysis.aliasing import touches
 from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body, Stmt
+from autopar.analysis.passes.nests import jumps
 from autopar.analysis.pipeline import clean
 from autopar.analysis.sweeps import sweeps_of
-from autopar.analysis.traversal import copied, has_loop, map_bodies, rewrite, walk
+from autopar.analysis.traversal import (
+    copied,
+    has_loop,
+    map_bodies,
+    perfect_nest,
+    reads,
+    rewrite,
+    walk,
+)
 from autopar.backends import wavefronts
 from autopar.backends.buffers import with_buffers_outside
 from autopar.backends.jamming import jam_all
@@ -42,6 +52,16 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
         verdict, folds = verdict_with_folds(loop, dependences)
         if not verdict.conflict and not folds:
             return (loop,)
+        if not folds and (exchanged := _with_sweep_outside(loop, dependences)):
+            within = Dependences(_with_loop_replaced(program, loop, (exchanged,)))
+            (steps,) = exchanged.body
+            assert isinstance(steps, ir.For)
+            return (
+                replace(
+                    exchanged,
+                    body=_reordered(steps, (steps,), within, is_eager, has_folds=False) or (steps,),
+                ),
+            )
         as_it_stands = (loop if folds else map_bodies(loop, visit),)
         return (
             _reordered(loop, as_it_stands, dependences, is_eager, has_folds=bool(folds))
@@ -61,10 +81,7 @@ def _reordered(
         return None
     buffers, bare = hoisted
     if buffers:
-        whole = rewrite(
-            dependences.program.body, lambda s: (*buffers, bare) if _is_same(s, loop) else (s,)
-        )
-        dependences = Dependences(replace(dependences.program, body=whole))
+        dependences = Dependences(_with_loop_replaced(dependences.program, loop, (*buffers, bare)))
     found = sweeps_of(bare, dependences)
     loops = [sweep.loop for sweep in found.sweeps if sweep.loop] if found else []
     if not found or not loops or (has_folds and not found.are_positions_independent):
@@ -86,5 +103,24 @@ def _reordered(
     )
 
 
-def _is_same(statement: Stmt, loop: ir.For) -> bool:
-    return isinstance(statement, ir.For) and statement.index is loop.index
+def _with_sweep_outside(loop: ir.For, dependences: Dependences) -> ir.For | None:
+    """Turns a loop inside out where it steps along memory and the nest in it cuts across.
+
+    A tile can then be narrow on both of the nest's axes.
+    """
+    loops, body = perfect_nest(loop)
+    if len(loops) != 3 or loop.index in reads(loops[1]) or has_loop(body):
+        return None
+    across = sum(jumps(touch, loops[2].index) for touch in touches(body) if touch.array)
+    exchanged = replace(loops[1], body=(replace(loop, body=(loops[2],)),))
+    if not across or dependences.carried(loop) or any(isinstance(s, ir.Check) for s in walk(body)):
+        return None
+    verdict = dependences.verdict(exchanged)
+    return exchanged if verdict.is_free and verdict.guard == TRUE else None
+
+
+def _with_loop_replaced(program: ir.Program, loop: ir.For, statements: Body) -> ir.Program:
+    def replaced(s: Stmt) -> Body:
+        return statements if isinstance(s, ir.For) and s.index is loop.index else (s,)
+
+    return replace(program, body=rewrite(program.body, replaced))
