@@ -109,9 +109,10 @@ def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
             for x in owners
             for y in written
         )
-        if isinstance(statement, ir.Allocate) or (
-            has_loop([statement]) and (pending or not is_hot)
-        ):
+        # What lies outside the sweeps is repeated by every tile, which must get the same values.
+        if not is_hot and any(isinstance(s, ir.Allocate) for s in walk([statement])):
+            raise _Irregular
+        if has_loop([statement]) and (pending or not is_hot):
             raise _Irregular
         if not is_hot and assigned(pending).isdisjoint(used([statement])):
             parts.append(statement)
@@ -122,14 +123,14 @@ def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
             pending = []
     # A cell that a sweep uses must be its own, and hold nothing from one iteration to the next.
     sweeps = [part for part in parts if isinstance(part, Sweep)]
-    outside = assigned(part for part in parts if not isinstance(part, Sweep))
+    scalars = [part for part in parts if not isinstance(part, Sweep)]
+    outside = assigned(scalars) | used(scalars) | dependences.live_after[loop.index]
+    changing = {v for v in assigned(loop.body) if v.is_cell}
     for sweep in sweeps:
-        only = sweep.body[0]
-        cells = {v for v in assigned(sweep.body) if v.is_cell}
-        taken = exposed(only.body if isinstance(only, ir.For) else sweep.body)
-        if cells & (taken | outside | dependences.live_after[loop.index]) or taken & {
-            v for v in assigned(loop.body) if v.is_cell
-        }:
+        first, *rest = sweep.body
+        is_loop = isinstance(first, ir.For)
+        taken = exposed(first.body if isinstance(first, ir.For) else sweep.body)
+        if (is_loop and rest) or changing & (taken | (assigned(sweep.body) & outside)):
             raise _Irregular
     return parts
 
