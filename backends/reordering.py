@@ -13,7 +13,7 @@ from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.sweeps import Sweep, Sweeps
-from autopar.analysis.traversal import assigned, copied, in_order, rewrite
+from autopar.analysis.traversal import assigned, copied, in_order, rewrite, walk
 from autopar.backends.hints import Hint
 from autopar.backends.schedule import GRAIN
 
@@ -135,13 +135,34 @@ class Reordering:
             first, end = (minus(edge, part.base) for edge in positions(part))
             if part.loop:
                 first, end = op("max", part.loop.start, first), op("min", part.loop.stop, end)
-                yield replace(part.loop, start=first, stop=end)
+                plan = Hint.BOOKKEEPING if self._has_totals(part.loop) else part.loop.plan
+                yield replace(part.loop, start=first, stop=end, plan=plan)
             else:
                 is_reached = op("and", op("le", first, 0), op("lt", 0, end))
                 yield ir.If(is_reached, part.body, (), self.loop.span)
 
         body = tuple(s for part in self.found.parts for s in clipped(part))
         return self._steps(start, stop, body, Hint.STEPS)
+
+    def _has_totals(self, sweep: ir.For) -> bool:
+        """Whether loops in it sum floats. Its iterations must then not be unrolled in groups.
+
+        A group and a remainder sum in different orders, and the threads decide where a run ends.
+        """
+        for loop in (s for s in walk(sweep.body) if isinstance(s, ir.For)):
+            totals = self.dependences.recurrences(loop, loop.body)
+            # An element that a loop keeps updating will be held in a register, and so be a total.
+            varying = assigned([loop])
+            elements = (
+                s.array
+                for s in walk(loop.body)
+                if isinstance(s, ir.Store) and not any(i.variables & varying for i in s.indices)
+            )
+            if any(r.operation == "add" and r.cells[0].kind.is_inexact for r in totals) or any(
+                array.kind.is_inexact for array in elements
+            ):
+                return True
+        return False
 
     def _steps(self, start: Expr, stop: Expr, body: Body, hint: Hint) -> Body:
         return copied((replace(self.loop, start=start, stop=stop, body=body, plan=hint),))
