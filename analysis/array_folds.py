@@ -56,8 +56,9 @@ def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
             _match(loop.body, array, {}, operations)
         except _NoFold:
             continue
-        rounds = array.kind.is_inexact and operations & {"add", "mul"}
-        if len(operations) == 1 and not (rounds and dependences.program.exact):
+        # A copy's product may overflow although the running one, being zero by then, does not.
+        ordered = {"add", "mul"} if dependences.program.exact else {"mul"}
+        if len(operations) == 1 and not (array.kind.is_inexact and operations & ordered):
             fixed = {
                 axis: index
                 for axis, index in enumerate(rivals[0].indices)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import is_finite
+from autopar.analysis.algebra import is_finite, minus
+from autopar.analysis.cost import FEW_ITERATIONS
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body
-from autopar.analysis.traversal import map_bodies
+from autopar.analysis.traversal import map_bodies, walk
 
 
 def check_products(program: ir.Program) -> ir.Program:
@@ -18,17 +19,32 @@ def check_products(program: ir.Program) -> ir.Program:
     def visit(body: Body) -> Body:
         result: list[ir.Stmt] = []
         for s in body:
-            result.append(s if isinstance(s, ir.For) else map_bodies(s, visit))
-            for recurrence in dependences.recurrences(s, s.body) if isinstance(s, ir.For) else ():
-                cell = recurrence.cells[0]
-                if (
-                    recurrence.operation == "mul"
-                    and cell.kind.is_inexact
-                    and not recurrence.is_scan
-                ):
-                    product = ir.Var(cell.name, cell.kind)
-                    check = ir.Check(is_finite(product), ir.REGROUPING_FAILURE, (), True, s.span)
-                    result += [ir.Assign(product, cell, s.span), check]
+            is_whole = isinstance(s, ir.For) and not _may_leave_the_threads(s, dependences)
+            result.append(s if is_whole else map_bodies(s, visit))
+            for cell in _products(s, dependences):
+                product = ir.Var(cell.name, cell.kind)
+                check = ir.Check(is_finite(product), ir.REGROUPING_FAILURE, (), True, s.span)
+                result += [ir.Assign(product, cell, s.span), check]
         return tuple(result)
 
     return replace(program, body=visit(program.body))
+
+
+def _products(loop: ir.Stmt, dependences: Dependences) -> list[ir.Var]:
+    recurrences = dependences.recurrences(loop, loop.body) if isinstance(loop, ir.For) else ()
+    return [
+        r.cells[0]
+        for r in recurrences
+        if r.operation == "mul" and r.cells[0].kind.is_inexact and not r.is_scan
+    ]
+
+
+def _may_leave_the_threads(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether a product inside it may be cut into blocks, as the loop is short or serial."""
+    if not any(_products(s, dependences) for s in walk(loop.body)):
+        return False
+    length = minus(loop.stop, loop.start)
+    if isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS:
+        return True
+    verdict = dependences.verdict(loop)
+    return bool(verdict.conflict or verdict.scans)
