@@ -9,7 +9,7 @@ from autopar.analysis.aliasing import Aliasing
 from autopar.analysis.ir import Body, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.liveness import live_after
-from autopar.analysis.traversal import in_order, rewrite
+from autopar.analysis.traversal import assigned, in_order, reads, rewrite, walk
 from autopar.backends.spreading import Spread
 
 
@@ -27,7 +27,16 @@ def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozense
         if isinstance(s, ir.Allocate):
             return (replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner}))),)
         if isinstance(s, ir.For) and isinstance(s.plan, Spread):
-            return (replace(s, plan=_in_blocks(s.plan, aliasing, owners(live[s.index]))),)
+            # Its allocations know what a jump out of the loop needs, which its end may not.
+            needed = {
+                variable
+                for inner in walk(s.body)
+                if isinstance(inner, ir.Allocate)
+                for variable in reads(inner)
+            }
+            local = {variable for variable in assigned([s]) if not variable.is_cell}
+            afterwards = owners(live[s.index] | (needed - local))
+            return (replace(s, plan=_in_blocks(s.plan, aliasing, afterwards)),)
         return (s,)
 
     return rewrite(body, rooted)
