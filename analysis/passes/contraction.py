@@ -10,7 +10,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import constant, dense_strides, minus, product, times
 from autopar.analysis.aliasing import Touch, touches_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
-from autopar.analysis.traversal import has_loop, map_bodies, reads, rewrite, walk
+from autopar.analysis.traversal import assigned, has_loop, map_bodies, reads, rewrite, walk
 
 _MOST_SCALARS = 16
 _MOST_AXES = 5
@@ -45,7 +45,11 @@ def _plain_uses(allocation: ir.Allocate, rest: list[Stmt]) -> list[Touch]:
     is_plain = all(
         t.array and t.array == uses[0].array and t.array.data == allocation.data for t in uses
     )
-    return uses if is_plain and len(uses) == len(users) else []
+    if not uses or not is_plain or len(uses) != len(users):
+        return []
+    # Where a loop reshapes it anew each time, the same indices do not mean the same element.
+    array, varying = uses[0].array, assigned(s for s in rest if has_loop([s]))
+    return uses if array and not any(part.variables & varying for part in array.parts) else []
 
 
 def _as_cells(allocation: ir.Allocate, uses: list[Touch], rest: list[Stmt]) -> list[Stmt] | None:

@@ -10,7 +10,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ZERO, dense_strides, integer, minus, op, plus, product, times
+from autopar.analysis.algebra import (
+    ZERO,
+    all_of,
+    dense_strides,
+    integer,
+    minus,
+    op,
+    plus,
+    product,
+    times,
+)
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.ir import Assign, Body, Const, Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -121,9 +131,12 @@ def _swapping(
         *redirected(after, grid, new),
         *moves(cells, (*news, *olds)),
     )
+    # The loop may run no step, or begin by finding that the grid is too small for its margins.
+    has_margins = all_of(op("le", 0, length) for length in copy.temporary.shape)
+    margins = () if margins_change else tuple(_margins(grid, spare, copy, span))
     opening = (
         ir.Allocate(*made, times(product(grid.shape), grid.kind.size), False, span),
-        *(() if margins_change else _margins(grid, spare, copy, span)),
+        ir.If(has_margins, margins, (), span),
         *moves(cells, (grid.owner, grid.data, *made)),
     )
     everything = _copy_box(last, grid, [(ZERO, length) for length in grid.shape], span)
