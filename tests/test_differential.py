@@ -1,7 +1,7 @@
 """Random programs must give CPython's answer.
 
 `AUTOPAR_FUZZ=5000 pytest tests/test_differential.py -s` tries that many new ones, and a quarter as
-many with `exact=True`. If the process crashes, the program is the newest file in the folder whose
+many with `exact=True` and on grids. If the process crashes, the program is the newest file in the folder whose
 name was printed.
 """
 
@@ -10,13 +10,26 @@ import random
 from collections import Counter
 
 import pytest
-from generated.comparison import SIZES, compare_with_cpython
+from generated.comparison import GRID_SIZES, SIZES, compare_every_bit, compare_with_cpython
+from generated.grids import write_grid_program
 from generated.programs import write_program
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-2])
+GRID_SEEDS = (
+    4,
+    6,
+    7,
+    8,
+    14,
+    19,
+    29,
+    41,
+    46,
+    55,
+)  # quick ones, which between them have every pattern
 
 
 def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):
@@ -47,4 +60,22 @@ def test_programs_from_hypothesis_agree(tmp_path, exact):
         counts.update(compare_with_cpython(program, tmp_path, exact=exact, sizes=sizes))
 
     agrees()
+    print(dict(counts))
+
+
+def test_seeded_grid_programs_reach_every_reordering_and_agree(tmp_path):
+    counts = Counter()
+    for seed in GRID_SEEDS:
+        program = write_grid_program(random.Random(seed))
+        counts += compare_every_bit(program, tmp_path, is_eager=seed % 4 != 0, sizes=GRID_SIZES[:4])
+    assert {"time tiles", "wavefront", "tiles", "tasks"} <= counts.keys()
+
+
+@pytest.mark.skipif(not LONG_RUN, reason="only in the long mode")
+def test_new_grid_programs_agree(tmp_path):
+    print(f"\nPrograms are written to {tmp_path}")
+    counts = Counter()
+    for number in range(max(LONG_RUN // 4, 1)):
+        program = write_grid_program(random.Random())
+        counts += compare_every_bit(program, tmp_path, is_eager=number % 4 != 0)
     print(dict(counts))

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import re
 from collections import Counter
 from functools import partial
 
@@ -13,6 +14,11 @@ from autopar import autopar, explain
 
 # Rows and columns. The first is compiled for, and the last reach strips and many blocks.
 SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2), (70_001, 1))
+# Rows, columns and steps. The larger give several trapezoids, rounds and waves.
+GRID_SIZES = ((41, 9, 37), (0, 3, 2), (1, 1, 1), (3, 4, 0), (5, 5, 3), (13, 4, 140), (150, 7, 11))
+# Only for programs that CPython runs through NumPy.
+LARGE_GRID = (310, 700, 9)
+_REGROUPED = re.compile("reduction|scan")
 
 
 def load(program, folder):
@@ -47,6 +53,33 @@ def compare_with_cpython(program, folder, *, exact, sizes=SIZES):
     return Counter(
         ["run", *(how for how in ("compiled", "parallel") if not shortfall(report, how))]
     )
+
+
+def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
+    """Asserts agreement on several numbers of threads. Counts the patterns that used threads."""
+    fn, path = load(program, folder)
+    options = {"parallel": "always"} if is_eager else {"strict": True}
+    versions = {threads: autopar(threads=threads, **options)(fn) for threads in (3, 7, 2, 1)}
+    for size in sizes if "for i in" in program.source else (*sizes, LARGE_GRID):
+        make = partial(program.arguments.make, *size)
+        want = observe(fn, make)
+        for threads, decorated in versions.items() if size[0] > 9 else [(3, versions[3])]:
+            got, where = observe(decorated, make), f"size {size}, {threads=}, {is_eager=}"
+            assert got["raised"] == want["raised"], (
+                f"{where}: {got.get('message')} instead of {want.get('message')}{program}"
+            )
+            found = difference(want, got, 0, where)
+            # A sum or a scan may be regrouped, but in the same way on any number of threads.
+            if found and any(_REGROUPED.search(x["pattern"]) for x in _loops_of(decorated)):
+                found = difference(want, got, 1e-3, where) if threads == 3 else found
+                want = got
+            assert not found, f"{found}{program}"
+    path.unlink()
+    return Counter({"run", *(x["pattern"] for x in _loops_of(versions[3]) if x["parallel"])})
+
+
+def _loops_of(decorated):
+    return [loop for region in explain(decorated).to_dict()["regions"] for loop in region["loops"]]
 
 
 def _may_have_rounded(value):
