@@ -239,6 +239,14 @@ def is_finite(value: Expr) -> Expr:
     return all_of(op("lt", op("abs", part), math.inf) for part in parts_of(value))
 
 
+def usual_case(condition: Expr) -> Expr:
+    """Of "it is finite, or else ...", the first part, which nearly always settles the matter."""
+    match condition:
+        case Op("or", _, (Op("lt", _, (Op("abs"), Const(_, math.inf))) as is_ordinary, _)):
+            return is_ordinary
+    return condition
+
+
 def is_infinite(value: Expr) -> Expr:
     if not value.kind.is_inexact:
         return FALSE

@@ -60,6 +60,13 @@ def plan(program: ir.Program, shape: InnerLoopShaper, *, is_eager: bool) -> Plan
     return Plan(with_roots(body, planner.dependences.aliasing), planner.dependences, planner.notes)
 
 
+def _out_of_step(statement: Stmt) -> Stmt:
+    """Where a pipeline runs on one thread, its waves have nothing to wait for."""
+    if isinstance(statement, ir.For) and statement.plan is Hint.IN_STEP:
+        return replace(statement, plan=Hint.BOOKKEEPING)
+    return map_bodies(statement, lambda body: tuple(map(_out_of_step, body)))
+
+
 class _Planner:
     def __init__(self, dependences: Dependences, shape: InnerLoopShaper, is_eager: bool) -> None:
         self.dependences, self._shape, self._is_eager = dependences, shape, is_eager
@@ -114,11 +121,8 @@ class _Planner:
             blocks, reason = self._spread(loop, verdict, folds, context.may_spread), ""
         except StaysSerial as serial:
             reason = str(serial)
-        patterns = (
-            [_PATTERNS[loop.plan]]
-            if loop.plan
-            else patterns_of(node, verdict, has_folds=bool(folds))
-        )
+        patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
+        position = len(self.notes)
         self.notes.append(
             replace(
                 note,
@@ -131,10 +135,16 @@ class _Planner:
             )
         )
         # Where private copies would cost too much, the loops inside get their chance.
-        body = self.body(
-            loop.body,
-            replace(inside, may_spread=context.may_spread and (not blocks or bool(folds))),
-        )
+        may_spread = context.may_spread and (not blocks or bool(folds))
+        inside = replace(inside, may_spread=may_spread)
+        if loop.plan is Hint.PIPELINE and not blocks:
+            loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
+        body = self.body(loop.body, inside)
+        if loop.plan:
+            # A loop that was rebuilt is named for the loops in it, and for how it runs.
+            inner = (n for n in self.notes[position:] if n.depth == inside.depth)
+            names = dict.fromkeys([*(p for n in inner for p in n.patterns), _PATTERNS[loop.plan]])
+            self.notes[position] = replace(self.notes[position], patterns=tuple(names))
         if blocks:
             return replace(
                 loop, plan=self._completed(replace(loop, body=body), blocks, context.is_nested)

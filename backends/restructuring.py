@@ -29,11 +29,12 @@ from autopar.backends.packing import pack
 from autopar.backends.reordering import Reordering
 from autopar.backends.sinking import sink
 from autopar.backends.tasks import run_colors_together
-from autopar.backends.tiles import in_tiles
+from autopar.backends.tiles import in_tiles, is_streaming
 from autopar.backends.trapezoids import in_trapezoids
 
 # From this many columns on, tiles of a column sum beat a private copy for each thread.
 _WIDE = 1 << 14
+_NARROW = 1 << 8  # the same, where no rows pass through that tiles would cut into short runs
 _LARGEST_COPIED = 1500
 
 
@@ -89,7 +90,10 @@ def _reordered(
     reordering = Reordering(bare, found, dependences, is_eager=is_eager)
     verdicts = {sweep: dependences.verdict(sweep.loop) for sweep in found.sweeps if sweep.loop}
     if has_folds:
-        condition, body = op("le", _WIDE, reordering.extent), in_tiles(reordering)
+        condition, body = (
+            op("le", _WIDE if is_streaming(loop) else _NARROW, reordering.extent),
+            in_tiles(reordering),
+        )
     elif found.are_positions_independent:
         return (*reordering.prologue, *buffers, *in_tiles(reordering))
     elif all(verdict.is_free for verdict in verdicts.values()):

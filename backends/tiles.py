@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autopar.analysis import ir
 from autopar.analysis.algebra import integer, select, times
 from autopar.analysis.aliasing import touches
 from autopar.analysis.ir import Body, Var
@@ -15,11 +16,16 @@ _STRIDED, _SHORTEST = 16, 64  # positions, where each is a single element
 _WORK, _STREAMING_WORK = 16_000, 32_000
 
 
+def is_streaming(loop: ir.For) -> bool:
+    """Whether each step has rows of its own, in some array."""
+    sweeps = [s for s in loop.body if isinstance(s, ir.For)]
+    return any(loop.index in index.variables for t in touches(sweeps) for index in t.indices)
+
+
 def in_tiles(r: Reordering) -> Body:
     loop, out = r.loop, r.lines()
-    is_streaming = any(loop.index in i.variables for t in touches(loop.body) for i in t.indices)
     is_flat = not any(has_loop(sweep.body) for sweep in r.moving)
-    width = ceiling(integer(_STREAMING_WORK if is_streaming else _WORK), r.work_each)
+    width = ceiling(integer(_STREAMING_WORK if is_streaming(loop) else _WORK), r.work_each)
     unit = _SHORTEST if is_flat and not r.is_eager else 1
     if is_flat and any(a.strides[axis] != integer(a.kind.size) for a, axis in r.found.axes):
         width, unit = integer(_STRIDED), min(unit, _STRIDED)

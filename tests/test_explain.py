@@ -28,11 +28,12 @@ def relax(grid, steps):
     for _ in range(steps):
         for i in range(len(grid)):
             grid[i] = np.sin(grid[i])
+        grid[0] = grid[-1]
 
 def smooth(now, after, steps):
     for _ in range(steps):
         for i in range(1, len(now) - 1):
-            after[i] = now[i - 1] + now[i + 1]
+            after[i] = now[0] + now[i + 1]
         now, after = after, now
 
 def median(a):

@@ -146,7 +146,7 @@ def test_exact_mode_leaves_no_write_ahead_of_an_error():
             out[i] = i
             out[i] = 100 // int(a[i])
 
-    assert_same(f, lambda: (np.arange(-5, 5000), np.zeros(5005)), expect="compiled", exact=True)
+    assert_same(f, lambda: (np.arange(-5, 5000), np.zeros(5005)), expect="same", exact=True)
 
 
 def test_a_bound_just_above_a_power_of_two_is_not_taken_for_a_slow_counter():

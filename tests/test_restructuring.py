@@ -308,3 +308,24 @@ def total_then_overflow(out, k):
 
 def test_a_replay_reads_what_compiled_code_had_no_need_of():
     assert_same(total_then_overflow, lambda: (np.ones(50), 5), expect="same")
+
+
+def seidel_across_memory(a):
+    for t in range(1, a.shape[2]):
+        for i in range(a.shape[0]):
+            for j in range(1, a.shape[1] - 1):
+                a[i, j, t] = (a[i, j - 1, t] + a[i, j + 1, t - 1]) * 0.4
+
+
+def test_a_wavefront_inside_a_parallel_loop_waits_for_nothing():
+    assert_same(seidel_across_memory, lambda: (noise(30, 70, 9),), rtol=0, threads=3)
+
+
+def divide_where_possible(out, divisors):
+    with np.errstate(divide="raise"):
+        is_usable = divisors != 0
+        out[is_usable] = (out / divisors)[is_usable]
+
+
+def test_an_element_that_a_mask_drops_still_raises():
+    assert_same(divide_where_possible, lambda: (np.ones(50), np.arange(50.0)), expect="same")

@@ -151,7 +151,8 @@ def _mask_for(
 
 def get(b: Builder, array: ArrayValue, key: Value) -> Value:
     if mask := _mask_for(b, array, key):
-        return Masked(arrays.as_copy(b, array), mask)
+        # NumPy computes, and warns of, the elements that are not selected too.
+        return Masked(arrays.as_copy(b, arrays.in_memory(b, array) if b.watchful else array), mask)
     chosen = select(b, arrays.in_memory(b, array), key)
     if chosen.pickers:
         return picking.read(b, chosen)

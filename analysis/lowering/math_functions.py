@@ -62,7 +62,8 @@ def _c_function(name: str, b: Builder, *arguments: Value) -> Scalar:
     if name not in _OUT_OF_DOMAIN and name not in _NEVER_RAISE:
         new_nan = op("and", is_nan(result), negate(any_of(map(is_nan, operands))))
         overflows = op("and", is_infinite(result), all_of(map(is_finite, operands)))
-        b.require(negate(op("or", new_nan, overflows)), action, *given)
+        is_proper = op("or", is_finite(result), negate(op("or", new_nan, overflows)))
+        b.require(is_proper, action, *given)
     return python_float(result)
 
 

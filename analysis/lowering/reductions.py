@@ -331,7 +331,8 @@ def dot(b: Builder, a: Value, other: Value, /) -> Value:
 
 def accumulate(ufunc: np.ufunc, b: Builder, a: Value, axis: Value, dtype: Value) -> Value:
     """Running results along one axis, as `ufunc.accumulate` gives them."""
-    array = elementwise.as_array(b, a)
+    # In memory for now: whether to compute it inside the serial loop is a question of cost.
+    array = arrays.in_memory(b, elementwise.as_array(b, a))
     if axis is NONE and array.ndim > 1:
         raise Unsupported("a running result over a flattened array is not compiled")
     along = 0 if axis is NONE else normal_axis(scalars.as_constant(b, axis), array.ndim)

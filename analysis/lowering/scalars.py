@@ -248,5 +248,6 @@ def watch_floats(b: Builder, result: Expr, *operands: Expr) -> Expr:
     if b.watchful and result.kind.is_inexact and result not in operands:
         new_nan = op("and", is_nan(result), negate(any_of(map(is_nan, operands))))
         new_infinity = op("and", is_infinite(result), all_of(map(is_finite, operands)))
-        b.replay_unless(negate(op("or", new_nan, new_infinity)), "NumPy has a warning to give")
+        is_quiet = op("or", is_finite(result), negate(op("or", new_nan, new_infinity)))
+        b.replay_unless(is_quiet, "NumPy has a warning to give")
     return result

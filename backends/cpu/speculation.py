@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, is_nan, negate, op, subexpressions
+from autopar.analysis.algebra import FALSE, is_nan, negate, op, subexpressions, usual_case
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.ir import Assign, Body, Expr, Op, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -78,7 +78,9 @@ def bet_on(
         rare = [] if is_exact else [hard for e in expressions(s) for hard in _hard_angles(e)]
         if isinstance(s, Assign) and s.target in holders:
             rare += map(is_nan, _candidates(s.value, holders))
-        for condition in [*rare, negate(s.condition)] if isinstance(s, ir.Check) else rare:
+        for condition in (
+            [*rare, negate(usual_case(s.condition))] if isinstance(s, ir.Check) else rare
+        ):
             before = Var("lost", Kind.BOOL)
             yield Assign(before, flag, s.span)
             yield Assign(flag, op("or", before, condition), s.span)

@@ -17,6 +17,7 @@ from autopar.analysis.algebra import (
     linear_terms,
     subexpressions,
     times,
+    usual_case,
 )
 from autopar.analysis.cost import cost_of
 from autopar.analysis.ir import Expr, Stmt, Var
@@ -181,7 +182,12 @@ class Statements(Values, ABC):
         self.bind(wrapped, (index.get(),))
 
     def _require(self, check: ir.Check) -> None:
-        with self.f.when(~self.value(check.condition), rare=True), self.scope():
+        is_unusual = ~self.value(usual_case(check.condition))
+        with (
+            self.f.when(is_unusual, rare=True),
+            self.scope(),
+            self.f.when(~self.value(check.condition)),
+        ):
             abi.FAILURE_SITE(self.task).set(check.failure)
             for k, operand in enumerate(check.operands):
                 (self.task + (abi.FAILURE_WORDS + k * WORD)).store(self.value(operand))
