@@ -17,7 +17,8 @@ def noise(*shape, seed=0):
 
 
 def patterns_in(report):
-    return {loop["pattern"] for r in report["regions"] for loop in r["loops"] if loop["parallel"]}
+    loops = [loop for region in report["regions"] for loop in region["loops"] if loop["parallel"]]
+    return {name for loop in loops for name in loop["pattern"].split(" + ")}
 
 
 def ir_of(fn, *arguments):
