@@ -62,7 +62,6 @@ def optimise(program: ir.Program) -> ir.Program:
         inlining,
         nests,
         powers,
-        products,
         registers,
         zeroing,
     )
@@ -85,7 +84,6 @@ def optimise(program: ir.Program) -> ir.Program:
         contraction.contract,
         carried_scalars.share_cells,
         nests.interchange,
-        products.check_products,
     ):
         program = apply(transform, program)
     return program
@@ -93,9 +91,10 @@ def optimise(program: ir.Program) -> ir.Program:
 
 def finish(program: ir.Program) -> ir.Program:
     """The passes that come after a target has restructured the loops, as they obscure a nest."""
-    from autopar.analysis.passes import nests, registers
+    from autopar.analysis.passes import nests, products, registers
 
-    return clean(registers.use_registers(nests.collapse(clean(program))))
+    program = clean(registers.use_registers(nests.collapse(clean(program))))
+    return apply(products.check_products, program)
 
 
 def apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) -> ir.Program:

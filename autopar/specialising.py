@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 MOST_VARIANTS = 16
 # Later variants keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
+_OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.For, ast.While, ast.GeneratorExp, ast.ListComp)
+_QUICK_IN_NUMPY = frozenset(
+    {"all", "any", "argmax", "argmin", "astype", "copy", "count_nonzero", "dot", "roll"}
+)
 
 
 def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
@@ -77,6 +82,8 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         variant = Variant(site, inputs, "it has no loop")
         variant.may_have_loops = False
         return variant
+    if options.parallel != "always" and not options.strict and _is_best_left_to_numpy(lowered):
+        return Variant(site, inputs, "by itself, this runs as fast in NumPy")
     try:
         program = pipeline.specialise(
             lowered, exact=is_watchful, hoists_checks=len(site.variants) < _MOST_SPECIALISED
@@ -90,6 +97,15 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     )
     native.prepare([inputs.sample_at(path) for path in inputs.native])
     return native
+
+
+def _is_best_left_to_numpy(lowered: Lowered) -> bool:
+    """Whether it is one call with nothing to fuse, which NumPy ends early or does in wider steps."""
+    nodes = (span.node for span in lowered.spans)
+    match [node for node in nodes if isinstance(node, _OPERATIONS)]:
+        case [ast.Call(ast.Attribute(_, name))]:
+            return name in _QUICK_IN_NUMPY
+    return False
 
 
 def _objection(site: RegionSite, function: FunctionType) -> str | None:

@@ -330,3 +330,23 @@ def divide_where_possible(out, divisors):
 
 def test_an_element_that_a_mask_drops_still_raises():
     assert_same(divide_where_possible, lambda: (np.ones(50), np.arange(50.0)), expect="same")
+
+
+def column_products(m):
+    return m.prod(axis=0)
+
+
+def test_column_products_that_start_at_zero_stay_there():
+    m = np.arange(5000.0)[:, None] * np.ones(3)
+    assert_same(column_products, lambda: (m,), rtol=0, threads=2, expect="same")
+
+
+def any_set(flags):
+    return flags.any()
+
+
+def test_a_lone_call_that_numpy_does_better_stays_there():
+    fast = autopar(any_set)
+    assert all(fast(np.ones(10_000_000, bool)) for _ in range(50))
+    assert [region["target"] for region in explain(fast).to_dict()["regions"]] in ([], ["python"])
+    assert not explain(fast).source("ir")
