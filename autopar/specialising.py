@@ -100,7 +100,7 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
 
 
 def _is_best_left_to_numpy(lowered: Lowered) -> bool:
-    """Whether it is one call with nothing to fuse, which NumPy ends early or does in wider steps."""
+    """Whether it is one call with nothing to fuse, which NumPy ends early or does as fast."""
     nodes = (span.node for span in lowered.spans)
     match [node for node in nodes if isinstance(node, _OPERATIONS)]:
         case [ast.Call(ast.Attribute(_, name))]:

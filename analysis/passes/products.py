@@ -31,7 +31,9 @@ def check_products(program: ir.Program) -> ir.Program:
 
 
 def _products(loop: ir.Stmt, dependences: Dependences) -> list[ir.Var]:
-    recurrences = dependences.recurrences(loop, loop.body) if isinstance(loop, ir.For) else ()
+    if not isinstance(loop, ir.For) or loop.plan:  # a back end's own loops regroup nothing
+        return []
+    recurrences = dependences.recurrences(loop, loop.body)
     return [
         r.cells[0]
         for r in recurrences
