@@ -17,7 +17,8 @@ def noise(*shape, seed=0):
 
 
 def patterns_in(report):
-    return {loop["pattern"] for r in report["regions"] for loop in r["loops"] if loop["parallel"]}
+    loops = [loop for region in report["regions"] for loop in region["loops"] if loop["parallel"]]
+    return {name for loop in loops for name in loop["pattern"].split(" + ")}
 
 
 def ir_of(fn, *arguments):
@@ -308,3 +309,44 @@ def total_then_overflow(out, k):
 
 def test_a_replay_reads_what_compiled_code_had_no_need_of():
     assert_same(total_then_overflow, lambda: (np.ones(50), 5), expect="same")
+
+
+def seidel_across_memory(a):
+    for t in range(1, a.shape[2]):
+        for i in range(a.shape[0]):
+            for j in range(1, a.shape[1] - 1):
+                a[i, j, t] = (a[i, j - 1, t] + a[i, j + 1, t - 1]) * 0.4
+
+
+def test_a_wavefront_inside_a_parallel_loop_waits_for_nothing():
+    assert_same(seidel_across_memory, lambda: (noise(30, 70, 9),), rtol=0, threads=3)
+
+
+def divide_where_possible(out, divisors):
+    with np.errstate(divide="raise"):
+        is_usable = divisors != 0
+        out[is_usable] = (out / divisors)[is_usable]
+
+
+def test_an_element_that_a_mask_drops_still_raises():
+    assert_same(divide_where_possible, lambda: (np.ones(50), np.arange(50.0)), expect="same")
+
+
+def column_products(m):
+    return m.prod(axis=0)
+
+
+def test_column_products_that_start_at_zero_stay_there():
+    m = np.arange(5000.0)[:, None] * np.ones(3)
+    assert_same(column_products, lambda: (m,), rtol=0, threads=2, expect="same")
+
+
+def any_set(flags):
+    return flags.any()
+
+
+def test_a_lone_call_that_numpy_does_better_stays_there():
+    fast = autopar(any_set)
+    assert all(fast(np.ones(10_000_000, bool)) for _ in range(50))
+    assert [region["target"] for region in explain(fast).to_dict()["regions"]] in ([], ["python"])
+    assert not explain(fast).source("ir")
