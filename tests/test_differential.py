@@ -18,18 +18,8 @@ from hypothesis import strategies as st
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-2])
-GRID_SEEDS = (
-    4,
-    6,
-    7,
-    8,
-    14,
-    19,
-    29,
-    41,
-    46,
-    55,
-)  # quick ones, which between them have every pattern
+# Quick ones, which between them have every pattern.
+GRID_SEEDS = (4, 6, 7, 8, 14, 19, 29, 41, 46, 55)
 
 
 def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):
