@@ -75,7 +75,8 @@ def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
                 want = got
             assert not found, f"{found}{program}"
     path.unlink()
-    return Counter({"run", *(x["pattern"] for x in _loops_of(versions[3]) if x["parallel"])})
+    patterns = (loop["pattern"] for loop in _loops_of(versions[3]) if loop["parallel"])
+    return Counter({"run", *(name for pattern in patterns for name in pattern.split(" + "))})
 
 
 def _loops_of(decorated):
