@@ -181,6 +181,8 @@ class _Planner:
             and self._has_better(loop)
         ):
             raise StaysSerial("a longer loop inside it is the one to spread")
+        if loop.plan is not Hint.PIPELINE:
+            loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
         mark = min(self._marks, MOST_MARKS - 1)
         blocks = spread(
             loop, verdict, folds, work, self.dependences, mark=mark, is_eager=self._is_eager

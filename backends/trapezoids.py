@@ -36,9 +36,12 @@ def in_trapezoids(r: Reordering, guards: dict[Sweep, Expr]) -> Body:
         out.size("rows", op("floordiv", size, row_bytes)) for size in (_NEAR_BYTES, _FAR_BYTES)
     )
     fits = op("le", part_width, near)
-    width = out.size(
-        "width", select(fits, times(r.extent, 4), clamp(1, r.wave_width, op("floordiv", near, 4)))
+    # Rows too long for several steps to stay near are at least passed from one sweep to the next.
+    is_long = op("lt", near, 4 * _FEWEST_STEPS)
+    width = select(
+        is_long, op("floordiv", near, 2), op("min", r.wave_width, op("floordiv", near, 4))
     )
+    width = out.size("width", select(fits, times(r.extent, 4), op("max", width, 1)))
     near_depth, far_depth = (
         op("floordiv", minus(rows, plus(width, margin)), max(found.lag, 1)) for rows in (near, far)
     )

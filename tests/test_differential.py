@@ -1,8 +1,8 @@
 """Random programs must give CPython's answer.
 
-`AUTOPAR_FUZZ=5000 pytest tests/test_differential.py -s` tries that many new ones, and a quarter as
-many with `exact=True` and on grids. If the process crashes, the program is the newest file in the
-folder whose name was printed.
+`AUTOPAR_FUZZ=5000 pytest tests/test_differential.py -s -o faulthandler_timeout=0` tries that many
+new ones, and a quarter as many with `exact=True` and on grids. If the process crashes, the program
+is the newest file in the folder whose name was printed.
 """
 
 import os

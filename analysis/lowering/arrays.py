@@ -110,10 +110,11 @@ def gather(b: Builder, masked: Masked, name: str = "selected") -> View:
     b.emit(ir.Allocate(owner, Var("unused", Kind.POINTER), ZERO, False, b.span))
 
     def visit(indices: Indices) -> None:
-        def append() -> None:
-            b.emit(ir.Append(owner, (views.element(b, source, indices),), b.span))
-
-        when_selected(b, masked.mask, indices, append)
+        # With the element at hand, appending it needs no branch.
+        is_selected = views.element(b, masked.mask, indices)
+        with b.only_if(is_selected):
+            append = ir.Append(owner, (views.element(b, source, indices),), b.span)
+        b.emit(ir.If(is_selected, (append,), (), b.span))
 
     each_index(b, source.shape, range(source.ndim), visit)
     data, length = (b.read(ir.Peek(owner, kind), name) for kind in (Kind.POINTER, Kind.I64))

@@ -239,12 +239,26 @@ def _visits_once(touch: Touch, loops: Sequence[Stmt]) -> bool:
     return not any(atom.variables & computed for atom in atoms)
 
 
+def _is_recurrence(loop: Stmt) -> bool:
+    every = touches([loop])
+    written = [touch for touch in every if touch.writes]
+    return any(
+        t.array == w.array and t.indices != w.indices
+        for t in every
+        for w in written
+        if not t.writes
+    )
+
+
 def _is_worthwhile(producer: _Producer, rest: Body) -> bool:
     readings = list(_readings(rest, producer.array))
     each = sum(cost_of(s) for s in producer.body if isinstance(s, Assign)) / len(producer.stores)
     sources = {touch.array for touch in touches(producer.body) if not touch.writes}
     if not all(_visits_once(*reading) for reading in readings):
         return not sources and each <= _NEXT_TO_NOTHING
+    # A recurrence computes one element at a time, where a loop of its own has vector lanes.
+    if each > _RELOAD * 2 and any(_is_recurrence(loops[-1]) for _, loops in readings if loops):
+        return False
     evaluations = len({(touch.indices, loops) for touch, loops in readings}) / len(producer.stores)
     passes = len({loops for _, loops in readings})
     if evaluations * len(producer.body) > _LARGEST_RESULT:
