@@ -83,6 +83,7 @@ def optimise(program: ir.Program) -> ir.Program:
         fusion.fuse,
         contraction.contract,
         carried_scalars.share_cells,
+        nests.accumulate_in_place,
         nests.interchange,
     ):
         program = apply(transform, program)

@@ -11,7 +11,7 @@ from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.graph import Node
 from autopar.analysis.ir import Body
-from autopar.analysis.traversal import map_bodies, substituted, walk
+from autopar.analysis.traversal import map_bodies, perfect_nest, substituted, walk
 
 _MAX_FUSED_STATEMENTS = 1500
 
@@ -37,6 +37,13 @@ def _share_data(first: Node, second: Node) -> bool:
         return all(isinstance(gap, ir.Const) for gap in fixed)
 
     return any(x.owner == y.owner and are_near(x, y) for x in first.touches for y in second.touches)
+
+
+def _clears_for_a_product(first: Node, second: Node) -> bool:
+    """A perfect nest of three loops can be tiled, which gains far more than merging would."""
+    only_writes = all(touch.writes for touch in first.touches)
+    depths = [len(perfect_nest(node.statement)[0]) for node in (first, second)]
+    return only_writes and depths == [2, 3]
 
 
 class _Fuser:
@@ -105,7 +112,8 @@ class _Fuser:
         lists = [{t.owner for t in node.touches if t.array is None} for node in (first, second)]
         overlap = self._dependences.aliasing.may_overlap
         return not (
-            first.leaves
+            _clears_for_a_product(first, second)
+            or first.leaves
             or second.leaves
             or (second.raises and may_fail)
             or first.defines & (second.uses | second.defines)

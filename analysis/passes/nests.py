@@ -6,10 +6,20 @@ from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import TRUE, ZERO, byte_offset, minus, op, plus, substitute, times
-from autopar.analysis.aliasing import Touch, touches, touches_of
+from autopar.analysis.aliasing import Aliasing, Touch, touches, touches_of
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body, Expr, Stmt, Var
-from autopar.analysis.traversal import assigned, expressions, has_loop, reads, rewrite, used, walk
+from autopar.analysis.traversal import (
+    assigned,
+    copied,
+    expressions,
+    has_loop,
+    perfect_nest,
+    reads,
+    rewrite,
+    used,
+    walk,
+)
 
 
 def _inner_loop(outer: Stmt) -> ir.For | None:
@@ -33,6 +43,47 @@ def jumps(touch: Touch, index: Var) -> int:
         if isinstance(step, ir.Const) and abs(step.value) <= touch.array.kind.size
         else 1 + touch.writes
     )
+
+
+def accumulate_in_place(program: ir.Program) -> ir.Program:
+    """Keeps a matrix product's totals in the result, which makes of it a nest that can be tiled."""
+    aliasing = Aliasing(program)
+
+    def in_place(outer: Stmt) -> Body:
+        loops, body = perfect_nest(outer)
+        match body:
+            case (
+                ir.Assign(cell, ir.Const() as start),
+                ir.For(body=(ir.Assign(before, read), *steps, ir.Assign(written, after))) as inner,
+                ir.Assign(total, source),
+                ir.Store(array, indices, value) as store,
+            ) if len(loops) == 2 and cell is read is written is source and value is total:
+                is_plain = all(isinstance(s, ir.Assign) and not s.target.is_cell for s in steps)
+                is_own = indices == tuple(loop.index for loop in loops)
+                loads = touches(steps)
+                if (
+                    not (is_plain and is_own and all(t.array for t in loads))
+                    or sum(cell in reads(s) for s in walk(program.body)) > 2
+                ):
+                    return (outer,)
+                strides = sum(jumps(t, inner.index) for t in loads) > sum(
+                    jumps(t, loops[1].index) for t in loads
+                )
+                if strides and not any(aliasing.may_overlap(t.owner, array.owner) for t in loads):
+                    update = (
+                        ir.Assign(before, ir.Load(array, indices), store.span),
+                        *steps,
+                        replace(store, value=after),
+                    )
+                    parts = ((replace(store, value=start),), (replace(inner, body=update),))
+                    return tuple(
+                        s
+                        for part in parts
+                        for s in copied((replace(loops[0], body=(replace(loops[1], body=part),)),))
+                    )
+        return (outer,)
+
+    return replace(program, body=rewrite(program.body, in_place))
 
 
 def interchange(program: ir.Program) -> ir.Program:

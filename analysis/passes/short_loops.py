@@ -12,8 +12,8 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import integer, minus
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.cost import FEW_ITERATIONS, work_of
-from autopar.analysis.passes.unrolling import MAX_ITERATIONS
-from autopar.analysis.traversal import has_loop, walk
+from autopar.analysis.passes.unrolling import limits_of
+from autopar.analysis.traversal import has_loop
 
 _MUCH_WORK = 1e6
 
@@ -23,15 +23,11 @@ def fix_short_lengths(program: ir.Program, assumptions: Assumptions) -> None:
     for nest in program.body:
         terms = work_of([nest]).terms.items()
         work = sum(w * math.prod(max(assumptions.sample(n) or 0, 0) for n in ns) for ns, w in terms)
-        for loop in walk([nest]) if work > _MUCH_WORK else ():
-            if isinstance(loop, ir.For) and _is_an_axis(
-                length := minus(loop.stop, loop.start), program
-            ):
-                sample = assumptions.sample(length)
-                if sample and 0 < sample <= (
-                    FEW_ITERATIONS if has_loop(loop.body) else MAX_ITERATIONS
-                ):
-                    assumptions.equate(length, integer(sample))
+        for loop, most in limits_of((nest,)) if work > _MUCH_WORK else ():
+            length = minus(loop.stop, loop.start)
+            sample = assumptions.sample(length) if _is_an_axis(length, program) else None
+            if sample and 0 < sample <= (FEW_ITERATIONS if has_loop(loop.body) else most):
+                assumptions.equate(length, integer(sample))
 
 
 def _is_an_axis(length: ir.Expr, program: ir.Program) -> bool:

@@ -30,6 +30,7 @@ _PROGRESS_BYTES = 128  # for each block of a pipeline, which counts its finished
 _START, _LENGTH, _BLOCKS, _RESULTS = Field(0, I64), Field(8, I64), Field(16, I64), Field(24, PTR)
 _STATE = Field(32, PTR)
 _SCAN_TURN, _MERGE_TURN = abi.Atomic(128), abi.Atomic(256)
+_MERGERS = Field(136, I64)  # in a scan: how many blocks so far have anything to merge
 _HEAD_BYTES = 384
 _GAP = 64
 
@@ -159,6 +160,7 @@ class Launches(Statements):
         if plan.takes_turns:
             _SCAN_TURN.store(shared, 0)
             _MERGE_TURN.store(shared, 0)
+            _MERGERS(shared).set(0)
             layout.scanned.write(self, shared)
             layout.merged.write(self, shared)
         elif plan.hint is Hint.PIPELINE:
@@ -205,6 +207,7 @@ class _Block(Statements):
         task, self._shared, self._number = f.arguments
         super().__init__(f, task, unit)
         self._plan, self._layout = plan, layout
+        self._place_in_merge = f.variable(I64, self._number)
 
     def spread(self, loop: ir.For, plan: Spread) -> None:
         raise NotImplementedError("the planner puts no parallel loop inside another")
@@ -249,12 +252,17 @@ class _Block(Statements):
         self.bind(extension.own, (self._number.eq(0).select(self.value(extension.owner), buffer),))
         return buffer
 
-    def _await_turn(self, turn: abi.Atomic) -> None:
+    def _await_turn(self, turn: abi.Atomic, place: Value) -> None:
         counter = self._shared + turn.offset
-        self.stop_unless_ok(self.f.call("autopar_wait", I32, self.task, counter, self._number))
+        self.stop_unless_ok(self.f.call("autopar_wait", I32, self.task, counter, place))
 
-    def _end_turn(self, turn: abi.Atomic) -> None:
-        turn.store(self._shared, self._number + 1, "release")
+    def _pass_on(self, will_merge: Value) -> None:
+        """Hands a scan's state to the next block, and queues for the merge."""
+        mergers = _MERGERS(self._shared)
+        self._layout.scanned.write(self, self._shared)
+        self._place_in_merge.set(mergers.get())
+        mergers.set(mergers.get() + will_merge.convert("zext", I64))
+        _SCAN_TURN.store(self._shared, self._number + 1, "release")
 
     def _name_results(self, results: Mapping[Var, Var]) -> None:
         for cell, name in results.items():
@@ -263,27 +271,25 @@ class _Block(Statements):
     def _scan(self, chain: Chain) -> None:
         f, plan, shared, scanned = self.f, self._plan, self._shared, self._layout.scanned
         has_passed_on = f.variable(I1, 0)
-        with f.block() as done:
-            with self.labelled(chain.give_up), f.when(self._is_worth_summing(chain)):
-                self.each(chain.summary)
-                self._name_results(chain.results)
-                self._await_turn(_SCAN_TURN)
-                scanned.read(self, shared)
-                before = [self.parts(cell) for cell in chain.cells]
-                self.each(chain.advance)
-                scanned.write(self, shared)
-                self._end_turn(_SCAN_TURN)
-                has_passed_on.set(1)
-                f.jump_if(self.value(chain.is_done), done)
-                for cell, parts in zip(chain.cells, before, strict=True):
-                    self.bind(cell, parts)
-            with f.when(~has_passed_on.get()):
-                self._await_turn(_SCAN_TURN)
-                scanned.read(self, shared)
-            self.body(plan.body)
-            with f.when(~has_passed_on.get()):
-                scanned.write(self, shared)
-                self._end_turn(_SCAN_TURN)
+        with self.labelled(chain.give_up), f.when(self._is_worth_summing(chain)):
+            self.each(chain.summary)
+            self._name_results(chain.results)
+            self._await_turn(_SCAN_TURN, self._number)
+            scanned.read(self, shared)
+            before = [self.parts(cell) for cell in chain.cells]
+            self.each(chain.advance)
+            self._pass_on(~self.value(chain.is_done))
+            has_passed_on.set(1)
+            with f.when(self.value(chain.is_done)):
+                self.stop(abi.OK)
+            for cell, parts in zip(chain.cells, before, strict=True):
+                self.bind(cell, parts)
+        with f.when(~has_passed_on.get()):
+            self._await_turn(_SCAN_TURN, self._number)
+            scanned.read(self, shared)
+        self.body(plan.body)
+        with f.when(~has_passed_on.get()):
+            self._pass_on(f.constant(I1, 1))
 
     def _is_worth_summing(self, chain: Chain) -> Value:
         """Where the bits could tell a summary from a run, timing must play no part in this."""
@@ -301,13 +307,13 @@ class _Block(Statements):
             layout.results.write(self, _RESULTS(shared).get() + self._number * layout.results.end)
         elif plan.merge or buffers:
             self._name_results(plan.results)
-            self._await_turn(_MERGE_TURN)
+            self._await_turn(_MERGE_TURN, self._place_in_merge.get())
             layout.merged.read(self, shared)
             self.body(plan.merge)
             layout.merged.write(self, shared)
             for extension, buffer in zip(plan.extensions, buffers, strict=True):
                 self._extend(self.value(extension.owner), buffer, extension.item_size)
-            self._end_turn(_MERGE_TURN)
+            _MERGE_TURN.store(shared, self._place_in_merge.get() + 1, "release")
 
     def _extend(self, target: Value, source: Value, item_size: int) -> None:
         count = self.head(source, abi.LENGTH)
