@@ -42,6 +42,8 @@ class Chain:
     advance: Body
     give_up: ir.Label
     is_done: Expr  # after `advance`: that running the block would change nothing else
+    # Of the blocks that are not done, only the last need be run: it overrides what the others find.
+    may_put_off: bool
     is_exact: bool  # the summary gives the very bits that running the block would
     is_cheap: bool
 
@@ -109,6 +111,7 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
         checks_as_exits(partials.merge, give_up),
         give_up,
         is_done,
+        is_done != FALSE and sum(len(r.cells) > 1 for r in watchers) == 1,
         is_exact,
         is_cheap=not is_linear,
     )

@@ -242,3 +242,19 @@ def test_the_number_of_threads_changes_no_bit(fn):
         decorated = autopar(parallel="always", threads=threads)(fn)
         seen += [observe(decorated, arguments) for _ in range(3)]
     assert not any(difference(seen[0], other, 0, "call") for other in seen)
+
+
+@pytest.mark.parametrize("drift", [-3, 0, 3])
+def test_a_best_run_keeps_the_place_where_it_ended(drift):
+    def f(gains):
+        best = here = gains[0]
+        end = 0
+        for i in range(1, len(gains)):
+            here = max(here + gains[i], gains[i])
+            if here > best:
+                best, end = here, i
+        return best, end
+
+    gains = np.random.default_rng(3).integers(-50, 51, 400_000) + drift
+    gains[250_000] = 1 << 60 if drift < 0 else 0
+    assert_pattern(f, lambda: (gains,), "scan")

@@ -20,7 +20,7 @@ from autopar.backends.spreading import Extension, Spread
 _MOST_BLOCKS = 256
 _MOST_BLOCKS_IN_TURN = 1 << 40
 # Blocks that take turns are larger, as they wait on one another, but still fit a core's cache.
-_GRAINS_IN_TURN = 8
+_GRAINS_IN_TURN = 16
 _OPEN_ENDED_BLOCKS = 64
 # A block fills and merges a private array only if it has this much work for each element.
 _WORK_FOR_A_COPY, _MOST_COPIES = 64, 32
@@ -31,6 +31,7 @@ _START, _LENGTH, _BLOCKS, _RESULTS = Field(0, I64), Field(8, I64), Field(16, I64
 _STATE = Field(32, PTR)
 _SCAN_TURN, _MERGE_TURN = abi.Atomic(128), abi.Atomic(256)
 _MERGERS = Field(136, I64)  # in a scan: how many blocks so far have anything to merge
+_PUT_OFF = Field(144, I64)  # and the block whose run has been put off, or zero
 _HEAD_BYTES = 384
 _GAP = 64
 
@@ -39,7 +40,7 @@ class _Record:
     """A place for each of some variables, a word for each part."""
 
     def __init__(self, variables: Iterable[Var], start: int = 0) -> None:
-        self._offsets, self.end = {}, start
+        self._offsets, self._start, self.end = {}, start, start
         for variable in variables:
             self._offsets[variable] = self.end
             self.end += WORD * len(part_types(variable.kind))
@@ -48,6 +49,11 @@ class _Record:
         for variable, offset in self._offsets.items():
             for k, part in enumerate(values.parts(variable)):
                 (memory + (offset + k * WORD)).store(part)
+
+    def copy_from(self, other: _Record, memory: Value) -> None:
+        """The other has the same variables."""
+        size = self.end - self._start
+        memory.function.call("memcpy", PTR, memory + self._start, memory + other._start, size)
 
     def read(self, values: Values, memory: Value, names: Mapping[Var, Var] | None = None) -> None:
         for variable, offset in self._offsets.items():
@@ -70,7 +76,8 @@ class _Layout:
         local = {variable for variable in assigned(statements) if not variable.is_cell}
         needed = used(statements).union(plan.cells, *(e.owner.variables for e in plan.extensions))
         self.scanned = _Record(chain.cells if chain else (), _HEAD_BYTES)
-        self.merged = _Record(plan.cells, self.scanned.end + _GAP)
+        self.put_off = _Record(chain.cells if chain else (), self.scanned.end)
+        self.merged = _Record(plan.cells, self.put_off.end + _GAP)
         self.captured = _Record(in_order(needed - local - given), self.merged.end + _GAP)
         self.results = _Record(plan.results)
 
@@ -161,6 +168,7 @@ class Launches(Statements):
             _SCAN_TURN.store(shared, 0)
             _MERGE_TURN.store(shared, 0)
             _MERGERS(shared).set(0)
+            _PUT_OFF(shared).set(0)
             layout.scanned.write(self, shared)
             layout.merged.write(self, shared)
         elif plan.hint is Hint.PIPELINE:
@@ -215,8 +223,7 @@ class _Block(Statements):
     def write(self) -> None:
         f, plan, shared, number = self.f, self._plan, self._shared, self._number
         self._layout.captured.read(self, shared)
-        self.bind(plan.low, (_boundary(shared, number),))
-        self.bind(plan.high, (_boundary(shared, number + 1),))
+        self._bind_range(number)
         self.bind(plan.is_last, (_BLOCKS(shared).get().eq(number + 1),))
         buffers = [self._open(extension) for extension in plan.extensions]
         with self.labelled(plan.hit or ir.Label("unused")):
@@ -278,18 +285,43 @@ class _Block(Statements):
             scanned.read(self, shared)
             before = [self.parts(cell) for cell in chain.cells]
             self.each(chain.advance)
-            self._pass_on(~self.value(chain.is_done))
+            is_done = self.value(chain.is_done)
+            if chain.may_put_off:
+                with f.when(~is_done):
+                    _PUT_OFF(shared).set(self._number)
+                    self._layout.put_off.copy_from(scanned, shared)
+                is_done = f.constant(I1, 1)
+            self._pass_on(~is_done)
             has_passed_on.set(1)
-            with f.when(self.value(chain.is_done)):
+            with f.when(is_done):
                 self.stop(abi.OK)
             for cell, parts in zip(chain.cells, before, strict=True):
                 self.bind(cell, parts)
         with f.when(~has_passed_on.get()):
             self._await_turn(_SCAN_TURN, self._number)
             scanned.read(self, shared)
-        self.body(plan.body)
+        if chain.may_put_off:
+            self._run_after_the_block_put_off()
+        else:
+            self.body(plan.body)
         with f.when(~has_passed_on.get()):
             self._pass_on(f.constant(I1, 1))
+
+    def _run_after_the_block_put_off(self) -> None:
+        f, plan, shared = self.f, self._plan, self._shared
+        with f.forever() as done, self.scope():
+            earlier = _PUT_OFF(shared).get()
+            _PUT_OFF(shared).set(0)
+            self._layout.scanned.read(self, shared)
+            with f.when(earlier.ne(0)):
+                self._layout.put_off.read(self, shared)
+            self._bind_range(earlier.ne(0).select(earlier, self._number))
+            self.body(plan.body)
+            f.jump_if(earlier.eq(0), done)
+
+    def _bind_range(self, block: Value) -> None:
+        self.bind(self._plan.low, (_boundary(self._shared, block),))
+        self.bind(self._plan.high, (_boundary(self._shared, block + 1),))
 
     def _is_worth_summing(self, chain: Chain) -> Value:
         """Where the bits could tell a summary from a run, timing must play no part in this."""
