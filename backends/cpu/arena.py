@@ -17,6 +17,7 @@ LARGE_BYTES = 256 << 10  # from about here on, malloc hands freed pages back to 
 MOST_DEAD_BUFFERS = 16
 STOCK_BYTES = 256 << 20
 STOCK_SLOTS = 8
+_HUGE_BYTES = STOCK_BYTES // 2
 _TOLERATED_WASTE = 4096  # besides half of the request
 _HUGE_PAGE_BYTES = 4 << 20
 _MADV_HUGEPAGE = 14
@@ -226,6 +227,14 @@ def _define_replenish(module: Module) -> None:
             with f.when(DATA(buffer).get().ne(0)):
                 _clear_if(f, zeroed, buffer, size)
                 f.ret(buffer)
+        # Memory kept for later must not raise the peak of a program that has just grown.
+        with (
+            f.when(size.compare("uge", _HUGE_BYTES)),
+            _stock_if_free(f) as stock,
+            f.forever() as emptied,
+        ):
+            f.jump_if(_STOCK_COUNT(stock).get().eq(0), emptied)
+            _free_oldest(f)
         f.ret(f.call("obtain", I1, buffer, size, zeroed).select(buffer, 0))
 
 

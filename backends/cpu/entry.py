@@ -29,7 +29,7 @@ def module_text(program: ir.Program, plan: Plan) -> str:
         [PTR],
         "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)",
     )
-    unit = Unit(module, program, plan.dependences.aliasing)
+    unit = Unit(module, program, plan.dependences)
     with module.function(abi.ENTRY_NAME, PTR, [PTR, PTR, I64], exported=True) as f:
         _Region(f, program, unit).write(plan.body)
     return module.text()

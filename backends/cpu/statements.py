@@ -11,15 +11,16 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import (
     TRUE,
     all_of,
-    between,
     conjuncts,
     is_op,
     linear_terms,
+    op,
     subexpressions,
     times,
     usual_case,
 )
 from autopar.analysis.cost import cost_of
+from autopar.analysis.intervals import Intervals
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
@@ -206,7 +207,10 @@ class Statements(Values, ABC):
         with self.f.block() as end:
             if not branch.otherwise and len(conditions) == len(branch.then):
                 # That no check fails is easier to predict than whether the checks apply.
-                failing, is_modest = self.f.label(), all_of(map(_sufficient, conditions))
+                failing, is_modest = (
+                    self.f.label(),
+                    all_of(_sufficient(c, self.unit.intervals) for c in conditions),
+                )
                 is_doubtful = ~self.value(is_modest)
                 if not set(conditions).isdisjoint(conjuncts(is_modest)):
                     is_doubtful &= is_taken
@@ -295,7 +299,7 @@ def _ticks(body: ir.Body) -> int:
     return 1 + int(sum(map(cost_of, walk(body)))) // _COST_OF_A_TICK
 
 
-def _sufficient(condition: Expr) -> Expr:
+def _sufficient(condition: Expr, intervals: Intervals) -> Expr:
     """For an overflow check on a linear form, a cheaper test that its neighbours can share."""
     match condition:
         case ir.Op("add_fits" | "sub_fits", _, operands) if operands[0].kind is Kind.I64:
@@ -309,11 +313,9 @@ def _sufficient(condition: Expr) -> Expr:
     parts = [linear_terms(form) for form in forms]
     reach = sum(abs(offset) + _MODEST * sum(abs(f) for _, f in terms) for terms, offset in parts)
     atoms = [atom for terms, _ in parts for atom, _ in terms]
-    return (
-        all_of(between(-_MODEST, atom, _MODEST) for atom in atoms)
-        if reach < Kind.I64.most
-        else condition
-    )
+    above = (op("le", -_MODEST, atom) for atom in atoms if intervals.of(atom)[0] < -_MODEST)
+    below = (op("le", atom, _MODEST) for atom in atoms)
+    return all_of([*above, *below]) if reach < Kind.I64.most else condition
 
 
 def _is_cheap(statements: Sequence[Stmt]) -> bool:

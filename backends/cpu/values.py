@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import subexpressions
-from autopar.analysis.aliasing import Aliasing, touches
+from autopar.analysis.aliasing import touches
+from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
@@ -27,8 +28,9 @@ def part_types(kind: Kind) -> list[str]:
 class Unit:
     """What holds for all the functions of one region."""
 
-    def __init__(self, module: Module, program: ir.Program, aliasing: Aliasing) -> None:
-        self._module, self.aliasing = module, aliasing
+    def __init__(self, module: Module, program: ir.Program, dependences: Dependences) -> None:
+        aliasing = self.aliasing = dependences.aliasing
+        self._module, self.intervals = module, dependences.intervals
         names = TABLE if program.exact else decisive_functions(program.body)
         self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
         domain = module.distinct_metadata()

@@ -125,7 +125,7 @@ def banded_sparse_matrix(n):
 KERNELS = [
     Kernel(axpy, axpy_by_hand, lambda n: (2.5, *two_vectors(n)), 12_000_000, 500_000),
     Kernel(dot, dot_by_hand, two_vectors, 12_000_000, 600_000),
-    Kernel(matmul, matmul_by_hand, two_matrices, 420, 70, lambda n: n**3, compute_bound=True),
+    Kernel(matmul, matmul_by_hand, two_matrices, 640, 70, lambda n: n**3, compute_bound=True),
     Kernel(lu, lu_by_hand, dominant_matrix, 650, 100, lambda n: n**3),
     Kernel(csr_matvec, csr_matvec_by_hand, banded_sparse_matrix, 600_000, 20_000),
 ]
