@@ -208,8 +208,12 @@ def _define_replenish(module: Module) -> None:
     with module.function("replenish", PTR, parameters, attributes="minsize noinline") as f:
         task, size, zeroed, roots, root_count, is_crowded = f.arguments
         is_large = size.compare("uge", LARGE_BYTES)
-        empty = f.variable(PTR, 0)
+        empty, room = f.variable(PTR, 0), f.variable(I64, size)
         with _each_dead_buffer(f, task, roots, root_count) as dead:
+            # A temporary that grows a little with each step gets room for many steps to come.
+            lack = size - CAPACITY(dead).get()
+            with f.when(lack.compare("ult", size >> 4) & (size > 0) & (size < _HUGE_BYTES)):
+                room.set(size + (size >> 2))
             with f.when(is_large | is_crowded):
                 f.call("autopar_discard", VOID, dead)
             empty.set(DATA(dead).get().eq(0).select(dead, empty.get()))
@@ -235,7 +239,7 @@ def _define_replenish(module: Module) -> None:
         ):
             f.jump_if(_STOCK_COUNT(stock).get().eq(0), emptied)
             _free_oldest(f)
-        f.ret(f.call("obtain", I1, buffer, size, zeroed).select(buffer, 0))
+        f.ret(f.call("obtain", I1, buffer, room.get(), zeroed).select(buffer, 0))
 
 
 def _clear_if(f: Function, zeroed: Value, buffer: Value, size: Value) -> None:
