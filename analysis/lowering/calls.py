@@ -11,11 +11,12 @@ import numpy as np
 
 from autopar.analysis.lowering import (
     access,
-    builtin_functions,  # noqa: F401  (these four fill the library's tables)
+    builtin_functions,  # noqa: F401  (these fill the library's tables)
     control,
     library,
     math_functions,  # noqa: F401
     numpy_functions,  # noqa: F401
+    numpy_order,  # noqa: F401
     numpy_shapes,  # noqa: F401
 )
 from autopar.analysis.lowering.builder import Scope
