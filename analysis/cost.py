@@ -15,7 +15,7 @@ from autopar.analysis.traversal import assigned, bodies, expressions
 # A loop this short makes poor blocks, so one inside it is preferred.
 FEW_ITERATIONS = 7
 
-_UNKNOWN_LENGTH = 24
+UNKNOWN_LENGTH = 24
 _LARGEST_LENGTH = 30
 _ALLOCATION = 20
 _NANOSECONDS_INTERPRETED = 45
@@ -117,7 +117,7 @@ def _estimate(body: ir.Body, weight: Callable[[Stmt, bool], float]) -> Work:
                 or any(v.is_cell for v in length.variables)
             ):
                 is_guess = True
-                visit(s.body, lengths, scale * _UNKNOWN_LENGTH, inside)
+                visit(s.body, lengths, scale * UNKNOWN_LENGTH, inside)
             else:
                 visit(s.body, (*lengths, length), scale, inside)
 

@@ -232,7 +232,7 @@ class Dependences:
         ):
             return FALSE
         if one != other:
-            if _are_interleaved(one, other):
+            if are_interleaved(one, other):
                 return TRUE
             return FALSE if one.data == other.data else disjoint(one, other)
         pairs = list(zip(first.touch.indices, second.touch.indices, strict=True))
@@ -293,7 +293,7 @@ def _clash(write: Touch, other: Touch) -> _Serial:
     return _Serial(reason, write.statement.span, other.statement.span)
 
 
-def _are_interleaved(one: ir.Array, other: ir.Array) -> bool:
+def are_interleaved(one: ir.Array, other: ir.Array) -> bool:
     """Whether they are different fields of the same records."""
     (base, start), (other_base, other_start) = _field_of(one.data), _field_of(other.data)
     forms = [linear_terms(stride) for stride in (*one.strides, *other.strides)]

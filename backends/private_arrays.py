@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
+    TRUE,
     ZERO,
     all_of,
     byte_limits,
@@ -13,6 +14,7 @@ from autopar.analysis.algebra import (
     constant,
     dense_strides,
     minus,
+    negate,
     op,
     product,
     select,
@@ -23,7 +25,7 @@ from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.contraction import redirected
-from autopar.analysis.traversal import copied
+from autopar.analysis.traversal import copied, rewrite
 from autopar.backends.hints import Hint
 
 
@@ -48,14 +50,16 @@ def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> Pr
     return PrivateArray(owner, opening, redirected(body, array, replace(array, data=data)))
 
 
-def partial_array(fold: ArrayFold, body: Body, span: ir.Span) -> PrivateArray:
+def partial_array(fold: ArrayFold, body: Body, is_first: Expr, span: ir.Span) -> PrivateArray:
+    """The first block needs no copy if the array is laid out as one, since the others wait."""
     array, identity = fold.array, TABLE[fold.operation].identity
     assert identity
-    owner, data = Var(array.name, Kind.POINTER), Var(array.name, Kind.POINTER)
+    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
     shape = tuple(n for axis, n in enumerate(array.shape) if axis not in fold.fixed)
     own = replace(
         array, data=data, shape=shape, strides=dense_strides(array.kind, shape, range(len(shape)))
     )
+    is_copy = negate(is_first) if own.strides == array.strides else TRUE
     indices = tuple(Var("k", Kind.I64) for _ in shape)
     moving = iter(indices)
     place = tuple(fold.fixed.get(axis) or next(moving) for axis in range(len(array.shape)))
@@ -66,15 +70,38 @@ def partial_array(fold: ArrayFold, body: Body, span: ir.Span) -> PrivateArray:
         return copied(statements)
 
     total, part = Var("total", array.kind), Var("part", array.kind)
+    fits = [replace(fold.overflow, condition=op("add_fits", total, part))] if fold.overflow else []
     merge = for_each_element(
         Assign(total, ir.Load(array, place), span),
         Assign(part, ir.Load(own, indices), span),
+        *fits,
         ir.Store(array, place, op(fold.operation, total, part), span),
     )
+    fill = for_each_element(
+        ir.Store(own, indices, constant(array.kind, identity(array.kind)), span)
+    )
     exists = all_of(op("within", index, array.shape[axis]) for axis, index in fold.fixed.items())
+    size = select(is_copy, times(product(shape), array.kind.size), ZERO)
     opening = (
-        ir.Allocate(owner, data, times(product(shape), array.kind.size), False, span),
-        *for_each_element(ir.Store(own, indices, constant(array.kind, identity(array.kind)), span)),
+        ir.Allocate(owner, memory, size, False, span),
+        Assign(data, select(is_copy, memory, array.data), span),
+        ir.If(is_copy, fill, (), span),
     )
     body = redirected(body, array, own, tuple(fold.fixed))
-    return PrivateArray(owner, opening, body, (ir.If(exists, merge, (), span),), product(shape))
+    merged = (ir.If(op("and", is_copy, exists), merge, (), span),)
+    return PrivateArray(owner, opening, body, merged, product(shape))
+
+
+def marking_once(body: Body, array: ir.Array) -> Body:
+    """Skips a mark that is there already, as threads that write one cache line slow each other."""
+
+    def tested(s: Stmt) -> Body:
+        if not isinstance(s, ir.Store) or s.array != array or array.kind.is_inexact:
+            return (s,)
+        old = Var(array.name, array.kind)
+        return (
+            Assign(old, ir.Load(array, s.indices), s.span),
+            ir.If(op("ne", old, s.value), (s,), (), s.span),
+        )
+
+    return rewrite(body, tested)

@@ -6,17 +6,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import plus
-from autopar.analysis.array_folds import ArrayFold
+from autopar.analysis.algebra import op, plus
+from autopar.analysis.array_folds import MARK, ArrayFold
 from autopar.analysis.cost import Work, work_expression
 from autopar.analysis.dependence import Dependences, Verdict, without_exit_paths
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import rewrite, walk
+from autopar.backends.balance import Balance, balance_of
 from autopar.backends.chains import Chain, chain_for, checks_as_exits
 from autopar.backends.hints import Hint
 from autopar.backends.partials import regroup
-from autopar.backends.private_arrays import PrivateArray, partial_array, scratch_copy
+from autopar.backends.private_arrays import (
+    PrivateArray,
+    marking_once,
+    partial_array,
+    scratch_copy,
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Spread:
     # In a search, the block exits here if the loop may end in it. The loop then resumes there.
     hit: ir.Label | None
     hint: Hint | None
+    balance: Balance | None = None  # without one, the blocks are equally long
     is_nested: bool = False  # in a serial loop
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
 
@@ -100,8 +107,13 @@ def spread(
         copies.append(scratch_copy(array, body, is_last, span))
         body = copies[-1].body
     for fold in folds:
-        copies.append(partial_array(fold, body, span))
-        body = copies[-1].body
+        if fold.operation == MARK:
+            body = marking_once(body, fold.array)
+        else:
+            copies.append(partial_array(fold, body, op("eq", low, loop.start), span))
+            body = copies[-1].body
+    has_copies = any(fold.operation != MARK for fold in folds)
+    is_plain = not (chain or hit or loop.plan)
     return Spread(
         mark,
         verdict.guard,
@@ -112,7 +124,7 @@ def spread(
         is_last,
         tuple(s for copy in copies for s in copy.opening),
         tuple(copy.owner for copy in copies),
-        plus(*(copy.size for copy in copies)) if folds else None,
+        plus(*(copy.size for copy in copies)) if has_copies else None,
         (*opening, replace(block, body=body, plan=None)),
         partials.results,
         (*partials.merge, *(s for copy in copies for s in copy.merge)),
@@ -121,6 +133,7 @@ def spread(
         chain,
         hit,
         loop.plan,
+        balance_of(loop, dependences.aliasing, has_few_blocks=has_copies) if is_plain else None,
     )
 
 

@@ -31,40 +31,46 @@ numba: njit on the same source.  by hand: an expert's port to parallel Numba.
 compiling = python / 1 thread.  threads = 1 thread / autopar.  vs by hand = by hand / autopar."""
 
 
-def parse_options():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.loops", description=__doc__)
+def option_parser(suite, description, rounds):
+    parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{suite}", description=description)
     parser.add_argument("-k", nargs="+", default=[""], metavar="TEXT", help="pick kernels by name")
-    parser.add_argument("--rounds", type=int, default=7, help="timed calls of each contender")
+    parser.add_argument("--rounds", type=int, default=rounds, help="timed calls of each contender")
     parser.add_argument("--json", type=Path, help="write every figure here")
+    return parser
+
+
+def parse_options(parser, kernels):
     options = parser.parse_args()
-    options.kernels = [k for k in KERNELS if any(text in k.name for text in options.k)]
+    options.kernels = [k for k in kernels if any(text in k.name for text in options.k)]
     if not options.kernels:
-        parser.error(f"-k matches none of {', '.join(kernel.name for kernel in KERNELS)}")
+        parser.error(f"-k matches none of {', '.join(kernel.name for kernel in kernels)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     return options
 
 
-def run_suite(options):
+def run_suite(options, contenders=CONTENDERS, ratios=RATIOS):
+    """A last contender may give None for a kernel that it cannot do."""
     machine = describe_machine("numpy", "numba") | {"threading layer": numba_peer.start_threads()}
     print_machine(machine)
-    columns = ["python", *CONTENDERS]
-    table.print_heading(columns, RATIOS)
+    columns = ["python", *contenders]
+    table.print_heading(columns, ratios)
     rows, records = [], {}
     for kernel in options.kernels:
-        functions = {name: prepare(kernel) for name, prepare in CONTENDERS.items()}
+        functions = {name: prepare(kernel) for name, prepare in contenders.items()}
+        functions = {name: function for name, function in functions.items() if function}
         results = measure(kernel, functions, reference="numba", rounds=options.rounds)
-        table.print_row(kernel, results, RATIOS)
+        table.print_row(kernel, results, ratios, len(columns))
         rows.append((kernel, results))
         records[kernel.name] = {
             "size": kernel.size,
             "compute_bound": kernel.compute_bound,
             "contenders": {name: dataclasses.asdict(result) for name, result in results.items()},
-            "ratios": {ratio.title: ratio.value(results) for ratio in RATIOS},
+            "ratios": {ratio.title: ratio.value(results) for ratio in ratios},
             "regions": explain(functions["autopar"]).to_dict()["regions"],
         }
 
-    summary = table.summarise(rows, RATIOS)
+    summary = table.summarise(rows, ratios)
     table.print_summary(summary, columns)
     print(LEGEND)
     if options.json:
@@ -75,12 +81,16 @@ def run_suite(options):
     return 1 if wrong else 0
 
 
-def main():
-    options = parse_options()
-    # An empty cache, so that the figures depend on no earlier run.
+def with_empty_cache(run, options):
+    """So that the figures depend on no earlier run."""
     with tempfile.TemporaryDirectory(prefix="autopar-cache-") as cache:
         os.environ["AUTOPAR_CACHE_DIR"] = cache
-        return run_suite(options)
+        return run(options)
+
+
+def main():
+    options = parse_options(option_parser("loops", __doc__, rounds=7), KERNELS)
+    return with_empty_cache(run_suite, options)
 
 
 if __name__ == "__main__":

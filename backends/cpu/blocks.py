@@ -9,6 +9,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE
 from autopar.analysis.ir import Var
 from autopar.analysis.traversal import assigned, in_order, used
+from autopar.backends.balance import Balance
 from autopar.backends.chains import Chain
 from autopar.backends.cpu import abi, state
 from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
@@ -24,6 +25,7 @@ _GRAINS_IN_TURN = 16
 _OPEN_ENDED_BLOCKS = 64
 # A block fills and merges a private array only if it has this much work for each element.
 _WORK_FOR_A_COPY, _MOST_COPIES = 64, 32
+_WORK_FOR_TWO_BLOCKS = 24  # which need only one copy between them
 _PROGRESS_BYTES = 128  # for each block of a pipeline, which counts its finished waves there
 
 # The record that a launch shares with its blocks. What they write has cache lines of its own.
@@ -64,17 +66,21 @@ class _Record:
 
 class _Layout:
     def __init__(self, plan: Spread) -> None:
-        chain = plan.chain
+        chain, balance = plan.chain, plan.balance
         statements = [
             *plan.opening,
             *plan.body,
             *plan.merge,
             *(chain.summary + chain.advance if chain else ()),
+            *(balance.steps if balance else ()),
         ]
         given = {plan.low, plan.high, plan.is_last, *(e.own for e in plan.extensions)}
         given |= {*plan.results.values(), *(chain.results.values() if chain else ())}
         local = {variable for variable in assigned(statements) if not variable.is_cell}
         needed = used(statements).union(plan.cells, *(e.owner.variables for e in plan.extensions))
+        if balance:
+            needed |= balance.so_far.variables | balance.guard.variables
+            given.add(balance.position)
         self.scanned = _Record(chain.cells if chain else (), _HEAD_BYTES)
         self.put_off = _Record(chain.cells if chain else (), self.scanned.end)
         self.merged = _Record(plan.cells, self.put_off.end + _GAP)
@@ -89,6 +95,19 @@ def _boundary(shared: Value, block: Value) -> Value:
     return _START(shared).get() + block * length.binary("udiv", blocks) + longer
 
 
+def floor_power_of_two(number: Value) -> Value:
+    """Of a positive i64."""
+    f = number.function
+    return number.like(1) << (63 - f.intrinsic("ctlz", number, f.constant(I1, 0)))
+
+
+def _work_before(writer: Statements, balance: Balance, position: Value) -> Value:
+    with writer.scope():
+        writer.bind(balance.position, (position,))
+        writer.each(balance.steps)
+        return writer.value(balance.so_far)
+
+
 class Launches(Statements):
     """Statements among which there may be parallel loops."""
 
@@ -99,7 +118,7 @@ class Launches(Statements):
     def spread(self, loop: ir.For, plan: Spread) -> None:
         f, stop = self.f, self.value(loop.stop)
         start = f.intrinsic("smin", self.value(loop.start), stop)
-        blocks = self._block_count(plan, stop - start)
+        blocks = self._block_count(plan, start, stop)
         if plan.serial is None:
             with f.when(start < stop), self.scope():
                 self._launch(plan, start, stop, blocks)
@@ -122,9 +141,9 @@ class Launches(Statements):
             if not plan.hit:
                 f.jump(done)
 
-    def _block_count(self, plan: Spread, length: Value) -> Value:
+    def _block_count(self, plan: Spread, start: Value, stop: Value) -> Value:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
-        f = self.f
+        f, length = self.f, stop - start
         if plan.hint in (Hint.TILES, Hint.TIME_TILES, Hint.PIPELINE):
             return f.intrinsic("smin", length, _MOST_BLOCKS)
         grain = state.GRAIN(self.state).get() * (
@@ -134,13 +153,16 @@ class Launches(Statements):
         grain >>= int(plan.is_nested)
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
         blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
-        work, unit = self.value(plan.work), grain.convert("sitofp", F64)
+        work, unit = self._work(plan, start, stop), grain.convert("sitofp", F64)
         with f.when(work > unit):
             worthwhile = f.intrinsic("minnum", work / unit, most).convert("fptosi", I64)
             if plan.folded:
-                elements = (self.value(plan.folded) + 1).convert("sitofp", F64)
-                copies = f.intrinsic("minnum", work / (elements * _WORK_FOR_A_COPY), _MOST_COPIES)
-                worthwhile = f.intrinsic("smin", worthwhile, copies.convert("fptosi", I64))
+                each = work / (self.value(plan.folded) + 1).convert("sitofp", F64)
+                copies = f.intrinsic("minnum", each / _WORK_FOR_A_COPY, _MOST_COPIES)
+                fewest = (each >= _WORK_FOR_TWO_BLOCKS).convert("zext", I64) + 1
+                allowed = f.intrinsic("smax", copies.convert("fptosi", I64), fewest)
+                # So few blocks share out evenly only if they are a power of two.
+                worthwhile = floor_power_of_two(f.intrinsic("smin", worthwhile, allowed))
             blocks.set(f.intrinsic("smax", blocks.get(), worthwhile))
         if plan.is_open_ended and plan.serial is None:
             blocks.set(f.intrinsic("smax", blocks.get(), _OPEN_ENDED_BLOCKS))
@@ -148,6 +170,14 @@ class Launches(Statements):
             with f.when(blocks.get() > 1), self.scope():
                 blocks.set(self.value(plan.guard).select(blocks.get(), 1))
         return f.intrinsic("smin", blocks.get(), length)
+
+    def _work(self, plan: Spread, start: Value, stop: Value) -> Value:
+        work = self.f.variable(F64, self.value(plan.work))
+        if plan.balance:
+            with self.f.when(self.value(plan.balance.guard) & (start < stop)):
+                ends = [_work_before(self, plan.balance, end) for end in (start, stop)]
+                work.set(ends[1] - ends[0])
+        return work.get()
 
     def _launch(self, plan: Spread, start: Value, stop: Value, blocks: Value) -> Value:
         """Gives the first iteration that is still to be run."""
@@ -320,8 +350,33 @@ class _Block(Statements):
             f.jump_if(earlier.eq(0), done)
 
     def _bind_range(self, block: Value) -> None:
-        self.bind(self._plan.low, (_boundary(self._shared, block),))
-        self.bind(self._plan.high, (_boundary(self._shared, block + 1),))
+        self.bind(self._plan.low, (self._first_of(block),))
+        self.bind(self._plan.high, (self._first_of(block + 1),))
+
+    def _first_of(self, block: Value) -> Value:
+        """Bisects for the block's share of the work.
+
+        That never gives a later block an earlier place, even if the measure goes up and down. Each
+        block is first given one iteration, so that none is empty.
+        """
+        f, shared, balance = self.f, self._shared, self._plan.balance
+        first, blocks = f.variable(I64, _boundary(shared, block)), _BLOCKS(shared).get()
+        if balance is None:
+            return first.get()
+        with f.when(self.value(balance.guard) & block.ne(0) & block.ne(blocks)):
+            start, length = _START(shared).get(), _LENGTH(shared).get()
+            least, most = (_work_before(self, balance, end) for end in (start, start + length))
+            share = block.convert("sitofp", F64) / blocks.convert("sitofp", F64)
+            low, high = f.variable(I64, 0), f.variable(I64, length - blocks)
+            with f.forever() as found:
+                f.jump_if(low.get() >= high.get(), found)
+                middle = (low.get() + high.get()) >> 1
+                done = _work_before(self, balance, start + middle) - least
+                is_short = done < (most - least) * share
+                low.set(is_short.select(middle + 1, low.get()))
+                high.set(is_short.select(high.get(), middle))
+            first.set(start + low.get() + block)
+        return first.get()
 
     def _is_worth_summing(self, chain: Chain) -> Value:
         """Where the bits could tell a summary from a run, timing must play no part in this."""

@@ -23,8 +23,9 @@ def print_heading(contenders, ratios):
     _print_line("ms, best of the rounds", [*contenders, *(ratio.title for ratio in ratios)])
 
 
-def print_row(kernel, results, ratios):
+def print_row(kernel, results, ratios, columns=0):
     times = [f"{'~' * result.scaled}{result.seconds * 1e3:.1f}" for result in results.values()]
+    times += ["-"] * (columns - len(times))
     gains = [f"{ratio.value(results):.2f}x" for ratio in ratios]
     _print_line(kernel.name + " *" * kernel.compute_bound, times + gains)
     for name, result in results.items():
