@@ -16,6 +16,8 @@ from autopar.analysis.traversal import targets, walk
 # The inputs and the allocating statements, each named by its owner variable. A constant stands
 # for the null pointer of a value that is None.
 Origins = frozenset[Expr]
+# What a recursive call touches. Having no origins, it may overlap anything.
+ANYWHERE = Var("anywhere", Kind.POINTER, "input")
 
 
 class Aliasing:
@@ -117,6 +119,8 @@ def touches_of(statement: ir.Stmt) -> Iterator[Touch]:
             yield Touch(statement, owner, None, (), False)
         case ir.Append(owner) | ir.Resize(owner):
             yield Touch(statement, owner, None, (), True)
+        case ir.Call():
+            yield Touch(statement, ANYWHERE, None, (), statement.writes)
         case ir.Finish(arrays=escapes):
             yield from (Touch(statement, e.array.owner, e.array, (), False) for e in escapes)
 

@@ -60,7 +60,7 @@ def _node(statement: Stmt) -> Node:
         touches([statement]),
         raises=any(not check.replays for check in checks),
         leaves=bool(open_exits([statement]))
-        or any(isinstance(s, ir.Finish | ir.While) for s in inside),
+        or any(isinstance(s, ir.Finish | ir.While | ir.Call) for s in inside),
         protects=bool(checks) and not isinstance(statement, ir.For),
     )
 

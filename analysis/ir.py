@@ -297,6 +297,44 @@ class Exit:
     span: Span
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Routine(While):
+    """A recursive function, called once where it stands. Every path ends in a `Return`.
+
+    To the passes it is a loop whose body may run any number of times. Each run has its own
+    variables and cells, but begins with its caller's `parameters` and hands back its `results`.
+    """
+
+    name: str
+    parameters: tuple[Var, ...]
+    results: tuple[Var, ...]
+    integers: tuple[Var, ...]  # the parameters that are the user's own ints
+    too_deep: int  # the failure for when the stack runs out
+    undo: int  # another failure that replays
+    plan: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Runs the nearest routine of this name around it. No `For` lies between the two."""
+
+    name: str
+    parameters: tuple[Var, ...]
+    results: tuple[Var, ...]
+    span: Span
+    held: tuple[Expr, ...] = ()  # the pointers from outside the routine that it uses
+    extents: tuple[Expr, ...] = ()  # the first and the end address of each array or list passed
+    writes: bool = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Return(Exit):
+    """Goes back to the `Call`, or else leaves the block around the routine."""
+
+    cells: tuple[Var, ...]  # the results, and the parameters that point to the caller's memory
+    held: tuple[Expr, ...]
+
+
 @dataclass(frozen=True)
 class Escape:
     """An array for the host: its owner itself where `whole` holds, else a view of it."""
@@ -315,9 +353,8 @@ class Finish:
     span: Span
 
 
-Stmt: TypeAlias = (
-    Assign | Store | Allocate | Append | Resize | Check | If | For | While | Block | Exit | Finish
-)
+_Effect: TypeAlias = Assign | Store | Allocate | Append | Resize | Check | Call
+Stmt: TypeAlias = _Effect | If | For | While | Block | Exit | Finish
 Body: TypeAlias = tuple[Stmt, ...]
 
 

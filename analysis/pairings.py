@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 
 from autopar.analysis import ir
 from autopar.analysis.ir import Body, Expr
-from autopar.analysis.traversal import targets
+from autopar.analysis.traversal import targets, walk
 
 Pairs = frozenset[frozenset[Expr]]
 _NONE: Pairs = frozenset()
@@ -19,6 +19,8 @@ def always_apart(
     body: Body, owners: Collection[Expr], inputs: Collection[Expr], at_start: Pairs
 ) -> Pairs:
     """The pairs of `owners` that are in scope together, and then never share memory."""
+    if any(isinstance(s, ir.Call) for s in walk(body)):
+        return _NONE  # the flow into and out of recursive calls is not followed
     together, ever = set[frozenset[Expr]](), set(at_start)
     arrivals: dict[ir.Label, Pairs] = {}
 

@@ -69,6 +69,14 @@ class _Printer:
                 return f"if {self.expr(s.condition)}:"
             case ir.For():
                 return f"for {self.expr(s.index)} in range({self.listed((s.start, s.stop))}):"
+            case ir.Routine():
+                cells = f"({self.listed(s.parameters)}) -> ({self.listed(s.results)})"
+                others = f"ints ({self.listed(s.integers)}) replays {s.too_deep}, {s.undo}"
+                return f"routine {s.name}{cells} {others}:"
+            case ir.Call():
+                return f"call {s.name} within ({self.listed(s.extents)})"
+            case ir.Return():
+                return f"return {self.name(s.label, s.label.name)}"
             case ir.While():
                 return "while True:"
             case ir.Block():

@@ -100,6 +100,9 @@ class _Matcher:
 
     def assignments(self) -> Iterator[ir.Assign]:
         for statement, control in self.flow.control.items():
+            # A cell that a pass adds beside a holder would not be passed to a recursive call.
+            if isinstance(statement, ir.Routine) and self.holders & set(statement.parameters):
+                raise _Mismatch
             if isinstance(statement, ir.Assign) and statement.target in self.holders:
                 if not self.influenced.isdisjoint(control):
                     raise _Mismatch

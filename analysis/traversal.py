@@ -12,6 +12,7 @@ from autopar.analysis.ir import (
     Assign,
     Block,
     Body,
+    Call,
     Check,
     Escape,
     Exit,
@@ -21,6 +22,7 @@ from autopar.analysis.ir import (
     If,
     Label,
     Resize,
+    Return,
     Stmt,
     Store,
     Var,
@@ -76,6 +78,10 @@ def expressions(statement: Stmt) -> tuple[Expr, ...]:
             return (statement.owner, *statement.fields)
         case Resize():
             return statement.owner, statement.length
+        case Call():
+            return (*statement.held, *statement.extents)
+        case Return():
+            return statement.held
         case Finish():
             parts = (part for e in statement.arrays for part in (*e.array.parts, e.whole))
             return (*statement.scalars, *parts)
@@ -104,6 +110,10 @@ def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return Append(change(s.owner), each(s.fields), s.span)
         case Resize():
             return Resize(change(s.owner), change(s.length), s.item_size, s.span)
+        case Call():
+            return replace(s, held=each(s.held), extents=each(s.extents))
+        case Return():
+            return replace(s, held=each(s.held))
         case Finish():
             arrays = tuple(Escape(map_array(e.array, change), change(e.whole)) for e in s.arrays)
             return Finish(s.outcome, each(s.scalars), arrays, s.span)
@@ -111,7 +121,10 @@ def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
 
 def reads(statement: Stmt) -> frozenset[Var]:
-    return frozenset().union(*(expr.variables for expr in expressions(statement)))
+    found = frozenset[Var]().union(*(expr.variables for expr in expressions(statement)))
+    if isinstance(statement, Call):
+        return found.union(statement.parameters)
+    return found.union(statement.cells) if isinstance(statement, Return) else found
 
 
 def targets(statement: Stmt) -> tuple[Var, ...]:
@@ -122,6 +135,8 @@ def targets(statement: Stmt) -> tuple[Var, ...]:
             return statement.owner, statement.data
         case For():
             return (statement.index,)
+        case Call():
+            return statement.results
     return ()
 
 
@@ -162,7 +177,7 @@ def falls_through(body: Body) -> bool:
 
 
 def has_loop(body: Iterable[Stmt]) -> bool:
-    return any(isinstance(statement, For | While) for statement in walk(body))
+    return any(isinstance(statement, For | While | Call) for statement in walk(body))
 
 
 def perfect_nest(statement: Stmt) -> tuple[list[For], Body]:

@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Sequence
 from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING
 
 from autopar.analysis.regions import HelperCall, RegionStart, plan_regions
 from autopar.analysis.source import (
@@ -20,6 +21,9 @@ from autopar.following import CallSite
 from autopar.options import Options
 from autopar.rewrite import LoopBody, rewrite
 from autopar.sites import RegionSite
+
+if TYPE_CHECKING:
+    from autopar.analysis.ir import Span
 
 families: weakref.WeakKeyDictionary[FunctionType, Family] = weakref.WeakKeyDictionary()
 """Every function that the decorator has returned."""
@@ -122,6 +126,21 @@ class Owner:
         """Notes that a site will do nothing from now on."""
         self._retired.add(site)
         self._refresh()
+
+    def leave_recursion_to_cpython(self, span: Span | None) -> None:
+        """Sites take frames of their own, so with them CPython would reach its limit sooner."""
+        functions = set[CodeType]()
+        while span and span.caller:
+            functions.add(span.source.code)
+            span = span.caller
+        others = (site.owner for family in list(families.values()) for site in family.sites)
+        for owner in {self, *others}:
+            is_recursive = owner._plain_code in functions
+            for call in owner._call_sites if is_recursive or owner is self else ():
+                call.live = False
+                owner.retire(call)
+            for site in owner.region_sites if is_recursive else ():
+                site.retire()
 
     def _refresh(self) -> None:
         for body in self._loop_bodies:

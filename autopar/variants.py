@@ -13,6 +13,7 @@ from autopar import compiling, dispatch, offloading
 from autopar.analysis.cost import plain_time, work_of
 from autopar.analysis.ir import Span
 from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.recursion import TOO_DEEP
 from autopar.analysis.lowering.region import Lowered
 from autopar.analysis.names import Comprehension
 from autopar.backends.cpu import abi
@@ -224,6 +225,8 @@ class Native(Variant):
         assert self.kernel
         self.reason, self.reason_span = reason, span
         self._replays += 1
+        if reason == TOO_DEEP:
+            self._site.owner.leave_recursion_to_cpython(span)
         if self._replays >= _REPLAYS_TOLERATED and 2 * self._replays > self.kernel.calls:
             self._namespace["run"] = lambda *_: _NOT_RUN
 

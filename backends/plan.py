@@ -13,8 +13,10 @@ from autopar.analysis.cost import FEW_ITERATIONS, work_of
 from autopar.analysis.dependence import Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.patterns import patterns_of
+from autopar.analysis.routines import open_calls
 from autopar.analysis.traversal import has_loop, map_bodies
 from autopar.backends.chains import StaysSerial
+from autopar.backends.forking import planned_routine, with_collections
 from autopar.backends.hints import Hint
 from autopar.backends.roots import with_roots
 from autopar.backends.schedule import GRAIN, MOST_MARKS, LoopNote
@@ -57,6 +59,7 @@ class _Context:
 def plan(program: ir.Program, shape: InnerLoopShaper, *, is_eager: bool) -> Plan:
     planner = _Planner(Dependences(program), shape, is_eager)
     body = planner.shaped(planner.body(program.body, _Context()), is_nested=False)
+    body = with_collections(body)
     return Plan(with_roots(body, planner.dependences.aliasing), planner.dependences, planner.notes)
 
 
@@ -111,6 +114,13 @@ class _Planner:
             None,
         )
         inside = _Context(context.depth + 1, True, context.may_spread)
+        if isinstance(loop, ir.Routine):
+            mark = min(self._marks, MOST_MARKS - 1) if context.may_spread else None
+            loop, note = planned_routine(loop, note, mark, self.dependences.aliasing)
+            self._marks += bool(loop.plan)
+            inside = replace(inside, may_spread=inside.may_spread and not loop.plan)
+        elif isinstance(loop, ir.While) and open_calls(loop.body):
+            note = replace(note, patterns=("recursion",), reason="it holds a recursive call")
         if isinstance(loop, ir.While):
             self.notes.append(note)
             return replace(loop, body=self.body(loop.body, inside))

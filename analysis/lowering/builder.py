@@ -66,6 +66,8 @@ class Lessons:
     """What earlier attempts at the same region found out."""
 
     item_layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    # For each recursive function, by its first statement: the parameters that its calls change.
+    recursive: dict[ast.stmt, set[str]] = field(default_factory=dict)
     eager: bool = False  # compute each array expression at once
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
 

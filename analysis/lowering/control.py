@@ -54,7 +54,7 @@ def value_of(b: Builder, env: dict[Key, Value], key: Key) -> Value:
     return b.inputs.argument(value.position, key[1]) if isinstance(value, Unread) else value
 
 
-class _Row:
+class Row:
     """The cells that carry one value."""
 
     def __init__(self, name: str, layout: Layout) -> None:
@@ -79,10 +79,10 @@ def _meet(
     """Ends each edge by filling cells. The result reads them, once the edges have been emitted."""
     meeting = edges[0].meeting
     env = dict(before)
-    rows: dict[Key, _Row] = {}
+    rows: dict[Key, Row] = {}
 
-    def row_for(name: str, values: list[Value]) -> _Row:
-        row = _Row(name, _common_layout(b, values, horizon))
+    def row_for(name: str, values: list[Value]) -> Row:
+        row = Row(name, _common_layout(b, values, horizon))
         for edge, value in zip(edges, values, strict=True):
             with b.nested(edge.tail):
                 row.write(b, value)
@@ -220,7 +220,7 @@ def loop(
     before, horizon, span = b.env, ir.next_serial(), b.span
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
-        rows = {key: _Row(key[1], layout) for key, layout in layouts.items()}
+        rows = {key: Row(key[1], layout) for key, layout in layouts.items()}
         index, jumps = Var("i", Kind.I64), len(b.edges)
         with b.nested() as body:
             b.env = before | {key: row.read(b) for key, row in rows.items()}

@@ -43,7 +43,7 @@ def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] 
         for target in targets(statement):
             definitions.setdefault(target, []).append(statement)
         parents.update((child, statement) for inner in bodies(statement) for child in inner)
-        if is_wanted(statement) or isinstance(statement, ir.Exit | ir.While):
+        if is_wanted(statement) or isinstance(statement, ir.Exit | ir.While | ir.Call):
             pending.append(statement)
     pending += [statement for variable in wanted for statement in definitions.pop(variable, ())]
     needed: set[Stmt] = set()

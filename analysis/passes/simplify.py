@@ -225,6 +225,8 @@ class Simplifier:
                 state.memory[ir.Peek(owner, Kind.I64)] = count
             case ir.Append(owner) if length:
                 state.memory[ir.Peek(owner, Kind.I64)] = plus(length, 1)
+            case ir.Call(results=results):
+                state.cells = {c: v for c, v in state.cells.items() if c not in results}
             case ir.Exit(label):
                 self._arrivals.setdefault(label, []).append(dict(state.cells))
 

@@ -11,6 +11,7 @@ The runtime exports:
     ptr  autopar_allocate(ptr task, i64 bytes, i64 zeroed, ptr roots, i64 root_count)
     i32  autopar_grow(ptr buffer, i64 bytes)
     void autopar_discard(ptr buffer)
+    ptr  autopar_stack_floor()
     void autopar_lap(ptr stopwatch, ptr nest)
     ptr  autopar_result(i64 code, ptr words, i64 word_count, ptr escapes, i64 escape_count)
 

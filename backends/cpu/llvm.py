@@ -212,6 +212,13 @@ class Function:
         self._allocas.append(f"  store {self.constant(type, 0)}, {slot.address}")
         return slot
 
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Puts some instructions, which must not jump, at the start of the call."""
+        lines, self._lines = self._lines, self._allocas
+        yield
+        self._lines = lines
+
     def call(self, callee: str | Value, result: str, *arguments: Value | int) -> Value:
         """Calls a function by name, declaring it if need be, or by address. An int is an i64."""
         values = [self.constant(I64, a) if isinstance(a, int) else a for a in arguments]

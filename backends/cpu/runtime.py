@@ -9,13 +9,13 @@ import sys
 import threading
 import time
 
-from autopar.backends.cpu import abi, arena, governor, jit, objects, pool, state
+from autopar.backends.cpu import abi, arena, governor, jit, objects, pool, stack, state
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
 
 EXPORTS = (
     *("autopar_begin", "autopar_poll", "autopar_resume", "autopar_end"),
     *("autopar_launch", "autopar_wait", "autopar_allocate", "autopar_grow"),
-    *("autopar_discard", "autopar_lap", "autopar_result"),
+    *("autopar_discard", "autopar_lap", "autopar_result", "autopar_stack_floor"),
 )
 
 _SIGNAL_CHECK_NANOSECONDS = 50_000_000
@@ -50,6 +50,7 @@ def runtime_ir() -> str:
     governor.define(module)
     objects.define(module)
     pool.define(module)
+    stack.define(module)
     return module.text()
 
 
@@ -240,5 +241,6 @@ def _define_reset(module: Module) -> None:
     """Prepares a process, new or just forked, given the identity of Python's main thread."""
     with module.function("autopar_reset", VOID, [I64], exported=True) as f:
         _main_thread(f).set(f.arguments[0])
+        stack.prepare(f)
         pool.recover_from_fork(f)
         arena.recover_from_fork(f)

@@ -30,6 +30,7 @@ from autopar.backends.cpu import abi, routines
 from autopar.backends.cpu.lanes import Lanes
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
 from autopar.backends.cpu.values import NO_LANES, Unit, Values
+from autopar.backends.forking import Collect, Fork
 from autopar.backends.hints import Hint
 from autopar.backends.plan import Nest
 from autopar.backends.spreading import Spread
@@ -53,6 +54,11 @@ class Statements(Values, ABC):
     @abstractmethod
     def spread(self, loop: ir.For, plan: Spread) -> None: ...
 
+    def recursive(self, statement: Stmt) -> None:
+        from autopar.backends.cpu import recursion  # which builds on this class
+
+        recursion.write(self, statement)
+
     def finish(self, statement: ir.Finish) -> None:
         raise NotImplementedError("only the function that Python calls can end the region")
 
@@ -75,6 +81,9 @@ class Statements(Values, ABC):
         with self.f.block() as self._labels[label], self.scope():
             yield
 
+    def place_of(self, label: ir.Label) -> str:
+        return self._labels[label]
+
     def body(self, body: Iterable[Stmt]) -> None:
         with self.scope():
             self.each(body)
@@ -87,6 +96,8 @@ class Statements(Values, ABC):
                     self.assign(target, value)
                 case ir.Store(array, indices, value):
                     self.store(self.address(array, indices), array.owner, value)
+                case ir.Routine() | ir.Call() | ir.Return() | Collect() | Fork():
+                    self.recursive(s)
                 case ir.Allocate():
                     self._allocate(s)
                 case ir.Append():
@@ -280,8 +291,11 @@ class Statements(Values, ABC):
         left = self.budget.get() - (1 if has_loop(body) else _ticks(body))
         self.budget.set(left)
         with self.f.when(left < 0, rare=True):
-            self.budget.set(abi.FULL_BUDGET)
-            self.stop_unless_ok(self.f.call("autopar_poll", I32, self.task))
+            self.poll()
+
+    def poll(self) -> None:
+        self.budget.set(abi.FULL_BUDGET)
+        self.stop_unless_ok(self.f.call("autopar_poll", I32, self.task))
 
 
 def _elementary_size(body: ir.Body, from_libm: frozenset[str]) -> int:
