@@ -100,7 +100,7 @@ class Aliasing:
 
 @dataclass(frozen=True)
 class Touch:
-    """A statement's use of memory. `array` is None for a use of a list's length."""
+    """A statement's use of memory. `array` is None for a use of a list's length, or a draw."""
 
     statement: ir.Stmt
     owner: Expr
@@ -117,7 +117,7 @@ def touches_of(statement: ir.Stmt) -> Iterator[Touch]:
             yield Touch(statement, array.owner, array, indices, False)
         case ir.Assign(_, ir.Peek(owner)):
             yield Touch(statement, owner, None, (), False)
-        case ir.Append(owner) | ir.Resize(owner):
+        case ir.Append(owner) | ir.Resize(owner) | ir.Draw(owner=owner):
             yield Touch(statement, owner, None, (), True)
         case ir.Call():
             yield Touch(statement, ANYWHERE, None, (), statement.writes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import cast, constant, minus, op, plus, subexpressions, substitute
+from autopar.analysis.draws import ACTIONS
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
@@ -21,6 +22,7 @@ _ALLOCATION = 20
 _NANOSECONDS_INTERPRETED = 45
 _NANOSECONDS_IN_NUMPY = 0.5
 _NANOSECONDS_TO_CALL_NUMPY = 1500
+_NANOSECONDS_TO_DRAW = 300
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ def cost_of(statement: Stmt) -> float:
             return _ALLOCATION
         case ir.Append():
             return 4
+        case ir.Draw():
+            return ACTIONS[statement.action].cost
     parts = dict.fromkeys(part for e in expressions(statement)[:1] for part in subexpressions(e))
     return sum(
         TABLE[part.name].cost * (3 if part.kind.is_complex else 1)
@@ -76,6 +80,8 @@ def plain_time(statements: Iterable[Stmt]) -> Work:
     def weight(statement: Stmt, in_numpy: bool) -> float:
         if in_numpy:
             return _NANOSECONDS_IN_NUMPY * cost_of(statement)
+        if isinstance(statement, ir.Draw):
+            return _NANOSECONDS_TO_DRAW
         starts_numpy = isinstance(statement, ir.For) and statement.from_numpy
         return _NANOSECONDS_TO_CALL_NUMPY if starts_numpy else _NANOSECONDS_INTERPRETED
 

@@ -210,6 +210,9 @@ class Dependences:
     def _append(
         self, touch: Touch, rivals: Sequence[Touch], varying: set[Var], verdict: Verdict
     ) -> None:
+        if isinstance(touch.statement, ir.Draw):
+            reason = "each draw needs the state that the one before it left"
+            raise _Serial(reason, touch.statement.span, touch.statement.span)
         for other in rivals:
             is_append = isinstance(other.statement, ir.Append) and other.owner == touch.owner
             if not is_append or touch.owner.variables & varying:

@@ -237,6 +237,19 @@ class Resize:
 
 
 @dataclass(frozen=True, eq=False)
+class Draw:
+    """Does one of `draws.ACTIONS` to a generator, whose record is at `state`, inside `owner`."""
+
+    target: Var
+    action: str
+    engine: str
+    owner: Expr
+    state: Expr
+    operands: tuple[Expr, ...]
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
 class Check:
     """Ends the region unless the condition holds.
 
@@ -353,7 +366,7 @@ class Finish:
     span: Span
 
 
-_Effect: TypeAlias = Assign | Store | Allocate | Append | Resize | Check | Call
+_Effect: TypeAlias = Assign | Store | Allocate | Append | Resize | Draw | Check | Call
 Stmt: TypeAlias = _Effect | If | For | While | Block | Exit | Finish
 Body: TypeAlias = tuple[Stmt, ...]
 

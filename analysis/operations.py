@@ -92,6 +92,9 @@ _ROWS = (
     Operation("rint", 1, numpy="rint"),
     Operation("copysign", 1, math="copysign", numpy="copysign"),
     Operation("fmod", 30, math="fmod", numpy="fmod"),
+    # For random draws, whose bits must not change: a sum that is never regrouped, and libm's own.
+    Operation("ordered_add"),
+    *(Operation(f"libm_{name}", 30) for name in ("exp", "log", "pow")),
     _libm("exp", 15, "exp"),
     _libm("exp2", 15, "exp2"),
     _libm("expm1", 20, "expm1"),

@@ -62,6 +62,9 @@ class _Printer:
                 return f"append({self.listed((s.owner, *s.fields))})"
             case ir.Resize():
                 return f"resize({self.listed((s.owner, s.length))}, {s.item_size})"
+            case ir.Draw():
+                operands = self.listed((s.owner, s.state, *s.operands))
+                return f"{self.declare(s.target)} = draw {s.engine}.{s.action}({operands})"
             case ir.Check():
                 action = f"{'replay' if s.replays else 'raise'} {s.failure}"
                 return f"check {self.expr(s.condition)} else {action}({self.listed(s.operands)})"

@@ -14,6 +14,7 @@ from autopar.analysis.ir import (
     Body,
     Call,
     Check,
+    Draw,
     Escape,
     Exit,
     Expr,
@@ -82,6 +83,8 @@ def expressions(statement: Stmt) -> tuple[Expr, ...]:
             return (*statement.held, *statement.extents)
         case Return():
             return statement.held
+        case Draw():
+            return (statement.owner, statement.state, *statement.operands)
         case Finish():
             parts = (part for e in statement.arrays for part in (*e.array.parts, e.whole))
             return (*statement.scalars, *parts)
@@ -114,6 +117,10 @@ def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(s, held=each(s.held), extents=each(s.extents))
         case Return():
             return replace(s, held=each(s.held))
+        case Draw():
+            return replace(
+                s, owner=change(s.owner), state=change(s.state), operands=each(s.operands)
+            )
         case Finish():
             arrays = tuple(Escape(map_array(e.array, change), change(e.whole)) for e in s.arrays)
             return Finish(s.outcome, each(s.scalars), arrays, s.span)
@@ -129,7 +136,7 @@ def reads(statement: Stmt) -> frozenset[Var]:
 
 def targets(statement: Stmt) -> tuple[Var, ...]:
     match statement:
-        case Assign():
+        case Assign() | Draw():
             return (statement.target,)
         case Allocate():
             return statement.owner, statement.data
@@ -201,7 +208,7 @@ def copied(body: Body, values: Mapping[Var, Expr] | None = None) -> Body:
 
     def rename(s: Stmt) -> tuple[Stmt]:
         match s:
-            case Assign():
+            case Assign() | Draw():
                 s = replace(s, target=fresh.get(s.target, s.target))
             case Allocate():
                 s = replace(s, owner=fresh[s.owner], data=fresh[s.data])

@@ -7,6 +7,8 @@ import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from autopar import cache
 from autopar.analysis import ir
 from autopar.analysis.printing import program_text
@@ -72,7 +74,7 @@ def _allocates(statement: ir.Stmt) -> bool:
 
 def _digest(*parts: str) -> str:
     platform = (cache.compiler_fingerprint(), jit.host_signature(), sys.version, sys.abiflags)
-    return hashlib.sha256("\0".join((*platform, *parts)).encode()).hexdigest()
+    return hashlib.sha256("\0".join((*platform, np.__version__, *parts)).encode()).hexdigest()
 
 
 def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:

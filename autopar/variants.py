@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autopar import compiling, dispatch, offloading
+from autopar.analysis import generator_states
 from autopar.analysis.cost import plain_time, work_of
 from autopar.analysis.ir import Span
 from autopar.analysis.lowering.inputs import Inputs
@@ -100,6 +101,12 @@ class Native(Variant):
         self._tables = [
             k for k, path in enumerate(lowered.inputs.native) if path in lowered.inputs.tables
         ]
+        paths = list(lowered.inputs.native)
+        self._records = [paths.index(path) for path in lowered.inputs.generators]
+        self._entry = _ENTRY + sum(
+            generator_states.nanoseconds_to_lend(source.engine)
+            for _, source in lowered.inputs.generators.values()
+        )
         self._plain_time, self._is_guess = dispatch.estimator(
             plain_time(job.program.body), job.program
         )
@@ -134,11 +141,15 @@ class Native(Variant):
             self._compiled, self.kernel = compiled, compiled.kernel
             is_plain = not (compiled.saved or compiled.written or self._tables or self._has_awaited)
             self._namespace["run"] = compiled.kernel.run if is_plain else self._run_with_care
+            if self._records:
+                self._namespace["run"] = self._run_with_generators
 
     def _gain(self, inputs: Sequence[Any], plain_nanoseconds: float) -> float:
         copied = sum(inputs[k].nbytes for k in self._compiled.saved) if self._compiled else 0
         converted = sum(inputs[k].size for k in self._tables)
-        return float(plain_nanoseconds - _ENTRY - _COPY_BYTE * copied - _CONVERT_ITEM * converted)
+        return float(
+            plain_nanoseconds - self._entry - _COPY_BYTE * copied - _CONVERT_ITEM * converted
+        )
 
     def _note_loss(self, nanoseconds: float) -> None:
         self.reason = "passing it its inputs would take longer than its work"
@@ -166,6 +177,14 @@ class Native(Variant):
         dispatch.define(source, self._namespace)
         self.enter.__code__ = self._namespace["enter"].__code__
 
+    def _run_with_generators(self, cancel_flag: object, *inputs: Any) -> Any:
+        def is_kept(result: Any) -> bool:
+            code = result and result[0]
+            return code is not None and (code >= 0 or not self._is_undone(code))
+
+        run = partial(self._run_with_care, cancel_flag, *inputs)
+        return generator_states.lend([inputs[k] for k in self._records], run, is_kept)
+
     def _run_with_care(
         self, cancel_flag: object, *inputs: Any, backup: Backup | None = None
     ) -> Any:
@@ -173,7 +192,8 @@ class Native(Variant):
         assert self._compiled
         gain = self._gain(inputs, self._plain_time(*inputs)) if self._counts_cost else 0
         if gain < -_ENTRY and not self._is_guess:
-            self._note_loss(_ENTRY + _CONVERT_ITEM * sum(inputs[k].size for k in self._tables))
+            converted = sum(inputs[k].size for k in self._tables)
+            self._note_loss(self._entry + _CONVERT_ITEM * converted)
             return _NOT_RUN
         compiled = self._compiled
         # Short work ends before it looks for Ctrl-C, and is never offered for cancelling.

@@ -20,6 +20,7 @@ from autopar.analysis.lowering import (
     numpy_shapes,  # noqa: F401
 )
 from autopar.analysis.lowering.builder import Scope
+from autopar.analysis.lowering.randomness import handlers  # noqa: F401
 from autopar.analysis.lowering.statements import Statements
 from autopar.analysis.lowering.values import (
     NONE,

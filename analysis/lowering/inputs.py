@@ -29,6 +29,7 @@ from autopar.analysis.algebra import (
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Array, ArrayInput, Expr, ScalarInput, Var
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
+from autopar.analysis.lowering.randomness import sources
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
@@ -87,6 +88,8 @@ class Inputs:
         self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
         self.tables: dict[str, str] = {}  # the path of each copy's original
         self.measured: set[str] = set()  # the paths of containers whose length is an input
+        # By the path of its record: the path of each random generator, and its value.
+        self.generators: dict[str, tuple[str, sources.Source]] = {}
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions
         self._arguments = arguments
@@ -157,6 +160,7 @@ class Inputs:
         if name not in vars(module):
             raise Unsupported(f"`{module.__name__}.{name}` is not a plain attribute")
         is_library = module.__name__.partition(".")[0] in ("math", "cmath", "numpy")
+        is_library &= not sources.is_method_of_generator(vars(module)[name])
         source = f"{self.constant(vars(module))}[{name!r}]"
         return self.fetch(source, vars(module)[name], name, is_fixed=is_library)
 
@@ -170,6 +174,7 @@ class Inputs:
         if type(found) is property:
             return self.fetch(f"type({owner.path}).{name}.fget", found.fget, name), True
         is_plain = type(found).__name__ in _PLAIN_DESCRIPTORS or not hasattr(found, "__get__")
+        is_plain |= sources.is_generator(owner.sample) and callable(found)
         if not (is_plain or isinstance(found, types.FunctionType | staticmethod)):
             raise Unsupported(f"`.{name}` of {owner.describe()} is not compiled")
         if not hasattr(owner.sample, name):
@@ -197,12 +202,20 @@ class Inputs:
         view = self._array(path, sample, "items")
         return self._copies.setdefault(owner.path, Table(view, tuple(nesting)))
 
+    def made_array(self, source: str, sample: np.ndarray[Any, Any], name: str) -> tuple[str, View]:
+        """The path and value of an array that each entry makes afresh."""
+        path = f"v{len(self.steps)}"
+        self.steps.append(Step(source, path))
+        return path, self._array(path, sample, name)
+
     def _adopt(self, path: str, sample: Any, name: str) -> Value:
         kind, self._samples[path] = type(sample), sample
         is_builtin = kind is types.BuiltinFunctionType and inspect.ismodule(sample.__self__)
         if sample is None or sample is UNBOUND_ARGUMENT:
             self.guard(f"{path} is {self.constant(sample)}")
             return NONE if sample is None else UNBOUND
+        if sources.is_method_of_generator(sample):
+            return sources.adopt_method(self, path, sample)
         if is_builtin or isinstance(sample, _SAME_AT_EVERY_CALL):
             self.guard(f"{path} is {self.constant(sample)}")
             return Known(sample)

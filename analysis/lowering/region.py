@@ -140,6 +140,8 @@ class _RegionLowering(OutsideStops):
 
         body = rewrite((*self.prologue, *self.body), completed)
         count = len(self.statements)
+        # Off the event loop, other tasks could take its turn at a generator.
+        self.has_awaited &= not self.inputs.generators
         return Lowered(
             self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
         )

@@ -31,7 +31,7 @@ def _matters(statement: Stmt, aliasing: Aliasing, read: set[Expr]) -> bool:
     if isinstance(statement, ir.Store | ir.Append | ir.Resize):
         origins = aliasing.origins(next(touches_of(statement)).owner)
         return any(origin in read or not aliasing.is_allocated(origin) for origin in origins)
-    return isinstance(statement, ir.Check | ir.Finish)
+    return isinstance(statement, ir.Check | ir.Draw | ir.Finish)
 
 
 def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] = ()) -> Body:

@@ -75,6 +75,10 @@ def _on_floats(name: str, values: list[Value], flags: str) -> Value:
         return x.function.emit(x.type, f"select nnan nsz {wins}, {x}, {y}")
     if name in _FLOAT_INTRINSICS:
         return x.function.intrinsic(_FLOAT_INTRINSICS[name], *values)
+    if name == "ordered_add":
+        return x + y
+    if name.startswith("libm_"):
+        return routines.from_libm(name.removeprefix("libm_"), *values)
     if name in ("lt", "le"):
         return x.compare(f"o{name}", y)
     if name in ("floordiv", "mod"):

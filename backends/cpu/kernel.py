@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis import ir, pipeline
+from autopar.analysis import distributions, ir, pipeline
 from autopar.analysis.verify import verify
 from autopar.backends.cpu import jit, state
 from autopar.backends.cpu.abi import ENTRY_NAME
@@ -57,6 +57,8 @@ def translate(program: ir.Program, schedule: Schedule) -> tuple[str, list[LoopNo
 
 @cache
 def _definition(object_code: bytes) -> _MethodDefinition:
+    if b"random_" in object_code:
+        jit.provide(distributions.addresses())
     (address,) = jit.load(object_code, ENTRY_NAME)
     definition = _MethodDefinition(b"autopar kernel", address, _METH_FASTCALL, None)
     _keep_for_ever(definition)  # a builtin reads it even as the interpreter shuts down

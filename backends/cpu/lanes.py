@@ -59,7 +59,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         isinstance(s, ir.Allocate) for s in walk(loop.body)
     ):
         return (loop,)
-    resizes = any(isinstance(s, ir.Append | ir.Resize) for s in walk(loop.body))
+    resizes = any(isinstance(s, ir.Append | ir.Resize | ir.Draw) for s in walk(loop.body))
     can_widen = not (verdict.conflict or verdict.scans or verdict.private or resizes)
     plain = Lanes(regrouped=_totals(verdict.recurrences))
     interior, bet = _widened(loop, dependences) if can_widen else (None, None)

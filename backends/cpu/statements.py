@@ -26,7 +26,7 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.simplify import is_pure
 from autopar.analysis.traversal import assigned, expressions, has_loop, open_exits, walk
-from autopar.backends.cpu import abi, routines
+from autopar.backends.cpu import abi, randomness, routines
 from autopar.backends.cpu.lanes import Lanes
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
 from autopar.backends.cpu.values import NO_LANES, Unit, Values
@@ -106,6 +106,8 @@ class Statements(Values, ABC):
                     if item_size:
                         self.reserve(self.value(owner), self.value(length), item_size)
                     self.set_length(self.value(owner), self.value(length))
+                case ir.Draw():
+                    randomness.write(self, s)
                 case ir.Check():
                     self._check(s)
                 case ir.If():

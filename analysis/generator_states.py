@@ -1,0 +1,164 @@
+"""Moves the state of a generator into a record and back, through its public interface.
+
+A kernel draws from the record. So a region that is undone has nothing to restore: its record is
+just not handed back.
+"""
+
+from __future__ import annotations
+
+import os
+import random
+import struct
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis import draws
+from autopar.analysis.draws import CORE, Engine
+
+_WORD = 8
+_HEAD = struct.Struct("=3Qd")  # from HAS_HALF to GAUSSIAN
+_TWISTER = struct.Struct(f"=Q{draws.TWISTER_LENGTH}I")
+_LOW = (1 << 64) - 1
+
+# NumPy's generators have locks of their own. These keep two kernels from drawing the same numbers.
+_locks: weakref.WeakKeyDictionary[random.Random, Any] = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_locks.clear)
+
+
+class Record(np.ndarray[Any, Any]):
+    """Is filled only once a kernel is about to run."""
+
+    generator: Any
+
+
+def record_for(generator: object, words: int) -> Record:
+    record = np.zeros(words, np.uint64).view(Record)
+    record.generator = generator
+    return record
+
+
+def bits_of(generator: Any) -> Any:
+    """The object that holds the stream, which several generators may share."""
+    if type(generator) is random.Random:
+        return generator
+    is_legacy = type(generator) is np.random.RandomState
+    return generator._bit_generator if is_legacy else generator.bit_generator
+
+
+def engine_of(generator: Any) -> Engine | None:
+    if type(generator) is random.Random:
+        return draws.MT19937
+    kind = type(bits_of(generator))
+    is_numpys = getattr(np.random, kind.__name__, None) is kind
+    return draws.ENGINES.get(kind.__name__) if is_numpys else None
+
+
+def nanoseconds_to_lend(engine: Engine) -> float:
+    return 60_000 if engine is draws.MT19937 else 8_000
+
+
+def lend(records: Sequence[Record], run: Callable[[], Any], is_kept: Callable[[Any], bool]) -> Any:
+    """Fills the records and calls `run`. Its result tells whether the generators move on."""
+    with ExitStack() as held:
+        for lock in sorted((_lock_of(record.generator) for record in records), key=id):
+            held.enter_context(lock)
+        returns = [_fill(record) for record in records]
+        result = run()
+        if is_kept(result):
+            for hand_back in returns:
+                hand_back()
+        return result
+
+
+def _lock_of(generator: Any) -> AbstractContextManager[Any]:
+    lock: AbstractContextManager[Any] = (
+        _locks.setdefault(generator, threading.RLock())
+        if type(generator) is random.Random
+        else bits_of(generator).lock
+    )
+    return lock
+
+
+def _fill(record: Record) -> Callable[[], None]:
+    """Gives the function that hands the state back."""
+    generator = record.generator
+    if type(generator) is random.Random:
+        return _fill_from_python(record, generator)
+    is_legacy = type(generator) is np.random.RandomState
+    state = generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state
+    names = ("has_uint32", "uinteger", "has_gauss", "gauss")
+    _HEAD.pack_into(record.data, 0, *(state.get(name, 0) for name in names))
+    read_core = _CORES[state["bit_generator"]](record, state)
+
+    def hand_back() -> None:
+        head = zip(names, _HEAD.unpack_from(record.data), strict=True)
+        state.update((name, value) for name, value in head if name in state)
+        read_core()
+        if is_legacy:
+            generator.set_state(state)
+        else:
+            generator.bit_generator.state = state
+
+    return hand_back
+
+
+def _fill_from_python(record: Record, generator: random.Random) -> Callable[[], None]:
+    version, words, gaussian = generator.getstate()
+    _HEAD.pack_into(record.data, 0, 0, 0, gaussian is not None, 0 if gaussian is None else gaussian)
+    _TWISTER.pack_into(record.data, CORE * _WORD, words[-1], *words[:-1])
+
+    def hand_back() -> None:
+        *_, has_gaussian, left = _HEAD.unpack_from(record.data)
+        position, *key = _TWISTER.unpack_from(record.data, CORE * _WORD)
+        generator.setstate((version, (*key, position), left if has_gaussian else None))
+
+    return hand_back
+
+
+def _pcg(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+    core, names = state["state"], ("state", "inc")
+    record[CORE:] = [part for name in names for part in (core[name] & _LOW, core[name] >> 64)]
+
+    def read() -> None:
+        low, high, step_low, step_high = record[CORE:].tolist()
+        core.update(state=high << 64 | low, inc=step_high << 64 | step_low)
+
+    return read
+
+
+def _sfc(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+    record[CORE:] = state["state"]["state"]
+    return lambda: state["state"].update(state=np.array(record[CORE:]))
+
+
+def _philox(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+    core = state["state"]
+    record[CORE:-1] = np.concatenate([core["counter"], core["key"], state["buffer"]])
+    record[-1] = state["buffer_pos"] & _LOW
+
+    def read() -> None:
+        core["counter"] = np.array(record[CORE : CORE + 4])
+        state.update(buffer=np.array(record[-5:-1]), buffer_pos=int(record.view(np.int64)[-1]))
+
+    return read
+
+
+def _twister(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+    core, key = state["state"], record[CORE + 1 :].view(np.uint32)
+    record[CORE], key[:] = core["pos"] & _LOW, core["key"]
+    # NumPy takes a list many times sooner than an array.
+    return lambda: core.update(pos=int(record.view(np.int64)[CORE]), key=key.tolist())
+
+
+_CORES = {
+    "PCG64": _pcg,
+    "PCG64DXSM": _pcg,
+    "SFC64": _sfc,
+    "Philox": _philox,
+    "MT19937": _twister,
+}

@@ -1,0 +1,1 @@
+"""Random draws: `np.random.Generator`, RandomState and its global functions, and `random`."""

@@ -1,0 +1,173 @@
+"""Generators that a region makes or reseeds, as in `default_rng(seed + i)` for each iteration."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from autopar.analysis import draws
+from autopar.analysis.algebra import between, cast, integer, op
+from autopar.analysis.draws import Engine
+from autopar.analysis.ir import Expr
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering import arrays, library, scalars
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.randomness.drawing import draw, method, needs
+from autopar.analysis.lowering.randomness.sources import (
+    Legacy,
+    Modern,
+    Source,
+    Standard,
+    require_known,
+    source_of,
+)
+from autopar.analysis.lowering.values import (
+    NONE,
+    Host,
+    Known,
+    Method,
+    Scalar,
+    TupleValue,
+    Unsupported,
+    Value,
+)
+
+_WORD_BITS = 32
+
+
+@dataclass(frozen=True)
+class Seed(Value):
+    """A SeedSequence. Its numbers are unsigned."""
+
+    entropy: tuple[Expr, ...]
+    spawn_key: tuple[Expr, ...]
+
+    def describe(self) -> str:
+        return "a seed sequence"
+
+
+class BitGenerator(Source):
+    pass
+
+
+def _numbers(b: Builder, seed: Value) -> tuple[Expr, ...]:
+    """Machine integers that give SeedSequence the same 32-bit words as the seed does."""
+    match scalars.present(b, seed):
+        case TupleValue(items):
+            return tuple(number for item in items for number in _numbers(b, item))
+        case Scalar(expr) as number if scalars.is_integer(number):
+            if expr.kind is Kind.U64:
+                return (cast(expr, Kind.I64),)
+            index = scalars.as_index(b, number)
+            needs(b, op("le", 0, index))
+            return (index,)
+        case Known(int(vast)) if vast > 0:
+            shifts = range(0, vast.bit_length(), _WORD_BITS)
+            return tuple(integer(vast >> shift & 0xFFFF_FFFF) for shift in shifts)
+        case Host(path, int(vast)) if type(vast) is int and vast > 0:
+            count = -(-vast.bit_length() // _WORD_BITS)
+            b.inputs.guard(f"{path} > 0 and -(-{path}.bit_length() // {_WORD_BITS}) == {count}")
+            words = (
+                b.inputs.fetch(f"{path} >> {k} & 0xFFFFFFFF", vast >> k & 0xFFFF_FFFF, "seed")
+                for k in range(0, count * _WORD_BITS, _WORD_BITS)
+            )
+            return tuple(scalars.as_index(b, word) for word in words)
+    raise Unsupported(f"it seeds a generator with {seed.describe()}")
+
+
+def _require_inner(b: Builder) -> None:
+    """What is made at the top of a function mostly outlives the region, and costs little."""
+    if not (b.loop_depth or b.scope.caller):
+        raise Unsupported("outside a loop, generators are made and seeded in CPython")
+
+
+def _new(b: Builder, kind: type[Source], engine: Engine) -> Source:
+    _require_inner(b)
+    record = arrays.allocate(b, Kind.U64, [integer(engine.words)], zeroed=True, name="generator")
+    return kind(engine, record.base.owner, record.base.data)
+
+
+@library.function(np.random.SeedSequence)
+@library.takes_sequences
+def _seed_sequence(b: Builder, entropy: Value, *, spawn_key: Value = TupleValue(())) -> Seed:
+    _require_inner(b)
+    if not isinstance(spawn_key, TupleValue):
+        raise Unsupported(f"a spawn key is {spawn_key.describe()}")
+    return Seed(_numbers(b, entropy), _numbers(b, spawn_key))
+
+
+def _seeded(kind: type[Source], engine: Engine, b: Builder, seed: Value) -> Source:
+    require_known(np.random.Generator, engine.name)
+    sequence = seed if isinstance(seed, Seed) else _seed_sequence(b, seed)
+    source = _new(b, kind, engine)
+    draw(b, source, "seed_sequence", len(sequence.entropy), *sequence.entropy, *sequence.spawn_key)
+    return source
+
+
+for _engine in draws.ENGINES.values():
+    _handler = library.takes_sequences(partial(_seeded, BitGenerator, _engine))
+    library.FUNCTIONS[getattr(np.random, _engine.name)] = _handler
+
+
+@library.function(np.random.Generator)
+def _generator(b: Builder, bit_generator: Value) -> Value:
+    if not isinstance(bit_generator, BitGenerator):
+        raise Unsupported(f"it makes a generator from {bit_generator.describe()}")
+    return Modern(bit_generator.engine, bit_generator.owner, bit_generator.state)
+
+
+@library.function(np.random.default_rng)
+@library.takes_sequences
+def _default_rng(b: Builder, seed: Value) -> Value:
+    require_known(np.random.Generator, "default_rng")
+    if isinstance(seed, BitGenerator):
+        return _generator(b, seed)
+    is_given = isinstance(seed, Host) and type(seed.sample) is np.random.Generator
+    return seed if is_given or isinstance(seed, Modern) else _seeded(Modern, draws.PCG64, b, seed)
+
+
+@method(Legacy, "seed")
+def _reseed_legacy(b: Builder, source: Source, /, seed: Value) -> Value:
+    _require_inner(b)
+    if source.engine is not draws.MT19937 or not scalars.is_integer(seed):
+        raise Unsupported(f"it seeds a generator with {seed.describe()}")
+    number = scalars.as_index(b, seed)
+    needs(b, between(0, number, 0xFFFF_FFFF))
+    draw(b, source, "seed_word", number)
+    return NONE
+
+
+@library.function(np.random.seed)
+def _reseed_global(b: Builder, seed: Value) -> Value:
+    _require_inner(b)
+    module = np.random.mtrand
+    shared = b.inputs.fetch(f"{b.inputs.constant(module)}._rand", module._rand, "generator")
+    assert isinstance(shared, Host)
+    return b.call(Method(source_of(b.inputs, shared), "seed"), [seed], {})
+
+
+@library.function(np.random.RandomState)
+def _random_state(b: Builder, seed: Value) -> Value:
+    source = _new(b, Legacy, draws.MT19937)
+    b.call(Method(source, "seed"), [seed], {})
+    return source
+
+
+@method(Standard, "seed")
+def _reseed_standard(b: Builder, source: Source, /, a: Value) -> Value:
+    _require_inner(b)
+    if not (isinstance(a, Scalar) and a.types == (int,)):
+        raise Unsupported(f"it seeds a generator with {a.describe()}")
+    # The least integer is its own negation, and right if it is read as unsigned.
+    draw(b, source, "seed_words", op("abs", scalars.as_index(b, a)))
+    return NONE
+
+
+@library.function(random.Random)
+def _python_random(b: Builder, x: Value) -> Value:
+    source = _new(b, Standard, draws.MT19937)
+    b.call(Method(source, "seed"), [x], {})
+    return source
