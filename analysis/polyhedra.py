@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -32,6 +30,7 @@ from autopar.analysis.aliasing import Touch
 from autopar.analysis.facts import inequalities
 from autopar.analysis.intervals import Intervals
 from autopar.analysis.ir import Expr, Op, Var
+from autopar.analysis.locking import compiler_lock
 
 # A conflict that cannot be avoided once the loop is this long counts as certain.
 _LONG = 64
@@ -39,11 +38,6 @@ _ROOMY = 8
 _MAX_OPERATIONS = 300_000
 _MAX_GUARD_SIZE = 300
 _LIMIT = 1 << 48
-
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 @dataclass(frozen=True)
@@ -69,7 +63,7 @@ class TooHard(Exception):
 
 @contextmanager
 def _session() -> Iterator[None]:
-    with _lock:
+    with compiler_lock:
         _context().reset_operations()
         try:
             yield

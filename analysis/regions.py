@@ -73,6 +73,7 @@ class RegionStart:
     maybe_unbound: Names  # the inputs for which UNBOUND may be passed
     variables: Names  # every local, cell and free variable; any other name is global
     handled: bool  # a handler, `finally` or `__exit__` would see the state after an exception
+    undoes_interrupts: bool  # and it is known, so it would see the state after Ctrl-C too
     is_expression: bool  # the one statement is a made-up `return` of a part of a real one
     in_loop: bool
     expects_interrupt: bool  # see _Place
@@ -134,9 +135,13 @@ def plan_regions(
     *,
     handled: bool = False,
     expects_interrupt: bool = False,
+    may_be_handled: bool = False,
 ) -> RegionPlan:
-    """Plans `function`, which is `home` or a helper of it, called under a handler or not."""
-    planner = _Planner(Scope(source, function), home)
+    """Plans `function`, which is `home` or a helper of it, called under a handler or not.
+
+    With `may_be_handled`, callers that autopar knows nothing of count as handlers of errors.
+    """
+    planner = _Planner(Scope(source, function), home, may_be_handled)
     place = _Place(planner.plan.scope.parameters, handled, expects_interrupt)
     planner.block(executable_body(source), place)
     return planner.plan
@@ -164,7 +169,8 @@ class _Place:
 
 
 class _Planner:
-    def __init__(self, scope: Scope, home: FunctionType) -> None:
+    def __init__(self, scope: Scope, home: FunctionType, may_be_handled: bool) -> None:
+        self._may_be_handled = may_be_handled
         self.plan = RegionPlan(scope, Flows(read_names))
         self._scope = scope
         self._candidates = Candidates(scope, home)
@@ -237,7 +243,8 @@ class _Planner:
             inputs=tuple(sorted(inputs)),
             maybe_unbound=self._maybe_unbound(inputs, place),
             variables=self._scope.variables,
-            handled=place.handled,
+            handled=place.handled or self._may_be_handled,
+            undoes_interrupts=place.handled,
             is_expression=is_expression,
             in_loop=place.in_loop,
             expects_interrupt=place.expects_interrupt,

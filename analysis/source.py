@@ -5,18 +5,20 @@ import __future__
 
 import ast
 import functools
-import linecache
 import operator
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
+from autopar.analysis.limits import excess_of
 from autopar.analysis.mangling import PrivateClassError, mangled_copy
+from autopar.analysis.source_text import possible_texts
 
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -42,25 +44,40 @@ class FunctionSource:
     node: Definition
     filename: str
     lines: tuple[str, ...]
+    # A statement of a module, dressed as a function whose free variables are the globals it binds.
+    is_module_level: bool = False
 
+
+_MOST_SOURCES_KEPT = 4096
 
 # Code objects compare by value and ignore their file, so these go by identity. Each entry holds
-# its code object, so that the id is never reused.
-_sources: dict[int, tuple[CodeType, FunctionSource | None]] = {}
-_rewrites: dict[int, tuple[CodeType, CodeType]] = {}
+# or watches its code object, so that the id is never reused.
+_sources: dict[int, tuple[CodeType, FunctionSource | str]] = {}
+_rewrites: dict[int, tuple[weakref.ref[CodeType], CodeType]] = {}
+
+NO_SOURCE = "has no source that compiles to the code that it runs"
 
 
 def source_of(function: FunctionType) -> FunctionSource | None:
-    """The function's source, or None if no text at hand compiles to the code that it runs."""
-    code = _plain_code(function.__code__)
-    if id(code) not in _sources:
-        _sources.setdefault(id(code), (code, _find_source(code, function.__globals__)))
-    return _sources[id(code)][1]
+    """The function's source, or None if `why_no_source` has something to say."""
+    found = _look_up(function)
+    return None if isinstance(found, str) else found
+
+
+def why_no_source(function: FunctionType) -> str:
+    """Words to follow the function's name: that it has no source, or is past one of the limits."""
+    found = _look_up(function)
+    return found if isinstance(found, str) else ""
 
 
 def record_rewrite(rewritten: CodeType, plain: CodeType) -> None:
     """Lets `original_of` and `source_of` see through every function that runs `rewritten`."""
-    _rewrites[id(rewritten)] = (rewritten, plain)
+    key, forget = id(rewritten), _rewrites.pop
+    _rewrites[key] = weakref.ref(rewritten, lambda _: forget(key, None)), plain
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return id(code) in _rewrites
 
 
 def original_of(function: FunctionType) -> FunctionType:
@@ -103,9 +120,9 @@ def is_user_module(module: ModuleType, home: FunctionType) -> bool:
     return _is_users(filename, namespace, home)
 
 
-def compile_quietly(tree: ast.Module, filename: str, flags: int) -> CodeType:
+def compile_quietly(tree: ast.Module | str, filename: str, flags: int) -> CodeType:
     """Compiles without repeating the warnings that the user saw on import."""
-    with _no_syntax_warnings():
+    with no_syntax_warnings():
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
     return code
@@ -114,6 +131,18 @@ def compile_quietly(tree: ast.Module, filename: str, flags: int) -> CodeType:
 def nested_code(code: CodeType) -> list[CodeType]:
     """The code of the scopes directly inside `code`."""
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def _look_up(function: FunctionType) -> FunctionSource | str:
+    code = _plain_code(function.__code__)
+    entry = _sources.get(id(code))
+    if entry is None:
+        # A program may go on making functions with `exec` for ever.
+        if len(_sources) >= _MOST_SOURCES_KEPT:
+            for key in list(_sources)[: _MOST_SOURCES_KEPT // 2]:
+                _sources.pop(key, None)
+        entry = _sources.setdefault(id(code), (code, _find_source(code, function.__globals__)))
+    return entry[1]
 
 
 def _plain_code(code: CodeType) -> CodeType:
@@ -127,7 +156,7 @@ def _is_users(filename: str, namespace: Mapping[str, Any], home: FunctionType) -
         return False
     if package and package == _top_package(home.__globals__):
         return True
-    return not _is_installed(filename)
+    return not is_installed(filename)
 
 
 def _top_package(namespace: Mapping[str, Any]) -> str:
@@ -136,7 +165,8 @@ def _top_package(namespace: Mapping[str, Any]) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_installed(filename: str) -> bool:
+def is_installed(filename: str) -> bool:
+    """Whether a file is part of the standard library, or of an installed package."""
     if filename.startswith("<"):
         return filename.startswith("<frozen ")
     path = os.path.realpath(filename)
@@ -148,7 +178,7 @@ def _is_installed(filename: str) -> bool:
 
 
 @contextmanager
-def _no_syntax_warnings() -> Iterator[None]:
+def no_syntax_warnings() -> Iterator[None]:
     # `catch_warnings` would make Python forget which of the user's warnings it has shown already,
     # and would undo what another thread did to the filters in the meantime.
     filters: Any = warnings.filters
@@ -162,17 +192,20 @@ def _no_syntax_warnings() -> Iterator[None]:
                 filters.remove(entry)
 
 
-def _find_source(code: CodeType, module_globals: dict[str, Any]) -> FunctionSource | None:
-    remembered = tuple(linecache.getlines(code.co_filename, module_globals))
-    if source := _source_in(remembered, code):
-        return source
-    # The module may have been edited and reloaded since its lines were remembered.
-    linecache.checkcache(code.co_filename)
-    current = tuple(linecache.getlines(code.co_filename, module_globals))
-    return _source_in(current, code) if current != remembered else None
+def _find_source(code: CodeType, module_globals: dict[str, Any]) -> FunctionSource | str:
+    tried: list[tuple[str, ...]] = [()]
+    try:
+        for lines in map(tuple, possible_texts(code, module_globals)):
+            if lines not in tried:
+                tried.append(lines)
+                if found := _source_in(lines, code):
+                    return found
+    except (RecursionError, MemoryError):  # the parser's way to say the same
+        return "lies in a file that nests too deeply for Python to hand over its syntax tree"
+    return NO_SOURCE
 
 
-def _source_in(lines: tuple[str, ...], code: CodeType) -> FunctionSource | None:
+def _source_in(lines: tuple[str, ...], code: CodeType) -> FunctionSource | str | None:
     flags = code.co_flags & FUTURE_FLAGS
     tree, module_code = _parse_file(lines, code.co_filename, flags)
     if tree is None:
@@ -191,6 +224,8 @@ def _source_in(lines: tuple[str, ...], code: CodeType) -> FunctionSource | None:
     if found is None:
         return None
     node, class_name = found
+    if excess := excess_of(node):
+        return excess
     try:
         definition = mangled_copy(_as_def(node), class_name)
     except PrivateClassError:
@@ -203,14 +238,15 @@ def _parse_file(
     lines: tuple[str, ...], filename: str, flags: int
 ) -> tuple[ast.Module | None, CodeType | None]:
     try:
-        with _no_syntax_warnings():
+        with no_syntax_warnings():
             tree = ast.parse("".join(lines), filename)
     except (SyntaxError, ValueError):
         return None, None
-    return tree, _try_compile(tree, filename, flags)
+    # From the text, as a tree may nest less deeply than a text may.
+    return tree, _try_compile("".join(lines), filename, flags)
 
 
-def _try_compile(tree: ast.Module, filename: str, flags: int) -> CodeType | None:
+def _try_compile(tree: ast.Module | str, filename: str, flags: int) -> CodeType | None:
     try:
         return compile_quietly(tree, filename, flags)
     except (SyntaxError, ValueError):
@@ -238,14 +274,17 @@ def _definitions_at(
     line: int, node: ast.AST, class_name: str
 ) -> Iterator[tuple[Definition | ast.Lambda, str]]:
     """The functions that begin on a line, outermost first, each with the class around it."""
-    if isinstance(node, Definition | ast.Lambda) and _first_line(node) == line:
-        yield node, class_name
-    for child in ast.iter_child_nodes(node):
-        if _spans(child, line):
-            if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
-                yield from _definitions_at(line, child, node.name)
-            else:
-                yield from _definitions_at(line, child, class_name)
+    pending = [(node, class_name)]
+    while pending:
+        node, class_name = pending.pop()
+        if isinstance(node, Definition | ast.Lambda) and _first_line(node) == line:
+            yield node, class_name
+        for child in reversed(list(ast.iter_child_nodes(node))):
+            if _spans(child, line):
+                if isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt):
+                    pending.append((child, node.name))
+                else:
+                    pending.append((child, class_name))
 
 
 def _definition_of(code: CodeType, tree: ast.Module) -> tuple[Definition | ast.Lambda, str] | None:

@@ -2,6 +2,15 @@
 
 from autopar.decorator import autopar
 from autopar.faults import CompilerFault, NotCompiledError
+from autopar.notebook import load_ipython_extension, unload_ipython_extension
 from autopar.report import Report, explain
 
-__all__ = ["CompilerFault", "NotCompiledError", "Report", "autopar", "explain"]
+__all__ = [
+    "CompilerFault",
+    "NotCompiledError",
+    "Report",
+    "autopar",
+    "explain",
+    "load_ipython_extension",
+    "unload_ipython_extension",
+]

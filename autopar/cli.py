@@ -3,34 +3,46 @@
 from __future__ import annotations
 
 import argparse
-import importlib.metadata
 import io
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO, get_args
 
-from rich.console import Console, Group, RenderableType
-from rich.text import Text
-
-from autopar.decorator import Program, decorated_programs
-from autopar.listing import WIDTH, as_html
+from autopar import importing, script
+from autopar.decorator import Program, known_programs
+from autopar.options import Options, Parallel, Target, is_enabled
 from autopar.report import Report, SourceKind
-from autopar.script import run_script
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 _USAGE_ERROR = 2
+_OPTIONS = ("target", "parallel", "threads", "exact")
+_PROGRAM = "(script.py | -m module) [args ...]"
 
 
 class _CommandError(Exception):
     """Something wrong with what the user asked for, told in one line."""
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when asked, as that takes longer than the rest of starting."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        import importlib.metadata
+
+        print(f"autopar {importlib.metadata.version('autopar')}")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     request = _parser().parse_args(argv)
     try:
-        return _explain(request)
+        return _run(request) if request.command == "run" else _explain(request)
     except _CommandError as error:
         print(f"autopar {request.command}: error: {error}", file=sys.stderr)
         return _USAGE_ERROR
@@ -43,15 +55,24 @@ def _parser() -> argparse.ArgumentParser:
         description="Runs ordinary Python and NumPy functions on every core.",
         allow_abbrev=False,
     )
-    version = f"autopar {importlib.metadata.version('autopar')}"
-    parser.add_argument("--version", action="version", version=version)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
+    run = commands.add_parser(
+        "run",
+        help="run a program with autopar applied to all of its own code",
+        usage=f"%(prog)s [options] [{_PROGRAM}]",
+        description="Runs a program as Python would, and compiles those of its functions and "
+        "module-level loops that turn out hot. With no program, starts a console that does so.",
+        allow_abbrev=False,
+    )
+    _add_run_options(run)
+    _add_program(run)
     explain = commands.add_parser(
         "explain",
-        help="run a script, then show what became of its loops",
-        usage="%(prog)s [--html FILE] [--json FILE] [--dump {ast,ir,cpu}] script.py [args ...]",
-        description="Runs a script, then reports on every function that it decorated with "
-        "@autopar. The exit status is the script's.",
+        help="run a program, then show what became of its loops",
+        usage=f"%(prog)s [options] {_PROGRAM}",
+        description="Runs a program, then reports on every function that it decorated with "
+        "@autopar. The exit status is the program's.",
         allow_abbrev=False,
     )
     explain.add_argument("--html", metavar="FILE", help="also write the report as one web page")
@@ -61,38 +82,135 @@ def _parser() -> argparse.ArgumentParser:
         choices=("ast", "ir", "cpu"),
         help="also print each function's syntax tree, autopar's IR, or the LLVM IR of its kernels",
     )
-    # One list, since argparse would take a `--` after a separate script argument for its own.
     explain.add_argument(
+        "--run",
+        action="store_true",
+        help="run it as `autopar run` does, and report on the code that turned out hot too",
+    )
+    _add_run_options(explain.add_argument_group("with --run"))
+    _add_program(explain)
+    return parser
+
+
+def _add_run_options(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--target", choices=get_args(Target), help="where kernels run")
+    parser.add_argument(
+        "--parallel",
+        choices=get_args(Parallel),
+        help="'always' compiles and uses threads at any size; 'never' uses one thread",
+    )
+    parser.add_argument("--threads", type=_count, metavar="N", help="the most threads to use")
+    parser.add_argument(
+        "--exact",
+        action="store_const",
+        const=True,
+        help="give the same bits and warnings as CPython, float sums included",
+    )
+    parser.add_argument(
+        "--include",
+        action="append",
+        type=_package_name,
+        metavar="PACKAGE",
+        help="count an installed package as the program's own; may be repeated",
+    )
+
+
+def _add_program(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
+    )
+    # One list, since argparse would take a `--` after a separate script argument for its own.
+    parser.add_argument(
         "words",
         nargs=argparse.REMAINDER,
         metavar="script.py [args ...]",
         help="everything after the script is passed on to it",
     )
-    return parser
+
+
+def _count(word: str) -> int:
+    if not word.isdecimal() or int(word) < 1:
+        raise argparse.ArgumentTypeError(f"must be an integer of at least 1, not {word!r}")
+    return int(word)
+
+
+def _package_name(word: str) -> str:
+    if not all(part.isidentifier() for part in word.split(".")):
+        raise argparse.ArgumentTypeError(f"must be a name that can be imported, not {word!r}")
+    return word
+
+
+def _run(request: argparse.Namespace) -> int:
+    options = _options(request)
+    program = _program(request)
+    if options:
+        importing.install(options, request.include or ())
+    if program is None:
+        from autopar.console import run_console
+
+        return run_console(options)
+    status = program[1](options)
+    if status == script.INTERRUPTED:
+        script.end_by_interrupt()
+    return status
+
+
+def _options(request: argparse.Namespace) -> Options | None:
+    """The options for code with no decorator, or None if that is to be left alone."""
+    given = {name: value for name in _OPTIONS if (value := getattr(request, name))}
+    if request.command == "explain" and not request.run:
+        if misplaced := [*given, *["include"] * bool(request.include)]:
+            raise _CommandError(f"--{misplaced[0]} needs --run")
+        return None
+    return Options(**given) if is_enabled() else None
+
+
+def _program(request: argparse.Namespace) -> tuple[str, Callable[[Options | None], int]] | None:
+    """The name of the program that was asked for, and how to run it."""
+    if request.module is not None:
+        if not request.module:
+            raise _CommandError("name the module to run after -m")
+        name, *arguments = request.module + request.words
+        return name, partial(script.run_module, name, arguments)
+    words = request.words[1:] if request.words[:1] == ["--"] else request.words
+    if not words:
+        return None
+    name, *arguments = words
+    if name == "-":
+        return name, partial(script.run_input, sys.stdin.buffer.read(), arguments)
+    if script.is_application(name):
+        return name, partial(script.run_application, name, arguments)
+    return name, partial(script.run_script, name, _read_script(name), arguments)
 
 
 def _explain(request: argparse.Namespace) -> int:
-    words = request.words[1:] if request.words[:1] == ["--"] else request.words
-    if not words:
+    options = _options(request)
+    program = _program(request)
+    if program is None:
         raise _CommandError("name the script to run")
-    script, *arguments = words
-    text = _read_script(script)
-    html_path = _checked_output(request.html, taken=[Path(script)])
-    json_path = _checked_output(request.json, taken=[Path(script), html_path])
+    name, run = program
+    html_path = _checked_output(request.html, taken=[Path(name)])
+    json_path = _checked_output(request.json, taken=[Path(name), html_path])
+    # Before the program's own folder is on the path, where its modules could hide rich's.
+    from autopar.listing import as_html
 
+    if options:
+        importing.install(options, request.include or ())
     stdout, process = sys.stdout, os.getpid()  # the script may redirect the one, and fork
-    status = run_script(script, text, arguments)
+    status = run(options)
+    if status == script.INTERRUPTED:
+        status = 128 - status
     if os.getpid() != process:
         return status
 
-    programs = decorated_programs()
+    programs = known_programs()
     reports = [Report(program) for program in programs]
-    page = _page(reports, script, status)
+    page = _page(reports, name, status, was_applied=request.run)
     try:
         if html_path:
-            _write(html_path, as_html(page, title=script))
+            _write(html_path, as_html(page, title=name))
         if json_path:
-            document = {"script": script, "functions": [report.to_dict() for report in reports]}
+            document = {"script": name, "functions": [report.to_dict() for report in reports]}
             _write(json_path, json.dumps(document, indent=2) + "\n")
     finally:
         pairs = zip(programs, reports, strict=True) if request.dump else ()
@@ -100,13 +218,13 @@ def _explain(request: argparse.Namespace) -> int:
     return status
 
 
-def _read_script(script: str) -> bytes:
-    if os.path.isdir(script):
-        raise _CommandError(f"{script} is a directory, not a script")
+def _read_script(name: str) -> bytes:
+    if os.path.isdir(name):
+        raise _CommandError(f"{name} is a directory with no __main__.py")
     try:
-        return Path(script).read_bytes()
+        return Path(name).read_bytes()
     except OSError as error:
-        raise _CommandError(f"cannot read {script}: {error.strerror}") from None
+        raise _CommandError(f"cannot read {name}: {error.strerror}") from None
 
 
 def _checked_output(name: str | None, taken: Sequence[Path | None]) -> Path | None:
@@ -133,10 +251,18 @@ def _write(path: Path, text: str) -> None:
         raise _CommandError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _page(reports: Sequence[Report], script: str, status: int) -> RenderableType:
+def _page(reports: Sequence[Report], name: str, status: int, was_applied: bool) -> RenderableType:
+    from rich.console import Group
+    from rich.text import Text
+
+    if not reports and was_applied:
+        return Text(f"No code of {name} had enough work to be worth compiling.")
     if not reports:
         outcome = "failed before it decorated any" if status else "decorated no"
-        return Text(f"{script} {outcome} function with @autopar, so there is nothing to explain.")
+        return Text(
+            f"{name} {outcome} function with @autopar, so there is nothing to explain.\n"
+            "With --run, autopar applies itself to all of a program's own code."
+        )
     parts: list[RenderableType] = [part for report in reports for part in (Text(), report)]
     return Group(*parts[1:])
 
@@ -154,6 +280,10 @@ def _dump(program: Program, report: Report, kind: Literal["ast"] | SourceKind) -
 
 
 def _show(stdout: TextIO, page: RenderableType, dumps: Sequence[str]) -> None:
+    from rich.console import Console
+
+    from autopar.listing import WIDTH
+
     if stdout.closed:
         return
     if isinstance(stdout, io.TextIOWrapper):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from autopar import registry
 from autopar.analysis.source import FunctionSource, original_of
-from autopar.options import Options, OptionValues, check_options
+from autopar.gates import family_behind_gate
+from autopar.options import Options, OptionValues, check_options, is_enabled
 from autopar.owner import Family, families
+from autopar.travelling import Ticket
 
 if TYPE_CHECKING:
     from autopar.sites import RegionSite
@@ -21,9 +23,6 @@ if TYPE_CHECKING:
 _Decorated = TypeVar("_Decorated", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
 
 _NOT_GIVEN: Any = object()
-
-# Each entry holds the objects whose ids are in its key.
-_shared_families: dict[tuple[int, int, Options, bool], Family] = {}
 
 # Callables other than functions, by id. Each is held here only if it cannot be watched weakly.
 _left_alone: dict[int, tuple[Options, object]] = {}
@@ -38,6 +37,7 @@ class Program:
     source: FunctionSource | None
     sites: list[RegionSite]  # grows as helpers are followed
     enabled: bool  # False under AUTOPAR_DISABLE
+    is_closed: bool = False  # it has made way for newer functions
 
 
 @overload
@@ -69,13 +69,14 @@ def program_of(decorated: object) -> Program:
     function = decorated
     while isinstance(function, MethodType | staticmethod | classmethod):
         function = function.__func__
-    if isinstance(function, FunctionType) and (family := families.get(function)):
-        plain = original_of(function)
-        return Program(plain, family.options, family.root.source, family.sites, family.enabled)
+    if isinstance(function, FunctionType) and (
+        family := families.get(function) or family_behind_gate(function)
+    ):
+        return _program(original_of(function), family)
     if not callable(function):
         raise TypeError(f"expected a function decorated with @autopar, not {decorated!r}")
     if id(function) in _left_alone:
-        return Program(function, _left_alone[id(function)][0], None, [], _is_enabled())
+        return Program(function, _left_alone[id(function)][0], None, [], is_enabled())
     name = getattr(function, "__qualname__", repr(function))
     wrapped = getattr(function, "__wrapped__", None)
     if isinstance(wrapped, FunctionType) and wrapped in families:
@@ -85,12 +86,21 @@ def program_of(decorated: object) -> Program:
     raise TypeError(f"{name} is not decorated with @autopar")
 
 
-def decorated_programs() -> list[Program]:
-    """Every function decorated so far, those since collected too. Closures of one def are one."""
+def known_programs() -> list[Program]:
+    """Every function decorated so far, those since collected too. Closures of one def are one.
+
+    Of the code that `autopar run` took up, only what had enough work for the compiler is listed.
+    """
     return [
-        Program(family.home, family.options, family.root.source, family.sites, family.enabled)
-        for family in list(_shared_families.values())
+        _program(family.home, family)
+        for family in registry.all_families()
+        if not family.is_automatic or any(site.variants for site in family.sites)
     ]
+
+
+def _program(function: FunctionType, family: Family) -> Program:
+    source = family.root.source
+    return Program(function, family.options, source, family.sites, family.enabled, family.is_closed)
 
 
 def _decorate(function: object, given: OptionValues) -> object:
@@ -117,20 +127,16 @@ def _leave_alone(function: object, options: Options) -> None:
 
 def _decorate_function(function: FunctionType, given: OptionValues) -> FunctionType:
     earlier = families.get(function)
+    if earlier and earlier.is_automatic:
+        earlier = None
     options = dataclasses.replace(earlier.options, **given) if earlier else Options(**given)
     if earlier and earlier.options == options:
         return function
-    plain, enabled = original_of(function), _is_enabled()
-    key = (id(plain.__code__), id(plain.__globals__), options, enabled)
-    family = _shared_families.get(key)
-    if family is None:
-        family = _shared_families.setdefault(key, Family(plain, options, enabled=enabled))
+    plain = original_of(function)
+    family = registry.family_for(plain, options, enabled=is_enabled())
     decorated = family.root.decorate(plain)
     functools.update_wrapper(decorated, function)
     decorated.__dict__["__wrapped__"] = plain
+    Ticket.attach(decorated, options)
     families[decorated] = family
     return decorated
-
-
-def _is_enabled() -> bool:
-    return os.environ.get("AUTOPAR_DISABLE", "").strip().lower() in ("", "0", "false", "no")

@@ -6,14 +6,16 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from types import FunctionType
 from typing import TYPE_CHECKING
 
 from autopar.analysis.names import Comprehension
-from autopar.analysis.source import FunctionSource
+from autopar.analysis.source import NO_SOURCE, FunctionSource, why_no_source
 from autopar.decorator import Program
 from autopar.options import Options, default_threads
 from autopar.outline import Place, handover, loops_around, loops_in, place_of, reading_order, whole
 from autopar.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
+from autopar.registry import MOST_COPIES, MOST_FAMILIES
 from autopar.sightings import Sighting, Sightings
 
 if TYPE_CHECKING:
@@ -28,7 +30,16 @@ def findings_of(program: Program) -> Findings:
     defaults = vars(Options())
     options = {key: value for key, value in vars(program.options).items() if value != defaults[key]}
     if program.source is None:
-        notice = "Its source is not available, so it runs in CPython as it is."
+        function = program.function
+        why = why_no_source(function) if isinstance(function, FunctionType) else ""
+        cause = "Its source is not available" if why in ("", NO_SOURCE) else f"It {why}"
+        notice = f"{cause}, so it runs in CPython as it is."
+        return Findings(name, options, notice, (), ())
+    if program.is_closed:
+        notice = (
+            f"It has made way for newer functions, as autopar keeps {MOST_COPIES} loadings of one "
+            f"def and {MOST_FAMILIES:,} in all, so it runs in CPython as it is."
+        )
         return Findings(name, options, notice, (), ())
     survey = _Survey(program, program.source)
     regions = survey.regions()
@@ -179,6 +190,9 @@ class _Survey:
         clauses = place.node.generators if isinstance(place.node, Comprehension) else []
         if isinstance(place.node, ast.AsyncFor) or any(clause.is_async for clause in clauses):
             return "`async for` is not compiled"
+        cold = (site.start for site in list(self.program.sites) if site.is_cold)
+        if any(Place.of(start.source, start.statements[0]).holds(place) for start in cold):
+            return "it has had too little work so far to be worth compiling"
         has_run = self.seen.has_run or not self.program.sites
         if place in self.seen.variants_at or not has_run:
             return _NOT_RUN

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import time
+from collections.abc import Iterator
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +13,15 @@ from autopar.rewrite import pickle_as_dormant
 
 if TYPE_CHECKING:
     from autopar.owner import Owner
+    from autopar.sites import RegionSite
 
 PATIENCE = 100
 """How many calls a site follows between two reviews of whether that is any use."""
+
+# Following a call takes about a microsecond, so quick calls are not followed for long in the mere
+# hope that a branch which has not run yet will hold work.
+_REVIEWS_IN_HOPE = 20
+_QUICK_CALL_SECONDS = 100e-6
 
 _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -21,32 +29,43 @@ _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GEN
 class CallSite:
     """One call in rewritten code. It swaps the callee for a private, rewritten clone."""
 
-    __slots__ = ("_call", "_callees", "_calls_left", "_has_run", "_owner", "live")
-
     def __init__(self, call: HelperCall, owner: Owner) -> None:
         self.live = True
         self._call = call
         self._owner = owner
         self._callees: set[Owner] = set()
         self._calls_left = PATIENCE
-        self._has_run = False
+        self._hope_left = _REVIEWS_IN_HOPE
+        self._reviewed_at = time.perf_counter()
+        self.has_run = self._is_retired = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle_as_dormant(self)
 
     def follow(self, callee: object) -> object:
         """Something to call that does what `callee` does."""
-        if not self.live:
+        if self._is_retired:
+            self._owner.note_idle_entry()
             return callee
-        self._has_run = True
-        if type(callee) is FunctionType:
-            callee = self._clone(callee)
-        elif type(callee) is MethodType and type(callee.__func__) is FunctionType:
-            callee = MethodType(self._clone(callee.__func__), callee.__self__)
-        self._calls_left -= 1
-        if self._calls_left <= 0:
-            self._review()
+        self.has_run = True
+        try:
+            if type(callee) is FunctionType:
+                callee = self._clone(callee)
+            elif type(callee) is MethodType and type(callee.__func__) is FunctionType:
+                callee = MethodType(self._clone(callee.__func__), callee.__self__)
+            self._calls_left -= 1
+            if self._calls_left <= 0:
+                self._review()
+        except RecursionError:  # the user's own call may still fit on the stack
+            pass
         return callee
+
+    def retire(self) -> None:
+        self._is_retired = True
+        self._owner.retire(self)
+
+    def close(self) -> None:
+        self.live, self._is_retired, self._callees = False, True, set()
 
     def _clone(self, function: FunctionType) -> FunctionType:
         handled = self._call.handled
@@ -60,12 +79,20 @@ class CallSite:
 
     def _review(self) -> None:
         self._calls_left = PATIENCE
-        if not self._may_reach_a_region():
-            self.live = False
-            self._owner.retire(self)
+        then, self._reviewed_at = self._reviewed_at, time.perf_counter()
+        ahead = list(self._sites_ahead())
+        if any(not isinstance(site, CallSite) and site.is_promising for site in ahead):
+            return
+        if self._reviewed_at - then < PATIENCE * _QUICK_CALL_SECONDS:
+            self._hope_left -= 1
+        if not ahead or self._hope_left <= 0:
+            self.retire()
 
-    def _may_reach_a_region(self) -> bool:
-        """A search, so that recursive helpers do not keep one another awake."""
+    def _sites_ahead(self) -> Iterator[RegionSite | CallSite]:
+        """The live regions that this call reaches, and the calls whose callees are not yet known.
+
+        A search, so that recursive helpers do not keep one another awake.
+        """
         pending, seen = list(self._callees), set()
         while pending:
             helper = pending.pop()
@@ -73,7 +100,7 @@ class CallSite:
                 continue
             seen.add(helper)
             for site in helper.live_sites():
-                if not isinstance(site, CallSite) or not site._has_run:
-                    return True
-                pending += site._callees
-        return False
+                if isinstance(site, CallSite) and site.has_run:
+                    pending += site._callees
+                else:
+                    yield site

@@ -91,6 +91,10 @@ def _has_type(value: object, types: tuple[type, ...]) -> bool:
     return True
 
 
+def is_enabled() -> bool:
+    return os.environ.get("AUTOPAR_DISABLE", "").strip().lower() in ("", "0", "false", "no")
+
+
 @functools.cache
 def default_threads() -> int:
     """The cores that the affinity mask and the cgroup quota allow."""

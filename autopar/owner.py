@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 import weakref
 from collections.abc import Sequence
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from autopar.analysis.regions import HelperCall, RegionStart, plan_regions
+from autopar.analysis.locking import compiler_lock
+from autopar.analysis.regions import RegionPlan, RegionStart, plan_regions
 from autopar.analysis.source import (
     FunctionSource,
+    is_rewritten,
     is_user_code,
+    original_of,
     record_rewrite,
     source_of,
     with_code,
@@ -19,27 +23,53 @@ from autopar.analysis.source import (
 from autopar.faults import CompilerFault
 from autopar.following import CallSite
 from autopar.options import Options
+from autopar.recompile import with_nested_code
 from autopar.rewrite import LoopBody, rewrite
 from autopar.sites import RegionSite
+from autopar.workload import has_loop
 
 if TYPE_CHECKING:
+    import ast
+
     from autopar.analysis.ir import Span
+
+MOST_HELPERS = 512
+
+# Rewriting costs about as much for each site as this many entries of a retired one.
+_IDLE_ENTRIES_A_SITE = 500
+_PROMPT_REWRITES = 8
 
 families: weakref.WeakKeyDictionary[FunctionType, Family] = weakref.WeakKeyDictionary()
 """Every function that the decorator has returned."""
 
 
 class Family:
-    """One decorated code object under one set of options, with the helpers that it has called."""
+    """One decorated code object under one set of options, with the helpers that it has called.
 
-    def __init__(self, function: FunctionType, options: Options, *, enabled: bool) -> None:
+    An automatic family is one that `autopar run` made, where the user wrote no decorator.
+    """
+
+    def __init__(
+        self,
+        function: FunctionType,
+        options: Options,
+        *,
+        enabled: bool = True,
+        is_automatic: bool = False,
+        source: FunctionSource | None = None,
+        handled: bool = False,
+        expects_interrupt: bool = False,
+    ) -> None:
         self.options = options
         self.enabled = enabled
+        self.is_automatic = is_automatic
+        self.is_closed = False
         self.home = _without_cell_contents(function)
-        self.root = Owner(self, self.home, handled=False)
-        self.sites: list[RegionSite] = list(self.root.region_sites)
+        self.sites: list[RegionSite] = []
+        self.owners: list[Owner] = []
         # Each entry holds the code and the globals whose ids are in its key.
         self._helpers: dict[tuple[int, int, bool, bool], Owner] = {}
+        self.root = Owner(self, self.home, handled, expects_interrupt, source)
 
     def helper(
         self, function: FunctionType, handled: bool, expects_interrupt: bool
@@ -51,16 +81,28 @@ class Family:
             return owner if owner.live and function not in families else None
         if function in families or not is_user_code(function, self.home):
             return None
-        made = Owner(
-            self,
-            _without_cell_contents(function),
-            handled=handled,
-            expects_interrupt=expects_interrupt,
-        )
-        owner = self._helpers.setdefault(key, made)
-        if owner is made:  # else another thread was first
-            self.sites += made.region_sites
-        return owner if owner.live else None
+        if is_rewritten(function.__code__):  # by `autopar run`, whose options a decorator overrides
+            if self.is_automatic:
+                return None
+            return self.helper(original_of(function), handled, expects_interrupt)
+        with compiler_lock:
+            if key not in self._helpers:
+                if len(self._helpers) >= MOST_HELPERS or self.is_closed:
+                    return None
+                blank = _without_cell_contents(function)
+                self._helpers[key] = Owner(self, blank, handled, expects_interrupt)
+            return self._helpers[key] if self._helpers[key].live else None
+
+    def close(self) -> None:
+        """Gives its functions their plain code back, for good.
+
+        The collector cannot see through a code object, so nothing else would ever free rewritten
+        code, its sites, and the globals that they hold.
+        """
+        for owner in list(self.owners):
+            owner.close()
+        self.is_closed, self.home = True, self.root.function
+        self.sites, self.owners, self._helpers = [], [], {}
 
 
 class Owner:
@@ -70,62 +112,82 @@ class Owner:
         self,
         family: Family,
         function: FunctionType,
-        *,
         handled: bool,
-        expects_interrupt: bool = False,
+        expects_interrupt: bool,
+        source: FunctionSource | None = None,
     ) -> None:
         self.family = family
         self.options = family.options
         self.home = family.home
         self.function = function
-        self.source: FunctionSource | None = None
-        self.region_sites: list[RegionSite] = []
+        self.source = source
         self.live = False
-        self._plain_code = self._rewritten_code = function.__code__
-        self._call_sites: list[CallSite] = []
+        self.code = self._own_code = self._plain_code = function.__code__
+        self._plan: RegionPlan | None = None
+        self._sites: dict[RegionStart | ast.Call, RegionSite | CallSite] = {}
         self._loop_bodies: Sequence[LoopBody] = ()
         self._retired: set[object] = set()
+        self._idle_entries = self._rewrites = 0
         self._decorated: weakref.WeakSet[FunctionType] = weakref.WeakSet()
         self._reusable_clone: FunctionType | None = None
+        self._outer: Owner | None = None
+        self._nested: dict[int, Owner] = {}  # by the id of their plain code
+        family.owners.append(self)
         try:
-            self._rewrite(handled, expects_interrupt)
+            self.source = source or source_of(function)
+            if self.source and family.enabled:
+                self._make_sites(self.source, handled, expects_interrupt)
         except Exception as error:
-            self.region_sites, self._call_sites = [], []
-            # Running out of stack is a limit of Python's, not a fault.
-            if not isinstance(error, RecursionError):
-                self._warn(error)
-        self._refresh()
-
-    @property
-    def code(self) -> CodeType:
-        return self._rewritten_code if self.live else self._plain_code
+            self._give_up(error)
+        self._rewrite()
+        family.sites += [site for site in self._sites.values() if not isinstance(site, CallSite)]
+        if family.is_automatic and not (source and source.is_module_level):
+            self._own_nested(function.__code__)
+            self._publish()
 
     def decorate(self, function: FunctionType) -> FunctionType:
         """A twin of `function` that runs the rewritten code for as long as that is any use."""
-        decorated = with_code(function, self.code)
-        self._decorated.add(decorated)
-        return decorated
+        twin = with_code(function, function.__code__)
+        self.take_over(twin)
+        return twin
+
+    def take_over(self, function: FunctionType) -> None:
+        with compiler_lock:
+            self._decorated.add(function)
+            function.__code__ = self.code
 
     def clone(self, function: FunctionType) -> FunctionType:
         """A twin of `function` for one call. One that would keep the user's values is not saved."""
         if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
-            return with_code(function, self._rewritten_code)
+            return with_code(function, self.code)
         clone = self._reusable_clone
         if (
             clone is None
             or clone.__qualname__ != function.__qualname__
             or clone.__name__ != function.__name__
         ):
-            clone = self._reusable_clone = with_code(function, self._rewritten_code)
+            clone = self._reusable_clone = with_code(function, self.code)
         return clone
 
-    def live_sites(self) -> list[object]:
-        return [s for s in (*self.region_sites, *self._call_sites) if s not in self._retired]
+    def live_sites(self) -> list[RegionSite | CallSite]:
+        return [site for site in self._sites.values() if site not in self._retired]
 
     def retire(self, site: object) -> None:
         """Notes that a site will do nothing from now on."""
-        self._retired.add(site)
-        self._refresh()
+        with compiler_lock:
+            self._retired.add(site)
+            quiet = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
+            for body in quiet:
+                body.live = False
+            if not self.live_sites() or (quiet and self._rewrites <= _PROMPT_REWRITES):
+                self._rewrite()
+
+    def note_idle_entry(self, *inputs: object) -> None:
+        """What a retired site does, until enough has been wasted to pay for leaving it out."""
+        self._idle_entries += 1
+        if self._idle_entries > _IDLE_ENTRIES_A_SITE * len(self._sites):
+            with compiler_lock:
+                self._rewrite()
 
     def leave_recursion_to_cpython(self, span: Span | None) -> None:
         """Sites take frames of their own, so with them CPython would reach its limit sooner."""
@@ -133,56 +195,101 @@ class Owner:
         while span and span.caller:
             functions.add(span.source.code)
             span = span.caller
-        others = (site.owner for family in list(families.values()) for site in family.sites)
-        for owner in {self, *others}:
-            is_recursive = owner._plain_code in functions
-            for call in owner._call_sites if is_recursive or owner is self else ():
-                call.live = False
-                owner.retire(call)
-            for site in owner.region_sites if is_recursive else ():
-                site.retire()
+        with compiler_lock:
+            others = (owner for family in list(families.values()) for owner in family.owners)
+            for owner in {self, *others}:
+                is_recursive = owner._plain_code in functions
+                for site in owner.live_sites():
+                    if is_recursive or (owner is self and isinstance(site, CallSite)):
+                        site.live = False
+                        site.retire()
 
-    def _refresh(self) -> None:
-        for body in self._loop_bodies:
-            body.live = not self._retired.issuperset(body.sites)
-        self.live = bool(self.live_sites())
-        if not self.live:
-            for function in list(self._decorated):
-                if function.__code__ is self._rewritten_code:
-                    function.__code__ = self._plain_code
+    def close(self) -> None:
+        for site in self._sites.values():
+            site.close()
+        self._sites, self._retired, self._loop_bodies = {}, set(), ()
+        self._nested, self._outer, self._plan = {}, None, None
+        self._rewrite()
+        self.home = self.function = blank_function(self._plain_code, {})
 
-    def _rewrite(self, handled: bool, expects_interrupt: bool) -> None:
-        self.source = source_of(self.function)
-        if self.source is None or not self.family.enabled:
-            return
-        plan = plan_regions(
-            self.source,
-            self.function,
-            self.home,
-            handled=handled,
-            expects_interrupt=expects_interrupt,
-        )
-        if plan.starts or plan.calls:
-            rewritten = rewrite(plan, self._region_site, self._call_site)
-            record_rewrite(rewritten.code, self.source.code)
-            self._rewritten_code, self._loop_bodies = rewritten.code, rewritten.loop_bodies
-
-    def _region_site(self, start: RegionStart) -> RegionSite:
-        self.region_sites.append(RegionSite(start, self))
-        return self.region_sites[-1]
-
-    def _call_site(self, call: HelperCall) -> CallSite:
-        self._call_sites.append(CallSite(call, self))
-        return self._call_sites[-1]
-
-    def _warn(self, error: Exception) -> None:
+    def warn(self, task: str, error: Exception) -> None:
         code = self._plain_code
         warnings.warn_explicit(
-            f"autopar could not rewrite {code.co_qualname}, which runs as plain Python: {error!r}",
+            f"autopar could not {task} {code.co_qualname}, which runs as plain Python: {error!r}",
             CompilerFault,
             code.co_filename,
             code.co_firstlineno,
         )
+
+    def _make_sites(self, source: FunctionSource, handled: bool, expects_interrupt: bool) -> None:
+        plan = self._plan = plan_regions(
+            source,
+            self.function,
+            self.home,
+            handled=handled,
+            expects_interrupt=expects_interrupt,
+            may_be_handled=self.family.is_automatic,
+        )
+        self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
+        self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
+
+    def _give_up(self, error: Exception) -> None:
+        self._sites = {}
+        # Running out of stack is a limit of Python's, not a fault.
+        if not isinstance(error, RecursionError):
+            self.warn("rewrite", error)
+
+    def _own_nested(self, code: CodeType) -> None:
+        """Inner functions with loops are made with rewritten code, as no decorator will do it."""
+        for inner in code.co_consts:
+            if not (isinstance(inner, CodeType) and has_loop(inner)):
+                continue
+            if inner.co_flags & inspect.CO_NEWLOCALS and not inner.co_name.startswith("<"):
+                blank = blank_function(inner, self.function.__globals__)
+                owner = self._nested[id(inner)] = Owner(self.family, blank, False, False)
+                owner._outer = self
+            else:
+                self._own_nested(inner)
+
+    def _rewrite(self) -> None:
+        """Builds the code anew, without the sites that have retired. Running calls keep theirs."""
+        self._idle_entries = 0
+        for site in self._sites.values():
+            site.live = site.live and site not in self._retired
+        if self._plan and self.live_sites():
+            self._rewrites += 1
+            try:
+                rewritten = rewrite(self._plan, dict(self._sites))
+            except Exception as error:
+                if not self.live:  # else the code that it has is as right as it was
+                    self._give_up(error)
+            else:
+                self._own_code = rewritten.code
+                self._loop_bodies = [*self._loop_bodies, *rewritten.loop_bodies]
+        if not self.live_sites():
+            self._own_code = self._plain_code
+        self._publish()
+
+    def _publish(self) -> None:
+        def current(code: CodeType) -> CodeType:
+            owner = self._nested.get(id(code))
+            return owner.code if owner else with_nested_code(code, current)
+
+        plain, former = self._plain_code, self.code
+        self.code = with_nested_code(self._own_code, current) if self._nested else self._own_code
+        self.live, self._reusable_clone = self.code is not plain, None
+        if self.live:
+            record_rewrite(self.code, plain)
+        for function in list(self._decorated):
+            if function.__code__ is former:
+                function.__code__ = self.code
+        if self._outer:
+            self._outer._publish()
+
+
+def blank_function(code: CodeType, namespace: dict[str, Any]) -> FunctionType:
+    """A function with no defaults and with empty cells, to be looked at and never called."""
+    return FunctionType(code, namespace, None, None, tuple(CellType() for _ in code.co_freevars))
 
 
 def _without_cell_contents(function: FunctionType) -> FunctionType:
@@ -191,7 +298,6 @@ def _without_cell_contents(function: FunctionType) -> FunctionType:
     has_defaults = function.__defaults__ or function.__kwdefaults__
     if not function.__closure__ and not (is_local and has_defaults):
         return function
-    cells = tuple(CellType() for _ in function.__closure__ or ())
-    blank = FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)
-    blank.__qualname__ = function.__qualname__
+    blank = blank_function(function.__code__, function.__globals__)
+    blank.__name__, blank.__qualname__ = function.__name__, function.__qualname__
     return blank

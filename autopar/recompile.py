@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import ast
 import copy
+import operator
+from collections.abc import Callable
 from types import CodeType
 
-from autopar.analysis.names import Scope
-from autopar.analysis.source import FUTURE_FLAGS, blank_def, compile_quietly, nested_code
+from autopar.analysis.source import (
+    FUTURE_FLAGS,
+    FunctionSource,
+    blank_def,
+    compile_quietly,
+    nested_code,
+)
 
 
 class Constants:
@@ -24,30 +31,43 @@ class Constants:
         self.by_placeholder[placeholder] = value
         return ast.Constant(placeholder)
 
+    def restore(self, constant: object) -> object:
+        """The object that a compiled constant stands for."""
+        return self.by_placeholder.get(constant, constant) if type(constant) is str else constant
 
-def recompile(scope: Scope, body: list[ast.stmt], constants: Constants) -> CodeType:
-    """Code that runs `body` and can stand in for the code of the scope's function."""
-    plain = scope.source.code
-    compiled = _compile(scope, body)
-    if compiled.co_freevars != plain.co_freevars:
+
+def with_nested_code(code: CodeType, replace: Callable[[CodeType], CodeType]) -> CodeType:
+    """`code` with the code of each scope directly inside it replaced; itself if none changes."""
+    constants = tuple(replace(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+    is_same = all(map(operator.is_, constants, code.co_consts))
+    return code if is_same else code.replace(co_consts=constants)
+
+
+def recompile(source: FunctionSource, body: list[ast.stmt], constants: Constants) -> CodeType:
+    """Code that runs `body` and can stand in for the code of the source's function."""
+    plain = source.code
+    compiled = _compile(source, body)
+    if compiled.co_freevars != (() if source.is_module_level else plain.co_freevars):
         raise ValueError(f"free variables {plain.co_freevars} became {compiled.co_freevars}")
-    originals = _original_nested_code(scope)
+    originals = _original_nested_code(source)
+    outer_name = f"{compiled.co_qualname}.<locals>." if source.is_module_level else None
 
     def restore(code: CodeType) -> CodeType:
+        name = code.co_qualname.removeprefix(outer_name) if outer_name else code.co_qualname
         return code.replace(
             co_consts=tuple(map(restore_constant, code.co_consts)),
-            co_qualname=code.co_qualname.replace(compiled.co_qualname, plain.co_qualname, 1),
+            co_qualname=name.replace(compiled.co_qualname, plain.co_qualname, 1),
         )
 
     def restore_constant(value: object) -> object:
         if isinstance(value, CodeType):
             return originals.get(value) or restore(value)
-        return constants.by_placeholder.get(value, value) if isinstance(value, str) else value
+        return constants.restore(value)
 
     return restore(compiled).replace(co_name=plain.co_name, co_flags=plain.co_flags)
 
 
-def _original_nested_code(scope: Scope) -> dict[CodeType, CodeType]:
+def _original_nested_code(source: FunctionSource) -> dict[CodeType, CodeType]:
     """The loaded code of each nested scope, by what that scope compiles to outside its module.
 
     Closures made by the rewritten function then have the very code that the plain one gives them.
@@ -59,13 +79,15 @@ def _original_nested_code(scope: Scope) -> dict[CodeType, CodeType]:
             originals[inner] = original
             pair(inner, original)
 
-    if nested_code(scope.source.code):
-        pair(_compile(scope, scope.source.node.body), scope.source.code)
+    if nested_code(source.code) and not source.is_module_level:
+        pair(_compile(source, source.node.body), source.code)
     return originals
 
 
-def _compile(scope: Scope, body: list[ast.stmt]) -> CodeType:
-    plain, node = scope.source.code, scope.source.node
+def _compile(source: FunctionSource, body: list[ast.stmt]) -> CodeType:
+    plain, node = source.code, source.node
+    if source.is_module_level and plain.co_freevars:
+        body = [ast.Global(list(plain.co_freevars)), *body]
     signature = node.args
     function = copy.copy(node)
     # Under its own name, the function would turn its recursive calls into reads of a cell.

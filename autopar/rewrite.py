@@ -3,7 +3,7 @@
 Statement number j of a run becomes
 
     if outcome is None:
-        outcome = SITE_j.enter(a, b)          # only where j has a start
+        outcome = SITE_j.enter(a, b)          # only where j has a start, and SITE_j.live
     if outcome is None:
         del outcome
         <statement j>
@@ -23,10 +23,10 @@ from __future__ import annotations
 import ast
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from autopar.analysis.names import Loop, NestedScope, assigned_names, declared_names, walk_scope
 from autopar.analysis.regions import (
@@ -37,7 +37,6 @@ from autopar.analysis.regions import (
     STOP,
     UNBOUND,
     VALUE,
-    HelperCall,
     RegionPlan,
     RegionStart,
     executable_body,
@@ -48,6 +47,10 @@ from autopar.recompile import Constants, recompile
 _Node = TypeVar("_Node", bound=ast.AST)
 
 _OUTCOME = "<outcome>"  # no identifier, so none of the user's
+
+
+class Site(Protocol):
+    live: bool  # False once rewritten code need not call on it
 
 
 class Dormant:
@@ -71,7 +74,7 @@ class LoopBody:
 
     __slots__ = ("live", "sites")
 
-    def __init__(self, sites: Sequence[object]) -> None:
+    def __init__(self, sites: Sequence[Site]) -> None:
         self.live = True
         self.sites = sites
 
@@ -85,15 +88,11 @@ class Rewritten:
     loop_bodies: Sequence[LoopBody]
 
 
-def rewrite(
-    plan: RegionPlan,
-    region_site: Callable[[RegionStart], object],
-    call_site: Callable[[HelperCall], object],
-) -> Rewritten:
-    """Builds the code for a plan, around the sites that the two factories make."""
-    rewriter = _Rewriter(plan, region_site, call_site)
+def rewrite(plan: RegionPlan, sites: Mapping[RegionStart | ast.Call, Site]) -> Rewritten:
+    """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
+    rewriter = _Rewriter(plan, sites)
     body = rewriter.function_body()
-    return Rewritten(recompile(plan.scope, body, rewriter.constants), rewriter.loop_bodies)
+    return Rewritten(recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies)
 
 
 def read_cell(reader: Callable[[], object]) -> object:
@@ -104,19 +103,13 @@ def read_cell(reader: Callable[[], object]) -> object:
 
 
 class _Rewriter:
-    def __init__(
-        self,
-        plan: RegionPlan,
-        region_site: Callable[[RegionStart], object],
-        call_site: Callable[[HelperCall], object],
-    ) -> None:
+    def __init__(self, plan: RegionPlan, sites: Mapping[RegionStart | ast.Call, Site]) -> None:
         self.constants = Constants()
         self.loop_bodies: list[LoopBody] = []
         self._plan = plan
         self._source = plan.scope.source
-        self._region_site = region_site
-        self._call_site = call_site
-        self._sites: list[object] = []
+        self._site_at = sites
+        self._sites: list[Site] = []  # those met so far, dead ones too
 
     def function_body(self) -> list[ast.stmt]:
         whole, body = self._source.node.body, executable_body(self._source)
@@ -137,7 +130,7 @@ class _Rewriter:
         reach = -1  # the last statement that a region begun so far may include
         for statement in without_declarations(statements):
             number = self._plan.numbers.get(statement)
-            start = self._plan.starts.get(statement)
+            start = self._live_start(statement)
             if number is None or (start is None and number > reach):
                 result.append(self._node(statement))
                 continue
@@ -150,8 +143,16 @@ class _Rewriter:
             result += self._at(statement, [self._run_or_skip(statement, number, number < reach)])
         return result or ([ast.Pass()] if statements else [])
 
+    def _live_start(self, node: ast.stmt | ast.expr) -> RegionStart | None:
+        start = self._plan.starts.get(node)
+        return start if start and self._is_live(start) else None
+
+    def _is_live(self, place: RegionStart | ast.Call) -> bool:
+        self._sites.append(self._site_at[place])
+        return self._sites[-1].live
+
     def _entry(self, start: RegionStart) -> list[ast.stmt]:
-        site = self._site(self._region_site(start))
+        site = self.constants.node(self._site_at[start])
         if start.maybe_unbound:
             entry = self._entry_with_unbound_inputs(site, start)
         else:
@@ -167,7 +168,7 @@ class _Rewriter:
             )
             wait = _forget_on_error(_set_outcome(ast.Await(_load(_OUTCOME))))
             entry.append(ast.If(is_awaitable, [wait], []))
-        return entry
+        return [ast.If(_live(site), entry, [_set_outcome(ast.Constant(None))])]
 
     def _entry_with_unbound_inputs(self, site: ast.expr, start: RegionStart) -> list[ast.stmt]:
         """Gathers the doubtful inputs in a list, which borrows the outcome's variable."""
@@ -243,28 +244,33 @@ class _Rewriter:
     def _child(self, node: object) -> object:
         if not isinstance(node, ast.expr):
             return self._node(node) if isinstance(node, ast.AST) else node
-        start = self._plan.starts.get(node)
-        site = start and self._site(self._region_site(start))
+        start = self._live_start(node)
         result = self._node(node)
-        if isinstance(node, ast.Call) and isinstance(result, ast.Call) and node in self._plan.calls:
-            self._follow(result, self._plan.calls[node])
-        return self._offer(site, start, result) if start and site else result
+        is_call = isinstance(node, ast.Call) and node in self._plan.calls and self._is_live(node)
+        if is_call and isinstance(node, ast.Call) and isinstance(result, ast.Call):
+            self._follow(result, self.constants.node(self._site_at[node]))
+        if start is None:
+            return result
+        return self._offer(self.constants.node(self._site_at[start]), start, result)
 
     def _loop_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
         earlier_sites = len(self._sites)
         rewritten = self._block(body)
-        if len(self._sites) == earlier_sites:
+        sites = self._sites[earlier_sites:]
+        # Once some have gone, the rest are of use or seldom reached: a switch would only cost.
+        if not sites or not all(site.live for site in sites):
             return rewritten
-        switch = LoopBody(self._sites[earlier_sites:])
+        switch = LoopBody(sites)
         self.loop_bodies.append(switch)
-        live = ast.Attribute(self.constants.node(switch), "live", ast.Load())
+        live = _live(self.constants.node(switch))
         return self._at(body[0], [ast.If(live, rewritten, _plain_block(body))])
 
     def _offer(self, site: ast.expr, start: RegionStart, expression: ast.expr) -> ast.expr:
-        """`(SITE.enter(a, b) or (None, None, <expression>))[VALUE]`"""
+        """`(SITE.live and SITE.enter(a, b) or (None, None, <expression>))[VALUE]`"""
         inputs = [self._cell(n) if n in start.maybe_unbound else _load(n) for n in start.inputs]
         padding = [ast.Constant(None)] * VALUE
-        either = [_call(site, "enter", *inputs), ast.Tuple([*padding, expression], ast.Load())]
+        entry = ast.BoolOp(ast.And(), [_live(site), _call(site, "enter", *inputs)])
+        either = [entry, ast.Tuple([*padding, expression], ast.Load())]
         value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), ast.Load())
         return self._at(expression, [value])[0]
 
@@ -272,21 +278,17 @@ class _Rewriter:
         reader = ast.Lambda(ast.arguments([], [], None, [], [], None, []), _load(name))
         return ast.Call(self.constants.node(read_cell), [reader], [])
 
-    def _follow(self, call: ast.Call, helper: HelperCall) -> None:
-        site, callee = self._site(self._call_site(helper)), call.func
+    def _follow(self, call: ast.Call, site: ast.expr) -> None:
+        callee = call.func
         followed: ast.expr = _call(site, "follow", callee)
         if _is_dotted_name(callee):
-            followed = ast.IfExp(ast.Attribute(site, "live", ast.Load()), followed, callee)
+            followed = ast.IfExp(_live(site), followed, callee)
         call.func = self._at(callee, [followed])[0]
         # CPython puts a method call in a chain on the line of the method's name.
         if isinstance(callee, ast.Attribute) and _is_simple_call(call):
             line, end = callee.end_lineno, callee.end_col_offset
             if line and end and line != call.lineno:
                 call.lineno, call.col_offset = line, max(end - len(callee.attr), 0)
-
-    def _site(self, site: object) -> ast.expr:
-        self._sites.append(site)
-        return self.constants.node(site)
 
     def _at(self, original: ast.stmt | ast.expr, nodes: list[_Node]) -> list[_Node]:
         """Puts new nodes on the first line of `original`. Their new children inherit that."""
@@ -334,6 +336,10 @@ def _is_simple_call(call: ast.Call) -> bool:
 
 def _load(name: str) -> ast.expr:
     return ast.Name(name, ast.Load())
+
+
+def _live(site: ast.expr) -> ast.expr:
+    return ast.Attribute(site, "live", ast.Load())
 
 
 def _item(key: int | str) -> ast.expr:

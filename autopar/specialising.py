@@ -92,9 +92,9 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         return Variant(site, inputs, str(unsuited))
     threads = 1 if options.parallel == "never" else options.threads or default_threads()
     schedule = Schedule(threads, is_eager=options.parallel == "always")
-    native = Native(
-        site, lowered, compiling.Job(program, schedule, site.start.handled, options.exact)
-    )
+    is_seen = options.exact or site.start.handled
+    job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen)
+    native = Native(site, lowered, job)
     native.prepare([inputs.sample_at(path) for path in inputs.native])
     return native
 

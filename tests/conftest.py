@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("agreement")
+pytest.register_assert_rewrite("agreement", "sandbox")
 
 
 def pytest_configure(config):
@@ -18,3 +18,10 @@ def pytest_configure(config):
     config.add_cleanup(environment.undo)
     environment.setenv("AUTOPAR_CACHE_DIR", cache.name)
     environment.delenv("AUTOPAR_DISABLE", raising=False)
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    from sandbox import Sandbox  # after its asserts have been registered for rewriting
+
+    return Sandbox(tmp_path)

@@ -39,6 +39,12 @@ def decorating_with(site_class):
 class Declining:
     """Leaves everything to CPython, and records what it was offered."""
 
+    live = is_promising = True
+    is_cold = False
+
+    def close(self):
+        self.live = False
+
     def __init__(self, start, owner):
         self.start = start
         self.owner = owner
@@ -93,7 +99,7 @@ def region({parameters}):
 """
 
 
-class Interpreting:
+class Interpreting(Declining):
     """Runs a region's statements with `exec`, and hands back only what the plan calls visible."""
 
     opaque_names = frozenset({"locals", "vars", "eval", "super", "opaque"})

@@ -43,7 +43,7 @@ from autopar.analysis.names import (
     read_names,
     walk_scope,
 )
-from autopar.analysis.source import original_of, source_of
+from autopar.analysis.source import original_of, source_of, why_no_source
 
 MAX_INLINING_DEPTH = 24
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -123,7 +123,7 @@ class Calls(Statements):
             raise Unsupported(f"`{name}` {objection}")
         source = source_of(function)
         if source is None:
-            raise Unsupported(f"the source of `{name}` is not to be had")
+            raise Unsupported(f"`{name}` {why_no_source(function)}")
         if code.co_flags & _SUSPENDS:
             raise Unsupported(f"`{name}` is a generator")
         if is_awaited != isinstance(source.node, ast.AsyncFunctionDef):

@@ -92,6 +92,8 @@ class Inputs:
         self.generators: dict[str, tuple[str, sources.Source]] = {}
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions
+        # A module whose variables the region assigns. They keep their old values until it ends.
+        self.rebound_globals: tuple[object, frozenset[str]] = {}, frozenset()
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
         self._copies: dict[str, Table] = {}
@@ -138,7 +140,12 @@ class Inputs:
         self.shared_reads += is_data and not is_fixed
         return self._values[source]
 
+    def _refuse_if_rebound(self, namespace: object, name: str) -> None:
+        if namespace is self.rebound_globals[0] and name in self.rebound_globals[1]:
+            raise Unsupported(f"a function reads the global `{name}`, which the same code assigns")
+
     def global_name(self, function: Host, name: str) -> Value:
+        self._refuse_if_rebound(function.sample.__globals__, name)
         namespace = self.constant(function.sample.__globals__)
         if name in function.sample.__globals__:
             return self.fetch(f"{namespace}[{name!r}]", function.sample.__globals__[name], name)
@@ -157,6 +164,7 @@ class Inputs:
         return self.fetch(f"{function.path}.__closure__[{position}].cell_contents", sample, name)
 
     def module_attribute(self, module: types.ModuleType, name: str) -> Value:
+        self._refuse_if_rebound(vars(module), name)
         if name not in vars(module):
             raise Unsupported(f"`{module.__name__}.{name}` is not a plain attribute")
         is_library = module.__name__.partition(".")[0] in ("math", "cmath", "numpy")
@@ -209,6 +217,8 @@ class Inputs:
         return path, self._array(path, sample, name)
 
     def _adopt(self, path: str, sample: Any, name: str) -> Value:
+        if sample is self.rebound_globals[0]:
+            raise Unsupported("it reads the dict of the module whose variables it assigns")
         kind, self._samples[path] = type(sample), sample
         is_builtin = kind is types.BuiltinFunctionType and inspect.ismodule(sample.__self__)
         if sample is None or sample is UNBOUND_ARGUMENT:

@@ -103,6 +103,8 @@ class _RegionLowering(OutsideStops):
         self.statements = start.statements[:count]
         self.assigned = assigned_names(self.statements)
         self.rebound_cells = self.assigned & start.captured
+        if start.source.is_module_level:
+            inputs.rebound_globals = request.function.__globals__, self.assigned
         function = Host(inputs.constant(request.function), request.function)
         self.scope = Scope(start.source, function, start.variables, None, None)
         self.scope.always_live = closed_over(self.statements) | start.captured

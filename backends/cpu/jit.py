@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import llvmlite
 from llvmlite import binding
+
+from autopar.analysis.locking import compiler_lock
 
 # Routines that LLVM calls for arithmetic that has no instruction.
 _HELPERS = (
@@ -21,10 +21,6 @@ _HELPERS = (
     *("__extendhfsf2", "__truncsfhf2", "__truncdfhf2"),
 )
 
-# Reentrant, because a signal handler may compile. A fork waits for it, so that the child never
-# inherits LLVM in the middle of a change.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 _library_numbers = itertools.count()
 _provided: dict[str, int] = {}
 
@@ -55,7 +51,7 @@ def assembly(ir_text: str) -> str:
 
 def provide(symbols: Mapping[str, int]) -> None:
     """Lets code that is loaded later refer to these addresses by name."""
-    with lock:
+    with compiler_lock:
         _provided.update(symbols)
 
 
@@ -67,7 +63,7 @@ def load(object_code: bytes, *names: str) -> tuple[int, ...]:
     builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
     for name in names:
         builder.export_symbol(name)
-    with lock:
+    with compiler_lock:
         for name, address in (_helpers() | _provided).items():
             if name.encode() in object_code:
                 builder.import_symbol(name, address)
@@ -81,7 +77,7 @@ def load(object_code: bytes, *names: str) -> tuple[int, ...]:
 
 @contextmanager
 def _prepared(ir_text: str, optimise: bool) -> Iterator[binding.ModuleRef]:
-    with lock:
+    with compiler_lock:
         machine = _machine(optimise)
         # The parser takes default alignments from the layout, so that has to be in the text.
         with machine.target_data as layout:
@@ -109,7 +105,7 @@ def _optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None
 
 @functools.cache
 def _host() -> tuple[str, str, str]:
-    with lock:
+    with compiler_lock:
         features = binding.get_host_cpu_features().flatten()
         return binding.get_process_triple(), binding.get_host_cpu_name(), features
 

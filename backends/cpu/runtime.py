@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+from autopar.analysis.locking import compiler_lock
 from autopar.backends.cpu import abi, arena, governor, jit, objects, pool, stack, state
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
 
@@ -57,7 +58,7 @@ def runtime_ir() -> str:
 def install(object_code: bytes) -> None:
     """Loads the compiled `runtime_ir()` for later kernels to link with, unless that is done."""
     global _installed
-    with jit.lock:
+    with compiler_lock:
         if _installed:
             return
         jit.provide(objects.numpy_symbols())

@@ -1,0 +1,44 @@
+"""How large a function may be. The limits lie above real code, and make giving up quick."""
+
+from __future__ import annotations
+
+import ast
+from typing import Final
+
+MOST_STATEMENTS: Final = 1000
+MOST_NODES: Final = 50_000
+MOST_NESTED_LOOPS: Final = 12
+MOST_NESTED_BLOCKS: Final = 16  # Python allows 20, and the rewriter adds some of its own
+MOST_DEPTH: Final = 100
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_BLOCKS = (*_LOOPS, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.ExceptHandler)
+
+
+def excess_of(function: ast.AST) -> str:
+    """The limit that a function is past, as words to follow its name; empty if there is none."""
+    statements = nodes = 0
+    pending = [(child, 1, 0, 0) for child in ast.iter_child_nodes(function)]
+    while pending:
+        node, depth, loops, blocks = pending.pop()
+        nodes += 1
+        statements += isinstance(node, ast.stmt)
+        loops += isinstance(node, _LOOPS) + len(getattr(node, "generators", ()))
+        if isinstance(node, _BLOCKS):
+            blocks += len(getattr(node, "items", [node]))
+        if statements > MOST_STATEMENTS:
+            return f"has over {MOST_STATEMENTS:,} statements"
+        if nodes > MOST_NODES:
+            return f"has over {MOST_NODES:,} nodes in its syntax tree"
+        if loops > MOST_NESTED_LOOPS:
+            return f"nests loops over {MOST_NESTED_LOOPS} deep"
+        if blocks > MOST_NESTED_BLOCKS:
+            return f"nests loops, `try` and `with` over {MOST_NESTED_BLOCKS} deep"
+        if depth > MOST_DEPTH:
+            return f"nests statements and expressions over {MOST_DEPTH} deep"
+        pending += (
+            (child, depth + 1, loops, blocks)
+            for child in ast.iter_child_nodes(node)
+            if not isinstance(child, ast.expr_context | ast.operator)
+        )
+    return ""
