@@ -207,7 +207,7 @@ class _Planner:
         if not sets_up(run[index]) or (index > 0 and sets_up(run[index - 1])):
             return False
         following = list(dropwhile(sets_up, run[index : index + LONGEST_WINDOW]))
-        return any(isinstance(statement, ast.For | ast.While) for statement in following)
+        return any(isinstance(s, ast.For | ast.While | ast.FunctionDef) for s in following)
 
     def _number(self) -> int:
         self._next_number += 1

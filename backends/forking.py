@@ -140,7 +140,7 @@ class _Forker:
         if self._can_be_undone():
             if not any((t.array.data if t.array else t.owner).variables & outer for t in shared):
                 return Forks(mark, Sharing.ARGUMENTS)
-            start = self._start_of_range()
+            start = self._start_of_range(shared)
             if start and all(map(self._is_outer, shared)) and self._have_one_indexing(shared):
                 return Forks(mark, Sharing.WINDOWS, frozenset(t.owner for t in shared), start)
         raise StaysSerial(_SAME_MEMORY)
@@ -171,10 +171,11 @@ class _Forker:
             for other in owners[:k]
         )
 
-    def _start_of_range(self) -> Var | None:
+    def _start_of_range(self, shared: list[Touch]) -> Var | None:
         """A guess: the first parameter that one call passes on, and the others set further on."""
+        moves = [s for s in walk(self._routine.body) if isinstance(s, ir.Assign | ir.Call)]
+        ends = []
         for cell in self._routine.integers:
-            moves = [s for s in walk(self._routine.body) if isinstance(s, ir.Assign | ir.Call)]
             readings = (s for s in moves if isinstance(s, ir.Assign) and s.value is cell)
             own: Expr | None = next((s.target for s in readings), None)
             steps, value = list[Expr](), own
@@ -185,8 +186,17 @@ class _Forker:
                     assert value and own
                     steps.append(minus(value, own))
             if [step for step in steps if isinstance(step, ir.Const)] == [ZERO]:
-                return cell
-        return None
+                ends.append(cell)
+        derived, size = set(ends), 0
+        while size != (size := len(derived)):
+            derived.update(
+                s.target
+                for s in moves
+                if isinstance(s, ir.Assign) and s.target not in self._routine.parameters
+                if not isinstance(s.value, ir.Load) and s.value.variables & derived
+            )
+        indices = (touch.indices[0] for touch in shared if touch.writes and touch.indices)
+        return ends[0] if ends and all(index.variables & derived for index in indices) else None
 
     def with_forks(self, body: Body) -> Body:
         """The statements, with a scout before each stretch that may make several calls."""
@@ -211,13 +221,13 @@ class _Forker:
         flow = Flow(stretch)
         unknown, spoilt = self._unknown(stretch, flow)
         leaving = open_exits(stretch)
-        for s in flow.control:
-            is_own = isinstance(s, ir.Call) and s.name == self._routine.name
-            if is_own or (isinstance(s, ir.Exit) and s.label in leaving):
-                if not unknown.isdisjoint(flow.control[s]):
-                    raise StaysSerial("one call's result decides whether another is made")
-                if is_own and not unknown.isdisjoint(reads(s)):
-                    raise StaysSerial("one call needs what another returns")
+        calls = open_calls(stretch)
+        jumps = [s for s in flow.control if isinstance(s, ir.Exit) and s.label in leaving]
+        steps: list[Stmt] = [*calls, *jumps]
+        if any(unknown & flow.control[s] for s in steps):
+            raise StaysSerial("one call's result decides whether another is made")
+        if any(unknown & reads(call) for call in calls):
+            raise StaysSerial("one call needs what another returns or assigns")
         given = [*self._routine.parameters, *(t.owner for t in self._touches if self._is_outer(t))]
         if any(self._aliasing.origins(pointer) & spoilt for pointer in given):
             raise StaysSerial("between its calls, it changes memory that they use")

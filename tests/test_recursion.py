@@ -97,10 +97,6 @@ def bit_queens(n, row=0, columns=0, left=0, right=0):
     return ways
 
 
-def all_queens(n):
-    return bit_queens(n)
-
-
 def flood(grid, row, column):
     if not (0 <= row < grid.shape[0] and 0 <= column < grid.shape[1]) or grid[row, column] != 1:
         return 0
@@ -247,6 +243,39 @@ def paths(rows, columns):
     return count(0, 0)
 
 
+def subsets_within(weights, limit):
+    count, best = 0, None
+    chosen = [False] * len(weights)
+
+    def choose(first, total):
+        nonlocal count, best
+        count += 1
+        best = total if best is None else max(best, total)
+        for k in range(first, len(weights)):
+            if not chosen[k] and total + weights[k] <= limit:
+                chosen[k] = True
+                choose(k + 1, total + weights[k])
+                chosen[k] = False
+
+    choose(0, 0)
+    return count, best
+
+
+def steps_taken(n):
+    k = 0
+
+    def leap():
+        nonlocal k
+        k += k % 3
+
+    steps = 0
+    while k < n:
+        leap()
+        k += 1
+        steps += 1
+    return steps, k
+
+
 class Lattice:
     def __init__(self, size):
         self.size = size
@@ -266,7 +295,7 @@ def numbers(n=1500):
 
 PARALLEL = [
     (fib, lambda: (17,)),
-    (all_queens, lambda: (7,)),
+    (bit_queens, lambda: (7,)),
     (area_of_root, lambda: (1e-9,)),
     (subtree_sum, tree),
     (merge_sorted, lambda: (numbers(),)),
@@ -280,11 +309,13 @@ PARALLEL = [
     (LATTICE.walks.__func__, lambda: (LATTICE, 0, 10)),
 ]
 SERIAL = [
-    (ackermann, lambda: (2, 30), "one call needs what another returns"),
+    (ackermann, lambda: (2, 30), "one call needs what another returns or assigns"),
     (gcd, lambda: (832040, 514229), "at most one more"),
     (is_even, lambda: (801,), "at most one more"),
     (female, lambda: (25,), "another recursive function"),
     (find, lambda: (np.arange(0, 900, 3), 301, 0, 300), "at most one more"),
+    (subsets_within, lambda: (abs(numbers(12)), 3), "one call may write"),
+    (steps_taken, lambda: (500,), ""),
     (islands, lambda: ((numbers(900).reshape(30, 30) > 0).astype(np.int8),), ""),
 ]
 
@@ -292,13 +323,14 @@ SERIAL = [
 @pytest.mark.parametrize(("function", "make"), PARALLEL, ids=[row[0].__name__ for row in PARALLEL])
 def test_independent_calls_run_in_parallel(function, make):
     report = assert_same(function, make, threads=3)
-    assert any(r["parallel"] and r["pattern"] == "tree recursion" for r in report["regions"])
+    assert any(r["parallel"] and "tree recursion" in r["pattern"] for r in report["regions"])
+    assert not any(region["python_calls"] for region in report["regions"])
 
 
 @pytest.mark.parametrize(("function", "make", "why"), SERIAL, ids=[r[0].__name__ for r in SERIAL])
 def test_dependent_calls_compile(function, make, why):
     report = assert_same(function, make, expect="compiled", threads=3)
-    assert not any(region["parallel"] for region in report["regions"])
+    assert not any(r["parallel"] and "recursion" in r["pattern"] for r in report["regions"])
     assert any(why in region["reason"] for region in report["regions"])
 
 

@@ -46,6 +46,7 @@ class Scope:
     caller: Span | None
     always_live: frozenset[str] = frozenset()
     is_comprehension: bool = False
+    nonlocals: frozenset[str] = frozenset()  # its variables that inner functions may assign
     leave: Callable[[Value], NoReturn] | None = None
     loops: list[dict[type[ast.stmt], Callable[[], NoReturn]]] = field(default_factory=list)
     serial: int = field(default_factory=ir.next_serial)

@@ -54,6 +54,12 @@ def closed_over(body: Sequence[ast.stmt]) -> Names:
     return read_names(node for node in walk_scope(body) if isinstance(node, NestedFunction))
 
 
+def nonlocal_names(body: Sequence[ast.stmt]) -> Names:
+    """The names that functions defined in this code may assign."""
+    nodes = (node for statement in body for node in ast.walk(statement))
+    return frozenset(n for node in nodes if isinstance(node, ast.Nonlocal) for n in node.names)
+
+
 class Calls(Statements):
     # Says why a function may not be inlined, or gives None if it may.
     objection_to: Callable[[FunctionType], str | None]
@@ -184,7 +190,8 @@ class Calls(Statements):
             isinstance(n, ast.Global | ast.Yield | ast.YieldFrom) for n in walk_scope(body)
         ):
             raise Unsupported("an inner function is a generator, or declares a global")
-        scope.always_live = closed_over(body)
+        scope.nonlocals = nonlocal_names(body) & scope.names
+        scope.always_live = closed_over(body) | scope.nonlocals
         self.env = self.env | {(scope, name): value for name, value in bound.items()}
         returned = control.Meeting(scope, ())
         scope.leave = lambda value: control.jump(self, returned, value)

@@ -222,9 +222,13 @@ class Expressions(Builder):
                     raise Unsupported(f"it assigns to `{ast.unparse(target)}`")
 
     def bind_name(self, name: str, value: Value) -> None:
-        if name not in self.scope.names:
+        scope = self.scope
+        while name not in scope.names and scope.parent:
+            scope = scope.parent
+        is_allowed = scope is self.scope or (name in scope.nonlocals and (scope, name) in self.env)
+        if name not in scope.names or not is_allowed:
             raise Unsupported(f"it assigns to `{name}`, which belongs to another scope")
-        self.env[self.scope, name] = self.keepable(value, name)
+        self.env[scope, name] = self.keepable(value, name)
 
     def keepable(self, value: Value, name: str) -> Value:
         if _holds_iterator(value):

@@ -27,6 +27,7 @@ from autopar.analysis.lowering.layouts import (
     widen,
 )
 from autopar.analysis.lowering.values import (
+    NONE,
     Host,
     ItemType,
     Key,
@@ -41,7 +42,8 @@ from autopar.analysis.lowering.values import (
     Value,
     View,
 )
-from autopar.analysis.names import Comprehension
+from autopar.analysis.names import Comprehension, parameter_names, walk_scope
+from autopar.analysis.regions import RegionStart, executable_body, without_declarations
 from autopar.analysis.routines import free_variables, open_calls
 from autopar.analysis.traversal import in_order, rewrite, walk
 
@@ -129,6 +131,8 @@ class Recursion(Calls):
             self._call_depth -= takes_a_frame
 
     def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body)):
+            return super()._inline(scope, body, bound)  # each run has a consumer of its own
         for activation in self._activations:
             if activation.body is body:
                 return self._recur(activation, scope, bound)
@@ -138,6 +142,26 @@ class Recursion(Calls):
             self.lessons.recursive[body[0]] = set()
             raise Retry
         return super()._inline(scope, body, bound)
+
+    def as_first_call(self, start: RegionStart, statements: Sequence[ast.stmt]) -> Value | None:
+        """Where the statements are all of a recursive function: what that routine returns."""
+        scope, node = self.scope, start.source.node
+        if (
+            node.body[0] not in self.lessons.recursive
+            or list(statements) != without_declarations(executable_body(start.source))
+            or start.source.code.co_freevars
+        ):
+            return None
+        bound = {
+            name: control.value_of(self, self.env, (scope, name)) if name in start.inputs else NONE
+            for name in start.source.code.co_varnames
+            if name in parameter_names(node.args)
+        }
+        calls = (n for n in walk_scope(statements) if isinstance(n, ast.Call))
+        own = (c for c in calls if ast.unparse(c.func).rpartition(".")[2] == node.name)
+        with self.at(next(own, statements[0])):
+            inner = Scope(scope.source, scope.function, scope.names, None, self.span)
+            return self._routine(inner, node.body, bound)
 
     def _routine(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
         changing = self.lessons.recursive[body[0]]

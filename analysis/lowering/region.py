@@ -12,14 +12,15 @@ from typing import Any, NoReturn
 from autopar.analysis import ir, regions
 from autopar.analysis.lowering import control
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
-from autopar.analysis.lowering.calls import closed_over
+from autopar.analysis.lowering.calls import closed_over, nonlocal_names
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.outcomes import Packer, holds_list
 from autopar.analysis.lowering.outside_stops import OutsideStops
-from autopar.analysis.lowering.statements import lives_in
+from autopar.analysis.lowering.statements import FLOWS, lives_in
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
+    Closure,
     Host,
     Maybe,
     PathEnded,
@@ -30,11 +31,12 @@ from autopar.analysis.lowering.values import (
     Value,
 )
 from autopar.analysis.name_flow import Live
-from autopar.analysis.names import Names, assigned_names
+from autopar.analysis.names import Names, NestedScope, assigned_names, walk_scope
 from autopar.analysis.regions import RegionStart
 from autopar.analysis.traversal import rewrite
 
 _MAX_ATTEMPTS = 200
+_CLOSING = NestedScope | ast.GeneratorExp
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ class _RegionLowering(OutsideStops):
                 ast.Continue: lambda: self._leave(regions.CONTINUE, start.visible_on_continue),
             }
         )
+        self.scope.nonlocals = nonlocal_names(self.statements) & self.assigned
+        self._last_statement = start.source.node.body[-1]
         self.root = self.scope
         self.span = self.span_of(self.statements[0])
         self.failures.append(Failure(self.span, None, (), "a product of floats is not finite"))
@@ -157,6 +161,8 @@ class _RegionLowering(OutsideStops):
         )
         self.env = dict(before)
         with self.nested() as body, suppress(PathEnded):
+            if result := self.as_first_call(start, self.statements):
+                self._return(result)
             for position, around in enumerate(lives_in(self.statements, live)):
                 self.position = position
                 self.statement(self.statements[self.position], around)
@@ -167,6 +173,12 @@ class _RegionLowering(OutsideStops):
                 self._finish(kind, visible, control.close(self, meeting, body, [], before, horizon))
             body = outer
         self.body += body
+
+    def _return(self, result: Value) -> NoReturn:
+        """Ends the whole function, through any statement that can."""
+        returning = [k for k, s in enumerate(self.statements) if ast.Return in FLOWS.of(s).exits]
+        self.position = returning[0] if returning else len(self.statements) - 1
+        self._finish(regions.RETURN if returning else None, frozenset(), result)
 
     def _leave(self, kind: int, visible: Names, value: Value = NONE) -> NoReturn:
         meeting = control.Meeting(self.root, visible)
@@ -182,8 +194,11 @@ class _RegionLowering(OutsideStops):
         if kind:
             entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
         later = []
+        is_over = kind == regions.RETURN or self.statements[self.position] is self._last_statement
         for name in sorted(visible & self.assigned):
             held = self.env.get((self.root, name), UNBOUND)
+            if isinstance(held, Closure) and is_over and self._makes_every_closure():
+                continue
             if isinstance(held, Maybe) and held.absent is UNBOUND:
                 if holds_list(held):
                     self.replay_unless(held.present, f"`{name}` is left without a value")
@@ -199,6 +214,14 @@ class _RegionLowering(OutsideStops):
         )
         self._outcomes.append(Recipe(packer.format, lines))
         raise PathEnded
+
+    def _makes_every_closure(self) -> bool:
+        """If so, nothing is left to read the function's own cells once it has returned."""
+        start = self.start
+        made = set(walk_scope(self.statements))
+        nested = (n for n in walk_scope(start.source.node.body) if isinstance(n, _CLOSING))
+        is_watched = start.handled or start.in_loop or start.visible_on_return != start.captured
+        return not is_watched and made.issuperset(nested)
 
     def _guard_extended_lists(self) -> None:
         """An input list gets its new items only at the end, so nothing may look at it before."""
