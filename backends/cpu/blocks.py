@@ -182,7 +182,7 @@ class Launches(Statements):
     def _launch(self, plan: Spread, start: Value, stop: Value, blocks: Value) -> Value:
         """Gives the first iteration that is still to be run."""
         f, layout = self.f, _Layout(plan)
-        name = f"block.{f.label()}"
+        name = f"block.{f.name}.{f.label()}"
         with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
             _Block(inner, plan, layout, self.unit).write()
         shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
