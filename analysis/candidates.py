@@ -111,7 +111,7 @@ class Candidates:
 
     def _is_work(self, node: ast.AST) -> bool:
         match node:
-            case ast.For() | ast.While():
+            case ast.For() | ast.AsyncFor() | ast.While():
                 return True
             case ast.BinOp() | ast.UnaryOp() | ast.Compare():
                 return not self._is_scalar(node)

@@ -58,7 +58,7 @@ UNBOUND: Final = Unbound.UNBOUND
 _RUN_STATEMENTS = (
     *(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Pass, ast.FunctionDef),
     *(ast.If, ast.For, ast.While, ast.Return, ast.Break, ast.Continue, ast.Raise, ast.Assert),
-    *(ast.Global, ast.Nonlocal),
+    *(ast.AsyncFor, ast.Global, ast.Nonlocal),
 )
 
 
@@ -152,6 +152,10 @@ def executable_body(source: FunctionSource) -> list[ast.stmt]:
     return body if ast.get_docstring(source.node, clean=False) is None else body[1:]
 
 
+def suspends(node: ast.AST) -> bool:
+    return isinstance(node, ast.Await | ast.AsyncFor) or bool(getattr(node, "is_async", False))
+
+
 def without_declarations(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
     return [s for s in statements if not isinstance(s, ast.Global | ast.Nonlocal)]
 
@@ -207,7 +211,7 @@ class _Planner:
         if not sets_up(run[index]) or (index > 0 and sets_up(run[index - 1])):
             return False
         following = list(dropwhile(sets_up, run[index : index + LONGEST_WINDOW]))
-        return any(isinstance(s, ast.For | ast.While | ast.FunctionDef) for s in following)
+        return any(isinstance(s, Loop | ast.FunctionDef) for s in following)
 
     def _number(self) -> int:
         self._next_number += 1
@@ -215,7 +219,7 @@ class _Planner:
 
     def _might_compile(self, statement: ast.stmt) -> bool:
         # A loop always gets a start, so that the reason for leaving it in CPython is on record.
-        if isinstance(statement, ast.For | ast.While):
+        if isinstance(statement, Loop):
             return True
         if any(map(_ends_a_run, walk_scope([statement]))):
             return False
@@ -327,7 +331,9 @@ class _Planner:
     def _try_expression_start(self, node: ast.expr, place: _Place) -> bool:
         if not self._candidates.is_region_expression(node):
             return False
-        if any(_ends_a_run(n) or isinstance(n, ast.NamedExpr | ast.Await) for n in ast.walk(node)):
+        if any(
+            _ends_a_run(n) or suspends(n) or isinstance(n, ast.NamedExpr) for n in ast.walk(node)
+        ):
             return False
         inputs = read_names([node]) & self._scope.variables
         # Within an expression, only a variable that lives in a cell can be tested for a value.
@@ -358,8 +364,6 @@ class _Planner:
 def _ends_a_run(node: ast.AST) -> bool:
     if isinstance(node, ast.stmt):
         return not isinstance(node, _RUN_STATEMENTS)
-    if isinstance(node, ast.comprehension):
-        return bool(node.is_async)
     return isinstance(node, ast.Yield | ast.YieldFrom)
 
 

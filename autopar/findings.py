@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from autopar.analysis.names import Comprehension
 from autopar.analysis.source import NO_SOURCE, FunctionSource, why_no_source
 from autopar.decorator import Program
 from autopar.options import Options, default_threads
@@ -187,9 +185,6 @@ class _Survey:
     def _why_never_offered(self, place: Place) -> str:
         if not self.program.enabled:
             return _DISABLED
-        clauses = place.node.generators if isinstance(place.node, Comprehension) else []
-        if isinstance(place.node, ast.AsyncFor) or any(clause.is_async for clause in clauses):
-            return "`async for` is not compiled"
         cold = (site.start for site in list(self.program.sites) if site.is_cold)
         if any(Place.of(start.source, start.statements[0]).holds(place) for start in cold):
             return "it has had too little work so far to be worth compiling"

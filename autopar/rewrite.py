@@ -40,6 +40,7 @@ from autopar.analysis.regions import (
     RegionPlan,
     RegionStart,
     executable_body,
+    suspends,
     without_declarations,
 )
 from autopar.recompile import Constants, recompile
@@ -189,7 +190,7 @@ class _Rewriter:
 
     def _may_suspend(self, start: RegionStart) -> bool:
         return isinstance(self._source.node, ast.AsyncFunctionDef) and any(
-            isinstance(node, ast.Await) for node in walk_scope(start.statements)
+            map(suspends, walk_scope(start.statements))
         )
 
     def _run_or_skip(self, statement: ast.stmt, number: int, more_follow: bool) -> ast.stmt:

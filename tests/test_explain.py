@@ -285,10 +285,10 @@ def test_scalar_code_has_no_entry(module):
     assert "No loop or array computation" in str(report)
 
 
-def test_a_loop_that_can_have_no_region_is_listed_too(module):
+def test_an_async_loop_is_listed_too(module):
     [region] = explain(autopar(module.drain)).to_dict()["regions"]
 
-    assert region["reason"] == "`async for` is not compiled"
+    assert region["reason"] == "not run yet"
 
 
 def test_a_report_is_a_snapshot(module):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import types
 
@@ -109,6 +110,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return b.inputs.module_attribute(module, name)
         case Known(np.ufunc() as ufunc) if (ufunc, name) in library.FUNCTIONS:
             return Known((ufunc, name))
+        case Known(itertools.chain) if name == "from_iterable":
+            return Known(itertools.chain.from_iterable)
         case Known(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
             return known(getattr(dtype, name))
         case Host(_, sample) if (type(sample), name) in ((list, "append"), (dict, "get")):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE, negate, op
+from autopar.analysis.aliasing import touches_of
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -23,12 +24,14 @@ from autopar.analysis.lowering.values import (
     PathEnded,
     Unsupported,
     Value,
+    Visit,
 )
 from autopar.analysis.source import FunctionSource
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.control import Edge
     from autopar.analysis.lowering.layouts import Layout
+    from autopar.analysis.lowering.snapshots import Snapshot
 
 # Far above real code; a region that passes it is left to CPython before compiling takes long.
 MAX_STATEMENTS = 60_000
@@ -45,6 +48,8 @@ class Scope:
     parent: Scope | None
     caller: Span | None
     always_live: frozenset[str] = frozenset()
+    give: Visit | None = None  # in a generator: lowers what its consumer does with an item
+    consumer_keys: Sequence[Key] = ()  # what that changes, so that the loops here must carry it
     is_comprehension: bool = False
     nonlocals: frozenset[str] = frozenset()  # its variables that inner functions may assign
     leave: Callable[[Value], NoReturn] | None = None
@@ -88,6 +93,8 @@ class Builder(ABC):
         self.spans: list[Span] = []
         self.failures: list[Failure] = []
         self.edges: list[Edge] = []
+        self.written: list[Expr] = []  # the owner in each write so far
+        self.snapshots: list[Snapshot] = []  # each one again whenever it is read
         self.epoch = 0
         self.loop_depth = 0  # of the user's own loops
         self.has_approximate_float32 = False
@@ -97,6 +104,14 @@ class Builder(ABC):
         self._condition: Expr = TRUE
         self._emitted = 0
         self._span_of: dict[tuple[int, Span | None], Span] = {}
+
+    @abstractmethod
+    def require_callable(self, callee: Value) -> None:
+        """Refuses a function that has no lowering, before its arguments are looked at."""
+
+    @abstractmethod
+    def keepable(self, value: Value, name: str) -> Value:
+        """The value in a form that can be used at any later time, and any number of times."""
 
     @abstractmethod
     def call(
@@ -153,6 +168,7 @@ class Builder(ABC):
         if self._emitted > MAX_STATEMENTS:
             raise Unsupported(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
         self.body.append(statement)
+        self.written += (touch.owner for touch in touches_of(statement) if touch.writes)
 
     def read(self, changing: Expr, name: str = "t") -> Var:
         """The present value of a cell or of memory."""

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from autopar.analysis.algebra import FALSE, ONE, ZERO, cast, constant, minus, negate, op, plus
-from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, Kind
 from autopar.analysis.lowering import (
     arrays,
     control,
-    elementwise,
     iteration,
     lists,
     operators,
@@ -23,15 +21,12 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, attribute, function, method
 from autopar.analysis.lowering.math_functions import whole_number
-from autopar.analysis.lowering.python_numbers import checked
 from autopar.analysis.lowering.values import (
     NONE,
     Indexed,
-    Key,
     Known,
     ListValue,
     Maybe,
-    PathEnded,
     RangeValue,
     Scalar,
     SliceValue,
@@ -69,53 +64,11 @@ def _slice(b: Builder, first: Value, second: Value | None = None, step: Value = 
     return SliceValue(first, second, step) if second else SliceValue(NONE, first, NONE)
 
 
-@function(enumerate)
-def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
-    first = scalars.as_index(b, start)
-
-    def pair(position: Expr, item: Value) -> Value:
-        return TupleValue((python_int(checked(b, "add", first, position)), item))
-
-    if isinstance(iterable, TupleValue | Unrolled):
-        return Unrolled(tuple(pair(plus(k), item) for k, item in enumerate(iterable.items)))
-    if isinstance(iterable, Stream):
-
-        def run(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
-            count = b.hidden_key("count", known(0))
-
-            def numbered(item: Value) -> None:
-                position = scalars.as_index(b, b.env[count])
-                b.env[count] = python_int(plus(position, 1))
-                visit(pair(position, item))
-
-            iterable.run(numbered, [*carried, count])
-
-        return Stream(run)
-    items = iteration.indexed(b, iterable)
-    return Indexed(items.length, lambda k: pair(k, items.item(k)), items.lists)
-
-
-@function(zip)
-def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Value:
-    at_hand = [i.items for i in (first, *others) if isinstance(i, TupleValue | Unrolled)]
-    if len(at_hand) > len(others) and len(set(map(len, at_hand))) == 1:
-        return Unrolled(tuple(map(TupleValue, zip(*at_hand, strict=True))))
-    sources = [iteration.indexed(b, iterable) for iterable in (first, *others)]
-    length = sources[0].length
-    for source in sources[1:]:
-        if scalars.as_constant(b, strict):
-            elementwise.require_equal(b, op("max", length, 0), op("max", source.length, 0))
-        else:
-            length = b.op("min", length, source.length)
-    held = tuple(items for source in sources for items in source.lists)
-    return Indexed(length, lambda k: TupleValue(tuple(source.item(k) for source in sources)), held)
-
-
 @function(reversed)
 def _reversed(b: Builder, sequence: Value, /) -> Value:
     if isinstance(sequence, TupleValue):
         return Unrolled(sequence.items[::-1])
-    if isinstance(sequence, Indexed | Unrolled):
+    if isinstance(sequence, Indexed | Unrolled | Stream):
         raise Unsupported("an iterator cannot be reversed")
     items = iteration.indexed(b, sequence)
     return Indexed(items.length, lambda k: items.item(minus(items.length, plus(k, 1))), items.lists)
@@ -208,23 +161,6 @@ def _all(b: Builder, iterable: Value, /) -> Value:
     return python_bool(negate(fails))
 
 
-@function(next)
-def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
-    if not isinstance(iterator, Stream):
-        raise Unsupported(f"it takes the next item of {iterator.describe()}")
-    found = control.Meeting(b.scope, None)
-
-    def look() -> Value:
-        iterator.run(lambda item: control.jump(b, found, arrays.settle(b, item)), [])
-        if default is None:
-            # A generator or coroutine on the way out turns StopIteration into RuntimeError.
-            b.replay_unless(FALSE, "`next` finds no item")
-            raise PathEnded
-        return arrays.settle(b, default)
-
-    return control.block(b, found, look)
-
-
 @function(list)
 def _list(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
     return iteration.collect(b, iterable)
@@ -232,11 +168,7 @@ def _list(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
 
 @function(tuple)
 def _tuple(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
-    if isinstance(iterable, Stream) and iterable.unrolled:
-        return iterable.unrolled()
-    if not isinstance(iterable, TupleValue | Unrolled):
-        raise Unsupported(f"it makes a tuple of unknown length from {iterable.describe()}")
-    return TupleValue(iterable.items)
+    return TupleValue(tuple(iteration.at_hand(b, iterable)))
 
 
 @function(abs)

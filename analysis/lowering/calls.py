@@ -12,6 +12,8 @@ import numpy as np
 from autopar.analysis.lowering import (
     access,
     builtin_functions,  # noqa: F401  (these fill the library's tables)
+    callables,
+    combinatorics,  # noqa: F401
     control,
     library,
     math_functions,  # noqa: F401
@@ -24,14 +26,18 @@ from autopar.analysis.lowering.randomness import handlers  # noqa: F401
 from autopar.analysis.lowering.statements import Statements
 from autopar.analysis.lowering.values import (
     NONE,
+    AsyncStream,
     Bound,
     Closure,
     Host,
+    Key,
     Known,
     Method,
+    Stream,
     TupleValue,
     Unsupported,
     Value,
+    Visit,
 )
 from autopar.analysis.name_flow import Live
 from autopar.analysis.names import (
@@ -46,7 +52,6 @@ from autopar.analysis.names import (
 from autopar.analysis.source import original_of, source_of, why_no_source
 
 MAX_INLINING_DEPTH = 24
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def closed_over(body: Sequence[ast.stmt]) -> Names:
@@ -67,7 +72,7 @@ class Calls(Statements):
     _inlined: tuple[Sequence[ast.stmt], ...] = ()
 
     def require_callable(self, callee: Value) -> None:
-        match callee:
+        match callables.unwrapped(self, callee):
             case Known(thing) if not _handler_of(thing):
                 raise Unsupported(f"`{_qualified_name(thing)}` is not compiled")
             case Host(_, sample) if type(sample) is not FunctionType:
@@ -83,6 +88,9 @@ class Calls(Statements):
         is_awaited: bool = False,
     ) -> Value:
         self.require_callable(callee)
+        callee = callables.unwrapped(self, callee)
+        if isinstance(callee, callables.Adapter):
+            return callee.lower(arguments, keywords, is_awaited)
         if isinstance(callee, Bound):
             return self.call(
                 callee.function, [callee.receiver, *arguments], keywords, is_awaited=is_awaited
@@ -102,10 +110,12 @@ class Calls(Statements):
                 return library.apply(handler, name, self, [receiver, *arguments], keywords)
             case Closure(_, parameters, body, outer, defaults):
                 bound = self._bind(parameters, arguments, keywords, defaults.get)
-                scope = Scope(
-                    outer.source, outer.function, _local_names(parameters, body), outer, self.span
+                names = _local_names(parameters, body)
+                return self._enter(
+                    lambda: Scope(outer.source, outer.function, names, outer, self.span),
+                    body,
+                    bound,
                 )
-                return self._inline(scope, body, bound)
         raise Unsupported(f"it calls {callee.describe()}")
 
     def _call_function(
@@ -130,18 +140,42 @@ class Calls(Statements):
         source = source_of(function)
         if source is None:
             raise Unsupported(f"`{name}` {why_no_source(function)}")
-        if code.co_flags & _SUSPENDS:
-            raise Unsupported(f"`{name}` is a generator")
-        if is_awaited != isinstance(source.node, ast.AsyncFunctionDef):
+        if is_awaited != bool(code.co_flags & inspect.CO_COROUTINE):
             raise Unsupported(
                 f"`{name}` is {'awaited but not async' if is_awaited else 'not awaited at once'}"
             )
-        self.has_awaited |= is_awaited
+        self.has_awaited |= isinstance(source.node, ast.AsyncFunctionDef)
         parameters, body = source.node.args, source.node.body
         bound = self._bind(parameters, arguments, keywords, lambda p: self._default(callee, p))
-        return self._inline(
-            Scope(source, callee, _local_names(parameters, body), None, self.span), body, bound
-        )
+        names = _local_names(parameters, body)
+        result = self._enter(lambda: Scope(source, callee, names, None, self.span), body, bound)
+        if code.co_flags & inspect.CO_ASYNC_GENERATOR:
+            assert isinstance(result, Stream)
+            return AsyncStream(result)
+        return result
+
+    def _enter(
+        self, new_scope: Callable[[], Scope], body: Sequence[ast.stmt], bound: Mapping[str, Value]
+    ) -> Value:
+        """Inlines a function now or, if it is a generator, around whatever consumes it."""
+        if not is_generator(body):
+            return self._inline(new_scope(), body, bound)
+
+        def run(visit: Visit, carried: Sequence[Key]) -> None:
+            consumer, span, scope, inlined = self.scope, self.span, new_scope(), self._inlined
+
+            def give(item: Value) -> None:
+                inside, self._inlined = self._inlined, inlined
+                try:
+                    with self.inside(consumer), self.at_span(span):
+                        visit(item)
+                finally:
+                    self._inlined = inside
+
+            scope.give, scope.consumer_keys = give, carried
+            self.keepable(self._inline(scope, body, bound), "result")
+
+        return Stream(run)
 
     def _default(self, callee: Host, parameter: str) -> Value | None:
         function, code = callee.sample, callee.sample.__code__
@@ -179,17 +213,15 @@ class Calls(Statements):
             if value is None:
                 raise Unsupported(f"no argument is given for `{name}`")
             bound[name] = value
-        return {name: self.keepable(value, name) for name, value in bound.items()}
+        return {name: self.for_variable(value, name) for name, value in bound.items()}
 
     def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
         if any(body is active for active in self._inlined):
             raise Unsupported("the function calls itself")
         if len(self._inlined) >= MAX_INLINING_DEPTH:
             raise Unsupported(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
-        if scope.parent and any(
-            isinstance(n, ast.Global | ast.Yield | ast.YieldFrom) for n in walk_scope(body)
-        ):
-            raise Unsupported("an inner function is a generator, or declares a global")
+        if scope.parent and declared_names(body, ast.Global):
+            raise Unsupported("an inner function declares a global")
         scope.nonlocals = nonlocal_names(body) & scope.names
         scope.always_live = closed_over(body) | scope.nonlocals
         self.env = self.env | {(scope, name): value for name, value in bound.items()}
@@ -213,6 +245,10 @@ class Calls(Statements):
                 return control.block(self, returned, lower)
         finally:
             self._inlined = outer
+
+
+def is_generator(body: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body))
 
 
 def _local_names(parameters: ast.arguments, body: Sequence[ast.stmt]) -> Names:

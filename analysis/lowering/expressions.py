@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import operator
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -14,6 +13,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import (
     access,
     arrays,
+    callables,
     control,
     iteration,
     library,
@@ -24,6 +24,7 @@ from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
+    AsyncStream,
     Closure,
     DictValue,
     Formatted,
@@ -31,6 +32,7 @@ from autopar.analysis.lowering.values import (
     Key,
     Known,
     Maybe,
+    Parked,
     Scalar,
     SliceValue,
     Stream,
@@ -42,7 +44,7 @@ from autopar.analysis.lowering.values import (
     known,
     python_bool,
 )
-from autopar.analysis.names import target_names
+from autopar.analysis.names import target_names, walk_scope
 
 ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -68,6 +70,7 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+_ITERATORS = (Indexed, Unrolled, Stream, AsyncStream)
 _IN_WORDS = {
     ast.NamedExpr: "`:=`",
     ast.Set: "a set",
@@ -90,10 +93,6 @@ def _read_unbound(name: str) -> None:
 class Expressions(Builder):
     # The variables that the region assigns and that closures from outside may read.
     rebound_cells: frozenset[str] = frozenset()
-
-    @abstractmethod
-    def require_callable(self, callee: Value) -> None:
-        """Refuses a function that has no lowering, before its arguments are looked at."""
 
     def value(self, node: ast.expr) -> Value:
         with self.at(node):
@@ -143,9 +142,12 @@ class Expressions(Builder):
             case ast.List(items):
                 return iteration.collect(self, TupleValue(self._spread(items)))
             case ast.ListComp():
-                return iteration.collect(self, self._stream(node))
+                return iteration.collect(self, self.stream(node))
             case ast.GeneratorExp():
-                return self._stream(node)
+                return AsyncStream(self.stream(node)) if _is_async(node) else self.stream(node)
+            case ast.Yield(item) if self.scope.give:
+                self.scope.give(self.value(item) if item else NONE)
+                return NONE
             case ast.Dict(keys, values) if all(
                 isinstance(getattr(k, "value", k), str) and isinstance(k, ast.Constant)
                 for k in keys
@@ -197,6 +199,11 @@ class Expressions(Builder):
             raise Unsupported(f"`{name}` has no value yet")
         if isinstance(value, Unusable):
             raise Unsupported(f"`{name}` has no one type: {value.reason}")
+        if isinstance(value, Parked):
+            if (value.loop_depth, value.resized) != (self.loop_depth, len(self.resized)):
+                raise Unsupported(f"the iterator in `{name}` is not used up at once")
+            self.env[scope, name] = Unusable("it is an iterator that has been used before")
+            return value.iterator
         if isinstance(value, Maybe) and value.absent is UNBOUND:
             if scope is self.scope and name not in scope.source.code.co_freevars:
                 self.require(value.present, _read_unbound, Known(name))
@@ -212,12 +219,16 @@ class Expressions(Builder):
                     self.bind_name(name, value)
                 case ast.Subscript(container, key):
                     access.set_item(self, self.kept(container), self.value(key), value)
-                case ast.Tuple(items) | ast.List(items) if not any(
-                    isinstance(i, ast.Starred) for i in items
-                ):
-                    parts = iteration.unpack(self, arrays.settle(self, value), len(items))
+                case ast.Tuple(items) | ast.List(items):
+                    value = arrays.settle(self, value)
+                    stars = [k for k, item in enumerate(items) if isinstance(item, ast.Starred)]
+                    parts = (
+                        iteration.unpack_with_rest(self, value, stars[0], len(items) - 1 - stars[0])
+                        if stars
+                        else iteration.unpack(self, value, len(items))
+                    )
                     for item, part in zip(items, parts, strict=True):
-                        self.bind(item, part)
+                        self.bind(item.value if isinstance(item, ast.Starred) else item, part)
                 case _:
                     raise Unsupported(f"it assigns to `{ast.unparse(target)}`")
 
@@ -228,7 +239,12 @@ class Expressions(Builder):
         is_allowed = scope is self.scope or (name in scope.nonlocals and (scope, name) in self.env)
         if name not in scope.names or not is_allowed:
             raise Unsupported(f"it assigns to `{name}`, which belongs to another scope")
-        self.env[scope, name] = self.keepable(value, name)
+        self.env[scope, name] = self.for_variable(value, name)
+
+    def for_variable(self, value: Value, name: str) -> Value:
+        if isinstance(value, _ITERATORS):
+            return Parked(value, self.loop_depth, len(self.resized))
+        return self.keepable(value, name)
 
     def keepable(self, value: Value, name: str) -> Value:
         if _holds_iterator(value):
@@ -257,12 +273,7 @@ class Expressions(Builder):
         items: list[Value] = []
         for node in nodes:
             value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            if not isinstance(node, ast.Starred):
-                items.append(value)
-            elif isinstance(value, TupleValue | Unrolled):
-                items += value.items
-            else:
-                raise Unsupported(f"it unpacks {value.describe()} with `*`")
+            items += iteration.at_hand(self, value) if isinstance(node, ast.Starred) else [value]
         return tuple(items)
 
     def _arguments(self, callee: Value, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -270,19 +281,26 @@ class Expressions(Builder):
             return self._spread(nodes)
         if nodes and isinstance(nodes[0], ast.ListComp):
             with self.at(nodes[0]):
-                first = numpy_joins.comprehension(self, self._stream(nodes[0]))
+                first = numpy_joins.comprehension(self, self.stream(nodes[0]))
             return (first, *self._spread(nodes[1:]))
         return self._spread(list(map(_as_tuple, nodes)))
 
     def _call(self, node: ast.Call, *, is_awaited: bool) -> Value:
         callee = self.value(node.func)
+        return self.call(callee, *self.arguments_of(callee, node), is_awaited=is_awaited)
+
+    def arguments_of(
+        self, callee: Value, node: ast.Call
+    ) -> tuple[Sequence[Value], dict[str, Value]]:
         self.require_callable(callee)
-        arguments, keywords = self._arguments(callee, node.args), {}
+        arguments, keywords = self._arguments(callee, node.args), dict[str, Value]()
         for keyword in node.keywords:
-            if keyword.arg is None:
-                raise Unsupported("it unpacks arguments with `**`")
-            keywords[keyword.arg] = self.value(keyword.value)
-        return self.call(callee, arguments, keywords, is_awaited=is_awaited)
+            value = self.value(keyword.value)
+            given = {keyword.arg: value} if keyword.arg else callables.keywords_in(self, value)
+            if not keywords.keys().isdisjoint(given):
+                raise Unsupported("a keyword argument is given twice")
+            keywords |= given
+        return arguments, keywords
 
     def _short_circuit(
         self, is_and: bool, operands: Sequence[ast.expr], lower: Callable[[ast.expr], Value]
@@ -324,11 +342,21 @@ class Expressions(Builder):
 
         return control.branch(self, operators.truth(self, result), rest, lambda: result)
 
-    def _stream(self, node: ast.ListComp | ast.GeneratorExp) -> Stream:
-        if any(clause.is_async for clause in node.generators):
-            raise Unsupported("`async for` is not compiled")
-        outer, span = self.scope, self.span
-        first = self.kept(node.generators[0].iter)
+    def iterable(self, node: ast.expr, *, is_async: bool) -> Value:
+        value = self.kept(node)
+        if not is_async:
+            return value
+        if not isinstance(value, AsyncStream):
+            raise Unsupported(f"`async for` runs over {value.describe()}")
+        return value.items
+
+    def stream(
+        self,
+        node: ast.ListComp | ast.GeneratorExp,
+        element: Callable[[ast.expr], Value] | None = None,
+    ) -> Stream:
+        outer, span, (only, *more) = self.scope, self.span, node.generators
+        first = self.iterable(only.iter, is_async=bool(only.is_async))
 
         def run(
             visit: Callable[[Value], None], carried: Sequence[Key], source: Value = first
@@ -340,7 +368,7 @@ class Expressions(Builder):
             )
 
             def produce() -> None:
-                item = self.value(node.elt)
+                item = (element or self.value)(node.elt)
                 with self.inside(consumer), self.at_span(consumer_span):
                     visit(item)
 
@@ -350,7 +378,8 @@ class Expressions(Builder):
                         self, self.test(tests[0]), lambda: keep_if(tests[1:], depth), lambda: None
                     )
                 elif depth + 1 < len(node.generators):
-                    clause(depth + 1, self.value(node.generators[depth + 1].iter))
+                    inner = node.generators[depth + 1]
+                    clause(depth + 1, self.iterable(inner.iter, is_async=bool(inner.is_async)))
                 else:
                     produce()
 
@@ -364,15 +393,12 @@ class Expressions(Builder):
             with self.inside(scope), self.at_span(span):
                 clause(0, source)
 
-        only, *more = node.generators
-        fixed = None if more or only.ifs else iteration.fixed_items(first)
-
         def unrolled() -> TupleValue:
-            items: list[Value] = []
-            run(lambda item: items.append(self.keepable(item, "item")), (), fixed or first)
-            return TupleValue(tuple(items))
+            return iteration.computed_from(self, first, lambda few, visit: run(visit, (), few))
 
-        return Stream(run, unrolled if fixed else None)
+        if more or only.ifs:
+            return Stream(run)
+        return Stream(run, unrolled, count=lambda: iteration.count_of(self, first))
 
     def _formatted(self, part: ast.expr) -> tuple[Value, int, str]:
         if not isinstance(part, ast.FormattedValue):
@@ -411,7 +437,15 @@ def _examples(value: Value) -> list[object]:
 def _holds_iterator(value: Value) -> bool:
     if isinstance(value, TupleValue):
         return any(map(_holds_iterator, value.items))
-    return isinstance(value, Indexed | Unrolled | Stream)
+    return isinstance(value, _ITERATORS)
+
+
+def _is_async(node: ast.GeneratorExp) -> bool:
+    first, *rest = node.generators
+    return bool(first.is_async) or any(
+        isinstance(inner, ast.Await) or getattr(inner, "is_async", False)
+        for inner in walk_scope([node.elt, *first.ifs, *rest])
+    )
 
 
 @cache

@@ -26,6 +26,7 @@ from autopar.analysis.lowering.values import (
     Unrolled,
     Unsupported,
     Value,
+    Visit,
     python_bool,
     python_int,
 )
@@ -52,6 +53,8 @@ def indexed(b: Builder, value: Value) -> Indexed:
     match value:
         case Indexed():
             return value
+        case Stream(direct=direct) if direct:
+            return direct()
         case RangeValue(start, _, step):
             return Indexed(
                 _range_length(b, value), lambda k: python_int(plus(start, times(k, step)))
@@ -100,20 +103,26 @@ def length(b: Builder, value: Value) -> Expr:
     raise Unsupported(f"it takes the length of {value.describe()}")
 
 
-def fixed_items(iterable: Value) -> TupleValue | None:
-    """The items of a tuple, or of a short range of constants."""
-    match iterable:
-        case RangeValue(Const(_, start), Const(_, stop), Const(_, step)):
-            numbers = range(start, stop, step)[: MAX_TUPLE_LENGTH + 1]
-            items = tuple(python_int(integer(number)) for number in numbers)
-            return TupleValue(items) if len(items) <= MAX_TUPLE_LENGTH else None
-    return iterable if isinstance(iterable, TupleValue) else None
+def count_of(b: Builder, iterable: Value) -> Expr | None:
+    """How many items are to come, if that is known. A negative number stands for zero."""
+    if isinstance(iterable, Stream) and not iterable.direct:
+        return iterable.count()
+    return indexed(b, iterable).length
 
 
 def each(
     b: Builder, iterable: Value, visit: Callable[[Value], None], carried: Sequence[Key] = ()
 ) -> None:
     """Lowers a loop in which `visit` handles each item, and may change the `carried` variables."""
+    read = len(b.snapshots)
+    try:
+        _each(b, iterable, visit, carried)
+    finally:
+        for snapshot in b.snapshots[read:]:
+            snapshot.end()
+
+
+def _each(b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key]) -> None:
     if isinstance(iterable, TupleValue | Unrolled):
         for item in [arrays.settle(b, item) for item in iterable.items]:
             visit(item)
@@ -122,8 +131,12 @@ def each(
     else:
         items, resized = indexed(b, iterable), len(b.resized)
         control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
-        if any(a.places & c.items.places for a in b.resized[resized:] for c in items.lists):
-            raise Unsupported("a list changes its length while a loop runs over it")
+        require_fixed_length(b, items, resized)
+
+
+def require_fixed_length(b: Builder, items: Indexed, since: int) -> None:
+    if any(a.places & c.items.places for a in b.resized[since:] for c in items.lists):
+        raise Unsupported("a list changes its length while a loop runs over it")
 
 
 def extend(b: Builder, target: ListValue, iterable: Value) -> None:
@@ -152,9 +165,60 @@ def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Exp
     return scalars.as_scalar(b, control.block(b, found, look)).expr
 
 
+def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
+    """All the items, which must be few. Their number becomes part of the region's type."""
+    if isinstance(iterable, Stream) and iterable.unrolled:
+        iterable = iterable.unrolled()
+    if isinstance(iterable, TupleValue | Unrolled):
+        return iterable.items
+    items = indexed(b, iterable)
+    count = b.assumptions.sample(items.length)
+    if count is None or count > MAX_TUPLE_LENGTH:
+        raise Unsupported(f"it needs the items of {iterable.describe()} all at once")
+    b.assumptions.equate(items.length, integer(count))
+    return [items.item(integer(k)) for k in range(count)]
+
+
+def computed_from(b: Builder, source: Value, run: Callable[[Value, Visit], None]) -> TupleValue:
+    """All that a generator makes of a few items, one for each."""
+    given, epoch, made = Unrolled(tuple(at_hand(b, source))), b.epoch, list[Value]()
+    run(given, lambda item: made.append(b.keepable(item, "item")))
+    if b.epoch != epoch and not isinstance(source, TupleValue | Unrolled | RangeValue):
+        raise Unsupported("a generator that is unpacked writes to an array")
+    return TupleValue(tuple(made))
+
+
+def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Sequence[Value]:
+    """The values for a target with a star: some items, a list, and some more items."""
+    if isinstance(value, TupleValue | Unrolled) and len(value.items) >= before + after:
+        middle = len(value.items) - after
+        rest = collect(b, Unrolled(value.items[before:middle]))
+        return [*value.items[:before], rest, *value.items[middle:]]
+    items = indexed(b, collect(b, value) if isinstance(value, Stream) else value)
+    end = b.op("max", plus(items.length, -after), -after)
+    b.replay_unless(op("le", before, end), "there are too few values to unpack")
+    return [
+        *(items.item(integer(k)) for k in range(before)),
+        collect(b, Indexed(plus(end, -before), lambda k: items.item(plus(k, before)))),
+        *(items.item(plus(end, k)) for k in range(after)),
+    ]
+
+
+def _first_few(b: Builder, stream: Stream, count: int) -> ListValue:
+    """Its items in a list, but never one too many, as it may go on without end."""
+    taken = lists.new(b, "unpacked")
+
+    def take(item: Value) -> None:
+        b.replay_unless(op("lt", lists.length(b, taken), count), "there are too many values")
+        lists.append(b, taken, item)
+
+    each(b, stream, take)
+    return taken
+
+
 def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
-    if isinstance(value, Stream) and value.unrolled:
-        value = value.unrolled()
+    if isinstance(value, Stream) and not value.direct:
+        value = value.unrolled() if value.unrolled else _first_few(b, value, count)
     if isinstance(value, TupleValue | Unrolled):
         if len(value.items) != count:
             raise Unsupported(f"it unpacks {len(value.items)} values into {count} names")

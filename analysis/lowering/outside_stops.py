@@ -16,7 +16,7 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering.recursion import Recursion
 from autopar.analysis.lowering.values import PathEnded, Unsupported
 from autopar.analysis.name_flow import Live
-from autopar.analysis.names import assigned_names, read_names
+from autopar.analysis.names import Loop, assigned_names, read_names
 from autopar.analysis.traversal import assigned, has_loop, used, walk
 
 
@@ -33,7 +33,7 @@ class OutsideStops(Recursion):
     captured: frozenset[str] = frozenset()  # the function's variables that others share
     _watched: tuple[tuple[frozenset[ast.expr], list[_Flag]], ...] = ()  # for each open loop
 
-    def loop(self, node: ast.For | ast.While, live: Live) -> None:
+    def loop(self, node: Loop, live: Live) -> None:
         outer, emitted = self._watched, len(self.body)
         flags: list[_Flag] = []
         self._watched = (*outer, (frozenset(_steady_exit_tests(node)), flags))
@@ -47,7 +47,9 @@ class OutsideStops(Recursion):
         self._review(self.body[emitted:], flags)
 
     def test(self, node: ast.expr) -> Expr:
-        if not (self._watched and node in self._watched[-1][0]):
+        # A generator's loops lie between a loop over it and that loop's body.
+        flags = next((found for tests, found in reversed(self._watched) if node in tests), None)
+        if flags is None:
             return super().test(node)
         emitted, shared_reads = len(self.body), self.inputs.shared_reads
         truth = super().test(node)
@@ -57,7 +59,7 @@ class OutsideStops(Recursion):
         reads_a_cell = not self.scope.caller and read_names([node]) & self.captured
         is_shared = memory or reads_a_cell or self.inputs.shared_reads > shared_reads
         if is_shared and given <= self.assumptions.samples.keys():
-            self._watched[-1][1].append(_Flag(self.span_of(node), memory))
+            flags.append(_Flag(self.span_of(node), memory))
         return truth
 
     def _review(self, loop: Sequence[ir.Stmt], flags: Sequence[_Flag]) -> None:
@@ -78,7 +80,7 @@ def _may_run_long(statement: ir.Stmt) -> bool:
     )
 
 
-def _steady_exit_tests(loop: ast.For | ast.While) -> Iterator[ast.expr]:
+def _steady_exit_tests(loop: Loop) -> Iterator[ast.expr]:
     """The tests that can end the loop by themselves, and that name nothing which it assigns."""
     tests = list(_deciding(loop.test, False)) if isinstance(loop, ast.While) else []
     for statement in loop.body:

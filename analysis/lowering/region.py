@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from autopar.analysis import ir, regions
-from autopar.analysis.lowering import control
+from autopar.analysis.lowering import control, snapshots
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
 from autopar.analysis.lowering.calls import closed_over, nonlocal_names
 from autopar.analysis.lowering.inputs import Inputs
@@ -145,6 +145,7 @@ class _RegionLowering(OutsideStops):
             return [statement]
 
         body = rewrite((*self.prologue, *self.body), completed)
+        snapshots.verify(self, body)
         count = len(self.statements)
         # Off the event loop, other tasks could take its turn at a generator.
         self.has_awaited &= not self.inputs.generators

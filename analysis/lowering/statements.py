@@ -21,14 +21,13 @@ from autopar.analysis.lowering.values import (
     View,
 )
 from autopar.analysis.name_flow import Flows, Live
-from autopar.analysis.names import Names, assigned_names, read_names
+from autopar.analysis.names import Loop, Names, assigned_names, read_names
 
 _IN_WORDS = {
     ast.Try: "`try`",
     ast.TryStar: "`try`",
     ast.With: "`with`",
     ast.AsyncWith: "`async with`",
-    ast.AsyncFor: "`async for`",
     ast.Match: "`match`",
     ast.Delete: "`del`",
     ast.Import: "`import`",
@@ -64,17 +63,19 @@ class Statements(Expressions):
             case ast.Assign([target], source) | ast.AnnAssign(target, _, ast.expr() as source):
                 self.bind(target, self.value(source))
             case ast.Assign(targets, source):
-                value = self.kept(source)
+                value = self.keepable(self.value(source), ast.unparse(targets[0]))
                 for target in targets:
                     self.bind(target, value)
             case ast.AugAssign():
                 self._augment(node)
+            case ast.Expr(ast.YieldFrom(source)) if self.scope.give:
+                iteration.each(self, self.kept(source), self.scope.give, self.scope.consumer_keys)
             case ast.Expr(source):
                 self.kept(source)
             case ast.If(test, body, orelse):
                 arms = (lambda: self.block(body, live), lambda: self.block(orelse, live))
                 control.branch(self, self.test(test), *arms, self._kept_names(live.after))
-            case ast.For() | ast.While():
+            case ast.For() | ast.AsyncFor() | ast.While():
                 self.loop(node, live)
             case ast.Break() | ast.Continue():
                 self.scope.loops[-1][type(node)]()
@@ -160,17 +161,18 @@ class Statements(Expressions):
         self.replay_unless(FALSE, "an exception is raised that only CPython can build")
         raise PathEnded
 
-    def loop(self, node: ast.For | ast.While, live: Live) -> None:
+    def loop(self, node: Loop, live: Live) -> None:
         scope = self.scope
         iteration_flow = FLOWS.of_iteration(node)
         after_last = live.before(FLOWS.of_block(node.orelse))
         at_head = iteration_flow.reads | after_last | live.after | live.on_return
         inside = replace(live, after=at_head, on_break=live.after, on_continue=at_head)
         changed = (
-            assigned_names([node.target if isinstance(node, ast.For) else node.test, *node.body])
+            assigned_names([node.test if isinstance(node, ast.While) else node.target, *node.body])
             & scope.names
         )
         carried = [(scope, name) for name in sorted(changed & self._kept_names(at_head))]
+        carried += scope.consumer_keys
         broken = control.Meeting(scope, self._kept_names(live.after))
 
         def forget_the_rest() -> None:
@@ -190,12 +192,12 @@ class Statements(Expressions):
             finally:
                 scope.loops.pop()
 
-        def for_loop(loop: ast.For) -> None:
+        def for_loop(loop: ast.For | ast.AsyncFor) -> None:
             def visit(item: Value) -> None:
                 self.bind(loop.target, item)
                 body()
 
-            iterable = self.kept(loop.iter)
+            iterable = self.iterable(loop.iter, is_async=isinstance(loop, ast.AsyncFor))
             forget_the_rest()
             iteration.each(self, iterable, visit, carried)
 
@@ -209,7 +211,9 @@ class Statements(Expressions):
                     )
                 body()
 
-            counted = counted_range(self, loop, self.value)
+            # The consumer of an inner generator may assign to the variables around it.
+            is_exposed = scope.give and scope.parent and read_names([loop.test]) - scope.names
+            counted = None if is_exposed else counted_range(self, loop, self.value)
             forget_the_rest()
             if counted is None:
                 control.block(
@@ -228,7 +232,7 @@ class Statements(Expressions):
             )
 
         def whole() -> None:
-            for_loop(node) if isinstance(node, ast.For) else while_loop(node)
+            while_loop(node) if isinstance(node, ast.While) else for_loop(node)
             self.block(node.orelse, live)
 
         control.block(self, broken, whole)

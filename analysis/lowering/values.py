@@ -276,15 +276,41 @@ class Unrolled(Value):
 Key: TypeAlias = tuple["Scope", str]
 
 
+Visit: TypeAlias = Callable[[Value], None]
+
+
 @dataclass(frozen=True, eq=False)
 class Stream(Value):
-    """A generator expression. `run` emits its loops around a consumer that updates some keys."""
+    """A generator. `run` emits its loops around a consumer that updates some keys."""
 
-    run: Callable[[Callable[[Value], None], Sequence[Key]], None]
+    run: Callable[[Visit, Sequence[Key]], None]
     unrolled: Callable[[], TupleValue] | None = None  # computes all the items, if they are few
+    direct: Callable[[], Indexed] | None = None  # the same items, if making them has no effect
+    count: Callable[[], Expr | None] = field(default=lambda: None)  # how many, if that is known
+    is_endless: bool = False
 
     def describe(self) -> str:
         return "a generator"
+
+
+@dataclass(frozen=True, eq=False)
+class AsyncStream(Value):
+    items: Stream
+
+    def describe(self) -> str:
+        return "an async generator"
+
+
+@dataclass(frozen=True, eq=False)
+class Parked(Value):
+    """An iterator in a variable. It may be taken out once, and in no deeper loop."""
+
+    iterator: Value
+    loop_depth: int
+    resized: int  # how many times a list had been resized
+
+    def describe(self) -> str:
+        return "an iterator"
 
 
 @dataclass(frozen=True, eq=False)

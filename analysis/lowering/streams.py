@@ -1,0 +1,417 @@
+"""Iterators made of other iterators: the builtins, `functools.reduce`, and ways to combine them.
+
+An iterator that can go straight to any item stays `Indexed`, so that a loop over it is a plain
+counted one. Any other is a `Stream`, which emits its own loops around the code that consumes it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from autopar.analysis.algebra import FALSE, ONE, ZERO, all_of, minus, negate, op, plus, times
+from autopar.analysis.ir import Expr
+from autopar.analysis.lowering import arrays, control, elementwise, iteration, operators, scalars
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.library import FUNCTIONS, function
+from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.values import (
+    NONE,
+    UNBOUND,
+    Indexed,
+    Key,
+    Maybe,
+    PathEnded,
+    Stream,
+    TupleValue,
+    Unrolled,
+    Unsupported,
+    Value,
+    Visit,
+    known,
+    python_bool,
+    python_int,
+)
+
+_NO = known(False)
+
+
+def source_of(b: Builder, iterable: Value) -> Value:
+    """The iterator that `iter` would give, or the tuple itself."""
+    if isinstance(iterable, TupleValue | Unrolled | Stream):
+        return arrays.settle(b, iterable)
+    return iteration.indexed(b, iterable)
+
+
+def _is_opaque(iterable: Value) -> bool:
+    return isinstance(iterable, Stream) and not iterable.direct
+
+
+def when(b: Builder, condition: Expr, lower: Callable[[], None]) -> None:
+    control.branch(b, condition, lower, lambda: None)
+
+
+def _stoppable(b: Builder, lower: Callable[[Callable[[], NoReturn]], None]) -> None:
+    """Lowers code that is given a way to jump to its own end."""
+    end = control.Meeting(b.scope, None)
+    control.block(b, end, lambda: lower(lambda: control.jump(b, end)))
+
+
+def _numbered(
+    b: Builder, stream: Value, visit: Callable[[Expr, Value], None], carried: Sequence[Key]
+) -> None:
+    count = b.hidden_key("count", known(0))
+
+    def step(item: Value) -> None:
+        position = scalars.as_index(b, b.env[count])
+        b.env[count] = python_int(plus(position, 1))
+        visit(position, item)
+
+    iteration.each(b, stream, step, [*carried, count])
+
+
+def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> Stream:
+    source = source_of(b, iterable)
+
+    def run(visit: Visit, carried: Sequence[Key], items: Value = source) -> None:
+        iteration.each(b, items, lambda item: visit(change(item)), carried)
+
+    def unrolled() -> TupleValue:
+        return iteration.computed_from(b, source, lambda few, visit: run(visit, (), few))
+
+    return Stream(run, unrolled, count=lambda: iteration.count_of(b, source))
+
+
+@function(iter)
+def _iter(b: Builder, iterable: Value, /) -> Value:
+    if isinstance(iterable, TupleValue):
+        return Unrolled(iterable.items)
+    return iterable if isinstance(iterable, Unrolled | Stream) else iteration.indexed(b, iterable)
+
+
+@function(enumerate)
+def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
+    first = scalars.as_index(b, start)
+
+    def pair(position: Expr, item: Value) -> Value:
+        return TupleValue((python_int(checked(b, "add", first, position)), item))
+
+    if isinstance(iterable, TupleValue | Unrolled):
+        return Unrolled(tuple(pair(plus(k), item) for k, item in enumerate(iterable.items)))
+    if isinstance(iterable, Stream) and (not iterable.direct or iterable.is_endless):
+        return Stream(
+            lambda visit, carried: _numbered(b, iterable, lambda k, x: visit(pair(k, x)), carried),
+            count=iterable.count,
+        )
+    items = iteration.indexed(b, iterable)
+    return Indexed(items.length, lambda k: pair(k, items.item(k)), items.lists)
+
+
+@function(zip)
+def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Value:
+    iterables, is_strict = (first, *others), bool(scalars.as_constant(b, strict))
+    at_hand = [i.items for i in iterables if isinstance(i, TupleValue | Unrolled)]
+    if len(at_hand) > len(others) and len(set(map(len, at_hand))) == 1:
+        return Unrolled(tuple(map(TupleValue, zip(*at_hand, strict=True))))
+    if any(map(_is_opaque, iterables)):
+        return _zip_with_stream(b, iterables, is_strict)
+    sources = [iteration.indexed(b, iterable) for iterable in iterables]
+    pairs = zip(iterables, sources, strict=True)
+    ending = [s for i, s in pairs if is_strict or not (isinstance(i, Stream) and i.is_endless)]
+    if not ending:
+        raise Unsupported("it zips iterators that are all endless")
+    length = ending[0].length
+    for source in ending[1:]:
+        if is_strict:
+            elementwise.require_equal(b, op("max", length, 0), op("max", source.length, 0))
+        else:
+            length = b.op("min", length, source.length)
+    held = tuple(items for source in sources for items in source.lists)
+    return Indexed(length, lambda k: TupleValue(tuple(source.item(k) for source in sources)), held)
+
+
+def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) -> Stream:
+    """The stream drives the loop, and is asked for just as many items as `zip` would take."""
+    place, *more = (k for k, iterable in enumerate(iterables) if _is_opaque(iterable))
+    stream = iterables[place]
+    assert isinstance(stream, Stream)
+    others = [i for k, i in enumerate(iterables) if k != place]
+    sources = [] if more else [iteration.indexed(b, other) for other in others]
+    if more:
+        raise Unsupported("it zips two generators")
+
+    def have(some: Sequence[Indexed], position: Expr) -> Expr:
+        return all_of(op("lt", position, source.length) for source in some)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        count, resized, epoch = stream.count(), len(b.resized), b.epoch
+        is_shortest = count is not None and b.assumptions.decide(have(sources, minus(count, 1)))
+        if is_strict:
+            if count is None:
+                raise Unsupported("it zips a generator of unknown length with strict=True")
+            for source in sources:
+                elementwise.require_equal(b, op("max", count, 0), op("max", source.length, 0))
+
+        def whole(stop: Callable[[], NoReturn]) -> None:
+            def stop_unless(some: Sequence[Indexed], position: Expr) -> None:
+                if not (is_shortest or is_strict):
+                    when(b, negate(have(some, position)), stop)
+
+            def step(position: Expr, item: Value) -> None:
+                stop_unless(sources[place:], position)
+                items = [source.item(position) for source in sources]
+                visit(TupleValue((*items[:place], item, *items[place:])))
+                stop_unless(sources[:place], plus(position, 1))
+
+            def watched(position: Expr, item: Value) -> None:
+                nonlocal epoch
+                if place and b.epoch != epoch:
+                    raise Unsupported("a generator writes while it is zipped with something else")
+                try:
+                    step(position, item)
+                finally:
+                    epoch = b.epoch
+
+            stop_unless(sources[:place], ZERO)
+            _numbered(b, stream, watched, carried)
+
+        _stoppable(b, whole)
+        for source in sources:
+            iteration.require_fixed_length(b, source, resized)
+
+    return Stream(run)
+
+
+@function(map)
+def _map(b: Builder, callee: Value, first: Value, /, *others: Value) -> Value:
+    b.require_callable(callee)
+    if others:
+        return _starmap(b, callee, _zip(b, first, *others))
+    return _mapped(b, first, lambda item: b.call(callee, [item], {}))
+
+
+@function(itertools.starmap)
+def _starmap(b: Builder, callee: Value, iterable: Value, /) -> Value:
+    return _mapped(b, iterable, lambda row: b.call(callee, iteration.at_hand(b, row), {}))
+
+
+def _holds(b: Builder, predicate: Value, item: Value) -> Expr:
+    return operators.truth(b, item if predicate is NONE else b.call(predicate, [item], {}))
+
+
+def _filter(wanted: bool, b: Builder, predicate: Value, iterable: Value, /) -> Value:
+    source = source_of(b, iterable)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        def offer(item: Value) -> None:
+            item = b.keepable(item, "item")
+            holds = _holds(b, predicate, item)
+            when(b, holds if wanted else negate(holds), lambda: visit(item))
+
+        iteration.each(b, source, offer, carried)
+
+    return Stream(run)
+
+
+FUNCTIONS[filter] = functools.partial(_filter, True)
+FUNCTIONS[itertools.filterfalse] = functools.partial(_filter, False)
+
+
+@function(itertools.compress)
+def _compress(b: Builder, data: Value, selectors: Value) -> Value:
+    pairs = _zip(b, data, selectors)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        def offer(pair: Value) -> None:
+            item, selector = iteration.unpack(b, arrays.settle(b, pair), 2)
+            when(b, operators.truth(b, selector), lambda: visit(item))
+
+        iteration.each(b, pairs, offer, carried)
+
+    return Stream(run)
+
+
+@function(itertools.takewhile)
+def _takewhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
+    source = source_of(b, iterable)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        def offer(stop: Callable[[], NoReturn], item: Value) -> None:
+            item = b.keepable(item, "item")
+            when(b, negate(operators.truth(b, b.call(predicate, [item], {}))), stop)
+            visit(item)
+
+        _stoppable(b, lambda stop: iteration.each(b, source, lambda x: offer(stop, x), carried))
+
+    return Stream(run)
+
+
+@function(itertools.dropwhile)
+def _dropwhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
+    source = source_of(b, iterable)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        dropping = b.hidden_key("dropping", known(True))
+
+        def offer(item: Value) -> None:
+            item = b.keepable(item, "item")
+
+            def ask() -> None:
+                b.env[dropping] = python_bool(operators.truth(b, b.call(predicate, [item], {})))
+
+            when(b, operators.truth(b, b.env[dropping]), ask)
+            when(b, negate(operators.truth(b, b.env[dropping])), lambda: visit(item))
+
+        iteration.each(b, source, offer, [*carried, dropping])
+
+    return Stream(run)
+
+
+@function(itertools.chain)
+def _chain(b: Builder, /, *iterables: Value) -> Value:
+    parts = [arrays.settle(b, iterable) for iterable in iterables]
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        for part in parts:
+            iteration.each(b, part, visit, carried)
+
+    return Stream(run)
+
+
+@function(itertools.chain.from_iterable)
+def _flattened(b: Builder, iterables: Value, /) -> Value:
+    source = source_of(b, iterables)
+    return Stream(
+        lambda visit, carried: iteration.each(
+            b, source, lambda part: iteration.each(b, part, visit, carried), carried
+        )
+    )
+
+
+@function(itertools.islice)
+def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
+    if not 1 <= len(bounds) <= 3:
+        raise Unsupported(f"`islice` is given {len(bounds)} bounds")
+    given = (NONE, *bounds, NONE) if len(bounds) == 1 else (*bounds, NONE)[:3]
+    start, stop, step = (None if n is NONE else scalars.as_index(b, n) for n in given)
+    first, stride = start or ZERO, step or ONE
+    is_usual = [op("le", 0, first), op("lt", 0, stride), op("le", first, stop or first)]
+    b.replay_unless(all_of(is_usual), "the bounds of `islice` are unusual")
+    is_endless = isinstance(iterable, Stream) and iterable.is_endless and not stop
+    if not (_is_opaque(iterable) or is_endless):
+        items = iteration.indexed(b, iterable)
+        end = b.op("max", op("min", items.length, stop) if stop else items.length, first)
+        length = plus(b.op("floordiv", minus(end, plus(first, 1)), stride), 1)
+        return Indexed(length, lambda k: items.item(plus(first, times(k, stride))), items.lists)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        def whole(leave: Callable[[], NoReturn]) -> None:
+            def offer(position: Expr, item: Value) -> None:
+                item, ahead = arrays.settle(b, item), minus(position, first)
+                is_due = op("eq", b.op("mod", ahead, stride), 0)
+                is_reached = op("le", 0, ahead) if start else negate(FALSE)
+                when(b, op("and", is_reached, is_due), lambda: visit(item))
+                when(b, op("le", stop, plus(position, 1)) if stop else FALSE, leave)
+
+            when(b, op("le", stop, 0) if stop else FALSE, leave)
+            _numbered(b, iterable, offer, carried)
+
+        _stoppable(b, whole)
+
+    return Stream(run)
+
+
+def with_previous(
+    b: Builder,
+    iterable: Value,
+    start: Value,
+    advance: Callable[[Value, Value], Value],
+    then: Callable[[Value], None],
+    carried: Sequence[Key],
+) -> Value:
+    """Carries a state, which is `start` or else the first item. Gives its last value."""
+    state = b.hidden_key("state", start)
+
+    def step(item: Value) -> None:
+        item, before = b.keepable(item, "item"), b.env[state]
+        if isinstance(before, Maybe) and before.absent is UNBOUND:
+            held = before.value
+            after = control.branch(b, before.present, lambda: advance(held, item), lambda: item)
+        else:
+            after = item if before is UNBOUND else advance(before, item)
+        b.env[state] = after
+        then(after)
+
+    iteration.each(b, iterable, step, [*carried, state])
+    return b.env[state]
+
+
+def _split(b: Builder, items: Indexed) -> tuple[Value, Indexed]:
+    """The first item, which must exist, and the others. Loops need no flag for those."""
+    rest = Indexed(minus(items.length, 1), lambda k: items.item(plus(k, 1)), items.lists)
+    return b.keepable(items.item(ZERO), "item"), rest
+
+
+def _applying(b: Builder, callee: Value) -> Callable[[Value, Value], Value]:
+    return lambda total, item: b.keepable(b.call(callee, [total, item], {}), "total")
+
+
+@function(functools.reduce)
+def _reduce(b: Builder, callee: Value, iterable: Value, initial: Value = UNBOUND, /) -> Value:
+    start = b.keepable(initial, "total")
+    if start is UNBOUND and not isinstance(iterable, TupleValue | Unrolled | Stream):
+        items = iteration.indexed(b, iterable)
+        b.require(op("lt", 0, items.length), functools.reduce, NONE, known(()))
+        start, iterable = _split(b, items)
+    total = with_previous(b, iterable, start, _applying(b, callee), lambda _: None, ())
+    if total is UNBOUND:
+        b.fail(functools.reduce, NONE, known(()))
+    if isinstance(total, Maybe) and total.absent is UNBOUND:
+        b.require(total.present, functools.reduce, NONE, known(()))
+        return total.value
+    return total
+
+
+@function(itertools.accumulate)
+def _accumulate(b: Builder, iterable: Value, func: Value = NONE, *, initial: Value = NONE) -> Value:
+    source, start = source_of(b, iterable), b.keepable(initial, "total")
+    advance = _applying(b, known(operator.add) if func is NONE else func)
+    if isinstance(start, Maybe):
+        raise Unsupported("the `initial` of `accumulate` may or may not be None")
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        def after(first: Value, rest: Value) -> None:
+            visit(first)
+            with_previous(b, rest, first, advance, visit, carried)
+
+        if start is not NONE:
+            after(start, source)
+        elif isinstance(source, TupleValue | Unrolled | Stream):
+            with_previous(b, source, UNBOUND, advance, visit, carried)
+        else:
+            items, resized = iteration.indexed(b, source), len(b.resized)
+            when(b, op("lt", 0, items.length), lambda: after(*_split(b, items)))
+            iteration.require_fixed_length(b, items, resized)
+
+    return Stream(run)
+
+
+@function(next)
+def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
+    if not isinstance(iterator, Stream | Indexed | Unrolled):
+        raise Unsupported(f"it takes the next item of {iterator.describe()}")
+    found = control.Meeting(b.scope, None)
+    fallback = default and arrays.settle(b, default)
+
+    def look() -> Value:
+        iteration.each(b, iterator, lambda item: control.jump(b, found, b.keepable(item, "item")))
+        if fallback is None:
+            # A generator or coroutine on the way out turns StopIteration into RuntimeError.
+            b.replay_unless(FALSE, "`next` finds no item")
+            raise PathEnded
+        return fallback
+
+    return control.block(b, found, look)
