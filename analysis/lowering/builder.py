@@ -30,6 +30,7 @@ from autopar.analysis.source import FunctionSource
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.control import Edge
+    from autopar.analysis.lowering.held_calls import HeldCalls
     from autopar.analysis.lowering.layouts import Layout
     from autopar.analysis.lowering.snapshots import Snapshot
 
@@ -94,6 +95,12 @@ class Builder(ABC):
         self.failures: list[Failure] = []
         self.edges: list[Edge] = []
         self.written: list[Expr] = []  # the owner in each write so far
+        self.loaded: list[Expr] = []  # and in each read
+        self.leaves_errors_to_cpython = False  # whether every failure replays
+        self.held: HeldCalls | None = None
+        # Inside `try`: deals with a check and gives None, or gives how it is to fail.
+        self.divert: Callable[[Expr, Failure], Failure | None] | None = None
+        self.numpy_depth = 0  # of the loops that the plain code runs inside NumPy
         self.snapshots: list[Snapshot] = []  # each one again whenever it is read
         self.epoch = 0
         self.loop_depth = 0  # of the user's own loops
@@ -168,7 +175,8 @@ class Builder(ABC):
         if self._emitted > MAX_STATEMENTS:
             raise Unsupported(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
         self.body.append(statement)
-        self.written += (touch.owner for touch in touches_of(statement) if touch.writes)
+        for touch in touches_of(statement):
+            (self.written if touch.writes else self.loaded).append(touch.owner)
 
     def read(self, changing: Expr, name: str = "t") -> Var:
         """The present value of a cell or of memory."""
@@ -221,8 +229,10 @@ class Builder(ABC):
 
     def _check(self, condition: Expr, failure: Failure) -> None:
         condition = op("or", negate(self._condition), condition)
-        if condition != TRUE:
-            self.failures.append(failure)
+        if condition == TRUE:
+            return
+        if unhandled := self.divert(condition, failure) if self.divert else failure:
+            self.failures.append(unhandled)
             self.emit(ir.Check(condition, len(self.failures) - 1, (), True, self.span))
 
     def refuse_if_exact(self, what: str) -> None:

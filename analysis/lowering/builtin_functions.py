@@ -176,11 +176,6 @@ def _abs(b: Builder, x: Value, /) -> Value:
     return operators.unary(b, abs, x)
 
 
-@function(pow)
-def _pow(b: Builder, base: Value, exp: Value) -> Value:
-    return operators.binary(b, operator.pow, base, exp)
-
-
 @function(divmod)
 def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
     dividend, divisor = scalars.as_scalar(b, x), scalars.as_scalar(b, y)
@@ -191,9 +186,7 @@ def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
     )
 
 
-FUNCTIONS.update(
-    {int: partial(whole_number, "trunc", int), round: partial(whole_number, "rint", round)}
-)
+FUNCTIONS[int] = partial(whole_number, "trunc", int)
 
 
 @function(bool)

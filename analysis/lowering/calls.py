@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 
 import numpy as np
@@ -17,6 +17,7 @@ from autopar.analysis.lowering import (
     control,
     library,
     math_functions,  # noqa: F401
+    more_math,  # noqa: F401
     numpy_functions,  # noqa: F401
     numpy_order,  # noqa: F401
     numpy_shapes,  # noqa: F401
@@ -73,7 +74,7 @@ class Calls(Statements):
 
     def require_callable(self, callee: Value) -> None:
         match callables.unwrapped(self, callee):
-            case Known(thing) if not _handler_of(thing):
+            case Known(thing) if not library.handler_of(thing):
                 raise Unsupported(f"`{_qualified_name(thing)}` is not compiled")
             case Host(_, sample) if type(sample) is not FunctionType:
                 name = getattr(sample, "__qualname__", None) if inspect.isbuiltin(sample) else None
@@ -100,7 +101,7 @@ class Calls(Statements):
         if is_awaited:
             raise Unsupported(f"it awaits the result of {callee.describe()}")
         match callee:
-            case Known(thing) if handler := _handler_of(thing):
+            case Known(thing) if handler := library.handler_of(thing):
                 return library.apply(handler, _qualified_name(thing), self, arguments, keywords)
             case Method(Host()) if not keywords:
                 return access.call_host_method(self, callee, *arguments)
@@ -126,7 +127,7 @@ class Calls(Statements):
         is_awaited: bool,
     ) -> Value:
         inputs, function = self.inputs, callee.sample
-        if handler := _handler_of(function):
+        if handler := library.handler_of(function):
             inputs.guard(f"{callee.path} is {inputs.constant(function)}")
             return library.apply(handler, _qualified_name(function), self, arguments, keywords)
         # The code of a decorated function changes once nothing in it is left to compile.
@@ -173,7 +174,8 @@ class Calls(Statements):
                     self._inlined = inside
 
             scope.give, scope.consumer_keys = give, carried
-            self.keepable(self._inline(scope, body, bound), "result")
+            # A generator that calls itself has no one place for its consumer, so it is no routine.
+            self.keepable(Calls._inline(self, scope, body, bound), "result")
 
         return Stream(run)
 
@@ -254,10 +256,6 @@ def is_generator(body: Sequence[ast.stmt]) -> bool:
 def _local_names(parameters: ast.arguments, body: Sequence[ast.stmt]) -> Names:
     outer = declared_names(body, ast.Global) | declared_names(body, ast.Nonlocal)
     return (assigned_names(body) - outer) | parameter_names(parameters)
-
-
-def _handler_of(thing: object) -> library.Handler | None:
-    return library.FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
 
 
 def _qualified_name(thing: object) -> str:

@@ -225,12 +225,14 @@ def loop(
         index, jumps = Var("i", Kind.I64), len(b.edges)
         with b.nested() as body:
             b.env = before | {key: row.read(b) for key, row in rows.items()}
+            b.numpy_depth += from_numpy
             b.loop_depth += not from_numpy
             try:
                 lower(index)
             except PathEnded:
                 break
             finally:
+                b.numpy_depth -= from_numpy
                 b.loop_depth -= not from_numpy
             last = {key: value_of(b, b.env, key) for key in carried}
             wider = {k: widen(b, layouts[k], layout_of(b, last[k], horizon)) for k in carried}

@@ -15,10 +15,13 @@ from autopar.analysis.lowering import (
     arrays,
     callables,
     control,
+    formatting,
+    gathering,
     iteration,
     library,
     numpy_joins,
     operators,
+    type_tests,
 )
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.values import (
@@ -33,7 +36,6 @@ from autopar.analysis.lowering.values import (
     Known,
     Maybe,
     Parked,
-    Scalar,
     SliceValue,
     Stream,
     TupleValue,
@@ -70,7 +72,7 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
-_ITERATORS = (Indexed, Unrolled, Stream, AsyncStream)
+_ITERATORS = (Indexed, Unrolled, Stream, AsyncStream, gathering.Coroutines)
 _IN_WORDS = {
     ast.NamedExpr: "`:=`",
     ast.Set: "a set",
@@ -109,9 +111,7 @@ class Expressions(Builder):
             case ast.Name(name):
                 return self.variable(name)
             case ast.BinOp(left, action, right):
-                return operators.binary(
-                    self, ACTIONS[type(action)], self.value(left), self.value(right)
-                )
+                return self._binary(ACTIONS[type(action)], self.value(left), self.value(right))
             case ast.UnaryOp(ast.Not()):
                 return python_bool(self.test(node))
             case ast.UnaryOp(action, operand):
@@ -131,7 +131,7 @@ class Expressions(Builder):
                     *(self.value(part) if part else NONE for part in (lower, upper, step))
                 )
             case ast.Attribute(owner, name):
-                return access.get_attribute(self, self.value(owner), name)
+                return self._attribute(self.value(owner), name)
             case ast.Call():
                 return self._call(node, is_awaited=False)
             case ast.Await(ast.Call() as call):
@@ -168,6 +168,20 @@ class Expressions(Builder):
                 self.bind(target, value)
                 return value
         raise Unsupported(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
+
+    def _attribute(self, owner: Value, name: str) -> Value:
+        if name == "format" and (template := formatting.text_of(owner)) is not None:
+            return callables.Adapter(lambda a, k, _: formatting.with_braces(template, a, k))
+        return access.get_attribute(self, owner, name)
+
+    def _binary(self, action: Callable[..., Any], left: Value, right: Value) -> Value:
+        if action is operator.mod and (template := formatting.text_of(left)) is not None:
+            return formatting.with_percent(self, template, right)
+        if action is operator.add and (text := formatting.joined(left, right)):
+            return text
+        if action is operator.or_ and (union := type_tests.union(left, right)):
+            return union
+        return operators.binary(self, action, left, right)
 
     def test(self, node: ast.expr) -> Expr:
         """The truth of an expression whose value is not needed."""
@@ -287,6 +301,8 @@ class Expressions(Builder):
 
     def _call(self, node: ast.Call, *, is_awaited: bool) -> Value:
         callee = self.value(node.func)
+        if is_awaited and gathering.is_gather(callee):
+            return gathering.gather(self, callee, node)
         return self.call(callee, *self.arguments_of(callee, node), is_awaited=is_awaited)
 
     def arguments_of(
@@ -406,32 +422,8 @@ class Expressions(Builder):
         pieces = part.format_spec.values if isinstance(part.format_spec, ast.JoinedStr) else []
         if not all(isinstance(piece, ast.Constant) for piece in pieces):
             raise Unsupported("the format in an f-string is computed")
-        value, spec = self.value(part.value), "".join(map(ast.literal_eval, pieces))
-        # The text is made after the kernel, or never, so it must neither change nor fail.
-        for example in _examples(value):
-            try:
-                format(example if part.conversion < 0 else "", spec)
-            except (TypeError, ValueError) as error:
-                raise Unsupported(f"an f-string may fail: {error}") from None
-        if spec.endswith("c"):
-            raise Unsupported("an f-string may fail: not every number is a character")
-        return value, part.conversion, spec
-
-
-def _examples(value: Value) -> list[object]:
-    """An object of each type that a value may have, provided that it is immutable."""
-    match value:
-        case Scalar():
-            return [option(0) for option in value.types]
-        case Known(thing):
-            return [thing]
-        case Maybe():
-            return [None, *_examples(value.value)]
-        case Formatted():
-            return [""]
-        case TupleValue(items):
-            return [tuple(map(_examples, items))]
-    raise Unsupported(f"an f-string shows {value.describe()}")
+        spec = "".join(map(ast.literal_eval, pieces))
+        return formatting.part(self.value(part.value), part.conversion, spec)
 
 
 def _holds_iterator(value: Value) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
+from types import FunctionType
 from typing import Any, TypeVar
 
 from autopar.analysis.lowering.builder import Builder
@@ -17,6 +18,7 @@ _Handler = TypeVar("_Handler", bound=Handler)
 FUNCTIONS: dict[Any, Handler] = {}
 METHODS: dict[tuple[type, str], Handler] = {}
 ATTRIBUTES: dict[tuple[type, str], Handler] = {}
+_BY_NAME: dict[Any, Handler] = {}
 _TAKING_SEQUENCES: set[Handler] = set()
 
 
@@ -30,6 +32,29 @@ def _registering(table: dict[Any, Handler], keys: Sequence[Any]) -> Callable[[_H
 
 def function(*functions: Any) -> Callable[[_Handler], _Handler]:
     return _registering(FUNCTIONS, functions)
+
+
+def named(module: str, qualified_name: str) -> Callable[[_Handler], _Handler]:
+    """For a library that autopar does not import. The handler takes the function itself first."""
+    return _registering(_BY_NAME, [(module, qualified_name)])
+
+
+def name_of(thing: object) -> tuple[object, str] | None:
+    """Where a function or class was defined. A wrapper cannot pass for the function in it."""
+    if type(thing) is FunctionType:
+        return thing.__globals__.get("__name__"), thing.__code__.co_qualname
+    return (thing.__module__, thing.__qualname__) if isinstance(thing, type) else None
+
+
+def handler_of(thing: object) -> Handler | None:
+    if handler := _BY_NAME.get(name_of(thing)):
+        return _given(handler, thing)
+    return FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
+
+
+@cache
+def _given(handler: Handler, thing: object) -> Handler:
+    return partial(handler, thing)
 
 
 def method(kind: type, *names: str) -> Callable[[_Handler], _Handler]:

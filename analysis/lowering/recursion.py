@@ -14,7 +14,7 @@ from autopar.analysis.algebra import byte_limits, cast, integer, minus, op, plus
 from autopar.analysis.aliasing import touches
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import control, scalars, views
+from autopar.analysis.lowering import control, handlers, scalars, views
 from autopar.analysis.lowering.builder import Failure, Scope
 from autopar.analysis.lowering.calls import Calls
 from autopar.analysis.lowering.layouts import (
@@ -135,9 +135,11 @@ class Recursion(Calls):
             return super()._inline(scope, body, bound)  # each run has a consumer of its own
         for activation in self._activations:
             if activation.body is body:
-                return self._recur(activation, scope, bound)
+                with handlers.calling_routine(self):
+                    return self._recur(activation, scope, bound)
         if body[0] in self.lessons.recursive:
-            return self._routine(scope, body, bound)
+            with handlers.calling_routine(self):
+                return self._routine(scope, body, bound)
         if any(body is active for active in self._inlined):
             self.lessons.recursive[body[0]] = set()
             raise Retry

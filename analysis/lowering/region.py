@@ -128,6 +128,8 @@ class _RegionLowering(OutsideStops):
 
     def run(self) -> Lowered:
         self._with_exits()
+        if self.leaves_errors_to_cpython:
+            self.failures = [replace(f, action=None, operands=()) for f in self.failures]
         packers = [Packer(self) for _ in self.failures]
         failures = []
         for failure, packer in zip(self.failures, packers, strict=True):
@@ -209,6 +211,7 @@ class _RegionLowering(OutsideStops):
                 entries.append(f"{name!r}: {packer.source(held)}")
         for path, items in self.extensions.items():
             later.append(f"{path}.extend({packer.source(items)})")
+        later += [self.held.source(packer)] if self.held else []
         lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
         self.emit(
             ir.Finish(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span)

@@ -5,10 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from autopar.analysis.algebra import FALSE, negate
-from autopar.analysis.lowering import access, control, iteration, operators, outcomes
+from autopar.analysis.lowering import (
+    access,
+    control,
+    gathering,
+    handlers,
+    iteration,
+    matching,
+    operators,
+    outcomes,
+    reporting,
+)
 from autopar.analysis.lowering.counted_while import counted_range
 from autopar.analysis.lowering.expressions import ACTIONS, Expressions
 from autopar.analysis.lowering.values import (
@@ -16,6 +26,7 @@ from autopar.analysis.lowering.values import (
     NONE,
     Known,
     PathEnded,
+    Unread,
     Unsupported,
     Value,
     View,
@@ -24,21 +35,13 @@ from autopar.analysis.name_flow import Flows, Live
 from autopar.analysis.names import Loop, Names, assigned_names, read_names
 
 _IN_WORDS = {
-    ast.Try: "`try`",
-    ast.TryStar: "`try`",
-    ast.With: "`with`",
+    ast.TryStar: "`except*`",
     ast.AsyncWith: "`async with`",
-    ast.Match: "`match`",
-    ast.Delete: "`del`",
     ast.Import: "`import`",
     ast.ImportFrom: "`import`",
     ast.ClassDef: "a class definition",
 }
 FLOWS = Flows(read_names)
-
-
-def _raise(error_type: type[BaseException], *arguments: Any) -> NoReturn:
-    raise error_type(*arguments)
 
 
 def lives_in(statements: Sequence[ast.stmt], live: Live) -> list[Live]:
@@ -55,11 +58,23 @@ class Statements(Expressions):
             self.statement(statement, around)
 
     def statement(self, node: ast.stmt, live: Live) -> None:
+        emitted = len(self.body)
         with self.at(node):
-            self._lower_statement(node, live)
+            try:
+                self._lower_statement(node, live)
+            except PathEnded:
+                self._review_output(node, emitted)
+                raise
+            self._review_output(node, emitted)
+
+    def _review_output(self, node: ast.stmt, emitted: int) -> None:
+        if self.held and not self.loop_depth:
+            reporting.review(self, node, self.body[emitted:])
 
     def _lower_statement(self, node: ast.stmt, live: Live) -> None:
         match node:
+            case ast.Assign() | ast.For() if self._defers_coroutines(node, live):
+                pass
             case ast.Assign([target], source) | ast.AnnAssign(target, _, ast.expr() as source):
                 self.bind(target, self.value(source))
             case ast.Assign(targets, source):
@@ -74,9 +89,18 @@ class Statements(Expressions):
                 self.kept(source)
             case ast.If(test, body, orelse):
                 arms = (lambda: self.block(body, live), lambda: self.block(orelse, live))
-                control.branch(self, self.test(test), *arms, self._kept_names(live.after))
+                control.branch(self, self.test(test), *arms, self.kept_names(live.after))
             case ast.For() | ast.AsyncFor() | ast.While():
                 self.loop(node, live)
+            case ast.Try():
+                handlers.lower_try(self, node, live)
+            case ast.With():
+                handlers.lower_with(self, node, live)
+            case ast.Match():
+                matching.lower_match(self, node, live)
+            case ast.Delete(targets):
+                for target in targets:
+                    self._delete(target, live)
             case ast.Break() | ast.Continue():
                 self.scope.loops[-1][type(node)]()
             case ast.Return(source):
@@ -101,7 +125,26 @@ class Statements(Expressions):
             case _:
                 raise Unsupported(f"{_IN_WORDS.get(type(node), 'this statement')} is not compiled")
 
-    def _kept_names(self, live: Names) -> Names:
+    def _defers_coroutines(self, node: ast.stmt, live: Live) -> bool:
+        function = self.scope.source.node
+        is_async = isinstance(function, ast.AsyncFunctionDef)
+        made = gathering.coroutines_made_by(node, function) if is_async else None
+        if not made or self.kept_names(live.after) & assigned_names([node]) - {made[0]}:
+            return False
+        self.env[self.scope, made[0]] = self.for_variable(made[1], made[0])
+        return True
+
+    def _delete(self, target: ast.expr, live: Live) -> None:
+        """A region can rebind its function's variables, but has no way to unbind them."""
+        if not isinstance(target, ast.Name):
+            raise Unsupported(f"it deletes `{ast.unparse(target)}`")
+        key = self.scope, target.id
+        if target.id in self.kept_names(live.after) or isinstance(self.env.get(key), Unread):
+            raise Unsupported(f"it deletes `{target.id}`, which other code knows of")
+        self.variable(target.id)
+        self.bind_name(target.id, DEAD)
+
+    def kept_names(self, live: Names) -> Names:
         return live | self.scope.always_live
 
     def _augment(self, node: ast.AugAssign) -> None:
@@ -155,7 +198,7 @@ class Statements(Expressions):
         ):
             self._leave_to_cpython()
         self.body += evaluation
-        self.fail(_raise, *operands)
+        self.fail(handlers.throw, *operands)
 
     def _leave_to_cpython(self) -> NoReturn:
         self.replay_unless(FALSE, "an exception is raised that only CPython can build")
@@ -171,9 +214,9 @@ class Statements(Expressions):
             assigned_names([node.test if isinstance(node, ast.While) else node.target, *node.body])
             & scope.names
         )
-        carried = [(scope, name) for name in sorted(changed & self._kept_names(at_head))]
+        carried = [(scope, name) for name in sorted(changed & self.kept_names(at_head))]
         carried += scope.consumer_keys
-        broken = control.Meeting(scope, self._kept_names(live.after))
+        broken = control.Meeting(scope, self.kept_names(live.after))
 
         def forget_the_rest() -> None:
             self.env = self.env | {
@@ -181,7 +224,7 @@ class Statements(Expressions):
             }
 
         def body() -> None:
-            continued = control.Meeting(scope, self._kept_names(at_head))
+            continued = control.Meeting(scope, self.kept_names(at_head))
             jumps: dict[type[ast.stmt], Callable[[], NoReturn]] = {
                 ast.Break: lambda: control.jump(self, broken),
                 ast.Continue: lambda: control.jump(self, continued),
@@ -202,7 +245,7 @@ class Statements(Expressions):
             iteration.each(self, iterable, visit, carried)
 
         def while_loop(loop: ast.While) -> None:
-            finished = control.Meeting(scope, self._kept_names(after_last))
+            finished = control.Meeting(scope, self.kept_names(after_last))
 
             def once(tests: Sequence[ast.expr]) -> None:
                 for test in tests:

@@ -23,7 +23,7 @@ _READING_FUNCTIONS = frozenset(
 
 
 @lru_cache(maxsize=64)
-def _parents(function: ast.AST) -> dict[ast.AST, ast.AST]:
+def parents(function: ast.AST) -> dict[ast.AST, ast.AST]:
     return {child: node for node in ast.walk(function) for child in ast.iter_child_nodes(node)}
 
 
@@ -34,7 +34,7 @@ def is_target(b: Builder) -> bool:
 
 def is_plain_operand(b: Builder) -> bool:
     """Whether it is in arithmetic with no call, where a 0-d array acts as its element does."""
-    parent = _parents(b.span.source.node).get(b.span.node)
+    parent = parents(b.span.source.node).get(b.span.node)
     return (
         isinstance(parent, ast.BinOp)
         and isinstance(parent.op, ast.Add | ast.Sub | ast.Mult | ast.Div)
@@ -49,12 +49,12 @@ def is_consumed(b: Builder) -> bool:
 
 def is_only_read(b: Builder) -> bool:
     """Whether it is consumed at once, or given to a local variable that is only ever consumed."""
-    parents = _parents(b.span.source.node)
-    match parents.get(b.span.node):
+    above = parents(b.span.source.node)
+    match above.get(b.span.node):
         case ast.Assign([ast.Name(name)]) if name in b.span.source.code.co_varnames:
-            mentions = (n for n in parents if isinstance(n, ast.Name) and n.id == name)
+            mentions = (n for n in above if isinstance(n, ast.Name) and n.id == name)
             return all(
-                isinstance(parents[n], ast.Assign)
+                isinstance(above[n], ast.Assign)
                 if isinstance(n.ctx, ast.Store)
                 else _is_consumed(b, n)
                 for n in mentions
@@ -63,8 +63,8 @@ def is_only_read(b: Builder) -> bool:
 
 
 def _is_consumed(b: Builder, node: ast.AST) -> bool:
-    parents = _parents(b.span.source.node)
-    match parent := parents.get(node):
+    above = parents(b.span.source.node)
+    match parent := above.get(node):
         case ast.BinOp() | ast.UnaryOp() | ast.AugAssign():
             return node is not getattr(parent, "target", None)
         case ast.Compare(_, actions):

@@ -1,0 +1,166 @@
+"""`asyncio.gather` over coroutines that never suspend, which run to their ends in turn.
+
+Each coroutine is lowered where it is made, so that a comprehension of them is one loop. If one
+raises, the others still run, so every error is left to CPython.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from autopar.analysis.lowering import handlers, iteration, library, usage
+from autopar.analysis.lowering.snapshots import Snapshot
+from autopar.analysis.lowering.values import (
+    Host,
+    Key,
+    Stream,
+    TupleValue,
+    Unsupported,
+    Value,
+    Visit,
+)
+from autopar.analysis.names import read_names
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.expressions import Expressions
+
+
+@dataclass(frozen=True, eq=False)
+class Coroutines(Value):
+    """A list of coroutines that the next statement gathers."""
+
+    node: ast.ListComp | ast.GeneratorExp
+    loop: ast.stmt | ast.expr  # as it is written
+
+    def describe(self) -> str:
+        return "a list of coroutines"
+
+
+def is_gather(callee: Value) -> bool:
+    return isinstance(callee, Host) and library.name_of(callee.sample) == (
+        "asyncio.tasks",
+        "gather",
+    )
+
+
+def _would_run_alone() -> bool:
+    """Whether the event loop has nothing else ready, which would run before the coroutines."""
+    loop = sys.modules["asyncio"]._get_running_loop()
+    return bool(loop) and not getattr(loop, "_ready", True) and loop.get_task_factory() is None
+
+
+def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
+    assert isinstance(callee, Host)
+    b.inputs.guard(f"{callee.path} is {b.inputs.constant(callee.sample)}")
+    is_alone = _would_run_alone()
+    b.inputs.guard(f"{b.inputs.constant(_would_run_alone)}() is {is_alone}")
+    if not is_alone:
+        raise Unsupported("other tasks are waiting to run before those that it gathers")
+    if any(keyword.arg != "return_exceptions" for keyword in node.keywords):
+        raise Unsupported("this form of `asyncio.gather` is not compiled")
+    for keyword in node.keywords:
+        b.test(keyword.value)
+    with handlers.replaying(b):
+        match node.args:
+            case [ast.Starred(many)]:
+                made = _coroutines(b, many)
+                with b.at(made.loop):
+                    return iteration.collect(b, _results(b, made.node))
+        return _gather_few(b, node)
+
+
+def _coroutines(b: Expressions, node: ast.expr) -> Coroutines:
+    if isinstance(node, ast.ListComp | ast.GeneratorExp):
+        return Coroutines(node, node)
+    made = b.value(node)
+    if not isinstance(made, Coroutines):
+        raise Unsupported(f"it gathers {made.describe()}")
+    return made
+
+
+def _prepared(b: Expressions, call: ast.expr) -> Callable[[], Value]:
+    """Makes a coroutine, and gives what runs it."""
+    if not isinstance(call, ast.Call):
+        raise Unsupported(f"it gathers `{ast.unparse(call)}`, which is no call")
+    with b.at(call):
+        callee = b.value(call.func)
+        arguments, keywords = b.arguments_of(callee, call)
+        kept = [b.keepable(argument, "argument") for argument in arguments]
+        named = {name: b.keepable(value, name) for name, value in keywords.items()}
+
+    def run() -> Value:
+        with b.at(call):
+            return b.keepable(b.call(callee, kept, named, is_awaited=True), "result")
+
+    return run
+
+
+def _gather_few(b: Expressions, node: ast.Call) -> Value:
+    pending = [_prepared(b, argument) for argument in node.args]
+    results = [run() for run in pending]
+    parents = usage.parents(b.span.source.node)
+    match parents.get(parents.get(node, node)):
+        case ast.Assign([ast.Tuple() | ast.List()]) | ast.Expr():
+            return TupleValue(tuple(results))  # which unlike a list may hold anything
+    return iteration.collect(b, TupleValue(tuple(results)))
+
+
+def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> Stream:
+    """CPython makes all the coroutines first, so making them must be blind to running them."""
+    snapshot = Snapshot(b, "`asyncio.gather`")
+
+    def result(element: ast.expr) -> Value:
+        run = _prepared(b, element)
+        with snapshot.apart():
+            return run()
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        def store(item: Value) -> None:
+            with snapshot.apart():
+                visit(item)
+
+        with snapshot.reading():
+            b.stream(node, result).run(store, carried)
+        snapshot.end()
+
+    return Stream(run)
+
+
+def coroutines_made_by(statement: ast.stmt, function: ast.AST) -> tuple[str, Coroutines] | None:
+    """The name and the value, if the statement fills a list for the next one to gather."""
+    parent = usage.parents(function).get(statement)
+    fields = ast.iter_fields(parent) if parent else ()
+    block = next((v for _, v in fields if isinstance(v, list) and statement in v), [statement])
+    position = block.index(statement)
+    match block[position - 1] if position else None, statement:
+        case _, ast.Assign([ast.Name(name)], ast.ListComp() as node):
+            made = Coroutines(node, node)
+        case (
+            ast.Assign([ast.Name(name)], ast.List([])),
+            ast.For(
+                _, _, [ast.Expr(ast.Call(ast.Attribute(ast.Name(same), "append"), [item], []))], []
+            ),
+        ) if same == name:
+            made = Coroutines(_as_comprehension(statement, item), statement)
+        case _:
+            return None
+    following = block[position + 1] if position + 1 < len(block) else None
+    match getattr(following, "value", None):
+        case ast.Await(ast.Call(callee, [ast.Starred(ast.Name(gathered))])) if gathered == name:
+            is_named_so = ast.unparse(callee) in ("gather", "asyncio.gather")
+            is_apart = name not in read_names([made.node]) and not isinstance(
+                following, ast.AugAssign
+            )
+            return (name, made) if is_named_so and is_apart else None
+    return None
+
+
+@cache
+def _as_comprehension(loop: ast.For, item: ast.expr) -> ast.ListComp:
+    clause = ast.comprehension(loop.target, loop.iter, [], 0)
+    return ast.copy_location(ast.ListComp(item, [clause]), loop)

@@ -1,0 +1,267 @@
+"""What a hot loop tells the user: `print`, `logging` and tqdm's progress bars."""
+
+from __future__ import annotations
+
+import ast
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from autopar.analysis import ir, progress
+from autopar.analysis.algebra import FALSE, ZERO, constant, op
+from autopar.analysis.cost import work_of
+from autopar.analysis.ir import Expr, Span
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering import arrays, formatting, iteration, scalars, usage
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.held_calls import hold
+from autopar.analysis.lowering.library import function, named
+from autopar.analysis.lowering.values import (
+    NONE,
+    Formatted,
+    Host,
+    Indexed,
+    Key,
+    Known,
+    PathEnded,
+    Scalar,
+    Stream,
+    TupleValue,
+    Unrolled,
+    Unsupported,
+    Value,
+    View,
+    Visit,
+    known,
+    python_int,
+)
+from autopar.analysis.names import Loop, Names, assigned_names, read_names
+from autopar.analysis.traversal import open_exits, walk
+
+_LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
+_BARS = (("std", "tqdm"), ("asyncio", "tqdm_asyncio"), ("notebook", "tqdm_notebook"))
+
+
+def _require_loop(b: Builder, name: str) -> None:
+    if not b.loop_depth:
+        raise Unsupported(f"outside a loop, `{name}` is left to CPython")
+
+
+@function(print)
+def _print(
+    b: Builder,
+    /,
+    *values: Value,
+    sep: Value = NONE,
+    end: Value = NONE,
+    file: Value = NONE,
+    flush: Value = known(False),
+) -> Value:
+    _require_loop(b, "print")
+    formatting.examples(TupleValue(values))
+    for text in (sep, end):
+        if not (
+            text is NONE or isinstance(text, Formatted) or formatting.text_of(text) is not None
+        ):
+            raise Unsupported(f"`print` is given {text.describe()} to write between its values")
+    is_stream = isinstance(file, Host) and (
+        type(file.sample) in (io.TextIOWrapper, io.StringIO)
+        or any(file.sample is stream for stream in (sys.stdout, sys.stderr))
+    )
+    if not (file is NONE or is_stream) or not isinstance(flush, Scalar):
+        raise Unsupported(f"it prints to {file.describe()}")
+    if isinstance(file, Host):
+        _insist(b, f"{file.path}.writable()", _is_writable(file.sample), "its file is not open")
+    hold(
+        b, b.inputs.constant(print), values, {"sep": sep, "end": end, "file": file, "flush": flush}
+    )
+    return NONE
+
+
+def _is_writable(file: Any) -> bool:
+    try:
+        return bool(file.writable())
+    except (AttributeError, ValueError):
+        return False
+
+
+def _insist(b: Builder, source: str, holds: bool, complaint: str) -> None:
+    b.inputs.guard(source if holds else f"not {source}")
+    if not holds:
+        raise Unsupported(complaint)
+
+
+def review(b: Builder, statement: ast.stmt, lowered: Sequence[ir.Stmt]) -> None:
+    """Refuses a loop whose output somebody is likely to be waiting for."""
+    loops = [s for s in walk(lowered) if isinstance(s, ir.For | ir.While)]
+    inner = {id(s) for loop in loops for s in walk(loop.body)}
+    for loop in (loop for loop in loops if id(loop) not in inner):
+        is_long = work_of(loop.body).constant is None
+        for span in (s.span for s in walk(loop.body) if b.held and b.held.is_noted_by(s)):
+            with b.at_span(span):
+                if isinstance(loop, ir.While):
+                    raise Unsupported("it prints, and there is no telling when it ends")
+                if is_long and all(_is_regular(*test) for test in _tests_before(span, statement)):
+                    raise Unsupported("it reports its progress, which must not be held back")
+
+
+def _tests_before(span: Span | None, statement: ast.stmt) -> Iterator[tuple[ast.expr, Names]]:
+    """The tests that lead to a place, each with the names that hold data and not a count."""
+    while span:
+        parents, node = usage.parents(span.source.node), span.node
+        around: list[ast.AST] = [node]
+        while around[-1] is not statement and around[-1] in parents:
+            around.append(parents[around[-1]])
+        data = _data_names(around[-1])
+        for outer in around:
+            if isinstance(outer, ast.If | ast.IfExp):
+                yield outer.test, data
+            elif isinstance(outer, Loop):
+                skips = (s for s in outer.body if isinstance(s, ast.If))
+                yield from ((s.test, data) for s in skips if isinstance(s.body[-1], ast.Continue))
+            elif isinstance(outer, ast.ExceptHandler | ast.match_case):
+                yield ast.Call(ast.Constant(None), [], []), data
+        span = span.caller
+
+
+def _data_names(root: ast.AST) -> Names:
+    counters = {node.target for node in ast.walk(root) if isinstance(node, ast.For)}
+    body = root.body if isinstance(root, ast.FunctionDef | ast.AsyncFunctionDef) else [root]
+    return assigned_names(body) - assigned_names(counters)
+
+
+def _is_regular(test: ast.expr, data: Names) -> bool:
+    """Whether it looks like `step % 100 == 0` or `verbose`, as against a test on data."""
+
+    def is_plain(node: ast.expr, unless: Names) -> bool:
+        reads = any(isinstance(inner, ast.Subscript | ast.Call) for inner in ast.walk(node))
+        return not reads and unless.isdisjoint(read_names([node]))
+
+    match test:
+        case ast.BoolOp(action, operands):
+            combine = any if isinstance(action, ast.Or) else all
+            return combine(_is_regular(operand, data) for operand in operands)
+        case ast.UnaryOp(_, operand) | ast.Compare(operand, _, [ast.Constant(0)]) if isinstance(
+            operand, ast.BinOp
+        ):
+            return _is_regular(operand, data)
+        case ast.BinOp(count, ast.Mod(), period):
+            return is_plain(count, frozenset()) and data.isdisjoint(read_names([period]))
+    return is_plain(test, data)
+
+
+def _is_enabled(b: Builder, logger: Value, level: Value) -> bool:
+    number = scalars.as_constant(b, level)
+    if not isinstance(logger, Host) or type(number) is not int:
+        raise Unsupported(f"it logs through {logger.describe()}")
+    is_enabled = bool(logger.sample.isEnabledFor(number))
+    b.inputs.guard(f"{'' if is_enabled else 'not '}{logger.path}.isEnabledFor({number})")
+    return is_enabled
+
+
+@named("logging", "Logger.isEnabledFor")
+def _is_enabled_for(_: object, b: Builder, logger: Value, level: Value) -> Value:
+    return known(_is_enabled(b, logger, level))
+
+
+@named("logging", "Logger.log")
+def _log(
+    _: object, b: Builder, logger: Value, level: Value, msg: Value, *args: Value, **options: Value
+) -> Value:
+    _require_loop(b, "logging")
+    if not _is_enabled(b, logger, level):
+        arrays.settle(b, TupleValue((msg, *args)))  # computing them may fail
+        return NONE
+    parents = usage.parents(b.span.source.node)
+    branch = parents.get(parents.get(b.span.node, b.span.node))
+    is_rare = isinstance(branch, ast.If | ast.ExceptHandler)
+    if not is_rare or scalars.as_constant(b, level) < _LEVELS["warning"]:
+        raise Unsupported("it logs at a level that is enabled")
+    b.replay_unless(FALSE, "it has a warning to log")
+    raise PathEnded
+
+
+def _log_at(
+    level: int, method: object, b: Builder, logger: Value, /, *a: Value, **k: Value
+) -> Value:
+    if not a:
+        raise Unsupported("it logs no message")
+    return _log(method, b, logger, known(level), *a, **k)
+
+
+def _log_to_root(level: int, function: Any, b: Builder, /, *a: Value, **k: Value) -> Value:
+    root = function.__globals__["root"]
+    logger = b.inputs.fetch(f"{b.inputs.constant(function.__globals__)}['root']", root, "root")
+    # With no handler, the call sets one up.
+    _insist(b, f"{b.inputs.constant(root)}.handlers", bool(root.handlers), "logging is not set up")
+    return _log_at(level, function, b, logger, *a, **k)
+
+
+for _name, _level in _LEVELS.items():
+    named("logging", f"Logger.{_name}")(partial(_log_at, _level))
+    named("logging", _name)(partial(_log_to_root, _level))
+
+
+def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: Value) -> Value:
+    """The kernel ticks off the items in an array, which a thread of the host shows as it fills."""
+    options = {"desc": desc, **options}
+    if b.loop_depth:
+        raise Unsupported("it makes a progress bar in each pass")
+    is_opaque = isinstance(iterable, Stream) and (iterable.is_endless or not iterable.direct)
+    if is_opaque or isinstance(iterable, TupleValue | Unrolled):
+        raise Unsupported(f"a progress bar runs over {iterable.describe()}")
+    items = iteration.indexed(b, iterable)
+    length = b.op("max", items.length, 0)
+    is_sized = not isinstance(iterable, Indexed | Stream)
+    fixed = {name: value.object for name, value in options.items() if isinstance(value, Known)}
+    source = f"{b.inputs.constant(progress.Meter)}({b.inputs.constant((make, fixed))})"
+    meter = b.inputs.fetch(f"{source}  # {b.span.number}", progress.Meter(None), "bar")
+    assert isinstance(meter, Host)
+    marks = b.inputs.fetch(f"{meter.path}.marks", meter.sample.marks, "progress")
+    totals = b.inputs.fetch(f"{meter.path}.total", meter.sample.total, "total")
+    assert isinstance(marks, View) and isinstance(totals, View)
+    is_watched = b.assumptions.decide(op("le", length, progress.MOST_MARKS))
+    b.assumptions.assume(op("le", progress.MOST_MARKS, marks.shape[0]))
+    b.assumptions.assume(op("lt", 0, totals.shape[0]))
+    total = {"total": python_int(length)} if is_sized else {}
+
+    def item(index: Expr) -> Value:
+        if is_watched:
+            arrays.store(b, marks, [index], constant(Kind.U8, 1))
+        return items.item(index)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        emitted = len(b.body)
+        arrays.store(b, totals, [ZERO], length)
+        iteration.each(b, Indexed(length, item, items.lists), visit, carried)
+        if open_exits(b.body[emitted:]):
+            raise Unsupported("a loop with a progress bar may end early")
+        hold(b, f"{meter.path}.finish", [python_int(length)], total | options)
+
+    return Stream(run, count=lambda: length)
+
+
+def _bar_over_range(make: Any, b: Builder, /, *bounds: Value, **options: Value) -> Value:
+    return _bar(make.__globals__[_class_name(make)], b, b.call(Known(range), bounds, {}), **options)
+
+
+def _class_name(trange: Any) -> str:
+    return str(next(name for name in trange.__code__.co_names if name.startswith("tqdm")))
+
+
+def _update(method: object, b: Builder, bar: Value, n: Value = known(1)) -> Value:
+    _require_loop(b, "update")
+    is_statement = isinstance(usage.parents(b.span.source.node).get(b.span.node), ast.Expr)
+    if not (isinstance(bar, Host) and is_statement):
+        raise Unsupported("it uses what a progress bar returns")
+    hold(b, f"{bar.path}.update", [scalars.as_scalar(b, n)], {})
+    return NONE
+
+
+for _module, _name in (*_BARS, ("auto", "tqdm")):
+    named(f"tqdm.{_module}", _name)(_bar)
+    named(f"tqdm.{_module}", f"{_name}.update")(_update)
+for _module, _name in (("std", "trange"), ("auto", "trange"), ("notebook", "tnrange")):
+    named(f"tqdm.{_module}", _name)(_bar_over_range)
