@@ -155,7 +155,7 @@ def test_strict_names_what_keeps_a_loop_in_cpython():
     @autopar(strict=True)
     def shout(a):
         for x in a:
-            print(x)
+            input(x)
 
-    with pytest.raises(NotCompiledError, match="print"):
+    with pytest.raises(NotCompiledError, match="input"):
         shout(np.ones(2))
