@@ -88,11 +88,11 @@ def _classes(value: Value) -> tuple[type, ...]:
 
 
 def _replay(b: Builder, failure: Failure) -> Failure:
-    _note_hidden_paths(b)
+    note_hidden_paths(b)
     return replace(failure, action=None, operands=(), reason="an exception has to be handled")
 
 
-def _note_hidden_paths(b: Builder) -> None:
+def note_hidden_paths(b: Builder) -> None:
     """A replay may take paths that were not lowered, so `undo` must save all that is written."""
     never = ir.Check(FALSE, ir.REGROUPING_FAILURE, (), True, b.span)
     b.prologue.append(ir.If(FALSE, (never,), (), b.span))
@@ -118,7 +118,7 @@ def calling_routine(b: Builder) -> contextlib.AbstractContextManager[None]:
     """A routine cannot jump to its caller's handler, so under one no error is raised natively."""
     if b.divert:
         b.leaves_errors_to_cpython = True
-        _note_hidden_paths(b)
+        note_hidden_paths(b)
     return _diverting(b, None)
 
 
@@ -164,7 +164,7 @@ def _catching(
 
     def divert(condition: Expr, failure: Failure) -> Failure | None:
         if not failure.action:
-            _note_hidden_paths(b)
+            note_hidden_paths(b)
             return failure
         # NumPy checks before it writes, and in an order of its own.
         raised = None if b.numpy_depth else _class_raised(failure)

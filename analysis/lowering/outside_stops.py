@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Span, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering.recursion import Recursion
+from autopar.analysis.lowering.jitted import Jitted
 from autopar.analysis.lowering.values import PathEnded, Unsupported
 from autopar.analysis.name_flow import Live
 from autopar.analysis.names import Loop, assigned_names, read_names
@@ -28,7 +28,7 @@ class _Flag:
     memory: frozenset[Var]  # it is no flag if the loop itself writes here
 
 
-class OutsideStops(Recursion):
+class OutsideStops(Jitted):
     expects_interrupt = False
     captured: frozenset[str] = frozenset()  # the function's variables that others share
     _watched: tuple[tuple[frozenset[ast.expr], list[_Flag]], ...] = ()  # for each open loop

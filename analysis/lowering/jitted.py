@@ -1,0 +1,279 @@
+"""Inlines helpers under `numba.njit`, where that gives what Numba's own code would.
+
+Numba computes on 64-bit numbers as Python does until an int overflows, an index is out of bounds or
+an operation has no answer. Each of those replays the region, so that Numba's code gets the call.
+Whatever else could differ is refused, and the loop then calls Numba's code from CPython.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import cast
+from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.lowering import handlers, library, usage, views
+from autopar.analysis.lowering.recursion import Recursion
+from autopar.analysis.lowering.values import (
+    NONE,
+    Host,
+    Known,
+    RangeValue,
+    Scalar,
+    TupleValue,
+    Unsupported,
+    Value,
+    View,
+)
+from autopar.analysis.names import read_names
+from autopar.analysis.source import source_of
+
+_PYTHON_TYPES = {kind: option for option, kind in PYTHON_KINDS.items() if option is not complex}
+_HARMLESS_OPTIONS = frozenset({"nopython", "boundscheck", "nogil", "inline", "error_model"})
+_STATEMENTS = (
+    *(ast.Assign, ast.AugAssign, ast.Expr, ast.Pass, ast.Return),
+    *(ast.If, ast.For, ast.While, ast.Break, ast.Continue),
+)
+_EXPRESSIONS = (
+    *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Tuple, ast.Call),
+    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
+)
+_ELEMENTARY = "exp log log2 log10 log1p expm1 sin cos tan sinh cosh tanh hypot"
+_EXACT_FUNCTIONS = frozenset(
+    {abs, min, max, int, float, len, range, np.sqrt, np.abs}
+    | {math.sqrt, math.fabs, math.floor, math.ceil, math.isnan, math.isinf, math.isfinite}
+)
+_ROUNDED_FUNCTIONS = frozenset(
+    {getattr(module, name) for module in (math, np) for name in _ELEMENTARY.split()}
+    | {math.asin, math.acos, math.atan, math.atan2, math.erf, math.erfc}
+)
+
+
+def _is_dispatcher(value: Value) -> bool:
+    name = ("numba.core.registry", "CPUDispatcher")
+    return isinstance(value, Host) and library.name_of(type(value.sample)) == name
+
+
+class _Differs(Unsupported):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} may mean something else under `numba.njit`")
+
+
+class Jitted(Recursion):
+    _is_jitted = False
+
+    def require_callable(self, callee: Value) -> None:
+        if _is_dispatcher(callee):
+            return
+        thing = callee.object if isinstance(callee, Known) else None
+        if self._is_jitted and thing in _ROUNDED_FUNCTIONS:
+            self.refuse_if_exact("Numba's elementary functions")
+        elif self._is_jitted and thing not in _EXACT_FUNCTIONS:
+            raise _Differs(f"a call of {callee.describe()}")
+        super().require_callable(callee)
+
+    def call(
+        self,
+        callee: Value,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        *,
+        is_awaited: bool = False,
+    ) -> Value:
+        if self._is_jitted and not _is_dispatcher(callee):
+            takes_arrays = isinstance(callee, Known) and callee.object is len
+            if keywords or not (takes_arrays or all(isinstance(a, Scalar) for a in arguments)):
+                raise _Differs(f"this call of {callee.describe()}")
+        if not _is_dispatcher(callee):
+            return super().call(callee, arguments, keywords, is_awaited=is_awaited)
+        assert isinstance(callee, Host)
+        if keywords or is_awaited:
+            raise _Differs("a call with keywords")
+        return self._call_dispatcher(callee, [_as_in_numba(self, a) for a in arguments])
+
+    def _call_dispatcher(self, callee: Host, arguments: Sequence[Value]) -> Value:
+        dispatcher, inputs = callee.sample, self.inputs
+        inputs.guard(f"{callee.path} is {inputs.constant(dispatcher)}")
+        options = {name for name, value in dispatcher.targetoptions.items() if value}
+        if dispatcher.locals or "nopython" not in options or options - _HARMLESS_OPTIONS:
+            raise _Differs(f"with its options, `{dispatcher.__name__}`")
+        function = inputs.fetch(f"{callee.path}.py_func", dispatcher.py_func, "function")
+        source = source_of(dispatcher.py_func)
+        if source is None or source.code.co_freevars or source.code.co_argcount != len(arguments):
+            raise _Differs(f"this call of `{dispatcher.__name__}`")
+        assert isinstance(function, Host)
+        _check_syntax(self, source.node.body)
+        overloads = _overloads(self, dispatcher, arguments)
+        for name in sorted(read_names(source.node.body) - set(source.code.co_varnames)):
+            _require_frozen(self, function, name, overloads)
+        signature = overloads[0].signature
+        given = [_converted(self, *pair) for pair in zip(arguments, signature.args, strict=True)]
+        outer, self._is_jitted = self._is_jitted, True
+        try:
+            with handlers.replaying(self):
+                handlers.note_hidden_paths(self)
+                result = self._call_function(function, given, {}, False)
+        finally:
+            self._is_jitted = outer
+        return _converted(self, _as_in_numba(self, result), signature.return_type)
+
+    def value(self, node: ast.expr) -> Value:
+        value = super().value(node)
+        if not self._is_jitted or isinstance(value, Known | Host | RangeValue):
+            return value
+        if isinstance(value, View) and not _only_passes_on(node, self.scope.source.node):
+            raise _Differs("an operation on a whole array")
+        return _as_in_numba(self, value)
+
+    def bind_name(self, name: str, value: Value) -> None:
+        super().bind_name(name, _as_in_numba(self, value) if self._is_jitted else value)
+
+
+def _only_passes_on(array: ast.expr, function: ast.AST) -> bool:
+    match usage.parents(function).get(array):
+        case ast.Subscript(container) | ast.Attribute(container, "shape" | "size" | "ndim"):
+            return container is array
+        case ast.Assign(targets):
+            return all(isinstance(target, ast.Name) for target in targets)
+        case parent:
+            return isinstance(parent, ast.Call | ast.For)
+
+
+def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
+    for node in (node for statement in body for node in ast.walk(statement)):
+        match node:
+            case ast.BinOp(_, ast.Pow(), ast.Constant(power)) if power in (2, 3, 0.5):
+                b.refuse_if_exact("Numba's powers")
+                continue
+            case ast.BinOp(_, ast.LShift() | ast.RShift(), ast.Constant(int(count))) if count < 63:
+                continue
+            case ast.BinOp(_, action) | ast.AugAssign(ast.Name(), action):
+                is_same = not isinstance(action, ast.Pow | ast.LShift | ast.RShift | ast.MatMult)
+            case ast.AugAssign(_, action):
+                is_same = isinstance(action, ast.Add | ast.Sub | ast.Mult)
+            case ast.Compare(_, actions):
+                is_same = not any(
+                    isinstance(a, ast.Is | ast.IsNot | ast.In | ast.NotIn) for a in actions
+                )
+            case _:
+                is_same = isinstance(node, _STATEMENTS + _EXPRESSIONS)
+        if isinstance(node, ast.stmt | ast.expr) and not is_same:
+            raise _Differs(f"`{ast.unparse(node).splitlines()[0]}`")
+
+
+def _as_in_numba(b: Jitted, value: Value) -> Value:
+    """Numba has one kind of int and one of float, and makes a float of what may be either."""
+    match value:
+        case Scalar():
+            kinds = {SCALAR_KINDS[option] for option in value.types}
+            kinds = {Kind.F64} if kinds == {Kind.I64, Kind.F64} else kinds
+            if len(kinds) == 1 and (kind := kinds.pop()) in _PYTHON_TYPES:
+                return Scalar(b.let(cast(value.expr, kind)), (_PYTHON_TYPES[kind],))
+        case TupleValue():
+            return replace(value, items=tuple(_as_in_numba(b, item) for item in value.items))
+        case View() if value.kind in (Kind.I64, Kind.F64):
+            return value
+    if value is not NONE:
+        raise _Differs(value.describe())
+    return value
+
+
+def _converted(b: Jitted, value: Value, declared: Any) -> Value:
+    """The value as an argument or a result of Numba's type, with any constant hidden."""
+    types = sys.modules["numba.core.types"]
+    declared = types.unliteral(declared)
+    if isinstance(value, Scalar):
+        kind = {types.int64: Kind.I64, types.float64: Kind.F64, types.boolean: Kind.BOOL}.get(
+            declared
+        )
+        if kind is value.expr.kind or (kind is Kind.F64 and value.type is int):
+            assert kind
+            # A branch on a constant would be dropped, where Numba unifies the types of both arms.
+            return Scalar(b.read(cast(value.expr, kind)), (_PYTHON_TYPES[kind],))
+    elif isinstance(value, TupleValue) and type(declared) in (types.Tuple, types.UniTuple):
+        pairs = zip(value.items, declared, strict=True)
+        return replace(value, items=tuple(_converted(b, *pair) for pair in pairs))
+    elif _family(declared) == _family(_type_of(b, value)):
+        return value
+    raise _Differs(f"{value.describe()} as {declared}")
+
+
+def _type_of(b: Jitted, value: Value) -> Any:
+    numba = sys.modules["numba"]
+    if isinstance(value, View):
+        layout = "C" if views.is_dense(b, value, range(value.ndim)) else "A"
+        return numba.types.Array(numba.from_dtype(value.kind.dtype), value.ndim, layout)
+    if isinstance(value, TupleValue):
+        return numba.types.BaseTuple.from_types([_type_of(b, item) for item in value.items])
+    return numba.typeof(value.type(1) if isinstance(value, Scalar) else None)
+
+
+def _family(kind: Any) -> Any:
+    """An array's layout and flags make no difference to what is computed."""
+    types = sys.modules["numba.core.types"]
+    return (kind.dtype, kind.ndim) if type(kind) is types.Array else types.unliteral(kind)
+
+
+def _overloads(b: Jitted, dispatcher: Any, arguments: Sequence[Value]) -> list[Any]:
+    """The compiled versions that the call may reach. Like the call, it compiles one if need be."""
+    given = tuple(_type_of(b, argument) for argument in arguments)
+
+    def suitable() -> list[Any]:
+        wanted = list(map(_family, given))
+        every = dispatcher.overloads.items()
+        return [found for types, found in every if list(map(_family, types)) == wanted]
+
+    if not dispatcher._can_compile:
+        declared = suitable() or list(dispatcher.overloads.values())
+        pairs = zip(declared[0].signature.args, arguments, strict=True)
+        if len(declared) != 1 or not all(_accepts(b, *pair) for pair in pairs):
+            raise _Differs(f"with its signatures, `{dispatcher.__name__}`")
+        return declared
+    if not suitable():
+        try:
+            dispatcher.compile(given)
+        except Exception:
+            raise Unsupported(f"Numba does not compile `{dispatcher.__name__}`") from None
+    return suitable()
+
+
+def _accepts(b: Jitted, declared: Any, value: Value) -> bool:
+    """Whether an explicit signature lets an array in, which depends on its layout and flags."""
+    if not isinstance(value, View):
+        return isinstance(value, Scalar)
+    natives = (g for g in b.inputs.native.values() if isinstance(g, ir.ArrayInput))
+    given = next((g for g in natives if g.array.owner == value.base.owner), None)
+    suits = getattr(declared, "layout", None) in ("A", _type_of(b, value).layout)
+    return suits and given is not None and bool(b.assumptions.decide(given.writeable))
+
+
+def _require_frozen(b: Jitted, function: Host, name: str, overloads: Sequence[Any]) -> None:
+    """Numba keeps the value that a global had when it compiled, so that must still be its value."""
+    namespace = function.sample.__globals__
+    if name not in namespace:
+        return
+    current = namespace[name]
+    b.inputs.guard(f"{b.inputs.constant(namespace)}[{name!r}] is {b.inputs.constant(current)}")
+    if isinstance(current, ModuleType) and current in (math, np):
+        return
+    is_immutable = type(current) in SCALAR_KINDS or callable(current)
+    for overload in overloads:
+        frozen = list(_frozen_values(overload, name))
+        if not (is_immutable and frozen and all(value is current for value in frozen)):
+            raise _Differs(f"the global `{name}`")
+
+
+def _frozen_values(overload: Any, name: str) -> Iterator[object]:
+    """None are on record for code that Numba has loaded from its cache."""
+    for block in getattr(overload.type_annotation, "blocks", {}).values():
+        for source in (getattr(statement, "value", None) for statement in block.body):
+            if type(source).__name__ == "Global" and getattr(source, "name", None) == name:
+                yield getattr(source, "value", None)
