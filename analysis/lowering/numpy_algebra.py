@@ -43,6 +43,7 @@ def _norm(
     views.insist(b, op("lt", 0, reductions.count_of(b, source, axes)), "it reduces an empty array")
     sizes = elementwise.apply(b, np.absolute, [elementwise.converted(b, source, kind)])
     if is_matrix:
+        b.refuse_if_exact("the norm of a matrix")
         return reductions.extreme("max", b, reductions.total(b, sizes, known(int(order != 1))))
     return reductions.fold(
         b, elementwise.as_array(b, sizes), axes, "add" if order == 1 else "max", kind.part

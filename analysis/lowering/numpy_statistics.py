@@ -56,6 +56,7 @@ def without_nan(
     array = elementwise.as_array(b, a)
     if not array.kind.is_inexact:
         return handler(b, array, axis, keepdims=keepdims)
+    b.refuse_if_exact("a sum that skips NaN")
     view = arrays.in_memory(b, array)
     is_number = elementwise.combine(b, Kind.BOOL, lambda element: negate(is_nan(element)), [view])
     assert isinstance(is_number, ArrayValue)
@@ -107,6 +108,7 @@ def _average(
     views.insist(b, op("lt", 0, arrays.size_of(array)), "it averages an empty array")
     if weights is NONE:
         return reductions.mean(b, array, axis, keepdims=keepdims)
+    b.refuse_if_exact("a weighted average")
     given: ArrayValue = arrays.in_memory(b, elementwise.as_array(b, weights))
     if given.ndim not in (1, array.ndim):
         raise Unsupported(f"the weights are {given.describe()}")

@@ -27,7 +27,7 @@ from autopar.analysis.algebra import (
 )
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import arrays, elementwise, scalars, ufuncs, views
+from autopar.analysis.lowering import arrays, elementwise, pairwise, scalars, ufuncs, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
     NONE,
@@ -83,12 +83,14 @@ def _total(b: Builder, key: Key) -> Expr:
     return scalars.as_scalar(b, b.env[key]).expr
 
 
-def fold(b: Builder, source: Source, axes: Axes, name: str, kind: Kind) -> Scalar | ArrayValue:
+def fold(
+    b: Builder, source: Source, axes: Axes, name: str, kind: Kind, *, is_in_order: bool = False
+) -> Scalar | ArrayValue:
     """Combines the elements, cast to `kind`, with an associative operation."""
     array, mask = (source.source, source.mask) if isinstance(source, Masked) else (source, None)
     identity = TABLE[name].identity
     assert identity
-    if kind.is_inexact and name in ("add", "mul"):
+    if kind.is_inexact and name in ("add", "mul") and not is_in_order:
         b.refuse_if_exact("NumPy's pairwise sums")
     if kind.is_complex and name in ("min", "max"):
         raise Unsupported("it orders complex numbers")
@@ -130,6 +132,36 @@ def fold(b: Builder, source: Source, axes: Axes, name: str, kind: Kind) -> Scala
 
     arrays.fill(b, spread, lambda _: start)
     arrays.each_index(b, array.shape, order, accumulate)
+    return result
+
+
+def _sum(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:
+    """What `np.add.reduce` gives, with its very bits if those are asked for."""
+    is_wanted = b.exact and kind.is_float and elementwise.kind_of(source) is kind
+    array = (
+        pairwise.prepared(b, elementwise.as_array(b, source), axes.reduced) if is_wanted else None
+    )
+    is_flattened = isinstance(source, Masked) or len(axes.reduced) > 1
+    if array is None or (is_flattened and axes.keep):
+        return fold(b, source, axes, "add", kind)
+    axes = Axes((0,), False) if is_flattened else axes
+    (along,), order = axes.reduced, views.memory_order(array.ranks)
+    if order[-1] != along:
+        return fold(b, array, axes, "add", kind, is_in_order=True)
+
+    terms = array if pairwise.is_tiny(b, array.shape[along]) else arrays.in_memory(b, array)
+
+    def total_at(fixed: Indices) -> Expr:
+        def term(k: Expr) -> Expr:
+            return views.element(b, terms, [*fixed[:along], k, *fixed[along + 1 :]])
+
+        return _watched(b, "add", pairwise.total(b, kind, array.shape[along], term))
+
+    if array.ndim == 1 and not axes.keep:
+        return numpy_scalar(total_at([ZERO]))
+    shape = [ONE if axis == along else n for axis, n in enumerate(array.shape)]
+    result, spread = _allocate_result(b, kind, shape, order, axes)
+    arrays.fill(b, spread, total_at)
     return result
 
 
@@ -177,7 +209,7 @@ def total(
     kind = _result_kind(b, np.sum, source, dtype)
     if kind is Kind.BOOL:
         name = "or" if name == "add" else "and"
-    return fold(b, source, axes, name, kind)
+    return _sum(b, source, axes, kind) if name == "add" else fold(b, source, axes, name, kind)
 
 
 def truth(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
@@ -208,9 +240,15 @@ def extreme(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Va
     b.require(op("lt", 0, count_of(b, source, axes)), _of_nothing, known(getattr(np, name)))
     if kind is Kind.BOOL:
         return fold(b, source, axes, "or" if name == "max" else "and", kind)
-    if kind.is_float:
-        b.refuse_if_exact("a zero that NumPy picks among others")
-    return fold(b, source, axes, name, kind)
+    if not (kind.is_float and b.exact):
+        return fold(b, source, axes, name, kind)
+
+    def vetted(element: Expr) -> Expr:
+        is_plain = op("or", op("ne", element, 0), op("lt", 0, op("copysign", 1.0, element)))
+        b.replay_unless(is_plain, "NumPy has its own way to choose between 0.0 and -0.0")
+        return element
+
+    return fold(b, elementwise.combine(b, kind, vetted, [source]), axes, name, kind)
 
 
 def position_of_extreme(
@@ -256,6 +294,8 @@ def position_of_extreme(
 
 def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: Kind) -> Value:
     b.replay_unless(op("lt", 0, count), ufuncs.WARNS)
+    if b.exact and kind is Kind.F32:
+        b.replay_unless(op("le", count, 1 << 24), "NumPy divides by so large a count in float64")
     divisor = b.let(cast(count, kind))
     if isinstance(totals, Scalar):
         return numpy_scalar(b.op("div", totals.expr, divisor))
@@ -269,7 +309,7 @@ def mean(
     kind = _result_kind(b, np.mean, source, dtype)
     if not kind.is_inexact:
         raise Unsupported(f"a mean in {kind.value} is not compiled")
-    return _divided(b, fold(b, source, axes, "add", kind), count_of(b, source, axes), kind)
+    return _divided(b, _sum(b, source, axes, kind), count_of(b, source, axes), kind)
 
 
 def squared_size(b: Builder, element: Expr) -> Expr:
@@ -288,7 +328,7 @@ def variance(
     kind = elementwise.kind_of(gaps).part
     squares = elementwise.combine(b, kind, lambda gap: squared_size(b, gap), [gaps])
     freedom = minus(count_of(b, source, axes), scalars.as_index(b, ddof))
-    return _divided(b, fold(b, squares, axes, "add", kind), freedom, kind)
+    return _divided(b, _sum(b, squares, axes, kind), freedom, kind)
 
 
 def deviation(

@@ -206,6 +206,7 @@ class Formula(ArrayValue):
     ranks: tuple[int | None, ...]
     at: Callable[[Indices], Expr]
     epoch: int
+    is_part: bool = False  # NumPy would have a view with gaps or reversed axes here
 
 
 @dataclass(frozen=True)

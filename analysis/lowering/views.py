@@ -62,7 +62,13 @@ def rearranged(array: ArrayValue, axes: Sequence[Axis], shape: Sequence[Expr]) -
     ranks = tuple(rank_of.get(new) for new in range(len(shape)))
     if isinstance(array, Formula):
         at = array.at
-        return Formula(array.kind, tuple(shape), ranks, lambda i: at(locate(axes, i)), array.epoch)
+        is_part = array.is_part or any(
+            axis != Axis(ZERO, axis.source) or axis.source is None or shape[axis.source] != length
+            for axis, length in zip(axes, array.shape, strict=True)
+        )
+        return Formula(
+            array.kind, tuple(shape), ranks, lambda i: at(locate(axes, i)), array.epoch, is_part
+        )
     assert isinstance(array, View)
 
     def through(inner: Axis) -> Axis:
