@@ -30,6 +30,8 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
     }
     # Past a check that always replays lies code that was never lowered.
     is_partial = any(_replays(s) and expressions(s)[0] == FALSE for s in walk(program.body))
+    # After a stop, blocks that are further on may have drawn numbers that the replay will not.
+    is_partial |= any(isinstance(s, ir.Draw) for s in walk(program.body))
 
     def noted(given: ir.ScalarInput | ir.ArrayInput) -> ir.ScalarInput | ir.ArrayInput:
         if isinstance(given, ir.ScalarInput) or is_partial:

@@ -18,6 +18,7 @@ from autopar.analysis.traversal import has_loop, map_bodies
 from autopar.backends.chains import StaysSerial
 from autopar.backends.forking import planned_routine, with_collections
 from autopar.backends.hints import Hint
+from autopar.backends.relays import Relay, with_relays
 from autopar.backends.roots import with_roots
 from autopar.backends.schedule import GRAIN, MOST_MARKS, LoopNote
 from autopar.backends.spreading import Spread, spread
@@ -57,7 +58,9 @@ class _Context:
 
 
 def plan(program: ir.Program, shape: InnerLoopShaper, *, is_eager: bool) -> Plan:
+    program, relays = with_relays(program, is_eager=is_eager)
     planner = _Planner(Dependences(program), shape, is_eager)
+    planner.relays = relays
     body = planner.shaped(planner.body(program.body, _Context()), is_nested=False)
     body = with_collections(body)
     return Plan(with_roots(body, planner.dependences.aliasing), planner.dependences, planner.notes)
@@ -74,6 +77,7 @@ class _Planner:
     def __init__(self, dependences: Dependences, shape: InnerLoopShaper, is_eager: bool) -> None:
         self.dependences, self._shape, self._is_eager = dependences, shape, is_eager
         self.notes: list[LoopNote] = []
+        self.relays: dict[ir.Var, Relay] = {}
         self._verdicts: dict[ir.Var, tuple[Verdict, list[ArrayFold]]] = {}
         self._nests = self._marks = 0
 
@@ -132,6 +136,8 @@ class _Planner:
         except StaysSerial as serial:
             reason = str(serial)
         patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
+        relay = self.relays.get(loop.index)
+        patterns += [relay.pattern] if relay else []
         position = len(self.notes)
         self.notes.append(
             replace(
@@ -145,7 +151,7 @@ class _Planner:
             )
         )
         # Where private copies would cost too much, the loops inside get their chance.
-        may_spread = context.may_spread and (not blocks or bool(folds))
+        may_spread = context.may_spread and (not blocks or bool(folds)) and not relay
         inside = replace(inside, may_spread=may_spread)
         if loop.plan is Hint.PIPELINE and not blocks:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
@@ -162,6 +168,8 @@ class _Planner:
         return replace(loop, body=body)
 
     def _verdict(self, loop: ir.For) -> tuple[Verdict, list[ArrayFold]]:
+        if relay := self.relays.get(loop.index):
+            return relay.verdict, relay.folds
         if loop.index not in self._verdicts:
             is_vouched_for = loop.plan in _PATTERNS
             found = (
@@ -173,6 +181,10 @@ class _Planner:
     def _spread(
         self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], may_spread: bool
     ) -> Spread:
+        if relay := self.relays.get(loop.index):
+            assert may_spread, "its body needs what the opening of a block prepares"
+            self._marks += 1
+            return relay.spread(self.dependences, mark=min(self._marks, MOST_MARKS) - 1)
         if verdict.conflict:
             raise StaysSerial(verdict.conflict.reason)
         if not may_spread:
@@ -219,7 +231,8 @@ class _Planner:
             assert isinstance(summing, ir.For)
             chain = replace(chain, summary=(*start, *self._summing(summing)))
         # Inside another loop, even a launch of one block would cost too much.
-        if (is_nested and not blocks.hint) or blocks.hit or blocks.folded:
+        needs_serial = (is_nested and not blocks.hint) or blocks.hit or blocks.folded
+        if needs_serial and loop.index not in self.relays:
             serial = self.shaped(
                 (replace(loop, start=blocks.low, stop=blocks.high),), is_nested=is_nested
             )

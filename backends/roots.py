@@ -10,7 +10,7 @@ from autopar.analysis.ir import Body, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.liveness import live_after
 from autopar.analysis.traversal import assigned, in_order, reads, rewrite, walk
-from autopar.backends.spreading import Spread
+from autopar.backends.spreading import Spread, Turn
 
 
 def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozenset()) -> Body:
@@ -47,6 +47,8 @@ def _in_blocks(plan: Spread, aliasing: Aliasing, afterwards: frozenset[Var]) -> 
     private, made = frozenset(plan.private), list[Var]()
     opening: list[Stmt] = []
     for s in plan.opening:
+        if isinstance(s, Turn):
+            (s,) = with_roots((s,), aliasing, frozenset(made))
         opening.append(replace(s, roots=tuple(made)) if isinstance(s, ir.Allocate) else s)
         made += [s.owner] if isinstance(s, ir.Allocate) else []
     return replace(

@@ -34,6 +34,10 @@ class Extension:
     item_size: int
 
 
+class Turn(ir.Block):
+    """A part of a block's opening that runs after the same part of the block before it."""
+
+
 @dataclass(frozen=True)
 class Spread:
     """The plan of a parallel loop. A block runs `body`, which counts from `low` up to `high`."""
@@ -64,7 +68,8 @@ class Spread:
     @property
     def takes_turns(self) -> bool:
         """Whether each block merges its own results, when the one before it has."""
-        return bool(self.chain or self.extensions or self.hit or self.folded)
+        has_turn = any(isinstance(statement, Turn) for statement in self.opening)
+        return has_turn or bool(self.chain or self.extensions or self.hit or self.folded)
 
 
 def spread(

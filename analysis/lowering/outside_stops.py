@@ -65,6 +65,7 @@ class OutsideStops(Jitted):
     def _review(self, loop: Sequence[ir.Stmt], flags: Sequence[_Flag]) -> None:
         statements = list(walk(loop))
         written = {s.array.owner for s in statements if isinstance(s, ir.Store)}
+        written |= {s.owner for s in statements if isinstance(s, ir.Draw)}
         for flag in flags:
             if written.isdisjoint(flag.memory):
                 with self.at_span(flag.span):

@@ -16,7 +16,7 @@ from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Field,
 from autopar.backends.cpu.statements import Statements
 from autopar.backends.cpu.values import Unit, Values, part_types
 from autopar.backends.hints import MOST_IN_STEP, Hint
-from autopar.backends.spreading import Extension, Spread
+from autopar.backends.spreading import Extension, Spread, Turn
 
 _MOST_BLOCKS = 256
 _MOST_BLOCKS_IN_TURN = 1 << 40
@@ -257,7 +257,7 @@ class _Block(Statements):
         self.bind(plan.is_last, (_BLOCKS(shared).get().eq(number + 1),))
         buffers = [self._open(extension) for extension in plan.extensions]
         with self.labelled(plan.hit or ir.Label("unused")):
-            self.each(plan.opening)
+            self._run_opening()
             if plan.chain:
                 self._scan(plan.chain)
             else:
@@ -280,6 +280,14 @@ class _Block(Statements):
             )
         yield
         abi.Atomic(0).store(progress, wave + 1, "release")
+
+    def _run_opening(self) -> None:
+        for statement in self._plan.opening:
+            if isinstance(statement, Turn):
+                self._await_turn(_SCAN_TURN, self._number)
+            self.each([statement])
+            if isinstance(statement, Turn):
+                _SCAN_TURN.store(self._shared, self._number + 1, "release")
 
     def _open(self, extension: Extension) -> Value:
         buffer = self.f.reserve(f"[{abi.BUFFER_BYTES} x i8]")

@@ -41,6 +41,7 @@ from autopar.analysis.lowering.values import (
 BOTH = (Modern, Legacy)
 _COUNTS = frozenset({"n", "ngood", "nbad", "nsample"})
 _HUGE = 1e15  # NumPy refuses a Poisson mean only near 2**63
+_VAST = 8e307  # the difference of two smaller numbers is finite
 _FLOAT64 = Known(np.float64)
 # Later releases may correct the routine that RandomState shares, and keep the old one private.
 _SHARES_BINOMIAL = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
@@ -172,7 +173,10 @@ def _distribution(*kinds: type[Source]) -> Callable[[Formula], Formula]:
 @_distribution(*BOTH)
 def _uniform(s: Sampler, low: Any = 0.0, high: Any = 1.0) -> Expr:
     width = s.b.op("sub", high, low)
-    s.needs(is_finite(width), *[has_no_sign(width)] * (not s.is_legacy))
+    # Tests of the bounds themselves can be settled before the region begins.
+    s.needs(*(op("lt", op("abs", bound), _VAST) for bound in (low, high)))
+    if not s.is_legacy:
+        s.needs(op("or", op("lt", low, high), has_no_sign(width)))
     return op("add", low, op("mul", width, s.draw("unit")))
 
 

@@ -1,0 +1,246 @@
+"""Loops that share a generator run on several threads, and get the serial loop's numbers."""
+
+import math
+import random
+import types
+
+import numpy as np
+import pytest
+from agreement import assert_same
+
+from autopar import autopar, explain
+
+JUMP, TAPE, COPY = "jump-ahead draws", "draws in turn", "draws skipped in turn"
+
+
+def modern(engine="PCG64"):
+    rng = np.random.Generator(getattr(np.random, engine)(7))
+    rng.integers(9)  # leaves half of an output behind
+    return rng
+
+
+def way_of(report):
+    """How the first loop of the source shared its generator."""
+    loop = next(r for r in report["regions"] if r["loops"][0]["kind"] == "loop")["loops"][0]
+    return loop["pattern"].rpartition(" + ")[2] if loop["parallel"] else None
+
+
+def darts(rng, n, sides):
+    inside = 0
+    for _ in range(3, n):
+        square = rng.uniform(-1, 1) ** 2
+        for _ in range(sides):
+            square += rng.random() * 0.25
+        inside += square <= 1.0
+    return inside
+
+
+@pytest.mark.parametrize(
+    ("make", "way"),
+    [
+        (modern, JUMP),
+        (lambda: modern("PCG64DXSM"), JUMP),
+        (lambda: modern("Philox"), TAPE),
+        (lambda: np.random.RandomState(1), TAPE),
+        (lambda: random.Random(1), TAPE),
+    ],
+)
+def test_a_fixed_number_of_outputs_is_jumped_where_the_engine_can(make, way):
+    # A report covers every call of the same code.
+    fresh = types.FunctionType(darts.__code__.replace(), globals())
+    assert way_of(assert_same(fresh, lambda: (make(), 501, 17), rtol=0, threads=3)) == way
+
+
+@pytest.mark.parametrize(("n", "sides"), [(0, 17), (4, 17), (50, -17)])
+def test_empty_ranges_skip_nothing(n, sides):
+    assert_same(darts, lambda: (modern(), n, sides), expect="compiled", rtol=0)
+
+
+def mutating(rng, other, population, rate):
+    children, changes = population.copy(), []
+    for i in range(len(population)):
+        if rng.random() < 0.1:
+            continue
+        mate = population[rng.integers(len(population))]
+        for gene in range(population.shape[1]):
+            if other.random() < rate:
+                children[i, gene] = rng.normal(mate[gene], abs(children[i, gene]))
+            elif gene > 3 and rng.random() < 0.02:
+                break
+        if children[i, 0] > 1:
+            changes.append(i)
+    return children, changes
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_draws_under_conditions_on_earlier_draws_are_taped(exact):
+    def make():
+        return modern(), random.Random(2), np.linspace(-2, 2, 3000).reshape(100, 30), 0.3
+
+    assert way_of(assert_same(mutating, make, rtol=0, exact=exact, threads=3)) == TAPE
+
+
+def claims(rng, rates):
+    losses = np.zeros(len(rates))
+    for year in range(len(rates)):
+        for size in rng.integers(1, 4, rng.poisson(rates[year])):
+            while rng.random() < 0.5:
+                losses[year] += rng.exponential(2.0, size)[0]
+    return losses
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_draws_of_unbounded_number_are_skipped(threads):
+    report = assert_same(
+        claims, lambda: (modern(), np.arange(99) % 7), expect="compiled", rtol=0, threads=threads
+    )
+    assert way_of(report) == (COPY if threads > 1 else None)
+
+
+def tally(rng, n):
+    counts = np.zeros(8, np.int64)
+    for _ in range(n):
+        counts[rng.binomial(7, 0.4)] += 1
+    return counts
+
+
+def test_a_histogram_of_draws():
+    assert way_of(assert_same(tally, lambda: (modern(), 50_000), threads=3)) == COPY
+
+
+def permuting(rng, data, n):
+    out = np.zeros(n)
+    for i in range(n):
+        out[i] = rng.permutation(data)[0] - data[rng.choice(len(data), 3, replace=False)][2]
+    return out
+
+
+def test_shuffles_and_samples():
+    report = assert_same(permuting, lambda: (modern(), np.arange(30.0), 200), rtol=0, threads=3)
+    assert way_of(report) == TAPE
+
+
+def fed_back(rng, levels):
+    for i in range(1, len(levels)):
+        levels[i] = rng.poisson(levels[i - 1] % 9 + 1)
+    return levels
+
+
+def rewriting(rng, levels):
+    for i in range(len(levels)):
+        levels[i] += 3
+        levels[i] = rng.poisson(levels[i])
+    return levels
+
+
+@pytest.mark.parametrize("fn", [fed_back, rewriting])
+def test_draws_that_need_what_the_loop_writes_stay_serial(fn):
+    report = assert_same(fn, lambda: (modern(), np.ones(300)), expect="compiled", rtol=0, threads=3)
+    assert way_of(report) is None
+
+
+def nested(seed, rounds, n):
+    out = np.zeros((rounds + 1, n))
+    for turn in range(rounds):
+        rng = np.random.default_rng(seed + turn)
+        before = np.sqrt(out[turn] ** 2 + np.arange(n))[::-1].copy()
+        for i in range(n):
+            out[turn + 1, i] = before[i] + rng.normal()
+    return out
+
+
+def test_a_generator_made_in_a_serial_loop_is_shared_by_the_loop_inside():
+    # At this length, an array could reuse the generator's memory.
+    report = assert_same(nested, lambda: (3, 4, 36), rtol=0, threads=3)
+    assert any(TAPE in loop["pattern"] for r in report["regions"] for loop in r["loops"])
+
+
+def indexing(rng, counts, places):
+    out = np.zeros(len(places))
+    for i in range(len(places)):
+        out[i] = math.sqrt(places[i] + 5)
+        for _ in range(counts[places[i]]):
+            out[i] += rng.normal(0, counts[places[i]] - 1)
+    return out
+
+
+@pytest.mark.parametrize("place", [10**12, -9, 0])
+@pytest.mark.parametrize("exact", [False, True])
+def test_the_first_error_is_raised(place, exact):
+    def make():
+        places = np.ones(400, np.int64)
+        places[[170, 390]] = place, -(10**12)
+        return modern(), np.array([0, 2]), places
+
+    assert_same(indexing, make, expect="same", rtol=0, exact=exact, threads=3)
+
+
+def overflowing(rng, out, limit):
+    for i in range(len(out)):
+        if rng.integers(3) == 0:
+            out[i] = (limit + i) * 2 % 7 + rng.integers(i + 1)
+
+
+def test_a_replay_finds_no_trace_of_later_blocks():
+    assert_same(overflowing, lambda: (modern(), np.zeros(900), 2**62 - 400), expect="same")
+
+
+def pricing(rng, paths, steps):
+    total, best = 0.0, 0.0
+    for _ in range(paths):
+        price = 1.0
+        for _ in range(steps):
+            price *= math.exp(rng.normal(0.0, 0.01))
+        total += price
+        best = max(best, price)
+    return total, best
+
+
+def filling(rng, n):
+    return (rng.random(n) * rng.standard_normal((3, n))).sum()
+
+
+@pytest.mark.parametrize(
+    ("fn", "arguments"),
+    [(pricing, (3000, 40)), (darts, (20_000, 17)), (filling, (200_000,))],
+)
+def test_the_bits_do_not_depend_on_the_threads(fn, arguments):
+    results = set()
+    for threads in (1, 2, 7, 32):
+        decorated = autopar(threads=threads, parallel="always")(fn)
+        for _ in range(5):
+            rng = modern()
+            results.add((decorated(rng, *arguments), str(rng.bit_generator.state)))
+    plain = modern()
+    want = fn(plain, *arguments)
+    ((got, state),) = results
+    assert got == pytest.approx(want, rel=1e-9)
+    assert state == str(plain.bit_generator.state)
+
+
+def long_paths(rng, paths, steps):
+    out = np.zeros(paths)
+    for p in range(paths):
+        for _ in range(steps):
+            out[p] = 0.5 * out[p] + rng.standard_normal()
+    return out
+
+
+def test_an_iteration_with_too_many_draws_gets_no_tape():
+    decorated, steps = autopar(parallel="always", exact=True, threads=2)(long_paths), 2**20 + 1
+    rng, plain = modern(), modern()
+    last = decorated(rng, 2, steps)[1]
+    drawn = plain.standard_normal((2, steps))[1, -90:]
+    assert last == pytest.approx(drawn @ 0.5 ** np.arange(90)[::-1])
+    assert rng.bit_generator.state == plain.bit_generator.state
+    assert way_of(explain(decorated).to_dict()) is None
+
+
+def branching(rng, depth):
+    if depth == 0:
+        return rng.random()
+    return branching(rng, depth - 1) - 2 * branching(rng, depth - 1)
+
+
+def test_recursive_calls_draw_in_order():
+    assert_same(branching, lambda: (modern(), 9), expect="same", rtol=0, threads=3)
