@@ -4,83 +4,83 @@ Floats stay whole numbers or halves, so a regrouped total is the same unless it 
 """
 
 
-def _words(text):
+def words(text):
     return tuple(word.strip() for word in text.split(";"))
 
 
-_STARTS = _words("0; 0; 0.0; 1; a[0]; k; x; -3; np.int64(2); b.dtype.type(1)")
+_STARTS = words("0; 0; 0.0; 1; a[0]; k; x; -3; np.int64(2); b.dtype.type(1)")
 
 _SCALARS = {
     **{f"first_{name}": _STARTS for name in "st"},
     "first_u": (*_STARTS, "math.inf", "-math.inf"),
-    "first_at": _words("-1; 0; -1; None"),
-    "first_count": _words("0; 0; 0; 1; k"),
-    "first_seen": _words("False; False; True; k > 0"),
-    "first_found": _words("False; False; True"),
-    "first_flat": _words("np.zeros(n * w); m.flatten(); np.ones(n * w, np.int64)"),
+    "first_at": words("-1; 0; -1; None"),
+    "first_count": words("0; 0; 0; 1; k"),
+    "first_seen": words("False; False; True; k > 0"),
+    "first_found": words("False; False; True"),
+    "first_flat": words("np.zeros(n * w); m.flatten(); np.ones(n * w, np.int64)"),
     "first_kept": ("[]",),
-    "first_r": _words("np.zeros(n); np.zeros(n, a.dtype); a.copy(); np.ones(n, np.int64)"),
-    "first_z": _words("np.zeros(w); np.zeros(w, m.dtype); np.ones(w, np.int64)"),
-    "small": _words("1; 2; 3; 0; -1; -2; 5; 7"),
-    "positive": _words("2; 3; 4; 5; 1"),
-    "compare": _words("<; >; <=; >=; <; >; ==; !="),
-    "order": _words("<; >; <=; >="),
-    "extreme": _words("min; max"),
-    "sign": _words("+; +; -"),
-    "total": _words("s; s; t"),
-    "vector": _words("a; a; b; b; c"),
-    "target": _words("c; c; c; r; r; a; b"),
-    "matrix": _words("m; m; q"),
+    "first_r": words("np.zeros(n); np.zeros(n, a.dtype); a.copy(); np.ones(n, np.int64)"),
+    "first_z": words("np.zeros(w); np.zeros(w, m.dtype); np.ones(w, np.int64)"),
+    "small": words("1; 2; 3; 0; -1; -2; 5; 7"),
+    "positive": words("2; 3; 4; 5; 1"),
+    "compare": words("<; >; <=; >=; <; >; ==; !="),
+    "order": words("<; >; <=; >="),
+    "extreme": words("min; max"),
+    "sign": words("+; +; -"),
+    "total": words("s; s; t"),
+    "vector": words("a; a; b; b; c"),
+    "target": words("c; c; c; r; r; a; b"),
+    "matrix": words("m; m; q"),
     "index": (
         *("i",) * 22,
-        *_words("i - 1; i - 1; i - 2; -i; n - 1 - i; -1 - i; i // 2; 0; -1; k; places[i]"),
-        *_words("(i + 1) % n; (i + k) % n; (i - 1) % n; min(i + 1, n - 1); max(i - 1, 0)"),
-        *_words("min(max(i + k, 0), n - 1); i % 3; abs(i - 2); (2 * i) % n; <risky_index>"),
+        *words("i - 1; i - 1; i - 2; -i; n - 1 - i; -1 - i; i // 2; 0; -1; k; places[i]"),
+        *words("(i + 1) % n; (i + k) % n; (i - 1) % n; min(i + 1, n - 1); max(i - 1, 0)"),
+        *words("min(max(i + k, 0), n - 1); i % 3; abs(i - 2); (2 * i) % n; <risky_index>"),
     ),
-    "risky_index": _words("i + 1; i + k; i - k; 2 * i; i - n; 2 * i + 1; count; i * k"),
-    "column": (*("j",) * 10, *_words("j - 1; w - 1 - j; (j + 1) % w; 0; min(j + 1, w - 1); -j")),
-    "row": (*("i",) * 10, *_words("i - 1; n - 1 - i; (i + 1) % n; max(i - 1, 0); 0")),
+    "risky_index": words("i + 1; i + k; i - k; 2 * i; i - n; 2 * i + 1; count; i * k"),
+    "column": (*("j",) * 10, *words("j - 1; w - 1 - j; (j + 1) % w; 0; min(j + 1, w - 1); -j")),
+    "row": (*("i",) * 10, *words("i - 1; n - 1 - i; (i + 1) % n; max(i - 1, 0); 0")),
     "item": (*("<vector>[<index>]",) * 6, "<vector>[i]", "<small>", "i % 5", "k", "x"),
     "value": (
         *("<item>",) * 9,
         *("<item> <sign> <value>",) * 3,
-        *_words("<item> * <item>; <small> * <item>; abs(<value>); -<item>; i; i - k"),
-        *_words("<extreme>(<item>, <value>); (<item> if <test> else <item>); <rounded>"),
+        *words("<item> * <item>; <small> * <item>; abs(<value>); -<item>; i; i - k"),
+        *words("<extreme>(<item>, <value>); (<item> if <test> else <item>); <rounded>"),
     ),
     "rounded": (
-        *_words("<item> // <positive>; <item> % <positive>; <item> / 2; <item> // -2"),
-        *_words("int(<item>); float(<item>); math.floor(<item>); (i - k) // 3; (k - i) % 4"),
-        *_words("(i + 1) // (i - 2 * n // 3); 7 % (k + 1); int(math.sqrt(abs(<item>)))"),
+        *words("<item> // <positive>; <item> % <positive>; <item> / 2; <item> // -2"),
+        *words("int(<item>); float(<item>); math.floor(<item>); (i - k) // 3; (k - i) % 4"),
+        *words("(i + 1) // (i - 2 * n // 3); 7 % (k + 1); int(math.sqrt(abs(<item>)))"),
     ),
     "test": (
         *("<item> <compare> <small>",) * 3,
         *("<vector>[i] <compare> <item>",) * 2,
-        *_words(
+        *words(
             "i % <positive> == 0; i <compare> k; i <compare> n - 2; i != n // 2; 0 < i < n - 1"
         ),
-        *_words("(<test> and <test>); (<test> or <test>); not <vector>[i] > 0; <rare>; k > 0"),
+        *words("(<test> and <test>); (<test> or <test>); not <vector>[i] > 0; <rare>; k > 0"),
     ),
     "rare": (
-        *_words("<vector>[<index>] > <large>; <vector>[i] < -6; <vector>[i] == <large>"),
-        *_words("i == n - 3; i > n // 2 + k; a[i] != a[i]; a[i] + b[i] > 11; <total> > 900"),
+        *words("<vector>[<index>] > <large>; <vector>[i] < -6; <vector>[i] == <large>"),
+        *words("i == n - 3; i > n // 2 + k; a[i] != a[i]; a[i] + b[i] > 11; <total> > 900"),
     ),
-    "large": _words("7; 8; 9; 10; 50"),
+    "large": words("7; 8; 9; 10; 50"),
     "cell": (*("<matrix>[<row>, <column>]",) * 5, "<vector>[i]", "j", "<vector>[(i + j) % n]"),
-    "fixed": _words("0; -1; w // 2; i % w"),
+    "fixed": words("0; -1; w // 2; i % w"),
     "place": (
         *("i * w + j",) * 4,
-        *_words("j * n + i; i * w + j - 1; (i - 1) * w + j; i + j; i * k + j; -1 - i * w - j"),
+        *words("j * n + i; i * w + j - 1; (i - 1) * w + j; i + j; i * k + j; -1 - i * w - j"),
     ),
-    "entry": (*("<cell>",) * 3, *_words("<cell> <sign> <cell>; <cell> * <item>; abs(<cell>)")),
+    "entry": (*("<cell>",) * 3, *words("<cell> <sign> <cell>; <cell> * <item>; abs(<cell>)")),
     "rows": (
         *("range(n)",) * 9,
-        *_words("range(1, n); range(1, n); range(1, n - 1); range(2, n); range(n - 1, -1, -1)"),
-        *_words("range(0, n, 2); range(n - 2, 0, -3); range(k, n); range(n - k); range(n // 2)"),
-        *_words("reversed(range(n)); range(-n, 0); range(len(b)); range(min(n, 5))"),
+        *words("range(1, n); range(1, n); range(1, n - 1); range(2, n); range(n - 1, -1, -1)"),
+        *words("range(0, n, 2); range(n - 2, 0, -3); range(k, n); range(n - k); range(n // 2)"),
+        *words("reversed(range(n)); range(-n, 0); range(len(b)); range(min(n, 5))"),
     ),
     "columns": (
         *("range(w)",) * 7,
-        *_words("range(1, w); range(w - 1, -1, -1); range(min(i, w)); range(k); range(i % 3, w)"),
+        *words("range(1, w); range(w - 1, -1, -1); range(min(i, w)); range(k); range(i % 3, w)"),
     ),
 }
 
@@ -94,7 +94,7 @@ _STEPS = {
         "<target1>[i] = <extreme>(<target1>[i - 1], <value>)",
         "<target1>[i], <target1>[<index2>] = <target1>[<index2>], <target1>[i]",
     ),
-    "running": _words("s; s; t; u; count; s <sign> <item>; s - t; seen"),
+    "running": words("s; s; t; u; count; s <sign> <item>; s - t; seen"),
     "reduce": (
         *("<total> <sign>= <value>",) * 3,
         "<total1> = <value> + <total1>",
@@ -113,7 +113,7 @@ _STEPS = {
         "seen = not seen",
         "seen = True",
     ),
-    "power": _words("3; 40; 52; 58; 61"),
+    "power": words("3; 40; 52; 58; 61"),
     "pick": (
         "if <value1> <order> u:\n    u = <value1>\n    at = i",
         "v = <value>\nif u <order> v:\n    u, at = v, i",
@@ -237,20 +237,20 @@ _STEPS = {
 }
 
 _ARRAYS = {
-    "reduction": _words("sum; sum; max; min; argmax; argmin; any; all"),
+    "reduction": words("sum; sum; max; min; argmax; argmin; any; all"),
     "whole": (
         *("<vector>",) * 5,
-        *_words("<vector>[::-1]; (<whole> <sign> <whole>); <vector> * <small>; np.abs(<whole>)"),
-        *_words("np.where(<mask>, <whole>, <small>); np.<extreme>imum(<whole>, <whole>)"),
-        *_words("np.cumsum(<vector>); <matrix>.<reduction>(axis=1); <vector>[places]"),
-        *_words("<matrix>[:, 0]; np.roll(<vector>, k); np.arange(n); np.clip(<whole>, -1, 3)"),
+        *words("<vector>[::-1]; (<whole> <sign> <whole>); <vector> * <small>; np.abs(<whole>)"),
+        *words("np.where(<mask>, <whole>, <small>); np.<extreme>imum(<whole>, <whole>)"),
+        *words("np.cumsum(<vector>); <matrix>.<reduction>(axis=1); <vector>[places]"),
+        *words("<matrix>[:, 0]; np.roll(<vector>, k); np.arange(n); np.clip(<whole>, -1, 3)"),
     ),
-    "mask": _words("<vector> > 0; <whole> <compare> <whole>; (a > 0) & (b < 3)"),
-    "shorter": _words("1:; :-1; :0:-1; -2::-1"),
+    "mask": words("<vector> > 0; <whole> <compare> <whole>; (a > 0) & (b < 3)"),
+    "shorter": words("1:; :-1; :0:-1; -2::-1"),
     "grid": (
         *("<matrix>",) * 4,
-        *_words("<matrix>[::-1]; <matrix>[:, ::-1]; (<grid> <sign> <grid>); <grid> * <small>"),
-        *_words("(<matrix> + <vector>[:, None]); (<matrix> - <matrix>.sum(axis=0))"),
+        *words("<matrix>[::-1]; <matrix>[:, ::-1]; (<grid> <sign> <grid>); <grid> * <small>"),
+        *words("(<matrix> + <vector>[:, None]); (<matrix> - <matrix>.sum(axis=0))"),
     ),
     "array_step": (
         "r = <whole> + 1",
@@ -279,26 +279,26 @@ _ARRAYS = {
         "for _ in range(<repeats>):\n    b = a.copy()\n    <loop>\n    a = b - c",
         "try:\n    <loop>\nexcept (IndexError, ArithmeticError, ValueError):\n    found = None",
     ),
-    "repeats": _words("2; 3; k; k + 1"),
+    "repeats": words("2; 3; k; k + 1"),
 }
 
 # Python ints alone, for range analysis: what it proves, folds and takes to be a loop's interior.
 _RANGES = {
-    "atom": (*_words("i; i; i; i; k; n; w; count; <small>; <small>; int(places[i])"), "<edge>"),
-    "edge": _words("64; -64; 4096; 2**31 - 1; 2**32; 2**61; 2**62; -(2**62); 2**63 - 1; -(2**63)"),
+    "atom": (*words("i; i; i; i; k; n; w; count; <small>; <small>; int(places[i])"), "<edge>"),
+    "edge": words("64; -64; 4096; 2**31 - 1; 2**32; 2**61; 2**62; -(2**62); 2**63 - 1; -(2**63)"),
     "number": (
         *("<atom>",) * 9,
         *("(<number> <sign> <atom>)", "(<atom> - <number>)", "<extreme>(<number>, <number>)") * 2,
-        *_words("<atom> * <atom>; <small> * <number>; abs(<number>); -<atom>; ~<atom>"),
-        *_words("(<number>) // <divisor>; (<number>) % <divisor>; (<number>) % <divisor>"),
-        *_words("((<number>) & <atom>); (<atom> | <atom>); (<atom> ^ <atom>); (<atom>) ** 2"),
-        *_words("((<number>) >> <positive>); (<atom> << <positive>); (<atom>).bit_length()"),
+        *words("<atom> * <atom>; <small> * <number>; abs(<number>); -<atom>; ~<atom>"),
+        *words("(<number>) // <divisor>; (<number>) % <divisor>; (<number>) % <divisor>"),
+        *words("((<number>) & <atom>); (<atom> | <atom>); (<atom> ^ <atom>); (<atom>) ** 2"),
+        *words("((<number>) >> <positive>); (<atom> << <positive>); (<atom>).bit_length()"),
         "(<number> if <claim> else <number>)",
     ),
-    "divisor": _words("<positive>; <positive>; n; (n + 1); -3; (k + 2); (i + 1); (-1 - i); w"),
+    "divisor": words("<positive>; <positive>; n; (n + 1); -3; (k + 2); (i + 1); (-1 - i); w"),
     "claim": (
         *("<number> <compare> <number>", "<number> <compare> <atom>") * 2,
-        *_words("<atom> <= <number> < <atom>; (<claim> or <claim>); (<claim> and <claim>)"),
+        *words("<atom> <= <number> < <atom>; (<claim> or <claim>); (<claim> and <claim>)"),
     ),
     "range_step": (
         "kept.append(<number>)",
@@ -326,7 +326,7 @@ RULES = _SCALARS | _STEPS | _ARRAYS | _RANGES
 
 # Added where every array holds integers, whose arithmetic wraps and so regroups exactly.
 INTEGER_RULES = {
-    "rounded": _words("(a[i] & 3); (b[i] >> 1); (a[i] << 2); (a[i] ^ b[i]); a[i] // b[i]"),
-    "reduce": _words("count ^= a[i]; count |= b[i]; count &= a[i] | 8; count *= a[i] | 1"),
-    "recur": _words("count = count * 3 + a[i]; count = count * a[i] - b[i]; count = count * 3 + 1"),
+    "rounded": words("(a[i] & 3); (b[i] >> 1); (a[i] << 2); (a[i] ^ b[i]); a[i] // b[i]"),
+    "reduce": words("count ^= a[i]; count |= b[i]; count &= a[i] | 8; count *= a[i] | 1"),
+    "recur": words("count = count * 3 + a[i]; count = count * a[i] - b[i]; count = count * 3 + 1"),
 }
