@@ -2,9 +2,10 @@
 
 `AUTOPAR_FUZZ=5000 pytest tests/test_differential.py -s -o faulthandler_timeout=0` tries that many
 new ones, and a quarter as many with `exact=True` and on grids. If the process crashes, the program
-is the newest file in the folder whose name was printed.
+is the newest file in the folder whose name was printed. `-k` picks a family, and `-n` runs several.
 """
 
+import math
 import os
 import random
 from collections import Counter
@@ -12,12 +13,20 @@ from collections import Counter
 import pytest
 from generated.comparison import GRID_SIZES, SIZES, compare_every_bit, compare_with_cpython
 from generated.grids import write_grid_program
+from generated.idioms import write_idiomatic_program
 from generated.programs import write_program
+from generated.recursions import write_recursive_program
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-2])
+# The writer of each kind of program, its share of the examples, and the sizes to try.
+FAMILIES = {
+    "loops": (write_program, 0.5, SIZES),
+    "idioms": (write_idiomatic_program, 0.3, SIZES[:-1]),
+    "recursions": (write_recursive_program, 0.2, SIZES[:-1]),
+}
 # Quick ones, which between them have every pattern.
 GRID_SEEDS = (4, 6, 7, 8, 14, 19, 29, 41, 46, 55)
 
@@ -33,21 +42,24 @@ def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):
 
 # An exact program that warns is replayed and compiled in pieces, which can take many seconds.
 @pytest.mark.parametrize("exact", [False, True] if LONG_RUN else [False])
-def test_programs_from_hypothesis_agree(tmp_path, exact):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_programs_from_hypothesis_agree(tmp_path, family, exact):
+    write, share, sizes = FAMILIES[family]
+    examples = math.ceil((LONG_RUN or 12) * share / (4 if exact else 1))
     print(f"\nPrograms are written to {tmp_path}")
     counts = Counter()
 
     @settings(
-        max_examples=max(LONG_RUN // 4, 1) if exact else LONG_RUN or 8,
+        max_examples=examples,
         derandomize=not LONG_RUN,
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.randoms(use_true_random=False).map(write_program))
+    @given(st.randoms(use_true_random=False).map(write))
     def agrees(program):
-        sizes = SIZES if LONG_RUN else QUICK_SIZES
-        counts.update(compare_with_cpython(program, tmp_path, exact=exact, sizes=sizes))
+        tried = sizes if LONG_RUN else sizes[:2] + sizes[4:7:2]
+        counts.update(compare_with_cpython(program, tmp_path, exact=exact, sizes=tried))
 
     agrees()
     print(dict(counts))

@@ -71,10 +71,11 @@ class _Signature:
     shared: dict[Key, Layout] = field(default_factory=dict)  # the outer variables that it assigns
     result: Layout | None = None
     resized: frozenset[ItemType] = frozenset()
+    writes: bool = False
 
     def state(self) -> tuple[object, ...]:
         lists = {items.places for items in self.resized}
-        return dict(self.parameters), dict(self.shared), self.result, lists
+        return dict(self.parameters), dict(self.shared), self.result, lists, self.writes
 
 
 class _Attempt:
@@ -185,6 +186,7 @@ class Recursion(Calls):
             if self.lessons.item_layouts != item_layouts:
                 raise Retry  # the signature holds lists from before they had such items
             signature.resized = frozenset(self.resized[resized:])
+            signature.writes |= any(touch.writes for touch in touches(statements))
             del self.edges[edges:]
             self.env = dict(env)
             if attempt.is_settled:
@@ -251,7 +253,7 @@ class Recursion(Calls):
             self._pass(attempt, bound, self._room_left())
             extents = (end for name in layouts for end in _extents(bound[name]))
             call = ir.Call(attempt.name, attempt.parameters, attempt.results, self.span)
-            self.emit(replace(call, extents=tuple(extents)))
+            self.emit(replace(call, extents=tuple(extents), writes=attempt.signature.writes))
         self.resized += attempt.signature.resized
         return self._receive(attempt)
 
@@ -333,13 +335,10 @@ class Recursion(Calls):
 
     def _completed(self, attempt: _Attempt, body: ir.Body, label: ir.Label) -> ir.Routine:
         held = tuple(in_order(v for v in free_variables(body) if _is_plain_pointer(v)))
-        writes = any(
-            t.writes and getattr(t.statement, "name", None) != attempt.name for t in touches(body)
-        )
 
         def completed(s: Stmt) -> ir.Body:
             if isinstance(s, ir.Call) and s.name == attempt.name:
-                return (replace(s, held=held, writes=writes),)
+                return (replace(s, held=held),)
             if isinstance(s, ir.Return) and s.label is label:
                 return (replace(s, held=held),)
             return _as_while(s) if isinstance(s, ir.For) and open_calls(s.body) else (s,)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.aliasing import Aliasing
+from autopar.analysis.aliasing import ANYWHERE, Aliasing
 from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.traversal import assigned
 
@@ -74,6 +74,6 @@ class Snapshot:
 def verify(b: Builder, body: ir.Body) -> None:
     if b.snapshots:
         aliasing = Aliasing(ir.Program(tuple(b.inputs.native.values()), (), body, b.exact))
-        defined = assigned(body) | b.assumptions.samples.keys()
+        defined = assigned(body) | b.assumptions.samples.keys() | {ANYWHERE}
         for snapshot in dict.fromkeys(b.snapshots):
             snapshot.verify(aliasing, defined)

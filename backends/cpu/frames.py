@@ -7,9 +7,10 @@ allocates from an arena of its own, and hands its caller only the buffers that i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from autopar.analysis import ir
+from autopar.analysis.cost import cost_of
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.routines import free_variables, open_calls
@@ -29,6 +30,8 @@ _HEAD_BYTES = 32
 # Statuses that never leave the statement that calls the routine.
 TOO_LONG, _FIRST_JUMP = 99, 100
 _MOST_INLINED = 80  # statements
+_MOST_IN_A_GLANCE = 20  # simple instructions
+_REPEATABLE = ir.Assign | ir.Check | ir.If | ir.Block | ir.Exit
 
 
 def types_of(cells: Sequence[Var]) -> list[str]:
@@ -72,20 +75,20 @@ class Callee:
         return self.jumps.setdefault(label, _FIRST_JUMP + len(self.jumps))
 
     def define(self, module: Module) -> None:
-        """A small routine gets a twin that is inlined in it, which halves the calls."""
-        body, twin = self.routine.body, f"{self.name}.twin"
-        statements = list(walk(body))
+        """Two things halve the calls: a small routine is inlined once, and so is a base case."""
+        statements = list(walk(self.routine.body))
         is_small = len(statements) <= _MOST_INLINED and not any(
             isinstance(s, ir.For | ir.Routine | ir.Allocate) for s in statements
         )
-        parameters = [PTR, PTR, I64, *types_of(self.routine.parameters)]
-        with module.function(self.name, self.result_type, parameters, attributes="noinline") as f:
-            Frame(f, self, twin if is_small else self.name).write(looks_around=True)
+        signature = self.result_type, [PTR, PTR, I64, *types_of(self.routine.parameters)]
+        twin, glance = f"{self.name}.twin", f"{self.name}.glance"
+        with module.function(self.name, *signature, attributes="noinline") as f:
+            Frame(f, self, twin if is_small else glance).write(looks_around=True)
         if is_small:
-            with module.function(
-                twin, self.result_type, parameters, attributes="alwaysinline"
-            ) as f:
-                Frame(f, self, self.name).write(looks_around=False)
+            with module.function(twin, *signature, attributes="alwaysinline") as f:
+                Frame(f, self, glance).write(looks_around=False)
+        with module.function(glance, *signature, attributes="alwaysinline") as f:
+            _Glance(f, self, self.name).write(looks_around=False)
 
     def fill_record(self, caller: Statements) -> Value:
         """Must come after the functions, which find out what they need as they are written."""
@@ -207,6 +210,32 @@ class Frame(Launches):
             self.stop((-code).convert("trunc", I32))
         self.budget.set(code)
         write_cells(self, callee.routine.results, results)
+
+
+class _Glance(Frame):
+    """Writes the start of a routine. At the first effect, or much work, it calls the whole."""
+
+    _cost = 0.0
+
+    def _allocates(self) -> bool:
+        return False
+
+    def each(self, body: Iterable[Stmt]) -> None:
+        cost = self._cost
+        for s in body:
+            self._cost += cost_of(s)
+            if self._cost > _MOST_IN_A_GLANCE or not isinstance(s, _REPEATABLE):
+                self._call_the_whole()
+                break
+            super().each([s])
+        self._cost = cost
+
+    def _append(self, s: ir.Append, condition: Expr) -> None:
+        with self.f.when(self.value(condition)):
+            self._call_the_whole()
+
+    def _call_the_whole(self) -> None:
+        self.f.ret(self.f.call(self.following, self.f.result, *self.f.arguments))
 
 
 class _Jumps(dict[ir.Label, str]):

@@ -73,8 +73,8 @@ class Kernel:
         nests = 1 + max((loop.nest for loop in loops), default=0)
         self._words = np.zeros((state.NESTS + nests * state.NEST_BYTES) // WORD, np.int64)
         fewest = _FEWEST_EAGER_BLOCKS if schedule.is_eager else 1
+        self.set_threads(schedule.threads)
         settings = {
-            state.THREADS: min(schedule.threads, 1 << 30),
             state.GRAIN: schedule.grain,
             state.FEWEST_BLOCKS: fewest,
         }
@@ -83,6 +83,9 @@ class Kernel:
         self.run: Callable[..., Any] = _new_builtin(
             ctypes.addressof(_definition(object_code)), self._words, None
         )
+
+    def set_threads(self, threads: int) -> None:
+        self._words[state.THREADS.offset // WORD] = min(threads, 1 << 30)
 
     def _read(self, field: Field, base: int = 0) -> int:
         return int(self._words[(base + field.offset) // WORD])

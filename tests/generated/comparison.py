@@ -11,6 +11,7 @@ from agreement import observe, shortfall
 from compare import difference
 
 from autopar import autopar, explain
+from autopar.decorator import program_of
 
 # Rows and columns. The first is compiled for, and the last reach strips and many blocks.
 SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2), (70_001, 1))
@@ -35,11 +36,12 @@ def load(program, folder):
 def compare_with_cpython(program, folder, *, exact, sizes=SIZES):
     """Asserts agreement on one thread and on three. Counts how the program was run."""
     fn, path = load(program, folder)
-    versions = {t: autopar(parallel="always", threads=t, exact=exact)(fn) for t in (3, 1)}
+    decorated = autopar(parallel="always", threads=3, exact=exact)(fn)
     for size in sizes:
         make = partial(program.arguments.make, *size)
         want = observe(fn, make, exact=exact)
-        for threads, decorated in versions.items() if size[0] > 9 else [(3, versions[3])]:
+        for threads in (3, 1) if size[0] > 9 else (3,):
+            _set_threads(decorated, threads)
             got = observe(decorated, make, exact=exact)
             where = f"size {size}, {threads=}, {exact=}"
             if exact or not _may_have_rounded(want):
@@ -48,7 +50,7 @@ def compare_with_cpython(program, folder, *, exact, sizes=SIZES):
                 )
                 found = difference(want, got, 0 if exact else None, where)
                 assert not found, found
-    report = explain(versions[3]).to_dict()
+    report = explain(decorated).to_dict()
     path.unlink()
     return Counter(
         ["run", *(how for how in ("compiled", "parallel") if not shortfall(report, how))]
@@ -59,11 +61,12 @@ def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
     """Asserts agreement on several numbers of threads. Counts the patterns that used threads."""
     fn, path = load(program, folder)
     options = {"parallel": "always"} if is_eager else {"strict": True}
-    versions = {threads: autopar(threads=threads, **options)(fn) for threads in (3, 7, 2, 1)}
+    decorated = autopar(threads=3, **options)(fn)
     for size in sizes if "for i in" in program.source else (*sizes, LARGE_GRID):
         make = partial(program.arguments.make, *size)
         want = observe(fn, make)
-        for threads, decorated in versions.items() if size[0] > 9 else [(3, versions[3])]:
+        for threads in (3, 7, 2, 1) if size[0] > 9 else (3,):
+            _set_threads(decorated, threads)
             got, where = observe(decorated, make), f"size {size}, {threads=}, {is_eager=}"
             assert got["raised"] == want["raised"], (
                 f"{where}: {got.get('message')} instead of {want.get('message')}{program}"
@@ -75,8 +78,16 @@ def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
                 want = got
             assert not found, f"{found}{program}"
     path.unlink()
-    patterns = (loop["pattern"] for loop in _loops_of(versions[3]) if loop["parallel"])
+    patterns = (loop["pattern"] for loop in _loops_of(decorated) if loop["parallel"])
     return Counter({"run", *(name for pattern in patterns for name in pattern.split(" + "))})
+
+
+def _set_threads(decorated, threads):
+    """Far cheaper than another decorated function, whose analysis would be done afresh."""
+    for site in program_of(decorated).sites:
+        for variant in site.variants:
+            if variant.kernel:
+                variant.kernel.set_threads(threads)
 
 
 def _loops_of(decorated):

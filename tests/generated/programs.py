@@ -37,11 +37,14 @@ def expanded(text, rules, random, depth=0):
     return _HOLE.sub(fill, text)
 
 
-def write_program(random):
+def write_program(random, more_rules=None, prelude=""):
+    """`more_rules` join those of the same name, and may call what `prelude` defines."""
     arguments = Arguments.chosen_by(random)
     rules = dict(RULES)
     if arguments.are_integers:
         rules |= {name: (*rules[name], *more) for name, more in INTEGER_RULES.items()}
+
+    rules |= {name: (*rules.get(name, ()), *more) for name, more in (more_rules or {}).items()}
 
     body = expanded("\n".join(["<part>"] * random.choice((1, 1, 1, 2, 2, 3))), rules, random)
     names = [
@@ -53,4 +56,5 @@ def write_program(random):
     lines = ["n, w = m.shape" if random.randrange(2) else "n, w = len(a), m.shape[1]"]
     lines += [*opening, body, f"return [{', '.join(returned)}]"]
     text = textwrap.indent("\n".join(lines), "    ")
-    return Program(f"import math\nimport numpy as np\n\ndef f({PARAMETERS}):\n{text}\n", arguments)
+    head = f"import math\nimport numpy as np\n{prelude}\ndef f({PARAMETERS}):"
+    return Program(f"{head}\n{text}\n", arguments)
