@@ -29,7 +29,7 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
         if not t.writes and isinstance(t.statement, ir.Assign)
     }
     # Past a check that always replays lies code that was never lowered.
-    is_partial = any(_replays(s) and expressions(s)[0] == FALSE for s in walk(program.body))
+    is_partial = any(_replays(s) and expressions(s)[:1] == (FALSE,) for s in walk(program.body))
     # After a stop, blocks that are further on may have drawn numbers that the replay will not.
     is_partial |= any(isinstance(s, ir.Draw) for s in walk(program.body))
 
@@ -42,7 +42,8 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
 
 
 def _replays(statement: ir.Stmt) -> bool:
-    return isinstance(statement, ir.Check) and statement.replays
+    is_routine = isinstance(statement, ir.Routine)  # which may run out of stack
+    return is_routine or (isinstance(statement, ir.Check) and statement.replays)
 
 
 def inputs_to_save(

@@ -71,9 +71,20 @@ def jumps_back(n):
         return k
 
 
+def branching(n):
+    return 1 if n < 2 else branching(n * 3 // 4) ^ branching(n * 2 // 3)
+
+
+def nested_calls(n):
+    return 0 if n < 2 else nested_calls(nested_calls(n * 3 // 4) + n * 2 // 3)
+
+
 @pytest.mark.parametrize(
     "fn",
-    [reduction, recurrence, search, while_in_a_map, many_short_launches, sparse_filter, jumps_back],
+    [
+        *(reduction, recurrence, search, while_in_a_map, many_short_launches, sparse_filter),
+        *(jumps_back, branching, nested_calls),
+    ],
 )
 def test_ctrl_c_stops_a_kernel(fn):
     fast = autopar(parallel="always")(fn)

@@ -3,7 +3,9 @@
 import bisect
 import cmath
 import functools
+import itertools
 import math
+import resource
 import sys
 import threading
 
@@ -392,15 +394,24 @@ def test_an_int_may_outgrow_64_bits():
     assert_same(factorial, lambda: (30,), expect="same")
 
 
-def sort_with_a_handler(values, hi):
+def increment(values, lo, hi):
+    if hi - lo == 1:
+        values[lo] += 1
+        assert lo != 100
+    else:
+        increment(values, lo, (lo + hi) // 2)
+        increment(values, (lo + hi) // 2, hi)
+
+
+def increment_with_a_handler(values):
     try:
-        merge_sort(values, np.empty(len(values) - 3), 0, hi)
-    except ValueError:
+        increment(values, 0, len(values))
+    except AssertionError:
         return values.copy()
 
 
 def test_a_handler_sees_what_cpython_leaves():
-    assert_same(sort_with_a_handler, lambda: (numbers(400), 400), expect="same", threads=3)
+    assert_same(increment_with_a_handler, lambda: (numbers(400),), expect="same", threads=3)
 
 
 def smear(values, lo, hi):
@@ -498,3 +509,62 @@ def test_a_cached_helper_keeps_its_cache():
         return sum(cached_fib(k) for k in range(n))
 
     assert counts(autopar(total, parallel="always")) == counts(total)
+
+
+def doubled(values, levels):
+    return values + 1 if levels == 0 else doubled(doubled(values, levels - 1), levels - 1)
+
+
+def keep_doubling(values, rounds):
+    for _ in range(rounds):
+        values = doubled(values, 4)
+    return values
+
+
+def test_arrays_that_calls_return_are_freed():
+    decorated, values = autopar(keep_doubling, parallel="always"), np.zeros(20_000)
+    decorated(values, 2)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    assert decorated(values, 4000)[0] == 4000 * 16  # 10 GB of arrays in all
+    unit = 1 if sys.platform == "darwin" else 1024
+    assert (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * unit < 100 << 20
+
+
+def leaves(left, right, node):
+    if node >= 0:
+        yield from leaves(left, right, left[node])
+        yield node
+        yield from leaves(left, right, right[node])
+
+
+def in_order(weights, left, right, root):
+    return [weights[node] for node in leaves(left, right, root)]
+
+
+def marked_pairs(marks, level):
+    marks[level] += 1
+    if level == 0:
+        return 0
+    total = 0
+    for first, second in itertools.product(marks, repeat=2):
+        total += first * second + marked_pairs(marks, level - 1)
+    return total
+
+
+def hanoi(n, source, spare, target):
+    if n:
+        hanoi(n - 1, source, target, spare)
+        print(source, target)
+        hanoi(n - 1, spare, source, target)
+
+
+@pytest.mark.parametrize(
+    ("function", "make", "expect"),
+    [
+        (in_order, lambda: tree(50), "same"),
+        (marked_pairs, lambda: (np.arange(3), 2), "same"),
+        (hanoi, lambda: (6, 0, 1, 2), "compiled"),
+    ],
+)
+def test_recursion_with_generators_and_printing(function, make, expect):
+    assert_same(function, make, expect=expect, threads=3)

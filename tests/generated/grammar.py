@@ -55,9 +55,7 @@ _SCALARS = {
     "test": (
         *("<item> <compare> <small>",) * 3,
         *("<vector>[i] <compare> <item>",) * 2,
-        *words(
-            "i % <positive> == 0; i <compare> k; i <compare> n - 2; i != n // 2; 0 < i < n - 1"
-        ),
+        *words("i % <positive> == 0; i <compare> k; i <compare> n - 2; i != n // 2; 0 < i < n - 1"),
         *words("(<test> and <test>); (<test> or <test>); not <vector>[i] > 0; <rare>; k > 0"),
     ),
     "rare": (
