@@ -12,9 +12,14 @@ HAS_GAUSSIAN, GAUSSIAN = 2, 3  # the second of a pair
 NARROW_LEFT, NARROW_BITS = 4, 5  # what one call for small integers has not yet used of 32 bits
 HAS_PENDING, PENDING = 6, 7  # an output that has been put back for NumPy's routine to take
 BINOMIAL = 8  # room for NumPy's `binomial_t`, which only spares it some arithmetic
+PROGRESS = 31  # while draws are stitched: how many of them the state is past
 CORE = 32  # the engine's own state
 
 TWISTER_LENGTH = 624
+STITCHED = ("normal", "exponential")
+# A tape for stitching has room for this many more draws, and for twice as many states.
+MOST_SLACK = 2048
+STITCHING_WORDS = 5 * MOST_SLACK
 
 
 @dataclass(frozen=True)
@@ -92,4 +97,11 @@ ACTIONS = {
     # For parallel loops: to become a copy of the record at an address, and to skip some outputs.
     "copy": Action(Kind.I64, 40),
     "advance": Action(Kind.I64, 300),
+    # These two take a tape, how many draws come before its own, and how many those are.
+    **{
+        f"{step}_{name}": Action(Kind.I64, 300)
+        for step in ("sketch", "stitch")
+        for name in STITCHED
+    },
+    "start_stitching": Action(Kind.I64, 1),
 }

@@ -1,8 +1,9 @@
 """Lets the blocks of a parallel loop share a generator, and still get the serial loop's numbers.
 
-There are three ways, of which the first that applies is taken:
+There are four ways, of which the first that applies is taken:
 
 - Jump: each block works out how many outputs come before its own, and skips them in one leap.
+- Stitch: each block draws from a guessed place in the stream, and in its turn finds the true one.
 - Tape: blocks take turns to make their draws and note them, and then compute at the same time.
 - Copy: in its turn a block copies the generator, and moves the original past its own draws.
 """
@@ -31,7 +32,7 @@ from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
 from autopar.analysis.cost import FEW_ITERATIONS, Work, work_expression, work_of
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.draw_order import Site
-from autopar.analysis.draws import ACTIONS, ENGINES
+from autopar.analysis.draws import ACTIONS, ENGINES, STITCHED, STITCHING_WORDS
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import assigned, copied, map_bodies, rewrite, used, walk
@@ -40,6 +41,8 @@ from autopar.backends.hints import THREADS, Hint
 from autopar.backends.schedule import GRAIN
 from autopar.backends.spreading import Spread, Turn
 
+_JUMP, _STITCH = "jump-ahead draws", "stitched draws"
+_TAPE, _COPY = "draws in turn", "draws skipped in turn"
 _WORD = 8
 _MOST_TAPED = 1 << 20  # draws of one iteration
 _TYPICAL_LENGTH = 100
@@ -75,11 +78,8 @@ class Relay:
             opening=(*bounds, *self.opening, *blocks.opening),
             private=(*owners, *blocks.private),
             # Blocks of equal length keep a tape short.
-            balance=None if self.pattern == _TAPE else blocks.balance,
+            balance=None if self.pattern in (_STITCH, _TAPE) else blocks.balance,
         )
-
-
-_JUMP, _TAPE, _COPY = "jump-ahead draws", "draws in turn", "draws skipped in turn"
 
 
 def with_relays(program: ir.Program, *, is_eager: bool) -> tuple[ir.Program, dict[Var, Relay]]:
@@ -150,8 +150,13 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     relay = Relay(loop, verdict, folds, work, low, high)
     is_boxed = all(site.has_fixed_ranges(varying) for site in sites)
     may_skip = any(isinstance(s, ir.Exit) and s.label is not stop for s in walk(schedule))
-    if is_boxed and not may_skip and all(map(_can_be_jumped, sites)):
+    is_counted = is_boxed and not may_skip and all(map(_can_be_counted, sites))
+    actions = {site.draw.action for site in sites}
+    if is_counted and all(ACTIONS[action].is_one_step for action in actions):
         _jump(relay, sites, generators)
+        return relay
+    if is_counted and not folds and len(generators) == len(actions) == 1 and actions <= {*STITCHED}:
+        _stitch(relay, sites)
         return relay
     share = 0 if is_eager else _typical(work_of([replace(loop, body=schedule)])) / _typical(work)
     # A loop with private copies of an array has few blocks, whose tapes would be long.
@@ -162,9 +167,8 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     return relay if relay.pattern else None
 
 
-def _can_be_jumped(site: Site) -> bool:
-    is_regular = ACTIONS[site.draw.action].is_one_step and ENGINES[site.draw.engine].can_jump
-    return is_regular and not any(isinstance(s, ir.If) for s in site.around)
+def _can_be_counted(site: Site) -> bool:
+    return ENGINES[site.draw.engine].can_jump and not any(isinstance(s, ir.If) for s in site.around)
 
 
 def _lengths(site: Site) -> list[Expr]:
@@ -226,41 +230,90 @@ def _ahead(relay: Relay, schedule: Body, stop: ir.Label) -> ir.Block:
     return ir.Block(stop, unreported, loop.span)
 
 
+def _new_tape(relay: Relay, words: Expr) -> tuple[Var, Var]:
+    """Gives an owner that stands for the tapes of all blocks, and the memory of this block's."""
+    whole, owner, memory = (Var("tape", Kind.POINTER) for _ in range(3))
+    span = relay.loop.span
+    relay.before.append(ir.Allocate(whole, Var("unused", Kind.POINTER), ZERO, False, span))
+    relay.opening.append(ir.Allocate(owner, memory, times(words, _WORD), False, span))
+    return whole, memory
+
+
+def _read_from_tape(relay: Relay, sites: list[Site], places: dict[ir.Draw, ir.Load]) -> None:
+    def reading(s: Stmt) -> Body:
+        if isinstance(s, ir.Draw) and s in places:
+            return (Assign(s.target, places[s], s.span),)
+        return () if any(s is site.draw for site in sites) else (s,)
+
+    loop, owners = relay.loop, dict.fromkeys(site.draw.owner for site in sites)
+    held = (_holding(owner, loop.span) for owner in owners)
+    relay.loop = replace(loop, body=(*held, *rewrite(loop.body, reading)))
+    counts = (_count_is_modest(_lengths(site)) for site in sites if site.draw in places)
+    relay.condition = all_of([relay.verdict.guard, *counts])
+
+
+def _stitch(relay: Relay, sites: list[Site]) -> None:
+    """The tape holds the draws in their order."""
+    loop, generator = relay.loop, sites[0].draw
+
+    def draws_in(around: Sequence[ir.For], among: Sequence[Site]) -> Expr:
+        """How many draws some sites make in one iteration of the last of these nested loops."""
+        depth = len(around)
+        inside = (site for site in among if site.loops[:depth] == list(around))
+        return plus(*(product(_lengths(site)[depth:]) for site in inside))
+
+    each = draws_in([], sites)
+    first, count = (
+        times(minus(*ends), each) for ends in ((relay.low, loop.start), (relay.high, relay.low))
+    )
+    whole, memory = _new_tape(relay, plus(count, STITCHING_WORDS))
+    sketch = _act(generator, f"sketch_{generator.action}", memory, first, count)
+    stitch = _act(generator, f"stitch_{generator.action}", memory, first, count, sketch.target)
+    start, found = Var("start", Kind.I64), Var("found", Kind.I64, "cell")
+    relay.before.append(_act(generator, "start_stitching"))
+    relay.opening += [
+        sketch,
+        Turn(ir.Label("turn"), (stitch, Assign(found, stitch.target, loop.span)), loop.span),
+        Assign(start, found, loop.span),
+    ]
+    data = op("offset", memory, times(start, _WORD))
+    array, places = ir.Array("drawn", Kind.F64, whole, data, (count,), (integer(_WORD),)), {}
+    for k, site in enumerate(sites):
+        place, nest = times(minus(loop.index, relay.low), each), site.loops
+        for depth, inner in enumerate(nest):
+            beside = [other for other in sites[:k] if inner not in other.loops]
+            done = times(minus(inner.index, inner.start), draws_in(nest[: depth + 1], sites))
+            place = plus(place, draws_in(nest[:depth], beside), done)
+        places[site.draw] = ir.Load(array, (plus(place, draws_in(nest, sites[:k])),))
+    _read_from_tape(relay, sites, places)
+    relay.pattern = _STITCH
+
+
 def _tape(relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label) -> None:
     """Each draw has a place of its own for every point of its box, whether or not it is made."""
-    loop, span = relay.loop, relay.loop.span
-    # For analysis, the tapes of all blocks are one allocation, which is apart from all others.
-    whole, owner, memory = (Var("tape", Kind.POINTER) for _ in range(3))
-    relay.before.append(ir.Allocate(whole, Var("unused", Kind.POINTER), ZERO, False, span))
-    places: dict[Stmt, ir.Load] = {}
-    wanted, size, counts = used(loop.body), plus(0), list[Expr]()
-    for site in (site for site in sites if site.draw.target in wanted):
-        kind, shape = site.draw.target.kind, (minus(relay.high, relay.low), *_lengths(site))
-        strides = dense_strides(Kind.I64, shape, range(len(shape)))
-        array = ir.Array("drawn", kind, whole, op("offset", memory, size), shape, strides)
+    loop, rows, wanted = relay.loop, minus(relay.high, relay.low), used(relay.loop.body)
+    shapes = {site: (rows, *_lengths(site)) for site in sites if site.draw.target in wanted}
+    whole, memory = _new_tape(relay, plus(*map(product, shapes.values())))
+    places, start = dict[ir.Draw, ir.Load](), plus(0)
+    for site, shape in shapes.items():
+        data, strides = (
+            op("offset", memory, start),
+            dense_strides(Kind.I64, shape, range(len(shape))),
+        )
+        array = ir.Array("drawn", site.draw.target.kind, whole, data, shape, strides)
         inner = (minus(each.index, each.start) for each in site.loops)
         places[site.draw] = ir.Load(array, (minus(loop.index, relay.low), *inner))
-        size = plus(size, times(product(shape), _WORD))
-        counts.append(_count_is_modest(shape[1:]))
+        start = plus(start, times(product(shape), _WORD))
 
     def noting(s: Stmt) -> Body:
         if isinstance(s, ir.Draw) and s in places:
             return s, ir.Store(places[s].array, places[s].indices, s.target, s.span)
         return (s,)
 
-    def reading(s: Stmt) -> Body:
-        if isinstance(s, ir.Draw) and s in places:
-            return (Assign(s.target, places[s], s.span),)
-        return () if any(s is site.draw for site in sites) else (s,)
-
     ahead = _ahead(relay, rewrite(schedule, noting), stop)
-    relay.opening += [
-        ir.Allocate(owner, memory, size, False, span),
-        Turn(ir.Label("turn"), (ahead,), span),
-    ]
-    held = (_holding(each, span) for each in dict.fromkeys(site.draw.owner for site in sites))
-    relay.loop, relay.pattern = replace(loop, body=(*held, *rewrite(loop.body, reading))), _TAPE
-    relay.condition = all_of([relay.verdict.guard, *counts])
+    relay.opening.append(Turn(ir.Label("turn"), (ahead,), loop.span))
+    _read_from_tape(relay, sites, places)
+    relay.pattern = _TAPE
 
 
 def _count_is_modest(lengths: Sequence[Expr]) -> Expr:

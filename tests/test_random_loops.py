@@ -10,7 +10,8 @@ from agreement import assert_same
 
 from autopar import autopar, explain
 
-JUMP, TAPE, COPY = "jump-ahead draws", "draws in turn", "draws skipped in turn"
+JUMP, STITCH = "jump-ahead draws", "stitched draws"
+TAPE, COPY = "draws in turn", "draws skipped in turn"
 
 
 def modern(engine="PCG64"):
@@ -54,6 +55,25 @@ def test_a_fixed_number_of_outputs_is_jumped_where_the_engine_can(make, way):
 @pytest.mark.parametrize(("n", "sides"), [(0, 17), (4, 17), (50, -17)])
 def test_empty_ranges_skip_nothing(n, sides):
     assert_same(darts, lambda: (modern(), n, sides), expect="compiled", rtol=0)
+
+
+def gaussian_nest(rng, n, rows, columns):
+    out = np.zeros((n, 4))
+    for i in range(2, n):
+        out[i, 0] = rng.normal(3, 2)
+        for _ in range(1, rows):
+            out[i, 1] = 0.5 * out[i, 1] + rng.standard_normal()
+            out[i, 2] = 0.5 * out[i, 2] + rng.standard_normal((columns, 2))[-1, 0]
+            rng.normal()
+        out[i, 3] = rng.lognormal()
+    return out, rng.exponential(2.0, (n, 50))
+
+
+@pytest.mark.parametrize("n", [9, 3000])
+@pytest.mark.parametrize("engine", ["PCG64", "PCG64DXSM"])
+def test_ziggurat_draws_are_stitched(engine, n):
+    report = assert_same(gaussian_nest, lambda: (modern(engine), n, 19, 18), exact=True, threads=3)
+    assert way_of(report) == STITCH
 
 
 def mutating(rng, other, population, rate):
@@ -152,7 +172,7 @@ def nested(seed, rounds, n):
 def test_a_generator_made_in_a_serial_loop_is_shared_by_the_loop_inside():
     # At this length, an array could reuse the generator's memory.
     report = assert_same(nested, lambda: (3, 4, 36), rtol=0, threads=3)
-    assert any(TAPE in loop["pattern"] for r in report["regions"] for loop in r["loops"])
+    assert any(STITCH in loop["pattern"] for r in report["regions"] for loop in r["loops"])
 
 
 def indexing(rng, counts, places):

@@ -6,8 +6,9 @@ from functools import partial
 
 from autopar.analysis import ir
 from autopar.analysis.draws import ACTIONS, ENGINES, NUMPY_ROUTINES
+from autopar.analysis.kinds import Kind
 from autopar.backends.cpu.arithmetic import type_of
-from autopar.backends.cpu.randomness import classic, integers, modern, seeding
+from autopar.backends.cpu.randomness import classic, integers, modern, seeding, stitching
 from autopar.backends.cpu.randomness.engines import Bits, Recipe, advance, copy
 from autopar.backends.cpu.values import Values
 
@@ -22,6 +23,7 @@ _CALLED: dict[str, Recipe] = {
     **{name: partial(modern.from_numpy, name) for name in NUMPY_ROUTINES},
     **classic.RECIPES,
     **seeding.RECIPES,
+    **stitching.RECIPES,
     "copy": copy,
     "advance": advance,
 }
@@ -29,12 +31,13 @@ _CALLED: dict[str, Recipe] = {
 
 def write(values: Values, draw: ir.Draw) -> None:
     bits = Bits(ENGINES[draw.engine], values.value(draw.state))
+    keeps_to_its_record = all(operand.kind is not Kind.POINTER for operand in draw.operands)
     result = bits.routine(
         draw.action,
         type_of(ACTIONS[draw.action].kind),
         _INLINED.get(draw.action) or _CALLED[draw.action],
         *map(values.value, draw.operands),
         attributes="alwaysinline" if draw.action in _INLINED else "noinline",
-        scopes=values.unit.scopes_of(draw.owner) if draw.action != "copy" else "",
+        scopes=values.unit.scopes_of(draw.owner) if keeps_to_its_record else "",
     )
     values.bind(draw.target, (result,))
