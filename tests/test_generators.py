@@ -91,9 +91,30 @@ def folded(x):
     return top, functools.reduce(operator.xor, range(len(x))), functools.reduce(min, x, 7)
 
 
+def zipped(x):
+    products = (a * b for a, b in zip(map(abs, x), (v + 1 for v in x), strict=True))
+    return np.fromiter(products, float), np.fromiter(squares(len(x)), np.int32, count=7)
+
+
+def peeled(x):
+    items = iter(x)
+    first = next(items)
+    return [gap for v in items if (gap := v - first) > 0]
+
+
 @pytest.mark.parametrize(
     "fn",
-    [summed, numbered, longest_chain, nested_in_itself, kept_and_passed, inner_generator, folded],
+    [
+        zipped,
+        peeled,
+        summed,
+        numbered,
+        longest_chain,
+        nested_in_itself,
+        kept_and_passed,
+        inner_generator,
+        folded,
+    ],
 )
 def test_parallel(fn):
     assert_same(fn, lambda: (numbers(),))
@@ -175,9 +196,16 @@ def bound_moved_by_the_consumer(n):
     return total
 
 
+def carried_by_a_walrus(n):
+    total = 0
+    running = [total := total + k for k in range(n)]
+    return running, total, [(t := t + j) for i in range(n) if (t := i) for j in range(n)]
+
+
 @pytest.mark.parametrize(
     "fn",
     [
+        carried_by_a_walrus,
         used_twice,
         used_in_a_loop,
         shared_by_two_names,

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from agreement import assert_same
 
+from autopar import autopar
+
 
 def numbers():
     return np.random.default_rng(3).integers(-3, 9, 60)
@@ -116,6 +118,20 @@ def test_left_to_cpython_when_it_raises(fn):
     assert_same(fn, lambda: (x, np.zeros(60)), expect="same")
 
 
+def translated(x):
+    for v in x:
+        try:
+            math.log(v)
+        except ValueError:
+            raise TooLarge(v)  # noqa: B904
+
+
+def test_an_error_in_a_handler_has_its_context():
+    with pytest.raises(TooLarge) as raised:
+        autopar(parallel="always")(translated)(numbers())
+    assert type(raised.value.__context__) is ValueError
+
+
 def deleted_then_read(n):
     for i in range(n):
         last = i
@@ -153,7 +169,14 @@ async def gathered_from_a_loop(n, out):
     return results
 
 
-@pytest.mark.parametrize("fn", [gathered, gathered_from_a_list, gathered_from_a_loop])
+async def gathered_as_tasks(n, out):
+    tasks = [asyncio.create_task(integral(k, out)) for k in range(n)]
+    return max(await asyncio.gather(*tasks))
+
+
+@pytest.mark.parametrize(
+    "fn", [gathered_as_tasks, gathered, gathered_from_a_list, gathered_from_a_loop]
+)
 def test_gather(fn):
     report = assert_same(fn, lambda: (15, np.zeros(30)), exact=True)
     assert {region["calls"] for region in report["regions"]} == {2}
@@ -181,7 +204,33 @@ async def after_another_task(out):
     return results
 
 
-@pytest.mark.parametrize("fn", [gathered_pair, made_before_they_run, after_another_task])
+async def jittered(rng, base):
+    return base + 2 * rng.random()
+
+
+async def drawing_twice(out):
+    rng = np.random.default_rng(0)
+    return await asyncio.gather(*[jittered(rng, rng.random()) for _ in out])
+
+
+async def counting(out):
+    made = 0
+
+    def number():
+        nonlocal made
+        made += 1
+        return made
+
+    return await asyncio.gather(*[report(number(), lambda: made) for _ in out])
+
+
+async def report(number, so_far):
+    return number, so_far()
+
+
+@pytest.mark.parametrize(
+    "fn", [drawing_twice, counting, gathered_pair, made_before_they_run, after_another_task]
+)
 def test_gather_keeps_its_order(fn):
     assert_same(fn, lambda: (np.ones(9),), expect="same")
 

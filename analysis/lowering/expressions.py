@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -21,10 +22,12 @@ from autopar.analysis.lowering import (
     library,
     numpy_joins,
     operators,
+    streams,
     type_tests,
 )
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.values import (
+    DEAD,
     NONE,
     UNBOUND,
     AsyncStream,
@@ -74,7 +77,6 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 _ITERATORS = (Indexed, Unrolled, Stream, AsyncStream, gathering.Coroutines)
 _IN_WORDS = {
-    ast.NamedExpr: "`:=`",
     ast.Set: "a set",
     ast.SetComp: "a set",
     ast.Dict: "a dict with keys that are not plain strings",
@@ -163,9 +165,10 @@ class Expressions(Builder):
                 return self.closure("<lambda>", arguments, _returning(body))
             case ast.JoinedStr(parts):
                 return Formatted(tuple(map(self._formatted, parts)))
-            case ast.NamedExpr(target, inner) if not self.scope.is_comprehension:
-                value = self.kept(inner)
-                self.bind(target, value)
+            case ast.NamedExpr(target, inner):
+                value = self.keepable(self.value(inner), ast.unparse(target))
+                with self.inside(_function_scope(self.scope)):
+                    self.bind(target, value)
                 return value
         raise Unsupported(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
 
@@ -303,7 +306,13 @@ class Expressions(Builder):
         callee = self.value(node.func)
         if is_awaited and gathering.is_gather(callee):
             return gathering.gather(self, callee, node)
-        return self.call(callee, *self.arguments_of(callee, node), is_awaited=is_awaited)
+        arguments, keywords = self.arguments_of(callee, node)
+        result = self.call(callee, arguments, keywords, is_awaited=is_awaited)
+        match callee, node.args, arguments:
+            case Known(builtins.next), [ast.Name(name), *_], [Indexed() as items, *_]:
+                if name in self.scope.names:
+                    self.bind_name(name, streams.remainder(items))
+        return result
 
     def arguments_of(
         self, callee: Value, node: ast.Call
@@ -406,30 +415,39 @@ class Expressions(Builder):
 
                 iteration.each(self, iterable, handle, carried)
 
+            # No loop here carries what `:=` assigns, so that is good for one item only.
+            with self.inside(_function_scope(outer)):
+                for name in _named_once(node):
+                    self.bind_name(name, DEAD)
             with self.inside(scope), self.at_span(span):
                 clause(0, source)
 
-        def unrolled() -> TupleValue:
-            return iteration.computed_from(self, first, lambda few, visit: run(visit, (), few))
-
-        if more or only.ifs:
-            return Stream(run)
-        return Stream(run, unrolled, count=lambda: iteration.count_of(self, first))
+        return Stream(run) if more or only.ifs else iteration.one_for_each(self, first, run)
 
     def _formatted(self, part: ast.expr) -> tuple[Value, int, str]:
         if not isinstance(part, ast.FormattedValue):
             return self.value(part), -1, ""
         pieces = part.format_spec.values if isinstance(part.format_spec, ast.JoinedStr) else []
-        if not all(isinstance(piece, ast.Constant) for piece in pieces):
-            raise Unsupported("the format in an f-string is computed")
-        spec = "".join(map(ast.literal_eval, pieces))
-        return formatting.part(self.value(part.value), part.conversion, spec)
+        value = self.value(part.value)
+        spec = "".join(formatting.constant_text(self, self._formatted(piece)) for piece in pieces)
+        return formatting.part(value, part.conversion, spec)
 
 
 def _holds_iterator(value: Value) -> bool:
     if isinstance(value, TupleValue):
         return any(map(_holds_iterator, value.items))
     return isinstance(value, _ITERATORS)
+
+
+def _named_once(node: ast.expr) -> list[str]:
+    names = [n.target.id for n in walk_scope([node]) if isinstance(n, ast.NamedExpr)]
+    if len(set(names)) < len(names):
+        raise Unsupported("a comprehension assigns to one name in two places")
+    return names
+
+
+def _function_scope(scope: Scope) -> Scope:
+    return _function_scope(scope.parent) if scope.is_comprehension and scope.parent else scope
 
 
 def _is_async(node: ast.GeneratorExp) -> bool:

@@ -58,6 +58,14 @@ def text_of(value: Value) -> str | None:
     return value.object if isinstance(value, Known) and type(value.object) is str else None
 
 
+def constant_text(b: Builder, piece: Part) -> str:
+    """The text of a part of a format, such as its width."""
+    value, conversion, spec = piece
+    if conversion != AS_IT_IS:
+        raise Unsupported("the format in an f-string is computed")
+    return format(scalars.as_constant(b, value), spec)
+
+
 def joined(left: Value, right: Value) -> Formatted | None:
     """`left + right`, if both are text and one is still to be made."""
     are_text = all(isinstance(v, Formatted) or text_of(v) is not None for v in (left, right))

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
+from autopar.analysis import ir
 from autopar.analysis.lowering import handlers, iteration, library, usage
 from autopar.analysis.lowering.snapshots import Snapshot
 from autopar.analysis.lowering.values import (
@@ -21,6 +22,7 @@ from autopar.analysis.lowering.values import (
     Stream,
     TupleValue,
     Unsupported,
+    Unusable,
     Value,
     Visit,
 )
@@ -41,11 +43,18 @@ class Coroutines(Value):
         return "a list of coroutines"
 
 
+def _is_of_asyncio(callee: Value, *names: str) -> bool:
+    name = library.name_of(callee.sample) if isinstance(callee, Host) else None
+    return name in [("asyncio.tasks", each) for each in names]
+
+
 def is_gather(callee: Value) -> bool:
-    return isinstance(callee, Host) and library.name_of(callee.sample) == (
-        "asyncio.tasks",
-        "gather",
-    )
+    return _is_of_asyncio(callee, "gather")
+
+
+def _guard_identity(b: Expressions, callee: Value) -> None:
+    assert isinstance(callee, Host)
+    b.inputs.guard(f"{callee.path} is {b.inputs.constant(callee.sample)}")
 
 
 def _would_run_alone() -> bool:
@@ -55,8 +64,7 @@ def _would_run_alone() -> bool:
 
 
 def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
-    assert isinstance(callee, Host)
-    b.inputs.guard(f"{callee.path} is {b.inputs.constant(callee.sample)}")
+    _guard_identity(b, callee)
     is_alone = _would_run_alone()
     b.inputs.guard(f"{b.inputs.constant(_would_run_alone)}() is {is_alone}")
     if not is_alone:
@@ -77,6 +85,10 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
 def _coroutines(b: Expressions, node: ast.expr) -> Coroutines:
     if isinstance(node, ast.ListComp | ast.GeneratorExp):
         return Coroutines(node, node)
+    match node:
+        case ast.Call(ast.Name() as name, [callee, items], []) if _is_dotted_name(callee):
+            if getattr(b.value(name), "object", None) is map and type(items) is not ast.Starred:
+                return Coroutines(_mapping(node), node)
     made = b.value(node)
     if not isinstance(made, Coroutines):
         raise Unsupported(f"it gathers {made.describe()}")
@@ -89,6 +101,10 @@ def _prepared(b: Expressions, call: ast.expr) -> Callable[[], Value]:
         raise Unsupported(f"it gathers `{ast.unparse(call)}`, which is no call")
     with b.at(call):
         callee = b.value(call.func)
+        if _is_of_asyncio(callee, "create_task", "ensure_future") and not call.keywords:
+            _guard_identity(b, callee)
+            if len(call.args) == 1:
+                return _prepared(b, call.args[0])
         arguments, keywords = b.arguments_of(callee, call)
         kept = [b.keepable(argument, "argument") for argument in arguments]
         named = {name: b.keepable(value, name) for name, value in keywords.items()}
@@ -124,9 +140,14 @@ def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> Stream:
             with snapshot.apart():
                 visit(item)
 
+        before, horizon = dict(b.env), ir.next_serial()
         with snapshot.reading():
             b.stream(node, result).run(store, carried)
         snapshot.end()
+        for (scope, name), value in b.env.items():
+            is_outer = scope.serial < horizon and (scope, name) not in carried
+            if is_outer and value is not before.get((scope, name)) and type(value) is not Unusable:
+                raise Unsupported(f"what it gathers assigns to `{name}`")
 
     return Stream(run)
 
@@ -150,14 +171,28 @@ def coroutines_made_by(statement: ast.stmt, function: ast.AST) -> tuple[str, Cor
         case _:
             return None
     following = block[position + 1] if position + 1 < len(block) else None
-    match getattr(following, "value", None):
+    value = getattr(following, "value", None) if not isinstance(following, ast.AugAssign) else None
+    while isinstance(value, ast.Call) and value.args and _is_dotted_name(value.func):
+        value = value.args[0]  # which is the first thing that the call computes
+    match value:
         case ast.Await(ast.Call(callee, [ast.Starred(ast.Name(gathered))])) if gathered == name:
             is_named_so = ast.unparse(callee) in ("gather", "asyncio.gather")
-            is_apart = name not in read_names([made.node]) and not isinstance(
-                following, ast.AugAssign
-            )
-            return (name, made) if is_named_so and is_apart else None
+            return (name, made) if is_named_so and name not in read_names([made.node]) else None
     return None
+
+
+def _is_dotted_name(node: ast.expr) -> bool:
+    return (
+        _is_dotted_name(node.value) if isinstance(node, ast.Attribute) else type(node) is ast.Name
+    )
+
+
+@cache
+def _mapping(call: ast.Call) -> ast.GeneratorExp:
+    callee, items = call.args
+    each = ast.Call(callee, [ast.Name("<item>", ast.Load())], [])
+    clause = ast.comprehension(ast.Name("<item>", ast.Store()), items, [], 0)
+    return ast.fix_missing_locations(ast.copy_location(ast.GeneratorExp(each, [clause]), call))
 
 
 @cache

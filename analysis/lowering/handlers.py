@@ -199,14 +199,21 @@ def _catching(
 
 def _run_handler(b: Statements, clause: _Clause, live: Live) -> None:
     """One that does not compile is left to CPython, for the calls that come to need it."""
-    env, edges = dict(b.env), len(b.edges)
+    env, edges, outer = dict(b.env), len(b.edges), b.divert
+
+    def chained(condition: Expr, failure: Failure) -> Failure | None:
+        """Only CPython can give a new exception the one being handled as its context."""
+        unhandled = outer(condition, failure) if outer else failure
+        return _replay(b, unhandled) if unhandled and unhandled.action else unhandled
+
     try:
         with b.nested() as handler:
             if clause.name in live.before(_FLOWS.of_block(clause.body)) | b.scope.always_live:
                 raise Unsupported("it looks at the exception")
             if clause.name:
                 b.bind_name(clause.name, Unusable("it is an exception"))
-            b.block(clause.body, live)
+            with _diverting(b, chained):
+                b.block(clause.body, live)
     except Unsupported:
         b.env = env
         del b.edges[edges:]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir import Const, Expr
@@ -103,11 +104,33 @@ def length(b: Builder, value: Value) -> Expr:
     raise Unsupported(f"it takes the length of {value.describe()}")
 
 
-def count_of(b: Builder, iterable: Value) -> Expr | None:
-    """How many items are to come, if that is known. A negative number stands for zero."""
+def in_turn(b: Builder, iterable: Value) -> Indexed | None:
+    """Its items by number, for a consumer that takes them all, once each and in order."""
     if isinstance(iterable, Stream) and not iterable.direct:
-        return iterable.count()
-    return indexed(b, iterable).length
+        return iterable.in_turn()
+    return indexed(b, iterable)
+
+
+def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Stream:
+    """A generator with an item for each of the source's. `run` can also be given another source."""
+
+    def unrolled() -> TupleValue:
+        given, epoch = at_hand(b, source), b.epoch
+        made = made_from(given)
+        if b.epoch != epoch and not isinstance(source, TupleValue | Unrolled | RangeValue):
+            raise Unsupported("a generator that is unpacked writes to an array")
+        return TupleValue(tuple(made))
+
+    def made_from(given: Sequence[Value]) -> list[Value]:
+        made: list[Value] = []
+        run(lambda item: made.append(b.keepable(item, "item")), (), Unrolled(tuple(given)))
+        return made
+
+    def by_number() -> Indexed | None:
+        items = in_turn(b, source)
+        return replace(items, item=lambda k: made_from([items.item(k)])[0]) if items else None
+
+    return Stream(run, unrolled, in_turn=by_number)
 
 
 def each(
@@ -177,15 +200,6 @@ def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
         raise Unsupported(f"it needs the items of {iterable.describe()} all at once")
     b.assumptions.equate(items.length, integer(count))
     return [items.item(integer(k)) for k in range(count)]
-
-
-def computed_from(b: Builder, source: Value, run: Callable[[Value, Visit], None]) -> TupleValue:
-    """All that a generator makes of a few items, one for each."""
-    given, epoch, made = Unrolled(tuple(at_hand(b, source))), b.epoch, list[Value]()
-    run(given, lambda item: made.append(b.keepable(item, "item")))
-    if b.epoch != epoch and not isinstance(source, TupleValue | Unrolled | RangeValue):
-        raise Unsupported("a generator that is unpacked writes to an array")
-    return TupleValue(tuple(made))
 
 
 def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Sequence[Value]:

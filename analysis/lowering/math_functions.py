@@ -144,7 +144,9 @@ def _isqrt(b: Builder, n: Value, /) -> Value:
 
 
 @function(math.gcd)
-def _gcd(b: Builder, x: Value, y: Value, /) -> Value:
+def _gcd(b: Builder, x: Value, y: Value, /, *more: Value) -> Value:
+    if more:
+        return _gcd(b, _gcd(b, x, y), *more)
     sizes = [operators.unary(b, abs, python_int(scalars.as_index(b, n))) for n in (x, y)]
     larger, smaller = (b.hidden_key("gcd", size) for size in sizes)
     done = control.Meeting(b.scope, None)

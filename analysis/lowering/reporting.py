@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import io
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from autopar.analysis.algebra import FALSE, ZERO, constant, op
 from autopar.analysis.cost import work_of
 from autopar.analysis.ir import Expr, Span
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import arrays, formatting, iteration, scalars, usage
+from autopar.analysis.lowering import arrays, formatting, iteration, scalars, streams, usage
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.held_calls import hold
 from autopar.analysis.lowering.library import function, named
@@ -73,7 +74,8 @@ def _print(
     if not (file is NONE or is_stream) or not isinstance(flush, Scalar):
         raise Unsupported(f"it prints to {file.describe()}")
     if isinstance(file, Host):
-        _insist(b, f"{file.path}.writable()", _is_writable(file.sample), "its file is not open")
+        is_open = f"{b.inputs.constant(_is_writable)}({file.path})"
+        _insist(b, is_open, _is_writable(file.sample), "its file is not open")
     hold(
         b, b.inputs.constant(print), values, {"sep": sep, "end": end, "file": file, "flush": flush}
     )
@@ -174,12 +176,21 @@ def _log(
     if not _is_enabled(b, logger, level):
         arrays.settle(b, TupleValue((msg, *args)))  # computing them may fail
         return NONE
-    parents = usage.parents(b.span.source.node)
-    branch = parents.get(parents.get(b.span.node, b.span.node))
-    is_rare = isinstance(branch, ast.If | ast.ExceptHandler)
-    if not is_rare or scalars.as_constant(b, level) < _LEVELS["warning"]:
+    if scalars.as_constant(b, level) < _LEVELS["warning"]:
         raise Unsupported("it logs at a level that is enabled")
-    b.replay_unless(FALSE, "it has a warning to log")
+    return _warn(b)
+
+
+@function(warnings.warn)
+def _warn(b: Builder, /, *arguments: Value, **options: Value) -> Value:
+    """A warning under a condition is taken to be rare, and CPython runs the calls that give one."""
+    _require_loop(b, "warn")
+    parents = usage.parents(b.span.source.node)
+    if not isinstance(
+        parents.get(parents.get(b.span.node, b.span.node)), ast.If | ast.ExceptHandler
+    ):
+        raise Unsupported("it gives a warning in each pass")
+    b.replay_unless(FALSE, "it has a warning to give")
     raise PathEnded
 
 
@@ -209,38 +220,43 @@ def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: 
     options = {"desc": desc, **options}
     if b.loop_depth:
         raise Unsupported("it makes a progress bar in each pass")
-    is_opaque = isinstance(iterable, Stream) and (iterable.is_endless or not iterable.direct)
-    if is_opaque or isinstance(iterable, TupleValue | Unrolled):
+    is_endless = isinstance(iterable, Stream) and iterable.is_endless
+    if is_endless or isinstance(iterable, TupleValue | Unrolled):
         raise Unsupported(f"a progress bar runs over {iterable.describe()}")
-    items = iteration.indexed(b, iterable)
-    length = b.op("max", items.length, 0)
-    is_sized = not isinstance(iterable, Indexed | Stream)
     fixed = {name: value.object for name, value in options.items() if isinstance(value, Known)}
     source = f"{b.inputs.constant(progress.Meter)}({b.inputs.constant((make, fixed))})"
-    meter = b.inputs.fetch(f"{source}  # {b.span.number}", progress.Meter(None), "bar")
+    meter = b.inputs.fetch(source, progress.Meter(None), "bar")
     assert isinstance(meter, Host)
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        emitted, items = len(b.body), iteration.in_turn(b, iterable)
+        if items:
+            count: Value = python_int(b.op("max", items.length, 0))
+            iteration.each(b, _marking(b, items, meter), visit, carried)
+        else:
+            count = streams.numbered(b, iterable, lambda _, item: visit(item), carried)
+        if open_exits(b.body[emitted:]):
+            raise Unsupported("a loop with a progress bar may end early")
+        total = {} if isinstance(iterable, Indexed | Stream) else {"total": count}
+        hold(b, f"{meter.path}.finish", [count], total | options)
+
+    return Stream(run)
+
+
+def _marking(b: Builder, items: Indexed, meter: Host) -> Indexed:
     marks = b.inputs.fetch(f"{meter.path}.marks", meter.sample.marks, "progress")
-    totals = b.inputs.fetch(f"{meter.path}.total", meter.sample.total, "total")
-    assert isinstance(marks, View) and isinstance(totals, View)
-    is_watched = b.assumptions.decide(op("le", length, progress.MOST_MARKS))
-    b.assumptions.assume(op("le", progress.MOST_MARKS, marks.shape[0]))
-    b.assumptions.assume(op("lt", 0, totals.shape[0]))
-    total = {"total": python_int(length)} if is_sized else {}
+    total = b.inputs.fetch(f"{meter.path}.total", meter.sample.total, "total")
+    assert isinstance(marks, View) and isinstance(total, View)
+    b.assumptions.assume(op("lt", 0, total.shape[0]))
+    is_watched = b.assumptions.decide(op("le", items.length, marks.shape[0]))
+    arrays.store(b, total, [ZERO], items.length)
 
     def item(index: Expr) -> Value:
         if is_watched:
             arrays.store(b, marks, [index], constant(Kind.U8, 1))
         return items.item(index)
 
-    def run(visit: Visit, carried: Sequence[Key]) -> None:
-        emitted = len(b.body)
-        arrays.store(b, totals, [ZERO], length)
-        iteration.each(b, Indexed(length, item, items.lists), visit, carried)
-        if open_exits(b.body[emitted:]):
-            raise Unsupported("a loop with a progress bar may end early")
-        hold(b, f"{meter.path}.finish", [python_int(length)], total | options)
-
-    return Stream(run, count=lambda: length)
+    return Indexed(items.length, item, items.lists)
 
 
 def _bar_over_range(make: Any, b: Builder, /, *bounds: Value, **options: Value) -> Value:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import NoReturn
 
 from autopar.analysis.algebra import FALSE, negate
@@ -37,8 +39,7 @@ from autopar.analysis.names import Loop, Names, assigned_names, read_names
 _IN_WORDS = {
     ast.TryStar: "`except*`",
     ast.AsyncWith: "`async with`",
-    ast.Import: "`import`",
-    ast.ImportFrom: "`import`",
+    ast.ImportFrom: "a relative `import`",
     ast.ClassDef: "a class definition",
 }
 FLOWS = Flows(read_names)
@@ -98,6 +99,15 @@ class Statements(Expressions):
                 handlers.lower_with(self, node, live)
             case ast.Match():
                 matching.lower_match(self, node, live)
+            case ast.Import(aliases):
+                for alias in aliases:
+                    top = alias.name if alias.asname else alias.name.partition(".")[0]
+                    self._imported(alias.name)
+                    self.bind_name(alias.asname or top, self._imported(top))
+            case ast.ImportFrom(str(module), aliases, 0):
+                for alias in aliases:
+                    value = access.get_attribute(self, self._imported(module), alias.name)
+                    self.bind_name(alias.asname or alias.name, value)
             case ast.Delete(targets):
                 for target in targets:
                     self._delete(target, live)
@@ -133,6 +143,13 @@ class Statements(Expressions):
             return False
         self.env[self.scope, made[0]] = self.for_variable(made[1], made[0])
         return True
+
+    def _imported(self, name: str) -> Value:
+        module, modules = sys.modules.get(name), self.inputs.constant(sys.modules)
+        self.inputs.guard(f"{modules}.get({name!r}) is {self.inputs.constant(module)}")
+        if type(module) is not ModuleType or getattr(module.__spec__, "_initializing", False):
+            raise Unsupported(f"`{name}` has yet to be imported")
+        return Known(module)
 
     def _delete(self, target: ast.expr, live: Live) -> None:
         """A region can rebind its function's variables, but has no way to unbind them."""

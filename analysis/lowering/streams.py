@@ -12,9 +12,31 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from autopar.analysis.algebra import FALSE, ONE, ZERO, all_of, minus, negate, op, plus, times
+import numpy as np
+
+from autopar.analysis.algebra import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+    times,
+)
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import arrays, control, elementwise, iteration, operators, scalars
+from autopar.analysis.lowering import (
+    arrays,
+    control,
+    elementwise,
+    iteration,
+    lists,
+    operators,
+    scalars,
+)
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, function
 from autopar.analysis.lowering.python_numbers import checked
@@ -32,6 +54,7 @@ from autopar.analysis.lowering.values import (
     Value,
     Visit,
     known,
+    numpy_scalar,
     python_bool,
     python_int,
 )
@@ -60,9 +83,10 @@ def _stoppable(b: Builder, lower: Callable[[Callable[[], NoReturn]], None]) -> N
     control.block(b, end, lambda: lower(lambda: control.jump(b, end)))
 
 
-def _numbered(
+def numbered(
     b: Builder, stream: Value, visit: Callable[[Expr, Value], None], carried: Sequence[Key]
-) -> None:
+) -> Value:
+    """Visits each item with its position, and gives how many there were."""
     count = b.hidden_key("count", known(0))
 
     def step(item: Value) -> None:
@@ -71,6 +95,7 @@ def _numbered(
         visit(position, item)
 
     iteration.each(b, stream, step, [*carried, count])
+    return b.env[count]
 
 
 def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> Stream:
@@ -79,10 +104,7 @@ def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> St
     def run(visit: Visit, carried: Sequence[Key], items: Value = source) -> None:
         iteration.each(b, items, lambda item: visit(change(item)), carried)
 
-    def unrolled() -> TupleValue:
-        return iteration.computed_from(b, source, lambda few, visit: run(visit, (), few))
-
-    return Stream(run, unrolled, count=lambda: iteration.count_of(b, source))
+    return iteration.one_for_each(b, source, run)
 
 
 @function(iter)
@@ -99,15 +121,18 @@ def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
     def pair(position: Expr, item: Value) -> Value:
         return TupleValue((python_int(checked(b, "add", first, position)), item))
 
+    def paired(items: Indexed) -> Indexed:
+        return Indexed(items.length, lambda k: pair(k, items.item(k)), items.lists)
+
     if isinstance(iterable, TupleValue | Unrolled):
         return Unrolled(tuple(pair(plus(k), item) for k, item in enumerate(iterable.items)))
     if isinstance(iterable, Stream) and (not iterable.direct or iterable.is_endless):
-        return Stream(
-            lambda visit, carried: _numbered(b, iterable, lambda k, x: visit(pair(k, x)), carried),
-            count=iterable.count,
-        )
-    items = iteration.indexed(b, iterable)
-    return Indexed(items.length, lambda k: pair(k, items.item(k)), items.lists)
+
+        def run(visit: Visit, carried: Sequence[Key]) -> None:
+            numbered(b, iterable, lambda position, item: visit(pair(position, item)), carried)
+
+        return Stream(run, in_turn=lambda: paired(items) if (items := iterable.in_turn()) else None)
+    return paired(iteration.indexed(b, iterable))
 
 
 @function(zip)
@@ -117,7 +142,7 @@ def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Va
     if len(at_hand) > len(others) and len(set(map(len, at_hand))) == 1:
         return Unrolled(tuple(map(TupleValue, zip(*at_hand, strict=True))))
     if any(map(_is_opaque, iterables)):
-        return _zip_with_stream(b, iterables, is_strict)
+        return _zip_in_turn(b, iterables, is_strict) or _zip_with_stream(b, iterables, is_strict)
     sources = [iteration.indexed(b, iterable) for iterable in iterables]
     pairs = zip(iterables, sources, strict=True)
     ending = [s for i, s in pairs if is_strict or not (isinstance(i, Stream) and i.is_endless)]
@@ -129,8 +154,28 @@ def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Va
             elementwise.require_equal(b, op("max", length, 0), op("max", source.length, 0))
         else:
             length = b.op("min", length, source.length)
+    return _side_by_side(length, sources)
+
+
+def _side_by_side(length: Expr, sources: Sequence[Indexed]) -> Indexed:
     held = tuple(items for source in sources for items in source.lists)
     return Indexed(length, lambda k: TupleValue(tuple(source.item(k) for source in sources)), held)
+
+
+def _zip_in_turn(b: Builder, iterables: Sequence[Value], is_strict: bool) -> Stream | None:
+    """One counted loop, if the generators are equally long and nothing else is shorter."""
+    sources = [source for i in iterables if (source := iteration.in_turn(b, i))]
+    if len(sources) < len(iterables):
+        return None
+    pairs = list(zip(sources, map(_is_opaque, iterables), strict=True))
+    length = next(source.length for source, is_opaque in pairs if is_opaque)
+    fits = all_of(op("eq" if is_strict or o else "le", length, s.length) for s, o in pairs)
+    if not b.assumptions.decide(fits):
+        if not is_strict:
+            return None
+        b.replay_unless(fits, "the arguments of `zip` differ in length")
+    rows = _side_by_side(length, sources)
+    return Stream(lambda visit, keys: iteration.each(b, rows, visit, keys), in_turn=lambda: rows)
 
 
 def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) -> Stream:
@@ -140,25 +185,18 @@ def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) ->
     assert isinstance(stream, Stream)
     others = [i for k, i in enumerate(iterables) if k != place]
     sources = [] if more else [iteration.indexed(b, other) for other in others]
-    if more:
-        raise Unsupported("it zips two generators")
+    if more or is_strict:
+        raise Unsupported("it zips generators whose lengths it cannot compare")
 
     def have(some: Sequence[Indexed], position: Expr) -> Expr:
         return all_of(op("lt", position, source.length) for source in some)
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
-        count, resized, epoch = stream.count(), len(b.resized), b.epoch
-        is_shortest = count is not None and b.assumptions.decide(have(sources, minus(count, 1)))
-        if is_strict:
-            if count is None:
-                raise Unsupported("it zips a generator of unknown length with strict=True")
-            for source in sources:
-                elementwise.require_equal(b, op("max", count, 0), op("max", source.length, 0))
+        resized, epoch = len(b.resized), b.epoch
 
         def whole(stop: Callable[[], NoReturn]) -> None:
             def stop_unless(some: Sequence[Indexed], position: Expr) -> None:
-                if not (is_shortest or is_strict):
-                    when(b, negate(have(some, position)), stop)
+                when(b, negate(have(some, position)), stop)
 
             def step(position: Expr, item: Value) -> None:
                 stop_unless(sources[place:], position)
@@ -176,13 +214,38 @@ def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) ->
                     epoch = b.epoch
 
             stop_unless(sources[:place], ZERO)
-            _numbered(b, stream, watched, carried)
+            numbered(b, stream, watched, carried)
 
         _stoppable(b, whole)
         for source in sources:
             iteration.require_fixed_length(b, source, resized)
 
     return Stream(run)
+
+
+@function(np.fromiter)
+def _fromiter(b: Builder, iter: Value, dtype: Value, count: Value = known(-1)) -> Value:
+    kind, limit = scalars.as_kind(b, dtype), scalars.as_index(b, count)
+    items = iteration.in_turn(b, iter)
+    if items:
+        available = b.op("max", items.length, 0)
+        b.replay_unless(op("le", limit, available), "the iterator is too short")
+        result = arrays.allocate(b, kind, [b.let(select(op("lt", limit, 0), available, limit))])
+
+        def store(position: Value) -> None:
+            index = scalars.as_index(b, position)
+            arrays.store(b, result, [index], scalars.as_element(b, items.item(index), kind))
+
+        iteration.each(b, Indexed(result.shape[0], python_int, items.lists), store)
+        return result
+    if isinstance(iter, Stream) and iter.is_endless:
+        raise Unsupported("`np.fromiter` is given an endless iterator")
+    is_all = b.assumptions.decide(op("lt", limit, 0))
+    source = iter if is_all else _islice(b, iter, count)
+    elements = _mapped(b, source, lambda item: numpy_scalar(scalars.as_element(b, item, kind)))
+    collected = lists.to_array(b, iteration.collect(b, elements), kind)
+    b.replay_unless(op("le", limit, collected.shape[0]), "the iterator is too short")
+    return collected
 
 
 @function(map)
@@ -312,12 +375,12 @@ def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
             def offer(position: Expr, item: Value) -> None:
                 item, ahead = arrays.settle(b, item), minus(position, first)
                 is_due = op("eq", b.op("mod", ahead, stride), 0)
-                is_reached = op("le", 0, ahead) if start else negate(FALSE)
+                is_reached = op("le", 0, ahead) if start else TRUE
                 when(b, op("and", is_reached, is_due), lambda: visit(item))
                 when(b, op("le", stop, plus(position, 1)) if stop else FALSE, leave)
 
             when(b, op("le", stop, 0) if stop else FALSE, leave)
-            _numbered(b, iterable, offer, carried)
+            numbered(b, iterable, offer, carried)
 
         _stoppable(b, whole)
 
@@ -351,8 +414,7 @@ def with_previous(
 
 def _split(b: Builder, items: Indexed) -> tuple[Value, Indexed]:
     """The first item, which must exist, and the others. Loops need no flag for those."""
-    rest = Indexed(minus(items.length, 1), lambda k: items.item(plus(k, 1)), items.lists)
-    return b.keepable(items.item(ZERO), "item"), rest
+    return b.keepable(items.item(ZERO), "item"), remainder(items)
 
 
 def _applying(b: Builder, callee: Value) -> Callable[[Value, Value], Value]:
@@ -397,6 +459,11 @@ def _accumulate(b: Builder, iterable: Value, func: Value = NONE, *, initial: Val
             iteration.require_fixed_length(b, items, resized)
 
     return Stream(run)
+
+
+def remainder(items: Indexed) -> Indexed:
+    """What is left once the first item, if there is one, has been taken."""
+    return Indexed(minus(items.length, 1), lambda k: items.item(plus(k, 1)), items.lists)
 
 
 @function(next)

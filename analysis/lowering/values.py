@@ -287,8 +287,9 @@ class Stream(Value):
     run: Callable[[Visit, Sequence[Key]], None]
     unrolled: Callable[[], TupleValue] | None = None  # computes all the items, if they are few
     direct: Callable[[], Indexed] | None = None  # the same items, if making them has no effect
-    count: Callable[[], Expr | None] = field(default=lambda: None)  # how many, if that is known
     is_endless: bool = False
+    # The same items, of which each must be made just once, and in order.
+    in_turn: Callable[[], Indexed | None] = field(default=lambda: None)
 
     def describe(self) -> str:
         return "a generator"
