@@ -299,11 +299,27 @@ def _clash(write: Touch, other: Touch) -> _Serial:
 def are_interleaved(one: ir.Array, other: ir.Array) -> bool:
     """Whether they are different fields of the same records."""
     (base, start), (other_base, other_start) = _field_of(one.data), _field_of(other.data)
-    forms = [linear_terms(stride) for stride in (*one.strides, *other.strides)]
-    period = math.gcd(*(n for terms, offset in forms for n in (offset, *(f for _, f in terms))))
-    if base != other_base or not period:
-        return False
-    return one.kind.size <= (other_start - start) % period <= period - other.kind.size
+    # A field may be a small array, in which case only the first axis counts records.
+    for outer in {max(len(one.shape), len(other.shape)), 1}:
+        sizes = [_bytes_inside(array, outer) for array in (one, other)]
+        forms = [linear_terms(stride) for stride in (*one.strides[:outer], *other.strides[:outer])]
+        period = math.gcd(*(n for terms, offset in forms for n in (offset, *(f for _, f in terms))))
+        is_comparable = base == other_base and period
+        if is_comparable and sizes[0] <= (other_start - start) % period <= period - sizes[1]:
+            return True
+    return False
+
+
+def _bytes_inside(array: ir.Array, outer: int) -> float:
+    """How far the axes after the first few reach."""
+    size: float = array.kind.size
+    for length, stride in zip(array.shape[outer:], array.strides[outer:], strict=True):
+        if not (
+            isinstance(length, ir.Const) and isinstance(stride, ir.Const) and stride.value >= 0
+        ):
+            return math.inf
+        size += max(length.value - 1, 0) * stride.value
+    return size
 
 
 def _field_of(data: Expr) -> tuple[Expr, int]:

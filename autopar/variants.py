@@ -33,7 +33,8 @@ _REPLAYS_TOLERATED = 3
 _WORTH_COMPILING = 50e6
 _LOSS_TOLERATED = 20e6
 _ENTRY = 1000
-_COPY_BYTE, _CONVERT_ITEM = 0.1, 40
+_CONVERSION = 3000
+_COPY_BYTE = 0.1
 _LONG = 1e6
 _INSTRUCTIONS_A_NANOSECOND = 4
 _TYPICAL_GAIN = 30
@@ -60,7 +61,7 @@ class Variant:
         self.enter: Callable[..., Any] = self._namespace["enter"]
 
     def _define(self, inputs: Inputs) -> None:
-        steps = [step for step in inputs.steps if step.target not in inputs.tables]
+        steps = [step for step in inputs.steps if not step.is_conversion]
         source = dispatch.guarded_source(len(self._site.start.inputs), steps, ["return stay()"])
         dispatch.define(source, self._namespace)
 
@@ -98,9 +99,8 @@ class Native(Variant):
         self._lowered = None
         self.count, self.spans = lowered.count, lowered.spans
         self._failures = [(f.span, f.action, f.reason, recipe) for f, recipe in lowered.failures]
-        self._tables = [
-            k for k, path in enumerate(lowered.inputs.native) if path in lowered.inputs.tables
-        ]
+        tables = lowered.inputs.tables
+        self._tables = {k: tables[p] for k, p in enumerate(lowered.inputs.native) if p in tables}
         paths = list(lowered.inputs.native)
         self._records = [paths.index(path) for path in lowered.inputs.generators]
         self._entry = _ENTRY + sum(
@@ -146,10 +146,11 @@ class Native(Variant):
 
     def _gain(self, inputs: Sequence[Any], plain_nanoseconds: float) -> float:
         copied = sum(inputs[k].nbytes for k in self._compiled.saved) if self._compiled else 0
-        converted = sum(inputs[k].size for k in self._tables)
-        return float(
-            plain_nanoseconds - self._entry - _COPY_BYTE * copied - _CONVERT_ITEM * converted
-        )
+        return float(plain_nanoseconds - self._entry_cost(inputs) - _COPY_BYTE * copied)
+
+    def _entry_cost(self, inputs: Sequence[Any]) -> float:
+        converting = (_CONVERSION + inputs[k].size * cost for k, cost in self._tables.items())
+        return float(self._entry + sum(converting))
 
     def _note_loss(self, nanoseconds: float) -> None:
         self.reason = "passing it its inputs would take longer than its work"
@@ -161,7 +162,7 @@ class Native(Variant):
         """Stands in for the kernel until CPython has spent about as long as a compile takes."""
         gain, site = self._gain(inputs, self._plain_time(*inputs)), self._site
         if gain < 0:
-            self._note_loss(_ENTRY + _CONVERT_ITEM * sum(inputs[k].size for k in self._tables))
+            self._note_loss(self._entry_cost(inputs))
             return _NOT_RUN
         if site.nanoseconds_to_gain + gain > _WORTH_COMPILING:
             # The next variant is made for these inputs, which may differ much from the first ones.
@@ -192,8 +193,7 @@ class Native(Variant):
         assert self._compiled
         gain = self._gain(inputs, self._plain_time(*inputs)) if self._counts_cost else 0
         if gain < -_ENTRY and not self._is_guess:
-            converted = sum(inputs[k].size for k in self._tables)
-            self._note_loss(self._entry + _CONVERT_ITEM * converted)
+            self._note_loss(self._entry_cost(inputs))
             return _NOT_RUN
         compiled = self._compiled
         # Short work ends before it looks for Ctrl-C, and is never offered for cancelling.

@@ -34,6 +34,16 @@ def assert_same(fn, make_args, *, expect="parallel", rtol=None, **options):
     return report
 
 
+def assert_native(fn, make_args, *, expect="compiled", **options):
+    """As `assert_same`, and that no loop at all stayed in CPython or was replayed there."""
+    report = assert_same(fn, make_args, expect=expect, **options)
+    for region in report["regions"]:
+        for loop in region["loops"]:
+            assert loop["target"] in NATIVE_TARGETS, f"line {loop['line']}: {loop['reason']}"
+        assert not region["python_calls"], region["python_reason"]
+    return report
+
+
 def assert_reproduces(want, fn, make_args, *, rtol=None, **options):
     """Asserts that `fn`, decorated, leaves the observation `want`; returns explain's dictionary."""
     exact = options.get("exact", False)

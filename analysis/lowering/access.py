@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import array
 import itertools
 import operator
 import types
+from abc import ABCMeta
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from autopar.analysis.algebra import plus, times
-from autopar.analysis.ir import Const
+from autopar.analysis.algebra import op, plus, times
+from autopar.analysis.ir import Const, Expr
 from autopar.analysis.lowering import arrays, indexing, iteration, library, lists, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import classes, list_methods, objects, texts
 from autopar.analysis.lowering.values import (
+    AnyList,
     ArrayValue,
-    DictValue,
+    Compound,
     Host,
     Indexed,
     Known,
-    ListValue,
     Masked,
     Method,
     RangeValue,
     Scalar,
     SliceValue,
-    Table,
     TupleValue,
     Unsupported,
     Value,
@@ -32,22 +36,32 @@ from autopar.analysis.lowering.values import (
     known,
 )
 
-_CONTAINER_TYPES = {TupleValue: tuple, ListValue: list, RangeValue: range}
-_PLAIN_KEYS = (str, int)
+_MAKES_IT_EMPTY: dict[type, tuple[object]] = {range: (0,), array.array: ("b",)}
 
 
 def _read_past_end(_index: int, _length: int, container: type) -> None:
-    (range(0) if container is range else container())[0]
+    _empty(container)[0]
 
 
-def _write_past_end(_index: int, _length: int) -> None:
-    operator.setitem([0], 1, 0)
+def _empty(container: type) -> Any:
+    return container(*_MAKES_IT_EMPTY.get(container, ()))
+
+
+def _write_past_end(_index: int, _length: int, container: type) -> None:
+    operator.setitem(_empty(container), 0, 0)
+
+
+def _place(b: Builder, key: Value, length: Expr, action: Callable[..., None], kind: type) -> Expr:
+    index = scalars.as_index(b, key)
+    if b.scope.is_routine:
+        return index
+    if kind is Iterable:
+        b.replay_unless(op("within", b.op("wrap", index, length), length), "an index is too large")
+    return indexing.position(b, index, length, action, known(kind))
 
 
 def get_item(b: Builder, container: Value, key: Value) -> Value:
-    container = scalars.present(b, container)
-    if isinstance(container, Host) and type(container.sample) in (list, tuple):
-        container = b.inputs.table(container)
+    container = b.outside.opened(container)
     match container, key:
         case ArrayValue(), _:
             return indexing.get(b, container, key)
@@ -60,50 +74,82 @@ def get_item(b: Builder, container: Value, key: Value) -> Value:
         case TupleValue(items), Scalar(Const(_, int(index))) if scalars.is_integer(key):
             if -len(items) <= index < len(items):
                 return items[index]
-        case ListValue() | Table(), SliceValue() if _container_type(container) is list:
-            return _sliced(b, container, key)
-        case TupleValue() | ListValue() | Table() | RangeValue(), _:
+        case AnyList(), SliceValue() if container.python_type(b) is list:
+            return iteration.collect(b, sliced(b, container, key))
+        case TupleValue() | AnyList() | RangeValue(), _:
             sequence = iteration.indexed(b, container)
+            kind: type = range if isinstance(container, RangeValue) else tuple
+            kind = container.python_type(b) if isinstance(container, AnyList) else kind
             length = b.op("max", sequence.length, 0)
-            kind = known(_container_type(container))
-            place = indexing.position(b, scalars.as_index(b, key), length, _read_past_end, kind)
-            return sequence.item(place)
-        case DictValue(fields), Known(str(name)) if name in fields:
-            return fields[name]
-        case Host(path, sample), _ if type(sample) is dict:
-            name = scalars.as_constant(b, key)
-            if type(name) in _PLAIN_KEYS and name in sample:
-                return b.inputs.fetch(f"{path}[{name!r}]", sample[name], "item")
+            return sequence.item(_place(b, key, length, _read_past_end, kind))
+        case Compound(), _:
+            return container.get_item(b, key)
+        case Known(), _ if texts.is_text(container):
+            return texts.as_data(b, container).get_item(b, key)
+        case Host(), _ if item := classes.special(b, container, "__getitem__", key):
+            return item
     raise Unsupported(f"it indexes {container.describe()} with {key.describe()}")
 
 
-def _container_type(container: Value) -> type:
-    return container.types[0] if isinstance(container, Table) else _CONTAINER_TYPES[type(container)]
-
-
-def _sliced(b: Builder, container: Value, key: SliceValue) -> Value:
-    items = iteration.indexed(b, container)
+def sliced(b: Builder, container: AnyList, key: SliceValue) -> Indexed:
+    items = lists.indexed(b, container)
     start, step, count = indexing.slice_of(b, key, items.length)
-    return iteration.collect(b, Indexed(count, lambda k: items.item(plus(start, times(k, step)))))
+    return Indexed(count, lambda k: items.item(plus(start, times(k, step))), items.lists)
+
+
+def slice_to_iterate(b: Builder, container: Value, key: Value) -> Value:
+    """A slice that only a loop sees. Of a list that the region never changes, it is no copy."""
+    opened = b.outside.opened(container)
+    is_list = isinstance(opened, AnyList) and opened.python_type(b) in (list, tuple)
+    if not (is_list and isinstance(key, SliceValue)) or ("copies", b.span.route) in b.lessons.facts:
+        return get_item(b, container, key)
+    assert isinstance(opened, AnyList)
+    b.outside.unless_unchanged(opened, ("copies", b.span.route))
+    return sliced(b, opened, key)
 
 
 def set_item(b: Builder, container: Value, key: Value, value: Value) -> None:
-    container = scalars.present(b, container)
+    container = b.outside.opened(container)
     if isinstance(container, View):
         indexing.put(b, container, key, value)
-    elif isinstance(container, ListValue) and not isinstance(key, SliceValue):
-        length = lists.length(b, container)
-        place = indexing.position(b, scalars.as_index(b, key), length, _write_past_end)
-        lists.put(b, container, place, value, length)
-    else:
+    elif isinstance(container, AnyList) and isinstance(key, SliceValue):
+        list_methods.set_slice(b, list_methods.as_list(b, container), key, value)
+    elif isinstance(container, AnyList) and hasattr(container.python_type(b), "__setitem__"):
+        length, kind = lists.length(b, container), container.python_type(b)
+        lists.put(b, container, _place(b, key, length, _write_past_end, kind), value)
+    elif isinstance(container, Compound):
+        container.set_item(b, key, value)
+    elif not classes.special(b, container, "__setitem__", key, value):
         raise Unsupported(f"it assigns to an item of {container.describe()}")
+
+
+def lies_in(b: Builder, item: View, container: Value) -> bool:
+    """Whether an array that a subscript gave is the container's own memory, not a copy."""
+    if isinstance(container, View):
+        return item.base == container.base
+    opened = b.outside.opened(container)
+    return isinstance(opened, AnyList) and opened.python_type(b) is list
+
+
+def delete_item(b: Builder, container: Value, key: Value) -> None:
+    container = b.outside.opened(container)
+    if isinstance(container, AnyList):
+        list_methods.delete(b, container, key)
+    elif isinstance(container, Compound):
+        container.delete_item(b, key)
+    else:
+        raise Unsupported(f"it deletes an item of {container.describe()}")
 
 
 def get_attribute(b: Builder, owner: Value, name: str) -> Value:
     owner = scalars.present(b, owner)
+    # The other fields of a named tuple from outside need not be looked at.
+    if not (isinstance(owner, Host) and name in getattr(type(owner.sample), "_fields", ())):
+        owner = b.outside.opened(owner)
     if handler := library.member(library.ATTRIBUTES, owner, name):
         return handler(b, owner)
-    if library.member(library.METHODS, owner, name):
+    is_lacking = isinstance(owner, AnyList) and not hasattr(owner.python_type(b), name)
+    if library.member(library.METHODS, owner, name) and not is_lacking:
         return Method(owner, name)
     match owner:
         case Known(types.ModuleType() as module):
@@ -114,25 +160,22 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return Known(itertools.chain.from_iterable)
         case Known(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
             return known(getattr(dtype, name))
-        case Host(_, sample) if (type(sample), name) in ((list, "append"), (dict, "get")):
-            return Method(owner, name)
+        case Known(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):
+            return classes.member(b, kind, None, name)
+        case TupleValue():
+            return objects.tuple_attribute(b, owner, name)
+        case Compound():
+            return owner.attribute(b, name)
         case Host():
-            value, is_getter = b.inputs.attribute(owner, name)
-            return b.call(value, [owner], {}) if is_getter else value
+            return objects.host_attribute(b, owner, name)
     raise Unsupported(f"`.{name}` of {owner.describe()} is not compiled")
 
 
-def call_host_method(b: Builder, method: Method, *arguments: Value) -> Value:
-    owner = method.receiver
-    assert isinstance(owner, Host)
-    if method.name == "append" and len(arguments) == 1:
-        lists.append(b, lists.extension_of(b, owner), arguments[0])
-        return known(None)
-    key = scalars.as_constant(b, arguments[0]) if len(arguments) in (1, 2) else None
-    if method.name != "get" or type(key) not in _PLAIN_KEYS:
-        raise Unsupported(f"this form of `{method.name}` is not compiled")
-    if key in owner.sample:
-        return get_item(b, owner, arguments[0])
-    b.inputs.guard(f"{key!r} not in {owner.path}")
-    b.inputs.shared_reads += 1
-    return arguments[1] if arguments[1:] else known(None)
+def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
+    owner = b.outside.opened(owner)
+    if isinstance(owner, Compound):
+        owner.set_attribute(b, name, value)
+    elif isinstance(owner, Host):
+        objects.set_host_attribute(b, owner, name, value)
+    else:
+        raise Unsupported(f"it assigns to `.{name}` of {owner.describe()}")

@@ -27,7 +27,6 @@ from autopar.analysis.lowering import control, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
     ArrayValue,
-    DictValue,
     Formula,
     Indices,
     Key,
@@ -55,6 +54,7 @@ def allocate(
         fits, size = op("and", fits, op("mul_fits", size, length)), times(size, length)
     owner, data = Var(name, Kind.POINTER), Var(f"{name}_data", Kind.POINTER)
     b.emit(ir.Allocate(owner, data, select(fits, size, integer(Kind.I64.most)), zeroed, b.span))
+    b.fresh.add(owner)
     array = Array(name, kind, owner, data, tuple(shape), dense_strides(kind, shape, order))
     return views.view_of(array, views.ranks_of(order))
 
@@ -133,9 +133,7 @@ def settle(b: Builder, value: Value, name: str = "array") -> Value:
     if isinstance(value, Formula | Masked):
         return in_memory(b, value, name)
     if isinstance(value, TupleValue):
-        return TupleValue(tuple(settle(b, item, name) for item in value.items))
-    if isinstance(value, DictValue):
-        return DictValue({key: settle(b, item, name) for key, item in value.items.items()})
+        return TupleValue(tuple(settle(b, item, name) for item in value.items), value.kind)
     return value
 
 

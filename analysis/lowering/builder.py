@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from autopar.analysis import ir
@@ -20,8 +21,9 @@ from autopar.analysis.lowering.values import (
     Host,
     ItemType,
     Key,
-    ListValue,
+    Nesting,
     PathEnded,
+    Retry,
     Unsupported,
     Value,
     Visit,
@@ -29,6 +31,7 @@ from autopar.analysis.lowering.values import (
 from autopar.analysis.source import FunctionSource
 
 if TYPE_CHECKING:
+    from autopar.analysis.lowering.containers.outside import Outside
     from autopar.analysis.lowering.control import Edge
     from autopar.analysis.lowering.held_calls import HeldCalls
     from autopar.analysis.lowering.layouts import Layout
@@ -55,6 +58,8 @@ class Scope:
     nonlocals: frozenset[str] = frozenset()  # its variables that inner functions may assign
     leave: Callable[[Value], NoReturn] | None = None
     loops: list[dict[type[ast.stmt], Callable[[], NoReturn]]] = field(default_factory=list)
+    is_routine: bool = False  # one of autopar's own, whose indices and counters need no checks
+    is_shared: bool = False  # it holds an object's attributes, which any call may assign
     serial: int = field(default_factory=ir.next_serial)
 
 
@@ -75,6 +80,8 @@ class Lessons:
     item_layouts: dict[Hashable, Layout] = field(default_factory=dict)
     # For each recursive function, by its first statement: the parameters that its calls change.
     recursive: dict[ast.stmt, set[str]] = field(default_factory=dict)
+    nestings: dict[Hashable, Nesting] = field(default_factory=dict)
+    facts: set[Hashable] = field(default_factory=set)  # see `Builder.learn`
     eager: bool = False  # compute each array expression at once
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
 
@@ -82,6 +89,7 @@ class Lessons:
 class Builder(ABC):
     scope: Scope
     span: Span
+    outside: Outside
 
     def __init__(self, inputs: Inputs, lessons: Lessons, *, exact: bool, watchful: bool) -> None:
         self.inputs, self.lessons = inputs, lessons
@@ -106,7 +114,13 @@ class Builder(ABC):
         self.loop_depth = 0  # of the user's own loops
         self.has_approximate_float32 = False
         self.resized: list[ItemType] = []
-        self.extensions: dict[str, ListValue] = {}  # items to add to input lists, by path
+        self.changed: list[ItemType] = []  # those too whose items were only assigned
+        self.initial: dict[Key, Value] = {}  # for the keys of shared scopes that `env` lacks
+        # What was made in the present pass through the innermost loop, and is in no container yet.
+        self.fresh: set[Hashable] = set()
+        self.filling: set[Expr] = set()  # the lists that a comprehension is making
+        self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
+        self.moved: set[Expr] = set()  # the lists whose items now lie in a container
         self._computed: dict[Expr, Var] = {}
         self._condition: Expr = TRUE
         self._emitted = 0
@@ -131,10 +145,22 @@ class Builder(ABC):
     ) -> Value:
         """Lowers a call of any kind of function."""
 
+    @abstractmethod
+    def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
+        """Inlines one of autopar's own functions, as part of the expression being lowered."""
+
+    def learn(self, fact: Hashable) -> None:
+        """Starts over with the fact among the lessons, unless it is there already."""
+        if fact not in self.lessons.facts:
+            self.lessons.facts.add(fact)
+            raise Retry
+
     def at(self, node: ast.stmt | ast.expr) -> AbstractContextManager[None]:
         return self.at_span(self.span_of(node))
 
     def span_of(self, node: ast.stmt | ast.expr) -> Span:
+        if self.scope.is_routine:
+            return self.span
         place = (id(node), self.scope.caller)
         if place not in self._span_of:
             self._span_of[place] = Span(len(self.spans), self.scope.source, node, self.scope.caller)
@@ -169,6 +195,19 @@ class Builder(ABC):
             yield self.body
         finally:
             self.body, self._computed = outer
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is emitted runs once, before the region's first statement."""
+        outer = self.env, self.fresh, self._condition
+        self.env, self.fresh, self._condition = {}, set(), TRUE
+        try:
+            with self.nested() as body:
+                self._computed = {}
+                yield
+        finally:
+            self.env, self.fresh, self._condition = outer
+        self.prologue += body
 
     def emit(self, statement: Stmt) -> None:
         self._emitted += 1

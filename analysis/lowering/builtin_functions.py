@@ -13,19 +13,18 @@ from autopar.analysis.lowering import (
     arrays,
     control,
     iteration,
-    lists,
     operators,
     scalars,
     ufuncs,
 )
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import texts
 from autopar.analysis.lowering.library import FUNCTIONS, attribute, function, method
 from autopar.analysis.lowering.math_functions import whole_number
 from autopar.analysis.lowering.values import (
     NONE,
     Indexed,
     Known,
-    ListValue,
     Maybe,
     RangeValue,
     Scalar,
@@ -116,13 +115,20 @@ def _extreme(
                 if held is best and key is NONE and scalars.is_integer(pair[0]):
                     return TupleValue((Scalar(b.op(builtin.__name__, old, new), types),))
         is_first = negate(best.present) if isinstance(best, Maybe) else FALSE
+        if not isinstance(pair[0], Scalar):
+            # Only numbers can be compared with the blank that stands for no best item.
+            def contest() -> Value:
+                wins = operators.truth(b, operators.binary(b, beats, *pair))
+                return control.choose(b, wins, candidate, held)
+
+            return control.branch(b, is_first, lambda: candidate, contest)
         with b.only_if(negate(is_first)):
             wins = operators.truth(b, operators.binary(b, beats, *pair))
         return control.choose(b, op("or", is_first, wins), candidate, held)
 
     if others and default:
         raise Unsupported(f"`{builtin.__name__}` takes no default with several arguments")
-    iterable = TupleValue((first, *others)) if others else first
+    iterable = TupleValue((first, *others)) if others else iteration.source_of(b, first)
     best = b.hidden_key("best", NONE)
     if default is None and not isinstance(iterable, TupleValue | Unrolled | Stream):
         items = iteration.indexed(b, iterable)
@@ -186,7 +192,12 @@ def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
     )
 
 
-FUNCTIONS[int] = partial(whole_number, "trunc", int)
+@function(int)
+def _int(b: Builder, x: Value, /) -> Value:
+    opened = b.outside.opened(x)
+    if isinstance(opened, texts.Letter):
+        return texts.digit(b, opened)
+    return whole_number("trunc", int, b, x)
 
 
 @function(bool)
@@ -248,30 +259,3 @@ def _bits(name: str, b: Builder, number: Scalar) -> Value:
 
 for _name in ("bit_length", "bit_count"):
     method(Scalar, _name)(partial(_bits, _name))
-
-
-@method(ListValue, "append")
-def _append(b: Builder, items: ListValue, item: Value, /) -> Value:
-    lists.append(b, items, item)
-    return NONE
-
-
-@method(ListValue, "extend")
-def _extend(b: Builder, items: ListValue, iterable: Value, /) -> Value:
-    iteration.extend(b, items, iterable)
-    return NONE
-
-
-@method(ListValue, "copy")
-def _copy(b: Builder, items: ListValue) -> Value:
-    return iteration.collect(b, items)
-
-
-@method(ListValue, "pop")
-def _pop(b: Builder, items: ListValue) -> Value:
-    records = lists.indexed(b, items)
-    b.require(op("lt", 0, records.length), lambda: list[object]().pop())
-    last = minus(records.length, 1)
-    item = records.item(last)
-    lists.shorten(b, items, last)
-    return item

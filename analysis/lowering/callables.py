@@ -13,6 +13,7 @@ from typing import Any
 from autopar.analysis.algebra import negate
 from autopar.analysis.lowering import access, operators, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.library import FUNCTIONS, function
 from autopar.analysis.lowering.values import (
     Bound,
@@ -66,6 +67,9 @@ def _is_placeholder(argument: object) -> bool:
 
 def keywords_in(b: Builder, mapping: Value) -> dict[str, Value]:
     """What `**mapping` passes."""
+    mapping = b.outside.residence(mapping)
+    if isinstance(mapping, dicts.DictValue):
+        return mapping.items
     if isinstance(mapping, Host) and type(mapping.sample) is dict:
         names = tuple(mapping.sample)
         if len(names) <= _MOST_KEYWORDS and all(type(name) is str for name in names):

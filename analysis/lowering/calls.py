@@ -10,7 +10,6 @@ from types import FunctionType
 import numpy as np
 
 from autopar.analysis.lowering import (
-    access,
     builtin_functions,  # noqa: F401  (these fill the library's tables)
     callables,
     combinatorics,  # noqa: F401
@@ -23,6 +22,7 @@ from autopar.analysis.lowering import (
     numpy_shapes,  # noqa: F401
 )
 from autopar.analysis.lowering.builder import Scope
+from autopar.analysis.lowering.containers import buffers, deques, dicts, structured  # noqa: F401
 from autopar.analysis.lowering.randomness import handlers  # noqa: F401
 from autopar.analysis.lowering.statements import Statements
 from autopar.analysis.lowering.values import (
@@ -103,8 +103,6 @@ class Calls(Statements):
         match callee:
             case Known(thing) if handler := library.handler_of(thing):
                 return library.apply(handler, _qualified_name(thing), self, arguments, keywords)
-            case Method(Host()) if not keywords:
-                return access.call_host_method(self, callee, *arguments)
             case Method(receiver, name) if handler := library.member(
                 library.METHODS, receiver, name
             ):
@@ -154,6 +152,17 @@ class Calls(Statements):
             assert isinstance(result, Stream)
             return AsyncStream(result)
         return result
+
+    def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
+        source = source_of(routine)
+        if source is None:
+            raise Unsupported("autopar's own source is not to be had")
+        parameters, body = source.node.args, source.node.body
+        scope = Scope(source, Host("", routine), _local_names(parameters, body), None, self.span)
+        scope.is_routine = True
+        bound = self._bind(parameters, arguments, {}, lambda _: None)
+        # A routine comes up again inside itself only through the user's comparisons and keys.
+        return Calls._inline(self, scope, list(body), bound)
 
     def _enter(
         self, new_scope: Callable[[], Scope], body: Sequence[ast.stmt], bound: Mapping[str, Value]

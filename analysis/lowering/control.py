@@ -50,7 +50,7 @@ class Edge:
 
 
 def value_of(b: Builder, env: dict[Key, Value], key: Key) -> Value:
-    value = env.get(key, UNBOUND)
+    value = env.get(key) or b.initial.get(key, UNBOUND)
     return b.inputs.argument(value.position, key[1]) if isinstance(value, Unread) else value
 
 
@@ -227,6 +227,7 @@ def loop(
             b.env = before | {key: row.read(b) for key, row in rows.items()}
             b.numpy_depth += from_numpy
             b.loop_depth += not from_numpy
+            fresh, b.fresh = b.fresh, set()
             try:
                 lower(index)
             except PathEnded:
@@ -234,8 +235,16 @@ def loop(
             finally:
                 b.numpy_depth -= from_numpy
                 b.loop_depth -= not from_numpy
-            last = {key: value_of(b, b.env, key) for key in carried}
-            wider = {k: widen(b, layouts[k], layout_of(b, last[k], horizon)) for k in carried}
+                b.fresh = fresh
+            last = {key: value_of(b, b.env, key) for key in layouts}
+            wider = {k: widen(b, layouts[k], layout_of(b, last[k], horizon)) for k in layouts}
+            # Which attributes a loop assigns is known only once its calls have been followed.
+            wider |= {
+                key: layout_of(b, value_of(b, before, key), horizon)
+                for key, value in b.env.items()
+                if key[0].is_shared and key[0].serial < horizon
+                if key not in layouts and value is not before.get(key)
+            }
             if wider == layouts:
                 for key, row in rows.items():
                     row.layout = wider[key]

@@ -6,7 +6,7 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from autopar.analysis.algebra import negate
@@ -26,13 +26,13 @@ from autopar.analysis.lowering import (
     type_tests,
 )
 from autopar.analysis.lowering.builder import Builder, Scope
+from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.values import (
     DEAD,
     NONE,
     UNBOUND,
     AsyncStream,
     Closure,
-    DictValue,
     Formatted,
     Indexed,
     Key,
@@ -76,11 +76,11 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotEq: operator.ne,
 }
 _ITERATORS = (Indexed, Unrolled, Stream, AsyncStream, gathering.Coroutines)
+# From this size on, CPython may build a set from a constant one, which gives another order.
+_FEWEST_FOLDED = 3
 _IN_WORDS = {
-    ast.Set: "a set",
-    ast.SetComp: "a set",
-    ast.Dict: "a dict with keys that are not plain strings",
-    ast.DictComp: "a dict comprehension",
+    ast.Set: "a set display of several items",
+    ast.Dict: "unpacking with `**` in a dict",
     ast.Starred: "unpacking with `*`",
     ast.Yield: "`yield`",
     ast.YieldFrom: "`yield from`",
@@ -150,17 +150,19 @@ class Expressions(Builder):
             case ast.Yield(item) if self.scope.give:
                 self.scope.give(self.value(item) if item else NONE)
                 return NONE
-            case ast.Dict(keys, values) if all(
-                isinstance(getattr(k, "value", k), str) and isinstance(k, ast.Constant)
-                for k in keys
-            ):
-                return DictValue(
-                    {
-                        ast.literal_eval(k): self.keepable(self.value(v), "item")
-                        for k, v in zip(keys, values, strict=True)
-                        if k
-                    }
+            case ast.Dict(keys, values) if None not in keys:
+                pairs = (
+                    TupleValue((self.kept(k), self.kept(v)))
+                    for k, v in zip(keys, values, strict=True)
+                    if k
                 )
+                return dicts.display(self, tuple(pairs))
+            case ast.DictComp():
+                return dicts.make(dict, self, self.stream(_as_generator(node)))
+            case ast.SetComp():
+                return dicts.make(set, self, self.stream(_as_generator(node)))
+            case ast.Set(items) if len(items) < _FEWEST_FOLDED:
+                return dicts.make(set, self, TupleValue(self._spread(items)))
             case ast.Lambda(arguments, body):
                 return self.closure("<lambda>", arguments, _returning(body))
             case ast.JoinedStr(parts):
@@ -206,6 +208,8 @@ class Expressions(Builder):
             scope = scope.parent
         if scope is None:
             function = self.scope.function
+            if self.scope.is_routine:
+                return known({**function.sample.__builtins__, **function.sample.__globals__}[name])
             if name in function.sample.__code__.co_freevars:
                 if name in self.rebound_cells:
                     raise Unsupported(f"a closure reads `{name}`, which the same code assigns")
@@ -236,6 +240,8 @@ class Expressions(Builder):
                     self.bind_name(name, value)
                 case ast.Subscript(container, key):
                     access.set_item(self, self.kept(container), self.value(key), value)
+                case ast.Attribute(owner, name):
+                    access.set_attribute(self, self.value(owner), name, value)
                 case ast.Tuple(items) | ast.List(items):
                     value = arrays.settle(self, value)
                     stars = [k for k, item in enumerate(items) if isinstance(item, ast.Starred)]
@@ -344,10 +350,10 @@ class Expressions(Builder):
     ) -> Value:
         action, node = actions[0], rights[0]
         is_membership = isinstance(action, ast.In | ast.NotIn)
-        is_display = is_membership and isinstance(node, ast.List) and len(actions) == 1
+        is_display = is_membership and isinstance(node, ast.List | ast.Set) and len(actions) == 1
         right = (
             TupleValue(self._spread(node.elts))
-            if is_display and isinstance(node, ast.List)
+            if is_display and isinstance(node, ast.List | ast.Set)
             else self.value(node)
         )
         if type(action) in ACTIONS:
@@ -368,6 +374,12 @@ class Expressions(Builder):
         return control.branch(self, operators.truth(self, result), rest, lambda: result)
 
     def iterable(self, node: ast.expr, *, is_async: bool) -> Value:
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice) and not is_async:
+            with self.at(node):
+                sliced = access.slice_to_iterate(
+                    self, self.kept(node.value), self.value(node.slice)
+                )
+                return arrays.settle(self, sliced)
         value = self.kept(node)
         if not is_async:
             return value
@@ -464,6 +476,17 @@ def _as_tuple(node: ast.expr) -> ast.expr:
     if not isinstance(node, ast.List) or not node.elts:
         return node
     return ast.copy_location(ast.Tuple(list(map(_as_tuple, node.elts)), ast.Load()), node)
+
+
+@lru_cache(maxsize=1024)
+def _as_generator(node: ast.DictComp | ast.SetComp) -> ast.GeneratorExp:
+    is_set = isinstance(node, ast.SetComp)
+    item = (
+        node.elt if isinstance(node, ast.SetComp) else ast.Tuple([node.key, node.value], ast.Load())
+    )
+    return ast.copy_location(
+        ast.GeneratorExp(item if is_set else ast.copy_location(item, node), node.generators), node
+    )
 
 
 @cache

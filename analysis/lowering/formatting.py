@@ -11,6 +11,7 @@ from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function
 from autopar.analysis.lowering.values import (
+    Choice,
     Formatted,
     Known,
     Maybe,
@@ -37,8 +38,10 @@ def examples(value: Value) -> list[object]:
             return [None, *examples(value.value)]
         case Formatted():
             return [""]
-        case TupleValue(items):
+        case TupleValue(items, kind) if kind is tuple:
             return [tuple(map(examples, items))]
+        case Choice():
+            return [""]
     raise Unsupported(f"it makes text of {value.describe()}")
 
 

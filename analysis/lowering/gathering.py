@@ -78,7 +78,10 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
             case [ast.Starred(many)]:
                 made = _coroutines(b, many)
                 with b.at(made.loop):
-                    return iteration.collect(b, _results(b, made.node))
+                    results = iteration.collect(b, _results(b, made.node))
+                if b.outside.has_assignments:
+                    raise Unsupported("what it gathers may assign what later arguments read")
+                return results
         return _gather_few(b, node)
 
 

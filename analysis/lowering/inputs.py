@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +40,6 @@ from autopar.analysis.lowering.values import (
     RangeValue,
     Scalar,
     SliceValue,
-    Table,
     TupleValue,
     Unsupported,
     Value,
@@ -56,6 +55,8 @@ _SMALL = (1 << 31) - 1
 _ADDRESSES = 1 << 47
 # Many rows this short are points or pixels, whose length is as good as part of their type.
 _THIN, _MANY = 4, 512
+# A string this short is taken for an option, and compiled in, until it is used as data.
+_LONGEST_OPTION = 40
 _SAME_AT_EVERY_CALL = (type, types.ModuleType, np.ufunc, type(np.sum), types.EllipsisType)
 _PLAIN_DESCRIPTORS = ("member_descriptor", "_tuplegetter")
 
@@ -66,37 +67,43 @@ class Step:
 
     source: str
     target: str | None = None
+    is_conversion: bool = (
+        False  # it takes time in proportion to a container, or needs one that does
+    )
 
 
-def table_of(items: Any, nesting: tuple[type, ...]) -> np.ndarray[Any, Any]:
-    """Copies numbers, or equally long rows of them. Raises if any is not of the type given."""
-    level = items
-    for depth, expected in enumerate(nesting[1:], 2):
-        if not set(map(type, level)) <= {expected}:
-            raise TypeError("the items are of several types")
-        if depth < len(nesting):
-            level = list(itertools.chain.from_iterable(level))
-    table = np.array(items, SCALAR_KINDS[nesting[-1]].dtype)
-    return table.reshape(table.shape + (0,) * (len(nesting) - 1 - table.ndim))
+class Path(str):
+    """The name of a fetched object, as against a string that stands for itself."""
+
+    __slots__ = ()
 
 
 class Inputs:
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[Any],
+        lessons: Collection[Hashable] = (),
+        conversions: dict[Hashable, Any] | None = None,
+    ) -> None:
+        """Attempts at one region share `conversions`, so that each is done once."""
+        self._conversions = {} if conversions is None else conversions
         self.assumptions = Assumptions()
         self.steps: list[Step] = []
         self.constants: dict[str, Any] = {}
         self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
-        self.tables: dict[str, str] = {}  # the path of each copy's original
-        self.measured: set[str] = set()  # the paths of containers whose length is an input
         # By the path of its record: the path of each random generator, and its value.
         self.generators: dict[str, tuple[str, sources.Source]] = {}
+        self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
+        self.options: set[int] = set()  # the ids of the strings that were taken as constants
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions
         # A module whose variables the region assigns. They keep their old values until it ends.
         self.rebound_globals: tuple[object, frozenset[str]] = {}, frozenset()
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
-        self._copies: dict[str, Table] = {}
+        self._lessons = lessons
+        self._equal_constants: dict[Any, Any] = {}
+        self._derived: dict[str, Path] = {}
         self._values: dict[str, Value] = {}
 
     def constant(self, thing: Any) -> str:
@@ -114,6 +121,7 @@ class Inputs:
                 vars(value)["sample"] = None
         self._arguments = ()
         self._samples.clear()
+        self._conversions = {}
 
     def sample_at(self, path: str) -> Any:
         return self._samples[path]
@@ -189,26 +197,54 @@ class Inputs:
             raise Unsupported(f"`.{name}` has no value yet")
         return self.fetch(f"{owner.path}.{name}", getattr(owner.sample, name), name), False
 
-    def table(self, owner: Host) -> Table:
-        if owner.path in self._copies:
-            return self._copies[owner.path]
-        nesting, first = [type(owner.sample)], owner.sample
-        while nesting[-1] in (list, tuple) and len(nesting) <= MAX_DIMENSIONS:
-            first = first[0] if first else 0.0
-            nesting.append(type(first))
-        source = f"{self.constant(table_of)}({owner.path}, {self.constant(tuple(nesting))})"
-        try:
-            sample = table_of(owner.sample, tuple(nesting))
-        except (KeyError, OverflowError, TypeError, ValueError):
-            raise Unsupported(
-                f"it reads a {nesting[0].__name__} whose items are not all numbers of one type, "
-                "nor equally long rows of them"
-            ) from None
-        path = f"v{len(self.steps)}"
-        self.steps.append(Step(source, path))
-        self.tables[path] = owner.path
-        view = self._array(path, sample, "items")
-        return self._copies.setdefault(owner.path, Table(view, tuple(nesting)))
+    def constant_host(self, thing: Any) -> Host:
+        self._samples[self.constant(thing)] = thing
+        return Host(self.constant(thing), thing)
+
+    def inspect(self, conversion: Callable[..., Any], *operands: Any) -> Any:
+        """What a conversion gives in this call. A Path among the operands stands for its object."""
+        given = [self._samples[o] if type(o) is Path else o for o in operands]
+        pairs = zip(operands, given, strict=True)
+        key = (
+            conversion,
+            *(id(x) if type(o) is Path and type(x) is not int else (x,) for o, x in pairs),
+        )
+        if key not in self._conversions:
+            try:
+                self._conversions[key] = conversion(*given), given
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise Unsupported(f"the items of a container cannot be compiled: {error}") from None
+        return self._conversions[key][0]
+
+    def derive(
+        self, conversion: Callable[..., Any], *operands: Any, is_quick: bool = False
+    ) -> Path:
+        """Converts some inputs at each call. If that raises, a guard has failed."""
+        source = self.call_source(conversion, *operands)
+        if source not in self._derived:
+            sample = self.inspect(conversion, *operands)
+            path = self._derived[source] = Path(f"v{len(self.steps)}")
+            self.steps.append(Step(source, path, is_conversion=not is_quick))
+            self._samples[path] = sample
+        return self._derived[source]
+
+    def call_source(self, function: Callable[..., Any], *operands: Any) -> str:
+        def source(operand: Any) -> str:
+            if type(operand) in (Path, str, int, bool):
+                return operand if type(operand) is Path else repr(operand)
+            return self.constant(self._equal_constants.setdefault(operand, operand))
+
+        return f"{self.constant(function)}({', '.join(map(source, operands))})"
+
+    def converted(self, path: Path, nanoseconds: float, name: str = "items") -> Value:
+        """A derived array or number, as an input of the kernel."""
+        if path not in self._values:
+            sample = self._samples[path]
+            if isinstance(sample, np.ndarray):
+                self.tables[path] = nanoseconds
+            adopt = self._array if isinstance(sample, np.ndarray) else self._scalar
+            self._values[path] = adopt(path, sample, name)
+        return self._values[path]
 
     def made_array(self, source: str, sample: np.ndarray[Any, Any], name: str) -> tuple[str, View]:
         """The path and value of an array that each entry makes afresh."""
@@ -230,7 +266,11 @@ class Inputs:
             self.guard(f"{path} is {self.constant(sample)}")
             return Known(sample)
         self.guard(f"type({path}) is {self.constant(kind)}")
-        if kind is str or isinstance(sample, np.dtype):
+        is_option = kind is str and len(sample) <= _LONGEST_OPTION
+        if (is_option and ("text", id(sample)) not in self._lessons) or isinstance(
+            sample, np.dtype
+        ):
+            self.options.add(id(sample))
             self.guard(f"{path} == {self.constant(sample)}")
             return Known(sample)
         if kind in SCALAR_KINDS:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir import Const, Expr
-from autopar.analysis.lowering import arrays, control, indexing, lists, scalars
+from autopar.analysis.lowering import arrays, control, indexing, lists, rows, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.python_numbers import checked
 from autopar.analysis.lowering.values import (
+    AnyList,
     ArrayValue,
-    DictValue,
+    Choice,
+    Compound,
     Host,
     Indexed,
     Key,
@@ -22,12 +26,12 @@ from autopar.analysis.lowering.values import (
     Masked,
     RangeValue,
     Stream,
-    Table,
     TupleValue,
     Unrolled,
     Unsupported,
     Value,
     Visit,
+    known,
     python_bool,
     python_int,
 )
@@ -47,10 +51,17 @@ def _range_length(b: Builder, span: RangeValue) -> Expr:
     return plus(b.op("floordiv", checked(b, "sub", reach, integer(1)), stride), 1)
 
 
+def source_of(b: Builder, iterable: Value) -> Value:
+    """What a loop over the value takes its items from."""
+    value = b.outside.opened(iterable)
+    if isinstance(value, Known) and type(value.object) in (str, bytes):
+        value = b.outside.as_data(value)
+    is_list = isinstance(value, AnyList)
+    return value.iterator(b) if isinstance(value, Compound) and not is_list else value
+
+
 def indexed(b: Builder, value: Value) -> Indexed:
-    value = scalars.present(b, value)
-    if isinstance(value, Host) and type(value.sample) in (list, tuple):
-        value = b.inputs.table(value)
+    value = source_of(b, value)
     match value:
         case Indexed():
             return value
@@ -63,10 +74,8 @@ def indexed(b: Builder, value: Value) -> Indexed:
         case ArrayValue() | Masked():
             view = arrays.in_memory(b, value)
             return Indexed(view.shape[0], lambda k: indexing.row(b, view, k))
-        case ListValue():
+        case AnyList():
             return lists.indexed(b, value)
-        case Table() as table:
-            return Indexed(table.view.shape[0], lambda k: lists.table_item(b, table, k))
         case TupleValue(items) | Unrolled(items) if items:
             return Indexed(integer(len(items)), lambda k: pick(b, items, k))
     raise Unsupported(f"it iterates over {value.describe()}")
@@ -84,21 +93,24 @@ def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
 
 
 def length(b: Builder, value: Value) -> Expr:
-    value = scalars.present(b, value)
+    value = b.outside.opened(value)
     match value:
-        case TupleValue() | DictValue():
+        case TupleValue():
             return integer(len(value.items))
-        case Known(str(text)):
+        case Known(str(text) | bytes(text)):
+            if id(text) in b.inputs.options:
+                return b.outside.as_data(value).length(b)
             return integer(len(text))
+        case Choice(options, index):
+            return scalars.as_index(b, pick(b, [known(len(option)) for option in options], index))
         case ArrayValue():
             return value.shape[0]
         case ListValue():
             return lists.length(b, value)
-        case Table():
-            return value.view.shape[0]
-        case Host(path, sample) if type(sample) in (list, tuple, dict):
-            b.inputs.measured.add(path)
-            return scalars.as_index(b, b.inputs.fetch(f"len({path})", len(sample), "length"))
+        case Compound():
+            return value.length(b)
+        case Host() if count := classes.length(b, value):
+            return count
         case RangeValue() | Masked():
             return b.op("max", indexed(b, value).length, 0)
     raise Unsupported(f"it takes the length of {value.describe()}")
@@ -106,6 +118,7 @@ def length(b: Builder, value: Value) -> Expr:
 
 def in_turn(b: Builder, iterable: Value) -> Indexed | None:
     """Its items by number, for a consumer that takes them all, once each and in order."""
+    iterable = source_of(b, iterable)
     if isinstance(iterable, Stream) and not iterable.direct:
         return iterable.in_turn()
     return indexed(b, iterable)
@@ -146,29 +159,62 @@ def each(
 
 
 def _each(b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key]) -> None:
+    iterable = source_of(b, iterable)
     if isinstance(iterable, TupleValue | Unrolled):
         for item in [arrays.settle(b, item) for item in iterable.items]:
             visit(item)
     elif isinstance(iterable, Stream):
         iterable.run(visit, carried)
+    elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
+        _each_while_it_changes(b, iterable, visit, carried)
     else:
         items, resized = indexed(b, iterable), len(b.resized)
         control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
+        is_list = isinstance(iterable, AnyList) and iterable.python_type(b) is list
+        if is_list and _is_resized(b, items, resized):
+            b.learn(("grows", b.span.route))
         require_fixed_length(b, items, resized)
 
 
+def _each_while_it_changes(
+    b: Builder, items: AnyList, visit: Visit, carried: Sequence[Key]
+) -> None:
+    position, finished = (
+        b.hidden_key("position", python_int(integer(0))),
+        control.Meeting(b.scope, None),
+    )
+
+    def step(_: Expr) -> None:
+        index = scalars.as_index(b, b.env[position])
+        is_left = op("lt", index, lists.length(b, items))
+        control.branch(b, is_left, lambda: None, lambda: control.jump(b, finished))
+        b.env[position] = python_int(plus(index, 1))
+        visit(lists.item(b, items, index))
+
+    control.block(b, finished, lambda: control.loop(b, None, [*carried, position], step))
+
+
+def _is_resized(b: Builder, items: Indexed, since: int) -> bool:
+    return any(a.places & c.items.places for a in b.resized[since:] for c in items.lists)
+
+
 def require_fixed_length(b: Builder, items: Indexed, since: int) -> None:
-    if any(a.places & c.items.places for a in b.resized[since:] for c in items.lists):
+    if _is_resized(b, items, since):
         raise Unsupported("a list changes its length while a loop runs over it")
 
 
-def extend(b: Builder, target: ListValue, iterable: Value) -> None:
-    each(b, iterable, lambda item: lists.append(b, target, item))
+def extend(b: Builder, target: AnyList, iterable: Value) -> None:
+    """A list may be extended with itself, so its length is taken first."""
+    source = source_of(b, iterable)
+    if isinstance(source, AnyList):
+        source = Indexed(lists.length(b, source), partial(lists.item, b, source))
+    each(b, source, lambda item: lists.append(b, target, item))
 
 
 def collect(b: Builder, iterable: Value) -> ListValue:
     result = lists.new(b, "collected")
-    extend(b, result, iterable)
+    with rows.filling(b, result):
+        extend(b, result, iterable)
     return result
 
 
@@ -190,6 +236,7 @@ def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Exp
 
 def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
     """All the items, which must be few. Their number becomes part of the region's type."""
+    iterable = source_of(b, iterable)
     if isinstance(iterable, Stream) and iterable.unrolled:
         iterable = iterable.unrolled()
     if isinstance(iterable, TupleValue | Unrolled):
@@ -204,6 +251,7 @@ def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
 
 def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Sequence[Value]:
     """The values for a target with a star: some items, a list, and some more items."""
+    value = source_of(b, value)
     if isinstance(value, TupleValue | Unrolled) and len(value.items) >= before + after:
         middle = len(value.items) - after
         rest = collect(b, Unrolled(value.items[before:middle]))
@@ -231,6 +279,7 @@ def _first_few(b: Builder, stream: Stream, count: int) -> ListValue:
 
 
 def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
+    value = source_of(b, value)
     if isinstance(value, Stream) and not value.direct:
         value = value.unrolled() if value.unrolled else _first_few(b, value, count)
     if isinstance(value, TupleValue | Unrolled):

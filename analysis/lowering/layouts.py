@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from autopar.analysis.algebra import FALSE, TRUE, constant, dense_strides, integer, op
+from autopar.analysis.algebra import FALSE, TRUE, constant, dense_strides, integer, op, select
 from autopar.analysis.assumptions import Assumptions
-from autopar.analysis.ir import Array, Const, Expr
+from autopar.analysis.ir import Array, Const, Expr, Var
 from autopar.analysis.kinds import TAGGED_TYPES, Kind
 from autopar.analysis.lowering import scalars, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
+    Choice,
     Closure,
+    Compound,
     Host,
     ItemType,
     Known,
@@ -121,16 +123,59 @@ class MaybeLayout(Layout):
 @dataclass(frozen=True)
 class TupleLayout(Layout):
     items: tuple[Layout, ...]
+    kind: type = tuple
 
     def kinds(self) -> list[Kind]:
         return [kind for item in self.items for kind in item.kinds()]
 
-    def flatten(self, b: Builder, value: TupleValue) -> list[Expr]:
-        pairs = zip(self.items, value.items, strict=True)
+    def flatten(self, b: Builder, value: TupleValue | Host) -> list[Expr]:
+        opened = b.outside.opened(value)
+        assert isinstance(opened, TupleValue)
+        pairs = zip(self.items, opened.items, strict=True)
         return [expr for layout, item in pairs for expr in layout.flatten(b, item)]
 
     def rebuild(self, fields: Iterator[Expr]) -> Value:
-        return TupleValue(tuple(item.rebuild(fields) for item in self.items))
+        return TupleValue(tuple(item.rebuild(fields) for item in self.items), self.kind)
+
+
+@dataclass(frozen=True)
+class CompoundLayout(Layout):
+    form: Compound  # with no parts
+    parts: tuple[Layout, ...]
+
+    def kinds(self) -> list[Kind]:
+        return TupleLayout(self.parts).kinds()
+
+    def flatten(self, b: Builder, value: Value) -> list[Expr]:
+        value = b.outside.residence(value)
+        compound = value if isinstance(value, type(self.form)) else self.form.converted(b, value)
+        assert compound
+        return TupleLayout(self.parts).flatten(b, TupleValue(compound.parts))
+
+    def rebuild(self, fields: Iterator[Expr]) -> Value:
+        return replace(self.form, parts=tuple(part.rebuild(fields) for part in self.parts))
+
+
+@dataclass(frozen=True)
+class ChoiceLayout(Layout):
+    options: tuple[str, ...]
+
+    def kinds(self) -> list[Kind]:
+        return [Kind.I64]
+
+    def flatten(self, b: Builder, value: Known | Choice) -> list[Expr]:
+        if isinstance(value, Known):
+            return [integer(self.options.index(value.object))]
+        if value.options == self.options:
+            return [value.index]
+        index: Expr = integer(0)
+        for position, option in enumerate(value.options):
+            is_chosen = op("eq", value.index, position)
+            index = b.let(select(is_chosen, integer(self.options.index(option)), index))
+        return [index]
+
+    def rebuild(self, fields: Iterator[Expr]) -> Value:
+        return Choice(self.options, next(fields))
 
 
 @dataclass(frozen=True)
@@ -191,17 +236,31 @@ class ListLayout(Layout):
     items: ItemType = field(compare=False)
 
     def kinds(self) -> list[Kind]:
-        return [Kind.POINTER]
+        inner = self.items.inner
+        nested = [Kind.POINTER, *ListLayout(inner.places, inner).kinds()] if inner else []
+        return [Kind.POINTER, *nested]
 
-    def flatten(self, b: Builder, value: ListValue) -> list[Expr]:
-        return [value.owner]
+    def flatten(self, b: Builder, value: ListValue | Host) -> list[Expr]:
+        items = b.outside.residence(value)
+        assert isinstance(items, ListValue)
+        nested = (
+            [items.extents, *self.flatten(b, items.data)] if items.extents and items.data else []
+        )
+        return [items.owner, *nested]
 
-    def rebuild(self, fields: Iterator[Expr]) -> Value:
-        return ListValue(next(fields), self.items)
+    def rebuild(self, fields: Iterator[Expr]) -> ListValue:
+        owner, inner = next(fields), self.items.inner
+        if inner is None:
+            return ListValue(owner, self.items)
+        extents = next(fields)
+        return ListValue(
+            owner, self.items, extents, ListLayout(inner.places, inner).rebuild(fields)
+        )
 
 
 def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
     """`horizon` is the serial of the first variable that is out of scope where paths meet."""
+    value = b.outside.residence(value)
     match value:
         case Scalar():
             literals = (value.expr.value,) if isinstance(value.expr, Const) else value.literals
@@ -209,7 +268,13 @@ def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
         case Maybe():
             return MaybeLayout(layout_of(b, value.value, horizon), value.absent)
         case TupleValue():
-            return TupleLayout(tuple(layout_of(b, item, horizon) for item in value.items))
+            items = tuple(layout_of(b, item, horizon) for item in value.items)
+            return TupleLayout(items, value.kind)
+        case Compound():
+            parts = tuple(layout_of(b, part, horizon) for part in value.parts)
+            return CompoundLayout(replace(value, parts=()), parts)
+        case Choice():
+            return ChoiceLayout(value.options)
         case ListValue():
             return ListLayout(value.items.places, value.items)
         case View():
@@ -244,9 +309,12 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
     match first, second:
         case ScalarLayout(), ScalarLayout():
             return first.widened(second)
-        case TupleLayout(), TupleLayout() if len(first.items) == len(second.items):
-            items = tuple(widen(b, x, y) for x, y in zip(first.items, second.items, strict=True))
-            return next(filter(_is_unusable, items), TupleLayout(items))
+        case TupleLayout(xs, kind), TupleLayout(ys) if (len(xs), kind) == (len(ys), second.kind):
+            items = tuple(widen(b, x, y) for x, y in zip(xs, ys, strict=True))
+            return next(filter(_is_unusable, items), TupleLayout(items, kind))
+        case CompoundLayout(form, xs), CompoundLayout(other, ys) if form == other:
+            parts = tuple(widen(b, x, y) for x, y in zip(xs, ys, strict=True))
+            return next(filter(_is_unusable, parts), CompoundLayout(form, parts))
         case ViewLayout(), ViewLayout() if (first.kind, first.order) == (second.kind, second.order):
             return first.widened(second, b.assumptions)
         case ListLayout(), ListLayout():
@@ -257,7 +325,34 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
         return first
     if _is_unusable(second):
         return second
+    if _strings(first) and _strings(second):
+        return ChoiceLayout(tuple(sorted({*_strings(first), *_strings(second)})))
+    for one, other_layout in ((first, second), (second, first)):
+        if alike := _in_the_form_of(b, one, other_layout):
+            return widen(b, one, alike)
     return Fixed(Unusable(f"it may be {_describe(first)} or {_describe(second)}"))
+
+
+def _strings(layout: Layout) -> tuple[str, ...]:
+    match layout:
+        case Fixed(Known(text)) if type(text) is str:
+            return (text,)
+    return layout.options if isinstance(layout, ChoiceLayout) else ()
+
+
+def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
+    """The layout that an input or a string takes when it shares a variable with the model."""
+    if not isinstance(other, Fixed | ChoiceLayout):
+        return None
+    value = other.rebuild(iter([Var("choice", Kind.I64)]))
+    with b.nested():
+        if isinstance(value, Host):
+            b.outside.move_in(value)
+            opened = b.outside.opened(value) if isinstance(model, TupleLayout) else None
+            if isinstance(opened, TupleValue):
+                return layout_of(b, opened, 0)
+        converted = model.form.converted(b, value) if isinstance(model, CompoundLayout) else None
+        return layout_of(b, converted, 0) if converted else None
 
 
 def _same_constant(first: Any, second: Any) -> bool:
@@ -281,8 +376,17 @@ def _describe(layout: Layout) -> str:
 def _widen_lists(b: Builder, first: ListLayout, second: ListLayout) -> Layout:
     if second.places <= first.places:
         return first
-    places = first.places | second.places
-    mine, other = first.items.layout, second.items.layout
+    joined = _joined(b, first.items, second.items)
+    return joined if isinstance(joined, Layout) else ListLayout(joined.places, joined)
+
+
+def _joined(b: Builder, first: ItemType, second: ItemType) -> ItemType | Layout:
+    """The type of a list that may be either, or else an unusable layout."""
+    places, mine, other = first.places | second.places, first.layout, second.layout
+    if first.nesting != second.nesting:
+        nesting = max(filter(None, (first.nesting, second.nesting)))
+        b.lessons.nestings.update(dict.fromkeys(places, nesting))
+        raise Retry
     if mine != other:
         layout = widen(b, mine, other) if mine and other else mine or other
         assert layout
@@ -290,8 +394,11 @@ def _widen_lists(b: Builder, first: ListLayout, second: ListLayout) -> Layout:
             return layout
         b.lessons.item_layouts.update(dict.fromkeys(places, layout))
         raise Retry
+    inner = _joined(b, first.inner, second.inner) if first.inner and second.inner else None
     # The lists that it joins cannot see a first item that comes later, so that must start over.
-    return ListLayout(places, ItemType(places, mine, was_read=True))
+    return (
+        inner if isinstance(inner, Layout) else ItemType(places, mine, True, first.nesting, inner)
+    )
 
 
 def is_plain_data(layout: Layout) -> bool:
@@ -301,6 +408,8 @@ def is_plain_data(layout: Layout) -> bool:
             return is_plain_data(layout.inner)
         case TupleLayout():
             return all(map(is_plain_data, layout.items))
+        case CompoundLayout():
+            return all(map(is_plain_data, layout.parts))
         case Fixed():
             return isinstance(layout.value, Known)
-    return isinstance(layout, ScalarLayout)
+    return isinstance(layout, ScalarLayout | ChoiceLayout)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -18,6 +18,10 @@ _Handler = TypeVar("_Handler", bound=Handler)
 FUNCTIONS: dict[Any, Handler] = {}
 METHODS: dict[tuple[type, str], Handler] = {}
 ATTRIBUTES: dict[tuple[type, str], Handler] = {}
+# Each gives the handler for a callable that no table lists, or None.
+FINDERS: list[Callable[[object], Handler | None]] = []
+# Each takes the builder, an operator and its two operands. It gives None if they are not its own.
+OPERATORS: list[Callable[..., Value | None]] = []
 _BY_NAME: dict[Any, Handler] = {}
 _TAKING_SEQUENCES: set[Handler] = set()
 
@@ -49,7 +53,13 @@ def name_of(thing: object) -> tuple[object, str] | None:
 def handler_of(thing: object) -> Handler | None:
     if handler := _BY_NAME.get(name_of(thing)):
         return _given(handler, thing)
-    return FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
+    listed = FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
+    return listed or next(filter(None, (find(thing) for find in FINDERS)), None)
+
+
+def operator_rule(rule: Callable[..., Value | None]) -> Callable[..., Value | None]:
+    OPERATORS.append(rule)
+    return rule
 
 
 @cache
@@ -80,7 +90,7 @@ def member(table: Mapping[tuple[type, str], Handler], value: Value, name: str) -
     return next((table[kind, name] for kind in type(value).__mro__ if (kind, name) in table), None)
 
 
-_signature = cache(inspect.signature)
+_signature = lru_cache(maxsize=1024)(inspect.signature)
 
 
 def apply(

@@ -1,4 +1,4 @@
-"""Lists of numbers and of tuples of numbers, kept as packed records."""
+"""The primitives of lists, whatever holds their items; and lists as arrays."""
 
 from __future__ import annotations
 
@@ -7,190 +7,188 @@ from functools import reduce
 
 import numpy as np
 
-from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, TRUE, ZERO, any_of, integer, op
-from autopar.analysis.ir import Array, Expr, Load, Peek, Var
+from autopar.analysis.algebra import FALSE, TRUE, ZERO, any_of, constant, integer, op, plus, times
+from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
-from autopar.analysis.lowering import arrays, control, scalars, views
+from autopar.analysis.lowering import arrays, packed, rows, scalars, views
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.layouts import (
-    Layout,
-    ScalarLayout,
-    TupleLayout,
-    is_plain_data,
-    layout_of,
-    widen,
-)
+from autopar.analysis.lowering.packed import new
 from autopar.analysis.lowering.values import (
+    AnyList,
     ArrayValue,
-    Axis,
-    Host,
     Indexed,
     Indices,
-    ItemType,
     ListValue,
+    ListView,
+    Nesting,
     PathEnded,
-    Retry,
     Scalar,
-    Table,
     TupleValue,
     Unsupported,
     Value,
     View,
+    numpy_scalar,
     python_bool,
 )
 
-
-def new(b: Builder, *distinction: object) -> ListValue:
-    place = (b.span.route, *distinction)
-    owner = Var("list", Kind.POINTER)
-    b.emit(ir.Allocate(owner, Var("unused", Kind.POINTER), ZERO, False, b.span))
-    return ListValue(owner, ItemType(frozenset({place}), b.lessons.item_layouts.get(place)))
+__all__ = ["append", "indexed", "item", "length", "new", "put", "shorten", "to_array"]
 
 
-def extension_of(b: Builder, outside: Host) -> ListValue:
-    """A list for what the region appends to an input list, which receives it at the end."""
-    if outside.path not in b.extensions:
-        with b.nested(b.prologue):
-            b.extensions[outside.path] = new(b, outside.path)
-    return b.extensions[outside.path]
+def _own(items: AnyList) -> ListValue:
+    assert isinstance(items, ListValue)
+    return items
 
 
-def length(b: Builder, items: ListValue) -> Expr:
-    count = Var("length", Kind.I64, limits=(0, 1 << 47))
-    b.emit(ir.Assign(count, Peek(items.owner, Kind.I64), b.span))
-    return count
+def length(b: Builder, items: AnyList) -> Expr:
+    if isinstance(items, ListView):
+        return items.length(b)
+    return packed.count_in(b, _own(items).owner)
 
 
-def _fields(b: Builder, items: ListValue, value: Value) -> list[Expr]:
-    """The value as a record of this list. If the list's records are too narrow, starts over."""
-    given, held = layout_of(b, value, 0), items.items.layout
-    needed = widen(b, held, given) if held else given
-    if not is_plain_data(given):
-        raise Unsupported(f"it puts {value.describe()} in a list")
-    if not is_plain_data(needed) or not needed.kinds():
-        raise Unsupported("a list holds items other than numbers, or tuples of them, of one form")
-    b.lessons.item_layouts.update(dict.fromkeys(items.items.places, needed))
-    if needed != held and (held or items.items.was_read):
-        raise Retry
-    items.items.layout = needed
-    return needed.flatten(b, value)
+def item(b: Builder, items: AnyList, index: Expr) -> Value:
+    if isinstance(items, ListView):
+        return items.item(b, index)
+    return rows.item(b, _own(items), index)
 
 
-def append(b: Builder, items: ListValue, value: Value) -> None:
-    b.emit(ir.Append(items.owner, tuple(_fields(b, items, value)), b.span))
-    b.resized.append(items.items)
+def put(b: Builder, items: AnyList, index: Expr, value: Value) -> None:
+    if isinstance(items, ListView):
+        items.put(b, index, value)
+    else:
+        rows.put(b, _own(items), index, value)
 
 
-def columns(b: Builder, items: ListValue, layout: Layout, count: Expr) -> list[Array]:
-    """One array for each field of the records. They are valid until the list next grows."""
-    data = b.read(Peek(items.owner, Kind.POINTER), "items")
-    stride = (integer(sum(kind.size for kind in layout.kinds())),)
-    found, offset = [], 0
-    for kind in layout.kinds():
-        found.append(
-            Array("list", kind, items.owner, op("offset", data, integer(offset)), (count,), stride)
-        )
-        offset += kind.size
-    return found
+def append(b: Builder, items: AnyList, value: Value) -> None:
+    if isinstance(items, ListView):
+        items.append(b, value)
+    else:
+        rows.append(b, _own(items), value)
 
 
-def indexed(b: Builder, items: ListValue) -> Indexed:
-    count, layout = length(b, items), items.items.layout
-    items.items.was_read = True
-    fields = columns(b, items, layout, count) if layout else []
-
-    def item(index: Expr) -> Value:
-        if layout is None:
-            b.replay_unless(FALSE, "an item is taken from a list that nothing was put in")
-            raise PathEnded
-        return layout.rebuild(iter([b.read(Load(field, (index,)), "item") for field in fields]))
-
-    return Indexed(count, item, (items,))
+def shorten(b: Builder, items: AnyList, count: Expr) -> None:
+    if isinstance(items, ListView):
+        items.shorten(b, count)
+    else:
+        rows.shorten(b, _own(items), count)
 
 
-def put(b: Builder, items: ListValue, index: Expr, value: Value, count: Expr) -> None:
-    fields = _fields(b, items, value)
-    assert items.items.layout
-    for column, field in zip(columns(b, items, items.items.layout, count), fields, strict=True):
-        b.emit(ir.Store(column, (index,), field, b.span))
-
-
-def shorten(b: Builder, items: ListValue, count: Expr) -> None:
-    b.emit(ir.Resize(items.owner, count, 0, b.span))
-    b.resized.append(items.items)
-
-
-def table_item(b: Builder, table: Table, index: Expr) -> Value:
-    view = table.view
-    axes = [Axis(index), *(Axis(ZERO, axis) for axis in range(view.ndim - 1))]
-    rest = views.rearranged(view, axes, view.shape[1:])
-    assert isinstance(rest, View)
-    if rest.ndim:
-        return Table(rest, table.types[1:])
-    return Scalar(views.element(b, rest, ()), table.types[1:])
+def indexed(b: Builder, items: AnyList) -> Indexed:
+    count = length(b, items)
+    storage = items.storage() if isinstance(items, ListView) else (_own(items),)
+    return Indexed(count, lambda index: item(b, items, index), storage)
 
 
 def to_array(b: Builder, value: Value, kind: Kind | None = None) -> ArrayValue:
-    """What `np.array` makes of a list or tuple of numbers, or of equally long tuples of them."""
-    if isinstance(value, Host) and type(value.sample) in (list, tuple):
-        value = b.inputs.table(value)
-    if isinstance(value, Table):
-        view, number_type = value.view, value.types[-1]
-        kind = kind or view.kind
-        b.replay_unless(op("lt", 0, arrays.size_of(view)), "an empty list becomes an array")
-
-        def at(indices: Indices) -> Expr:
-            return scalars.as_element(
-                b, Scalar(views.element(b, view, indices), (number_type,)), kind
-            )
-
-        return arrays.fill(b, arrays.allocate(b, kind, view.shape), at)
+    """What `np.array` makes of a list or tuple of numbers, or of equally long rows of them."""
+    value = b.outside.opened(value)
     if isinstance(value, TupleValue) and value.items:
         items = new(b, "items")
-        for item in value.items:
-            append(b, items, item)
-        return _records_to_array(b, items, kind, integer(len(value.items)))
-    if isinstance(value, ListValue):
-        return _records_to_array(b, value, kind, None)
+        for part in value.items:
+            if not isinstance(part, Scalar | TupleValue):
+                raise Unsupported(f"it makes an array from a tuple that holds {part.describe()}")
+            append(b, items, part)
+        return _nested_to_array(b, _Nest(b, items, integer(len(value.items))), kind)
+    if isinstance(value, AnyList):
+        return _nested_to_array(b, _Nest(b, value, length(b, value)), kind)
     raise Unsupported(f"it needs an array or a number here, and has {value.describe()}")
+
+
+class _Nest:
+    """A list seen as an array: its shape, the types of its numbers, and each of them."""
+
+    def __init__(self, b: Builder, items: AnyList, count: Expr) -> None:
+        if items.python_type(b) is not list:
+            raise Unsupported(f"it makes an array from {items.describe()}")
+        self._b, self._items, self._width, self.shape = b, items, None, [count]
+        # Rows that lie end to end need not be made readable one by one.
+        if isinstance(items, ListValue) and items.data and items.items.nesting is Nesting.SINK:
+            if not isinstance(self._probe(items, raw=True), rows.Stowed):
+                raise Unsupported("it makes an array from a list of something other than numbers")
+            self._items, self._width = items.data, rows.common_length(b, items)
+            self.shape.append(self._width)
+        first = self._probe(self._items)
+        while isinstance(first, AnyList) and first.python_type(b) is list:
+            b.replay_unless(op("lt", 0, self.shape[-1]), "an empty list becomes an array")
+            self.shape.append(length(b, _as_list(self.at([ZERO] * len(self.shape)))))
+            first = self._probe(first)
+        self.depth = len(self.shape)
+        if isinstance(first, View):
+            b.replay_unless(op("lt", 0, self.shape[-1]), "an empty list becomes an array")
+            array = self.at([ZERO] * self.depth)
+            assert isinstance(array, View)
+            self.shape += array.shape
+            first = numpy_scalar(constant(first.kind, 0))
+        self.columns = first.items if isinstance(first, TupleValue) else None
+        numbers = [part for part in self.columns or [first] if isinstance(part, Scalar)]
+        if len(numbers) < len(self.columns or [first]):
+            raise Unsupported("it makes an array from a list of something other than numbers")
+        self.types = [option for number in numbers for option in number.types]
+
+    def _probe(self, items: AnyList, *, raw: bool = False) -> Value:
+        """An item, for its form alone."""
+        b = self._b
+        try:
+            with b.nested():
+                if raw:
+                    return packed.load(b, _own(items), packed.columns(b, _own(items)), (ZERO,))
+                return b.outside.opened(item(b, items, ZERO))
+        except PathEnded:
+            raise Unsupported("it makes an array from a list that is always empty") from None
+
+    def at(self, indices: Indices) -> Value:
+        b, found = self._b, self._items
+        steps = list(zip(indices, self.shape, strict=False))
+        if self._width:
+            steps[:2] = [(plus(times(indices[0], self._width), indices[1]), ZERO)]
+        value = b.outside.opened(item(b, found, steps[0][0]))
+        for position, (index, expected) in enumerate(steps[1:], 1):
+            if isinstance(value, View):
+                for have, (_, want) in zip(value.shape, steps[position:], strict=True):
+                    b.replay_unless(op("eq", have, want), "the rows of a list differ in length")
+                return numpy_scalar(views.element(b, value, [k for k, _ in steps[position:]]))
+            is_alike = op("eq", length(b, _as_list(value)), expected)
+            b.replay_unless(is_alike, "the rows of a list differ in length")
+            value = b.outside.opened(item(b, _as_list(value), index))
+        return value
+
+
+def _as_list(value: Value) -> AnyList:
+    assert isinstance(value, AnyList)
+    return value
 
 
 def _dtype_of(types: Sequence[type]) -> Kind | None:
     return kind_of_dtype(reduce(np.promote_types, (SCALAR_KINDS[t].dtype for t in types)))
 
 
-def _records_to_array(b: Builder, items: ListValue, given: Kind | None, count: Expr | None) -> View:
-    layout = items.items.layout
-    parts = layout.items if isinstance(layout, TupleLayout) else (layout,)
-    numbers = [part for part in parts if isinstance(part, ScalarLayout)]
-    if not numbers or len(numbers) < len(parts):
-        raise Unsupported("it makes an array from a list of something other than numbers")
-    types = [option for number in numbers for option in number.types]
-    kind = given or _dtype_of(types)
+def _nested_to_array(b: Builder, nest: _Nest, given: Kind | None) -> View:
+    kind = given or _dtype_of(nest.types)
     assert kind
-    records = indexed(b, items)
-    count = count or records.length
-    is_matrix = isinstance(layout, TupleLayout)
-    result = arrays.allocate(b, kind, (count, integer(len(parts)))[: 1 + is_matrix])
+    width = [integer(len(nest.columns))] if nest.columns else []
+    result = arrays.allocate(b, kind, [*nest.shape, *width])
     # NumPy picks the dtype from the items that are there, so one must be of a type that decides it.
-    is_decided = given or (kind is Kind.F64 and all(_dtype_of([t]) is kind for t in types))
-    decided = b.hidden_key("decided", python_bool(TRUE if is_decided and not is_matrix else FALSE))
+    is_decided = result.ndim == 1 and (
+        given or (kind is Kind.F64 and all(_dtype_of([t]) is kind for t in nest.types))
+    )
+    is_uniform = given or all(_dtype_of([option]) is kind for option in nest.types)
+    decided = b.hidden_key("decided", python_bool(TRUE if is_uniform else FALSE))
 
-    def copy_record(index: Expr) -> None:
-        record = records.item(index)
-        for column, item in enumerate(record.items if isinstance(record, TupleValue) else [record]):
-            assert isinstance(item, Scalar)
-            place = (index, integer(column))[: 1 + is_matrix]
-            arrays.store(b, result, place, scalars.as_element(b, item, kind))
-            options = scalars.alternatives(item)
-            decides = any_of(has for has, n in options if given or _dtype_of(n.types) is kind)
-            b.env[decided] = python_bool(
-                op("or", scalars.as_scalar(b, b.env[decided]).expr, decides)
-            )
+    def copy_record(indices: Indices) -> None:
+        record = nest.at(indices)
+        for column, number in enumerate(
+            record.items if isinstance(record, TupleValue) else [record]
+        ):
+            assert isinstance(number, Scalar)
+            place = [*indices, *[integer(column)] * len(width)]
+            arrays.store(b, result, place, scalars.as_element(b, number, kind))
+            options = scalars.alternatives(number)
+            decides = any_of(has for has, n in options if _dtype_of(n.types) is kind)
+            so_far = scalars.as_scalar(b, b.env[decided]).expr
+            b.env[decided] = python_bool(op("or", so_far, decides))
 
-    control.loop(b, count, [decided], copy_record)
-    if is_decided and not is_matrix:
-        return result
+    carried = [] if is_uniform else [decided]
+    arrays.each_index(b, nest.shape, range(len(nest.shape)), copy_record, carried)
+    if not is_decided:
+        b.replay_unless(op("lt", 0, arrays.size_of(result)), "an empty list becomes an array")
     b.replay_unless(scalars.as_scalar(b, b.env[decided]).expr, "a list's items give another dtype")
     return result

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,27 +25,30 @@ from autopar.analysis.lowering import (
     control,
     elementwise,
     iteration,
-    lists,
+    library,
     python_numbers,
     reductions,
     scalars,
     ufuncs,
 )
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.values import (
     NONE,
+    AnyList,
     ArrayValue,
     Closure,
-    DictValue,
+    Compound,
     Host,
     Known,
     ListValue,
     Masked,
     Maybe,
+    PathEnded,
     RangeValue,
+    Record,
     Scalar,
-    Table,
     TupleValue,
     Unsupported,
     Value,
@@ -60,17 +63,27 @@ _LARGEST_FOLDED_EXPONENT = 1024
 
 
 def truth(b: Builder, value: Value) -> Expr:
+    value = value if isinstance(value, Maybe) else b.outside.opened(value)
     match value:
         case Scalar():
             return b.let(cast(value.expr, Kind.BOOL))
         case Maybe() if isinstance(value.value, Scalar | TupleValue):
             return op("and", value.present, truth(b, value.value))
+        case Maybe(present, inner):
+            is_true = control.branch(
+                b, present, lambda: python_bool(truth(b, inner)), lambda: known(False)
+            )
+            return scalars.as_scalar(b, is_true).expr
         case Known() if value is NONE or isinstance(value.object, str | int):
             return TRUE if value.object else FALSE
-        case TupleValue() | DictValue():
+        case TupleValue():
             return TRUE if value.items else FALSE
-        case ListValue() | Table() | RangeValue():
+        case ListValue() | RangeValue():
             return op("lt", 0, iteration.length(b, value))
+        case Compound():
+            return value.truth(b)
+        case Host() if found := classes.truth(b, value):
+            return found
         case Closure():
             return TRUE
     raise Unsupported(f"it tests the truth of {value.describe()}")
@@ -127,7 +140,8 @@ def _on_numbers(b: Builder, action: Action, *numbers: Scalar) -> Value:
 def unary(b: Builder, action: Action, value: Value) -> Value:
     if elementwise.is_array(value):
         return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [value])
-    return _on_numbers(b, action, scalars.as_scalar(b, value))
+    defined = classes.special(b, scalars.present(b, value), classes.special_name(action))
+    return defined or _on_numbers(b, action, scalars.as_scalar(b, value))
 
 
 def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
@@ -136,6 +150,8 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
         if equal:
             return python_bool(equal if action is operator.eq else negate(equal))
     left, right = scalars.present(b, left), scalars.present(b, right)
+    if defined := classes.operate(b, action, left, right):
+        return defined
     if action is operator.matmul:
         return reductions.dot(b, left, right)
     if isinstance(left, ArrayValue | Masked) or isinstance(right, ArrayValue | Masked):
@@ -148,7 +164,13 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
 
 
 def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
+    left, right = b.outside.opened(left), b.outside.opened(right)
+    for rule in library.OPERATORS:
+        if result := rule(b, action, left, right):
+            return result
     match left, right:
+        case TupleValue(), TupleValue() if action in _EQUALITIES:
+            return binary(b, action, left, right)
         case TupleValue(), TupleValue() if action is operator.add:
             return TupleValue(left.items + right.items)
         case TupleValue(), TupleValue() if action in python_numbers.COMPARISONS:
@@ -157,15 +179,6 @@ def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
             count = scalars.as_constant(b, right)
             if count * len(left.items) <= MAX_TUPLE_LENGTH:
                 return TupleValue(left.items * count)
-        case ListValue(), ListValue() if action is operator.add:
-            joined = iteration.collect(b, left)
-            iteration.extend(b, joined, right)
-            return joined
-        case ListValue(), Scalar() if action is operator.mul and right.types == (int,):
-            repeated = lists.new(b, "repeated")
-            count = scalars.as_index(b, right)
-            control.loop(b, count, [], lambda _: iteration.extend(b, repeated, left))
-            return repeated
         case Known(int(large)), Scalar(Const(Kind.I64, small), types) if types == (int,):
             if action is operator.sub:
                 return known(large - small)  # as in 2**63 - 1
@@ -193,15 +206,41 @@ def same_item(b: Builder, first: Value, second: Value) -> Expr:
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         both_nan = op("and", is_nan(first.expr), is_nan(second.expr))
         b.replay_unless(negate(both_nan), "NaN is compared inside a container")
+    elif classes.class_of(b, b.outside.opened(first)) and not classes.compares_by_identity(
+        b, operator.eq, first, second
+    ):
+        raise Unsupported(f"a container compares {first.describe()} with another")
     return truth(b, binary(b, operator.eq, first, second))
 
 
 def _ordered(b: Builder, action: Action, left: TupleValue, right: TupleValue) -> Value:
     """What the first unequal items give, which is NumPy's bool if either of them is NumPy's."""
+    if not all(isinstance(item, Scalar) for item in (*left.items, *right.items)):
+        return _ordered_lazily(b, action, left.items, right.items)
     result = known(action(len(left.items), len(right.items)))
     for x, y in reversed(list(zip(left.items, right.items, strict=False))):
         result = control.choose(b, same_item(b, x, y), result, binary(b, action, x, y))
     return result
+
+
+def _ordered_lazily(
+    b: Builder, action: Action, left: Sequence[Value], right: Sequence[Value]
+) -> Value:
+    """Items after the first often cannot be compared, and are never meant to be."""
+    if not (left and right):
+        return known(action(len(left), len(right)))
+
+    def rest() -> Value:
+        if any(
+            isinstance(b.outside.opened(item), classes.Instance | AnyList | Record)
+            for item in left[1:2]
+        ):
+            b.replay_unless(FALSE, "tuples tie until they come to objects")
+            raise PathEnded
+        return _ordered_lazily(b, action, left[1:], right[1:])
+
+    decide = partial(binary, b, action, left[0], right[0])
+    return control.branch(b, same_item(b, left[0], right[0]), rest, decide)
 
 
 def identical(b: Builder, left: Value, right: Value) -> Expr:
@@ -211,6 +250,9 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
         if isinstance(other, Scalar) and other.types == (bool,) and isinstance(one, Scalar):
             is_bool = any_of(has for has, n in scalars.alternatives(one) if n.type is bool)
             return op("and", is_bool, op("eq", truth(b, one), other.expr))
+    left, right = b.outside.residence(left), b.outside.residence(right)
+    if classes.class_of(b, left) and classes.class_of(b, right):
+        return op("eq", classes.identity(b, left), classes.identity(b, right))
     match left, right:
         case Known(), Known() if not isinstance(left.object, str | int | np.dtype):
             return TRUE if left.object is right.object else FALSE
@@ -222,14 +264,14 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
 
 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
+    container = b.outside.opened(container)
     if isinstance(container, TupleValue):
         return b.let(any_of(same_item(b, item, member) for member in container.items))
-    match container, item:
-        case Host(path, sample), Known(key) if type(sample) is dict and type(key) is str:
-            b.inputs.guard(f"{key!r} {'in' if key in sample else 'not in'} {path}")
-            b.inputs.shared_reads += 1
-            return TRUE if key in sample else FALSE
-    if not isinstance(item, Scalar) or (isinstance(container, ArrayValue) and container.ndim > 1):
+    if isinstance(container, Known) and type(container.object) in (str, bytes):
+        return truth(b, _on_others(b, operator.contains, container, item))
+    if isinstance(container, Compound) and not isinstance(container, AnyList):
+        return container.contains(b, item)
+    if isinstance(container, ArrayValue) and (container.ndim > 1 or not isinstance(item, Scalar)):
         raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")
     if isinstance(container, ArrayValue):
         return iteration.search(b, container, lambda m: truth(b, binary(b, operator.eq, m, item)))
@@ -243,11 +285,18 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
         raise Unsupported("`@=` is not compiled")
     if isinstance(target, View):
         return elementwise.apply_into(b, ufuncs.OF_OPERATOR[action], [target, operand], target)
-    if isinstance(target, ListValue):
+    if defined := classes.special(b, target, classes.special_name(action, "i"), operand):
+        return defined
+    opened = b.outside.opened(target)
+    if isinstance(opened, AnyList) and opened.python_type(b) is not tuple:
         if action is not operator.add or elementwise.is_array(operand):
             raise Unsupported(f"it applies `{action.__name__}` in place to a list")
-        iteration.extend(b, target, operand)
+        iteration.extend(b, opened, operand)
         return target
+    if isinstance(opened, Compound | Host) and classes.has_method(
+        b, opened, classes.special_name(action, "i")
+    ):
+        raise Unsupported(f"it applies `{action.__name__}` in place to {target.describe()}")
     result = binary(b, action, target, operand)
     if isinstance(target, Masked):
         elementwise.require_same_kind(result, target.source.kind)

@@ -6,23 +6,29 @@ The source reads the kernel's scalars as `w[0]`, `w[1]`, ... and its arrays as `
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from autopar.analysis.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir import Escape, Expr, Var
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind
-from autopar.analysis.lowering import lists, views
+from autopar.analysis.lowering import packed, rows, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
-    DictValue,
+    Choice,
+    Compound,
     Formatted,
     Host,
     Known,
     ListValue,
     Maybe,
+    Nesting,
     RangeValue,
+    Record,
     Scalar,
     SliceValue,
     TupleValue,
@@ -30,7 +36,10 @@ from autopar.analysis.lowering.values import (
     Unusable,
     Value,
     View,
+    parts_in,
 )
+
+Number: TypeAlias = Callable[[Expr], str]
 
 MAX_FAILURE_WORDS = 12
 FIRST_ARRAY = 2
@@ -60,9 +69,7 @@ def can_report(operands: Sequence[Value]) -> bool:
 
 
 def holds_list(value: Value) -> bool:
-    if isinstance(value, TupleValue):
-        return any(map(holds_list, value.items))
-    return holds_list(value.value) if isinstance(value, Maybe) else isinstance(value, ListValue)
+    return any(isinstance(part, ListValue) for part in parts_in(value))
 
 
 def _with_type(number: complex, tag: int) -> object:
@@ -70,7 +77,7 @@ def _with_type(number: complex, tag: int) -> object:
     return option(number if SCALAR_KINDS[option].is_complex else number.real)
 
 
-def _all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) -> list[Any]:
+def all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) -> list[Any]:
     option = TAGGED_TYPES[tags[0]] if len(tags) else None
     if option and SCALAR_KINDS[option].dtype == numbers.dtype and (tags == tags[0]).all():
         return numbers.tolist() if option in PYTHON_KINDS else list(numbers)
@@ -79,12 +86,14 @@ def _all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) -
 
 class Packer:
     def __init__(self, b: Builder) -> None:
-        self._b = b
+        self.b = b
         self.scalars: list[Expr] = []
         self.arrays: list[Escape] = []
         # Objects that must be built once, however many names they have: lines of source.
         self.definitions: list[str] = []
         self._shared: dict[int, tuple[Value, str]] = {}
+        self._row_template = ""
+        self._records: dict[Record, bool] = {}  # by form: whether each one so far is unique
 
     @property
     def format(self) -> str:
@@ -97,9 +106,9 @@ class Packer:
         self.scalars.append(cast(expr, _word_kind(expr.kind)))
         return f"w[{len(self.scalars) - 1}]"
 
-    def source(self, value: Value, number: Callable[[Expr], str] | None = None) -> str:
+    def source(self, value: Value, number: Number | None = None) -> str:
         number = number or self.word
-        constant = self._b.inputs.constant
+        constant = self.b.inputs.constant
         match value:
             case Scalar(expr, _, Expr() as tag):
                 return f"{constant(_with_type)}({number(expr)}, {number(tag)})"
@@ -114,10 +123,18 @@ class Packer:
                 return constant(thing)
             case Host(path):
                 return path
+            case Choice(options, index):
+                return f"{options!r}[{number(index)}]"
             case Maybe(present, inner, Known()) if not holds_list(inner):
-                return f"({self.source(inner, number)} if {number(present)} else None)"
-            case TupleValue(items):
-                return f"({''.join(self.source(item, number) + ', ' for item in items)})"
+                # An absent record's fields are arbitrary, so it is built only if it is there.
+                for part in parts_in(inner) if number == self.word else ():
+                    if isinstance(part, Record):
+                        self._note_record(part, is_unique=False)
+                in_place = partial(number)
+                return f"({self.source(inner, in_place)} if {number(present)} else None)"
+            case TupleValue(items, kind):
+                plain = f"({''.join(self.source(item, number) + ', ' for item in items)})"
+                return plain if kind is tuple else f"tuple.__new__({constant(kind)}, {plain})"
             case RangeValue(start, stop, step):
                 return f"range({number(start)}, {number(stop)}, {number(step)})"
             case SliceValue(lower, upper, stride):
@@ -127,15 +144,25 @@ class Packer:
                     f"format({_CONVERSIONS[c]}({self.source(v)}), {spec!r})" for v, c, spec in parts
                 )
                 return f"''.join([{', '.join(pieces)}])"
-            case View() | ListValue() | DictValue():
+            case View() | ListValue() | Record() if number == self.word or not isinstance(
+                value, Record
+            ):
                 if id(value) not in self._shared:
-                    self._shared[id(value)] = value, self._define(self._build(value))
+                    self._shared[id(value)] = value, self.define(self._build(value))
                 return self._shared[id(value)][1]
+            case Compound():
+                return value.source(self, number)
             case Unusable(reason):
                 raise Unsupported(f"a variable that is needed afterwards has no one type: {reason}")
         raise Unsupported(f"{value.describe()} is needed after the compiled code")
 
-    def _define(self, source: str) -> str:
+    def if_bound(self, value: Maybe, name: str, line: Callable[[str], str]) -> str:
+        """A line that uses a variable's value, and runs only if it has one."""
+        if any(isinstance(part, ListValue | Record) for part in parts_in(value)):
+            self.b.replay_unless(value.present, f"`{name}` is left without a value")
+        return f"if {self.word(value.present)}: {line(self.source(value.value))}"
+
+    def define(self, source: str) -> str:
         self.definitions.append(f"o{len(self.definitions)} = {source}")
         return f"o{len(self.definitions) - 1}"
 
@@ -143,30 +170,101 @@ class Packer:
         self.arrays.append(escape)
         return f"r[{FIRST_ARRAY + len(self.arrays) - 1}]"
 
-    def _build(self, value: View | ListValue | DictValue) -> str:
+    def _build(self, value: View | ListValue | Record) -> str:
         if isinstance(value, View):
             return self._escape(Escape(views.flattened(value), value.whole))
-        if isinstance(value, DictValue):
-            return f"{{{', '.join(f'{k!r}: {self.source(v)}' for k, v in value.items.items())}}}"
-        # Two variables may turn out to hold one list, which its address reveals.
-        if "lists = {}" not in self.definitions:
-            self.definitions.append("lists = {}")
-        return f"lists.setdefault({self.word(value.owner)}, {self._items(value)})"
+        if isinstance(value, Record):
+            self._note_record(value, is_unique=self.b.outside.is_original(value))
+            return value.source(self, self.word)
+        return self.once(value.owner, self.items_source(value))
 
-    def _items(self, items: ListValue) -> str:
-        layout = items.items.layout
+    def once(self, owner: Expr, source: str) -> str:
+        """Two variables may turn out to hold one container, which its address reveals."""
+        if "made = {}" not in self.definitions:
+            self.definitions.insert(0, "made = {}")
+        address = self.word(owner)
+        return f"(made[{address}] if {address} in made else made.setdefault({address}, {source}))"
+
+    def _note_record(self, record: Record, *, is_unique: bool) -> None:
+        """A record is rebuilt from its fields, so one with two names would become two."""
+        form = replace(record, parts=())
+        if record.is_mutable and form in self._records and not (is_unique and self._records[form]):
+            raise Unsupported(f"{record.describe()} that it made may have two names afterwards")
+        self._records[form] = is_unique
+
+    def rows_source(self, items: ListValue) -> str:
+        """The inner lists, by their numbers."""
+        if items.items.nesting is not Nesting.RAGGED:
+            return self.source(items)
+        assert items.extents and items.data
+        count = packed.count_in(self.b, items.extents)
+        extents = packed.arrays_in(self.b, items.extents, rows.EXTENT, count)
+        starts, lengths = (self._escape(Escape(field, FALSE)) for field in extents[:2])
+        operands = f"{self.source(items.data)}, {starts}, {lengths}"
+        return self.define(self.once(items.extents, f"{self.b.inputs.constant(_cut)}({operands})"))
+
+    def row_source(self, handle: str) -> str:
+        return self._row_template.format(handle)
+
+    def items_source(self, items: ListValue) -> str:
+        """A new list of the items."""
+        b, layout = self.b, items.items.layout
         items.items.was_read = True
         if layout is None:
             return "[]"
-        fields = lists.columns(self._b, items, layout, lists.length(self._b, items))
-        columns = [self._escape(Escape(field, FALSE)) for field in fields]
+        fields = packed.columns(b, items)
         names: list[Expr] = [Var("field", field.kind) for field in fields]
         record = layout.rebuild(iter(names))
+        self._note_records_in(items, record)
+        if not fields:
+            count = self.word(packed.count_in(b, items.owner))
+            return f"[{self.source(record, str)} for _ in range({count})]"
+        columns = [self._escape(Escape(field, FALSE)) for field in fields]
         if isinstance(record, Scalar) and record.tag is None:
-            return (
-                f"{columns[0]}.tolist()" if record.type in PYTHON_KINDS else f"list({columns[0]})"
-            )
-        if isinstance(record, Scalar):
-            return f"{self._b.inputs.constant(_all_with_types)}({', '.join(columns)})"
+            if record.expr.kind is SCALAR_KINDS[record.type]:
+                is_pythons = record.type in PYTHON_KINDS
+                return f"{columns[0]}.tolist()" if is_pythons else f"list({columns[0]})"
+        elif isinstance(record, Scalar):
+            return f"{b.inputs.constant(all_with_types)}({', '.join(columns)})"
+        self._row_template = self._template_for_rows(items, record) if items.data else ""
         item = self.source(record, lambda expr: f"f[{names.index(expr)}]")
         return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"
+
+    def _note_records_in(self, items: ListValue, record: Value) -> None:
+        may_repeat = any(("repeats", p) in self.b.lessons.facts for p in items.items.places)
+        for part in parts_in(record):
+            if isinstance(part, Record):
+                if may_repeat and part.is_mutable:
+                    raise Unsupported(f"{part.describe()} that it made may be in several places")
+                self._note_record(part, is_unique=True)
+
+    def _template_for_rows(self, items: ListValue, record: Value) -> str:
+        assert items.data
+        b, data = self.b, items.data
+        if items.items.nesting is Nesting.RAGGED:
+            return f"{self.rows_source(items)}[{{}}]"
+        are_arrays = {part.is_array for part in parts_in(record) if isinstance(part, rows.Stowed)}
+        if True not in are_arrays:
+            stream = self.define(f"iter({self.source(data)})")
+            return f"[*{b.inputs.constant(islice)}({stream}, {{}})]"
+        elements, *tags = packed.columns(b, data)
+        if tags or False in are_arrays:
+            raise Unsupported("a list holds arrays beside lists, or arrays of several dtypes")
+        whole = self._escape(Escape(elements, FALSE))
+        return self.define(f"{b.inputs.constant(_Pieces)}({whole}).take") + "({})"
+
+
+def _cut(data: list[Any], starts: np.ndarray[Any, Any], lengths: np.ndarray[Any, Any]) -> list[Any]:
+    pairs = zip(starts.tolist(), lengths.tolist(), strict=True)
+    return [data[start : start + length] for start, length in pairs]
+
+
+class _Pieces:
+    """Hands out copies of the consecutive pieces of an array."""
+
+    def __init__(self, whole: np.ndarray[Any, Any]) -> None:
+        self._whole, self._end = whole, 0
+
+    def take(self, length: int) -> np.ndarray[Any, Any]:
+        self._end += length
+        return self._whole[self._end - length : self._end].copy()

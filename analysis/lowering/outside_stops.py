@@ -51,6 +51,9 @@ class OutsideStops(Jitted):
         flags = next((found for tests, found in reversed(self._watched) if node in tests), None)
         if flags is None:
             return super().test(node)
+        # A loop is lowered again until its types settle, and only the last time counts.
+        flags = self._watched[-1][1]
+        flags[:] = [flag for flag in flags if flag.span is not self.span_of(node)]
         emitted, shared_reads = len(self.body), self.inputs.shared_reads
         truth = super().test(node)
         body = self.body[emitted:]

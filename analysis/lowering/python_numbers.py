@@ -53,7 +53,8 @@ COMPARISONS: dict[Callable[..., Any], Callable[[Expr, Expr], Expr]] = {
 
 def checked(b: Builder, name: str, x: Expr, y: Expr) -> Expr:
     """The sum, difference or product of two Python ints."""
-    b.replay_unless(op(f"{name}_fits", x, y), OUTGROWS)
+    if not b.scope.is_routine:
+        b.replay_unless(op(f"{name}_fits", x, y), OUTGROWS)
     # Under a waived check the result may wrap, so it must not pass for exact.
     return b.let(_UNCHECKED[name](x, y) if b.is_unconditional else op(name, x, y))
 

@@ -28,6 +28,7 @@ from autopar.analysis.lowering.layouts import (
 )
 from autopar.analysis.lowering.values import (
     NONE,
+    Compound,
     Host,
     ItemType,
     Key,
@@ -41,6 +42,7 @@ from autopar.analysis.lowering.values import (
     Unusable,
     Value,
     View,
+    parts_in,
 )
 from autopar.analysis.names import Comprehension, parameter_names, walk_scope
 from autopar.analysis.regions import RegionStart, executable_body, without_declarations
@@ -217,6 +219,7 @@ class Recursion(Calls):
         activation = _Activation(body, attempt, env, room, self._call_depth)
         outer, self._activations = self._activations, (*self._activations, activation)
         self.loop_depth += 1
+        fresh, self.fresh = self.fresh, set()
         try:
             with suppress(PathEnded):
                 value = self.keepable(super()._inline(attempt.scope, body, bound), "result")
@@ -232,6 +235,7 @@ class Recursion(Calls):
         finally:
             self._activations = outer
             self.loop_depth -= 1
+            self.fresh = fresh
 
     def _recur(self, activation: _Activation, scope: Scope, bound: Mapping[str, Value]) -> Value:
         attempt = activation.attempt
@@ -367,7 +371,8 @@ def _is_plain_pointer(variable: Var) -> bool:
 
 def _parts(layout: Layout) -> Iterator[Layout]:
     yield layout
-    for inner in layout.items if isinstance(layout, TupleLayout) else ():
+    inside = layout.items if isinstance(layout, TupleLayout) else getattr(layout, "parts", ())
+    for inner in inside:
         yield from _parts(inner)
 
 
@@ -389,9 +394,10 @@ def _extents(value: Value) -> Iterator[Expr]:
         yield from byte_limits(views.flattened(value))
     elif isinstance(value, ListValue):
         yield from (cast(value.owner, Kind.I64), plus(cast(value.owner, Kind.I64), 1))
-    elif isinstance(value, TupleValue | Maybe):
-        for item in value.items if isinstance(value, TupleValue) else (value.value,):
-            yield from _extents(item)
+    elif isinstance(value, TupleValue | Compound | Maybe):
+        for part in itertools.islice(parts_in(value), 1, None):
+            if isinstance(part, View | ListValue):
+                yield from _extents(part)
 
 
 def _as_while(loop: ir.For) -> ir.Body:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -13,8 +14,9 @@ from autopar.analysis import ir, regions
 from autopar.analysis.lowering import control, snapshots
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
 from autopar.analysis.lowering.calls import closed_over, nonlocal_names
+from autopar.analysis.lowering.containers.outside import Outside
 from autopar.analysis.lowering.inputs import Inputs
-from autopar.analysis.lowering.outcomes import Packer, holds_list
+from autopar.analysis.lowering.outcomes import Packer
 from autopar.analysis.lowering.outside_stops import OutsideStops
 from autopar.analysis.lowering.statements import FLOWS, lives_in
 from autopar.analysis.lowering.values import (
@@ -71,19 +73,23 @@ class Lowered:
 def lower_region(request: Request, arguments: Sequence[Any]) -> Lowered:
     """The result covers no statement at all if the first one has to run in CPython."""
     count, lessons, refusal = len(request.start.statements), Lessons(), None
+    conversions: dict[Hashable, Any] = {}
     for _ in range(_MAX_ATTEMPTS):
-        lowering = _RegionLowering(request, Inputs(arguments), lessons, count)
+        inputs = Inputs(arguments, lessons.facts, conversions)
+        lowering = _RegionLowering(request, inputs, lessons, count)
         try:
             return replace(lowering.run(), refusal=refusal)
         except Retry:
-            lowering.inputs.release()
+            inputs.release()
             continue
         except (Unsupported, RecursionError) as error:
-            lowering.inputs.release()
+            inputs.release()
+            # What the dropped statements taught about containers would only cost the rest.
             refusal, count = _bare_refusal(error), lowering.position
+            lessons = Lessons(recursive=lessons.recursive)
         if count == 0:
             break
-    return Lowered(lowering.inputs, 0, refusal=refusal or Unsupported("its types do not settle"))
+    return Lowered(inputs, 0, refusal=refusal or Unsupported("its types do not settle"))
 
 
 def _bare_refusal(error: Unsupported | RecursionError) -> Unsupported:
@@ -99,6 +105,7 @@ class _RegionLowering(OutsideStops):
     def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
         super().__init__(inputs, lessons, exact=request.exact, watchful=request.watchful)
         start = self.start = request.start
+        self.outside = Outside(self)
         self.objection_to = request.objection_to
         self.expects_interrupt, self.captured = start.expects_interrupt, start.captured
         self.position = 0  # of the statement being lowered
@@ -135,7 +142,6 @@ class _RegionLowering(OutsideStops):
         for failure, packer in zip(self.failures, packers, strict=True):
             operands = packer.source(TupleValue(failure.operands))
             failures.append((failure, Recipe(packer.format, [f"operands = {operands}"])))
-        self._guard_extended_lists()
 
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
@@ -148,6 +154,10 @@ class _RegionLowering(OutsideStops):
 
         body = rewrite((*self.prologue, *self.body), completed)
         snapshots.verify(self, body)
+        writes = self.outside.close(
+            ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
+        )
+        self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
         count = len(self.statements)
         # Off the event loop, other tasks could take its turn at a generator.
         self.has_awaited &= not self.inputs.generators
@@ -193,6 +203,7 @@ class _RegionLowering(OutsideStops):
 
     def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
         packer = Packer(self)
+        self.outside.hand_back_residents(packer)
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]
         if kind:
             entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
@@ -203,14 +214,10 @@ class _RegionLowering(OutsideStops):
             if isinstance(held, Closure) and is_over and self._makes_every_closure():
                 continue
             if isinstance(held, Maybe) and held.absent is UNBOUND:
-                if holds_list(held):
-                    self.replay_unless(held.present, f"`{name}` is left without a value")
-                is_bound, source = packer.word(held.present), packer.source(held.value)
-                later.append(f"if {is_bound}: result[{name!r}] = {source}")
+                later.append(packer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
             elif held is not UNBOUND and not isinstance(held, Unread):
                 entries.append(f"{name!r}: {packer.source(held)}")
-        for path, items in self.extensions.items():
-            later.append(f"{path}.extend({packer.source(items)})")
+        later += self.outside.last_writes(packer)
         later += [self.held.source(packer)] if self.held else []
         lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
         self.emit(
@@ -226,26 +233,3 @@ class _RegionLowering(OutsideStops):
         nested = (n for n in walk_scope(start.source.node.body) if isinstance(n, _CLOSING))
         is_watched = start.handled or start.in_loop or start.visible_on_return != start.captured
         return not is_watched and made.issuperset(nested)
-
-    def _guard_extended_lists(self) -> None:
-        """An input list gets its new items only at the end, so nothing may look at it before."""
-        inputs = self.inputs
-        others = [*inputs.tables.values(), *sorted(inputs.measured)]
-        for path in self.extensions:
-            for other in others:
-                held = f"{inputs.constant(holds)}({other}, {path})"
-                if holds(inputs.sample_at(other), inputs.sample_at(path)):
-                    inputs.guard(held)
-                    raise Unsupported("it reads a list from outside that it also appends to")
-                inputs.guard(f"not {held}")
-            others.append(path)
-
-
-def holds(container: Any, wanted: object) -> bool:
-    """Whether a list is the container, or one of its rows."""
-    if container is wanted:
-        return True
-    has_rows = (
-        type(container) in (list, tuple) and container and type(container[0]) in (list, tuple)
-    )
-    return bool(has_rows) and any(holds(row, wanted) for row in container)

@@ -153,6 +153,9 @@ class Statements(Expressions):
 
     def _delete(self, target: ast.expr, live: Live) -> None:
         """A region can rebind its function's variables, but has no way to unbind them."""
+        if isinstance(target, ast.Subscript):
+            with self.at(target):
+                return access.delete_item(self, self.kept(target.value), self.value(target.slice))
         if not isinstance(target, ast.Name):
             raise Unsupported(f"it deletes `{ast.unparse(target)}`")
         key = self.scope, target.id
@@ -170,17 +173,19 @@ class Statements(Expressions):
             current = self.variable(target.id)
             self.bind(target, operators.in_place(self, action, current, self.value(node.value)))
             return
-        if not isinstance(target, ast.Subscript):
-            raise Unsupported(f"it assigns to `{ast.unparse(target)}`")
+        if isinstance(target, ast.Attribute):
+            owner = self.kept(target.value)
+            with self.at(target):
+                current = access.get_attribute(self, owner, target.attr)
+            result = operators.in_place(self, action, current, self.value(node.value))
+            with self.at(target):
+                return access.set_attribute(self, owner, target.attr, result)
         container, key = self.kept(target.value), self.value(target.slice)
         with self.at(target):
             current = access.get_item(self, container, key)
         result = operators.in_place(self, action, current, self.value(node.value))
-        if not (
-            isinstance(container, View)
-            and isinstance(current, View)
-            and current.base == container.base
-        ):
+        is_inside = isinstance(current, View) and access.lies_in(self, current, container)
+        if not is_inside:
             with self.at(target):
                 access.set_item(self, container, key, result)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from autopar.analysis.algebra import TRUE, any_of, negate, op
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers.classes import Instance
 from autopar.analysis.lowering.library import function
 from autopar.analysis.lowering.values import (
+    AnyList,
     ArrayValue,
     Closure,
     Formatted,
@@ -36,8 +38,6 @@ from autopar.analysis.lowering.values import (
 _TYPES: dict[type[Value], type] = {
     ArrayValue: np.ndarray,
     Masked: np.ndarray,
-    ListValue: list,
-    TupleValue: tuple,
     RangeValue: range,
     SliceValue: slice,
     Formatted: str,
@@ -57,6 +57,10 @@ def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
             return [(TRUE, type(thing))]
         case Host(_, sample) if sample.__class__ is type(sample):
             return [(TRUE, type(sample))]
+        case TupleValue(_, kind):
+            return [(TRUE, kind)]
+        case AnyList() | Instance() if value.python_type(b) is not Iterable:
+            return [(TRUE, value.python_type(b))]
     for sort, kind in _TYPES.items():
         if isinstance(value, sort):
             return [(TRUE, kind)]

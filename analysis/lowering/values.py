@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from autopar.analysis.algebra import ONE, TRUE, constant
+from autopar.analysis.algebra import ONE, TRUE, constant, op
 from autopar.analysis.ir import Array, Expr, Span
 from autopar.analysis.kinds import SCALAR_KINDS, Kind
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.builder import Scope
+    from autopar.analysis.lowering.builder import Builder, Scope
     from autopar.analysis.lowering.layouts import Layout
+    from autopar.analysis.lowering.outcomes import Number, Packer
 
 
 class Unsupported(Exception):
@@ -110,19 +113,99 @@ class Unread(Value):
 @dataclass(frozen=True)
 class TupleValue(Value):
     items: tuple[Value, ...]
+    kind: type = tuple  # or a named tuple's class
 
     def describe(self) -> str:
         return "a tuple"
 
 
-@dataclass(frozen=True, eq=False)
-class DictValue(Value):
-    """A dict display with constant keys, which is never changed."""
+@dataclass(frozen=True)
+class Choice(Value):
+    """One of a few constant strings."""
 
-    items: dict[str, Value]
+    options: tuple[str, ...]
+    index: Expr
 
     def describe(self) -> str:
-        return "a dict"
+        return "one of several strings"
+
+
+@dataclass(frozen=True)
+class Compound(Value):
+    """A value that lowers the operations on itself, and by default refuses each.
+
+    `parts` holds all that may differ from path to path. Two compounds that are equal without their
+    parts can share a variable or a list.
+    """
+
+    parts: tuple[Value, ...]
+
+    def refuse(self, doing: str) -> NoReturn:
+        raise Unsupported(f"it {doing} {self.describe()}")
+
+    def integer(self, position: int) -> Expr:
+        part = self.parts[position]
+        assert isinstance(part, Scalar)
+        return part.expr
+
+    def opened(self, b: Builder) -> Value:
+        """What stands for it in a use that looks inside."""
+        return self
+
+    def in_any_order(self, b: Builder) -> Value | None:
+        """Its items, for a use that does not depend on their order."""
+        return None
+
+    def length(self, b: Builder) -> Expr:
+        self.refuse("takes the length of")
+
+    def truth(self, b: Builder) -> Expr:
+        return op("lt", 0, self.length(b))
+
+    def iterator(self, b: Builder) -> Value:
+        self.refuse("iterates over")
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        self.refuse(f"looks for {item.describe()} in")
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        raise Unsupported(f"it indexes {self.describe()} with {key.describe()}")
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        self.refuse("assigns to an item of")
+
+    def delete_item(self, b: Builder, key: Value) -> None:
+        self.refuse("deletes an item of")
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        raise Unsupported(f"`.{name}` of {self.describe()} is not compiled")
+
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        self.refuse(f"assigns to `.{name}` of")
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        """A value of another sort in the form of this one, if that keeps its meaning."""
+        return None
+
+    def source(self, packer: Packer, number: Number) -> str:
+        """Python source that builds the object, with `number` giving that of each scalar."""
+        raise Unsupported(f"{self.describe()} is needed after the compiled code")
+
+
+@dataclass(frozen=True)
+class Record(Compound):
+    """A dict or an object that the region made, and whose fields never change."""
+
+    names: tuple[str, ...]
+
+    @property
+    def is_mutable(self) -> bool:
+        """Whether later code could tell one such object with two names from two equal ones."""
+        return True
+
+    @property
+    def items(self) -> dict[str, Value]:
+        return dict(zip(self.names, self.parts, strict=True))
 
 
 @dataclass(frozen=True)
@@ -220,6 +303,14 @@ class Masked(Value):
         return "a selection by mask"
 
 
+class Nesting(enum.IntEnum):
+    """How a list keeps the lists inside its items. Each way allows more than the one before."""
+
+    SINK = 1  # end to end, never to be read
+    GRID = 2  # end to end, all of one length
+    RAGGED = 3  # anywhere, with a table of their extents
+
+
 @dataclass(eq=False)
 class ItemType:
     """What the lists made at some places hold. `layout` is None until something is put in."""
@@ -227,29 +318,49 @@ class ItemType:
     places: frozenset[Hashable]
     layout: Layout | None
     was_read: bool = False
+    nesting: Nesting | None = None
+    inner: ItemType | None = None  # what the lists inside the items hold
 
 
-@dataclass(frozen=True)
-class ListValue(Value):
-    owner: Expr
-    items: ItemType
+class AnyList(Value):
+    """A list, or a sequence with like operations. `lists` has the primitives."""
+
+    def python_type(self, b: Builder) -> type:
+        return list
 
     def describe(self) -> str:
         return "a list"
 
 
 @dataclass(frozen=True)
-class Table(Value):
-    """A read-only copy of an input list of numbers, or of rows of them.
+class ListValue(AnyList):
+    """A list with memory of its own. If its items hold lists, `data` has the items of those."""
 
-    `types` has the type at each level of nesting, ending with that of the numbers.
-    """
+    owner: Expr
+    items: ItemType
+    extents: Expr | None = None
+    data: ListValue | None = None
 
-    view: View
-    types: tuple[type, ...]
 
-    def describe(self) -> str:
-        return f"a {self.types[0].__name__} from outside the compiled code"
+@dataclass(frozen=True)
+class ListView(AnyList, Compound, ABC):
+    """A list whose items lie in something else. Indices are in bounds."""
+
+    @abstractmethod
+    def item(self, b: Builder, index: Expr) -> Value: ...
+
+    def put(self, b: Builder, index: Expr, value: Value) -> None:
+        self.refuse("assigns to an item of")
+
+    def append(self, b: Builder, value: Value) -> None:
+        self.refuse("lengthens")
+
+    def shorten(self, b: Builder, count: Expr) -> None:
+        self.refuse("shortens")
+
+    def storage(self) -> tuple[ListValue, ...]:
+        """The lists that are resized whenever this one is."""
+        return ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -359,6 +470,24 @@ def known(thing: Any) -> Value:
     if type(thing) is tuple:
         return TupleValue(tuple(map(known, thing)))
     return NONE if thing is None else Known(thing)
+
+
+def parts_in(value: Value) -> Iterator[Value]:
+    """The value, and all that it holds other than in a list's memory."""
+    yield value
+    match value:
+        case TupleValue(parts) | Compound(parts) | Unrolled(parts):
+            pass
+        case Maybe(_, inner) | Method(inner) | Bound(_, inner):
+            parts = (inner,)
+        case Indexed():
+            parts = value.lists
+        case Closure():
+            parts = tuple(value.defaults.values())
+        case _:
+            parts = ()
+    for part in parts:
+        yield from parts_in(part)
 
 
 def python_int(expr: Expr) -> Scalar:

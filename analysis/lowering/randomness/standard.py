@@ -27,13 +27,13 @@ from autopar.analysis.lowering.randomness.drawing import draw, is_positive, meth
 from autopar.analysis.lowering.randomness.sources import Source, Standard
 from autopar.analysis.lowering.values import (
     NONE,
+    AnyList,
     ArrayValue,
     Host,
     Indexed,
     ListValue,
     Masked,
     RangeValue,
-    Table,
     TupleValue,
     Unsupported,
     Value,
@@ -277,7 +277,7 @@ def _totals(b: Builder, weights: Value, cum_weights: Value, count: Expr) -> View
 @method(Standard, "sample")
 def _sample(b: Builder, source: Source, /, population: Value, k: Value) -> Value:
     is_listed = isinstance(population, Host) and type(population.sample) in (list, tuple)
-    if not (is_listed or isinstance(population, ListValue | TupleValue | RangeValue | Table)):
+    if not (is_listed or isinstance(population, AnyList | TupleValue | RangeValue)):
         raise Unsupported(f"it samples from {population.describe()}")
     (count, item), wanted = _sequence(b, population), scalars.as_index(b, k)
     needs(b, between(0, wanted, 1 << 31), op("le", wanted, count))

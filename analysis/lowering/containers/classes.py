@@ -1,0 +1,216 @@
+"""The members of the user's classes: methods, properties, operators and plain fields."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
+from typing import Any
+
+from autopar.analysis.algebra import TRUE, op
+from autopar.analysis.ir import Expr
+from autopar.analysis.kinds import PYTHON_KINDS
+from autopar.analysis.lowering import scalars
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.values import (
+    UNBOUND,
+    Bound,
+    Compound,
+    Host,
+    Known,
+    Scalar,
+    Unsupported,
+    Value,
+    python_bool,
+)
+
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
+_REFLECTIONS = {f"__{name}__": f"__r{name}__" for name in _OPERATORS} | {
+    "__lt__": "__gt__",
+    "__gt__": "__lt__",
+    "__le__": "__ge__",
+    "__ge__": "__le__",
+}
+_MAY_BE_OVERRIDDEN = frozenset(
+    {"__repr__", "__str__", "__getnewargs__", "__format__", "__class_getitem__", "__replace__"}
+)
+
+
+def _lookup(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), UNBOUND)
+
+
+def _guarded_lookup(b: Builder, kind: type, name: str) -> Any:
+    """What the class defines under a name, which later calls must find there too."""
+    found, constant = _lookup(kind, name), b.inputs.constant
+    b.inputs.guard(f"{constant(_lookup)}({constant(kind)}, {name!r}) is {constant(found)}")
+    return found
+
+
+def is_named_tuple(kind: type) -> bool:
+    """Whether it is one that indexes, compares and iterates as a plain tuple does."""
+    if kind is tuple or not issubclass(kind, tuple) or not hasattr(kind, "_fields"):
+        return False
+    own = [(name, base) for base in kind.__mro__[:-2] for name in vars(base)]
+    return not any(
+        (name == "__new__" and "_fields" not in vars(base))
+        or (name in (*vars(tuple), "__init__", "__bool__") and name not in _NAMED_TUPLES_OWN)
+        or (name in kind._fields and "_fields" not in vars(base))
+        for name, base in own
+    )
+
+
+_NAMED_TUPLES_OWN = _MAY_BE_OVERRIDDEN | {"__new__", "__doc__"}
+
+
+def is_plain(kind: type) -> bool:
+    """Whether reading an attribute of an instance runs no code of the class's."""
+    hook = _lookup(kind, "__getattribute__")
+    return isinstance(hook, WrapperDescriptorType) and _lookup(kind, "__getattr__") is UNBOUND
+
+
+def is_field(kind: type, name: str) -> bool:
+    """Whether the attribute is plain data, of the instance or else of its class."""
+    if not is_plain(kind):
+        raise Unsupported(f"`.{name}` of a {kind.__name__} is computed by its class")
+    found = _lookup(kind, name)
+    return isinstance(found, MemberDescriptorType) or not hasattr(type(found), "__get__")
+
+
+def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
+    """An attribute that the class defines, of an instance or with None of the class itself."""
+    found, inputs = _lookup(kind, name), b.inputs
+    home = f"{inputs.constant(_lookup)}({inputs.constant(kind)}, {name!r})"
+    if found is not UNBOUND and not hasattr(type(found), "__get__"):
+        return inputs.fetch(home, found, name)
+    if type(found) is FunctionType:
+        function = inputs.fetch(home, found, name)
+        return Bound(function, receiver) if receiver else function
+    if type(found) is property and receiver:
+        return b.call(inputs.fetch(f"{home}.fget", found.fget, name), [receiver], {})
+    if type(found) in (staticmethod, classmethod):
+        _guarded_lookup(b, kind, name)
+        function = inputs.fetch(f"{home}.__func__", found.__func__, name)
+        return function if type(found) is staticmethod else Bound(function, Known(kind))
+    raise Unsupported(f"`.{name}` of a {kind.__name__} is not compiled")
+
+
+def sets_by_property(b: Builder, kind: type, receiver: Value, name: str, value: Value) -> bool:
+    """Calls the setter if there is one. Otherwise makes sure that the assignment is a plain one."""
+    if not isinstance(_guarded_lookup(b, kind, "__setattr__"), WrapperDescriptorType):
+        raise Unsupported(f"it assigns to `.{name}` of a {kind.__name__}, which its class watches")
+    found = _guarded_lookup(b, kind, name)
+    if type(found) is property and found.fset:
+        setter = b.inputs.fetch(f"{b.inputs.constant(found)}.fset", found.fset, name)
+        b.call(setter, [receiver, value], {})
+        return True
+    has_slot = isinstance(found, MemberDescriptorType) and "__slots__" in vars(found.__objclass__)
+    if not (has_slot or (kind.__dictoffset__ and not hasattr(type(found), "__get__"))):
+        raise Unsupported(f"it assigns to `.{name}` of a {kind.__name__}, which is no plain field")
+    return False
+
+
+def class_of(b: Builder, value: Value) -> type | None:
+    if isinstance(value, Host):
+        return type(value.sample)
+    return value.python_type(b) if isinstance(value, Instance) else None
+
+
+def special(b: Builder, receiver: Value, name: str, *arguments: Value) -> Value | None:
+    """Calls a special method, if the receiver's class defines it in Python."""
+    kind = class_of(b, receiver)
+    if kind is None or type(_lookup(kind, name)) is not FunctionType:
+        return None
+    result = b.call(member(b, kind, receiver, name), arguments, {})
+    if isinstance(result, Host) and result.sample is NotImplemented:
+        raise Unsupported(f"`{name}` of a {kind.__name__} gives NotImplemented")
+    return result
+
+
+def has_method(b: Builder, receiver: Value, name: str) -> bool:
+    """True too where its class is not known."""
+    kind = class_of(b, receiver)
+    return kind is None or _lookup(kind, name) is not UNBOUND
+
+
+def identity(b: Builder, value: Value) -> Expr:
+    if isinstance(value, Instance):
+        return value.identity(b)
+    assert isinstance(value, Host)
+    address = b.inputs.derive(id, Path(value.path), is_quick=True)
+    return scalars.as_index(b, b.inputs.converted(address, 0, "identity"))
+
+
+def special_name(action: Callable[..., Any], prefix: str = "") -> str:
+    return f"__{prefix}{action.__name__.rstrip('_')}__"
+
+
+def operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) -> Value | None:
+    name, kinds = special_name(action), (class_of(b, left), class_of(b, right))
+    if compares_by_identity(b, action, left, right):
+        return python_bool(op(action.__name__, identity(b, left), identity(b, right)))
+    if kinds[0] and kinds[1] and kinds[0] is not kinds[1] and issubclass(kinds[1], kinds[0]):
+        return None  # the subclass would be asked first
+    if isinstance(left, Scalar) and set(left.types) <= PYTHON_KINDS.keys() and kinds[1]:
+        is_number = issubclass(kinds[1], tuple(PYTHON_KINDS))
+        return None if is_number else special(b, right, _REFLECTIONS.get(name, ""), left)
+    return special(b, left, name, right)
+
+
+def compares_by_identity(b: Builder, action: Callable[..., Any], *operands: Value) -> bool:
+    kinds = [class_of(b, operand) for operand in operands]
+    return action in (operator.eq, operator.ne) and all(
+        kind and _lookup(kind, name) is vars(object)[name]
+        for kind in kinds
+        for name in ("__eq__", "__ne__")
+    )
+
+
+def length(b: Builder, sized: Value) -> Expr | None:
+    if result := special(b, sized, "__len__"):
+        count = scalars.as_index(b, result)
+        b.replay_unless(op("le", 0, count), "`__len__` gives a negative number")
+        return count
+    return None
+
+
+def truth(b: Builder, value: Value) -> Expr | None:
+    kind = class_of(b, value)
+    if kind and all(_lookup(kind, name) is UNBOUND for name in ("__bool__", "__len__")):
+        return TRUE
+    if kind and _lookup(kind, "__bool__") is UNBOUND and (count := length(b, value)):
+        return op("lt", 0, count)
+    return None
+
+
+@dataclass(frozen=True)
+class Instance(Compound):
+    """An object whose class may define operations of its own."""
+
+    def python_type(self, b: Builder) -> type:
+        raise NotImplementedError
+
+    def identity(self, b: Builder) -> Expr:
+        self.refuse("asks for the identity of")
+
+    def length(self, b: Builder) -> Expr:
+        return length(b, self) or super().length(b)
+
+    def truth(self, b: Builder) -> Expr:
+        return truth(b, self) or self.refuse("tests the truth of")
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        return special(b, self, "__getitem__", key) or super().get_item(b, key)
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        if not special(b, self, "__setitem__", key, value):
+            super().set_item(b, key, value)
+
+
+def has_own(thing: object, name: str) -> bool:
+    """Whether the instance itself, and not just its class, has the attribute."""
+    if isinstance(_lookup(type(thing), name), MemberDescriptorType):
+        return hasattr(thing, name)
+    return name in vars(thing)

@@ -1,0 +1,290 @@
+"""Reads nested inputs a column at a time.
+
+A column is every object that one route reaches from an input, such as the `x` of each item of a
+list. It is gathered only if the code looks at it, and one of numbers becomes an array.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from types import NoneType
+from typing import Literal, TypeAlias
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import FALSE, integer, plus
+from autopar.analysis.ir import Expr
+from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.lowering import arrays, scalars, views
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import conversions
+from autopar.analysis.lowering.containers.outside import ITEMS
+from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
+from autopar.analysis.lowering.layouts import (
+    ChoiceLayout,
+    Layout,
+    MaybeLayout,
+    ScalarLayout,
+    layout_of,
+    widen,
+)
+from autopar.analysis.lowering.values import (
+    NONE,
+    Choice,
+    Host,
+    Known,
+    PathEnded,
+    Retry,
+    Unsupported,
+    Value,
+    View,
+)
+
+Place: TypeAlias = tuple[Expr, ...]
+Step: TypeAlias = Literal["items", "values", "attribute", "entry"]
+
+NANOSECONDS_AN_OBJECT = 40
+_LONGEST_ROUTE = 12
+_MOST_OPTIONS = 16
+
+
+@dataclass(frozen=True)
+class Column:
+    root: int  # the id of the input
+    steps: tuple[tuple[Step, str | int], ...] = ()
+
+    def then(self, step: Step, name: str | int = "") -> Column:
+        if len(self.steps) >= _LONGEST_ROUTE:
+            raise Unsupported("it follows a chain of objects")
+        return Column(self.root, (*self.steps, (step, name)))
+
+    @property
+    def parent(self) -> Column:
+        return Column(self.root, self.steps[:-1])
+
+    @property
+    def slot(self) -> str:
+        """What its objects are to those of its parent."""
+        step, name = self.steps[-1]
+        return str(name) if step == "attribute" else ITEMS
+
+
+def column_of(b: Builder, host: Host) -> Column:
+    return Column(id(b.outside.canonical(host).sample))
+
+
+def root_of(b: Builder, column: Column) -> Host:
+    if column.root not in b.outside.hosts:
+        raise Unsupported("it uses a part of an input before the input itself")
+    return b.outside.hosts[column.root]
+
+
+def touch(b: Builder, holders: Column, slot: str, *, writes: bool = False) -> None:
+    path = objects(b, holders) if holders.steps else root_of(b, holders).path
+    b.outside.touch(slot, path, is_many=bool(holders.steps), writes=writes)
+
+
+def objects(b: Builder, column: Column) -> Path:
+    """A flat sequence of them all."""
+    inputs, root = b.inputs, root_of(b, column)
+    if not column.steps:
+        return inputs.derive(conversions.boxed, Path(root.path))
+    (step, name), parent = column.steps[-1], column.parent
+    if type_of(b, parent) in (list, dict) or step == "attribute":
+        touch(b, parent, column.slot)
+    is_unchanged = type(root.sample) in (list, tuple) and not b.outside.is_resident(column.root)
+    if step == "items" and not parent.steps and is_unchanged:
+        return Path(root.path)
+    holders = objects(b, parent)
+    if step in ("items", "values"):
+        return inputs.derive(getattr(conversions, f"{step}_of"), holders)
+    gather = conversions.attributes_of if step == "attribute" else conversions.entries_of
+    return inputs.derive(gather, holders, name)
+
+
+def types_in(b: Builder, column: Column) -> frozenset[type]:
+    found: frozenset[type] = b.inputs.inspect(conversions.types_in, objects(b, column))
+    return found
+
+
+def type_of(b: Builder, column: Column) -> type | None:
+    """The type of all its objects, or None if they have several."""
+    if not column.steps:
+        return type(root_of(b, column).sample)
+    found = types_in(b, column)
+    if len(found) > 1:
+        return None
+    b.inputs.derive(conversions.require_types, objects(b, column), found)
+    return next(iter(found), None)
+
+
+def require_objects(b: Builder, column: Column) -> None:
+    """Ends the path if the column is empty, since there is then no telling what it would hold."""
+    if not types_in(b, column):
+        type_of(b, column)
+        b.replay_unless(FALSE, "an item is taken from an empty container")
+        raise PathEnded
+
+
+def is_even(b: Builder, holders: Column) -> bool:
+    """Whether they are all equally long, so that their items take one more axis."""
+    if len(shape_of(b, holders)) >= MAX_DIMENSIONS - 2:
+        return False
+    return len(b.inputs.inspect(conversions.lengths_in, objects(b, holders))) <= 1
+
+
+def shape_of(b: Builder, column: Column) -> tuple[Path, ...]:
+    if not column.steps:
+        return ()
+    parent, inputs = column.parent, b.inputs
+    if column.steps[-1][0] in ("attribute", "entry"):
+        return shape_of(b, parent)
+    if not parent.steps:
+        return (inputs.derive(len, Path(root_of(b, column).path), is_quick=True),)
+    type_of(b, parent)
+    if is_even(b, parent):
+        return (*shape_of(b, parent), inputs.derive(conversions.width_of, objects(b, parent)))
+    return (inputs.derive(len, objects(b, column)),)
+
+
+def size(b: Builder, path: Path) -> Expr:
+    return scalars.as_index(b, b.inputs.converted(path, 0, "length"))
+
+
+def table(b: Builder, path: Path, column: Column, nanoseconds: float, name: str = "items") -> View:
+    """A converted array, whose leading axes are those of the column."""
+    view = b.inputs.converted(path, nanoseconds, name)
+    assert isinstance(view, View)
+    for length, expected in zip(view.shape, shape_of(b, column), strict=False):
+        b.assumptions.equate(length, size(b, expected))
+    return view
+
+
+def charge(b: Builder, holder: Column, nanoseconds: float) -> None:
+    """Tells the cost model of a price for each of an input's items, beyond converting it."""
+    stand_in = b.inputs.derive(conversions.one_for_each, Path(root_of(b, holder).path))
+    b.inputs.converted(stand_in, nanoseconds)
+
+
+def bounded(b: Builder, count: Expr) -> Expr:
+    """A loaded length or offset, with its range known."""
+    variable = ir.Var("length", Kind.I64, limits=(0, 1 << 47))
+    b.emit(ir.Assign(variable, count, b.span))
+    return variable
+
+
+def extent(b: Builder, holders: Column, place: Place) -> tuple[Expr, Expr]:
+    """Where one holder's items start among those of all, and how many it has."""
+    inputs = b.inputs
+    type_of(b, holders)
+    lengths = inputs.derive(conversions.lengths_of, objects(b, holders), *shape_of(b, holders))
+    starts = inputs.derive(conversions.starts_of, lengths)
+    start, length = (
+        bounded(b, views.element(b, table(b, path, holders, NANOSECONDS_AN_OBJECT), place))
+        for path in (starts, lengths)
+    )
+    return start, length
+
+
+def contents(b: Builder, holders: Column, place: Place) -> tuple[Expr, Callable[[Expr], Place]]:
+    """How many items one holder has, and the place of each in the column of items."""
+    touch(b, holders, ITEMS)
+    if not holders.steps or is_even(b, holders):
+        return size(b, shape_of(b, holders.then("items"))[-1]), lambda index: (*place, index)
+    start, length = extent(b, holders, place)
+    return length, lambda index: (plus(start, index),)
+
+
+def holds_numbers(b: Builder, column: Column) -> bool:
+    """Or strings that are kept as numbers."""
+    numeric = types_in(b, column) - {NoneType}
+    return column in b.lessons.item_layouts or (bool(numeric) and numeric <= SCALAR_KINDS.keys())
+
+
+def number_the_strings(b: Builder, column: Column) -> None:
+    """If it holds a few different strings, makes them constants, which other constants can join."""
+    if column not in b.lessons.item_layouts and types_in(b, column) == {str}:
+        options = b.inputs.inspect(frozenset, objects(b, column))
+        if len(options) <= _MOST_OPTIONS:
+            b.lessons.item_layouts[column] = ChoiceLayout(tuple(sorted(options)))
+            raise Retry
+
+
+def _layout(b: Builder, column: Column) -> Layout:
+    if column not in b.lessons.item_layouts:
+        found = types_in(b, column)
+        types = tuple(sorted(found - {NoneType}, key=TAGGED_TYPES.index))
+        kind = reduce(scalars.common_kind, (SCALAR_KINDS[option] for option in types))
+        layout = ScalarLayout(types, kind, None)
+        b.lessons.item_layouts[column] = MaybeLayout(layout, NONE) if NoneType in found else layout
+    return b.lessons.item_layouts[column]
+
+
+def _encoding(layout: Layout) -> conversions.Encoding | None:
+    if isinstance(layout, ChoiceLayout):
+        return conversions.Encoding((int,), Kind.I64, False, layout.options)
+    inner = layout.inner if isinstance(layout, MaybeLayout) else layout
+    if not isinstance(inner, ScalarLayout):
+        return None
+    return conversions.Encoding(inner.types, inner.kind, inner is not layout)
+
+
+def _encoded(b: Builder, column: Column) -> Path:
+    encoding = _encoding(_layout(b, column))
+    return b.inputs.derive(conversions.encoded, objects(b, column), encoding, *shape_of(b, column))
+
+
+def _fields(b: Builder, column: Column) -> list[View]:
+    count, name = len(_layout(b, column).kinds()), str(column.steps[-1][1]) or "items"
+    cost = NANOSECONDS_AN_OBJECT / count
+    paths = (b.inputs.derive(operator.getitem, _encoded(b, column), k) for k in range(count))
+    return [
+        table(b, path, column, cost, name if name.isidentifier() else "items") for path in paths
+    ]
+
+
+def load_number(b: Builder, column: Column, place: Place) -> Value:
+    fields = [views.element(b, field, place) for field in _fields(b, column)]
+    return _layout(b, column).rebuild(iter(fields))
+
+
+def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool:
+    """False, with nothing done, unless both the value and the column's objects are numbers."""
+    require_objects(b, column)
+    if isinstance(value, Known | Choice):
+        number_the_strings(b, column)
+    if not holds_numbers(b, column):
+        return False
+    held = _layout(b, column)
+    needed = widen(b, held, layout_of(b, value, 0))
+    encoding = _encoding(needed)
+    if encoding is None:
+        return False
+    if needed != held:
+        b.lessons.item_layouts[column] = needed
+        raise Retry
+    for field, expr in zip(_fields(b, column), held.flatten(b, value), strict=True):
+        arrays.store(b, field, place, expr)
+    touch(b, column.parent, column.slot, writes=True)
+    b.outside.stores += column.steps[-1][0] == "items"
+    inputs, (step, name), fields = b.inputs, column.steps[-1], _encoded(b, column)
+    operands = (encoding, fields, inputs.derive(conversions.copies_of, fields))
+    holders = objects(b, column.parent)
+    if step == "items":
+        line = inputs.call_source(conversions.write_items, holders, *operands)
+    else:
+        assign = setattr if step == "attribute" else operator.setitem
+        line = inputs.call_source(conversions.write_fields, holders, assign, name, *operands)
+    b.outside.closings[column] = lambda _: [line]
+    return True
+
+
+def flat_index_source(
+    b: Builder, column: Column, place: Place, number: Callable[[Expr], str]
+) -> str:
+    source = number(place[0]) if place else number(integer(0))
+    for index, length in zip(place[1:], shape_of(b, column)[1:], strict=True):
+        source = f"({source} * {length} + {number(index)})"
+    return source

@@ -1,0 +1,270 @@
+"""What the host runs before and after a kernel, to copy Python objects to arrays and back.
+
+A conversion that raises counts as a failed guard. None of them runs any of the user's code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from operator import attrgetter, itemgetter, setitem
+from types import NoneType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.lowering.outcomes import all_with_types
+from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
+
+Objects: TypeAlias = Sequence[Any]
+Table: TypeAlias = np.ndarray[Any, Any]
+
+_TAGS = {option: tag for tag, option in enumerate(TAGGED_TYPES)}
+# Above this share of changed items, whole rows are quicker to assign than single items.
+_MOSTLY = 0.2
+
+
+def boxed(thing: object) -> Objects:
+    return [thing]
+
+
+def one_for_each(container: Objects) -> Table:
+    return np.empty(len(container), bool)
+
+
+def types_in(objects: Objects) -> frozenset[type]:
+    return frozenset(map(type, objects))
+
+
+def lengths_in(objects: Objects) -> frozenset[int]:
+    return frozenset(map(len, objects))
+
+
+def require_types(objects: Objects, allowed: frozenset[type]) -> None:
+    if not allowed.issuperset(map(type, objects)):
+        raise TypeError("they are of several types")
+
+
+def require_length(objects: Objects, length: int) -> None:
+    if not lengths_in(objects) <= {length}:
+        raise ValueError("they differ in length")
+
+
+def require_method(objects: Objects, name: str, function: object) -> None:
+    if not {function}.issuperset(map(attrgetter(f"{name}.__func__"), objects)):
+        raise TypeError(f"one has its own `{name}`")
+
+
+def require_distinct(written: int, *groups: Objects) -> None:
+    """That no object in the first few groups occurs a second time in any group."""
+    identities = set(map(id, chain.from_iterable(groups[:written])))
+    others = map(id, chain.from_iterable(groups[written:]))
+    if len(identities) < sum(map(len, groups[:written])) or not identities.isdisjoint(others):
+        raise ValueError("an object occurs twice")
+
+
+def items_of(holders: Objects) -> Objects:
+    return list(chain.from_iterable(holders))
+
+
+def values_of(holders: Objects) -> Objects:
+    return items_of(list(map(dict.values, holders)))
+
+
+def attributes_of(holders: Objects, name: str) -> Objects:
+    return list(map(attrgetter(name), holders))
+
+
+def entries_of(holders: Objects, key: str | int) -> Objects:
+    return list(map(itemgetter(key), holders))
+
+
+def width_of(holders: Objects) -> int:
+    (width,) = lengths_in(holders) or {0}
+    return width
+
+
+def lengths_of(holders: Objects, *shape: int) -> Table:
+    return np.fromiter(map(len, holders), np.int64, len(holders)).reshape(shape)
+
+
+def starts_of(lengths: Table) -> Table:
+    starts: Table = lengths.cumsum().reshape(lengths.shape) - lengths
+    return starts
+
+
+def identities_of(objects: Objects, *shape: int) -> Table:
+    return np.fromiter(map(id, objects), np.int64, len(objects)).reshape(shape)
+
+
+def joined(texts: Objects, kind: type) -> Any:
+    return kind().join(texts)
+
+
+def codes_of(text: str | bytes) -> Table:
+    if isinstance(text, bytes):
+        return np.frombuffer(text, np.uint8)
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.uint32)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How numbers lie in arrays: whether each is there, its value, and its type if that varies."""
+
+    types: tuple[type, ...]
+    kind: Kind
+    may_be_none: bool
+    options: tuple[str, ...] = ()  # if any, the objects are these strings, kept by position
+
+
+def encoded(objects: Objects, encoding: Encoding, *shape: int) -> tuple[Table, ...]:
+    if encoding.options:
+        require_types(objects, frozenset({str}))
+        objects = list(
+            map({text: k for k, text in enumerate(encoding.options)}.__getitem__, objects)
+        )
+    found, count, fields = types_in(objects), len(objects), []
+    if encoding.may_be_none:
+        fields.append(np.fromiter((thing is not None for thing in objects), bool, count))
+    if NoneType in found and encoding.may_be_none:
+        filler = encoding.types[0](0)
+        objects = [filler if thing is None else thing for thing in objects]
+        found = types_in(objects)
+    if not found.issubset(encoding.types):
+        raise TypeError("they are of several types")
+    with np.errstate(all="ignore"):
+        numbers = np.fromiter(objects, encoding.kind.dtype, count)
+    fields.append(numbers)
+    if len(found) > 1:
+        tags = np.fromiter(map(_TAGS.__getitem__, map(type, objects)), np.uint8, count)
+    else:
+        tags = np.broadcast_to(np.uint8(_TAGS[next(iter(found), encoding.types[0])]), count)
+    for option in found:
+        kind = SCALAR_KINDS[option]
+        if not encoding.kind.holds(kind):
+            is_whole = kind.is_integer and encoding.kind.part is Kind.F64
+            if not (is_whole and (abs(numbers[tags == _TAGS[option]]) < EXACT_IN_A_FLOAT).all()):
+                raise ValueError("no one machine type holds them all")
+    if len(encoding.types) > 1:
+        fields.append(tags.copy())
+    return tuple(field.reshape(shape) for field in fields)
+
+
+def copies_of(fields: Sequence[Table]) -> tuple[Table, ...]:
+    return tuple(field.copy() for field in fields)
+
+
+def _decoded(encoding: Encoding, fields: Sequence[Table]) -> list[Any]:
+    numbers, *tags = fields[encoding.may_be_none :]
+    tags = tags or [np.broadcast_to(np.uint8(_TAGS[encoding.types[0]]), numbers.shape)]
+    objects = all_with_types(numbers, tags[0])
+    if encoding.options:
+        return list(map(encoding.options.__getitem__, objects))
+    for position in np.flatnonzero(~fields[0]).tolist() if encoding.may_be_none else ():
+        objects[position] = None
+    return objects
+
+
+def _changes(fields: Sequence[Table], before: Sequence[Table]) -> Table:
+    differs = np.zeros(fields[0].size, bool)
+    for pair in zip(fields, before, strict=True):
+        size = pair[0].itemsize
+        new, old = (field.reshape(-1).view(f"u{size}" if size <= 8 else "V16") for field in pair)
+        differs |= new != old
+    return np.flatnonzero(differs)
+
+
+def write_fields(
+    holders: Objects,
+    assign: Callable[[Any, Any, Any], None],
+    name: object,
+    encoding: Encoding,
+    fields: Sequence[Table],
+    before: Sequence[Table],
+) -> None:
+    """Writes back an attribute, or the item with one key, of each holder where it has changed."""
+    changed = _changes(fields, before)
+    objects = _decoded(encoding, [field.reshape(-1)[changed] for field in fields])
+    for position, thing in zip(changed.tolist(), objects, strict=True):
+        assign(holders[position], name, thing)
+
+
+def write_items(
+    holders: Objects, encoding: Encoding, fields: Sequence[Table], before: Sequence[Table]
+) -> None:
+    changed, lengths = _changes(fields, before), lengths_of(holders, len(holders))
+    starts = starts_of(lengths)
+    if len(changed) > _MOSTLY * fields[0].size:
+        for holder, start in zip(holders, starts.tolist(), strict=True):
+            part = slice(start, start + len(holder))
+            holder[:] = _decoded(encoding, [field.reshape(-1)[part] for field in fields])
+        return
+    rows = np.searchsorted(starts, changed, "right") - 1
+    objects = _decoded(encoding, [field.reshape(-1)[changed] for field in fields])
+    places = (changed - starts[rows]).tolist()
+    for row, place, thing in zip(rows.tolist(), places, objects, strict=True):
+        setitem(holders[row], place, thing)
+
+
+def adopt_rows(originals: Objects, rows: list[list[Any]], is_changed: bool) -> None:
+    """Puts the rows that a region was given in the place of their copies."""
+    for number, original in enumerate(originals):
+        if is_changed:
+            original[:] = rows[number]
+        rows[number] = original
+
+
+def forms_in(arrays: Objects) -> frozenset[tuple[type, np.dtype[Any], int, bool]]:
+    return frozenset(
+        (a.dtype.type, a.dtype, a.ndim, a.ndim == 1 or a.flags.c_contiguous) for a in arrays
+    )
+
+
+def shapes_in(arrays: Objects) -> frozenset[tuple[int, ...]]:
+    return frozenset(map(attrgetter("shape"), arrays))
+
+
+def end_to_end(arrays: Objects, forms: frozenset[Any], most_elements: int) -> Table:
+    if forms_in(arrays) != forms:
+        raise TypeError("the arrays differ in dtype, dimensions or order")
+    if sum(map(attrgetter("size"), arrays)) > most_elements * len(arrays):
+        raise ValueError("the arrays are too large to copy")
+    return np.concatenate(arrays, axis=None)
+
+
+def stacked(elements: Table, arrays: Objects, *shape: int) -> Table:
+    (inner,) = shapes_in(arrays)
+    return elements.reshape(*shape, *inner)
+
+
+def extents_of(arrays: Objects, *shape: int) -> Table:
+    """Where each array starts among the elements of all, and then its shape."""
+    shapes = np.array(list(map(attrgetter("shape"), arrays)), np.int64)
+    extents = np.column_stack([starts_of(shapes.prod(axis=1)), shapes])
+    return extents.reshape(*shape, extents.shape[1])
+
+
+def write_arrays(arrays: Objects, elements: Table) -> None:
+    start = 0
+    for array in arrays:
+        array[...] = elements[start : start + array.size].reshape(array.shape)
+        start += array.size
+
+
+def require_separate_memory(written: int, *groups: Objects) -> None:
+    """That the arrays of the first few groups can be written, and share no byte with any other."""
+    changed, arrays = items_of(groups[:written]), items_of(groups)
+    if not all(a.flags.writeable and (a.flags.forc or 0 not in a.strides) for a in changed):
+        raise ValueError("an array is read-only")
+    if all(array.base is None for array in arrays):
+        require_distinct(written, *groups)
+        return
+    spans = sorted((*byte_bounds(a), k < len(changed)) for k, a in enumerate(arrays) if a.size)
+    reach = 0
+    for (_, end, is_changed), (start, _, next_is_changed) in pairwise(spans):
+        reach = max(reach, end)
+        if (is_changed and start < end) or (next_is_changed and start < reach):
+            raise ValueError("two arrays overlap")

@@ -1,0 +1,267 @@
+"""The lists that a region is given, and the objects in them, each known by its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.lowering import control, lists, packed, scalars, views
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import array_lists, classes, columns, conversions, texts
+from autopar.analysis.lowering.containers.columns import Column, Place
+from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.values import (
+    Bound,
+    Compound,
+    Host,
+    ListValue,
+    ListView,
+    Nesting,
+    TupleValue,
+    Unsupported,
+    Value,
+    View,
+    known,
+    python_int,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Number, Packer
+
+_LONGEST_TUPLE = 8
+
+
+def load(b: Builder, column: Column, place: Place) -> Value:
+    columns.require_objects(b, column)
+    if columns.holds_numbers(b, column):
+        return columns.load_number(b, column, place)
+    kind = columns.type_of(b, column)
+    if kind is np.ndarray:
+        return array_lists.load(b, column, place)
+    if kind is str and b.inputs.inspect(conversions.lengths_in, columns.objects(b, column)) == {1}:
+        return texts.text_at(b, column, place)
+    if kind is type(None):
+        return known(None)
+    if kind and (kind is tuple or classes.is_named_tuple(kind)):
+        objects = columns.objects(b, column)
+        length, *others = b.inputs.inspect(conversions.lengths_in, objects)
+        if not others and (0 < length <= _LONGEST_TUPLE or kind is not tuple):
+            b.inputs.derive(conversions.require_length, objects, length)
+            fields = (column.then("entry", k) for k in range(length))
+            return TupleValue(tuple(_field(b, field, place) for field in fields), kind)
+    return Element(tuple(map(python_int, place)), column)
+
+
+def _field(b: Builder, column: Column, place: Place) -> Value:
+    """A field of a tuple, which matters only if it is used."""
+    try:
+        return load(b, column, place)
+    except Unsupported:
+        return Element(tuple(map(python_int, place)), column)
+
+
+def _place(value: Compound) -> Place:
+    return tuple(map(value.integer, range(len(value.parts))))
+
+
+@dataclass(frozen=True)
+class Element(classes.Instance):
+    """An object inside an input. The parts are its place in the column."""
+
+    column: Column
+
+    def describe(self) -> str:
+        return "an object from a container"
+
+    def python_type(self, b: Builder) -> type:
+        kind = columns.type_of(b, self.column)
+        if kind is None:
+            raise Unsupported("it looks at the items of a container, which are of several types")
+        return kind
+
+    def opened(self, b: Builder) -> Value:
+        kind = columns.type_of(b, self.column)
+        if kind in (list, tuple):
+            return InputList(self.parts, self.column)
+        return texts.text_at(b, self.column, _place(self)) if kind in (str, bytes) else self
+
+    def identity(self, b: Builder) -> Expr:
+        objects, shape = columns.objects(b, self.column), columns.shape_of(b, self.column)
+        identities = b.inputs.derive(conversions.identities_of, objects, *shape)
+        table = columns.table(b, identities, self.column, columns.NANOSECONDS_AN_OBJECT)
+        return views.element(b, table, _place(self))
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        kind = self.python_type(b)
+        if not classes.is_field(kind, name):
+            member = classes.member(b, kind, self, name)
+            if isinstance(member, Bound) and member.receiver is self:
+                objects = columns.objects(b, self.column)
+                b.inputs.derive(conversions.require_method, objects, name, getattr(kind, name))
+            return member
+        return load(b, self.column.then("attribute", name), _place(self))
+
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        if not classes.sets_by_property(b, self.python_type(b), self, name, value):
+            self._store(b, self.column.then("attribute", name), value)
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        if self.python_type(b) is not dict:
+            return super().get_item(b, key)
+        return load(b, self._entry(b, key), _place(self))
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        if self.python_type(b) is dict:
+            self._store(b, self._entry(b, key), value)
+        else:
+            super().set_item(b, key, value)
+
+    def _entry(self, b: Builder, key: Value) -> Column:
+        name = scalars.as_constant(b, key)
+        if type(name) not in (str, int):
+            raise Unsupported(f"it indexes a dict from a container with {key.describe()}")
+        return self.column.then("entry", name)
+
+    def _store(self, b: Builder, column: Column, value: Value) -> None:
+        # After `body.velocity += push`, the attribute is given the array that it has.
+        if isinstance(value, View) and value == load(b, column, _place(self)):
+            return
+        if not columns.store_number(b, column, _place(self), value):
+            raise Unsupported(f"it stores {value.describe()} in an object from a container")
+
+    def source(self, packer: Packer, number: Number) -> str:
+        b = packer.b
+        index = columns.flat_index_source(b, self.column, _place(self), number)
+        return f"{columns.objects(b, self.column)}[{index}]"
+
+
+@dataclass(frozen=True)
+class InputList(ListView):
+    """A list or a long tuple from outside, read and written in place through its columns."""
+
+    column: Column
+
+    def describe(self) -> str:
+        return "a list from outside the compiled code"
+
+    def python_type(self, b: Builder) -> type:
+        return Element(self.parts, self.column).python_type(b)
+
+    def _contents(self, b: Builder) -> tuple[Expr, Callable[[Expr], Place]]:
+        root = columns.root_of(b, self.column)
+        if not self.column.steps and root.path in b.outside.extensions:
+            b.outside.move_in(root)
+        return columns.contents(b, self.column, _place(self))
+
+    def length(self, b: Builder) -> Expr:
+        return self._contents(b)[0]
+
+    def item(self, b: Builder, index: Expr) -> Value:
+        return load(b, self.column.then("items"), self._contents(b)[1](index))
+
+    def put(self, b: Builder, index: Expr, value: Value) -> None:
+        place = self._contents(b)[1](index)
+        if not columns.store_number(b, self.column.then("items"), place, value):
+            self._move_in(b)
+
+    def append(self, b: Builder, value: Value) -> None:
+        root, outside = columns.root_of(b, self.column), b.outside
+        if self.column.steps or outside.is_touched(ITEMS, root.path):
+            self._move_in(b)
+        # A list that is only appended to need not be converted.
+        if root.path not in outside.extensions:
+            with b.at_entry():
+                outside.extensions[root.path] = packed.new_at(b, ("extension", self.column))
+        lists.append(b, outside.extensions[root.path], value)
+
+    def shorten(self, b: Builder, count: Expr) -> None:
+        self._move_in(b)
+
+    def _move_in(self, b: Builder) -> None:
+        if len(self.column.steps) <= 1:
+            b.outside.move_in(columns.root_of(b, self.column))
+            b.learn(("rows", self.column.root))
+        raise Unsupported("it rearranges a list that lies deep inside an input")
+
+    def source(self, packer: Packer, number: Number) -> str:
+        return Element(self.parts, self.column).source(packer, number)
+
+
+def _open(b: Builder, host: Host) -> Value | None:
+    kind = type(host.sample)
+    if kind in (list, tuple):
+        return InputList((), columns.column_of(b, host))
+    if classes.is_named_tuple(kind):
+        b.inputs.guard(f"len({host.path}) == {len(host.sample)}")
+        items = zip(host.sample._fields, host.sample, strict=True)
+        fetched = (b.inputs.fetch(f"{host.path}.{name}", item, name) for name, item in items)
+        return TupleValue(tuple(fetched), kind)
+    return None
+
+
+OPENERS.append(_open)
+
+
+def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> Path | None:
+    """Hands `add` each of an input's items. If they are lists, it gets copies of them.
+
+    Those are then returned, for `adopt_rows`.
+    """
+    has_rows = columns.type_of(b, column) is list if not columns.holds_numbers(b, column) else False
+    changed, resized = len(b.changed), len(b.resized)
+
+    def copy(index: Expr) -> None:
+        item = load(b, column, (index,))
+        if has_rows:
+            row, item = (
+                lists.indexed(b, InputList((python_int(index),), column)),
+                packed.new(b, column),
+            )
+            target = item
+            control.loop(
+                b, row.length, [], lambda k: lists.append(b, target, row.item(k)), from_numpy=True
+            )
+        add((index,), item)
+
+    if columns.types_in(b, column):
+        (length,) = columns.shape_of(b, column)
+        control.loop(b, columns.size(b, length), [], copy, from_numpy=True)
+    del b.changed[changed:], b.resized[resized:]
+    return columns.objects(b, column) if has_rows else None
+
+
+def hand_back_items(packer: Packer, items: ListValue, rows: Path | None, is_changed: bool) -> str:
+    """A list of the items, in which the rows that the region was given are themselves again."""
+    adopt = packer.b.inputs.constant(conversions.adopt_rows)
+    if rows and items.items.nesting is Nesting.RAGGED:
+        packer.define(f"{adopt}({rows}, {packer.rows_source(items)}, {is_changed})")
+    made = packer.define(packer.items_source(items))
+    if rows and items.items.nesting is not Nesting.RAGGED:
+        packer.define(f"{adopt}({rows}, {made}, {is_changed})")
+    return made
+
+
+def holders_of(host: Host, rows: Path | None) -> tuple[tuple[Path, bool], ...]:
+    return ((Path(host.path), False), *([(rows, True)] if rows else []))
+
+
+def _resident_list(b: Builder, host: Host) -> Resident:
+    column = columns.column_of(b, host).then("items")
+    items = packed.new_at(b, ("resident", column))
+    rows = copy_in(b, column, lambda _, item: lists.append(b, items, item))
+
+    def hand_back(packer: Packer, is_changed: bool) -> None:
+        if is_changed or items.items.nesting is Nesting.RAGGED:
+            made = hand_back_items(packer, items, rows, is_changed)
+            packer.definitions += [f"{host.path}[:] = {made}"] * is_changed
+        packer.define(packer.once(items.owner, host.path))
+
+    return Resident(items, (items,), holders_of(host, rows), hand_back)
+
+
+RESIDENTS[list] = _resident_list

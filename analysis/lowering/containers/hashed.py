@@ -1,0 +1,295 @@
+"""Dicts and sets: lists of entries in the order of insertion, and an open-addressed index."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.algebra import ZERO, cast, constant, integer, minus, op, plus, times
+from autopar.analysis.ir import Expr
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering import control, lists, outcomes, scalars
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import routines, texts
+from autopar.analysis.lowering.containers.routines import EMPTY, run
+from autopar.analysis.lowering.values import (
+    NONE,
+    Compound,
+    Key,
+    Known,
+    ListValue,
+    Stream,
+    TupleValue,
+    Unsupported,
+    Value,
+    known,
+    python_int,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Number, Packer
+
+_GOLDEN = constant(Kind.I64, 0x9E37_79B9_7F4A_7C15)
+_SLACK = 8
+
+
+def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
+    """The key as it is kept, and a number that equal keys share."""
+    key = b.outside.opened(value)
+    if texts.is_text(key):
+        return key, texts.hashed(b, key)
+    if isinstance(key, TupleValue):
+        parts = [as_key(b, item) for item in key.items]
+        code: Expr = ZERO
+        for _, part in parts:
+            code = b.op("xor", _scrambled(b, code), part)
+        return TupleValue(tuple(item for item, _ in parts), key.kind), code
+    if key is NONE:
+        return key, ZERO
+    number = scalars.as_scalar(b, key)
+    if number.expr.kind.is_complex:
+        raise Unsupported("a key is a complex number")
+    whole = b.read(cast(number.expr, Kind.I64))
+    if not number.expr.kind.is_float:
+        return key, whole
+    real = cast(number.expr, Kind.F64)
+    fraction = b.op("mul", b.op("sub", real, b.op("trunc", real)), 2.0**62)
+    return key, b.op("xor", whole, b.read(cast(fraction, Kind.I64)))
+
+
+def _scrambled(b: Builder, code: Expr) -> Expr:
+    spread = b.op("mul", code, _GOLDEN)
+    return b.op("and", b.op("xor", spread, b.op("shr", spread, 32)), Kind.I64.most)
+
+
+def _raise_key_error(key: object) -> None:
+    raise KeyError(key)
+
+
+@dataclass(frozen=True)
+class Sought:
+    key: Value
+    code: Expr
+    entry: Expr
+
+    @property
+    def is_found(self) -> Expr:
+        return op("ne", self.entry, EMPTY)
+
+
+@dataclass(frozen=True)
+class Hashed(Compound):
+    """The parts are five lists; the length of the last counts the entries that were removed."""
+
+    kind: type
+    factory: Value = NONE  # of a defaultdict
+
+    def describe(self) -> str:
+        return f"a {self.kind.__name__}"
+
+    @property
+    def lists(self) -> tuple[ListValue, ...]:
+        """The slots, codes, keys, values and the count."""
+        return tuple(part for part in self.parts if isinstance(part, ListValue))
+
+    def length(self, b: Builder) -> Expr:
+        return minus(lists.length(b, self.lists[1]), lists.length(b, self.lists[4]))
+
+    def absent(self, b: Builder, value: Value) -> Sought:
+        """A key that is known to have no entry."""
+        key, mixed = as_key(b, value)
+        return Sought(key, _scrambled(b, mixed), integer(EMPTY))
+
+    def seek(self, b: Builder, value: Value) -> Sought:
+        new = self.absent(b, value)
+        entry = run(b, routines.find, *self.parts[:3], new.key, python_int(new.code))
+        return Sought(new.key, new.code, scalars.as_index(b, entry))
+
+    def require(self, b: Builder, sought: Sought) -> None:
+        if outcomes.can_report([sought.key]):
+            b.require(sought.is_found, _raise_key_error, sought.key)
+        else:
+            b.replay_unless(sought.is_found, "a key is missing")
+
+    def value_at(self, b: Builder, entry: Expr) -> Value:
+        return lists.item(b, self.lists[3], entry)
+
+    def add(self, b: Builder, sought: Sought, value: Value | None) -> Expr:
+        """Makes an entry for a key that has none, and gives its number."""
+        slots, codes, keys, values, _ = self.lists
+        entry = lists.length(b, codes)
+        if value:
+            lists.append(b, values, value)
+        lists.append(b, keys, sought.key)
+        lists.append(b, codes, python_int(sought.code))
+        run(b, routines.index_entries, slots, codes, python_int(entry))
+        return entry
+
+    def value_or_add(self, b: Builder, key: Value, make: Callable[[], Value]) -> Value:
+        sought = self.seek(b, key)
+        entry = control.branch(
+            b,
+            sought.is_found,
+            lambda: python_int(sought.entry),
+            lambda: python_int(self.add(b, sought, make())),
+        )
+        return self.value_at(b, scalars.as_index(b, entry))
+
+    def remove(self, b: Builder, entry: Expr) -> None:
+        slots, codes, keys, values, removed = self.lists
+        for place in codes.items.places:
+            b.learn(("removes", place))
+        lists.put(b, codes, entry, known(EMPTY))
+        count = plus(lists.length(b, removed), 1)
+        lists.shorten(b, removed, count)
+
+        def close_up() -> None:
+            for items in (keys, *[values] * (self.kind is not set), codes):
+                run(b, routines.drop_removed, items, codes)
+            lists.shorten(b, removed, ZERO)
+            run(b, routines.index_entries, slots, codes, known(0))
+
+        is_sparse = op("lt", plus(lists.length(b, codes), _SLACK), times(count, 2))
+        control.branch(b, is_sparse, close_up, lambda: None)
+
+    def clear(self, b: Builder) -> None:
+        for items in self.lists[1:]:
+            lists.shorten(b, items, ZERO)
+        run(b, routines.index_entries, *self.parts[:2], known(0))
+
+    def has_removals(self, b: Builder) -> bool:
+        return any(("removes", place) in b.lessons.facts for place in self.lists[1].items.places)
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        return self.seek(b, item).is_found
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        if self.kind is set:
+            return super().get_item(b, key)
+        if self.factory is not NONE:
+            return self.value_or_add(b, key, lambda: self._made_by_the_factory(b))
+        sought = self.seek(b, key)
+        if self.kind is Counter:
+            return control.branch(
+                b, sought.is_found, lambda: self.value_at(b, sought.entry), lambda: known(0)
+            )
+        self.require(b, sought)
+        return self.value_at(b, sought.entry)
+
+    def _made_by_the_factory(self, b: Builder) -> Value:
+        if isinstance(self.factory, Known) and self.factory.object in (int, float, bool, complex):
+            return known(self.factory.object())
+        changed = len(b.changed)
+        value = b.call(self.factory, [], {})
+        if any(items.places & self.lists[1].items.places for items in b.changed[changed:]):
+            raise Unsupported("the factory of a defaultdict changes the dict")
+        return value
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        if self.kind is set:
+            super().set_item(b, key, value)
+        sought = self.seek(b, key)
+        # Either way the value goes in at the end, so that a list in it is moved just once.
+        values, count = self.lists[3], lists.length(b, self.lists[3])
+        holds_list = (
+            outcomes.holds_list(value) or values.data or getattr(value, "is_mutable", False)
+        )
+        if holds_list:
+            lists.append(b, values, value)
+
+        def replace() -> None:
+            lists.put(
+                b, values, sought.entry, lists.item(b, values, count) if holds_list else value
+            )
+            if holds_list:
+                lists.shorten(b, values, count)
+
+        def add() -> None:
+            self.add(b, sought, None if holds_list else value)
+
+        control.branch(b, sought.is_found, replace, add)
+
+    def delete_item(self, b: Builder, key: Value) -> None:
+        if self.kind in (set, Counter):
+            super().delete_item(b, key)
+        sought = self.seek(b, key)
+        self.require(b, sought)
+        self.remove(b, sought.entry)
+
+    def entries(self, b: Builder, item: Callable[[Expr], Value]) -> Stream:
+        _, codes, _, _, removed = self.lists
+
+        def run_over(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
+            counts = [lists.length(b, items) for items in (codes, removed)]
+
+            def step(entry: Expr) -> None:
+                code = (
+                    scalars.as_index(b, lists.item(b, codes, entry))
+                    if self.has_removals(b)
+                    else ZERO
+                )
+                control.branch(b, op("ne", code, EMPTY), lambda: visit(item(entry)), lambda: None)
+                for items, count in zip((codes, removed), counts, strict=True):
+                    is_steady = op("eq", lists.length(b, items), count)
+                    b.replay_unless(is_steady, "a dict changes its size while a loop runs over it")
+
+            control.loop(b, counts[0], carried, step)
+
+        return Stream(run_over)
+
+    def keys(self, b: Builder) -> Stream:
+        return self.entries(b, lambda entry: lists.item(b, self.lists[2], entry))
+
+    def iterator(self, b: Builder) -> Value:
+        if self.kind is set:
+            raise Unsupported("it relies on the order of a set")
+        return self.keys(b)
+
+    def in_any_order(self, b: Builder) -> Value | None:
+        return self.keys(b)
+
+    def contents_source(self, packer: Packer, values: str | None = None) -> str:
+        """An iterable from which the container can be filled."""
+        b, (_, codes, keys, _, _) = packer.b, self.lists
+        if self.kind is set:
+            if self.has_removals(b):
+                raise Unsupported("the order of a set from which it removes items cannot be kept")
+            return packer.source(keys)
+        pairs = f"zip({packer.source(keys)}, {values or packer.source(self.lists[3])})"
+        if not self.has_removals(b):
+            return pairs
+        return f"{b.inputs.constant(_still_there)}({pairs}, {packer.source(codes)})"
+
+    def source(self, packer: Packer, number: Number) -> str:
+        constant_of, contents = packer.b.inputs.constant, self.contents_source(packer)
+        arguments = contents if self.kind in (dict, set) else f"dict({contents})"
+        if self.kind is defaultdict:
+            arguments = f"{packer.source(self.factory)}, {arguments}"
+        return packer.once(self.lists[0].owner, f"{constant_of(self.kind)}({arguments})")
+
+
+def _still_there(pairs: Any, codes: list[int]) -> list[Any]:
+    return [pair for pair, code in zip(pairs, codes, strict=True) if code != EMPTY]
+
+
+def new(
+    b: Builder, kind: type, factory: Value = NONE, make: Callable[[str], ListValue] | None = None
+) -> Hashed:
+    roles = ("slots", "codes", "keys", "values", "removed")
+    made = Hashed(
+        tuple(make(role) if make else lists.new(b, role) for role in roles), kind, factory
+    )
+    slots, codes = made.lists[:2]
+    # With its type settled, a search of a table that is still empty needs no second attempt.
+    lists.append(b, codes, python_int(b.read(integer(0))))
+    lists.shorten(b, codes, ZERO)
+    control.loop(
+        b,
+        integer(_SLACK),
+        [],
+        lambda _: lists.append(b, slots, python_int(b.read(integer(EMPTY)))),
+        from_numpy=True,
+    )
+    return made

@@ -1,0 +1,249 @@
+"""Objects: making them, and reading and assigning the attributes of those from outside."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from abc import ABCMeta
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import FunctionType, WrapperDescriptorType
+from typing import TYPE_CHECKING
+
+from autopar.analysis.lowering import library
+from autopar.analysis.lowering.builder import Builder, Scope
+from autopar.analysis.lowering.containers import classes
+from autopar.analysis.lowering.containers.outside import ITEMS
+from autopar.analysis.lowering.values import (
+    NONE,
+    UNBOUND,
+    Compound,
+    Host,
+    Key,
+    Maybe,
+    Record,
+    TupleValue,
+    Unsupported,
+    Unusable,
+    Value,
+    parts_in,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Number, Packer
+
+
+_UNFINISHED = Unusable("it is still being made")
+
+
+def assigned_value(b: Builder, key: Key) -> Value | None:
+    """What the region has put in an attribute or item, if anything."""
+    value = b.env.get(key)
+    if isinstance(value, Unusable):
+        raise Unsupported(f"`{key[1]}` has no one type: {value.reason}")
+    if isinstance(value, Maybe) and value.absent is UNBOUND:
+        b.replay_unless(value.present, f"`{key[1]}` has no value")
+        return value.value
+    return value
+
+
+def host_attribute(b: Builder, owner: Host, name: str) -> Value:
+    owner = b.outside.canonical(owner)
+    b.outside.touch(name, owner.path)
+    if assigned := assigned_value(b, b.outside.variable(owner, name)):
+        return assigned
+    if type(inspect.getattr_static(type(owner.sample), name, None)) is classmethod:
+        return classes.member(b, type(owner.sample), owner, name)
+    value, is_getter = b.inputs.attribute(owner, name)
+    return b.call(value, [owner], {}) if is_getter else value
+
+
+def set_host_attribute(b: Builder, owner: Host, name: str, value: Value) -> None:
+    owner, inputs = b.outside.canonical(owner), b.inputs
+    if isinstance(owner.sample, FunctionType) or not classes.is_plain(type(owner.sample)):
+        raise Unsupported(f"it assigns to `.{name}` of {owner.describe()}")
+    if classes.sets_by_property(b, type(owner.sample), owner, name, value):
+        return
+    has_it = classes.has_own(owner.sample, name)
+    inputs.guard(f"{inputs.constant(classes.has_own)}({owner.path}, {name!r}) is {has_it}")
+    initial = inputs.attribute(owner, name)[0] if has_it else UNBOUND
+    b.outside.touch(name, owner.path, writes=True)
+    key = b.outside.variable(owner, name)
+    b.outside.assign(key, value, initial, lambda source: f"{owner.path}.{name} = {source}")
+
+
+def host_item(b: Builder, owner: Host, name: str | int) -> Value | None:
+    """The item of a dict of settings, or None if it has no such key."""
+    owner, inputs = b.outside.canonical(owner), b.inputs
+    b.outside.touch(ITEMS, owner.path)
+    if name not in owner.sample:
+        inputs.guard(f"{name!r} not in {owner.path}")
+        inputs.shared_reads += 1
+        return None
+    assigned = assigned_value(b, b.outside.variable(owner, repr(name), is_item=True))
+    return assigned or inputs.fetch(f"{owner.path}[{name!r}]", owner.sample[name], "item")
+
+
+def set_host_item(b: Builder, owner: Host, name: str | int, value: Value) -> None:
+    """The dict must have the key."""
+    owner = b.outside.canonical(owner)
+    place = f"{owner.path}[{name!r}]"
+    initial = b.inputs.fetch(place, owner.sample[name], "item")
+    b.outside.touch(ITEMS, owner.path, writes=True)
+    key = b.outside.variable(owner, repr(name), is_item=True)
+    b.outside.assign(key, value, initial, lambda source: f"{place} = {source}")
+
+
+def revived(kind: type, names: Sequence[str], values: Sequence[object]) -> object:
+    thing: object = object.__new__(kind)
+    for name, value in zip(names, values, strict=True):
+        object.__setattr__(thing, name, value)
+    return thing
+
+
+def _is_frozen(kind: type) -> bool:
+    return bool(getattr(vars(kind).get("__dataclass_params__"), "frozen", False))
+
+
+@dataclass(frozen=True)
+class Object(Record, classes.Instance):
+    kind: type
+
+    @property
+    def is_mutable(self) -> bool:
+        return not _is_frozen(self.kind)
+
+    def describe(self) -> str:
+        return f"a {self.kind.__name__}"
+
+    def python_type(self, b: Builder) -> type:
+        return self.kind
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        return self.items.get(name) or classes.member(b, self.kind, self, name)
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        if self.is_mutable or not isinstance(other, Host) or type(other.sample) is not self.kind:
+            return None
+        parts = tuple(host_attribute(b, other, name) for name in self.names)
+        return Object(parts, self.names, self.kind)
+
+    def source(self, packer: Packer, number: Number) -> str:
+        values, constant = packer.source(TupleValue(self.parts), number), packer.b.inputs.constant
+        return f"{constant(revived)}({constant(self.kind)}, {self.names!r}, {values})"
+
+
+@dataclass(frozen=True)
+class _Draft(classes.Instance):
+    """An object inside its `__init__`, whose attributes are variables of a scope of their own."""
+
+    kind: type
+    scope: Scope = field(compare=False)
+
+    def describe(self) -> str:
+        return f"a {self.kind.__name__} that is still being made"
+
+    def python_type(self, b: Builder) -> type:
+        return self.kind
+
+    def opened(self, b: Builder) -> Value:
+        if not self.scope.is_shared:
+            raise Unsupported(f"a {self.kind.__name__} gives itself away while it is being made")
+        return self
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        return assigned_value(b, (self.scope, name)) or classes.member(b, self.kind, self, name)
+
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        if not classes.sets_by_property(b, self.kind, self, name, value):
+            b.env[self.scope, name] = b.keepable(value, name)
+
+
+def _bound(
+    b: Builder, kind: type, maker: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> dict[str, Value]:
+    """The arguments of a constructor that the standard library wrote, with its defaults."""
+    function, inputs = getattr(kind, maker), b.inputs
+    inputs.guard(f"{inputs.constant(kind)}.{maker} is {inputs.constant(function)}")
+    signature = inspect.signature(function)
+    try:
+        given = signature.bind(NONE, *arguments, **keywords).arguments
+    except TypeError as mismatch:
+        raise Unsupported(f"the arguments do not suit `{kind.__name__}`: {mismatch}") from None
+    values = {}
+    for name, parameter in list(signature.parameters.items())[1:]:
+        declared = getattr(kind, "__dataclass_fields__", {}).get(name)
+        factory = getattr(declared, "default_factory", dataclasses.MISSING)
+        has_factory = factory is not dataclasses.MISSING
+        default = factory if has_factory else parameter.default
+        value = given.get(name) or inputs.fetch(inputs.constant(default), default, name)
+        is_made = has_factory and name not in given
+        values[name] = b.keepable(b.call(value, [], {}) if is_made else value, name)
+    return values
+
+
+def _named_tuple(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
+    return TupleValue(tuple(_bound(b, kind, "__new__", arguments, keywords).values()), kind)
+
+
+def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
+    scope = Scope(b.scope.source, b.scope.function, frozenset(), None, None, is_shared=True)
+    draft, initialiser = (
+        _Draft((_UNFINISHED,), kind, scope),
+        inspect.getattr_static(kind, "__init__"),
+    )
+    if dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>":
+        values = _bound(b, kind, "__init__", arguments, keywords)
+        if list(values) != [declared.name for declared in dataclasses.fields(kind)]:
+            raise Unsupported(f"the fields of `{kind.__name__}` are not its arguments")
+        for name, value in values.items():
+            if _is_frozen(kind) and classes.is_field(kind, name):
+                b.env[scope, name] = value
+            else:
+                draft.set_attribute(b, name, value)
+        classes.special(b, draft, "__post_init__")
+    elif b.call(classes.member(b, kind, draft, "__init__"), arguments, keywords) is not NONE:
+        raise Unsupported(f"`__init__` of a {kind.__name__} returns a value")
+    fields = {key[1]: value for key, value in b.env.items() if key[0] is scope}
+    for value in fields.values():
+        if isinstance(value, Unusable) or getattr(value, "absent", None) is UNBOUND:
+            raise Unsupported(f"the attributes of a {kind.__name__} depend on the path taken")
+    if any(isinstance(part, _Draft) for value in fields.values() for part in parts_in(value)):
+        raise Unsupported(f"a {kind.__name__} refers to itself")
+    b.env = {key: value for key, value in b.env.items() if key[0] is not scope}
+    scope.is_shared = False
+    return b.outside.note_made(Object(tuple(fields.values()), tuple(fields), kind))
+
+
+def _constructor_of(kind: object) -> library.Handler | None:
+    if not isinstance(kind, type) or type(kind) not in (type, ABCMeta) or inspect.isabstract(kind):
+        return None
+    if classes.is_named_tuple(kind):
+        return partial(_named_tuple, kind)
+    hooks = [inspect.getattr_static(kind, name, None) for name in ("__init__", "__del__")]
+    allocator = inspect.getattr_static(kind, "__new__")
+    is_ordinary = allocator is vars(object)["__new__"] and classes.is_plain(kind) and not hooks[1]
+    is_watched = not isinstance(inspect.getattr_static(kind, "__setattr__"), WrapperDescriptorType)
+    if is_ordinary and type(hooks[0]) is FunctionType and (_is_frozen(kind) or not is_watched):
+        return partial(_construct, kind)
+    return None
+
+
+library.FINDERS.append(_constructor_of)
+
+
+@library.method(TupleValue, "_replace")
+def _replace(b: Builder, original: TupleValue, /, **changes: Value) -> Value:
+    names: tuple[str, ...] = getattr(original.kind, "_fields", ())
+    if not names or not changes.keys() <= set(names):
+        raise Unsupported("this form of `_replace` is not compiled")
+    items = (changes.get(name, item) for name, item in zip(names, original.items, strict=True))
+    return TupleValue(tuple(items), original.kind)
+
+
+def tuple_attribute(b: Builder, owner: TupleValue, name: str) -> Value:
+    names: tuple[str, ...] = getattr(owner.kind, "_fields", ())
+    if name in names:
+        return owner.items[names.index(name)]
+    return classes.member(b, owner.kind, owner, name)

@@ -1,0 +1,229 @@
+"""Keeps track of the containers and objects that a region is given.
+
+A kernel works on copies of them, which the host writes back when it ends. That is sound only if
+nothing that it changes can be reached by two routes, and a guard makes sure of it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from autopar.analysis import ir
+from autopar.analysis.lowering import scalars
+from autopar.analysis.lowering.builder import Builder, Scope
+from autopar.analysis.lowering.containers import conversions
+from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.values import (
+    UNBOUND,
+    AnyList,
+    Compound,
+    Host,
+    ItemType,
+    Key,
+    Known,
+    ListValue,
+    Maybe,
+    Record,
+    Unsupported,
+    Value,
+    parts_in,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Packer
+
+# What stands for the items of a container, where an attribute has its name.
+ITEMS = "[]"
+
+
+@dataclass(frozen=True)
+class Resident:
+    """An input container, copied into one of the region's own."""
+
+    value: Value
+    lists: tuple[ListValue, ...]
+    holders: tuple[tuple[Path, bool], ...]  # the objects that it stands for; see `Outside.touch`
+    # Has the packer take the input for the copy, having first updated it if the flag is set.
+    hand_back: Callable[[Packer, bool], None]
+
+
+# Each gives the value through which to use an input, or None if the input is not of its sort.
+OPENERS: list[Callable[[Builder, Host], Value | None]] = []
+RESIDENTS: dict[type, Callable[[Builder, Host], Resident]] = {}
+
+
+@dataclass
+class Outside:
+    b: Builder
+    hosts: dict[int, Host] = field(default_factory=dict)  # by the id of the object
+    extensions: dict[str, ListValue] = field(default_factory=dict)  # to add to lists, by path
+    # Called when the region's body is complete. Each gives lines for the host to run at the end.
+    closings: dict[Hashable, Callable[[ir.Program], list[str]]] = field(default_factory=dict)
+    stores: int = 0  # into the items of input lists
+    _residents: dict[int, Resident] = field(default_factory=dict)
+    _holders: dict[str, dict[tuple[Path, bool], bool]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    _scopes: dict[tuple[str, bool], Scope] = field(default_factory=dict)
+    _assignments: dict[Key, Callable[[str], str]] = field(default_factory=dict)
+    _originals: dict[int, Record] = field(default_factory=dict)
+
+    def canonical(self, host: Host) -> Host:
+        """One host for each object, however it was reached."""
+        first = self.hosts.setdefault(id(host.sample), host)
+        if first.path != host.path:
+            self.b.inputs.guard(f"{host.path} is {first.path}")
+        return first
+
+    def opened(self, value: Value) -> Value:
+        """The value, for a use that looks inside it."""
+        value = self.residence(scalars.present(self.b, value))
+        if isinstance(value, Compound):
+            return value.opened(self.b)
+        if isinstance(value, Host):
+            return next(filter(None, (opener(self.b, value) for opener in OPENERS)), value)
+        return value
+
+    def residence(self, value: Value) -> Value:
+        """The region's own copy of an input, if it has one; and otherwise the value."""
+        if not isinstance(value, Host) or not self.is_resident(id(value.sample)):
+            return value
+        host = self.canonical(value)
+        if id(host.sample) not in self._residents:
+            with self.b.at_entry():
+                self._residents[id(host.sample)] = RESIDENTS[type(host.sample)](self.b, host)
+        return self._residents[id(host.sample)].value
+
+    def as_data(self, text: Known) -> Compound:
+        """A constant string as letters in memory. One that was an input stops being a constant."""
+        if id(text.object) in self.b.inputs.options:
+            self.b.learn(("text", id(text.object)))
+        letters = self.opened(self.b.inputs.constant_host(text.object))
+        assert isinstance(letters, Compound)
+        return letters
+
+    def is_resident(self, identity: int) -> bool:
+        return ("resident", identity) in self.b.lessons.facts
+
+    @property
+    def has_assignments(self) -> bool:
+        return bool(self._assignments)
+
+    def move_in(self, host: Host) -> None:
+        """Starts over with a copy of the input, if it is a container that has none yet."""
+        if type(host.sample) in RESIDENTS:
+            self.b.learn(("resident", id(host.sample)))
+
+    def touch(self, slot: str, path: str, *, is_many: bool = False, writes: bool = False) -> None:
+        """Notes a use of an attribute, or of the items, of one object or of a list of them."""
+        holders, holder = self._holders[slot], (Path(path), is_many)
+        holders[holder] = writes or holders.get(holder, False)
+
+    def is_touched(self, slot: str, path: str) -> bool:
+        return (path, False) in self._holders[slot]
+
+    def variable(self, host: Host, name: str, *, is_item: bool = False) -> Key:
+        """The variable that stands for an attribute or a dict's item, once that is assigned."""
+        b = self.b
+        if (host.path, is_item) not in self._scopes:
+            scope = Scope(b.scope.source, b.scope.function, frozenset(), None, None)
+            scope.is_shared, scope.serial = True, -1
+            self._scopes[host.path, is_item] = scope
+        return self._scopes[host.path, is_item], name
+
+    def assign(self, key: Key, value: Value, initial: Value, line: Callable[[str], str]) -> None:
+        """`line` gives the statement by which the host stores the last value."""
+        self.b.initial[key], self._assignments[key] = initial, line
+        self.b.env[key] = self.b.keepable(value, key[1])
+
+    def unless_unchanged(self, items: AnyList, fact: Hashable) -> None:
+        """Has the region start over with the fact, if it turns out to change such a list."""
+        b, since = self.b, len(self.b.changed)
+        held = [part.items for part in parts_in(items) if isinstance(part, ListValue)]
+        stores = self.stores
+
+        def verify(_: ir.Program) -> list[str]:
+            places = {place for kind in held for place in kind.places}
+            if any(places & kind.places for kind in b.changed[since:]) or (
+                not held and self.stores > stores
+            ):
+                b.learn(fact)
+            return []
+
+        self.closings[fact] = verify
+
+    def note_made(self, record: Record) -> Record:
+        self._originals[id(record)] = record
+        self.b.fresh.add(id(record))
+        return record
+
+    def is_original(self, record: Record) -> bool:
+        """Whether it has been neither copied from path to path nor put in a container."""
+        return id(record) in self._originals
+
+    def claim(self, record: Record) -> bool:
+        """Notes that it goes into a container. Tells whether that surely happens only once."""
+        return bool(self._originals.pop(id(record), None)) and id(record) in self.b.fresh
+
+    def _is_changed(self, resident: Resident) -> bool:
+        return any(
+            not changed.places.isdisjoint(items.places)
+            for changed in self.b.changed
+            for items in _item_types(resident)
+        )
+
+    def hand_back_residents(self, packer: Packer) -> None:
+        for resident in self._residents.values():
+            resident.hand_back(packer, self._is_changed(resident))
+
+    def last_writes(self, packer: Packer) -> list[str]:
+        """The lines by which the host assigns attributes and items, and extends lists."""
+        lines = []
+        for key, line in self._assignments.items():
+            value = self.b.env.get(key)
+            if isinstance(value, Maybe) and value.absent is UNBOUND:
+                lines.append(packer.if_bound(value, key[1], line))
+            elif value and value is not UNBOUND:
+                lines.append(line(packer.source(value)))
+        for path, items in self.extensions.items():
+            lines.append(f"{path}.extend({packer.source(items)})")
+        return lines
+
+    def close(self, program: ir.Program) -> list[str]:
+        lines = [line for closing in self.closings.values() for line in closing(program)]
+        for resident in self._residents.values():
+            for path, is_many in resident.holders:
+                self.touch(ITEMS, path, is_many=is_many, writes=self._is_changed(resident))
+        for extended in self.extensions:
+            self.touch(ITEMS, extended, writes=True)
+        for holders in self._holders.values():
+            self._keep_apart(holders)
+        return lines
+
+    def _keep_apart(self, holders: dict[tuple[Path, bool], bool]) -> None:
+        inputs = self.b.inputs
+        singles = [path for path, is_many in holders if not is_many]
+        for written in (path for path in singles if holders[path, False]):
+            for other in singles:
+                if other != written:
+                    inputs.guard(f"{min(written, other)} is not {max(written, other)}")
+        if not (any(holders.values()) and len(singles) < len(holders)):
+            return
+        groups = {
+            (path if is_many else inputs.derive(conversions.boxed, path)): writes
+            for (path, is_many), writes in holders.items()
+        }
+        ordered = sorted(groups, key=lambda path: not groups[path])
+        try:
+            inputs.derive(conversions.require_distinct, sum(groups.values()), *ordered)
+        except Unsupported:
+            raise Unsupported(
+                "it changes a list or object that it also reaches another way"
+            ) from None
+
+
+def _item_types(resident: Resident) -> list[ItemType]:
+    return [kind for items in resident.lists for kind in (items.items, items.items.inner) if kind]

@@ -1,0 +1,423 @@
+"""Strings and bytes as data: read, sliced, compared and hashed, but never built."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.algebra import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    any_of,
+    between,
+    cast,
+    integer,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+)
+from autopar.analysis.ir import Const, Expr
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering import control, indexing, iteration, scalars, views
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import columns, conversions
+from autopar.analysis.lowering.containers.columns import Column, Place
+from autopar.analysis.lowering.containers.outside import OPENERS
+from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.library import function, method, operator_rule
+from autopar.analysis.lowering.python_numbers import COMPARISONS
+from autopar.analysis.lowering.values import (
+    Choice,
+    Compound,
+    Host,
+    Indexed,
+    Known,
+    Scalar,
+    SliceValue,
+    Unsupported,
+    Value,
+    View,
+    known,
+    python_bool,
+    python_int,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Number, Packer
+
+_NANOSECONDS_A_LETTER = 1
+_LONGEST_UNROLLED = 64
+_LAST_ASCII, _LAST_CODE = 127, 0x10FFFF
+_HASH_FACTOR = 1_000_003
+
+
+@dataclass(frozen=True)
+class Spelled(Compound):
+    """A string or bytes, as a length and a code for each letter."""
+
+    kind: type
+
+    def describe(self) -> str:
+        return "a string" if self.kind is str else "a bytes object"
+
+    def code(self, b: Builder, index: Expr) -> Expr:
+        raise NotImplementedError
+
+    def letter(self, b: Builder, index: Expr) -> Value:
+        code = python_int(self.code(b, index))
+        return Letter((code,), str) if self.kind is str else code
+
+    def iterator(self, b: Builder) -> Value:
+        return Indexed(self.length(b), partial(self.letter, b))
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        index, kind = scalars.as_index(b, key), known(self.kind)
+        return self.letter(b, indexing.position(b, index, self.length(b), _read_past_end, kind))
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        return contains(b, self, item)
+
+
+def _read_past_end(_index: int, _length: int, kind: type) -> None:
+    kind()[0]
+
+
+@dataclass(frozen=True)
+class Letter(Spelled):
+    """A string of length one. The part is its code."""
+
+    def length(self, b: Builder) -> Expr:
+        return ONE
+
+    def code(self, b: Builder, index: Expr) -> Expr:
+        return self.integer(0)
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        options = _options(other)
+        if not options or any(len(option) != 1 for option in options):
+            return None
+        return _letter(_by_option(b, other, lambda option: integer(ord(option))))
+
+    def source(self, packer: Packer, number: Number) -> str:
+        return f"chr({number(self.integer(0))})"
+
+
+def _letter(code: Expr) -> Letter:
+    return Letter((python_int(code),), str)
+
+
+@dataclass(frozen=True)
+class Text(Spelled):
+    """A run of the letters of a column, all joined. The parts are its start and its length."""
+
+    column: Column
+
+    def length(self, b: Builder) -> Expr:
+        return self.integer(1)
+
+    def code(self, b: Builder, index: Expr) -> Expr:
+        codes = _codes(b, self.column, self.kind)
+        return b.let(cast(views.element(b, codes, (plus(self.integer(0), index),)), Kind.I64))
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        if not isinstance(key, SliceValue):
+            return super().get_item(b, key)
+        start, step, count = indexing.slice_of(b, key, self.length(b))
+        if step != ONE:
+            raise Unsupported("it slices a string with a step")
+        return self.part(start, count)
+
+    def part(self, start: Expr, count: Expr) -> Text:
+        return replace(self, parts=(python_int(plus(self.integer(0), start)), python_int(count)))
+
+    def source(self, packer: Packer, number: Number) -> str:
+        start, length = (number(self.integer(k)) for k in range(2))
+        return f"{_joined(packer.b, self.column, self.kind)}[{start} : {start} + {length}]"
+
+
+@dataclass(frozen=True)
+class _Literal(Spelled):
+    text: str | bytes
+
+    def length(self, b: Builder) -> Expr:
+        return integer(len(self.text))
+
+    def code(self, b: Builder, index: Expr) -> Expr:
+        if isinstance(index, Const):
+            return integer(ord(self.text[index.value : index.value + 1]))
+        return as_data(b, Known(self.text)).code(b, index)
+
+
+def _joined(b: Builder, column: Column, kind: type) -> Path:
+    if not column.steps:
+        return Path(columns.root_of(b, column).path)
+    columns.type_of(b, column)
+    return b.inputs.derive(conversions.joined, columns.objects(b, column), kind)
+
+
+def _codes(b: Builder, column: Column, kind: type) -> View:
+    path = b.inputs.derive(conversions.codes_of, _joined(b, column, kind))
+    codes = b.inputs.converted(path, _NANOSECONDS_A_LETTER, "letters")
+    assert isinstance(codes, View)
+    return codes
+
+
+def text_at(b: Builder, column: Column, place: Place) -> Spelled:
+    kind = columns.type_of(b, column)
+    assert kind
+    if not column.steps:
+        (length,) = _codes(b, column, kind).shape
+        return Text((python_int(ZERO), python_int(length)), kind, column)
+    text = Text(tuple(map(python_int, columns.extent(b, column, place))), kind, column)
+    objects = columns.objects(b, column)
+    if kind is str and b.inputs.inspect(conversions.lengths_in, objects) == {1}:
+        b.inputs.derive(conversions.require_length, objects, 1)
+        return _letter(text.code(b, ZERO))
+    return text
+
+
+def _open(b: Builder, host: Host) -> Value | None:
+    is_text = type(host.sample) in (str, bytes)
+    return text_at(b, columns.column_of(b, host), ()) if is_text else None
+
+
+OPENERS.append(_open)
+
+
+def is_text(value: Value) -> bool:
+    is_constant = isinstance(value, Known) and type(value.object) in (str, bytes)
+    return is_constant or isinstance(value, Spelled | Choice)
+
+
+def as_data(b: Builder, constant: Known) -> Spelled:
+    letters = b.outside.as_data(constant)
+    assert isinstance(letters, Spelled)
+    return letters
+
+
+def _options(value: Value) -> tuple[str, ...]:
+    if isinstance(value, Known) and type(value.object) is str:
+        return (value.object,)
+    return value.options if isinstance(value, Choice) else ()
+
+
+def _by_option(b: Builder, value: Value, compute: Callable[[str], Expr]) -> Expr:
+    *others, last = options = _options(value)
+    result = compute(last)
+    for option in others:
+        assert isinstance(value, Choice)
+        result = b.let(
+            select(op("eq", value.index, options.index(option)), compute(option), result)
+        )
+    return result
+
+
+def with_spelling(b: Builder, value: Value, compute: Callable[[Spelled], Expr]) -> Expr:
+    if isinstance(value, Choice):
+        return _by_option(b, value, lambda option: compute(_Literal((), str, option)))
+    if isinstance(value, Known):
+        return compute(_Literal((), type(value.object), value.object))
+    assert isinstance(value, Spelled)
+    return compute(value)
+
+
+def _indices(count: Expr) -> Value:
+    if isinstance(count, Const) and count.value <= _LONGEST_UNROLLED:
+        return known(tuple(range(count.value)))
+    return Indexed(count, python_int)
+
+
+def _matches_at(b: Builder, text: Spelled, start: Expr, part: Spelled) -> Expr:
+    """The part must fit in the text."""
+
+    def differs(index: Value) -> Expr:
+        k = scalars.as_index(b, index)
+        return op("ne", text.code(b, plus(start, k)), part.code(b, k))
+
+    count = text.length(b) if isinstance(text, _Literal) and start == ZERO else part.length(b)
+    if count == ONE:
+        return negate(differs(known(0)))
+    return negate(iteration.search(b, _indices(count), differs))
+
+
+def _if(b: Builder, condition: Expr, then: Callable[[], Expr]) -> Expr:
+    outcome = control.branch(b, condition, lambda: python_bool(then()), lambda: known(False))
+    return scalars.as_scalar(b, outcome).expr
+
+
+def _equal(b: Builder, first: Spelled, second: Spelled) -> Expr:
+    if first.kind is not second.kind:
+        raise Unsupported("it compares a string with bytes")
+    is_as_long = op("eq", first.length(b), second.length(b))
+    return _if(b, is_as_long, lambda: _matches_at(b, first, ZERO, second))
+
+
+def _order(b: Builder, first: Spelled, second: Spelled) -> Expr:
+    """Negative, zero or positive."""
+    lengths = first.length(b), second.length(b)
+    if first.kind is not second.kind:
+        raise Unsupported("it compares a string with bytes")
+    if lengths == (ONE, ONE):
+        return minus(first.code(b, ZERO), second.code(b, ZERO))
+    decided = control.Meeting(b.scope, None)
+
+    def compare(index: Expr) -> None:
+        gap = minus(first.code(b, index), second.code(b, index))
+        control.branch(
+            b, op("ne", gap, 0), lambda: control.jump(b, decided, python_int(gap)), lambda: None
+        )
+
+    def look() -> Value:
+        control.loop(b, b.op("min", *lengths), [], compare, from_numpy=True)
+        return python_int(minus(*lengths))
+
+    return scalars.as_index(b, control.block(b, decided, look))
+
+
+@operator_rule
+def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) -> Value | None:
+    if action is operator.contains and is_text(left):
+        return python_bool(contains(b, left, right))
+    if action not in COMPARISONS or not (is_text(left) and is_text(right)):
+        return None
+    for one, other in ((left, right), (right, left)):
+        if (
+            isinstance(one, Known)
+            and isinstance(other, Spelled)
+            and id(one.object) in b.inputs.options
+        ):
+            b.learn(("text", id(one.object)))
+
+    def compute(first: Spelled, second: Spelled) -> Expr:
+        if (
+            isinstance(first, _Literal)
+            and isinstance(second, _Literal)
+            and first.kind is second.kind
+        ):
+            return TRUE if action(first.text, second.text) else FALSE
+        if action in (operator.eq, operator.ne):
+            equal = _equal(b, first, second)
+            return equal if action is operator.eq else negate(equal)
+        return COMPARISONS[action](_order(b, first, second), ZERO)
+
+    return python_bool(
+        with_spelling(b, left, lambda x: with_spelling(b, right, partial(compute, x)))
+    )
+
+
+def contains(b: Builder, container: Value, item: Value) -> Expr:
+    def find(text: Spelled, part: Spelled) -> Expr:
+        if text.kind is not part.kind:
+            raise Unsupported("it looks for a string in bytes, or for bytes in a string")
+        if isinstance(text, _Literal) and isinstance(part, _Literal):
+            return TRUE if operator.contains(text.text, part.text) else FALSE
+        if (
+            isinstance(text, _Literal)
+            and isinstance(part, Letter)
+            and len(text.text) <= _LONGEST_UNROLLED
+        ):
+            codes = (text.code(b, integer(k)) for k in range(len(text.text)))
+            return b.let(any_of(op("eq", part.integer(0), code) for code in codes))
+        whole = as_data(b, Known(text.text)) if isinstance(text, _Literal) else text
+        starts = Indexed(plus(minus(whole.length(b), part.length(b)), 1), python_int)
+        return iteration.search(
+            b, starts, lambda k: _matches_at(b, whole, scalars.as_index(b, k), part)
+        )
+
+    wanted = b.outside.opened(item)
+    if not is_text(wanted):
+        raise Unsupported(f"it looks for {item.describe()} in a string")
+    return with_spelling(b, container, lambda text: with_spelling(b, wanted, partial(find, text)))
+
+
+def hashed(b: Builder, value: Value) -> Expr:
+    def compute(text: Spelled) -> Expr:
+        total = b.hidden_key("hash", known(0))
+
+        def add(index: Value) -> None:
+            scaled = op("mul", scalars.as_index(b, b.env[total]), _HASH_FACTOR)
+            code = text.code(b, scalars.as_index(b, index))
+            b.env[total] = python_int(b.op("xor", scaled, code))
+
+        iteration.each(b, _indices(text.length(b)), add, [total])
+        return scalars.as_index(b, b.env[total])
+
+    return with_spelling(b, value, compute)
+
+
+def _only_code(b: Builder, value: Value) -> Expr:
+    def only(text: Spelled) -> Expr:
+        if isinstance(text, _Literal) and len(text.text) != 1:
+            raise Unsupported("a string is not one letter long")
+        b.replay_unless(op("eq", text.length(b), 1), "a string is not one letter long")
+        return text.code(b, ZERO)
+
+    opened = b.outside.opened(value)
+    if not is_text(opened):
+        raise Unsupported(f"it needs a letter here, and has {value.describe()}")
+    return with_spelling(b, opened, only)
+
+
+@function(ord)
+def _ord(b: Builder, letter: Value, /) -> Value:
+    return python_int(_only_code(b, letter))
+
+
+@function(chr)
+def _chr(b: Builder, code: Value, /) -> Value:
+    number = scalars.as_index(b, code)
+    b.replay_unless(between(0, number, _LAST_CODE), "a number is no character")
+    return _letter(number)
+
+
+def digit(b: Builder, letter: Letter) -> Scalar:
+    b.replay_unless(between(ord("0"), letter.integer(0), ord("9")), "a letter is no ASCII digit")
+    return python_int(minus(letter.integer(0), ord("0")))
+
+
+def _ascii(b: Builder, letter: Letter) -> Expr:
+    b.replay_unless(op("le", letter.integer(0), _LAST_ASCII), "a letter is not in ASCII")
+    return letter.integer(0)
+
+
+def _is_in_class(name: str, b: Builder, letter: Letter) -> Value:
+    code, members = _ascii(b, letter), [k for k in range(128) if getattr(chr(k), name)()]
+    firsts = [k for k in members if k - 1 not in members]
+    lasts = [k for k in members if k + 1 not in members]
+    return python_bool(any_of(between(x, code, y) for x, y in zip(firsts, lasts, strict=True)))
+
+
+def _with_case(first: str, shift: int, b: Builder, letter: Letter) -> Value:
+    code = _ascii(b, letter)
+    return _letter(select(between(ord(first), code, ord(first) + 25), plus(code, shift), code))
+
+
+for _name in ("isalpha", "isdigit", "isalnum", "isspace", "isupper", "islower"):
+    method(Letter, _name)(partial(_is_in_class, _name))
+method(Letter, "lower")(partial(_with_case, "A", 32))
+method(Letter, "upper")(partial(_with_case, "a", -32))
+
+
+def _has_end(is_start: bool, b: Builder, text: Text, end: Value, /) -> Value:
+    def compute(part: Spelled) -> Expr:
+        if part.kind is not text.kind:
+            raise Unsupported("it compares a string with bytes")
+        spare = minus(text.length(b), part.length(b))
+        start = ZERO if is_start else spare
+        return _if(b, op("le", 0, spare), lambda: _matches_at(b, text, start, part))
+
+    opened = b.outside.opened(end)
+    if not is_text(opened):
+        raise Unsupported(f"it needs a string here, and has {end.describe()}")
+    return python_bool(with_spelling(b, opened, compute))
+
+
+method(Text, "startswith")(partial(_has_end, True))
+method(Text, "endswith")(partial(_has_end, False))
