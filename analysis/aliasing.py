@@ -72,6 +72,11 @@ class Aliasing:
         """Takes note of a variable that a pass has made since."""
         self._origins[variable] = self.sources(value)
 
+    def note_allocation(self, owner: Var) -> None:
+        """Takes note of memory that a plan has added since."""
+        self._origins[owner], self._position[owner] = frozenset({owner}), -1
+        self._allocated.add(owner)
+
     def may_be_null(self, owner: Expr) -> bool:
         return any(isinstance(origin, ir.Const) for origin in self.origins(owner))
 

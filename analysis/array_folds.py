@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import linear_terms
+from autopar.analysis.algebra import TRUE, linear_terms
 from autopar.analysis.aliasing import Aliasing, Touch, touches
 from autopar.analysis.dependence import Dependences, Verdict, are_interleaved
 from autopar.analysis.ir import Assign, Body, Expr, Op, Sum, Var
@@ -44,8 +44,12 @@ def verdict_with_folds(loop: ir.For, dependences: Dependences) -> tuple[Verdict,
 
 
 def without_stores(loop: ir.For, arrays: Collection[ir.Array]) -> ir.For:
+    """A check that never fails stands for each, so that what it stores still counts as seen."""
+
     def kept(s: ir.Stmt) -> Body:
-        return () if isinstance(s, ir.Store) and s.array in arrays else (s,)
+        if isinstance(s, ir.Store) and s.array in arrays:
+            return (ir.Check(TRUE, ir.REGROUPING_FAILURE, (*s.indices, s.value), True, s.span),)
+        return (s,)
 
     return replace(loop, body=rewrite(loop.body, kept))
 

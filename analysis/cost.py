@@ -37,6 +37,11 @@ class Work:
         is_constant = not self.is_guess and not any(self.terms)
         return self.terms.get((), 0) if is_constant else None
 
+    @property
+    def typical(self) -> float:
+        """With every length taken as an unknown one is."""
+        return sum(weight * UNKNOWN_LENGTH ** len(key) for key, weight in self.terms.items())
+
 
 def cost_of(statement: Stmt) -> float:
     """Roughly how many simple instructions the statement itself takes."""
@@ -62,6 +67,11 @@ def cost_of(statement: Stmt) -> float:
 def work_of(statements: Iterable[Stmt]) -> Work:
     """Native work, in terms of the variables that are defined before the statements."""
     return _estimate(tuple(statements), lambda statement, _: cost_of(statement))
+
+
+def count_of(statements: Iterable[Stmt], counts: Callable[[Stmt], bool]) -> Work:
+    """How often some of the statements run."""
+    return _estimate(tuple(statements), lambda statement, _: float(counts(statement)))
 
 
 def work_expression(work: Work) -> Expr:

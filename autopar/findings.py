@@ -180,7 +180,7 @@ class _Survey:
             return 'it could be spread over threads, but parallel="never" is set'
         if (options.threads or default_threads()) == 1:
             return "it could be spread over threads, but there is only one thread to use"
-        return "it could be spread over threads, but its work was too small"
+        return note.reason or "it could be spread over threads, but its work was too small"
 
     def _why_never_offered(self, place: Place) -> str:
         if not self.program.enabled:

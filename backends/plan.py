@@ -7,21 +7,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from autopar.analysis import graph, ir
-from autopar.analysis.algebra import minus
+from autopar.analysis.algebra import minus, op
 from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
 from autopar.analysis.cost import FEW_ITERATIONS, work_of
 from autopar.analysis.dependence import Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.patterns import patterns_of
 from autopar.analysis.routines import open_calls
-from autopar.analysis.traversal import has_loop, map_bodies
+from autopar.analysis.tangles import tangle_of
+from autopar.analysis.traversal import has_loop, map_bodies, walk
+from autopar.backends.alternatives import is_a_row, regroups_floats, strategy_for
 from autopar.backends.chains import StaysSerial
 from autopar.backends.forking import planned_routine, with_collections
 from autopar.backends.hints import Hint
 from autopar.backends.relays import Relay, with_relays
 from autopar.backends.roots import with_roots
-from autopar.backends.schedule import GRAIN, MOST_MARKS, LoopNote
+from autopar.backends.schedule import GRAIN, MOST_MARKS, MOST_TRIALS, LoopNote, Scatter
 from autopar.backends.spreading import Spread, spread
+from autopar.backends.strategy import Setting, Strategy
+from autopar.backends.writing import Writer
 
 _PATTERNS = {
     Hint.TILES: "tiles",
@@ -55,11 +59,15 @@ class _Context:
     depth: int = 0  # among the loops that are reported
     is_nested: bool = False
     may_spread: bool = True
+    around: tuple[ir.For | ir.While, ...] = ()  # outermost first
+    is_in_shared: bool = False  # some loop around it may run on several threads
 
 
-def plan(program: ir.Program, shape: InnerLoopShaper, *, is_eager: bool) -> Plan:
+def plan(
+    program: ir.Program, shape: InnerLoopShaper, *, is_eager: bool, scatter: Scatter = "auto"
+) -> Plan:
     program, relays = with_relays(program, is_eager=is_eager)
-    planner = _Planner(Dependences(program), shape, is_eager)
+    planner = _Planner(Dependences(program), shape, is_eager, scatter)
     planner.relays = relays
     body = planner.shaped(planner.body(program.body, _Context()), is_nested=False)
     body = with_collections(body)
@@ -74,12 +82,15 @@ def _out_of_step(statement: Stmt) -> Stmt:
 
 
 class _Planner:
-    def __init__(self, dependences: Dependences, shape: InnerLoopShaper, is_eager: bool) -> None:
+    def __init__(
+        self, dependences: Dependences, shape: InnerLoopShaper, is_eager: bool, scatter: Scatter
+    ) -> None:
         self.dependences, self._shape, self._is_eager = dependences, shape, is_eager
         self.notes: list[LoopNote] = []
         self.relays: dict[ir.Var, Relay] = {}
         self._verdicts: dict[ir.Var, tuple[Verdict, list[ArrayFold]]] = {}
-        self._nests = self._marks = 0
+        self._scatter = scatter
+        self._nests = self._marks = self._trials = 0
 
     def body(self, body: Body, context: _Context) -> Body:
         if not has_loop(body):
@@ -103,7 +114,8 @@ class _Planner:
         if isinstance(loop, ir.For) and loop.plan in _UNREPORTED:
             if loop.plan is Hint.REMAINDER:
                 return loop
-            return replace(loop, body=self.body(loop.body, replace(context, is_nested=True)))
+            within = replace(context, is_nested=True, around=(*context.around, loop))
+            return replace(loop, body=self.body(loop.body, within))
         reason = "each pass decides whether there is another"
         note = LoopNote(
             loop.span.number,
@@ -117,7 +129,9 @@ class _Planner:
             reason,
             None,
         )
-        inside = _Context(context.depth + 1, True, context.may_spread)
+        inside = replace(
+            context, depth=context.depth + 1, is_nested=True, around=(*context.around, loop)
+        )
         if isinstance(loop, ir.Routine):
             mark = min(self._marks, MOST_MARKS - 1) if context.may_spread else None
             loop, note = planned_routine(loop, note, mark, self.dependences.aliasing)
@@ -138,6 +152,13 @@ class _Planner:
         patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
         relay = self.relays.get(loop.index)
         patterns += [relay.pattern] if relay else []
+        mark, strategy = blocks.mark if blocks else None, None
+        if clash or (blocks and blocks.folded):
+            strategy = self._strategy(loop, verdict, folds, context)
+        if strategy and (clash or strategy.name == self._scatter):
+            blocks, mark = None, self._new_mark() if mark is None else mark
+            patterns = ["scatter", strategy.name]
+            reason = f"{reason or 'iterations update the same element'}; {strategy.in_vain}"
         position = len(self.notes)
         self.notes.append(
             replace(
@@ -145,14 +166,15 @@ class _Planner:
                 fused=tuple(span.number for span in loop.fused),
                 from_numpy=loop.from_numpy,
                 patterns=tuple(patterns),
-                mark=blocks.mark if blocks else None,
+                mark=mark,
                 reason=reason,
                 conflict=(clash.first.number, clash.second.number) if clash else None,
             )
         )
         # Where private copies would cost too much, the loops inside get their chance.
         may_spread = context.may_spread and (not blocks or bool(folds)) and not relay
-        inside = replace(inside, may_spread=may_spread)
+        is_in_shared = context.is_in_shared or mark is not None
+        inside = replace(inside, may_spread=may_spread, is_in_shared=is_in_shared)
         if loop.plan is Hint.PIPELINE and not blocks:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
         body = self.body(loop.body, inside)
@@ -161,11 +183,57 @@ class _Planner:
             inner = (n for n in self.notes[position:] if n.depth == inside.depth)
             names = dict.fromkeys([*(p for n in inner for p in n.patterns), _PATTERNS[loop.plan]])
             self.notes[position] = replace(self.notes[position], patterns=tuple(names))
+        planned = replace(loop, body=body)
+        shared = self._following(strategy, planned, mark) if strategy else None
         if blocks:
-            return replace(
-                loop, plan=self._completed(replace(loop, body=body), blocks, context.is_nested)
-            )
-        return replace(loop, body=body)
+            return replace(loop, plan=self._completed(planned, blocks, context.is_nested, shared))
+        return shared or planned
+
+    def _new_mark(self) -> int:
+        self._marks += 1
+        return min(self._marks, MOST_MARKS) - 1
+
+    def _strategy(
+        self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], context: _Context
+    ) -> Strategy | None:
+        inner = [s for s in walk(loop.body) if isinstance(s, ir.For)]
+        if (
+            not context.may_spread
+            or self._trials == MOST_TRIALS
+            or any(s.index in self.relays for s in (loop, *inner))
+            or any(s.plan for s in (loop, *inner) if s.plan is not Hint.REMAINDER)
+            or any(isinstance(outer, ir.Routine) for outer in context.around)
+            or (context.is_in_shared and is_a_row(loop, context.around[-1]))
+            or not (tangle := tangle_of(loop, self.dependences))
+        ):
+            return None
+        inside = [self._verdict(s) for s in inner if not s.plan]
+        verdicts = [tangle.rest, verdict, *(found for found, _ in inside)]
+        copied = (fold for _, found in inside for fold in found if fold.operation == "add")
+        regroups = any(map(regroups_floats, verdicts)) or any(
+            fold.array.kind.is_inexact for fold in copied
+        )
+        setting = Setting(
+            tangle,
+            folds,
+            verdict,
+            self.dependences,
+            partial(self.shaped, is_nested=True),
+            is_rigid=not regroups,
+            is_eager=self._is_eager,
+            is_forced=self._is_eager or self._scatter != "auto",
+            number=self._trials,
+            outermost=(*context.around, loop)[0],
+        )
+        strategy = strategy_for(setting, self._scatter)
+        self._trials += strategy is not None
+        return strategy
+
+    def _following(self, strategy: Strategy, serial: ir.For, mark: int | None) -> Stmt:
+        writer = Writer(serial.span, self.dependences.aliasing, mark)
+        with writer.collecting() as body:
+            strategy.write(writer, serial)
+        return ir.Block(ir.Label(strategy.name), tuple(body), serial.span)
 
     def _verdict(self, loop: ir.For) -> tuple[Verdict, list[ArrayFold]]:
         if relay := self.relays.get(loop.index):
@@ -222,7 +290,9 @@ class _Planner:
             for s in inner
         )
 
-    def _completed(self, loop: ir.For, blocks: Spread, is_nested: bool) -> Spread:
+    def _completed(
+        self, loop: ir.For, blocks: Spread, is_nested: bool, without_copies: Stmt | None
+    ) -> Spread:
         """Shapes the inner loops of each version of a spread loop."""
         chain, serial = blocks.chain, None
         shaped = partial(self.shaped, is_nested=False)
@@ -232,7 +302,12 @@ class _Planner:
             chain = replace(chain, summary=(*start, *self._summing(summing)))
         # Inside another loop, even a launch of one block would cost too much.
         needs_serial = (is_nested and not blocks.hint) or blocks.hit or blocks.folded
-        if needs_serial and loop.index not in self.relays:
+        if without_copies:
+            is_whole = op("lt", blocks.low, blocks.high)
+            serial = self.shaped(
+                (ir.If(is_whole, (without_copies,), (), loop.span),), is_nested=is_nested
+            )
+        elif needs_serial and loop.index not in self.relays:
             serial = self.shaped(
                 (replace(loop, start=blocks.low, stop=blocks.high),), is_nested=is_nested
             )

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 # The work in a block, in simple instructions: some microseconds, against one to deal it out.
 GRAIN = 24_000
 MOST_MARKS = 64
+MOST_TRIALS = 16  # of strategies for irregular loops, in one region
+
+# How threads update elements that the data chooses. One that does not suit a loop means "auto".
+Scatter: TypeAlias = Literal["auto", "copies", "atomics", "owners", "colors"]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Only `is_eager` needs a compile. Kernels read the rest when they run."""
+    """Only `is_eager` and `scatter` need a compile. Kernels read the rest when they run."""
 
     threads: int
     is_eager: bool = False  # spread every loop that may be, whether or not that pays
     grain: int = GRAIN
+    scatter: Scatter = "auto"
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class LoopNote:
     patterns: tuple[str, ...]
     color: int  # among the statements beside it
     mark: int | None  # if it is dealt out in blocks: the bit that records that threads took part
-    reason: str  # if it is not: why
+    reason: str  # if it is not, or only when that pays: why
     conflict: tuple[int, int] | None  # the two accesses that keep it serial
 
     @classmethod

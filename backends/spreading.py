@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import op, plus
+from autopar.analysis.algebra import TRUE, constant, op, plus
 from autopar.analysis.array_folds import MARK, ArrayFold
 from autopar.analysis.cost import Work, work_expression
 from autopar.analysis.dependence import Dependences, Verdict, without_exit_paths
@@ -15,6 +15,7 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import rewrite, walk
 from autopar.backends.balance import Balance, balance_of
 from autopar.backends.chains import Chain, chain_for, checks_as_exits
+from autopar.backends.directives import USUAL, Terms
 from autopar.backends.hints import Hint
 from autopar.backends.partials import regroup
 from autopar.backends.private_arrays import (
@@ -42,7 +43,7 @@ class Turn(ir.Block):
 class Spread:
     """The plan of a parallel loop. A block runs `body`, which counts from `low` up to `high`."""
 
-    mark: int
+    mark: int | None
     guard: Expr  # unless it holds, the loop runs as one block
     work: Expr
     is_open_ended: bool  # the work may be far above its estimate
@@ -62,8 +63,34 @@ class Spread:
     hit: ir.Label | None
     hint: Hint | None
     balance: Balance | None = None  # without one, the blocks are equally long
+    terms: Terms = USUAL
     is_nested: bool = False  # in a serial loop
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
+
+    @classmethod
+    def bare(cls, mark: int | None, low: Var, high: Var, body: Body, terms: Terms) -> Spread:
+        """For blocks that have nothing of their own, and whose number the terms give."""
+        return cls(
+            mark=mark,
+            guard=TRUE,
+            work=constant(Kind.F64, 0),
+            is_open_ended=False,
+            low=low,
+            high=high,
+            is_last=Var("is_last", Kind.BOOL),
+            opening=(),
+            private=(),
+            folded=None,
+            body=body,
+            results={},
+            merge=(),
+            cells=(),
+            extensions=(),
+            chain=None,
+            hit=None,
+            hint=None,
+            terms=terms,
+        )
 
     @property
     def takes_turns(self) -> bool:
@@ -79,7 +106,7 @@ def spread(
     work: Work,
     dependences: Dependences,
     *,
-    mark: int,
+    mark: int | None,
     is_eager: bool,
 ) -> Spread:
     """Raises StaysSerial where blocks cannot be made, or would not pay."""

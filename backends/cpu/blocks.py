@@ -7,14 +7,16 @@ from contextlib import contextmanager
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE
-from autopar.analysis.ir import Var
+from autopar.analysis.ir import Expr, Var
 from autopar.analysis.traversal import assigned, in_order, used
 from autopar.backends.balance import Balance
 from autopar.backends.chains import Chain
-from autopar.backends.cpu import abi, state
+from autopar.backends.cpu import abi, directed, state
 from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
+from autopar.backends.cpu.sharing import Sharing
 from autopar.backends.cpu.statements import Statements
 from autopar.backends.cpu.values import Unit, Values, part_types
+from autopar.backends.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE, Shadows
 from autopar.backends.hints import MOST_IN_STEP, Hint
 from autopar.backends.spreading import Extension, Spread, Turn
 
@@ -34,6 +36,7 @@ _STATE = Field(32, PTR)
 _SCAN_TURN, _MERGE_TURN = abi.Atomic(128), abi.Atomic(256)
 _MERGERS = Field(136, I64)  # in a scan: how many blocks so far have anything to merge
 _PUT_OFF = Field(144, I64)  # and the block whose run has been put off, or zero
+_FIRST_FAILURE = abi.Atomic(264)  # the lowest place of a failing block, if failures are caught
 _HEAD_BYTES = 384
 _GAP = 64
 
@@ -78,6 +81,7 @@ class _Layout:
         given |= {*plan.results.values(), *(chain.results.values() if chain else ())}
         local = {variable for variable in assigned(statements) if not variable.is_cell}
         needed = used(statements).union(plan.cells, *(e.owner.variables for e in plan.extensions))
+        needed |= plan.terms.needed_in_blocks
         if balance:
             needed |= balance.so_far.variables | balance.guard.variables
             given.add(balance.position)
@@ -115,6 +119,9 @@ class Launches(Statements):
         super().__init__(f, task, unit)
         self.state = shared_state
 
+    def direct(self, block: ir.Block) -> None:
+        directed.write(self, block, self.state)
+
     def spread(self, loop: ir.For, plan: Spread) -> None:
         f, stop = self.f, self.value(loop.stop)
         start = f.intrinsic("smin", self.value(loop.start), stop)
@@ -144,6 +151,8 @@ class Launches(Statements):
     def _block_count(self, plan: Spread, start: Value, stop: Value) -> Value:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
         f, length = self.f, stop - start
+        if plan.terms.blocks:
+            return f.intrinsic("smin", self.value(plan.terms.blocks), length)
         if plan.hint in (Hint.TILES, Hint.TIME_TILES, Hint.PIPELINE):
             return f.intrinsic("smin", length, _MOST_BLOCKS)
         grain = state.GRAIN(self.state).get() * (
@@ -152,6 +161,7 @@ class Launches(Statements):
         # Between the launches of a serial loop the workers stay awake, so less work is worth one.
         grain >>= int(plan.is_nested)
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
+        most = MOST_SHADOWED_BLOCKS if isinstance(plan.terms.accesses, Shadows) else most
         blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
         work, unit = self._work(plan, start, stop), grain.convert("sitofp", F64)
         with f.when(work > unit):
@@ -211,9 +221,12 @@ class Launches(Statements):
 
         flags, mark = (
             abi.IN_ORDER * (plan.takes_turns or plan.hint is Hint.PIPELINE),
-            1 << plan.mark,
+            0 if plan.mark is None else 1 << plan.mark,
         )
         flags |= abi.REPEATED * plan.is_nested
+        alone = self.value(plan.terms.is_alone).select(f.constant(I64, abi.SERIAL), 0)
+        if plan.terms.failure:
+            _FIRST_FAILURE.store(shared, NO_FAILURE.value)
         abi.BUDGET(self.task).set(self.budget.get())
         status = f.call(
             "autopar_launch",
@@ -222,12 +235,22 @@ class Launches(Statements):
             f.symbol(name),
             shared,
             blocks,
-            flags,
+            alone | flags,
             mark,
             stopped_at.address,
         )
         self.budget.set(abi.BUDGET(self.task).get())
-        self.stop_unless_ok(status.eq(abi.HIT).select(status.like(abi.OK), status))
+        with f.block() as caught:
+            if failure := plan.terms.failure:
+                with f.when(status.eq(abi.FAILED), rare=True):
+                    self.bind(failure, (_FIRST_FAILURE.load(shared),))
+                    f.jump(caught)
+            self.stop_unless_ok(status.eq(abi.HIT).select(status.like(abi.OK), status))
+            self._take_results(plan, layout, shared, blocks)
+        return _boundary(shared, stopped_at.get())
+
+    def _take_results(self, plan: Spread, layout: _Layout, shared: Value, blocks: Value) -> None:
+        f = self.f
         if plan.takes_turns:
             layout.merged.read(self, shared)
         elif plan.merge:
@@ -237,7 +260,6 @@ class Launches(Statements):
                     self, _RESULTS(shared).get() + block * layout.results.end, plan.results
                 )
                 self.body(plan.merge)
-        return _boundary(shared, stopped_at.get())
 
 
 class _Block(Statements):
@@ -246,6 +268,17 @@ class _Block(Statements):
         super().__init__(f, task, unit)
         self._plan, self._layout = plan, layout
         self._place_in_merge = f.variable(I64, self._number)
+        rule = plan.terms.accesses
+        self._sharing = Sharing(self, rule, self._number) if rule else None
+
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+        if self._sharing:
+            return self._sharing.address(array, indices, writes=writes)
+        return self.address(array, indices)
+
+    def store_element(self, s: ir.Store) -> None:
+        if not (self._sharing and self._sharing.has_combined(s)):
+            super().store_element(s)
 
     def spread(self, loop: ir.For, plan: Spread) -> None:
         raise NotImplementedError("the planner puts no parallel loop inside another")
@@ -266,6 +299,9 @@ class _Block(Statements):
             self.stop(abi.OK)
         self.stop(abi.HIT)
         f.place(self.exit)
+        if plan.terms.failure:
+            with f.when(self.status.get().eq(abi.FAILED), rare=True):
+                _FIRST_FAILURE.update(shared, "min", self.value(plan.terms.place))
         for buffer in buffers:
             f.call("autopar_discard", VOID, buffer)
         abi.BUDGET(self.task).set(self.budget.get())

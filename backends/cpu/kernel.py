@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -51,7 +52,7 @@ def translate(program: ir.Program, schedule: Schedule) -> tuple[str, list[LoopNo
     from autopar.backends.cpu import entry, lanes
     from autopar.backends.plan import plan
 
-    planned = plan(program, lanes.shape, is_eager=schedule.is_eager)
+    planned = plan(program, lanes.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
     return entry.module_text(program, planned), planned.notes
 
 
@@ -63,6 +64,13 @@ def _definition(object_code: bytes) -> _MethodDefinition:
     definition = _MethodDefinition(b"autopar kernel", address, _METH_FASTCALL, None)
     _keep_for_ever(definition)  # a builtin reads it even as the interpreter shuts down
     return definition
+
+
+def _free_what_is_kept(words: np.ndarray[Any, Any]) -> None:
+    first = state.TRIALS + state.TRIAL_KEPT
+    for offset in range(first, state.NESTS, state.TRIAL_BYTES):
+        if address := int(words[offset // WORD]):
+            ctypes.CDLL(None).free(ctypes.c_void_p(address))
 
 
 class Kernel:
@@ -83,6 +91,7 @@ class Kernel:
         self.run: Callable[..., Any] = _new_builtin(
             ctypes.addressof(_definition(object_code)), self._words, None
         )
+        weakref.finalize(self.run, _free_what_is_kept, self._words).atexit = False
 
     def set_threads(self, threads: int) -> None:
         self._words[state.THREADS.offset // WORD] = min(threads, 1 << 30)

@@ -26,10 +26,11 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.simplify import is_pure
 from autopar.analysis.traversal import assigned, expressions, has_loop, open_exits, walk
-from autopar.backends.cpu import abi, randomness, routines
+from autopar.backends.cpu import abi, directed, randomness, routines
 from autopar.backends.cpu.lanes import Lanes
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
 from autopar.backends.cpu.values import NO_LANES, Unit, Values
+from autopar.backends.directives import Directive
 from autopar.backends.forking import Collect, Fork
 from autopar.backends.hints import Hint
 from autopar.backends.plan import Nest
@@ -68,6 +69,12 @@ class Statements(Values, ABC):
     def in_step(self, wave: Value) -> AbstractContextManager[None]:
         raise NotImplementedError("only a block can follow another")
 
+    def direct(self, block: ir.Block) -> None:
+        directed.write(self, block, None)
+
+    def store_element(self, s: ir.Store) -> None:
+        self.store(self.element(s.array, s.indices, writes=True), s.array.owner, s.value)
+
     def stop(self, status: Operand) -> None:
         self.status.set(status)
         self.f.jump(self.exit)
@@ -94,8 +101,8 @@ class Statements(Values, ABC):
             match s:
                 case ir.Assign(target, value):
                     self.assign(target, value)
-                case ir.Store(array, indices, value):
-                    self.store(self.address(array, indices), array.owner, value)
+                case ir.Store():
+                    self.store_element(s)
                 case ir.Routine() | ir.Call() | ir.Return() | Collect() | Fork():
                     self.recursive(s)
                 case ir.Allocate():
@@ -121,6 +128,8 @@ class Statements(Values, ABC):
                     with self.f.forever():
                         self.body(inner)
                         self.tick(inner)
+                case ir.Block(plan=Directive()):
+                    self.direct(s)
                 case ir.Block(label, inner):
                     if s.plan:
                         self.start_nest(s.plan)

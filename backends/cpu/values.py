@@ -139,11 +139,16 @@ class Values:
             address = self.f.emit(PTR, f"getelementptr inbounds {step}, {address}, {count}")
         return address
 
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+        """Where a load or a store is to go."""
+        return self.address(array, indices)
+
     def _suffix(self, owner: Expr) -> str:
         return f", align 1{self.unit.scopes_of(owner)}{self.access_group}"
 
     def _load(self, array: ir.Array, indices: tuple[Expr, ...]) -> Parts:
-        address, kind, suffix = self.address(array, indices), array.kind, self._suffix(array.owner)
+        address = self.element(array, indices, writes=False)
+        kind, suffix = array.kind, self._suffix(array.owner)
         if kind is Kind.BOOL:
             return (address.load(I8, suffix).ne(0),)
         return tuple(

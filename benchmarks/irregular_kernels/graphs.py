@@ -138,18 +138,20 @@ def bfs(indptr, indices, source):
 
 
 @parallel
+def _visit(indptr, indices, frontier, distance, level):
+    for k in prange(len(frontier)):
+        for v in indices[indptr[frontier[k]] : indptr[frontier[k] + 1]]:
+            if distance[np.uint32(v)] < 0:
+                distance[np.uint32(v)] = level
+
+
 def bfs_by_hand(indptr, indices, source):
     """Threads race to write the same level, and the next frontier is read off the distances."""
     distance = np.full(len(indptr) - 1, -1, np.int32)
-    distance[source] = 0
-    frontier, level = np.full(1, source), 0
-    while len(frontier):
+    distance[source] = level = 0
+    while len(frontier := np.flatnonzero(distance == level)):
         level += 1
-        for k in prange(len(frontier)):
-            for v in indices[indptr[frontier[k]] : indptr[frontier[k] + 1]]:
-                if distance[np.uint32(v)] < 0:
-                    distance[np.uint32(v)] = level
-        frontier = np.flatnonzero(distance == level)
+        _visit(indptr, indices, frontier, distance, level)
     return distance
 
 

@@ -35,7 +35,8 @@ def undirected(edges, mean_degree=MEAN_DEGREE, skew=2.5):
     """A ring runs through it, so that no vertex is alone."""
     rng, n = np.random.default_rng(0), edges // mean_degree
     ends = rng.permutation(n)[(n * rng.random((2, edges // 2 - n)) ** skew).astype(np.int64)]
-    u, v = np.c_[ends[:, ends[0] != ends[1]], [np.arange(n), np.roll(np.arange(n), 1)]]
+    ring = rng.permutation(n)
+    u, v = np.c_[ends[:, ends[0] != ends[1]], [ring, np.roll(ring, 1)]]
     return pattern(n, np.r_[u, v], np.r_[v, u])
 
 
