@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import ast
-from typing import Final
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar, Final
 
 MOST_STATEMENTS: Final = 1000
 MOST_NODES: Final = 50_000
 MOST_NESTED_LOOPS: Final = 12
 MOST_NESTED_BLOCKS: Final = 16  # Python allows 20, and the rewriter adds some of its own
 MOST_DEPTH: Final = 100
+MOST_INLINED_CALLS: Final = 500  # in one region
+MOST_STORES: Final = 300  # in one region, where each pair of them may be compared
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BLOCKS = (*_LOOPS, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.ExceptHandler)
@@ -42,3 +47,28 @@ def excess_of(function: ast.AST) -> str:
             if not isinstance(child, ast.expr_context | ast.operator)
         )
     return ""
+
+
+class InliningBudget:
+    """Counts the calls that one region inlines: helpers that each call the next twice add up."""
+
+    # Functions known to need most of a budget, by their first statement. When a region is refused,
+    # each helper in turn gets regions of its own, which would all spend a budget to learn as much.
+    _sprawling: ClassVar[weakref.WeakSet[ast.stmt]] = weakref.WeakSet()
+
+    def __init__(self) -> None:
+        self._calls: set[object] = set()  # a loop is lowered again until its types settle
+
+    def allows(self, first_statement: ast.stmt) -> bool:
+        return len(self._calls) < MOST_INLINED_CALLS and first_statement not in self._sprawling
+
+    @contextmanager
+    def inlining(self, call: object, first_statement: ast.stmt) -> Iterator[None]:
+        before = len(self._calls)
+        self._calls.add(call)
+        try:
+            yield
+        finally:
+            spent = len(self._calls)
+            if spent >= MOST_INLINED_CALLS and spent - before > MOST_INLINED_CALLS / 2:
+                self._sprawling.add(first_statement)

@@ -48,10 +48,16 @@ def map_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
     """Every statement, each before those inside it."""
-    for statement in body:
-        yield statement
-        for inner in bodies(statement):
-            yield from walk(inner)
+    # With nested generators, each statement would cost as much as its depth.
+    pending = [iter(body)]
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if inner := bodies(statement):
+                pending += map(iter, reversed(inner))
+                break
+        else:
+            pending.pop()
 
 
 def rewrite(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,9 @@ from autopar.workload import Warmth, steps_in
 if TYPE_CHECKING:
     from autopar.owner import Owner
     from autopar.variants import Variant
+
+# In a function with fewer, each site looks for itself, which makes for a fuller report.
+_MANY_SITES = 24
 
 
 class RegionSite:
@@ -29,6 +33,9 @@ class RegionSite:
         self.enter: Callable[..., Any] = partial(self._extend, 0)
         # What compiling would have saved so far, less what entering has wasted.
         self.nanoseconds_to_gain = 0.0
+        self.covered = 0  # how many statements were lowered for its latest variant
+        self._leader: RegionSite | None = None  # one that has lowered this one's statements too
+        self._is_retired = False
         self._warmth = Warmth()
         if owner.family.is_automatic and owner.options.parallel != "always":
             self.enter = self._warm_up
@@ -57,6 +64,8 @@ class RegionSite:
 
     def _extend(self, position: int, *inputs: object) -> Any:
         """Ends the chain: no variant before `position` suits these inputs."""
+        if self._is_spoken_for():
+            return None
         with compiler_lock:
             if len(self.variants) == position and self.live:
                 try:
@@ -65,6 +74,29 @@ class RegionSite:
                     return None
             variant = self.variants[position] if position < len(self.variants) else None
         return variant.enter(*inputs) if variant else None
+
+    def _is_spoken_for(self) -> bool:
+        """Whether the leader has found too little work in these statements, and others besides."""
+        leader = self._leader
+        if leader is None or not leader.variants or not leader._covers(self):
+            return False
+        latest = leader.variants[-1]
+        if latest.may_have_loops and (latest.kernel or leader._is_retired or not latest.count):
+            return False
+        if leader._is_retired:
+            self.retire()
+        self._warmth.entries += latest.may_have_loops
+        return True
+
+    def _lead(self) -> None:
+        """Without this, each of a run's statements would lower all those after it once more."""
+        sites = [site for site in self.owner.live_sites() if isinstance(site, RegionSite)]
+        for site in filter(self._covers, sites) if len(sites) >= _MANY_SITES else ():
+            site._leader = self
+
+    def _covers(self, other: RegionSite) -> bool:
+        statements = self.start.statements[: self.covered]
+        return bool(statements) and _position(self) < _position(other) < _end_of(statements[-1])
 
     def _add_variant(self, inputs: Sequence[object]) -> None:
         try:
@@ -76,6 +108,7 @@ class RegionSite:
             self.retire()
             self.owner.warn("load its compiler for", error)
             return
+        self.covered = 0
         variant = make_variant(self, inputs)
         variant.lead_to(partial(self._extend, len(self.variants) + 1))
         if self.variants:
@@ -83,12 +116,22 @@ class RegionSite:
         else:
             self.enter = variant.enter
         self.variants.append(variant)
+        self._lead()
 
     def retire(self) -> None:
         """Leaves the statements to CPython from now on."""
-        self.enter = self.owner.note_idle_entry
+        self.enter, self._is_retired = self.owner.note_idle_entry, True
         self.owner.retire(self)
 
     def close(self) -> None:
         """Lets go of everything that its variants hold."""
         self.live, self.enter, self.variants = False, self.owner.note_idle_entry, []
+
+
+def _position(site: RegionSite) -> tuple[int, int]:
+    first = site.start.statements[0]
+    return first.lineno, first.col_offset
+
+
+def _end_of(statement: ast.stmt) -> tuple[int, int]:
+    return statement.end_lineno or statement.lineno, statement.end_col_offset or 0

@@ -13,11 +13,13 @@ import numpy as np
 
 from autopar import compiling
 from autopar.analysis import pipeline
+from autopar.analysis.ir import Store
+from autopar.analysis.limits import MOST_STORES
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.region import Lowered, Request, lower_region
 from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.source import is_user_code
-from autopar.analysis.traversal import has_loop
+from autopar.analysis.traversal import has_loop, walk
 from autopar.backends.schedule import Schedule
 from autopar.error_state import ErrorState, error_state
 from autopar.faults import CompilerFault
@@ -66,6 +68,7 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
             site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
         )
         lowered = lower_region(request, arguments)
+    site.covered = lowered.count
     inputs = lowered.inputs
     inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
     try:
@@ -82,6 +85,8 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         variant = Variant(site, inputs, "it has no loop")
         variant.may_have_loops = False
         return variant
+    if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
+        return Variant(site, inputs, f"it writes to arrays in over {MOST_STORES} places")
     if options.parallel != "always" and not options.strict and _is_best_left_to_numpy(lowered):
         return Variant(site, inputs, "by itself, this runs as fast in NumPy")
     try:

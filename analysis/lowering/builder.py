@@ -16,6 +16,7 @@ from autopar.analysis.aliasing import touches_of
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
+from autopar.analysis.limits import InliningBudget
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.values import (
     Host,
@@ -123,6 +124,7 @@ class Builder(ABC):
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
         self._computed: dict[Expr, Var] = {}
         self._condition: Expr = TRUE
+        self.inlining_budget = InliningBudget()
         self._emitted = 0
         self._span_of: dict[tuple[int, Span | None], Span] = {}
 

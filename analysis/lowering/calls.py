@@ -9,6 +9,7 @@ from types import FunctionType
 
 import numpy as np
 
+from autopar.analysis.limits import MOST_INLINED_CALLS
 from autopar.analysis.lowering import (
     builtin_functions,  # noqa: F401  (these fill the library's tables)
     callables,
@@ -231,6 +232,8 @@ class Calls(Statements):
             raise Unsupported("the function calls itself")
         if len(self._inlined) >= MAX_INLINING_DEPTH:
             raise Unsupported(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
+        if not self.inlining_budget.allows(body[0]):
+            raise Unsupported(f"with its helpers, it makes over {MOST_INLINED_CALLS} calls")
         if scope.parent and declared_names(body, ast.Global):
             raise Unsupported("an inner function declares a global")
         scope.nonlocals = nonlocal_names(body) & scope.names
@@ -252,7 +255,7 @@ class Calls(Statements):
 
         outer, self._inlined = self._inlined, (*self._inlined, body)
         try:
-            with self.inside(scope):
+            with self.inside(scope), self.inlining_budget.inlining(scope.caller, body[0]):
                 return control.block(self, returned, lower)
         finally:
             self._inlined = outer
