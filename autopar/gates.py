@@ -30,10 +30,11 @@ from autopar.analysis.source import (
 from autopar.analysis.source_text import possible_texts
 from autopar.options import Options
 from autopar.owner import Family, families
-from autopar.workload import STEPS_A_SECOND, Warmth, has_loop, steps_in
+from autopar.workload import HUGE, STEPS_A_SECOND, Warmth, has_loop, steps_in
 
 MOST_COLD_CALLS = 500
 
+_SECONDS_OF_DOUBT, _SHARE_OF_DOUBT = 0.25, 0.05
 _ARITHMETIC = dis.opmap["BINARY_OP"]
 # Until it is hot, a function's caller is its gate. These could tell.
 _LOOK_AT_CALLERS = frozenset(
@@ -104,6 +105,21 @@ class HiddenFrame:
             BaseException.with_traceback(error, trace.tb_next)
 
 
+class _BenefitOfDoubt:
+    """A function whose work cannot be foreseen is rewritten, until that has taken too long."""
+
+    def __init__(self) -> None:
+        self.seconds_spent = 0.0
+        self._began = time.perf_counter()
+
+    def is_given(self) -> bool:
+        elapsed = time.perf_counter() - self._began
+        return self.seconds_spent < _SECONDS_OF_DOUBT + _SHARE_OF_DOUBT * elapsed
+
+
+_benefit_of_doubt = _BenefitOfDoubt()
+
+
 class Gate:
     """It holds no globals: the collector would not see them from the code that holds the gate."""
 
@@ -139,18 +155,20 @@ class Gate:
         # Through a gate, a recursion would run out of stack at half the depth.
         if self.calls_running or warmth.entries >= MOST_COLD_CALLS:
             return True
-        if warmth.wants_estimate():
+        if warmth.wants_estimate(values):
             if self._body is None:
                 self._body = _rough_body(function)
-            if self._body is None:
+            if self._body is None and _benefit_of_doubt.is_given():
                 return True
             variables = dict(zip(self.plain.co_varnames, values, strict=False))
-            warmth.estimate = steps_in(self._body, variables, function.__globals__)
+            unknown = HUGE if _benefit_of_doubt.is_given() else 1
+            warmth.estimate = steps_in(self._body or (), variables, function.__globals__, unknown)
         return warmth.add_entry()
 
     def _promote(self, plain: FunctionType) -> CodeType:
         from autopar.travelling import Ticket  # which in its turn makes gates
 
+        started = time.perf_counter()
         family = self.family_of(plain)
         self._hot_calls += 1
         # Calls still come if a search missed one. Searching takes long, so it is done ever less.
@@ -159,6 +177,7 @@ class Gate:
                 family.root.take_over(function)
                 families[function] = family
                 Ticket.attach(function, self.options, family.is_automatic)
+        _benefit_of_doubt.seconds_spent += time.perf_counter() - started
         return family.root.code
 
     def _holders(self, namespace: dict[str, Any]) -> list[FunctionType]:

@@ -37,7 +37,7 @@ from autopar.gates import HiddenFrame
 from autopar.options import Options
 from autopar.owner import Family, blank_function
 from autopar.recompile import Constants
-from autopar.workload import enough_steps, steps_in
+from autopar.workload import HUGE, enough_steps, steps_in
 
 # What would mean something else inside a function, or would lose its gate there.
 _NEED_THE_MODULES_FRAME = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint"})
@@ -136,7 +136,7 @@ class LoopGate(HiddenFrame):
         if frame.f_locals is not namespace:
             return False
         is_eager = setting.options.parallel == "always"
-        if not is_eager and steps_in([self._loop], {}, namespace) < enough_steps():
+        if not is_eager and steps_in([self._loop], {}, namespace, HUGE) < enough_steps():
             return False
         try:
             family = self._family(namespace) if self._can_be_a_function(namespace) else None
@@ -145,9 +145,9 @@ class LoopGate(HiddenFrame):
         if family is None:
             return False
         registry.register(family)
-        if family.sites:
+        if family.root.live:
             self._ready.append(FunctionType(family.root.code, namespace))
-        return bool(family.sites)
+        return family.root.live
 
     def _can_be_a_function(self, namespace: dict[str, Any]) -> bool:
         nodes = list(walk_scope([self._loop]))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # In a function with fewer, each site looks for itself, which makes for a fuller report.
 _MANY_SITES = 24
+_ENTRIES_WITH_NO_WORK = 200
 
 
 class RegionSite:
@@ -35,7 +36,7 @@ class RegionSite:
         self.nanoseconds_to_gain = 0.0
         self.covered = 0  # how many statements were lowered for its latest variant
         self._leader: RegionSite | None = None  # one that has lowered this one's statements too
-        self._is_retired = False
+        self._is_retired = self._has_shown_work = False
         self._warmth = Warmth()
         if owner.family.is_automatic and owner.options.parallel != "always":
             self.enter = self._warm_up
@@ -46,7 +47,8 @@ class RegionSite:
     @property
     def is_promising(self) -> bool:
         """Whether its statements have compiled for some inputs, or have yet to be looked at."""
-        return any(variant.count for variant in self.variants) or self.is_cold
+        is_waiting = self.is_cold and self._has_shown_work
+        return is_waiting or any(variant.count for variant in self.variants)
 
     @property
     def is_cold(self) -> bool:
@@ -56,11 +58,18 @@ class RegionSite:
     def _warm_up(self, *inputs: object) -> Any:
         """Nobody asked for this code to be compiled, so it must first show that it has work."""
         start, warmth = self.start, self._warmth
-        if warmth.wants_estimate():
-            values = dict(zip(start.inputs, inputs, strict=True))
-            namespace = self.owner.function.__globals__
-            warmth.estimate = steps_in(start.statements, values, namespace, unknown=1)
-        return self._extend(0, *inputs) if warmth.add_entry() else None
+        try:
+            if warmth.wants_estimate(inputs):
+                values = dict(zip(start.inputs, inputs, strict=True))
+                namespace = self.owner.function.__globals__
+                warmth.estimate = steps_in(start.statements, values, namespace, unknown=1)
+                self._has_shown_work |= warmth.estimate > 0
+            is_hot = warmth.add_entry()
+            if warmth.entries >= _ENTRIES_WITH_NO_WORK and not self._has_shown_work:
+                self.retire()
+        except RecursionError:
+            return None
+        return self._extend(0, *inputs) if is_hot else None
 
     def _extend(self, position: int, *inputs: object) -> Any:
         """Ends the chain: no variant before `position` suits these inputs."""

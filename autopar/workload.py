@@ -15,11 +15,16 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
-from autopar.analysis.names import Comprehension, NestedScope, target_names
+from autopar.analysis.names import (
+    Comprehension,
+    NestedScope,
+    assigned_names,
+    read_names,
+    target_names,
+)
 from autopar.analysis.source import original_of
 
 # A step is one simple statement in CPython: about a tenth of a microsecond.
@@ -27,10 +32,13 @@ STEPS_A_SECOND = 1e7
 _ELEMENTS_A_STEP = 50
 _STEPS_OF_A_LOOPING_CALL = 1000
 _LEAST_STEPS_AN_ENTRY = 20
-_ESTIMATES_AT_FIRST = 4
-_SECONDS_BETWEEN_ESTIMATES = 2e-3
+_BITS_OF_GROWTH = 3
+_SECONDS_BETWEEN_ESTIMATES = 10e-3
 _ITEMS_LOOKED_AT = 8
-_HUGE = 1e18
+HUGE = 1e18
+_MOST_PASSES = 1e11  # a larger number is not a count
+_BITS = 64
+_SHRINK = (ast.FloorDiv, ast.RShift)
 
 _JUMPS_BACK = frozenset(
     code for name, code in dis.opmap.items() if "BACKWARD" in name and "NO_INTERRUPT" not in name
@@ -64,13 +72,27 @@ class Warmth:
 
     def __init__(self) -> None:
         self.entries = 0
-        self.estimate = self.steps = self._estimated_at = 0.0
+        self.estimate = self.steps = 0.0
+        self._scale = -1
+        self._interval = _SECONDS_BETWEEN_ESTIMATES
+        self._due = 0.0
 
-    def wants_estimate(self) -> bool:
-        now = time.perf_counter()
-        is_due = now - self._estimated_at > _SECONDS_BETWEEN_ESTIMATES
-        if is_due or self.entries < _ESTIMATES_AT_FIRST:
-            self._estimated_at = now
+    def wants_estimate(self, inputs: Iterable[Any]) -> bool:
+        """True when an input has grown much, and ever more seldom for sizes that inputs hide."""
+        scale, now = 0, time.perf_counter()
+        array = getattr(sys.modules.get("numpy"), "ndarray", None)
+        for value in inputs:
+            kind = type(value)
+            if kind is int:
+                scale += min(value.bit_length(), _BITS)
+            elif kind is array or kind in _CONTAINERS:
+                scale += (value.size if kind is array else len(value)).bit_length()
+        if scale > self._scale:
+            self._scale = scale + _BITS_OF_GROWTH
+            return True
+        if now > self._due:
+            self._interval *= 2
+            self._due = now + self._interval
             return True
         return False
 
@@ -85,38 +107,41 @@ def steps_in(
     statements: Sequence[ast.stmt],
     variables: Mapping[str, object],
     namespace: Mapping[str, object],
-    *,
-    unknown: float = _HUGE,
+    unknown: float,
 ) -> float:
-    """`unknown` is the size to assume for what a call outside any loop returns."""
+    """Zero for code with no loop, array or call of a Python function.
+
+    `unknown` is the size to assume for what a call returns, or what an object iterates over.
+    """
     try:
         return _Estimator(variables, namespace, unknown).block(statements)
     except (RecursionError, RuntimeError):  # or another thread changed a container meanwhile
         return 0.0
 
 
-@dataclass(frozen=True)
-class _Size:
-    count: float = 1.0  # how long a loop over it, or up to it, may be
+class _Size(NamedTuple):
+    trips: float = 1.0  # how long a loop over it, or up to it, may be
     elements: float = 0.0  # if it is or holds an array
     value: Any = _ABSENT
 
 
 def _largest(sizes: Iterable[_Size]) -> _Size:
-    sizes = [_Size(), *sizes]
-    return _Size(max(size.count for size in sizes), max(size.elements for size in sizes))
+    count, elements = 1.0, 0.0
+    for size in sizes:
+        count, elements = max(count, size.trips), max(elements, size.elements)
+    return _Size(count, elements)
 
 
 def _measure(value: Any, depth: int = 2) -> _Size:
     kind, numpy = type(value), sys.modules.get("numpy")
     if kind is int or kind is float:
-        magnitude = abs(value) if abs(value) < _HUGE else _HUGE
+        magnitude = abs(value) if abs(value) < HUGE else HUGE
         # A small float is a step or a tolerance, and so a sign of many iterations.
-        return _Size(min(1 / magnitude, _HUGE) if 0 < magnitude < 1 else magnitude, 0, value)
+        return _Size(min(1 / magnitude, HUGE) if 0 < magnitude < 1 else magnitude, 0, value)
     if kind in (str, bytes, bytearray):
         return _Size(len(value), 0, value)
     if kind is range:
-        return _Size(min(abs((value.stop - value.start) // value.step), _HUGE), 0, value)
+        return _Size(min(abs((value.stop - value.start) // value.step), HUGE), 0, value)
     if kind is getattr(numpy, "ndarray", None):
         return _Size(max(value.shape, default=1), value.size, value)
     if issubclass(kind, getattr(numpy, "number", ())) and kind.__module__ == "numpy":
@@ -124,7 +149,7 @@ def _measure(value: Any, depth: int = 2) -> _Size:
     if kind in _CONTAINERS:
         items = itertools.islice(value.values() if kind is dict else value, _ITEMS_LOOKED_AT)
         inner = _largest(_measure(item, depth - 1) for item in items if depth and _has_size(item))
-        return _Size(max(len(value), inner.count), inner.elements, value)
+        return _Size(max(len(value), inner.trips), inner.elements, value)
     return _Size(value=value)
 
 
@@ -149,7 +174,7 @@ class _Estimator:
 
     def block(self, statements: Iterable[ast.AST]) -> float:
         for statement in statements:
-            self._steps += self._repeats
+            self._steps += self._repeats if self._loop_depth else 0
             self._statement(statement)
         return self._steps
 
@@ -165,10 +190,8 @@ class _Estimator:
                 self._size(ast.BinOp(target, action, value))
             case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
                 self._repeat(self._iterate(target, items), body)
-            case ast.While(test, body):
-                names = (n for n in ast.walk(node) if isinstance(n, ast.Name | ast.Attribute))
-                mentioned = _largest(size for size in map(self._size, names) if size.count < _HUGE)
-                self._repeat(max(self._size(test).count, mentioned.count, mentioned.elements), body)
+            case ast.While(_, body):
+                self._repeat(self._passes(node), body)
             case ast.expr():
                 self._size(node)
             case _ if not isinstance(node, NestedScope):
@@ -177,13 +200,25 @@ class _Estimator:
 
     def _iterate(self, target: ast.expr, items: ast.expr) -> float:
         size = self._size(items)
-        self._bind(target, _Size(size.count, size.elements / max(size.count, 1)))
-        is_object = size.value is not _ABSENT and size.count == 1 and not size.elements
+        self._bind(target, _Size(size.trips, size.elements / max(size.trips, 1)))
+        is_object = size.value is not _ABSENT and size.trips == 1 and not size.elements
         is_of_any_length = is_object and type(size.value) not in (*_CONTAINERS, range, str, bytes)
-        return _HUGE if is_of_any_length else size.count
+        return self._unknown if is_of_any_length else size.trips
+
+    def _passes(self, loop: ast.While) -> float:
+        """As many as the largest thing that it mentions, unless it divides what it tests."""
+        tested = read_names([loop.test])
+        for node in loop.body:
+            if isinstance(node, ast.Assign | ast.AugAssign) and tested & assigned_names([node]):
+                steps = [node, node.value, *getattr(node.value, "elts", ())]
+                if any(isinstance(getattr(s, "op", 0), _SHRINK) for s in steps):
+                    return _BITS
+        names = (node for node in ast.walk(loop) if isinstance(node, ast.Name | ast.Attribute))
+        mentioned = _largest(size for size in map(self._size, names) if size.trips < _MOST_PASSES)
+        return max(self._size(loop.test).trips, mentioned.trips, mentioned.elements)
 
     def _repeat(self, trips: float, body: Iterable[ast.AST]) -> None:
-        outer, self._repeats = self._repeats, min(self._repeats * max(trips, 1), _HUGE)
+        outer, self._repeats = self._repeats, min(self._repeats * max(trips, 1), HUGE)
         self._loop_depth += 1
         self.block(body)
         self._repeats, self._loop_depth = outer, self._loop_depth - 1
@@ -191,7 +226,7 @@ class _Estimator:
     def _bind(self, target: ast.expr, size: _Size) -> None:
         for name in target_names(target):
             is_whole = isinstance(target, ast.Name)
-            self._sizes[name] = size if is_whole else _Size(size.count, size.elements)
+            self._sizes[name] = size if is_whole else _Size(size.trips, size.elements)
 
     def _size(self, node: ast.expr) -> _Size:
         match node:
@@ -215,15 +250,15 @@ class _Estimator:
         if isinstance(node, Comprehension):
             trips = math.prod(self._iterate(c.target, c.iter) for c in node.generators[:8])
             self._repeat(trips, [node.value if isinstance(node, ast.DictComp) else node.elt])
-            return _Size(min(trips, _HUGE))
+            return _Size(min(trips, HUGE))
         parts = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr))
         return _largest(map(self._size, parts))
 
     def _attribute(self, owner: _Size, name: str) -> _Size:
         if name == "size":
-            return _Size(max(owner.count, owner.elements))
+            return _Size(max(owner.trips, owner.elements))
         if owner.value is _ABSENT or owner.elements:
-            return _Size(owner.count, 0 if name == "shape" else owner.elements)
+            return _Size(owner.trips, 0 if name == "shape" else owner.elements)
         found = inspect.getattr_static(owner.value, name, _ABSENT)
         is_computed = found is _ABSENT or hasattr(type(found), "__set__")
         return _Size(self._unknown) if is_computed else _measure(found)
@@ -232,21 +267,21 @@ class _Estimator:
         if type(container.value) is dict and isinstance(key, ast.Constant):
             return _measure(container.value.get(key.value))
         is_part = any(isinstance(node, ast.Slice) for node in ast.walk(key))
-        return _Size(container.count, container.elements if is_part else 0)
+        return _Size(container.trips, container.elements if is_part else 0)
 
     def _combine(self, left: _Size, action: ast.operator, right: _Size) -> _Size:
         both = _largest([left, right])
         self._steps += self._repeats * both.elements / _ELEMENTS_A_STEP
-        count = both.count
+        count = both.trips
         if both.elements:
             return both
         if isinstance(action, ast.Mult | ast.Div):
-            count = left.count * right.count
+            count = left.trips * right.trips
         elif isinstance(action, ast.Pow):
-            count = min(left.count, 1e6) ** min(right.count, 40)
+            count = min(left.trips, 1e6) ** min(right.trips, 40)
         elif isinstance(action, ast.LShift):
-            count = left.count * 2 ** min(right.count, 60)
-        return _Size(min(count, _HUGE))
+            count = left.trips * 2 ** min(right.trips, 60)
+        return _Size(min(count, HUGE))
 
     def _call(self, node: ast.Call) -> _Size:
         if isinstance(node.func, ast.Attribute):
@@ -257,15 +292,16 @@ class _Estimator:
         sizes = [*map(self._size, node.args), *(self._size(k.value) for k in node.keywords)]
         given = _largest([owner, *sizes])
         if name in _PASS_SIZES_ON:
-            return _Size(given.count, 0 if name in ("len", "range") else given.elements)
+            return _Size(given.trips, 0 if name in ("len", "range") else given.elements)
         function = callee.value.__func__ if type(callee.value) is MethodType else callee.value
-        if self._loop_depth and type(function) is FunctionType and _loops(function):
-            self._steps += self._repeats * _STEPS_OF_A_LOOPING_CALL
+        if type(function) is FunctionType:
+            is_long = self._loop_depth and _loops(function)
+            self._steps += self._repeats * (_STEPS_OF_A_LOOPING_CALL if is_long else 1)
         self._steps += self._repeats * given.elements / _ELEMENTS_A_STEP
         if owner.value is sys.modules.get("numpy"):
             # Its arguments may be a shape, of which only the longest axis is known.
             rank = len(getattr(node.args[0], "elts", [0])) if node.args else 1
-            return _Size(given.count, given.elements or min(given.count ** min(rank, 8), _HUGE))
+            return _Size(given.trips, given.elements or min(given.trips ** min(rank, 8), HUGE))
         if self._loop_depth:
-            return _Size(max(given.count, self._unknown), given.elements)
-        return _Size(self._unknown, self._unknown if self._unknown > 1 else 0)
+            return _Size(max(given.trips, self._unknown), given.elements)
+        return _Size(max(given.trips, self._unknown), self._unknown if self._unknown > 1 else 0)

@@ -1,9 +1,10 @@
-"""Measures what autopar costs apart from its kernels: import, first call, warm call, Ctrl-C."""
+"""Measures what autopar costs apart from its kernels: import, calls, Ctrl-C, plain code."""
 
 import argparse
 import contextlib
 import json
 import os
+import resource
 import signal
 import statistics
 import subprocess
@@ -19,12 +20,30 @@ HEAVY_MODULES = {"numba", "cupy"}
 UNITS = {"s": 1.0, "ms": 1e3, "µs": 1e6}
 PROBE_LIMIT_SECONDS = 120
 INTERRUPT_LIMIT_SECONDS = 10
+COLD_FUNCTIONS = 200
+COLD_FUNCTION = """
+def f{0}(n):
+    total = 0
+    for k in range(n):
+        total += k * {0}
+    return total
+"""
+COLD_CALLS = """
+import sys
+for k in range(int(sys.argv[1])):
+    globals()[f"f{k}"](10)
+"""
+
+
+def environment_for(cache):
+    environment = os.environ | {"AUTOPAR_CACHE_DIR": str(cache)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return environment
 
 
 @contextlib.contextmanager
 def started(probe, cache):
-    environment = os.environ | {"AUTOPAR_CACHE_DIR": str(cache)}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment = environment_for(cache)
     command = [sys.executable, PROBES / f"{probe}.py"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -65,6 +84,39 @@ def interrupt_delay(cache):
         return answer(process, INTERRUPT_LIMIT_SECONDS)["stopped at"] - sent
 
 
+def script_seconds(script, arguments, cache):
+    """The least processor time of a script, under Python and under `autopar run`."""
+    environment = environment_for(cache)
+
+    def once(*launcher):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        subprocess.run([sys.executable, *launcher, script, *arguments], env=environment, check=True)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return [min(once(*words) for _ in range(5)) for words in ((), ("-m", "autopar", "run"))]
+
+
+def left_in_cpython(folder, rounds):
+    """Seconds plain and with autopar, by title, for code that autopar can do nothing for."""
+    replies = [ask("nothing_compiles", folder) for _ in range(rounds)]
+    pairs = {
+        kind: [min(reply[kind][side] for reply in replies) for side in (0, 1)]
+        for kind in replies[0]
+    }
+    empty, cold = Path(folder, "empty.py"), Path(folder, "cold.py")
+    empty.write_text("")
+    functions = (COLD_FUNCTION.format(k) for k in range(COLD_FUNCTIONS))
+    cold.write_text("".join(functions) + COLD_CALLS)
+    return pairs | {
+        "run: an empty script": script_seconds(empty, [], folder),
+        f"run: {COLD_FUNCTIONS} functions, none called": script_seconds(cold, ["0"], folder),
+        f"run: {COLD_FUNCTIONS} functions, each called once": script_seconds(
+            cold, [str(COLD_FUNCTIONS)], folder
+        ),
+    }
+
+
 def measure_once(cache):
     """Seconds by title and unit, starting from an empty cache."""
     cold, cached = first_call(cache), first_call(cache)
@@ -96,6 +148,7 @@ def main():
         first_call(Path(folder, "unmeasured"))  # leaves the bytecode compiled, as pip does
         heavy = sorted(HEAVY_MODULES.intersection(ask("import_only", folder)["modules"]))
         rounds = [measure_once(Path(folder, str(number))) for number in range(options.rounds)]
+        pairs = left_in_cpython(folder, options.rounds)
 
     print(f"{'':48}{'median':>10}{'worst':>10}")
     seconds = {}
@@ -103,9 +156,13 @@ def main():
         seconds[title] = [figures[title, unit] for figures in rounds]
         values = [value * UNITS[unit] for value in seconds[title]]
         print(f"{title:48}{statistics.median(values):10.2f}{max(values):10.2f} {unit}")
+    print(f"\n{'left in CPython, best µs':48}{'plain':>10}{'autopar':>10}{'ratio':>8}")
+    for title, (plain, ours) in pairs.items():
+        print(f"{title:48}{plain * 1e6:10.1f}{ours * 1e6:10.1f}{ours / plain:8.3f}")
     print(f"\nimport autopar loads {' and '.join(heavy) or 'neither Numba nor CuPy'}.")
     if options.json:
         figures = {"machine": machine, "seconds": seconds, "heavy modules": heavy}
+        figures["left in CPython"] = pairs
         options.json.write_text(json.dumps(figures, indent=1) + "\n")
     return 1 if heavy else 0
 
