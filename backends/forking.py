@@ -124,7 +124,9 @@ class _Forker:
         return found
 
     def _is_shared(self, touch: Touch) -> bool:
-        return any(self._aliasing.may_overlap(touch.owner, owner) for owner in self._written)
+        """By origins alone, as what one run has just made may be another's argument."""
+        own, written = self._origins(touch), map(self._aliasing.origins, self._written)
+        return any(own & origins or not (own and origins) for origins in written)
 
     def plan(self, mark: int) -> Forks:
         routine = self._routine
@@ -153,7 +155,8 @@ class _Forker:
 
     def _have_one_indexing(self, shared: list[Touch]) -> bool:
         """Whether different first indices are sure to mean different memory."""
-        if any(touch.writes and touch.array is None for touch in shared):
+        inner = set(walk(filter(_is_routine, walk(self._routine.body))))  # which check no window
+        if any(t.statement in inner or (t.writes and t.array is None) for t in shared):
             return False
         lists = {touch.owner for touch in shared if touch.array and touch.array.name == "list"}
         forms = {
@@ -251,6 +254,9 @@ class _Forker:
         scout = sliced(tuple(known(stretch)), lambda s: isinstance(s, needed))
         if most_calls(scout, self._routine.name) < 2:
             raise StaysSerial("one call's result decides whether another is made")
+        loops = (s for s in walk(scout) if isinstance(s, ir.For | ir.While) and not open_calls([s]))
+        if any(isinstance(s, ir.Allocate) for s in walk(loops)):
+            raise StaysSerial("between its calls, a loop makes arrays or lists")
         self._check_copies(rest, {s.owner for s in walk(scout) if isinstance(s, ir.Allocate)})
         return scout
 

@@ -79,7 +79,8 @@ def fields_of(b: Builder, items: ListValue, value: Value) -> list[Expr]:
 def append(b: Builder, items: ListValue, fields: Sequence[Expr]) -> None:
     # A record of constants still takes a byte, so that there is something to count.
     b.emit(ir.Append(items.owner, tuple(fields) or (FALSE,), b.span))
-    b.resized.append(items.items)
+    if items.owner not in b.filling:  # else no loop can be running over it yet
+        b.resized.append(items.items)
     b.changed.append(items.items)
 
 

@@ -227,6 +227,9 @@ class Simplifier:
                 state.memory[ir.Peek(owner, Kind.I64)] = plus(length, 1)
             case ir.Call(results=results):
                 state.cells = {c: v for c, v in state.cells.items() if c not in results}
+            case ir.Return(label, cells=cells):  # the routine's other cells were its own
+                known = {cell: value for cell, value in state.cells.items() if cell in cells}
+                self._arrivals.setdefault(label, []).append(known)
             case ir.Exit(label):
                 self._arrivals.setdefault(label, []).append(dict(state.cells))
 
