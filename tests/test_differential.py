@@ -12,6 +12,7 @@ from collections import Counter
 
 import pytest
 from generated.comparison import GRID_SIZES, SIZES, compare_every_bit, compare_with_cpython
+from generated.containers import write_container_program
 from generated.grids import write_grid_program
 from generated.idioms import write_idiomatic_program
 from generated.programs import write_program
@@ -23,9 +24,10 @@ LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-2])
 # The writer of each kind of program, its share of the examples, and the sizes to try.
 FAMILIES = {
-    "loops": (write_program, 0.5, SIZES),
-    "idioms": (write_idiomatic_program, 0.3, SIZES[:-1]),
-    "recursions": (write_recursive_program, 0.2, SIZES[:-1]),
+    "loops": (write_program, 0.4, SIZES),
+    "idioms": (write_idiomatic_program, 0.2, SIZES[:-1]),
+    "containers": (write_container_program, 0.25, SIZES[:-2]),
+    "recursions": (write_recursive_program, 0.15, SIZES[:-1]),
 }
 # Quick ones, which between them have every pattern.
 GRID_SEEDS = (4, 6, 7, 8, 14, 19, 29, 41, 46, 55)

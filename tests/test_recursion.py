@@ -329,7 +329,7 @@ def test_independent_calls_run_in_parallel(function, make):
 def test_dependent_calls_compile(function, make, why):
     report = assert_same(function, make, expect="compiled", threads=3)
     assert not any(r["parallel"] and "recursion" in r["pattern"] for r in report["regions"])
-    assert any(why in region["reason"] for region in report["regions"])
+    assert any(why in loop["reason"] for region in report["regions"] for loop in region["loops"])
 
 
 @pytest.mark.parametrize(

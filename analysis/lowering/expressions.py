@@ -142,7 +142,7 @@ class Expressions(Builder):
             case ast.Tuple(items):
                 return TupleValue(self._spread(items))
             case ast.List(items):
-                return iteration.collect(self, TupleValue(self._spread(items)))
+                return self._list(items)
             case ast.ListComp():
                 return iteration.collect(self, self.stream(node))
             case ast.GeneratorExp():
@@ -291,6 +291,16 @@ class Expressions(Builder):
             self.scope,
             {p.arg: self.keepable(self.value(node), p.arg) for p, node in pairs if node},
         )
+
+    def _list(self, nodes: Sequence[ast.expr]) -> Value:
+        if not any(isinstance(node, ast.Starred) for node in nodes):
+            return iteration.collect(self, TupleValue(self._spread(nodes)))
+        items = iteration.collect(self, TupleValue(()))
+        for node in nodes:
+            is_starred = isinstance(node, ast.Starred)
+            value = self.value(node.value if isinstance(node, ast.Starred) else node)
+            iteration.extend(self, items, value if is_starred else TupleValue((value,)))
+        return items
 
     def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
         items: list[Value] = []
