@@ -101,6 +101,10 @@ class RegionStart:
     def visible_on_continue(self) -> Names:
         return self._around(self.statements[0]).on_continue
 
+    @property
+    def visible_on_exception(self) -> Names:
+        return self._around(self.statements[0]).on_exception
+
     def _around(self, statement: ast.stmt) -> Live:
         if self.is_expression:
             everything = self.variables

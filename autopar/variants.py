@@ -221,8 +221,7 @@ class Native(Variant):
         assert self._compiled
         if code > abi.FIRST_FAILURE:
             return code == abi.OUT_OF_MEMORY and self._compiled.can_retry_allocation
-        action = self._failures[abi.FIRST_FAILURE - code][1]
-        return action is None or self._job.is_handled or self._job.is_exact
+        return self._failures[abi.FIRST_FAILURE - code][1] is None
 
     def _stopped(self, result: tuple[Any, ...], hosts: dict[str, Any]) -> None:
         """Raises the kernel's error, or returns for CPython to run the region from its start."""

@@ -284,5 +284,33 @@ def test_stars_and_callable_objects(function):
     assert_same(applied, lambda: (numbers().reshape(10, 4), function, {"offset": 0.5}))
 
 
+def weighted(v, /, scale=1, **options):
+    return v * scale + options["v"] + options.get("bias", 0) + len(options)
+
+
+def forwarded(*arguments, **keywords):
+    return weighted(*arguments, **keywords)
+
+
+def test_keywords_are_forwarded():
+    assert_same(lambda x: [forwarded(v, scale=2, v=v) for v in x], lambda: (numbers(),))
+
+
+def slices_of(x, width):
+    return [x[start : start + width, 1] for start in range(0, len(x), 3) if start != 6]
+
+
+def scored(x):
+    windows = slices_of(x, 5)
+    windows[0][4] = 9
+    return [window.max() + len(window) for window in windows], len(windows)
+
+
+def test_a_list_of_slices_shares_its_array():
+    assert_same(scored, lambda: (numbers().reshape(20, 2),))
+    assert_same(scored, lambda: (numbers().reshape(40, 1),), expect="same")
+    assert_same(slices_of, lambda: (numbers().reshape(20, 2), 4), expect="same")
+
+
 def test_a_wrong_keyword():
     assert_same(applied, lambda: (np.ones((5, 4)), Scaling(2), {"x": 1}), expect="same")

@@ -118,6 +118,40 @@ def test_left_to_cpython_when_it_raises(fn):
     assert_same(fn, lambda: (x, np.zeros(60)), expect="same")
 
 
+def reciprocals(x):
+    try:
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            out[i] = 1 / int(x[i])
+    except ZeroDivisionError:
+        return "failed"
+    return out
+
+
+def keeps_a_variable(x):
+    try:
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            out[i] = 1 / int(x[i])
+    except ZeroDivisionError:
+        return out
+
+
+def appends_first(x, log):
+    try:
+        for i in range(len(x)):
+            log.append(1 / int(x[i]))
+    except ZeroDivisionError:
+        return "failed"
+
+
+def test_an_error_is_replayed_only_if_a_handler_could_tell():
+    report = assert_same(reciprocals, lambda: (numbers(),), expect="compiled")
+    assert [region["python_calls"] for region in report["regions"]] == [0]
+    assert_same(keeps_a_variable, lambda: (numbers(),), expect="same")
+    assert_same(appends_first, lambda: (numbers(), []), expect="same")
+
+
 def translated(x):
     for v in x:
         try:

@@ -76,6 +76,8 @@ def over_arrays(x):
         out[i, j] = i - j
     for place, v in np.ndenumerate(grid):
         out[place] += v
+    for k in range(-grid.size, 0):
+        out.flat[k] += grid.flat[k] * k
     return out, [k * v for k, v in enumerate(grid.flat)]
 
 

@@ -213,13 +213,13 @@ class Calls(Statements):
         if parameters.vararg:
             bound[parameters.vararg.arg] = TupleValue(tuple(arguments[len(positional) :]))
         is_too_many = len(arguments) > len(positional) and not parameters.vararg
-        if (
-            parameters.kwarg
-            or is_too_many
-            or any(k in bound or k not in by_keyword for k in keywords)
-        ):
-            raise Unsupported("the arguments do not match plain parameters")
-        bound |= keywords
+        others = {name: value for name, value in keywords.items() if name not in by_keyword}
+        named = {name: value for name, value in keywords.items() if name not in others}
+        if is_too_many or (others and not parameters.kwarg) or bound.keys() & named.keys():
+            raise Unsupported("the arguments do not match the parameters")
+        bound |= named
+        if parameters.kwarg:
+            bound[parameters.kwarg.arg] = dicts.DictValue.of(self, others)
         for name in dict.fromkeys(positional + by_keyword):
             value = bound.get(name) or default(name)
             if value is None:

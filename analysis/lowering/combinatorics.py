@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,10 +18,14 @@ from autopar.analysis.lowering import (
     arrays,
     control,
     elementwise,
+    handlers,
+    indexing,
     iteration,
+    numpy_views,
     operators,
     scalars,
     streams,
+    usage,
     views,
 )
 from autopar.analysis.lowering.builder import Builder
@@ -30,6 +36,7 @@ from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
     ArrayValue,
+    Compound,
     Indexed,
     Indices,
     Key,
@@ -38,6 +45,7 @@ from autopar.analysis.lowering.values import (
     TupleValue,
     Unsupported,
     Value,
+    View,
     Visit,
     known,
     numpy_scalar,
@@ -50,6 +58,7 @@ _ENDLESS = integer(Kind.I64.most)
 
 def _pool(b: Builder, iterable: Value, name: str) -> Indexed:
     """The items of something that the named iterator copies before it begins."""
+    iterable = iteration.source_of(b, iterable)
     if isinstance(iterable, Stream) and (iterable.is_endless or not iterable.direct):
         iterable = iteration.collect(b, iterable)
     items, snapshot = iteration.indexed(b, iterable), Snapshot(b, f"`{name}`")
@@ -143,6 +152,7 @@ for _name in ("combinations", "combinations_with_replacement", "permutations"):
 
 @function(itertools.pairwise)
 def _pairwise(b: Builder, iterable: Value, /) -> Value:
+    iterable = iteration.source_of(b, iterable)
     if isinstance(iterable, Stream) and (iterable.is_endless or not iterable.direct):
 
         def run(visit: Visit, carried: Sequence[Key]) -> None:
@@ -256,4 +266,32 @@ def _ndenumerate(b: Builder, arr: Value) -> Value:
 
 @attribute(ArrayValue, "flat")
 def _flat(b: Builder, array: ArrayValue) -> Value:
+    if isinstance(usage.parents(b.span.source.node).get(b.span.node), ast.Subscript):
+        return _Flat((arrays.in_memory(b, array),))
     return _elements(b, array, lambda _, element: element)
+
+
+@dataclass(frozen=True)
+class _Flat(Compound):
+    """`array.flat`, where it is indexed at once."""
+
+    def _place(self, b: Builder, key: Value) -> tuple[View, Value]:
+        (view,) = self.parts
+        assert isinstance(view, View)
+        if not scalars.is_integer(key):
+            raise Unsupported(f"`.flat` is indexed with {key.describe()}")
+        size = arrays.size_of(view)
+        index = b.op("wrap", scalars.as_index(b, key), size)
+        b.replay_unless(op("within", index, size), "an index of `.flat` is out of bounds")
+        if views.is_dense(b, view, range(view.ndim)):
+            return arrays.in_memory(b, numpy_views.in_a_row(b, view)), python_int(index)
+        places = _grid(b, [_positions(length) for length in view.shape], _as_tuple)
+        return view, iteration.indexed(b, places).item(index)
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        return indexing.get(b, *self._place(b, key))
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        view, place = self._place(b, key)
+        with handlers.replaying(b):  # `.flat` has messages of its own
+            indexing.put(b, view, place, scalars.as_scalar(b, value))

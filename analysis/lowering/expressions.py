@@ -24,6 +24,7 @@ from autopar.analysis.lowering import (
     operators,
     streams,
     type_tests,
+    windows,
 )
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import dicts
@@ -144,7 +145,8 @@ class Expressions(Builder):
             case ast.List(items):
                 return self._list(items)
             case ast.ListComp():
-                return iteration.collect(self, self.stream(node))
+                slices = windows.comprehension(self, node)
+                return slices or iteration.collect(self, self.stream(node))
             case ast.GeneratorExp():
                 return AsyncStream(self.stream(node)) if _is_async(node) else self.stream(node)
             case ast.Yield(item) if self.scope.give:

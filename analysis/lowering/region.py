@@ -36,6 +36,7 @@ from autopar.analysis.name_flow import Live
 from autopar.analysis.names import Names, NestedScope, assigned_names, walk_scope
 from autopar.analysis.regions import RegionStart
 from autopar.analysis.traversal import rewrite
+from autopar.analysis.undo import written_inputs
 
 _MAX_ATTEMPTS = 200
 _CLOSING = NestedScope | ast.GeneratorExp
@@ -131,12 +132,15 @@ class _RegionLowering(OutsideStops):
         self.failures.append(Failure(self.span, None, (), "a product of floats is not finite"))
         self.env = {(self.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
         self._exits: list[tuple[control.Meeting, int, int, Names]] = []
+        self._unseen_failures = 0
         self._outcomes: list[Recipe] = []
 
     def run(self) -> Lowered:
         self._with_exits()
-        if self.leaves_errors_to_cpython:
-            self.failures = [replace(f, action=None, operands=()) for f in self.failures]
+        raised = self._count_raised_natively()
+        self.failures[raised:] = [
+            replace(f, action=None, operands=()) for f in self.failures[raised:]
+        ]
         packers = [Packer(self) for _ in self.failures]
         failures = []
         for failure, packer in zip(self.failures, packers, strict=True):
@@ -145,9 +149,7 @@ class _RegionLowering(OutsideStops):
 
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
-                replays = (
-                    self.start.handled or self.exact or not self.failures[statement.failure].action
-                )
+                replays = not self.failures[statement.failure].action
                 operands = () if replays else tuple(packers[statement.failure].scalars)
                 return [replace(statement, operands=operands, replays=replays)]
             return [statement]
@@ -165,6 +167,22 @@ class _RegionLowering(OutsideStops):
             self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
         )
 
+    def _count_raised_natively(self) -> int:
+        """How many of the failures need no replay, as nothing would see what they leave behind."""
+        if self.leaves_errors_to_cpython or self.exact:
+            return 0
+        if not self.start.handled:
+            return len(self.failures)
+        inputs = tuple(self.inputs.native.values())
+        writes = written_inputs(ir.Program(inputs, (), (*self.prologue, *self.body), self.exact))
+        return 0 if writes or self.inputs.generators else self._unseen_failures
+
+    def _note_if_unseen(self) -> None:
+        """Called after each statement, to find those that change nothing for a handler to see."""
+        assigned = assigned_names(self.statements[: self.position + 1])
+        if self.outside.is_untouched and assigned.isdisjoint(self.start.visible_on_exception):
+            self._unseen_failures = len(self.failures)
+
     def _with_exits(self) -> None:
         """Lowers the statements, and after them the ending of each jump out of the region."""
         start, before, horizon = self.start, self.env, ir.next_serial()
@@ -178,7 +196,10 @@ class _RegionLowering(OutsideStops):
                 self._return(result)
             for position, around in enumerate(lives_in(self.statements, live)):
                 self.position = position
-                self.statement(self.statements[self.position], around)
+                try:
+                    self.statement(self.statements[self.position], around)
+                finally:
+                    self._note_if_unseen()
             self._finish(None, after, NONE)
         for meeting, position, kind, visible in self._exits:
             self.position = position

@@ -64,6 +64,7 @@ _NO = known(False)
 
 def source_of(b: Builder, iterable: Value) -> Value:
     """The iterator that `iter` would give, or the tuple itself."""
+    iterable = iteration.source_of(b, iterable)
     if isinstance(iterable, TupleValue | Unrolled | Stream):
         return arrays.settle(b, iterable)
     return iteration.indexed(b, iterable)
@@ -109,14 +110,13 @@ def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> St
 
 @function(iter)
 def _iter(b: Builder, iterable: Value, /) -> Value:
-    if isinstance(iterable, TupleValue):
-        return Unrolled(iterable.items)
-    return iterable if isinstance(iterable, Unrolled | Stream) else iteration.indexed(b, iterable)
+    source = source_of(b, iterable)
+    return Unrolled(source.items) if isinstance(source, TupleValue) else source
 
 
 @function(enumerate)
 def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
-    first = scalars.as_index(b, start)
+    first, iterable = scalars.as_index(b, start), source_of(b, iterable)
 
     def pair(position: Expr, item: Value) -> Value:
         return TupleValue((python_int(checked(b, "add", first, position)), item))
@@ -137,7 +137,8 @@ def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
 
 @function(zip)
 def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Value:
-    iterables, is_strict = (first, *others), bool(scalars.as_constant(b, strict))
+    iterables = [source_of(b, iterable) for iterable in (first, *others)]
+    is_strict = bool(scalars.as_constant(b, strict))
     at_hand = [i.items for i in iterables if isinstance(i, TupleValue | Unrolled)]
     if len(at_hand) > len(others) and len(set(map(len, at_hand))) == 1:
         return Unrolled(tuple(map(TupleValue, zip(*at_hand, strict=True))))
@@ -360,7 +361,7 @@ def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
         raise Unsupported(f"`islice` is given {len(bounds)} bounds")
     given = (NONE, *bounds, NONE) if len(bounds) == 1 else (*bounds, NONE)[:3]
     start, stop, step = (None if n is NONE else scalars.as_index(b, n) for n in given)
-    first, stride = start or ZERO, step or ONE
+    first, stride, iterable = start or ZERO, step or ONE, source_of(b, iterable)
     is_usual = [op("le", 0, first), op("lt", 0, stride), op("le", first, stop or first)]
     b.replay_unless(all_of(is_usual), "the bounds of `islice` are unusual")
     is_endless = isinstance(iterable, Stream) and iterable.is_endless and not stop
@@ -423,7 +424,7 @@ def _applying(b: Builder, callee: Value) -> Callable[[Value, Value], Value]:
 
 @function(functools.reduce)
 def _reduce(b: Builder, callee: Value, iterable: Value, initial: Value = UNBOUND, /) -> Value:
-    start = b.keepable(initial, "total")
+    start, iterable = b.keepable(initial, "total"), source_of(b, iterable)
     if start is UNBOUND and not isinstance(iterable, TupleValue | Unrolled | Stream):
         items = iteration.indexed(b, iterable)
         b.require(op("lt", 0, items.length), functools.reduce, NONE, known(()))

@@ -112,6 +112,13 @@ class Outside:
     def has_assignments(self) -> bool:
         return bool(self._assignments)
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether the code so far surely leaves the host nothing to write back."""
+        writes = (flag for holders in self._holders.values() for flag in holders.values())
+        kept = (self._assignments, self._residents, self.extensions, self.closings)
+        return not (any(kept) or any(writes) or self.stores)
+
     def move_in(self, host: Host) -> None:
         """Starts over with a copy of the input, if it is a container that has none yet."""
         if type(host.sample) in RESIDENTS:
