@@ -183,7 +183,9 @@ class Dependences:
             ]
             array = write.touch.array
             if array is None:
-                self._append(write.touch, [a.touch for _, a in rivals], varying, verdict)
+                self._append(
+                    write.touch, [a.touch for _, a in rivals], loop.index, varying, verdict
+                )
                 continue
             for _, other in rivals:
                 pair = frozenset(
@@ -208,9 +210,16 @@ class Dependences:
         verdict.guard = all_of(guards)
 
     def _append(
-        self, touch: Touch, rivals: Sequence[Touch], varying: set[Var], verdict: Verdict
+        self,
+        touch: Touch,
+        rivals: Sequence[Touch],
+        counter: Var,
+        varying: set[Var],
+        verdict: Verdict,
     ) -> None:
         if isinstance(touch.statement, ir.Draw):
+            if _has_own_generator(touch.statement, rivals, counter, varying):
+                return
             reason = "each draw needs the state that the one before it left"
             raise _Serial(reason, touch.statement.span, touch.statement.span)
         for other in rivals:
@@ -332,6 +341,17 @@ def _field_of(data: Expr) -> tuple[Expr, int]:
 def _moves_with(index: Expr, counter: Var, varying: set[Var]) -> bool:
     """Whether the index is different in every iteration."""
     return [atom for atom, _ in linear_terms(index)[0] if atom.variables & varying] == [counter]
+
+
+def _has_own_generator(
+    draw: ir.Draw, rivals: Sequence[Touch], counter: Var, varying: set[Var]
+) -> bool:
+    """Whether each iteration draws from its own row of a table of generators."""
+    match draw.state:
+        case ir.Op("offset", _, (table, place)) if not table.variables & varying:
+            states = {getattr(touch.statement, "state", None) for touch in rivals}
+            return states == {draw.state} and _moves_with(place, counter, varying)
+    return False
 
 
 def _has_own_place(write: Access, body: Body, flow: Flow, verdict: Verdict) -> bool:

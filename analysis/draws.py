@@ -92,6 +92,7 @@ ACTIONS = {
     "below": Action(Kind.I64, 20),
     # Seeding. The first takes how many operands are entropy, then those, then a spawn key.
     "seed_sequence": Action(Kind.I64, 150),
+    "seed_pool": Action(Kind.I64, 60),
     "seed_word": Action(Kind.I64, 5000),
     "seed_words": Action(Kind.I64, 15000),
     # For parallel loops: to become a copy of the record at an address, and to skip some outputs.

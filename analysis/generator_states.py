@@ -12,8 +12,8 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,17 +28,24 @@ _LOW = (1 << 64) - 1
 # NumPy's generators have locks of their own. These keep two kernels from drawing the same numbers.
 _locks: weakref.WeakKeyDictionary[random.Random, Any] = weakref.WeakKeyDictionary()
 os.register_at_fork(after_in_child=_locks.clear)
+_Words: TypeAlias = "np.ndarray[Any, Any]"
 
 
 class Record(np.ndarray[Any, Any]):
     """Is filled only once a kernel is about to run."""
 
-    generator: Any
+    holders: Sequence[Any]  # the generator, or the generator of each row
+
+    @property
+    def nanoseconds_to_lend(self) -> float:
+        return len(self.holders) * (60_000 if self.shape[-1] == draws.MT19937.words else 8_000)
 
 
-def record_for(generator: object, words: int) -> Record:
-    record = np.zeros(words, np.uint64).view(Record)
-    record.generator = generator
+def record_for(given: Any, words: int) -> Record:
+    """For a generator, a list of them, or a seed sequence, whose record counts its children."""
+    is_list = type(given) in (list, tuple)
+    record = np.zeros((len(given), words) if is_list else words, np.uint64).view(Record)
+    record.holders = tuple(given) if is_list else (given,)
     return record
 
 
@@ -58,16 +65,19 @@ def engine_of(generator: Any) -> Engine | None:
     return draws.ENGINES.get(kind.__name__) if is_numpys else None
 
 
-def nanoseconds_to_lend(engine: Engine) -> float:
-    return 60_000 if engine is draws.MT19937 else 8_000
-
-
 def lend(records: Sequence[Record], run: Callable[[], Any], is_kept: Callable[[Any], bool]) -> Any:
     """Fills the records and calls `run`. Its result tells whether the generators move on."""
+    pairs = [
+        pair
+        for record in records
+        for pair in zip(
+            np.asarray(record).reshape(-1, record.shape[-1]), record.holders, strict=True
+        )
+    ]
     with ExitStack() as held:
-        for lock in sorted((_lock_of(record.generator) for record in records), key=id):
+        for lock in sorted((_lock_of(holder) for _, holder in pairs), key=id):
             held.enter_context(lock)
-        returns = [_fill(record) for record in records]
+        returns = [_fill(row, holder) for row, holder in pairs]
         result = run()
         if is_kept(result):
             for hand_back in returns:
@@ -76,6 +86,8 @@ def lend(records: Sequence[Record], run: Callable[[], Any], is_kept: Callable[[A
 
 
 def _lock_of(generator: Any) -> AbstractContextManager[Any]:
+    if type(generator) is np.random.SeedSequence:
+        return nullcontext()  # as in NumPy, which locks none
     lock: AbstractContextManager[Any] = (
         _locks.setdefault(generator, threading.RLock())
         if type(generator) is random.Random
@@ -84,9 +96,11 @@ def _lock_of(generator: Any) -> AbstractContextManager[Any]:
     return lock
 
 
-def _fill(record: Record) -> Callable[[], None]:
+def _fill(record: _Words, generator: Any) -> Callable[[], object]:
     """Gives the function that hands the state back."""
-    generator = record.generator
+    if type(generator) is np.random.SeedSequence:
+        record[0] = before = generator.n_children_spawned
+        return lambda: generator.spawn(int(record[0]) - before)
     if type(generator) is random.Random:
         return _fill_from_python(record, generator)
     is_legacy = type(generator) is np.random.RandomState
@@ -107,7 +121,7 @@ def _fill(record: Record) -> Callable[[], None]:
     return hand_back
 
 
-def _fill_from_python(record: Record, generator: random.Random) -> Callable[[], None]:
+def _fill_from_python(record: _Words, generator: random.Random) -> Callable[[], None]:
     version, words, gaussian = generator.getstate()
     _HEAD.pack_into(record.data, 0, 0, 0, gaussian is not None, 0 if gaussian is None else gaussian)
     _TWISTER.pack_into(record.data, CORE * _WORD, words[-1], *words[:-1])
@@ -120,7 +134,7 @@ def _fill_from_python(record: Record, generator: random.Random) -> Callable[[], 
     return hand_back
 
 
-def _pcg(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+def _pcg(record: _Words, state: dict[str, Any]) -> Callable[[], None]:
     core, names = state["state"], ("state", "inc")
     record[CORE:] = [part for name in names for part in (core[name] & _LOW, core[name] >> 64)]
 
@@ -131,12 +145,12 @@ def _pcg(record: Record, state: dict[str, Any]) -> Callable[[], None]:
     return read
 
 
-def _sfc(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+def _sfc(record: _Words, state: dict[str, Any]) -> Callable[[], None]:
     record[CORE:] = state["state"]["state"]
     return lambda: state["state"].update(state=np.array(record[CORE:]))
 
 
-def _philox(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+def _philox(record: _Words, state: dict[str, Any]) -> Callable[[], None]:
     core = state["state"]
     record[CORE:-1] = np.concatenate([core["counter"], core["key"], state["buffer"]])
     record[-1] = state["buffer_pos"] & _LOW
@@ -148,7 +162,7 @@ def _philox(record: Record, state: dict[str, Any]) -> Callable[[], None]:
     return read
 
 
-def _twister(record: Record, state: dict[str, Any]) -> Callable[[], None]:
+def _twister(record: _Words, state: dict[str, Any]) -> Callable[[], None]:
     core, key = state["state"], record[CORE + 1 :].view(np.uint32)
     record[CORE], key[:] = core["pos"] & _LOW, core["key"]
     # NumPy takes a list many times sooner than an array.

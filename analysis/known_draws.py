@@ -54,6 +54,8 @@ _NUMPY_CALLS: dict[str, _Calls] = {
     "shuffle": [(list(range(9)),), (np.arange(9),), (np.arange(12).reshape(6, 2),)],
     "permutation": [(9,), (np.arange(12).reshape(6, 2),)],
     "choice": [(9,), (9, 3), ([4, 6], 3), (9, 7, False), (4, None, True, _WEIGHTS)],
+    "multinomial": [(20, _WEIGHTS), (500, _WEIGHTS, 2), (1, _WEIGHTS)],
+    "dirichlet": [([0.05, 0.1, 3.0],), ([0.1, 0.02], 2)],
     "seed": [(7,)],
 }
 _PYTHON_CALLS: dict[str, _Calls] = {
@@ -85,6 +87,7 @@ ON_RECORD = {
         "chisquare": 0x285F48D7,
         "choice": 0x7E780F35,
         "default_rng": 0xC09440D9,
+        "dirichlet": 0x6C3FCEB3,
         "exponential": 0x4064BE72,
         "f": 0x89206398,
         "gamma": 0xB8ED5985,
@@ -96,6 +99,7 @@ ON_RECORD = {
         "logistic": 0x0AFCC348,
         "lognormal": 0x7769C0B7,
         "logseries": 0xA793A5A4,
+        "multinomial": 0x8CADDEEE,
         "negative_binomial": 0xCF39E35F,
         "noncentral_chisquare": 0xAA39250C,
         "normal": 0x3FBC3F60,
@@ -106,6 +110,7 @@ ON_RECORD = {
         "random": 0x33576AA5,
         "rayleigh": 0xF6062698,
         "shuffle": 0xB6E90769,
+        "spawn": 0xF6D37773,
         "standard_cauchy": 0xA8BFFF8B,
         "standard_exponential": 0x141A7977,
         "standard_gamma": 0x472B39E5,
@@ -123,12 +128,14 @@ ON_RECORD = {
         "binomial": 0xC312EB8E,
         "chisquare": 0x98422ED3,
         "choice": 0x84D1B5FC,
+        "dirichlet": 0x5872112A,
         "exponential": 0xCEE3FC41,
         "gamma": 0x987848BE,
         "gumbel": 0xB2F4907C,
         "laplace": 0xA9E64460,
         "logistic": 0x488A2F17,
         "lognormal": 0x239D4E5B,
+        "multinomial": 0xEC9D935A,
         "normal": 0xF0128BB1,
         "pareto": 0x8CE18DCB,
         "permutation": 0x65E1CA9E,
@@ -196,6 +203,12 @@ def checksum(library: type, name: str) -> int:
 
 
 def _results(library: type, name: str) -> list[Any]:
+    if name == "spawn":
+        parent = np.random.default_rng(np.random.SeedSequence(9, spawn_key=(4,)))
+        sequences: list[Any] = [
+            child.bit_generator.seed_seq for k in (2, 3) for child in parent.spawn(k)
+        ]
+        return [np.random.default_rng(sequence).random() for sequence in sequences]
     if library is np.random.Generator and (name in ENGINES or name == "default_rng"):
         return _seeded_results(getattr(np.random, name))
     generator: Any = library(np.random.PCG64(1) if library is np.random.Generator else 1)

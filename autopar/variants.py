@@ -102,11 +102,7 @@ class Native(Variant):
         tables = lowered.inputs.tables
         self._tables = {k: tables[p] for k, p in enumerate(lowered.inputs.native) if p in tables}
         paths = list(lowered.inputs.native)
-        self._records = [paths.index(path) for path in lowered.inputs.generators]
-        self._entry = _ENTRY + sum(
-            generator_states.nanoseconds_to_lend(source.engine)
-            for _, source in lowered.inputs.generators.values()
-        )
+        self._records = [paths.index(path) for path in lowered.inputs.lent]
         self._plain_time, self._is_guess = dispatch.estimator(
             plain_time(job.program.body), job.program
         )
@@ -150,7 +146,8 @@ class Native(Variant):
 
     def _entry_cost(self, inputs: Sequence[Any]) -> float:
         converting = (_CONVERSION + inputs[k].size * cost for k, cost in self._tables.items())
-        return float(self._entry + sum(converting))
+        lending = sum(inputs[k].nanoseconds_to_lend for k in self._records)
+        return float(_ENTRY + sum(converting) + lending)
 
     def _note_loss(self, nanoseconds: float) -> None:
         self.reason = "passing it its inputs would take longer than its work"

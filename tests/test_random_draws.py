@@ -154,6 +154,22 @@ def test_choices_and_shuffles(make):
     assert_draws_alike(picking, arguments)
 
 
+def vectors(rng, chances, n):
+    counts, shares = np.zeros((n, 3, 4), np.int64), np.zeros((n, 3, 4))
+    for i in range(n):
+        counts[i, 0], counts[i, 1:] = (
+            rng.multinomial(i, chances),
+            rng.multinomial(9 * i, chances, 2),
+        )
+        shares[i, 0], shares[i, 1:] = rng.dirichlet(chances + 0.01), rng.dirichlet([1, 2, 3, 4], 2)
+    return counts, shares
+
+
+@pytest.mark.parametrize("make", [modern, lambda: np.random.RandomState(7)])
+def test_distributions_of_vectors(make):
+    assert_draws_alike(vectors, lambda: (make(), np.array([0.1, 0.0, 0.9, 0.0]), 60))
+
+
 def sampling(rng, rows, sizes):
     total = 0
     for size in sizes:

@@ -76,6 +76,80 @@ def test_ziggurat_draws_are_stitched(engine, n):
     assert way_of(report) == STITCH
 
 
+def from_each(rngs, seeds, order):
+    out = np.zeros((len(rngs), 2))
+    for i, rng in enumerate(rngs):
+        out[i, 0] = rng.normal() + rngs[i].normal() + np.random.default_rng(seeds[i]).random()
+    for i in order:
+        out[i, 1] = 2 * out[i, 1] + rngs[i].normal()
+    return out
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_lists_of_generators_and_of_seeds(shares):
+    def make():
+        rngs = modern().spawn(20)
+        return rngs + rngs[:shares], Seeds(np.random.SeedSequence(1).spawn(21)), np.arange(50) % 7
+
+    def fn(rngs, seeds, order):
+        return from_each(rngs, seeds.children, order)
+
+    report = assert_same(fn, make, expect="same" if shares else "parallel", rtol=0, threads=3)
+    assert shares or not any(region["python_calls"] for region in report["regions"])
+
+
+class Seeds:
+    """Seed sequences have no equality, so this keeps them from being compared."""
+
+    __slots__ = ("children",)
+
+    def __init__(self, children):
+        self.children = children
+
+    def __eq__(self, other):
+        return repr(self.children) == repr(other.children)
+
+
+def spawning(rng, parent, seed, n):
+    out = np.zeros((n, 3))
+    for turn in range(2):
+        for i, child in enumerate(rng.spawn(n)):
+            out[i, 0] += child.normal()
+        children = parent.spawn(n + turn)
+        for i in range(n):
+            out[i, 1] += np.random.default_rng(children[-i]).random()
+        for i, child in enumerate(np.random.SeedSequence([seed, turn]).spawn(n)):
+            out[i, 2] += (
+                np.random.default_rng(child).random() - np.random.default_rng(parent).random()
+            )
+    return out
+
+
+@pytest.mark.parametrize("is_one", [False, True])
+def test_spawning(is_one):
+    def run(fn):
+        rng = modern()
+        parent = rng.bit_generator.seed_seq if is_one else np.random.SeedSequence(3**70)
+        parent.spawn(2)
+        return fn(rng, parent, 5, 30).tolist(), repr(parent), repr(rng.bit_generator.seed_seq)
+
+    decorated = autopar(parallel="always", strict=True, threads=3)(spawning)
+    assert run(decorated) == run(spawning)
+    assert explain(decorated).to_dict()["regions"][-1]["parallel"]
+
+
+def either(n):
+    out = np.zeros(n)
+    for i in range(n):
+        rng = np.random.default_rng(i) if i % 2 else np.random.default_rng([i, 1])
+        out[i] = rng.normal() + rng.integers(9)
+    return out
+
+
+def test_a_generator_that_depends_on_the_path():
+    assert_same(either, lambda: (40,), rtol=0, threads=3)
+
+
 def mutating(rng, other, population, rate):
     children, changes = population.copy(), []
     for i in range(len(population)):

@@ -91,8 +91,8 @@ class Inputs:
         self.steps: list[Step] = []
         self.constants: dict[str, Any] = {}
         self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
-        # By the path of its record: the path of each random generator, and its value.
-        self.generators: dict[str, tuple[str, sources.Source]] = {}
+        # By the path of its record: each random generator or list of them, and its value.
+        self.lent: dict[str, tuple[Host, Value]] = {}
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
         self.options: set[int] = set()  # the ids of the strings that were taken as constants
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
@@ -190,7 +190,7 @@ class Inputs:
         if type(found) is property:
             return self.fetch(f"type({owner.path}).{name}.fget", found.fget, name), True
         is_plain = type(found).__name__ in _PLAIN_DESCRIPTORS or not hasattr(found, "__get__")
-        is_plain |= sources.is_generator(owner.sample) and callable(found)
+        is_plain |= sources.has_random_methods(owner.sample) and callable(found)
         if not (is_plain or isinstance(found, types.FunctionType | staticmethod)):
             raise Unsupported(f"`.{name}` of {owner.describe()} is not compiled")
         if not hasattr(owner.sample, name):

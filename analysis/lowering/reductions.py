@@ -137,6 +137,8 @@ def fold(
 
 def _sum(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:
     """What `np.add.reduce` gives, with its very bits if those are asked for."""
+    if elementwise.kind_of(source) is Kind.BOOL and kind is Kind.F64:
+        return fold(b, source, axes, "add", kind, is_in_order=True)  # a count is exact in any order
     is_wanted = b.exact and kind.is_float and elementwise.kind_of(source) is kind
     array = (
         pairwise.prepared(b, elementwise.as_array(b, source), axes.reduced) if is_wanted else None

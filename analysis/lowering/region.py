@@ -162,7 +162,7 @@ class _RegionLowering(OutsideStops):
         self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
         count = len(self.statements)
         # Off the event loop, other tasks could take its turn at a generator.
-        self.has_awaited &= not self.inputs.generators
+        self.has_awaited &= not self.inputs.lent
         return Lowered(
             self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
         )

@@ -54,8 +54,9 @@ def draw(
     limits: tuple[int, int] | None = None,
 ) -> Var:
     target = Var(action, ACTIONS[action].kind, limits=limits)
+    record = source.record
     given = tuple(integer(o) if isinstance(o, int) else b.let(o) for o in operands)
-    b.emit(ir.Draw(target, action, source.engine.name, source.owner, source.state, given, b.span))
+    b.emit(ir.Draw(target, action, source.engine.name, record.owner, record.data, given, b.span))
     return target
 
 

@@ -254,10 +254,14 @@ def _poisson(s: Sampler, lam: Any = 1.0) -> Expr:
     return s.draw("poisson", lam)
 
 
+def require_shared_binomial(source: Source) -> None:
+    if isinstance(source, Legacy) and not _SHARES_BINOMIAL:
+        raise Unsupported("RandomState's binomial draws are not compiled for this version of NumPy")
+
+
 @_distribution(*BOTH)
 def _binomial(s: Sampler, n: Expr, p: Expr) -> Expr:
-    if s.is_legacy and not _SHARES_BINOMIAL:
-        raise Unsupported("RandomState's `binomial` is not compiled for this version of NumPy")
+    require_shared_binomial(s.source)
     s.needs(op("le", 0, n), between(0, p, 1))
     return s.draw("legacy_binomial" if s.is_legacy else "binomial", p, n)
 

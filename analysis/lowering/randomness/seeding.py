@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import random
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,7 @@ from autopar.analysis.lowering.randomness.sources import (
     Modern,
     Source,
     Standard,
+    is_seed_sequence,
     require_known,
     source_of,
 )
@@ -35,6 +37,7 @@ from autopar.analysis.lowering.values import (
     Value,
 )
 
+POOL_WORDS = 4
 _WORD_BITS = 32
 
 
@@ -44,6 +47,17 @@ class Seed(Value):
 
     entropy: tuple[Expr, ...]
     spawn_key: tuple[Expr, ...]
+    made_by: ast.AST | None = None  # the call of its constructor
+
+    def describe(self) -> str:
+        return "a seed sequence"
+
+
+@dataclass(frozen=True)
+class Pool(Value):
+    """A SeedSequence from outside, which has mixed its entropy already."""
+
+    words: tuple[Expr, ...]
 
     def describe(self) -> str:
         return "a seed sequence"
@@ -53,11 +67,11 @@ class BitGenerator(Source):
     pass
 
 
-def _numbers(b: Builder, seed: Value) -> tuple[Expr, ...]:
+def numbers_of(b: Builder, seed: Value) -> tuple[Expr, ...]:
     """Machine integers that give SeedSequence the same 32-bit words as the seed does."""
     match scalars.present(b, seed):
         case TupleValue(items):
-            return tuple(number for item in items for number in _numbers(b, item))
+            return tuple(number for item in items for number in numbers_of(b, item))
         case Scalar(expr) as number if scalars.is_integer(number):
             if expr.kind is Kind.U64:
                 return (cast(expr, Kind.I64),)
@@ -87,24 +101,44 @@ def _require_inner(b: Builder) -> None:
 def _new(b: Builder, kind: type[Source], engine: Engine) -> Source:
     _require_inner(b)
     record = arrays.allocate(b, Kind.U64, [integer(engine.words)], zeroed=True, name="generator")
-    return kind(engine, record.base.owner, record.base.data)
+    return kind((record,), engine)
 
 
 @library.function(np.random.SeedSequence)
 @library.takes_sequences
 def _seed_sequence(b: Builder, entropy: Value, *, spawn_key: Value = TupleValue(())) -> Seed:
-    _require_inner(b)
     if not isinstance(spawn_key, TupleValue):
         raise Unsupported(f"a spawn key is {spawn_key.describe()}")
-    return Seed(_numbers(b, entropy), _numbers(b, spawn_key))
+    return Seed(numbers_of(b, entropy), numbers_of(b, spawn_key), b.span.node)
 
 
 def _seeded(kind: type[Source], engine: Engine, b: Builder, seed: Value) -> Source:
-    require_known(np.random.Generator, engine.name)
-    sequence = seed if isinstance(seed, Seed) else _seed_sequence(b, seed)
     source = _new(b, kind, engine)
-    draw(b, source, "seed_sequence", len(sequence.entropy), *sequence.entropy, *sequence.spawn_key)
+    sow(b, source, seed)
     return source
+
+
+def require_usual_pool(b: Builder, sequence: Host) -> None:
+    b.inputs.guard(f"{sequence.path}.pool_size == {sequence.sample.pool_size}")
+    if sequence.sample.pool_size != POOL_WORDS:
+        raise Unsupported("a seed sequence has a pool of an unusual size")
+
+
+def sow(b: Builder, source: Source, seed: Value) -> None:
+    """Seeds a record that is all zeros, as the constructor of a bit generator would."""
+    require_known(np.random.Generator, source.engine.name)
+    if isinstance(seed, Host) and is_seed_sequence(seed.sample):
+        require_usual_pool(b, seed)
+        pool = b.inputs.fetch(
+            f"tuple({seed.path}.pool.tolist())", tuple(seed.sample.pool.tolist()), "pool"
+        )
+        assert isinstance(pool, TupleValue)
+        seed = Pool(tuple(scalars.as_index(b, word) for word in pool.items))
+    if isinstance(seed, Pool):
+        draw(b, source, "seed_pool", *(cast(word, Kind.I64) for word in seed.words))
+        return
+    sequence = seed if isinstance(seed, Seed) else _seed_sequence(b, seed)
+    draw(b, source, "seed_sequence", len(sequence.entropy), *sequence.entropy, *sequence.spawn_key)
 
 
 for _engine in draws.ENGINES.values():
@@ -116,7 +150,7 @@ for _engine in draws.ENGINES.values():
 def _generator(b: Builder, bit_generator: Value) -> Value:
     if not isinstance(bit_generator, BitGenerator):
         raise Unsupported(f"it makes a generator from {bit_generator.describe()}")
-    return Modern(bit_generator.engine, bit_generator.owner, bit_generator.state)
+    return Modern(bit_generator.parts, bit_generator.engine)
 
 
 @library.function(np.random.default_rng)

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import operator
 import random
 import types
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from autopar.analysis import distributions, generator_states, known_draws
 from autopar.analysis.draws import Engine
-from autopar.analysis.ir import Expr
-from autopar.analysis.lowering.values import Host, Method, Unsupported, Value
+from autopar.analysis.ir import Array
+from autopar.analysis.lowering.values import Compound, Host, Method, Unsupported, Value, View
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.inputs import Inputs
 
 
 @dataclass(frozen=True)
-class Source(Value):
-    """A generator, whose record is at `state`, inside `owner`."""
+class Source(Compound):
+    """A generator. Its only part is its record."""
 
     engine: Engine
-    owner: Expr
-    state: Expr
     library: ClassVar[type]
+
+    @property
+    def record(self) -> Array:
+        assert isinstance(self.parts[0], View)
+        return self.parts[0].base
 
     def describe(self) -> str:
         return "a random generator"
@@ -43,6 +48,17 @@ class Standard(Source):
     library = random.Random
 
 
+@dataclass(frozen=True)
+class Spawner(Value):
+    """A seed sequence from outside, as the receiver of a method."""
+
+    sequence: Host
+
+    def describe(self) -> str:
+        return "a seed sequence"
+
+
+_Result = TypeVar("_Result")
 _SOURCES: dict[type, type[Source]] = {kind.library: kind for kind in (Modern, Legacy, Standard)}
 _BOUND = (types.MethodType, types.BuiltinMethodType)
 
@@ -51,8 +67,16 @@ def is_generator(thing: object) -> bool:
     return type(thing) in _SOURCES
 
 
+def is_seed_sequence(thing: object) -> bool:
+    return type(thing) is np.random.SeedSequence
+
+
+def has_random_methods(thing: object) -> bool:
+    return is_generator(thing) or is_seed_sequence(thing)
+
+
 def is_method_of_generator(thing: Any) -> bool:
-    return type(thing) in _BOUND and is_generator(thing.__self__)
+    return type(thing) in _BOUND and has_random_methods(thing.__self__)
 
 
 def require_known(library: type, name: str) -> None:
@@ -75,42 +99,100 @@ def adopt_method(inputs: Inputs, path: str, method: Any) -> Value:
         inputs.guard(f"{path}.__name__ == {name!r}")
     generator = inputs.fetch(f"{path}.__self__", method.__self__, "generator")
     assert isinstance(generator, Host)
-    return Method(source_of(inputs, generator), name)
+    is_sequence = is_seed_sequence(generator.sample)
+    return Method(Spawner(generator) if is_sequence else source_of(inputs, generator), name)
+
+
+def _form_of(generator: Any) -> tuple[type[Source], Engine] | None:
+    if type(generator) not in _SOURCES or not (engine := generator_states.engine_of(generator)):
+        return None
+    is_patched = type(generator) is random.Random and not _is_plain(generator)
+    return None if is_patched else (_SOURCES[type(generator)], engine)
+
+
+def _common_form(generators: Sequence[Any]) -> tuple[type[Source], Engine] | None:
+    forms = set(map(_form_of, generators))
+    return forms.pop() if len(forms) == 1 else None
+
+
+def _guarded(inputs: Inputs, test: Callable[..., _Result], *given: Host) -> _Result:
+    """What a function makes of some inputs, which it must also make of those of later calls."""
+    result, paths = test(*(host.sample for host in given)), ", ".join(h.path for h in given)
+    inputs.guard(f"{inputs.constant(test)}({paths}) == {inputs.constant(result)}")
+    return result
+
+
+def _require_compiled(form: tuple[type[Source], Engine] | None) -> tuple[type[Source], Engine]:
+    if form is None:
+        raise Unsupported("a generator is of an unusual kind, or has had its methods replaced")
+    require_known(random.Random if form[0] is Standard else np.random.Generator, form[1].name)
+    return form
+
+
+def _are_apart(*given: Any) -> bool:
+    """Whether no two of some generators, or of those in some lists, share a stream."""
+    generators = [g for each in given for g in (each if type(each) in (list, tuple) else [each])]
+    return len({id(generator_states.bits_of(g)) for g in generators}) == len(generators)
+
+
+def _are_one(first: Any, second: Any) -> bool:
+    """A RandomState keeps a spare gaussian of its own, so it can stand in for no other."""
+    are_modern = type(first) is type(second) is np.random.Generator
+    return first is second or (are_modern and not _are_apart(first, second))
+
+
+def _lent(inputs: Inputs, given: Host, words: int) -> tuple[str, View]:
+    making = f"{inputs.constant(generator_states.record_for)}({given.path}, {words})"
+    return inputs.made_array(making, generator_states.record_for(given.sample, words), "generator")
+
+
+def _require_apart(inputs: Inputs, given: Host) -> None:
+    others = [host for host, _ in inputs.lent.values() if not is_seed_sequence(host.sample)]
+    if (others or not is_generator(given.sample)) and not _guarded(
+        inputs, _are_apart, given, *others
+    ):
+        raise Unsupported("two generators share a stream in a way that is not compiled")
 
 
 def source_of(inputs: Inputs, generator: Host) -> Source:
     """Generators that share one stream share one record."""
-    path, sample = generator.path, generator.sample
-    engine, kind = generator_states.engine_of(sample), _SOURCES[type(sample)]
-    inputs.guard(
-        f"{inputs.constant(generator_states.engine_of)}({path}) is {inputs.constant(engine)}"
-    )
-    if engine is None:
-        raise Unsupported("its kind of bit generator is not compiled")
-    if kind is Standard:
-        is_plain = _is_plain(sample)
-        inputs.guard(f"{inputs.constant(_is_plain)}({path}) is {is_plain}")
-        if not is_plain:
-            raise Unsupported("the generator's own methods have been replaced")
-    require_known(np.random.Generator if kind is not Standard else kind.library, engine.name)
-    bits_of = inputs.constant(generator_states.bits_of)
-    for record, (other_path, other) in inputs.generators.items():
-        earlier = inputs.sample_at(record).generator
-        is_shared = generator_states.bits_of(earlier) is generator_states.bits_of(sample)
-        inputs.guard(f"({bits_of}({other_path}) is {bits_of}({path})) is {is_shared}")
-        if is_shared and not (kind is type(other) is Modern):
-            inputs.guard(f"({other_path} is {path}) is {earlier is sample}")
-            if earlier is not sample:
-                raise Unsupported("a RandomState shares its bit generator with another generator")
-        if is_shared:
-            return other
-    making = f"{inputs.constant(generator_states.record_for)}({path}, {engine.words})"
-    record, view = inputs.made_array(
-        making, generator_states.record_for(sample, engine.words), "generator"
-    )
-    source = kind(engine, view.base.owner, view.base.data)
-    inputs.generators[record] = path, source
+    kind, engine = _require_compiled(_guarded(inputs, _form_of, generator))
+    for other, source in inputs.lent.values():
+        if isinstance(source, Source) and (
+            other is generator or _guarded(inputs, _are_one, other, generator)
+        ):
+            return source
+    _require_apart(inputs, generator)
+    record, view = _lent(inputs, generator, engine.words)
+    inputs.lent[record] = generator, (source := kind((view,), engine))
     return source
+
+
+def family_of(inputs: Inputs, generators: Host) -> tuple[View, type[Source], Engine]:
+    """A table with the record of each generator in a list."""
+    kind, engine = _require_compiled(_guarded(inputs, _common_form, generators))
+    for other, table in inputs.lent.values():
+        if other is generators and isinstance(table, View):
+            return table, kind, engine
+    _require_apart(inputs, generators)
+    record, table = _lent(inputs, generators, engine.words)
+    inputs.lent[record] = generators, table
+    return table, kind, engine
+
+
+def counter_of(inputs: Inputs, sequence: Host) -> View:
+    """How many children a seed sequence has spawned."""
+    for other, counter in inputs.lent.values():
+        is_rival = isinstance(counter, View) and is_seed_sequence(other.sample)
+        if (
+            isinstance(counter, View)
+            and is_rival
+            and _guarded(inputs, operator.is_, other, sequence)
+        ):
+            return counter
+    record, counter = _lent(inputs, sequence, 1)
+    inputs.lent[record] = sequence, counter
+    return counter
 
 
 def _is_plain(generator: random.Random) -> bool:

@@ -127,6 +127,7 @@ def _seed_from_words(bits: Bits, seed: Value) -> None:
 
 RECIPES: dict[str, Recipe] = {
     "seed_sequence": _seed_from_sequence,
+    "seed_pool": _seed_from_pool,
     "seed_word": _seed_from_word,
     "seed_words": _seed_from_words,
 }
