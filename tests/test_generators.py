@@ -261,6 +261,24 @@ def test_async_generators():
     assert_same(sums_an_async_generator, lambda: (numbers(),), expect="same")
 
 
+class Walk:
+    def __init__(self):
+        self.position = 0
+
+    def __iter__(self):
+        for step in range(30):
+            self.position += step
+            yield self.position
+
+    def __contains__(self, item):
+        return True
+
+
+def test_an_object_that_iterates_by_a_generator():
+    assert_same(lambda walk: sum(v % 7 for v in walk), lambda: (Walk(),), expect="compiled")
+    assert_same(lambda walk: [k in walk for k in range(9)], lambda: (Walk(),), expect="same")
+
+
 class Scaling:
     def __init__(self, factor):
         self.factor = factor

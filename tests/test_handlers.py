@@ -57,6 +57,24 @@ def suppressed(x):
     return total, passes
 
 
+def looked_up(x):
+    counts, stack, total = {0: 1}, [1, 2], 0
+    for v in x.tolist():
+        try:
+            counts[v] += stack.pop()
+        except KeyError:
+            counts[v] = 1
+        except IndexError:
+            stack.append(v)
+        total += len(stack)
+    return counts, total
+
+
+def test_missing_keys_and_items():
+    report = assert_same(looked_up, lambda: (numbers(),), expect="compiled")
+    assert {region["python_calls"] for region in report["regions"]} == {0}
+
+
 def matched(x):
     out = np.zeros(len(x))
     for i in range(len(x)):

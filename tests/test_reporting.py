@@ -42,6 +42,17 @@ def test_what_is_printed_before_an_error(exact):
     assert_same(outliers, lambda: (grid(), np.zeros(25)), expect="same", exact=exact)
 
 
+def named_rows(x, names):
+    for i, name in enumerate(names):
+        if x[i, 0] > 0.5:
+            print(name, x[i, :3], f"{name:>6}", x[i, : i % 4] > 0, x[i].astype(np.float32))
+        x[i] = 0
+
+
+def test_vectors_and_strings_are_printed_as_they_were():
+    assert_same(named_rows, lambda: (grid(), [f"row{k}" for k in range(40)]), expect="compiled")
+
+
 def first_above(x):
     for i in range(len(x)):
         if x[i] > 1:

@@ -72,6 +72,9 @@ class Failure:
     action: Callable[..., Any] | None  # None: run the region in CPython instead
     operands: tuple[Value, ...]
     reason: str = ""
+    raises: type[Exception] | None = (
+        None  # if CPython is sure to raise this, for a handler to catch
+    )
 
 
 @dataclass
@@ -257,12 +260,20 @@ class Builder(ABC):
     def is_unconditional(self) -> bool:
         return self._condition == TRUE
 
-    def require(self, condition: Expr, action: Callable[..., Any], *operands: Value) -> None:
+    def require(
+        self,
+        condition: Expr,
+        action: Callable[..., Any],
+        *operands: Value,
+        raises: type[Exception] | None = None,
+    ) -> None:
         """Unless the condition holds, raises what `action` raises for these operands."""
-        self._check(condition, Failure(self.span, action, operands))
+        self._check(condition, Failure(self.span, action, operands, raises=raises))
 
-    def replay_unless(self, condition: Expr, reason: str) -> None:
-        self._check(condition, Failure(self.span, None, (), reason))
+    def replay_unless(
+        self, condition: Expr, reason: str, *, raises: type[Exception] | None = None
+    ) -> None:
+        self._check(condition, Failure(self.span, None, (), reason, raises))
 
     def fail(self, action: Callable[..., Any], *operands: Value) -> NoReturn:
         self.require(FALSE, action, *operands)

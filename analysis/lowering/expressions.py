@@ -178,13 +178,13 @@ class Expressions(Builder):
 
     def _attribute(self, owner: Value, name: str) -> Value:
         if name == "format" and (template := formatting.text_of(owner)) is not None:
-            return callables.Adapter(lambda a, k, _: formatting.with_braces(template, a, k))
+            return callables.Adapter(lambda a, k, _: formatting.with_braces(self, template, a, k))
         return access.get_attribute(self, owner, name)
 
     def _binary(self, action: Callable[..., Any], left: Value, right: Value) -> Value:
         if action is operator.mod and (template := formatting.text_of(left)) is not None:
             return formatting.with_percent(self, template, right)
-        if action is operator.add and (text := formatting.joined(left, right)):
+        if action is operator.add and (text := formatting.joined(self, left, right)):
             return text
         if action is operator.or_ and (union := type_tests.union(left, right)):
             return union
@@ -454,7 +454,7 @@ class Expressions(Builder):
         pieces = part.format_spec.values if isinstance(part.format_spec, ast.JoinedStr) else []
         value = self.value(part.value)
         spec = "".join(formatting.constant_text(self, self._formatted(piece)) for piece in pieces)
-        return formatting.part(value, part.conversion, spec)
+        return formatting.part(self, value, part.conversion, spec)
 
 
 def _holds_iterator(value: Value) -> bool:

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 
 from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers.elements import Element
+from autopar.analysis.lowering.containers.texts import Letter
 from autopar.analysis.lowering.library import function
 from autopar.analysis.lowering.values import (
     Choice,
@@ -27,7 +29,7 @@ AS_IT_IS = -1
 _PERCENT = re.compile(r"%([-+ 0#]*)(\d*)(\.\d+)?(.?)", re.DOTALL)
 
 
-def examples(value: Value) -> list[object]:
+def examples(b: Builder, value: Value) -> list[object]:
     """An object of each type that a value may have, provided that it is immutable."""
     match value:
         case Scalar():
@@ -35,19 +37,21 @@ def examples(value: Value) -> list[object]:
         case Known(thing):
             return [thing]
         case Maybe():
-            return [None, *examples(value.value)]
+            return [None, *examples(b, value.value)]
         case Formatted():
             return [""]
         case TupleValue(items, kind) if kind is tuple:
-            return [tuple(map(examples, items))]
-        case Choice():
+            return [tuple(examples(b, item) for item in items)]
+        case Choice() | Letter():
+            return [""]
+        case Element() if value.python_type(b) is str:
             return [""]
     raise Unsupported(f"it makes text of {value.describe()}")
 
 
-def part(value: Value, conversion: int = AS_IT_IS, spec: str = "") -> Part:
+def part(b: Builder, value: Value, conversion: int = AS_IT_IS, spec: str = "") -> Part:
     """The text is made after the kernel, or never, so it must neither change nor fail."""
-    for example in examples(value):
+    for example in examples(b, value):
         try:
             format(example if conversion == AS_IT_IS else "", spec)
         except (TypeError, ValueError) as error:
@@ -69,48 +73,48 @@ def constant_text(b: Builder, piece: Part) -> str:
     return format(scalars.as_constant(b, value), spec)
 
 
-def joined(left: Value, right: Value) -> Formatted | None:
+def joined(b: Builder, left: Value, right: Value) -> Formatted | None:
     """`left + right`, if both are text and one is still to be made."""
     are_text = all(isinstance(v, Formatted) or text_of(v) is not None for v in (left, right))
     is_pending = isinstance(left, Formatted) or isinstance(right, Formatted)
-    return Formatted((part(left), part(right))) if are_text and is_pending else None
+    return Formatted((part(b, left), part(b, right))) if are_text and is_pending else None
 
 
 def with_percent(b: Builder, template: str, given: Value) -> Formatted:
     values = list(given.items if isinstance(given, TupleValue) else [scalars.present(b, given)])
     parts, position = [], 0
     for field in _PERCENT.finditer(template):
-        parts.append(part(Known(template[position : field.start()])))
+        parts.append(part(b, Known(template[position : field.start()])))
         position = field.end()
         if field[0] == "%%":
-            parts.append(part(Known("%")))
+            parts.append(part(b, Known("%")))
         elif values:
             parts.append(_percent_field(b, values.pop(0), *field.groups("")))
         else:
             raise Unsupported("`%` is given too few values")
     if values or (isinstance(given, Maybe) and isinstance(given.value, TupleValue)):
         raise Unsupported("`%` is given too many values")
-    return Formatted((*parts, part(Known(template[position:]))))
+    return Formatted((*parts, part(b, Known(template[position:]))))
 
 
 def _percent_field(
     b: Builder, value: Value, flags: str, width: str, precision: str, code: str
 ) -> Part:
     if code in ("s", "r", "a"):
-        return part(value, ord(code), f"{'<' if '-' in flags else '>'}{width}{precision}")
+        return part(b, value, ord(code), f"{'<' if '-' in flags else '>'}{width}{precision}")
     padding = "0" if "0" in flags and "-" not in flags else ""
     sign = "+" if "+" in flags else " " if " " in flags else ""
     spec = f"{'<' * ('-' in flags)}{sign}{'#' * ('#' in flags)}{padding}{width}{precision}"
     if code and code in "eEfFgG":
-        return part(python_float(scalars.as_float(b, value)), AS_IT_IS, spec + code)
+        return part(b, python_float(scalars.as_float(b, value)), AS_IT_IS, spec + code)
     if code in ("d", "i") or (code and code in "xXo" and scalars.is_integer(value)):
         whole = b.call(Known(int), [scalars.as_scalar(b, value)], {})
-        return part(whole, AS_IT_IS, spec + code.replace("i", "d"))
+        return part(b, whole, AS_IT_IS, spec + code.replace("i", "d"))
     raise Unsupported(f"the format `%{code}` is not compiled")
 
 
 def with_braces(
-    template: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+    b: Builder, template: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Formatted:
     """`template.format(...)`, where each field is a plain name or number."""
     fields = {**keywords, **{str(k): value for k, value in enumerate(arguments)}}
@@ -121,23 +125,23 @@ def with_braces(
     names, numbers, parts = [piece[1] for piece in pieces], itertools.count(), []
     is_mixed = "" in names and any(name and name.isdigit() for name in names)
     for text, name, spec, conversion in pieces:
-        parts.append(part(Known(text)))
+        parts.append(part(b, Known(text)))
         if name is not None:
             value = fields.get(name or str(next(numbers)))
             if is_mixed or not value or "{" in (spec or "") or (conversion or "s") not in "sra":
                 raise Unsupported(f"the field `{{{name}}}` is not compiled")
-            parts.append(part(value, ord(conversion) if conversion else AS_IT_IS, spec or ""))
+            parts.append(part(b, value, ord(conversion) if conversion else AS_IT_IS, spec or ""))
     return Formatted(tuple(parts))
 
 
 @function(str)
 def _str(b: Builder, object: Value) -> Value:
-    return Formatted((part(object, ord("s")),))
+    return Formatted((part(b, object, ord("s")),))
 
 
 @function(repr)
 def _repr(b: Builder, thing: Value, /) -> Value:
-    return Formatted((part(thing, ord("r")),))
+    return Formatted((part(b, thing, ord("r")),))
 
 
 @function(format)
@@ -145,4 +149,4 @@ def _format(b: Builder, value: Value, spec: Value = Known(""), /) -> Value:
     text = text_of(spec)
     if text is None:
         raise Unsupported("the format is computed")
-    return Formatted((part(value, AS_IT_IS, text),))
+    return Formatted((part(b, value, AS_IT_IS, text),))

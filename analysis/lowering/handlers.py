@@ -20,7 +20,7 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, negate
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import access, control, picking, scalars
+from autopar.analysis.lowering import control, scalars
 from autopar.analysis.lowering.builder import Builder, Failure
 from autopar.analysis.lowering.values import (
     Known,
@@ -46,9 +46,6 @@ RAISED_BY: dict[Callable[..., Any], type[BaseException]] = {
     **{getattr(math, name): ValueError for name in _HAVE_A_DOMAIN.split()},
     **dict.fromkeys((min, max, range), ValueError),
     **dict.fromkeys((math.exp, math.exp2, math.expm1, math.cosh, math.sinh), OverflowError),
-    **dict.fromkeys(
-        (access._read_past_end, access._write_past_end, picking.index_array), IndexError
-    ),
 }
 
 
@@ -58,7 +55,7 @@ def throw(error_type: type[BaseException], *arguments: Any) -> NoReturn:
 
 def _class_raised(failure: Failure) -> type[BaseException] | None:
     if failure.action is not throw:
-        return RAISED_BY.get(failure.action) if failure.action else None
+        return RAISED_BY.get(failure.action, failure.raises) if failure.action else failure.raises
     error_type: type[BaseException] = getattr(failure.operands[0], "object")  # noqa: B009
     # A constructor of the user's own may do anything.
     has_code = any(
@@ -163,7 +160,7 @@ def _catching(
     end, outer = control.Meeting(b.scope, b.kept_names(live.after)), b.divert
 
     def divert(condition: Expr, failure: Failure) -> Failure | None:
-        if not failure.action:
+        if not (failure.action or failure.raises):
             note_hidden_paths(b)
             return failure
         # NumPy checks before it writes, and in an order of its own.

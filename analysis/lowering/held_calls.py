@@ -15,17 +15,20 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, ZERO, cast, constant, integer, op
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import formatting, views
+from autopar.analysis.lowering import arrays, formatting, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.outcomes import Packer
-from autopar.analysis.lowering.values import Host, TupleValue, Value
+from autopar.analysis.lowering.values import ArrayValue, Host, Value
 
 _FIELDS = (Kind.I64, Kind.F64)  # each word of the log has room for either
 _WORD_BYTES = sum(kind.size for kind in _FIELDS)
 
 
 class HeldCalls:
-    """The log holds, for each call, the number of its place and then the numbers that it shows."""
+    """The log holds, for each call, the number of its place and then the numbers that it shows.
+
+    A vector has an entry of its own before that, with its length and its elements.
+    """
 
     def __init__(self, b: Builder) -> None:
         self._b = b
@@ -34,15 +37,38 @@ class HeldCalls:
         b.prologue.append(ir.Allocate(self._log, Var("unused", Kind.POINTER), ZERO, False, b.span))
 
     def add(self, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> None:
-        b, packer = self._b, Packer(self._b)
-        formatting.examples(
-            TupleValue(tuple(v for v in (*arguments, *keywords.values()) if type(v) is not Host))
-        )
-        given = [packer.source(argument) for argument in arguments]
-        given += [f"**{{{name!r}: {packer.source(value)}}}" for name, value in keywords.items()]
-        self._places.append(f"({packer.format!r}, lambda w: {callee}({', '.join(given)})), ")
-        for word in (integer(len(self._places) - 1), *packer.scalars):
-            b.emit(ir.Append(self._log, _fields(word), b.span))
+        packer = Packer(self._b)
+        given = [self._argument(packer, argument) for argument in arguments]
+        given += [f"**{{{name!r}: {self._argument(packer, v)}}}" for name, v in keywords.items()]
+        if packer.arrays or packer.definitions:
+            raise Unsupported("it prints something that may change before the region ends")
+        self._begin(packer.format, f"{callee}({', '.join(given)})")
+        for word in packer.scalars:
+            self._append(word)
+
+    def _argument(self, packer: Packer, value: Value) -> str:
+        b = self._b
+        if isinstance(value, ArrayValue) and value.ndim == 1 and not value.kind.is_complex:
+            words = Packer(b)
+            words.word(constant(value.kind, 0))
+            dtype = b.inputs.constant(value.kind.dtype)
+            self._begin(f"*{words.format}", f"waiting.append(w.astype({dtype}))")
+            self._append(value.shape[0])
+            kind = words.scalars[0].kind
+            arrays.each_index(
+                b, value.shape, [0], lambda i: self._append(cast(views.element(b, value, i), kind))
+            )
+            return "waiting.pop(0)"
+        if not isinstance(value, Host):
+            formatting.examples(b, value)
+        return packer.source(value)
+
+    def _begin(self, codes: str, source: str) -> None:
+        self._append(integer(len(self._places)))
+        self._places.append(f"({codes!r}, lambda w, waiting: {source}), ")
+
+    def _append(self, word: Expr) -> None:
+        self._b.emit(ir.Append(self._log, _fields(word), self._b.span))
 
     def is_noted_by(self, statement: ir.Stmt) -> bool:
         return isinstance(statement, ir.Append) and statement.owner is self._log
@@ -75,14 +101,19 @@ def _fields(word: Expr) -> tuple[Expr, ...]:
 def _perform(
     integers: np.ndarray[Any, Any],
     floats: np.ndarray[Any, Any],
-    places: Sequence[tuple[str, Callable[[Sequence[Any]], object]]],
+    places: Sequence[tuple[str, Callable[[Any, list[object]], object]]],
 ) -> None:
     columns = {"q": integers, "Q": integers.view(np.uint64), "d": floats}
-    position = 0
+    position, waiting = 0, list[object]()
     while position < len(integers):
         codes, call = places[integers.item(position)]
-        call([columns[code].item(k) for k, code in enumerate(codes, position + 1)])
-        position += 1 + len(codes)
+        if codes.startswith("*"):
+            start = position + 2
+            position = start + integers.item(position + 1)
+            call(columns[codes[1]][start:position], waiting)
+        else:
+            call([columns[code].item(k) for k, code in enumerate(codes, position + 1)], waiting)
+            position += 1 + len(codes)
 
 
 def hold(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -51,11 +52,19 @@ def _range_length(b: Builder, span: RangeValue) -> Expr:
     return plus(b.op("floordiv", checked(b, "sub", reach, integer(1)), stride), 1)
 
 
+def _iterates_by_generator(b: Builder, value: Value) -> bool:
+    """Making a generator has no effect, so it does no harm to make one that is not used."""
+    kind = classes.class_of(b, value) if isinstance(value, Host | classes.Instance) else None
+    return inspect.isgeneratorfunction(inspect.getattr_static(kind, "__iter__", None))
+
+
 def source_of(b: Builder, iterable: Value) -> Value:
     """What a loop over the value takes its items from."""
     value = b.outside.opened(iterable)
     if isinstance(value, Known) and type(value.object) in (str, bytes):
         value = b.outside.as_data(value)
+    if _iterates_by_generator(b, value):
+        return classes.special(b, value, "__iter__") or value
     is_list = isinstance(value, AnyList)
     return value.iterator(b) if isinstance(value, Compound) and not is_list else value
 

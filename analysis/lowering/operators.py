@@ -275,6 +275,8 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
         raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")
     if isinstance(container, ArrayValue):
         return iteration.search(b, container, lambda m: truth(b, binary(b, operator.eq, m, item)))
+    if isinstance(container, Host) and classes.has_method(b, container, "__contains__"):
+        raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")
     return iteration.search(b, container, lambda member: same_item(b, member, item))
 
 

@@ -46,7 +46,14 @@ def position(
 ) -> Expr:
     """The index counted from the start. Out of bounds, `action` raises the error."""
     wrapped = b.op("wrap", index, length)
-    b.require(op("within", wrapped, length), action, python_int(index), python_int(length), *more)
+    b.require(
+        op("within", wrapped, length),
+        action,
+        python_int(index),
+        python_int(length),
+        *more,
+        raises=IndexError,
+    )
     return wrapped
 
 

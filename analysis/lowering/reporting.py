@@ -61,7 +61,8 @@ def _print(
     flush: Value = known(False),
 ) -> Value:
     _require_loop(b, "print")
-    formatting.examples(TupleValue(values))
+    if any(isinstance(value, Host) for value in values):
+        raise Unsupported("it prints an object")
     for text in (sep, end):
         if not (
             text is NONE or isinstance(text, Formatted) or formatting.text_of(text) is not None

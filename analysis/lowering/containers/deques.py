@@ -104,7 +104,7 @@ def _deque(b: Builder, iterable: Value = TupleValue(()), maxlen: Value = NONE) -
 
 @method(Deque, "popleft")
 def _popleft(b: Builder, queue: Deque) -> Value:
-    b.require(op("lt", 0, queue.length(b)), lambda: deque[int]().popleft())
+    b.require(op("lt", 0, queue.length(b)), lambda: deque[int]().popleft(), raises=IndexError)
     item = queue.item(b, ZERO)
     queue.drop_first(b)
     return item

@@ -92,7 +92,7 @@ class DictValue(Record):
         if isinstance(name, str) and (found := self.items.get(name, default)):
             return found
         if default is None:
-            b.replay_unless(self.contains(b, key), "a key is missing")
+            b.replay_unless(self.contains(b, key), "a key is missing", raises=KeyError)
         result = default or self.parts[-1]
         for name, value in self.items.items():
             result = control.choose(b, operators.same_item(b, key, known(name)), value, result)
@@ -157,7 +157,7 @@ class Settings(Compound):
         return objects.host_item(b, self.host, self.name_of(b, key)) or self._missing(b)
 
     def _missing(self, b: Builder) -> Value:
-        b.replay_unless(FALSE, "a key is missing")
+        b.replay_unless(FALSE, "a key is missing", raises=KeyError)
         raise PathEnded
 
     def set_item(self, b: Builder, key: Value, value: Value) -> None:

@@ -109,9 +109,9 @@ class Hashed(Compound):
 
     def require(self, b: Builder, sought: Sought) -> None:
         if outcomes.can_report([sought.key]):
-            b.require(sought.is_found, _raise_key_error, sought.key)
+            b.require(sought.is_found, _raise_key_error, sought.key, raises=KeyError)
         else:
-            b.replay_unless(sought.is_found, "a key is missing")
+            b.replay_unless(sought.is_found, "a key is missing", raises=KeyError)
 
     def value_at(self, b: Builder, entry: Expr) -> Value:
         return lists.item(b, self.lists[3], entry)

@@ -68,7 +68,7 @@ def _clear(b: Builder, items: AnyList) -> Value:
 @method(AnyList, "pop")
 def _pop(b: Builder, items: AnyList, index: Value | None = None, /) -> Value:
     count, kind = lists.length(b, items), known(items.python_type(b))
-    b.require(op("lt", 0, count), lambda empty: empty().pop(), kind)
+    b.require(op("lt", 0, count), lambda empty: empty().pop(), kind, raises=IndexError)
     if index is None:
         item = lists.item(b, items, minus(count, 1))
         lists.shorten(b, items, minus(count, 1))
@@ -254,7 +254,9 @@ FUNCTIONS.update(
 
 
 def _require_items(b: Builder, heap: AnyList) -> None:
-    b.require(op("lt", 0, lists.length(b, heap)), lambda: heapq.heappop(list[int]()))
+    b.require(
+        op("lt", 0, lists.length(b, heap)), lambda: heapq.heappop(list[int]()), raises=IndexError
+    )
 
 
 @function(heapq.heappush)
