@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import ast
 import dis
-import inspect
 import itertools
 import math
 import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from types import CodeType, FunctionType, MethodType
+from contextlib import suppress
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
+from autopar.analysis.lookup import static_attribute
 from autopar.analysis.names import (
     Comprehension,
     NestedScope,
@@ -259,7 +260,10 @@ class _Estimator:
             return _Size(max(owner.trips, owner.elements))
         if owner.value is _ABSENT or owner.elements:
             return _Size(owner.trips, 0 if name == "shape" else owner.elements)
-        found = inspect.getattr_static(owner.value, name, _ABSENT)
+        found = static_attribute(owner.value, name, _ABSENT)
+        if type(found) is MemberDescriptorType and not issubclass(type(owner.value), type):
+            with suppress(AttributeError, TypeError):
+                found = found.__get__(owner.value)
         is_computed = found is _ABSENT or hasattr(type(found), "__set__")
         return _Size(self._unknown) if is_computed else _measure(found)
 

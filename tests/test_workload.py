@@ -1,11 +1,15 @@
 """The guess by which `autopar run` tells hot code from cold before running it."""
 
 import ast
+import functools
+import gc
+import inspect
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from autopar.analysis.lookup import static_attribute
 from autopar.workload import HUGE, Warmth, steps_in
 
 HOT = 300_000
@@ -60,3 +64,23 @@ def test_a_larger_input_is_estimated_at_once():
     warmth = Warmth()
     assert sum(warmth.wants_estimate([3, "word"]) for _ in range(1000)) < 20
     assert warmth.wants_estimate([3000, "word"])
+
+
+def test_looking_at_an_attribute_finds_what_inspect_does():
+    class Varied:
+        shared = 1
+        computed = property(lambda self: 1 / 0)
+        cached = functools.cached_property(lambda self: 1 / 0)
+        fixed = staticmethod(len)
+
+        def method(self): ...
+        def hidden(self): ...
+
+    thing = Varied()
+    thing.own, thing.hidden = 2, 3
+    assert (static_attribute(thing, "own", None), static_attribute(thing, "hidden", None)) == (2, 3)
+    assert static_attribute(thing, "method", None) is Varied.method
+    assert not any(type(held) is dict for held in gc.get_referents(thing))
+    for owner in thing, Varied, np, 1j:
+        for name in "shared", "computed", "cached", "fixed", "method", "absent", "real", "pi":
+            assert static_attribute(owner, name, 0) is inspect.getattr_static(owner, name, 0)

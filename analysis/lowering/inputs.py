@@ -29,6 +29,7 @@ from autopar.analysis.algebra import (
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Array, ArrayInput, Expr, ScalarInput, Var
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
+from autopar.analysis.lookup import static_attribute
 from autopar.analysis.lowering.randomness import sources
 from autopar.analysis.lowering.values import (
     NONE,
@@ -184,7 +185,7 @@ class Inputs:
         """The attribute's value, or the getter to call if it is a property; and which it is."""
         kind = type(owner.sample)
         hook = inspect.getattr_static(kind, "__getattribute__")
-        found = inspect.getattr_static(owner.sample, name, UNBOUND)
+        found = static_attribute(owner.sample, name, UNBOUND)
         if found is UNBOUND or not isinstance(hook, types.WrapperDescriptorType):
             raise Unsupported(f"`.{name}` of {owner.describe()} is computed by its class")
         if type(found) is property:
