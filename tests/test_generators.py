@@ -296,7 +296,9 @@ def applied(rows, function, settings):
 
 
 @pytest.mark.parametrize(
-    "function", [Scaling(2.0), functools.partial(Scaling(3), 1.5, offset=4)], ids=str
+    "function",
+    [Scaling(2.0), functools.partial(Scaling(3), 1.5, offset=4)],
+    ids=["object", "partial"],
 )
 def test_stars_and_callable_objects(function):
     assert_same(applied, lambda: (numbers().reshape(10, 4), function, {"offset": 0.5}))
