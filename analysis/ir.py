@@ -18,6 +18,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from autopar.analysis.choices import Choices
 from autopar.analysis.kinds import Kind
 
 if TYPE_CHECKING:
@@ -395,3 +396,4 @@ class Program:
     assumptions: tuple[Expr, ...]
     body: Body
     exact: bool
+    choices: Choices = field(default_factory=Choices, compare=False)  # one for each compile

@@ -28,7 +28,7 @@ class Job:
     @property
     def key(self) -> str:
         """The program has its helpers inlined, so a change to one of them changes this."""
-        settings = (self.schedule.is_eager, self.schedule.scatter, self.is_handled, self.is_exact)
+        settings = (self.schedule.structure, self.is_handled, self.is_exact)
         return _digest(program_text(self.program), repr(settings))
 
 

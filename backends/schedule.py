@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 # The work in a block, in simple instructions: some microseconds, against one to deal it out.
@@ -15,13 +16,69 @@ Scatter: TypeAlias = Literal["auto", "copies", "atomics", "owners", "colors"]
 
 
 @dataclass(frozen=True)
+class LoopSchedule:
+    """The genes of one loop or array expression of the source. None leaves a gene to its rule.
+
+    Each is a wish. A pass grants it only where the dependence analysis allows.
+    """
+
+    # These need a compile.
+    spread: bool | None = None  # False leaves the threads to the loops inside it
+    unproved: bool | None = None  # spread it though no proof was found, if a repair makes that safe
+    swap: bool | None = None  # exchange it with the loop inside it
+    sink: bool | None = None  # move it inside its inner loops, a strip at a time
+    fuse: bool | None = None  # False cuts it off from the loops before it
+    inline: bool | None = None  # compute its elements where they are read
+    pack: bool | None = None  # work on transposed copies of the arrays that it strides across
+    tiled: bool | None = None  # run its steps in tiles, trapezoids or a pipeline
+    unroll: int | None = None  # how many iterations share one run of the loops inside
+    interleave: int | None = None  # how many vectors of an innermost loop are in flight
+    scatter: Scatter | None = None
+
+    # Kernels read these when they run.
+    threads: int | None = None
+    grain: int | None = None  # the work in a block
+    tile: int | None = None  # its iterations, or its positions, in a tile
+    depth: int | None = None  # its steps in one pass through memory
+
+    @property
+    def genes(self) -> dict[str, Any]:
+        return {gene: value for gene, value in vars(self).items() if value is not None}
+
+
+NUMERIC_GENES = frozenset({"threads", "grain", "tile", "depth"})
+_BY_RULE = LoopSchedule()
+
+
+@dataclass(frozen=True)
 class Schedule:
-    """Only `is_eager` and `scatter` need a compile. Kernels read the rest when they run."""
+    """How one region runs. `loops` goes by the numbers of their spans."""
 
     threads: int
     is_eager: bool = False  # spread every loop that may be, whether or not that pays
     grain: int = GRAIN
     scatter: Scatter = "auto"
+    loops: Mapping[int, LoopSchedule] = field(default_factory=dict)
+
+    def of(self, span: int) -> LoopSchedule:
+        return self.loops.get(span, _BY_RULE)
+
+    def with_genes(self, span: int, **genes: Any) -> Schedule:
+        return replace(self, loops={**self.loops, span: replace(self.of(span), **genes)})
+
+    @property
+    def genes(self) -> dict[tuple[int, str], Any]:
+        return {
+            (span, gene): value
+            for span, loop in sorted(self.loops.items())
+            for gene, value in loop.genes.items()
+        }
+
+    @property
+    def structure(self) -> tuple[Any, ...]:
+        """All of it that the machine code depends on."""
+        genes = [(key, value) for key, value in self.genes.items() if key[1] not in NUMERIC_GENES]
+        return self.is_eager, self.scatter, *genes
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from autopar.analysis import distributions, ir, pipeline
+from autopar.analysis.choices import Choices
 from autopar.analysis.verify import verify
 from autopar.backends.cpu import jit, state
 from autopar.backends.cpu.abi import ENTRY_NAME
@@ -41,6 +43,7 @@ def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     from autopar.backends.jamming import interleave_recurrences
     from autopar.backends.restructuring import restructure
 
+    program = replace(program, choices=Choices(schedule.genes))
     program = restructure(pipeline.optimise(program), is_eager=schedule.is_eager)
     program = pipeline.apply(interleave_recurrences, pipeline.finish(program))
     verify(program)
