@@ -10,8 +10,6 @@ from agreement import assert_reproduces, assert_same, observe, shortfall
 
 CORPUS = Path(__file__).parent / "corpus"
 FILES = sorted([*CORPUS.glob("workloads/*.py"), *CORPUS.glob("semantics/*.py")])
-LISTED = (CORPUS / "not_yet_native.txt").read_text().splitlines()
-NOT_YET_NATIVE = {line.partition("#")[0].strip() for line in LISTED} - {""}
 
 
 def load_cases(path):
@@ -37,10 +35,7 @@ def test_agrees_with_cpython(name):
     report = assert_reproduces(want, case.fn, make_args, rtol=case.rtol, **case.options)
 
     missed = shortfall(report, case.expect)
-    if name in NOT_YET_NATIVE:
-        assert missed, f"{name} meets its label now: take it out of not_yet_native.txt"
-    else:
-        assert not missed, missed
+    assert not missed, missed
 
 
 @pytest.mark.parametrize("name", FILE_OF)
@@ -48,7 +43,3 @@ def test_exact_gives_the_same_bits_and_warnings(name):
     case = load_cases(FILE_OF[name])[name]
     options = {**case.options, "exact": True}
     assert_same(case.fn, partial(case.make, False), expect="same", **options)
-
-
-def test_not_yet_native_names_only_real_cases():
-    assert NOT_YET_NATIVE - FILE_OF.keys() == set()

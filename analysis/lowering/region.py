@@ -175,7 +175,7 @@ class _RegionLowering(OutsideStops):
             return len(self.failures)
         inputs = tuple(self.inputs.native.values())
         writes = written_inputs(ir.Program(inputs, (), (*self.prologue, *self.body), self.exact))
-        return 0 if writes or self.inputs.generators else self._unseen_failures
+        return 0 if writes or self.inputs.lent else self._unseen_failures
 
     def _note_if_unseen(self) -> None:
         """Called after each statement, to find those that change nothing for a handler to see."""
