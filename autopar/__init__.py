@@ -2,6 +2,7 @@
 
 from autopar.decorator import autopar
 from autopar.faults import CompilerFault, NotCompiledError
+from autopar.marking import independent
 from autopar.notebook import load_ipython_extension, unload_ipython_extension
 from autopar.report import Report, explain
 
@@ -11,6 +12,7 @@ __all__ = [
     "Report",
     "autopar",
     "explain",
+    "independent",
     "load_ipython_extension",
     "unload_ipython_extension",
 ]

@@ -1,0 +1,1 @@
+"""Which calls in code that stays in CPython may run ahead of their turn."""

@@ -1,0 +1,70 @@
+"""`@independent`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
+
+from autopar.analysis.concurrency.marks import mark
+from autopar.analysis.source import is_rewritten, with_code
+from autopar.owner import families
+
+_Marked = TypeVar("_Marked", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
+
+
+def independent(function: _Marked, /) -> _Marked:
+    """Gives your word that calls of a function may overlap, and run in any order.
+
+    Code under `@autopar` may then start them ahead of their turn: as asyncio tasks if they are
+    awaited, and otherwise on threads or in worker processes. Results arrive in the source's order.
+    Calls that come after a failure may already have run. Anywhere else the mark does nothing.
+    """
+    marked: Any = _marked(function)
+    return marked  # type: ignore[no-any-return]
+
+
+def _marked(function: Any) -> object:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(independent(function.__func__))
+    if isinstance(function, MethodType):
+        return MethodType(independent(function.__func__), function.__self__)
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"independent decorates a function, not {function!r}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        name = getattr(function, "__qualname__", repr(function))
+        raise TypeError(
+            f"{name} is a generator, whose items come in turn: it cannot be independent"
+        )
+    twin = _twin(function) if isinstance(function, FunctionType) else _forwarder(function)
+    mark(twin)
+    return twin
+
+
+def _twin(function: FunctionType) -> FunctionType:
+    """A copy, so that `independent(f)` says nothing about other uses of `f`."""
+    if function in families or is_rewritten(function.__code__):
+        return function  # autopar changes its code as it goes, and would miss a copy
+    twin = with_code(function, function.__code__)
+    for name in functools.WRAPPER_ASSIGNMENTS:
+        setattr(twin, name, getattr(function, name))
+    twin.__dict__.update(function.__dict__)
+    return twin
+
+
+def _forwarder(target: Callable[..., Any]) -> FunctionType:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return target(*arguments, **keywords)
+
+    async def wait(*arguments: Any, **keywords: Any) -> Any:
+        return await target(*arguments, **keywords)
+
+    forwarder: Any = wait if inspect.iscoroutinefunction(target) else call
+    functools.update_wrapper(forwarder, target, updated=())
+    for name in ("cache_info", "cache_clear"):
+        if hasattr(target, name):
+            setattr(forwarder, name, getattr(target, name))
+    assert isinstance(forwarder, FunctionType)
+    return forwarder
