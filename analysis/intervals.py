@@ -94,7 +94,7 @@ class Intervals:
             and expr.kind.is_integer
             and all(_is_tracked(o.kind) for o in expr.operands)
         ):
-            found = _of_operation(expr.name, [self.of(operand) for operand in expr.operands])
+            found = of_operation(expr.name, [self.of(operand) for operand in expr.operands])
             if found:
                 return found
         return expr.kind.least, expr.kind.most
@@ -105,7 +105,7 @@ class Intervals:
         return low >= -_SAFE and high <= _SAFE
 
 
-def _of_operation(name: str, operands: list[Interval]) -> Interval | None:
+def of_operation(name: str, operands: list[Interval]) -> Interval | None:
     (a, b), (c, d) = operands[0], operands[-1]
     size = max(-a, b)
     match name:

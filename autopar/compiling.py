@@ -79,7 +79,7 @@ def _digest(*parts: str) -> str:
 
 def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
     if not runtime.installed():
-        _install_runtime()
+        install_runtime()
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
     return Compiled(
         Kernel(code, loops, schedule),
@@ -89,7 +89,7 @@ def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compil
     )
 
 
-def _install_runtime() -> None:
+def install_runtime() -> None:
     key = _digest("runtime")
     entry = cache.load(key)
     if entry is None:

@@ -320,6 +320,7 @@ class _Planner:
             chain=chain,
             is_nested=is_nested,
             serial=serial,
+            outline=(*blocks.opening, *blocks.body),
         )
 
     def _summing(self, loop: ir.For) -> Body:

@@ -66,6 +66,7 @@ class Spread:
     terms: Terms = USUAL
     is_nested: bool = False  # in a serial loop
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
+    outline: Body = ()  # `opening` and `body` as they were before their inner loops were shaped
 
     @classmethod
     def bare(cls, mark: int | None, low: Var, high: Var, body: Body, terms: Terms) -> Spread:

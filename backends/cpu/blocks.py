@@ -45,13 +45,13 @@ class _Record:
     """A place for each of some variables, a word for each part."""
 
     def __init__(self, variables: Iterable[Var], start: int = 0) -> None:
-        self._offsets, self._start, self.end = {}, start, start
+        self.offsets, self._start, self.end = {}, start, start
         for variable in variables:
-            self._offsets[variable] = self.end
+            self.offsets[variable] = self.end
             self.end += WORD * len(part_types(variable.kind))
 
     def write(self, values: Values, memory: Value) -> None:
-        for variable, offset in self._offsets.items():
+        for variable, offset in self.offsets.items():
             for k, part in enumerate(values.parts(variable)):
                 (memory + (offset + k * WORD)).store(part)
 
@@ -61,13 +61,13 @@ class _Record:
         memory.function.call("memcpy", PTR, memory + self._start, memory + other._start, size)
 
     def read(self, values: Values, memory: Value, names: Mapping[Var, Var] | None = None) -> None:
-        for variable, offset in self._offsets.items():
+        for variable, offset in self.offsets.items():
             types = enumerate(part_types(variable.kind))
             parts = tuple((memory + (offset + k * WORD)).load(type) for k, type in types)
             values.bind(names[variable] if names else variable, parts)
 
 
-class _Layout:
+class Layout:
     def __init__(self, plan: Spread) -> None:
         chain, balance = plan.chain, plan.balance
         statements = [
@@ -191,10 +191,10 @@ class Launches(Statements):
 
     def _launch(self, plan: Spread, start: Value, stop: Value, blocks: Value) -> Value:
         """Gives the first iteration that is still to be run."""
-        f, layout = self.f, _Layout(plan)
+        f, layout = self.f, Layout(plan)
         name = f"block.{f.name}.{f.label()}"
         with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
-            _Block(inner, plan, layout, self.unit).write()
+            Block(inner, plan, layout, self.unit).write()
         shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
         for field, value in (
             (_START, start),
@@ -228,9 +228,9 @@ class Launches(Statements):
         if plan.terms.failure:
             _FIRST_FAILURE.store(shared, NO_FAILURE.value)
         abi.BUDGET(self.task).set(self.budget.get())
-        status = f.call(
-            "autopar_launch",
-            I32,
+        status = self.deal(
+            plan,
+            layout,
             self.task,
             f.symbol(name),
             shared,
@@ -249,7 +249,11 @@ class Launches(Statements):
             self._take_results(plan, layout, shared, blocks)
         return _boundary(shared, stopped_at.get())
 
-    def _take_results(self, plan: Spread, layout: _Layout, shared: Value, blocks: Value) -> None:
+    def deal(self, plan: Spread, layout: Layout, *arguments: Value | int) -> Value:
+        """Has every block run, and gives the status. The arguments are `autopar_launch`'s."""
+        return self.f.call("autopar_launch", I32, *arguments)
+
+    def _take_results(self, plan: Spread, layout: Layout, shared: Value, blocks: Value) -> None:
         f = self.f
         if plan.takes_turns:
             layout.merged.read(self, shared)
@@ -262,8 +266,8 @@ class Launches(Statements):
                 self.body(plan.merge)
 
 
-class _Block(Statements):
-    def __init__(self, f: Function, plan: Spread, layout: _Layout, unit: Unit) -> None:
+class Block(Statements):
+    def __init__(self, f: Function, plan: Spread, layout: Layout, unit: Unit) -> None:
         task, self._shared, self._number = f.arguments
         super().__init__(f, task, unit)
         self._plan, self._layout = plan, layout

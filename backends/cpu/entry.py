@@ -7,6 +7,8 @@ the number of an outcome, or one of the negative codes in `abi`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from autopar.analysis import ir
 from autopar.analysis.algebra import any_of, between, cast, op
 from autopar.analysis.kinds import Kind
@@ -20,7 +22,11 @@ from autopar.backends.hints import THREADS
 from autopar.backends.plan import Nest, Plan
 
 
-def module_text(program: ir.Program, plan: Plan) -> str:
+def module_text(
+    program: ir.Program,
+    plan: Plan,
+    writer: Callable[[Function, ir.Program, Unit], Region] | None = None,
+) -> str:
     module = Module()
     # A poll changes nothing that a kernel reads, so loops may keep values in registers across it.
     module.declare(
@@ -31,7 +37,7 @@ def module_text(program: ir.Program, plan: Plan) -> str:
     )
     unit = Unit(module, program, plan.dependences)
     with module.function(abi.ENTRY_NAME, PTR, [PTR, PTR, I64], exported=True) as f:
-        _Region(f, program, unit).write(plan.body)
+        (writer or Region)(f, program, unit).write(plan.body)
     return module.text()
 
 
@@ -89,7 +95,7 @@ def _scalar(thing: Value, given: ir.ScalarInput, declined: str) -> Parts:
     )
 
 
-class _Region(Launches):
+class Region(Launches):
     def __init__(self, f: Function, program: ir.Program, unit: Unit) -> None:
         task, shared_state = (
             f.reserve(f"[{abi.TASK_BYTES} x i8]"),

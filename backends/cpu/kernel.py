@@ -50,20 +50,27 @@ def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     return program
 
 
-def translate(program: ir.Program, schedule: Schedule) -> tuple[str, list[LoopNote]]:
+def translate(
+    program: ir.Program, schedule: Schedule, writer: Callable[..., Any] | None = None
+) -> tuple[str, list[LoopNote]]:
     """The LLVM IR of an optimised program, and what became of its loops."""
     from autopar.backends.cpu import entry, lanes
     from autopar.backends.plan import plan
 
     planned = plan(program, lanes.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
-    return entry.module_text(program, planned), planned.notes
+    return entry.module_text(program, planned, writer), planned.notes
+
+
+def link(object_code: bytes, *names: str) -> tuple[int, ...]:
+    """Loads a region's code, and gives the addresses of some of its functions."""
+    if b"random_" in object_code:
+        jit.provide(distributions.addresses())
+    return jit.load(object_code, *names)
 
 
 @cache
 def _definition(object_code: bytes) -> _MethodDefinition:
-    if b"random_" in object_code:
-        jit.provide(distributions.addresses())
-    (address,) = jit.load(object_code, ENTRY_NAME)
+    (address,) = link(object_code, ENTRY_NAME)
     definition = _MethodDefinition(b"autopar kernel", address, _METH_FASTCALL, None)
     _keep_for_ever(definition)  # a builtin reads it even as the interpreter shuts down
     return definition
