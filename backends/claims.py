@@ -233,7 +233,11 @@ class Claims(Strategy):
         w.emit(ir.Allocate(candidates, Var("unused", Kind.POINTER), ZERO, False, w.span))
         w.set(self._tested, 0)
         failure = w.cell("failure", NO_FAILURE)
-        terms = Terms(integer(_EAGER_BLOCKS if setting.is_eager else _BLOCKS), failure=failure)
+        terms = Terms(
+            integer(_EAGER_BLOCKS if setting.is_eager else _BLOCKS),
+            failure=failure,
+            appends_rarely=True,
+        )
         sifting = replace(self._sifting, start=low, stop=high)
         plan = self.blocks_of(w, sifting, self._verdict, [], terms)
         w.launch(low, high, replace(plan, body=setting.shaped(plan.body), is_nested=True))

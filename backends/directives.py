@@ -99,6 +99,8 @@ class Terms:
     # If given, a failure does not end the region. This cell gets the first failing `place`.
     failure: Var | None = None
     place: Expr = ZERO
+    # Conditional appends keep their branch: else each would wait for the cache miss before it.
+    appends_rarely: bool = False
 
     @property
     def needed_in_blocks(self) -> frozenset[Var]:

@@ -15,6 +15,7 @@ from autopar.analysis.lowering import (
     elementwise,
     library,
     numpy_algebra,  # noqa: F401  (it fills the library's tables)
+    numpy_histograms,  # noqa: F401
     numpy_lookups,
     numpy_statistics,
     numpy_views,

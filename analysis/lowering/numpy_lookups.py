@@ -166,7 +166,7 @@ def _sorts_before(x: Expr, y: Expr) -> Expr:
     return op("or", op("lt", x, y), op("and", is_nan(y), negate(is_nan(x))))
 
 
-def _bisect(b: Builder, table: View, is_before: Callable[[Expr], Expr]) -> Expr:
+def count_before(b: Builder, table: View, is_before: Callable[[Expr], Expr]) -> Expr:
     """How many elements come before some place, in a fixed number of steps and with no branch."""
     length = table.shape[0]
     low, high = b.hidden_key("low", numpy_scalar(ZERO)), b.hidden_key("high", numpy_scalar(length))
@@ -183,7 +183,7 @@ def _bisect(b: Builder, table: View, is_before: Callable[[Expr], Expr]) -> Expr:
     return scalars.as_scalar(b, b.env[low]).expr
 
 
-def _require_sorted(b: Builder, table: View, in_order: Callable[[Expr, Expr], Expr]) -> None:
+def require_sorted(b: Builder, table: View, in_order: Callable[[Expr, Expr], Expr]) -> None:
     """In a table that is out of order, what NumPy finds depends on its earlier searches."""
 
     def visit(indices: Indices) -> None:
@@ -218,14 +218,14 @@ def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Known("left")) -
     if table.ndim > 1 or kind.is_complex or kind is Kind.BOOL or end not in ("left", "right"):
         raise Unsupported("this use of np.searchsorted is not compiled")
     if not (isinstance(keys, Scalar) and _numpy_bisects()):
-        _require_sorted(b, table, lambda x, y: negate(_sorts_before(y, x)))
+        require_sorted(b, table, lambda x, y: negate(_sorts_before(y, x)))
 
     def look_up(key: Expr) -> Expr:
         def is_before(element: Expr) -> Expr:
             x, y = b.let(cast(element, kind)), b.let(cast(key, kind))
             return _sorts_before(x, y) if end == "left" else negate(_sorts_before(y, x))
 
-        return _bisect(b, table, is_before)
+        return count_before(b, table, is_before)
 
     return _for_each(b, keys, Kind.I64, look_up)
 
@@ -249,7 +249,7 @@ def _interp(
         raise Unsupported("np.interp of one number is compiled for short tables only")
     elementwise.require_equal(b, length, heights.shape[0])
     views.insist(b, op("lt", 1, length), "a table to interpolate has fewer than two points")
-    _require_sorted(b, knots, lambda p, q: op("le", p, q))
+    require_sorted(b, knots, lambda p, q: op("le", p, q))
 
     def entry(table: View, index: Expr) -> Expr:
         return b.let(cast(views.element(b, table, [index]), Kind.F64))
@@ -259,7 +259,7 @@ def _interp(
 
     def look_up(key: Expr) -> Expr:
         at = b.let(cast(key, Kind.F64))
-        count = _bisect(b, knots, lambda knot: op("le", cast(knot, Kind.F64), at))
+        count = count_before(b, knots, lambda knot: op("le", cast(knot, Kind.F64), at))
         start = b.op("min", op("max", minus(count, 1), 0), minus(length, 2))
         x0, x1, y0, y1 = (entry(t, plus(start, k)) for t in (knots, heights) for k in (0, 1))
         slope = b.op("div", b.op("sub", y1, y0), b.op("sub", x1, x0))

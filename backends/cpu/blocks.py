@@ -164,7 +164,7 @@ class Launches(Statements):
         most = MOST_SHADOWED_BLOCKS if isinstance(plan.terms.accesses, Shadows) else most
         blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
         work, unit = self._work(plan, start, stop), grain.convert("sitofp", F64)
-        with f.when(work > unit):
+        with f.when(work > unit), self.scope():
             worthwhile = f.intrinsic("minnum", work / unit, most).convert("fptosi", I64)
             if plan.folded:
                 each = work / (self.value(plan.folded) + 1).convert("sitofp", F64)
@@ -272,7 +272,7 @@ class Block(Statements):
         super().__init__(f, task, unit)
         self._plan, self._layout = plan, layout
         self._place_in_merge = f.variable(I64, self._number)
-        rule = plan.terms.accesses
+        rule, self.appends_rarely = plan.terms.accesses, plan.terms.appends_rarely
         self._sharing = Sharing(self, rule, self._number) if rule else None
 
     def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:

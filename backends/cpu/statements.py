@@ -45,6 +45,8 @@ _MODEST = 1 << 56
 class Statements(Values, ABC):
     """The function ends at `exit`, with the reason in `status`."""
 
+    appends_rarely = False
+
     def __init__(self, f: Function, task: Value, unit: Unit) -> None:
         super().__init__(f, unit)
         self.task, self.exit = task, f.label()
@@ -218,7 +220,9 @@ class Statements(Values, ABC):
 
     def _if(self, branch: ir.If) -> None:
         match branch:
-            case ir.If(condition, (*before, ir.Append(owner) as append), ()):
+            case ir.If(condition, (*before, ir.Append(owner) as append), ()) if (
+                not self.appends_rarely
+            ):
                 if _is_cheap(before) and not self.unit.aliasing.may_be_null(owner):
                     with self.scope():
                         self.each(before)
