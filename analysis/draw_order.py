@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from autopar.analysis import ir
 from autopar.analysis.algebra import ONE, TRUE, ZERO, all_of, integer, negate, op
 from autopar.analysis.aliasing import Aliasing, touches, touches_of
+from autopar.analysis.draws import RESEEDING
 from autopar.analysis.ir import Body, Expr, Stmt
 from autopar.analysis.liveness import exposed
 from autopar.analysis.traversal import (
@@ -67,6 +68,21 @@ def shared_sites(loop: ir.For, aliasing: Aliasing) -> list[Site]:
 def _is_local(owner: Expr, varying: set[ir.Var], aliasing: Aliasing) -> bool:
     origins = aliasing.origins(owner)
     return bool(origins) and origins <= varying
+
+
+def are_reseeded(loop: ir.For, sites: list[Site]) -> bool:
+    """Whether each iteration is sure to seed every generator afresh before it draws from it."""
+    order = list(walk(loop.body))
+
+    def is_sure_to_reseed(site: Site) -> bool:
+        is_unconditional = all(type(outer) is ir.Block for outer in site.around)
+        earlier = order[: order.index(site.draw)]
+        labels = {outer.label for outer in site.around if isinstance(outer, ir.Block)}
+        may_be_skipped = any(isinstance(s, ir.Exit) and s.label in labels for s in earlier)
+        return site.draw.action in RESEEDING and is_unconditional and not may_be_skipped
+
+    firsts = {site.draw.state: site for site in reversed(sites)}
+    return all(map(is_sure_to_reseed, firsts.values()))
 
 
 def with_draws_as_data(loop: ir.For, sites: list[Site]) -> ir.For:

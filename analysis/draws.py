@@ -20,6 +20,13 @@ STITCHED = ("normal", "exponential")
 # A tape for stitching has room for this many more draws, and for twice as many states.
 MOST_SLACK = 2048
 STITCHING_WORDS = 5 * MOST_SLACK
+# Gaussians that come in pairs, from two numbers that are cheap to draw and costly to transform.
+PAIRED = ("polar", "gauss")
+PAIR_WORDS = 4  # in a list of pairs still to be transformed, whose head is as long
+# These leave nothing of a generator's earlier state.
+RESEEDING = ("seed_word", "seed_words")
+# These too take or drop the second gaussian of a pair.
+TOUCH_THE_SPARE = (*RESEEDING, "legacy_gamma", "legacy_beta")
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,8 @@ ACTIONS = {
     "legacy_gamma": Action(Kind.F64, 120),
     "legacy_beta": Action(Kind.F64, 240),
     "legacy_binomial": Action(Kind.I64, 150),
+    "legacy_geometric": Action(Kind.I64, 60),
+    "legacy_rayleigh": Action(Kind.F64, 50),
     # The `random` module's.
     "gauss": Action(Kind.F64, 80),
     "normalvariate": Action(Kind.F64, 80),
@@ -105,4 +114,8 @@ ACTIONS = {
         for name in STITCHED
     },
     "start_stitching": Action(Kind.I64, 1),
+    # These take a list of pairs. The first also takes the address at which its number is wanted.
+    **{f"defer_{name}": Action(Kind.I64, 22) for name in PAIRED},
+    **{f"{step}_{name}": Action(Kind.I64, 1) for step in ("settle", "finish") for name in PAIRED},
+    "start_deferring": Action(Kind.I64, 1),
 }

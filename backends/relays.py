@@ -1,7 +1,8 @@
 """Lets the blocks of a parallel loop share a generator, and still get the serial loop's numbers.
 
-There are four ways, of which the first that applies is taken:
+There are five ways, of which the first that applies is taken:
 
+- Reseed: where each iteration seeds the generator, each block has a generator of its own.
 - Jump: each block works out how many outputs come before its own, and skips them in one leap.
 - Stitch: each block draws from a guessed place in the stream, and in its turn finds the true one.
 - Tape: blocks take turns to make their draws and note them, and then compute at the same time.
@@ -19,6 +20,7 @@ from autopar.analysis.algebra import (
     TRUE,
     ZERO,
     all_of,
+    byte_offset,
     dense_strides,
     integer,
     minus,
@@ -32,16 +34,24 @@ from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
 from autopar.analysis.cost import FEW_ITERATIONS, Work, work_expression, work_of
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.draw_order import Site
-from autopar.analysis.draws import ACTIONS, ENGINES, STITCHED, STITCHING_WORDS
+from autopar.analysis.draws import (
+    ACTIONS,
+    ENGINES,
+    PAIR_WORDS,
+    PAIRED,
+    STITCHED,
+    STITCHING_WORDS,
+    TOUCH_THE_SPARE,
+)
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.traversal import assigned, copied, map_bodies, rewrite, used, walk
+from autopar.analysis.traversal import assigned, copied, map_bodies, open_exits, rewrite, used, walk
 from autopar.backends import spreading
 from autopar.backends.hints import THREADS, Hint
 from autopar.backends.schedule import GRAIN
 from autopar.backends.spreading import Spread, Turn
 
-_JUMP, _STITCH = "jump-ahead draws", "stitched draws"
+_RESEED, _JUMP, _STITCH = "reseeded draws", "jump-ahead draws", "stitched draws"
 _TAPE, _COPY = "draws in turn", "draws skipped in turn"
 _WORD = 8
 _MOST_TAPED = 1 << 20  # draws of one iteration
@@ -106,7 +116,7 @@ def with_relays(program: ir.Program, *, is_eager: bool) -> tuple[ir.Program, dic
     def either(loop: ir.For, relay: Relay, is_nested: bool) -> Body:
         condition, spread = relay.condition, (*relay.before, relay.loop)
         if not is_eager and (is_nested or condition != TRUE):
-            least = _WORTH_A_JUMP if relay.pattern == _JUMP else _WORTH_TURNS
+            least = _WORTH_A_JUMP if relay.pattern in (_RESEED, _JUMP) else _WORTH_TURNS
             condition = op("and", condition, op("lt", least, work_expression(work_of([loop]))))
         if condition == TRUE:
             return spread
@@ -134,20 +144,24 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
         or any(aliasing.may_overlap(one.owner, other.owner) for other in generators[:k])
         for k, one in enumerate(generators)
     )
-    if not sites or is_small or is_short or is_unclear:
+    is_reseeded = draw_order.are_reseeded(loop, sites)
+    if not sites or is_small or (is_short and not is_reseeded) or is_unclear:
         return None
     verdict, folds = verdict_with_folds(draw_order.with_draws_as_data(loop, sites), dependences)
     if verdict.conflict or verdict.scans or verdict.is_search:
         return None
+    first, last = dependences.intervals.of(loop.index)
+    limits = (first, min(last + 1, Kind.I64.most))
+    low, high = Var("low", Kind.I64, limits=limits), Var("high", Kind.I64, limits=limits)
+    relay = Relay(loop, verdict, folds, work, low, high)
+    if is_reseeded:
+        _reseed(relay, generators)
+        return relay
     stop = ir.Label("failing")
     schedule = draw_order.schedule_of(loop, sites, aliasing, stop)
     if schedule is None:
         return None
 
-    first, last = dependences.intervals.of(loop.index)
-    limits = (first, min(last + 1, Kind.I64.most))
-    low, high = Var("low", Kind.I64, limits=limits), Var("high", Kind.I64, limits=limits)
-    relay = Relay(loop, verdict, folds, work, low, high)
     is_boxed = all(site.has_fixed_ranges(varying) for site in sites)
     may_skip = any(isinstance(s, ir.Exit) and s.label is not stop for s in walk(schedule))
     is_counted = is_boxed and not may_skip and all(map(_can_be_counted, sites))
@@ -158,11 +172,16 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     if is_counted and not folds and len(generators) == len(actions) == 1 and actions <= {*STITCHED}:
         _stitch(relay, sites)
         return relay
-    share = 0 if is_eager else _typical(work_of([replace(loop, body=schedule)])) / _typical(work)
+
+    def share_of(body: Body) -> float:
+        return 0 if is_eager else _typical(work_of([replace(loop, body=body)])) / _typical(work)
+
     # A loop with private copies of an array has few blocks, whose tapes would be long.
-    if is_boxed and not folds and share <= _SHARE_FOR_A_TAPE:
-        _tape(relay, sites, schedule, stop)
-    elif share <= _SHARE_FOR_A_COPY:
+    deferred = _deferrable(sites, schedule)
+    in_turn = rewrite(schedule, lambda s: (_deferring(s) if s in deferred else s,))
+    if is_boxed and not folds and share_of(in_turn) <= _SHARE_FOR_A_TAPE:
+        _tape(relay, sites, schedule, stop, deferred)
+    elif share_of(schedule) <= _SHARE_FOR_A_COPY:
         _copy(relay, generators, schedule, stop)
     return relay if relay.pattern else None
 
@@ -179,11 +198,13 @@ def _act(generator: ir.Draw, action: str, *operands: Expr) -> ir.Draw:
     return replace(generator, target=Var(action, Kind.I64), action=action, operands=operands)
 
 
-def _duplicate(generator: ir.Draw, statements: list[Stmt]) -> tuple[ir.Draw, Var]:
+def _duplicate(
+    generator: ir.Draw, statements: list[Stmt], *, zeroed: bool = False
+) -> tuple[ir.Draw, Var]:
     """Allocates a record, which analysis takes for part of the generator's. Gives its owner too."""
     owner, state = Var("generator", Kind.POINTER), Var("state", Kind.POINTER)
     size = integer(ENGINES[generator.engine].words * _WORD)
-    statements.append(ir.Allocate(owner, state, size, False, generator.span))
+    statements.append(ir.Allocate(owner, state, size, zeroed, generator.span))
     return replace(generator, state=state), owner
 
 
@@ -197,6 +218,17 @@ def _drawing_from(body: Body, states: dict[Expr, Expr]) -> Body:
         return (replace(s, state=states.get(s.state, s.state)) if isinstance(s, ir.Draw) else s,)
 
     return rewrite(body, redirected)
+
+
+def _reseed(relay: Relay, generators: list[ir.Draw]) -> None:
+    """The last block has the generator itself, and so leaves it as the last iteration does."""
+    loop, states = relay.loop, dict[Expr, Expr]()
+    is_last = op("le", loop.stop, relay.high)
+    for generator in generators:
+        own, _ = _duplicate(generator, relay.opening, zeroed=True)
+        state = states[generator.state] = Var("state", Kind.POINTER)
+        relay.opening.append(Assign(state, select(is_last, generator.state, own.state), loop.span))
+    relay.loop, relay.pattern = replace(loop, body=_drawing_from(loop.body, states)), _RESEED
 
 
 def _jump(relay: Relay, sites: list[Site], generators: list[ir.Draw]) -> None:
@@ -230,12 +262,12 @@ def _ahead(relay: Relay, schedule: Body, stop: ir.Label) -> ir.Block:
     return ir.Block(stop, unreported, loop.span)
 
 
-def _new_tape(relay: Relay, words: Expr) -> tuple[Var, Var]:
+def _new_tape(relay: Relay, words: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
     """Gives an owner that stands for the tapes of all blocks, and the memory of this block's."""
     whole, owner, memory = (Var("tape", Kind.POINTER) for _ in range(3))
     span = relay.loop.span
     relay.before.append(ir.Allocate(whole, Var("unused", Kind.POINTER), ZERO, False, span))
-    relay.opening.append(ir.Allocate(owner, memory, times(words, _WORD), False, span))
+    relay.opening.append(ir.Allocate(owner, memory, times(words, _WORD), zeroed, span))
     return whole, memory
 
 
@@ -289,11 +321,34 @@ def _stitch(relay: Relay, sites: list[Site]) -> None:
     relay.pattern = _STITCH
 
 
-def _tape(relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label) -> None:
+def _deferrable(sites: list[Site], schedule: Body) -> set[ir.Draw]:
+    """The paired gaussians of each generator, if nothing in the schedule needs one's value."""
+    needed, paired = used(schedule), [s.draw for s in sites if s.draw.action in PAIRED]
+    hindered = {
+        draw.state
+        for draw in (site.draw for site in sites)
+        if draw.action in TOUCH_THE_SPARE or (draw.action in PAIRED and draw.target in needed)
+    }
+    return {draw for draw in paired if draw.state not in hindered}
+
+
+def _deferring(draw: Stmt, *operands: Expr) -> ir.Draw:
+    assert isinstance(draw, ir.Draw)
+    return _act(draw, f"defer_{draw.action}", *operands)
+
+
+def _tape(
+    relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label, deferred: set[ir.Draw]
+) -> None:
     """Each draw has a place of its own for every point of its box, whether or not it is made."""
     loop, rows, wanted = relay.loop, minus(relay.high, relay.low), used(relay.loop.body)
-    shapes = {site: (rows, *_lengths(site)) for site in sites if site.draw.target in wanted}
-    whole, memory = _new_tape(relay, plus(*map(product, shapes.values())))
+    taped = (site for site in sites if site.draw.target in wanted or site.draw in deferred)
+    shapes = {site: (rows, *_lengths(site)) for site in taped}
+    # A loop that bets on its checks reads on past a failure, and may use what it finds as an index.
+    may_have_gaps = stop in open_exits(schedule)
+    has_integers = any(site.draw.target.kind is Kind.I64 for site in shapes)
+    words = plus(*map(product, shapes.values()))
+    whole, memory = _new_tape(relay, words, zeroed=may_have_gaps and has_integers)
     places, start = dict[ir.Draw, ir.Load](), plus(0)
     for site, shape in shapes.items():
         data, strides = (
@@ -305,13 +360,28 @@ def _tape(relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label) -> No
         places[site.draw] = ir.Load(array, (minus(loop.index, relay.low), *inner))
         start = plus(start, times(product(shape), _WORD))
 
+    lists, settling, finishing = dict[Expr, Var](), list[Stmt](), list[Stmt]()
+    gaussians = [site for site in sites if site.draw in deferred]
+    for generator in {site.draw.state: site.draw for site in gaussians}.values():
+        counts = (product(shapes[s]) for s in gaussians if s.draw.state == generator.state)
+        # Besides the whole pairs there are the list's head and half a pair.
+        room = plus(op("shr", plus(*counts), 1), 2)
+        pairs = lists[generator.state] = _new_tape(relay, times(room, PAIR_WORDS))[1]
+        relay.opening.append(_act(generator, "start_deferring", pairs))
+        settling.append(_act(generator, f"settle_{generator.action}", pairs))
+        finishing.append(_act(generator, f"finish_{generator.action}", pairs))
+
     def noting(s: Stmt) -> Body:
-        if isinstance(s, ir.Draw) and s in places:
-            return s, ir.Store(places[s].array, places[s].indices, s.target, s.span)
-        return (s,)
+        if not (isinstance(s, ir.Draw) and s in places):
+            return (s,)
+        array, indices = places[s].array, places[s].indices
+        if s in deferred:
+            address = op("offset", array.data, byte_offset(array, indices))
+            return (_deferring(s, lists[s.state], address),)
+        return s, ir.Store(array, indices, s.target, s.span)
 
     ahead = _ahead(relay, rewrite(schedule, noting), stop)
-    relay.opening.append(Turn(ir.Label("turn"), (ahead,), loop.span))
+    relay.opening += [Turn(ir.Label("turn"), (ahead, *settling), loop.span), *finishing]
     _read_from_tape(relay, sites, places)
     relay.pattern = _TAPE
 

@@ -57,7 +57,9 @@ def shared_by_both(rng, n):
         placed = rng.laplace(1, x), rng.gumbel(), rng.logistic(scale=x), rng.triangular(0, x, 99)
         counts = rng.binomial(i, 0.3), rng.binomial(3 * i, 0.8), rng.binomial(5, 0), rng.poisson(x)
         plain = rng.standard_normal(), rng.standard_exponential(), rng.standard_gamma(x)
-        out.append((scaled, tailed, placed, counts, plain, rng.weibull(x), rng.random()))
+        waits = rng.geometric(1 / (1 + i % 9)), rng.negative_binomial(3, 0.4), rng.rayleigh(x)
+        rest = rng.weibull(x), rng.random(), rng.f(x, 3), rng.power(x)
+        out.append((scaled, tailed, placed, counts, plain, waits, rest))
     return out
 
 
@@ -69,8 +71,8 @@ def test_distributions_of_both_generators(make):
 def only_modern(rng, n):
     out = []
     for i in range(n):
-        counts = rng.geometric(0.2), rng.negative_binomial(3, 0.4), rng.hypergeometric(i, 30, 20)
-        reals = rng.f(2, 3), rng.power(2), rng.rayleigh(), rng.vonmises(0, 2), rng.wald(1, 2)
+        counts = rng.hypergeometric(i, 30, 20)
+        reals = rng.vonmises(0, 2), rng.wald(1, 2)
         single = rng.random(dtype=np.float32), rng.standard_normal(dtype="float32")
         out.append((counts, reals, single, rng.zipf(2), rng.logseries(0.5)))
         rng.noncentral_chisquare(2, 1.5)
@@ -152,6 +154,41 @@ def test_choices_and_shuffles(make):
         return make(), np.arange(7.0), np.arange(15).reshape(5, 3), weights, 40
 
     assert_draws_alike(picking, arguments)
+
+
+def by_weight(rng, weights, size):
+    out = np.zeros((3, 2, size), np.int64)
+    for i in range(len(out)):
+        out[i, 0] = rng.choice(len(weights), size, p=weights)
+        out[i, 1] = rng.choice(len(weights), size, replace=False, p=weights)
+    return out
+
+
+def skewed(count):
+    weights = np.arange(count) ** 9.0 * (np.arange(count) % 4 != 1)
+    return np.roll(weights / weights.sum(), 1)
+
+
+@pytest.mark.parametrize(("count", "size"), [(9, 6), (900, 600)])
+@pytest.mark.parametrize("make", [modern, lambda: np.random.RandomState(7)])
+def test_choices_by_weight(make, count, size):
+    assert_draws_alike(by_weight, lambda: (make(), skewed(count), size))
+
+
+@pytest.mark.parametrize("size", [0, 7, 10])
+def test_too_few_or_too_many_distinct_choices(size):
+    assert_same(by_weight, lambda: (modern(), skewed(9), size), expect="same")
+
+
+def without_columns(rng, rows, n):
+    for _ in range(n):
+        rng.permutation(rows)
+        rng.shuffle(rows)
+
+
+@pytest.mark.parametrize("make", [modern, lambda: np.random.RandomState(7)])
+def test_empty_rows_are_permuted_but_not_shuffled(make):
+    assert_same(without_columns, lambda: (make(), np.zeros((4, 0)), 9), expect="same")
 
 
 def vectors(rng, chances, n):

@@ -10,7 +10,7 @@ from agreement import assert_same
 
 from autopar import autopar, explain
 
-JUMP, STITCH = "jump-ahead draws", "stitched draws"
+RESEED, JUMP, STITCH = "reseeded draws", "jump-ahead draws", "stitched draws"
 TAPE, COPY = "draws in turn", "draws skipped in turn"
 
 
@@ -31,7 +31,7 @@ def darts(rng, n, sides):
     for _ in range(3, n):
         square = rng.uniform(-1, 1) ** 2
         for _ in range(sides):
-            square += rng.random() * 0.25
+            square += rng.random() * 0.08
         inside += square <= 1.0
     return inside
 
@@ -174,6 +174,87 @@ def test_draws_under_conditions_on_earlier_draws_are_taped(exact):
     assert way_of(assert_same(mutating, make, rtol=0, exact=exact, threads=3)) == TAPE
 
 
+def paired(gaussian, rng, n):
+    out = np.zeros((n, 2))
+    for i in range(n):
+        gaussian(0, 1)
+        for _ in range(5):
+            if rng.random() < 0.6:
+                out[i, 0] = 0.5 * out[i, 0] + gaussian(i, 2.0)
+        out[i, 1] = random.gauss(0, 1)
+    return out
+
+
+@pytest.mark.parametrize("library", ["legacy", "standard"])
+def test_pairs_of_gaussians_straddle_blocks(library):
+    def fn(rng, n):
+        gaussian = rng.normal if library == "legacy" else rng.gauss
+        gaussian(0, 1)  # leaves the second of a pair behind
+        return paired(gaussian, rng, n)
+
+    make = np.random.RandomState if library == "legacy" else random.Random
+    for n in (9, 20_000, 20_001):
+        assert_same(fn, lambda n=n: (make(n), n), rtol=0, threads=3)
+
+
+def steered(rng, n):
+    out = np.zeros(n)
+    for i in range(n):
+        out[i] = rng.randn() + (rng.rand() if rng.randn() > 0 else 0)
+    return out
+
+
+def with_gammas(rng, n):
+    return [rng.randn() + rng.gamma(2.0) for _ in range(n)]
+
+
+@pytest.mark.parametrize("fn", [steered, with_gammas])
+def test_gaussians_that_later_draws_need_are_made_in_turn(fn):
+    assert_same(fn, lambda: (np.random.RandomState(1), 5001), rtol=0, threads=3)
+
+
+def replicates(seeds):
+    out = np.zeros(len(seeds))
+    for i, seed in enumerate(seeds):
+        np.random.seed(seed)
+        random.seed(i)
+        if seed % 5 == 0:
+            continue
+        while out[i] < 3:
+            out[i] += np.random.randn() + random.gauss(1, 1) + np.random.binomial(99, 0.4) / 99
+    return out
+
+
+def seeded_late(seeds):
+    out = np.zeros(len(seeds))
+    for i, seed in enumerate(seeds):
+        out[i] = np.random.randn()
+        np.random.seed(seed)
+    return out
+
+
+def seeded_at_times(seeds):
+    out = np.zeros(len(seeds))
+    for i, seed in enumerate(seeds):
+        for _ in range(seed % 2):
+            np.random.seed(seed)
+        out[i] = np.random.randn()
+    return out
+
+
+@pytest.mark.parametrize(
+    ("fn", "way"), [(replicates, RESEED), (seeded_late, TAPE), (seeded_at_times, COPY)]
+)
+def test_only_a_seed_ahead_of_every_draw_makes_a_generator_private(fn, way):
+    assert way_of(assert_same(fn, lambda: (np.arange(200),), rtol=0, threads=3)) == way
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_bad_seed_raises(exact):
+    seeds = np.arange(200) - 999 * (np.arange(200) == 150)
+    assert_same(replicates, lambda: (seeds,), expect="same", exact=exact, threads=3)
+
+
 def claims(rng, rates):
     losses = np.zeros(len(rates))
     for year in range(len(rates)):
@@ -269,6 +350,33 @@ def test_the_first_error_is_raised(place, exact):
     assert_same(indexing, make, expect="same", rtol=0, exact=exact, threads=3)
 
 
+def with_exponents(rng, exponents):
+    out = np.zeros(len(exponents))
+    for i in range(len(exponents)):
+        out[i] = rng.zipf(exponents[i]).sum() + rng.dirichlet(exponents[i])[0]
+    return out
+
+
+@pytest.mark.parametrize("bad", [1.0, np.nan])
+def test_no_routine_is_given_a_parameter_on_which_it_never_ends(bad):
+    exponents = np.full((100, 20), 2.0)
+    exponents[77, 3] = bad
+    assert_same(with_exponents, lambda: (modern(), exponents), expect="same", threads=3)
+
+
+def choosing(rng, items, scales):
+    out = np.zeros(len(scales))
+    for i in range(len(scales)):
+        out[i] = rng.normal(0, scales[i]) + rng.choice(items)
+    return out
+
+
+def test_nothing_is_indexed_by_a_draw_that_was_not_made():
+    scales = np.ones(300_000)
+    scales[222_222] = -1
+    assert_same(choosing, lambda: (modern(), np.arange(9.0), scales), expect="same", threads=3)
+
+
 def overflowing(rng, out, limit):
     for i in range(len(out)):
         if rng.integers(3) == 0:
@@ -294,22 +402,52 @@ def filling(rng, n):
     return (rng.random(n) * rng.standard_normal((3, n))).sum()
 
 
+def restarting(rng, n):
+    total = 0.0
+    for i in range(n):
+        rng.seed(i)
+        total += rng.randn()
+    return total
+
+
+def evolving(rng, size, genes):
+    population, total = rng.random((size, genes)), 0.0
+    for i in range(size):
+        mutant = population[i] + rng.standard_normal(genes)
+        child = np.where(rng.random(genes) < 0.9, mutant, population[rng.integers(size)])
+        total += (child * child).sum()
+    return total
+
+
+def legacy():
+    return np.random.RandomState(7)
+
+
 @pytest.mark.parametrize(
-    ("fn", "arguments"),
-    [(pricing, (3000, 40)), (darts, (20_000, 17)), (filling, (200_000,))],
+    ("fn", "make", "arguments"),
+    [
+        (darts, modern, (5000, 17)),
+        (pricing, modern, (1500, 41)),
+        (pricing, legacy, (701, 41)),
+        (filling, modern, (50_000,)),
+        (evolving, modern, (1000, 41)),
+        (tally, modern, (10_000,)),
+        (restarting, legacy, (200,)),
+    ],
 )
-def test_the_bits_do_not_depend_on_the_threads(fn, arguments):
+def test_the_bits_do_not_depend_on_the_threads_or_on_timing(fn, make, arguments):
     results = set()
-    for threads in (1, 2, 7, 32):
+    for threads, repeats in ((1, 1), (2, 50), (7, 5), (32, 5)):
         decorated = autopar(threads=threads, parallel="always")(fn)
-        for _ in range(5):
-            rng = modern()
-            results.add((decorated(rng, *arguments), str(rng.bit_generator.state)))
-    plain = modern()
-    want = fn(plain, *arguments)
-    ((got, state),) = results
-    assert got == pytest.approx(want, rel=1e-9)
-    assert state == str(plain.bit_generator.state)
+        for _ in range(repeats):
+            rng = make()
+            results.add((np.asarray(decorated(rng, *arguments)).tobytes(), rng.bytes(16)))
+    plain = make()
+    want = np.ravel(fn(plain, *arguments))
+    ((got, following),) = results
+    assert np.frombuffer(got, want.dtype) == pytest.approx(want, rel=1e-9)
+    assert following == plain.bytes(16)
+    assert any(region["parallel"] for region in explain(decorated).to_dict()["regions"])
 
 
 def long_paths(rng, paths, steps):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -54,6 +54,7 @@ class Sampler:
     b: Builder
     source: Source
     is_checking: bool
+    conditions: list[Expr] = field(default_factory=list)
 
     @property
     def is_legacy(self) -> bool:
@@ -62,10 +63,14 @@ class Sampler:
     def needs(self, *conditions: Expr) -> None:
         if self.is_checking:
             drawing.needs(self.b, *conditions)
+        self.conditions.extend(conditions)
 
     def draw(self, action: str, *operands: Expr | int) -> Expr:
         if self.is_checking:
             return constant(ACTIONS[action].kind, 1)
+        if operands:
+            # Draws may run ahead of the first pass, and a routine may never end on a bad operand.
+            drawing.needs(self.b, *self.conditions)
         return drawing.draw(self.b, self.source, action, *operands)
 
     def normal(self) -> Expr:
@@ -286,15 +291,18 @@ def _triangular(s: Sampler, left: Expr, mode: Expr, right: Expr) -> Expr:
     return s.draw("triangular", left, mode, right)
 
 
-@_distribution(Modern)
+@_distribution(*BOTH)
 def _geometric(s: Sampler, p: Expr) -> Expr:
-    s.needs(op("lt", 0, p), op("le", p, 1))
-    return s.draw("geometric", p)
+    s.needs(op("lt", 1 / _HUGE if s.is_legacy else 0, p), op("le", p, 1))
+    return s.draw("legacy_geometric" if s.is_legacy else "geometric", p)
 
 
-@_distribution(Modern)
+@_distribution(*BOTH)
 def _negative_binomial(s: Sampler, n: Expr, p: Expr) -> Expr:
     s.needs(between(1, n, 1 << 31), between(1e-6, p, 1))
+    if s.is_legacy:
+        odds = op("div", op("sub", 1.0, p), p)
+        return s.draw("poisson", op("mul", odds, s.gamma(cast(n, Kind.F64))))
     return s.draw("negative_binomial", cast(n, Kind.F64), p)
 
 
@@ -317,9 +325,12 @@ def _logseries(s: Sampler, p: Expr) -> Expr:
     return s.draw("logseries", p)
 
 
-@_distribution(Modern)
+@_distribution(*BOTH)
 def _f(s: Sampler, dfnum: Expr, dfden: Expr) -> Expr:
     s.needs(is_positive(dfnum), is_positive(dfden))
+    if s.is_legacy:
+        above = op("mul", _chisquare(s, dfnum), dfden)
+        return op("div", above, op("mul", _chisquare(s, dfden), dfnum))
     return s.draw("f", dfnum, dfden)
 
 
@@ -329,16 +340,19 @@ def _noncentral_chisquare(s: Sampler, df: Expr, nonc: Expr) -> Expr:
     return s.draw("noncentral_chisquare", df, nonc)
 
 
-@_distribution(Modern)
+@_distribution(*BOTH)
 def _power(s: Sampler, a: Expr) -> Expr:
     s.needs(is_positive(a))
+    if s.is_legacy:
+        share = op("sub", 1.0, op("libm_exp", op("neg", s.exponential())))
+        return op("libm_pow", share, op("div", 1.0, a))
     return s.draw("power", a)
 
 
-@_distribution(Modern)
+@_distribution(*BOTH)
 def _rayleigh(s: Sampler, scale: Any = 1.0) -> Expr:
     s.needs(has_no_sign(scale))
-    return s.draw("rayleigh", scale)
+    return s.draw("legacy_rayleigh" if s.is_legacy else "rayleigh", scale)
 
 
 @_distribution(Modern)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -22,7 +21,7 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, control, elementwise, indexing, scalars, views
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.randomness import drawing, picks
+from autopar.analysis.lowering.randomness import drawing, picks, weighted
 from autopar.analysis.lowering.randomness.drawing import POSITION, draw, method, needs
 from autopar.analysis.lowering.randomness.numpy_distributions import (
     BOTH,
@@ -30,6 +29,7 @@ from autopar.analysis.lowering.randomness.numpy_distributions import (
     parameter,
     sample,
 )
+from autopar.analysis.lowering.randomness.picks import Pick
 from autopar.analysis.lowering.randomness.sources import Legacy, Modern, Source
 from autopar.analysis.lowering.values import (
     NONE,
@@ -45,12 +45,8 @@ from autopar.analysis.lowering.values import (
     python_int,
 )
 
-# Gives the position chosen for an element of the result. Elements are asked for in order.
-Pick = Callable[[Indices], Expr]
-
 _NO, _YES = known(False), known(True)
 _INT, _INT64 = Known(int), Known(np.int64)
-_TOLERANCE = 1e-8  # for a sum of probabilities: a little inside NumPy's own
 # Generator samples by Floyd's method, unless it takes a large share of a large population.
 _LARGE_POPULATION, _SHARES = 10_000, {True: 50, False: 20}
 
@@ -131,7 +127,11 @@ def _picker(b: Builder, source: Source, action: str) -> picks.Picker:
 
 @method(BOTH, "shuffle")
 def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
-    picks.shuffle(b, arrays.settle(b, scalars.present(b, x)), _picker(b, source, "masked"))
+    items = arrays.settle(b, scalars.present(b, x))
+    if isinstance(items, View):
+        # NumPy draws nothing to shuffle empty rows, though it does to permute them.
+        needs(b, *(op("lt", 0, length) for length in items.shape[1:]))
+    picks.shuffle(b, items, _picker(b, source, "masked"))
     return NONE
 
 
@@ -146,7 +146,7 @@ def _permutation(b: Builder, source: Source, /, x: Value) -> View:
         if not views.is_in_c_order(array):
             raise Unsupported("it permutes the rows of an array that is not in C order")
         items = arrays.copy(b, array, range(array.ndim))
-    _shuffle(b, source, items)
+    picks.shuffle(b, items, _picker(b, source, "masked"))
     return items
 
 
@@ -171,7 +171,7 @@ def _choice(
     needs(b, op("lt", 0, count))
     if scalars.as_constant(b, replace):
         pick = (
-            _by_weight(b, source, count, p)
+            weighted.with_replacement(b, source, count, shape, p)
             if p is not NONE
             else lambda _: draw(
                 b, source, _method_of(source), minus(count, 1), limits=(0, Kind.I64.most)
@@ -180,9 +180,9 @@ def _choice(
     elif p is NONE:
         needs(b, op("le", product(shape), count), op("le", count, POSITION[1]))
         is_shuffled = bool(scalars.as_constant(b, shuffle))
-        pick = _distinct(b, source, count, shape, is_shuffled=is_shuffled)
+        pick = _in_order(b, _distinct(b, source, count, shape, is_shuffled=is_shuffled), shape)
     else:
-        raise Unsupported("a weighted choice without replacement is not compiled")
+        pick = _in_order(b, weighted.distinct(b, source, count, b.let(product(shape)), p), shape)
     if not items:
         return (
             arrays.fill(b, arrays.allocate(b, Kind.I64, shape), pick)
@@ -219,27 +219,9 @@ def _legacy_choice(
     return _choice(b, source, a, size, replace, p)
 
 
-def _by_weight(b: Builder, source: Source, count: Expr, p: Value) -> Pick:
-    weights = None if isinstance(p, Scalar) else elementwise.as_array(b, p)
-    if weights is None or weights.ndim != 1 or weights.kind is not Kind.F64:
-        raise Unsupported("the probabilities of a choice are not a vector of float64")
-    weights = arrays.in_memory(b, weights)
-    elementwise.require_equal(b, weights.shape[0], count)
-    picks.repeat(b, count, lambda k: needs(b, op("le", 0, views.element(b, weights, [k]))))
-    totals = picks.running_totals(b, weights)
-    whole = views.element(b, totals, [minus(count, 1)])
-    needs(b, op("lt", op("abs", op("sub", whole, 1.0)), _TOLERANCE), op("lt", count, 1 << 24))
-
-    def share(k: Expr) -> Expr:
-        return op("div", views.element(b, totals, [k]), whole)
-
-    # The last share is one, which is above every draw.
-    return lambda _: picks.bisect_right(b, share, minus(count, 1), draw(b, source, "unit"))
-
-
 def _distinct(
     b: Builder, source: Source, count: Expr, shape: list[Expr], *, is_shuffled: bool
-) -> Pick:
+) -> View:
     wanted, pick = b.let(product(shape)), _picker(b, source, "lemire")
     left_out = minus(count, wanted)
     if isinstance(source, Legacy):
@@ -269,7 +251,10 @@ def _distinct(
         epoch = b.epoch
         control.branch(b, is_dense, from_the_tail, by_floyd)
         b.epoch = epoch  # only arrays of its own have changed
+    return chosen
 
+
+def _in_order(b: Builder, chosen: View, shape: list[Expr]) -> Pick:
     def at(indices: Indices) -> Expr:
         flat: Expr = ZERO
         for index, length in zip(indices, shape, strict=True):

@@ -70,6 +70,7 @@ def _multinomial(
             # Once no trial is left, the routine takes nothing from the generator.
             count, rest = scalars.as_index(b, b.env[left]), scalars.as_float(b, b.env[mass])
             chance = views.element(b, chances, at)
+            needs(b, between(0, chance, 1))  # again, for draws that run ahead of the first pass
             taken = draw(b, source, "binomial", op("div", chance, rest), count)
             arrays.store(b, result, [*row, *at], taken)
             b.env[left] = python_int(b.op("sub", count, taken))
@@ -83,7 +84,7 @@ def _multinomial(
 
 @method(BOTH, "dirichlet")
 def _dirichlet(b: Builder, source: Source, /, alpha: Value, size: Value = NONE) -> Value:
-    shapes, sampler = _vector(b, alpha), Sampler(b, source, is_checking=False)
+    shapes = _vector(b, alpha)
     (width,), greatest = shapes.shape, b.hidden_key("greatest", known(0.0))
 
     def check(at: Indices) -> None:
@@ -95,9 +96,11 @@ def _dirichlet(b: Builder, source: Source, /, alpha: Value, size: Value = NONE) 
     if isinstance(source, Modern):
         needs(b, op("le", _SMALL_CONCENTRATION, scalars.as_float(b, b.env[greatest])))
 
+    def gamma(at: Indices) -> Expr:
+        return Sampler(b, source, is_checking=False).gamma(views.element(b, shapes, at))
+
     def fill(result: View, row: Indices) -> None:
-        gammas = arrays.allocate(b, Kind.F64, [width], name="gammas")
-        arrays.fill(b, gammas, lambda at: sampler.gamma(views.element(b, shapes, at)))
+        gammas = arrays.fill(b, arrays.allocate(b, Kind.F64, [width], name="gammas"), gamma)
         whole = views.element(b, picks.running_totals(b, gammas), [minus(width, 1)])
         needs(b, op("lt", 0, whole))
         scale = b.op("div", 1.0, whole)

@@ -24,6 +24,8 @@ from autopar.analysis.lowering.values import (
 
 # Draws a position from zero up to and including the one given.
 Picker = Callable[[Expr], Expr]
+# Gives the position chosen for an element of the result. Elements are asked for in order.
+Pick = Callable[[Indices], Expr]
 
 _SPREADER = 0x9E3779B1
 
@@ -117,9 +119,11 @@ def running_totals(b: Builder, weights: ArrayValue) -> View:
     return totals
 
 
-def bisect_right(b: Builder, at: Callable[[Expr], Expr], count: Expr, number: Expr) -> Expr:
-    """Probes the same positions as `bisect.bisect_right`, among the first `count`."""
-    low, high = b.hidden_key("low", python_int(ZERO)), b.hidden_key("high", python_int(count))
+def bisect_right(
+    b: Builder, at: Callable[[Expr], Expr], count: Expr, number: Expr, *, start: Expr = ZERO
+) -> Expr:
+    """Probes the same positions as `bisect.bisect_right`, from `start` to just below `count`."""
+    low, high = b.hidden_key("low", python_int(start)), b.hidden_key("high", python_int(count))
     found = control.Meeting(b.scope, None)
 
     def halve(_: Expr) -> None:

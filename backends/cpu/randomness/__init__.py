@@ -8,7 +8,7 @@ from autopar.analysis import ir
 from autopar.analysis.draws import ACTIONS, ENGINES, NUMPY_ROUTINES
 from autopar.analysis.kinds import Kind
 from autopar.backends.cpu.arithmetic import type_of
-from autopar.backends.cpu.randomness import classic, integers, modern, seeding, stitching
+from autopar.backends.cpu.randomness import classic, integers, modern, pairs, seeding, stitching
 from autopar.backends.cpu.randomness.engines import Bits, Recipe, advance, copy
 from autopar.backends.cpu.values import Values
 
@@ -18,10 +18,12 @@ _INLINED: dict[str, Recipe] = {
     "normal": modern.normal,
     "exponential": modern.exponential,
     **integers.RECIPES,
+    **pairs.DEFERRING,
 }
 _CALLED: dict[str, Recipe] = {
     **{name: partial(modern.from_numpy, name) for name in NUMPY_ROUTINES},
     **classic.RECIPES,
+    **pairs.RECIPES,
     **seeding.RECIPES,
     **stitching.RECIPES,
     "copy": copy,

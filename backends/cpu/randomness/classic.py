@@ -6,15 +6,16 @@ Each expression keeps the library's order of operations, so that the bits are th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from autopar.analysis import draws
 from autopar.backends.cpu.llvm import F64, I64, Value
+from autopar.backends.cpu.randomness import pairs
 from autopar.backends.cpu.randomness.engines import Bits, Recipe
 from autopar.backends.cpu.randomness.modern import call_numpy
 from autopar.backends.cpu.routines import from_libm
 
 _SMALL_MEAN = 30.0  # up to here, a binomial is found by inversion
+_LIKELY = 1 / 3  # from here on, a geometric draw is found by search
 
 
 def _log(x: Value) -> Value:
@@ -46,33 +47,6 @@ def _accept(condition: Value, value: Value) -> None:
         condition.function.ret(value)
 
 
-def _one_of_a_pair(bits: Bits, make: Callable[[], tuple[Value, Value]]) -> Value:
-    has_one, kept = bits.word(draws.HAS_GAUSSIAN), bits.word(draws.GAUSSIAN, F64)
-    with bits.f.when(has_one.get().ne(0)):
-        value = kept.get()
-        has_one.set(0)
-        kept.set(0.0)
-        bits.f.ret(value)
-    first, second = make()
-    has_one.set(1)
-    kept.set(second)
-    return first
-
-
-def _polar(bits: Bits) -> Value:
-    def pair() -> tuple[Value, Value]:
-        with bits.f.forever() as found:
-            x, y = (2.0 * bits.unit() - 1.0 for _ in range(2))
-            square = x * x + y * y
-            point = [bits.f.variable(F64, value) for value in (x, y, square)]
-            bits.f.jump_if((square < 1.0) & square.ne(0.0), found)
-        x, y, square = (slot.get() for slot in point)
-        scale = _sqrt(-2.0 * _log(square) / square)
-        return scale * y, scale * x
-
-    return _one_of_a_pair(bits, pair)
-
-
 def _legacy_gamma(bits: Bits, shape: Value) -> None:
     f = bits.f
     _accept(~(shape > 0.0), shape.like(0.0))
@@ -92,7 +66,7 @@ def _legacy_gamma(bits: Bits, shape: Value) -> None:
     d = shape - 1.0 / 3.0
     c = 1.0 / _sqrt(9.0 * d)
     with f.forever():
-        x = bits.routine("polar", F64, _polar)
+        x = bits.routine("polar", F64, pairs.RECIPES["polar"])
         root = 1.0 + c * x
         with f.when(root > 0.0):
             v, u = root * root * root, _unit(bits)
@@ -141,13 +115,16 @@ def _legacy_binomial(bits: Bits, chance: Value, trials: Value) -> Value:
     return is_rare.select(count.get(), trials - count.get())
 
 
-def _gauss(bits: Bits) -> Value:
-    def pair() -> tuple[Value, Value]:
-        angle = bits.unit() * math.tau
-        radius = _sqrt(-2.0 * _log(1.0 - bits.unit()))
-        return from_libm("cos", angle) * radius, from_libm("sin", angle) * radius
+def _legacy_geometric(bits: Bits, p: Value) -> Value:
+    f = bits.f
+    with f.when(p >= _LIKELY):
+        f.ret(call_numpy(bits, "geometric", I64, p))
+    trials = from_libm("log1p", -_unit(bits)) / _log(1.0 - p)
+    return f.intrinsic("ceil", trials).convert("fptosi", I64)
 
-    return _one_of_a_pair(bits, pair)
+
+def _legacy_rayleigh(bits: Bits, mode: Value) -> Value:
+    return mode * _sqrt(-2.0 * from_libm("log1p", -_unit(bits)))
 
 
 def _normalvariate(bits: Bits) -> None:
@@ -185,11 +162,11 @@ def _gammavariate(bits: Bits, alpha: Value) -> None:
 
 
 RECIPES: dict[str, Recipe] = {
-    "polar": _polar,
     "legacy_gamma": _legacy_gamma,
     "legacy_beta": _legacy_beta,
     "legacy_binomial": _legacy_binomial,
-    "gauss": _gauss,
+    "legacy_geometric": _legacy_geometric,
+    "legacy_rayleigh": _legacy_rayleigh,
     "normalvariate": _normalvariate,
     "gammavariate": _gammavariate,
 }
