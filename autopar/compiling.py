@@ -24,11 +24,12 @@ class Job:
     schedule: Schedule
     is_handled: bool  # a handler in the function sees what a stopped region leaves
     is_exact: bool  # so does the caller
+    is_distributed: bool = False  # its parallel loops may run on a cluster
 
     @property
     def key(self) -> str:
         """The program has its helpers inlined, so a change to one of them changes this."""
-        settings = (self.schedule.structure, self.is_handled, self.is_exact)
+        settings = (self.schedule.structure, self.is_handled, self.is_exact, self.is_distributed)
         return _digest(program_text(self.program), repr(settings))
 
 
@@ -47,7 +48,7 @@ def find(job: Job) -> Compiled | None:
 
 def build(job: Job) -> Compiled:
     program = optimise(job.program, job.schedule)
-    text, notes = translate(program, job.schedule)
+    code, notes, cluster_details = _machine_code(program, job)
     is_seen = job.is_handled or job.is_exact
     saved = inputs_to_save(program, is_handled=is_seen)
     written = written_inputs(program) if job.is_handled else []
@@ -57,8 +58,8 @@ def build(job: Job) -> Compiled:
         "saved": [program.inputs.index(given) for given in saved],
         "written": [program.inputs.index(given) for given in written],
         "can_retry_allocation": all(given in saved for given in at_risk),
+        "cluster": cluster_details,
     }
-    code = jit.compile_object(text)
     cache.store(job.key, metadata, code)
     return _loaded(metadata, code, job.schedule)
 
@@ -66,6 +67,23 @@ def build(job: Job) -> Compiled:
 def source_text(job: Job, kind: str) -> str:
     program = optimise(job.program, job.schedule)
     return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
+
+
+def _machine_code(program: ir.Program, job: Job) -> tuple[bytes, list[LoopNote], Any]:
+    if job.is_distributed:
+        from autopar.cluster import kernel
+
+        return kernel.build(program, job.schedule)
+    text, notes = translate(program, job.schedule)
+    return jit.compile_object(text), notes, None
+
+
+def _kernel(code: bytes, loops: list[LoopNote], schedule: Schedule, cluster_details: Any) -> Kernel:
+    if cluster_details:
+        from autopar.cluster.kernel import ClusterKernel
+
+        return ClusterKernel(code, loops, schedule, cluster_details)
+    return Kernel(code, loops, schedule)
 
 
 def _allocates(statement: ir.Stmt) -> bool:
@@ -82,7 +100,7 @@ def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compil
         install_runtime()
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
     return Compiled(
-        Kernel(code, loops, schedule),
+        _kernel(code, loops, schedule, metadata.get("cluster")),
         metadata["saved"],
         metadata["written"],
         metadata["can_retry_allocation"],

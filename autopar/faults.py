@@ -7,3 +7,7 @@ class CompilerFault(UserWarning):
 
 class NotCompiledError(RuntimeError):
     """With `strict=True`, a loop was left in CPython. The message says why."""
+
+
+class ClusterError(RuntimeError):
+    """With `target="cluster"`, the cluster cannot be reached or cannot be sent the work."""

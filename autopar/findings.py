@@ -157,8 +157,12 @@ class _Survey:
         ]
         notes = [c.note for c in parts if c.note] if place.kind != "loop" else [best.note]
         patterns = dict.fromkeys(pattern for note in notes for pattern in note.patterns)
+        assert best.variant.kernel
+        target, why_not_elsewhere = best.variant.kernel.placement(best.note)
         return replace(
             record,
+            target=target,
+            reason=why_not_elsewhere or record.reason,
             pattern=" + ".join(patterns) or record.pattern,
             color=best.note.color,
             parallel=best.was_threaded,

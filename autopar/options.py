@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
-Target: TypeAlias = Literal["auto", "cpu"]
+Target: TypeAlias = Literal["auto", "cpu", "cluster"]
 Parallel: TypeAlias = Literal["auto", "always", "never"]
 
 

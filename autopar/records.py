@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from autopar.outline import Kind
 
-Target: TypeAlias = Literal["python", "cpu"]
+Target: TypeAlias = Literal["python", "cpu", "cluster"]
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     threads = 1 if options.parallel == "never" else options.threads or default_threads()
     schedule = Schedule(threads, is_eager=options.parallel == "always")
     is_seen = options.exact or site.start.handled
-    job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen)
+    is_distributed = options.target == "cluster" and options.parallel != "never"
+    job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)
     native = Native(site, lowered, job)
     native.prepare([inputs.sample_at(path) for path in inputs.native])
     return native

@@ -15,7 +15,7 @@ from compare import difference, sharing
 from autopar import autopar, explain
 from autopar.faults import CompilerFault
 
-NATIVE_TARGETS = {"cpu", "cuda"}
+NATIVE_TARGETS = {"cpu", "cuda", "cluster"}
 EXPECTATIONS = ("parallel", "compiled", "same")
 
 

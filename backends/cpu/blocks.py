@@ -287,11 +287,14 @@ class Block(Statements):
     def spread(self, loop: ir.For, plan: Spread) -> None:
         raise NotImplementedError("the planner puts no parallel loop inside another")
 
+    def _enter(self) -> None:
+        self._layout.captured.read(self, self._shared)
+        self._bind_range(self._number)
+        self.bind(self._plan.is_last, (_BLOCKS(self._shared).get().eq(self._number + 1),))
+
     def write(self) -> None:
-        f, plan, shared, number = self.f, self._plan, self._shared, self._number
-        self._layout.captured.read(self, shared)
-        self._bind_range(number)
-        self.bind(plan.is_last, (_BLOCKS(shared).get().eq(number + 1),))
+        f, plan, shared = self.f, self._plan, self._shared
+        self._enter()
         buffers = [self._open(extension) for extension in plan.extensions]
         with self.labelled(plan.hit or ir.Label("unused")):
             self._run_opening()

@@ -44,6 +44,17 @@ def optimised_text(ir_text: str) -> str:
         return str(module)
 
 
+def portable_text(ir_text: str) -> str:
+    """Optimised for this machine, which fixes how sums are grouped, but fit to compile anywhere."""
+    lines = optimised_text(ir_text).splitlines()
+    return "\n".join(line for line in lines if not line.startswith("target "))
+
+
+def compile_portable(text: str) -> bytes:
+    with _prepared(text, False) as module:
+        return bytes(_machine(True).emit_object(module))
+
+
 def assembly(ir_text: str) -> str:
     with _prepared(ir_text, True) as module:
         return str(_machine(True).emit_assembly(module))

@@ -121,3 +121,7 @@ class Kernel:
 
     def was_threaded(self, loop: LoopNote) -> bool:
         return loop.mark is not None and bool(self._read(state.THREADED) >> loop.mark & 1)
+
+    def placement(self, loop: LoopNote) -> tuple[Any, str]:
+        """The target that a loop ran on and, if that is not the one asked for, why."""
+        return "cpu", ""

@@ -1,0 +1,1 @@
+"""`target="cluster"`: parallel loops and `@independent` calls as tasks on Dask distributed."""

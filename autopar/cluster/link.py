@@ -1,0 +1,188 @@
+"""The way to the cluster: which Dask client to use, and how any thread may use it."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import concurrent.futures
+import os
+import threading
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
+
+from autopar.cluster.local import LocalCluster
+from autopar.cluster.seclusion import give_dask_its_own_generator
+from autopar.faults import ClusterError
+from autopar.options import default_threads
+
+try:
+    import dask.config
+    import dask.utils
+    import distributed
+except ImportError as error:
+    raise ClusterError(
+        f'target="cluster" needs Dask, which cannot be imported ({error}): '
+        'install it with `pip install "autopar[cluster]"`'
+    ) from error
+
+give_dask_its_own_generator()
+
+Outcome: TypeAlias = "concurrent.futures.Future[Any]"
+Remote: TypeAlias = "distributed.Future[Any]"
+
+SECONDS_BETWEEN_LOOKS = 0.02
+
+
+class Unusable(Exception):
+    """Why this call cannot wait for a cluster, and has to do its work itself."""
+
+
+class Lost(Exception):
+    """Dask has given up on a task, as workers kept dying under it."""
+
+
+class _OwnClient:
+    """The client for a program that has none. It never becomes Dask's default."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._client: Any = None
+        self._cluster: LocalCluster | None = None
+        self._address: str | None = None  # as configured
+
+    def get(self) -> Any:
+        address = dask.config.get("scheduler-address", None)
+        with self._lock:
+            if self._client is None or self._client.status != "running" or address != self._address:
+                self.close()
+                self._address = address
+                if not address:
+                    self._cluster = LocalCluster(default_threads())
+                    address = self._cluster.address
+                try:
+                    self._client = distributed.Client(address, set_as_default=False)
+                except (OSError, ValueError) as error:
+                    raise ClusterError(
+                        f"the Dask scheduler at {address} cannot be reached: {error}"
+                    ) from error
+            return self._client
+
+    def close(self) -> None:
+        client, cluster, self._client, self._cluster = self._client, self._cluster, None, None
+        if client:
+            client.close()
+        if cluster:
+            cluster.stop()
+
+    def forget(self) -> None:
+        """In a forked child, where the client's thread is gone."""
+        if self._cluster:
+            self._cluster.let_go()
+        self._lock, self._client, self._cluster = threading.Lock(), None, None
+
+
+_own = _OwnClient()
+atexit.register(_own.close)
+os.register_at_fork(after_in_child=_own.forget)
+_home = os.getpid()
+
+
+def _is_in_a_task() -> bool:
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return False
+    return True
+
+
+class Link:
+    """Its methods never touch the client's event loop except to schedule something there."""
+
+    def __init__(self) -> None:
+        if _is_in_a_task():
+            raise Unusable("it was called from a task that is on a cluster already")
+        if os.getpid() != _home:
+            raise Unusable("this process was forked from one that uses the cluster")
+        try:
+            self._client: Any = distributed.default_client()
+        except ValueError:
+            self._client = _own.get()
+        self._loop = self._client.loop.asyncio_loop
+        self.check()
+
+    @property
+    def is_on_its_loop(self) -> bool:
+        """Then nothing that it schedules can happen until this thread awaits."""
+        try:
+            return asyncio.get_running_loop() is self._loop
+        except RuntimeError:
+            return False
+
+    def check(self) -> None:
+        if self._client.status != "running" or not self._loop.is_running():
+            raise self._unreachable(f"its client is {self._client.status}")
+
+    def _unreachable(self, cause: object) -> ClusterError:
+        address = getattr(self._client.scheduler, "address", None)
+        place = f" at {address}" if address else ""
+        return ClusterError(f"the Dask scheduler{place} cannot be reached: {cause}")
+
+    def submit(
+        self, name: str, function: Callable[..., Any], *arguments: Any, **how: Any
+    ) -> Remote:
+        """The scheduler keeps the arguments, so it can run the task again if a worker is lost."""
+        self.check()
+        key = f"autopar-{name}-{uuid.uuid4().hex}"
+        remote: Remote = self._client.submit(function, *arguments, key=key, **how)
+        return remote
+
+    def outcome_of(self, remote: Remote) -> Outcome:
+        async def result() -> Any:
+            try:
+                return await remote
+            except distributed.KilledWorker as error:
+                raise Lost(str(error)) from None
+            except distributed.client.FutureCancelledError as error:
+                if error.reason == "scheduler-connection-lost":
+                    raise self._unreachable("the connection was lost") from None
+                raise ClusterError(f"a task was cancelled on the cluster: {error.reason}") from None
+
+        return asyncio.run_coroutine_threadsafe(result(), self._loop)
+
+    def workers(self) -> dict[str, int]:
+        """The threads of each, by its address."""
+        seconds = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        try:
+            found: dict[str, int] = self._ask(lambda: self._client.scheduler.ncores(), seconds)
+        except OSError as error:
+            raise self._unreachable(error) from error
+        return found
+
+    def cancel(self, remotes: Sequence[Remote]) -> Outcome:
+        """Tasks that have not begun never will."""
+        return self._schedule(lambda: self._client.cancel(list(remotes), asynchronous=True))
+
+    def on_every_worker(
+        self, function: Callable[..., Any], *arguments: Any, seconds: float
+    ) -> None:
+        self._ask(lambda: self._client.run(function, *arguments, on_error="ignore"), seconds)
+
+    def _schedule(self, begin: Callable[[], Awaitable[Any]]) -> Outcome:
+        async def answer() -> Any:
+            return await begin()
+
+        self.check()
+        return asyncio.run_coroutine_threadsafe(answer(), self._loop)
+
+    def _ask(self, begin: Callable[[], Awaitable[Any]], seconds: float) -> Any:
+        answer, deadline = self._schedule(begin), time.monotonic() + seconds
+        try:
+            while not concurrent.futures.wait([answer], SECONDS_BETWEEN_LOOKS).done:
+                self.check()
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"it gave no answer in {seconds:g} s")
+            return answer.result()
+        finally:
+            answer.cancel()

@@ -1,0 +1,1 @@
+"""Runs the blocks of a parallel loop in other processes, on copies of the memory that they use."""
