@@ -70,6 +70,16 @@ def from_memory(body: Body) -> set[Var]:
     return Flow(body).influenced(s.target for s in loads if isinstance(s, Assign))
 
 
+def fold_operation(array: ir.Array, body: Body) -> str | None:
+    """The operation with which the statements accumulate into the array, if that is all they do."""
+    matcher = _Matcher(array)
+    try:
+        matcher.match(body)
+    except _NoFold:
+        return None
+    return matcher.operations.pop() if len(matcher.operations) == 1 else None
+
+
 def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
     every, varying = touches(loop.body), assigned([loop])
     folds = []

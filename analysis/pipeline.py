@@ -44,7 +44,7 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
         fix_short_lengths(program, assuming)
     program = clean(unroll(clean(program, assuming)), assuming)
     program = clean(program, assuming)
-    _assume_separate_memory(program, lowered)
+    assume_separate_memory(program, lowered)
     if not all(map(assumptions.sample, assumptions.conditions)):
         raise InvalidProgram("an assumption fails for the very inputs that it was made for")
     return replace(program, assumptions=tuple(assumptions.conditions))
@@ -103,7 +103,7 @@ def apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) ->
     return changed if program_text(changed) == program_text(program) else clean(changed)
 
 
-def _assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:
+def assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:
     """The passes took each input that is written to be apart from those that it now is."""
     aliasing, assumptions = Aliasing(program), lowered.inputs.assumptions
     natives = lowered.inputs.native.items()

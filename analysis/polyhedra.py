@@ -208,13 +208,16 @@ class Question:
             (x, y) != (first, second)
         )
 
-    def independence(self, first: Access, second: Access) -> Expr:
-        """A condition on the parameters under which no two iterations meet in these accesses."""
+    def independence(self, first: Access, second: Access, *, is_ordered: bool = False) -> Expr:
+        """A condition on the parameters under which no two iterations meet in these accesses.
+
+        If `is_ordered`, only an earlier iteration's `first` and a later one's `second` count.
+        """
         assert first.touch.array
         a, in_first, _ = self._instances(first, "a")
         b, in_second, _ = self._instances(second, "b")
         both, names = in_first + in_second, [*a.values(), *b.values()]
-        meeting, violations = ["a0 != b0"], []
+        meeting, violations = ["a0 < b0" if is_ordered else "a0 != b0"], []
         for x, y, length in zip(
             first.touch.indices, second.touch.indices, first.touch.array.shape, strict=True
         ):

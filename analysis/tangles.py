@@ -46,7 +46,8 @@ def is_load(statement: Stmt) -> bool:
     return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Load)
 
 
-def tangle_of(loop: ir.For, dependences: Dependences) -> Tangle | None:
+def tangle_of(loop: ir.For, dependences: Dependences, *, is_wide: bool = False) -> Tangle | None:
+    """A wide one also takes in arrays whose indices need no data, but have defeated the proof."""
     if open_exits(loop.body) or any(type(s) not in _UNDERSTOOD for s in walk(loop.body)):
         return None
     aliasing, every, varying = dependences.aliasing, touches(loop.body), assigned([loop])
@@ -59,7 +60,8 @@ def tangle_of(loop: ir.For, dependences: Dependences) -> Tangle | None:
         if any(part.variables & varying for part in array.parts):
             return None
         rivals = [t for t in rivals_of(array, every, aliasing) if t.array or t.writes]
-        if not any(index.variables & loaded for touch in rivals for index in touch.indices):
+        is_indirect = any(index.variables & loaded for touch in rivals for index in touch.indices)
+        if not (is_indirect or (is_wide and _is_unproved(loop, array, written, dependences))):
             continue
         stores = (touch for touch in rivals if touch.writes)
         if any(touch.array != array for touch in rivals) or not all(
@@ -72,3 +74,10 @@ def tangle_of(loop: ir.For, dependences: Dependences) -> Tangle | None:
         return None
     rest = dependences.verdict(without_stores(loop, arrays))
     return Tangle(loop, tuple(arrays), written, tuple(uses), rest)
+
+
+def _is_unproved(
+    loop: ir.For, array: ir.Array, written: Iterable[ir.Array], dependences: Dependences
+) -> bool:
+    others = [other for other in written if other != array]
+    return bool(dependences.verdict(without_stores(loop, others)).conflict)

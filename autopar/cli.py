@@ -20,7 +20,7 @@ from autopar.report import Report, SourceKind
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_USAGE_ERROR = 2
+_RACE_FOUND, _USAGE_ERROR = 1, 2
 _OPTIONS = ("target", "parallel", "threads", "exact")
 _PROGRAM = "(script.py | -m module) [args ...]"
 
@@ -42,6 +42,8 @@ class _Version(argparse.Action):
 def main(argv: Sequence[str] | None = None) -> int:
     request = _parser().parse_args(argv)
     try:
+        if request.command == "check":
+            return _check(request)
         return _run(request) if request.command == "run" else _explain(request)
     except _CommandError as error:
         print(f"autopar {request.command}: error: {error}", file=sys.stderr)
@@ -89,6 +91,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_run_options(explain.add_argument_group("with --run"))
     _add_program(explain)
+    check = commands.add_parser(
+        "check",
+        help="run a program, and report the races in its numba.prange loops",
+        usage=f"%(prog)s {_PROGRAM}",
+        description="Runs a program, and watches each call of Numba's parallel loops for races. "
+        "The exit status is 1 if there is a race, and otherwise the program's.",
+        allow_abbrev=False,
+    )
+    _add_program(check)
     return parser
 
 
@@ -216,6 +227,24 @@ def _explain(request: argparse.Namespace) -> int:
         pairs = zip(programs, reports, strict=True) if request.dump else ()
         _show(stdout, page, [_dump(program, report, request.dump) for program, report in pairs])
     return status
+
+
+def _check(request: argparse.Namespace) -> int:
+    program = _program(request)
+    if program is None:
+        raise _CommandError("name the script to run")
+    try:
+        import numba  # noqa: F401
+    except ImportError as error:
+        raise _CommandError(f"it checks Numba's loops, and cannot import Numba: {error}") from None
+    from autopar.racing.checking import Checker
+
+    checker, process = Checker(sys.stdout), os.getpid()
+    with checker.watching():
+        status = program[1](None)
+    if os.getpid() == process and checker.summarise():
+        return _RACE_FOUND
+    return 128 - status if status == script.INTERRUPTED else status
 
 
 def _read_script(name: str) -> bytes:

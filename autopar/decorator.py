@@ -113,6 +113,11 @@ def _decorate(function: object, given: OptionValues) -> object:
     if not callable(function):
         hint = "; options are given by keyword" if isinstance(function, str | int) else ""
         raise TypeError(f"autopar decorates a function, not {function!r}{hint}")
+    if hasattr(type(function), "_numba_type_") and is_enabled():
+        from autopar.racing.taking_over import stand_in_for
+
+        if stand_in := stand_in_for(function):
+            return _decorate_function(stand_in, given)
     _leave_alone(function, Options(**given))
     return function
 

@@ -97,6 +97,9 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         return Variant(site, inputs, str(unsuited))
     threads = 1 if options.parallel == "never" else options.threads or default_threads()
     schedule = Schedule(threads, is_eager=options.parallel == "always")
+    for span in lowered.spans:
+        if isinstance(span.node, ast.For) and span.node.iter in lowered.pranges:
+            schedule = schedule.with_genes(span.number, unproved=True, split=True)
     is_seen = options.exact or site.start.handled
     is_distributed = options.target == "cluster" and options.parallel != "never"
     job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)

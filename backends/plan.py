@@ -197,6 +197,11 @@ class _Planner:
         self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], context: _Context
     ) -> Strategy | None:
         inner = [s for s in walk(loop.body) if isinstance(s, ir.For)]
+        # Whatever strategy grants this wish checks, at each call, that it keeps the answer.
+        may_wish = bool(verdict.conflict) and context.may_spread and not loop.from_numpy
+        is_wished = may_wish and self.dependences.program.choices.allows(
+            loop.span, "unproved", False
+        )
         if (
             not context.may_spread
             or self._trials == MOST_TRIALS
@@ -204,7 +209,7 @@ class _Planner:
             or any(s.plan for s in (loop, *inner) if s.plan is not Hint.REMAINDER)
             or any(isinstance(outer, ir.Routine) for outer in context.around)
             or (context.is_in_shared and is_a_row(loop, context.around[-1]))
-            or not (tangle := tangle_of(loop, self.dependences))
+            or not (tangle := tangle_of(loop, self.dependences, is_wide=is_wished))
         ):
             return None
         inside = [self._verdict(s) for s in inner if not s.plan]

@@ -25,6 +25,7 @@ class LoopSchedule:
     # These need a compile.
     spread: bool | None = None  # False leaves the threads to the loops inside it
     unproved: bool | None = None  # spread it though no proof was found, if a repair makes that safe
+    split: bool | None = None  # make loops of its own for the statements that keep it serial
     swap: bool | None = None  # exchange it with the loop inside it
     sink: bool | None = None  # move it inside its inner loops, a strip at a time
     fuse: bool | None = None  # False cuts it off from the loops before it

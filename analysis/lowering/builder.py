@@ -125,6 +125,7 @@ class Builder(ABC):
         self.filling: set[Expr] = set()  # the lists that a comprehension is making
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
+        self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges
         self._computed: dict[Expr, Var] = {}
         self._condition: Expr = TRUE
         self.inlining_budget = InliningBudget()

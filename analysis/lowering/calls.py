@@ -21,6 +21,7 @@ from autopar.analysis.lowering import (
     numpy_functions,  # noqa: F401
     numpy_order,  # noqa: F401
     numpy_shapes,  # noqa: F401
+    pranges,  # noqa: F401
 )
 from autopar.analysis.lowering.builder import Scope
 from autopar.analysis.lowering.containers import buffers, deques, dicts, structured  # noqa: F401

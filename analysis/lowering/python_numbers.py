@@ -26,6 +26,7 @@ from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
 from autopar.analysis.lowering.values import Scalar, Unsupported
 
 OUTGROWS = "an integer outgrows 64 bits"
+TOO_MANY_DIGITS = "an integer has more digits than a float"
 MAX_MULTIPLIED_POWER = 8
 
 _UNCHECKED: dict[str, Callable[[Expr, Expr], Expr]] = {"add": plus, "sub": minus, "mul": times}
@@ -83,7 +84,7 @@ def _widest(*numbers: Scalar) -> Kind:
 def _exact_as_float(b: Builder, number: Scalar) -> None:
     if number.type is int and number.expr.kind is Kind.I64:
         is_exact = between(-EXACT_IN_A_FLOAT, number.expr, EXACT_IN_A_FLOAT)
-        b.replay_unless(is_exact, "an integer has more digits than a float")
+        b.replay_unless(is_exact, TOO_MANY_DIGITS)
 
 
 def binary(b: Builder, action: Callable[..., Any], left: Scalar, right: Scalar) -> Scalar:

@@ -69,17 +69,20 @@ class Lowered:
     failures: list[tuple[Failure, Recipe]] = field(default_factory=list)  # these set `operands`
     has_awaited: bool = False
     refusal: Unsupported | None = None  # why the next statement is not covered
+    pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`
 
 
-def lower_region(request: Request, arguments: Sequence[Any]) -> Lowered:
+def lower_region(
+    request: Request, arguments: Sequence[Any], kind: Callable[..., RegionLowering] | None = None
+) -> Lowered:
     """The result covers no statement at all if the first one has to run in CPython."""
     count, lessons, refusal = len(request.start.statements), Lessons(), None
     conversions: dict[Hashable, Any] = {}
     for _ in range(_MAX_ATTEMPTS):
         inputs = Inputs(arguments, lessons.facts, conversions)
-        lowering = _RegionLowering(request, inputs, lessons, count)
+        lowering = (kind or RegionLowering)(request, inputs, lessons, count)
         try:
-            return replace(lowering.run(), refusal=refusal)
+            return replace(lowering.run(), refusal=refusal, pranges=lowering.pranges)
         except Retry:
             inputs.release()
             continue
@@ -102,7 +105,7 @@ def _bare_refusal(error: Unsupported | RecursionError) -> Unsupported:
     return refusal
 
 
-class _RegionLowering(OutsideStops):
+class RegionLowering(OutsideStops):
     def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
         super().__init__(inputs, lessons, exact=request.exact, watchful=request.watchful)
         start = self.start = request.start

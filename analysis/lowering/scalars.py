@@ -202,7 +202,7 @@ def to_int(b: Builder, number: Expr, action: Callable[..., Any], *operands: Valu
     return b.read(cast(number, Kind.I64))
 
 
-def _store_into(dtype: np.dtype[Any], number: Any) -> None:
+def store_into(dtype: np.dtype[Any], number: Any) -> None:
     np.empty(1, dtype)[0] = number
 
 
@@ -216,7 +216,7 @@ def as_element(b: Builder, value: Value, kind: Kind) -> Expr:
         # NumPy's own scalars wrap into unsigned kinds; all else goes through a Python int.
         if kind.is_signed or (kind.is_unsigned and number.type in PYTHON_KINDS):
             in_range = _truncates_into(b, expr, kind) if source.is_float else fits(expr, kind)
-            b.require(in_range, _store_into, known(kind.dtype), number)
+            b.require(in_range, store_into, known(kind.dtype), number)
         elif source.is_integer and kind.is_integer:
             expr = cast(expr, source)
         elif kind.is_integer:

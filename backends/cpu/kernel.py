@@ -42,10 +42,12 @@ def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     # Imported here so that a start from the disk cache never loads ISL.
     from autopar.backends.jamming import interleave_recurrences
     from autopar.backends.restructuring import restructure
+    from autopar.backends.splitting import split_loops
 
     program = replace(program, choices=Choices(schedule.genes))
     program = restructure(pipeline.optimise(program), is_eager=schedule.is_eager)
-    program = pipeline.apply(interleave_recurrences, pipeline.finish(program))
+    program = split_loops(pipeline.finish(program), is_eager=schedule.is_eager)
+    program = pipeline.apply(interleave_recurrences, program)
     verify(program)
     return program
 

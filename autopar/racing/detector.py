@@ -1,0 +1,113 @@
+"""Runs a program with some of its loops watched, on copies of whatever it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from autopar import compiling
+from autopar.analysis import generator_states, ir
+from autopar.analysis.dependence import Dependences
+from autopar.analysis.undo import written_inputs
+from autopar.backends import watching
+from autopar.backends.cpu import entry, jit, runtime, shadow
+from autopar.backends.cpu.kernel import Kernel
+from autopar.backends.forking import with_collections
+from autopar.backends.plan import Plan
+from autopar.backends.roots import with_roots
+from autopar.backends.schedule import Schedule
+from autopar.racing.witnesses import Race, races_in
+
+_ALIGNMENT = 64
+
+
+@dataclass
+class Run:
+    """What the watched loops did with one set of inputs."""
+
+    races: list[Race] = field(default_factory=list)
+    lengths: dict[ir.Span, int] = field(default_factory=dict)  # of each loop's longest run
+    code: int = 0  # the kernel's: negative if it stopped early, as `abi` describes
+    is_spoilt: bool = False  # shadow memory ran out, so races may have been missed
+
+
+class Detector:
+    """The loops are those at the given spans. Two `commuting` statements never race."""
+
+    def __init__(
+        self, program: ir.Program, spans: Collection[int], commuting: Collection[ir.Stmt] = ()
+    ) -> None:
+        self._commuting = commuting
+        self._written = [program.inputs.index(given) for given in written_inputs(program)]
+        # Shadow memory follows one loop at a time, so each level of a nest has a run of its own.
+        depths = range(watching.depth_of(program.body, spans))
+        levels = (watching.watch(program, spans, depth) for depth in depths)
+        self._levels = [(watched, _compiled(watched.program)) for watched in levels]
+
+    def run(self, inputs: Sequence[Any]) -> Run | None:
+        """None if the program's assumptions do not hold. The inputs are left as they were."""
+        run = Run()
+        records = [given for given in inputs if isinstance(given, generator_states.Record)]
+        for watched, kernel in self._levels:
+            copies = _with_copies(inputs, self._written)
+            with shadow.Shadow(len(watched.sites), len(watched.loops)) as memory:
+                call = partial(kernel.run, None, *copies, memory.address)
+                result = generator_states.lend(records, call, lambda _: False)
+            if result is None:
+                return None
+            run.code, run.is_spoilt = min(run.code, result[0]), run.is_spoilt or memory.is_spoilt
+            run.races += races_in(watched, memory.meetings, self._commuting)
+            for loop, length in zip(watched.loops, memory.lengths.tolist(), strict=True):
+                if length >= 0:
+                    run.lengths[loop.span] = max(run.lengths.get(loop.span, 0), length)
+        return run
+
+
+def _compiled(program: ir.Program) -> Kernel:
+    """With no plan and no pass, so that it makes the accesses of the source, in their order."""
+    dependences = Dependences(program)
+    body = with_roots(with_collections(program.body), dependences.aliasing)
+    code = jit.compile_object(entry.module_text(program, Plan(body, dependences, [])))
+    if not runtime.installed():
+        compiling.install_runtime()
+    shadow.install()
+    return Kernel(code, (), Schedule(threads=1))
+
+
+def _with_copies(inputs: Sequence[Any], written: Collection[int]) -> list[Any]:
+    """Arrays that overlap a written one are copied with it, and overlap as they did."""
+    arrays = {id(a): a for a in inputs if type(a) is np.ndarray and a.size}
+    changing = {id(inputs[position]) for position in written}
+    groups: list[list[np.ndarray[Any, Any]]] = []
+    reached = 0
+    for array in sorted(arrays.values(), key=byte_bounds):
+        first, end = byte_bounds(array)
+        if first >= reached:
+            groups.append([])
+        groups[-1].append(array)
+        reached = max(reached, end)
+    copies: dict[int, Any] = {}
+    for group in groups:
+        if not changing.isdisjoint(map(id, group)):
+            copies.update(zip(map(id, group), _copied_together(group), strict=True))
+    return [copies.get(id(given), given) for given in inputs]
+
+
+def _copied_together(arrays: Sequence[np.ndarray[Any, Any]]) -> list[np.ndarray[Any, Any]]:
+    first, end = byte_bounds(arrays[0])[0], max(byte_bounds(array)[1] for array in arrays)
+    memory = np.empty(end - first + _ALIGNMENT, np.uint8)
+    shift = (first - memory.ctypes.data) % _ALIGNMENT - first
+    copies = []
+    for array in arrays:
+        copy = np.ndarray(
+            array.shape, array.dtype, memory, array.ctypes.data + shift, array.strides
+        )
+        copy[...] = array
+        copy.flags.writeable = array.flags.writeable
+        copies.append(copy)
+    return copies

@@ -1,0 +1,175 @@
+"""Turns what shadow memory recorded into races, each with a witness and the remedy that suits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from autopar.analysis import ir
+from autopar.analysis.aliasing import touches_of
+from autopar.analysis.array_folds import fold_operation, from_memory
+from autopar.analysis.taint import Flow
+from autopar.analysis.traversal import assigned, rewrite, targets
+from autopar.backends.cpu.shadow import Meeting
+from autopar.backends.watching import Mention, Site, Subject, Watched
+
+
+class Remedy(StrEnum):
+    REDUCE = "reduce"  # iterations only accumulate into the same place
+    PRIVATISE = "privatise"  # each writes the place before it reads it
+    LAST_WINS = "last write wins"  # they only write it
+    GUARD = "guard"  # two names share memory in this call
+    COLOR = "color"  # the data decides which iteration needs which
+    SPLIT = "split"  # the racing statements can be parted from the rest, or from one another
+    SERIAL = "serial"  # each iteration needs the one before it
+
+
+@dataclass(frozen=True)
+class Access:
+    name: str
+    writes: bool
+    iteration: int | None  # None for a read after the loop, or a write in an earlier run of it
+    span: ir.Span
+    owner: ir.Expr | None
+
+
+@dataclass(frozen=True)
+class Race:
+    """Two accesses of one place, in the order in which the serial loop makes them."""
+
+    loop: ir.Span
+    subject: Subject
+    cell: tuple[int, ...]  # the indices of an element, in the array of the second access
+    first: Access
+    second: Access
+    remedy: Remedy
+
+    @property
+    def array(self) -> str:
+        return self.second.name
+
+    @property
+    def iterations(self) -> tuple[int | None, int | None]:
+        return self.first.iteration, self.second.iteration
+
+    @property
+    def lines(self) -> tuple[int, int]:
+        return self.first.span.line, self.second.span.line
+
+
+@dataclass(frozen=True)
+class _Pair:
+    first: Site
+    second: Site
+    meeting: Meeting
+
+    @property
+    def passes_a_value(self) -> bool:
+        return self.first.writes and not self.second.writes
+
+
+def races_in(
+    watched: Watched, meetings: Sequence[Meeting], commuting: Collection[ir.Stmt]
+) -> list[Race]:
+    """One for each array, list or variable in which the iterations of a loop meet."""
+    groups: dict[object, list[_Pair]] = {}
+    for meeting in meetings:
+        pair = _Pair(watched.sites[meeting.first], watched.sites[meeting.second], meeting)
+        if not _is_harmless(pair, watched, commuting):
+            memory = frozenset(map(_memory_of, (pair.first, pair.second)))
+            groups.setdefault((pair.first.loop, memory), []).append(pair)
+    # A list's items move as it grows, so only the race for its length means anything.
+    lists = {p.first.touch.owner for p, *_ in groups.values() if p.first.touch and _is_length(p)}
+    return [
+        _race(pairs)
+        for pairs in groups.values()
+        if any(map(_is_length, pairs)) or _memory_of(pairs[0].first) not in lists
+    ]
+
+
+def _is_length(pair: _Pair) -> bool:
+    return pair.first.subject is Subject.LENGTH
+
+
+def _memory_of(site: Site) -> object:
+    return site.touch.owner if site.touch else site.name
+
+
+def _is_harmless(pair: _Pair, watched: Watched, commuting: Collection[ir.Stmt]) -> bool:
+    first, second = pair.first, pair.second
+    if first.statement in commuting and second.statement in commuting:
+        return True
+    if first.subject is Subject.VARIABLE:
+        # Each thread has its own, and those of a reduction are combined when the loop ends.
+        return not pair.passes_a_value or (first.is_reducing and not second.loop)
+    if not (first.writes and second.writes and first.touch and first.loop):
+        return False
+    # As in `seen[k[i]] = True`: whichever write comes last, the element ends up the same.
+    values = {
+        site.statement.value if isinstance(site.statement, ir.Store) else None
+        for site in watched.sites
+        if site.loop is first.loop and site.writes and site.touch
+        if watched.aliasing.may_overlap(site.touch.owner, first.touch.owner)
+    }
+    value = values.pop()
+    return not values and value is not None and not value.variables & assigned([first.loop])
+
+
+def _race(pairs: Sequence[_Pair]) -> Race:
+    lengths = [pair for pair in pairs if _is_length(pair)]
+    pair = min(lengths or pairs, key=lambda p: (not p.passes_a_value, not p.second.loop))
+    first, second, meeting = pair.first, pair.second, pair.meeting
+    assert first.loop
+    axes = len(second.touch.indices) if second.touch else 0
+    return Race(
+        first.loop.span,
+        first.subject,
+        meeting.indices[:axes],
+        _access(first, meeting.first_iteration),
+        _access(second, meeting.second_iteration if second.loop else None),
+        _remedy(pair, pairs),
+    )
+
+
+def _access(site: Site, iteration: int | None) -> Access:
+    owner = site.touch.owner if site.touch else None
+    return Access(site.name, site.writes, iteration, site.statement.span, owner)
+
+
+def _remedy(witness: _Pair, pairs: Sequence[_Pair]) -> Remedy:
+    first, second, loop = witness.first, witness.second, witness.first.loop
+    assert loop
+    if first.subject is Subject.VARIABLE:
+        return Remedy.SERIAL if second.loop else Remedy.LAST_WINS
+    if not (first.touch and first.touch.array and second.touch):
+        return Remedy.SPLIT
+    if first.touch.owner != second.touch.owner:
+        return Remedy.GUARD
+    sites = {site for pair in pairs for site in (pair.first, pair.second)}
+    if all(site.writes for site in sites):
+        return Remedy.LAST_WINS
+    is_overwritten = any(pair.first.writes and pair.second.writes for pair in pairs)
+    if not witness.passes_a_value:
+        return Remedy.PRIVATISE if is_overwritten else Remedy.SPLIT
+    if is_overwritten and fold_operation(first.touch.array, _as_witnessed(loop.body, sites)):
+        return Remedy.REDUCE
+    loaded = from_memory(loop.body)
+    if any(i.variables & loaded for s in sites if s.touch for i in s.touch.indices):
+        return Remedy.COLOR
+    flow = Flow(loop.body)
+    is_circular = flow.depends(first.statement, flow.influenced(targets(second.statement)))
+    return Remedy.SERIAL if is_overwritten or is_circular else Remedy.SPLIT
+
+
+def _as_witnessed(body: ir.Body, sites: Collection[Site]) -> ir.Body:
+    """Without the mentions, and without the accesses that played no part in the race."""
+    witnessed = {site.statement for site in sites}
+
+    def kept(s: ir.Stmt) -> ir.Body:
+        is_mention = isinstance(s, ir.Block) and isinstance(s.plan, Mention)
+        is_idle = any(t.owner in owners for t in touches_of(s)) and s not in witnessed
+        return () if is_mention or is_idle else (s,)
+
+    owners = {site.touch.owner for site in sites if site.touch}
+    return rewrite(body, kept)
