@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import cast, constant, minus, op, plus, subexpressions, substitute
-from autopar.analysis.draws import ACTIONS
+from autopar.analysis.draws import ACTIONS, ENGINES
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
@@ -53,7 +53,7 @@ def cost_of(statement: Stmt) -> float:
         case ir.Append():
             return 4
         case ir.Draw():
-            return ACTIONS[statement.action].cost
+            return ACTIONS[statement.action].cost + ENGINES[statement.engine].extra_cost
     parts = dict.fromkeys(part for e in expressions(statement)[:1] for part in subexpressions(e))
     return sum(
         TABLE[part.name].cost * (3 if part.kind.is_complex else 1)

@@ -12,10 +12,12 @@ HAS_GAUSSIAN, GAUSSIAN = 2, 3  # the second of a pair
 NARROW_LEFT, NARROW_BITS = 4, 5  # what one call for small integers has not yet used of 32 bits
 HAS_PENDING, PENDING = 6, 7  # an output that has been put back for NumPy's routine to take
 BINOMIAL = 8  # room for NumPy's `binomial_t`, which only spares it some arithmetic
+TEMPERED_END = 30  # the twister's outputs before this position are ready: all of them, or none
 PROGRESS = 31  # while draws are stitched: how many of them the state is past
 CORE = 32  # the engine's own state
 
 TWISTER_LENGTH = 624
+TEMPERED = CORE + 1 + TWISTER_LENGTH // 2  # where the twister's outputs are, after its state
 STITCHED = ("normal", "exponential")
 # A tape for stitching has room for this many more draws, and for twice as many states.
 MOST_SLACK = 2048
@@ -36,6 +38,7 @@ class Engine:
     name: str
     core_words: int
     can_jump: bool = False
+    extra_cost: float = 0  # of a draw, over one from PCG64
 
     @property
     def words(self) -> int:
@@ -45,8 +48,8 @@ class Engine:
 PCG64 = Engine("PCG64", 4, can_jump=True)  # state and increment, each with its low word first
 PCG64DXSM = Engine("PCG64DXSM", 4, can_jump=True)
 SFC64 = Engine("SFC64", 4)
-PHILOX = Engine("Philox", 11)  # counter, key, the last four outputs, and how many are used
-MT19937 = Engine("MT19937", 1 + TWISTER_LENGTH // 2)  # the position, then 32-bit words
+PHILOX = Engine("Philox", 11, extra_cost=10)  # counter, key, four outputs, and how many are used
+MT19937 = Engine("MT19937", 1 + TWISTER_LENGTH, extra_cost=4)  # the position, then 32-bit words
 ENGINES = {engine.name: engine for engine in (PCG64, PCG64DXSM, SFC64, PHILOX, MT19937)}
 
 

@@ -38,7 +38,7 @@ class Record(np.ndarray[Any, Any]):
 
     @property
     def nanoseconds_to_lend(self) -> float:
-        return len(self.holders) * (60_000 if self.shape[-1] == draws.MT19937.words else 8_000)
+        return len(self.holders) * (90_000 if self.shape[-1] == draws.MT19937.words else 25_000)
 
 
 def record_for(given: Any, words: int) -> Record:
@@ -163,7 +163,7 @@ def _philox(record: _Words, state: dict[str, Any]) -> Callable[[], None]:
 
 
 def _twister(record: _Words, state: dict[str, Any]) -> Callable[[], None]:
-    core, key = state["state"], record[CORE + 1 :].view(np.uint32)
+    core, key = state["state"], record[CORE + 1 : draws.TEMPERED].view(np.uint32)
     record[CORE], key[:] = core["pos"] & _LOW, core["key"]
     # NumPy takes a list many times sooner than an array.
     return lambda: core.update(pos=int(record.view(np.int64)[CORE]), key=key.tolist())

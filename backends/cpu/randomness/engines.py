@@ -83,8 +83,8 @@ class Bits:
 
     def next64(self) -> Value:
         if self.engine is draws.MT19937:
-            high = resized(self.next32(), I64)
-            return (high << 32) | resized(self.next32(), I64)
+            high, low = _two_from_twister(self)
+            return (resized(high, I64) << 32) | resized(low, I64)
         return _OUTPUTS[self.engine](self)
 
     def next32(self) -> Value:
@@ -101,8 +101,8 @@ class Bits:
     def unit(self) -> Value:
         """A multiple of 2**-53 in [0, 1)."""
         if self.engine is draws.MT19937:
-            high = resized(right(self.next32(), 5), I64)
-            whole = (high << 26) | resized(right(self.next32(), 6), I64)
+            high, low = _two_from_twister(self)
+            whole = (resized(right(high, 5), I64) << 26) | resized(right(low, 6), I64)
         else:
             whole = right(self.next64(), 11)
         return whole.convert("sitofp", F64) * 2.0**-53
@@ -163,18 +163,48 @@ def _refill_philox(bits: Bits) -> None:
         bits.word(CORE + 6 + k).set(word)
 
 
+def _tempered(bits: Bits, position: Value) -> Slot:
+    return Slot(bits.record + draws.TEMPERED * WORD + position * 4, I32)
+
+
 def _twister(bits: Bits) -> Value:
     used = bits.word(CORE)
     position = bits.f.variable(I64, used.get())
-    with bits.f.when(position.get().compare("uge", TWISTER_LENGTH), rare=True):
-        bits.routine("refill", I64, _twist)
-        position.set(0)
+    with bits.f.when(position.get().compare("uge", bits.word(draws.TEMPERED_END).get()), rare=True):
+        position.set(bits.routine("refill", I64, _refill_twister))
     used.set(position.get() + 1)
-    y = bits.key(position.get()).get()
-    y ^= right(y, 11)
-    y ^= (y << 7) & 0x9D2C5680
-    y ^= (y << 15) & 0xEFC60000
-    return y ^ right(y, 18)
+    return _tempered(bits, position.get()).get()
+
+
+def _two_from_twister(bits: Bits) -> tuple[Value, Value]:
+    f, used = bits.f, bits.word(CORE)
+    position, outputs = used.get(), [f.variable(I32) for _ in range(2)]
+    end = bits.word(draws.TEMPERED_END).get()
+    with f.block() as done:
+        with f.when(position.compare("uge", f.intrinsic("usub.sat", end, 1)), rare=True):
+            for output in outputs:
+                output.set(bits.routine("one_output", I32, _twister))
+            f.jump(done)
+        for k, output in enumerate(outputs):
+            output.set(_tempered(bits, position + k).get())
+        used.set(position + 2)
+    return outputs[0].get(), outputs[1].get()
+
+
+def _refill_twister(bits: Bits) -> Value:
+    """Tempers all the outputs at once, in vector lanes. Gives the position of the next."""
+    used = bits.word(CORE)
+    with bits.f.when(used.get().compare("uge", TWISTER_LENGTH)):
+        _twist(bits)
+        used.set(0)
+    with bits.f.count(0, TWISTER_LENGTH) as k:
+        y = bits.key(k).get()
+        y ^= right(y, 11)
+        y ^= (y << 7) & 0x9D2C5680
+        y ^= (y << 15) & 0xEFC60000
+        _tempered(bits, k).set(y ^ right(y, 18))
+    bits.word(draws.TEMPERED_END).set(TWISTER_LENGTH)
+    return used.get()
 
 
 def _twist(bits: Bits) -> None:

@@ -98,6 +98,7 @@ def _seed_from_word(bits: Bits, seed: Value) -> None:
         bits.key(k).set(word.get())
         word.set(_scrambled(word.get()) * 1812433253 + resized(k + 1, I32))
     bits.word(CORE).set(TWISTER_LENGTH)
+    bits.word(draws.TEMPERED_END).set(0)
     bits.word(draws.HAS_GAUSSIAN).set(0)
     bits.word(draws.GAUSSIAN).set(0)
 
