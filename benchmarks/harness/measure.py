@@ -83,6 +83,8 @@ def _check(result, want, got, against):
 
 def agree(want, got, tolerance=TOLERANCE):
     """Same shapes and dtypes, equal integers, and floats as close as regrouping leaves them."""
+    if isinstance(want, np.random.Generator):
+        return want.bit_generator.state == got.bit_generator.state
     if isinstance(want, tuple):
         if not isinstance(got, tuple) or len(want) != len(got):
             return False
