@@ -24,7 +24,8 @@ MOST_SLACK = 2048
 STITCHING_WORDS = 5 * MOST_SLACK
 # Gaussians that come in pairs, from two numbers that are cheap to draw and costly to transform.
 PAIRED = ("polar", "gauss")
-PAIR_WORDS = 4  # in a list of pairs still to be transformed, whose head is as long
+ENTRY_WORDS = 4  # in a list of draws that are deferred, whose head is as long
+SHORTEST_LEAP = 32  # fewer outputs are made sooner than they are skipped
 # These leave nothing of a generator's earlier state.
 RESEEDING = ("seed_word", "seed_words")
 # These too take or drop the second gaussian of a pair.
@@ -117,7 +118,9 @@ ACTIONS = {
         for name in STITCHED
     },
     "start_stitching": Action(Kind.I64, 1),
-    # These take a list of pairs. The first also takes the address at which its number is wanted.
+    # These take a list. To defer also takes where the numbers are wanted, and how many for a run.
+    "defer_unit": Action(Kind.I64, 150),
+    "finish_unit": Action(Kind.I64, 1),
     **{f"defer_{name}": Action(Kind.I64, 22) for name in PAIRED},
     **{f"{step}_{name}": Action(Kind.I64, 1) for step in ("settle", "finish") for name in PAIRED},
     "start_deferring": Action(Kind.I64, 1),

@@ -20,7 +20,6 @@ from autopar.analysis.algebra import (
     TRUE,
     ZERO,
     all_of,
-    byte_offset,
     dense_strides,
     integer,
     minus,
@@ -37,16 +36,14 @@ from autopar.analysis.draw_order import Site
 from autopar.analysis.draws import (
     ACTIONS,
     ENGINES,
-    PAIR_WORDS,
     PAIRED,
     STITCHED,
     STITCHING_WORDS,
-    TOUCH_THE_SPARE,
 )
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import assigned, copied, map_bodies, open_exits, rewrite, used, walk
-from autopar.backends import spreading
+from autopar.backends import deferring, spreading
 from autopar.backends.hints import THREADS, Hint
 from autopar.backends.schedule import GRAIN
 from autopar.backends.spreading import Spread, Turn
@@ -176,9 +173,9 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     def share_of(body: Body) -> float:
         return 0 if is_eager else _typical(work_of([replace(loop, body=body)])) / _typical(work)
 
+    deferred = deferring.deferrable(sites, schedule)
+    in_turn = deferring.with_deferred(schedule, deferred, None)
     # A loop with private copies of an array has few blocks, whose tapes would be long.
-    deferred = _deferrable(sites, schedule)
-    in_turn = rewrite(schedule, lambda s: (_deferring(s) if s in deferred else s,))
     if is_boxed and not folds and share_of(in_turn) <= _SHARE_FOR_A_TAPE:
         _tape(relay, sites, schedule, stop, deferred)
     elif share_of(schedule) <= _SHARE_FOR_A_COPY:
@@ -321,28 +318,12 @@ def _stitch(relay: Relay, sites: list[Site]) -> None:
     relay.pattern = _STITCH
 
 
-def _deferrable(sites: list[Site], schedule: Body) -> set[ir.Draw]:
-    """The paired gaussians of each generator, if nothing in the schedule needs one's value."""
-    needed, paired = used(schedule), [s.draw for s in sites if s.draw.action in PAIRED]
-    hindered = {
-        draw.state
-        for draw in (site.draw for site in sites)
-        if draw.action in TOUCH_THE_SPARE or (draw.action in PAIRED and draw.target in needed)
-    }
-    return {draw for draw in paired if draw.state not in hindered}
-
-
-def _deferring(draw: Stmt, *operands: Expr) -> ir.Draw:
-    assert isinstance(draw, ir.Draw)
-    return _act(draw, f"defer_{draw.action}", *operands)
-
-
 def _tape(
-    relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label, deferred: set[ir.Draw]
+    relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label, deferred: list[Site]
 ) -> None:
     """Each draw has a place of its own for every point of its box, whether or not it is made."""
     loop, rows, wanted = relay.loop, minus(relay.high, relay.low), used(relay.loop.body)
-    taped = (site for site in sites if site.draw.target in wanted or site.draw in deferred)
+    taped = (site for site in sites if site.draw.target in wanted or site in deferred)
     shapes = {site: (rows, *_lengths(site)) for site in taped}
     # A loop that bets on its checks reads on past a failure, and may use what it finds as an index.
     may_have_gaps = stop in open_exits(schedule)
@@ -360,27 +341,22 @@ def _tape(
         places[site.draw] = ir.Load(array, (minus(loop.index, relay.low), *inner))
         start = plus(start, times(product(shape), _WORD))
 
-    lists, settling, finishing = dict[Expr, Var](), list[Stmt](), list[Stmt]()
-    gaussians = [site for site in sites if site.draw in deferred]
-    for generator in {site.draw.state: site.draw for site in gaussians}.values():
-        counts = (product(shapes[s]) for s in gaussians if s.draw.state == generator.state)
-        # Besides the whole pairs there are the list's head and half a pair.
-        room = plus(op("shr", plus(*counts), 1), 2)
-        pairs = lists[generator.state] = _new_tape(relay, times(room, PAIR_WORDS))[1]
-        relay.opening.append(_act(generator, "start_deferring", pairs))
-        settling.append(_act(generator, f"settle_{generator.action}", pairs))
-        finishing.append(_act(generator, f"finish_{generator.action}", pairs))
+    lists, settling, finishing = dict[ir.Draw, Var](), list[Stmt](), list[Stmt]()
+    for group in deferring.groups(deferred):
+        draw, room = group[0].draw, deferring.words_to_list(group, shapes)
+        entries = _new_tape(relay, room)[1]
+        lists.update({site.draw: entries for site in group})
+        relay.opening.append(_act(draw, "start_deferring", entries))
+        settling += [_act(draw, f"settle_{draw.action}", entries)] * (draw.action in PAIRED)
+        finishing.append(_act(draw, f"finish_{draw.action}", entries))
 
     def noting(s: Stmt) -> Body:
-        if not (isinstance(s, ir.Draw) and s in places):
-            return (s,)
-        array, indices = places[s].array, places[s].indices
-        if s in deferred:
-            address = op("offset", array.data, byte_offset(array, indices))
-            return (_deferring(s, lists[s.state], address),)
-        return s, ir.Store(array, indices, s.target, s.span)
+        if isinstance(s, ir.Draw) and s in places:
+            return s, ir.Store(places[s].array, places[s].indices, s.target, s.span)
+        return (s,)
 
-    ahead = _ahead(relay, rewrite(schedule, noting), stop)
+    in_turn = deferring.with_deferred(schedule, deferred, lambda draw: (lists[draw], places[draw]))
+    ahead = _ahead(relay, rewrite(in_turn, noting), stop)
     relay.opening += [Turn(ir.Label("turn"), (ahead, *settling), loop.span), *finishing]
     _read_from_tape(relay, sites, places)
     relay.pattern = _TAPE

@@ -197,6 +197,30 @@ def test_pairs_of_gaussians_straddle_blocks(library):
         assert_same(fn, lambda n=n: (make(n), n), rtol=0, threads=3)
 
 
+def with_runs(rng, n, length):
+    out = np.zeros((n, 3))
+    for i in range(n):
+        if rng.poisson(1):
+            out[i, 0] = rng.random((2, length))[1].max()
+        for _ in range(5, length):
+            out[i, 1] = 0.5 * out[i, 1] + rng.uniform(1, 2)
+        rng.random(length)
+        out[i, 2] = rng.normal(0, rng.random(length)[-1])
+    return out
+
+
+@pytest.mark.parametrize(
+    "make", [modern, lambda: modern("PCG64DXSM"), lambda: np.random.RandomState(np.random.PCG64(1))]
+)
+@pytest.mark.filterwarnings("ignore:get_state and legacy")
+def test_runs_of_uniform_draws_are_leapt_over(make):
+    def fn(rng, n, length):
+        return with_runs(rng, n, length)
+
+    for length in (31, 32, 37, 200):
+        assert_same(fn, lambda length=length: (make(), 900, length), rtol=0, threads=3)
+
+
 def steered(rng, n):
     out = np.zeros(n)
     for i in range(n):

@@ -8,7 +8,15 @@ from autopar.analysis import ir
 from autopar.analysis.draws import ACTIONS, ENGINES, NUMPY_ROUTINES
 from autopar.analysis.kinds import Kind
 from autopar.backends.cpu.arithmetic import type_of
-from autopar.backends.cpu.randomness import classic, integers, modern, pairs, seeding, stitching
+from autopar.backends.cpu.randomness import (
+    classic,
+    integers,
+    modern,
+    pairs,
+    runs,
+    seeding,
+    stitching,
+)
 from autopar.backends.cpu.randomness.engines import Bits, Recipe, advance, copy
 from autopar.backends.cpu.values import Values
 
@@ -24,6 +32,7 @@ _CALLED: dict[str, Recipe] = {
     **{name: partial(modern.from_numpy, name) for name in NUMPY_ROUTINES},
     **classic.RECIPES,
     **pairs.RECIPES,
+    **runs.RECIPES,
     **seeding.RECIPES,
     **stitching.RECIPES,
     "copy": copy,

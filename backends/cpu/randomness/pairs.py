@@ -19,7 +19,7 @@ from autopar.backends.cpu.routines import from_libm
 
 _Two = tuple[Value, Value]
 
-_PAIR_BYTES = draws.PAIR_WORDS * WORD
+_PAIR_BYTES = draws.ENTRY_WORDS * WORD
 # The head of a list: how many whole pairs follow, and whether half of one follows those.
 _WHOLE, _HAS_HALF = Field(0, I64), Field(WORD, I64)
 _UNIFORM = Field(0, F64), Field(WORD, F64)
@@ -88,6 +88,7 @@ def _pair(pairs: Value, number: Value) -> Value:
 
 
 def _start(_: Bits, pairs: Value) -> None:
+    """Empties a list of runs too, which keeps its count in the same place."""
     _WHOLE(pairs).set(0)
     _HAS_HALF(pairs).set(0)
 
