@@ -16,7 +16,7 @@ from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Field,
 from autopar.backends.cpu.sharing import Sharing
 from autopar.backends.cpu.statements import Statements
 from autopar.backends.cpu.values import Unit, Values, part_types
-from autopar.backends.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE, Shadows
+from autopar.backends.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE, Owners, Shadows
 from autopar.backends.hints import MOST_IN_STEP, Hint
 from autopar.backends.spreading import Extension, Spread, Turn
 
@@ -274,6 +274,7 @@ class Block(Statements):
         self._place_in_merge = f.variable(I64, self._number)
         rule, self.appends_rarely = plan.terms.accesses, plan.terms.appends_rarely
         self._sharing = Sharing(self, rule, self._number) if rule else None
+        self.looks_ahead = not isinstance(rule, Owners)  # which would fetch each other's elements
 
     def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
         if self._sharing:

@@ -26,7 +26,7 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.simplify import is_pure
 from autopar.analysis.traversal import assigned, expressions, has_loop, open_exits, walk
-from autopar.backends.cpu import abi, directed, randomness, routines
+from autopar.backends.cpu import abi, directed, prefetching, randomness, routines
 from autopar.backends.cpu.lanes import Lanes
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
 from autopar.backends.cpu.values import NO_LANES, Unit, Values
@@ -46,6 +46,8 @@ class Statements(Values, ABC):
     """The function ends at `exit`, with the reason in `status`."""
 
     appends_rarely = False
+    looks_ahead = True
+    foreseen: frozenset[Expr] = frozenset()  # the arrays whose rows a loop around has asked for
 
     def __init__(self, f: Function, task: Value, unit: Unit) -> None:
         super().__init__(f, unit)
@@ -282,7 +284,10 @@ class Statements(Values, ABC):
         ):
             self.bind(loop.index, (index,))
             with self.in_step(index) if loop.plan is Hint.IN_STEP else nullcontext():
-                self.body(loop.body)
+                if self.looks_ahead and not (lanes.is_wide or lanes.is_rare):
+                    prefetching.write_body(self, loop)
+                else:
+                    self.body(loop.body)
             if counts_each:
                 self.tick(loop.body)
         self.lanes, self.access_group = outer
