@@ -142,7 +142,7 @@ def mesh(updates):
 
 
 KERNELS = [
-    Kernel(histogram, histogram_by_hand, skewed_keys, 2 * FULL, SMALL),
+    Kernel(histogram, histogram_by_hand, skewed_keys, 2 * FULL, 5 * SMALL),
     Kernel(coo_product, coo_product_by_hand, entries, FULL, SMALL),
     Kernel(relax_arcs, relax_arcs_by_hand, entries, FULL, SMALL),
     Kernel(mesh_assembly, mesh_assembly_by_hand, mesh, FULL, SMALL, helpers=(add_triangle,)),
