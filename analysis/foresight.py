@@ -29,7 +29,22 @@ _MOST_STATEMENTS, _MOST_PLACES, _DEEPEST = 600, 16, 2
 _SHORT_LOOP, _LARGEST_INDEX = 4, 40
 # These cost little, and give a number whatever their operands are.
 _CHEAP = frozenset(
-    {"cast", "add", "sub", "mul", "min", "max", "select", "and", "or", "not", "lt", "le", "eq", "ne"}
+    {
+        "cast",
+        "add",
+        "sub",
+        "mul",
+        "min",
+        "max",
+        "select",
+        "and",
+        "or",
+        "not",
+        "lt",
+        "le",
+        "eq",
+        "ne",
+    }
 )
 
 

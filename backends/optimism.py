@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import replace
 
 from autopar.analysis import ir
@@ -23,7 +24,9 @@ class Speculation(Strategy):
     in_vain = "speculating has not paid"
 
     def applies(self) -> bool:
-        return not (self.tangle.rest.conflict or self.tangle.rest.scans)
+        # Any other loop is a container's own, such as the one that fills a dict's index.
+        is_users = isinstance(self.loop.span.node, ast.For | ast.While)
+        return is_users and not (self.tangle.rest.conflict or self.tangle.rest.scans)
 
     def may_pay(self) -> bool:
         return self.work_an_access >= _AN_ACCESS / 2

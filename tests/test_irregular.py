@@ -454,3 +454,50 @@ def test_the_bits_depend_on_neither_threads_nor_history(fn):
             seen.add(b"".join(np.asarray(part).tobytes() for part in (x, *result)))
         assert any(region["target"] == "cpu" for region in explain(fast).to_dict()["regions"])
     assert len(seen) == 1
+
+
+def levels(indptr, indices, depth):
+    frontier, level = [0], 0
+    while frontier:
+        level, reached = level + 1, []
+        for u in frontier:
+            for v in indices[indptr[u] : indptr[u + 1]]:
+                if depth[v] < 0:
+                    depth[v] = level
+                    reached.append(v)
+        frontier = reached
+
+
+def feeds_itself(items, same):
+    for _ in range(2):
+        fresh = []
+        target = items if same else fresh
+        for item in items:
+            if item > 0:
+                target.append(item - 1)
+        items = target
+    return items
+
+
+def test_a_frontier_is_shared_unless_it_grows_itself():
+    report = assert_same(levels, lambda: (*graph(), np.full(600, -1)))
+    outer = levels.__code__.co_firstlineno + 4
+    assert any(x["parallel"] for r in report["regions"] for x in r["loops"] if x["line"] == outer)
+    for same in (False, True):
+        assert_same(feeds_itself, lambda s=same: ([3, 1, 4], s), expect="compiled")
+
+
+def two_hops(first, second, table, out):
+    for i in range(len(out)):
+        if first[i] < len(second):
+            table[second[first[i]]] += 1
+            out[i] = table[first[i]]
+
+
+def test_looking_ahead_follows_no_index_that_the_loop_would_skip():
+    def make():
+        first = keys(900, 300_000)
+        first[::3] = 2**40
+        return first, keys(300_000, 300_000), np.zeros(300_000, int), np.zeros(900, int)
+
+    assert_same(two_hops, make, expect="compiled", parallel="always", threads=1)

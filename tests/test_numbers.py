@@ -127,3 +127,20 @@ def past_a_large_constant(n):
 
 def test_a_large_constant_meets_a_numpy_integer():
     assert_same(past_a_large_constant, lambda: (3,), expect="same")
+
+
+def floored(x, y):
+    return x // y, x % y
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_remainders_are_exact_next_to_a_whole_quotient(dtype):
+    def make():
+        rng = np.random.default_rng(0)
+        y = (rng.normal(size=60_000) * 10.0 ** rng.integers(-42, 9, 60_000)).astype(dtype)
+        x = y * np.rint(rng.normal(size=len(y)) * 2.0 ** rng.integers(0, 60, len(y))).astype(dtype)
+        x[::3], x[1::3] = np.nextafter(x[::3], dtype(0)), np.nextafter(x[1::3], dtype(np.inf))
+        ends = np.array([0.0, -0.0, 1.0, -3.5, np.inf, -np.inf, np.nan, 1e38, 1e-44], dtype)
+        return np.r_[x, ends.repeat(len(ends))], np.r_[y, np.tile(ends, len(ends))]
+
+    assert_same(floored, make, expect="compiled", rtol=0)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.lowering import arrays, control, indexing, lists, rows, scalars
@@ -36,6 +37,7 @@ from autopar.analysis.lowering.values import (
     python_bool,
     python_int,
 )
+from autopar.analysis.traversal import walk
 
 
 def _range_length(b: Builder, span: RangeValue) -> Expr:
@@ -177,12 +179,27 @@ def _each(b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key]) -> 
     elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
         _each_while_it_changes(b, iterable, visit, carried)
     else:
-        items, resized = indexed(b, iterable), len(b.resized)
+        items, resized, emitted = indexed(b, iterable), len(b.resized), len(b.body)
         control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
+        if _resizes_only_newer_lists(b, iterable, b.body[emitted:]):
+            return
         is_list = isinstance(iterable, AnyList) and iterable.python_type(b) is list
         if is_list and _is_resized(b, items, resized):
             b.learn(("grows", b.span.route))
         require_fixed_length(b, items, resized)
+
+
+def _resizes_only_newer_lists(b: Builder, items: Value, loop: Sequence[ir.Stmt]) -> bool:
+    """As when a search fills its next frontier, which is of one type with the present one."""
+    if not isinstance(items, ListValue) or items.data:
+        return False
+    statements = list(walk(loop))
+    newer = b.fresh | {s.owner for s in statements if isinstance(s, ir.Allocate)}
+    return not any(isinstance(s, ir.Call) for s in statements) and all(
+        s.owner in newer and s.owner.key > items.owner.key
+        for s in statements
+        if isinstance(s, ir.Append | ir.Resize)
+    )
 
 
 def _each_while_it_changes(

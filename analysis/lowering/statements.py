@@ -21,6 +21,7 @@ from autopar.analysis.lowering import (
     outcomes,
     reporting,
 )
+from autopar.analysis.lowering.containers import tallies
 from autopar.analysis.lowering.counted_while import counted_range
 from autopar.analysis.lowering.expressions import ACTIONS, Expressions
 from autopar.analysis.lowering.values import (
@@ -264,7 +265,8 @@ class Statements(Expressions):
 
             iterable = self.iterable(loop.iter, is_async=isinstance(loop, ast.AsyncFor))
             forget_the_rest()
-            iteration.each(self, iterable, visit, carried)
+            if carried or not tallies.lowered_loop(self, loop, iterable, visit):
+                iteration.each(self, iterable, visit, carried)
 
         def while_loop(loop: ast.While) -> None:
             finished = control.Meeting(scope, self.kept_names(after_last))

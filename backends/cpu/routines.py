@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from autopar.backends.cpu import maths
@@ -47,11 +48,26 @@ def integer_power(name: str, base: Value, exponent: Value) -> Value:
     return _routine(name, base.type if name == "power" else I1, by_squaring, base, exponent)
 
 
+def _remainder(x: Value, y: Value) -> Value:
+    """C's `fmod`, which is slow. A modest quotient is at most one too large, and the rest exact."""
+    f = x.function
+    size, step = f.intrinsic("fabs", x), f.intrinsic("fabs", y)
+    times = f.intrinsic("trunc", size / step)
+    result = f.variable(x.type)
+    with f.block() as done:
+        with f.when((times < 2.0 ** (21 if x.type == F32 else 50)) & (step < math.inf)):
+            rest = f.intrinsic("fma", -times, step, size)
+            result.set(f.intrinsic("copysign", rest + (rest < 0).select(step, x.like(0)), x))
+            f.jump(done)
+        result.set(x.binary("frem", y))
+    return result.get()
+
+
 def float_division(name: str, dividend: Value, divisor: Value) -> Value:
     """Python's and NumPy's `//` or `%`: from C's exact remainder, moved to the divisor's side."""
 
     def divide(x: Value, y: Value) -> Value:
-        f, remainder = x.function, x.binary("frem", y)
+        f, remainder = x.function, _remainder(x, y)
         is_on_wrong_side = remainder.ne(0) & ((y < 0) ^ (remainder < 0))
         if name == "mod":
             moved = is_on_wrong_side.select(remainder + y, remainder)

@@ -21,7 +21,7 @@ from autopar.analysis.lowering import (
     scalars,
 )
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, elements, hashed, objects
+from autopar.analysis.lowering.containers import columns, elements, hashed, objects, tallies
 from autopar.analysis.lowering.containers.columns import Place
 from autopar.analysis.lowering.containers.hashed import Hashed
 from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
@@ -420,16 +420,17 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
     if is_mapping and table.kind in (set, Counter):
         raise Unsupported(f"it updates {table.describe()} from {source.describe()}")
 
-    def count(item: Value) -> None:
-        table.set_item(
-            b, item, operators.binary(b, operator.add, table.get_item(b, item), known(1))
-        )
+    def count(into: Hashed, item: Value) -> None:
+        into.set_item(b, item, operators.binary(b, operator.add, into.get_item(b, item), known(1)))
 
     def add(item: Value) -> None:
         _add(b, table, item)
 
-    if table.kind in (set, Counter):
-        iteration.each(b, source, add if table.kind is set else count)
+    if table.kind is set:
+        iteration.each(b, source, add)
+    elif table.kind is Counter:
+        if not tallies.counted(b, table, source, count, int):
+            iteration.each(b, source, partial(count, table))
     else:
         _fill(b, table, b.call(Method(source, "items"), [], {}) if is_mapping else source)
     return NONE
