@@ -83,7 +83,10 @@ class Strategy(ABC):
         if self.setting.is_forced:
             return op("lt", 1, self.length)
         longest = op("mul", cast(self.length, Kind.F64), _LONGEST_ITERATION)
-        result = op("and", op("le", _LEAST_WORK, self.work), op("le", self.work, longest))
+        result = op("le", _LEAST_WORK, self.work)
+        # Guesses multiply in a deep nest. The clock can judge better, where the bits allow that.
+        if not (self.setting.is_rigid and work_of([self.loop]).is_guess):
+            result = op("and", result, op("le", self.work, longest))
         for condition in (op("le", _FEWEST_ITERATIONS, self.length), *conditions):
             result = op("and", result, condition)
         return result

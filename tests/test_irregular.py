@@ -448,7 +448,7 @@ def test_the_bits_depend_on_neither_threads_nor_history(fn):
     seen = set()
     for threads in (1, 2, 7, 32):
         fast = autopar(threads=threads)(plain)
-        for _ in range(5):
+        for _ in range(13):
             x = floats(40_000)
             result = fast(indptr, indices, x, **options)
             seen.add(b"".join(np.asarray(part).tobytes() for part in (x, *result)))
@@ -501,3 +501,34 @@ def test_looking_ahead_follows_no_index_that_the_loop_would_skip():
         return first, keys(300_000, 300_000), np.zeros(300_000, int), np.zeros(900, int)
 
     assert_same(two_hops, make, expect="compiled", parallel="always", threads=1)
+
+
+@pytest.mark.parametrize(
+    ("fn", "make"),
+    [
+        (solve, lambda: (*graph(), floats(600))),
+        (nearest, lambda: (keys(), floats(), np.zeros(200), np.zeros(200, int))),
+        (search, _frontier),
+        (chase, _chains),
+        (smoothed_by_key, lambda: (keys(), floats(), np.zeros(200))),
+        (both_ends, lambda: (keys(), keys(seed=3), floats(), np.zeros(200))),
+    ],
+    ids=["colors", "claims", "frontier", "speculation", "owners", "copies"],
+)
+def test_each_strategy_repeats_its_bits_and_raises_for_a_bad_index(fn, make):
+    seen = set()
+    for threads in (1, 2, 7, 32):
+        fast = autopar(parallel="always", threads=threads)(fn)
+        for _ in range(50):
+            arguments = make()
+            seen.add((repr(fast(*arguments)), *(array.tobytes() for array in arguments)))
+    assert len(seen) == 1
+
+    def spoilt():
+        arguments = make()
+        arguments[1 if fn in (solve, search) else 0][[70, 150]] = 9000, -9001
+        return arguments
+
+    with pytest.raises(IndexError):
+        fn(*spoilt())
+    assert_same(fn, spoilt, expect="compiled")

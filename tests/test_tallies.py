@@ -18,7 +18,7 @@ def amounts():
 
 
 def with_get(at, _):
-    counts = {7: 100}
+    counts = {}
     for k in at:
         if k % 3:
             counts[k] = counts.get(k, 0) + 1
@@ -131,3 +131,7 @@ def test_the_first_error_is_raised(exact):
         return at, amounts(), Counter({3: 1})
 
     assert_same(looks_up, make, expect="compiled", exact=exact)
+
+
+def test_a_dict_that_is_passed_in_keeps_its_entries_first():
+    assert_same(looks_up, lambda: (keys(), amounts(), Counter({9: 1, 3: 1})))
