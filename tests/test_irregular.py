@@ -524,9 +524,11 @@ def test_each_strategy_repeats_its_bits_and_raises_for_a_bad_index(fn, make):
             seen.add((repr(fast(*arguments)), *(array.tobytes() for array in arguments)))
     assert len(seen) == 1
 
+    indices = 1 if fn in (solve, search) else 0
+
     def spoilt():
         arguments = make()
-        arguments[1 if fn in (solve, search) else 0][[70, 150]] = 9000, -9001
+        arguments[indices][[70, 150]] = 9000, -9001
         return arguments
 
     with pytest.raises(IndexError):
