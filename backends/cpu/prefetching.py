@@ -9,6 +9,7 @@ from autopar.analysis.algebra import (
     FALSE,
     all_of,
     any_of,
+    byte_offset,
     negate,
     op,
     plus,
@@ -19,7 +20,8 @@ from autopar.analysis.algebra import (
 from autopar.analysis.aliasing import touches
 from autopar.analysis.cost import work_of
 from autopar.analysis.foresight import LINE_BYTES, Foresight, Place, foresight_of
-from autopar.backends.cpu.llvm import I8, I32, PTR, VOID
+from autopar.backends.cpu.arithmetic import type_of
+from autopar.backends.cpu.llvm import I8, I32, PTR, VOID, Value
 
 if TYPE_CHECKING:
     from autopar.backends.cpu.statements import Statements
@@ -75,12 +77,21 @@ def _fetch(
             indices = tuple(substitute(index, later) for index in seen.loads[variable].indices)
             inside = all_of(op("within", *pair) for pair in zip(indices, array.shape, strict=True))
             f.jump_if(writer.value(negate(inside)), given_up, rare=True)
-            writer.assign(variable, ir.Load(array, indices))
+            # No access of the program's, so no watcher hears of it. Another thread may be writing
+            # there, and the value that is tested must be the one that is used.
+            address = _address(writer, array, byte_offset(array, indices))
+            type = type_of(array.kind)
+            writer.bind(variable, (f.emit(type, f"load volatile {type}, {address}, align 1"),))
         hints = [f.constant(I32, hint) for hint in (_FOR_READING, _INTO_EVERY_CACHE, _DATA)]
         for place in places:
             offset = substitute(place.offset, later)
             for ahead in (0, LINE_BYTES)[: 1 + place.begins_a_run]:
-                # Not `inbounds`: a wild address is harmless here, but must stay an address.
-                data, distance = writer.value(place.array.data), writer.value(plus(offset, ahead))
-                address = f.emit(PTR, f"getelementptr {I8}, {data}, {distance}")
+                address = _address(writer, place.array, plus(offset, ahead))
                 f.call("llvm.prefetch.p0", VOID, address, *hints)
+
+
+def _address(writer: Statements, array: ir.Array, offset: ir.Expr) -> Value:
+    """Not `inbounds`: a wild address does a prefetch no harm, but must stay an address."""
+    return writer.f.emit(
+        PTR, f"getelementptr {I8}, {writer.value(array.data)}, {writer.value(offset)}"
+    )
