@@ -189,6 +189,8 @@ class _Rewriter:
         ]
 
     def _may_suspend(self, start: RegionStart) -> bool:
+        if getattr(self._site_at[start], "awaits_cluster", False):
+            return True
         return isinstance(self._source.node, ast.AsyncFunctionDef) and any(
             map(suspends, walk_scope(start.statements))
         )

@@ -51,6 +51,14 @@ class RegionSite:
         return is_waiting or any(variant.count for variant in self.variants)
 
     @property
+    def awaits_cluster(self) -> bool:
+        """In a coroutine, waiting for a cluster is an await, though the source may show none."""
+        is_coroutine = isinstance(self.start.source.node, ast.AsyncFunctionDef)
+        return (
+            self.owner.options.target == "cluster" and is_coroutine and not self.start.is_expression
+        )
+
+    @property
     def is_cold(self) -> bool:
         """Whether it has run, but with too little work for the compiler to be asked."""
         return bool(self._warmth.entries) and not self.variants

@@ -103,6 +103,7 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     is_seen = options.exact or site.start.handled
     is_distributed = options.target == "cluster" and options.parallel != "never"
     job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)
+    lowered.has_awaited |= site.awaits_cluster
     native = Native(site, lowered, job)
     native.prepare([inputs.sample_at(path) for path in inputs.native])
     return native

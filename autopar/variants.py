@@ -176,12 +176,12 @@ class Native(Variant):
         self.enter.__code__ = self._namespace["enter"].__code__
 
     def _run_with_generators(self, cancel_flag: object, *inputs: Any) -> Any:
-        def is_kept(result: Any) -> bool:
-            code = result and result[0]
-            return code is not None and (code >= 0 or not self._is_undone(code))
-
         run = partial(self._run_with_care, cancel_flag, *inputs)
-        return generator_states.lend([inputs[k] for k in self._records], run, is_kept)
+        return generator_states.lend([inputs[k] for k in self._records], run, self._is_kept)
+
+    def _is_kept(self, result: Any) -> bool:
+        code = result and result[0]
+        return code is not None and (code >= 0 or not self._is_undone(code))
 
     def _run_with_care(
         self, cancel_flag: object, *inputs: Any, backup: Backup | None = None
@@ -252,6 +252,13 @@ class Native(Variant):
 
     def _should_leave_loop(self, *inputs: Any) -> bool:
         runs_kernel = self._namespace["run"] == self._run_with_care
+        if self._job.is_distributed:
+            from autopar.cluster.lending import can_be_locked
+
+            if self._namespace["run"] == self._run_with_generators and not self._job.is_handled:
+                runs_kernel = can_be_locked([inputs[k] for k in self._records])
+            if self._job.schedule.is_eager:  # it waits for the cluster, however short it is
+                return runs_kernel and offloading.is_in_task()
         return runs_kernel and self._is_long(*inputs) and offloading.is_in_task()
 
     async def _run_aside(
@@ -262,8 +269,13 @@ class Native(Variant):
         arguments: Sequence[Any],
     ) -> Any:
         backup = Backup()
+        run: Callable[..., Any] = partial(self._run_with_care, backup=backup)
+        if self._records:
+            from autopar.cluster.lending import lend_now
+
+            run = lend_now([inputs[k] for k in self._records], run, self._is_kept)
         try:
-            result = await offloading.run_aside(partial(self._run_with_care, backup=backup), inputs)
+            result = await offloading.run_aside(run, inputs)
         except BaseException:
             # Even a kernel that finished is undone, since the variables do not get its results.
             if self._job.is_handled:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -23,8 +22,6 @@ from autopar.cluster.link import SECONDS_BETWEEN_LOOKS, Link, Lost, Outcome, Rem
 from autopar.faults import ClusterError
 
 LARGEST_MESSAGE = 8_000_000  # bytes; Dask warns of a task that carries over 10 MB
-SECONDS_WITHOUT_WORKERS = 10.0  # after which the host does the tasks itself, until one appears
-_SECONDS_BETWEEN_CENSUSES = 0.5
 _SECONDS_TO_STOP = 10.0
 _TASKS_A_THREAD = 2  # one to run, and one to start on at once
 _ROUNDS_AHEAD = 4  # bounds the results that wait for an earlier one
@@ -76,15 +73,13 @@ class Dealing:
     launch: Launch
     shared: int
     zones: list[tuple[int, int]]
-    workers: dict[str, int]
     cancel_flag: Array | None
     threads: int
     seconds: float = 0.0  # that the kernel has run for, in all tasks
     done_remotely: int = 0  # tasks
     _name: str = field(default_factory=lambda: uuid.uuid4().hex)
     _pending: deque[_Task] = field(default_factory=deque)
-    _counted_at: float = field(default_factory=time.monotonic)
-    _staffed_at: float = field(default_factory=time.monotonic)
+    _unanswered: int = 0  # tasks that may be running
 
     def run(self, stretches: Sequence[range], needs: Sequence[Needs]) -> tuple[Served, int]:
         """Gives the end of the first task to stop, or of the last, and the block that it got to."""
@@ -116,7 +111,7 @@ class Dealing:
         return [task for task in self._pending if not task.outcome.done()]
 
     def _has_room(self) -> bool:
-        room = _TASKS_A_THREAD * max(sum(self.workers.values()), 1)
+        room = _TASKS_A_THREAD * max(self.depot.link.threads, 1)
         return len(self._busy()) < room and len(self._pending) < _ROUNDS_AHEAD * room
 
     def _send(self, blocks: range, need: Needs, common: list[tuple[Parcel, Remote]]) -> _Task:
@@ -138,25 +133,24 @@ class Dealing:
             need.updated,
         )
         # Left to itself, Dask would queue every task on the worker that holds the shared inputs.
-        load = Counter(task.worker for task in self._busy())
-        worker = min(self.workers, key=lambda w: load[w] / self.workers[w], default=None)
+        link, load = self.depot.link, Counter(task.worker for task in self._busy())
+        worker = min(link.workers, key=lambda w: load[w] / link.workers[w], default=None)
         placing = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        link, inputs = self.depot.link, [remote for _, remote in apart]
-        arguments = self._name, self.depot.code, errand, *inputs
+        arguments = self._name, self.depot.code, errand, *(remote for _, remote in apart)
+        self._unanswered += 1
         remote = link.submit("task", working.run, *arguments, priority=-blocks.start, **placing)
         return _Task(errand, worker, remote, link.outcome_of(remote), [p for p, _ in apart])
 
     def _wait(self) -> None:
         outcomes = [task.outcome for task in self._busy()]
         concurrent.futures.wait(outcomes, SECONDS_BETWEEN_LOOKS, concurrent.futures.FIRST_COMPLETED)
-        self.depot.link.check()
-        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_CENSUSES:
-            self.workers, self._counted_at = self.depot.link.workers(), time.monotonic()
-            self._staffed_at = self._counted_at if self.workers else self._staffed_at
+        self.depot.link.keep_count()
 
     def _receipt(self, task: _Task) -> Receipt | None:
         """None if it has yet to come. A task that the cluster cannot do is done here."""
+        link = self.depot.link
         if task.outcome.done():
+            self._unanswered -= 1
             try:
                 receipt: Receipt = task.outcome.result()
             except (Lost, MemoryError):
@@ -172,12 +166,12 @@ class Dealing:
                 if receipt.served.status != abi.NO_MEMORY:
                     self.done_remotely += 1
                     return receipt
-        elif self.workers or self._counted_at - self._staffed_at < SECONDS_WITHOUT_WORKERS:
-            return None
-        else:
+        elif link.is_deserted:
             task.outcome.cancel()
-            self.depot.link.cancel([task.remote])
-            self.workers = self.depot.link.workers()
+            link.cancel([task.remote])
+            link.keep_count()
+        else:
+            return None
         return task.errand.run(self.steps, task.further, self.cancel_flag)
 
     def _take(self, blocks: range, receipt: Receipt) -> Served:
@@ -205,12 +199,12 @@ class Dealing:
 
     def _withdraw(self) -> None:
         """Waits until no task of this launch is running, unless the cluster is out of reach."""
-        link, tasks, is_busy = self.depot.link, list(self._pending), bool(self._busy())
+        link, tasks = self.depot.link, list(self._pending)
         self._pending.clear()
         for task in tasks:
             task.outcome.cancel()
         with contextlib.suppress(ClusterError, OSError):
             if tasks:
                 link.cancel([task.remote for task in tasks])
-            if is_busy:
+            if self._unanswered:
                 link.on_every_worker(working.stop, self._name, seconds=_SECONDS_TO_STOP)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property, partial
@@ -31,12 +32,10 @@ if TYPE_CHECKING:
 _SECONDS_AN_INSTRUCTION = 0.25e-9
 _SECONDS_A_BYTE = 1e-9
 _LEAST_SECONDS = manifest.LEAST_WORK * _SECONDS_AN_INSTRUCTION
+# Even if eager, a loop that one call runs again and again is sent only this often, unless that pays.
+_EAGER_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
 _TOO_BULKY = "sending its data would take longer than its work"
-_BLOCKED = (
-    "the call holds up the event loop that the asynchronous Client needs: await it from an "
-    "async function"
-)
 
 
 def build(program: ir.Program, schedule: Schedule) -> tuple[bytes, list[LoopNote], dict[str, Any]]:
@@ -123,6 +122,7 @@ class _Call:
     def __init__(self, kernel: ClusterKernel, cancel_flag: Array | None, inputs: Sequence[Any]):
         self._kernel, self._cancel_flag, self._inputs = kernel, cancel_flag, inputs
         self._depot: Depot | None = None
+        self._offers: Counter[int] = Counter()
         self._started, self._short_launches = time.perf_counter(), 0
 
     def end(self) -> None:
@@ -146,7 +146,9 @@ class _Call:
 
     def _offer(self, launch: Launch, deal: Array) -> str:
         """Gives the reason if the launch is to be made on this machine."""
-        kernel, is_eager = self._kernel, self._kernel.schedule.is_eager
+        kernel = self._kernel
+        self._offers[launch.number] += 1
+        is_eager = kernel.schedule.is_eager and self._offers[launch.number] <= _EAGER_LAUNCHES
         task, shared, blocks = (
             int(deal[member.offset // WORD])
             for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
@@ -179,12 +181,9 @@ class _Call:
             link = self._depot.link if self._depot else Link()
         except Unusable as unusable:
             return str(unusable)
-        if link.is_on_its_loop:
-            return _BLOCKED
-        workers = link.workers()
         block_bytes = packer.sliced_bytes(iterations(range(blocks // 2, blocks // 2 + 1)))
         most = LARGEST_MESSAGE // 2 // block_bytes if block_bytes else blocks
-        stretches = stretches_of(blocks, sum(workers.values()), seconds, most)
+        stretches = stretches_of(blocks, link.threads, seconds, most)
         needs = packer.needs([iterations(stretch) for stretch in stretches])
 
         self._depot = self._depot or Depot(link, kernel.code)
@@ -194,7 +193,6 @@ class _Call:
             launch,
             shared,
             packer.zones,
-            workers,
             self._cancel_flag,
             kernel.schedule.threads,
         )

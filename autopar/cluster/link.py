@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import concurrent.futures
+import math
 import os
 import threading
 import time
@@ -33,6 +34,9 @@ Outcome: TypeAlias = "concurrent.futures.Future[Any]"
 Remote: TypeAlias = "distributed.Future[Any]"
 
 SECONDS_BETWEEN_LOOKS = 0.02
+SECONDS_WITHOUT_WORKERS = 10.0
+_SECONDS_BETWEEN_COUNTS = 0.5
+_SECONDS_FOR_THE_LOOP = 1.0
 
 
 class Unusable(Exception):
@@ -41,6 +45,10 @@ class Unusable(Exception):
 
 class Lost(Exception):
     """Dask has given up on a task, as workers kept dying under it."""
+
+
+class Stalled(TimeoutError):
+    """The client's event loop is held up, perhaps by code that waits for this very thread."""
 
 
 class _OwnClient:
@@ -97,6 +105,13 @@ def _is_in_a_task() -> bool:
     return True
 
 
+def _is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
+
+
 class Link:
     """Its methods never touch the client's event loop except to schedule something there."""
 
@@ -110,15 +125,14 @@ class Link:
         except ValueError:
             self._client = _own.get()
         self._loop = self._client.loop.asyncio_loop
-        self.check()
-
-    @property
-    def is_on_its_loop(self) -> bool:
-        """Then nothing that it schedules can happen until this thread awaits."""
-        try:
-            return asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            return False
+        if _is_running_here(self._loop):
+            raise Unusable(
+                "the call holds up the event loop that the asynchronous Client needs; make it "
+                "from an async function under @autopar"
+            )
+        self.workers: dict[str, int] = {}  # the threads of each, by its address
+        self._counted_at, self._staffed_at = -math.inf, time.monotonic()
+        self.keep_count()
 
     def check(self) -> None:
         if self._client.status != "running" or not self._loop.is_running():
@@ -151,14 +165,30 @@ class Link:
 
         return asyncio.run_coroutine_threadsafe(result(), self._loop)
 
-    def workers(self) -> dict[str, int]:
-        """The threads of each, by its address."""
+    @property
+    def threads(self) -> int:
+        return sum(self.workers.values())
+
+    @property
+    def is_deserted(self) -> bool:
+        """Whether there has been no worker for so long that the host had better do the work."""
+        return not self.workers and self._counted_at - self._staffed_at >= SECONDS_WITHOUT_WORKERS
+
+    def keep_count(self) -> None:
+        """Brings `workers` up to date now and then. None is in reach while the loop is held up."""
+        self.check()
+        if time.monotonic() - self._counted_at < _SECONDS_BETWEEN_COUNTS:
+            return
+        self._counted_at = time.monotonic()
         seconds = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
         try:
-            found: dict[str, int] = self._ask(lambda: self._client.scheduler.ncores(), seconds)
+            self.workers = self._ask(lambda: self._client.scheduler.ncores(), seconds)
+        except Stalled:
+            self.workers = {}
         except OSError as error:
             raise self._unreachable(error) from error
-        return found
+        if self.workers:
+            self._staffed_at = self._counted_at
 
     def cancel(self, remotes: Sequence[Remote]) -> Outcome:
         """Tasks that have not begun never will."""
@@ -177,12 +207,18 @@ class Link:
         return asyncio.run_coroutine_threadsafe(answer(), self._loop)
 
     def _ask(self, begin: Callable[[], Awaitable[Any]], seconds: float) -> Any:
-        answer, deadline = self._schedule(begin), time.monotonic() + seconds
-        try:
-            while not concurrent.futures.wait([answer], SECONDS_BETWEEN_LOOKS).done:
-                self.check()
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"it gave no answer in {seconds:g} s")
-            return answer.result()
-        finally:
-            answer.cancel()
+        answer, beat = self._schedule(begin), threading.Event()
+        asked_at = beat_at = time.monotonic()
+        beat.set()
+        while not concurrent.futures.wait([answer], SECONDS_BETWEEN_LOOKS).done:
+            self.check()
+            now = time.monotonic()
+            if beat.is_set():
+                beat.clear()
+                beat_at = now
+                self._loop.call_soon_threadsafe(beat.set)
+            elif now - beat_at > _SECONDS_FOR_THE_LOOP:
+                raise Stalled
+            if now - asked_at > seconds:
+                raise TimeoutError(f"it gave no answer in {seconds:g} s")
+        return answer.result()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -34,6 +35,14 @@ def pool_for(options: Options, *, holds_gil: bool) -> Pool:
 
     Pools are shared and stay open. A caller never shuts one down.
     """
+    if options.target == "cluster":
+        from autopar.cluster.executor import ClusterExecutor
+        from autopar.cluster.link import Link, Unusable
+
+        with suppress(Unusable):
+            link = Link()
+            # Twice the threads, so that a worker has its next call at hand.
+            return Pool(ClusterExecutor(link), "cluster", 2 * max(link.threads, 1))
     workers = options.threads or default_threads()
     where: Where = "processes" if holds_gil else "threads"
     key = where, workers if holds_gil else 0
