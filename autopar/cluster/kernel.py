@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _SECONDS_AN_INSTRUCTION = 0.25e-9
 _SECONDS_A_BYTE = 1e-9
 _LEAST_SECONDS = manifest.LEAST_WORK * _SECONDS_AN_INSTRUCTION
-# Even if eager, a loop that one call runs again and again is sent only this often, unless that pays.
+# Even if eager, a loop that one call runs many times is sent only this often, unless that pays.
 _EAGER_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
 _TOO_BULKY = "sending its data would take longer than its work"
@@ -65,7 +65,7 @@ class ClusterKernel(Kernel):
         self.distributed: set[int | None] = set()
         self.reasons: dict[int | None, str] = {launch.mark: _TOO_SMALL for launch in self.launches}
         self.reasons |= dict(details["refusals"])
-        # For each launch whose work is only a guess, the seconds that a unit of that last took.
+        # For each launch, the seconds that a unit of its estimated work last took on the workers.
         self.paces: dict[int, float] = {}
         if self.launches:
             self.run = partial(self._run_dealing, self.run)
@@ -154,7 +154,9 @@ class _Call:
             for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
         )
         work = max(float(deal.view(np.float64)[manifest.WORK.offset // WORD]), 1)
-        pace = kernel.paces.get(launch.number) if launch.is_open_ended else _SECONDS_AN_INSTRUCTION
+        pace = kernel.paces.get(
+            launch.number, None if launch.is_open_ended else _SECONDS_AN_INSTRUCTION
+        )
         seconds = None if pace is None else pace * work
         if not is_eager and seconds is not None and seconds < _LEAST_SECONDS:
             self._short_launches += 1

@@ -122,6 +122,10 @@ class Extents:
             case ["loop", start, stop, _]:
                 first = self._interval(start)[0]
                 return first, max(first, self._interval(stop)[1] - 1)
+            case ["bounded", plain, lower, upper]:
+                least, most = self._interval(plain)
+                least = max(least, self._interval(lower)[0])
+                return least, max(least, min(most, self._interval(upper)[1]))
             case ["either", options]:
                 found = [self._interval(option) for option in options]
                 return min(least for least, _ in found), max(most for _, most in found)

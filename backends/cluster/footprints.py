@@ -11,7 +11,17 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ONE, children, integer, is_op, linear_terms, substitute, times
+from autopar.analysis.algebra import (
+    ONE,
+    children,
+    integer,
+    is_op,
+    linear_terms,
+    minus,
+    plus,
+    substitute,
+    times,
+)
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.draws import ENGINES
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
@@ -215,7 +225,9 @@ class Footprint:
             case ir.Const(_, number):
                 return self._once(["between", number, number])
             case ir.Sum(terms, number):
-                return self._once(["sum", number, [[self.term(a), f] for a, f in terms]])
+                plain = self._once(["sum", number, [[self.term(a), f] for a, f in terms]])
+                ends = [self.term(end) for end in self._ends_of(expr)]
+                return self._once(["bounded", plain, *ends]) if ends else plain
             case ir.Op(name, _, operands) if not any(o.kind.is_inexact for o in operands):
                 if all(operand.kind is not Kind.POINTER for operand in operands):
                     parts = [self.term(operand) for operand in operands]
@@ -230,6 +242,20 @@ class Footprint:
             case Var() if expr in self._captured:
                 return self._given(expr)
         return self._anything(kind)
+
+    def _ends_of(self, form: ir.Sum) -> list[Expr]:
+        """Its least and greatest values in the innermost loop that it counts with, if any.
+
+        In `start + k`, where `k` runs up to `stop - start`, this finds `stop`.
+        """
+        for atom, factor in reversed(linear_terms(resolved := self._resolved(form))[0]):
+            match self._definitions.get(atom) if isinstance(atom, Var) else None:
+                case [ir.For(index, start, stop)] if not self._is_fixed(minus(stop, start)):
+                    rest = minus(resolved, times(index, factor))
+                    if index not in rest.variables:
+                        ends = (start, minus(stop, 1))[:: 1 if factor > 0 else -1]
+                        return [self._resolved(plus(rest, times(end, factor))) for end in ends]
+        return []
 
     def _term_of(self, s: Stmt, kind: Kind) -> int:
         match s:
