@@ -87,7 +87,12 @@ def optimise(program: ir.Program) -> ir.Program:
         nests.interchange,
     ):
         program = apply(transform, program)
-    return program
+    turned = apply(nests.bring_parallel_loops_out, program)
+    if program_text(turned) != program_text(program):
+        # Nests that stepped through all of memory can now share their outer loops.
+        for transform in (nests.interchange, fusion.fuse, contraction.contract):
+            turned = apply(transform, turned)
+    return turned
 
 
 def finish(program: ir.Program) -> ir.Program:

@@ -11,6 +11,7 @@ import numpy as np
 
 from autopar import cache
 from autopar.analysis import ir
+from autopar.analysis.choices import Locus
 from autopar.analysis.printing import program_text
 from autopar.analysis.undo import inputs_to_save, written_inputs
 from autopar.backends.cpu import jit, runtime
@@ -39,14 +40,31 @@ class Compiled:
     saved: list[int]  # the positions of the inputs that must be copied before each call
     written: list[int]  # and before a call that may be interrupted under a handler
     can_retry_allocation: bool  # with `saved` restored, CPython can take over when memory runs out
+    offers: dict[Locus, dict[Any, bool]]  # as in `Choices`, and the knobs, which list no options
+    remarks: list[tuple[int, str]]
+
+    def refused(self, schedule: Schedule) -> list[Locus]:
+        """The genes for which the compiler had no place, or which the analysis ruled out."""
+        return [
+            locus
+            for locus, value in schedule.genes.items()
+            if locus not in self.offers or value not in (self.offers[locus] or [value])
+        ]
 
 
 def find(job: Job) -> Compiled | None:
     entry = cache.load(job.key)
-    return _loaded(*entry, job.schedule) if entry else None
+    return loaded(*entry, job.schedule) if entry else None
 
 
 def build(job: Job) -> Compiled:
+    entry = built(job)
+    cache.store(job.key, *entry)
+    return loaded(*entry, job.schedule)
+
+
+def built(job: Job) -> tuple[dict[str, Any], bytes]:
+    """What the host must know of the kernel, and its object code."""
     program = optimise(job.program, job.schedule)
     code, notes, cluster_details = _machine_code(program, job)
     is_seen = job.is_handled or job.is_exact
@@ -59,9 +77,11 @@ def build(job: Job) -> Compiled:
         "written": [program.inputs.index(given) for given in written],
         "can_retry_allocation": all(given in saved for given in at_risk),
         "cluster": cluster_details,
+        "knobs": list(program.choices.knobs),
+        "offers": [(*locus, [*found.items()]) for locus, found in program.choices.offers.items()],
+        "remarks": list(program.choices.remarks),
     }
-    cache.store(job.key, metadata, code)
-    return _loaded(metadata, code, job.schedule)
+    return metadata, code
 
 
 def source_text(job: Job, kind: str) -> str:
@@ -95,15 +115,21 @@ def _digest(*parts: str) -> str:
     return hashlib.sha256("\0".join((*platform, np.__version__, *parts)).encode()).hexdigest()
 
 
-def _loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
+def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
     if not runtime.installed():
         install_runtime()
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
+    knobs = [(span, gene) for span, gene in metadata["knobs"]]
+    offers = {(span, gene): dict(options) for span, gene, options in metadata["offers"]}
+    kernel = _kernel(code, loops, schedule, metadata.get("cluster"))
+    kernel.set_knobs(knobs, schedule)
     return Compiled(
-        _kernel(code, loops, schedule, metadata.get("cluster")),
+        kernel,
         metadata["saved"],
         metadata["written"],
         metadata["can_retry_allocation"],
+        offers | {locus: {} for locus in knobs},
+        [(span, remark) for span, remark in metadata["remarks"]],
     )
 
 

@@ -2,39 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, ZERO, minus, op, plus, times
+from autopar.analysis.algebra import TRUE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.aliasing import touches
 from autopar.analysis.array_folds import verdict_with_folds
+from autopar.analysis.choices import Choices
 from autopar.analysis.cost import FEW_ITERATIONS, cost_of
 from autopar.analysis.dependence import Dependences
-from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.sweeps import sweeps_of
 from autopar.analysis.traversal import (
     assigned,
-    copied,
     has_loop,
-    in_order,
     map_bodies,
     perfect_nest,
-    rewrite,
+    reads,
     walk,
 )
 from autopar.backends.hints import Hint
+from autopar.backends.knobs import tuned
+from autopar.backends.reordering import Lines, ceiling
+from autopar.backends.schedule import LARGEST_NUMBER
+from autopar.backends.zipping import aligned, is_ragged, shared_reads, unrolled
 
 _INNER_FACTOR, _OUTER_FACTOR = 4, 2
 _LIGHT = 24  # a heavier body is not held up by its loads and stores
 _MOST_LOOPS = 3
+_FACTORS = (1, 2, 3, 4, 6, 8)
+_LARGEST_RESULT = 800  # statements
+_FEWEST_ROWS = 64  # of a triangle, below which its ragged ends outweigh the rest
 _MODERATE = 80  # for a body whose every load and store can be saved
 _ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
 
 
-def jam_all(body: Body, dependences: Dependences) -> Body:
-    return tuple(new for statement in body for new in _jammed(statement, dependences))
+def jam_all(body: Body, dependences: Dependences, *, is_eager: bool) -> Body:
+    return tuple(new for statement in body for new in _jammed(statement, dependences, is_eager))
 
 
 def interleave_recurrences(program: ir.Program) -> ir.Program:
@@ -45,6 +51,7 @@ def interleave_recurrences(program: ir.Program) -> ir.Program:
         if (
             isinstance(loop, ir.For)
             and not loop.plan
+            and not program.choices.is_asked(loop.span, "unroll")
             and (inner := _plain_inner_loops(loop, _MODERATE))
         ):
             verdicts = (
@@ -53,7 +60,7 @@ def interleave_recurrences(program: ir.Program) -> ir.Program:
             if all(s in loop.body for s in inner) and any(v.conflict or v.scans for v in verdicts):
                 verdict = dependences.verdict(loop)
                 if verdict.is_free and verdict.guard == TRUE:
-                    return _unrolled(loop, _INNER_FACTOR)
+                    return unrolled(loop, _INNER_FACTOR)
         return (map_bodies(loop, visit),)
 
     def visit(body: Body) -> Body:
@@ -62,24 +69,67 @@ def interleave_recurrences(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def _jammed(loop: Stmt, dependences: Dependences) -> Body:
+def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
+    choices = dependences.program.choices
     if (
         isinstance(loop, ir.For)
         and loop.plan is Hint.STEPS
         and _has_reuse(loop, _MODERATE)
         and _repeats_a_map(loop, dependences)
     ):
-        return _unrolled(loop, _INNER_FACTOR)
+        return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
     if isinstance(loop, ir.For) and loop.plan in (None, Hint.STEPS) and _has_reuse(loop):
         inner = [s for s in loop.body if isinstance(s, ir.For)]
         if not any(has_loop(s.body) for s in inner):
             if _is_free(loop, dependences) or _keeps_to_columns(loop, dependences):
-                return _unrolled(loop, _INNER_FACTOR)
+                return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
         elif len(inner) == 1 and _has_reuse(inner[0]) and _keeps_to_columns(inner[0], dependences):
             verdict = dependences.verdict(loop)
             if verdict.is_free and verdict.guard == TRUE:
-                return _product(loop, inner[0])
-    return (map_bodies(loop, lambda body: jam_all(body, dependences)),)
+                return _product(loop, inner[0], choices)
+    within = map_bodies(loop, partial(jam_all, dependences=dependences, is_eager=is_eager))
+    if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_zipped(loop)):
+        return (within,)
+    rule = _INNER_FACTOR if _is_a_triangular_product(loop, dependences) else 1
+    if rule == 1 and not choices.is_open(loop.span, "unroll"):
+        return (within,)
+    verdict = dependences.verdict(loop)
+    if not verdict.is_free or verdict.guard != TRUE:
+        return (within,)
+    size = sum(1 for _ in walk(within.body))
+    factors = [factor for factor in _FACTORS if factor == 1 or factor * size <= _LARGEST_RESULT]
+    factor = choices.pick(loop.span, "unroll", rule if rule in factors else 1, factors)
+    if factor == 1:
+        return (within,)
+    fewest = factor if is_eager or choices.is_asked(loop.span, "unroll") else _FEWEST_ROWS
+    return unrolled(aligned(within, dependences.intervals), factor, fewest=fewest)
+
+
+def _may_be_zipped(loop: ir.For) -> bool:
+    inside = list(walk(loop.body))
+    return (
+        not loop.plan
+        and any(isinstance(s, ir.For) for s in loop.body)
+        and all(_is_plain(s) or isinstance(s, ir.Allocate) for s in inside)
+        and not any(isinstance(s, ir.For) and s.plan for s in inside)
+        and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+    )
+
+
+def _is_a_triangular_product(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration streams nearly the same matrix through a light loop."""
+    if not any(isinstance(s, ir.For) and has_loop(s.body) for s in loop.body):
+        return False
+    loop = aligned(loop, dependences.intervals)
+    return any(
+        is_ragged(inner, loop)
+        and shared_reads(inner, loop)
+        and sum(map(cost_of, walk(inner.body))) <= _LIGHT
+        for middle in loop.body
+        if isinstance(middle, ir.For) and loop.index not in reads(middle)
+        for inner in middle.body
+        if isinstance(inner, ir.For) and not has_loop(inner.body)
+    )
 
 
 def _plain_inner_loops(loop: ir.For, most_cost: float) -> list[ir.For]:
@@ -151,65 +201,34 @@ def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:
     )
 
 
-def _unrolled(loop: ir.For, factor: int) -> Body:
-    """The loop in groups of iterations that share their inner loops, and then the remainder."""
-    group = Var(loop.index.name, Kind.I64)
-    groups = op("floordiv", op("max", minus(loop.stop, loop.start), 0), factor)
-    first = plus(loop.start, times(group, factor))
-    copies = [_own_cells(copied(loop.body, {loop.index: plus(first, k)})) for k in range(factor)]
-    jammed = replace(loop, index=group, start=ZERO, stop=groups, body=tuple(_zipped(copies)))
-    return jammed, replace(loop, start=plus(loop.start, times(groups, factor)), plan=Hint.REMAINDER)
-
-
-def _own_cells(body: Body) -> Body:
-    fresh: dict[Expr, Var] = {v: replace(v) for v in in_order(assigned(body)) if v.is_cell}
-
-    def renamed(s: Stmt) -> Body:
-        if isinstance(s, Assign):
-            return (Assign(fresh.get(s.target, s.target), fresh.get(s.value, s.value), s.span),)
-        return (s,)
-
-    return rewrite(body, renamed)
-
-
-def _zipped(copies: Sequence[Body]) -> Iterator[Stmt]:
-    """Statements between loops stay together, so that no update of an element is cut in two."""
-    start = 0
-    for position, first in enumerate(copies[0]):
-        if isinstance(first, ir.For):
-            yield from (s for body in copies for s in body[start:position])
-            loops = [s for body in copies if isinstance(s := body[position], ir.For)]
-            merged = [copied(s.body, {s.index: first.index}) for s in loops]
-            yield replace(first, body=tuple(_zipped(merged)))
-            start = position + 1
-    yield from (s for body in copies for s in body[start:])
-
-
-def _product(outer: ir.For, middle: ir.For) -> Body:
+def _product(outer: ir.For, middle: ir.For, choices: Choices) -> Body:
     """A nest like that of a matrix product. Each element is still updated in the same order."""
     inner = next(s for s in middle.body if isinstance(s, ir.For))
+    is_tiled = outer.body == (middle,) and choices.allows(outer.span, "tiled", True)
     tiles: list[ir.For] = []
+    sizes = Lines(outer.span)
 
-    def strip(loop: ir.For, size: int) -> ir.For:
-        if outer.body != (middle,):
+    def strip(loop: ir.For, gene: str, rule: int) -> ir.For:
+        if not is_tiled:
             return loop
         number = Var("tile", Kind.I64)
-        count = op("floordiv", plus(op("max", minus(loop.stop, loop.start), 0), size - 1), size)
-        tiles.append(
-            replace(
-                loop, index=number, start=ZERO, stop=count, plan=Hint.BOOKKEEPING if tiles else None
-            )
+        size = sizes.name(
+            gene, tuned(choices, outer.span, gene, integer(rule)), (1, LARGEST_NUMBER)
         )
+        count = ceiling(op("max", minus(loop.stop, loop.start), 0), size)
+        plan = Hint.BOOKKEEPING if tiles else Hint.STRIPS
+        tiles.append(replace(loop, index=number, start=ZERO, stop=count, plan=plan))
         start = plus(loop.start, times(number, size))
         return replace(loop, start=start, stop=op("min", plus(start, size), loop.stop))
 
-    rows, columns, depth = strip(outer, _ROWS), strip(inner, _COLUMNS), strip(middle, _DEPTH)
+    rows, columns = strip(outer, "tile", _ROWS), strip(inner, "width", _COLUMNS)
+    depth = strip(middle, "depth", _DEPTH)
     depth = replace(depth, body=tuple(columns if s is inner else s for s in middle.body))
-    steps = _unrolled(depth, _INNER_FACTOR)
+    steps = unrolled(depth, choices.pick(middle.span, "unroll", _INNER_FACTOR, _FACTORS))
     rows = replace(
         rows, body=tuple(new for s in outer.body for new in (steps if s is middle else (s,)))
     )
-    body = _unrolled(rows, _OUTER_FACTOR)
+    body = unrolled(rows, choices.pick(outer.span, "unroll", _OUTER_FACTOR, _FACTORS[:4]))
     for tile in reversed(tiles):
         body = (replace(tile, body=body),)
-    return body
+    return (*sizes, *body)

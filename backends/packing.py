@@ -8,6 +8,7 @@ from dataclasses import replace
 from autopar.analysis import ir
 from autopar.analysis.algebra import ZERO, cast, dense_strides, integer, op, product, times
 from autopar.analysis.aliasing import Aliasing, Touch, touches
+from autopar.analysis.choices import Choices
 from autopar.analysis.cost import work_expression, work_of
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -31,12 +32,12 @@ def pack(program: ir.Program) -> ir.Program:
     aliasing = Aliasing(program)
 
     def visit(body: Body) -> Body:
-        return tuple(_packed(s, aliasing) or map_bodies(s, visit) for s in body)
+        return tuple(_packed(s, aliasing, program.choices) or map_bodies(s, visit) for s in body)
 
     return replace(program, body=visit(program.body))
 
 
-def _packed(nest: Stmt, aliasing: Aliasing) -> Stmt | None:
+def _packed(nest: Stmt, aliasing: Aliasing, choices: Choices) -> Stmt | None:
     if (
         not isinstance(nest, ir.For)
         or open_exits(nest.body)
@@ -67,6 +68,8 @@ def _packed(nest: Stmt, aliasing: Aliasing) -> Stmt | None:
             aliasing.may_overlap(array.owner, w) for w in written
         ):
             continue
+        if not choices.allows(nest.span, "pack", True):
+            return None
         making, copy = _transposed(array, axis, nest.span)
         size = cast(product(array.shape), Kind.F64)
         is_worthwhile = op(

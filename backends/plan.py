@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import get_args
 
 from autopar.analysis import graph, ir
 from autopar.analysis.algebra import minus, op
@@ -146,7 +147,7 @@ class _Planner:
         verdict, folds = self._verdict(loop)
         blocks, clash = None, verdict.conflict
         try:
-            blocks, reason = self._spread(loop, verdict, folds, context.may_spread), ""
+            blocks, reason = self._spread(loop, verdict, folds, context), ""
         except StaysSerial as serial:
             reason = str(serial)
         patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
@@ -155,7 +156,7 @@ class _Planner:
         mark, strategy = blocks.mark if blocks else None, None
         if clash or (blocks and blocks.folded):
             strategy = self._strategy(loop, verdict, folds, context)
-        if strategy and (clash or strategy.name == self._scatter):
+        if strategy and (clash or strategy.name == self._scatter_of(loop)):
             blocks, mark = None, self._new_mark() if mark is None else mark
             patterns = ["scatter", strategy.name]
             reason = f"{reason or 'iterations update the same element'}; {strategy.in_vain}"
@@ -218,6 +219,7 @@ class _Planner:
         regroups = any(map(regroups_floats, verdicts)) or any(
             fold.array.kind.is_inexact for fold in copied
         )
+        scatter = self._scatter_of(loop)
         setting = Setting(
             tangle,
             folds,
@@ -226,13 +228,18 @@ class _Planner:
             partial(self.shaped, is_nested=True),
             is_rigid=not regroups,
             is_eager=self._is_eager,
-            is_forced=self._is_eager or self._scatter != "auto",
+            is_forced=self._is_eager or scatter != "auto",
             number=self._trials,
             outermost=(*context.around, loop)[0],
         )
-        strategy = strategy_for(setting, self._scatter)
+        strategy = strategy_for(setting, scatter)
         self._trials += strategy is not None
         return strategy
+
+    def _scatter_of(self, loop: ir.For) -> Scatter:
+        choices = self.dependences.program.choices
+        scatter: Scatter = choices.pick(loop.span, "scatter", self._scatter, get_args(Scatter))
+        return scatter
 
     def _following(self, strategy: Strategy, serial: ir.For, mark: int | None) -> Stmt:
         writer = Writer(serial.span, self.dependences.aliasing, mark)
@@ -252,8 +259,9 @@ class _Planner:
         return self._verdicts[loop.index]
 
     def _spread(
-        self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], may_spread: bool
+        self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], context: _Context
     ) -> Spread:
+        may_spread = context.may_spread
         if relay := self.relays.get(loop.index):
             assert may_spread, "its body needs what the opening of a block prepares"
             self._marks += 1
@@ -263,19 +271,20 @@ class _Planner:
         if not may_spread:
             raise StaysSerial("a loop around it is the one to spread")
         work, length = work_of([loop]), minus(loop.stop, loop.start)
-        if (
-            not loop.plan
-            and not self._is_eager
-            and work.constant is not None
-            and work.constant < 2 * GRAIN
-        ):
-            raise StaysSerial("it has too little work to share")
-        if (
-            isinstance(length, ir.Const)
-            and length.value <= FEW_ITERATIONS
-            and self._has_better(loop)
-        ):
-            raise StaysSerial("a longer loop inside it is the one to spread")
+        is_small = not self._is_eager and work.constant is not None and work.constant < 2 * GRAIN
+        is_short = isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS
+        objection = ""
+        if is_small and not loop.plan:
+            objection = "it has too little work to share"
+        elif is_short and self._has_better(loop):
+            objection = "a longer loop inside it is the one to spread"
+        # The axes of an array expression share their genes, and this one is for the outermost.
+        is_axis = any(outer.span is loop.span for outer in context.around)
+        if not loop.plan and not is_axis and (objection or has_loop(loop.body)):
+            is_wanted = self.dependences.program.choices.allows(loop.span, "spread", not objection)
+            objection = "" if is_wanted else objection or "its schedule leaves it on one thread"
+        if objection:
+            raise StaysSerial(objection)
         if loop.plan is not Hint.PIPELINE:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
         mark = min(self._marks, MOST_MARKS - 1)

@@ -14,6 +14,7 @@ from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.sweeps import Sweep, Sweeps
 from autopar.analysis.traversal import assigned, copied, in_order, rewrite, walk
+from autopar.backends import knobs
 from autopar.backends.hints import Hint
 from autopar.backends.schedule import GRAIN
 
@@ -75,6 +76,9 @@ class Reordering:
 
     def lines(self, start: Body = ()) -> Lines:
         return Lines(self.loop.span, start)
+
+    def tuned(self, gene: str, rule: Expr) -> Expr:
+        return knobs.tuned(self.dependences.program.choices, self.loop.span, gene, rule)
 
     def _work_at_a_position(self) -> Expr:
         varying = assigned([self.loop])

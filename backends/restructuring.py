@@ -11,7 +11,7 @@ from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.passes.nests import jumps
-from autopar.analysis.pipeline import clean
+from autopar.analysis.pipeline import apply, clean
 from autopar.analysis.sweeps import sweeps_of
 from autopar.analysis.traversal import (
     copied,
@@ -30,6 +30,7 @@ from autopar.backends.reordering import Reordering
 from autopar.backends.sinking import sink
 from autopar.backends.tasks import run_colors_together
 from autopar.backends.tiles import in_tiles, is_streaming
+from autopar.backends.transposing import transpose
 from autopar.backends.trapezoids import in_trapezoids
 
 # From this many columns on, tiles of a column sum beat a private copy for each thread.
@@ -39,7 +40,7 @@ _LARGEST_COPIED = 1500
 
 
 def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
-    program = pack(clean(sink(program)))
+    program = pack(clean(sink(apply(transpose, program))))
     dependences = Dependences(program)
 
     def visit(body: Body) -> Body:
@@ -70,7 +71,7 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
         )
 
     program = clean(replace(program, body=visit(program.body)))
-    program = replace(program, body=jam_all(program.body, Dependences(program)))
+    program = replace(program, body=jam_all(program.body, Dependences(program), is_eager=is_eager))
     return run_colors_together(program, is_eager=is_eager)
 
 
@@ -86,6 +87,9 @@ def _reordered(
     found = sweeps_of(bare, dependences)
     loops = [sweep.loop for sweep in found.sweeps if sweep.loop] if found else []
     if not found or not loops or (has_folds and not found.are_positions_independent):
+        return None
+    choices = dependences.program.choices
+    if not choices.allows(loop.span, "tiled", True):
         return None
     reordering = Reordering(bare, found, dependences, is_eager=is_eager)
     verdicts = {sweep: dependences.verdict(sweep.loop) for sweep in found.sweeps if sweep.loop}
@@ -120,7 +124,12 @@ def _with_sweep_outside(loop: ir.For, dependences: Dependences) -> ir.For | None
     if not across or dependences.carried(loop) or any(isinstance(s, ir.Check) for s in walk(body)):
         return None
     verdict = dependences.verdict(exchanged)
-    return exchanged if verdict.is_free and verdict.guard == TRUE else None
+    is_legal = verdict.is_free and verdict.guard == TRUE
+    return (
+        exchanged
+        if is_legal and dependences.program.choices.allows(loop.span, "swap", True)
+        else None
+    )
 
 
 def _with_loop_replaced(program: ir.Program, loop: ir.For, statements: Body) -> ir.Program:

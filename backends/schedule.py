@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeAlias
 # The work in a block, in simple instructions: some microseconds, against one to deal it out.
 GRAIN = 24_000
 MOST_MARKS = 64
+MOST_KNOBS = 96  # numeric genes, in one region
+LARGEST_NUMBER = 1 << 30  # that a gene may have
 MOST_TRIALS = 16  # of strategies for irregular loops, in one region
 
 # How threads update elements that the data chooses. One that does not suit a loop means "auto".
@@ -30,24 +32,26 @@ class LoopSchedule:
     sink: bool | None = None  # move it inside its inner loops, a strip at a time
     fuse: bool | None = None  # False cuts it off from the loops before it
     inline: bool | None = None  # compute its elements where they are read
-    pack: bool | None = None  # work on transposed copies of the arrays that it strides across
+    pack: bool | None = None  # read a transposed copy of an array that it strides across
+    transpose: bool | None = None  # the same for every matrix, those that it writes included
     tiled: bool | None = None  # run its steps in tiles, trapezoids or a pipeline
     unroll: int | None = None  # how many iterations share one run of the loops inside
-    interleave: int | None = None  # how many vectors of an innermost loop are in flight
+    vectors: int | None = None  # how many an innermost loop has in flight; 0 for none at all
     scatter: Scatter | None = None
 
     # Kernels read these when they run.
     threads: int | None = None
     grain: int | None = None  # the work in a block
-    tile: int | None = None  # its iterations, or its positions, in a tile
-    depth: int | None = None  # its steps in one pass through memory
+    tile: int | None = None  # its own iterations in a tile or a strip
+    width: int | None = None  # the iterations of its innermost loops in a tile or a wave
+    depth: int | None = None  # the steps in one pass through memory
 
     @property
     def genes(self) -> dict[str, Any]:
         return {gene: value for gene, value in vars(self).items() if value is not None}
 
 
-NUMERIC_GENES = frozenset({"threads", "grain", "tile", "depth"})
+NUMERIC_GENES = frozenset({"threads", "grain", "tile", "width", "depth"})
 _BY_RULE = LoopSchedule()
 
 
@@ -60,6 +64,7 @@ class Schedule:
     grain: int = GRAIN
     scatter: Scatter = "auto"
     loops: Mapping[int, LoopSchedule] = field(default_factory=dict)
+    explores: bool = False  # find every option that is legal, which slows the compile
 
     def of(self, span: int) -> LoopSchedule:
         return self.loops.get(span, _BY_RULE)

@@ -13,10 +13,11 @@ from itertools import groupby
 from autopar.analysis import ir
 from autopar.analysis.algebra import TRUE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.aliasing import touches
+from autopar.analysis.choices import Choices
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.passes.nests import jumps
+from autopar.analysis.passes.nests import gains_from_lanes
 from autopar.analysis.traversal import (
     assigned,
     copied,
@@ -28,6 +29,7 @@ from autopar.analysis.traversal import (
     walk,
 )
 from autopar.backends.hints import THREADS, Hint
+from autopar.backends.knobs import tuned
 
 _WIDEST, _NARROWEST = 256, 16
 
@@ -40,8 +42,8 @@ def sink(program: ir.Program) -> ir.Program:
             new
             for s in body
             for new in (
-                _in_strips(s)
-                if isinstance(s, ir.For) and _gains(s, dependences)
+                _in_strips(s, program.choices)
+                if isinstance(s, ir.For) and _sinks(s, dependences)
                 else (map_bodies(s, visit),)
             )
         )
@@ -49,41 +51,33 @@ def sink(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def _gains(loop: ir.For, dependences: Dependences) -> bool:
-    inner = [s for s in loop.body if isinstance(s, ir.For)]
-    varying = assigned([loop])
+def _sinks(loop: ir.For, dependences: Dependences) -> bool:
+    inside, varying = list(walk(loop.body)), assigned([loop])
+    inner = [s for s in inside if isinstance(s, ir.For)]
+    of_a_lane = varying - {s.index for s in inner}
     if (
         loop.plan
         or not inner
-        or any(has_loop(s.body) or (s.start.variables | s.stop.variables) & varying for s in inner)
-    ):
-        return False
-    inside = list(walk(loop.body))
-    is_plain = all(isinstance(s, Assign | ir.Store | ir.For) for s in inside)
-    if (
-        not is_plain
+        or not all(isinstance(s, Assign | ir.Store | ir.For) for s in inside)
+        or any(s.plan or (s.start.variables | s.stop.variables) & of_a_lane for s in inner)
         or any(v.kind is Kind.POINTER for v in varying)
         or any(t.array is None for t in touches(loop.body))
     ):
         return False
-    before = sum(jumps(touch, s.index) for s in inner for touch in touches(s.body))
-    after = sum(jumps(touch, loop.index) for s in inner for touch in touches(s.body))
-    if (
-        after
-        or not before
-        or any(
-            i.variables & (varying - {loop.index, s.index})
-            for s in inner
-            for t in touches(s.body)
-            for i in t.indices
-        )
-    ):
-        return False
-    verdict = dependences.verdict(loop)
-    return verdict.is_free and verdict.guard == TRUE
+
+    def is_legal() -> bool:
+        verdict = dependences.verdict(loop)
+        return verdict.is_free and verdict.guard == TRUE
+
+    def is_rule() -> bool:
+        """Where a loop further in can sink too, that one has the shorter strips to keep."""
+        deep = (s for s in inner if has_loop(s.body))
+        return gains_from_lanes(loop) and all(dependences.verdict(s).conflict for s in deep)
+
+    return dependences.program.choices.allows(loop.span, "sink", is_rule(), is_legal)
 
 
-def _in_strips(loop: ir.For) -> Body:
+def _in_strips(loop: ir.For, choices: Choices) -> Body:
     span, number = loop.span, Var("strip", Kind.I64)
     length = op("max", minus(loop.stop, loop.start), 0)
     width = Var("width", Kind.I64, limits=(_NARROWEST, _WIDEST))
@@ -98,8 +92,9 @@ def _in_strips(loop: ir.For) -> Body:
         *strip.distributed(loop.body),
     )
     count = op("floordiv", plus(length, width, -1), width)
+    wanted = tuned(choices, span, "tile", rounded)
     return (
-        Assign(width, op("max", op("min", rounded, _WIDEST), _NARROWEST), span),
+        Assign(width, op("max", op("min", wanted, _WIDEST), _NARROWEST), span),
         replace(loop, index=number, start=ZERO, stop=count, body=body, plan=Hint.STRIPS),
     )
 
@@ -124,15 +119,18 @@ class _Strip:
     def _runs(self, body: Body) -> Iterator[Body]:
         for is_loop, group in groupby(body, lambda s: isinstance(s, ir.For)):
             statements = tuple(group)
-            yield from (
-                (s.body for s in statements if isinstance(s, ir.For)) if is_loop else [statements]
-            )
+            if is_loop:
+                yield from (
+                    r for s in statements if isinstance(s, ir.For) for r in self._runs(s.body)
+                )
+            else:
+                yield statements
 
     def distributed(self, body: Body) -> Iterator[Stmt]:
         for is_loop, group in groupby(body, lambda s: isinstance(s, ir.For)):
             if is_loop:
                 yield from (
-                    replace(s, body=self._across(s.body), plan=Hint.STEPS)
+                    replace(s, body=tuple(self.distributed(s.body)), plan=Hint.STEPS)
                     for s in group
                     if isinstance(s, ir.For)
                 )

@@ -34,7 +34,7 @@ def in_tiles(r: Reordering) -> Body:
         "tiles", times(ceiling(r.extent, times(out.size("width", width), THREADS)), THREADS)
     )
     width = times(ceiling(ceiling(r.extent, count), unit), unit)
-    width = out.size("width", select(r.has_work_for(2, r.steps), width, r.extent))
+    width = out.size("width", r.tuned("width", select(r.has_work_for(2, r.steps), width, r.extent)))
     count = out.size("tiles", ceiling(r.extent, width))
 
     tile, number = r.lines(r.keep_cells(out)), Var("tile", Kind.I64)

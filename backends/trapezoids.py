@@ -41,12 +41,14 @@ def in_trapezoids(r: Reordering, guards: dict[Sweep, Expr]) -> Body:
     width = select(
         is_long, op("floordiv", near, 2), op("min", r.wave_width, op("floordiv", near, 4))
     )
-    width = out.size("width", select(fits, times(r.extent, 4), op("max", width, 1)))
+    width = out.size(
+        "width", r.tuned("width", select(fits, times(r.extent, 4), op("max", width, 1)))
+    )
     near_depth, far_depth = (
         op("floordiv", minus(rows, plus(width, margin)), max(found.lag, 1)) for rows in (near, far)
     )
     depth = select(op("le", _FEWEST_STEPS, near_depth), near_depth, far_depth)
-    depth = clamp(2, select(fits, integer(_MOST_STEPS), depth), _MOST_STEPS)
+    depth = r.tuned("depth", clamp(2, select(fits, integer(_MOST_STEPS), depth), _MOST_STEPS))
     slender = op(
         "floordiv", minus(part_width, margin), spread * (1 if r.is_eager else _SLENDERNESS)
     )

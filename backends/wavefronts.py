@@ -29,8 +29,10 @@ def in_a_pipeline(r: Reordering) -> Body:
     loop, out = r.loop, r.lines()
     # A thread must be well across before the first of the others needs to follow it again.
     room = op("floordiv", r.extent, times(THREADS, 4))
-    width = out.size("width", clamp(1, r.wave_width, room))
-    depth = out.size("depth", clamp(1, op("floordiv", room, max(r.found.lag, 1)), _MOST_STEPS))
+    width = out.size("width", r.tuned("width", clamp(1, r.wave_width, room)))
+    depth = out.size(
+        "depth", r.tuned("depth", clamp(1, op("floordiv", room, max(r.found.lag, 1)), _MOST_STEPS))
+    )
     most = op("max", times(op("floordiv", MOST_IN_STEP, THREADS), THREADS), MOST_IN_STEP // 2)
     length = out.size("length", times(most, depth))
 

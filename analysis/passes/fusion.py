@@ -97,8 +97,12 @@ class _Fuser:
         )
         live = self._dependences.live_after
         alone, live[one.index] = live[one.index], live[one.index] | live[other.index]
-        if sum(1 for _ in walk([loop])) > _MAX_FUSED_STATEMENTS or not _can_join(
-            verdict_with_folds(loop, self._dependences)[0]
+        is_small = sum(1 for _ in walk([loop])) <= _MAX_FUSED_STATEMENTS
+        if not is_small or not self._dependences.program.choices.allows(
+            other.span,
+            "fuse",
+            True,
+            lambda: _can_join(verdict_with_folds(loop, self._dependences)[0]),
         ):
             live[one.index] = alone
             return None

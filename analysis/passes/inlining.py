@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import ZERO, dense_strides, linear_terms, minus, op, product, times
@@ -66,7 +67,10 @@ def inline_temporaries(program: ir.Program) -> ir.Program:
             producer = _producer(statements[position])
             if producer and _is_only_source(producer, statements, position, aliasing):
                 rest = tuple(statements[position + 1 :])
-                if _is_worthwhile(producer, rest):
+                span, rule = producer.stores[0].span, _is_worthwhile(producer, rest)
+                if program.choices.allows(
+                    span, "inline", rule, partial(_is_modest, producer, rest)
+                ):
                     statements[position:] = _inlined(producer, rest)
         return tuple(statements)
 
@@ -247,6 +251,14 @@ def _is_recurrence(loop: Stmt) -> bool:
         for t in every
         for w in written
         if not t.writes
+    )
+
+
+def _is_modest(producer: _Producer, rest: Body) -> bool:
+    """Whether the code stays of a size that can be compiled."""
+    places = {(touch.indices, loops) for touch, loops in _readings(rest, producer.array)}
+    return len(places) / len(producer.stores) * len(producer.body) <= _LARGEST_RESULT or (
+        _is_worthwhile(producer, rest)
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from autopar.analysis import ir
@@ -36,13 +37,32 @@ def _inner_loop(outer: Stmt) -> ir.For | None:
 def jumps(touch: Touch, index: Var) -> int:
     """The harm done when `index` is innermost: none if the access stays put or moves by one."""
     assert touch.array
-    offset = byte_offset(touch.array, touch.indices)
+    offset = byte_offset(touch.array, tuple(_unclamped(i, index) for i in touch.indices))
     step = minus(substitute(offset, {index: plus(index, 1)}), offset)
     return (
         0
         if isinstance(step, ir.Const) and abs(step.value) <= touch.array.kind.size
         else 1 + touch.writes
     )
+
+
+def _unclamped(place: Expr, index: Var) -> Expr:
+    """`max(k - 1, 0)` moves as `k - 1` does, but for its ends."""
+    if isinstance(place, ir.Op) and place.name in ("min", "max"):
+        moving = [operand for operand in place.operands if index in operand.variables]
+        return _unclamped(moving[0], index) if len(moving) == 1 else place
+    return place
+
+
+def gains_from_lanes(loop: ir.For) -> bool:
+    """Whether its innermost loops stride across memory, which its own iterations would not."""
+    loops = [s for s in walk(loop.body) if isinstance(s, ir.For)]
+    pairs = [(t, s) for s in loops if not has_loop(s.body) for t in touches(s.body)]
+    computed = assigned(loop.body) - {s.index for s in loops}
+    if any(not t.array or any(i.variables & computed for i in t.indices) for t, _ in pairs):
+        return False
+    is_strided = any(jumps(touch, inner.index) for touch, inner in pairs)
+    return is_strided and not any(jumps(touch, loop.index) for touch, _ in pairs)
 
 
 def accumulate_in_place(program: ir.Program) -> ir.Program:
@@ -87,24 +107,58 @@ def accumulate_in_place(program: ir.Program) -> ir.Program:
 
 
 def interchange(program: ir.Program) -> ir.Program:
+    """Of the two innermost loops of a nest, puts inside the one that jumps about less."""
+
+    def gains(outer: ir.For, inner: ir.For, _: Dependences) -> bool:
+        every = touches(inner.body)
+        return sum(jumps(t, outer.index) - jumps(t, inner.index) for t in every) < 0
+
+    return _exchange(program, gains, is_deep=False)
+
+
+def bring_parallel_loops_out(program: ir.Program) -> ir.Program:
+    """Turns a nest inside out where a serial loop holds a parallel one that cuts across memory."""
+
+    def gains(outer: ir.For, inner: ir.For, dependences: Dependences) -> bool:
+        loops, body = perfect_nest(outer)
+        steps_along = (
+            len(loops) == 3
+            and not has_loop(body)
+            and any(jumps(touch, loops[2].index) for touch in touches(body))
+            and not any(jumps(touch, outer.index) for touch in touches(body))
+        )
+        is_promising = steps_along or gains_from_lanes(inner)
+        return is_promising and bool(dependences.verdict(outer).conflict)
+
+    return _exchange(program, gains, is_deep=True)
+
+
+def _exchange(
+    program: ir.Program, gains: Callable[[ir.For, ir.For, Dependences], bool], *, is_deep: bool
+) -> ir.Program:
     dependences = Dependences(program)
+
+    def is_free(loop: ir.For) -> bool:
+        verdict = dependences.verdict(loop)
+        return verdict.is_free and verdict.guard == TRUE
 
     def swapped(outer: Stmt) -> Body:
         inner = _inner_loop(_made_perfect(outer, dependences))
-        if inner is None or not isinstance(outer, ir.For) or has_loop(inner.body):
+        if inner is None or not isinstance(outer, ir.For) or has_loop(inner.body) != is_deep:
             return (outer,)
-        every = touches(inner.body)
         raises = any(isinstance(s, ir.Check) and not s.replays for s in walk(inner.body))
-        if raises or any(touch.array is None for touch in every) or dependences.carried(inner):
+        # The axes of one array expression share their genes, so only the last two can be asked.
+        is_nameless = is_deep and outer.span is inner.span
+        if raises or is_nameless or any(touch.array is None for touch in touches(inner.body)):
             return (outer,)
-        if sum(jumps(t, outer.index) for t in every) >= sum(jumps(t, inner.index) for t in every):
-            return (outer,)
-        # If either loop's iterations keep to themselves throughout the nest, any order will do.
         exchanged = replace(inner, body=(replace(outer, body=inner.body),))
-        for verdict in map(dependences.verdict, (outer, exchanged)):
-            if verdict.is_free and verdict.guard == TRUE:
-                return (exchanged,)
-        return (outer,)
+
+        def is_legal() -> bool:
+            # If either loop's iterations keep to themselves throughout the nest, any order will do.
+            return not dependences.carried(inner) and (is_free(outer) or is_free(exchanged))
+
+        rule = gains(outer, inner, dependences)
+        return (exchanged if program.choices.allows(outer.span, "swap", rule, is_legal) else outer,)
 
     return replace(program, body=rewrite(program.body, swapped))
 

@@ -35,7 +35,7 @@ def _cleared(allocation: Stmt, rest: Body) -> Body:
     array = next((store.array for store, loops in stores if _sweeps(store, loops)), None)
     order = order_of(array) if array else None
     # A view of part of it may be dense too, but does not have its size.
-    if array is None or order is None or not _is_whole(array, allocation):
+    if array is None or order is None or not is_whole(array, allocation):
         return (allocation,)
     first = next(s for s in rest if {allocation.owner, allocation.data} & used([s]))
     body: Body = ()
@@ -51,7 +51,7 @@ def _cleared(allocation: Stmt, rest: Body) -> Body:
     return (replace(allocation, zeroed=False), *body)
 
 
-def _is_whole(array: ir.Array, allocation: ir.Allocate) -> bool:
+def is_whole(array: ir.Array, allocation: ir.Allocate) -> bool:
     size = allocation.size
     size = size.operands[1] if isinstance(size, ir.Op) and size.name == "select" else size
     return size == reduce(times, array.shape, plus(array.kind.size))

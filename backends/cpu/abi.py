@@ -42,6 +42,7 @@ FIRST_FAILURE = -3  # later ones count down
 SERIAL = 1  # run every block on this thread, in order
 IN_ORDER = 2  # hand blocks out in increasing order
 REPEATED = 4  # one of many from a loop of the root task, which may do better on one thread
+MOST_THREADS_SHIFT = 8  # above the flags: the most threads for this launch, or zero for all
 
 
 @dataclass(frozen=True)

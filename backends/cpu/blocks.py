@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, TRUE
+from autopar.analysis.algebra import FALSE, TRUE, ZERO
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.traversal import assigned, in_order, used
+from autopar.backends import knobs
 from autopar.backends.balance import Balance
 from autopar.backends.chains import Chain
 from autopar.backends.cpu import abi, directed, state
@@ -125,10 +126,11 @@ class Launches(Statements):
     def spread(self, loop: ir.For, plan: Spread) -> None:
         f, stop = self.f, self.value(loop.stop)
         start = f.intrinsic("smin", self.value(loop.start), stop)
-        blocks = self._block_count(plan, start, stop)
+        blocks = self._block_count(plan, start, stop, loop.span)
+        threads = self._knob(loop.span, "threads")
         if plan.serial is None:
             with f.when(start < stop), self.scope():
-                self._launch(plan, start, stop, blocks)
+                self._launch(plan, start, stop, blocks, threads)
             return
         # A search begins on this thread, in case it ends soon, and ends here too.
         low, high = f.variable(I64, start), f.variable(I64, stop)
@@ -141,14 +143,21 @@ class Launches(Statements):
             self.body(plan.serial)
             f.jump_if(high.get().eq(stop), done)
             resume = self._launch(
-                plan, high.get(), stop, f.intrinsic("smin", blocks, stop - high.get())
+                plan, high.get(), stop, f.intrinsic("smin", blocks, stop - high.get()), threads
             )
             low.set(resume)
             high.set(stop)
             if not plan.hit:
                 f.jump(done)
 
-    def _block_count(self, plan: Spread, start: Value, stop: Value) -> Value:
+    def _knob(self, span: ir.Span, gene: str) -> Value:
+        """Zero where the gene is left to its rule."""
+        choices = self.unit.choices
+        if knobs.knob(choices, span, gene) == ZERO:
+            return self.f.constant(I64, 0)
+        return state.knob(list(choices.knobs).index((span.number, gene)))(self.state).get()
+
+    def _block_count(self, plan: Spread, start: Value, stop: Value, span: ir.Span) -> Value:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
         f, length = self.f, stop - start
         if plan.terms.blocks:
@@ -160,6 +169,8 @@ class Launches(Statements):
         )
         # Between the launches of a serial loop the workers stay awake, so less work is worth one.
         grain >>= int(plan.is_nested)
+        wanted = self._knob(span, "grain")
+        grain = wanted.eq(0).select(grain, wanted)
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
         most = MOST_SHADOWED_BLOCKS if isinstance(plan.terms.accesses, Shadows) else most
         blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
@@ -189,7 +200,9 @@ class Launches(Statements):
                 work.set(ends[1] - ends[0])
         return work.get()
 
-    def _launch(self, plan: Spread, start: Value, stop: Value, blocks: Value) -> Value:
+    def _launch(
+        self, plan: Spread, start: Value, stop: Value, blocks: Value, threads: Value
+    ) -> Value:
         """Gives the first iteration that is still to be run."""
         f, layout = self.f, Layout(plan)
         name = f"block.{f.name}.{f.label()}"
@@ -235,7 +248,7 @@ class Launches(Statements):
             f.symbol(name),
             shared,
             blocks,
-            alone | flags,
+            alone | flags | (threads << abi.MOST_THREADS_SHIFT),
             mark,
             stopped_at.address,
         )

@@ -114,6 +114,8 @@ class Region(Launches):
         f, task, declined = self.f, self.task, self.f.label()
         _unbox(self, self._program, declined)
         self.bind(THREADS, (abi.THREADS(task).get(),))
+        for number, variable in enumerate(self.unit.choices.knobs.values()):
+            self.bind(variable, (state.knob(number)(self.state).get(),))
         self.body(body)
         f.terminate("unreachable")
 

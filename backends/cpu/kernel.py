@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import distributions, ir, pipeline
-from autopar.analysis.choices import Choices
+from autopar.analysis.choices import Choices, Locus
 from autopar.analysis.verify import verify
 from autopar.backends.cpu import jit, state
 from autopar.backends.cpu.abi import ENTRY_NAME
 from autopar.backends.cpu.llvm import WORD, Field
-from autopar.backends.schedule import LoopNote, Schedule
+from autopar.backends.schedule import LARGEST_NUMBER, LoopNote, Schedule
 
 _FEWEST_EAGER_BLOCKS = 4
 _METH_FASTCALL = 0x80
@@ -44,7 +44,8 @@ def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     from autopar.backends.restructuring import restructure
     from autopar.backends.splitting import split_loops
 
-    program = replace(program, choices=Choices(schedule.genes))
+    choices = Choices(schedule.genes, explores=schedule.explores, has_knobs=True)
+    program = replace(program, choices=choices)
     program = restructure(pipeline.optimise(program), is_eager=schedule.is_eager)
     program = split_loops(pipeline.finish(program), is_eager=schedule.is_eager)
     program = pipeline.apply(interleave_recurrences, program)
@@ -107,6 +108,12 @@ class Kernel:
 
     def set_threads(self, threads: int) -> None:
         self._words[state.THREADS.offset // WORD] = min(threads, 1 << 30)
+
+    def set_knobs(self, knobs: Sequence[Locus], schedule: Schedule) -> None:
+        genes = schedule.genes
+        for number, locus in enumerate(knobs):
+            value = min(max(genes.get(locus, 0), 0), LARGEST_NUMBER)
+            self._words[state.knob(number).offset // WORD] = value
 
     def _read(self, field: Field, base: int = 0) -> int:
         return int(self._words[(base + field.offset) // WORD])

@@ -25,6 +25,7 @@ from autopar.analysis.dependence import Dependences, Verdict, without_exit_paths
 from autopar.analysis.facts import Facts
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
+from autopar.analysis.passes.nests import jumps
 from autopar.analysis.passes.simplify import Simplifier, State
 from autopar.analysis.recurrences import Recurrence
 from autopar.analysis.traversal import assigned, in_order, open_exits, walk
@@ -39,6 +40,7 @@ _WARM_UP = 64
 _LARGEST_COPIED = 2000
 # A nested loop this light cannot run for long over one axis of an array.
 _LIGHT = 40
+_VECTORS = (0, 1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Lanes:
     is_wide: bool = False  # its elementary functions are inlined, with no test for huge angles
     aligned: ir.Store | None = None  # a few iterations run first, to bring this to a boundary
     is_rare: bool = False  # not worth vectorising or unrolling
+    vectors: int | None = None  # in flight, if LLVM is not to decide
 
 
 def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: bool) -> Body:
@@ -78,6 +81,13 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         bet = Bet(_simplified(interior.resolved(loop.body), dependences), (), None)
     if lanes.is_wide and not lanes.regrouped and not bet.flags:
         lanes = replace(lanes, aligned=_main_store(replace(loop, body=bet.body)))
+    choices = dependences.program.choices
+    if lanes.is_wide:
+        lanes = replace(lanes, vectors=choices.pick(loop.span, "vectors", None, _VECTORS))
+    else:
+        choices.remark(loop.span, "not vectorised")
+    if any(touch.array and jumps(touch, loop.index) for touch in touches(loop.body)):
+        choices.remark(loop.span, "strided")
     fast = replace(loop, body=bet.body, plan=lanes)
     slow = replace(loop, plan=replace(plain, is_rare=not interior.is_doubtful))
     condition, first, end = interior.limits()

@@ -321,6 +321,8 @@ def _define_launch(module: Module) -> None:
             counter.store(launch, 0)
 
         wanted = f.intrinsic("smin", blocks, abi.THREADS(root).get())
+        most = flags >> abi.MOST_THREADS_SHIFT
+        wanted = most.eq(0).select(wanted, f.intrinsic("smin", wanted, most))
         with f.block() as formed:
             f.jump_if((wanted <= 1) | (flags & abi.SERIAL).ne(0), formed)
             f.jump_if(_TAKEN.load(pool).ne(0), formed)

@@ -262,7 +262,12 @@ class Statements(Values, ABC):
             group = module.distinct_metadata(names_itself=False)
             self.access_group = f", !llvm.access.group {group}"
             hints.append(module.metadata('!"llvm.loop.parallel_accesses"', group))
-        if lanes.is_wide and (size := _elementary_size(loop.body, self.unit.from_libm)):
+        if lanes.vectors is not None:
+            count = f"i32 {max(lanes.vectors, 1)}"
+            hints.append(module.metadata('!"llvm.loop.interleave.count"', count))
+            if not lanes.vectors:
+                hints.append(module.metadata('!"llvm.loop.vectorize.width"', "i32 1"))
+        elif lanes.is_wide and (size := _elementary_size(loop.body, self.unit.from_libm)):
             # Their long chains of dependent steps overlap only if LLVM lays two side by side.
             hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 2"))
             if size < WORD:

@@ -31,6 +31,7 @@ class Unit:
     def __init__(self, module: Module, program: ir.Program, dependences: Dependences) -> None:
         aliasing = self.aliasing = dependences.aliasing
         self._module, self.intervals = module, dependences.intervals
+        self.choices = program.choices
         names = TABLE if program.exact else decisive_functions(program.body)
         self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
         domain = module.distinct_metadata()
