@@ -110,6 +110,10 @@ def _may_be_zipped(loop: ir.For) -> bool:
     return (
         not loop.plan
         and any(isinstance(s, ir.For) for s in loop.body)
+        # The axes of an array expression share their genes, and this one is for the last but one.
+        and not any(
+            isinstance(s, ir.For) and s.span is loop.span and has_loop(s.body) for s in inside
+        )
         and all(_is_plain(s) or isinstance(s, ir.Allocate) for s in inside)
         and not any(isinstance(s, ir.For) and s.plan for s in inside)
         and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))

@@ -63,7 +63,8 @@ def _on_copies(nest: Stmt, dependences: Dependences) -> Stmt | None:
     rule = not written.isdisjoint(found) and bool(dependences.verdict(nest).conflict)
     if not found or not choices.allows(nest.span, "transpose", rule):
         return None
-    before, after, body = list[Stmt](), list[Stmt](), (nest,)
+    before, after = list[Stmt](), list[Stmt]()
+    body: Body = (nest,)
     for array in found:
         copy = _Copy(array, nest.span)
         is_shared = array in written and not dependences.aliasing.is_allocated(array.owner)
@@ -138,7 +139,7 @@ class _Copy:
         for copy in copies:
             assert isinstance(copy.owner, Var) and isinstance(copy.data, Var)
             allocations.append(ir.Allocate(copy.owner, copy.data, size, False, self._span))
-        body = (
+        body: Body = (
             Assign(element, ir.Load(_as_bits(self._source), place), self._span),
             *(ir.Store(_as_bits(copy), place, element, self._span) for copy in copies),
         )

@@ -93,8 +93,7 @@ def _is_granted(program: ir.Program, schedule: Schedule, span: int, way: str) ->
     notes = [note for note in planned.notes if span in (note.span, *note.fused)]
     shared = [note for note in notes if note.mark is not None]
     if way == "split":
-        offers = optimised.choices.offers
-        return bool(shared) and any((o.span, o.gene) == (span, "split") for o in offers)
+        return bool(shared) and (span, "split") in optimised.choices.offers
     if way == "private copies":
         return any(note.conflict is None for note in shared)
     return any(way == "guard" or way in note.patterns for note in shared)
