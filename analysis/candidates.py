@@ -55,7 +55,10 @@ class Candidates:
 
     def _is_set_up(self, node: ast.expr) -> bool:
         if isinstance(node, ast.Tuple | ast.List):
-            return all(map(self._is_set_up, node.elts))
+            is_history = isinstance(node, ast.List) and len(node.elts) == 1
+            return all(
+                (is_history and isinstance(n, ast.Name)) or self._is_set_up(n) for n in node.elts
+            )
         is_shape = isinstance(node, ast.Attribute) and node.attr == "shape"
         return is_shape or (self._is_scalar(node) and not isinstance(node, ast.JoinedStr))
 

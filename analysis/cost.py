@@ -84,7 +84,7 @@ def work_expression(work: Work) -> Expr:
     return total
 
 
-def plain_time(statements: Iterable[Stmt]) -> Work:
+def plain_time(statements: Iterable[Stmt], slowness: float = 1) -> Work:
     """The nanoseconds that CPython and NumPy would take."""
 
     def weight(statement: Stmt, in_numpy: bool) -> float:
@@ -93,7 +93,7 @@ def plain_time(statements: Iterable[Stmt]) -> Work:
         if isinstance(statement, ir.Draw):
             return _NANOSECONDS_TO_DRAW
         starts_numpy = isinstance(statement, ir.For) and statement.from_numpy
-        return _NANOSECONDS_TO_CALL_NUMPY if starts_numpy else _NANOSECONDS_INTERPRETED
+        return _NANOSECONDS_TO_CALL_NUMPY if starts_numpy else _NANOSECONDS_INTERPRETED * slowness
 
     return _estimate(tuple(statements), weight)
 

@@ -39,14 +39,20 @@ def define(source: str, namespace: dict[str, Any]) -> None:
 def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str]) -> str:
     """`enter`, which does the action if every guard holds, and else calls `following`.
 
-    The action either returns, or breaks to count as a guard that failed.
+    The action either returns, or breaks to count as a guard that failed. `wasted` is then told how
+    long any conversions took by `clock`.
     """
     inputs = ", ".join(f"a{k}" for k in range(input_count))
     tests = [
         f"{s.target} = {s.source}" if s.target else f"if not ({s.source}): break" for s in steps
     ]
+    converts = [k for k, step in enumerate(steps) if step.is_conversion]
+    if converts:
+        tests.insert(converts[0], "began = clock()")
     attempt = ["try:", _block(tests or ["pass"]), "except Exception:", _block(["break"]), *action]
     body = ["while True:", _block(attempt), f"return following({inputs})"]
+    if converts:
+        body = ["began = 0", *body[:-1], "if began: wasted(clock() - began)", body[-1]]
     return f"def enter({inputs}):\n{_block(body)}\n"
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # In a function with fewer, each site looks for itself, which makes for a fuller report.
 _MANY_SITES = 24
 _ENTRIES_WITH_NO_WORK = 200
+_NANOSECONDS_OF_LOSS_TOLERATED = 20e6
 
 
 class RegionSite:
@@ -57,6 +58,11 @@ class RegionSite:
         return (
             self.owner.options.target == "cluster" and is_coroutine and not self.start.is_expression
         )
+
+    @property
+    def has_compiled_in_vain(self) -> bool:
+        kernels = sum(bool(variant.kernel) for variant in self.variants)
+        return kernels > 1 and self.nanoseconds_to_gain < 0
 
     @property
     def is_cold(self) -> bool:
@@ -134,6 +140,12 @@ class RegionSite:
             self.enter = variant.enter
         self.variants.append(variant)
         self._lead()
+
+    def spend(self, nanoseconds: float) -> None:
+        """Notes a loss. A site that has lost too much in all turns itself off."""
+        self.nanoseconds_to_gain -= nanoseconds
+        if self.nanoseconds_to_gain < -_NANOSECONDS_OF_LOSS_TOLERATED:
+            self.retire()
 
     def retire(self) -> None:
         """Leaves the statements to CPython from now on."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -25,12 +26,11 @@ from autopar.error_state import ErrorState, error_state
 from autopar.faults import CompilerFault
 from autopar.options import default_threads
 from autopar.owner import families
-from autopar.variants import Native, Variant
+from autopar.variants import MOST_VARIANTS, Native, Variant
 
 if TYPE_CHECKING:
     from autopar.sites import RegionSite
 
-MOST_VARIANTS = 16
 # Later variants keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
 _OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.For, ast.While, ast.GeneratorExp, ast.ListComp)
@@ -67,7 +67,7 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
         request = Request(
             site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
         )
-        lowered = lower_region(request, arguments)
+        lowered = _lower(site, request, arguments)
     site.covered = lowered.count
     inputs = lowered.inputs
     inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
@@ -75,6 +75,15 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
         return _variant_of(site, lowered, is_watchful)
     finally:
         inputs.release()
+
+
+def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowered:
+    """Strings are compiled in as options, until they have had too many values for that."""
+    if len(site.variants) >= _MOST_SPECIALISED and str in map(type, arguments):
+        lowered = lower_region(replace(request, takes_options=False), arguments)
+        if lowered.count:
+            return lowered
+    return lower_region(request, arguments)
 
 
 def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Variant:

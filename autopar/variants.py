@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,18 +27,19 @@ from autopar.raising import perform_at
 if TYPE_CHECKING:
     from autopar.sites import RegionSite
 
+MOST_VARIANTS = 16
 _CALLS_BEFORE_RETIRING = 1000
 _REPLAYS_TOLERATED = 3
 
 # In nanoseconds.
 _WORTH_COMPILING = 50e6
-_LOSS_TOLERATED = 20e6
 _ENTRY = 1000
-_CONVERSION = 3000
+_CONVERSION_STEP = 1000
+_KERNEL_CALL = 1500
 _COPY_BYTE = 0.1
 _LONG = 1e6
 _INSTRUCTIONS_A_NANOSECOND = 4
-_TYPICAL_GAIN = 30
+_TYPICAL_GAIN, _GAIN_IN_HASHING = 30, 8
 
 # What stands for a kernel's result when it was not run.
 _NOT_RUN = (None,)
@@ -85,8 +87,17 @@ class Variant:
                 f"the loop on line {statement.lineno} of {site.start.source.code.co_filename} "
                 f"stays in CPython, because of line {line}: {self.reason}"
             )
-        if self.python_calls == _CALLS_BEFORE_RETIRING and not any(v.count for v in site.variants):
+        site.spend(0)
+        if self.python_calls % _CALLS_BEFORE_RETIRING == 0 and self._is_all_there_is():
             site.retire()
+
+    def _is_all_there_is(self) -> bool:
+        """Whether no variant compiles, or this one takes all new inputs and nearly all calls."""
+        variants = self._site.variants
+        is_swamped = self.python_calls > _CALLS_BEFORE_RETIRING * sum(
+            v.native_calls for v in variants
+        )
+        return not any(v.count for v in variants) or (len(variants) > MOST_VARIANTS and is_swamped)
 
 
 class Native(Variant):
@@ -101,16 +112,18 @@ class Native(Variant):
         self._failures = [(f.span, f.action, f.reason, recipe) for f, recipe in lowered.failures]
         tables = lowered.inputs.tables
         self._tables = {k: tables[p] for k, p in enumerate(lowered.inputs.native) if p in tables}
+        self._typical_gain = _GAIN_IN_HASHING if lowered.inputs.hashes else _TYPICAL_GAIN
+        self._conversions = sum(step.is_conversion for step in lowered.inputs.steps)
         paths = list(lowered.inputs.native)
         self._records = [paths.index(path) for path in lowered.inputs.lent]
-        self._plain_time, self._is_guess = dispatch.estimator(
-            plain_time(job.program.body), job.program
-        )
+        work = plain_time(job.program.body, lowered.inputs.slowness)
+        self._plain_time, self._is_guess = dispatch.estimator(work, job.program)
         options = site.owner.options
         self._counts_cost = options.parallel != "always" and not options.strict
         self._compiled: compiling.Compiled | None = None
         self._has_awaited, self._last_nanoseconds = lowered.has_awaited, _LONG
         self._namespace.update(run=self._weigh, stopped=self._stopped)
+        self._namespace.update(clock=time.thread_time_ns, wasted=self._note_waste)
         if lowered.has_awaited or job.is_handled:
             self._work = dispatch.estimator(work_of(job.program.body), job.program)[0]
             self._namespace.update(is_long=self._should_leave_loop, run_aside=self._run_aside)
@@ -129,12 +142,12 @@ class Native(Variant):
         """Loads the kernel if it is cached, and compiles it if that is likely to pay."""
         gain = self._site.nanoseconds_to_gain + self._gain(inputs, self._plain_time(*inputs))
         compiled = compiling.find(self._job)
-        if compiled is None and (
-            not self._counts_cost or self._is_guess or gain > _WORTH_COMPILING
-        ):
+        is_hopeful = self._is_guess and not self._site.has_compiled_in_vain
+        if compiled is None and (not self._counts_cost or is_hopeful or gain > _WORTH_COMPILING):
             compiled = compiling.build(self._job)
         if compiled:
             self._compiled, self.kernel = compiled, compiled.kernel
+            self._site.nanoseconds_to_gain = min(self._site.nanoseconds_to_gain, 0)
             is_plain = not (compiled.saved or compiled.written or self._tables or self._has_awaited)
             self._namespace["run"] = compiled.kernel.run if is_plain else self._run_with_care
             if self._records:
@@ -145,15 +158,22 @@ class Native(Variant):
         return float(plain_nanoseconds - self._entry_cost(inputs) - _COPY_BYTE * copied)
 
     def _entry_cost(self, inputs: Sequence[Any]) -> float:
-        converting = (_CONVERSION + inputs[k].size * cost for k, cost in self._tables.items())
+        converting = (inputs[k].size * cost for k, cost in self._tables.items())
         lending = sum(inputs[k].nanoseconds_to_lend for k in self._records)
-        return float(_ENTRY + sum(converting) + lending)
+        return float(_ENTRY + _CONVERSION_STEP * self._conversions + sum(converting) + lending)
+
+    def _note_waste(self, nanoseconds: float) -> None:
+        """The site stays for now, as the next variant may well make up for it."""
+        self._site.nanoseconds_to_gain -= nanoseconds * self._counts_cost
+
+    def _give_up(self, cancel_flag: object, *inputs: Any) -> tuple[None]:
+        if self._tables and self._counts_cost:
+            self._site.spend(self._entry_cost(inputs))
+        return _NOT_RUN
 
     def _note_loss(self, nanoseconds: float) -> None:
         self.reason = "passing it its inputs would take longer than its work"
-        self._site.nanoseconds_to_gain -= nanoseconds
-        if self._site.nanoseconds_to_gain < -_LOSS_TOLERATED:
-            self._site.retire()
+        self._site.spend(nanoseconds)
 
     def _weigh(self, cancel_flag: object, *inputs: Any) -> tuple[None] | None:
         """Stands in for the kernel until CPython has spent about as long as a compile takes."""
@@ -208,7 +228,10 @@ class Native(Variant):
         if result is not None and result[0] < 0 and self._is_undone(result[0]):
             backup.restore()
         if self._counts_cost:
-            gain = max(gain, self._gain(inputs, _TYPICAL_GAIN * self._last_nanoseconds))
+            measured = self._typical_gain * max(self._last_nanoseconds - _KERNEL_CALL, 0)
+            gain = max(
+                -math.inf if self._is_guess and self._tables else gain, self._gain(inputs, measured)
+            )
             self._site.nanoseconds_to_gain += max(gain, 0)
             if gain < 0:
                 self._note_loss(-gain)
@@ -244,7 +267,7 @@ class Native(Variant):
         if reason == TOO_DEEP:
             self._site.owner.leave_recursion_to_cpython(span)
         if self._replays >= _REPLAYS_TOLERATED and 2 * self._replays > self.kernel.calls:
-            self._namespace["run"] = lambda *_: _NOT_RUN
+            self._namespace["run"] = self._give_up
 
     def _is_long(self, *inputs: Any) -> bool:
         nanoseconds = self._work(*inputs) / _INSTRUCTIONS_A_NANOSECOND

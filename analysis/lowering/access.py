@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import builtins
 import itertools
 import operator
 import types
@@ -16,7 +17,7 @@ from autopar.analysis.algebra import op, plus, times
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.lowering import arrays, indexing, iteration, library, lists, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import classes, list_methods, objects, texts
+from autopar.analysis.lowering.containers import classes, enums, list_methods, objects, texts
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
@@ -158,8 +159,12 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return Known((ufunc, name))
         case Known(itertools.chain) if name == "from_iterable":
             return Known(itertools.chain.from_iterable)
+        case Known(builtins.dict) if name == "fromkeys":
+            return Known(dict.fromkeys)
         case Known(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
             return known(getattr(dtype, name))
+        case Known(kind) if enums.members_of(kind):
+            return enums.of_class(kind, name)
         case Known(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):
             return classes.member(b, kind, None, name)
         case TupleValue():

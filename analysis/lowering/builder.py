@@ -85,6 +85,7 @@ class Lessons:
     # For each recursive function, by its first statement: the parameters that its calls change.
     recursive: dict[ast.stmt, set[str]] = field(default_factory=dict)
     nestings: dict[Hashable, Nesting] = field(default_factory=dict)
+    texts: dict[int, str | bytes] = field(default_factory=dict)  # constants used as data, by id
     facts: set[Hashable] = field(default_factory=set)  # see `Builder.learn`
     eager: bool = False  # compute each array expression at once
     widens_float32: bool = False  # an approximate float32 array goes on to become float64

@@ -18,7 +18,7 @@ from autopar.analysis.lowering import (
     ufuncs,
 )
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import texts
+from autopar.analysis.lowering.containers import letters, texts
 from autopar.analysis.lowering.library import FUNCTIONS, attribute, function, method
 from autopar.analysis.lowering.math_functions import whole_number
 from autopar.analysis.lowering.values import (
@@ -196,7 +196,7 @@ def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
 def _int(b: Builder, x: Value, /) -> Value:
     opened = b.outside.opened(x)
     if isinstance(opened, texts.Letter):
-        return texts.digit(b, opened)
+        return letters.digit(b, opened)
     return whole_number("trunc", int, b, x)
 
 

@@ -24,7 +24,12 @@ from autopar.analysis.lowering import (
     pranges,  # noqa: F401
 )
 from autopar.analysis.lowering.builder import Scope
-from autopar.analysis.lowering.containers import buffers, deques, dicts, structured  # noqa: F401
+from autopar.analysis.lowering.containers import (
+    data_frames,  # noqa: F401
+    deques,  # noqa: F401
+    dicts,
+    structured,  # noqa: F401
+)
 from autopar.analysis.lowering.randomness import handlers  # noqa: F401
 from autopar.analysis.lowering.statements import Statements
 from autopar.analysis.lowering.values import (

@@ -6,7 +6,7 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from autopar.analysis.algebra import negate
@@ -15,6 +15,7 @@ from autopar.analysis.lowering import (
     access,
     arrays,
     callables,
+    comprehensions,
     control,
     formatting,
     gathering,
@@ -23,20 +24,19 @@ from autopar.analysis.lowering import (
     numpy_joins,
     operators,
     streams,
+    transposing,
     type_tests,
     windows,
 )
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.values import (
-    DEAD,
     NONE,
     UNBOUND,
     AsyncStream,
     Closure,
     Formatted,
     Indexed,
-    Key,
     Known,
     Maybe,
     Parked,
@@ -50,7 +50,6 @@ from autopar.analysis.lowering.values import (
     known,
     python_bool,
 )
-from autopar.analysis.names import target_names, walk_scope
 
 ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -146,9 +145,13 @@ class Expressions(Builder):
                 return self._list(items)
             case ast.ListComp():
                 slices = windows.comprehension(self, node)
-                return slices or iteration.collect(self, self.stream(node))
+                return slices or iteration.collect(self, comprehensions.stream(self, node))
             case ast.GeneratorExp():
-                return AsyncStream(self.stream(node)) if _is_async(node) else self.stream(node)
+                return (
+                    AsyncStream(comprehensions.stream(self, node))
+                    if comprehensions.is_async(node)
+                    else comprehensions.stream(self, node)
+                )
             case ast.Yield(item) if self.scope.give:
                 self.scope.give(self.value(item) if item else NONE)
                 return NONE
@@ -160,9 +163,13 @@ class Expressions(Builder):
                 )
                 return dicts.display(self, tuple(pairs))
             case ast.DictComp():
-                return dicts.make(dict, self, self.stream(_as_generator(node)))
+                return dicts.make(
+                    dict, self, comprehensions.stream(self, comprehensions.as_generator(node))
+                )
             case ast.SetComp():
-                return dicts.make(set, self, self.stream(_as_generator(node)))
+                return dicts.make(
+                    set, self, comprehensions.stream(self, comprehensions.as_generator(node))
+                )
             case ast.Set(items) if len(items) < _FEWEST_FOLDED:
                 return dicts.make(set, self, TupleValue(self._spread(items)))
             case ast.Lambda(arguments, body):
@@ -171,7 +178,7 @@ class Expressions(Builder):
                 return Formatted(tuple(map(self._formatted, parts)))
             case ast.NamedExpr(target, inner):
                 value = self.keepable(self.value(inner), ast.unparse(target))
-                with self.inside(_function_scope(self.scope)):
+                with self.inside(comprehensions.function_scope(self.scope)):
                     self.bind(target, value)
                 return value
         raise Unsupported(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
@@ -316,7 +323,7 @@ class Expressions(Builder):
             return self._spread(nodes)
         if nodes and isinstance(nodes[0], ast.ListComp):
             with self.at(nodes[0]):
-                first = numpy_joins.comprehension(self, self.stream(nodes[0]))
+                first = numpy_joins.comprehension(self, comprehensions.stream(self, nodes[0]))
             return (first, *self._spread(nodes[1:]))
         return self._spread(list(map(_as_tuple, nodes)))
 
@@ -324,6 +331,11 @@ class Expressions(Builder):
         callee = self.value(node.func)
         if is_awaited and gathering.is_gather(callee):
             return gathering.gather(self, callee, node)
+        match callee, node:
+            case Known(builtins.zip), ast.Call(_, [ast.Starred(source)], []) if not is_awaited:
+                rows = self.value(source)
+                columns = transposing.columns_of(self, rows)
+                return columns or self.call(callee, iteration.at_hand(self, rows), {})
         arguments, keywords = self.arguments_of(callee, node)
         result = self.call(callee, arguments, keywords, is_awaited=is_awaited)
         match callee, node.args, arguments:
@@ -399,55 +411,6 @@ class Expressions(Builder):
             raise Unsupported(f"`async for` runs over {value.describe()}")
         return value.items
 
-    def stream(
-        self,
-        node: ast.ListComp | ast.GeneratorExp,
-        element: Callable[[ast.expr], Value] | None = None,
-    ) -> Stream:
-        outer, span, (only, *more) = self.scope, self.span, node.generators
-        first = self.iterable(only.iter, is_async=bool(only.is_async))
-
-        def run(
-            visit: Callable[[Value], None], carried: Sequence[Key], source: Value = first
-        ) -> None:
-            consumer, consumer_span = self.scope, self.span
-            names = frozenset[str]().union(*(target_names(c.target) for c in node.generators))
-            scope = Scope(
-                outer.source, outer.function, names, outer, outer.caller, is_comprehension=True
-            )
-
-            def produce() -> None:
-                item = (element or self.value)(node.elt)
-                with self.inside(consumer), self.at_span(consumer_span):
-                    visit(item)
-
-            def keep_if(tests: Sequence[ast.expr], depth: int) -> None:
-                if tests:
-                    control.branch(
-                        self, self.test(tests[0]), lambda: keep_if(tests[1:], depth), lambda: None
-                    )
-                elif depth + 1 < len(node.generators):
-                    inner = node.generators[depth + 1]
-                    clause(depth + 1, self.iterable(inner.iter, is_async=bool(inner.is_async)))
-                else:
-                    produce()
-
-            def clause(depth: int, iterable: Value) -> None:
-                def handle(item: Value) -> None:
-                    self.bind(node.generators[depth].target, item)
-                    keep_if(node.generators[depth].ifs, depth)
-
-                iteration.each(self, iterable, handle, carried)
-
-            # No loop here carries what `:=` assigns, so that is good for one item only.
-            with self.inside(_function_scope(outer)):
-                for name in _named_once(node):
-                    self.bind_name(name, DEAD)
-            with self.inside(scope), self.at_span(span):
-                clause(0, source)
-
-        return Stream(run) if more or only.ifs else iteration.one_for_each(self, first, run)
-
     def _formatted(self, part: ast.expr) -> tuple[Value, int, str]:
         if not isinstance(part, ast.FormattedValue):
             return self.value(part), -1, ""
@@ -463,42 +426,12 @@ def _holds_iterator(value: Value) -> bool:
     return isinstance(value, _ITERATORS)
 
 
-def _named_once(node: ast.expr) -> list[str]:
-    names = [n.target.id for n in walk_scope([node]) if isinstance(n, ast.NamedExpr)]
-    if len(set(names)) < len(names):
-        raise Unsupported("a comprehension assigns to one name in two places")
-    return names
-
-
-def _function_scope(scope: Scope) -> Scope:
-    return _function_scope(scope.parent) if scope.is_comprehension and scope.parent else scope
-
-
-def _is_async(node: ast.GeneratorExp) -> bool:
-    first, *rest = node.generators
-    return bool(first.is_async) or any(
-        isinstance(inner, ast.Await) or getattr(inner, "is_async", False)
-        for inner in walk_scope([node.elt, *first.ifs, *rest])
-    )
-
-
 @cache
 def _as_tuple(node: ast.expr) -> ast.expr:
     """A list display as a tuple, which unlike a list may hold arrays."""
     if not isinstance(node, ast.List) or not node.elts:
         return node
     return ast.copy_location(ast.Tuple(list(map(_as_tuple, node.elts)), ast.Load()), node)
-
-
-@lru_cache(maxsize=1024)
-def _as_generator(node: ast.DictComp | ast.SetComp) -> ast.GeneratorExp:
-    is_set = isinstance(node, ast.SetComp)
-    item = (
-        node.elt if isinstance(node, ast.SetComp) else ast.Tuple([node.key, node.value], ast.Load())
-    )
-    return ast.copy_location(
-        ast.GeneratorExp(item if is_set else ast.copy_location(item, node), node.generators), node
-    )
 
 
 @cache

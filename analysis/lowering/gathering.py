@@ -14,7 +14,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.lowering import handlers, iteration, library, usage
+from autopar.analysis.lowering import comprehensions, handlers, iteration, library, usage
 from autopar.analysis.lowering.snapshots import Snapshot
 from autopar.analysis.lowering.values import (
     Host,
@@ -145,7 +145,7 @@ def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> Stream:
 
         before, horizon = dict(b.env), ir.next_serial()
         with snapshot.reading():
-            b.stream(node, result).run(store, carried)
+            comprehensions.stream(b, node, result).run(store, carried)
         snapshot.end()
         for (scope, name), value in b.env.items():
             is_outer = scope.serial < horizon and (scope, name) not in carried

@@ -18,7 +18,7 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, formatting, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.outcomes import Packer
-from autopar.analysis.lowering.values import ArrayValue, Host, Value
+from autopar.analysis.lowering.values import ArrayValue, Host, Unsupported, Value
 
 _FIELDS = (Kind.I64, Kind.F64)  # each word of the log has room for either
 _WORD_BYTES = sum(kind.size for kind in _FIELDS)

@@ -10,6 +10,8 @@ import itertools
 import types
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
+from enum import Enum
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -79,6 +81,10 @@ class Path(str):
     __slots__ = ()
 
 
+# Each gives the value of an input whose type has been guarded, or None if it is not of its sort.
+ADOPTERS: list[Callable[[Inputs, Path, Any], Value | None]] = []
+
+
 class Inputs:
     def __init__(
         self,
@@ -95,6 +101,8 @@ class Inputs:
         # By the path of its record: each random generator or list of them, and its value.
         self.lent: dict[str, tuple[Host, Value]] = {}
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
+        self.slowness = 1.0  # of the plain code, against what its statements would suggest
+        self.hashes = False  # whether it looks things up, at which CPython is quick
         self.options: set[int] = set()  # the ids of the strings that were taken as constants
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions
@@ -137,6 +145,11 @@ class Inputs:
             self._values[path] = self._adopt(path, self._arguments[position], name)
         return self._values[path]
 
+    def argument_that_is(self, identity: int) -> Host | None:
+        positions = [k for k, given in enumerate(self._arguments) if id(given) == identity]
+        found = self.argument(positions[0], "input") if positions else None
+        return found if isinstance(found, Host) else None
+
     def fetch(self, source: str, sample: Any, name: str, *, is_fixed: bool = False) -> Value:
         """The value of a Python expression. A fixed one is compiled in as a constant."""
         if source not in self._values:
@@ -145,7 +158,7 @@ class Inputs:
             if is_fixed:
                 self.guard(f"{path} is {self.constant(sample)}")
             self._values[source] = known(sample) if is_fixed else self._adopt(path, sample, name)
-        is_data = sample is None or type(sample) is str or type(sample) in SCALAR_KINDS
+        is_data = type(sample) in (NoneType, str, *SCALAR_KINDS) or issubclass(type(sample), Enum)
         self.shared_reads += is_data and not is_fixed
         return self._values[source]
 
@@ -291,7 +304,8 @@ class Inputs:
         if kind is types.MethodType:
             function = self.fetch(f"{path}.__func__", sample.__func__, name)
             return Bound(function, self.fetch(f"{path}.__self__", sample.__self__, "self"))
-        return Host(path, sample)
+        adopted = (adopt(self, Path(path), sample) for adopt in ADOPTERS)
+        return next(filter(None, adopted), None) or Host(path, sample)
 
     def _input(
         self, name: str, kind: Kind, sample: Any, limits: tuple[int, int] | None = None

@@ -12,7 +12,7 @@ from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.lowering import arrays, control, indexing, lists, rows, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import classes
+from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.python_numbers import checked
 from autopar.analysis.lowering.values import (
@@ -27,6 +27,7 @@ from autopar.analysis.lowering.values import (
     ListValue,
     Masked,
     RangeValue,
+    Scalar,
     Stream,
     TupleValue,
     Unrolled,
@@ -38,6 +39,8 @@ from autopar.analysis.lowering.values import (
     python_int,
 )
 from autopar.analysis.traversal import walk
+
+_MANY_RESIZES = 4
 
 
 def _range_length(b: Builder, span: RangeValue) -> Expr:
@@ -65,6 +68,8 @@ def source_of(b: Builder, iterable: Value) -> Value:
     value = b.outside.opened(iterable)
     if isinstance(value, Known) and type(value.object) in (str, bytes):
         value = b.outside.as_data(value)
+    if isinstance(value, Known) and enums.members_of(value.object):
+        return enums.all_of(value.object)
     if _iterates_by_generator(b, value):
         return classes.special(b, value, "__iter__") or value
     is_list = isinstance(value, AnyList)
@@ -171,9 +176,16 @@ def each(
 
 def _each(b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key]) -> None:
     iterable = source_of(b, iterable)
-    if isinstance(iterable, TupleValue | Unrolled):
+    rolled = "rolled", b.span.route
+    if isinstance(iterable, TupleValue | Unrolled) and not (
+        rolled in b.lessons.facts and _are_alike(iterable.items)
+    ):
         for item in [arrays.settle(b, item) for item in iterable.items]:
+            resized = len(b.resized)
             visit(item)
+            # Copies of a body that fills containers take long to compile, and gain nothing.
+            if len(b.resized) >= resized + _MANY_RESIZES and _are_alike(iterable.items):
+                b.learn(rolled)
     elif isinstance(iterable, Stream):
         iterable.run(visit, carried)
     elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
@@ -200,6 +212,16 @@ def _resizes_only_newer_lists(b: Builder, items: Value, loop: Sequence[ir.Stmt])
         for s in statements
         if isinstance(s, ir.Append | ir.Resize)
     )
+
+
+def _are_alike(items: Sequence[Value]) -> bool:
+    def form(item: Value) -> object:
+        if isinstance(item, TupleValue) and None not in (parts := tuple(map(form, item.items))):
+            return item.kind, parts
+        return item.types if isinstance(item, Scalar) else None
+
+    forms = set(map(form, items))
+    return len(items) > 1 and len(forms) == 1 and None not in forms
 
 
 def _each_while_it_changes(

@@ -13,6 +13,7 @@ from autopar.analysis.ir import Array, Const, Expr, Var
 from autopar.analysis.kinds import TAGGED_TYPES, Kind
 from autopar.analysis.lowering import scalars, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers.classes import Instance
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
@@ -24,6 +25,7 @@ from autopar.analysis.lowering.values import (
     Known,
     ListValue,
     Maybe,
+    Nesting,
     Retry,
     Scalar,
     TupleValue,
@@ -148,7 +150,10 @@ class CompoundLayout(Layout):
 
     def flatten(self, b: Builder, value: Value) -> list[Expr]:
         value = b.outside.residence(value)
-        compound = value if isinstance(value, type(self.form)) else self.form.converted(b, value)
+        has_form = isinstance(value, Compound) and replace(value, parts=()) == self.form
+        compound = (
+            value if has_form and isinstance(value, Compound) else self.form.converted(b, value)
+        )
         assert compound
         return TupleLayout(self.parts).flatten(b, TupleValue(compound.parts))
 
@@ -315,6 +320,9 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
         case CompoundLayout(form, xs), CompoundLayout(other, ys) if form == other:
             parts = tuple(widen(b, x, y) for x, y in zip(xs, ys, strict=True))
             return next(filter(_is_unusable, parts), CompoundLayout(form, parts))
+        case CompoundLayout(form), CompoundLayout(other) if both := form.joined(other):
+            number = ScalarLayout((int,), Kind.I64, None)
+            return CompoundLayout(replace(both, parts=()), (number,) * len(both.parts))
         case ViewLayout(), ViewLayout() if (first.kind, first.order) == (second.kind, second.order):
             return first.widened(second, b.assumptions)
         case ListLayout(), ListLayout():
@@ -328,9 +336,22 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
     if _strings(first) and _strings(second):
         return ChoiceLayout(tuple(sorted({*_strings(first), *_strings(second)})))
     for one, other_layout in ((first, second), (second, first)):
+        if isinstance(one, CompoundLayout) and isinstance(other_layout, ListLayout):
+            _keep_rows_apart(b, one)
         if alike := _in_the_form_of(b, one, other_layout):
             return widen(b, one, alike)
     return Fixed(Unusable(f"it may be {_describe(first)} or {_describe(second)}"))
+
+
+def _keep_rows_apart(b: Builder, row: CompoundLayout) -> None:
+    """A variable goes on to other lists after one is put in a container, so that must be a copy."""
+    container = row.parts[0] if row.parts else None
+    if isinstance(container, ListLayout) and container.items.nesting:
+        facts = {("keeps rows", place) for place in container.places}
+        if not facts <= b.lessons.facts:
+            b.lessons.facts |= facts
+            b.lessons.nestings.update(dict.fromkeys(container.places, Nesting.SINK))
+            raise Retry
 
 
 def _strings(layout: Layout) -> tuple[str, ...]:
@@ -342,9 +363,10 @@ def _strings(layout: Layout) -> tuple[str, ...]:
 
 def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
     """The layout that an input or a string takes when it shares a variable with the model."""
-    if not isinstance(other, Fixed | ChoiceLayout):
+    is_unopened = isinstance(other, CompoundLayout) and isinstance(other.form, Instance)
+    if not (is_unopened or isinstance(other, Fixed | ChoiceLayout)):
         return None
-    value = other.rebuild(iter([Var("choice", Kind.I64)]))
+    value = other.rebuild(Var("part", kind) for kind in other.kinds())
     with b.nested():
         if isinstance(value, Host):
             b.outside.move_in(value)

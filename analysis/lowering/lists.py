@@ -101,11 +101,13 @@ class _Nest:
             raise Unsupported(f"it makes an array from {items.describe()}")
         self._b, self._items, self._width, self.shape = b, items, None, [count]
         # Rows that lie end to end need not be made readable one by one.
-        if isinstance(items, ListValue) and items.data and items.items.nesting is Nesting.SINK:
-            if not isinstance(self._probe(items, raw=True), rows.Stowed):
+        if isinstance(items, ListValue) and items.data:
+            record, is_sink = self._probe(items, raw=True), items.items.nesting is Nesting.SINK
+            if is_sink and not isinstance(record, rows.Stowed):
                 raise Unsupported("it makes an array from a list of something other than numbers")
-            self._items, self._width = items.data, rows.common_length(b, items)
-            self.shape.append(self._width)
+            if is_sink or (isinstance(record, rows.Stowed) and record.is_array):
+                self._items, self._width = items.data, rows.common_length(b, items)
+                self.shape.append(self._width)
         first = self._probe(self._items)
         while isinstance(first, AnyList) and first.python_type(b) is list:
             b.replay_unless(op("lt", 0, self.shape[-1]), "an empty list becomes an array")

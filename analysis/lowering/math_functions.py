@@ -91,7 +91,7 @@ def whole_number(name: str, action: Callable[..., Any], b: Builder, x: Value, /)
         rounded = b.op(name, scalars.as_float(b, number))
         return python_int(scalars.to_int(b, rounded, action, number))
 
-    number = scalars.as_scalar(b, x)
+    number = scalars.as_real(b, x)
     for option in number.types:
         try:
             SCALAR_KINDS[option].is_complex or action(option(1))

@@ -31,6 +31,8 @@ from autopar.analysis.lowering.math_functions import whole_number
 from autopar.analysis.lowering.python_numbers import checked
 from autopar.analysis.lowering.values import (
     NONE,
+    AnyList,
+    Indexed,
     Key,
     Known,
     Scalar,
@@ -152,12 +154,47 @@ def _isclose(
 
 @function(math.dist)
 def _dist(b: Builder, p: Value, q: Value, /) -> Value:
+    points = [iteration.source_of(b, point) for point in (p, q)]
+    if any(isinstance(point, AnyList) for point in points):
+        return _long_dist(b, *(iteration.indexed(b, point) for point in points))
     first, second = iteration.at_hand(b, p), iteration.at_hand(b, q)
     if len(first) != len(second):
         raise Unsupported("the points differ in length")
     pairs = zip(first, second, strict=True)
     gaps = [python_float(b.op("sub", *(scalars.as_float(b, n) for n in pair))) for pair in pairs]
     return b.call(Known(math.hypot), [*gaps, *[known(0.0)] * (2 - len(gaps))], {})
+
+
+def _long_dist(b: Builder, first: Indexed, second: Indexed) -> Value:
+    """The squares are summed with their rounding errors kept, or many would stray too far."""
+    b.refuse_if_exact("math.dist")
+    b.replay_unless(op("eq", first.length, second.length), "two points differ in length")
+    keys = [b.hidden_key(name, known(0.0)) for name in ("total", "error", "largest")]
+
+    def add(k: Expr) -> None:
+        total, error, largest = (scalars.as_float(b, b.env[key]) for key in keys)
+        gap = b.op("sub", *(scalars.as_float(b, point.item(k)) for point in (first, second)))
+        square = b.op("mul", gap, gap)
+        greater = b.op("add", total, square)
+        added = b.op("sub", greater, total)
+        lost = b.op(
+            "add", b.op("sub", total, b.op("sub", greater, added)), b.op("sub", square, added)
+        )
+        size = b.op("abs", gap)
+        latest = (
+            greater,
+            b.op("add", error, lost),
+            b.let(select(op("lt", largest, size), size, largest)),
+        )
+        b.env.update(zip(keys, map(python_float, latest), strict=True))
+
+    control.loop(b, first.length, keys, add, from_numpy=True)
+    total, error, largest = (scalars.as_float(b, b.env[key]) for key in keys)
+    is_in_range = op(
+        "and", is_finite(total), op("or", op("eq", largest, 0.0), op("lt", 1e-140, largest))
+    )
+    b.replay_unless(is_in_range, "the square of a distance is out of range")
+    return python_float(b.op("sqrt", b.op("add", total, error)))
 
 
 @function(math.modf)

@@ -32,7 +32,7 @@ from autopar.analysis.lowering import (
     ufuncs,
 )
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import classes
+from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.values import (
     NONE,
@@ -149,7 +149,7 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
         equal = _equal_unless_numbers(b, left, right)
         if equal:
             return python_bool(equal if action is operator.eq else negate(equal))
-    left, right = scalars.present(b, left), scalars.present(b, right)
+    left, right = enums.as_operands(b, action, scalars.present(b, left), scalars.present(b, right))
     if defined := classes.operate(b, action, left, right):
         return defined
     if action is operator.matmul:
@@ -203,6 +203,7 @@ def _equal_unless_numbers(b: Builder, left: Value, right: Value) -> Expr | None:
 
 def same_item(b: Builder, first: Value, second: Value) -> Expr:
     """Equality as containers test it. For them a NaN equals itself if it is the same object."""
+    first, second = enums.as_operands(b, operator.eq, first, second)
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         both_nan = op("and", is_nan(first.expr), is_nan(second.expr))
         b.replay_unless(negate(both_nan), "NaN is compared inside a container")

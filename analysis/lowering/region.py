@@ -49,6 +49,7 @@ class Request:
     exact: bool
     watchful: bool
     objection_to: Callable[[FunctionType], str | None]
+    takes_options: bool = True  # else the strings among its own inputs are data
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,9 @@ def lower_region(
     """The result covers no statement at all if the first one has to run in CPython."""
     count, lessons, refusal = len(request.start.statements), Lessons(), None
     conversions: dict[Hashable, Any] = {}
+    texts = [] if request.takes_options else [a for a in arguments if type(a) is str]
     for _ in range(_MAX_ATTEMPTS):
+        lessons.facts.update(("text", id(text)) for text in texts)
         inputs = Inputs(arguments, lessons.facts, conversions)
         lowering = (kind or RegionLowering)(request, inputs, lessons, count)
         try:

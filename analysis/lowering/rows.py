@@ -2,7 +2,8 @@
 
 A container keeps the items of all its inner lists in one list of its own, `data`, so that memory
 never holds a pointer. Putting a list in a container thus moves it, which is sound only for one that
-nothing else holds; a name for it then stands for the row.
+nothing else holds; a name for it then stands for the row. Any other, and every array, is copied and
+must never change again; see `frozen`.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, ZERO, minus, op, plus, select, times
+from autopar.analysis.algebra import FALSE, TRUE, ZERO, minus, op, plus, select, times
 from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import arrays, control, packed, views
+from autopar.analysis.lowering import arrays, control, frozen, packed, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
     ArrayValue,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 EXTENT = (Kind.I64,) * 3  # of a ragged row: where it starts, its length, and its room
 _LEAST_ROOM = 4
+_LONGEST_COPIED = 256  # of the arrays that are copied each time that they are taken from a list
 # Rows that have been dropped keep their memory until the container dies, but only up to a point.
 _MOST_DROPPED_ITEMS = 1 << 24
 
@@ -186,7 +188,9 @@ def item(b: Builder, items: ListValue, index: Expr) -> Value:
         if not isinstance(part, Stowed):
             return None
         if part.is_array:
-            raise Unsupported("it takes an array out of a list that it made")
+            if part is not record:
+                raise Unsupported("it takes an array out of a tuple in a list that it made")
+            return _array_at(b, items, index)
         if part is record and items.items.nesting is not Nesting.RAGGED:
             return Row((items, python_int(index)))
         require(b, items, Nesting.RAGGED)
@@ -240,6 +244,14 @@ def _stowed(b: Builder, items: ListValue, value: Value) -> Value:
         if not isinstance(part, ListValue):
             return None
         require(b, items, Nesting.SINK)
+        is_kept = any(("keeps rows", place) in b.lessons.facts for place in items.items.places)
+        if (
+            items.items.nesting is Nesting.SINK
+            and not part.data
+            and (is_kept or part.owner not in b.fresh)
+        ):
+            _freeze(b, "a list", part.owner, items, is_whole=True)
+            return _move(b, items, part)[0]
         if items.items.nesting is Nesting.GRID and not (part is value and _is_even(b, items, part)):
             require(b, items, Nesting.RAGGED)
         _claim(b, part.owner, "a list")
@@ -267,10 +279,8 @@ def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[Stowed, Row]
     number = packed.count_in(b, items.extents if nesting is Nesting.RAGGED else items.owner)
     if nesting is Nesting.RAGGED:
         b.emit(ir.Append(items.extents, (packed.count_in(b, data.owner), count, count), b.span))
-    elif nesting is Nesting.GRID and items.owner not in b.filling:
-        is_alike = op("or", op("eq", number, 0), op("eq", count, _width(b, items)))
-        b.replay_unless(is_alike, "the rows of a list differ in length")
-        packed.set_count(b, items.extents, count)
+    elif nesting is Nesting.GRID:
+        _note_width(b, items, count)
 
     def copy(k: Expr) -> None:
         taken = item(b, source, k)
@@ -321,15 +331,16 @@ def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> Sto
     if source.ndim > 1:
         raise Unsupported(f"it puts {source.describe()} in a container")
     require(b, items, Nesting.SINK)
-    if items.items.nesting is not Nesting.SINK:
+    if items.items.nesting is Nesting.RAGGED:
         raise Unsupported("it rearranges a list of arrays that it made")
+    if items.items.nesting is Nesting.GRID:
+        is_short = op("le", source.shape[0], _LONGEST_COPIED)
+        if b.assumptions.decide(is_short) is False:
+            raise Unsupported("it takes a long array out of a list that it made")
+        b.replay_unless(is_short, "a long array is taken out of a list")
+        _note_width(b, items, source.shape[0])
     if isinstance(array, View):
-        owner = array.base.owner
-        _claim(b, owner if array.whole == TRUE else ZERO, "an array")
-        b.env = {
-            key: _MOVED if _may_be_view_of(b, value, owner) else value
-            for key, value in b.env.items()
-        }
+        _freeze(b, "an array", array.base.owner, items, is_whole=array.whole == TRUE)
 
     def copy(k: Expr) -> None:
         append(b, _data(items), numpy_scalar(views.element(b, source, (k,))))
@@ -338,9 +349,32 @@ def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> Sto
     return Stowed((python_int(source.shape[0]),), is_array=True)
 
 
-def _may_be_view_of(b: Builder, value: Value, owner: Expr) -> bool:
-    owners = (part.base.owner for part in parts_in(value) if isinstance(part, View))
-    return any(other.key >= owner.key and other not in b.fresh for other in owners)
+def _freeze(b: Builder, what: str, owner: Expr, items: ListValue, *, is_whole: bool) -> None:
+    frozen.freeze(b, what, owner, _data(items).owner, is_only=is_whole and owner in b.fresh)
+    b.fresh.discard(owner)
+
+
+def _array_at(b: Builder, items: ListValue, index: Expr) -> View:
+    """A copy, as the list's memory moves when it grows."""
+    require(b, items, Nesting.GRID)
+    data, width = _data(items), _width(b, items)
+    elements, *tags = packed.columns(b, data)
+    if tags:
+        raise Unsupported("a list holds arrays of several dtypes")
+    copy = arrays.allocate(b, elements.kind, (width,))
+    arrays.fill(b, copy, lambda k: b.read(Load(elements, (plus(times(index, width), k[0]),))))
+    frozen.freeze(b, "an array", copy.base.owner, None)
+    b.fresh.remove(copy.base.owner)
+    return replace(copy, whole=FALSE)
+
+
+def _note_width(b: Builder, grid: ListValue, width: Expr) -> None:
+    assert grid.extents
+    if grid.owner not in b.filling:
+        is_first = op("eq", packed.count_in(b, grid.owner), 0)
+        is_alike = op("or", is_first, op("eq", width, _width(b, grid)))
+        b.replay_unless(is_alike, "the rows of a list differ in length")
+        packed.set_count(b, grid.extents, width)
 
 
 def _is_even(b: Builder, grid: ListValue, row: ListValue) -> bool:

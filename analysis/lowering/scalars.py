@@ -27,6 +27,7 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind, kind_of_dtype
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
+    Compound,
     Known,
     Maybe,
     Scalar,
@@ -146,6 +147,12 @@ def as_scalar(b: Builder, value: Value) -> Scalar:
     return value
 
 
+def as_real(b: Builder, value: Value) -> Scalar:
+    """For a use to which an instance of a subclass of `int` is the same as that int."""
+    value = present(b, value)
+    return (value.as_number(b) if isinstance(value, Compound) else None) or as_scalar(b, value)
+
+
 def is_integer(value: Value, *, or_bool: bool = False) -> bool:
     return isinstance(value, Scalar) and all(
         SCALAR_KINDS[option].is_integer or (or_bool and option is bool) for option in value.types
@@ -154,7 +161,7 @@ def is_integer(value: Value, *, or_bool: bool = False) -> bool:
 
 def as_index(b: Builder, value: Value) -> Expr:
     """What `operator.index` gives."""
-    number = as_scalar(b, value)
+    number = as_real(b, value)
     if not is_integer(number, or_bool=True):
         raise Unsupported(f"it needs an integer here, and has {number.describe()}")
     b.replay_unless(fits(number.expr, Kind.I64), "an integer outgrows 64 bits")
@@ -162,7 +169,7 @@ def as_index(b: Builder, value: Value) -> Expr:
 
 
 def as_float(b: Builder, value: Value) -> Expr:
-    number = as_scalar(b, value)
+    number = as_real(b, value)
     if any(SCALAR_KINDS[option].is_complex for option in number.types):
         raise Unsupported(f"it needs a real number here, and has {number.describe()}")
     return b.let(cast(number.expr, Kind.F64))
@@ -225,7 +232,7 @@ def as_element(b: Builder, value: Value, kind: Kind) -> Expr:
             expr = cast(expr, Kind.F64)
         return Scalar(watch_floats(b, b.let(cast(expr, kind)), expr), (kind.dtype.type,))
 
-    return for_each_type(b, convert, as_scalar(b, value)).expr
+    return for_each_type(b, convert, as_real(b, value)).expr
 
 
 def _truncates_into(b: Builder, number: Expr, kind: Kind) -> Expr:

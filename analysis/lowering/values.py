@@ -152,6 +152,10 @@ class Compound(Value):
         """What stands for it in a use that looks inside."""
         return self
 
+    def as_number(self, b: Builder) -> Scalar | None:
+        """The int that it is too, if its class derives from `int`."""
+        return None
+
     def in_any_order(self, b: Builder) -> Value | None:
         """Its items, for a use that does not depend on their order."""
         return None
@@ -185,6 +189,10 @@ class Compound(Value):
 
     def converted(self, b: Builder, other: Value) -> Compound | None:
         """A value of another sort in the form of this one, if that keeps its meaning."""
+        return None
+
+    def joined(self, other: Compound) -> Compound | None:
+        """A form into which values of both these forms can be converted. Its parts are ints."""
         return None
 
     def source(self, packer: Packer, number: Number) -> str:

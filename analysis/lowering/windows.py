@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import indexing, iteration, lists, scalars
+from autopar.analysis.lowering import comprehensions, indexing, iteration, lists, scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.values import (
     NONE,
@@ -69,7 +69,7 @@ def comprehension(b: Expressions, node: ast.ListComp) -> Windows | None:
             indexing.get(b, array, given)  # for its checks
             return bounds
 
-    return Windows((array, iteration.collect(b, b.stream(node, subscript))))
+    return Windows((array, iteration.collect(b, comprehensions.stream(b, node, subscript))))
 
 
 def _has_slice(key: ast.expr) -> bool:

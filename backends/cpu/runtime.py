@@ -10,7 +10,17 @@ import threading
 import time
 
 from autopar.analysis.locking import compiler_lock
-from autopar.backends.cpu import abi, arena, governor, jit, objects, pool, stack, state
+from autopar.backends.cpu import (
+    abi,
+    arena,
+    governor,
+    jit,
+    list_readers,
+    objects,
+    pool,
+    stack,
+    state,
+)
 from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
 
 EXPORTS = (
@@ -50,6 +60,7 @@ def runtime_ir() -> str:
     arena.define(module)
     governor.define(module)
     objects.define(module)
+    list_readers.define(module)
     pool.define(module)
     stack.define(module)
     return module.text()
@@ -62,11 +73,14 @@ def install(object_code: bytes) -> None:
         if _installed:
             return
         jit.provide(objects.numpy_symbols())
-        reset_address, *addresses = jit.load(object_code, "autopar_reset", *EXPORTS)
+        reset_address, *addresses = jit.load(
+            object_code, "autopar_reset", *EXPORTS, *list_readers.EXPORTS
+        )
+        list_readers.install(addresses[len(EXPORTS) :])
         reset = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(reset_address)
         reset(threading.main_thread().ident)
         os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
-        jit.provide(dict(zip(EXPORTS, addresses, strict=True)))
+        jit.provide(dict(zip(EXPORTS, addresses, strict=False)))
         _installed = True
 
 

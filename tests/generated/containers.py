@@ -102,7 +102,8 @@ _RULES = {
         "for _ in range(2):\n    for i in range(n - 1, -1, -1):\n        <steps>",
         "for i, e in enumerate(numbers[:]):\n    s += e\n    <steps>",
         "i = 0\nwhile i < n:\n    <steps>\n    i += 2",
-        "try:\n    for i in range(n):\n        <steps>\nexcept (LookupError, ValueError):\n    s = -s",
+        "try:\n    for i in range(n):\n        <steps>\n"
+        "except (LookupError, ValueError):\n    s = -s",
     ),
 }
 

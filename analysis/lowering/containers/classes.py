@@ -33,8 +33,10 @@ _REFLECTIONS = {f"__{name}__": f"__r{name}__" for name in _OPERATORS} | {
     "__le__": "__ge__",
     "__ge__": "__le__",
 }
-_MAY_BE_OVERRIDDEN = frozenset(
+# What a named tuple may define, and still act as a tuple does.
+_NAMED_TUPLES_OWN = frozenset(
     {"__repr__", "__str__", "__getnewargs__", "__format__", "__class_getitem__", "__replace__"}
+    | {"__new__", "__doc__"}
 )
 
 
@@ -49,6 +51,10 @@ def _guarded_lookup(b: Builder, kind: type, name: str) -> Any:
     return found
 
 
+def defines(b: Builder, kind: type, name: str, expected: object) -> bool:
+    return _guarded_lookup(b, kind, name) is expected
+
+
 def is_named_tuple(kind: type) -> bool:
     """Whether it is one that indexes, compares and iterates as a plain tuple does."""
     if kind is tuple or not issubclass(kind, tuple) or not hasattr(kind, "_fields"):
@@ -60,9 +66,6 @@ def is_named_tuple(kind: type) -> bool:
         or (name in kind._fields and "_fields" not in vars(base))
         for name, base in own
     )
-
-
-_NAMED_TUPLES_OWN = _MAY_BE_OVERRIDDEN | {"__new__", "__doc__"}
 
 
 def is_plain(kind: type) -> bool:

@@ -19,11 +19,12 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
 from autopar.analysis.lowering import arrays, scalars, views
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import conversions
+from autopar.analysis.lowering.containers import conversions, enums
 from autopar.analysis.lowering.containers.outside import ITEMS
 from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
 from autopar.analysis.lowering.layouts import (
     ChoiceLayout,
+    CompoundLayout,
     Layout,
     MaybeLayout,
     ScalarLayout,
@@ -46,6 +47,7 @@ Place: TypeAlias = tuple[Expr, ...]
 Step: TypeAlias = Literal["items", "values", "attribute", "entry"]
 
 NANOSECONDS_AN_OBJECT = 40
+_NANOSECONDS_AN_ITEM = 5  # of a list that need not be gathered first
 _LONGEST_ROUTE = 12
 _MOST_OPTIONS = 16
 
@@ -76,6 +78,8 @@ def column_of(b: Builder, host: Host) -> Column:
 
 
 def root_of(b: Builder, column: Column) -> Host:
+    if column.root not in b.outside.hosts and (host := b.outside.recalled(column.root)):
+        b.outside.canonical(host)
     if column.root not in b.outside.hosts:
         raise Unsupported("it uses a part of an input before the input itself")
     return b.outside.hosts[column.root]
@@ -198,8 +202,12 @@ def contents(b: Builder, holders: Column, place: Place) -> tuple[Expr, Callable[
 
 
 def holds_numbers(b: Builder, column: Column) -> bool:
-    """Or strings that are kept as numbers."""
-    numeric = types_in(b, column) - {NoneType}
+    """Or strings or members of an enumeration, which are kept as numbers."""
+    found = types_in(b, column)
+    if len(found) == 1 and enums.members_of(kind := next(iter(found))):
+        position = ScalarLayout((int,), Kind.I64, None)
+        b.lessons.item_layouts[column] = CompoundLayout(enums.Member((), kind), (position,))
+    numeric = found - {NoneType}
     return column in b.lessons.item_layouts or (bool(numeric) and numeric <= SCALAR_KINDS.keys())
 
 
@@ -225,6 +233,8 @@ def _layout(b: Builder, column: Column) -> Layout:
 def _encoding(layout: Layout) -> conversions.Encoding | None:
     if isinstance(layout, ChoiceLayout):
         return conversions.Encoding((int,), Kind.I64, False, layout.options)
+    if isinstance(layout, CompoundLayout) and isinstance(member := layout.form, enums.Member):
+        return conversions.Encoding((int,), Kind.I64, False, member.options, member.kind)
     inner = layout.inner if isinstance(layout, MaybeLayout) else layout
     if not isinstance(inner, ScalarLayout):
         return None
@@ -238,7 +248,8 @@ def _encoded(b: Builder, column: Column) -> Path:
 
 def _fields(b: Builder, column: Column) -> list[View]:
     count, name = len(_layout(b, column).kinds()), str(column.steps[-1][1]) or "items"
-    cost = NANOSECONDS_AN_OBJECT / count
+    is_direct = column.steps == (("items", ""),) and count == 1
+    cost = _NANOSECONDS_AN_ITEM if is_direct else NANOSECONDS_AN_OBJECT / count
     paths = (b.inputs.derive(operator.getitem, _encoded(b, column), k) for k in range(count))
     return [
         table(b, path, column, cost, name if name.isidentifier() else "items") for path in paths
@@ -268,6 +279,8 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
     for field, expr in zip(_fields(b, column), held.flatten(b, value), strict=True):
         arrays.store(b, field, place, expr)
     touch(b, column.parent, column.slot, writes=True)
+    if column.steps == (("items", ""),):
+        charge(b, column.parent, NANOSECONDS_AN_OBJECT)
     b.outside.stores += column.steps[-1][0] == "items"
     inputs, (step, name), fields = b.inputs, column.steps[-1], _encoded(b, column)
     operands = (encoding, fields, inputs.derive(conversions.copies_of, fields))

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from autopar.analysis import scanning
 from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
 from autopar.analysis.lowering.outcomes import all_with_types
 from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
@@ -36,7 +37,7 @@ def one_for_each(container: Objects) -> Table:
 
 
 def types_in(objects: Objects) -> frozenset[type]:
-    return frozenset(map(type, objects))
+    return scanning.types_in(objects)
 
 
 def lengths_in(objects: Objects) -> frozenset[int]:
@@ -44,13 +45,18 @@ def lengths_in(objects: Objects) -> frozenset[int]:
 
 
 def require_types(objects: Objects, allowed: frozenset[type]) -> None:
-    if not allowed.issuperset(map(type, objects)):
+    if not types_in(objects) <= allowed:
         raise TypeError("they are of several types")
 
 
 def require_length(objects: Objects, length: int) -> None:
     if not lengths_in(objects) <= {length}:
         raise ValueError("they differ in length")
+
+
+def require_short(objects: Objects, most: int) -> None:
+    if max(map(len, objects), default=0) > most:
+        raise ValueError(f"one has over {most} items")
 
 
 def require_method(objects: Objects, name: str, function: object) -> None:
@@ -117,15 +123,22 @@ class Encoding:
     types: tuple[type, ...]
     kind: Kind
     may_be_none: bool
-    options: tuple[str, ...] = ()  # if any, the objects are these strings, kept by position
+    options: tuple[Any, ...] = ()  # if any, the objects are these, kept by position
+    option_type: type = str
 
 
 def encoded(objects: Objects, encoding: Encoding, *shape: int) -> tuple[Table, ...]:
     if encoding.options:
-        require_types(objects, frozenset({str}))
-        objects = list(
-            map({text: k for k, text in enumerate(encoding.options)}.__getitem__, objects)
+        require_types(objects, frozenset({encoding.option_type}))
+        options, keys = (
+            each if encoding.option_type is str else map(id, each)
+            for each in (encoding.options, objects)
         )
+        objects = list(map({option: k for k, option in enumerate(options)}.__getitem__, keys))
+    if len(encoding.types) == 1 and not encoding.may_be_none:
+        numbers = scanning.numbers_in(objects, encoding.kind.dtype)
+        if numbers is not None and type(objects[0]) is encoding.types[0]:
+            return (numbers.reshape(shape),)
     found, count, fields = types_in(objects), len(objects), []
     if encoding.may_be_none:
         fields.append(np.fromiter((thing is not None for thing in objects), bool, count))

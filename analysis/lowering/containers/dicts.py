@@ -1,32 +1,30 @@
-"""Making dicts and sets, their methods, and those that a region is given."""
+"""Making dicts and sets, and their methods."""
 
 from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from autopar.analysis.algebra import FALSE, TRUE, any_of, integer, op
-from autopar.analysis.ir import Const, Expr
+from autopar.analysis.algebra import any_of, integer, op
+from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import (
+    access,
     control,
     iteration,
     library,
     lists,
     operators,
-    packed,
     scalars,
 )
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, elements, hashed, objects, tallies
-from autopar.analysis.lowering.containers.columns import Place
+from autopar.analysis.lowering.containers import classes, hashed, inner_tables, tallies
 from autopar.analysis.lowering.containers.hashed import Hashed
-from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.containers.input_dicts import Settings, constant_key
 from autopar.analysis.lowering.containers.routines import EMPTY
-from autopar.analysis.lowering.inputs import Path
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.values import (
     NONE,
@@ -37,10 +35,7 @@ from autopar.analysis.lowering.values import (
     Known,
     ListValue,
     ListView,
-    Method,
-    PathEnded,
     Record,
-    Scalar,
     TupleValue,
     Unrolled,
     Unsupported,
@@ -54,15 +49,6 @@ if TYPE_CHECKING:
 
 _NOTHING = TupleValue(())
 _Aspect = Literal["keys", "values", "items"]
-
-
-def _constant_key(key: Value) -> str | int | None:
-    match key:
-        case Known(name) if type(name) is str:
-            return name
-        case Scalar(Const(_, number), types) if types == (int,):
-            return int(number)
-    return None
 
 
 @dataclass(frozen=True)
@@ -88,7 +74,7 @@ class DictValue(Record):
         return any_of(operators.same_item(b, item, known(name)) for name in self.names)
 
     def lookup(self, b: Builder, key: Value, default: Value | None) -> Value:
-        name = _constant_key(key)
+        name = constant_key(key)
         if isinstance(name, str) and (found := self.items.get(name, default)):
             return found
         if default is None:
@@ -116,122 +102,6 @@ def _get_field(b: Builder, fields: DictValue, key: Value, default: Value = NONE,
 @method(DictValue, "items")
 def _fields(b: Builder, fields: DictValue) -> Value:
     return Unrolled(tuple(TupleValue((known(name), v)) for name, v in fields.items.items()))
-
-
-@dataclass(frozen=True)
-class Settings(Compound):
-    """A dict from outside, read and assigned by constant keys. Any other use copies it in."""
-
-    @property
-    def host(self) -> Host:
-        assert isinstance(self.parts[0], Host)
-        return self.parts[0]
-
-    def describe(self) -> str:
-        return "a dict"
-
-    def name_of(self, b: Builder, key: Value) -> str | int:
-        name = _constant_key(key)
-        if name is None:
-            b.outside.move_in(self.host)
-        assert name is not None
-        return name
-
-    def length(self, b: Builder) -> Expr:
-        host = b.outside.canonical(self.host)
-        b.outside.touch(ITEMS, host.path)
-        return columns.size(b, b.inputs.derive(len, Path(host.path), is_quick=True))
-
-    def iterator(self, b: Builder) -> Value:
-        self.name_of(b, NONE)
-        return super().iterator(b)
-
-    def contains(self, b: Builder, item: Value) -> Expr:
-        name, host = self.name_of(b, item), b.outside.canonical(self.host)
-        b.outside.touch(ITEMS, host.path)
-        b.inputs.guard(f"{name!r} {'in' if name in host.sample else 'not in'} {host.path}")
-        b.inputs.shared_reads += 1
-        return TRUE if name in host.sample else FALSE
-
-    def get_item(self, b: Builder, key: Value) -> Value:
-        return objects.host_item(b, self.host, self.name_of(b, key)) or self._missing(b)
-
-    def _missing(self, b: Builder) -> Value:
-        b.replay_unless(FALSE, "a key is missing", raises=KeyError)
-        raise PathEnded
-
-    def set_item(self, b: Builder, key: Value, value: Value) -> None:
-        name = self.name_of(b, key)
-        if name not in self.host.sample:
-            b.outside.move_in(self.host)
-        objects.set_host_item(b, self.host, name, value)
-
-    def delete_item(self, b: Builder, key: Value) -> None:
-        b.outside.move_in(self.host)
-
-    def attribute(self, b: Builder, name: str) -> Value:
-        b.outside.move_in(self.host)
-        return super().attribute(b, name)
-
-
-@method(Settings, "get")
-def _get_setting(b: Builder, settings: Settings, key: Value, default: Value = NONE, /) -> Value:
-    return objects.host_item(b, settings.host, settings.name_of(b, key)) or default
-
-
-def _open(b: Builder, host: Host) -> Value | None:
-    if type(host.sample) in (set, frozenset, Counter, defaultdict):
-        b.outside.move_in(host)
-    return Settings((host,)) if type(host.sample) is dict else None
-
-
-def _resident(b: Builder, host: Host) -> Resident:
-    root, kind, path = columns.column_of(b, host), type(host.sample), host.path
-    is_set = kind in (set, frozenset)
-    factory: Value = NONE
-    if kind is defaultdict:
-        factory = b.inputs.fetch(f"{path}.default_factory", host.sample.default_factory, "factory")
-    changed = len(b.changed)
-    table = hashed.new(
-        b, set if is_set else kind, factory, lambda role: packed.new_at(b, (role, root))
-    )
-    keys = root.then("items")
-    columns.number_the_strings(b, keys)
-
-    def add(place: Place, value: Value) -> None:
-        key = value if is_set else elements.load(b, keys, place)
-        table.add(b, table.absent(b, key), None if is_set else value)
-
-    columns.touch(b, root, ITEMS)
-    columns.charge(b, root, _NANOSECONDS_AN_ENTRY)
-    rows = elements.copy_in(b, keys if is_set else root.then("values"), add)
-    del b.changed[changed:]
-
-    def hand_back(packer: Packer, is_changed: bool) -> None:
-        if is_changed and kind is frozenset:
-            raise Unsupported("it changes a frozenset")
-        values = None
-        if not is_set and (is_changed or rows):
-            values = elements.hand_back_items(packer, table.lists[3], rows, is_changed)
-            packer.define(packer.once(table.lists[3].owner, values))
-        if is_changed:
-            contents = packer.define(table.contents_source(packer, values))
-            refill = (
-                [f"{path}.update({contents})"]
-                if is_set
-                else [f"{path}.clear()", f"dict.update({path}, {contents})"]
-            )
-            packer.definitions += refill
-        packer.define(packer.once(table.lists[0].owner, path))
-
-    return Resident(table, table.lists, elements.holders_of(host, rows), hand_back)
-
-
-# Building the index is native work, which the cost model would otherwise take for a gain.
-_NANOSECONDS_AN_ENTRY = 500
-
-OPENERS.append(_open)
-RESIDENTS.update(dict.fromkeys((dict, set, frozenset, Counter, defaultdict), _resident))
 
 
 def _method(*kinds: type) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
@@ -416,8 +286,9 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
     source = b.outside.opened(other)
     if isinstance(source, Settings):
         b.outside.move_in(source.host)
-    is_mapping = isinstance(source, Hashed | DictValue)
-    if is_mapping and table.kind in (set, Counter):
+    is_mapping = isinstance(source, Hashed | DictValue) or classes.class_of(b, source) is dict
+    is_set = isinstance(source, inner_tables.InputSet)
+    if (is_mapping and table.kind in (set, Counter)) or (is_set and table.kind is not Counter):
         raise Unsupported(f"it updates {table.describe()} from {source.describe()}")
 
     def count(into: Hashed, item: Value) -> None:
@@ -432,7 +303,11 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
         if not tallies.counted(b, table, source, count, int):
             iteration.each(b, source, partial(count, table))
     else:
-        _fill(b, table, b.call(Method(source, "items"), [], {}) if is_mapping else source)
+        _fill(
+            b,
+            table,
+            b.call(access.get_attribute(b, source, "items"), [], {}) if is_mapping else source,
+        )
     return NONE
 
 
@@ -443,7 +318,7 @@ def make(kind: type, b: Builder, contents: Value = _NOTHING, /) -> Value:
 
 
 def display(b: Builder, pairs: tuple[TupleValue, ...]) -> Value:
-    names = [_constant_key(pair.items[0]) for pair in pairs]
+    names = [constant_key(pair.items[0]) for pair in pairs]
     fields = {
         name: pair.items[1]
         for name, pair in zip(names, pairs, strict=True)
@@ -456,6 +331,25 @@ def display(b: Builder, pairs: tuple[TupleValue, ...]) -> Value:
 
 for _kind in (dict, set, Counter):
     function(_kind)(partial(make, _kind))
+
+
+@function(dict.fromkeys)
+def _fromkeys(b: Builder, keys: Value, value: Value = NONE, /) -> Value:
+    table, shared = hashed.new(b, dict), b.keepable(value, "value")
+    iteration.each(b, keys, lambda key: table.set_item(b, key, shared))
+    return table
+
+
+@_method(Counter)
+def _most_common(b: Builder, table: Hashed, n: Value = NONE) -> Value:
+    by_count = b.call(Known(operator.itemgetter), [known(1)], {})
+    ordered = b.call(Known(sorted), [_items(b, table)], {"key": by_count, "reverse": known(True)})
+    if n is NONE:
+        return ordered
+    items = iteration.indexed(b, ordered)
+    return iteration.collect(
+        b, replace(items, length=b.op("min", items.length, scalars.as_index(b, n)))
+    )
 
 
 @function(defaultdict)

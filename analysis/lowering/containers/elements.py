@@ -11,7 +11,14 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, lists, packed, scalars, views
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import array_lists, classes, columns, conversions, texts
+from autopar.analysis.lowering.containers import (
+    array_lists,
+    classes,
+    columns,
+    conversions,
+    inner_tables,
+    texts,
+)
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.inputs import Path
@@ -19,9 +26,12 @@ from autopar.analysis.lowering.values import (
     Bound,
     Compound,
     Host,
+    Known,
     ListValue,
     ListView,
+    Method,
     Nesting,
+    Scalar,
     TupleValue,
     Unsupported,
     Value,
@@ -34,6 +44,8 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.outcomes import Number, Packer
 
 _LONGEST_TUPLE = 8
+# To copy it natively, which the cost model would otherwise take for a gain, and to hand it back.
+_NANOSECONDS_A_RESIDENT_ITEM = 60
 
 
 def load(b: Builder, column: Column, place: Place) -> Value:
@@ -44,6 +56,8 @@ def load(b: Builder, column: Column, place: Place) -> Value:
     if kind is np.ndarray:
         return array_lists.load(b, column, place)
     if kind is str and b.inputs.inspect(conversions.lengths_in, columns.objects(b, column)) == {1}:
+        return texts.text_at(b, column, place)
+    if kind is str and ("spelled", column) in b.lessons.facts:
         return texts.text_at(b, column, place)
     if kind is type(None):
         return known(None)
@@ -63,6 +77,11 @@ def _field(b: Builder, column: Column, place: Place) -> Value:
         return load(b, column, place)
     except Unsupported:
         return Element(tuple(map(python_int, place)), column)
+
+
+def _is_computed(b: Builder, key: Value) -> bool:
+    is_fixed = isinstance(key, Scalar) and b.assumptions.sample(key.expr) is not None
+    return not (is_fixed or isinstance(key, Known))
 
 
 def _place(value: Compound) -> Place:
@@ -88,7 +107,15 @@ class Element(classes.Instance):
         kind = columns.type_of(b, self.column)
         if kind in (list, tuple):
             return InputList(self.parts, self.column)
+        if kind in (set, frozenset):
+            return inner_tables.InputSet(self.parts, self.column)
         return texts.text_at(b, self.column, _place(self)) if kind in (str, bytes) else self
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        """Strings from different places can share a variable only as letters."""
+        if columns.type_of(b, self.column) is str and texts.is_text(b.outside.opened(other)):
+            b.learn(("spelled", self.column))
+        return None
 
     def identity(self, b: Builder) -> Expr:
         objects, shape = columns.objects(b, self.column), columns.shape_of(b, self.column)
@@ -98,6 +125,8 @@ class Element(classes.Instance):
 
     def attribute(self, b: Builder, name: str) -> Value:
         kind = self.python_type(b)
+        if kind is dict and name in ("keys", "values", "items", "get"):
+            return Method(self._as_dict(b), name)
         if not classes.is_field(kind, name):
             member = classes.member(b, kind, self, name)
             if isinstance(member, Bound) and member.receiver is self:
@@ -113,7 +142,26 @@ class Element(classes.Instance):
     def get_item(self, b: Builder, key: Value) -> Value:
         if self.python_type(b) is not dict:
             return super().get_item(b, key)
+        if _is_computed(b, key):
+            return self._as_dict(b).get_item(b, key)
         return load(b, self._entry(b, key), _place(self))
+
+    def _as_dict(self, b: Builder) -> Compound:
+        if self.python_type(b) is not dict:
+            self.refuse("looks inside")
+        return inner_tables.InputDict(self.parts, self.column)
+
+    def length(self, b: Builder) -> Expr:
+        return self._as_dict(b).length(b) if self.python_type(b) is dict else super().length(b)
+
+    def truth(self, b: Builder) -> Expr:
+        return self._as_dict(b).truth(b) if self.python_type(b) is dict else super().truth(b)
+
+    def iterator(self, b: Builder) -> Value:
+        return self._as_dict(b).iterator(b)
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        return self._as_dict(b).contains(b, item)
 
     def set_item(self, b: Builder, key: Value, value: Value) -> None:
         if self.python_type(b) is dict:
@@ -254,6 +302,7 @@ def _resident_list(b: Builder, host: Host) -> Resident:
     column = columns.column_of(b, host).then("items")
     items = packed.new_at(b, ("resident", column))
     rows = copy_in(b, column, lambda _, item: lists.append(b, items, item))
+    columns.charge(b, column.parent, _NANOSECONDS_A_RESIDENT_ITEM)
 
     def hand_back(packer: Packer, is_changed: bool) -> None:
         if is_changed or items.items.nesting is Nesting.RAGGED:

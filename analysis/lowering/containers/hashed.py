@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from autopar.analysis.algebra import ZERO, cast, constant, integer, minus, op, plus, times
+from autopar.analysis.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import control, lists, outcomes, scalars
+from autopar.analysis.lowering import control, iteration, lists, outcomes, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import routines, texts
+from autopar.analysis.lowering.containers import enums, routines, set_order, texts
 from autopar.analysis.lowering.containers.routines import EMPTY, run
 from autopar.analysis.lowering.values import (
     NONE,
     Compound,
+    Indexed,
     Key,
     Known,
     ListValue,
@@ -48,6 +49,8 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
         return TupleValue(tuple(item for item, _ in parts), key.kind), code
     if key is NONE:
         return key, ZERO
+    if isinstance(key, enums.Member):
+        return key, scalars.as_index(b, key.as_number(b) or key.parts[0])
     number = scalars.as_scalar(b, key)
     if number.expr.kind.is_complex:
         raise Unsupported("a key is a complex number")
@@ -81,7 +84,10 @@ class Sought:
 
 @dataclass(frozen=True)
 class Hashed(Compound):
-    """The parts are five lists; the length of the last counts the entries that were removed."""
+    """The parts are five lists; the length of the last counts the entries that were removed.
+
+    A set has two more: whether it is the copy of an input, and how many items that had.
+    """
 
     kind: type
     factory: Value = NONE  # of a defaultdict
@@ -218,11 +224,15 @@ class Hashed(Compound):
         self.require(b, sought)
         self.remove(b, sought.entry)
 
-    def entries(self, b: Builder, item: Callable[[Expr], Value]) -> Stream:
+    def entries(
+        self, b: Builder, item: Callable[[Expr], Value], order: ListValue | None = None
+    ) -> Stream:
         _, codes, _, _, removed = self.lists
 
         def run_over(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
             counts = [lists.length(b, items) for items in (codes, removed)]
+            if order:
+                b.replay_unless(op("eq", counts[0], lists.length(b, order)), "a set has grown")
 
             def step(entry: Expr) -> None:
                 code = (
@@ -243,9 +253,24 @@ class Hashed(Compound):
         return self.entries(b, lambda entry: lists.item(b, self.lists[2], entry))
 
     def iterator(self, b: Builder) -> Value:
-        if self.kind is set:
-            raise Unsupported("it relies on the order of a set")
-        return self.keys(b)
+        if self.kind is not set:
+            return self.keys(b)
+        if self.has_removals(b):
+            raise Unsupported("it relies on the order of a set from which it removes items")
+        keys, is_given, order = self.lists[2], self.integer(5), lists.new(b, "order")
+
+        def as_given() -> None:
+            count = lists.length(b, keys)
+            b.replay_unless(op("eq", count, self.integer(6)), "a set from outside has grown")
+            iteration.extend(b, order, Indexed(count, python_int))
+
+        if is_given == TRUE:
+            as_given()
+            return self.keys(b)
+        control.branch(b, is_given, as_given, lambda: set_order.arrange(b, keys, order))
+        return self.entries(
+            b, lambda k: lists.item(b, keys, scalars.as_index(b, lists.item(b, order, k))), order
+        )
 
     def in_any_order(self, b: Builder) -> Value | None:
         return self.keys(b)
@@ -275,12 +300,18 @@ def _still_there(pairs: Any, codes: list[int]) -> list[Any]:
 
 
 def new(
-    b: Builder, kind: type, factory: Value = NONE, make: Callable[[str], ListValue] | None = None
+    b: Builder,
+    kind: type,
+    factory: Value = NONE,
+    make: Callable[[str], ListValue] | None = None,
+    given: Expr | None = None,
 ) -> Hashed:
+    """For the copy of an input, `make` makes each list, and `given` is its length."""
+    b.inputs.hashes = True
     roles = ("slots", "codes", "keys", "values", "removed")
-    made = Hashed(
-        tuple(make(role) if make else lists.new(b, role) for role in roles), kind, factory
-    )
+    parts = tuple(make(role) if make else lists.new(b, role) for role in roles)
+    origin = (known(bool(given)), python_int(given or ZERO)) if kind is set else ()
+    made = Hashed((*parts, *origin), kind, factory)
     slots, codes = made.lists[:2]
     # With its type settled, a search of a table that is still empty needs no second attempt.
     lists.append(b, codes, python_int(b.read(integer(0))))

@@ -78,6 +78,12 @@ class Outside:
             self.b.inputs.guard(f"{host.path} is {first.path}")
         return first
 
+    def recalled(self, identity: int) -> Host | None:
+        """An argument or a constant that an earlier attempt met, and this one has not yet."""
+        if identity in self.b.lessons.texts:
+            return self.b.inputs.constant_host(self.b.lessons.texts[identity])
+        return self.b.inputs.argument_that_is(identity)
+
     def opened(self, value: Value) -> Value:
         """The value, for a use that looks inside it."""
         value = self.residence(scalars.present(self.b, value))
@@ -101,6 +107,7 @@ class Outside:
         """A constant string as letters in memory. One that was an input stops being a constant."""
         if id(text.object) in self.b.inputs.options:
             self.b.learn(("text", id(text.object)))
+        self.b.lessons.texts[id(text.object)] = text.object
         letters = self.opened(self.b.inputs.constant_host(text.object))
         assert isinstance(letters, Compound)
         return letters

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.algebra import (
@@ -14,7 +14,6 @@ from autopar.analysis.algebra import (
     TRUE,
     ZERO,
     any_of,
-    between,
     cast,
     integer,
     minus,
@@ -31,7 +30,7 @@ from autopar.analysis.lowering.containers import columns, conversions
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.outside import OPENERS
 from autopar.analysis.lowering.inputs import Path
-from autopar.analysis.lowering.library import function, method, operator_rule
+from autopar.analysis.lowering.library import method, operator_rule
 from autopar.analysis.lowering.python_numbers import COMPARISONS
 from autopar.analysis.lowering.values import (
     Choice,
@@ -39,7 +38,6 @@ from autopar.analysis.lowering.values import (
     Host,
     Indexed,
     Known,
-    Scalar,
     SliceValue,
     Unsupported,
     Value,
@@ -54,7 +52,6 @@ if TYPE_CHECKING:
 
 _NANOSECONDS_A_LETTER = 1
 _LONGEST_UNROLLED = 64
-_LAST_ASCII, _LAST_CODE = 127, 0x10FFFF
 _HASH_FACTOR = 1_000_003
 
 
@@ -103,13 +100,13 @@ class Letter(Spelled):
         options = _options(other)
         if not options or any(len(option) != 1 for option in options):
             return None
-        return _letter(_by_option(b, other, lambda option: integer(ord(option))))
+        return letter_of(_by_option(b, other, lambda option: integer(ord(option))))
 
     def source(self, packer: Packer, number: Number) -> str:
         return f"chr({number(self.integer(0))})"
 
 
-def _letter(code: Expr) -> Letter:
+def letter_of(code: Expr) -> Letter:
     return Letter((python_int(code),), str)
 
 
@@ -134,6 +131,12 @@ class Text(Spelled):
             raise Unsupported("it slices a string with a step")
         return self.part(start, count)
 
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        return _as_text(b, other)
+
+    def joined(self, other: Compound) -> Compound | None:
+        return _Either((), self.kind, (self.column,)).joined(other)
+
     def part(self, start: Expr, count: Expr) -> Text:
         return replace(self, parts=(python_int(plus(self.integer(0), start)), python_int(count)))
 
@@ -143,7 +146,70 @@ class Text(Spelled):
 
 
 @dataclass(frozen=True)
-class _Literal(Spelled):
+class _Either(Spelled):
+    """A text from one of several columns. The parts are its start, its length, and which."""
+
+    columns: tuple[Column, ...]
+
+    def length(self, b: Builder) -> Expr:
+        return self.integer(1)
+
+    def code(self, b: Builder, index: Expr) -> Expr:
+        def within(position: int) -> Value:
+            text = Text(self.parts[:2], self.kind, self.columns[position])
+            is_here = op("eq", self.integer(2), position) if position else TRUE
+            return control.branch(
+                b, is_here, lambda: python_int(text.code(b, index)), lambda: within(position - 1)
+            )
+
+        return scalars.as_index(b, within(len(self.columns) - 1))
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        text = _as_text(b, other)
+        if isinstance(text, _Either) and text.columns == self.columns[: len(text.columns)]:
+            return replace(self, parts=text.parts)
+        if isinstance(text, _Either):
+            places = [known(self.columns.index(column)) for column in text.columns]
+            return replace(
+                self, parts=(*text.parts[:2], iteration.pick(b, places, text.integer(2)))
+            )
+        if text and text.column in self.columns:
+            return replace(self, parts=(*text.parts, known(self.columns.index(text.column))))
+        return text
+
+    def joined(self, other: Compound) -> Compound | None:
+        if not isinstance(other, Text | _Either) or other.kind is not self.kind:
+            return None
+        more = other.columns if isinstance(other, _Either) else (other.column,)
+        columns = tuple(dict.fromkeys(self.columns + more))
+        return _Either((python_int(ZERO),) * 3, self.kind, columns)
+
+    def source(self, packer: Packer, number: Number) -> str:
+        start, length, which = (number(self.integer(k)) for k in range(3))
+        wholes = ", ".join(_joined(packer.b, column, self.kind) for column in self.columns)
+        return f"({wholes})[{which}][{start} : {start} + {length}]"
+
+
+@lru_cache(maxsize=256)
+def _end_to_end(options: tuple[str, ...]) -> str:
+    """One object for every attempt at lowering, since a column is known by its id."""
+    return "".join(options)
+
+
+def _as_text(b: Builder, value: Value) -> Text | _Either | None:
+    if isinstance(value, Choice):
+        options, whole = value.options, as_data(b, Known(_end_to_end(value.options)))
+        start = _by_option(b, value, lambda o: integer(len("".join(options[: options.index(o)]))))
+        assert isinstance(whole, Text)
+        return whole.part(start, _by_option(b, value, lambda option: integer(len(option))))
+    if isinstance(value, Known) and is_text(value):
+        value = as_data(b, value)
+    opened = b.outside.opened(value)
+    return opened if isinstance(opened, Text | _Either) else None
+
+
+@dataclass(frozen=True)
+class Literal(Spelled):
     text: str | bytes
 
     def length(self, b: Builder) -> Expr:
@@ -179,7 +245,7 @@ def text_at(b: Builder, column: Column, place: Place) -> Spelled:
     objects = columns.objects(b, column)
     if kind is str and b.inputs.inspect(conversions.lengths_in, objects) == {1}:
         b.inputs.derive(conversions.require_length, objects, 1)
-        return _letter(text.code(b, ZERO))
+        return letter_of(text.code(b, ZERO))
     return text
 
 
@@ -221,9 +287,9 @@ def _by_option(b: Builder, value: Value, compute: Callable[[str], Expr]) -> Expr
 
 def with_spelling(b: Builder, value: Value, compute: Callable[[Spelled], Expr]) -> Expr:
     if isinstance(value, Choice):
-        return _by_option(b, value, lambda option: compute(_Literal((), str, option)))
+        return _by_option(b, value, lambda option: compute(Literal((), str, option)))
     if isinstance(value, Known):
-        return compute(_Literal((), type(value.object), value.object))
+        return compute(Literal((), type(value.object), value.object))
     assert isinstance(value, Spelled)
     return compute(value)
 
@@ -241,7 +307,7 @@ def _matches_at(b: Builder, text: Spelled, start: Expr, part: Spelled) -> Expr:
         k = scalars.as_index(b, index)
         return op("ne", text.code(b, plus(start, k)), part.code(b, k))
 
-    count = text.length(b) if isinstance(text, _Literal) and start == ZERO else part.length(b)
+    count = text.length(b) if isinstance(text, Literal) and start == ZERO else part.length(b)
     if count == ONE:
         return negate(differs(known(0)))
     return negate(iteration.search(b, _indices(count), differs))
@@ -296,11 +362,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
             b.learn(("text", id(one.object)))
 
     def compute(first: Spelled, second: Spelled) -> Expr:
-        if (
-            isinstance(first, _Literal)
-            and isinstance(second, _Literal)
-            and first.kind is second.kind
-        ):
+        if isinstance(first, Literal) and isinstance(second, Literal) and first.kind is second.kind:
             return TRUE if action(first.text, second.text) else FALSE
         if action in (operator.eq, operator.ne):
             equal = _equal(b, first, second)
@@ -316,16 +378,16 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
     def find(text: Spelled, part: Spelled) -> Expr:
         if text.kind is not part.kind:
             raise Unsupported("it looks for a string in bytes, or for bytes in a string")
-        if isinstance(text, _Literal) and isinstance(part, _Literal):
+        if isinstance(text, Literal) and isinstance(part, Literal):
             return TRUE if operator.contains(text.text, part.text) else FALSE
         if (
-            isinstance(text, _Literal)
+            isinstance(text, Literal)
             and isinstance(part, Letter)
             and len(text.text) <= _LONGEST_UNROLLED
         ):
             codes = (text.code(b, integer(k)) for k in range(len(text.text)))
             return b.let(any_of(op("eq", part.integer(0), code) for code in codes))
-        whole = as_data(b, Known(text.text)) if isinstance(text, _Literal) else text
+        whole = as_data(b, Known(text.text)) if isinstance(text, Literal) else text
         starts = Indexed(plus(minus(whole.length(b), part.length(b)), 1), python_int)
         return iteration.search(
             b, starts, lambda k: _matches_at(b, whole, scalars.as_index(b, k), part)
@@ -350,59 +412,6 @@ def hashed(b: Builder, value: Value) -> Expr:
         return scalars.as_index(b, b.env[total])
 
     return with_spelling(b, value, compute)
-
-
-def _only_code(b: Builder, value: Value) -> Expr:
-    def only(text: Spelled) -> Expr:
-        if isinstance(text, _Literal) and len(text.text) != 1:
-            raise Unsupported("a string is not one letter long")
-        b.replay_unless(op("eq", text.length(b), 1), "a string is not one letter long")
-        return text.code(b, ZERO)
-
-    opened = b.outside.opened(value)
-    if not is_text(opened):
-        raise Unsupported(f"it needs a letter here, and has {value.describe()}")
-    return with_spelling(b, opened, only)
-
-
-@function(ord)
-def _ord(b: Builder, letter: Value, /) -> Value:
-    return python_int(_only_code(b, letter))
-
-
-@function(chr)
-def _chr(b: Builder, code: Value, /) -> Value:
-    number = scalars.as_index(b, code)
-    b.replay_unless(between(0, number, _LAST_CODE), "a number is no character")
-    return _letter(number)
-
-
-def digit(b: Builder, letter: Letter) -> Scalar:
-    b.replay_unless(between(ord("0"), letter.integer(0), ord("9")), "a letter is no ASCII digit")
-    return python_int(minus(letter.integer(0), ord("0")))
-
-
-def _ascii(b: Builder, letter: Letter) -> Expr:
-    b.replay_unless(op("le", letter.integer(0), _LAST_ASCII), "a letter is not in ASCII")
-    return letter.integer(0)
-
-
-def _is_in_class(name: str, b: Builder, letter: Letter) -> Value:
-    code, members = _ascii(b, letter), [k for k in range(128) if getattr(chr(k), name)()]
-    firsts = [k for k in members if k - 1 not in members]
-    lasts = [k for k in members if k + 1 not in members]
-    return python_bool(any_of(between(x, code, y) for x, y in zip(firsts, lasts, strict=True)))
-
-
-def _with_case(first: str, shift: int, b: Builder, letter: Letter) -> Value:
-    code = _ascii(b, letter)
-    return _letter(select(between(ord(first), code, ord(first) + 25), plus(code, shift), code))
-
-
-for _name in ("isalpha", "isdigit", "isalnum", "isspace", "isupper", "islower"):
-    method(Letter, _name)(partial(_is_in_class, _name))
-method(Letter, "lower")(partial(_with_case, "A", 32))
-method(Letter, "upper")(partial(_with_case, "a", -32))
 
 
 def _has_end(is_start: bool, b: Builder, text: Text, end: Value, /) -> Value:

@@ -1,0 +1,161 @@
+"""The dicts and sets that a region is given."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from autopar.analysis.algebra import FALSE, TRUE
+from autopar.analysis.ir import Const, Expr
+from autopar.analysis.lowering import (
+    packed,
+)
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import columns, elements, hashed, objects
+from autopar.analysis.lowering.containers.columns import Place
+from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.library import method
+from autopar.analysis.lowering.values import (
+    NONE,
+    Compound,
+    Host,
+    Known,
+    PathEnded,
+    Scalar,
+    Unsupported,
+    Value,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Packer
+
+# Building the index is native work, which the cost model would otherwise take for a gain.
+_NANOSECONDS_AN_ENTRY = 500
+
+
+def constant_key(key: Value) -> str | int | None:
+    match key:
+        case Known(name) if type(name) is str:
+            return name
+        case Scalar(Const(_, number), types) if types == (int,):
+            return int(number)
+    return None
+
+
+@dataclass(frozen=True)
+class Settings(Compound):
+    """A dict from outside, read and assigned by constant keys. Any other use copies it in."""
+
+    @property
+    def host(self) -> Host:
+        assert isinstance(self.parts[0], Host)
+        return self.parts[0]
+
+    def describe(self) -> str:
+        return "a dict"
+
+    def name_of(self, b: Builder, key: Value) -> str | int:
+        name = constant_key(key)
+        if name is None:
+            b.outside.move_in(self.host)
+        assert name is not None
+        return name
+
+    def length(self, b: Builder) -> Expr:
+        host = b.outside.canonical(self.host)
+        b.outside.touch(ITEMS, host.path)
+        return columns.size(b, b.inputs.derive(len, Path(host.path), is_quick=True))
+
+    def iterator(self, b: Builder) -> Value:
+        self.name_of(b, NONE)
+        return super().iterator(b)
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        name, host = self.name_of(b, item), b.outside.canonical(self.host)
+        b.outside.touch(ITEMS, host.path)
+        b.inputs.guard(f"{name!r} {'in' if name in host.sample else 'not in'} {host.path}")
+        b.inputs.shared_reads += 1
+        return TRUE if name in host.sample else FALSE
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        return objects.host_item(b, self.host, self.name_of(b, key)) or self._missing(b)
+
+    def _missing(self, b: Builder) -> Value:
+        b.replay_unless(FALSE, "a key is missing", raises=KeyError)
+        raise PathEnded
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        name = self.name_of(b, key)
+        if name not in self.host.sample:
+            b.outside.move_in(self.host)
+        objects.set_host_item(b, self.host, name, value)
+
+    def delete_item(self, b: Builder, key: Value) -> None:
+        b.outside.move_in(self.host)
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        b.outside.move_in(self.host)
+        return super().attribute(b, name)
+
+
+@method(Settings, "get")
+def _get_setting(b: Builder, settings: Settings, key: Value, default: Value = NONE, /) -> Value:
+    return objects.host_item(b, settings.host, settings.name_of(b, key)) or default
+
+
+def _open(b: Builder, host: Host) -> Value | None:
+    if type(host.sample) in (set, frozenset, Counter, defaultdict):
+        b.outside.move_in(host)
+    return Settings((host,)) if type(host.sample) is dict else None
+
+
+def _resident(b: Builder, host: Host) -> Resident:
+    root, kind, path = columns.column_of(b, host), type(host.sample), host.path
+    is_set = kind in (set, frozenset)
+    factory: Value = NONE
+    if kind is defaultdict:
+        factory = b.inputs.fetch(f"{path}.default_factory", host.sample.default_factory, "factory")
+    changed = len(b.changed)
+    table = hashed.new(
+        b,
+        set if is_set else kind,
+        factory,
+        lambda role: packed.new_at(b, (role, root)),
+        columns.size(b, b.inputs.derive(len, Path(path), is_quick=True)),
+    )
+    keys = root.then("items")
+    columns.number_the_strings(b, keys)
+
+    def add(place: Place, value: Value) -> None:
+        key = value if is_set else elements.load(b, keys, place)
+        table.add(b, table.absent(b, key), None if is_set else value)
+
+    columns.touch(b, root, ITEMS)
+    columns.charge(b, root, _NANOSECONDS_AN_ENTRY)
+    rows = elements.copy_in(b, keys if is_set else root.then("values"), add)
+    del b.changed[changed:]
+
+    def hand_back(packer: Packer, is_changed: bool) -> None:
+        if is_changed and kind is frozenset:
+            raise Unsupported("it changes a frozenset")
+        values = None
+        if not is_set and (is_changed or rows):
+            values = elements.hand_back_items(packer, table.lists[3], rows, is_changed)
+            packer.define(packer.once(table.lists[3].owner, values))
+        if is_changed:
+            contents = packer.define(table.contents_source(packer, values))
+            refill = (
+                [f"{path}.update({contents})"]
+                if is_set
+                else [f"{path}.clear()", f"dict.update({path}, {contents})"]
+            )
+            packer.definitions += refill
+        packer.define(packer.once(table.lists[0].owner, path))
+
+    return Resident(table, table.lists, elements.holders_of(host, rows), hand_back)
+
+
+OPENERS.append(_open)
+RESIDENTS.update(dict.fromkeys((dict, set, frozenset, Counter, defaultdict), _resident))

@@ -1,0 +1,44 @@
+"""Native passes over a Python list, which are many times quicker than any that Python offers."""
+
+from __future__ import annotations
+
+import ctypes
+import sysconfig
+from collections.abc import Sequence
+
+from autopar.analysis import scanning
+from autopar.backends.cpu.llvm import I32, I64, PTR, WORD, Field, Module
+from autopar.backends.cpu.objects import ARRAY_DATA, HEADER
+
+EXPORTS = ("autopar_count_of_type", "autopar_read_words", "autopar_read_ints")
+_TYPE, _LENGTH, _ITEMS = Field(HEADER - WORD, PTR), Field(HEADER, I64), Field(HEADER + WORD, PTR)
+
+
+def define(module: Module) -> None:
+    """Each goes through at most `count` items, and gives how many suited before one did not."""
+    for name in EXPORTS:
+        with module.function(name, I64, [PTR, PTR, I64, PTR], exported=True) as f:
+            objects, kind, count, array = f.arguments
+            items, count = _ITEMS(objects).get(), f.intrinsic("smin", count, _LENGTH(objects).get())
+            words = None if name == EXPORTS[0] else ARRAY_DATA(array).get()
+            overflow = f.variable(I32)
+            with f.count(0, count) as k:
+                item = (items + k * WORD).load(PTR)
+                with f.when(_TYPE(item).get().ne(kind), rare=True):
+                    f.ret(k)
+                if words is not None and name == EXPORTS[1]:
+                    (words + k * WORD).store((item + HEADER).load(I64))
+                elif words is not None:
+                    number = f.call("PyLong_AsLongLongAndOverflow", I64, item, overflow.address)
+                    (words + k * WORD).store(number)
+                    with f.when(overflow.get().ne(0), rare=True):
+                        f.ret(k)
+            f.ret(count)
+
+
+def install(addresses: Sequence[int]) -> None:
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):  # only the GIL keeps a list still
+        return
+    thing = ctypes.py_object
+    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, thing, thing, ctypes.c_int64, thing)
+    scanning.use(scanning.Readers(*map(signature, addresses)))
