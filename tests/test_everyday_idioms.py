@@ -324,3 +324,12 @@ def test_a_long_list_is_checked_to_its_end(last):
     assert fast([*range(500)]) == 499
     got, want = fast([*range(499), last]), total([*range(499), last])
     assert (got, type(got)) == (want, type(want))
+
+
+def listed(table):
+    return [sum(row) + max(table[0].tolist()) for row in table.tolist()]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, bool])
+def test_tolist_gives_pythons_numbers(dtype):
+    assert_native(listed, lambda: (np.arange(120, 126).reshape(2, 3).astype(dtype),))

@@ -1,4 +1,4 @@
-"""Sequences whose numbers already lie in memory: `bytearray` and `array.array`."""
+"""Sequences whose numbers already lie in memory: `bytearray`, `array.array` and `tolist`."""
 
 from __future__ import annotations
 
@@ -11,12 +11,23 @@ import numpy as np
 from autopar.analysis.algebra import cast
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import PYTHON_KINDS
-from autopar.analysis.lowering import arrays, scalars, views
+from autopar.analysis.lowering import (
+    arrays,
+    control,
+    indexing,
+    lists,
+    rows,
+    scalars,
+    views,
+)
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers.outside import OPENERS
+from autopar.analysis.lowering.library import method
 from autopar.analysis.lowering.values import (
+    ArrayValue,
     Host,
     ListView,
+    Masked,
     Scalar,
     Value,
     View,
@@ -68,6 +79,23 @@ def _elements(buffer: Any) -> np.ndarray[Any, Any]:
 
 def part_of(b: Builder, host: Host, action: Any, name: str) -> Value:
     return b.inputs.fetch(f"{b.inputs.constant(action)}({host.path})", action(host.sample), name)
+
+
+@method(ArrayValue, "tolist")
+@method(Masked, "tolist")
+def _tolist(b: Builder, given: ArrayValue | Masked) -> Value:
+    view = arrays.in_memory(b, given)
+
+    def item(index: Expr) -> Value:
+        row = indexing.row(b, view, index)
+        return _tolist(b, row) if isinstance(row, View) else as_pythons(b, view, index)
+
+    result = lists.new(b, "listed", view.ndim)
+    with rows.filling(b, result):
+        control.loop(
+            b, view.shape[0], [], lambda k: lists.append(b, result, item(k)), from_numpy=True
+        )
+    return result
 
 
 def _open(b: Builder, host: Host) -> Value | None:
