@@ -13,6 +13,7 @@ from collections import Counter
 import pytest
 from generated.comparison import GRID_SIZES, SIZES, compare_every_bit, compare_with_cpython
 from generated.containers import write_container_program
+from generated.draws import write_drawing_program
 from generated.grids import write_grid_program
 from generated.idioms import write_idiomatic_program
 from generated.programs import write_program
@@ -27,6 +28,7 @@ FAMILIES = {
     "loops": (write_program, 0.4, SIZES),
     "idioms": (write_idiomatic_program, 0.2, SIZES[:-1]),
     "containers": (write_container_program, 0.25, SIZES[:-2]),
+    "draws": (write_drawing_program, 0.2, SIZES[:-1]),
     "recursions": (write_recursive_program, 0.15, SIZES[:-1]),
 }
 # Quick ones, which between them have every pattern.

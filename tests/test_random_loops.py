@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from agreement import assert_same
+from agreement import assert_native, assert_same
 
 from autopar import autopar, explain
 
@@ -317,6 +317,35 @@ def permuting(rng, data, n):
 def test_shuffles_and_samples():
     report = assert_same(permuting, lambda: (modern(), np.arange(30.0), 200), rtol=0, threads=3)
     assert way_of(report) == TAPE
+
+
+def breeding(rng, pool, offspring, other):
+    while len(offspring) < len(pool):
+        mother, father = pool[rng.integers(len(pool), size=2)]
+        child = np.concatenate([mother[:3], father[3:]])
+        child ^= rng.random(len(child)) < len(other) / 99
+        offspring.append(child)
+    return np.array(offspring)
+
+
+@pytest.mark.parametrize("is_one", [False, True])
+@pytest.mark.parametrize("elite", [0, 2])
+def test_breeding_until_a_list_of_arrays_is_full(elite, is_one):
+    def make():
+        pool = modern().integers(0, 2, (40, 9), np.uint8)
+        offspring = list(pool[:elite])
+        return modern(), pool, offspring, offspring if is_one else [1, 2]
+
+    assert_native(breeding, make)
+
+
+def inbreeding(rng, offspring):
+    while len(offspring) < 40:
+        offspring.append(offspring[-1] + rng.random(3))
+
+
+def test_breeding_from_the_list_that_grows():
+    assert_same(inbreeding, lambda: (modern(), [np.zeros(3)]), expect="same", rtol=0)
 
 
 def fed_back(rng, levels):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autopar.analysis.algebra import plus
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, lists, packed, scalars, views
 from autopar.analysis.lowering.builder import Builder
@@ -23,6 +24,7 @@ from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.inputs import Path
 from autopar.analysis.lowering.values import (
+    ArrayValue,
     Bound,
     Compound,
     Host,
@@ -203,11 +205,17 @@ class InputList(ListView):
     def _contents(self, b: Builder) -> tuple[Expr, Callable[[Expr], Place]]:
         root = columns.root_of(b, self.column)
         if not self.column.steps and root.path in b.outside.extensions:
+            if root.sample and ("counted", self.column) in b.lessons.facts:
+                raise Unsupported("it reads an input list to which it adds arrays")
             b.outside.move_in(root)
         return columns.contents(b, self.column, _place(self))
 
     def length(self, b: Builder) -> Expr:
-        return self._contents(b)[0]
+        if ("counted", self.column) not in b.lessons.facts:
+            return self._contents(b)[0]
+        root = columns.root_of(b, self.column)
+        given = scalars.as_index(b, b.inputs.fetch(f"len({root.path})", len(root.sample), "length"))
+        return plus(columns.bounded(b, given), lists.length(b, self._extension(b)))
 
     def item(self, b: Builder, index: Expr) -> Value:
         return load(b, self.column.then("items"), self._contents(b)[1](index))
@@ -220,12 +228,19 @@ class InputList(ListView):
     def append(self, b: Builder, value: Value) -> None:
         root, outside = columns.root_of(b, self.column), b.outside
         if self.column.steps or outside.is_touched(ITEMS, root.path):
+            if isinstance(value, ArrayValue) and not self.column.steps:
+                # A list of arrays cannot be moved in, but its length may be all that was needed.
+                b.learn(("counted", self.column))
             self._move_in(b)
-        # A list that is only appended to need not be converted.
+        lists.append(b, self._extension(b), value)
+
+    def _extension(self, b: Builder) -> ListValue:
+        """A list that is only appended to need not be converted."""
+        root, outside = columns.root_of(b, self.column), b.outside
         if root.path not in outside.extensions:
             with b.at_entry():
                 outside.extensions[root.path] = packed.new_at(b, ("extension", self.column))
-        lists.append(b, outside.extensions[root.path], value)
+        return outside.extensions[root.path]
 
     def shorten(self, b: Builder, count: Expr) -> None:
         self._move_in(b)
