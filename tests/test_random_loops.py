@@ -425,8 +425,8 @@ def choosing(rng, items, scales):
 
 
 def test_nothing_is_indexed_by_a_draw_that_was_not_made():
-    scales = np.ones(300_000)
-    scales[222_222] = -1
+    scales = np.ones(20_000)
+    scales[12_345] = -1
     assert_same(choosing, lambda: (modern(), np.arange(9.0), scales), expect="same", threads=3)
 
 

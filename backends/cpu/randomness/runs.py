@@ -22,8 +22,8 @@ def _fill(bits: Bits, address: Value, length: Value) -> None:
     own = Bits(bits.engine, bits.f.reserve(f"[{bits.engine.words} x i64]"))
     for k in range(bits.engine.core_words):
         own.word(CORE + k).set(bits.word(CORE + k).get())
-    with bits.f.count(0, length) as k:
-        (address + k * WORD).store(own.unit())
+    with bits.f.count(0, length) as place:
+        (address + place * WORD).store(own.unit())
     bits.set_wide(CORE, own.wide(CORE))
 
 
