@@ -116,7 +116,7 @@ def _decorate(function: object, given: OptionValues) -> object:
     if hasattr(type(function), "_numba_type_") and is_enabled():
         from autopar.racing.taking_over import stand_in_for
 
-        if stand_in := stand_in_for(function):
+        if stand_in := stand_in_for(function, Options(**given)):
             return _decorate_function(stand_in, given)
     _leave_alone(function, Options(**given))
     return function

@@ -44,10 +44,23 @@ def findings_of(program: Program) -> Findings:
     notice = ""
     if not program.enabled:
         notice = f"{_DISABLED}, so it runs in CPython as it is."
+    elif not regions and hasattr(program.function, "py_func"):
+        notice = _why_left_to_numba(program)
     elif not regions:
         so_far = "" if survey.seen.has_run or not program.sites else " It has not run yet."
         notice = f"No loop or array computation was found.{so_far}"
     return Findings(name, options, notice, regions, survey.excerpts(regions))
+
+
+def _why_left_to_numba(program: Program) -> str:
+    variant = _most_telling(variant for site in program.sites for variant in site.variants)
+    if variant is None:
+        return "It has not run yet."
+    place = f" (line {variant.reason_span.line})" if variant.reason_span else ""
+    return (
+        f"Numba's own code runs it, on one thread unless its loops are proved to have no race: "
+        f"{variant.reason}{place}."
+    )
 
 
 class _Survey:

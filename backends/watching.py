@@ -64,6 +64,11 @@ class Watched:
     loops: list[ir.For] = field(default_factory=list)
 
 
+def without_markers(s: Stmt) -> Body:
+    """For `rewrite`."""
+    return () if isinstance(s, ir.Block) and isinstance(s.plan, Mention | Counting) else (s,)
+
+
 def depth_of(body: Body, spans: Collection[int]) -> int:
     """How deeply the loops at these spans nest."""
     return max(

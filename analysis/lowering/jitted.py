@@ -18,16 +18,22 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import cast
+from autopar.analysis.algebra import cast, disjoint
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, Kind
-from autopar.analysis.lowering import handlers, library, usage, views
+from autopar.analysis.lowering import handlers, jitted_arrays, library, usage, views
+from autopar.analysis.lowering.jitted_arrays import NARROW
+from autopar.analysis.lowering.pranges import DISPATCHER, PNDINDEX, PRANGE, SAFEGUARDED
 from autopar.analysis.lowering.recursion import Recursion
 from autopar.analysis.lowering.values import (
     NONE,
+    ArrayValue,
     Host,
     Known,
+    Method,
     RangeValue,
     Scalar,
+    SliceValue,
+    Stream,
     TupleValue,
     Unsupported,
     Value,
@@ -43,12 +49,12 @@ _STATEMENTS = (
     *(ast.If, ast.For, ast.While, ast.Break, ast.Continue),
 )
 _EXPRESSIONS = (
-    *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Tuple, ast.Call),
+    *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.Call),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
 )
 _ELEMENTARY = "exp log log2 log10 log1p expm1 sin cos tan sinh cosh tanh hypot"
 _EXACT_FUNCTIONS = frozenset(
-    {abs, min, max, int, float, len, range, np.sqrt, np.abs}
+    {abs, min, max, int, float, len, range, np.sqrt, np.abs, np.int64, np.float64}
     | {math.sqrt, math.fabs, math.floor, math.ceil, math.isnan, math.isinf, math.isfinite}
 )
 _ROUNDED_FUNCTIONS = frozenset(
@@ -58,8 +64,13 @@ _ROUNDED_FUNCTIONS = frozenset(
 
 
 def _is_dispatcher(value: Value) -> bool:
-    name = ("numba.core.registry", "CPUDispatcher")
-    return isinstance(value, Host) and library.name_of(type(value.sample)) == name
+    kind = library.name_of(type(value.sample)) if isinstance(value, Host) else None
+    return kind in (DISPATCHER, SAFEGUARDED)
+
+
+def _is_parallel_range(callee: Value) -> bool:
+    thing = callee.sample if isinstance(callee, Host) else getattr(callee, "object", None)
+    return library.name_of(thing) in (PRANGE, PNDINDEX)
 
 
 class _Differs(Unsupported):
@@ -69,14 +80,19 @@ class _Differs(Unsupported):
 
 class Jitted(Recursion):
     _is_jitted = False
+    _may_widen = False  # whether narrow integers may be taken as int64
+    _updated: Value = NONE  # the left operand of the latest augmented assignment
 
     def require_callable(self, callee: Value) -> None:
         if _is_dispatcher(callee):
             return
         thing = callee.object if isinstance(callee, Known) else None
+        is_for_arrays = isinstance(callee, Method) or thing in jitted_arrays.FUNCTIONS
         if self._is_jitted and thing in _ROUNDED_FUNCTIONS:
             self.refuse_if_exact("Numba's elementary functions")
-        elif self._is_jitted and thing not in _EXACT_FUNCTIONS:
+        elif self._is_jitted and not (
+            thing in _EXACT_FUNCTIONS or is_for_arrays or _is_parallel_range(callee)
+        ):
             raise _Differs(f"a call of {callee.describe()}")
         super().require_callable(callee)
 
@@ -88,15 +104,25 @@ class Jitted(Recursion):
         *,
         is_awaited: bool = False,
     ) -> Value:
-        if self._is_jitted and not _is_dispatcher(callee):
-            takes_arrays = isinstance(callee, Known) and callee.object is len
-            if keywords or not (takes_arrays or all(isinstance(a, Scalar) for a in arguments)):
+        if self._is_jitted and not (_is_dispatcher(callee) or _is_parallel_range(callee)):
+            thing = callee.object if isinstance(callee, Known) else None
+            on_numbers = not keywords and all(isinstance(a, Scalar) for a in arguments)
+            is_plain = on_numbers and thing and thing not in jitted_arrays.FUNCTIONS
+            is_count = thing is len and isinstance(arguments[0], TupleValue)
+            if not (
+                is_plain
+                or is_count
+                or jitted_arrays.is_same_call(self, callee, arguments, keywords)
+            ):
                 raise _Differs(f"this call of {callee.describe()}")
         if not _is_dispatcher(callee):
             return super().call(callee, arguments, keywords, is_awaited=is_awaited)
         assert isinstance(callee, Host)
         if keywords or is_awaited:
             raise _Differs("a call with keywords")
+        if library.name_of(type(callee.sample)) == SAFEGUARDED:
+            callee = self.inputs.fetch(f"{callee.path}.serial", callee.sample.serial, "function")
+            assert isinstance(callee, Host)
         return self._call_dispatcher(callee, [_as_in_numba(self, a) for a in arguments])
 
     def _call_dispatcher(self, callee: Host, arguments: Sequence[Value]) -> Value:
@@ -116,35 +142,50 @@ class Jitted(Recursion):
             _require_frozen(self, function, name, overloads)
         signature = overloads[0].signature
         given = [_converted(self, *pair) for pair in zip(arguments, signature.args, strict=True)]
-        outer, self._is_jitted = self._is_jitted, True
+        outer = self._is_jitted, self._may_widen, self._updated
+        self._is_jitted, self._may_widen = True, all(map(jitted_arrays.computes_widely, overloads))
         try:
             with handlers.replaying(self):
                 handlers.note_hidden_paths(self)
                 result = self._call_function(function, given, {}, False)
         finally:
-            self._is_jitted = outer
+            self._is_jitted, self._may_widen, self._updated = outer
         return _converted(self, _as_in_numba(self, result), signature.return_type)
 
     def value(self, node: ast.expr) -> Value:
         value = super().value(node)
-        if not self._is_jitted or isinstance(value, Known | Host | RangeValue):
+        if not self._is_jitted or isinstance(value, Known | Host | RangeValue | Method | Stream):
             return value
-        if isinstance(value, View) and not _only_passes_on(node, self.scope.source.node):
-            raise _Differs("an operation on a whole array")
+        function = self.scope.source.node
+        if isinstance(value, ArrayValue) and not jitted_arrays.is_same_use(value, node, function):
+            raise _Differs("this operation on a whole array")
+        parent = usage.parents(function).get(node)
+        if isinstance(getattr(parent, "op", None), ast.Invert) and not _is_number(value):
+            raise _Differs("`~` of a bool")
+        is_added = isinstance(parent, ast.AugAssign)
+        if is_added and isinstance(value, View) and isinstance(self._updated, View):
+            is_apart = disjoint(value.base, self._updated.base)
+            self.replay_unless(is_apart, "Numba updates an array in place from a view of itself")
         return _as_in_numba(self, value)
+
+    def left_operand(self, value: Value, action: ast.operator) -> Value:
+        if not self._is_jitted:
+            return value
+        self._updated = value
+        if isinstance(value, ArrayValue) and not (
+            value.kind in (Kind.I64, Kind.F64) and isinstance(action, jitted_arrays.ARITHMETIC)
+        ):
+            raise _Differs("this update of a whole array")
+        # NumPy wraps an element as Numba does when it stores it, which needs no check.
+        wraps = isinstance(action, ast.Add | ast.Sub | ast.Mult)
+        return value if wraps and _is_number(value) else _as_in_numba(self, value)
 
     def bind_name(self, name: str, value: Value) -> None:
         super().bind_name(name, _as_in_numba(self, value) if self._is_jitted else value)
 
 
-def _only_passes_on(array: ast.expr, function: ast.AST) -> bool:
-    match usage.parents(function).get(array):
-        case ast.Subscript(container) | ast.Attribute(container, "shape" | "size" | "ndim"):
-            return container is array
-        case ast.Assign(targets):
-            return all(isinstance(target, ast.Name) for target in targets)
-        case parent:
-            return isinstance(parent, ast.Call | ast.For)
+def _is_number(value: Value) -> bool:
+    return isinstance(value, Scalar) and value.expr.kind is not Kind.BOOL
 
 
 def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
@@ -155,10 +196,8 @@ def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
                 continue
             case ast.BinOp(_, ast.LShift() | ast.RShift(), ast.Constant(int(count))) if count < 63:
                 continue
-            case ast.BinOp(_, action) | ast.AugAssign(ast.Name(), action):
+            case ast.BinOp(_, action) | ast.AugAssign(_, action):
                 is_same = not isinstance(action, ast.Pow | ast.LShift | ast.RShift | ast.MatMult)
-            case ast.AugAssign(_, action):
-                is_same = isinstance(action, ast.Add | ast.Sub | ast.Mult)
             case ast.Compare(_, actions):
                 is_same = not any(
                     isinstance(a, ast.Is | ast.IsNot | ast.In | ast.NotIn) for a in actions
@@ -174,12 +213,15 @@ def _as_in_numba(b: Jitted, value: Value) -> Value:
     match value:
         case Scalar():
             kinds = {SCALAR_KINDS[option] for option in value.types}
+            kinds = {Kind.I64 if kind in NARROW and b._may_widen else kind for kind in kinds}
             kinds = {Kind.F64} if kinds == {Kind.I64, Kind.F64} else kinds
             if len(kinds) == 1 and (kind := kinds.pop()) in _PYTHON_TYPES:
                 return Scalar(b.let(cast(value.expr, kind)), (_PYTHON_TYPES[kind],))
         case TupleValue():
             return replace(value, items=tuple(_as_in_numba(b, item) for item in value.items))
-        case View() if value.kind in (Kind.I64, Kind.F64):
+        case ArrayValue() if value.kind in (Kind.BOOL, Kind.I64, Kind.F64, *NARROW):
+            return value
+        case SliceValue():
             return value
     if value is not NONE:
         raise _Differs(value.describe())
@@ -208,8 +250,9 @@ def _converted(b: Jitted, value: Value, declared: Any) -> Value:
 
 def _type_of(b: Jitted, value: Value) -> Any:
     numba = sys.modules["numba"]
-    if isinstance(value, View):
-        layout = "C" if views.is_dense(b, value, range(value.ndim)) else "A"
+    if isinstance(value, ArrayValue):
+        is_dense = not isinstance(value, View) or views.is_dense(b, value, range(value.ndim))
+        layout = "C" if is_dense else "A"
         return numba.types.Array(numba.from_dtype(value.kind.dtype), value.ndim, layout)
     if isinstance(value, TupleValue):
         return numba.types.BaseTuple.from_types([_type_of(b, item) for item in value.items])
@@ -262,7 +305,7 @@ def _require_frozen(b: Jitted, function: Host, name: str, overloads: Sequence[An
         return
     current = namespace[name]
     b.inputs.guard(f"{b.inputs.constant(namespace)}[{name!r}] is {b.inputs.constant(current)}")
-    if isinstance(current, ModuleType) and current in (math, np):
+    if isinstance(current, ModuleType) and current in (math, np, sys.modules["numba"]):
         return
     is_immutable = type(current) in SCALAR_KINDS or callable(current)
     for overload in overloads:

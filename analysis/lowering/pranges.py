@@ -9,6 +9,7 @@ from autopar.analysis.lowering.library import named
 from autopar.analysis.lowering.values import Known, Value
 
 DISPATCHER = "numba.core.registry", "CPUDispatcher"
+SAFEGUARDED = "autopar.racing.taking_over", "Safeguarded"  # its `serial` is a dispatcher
 PRANGE, PNDINDEX = (("numba.misc.special", name) for name in ("prange", "pndindex"))
 
 

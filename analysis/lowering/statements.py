@@ -168,10 +168,14 @@ class Statements(Expressions):
     def kept_names(self, live: Names) -> Names:
         return live | self.scope.always_live
 
+    def left_operand(self, value: Value, action: ast.operator) -> Value:
+        """What an augmented assignment works on, for the lowerings that have other types."""
+        return value
+
     def _augment(self, node: ast.AugAssign) -> None:
         action, target = ACTIONS[type(node.op)], node.target
         if isinstance(target, ast.Name):
-            current = self.variable(target.id)
+            current = self.left_operand(self.variable(target.id), node.op)
             self.bind(target, operators.in_place(self, action, current, self.value(node.value)))
             return
         if isinstance(target, ast.Attribute):
@@ -183,7 +187,7 @@ class Statements(Expressions):
                 return access.set_attribute(self, owner, target.attr, result)
         container, key = self.kept(target.value), self.value(target.slice)
         with self.at(target):
-            current = access.get_item(self, container, key)
+            current = self.left_operand(access.get_item(self, container, key), node.op)
         result = operators.in_place(self, action, current, self.value(node.value))
         is_inside = isinstance(current, View) and access.lies_in(self, current, container)
         if not is_inside:

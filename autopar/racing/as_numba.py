@@ -23,6 +23,7 @@ from autopar.analysis.kinds import SCALAR_KINDS, Kind
 from autopar.analysis.lowering import iteration, library
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
 from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.jitted_arrays import NARROW
 from autopar.analysis.lowering.python_numbers import OUTGROWS, TOO_MANY_DIGITS
 from autopar.analysis.lowering.region import RegionLowering, Request
 from autopar.analysis.lowering.scalars import store_into
@@ -38,11 +39,11 @@ from autopar.analysis.lowering.values import (
     python_int,
 )
 from autopar.analysis.name_flow import Live
-from autopar.analysis.names import assigned_names
+from autopar.analysis.names import Loop, assigned_names
 from autopar.analysis.operations import PREDICATES
 from autopar.analysis.traversal import assigned
 from autopar.backends.watching import Counting, Mention
-from autopar.racing.numba_rules import ParallelLoop, is_dispatcher
+from autopar.racing.numba_rules import ParallelLoop, is_dispatcher, may_misuse_a_variable
 
 _THREAD_ID, _THREAD_COUNT = (
     ("numba.np.ufunc.parallel", name) for name in ("get_thread_id", "get_num_threads")
@@ -60,6 +61,12 @@ class Notes:
     reducing: set[Stmt] = field(default_factory=set)  # the parts of reductions
     thread_ids: set[Stmt] = field(default_factory=set)  # these assign a thread's number
     names: dict[Expr, str] = field(default_factory=dict)  # the user's, by owner
+    misuses_a_variable: bool = False  # on some path, though perhaps on none that is ever taken
+
+    @property
+    def nodes(self) -> dict[ast.AST, ParallelLoop]:
+        """Of the loops that Numba does run in parallel."""
+        return {loop.node: loop for loop in self.loops if loop.node and not loop.exit}
 
 
 class AsNumba(RegionLowering):
@@ -68,7 +75,7 @@ class AsNumba(RegionLowering):
     ) -> None:
         super().__init__(request, inputs, lessons, count)
         self._notes = notes
-        loops = [loop for loop in notes.loops if loop.node and not loop.exit]
+        loops = notes.nodes.values()
         self._ranges = {loop.node.iter for loop in loops if loop.node}
         self._updates = {update for loop in loops for update in loop.reductions}
         self._followed: dict[object, set[str]] = {}  # what parallel loops assign, by their code
@@ -121,15 +128,16 @@ class AsNumba(RegionLowering):
         return super()._attribute(owner, name)
 
     def value(self, node: ast.expr) -> Value:
-        value = super().value(node)
-        if isinstance(value, Scalar) and value.tag is None:
-            kind = SCALAR_KINDS[value.type]
-            if kind.is_integer and kind.size < Kind.I64.size:
-                return python_int(self.let(cast(value.expr, Kind.I64)))
+        value = self._widened(super().value(node))
         types = sys.modules["numba.core.types"]
         if isinstance(value, Host) and isinstance(value.sample, types.Number | types.Boolean):
             self.inputs.guard(f"{value.path} is {self.inputs.constant(value.sample)}")
             return Known(np.dtype(str(value.sample)).type)
+        return value
+
+    def _widened(self, value: Value) -> Value:
+        if isinstance(value, Scalar) and all(SCALAR_KINDS[t] in NARROW for t in value.types):
+            return python_int(self.let(cast(value.expr, Kind.I64)))
         return value
 
     def _check(self, condition: Expr, failure: Failure) -> None:
@@ -141,6 +149,11 @@ class AsNumba(RegionLowering):
         )
         if isinstance(condition, ir.Const) or not (is_pythons or is_on_floats):
             super()._check(condition, failure)
+
+    def loop(self, node: Loop, live: Live) -> None:
+        if parallel := self._notes.nodes.get(node):
+            self._notes.misuses_a_variable |= may_misuse_a_variable(parallel, live.after)
+        super().loop(node, live)
 
     def iterable(self, node: ast.expr, *, is_async: bool) -> Value:
         items = super().iterable(node, is_async=is_async)

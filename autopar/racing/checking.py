@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 from autopar.analysis.source import is_installed
 from autopar.racing import wording
-from autopar.racing.calls import CallWatcher, Outcome
 from autopar.racing.numba_rules import ParallelLoop, is_dispatcher, parallel_loops
 from autopar.racing.taking_over import taken_over
+from autopar.racing.watched_calls import CallWatcher, Outcome
 from autopar.racing.witnesses import Race
 
 

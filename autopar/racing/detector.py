@@ -47,7 +47,7 @@ class Detector:
         # Shadow memory follows one loop at a time, so each level of a nest has a run of its own.
         depths = range(watching.depth_of(program.body, spans))
         levels = (watching.watch(program, spans, depth) for depth in depths)
-        self._levels = [(watched, _compiled(watched.program)) for watched in levels]
+        self._levels = [(watched, bare_kernel(watched.program)) for watched in levels]
 
     def run(self, inputs: Sequence[Any]) -> Run | None:
         """None if the program's assumptions do not hold. The inputs are left as they were."""
@@ -68,7 +68,7 @@ class Detector:
         return run
 
 
-def _compiled(program: ir.Program) -> Kernel:
+def bare_kernel(program: ir.Program) -> Kernel:
     """With no plan and no pass, so that it makes the accesses of the source, in their order."""
     dependences = Dependences(program)
     body = with_roots(with_collections(program.body), dependences.aliasing)

@@ -12,7 +12,8 @@ from typing import Any
 
 from autopar.analysis.lowering.library import name_of
 from autopar.analysis.lowering.pranges import DISPATCHER, PNDINDEX, PRANGE
-from autopar.analysis.names import assigned_names, walk_scope
+from autopar.analysis.name_flow import Flows
+from autopar.analysis.names import Names, assigned_names, read_names, walk_scope
 from autopar.analysis.source import nested_code, source_of, why_no_source
 
 _FAMILIES: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "+", ast.Mult: "*", ast.Div: "*"}
@@ -147,6 +148,18 @@ def _reductions_in(loop: ast.For) -> Iterator[ast.stmt]:
         count = sum(binder.id == name for binder in binders)
         if len(updates) == count and len(set(updates.values())) == 1:
             yield from updates
+
+
+def may_misuse_a_variable(loop: ParallelLoop, live_after: Names) -> bool:
+    """Whether a thread's own copy of some variable may be read as if it were the only one."""
+    assert loop.node
+    body, reduced = loop.node.body, assigned_names(loop.reductions)
+    private = assigned_names([loop.node]) - reduced
+    inherited = Flows(read_names).of_block(body).reads - assigned_names([loop.node.target])
+    updating = {node for update in loop.reductions for node in ast.walk(update)}
+    others = (node for s in body for node in ast.walk(s) if node not in updating)
+    peeks = any(isinstance(node, ast.Name) and node.id in reduced for node in others)
+    return peeks or not private.isdisjoint(inherited | live_after)
 
 
 def _update_of(name: str, statement: ast.stmt) -> str | None:

@@ -12,7 +12,7 @@ from autopar.analysis.array_folds import fold_operation, from_memory
 from autopar.analysis.taint import Flow
 from autopar.analysis.traversal import assigned, rewrite, targets
 from autopar.backends.cpu.shadow import Meeting
-from autopar.backends.watching import Mention, Site, Subject, Watched
+from autopar.backends.watching import Site, Subject, Watched, without_markers
 
 
 class Remedy(StrEnum):
@@ -167,9 +167,8 @@ def _as_witnessed(body: ir.Body, sites: Collection[Site]) -> ir.Body:
     witnessed = {site.statement for site in sites}
 
     def kept(s: ir.Stmt) -> ir.Body:
-        is_mention = isinstance(s, ir.Block) and isinstance(s.plan, Mention)
         is_idle = any(t.owner in owners for t in touches_of(s)) and s not in witnessed
-        return () if is_mention or is_idle else (s,)
+        return () if is_idle else without_markers(s)
 
     owners = {site.touch.owner for site in sites if site.touch}
     return rewrite(body, kept)
