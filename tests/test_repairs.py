@@ -1,16 +1,20 @@
 """A schedule that asks for threads without a proof is judged, mended, and still right."""
 
 import math
+import os
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import prange_programs as programs
 import pytest
 from agreement import assert_same
+from generated import splits
 from numba import prange
-from prange_programs import floats
+from prange_programs import floats, keys
 
 from autopar import autopar, explain, specialising
+from autopar.analysis.source_text import remember
 from autopar.racing.repairs import examine
 
 
@@ -83,4 +87,42 @@ def test_one_clean_run_is_not_trusted(examined):
     for step in (7, 6, 0, 7, 150):
         assert np.array_equal(fast(floats(), step), plain(floats(), step))
     assert not examined
+    assert explain(fast).to_dict()["regions"][0]["parallel"]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AUTOPAR_FUZZ", 8))))
+def test_generated_loops_keep_their_answer_when_split(seed):
+    text, filename, namespace = splits.source(seed), f"<split {seed}>", {"__name__": "generated"}
+    remember(filename, text)
+    exec(compile(text, filename, "exec"), namespace)
+    make_args = partial(splits.arguments, seed)
+    assert_same(namespace["program"], make_args, expect="same", threads=3, exact=seed % 4 == 3)
+
+
+def fails_in_two_stages(x, early, late, out):
+    for i in prange(1, len(x)):
+        drive = math.exp(x[early[i]])
+        out[i] = abs(out[i - 1] - drive) + x[late[i]]
+
+
+def catches_it(x, early, late, out):
+    try:
+        fails_in_two_stages(x, early, late, out)
+    except IndexError as error:
+        return str(error), out.copy()
+
+
+@pytest.mark.parametrize("function", [fails_in_two_stages, catches_it])
+def test_the_first_error_of_a_split_loop_is_the_one_raised(function):
+    def make_args():
+        early, late = keys(), keys()
+        early[200], late[100] = 1000, 2000
+        return floats(), early, late, np.zeros(300)
+
+    assert_same(function, make_args, expect="same")
+
+
+def test_a_long_loop_is_split_with_no_option():
+    fast, x = autopar(threads=2)(programs.heavy_then_recurrence), floats(150_000)
+    assert np.allclose(fast(x), programs.heavy_then_recurrence(x))
     assert explain(fast).to_dict()["regions"][0]["parallel"]

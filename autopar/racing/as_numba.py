@@ -43,7 +43,12 @@ from autopar.analysis.names import Loop, assigned_names
 from autopar.analysis.operations import PREDICATES
 from autopar.analysis.traversal import assigned
 from autopar.backends.watching import Counting, Mention
-from autopar.racing.numba_rules import ParallelLoop, is_dispatcher, may_misuse_a_variable
+from autopar.racing.numba_rules import (
+    ParallelLoop,
+    is_dispatcher,
+    may_misuse_a_variable,
+    up_to_the_last_loop,
+)
 
 _THREAD_ID, _THREAD_COUNT = (
     ("numba.np.ufunc.parallel", name) for name in ("get_thread_id", "get_num_threads")
@@ -128,14 +133,14 @@ class AsNumba(RegionLowering):
         return super()._attribute(owner, name)
 
     def value(self, node: ast.expr) -> Value:
-        value = self._widened(super().value(node))
+        value = self._as_int64(super().value(node))
         types = sys.modules["numba.core.types"]
         if isinstance(value, Host) and isinstance(value.sample, types.Number | types.Boolean):
             self.inputs.guard(f"{value.path} is {self.inputs.constant(value.sample)}")
             return Known(np.dtype(str(value.sample)).type)
         return value
 
-    def _widened(self, value: Value) -> Value:
+    def _as_int64(self, value: Value) -> Value:
         if isinstance(value, Scalar) and all(SCALAR_KINDS[t] in NARROW for t in value.types):
             return python_int(self.let(cast(value.expr, Kind.I64)))
         return value
@@ -181,7 +186,9 @@ class AsNumba(RegionLowering):
     def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
         for name in sorted(bound):
             self._mention(scope, name, writes=True)
-        return super()._inline(scope, body, bound)
+        is_outermost = self.scope is self.root
+        wanted = up_to_the_last_loop(body, self._notes.loops) if is_outermost else body
+        return super()._inline(scope, wanted, bound)
 
     def variable(self, name: str) -> Value:
         value, scope = super().variable(name), self.scope

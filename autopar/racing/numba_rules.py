@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import dis
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -49,14 +50,16 @@ def _value_of(name: str, function: FunctionType) -> object:
     return None
 
 
-def _names_in(code: CodeType) -> set[str]:
-    return {*code.co_names, *code.co_freevars}.union(*map(_names_in, nested_code(code)))
+def _names_in(code: CodeType, *instructions: str) -> list[str]:
+    own = {i.argval for i in dis.get_instructions(code) if i.opname in instructions}
+    return sorted(own.union(*(_names_in(inner, *instructions) for inner in nested_code(code))))
 
 
 def _mentioned(function: FunctionType) -> list[object]:
     """All that its globals and cells hold, with the attributes of modules that it may mean."""
-    names = sorted(_names_in(function.__code__))
-    found = [_value_of(name, function) for name in names]
+    code = function.__code__
+    found = [_value_of(n, function) for n in (*code.co_freevars, *_names_in(code, "LOAD_GLOBAL"))]
+    names = _names_in(code, "LOAD_ATTR", "LOAD_METHOD")
     for value in found:
         if isinstance(value, ModuleType):
             members = (vars(value).get(name) for name in names)
@@ -160,6 +163,22 @@ def may_misuse_a_variable(loop: ParallelLoop, live_after: Names) -> bool:
     others = (node for s in body for node in ast.walk(s) if node not in updating)
     peeks = any(isinstance(node, ast.Name) and node.id in reduced for node in others)
     return peeks or not private.isdisjoint(inherited | live_after)
+
+
+def up_to_the_last_loop(
+    body: Sequence[ast.stmt], loops: Sequence[ParallelLoop]
+) -> Sequence[ast.stmt]:
+    """A function's statements, less those at the end that can have no part in a race."""
+    positions = {node: k for k, statement in enumerate(body) for node in ast.walk(statement)}
+    found = [positions.get(loop.node) if loop.node else None for loop in loops]
+    if not found or None in found:
+        return body
+    end = 1 + max(position for position in found if position is not None)
+    later = read_names(body[end:])
+    is_needed = any(
+        loop.function.__name__ in later or may_misuse_a_variable(loop, later) for loop in loops
+    )
+    return body if is_needed else body[:end]
 
 
 def _update_of(name: str, statement: ast.stmt) -> str | None:
