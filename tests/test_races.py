@@ -137,7 +137,8 @@ def ends_with_a_solver(a):
 
 def leaves_early(out):
     for i in prange(len(out)):
-        assert i >= 0
+        if i < 0:
+            break
         out[0] = i
 
 

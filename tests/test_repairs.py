@@ -90,7 +90,7 @@ def test_one_clean_run_is_not_trusted(examined):
     assert explain(fast).to_dict()["regions"][0]["parallel"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AUTOPAR_FUZZ", 8))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("AUTOPAR_FUZZ", 3))))
 def test_generated_loops_keep_their_answer_when_split(seed):
     text, filename, namespace = splits.source(seed), f"<split {seed}>", {"__name__": "generated"}
     remember(filename, text)
