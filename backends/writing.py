@@ -144,7 +144,8 @@ class Writer:
         needed = in_order(plan.terms.needed_in_blocks)
         uses = (Assign(Var(v.name, v.kind), v, self.span) for v in needed)
         lists = (Assign(e.own, e.owner, self.span) for e in plan.extensions)
-        body = (*uses, *lists, *copied((*plan.opening, *plan.body, *plan.merge)))
+        bounds = {plan.low: start, plan.high: stop}
+        body = (*uses, *lists, *copied((*plan.opening, *plan.body, *plan.merge), bounds))
         self.emit(ir.For(Var("k", Kind.I64), start, stop, body, self.span, plan=plan))
 
 
