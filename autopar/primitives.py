@@ -49,6 +49,7 @@ def scan(combine: Combine, values: Array) -> Array:
 @autopar
 def filter(keeps: Callable[[Any], Any], values: Array) -> Array:
     """The values for which `keeps` is true, in their order."""
+    _require_flat(values)
     is_kept = np.empty(len(values), np.bool_)
     for i in range(len(values)):
         is_kept[i] = bool(keeps(values[i]))
@@ -62,6 +63,8 @@ def flatten(values: Array, starts: Array, stops: Array) -> Array:
 
     The result is cut into equal blocks, so one long slice is shared among threads too.
     """
+    for array in (values, starts, stops):
+        _require_flat(array)
     if len(starts) != len(stops):
         raise ValueError("there must be as many starts as stops")
     offsets, size = np.zeros(len(starts) + 1, np.int64), 0
@@ -86,7 +89,10 @@ def flatten(values: Array, starts: Array, stops: Array) -> Array:
 
 @autopar
 def histogram(keys: Array, bins: int, weights: Array | None = None) -> Array:
-    """For each key in `range(bins)`, how often it occurs or else the sum of its weights."""
+    """For each key in `range(bins)`, how often it occurs or its weights' sum in their dtype."""
+    _require_flat(keys)
+    if weights is not None:
+        _require_flat(weights)
     if weights is not None and len(weights) != len(keys):
         raise ValueError("there must be as many weights as keys")
     totals = np.zeros(bins, np.int64) if weights is None else np.zeros(bins, weights.dtype)
@@ -100,6 +106,8 @@ def histogram(keys: Array, bins: int, weights: Array | None = None) -> Array:
 @autopar
 def reduce_by_key(combine: Combine, keys: Array, values: Array) -> tuple[Array, Array]:
     """The distinct keys in rising order, and for each its values combined in their own order."""
+    _require_flat(keys)
+    _require_flat(values)
     if len(keys) != len(values):
         raise ValueError("there must be as many values as keys")
     ranked, order = _sorted_with_places(keys)
@@ -128,6 +136,12 @@ def sort(values: Array) -> Array:
     return _sorted_with_places(values)[0]
 
 
+@autopar
+def _require_flat(array: Array) -> None:
+    if not isinstance(array, np.ndarray) or array.ndim != 1:
+        raise TypeError("the primitives take NumPy arrays of one dimension")
+
+
 # The length of a block is written out in these two, since a kernel reads a global as a variable.
 @autopar
 def _blocks(length: int) -> int:
@@ -141,6 +155,7 @@ def _bounds(block: int, length: int) -> tuple[int, int]:
 
 @autopar
 def _block_totals(combine: Combine, values: Array) -> Array:
+    _require_flat(values)
     totals = np.empty(_blocks(len(values)), values.dtype)
     for block in range(len(totals)):
         start, stop = _bounds(block, len(values))
@@ -159,6 +174,7 @@ def _is_before(x: Any, y: Any) -> Any:
 @autopar
 def _sorted_with_places(keys: Array) -> tuple[Array, Array]:
     """Sorts each block, then merges runs of them in pairs, a block of the result at a time."""
+    _require_flat(keys)
     n = len(keys)
     ranked, order = np.empty(n, keys.dtype), np.empty(n, np.int64)
     for block in range(_blocks(n)):

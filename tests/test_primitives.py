@@ -62,6 +62,8 @@ def test_filter_and_flatten(length):
 def test_bad_arguments_are_refused():
     few = np.arange(4)
     for error, call, arguments in (
+        (TypeError, primitives.sort, ([2, 1],)),
+        (TypeError, primitives.scan, (max, few.reshape(2, 2))),
         (IndexError, primitives.histogram, (few - 1, 4)),
         (IndexError, primitives.histogram, (few, 3)),
         (ValueError, primitives.histogram, (few, 4, few[1:])),
