@@ -22,7 +22,7 @@ ATTRIBUTES: dict[tuple[type, str], Handler] = {}
 FINDERS: list[Callable[[object], Handler | None]] = []
 # Each takes the builder, an operator and its two operands. It gives None if they are not its own.
 OPERATORS: list[Callable[..., Value | None]] = []
-_BY_NAME: dict[Any, Handler] = {}
+BY_NAME: dict[Any, Handler] = {}
 _TAKING_SEQUENCES: set[Handler] = set()
 
 
@@ -40,7 +40,7 @@ def function(*functions: Any) -> Callable[[_Handler], _Handler]:
 
 def named(module: str, qualified_name: str) -> Callable[[_Handler], _Handler]:
     """For a library that autopar does not import. The handler takes the function itself first."""
-    return _registering(_BY_NAME, [(module, qualified_name)])
+    return _registering(BY_NAME, [(module, qualified_name)])
 
 
 def name_of(thing: object) -> tuple[object, str] | None:
@@ -51,7 +51,7 @@ def name_of(thing: object) -> tuple[object, str] | None:
 
 
 def handler_of(thing: object) -> Handler | None:
-    if handler := _BY_NAME.get(name_of(thing)):
+    if handler := BY_NAME.get(name_of(thing)):
         return _given(handler, thing)
     listed = FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
     return listed or next(filter(None, (find(thing) for find in FINDERS)), None)

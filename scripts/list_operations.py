@@ -1,0 +1,64 @@
+"""Writes docs/operations.md from the tables that the compiler itself looks calls up in."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import autopar.specialising  # noqa: F401  (it loads all that fills the tables)
+from autopar.analysis.lowering import library
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operations.md"
+HEAD = """# Operations
+
+Every library function, method and attribute that compiles. A form of one that does not, such as a
+rare keyword, stays in CPython, and `explain` says so. `scripts/list_operations.py` writes this page
+from the compiler's tables.
+"""
+# What users call the things that each class of value stands for.
+OWNERS = {
+    **dict.fromkeys(("ArrayValue", "Masked", "View"), "Arrays"),
+    **dict.fromkeys(("Hashed", "InputDict", "Settings", "DictValue"), "Dicts and sets"),
+    **dict.fromkeys(("AnyList", "Deque"), "Lists and deques"),
+    **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
+    "Scalar": "Numbers",
+    "Text": "Strings and bytes",
+    "Letter": "Single letters",
+    "TupleValue": "Named tuples",
+    "_Pandas": "pandas",
+    "Modern": "`np.random.Generator`",
+    "Legacy": "`np.random`, `RandomState`",
+    "Standard": "`random`, `random.Random`",
+}
+
+
+def place_and_name(function):
+    """The public module of an entry in the table of functions, and its name there."""
+    if isinstance(function, tuple):
+        return f"numpy.ufunc.{function[1]}", function[0].__name__
+    module = getattr(function, "__module__", None) or function.__self__.__module__
+    if module.startswith("numpy.random"):
+        module = "numpy.random"
+    return module.lstrip("_"), getattr(function, "__qualname__", function.__name__)
+
+
+def table(title, first_column, names_by_place):
+    rows = (
+        f"| {place} | {', '.join(f'`{name}`' for name in sorted(names, key=str.swapcase))} |\n"
+        for place, names in sorted(names_by_place.items())
+    )
+    return f"\n## {title}\n\n| {first_column} | Names |\n|---|---|\n{''.join(rows)}"
+
+
+def page():
+    functions, members = defaultdict(set), defaultdict(set)
+    for module, name in [*map(place_and_name, library.FUNCTIONS), *library.BY_NAME]:
+        if not module.startswith("autopar") or module == "autopar.primitives":
+            is_optional = module.startswith(("numba", "tqdm"))
+            functions[f"`{module.partition('.')[0] if is_optional else module}`"].add(name)
+    for kind, name in [*library.METHODS, *library.ATTRIBUTES]:
+        members[OWNERS[kind.__name__]].add(name)
+    tables = table("Functions", "Module", functions), table("Methods and attributes", "Of", members)
+    return HEAD + "".join(tables)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
