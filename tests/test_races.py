@@ -1,6 +1,7 @@
 """The race detector finds every race and no other, and each repair gives the serial answer."""
 
 import io
+import multiprocessing
 
 import numba
 import numpy as np
@@ -238,3 +239,12 @@ def test_otherwise_the_status_is_the_programs(sandbox):
     status, printed, _ = sandbox.autopar("check", "job.py")
     assert status == 7 and "none was checked" in printed
     assert sandbox.autopar("check") == (2, "", "autopar check: error: name the script to run\n")
+
+
+def test_a_race_in_a_forked_child_counts():
+    checker = Checker(io.StringIO())
+    arguments = numba.njit(parallel=True)(programs.histogram), (keys(),), {}
+    child = multiprocessing.get_context("fork").Process(target=checker.check, args=arguments)
+    child.start()
+    child.join()
+    assert checker.summarise()

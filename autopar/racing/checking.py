@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +44,7 @@ class Checker:
         self._output, self._lock = output, threading.RLock()
         self._findings: dict[tuple[str, int], Finding] = {}
         self._jitted: list[Any] = []
+        self._has_raced = mmap.mmap(-1, 1)  # which a forked child shares
         self._watchers: dict[tuple[Any, ...], tuple[list[ParallelLoop], CallWatcher | None]] = {}
 
     @contextmanager
@@ -100,7 +102,7 @@ class Checker:
         for race in outcome.races:
             names = frozenset((race.first.name, race.second.name))
             if race.loop.node is loop.node and names not in finding.races:
-                finding.races[names] = race
+                finding.races[names], self._has_raced[0] = race, 1
                 self._write(wording.describe(race))
 
     @property
@@ -111,8 +113,8 @@ class Checker:
                 self._finding(loop)
         return [self._findings[key] for key in sorted(self._findings)]
 
-    def summarise(self) -> int:
-        """Writes out what is left to say. Gives the number of loops that race."""
+    def summarise(self) -> bool:
+        """Writes out what is left to say, and gives whether any loop raced."""
         counts = dict.fromkeys(("with races", "clean", "not checked", "serial", "repaired"), 0)
         for finding in self.findings:
             verdict, remark = _verdict(finding)
@@ -127,9 +129,9 @@ class Checker:
             self._write(f"{total} prange loop{'s' * (total != 1)}: {parts}.")
         else:
             self._write("No function with parallel=True has a prange loop, so none was checked.")
-        if counts["with races"]:
+        if self._has_raced[0]:
             self._write("With @autopar above @njit, a function gives the serial answer as it is.")
-        return counts["with races"]
+        return bool(self._has_raced[0])
 
     def _write(self, text: str) -> None:
         if not self._output.closed:
