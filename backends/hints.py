@@ -21,6 +21,7 @@ class Hint(Enum):
     PIPELINE = auto()  # each iteration is a block, and holds an IN_STEP loop
     IN_STEP = auto()  # each iteration waits until the block before has done that iteration
     STEPS = auto()  # the user's serial loop, or part of it, inside a tile or a wave
+    WINDOWS = auto()  # each iteration runs the parts of a split loop, over some of its iterations
     BOOKKEEPING = auto()  # serial, and none of the user's
     COPYING = auto()  # fills or merges a private array
     REMAINDER = auto()  # the few iterations that an unrolled loop leaves

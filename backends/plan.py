@@ -35,7 +35,7 @@ _PATTERNS = {
     Hint.TASKS: "tasks",
     Hint.PIPELINE: "wavefront",
 }
-_UNREPORTED = (Hint.BOOKKEEPING, Hint.IN_STEP, Hint.REMAINDER, Hint.STEPS)
+_UNREPORTED = (Hint.BOOKKEEPING, Hint.IN_STEP, Hint.REMAINDER, Hint.STEPS, Hint.WINDOWS)
 
 # Turns a loop that holds no other into what the target runs best. The flag says that it is nested.
 InnerLoopShaper = Callable[[ir.For, Verdict, Dependences, bool], Body]
@@ -153,6 +153,8 @@ class _Planner:
         patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
         relay = self.relays.get(loop.index)
         patterns += [relay.pattern] if relay else []
+        outer = [getattr(around, "plan", None) for around in context.around[-1:]]
+        patterns += ["split"] * (Hint.WINDOWS in outer)
         mark, strategy = blocks.mark if blocks else None, None
         if clash or (blocks and blocks.folded):
             strategy = self._strategy(loop, verdict, folds, context)

@@ -280,7 +280,7 @@ class _Stages:
                 for variable in in_order(set[Var]().union(*self._waiting.values()))
             }
             windows = plus(op("quotient", minus(length, 1), window), 1)
-            with w.when(op("lt", 0, length)), w.count(ZERO, windows, Hint.BOOKKEEPING) as number:
+            with w.when(op("lt", 0, length)), w.count(ZERO, windows, Hint.WINDOWS) as number:
                 low = plus(loop.start, times(number, window))
                 high = plus(low, op("min", minus(loop.stop, low), integer(window)))
                 for stage in sorted(self._members):

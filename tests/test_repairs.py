@@ -125,4 +125,5 @@ def test_the_first_error_of_a_split_loop_is_the_one_raised(function):
 def test_a_long_loop_is_split_with_no_option():
     fast, x = autopar(threads=2)(programs.heavy_then_recurrence), floats(150_000)
     assert np.allclose(fast(x), programs.heavy_then_recurrence(x))
-    assert explain(fast).to_dict()["regions"][0]["parallel"]
+    region = explain(fast).to_dict()["regions"][-1]
+    assert region["parallel"] and "split" in region["pattern"]
