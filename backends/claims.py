@@ -30,6 +30,7 @@ from autopar.analysis.algebra import (
     times,
 )
 from autopar.analysis.aliasing import touches
+from autopar.analysis.cost import work_of
 from autopar.analysis.facts import Facts
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -50,7 +51,7 @@ from autopar.analysis.traversal import (
     used,
     walk,
 )
-from autopar.backends.directives import NO_FAILURE, Terms
+from autopar.backends.directives import NO_FAILURE, Terms, Trial
 from autopar.backends.hints import THREADS
 from autopar.backends.schedule import GRAIN
 from autopar.backends.strategy import Strategy
@@ -198,9 +199,19 @@ class Claims(Strategy):
         return replace(sifting, body=rewrite(sifting.body, unless_claimable))
 
     def write(self, w: Writer, serial: ir.For) -> None:
+        setting, is_large = self.setting, self.if_sizes_allow()
+        if setting.is_forced or not setting.is_rigid:
+            self._in_windows(w, serial, w.read(is_large))
+        elif work_of([self.loop]).is_guess:
+            # The levels of a search differ too much for one's pace to tell of another's.
+            self._in_windows(w, serial, w.read(op("and", is_large, op("lt", 1, THREADS))))
+        else:
+            is_on, lost = Var("is_on", Kind.BOOL), w.cell("lost", FALSE)
+            with w.directed(Trial(setting.number, is_large, self.work, is_on, lost, False, False)):
+                self._in_windows(w, serial, is_on)
+
+    def _in_windows(self, w: Writer, serial: ir.For, is_on: Var) -> None:
         loop, setting = self.loop, self.setting
-        has_use = TRUE if setting.is_forced or not setting.is_rigid else op("lt", 1, THREADS)
-        is_on = w.read(op("and", self.if_sizes_allow(), has_use))
         position, rests = (
             w.cell("position", loop.start),
             w.cell("rests", integer(not setting.is_eager)),

@@ -534,3 +534,14 @@ def test_each_strategy_repeats_its_bits_and_raises_for_a_bad_index(fn, make):
     with pytest.raises(IndexError):
         fn(*spoilt())
     assert_same(fn, spoilt, expect="compiled")
+
+
+def test_timed_claims_give_the_same_answer_either_way():
+    at, values, want = keys(200_000, 5000), floats(200_000), np.zeros(5000)
+    which = np.zeros(5000, int)
+    changes, fast = nearest(at, values, want, which), autopar(threads=2, strict=True)(nearest)
+    for _ in range(7):
+        got = np.zeros(5000), np.zeros(5000, int)
+        assert fast(at, values, *got) == changes
+        np.testing.assert_array_equal(got, (want, which))
+    assert "claims" in threaded_patterns(explain(fast).to_dict())
