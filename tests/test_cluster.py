@@ -91,6 +91,17 @@ def through_scratch(grid, scratch):
     return out
 
 
+def grid_sweep(xs, ys):
+    return [(a, k, sweep_point(a * b, 30)) for a in xs for k, b in enumerate(ys)]
+
+
+def sweep_point(rate, steps):
+    x = 0.3
+    for _ in range(steps):
+        x = rate * x * (1 - x)
+    return x
+
+
 def darts(n, rng):
     inside = 0
     for _ in range(n):
@@ -133,6 +144,7 @@ PROGRAMS = {
     kept_pairs: lambda: (numbers(50_000),),
     first_above: lambda: (np.arange(90_000.0), 70_000.5),
     through_scratch: lambda: (numbers(900, 40), np.zeros(40)),
+    grid_sweep: lambda: (np.linspace(3, 4, 200).tolist(), [1.0, 0.99, 0.98]),
     darts: seeded(20_000),
     paths: seeded(3_000),
     claims: seeded(9_000),

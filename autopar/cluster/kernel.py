@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
 _SECONDS_AN_INSTRUCTION = 0.25e-9
 _SECONDS_A_BYTE = 1e-9
-_LEAST_SECONDS = manifest.LEAST_WORK * _SECONDS_AN_INSTRUCTION
+_LEAST_SECONDS = 0.01
+_BYTES_WORTH_A_TRY = 128e6
 # Even if eager, a loop that one call runs many times is sent only this often, unless that pays.
 _EAGER_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
@@ -123,13 +124,14 @@ class _Call:
         self._kernel, self._cancel_flag, self._inputs = kernel, cancel_flag, inputs
         self._depot: Depot | None = None
         self._offers: Counter[int] = Counter()
-        self._started, self._short_launches = time.perf_counter(), 0
+        self._started = time.perf_counter()
+        self._seconds_allowed = 0.0  # what the launches that it kept here would have cost to send
 
     def end(self) -> None:
         if self._depot:
             self._depot.clear()
         # What was measured to be short may have grown with its data.
-        if 0 < self._short_launches * 2 * _LEAST_SECONDS < time.perf_counter() - self._started:
+        if 0 < 2 * self._seconds_allowed < time.perf_counter() - self._started:
             self._kernel.paces.clear()
 
     def deal(self, address: int) -> None:
@@ -154,12 +156,14 @@ class _Call:
             for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
         )
         work = max(float(deal.view(np.float64)[manifest.WORK.offset // WORD]), 1)
-        pace = kernel.paces.get(
-            launch.number, None if launch.is_open_ended else _SECONDS_AN_INSTRUCTION
+        # An estimate may be far too low, so a loop is sent once before it is judged by its time.
+        is_measured = launch.number in kernel.paces
+        is_guess = launch.is_open_ended and not is_measured
+        seconds = (
+            None if is_guess else work * kernel.paces.get(launch.number, _SECONDS_AN_INSTRUCTION)
         )
-        seconds = None if pace is None else pace * work
-        if not is_eager and seconds is not None and seconds < _LEAST_SECONDS:
-            self._short_launches += 1
+        if not is_eager and is_measured and seconds is not None and seconds < _LEAST_SECONDS:
+            self._seconds_allowed += _LEAST_SECONDS
             return _TOO_SMALL
 
         def iterations(stretch: range) -> Span:
@@ -171,8 +175,10 @@ class _Call:
         arrays = (thing for thing in self._inputs if isinstance(thing, np.ndarray))
         spans = [*map(np.lib.array_utils.byte_bounds, arrays), *buffers_of(task)]
         packer = Packer(launch, shared, spans, iterations(range(blocks)))
-        if not is_eager and seconds is not None and seconds < packer.total_bytes * _SECONDS_A_BYTE:
-            self._short_launches += 1
+        size = packer.total_bytes
+        is_judged = not is_eager and (is_measured or size > _BYTES_WORTH_A_TRY)
+        if is_judged and seconds is not None and seconds < size * _SECONDS_A_BYTE:
+            self._seconds_allowed += _LEAST_SECONDS + size * _SECONDS_A_BYTE
             return _TOO_BULKY
 
         # Imported here, as Dask takes a second to load and short work never needs it.
@@ -203,8 +209,7 @@ class _Call:
         deal[manifest.STOPPED_AT.offset // WORD] = stopped_at
         if served.status == abi.FAILED:
             ctypes.memmove(task + abi.FAILURE_SITE.offset, served.failure, abi.FAILURE_BYTES)
-        if served.status == abi.OK:
-            kernel.paces[launch.number] = dealing.seconds / work
+        kernel.paces[launch.number] = dealing.seconds / work
         if dealing.done_remotely:
             kernel.distributed.add(launch.mark)
         return "" if dealing.done_remotely else "no worker finished any of its tasks"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 _SHARES = 4  # a task takes this fraction of a thread's part of what is left
-_SHORTEST_SECONDS = 0.05  # several times what a task costs the client and the scheduler
+_SECONDS_A_TASK = 0.004  # what it costs the client and the scheduler, which do one at a time
+_SHORTEST_SECONDS = 0.05
 
 
 def stretches_of(blocks: int, threads: int, seconds: float | None, most: int) -> list[range]:
@@ -12,9 +15,12 @@ def stretches_of(blocks: int, threads: int, seconds: float | None, most: int) ->
     `seconds` is the time that all blocks would take on one thread, if that is known. No task has
     more than `most` blocks, unless that is less than one.
     """
-    threads = max(threads, 2)
-    fewest = 1 if seconds is None else int(blocks * _SHORTEST_SECONDS / max(seconds, 1e-9))
-    fewest = min(fewest, -(-blocks // threads))
+    threads, fewest = max(threads, 2), 1
+    if seconds:
+        # Further threads would wait longer for their tasks than they would work.
+        threads = max(min(threads, int(math.sqrt(seconds / _SECONDS_A_TASK))), 2)
+        shortest = max(_SHORTEST_SECONDS, 2 * _SECONDS_A_TASK * threads)
+        fewest = min(int(blocks * shortest / seconds), -(-blocks // threads))
     stretches, start = [], 0
     while start < blocks:
         length = max(min(max((blocks - start) // (_SHARES * threads), fewest), most), 1)

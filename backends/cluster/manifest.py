@@ -38,8 +38,8 @@ MAIL = 11 * WORD  # the buffer that `run` appends to
 FAILURE = MAIL + abi.BUFFER_BYTES
 ORDER_WORDS = (FAILURE + abi.FAILURE_BYTES) // WORD
 
-# Less work than this, in simple instructions, takes less time than one trip to a worker.
-LEAST_WORK = 40e6
+# Less work than this, in simple instructions, surely takes less time than one trip to a worker.
+LEAST_WORK = 4e6
 
 # A list that begins with its sort. It stands for the values that an integer takes in some blocks,
 # and names other terms by their positions. `extents` evaluates it.
