@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import subexpressions
+from autopar.analysis.algebra import linear_terms, minus, subexpressions
 from autopar.analysis.dependence import Verdict, accesses_in
 from autopar.analysis.graph import Effect, Node
 from autopar.analysis.kinds import Kind
@@ -58,6 +58,15 @@ def _neighbourhood(loop: ir.For) -> str | None:
             if array and loop.index in index.variables and is_affine:
                 seen.setdefault((array, axis), set()).add(index)
                 is_window |= any(inner.index in index.variables for inner in access.loops)
-    if any(len(indices) > 1 for indices in seen.values()):
+    if any(_are_shared(indices, loop.index) for indices in seen.values()):
         return "stencil"
     return "sliding window" if is_window else None
+
+
+def _are_shared(indices: set[ir.Expr], counter: ir.Var) -> bool:
+    """Whether iterations read in common, unlike those of an unrolled map, which take a run each."""
+    first = next(iter(indices))
+    gaps = [minus(index, first) for index in indices]
+    offsets = [gap.value for gap in gaps if isinstance(gap, ir.Const)]
+    stride = dict(linear_terms(first)[0]).get(counter, 1)
+    return len(offsets) < len(gaps) or bool(max(offsets) - min(offsets) >= abs(stride))

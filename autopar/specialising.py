@@ -19,6 +19,7 @@ from autopar.analysis.limits import MOST_STORES
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.region import Lowered, Request, lower_region
 from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.names import Comprehension, Loop
 from autopar.analysis.source import is_user_code
 from autopar.analysis.traversal import has_loop, walk
 from autopar.backends.schedule import Schedule
@@ -90,7 +91,7 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
         return Variant(site, inputs, str(refusal), refusal.span)
-    if not has_loop(lowered.body):
+    if not has_loop(lowered.body) or _only_looks_up(lowered):
         variant = Variant(site, inputs, "it has no loop")
         variant.may_have_loops = False
         return variant
@@ -116,6 +117,12 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     native = Native(site, lowered, job)
     native.prepare([inputs.sample_at(path) for path in inputs.native])
     return native
+
+
+def _only_looks_up(lowered: Lowered) -> bool:
+    """Whether its loops merely copy a dict in and search it, as for a lone `totals[key] += 1`."""
+    works = (isinstance(span.node, Loop | Comprehension | ast.Call) for span in lowered.spans)
+    return lowered.inputs.hashes and not any(works)
 
 
 def _is_best_left_to_numpy(lowered: Lowered) -> bool:

@@ -333,3 +333,31 @@ def listed(table):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, bool])
 def test_tolist_gives_pythons_numbers(dtype):
     assert_native(listed, lambda: (np.arange(120, 126).reshape(2, 3).astype(dtype),))
+
+
+def tally_between_opaque_calls(keys):
+    totals = Counter()
+    for key in keys:
+        repr(totals)
+        totals[key] += 1
+    return totals
+
+
+def test_a_lone_lookup_is_no_region():
+    report = assert_same(tally_between_opaque_calls, lambda: ([1, 2, 1],), expect="same")
+    assert {region["target"] for region in report["regions"]} == {"python"}
+
+
+def logistic(rates, steps):
+    last = np.empty(len(rates))
+    for i, rate in enumerate(rates):
+        x = 0.5
+        for _ in range(steps):
+            x = rate * x * (1 - x)
+        last[i] = x
+    return last
+
+
+def test_an_unrolled_map_is_no_stencil():
+    report = assert_native(logistic, lambda: (np.linspace(2.5, 4, 99), 50), expect="parallel")
+    assert report["regions"][0]["pattern"] == "map"
