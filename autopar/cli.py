@@ -8,6 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO, get_args
@@ -42,9 +43,8 @@ class _Version(argparse.Action):
 def main(argv: Sequence[str] | None = None) -> int:
     request = _parser().parse_args(argv)
     try:
-        if request.command == "check":
-            return _check(request)
-        return _run(request) if request.command == "run" else _explain(request)
+        commands = {"run": _run, "explain": _explain, "check": _check}
+        return (commands | {"tune": _tune, "cache": _cache})[request.command](request)
     except _CommandError as error:
         print(f"autopar {request.command}: error: {error}", file=sys.stderr)
         return _USAGE_ERROR
@@ -100,7 +100,53 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     _add_program(check)
+    _add_tune(commands)
+    _add_cache(commands)
     return parser
+
+
+def _add_tune(commands: Any) -> None:
+    tune = commands.add_parser(
+        "tune",
+        help="run a program, then search for faster schedules of its compiled code",
+        usage=f"%(prog)s [options] {_PROGRAM}",
+        description="Runs a program once, then tunes the compiled code that took the most time. "
+        "Later runs use the winners. The exit status is the program's.",
+        allow_abbrev=False,
+    )
+    tune.add_argument(
+        "--budget",
+        type=_seconds,
+        default=30.0,
+        metavar="SECONDS",
+        help="how long to search, once the program has ended (default: 30)",
+    )
+    tune.add_argument("--seed", type=int, default=0, help="for the search's random choices")
+    tune.add_argument("--run", action="store_true", help="run it as `autopar run` does")
+    _add_run_options(tune.add_argument_group("with --run"))
+    _add_program(tune)
+
+
+def _add_cache(commands: Any) -> None:
+    cache = commands.add_parser(
+        "cache",
+        help="list, clear, export or load what autopar keeps on disk",
+        description="With no action, lists the compiled kernels and the tuned schedules.",
+        allow_abbrev=False,
+    )
+    actions = cache.add_subparsers(dest="action", title="actions")
+    actions.add_parser("list", help="show what is kept")
+    clear = actions.add_parser("clear", help="remove all of it")
+    only = clear.add_mutually_exclusive_group()
+    only.add_argument("--kernels", action="store_true", help="only the compiled kernels")
+    only.add_argument("--schedules", action="store_true", help="only the tuned schedules")
+    export = actions.add_parser("export", help="write the tuned schedules to one JSON file")
+    export.add_argument("file", type=Path)
+    load = actions.add_parser("load", help="add the schedules of such a file")
+    load.add_argument("file", type=Path)
+    load.add_argument(
+        "--any-hardware", action="store_true", help="use those of other kinds of machine too"
+    )
 
 
 def _add_run_options(parser: argparse._ActionsContainer) -> None:
@@ -145,6 +191,13 @@ def _count(word: str) -> int:
     return int(word)
 
 
+def _seconds(word: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(word) < float("inf"):
+            return float(word)
+    raise argparse.ArgumentTypeError(f"must be a positive number of seconds, not {word!r}")
+
+
 def _package_name(word: str) -> str:
     if not all(part.isidentifier() for part in word.split(".")):
         raise argparse.ArgumentTypeError(f"must be a name that can be imported, not {word!r}")
@@ -169,7 +222,7 @@ def _run(request: argparse.Namespace) -> int:
 def _options(request: argparse.Namespace) -> Options | None:
     """The options for code with no decorator, or None if that is to be left alone."""
     given = {name: value for name in _OPTIONS if (value := getattr(request, name))}
-    if request.command == "explain" and not request.run:
+    if request.command != "run" and not request.run:
         if misplaced := [*given, *["include"] * bool(request.include)]:
             raise _CommandError(f"--{misplaced[0]} needs --run")
         return None
@@ -245,6 +298,44 @@ def _check(request: argparse.Namespace) -> int:
     if os.getpid() == process and checker.summarise():
         return _RACE_FOUND
     return 128 - status if status == script.INTERRUPTED else status
+
+
+def _tune(request: argparse.Namespace) -> int:
+    options, program = _options(request), _program(request)
+    if program is None:
+        raise _CommandError("name the script to run")
+    if not is_enabled():
+        raise _CommandError("AUTOPAR_DISABLE is set, so there would be nothing to tune")
+    # Before the program's own folder is on the path, where its modules could hide others.
+    from autopar.tuning.commands import tune_program
+
+    if options:
+        importing.install(options, request.include or ())
+    try:
+        status = tune_program(partial(program[1], options), request.budget, request.seed)
+    except KeyboardInterrupt:
+        status = script.INTERRUPTED
+    return 128 - status if status == script.INTERRUPTED else status
+
+
+def _cache(request: argparse.Namespace) -> int:
+    from autopar.tuning import commands
+
+    try:
+        if request.action == "clear":
+            print(commands.clear(kernels=not request.schedules, schedules=not request.kernels))
+        elif request.action == "export":
+            print(commands.export(request.file))
+        elif request.action == "load":
+            print(commands.load(request.file, any_hardware=request.any_hardware))
+        else:
+            print(commands.listing())
+    except OSError as error:
+        file = getattr(request, "file", error.filename)
+        raise _CommandError(f"{file}: {error.strerror}" if error.strerror else str(error)) from None
+    except ValueError as error:
+        raise _CommandError(str(error)) from None
+    return 0
 
 
 def _read_script(name: str) -> bytes:

@@ -11,3 +11,7 @@ class NotCompiledError(RuntimeError):
 
 class ClusterError(RuntimeError):
     """With `target="cluster"`, the cluster cannot be reached or cannot be sent the work."""
+
+
+class ScheduleWarning(UserWarning):
+    """A tuned schedule is stale, damaged or not legal. The default is used instead."""

@@ -147,6 +147,11 @@ class RegionSite:
         if self.nanoseconds_to_gain < -_NANOSECONDS_OF_LOSS_TOLERATED:
             self.retire()
 
+    def forget(self) -> None:
+        """Has the next entry make its variant anew. Calls that are under way keep theirs."""
+        if self.variants and self.live and not self._is_retired:
+            self.enter, self.variants = partial(self._extend, 0), []
+
     def retire(self) -> None:
         """Leaves the statements to CPython from now on."""
         self.enter, self._is_retired = self.owner.note_idle_entry, True

@@ -24,9 +24,10 @@ from autopar.analysis.source import is_user_code
 from autopar.analysis.traversal import has_loop, walk
 from autopar.backends.schedule import Schedule
 from autopar.error_state import ErrorState, error_state
-from autopar.faults import CompilerFault
+from autopar.faults import CompilerFault, ScheduleWarning
 from autopar.options import default_threads
 from autopar.owner import families
+from autopar.tuning import applying
 from autopar.variants import MOST_VARIANTS, Native, Variant
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
             return _variant_for(site, arguments, state)
     except RecursionError:
         return Variant(site, Inputs(()), "it nests too deeply")
+    except ScheduleWarning:  # which the user has made an error
+        raise
     except Exception as error:
         code, line = site.start.source.code, site.start.statements[0].lineno
         message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
@@ -114,8 +117,12 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     is_distributed = options.target == "cluster" and options.parallel != "never"
     job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)
     lowered.has_awaited |= site.awaits_cluster
-    native = Native(site, lowered, job)
-    native.prepare([inputs.sample_at(path) for path in inputs.native])
+    samples = [inputs.sample_at(path) for path in inputs.native]
+    tuned, compiled = applying.apply(site, lowered, job, samples)
+    native = Native(site, lowered, tuned)
+    native.untuned = job
+    native.prepare(samples, compiled)
+    applying.announce(site, native)
     return native
 
 

@@ -105,7 +105,7 @@ class Native(Variant):
 
     def __init__(self, site: RegionSite, lowered: Lowered, job: compiling.Job) -> None:
         self._lowered: Lowered | None = lowered  # large, so kept only until `enter` is defined
-        self._job = job
+        self._job = self.untuned = job
         super().__init__(site, lowered.inputs, "")
         self._lowered = None
         self.count, self.spans = lowered.count, lowered.spans
@@ -138,10 +138,10 @@ class Native(Variant):
     def source(self, kind: str) -> str:
         return compiling.source_text(self._job, kind)
 
-    def prepare(self, inputs: Sequence[Any]) -> None:
+    def prepare(self, inputs: Sequence[Any], compiled: compiling.Compiled | None = None) -> None:
         """Loads the kernel if it is cached, and compiles it if that is likely to pay."""
         gain = self._site.nanoseconds_to_gain + self._gain(inputs, self._plain_time(*inputs))
-        compiled = compiling.find(self._job)
+        compiled = compiled or compiling.find(self._job)
         is_hopeful = self._is_guess and not self._site.has_compiled_in_vain
         if compiled is None and (not self._counts_cost or is_hopeful or gain > _WORTH_COMPILING):
             compiled = compiling.build(self._job)
@@ -152,6 +152,13 @@ class Native(Variant):
             self._namespace["run"] = compiled.kernel.run if is_plain else self._run_with_care
             if self._records:
                 self._namespace["run"] = self._run_with_generators
+
+    def run_through(self, run: Callable[..., Any]) -> None:
+        """Puts something else in the place of the kernel's own function."""
+        assert self.kernel
+        if self._namespace["run"] is self.kernel.run:
+            self._namespace["run"] = run
+        self.kernel.run = run
 
     def _gain(self, inputs: Sequence[Any], plain_nanoseconds: float) -> float:
         copied = sum(inputs[k].nbytes for k in self._compiled.saved) if self._compiled else 0

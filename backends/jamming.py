@@ -91,6 +91,7 @@ def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
     if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_zipped(loop)):
         return (within,)
     rule = _INNER_FACTOR if _is_a_triangular_product(loop, dependences) else 1
+    rule = _OUTER_FACTOR if _solves_in_scratch(loop, dependences) else rule
     if rule == 1 and not choices.is_open(loop.span, "unroll"):
         return (within,)
     verdict = dependences.verdict(loop)
@@ -117,6 +118,18 @@ def _may_be_zipped(loop: ir.For) -> bool:
         and all(_is_plain(s) or isinstance(s, ir.Allocate) for s in inside)
         and not any(isinstance(s, ir.For) and s.plan for s in inside)
         and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+    )
+
+
+def _solves_in_scratch(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration runs a recurrence in rows of its own. Another hides its latency."""
+    varying = assigned([loop])
+    return any(isinstance(s, ir.Allocate) for s in loop.body) and any(
+        isinstance(s, ir.For)
+        and not (has_loop(s.body) or reads(s) & varying)
+        and sum(map(cost_of, walk(s.body))) <= _MODERATE
+        and dependences.verdict(s).conflict
+        for s in loop.body
     )
 
 

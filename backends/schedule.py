@@ -82,9 +82,9 @@ class Schedule:
 
     @property
     def structure(self) -> tuple[Any, ...]:
-        """All of it that the machine code depends on."""
+        """All of it that a compile depends on."""
         genes = [(key, value) for key, value in self.genes.items() if key[1] not in NUMERIC_GENES]
-        return self.is_eager, self.scatter, *genes
+        return self.is_eager, self.scatter, self.explores, *genes
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,10 @@ def host_signature() -> str:
     return " ".join((*_host(), f"llvmlite-{llvmlite.__version__}"))
 
 
+def processor_name() -> str:
+    return _host()[1]
+
+
 def compile_object(ir_text: str, *, optimise: bool = True) -> bytes:
     with _prepared(ir_text, optimise) as module:
         return bytes(_machine(optimise).emit_object(module))

@@ -1,0 +1,257 @@
+"""Compiles, checks, times and profiles the schedules of one recorded region."""
+
+from __future__ import annotations
+
+import hashlib
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from autopar import cache, compiling
+from autopar.analysis.undo import written_inputs
+from autopar.backends.schedule import Schedule
+from autopar.tuned import Repair
+from autopar.tuning import places, snapshots
+from autopar.tuning.applying import with_genes
+from autopar.tuning.measures import DEFAULT, Genome, LoopProfile, Measure, genome_of
+from autopar.tuning.recording import Recording
+
+# In seconds.
+_SHORTEST_SAMPLE = 1e-3
+_TRIAL = 0.1
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 9  # of a trial
+_MOST_ROUNDS_OF_A_DUEL = 61
+_HOPELESS = 1.25
+_KEPT_KERNELS = 12
+_POOR_USE_OF_THREADS = 0.7
+_STREAM_BYTES = 32 << 20
+
+
+class Disagrees(Exception):
+    pass
+
+
+class KernelBench:
+    """It runs the user's code natively, so it belongs in a process that can be lost."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._job, self._spans = recording.job, recording.spans
+        self._inputs, program = recording.inputs, recording.job.program
+        self._written = [program.inputs.index(given) for given in written_inputs(program)]
+        self._copies = snapshots.Copies(recording.inputs, self._written)
+        self._built: dict[str, tuple[dict[str, Any], bytes]] = {}
+        self._kernels: dict[Genome, compiling.Compiled] = {}
+        self._examined: dict[Genome, tuple[dict[Any, Any], tuple[Repair, ...]]] = {}
+        self._serial_seconds: dict[int, float] = {}  # of each loop's nest, by its span
+
+    def trial(self, genome: Genome, beside: Genome) -> Measure:
+        started = time.perf_counter()
+        genome, repairs = self._mended(genome)
+        schedule = self._schedule(genome)
+        compiled = self._compiled(genome)
+        compile_seconds = time.perf_counter() - started
+        lost = set(compiled.refused(schedule))
+        measure = Measure(
+            tuple(gene for gene in genome if gene[0] not in lost),
+            "timed",
+            compile_seconds=compile_seconds,
+            offers=self._offers(compiled),
+            refused=tuple(gene for gene in genome if gene[0] in lost),
+            repairs=repairs,
+        )
+        if genome != beside and self._is_same(genome, beside):
+            return replace(measure, outcome="refused" if measure.refused else "no change")
+        try:
+            self._check(compiled)
+        except Disagrees:
+            return replace(measure, outcome="wrong")
+        relative, seconds = self._race(compiled, self._compiled(beside))
+        return replace(measure, relative=relative, seconds=seconds, loops=self._profile(compiled))
+
+    def duel(self, genomes: Sequence[Genome], seconds: float) -> list[list[float]]:
+        kernels = [self._compiled(genome) for genome in genomes]
+        for genome, compiled in zip(genomes, kernels, strict=True):
+            if not set(compiled.refused(self._schedule(genome))).isdisjoint(dict(genome)):
+                raise Disagrees
+            self._check(compiled)
+            # Where later calls will look for it.
+            job = replace(self._job, schedule=self._schedule(genome))
+            cache.store(job.key, *self._entry(genome))
+        times: list[list[float]] = [[] for _ in kernels]
+        end = time.perf_counter() + seconds
+        for number in range(_MOST_ROUNDS_OF_A_DUEL):
+            if number >= _FEWEST_ROUNDS and time.perf_counter() > end:
+                break
+            # No kernel always finds the caches as the same other one leaves them.
+            for k in range(len(kernels))[:: -1 if number % 2 else 1]:
+                times[k].append(self._sample(kernels[k]))
+        return times
+
+    def _schedule(self, genome: Genome) -> Schedule:
+        return with_genes(self._job.schedule, dict(genome))
+
+    def _entry(self, genome: Genome) -> tuple[dict[str, Any], bytes]:
+        job = replace(self._job, schedule=replace(self._schedule(genome), explores=True))
+        structure = repr(job.schedule.structure)
+        if structure not in self._built:
+            # On disk too, or a crash would cost every compile so far.
+            entry = cache.load(job.key)
+            if entry is None:
+                entry = compiling.built(job)
+                cache.store(job.key, *entry)
+            self._built[structure] = entry
+        return self._built[structure]
+
+    def _compiled(self, genome: Genome) -> compiling.Compiled:
+        compiled = self._kernels.pop(genome, None)
+        compiled = compiled or compiling.loaded(*self._entry(genome), self._schedule(genome))
+        self._kernels[genome] = compiled
+        if len(self._kernels) > _KEPT_KERNELS:
+            del self._kernels[next(iter(self._kernels))]
+        return compiled
+
+    def _is_same(self, *genomes: Genome) -> bool:
+        """Whether they have the same code, and the same numbers in it."""
+        forms = set()
+        for genome in genomes:
+            (metadata, code), genes = self._entry(genome), dict(genome)
+            numbers = tuple(genes.get((span, gene)) for span, gene in metadata["knobs"])
+            forms.add((hashlib.sha256(code).digest(), numbers))
+        return len(forms) == 1
+
+    def _offers(self, compiled: compiling.Compiled) -> dict[Any, list[Any]]:
+        """Less those of loops that have no name by which to store them."""
+        given, alone = self._job.schedule.genes, self._job.schedule.threads == 1
+        return {
+            (span, gene): [option for option, departs in options.items() if departs]
+            for (span, gene), options in compiled.offers.items()
+            if places.position_of(self._spans[span])
+            and (span, gene) not in given
+            and not (alone and gene in ("threads", "unproved", "split"))
+        }
+
+    def _mended(self, genome: Genome) -> tuple[Genome, tuple[Repair, ...]]:
+        """Runs the loops that it spreads without a proof over shadow memory."""
+        wishes = tuple(gene for gene in genome if gene[0][1] == "unproved" and gene[1])
+        if not wishes:
+            return genome, ()
+        if wishes not in self._examined:
+            from autopar.racing.repairs import examine
+
+            spans = {span for (span, _), _ in wishes}
+            bare = with_genes(replace(self._job.schedule, loops={}), dict(wishes))
+            found = examine(self._job.program, bare, self._inputs)
+            genes = dict.fromkeys(dict(wishes)) | found.schedule.genes
+            repairs = tuple(
+                Repair(
+                    r.loop.source.filename, r.loop.line, r.array, r.cell, r.iterations, r.lines, way
+                )
+                for r, way in ((repair.race, repair.way) for repair in found.repairs)
+            )
+            self._examined[wishes] = {k: v for k, v in genes.items() if k[0] in spans}, repairs
+        genes, repairs = self._examined[wishes]
+        return genome_of(genes | {k: v for k, v in genome if k[1] != "unproved"}), repairs
+
+    @cached_property
+    def _reference(self) -> list[Any]:
+        serial = compiling.loaded(*self._entry(DEFAULT), replace(self._job.schedule, threads=1))
+        values = [value.copy() for value in self._values(serial)]
+        self._serial_seconds = _nest_seconds(serial)
+        return values
+
+    def _values(self, compiled: compiling.Compiled) -> list[Any]:
+        self._copies.restore()
+        inputs = self._copies.things
+        result = compiled.kernel.run(None, *inputs)
+        if result is None or result[0] < 0:
+            raise Disagrees
+        return snapshots.values_of(self._job.program, result, [inputs[k] for k in self._written])
+
+    def _check(self, compiled: compiling.Compiled) -> None:
+        wanted = self._reference
+        if not snapshots.agree(wanted, self._values(compiled), is_exact=self._job.program.exact):
+            raise Disagrees
+
+    def _sample(self, compiled: compiling.Compiled) -> float:
+        """The seconds of one call, with the copies that its host would make for a replay."""
+        run, inputs = compiled.kernel.run, self._copies.things
+        spent, count, end = 0.0, 0, time.perf_counter() + _SHORTEST_SAMPLE
+        while not count or time.perf_counter() < end:
+            self._copies.restore()
+            started = time.perf_counter()
+            saved = [inputs[k].copy("K") for k in compiled.saved]
+            result = run(None, *inputs)
+            spent, count = spent + time.perf_counter() - started, count + 1
+            del saved, result
+        return spent / count
+
+    def _race(self, one: compiling.Compiled, other: compiling.Compiled) -> tuple[float, float]:
+        """Taking turns cancels whatever else the machine is doing."""
+        if one is other:
+            return 1.0, self._sample(one)
+        mine, theirs, end = list[float](), list[float](), time.perf_counter() + _TRIAL
+        for rounds in range(1, _MOST_ROUNDS + 1):
+            mine.append(self._sample(one))
+            theirs.append(self._sample(other))
+            is_late, ratio = time.perf_counter() > end, min(mine) / min(theirs)
+            if (rounds >= 2 - is_late and ratio > _HOPELESS) or (
+                rounds >= _FEWEST_ROUNDS and is_late
+            ):
+                break
+        paired = statistics.median(a / b for a, b in zip(mine, theirs, strict=True))
+        return (paired * ratio) ** 0.5, min(mine)
+
+    @cached_property
+    def _streaming_seconds(self) -> float:
+        """How long one thread would take just to read the inputs and write the results."""
+        source, best = np.ones(_STREAM_BYTES, np.uint8), float("inf")
+        target = source.copy()
+        for _ in range(2):
+            started = time.perf_counter()
+            np.copyto(target, source)
+            best = min(best, time.perf_counter() - started)
+        size = snapshots.bytes_spanned([*self._inputs, *self._reference])
+        return best * size / (2 * _STREAM_BYTES)
+
+    def _profile(self, compiled: compiling.Compiled) -> dict[int, LoopProfile]:
+        kernel, seconds = compiled.kernel, _nest_seconds(compiled)
+        nests = {note.nest for note in kernel.loops}
+        total = sum(map(kernel.nest_seconds, nests)) / kernel.calls or 1.0
+        loops: dict[int, LoopProfile] = {}
+        for note in sorted(kernel.loops, key=lambda note: kernel.nest_seconds(note.nest)):
+            spent, alone = seconds[note.span], self._serial_seconds.get(note.span)
+            signs = {
+                remark
+                for span, remark in compiled.remarks
+                if any(n.nest == note.nest and n.span == span for n in kernel.loops)
+            }
+            if spent < 2 * self._streaming_seconds:
+                signs.add("bandwidth")
+            elif alone and alone < spent * self._job.schedule.threads * _POOR_USE_OF_THREADS:
+                signs.add("imbalance")
+            else:
+                signs.add("arithmetic")
+            profile = LoopProfile(spent / total, " + ".join(note.patterns), frozenset(signs))
+            loops |= dict.fromkeys((note.span, *note.fused), profile)
+        # A loop that was inlined or rebuilt has no note, and is taken for the nearest that has.
+        noted = dict(loops)
+        for span in {span for span, _ in compiled.offers} - noted.keys() if noted else ():
+            line = self._spans[span].line
+            nearest = min(noted, key=lambda n: (abs(self._spans[n].line - line), -noted[n].heat))
+            loops[span] = replace(noted[nearest], pattern="")
+        return loops
+
+
+def _nest_seconds(compiled: compiling.Compiled) -> dict[int, float]:
+    """For each loop, the time that the busiest nest with a copy of it takes in a call."""
+    kernel, seconds = compiled.kernel, dict[int, float]()
+    for note in kernel.loops:
+        spent = kernel.nest_seconds(note.nest) / max(kernel.calls, 1)
+        seconds[note.span] = max(seconds.get(note.span, 0.0), spent)
+    return seconds

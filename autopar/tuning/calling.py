@@ -1,0 +1,83 @@
+"""Makes the one call from which `tune` learns what a function's kernels are given."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import copy
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from autopar.tuning.snapshots import Copies
+
+
+def call_on_copies(
+    function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> None:
+    """A generator or a coroutine is run to its end."""
+    if isinstance(function, MethodType):
+        return call_on_copies(function.__func__, (function.__self__, *arguments), keywords)
+    values = [*arguments, *keywords.values()]
+    # `deepcopy` would pack a strided view, and part two that overlap.
+    arrays = list(_arrays_in(values, set()))
+    memo = dict(zip(map(id, arrays), Copies(arrays).detach(), strict=True))
+    values = [_copied(value, memo) for value in values]
+    count = len(arguments)
+    result = function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+    if inspect.isgenerator(result):
+        deque(result, maxlen=0)
+    elif inspect.iscoroutine(result) or inspect.isasyncgen(result):
+        _run(result)
+
+
+def _arrays_in(things: Any, seen: set[int]) -> Iterator[Any]:
+    for thing in things:
+        if type(thing) is np.ndarray and not thing.dtype.hasobject and thing.size:
+            yield thing
+        elif type(thing) in (tuple, dict) and id(thing) not in seen:
+            seen.add(id(thing))
+            yield from _arrays_in(thing.values() if type(thing) is dict else thing, seen)
+
+
+def _copied(value: Any, memo: dict[int, Any], depth: int = 0) -> Any:
+    """What cannot be copied, such as a lock or a file, is shared. What holds it is still copied."""
+    attempt = dict(memo)
+    try:
+        result = copy.deepcopy(value, attempt)
+    except Exception:
+        pass
+    else:
+        memo.update(attempt)
+        return result
+    parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    parts = [*parts, *getattr(value, "__dict__", {}).values()]
+    if parts and depth < 4 and not inspect.ismodule(value):
+        for part in parts:
+            memo[id(part)] = _copied(part, memo, depth + 1)
+        return _copied(value, memo, depth=4)
+    return value
+
+
+def _run(awaited: Any) -> None:
+    async def to_the_end() -> None:
+        if inspect.iscoroutine(awaited):
+            await awaited
+        else:
+            async for _ in awaited:
+                pass
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # as in a notebook
+        with ThreadPoolExecutor(1) as executor:
+            executor.submit(contextvars.copy_context().run, asyncio.run, to_the_end()).result()
+        return
+    asyncio.run(to_the_end())

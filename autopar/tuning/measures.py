@@ -1,0 +1,62 @@
+"""What the search proposes, and what it learns from trying that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from autopar.analysis.choices import Locus
+from autopar.backends.schedule import NUMERIC_GENES
+from autopar.tuned import Outcome, Repair
+
+# The genes that depart from the rules, in order.
+Genome: TypeAlias = tuple[tuple[Locus, Any], ...]
+DEFAULT: Genome = ()
+
+
+def genome_of(genes: Mapping[Locus, Any]) -> Genome:
+    return tuple(sorted((locus, value) for locus, value in genes.items() if value is not None))
+
+
+def is_numeric(locus: Locus) -> bool:
+    return locus[1] in NUMERIC_GENES
+
+
+def structure_of(genome: Genome) -> Genome:
+    """The part of it that needs a compile."""
+    return tuple(gene for gene in genome if not is_numeric(gene[0]))
+
+
+@dataclass(frozen=True)
+class LoopProfile:
+    heat: float = 0.0  # the share of the region's time that its nest takes
+    pattern: str = ""
+    # From the compiler: "strided", "not vectorised". From the clock: "bandwidth", "imbalance" or
+    # "arithmetic", whichever holds its nest back.
+    signs: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Measure:
+    genome: Genome  # as it ran: mended, and without the genes that were refused
+    outcome: Outcome
+    relative: float = float("inf")  # its time, in that of the genome that ran beside it
+    seconds: float = 0.0  # of one run
+    compile_seconds: float = 0.0
+    # The options that would change its code, and the knobs, which list none.
+    offers: Mapping[Locus, Sequence[Any]] = field(default_factory=dict)
+    loops: Mapping[int, LoopProfile] = field(default_factory=dict)
+    refused: Genome = ()
+    repairs: tuple[Repair, ...] = ()
+    detail: str = ""
+
+
+class Bench(Protocol):
+    """Each method returns within `limit` seconds."""
+
+    def trial(self, genome: Genome, beside: Genome, limit: float) -> Measure:
+        """Checks a genome against the serial result, and times it in turn with another."""
+
+    def duel(self, genomes: Sequence[Genome], seconds: float, limit: float) -> list[list[float]]:
+        """For each, its time in every round. There is no round if any of them fails."""

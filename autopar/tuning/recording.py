@@ -1,0 +1,138 @@
+"""Watches kernels run, and keeps a copy of the inputs of each, on which it can be tried again.
+
+A kernel only computes: what a region prints or hands to Python is done by its host. Running the
+kernel alone therefore repeats no effect of the function.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from autopar import compiling, registry
+from autopar.analysis.ir import Span
+from autopar.analysis.locking import compiler_lock
+from autopar.analysis.source import FunctionSource
+from autopar.owner import Family
+from autopar.sites import RegionSite
+from autopar.tuning import applying, places
+from autopar.tuning.entries import Entry
+from autopar.tuning.snapshots import Copies, bytes_spanned
+from autopar.variants import Native
+
+_SHARE_OF_MEMORY = 0.25
+
+
+@dataclass
+class Recording:
+    """One region, at one class of sizes."""
+
+    source: FunctionSource
+    spans: Sequence[Span]
+    job: compiling.Job  # with no tuned gene
+    blank: Entry  # what its entry will be, less the loops
+    label: str
+    inputs: Sequence[Any] = ()  # as they were before a call that reached an outcome
+    obstacle: str = "no call of it ran to its end"
+    seconds: float = 0.0
+
+
+class Recorder:
+    """The regions of `family` are compiled however little work they have."""
+
+    def __init__(self, family: Family | None = None) -> None:
+        self._family, self._lock = family, threading.RLock()
+        self._recordings: dict[tuple[int, int], Recording] = {}
+        self._undoing: list[Callable[[], None]] = []
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+        self._room = _SHARE_OF_MEMORY * memory
+
+    @property
+    def recordings(self) -> list[Recording]:
+        """The busiest come first. Of those that would share an entry, it stands for all."""
+        found: dict[str, Recording] = {}
+        for recording in sorted(self._recordings.values(), key=lambda r: -r.seconds):
+            found.setdefault(recording.blank.identity, recording)
+        return list(found.values())
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with compiler_lock:
+            for site in list(self._family.sites) if self._family else ():
+                site.forget()
+            for site in (site for family in registry.all_families() for site in family.sites):
+                for variant in site.variants:
+                    if isinstance(variant, Native):
+                        self.watch(site, variant)
+            applying.recorders.append(self)
+        try:
+            yield
+        finally:
+            with compiler_lock:
+                applying.recorders.remove(self)
+                while self._undoing:
+                    self._undoing.pop()()
+
+    def insists_on(self, site: RegionSite) -> bool:
+        return site.owner.family is self._family
+
+    def watch(self, site: RegionSite, variant: Native) -> None:
+        if variant.kernel is None:
+            return
+        run, classify = variant.kernel.run, applying.size_classifier(variant.untuned.program)
+
+        def recorded(cancel_flag: object, *inputs: Any) -> Any:
+            recording = self._recording(site, variant, classify(*inputs))
+            copies = self._copies(recording, inputs)
+            started = time.perf_counter()
+            result = run(cancel_flag, *inputs)
+            recording.seconds += time.perf_counter() - started
+            if copies is not None and result is not None and result[0] >= 0:
+                recording.inputs, recording.obstacle = copies, ""
+                self._room -= bytes_spanned(copies)
+            return result
+
+        variant.run_through(recorded)
+        self._undoing.append(lambda: variant.run_through(run))
+
+    def _recording(self, site: RegionSite, variant: Native, size_class: int) -> Recording:
+        key = id(variant), size_class
+        if key not in self._recordings:
+            with self._lock:
+                self._recordings.setdefault(key, _described(site, variant, size_class))
+        return self._recordings[key]
+
+    def _copies(self, recording: Recording, inputs: Sequence[Any]) -> Sequence[Any] | None:
+        if not recording.obstacle:
+            return None
+        if recording.job.is_distributed:
+            recording.obstacle = "it is meant for a cluster"
+            return None
+        try:
+            if bytes_spanned(inputs) <= self._room:
+                return Copies(inputs).detach()
+        except MemoryError:
+            pass
+        recording.obstacle = "there is too little memory for a copy of its inputs"
+        return None
+
+
+def _described(site: RegionSite, variant: Native, size_class: int) -> Recording:
+    source, first, job = site.start.source, site.start.statements[0], variant.untuned
+    blank = Entry(
+        function=places.name_of(source),
+        file=os.path.abspath(source.filename),
+        source=places.digest_of(source),
+        region=places.position_in(source, first) or "",
+        size_class=size_class,
+        hardware=applying.hardware(job.schedule.threads),
+        loops=(),
+        options=applying.options_of(job),
+        helpers=places.helpers_in(variant.spans),
+    )
+    return Recording(source, variant.spans, job, blank, f"{blank.function}, line {first.lineno}")

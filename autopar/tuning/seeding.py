@@ -1,0 +1,48 @@
+"""Finds, among the stored winners, first guesses for a region that is about to be tuned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from autopar.analysis.choices import Locus
+from autopar.tuning import applying, store
+from autopar.tuning.entries import Entry
+from autopar.tuning.measures import Genome, Measure, genome_of
+from autopar.tuning.recording import Recording
+
+_MOST_SEEDS = 3
+
+
+def seeds_for(recording: Recording, default: Measure) -> list[Genome]:
+    """Its own function's come first, then those of loops with the same patterns."""
+    blank = recording.blank
+
+    def distance(entry: Entry) -> tuple[Any, ...]:
+        is_other = entry.source != blank.source, entry.identity != blank.identity
+        gap = abs(entry.size_class - blank.size_class)
+        return *is_other, entry.hardware != blank.hardware, gap, -entry.speedup
+
+    seeds: dict[Genome, None] = {}
+    for entry in sorted(store.entries(), key=distance):
+        is_own = entry.source == blank.source
+        genes = applying.genes_of(entry, recording.spans) if is_own else dict(_like(entry, default))
+        if genes and len(seeds) < _MOST_SEEDS:
+            seeds[genome_of(genes)] = None
+    return list(seeds)
+
+
+def _like(entry: Entry, default: Measure) -> Iterator[tuple[Locus, Any]]:
+    for loop in (loop for loop in entry.loops if loop.pattern):
+        for span, profile in sorted(default.loops.items(), key=lambda item: -item[1].heat):
+            if profile.pattern == loop.pattern and _are_offered(span, loop.genes, default):
+                yield from (((span, gene), value) for gene, value in loop.genes.items())
+                break
+
+
+def _are_offered(span: int, genes: Mapping[str, Any], default: Measure) -> bool:
+    offers = default.offers
+    return all(
+        (span, gene) in offers and value in (offers[span, gene] or [value])
+        for gene, value in genes.items()
+    )

@@ -1,0 +1,116 @@
+"""Keeps a bench in a child process, where a crash or a hang costs one trial and nothing more."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import math
+import os
+import signal
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NoReturn
+
+from autopar.tuned import Outcome
+from autopar.tuning.measures import Genome, Measure
+
+_GRACE_SECONDS = 5
+_LONGEST_SECONDS = 1e6
+
+
+class _Lost(Exception):
+    def __init__(self, outcome: Outcome, detail: str) -> None:
+        self.outcome, self.detail = outcome, detail
+
+
+class Worker:
+    """A `Bench`. The child is forked, so it finds the program and its inputs where they are."""
+
+    def __init__(self, make_bench: Callable[[], Any]) -> None:
+        self._make_bench = make_bench
+        self._child: tuple[int, Connection] | None = None
+
+    def trial(self, genome: Genome, beside: Genome, limit: float) -> Measure:
+        try:
+            measure: Measure = self._ask("trial", (genome, beside), limit)
+        except _Lost as lost:
+            return Measure(genome, lost.outcome, detail=lost.detail)
+        return measure
+
+    def duel(self, genomes: Sequence[Genome], seconds: float, limit: float) -> list[list[float]]:
+        try:
+            times: list[list[float]] = self._ask("duel", (genomes, seconds), limit)
+        except _Lost:
+            return [[] for _ in genomes]
+        return times
+
+    def close(self) -> int:
+        """Ends the child, and gives its wait status."""
+        if self._child is None:
+            return 0
+        (process, connection), self._child = self._child, None
+        connection.close()
+        with suppress(ProcessLookupError, ChildProcessError):  # if the program ignores SIGCHLD
+            os.kill(process, signal.SIGKILL)
+            return os.waitpid(process, 0)[1]
+        return 0
+
+    def _ask(self, method: str, arguments: tuple[Any, ...], limit: float) -> Any:
+        limit = min(max(limit, 0), _LONGEST_SECONDS)
+        try:
+            connection = self._connection()
+            connection.send((method, arguments, limit))
+            if not connection.poll(limit):
+                raise _Lost("timed out", f"it took over {limit:.1f} s")
+            is_done, answer = connection.recv()
+        except (EOFError, OSError) as error:
+            code = os.waitstatus_to_exitcode(self.close())
+            cause = signal.strsignal(-code) if code < 0 else None
+            raise _Lost("crashed", cause or str(error) or f"exit status {code}") from None
+        except BaseException:
+            self.close()  # or its answer would be taken for that of the next question
+            raise
+        if not is_done:
+            raise _Lost("failed", answer)
+        return answer
+
+    def _connection(self) -> Connection:
+        if self._child is None:
+            ours, theirs = Pipe()
+            with warnings.catch_warnings():
+                # The child takes no lock but the compiler's, which a fork waits for.
+                warnings.simplefilter("ignore")
+                process = os.fork()
+                if not process:
+                    _serve(self._make_bench, theirs, ours)
+            self._child = process, ours
+            theirs.close()
+        return self._child[1]
+
+
+def _serve(make_bench: Callable[[], Any], connection: Connection, parents: Connection) -> NoReturn:
+    try:
+        # Nothing of the user's may run here: no finaliser, signal handler or exit function.
+        gc.freeze()
+        faulthandler.disable()
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals():
+            if number == signal.SIGALRM or callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        parents.close()
+        bench = None
+        while True:
+            method, arguments, limit = connection.recv()
+            signal.alarm(math.ceil(limit) + _GRACE_SECONDS)  # in case the parent dies meanwhile
+            try:
+                bench = bench or make_bench()
+                answer = True, getattr(bench, method)(*arguments)
+            except Exception as error:
+                answer = False, repr(error)
+            signal.alarm(0)
+            connection.send(answer)
+    finally:
+        os._exit(0)
