@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -83,6 +84,21 @@ class RegionStart:
     def captured(self) -> Names:
         """The variables shared with other functions, through cells."""
         return self._visibility.captured
+
+    @cached_property
+    def is_whole_await(self) -> bool:
+        """Whether it is in a coroutine that never awaits, all of which is its caller's await."""
+        is_coroutine = bool(self.source.code.co_flags & inspect.CO_COROUTINE)
+        if self.is_expression or not is_coroutine or self.source.is_module_level:
+            return False
+        nodes = walk_scope(self.source.node.body)
+        return not any(suspends(node) or isinstance(node, ast.AsyncWith) for node in nodes)
+
+    @cached_property
+    def may_suspend(self) -> bool:
+        """Whether its site may answer with an awaitable."""
+        is_async = isinstance(self.source.node, ast.AsyncFunctionDef)
+        return is_async and (self.is_whole_await or any(map(suspends, walk_scope(self.statements))))
 
     @cached_property
     def visible_after(self) -> tuple[Names, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
@@ -18,6 +18,7 @@ from autopar.owner import Family, families
 from autopar.travelling import Ticket
 
 if TYPE_CHECKING:
+    from autopar.overlap.sites import OverlapSite
     from autopar.sites import RegionSite
 
 _Decorated = TypeVar("_Decorated", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
@@ -38,6 +39,7 @@ class Program:
     sites: list[RegionSite]  # grows as helpers are followed
     enabled: bool  # False under AUTOPAR_DISABLE
     is_closed: bool = False  # it has made way for newer functions
+    overlaps: Sequence[OverlapSite] = ()
 
 
 @overload
@@ -94,13 +96,23 @@ def known_programs() -> list[Program]:
     return [
         _program(family.home, family)
         for family in registry.all_families()
-        if not family.is_automatic or any(site.variants for site in family.sites)
+        if not family.is_automatic
+        or any(site.variants for site in family.sites)
+        or any(site.is_promising for site in family.overlaps)
     ]
 
 
 def _program(function: FunctionType, family: Family) -> Program:
     source = family.root.source
-    return Program(function, family.options, source, family.sites, family.enabled, family.is_closed)
+    return Program(
+        function,
+        family.options,
+        source,
+        family.sites,
+        family.enabled,
+        family.is_closed,
+        family.overlaps,
+    )
 
 
 def _decorate(function: object, given: OptionValues) -> object:

@@ -41,6 +41,10 @@ def findings_of(program: Program) -> Findings:
         return Findings(name, options, notice, (), ())
     survey = _Survey(program, program.source)
     regions = survey.regions()
+    if program.overlaps:
+        from autopar.overlap.telling import with_overlaps
+
+        regions = with_overlaps(regions, program.overlaps)
     notice = ""
     if not program.enabled:
         notice = f"{_DISABLED}, so it runs in CPython as it is."

@@ -12,6 +12,7 @@ from autopar.analysis.regions import HelperCall
 from autopar.rewrite import pickle_as_dormant
 
 if TYPE_CHECKING:
+    from autopar.overlap.sites import OverlapSite
     from autopar.owner import Owner
     from autopar.sites import RegionSite
 
@@ -60,6 +61,11 @@ class CallSite:
             pass
         return callee
 
+    @property
+    def reaches_kernels(self) -> bool:
+        """Whether anything in the functions that it has called can be compiled."""
+        return any(not isinstance(s, CallSite) and s.is_promising for s in self._sites_ahead())
+
     def retire(self) -> None:
         self._is_retired = True
         self._owner.retire(self)
@@ -88,7 +94,7 @@ class CallSite:
         if not ahead or self._hope_left <= 0:
             self.retire()
 
-    def _sites_ahead(self) -> Iterator[RegionSite | CallSite]:
+    def _sites_ahead(self) -> Iterator[RegionSite | CallSite | OverlapSite]:
         """The live regions that this call reaches, and the calls whose callees are not yet known.
 
         A search, so that recursive helpers do not keep one another awake.

@@ -168,7 +168,7 @@ def _details(remark: _Remark) -> Iterator[Text]:
 
 
 def _outcome(record: LoopRecord | RegionRecord) -> str:
-    if record.target == "python":
+    if record.target == "python" and not record.parallel:
         return "CPython"
     return "parallel" if record.parallel else "one thread"
 
@@ -179,7 +179,9 @@ def _summary(regions: Sequence[RegionRecord]) -> str:
     counts = Counter(map(_outcome, regions))
     wording = {"parallel": "parallel", "one thread": "on one thread", "CPython": "in CPython"}
     shares = ", ".join(f"{counts[key]} {words}" for key, words in wording.items() if counts[key])
-    seconds = sum(region.seconds for region in regions)
+    seconds = sum(
+        region.seconds for region in regions if region.target not in ("python", "asyncio")
+    )
     time = f"; {_duration(seconds)} in native loops" if seconds else ""
     return f"{_count(len(regions), 'region')}: {shares}{time}"
 

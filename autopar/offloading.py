@@ -8,8 +8,6 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
-import numpy as np
-
 
 def is_in_task() -> bool:
     asyncio = sys.modules.get("asyncio")
@@ -19,11 +17,23 @@ def is_in_task() -> bool:
         return False
 
 
+async def compile_aside(compile_it: Callable[[], Any]) -> Any:
+    """Compiles on another thread. If this is cancelled, that goes on for the next call's sake."""
+    import asyncio
+
+    try:
+        future = asyncio.get_running_loop().run_in_executor(None, copy_context().run, compile_it)
+    except RuntimeError:  # the executor has been shut down
+        return compile_it()
+    return await future
+
+
 async def run_aside(run: Callable[..., Any], inputs: Sequence[object]) -> Any:
     """Calls a kernel on another thread. Cancellation stops it, and waits until it has stopped."""
     # Imported here, as only a program that already uses asyncio gets this far.
     import asyncio
 
+    import numpy as np
     from asyncio_extras import call_in_executor
 
     cancel_flag = np.zeros(1, np.int64)

@@ -10,7 +10,7 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.locking import compiler_lock
-from autopar.analysis.regions import RegionPlan, RegionStart, plan_regions
+from autopar.analysis.regions import RegionPlan, plan_regions
 from autopar.analysis.source import (
     FunctionSource,
     is_rewritten,
@@ -23,6 +23,7 @@ from autopar.analysis.source import (
 from autopar.faults import CompilerFault
 from autopar.following import CallSite
 from autopar.options import Options
+from autopar.overlap.sites import OverlapSite, overlap_sites
 from autopar.recompile import with_nested_code
 from autopar.rewrite import LoopBody, rewrite
 from autopar.sites import RegionSite
@@ -66,6 +67,7 @@ class Family:
         self.is_closed = False
         self.home = _without_cell_contents(function)
         self.sites: list[RegionSite] = []
+        self.overlaps: list[OverlapSite] = []
         self.owners: list[Owner] = []
         # Each entry holds the code and the globals whose ids are in its key.
         self._helpers: dict[tuple[int, int, bool, bool], Owner] = {}
@@ -102,7 +104,7 @@ class Family:
         for owner in list(self.owners):
             owner.close()
         self.is_closed, self.home = True, self.root.function
-        self.sites, self.owners, self._helpers = [], [], {}
+        self.sites, self.overlaps, self.owners, self._helpers = [], [], [], {}
 
 
 class Owner:
@@ -124,7 +126,7 @@ class Owner:
         self.live = False
         self.code = self._own_code = self._plain_code = function.__code__
         self._plan: RegionPlan | None = None
-        self._sites: dict[RegionStart | ast.Call, RegionSite | CallSite] = {}
+        self._sites: dict[object, RegionSite | CallSite | OverlapSite] = {}
         self._loop_bodies: Sequence[LoopBody] = ()
         self._retired: set[object] = set()
         self._idle_entries = self._rewrites = 0
@@ -140,7 +142,9 @@ class Owner:
         except Exception as error:
             self._give_up(error)
         self._rewrite()
-        family.sites += [site for site in self._sites.values() if not isinstance(site, CallSite)]
+        others = (CallSite, OverlapSite)
+        family.sites += [site for site in self._sites.values() if not isinstance(site, others)]
+        family.overlaps += self._overlaps()
         if family.is_automatic and not (source and source.is_module_level):
             self._own_nested(function.__code__)
             self._publish()
@@ -169,7 +173,14 @@ class Owner:
             clone = self._reusable_clone = with_code(function, self.code)
         return clone
 
-    def live_sites(self) -> list[RegionSite | CallSite]:
+    def site_at(self, node: ast.Call) -> CallSite | None:
+        site = self._sites.get(node)
+        return site if isinstance(site, CallSite) else None
+
+    def _overlaps(self) -> list[OverlapSite]:
+        return [site for site in self._sites.values() if isinstance(site, OverlapSite)]
+
+    def live_sites(self) -> list[RegionSite | CallSite | OverlapSite]:
         return [site for site in self._sites.values() if site not in self._retired]
 
     def retire(self, site: object) -> None:
@@ -232,6 +243,7 @@ class Owner:
         )
         self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
         self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
+        self._sites |= {site.stretch: site for site in overlap_sites(plan, self, handled)}
 
     def _give_up(self, error: Exception) -> None:
         self._sites = {}
@@ -259,7 +271,9 @@ class Owner:
         if self._plan and self.live_sites():
             self._rewrites += 1
             try:
-                rewritten = rewrite(self._plan, dict(self._sites))
+                rewritten = rewrite(
+                    self._plan, dict(self._sites), [s for s in self._overlaps() if s.live]
+                )
             except Exception as error:
                 if not self.live:  # else the code that it has is as right as it was
                     self._give_up(error)

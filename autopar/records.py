@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from autopar.outline import Kind
 
-Target: TypeAlias = Literal["python", "cpu", "cluster"]
+Target: TypeAlias = Literal["python", "cpu", "cluster", "asyncio"]
 
 
 @dataclass(frozen=True)

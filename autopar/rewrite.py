@@ -26,9 +26,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from autopar.analysis.names import Loop, NestedScope, assigned_names, declared_names, walk_scope
+from autopar.analysis.names import Loop, NestedScope, assigned_names, declared_names
 from autopar.analysis.regions import (
     BREAK,
     CONTINUE,
@@ -40,10 +40,12 @@ from autopar.analysis.regions import (
     RegionPlan,
     RegionStart,
     executable_body,
-    suspends,
     without_declarations,
 )
 from autopar.recompile import Constants, recompile
+
+if TYPE_CHECKING:
+    from autopar.overlap.weaving import Weaver
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -64,6 +66,11 @@ class Dormant:
 
     def follow(self, callee: object) -> object:
         return callee
+
+    def run(self) -> object:
+        from autopar.overlap.runs import Run
+
+        return Run(None)
 
 
 def pickle_as_dormant(constant: object) -> tuple[type[Dormant], tuple[()]]:
@@ -89,9 +96,13 @@ class Rewritten:
     loop_bodies: Sequence[LoopBody]
 
 
-def rewrite(plan: RegionPlan, sites: Mapping[RegionStart | ast.Call, Site]) -> Rewritten:
+def rewrite(plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[Any] = ()) -> Rewritten:
     """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
     rewriter = _Rewriter(plan, sites)
+    if overlaps:
+        from autopar.overlap.weaving import Weaver
+
+        rewriter.weaver = Weaver(overlaps, rewriter.constants, rewriter.meet)
     body = rewriter.function_body()
     return Rewritten(recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies)
 
@@ -111,6 +122,10 @@ class _Rewriter:
         self._source = plan.scope.source
         self._site_at = sites
         self._sites: list[Site] = []  # those met so far, dead ones too
+        self.weaver: Weaver | None = None
+
+    def meet(self, site: Site) -> None:
+        self._sites.append(site)
 
     def function_body(self) -> list[ast.stmt]:
         whole, body = self._source.node.body, executable_body(self._source)
@@ -132,17 +147,26 @@ class _Rewriter:
         for statement in without_declarations(statements):
             number = self._plan.numbers.get(statement)
             start = self._live_start(statement)
+            if self.weaver:
+                self.weaver.before(statement, result)
             if number is None or (start is None and number > reach):
-                result.append(self._node(statement))
-                continue
-            if start:
-                entry = self._entry(start)
-                if number <= reach:
-                    entry = [ast.If(_no_outcome(), [_forget(), *entry], [])]
-                result += self._at(statement, entry)
-                reach = start.first + len(start.statements) - 1
-            result += self._at(statement, [self._run_or_skip(statement, number, number < reach)])
+                result += self._statement(statement)
+            else:
+                if start:
+                    entry = self._entry(start)
+                    if number <= reach:
+                        entry = [ast.If(_no_outcome(), [_forget(), *entry], [])]
+                    result += self._at(statement, entry)
+                    reach = start.first + len(start.statements) - 1
+                either = self._run_or_skip(statement, number, number < reach)
+                result += self._at(statement, [either])
+            if self.weaver:
+                self.weaver.after(statement, result)
         return result or ([ast.Pass()] if statements else [])
+
+    def _statement(self, statement: ast.stmt) -> list[ast.stmt]:
+        result = self._node(statement)
+        return self.weaver.statement(statement, result) if self.weaver else [result]
 
     def _live_start(self, node: ast.stmt | ast.expr) -> RegionStart | None:
         start = self._plan.starts.get(node)
@@ -169,7 +193,8 @@ class _Rewriter:
             )
             wait = _forget_on_error(_set_outcome(ast.Await(_load(_OUTCOME))))
             entry.append(ast.If(is_awaitable, [wait], []))
-        return [ast.If(_live(site), entry, [_set_outcome(ast.Constant(None))])]
+        is_open = self.weaver.admitting(start, _live(site)) if self.weaver else _live(site)
+        return [ast.If(is_open, entry, [_set_outcome(ast.Constant(None))])]
 
     def _entry_with_unbound_inputs(self, site: ast.expr, start: RegionStart) -> list[ast.stmt]:
         """Gathers the doubtful inputs in a list, which borrows the outcome's variable."""
@@ -189,14 +214,10 @@ class _Rewriter:
         ]
 
     def _may_suspend(self, start: RegionStart) -> bool:
-        if getattr(self._site_at[start], "awaits_cluster", False):
-            return True
-        return isinstance(self._source.node, ast.AsyncFunctionDef) and any(
-            map(suspends, walk_scope(start.statements))
-        )
+        return start.may_suspend or getattr(self._site_at[start], "awaits_cluster", False)
 
     def _run_or_skip(self, statement: ast.stmt, number: int, more_follow: bool) -> ast.stmt:
-        run = [_forget(), self._node(statement)]
+        run = [_forget(), *self._statement(statement)]
         skip: list[ast.stmt] = [
             ast.If(
                 _compare(ast.Constant(name), ast.In(), _load(_OUTCOME)),
@@ -252,9 +273,11 @@ class _Rewriter:
         is_call = isinstance(node, ast.Call) and node in self._plan.calls and self._is_live(node)
         if is_call and isinstance(node, ast.Call) and isinstance(result, ast.Call):
             self._follow(result, self.constants.node(self._site_at[node]))
-        if start is None:
-            return result
-        return self._offer(self.constants.node(self._site_at[start]), start, result)
+        if self.weaver:
+            result = self.weaver.comprehension(node, result)
+        if start:
+            result = self._offer(self.constants.node(self._site_at[start]), start, result)
+        return self.weaver.expression(node, result) if self.weaver else result
 
     def _loop_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
         earlier_sites = len(self._sites)

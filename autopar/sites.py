@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from autopar import offloading
 from autopar.analysis.locking import compiler_lock
 from autopar.analysis.regions import RegionStart
+from autopar.foresight import Foresight
 from autopar.rewrite import pickle_as_dormant
-from autopar.workload import Warmth, steps_in
+from autopar.workload import HUGE, Warmth, steps_in
 
 if TYPE_CHECKING:
     from autopar.owner import Owner
@@ -89,14 +93,63 @@ class RegionSite:
         """Ends the chain: no variant before `position` suits these inputs."""
         if self._is_spoken_for():
             return None
+        if isinstance(self.start.source.node, ast.AsyncFunctionDef) and offloading.is_in_task():
+            with suppress(RecursionError):
+                foresight = Foresight(self.start, self.owner.function, inputs)
+                may_suspend = self.start.may_suspend and not self.owner.options.exact
+                if may_suspend and foresight.awaits_long_work():
+                    return self._extend_aside(position, inputs)
+                if self._would_hold_up_the_loop(foresight, inputs):
+                    return None
+        variant = self._variant_at(position, inputs)
+        return variant.enter(*inputs) if variant else None
+
+    def _variant_at(self, position: int, inputs: Sequence[object]) -> Variant | None:
         with compiler_lock:
             if len(self.variants) == position and self.live:
                 try:
                     self._add_variant(inputs)
                 except RecursionError:  # the user's own statements may still fit on the stack
                     return None
-            variant = self.variants[position] if position < len(self.variants) else None
-        return variant.enter(*inputs) if variant else None
+            return self.variants[position] if position < len(self.variants) else None
+
+    async def _extend_aside(self, position: int, inputs: Sequence[object]) -> Any:
+        variant = await offloading.compile_aside(partial(self._variant_at, position, inputs))
+        outcome = variant.enter(*inputs) if variant else None
+        return outcome if outcome is None or type(outcome) is dict else await outcome
+
+    def _would_hold_up_the_loop(self, foresight: Foresight, inputs: Sequence[object]) -> bool:
+        """Whether to spare code that does I/O the loading of the compiler, or a wait for it."""
+        options, first = self.owner.options, self.start.statements[0]
+        if options.parallel == "always" or options.strict:
+            return False
+        if "autopar.specialising" in sys.modules and compiler_lock.acquire(blocking=False):
+            compiler_lock.release()
+            return False
+        if not foresight.does_io(self.start.source.node.body):
+            return False
+        if not foresight.does_io([first]):
+            values = dict(zip(self.start.inputs, inputs, strict=True))
+            unknown = HUGE if isinstance(first, ast.For | ast.While) else 1
+            namespace = self.owner.function.__globals__
+            self._warmth.estimate = steps_in([first], values, namespace, unknown)
+        if self._warmth.add_entry():
+            return False
+        if not self.variants:  # guessing is too slow to do at every entry
+            self.enter = self._pass if foresight.does_io([first]) else self._warm_up_in_task
+        return True
+
+    def _warm_up_in_task(self, *inputs: object) -> Any:
+        is_due = self._warmth.wants_estimate(inputs) or self._warmth.add_entry()
+        return self._extend(0, *inputs) if is_due else None
+
+    def _pass(self, *inputs: object) -> Any:
+        """For a statement that did I/O, while nothing has needed the compiler."""
+        self._warmth.entries += 1
+        is_due = "autopar.specialising" in sys.modules and self._warmth.entries.bit_count() == 1
+        if self._warmth.entries >= _ENTRIES_WITH_NO_WORK and not is_due:
+            self.retire()
+        return self._extend(0, *inputs) if is_due else None
 
     def _is_spoken_for(self) -> bool:
         """Whether the leader has found too little work in these statements, and others besides."""

@@ -24,5 +24,7 @@ def test_example_matches_the_plain_function_on_several_cores(example, tmp_path):
     assert "CompilerFault" not in done.stderr
     assert re.search(r"^same result: +yes$", done.stdout, re.MULTILINE)
     assert re.search(r"^speed-up: +\d+\.\dx$", done.stdout, re.MULTILINE)
-    if has_several_cores():
+    if "overlapped:" in done.stdout:
+        assert re.search(r"^overlapped: +yes$", done.stdout, re.MULTILINE)
+    elif has_several_cores():
         assert re.search(r"^several cores: +yes$", done.stdout, re.MULTILINE)

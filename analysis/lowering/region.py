@@ -167,8 +167,12 @@ class RegionLowering(OutsideStops):
         )
         self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
         count = len(self.statements)
+        if self.start.is_whole_await and self.outside.is_untouched:
+            # With no `await` in sight, what it writes may count on not being interleaved.
+            program = ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
+            self.has_awaited |= not written_inputs(program)
         # Off the event loop, other tasks could take its turn at a generator.
-        self.has_awaited &= not self.inputs.lent
+        self.has_awaited &= not (self.inputs.lent or self.exact)
         return Lowered(
             self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
         )

@@ -52,6 +52,11 @@ def pool_for(options: Options, *, holds_gil: bool) -> Pool:
         return Pool(_executors[key], where, workers)
 
 
+def has_processes(options: Options) -> bool:
+    """Whether worker processes have been paid for already."""
+    return ("processes", options.threads or default_threads()) in _executors
+
+
 def discard(pool: Pool) -> None:
     """Forgets a pool that has broken, so that the next one asked for is new."""
     with _lock:

@@ -1,0 +1,351 @@
+"""Hands the calls of one step to threads or to other processes, as measuring them shows best.
+
+The first calls run on one thread while this one keeps asking for the GIL. Calls that turn out too
+quick are given back. Those that keep it waiting go to processes, and the rest to threads.
+"""
+
+from __future__ import annotations
+
+import math
+import queue
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from contextvars import Context
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from autopar.analysis.concurrency.stages import Kind, Node
+from autopar.analysis.locking import compiler_lock
+from autopar.options import default_threads
+from autopar.overlap import executors
+from autopar.overlap.executors import Pool
+from autopar.overlap.results import Result, failure
+from autopar.overlap.steps import Call
+from autopar.overlap.window import settings_made
+
+if TYPE_CHECKING:
+    from autopar.overlap.shipping import Shipper
+    from autopar.overlap.sites import OverlapSite
+
+Order: TypeAlias = tuple[Call, Callable[[Result | None], None]]
+"""A call, and who gets its result. None tells the function to make the call itself."""
+
+# In seconds.
+_TOO_QUICK = 100e-6
+_BATCH = 0.02
+_PROBE = 0.03
+_SAMPLE = 0.001
+_WORTH_PROCESSES = 0.3
+
+_CALLS_TO_JUDGE = 4
+_LARGEST_BATCH = 256
+
+_local = threading.local()
+
+
+def is_in_pool() -> bool:
+    return getattr(_local, "is_in_pool", False)
+
+
+def note_in_pool(is_inside: bool) -> None:
+    _local.is_in_pool = is_inside
+
+
+@dataclass(eq=False)
+class _Batch:
+    orders: list[Order]
+    is_remote: bool = False
+    is_alone: bool = True
+    began: float = field(default_factory=time.perf_counter)
+    seconds: float = 0.0
+    processor_seconds: float = 0.0
+    parcel: Any = None
+
+
+class Dispatcher:
+    """It has a thread of its own. Other threads use only `submit`, `stop` and the attributes."""
+
+    def __init__(self, site: OverlapSite, step: Node, context: Context) -> None:
+        options = site.owner.options
+        self._site, self._step, self._context, self._options = site, step, context, options
+        self._cores = options.threads or default_threads()
+        self.appetite = 2 * self._cores
+        self.has_given_up = options.parallel == "never"
+        self.was_too_quick = False
+        self.ended: Future[None] = Future()
+        self._is_eager = options.parallel == "always"
+        self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._pending: deque[Order] = deque()
+        self._running: set[_Batch] = set()
+        self._is_stopped = self._is_started = self._is_measured = False
+        self._threads = executors.pool_for(replace(options, target="cpu"), holds_gil=False)
+        self._thread_count = 1
+        self._remote: Pool | None = None
+        self._shipper: Shipper | None = None
+        self._is_warm = self._wants_processes = False
+        self._may_ship = step.kind is Kind.MARKED
+        self._calls, self._busy, self._processor, self._per_call = 0, 0.0, 0.0, math.inf
+        self._watched = self._held = self._shared_busy = self._shared_processor = 0.0
+        self._remote_busy = self._packing = 0.0
+        self._submitted = self._answered = 0
+        self._began = time.perf_counter()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._answered < self._submitted
+
+    def submit(self, call: Call, deliver: Callable[[Result | None], None]) -> None:
+        self._submitted += 1
+        self._events.put((call, deliver))
+        if not self._is_started:
+            self._is_started = True
+            threading.Thread(target=self._serve, name="autopar", daemon=True).start()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._events.put(None)
+
+    def _serve(self) -> None:
+        try:
+            if self._options.target == "cluster" and self._may_ship:
+                self._go_remote(eager=False)
+        except Exception as error:
+            self._refuse_all(error)
+        while not self._is_stopped or self._running:
+            try:
+                self._handle(self._next_event())
+                while not self._events.empty():
+                    self._handle(self._events.get())
+                self._decide()
+                self._hand_out()
+            except Exception as error:  # a pool that has been shut down, as Python is ending
+                self._give_up(f"its calls could not be handed out: {error!r}")
+                self._hand_out()
+        self.ended.set_result(None)
+
+    def _refuse_all(self, error: Exception) -> None:
+        while (event := self._events.get()) is not None:
+            self._answer(event, Result(error=error))
+
+    def _next_event(self) -> Any:
+        if self._is_measured or not self._running:
+            is_unsure = self._wants_processes and self._running
+            try:
+                return self._events.get(timeout=_PROBE if is_unsure else None)
+            except queue.Empty:
+                return None
+        before = time.perf_counter()
+        time.sleep(_SAMPLE)
+        passed = time.perf_counter() - before
+        # A compile holds the GIL, though the kernel will not.
+        if compiler_lock.acquire(blocking=False):
+            compiler_lock.release()
+            self._watched += passed
+            self._held += passed if passed > 0.8 * sys.getswitchinterval() else 0.0
+        return None
+
+    def _handle(self, event: Any) -> None:
+        if isinstance(event, Future):
+            self._is_warm = True
+        elif event is not None and isinstance(event[0], Call):
+            self._pending.append(event)
+        elif event is not None:
+            batch, future = event
+            self._running.discard(batch)
+            if batch.is_remote:
+                self._unpack(batch, future)
+            else:
+                self._note_local(batch)
+
+    def _note_local(self, batch: _Batch) -> None:
+        self._calls += len(batch.orders)
+        if batch.is_alone:
+            self._per_call = batch.seconds / len(batch.orders)
+            self._busy += batch.seconds
+            self._processor += batch.processor_seconds
+        else:
+            self._shared_busy += batch.seconds
+            self._shared_processor += batch.processor_seconds
+
+    def _decide(self) -> None:
+        if not self._is_measured:
+            if self._calls >= _CALLS_TO_JUDGE and self._per_call < _TOO_QUICK:
+                if not self._is_eager:
+                    self.was_too_quick = True
+                    return self._give_up("its calls are too quick to be worth handing out")
+            elif self._watched < _PROBE and not (self._is_eager and self._per_call < _SAMPLE):
+                return None
+            self._is_measured = True
+            self._wants_processes = self._held > self._watched / 2
+            self._thread_count = 1 if self._wants_processes else self._cores
+        if self._thread_count > 1 and not self._remote:
+            self._review_threads()
+        if self._wants_processes and not self._remote:
+            self._consider_processes()
+        return None
+
+    def _review_threads(self) -> None:
+        """Threads that wait for I/O can be many. Those that wait for one another are no use."""
+        busy = self._busy or self._shared_busy
+        if not busy:
+            return
+        share_alone = (self._processor if self._busy else self._shared_processor) / busy
+        if share_alone < 0.2 and not self._options.threads:
+            self._thread_count = self._options.concurrency
+        elif self._shared_busy > 10 * _PROBE and self._may_ship and not self._wants_processes:
+            share = self._shared_processor / self._shared_busy
+            self._wants_processes = share_alone > 0.8 and share < 0.6
+
+    def _consider_processes(self) -> None:
+        if not self._may_ship or self._cores == 1:
+            self._wants_processes = False
+            return
+        if any(inside.writes or inside.own_writes for _, _, inside in self._step.effects.marked):
+            return self._stay_here(
+                "it changes objects that another process would only have copies of"
+            )
+        # What has been spent so far is a guess at how much is to come.
+        spent = time.perf_counter() - self._began
+        to_come = self._site.expected_calls * min(self._per_call, spent) - spent
+        is_open = executors.has_processes(self._options)
+        if self._is_eager or is_open or max(spent, to_come) > _WORTH_PROCESSES:
+            self._go_remote(eager=self._is_eager)
+        return None
+
+    def _go_remote(self, *, eager: bool) -> None:
+        from autopar.overlap.shipping import Shipper, ready
+
+        is_cluster = self._options.target == "cluster" and not self._is_measured
+        options = self._options if is_cluster else replace(self._options, target="cpu")
+        pool = executors.pool_for(options, holds_gil=not is_cluster)
+        if pool.where == "threads":  # there is no cluster to use
+            return
+        compiles = is_cluster or self._site.reaches_kernels(self._step)
+        self._shipper = Shipper(
+            self._step, pool, self._options if compiles else None, self._context
+        )
+        self._remote, self._is_measured, self._is_warm = pool, True, eager or is_cluster
+        if not self._is_warm:
+            pool.executor.submit(ready).add_done_callback(self._events.put)
+
+    def _stay_here(self, reason: str) -> None:
+        self._may_ship = self._wants_processes = self._is_warm = False
+        self._remote, self._is_measured = None, True
+        if self._thread_count == 1:
+            self._give_up(f"it holds the GIL, and {reason}")
+
+    def _give_up(self, reason: str) -> None:
+        self.has_given_up = self._is_measured = True
+        self._wants_processes = False
+        if not self._site.stretch.is_awaited:
+            self._site.reason, self._site.cause = reason, self._step.unit
+
+    def _hand_out(self) -> None:
+        while self._pending and (self.has_given_up or self._is_stopped):
+            self._answer(self._pending.popleft(), None)
+        remote = self._remote if self._is_warm else None
+        workers = remote.workers if remote else self._thread_count
+        size = max(1, min(int(_BATCH / max(self._per_call, 1e-6)), _LARGEST_BATCH))
+        size = 1 if self._step.unit.is_awaited else size if self._calls > 1 or remote else 1
+        # A worker must find its next batch waiting, unless that could keep it from an idle one.
+        lanes = 2 * workers if remote and self._per_call < 5 * _BATCH else workers
+        self.appetite = max(2 * lanes * size, 4 * self._cores)
+        while self._pending and sum(b.is_remote == bool(remote) for b in self._running) < lanes:
+            count = min(size, math.ceil(len(self._pending) / workers))
+            batch = _Batch([self._pending.popleft() for _ in range(count)], bool(remote))
+            try:
+                future = self._send(batch, remote) if remote else self._run_here(batch)
+            except BaseException:
+                self._pending.extendleft(reversed(batch.orders))
+                raise
+            if future is None:
+                return self._hand_out()
+            self._watch(batch, future)
+            if len(self._running) > 1 or (remote and remote.where == "cluster"):
+                self._site.note_overlap(remote.where if remote else "threads")
+        return None
+
+    def _watch(self, batch: _Batch, future: Future[Any]) -> None:
+        self._running.add(batch)
+        for other in self._running if len(self._running) > 1 else ():
+            other.is_alone = False
+        future.add_done_callback(lambda done: self._events.put((batch, done)))
+
+    def _answer(self, order: Order, result: Result | None) -> None:
+        with _counting:
+            self._answered += 1
+        order[1](result)
+
+    def _run_here(self, batch: _Batch) -> Future[None]:
+        return self._threads.executor.submit(self._call_all, batch)
+
+    def _call_all(self, batch: _Batch) -> None:
+        note_in_pool(True)
+        results: list[Result | None] = []
+        for call, _ in batch.orders:
+            results.append(None if self._is_stopped else self._call(call, batch))
+        for order, result in zip(batch.orders, results, strict=True):
+            self._answer(order, result)
+
+    def _call(self, call: Call, batch: _Batch) -> Result | None:
+        context, callee = self._context.copy(), self._site.follow(self._step, call.callee)
+        began, used = time.perf_counter(), time.thread_time()
+        try:
+            result = Result(context.run(callee, *call.arguments, **call.keywords))
+        except BaseException as error:
+            result = failure(error)
+        batch.seconds += time.perf_counter() - began
+        batch.processor_seconds += time.thread_time() - used
+        result.held = settings_made(self._context, context)
+        return result
+
+    def _send(self, batch: _Batch, pool: Pool) -> Future[Any] | None:
+        assert self._shipper
+        began = time.thread_time()
+        try:
+            batch.parcel = self._shipper.pack([call for call, _ in batch.orders])
+        except Exception as error:
+            if pool.where == "cluster":
+                refusal = self._shipper.refusal(batch.orders[0][0], error)
+                for order in batch.orders:
+                    self._answer(order, Result(error=refusal))
+                return None
+            self._pending.extendleft(reversed(batch.orders))
+            self._stay_here(f"its call cannot be pickled ({error})")
+            return None
+        self._packing += time.thread_time() - began
+        return self._shipper.send(batch.parcel)
+
+    def _unpack(self, batch: _Batch, future: Future[Any]) -> None:
+        shipper, began = self._shipper, time.thread_time()
+        assert shipper
+        is_cluster = shipper.pool.where == "cluster"
+        try:
+            reply = shipper.unpack(batch.parcel, future.result())
+            if reply is None:  # that worker has not been sent what the calls share
+                return self._watch(batch, shipper.send(batch.parcel, with_shared=True))
+        except Exception as error:
+            if isinstance(error, BrokenExecutor):
+                executors.discard(shipper.pool)
+            for order in batch.orders:
+                self._answer(order, Result(error=error) if is_cluster else None)
+            return None if is_cluster else self._stay_here(f"a worker process failed: {error!r}")
+        for order, result in zip(batch.orders, reply.results, strict=True):
+            self._answer(order, result)
+        self._calls += len(batch.orders)
+        self._per_call = reply.seconds / len(batch.orders)
+        self._remote_busy += reply.seconds
+        self._packing += time.thread_time() - began + reply.overhead
+        is_wasteful = self._packing > max(self._remote_busy, _WORTH_PROCESSES)
+        if reply.objection:
+            self._stay_here(reply.objection)
+        elif is_wasteful and not (is_cluster or self._is_eager):
+            self._stay_here("copying its arguments and results takes longer than its work")
+        return None
+
+
+_counting = threading.Lock()

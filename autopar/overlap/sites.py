@@ -1,0 +1,257 @@
+"""The place in rewritten code where calls may begin to overlap. It loads the rest on demand."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+import re
+import sys
+import time
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.concurrency.marks import is_marked, marked_names
+from autopar.analysis.names import UNKNOWN, Scope, target_names
+from autopar.analysis.regions import RegionPlan, executable_body
+from autopar.overlap.runs import Run
+from autopar.rewrite import pickle_as_dormant
+
+if TYPE_CHECKING:
+    from autopar.analysis.concurrency.stages import Node, Plan
+    from autopar.analysis.concurrency.stretches import Stretch, Unit
+    from autopar.overlap.window import Window
+    from autopar.owner import Owner
+
+_OPENINGS_BEFORE_RETIRING = 1000
+# Planning takes about a millisecond. Where it keeps being in vain, it gets a small share of time.
+_TRIES_IN_VAIN, _PAUSE_SECONDS = 8, 0.05
+_SEE_VARIABLES = frozenset(
+    {"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe", "breakpoint"}
+)
+_NO_ITEMS: Any = object()
+
+
+def overlap_sites(plan: RegionPlan, owner: Owner, handled: bool) -> list[OverlapSite]:
+    scope = plan.scope
+    if not plan.calls and not isinstance(scope.source.node, ast.AsyncFunctionDef):
+        return []
+    # Such a function would see the variable that holds the run.
+    if not _SEE_VARIABLES.isdisjoint(scope.source.code.co_names):
+        return []
+    may_be_marked = functools.partial(_may_be_marked, scope)
+    if isinstance(scope.source.node, ast.FunctionDef) and not any(map(may_be_marked, plan.calls)):
+        return []
+    from autopar.analysis.concurrency.stretches import find_stretches
+
+    def consumes(call: ast.Call) -> ast.GeneratorExp | None:
+        if isinstance(call.func, ast.Attribute) and isinstance(call.func.value, ast.Constant):
+            only = call.args[0] if call.func.attr == "join" and call.args else None
+            return only if isinstance(only, ast.GeneratorExp) else None
+        stops_early = scope.is_builtin(call.func, ("any", "all")) or (
+            scope.qualified_name(call.func) == "numpy.fromiter"
+        )
+        return None if stops_early else scope.consumed_generator(call)
+
+    def may_be_helper(call: ast.Call) -> bool:
+        return call in plan.calls or is_marked(scope.resolve(call.func))
+
+    body = executable_body(scope.source)
+    stretches = find_stretches(body, may_be_marked, may_be_helper, consumes, handled=handled)
+    return [OverlapSite(stretch, scope, owner) for stretch in stretches]
+
+
+def _may_be_marked(scope: Scope, call: ast.Call) -> bool:
+    """A guess, made before the functions further down the file exist."""
+    callee, known = call.func, scope.resolve(call.func)
+    if is_marked(known):
+        return True
+    file_marks = _marks_in(scope.source.lines)
+    if type(known) is FunctionType:
+        return file_marks or not marked_names.isdisjoint(known.__code__.co_names)
+    if known is not UNKNOWN:
+        return False
+    if isinstance(callee, ast.Name):
+        is_given = callee.id in scope.parameters | scope.free
+        return is_given or file_marks or callee.id in marked_names
+    if not isinstance(callee, ast.Attribute):
+        return False
+    is_own_method = file_marks and any(f"def {callee.attr}(" in line for line in scope.source.lines)
+    return is_own_method or callee.attr in marked_names
+
+
+@functools.lru_cache(maxsize=16)
+def _marks_in(lines: tuple[str, ...]) -> bool:
+    return re.search(r"@(\w+\.)?independent\b|\bindependent\(", "".join(lines)) is not None
+
+
+class OverlapSite:
+    """`open` gives a window that runs ahead of the function, or None, and keeps what to report."""
+
+    def __init__(self, stretch: Stretch, scope: Scope, owner: Owner) -> None:
+        self.stretch, self.scope, self.owner = stretch, scope, owner
+        self.live = True
+        self.runs = self.declined = 0
+        self.seconds = 0.0
+        self.expected_calls = 0  # in its latest run, if the items can tell
+        self.where = ""  # the last place in which its calls have overlapped
+        self.colors: dict[int, int] = {}  # of the calls that ran ahead, by unit
+        self.reason, self.notes = "", list[str]()
+        self.cause: Unit | None = None
+        self._is_retired = self._has_met_marks = False
+        self._tries_in_vain, self._paused_until = 0, 0.0
+        self._evaluators: dict[tuple[int, bool, tuple[str, ...]], Callable[..., Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle_as_dormant(self)
+
+    @property
+    def is_promising(self) -> bool:
+        return self._has_met_marks
+
+    def run(self) -> Run:
+        if self._is_retired:
+            self.owner.note_idle_entry()
+        return Run(None if self._is_retired else self)
+
+    def retire(self) -> None:
+        # A loop that is under way would go on in its plain body, and make its calls again.
+        if not self.runs:
+            self._is_retired = True
+            self.owner.retire(self)
+
+    def close(self) -> None:
+        self.live, self._is_retired, self._evaluators = False, True, {}
+
+    def open(
+        self, variables: dict[str, object], *, items: object = _NO_ITEMS, first: int = 0
+    ) -> Window | None:
+        own = dict(variables)
+        if sys.version_info < (3, 13):
+            variables.clear()  # the frame keeps this dict, and with it every value
+        window = None
+        if not marked_names:
+            self._explain_without_marks()
+        elif time.monotonic() >= self._paused_until:
+            try:
+                window = self._open(own, items, first)
+            except RecursionError:  # the user's own calls may still fit on the stack
+                pass
+            except Exception as error:
+                self.owner.warn("overlap the calls in", error)
+                self._paused_until = float("inf")
+            if window is None:
+                self._note_try_in_vain()
+        if window is None:
+            self.declined += 1
+            if self.declined == _OPENINGS_BEFORE_RETIRING and not self._has_met_marks:
+                self.retire()
+        else:
+            self.runs += 1
+        return window
+
+    def _note_try_in_vain(self) -> None:
+        self._tries_in_vain += 1
+        if self._tries_in_vain >= _TRIES_IN_VAIN and self.owner.options.parallel != "always":
+            self._paused_until = max(self._paused_until, time.monotonic() + _PAUSE_SECONDS)
+
+    def _explain_without_marks(self) -> None:
+        if self.declined or not self.stretch.is_awaited:
+            return
+        from autopar.analysis.concurrency.stretches import hint_for
+
+        for unit in self.stretch.calls:
+            if unit.is_awaited and not self.scope.qualified_name(unit.call.func).endswith(".sleep"):
+                self.cause, self.reason = unit, hint_for(unit)
+                return
+
+    def _open(self, variables: dict[str, object], items: object, first: int) -> Window | None:
+        from autopar.analysis.concurrency.stages import plan_stretch
+        from autopar.overlap import sources
+
+        stretch, sample = self.stretch, {}
+        items = sources.bare(items)
+        if isinstance(stretch.target, ast.Name) and isinstance(items, list | tuple):
+            sample = {stretch.target.id: items[0]} if type(items) in (list, tuple) and items else {}
+        plan = plan_stretch(stretch, self.scope, variables, first, sample)
+        self._has_met_marks |= plan.has_marks
+        reason = plan.reason
+        if plan.steps:
+            reason = self._objection_of_setting()
+        if plan.steps and not reason and items is not _NO_ITEMS:
+            is_watched = stretch.is_handled and not self._makes_its_items()
+            reason = sources.objection_to(items, plan, is_watched=is_watched)
+        if reason or not plan.steps:
+            if reason and (stretch.repeats or not self.reason):
+                self.reason, self.cause = reason, plan.cause
+            return None
+        self.reason, self.notes = "it had too few calls for any to overlap", plan.notes
+        self.colors |= {step.unit.number: step.color for step in plan.steps if step.is_call}
+        self.expected_calls = operator.length_hint(items)
+        return self._window(plan, variables)
+
+    def _makes_its_items(self) -> bool:
+        """Whether no variable can hold the iterator, so that it ends with the loop."""
+        items = self.stretch.items
+        is_made = isinstance(items, ast.Call | ast.GeneratorExp)
+        return is_made and not self.owner.options.exact
+
+    def _objection_of_setting(self) -> str:
+        from autopar.offloading import is_in_task
+        from autopar.overlap.dispatcher import is_in_pool
+
+        options = self.owner.options
+        if options.concurrency == 1:
+            return "concurrency=1 is set"
+        if self.stretch.is_awaited:
+            return "" if is_in_task() else "its calls overlap only in an asyncio task"
+        if options.parallel == "never" or (options.threads == 1 and options.target != "cluster"):
+            return "its calls are kept to one thread by the options"
+        return "it runs inside a call that was itself handed out" if is_in_pool() else ""
+
+    def _window(self, plan: Plan, variables: dict[str, object]) -> Window:
+        if self.stretch.is_awaited:
+            from autopar.overlap.tasks import TaskWindow
+
+            return TaskWindow(self, plan, variables)
+        from autopar.overlap.pooled import PooledWindow
+
+        return PooledWindow(self, plan, variables)
+
+    def note_overlap(self, where: str) -> None:
+        if where == "cluster" or not self.stretch.is_awaited or not self.where:
+            self.where = where if where == "cluster" or not self.stretch.is_awaited else "asyncio"
+
+    def note_end(self, seconds: float, has_paid: bool) -> None:
+        self.seconds += seconds
+        if has_paid:
+            self._tries_in_vain = 0
+        else:
+            self._note_try_in_vain()
+
+    def inputs_of(self, step: Node) -> tuple[str, ...]:
+        if step.names is None:
+            scope = self.scope
+            outer = scope.free if scope.source.is_module_level else frozenset()
+            own = (scope.variables - outer) | target_names(self.stretch.target) | step.inputs.keys()
+            step.names = tuple(sorted(step.unit.reads & own))
+        return step.names
+
+    def evaluator_of(self, step: Node) -> Callable[..., Any]:
+        key = step.unit.number, step.is_call, self.inputs_of(step)
+        if key not in self._evaluators:
+            from autopar.overlap.steps import evaluator
+
+            namespace = self.scope.function.__globals__
+            self._evaluators[key] = evaluator(self.scope.source, namespace, step, key[2])
+        return self._evaluators[key]
+
+    def follow(self, step: Node, callee: Callable[..., Any]) -> Any:
+        """The callee as the function itself would call it, with its loops compiled."""
+        site = self.owner.site_at(step.unit.source_call)
+        return site.follow(callee) if site and site.live else callee
+
+    def reaches_kernels(self, step: Node) -> bool:
+        site = self.owner.site_at(step.unit.source_call)
+        return site is not None and site.reaches_kernels

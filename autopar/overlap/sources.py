@@ -1,0 +1,67 @@
+"""A loop's items, as a window reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from autopar.analysis.concurrency import harmless, iterables, objects
+from autopar.analysis.concurrency.stages import Plan
+
+
+class _Growing:
+    """Goes through a list, and unlike its iterator, sees what is added after the end was met."""
+
+    def __init__(self, items: list[object]) -> None:
+        self._items, self._position = items, 0
+
+    def __iter__(self) -> _Growing:
+        return self
+
+    def __next__(self) -> object:
+        if self._position >= len(self._items):
+            raise StopIteration
+        self._position += 1
+        return self._items[self._position - 1]
+
+    def __length_hint__(self) -> int:
+        return max(len(self._items) - self._position, 0)
+
+
+def bare(items: Any) -> Any:
+    """The items without their progress bar."""
+    return items.iterable if harmless.is_a(items, "tqdm.std", "tqdm") else items
+
+
+def split(items: Any) -> tuple[Iterable[object], Callable[[Iterable[object]], Iterable[object]]]:
+    """What to read ahead, and what to put around the items that the function gets in turn."""
+    inner = bare(items)
+
+    def shown(turns: Iterable[object]) -> Iterable[object]:
+        return turns if inner is items else _with_bar(items, inner, turns)
+
+    return _Growing(inner) if type(inner) is list else inner, shown
+
+
+def _with_bar(bar: Any, own: object, turns: Iterable[object]) -> Iterator[object]:
+    bar.iterable = turns
+    try:
+        yield from bar
+    finally:
+        bar.iterable = own
+
+
+def objection_to(items: object, plan: Plan, *, is_watched: bool) -> str:
+    """Why the items cannot be read ahead. `is_watched`: a handler could see how far that got."""
+    slots = iterables.slots_read_by(items)
+    kind = type(items).__name__
+    if slots is None:
+        return f"reading its {kind} ahead may have effects; the calls would overlap over a list"
+    if is_watched and hasattr(type(items), "__next__"):
+        return f"a handler could see that its {kind} was read ahead"
+    own = objects.items_slot(items)
+    if slots & plan.writes or (type(items) is list and own in plan.marked_writes):
+        return "the loop changes what it goes through"
+    if plan.writes_items and (slots - {own} if type(items) is list else slots) & plan.reads:
+        return "the loop changes items that other iterations read"
+    return ""

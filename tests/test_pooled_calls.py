@@ -1,0 +1,221 @@
+"""Loops over an `@independent` function that cannot be compiled use threads or processes."""
+
+import dataclasses
+import logging
+import os
+import random
+import threading
+import time
+import traceback
+
+import numpy as np
+import pytest
+from agreement import assert_same
+
+from autopar import autopar, explain, independent
+
+SCALE = 1
+
+
+def hold_the_gil(seconds=0.04):
+    """By the processor's clock, so that a loaded machine does not make it shorter."""
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sorted(repr(k) for k in range(3000))
+
+
+def pattern_of(report):
+    return report["regions"][0]["pattern"]
+
+
+def on_processes(function, make_args):
+    """A loaded machine may blur what is measured, so the choice gets a few tries."""
+    for _ in range(3):
+        report = assert_same(function, make_args, expect="same", threads=2)
+        if "processes" in pattern_of(report):
+            return
+    raise AssertionError(report)
+
+
+@independent
+def blocking(k):
+    time.sleep(0.01)
+    if k == 7:
+        raise KeyError(k)
+    return repr(k)
+
+
+def test_calls_that_release_the_gil_run_on_threads():
+    def listed(n):
+        return [blocking(a + b) for a in range(n) for b in range(3)]
+
+    def looped(n):
+        texts = {}
+        for k in range(n):
+            text = blocking(k)
+            print(text)
+            texts[k] = blocking(int(text) % 5)
+        return texts, k, text
+
+    for function in (listed, looped):
+        report = assert_same(function, lambda: (5,), threads=2)
+        assert "threads" in pattern_of(report)
+
+
+def test_a_handler_sees_the_state_at_the_failing_call():
+    def total(n):
+        seen = []
+        try:
+            for k in range(n):
+                seen.append(blocking(k))
+        except KeyError:
+            return seen, k
+
+    assert_same(total, lambda: (12,), threads=2, exact=True)
+
+
+@dataclasses.dataclass
+class Box:
+    content: object
+
+
+@independent
+def busy(k, thing=None):
+    hold_the_gil()
+    print("made", k)
+    if k == 5:
+        raise ValueError(k)
+    return Box((k * SCALE, thing))
+
+
+def test_calls_that_hold_the_gil_run_in_processes_as_if_here(monkeypatch):
+    def boxes(things):
+        made = [busy(k, thing) for k, thing in enumerate(things)]
+        return made, [box.content[1] is thing for box, thing in zip(made, things, strict=True)]
+
+    on_processes(boxes, lambda: ([[k] for k in range(5)],))
+    monkeypatch.setitem(globals(), "SCALE", 10)
+    assert autopar(boxes, threads=2)([[]] * 5)[0][-1] == Box((40, []))
+
+
+def test_an_error_in_a_worker_shows_its_own_line():
+    def failing(n):
+        for k in range(n):
+            busy(k)
+
+    on_processes(failing, lambda: (8,))
+    with pytest.raises(ValueError, match="5") as caught:
+        autopar(failing, threads=2, parallel="always")(8)
+    assert traceback.extract_tb(caught.tb)[-1].line == "raise ValueError(k)"
+
+
+@independent
+def fills(out, k):
+    hold_the_gil()
+    out[k] = k
+
+
+@independent
+def fills_unseen(out, k):
+    hold_the_gil()
+    np.put(out, k, k)
+
+
+@independent
+def views(rows, k):
+    hold_the_gil()
+    return rows[k : k + 1]
+
+
+@independent
+def locks(lock, k):
+    hold_the_gil()
+    return k
+
+
+@independent
+def gives_a_generator(_, k):
+    hold_the_gil()
+    return (j for j in range(k))
+
+
+@pytest.mark.parametrize("callee", [fills, fills_unseen, views, gives_a_generator])
+def test_what_a_copy_would_lose_is_done_here(callee):
+    def each(out):
+        results = [callee(out, k) for k in range(5)]
+        out[:] += 1
+        return [None if result is None else list(result) for result in results]
+
+    assert_same(each, lambda: (np.zeros(5),), expect="same", threads=2)
+
+
+def test_an_argument_that_cannot_be_pickled_stays_here():
+    @autopar(threads=2, parallel="always")
+    def each(lock):
+        return [locks(lock, k) for k in range(5)]
+
+    assert each(threading.Lock()) == [0, 1, 2, 3, 4]
+    assert "processes" not in pattern_of(explain(each).to_dict())
+
+
+def test_a_worker_that_dies_costs_no_result(caplog):
+    home = os.getpid()
+
+    @independent
+    def fragile(k):
+        hold_the_gil()
+        logging.getLogger("fragile").warning("call %d", k)
+        if k == 4 and os.getpid() != home:
+            os._exit(1)
+        return k
+
+    @autopar(threads=2, parallel="always")
+    def each():
+        return [fragile(k) for k in range(6)]
+
+    assert each() == list(range(6))
+    assert sorted(record.getMessage() for record in caplog.records) == [
+        f"call {k}" for k in range(6)
+    ]
+
+
+@independent
+def draws(k):
+    time.sleep(0.001)
+    return random.random() + np.random.random()
+
+
+@independent
+def quick(k):
+    return repr(k)
+
+
+@pytest.mark.parametrize(
+    ("callee", "options", "words"),
+    [
+        (draws, {}, "one random stream"),
+        (quick, {"parallel": "auto"}, "too quick"),
+        (blocking, {"parallel": "never"}, "one thread"),
+    ],
+    ids=["draws", "quick", "never"],
+)
+def test_calls_that_keep_their_turn_say_why(callee, options, words):
+    def each(n):
+        return [callee(k % 7) for k in range(n)]
+
+    count = 3000 if callee is quick else 5
+    report = assert_same(each, lambda: (count,), expect="same", **{"threads": 2, **options})
+    assert words in report["regions"][0]["reason"]
+
+
+def test_a_search_makes_no_call_past_its_end():
+    made = []
+
+    @independent
+    def probe(k):
+        made.append(k)
+        time.sleep(0.001)
+        return k == 2
+
+    assert autopar(lambda: any(probe(k) for k in range(50)), parallel="always")()
+    assert made == [0, 1, 2]
