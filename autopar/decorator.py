@@ -58,7 +58,7 @@ def autopar(function: Any = _NOT_GIVEN, /, **options: Unpack[OptionValues]) -> A
         threads: the most threads to use. By default, the cores that this process may use.
         exact: give the same bits and warnings as CPython, float sums included.
         strict: raise `NotCompiledError` for a loop left in CPython.
-        concurrency: the most awaits in flight.
+        concurrency: the most awaits in flight, where `@independent` lets them overlap.
     """
     check_options(options)
     if function is _NOT_GIVEN:

@@ -177,6 +177,10 @@ class Owner:
         site = self._sites.get(node)
         return site if isinstance(site, CallSite) else None
 
+    def overlaps_calls_in(self, statement: ast.stmt) -> bool:
+        """Whether a statement's loop calls a function that is marked independent."""
+        return any(site.calls_marked_in(statement) for site in self._overlaps())
+
     def _overlaps(self) -> list[OverlapSite]:
         return [site for site in self._sites.values() if isinstance(site, OverlapSite)]
 

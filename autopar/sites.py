@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -93,11 +94,11 @@ class RegionSite:
         """Ends the chain: no variant before `position` suits these inputs."""
         if self._is_spoken_for():
             return None
-        if isinstance(self.start.source.node, ast.AsyncFunctionDef) and offloading.is_in_task():
+        if self.start.may_suspend or self.owner.home.__code__.co_flags & inspect.CO_COROUTINE:
             with suppress(RecursionError):
                 foresight = Foresight(self.start, self.owner.function, inputs)
                 may_suspend = self.start.may_suspend and not self.owner.options.exact
-                if may_suspend and foresight.awaits_long_work():
+                if may_suspend and offloading.is_in_task() and foresight.awaits_long_work():
                     return self._extend_aside(position, inputs)
                 if self._would_hold_up_the_loop(foresight, inputs):
                     return None
@@ -126,7 +127,14 @@ class RegionSite:
         if "autopar.specialising" in sys.modules and compiler_lock.acquire(blocking=False):
             compiler_lock.release()
             return False
-        if not foresight.does_io(self.start.source.node.body):
+        if isinstance(first, ast.While) and not foresight.does_io([first]):
+            return False
+        if not (
+            any(
+                site.stretch.is_awaited and site.is_promising for site in self.owner.family.overlaps
+            )
+            or foresight.does_io(self.start.source.node.body)
+        ):
             return False
         if not foresight.does_io([first]):
             values = dict(zip(self.start.inputs, inputs, strict=True))

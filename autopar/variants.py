@@ -81,7 +81,12 @@ class Variant:
     def _stay(self) -> None:
         site, statement = self._site, self._site.start.statements[0]
         self.python_calls += 1
-        if site.owner.options.strict and self.may_have_loops and _is_loop(statement):
+        if (
+            site.owner.options.strict
+            and self.may_have_loops
+            and _is_loop(statement)
+            and not site.owner.overlaps_calls_in(statement)
+        ):
             line = self.reason_span.line if self.reason_span else statement.lineno
             raise NotCompiledError(
                 f"the loop on line {statement.lineno} of {site.start.source.code.co_filename} "

@@ -95,6 +95,8 @@ def is_pure(callee: object) -> bool:
     """Whether a library's function only computes, given plain data and no `out`."""
     if type(callee) is np.ufunc:
         return True
+    if type(callee) is BuiltinFunctionType and type(callee.__self__) is np.ufunc:
+        return callee.__name__ != "at"
     name = name_of(callee)
     module, _, short = name.rpartition(".")
     if module == "builtins":

@@ -64,6 +64,7 @@ class _Batch:
     seconds: float = 0.0
     processor_seconds: float = 0.0
     parcel: Any = None
+    future: Future[Any] | None = None
 
 
 class Dispatcher:
@@ -113,6 +114,8 @@ class Dispatcher:
         try:
             if self._options.target == "cluster" and self._may_ship:
                 self._go_remote(eager=False)
+            if self._step.unit.is_awaited and not self._remote:
+                self._give_up("there is no cluster to use")
         except Exception as error:
             self._refuse_all(error)
         while not self._is_stopped or self._running:
@@ -248,6 +251,9 @@ class Dispatcher:
         while self._pending and (self.has_given_up or self._is_stopped):
             self._answer(self._pending.popleft(), None)
         remote = self._remote if self._is_warm else None
+        if self._is_stopped and remote and remote.where == "cluster":
+            for future in filter(None, (batch.future for batch in self._running)):
+                future.cancel()
         workers = remote.workers if remote else self._thread_count
         size = max(1, min(int(_BATCH / max(self._per_call, 1e-6)), _LARGEST_BATCH))
         size = 1 if self._step.unit.is_awaited else size if self._calls > 1 or remote else 1
@@ -270,6 +276,7 @@ class Dispatcher:
         return None
 
     def _watch(self, batch: _Batch, future: Future[Any]) -> None:
+        batch.future = future
         self._running.add(batch)
         for other in self._running if len(self._running) > 1 else ():
             other.is_alone = False

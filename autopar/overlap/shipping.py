@@ -27,7 +27,7 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
-from types import FunctionType, MethodType, ModuleType, TracebackType
+from types import CodeType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any
 
 import cloudpickle
@@ -58,6 +58,8 @@ class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
             self.persistent_id = lambda thing: known.get(id(thing))
 
     def reducer_override(self, thing: Any) -> Any:
+        if type(thing) is CodeType:  # some versions of cloudpickle leave its file out
+            return _code_in, (thing.co_filename, *self.dispatch_table[CodeType](thing))
         if type(thing) is _CACHED_FUNCTION and objects.is_users(thing.__wrapped__):
             return _cached, (thing.__wrapped__, thing.cache_parameters())
         if isinstance(thing, FunctionType | type | ModuleType) and objects.is_users(thing):
@@ -69,6 +71,10 @@ class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
                     cloudpickle.register_pickle_by_value(module)
                     self.registered.append(module)
         return super().reducer_override(thing)
+
+
+def _code_in(filename: str, make: Callable[..., CodeType], parts: tuple[Any, ...]) -> CodeType:
+    return make(*parts).replace(co_filename=filename)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:

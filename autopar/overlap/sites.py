@@ -110,6 +110,11 @@ class OverlapSite:
     def is_promising(self) -> bool:
         return self._has_met_marks
 
+    def calls_marked_in(self, statement: ast.stmt) -> bool:
+        nodes = set(ast.walk(statement))
+        calls = (unit.source_call for unit in self.stretch.calls if unit.node in nodes)
+        return any(is_marked(self.scope.resolve(call.func)) for call in calls)
+
     def run(self) -> Run:
         if self._is_retired:
             self.owner.note_idle_entry()

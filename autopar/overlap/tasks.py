@@ -10,6 +10,7 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.concurrency.stages import Plan
 from autopar.overlap.pooled import PooledWindow
 from autopar.overlap.results import Result, failure
@@ -121,7 +122,7 @@ class TaskWindow(PooledWindow):
         except Exception:
             return outcome.append(None)
         try:
-            if self.is_remote(job, call):
+            if self._is_remote(call):
                 return outcome.append(await self._await_remotely(job, call))
             callee = self.site.follow(job.step, call.callee)
             outcome.append(Result(await callee(*call.arguments, **call.keywords)))
@@ -130,8 +131,8 @@ class TaskWindow(PooledWindow):
         except BaseException as error:
             outcome.append(failure(error))
 
-    def is_remote(self, job: Job, call: Any) -> bool:
-        is_cluster = self.site.owner.options.target == "cluster" and bool(job.step.effects.marked)
+    def _is_remote(self, call: Any) -> bool:
+        is_cluster = self.site.owner.options.target == "cluster" and is_marked(call.callee)
         return is_cluster and inspect.iscoroutinefunction(call.callee)
 
     async def _await_remotely(self, job: Job, call: Any) -> Result:

@@ -1,0 +1,102 @@
+"""Which work leaves the event loop, and which never lets another task in."""
+
+import asyncio
+import math
+import threading
+
+import numpy as np
+import pytest
+
+from autopar import autopar, compiling, independent
+
+
+async def integral(steps):
+    total = 0.0
+    for k in range(steps):
+        total += math.sqrt(k) / (k + 1.5)
+    return total
+
+
+async def awaits_a_helper(steps):
+    return await integral(steps)
+
+
+async def in_place(values):
+    for _ in range(40):
+        for k in range(len(values)):
+            values[k] = math.sqrt(values[k] + 1.0)
+
+
+def lets_others_in(function, argument):
+    async def main():
+        turns = []
+        asyncio.get_running_loop().call_soon(turns.append, 1)
+        await function(argument)
+        return bool(turns)
+
+    return asyncio.run(main())
+
+
+@pytest.mark.parametrize("function", [integral, awaits_a_helper], ids=["whole", "helper"])
+def test_long_awaited_work_compiles_and_runs_off_the_loop(function, monkeypatch):
+    threads, find = [], compiling.find
+    monkeypatch.setattr(
+        compiling, "find", lambda job: threads.append(threading.current_thread()) or find(job)
+    )
+    decorated = autopar(function, threads=3)
+    assert lets_others_in(decorated, 5_000_000)
+    assert threads and threading.current_thread() not in threads
+    assert lets_others_in(decorated, 5_000_000)
+    assert asyncio.run(decorated(1000)) == pytest.approx(asyncio.run(function(1000)))
+
+
+def test_short_work_and_exact_work_never_suspend():
+    assert not lets_others_in(autopar(awaits_a_helper, parallel="always"), 10)
+    assert not lets_others_in(autopar(awaits_a_helper, exact=True), 5_000_000)
+
+
+def test_a_kernel_that_writes_with_no_await_in_sight_is_not_interleaved():
+    decorated = autopar(in_place)
+    asyncio.run(decorated(np.ones(100_000)))
+    assert not lets_others_in(decorated, np.ones(100_000))
+
+
+def test_a_loop_of_io_loads_no_compiler(sandbox):
+    printed = sandbox.output(
+        """
+        import asyncio, sys
+        from autopar import autopar, independent
+
+        @autopar
+        async def main():
+            texts = []
+            for k in range(50):
+                texts.append(shout(await fetch(k)))
+            print(texts[-1], "autopar.specialising" in sys.modules)
+
+        @independent
+        async def fetch(k):
+            await asyncio.sleep(0)
+            return f"page {k}"
+
+        def shout(text):
+            return text.upper()
+
+        asyncio.run(main())
+        """
+    )
+    assert printed == "PAGE 49 False\n"
+
+
+@independent
+async def page(k):
+    await asyncio.sleep(0)
+    return k
+
+
+def test_strict_accepts_a_loop_whose_calls_overlap():
+    @autopar(strict=True)
+    async def pages():
+        return [await page(k) for k in range(3)]
+
+    assert asyncio.run(pages()) == [0, 1, 2]
