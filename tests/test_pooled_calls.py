@@ -187,7 +187,7 @@ def draws(k):
 
 @independent
 def quick(k):
-    return repr(k)
+    return k.__repr__()
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ class Dispatcher:
         self._calls, self._busy, self._processor, self._per_call = 0, 0.0, 0.0, math.inf
         self._watched = self._held = self._shared_busy = self._shared_processor = 0.0
         self._remote_busy = self._packing = 0.0
-        self._submitted = self._answered = 0
+        self._submitted = self._answered = self._quick_calls = 0
         self._began = time.perf_counter()
 
     @property
@@ -141,14 +141,16 @@ class Dispatcher:
                 return self._events.get(timeout=_PROBE if is_unsure else None)
             except queue.Empty:
                 return None
-        before = time.perf_counter()
+        before, used = time.perf_counter(), time.process_time()
         time.sleep(_SAMPLE)
         passed = time.perf_counter() - before
+        # On a loaded machine it may be late for want of a core, while this process does nothing.
+        is_late = passed > 0.8 * sys.getswitchinterval() and time.process_time() - used > _SAMPLE
         # A compile holds the GIL, though the kernel will not.
         if compiler_lock.acquire(blocking=False):
             compiler_lock.release()
             self._watched += passed
-            self._held += passed if passed > 0.8 * sys.getswitchinterval() else 0.0
+            self._held += passed if is_late else 0.0
         return None
 
     def _handle(self, event: Any) -> None:
@@ -166,8 +168,10 @@ class Dispatcher:
 
     def _note_local(self, batch: _Batch) -> None:
         self._calls += len(batch.orders)
+        self._per_call = batch.seconds / len(batch.orders)
+        is_quick = self._per_call < _TOO_QUICK
+        self._quick_calls = self._quick_calls + len(batch.orders) if is_quick else 0
         if batch.is_alone:
-            self._per_call = batch.seconds / len(batch.orders)
             self._busy += batch.seconds
             self._processor += batch.processor_seconds
         else:
@@ -175,12 +179,12 @@ class Dispatcher:
             self._shared_processor += batch.processor_seconds
 
     def _decide(self) -> None:
+        is_all_quick = self._busy + self._shared_busy < _PROBE + _TOO_QUICK * self._calls
+        if self._quick_calls >= _CALLS_TO_JUDGE and is_all_quick and not self._is_eager:
+            self.was_too_quick = True
+            return self._give_up("its calls are too quick to be worth handing out")
         if not self._is_measured:
-            if self._calls >= _CALLS_TO_JUDGE and self._per_call < _TOO_QUICK:
-                if not self._is_eager:
-                    self.was_too_quick = True
-                    return self._give_up("its calls are too quick to be worth handing out")
-            elif self._watched < _PROBE and not (self._is_eager and self._per_call < _SAMPLE):
+            if self._watched < _PROBE and not (self._is_eager and self._per_call < _SAMPLE):
                 return None
             self._is_measured = True
             self._wants_processes = self._held > self._watched / 2
@@ -252,8 +256,8 @@ class Dispatcher:
             self._answer(self._pending.popleft(), None)
         remote = self._remote if self._is_warm else None
         if self._is_stopped and remote and remote.where == "cluster":
-            for future in filter(None, (batch.future for batch in self._running)):
-                future.cancel()
+            for sent in filter(None, (batch.future for batch in self._running)):
+                sent.cancel()
         workers = remote.workers if remote else self._thread_count
         size = max(1, min(int(_BATCH / max(self._per_call, 1e-6)), _LARGEST_BATCH))
         size = 1 if self._step.unit.is_awaited else size if self._calls > 1 or remote else 1
