@@ -204,7 +204,7 @@ def test_watching_draws_no_numbers_and_prints_nothing(capsys):
 
 
 SCRIPT = """
-    import sys
+    import os, sys; os.environ['NUMBA_NUM_THREADS'] = '3'
     import numpy as np
     from numba import njit, prange
 

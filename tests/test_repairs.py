@@ -56,6 +56,7 @@ def test_the_witness_chooses_the_repair(examined, name):
     (case,) = [case for case in programs.RACING + programs.CLEAN if case.name == name]
     assert_same(case.function, case.make_args, expect=case.expect, threads=3)
     assert [repair.way for repair in examined] == [WAYS[name]] * bool(WAYS[name])
+    assert {repair.race.array for repair in examined} == set(case.races)
 
 
 def iterates(x):

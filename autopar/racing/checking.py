@@ -50,12 +50,15 @@ class Checker:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Every jitted function is called through this class, whenever it was defined."""
+        from numba.core import config
         from numba.core.registry import CPUDispatcher
 
         kind: Any = CPUDispatcher
         initialise, call = kind.__init__, kind.__call__
 
         def noting(jitted: Any, *arguments: Any, **keywords: Any) -> None:
+            # The program may have set Numba's variables in the belief that it was not yet imported.
+            config.reload_config()  # type: ignore[no-untyped-call]
             initialise(jitted, *arguments, **keywords)
             if not is_installed(jitted.py_func.__code__.co_filename):
                 self._jitted.append(jitted)

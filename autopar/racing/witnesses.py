@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from autopar.analysis import ir
-from autopar.analysis.aliasing import touches_of
+from autopar.analysis.aliasing import Touch, touches_of
 from autopar.analysis.array_folds import fold_operation, from_memory
 from autopar.analysis.taint import Flow
 from autopar.analysis.traversal import assigned, rewrite, targets
@@ -134,7 +135,17 @@ def _race(pairs: Sequence[_Pair]) -> Race:
 
 def _access(site: Site, iteration: int | None) -> Access:
     owner = site.touch.owner if site.touch else None
-    return Access(site.name, site.writes, iteration, site.statement.span, owner)
+    return Access(_name_of(site), site.writes, iteration, site.statement.span, owner)
+
+
+def _name_of(site: Site) -> str:
+    """Only inputs are sure to bear the user's names in the IR, but the source may tell."""
+    match site.statement.span.node, site.touch:
+        case ast.Subscript(ast.Name(name), key), Touch(owner=ir.Var(role=role), indices=indices):
+            axes = key.elts if isinstance(key, ast.Tuple) else [key]
+            if role != "input" and len(axes) == len(indices):
+                return name
+    return site.name
 
 
 def _remedy(witness: _Pair, pairs: Sequence[_Pair]) -> Remedy:
