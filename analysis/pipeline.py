@@ -77,6 +77,8 @@ def optimise(program: ir.Program) -> ir.Program:
         carried_scalars.close_counters,
         copies.elide_copies,
         grids.reserve_grids,
+        grids.reserve_rows,
+        grids.reserve_grids,
         registers.reserve_lists,
         zeroing.clear_explicitly,
         inlining.split_updates,

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import platform
 import random
 import signal
 import sys
@@ -293,6 +294,32 @@ def test_a_worker_compiles_the_ir_for_itself_and_only_once(client, monkeypatch):
         assert np.array_equal(cubed(np.arange(size)), np.arange(size) ** 3 + 3)
     seen = client.run(lambda: list(map(is_text, sys.modules["autopar.cluster.working"].compiles)))
     assert list(seen.values()) == [[True], [True]]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86-64 processor")
+def test_workers_with_an_older_processor_give_the_same_bits(client):
+    def with_processor(name):
+        from autopar.backends.cpu import jit
+
+        jit.own_host = getattr(jit, "own_host", jit._host)
+        jit._host = (lambda: (jit.own_host()[0], name, "")) if name else jit.own_host
+        jit._machine.cache_clear()
+
+    def energy(x):
+        return np.sum(np.exp(x) * x), (x.reshape(100, -1) ** 2).sum(axis=1)
+
+    def make():
+        return (numbers(100_000),)
+
+    local = observe(autopar(energy, parallel="always"), make)
+    client.run(with_processor, "x86-64")  # no AVX, and no fused multiply-add
+    try:
+        report = assert_reproduces(local, energy, make, rtol=0, target="cluster")
+        hosts = client.run(lambda: sys.modules["autopar.backends.cpu.jit"]._host()[1])
+        assert list(hosts.values()) == ["x86-64"] * 2  # neither has died and been replaced
+    finally:
+        client.run(with_processor, None)
+    assert {region["target"] for region in report["regions"]} == {"cluster"}
 
 
 def test_a_loop_that_cannot_be_distributed_runs_here_with_the_reason():

@@ -14,7 +14,8 @@ from autopar.analysis.algebra import integer, minus, op, plus, select, times
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.traversal import assigned, map_bodies, open_exits, reads, rewrite
+from autopar.analysis.passes.registers import reserve_lists
+from autopar.analysis.traversal import assigned, map_bodies, open_exits, reads, rewrite, walk
 
 _TOO_MANY = 1 << 48  # items; reserving them runs out of memory
 
@@ -40,6 +41,13 @@ def reserve_grids(program: ir.Program) -> ir.Program:
         return (map_bodies(loop, visit),)
 
     return replace(program, body=visit(program.body))
+
+
+def reserve_rows(program: ir.Program) -> ir.Program:
+    """Reserves the lists that a loop makes, whose lengths may then show a nest to be a box."""
+    loops = (s for s in walk(program.body) if isinstance(s, ir.For))
+    made = {s.owner for s in walk(loops) if isinstance(s, ir.Allocate)}
+    return reserve_lists(program, made) if made else program
 
 
 def _appends(

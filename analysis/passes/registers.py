@@ -124,7 +124,7 @@ def _previous_element(
     return _preload(loop, array, first, cell), replace(loop, body=body), ()
 
 
-def reserve_lists(program: ir.Program) -> ir.Program:
+def reserve_lists(program: ir.Program, only: set[Var] | None = None) -> ir.Program:
     """Turns one `append` in every iteration into stores at known places."""
     aliasing = Aliasing(program)
 
@@ -136,6 +136,7 @@ def reserve_lists(program: ir.Program) -> ir.Program:
             if (
                 not isinstance(append, ir.Append)
                 or append.owner.variables & varying
+                or (only is not None and append.owner not in only)
                 or aliasing.may_be_null(append.owner)
             ):
                 continue
