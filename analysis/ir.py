@@ -355,6 +355,7 @@ class Escape:
 
     array: Array
     whole: Expr
+    is_users: bool = False  # as against the items of a container, which the host unpacks
 
 
 @dataclass(frozen=True, eq=False)

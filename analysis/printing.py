@@ -87,7 +87,10 @@ class _Printer:
             case ir.Exit():
                 return f"exit {self.name(s.label, s.label.name)}"
             case ir.Finish():
-                arrays = [f"{self.array(e.array)} whole={self.expr(e.whole)}" for e in s.arrays]
+                arrays = [
+                    f"{self.array(e.array)} whole={self.expr(e.whole)}{' items' * (not e.is_users)}"
+                    for e in s.arrays
+                ]
                 return f"finish {s.outcome}({', '.join([*map(self.expr, s.scalars), *arrays])})"
 
     def body(self, body: ir.Body, indent: str = "") -> Iterator[str]:

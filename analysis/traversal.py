@@ -128,7 +128,9 @@ def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
                 s, owner=change(s.owner), state=change(s.state), operands=each(s.operands)
             )
         case Finish():
-            arrays = tuple(Escape(map_array(e.array, change), change(e.whole)) for e in s.arrays)
+            arrays = tuple(
+                Escape(map_array(e.array, change), change(e.whole), e.is_users) for e in s.arrays
+            )
             return Finish(s.outcome, each(s.scalars), arrays, s.span)
     return s
 

@@ -29,7 +29,7 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
         if not t.writes and isinstance(t.statement, ir.Assign)
     }
     # Past a check that always replays lies code that was never lowered.
-    is_partial = any(_replays(s) and expressions(s)[:1] == (FALSE,) for s in walk(program.body))
+    is_partial = any(replays(s) and expressions(s)[:1] == (FALSE,) for s in walk(program.body))
     # After a stop, blocks that are further on may have drawn numbers that the replay will not.
     is_partial |= any(isinstance(s, ir.Draw) for s in walk(program.body))
 
@@ -41,13 +41,13 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
     return replace(program, inputs=tuple(map(noted, program.inputs)))
 
 
-def _replays(statement: ir.Stmt) -> bool:
+def replays(statement: ir.Stmt) -> bool:
     is_routine = isinstance(statement, ir.Routine)  # which may run out of stack
     return is_routine or (isinstance(statement, ir.Check) and statement.replays)
 
 
 def inputs_to_save(
-    program: ir.Program, *, is_handled: bool, may_stop: Callable[[ir.Stmt], bool] = _replays
+    program: ir.Program, *, is_handled: bool, may_stop: Callable[[ir.Stmt], bool] = replays
 ) -> list[ir.ArrayInput]:
     """The inputs that may be written before a statement that may stop the region for a replay.
 

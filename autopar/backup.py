@@ -13,7 +13,8 @@ class Backup:
         self._pairs: list[tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]] = []
 
     def save(self, arrays: Iterable[np.ndarray[Any, Any]]) -> None:
-        self._pairs = [(array, array.copy("K")) for array in arrays if array.flags.writeable]
+        writeable = (array for array in arrays if getattr(array.flags, "writeable", True))
+        self._pairs = [(array, array.copy("K")) for array in writeable]
 
     def restore(self) -> None:
         for array, copy in self._pairs:

@@ -81,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--json", metavar="FILE", help="also write the report as JSON")
     explain.add_argument(
         "--dump",
-        choices=("ast", "ir", "cpu"),
-        help="also print each function's syntax tree, autopar's IR, or the LLVM IR of its kernels",
+        choices=("ast", "ir", "cpu", "cuda"),
+        help="also print each function's syntax tree, autopar's IR, LLVM IR, or CUDA C",
     )
     explain.add_argument(
         "--run",

@@ -13,7 +13,8 @@ from autopar import cache
 from autopar.analysis import ir
 from autopar.analysis.choices import Locus
 from autopar.analysis.printing import program_text
-from autopar.analysis.undo import inputs_to_save, written_inputs
+from autopar.analysis.traversal import walk
+from autopar.analysis.undo import inputs_to_save, replays, written_inputs
 from autopar.backends.cpu import jit, runtime
 from autopar.backends.cpu.kernel import Kernel, optimise, translate
 from autopar.backends.schedule import LoopNote, Schedule
@@ -26,12 +27,16 @@ class Job:
     is_handled: bool  # a handler in the function sees what a stopped region leaves
     is_exact: bool  # so does the caller
     is_distributed: bool = False  # its parallel loops may run on a cluster
+    is_on_gpu: bool = False  # or on a GPU
+    has_device_arrays: bool = False  # among its inputs
 
     @property
     def key(self) -> str:
         """The program has its helpers inlined, so a change to one of them changes this."""
         settings = (self.schedule.structure, self.is_handled, self.is_exact, self.is_distributed)
-        return _digest(program_text(self.program), repr(settings))
+        return _digest(
+            program_text(self.program), repr((*settings, self.is_on_gpu, self.has_device_arrays))
+        )
 
 
 @dataclass(frozen=True)
@@ -65,10 +70,18 @@ def build(job: Job) -> Compiled:
 
 def built(job: Job) -> tuple[dict[str, Any], bytes]:
     """What the host must know of the kernel, and its object code."""
-    program = optimise(job.program, job.schedule)
-    code, notes, cluster_details = _machine_code(program, job)
+    program = cluster_details = gpu_details = None
+    if job.is_on_gpu:
+        from autopar import gpu
+
+        program, code, notes, gpu_details = gpu.build(job)
+    # A kernel's failure is noticed late, when the host may have written to any input.
+    is_late = program is not None and any(map(replays, walk(program.body)))
+    if program is None:
+        program = optimise(job.program, job.schedule)
+        code, notes, cluster_details = _machine_code(program, job)
     is_seen = job.is_handled or job.is_exact
-    saved = inputs_to_save(program, is_handled=is_seen)
+    saved = inputs_to_save(program, is_handled=is_seen, may_stop=bool if is_late else replays)
     written = written_inputs(program) if job.is_handled else []
     at_risk = inputs_to_save(program, is_handled=is_seen, may_stop=_allocates)
     metadata = {
@@ -77,6 +90,7 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
         "written": [program.inputs.index(given) for given in written],
         "can_retry_allocation": all(given in saved for given in at_risk),
         "cluster": cluster_details,
+        "gpu": gpu_details,
         "knobs": list(program.choices.knobs),
         "offers": [(*locus, [*found.items()]) for locus, found in program.choices.offers.items()],
         "remarks": list(program.choices.remarks),
@@ -85,6 +99,10 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
 
 
 def source_text(job: Job, kind: str) -> str:
+    if kind == "cuda":
+        from autopar import gpu
+
+        return gpu.kernels_of(job)
     program = optimise(job.program, job.schedule)
     return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
 
@@ -98,8 +116,12 @@ def _machine_code(program: ir.Program, job: Job) -> tuple[bytes, list[LoopNote],
     return jit.compile_object(text), notes, None
 
 
-def _kernel(code: bytes, loops: list[LoopNote], schedule: Schedule, cluster_details: Any) -> Kernel:
-    if cluster_details:
+def _kernel(code: bytes, loops: list[LoopNote], schedule: Schedule, metadata: Any) -> Kernel:
+    if gpu_details := metadata.get("gpu"):
+        from autopar import gpu
+
+        return gpu.load(code, loops, schedule, gpu_details)
+    if cluster_details := metadata.get("cluster"):
         from autopar.cluster.kernel import ClusterKernel
 
         return ClusterKernel(code, loops, schedule, cluster_details)
@@ -121,7 +143,7 @@ def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compile
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
     knobs = [(span, gene) for span, gene in metadata["knobs"]]
     offers = {(span, gene): dict(options) for span, gene, options in metadata["offers"]}
-    kernel = _kernel(code, loops, schedule, metadata.get("cluster"))
+    kernel = _kernel(code, loops, schedule, metadata)
     kernel.set_knobs(knobs, schedule)
     return Compiled(
         kernel,

@@ -52,7 +52,7 @@ def autopar(function: Any = _NOT_GIVEN, /, **options: Unpack[OptionValues]) -> A
     What cannot be compiled runs in CPython, and `explain` says why.
 
     Options:
-        target: "auto", "cpu", or "cluster" for the workers of a Dask cluster.
+        target: "auto", "cpu", "cuda" for an NVIDIA GPU, or "cluster" for the workers of Dask.
         parallel: "auto" decides by cost, "always" compiles and threads at any size, and "never"
             uses one thread.
         threads: the most threads to use. By default, the cores that this process may use.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
-Target: TypeAlias = Literal["auto", "cpu", "cluster"]
+Target: TypeAlias = Literal["auto", "cpu", "cuda", "cluster"]
 Parallel: TypeAlias = Literal["auto", "always", "never"]
 
 

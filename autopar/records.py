@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from autopar.outline import Kind
 
-Target: TypeAlias = Literal["python", "cpu", "cluster", "asyncio"]
+Target: TypeAlias = Literal["python", "cpu", "cuda", "cluster", "asyncio"]
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from autopar.decorator import Program, program_of
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-SourceKind: TypeAlias = Literal["cpu", "ir"]
+SourceKind: TypeAlias = Literal["cpu", "cuda", "ir"]
 
-_COMMENT_SIGNS = {"cpu": ";", "ir": "#"}
+_COMMENT_SIGNS = {"cpu": ";", "cuda": "//", "ir": "#"}
 
 
 def explain(function: object) -> Report:
@@ -53,16 +53,24 @@ class Report:
         return as_html(self, title=self.findings.function)
 
     def source(self, kind: SourceKind) -> str:
-        """The code made for each region: "ir" for autopar's own, or "cpu" for LLVM's."""
+        """The code for each region: "ir" for autopar's own, "cpu" for LLVM's, or "cuda".
+
+        The last is one whole translation unit. It needs no GPU, and any target will do.
+        """
         if not isinstance(kind, str) or kind not in _COMMENT_SIGNS:
             allowed = " or ".join(map(repr, _COMMENT_SIGNS))
             raise ValueError(f"the kind of source must be {allowed}, not {kind!r}")
-        return "\n".join(
+        regions = [
             f"{_COMMENT_SIGNS[kind]} {start.source.code.co_qualname}, "
             f"from line {start.statements[0].lineno}\n{text.rstrip()}\n"
             for start, variant in self._variants
             if (text := variant.source(kind))
-        )
+        ]
+        if kind == "cuda":
+            from autopar.gpu import translation_unit
+
+            return translation_unit(regions)
+        return "\n".join(regions)
 
     def __rich__(self) -> RenderableType:
         from autopar.listing import Listing

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autopar import compiling
+from autopar import compiling, gpu
 from autopar.analysis import pipeline
 from autopar.analysis.ir import Store
 from autopar.analysis.limits import MOST_STORES
@@ -43,6 +43,8 @@ _QUICK_IN_NUMPY = frozenset(
 
 def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
     """A variant that suits the arguments. A fault in the compiler costs only a warning."""
+    if site.owner.options.target == "cuda":
+        gpu.require()
     if len(site.variants) >= MOST_VARIANTS:
         return Variant(site, Inputs(()), f"its inputs have changed in kind {MOST_VARIANTS} times")
     state = error_state()
@@ -71,6 +73,7 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
         request = Request(
             site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
         )
+        request = replace(request, takes_device_arrays=options.target == "cuda")
         lowered = _lower(site, request, arguments)
     site.covered = lowered.count
     inputs = lowered.inputs
@@ -100,7 +103,8 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         return variant
     if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
         return Variant(site, inputs, f"it writes to arrays in over {MOST_STORES} places")
-    if options.parallel != "always" and not options.strict and _is_best_left_to_numpy(lowered):
+    is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
+    if not is_forced and _is_best_left_to_numpy(lowered):
         return Variant(site, inputs, "by itself, this runs as fast in NumPy")
     try:
         program = pipeline.specialise(
@@ -118,6 +122,10 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)
     lowered.has_awaited |= site.awaits_cluster
     samples = [inputs.sample_at(path) for path in inputs.native]
+    if options.target == "cuda":
+        job = replace(job, is_on_gpu=True, has_device_arrays=inputs.has_device_arrays)
+    elif options.target == "auto" and options.parallel != "never":
+        job = replace(job, is_on_gpu=gpu.is_clearly_better(job, samples))
     tuned, compiled = applying.apply(site, lowered, job, samples)
     native = Native(site, lowered, tuned)
     native.untuned = job

@@ -125,6 +125,7 @@ class Native(Variant):
         self._plain_time, self._is_guess = dispatch.estimator(work, job.program)
         options = site.owner.options
         self._counts_cost = options.parallel != "always" and not options.strict
+        self._counts_cost &= not job.has_device_arrays  # with which CPython is far slower
         self._compiled: compiling.Compiled | None = None
         self._has_awaited, self._last_nanoseconds = lowered.has_awaited, _LONG
         self._namespace.update(run=self._weigh, stopped=self._stopped)
@@ -286,6 +287,8 @@ class Native(Variant):
         return nanoseconds >= _LONG or (self._is_guess and self._last_nanoseconds >= _LONG)
 
     def _should_leave_loop(self, *inputs: Any) -> bool:
+        if self._job.has_device_arrays:  # another thread would not use the caller's stream
+            return False
         runs_kernel = self._namespace["run"] == self._run_with_care
         if self._job.is_distributed:
             from autopar.cluster.lending import can_be_locked

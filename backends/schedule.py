@@ -38,6 +38,10 @@ class LoopSchedule:
     unroll: int | None = None  # how many iterations share one run of the loops inside
     vectors: int | None = None  # how many an innermost loop has in flight; 0 for none at all
     scatter: Scatter | None = None
+    device: bool | None = None  # False keeps it on the CPU, in a region that uses the GPU
+    block: int | None = None  # on the GPU: the threads in a block
+    lanes: int | None = None  # those that share one iteration's inner loops
+    rows: int | None = None  # and the rows of a tile
 
     # Kernels read these when they run.
     threads: int | None = None

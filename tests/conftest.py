@@ -5,6 +5,7 @@ import tempfile
 import pytest
 
 pytest.register_assert_rewrite("agreement", "sandbox")
+pytest_plugins = ["on_gpu"]
 
 
 def pytest_configure(config):

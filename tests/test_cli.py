@@ -140,7 +140,7 @@ def test_it_dumps_the_syntax_tree(command):
         (["--html", "page.html", "--json", ".", "job.py"], "cannot write .: Is a directory"),
         (["--json", "job.py", "job.py"], "it is also the script"),
         (["--html", "out", "--json", "out", "job.py"], "another output"),
-        (["--dump", "cuda", "job.py"], "invalid choice"),
+        (["--dump", "ptx", "job.py"], "invalid choice"),
     ],
 )
 def test_a_bad_request_is_refused_before_the_script_runs(command, tmp_path, words, complaint):

@@ -110,7 +110,11 @@ def test_wrong_arguments_name_their_cause(load):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"target": "tpu"}, ValueError, "'target' must be 'auto', 'cpu' or 'cluster', not 'tpu'"),
+        (
+            {"target": "tpu"},
+            ValueError,
+            "'target' must be 'auto', 'cpu', 'cuda' or 'cluster', not 'tpu'",
+        ),
         ({"parallel": True}, TypeError, "'parallel' must be 'auto', 'always' or 'never'"),
         ({"threads": 0}, ValueError, "'threads' must be None or an integer of at least 1"),
         ({"threads": True}, TypeError, "'threads'"),

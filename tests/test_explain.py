@@ -347,8 +347,8 @@ def test_the_generated_code(module):
     assert "define " in report.source("cpu")
     assert report.source("ir").startswith("# squares, from line ")
     assert explain(autopar(module.chase)).source("cpu") == ""
-    with pytest.raises(ValueError, match="'cpu' or 'ir', not 'cuda'"):
-        report.source("cuda")
+    with pytest.raises(ValueError, match="'cpu' or 'cuda' or 'ir', not 'ptx'"):
+        report.source("ptx")
 
 
 def test_importing_explain_loads_nothing_heavy():

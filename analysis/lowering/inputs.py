@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis import ir
+from autopar.analysis import device_arrays, ir
 from autopar.analysis.algebra import (
     ZERO,
     all_of,
@@ -108,6 +108,8 @@ class Inputs:
         self.shared_reads = 0  # of data that other code can rebind, as against functions
         # A module whose variables the region assigns. They keep their old values until it ends.
         self.rebound_globals: tuple[object, frozenset[str]] = {}, frozenset()
+        # Whether CuPy's arrays count as arrays, and whether any has been met.
+        self.takes_device_arrays = self.has_device_arrays = False
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
         self._lessons = lessons
@@ -291,6 +293,10 @@ class Inputs:
             return self._scalar(path, sample, name)
         if kind is np.ndarray:
             return self._any_array(path, sample, name)
+        if self.takes_device_arrays and device_arrays.is_on_device(sample):
+            value = self._any_array(path, sample, name)
+            self.has_device_arrays |= isinstance(value, View)
+            return value
         if kind is tuple and len(sample) <= MAX_TUPLE_LENGTH:
             self.guard(f"len({path}) == {len(sample)}")
             items = (self.fetch(f"{path}[{k}]", item, name) for k, item in enumerate(sample))
@@ -342,7 +348,7 @@ class Inputs:
             name,
             kind,
             self._input(name, Kind.POINTER, id(sample)),
-            self._input(f"{name}_data", Kind.POINTER, sample.__array_interface__["data"][0]),
+            self._input(f"{name}_data", Kind.POINTER, device_arrays.address_of(sample)),
             tuple(self._input(f"{name}_len", Kind.I64, n, (0, longest)) for n in sample.shape),
             tuple(
                 self._input(f"{name}_stride", Kind.I64, stride, (-_ADDRESSES, _ADDRESSES))
@@ -354,10 +360,11 @@ class Inputs:
             for other, earlier in self.native.items()
             if isinstance(earlier, ArrayInput)
             and (
-                sample is self._samples[other] or np.may_share_memory(sample, self._samples[other])
+                sample is self._samples[other]
+                or device_arrays.may_overlap(sample, self._samples[other])
             )
         )
-        writeable = self._input("writeable", Kind.BOOL, sample.flags.writeable)
+        writeable = self._input("writeable", Kind.BOOL, getattr(sample.flags, "writeable", True))
         self.native[path], self._samples[path] = ir.ArrayInput(given, writeable, overlaps), sample
         if sample.ndim > 1 and sample.shape[-1] <= _THIN and sample.size >= _MANY:
             self.assumptions.equate(given.shape[-1], integer(sample.shape[-1]))

@@ -172,7 +172,7 @@ class Packer:
 
     def _build(self, value: View | ListValue | Record) -> str:
         if isinstance(value, View):
-            return self._escape(Escape(views.flattened(value), value.whole))
+            return self._escape(Escape(views.flattened(value), value.whole, is_users=True))
         if isinstance(value, Record):
             self._note_record(value, is_unique=self.b.outside.is_original(value))
             return value.source(self, self.word)

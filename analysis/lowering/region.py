@@ -50,6 +50,7 @@ class Request:
     watchful: bool
     objection_to: Callable[[FunctionType], str | None]
     takes_options: bool = True  # else the strings among its own inputs are data
+    takes_device_arrays: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def lower_region(
     for _ in range(_MAX_ATTEMPTS):
         lessons.facts.update(("text", id(text)) for text in texts)
         inputs = Inputs(arguments, lessons.facts, conversions)
+        inputs.takes_device_arrays = request.takes_device_arrays
         lowering = (kind or RegionLowering)(request, inputs, lessons, count)
         try:
             return replace(lowering.run(), refusal=refusal, pranges=lowering.pranges)

@@ -104,8 +104,9 @@ OUTER_LAUNCH = Field(8, PTR)
 OUTER_BLOCK = Field(16, I64)
 
 # A Buffer describes memory from malloc. Whoever takes that over leaves null and no capacity.
-BUFFER_BYTES = 32
+BUFFER_BYTES = 40
 DATA = Field(0, PTR)
 CAPACITY = Field(8, I64)
 LENGTH = Field(16, I64)  # the kernel's own; zero on allocation
 NEXT_BUFFER = Field(24, PTR)
+PLACE = Field(32, I64)  # whether a GPU has its contents; zero on allocation, for no

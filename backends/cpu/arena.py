@@ -226,6 +226,7 @@ def _define_replenish(module: Module) -> None:
             empty.set(record)
         buffer = empty.get()
         LENGTH(buffer).set(0)
+        abi.PLACE(buffer).set(0)
         with f.when(is_large):
             f.call("take_from_stock", VOID, buffer, size, f.constant(I1, 0))
             with f.when(DATA(buffer).get().ne(0)):
@@ -256,6 +257,7 @@ def _define_allocate(module: Module) -> None:
         with _each_dead_buffer(f, task, roots, root_count) as buffer:
             with f.when(_fits(buffer, size)):
                 LENGTH(buffer).set(0)
+                abi.PLACE(buffer).set(0)
                 _clear_if(f, zeroed.ne(0), buffer, requested)
                 f.ret(buffer)
             misfits.set(misfits.get() + DATA(buffer).get().ne(0).convert("zext", I64))

@@ -1,0 +1,150 @@
+"""A region with launches: its host code and CUDA C, and both loaded as a Python callable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from autopar.analysis import ir, pipeline
+from autopar.analysis.choices import Choices
+from autopar.analysis.device_arrays import is_on_device
+from autopar.analysis.traversal import walk
+from autopar.analysis.undo import written_inputs
+from autopar.analysis.verify import verify
+from autopar.backends.cpu import abi
+from autopar.backends.cpu import kernel as cpu
+from autopar.backends.cuda import device
+from autopar.backends.cuda.protocol import Launch
+from autopar.backends.cuda.queues import Cancelled
+from autopar.backends.cuda.session import Failed, Loaded, Session, Tally
+from autopar.backends.schedule import LoopNote, Schedule
+
+_NOT_WORTHWHILE = "its work was too small, or a check made at its entry failed"
+
+
+@dataclass(frozen=True)
+class Translation:
+    program: ir.Program  # optimised, with every loop still in it
+    placed: ir.Program
+    launched: list[ir.For]  # the outermost loops that are launches
+    details: dict[str, Any]  # JSON's types
+
+
+def translate(program: ir.Program, schedule: Schedule) -> Translation:
+    # Imported here so that a start from the disk cache never loads ISL.
+    from autopar.backends.cuda.exchange import exchange
+    from autopar.backends.cuda.placement import place
+
+    program = replace(program, choices=Choices(schedule.genes, explores=schedule.explores))
+    program = pipeline.finish(pipeline.apply(exchange, pipeline.optimise(program)))
+    verify(program)
+    placement = place(program, is_eager=schedule.is_eager)
+    finishes = (s for s in walk(program.body) if isinstance(s, ir.Finish))
+    details = {
+        "source": "\n".join(placement.kernels),
+        "launches": [asdict(launch) for launch in placement.launches],
+        "loops": [asdict(note) for note in placement.notes],
+        "reasons": list(placement.reasons.items()),
+        "written": [program.inputs.index(given) for given in written_inputs(program)],
+        "escapes": [(s.outcome, [escape.is_users for escape in s.arrays]) for s in finishes],
+    }
+    return Translation(program, placement.program, placement.launched, details)
+
+
+def host_code(translation: Translation, schedule: Schedule) -> tuple[str, list[LoopNote]]:
+    from autopar.backends.cuda.host import Driver
+
+    return cpu.translate(translation.placed, schedule, Driver)
+
+
+class HostKernel(cpu.Kernel):
+    """A region that was meant for the GPU, of whose loops some or all run on the CPU."""
+
+    def __init__(
+        self, code: bytes, loops: Sequence[LoopNote], schedule: Schedule, details: dict[str, Any]
+    ) -> None:
+        super().__init__(code, loops, schedule)
+        self._reasons: dict[int, str] = dict(details["reasons"])
+
+    def placement(self, loop: LoopNote) -> tuple[Any, str]:
+        reason = self._reasons.get(loop.span)
+        return "cpu", f"not on the GPU, as {reason}" if reason else ""
+
+
+class DeviceKernel(HostKernel):
+    """`image_for` gives the compiled kernels for an architecture."""
+
+    def __init__(
+        self,
+        code: bytes,
+        loops: Sequence[LoopNote],
+        schedule: Schedule,
+        details: dict[str, Any],
+        image_for: Callable[[int], bytes],
+    ) -> None:
+        super().__init__(code, loops, schedule, details)
+        self._host_loops = loops
+        self._device_loops = [LoopNote.from_json(fields) for fields in details["loops"]]
+        self._launches = [Launch(**fields) for fields in details["launches"]]
+        self.tallies = [Tally() for _ in self._launches]
+        self._written, self._escapes = set(details["written"]), dict(details["escapes"])
+        self._image_for, self._loaded = image_for, dict[int, Loaded]()
+        self._on_current_device()
+        self._enter, self.run = self.run, self._run
+
+    def _on_current_device(self) -> Loaded:
+        number = device.cupy().cuda.runtime.getDevice()
+        if number not in self._loaded:
+            image = self._image_for(device.architecture()) if self._launches else None
+            module = device.Module(image)
+            loaded = Loaded(module, self._launches, self.tallies, self._written, self._escapes)
+            self._loaded[number] = loaded
+        return self._loaded[number]
+
+    def _run(self, cancel_flag: Any, *inputs: Any) -> tuple[Any, ...] | None:
+        cards = {array.device.id for array in inputs if is_on_device(array)}
+        if len(cards) > 1:
+            return (None,)  # not run: CuPy decides what arrays on several devices mean
+        if not cards:
+            return self._run_here(cancel_flag, inputs)
+        with device.cupy().cuda.Device(cards.pop()):
+            return self._run_here(cancel_flag, inputs)
+
+    def _run_here(self, cancel_flag: Any, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+        session = Session(self._on_current_device(), cancel_flag, inputs)
+        try:
+            result = self._enter(cancel_flag, *session.inputs, session, session.table)
+            return result and session.conclude(result)
+        except Failed as failure:
+            return failure.args
+        except Cancelled:
+            return abi.WAS_CANCELLED, b""
+        finally:
+            session.abandon()
+            if session.has_made_news:
+                self._list_loops()
+
+    def _list_loops(self) -> None:
+        """A loop that has run on the device is reported as that alone."""
+        launched = [note for note in self._device_loops if self.tallies[~note.nest].calls]
+        spans = {note.span for note in launched}
+        self.loops = [*launched, *(note for note in self._host_loops if note.span not in spans)]
+
+    def nest_calls(self, nest: int) -> int:
+        return self.tallies[~nest].calls if nest < 0 else super().nest_calls(nest)
+
+    def nest_seconds(self, nest: int) -> float:
+        return self.tallies[~nest].seconds if nest < 0 else super().nest_seconds(nest)
+
+    def was_threaded(self, loop: LoopNote) -> bool:
+        return loop.mark is not None if loop.nest < 0 else super().was_threaded(loop)
+
+    def placement(self, loop: LoopNote) -> tuple[Any, str]:
+        if loop.nest < 0:
+            return "cuda", ""
+        for note in self._device_loops:
+            if note.span == loop.span and note.mark is not None:
+                why = self.tallies[~note.nest].why_declined or _NOT_WORTHWHILE
+                return "cpu", f"not on the GPU, as {why}"
+        return super().placement(loop)
