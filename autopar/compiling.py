@@ -80,6 +80,8 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
     if program is None:
         program = optimise(job.program, job.schedule)
         code, notes, cluster_details = _machine_code(program, job)
+        for span in gpu_details["kept_on_host"] if gpu_details else ():
+            program.choices.offers[span, "device"] = {False: True, True: False}
     is_seen = job.is_handled or job.is_exact
     saved = inputs_to_save(program, is_handled=is_seen, may_stop=bool if is_late else replays)
     written = written_inputs(program) if job.is_handled else []

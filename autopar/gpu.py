@@ -86,7 +86,8 @@ def build(job: Job) -> tuple[ir.Program | None, bytes, list[LoopNote], dict[str,
 
     translation = kernel.translate(job.program, job.schedule)
     if not (translation.launched or job.has_device_arrays):
-        return None, b"", [], {"reasons": translation.details["reasons"]}
+        kept = [span for span, gene in translation.program.choices.offers if gene == "device"]
+        return None, b"", [], {"reasons": translation.details["reasons"], "kept_on_host": kept}
     text, notes = kernel.host_code(translation, job.schedule)
     return translation.program, jit.compile_object(text), notes, translation.details
 

@@ -15,7 +15,7 @@ import pytest
 from autopar import ScheduleWarning, autopar, export_schedules, load_schedules, tune
 from autopar.cli import main
 from autopar.decorator import program_of
-from autopar.tuning import search, session, snapshots, store
+from autopar.tuning import applying, search, session, snapshots, store
 from autopar.tuning.bench import KernelBench
 from autopar.tuning.breeding import Breeder
 from autopar.tuning.measures import DEFAULT, genome_of
@@ -207,6 +207,36 @@ def test_a_hang_ends_at_the_limit_and_the_next_trial_runs():
     assert worker.trial(genome_of({(0, "tile"): 1}), DEFAULT, 0.05).outcome == "timed out"
     assert worker.trial(DEFAULT, DEFAULT, 200) not in (first, os.getpid())
     worker.close()
+
+
+def test_gpu_genes_are_tried_in_a_fresh_process(card, rigged, monkeypatch, tmp_path):
+    made_up = "lambda bench, compiled: 1e-3 if compiled.kernel._launches[0].block else 2e-3"
+    (tmp_path / "sitecustomize.py").write_text(
+        "import stand_in.preload\n"
+        "from autopar.tuning.bench import KernelBench\n"
+        f"KernelBench._sample = {made_up}\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    rigged.clear()
+    rigged["block"] = 64
+    decorated = afresh(scale, target="cuda", parallel="always")
+    result = tuned(decorated, np.ones(2 * SIZE)[::-2])
+    assert result.speedup == pytest.approx(2), result.trials
+    assert_scales(decorated)
+    assert genes_in_use(decorated) == [["block"]]
+    assert store.entries()[0].hardware.gpu.startswith("sm_")
+
+
+def test_a_loop_may_be_kept_off_the_gpu(card, tmp_path):
+    decorated = afresh(scale, target="cuda", parallel="always")
+    here = applying.hardware(2, has_gpu=True)
+    document = json.loads(VERSION_1)
+    document["entries"][0] |= {"hardware": vars(here), "options": {"parallel": "always"}}
+    document["entries"][0]["loops"][0]["genes"] = {"device": False}
+    (tmp_path / "tuned.json").write_text(json.dumps(document))
+    load_schedules(tmp_path / "tuned.json")
+    assert_scales(decorated)
+    assert (genes_in_use(decorated), card.counts["launches"]) == ([["device"]], 0)
 
 
 def test_ctrl_c_keeps_what_was_found(monkeypatch):

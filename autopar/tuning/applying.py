@@ -17,6 +17,7 @@ from autopar.analysis.locking import compiler_lock
 from autopar.analysis.lowering.region import Lowered
 from autopar.analysis.source import FunctionSource
 from autopar.backends.cpu import jit
+from autopar.backends.cuda import device
 from autopar.backends.schedule import Schedule
 from autopar.tuning import places, store
 from autopar.tuning.entries import Damaged, Entry, Hardware
@@ -79,8 +80,12 @@ def genes_of(entry: Entry, spans: Sequence[ir.Span]) -> dict[Locus, Any]:
     }
 
 
-def hardware(threads: int) -> Hardware:
-    return Hardware(f"{platform.machine()} {jit.processor_name()}", threads)
+def hardware(threads: int, *, has_gpu: bool = False) -> Hardware:
+    """The GPU counts only for a region that uses it."""
+    gpu = (
+        "" if not has_gpu else "none" if device.what_is_missing() else f"sm_{device.architecture()}"
+    )
+    return Hardware(f"{platform.machine()} {jit.processor_name()}", threads, gpu)
 
 
 def options_of(job: compiling.Job) -> dict[str, Any]:
@@ -123,11 +128,13 @@ def take_up(path: Path, *, any_hardware: bool, threads: int) -> list[Entry]:
         entries = store.read(path)
     except Damaged as damage:
         raise ValueError(f"{path} is not a file of schedules: {damage}") from None
-    here = hardware(threads)
     if not any_hardware:
         return entries
+    pairs = [
+        (e, replace(e, hardware=hardware(threads, has_gpu=bool(e.hardware.gpu)))) for e in entries
+    ]
     # One that was tuned here comes last, and so prevails.
-    return [replace(e, hardware=here) for e in sorted(entries, key=lambda e: e.hardware == here)]
+    return [new for old, new in sorted(pairs, key=lambda pair: pair[0] == pair[1])]
 
 
 def refresh(functions: Iterable[str]) -> None:
@@ -148,7 +155,8 @@ def _entry_for(
     named = store.entries(places.name_of(source))
     if not named:
         return None
-    digest, setting = places.digest_of(source), (hardware(job.schedule.threads), options_of(job))
+    digest = places.digest_of(source)
+    setting = hardware(job.schedule.threads, has_gpu=job.is_on_gpu), options_of(job)
     current = [entry for entry in named if entry.source == digest]
     if not current and (old := next((e for e in named if is_outdated(e, source)), None)):
         _ignore(old, "the function has changed since it was tuned")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import statistics
 import time
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from autopar.backends.schedule import Schedule
 from autopar.tuned import Repair
 from autopar.tuning import places, snapshots
 from autopar.tuning.applying import with_genes
-from autopar.tuning.measures import DEFAULT, Genome, LoopProfile, Measure, genome_of
+from autopar.tuning.measures import Genome, LoopProfile, Measure, genome_of
 from autopar.tuning.recording import Recording
 
 # In seconds.
@@ -97,8 +96,11 @@ class KernelBench:
         return with_genes(self._job.schedule, dict(genome))
 
     def _entry(self, genome: Genome) -> tuple[dict[str, Any], bytes]:
-        job = replace(self._job, schedule=replace(self._schedule(genome), explores=True))
-        structure = repr(job.schedule.structure)
+        return self._entry_of(replace(self._job, schedule=self._schedule(genome)))
+
+    def _entry_of(self, job: compiling.Job) -> tuple[dict[str, Any], bytes]:
+        job = replace(job, schedule=replace(job.schedule, explores=True))
+        structure = repr((job.schedule.structure, job.is_on_gpu))
         if structure not in self._built:
             # On disk too, or a crash would cost every compile so far.
             entry = cache.load(job.key)
@@ -122,7 +124,7 @@ class KernelBench:
         for genome in genomes:
             (metadata, code), genes = self._entry(genome), dict(genome)
             numbers = tuple(genes.get((span, gene)) for span, gene in metadata["knobs"])
-            forms.add((hashlib.sha256(code).digest(), numbers))
+            forms.add((code, repr(metadata["gpu"]), numbers))
         return len(forms) == 1
 
     def _offers(self, compiled: compiling.Compiled) -> dict[Any, list[Any]]:
@@ -160,7 +162,8 @@ class KernelBench:
 
     @cached_property
     def _reference(self) -> list[Any]:
-        serial = compiling.loaded(*self._entry(DEFAULT), replace(self._job.schedule, threads=1))
+        entry = self._entry_of(replace(self._job, is_on_gpu=False))
+        serial = compiling.loaded(*entry, replace(self._job.schedule, threads=1))
         values = [value.copy() for value in self._values(serial)]
         self._serial_seconds = _nest_seconds(serial)
         return values

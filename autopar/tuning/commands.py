@@ -92,10 +92,11 @@ def _kernel_files() -> list[Path]:
 
 def _described(entry: Entry) -> list[str]:
     hardware = entry.hardware
+    processors = " and ".join(filter(None, (hardware.cpu, hardware.gpu)))
     options = "".join(f", {name}={value}" for name, value in entry.options.items())
     heading = (
         f"{entry.function} in {entry.file}: {entry.speedup:.2f}x at size class {entry.size_class}, "
-        f"on {hardware.cpu} with {_counted(hardware.threads, 'thread')}{options}"
+        f"on {processors} with {_counted(hardware.threads, 'thread')}{options}"
     )
     lines = [heading]
     for loop in entry.loops:

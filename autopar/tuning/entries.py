@@ -16,7 +16,8 @@ from autopar.backends.schedule import LARGEST_NUMBER, NUMERIC_GENES, LoopSchedul
 
 FORMAT, VERSION = "autopar schedules", 1
 
-_COUNTS = {"unroll": 1, "vectors": 0} | dict.fromkeys(NUMERIC_GENES, 1)  # the least of each
+# The least value of each gene that is a number.
+_COUNTS = dict.fromkeys([*NUMERIC_GENES, "unroll", "block", "lanes", "rows"], 1) | {"vectors": 0}
 _NAMES = {"scatter": get_args(Scatter)}
 _KINDS = {str: "a string", int: "an integer", dict: "an object", list: "a list"}
 
@@ -29,6 +30,7 @@ class Damaged(ValueError):
 class Hardware:
     cpu: str
     threads: int
+    gpu: str = ""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,11 @@ def _entry(fields: object) -> Entry:
         source=_field(fields, "source", str),
         region=_field(fields, "region", str),
         size_class=_field(fields, "size_class", int),
-        hardware=Hardware(_field(hardware, "cpu", str), _field(hardware, "threads", int)),
+        hardware=Hardware(
+            _field(hardware, "cpu", str),
+            _field(hardware, "threads", int),
+            _field(hardware, "gpu", str, ""),
+        ),
         loops=tuple(map(_loop, _field(fields, "loops", list))),
         options=_field(fields, "options", dict, {}),
         helpers={name: _field(helpers, name, str) for name in helpers},

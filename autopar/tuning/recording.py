@@ -113,6 +113,9 @@ class Recorder:
         if recording.job.is_distributed:
             recording.obstacle = "it is meant for a cluster"
             return None
+        if recording.job.has_device_arrays:
+            recording.obstacle = "it was given CuPy arrays"
+            return None
         try:
             if bytes_spanned(inputs) <= self._room:
                 return Copies(inputs).detach()
@@ -130,7 +133,7 @@ def _described(site: RegionSite, variant: Native, size_class: int) -> Recording:
         source=places.digest_of(source),
         region=places.position_in(source, first) or "",
         size_class=size_class,
-        hardware=applying.hardware(job.schedule.threads),
+        hardware=applying.hardware(job.schedule.threads, has_gpu=job.is_on_gpu),
         loops=(),
         options=applying.options_of(job),
         helpers=places.helpers_in(variant.spans),

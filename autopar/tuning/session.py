@@ -59,7 +59,8 @@ class Session:
         region = _Region(self, recording)
         self._regions.append(region)
         breeder = Breeder(self._rng, recording.job.schedule.threads)
-        with closing(Worker(partial(KernelBench, recording))) as worker:
+        worker = Worker(partial(KernelBench, recording), is_fresh=recording.job.is_on_gpu)
+        with closing(worker):
             search = Search(worker, breeder, region, time.monotonic, deadline)
             try:
                 search.run(partial(seeds_for, recording))

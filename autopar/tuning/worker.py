@@ -7,6 +7,7 @@ import gc
 import math
 import os
 import signal
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
 from autopar.tuned import Outcome
+from autopar.tuning import shipping
 from autopar.tuning.measures import Genome, Measure
 
 _GRACE_SECONDS = 5
@@ -26,10 +28,10 @@ class _Lost(Exception):
 
 
 class Worker:
-    """A `Bench`. The child is forked, so it finds the program and its inputs where they are."""
+    """A `Bench`. Unless it `is_fresh`, the child is forked and finds its inputs where they are."""
 
-    def __init__(self, make_bench: Callable[[], Any]) -> None:
-        self._make_bench = make_bench
+    def __init__(self, make_bench: Callable[[], Any], *, is_fresh: bool = False) -> None:
+        self._make_bench, self._is_fresh = make_bench, is_fresh
         self._child: tuple[int, Connection] | None = None
 
     def trial(self, genome: Genome, beside: Genome, limit: float) -> Measure:
@@ -79,18 +81,44 @@ class Worker:
     def _connection(self) -> Connection:
         if self._child is None:
             ours, theirs = Pipe()
-            with warnings.catch_warnings():
-                # The child takes no lock but the compiler's, which a fork waits for.
-                warnings.simplefilter("ignore")
-                process = os.fork()
-                if not process:
-                    _serve(self._make_bench, theirs, ours)
-            self._child = process, ours
-            theirs.close()
+            with theirs:
+                self._child = (
+                    self._spawn(theirs) if self._is_fresh else self._fork(theirs, ours),
+                    ours,
+                )
+            if self._is_fresh:
+                ours.send_bytes(shipping.packed(self._make_bench))
         return self._child[1]
 
+    def _fork(self, theirs: Connection, ours: Connection) -> int:
+        with warnings.catch_warnings():
+            # The child takes no lock but the compiler's, which a fork waits for.
+            warnings.simplefilter("ignore")
+            process = os.fork()
+            if not process:
+                _serve(self._make_bench, theirs, ours)
+        return process
 
-def _serve(make_bench: Callable[[], Any], connection: Connection, parents: Connection) -> NoReturn:
+    def _spawn(self, theirs: Connection) -> int:
+        return os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-P", "-c", f"from {__name__} import serve_input; serve_input()"],
+            os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
+            setsigmask=[signal.SIGINT],
+        )
+
+
+def serve_input() -> NoReturn:
+    """Runs in a fresh child, whose standard input is its connection."""
+    connection = Connection(0)
+    contents = connection.recv_bytes()
+    _serve(lambda: shipping.unpacked(contents)(), connection, None)
+
+
+def _serve(
+    make_bench: Callable[[], Any], connection: Connection, parents: Connection | None
+) -> NoReturn:
     try:
         # Nothing of the user's may run here: no finaliser, signal handler or exit function.
         gc.freeze()
@@ -100,7 +128,8 @@ def _serve(make_bench: Callable[[], Any], connection: Connection, parents: Conne
             if number == signal.SIGALRM or callable(signal.getsignal(number)):
                 signal.signal(number, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        parents.close()
+        if parents:
+            parents.close()
         bench = None
         while True:
             method, arguments, limit = connection.recv()
