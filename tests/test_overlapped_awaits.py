@@ -423,6 +423,30 @@ async def argument_with_an_effect(n):
     return [await fetch(stack.pop()) for _ in range(n)]
 
 
+@ordered("changes what it goes through")
+async def iterator_advanced_in_the_body(n):
+    numbers, seen = iter(range(n)), []
+    for k in numbers:
+        seen.append(await fetch(k))
+        next(numbers, None)
+    return seen
+
+
+@ordered("reading its groupby ahead")
+async def groups(n):
+    return [(await fetch(key), list(group)) for key, group in itertools.groupby([1, 1, 2, 3])]
+
+
+@ordered("changes what it reads")
+async def changed_by_a_callback(n):
+    state, seen = {"page": 0}, []
+    callbacks = [lambda: advance(state)]
+    for _ in range(n):
+        seen.append(await fetch(state["page"]))
+        callbacks[0]()
+    return seen
+
+
 def logged(function):
     @functools.wraps(function)
     async def wrapper(key):

@@ -12,10 +12,9 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from autopar.analysis.concurrency import harmless, objects
 from autopar.analysis.concurrency.marks import is_marked
+from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.objects import Reach, Slot
 from autopar.analysis.concurrency.usage import Path, Usage, arguments_of
 from autopar.analysis.names import UNKNOWN, Comprehension, Names, assigned_names, declared_names
@@ -97,7 +96,7 @@ class Frame:
     def value(self, node: ast.expr) -> Value:
         match node:
             case ast.Constant(constant):
-                return Value(constant)
+                return Value(constant, is_new=True)
             case ast.Name(name):
                 return self._variable(name)
             case ast.Attribute(base, name):
@@ -105,7 +104,7 @@ class Frame:
             case ast.Subscript(base) | ast.Starred(base):
                 return Value.holding([self.value(base)])
             case ast.Await() | ast.JoinedStr():
-                return Value()
+                return Value(is_new=isinstance(node, ast.JoinedStr))
             case ast.Call():
                 return self._result(node)
         inner = [c for c in ast.iter_child_nodes(node) if isinstance(c, ast.expr)]
@@ -206,6 +205,7 @@ class Frame:
         if value.roots:
             found.reads |= Reach(value.roots).slots
         if not self._is_data(value):
+            found.suspected |= _changeable(value.roots)
             found.note(Order.OPAQUE, f"`{'.'.join(cause)}`" if isinstance(cause, tuple) else cause)
 
     def _is_data(self, value: Value) -> bool:
@@ -323,11 +323,15 @@ class Frame:
             for value in (receiver, *given):
                 found.own_suspected |= value.own
                 if value.exact is not UNKNOWN and not isinstance(value.exact, ModuleType):
-                    reach = Reach([value.exact])
-                    found.suspected |= reach.slots - reach.foreign
-            if thing is UNKNOWN and not receiver.is_new:
-                reach = Reach(receiver.roots)
-                found.suspected |= reach.slots - reach.foreign
+                    found.suspected |= _changeable([value.exact])
+                elif not value.own:
+                    # It is a part of its roots, or holds them.
+                    data = [root for root in value.roots if type(root) is not FunctionType]
+                    whole = set() if value.is_new else set(map(objects.items_slot, data))
+                    found.suspected |= _changeable(data) - whole
+            called = receiver if isinstance(call.func, ast.Attribute) else self.value(call.func)
+            if (called.exact is UNKNOWN and not called.is_new) or called is not receiver:
+                found.suspected |= _changeable(called.roots)
 
     def _follow(
         self,
@@ -384,6 +388,12 @@ class Frame:
         callers = (*self.callers, code)
         Frame(function, given, usage.sources, everything, outer, callers).effects(usage, found)
         return True
+
+
+def _changeable(roots: Iterable[object]) -> set[Slot]:
+    """What unseen code could change, but for a library's objects, which are its own affair."""
+    reach = Reach(roots)
+    return reach.slots - reach.foreign
 
 
 def _content(cell: CellType) -> object:

@@ -6,7 +6,7 @@ import builtins
 import sys
 from types import BuiltinFunctionType, MethodType, ModuleType
 
-import numpy as np
+from autopar.analysis.concurrency.numpy_if_loaded import np
 
 
 def _words(text: str) -> frozenset[str]:
@@ -114,8 +114,18 @@ def makes_its_result(callee: object) -> bool:
         return short.startswith(("zeros", "ones", "empty", "full", "arange", "linspace")) or (
             short in ("array", "copy", "concatenate", "stack", "sort")
         )
-    makers = ("list", "dict", "set", "sorted", "bytearray", "loads", "copy", "deepcopy")
-    return short in makers or module == "collections" or type(callee) is np.ufunc
+    makers: tuple[str, ...] = (
+        "list",
+        "dict",
+        "set",
+        "sorted",
+        "bytearray",
+        "loads",
+        "copy",
+        "deepcopy",
+    )
+    makers += ("len", "int", "float", "str", "range")
+    return short in makers or module in ("collections", "math") or type(callee) is np.ufunc
 
 
 def relays(callee: object) -> bool:

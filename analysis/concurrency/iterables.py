@@ -9,18 +9,19 @@ import itertools
 from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from autopar.analysis.concurrency import harmless, objects
+from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.objects import Reach, Slot
 from autopar.analysis.source import nested_code, original_of
 
 _ADAPTERS = (enumerate, zip, map, filter, reversed)
+# Reading one of these changes what another iterator gives.
+_SHARING = ("groupby", "_grouper", "_tee", "_tee_dataobject")
 _STORES = frozenset(
     f"{verb}_{place}" for verb in ("STORE", "DELETE") for place in ("ATTR", "SUBSCR", "GLOBAL")
 ) | {"STORE_SLICE", "IMPORT_NAME", "BEFORE_WITH", "LOAD_SPECIAL"}
 _IN_PLACE = ("+=", "-=", "*=", "/=", "|=", "&=", "^=", "//=", "%=", "**=", "<<=", ">>=")
-_SEQUENCES = (list, tuple, dict, set, frozenset, np.ndarray)
+_SEQUENCES = (list, tuple, dict, set, frozenset)
 
 
 def slots_read_by(items: object) -> set[Slot] | None:
@@ -34,6 +35,8 @@ def slots_read_by(items: object) -> set[Slot] | None:
         if (id(thing), is_operand) in seen or harmless.is_value(thing) or harmless.is_pure(thing):
             continue
         seen[id(thing), is_operand] = thing
+        if objects.is_iterator(thing):
+            slots.add(objects.items_slot(thing))
         if kind is GeneratorType or kind is FunctionType:
             named = _named_by(thing)
             if named is None:
@@ -56,12 +59,16 @@ def slots_read_by(items: object) -> set[Slot] | None:
 
 
 def _is_collection(kind: type) -> bool:
-    return kind in _SEQUENCES or kind.__name__ in ("dict_keys", "dict_values", "dict_items")
+    return kind in (*_SEQUENCES, np.ndarray) or kind.__name__ in (
+        "dict_keys",
+        "dict_values",
+        "dict_items",
+    )
 
 
 def _is_builtin_iterator(kind: type) -> bool:
     if kind in _ADAPTERS or kind.__module__ == "itertools":
-        return True
+        return kind.__name__ not in _SHARING
     is_builtin = kind.__module__ == "builtins" and "iterator" in kind.__name__
     return is_builtin and kind.__name__ not in ("iterator", "callable_iterator")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import gc
 import inspect
 import itertools
 import sys
@@ -22,10 +23,9 @@ from types import (
 )
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from autopar.analysis.concurrency import harmless
 from autopar.analysis.concurrency.harmless import ATOMS, is_value
+from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.lookup import static_attribute
 from autopar.analysis.names import UNKNOWN
 from autopar.analysis.source import is_installed, nested_code, original_of
@@ -82,6 +82,11 @@ def attribute(thing: Any, name: str) -> object:
 
 def is_container(thing: object) -> bool:
     return issubclass(type(thing), (*_CONTAINERS, np.ndarray))
+
+
+def is_iterator(thing: object) -> bool:
+    kind = type(thing)
+    return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
 
 
 def is_plain(root: object) -> bool:
@@ -243,7 +248,9 @@ class Reach:
                 yield from (*fields.values(), kind)
         else:
             self.slots.add(items_slot(thing))
-            if not (kind is contextvars.ContextVar or harmless.is_generator_of_numbers(thing)):
+            if is_iterator(thing):
+                yield from filter(is_iterator, gc.get_referents(thing))
+            elif not (kind is contextvars.ContextVar or harmless.is_generator_of_numbers(thing)):
                 self.foreign.add(items_slot(thing))
 
     def _by_name(self, owner: object) -> Iterator[object]:

@@ -8,9 +8,8 @@ in a result is the caller's own object again.
 from __future__ import annotations
 
 import ast
-import asyncio
 import functools
-import inspect
+import importlib
 import io
 import logging
 import os
@@ -31,9 +30,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from autopar.analysis.concurrency import harmless, objects
+from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.stages import Node
 from autopar.options import Options
 from autopar.overlap.executors import Pool
@@ -147,7 +146,8 @@ class Shipper:
         self._names: dict[int, object] = {}
         self._settings = {
             "options": options,
-            "errors": context.copy().run(np.geterr),
+            "is_awaited": step.unit.is_awaited,
+            "errors": context.copy().run(_error_settings),
             "depth": sys.getrecursionlimit(),
             "host": (os.getcwd(), dict(os.environ), sys.path) if pool.where != "cluster" else None,
         }
@@ -185,6 +185,19 @@ class Shipper:
             outcomes, _ = _load(data, {"shared": self._objects, "own": parcel.objects})
             reply.results[: len(outcomes)] = map(_result, outcomes)
         return reply
+
+
+def _error_settings() -> dict[str, Any]:
+    """Those of `np.errstate` that are not NumPy's defaults."""
+    settings = dict(np.geterr()) if "numpy" in sys.modules else {}
+    usual = {kind: "ignore" if kind == "under" else "warn" for kind in settings}
+    return {kind: action for kind, action in settings.items() if action != usual[kind]}
+
+
+def _awaited(coroutine: Any) -> Any:
+    import asyncio
+
+    return asyncio.run(coroutine)
 
 
 def _result(outcome: _Outcome) -> Result:
@@ -306,12 +319,13 @@ def _call(action: Callable[[], Any], settings: dict[str, Any]) -> _Outcome:
     with ExitStack() as stack:
         note_in_pool(True)
         stack.callback(note_in_pool, False)
-        stack.enter_context(np.errstate(**settings["errors"]))
+        if settings["errors"]:
+            stack.enter_context(importlib.import_module("numpy").errstate(**settings["errors"]))
         if settings["host"]:  # a cluster's worker has other threads, whose output is not ours
             stack.enter_context(_recording(outcome.output))
         try:
             value = action()
-            outcome.value = asyncio.run(value) if inspect.iscoroutine(value) else value
+            outcome.value = _awaited(value) if settings["is_awaited"] else value
         except BaseException as error:
             outcome.error = error
             frames = traceback.walk_tb(error.__traceback__)

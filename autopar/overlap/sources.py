@@ -60,7 +60,8 @@ def objection_to(items: object, plan: Plan, *, is_watched: bool) -> str:
     if is_watched and hasattr(type(items), "__next__"):
         return f"a handler could see that its {kind} was read ahead"
     own = objects.items_slot(items)
-    if slots & plan.writes or (type(items) is list and own in plan.marked_writes):
+    may_grow = type(items) is list or objects.is_iterator(items)
+    if slots & plan.writes or (may_grow and own in plan.marked_writes):
         return "the loop changes what it goes through"
     if plan.writes_items and (slots - {own} if type(items) is list else slots) & plan.reads:
         return "the loop changes items that other iterations read"

@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from autopar.analysis.concurrency import harmless, objects
+from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.stages import Kind, Node
 from autopar.analysis.concurrency.stretches import Role, Unit
 from autopar.analysis.names import UNKNOWN

@@ -14,9 +14,8 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from autopar.analysis.concurrency import harmless
+from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.stages import Node, Plan
 from autopar.analysis.concurrency.stretches import Role, result_name
 from autopar.analysis.names import walk_scope
