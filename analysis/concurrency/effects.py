@@ -193,7 +193,7 @@ class Frame:
                     self._enter(getter.fget, [Value.of(owner)], {}, found, f"`{'.'.join(path)}`")
                 else:
                     found.note(Order.OPAQUE, f"`{'.'.join(path)}`")
-            elif not harmless.is_value(owner):
+            elif not (harmless.is_value(owner) or harmless.is_pure(owner)):
                 slots = objects.attribute_slots(owner, name)
                 found.reads |= {slot for slot in slots if slot[1] != objects.ANY_ATTRIBUTE}
         if is_operand:
