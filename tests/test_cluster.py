@@ -1,6 +1,7 @@
 """`target="cluster"` on two worker processes: the local bits, what travels, and lost workers."""
 
 import asyncio
+import hashlib
 import math
 import os
 import platform
@@ -25,7 +26,7 @@ from clusters import (
     wait_until,
 )
 
-from autopar import autopar
+from autopar import autopar, independent
 
 FOR_EVER = 1 << 60
 on_cluster = partial(autopar, target="cluster", parallel="always")
@@ -497,3 +498,48 @@ def test_a_killed_worker_costs_no_result(client):
         watcher.join()
     assert killed
     wait_until(lambda: len(set(client.nthreads()) - set(killed)) == 2)
+
+
+@independent
+def digest(word, rounds):
+    """Plain Python that stays so. It tells which process made it."""
+    for _ in range(rounds):
+        word = hashlib.sha256(str(word).encode()).hexdigest()
+    return word, os.getpid()
+
+
+def digests(words):
+    return [digest(word, 3) for word in words]
+
+
+@independent
+def fatal_once(number, marker):
+    """Kills the worker that first meets the number 5."""
+    if number == 5 and not os.path.exists(marker):
+        Path(marker).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return hex(number)
+
+
+def test_independent_calls_run_on_the_workers(client):
+    decorated = on_cluster(digests)
+    got, want = decorated(range(40)), digests(range(40))
+    assert [word for word, _ in got] == [word for word, _ in want]
+    assert {pid for _, pid in got} <= set(client.run(os.getpid).values())
+    assert "cluster" in targets_of(decorated)
+    assert_nothing_is_left(client)
+
+
+def test_an_argument_that_cannot_be_pickled_is_a_clear_error():
+    with pytest.raises(TypeError, match=r"digest cannot be sent to the cluster.*lock"):
+        on_cluster(digests)([threading.Lock(), threading.Lock()])
+
+
+def test_an_independent_call_survives_its_worker(client, tmp_path):
+    def names(count, marker):
+        return [fatal_once(number, marker) for number in range(count)]
+
+    marker = tmp_path / "killed"
+    assert on_cluster(names)(12, str(marker)) == list(map(hex, range(12)))
+    assert marker.exists()
+    client.wait_for_workers(2)
