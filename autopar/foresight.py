@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Iterable, Sequence
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from autopar.analysis.lookup import static_attribute
@@ -41,6 +41,8 @@ class Foresight:
             statements.append(statement)
         if not (self._start.is_whole_await or any(map(suspends, walk_scope(statements)))):
             return False
+        if self._may_share_a_generator(statements):
+            return False  # another task could draw during the compile, and take its numbers
         steps = steps_in(statements, self._values, self._home.__globals__, HUGE)
         # Any parameter of a helper may be given the largest thing in sight.
         mentioned = (n for n in walk_scope(statements) if isinstance(n, ast.Constant | ast.Name))
@@ -52,6 +54,18 @@ class Foresight:
             if function.__name__ in function.__code__.co_names:  # it calls itself
                 return True
         return steps >= _LONG_STEPS
+
+    def _may_share_a_generator(self, statements: Sequence[ast.stmt]) -> bool:
+        bodies = [(scope.source.node.body, scope) for scope in self._helpers.values()]
+        for body, scope in ((statements, self._scope), *bodies):
+            for node in (n for n in walk_scope(body) if isinstance(n, ast.Name | ast.Attribute)):
+                found = self._resolve(node) if scope is self._scope else scope.resolve(node)
+                things = [found]
+                if isinstance(node, ast.Attribute):
+                    things += (static_attribute(v, node.attr, None) for v in self._values.values())
+                if any(map(_is_a_generator, things)):
+                    return True
+        return False
 
     def _resolve(self, node: ast.expr) -> object:
         if isinstance(node, ast.Name) and node.id in self._values:
@@ -87,6 +101,14 @@ class Foresight:
             or (isinstance(node, ast.Await) and node.value not in followed)
             for node in nodes
         )
+
+
+def _is_a_generator(thing: Any) -> bool:
+    """Or a list of them, or a function such as `random.gauss`, which is a method of one."""
+    if type(thing) in (list, tuple) and thing:
+        thing = thing[0]
+    holder = thing.__self__ if type(thing) in (MethodType, BuiltinMethodType) else thing
+    return type(holder).__module__.startswith(("random", "numpy.random."))
 
 
 def _size(thing: Any) -> float:

@@ -40,6 +40,12 @@ def client():
         yield client
 
 
+def cut_finely(monkeypatch):
+    """As many tasks as long work would get."""
+    for name in ("_SHORTEST_SECONDS", "_SECONDS_A_TASK"):
+        monkeypatch.setattr(f"autopar.backends.cluster.cutting.{name}", 1e-9)
+
+
 def numbers(*shape):
     return np.random.default_rng(5).normal(size=shape)
 
@@ -156,7 +162,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("fn", PROGRAMS, ids=lambda fn: fn.__name__)
 def test_gives_the_bits_of_the_local_kernel_and_agrees_with_cpython(fn, client, monkeypatch):
-    monkeypatch.setattr("autopar.backends.cluster.cutting._SHORTEST_SECONDS", 0)
+    cut_finely(monkeypatch)
     report = assert_same(fn, PROGRAMS[fn], target="cluster")
     assert any(r["target"] == "cluster" and r["parallel"] for r in report["regions"])
 
@@ -236,7 +242,7 @@ def lookups(x, table, rounds):
 
 
 def test_each_task_gets_its_slice_and_a_shared_table_travels_once(monkeypatch):
-    monkeypatch.setattr("autopar.backends.cluster.cutting._SHORTEST_SECONDS", 0)
+    cut_finely(monkeypatch)
     sizes, x, table = record_traffic(monkeypatch), numbers(100_000), numbers(200_000)
 
     assert np.array_equal(on_cluster(lookups)(x, table, 1), lookups(x, table, 1))
@@ -288,7 +294,7 @@ def test_a_worker_compiles_the_ir_for_itself_and_only_once(client, monkeypatch):
     def is_text(code):
         return b"define" in __import__("zlib").decompress(code.packed_text)
 
-    monkeypatch.setattr("autopar.backends.cluster.cutting._SHORTEST_SECONDS", 0)
+    cut_finely(monkeypatch)
     client.run(count_compiles)
     cubed = on_cluster(lambda x: x * x * x + 3)
     for size in (100_000, 200_000, 100_000):
