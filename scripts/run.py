@@ -6,6 +6,7 @@ usage: python3 scripts/run.py TASK [ARGUMENTS]
   example [NAME]   a script from examples/; image_pipeline by default
   test [...]       the tests, on every core; the arguments go to pytest
   bench [NAME] ... a module from benchmarks/; loops by default
+  gpu [...]        on an NVIDIA GPU: the corpus, then the benchmarks against CuPy and JAX
   lint             ruff, mypy and import-linter
 """
 
@@ -47,6 +48,10 @@ def bench_commands(arguments):
     return [[PYTHON, "-m", f"benchmarks.{name}", *rest]]
 
 
+def gpu_commands(arguments):
+    return [[PYTHON, "-m", "benchmarks.gpu", *arguments]]
+
+
 def lint_commands(arguments):
     if arguments:
         sys.exit("lint takes no arguments")
@@ -63,6 +68,7 @@ TASKS = {
     "example": (".", example_commands),
     "test": (".[test]", test_commands),
     "bench": (".[bench]", bench_commands),
+    "gpu": (".[test,cuda,bench-cuda]", gpu_commands),
     "lint": (".[lint]", lint_commands),
 }
 

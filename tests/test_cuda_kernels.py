@@ -356,3 +356,30 @@ def shifted(target, source):
 )
 def test_views_of_one_array(cut):
     assert_agrees(shifted, lambda: cut(np.arange(600.0)), rtol=0)
+
+
+def relaxed(neighbours, weights, x, sweeps):
+    largest = 0.0
+    for _ in range(sweeps):
+        for i in range(len(x)):
+            total = 0.0
+            for k in range(neighbours.shape[1]):
+                total += x[neighbours[i, k]] * 0.25
+            value = total + 1 / float(weights[i])
+            largest = max(largest, abs(value - x[i]))
+            x[i] = value
+    return largest
+
+
+@pytest.mark.parametrize("fault", [None, "index", "zero"])
+def test_levels_keep_each_elements_accesses_in_order(fault):
+    def make_args():
+        neighbours, weights = integers(-200, 200, 200, 2), floats(200) ** 2 + 1
+        if fault:
+            weights[90] = 0
+            neighbours[60 if fault == "index" else 120, 1] = 777
+        return neighbours, weights, floats(200), 2
+
+    report = assert_agrees(relaxed, make_args)
+    on_gpu = [loop["pattern"] for loop in loops_of(report) if loop["target"] == "cuda"]
+    assert fault or "scatter + colors" in on_gpu

@@ -1,8 +1,10 @@
 """What target="cuda" moves, launches and reports, and what it does when something is lacking."""
 
 import asyncio
+import importlib
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from stand_in import card as cards
 from stand_in import compiler
 from stand_in.library import cupy_on
 
-from autopar import autopar, compiling, explain, gpu
+from autopar import autopar, compiling, explain, gpu, tune
 from autopar.backends.cuda import device
 from autopar.decorator import program_of
 
@@ -215,6 +217,29 @@ def test_the_schedule_sets_the_block_and_the_lanes(card):
         ).kernel
         assert np.allclose(kernel.run(None, *inputs)[2], long_series(xs, 50))
         assert [block for _, block, _ in card.launched] == blocks
+
+
+def test_the_tuner_tries_the_gpus_genes(card, monkeypatch, tmp_path):
+    monkeypatch.setenv("AUTOPAR_CACHE_DIR", str(tmp_path))
+    fast, xs = on_gpu(long_series), np.arange(70.0)
+    trials = tune(fast, (xs, 50), budget=6, quiet=True).trials
+    assert trials and not any(trial.outcome in ("wrong", "failed", "crashed") for trial in trials)
+    assert (
+        len(trials) < 5
+        or len({block for _, block, _ in card.launched}) > 1
+        or "lanes" in str(trials)
+    )
+    assert np.allclose(fast(xs, 50), long_series(xs, 50))
+
+
+def test_the_command_for_a_real_gpu_runs(card, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent)
+    monkeypatch.setattr(sys, "argv", ["gpu", "--no-tests", "--small", "-k", "jacobi_1d"])
+    benchmark = importlib.import_module("benchmarks.gpu")
+    monkeypatch.setattr(benchmark, "ROUNDS", 1)
+    monkeypatch.setattr(benchmark, "jax_on_the_card", None)
+    assert benchmark.main() == 0
+    assert "x NumPy: the geometric mean of 1 kernels" in capsys.readouterr().out
 
 
 async def relaxed(grid, steps):

@@ -26,9 +26,7 @@ def run_with(monkeypatch):
             }
             job = replace(job, schedule=applying.with_genes(job.schedule, wishes))
             compiled = compiling.find(job) or compiling.build(job)
-            granted.update(
-                gene for _, gene in wishes.keys() - set(compiled.refused(job.schedule))
-            )
+            granted.update(gene for _, gene in wishes.keys() - set(compiled.refused(job.schedule)))
             return job, compiled
 
         monkeypatch.setattr(applying, "apply", apply)

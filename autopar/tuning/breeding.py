@@ -27,6 +27,7 @@ _LADDERS = {
 # How likely a change of each gene is to pay, before anything is known.
 _PROMISE = {"transpose": 2.0, "unroll": 2.0, "tile": 2.0, "width": 3.0, "depth": 3.0}
 _PROMISE |= {"swap": 0.4, "sink": 0.4, "spread": 0.3, "fuse": 0.4, "inline": 0.4, "threads": 0.3}
+_PROMISE |= {"block": 2.0, "lanes": 3.0, "rows": 2.0, "device": 0.4}
 # And how much more so on each sign.
 _REMEDIES = {
     "strided": dict.fromkeys(("swap", "sink", "transpose", "pack"), 4.0),

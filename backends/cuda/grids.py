@@ -40,6 +40,7 @@ from autopar.analysis.traversal import (
 from autopar.backends.chains import Chain, StaysSerial, chain_for
 from autopar.backends.cuda.exchange import with_names_inside
 from autopar.backends.cuda.expressions import StaysOnHost
+from autopar.backends.cuda.levels import Level
 from autopar.backends.partials import Partials, regroup
 from autopar.backends.private_arrays import scratch_copy
 
@@ -124,6 +125,8 @@ class _Builder:
         if open_exits(loop.body):
             self._keep_cells_for_the_exit()
         as_data = draw_order.with_draws_as_data(loop, self._sites)
+        if isinstance(loop.plan, Level):
+            as_data = without_stores(as_data, loop.plan.written)
         verdict, self._folds = verdict_with_folds(as_data, dependences)
         if verdict.conflict:
             raise StaysOnHost(verdict.conflict.reason)

@@ -34,11 +34,13 @@ class Translation:
 def translate(program: ir.Program, schedule: Schedule) -> Translation:
     # Imported here so that a start from the disk cache never loads ISL.
     from autopar.backends.cuda.exchange import exchange
+    from autopar.backends.cuda.levels import with_levels
     from autopar.backends.cuda.placement import place
 
     program = replace(program, choices=Choices(schedule.genes, explores=schedule.explores))
     program = pipeline.finish(pipeline.apply(exchange, pipeline.optimise(program)))
     verify(program)
+    program = with_levels(program, is_eager=schedule.is_eager)
     placement = place(program, is_eager=schedule.is_eager)
     finishes = (s for s in walk(program.body) if isinstance(s, ir.Finish))
     details = {
@@ -55,7 +57,14 @@ def translate(program: ir.Program, schedule: Schedule) -> Translation:
 def host_code(translation: Translation, schedule: Schedule) -> tuple[str, list[LoopNote]]:
     from autopar.backends.cuda.host import Driver
 
-    return cpu.translate(translation.placed, schedule, Driver)
+    offers = translation.program.choices.offers
+    of_launches = set(offers)
+    text, notes = cpu.translate(translation.placed, schedule, Driver)
+    # How a launch's loop would run on the host is not worth the tuner's trials.
+    spans = {s.span.number for s in walk(translation.launched) if isinstance(s, ir.For)}
+    for locus in [locus for locus in offers if locus[0] in spans and locus not in of_launches]:
+        del offers[locus]
+    return text, notes
 
 
 class HostKernel(cpu.Kernel):

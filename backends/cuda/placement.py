@@ -32,10 +32,12 @@ from autopar.analysis.traversal import (
 from autopar.backends.cuda.expressions import StaysOnHost
 from autopar.backends.cuda.grids import Grid, grid_for
 from autopar.backends.cuda.kernels import Kernels
+from autopar.backends.cuda.levels import Level
 from autopar.backends.cuda.protocol import KERNEL_PREFIX, WARP, Launch
 from autopar.backends.directives import Directive
 from autopar.backends.hints import Hint
 from autopar.backends.schedule import LoopNote
+from autopar.backends.writing import unshaped
 
 # In simple instructions. With less, the host is done before a launch has begun.
 WORTH_A_LAUNCH = 100_000
@@ -81,8 +83,13 @@ class Placement:
 
 def place(program: ir.Program, *, is_eager: bool) -> Placement:
     placer = _Placer(program, is_eager)
-    placer.placement.program = replace(program, body=placer.body(program.body, is_outermost=True))
-    return placer.placement
+    body = rewrite(placer.body(program.body, is_outermost=True), _in_the_cpus_terms)
+    return replace(placer.placement, program=replace(program, body=body))
+
+
+def _in_the_cpus_terms(s: Stmt) -> Body:
+    is_level = isinstance(s, ir.For) and isinstance(s.plan, Level)
+    return unshaped(s) if is_level else (s,)
 
 
 class _Placer:
@@ -105,6 +112,8 @@ class _Placer:
             return self._on_host(s)
         if not isinstance(s, ir.For | ir.While):
             return map_bodies(s, lambda inner: self.body(inner, is_outermost=is_outermost))
+        if isinstance(s, ir.For) and s.plan is Hint.BOOKKEEPING:
+            return self._driving(node, s) or self._on_host(s)
         if isinstance(s, ir.For):
             try:
                 return self._offloaded(node, s)
@@ -126,7 +135,7 @@ class _Placer:
             return None
         if isinstance(loop, ir.While):
             return replace(loop, body=body)
-        if loop.span.number in self.placement.reasons:
+        if loop.span.number in self.placement.reasons and not loop.plan:
             verdict = self._dependences.verdict(loop)
             note = _note(node, loop, verdict, first, self.placement.reasons[loop.span.number])
             self.placement.notes.append(note)
@@ -233,6 +242,8 @@ class _Placer:
     def _take_notes(self, node: graph.Node, loop: ir.For, grid: Grid, number: int) -> None:
         note = _note(node, loop, grid.verdict, number, "", has_folds=bool(grid.folds))
         patterns = (*note.patterns, *["jump-ahead draws"] * bool(grid.generators))
+        if isinstance(loop.plan, Level):
+            patterns = ("scatter", "colors")
         if grid.cursors:
             has_scan = len(grid.scanned) > len(grid.cursors)
             patterns = ("filter", *(p for p in patterns if p != "scan" or has_scan))

@@ -17,10 +17,13 @@ def cupy_on(card):
     cupy = ModuleType("cupy")
     cupy.ndarray = _array_type(card)
     cupy.asarray, cupy.asnumpy = cupy.ndarray.of, cupy.ndarray.get
+    pool = SimpleNamespace(free_all_blocks=lambda: None, total_bytes=lambda: card.peak)
+    cupy.get_default_memory_pool = lambda: pool
     cupy.cuda = SimpleNamespace(
         runtime=SimpleNamespace(
             getDeviceCount=lambda: 1,
             getDevice=lambda: 0,
+            getDeviceProperties=lambda device: {"name": b"a stand-in, whose times mean nothing"},
             memcpyHostToDevice=cards.HOST_TO_DEVICE,
             memcpyDeviceToHost=cards.DEVICE_TO_HOST,
             memcpyAsync=card.copy,
