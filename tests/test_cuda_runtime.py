@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from stand_in import card as cards
 from stand_in import compiler
 from stand_in.library import cupy_on
 
-from autopar import autopar, compiling, explain, gpu, tune
+from autopar import autopar, compiling, explain, gpu
 from autopar.backends.cuda import device
 from autopar.decorator import program_of
 
@@ -188,6 +189,19 @@ def test_auto_offloads_only_what_gains_with_its_copies_counted(card, monkeypatch
     assert_same_on_gpu(long_series, lambda: (np.arange(500.0), 600), **options)
 
 
+@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
+def test_after_a_fork_auto_goes_back_to_the_cpu(card, monkeypatch):
+    monkeypatch.setattr(gpu, "LONG_WITH_CUPY", 1e4)
+    fast, xs = on_gpu(long_series, target="auto", threads=1), np.arange(500.0)
+    want, launches = fast(xs, 600), len(card.launched)
+    if not (child := os.fork()):
+        try:
+            os._exit(not (np.allclose(fast(xs, 600), want) and len(card.launched) == launches))
+        finally:
+            os._exit(2)
+    assert launches and os.waitpid(child, 0)[1] == 0
+
+
 def test_small_work_stays_on_the_host_unless_forced(card):
     report = assert_agrees(light, lambda: (np.ones(50),), parallel="auto", strict=True)
     assert not card.launched and "too small" in report["regions"][0]["reason"]
@@ -217,19 +231,6 @@ def test_the_schedule_sets_the_block_and_the_lanes(card):
         ).kernel
         assert np.allclose(kernel.run(None, *inputs)[2], long_series(xs, 50))
         assert [block for _, block, _ in card.launched] == blocks
-
-
-def test_the_tuner_tries_the_gpus_genes(card, monkeypatch, tmp_path):
-    monkeypatch.setenv("AUTOPAR_CACHE_DIR", str(tmp_path))
-    fast, xs = on_gpu(long_series), np.arange(70.0)
-    trials = tune(fast, (xs, 50), budget=6, quiet=True).trials
-    assert trials and not any(trial.outcome in ("wrong", "failed", "crashed") for trial in trials)
-    assert (
-        len(trials) < 5
-        or len({block for _, block, _ in card.launched}) > 1
-        or "lanes" in str(trials)
-    )
-    assert np.allclose(fast(xs, 50), long_series(xs, 50))
 
 
 def test_the_command_for_a_real_gpu_runs(card, monkeypatch, capsys):

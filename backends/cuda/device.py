@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from typing import Any
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 # Older cards lack the independent scheduling of threads that the kernels' lock counts on.
 _OLDEST_ARCHITECTURE = 70
+
+is_lost_to_a_fork = False
 
 
 @functools.cache
@@ -25,6 +28,8 @@ def cupy() -> Any:
 @functools.cache
 def what_is_missing() -> str:
     """What stands in the way of running a kernel, or nothing."""
+    if is_lost_to_a_fork:
+        return "cannot be used after a fork of a process that has used CUDA: use 'spawn'"
     try:
         cuda = cupy().cuda
     except ImportError as error:
@@ -44,6 +49,16 @@ def what_is_missing() -> str:
         least = max(_OLDEST_ARCHITECTURE, min(known))
         return f"needs a GPU of compute capability {least / 10} or later, not {found / 10}"
     return ""
+
+
+def _note_fork() -> None:
+    global is_lost_to_a_fork
+    if what_is_missing.cache_info().currsize and not what_is_missing():
+        is_lost_to_a_fork = True
+        what_is_missing.cache_clear()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 def architecture() -> int:

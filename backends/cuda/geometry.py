@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from autopar.backends.cuda.protocol import WARP, Launch
+from autopar.backends.cuda.protocol import SHARED_BYTES, WARP, Launch
 
 THREADS_IN_A_BLOCK = 256
 _MOST_BLOCKS, _MOST_FOLDING_BLOCKS, _MOST_ORDERED_BLOCKS = 1 << 13, 1 << 10, 1 << 16
@@ -17,7 +17,6 @@ _CHEAP_ITEMS = 4  # for each thread, if they hold no loop and the threads must t
 _DRAWING_ITEMS = 32  # the same, to pay for a thread's first leap
 _FULL_DEVICE = 1 << 15  # threads
 _SLAB_BYTES = 256 << 20
-_SHARED_BYTES = 48 << 10
 _ITEMS_FOR_A_COPIED_BYTE = 0.25
 
 
@@ -57,7 +56,7 @@ def geometry(
         most = WARP if launch.prefers_teams else min(WARP, _FULL_DEVICE / items)
         lanes = _power_of_two_up_to(min(shared_length, most))
     shared = WARP * max(launch.state_bytes, launch.scan_bytes)
-    has_copies = launch.may_copy and 0 < copied <= _SHARED_BYTES - shared
+    has_copies = launch.may_copy and 0 < copied <= SHARED_BYTES - shared
     each = 1 if launch.has_loops or shape == "map" else _CHEAP_ITEMS
     if launch.draws and not launch.has_loops:
         each = _DRAWING_ITEMS

@@ -112,6 +112,8 @@ class DeviceKernel(HostKernel):
         return self._loaded[number]
 
     def _run(self, cancel_flag: Any, *inputs: Any) -> tuple[Any, ...] | None:
+        if device.is_lost_to_a_fork:
+            return None  # so the site makes another variant, for the CPU if that is allowed
         cards = {array.device.id for array in inputs if is_on_device(array)}
         if len(cards) > 1:
             return (None,)  # not run: CuPy decides what arrays on several devices mean

@@ -64,6 +64,8 @@ class Kernels:
             self._write_join()
         if sum(word_count(expr.kind) for expr in self.captures.names) > _MOST_ARGUMENTS:
             raise StaysOnHost("it uses more values than a kernel can be given")
+        if protocol.WARP * max(self._state_bytes, self._scan_bytes) > protocol.SHARED_BYTES:
+            raise StaysOnHost("it carries more values than a block can join")
 
     def _shape(self) -> Shape:
         grid = self._grid

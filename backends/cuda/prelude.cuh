@@ -297,8 +297,10 @@ INLINE bool is_skipped(char* status, i64 turn) {
 }
 
 // Places count down from LAST, so that a zeroed record holds none.
-INLINE bool is_pointless(char* status, i64 item) {
-    return latest(status + STOP) || latest(status + ITEM) > LAST - item;
+INLINE bool is_pointless(char* status, i64 turn, i64 item) {
+    if (!latest(status + STOP)) return latest(status + ITEM) > LAST - item;
+    store<i64>(status + FAILED + 8 * turn, 1);  // or later launches would use unfinished work
+    return true;
 }
 
 // Keeps the failure that comes first in the serial order.

@@ -48,7 +48,7 @@ STATUS_OPERANDS, STATUS_WORDS = 7, 19
 FIRST_RESULT = 1
 
 KERNEL_PREFIX = "autopar_kernel"
-WARP, MOST_THREADS = 32, 512
+WARP, MOST_THREADS, SHARED_BYTES = 32, 512, 48 << 10
 SLOT_HEAD_BYTES = 16  # of a buffer that a team makes: a list's length, then padding
 
 Shape: TypeAlias = Literal["map", "tiles", "fold", "ordered", "scan", "linear"]

@@ -192,7 +192,7 @@ class Writer:
 
     def _while(self, body: Body) -> None:
         self.polls, passes = True, self.fresh("passes")
-        is_pointless = "ap::is_pointless(status, item)"
+        is_pointless = "ap::is_pointless(status, turn, item)"
         if self.is_finding:
             is_pointless += " || ap::is_past_hit(results, item)"
         if self._is_uniform:
