@@ -86,7 +86,8 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
 
 def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowered:
     """Strings are compiled in as options, until they have had too many values for that."""
-    if len(site.variants) >= _MOST_SPECIALISED and str in map(type, arguments):
+    is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.variants)
+    if (is_idle or len(site.variants) >= _MOST_SPECIALISED) and str in map(type, arguments):
         lowered = lower_region(replace(request, takes_options=False), arguments)
         if lowered.count:
             return lowered
@@ -97,13 +98,14 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
         return Variant(site, inputs, str(refusal), refusal.span)
-    if not has_loop(lowered.body) or _only_looks_up(lowered):
+    is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
+    is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
+    if not has_loop(lowered.body) or is_idle:
         variant = Variant(site, inputs, "it has no loop")
         variant.may_have_loops = False
         return variant
     if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
         return Variant(site, inputs, f"it writes to arrays in over {MOST_STORES} places")
-    is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     if not is_forced and _is_best_left_to_numpy(lowered):
         return Variant(site, inputs, "by itself, this runs as fast in NumPy")
     try:

@@ -117,6 +117,8 @@ class Builder(ABC):
         self.snapshots: list[Snapshot] = []  # each one again whenever it is read
         self.epoch = 0
         self.loop_depth = 0  # of the user's own loops
+        self.has_work = False  # a loop that is more than a chore; see `chores`
+        self.is_chore = False
         self.has_approximate_float32 = False
         self.resized: list[ItemType] = []
         self.changed: list[ItemType] = []  # those too whose items were only assigned
@@ -161,6 +163,15 @@ class Builder(ABC):
         if fact not in self.lessons.facts:
             self.lessons.facts.add(fact)
             raise Retry
+
+    @contextmanager
+    def chores(self) -> Iterator[None]:
+        """Loops that only hash, compare or copy, as CPython does at least as fast in one step."""
+        outer, self.is_chore = self.is_chore, True
+        try:
+            yield
+        finally:
+            self.is_chore = outer
 
     def at(self, node: ast.stmt | ast.expr) -> AbstractContextManager[None]:
         return self.at_span(self.span_of(node))

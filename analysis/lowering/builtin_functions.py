@@ -23,6 +23,7 @@ from autopar.analysis.lowering.library import FUNCTIONS, attribute, function, me
 from autopar.analysis.lowering.math_functions import whole_number
 from autopar.analysis.lowering.values import (
     NONE,
+    Compound,
     Indexed,
     Known,
     Maybe,
@@ -69,7 +70,10 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
         return Unrolled(sequence.items[::-1])
     if isinstance(sequence, Indexed | Unrolled | Stream):
         raise Unsupported("an iterator cannot be reversed")
-    items = iteration.indexed(b, sequence)
+    opened, source = b.outside.opened(sequence), iteration.source_of(b, sequence)
+    if isinstance(source, Stream) or (isinstance(opened, Compound) and not opened.is_reversible):
+        raise Unsupported(f"it reverses {opened.describe()}")
+    items = iteration.indexed(b, source)
     return Indexed(items.length, lambda k: items.item(minus(items.length, plus(k, 1))), items.lists)
 
 

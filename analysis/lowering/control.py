@@ -219,6 +219,7 @@ def loop(
     """Repeats a body `count` times, or until it jumps out, widening types until they settle."""
     carried = [*carried, *(key for key in b.env if key[1] in key[0].nonlocals)]
     before, horizon, span = b.env, ir.next_serial(), b.span
+    b.has_work |= not (b.is_chore or b.scope.is_routine)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
         rows = {key: Row(key[1], layout) for key, layout in layouts.items()}

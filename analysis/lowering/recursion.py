@@ -172,6 +172,7 @@ class Recursion(Calls):
         changing = self.lessons.recursive[body[0]]
         signature = _Signature({n: self._first_layout(bound[n]) for n in bound if n in changing})
         self._routine_count += 1
+        self.has_work = True
         name = f"{scope.source.code.co_name.strip('<>')}.{self._routine_count}"
         env, edges, resized, label = self.env, len(self.edges), len(self.resized), ir.Label("back")
         room, item_layouts = self._room_left(), dict(self.lessons.item_layouts)

@@ -22,7 +22,6 @@ from autopar.analysis.lowering.statements import FLOWS, lives_in
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
-    Closure,
     Host,
     Maybe,
     PathEnded,
@@ -72,6 +71,7 @@ class Lowered:
     has_awaited: bool = False
     refusal: Unsupported | None = None  # why the next statement is not covered
     pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`
+    has_work: bool = True  # see `Builder`
 
 
 def lower_region(
@@ -87,7 +87,8 @@ def lower_region(
         inputs.takes_device_arrays = request.takes_device_arrays
         lowering = (kind or RegionLowering)(request, inputs, lessons, count)
         try:
-            return replace(lowering.run(), refusal=refusal, pranges=lowering.pranges)
+            lowered, pranges = lowering.run(), lowering.pranges
+            return replace(lowered, refusal=refusal, pranges=pranges, has_work=lowering.has_work)
         except Retry:
             inputs.release()
             continue
@@ -242,10 +243,10 @@ class RegionLowering(OutsideStops):
             entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
         later = []
         is_over = kind == regions.RETURN or self.statements[self.position] is self._last_statement
+        if is_over and self._makes_every_closure():
+            visible -= self.start.captured.intersection(self.start.source.code.co_cellvars)
         for name in sorted(visible & self.assigned):
             held = self.env.get((self.root, name), UNBOUND)
-            if isinstance(held, Closure) and is_over and self._makes_every_closure():
-                continue
             if isinstance(held, Maybe) and held.absent is UNBOUND:
                 later.append(packer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
             elif held is not UNBOUND and not isinstance(held, Unread):

@@ -169,6 +169,11 @@ class Compound(Value):
     def iterator(self, b: Builder) -> Value:
         self.refuse("iterates over")
 
+    @property
+    def is_reversible(self) -> bool:
+        """Whether `reversed` gives what its iterator does, from the other end."""
+        return True
+
     def contains(self, b: Builder, item: Value) -> Expr:
         self.refuse(f"looks for {item.describe()} in")
 

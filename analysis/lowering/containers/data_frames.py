@@ -1,8 +1,10 @@
-"""The series and frames of pandas, whose columns of numbers are read where they lie."""
+"""The series and frames of pandas, whose columns are only read: those of numbers in place."""
 
 from __future__ import annotations
 
+import operator
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from autopar.analysis.algebra import cast, op
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import kind_of_dtype
-from autopar.analysis.lowering import scalars, views
+from autopar.analysis.lowering import iteration, scalars, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import columns
 from autopar.analysis.lowering.containers.buffers import as_pythons, part_of
@@ -47,6 +49,20 @@ def _column(series: Any) -> np.ndarray[Any, Any] | None:
     return series.to_numpy() if isinstance(series.dtype, np.dtype) else None
 
 
+def _holds_objects(series: Any) -> bool:
+    return bool(series.dtype == object) or type(series.dtype).__name__ == "StringDtype"
+
+
+def _objects(series: Any) -> list[Any]:
+    if not _holds_objects(series):
+        raise TypeError("a column is of another dtype")
+    return list(series.to_numpy(object))
+
+
+def _as_numpys(b: Builder, view: View, index: Expr) -> Value:
+    return numpy_scalar(views.element(b, view, (index,)))
+
+
 def _counts_rows(table: Any) -> bool:
     index = table.index
     return type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
@@ -70,6 +86,10 @@ class _Pandas(Compound):
     def truth(self, b: Builder) -> Expr:
         self.refuse("tests the truth of")
 
+    @property
+    def is_reversible(self) -> bool:
+        return False  # `reversed` would look up labels
+
     def length(self, b: Builder) -> Expr:
         if self.route:
             super().length(b)
@@ -80,6 +100,14 @@ class _Pandas(Compound):
         if not isinstance(view, View):
             raise Unsupported(f"{self.describe()} is no column of plain numbers")
         return view
+
+    def cells(self, b: Builder, number: Callable[[Builder, View, Expr], Value]) -> Indexed:
+        """Strings and other objects come as they are, and a number as the function makes it."""
+        if self.is_frame or not _holds_objects(self.host.sample):
+            view = self.numbers(b)
+            return Indexed(view.shape[0], lambda k: number(b, view, k))
+        path = b.inputs.derive(_objects, Path(self.host.path), is_quick=True)
+        return iteration.indexed(b, Host(path, b.inputs.sample_at(path)))
 
     def has_plain_index(self, b: Builder) -> bool:
         counts = _counts_rows(self.host.sample)
@@ -94,35 +122,48 @@ class _Pandas(Compound):
         name, frame = key.object if isinstance(key, Known) else None, self.host.sample
         if type(name) is not str or name not in frame.columns:
             return super().get_item(b, key)
-        return b.inputs.fetch(f"{self.host.path}[{name!r}]", frame[name], "column")
+        # One series for every attempt at lowering, since a list of its objects is known by its id.
+        series = b.inputs.inspect(operator.getitem, Path(self.host.path), name)
+        return b.inputs.fetch(f"{self.host.path}[{name!r}]", series, "column")
+
+    def _column_at(self, b: Builder, key: Value) -> Value:
+        position, frame = scalars.as_constant(b, key), self.host.sample
+        if type(position) is not int or not -frame.shape[1] <= position < frame.shape[1]:
+            return super().get_item(b, key)
+        name = frame.columns[position]
+        b.inputs.guard(f"{self.host.path}.columns[{position}] == {b.inputs.constant(name)}")
+        return self.column(b, Known(name))
+
+    def _row_number(self, b: Builder, key: Value, count: Expr) -> Expr:
+        index = scalars.as_index(b, key)
+        if self.route in ("iloc", "iat"):
+            index = b.op("wrap", index, count)
+        else:
+            self.require_plain_index(b)
+        b.replay_unless(op("within", index, count), "a row is missing")
+        _note_slow_use(b)
+        return index
 
     def iterator(self, b: Builder) -> Value:
         if self.route:
             super().iterator(b)
-        view = self.numbers(b)
-        return Indexed(view.shape[0], lambda k: as_pythons(b, view, k))
+        return self.cells(b, as_pythons)
 
     def get_item(self, b: Builder, key: Value) -> Value:
         series: Value = self
         if self.is_frame and not self.route:
             return self.column(b, key)
-        if (
-            self.route in ("at", "loc")
-            and self.is_frame
-            and isinstance(key, TupleValue)
-            and len(key.items) == 2
-        ):
-            series, key = b.outside.opened(self.column(b, key.items[1])), key.items[0]
+        if self.is_frame and self.route in ("loc", "iloc") and scalars.is_integer(key):
+            index = self._row_number(b, key, _Pandas(self.parts, is_frame=True).length(b))
+            dtype = _dtype_of_rows(b, self, _picked_row_dtype)
+            return _RowSeries((self.host, python_int(index)), dtype, is_picked=True)
+        if self.is_frame and isinstance(key, TupleValue) and len(key.items) == 2:
+            column = self.column if self.route in ("at", "loc") else self._column_at
+            series, key = b.outside.opened(column(b, key.items[1])), key.items[0]
         if not (isinstance(series, _Pandas) and scalars.is_integer(key)):
             return super().get_item(b, key)
-        view, index = series.numbers(b), scalars.as_index(b, key)
-        if self.route in ("iloc", "iat"):
-            index = b.op("wrap", index, view.shape[0])
-        else:
-            series.require_plain_index(b)
-        b.replay_unless(op("within", index, view.shape[0]), "a row is missing")
-        _note_slow_use(b)
-        return numpy_scalar(views.element(b, view, (index,)))
+        cells = series.cells(b, _as_numpys)
+        return cells.item(self._row_number(b, key, cells.length))
 
     def attribute(self, b: Builder, name: str) -> Value:
         sample = self.host.sample
@@ -177,7 +218,7 @@ class _Row(Compound):
         series = b.outside.opened(frame.column(b, known(name)))
         if not isinstance(series, _Pandas) or name.startswith("_"):
             return super().attribute(b, name)
-        return as_pythons(b, series.numbers(b), self.integer(1))
+        return series.cells(b, as_pythons).item(self.integer(1))
 
 
 @method(_Pandas, "itertuples")
@@ -194,11 +235,24 @@ def _row_dtype(frame: Any) -> np.dtype[Any]:
     return dtype
 
 
+def _picked_row_dtype(frame: Any) -> Any:
+    return frame.iloc[0].dtype if len(frame) else None
+
+
+def _dtype_of_rows(b: Builder, frame: _Pandas, find: Callable[[Any], Any]) -> np.dtype[Any]:
+    found = part_of(b, frame.host, find, "dtype")
+    dtype = found.object if isinstance(found, Known) else None
+    if not (isinstance(dtype, np.dtype) and (dtype.kind == "O" or kind_of_dtype(dtype))):
+        raise Unsupported("the rows of a DataFrame are of a dtype that is not compiled")
+    return dtype
+
+
 @dataclass(frozen=True)
 class _RowSeries(Compound):
-    """What `iterrows` gives. The parts are the frame and the row's number."""
+    """What `iterrows` gives, or `iloc` picks. The parts are the frame and the row's number."""
 
     dtype: np.dtype[Any]
+    is_picked: bool = False
 
     def describe(self) -> str:
         return "a row of a DataFrame"
@@ -207,9 +261,11 @@ class _RowSeries(Compound):
         series = b.outside.opened(_Pandas(self.parts[:1], is_frame=True).column(b, key))
         if not isinstance(series, _Pandas):
             return super().get_item(b, key)
-        view, kind = series.numbers(b), kind_of_dtype(self.dtype)
+        kind = kind_of_dtype(self.dtype)
         if kind is None:
-            return as_pythons(b, view, self.integer(1))
+            cells = series.cells(b, _as_numpys if self.is_picked else as_pythons)
+            return cells.item(self.integer(1))
+        view = series.numbers(b)
         return numpy_scalar(b.let(cast(views.element(b, view, (self.integer(1),)), kind)))
 
     def attribute(self, b: Builder, name: str) -> Value:
@@ -222,9 +278,7 @@ class _RowSeries(Compound):
 def _iterrows(b: Builder, frame: _Pandas) -> Value:
     if frame.route or not frame.is_frame:
         frame.refuse("calls `iterrows` of")
-    dtype = scalars.as_constant(b, part_of(b, frame.host, _row_dtype, "dtype"))
-    if dtype.kind != "O" and not kind_of_dtype(dtype):
-        raise Unsupported(f"the rows of a DataFrame are of dtype {dtype}")
+    dtype = _dtype_of_rows(b, frame, _row_dtype)
     is_counted = frame.has_plain_index(b)
 
     def pair(k: Expr) -> Value:

@@ -288,7 +288,11 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
         b.outside.move_in(source.host)
     is_mapping = isinstance(source, Hashed | DictValue) or classes.class_of(b, source) is dict
     is_set = isinstance(source, inner_tables.InputSet)
-    if (is_mapping and table.kind in (set, Counter)) or (is_set and table.kind is not Counter):
+    # A dict takes whatever has `keys` for a mapping, whichever way that iterates.
+    may_map = not is_mapping and table.kind is not set
+    has_keys = may_map and hasattr(classes.class_of(b, other), "keys")
+    is_unordered = is_set and table.kind is not Counter
+    if (is_mapping and table.kind in (set, Counter)) or is_unordered or has_keys:
         raise Unsupported(f"it updates {table.describe()} from {source.describe()}")
 
     def count(into: Hashed, item: Value) -> None:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _GOLDEN = constant(Kind.I64, 0x9E37_79B9_7F4A_7C15)
 _SLACK = 8
+_ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
 
 
 def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
@@ -145,6 +146,8 @@ class Hashed(Compound):
 
     def remove(self, b: Builder, entry: Expr) -> None:
         slots, codes, keys, values, removed = self.lists
+        if self.kind is set and self.integer(5) == TRUE:
+            raise Unsupported(_ORDER_IS_LOST)  # found at the end otherwise, after many attempts
         for place in codes.items.places:
             b.learn(("removes", place))
         lists.put(b, codes, entry, known(EMPTY))
@@ -280,7 +283,7 @@ class Hashed(Compound):
         b, (_, codes, keys, _, _) = packer.b, self.lists
         if self.kind is set:
             if self.has_removals(b):
-                raise Unsupported("the order of a set from which it removes items cannot be kept")
+                raise Unsupported(_ORDER_IS_LOST)
             return packer.source(keys)
         pairs = f"zip({packer.source(keys)}, {values or packer.source(self.lists[3])})"
         if not self.has_removals(b):
@@ -316,11 +319,12 @@ def new(
     # With its type settled, a search of a table that is still empty needs no second attempt.
     lists.append(b, codes, python_int(b.read(integer(0))))
     lists.shorten(b, codes, ZERO)
-    control.loop(
-        b,
-        integer(_SLACK),
-        [],
-        lambda _: lists.append(b, slots, python_int(b.read(integer(EMPTY)))),
-        from_numpy=True,
-    )
+    with b.chores():
+        control.loop(
+            b,
+            integer(_SLACK),
+            [],
+            lambda _: lists.append(b, slots, python_int(b.read(integer(EMPTY)))),
+            from_numpy=True,
+        )
     return made

@@ -82,6 +82,10 @@ class InputSet(_Table):
     def describe(self) -> str:
         return "a set from a container"
 
+    @property
+    def is_reversible(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
 class InputDict(_Table):

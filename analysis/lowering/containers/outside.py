@@ -99,7 +99,7 @@ class Outside:
             return value
         host = self.canonical(value)
         if id(host.sample) not in self._residents:
-            with self.b.at_entry():
+            with self.b.at_entry(), self.b.chores():
                 self._residents[id(host.sample)] = RESIDENTS[type(host.sample)](self.b, host)
         return self._residents[id(host.sample)].value
 

@@ -32,6 +32,8 @@ from autopar.analysis.lowering.values import (
     python_int,
 )
 
+_SLOWNESS = 5  # NumPy takes several times as long over a record's field as over an element
+
 
 def bytes_of(records: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return records[..., np.newaxis].view(np.uint8)
@@ -63,6 +65,8 @@ class Structured(Compound):
         kind, view = kind_of_dtype(dtype.base), self.view
         if kind is None:
             raise Unsupported(f"the field `{name}` is of dtype {dtype}")
+        if self.is_record and b.loop_depth:
+            b.inputs.slowness = max(b.inputs.slowness, _SLOWNESS)
         inner = tuple(map(integer, dtype.shape))
         base = replace(
             view.base,

@@ -286,12 +286,13 @@ def _by_option(b: Builder, value: Value, compute: Callable[[str], Expr]) -> Expr
 
 
 def with_spelling(b: Builder, value: Value, compute: Callable[[Spelled], Expr]) -> Expr:
-    if isinstance(value, Choice):
-        return _by_option(b, value, lambda option: compute(Literal((), str, option)))
-    if isinstance(value, Known):
-        return compute(Literal((), type(value.object), value.object))
-    assert isinstance(value, Spelled)
-    return compute(value)
+    with b.chores():
+        if isinstance(value, Choice):
+            return _by_option(b, value, lambda option: compute(Literal((), str, option)))
+        if isinstance(value, Known):
+            return compute(Literal((), type(value.object), value.object))
+        assert isinstance(value, Spelled)
+        return compute(value)
 
 
 def _indices(count: Expr) -> Value:
