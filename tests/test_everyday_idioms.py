@@ -361,3 +361,21 @@ def logistic(rates, steps):
 def test_an_unrolled_map_is_no_stencil():
     report = assert_native(logistic, lambda: (np.linspace(2.5, 4, 99), 50), expect="parallel")
     assert report["regions"][0]["pattern"] == "map"
+
+
+def counts_beside_slices(a, b):
+    count = 0
+
+    def bump():
+        nonlocal count
+        count += 1
+
+    for i in range(len(a)):
+        if a[i] > 2:
+            bump()
+    a[1:] = b[1:] + b[:-1]
+    return count
+
+
+def test_array_statements_carry_no_nonlocal():
+    assert_native(counts_beside_slices, lambda: (np.arange(9.0), np.ones(9)))

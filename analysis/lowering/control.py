@@ -217,7 +217,6 @@ def loop(
     from_numpy: bool = False,
 ) -> None:
     """Repeats a body `count` times, or until it jumps out, widening types until they settle."""
-    carried = [*carried, *(key for key in b.env if key[1] in key[0].nonlocals)]
     before, horizon, span = b.env, ir.next_serial(), b.span
     b.has_work |= not (b.is_chore or b.scope.is_routine)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
@@ -239,11 +238,11 @@ def loop(
                 b.fresh = fresh
             last = {key: value_of(b, b.env, key) for key in layouts}
             wider = {k: widen(b, layouts[k], layout_of(b, last[k], horizon)) for k in layouts}
-            # Which attributes a loop assigns is known only once its calls have been followed.
+            # Which attributes and nonlocals it assigns is known once its calls have been followed.
             wider |= {
                 key: layout_of(b, value_of(b, before, key), horizon)
                 for key, value in b.env.items()
-                if key[0].is_shared and key[0].serial < horizon
+                if (key[0].is_shared or key[1] in key[0].nonlocals) and key[0].serial < horizon
                 if key not in layouts and value is not before.get(key)
             }
             if wider == layouts:
