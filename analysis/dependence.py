@@ -35,6 +35,8 @@ from autopar.analysis.traversal import (
     walk,
 )
 
+NEEDS_STATE = "each draw needs the state that the one before it left"
+
 
 @dataclass(frozen=True)
 class Conflict:
@@ -220,8 +222,7 @@ class Dependences:
         if isinstance(touch.statement, ir.Draw):
             if _has_own_generator(touch.statement, rivals, counter, varying):
                 return
-            reason = "each draw needs the state that the one before it left"
-            raise _Serial(reason, touch.statement.span, touch.statement.span)
+            raise _Serial(NEEDS_STATE, touch.statement.span, touch.statement.span)
         for other in rivals:
             is_append = isinstance(other.statement, ir.Append) and other.owner == touch.owner
             if not is_append or touch.owner.variables & varying:

@@ -13,8 +13,8 @@ from autopar.analysis import ir
 from autopar.analysis.cost import Work
 from autopar.analysis.lowering.inputs import Step
 from autopar.analysis.lowering.region import Lowered, Recipe
+from autopar.analysis.source import GENERATED_FILE
 
-_FILE_NAME = "<autopar>"
 _HOST_NAME = re.compile(r"[av]\d+")
 _TEMPLATES = {
     "mul": "({} * {})",
@@ -33,7 +33,7 @@ _TEMPLATES = {
 
 
 def define(source: str, namespace: dict[str, Any]) -> None:
-    exec(compile(source, _FILE_NAME, "exec"), namespace)
+    exec(compile(source, GENERATED_FILE, "exec"), namespace)
 
 
 def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str]) -> str:
@@ -59,8 +59,9 @@ def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str
 def running_source(lowered: Lowered, input_count: int, namespace: dict[str, Any]) -> str:
     """`enter` for a region with a kernel.
 
-    It calls `run` as it would the kernel, and `stopped` for a result that is no outcome. Where the
-    region awaits, it asks `is_long` whether to leave all that to `run_aside`.
+    It calls `run` as it would the kernel, and `stopped` for a result that is no outcome, and
+    `tidy` if that raises. Where the region awaits, it asks `is_long` whether to leave all that to
+    `run_aside`.
     """
     recipes = [*lowered.outcomes, *(recipe for _, recipe in lowered.failures)]
     hosts = _host_names(line for recipe in recipes for line in recipe.lines)
@@ -69,7 +70,8 @@ def running_source(lowered: Lowered, input_count: int, namespace: dict[str, Any]
         namespace[f"unpack{code}"] = struct.Struct(recipe.format).unpack
         words = [f"w = unpack{code}(r[1])"] * bool(recipe.format)
         conclusion += [f"if code == {code}:", _block([*words, *recipe.lines, "return result"])]
-    conclusion.append(f"return stopped(r, dict({_listed(f'{name}={name}' for name in hosts)}))")
+    stop = f"return stopped(r, dict({_listed(f'{name}={name}' for name in hosts)}))"
+    conclusion += ["try:", _block([stop]), "except BaseException:", _block(["tidy()", "raise"])]
 
     natives = _listed(lowered.inputs.native)
     action = [f"r = run(None, {natives})", "if r is None: break", *conclusion]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
-from types import FunctionType
+from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
 from autopar.analysis.ir import Span
+from autopar.analysis.source import is_own_file
+from autopar.faults import CompilerFault
 
 
 def perform_at(span: Span, action: Callable[[], Any]) -> None:
@@ -17,6 +20,33 @@ def perform_at(span: Span, action: Callable[[], Any]) -> None:
     while place:
         action, place = partial(_caller_at(place), action), place.caller
     action()
+
+
+def hide_own_frames(entry_line: int) -> None:
+    """Takes autopar's frames out of the traceback of the error that is being handled.
+
+    The function's real frame is yet to be added, at the line where the region begins. If that is
+    the line that failed, it needs no stand-in.
+    """
+    error = sys.exception()
+    assert error
+    entries = [entry for entry in _entries(error.__traceback__) if not _is_own(entry.tb_frame)]
+    if not entries or isinstance(error, CompilerFault):
+        return
+    following = None
+    for entry in reversed(entries[entries[0].tb_lineno == entry_line :]):
+        entry.tb_next, following = following, entry
+    BaseException.with_traceback(error, following)
+
+
+def _entries(trace: TracebackType | None) -> Iterator[TracebackType]:
+    while trace:
+        yield trace
+        trace = trace.tb_next
+
+
+def _is_own(frame: FrameType) -> bool:
+    return is_own_file(frame.f_code.co_filename)
 
 
 def _caller_at(span: Span) -> FunctionType:

@@ -22,7 +22,7 @@ from autopar.backends.cpu import abi
 from autopar.backends.cpu.kernel import Kernel
 from autopar.backup import Backup
 from autopar.faults import CompilerFault, NotCompiledError
-from autopar.raising import perform_at
+from autopar.raising import hide_own_frames, perform_at
 
 if TYPE_CHECKING:
     from autopar.sites import RegionSite
@@ -129,6 +129,7 @@ class Native(Variant):
         self._compiled: compiling.Compiled | None = None
         self._has_awaited, self._last_nanoseconds = lowered.has_awaited, _LONG
         self._namespace.update(run=self._weigh, stopped=self._stopped)
+        self._namespace["tidy"] = partial(hide_own_frames, site.start.statements[0].lineno)
         self._namespace.update(clock=time.thread_time_ns, wasted=self._note_waste)
         if lowered.has_awaited or job.is_handled:
             self._work = dispatch.estimator(work_of(job.program.body), job.program)[0]

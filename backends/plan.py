@@ -11,7 +11,7 @@ from autopar.analysis import graph, ir
 from autopar.analysis.algebra import minus, op
 from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
 from autopar.analysis.cost import FEW_ITERATIONS, work_of
-from autopar.analysis.dependence import Conflict, Dependences, Verdict
+from autopar.analysis.dependence import NEEDS_STATE, Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.patterns import patterns_of
 from autopar.analysis.routines import open_calls
@@ -257,6 +257,10 @@ class _Planner:
             found = (
                 (Verdict(), []) if is_vouched_for else verdict_with_folds(loop, self.dependences)
             )
+            # A relay's draws are in its plan, where the analysis of an outer loop cannot see them.
+            for inner in walk(loop.body) if self.relays and not found[0].conflict else ():
+                if isinstance(inner, ir.For) and inner.index in self.relays:
+                    found = Verdict(Conflict(NEEDS_STATE, inner.span, inner.span)), []
             self._verdicts[loop.index] = found
         return self._verdicts[loop.index]
 

@@ -41,9 +41,13 @@ class Declining:
 
     live = is_promising = True
     is_cold = False
+    variants = ()
 
     def close(self):
         self.live = False
+
+    def forget(self):
+        pass
 
     def __init__(self, start, owner):
         self.start = start

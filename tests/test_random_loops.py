@@ -529,3 +529,18 @@ def branching(rng, depth):
 
 def test_recursive_calls_draw_in_order():
     assert_same(branching, lambda: (modern(), 9), expect="same", rtol=0, threads=3)
+
+
+def first_high_draws(rng, n, width):
+    total = 0.0
+    for i in range(n):
+        for w in range(width):
+            x = rng.normal(i % 3, 4, (2, w + 1))[1, w]
+            if x > 5:
+                break
+        total += x
+    return total
+
+
+def test_a_search_stays_serial_around_a_loop_that_shares_its_generator():
+    assert_native(first_high_draws, lambda: (modern("MT19937"), 40, 9))

@@ -220,7 +220,7 @@ def outer(n):
     ("ending", "options"),
     [
         ("outer(9)", ()),
-        ("for n in range(9):\n    outer(n)", ALWAYS),
+        ("for n in range(9):\n    eval('outer(n)')", ()),
         ("import broken", ()),
         ("import failing", ()),
         ("for n in range(9):\n    raise SystemExit(n + 259)", ALWAYS),
@@ -234,6 +234,20 @@ def test_a_program_ends_as_it_would(sandbox, ending, options):
     sandbox.write("failing.py", FAILING + "outer(9)")
     sandbox.write("job.py", FAILING + ending)
     assert sandbox.assert_same("job.py", options=options)[0] != 0
+
+
+@pytest.mark.parametrize("call", ["inner(n)", "n += 1\n    inner(n)"])
+def test_a_kernels_error_shows_only_the_programs_own_lines(sandbox, call):
+    sandbox.write("job.py", f"{FAILING}for n in range(9):\n    {call}")
+
+    def places(result):
+        return re.findall(r'File "(.*)", line (\d+), in (.*)', result[2])
+
+    plain = places(sandbox.python("job.py"))
+    seen = places(sandbox.autopar("run", *ALWAYS, "job.py"))
+    assert seen[-len(plain) :] == plain
+    assert len(seen) <= len(plain) + 1  # the line at which the region began
+    assert {file for file, _, _ in seen} == {plain[0][0]}
 
 
 def test_a_file_left_open_is_flushed_at_exit(sandbox):
