@@ -24,6 +24,7 @@ from autopar.analysis.ir import Body, Expr, Span, Var
 from autopar.analysis.liveness import exposed, live_after
 from autopar.analysis.passes.dead_code import sliced
 from autopar.analysis.polyhedra import Access, Question, TooHard
+from autopar.analysis.reasons import Code, Reason
 from autopar.analysis.recurrences import Irregular, Recurrence, classify
 from autopar.analysis.taint import Flow
 from autopar.analysis.traversal import (
@@ -35,20 +36,20 @@ from autopar.analysis.traversal import (
     walk,
 )
 
-NEEDS_STATE = "each draw needs the state that the one before it left"
+NEEDS_STATE = Code.SHARED_GENERATOR("each draw needs the state that the one before it left")
 
 
 @dataclass(frozen=True)
 class Conflict:
     """Why a loop is serial: one iteration does `first`, and another needs it in `second`."""
 
-    reason: str
+    reason: Reason
     first: Span
     second: Span
 
 
 class _Serial(Exception):
-    def __init__(self, reason: str, first: Span, second: Span) -> None:
+    def __init__(self, reason: Reason, first: Span, second: Span) -> None:
         self.conflict = Conflict(reason, first, second)
 
 
@@ -156,8 +157,21 @@ class Dependences:
             holders = flow.cycle([cell])
             steps = [s for s in flow.control if isinstance(s, ir.Assign) and s.target in holders]
             updates = [s.span for s in steps if not isinstance(s.value, Var)] or [steps[-1].span]
-            reason = f"each iteration needs the `{cell.name}` that the one before it left"
+            reason = Code.CARRIED_VARIABLE(
+                f"each iteration needs the `{cell.name}` that the one before it left"
+            )
+            if self.program.exact and self._could_regroup(loop, body, flow):
+                reason = Code.EXACT_ORDER(
+                    f"regrouping the steps of `{cell.name}` would change its bits"
+                )
             raise _Serial(reason, updates[-1], updates[0])
+
+    def _could_regroup(self, loop: ir.For, body: Body, flow: Flow) -> bool:
+        try:
+            classify(flow, self.carried(loop, body), False)
+        except Irregular:
+            return False
+        return not open_exits(loop.body)
 
     def _memory(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
         varying = assigned(body) | {loop.index}
@@ -174,7 +188,7 @@ class Dependences:
                 for s in walk(loop.body)
                 if isinstance(s, ir.Exit) and s.label in open_exits(loop.body)
             )
-            reason = "it may end early, so a later iteration must not write ahead"
+            reason = Code.EARLY_EXIT("it may end early, so a later iteration must not write ahead")
             raise _Serial(reason, leaves.span, writes[0].touch.statement.span)
         question, guards, settled = Question(loop, varying, self.intervals), [], set()
         for write in writes:
@@ -227,7 +241,7 @@ class Dependences:
             is_append = isinstance(other.statement, ir.Append) and other.owner == touch.owner
             if not is_append or touch.owner.variables & varying:
                 raise _Serial(
-                    "it uses a list that other iterations lengthen or shorten",
+                    Code.CHANGING_LIST("it uses a list that other iterations lengthen or shorten"),
                     touch.statement.span,
                     other.statement.span,
                 )
@@ -285,7 +299,7 @@ class Dependences:
             for read in (t for t in inside if t.statement in needed):
                 for write in written:
                     if self.aliasing.may_overlap(write.owner, read.owner):
-                        reason = (
+                        reason = Code.RUNNING_VALUE(
                             f"the running `{cells[0].name}` needs what the same iteration writes"
                         )
                         raise _Serial(reason, write.statement.span, read.statement.span)
@@ -294,7 +308,9 @@ class Dependences:
         for statement in leaving:
             if flow.depends(statement, influenced) or written:
                 raise _Serial(
-                    f"an inner loop ends on the running `{cells[0].name}`, or on what is written",
+                    Code.RUNNING_VALUE(
+                        f"an inner loop ends on the running `{cells[0].name}`, or on a write"
+                    ),
                     statement.span,
                     statement.span,
                 )
@@ -302,7 +318,7 @@ class Dependences:
 
 def _clash(write: Touch, other: Touch) -> _Serial:
     verb = "writes" if other.writes else "reads"
-    reason = f"one iteration may write an element that another {verb}"
+    reason = Code.SHARED_ELEMENT(f"one iteration may write an element that another {verb}")
     return _Serial(reason, write.statement.span, other.statement.span)
 
 

@@ -6,13 +6,14 @@ in any order or at once, and running the colors in turn keeps the meaning of the
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
 from autopar.analysis import ir
 from autopar.analysis.aliasing import Aliasing, Touch, touches
-from autopar.analysis.ir import Body, Expr, Stmt, Var
-from autopar.analysis.traversal import assigned, has_loop, open_exits, used, walk
+from autopar.analysis.ir import Body, Expr, Span, Stmt, Var
+from autopar.analysis.traversal import assigned, bodies, has_loop, open_exits, used, walk
 
 
 class Effect(Enum):
@@ -46,8 +47,31 @@ class Node:
     def has_effects(self) -> bool:
         return bool(self.touches) or self.raises or self.leaves or self.protects
 
+    @property
+    def awaited_loops(self) -> list[Span]:
+        """The loops among its predecessors, and those that it waits for through other nodes."""
+        found: dict[Span, None] = {}
+        waiting, seen = list(self.predecessors), set(self.predecessors)
+        while waiting:
+            node = waiting.pop()
+            loops = list(_outermost_loops(node.statement))
+            found |= dict.fromkeys(loops)
+            behind = [] if loops else [other for other in node.predecessors if other not in seen]
+            waiting += behind
+            seen.update(behind)
+        return list(found)
+
     def owners(self, *, written: bool = False) -> set[Expr]:
         return {touch.owner for touch in self.touches if touch.writes or not written}
+
+
+def _outermost_loops(statement: Stmt) -> Iterator[Span]:
+    if isinstance(statement, ir.For | ir.While):
+        yield statement.span
+        return
+    for body in bodies(statement):
+        for inner in body:
+            yield from _outermost_loops(inner)
 
 
 def _node(statement: Stmt) -> Node:

@@ -12,8 +12,8 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import disjoint, op
 from autopar.analysis.aliasing import Aliasing
 from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.lowering.refusals import ReadOnly
 from autopar.analysis.lowering.region import Lowered
-from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.passes.dead_code import remove_dead_code
 from autopar.analysis.passes.short_loops import fix_short_lengths
 from autopar.analysis.passes.simplify import simplify
@@ -122,7 +122,7 @@ def assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:
         is_plain = op("and", given.writeable, lowered.inputs.unaliased[array.owner])
         if not assumptions.decide(is_plain):
             lowered.inputs.guard(f"not {lowered.inputs.constant(_is_plain)}({paths[array.owner]})")
-            raise Unsupported(f"`{array.name}` is read-only, or its elements overlap one another")
+            raise ReadOnly(f"`{array.name}` is read-only, or its elements overlap one another")
         for other in aliasing.inputs:
             if not aliasing.may_overlap(array.owner, other.array.owner):
                 assumptions.assume(

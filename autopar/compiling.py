@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Compiled:
     can_retry_allocation: bool  # with `saved` restored, CPython can take over when memory runs out
     offers: dict[Locus, dict[Any, bool]]  # as in `Choices`, and the knobs, which list no options
     remarks: list[tuple[int, str]]
+    allocations: list[int]  # the spans at which it makes arrays
 
     def refused(self, schedule: Schedule) -> list[Locus]:
         """The genes for which the compiler had no place, or which the analysis ruled out."""
@@ -87,12 +88,13 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
     written = written_inputs(program) if job.is_handled else []
     at_risk = inputs_to_save(program, is_handled=is_seen, may_stop=_allocates)
     metadata = {
-        "loops": [asdict(note) for note in notes],
+        "loops": [note.to_json() for note in notes],
         "saved": [program.inputs.index(given) for given in saved],
         "written": [program.inputs.index(given) for given in written],
         "can_retry_allocation": all(given in saved for given in at_risk),
         "cluster": cluster_details,
         "gpu": gpu_details,
+        "allocations": sorted({s.span.number for s in walk(program.body) if _is_an_array(s)}),
         "knobs": list(program.choices.knobs),
         "offers": [(*locus, [*found.items()]) for locus, found in program.choices.offers.items()],
         "remarks": list(program.choices.remarks),
@@ -134,6 +136,10 @@ def _allocates(statement: ir.Stmt) -> bool:
     return isinstance(statement, ir.Allocate | ir.Append | ir.Resize)
 
 
+def _is_an_array(statement: ir.Stmt) -> bool:
+    return isinstance(statement, ir.Allocate) and not isinstance(statement.size, ir.Const)
+
+
 def _digest(*parts: str) -> str:
     platform = (cache.compiler_fingerprint(), jit.host_signature(), sys.version, sys.abiflags)
     return hashlib.sha256("\0".join((*platform, np.__version__, *parts)).encode()).hexdigest()
@@ -154,6 +160,7 @@ def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compile
         metadata["can_retry_allocation"],
         offers | {locus: {} for locus in knobs},
         [(span, remark) for span, remark in metadata["remarks"]],
+        metadata["allocations"],
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from autopar.decorator import Program, program_of
@@ -10,9 +10,14 @@ from autopar.decorator import Program, program_of
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-SourceKind: TypeAlias = Literal["cpu", "cuda", "ir"]
+    from autopar.explaining.records import Findings
+    from autopar.explaining.sampling import Samples
 
-_COMMENT_SIGNS = {"cpu": ";", "cuda": "//", "ir": "#"}
+SourceKind: TypeAlias = Literal["cpu", "cuda", "ir", "plan"]
+
+_COMMENT_SIGNS = {"cpu": ";", "cuda": "//", "ir": "#", "plan": "#"}
+
+# Imports are put off, so that a program that never asks for a report does not pay for them.
 
 
 def explain(function: object) -> Report:
@@ -20,42 +25,42 @@ def explain(function: object) -> Report:
 
     Raises TypeError if the function is not decorated with `@autopar`.
     """
-    return Report(program_of(function))
+    return reports_on([program_of(function)])[0]
+
+
+def reports_on(programs: Sequence[Program], samples: Samples | None = None) -> list[Report]:
+    """Reports whose shares of the time add up to one between them."""
+    from autopar.explaining.findings import findings_of
+    from autopar.explaining.timing import with_shares
+
+    return list(map(Report, programs, with_shares(list(map(findings_of, programs)), samples)))
 
 
 class Report:
     """A snapshot: later calls of the function do not change it. Print it to read it."""
 
-    # Imports are put off, so that a program that never asks for a report does not pay for them.
-
-    def __init__(self, program: Program) -> None:
-        from autopar.findings import findings_of
-
-        self.findings = findings_of(program)
+    def __init__(self, program: Program, findings: Findings) -> None:
+        self.findings = findings
         self._variants = [
             (site.start, variant) for site in list(program.sites) for variant in list(site.variants)
         ]
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON's types, with an entry in "regions" for each loop nest."""
-        findings = self.findings
-        return {
-            "function": findings.function,
-            "options": dict(findings.options),
-            "notice": findings.notice,
-            "regions": _as_json(findings.regions),
-        }
+        from autopar.explaining.documents import function_document
+
+        return function_document(self.findings)
 
     def to_html(self) -> str:
         """One page that needs no other file."""
-        from autopar.listing import as_html
+        from autopar.explaining.page import page
 
-        return as_html(self, title=self.findings.function)
+        return page(self.findings.function, [self])
 
     def source(self, kind: SourceKind) -> str:
-        """The code for each region: "ir" for autopar's own, "cpu" for LLVM's, or "cuda".
+        """For each region: "ir" for autopar's code, "plan" for its loops, "cpu" for LLVM's code.
 
-        The last is one whole translation unit. It needs no GPU, and any target will do.
+        "cuda" gives one whole translation unit. It needs no GPU, and any target will do.
         """
         if not isinstance(kind, str) or kind not in _COMMENT_SIGNS:
             allowed = " or ".join(map(repr, _COMMENT_SIGNS))
@@ -72,22 +77,21 @@ class Report:
             return translation_unit(regions)
         return "\n".join(regions)
 
-    def __rich__(self) -> RenderableType:
-        from autopar.listing import Listing
+    def _repr_html_(self) -> str:
+        from autopar.explaining.page import framed
 
-        return Listing(self.findings)
+        return framed(self)
+
+    def __rich__(self) -> RenderableType:
+        from autopar.explaining.listing import Listing
+
+        return Listing([self.findings])
 
     def __str__(self) -> str:
-        from autopar.listing import as_text
+        from autopar.explaining.listing import as_text
 
         return as_text(self)
 
     def __repr__(self) -> str:
         # At a prompt, `explain(f)` alone is a wish to read it.
         return str(self)
-
-
-def _as_json(value: object) -> object:
-    if dataclasses.is_dataclass(value):
-        return {name: _as_json(part) for name, part in vars(value).items()}
-    return [_as_json(item) for item in value] if isinstance(value, tuple) else value

@@ -30,20 +30,20 @@ def run_script(script: str, text: bytes, arguments: Sequence[str], options: Opti
     path = os.path.join(os.getcwd(), script)
     namespace = new_main([script, *arguments], os.path.dirname(os.path.realpath(script)))
     namespace.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
-    return _status_of(partial(_execute, text, path, namespace, options))
+    return status_of(partial(_execute, text, path, namespace, options))
 
 
 def run_input(text: bytes, arguments: Sequence[str], options: Options | None) -> int:
     namespace = new_main(["-", *arguments], "")
     namespace.update(__file__="<stdin>", __cached__=None)
-    return _status_of(partial(_execute, text, "<stdin>", namespace, options))
+    return status_of(partial(_execute, text, "<stdin>", namespace, options))
 
 
 def run_module(name: str, arguments: Sequence[str], options: Options | None) -> int:
     """The module is adopted as any other is, by the loader that the import system finds for it."""
     new_main(["-m", *arguments], os.getcwd())
     # This is what `python -m` itself calls. `run_module` would take `__main__` away at the end.
-    return _status_of(partial(vars(runpy)["_run_module_as_main"], name))
+    return status_of(partial(vars(runpy)["_run_module_as_main"], name))
 
 
 def is_application(path: str) -> bool:
@@ -55,7 +55,7 @@ def is_application(path: str) -> bool:
 def run_application(path: str, arguments: Sequence[str], options: Options | None) -> int:
     new_main([path, *arguments], None)
     sys.path.insert(0, os.path.join(os.getcwd(), path))
-    return _status_of(partial(vars(runpy)["_run_module_as_main"], "__main__", False))
+    return status_of(partial(vars(runpy)["_run_module_as_main"], "__main__", False))
 
 
 def new_main(argv: list[str], first_on_path: str | None) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _execute(text: bytes, path: str, namespace: dict[str, Any], options: Options
     exec(code, namespace)
 
 
-def _status_of(run: Callable[[], object]) -> int:
+def status_of(run: Callable[[], object]) -> int:
     try:
         run()
     except SystemExit as request:

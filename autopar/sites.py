@@ -15,7 +15,7 @@ from autopar.analysis.locking import compiler_lock
 from autopar.analysis.regions import RegionStart
 from autopar.foresight import Foresight
 from autopar.rewrite import pickle_as_dormant
-from autopar.workload import HUGE, Warmth, steps_in
+from autopar.workload import HUGE, STEPS_A_SECOND, Warmth, steps_in
 
 if TYPE_CHECKING:
     from autopar.owner import Owner
@@ -137,15 +137,17 @@ class RegionSite:
         ):
             return False
         if not foresight.does_io([first]):
-            values = dict(zip(self.start.inputs, inputs, strict=True))
             unknown = HUGE if isinstance(first, ast.For | ast.While) else 1
-            namespace = self.owner.function.__globals__
-            self._warmth.estimate = steps_in([first], values, namespace, unknown)
+            self._warmth.estimate = self._steps_of_first(inputs, unknown)
         if self._warmth.add_entry():
             return False
         if not self.variants:  # guessing is too slow to do at every entry
             self.enter = self._pass if foresight.does_io([first]) else self._warm_up_in_task
         return True
+
+    def _steps_of_first(self, inputs: Sequence[object], unknown: float) -> float:
+        values = dict(zip(self.start.inputs, inputs, strict=True))
+        return steps_in(self.start.statements[:1], values, self.owner.function.__globals__, unknown)
 
     def _warm_up_in_task(self, *inputs: object) -> Any:
         is_due = self._warmth.wants_estimate(inputs) or self._warmth.add_entry()
@@ -194,6 +196,7 @@ class RegionSite:
             return
         self.covered = 0
         variant = make_variant(self, inputs)
+        variant.plain_seconds = self._steps_of_first(inputs, unknown=1) / STEPS_A_SECOND
         variant.lead_to(partial(self._extend, len(self.variants) + 1))
         if self.variants:
             self.variants[-1].lead_to(variant.enter)

@@ -17,9 +17,10 @@ from autopar.analysis import pipeline
 from autopar.analysis.ir import Store
 from autopar.analysis.limits import MOST_STORES
 from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.refusals import ExactBits, Unsupported
 from autopar.analysis.lowering.region import Lowered, Request, lower_region
-from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.names import Comprehension, Loop
+from autopar.analysis.reasons import Code
 from autopar.analysis.source import is_user_code
 from autopar.analysis.traversal import has_loop, walk
 from autopar.backends.schedule import Schedule
@@ -46,20 +47,24 @@ def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
     if site.owner.options.target == "cuda":
         gpu.require()
     if len(site.variants) >= MOST_VARIANTS:
-        return Variant(site, Inputs(()), f"its inputs have changed in kind {MOST_VARIANTS} times")
+        return Variant(
+            site,
+            Inputs(()),
+            Code.CHANGING_INPUTS(f"its inputs have changed in kind {MOST_VARIANTS} times"),
+        )
     state = error_state()
     try:
         with np.errstate(all="ignore"):
             return _variant_for(site, arguments, state)
     except RecursionError:
-        return Variant(site, Inputs(()), "it nests too deeply")
+        return Variant(site, Inputs(()), Code.TOO_LARGE("it nests too deeply"))
     except ScheduleWarning:  # which the user has made an error
         raise
     except Exception as error:
         code, line = site.start.source.code, site.start.statements[0].lineno
         message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
         warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
-        return Variant(site, Inputs(()), f"autopar has a fault: {error!r}")
+        return Variant(site, Inputs(()), Code.FAULT(f"autopar has a fault: {error!r}"))
 
 
 def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
@@ -67,7 +72,7 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
     is_watchful = options.exact or state is not ErrorState.QUIET
     if state is ErrorState.UNDERFLOW:
         lowered = Lowered(
-            Inputs(()), 0, refusal=Unsupported("np.errstate asks for underflow to be noticed")
+            Inputs(()), 0, refusal=ExactBits("np.errstate asks for underflow to be noticed")
         )
     else:
         request = Request(
@@ -97,23 +102,25 @@ def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowe
 def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Variant:
     options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
-        return Variant(site, inputs, str(refusal), refusal.span)
+        return Variant(site, inputs, refusal.reason, refusal.span)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
     if not has_loop(lowered.body) or is_idle:
-        variant = Variant(site, inputs, "it has no loop")
+        variant = Variant(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
         variant.may_have_loops = False
         return variant
     if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
-        return Variant(site, inputs, f"it writes to arrays in over {MOST_STORES} places")
+        return Variant(
+            site, inputs, Code.TOO_LARGE(f"it writes to arrays in over {MOST_STORES} places")
+        )
     if not is_forced and _is_best_left_to_numpy(lowered):
-        return Variant(site, inputs, "by itself, this runs as fast in NumPy")
+        return Variant(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
     try:
         program = pipeline.specialise(
             lowered, exact=is_watchful, hoists_checks=len(site.variants) < _MOST_SPECIALISED
         )
     except Unsupported as unsuited:
-        return Variant(site, inputs, str(unsuited))
+        return Variant(site, inputs, unsuited.reason)
     threads = 1 if options.parallel == "never" else options.threads or default_threads()
     schedule = Schedule(threads, is_eager=options.parallel == "always")
     for span in lowered.spans:
@@ -130,7 +137,7 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         job = replace(job, is_on_gpu=gpu.is_clearly_better(job, samples))
     tuned, compiled = applying.apply(site, lowered, job, samples)
     native = Native(site, lowered, tuned)
-    native.untuned = job
+    native.untuned, native.is_tuned = job, tuned is not job
     native.prepare(samples, compiled)
     applying.announce(site, native)
     return native

@@ -38,7 +38,7 @@ def tune(
     if not program.enabled:
         return TuneResult(1.0, 0.0, (), (), (), ("AUTOPAR_DISABLE is set.",))
 
-    from autopar.tuning.calling import call_on_copies
+    from autopar.rehearsing import call_on_copies
     from autopar.tuning.progress import Progress
     from autopar.tuning.recording import Recorder
     from autopar.tuning.session import Session

@@ -6,7 +6,7 @@ import ast
 import inspect
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,10 @@ from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.recursion import TOO_DEEP
 from autopar.analysis.lowering.region import Lowered
 from autopar.analysis.names import Comprehension
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.backends.cpu import abi
 from autopar.backends.cpu.kernel import Kernel
+from autopar.backends.schedule import Schedule
 from autopar.backup import Backup
 from autopar.faults import CompilerFault, NotCompiledError
 from autopar.raising import hide_own_frames, perform_at
@@ -51,12 +53,16 @@ class Variant:
     kernel: Kernel | None = None
 
     def __init__(
-        self, site: RegionSite, inputs: Inputs, reason: str, span: Span | None = None
+        self, site: RegionSite, inputs: Inputs, reason: Reason, span: Span | None = None
     ) -> None:
         self.count = self.python_calls = self._replays = 0
         self.may_have_loops = True  # until its statements have been lowered and shown none
         self.reason, self.reason_span = reason, span
         self.spans: Sequence[Span] = ()
+        self.temporaries: Mapping[int, int] = {}  # see `Builder`
+        self.allocations: Sequence[int] = ()  # see `Compiled`
+        self.schedule, self.is_tuned = Schedule(1), False
+        self.plain_seconds = 0.0  # a guess at one run of its first statement in CPython
         self._site = site
         self._namespace = {**inputs.constants, "variant": self, "stay": self._stay}
         self._define(inputs)
@@ -111,9 +117,10 @@ class Native(Variant):
     def __init__(self, site: RegionSite, lowered: Lowered, job: compiling.Job) -> None:
         self._lowered: Lowered | None = lowered  # large, so kept only until `enter` is defined
         self._job = self.untuned = job
-        super().__init__(site, lowered.inputs, "")
+        super().__init__(site, lowered.inputs, NO_REASON)
         self._lowered = None
         self.count, self.spans = lowered.count, lowered.spans
+        self.temporaries, self.schedule = lowered.temporaries, job.schedule
         self._failures = [(f.span, f.action, f.reason, recipe) for f, recipe in lowered.failures]
         tables = lowered.inputs.tables
         self._tables = {k: tables[p] for k, p in enumerate(lowered.inputs.native) if p in tables}
@@ -143,6 +150,10 @@ class Native(Variant):
         dispatch.define(source, self._namespace)
 
     def source(self, kind: str) -> str:
+        if kind == "plan":
+            from autopar.explaining.plans import plan_text
+
+            return plan_text(self.kernel.loops, self.spans, self.schedule) if self.kernel else ""
         return compiling.source_text(self._job, kind)
 
     def prepare(self, inputs: Sequence[Any], compiled: compiling.Compiled | None = None) -> None:
@@ -154,6 +165,7 @@ class Native(Variant):
             compiled = compiling.build(self._job)
         if compiled:
             self._compiled, self.kernel = compiled, compiled.kernel
+            self.allocations = compiled.allocations
             self._site.nanoseconds_to_gain = min(self._site.nanoseconds_to_gain, 0)
             is_plain = not (compiled.saved or compiled.written or self._tables or self._has_awaited)
             self._namespace["run"] = compiled.kernel.run if is_plain else self._run_with_care
@@ -186,7 +198,7 @@ class Native(Variant):
         return _NOT_RUN
 
     def _note_loss(self, nanoseconds: float) -> None:
-        self.reason = "passing it its inputs would take longer than its work"
+        self.reason = Code.CONVERSION("passing it its inputs would take longer than its work")
         self._site.spend(nanoseconds)
 
     def _weigh(self, cancel_flag: object, *inputs: Any) -> tuple[None] | None:
@@ -200,7 +212,7 @@ class Native(Variant):
             self._step_aside()
             return None
         site.nanoseconds_to_gain += gain
-        self.reason = "it has had too little work so far to be worth compiling"
+        self.reason = Code.COLD("it has had too little work so far to be worth compiling")
         return _NOT_RUN
 
     def _step_aside(self) -> None:
@@ -276,7 +288,8 @@ class Native(Variant):
 
     def _note_replay(self, reason: str, span: Span | None) -> None:
         assert self.kernel
-        self.reason, self.reason_span = reason, span
+        self.reason = reason if isinstance(reason, Reason) else Code.REPLAYED(reason)
+        self.reason_span = span
         self._replays += 1
         if reason == TOO_DEEP:
             self._site.owner.leave_recursion_to_cpython(span)

@@ -120,6 +120,12 @@ def steps_in(
         return 0.0
 
 
+def extent_of(values: Iterable[object]) -> float:
+    """A size by which to compare one call's arguments with another's."""
+    sizes = map(_measure, filter(_has_size, values))
+    return sum(max(size.trips, size.elements) for size in sizes)
+
+
 class _Size(NamedTuple):
     trips: float = 1.0  # how long a loop over it, or up to it, may be
     elements: float = 0.0  # if it is or holds an array

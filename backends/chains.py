@@ -15,6 +15,7 @@ from autopar.analysis.cost import cost_of
 from autopar.analysis.dependence import Verdict
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.reasons import Code, Reason
 from autopar.analysis.recurrences import Irregular, Recurrence, linear_recurrence, overflow_checks
 from autopar.analysis.taint import Flow
 from autopar.analysis.traversal import assigned, rewrite, walk
@@ -26,7 +27,9 @@ _WORTHWHILE = 3
 
 
 class StaysSerial(Exception):
-    """Why a loop that may run in blocks does not."""
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,14 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
     dropped = [s for s in checks if s not in kept and s not in own]
     loaded = assigned(body)
     if dropped and any(i.variables & loaded for t in touches(body) for i in t.indices):
-        raise StaysSerial(f"a check on the running `{cells[0].name}` guards what it reads")
+        raise StaysSerial(
+            Code.RUNNING_VALUE(f"a check on the running `{cells[0].name}` guards what it reads")
+        )
     if is_linear and not is_exact and not is_eager and _cost(body) * _WORTHWHILE > _cost(loop.body):
         raise StaysSerial(
-            f"finding `{cells[0].name}` for each block would cost as much as the loop"
+            Code.RUNNING_VALUE(
+                f"finding `{cells[0].name}` for each block would cost as much as the loop"
+            )
         )
 
     is_done: Expr = FALSE
@@ -145,7 +152,9 @@ def _whole_recurrence(
 def _require_counted_updates(loop: ir.For, scan: Recurrence) -> None:
     inner = [s for s in walk(loop.body) if isinstance(s, ir.For | ir.While)]
     if scan.operation != "add" and not scan.holders.isdisjoint(assigned(inner)):
-        raise StaysSerial(f"an inner loop updates the running `{scan.cells[0].name}`")
+        raise StaysSerial(
+            Code.RUNNING_VALUE(f"an inner loop updates the running `{scan.cells[0].name}`")
+        )
 
 
 def _cost(body: Body) -> float:

@@ -18,6 +18,7 @@ from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import COMPARISONS
 from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.reasons import NO_REASON, Code
 from autopar.analysis.routines import most_calls, open_calls
 from autopar.analysis.taint import Flow
 from autopar.analysis.traversal import (
@@ -39,7 +40,7 @@ _UNDERSTOOD = (
     *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.Check, ir.Call),
     *(ir.If, ir.For, ir.While, ir.Block, ir.Exit, ir.Routine, ir.Return),
 )
-_SAME_MEMORY = "one call may write an element that another uses"
+_SAME_MEMORY = Code.SHARED_ELEMENT("one call may write an element that another uses")
 
 
 class Sharing(Enum):
@@ -91,17 +92,19 @@ def planned_routine(
 ) -> tuple[ir.Routine, LoopNote]:
     """With no `mark`, something around the routine has the threads."""
     if most_calls(routine.body, routine.name) < 2:
-        reason = "each call makes at most one more"
+        reason = Code.DEPENDENT_CALLS("each call makes at most one more")
         return routine, replace(note, patterns=("recursion",), reason=reason)
     note = replace(note, patterns=("tree recursion",))
     try:
         if mark is None:
-            raise StaysSerial("a loop or a recursion around it is the one to spread")
+            raise StaysSerial(
+                Code.OTHER_LOOP("a loop or a recursion around it is the one to spread")
+            )
         forker = _Forker(routine, aliasing)
         plan, body = forker.plan(mark), forker.with_forks(routine.body)
     except StaysSerial as serial:
-        return routine, replace(note, reason=str(serial))
-    return replace(routine, body=body, plan=plan), replace(note, mark=mark, reason="")
+        return routine, replace(note, reason=serial.reason)
+    return replace(routine, body=body, plan=plan), replace(note, mark=mark, reason=NO_REASON)
 
 
 class _Forker:
@@ -132,9 +135,13 @@ class _Forker:
         routine = self._routine
         statements = list(walk(routine.body))
         if open_calls([routine]) or any(open_calls([s]) for s in statements if _is_routine(s)):
-            raise StaysSerial("its calls pass through another recursive function")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("its calls pass through another recursive function")
+            )
         if any(type(s) not in _UNDERSTOOD for s in statements):
-            raise StaysSerial("its calls have effects that must keep their order")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("its calls have effects that must keep their order")
+            )
         if not self._written:
             return Forks(mark, Sharing.NOTHING)
         shared = [touch for touch in self._touches if self._is_shared(touch)]
@@ -220,7 +227,9 @@ class _Forker:
 
     def _scout(self, stretch: Body, rest: Body) -> Body:
         if any(map(self._is_shared, _memory_uses(stretch))):
-            raise StaysSerial("between its calls, it uses memory that they write")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("between its calls, it uses memory that they write")
+            )
         flow = Flow(stretch)
         unknown, spoilt = self._unknown(stretch, flow)
         leaving = open_exits(stretch)
@@ -228,12 +237,18 @@ class _Forker:
         jumps = [s for s in flow.control if isinstance(s, ir.Exit) and s.label in leaving]
         steps: list[Stmt] = [*calls, *jumps]
         if any(unknown & flow.control[s] for s in steps):
-            raise StaysSerial("one call's result decides whether another is made")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("one call's result decides whether another is made")
+            )
         if any(unknown & reads(call) for call in calls):
-            raise StaysSerial("one call needs what another returns or assigns")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("one call needs what another returns or assigns")
+            )
         given = [*self._routine.parameters, *(t.owner for t in self._touches if self._is_outer(t))]
         if any(self._aliasing.origins(pointer) & spoilt for pointer in given):
-            raise StaysSerial("between its calls, it changes memory that they use")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("between its calls, it changes memory that they use")
+            )
 
         def known(body: Body) -> Iterator[Stmt]:
             for s in body:
@@ -253,10 +268,14 @@ class _Forker:
         needed = (ir.Check, ir.Store, ir.Append, ir.Resize)
         scout = sliced(tuple(known(stretch)), lambda s: isinstance(s, needed))
         if most_calls(scout, self._routine.name) < 2:
-            raise StaysSerial("one call's result decides whether another is made")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("one call's result decides whether another is made")
+            )
         loops = (s for s in walk(scout) if isinstance(s, ir.For | ir.While) and not open_calls([s]))
         if any(isinstance(s, ir.Allocate) for s in walk(loops)):
-            raise StaysSerial("between its calls, a loop makes arrays or lists")
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("between its calls, a loop makes arrays or lists")
+            )
         self._check_copies(rest, {s.owner for s in walk(scout) if isinstance(s, ir.Allocate)})
         return scout
 
@@ -298,7 +317,11 @@ class _Forker:
                 )
                 is_last = bool(later[call:]) and isinstance(later[call], ir.Call)
                 if self._written or is_moved or not is_last or s.owner in used(later[call + 1 :]):
-                    raise StaysSerial("between its calls, it makes an argument that it keeps")
+                    raise StaysSerial(
+                        Code.DEPENDENT_CALLS(
+                            "between its calls, it makes an argument that it keeps"
+                        )
+                    )
 
 
 def _memory_uses(body: Body) -> list[Touch]:

@@ -14,6 +14,7 @@ from autopar.analysis.cost import FEW_ITERATIONS, work_of
 from autopar.analysis.dependence import NEEDS_STATE, Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.patterns import patterns_of
+from autopar.analysis.reasons import NO_REASON, Code
 from autopar.analysis.routines import open_calls
 from autopar.analysis.tangles import tangle_of
 from autopar.analysis.traversal import has_loop, map_bodies, walk
@@ -23,7 +24,15 @@ from autopar.backends.forking import planned_routine, with_collections
 from autopar.backends.hints import Hint
 from autopar.backends.relays import Relay, with_relays
 from autopar.backends.roots import with_roots
-from autopar.backends.schedule import GRAIN, MOST_MARKS, MOST_TRIALS, LoopNote, Scatter
+from autopar.backends.schedule import (
+    DECIDES_EACH_PASS,
+    GRAIN,
+    MOST_MARKS,
+    MOST_TRIALS,
+    SPREAD_OUTSIDE,
+    LoopNote,
+    Scatter,
+)
 from autopar.backends.spreading import Spread, spread
 from autopar.backends.strategy import Setting, Strategy
 from autopar.backends.writing import Writer
@@ -35,6 +44,7 @@ _PATTERNS = {
     Hint.TASKS: "tasks",
     Hint.PIPELINE: "wavefront",
 }
+_SAME_ELEMENT = Code.SCATTERED_UPDATES("iterations update the same element")
 _UNREPORTED = (Hint.BOOKKEEPING, Hint.IN_STEP, Hint.REMAINDER, Hint.STEPS, Hint.WINDOWS)
 
 # Turns a loop that holds no other into what the target runs best. The flag says that it is nested.
@@ -62,6 +72,16 @@ class _Context:
     may_spread: bool = True
     around: tuple[ir.For | ir.While, ...] = ()  # outermost first
     is_in_shared: bool = False  # some loop around it may run on several threads
+    # Those of the branches and blocks between it and the loop around it.
+    color: int = 0
+    after: tuple[int, ...] = ()
+
+    def at(self, node: graph.Node) -> _Context:
+        awaited = (span.number for span in node.awaited_loops)
+        return replace(self, color=self.color + node.color, after=(*self.after, *awaited))
+
+    def within(self, loop: ir.For | ir.While) -> _Context:
+        return replace(self, is_nested=True, around=(*self.around, loop), color=0, after=())
 
 
 def plan(
@@ -101,6 +121,9 @@ class _Planner:
 
     def _statement(self, node: graph.Node, context: _Context) -> Stmt:
         statement = node.statement
+        if not has_loop([statement]):
+            return statement
+        context = context.at(node)
         if not isinstance(statement, ir.For | ir.While):
             return map_bodies(statement, partial(self.body, context=context))
         if context.is_nested:
@@ -115,31 +138,33 @@ class _Planner:
         if isinstance(loop, ir.For) and loop.plan in _UNREPORTED:
             if loop.plan is Hint.REMAINDER:
                 return loop
-            within = replace(context, is_nested=True, around=(*context.around, loop))
-            return replace(loop, body=self.body(loop.body, within))
-        reason = "each pass decides whether there is another"
+            return replace(loop, body=self.body(loop.body, context.within(loop)))
         note = LoopNote(
-            loop.span.number,
-            (),
-            self._nests,
-            context.depth,
-            False,
-            ("while",),
-            node.color,
-            None,
-            reason,
-            None,
+            span=loop.span.number,
+            fused=(),
+            nest=self._nests,
+            depth=context.depth,
+            from_numpy=False,
+            patterns=("while",),
+            color=context.color,
+            mark=None,
+            reason=DECIDES_EACH_PASS,
+            conflict=None,
+            after=context.after,
+            effect=node.effect.value,
         )
-        inside = replace(
-            context, depth=context.depth + 1, is_nested=True, around=(*context.around, loop)
-        )
+        inside = replace(context.within(loop), depth=context.depth + 1)
         if isinstance(loop, ir.Routine):
             mark = min(self._marks, MOST_MARKS - 1) if context.may_spread else None
             loop, note = planned_routine(loop, note, mark, self.dependences.aliasing)
             self._marks += bool(loop.plan)
             inside = replace(inside, may_spread=inside.may_spread and not loop.plan)
         elif isinstance(loop, ir.While) and open_calls(loop.body):
-            note = replace(note, patterns=("recursion",), reason="it holds a recursive call")
+            note = replace(
+                note,
+                patterns=("recursion",),
+                reason=Code.DEPENDENT_CALLS("it holds a recursive call"),
+            )
         if isinstance(loop, ir.While):
             self.notes.append(note)
             return replace(loop, body=self.body(loop.body, inside))
@@ -147,9 +172,9 @@ class _Planner:
         verdict, folds = self._verdict(loop)
         blocks, clash = None, verdict.conflict
         try:
-            blocks, reason = self._spread(loop, verdict, folds, context), ""
+            blocks, reason = self._spread(loop, verdict, folds, context), NO_REASON
         except StaysSerial as serial:
-            reason = str(serial)
+            reason = serial.reason
         patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
         relay = self.relays.get(loop.index)
         patterns += [relay.pattern] if relay else []
@@ -161,12 +186,13 @@ class _Planner:
         if strategy and (clash or strategy.name == self._scatter_of(loop)):
             blocks, mark = None, self._new_mark() if mark is None else mark
             patterns = ["scatter", strategy.name]
-            reason = f"{reason or 'iterations update the same element'}; {strategy.in_vain}"
+            reason = Code.SCATTERED_UPDATES(f"{reason or _SAME_ELEMENT}; {strategy.in_vain}")
         position = len(self.notes)
         self.notes.append(
             replace(
                 note,
                 fused=tuple(span.number for span in loop.fused),
+                computes=tuple({s.span.number for s in loop.body if isinstance(s, ir.Assign)}),
                 from_numpy=loop.from_numpy,
                 patterns=tuple(patterns),
                 mark=mark,
@@ -275,20 +301,24 @@ class _Planner:
         if verdict.conflict:
             raise StaysSerial(verdict.conflict.reason)
         if not may_spread:
-            raise StaysSerial("a loop around it is the one to spread")
+            raise StaysSerial(SPREAD_OUTSIDE)
         work, length = work_of([loop]), minus(loop.stop, loop.start)
         is_small = not self._is_eager and work.constant is not None and work.constant < 2 * GRAIN
         is_short = isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS
-        objection = ""
+        objection = NO_REASON
         if is_small and not loop.plan:
-            objection = "it has too little work to share"
+            objection = Code.SMALL_WORK("it has too little work to share")
         elif is_short and self._has_better(loop):
-            objection = "a longer loop inside it is the one to spread"
+            objection = Code.OTHER_LOOP("a longer loop inside it is the one to spread")
         # The axes of an array expression share their genes, and this one is for the outermost.
         is_axis = any(outer.span is loop.span for outer in context.around)
         if not loop.plan and not is_axis and (objection or has_loop(loop.body)):
             is_wanted = self.dependences.program.choices.allows(loop.span, "spread", not objection)
-            objection = "" if is_wanted else objection or "its schedule leaves it on one thread"
+            objection = (
+                NO_REASON
+                if is_wanted
+                else objection or Code.TUNED_SERIAL("its schedule leaves it on one thread")
+            )
         if objection:
             raise StaysSerial(objection)
         if loop.plan is not Hint.PIPELINE:
@@ -360,9 +390,7 @@ class _Planner:
                 verdict, folds = self._verdict(s)
                 # Lanes, unlike blocks, have no private copies.
                 if folds:
-                    verdict = Verdict(
-                        Conflict("iterations update the same element", s.span, s.span)
-                    )
+                    verdict = Verdict(Conflict(_SAME_ELEMENT, s.span, s.span))
                 result += self._shape(s, verdict, self.dependences, is_nested)
             else:
                 inside = is_nested or isinstance(s, ir.For | ir.While)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 # The work in a block, in simple instructions: some microseconds, against one to deal it out.
+from autopar.analysis.reasons import Code, Reason
+
 GRAIN = 24_000
 MOST_MARKS = 64
 MOST_KNOBS = 96  # numeric genes, in one region
@@ -58,6 +60,9 @@ class LoopSchedule:
 NUMERIC_GENES = frozenset({"threads", "grain", "tile", "width", "depth"})
 _BY_RULE = LoopSchedule()
 
+DECIDES_EACH_PASS = Code.WHILE_LOOP("each pass decides whether there is another")
+SPREAD_OUTSIDE = Code.OTHER_LOOP("a loop around it is the one to spread")
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -103,12 +108,20 @@ class LoopNote:
     patterns: tuple[str, ...]
     color: int  # among the statements beside it
     mark: int | None  # if it is dealt out in blocks: the bit that records that threads took part
-    reason: str  # if it is not, or only when that pays: why
+    reason: Reason  # if it is not, or only when that pays: why
     conflict: tuple[int, int] | None  # the two accesses that keep it serial
+    after: tuple[int, ...] = ()  # the loops beside it that it must wait for
+    effect: str = ""  # the value of a `graph.Effect`
+    computes: tuple[int, ...] = ()  # the expressions that it evaluates itself
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "reason": [self.reason.code.value, self.reason]}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> LoopNote:
         tuples: dict[str, Any] = {
             name: tuple(value) for name, value in fields.items() if isinstance(value, list)
         }
+        code, text = fields["reason"]
+        tuples["reason"] = Code(code)(text)
         return cls(**fields | tuples)

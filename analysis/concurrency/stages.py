@@ -22,7 +22,9 @@ from autopar.analysis.concurrency.stretches import Guard, Role, Stretch, Unit, h
 from autopar.analysis.concurrency.usage import Usage, path_of
 from autopar.analysis.name_flow import Flows
 from autopar.analysis.names import Comprehension, Names, Scope, read_names, target_names, walk_scope
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 
+_ONE_STREAM = "its calls draw from one random stream"
 _EXITS = (Role.CONTINUE, Role.STOP, Role.RAISE)
 
 
@@ -56,7 +58,7 @@ class Node:
 @dataclass
 class Plan:
     steps: list[Node]  # the free units that are worth running ahead; none if nothing overlaps
-    reason: str = ""  # why nothing does
+    reason: Reason = NO_REASON  # why nothing does
     notes: list[str] = field(default_factory=list)  # why the other marked calls keep their turn
     cause: Unit | None = None
     has_marks: bool = False
@@ -138,7 +140,7 @@ class _Graph:
         plan = Plan([], has_marks=bool(marked))
         if not marked:
             plan.cause = next((n.unit for n in nodes if self._would_gain_by_a_mark(n)), None)
-            plan.reason = hint_for(plan.cause) if plan.cause else ""
+            plan.reason = hint_for(plan.cause) if plan.cause else NO_REASON
             return plan
         plan.writes = _writes_of(nodes)
         for _, _, inside in (call for node in marked for call in node.effects.marked):
@@ -153,9 +155,10 @@ class _Graph:
         plan.notes = [f"{_label(node.unit)} keeps its turn: {node.hold}" for node in held]
         if not self._overlaps(steps):
             if held:
-                plan.cause, plan.reason = held[0].unit, plan.notes[0]
+                code = Code.SHARED_GENERATOR if held[0].hold == _ONE_STREAM else Code.CALL_ORDER
+                plan.cause, plan.reason = held[0].unit, code(plan.notes[0])
             else:
-                plan.reason = "each of its calls needs the one before it"
+                plan.reason = Code.CALL_ORDER("each of its calls needs the one before it")
             return plan
         plan.steps = steps
         for node in nodes:
@@ -283,7 +286,7 @@ class _Graph:
             if at_risk and at_risk & Reach([callee]).slots:
                 yield f"{changed} reads"
             if not unit.is_awaited and _draws_from_shared_stream(callee, node):
-                yield "its calls draw from one random stream; give each a seed of its own"
+                yield _ONE_STREAM
 
     def _is_out_of_reach(self, node: Node) -> bool:
         unit = node.unit
@@ -301,20 +304,24 @@ class _Graph:
         given = (value for _, values, _ in node.effects.marked for value in values)
         return Reach(root for value in given for root in value.roots).slots
 
-    def _obstacle_to_loop(self, plan: Plan) -> tuple[Unit, str] | None:
+    def _obstacle_to_loop(self, plan: Plan) -> tuple[Unit, Reason] | None:
         for node in self._nodes:
             unit, line = node.unit, node.unit.node.lineno
             is_late = node.hold or node.color
             if (unit.role is Role.STOP and is_late) or (unit.role is Role.REST and _stops(unit)):
-                return unit, f"line {line} may end or suspend the loop, so no call starts early"
+                return unit, Code.CALL_ORDER(
+                    f"line {line} may end or suspend the loop, so no call starts early"
+                )
             if any(map(self._paces, unit.usage.calls)):
-                return unit, f"the sleep on line {line} sets the pace of its calls"
+                return unit, Code.CALL_ORDER(f"the sleep on line {line} sets the pace of its calls")
         items = self._stretch.items
         if isinstance(self._stretch.node, Comprehension) and len(self._stretch.node.generators) > 1:
             assert items
             effects = self._frame.effects(Usage([items]))
             if effects.order > Order.FREE or effects.marked or effects.reads & plan.writes:
-                return self._nodes[0].unit, "its `for` clauses cannot be read ahead"
+                return self._nodes[0].unit, Code.READ_AHEAD(
+                    "its `for` clauses cannot be read ahead"
+                )
         return None
 
     def _paces(self, call: ast.Call) -> bool:

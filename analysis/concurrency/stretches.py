@@ -25,6 +25,7 @@ from autopar.analysis.names import (
     read_names,
     walk_scope,
 )
+from autopar.analysis.reasons import Code, Reason
 
 Guard: TypeAlias = tuple[int, bool]
 """The number of a test, and the answer that it must give."""
@@ -86,8 +87,8 @@ class Unit:
         return named | assigned_names([self.form]) | {result_name(self.number)}
 
 
-def hint_for(unit: Unit) -> str:
-    return (
+def hint_for(unit: Unit) -> Reason:
+    return Code.UNMARKED_CALL(
         f"`{ast.unparse(unit.call.func)}` may have effects that must keep their order; "
         "if it has none, marking it @independent would let its calls overlap"
     )

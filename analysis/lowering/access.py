@@ -18,6 +18,7 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.lowering import arrays, indexing, iteration, library, lists, scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import classes, enums, list_methods, objects, texts
+from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
@@ -31,7 +32,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -89,7 +89,7 @@ def get_item(b: Builder, container: Value, key: Value) -> Value:
             return texts.as_data(b, container).get_item(b, key)
         case Host(), _ if item := classes.special(b, container, "__getitem__", key):
             return item
-    raise Unsupported(f"it indexes {container.describe()} with {key.describe()}")
+    raise PythonObject(f"it indexes {container.describe()} with {key.describe()}")
 
 
 def sliced(b: Builder, container: AnyList, key: SliceValue) -> Indexed:
@@ -121,7 +121,7 @@ def set_item(b: Builder, container: Value, key: Value, value: Value) -> None:
     elif isinstance(container, Compound):
         container.set_item(b, key, value)
     elif not classes.special(b, container, "__setitem__", key, value):
-        raise Unsupported(f"it assigns to an item of {container.describe()}")
+        raise PythonObject(f"it assigns to an item of {container.describe()}")
 
 
 def lies_in(b: Builder, item: View, container: Value) -> bool:
@@ -139,7 +139,7 @@ def delete_item(b: Builder, container: Value, key: Value) -> None:
     elif isinstance(container, Compound):
         container.delete_item(b, key)
     else:
-        raise Unsupported(f"it deletes an item of {container.describe()}")
+        raise PythonObject(f"it deletes an item of {container.describe()}")
 
 
 def get_attribute(b: Builder, owner: Value, name: str) -> Value:
@@ -173,7 +173,7 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return owner.attribute(b, name)
         case Host():
             return objects.host_attribute(b, owner, name)
-    raise Unsupported(f"`.{name}` of {owner.describe()} is not compiled")
+    raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
 
 
 def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
@@ -183,4 +183,4 @@ def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
     elif isinstance(owner, Host):
         objects.set_host_attribute(b, owner, name, value)
     else:
-        raise Unsupported(f"it assigns to `.{name}` of {owner.describe()}")
+        raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")

@@ -18,6 +18,7 @@ from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.limits import InliningBudget
 from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.refusals import ExactBits, TooLarge, Unsupported
 from autopar.analysis.lowering.values import (
     Host,
     ItemType,
@@ -25,7 +26,6 @@ from autopar.analysis.lowering.values import (
     Nesting,
     PathEnded,
     Retry,
-    Unsupported,
     Value,
     Visit,
 )
@@ -129,6 +129,7 @@ class Builder(ABC):
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
         self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges
+        self.temporaries: dict[int, int] = {}  # by span: the bytes of the array that NumPy makes
         self._computed: dict[Expr, Var] = {}
         self._condition: Expr = TRUE
         self.inlining_budget = InliningBudget()
@@ -230,7 +231,7 @@ class Builder(ABC):
     def emit(self, statement: Stmt) -> None:
         self._emitted += 1
         if self._emitted > MAX_STATEMENTS:
-            raise Unsupported(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
+            raise TooLarge(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
         self.body.append(statement)
         for touch in touches_of(statement):
             (self.written if touch.writes else self.loaded).append(touch.owner)
@@ -302,4 +303,4 @@ class Builder(ABC):
 
     def refuse_if_exact(self, what: str) -> None:
         if self.exact:
-            raise Unsupported(f"exact=True asks for the very bits of {what}")
+            raise ExactBits(f"exact=True asks for the very bits of {what}")

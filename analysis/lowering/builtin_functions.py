@@ -21,6 +21,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import letters, texts
 from autopar.analysis.lowering.library import FUNCTIONS, attribute, function, method
 from autopar.analysis.lowering.math_functions import whole_number
+from autopar.analysis.lowering.refusals import IteratorUse, OpaqueCall
 from autopar.analysis.lowering.values import (
     NONE,
     Compound,
@@ -33,7 +34,6 @@ from autopar.analysis.lowering.values import (
     Stream,
     TupleValue,
     Unrolled,
-    Unsupported,
     Value,
     known,
     python_bool,
@@ -69,10 +69,10 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
     if isinstance(sequence, TupleValue):
         return Unrolled(sequence.items[::-1])
     if isinstance(sequence, Indexed | Unrolled | Stream):
-        raise Unsupported("an iterator cannot be reversed")
+        raise IteratorUse("an iterator cannot be reversed")
     opened, source = b.outside.opened(sequence), iteration.source_of(b, sequence)
     if isinstance(source, Stream) or (isinstance(opened, Compound) and not opened.is_reversible):
-        raise Unsupported(f"it reverses {opened.describe()}")
+        raise OpaqueCall(f"it reverses {opened.describe()}")
     items = iteration.indexed(b, source)
     return Indexed(items.length, lambda k: items.item(minus(items.length, plus(k, 1))), items.lists)
 
@@ -131,7 +131,7 @@ def _extreme(
         return control.choose(b, op("or", is_first, wins), candidate, held)
 
     if others and default:
-        raise Unsupported(f"`{builtin.__name__}` takes no default with several arguments")
+        raise OpaqueCall(f"`{builtin.__name__}` takes no default with several arguments")
     iterable = TupleValue((first, *others)) if others else iteration.source_of(b, first)
     best = b.hidden_key("best", NONE)
     if default is None and not isinstance(iterable, TupleValue | Unrolled | Stream):
@@ -244,20 +244,20 @@ attribute(Scalar, "imag")(partial(_part, "imag"))
 @method(Scalar, "conjugate")
 def _conjugate(b: Builder, number: Scalar) -> Value:
     if not all(SCALAR_KINDS[option].is_inexact for option in number.types):
-        raise Unsupported("`conjugate` is compiled for floats and complex numbers only")
+        raise OpaqueCall("`conjugate` is compiled for floats and complex numbers only")
     return Scalar(ufuncs.conjugate(b, number.expr), number.types, number.tag)
 
 
 @method(Scalar, "item")
 def _item(b: Builder, number: Scalar) -> Value:
     if number.tag is not None or number.type in PYTHON_KINDS:
-        raise Unsupported(f"{number.describe()} has no method `item`")
+        raise OpaqueCall(f"{number.describe()} has no method `item`")
     return b.call(Known(type(number.type(1).item())), [number], {})
 
 
 def _bits(name: str, b: Builder, number: Scalar) -> Value:
     if number.types != (int,):
-        raise Unsupported(f"`{name}` is compiled for Python ints only")
+        raise OpaqueCall(f"`{name}` is compiled for Python ints only")
     return python_int(b.op(name, scalars.as_index(b, operators.unary(b, abs, number))))
 
 

@@ -15,12 +15,12 @@ from autopar.analysis.lowering import access, operators, scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.library import FUNCTIONS, function
+from autopar.analysis.lowering.refusals import OpaqueCall
 from autopar.analysis.lowering.values import (
     Bound,
     Host,
     Known,
     TupleValue,
-    Unsupported,
     Value,
     python_bool,
     python_int,
@@ -75,7 +75,7 @@ def keywords_in(b: Builder, mapping: Value) -> dict[str, Value]:
         if len(names) <= _MOST_KEYWORDS and all(type(name) is str for name in names):
             b.inputs.guard(f"tuple({mapping.path}) == {names!r}")
             return {name: access.get_item(b, mapping, Known(name)) for name in names}
-    raise Unsupported(f"it unpacks {mapping.describe()} with `**`")
+    raise OpaqueCall(f"it unpacks {mapping.describe()} with `**`")
 
 
 @function(functools.partial)
@@ -93,7 +93,7 @@ def _partial(b: Builder, callee: Value, /, *arguments: Value, **keywords: Value)
 def _getter(get: Callable[[Value, Value], Value], keys: Sequence[Value]) -> Adapter:
     def lower(arguments: Sequence[Value], keywords: Mapping[str, Value], is_awaited: bool) -> Value:
         if len(arguments) != 1 or keywords or is_awaited:
-            raise Unsupported("a getter takes one argument")
+            raise OpaqueCall("a getter takes one argument")
         found = tuple(get(arguments[0], key) for key in keys)
         return TupleValue(found) if len(found) > 1 else found[0]
 
@@ -114,7 +114,7 @@ def _attrgetter(b: Builder, first: Value, /, *others: Value) -> Value:
         return owner
 
     if not all(type(scalars.as_constant(b, key)) is str for key in (first, *others)):
-        raise Unsupported("the name of an attribute is no string")
+        raise OpaqueCall("the name of an attribute is no string")
     return _getter(get, (first, *others))
 
 

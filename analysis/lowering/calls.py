@@ -31,6 +31,12 @@ from autopar.analysis.lowering.containers import (
     structured,  # noqa: F401
 )
 from autopar.analysis.lowering.randomness import handlers  # noqa: F401
+from autopar.analysis.lowering.refusals import (
+    OpaqueCall,
+    RealAwait,
+    TooLarge,
+    VariableUse,
+)
 from autopar.analysis.lowering.statements import Statements
 from autopar.analysis.lowering.values import (
     NONE,
@@ -43,7 +49,6 @@ from autopar.analysis.lowering.values import (
     Method,
     Stream,
     TupleValue,
-    Unsupported,
     Value,
     Visit,
 )
@@ -82,10 +87,10 @@ class Calls(Statements):
     def require_callable(self, callee: Value) -> None:
         match callables.unwrapped(self, callee):
             case Known(thing) if not library.handler_of(thing):
-                raise Unsupported(f"`{_qualified_name(thing)}` is not compiled")
+                raise OpaqueCall(f"`{_qualified_name(thing)}` is not compiled")
             case Host(_, sample) if type(sample) is not FunctionType:
                 name = getattr(sample, "__qualname__", None) if inspect.isbuiltin(sample) else None
-                raise Unsupported(f"it calls {f'`{name}`' if name else callee.describe()}")
+                raise OpaqueCall(f"it calls {f'`{name}`' if name else callee.describe()}")
 
     def call(
         self,
@@ -106,7 +111,7 @@ class Calls(Statements):
         if isinstance(callee, Host):
             return self._call_function(callee, arguments, keywords, is_awaited)
         if is_awaited:
-            raise Unsupported(f"it awaits the result of {callee.describe()}")
+            raise RealAwait(f"it awaits the result of {callee.describe()}")
         match callee:
             case Known(thing) if handler := library.handler_of(thing):
                 return library.apply(handler, _qualified_name(thing), self, arguments, keywords)
@@ -122,7 +127,7 @@ class Calls(Statements):
                     body,
                     bound,
                 )
-        raise Unsupported(f"it calls {callee.describe()}")
+        raise OpaqueCall(f"it calls {callee.describe()}")
 
     def _call_function(
         self,
@@ -142,12 +147,12 @@ class Calls(Statements):
         inputs.guard(f"{callee.path}.__globals__ is {inputs.constant(function.__globals__)}")
         name = _qualified_name(function)
         if objection := self.objection_to(function):
-            raise Unsupported(f"`{name}` {objection}")
+            raise OpaqueCall(f"`{name}` {objection}")
         source = source_of(function)
         if source is None:
-            raise Unsupported(f"`{name}` {why_no_source(function)}")
+            raise OpaqueCall(f"`{name}` {why_no_source(function)}")
         if is_awaited != bool(code.co_flags & inspect.CO_COROUTINE):
-            raise Unsupported(
+            raise RealAwait(
                 f"`{name}` is {'awaited but not async' if is_awaited else 'not awaited at once'}"
             )
         self.has_awaited |= isinstance(source.node, ast.AsyncFunctionDef)
@@ -163,7 +168,7 @@ class Calls(Statements):
     def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
         source = source_of(routine)
         if source is None:
-            raise Unsupported("autopar's own source is not to be had")
+            raise OpaqueCall("autopar's own source is not to be had")
         parameters, body = source.node.args, source.node.body
         scope = Scope(source, Host("", routine), _local_names(parameters, body), None, self.span)
         scope.is_routine = True
@@ -222,26 +227,26 @@ class Calls(Statements):
         others = {name: value for name, value in keywords.items() if name not in by_keyword}
         named = {name: value for name, value in keywords.items() if name not in others}
         if is_too_many or (others and not parameters.kwarg) or bound.keys() & named.keys():
-            raise Unsupported("the arguments do not match the parameters")
+            raise OpaqueCall("the arguments do not match the parameters")
         bound |= named
         if parameters.kwarg:
             bound[parameters.kwarg.arg] = dicts.DictValue.of(self, others)
         for name in dict.fromkeys(positional + by_keyword):
             value = bound.get(name) or default(name)
             if value is None:
-                raise Unsupported(f"no argument is given for `{name}`")
+                raise OpaqueCall(f"no argument is given for `{name}`")
             bound[name] = value
         return {name: self.for_variable(value, name) for name, value in bound.items()}
 
     def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
         if any(body is active for active in self._inlined):
-            raise Unsupported("the function calls itself")
+            raise OpaqueCall("the function calls itself")
         if len(self._inlined) >= MAX_INLINING_DEPTH:
-            raise Unsupported(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
+            raise TooLarge(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
         if not self.inlining_budget.allows(body[0]):
-            raise Unsupported(f"with its helpers, it makes over {MOST_INLINED_CALLS} calls")
+            raise TooLarge(f"with its helpers, it makes over {MOST_INLINED_CALLS} calls")
         if scope.parent and declared_names(body, ast.Global):
-            raise Unsupported("an inner function declares a global")
+            raise VariableUse("an inner function declares a global")
         scope.nonlocals = nonlocal_names(body) & scope.names
         scope.always_live = closed_over(body) | scope.nonlocals
         self.env = self.env | {(scope, name): value for name, value in bound.items()}

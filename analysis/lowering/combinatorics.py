@@ -31,6 +31,7 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, attribute, function
 from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.refusals import IteratorUse, TooLarge
 from autopar.analysis.lowering.snapshots import Snapshot
 from autopar.analysis.lowering.values import (
     NONE,
@@ -43,7 +44,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     Stream,
     TupleValue,
-    Unsupported,
     Value,
     View,
     Visit,
@@ -73,7 +73,7 @@ def _pool(b: Builder, iterable: Value, name: str) -> Indexed:
 def _depth(b: Builder, count: Value) -> int:
     depth = scalars.as_constant(b, count)
     if type(depth) is not int or not 0 <= depth <= _DEEPEST_NEST:
-        raise Unsupported(f"it needs loops that nest {depth!r} deep")
+        raise TooLarge(f"it needs loops that nest {depth!r} deep")
     return depth
 
 
@@ -174,7 +174,7 @@ def _pairwise(b: Builder, iterable: Value, /) -> Value:
 @function(itertools.zip_longest)
 def _zip_longest(b: Builder, first: Value, /, *others: Value, fillvalue: Value = NONE) -> Value:
     if any(isinstance(i, Stream) and i.is_endless for i in (first, *others)):
-        raise Unsupported("`zip_longest` is given an endless iterator")
+        raise IteratorUse("`zip_longest` is given an endless iterator")
     sources = [iteration.indexed(b, iterable) for iterable in (first, *others)]
     length = functools.reduce(functools.partial(b.op, "max"), (s.length for s in sources))
     filler = b.keepable(fillvalue, "fillvalue")
@@ -207,7 +207,7 @@ def _count(b: Builder, start: Value = known(0), step: Value = known(1)) -> Value
         x, dx = scalars.as_index(b, first), scalars.as_index(b, stride)
         return _endless(b, lambda k: python_int(checked(b, "add", x, checked(b, "mul", k, dx))))
     if not {*first.types, *stride.types} <= {int, float}:
-        raise Unsupported("`count` is compiled for Python's ints and floats")
+        raise IteratorUse("`count` is compiled for Python's ints and floats")
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         current = b.hidden_key("count", first)
@@ -233,7 +233,7 @@ def _repeat(b: Builder, object: Value, times: Value | None = None) -> Value:
 @function(itertools.cycle)
 def _cycle(b: Builder, iterable: Value, /) -> Value:
     if isinstance(iterable, Stream):
-        raise Unsupported("it cycles through a generator")
+        raise IteratorUse("it cycles through a generator")
     pool = _pool(b, iterable, "cycle")
     b.replay_unless(op("lt", 0, pool.length), "it cycles through nothing")
     return _endless(b, lambda k: pool.item(b.op("remainder", k, pool.length)))
@@ -243,7 +243,7 @@ def _cycle(b: Builder, iterable: Value, /) -> Value:
 def _ndindex(b: Builder, /, *shape: Value) -> Value:
     given = shape[0].items if len(shape) == 1 and isinstance(shape[0], TupleValue) else shape
     if not all(map(scalars.is_integer, given)):
-        raise Unsupported("`np.ndindex` is compiled for integers only")
+        raise IteratorUse("`np.ndindex` is compiled for integers only")
     lengths = [scalars.as_index(b, length) for length in given]
     b.replay_unless(all_of(op("le", 0, n) for n in lengths), "a length is negative")
     return _grid(b, [_positions(length) for length in lengths], _as_tuple)
@@ -279,7 +279,7 @@ class _Flat(Compound):
         (view,) = self.parts
         assert isinstance(view, View)
         if not scalars.is_integer(key):
-            raise Unsupported(f"`.flat` is indexed with {key.describe()}")
+            raise IteratorUse(f"`.flat` is indexed with {key.describe()}")
         size = arrays.size_of(view)
         index = b.op("wrap", scalars.as_index(b, key), size)
         b.replay_unless(op("within", index, size), "an index of `.flat` is out of bounds")

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.lowering import control, iteration
 from autopar.analysis.lowering.builder import Scope
-from autopar.analysis.lowering.values import DEAD, Key, Stream, Unsupported, Value
+from autopar.analysis.lowering.refusals import OddSyntax
+from autopar.analysis.lowering.values import DEAD, Key, Stream, Value
 from autopar.analysis.names import target_names, walk_scope
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def stream(
 def _named_once(node: ast.expr) -> list[str]:
     names = [n.target.id for n in walk_scope([node]) if isinstance(n, ast.NamedExpr)]
     if len(set(names)) < len(names):
-        raise Unsupported("a comprehension assigns to one name in two places")
+        raise OddSyntax("a comprehension assigns to one name in two places")
     return names
 
 

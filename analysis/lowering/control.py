@@ -13,6 +13,7 @@ from autopar.analysis.ir import Const, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.layouts import Layout, layout_of, widen
+from autopar.analysis.lowering.refusals import MixedTypes
 from autopar.analysis.lowering.values import (
     DEAD,
     NONE,
@@ -20,7 +21,6 @@ from autopar.analysis.lowering.values import (
     Key,
     PathEnded,
     Unread,
-    Unsupported,
     Unusable,
     Value,
 )
@@ -104,7 +104,7 @@ def _meet(
         b.env = env | {key: row.read(b) for key, row in rows.items()}
         value = result.read(b)
         if isinstance(value, Unusable):
-            raise Unsupported(f"the result has no one type: {value.reason}")
+            raise MixedTypes(f"the result has no one type: {value.reason}")
         return value
 
     return arrive
@@ -158,7 +158,7 @@ def choose(b: Builder, condition: Expr, chosen: Value, otherwise: Value) -> Valu
     fields = [b.let(select(condition, x, y)) for x, y in zip(first, second, strict=True)]
     value = layout.rebuild(iter(fields))
     if isinstance(value, Unusable):
-        raise Unsupported(f"the result has no one type: {value.reason}")
+        raise MixedTypes(f"the result has no one type: {value.reason}")
     return value
 
 
@@ -253,7 +253,7 @@ def loop(
         layouts = wider
         del b.edges[jumps:]
     else:
-        raise Unsupported("the types of its variables keep changing")
+        raise MixedTypes("the types of its variables keep changing")
     for key, row in rows.items():
         row.write(b, value_of(b, before, key))
     if count is None:

@@ -11,6 +11,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, lists, scalars, ufuncs, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import ExactBits, MixedTypes, NumpyForm
 from autopar.analysis.lowering.values import (
     ArrayValue,
     Axis,
@@ -19,7 +20,6 @@ from autopar.analysis.lowering.values import (
     Masked,
     Retry,
     Scalar,
-    Unsupported,
     Value,
     View,
     numpy_scalar,
@@ -76,7 +76,7 @@ def common_shape(b: Builder, operands: Sequence[ArrayValue]) -> tuple[Expr, ...]
 def broadcast(b: Builder, array: ArrayValue, shape: Sequence[Expr]) -> ArrayValue:
     added = len(shape) - array.ndim
     if added < 0:
-        raise Unsupported(f"it puts {array.describe()} where fewer dimensions are expected")
+        raise NumpyForm(f"it puts {array.describe()} where fewer dimensions are expected")
     axes = []
     for axis, length in enumerate(array.shape, added):
         if length != shape[axis] and _stretches(b, length, shape[axis]):
@@ -125,7 +125,7 @@ def _approximate_in_float32(b: Builder) -> None:
     """
     if not b.loop_depth:
         if b.lessons.widens_float32:
-            raise Unsupported("its float32 result is widened, so it must have NumPy's last bit")
+            raise ExactBits("its float32 result is widened, so it must have NumPy's last bit")
         b.has_approximate_float32 = True
 
 
@@ -146,7 +146,7 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
         for k in range(max(map(len, options)))
     }
     if len(loops) > 1:
-        raise Unsupported("the dtype of the result depends on which type a number has")
+        raise MixedTypes("the dtype of the result depends on which type a number has")
     (loop,) = loops
     if loop.result is Kind.F32 and ufunc in ufuncs.APPROXIMATE:
         _approximate_in_float32(b)
@@ -191,7 +191,7 @@ def filled(b: Builder, value: Value, like: ArrayValue) -> ArrayValue:
 def require_same_kind(result: Value, kind: Kind) -> None:
     source = kind_of(result) if isinstance(result, ArrayValue | Masked) else None
     if source is None or not np.can_cast(source.dtype, kind.dtype, "same_kind"):
-        raise Unsupported(f"the result cannot be cast to {kind.value} in place")
+        raise NumpyForm(f"the result cannot be cast to {kind.value} in place")
 
 
 def apply_into(b: Builder, ufunc: np.ufunc, values: Sequence[Value], out: View) -> View:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -30,12 +31,20 @@ from autopar.analysis.lowering import (
 )
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import dicts
+from autopar.analysis.lowering.refusals import (
+    IteratorUse,
+    MixedTypes,
+    OddSyntax,
+    RealAwait,
+    VariableUse,
+)
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
     AsyncStream,
     Closure,
     Formatted,
+    Formula,
     Indexed,
     Known,
     Maybe,
@@ -44,7 +53,6 @@ from autopar.analysis.lowering.values import (
     Stream,
     TupleValue,
     Unrolled,
-    Unsupported,
     Unusable,
     Value,
     known,
@@ -75,6 +83,7 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
 }
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call)
 _ITERATORS = (Indexed, Unrolled, Stream, AsyncStream, gathering.Coroutines)
 # From this size on, CPython may build a set from a constant one, which gives another order.
 _FEWEST_FOLDED = 3
@@ -101,7 +110,15 @@ class Expressions(Builder):
     def value(self, node: ast.expr) -> Value:
         with self.at(node):
             result = self._lower(node)
+            if isinstance(result, Formula) and isinstance(node, _OPERATIONS):
+                self._note_temporary(result)
             return arrays.settle(self, result) if self.lessons.eager else result
+
+    def _note_temporary(self, array: Formula) -> None:
+        """For reports. A view is no new array, and an unknown length counts for nothing."""
+        if not (array.is_view or self.scope.is_routine):
+            lengths = (max(self.assumptions.sample(length) or 0, 0) for length in array.shape)
+            self.temporaries[self.span.number] = array.kind.size * math.prod(lengths)
 
     def kept(self, node: ast.expr) -> Value:
         return arrays.settle(self, self.value(node))
@@ -181,7 +198,7 @@ class Expressions(Builder):
                 with self.inside(comprehensions.function_scope(self.scope)):
                     self.bind(target, value)
                 return value
-        raise Unsupported(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
+        raise OddSyntax(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
 
     def _attribute(self, owner: Value, name: str) -> Value:
         if name == "format" and (template := formatting.text_of(owner)) is not None:
@@ -221,17 +238,17 @@ class Expressions(Builder):
                 return known({**function.sample.__builtins__, **function.sample.__globals__}[name])
             if name in function.sample.__code__.co_freevars:
                 if name in self.rebound_cells:
-                    raise Unsupported(f"a closure reads `{name}`, which the same code assigns")
+                    raise VariableUse(f"a closure reads `{name}`, which the same code assigns")
                 return self.inputs.cell(function, name)
             return self.inputs.global_name(function, name)
         value = control.value_of(self, self.env, (scope, name))
         if value is UNBOUND:
-            raise Unsupported(f"`{name}` has no value yet")
+            raise VariableUse(f"`{name}` has no value yet")
         if isinstance(value, Unusable):
-            raise Unsupported(f"`{name}` has no one type: {value.reason}")
+            raise MixedTypes(f"`{name}` has no one type: {value.reason}")
         if isinstance(value, Parked):
             if (value.loop_depth, value.resized) != (self.loop_depth, len(self.resized)):
-                raise Unsupported(f"the iterator in `{name}` is not used up at once")
+                raise IteratorUse(f"the iterator in `{name}` is not used up at once")
             self.env[scope, name] = Unusable("it is an iterator that has been used before")
             return value.iterator
         if isinstance(value, Maybe) and value.absent is UNBOUND:
@@ -262,7 +279,7 @@ class Expressions(Builder):
                     for item, part in zip(items, parts, strict=True):
                         self.bind(item.value if isinstance(item, ast.Starred) else item, part)
                 case _:
-                    raise Unsupported(f"it assigns to `{ast.unparse(target)}`")
+                    raise OddSyntax(f"it assigns to `{ast.unparse(target)}`")
 
     def bind_name(self, name: str, value: Value) -> None:
         scope = self.scope
@@ -270,7 +287,7 @@ class Expressions(Builder):
             scope = scope.parent
         is_allowed = scope is self.scope or (name in scope.nonlocals and (scope, name) in self.env)
         if name not in scope.names or not is_allowed:
-            raise Unsupported(f"it assigns to `{name}`, which belongs to another scope")
+            raise VariableUse(f"it assigns to `{name}`, which belongs to another scope")
         self.env[scope, name] = self.for_variable(value, name)
 
     def for_variable(self, value: Value, name: str) -> Value:
@@ -280,7 +297,7 @@ class Expressions(Builder):
 
     def keepable(self, value: Value, name: str) -> Value:
         if _holds_iterator(value):
-            raise Unsupported(f"an iterator is kept in `{name}`")
+            raise IteratorUse(f"an iterator is kept in `{name}`")
         return arrays.settle(self, value, name)
 
     def closure(self, name: str, arguments: ast.arguments, body: Sequence[ast.stmt]) -> Closure:
@@ -353,7 +370,7 @@ class Expressions(Builder):
             value = self.value(keyword.value)
             given = {keyword.arg: value} if keyword.arg else callables.keywords_in(self, value)
             if not keywords.keys().isdisjoint(given):
-                raise Unsupported("a keyword argument is given twice")
+                raise OddSyntax("a keyword argument is given twice")
             keywords |= given
         return arguments, keywords
 
@@ -408,7 +425,7 @@ class Expressions(Builder):
         if not is_async:
             return value
         if not isinstance(value, AsyncStream):
-            raise Unsupported(f"`async for` runs over {value.describe()}")
+            raise RealAwait(f"`async for` runs over {value.describe()}")
         return value.items
 
     def _formatted(self, part: ast.expr) -> tuple[Value, int, str]:

@@ -12,6 +12,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers.elements import Element
 from autopar.analysis.lowering.containers.texts import Letter
 from autopar.analysis.lowering.library import function
+from autopar.analysis.lowering.refusals import TextWork
 from autopar.analysis.lowering.values import (
     Choice,
     Formatted,
@@ -19,7 +20,6 @@ from autopar.analysis.lowering.values import (
     Maybe,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     python_float,
 )
@@ -46,7 +46,7 @@ def examples(b: Builder, value: Value) -> list[object]:
             return [""]
         case Element() if value.python_type(b) is str:
             return [""]
-    raise Unsupported(f"it makes text of {value.describe()}")
+    raise TextWork(f"it makes text of {value.describe()}")
 
 
 def part(b: Builder, value: Value, conversion: int = AS_IT_IS, spec: str = "") -> Part:
@@ -55,9 +55,9 @@ def part(b: Builder, value: Value, conversion: int = AS_IT_IS, spec: str = "") -
         try:
             format(example if conversion == AS_IT_IS else "", spec)
         except (TypeError, ValueError) as error:
-            raise Unsupported(f"formatting may fail: {error}") from None
+            raise TextWork(f"formatting may fail: {error}") from None
     if spec.endswith("c"):
-        raise Unsupported("formatting may fail: not every number is a character")
+        raise TextWork("formatting may fail: not every number is a character")
     return value, conversion, spec
 
 
@@ -69,7 +69,7 @@ def constant_text(b: Builder, piece: Part) -> str:
     """The text of a part of a format, such as its width."""
     value, conversion, spec = piece
     if conversion != AS_IT_IS:
-        raise Unsupported("the format in an f-string is computed")
+        raise TextWork("the format in an f-string is computed")
     return format(scalars.as_constant(b, value), spec)
 
 
@@ -91,9 +91,9 @@ def with_percent(b: Builder, template: str, given: Value) -> Formatted:
         elif values:
             parts.append(_percent_field(b, values.pop(0), *field.groups("")))
         else:
-            raise Unsupported("`%` is given too few values")
+            raise TextWork("`%` is given too few values")
     if values or (isinstance(given, Maybe) and isinstance(given.value, TupleValue)):
-        raise Unsupported("`%` is given too many values")
+        raise TextWork("`%` is given too many values")
     return Formatted((*parts, part(b, Known(template[position:]))))
 
 
@@ -110,7 +110,7 @@ def _percent_field(
     if code in ("d", "i") or (code and code in "xXo" and scalars.is_integer(value)):
         whole = b.call(Known(int), [scalars.as_scalar(b, value)], {})
         return part(b, whole, AS_IT_IS, spec + code.replace("i", "d"))
-    raise Unsupported(f"the format `%{code}` is not compiled")
+    raise TextWork(f"the format `%{code}` is not compiled")
 
 
 def with_braces(
@@ -121,7 +121,7 @@ def with_braces(
     try:
         pieces = list(string.Formatter().parse(template))
     except ValueError as error:
-        raise Unsupported(f"formatting fails: {error}") from None
+        raise TextWork(f"formatting fails: {error}") from None
     names, numbers, parts = [piece[1] for piece in pieces], itertools.count(), []
     is_mixed = "" in names and any(name and name.isdigit() for name in names)
     for text, name, spec, conversion in pieces:
@@ -129,7 +129,7 @@ def with_braces(
         if name is not None:
             value = fields.get(name or str(next(numbers)))
             if is_mixed or not value or "{" in (spec or "") or (conversion or "s") not in "sra":
-                raise Unsupported(f"the field `{{{name}}}` is not compiled")
+                raise TextWork(f"the field `{{{name}}}` is not compiled")
             parts.append(part(b, value, ord(conversion) if conversion else AS_IT_IS, spec or ""))
     return Formatted(tuple(parts))
 
@@ -148,5 +148,5 @@ def _repr(b: Builder, thing: Value, /) -> Value:
 def _format(b: Builder, value: Value, spec: Value = Known(""), /) -> Value:
     text = text_of(spec)
     if text is None:
-        raise Unsupported("the format is computed")
+        raise TextWork("the format is computed")
     return Formatted((part(b, value, AS_IT_IS, text),))

@@ -14,7 +14,7 @@ from autopar.analysis.algebra import ZERO
 from autopar.analysis.aliasing import ANYWHERE, Aliasing, touches, touches_of
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.lowering.refusals import ContainerUse, NeededLater
 from autopar.analysis.traversal import bodies, targets, walk
 
 
@@ -51,13 +51,13 @@ def _verify(twins: list[_Twin], program: ir.Program) -> list[str]:
                 aliasing.origins(touch.owner)
             )
             if touch.writes and is_same and id(touch.statement) not in early:
-                raise Unsupported(f"it changes {twin.what} that a container holds too")
+                raise ContainerUse(f"it changes {twin.what} that a container holds too")
         is_hidden = escaping.isdisjoint(origins)
         if twin.container is None and not is_hidden:
-            raise Unsupported(f"{twin.what} from a list is needed after the compiled code")
+            raise NeededLater(f"{twin.what} from a list is needed after the compiled code")
         is_out = twin.container and not escaping.isdisjoint(aliasing.origins(twin.container))
         if is_out and not (twin.is_only and is_hidden):
-            raise Unsupported(f"it puts {twin.what} in a container, and more may hold it")
+            raise ContainerUse(f"it puts {twin.what} in a container, and more may hold it")
     return []
 
 

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.lowering import comprehensions, handlers, iteration, library, usage
+from autopar.analysis.lowering.refusals import RealAwait
 from autopar.analysis.lowering.snapshots import Snapshot
 from autopar.analysis.lowering.values import (
     Host,
     Key,
     Stream,
     TupleValue,
-    Unsupported,
     Unusable,
     Value,
     Visit,
@@ -68,9 +68,9 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
     is_alone = _would_run_alone()
     b.inputs.guard(f"{b.inputs.constant(_would_run_alone)}() is {is_alone}")
     if not is_alone:
-        raise Unsupported("other tasks are waiting to run before those that it gathers")
+        raise RealAwait("other tasks are waiting to run before those that it gathers")
     if any(keyword.arg != "return_exceptions" for keyword in node.keywords):
-        raise Unsupported("this form of `asyncio.gather` is not compiled")
+        raise RealAwait("this form of `asyncio.gather` is not compiled")
     for keyword in node.keywords:
         b.test(keyword.value)
     with handlers.replaying(b):
@@ -80,7 +80,7 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
                 with b.at(made.loop):
                     results = iteration.collect(b, _results(b, made.node))
                 if b.outside.has_assignments:
-                    raise Unsupported("what it gathers may assign what later arguments read")
+                    raise RealAwait("what it gathers may assign what later arguments read")
                 return results
         return _gather_few(b, node)
 
@@ -94,14 +94,14 @@ def _coroutines(b: Expressions, node: ast.expr) -> Coroutines:
                 return Coroutines(_mapping(node), node)
     made = b.value(node)
     if not isinstance(made, Coroutines):
-        raise Unsupported(f"it gathers {made.describe()}")
+        raise RealAwait(f"it gathers {made.describe()}")
     return made
 
 
 def _prepared(b: Expressions, call: ast.expr) -> Callable[[], Value]:
     """Makes a coroutine, and gives what runs it."""
     if not isinstance(call, ast.Call):
-        raise Unsupported(f"it gathers `{ast.unparse(call)}`, which is no call")
+        raise RealAwait(f"it gathers `{ast.unparse(call)}`, which is no call")
     with b.at(call):
         callee = b.value(call.func)
         if _is_of_asyncio(callee, "create_task", "ensure_future") and not call.keywords:
@@ -150,7 +150,7 @@ def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> Stream:
         for (scope, name), value in b.env.items():
             is_outer = scope.serial < horizon and (scope, name) not in carried
             if is_outer and value is not before.get((scope, name)) and type(value) is not Unusable:
-                raise Unsupported(f"what it gathers assigns to `{name}`")
+                raise RealAwait(f"what it gathers assigns to `{name}`")
 
     return Stream(run)
 

@@ -22,11 +22,11 @@ from autopar.analysis.algebra import FALSE, negate
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, scalars
 from autopar.analysis.lowering.builder import Builder, Failure
+from autopar.analysis.lowering.refusals import HandlerForm, Unsupported
 from autopar.analysis.lowering.values import (
     Known,
     PathEnded,
     TupleValue,
-    Unsupported,
     Unusable,
     Value,
 )
@@ -78,9 +78,9 @@ def _classes(value: Value) -> tuple[type, ...]:
         return tuple(kind for item in value.items for kind in _classes(item))
     kind = value.object if isinstance(value, Known) else None
     if not (type(kind) is type and issubclass(kind, BaseException)):
-        raise Unsupported(f"it catches {value.describe()}")
+        raise HandlerForm(f"it catches {value.describe()}")
     if issubclass(kind, KeyboardInterrupt | MemoryError | RecursionError | Warning):
-        raise Unsupported(f"only CPython can catch `{kind.__name__}` here")
+        raise HandlerForm(f"only CPython can catch `{kind.__name__}` here")
     return (kind,)
 
 
@@ -121,7 +121,7 @@ def calling_routine(b: Builder) -> contextlib.AbstractContextManager[None]:
 
 def _refuse_yield(node: ast.stmt) -> None:
     if any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in walk_scope([node])):
-        raise Unsupported("a generator yields inside `try` or `with`")
+        raise HandlerForm("a generator yields inside `try` or `with`")
 
 
 def lower_try(b: Statements, node: ast.Try, live: Live) -> None:
@@ -131,7 +131,7 @@ def lower_try(b: Statements, node: ast.Try, live: Live) -> None:
         return
     parts = (node.body, node.orelse, *(handler.body for handler in node.handlers))
     if any(_FLOWS.of_block(part).exits for part in parts):
-        raise Unsupported("it jumps through `finally`")
+        raise HandlerForm("it jumps through `finally`")
     inside = replace(live, after=live.before(_FLOWS.of_block(node.finalbody)))
     with replaying(b):
         _catching(b, _clauses(b, node), node.body, node.orelse, inside)
@@ -142,7 +142,7 @@ def _clauses(b: Statements, node: ast.Try) -> list[_Clause]:
     clauses = []
     for handler in node.handlers:
         if any(isinstance(n, ast.Call) for n in walk_scope([handler.type] if handler.type else [])):
-            raise Unsupported("the class that it catches is computed")
+            raise HandlerForm("the class that it catches is computed")
         classes = _classes(b.value(handler.type)) if handler.type else (BaseException,)
         clauses.append(_Clause(classes, handler.name, handler.body))
     return clauses
@@ -206,7 +206,7 @@ def _run_handler(b: Statements, clause: _Clause, live: Live) -> None:
     try:
         with b.nested() as handler:
             if clause.name in live.before(_FLOWS.of_block(clause.body)) | b.scope.always_live:
-                raise Unsupported("it looks at the exception")
+                raise HandlerForm("it looks at the exception")
             if clause.name:
                 b.bind_name(clause.name, Unusable("it is an exception"))
             with _diverting(b, chained):
@@ -230,13 +230,13 @@ def lower_with(b: Statements, node: ast.With, live: Live) -> None:
         callee = b.value(call.func) if isinstance(call, ast.Call) else None
         manager = callee.object if isinstance(callee, Known) and not item.optional_vars else None
         if not isinstance(call, ast.Call) or manager not in (np.errstate, contextlib.suppress):
-            raise Unsupported(f"`with {ast.unparse(call)}` is not compiled")
+            raise HandlerForm(f"`with {ast.unparse(call)}` is not compiled")
         if manager is np.errstate:
             _check_error_state(b, call)
         elif not call.keywords:
             caught += (kind for argument in call.args for kind in _classes(b.value(argument)))
         else:
-            raise Unsupported("`suppress` takes no keyword")
+            raise HandlerForm("`suppress` takes no keyword")
     if caught:
         _catching(b, [_Clause(tuple(caught), None, ())], node.body, (), live)
     else:
@@ -247,8 +247,8 @@ def _check_error_state(b: Statements, call: ast.Call) -> None:
     """Compiled code either issues no warning, or leaves to CPython whatever would cause one."""
     settings = {k.arg: scalars.as_constant(b, b.value(k.value)) for k in call.keywords}
     if call.args or not settings.keys() <= {"all", "divide", "over", "under", "invalid"}:
-        raise Unsupported("this form of `np.errstate` is not compiled")
+        raise HandlerForm("this form of `np.errstate` is not compiled")
     for kind, action in settings.items():
         is_noticed = b.watchful and action == "raise" and kind not in ("all", "under")
         if action not in ("ignore", "warn", None) and not is_noticed:
-            raise Unsupported(f"np.errstate({kind}={action!r}) is not compiled inside a loop")
+            raise HandlerForm(f"np.errstate({kind}={action!r}) is not compiled inside a loop")

@@ -18,7 +18,8 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, formatting, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.outcomes import Packer
-from autopar.analysis.lowering.values import ArrayValue, Host, Unsupported, Value
+from autopar.analysis.lowering.refusals import OutputUse
+from autopar.analysis.lowering.values import ArrayValue, Host, Value
 
 _FIELDS = (Kind.I64, Kind.F64)  # each word of the log has room for either
 _WORD_BYTES = sum(kind.size for kind in _FIELDS)
@@ -41,7 +42,7 @@ class HeldCalls:
         given = [self._argument(packer, argument) for argument in arguments]
         given += [f"**{{{name!r}: {self._argument(packer, v)}}}" for name, v in keywords.items()]
         if packer.arrays or packer.definitions:
-            raise Unsupported("it prints something that may change before the region ends")
+            raise OutputUse("it prints something that may change before the region ends")
         self._begin(packer.format, f"{callee}({', '.join(given)})")
         for word in packer.scalars:
             self._append(word)

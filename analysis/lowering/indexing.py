@@ -8,6 +8,7 @@ from autopar.analysis.kinds import PYTHON_KINDS, Kind
 from autopar.analysis.lowering import arrays, elementwise, picking, scalars, usage, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.picking import Picker, Selection, index_array, position
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -17,7 +18,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -90,7 +90,7 @@ def _parts(b: Builder, array: ArrayValue, key: Value) -> list[Value]:
     # Even where it stands for no axis, an ellipsis separates arrays of indices.
     separates = 0 < at < len(parts) - 1 and any(isinstance(p, ArrayValue) for p in parts)
     if missing < 0 or len(ellipses) > 1 or (separates and not missing):
-        raise Unsupported(f"the subscript does not suit {array.describe()}")
+        raise NumpyForm(f"the subscript does not suit {array.describe()}")
     return [*parts[:at], *[WHOLE_AXIS] * missing, *parts[at + 1 :]]
 
 
@@ -120,7 +120,7 @@ def select(b: Builder, array: View, key: Value) -> Selection:
             index = scalars.as_index(b, part)
             axes.append(Axis(position(b, index, length, index_array, known(len(axes)))))
         elif not isinstance(part, ArrayValue) or not Kind.I64.holds(part.kind):
-            raise Unsupported(f"an array is indexed with {part.describe()}")
+            raise NumpyForm(f"an array is indexed with {part.describe()}")
         elif _is_mask(part):
             for given, needed in zip(part.shape, array.shape[len(axes) :], strict=False):
                 elementwise.require_equal(b, given, needed)
@@ -160,7 +160,7 @@ def get(b: Builder, array: ArrayValue, key: Value) -> Value:
         return chosen.view
     is_0d = isinstance(key, TupleValue) and any(map(_is_ellipsis, key.items))
     if is_0d and not usage.is_plain_operand(b):
-        raise Unsupported("the subscript gives a 0-d array")
+        raise NumpyForm("the subscript gives a 0-d array")
     return numpy_scalar(views.element(b, chosen.view, ()))
 
 

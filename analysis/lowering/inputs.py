@@ -33,6 +33,7 @@ from autopar.analysis.ir import Array, ArrayInput, Expr, ScalarInput, Var
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
 from autopar.analysis.lookup import static_attribute
 from autopar.analysis.lowering.randomness import sources
+from autopar.analysis.lowering.refusals import PythonObject, VariableUse
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
@@ -44,7 +45,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -166,7 +166,7 @@ class Inputs:
 
     def _refuse_if_rebound(self, namespace: object, name: str) -> None:
         if namespace is self.rebound_globals[0] and name in self.rebound_globals[1]:
-            raise Unsupported(f"a function reads the global `{name}`, which the same code assigns")
+            raise VariableUse(f"a function reads the global `{name}`, which the same code assigns")
 
     def global_name(self, function: Host, name: str) -> Value:
         self._refuse_if_rebound(function.sample.__globals__, name)
@@ -176,7 +176,7 @@ class Inputs:
         self.guard(f"{name!r} not in {namespace}")
         builtins = function.sample.__builtins__
         if name not in builtins:
-            raise Unsupported(f"the name `{name}` is not defined")
+            raise VariableUse(f"the name `{name}` is not defined")
         return self.fetch(f"{self.constant(builtins)}[{name!r}]", builtins[name], name)
 
     def cell(self, function: Host, name: str) -> Value:
@@ -184,13 +184,13 @@ class Inputs:
         try:
             sample = function.sample.__closure__[position].cell_contents
         except ValueError:
-            raise Unsupported(f"`{name}` has no value yet") from None
+            raise VariableUse(f"`{name}` has no value yet") from None
         return self.fetch(f"{function.path}.__closure__[{position}].cell_contents", sample, name)
 
     def module_attribute(self, module: types.ModuleType, name: str) -> Value:
         self._refuse_if_rebound(vars(module), name)
         if name not in vars(module):
-            raise Unsupported(f"`{module.__name__}.{name}` is not a plain attribute")
+            raise VariableUse(f"`{module.__name__}.{name}` is not a plain attribute")
         is_library = module.__name__.partition(".")[0] in ("math", "cmath", "numpy")
         is_library &= not sources.is_method_of_generator(vars(module)[name])
         source = f"{self.constant(vars(module))}[{name!r}]"
@@ -202,15 +202,15 @@ class Inputs:
         hook = inspect.getattr_static(kind, "__getattribute__")
         found = static_attribute(owner.sample, name, UNBOUND)
         if found is UNBOUND or not isinstance(hook, types.WrapperDescriptorType):
-            raise Unsupported(f"`.{name}` of {owner.describe()} is computed by its class")
+            raise PythonObject(f"`.{name}` of {owner.describe()} is computed by its class")
         if type(found) is property:
             return self.fetch(f"type({owner.path}).{name}.fget", found.fget, name), True
         is_plain = type(found).__name__ in _PLAIN_DESCRIPTORS or not hasattr(found, "__get__")
         is_plain |= sources.has_random_methods(owner.sample) and callable(found)
         if not (is_plain or isinstance(found, types.FunctionType | staticmethod)):
-            raise Unsupported(f"`.{name}` of {owner.describe()} is not compiled")
+            raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
         if not hasattr(owner.sample, name):
-            raise Unsupported(f"`.{name}` has no value yet")
+            raise VariableUse(f"`.{name}` has no value yet")
         return self.fetch(f"{owner.path}.{name}", getattr(owner.sample, name), name), False
 
     def constant_host(self, thing: Any) -> Host:
@@ -229,7 +229,9 @@ class Inputs:
             try:
                 self._conversions[key] = conversion(*given), given
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-                raise Unsupported(f"the items of a container cannot be compiled: {error}") from None
+                raise PythonObject(
+                    f"the items of a container cannot be compiled: {error}"
+                ) from None
         return self._conversions[key][0]
 
     def derive(
@@ -270,7 +272,7 @@ class Inputs:
 
     def _adopt(self, path: str, sample: Any, name: str) -> Value:
         if sample is self.rebound_globals[0]:
-            raise Unsupported("it reads the dict of the module whose variables it assigns")
+            raise VariableUse("it reads the dict of the module whose variables it assigns")
         kind, self._samples[path] = type(sample), sample
         is_builtin = kind is types.BuiltinFunctionType and inspect.ismodule(sample.__self__)
         if sample is None or sample is UNBOUND_ARGUMENT:

@@ -15,6 +15,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.refusals import ContainerUse, IteratorUse, PythonObject
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
@@ -31,7 +32,6 @@ from autopar.analysis.lowering.values import (
     Stream,
     TupleValue,
     Unrolled,
-    Unsupported,
     Value,
     Visit,
     known,
@@ -94,7 +94,7 @@ def indexed(b: Builder, value: Value) -> Indexed:
             return lists.indexed(b, value)
         case TupleValue(items) | Unrolled(items) if items:
             return Indexed(integer(len(items)), lambda k: pick(b, items, k))
-    raise Unsupported(f"it iterates over {value.describe()}")
+    raise PythonObject(f"it iterates over {value.describe()}")
 
 
 def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
@@ -129,7 +129,7 @@ def length(b: Builder, value: Value) -> Expr:
             return count
         case RangeValue() | Masked():
             return b.op("max", indexed(b, value).length, 0)
-    raise Unsupported(f"it takes the length of {value.describe()}")
+    raise PythonObject(f"it takes the length of {value.describe()}")
 
 
 def in_turn(b: Builder, iterable: Value) -> Indexed | None:
@@ -147,7 +147,7 @@ def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Stream:
         given, epoch = at_hand(b, source), b.epoch
         made = made_from(given)
         if b.epoch != epoch and not isinstance(source, TupleValue | Unrolled | RangeValue):
-            raise Unsupported("a generator that is unpacked writes to an array")
+            raise IteratorUse("a generator that is unpacked writes to an array")
         return TupleValue(tuple(made))
 
     def made_from(given: Sequence[Value]) -> list[Value]:
@@ -248,7 +248,7 @@ def _is_resized(b: Builder, items: Indexed, since: int) -> bool:
 
 def require_fixed_length(b: Builder, items: Indexed, since: int) -> None:
     if _is_resized(b, items, since):
-        raise Unsupported("a list changes its length while a loop runs over it")
+        raise ContainerUse("a list changes its length while a loop runs over it")
 
 
 def extend(b: Builder, target: AnyList, iterable: Value) -> None:
@@ -292,7 +292,7 @@ def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
     items = indexed(b, iterable)
     count = b.assumptions.sample(items.length)
     if count is None or count > MAX_TUPLE_LENGTH:
-        raise Unsupported(f"it needs the items of {iterable.describe()} all at once")
+        raise IteratorUse(f"it needs the items of {iterable.describe()} all at once")
     b.assumptions.equate(items.length, integer(count))
     return [items.item(integer(k)) for k in range(count)]
 
@@ -332,7 +332,7 @@ def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
         value = value.unrolled() if value.unrolled else _first_few(b, value, count)
     if isinstance(value, TupleValue | Unrolled):
         if len(value.items) != count:
-            raise Unsupported(f"it unpacks {len(value.items)} values into {count} names")
+            raise ContainerUse(f"it unpacks {len(value.items)} values into {count} names")
         return value.items
     items = indexed(b, value)
     has_count = op("eq", items.length, count)

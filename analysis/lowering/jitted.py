@@ -24,6 +24,7 @@ from autopar.analysis.lowering import handlers, jitted_arrays, library, usage, v
 from autopar.analysis.lowering.jitted_arrays import NARROW
 from autopar.analysis.lowering.pranges import DISPATCHER, PNDINDEX, PRANGE, SAFEGUARDED
 from autopar.analysis.lowering.recursion import Recursion
+from autopar.analysis.lowering.refusals import NumbaRules
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -35,7 +36,6 @@ from autopar.analysis.lowering.values import (
     SliceValue,
     Stream,
     TupleValue,
-    Unsupported,
     Value,
     View,
 )
@@ -73,7 +73,7 @@ def _is_parallel_range(callee: Value) -> bool:
     return library.name_of(thing) in (PRANGE, PNDINDEX)
 
 
-class _Differs(Unsupported):
+class _Differs(NumbaRules):
     def __init__(self, what: str) -> None:
         super().__init__(f"{what} may mean something else under `numba.njit`")
 
@@ -284,7 +284,7 @@ def _overloads(b: Jitted, dispatcher: Any, arguments: Sequence[Value]) -> list[A
         try:
             dispatcher.compile(given)
         except Exception:
-            raise Unsupported(f"Numba does not compile `{dispatcher.__name__}`") from None
+            raise NumbaRules(f"Numba does not compile `{dispatcher.__name__}`") from None
     return suitable()
 
 

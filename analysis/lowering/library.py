@@ -9,7 +9,8 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.values import Known, Unsupported, Value
+from autopar.analysis.lowering.refusals import OpaqueCall
+from autopar.analysis.lowering.values import Known, Value
 
 # Takes the builder, then the call's arguments under the names that the library gives them.
 Handler = Callable[..., Value]
@@ -103,5 +104,5 @@ def apply(
     try:
         _signature(handler).bind(b, *arguments, **keywords)
     except TypeError as mismatch:
-        raise Unsupported(f"this form of `{name}` is not compiled: {mismatch}") from None
+        raise OpaqueCall(f"this form of `{name}` is not compiled: {mismatch}") from None
     return handler(b, *arguments, **keywords)

@@ -13,6 +13,7 @@ from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
 from autopar.analysis.lowering import arrays, packed, rows, scalars, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.packed import new
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
@@ -24,7 +25,6 @@ from autopar.analysis.lowering.values import (
     PathEnded,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     numpy_scalar,
@@ -85,12 +85,12 @@ def to_array(b: Builder, value: Value, kind: Kind | None = None) -> ArrayValue:
         items = new(b, "items")
         for part in value.items:
             if not isinstance(part, Scalar | TupleValue):
-                raise Unsupported(f"it makes an array from a tuple that holds {part.describe()}")
+                raise NumpyForm(f"it makes an array from a tuple that holds {part.describe()}")
             append(b, items, part)
         return _nested_to_array(b, _Nest(b, items, integer(len(value.items))), kind)
     if isinstance(value, AnyList):
         return _nested_to_array(b, _Nest(b, value, length(b, value)), kind)
-    raise Unsupported(f"it needs an array or a number here, and has {value.describe()}")
+    raise NumpyForm(f"it needs an array or a number here, and has {value.describe()}")
 
 
 class _Nest:
@@ -98,13 +98,13 @@ class _Nest:
 
     def __init__(self, b: Builder, items: AnyList, count: Expr) -> None:
         if items.python_type(b) is not list:
-            raise Unsupported(f"it makes an array from {items.describe()}")
+            raise NumpyForm(f"it makes an array from {items.describe()}")
         self._b, self._items, self._width, self.shape = b, items, None, [count]
         # Rows that lie end to end need not be made readable one by one.
         if isinstance(items, ListValue) and items.data:
             record, is_sink = self._probe(items, raw=True), items.items.nesting is Nesting.SINK
             if is_sink and not isinstance(record, rows.Stowed):
-                raise Unsupported("it makes an array from a list of something other than numbers")
+                raise NumpyForm("it makes an array from a list of something other than numbers")
             if is_sink or (isinstance(record, rows.Stowed) and record.is_array):
                 self._items, self._width = items.data, rows.common_length(b, items)
                 self.shape.append(self._width)
@@ -123,7 +123,7 @@ class _Nest:
         self.columns = first.items if isinstance(first, TupleValue) else None
         numbers = [part for part in self.columns or [first] if isinstance(part, Scalar)]
         if len(numbers) < len(self.columns or [first]):
-            raise Unsupported("it makes an array from a list of something other than numbers")
+            raise NumpyForm("it makes an array from a list of something other than numbers")
         self.types = [option for number in numbers for option in number.types]
 
     def _probe(self, items: AnyList, *, raw: bool = False) -> Value:
@@ -135,7 +135,7 @@ class _Nest:
                     return packed.load(b, _own(items), packed.columns(b, _own(items)), (ZERO,))
                 return b.outside.opened(item(b, items, ZERO))
         except PathEnded:
-            raise Unsupported("it makes an array from a list that is always empty") from None
+            raise NumpyForm("it makes an array from a list that is always empty") from None
 
     def at(self, indices: Indices) -> Value:
         b, found = self._b, self._items

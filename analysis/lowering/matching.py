@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from autopar.analysis.algebra import FALSE, TRUE, op
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, iteration, operators, type_tests
+from autopar.analysis.lowering.refusals import OddSyntax
 from autopar.analysis.lowering.values import (
     NONE,
     Known,
     Maybe,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     known,
     python_bool,
@@ -82,7 +82,7 @@ def _fits(b: Statements, pattern: ast.pattern, subject: Value, captures: Capture
                 return FALSE
             if isinstance(subject, TupleValue):
                 return _all_fit(b, parts, iteration.at_hand(b, subject), captures)
-    raise Unsupported(f"it matches {subject.describe()} with `{ast.unparse(pattern)}`")
+    raise OddSyntax(f"it matches {subject.describe()} with `{ast.unparse(pattern)}`")
 
 
 def _all_fit(

@@ -27,9 +27,9 @@ from autopar.analysis.kinds import SCALAR_KINDS, Kind
 from autopar.analysis.lowering import control, iteration, operators, python_numbers, scalars, ufuncs
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, function
+from autopar.analysis.lowering.refusals import OpaqueCall
 from autopar.analysis.lowering.values import (
     Scalar,
-    Unsupported,
     Value,
     python_bool,
     python_float,
@@ -53,7 +53,7 @@ _OUT_OF_DOMAIN: dict[str, Callable[[Expr], Expr]] = {
 def _c_function(name: str, b: Builder, *arguments: Value) -> Scalar:
     action = getattr(math, TABLE[name].math or name)
     if len(arguments) != 1 + (name in _BINARY):
-        raise Unsupported(f"math.{action.__name__} is given {len(arguments)} arguments")
+        raise OpaqueCall(f"math.{action.__name__} is given {len(arguments)} arguments")
     given = [scalars.as_scalar(b, argument) for argument in arguments]
     operands = [scalars.as_float(b, number) for number in given]
     if name in _OUT_OF_DOMAIN:
@@ -96,7 +96,7 @@ def whole_number(name: str, action: Callable[..., Any], b: Builder, x: Value, /)
         try:
             SCALAR_KINDS[option].is_complex or action(option(1))
         except TypeError as error:
-            raise Unsupported(str(error)) from None
+            raise OpaqueCall(str(error)) from None
     return scalars.for_each_type(b, compute, number)
 
 

@@ -29,6 +29,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.math_functions import whole_number
 from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.refusals import OpaqueCall
 from autopar.analysis.lowering.values import (
     NONE,
     AnyList,
@@ -37,7 +38,6 @@ from autopar.analysis.lowering.values import (
     Known,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     known,
     python_bool,
@@ -60,7 +60,7 @@ def _round(b: Builder, number: Value, ndigits: Value = NONE) -> Value:
         return whole_number("rint", round, b, number)
     places = scalars.as_constant(b, ndigits)
     if type(places) is not int or not 0 <= places <= _EXACT_POWERS_OF_TEN:
-        raise Unsupported(f"rounding to {places!r} places is not compiled")
+        raise OpaqueCall(f"rounding to {places!r} places is not compiled")
 
     def compute(one: Scalar) -> Scalar:
         if one.type is float:
@@ -70,7 +70,7 @@ def _round(b: Builder, number: Value, ndigits: Value = NONE) -> Value:
         if scalars.is_integer(one):
             return one
         if one.type not in (np.float32, np.float64):
-            raise Unsupported(f"it rounds {one.describe()}")
+            raise OpaqueCall(f"it rounds {one.describe()}")
         return scalars.as_scalar(b, b.call(Known(np.round), [one, known(places)], {}))
 
     return scalars.for_each_type(b, compute, scalars.as_scalar(b, number))
@@ -159,7 +159,7 @@ def _dist(b: Builder, p: Value, q: Value, /) -> Value:
         return _long_dist(b, *(iteration.indexed(b, point) for point in points))
     first, second = iteration.at_hand(b, p), iteration.at_hand(b, q)
     if len(first) != len(second):
-        raise Unsupported("the points differ in length")
+        raise OpaqueCall("the points differ in length")
     pairs = zip(first, second, strict=True)
     gaps = [python_float(b.op("sub", *(scalars.as_float(b, n) for n in pair))) for pair in pairs]
     return b.call(Known(math.hypot), [*gaps, *[known(0.0)] * (2 - len(gaps))], {})
@@ -209,7 +209,7 @@ def _modf(b: Builder, x: Value, /) -> Value:
 def _is_integer(b: Builder, number: Scalar) -> Value:
     suitable = {float, np.float32, np.float64, *([int] if sys.version_info >= (3, 12) else [])}
     if not set(number.types) <= suitable:
-        raise Unsupported(f"`is_integer` of {number.describe()} is not compiled")
+        raise OpaqueCall(f"`is_integer` of {number.describe()} is not compiled")
     x = scalars.as_float(b, number)
     return python_bool(b.let(op("and", is_finite(x), op("eq", b.op("floor", x), x))))
 
@@ -259,7 +259,7 @@ def _pow(b: Builder, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod is NONE:
         return operators.binary(b, operator.pow, base, exp)
     if any(scalars.as_scalar(b, n).types != (int,) for n in (base, exp, mod)):
-        raise Unsupported("`pow` with a modulus is compiled for Python's ints only")
+        raise OpaqueCall("`pow` with a modulus is compiled for Python's ints only")
     x, exponent, modulus = (scalars.as_index(b, n) for n in (base, exp, mod))
     is_usual = op("and", op("le", 0, exponent), between(1, modulus, _LARGEST_MODULUS))
     b.replay_unless(is_usual, "a modulus outgrows 32 bits, or `pow` has to invert")

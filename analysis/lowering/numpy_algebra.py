@@ -11,11 +11,11 @@ from autopar.analysis.lowering import arrays, elementwise, reductions, scalars, 
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.numpy_views import diagonal_of, in_a_row
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Indices,
-    Unsupported,
     Value,
     known,
     numpy_scalar,
@@ -39,7 +39,7 @@ def _norm(
         return elementwise.apply(b, np.sqrt, [reductions.fold(b, squares, axes, "add", kind.part)])
     is_matrix = count == 2 and axis is NONE and not axes.keep
     if order not in (1, np.inf) or not (count == 1 or is_matrix):
-        raise Unsupported(f"np.linalg.norm with ord={order!r} is not compiled")
+        raise NumpyForm(f"np.linalg.norm with ord={order!r} is not compiled")
     views.insist(b, op("lt", 0, reductions.count_of(b, source, axes)), "it reduces an empty array")
     sizes = elementwise.apply(b, np.absolute, [elementwise.converted(b, source, kind)])
     if is_matrix:
@@ -74,7 +74,7 @@ def _cross(b: Builder, a: Value, other: Value, /) -> Value:
     given = [arrays.in_memory(b, elementwise.as_array(b, each)) for each in (a, other)]
     for each in given:
         if b.assumptions.sample(each.shape[-1]) not in (3, None):
-            raise Unsupported("np.cross is compiled for vectors of three numbers only")
+            raise NumpyForm("np.cross is compiled for vectors of three numbers only")
         elementwise.require_equal(b, each.shape[-1], integer(3))
     shape = (*elementwise.common_shape(b, given)[:-1], integer(3))
     factors = [elementwise.broadcast(b, each, shape) for each in given]

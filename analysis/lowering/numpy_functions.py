@@ -34,6 +34,7 @@ from autopar.analysis.lowering.library import (
     method,
     takes_sequences,
 )
+from autopar.analysis.lowering.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -41,7 +42,6 @@ from autopar.analysis.lowering.values import (
     Masked,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -59,14 +59,14 @@ def _ufunc(ufunc: np.ufunc, b: Builder, *operands: Value, out: Value = NONE) -> 
     if out is NONE:
         return elementwise.apply(b, ufunc, operands)
     if not isinstance(out, View):
-        raise Unsupported(f"`out` is {out.describe()}")
+        raise NumpyForm(f"`out` is {out.describe()}")
     return elementwise.apply_into(b, ufunc, operands, out)
 
 
 def _outer(ufunc: np.ufunc, b: Builder, a: Value, other: Value, /) -> Value:
     left, right = elementwise.as_array(b, a), elementwise.as_array(b, other)
     if left.ndim > 1 or right.ndim > 1:
-        raise Unsupported("an outer product is compiled for vectors only")
+        raise NumpyForm("an outer product is compiled for vectors only")
     column = views.rearranged(left, [Axis(ZERO, 0)], (*left.shape, ONE))
     return elementwise.apply(b, ufunc, [column, right])
 
@@ -105,7 +105,7 @@ def _with_out(
     # With another dtype, `out` would change the type that NumPy computes in.
     array = result if isinstance(result, ArrayValue) else None
     if not (array and isinstance(out, View) and (array.kind, array.ndim) == (out.kind, out.ndim)):
-        raise Unsupported(f"`out` is {out.describe()}, and the result is {result.describe()}")
+        raise NumpyForm(f"`out` is {out.describe()}, and the result is {result.describe()}")
     for length, other in zip(array.shape, out.shape, strict=True):
         elementwise.require_equal(b, length, other)
     arrays.assign(b, out, array)
@@ -133,7 +133,7 @@ def _promoted(operands: list[ArrayValue | Masked | Scalar]) -> Kind:
         for k in range(max(map(len, options)))
     }
     if len(dtypes) > 1:
-        raise Unsupported("the dtype of the result depends on which type a number has")
+        raise MixedTypes("the dtype of the result depends on which type a number has")
     return NUMPY_KINDS[dtypes.pop().type]
 
 
@@ -157,10 +157,10 @@ def _where(
     if x is None:
         return numpy_lookups.nonzero(b, condition)
     if y is None:
-        raise Unsupported("np.where needs both choices, or neither")
+        raise NumpyForm("np.where needs both choices, or neither")
     test, *choices = (elementwise.as_operand(b, value) for value in (condition, x, y))
     if all(isinstance(operand, Scalar) for operand in (test, *choices)):
-        raise Unsupported("np.where of three numbers gives a 0-d array")
+        raise NumpyForm("np.where of three numbers gives a 0-d array")
     kind = _promoted(choices)
     operands = [test.expr if isinstance(test, Scalar) else test, *_as_elements(b, choices, kind)]
     return elementwise.combine(
@@ -172,10 +172,10 @@ def _where(
 @function(np.select)
 def _select(b: Builder, condlist: Value, choicelist: Value, default: Value = known(0)) -> Value:
     if not (isinstance(condlist, TupleValue) and isinstance(choicelist, TupleValue)):
-        raise Unsupported("np.select is compiled for conditions and choices that are written out")
+        raise NumpyForm("np.select is compiled for conditions and choices that are written out")
     tests = [elementwise.as_array(b, item) for item in condlist.items]
     if len(tests) != len(choicelist.items) or {test.kind for test in tests} != {Kind.BOOL}:
-        raise Unsupported("np.select needs one array of bools for each choice")
+        raise NumpyForm("np.select needs one array of bools for each choice")
     choices: list[ArrayValue | Masked | Scalar] = [
         item if isinstance(item, Scalar) else elementwise.as_array(b, item)
         for item in (*choicelist.items, default)
@@ -207,7 +207,7 @@ def _clip(b: Builder, a: Value, a_min: Value, a_max: Value) -> Value:
         operands[0] = numpy_scalar(first.expr)
     kind = _promoted(operands)
     if kind.is_complex or kind is Kind.BOOL:
-        raise Unsupported(f"np.clip of {kind.value} is not compiled")
+        raise NumpyForm(f"np.clip of {kind.value} is not compiled")
     has_fixed_bounds = all(isinstance(bound, Scalar) for bound in operands[1:])
 
     def clip(element: Expr, low: Expr, high: Expr) -> Expr:
@@ -235,11 +235,11 @@ def _clip_method(b: Builder, a: Value, min: Value = NONE, max: Value = NONE) -> 
 def _round(b: Builder, a: Value, decimals: Value = known(0)) -> Value:
     operand, places = elementwise.as_operand(b, a), scalars.as_constant(b, decimals)
     if not _promoted([operand]).is_float or type(places) is not int or abs(places) > _EXACT_POWERS:
-        raise Unsupported("np.round is compiled for floats only")
+        raise NumpyForm("np.round is compiled for floats only")
     if not places:
         return elementwise.apply(b, np.rint, [operand])
     if isinstance(operand, ArrayValue) and not views.is_in_c_order(operand):
-        raise Unsupported("np.round to decimals is compiled only in C order")
+        raise NumpyForm("np.round to decimals is compiled only in C order")
     scale = known(10.0 ** abs(places))
     there, back = (np.multiply, np.divide) if places > 0 else (np.divide, np.multiply)
     whole = elementwise.apply(b, np.rint, [elementwise.apply(b, there, [operand, scale])])
@@ -261,11 +261,11 @@ def _isclose(
 
     x, y = (arrays.settle(builder, elementwise.as_operand(builder, value)) for value in (a, b))
     if isinstance(x, Scalar) and isinstance(y, Scalar):
-        raise Unsupported("np.isclose is compiled for arrays only")
+        raise NumpyForm("np.isclose is compiled for arrays only")
     # Python's own numbers stay Python's here, which decides the type of the comparison.
     if isinstance(y, Scalar) and any(option in PYTHON_KINDS for option in y.types):
         if not set(y.types) <= PYTHON_KINDS.keys():
-            raise Unsupported("the dtype of the result depends on which type a number has")
+            raise MixedTypes("the dtype of the result depends on which type a number has")
         y = python_float(scalars.as_float(builder, y))
     elif not _promoted([elementwise.as_operand(builder, y)]).is_inexact:
         y = call(np.multiply, y, known(1.0))
@@ -296,7 +296,7 @@ def _nan_to_num(
 ) -> Value:
     array = elementwise.as_array(b, x)
     if not array.kind.is_float:
-        raise Unsupported("np.nan_to_num is compiled for floats only")
+        raise NumpyForm("np.nan_to_num is compiled for floats only")
     largest = float(np.finfo(array.kind.dtype).max)
     given = (
         nan,
@@ -318,7 +318,7 @@ def _nan_to_num(
 def _part(name: str, b: Builder, val: Value) -> Value:
     handler = library.member(library.ATTRIBUTES, val, name)
     if handler is None:
-        raise Unsupported(f"np.{name} of {val.describe()} is not compiled")
+        raise NumpyForm(f"np.{name} of {val.describe()} is not compiled")
     return handler(b, val)
 
 

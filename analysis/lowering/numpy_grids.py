@@ -36,6 +36,7 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function
 from autopar.analysis.lowering.numpy_views import modest
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -45,7 +46,6 @@ from autopar.analysis.lowering.values import (
     RangeValue,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -63,28 +63,28 @@ def _has_types(value: Value, types: frozenset[type]) -> bool:
 
 def _as_double(b: Builder, value: Value) -> Expr:
     if not _has_types(value, _DOUBLE):
-        raise Unsupported(f"a bound of a range is {value.describe()}")
+        raise NumpyForm(f"a bound of a range is {value.describe()}")
     return scalars.embed(b, scalars.as_scalar(b, value).expr, Kind.F64)
 
 
 @function(np.arange)
 def _arange(b: Builder, *bounds: Value, dtype: Value = NONE) -> Value:
     if not 1 <= len(bounds) <= 3:
-        raise Unsupported("np.arange needs one, two or three numbers")
+        raise NumpyForm("np.arange needs one, two or three numbers")
     given = (known(0), *bounds) if len(bounds) == 1 else bounds
     start, stop, step = (*given, known(1))[:3]
     kind = None if dtype is NONE else scalars.as_kind(b, dtype)
     if all(_has_types(n, _WHOLE) for n in bounds):
         return _whole_range(b, [scalars.as_index(b, n) for n in (start, stop, step)], kind)
     if kind not in (None, Kind.F64) or not any(_has_types(n, _DOUBLE - _WHOLE) for n in bounds):
-        raise Unsupported("np.arange of fractions is compiled for float64 only")
+        raise NumpyForm("np.arange of fractions is compiled for float64 only")
     return _float_range(b, *(_as_double(b, n) for n in (start, stop, step)))
 
 
 def _whole_range(b: Builder, bounds: list[Expr], given: Kind | None) -> Value:
     kind = given or Kind.I64
     if kind.is_complex or kind is Kind.BOOL:
-        raise Unsupported(f"np.arange of {kind.value} is not compiled")
+        raise NumpyForm(f"np.arange of {kind.value} is not compiled")
     start, stop, step = bounds
     # NumPy finds the length in floating point, and converts its first two elements.
     limit = _EXACT_IN_FLOAT32 if kind is Kind.F32 else 1 << 50
@@ -129,7 +129,7 @@ def _linspace(
     first, last, count = _as_double(b, start), _as_double(b, stop), modest(b, num, 0)
     is_closed, kind = bool(scalars.as_constant(b, endpoint)), scalars.as_kind(b, dtype)
     if not kind.is_inexact:
-        raise Unsupported(f"np.linspace of {kind.value} is not compiled")
+        raise NumpyForm(f"np.linspace of {kind.value} is not compiled")
     reach = b.op("sub", last, first)
     step = b.op("div", reach, cast(op("max", minus(count, int(is_closed)), 1), Kind.F64))
     # NumPy multiplies in another order if the step underflows.
@@ -167,7 +167,7 @@ def _identity(b: Builder, n: Value, dtype: Value = NONE) -> Value:
 def _triangle(is_lower: bool, b: Builder, m: Value, k: Value = known(0)) -> Value:
     matrix, shift = elementwise.as_array(b, m), modest(b, k)
     if matrix.ndim != 2:
-        raise Unsupported("a triangle is compiled for matrices only")
+        raise NumpyForm("a triangle is compiled for matrices only")
 
     def at(indices: Indices) -> Expr:
         pair = (indices[1], plus(indices[0], shift))
@@ -199,7 +199,7 @@ def _diag(b: Builder, v: Value, k: Value = known(0)) -> Value:
 @function(np.fill_diagonal)
 def _fill_diagonal(b: Builder, a: Value, val: Value) -> Value:
     if not isinstance(a, View):
-        raise Unsupported(f"it fills the diagonal of {a.describe()}")
+        raise NumpyForm(f"it fills the diagonal of {a.describe()}")
     diagonal = numpy_views.diagonal_of(b, a)
     assert isinstance(diagonal, View)
     is_plain = _has_types(val, frozenset({int, bool, a.kind.dtype.type}))
@@ -207,7 +207,7 @@ def _fill_diagonal(b: Builder, a: Value, val: Value) -> Value:
         is_apart = disjoint(val.base, a.base) if isinstance(val, View) else TRUE
         b.replay_unless(is_apart, "a diagonal is filled from its own matrix")
     elif not (isinstance(val, Scalar) and (is_plain or a.kind.is_inexact)):
-        raise Unsupported(f"it fills a diagonal of {a.kind.value} with {val.describe()}")
+        raise NumpyForm(f"it fills a diagonal of {a.kind.value} with {val.describe()}")
     arrays.assign(b, diagonal, elementwise.filled(b, val, diagonal))
     return NONE
 
@@ -222,7 +222,7 @@ def _diag_indices(b: Builder, n: Value) -> Value:
 def _indices(b: Builder, dimensions: Value, dtype: Value = Known(int)) -> Value:
     kind = scalars.as_kind(b, dtype)
     if not isinstance(dimensions, TupleValue) or not dimensions.items:
-        raise Unsupported(f"the shape of a grid is {dimensions.describe()}")
+        raise NumpyForm(f"the shape of a grid is {dimensions.describe()}")
     shape = [modest(b, n, 0) for n in dimensions.items]
     ranges = [_whole_range(b, [ZERO, n, ONE], kind) for n in shape]
     grid = arrays.allocate(b, kind, (integer(len(shape)), *shape), name="grid")
@@ -243,7 +243,7 @@ def _meshgrid(
     vectors = [numpy_views.in_a_row(b, elementwise.as_array(b, x)) for x in xi]
     convention, is_sparse = scalars.as_constant(b, indexing), scalars.as_constant(b, sparse)
     if convention not in ("xy", "ij") or len(vectors) < 2:
-        raise Unsupported("this use of np.meshgrid is not compiled")
+        raise NumpyForm("this use of np.meshgrid is not compiled")
     order = range(len(vectors))
     places = [1, 0, *order[2:]] if convention == "xy" else list(order)
     lengths = [vectors[k].shape[0] for k in places]

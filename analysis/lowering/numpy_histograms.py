@@ -14,6 +14,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function
 from autopar.analysis.lowering.numpy_lookups import count_before, require_sorted
 from autopar.analysis.lowering.numpy_views import modest
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -21,7 +22,6 @@ from autopar.analysis.lowering.values import (
     Known,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -51,14 +51,14 @@ def _histogram(
     data = arrays.in_memory(b, elementwise.as_array(b, a))
     amounts = None if weights is NONE else elementwise.as_array(b, weights)
     if not _is_double_enough(data.kind):
-        raise Unsupported(f"np.histogram of {data.describe()} is not compiled")
+        raise NumpyForm(f"np.histogram of {data.describe()} is not compiled")
     if amounts:
         if (
             amounts.kind is not Kind.F64
             or amounts.ndim != data.ndim
             or not isinstance(bins, Scalar)
         ):
-            raise Unsupported("np.histogram is compiled for float64 weights in equal bins only")
+            raise NumpyForm("np.histogram is compiled for float64 weights in equal bins only")
         b.refuse_if_exact("the sums of np.histogram")
         for length, other in zip(data.shape, amounts.shape, strict=True):
             elementwise.require_equal(b, length, other)
@@ -105,7 +105,7 @@ def _ends(b: Builder, data: View, given: Value) -> list[Expr]:
     pair = given.items if isinstance(given, TupleValue) else ()
     types = [option for end in pair for option in scalars.as_scalar(b, end).types]
     if len(pair) != 2 or not all(SCALAR_KINDS[t] in (Kind.F64, Kind.I64) for t in types):
-        raise Unsupported(f"the range of a histogram is {given.describe()}")
+        raise NumpyForm(f"the range of a histogram is {given.describe()}")
     return [scalars.as_float(b, end) for end in pair]
 
 
@@ -136,7 +136,7 @@ def _equal_bins(b: Builder, data: View, count: Expr, given: Value) -> tuple[View
 def _given_bins(b: Builder, bins: Value) -> tuple[View, _Finder]:
     edges = arrays.in_memory(b, elementwise.as_array(b, bins))
     if edges.ndim > 1 or not _is_double_enough(edges.kind):
-        raise Unsupported(f"the edges of a histogram are {edges.describe()}")
+        raise NumpyForm(f"the edges of a histogram are {edges.describe()}")
     views.insist(b, op("lt", 1, edges.shape[0]), "a histogram has no bin")
     require_sorted(b, edges, lambda x, y: op("le", x, y))
 

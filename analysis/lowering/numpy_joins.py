@@ -37,6 +37,7 @@ from autopar.analysis.lowering.numpy_views import (
     reshaped,
     with_new_axes,
 )
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -46,7 +47,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     Stream,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -95,9 +95,9 @@ def comprehension(b: Builder, stream: Stream) -> Value:
         return numbers
     kind, shape = form
     if len(forms) > 1 or any(n.key[0] >= horizon for n in shape):
-        raise Unsupported("the arrays in a list may differ in shape or dtype")
+        raise NumpyForm("the arrays in a list may differ in shape or dtype")
     if b.epoch != epoch and any(isinstance(item, View) for item in seen):
-        raise Unsupported("an array may change after it has been put in a list")
+        raise NumpyForm("an array may change after it has been put in a list")
     data, total = (b.read(ir.Peek(elements, field), "rows") for field in (Kind.POINTER, Kind.I64))
     b.replay_unless(op("lt", 0, total), "an empty list becomes an array")
     shape = (b.op("floordiv", total, product(shape)), *shape)
@@ -108,7 +108,7 @@ def comprehension(b: Builder, stream: Stream) -> Value:
 
 def _pieces(b: Builder, sequence: Value) -> list[ArrayValue]:
     if not isinstance(sequence, TupleValue) or not sequence.items:
-        raise Unsupported(f"the arrays to join are in {sequence.describe()}")
+        raise NumpyForm(f"the arrays to join are in {sequence.describe()}")
     return [elementwise.as_array(b, item) for item in sequence.items]
 
 
@@ -132,7 +132,7 @@ def joined(
 ) -> View:
     first = pieces[0]
     if any(piece.ndim != first.ndim for piece in pieces):
-        raise Unsupported("the arrays to join differ in their number of dimensions")
+        raise NumpyForm("the arrays to join differ in their number of dimensions")
     for piece in pieces[1:]:
         for k in set(range(first.ndim)) - {along}:
             elementwise.require_equal(b, first.shape[k], piece.shape[k])
@@ -158,7 +158,7 @@ def stacked(
     b: Builder, pieces: Sequence[ArrayValue], along: int, order: Sequence[int] | None = None
 ) -> View:
     if any(piece.ndim != pieces[0].ndim for piece in pieces):
-        raise Unsupported("the arrays to join differ in their number of dimensions")
+        raise NumpyForm("the arrays to join differ in their number of dimensions")
     return joined(b, [with_new_axes(piece, [along]) for piece in pieces], along, order)
 
 
@@ -209,7 +209,7 @@ def _diff(b: Builder, a: Value, n: Value = known(1), axis: Value = known(-1)) ->
     array, count = elementwise.as_array(b, a), scalars.as_constant(b, n)
     along = axis_of(b, axis, array.ndim)
     if type(count) is not int or not 1 <= count <= _MAX_DIFFERENCES:
-        raise Unsupported(f"np.diff with n={count!r} is not compiled")
+        raise NumpyForm(f"np.diff with n={count!r} is not compiled")
     ufunc = np.not_equal if array.kind.dtype == bool else np.subtract
     for _ in range(count):
         view, shape = arrays.in_memory(b, array), list(array.shape)
@@ -276,7 +276,7 @@ def _roll(b: Builder, a: Value, shift: Value, axis: Value = NONE) -> Value:
         axes * len(shifts) if len(axes) == 1 else axes,
     )
     if len(shifts) != len(axes):
-        raise Unsupported("np.roll needs a shift for each axis")
+        raise NumpyForm("np.roll needs a shift for each axis")
     distances: dict[int, Expr] = {}
     for each, given in zip(shifts, axes, strict=True):
         along = axis_of(b, given, source.ndim)
@@ -299,9 +299,9 @@ def _widths(b: Builder, pad_width: Value, ndim: int) -> list[tuple[Expr, Expr]]:
     given = items_of(pad_width)
     rows = [items_of(r) for r in given] if given and isinstance(given[0], TupleValue) else [given]
     if len(rows) not in (1, ndim) or {len(row) for row in rows} not in ({1}, {2}):
-        raise Unsupported("the widths do not suit the array that is padded")
+        raise NumpyForm("the widths do not suit the array that is padded")
     if not all(isinstance(n, Scalar) and set(n.types) <= {int, np.int64} for r in rows for n in r):
-        raise Unsupported("the widths of a padding are not plain integers")
+        raise NumpyForm("the widths of a padding are not plain integers")
     return [(modest(b, row[0], 0), modest(b, row[-1], 0)) for row in rows] * (ndim // len(rows))
 
 
@@ -319,7 +319,7 @@ def _pad(
     rule, widths = scalars.as_constant(b, mode), _widths(b, pad_width, source.ndim)
     filler = scalars.as_scalar(b, constant_values or known(0))
     if rule not in _PADDINGS or (constant_values and rule != "constant") or filler.tag:
-        raise Unsupported(f"this use of np.pad, with mode={rule!r}, is not compiled")
+        raise NumpyForm(f"this use of np.pad, with mode={rule!r}, is not compiled")
     # NumPy puts the number in an array first, and so assigns one of its own scalars.
     border = scalars.as_element(
         b, numpy_scalar(cast(filler.expr, SCALAR_KINDS[filler.type])), source.kind

@@ -36,6 +36,7 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, function, method
 from autopar.analysis.lowering.numpy_views import axis_of, in_a_row, modest
+from autopar.analysis.lowering.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -43,7 +44,6 @@ from autopar.analysis.lowering.values import (
     Known,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -61,7 +61,7 @@ def _strong(b: Builder, value: Value) -> ArrayValue | Scalar:
         return elementwise.as_array(b, value)
     kinds = {SCALAR_KINDS[option] for option in value.types}
     if len(kinds) > 1:
-        raise Unsupported("the dtype of the result depends on which type a number has")
+        raise MixedTypes("the dtype of the result depends on which type a number has")
     return numpy_scalar(b.let(cast(value.expr, kinds.pop())))
 
 
@@ -88,7 +88,7 @@ def _take(b: Builder, a: Value, indices: Value, axis: Value = NONE) -> Value:
         (in_a_row(b, array), 0) if axis is NONE else (array, axis_of(b, axis, array.ndim))
     )
     if not _kind(picks).is_integer:
-        raise Unsupported(f"it takes with {picks.describe()}")
+        raise NumpyForm(f"it takes with {picks.describe()}")
     views.insist(b, op("lt", 0, arrays.size_of(array)), "it takes from an empty array")
     taken = indexing.get(b, array, TupleValue((*[indexing.WHOLE_AXIS] * along, picks)))
     return arrays.as_copy(b, taken, range(taken.ndim)) if isinstance(taken, ArrayValue) else taken
@@ -96,15 +96,15 @@ def _take(b: Builder, a: Value, indices: Value, axis: Value = NONE) -> Value:
 
 def _at(ufunc: np.ufunc, b: Builder, a: Value, indices: Value, values: Value, /) -> Value:
     if not isinstance(a, View):
-        raise Unsupported(f"np.{ufunc.__name__}.at changes {a.describe()}")
+        raise NumpyForm(f"np.{ufunc.__name__}.at changes {a.describe()}")
     operand, kind = _strong(b, values), a.kind
     loop = ufuncs.resolve(ufunc, [kind.dtype.type, _kind(operand).dtype.type])
     wraps = kind.is_integer and loop.result.is_integer
     if not (wraps or np.can_cast(loop.result.dtype, kind.dtype, "same_kind")):
-        raise Unsupported(f"the result cannot be cast to {kind.value} in place")
+        raise NumpyForm(f"the result cannot be cast to {kind.value} in place")
     chosen = indexing.select(b, a, indices)
     if not chosen.pickers:
-        raise Unsupported(f"np.{ufunc.__name__}.at is compiled for arrays of indices only")
+        raise NumpyForm(f"np.{ufunc.__name__}.at is compiled for arrays of indices only")
     # A narrow integer wraps to the same sum, and a plain update is one that threads can share.
     stays_narrow = wraps and ufunc in (np.add, np.subtract, np.multiply)
     loop = ufuncs.resolve(ufunc, [kind.dtype.type] * 2) if stays_narrow else loop
@@ -135,9 +135,9 @@ def _bincount(b: Builder, x: Value, /, weights: Value = NONE, minlength: Value =
     bins = arrays.in_memory(b, elementwise.as_array(b, x))
     amounts = None if weights is NONE else elementwise.as_array(b, weights)
     if bins.ndim > 1 or not Kind.I64.holds(bins.kind):
-        raise Unsupported(f"it counts the values of {bins.describe()}")
+        raise NumpyForm(f"it counts the values of {bins.describe()}")
     if amounts and (amounts.ndim > 1 or amounts.kind.is_complex):
-        raise Unsupported(f"the weights are {amounts.describe()}")
+        raise NumpyForm(f"the weights are {amounts.describe()}")
     fewest = modest(b, minlength, 0)
     if amounts:
         views.insist(b, op("lt", 0, bins.shape[0]), "weights of nothing are counted as integers")
@@ -216,7 +216,7 @@ def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Known("left")) -
     kind = NUMPY_KINDS[np.promote_types(table.kind.dtype, _kind(keys).dtype).type]
     end = scalars.as_constant(b, side)
     if table.ndim > 1 or kind.is_complex or kind is Kind.BOOL or end not in ("left", "right"):
-        raise Unsupported("this use of np.searchsorted is not compiled")
+        raise NumpyForm("this use of np.searchsorted is not compiled")
     if not (isinstance(keys, Scalar) and _numpy_bisects()):
         require_sorted(b, table, lambda x, y: negate(_sorts_before(y, x)))
 
@@ -241,12 +241,12 @@ def _interp(
         or heights.ndim > 1
         or any(_kind(o).is_complex for o in (keys, knots, heights))
     ):
-        raise Unsupported("np.interp is compiled for tables of real numbers only")
+        raise NumpyForm("np.interp is compiled for tables of real numbers only")
     if platform.machine().lower() not in ("x86_64", "amd64"):
         b.refuse_if_exact("np.interp, whose arithmetic may be fused on this processor")
     (length,) = knots.shape
     if isinstance(keys, Scalar) and not b.assumptions.decide(op("le", length, _SHORT_TABLE)):
-        raise Unsupported("np.interp of one number is compiled for short tables only")
+        raise NumpyForm("np.interp of one number is compiled for short tables only")
     elementwise.require_equal(b, length, heights.shape[0])
     views.insist(b, op("lt", 1, length), "a table to interpolate has fewer than two points")
     require_sorted(b, knots, lambda p, q: op("le", p, q))

@@ -33,12 +33,12 @@ from autopar.analysis.lowering import (
 )
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, function, method
+from autopar.analysis.lowering.refusals import LeftToLibrary, NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Masked,
     Scalar,
-    Unsupported,
     Value,
     View,
     numpy_scalar,
@@ -51,10 +51,10 @@ _STABLE = ("stable", "mergesort")
 
 def _real_array(b: Builder, a: Value) -> ArrayValue:
     if not b.loop_depth:
-        raise Unsupported("outside a loop, ordering an array is left to NumPy")
+        raise LeftToLibrary("outside a loop, ordering an array is left to NumPy")
     array = elementwise.as_array(b, a)
     if array.kind.is_complex or array.kind is Kind.BOOL:
-        raise Unsupported(f"it orders {array.describe()}")
+        raise NumpyForm(f"it orders {array.describe()}")
     return array
 
 
@@ -87,14 +87,14 @@ def _precedes(first: sorting.Record, second: sorting.Record) -> Expr:
 def _short_vector(b: Builder, a: Value) -> ArrayValue:
     array = _real_array(b, a)
     if array.ndim > 1 or b.assumptions.decide(op("lt", _LONGEST_SORT, array.shape[0])):
-        raise Unsupported("NumPy sorts long arrays, and those with several axes, as fast")
+        raise LeftToLibrary("NumPy sorts long arrays, and those with several axes, as fast")
     return array
 
 
 def _is_stable(b: Builder, kind: Value) -> bool:
     name = scalars.as_constant(b, kind)
     if name not in (None, "quicksort", "heapsort", *_STABLE):
-        raise Unsupported(f"kind={name!r} is not compiled")
+        raise NumpyForm(f"kind={name!r} is not compiled")
     return name in _STABLE
 
 
@@ -175,7 +175,7 @@ def _median(b: Builder, a: Value) -> Value:
 def _quantile(whole: float, b: Builder, a: Value, q: Value) -> Value:
     vector, length, has_nan = _filled(b, a)
     if vector.kind is Kind.F32:
-        raise Unsupported("the dtype of a quantile of float32 depends on NumPy's version")
+        raise NumpyForm("the dtype of a quantile of float32 depends on NumPy's version")
     has_both_zeros, last = _has_both_zeros(b, vector), minus(length, 1)
 
     def at(fraction: Expr) -> Expr:
@@ -202,10 +202,10 @@ def _quantile(whole: float, b: Builder, a: Value, q: Value) -> Value:
     if isinstance(q, Scalar) and set(q.types) <= suitable:
         return numpy_scalar(at(scalars.as_float(b, q)))
     if isinstance(q, Scalar | Masked):
-        raise Unsupported(f"the quantile is {q.describe()}")
+        raise NumpyForm(f"the quantile is {q.describe()}")
     fractions = elementwise.as_array(b, q)
     if fractions.ndim > 1 or fractions.kind.dtype.type not in suitable:
-        raise Unsupported(f"the quantiles are {fractions.describe()}")
+        raise NumpyForm(f"the quantiles are {fractions.describe()}")
     results = arrays.allocate(b, Kind.F64, fractions.shape, name="quantiles")
     return arrays.fill(
         b, results, lambda i: at(b.let(cast(views.element(b, fractions, i), Kind.F64)))

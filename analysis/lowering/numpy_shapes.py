@@ -33,6 +33,7 @@ from autopar.analysis.lowering.library import (
     method,
     takes_sequences,
 )
+from autopar.analysis.lowering.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -40,7 +41,6 @@ from autopar.analysis.lowering.values import (
     Masked,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -78,7 +78,7 @@ def _order(b: Builder, order: Value, ndim: int, like: ArrayValue | None = None) 
     if letter == "K" and like is not None:
         return views.kept_order(b, like)
     if letter not in ("C", "F"):
-        raise Unsupported(f"order={letter!r} is not compiled")
+        raise NumpyForm(f"order={letter!r} is not compiled")
     return range(ndim) if letter == "C" else range(ndim)[::-1]
 
 
@@ -129,7 +129,7 @@ def _full(
     if dtype is NONE:
         kinds = {SCALAR_KINDS[option] for option in scalars.as_scalar(b, fill_value).types}
         if len(kinds) > 1:
-            raise Unsupported("the dtype of the result depends on which type a number has")
+            raise MixedTypes("the dtype of the result depends on which type a number has")
         dtype = Known(kinds.pop().dtype)
     return _shaped(fill_value, b, shape, dtype, order)
 
@@ -147,7 +147,7 @@ def _array(b: Builder, object: Value, dtype: Value = NONE) -> Value:
     if isinstance(object, TupleValue) and any(map(elementwise.is_array, object.items)):
         rows = [elementwise.as_array(b, item) for item in object.items]
         if dtype is not NONE or len({row.kind for row in rows}) > 1:
-            raise Unsupported("an array of arrays is compiled for one dtype only")
+            raise NumpyForm("an array of arrays is compiled for one dtype only")
         return numpy_joins.stacked(b, rows, 0, range(rows[0].ndim + 1))
     if not elementwise.is_array(object):
         return lists.to_array(b, object, None if dtype is NONE else scalars.as_kind(b, dtype))
@@ -198,15 +198,15 @@ def _ascontiguousarray(b: Builder, a: Value, dtype: Value = NONE) -> Value:
 @function(np.copyto)
 def _copyto(b: Builder, dst: Value, src: Value, *, where: Value | None = None) -> Value:
     if not isinstance(dst, View):
-        raise Unsupported(f"it copies to {dst.describe()}")
+        raise NumpyForm(f"it copies to {dst.describe()}")
     source = src if isinstance(src, Scalar) else elementwise.as_array(b, src)
     if isinstance(source, ArrayValue):
         elementwise.require_same_kind(source, dst.kind)
         source = arrays.in_memory(b, source) if where and b.watchful else source
     elif any(np.result_type(dst.kind.dtype, t(0)) != dst.kind.dtype for t in source.types):
-        raise Unsupported(f"it copies {source.describe()} to {dst.describe()}")
+        raise NumpyForm(f"it copies {source.describe()} to {dst.describe()}")
     mask = elementwise.broadcast(b, elementwise.as_array(b, where), dst.shape) if where else None
     if mask and mask.kind is not Kind.BOOL:
-        raise Unsupported(f"`where` is {mask.describe()}")
+        raise NumpyForm(f"`where` is {mask.describe()}")
     arrays.assign(b, dst, elementwise.filled(b, source, dst), mask)
     return NONE

@@ -14,13 +14,13 @@ from autopar.analysis.lowering import arrays, elementwise, reductions, scalars, 
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import Handler, function
 from autopar.analysis.lowering.numpy_views import axis_of
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Axis,
     Masked,
     Scalar,
-    Unsupported,
     Value,
     known,
 )
@@ -63,7 +63,7 @@ def without_nan(
     if axis is NONE and not scalars.as_constant(b, keepdims):
         return handler(b, Masked(view, is_number))
     if handler not in (reductions.total, reductions.mean):
-        raise Unsupported("a spread that skips NaN is compiled for whole arrays only")
+        raise NumpyForm("a spread that skips NaN is compiled for whole arrays only")
     views.kept_order(b, view)  # NumPy sums a copy, whose order the result then has
     totals = reductions.total(b, _nan_replaced(b, view, 0), axis, keepdims=keepdims)
     if handler is reductions.total:
@@ -111,7 +111,7 @@ def _average(
     b.refuse_if_exact("a weighted average")
     given: ArrayValue = arrays.in_memory(b, elementwise.as_array(b, weights))
     if given.ndim not in (1, array.ndim):
-        raise Unsupported(f"the weights are {given.describe()}")
+        raise NumpyForm(f"the weights are {given.describe()}")
     axes = range(array.ndim) if given.ndim == array.ndim else [axis_of(b, axis, array.ndim)]
     for length, k in zip(given.shape, axes, strict=True):
         elementwise.require_equal(b, length, array.shape[k])

@@ -25,13 +25,13 @@ from autopar.analysis.lowering import arrays, elementwise, scalars, usage, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import attribute, function, method
 from autopar.analysis.lowering.reductions import normal_axis
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Axis,
     Formula,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -48,14 +48,14 @@ def items_of(value: Value) -> Sequence[Value]:
 def lengths_of(b: Builder, shape: Value) -> list[Expr]:
     items = items_of(shape)
     if not items or not all(scalars.is_integer(item) for item in items):
-        raise Unsupported(f"the shape of an array is {shape.describe()}")
+        raise NumpyForm(f"the shape of an array is {shape.describe()}")
     return [scalars.as_index(b, item) for item in items]
 
 
 def modest(b: Builder, value: Value, least: int = -_FAR) -> Expr:
     """A count or an offset, small enough that arithmetic with lengths cannot overflow."""
     if not scalars.is_integer(value):
-        raise Unsupported(f"it needs an integer here, and has {value.describe()}")
+        raise NumpyForm(f"it needs an integer here, and has {value.describe()}")
     number = scalars.as_index(b, value)
     views.insist(b, between(least, number, _FAR), "a count or an offset is out of range")
     return number
@@ -68,7 +68,7 @@ def axis_of(b: Builder, axis: Value, ndim: int) -> int:
 def distinct_axes(b: Builder, axes: Value, ndim: int) -> list[int]:
     listed = [axis_of(b, axis, ndim) for axis in items_of(axes)]
     if len(set(listed)) < len(listed):
-        raise Unsupported("an axis is named twice")
+        raise NumpyForm("an axis is named twice")
     return listed
 
 
@@ -84,7 +84,7 @@ def _part(name: str, b: Builder, a: Value) -> Value:
     array = elementwise.as_array(b, a)
     if not array.kind.is_complex:
         if name == "imag":
-            raise Unsupported("the imaginary part of a real array is not compiled")
+            raise NumpyForm("the imaginary part of a real array is not compiled")
         return array
     kind = array.kind.part
     if isinstance(array, Formula) and usage.is_consumed(b):
@@ -104,7 +104,7 @@ def _transpose(b: Builder, a: Value, axes: Value = NONE) -> Value:
     array = elementwise.as_array(b, a)
     order = range(array.ndim)[::-1] if axes is NONE else distinct_axes(b, axes, array.ndim)
     if len(order) != array.ndim:
-        raise Unsupported(f"the axes do not suit {array.describe()}")
+        raise NumpyForm(f"the axes do not suit {array.describe()}")
     return views.transposed(array, order)
 
 
@@ -127,7 +127,7 @@ def _moveaxis(b: Builder, a: Value, source: Value, destination: Value) -> Value:
     array = elementwise.as_array(b, a)
     old, new = (distinct_axes(b, axes, array.ndim) for axes in (source, destination))
     if len(old) != len(new):
-        raise Unsupported("np.moveaxis needs as many destinations as sources")
+        raise NumpyForm("np.moveaxis needs as many destinations as sources")
     others = (k for k in range(array.ndim) if k not in old)
     order = [old[new.index(k)] if k in new else next(others) for k in range(array.ndim)]
     return views.transposed(array, order)
@@ -151,7 +151,7 @@ def _squeeze(b: Builder, a: Value, axis: Value = NONE) -> Value:
             elementwise.require_equal(b, array.shape[k], ONE)
     kept = [k for k in range(array.ndim) if k not in removed]
     if not kept:
-        raise Unsupported("squeezing it gives a 0-d array")
+        raise NumpyForm("squeezing it gives a 0-d array")
     axes = [Axis(ZERO, kept.index(k) if k in kept else None) for k in range(array.ndim)]
     return views.rearranged(array, axes, [array.shape[k] for k in kept]) if removed else array
 
@@ -173,7 +173,7 @@ function(np.fliplr)(lambda b, m: _flip(b, m, known(1)))
 
 def _require_only_read(b: Builder, name: str) -> None:
     if not usage.is_only_read(b):
-        raise Unsupported(f"the read-only view that {name} gives is kept or passed on")
+        raise NumpyForm(f"the read-only view that {name} gives is kept or passed on")
 
 
 @function(np.broadcast_to)
@@ -185,7 +185,7 @@ def _broadcast_to(b: Builder, array: Value, shape: Value) -> Value:
 
 def diagonal_of(b: Builder, matrix: ArrayValue, offset: Value = known(0)) -> ArrayValue:
     if matrix.ndim != 2:
-        raise Unsupported("a diagonal is compiled for matrices only")
+        raise NumpyForm("a diagonal is compiled for matrices only")
     shift = modest(b, offset)
     starts = (b.op("max", times(shift, -1), 0), b.op("max", shift, 0))
     count = b.op("min", *map(minus, map(b.assumptions.canonical, matrix.shape), starts))
@@ -213,7 +213,7 @@ def _regrouped(b: Builder, view: View, lengths: Sequence[Expr]) -> View | None:
     def holds(condition: Expr) -> bool:
         truth = b.assumptions.decide(condition)
         if truth is None:
-            raise Unsupported("whether reshaping makes a copy depends on sizes found on the way")
+            raise NumpyForm("whether reshaping makes a copy depends on sizes found on the way")
         return truth
 
     flat = views.flattened(view)

@@ -34,6 +34,7 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
+from autopar.analysis.lowering.refusals import ContainerUse, NumpyForm, PythonObject
 from autopar.analysis.lowering.values import (
     NONE,
     AnyList,
@@ -50,7 +51,6 @@ from autopar.analysis.lowering.values import (
     Record,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -86,7 +86,7 @@ def truth(b: Builder, value: Value) -> Expr:
             return found
         case Closure():
             return TRUE
-    raise Unsupported(f"it tests the truth of {value.describe()}")
+    raise PythonObject(f"it tests the truth of {value.describe()}")
 
 
 @cache
@@ -123,7 +123,7 @@ def _on_numbers(b: Builder, action: Action, *numbers: Scalar) -> Value:
         result_type = _result_type(action, tuple(number.type for number in each))
         if result_type is None:
             described = " and ".join(number.type.__name__ for number in each)
-            raise Unsupported(f"`{action.__name__}` is not defined on {described}")
+            raise PythonObject(f"`{action.__name__}` is not defined on {described}")
         if result_type not in PYTHON_KINDS:
             return ufuncs.on_scalars(b, ufuncs.OF_OPERATOR[action], *each, is_operator=True)
         if len(each) == 1:
@@ -156,7 +156,7 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
         return reductions.dot(b, left, right)
     if isinstance(left, ArrayValue | Masked) or isinstance(right, ArrayValue | Masked):
         if action is operator.pow and isinstance(left, ArrayValue) and left.kind is Kind.BOOL:
-            raise Unsupported("it raises an array of bools to a power")
+            raise NumpyForm("it raises an array of bools to a power")
         return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [left, right])
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return _on_numbers(b, action, left, right)
@@ -182,7 +182,9 @@ def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
         case Known(int(large)), Scalar(Const(Kind.I64, small), types) if types == (int,):
             if action is operator.sub:
                 return known(large - small)  # as in 2**63 - 1
-    raise Unsupported(f"it applies `{action.__name__}` to {left.describe()} and {right.describe()}")
+    raise PythonObject(
+        f"it applies `{action.__name__}` to {left.describe()} and {right.describe()}"
+    )
 
 
 def _equal_unless_numbers(b: Builder, left: Value, right: Value) -> Expr | None:
@@ -210,7 +212,7 @@ def same_item(b: Builder, first: Value, second: Value) -> Expr:
     elif classes.class_of(b, b.outside.opened(first)) and not classes.compares_by_identity(
         b, operator.eq, first, second
     ):
-        raise Unsupported(f"a container compares {first.describe()} with another")
+        raise ContainerUse(f"a container compares {first.describe()} with another")
     return truth(b, binary(b, operator.eq, first, second))
 
 
@@ -261,7 +263,7 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
             return op("eq", left.base.owner, right.base.owner)
         case ListValue(), ListValue():
             return op("eq", left.owner, right.owner)
-    raise Unsupported(f"it asks whether {left.describe()} is {right.describe()}")
+    raise PythonObject(f"it asks whether {left.describe()} is {right.describe()}")
 
 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
@@ -273,11 +275,11 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
     if isinstance(container, Compound) and not isinstance(container, AnyList):
         return container.contains(b, item)
     if isinstance(container, ArrayValue) and (container.ndim > 1 or not isinstance(item, Scalar)):
-        raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")
+        raise PythonObject(f"it looks for {item.describe()} in {container.describe()}")
     if isinstance(container, ArrayValue):
         return iteration.search(b, container, lambda m: truth(b, binary(b, operator.eq, m, item)))
     if isinstance(container, Host) and classes.has_method(b, container, "__contains__"):
-        raise Unsupported(f"it looks for {item.describe()} in {container.describe()}")
+        raise PythonObject(f"it looks for {item.describe()} in {container.describe()}")
     return iteration.search(b, container, lambda member: same_item(b, member, item))
 
 
@@ -285,7 +287,7 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
     """`target op= operand`: changes an array or list, and otherwise makes a new value."""
     target = scalars.present(b, target)
     if action is operator.matmul:
-        raise Unsupported("`@=` is not compiled")
+        raise NumpyForm("`@=` is not compiled")
     if isinstance(target, View):
         return elementwise.apply_into(b, ufuncs.OF_OPERATOR[action], [target, operand], target)
     if defined := classes.special(b, target, classes.special_name(action, "i"), operand):
@@ -293,13 +295,13 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
     opened = b.outside.opened(target)
     if isinstance(opened, AnyList) and opened.python_type(b) is not tuple:
         if action is not operator.add or elementwise.is_array(operand):
-            raise Unsupported(f"it applies `{action.__name__}` in place to a list")
+            raise ContainerUse(f"it applies `{action.__name__}` in place to a list")
         iteration.extend(b, opened, operand)
         return target
     if isinstance(opened, Compound | Host) and classes.has_method(
         b, opened, classes.special_name(action, "i")
     ):
-        raise Unsupported(f"it applies `{action.__name__}` in place to {target.describe()}")
+        raise PythonObject(f"it applies `{action.__name__}` in place to {target.describe()}")
     result = binary(b, action, target, operand)
     if isinstance(target, Masked):
         elementwise.require_same_kind(result, target.source.kind)

@@ -18,6 +18,7 @@ from autopar.analysis.ir import Escape, Expr, Var
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind
 from autopar.analysis.lowering import packed, rows, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import MixedTypes, NeededLater
 from autopar.analysis.lowering.values import (
     Choice,
     Compound,
@@ -32,7 +33,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Unusable,
     Value,
     View,
@@ -153,8 +153,8 @@ class Packer:
             case Compound():
                 return value.source(self, number)
             case Unusable(reason):
-                raise Unsupported(f"a variable that is needed afterwards has no one type: {reason}")
-        raise Unsupported(f"{value.describe()} is needed after the compiled code")
+                raise MixedTypes(f"a variable that is needed afterwards has no one type: {reason}")
+        raise NeededLater(f"{value.describe()} is needed after the compiled code")
 
     def if_bound(self, value: Maybe, name: str, line: Callable[[str], str]) -> str:
         """A line that uses a variable's value, and runs only if it has one."""
@@ -189,7 +189,7 @@ class Packer:
         """A record is rebuilt from its fields, so one with two names would become two."""
         form = replace(record, parts=())
         if record.is_mutable and form in self._records and not (is_unique and self._records[form]):
-            raise Unsupported(f"{record.describe()} that it made may have two names afterwards")
+            raise NeededLater(f"{record.describe()} that it made may have two names afterwards")
         self._records[form] = is_unique
 
     def rows_source(self, items: ListValue) -> str:
@@ -235,7 +235,7 @@ class Packer:
         for part in parts_in(record):
             if isinstance(part, Record):
                 if may_repeat and part.is_mutable:
-                    raise Unsupported(f"{part.describe()} that it made may be in several places")
+                    raise NeededLater(f"{part.describe()} that it made may be in several places")
                 self._note_record(part, is_unique=True)
 
     def _template_for_rows(self, items: ListValue, record: Value) -> str:
@@ -249,7 +249,7 @@ class Packer:
             return f"[*{b.inputs.constant(islice)}({stream}, {{}})]"
         elements, *tags = packed.columns(b, data)
         if tags or False in are_arrays:
-            raise Unsupported("a list holds arrays beside lists, or arrays of several dtypes")
+            raise MixedTypes("a list holds arrays beside lists, or arrays of several dtypes")
         whole = self._escape(Escape(elements, FALSE))
         return self.define(f"{b.inputs.constant(_Pieces)}({whole}).take") + "({})"
 

@@ -14,7 +14,8 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Span, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering.jitted import Jitted
-from autopar.analysis.lowering.values import PathEnded, Unsupported
+from autopar.analysis.lowering.refusals import HandlerForm, VariableUse
+from autopar.analysis.lowering.values import PathEnded
 from autopar.analysis.name_flow import Live
 from autopar.analysis.names import Loop, assigned_names, read_names
 from autopar.analysis.traversal import assigned, has_loop, used, walk
@@ -72,10 +73,10 @@ class OutsideStops(Jitted):
         for flag in flags:
             if written.isdisjoint(flag.memory):
                 with self.at_span(flag.span):
-                    raise Unsupported("it waits for a value that only other code can change")
+                    raise VariableUse("it waits for a value that only other code can change")
         # An interrupted region is undone, which for a program's main loop would lose everything.
         if self.expects_interrupt and not self.loop_depth and any(map(_may_run_long, statements)):
-            raise Unsupported("`except KeyboardInterrupt` must see how far the loop has got")
+            raise HandlerForm("`except KeyboardInterrupt` must see how far the loop has got")
 
 
 def _may_run_long(statement: ir.Stmt) -> bool:

@@ -10,12 +10,12 @@ from autopar.analysis.ir import Array, Expr, Load, Peek, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.layouts import is_plain_data, layout_of, widen
+from autopar.analysis.lowering.refusals import ContainerUse, MixedTypes, TooLarge
 from autopar.analysis.lowering.values import (
     ItemType,
     ListValue,
     PathEnded,
     Retry,
-    Unsupported,
     Value,
 )
 
@@ -29,7 +29,7 @@ def new(b: Builder, *distinction: Hashable) -> ListValue:
 def new_at(b: Builder, place: Hashable, depth: int = 1) -> ListValue:
     """The lists made at one place hold items of one layout, in every attempt at lowering."""
     if depth > _DEEPEST:
-        raise Unsupported(f"its lists nest more than {_DEEPEST} deep")
+        raise TooLarge(f"its lists nest more than {_DEEPEST} deep")
     owner, nesting = buffer(b, "list"), b.lessons.nestings.get(place)
     items = ItemType(frozenset({place}), b.lessons.item_layouts.get(place), nesting=nesting)
     b.fresh.add(owner)
@@ -48,7 +48,7 @@ def buffer(b: Builder, name: str) -> Var:
 
 def count_in(b: Builder, owner: Expr) -> Expr:
     if owner in b.moved:
-        raise Unsupported("a list is used after it has been put in a container")
+        raise ContainerUse("a list is used after it has been put in a container")
     count = Var("length", Kind.I64, limits=(0, 1 << 47))
     b.emit(ir.Assign(count, Peek(owner, Kind.I64), b.span))
     return count
@@ -62,13 +62,13 @@ def set_count(b: Builder, owner: Expr, count: Expr) -> None:
 def fields_of(b: Builder, items: ListValue, value: Value) -> list[Expr]:
     """The value as a record of this list. If the list's records are too narrow, starts over."""
     if items.owner in b.moved:
-        raise Unsupported("a list is changed after it has been put in a container")
+        raise ContainerUse("a list is changed after it has been put in a container")
     given, held = layout_of(b, value, 0), items.items.layout
     if not is_plain_data(given):
-        raise Unsupported(f"it puts {value.describe()} in a container")
+        raise ContainerUse(f"it puts {value.describe()} in a container")
     needed = widen(b, held, given) if held else given
     if not is_plain_data(needed):
-        raise Unsupported(f"a container holds {value.describe()} among items of another form")
+        raise MixedTypes(f"a container holds {value.describe()} among items of another form")
     b.lessons.item_layouts.update(dict.fromkeys(items.items.places, needed))
     if needed != held and (held or items.items.was_read):
         raise Retry

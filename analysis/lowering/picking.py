@@ -23,12 +23,12 @@ from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, control, elementwise, usage, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.values import (
     ArrayValue,
     Axis,
     Indices,
     Masked,
-    Unsupported,
     Value,
     View,
     known,
@@ -224,7 +224,7 @@ def write(
     """
     target = chosen.view
     if not all(views.is_in_c_order(picker.indices) for picker in chosen.pickers):
-        raise Unsupported("arrays of indices to write through are compiled only in C order")
+        raise NumpyForm("arrays of indices to write through are compiled only in C order")
     first, *more = chosen.pickers
     is_checked = bool(more or chosen.others) or first.indices.ndim > 1
     if is_checked:

@@ -22,10 +22,12 @@ from autopar.analysis.algebra import (
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import PYTHON_KINDS, Kind
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import OddSyntax
 from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
-from autopar.analysis.lowering.values import Scalar, Unsupported
+from autopar.analysis.lowering.values import Scalar
+from autopar.analysis.reasons import Code
 
-OUTGROWS = "an integer outgrows 64 bits"
+OUTGROWS = Code.BIG_INTEGER("an integer outgrows 64 bits")
 TOO_MANY_DIGITS = "an integer has more digits than a float"
 MAX_MULTIPLIED_POWER = 8
 
@@ -159,7 +161,7 @@ def complex_power(b: Builder, x: Expr, y: Expr) -> Expr:
     b.refuse_if_exact("complex arithmetic")
     exponent = small_exponent(y)
     if exponent is None:
-        raise Unsupported("it raises a complex number to a power that is no small whole constant")
+        raise OddSyntax("it raises a complex number to a power that is no small whole constant")
     return multiplied_out(lambda p, q: b.op("mul", p, q), x, exponent)
 
 

@@ -26,6 +26,7 @@ from autopar.analysis.lowering.layouts import (
     layout_of,
     widen,
 )
+from autopar.analysis.lowering.refusals import MixedTypes, OddSyntax, Unsupported
 from autopar.analysis.lowering.values import (
     NONE,
     Compound,
@@ -38,7 +39,6 @@ from autopar.analysis.lowering.values import (
     Retry,
     TupleValue,
     Unread,
-    Unsupported,
     Unusable,
     Value,
     View,
@@ -195,9 +195,9 @@ class Recursion(Calls):
             if attempt.is_settled:
                 break
         else:
-            raise Unsupported("the types of its recursive calls keep changing")
+            raise MixedTypes("the types of its recursive calls keep changing")
         if attempt.result is None:
-            raise Unsupported("the function never returns")
+            raise OddSyntax("the function never returns")
         self._pass(attempt, bound, room)
         self.emit(ir.Block(label, (self._completed(attempt, tuple(statements), label),), self.span))
         return self._receive(attempt)
@@ -279,7 +279,7 @@ class Recursion(Calls):
             or one.sample.__closure__
             or one.sample.__globals__ is not other.sample.__globals__
         ):
-            raise Unsupported("the function calls another closure of its own code")
+            raise OddSyntax("the function calls another closure of its own code")
 
     def _widened(self, attempt: _Attempt, layout: Layout | None, value: Value, what: str) -> Layout:
         wider = layout_of(self, value, attempt.horizon)
@@ -287,9 +287,9 @@ class Recursion(Calls):
         for part in _parts(wider):
             if isinstance(part, Fixed) and isinstance(part.value, Unusable):
                 reason = part.value.reason
-                raise Unsupported(f"in its recursive calls, {what} has no one type: {reason}")
+                raise MixedTypes(f"in its recursive calls, {what} has no one type: {reason}")
             if isinstance(part, Fixed) and hasattr(part.value, "scope"):
-                raise Unsupported(f"in its recursive calls, {what} is a function made anew")
+                raise OddSyntax(f"in its recursive calls, {what} is a function made anew")
         return wider
 
     def _note_result(self, attempt: _Attempt, value: Value) -> None:

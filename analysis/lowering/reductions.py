@@ -29,6 +29,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, elementwise, pairwise, scalars, ufuncs, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import LeftToLibrary, NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -37,7 +38,6 @@ from autopar.analysis.lowering.values import (
     Key,
     Masked,
     Scalar,
-    Unsupported,
     Value,
     View,
     known,
@@ -63,7 +63,7 @@ class Axes:
 
 def normal_axis(axis: Any, ndim: int) -> int:
     if type(axis) is bool or not isinstance(axis, int | np.integer) or not -ndim <= axis < ndim:
-        raise Unsupported(f"axis {axis!r} does not suit a {ndim}-d array")
+        raise NumpyForm(f"axis {axis!r} does not suit a {ndim}-d array")
     return int(axis % ndim)
 
 
@@ -75,7 +75,7 @@ def prepare(b: Builder, value: Value, axis: Value, keepdims: Value) -> tuple[Sou
     listed = range(array.ndim) if given is None else given if type(given) is tuple else [given]
     reduced = tuple(sorted({normal_axis(k, array.ndim) for k in listed}))
     if len(reduced) != len(listed) or not reduced:
-        raise Unsupported(f"axis={given!r} is not compiled")
+        raise NumpyForm(f"axis={given!r} is not compiled")
     return array, Axes(reduced, keep)
 
 
@@ -93,7 +93,7 @@ def fold(
     if kind.is_inexact and name in ("add", "mul") and not is_in_order:
         b.refuse_if_exact("NumPy's pairwise sums")
     if kind.is_complex and name in ("min", "max"):
-        raise Unsupported("it orders complex numbers")
+        raise NumpyForm("it orders complex numbers")
     start = constant(kind, 0 if name == "add" else identity(kind))
     order = views.memory_order(array.ranks)
     inner = [axis for axis in order if axis in axes.reduced]
@@ -259,7 +259,7 @@ def position_of_extreme(
     array = elementwise.as_array(b, a)
     _, axes = prepare(b, array, axis, keepdims)
     if array.kind.is_complex or isinstance(scalars.as_constant(b, axis), tuple):
-        raise Unsupported(f"this use of arg{name} is not compiled")
+        raise NumpyForm(f"this use of arg{name} is not compiled")
     b.require(op("lt", 0, count_of(b, array, axes)), _of_nothing, known(getattr(np, f"arg{name}")))
     identity = TABLE[name].identity
     assert identity
@@ -310,7 +310,7 @@ def mean(
     source, axes = prepare(b, a, axis, keepdims)
     kind = _result_kind(b, np.mean, source, dtype)
     if not kind.is_inexact:
-        raise Unsupported(f"a mean in {kind.value} is not compiled")
+        raise NumpyForm(f"a mean in {kind.value} is not compiled")
     return _divided(b, _sum(b, source, axes, kind), count_of(b, source, axes), kind)
 
 
@@ -342,7 +342,7 @@ def deviation(
 def _small_product(b: Builder, left: ArrayValue, right: ArrayValue) -> Value:
     lengths = (*left.shape, right.shape[1])
     if not b.assumptions.decide(all_of(op("le", n, _SMALL_MATRIX) for n in lengths)):
-        raise Unsupported("the product of two matrices is left to NumPy's BLAS")
+        raise LeftToLibrary("the product of two matrices is left to NumPy's BLAS")
     elementwise.require_equal(b, left.shape[1], right.shape[0])
     shape = (left.shape[0], right.shape[1], left.shape[1])
     factors = [
@@ -360,7 +360,7 @@ def dot(b: Builder, a: Value, other: Value, /) -> Value:
     if left.ndim == right.ndim == 2:
         return _small_product(b, left, right)
     if sorted((left.ndim, right.ndim)) not in ([1, 1], [1, 2]):
-        raise Unsupported("a product of stacks of matrices is left to NumPy's BLAS")
+        raise LeftToLibrary("a product of stacks of matrices is left to NumPy's BLAS")
     elementwise.require_equal(b, left.shape[-1], right.shape[0])
     summed = left.ndim - 1
     if right.ndim == 2:
@@ -376,7 +376,7 @@ def accumulate(ufunc: np.ufunc, b: Builder, a: Value, axis: Value, dtype: Value)
     # In memory for now: whether to compute it inside the serial loop is a question of cost.
     array = arrays.in_memory(b, elementwise.as_array(b, a))
     if axis is NONE and array.ndim > 1:
-        raise Unsupported("a running result over a flattened array is not compiled")
+        raise NumpyForm("a running result over a flattened array is not compiled")
     along = 0 if axis is NONE else normal_axis(scalars.as_constant(b, axis), array.ndim)
     kind = _result_kind(b, ufunc.accumulate, array, dtype)
     loop = ufuncs.resolve(ufunc, [kind.dtype.type] * 2)

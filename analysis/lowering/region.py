@@ -18,6 +18,7 @@ from autopar.analysis.lowering.containers.outside import Outside
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.outcomes import Packer
 from autopar.analysis.lowering.outside_stops import OutsideStops
+from autopar.analysis.lowering.refusals import MixedTypes, TooLarge, Unsupported
 from autopar.analysis.lowering.statements import FLOWS, lives_in
 from autopar.analysis.lowering.values import (
     NONE,
@@ -28,7 +29,6 @@ from autopar.analysis.lowering.values import (
     Retry,
     TupleValue,
     Unread,
-    Unsupported,
     Value,
 )
 from autopar.analysis.name_flow import Live
@@ -72,6 +72,7 @@ class Lowered:
     refusal: Unsupported | None = None  # why the next statement is not covered
     pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`
     has_work: bool = True  # see `Builder`
+    temporaries: dict[int, int] = field(default_factory=dict)  # see `Builder`
 
 
 def lower_region(
@@ -87,28 +88,21 @@ def lower_region(
         inputs.takes_device_arrays = request.takes_device_arrays
         lowering = (kind or RegionLowering)(request, inputs, lessons, count)
         try:
-            lowered, pranges = lowering.run(), lowering.pranges
-            return replace(lowered, refusal=refusal, pranges=pranges, has_work=lowering.has_work)
+            return replace(lowering.run(), refusal=refusal)
         except Retry:
             inputs.release()
             continue
         except (Unsupported, RecursionError) as error:
             inputs.release()
             # What the dropped statements taught about containers would only cost the rest.
-            refusal, count = _bare_refusal(error), lowering.position
+            refusal = (
+                error.bare() if isinstance(error, Unsupported) else TooLarge("it nests too deeply")
+            )
+            count = lowering.position
             lessons = Lessons(recursive=lessons.recursive)
         if count == 0:
             break
-    return Lowered(inputs, 0, refusal=refusal or Unsupported("its types do not settle"))
-
-
-def _bare_refusal(error: Unsupported | RecursionError) -> Unsupported:
-    """A copy with no traceback, whose frames hold the call's inputs."""
-    if isinstance(error, RecursionError):
-        return Unsupported("it nests too deeply")
-    refusal = Unsupported(*error.args)
-    refusal.span = error.span
-    return refusal
+    return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
 
 
 class RegionLowering(OutsideStops):
@@ -177,7 +171,16 @@ class RegionLowering(OutsideStops):
         # Off the event loop, other tasks could take its turn at a generator.
         self.has_awaited &= not (self.inputs.lent or self.exact)
         return Lowered(
-            self.inputs, count, body, self.spans, self._outcomes, failures, self.has_awaited
+            self.inputs,
+            count,
+            body,
+            self.spans,
+            self._outcomes,
+            failures,
+            self.has_awaited,
+            pranges=self.pranges,
+            has_work=self.has_work,
+            temporaries=self.temporaries,
         )
 
     def _count_raised_natively(self) -> int:

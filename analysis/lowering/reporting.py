@@ -19,6 +19,7 @@ from autopar.analysis.lowering import arrays, formatting, iteration, scalars, st
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.held_calls import hold
 from autopar.analysis.lowering.library import function, named
+from autopar.analysis.lowering.refusals import LeftToLibrary, OutputUse
 from autopar.analysis.lowering.values import (
     NONE,
     Formatted,
@@ -31,7 +32,6 @@ from autopar.analysis.lowering.values import (
     Stream,
     TupleValue,
     Unrolled,
-    Unsupported,
     Value,
     View,
     Visit,
@@ -47,7 +47,7 @@ _BARS = (("std", "tqdm"), ("asyncio", "tqdm_asyncio"), ("notebook", "tqdm_notebo
 
 def _require_loop(b: Builder, name: str) -> None:
     if not b.loop_depth:
-        raise Unsupported(f"outside a loop, `{name}` is left to CPython")
+        raise LeftToLibrary(f"outside a loop, `{name}` is left to CPython")
 
 
 @function(print)
@@ -62,18 +62,18 @@ def _print(
 ) -> Value:
     _require_loop(b, "print")
     if any(isinstance(value, Host) for value in values):
-        raise Unsupported("it prints an object")
+        raise OutputUse("it prints an object")
     for text in (sep, end):
         if not (
             text is NONE or isinstance(text, Formatted) or formatting.text_of(text) is not None
         ):
-            raise Unsupported(f"`print` is given {text.describe()} to write between its values")
+            raise OutputUse(f"`print` is given {text.describe()} to write between its values")
     is_stream = isinstance(file, Host) and (
         type(file.sample) in (io.TextIOWrapper, io.StringIO)
         or any(file.sample is stream for stream in (sys.stdout, sys.stderr))
     )
     if not (file is NONE or is_stream) or not isinstance(flush, Scalar):
-        raise Unsupported(f"it prints to {file.describe()}")
+        raise OutputUse(f"it prints to {file.describe()}")
     if isinstance(file, Host):
         is_open = f"{b.inputs.constant(_is_writable)}({file.path})"
         _insist(b, is_open, _is_writable(file.sample), "its file is not open")
@@ -93,7 +93,7 @@ def _is_writable(file: Any) -> bool:
 def _insist(b: Builder, source: str, holds: bool, complaint: str) -> None:
     b.inputs.guard(source if holds else f"not {source}")
     if not holds:
-        raise Unsupported(complaint)
+        raise OutputUse(complaint)
 
 
 def review(b: Builder, statement: ast.stmt, lowered: Sequence[ir.Stmt]) -> None:
@@ -105,9 +105,9 @@ def review(b: Builder, statement: ast.stmt, lowered: Sequence[ir.Stmt]) -> None:
         for span in (s.span for s in walk(loop.body) if b.held and b.held.is_noted_by(s)):
             with b.at_span(span):
                 if isinstance(loop, ir.While):
-                    raise Unsupported("it prints, and there is no telling when it ends")
+                    raise OutputUse("it prints, and there is no telling when it ends")
                 if is_long and all(_is_regular(*test) for test in _tests_before(span, statement)):
-                    raise Unsupported("it reports its progress, which must not be held back")
+                    raise OutputUse("it reports its progress, which must not be held back")
 
 
 def _tests_before(span: Span | None, statement: ast.stmt) -> Iterator[tuple[ast.expr, Names]]:
@@ -158,7 +158,7 @@ def _is_regular(test: ast.expr, data: Names) -> bool:
 def _is_enabled(b: Builder, logger: Value, level: Value) -> bool:
     number = scalars.as_constant(b, level)
     if not isinstance(logger, Host) or type(number) is not int:
-        raise Unsupported(f"it logs through {logger.describe()}")
+        raise OutputUse(f"it logs through {logger.describe()}")
     is_enabled = bool(logger.sample.isEnabledFor(number))
     b.inputs.guard(f"{'' if is_enabled else 'not '}{logger.path}.isEnabledFor({number})")
     return is_enabled
@@ -178,7 +178,7 @@ def _log(
         arrays.settle(b, TupleValue((msg, *args)))  # computing them may fail
         return NONE
     if scalars.as_constant(b, level) < _LEVELS["warning"]:
-        raise Unsupported("it logs at a level that is enabled")
+        raise OutputUse("it logs at a level that is enabled")
     return _warn(b)
 
 
@@ -190,7 +190,7 @@ def _warn(b: Builder, /, *arguments: Value, **options: Value) -> Value:
     if not isinstance(
         parents.get(parents.get(b.span.node, b.span.node)), ast.If | ast.ExceptHandler
     ):
-        raise Unsupported("it gives a warning in each pass")
+        raise OutputUse("it gives a warning in each pass")
     b.replay_unless(FALSE, "it has a warning to give")
     raise PathEnded
 
@@ -199,7 +199,7 @@ def _log_at(
     level: int, method: object, b: Builder, logger: Value, /, *a: Value, **k: Value
 ) -> Value:
     if not a:
-        raise Unsupported("it logs no message")
+        raise OutputUse("it logs no message")
     return _log(method, b, logger, known(level), *a, **k)
 
 
@@ -220,10 +220,10 @@ def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: 
     """The kernel ticks off the items in an array, which a thread of the host shows as it fills."""
     options = {"desc": desc, **options}
     if b.loop_depth:
-        raise Unsupported("it makes a progress bar in each pass")
+        raise OutputUse("it makes a progress bar in each pass")
     is_endless = isinstance(iterable, Stream) and iterable.is_endless
     if is_endless or isinstance(iterable, TupleValue | Unrolled):
-        raise Unsupported(f"a progress bar runs over {iterable.describe()}")
+        raise OutputUse(f"a progress bar runs over {iterable.describe()}")
     fixed = {name: value.object for name, value in options.items() if isinstance(value, Known)}
     source = f"{b.inputs.constant(progress.Meter)}({b.inputs.constant((make, fixed))})"
     meter = b.inputs.fetch(source, progress.Meter(None), "bar")
@@ -237,7 +237,7 @@ def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: 
         else:
             count = streams.numbered(b, iterable, lambda _, item: visit(item), carried)
         if open_exits(b.body[emitted:]):
-            raise Unsupported("a loop with a progress bar may end early")
+            raise OutputUse("a loop with a progress bar may end early")
         total = {} if isinstance(iterable, Indexed | Stream) else {"total": count}
         hold(b, f"{meter.path}.finish", [count], total | options)
 
@@ -272,7 +272,7 @@ def _update(method: object, b: Builder, bar: Value, n: Value = known(1)) -> Valu
     _require_loop(b, "update")
     is_statement = isinstance(usage.parents(b.span.source.node).get(b.span.node), ast.Expr)
     if not (isinstance(bar, Host) and is_statement):
-        raise Unsupported("it uses what a progress bar returns")
+        raise OutputUse("it uses what a progress bar returns")
     hold(b, f"{bar.path}.update", [scalars.as_scalar(b, n)], {})
     return NONE
 

@@ -19,6 +19,7 @@ from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, control, frozen, packed, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import ContainerUse, MixedTypes
 from autopar.analysis.lowering.values import (
     ArrayValue,
     Compound,
@@ -30,7 +31,6 @@ from autopar.analysis.lowering.values import (
     Record,
     Retry,
     TupleValue,
-    Unsupported,
     Unusable,
     Value,
     View,
@@ -189,7 +189,7 @@ def item(b: Builder, items: ListValue, index: Expr) -> Value:
             return None
         if part.is_array:
             if part is not record:
-                raise Unsupported("it takes an array out of a tuple in a list that it made")
+                raise ContainerUse("it takes an array out of a tuple in a list that it made")
             return _array_at(b, items, index)
         if part is record and items.items.nesting is not Nesting.RAGGED:
             return Row((items, python_int(index)))
@@ -269,7 +269,7 @@ _MOVED = Unusable("it has been put in a container")
 
 def _claim(b: Builder, owner: Expr, what: str) -> None:
     if owner not in b.fresh:
-        raise Unsupported(f"it puts {what} in a container, and something else may hold it too")
+        raise ContainerUse(f"it puts {what} in a container, and something else may hold it too")
     b.fresh.remove(owner)
 
 
@@ -300,7 +300,7 @@ def _copy_of(b: Builder, row: Value) -> Value | None:
     if not isinstance(row, Row):
         return None
     if row.outer.items.nesting is Nesting.RAGGED:
-        raise Unsupported("it puts a list of uneven or shared rows in a container")
+        raise ContainerUse("it puts a list of uneven or shared rows in a container")
     copy = packed.new(b, "moved", *row.outer.items.places)
 
     def add(k: Expr) -> None:
@@ -329,14 +329,14 @@ def _rename(b: Builder, moved: ListValue, replacement: Value) -> None:
 def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> Stowed:
     source = arrays.in_memory(b, array) if isinstance(array, Masked) else array
     if source.ndim > 1:
-        raise Unsupported(f"it puts {source.describe()} in a container")
+        raise ContainerUse(f"it puts {source.describe()} in a container")
     require(b, items, Nesting.SINK)
     if items.items.nesting is Nesting.RAGGED:
-        raise Unsupported("it rearranges a list of arrays that it made")
+        raise ContainerUse("it rearranges a list of arrays that it made")
     if items.items.nesting is Nesting.GRID:
         is_short = op("le", source.shape[0], _LONGEST_COPIED)
         if b.assumptions.decide(is_short) is False:
-            raise Unsupported("it takes a long array out of a list that it made")
+            raise ContainerUse("it takes a long array out of a list that it made")
         b.replay_unless(is_short, "a long array is taken out of a list")
         _note_width(b, items, source.shape[0])
     if isinstance(array, View):
@@ -360,7 +360,7 @@ def _array_at(b: Builder, items: ListValue, index: Expr) -> View:
     data, width = _data(items), _width(b, items)
     elements, *tags = packed.columns(b, data)
     if tags:
-        raise Unsupported("a list holds arrays of several dtypes")
+        raise MixedTypes("a list holds arrays of several dtypes")
     copy = arrays.allocate(b, elements.kind, (width,))
     arrays.fill(b, copy, lambda k: b.read(Load(elements, (plus(times(index, width), k[0]),))))
     frozen.freeze(b, "an array", copy.base.owner, None)

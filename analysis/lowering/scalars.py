@@ -26,13 +26,13 @@ from autopar.analysis.algebra import (
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind, kind_of_dtype
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import NumpyForm, PythonObject
 from autopar.analysis.lowering.values import (
     Compound,
     Known,
     Maybe,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     known,
 )
@@ -143,7 +143,7 @@ def present(b: Builder, value: Value) -> Value:
 def as_scalar(b: Builder, value: Value) -> Scalar:
     value = present(b, value)
     if not isinstance(value, Scalar):
-        raise Unsupported(f"it needs a number here, and has {value.describe()}")
+        raise PythonObject(f"it needs a number here, and has {value.describe()}")
     return value
 
 
@@ -163,7 +163,7 @@ def as_index(b: Builder, value: Value) -> Expr:
     """What `operator.index` gives."""
     number = as_real(b, value)
     if not is_integer(number, or_bool=True):
-        raise Unsupported(f"it needs an integer here, and has {number.describe()}")
+        raise PythonObject(f"it needs an integer here, and has {number.describe()}")
     b.replay_unless(fits(number.expr, Kind.I64), "an integer outgrows 64 bits")
     return b.let(cast(number.expr, Kind.I64))
 
@@ -171,7 +171,7 @@ def as_index(b: Builder, value: Value) -> Expr:
 def as_float(b: Builder, value: Value) -> Expr:
     number = as_real(b, value)
     if any(SCALAR_KINDS[option].is_complex for option in number.types):
-        raise Unsupported(f"it needs a real number here, and has {number.describe()}")
+        raise PythonObject(f"it needs a real number here, and has {number.describe()}")
     return b.let(cast(number.expr, Kind.F64))
 
 
@@ -188,7 +188,7 @@ def as_constant(b: Builder, value: Value) -> Any:
         if sample is not None:
             b.assumptions.assume(op("eq", value.expr, sample))
             return value.type(sample)
-    raise Unsupported(f"it needs a constant here, and has {value.describe()}")
+    raise PythonObject(f"it needs a constant here, and has {value.describe()}")
 
 
 def as_kind(b: Builder, dtype: Value) -> Kind:
@@ -198,7 +198,7 @@ def as_kind(b: Builder, dtype: Value) -> Kind:
     except (TypeError, ValueError):
         kind = None
     if kind is None:
-        raise Unsupported(f"the dtype {given!r} is not compiled")
+        raise NumpyForm(f"the dtype {given!r} is not compiled")
     return kind
 
 
@@ -219,7 +219,7 @@ def as_element(b: Builder, value: Value, kind: Kind) -> Expr:
     def convert(number: Scalar) -> Scalar:
         source, expr = SCALAR_KINDS[number.type], number.expr
         if source.is_complex and not kind.is_complex:
-            raise Unsupported(f"it stores a complex number in an array of {kind.value}")
+            raise NumpyForm(f"it stores a complex number in an array of {kind.value}")
         # NumPy's own scalars wrap into unsigned kinds; all else goes through a Python int.
         if kind.is_signed or (kind.is_unsigned and number.type in PYTHON_KINDS):
             in_range = _truncates_into(b, expr, kind) if source.is_float else fits(expr, kind)
@@ -243,7 +243,7 @@ def _truncates_into(b: Builder, number: Expr, kind: Kind) -> Expr:
 def convert_element(b: Builder, element: Expr, kind: Kind) -> Expr:
     """What `astype` makes of one element."""
     if element.kind.is_complex and not kind.is_complex:
-        raise Unsupported(f"it casts complex numbers to {kind.value}")
+        raise NumpyForm(f"it casts complex numbers to {kind.value}")
     if element.kind.is_float and kind.is_integer:
         # Out of range, C leaves the result open, and NumPy's depends on the processor.
         b.replay_unless(_truncates_into(b, element, kind), f"a float does not fit {kind.value}")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.aliasing import ANYWHERE, Aliasing
-from autopar.analysis.lowering.values import Unsupported
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.traversal import assigned
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Snapshot:
         fresh = [o for o in self._early if aliasing.is_allocated(o) and o.key[0] > self._born]
         shared = self._early.difference(fresh)
         if meet(self._owners.difference(fresh), writes) or meet(shared, late_reads + late_writes):
-            raise Unsupported(f"it changes what {self._what} has already read")
+            raise ContainerUse(f"it changes what {self._what} has already read")
 
 
 def verify(b: Builder, body: ir.Body) -> None:

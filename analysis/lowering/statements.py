@@ -24,13 +24,13 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.containers import tallies
 from autopar.analysis.lowering.counted_while import counted_range
 from autopar.analysis.lowering.expressions import ACTIONS, Expressions
+from autopar.analysis.lowering.refusals import OddSyntax, Unsupported, VariableUse
 from autopar.analysis.lowering.values import (
     DEAD,
     NONE,
     Known,
     PathEnded,
     Unread,
-    Unsupported,
     Value,
     View,
 )
@@ -134,7 +134,7 @@ class Statements(Expressions):
             ):
                 pass
             case _:
-                raise Unsupported(f"{_IN_WORDS.get(type(node), 'this statement')} is not compiled")
+                raise OddSyntax(f"{_IN_WORDS.get(type(node), 'this statement')} is not compiled")
 
     def _defers_coroutines(self, node: ast.stmt, live: Live) -> bool:
         function = self.scope.source.node
@@ -149,7 +149,7 @@ class Statements(Expressions):
         module, modules = sys.modules.get(name), self.inputs.constant(sys.modules)
         self.inputs.guard(f"{modules}.get({name!r}) is {self.inputs.constant(module)}")
         if type(module) is not ModuleType or getattr(module.__spec__, "_initializing", False):
-            raise Unsupported(f"`{name}` has yet to be imported")
+            raise VariableUse(f"`{name}` has yet to be imported")
         return Known(module)
 
     def _delete(self, target: ast.expr, live: Live) -> None:
@@ -158,10 +158,10 @@ class Statements(Expressions):
             with self.at(target):
                 return access.delete_item(self, self.kept(target.value), self.value(target.slice))
         if not isinstance(target, ast.Name):
-            raise Unsupported(f"it deletes `{ast.unparse(target)}`")
+            raise OddSyntax(f"it deletes `{ast.unparse(target)}`")
         key = self.scope, target.id
         if target.id in self.kept_names(live.after) or isinstance(self.env.get(key), Unread):
-            raise Unsupported(f"it deletes `{target.id}`, which other code knows of")
+            raise VariableUse(f"it deletes `{target.id}`, which other code knows of")
         self.variable(target.id)
         self.bind_name(target.id, DEAD)
 

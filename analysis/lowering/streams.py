@@ -40,6 +40,7 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, function
 from autopar.analysis.lowering.python_numbers import checked
+from autopar.analysis.lowering.refusals import IteratorUse
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
@@ -50,7 +51,6 @@ from autopar.analysis.lowering.values import (
     Stream,
     TupleValue,
     Unrolled,
-    Unsupported,
     Value,
     Visit,
     known,
@@ -148,7 +148,7 @@ def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Va
     pairs = zip(iterables, sources, strict=True)
     ending = [s for i, s in pairs if is_strict or not (isinstance(i, Stream) and i.is_endless)]
     if not ending:
-        raise Unsupported("it zips iterators that are all endless")
+        raise IteratorUse("it zips iterators that are all endless")
     length = ending[0].length
     for source in ending[1:]:
         if is_strict:
@@ -187,7 +187,7 @@ def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) ->
     others = [i for k, i in enumerate(iterables) if k != place]
     sources = [] if more else [iteration.indexed(b, other) for other in others]
     if more or is_strict:
-        raise Unsupported("it zips generators whose lengths it cannot compare")
+        raise IteratorUse("it zips generators whose lengths it cannot compare")
 
     def have(some: Sequence[Indexed], position: Expr) -> Expr:
         return all_of(op("lt", position, source.length) for source in some)
@@ -208,7 +208,7 @@ def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) ->
             def watched(position: Expr, item: Value) -> None:
                 nonlocal epoch
                 if place and b.epoch != epoch:
-                    raise Unsupported("a generator writes while it is zipped with something else")
+                    raise IteratorUse("a generator writes while it is zipped with something else")
                 try:
                     step(position, item)
                 finally:
@@ -240,7 +240,7 @@ def _fromiter(b: Builder, iter: Value, dtype: Value, count: Value = known(-1)) -
         iteration.each(b, Indexed(result.shape[0], python_int, items.lists), store)
         return result
     if isinstance(iter, Stream) and iter.is_endless:
-        raise Unsupported("`np.fromiter` is given an endless iterator")
+        raise IteratorUse("`np.fromiter` is given an endless iterator")
     is_all = b.assumptions.decide(op("lt", limit, 0))
     source = iter if is_all else _islice(b, iter, count)
     elements = _mapped(b, source, lambda item: numpy_scalar(scalars.as_element(b, item, kind)))
@@ -358,7 +358,7 @@ def _flattened(b: Builder, iterables: Value, /) -> Value:
 @function(itertools.islice)
 def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
     if not 1 <= len(bounds) <= 3:
-        raise Unsupported(f"`islice` is given {len(bounds)} bounds")
+        raise IteratorUse(f"`islice` is given {len(bounds)} bounds")
     given = (NONE, *bounds, NONE) if len(bounds) == 1 else (*bounds, NONE)[:3]
     start, stop, step = (None if n is NONE else scalars.as_index(b, n) for n in given)
     first, stride, iterable = start or ZERO, step or ONE, source_of(b, iterable)
@@ -443,7 +443,7 @@ def _accumulate(b: Builder, iterable: Value, func: Value = NONE, *, initial: Val
     source, start = source_of(b, iterable), b.keepable(initial, "total")
     advance = _applying(b, known(operator.add) if func is NONE else func)
     if isinstance(start, Maybe):
-        raise Unsupported("the `initial` of `accumulate` may or may not be None")
+        raise IteratorUse("the `initial` of `accumulate` may or may not be None")
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         def after(first: Value, rest: Value) -> None:
@@ -470,7 +470,7 @@ def remainder(items: Indexed) -> Indexed:
 @function(next)
 def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
     if not isinstance(iterator, Stream | Indexed | Unrolled):
-        raise Unsupported(f"it takes the next item of {iterator.describe()}")
+        raise IteratorUse(f"it takes the next item of {iterator.describe()}")
     found = control.Meeting(b.scope, None)
     fallback = default and arrays.settle(b, default)
 

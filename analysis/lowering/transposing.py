@@ -9,13 +9,13 @@ from autopar.analysis.algebra import ZERO, op
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, iteration, lists, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     AnyList,
     Indexed,
     ListValue,
     ListView,
     TupleValue,
-    Unsupported,
     Value,
     View,
     python_int,
@@ -64,7 +64,7 @@ def columns_of(b: Builder, table: Value) -> Indexed | None:
     def row(index: Expr) -> Indexed:
         found = b.outside.opened(lists.item(b, rows, index))
         if not isinstance(found, AnyList | TupleValue | View):
-            raise Unsupported(f"it zips {found.describe()} with others from a list")
+            raise ContainerUse(f"it zips {found.describe()} with others from a list")
         return iteration.indexed(b, found)
 
     count = lists.length(b, rows)

@@ -15,6 +15,7 @@ from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers.classes import Instance
 from autopar.analysis.lowering.library import function
+from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
@@ -29,7 +30,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     known,
     python_bool,
@@ -64,7 +64,7 @@ def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
     for sort, kind in _TYPES.items():
         if isinstance(value, sort):
             return [(TRUE, kind)]
-    raise Unsupported(f"it asks for the type of {value.describe()}")
+    raise PythonObject(f"it asks for the type of {value.describe()}")
 
 
 def _classes(b: Builder, value: Value) -> list[type]:
@@ -75,7 +75,7 @@ def _classes(b: Builder, value: Value) -> list[type]:
         b.inputs.guard(f"{value.path} == {b.inputs.constant(thing)}")
     kinds = list(thing.__args__) if isinstance(thing, types.UnionType) else [thing]
     if not all(type(kind) in (type, abc.ABCMeta) for kind in kinds):
-        raise Unsupported(f"it tests for {value.describe()}, which has rules of its own")
+        raise PythonObject(f"it tests for {value.describe()}, which has rules of its own")
     return kinds
 
 
@@ -100,7 +100,7 @@ def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
 def _type(b: Builder, value: Value, /) -> Value:
     (_, kind), *others = _possible_types(b, value)
     if others:
-        raise Unsupported(f"it takes the type of {value.describe()}")
+        raise PythonObject(f"it takes the type of {value.describe()}")
     return known(kind)
 
 
@@ -112,5 +112,5 @@ def _callable(b: Builder, value: Value, /) -> Value:
 @function(np.isscalar)
 def _isscalar(b: Builder, element: Value) -> Value:
     if not isinstance(element, Scalar | ArrayValue | ListValue | TupleValue):
-        raise Unsupported(f"it asks whether {element.describe()} is a scalar")
+        raise PythonObject(f"it asks whether {element.describe()} is a scalar")
     return known(isinstance(element, Scalar))

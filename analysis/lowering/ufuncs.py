@@ -27,8 +27,9 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
 from autopar.analysis.lowering import python_numbers
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.scalars import fits, watch_floats
-from autopar.analysis.lowering.values import Scalar, Unsupported, known, numpy_scalar
+from autopar.analysis.lowering.values import Scalar, known, numpy_scalar
 from autopar.analysis.operations import TABLE
 
 WARNS = "NumPy has a warning to give"
@@ -107,7 +108,7 @@ def resolve(ufunc: np.ufunc, types: Sequence[type]) -> Loop:
     takes_complex = ufunc in _ON_COMPLEX
     if loop is None or (loop.operands[0].is_complex and not takes_complex):
         names = " and ".join(option.__name__ for option in types)
-        raise Unsupported(f"np.{ufunc.__name__} of {names} is not compiled")
+        raise NumpyForm(f"np.{ufunc.__name__} of {names} is not compiled")
     return loop
 
 
@@ -141,7 +142,7 @@ def _table_row(name: str, b: Builder, *operands: Expr) -> Expr:
     if not kind.is_signed and not kind.is_inexact and name == "abs":
         return operands[0]
     if kind.is_integer and name == "fmod":
-        raise Unsupported("np.fmod of integers is not compiled")
+        raise NumpyForm("np.fmod of integers is not compiled")
     if kind.is_integer and name in ("floordiv", "mod") and b.watchful:
         x, y = operands
         wraps = op("and", op("eq", x, kind.least), op("eq", y, -1)) if kind.is_signed else FALSE
@@ -200,7 +201,7 @@ def _scaled(factor: float, b: Builder, x: Expr) -> Expr:
 
 def _reciprocal(b: Builder, x: Expr) -> Expr:
     if not x.kind.is_float:
-        raise Unsupported("np.reciprocal is compiled for floats only")
+        raise NumpyForm("np.reciprocal is compiled for floats only")
     return b.op("div", 1, x)
 
 

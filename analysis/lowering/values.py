@@ -10,19 +10,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from autopar.analysis.algebra import ONE, TRUE, constant, op
-from autopar.analysis.ir import Array, Expr, Span
+from autopar.analysis.ir import Array, Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind
+from autopar.analysis.lowering.refusals import NeededLater, PythonObject
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.builder import Builder, Scope
     from autopar.analysis.lowering.layouts import Layout
     from autopar.analysis.lowering.outcomes import Number, Packer
-
-
-class Unsupported(Exception):
-    """The code has to run in CPython. The message says why, in the user's terms."""
-
-    span: Span | None = None
 
 
 class PathEnded(Exception):
@@ -141,7 +136,7 @@ class Compound(Value):
     parts: tuple[Value, ...]
 
     def refuse(self, doing: str) -> NoReturn:
-        raise Unsupported(f"it {doing} {self.describe()}")
+        raise PythonObject(f"it {doing} {self.describe()}")
 
     def integer(self, position: int) -> Expr:
         part = self.parts[position]
@@ -178,7 +173,7 @@ class Compound(Value):
         self.refuse(f"looks for {item.describe()} in")
 
     def get_item(self, b: Builder, key: Value) -> Value:
-        raise Unsupported(f"it indexes {self.describe()} with {key.describe()}")
+        raise PythonObject(f"it indexes {self.describe()} with {key.describe()}")
 
     def set_item(self, b: Builder, key: Value, value: Value) -> None:
         self.refuse("assigns to an item of")
@@ -187,7 +182,7 @@ class Compound(Value):
         self.refuse("deletes an item of")
 
     def attribute(self, b: Builder, name: str) -> Value:
-        raise Unsupported(f"`.{name}` of {self.describe()} is not compiled")
+        raise PythonObject(f"`.{name}` of {self.describe()} is not compiled")
 
     def set_attribute(self, b: Builder, name: str, value: Value) -> None:
         self.refuse(f"assigns to `.{name}` of")
@@ -202,7 +197,7 @@ class Compound(Value):
 
     def source(self, packer: Packer, number: Number) -> str:
         """Python source that builds the object, with `number` giving that of each scalar."""
-        raise Unsupported(f"{self.describe()} is needed after the compiled code")
+        raise NeededLater(f"{self.describe()} is needed after the compiled code")
 
 
 @dataclass(frozen=True)
@@ -303,6 +298,7 @@ class Formula(ArrayValue):
     at: Callable[[Indices], Expr]
     epoch: int
     is_part: bool = False  # NumPy would have a view with gaps or reversed axes here
+    is_view: bool = False  # or any view at all
 
 
 @dataclass(frozen=True)

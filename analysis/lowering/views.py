@@ -67,7 +67,13 @@ def rearranged(array: ArrayValue, axes: Sequence[Axis], shape: Sequence[Expr]) -
             for axis, length in zip(axes, array.shape, strict=True)
         )
         return Formula(
-            array.kind, tuple(shape), ranks, lambda i: at(locate(axes, i)), array.epoch, is_part
+            array.kind,
+            tuple(shape),
+            ranks,
+            lambda i: at(locate(axes, i)),
+            array.epoch,
+            is_part,
+            is_view=True,
         )
     assert isinstance(array, View)
 

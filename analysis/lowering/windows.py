@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import comprehensions, indexing, iteration, lists, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     NONE,
     ListValue,
     ListView,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     View,
     python_int,
@@ -62,7 +62,7 @@ def comprehension(b: Expressions, node: ast.ListComp) -> Windows | None:
     def subscript(element: ast.expr) -> Value:
         with b.at(element):
             if b.variable(name) != array:
-                raise Unsupported(f"`{name}` changes while it is sliced")
+                raise ContainerUse(f"`{name}` changes while it is sliced")
             given = b.kept(key)
             parts = given.items if isinstance(given, TupleValue) else (given,)
             bounds = TupleValue(tuple(_bounds(b, part) for part in parts))
@@ -81,5 +81,5 @@ def _bounds(b: Builder, part: Value) -> Value:
     if isinstance(part, SliceValue):
         return TupleValue(tuple(_bounds(b, n) for n in (part.start, part.stop, part.step)))
     if part is not NONE and not scalars.is_integer(part):
-        raise Unsupported(f"a list holds arrays that were indexed with {part.describe()}")
+        raise ContainerUse(f"a list holds arrays that were indexed with {part.describe()}")
     return part if part is NONE else python_int(scalars.as_index(b, part))

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autopar.analysis import ir
+from autopar.analysis import ir, reasons
+from autopar.analysis.reasons import NO_REASON, Reason
 from autopar.backends.cluster import manifest
 from autopar.backends.cluster.cutting import stretches_of
 from autopar.backends.cluster.extents import OutOfReach
@@ -103,18 +104,18 @@ class ClusterKernel(Kernel):
     def was_threaded(self, loop: LoopNote) -> bool:
         return loop.mark in self.distributed or super().was_threaded(loop)
 
-    def placement(self, loop: LoopNote) -> tuple[str, str]:
+    def placement(self, loop: LoopNote) -> tuple[str, Reason]:
         position = next(k for k, other in enumerate(self.loops) if other is loop)
         depth = loop.depth + 1
         for other in reversed(self.loops[: position + 1]):
             if other.depth < depth:  # the loop itself, then each one around it
                 if other.mark is not None and other.mark in self.distributed:
-                    return "cluster", ""
+                    return "cluster", NO_REASON
                 depth = other.depth
         if loop.mark is None:
-            return "cpu", ""
+            return "cpu", NO_REASON
         reason = self.reasons.get(loop.mark, "its threads share their work through one memory")
-        return "cpu", f"it stayed on this machine: {reason}"
+        return "cpu", reasons.Code.NOT_ON_CLUSTER(f"it stayed on this machine: {reason}")
 
 
 class _Call:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from autopar.analysis.concurrency.stages import Kind, Node
 from autopar.analysis.locking import compiler_lock
+from autopar.analysis.reasons import Code, Reason
 from autopar.options import default_threads
 from autopar.overlap import executors
 from autopar.overlap.executors import Pool
@@ -115,7 +116,7 @@ class Dispatcher:
             if self._options.target == "cluster" and self._may_ship:
                 self._go_remote(eager=False)
             if self._step.unit.is_awaited and not self._remote:
-                self._give_up("there is no cluster to use")
+                self._give_up(Code.NOT_ON_CLUSTER("there is no cluster to use"))
         except Exception as error:
             self._refuse_all(error)
         while not self._is_stopped or self._running:
@@ -126,7 +127,7 @@ class Dispatcher:
                 self._decide()
                 self._hand_out()
             except Exception as error:  # a pool that has been shut down, as Python is ending
-                self._give_up(f"its calls could not be handed out: {error!r}")
+                self._give_up(Code.NO_WORKERS(f"its calls could not be handed out: {error!r}"))
                 self._hand_out()
         self.ended.set_result(None)
 
@@ -182,7 +183,7 @@ class Dispatcher:
         is_all_quick = self._busy + self._shared_busy < _PROBE + _TOO_QUICK * self._calls
         if self._quick_calls >= _CALLS_TO_JUDGE and is_all_quick and not self._is_eager:
             self.was_too_quick = True
-            return self._give_up("its calls are too quick to be worth handing out")
+            return self._give_up(Code.SMALL_WORK("its calls are too quick to be worth handing out"))
         if not self._is_measured:
             if self._watched < _PROBE and not (self._is_eager and self._per_call < _SAMPLE):
                 return None
@@ -243,9 +244,9 @@ class Dispatcher:
         self._may_ship = self._wants_processes = self._is_warm = False
         self._remote, self._is_measured = None, True
         if self._thread_count == 1:
-            self._give_up(f"it holds the GIL, and {reason}")
+            self._give_up(Code.NO_WORKERS(f"it holds the GIL, and {reason}"))
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, reason: Reason) -> None:
         self.has_given_up = self._is_measured = True
         self._wants_processes = False
         if not self._site.stretch.is_awaited:

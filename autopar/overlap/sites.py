@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.concurrency.marks import is_marked, marked_names
 from autopar.analysis.names import UNKNOWN, Scope, target_names
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.analysis.regions import RegionPlan, executable_body
 from autopar.overlap.runs import Run
 from autopar.rewrite import pickle_as_dormant
@@ -97,7 +98,7 @@ class OverlapSite:
         self.expected_calls = 0  # in its latest run, if the items can tell
         self.where = ""  # the last place in which its calls have overlapped
         self.colors: dict[int, int] = {}  # of the calls that ran ahead, by unit
-        self.reason, self.notes = "", list[str]()
+        self.reason, self.notes = NO_REASON, list[str]()
         self.cause: Unit | None = None
         self._is_retired = self._has_met_marks = False
         self._tries_in_vain, self._paused_until = 0, 0.0
@@ -191,7 +192,10 @@ class OverlapSite:
             if reason and (stretch.repeats or not self.reason):
                 self.reason, self.cause = reason, plan.cause
             return None
-        self.reason, self.notes = "it had too few calls for any to overlap", plan.notes
+        self.reason, self.notes = (
+            Code.SMALL_WORK("it had too few calls for any to overlap"),
+            plan.notes,
+        )
         self.colors |= {step.unit.number: step.color for step in plan.steps if step.is_call}
         self.expected_calls = operator.length_hint(items)
         return self._window(plan, variables)
@@ -202,18 +206,26 @@ class OverlapSite:
         is_made = isinstance(items, ast.Call | ast.GeneratorExp)
         return is_made and not self.owner.options.exact
 
-    def _objection_of_setting(self) -> str:
+    def _objection_of_setting(self) -> Reason:
         from autopar.offloading import is_in_task
         from autopar.overlap.dispatcher import is_in_pool
 
         options = self.owner.options
         if options.concurrency == 1:
-            return "concurrency=1 is set"
+            return Code.OPTION("concurrency=1 is set")
         if self.stretch.is_awaited:
-            return "" if is_in_task() else "its calls overlap only in an asyncio task"
+            return (
+                NO_REASON
+                if is_in_task()
+                else Code.NO_WORKERS("its calls overlap only in an asyncio task")
+            )
         if options.parallel == "never" or (options.threads == 1 and options.target != "cluster"):
-            return "its calls are kept to one thread by the options"
-        return "it runs inside a call that was itself handed out" if is_in_pool() else ""
+            return Code.OPTION("its calls are kept to one thread by the options")
+        return (
+            Code.OTHER_LOOP("it runs inside a call that was itself handed out")
+            if is_in_pool()
+            else NO_REASON
+        )
 
     def _window(self, plan: Plan, variables: dict[str, object]) -> Window:
         if self.stretch.is_awaited:

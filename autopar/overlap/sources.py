@@ -7,6 +7,7 @@ from typing import Any
 
 from autopar.analysis.concurrency import harmless, iterables, objects
 from autopar.analysis.concurrency.stages import Plan
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 
 
 class _Growing:
@@ -51,18 +52,20 @@ def _with_bar(bar: Any, own: object, turns: Iterable[object]) -> Iterator[object
         bar.iterable = own
 
 
-def objection_to(items: object, plan: Plan, *, is_watched: bool) -> str:
+def objection_to(items: object, plan: Plan, *, is_watched: bool) -> Reason:
     """Why the items cannot be read ahead. `is_watched`: a handler could see how far that got."""
     slots = iterables.slots_read_by(items)
     kind = type(items).__name__
     if slots is None:
-        return f"reading its {kind} ahead may have effects; the calls would overlap over a list"
+        return Code.READ_AHEAD(
+            f"reading its {kind} ahead may have effects; the calls would overlap over a list"
+        )
     if is_watched and hasattr(type(items), "__next__"):
-        return f"a handler could see that its {kind} was read ahead"
+        return Code.READ_AHEAD(f"a handler could see that its {kind} was read ahead")
     own = objects.items_slot(items)
     may_grow = type(items) is list or objects.is_iterator(items)
     if slots & plan.writes or (may_grow and own in plan.marked_writes):
-        return "the loop changes what it goes through"
+        return Code.READ_AHEAD("the loop changes what it goes through")
     if plan.writes_items and (slots - {own} if type(items) is list else slots) & plan.reads:
-        return "the loop changes items that other iterations read"
-    return ""
+        return Code.READ_AHEAD("the loop changes items that other iterations read")
+    return NO_REASON

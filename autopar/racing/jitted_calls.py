@@ -14,8 +14,8 @@ import numpy as np
 from autopar import dispatch
 from autopar.analysis import ir, pipeline
 from autopar.analysis.locking import compiler_lock
+from autopar.analysis.lowering.refusals import NumbaRules, Unsupported
 from autopar.analysis.lowering.region import Lowered, Request, lower_region
-from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.regions import plan_regions
 from autopar.analysis.source import source_of
 from autopar.racing.as_numba import AsNumba, Notes
@@ -73,7 +73,7 @@ class Judge(ABC, Generic[_Result]):
         steps = inputs.steps
         try:
             if not lowered.count:
-                raise lowered.refusal or Unsupported("it cannot be compiled")
+                raise lowered.refusal or NumbaRules("it cannot be compiled")
             program = ir.Program(tuple(inputs.native.values()), (), lowered.body, False)
             pipeline.assume_separate_memory(program, lowered)
             run = self.prepare(program, lowered, notes)

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.dependence import Dependences
+from autopar.analysis.lowering.refusals import TooLarge
 from autopar.analysis.lowering.region import Lowered
-from autopar.analysis.lowering.values import Unsupported
 from autopar.analysis.passes.simplify import simplify
 from autopar.analysis.traversal import rewrite, walk
 from autopar.backends.watching import without_markers
@@ -28,7 +28,7 @@ class Prover(Judge[bool]):
         self, program: ir.Program, lowered: Lowered, notes: Notes
     ) -> Callable[..., bool | None]:
         if lowered.inputs.tables or lowered.inputs.lent:
-            raise Unsupported("looking at its arguments would take too long")
+            raise TooLarge("looking at its arguments would take too long")
         assumptions = lowered.inputs.assumptions
         program = simplify(replace(program, body=rewrite(program.body, without_markers)), None)
         dependences, nodes = Dependences(program), notes.nodes

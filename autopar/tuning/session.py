@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from autopar.tuned import Repair, Trial, TuneResult
-from autopar.tuning import applying, places, store
+from autopar.tuning import applying, courses, places, store
 from autopar.tuning.bench import KernelBench
 from autopar.tuning.breeding import Breeder
 from autopar.tuning.entries import TunedLoop
@@ -68,6 +68,8 @@ class Session:
                 self.notes["Interrupted. What had been found is kept."] = None
                 search.conclude(_SECONDS_AFTER_CTRL_C)
                 raise
+            finally:
+                courses.keep(recording.source, region.course)
         region.close(search)
 
     @property
@@ -91,7 +93,15 @@ class _Region:
         self._session, self.recording = session, recording
         self.winner: Winner | None = None
         self._patterns: dict[int, str] = {}  # under the default, which is all that a seed can see
+        self._trials: list[tuple[float, float | None]] = []
+        self._repairs: dict[str, float] = {}
         self._earlier = store.entries(recording.blank.function)
+
+    @property
+    def course(self) -> courses.Course:
+        repairs = [(seconds, text) for text, seconds in self._repairs.items()]
+        speedup = self.winner.speedup if self.winner else 1.0
+        return courses.Course(self.recording.label, speedup, self._trials, repairs)
 
     def tried(self, generation: int, origin: str, measure: Measure, speedup: float | None) -> None:
         session = self._session
@@ -111,6 +121,9 @@ class _Region:
             detail=detail,
         )
         session.trials.append(trial)
+        self._trials.append((trial.elapsed, speedup))
+        for repair in measure.repairs:
+            self._repairs.setdefault(str(repair), trial.elapsed)
         session.repairs |= dict.fromkeys(measure.repairs)
         session.progress.show(trial, len(session.trials), self.winner.speedup if self.winner else 1)
 

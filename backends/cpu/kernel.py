@@ -13,6 +13,7 @@ import numpy as np
 
 from autopar.analysis import distributions, ir, pipeline
 from autopar.analysis.choices import Choices, Locus
+from autopar.analysis.reasons import NO_REASON, Reason
 from autopar.analysis.verify import verify
 from autopar.backends.cpu import jit, state
 from autopar.backends.cpu.abi import ENTRY_NAME
@@ -131,6 +132,6 @@ class Kernel:
     def was_threaded(self, loop: LoopNote) -> bool:
         return loop.mark is not None and bool(self._read(state.THREADED) >> loop.mark & 1)
 
-    def placement(self, loop: LoopNote) -> tuple[Any, str]:
+    def placement(self, loop: LoopNote) -> tuple[Any, Reason]:
         """The target that a loop ran on and, if that is not the one asked for, why."""
-        return "cpu", ""
+        return "cpu", NO_REASON

@@ -9,6 +9,7 @@ from typing import Any
 from autopar.analysis import ir, pipeline
 from autopar.analysis.choices import Choices
 from autopar.analysis.device_arrays import is_on_device
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.analysis.traversal import walk
 from autopar.analysis.undo import written_inputs
 from autopar.analysis.verify import verify
@@ -46,7 +47,7 @@ def translate(program: ir.Program, schedule: Schedule) -> Translation:
     details = {
         "source": "\n".join(placement.kernels),
         "launches": [asdict(launch) for launch in placement.launches],
-        "loops": [asdict(note) for note in placement.notes],
+        "loops": [note.to_json() for note in placement.notes],
         "reasons": list(placement.reasons.items()),
         "written": [program.inputs.index(given) for given in written_inputs(program)],
         "escapes": [(s.outcome, [escape.is_users for escape in s.arrays]) for s in finishes],
@@ -76,9 +77,9 @@ class HostKernel(cpu.Kernel):
         super().__init__(code, loops, schedule)
         self._reasons: dict[int, str] = dict(details["reasons"])
 
-    def placement(self, loop: LoopNote) -> tuple[Any, str]:
+    def placement(self, loop: LoopNote) -> tuple[Any, Reason]:
         reason = self._reasons.get(loop.span)
-        return "cpu", f"not on the GPU, as {reason}" if reason else ""
+        return "cpu", Code.NOT_ON_GPU(f"not on the GPU, as {reason}") if reason else NO_REASON
 
 
 class DeviceKernel(HostKernel):
@@ -151,11 +152,11 @@ class DeviceKernel(HostKernel):
     def was_threaded(self, loop: LoopNote) -> bool:
         return loop.mark is not None if loop.nest < 0 else super().was_threaded(loop)
 
-    def placement(self, loop: LoopNote) -> tuple[Any, str]:
+    def placement(self, loop: LoopNote) -> tuple[Any, Reason]:
         if loop.nest < 0:
-            return "cuda", ""
+            return "cuda", NO_REASON
         for note in self._device_loops:
             if note.span == loop.span and note.mark is not None:
                 why = self.tallies[~note.nest].why_declined or _NOT_WORTHWHILE
-                return "cpu", f"not on the GPU, as {why}"
+                return "cpu", Code.NOT_ON_GPU(f"not on the GPU, as {why}")
         return super().placement(loop)

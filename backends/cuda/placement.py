@@ -18,6 +18,7 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.liveness import exposed
 from autopar.analysis.operations import TABLE
 from autopar.analysis.patterns import patterns_of
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.analysis.rounding import decisive_functions
 from autopar.analysis.traversal import (
     bodies,
@@ -36,7 +37,7 @@ from autopar.backends.cuda.levels import Level
 from autopar.backends.cuda.protocol import KERNEL_PREFIX, WARP, Launch
 from autopar.backends.directives import Directive
 from autopar.backends.hints import Hint
-from autopar.backends.schedule import LoopNote
+from autopar.backends.schedule import DECIDES_EACH_PASS, SPREAD_OUTSIDE, LoopNote
 from autopar.backends.writing import unshaped
 
 # In simple instructions. With less, the host is done before a launch has begun.
@@ -137,7 +138,9 @@ class _Placer:
             return replace(loop, body=body)
         if loop.span.number in self.placement.reasons and not loop.plan:
             verdict = self._dependences.verdict(loop)
-            note = _note(node, loop, verdict, first, self.placement.reasons[loop.span.number])
+            clash, obstacle = verdict.conflict, self.placement.reasons[loop.span.number]
+            reason = clash.reason if clash else Code.NOT_ON_GPU(obstacle)
+            note = _note(node, loop, verdict, first, reason)
             self.placement.notes.append(note)
         return replace(loop, body=body, plan=Hint.BOOKKEEPING)
 
@@ -240,7 +243,7 @@ class _Placer:
         )
 
     def _take_notes(self, node: graph.Node, loop: ir.For, grid: Grid, number: int) -> None:
-        note = _note(node, loop, grid.verdict, number, "", has_folds=bool(grid.folds))
+        note = _note(node, loop, grid.verdict, number, NO_REASON, has_folds=bool(grid.folds))
         patterns = (*note.patterns, *["jump-ahead draws"] * bool(grid.generators))
         if isinstance(loop.plan, Level):
             patterns = ("scatter", "colors")
@@ -253,7 +256,7 @@ class _Placer:
             if isinstance(inner, ir.For):
                 (own,) = graph.build((inner,), self._dependences.aliasing)
                 verdict = self._dependences.verdict(inner)
-                reason = "" if inner.index in spread else "a loop around it is the one to spread"
+                reason = NO_REASON if inner.index in spread else SPREAD_OUTSIDE
                 if reason and verdict.conflict:
                     reason = verdict.conflict.reason
                 found = _note(
@@ -265,7 +268,6 @@ class _Placer:
                 )
                 self.placement.notes.append(found)
             elif isinstance(inner, ir.While):
-                reason = "each pass decides whether there is another"
                 self.placement.notes.append(
                     replace(
                         note,
@@ -273,7 +275,7 @@ class _Placer:
                         fused=(),
                         patterns=("while",),
                         mark=None,
-                        reason=reason,
+                        reason=DECIDES_EACH_PASS,
                     )
                 )
 
@@ -311,7 +313,7 @@ def _note(
     loop: ir.For,
     verdict: Verdict,
     launch: int,
-    reason: str,
+    reason: Reason,
     *,
     has_folds: bool = False,
 ) -> LoopNote:
@@ -327,6 +329,8 @@ def _note(
         mark=None if reason else 0,
         reason=reason,
         conflict=(clash.first.number, clash.second.number) if clash else None,
+        after=tuple(span.number for span in node.awaited_loops),
+        effect=node.effect.value,
     )
 
 

@@ -14,7 +14,8 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import columns, conversions
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
-from autopar.analysis.lowering.values import Axis, Unsupported, View
+from autopar.analysis.lowering.refusals import ContainerUse, NeededLater
+from autopar.analysis.lowering.values import Axis, View
 
 # Arrays that are larger than this on average are better compiled one by one, where they lie.
 _MOST_ELEMENTS = 1 << 15
@@ -28,9 +29,9 @@ def load(b: Builder, column: Column, place: Place) -> View:
     forms = inputs.inspect(conversions.forms_in, arrays)
     _, dtype, ndim, is_in_c_order = next(iter(forms))
     if len(forms) > 1 or not (kind_of_dtype(dtype) and is_in_c_order):
-        raise Unsupported("the arrays in a list are not all of one plain dtype, in C order")
+        raise ContainerUse("the arrays in a list are not all of one plain dtype, in C order")
     if not 1 <= ndim <= MAX_DIMENSIONS - len(shape):
-        raise Unsupported(f"a list holds arrays of {ndim} dimensions")
+        raise ContainerUse(f"a list holds arrays of {ndim} dimensions")
     elements = inputs.derive(conversions.end_to_end, arrays, forms, _MOST_ELEMENTS)
     share = len(inputs.sample_at(arrays)) / max(inputs.sample_at(elements).size, 1)
     cost = _NANOSECONDS_AN_ELEMENT + _NANOSECONDS_AN_ARRAY * share
@@ -67,7 +68,7 @@ def _close(b: Builder, copies: _Copies, program: ir.Program) -> list[str]:
     for touch in touches(program.body):
         sources = aliasing.sources(touch.owner)
         if isinstance(touch.statement, ir.Finish) and not sources.isdisjoint(copies):
-            raise Unsupported("an array from a list is needed after the compiled code")
+            raise NeededLater("an array from a list is needed after the compiled code")
         written |= sources if touch.writes else set()
     groups = {arrays: owner in written for owner, (arrays, _) in copies.items()}
     for path, given in inputs.native.items():

@@ -14,6 +14,7 @@ from autopar.analysis.kinds import PYTHON_KINDS
 from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     UNBOUND,
     Bound,
@@ -21,7 +22,6 @@ from autopar.analysis.lowering.values import (
     Host,
     Known,
     Scalar,
-    Unsupported,
     Value,
     python_bool,
 )
@@ -77,7 +77,7 @@ def is_plain(kind: type) -> bool:
 def is_field(kind: type, name: str) -> bool:
     """Whether the attribute is plain data, of the instance or else of its class."""
     if not is_plain(kind):
-        raise Unsupported(f"`.{name}` of a {kind.__name__} is computed by its class")
+        raise PythonObject(f"`.{name}` of a {kind.__name__} is computed by its class")
     found = _lookup(kind, name)
     return isinstance(found, MemberDescriptorType) or not hasattr(type(found), "__get__")
 
@@ -97,13 +97,13 @@ def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
         _guarded_lookup(b, kind, name)
         function = inputs.fetch(f"{home}.__func__", found.__func__, name)
         return function if type(found) is staticmethod else Bound(function, Known(kind))
-    raise Unsupported(f"`.{name}` of a {kind.__name__} is not compiled")
+    raise PythonObject(f"`.{name}` of a {kind.__name__} is not compiled")
 
 
 def sets_by_property(b: Builder, kind: type, receiver: Value, name: str, value: Value) -> bool:
     """Calls the setter if there is one. Otherwise makes sure that the assignment is a plain one."""
     if not isinstance(_guarded_lookup(b, kind, "__setattr__"), WrapperDescriptorType):
-        raise Unsupported(f"it assigns to `.{name}` of a {kind.__name__}, which its class watches")
+        raise PythonObject(f"it assigns to `.{name}` of a {kind.__name__}, which its class watches")
     found = _guarded_lookup(b, kind, name)
     if type(found) is property and found.fset:
         setter = b.inputs.fetch(f"{b.inputs.constant(found)}.fset", found.fset, name)
@@ -111,7 +111,7 @@ def sets_by_property(b: Builder, kind: type, receiver: Value, name: str, value: 
         return True
     has_slot = isinstance(found, MemberDescriptorType) and "__slots__" in vars(found.__objclass__)
     if not (has_slot or (kind.__dictoffset__ and not hasattr(type(found), "__get__"))):
-        raise Unsupported(f"it assigns to `.{name}` of a {kind.__name__}, which is no plain field")
+        raise PythonObject(f"it assigns to `.{name}` of a {kind.__name__}, which is no plain field")
     return False
 
 
@@ -128,7 +128,7 @@ def special(b: Builder, receiver: Value, name: str, *arguments: Value) -> Value 
         return None
     result = b.call(member(b, kind, receiver, name), arguments, {})
     if isinstance(result, Host) and result.sample is NotImplemented:
-        raise Unsupported(f"`{name}` of a {kind.__name__} gives NotImplemented")
+        raise PythonObject(f"`{name}` of a {kind.__name__} gives NotImplemented")
     return result
 
 

@@ -31,6 +31,7 @@ from autopar.analysis.lowering.layouts import (
     layout_of,
     widen,
 )
+from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     NONE,
     Choice,
@@ -38,7 +39,6 @@ from autopar.analysis.lowering.values import (
     Known,
     PathEnded,
     Retry,
-    Unsupported,
     Value,
     View,
 )
@@ -59,7 +59,7 @@ class Column:
 
     def then(self, step: Step, name: str | int = "") -> Column:
         if len(self.steps) >= _LONGEST_ROUTE:
-            raise Unsupported("it follows a chain of objects")
+            raise PythonObject("it follows a chain of objects")
         return Column(self.root, (*self.steps, (step, name)))
 
     @property
@@ -81,7 +81,7 @@ def root_of(b: Builder, column: Column) -> Host:
     if column.root not in b.outside.hosts and (host := b.outside.recalled(column.root)):
         b.outside.canonical(host)
     if column.root not in b.outside.hosts:
-        raise Unsupported("it uses a part of an input before the input itself")
+        raise PythonObject("it uses a part of an input before the input itself")
     return b.outside.hosts[column.root]
 
 

@@ -20,13 +20,13 @@ from autopar.analysis.lowering.containers.buffers import as_pythons, part_of
 from autopar.analysis.lowering.containers.outside import OPENERS
 from autopar.analysis.lowering.inputs import Path
 from autopar.analysis.lowering.library import method
+from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     Compound,
     Host,
     Indexed,
     Known,
     TupleValue,
-    Unsupported,
     Unusable,
     Value,
     View,
@@ -98,7 +98,7 @@ class _Pandas(Compound):
     def numbers(self, b: Builder) -> View:
         view = None if self.is_frame else part_of(b, self.host, _column, "column")
         if not isinstance(view, View):
-            raise Unsupported(f"{self.describe()} is no column of plain numbers")
+            raise PythonObject(f"{self.describe()} is no column of plain numbers")
         return view
 
     def cells(self, b: Builder, number: Callable[[Builder, View, Expr], Value]) -> Indexed:
@@ -116,7 +116,7 @@ class _Pandas(Compound):
 
     def require_plain_index(self, b: Builder) -> None:
         if not self.has_plain_index(b):
-            raise Unsupported(f"the index of {self.describe()} is not 0, 1, 2, ...")
+            raise PythonObject(f"the index of {self.describe()} is not 0, 1, 2, ...")
 
     def column(self, b: Builder, key: Value) -> Value:
         name, frame = key.object if isinstance(key, Known) else None, self.host.sample
@@ -243,7 +243,7 @@ def _dtype_of_rows(b: Builder, frame: _Pandas, find: Callable[[Any], Any]) -> np
     found = part_of(b, frame.host, find, "dtype")
     dtype = found.object if isinstance(found, Known) else None
     if not (isinstance(dtype, np.dtype) and (dtype.kind == "O" or kind_of_dtype(dtype))):
-        raise Unsupported("the rows of a DataFrame are of a dtype that is not compiled")
+        raise PythonObject("the rows of a DataFrame are of a dtype that is not compiled")
     return dtype
 
 

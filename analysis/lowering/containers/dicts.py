@@ -26,6 +26,7 @@ from autopar.analysis.lowering.containers.hashed import Hashed
 from autopar.analysis.lowering.containers.input_dicts import Settings, constant_key
 from autopar.analysis.lowering.containers.routines import EMPTY
 from autopar.analysis.lowering.library import function, method
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     NONE,
     AnyList,
@@ -38,7 +39,6 @@ from autopar.analysis.lowering.values import (
     Record,
     TupleValue,
     Unrolled,
-    Unsupported,
     Value,
     known,
     python_int,
@@ -293,7 +293,7 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
     has_keys = may_map and hasattr(classes.class_of(b, other), "keys")
     is_unordered = is_set and table.kind is not Counter
     if (is_mapping and table.kind in (set, Counter)) or is_unordered or has_keys:
-        raise Unsupported(f"it updates {table.describe()} from {source.describe()}")
+        raise ContainerUse(f"it updates {table.describe()} from {source.describe()}")
 
     def count(into: Hashed, item: Value) -> None:
         into.set_item(b, item, operators.binary(b, operator.add, into.get_item(b, item), known(1)))
@@ -360,5 +360,5 @@ def _most_common(b: Builder, table: Hashed, n: Value = NONE) -> Value:
 def _defaultdict(b: Builder, factory: Value, /) -> Value:
     b.require_callable(factory)
     if not isinstance(factory, Known | Host | Closure):
-        raise Unsupported(f"the factory of a defaultdict is {factory.describe()}")
+        raise ContainerUse(f"the factory of a defaultdict is {factory.describe()}")
     return hashed.new(b, defaultdict, factory)

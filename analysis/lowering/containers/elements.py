@@ -23,6 +23,7 @@ from autopar.analysis.lowering.containers import (
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.refusals import ContainerUse, MixedTypes, Unsupported
 from autopar.analysis.lowering.values import (
     ArrayValue,
     Bound,
@@ -35,7 +36,6 @@ from autopar.analysis.lowering.values import (
     Nesting,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -102,7 +102,7 @@ class Element(classes.Instance):
     def python_type(self, b: Builder) -> type:
         kind = columns.type_of(b, self.column)
         if kind is None:
-            raise Unsupported("it looks at the items of a container, which are of several types")
+            raise MixedTypes("it looks at the items of a container, which are of several types")
         return kind
 
     def opened(self, b: Builder) -> Value:
@@ -174,7 +174,7 @@ class Element(classes.Instance):
     def _entry(self, b: Builder, key: Value) -> Column:
         name = scalars.as_constant(b, key)
         if type(name) not in (str, int):
-            raise Unsupported(f"it indexes a dict from a container with {key.describe()}")
+            raise ContainerUse(f"it indexes a dict from a container with {key.describe()}")
         return self.column.then("entry", name)
 
     def _store(self, b: Builder, column: Column, value: Value) -> None:
@@ -182,7 +182,7 @@ class Element(classes.Instance):
         if isinstance(value, View) and value == load(b, column, _place(self)):
             return
         if not columns.store_number(b, column, _place(self), value):
-            raise Unsupported(f"it stores {value.describe()} in an object from a container")
+            raise ContainerUse(f"it stores {value.describe()} in an object from a container")
 
     def source(self, packer: Packer, number: Number) -> str:
         b = packer.b
@@ -206,7 +206,7 @@ class InputList(ListView):
         root = columns.root_of(b, self.column)
         if not self.column.steps and root.path in b.outside.extensions:
             if root.sample and ("counted", self.column) in b.lessons.facts:
-                raise Unsupported("it reads an input list to which it adds arrays")
+                raise ContainerUse("it reads an input list to which it adds arrays")
             b.outside.move_in(root)
         return columns.contents(b, self.column, _place(self))
 
@@ -249,7 +249,7 @@ class InputList(ListView):
         if len(self.column.steps) <= 1:
             b.outside.move_in(columns.root_of(b, self.column))
             b.learn(("rows", self.column.root))
-        raise Unsupported("it rearranges a list that lies deep inside an input")
+        raise ContainerUse("it rearranges a list that lies deep inside an input")
 
     def source(self, packer: Packer, number: Number) -> str:
         return Element(self.parts, self.column).source(packer, number)

@@ -15,10 +15,10 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.inputs import ADOPTERS, Inputs, Path
 from autopar.analysis.lowering.python_numbers import COMPARISONS
+from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     Scalar,
     Unrolled,
-    Unsupported,
     Value,
     known,
     python_int,
@@ -115,7 +115,7 @@ class Member(classes.Instance):
 
 def of_class(kind: Any, name: str) -> Member:
     if name not in kind.__members__:
-        raise Unsupported(f"`.{name}` of `{kind.__name__}` is not compiled")
+        raise PythonObject(f"`.{name}` of `{kind.__name__}` is not compiled")
     return Member.of(kind.__members__[name])
 
 

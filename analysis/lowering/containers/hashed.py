@@ -14,6 +14,7 @@ from autopar.analysis.lowering import control, iteration, lists, outcomes, scala
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import enums, routines, set_order, texts
 from autopar.analysis.lowering.containers.routines import EMPTY, run
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     NONE,
     Compound,
@@ -23,7 +24,6 @@ from autopar.analysis.lowering.values import (
     ListValue,
     Stream,
     TupleValue,
-    Unsupported,
     Value,
     known,
     python_int,
@@ -54,7 +54,7 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
         return key, scalars.as_index(b, key.as_number(b) or key.parts[0])
     number = scalars.as_scalar(b, key)
     if number.expr.kind.is_complex:
-        raise Unsupported("a key is a complex number")
+        raise ContainerUse("a key is a complex number")
     whole = b.read(cast(number.expr, Kind.I64))
     if not number.expr.kind.is_float:
         return key, whole
@@ -147,7 +147,7 @@ class Hashed(Compound):
     def remove(self, b: Builder, entry: Expr) -> None:
         slots, codes, keys, values, removed = self.lists
         if self.kind is set and self.integer(5) == TRUE:
-            raise Unsupported(_ORDER_IS_LOST)  # found at the end otherwise, after many attempts
+            raise ContainerUse(_ORDER_IS_LOST)  # found at the end otherwise, after many attempts
         for place in codes.items.places:
             b.learn(("removes", place))
         lists.put(b, codes, entry, known(EMPTY))
@@ -193,7 +193,7 @@ class Hashed(Compound):
         changed = len(b.changed)
         value = b.call(self.factory, [], {})
         if any(items.places & self.lists[1].items.places for items in b.changed[changed:]):
-            raise Unsupported("the factory of a defaultdict changes the dict")
+            raise ContainerUse("the factory of a defaultdict changes the dict")
         return value
 
     def set_item(self, b: Builder, key: Value, value: Value) -> None:
@@ -259,7 +259,7 @@ class Hashed(Compound):
         if self.kind is not set:
             return self.keys(b)
         if self.has_removals(b):
-            raise Unsupported("it relies on the order of a set from which it removes items")
+            raise ContainerUse("it relies on the order of a set from which it removes items")
         keys, is_given, order = self.lists[2], self.integer(5), lists.new(b, "order")
 
         def as_given() -> None:
@@ -283,7 +283,7 @@ class Hashed(Compound):
         b, (_, codes, keys, _, _) = packer.b, self.lists
         if self.kind is set:
             if self.has_removals(b):
-                raise Unsupported(_ORDER_IS_LOST)
+                raise ContainerUse(_ORDER_IS_LOST)
             return packer.source(keys)
         pairs = f"zip({packer.source(keys)}, {values or packer.source(self.lists[3])})"
         if not self.has_removals(b):

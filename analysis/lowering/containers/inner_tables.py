@@ -15,12 +15,12 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import columns, conversions, elements, hashed
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.library import method
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     NONE,
     Compound,
     Indexed,
     TupleValue,
-    Unsupported,
     Value,
     python_int,
 )
@@ -97,7 +97,7 @@ class InputDict(_Table):
 
         def require_unchanged(_: ir.Program) -> list[str]:
             if any(isinstance(c, Column) and c.parent == self.column for c in closings):
-                raise Unsupported("it changes a dict from a container that it also goes through")
+                raise ContainerUse("it changes a dict from a container that it also goes through")
             return []
 
         closings["unchanged", values] = require_unchanged

@@ -17,6 +17,7 @@ from autopar.analysis.lowering.containers.columns import Place
 from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.inputs import Path
 from autopar.analysis.lowering.library import method
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     NONE,
     Compound,
@@ -24,7 +25,6 @@ from autopar.analysis.lowering.values import (
     Known,
     PathEnded,
     Scalar,
-    Unsupported,
     Value,
 )
 
@@ -139,7 +139,7 @@ def _resident(b: Builder, host: Host) -> Resident:
 
     def hand_back(packer: Packer, is_changed: bool) -> None:
         if is_changed and kind is frozenset:
-            raise Unsupported("it changes a frozenset")
+            raise ContainerUse("it changes a frozenset")
         values = None
         if not is_set and (is_changed or rows):
             values = elements.hand_back_items(packer, table.lists[3], rows, is_changed)

@@ -18,9 +18,9 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function, method
+from autopar.analysis.lowering.refusals import TextWork
 from autopar.analysis.lowering.values import (
     Scalar,
-    Unsupported,
     Value,
     python_bool,
     python_int,
@@ -44,13 +44,13 @@ _LAST_ASCII, _LAST_CODE = 127, 0x10FFFF
 def _only_code(b: Builder, value: Value) -> Expr:
     def only(text: Spelled) -> Expr:
         if isinstance(text, Literal) and len(text.text) != 1:
-            raise Unsupported("a string is not one letter long")
+            raise TextWork("a string is not one letter long")
         b.replay_unless(op("eq", text.length(b), 1), "a string is not one letter long")
         return text.code(b, ZERO)
 
     opened = b.outside.opened(value)
     if not is_text(opened):
-        raise Unsupported(f"it needs a letter here, and has {value.describe()}")
+        raise TextWork(f"it needs a letter here, and has {value.describe()}")
     return with_spelling(b, opened, only)
 
 

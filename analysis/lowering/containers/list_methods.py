@@ -16,6 +16,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import routines, texts
 from autopar.analysis.lowering.containers.routines import run
 from autopar.analysis.lowering.library import FUNCTIONS, function, method, operator_rule
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     NONE,
     AnyList,
@@ -25,7 +26,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     known,
     python_bool,
@@ -38,7 +38,7 @@ _NO = known(False)
 def as_list(b: Builder, value: Value) -> AnyList:
     opened = b.outside.opened(value)
     if not isinstance(opened, AnyList) or opened.python_type(b) is not list:
-        raise Unsupported(f"it needs a list here, and has {value.describe()}")
+        raise ContainerUse(f"it needs a list here, and has {value.describe()}")
     return opened
 
 
@@ -154,7 +154,7 @@ def delete(b: Builder, items: AnyList, key: Value) -> None:
     if isinstance(key, SliceValue):
         start, step, count = indexing.slice_of(b, key, length)
         if step != ONE:
-            raise Unsupported("it deletes a slice with a step")
+            raise ContainerUse("it deletes a slice with a step")
     else:
         index = scalars.as_index(b, key)
         start = indexing.position(b, index, length, lambda *_: operator.delitem([0], 1))
@@ -170,7 +170,7 @@ def _orderable(b: Builder, key: Value) -> Value:
     if isinstance(key, Scalar):
         b.replay_unless(negate(is_nan(key.expr)), "NaN is sorted")
     elif not texts.is_text(key):
-        raise Unsupported(f"it sorts by {key.describe()}")
+        raise ContainerUse(f"it sorts by {key.describe()}")
     return key
 
 

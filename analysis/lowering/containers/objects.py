@@ -15,6 +15,7 @@ from autopar.analysis.lowering import library
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.outside import ITEMS
+from autopar.analysis.lowering.refusals import MixedTypes, PythonObject
 from autopar.analysis.lowering.values import (
     NONE,
     UNBOUND,
@@ -24,7 +25,6 @@ from autopar.analysis.lowering.values import (
     Maybe,
     Record,
     TupleValue,
-    Unsupported,
     Unusable,
     Value,
     parts_in,
@@ -41,7 +41,7 @@ def assigned_value(b: Builder, key: Key) -> Value | None:
     """What the region has put in an attribute or item, if anything."""
     value = b.env.get(key)
     if isinstance(value, Unusable):
-        raise Unsupported(f"`{key[1]}` has no one type: {value.reason}")
+        raise MixedTypes(f"`{key[1]}` has no one type: {value.reason}")
     if isinstance(value, Maybe) and value.absent is UNBOUND:
         b.replay_unless(value.present, f"`{key[1]}` has no value")
         return value.value
@@ -62,7 +62,7 @@ def host_attribute(b: Builder, owner: Host, name: str) -> Value:
 def set_host_attribute(b: Builder, owner: Host, name: str, value: Value) -> None:
     owner, inputs = b.outside.canonical(owner), b.inputs
     if isinstance(owner.sample, FunctionType) or not classes.is_plain(type(owner.sample)):
-        raise Unsupported(f"it assigns to `.{name}` of {owner.describe()}")
+        raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")
     if classes.sets_by_property(b, type(owner.sample), owner, name, value):
         return
     has_it = classes.has_own(owner.sample, name)
@@ -149,7 +149,7 @@ class _Draft(classes.Instance):
 
     def opened(self, b: Builder) -> Value:
         if not self.scope.is_shared:
-            raise Unsupported(f"a {self.kind.__name__} gives itself away while it is being made")
+            raise PythonObject(f"a {self.kind.__name__} gives itself away while it is being made")
         return self
 
     def attribute(self, b: Builder, name: str) -> Value:
@@ -170,7 +170,7 @@ def _bound(
     try:
         given = signature.bind(NONE, *arguments, **keywords).arguments
     except TypeError as mismatch:
-        raise Unsupported(f"the arguments do not suit `{kind.__name__}`: {mismatch}") from None
+        raise PythonObject(f"the arguments do not suit `{kind.__name__}`: {mismatch}") from None
     values = {}
     for name, parameter in list(signature.parameters.items())[1:]:
         declared = getattr(kind, "__dataclass_fields__", {}).get(name)
@@ -196,7 +196,7 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
     if dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>":
         values = _bound(b, kind, "__init__", arguments, keywords)
         if list(values) != [declared.name for declared in dataclasses.fields(kind)]:
-            raise Unsupported(f"the fields of `{kind.__name__}` are not its arguments")
+            raise PythonObject(f"the fields of `{kind.__name__}` are not its arguments")
         for name, value in values.items():
             if _is_frozen(kind) and classes.is_field(kind, name):
                 b.env[scope, name] = value
@@ -204,13 +204,13 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
                 draft.set_attribute(b, name, value)
         classes.special(b, draft, "__post_init__")
     elif b.call(classes.member(b, kind, draft, "__init__"), arguments, keywords) is not NONE:
-        raise Unsupported(f"`__init__` of a {kind.__name__} returns a value")
+        raise PythonObject(f"`__init__` of a {kind.__name__} returns a value")
     fields = {key[1]: value for key, value in b.env.items() if key[0] is scope}
     for value in fields.values():
         if isinstance(value, Unusable) or getattr(value, "absent", None) is UNBOUND:
-            raise Unsupported(f"the attributes of a {kind.__name__} depend on the path taken")
+            raise MixedTypes(f"the attributes of a {kind.__name__} depend on the path taken")
     if any(isinstance(part, _Draft) for value in fields.values() for part in parts_in(value)):
-        raise Unsupported(f"a {kind.__name__} refers to itself")
+        raise PythonObject(f"a {kind.__name__} refers to itself")
     b.env = {key: value for key, value in b.env.items() if key[0] is not scope}
     scope.is_shared = False
     return b.outside.note_made(Object(tuple(fields.values()), tuple(fields), kind))
@@ -237,7 +237,7 @@ library.FINDERS.append(_constructor_of)
 def _replace(b: Builder, original: TupleValue, /, **changes: Value) -> Value:
     names: tuple[str, ...] = getattr(original.kind, "_fields", ())
     if not names or not changes.keys() <= set(names):
-        raise Unsupported("this form of `_replace` is not compiled")
+        raise PythonObject("this form of `_replace` is not compiled")
     items = (changes.get(name, item) for name, item in zip(names, original.items, strict=True))
     return TupleValue(tuple(items), original.kind)
 

@@ -16,6 +16,7 @@ from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import conversions
 from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.refusals import ContainerUse, Unsupported
 from autopar.analysis.lowering.values import (
     UNBOUND,
     AnyList,
@@ -27,7 +28,6 @@ from autopar.analysis.lowering.values import (
     ListValue,
     Maybe,
     Record,
-    Unsupported,
     Value,
     parts_in,
 )
@@ -234,7 +234,7 @@ class Outside:
         try:
             inputs.derive(conversions.require_distinct, sum(groups.values()), *ordered)
         except Unsupported:
-            raise Unsupported(
+            raise ContainerUse(
                 "it changes a list or object that it also reaches another way"
             ) from None
 

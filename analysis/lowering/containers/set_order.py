@@ -12,10 +12,10 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import iteration, lists, scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers.routines import EMPTY, routine, run, truncate
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     ListValue,
     TupleValue,
-    Unsupported,
     Value,
     python_int,
 )
@@ -87,7 +87,7 @@ def _hash(b: Builder, key: Value) -> Expr:
         b.replay_unless(op("ne", code, -1), "a tuple has a reserved hash")
         return code
     if not scalars.is_integer(key, or_bool=True):
-        raise Unsupported(f"it relies on the order of a set that holds {key.describe()}")
+        raise ContainerUse(f"it relies on the order of a set that holds {key.describe()}")
     number = scalars.as_index(b, key)
     b.replay_unless(between(1 - _MODULUS, number, _MODULUS - 1), "a set holds a huge number")
     return b.read(select(op("eq", number, -1), integer(-2), number))
@@ -96,7 +96,7 @@ def _hash(b: Builder, key: Value) -> Expr:
 def arrange(b: Builder, keys: ListValue, order: ListValue) -> None:
     """Fills an empty list with the positions of the keys of a set that has only been added to."""
     if not _suits_this_python():
-        raise Unsupported("it relies on the order of a set")
+        raise ContainerUse("it relies on the order of a set")
     codes, table = lists.new(b, "hashes"), lists.new(b, "table")
     for items in (codes, table, order):
         lists.append(b, items, python_int(b.read(integer(0))))

@@ -15,6 +15,7 @@ from autopar.analysis.lowering import indexing, scalars, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers.outside import OPENERS
 from autopar.analysis.lowering.inputs import MAX_DIMENSIONS
+from autopar.analysis.lowering.refusals import ContainerUse
 from autopar.analysis.lowering.values import (
     Axis,
     Compound,
@@ -24,7 +25,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     SliceValue,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -64,7 +64,7 @@ class Structured(Compound):
         dtype, offset = self.dtype.fields[name][:2]
         kind, view = kind_of_dtype(dtype.base), self.view
         if kind is None:
-            raise Unsupported(f"the field `{name}` is of dtype {dtype}")
+            raise ContainerUse(f"the field `{name}` is of dtype {dtype}")
         if self.is_record and b.loop_depth:
             b.inputs.slowness = max(b.inputs.slowness, _SLOWNESS)
         inner = tuple(map(integer, dtype.shape))
@@ -133,7 +133,7 @@ class Structured(Compound):
             for name, item in zip(self.names, source.items, strict=True):
                 target.set_item(b, known(name), scalars.as_scalar(b, item))
         else:
-            raise Unsupported(f"it assigns {value.describe()} to {target.describe()}")
+            raise ContainerUse(f"it assigns {value.describe()} to {target.describe()}")
 
     def attribute(self, b: Builder, name: str) -> Value:
         if name == "shape" and not self.is_record:

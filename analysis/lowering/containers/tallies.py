@@ -21,6 +21,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import hashed
 from autopar.analysis.lowering.containers.hashed import Hashed
 from autopar.analysis.lowering.containers.routines import EMPTY
+from autopar.analysis.lowering.refusals import Unsupported
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
@@ -30,7 +31,6 @@ from autopar.analysis.lowering.values import (
     Scalar,
     Stream,
     TupleValue,
-    Unsupported,
     Value,
     Visit,
 )

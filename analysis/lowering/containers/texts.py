@@ -32,6 +32,7 @@ from autopar.analysis.lowering.containers.outside import OPENERS
 from autopar.analysis.lowering.inputs import Path
 from autopar.analysis.lowering.library import method, operator_rule
 from autopar.analysis.lowering.python_numbers import COMPARISONS
+from autopar.analysis.lowering.refusals import TextWork
 from autopar.analysis.lowering.values import (
     Choice,
     Compound,
@@ -39,7 +40,6 @@ from autopar.analysis.lowering.values import (
     Indexed,
     Known,
     SliceValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -128,7 +128,7 @@ class Text(Spelled):
             return super().get_item(b, key)
         start, step, count = indexing.slice_of(b, key, self.length(b))
         if step != ONE:
-            raise Unsupported("it slices a string with a step")
+            raise TextWork("it slices a string with a step")
         return self.part(start, count)
 
     def converted(self, b: Builder, other: Value) -> Compound | None:
@@ -321,7 +321,7 @@ def _if(b: Builder, condition: Expr, then: Callable[[], Expr]) -> Expr:
 
 def _equal(b: Builder, first: Spelled, second: Spelled) -> Expr:
     if first.kind is not second.kind:
-        raise Unsupported("it compares a string with bytes")
+        raise TextWork("it compares a string with bytes")
     is_as_long = op("eq", first.length(b), second.length(b))
     return _if(b, is_as_long, lambda: _matches_at(b, first, ZERO, second))
 
@@ -330,7 +330,7 @@ def _order(b: Builder, first: Spelled, second: Spelled) -> Expr:
     """Negative, zero or positive."""
     lengths = first.length(b), second.length(b)
     if first.kind is not second.kind:
-        raise Unsupported("it compares a string with bytes")
+        raise TextWork("it compares a string with bytes")
     if lengths == (ONE, ONE):
         return minus(first.code(b, ZERO), second.code(b, ZERO))
     decided = control.Meeting(b.scope, None)
@@ -378,7 +378,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
     def find(text: Spelled, part: Spelled) -> Expr:
         if text.kind is not part.kind:
-            raise Unsupported("it looks for a string in bytes, or for bytes in a string")
+            raise TextWork("it looks for a string in bytes, or for bytes in a string")
         if isinstance(text, Literal) and isinstance(part, Literal):
             return TRUE if operator.contains(text.text, part.text) else FALSE
         if (
@@ -396,7 +396,7 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
 
     wanted = b.outside.opened(item)
     if not is_text(wanted):
-        raise Unsupported(f"it looks for {item.describe()} in a string")
+        raise TextWork(f"it looks for {item.describe()} in a string")
     return with_spelling(b, container, lambda text: with_spelling(b, wanted, partial(find, text)))
 
 
@@ -418,14 +418,14 @@ def hashed(b: Builder, value: Value) -> Expr:
 def _has_end(is_start: bool, b: Builder, text: Text, end: Value, /) -> Value:
     def compute(part: Spelled) -> Expr:
         if part.kind is not text.kind:
-            raise Unsupported("it compares a string with bytes")
+            raise TextWork("it compares a string with bytes")
         spare = minus(text.length(b), part.length(b))
         start = ZERO if is_start else spare
         return _if(b, op("le", 0, spare), lambda: _matches_at(b, text, start, part))
 
     opened = b.outside.opened(end)
     if not is_text(opened):
-        raise Unsupported(f"it needs a string here, and has {end.describe()}")
+        raise TextWork(f"it needs a string here, and has {end.describe()}")
     return python_bool(with_spelling(b, opened, compute))
 
 

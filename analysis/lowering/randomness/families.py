@@ -20,7 +20,8 @@ from autopar.analysis.lowering.randomness import picks, seeding, sources
 from autopar.analysis.lowering.randomness.drawing import needs
 from autopar.analysis.lowering.randomness.seeding import POOL_WORDS, Pool, Seed
 from autopar.analysis.lowering.randomness.sources import Modern, Source, Spawner
-from autopar.analysis.lowering.values import Host, ListView, Unsupported, Value, View, python_int
+from autopar.analysis.lowering.refusals import RandomForm
+from autopar.analysis.lowering.values import Host, ListView, Value, View, python_int
 
 _NANOSECONDS_A_POOL = 150
 _MOST_CHILDREN = (1 << 32) - 1  # NumPy counts them in 32 bits
@@ -114,7 +115,7 @@ def _spawn_from_new(b: Builder, parent: Seed, /, n_children: Value) -> Value:
     match b.span.node:
         case ast.Call(ast.Attribute(making, "spawn")) if parent.made_by is making:
             return _children(b, parent, ZERO, scalars.as_index(b, n_children))
-    raise Unsupported("it spawns from a seed sequence that the same code made and kept")
+    raise RandomForm("it spawns from a seed sequence that the same code made and kept")
 
 
 @library.method(Spawner, "spawn")
@@ -138,11 +139,11 @@ def _spawn_generators(b: Builder, parent: Source, /, n_children: Value) -> Value
     inputs, engine = b.inputs, parent.engine
     given = next((host for host, value in inputs.lent.values() if value == parent), None)
     if given is None:
-        raise Unsupported("it spawns from a generator that is not an input")
+        raise RandomForm("it spawns from a generator that is not an input")
     sample = given.sample.bit_generator.seed_seq
     sequence = inputs.fetch(f"{given.path}.bit_generator.seed_seq", sample, "seeds")
     if not (isinstance(sequence, Host) and type(sample) is np.random.SeedSequence):
-        raise Unsupported("the generator has no plain seed sequence")
+        raise RandomForm("the generator has no plain seed sequence")
     seeds = _spawn_from_input(b, Spawner(sequence), n_children)
     shape = seeds.length(b), integer(engine.words)
     records = arrays.allocate(b, Kind.U64, shape, zeroed=True, name="generators")

@@ -23,6 +23,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.randomness import drawing
 from autopar.analysis.lowering.randomness.drawing import has_no_sign, is_positive, method
 from autopar.analysis.lowering.randomness.sources import Legacy, Modern, Source
+from autopar.analysis.lowering.refusals import RandomForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
@@ -30,7 +31,6 @@ from autopar.analysis.lowering.values import (
     Known,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -130,7 +130,7 @@ def parameter(b: Builder, value: Value, kind: Kind) -> Expr | ArrayValue:
         return scalars.as_float(b, value) if kind.is_float else scalars.as_index(b, value)
     array = elementwise.as_array(b, value)
     if not np.can_cast(array.kind.dtype, kind.dtype):
-        raise Unsupported(f"a parameter of a random draw is {array.describe()}")
+        raise RandomForm(f"a parameter of a random draw is {array.describe()}")
     converted = elementwise.converted(b, array, kind)
     return arrays.in_memory(b, converted, "parameter")
 
@@ -156,7 +156,7 @@ def _register(
         try:
             bound = signature.bind(*arguments, **keywords)
         except TypeError as mismatch:
-            raise Unsupported(f"this form of `{name}` is not compiled: {mismatch}") from None
+            raise RandomForm(f"this form of `{name}` is not compiled: {mismatch}") from None
         bound.apply_defaults()
         *values, shape = (v if isinstance(v, Value) else known(v) for v in bound.arguments.values())
         numbers = [
@@ -261,7 +261,7 @@ def _poisson(s: Sampler, lam: Any = 1.0) -> Expr:
 
 def require_shared_binomial(source: Source) -> None:
     if isinstance(source, Legacy) and not _SHARES_BINOMIAL:
-        raise Unsupported("RandomState's binomial draws are not compiled for this version of NumPy")
+        raise RandomForm("RandomState's binomial draws are not compiled for this version of NumPy")
 
 
 @_distribution(*BOTH)
@@ -381,12 +381,12 @@ def _typed(actions: dict[Kind, str]) -> library.Handler:
     ) -> Value:
         kind = scalars.as_kind(b, dtype)
         if kind not in actions:
-            raise Unsupported(f"it draws numbers of {kind.value}")
+            raise RandomForm(f"it draws numbers of {kind.value}")
         if out is NONE:
             return _as_python(sample(b, source, lambda s: s.draw(actions[kind]), (), size))
         is_plain = isinstance(out, View) and out.kind is kind and size is NONE
         if not (isinstance(out, View) and is_plain and views.is_dense(b, out, range(out.ndim))):
-            raise Unsupported("this `out` of a random draw is not compiled")
+            raise RandomForm("this `out` of a random draw is not compiled")
         arrays.fill(b, out, lambda _: drawing.draw(b, source, actions[kind]))
         b.epoch += 1
         return out

@@ -31,13 +31,13 @@ from autopar.analysis.lowering.randomness.numpy_distributions import (
 )
 from autopar.analysis.lowering.randomness.picks import Pick
 from autopar.analysis.lowering.randomness.sources import Legacy, Modern, Source
+from autopar.analysis.lowering.refusals import RandomForm
 from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Indices,
     Known,
     Scalar,
-    Unsupported,
     Value,
     View,
     known,
@@ -68,7 +68,7 @@ def _integers(
 ) -> Value:
     kind, excess = scalars.as_kind(b, dtype), int(not scalars.as_constant(b, endpoint))
     if not (kind.is_integer or kind is Kind.BOOL):
-        raise Unsupported(f"it draws integers of {kind.value}")
+        raise RandomForm(f"it draws integers of {kind.value}")
     low, high = (known(0), low) if high is NONE else (low, high)
     action = (
         "bit" if kind is Kind.BOOL else _method_of(source) + f"_{8 * kind.size}" * (kind.size < 4)
@@ -82,7 +82,7 @@ def _integers(
         end = parameter(b, high, Kind.I64)
     are_numbers = isinstance(first, Expr) and isinstance(end, Expr)
     if kind.size < 4 and not are_numbers:
-        raise Unsupported(f"it draws integers of {kind.value} between arrays of bounds")
+        raise RandomForm(f"it draws integers of {kind.value} between arrays of bounds")
 
     def between(s: Sampler, least: Expr, bound: Expr) -> Expr:
         last = bound if is_vast else op("sub", bound, excess)
@@ -139,12 +139,12 @@ def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
 def _permutation(b: Builder, source: Source, /, x: Value) -> View:
     if isinstance(x, Scalar):
         if not scalars.is_integer(x) or np.uint64 in x.types:
-            raise Unsupported(f"it permutes {x.describe()}")
+            raise RandomForm(f"it permutes {x.describe()}")
         items = picks.positions(b, b.op("max", scalars.as_index(b, x), 0))
     else:
         array = elementwise.as_array(b, x)
         if not views.is_in_c_order(array):
-            raise Unsupported("it permutes the rows of an array that is not in C order")
+            raise RandomForm("it permutes the rows of an array that is not in C order")
         items = arrays.copy(b, array, range(array.ndim))
     picks.shuffle(b, items, _picker(b, source, "masked"))
     return items
@@ -165,7 +165,7 @@ def _choice(
     a = scalars.present(b, a)
     items = None if isinstance(a, Scalar) else arrays.in_memory(b, elementwise.as_array(b, a))
     if items and items.ndim > 1 and isinstance(source, Legacy):
-        raise Unsupported("RandomState chooses from one dimension only")
+        raise RandomForm("RandomState chooses from one dimension only")
     count = items.shape[0] if items else scalars.as_index(b, a)
     shape = [] if size is NONE else drawing.shape_of(b, size)
     needs(b, op("lt", 0, count))

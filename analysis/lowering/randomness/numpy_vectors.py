@@ -18,10 +18,10 @@ from autopar.analysis.lowering.randomness.numpy_distributions import (
     require_shared_binomial,
 )
 from autopar.analysis.lowering.randomness.sources import Modern, Source
+from autopar.analysis.lowering.refusals import RandomForm
 from autopar.analysis.lowering.values import (
     NONE,
     Indices,
-    Unsupported,
     Value,
     View,
     known,
@@ -37,7 +37,7 @@ _SMALL_CONCENTRATION = 0.1  # if all are below this, Generator breaks a stick in
 def _vector(b: Builder, given: Value) -> View:
     numbers = parameter(b, given, Kind.F64)
     if not isinstance(numbers, View) or numbers.ndim != 1:
-        raise Unsupported(f"a random draw needs a vector, and has {given.describe()}")
+        raise RandomForm(f"a random draw needs a vector, and has {given.describe()}")
     needs(b, op("lt", 0, numbers.shape[0]))
     return numbers
 

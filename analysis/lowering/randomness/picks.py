@@ -9,11 +9,11 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import access, arrays, control, iteration, scalars, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.refusals import RandomForm
 from autopar.analysis.lowering.values import (
     AnyList,
     ArrayValue,
     Indices,
-    Unsupported,
     Value,
     View,
     known,
@@ -42,7 +42,7 @@ def positions(b: Builder, count: Expr) -> View:
 def shuffle(b: Builder, items: Value, pick: Picker, *, kept: Expr = ONE) -> None:
     """Fisher and Yates's, from the end down to the first few positions, which are `kept`."""
     if not isinstance(b.outside.opened(items), View | AnyList):
-        raise Unsupported(f"it shuffles {items.describe()}")
+        raise RandomForm(f"it shuffles {items.describe()}")
     count = iteration.length(b, items)
 
     def step(done: Expr) -> None:

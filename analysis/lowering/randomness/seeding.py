@@ -26,6 +26,7 @@ from autopar.analysis.lowering.randomness.sources import (
     require_known,
     source_of,
 )
+from autopar.analysis.lowering.refusals import LeftToLibrary, RandomForm
 from autopar.analysis.lowering.values import (
     NONE,
     Host,
@@ -33,7 +34,6 @@ from autopar.analysis.lowering.values import (
     Method,
     Scalar,
     TupleValue,
-    Unsupported,
     Value,
 )
 
@@ -89,13 +89,13 @@ def numbers_of(b: Builder, seed: Value) -> tuple[Expr, ...]:
                 for k in range(0, count * _WORD_BITS, _WORD_BITS)
             )
             return tuple(scalars.as_index(b, word) for word in words)
-    raise Unsupported(f"it seeds a generator with {seed.describe()}")
+    raise RandomForm(f"it seeds a generator with {seed.describe()}")
 
 
 def _require_inner(b: Builder) -> None:
     """What is made at the top of a function mostly outlives the region, and costs little."""
     if not (b.loop_depth or b.scope.caller):
-        raise Unsupported("outside a loop, generators are made and seeded in CPython")
+        raise LeftToLibrary("outside a loop, generators are made and seeded in CPython")
 
 
 def _new(b: Builder, kind: type[Source], engine: Engine) -> Source:
@@ -108,7 +108,7 @@ def _new(b: Builder, kind: type[Source], engine: Engine) -> Source:
 @library.takes_sequences
 def _seed_sequence(b: Builder, entropy: Value, *, spawn_key: Value = TupleValue(())) -> Seed:
     if not isinstance(spawn_key, TupleValue):
-        raise Unsupported(f"a spawn key is {spawn_key.describe()}")
+        raise RandomForm(f"a spawn key is {spawn_key.describe()}")
     return Seed(numbers_of(b, entropy), numbers_of(b, spawn_key), b.span.node)
 
 
@@ -121,7 +121,7 @@ def _seeded(kind: type[Source], engine: Engine, b: Builder, seed: Value) -> Sour
 def require_usual_pool(b: Builder, sequence: Host) -> None:
     b.inputs.guard(f"{sequence.path}.pool_size == {sequence.sample.pool_size}")
     if sequence.sample.pool_size != POOL_WORDS:
-        raise Unsupported("a seed sequence has a pool of an unusual size")
+        raise RandomForm("a seed sequence has a pool of an unusual size")
 
 
 def sow(b: Builder, source: Source, seed: Value) -> None:
@@ -149,7 +149,7 @@ for _engine in draws.ENGINES.values():
 @library.function(np.random.Generator)
 def _generator(b: Builder, bit_generator: Value) -> Value:
     if not isinstance(bit_generator, BitGenerator):
-        raise Unsupported(f"it makes a generator from {bit_generator.describe()}")
+        raise RandomForm(f"it makes a generator from {bit_generator.describe()}")
     return Modern(bit_generator.parts, bit_generator.engine)
 
 
@@ -167,7 +167,7 @@ def _default_rng(b: Builder, seed: Value) -> Value:
 def _reseed_legacy(b: Builder, source: Source, /, seed: Value) -> Value:
     _require_inner(b)
     if source.engine is not draws.MT19937 or not scalars.is_integer(seed):
-        raise Unsupported(f"it seeds a generator with {seed.describe()}")
+        raise RandomForm(f"it seeds a generator with {seed.describe()}")
     number = scalars.as_index(b, seed)
     needs(b, between(0, number, 0xFFFF_FFFF))
     draw(b, source, "seed_word", number)
@@ -194,7 +194,7 @@ def _random_state(b: Builder, seed: Value) -> Value:
 def _reseed_standard(b: Builder, source: Source, /, a: Value) -> Value:
     _require_inner(b)
     if not (isinstance(a, Scalar) and a.types == (int,)):
-        raise Unsupported(f"it seeds a generator with {a.describe()}")
+        raise RandomForm(f"it seeds a generator with {a.describe()}")
     # The least integer is its own negation, and right if it is read as unsigned.
     draw(b, source, "seed_words", op("abs", scalars.as_index(b, a)))
     return NONE

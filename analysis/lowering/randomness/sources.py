@@ -14,7 +14,8 @@ import numpy as np
 from autopar.analysis import distributions, generator_states, known_draws
 from autopar.analysis.draws import Engine
 from autopar.analysis.ir import Array
-from autopar.analysis.lowering.values import Compound, Host, Method, Unsupported, Value, View
+from autopar.analysis.lowering.refusals import RandomForm
+from autopar.analysis.lowering.values import Compound, Host, Method, Value, View
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.inputs import Inputs
@@ -81,9 +82,9 @@ def is_method_of_generator(thing: Any) -> bool:
 
 def require_known(library: type, name: str) -> None:
     if library is not random.Random and not distributions.addresses():
-        raise Unsupported("this build of NumPy does not export its random routines")
+        raise RandomForm("this build of NumPy does not export its random routines")
     if not known_draws.is_as_known(library, name):
-        raise Unsupported(f"`{name}` does not draw here as it does in the versions that are known")
+        raise RandomForm(f"`{name}` does not draw here as it does in the versions that are known")
 
 
 def adopt_method(inputs: Inputs, path: str, method: Any) -> Value:
@@ -94,7 +95,7 @@ def adopt_method(inputs: Inputs, path: str, method: Any) -> Value:
         inputs.guard(f"{path}.__func__ is {inputs.constant(method.__func__)}")
         is_own = library is not random.Random or method.__func__.__module__ == "random"
         if not is_own or method.__func__ is not getattr(library, name, None):
-            raise Unsupported(f"`{name}` is not the generator's own method")
+            raise RandomForm(f"`{name}` is not the generator's own method")
     else:
         inputs.guard(f"{path}.__name__ == {name!r}")
     generator = inputs.fetch(f"{path}.__self__", method.__self__, "generator")
@@ -124,7 +125,7 @@ def _guarded(inputs: Inputs, test: Callable[..., _Result], *given: Host) -> _Res
 
 def _require_compiled(form: tuple[type[Source], Engine] | None) -> tuple[type[Source], Engine]:
     if form is None:
-        raise Unsupported("a generator is of an unusual kind, or has had its methods replaced")
+        raise RandomForm("a generator is of an unusual kind, or has had its methods replaced")
     require_known(random.Random if form[0] is Standard else np.random.Generator, form[1].name)
     return form
 
@@ -151,7 +152,7 @@ def _require_apart(inputs: Inputs, given: Host) -> None:
     if (others or not is_generator(given.sample)) and not _guarded(
         inputs, _are_apart, given, *others
     ):
-        raise Unsupported("two generators share a stream in a way that is not compiled")
+        raise RandomForm("two generators share a stream in a way that is not compiled")
 
 
 def source_of(inputs: Inputs, generator: Host) -> Source:

@@ -25,6 +25,7 @@ from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.randomness import picks
 from autopar.analysis.lowering.randomness.drawing import draw, is_positive, method, needs
 from autopar.analysis.lowering.randomness.sources import Source, Standard
+from autopar.analysis.lowering.refusals import RandomForm
 from autopar.analysis.lowering.values import (
     NONE,
     AnyList,
@@ -35,7 +36,6 @@ from autopar.analysis.lowering.values import (
     Masked,
     RangeValue,
     TupleValue,
-    Unsupported,
     Value,
     View,
     known,
@@ -51,7 +51,7 @@ def _real(b: Builder, value: Value) -> Expr:
     """A parameter for which arithmetic with a float gives a plain float."""
     number = scalars.as_scalar(b, value)
     if not set(number.types) <= PYTHON_KINDS.keys():
-        raise Unsupported(f"a parameter of a random draw is {number.describe()}")
+        raise RandomForm(f"a parameter of a random draw is {number.describe()}")
     return scalars.as_float(b, number)
 
 
@@ -174,7 +174,7 @@ def _randrange(
     b: Builder, source: Source, /, start: Value, stop: Value = NONE, step: Value | None = None
 ) -> Value:
     if stop is NONE and step:
-        raise Unsupported("`randrange` has a step but no stop")
+        raise RandomForm("`randrange` has a step but no stop")
     first, end = (ZERO, start) if stop is NONE else (scalars.as_index(b, start), stop)
     stride = scalars.as_index(b, step) if step else ONE
     needs(b, op("ne", stride, 0))
@@ -193,7 +193,7 @@ def _sequence(b: Builder, items: Value) -> tuple[Expr, Callable[[Expr], Value]]:
     """The length of a sequence, and its item at any position."""
     items = arrays.settle(b, scalars.present(b, items))
     if isinstance(items, Host) and type(items.sample) is dict:
-        raise Unsupported("it draws from a dict")
+        raise RandomForm("it draws from a dict")
     count = iteration.length(b, items)
     return count, lambda position: access.get_item(b, items, python_int(position))
 
@@ -212,7 +212,7 @@ def _without_its_list(b: Builder, items: Value) -> Value:
 @method(Standard, "choice")
 def _choice(b: Builder, source: Source, /, seq: Value) -> Value:
     if isinstance(seq, ArrayValue | Masked) and sys.version_info < (3, 11, 2):
-        raise Unsupported("this Python's `choice` tests the truth of an array")
+        raise RandomForm("this Python's `choice` tests the truth of an array")
     count, item = _sequence(b, _without_its_list(b, seq))
     needs(b, op("lt", 0, count))
     return item(_below(b, source, count))
@@ -222,7 +222,7 @@ def _choice(b: Builder, source: Source, /, seq: Value) -> Value:
 def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
     items = arrays.settle(b, scalars.present(b, x))
     if isinstance(items, View) and items.ndim > 1:
-        raise Unsupported("`random.shuffle` overwrites rows of an array")
+        raise RandomForm("`random.shuffle` overwrites rows of an array")
     picks.shuffle(b, items, lambda last: _below(b, source, plus(last, 1)))
     return NONE
 
@@ -260,7 +260,7 @@ def _totals(b: Builder, weights: Value, cum_weights: Value, count: Expr) -> View
         return None
     array = elementwise.as_array(b, given[0]) if len(given) == 1 else None
     if array is None or array.ndim != 1 or array.kind not in (Kind.I64, Kind.F64):
-        raise Unsupported("the weights of `choices` are not one sequence of ints or floats")
+        raise RandomForm("the weights of `choices` are not one sequence of ints or floats")
     elementwise.require_equal(b, array.shape[0], count)
     numbers = arrays.in_memory(b, elementwise.converted(b, array, Kind.F64))
     totals = numbers if weights is NONE else picks.running_totals(b, numbers)
@@ -278,7 +278,7 @@ def _totals(b: Builder, weights: Value, cum_weights: Value, count: Expr) -> View
 def _sample(b: Builder, source: Source, /, population: Value, k: Value) -> Value:
     is_listed = isinstance(population, Host) and type(population.sample) in (list, tuple)
     if not (is_listed or isinstance(population, AnyList | TupleValue | RangeValue)):
-        raise Unsupported(f"it samples from {population.describe()}")
+        raise RandomForm(f"it samples from {population.describe()}")
     (count, item), wanted = _sequence(b, population), scalars.as_index(b, k)
     needs(b, between(0, wanted, 1 << 31), op("le", wanted, count))
     chosen = arrays.allocate(b, Kind.I64, [wanted], name="chosen")

@@ -13,10 +13,10 @@ from autopar.analysis.lowering.randomness import picks
 from autopar.analysis.lowering.randomness.drawing import draw, needs
 from autopar.analysis.lowering.randomness.picks import Pick
 from autopar.analysis.lowering.randomness.sources import Source
+from autopar.analysis.lowering.refusals import RandomForm
 from autopar.analysis.lowering.values import (
     Indices,
     Scalar,
-    Unsupported,
     Value,
     View,
     known,
@@ -34,7 +34,7 @@ _Shares = Callable[[Expr], Expr]
 def _weights(b: Builder, count: Expr, p: Value) -> View:
     given = None if isinstance(p, Scalar) else elementwise.as_array(b, p)
     if given is None or given.ndim != 1 or given.kind is not Kind.F64:
-        raise Unsupported("the probabilities of a choice are not a vector of float64")
+        raise RandomForm("the probabilities of a choice are not a vector of float64")
     weights = arrays.in_memory(b, given)
     elementwise.require_equal(b, weights.shape[0], count)
     needs(b, op("lt", count, 1 << 24))

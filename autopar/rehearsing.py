@@ -1,4 +1,4 @@
-"""Makes the one call from which `tune` learns what a function's kernels are given."""
+"""Calls a function on copies of its arguments, for `tune` and `autopar explain --verify`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import asyncio
 import contextvars
 import copy
 import inspect
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import MethodType
@@ -20,20 +19,28 @@ from autopar.tuning.snapshots import Copies
 def call_on_copies(
     function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> None:
-    """A generator or a coroutine is run to its end."""
     if isinstance(function, MethodType):
-        return call_on_copies(function.__func__, (function.__self__, *arguments), keywords)
-    values = [*arguments, *keywords.values()]
+        arguments, function = (function.__self__, *arguments), function.__func__
+    arguments, keywords = copies_of(arguments, keywords)
+    run_to_the_end(function(*arguments, **keywords))
+
+
+def copies_of(
+    arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    values, count = [*arguments, *keywords.values()], len(arguments)
     # `deepcopy` would pack a strided view, and part two that overlap.
     arrays = list(_arrays_in(values, set()))
     memo = dict(zip(map(id, arrays), Copies(arrays).detach(), strict=True))
     values = [_copied(value, memo) for value in values]
-    count = len(arguments)
-    result = function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+    return values[:count], dict(zip(keywords, values[count:], strict=True))
+
+
+def run_to_the_end(result: Any) -> Any:
+    """What a coroutine returns, or the items of a generator. Any other result is given back."""
     if inspect.isgenerator(result):
-        deque(result, maxlen=0)
-    elif inspect.iscoroutine(result) or inspect.isasyncgen(result):
-        _run(result)
+        return list(result)
+    return _run(result) if inspect.iscoroutine(result) or inspect.isasyncgen(result) else result
 
 
 def _arrays_in(things: Any, seen: set[int]) -> Iterator[Any]:
@@ -64,13 +71,11 @@ def _copied(value: Any, memo: dict[int, Any], depth: int = 0) -> Any:
     return value
 
 
-def _run(awaited: Any) -> None:
+def _run(awaited: Any) -> Any:
+    box = []  # as `asyncio.run` may take the repr of a large result
+
     async def to_the_end() -> None:
-        if inspect.iscoroutine(awaited):
-            await awaited
-        else:
-            async for _ in awaited:
-                pass
+        box.append(await awaited if inspect.iscoroutine(awaited) else [x async for x in awaited])
 
     try:
         asyncio.get_running_loop()
@@ -79,5 +84,6 @@ def _run(awaited: Any) -> None:
     else:  # as in a notebook
         with ThreadPoolExecutor(1) as executor:
             executor.submit(contextvars.copy_context().run, asyncio.run, to_the_end()).result()
-        return
+        return box[0]
     asyncio.run(to_the_end())
+    return box[0]

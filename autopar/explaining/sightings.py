@@ -9,7 +9,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from autopar.analysis.names import Scope, walk_scope
-from autopar.outline import Place, header_of, own_loops, place_of, reading_order, statement_around
+from autopar.explaining.outline import (
+    Place,
+    header_of,
+    own_loops,
+    place_of,
+    reading_order,
+    statement_around,
+)
 
 if TYPE_CHECKING:
     from autopar.analysis.ir import Span
@@ -32,6 +39,16 @@ class Sighting:
     was_threaded: bool = False
     seconds: float = 0.0  # of the whole nest, on its outermost loop only
     fused_into: Place | None = None
+
+    @property
+    def after(self) -> list[Place]:
+        """The loops that it must wait for. Those of NumPy are told by their statements."""
+        notes = (
+            {note.span: note for note in self.variant.kernel.loops} if self.variant.kernel else {}
+        )
+        numbers = self.note.after if self.note else ()
+        places = (_loop_at(self.variant.spans[n], notes[n]) for n in numbers if n in notes)
+        return [place for place in dict.fromkeys(places) if place != self.place]
 
 
 class Sightings:

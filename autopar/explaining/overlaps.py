@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from autopar.outline import Place
+from autopar.analysis.reasons import NO_REASON, Code
+from autopar.explaining.outline import Place
+from autopar.explaining.records import LoopRecord, Quote, RegionRecord, Target
 from autopar.overlap.sites import OverlapSite
-from autopar.records import LoopRecord, Quote, RegionRecord, Target
 
 _TARGETS: dict[str, Target] = {"asyncio": "asyncio", "cluster": "cluster"}
 
@@ -31,7 +32,7 @@ def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
             r.file == place.file and r.lines[0] <= place.line <= r.lines[1] for r in regions
         )
         if site.where or not is_inside:
-            regions += _straight_line(site, place)
+            regions.append(_straight_line(site, place))
         return
     for position, region in enumerate(regions):
         for depth, loop in enumerate(region.loops):
@@ -47,24 +48,19 @@ def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
             return
 
 
-def _straight_line(site: OverlapSite, place: Place) -> list[RegionRecord]:
+def _straight_line(site: OverlapSite, place: Place) -> RegionRecord:
     last = site.stretch.statements[-1]
     lines = place.line, last.end_lineno or last.lineno
     blank = LoopRecord(
-        place.file, *place.start, place.text, "expression", 0, "awaits", "python", ""
+        place.file, *place.start, place.text, "expression", 0, "awaits", "python", NO_REASON
     )
     loop, name = _told(blank, site), place.source.code.co_qualname
-    region = RegionRecord(
-        name, place.file, lines, "", "python", False, "", site.declined, 0.0, 0, "", (loop,)
-    )
-    return [_led_by(region, loop, site)]
+    return _led_by(RegionRecord(name, place.file, lines, (loop,), loop, site.declined), loop, site)
 
 
 def _told(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
     if not site.where:
-        place = site.cause and Place.of(site.scope.source, site.cause.node)
-        cause = Quote(place.file, place.line, place.text) if place else loop.cause
-        return replace(loop, reason=site.reason, cause=cause)
+        return _declined(loop, site)
     widths = Counter(site.colors.values())
     pattern = "pipeline" if len(widths) > 1 and site.stretch.repeats else "calls"
     if site.where == "asyncio":
@@ -77,22 +73,28 @@ def _told(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
         target=_TARGETS.get(site.where, "python"),
         parallel=True,
         color=0 if site.stretch.repeats else widths.most_common(1)[0][0],
-        reason="; ".join(site.notes),
+        reason=Code.CALL_ORDER("; ".join(site.notes)) if site.notes else NO_REASON,
         cause=None,
+        effect="await" if site.stretch.is_awaited else "opaque",
     )
+
+
+def _declined(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
+    cause = Quote.of(Place.of(site.scope.source, site.cause.node)) if site.cause else loop.cause
+    return replace(loop, reason=site.reason, cause=cause)
 
 
 def _led_by(region: RegionRecord, loop: LoopRecord, site: OverlapSite) -> RegionRecord:
-    region = replace(
-        region, pattern=loop.pattern, target=loop.target, parallel=loop.parallel, reason=loop.reason
-    )
     if not site.where:
-        return region
+        return replace(region, leader=loop)
     declined = site.declined if site.stretch.repeats else 0
     return replace(
         region,
+        leader=loop,
         calls=site.runs,
         seconds=site.seconds,
         python_calls=declined,
-        python_reason=site.reason if declined else "",
+        fallback=_declined(loop, site) if declined else None,
+        python_seconds=0.0,
+        is_estimate=False,
     )

@@ -8,19 +8,32 @@ from dataclasses import replace
 from types import FunctionType
 from typing import TYPE_CHECKING
 
+from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.analysis.source import NO_SOURCE, FunctionSource, why_no_source
 from autopar.decorator import Program
+from autopar.explaining.outline import (
+    Place,
+    handover,
+    loops_around,
+    loops_in,
+    place_of,
+    reading_order,
+    whole,
+)
+from autopar.explaining.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
+from autopar.explaining.savings import Saving, savings_of
+from autopar.explaining.sightings import Sighting, Sightings
 from autopar.options import Options, default_threads
-from autopar.outline import Place, handover, loops_around, loops_in, place_of, reading_order, whole
-from autopar.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
 from autopar.registry import MOST_COPIES, MOST_FAMILIES
-from autopar.sightings import Sighting, Sightings
+from autopar.tuning.courses import courses_of
 
 if TYPE_CHECKING:
     from autopar.variants import Variant
 
-_NOT_RUN = "not run yet"
-_DISABLED = "AUTOPAR_DISABLE is set"
+_NOT_RUN = Code.NOT_RUN("not run yet")
+_DISABLED = Code.OPTION("AUTOPAR_DISABLE is set")
+_COULD = "it could be spread over threads, but"
+_LEAST_SHARE_OF_GUESS = 0.01
 
 
 def findings_of(program: Program) -> Findings:
@@ -32,17 +45,17 @@ def findings_of(program: Program) -> Findings:
         why = why_no_source(function) if isinstance(function, FunctionType) else ""
         cause = "Its source is not available" if why in ("", NO_SOURCE) else f"It {why}"
         notice = f"{cause}, so it runs in CPython as it is."
-        return Findings(name, options, notice, (), ())
+        return Findings(name, options, notice)
     if program.is_closed:
         notice = (
             f"It has made way for newer functions, as autopar keeps {MOST_COPIES} loadings of one "
             f"def and {MOST_FAMILIES:,} in all, so it runs in CPython as it is."
         )
-        return Findings(name, options, notice, (), ())
+        return Findings(name, options, notice)
     survey = _Survey(program, program.source)
     regions = survey.regions()
     if program.overlaps:
-        from autopar.overlap.telling import with_overlaps
+        from autopar.explaining.overlaps import with_overlaps
 
         regions = with_overlaps(regions, program.overlaps)
     notice = ""
@@ -53,7 +66,8 @@ def findings_of(program: Program) -> Findings:
     elif not regions:
         so_far = "" if survey.seen.has_run or not program.sites else " It has not run yet."
         notice = f"No loop or array computation was found.{so_far}"
-    return Findings(name, options, notice, regions, survey.excerpts(regions))
+    courses = (course for source in survey.sources for course in courses_of(source))
+    return Findings(name, options, notice, regions, survey.excerpts(regions), tuple(courses))
 
 
 def _why_left_to_numba(program: Program) -> str:
@@ -77,24 +91,29 @@ class _Survey:
         self._nests: dict[Place, dict[Place, tuple[int, list[Sighting]]]] = defaultdict(dict)
         others = [place.source for place in self.seen.variants_at]
         others += [sighting.place.source for sighting in self.seen.native]
-        self._sources = list(dict.fromkeys([source, *others]))
+        self.sources = list(dict.fromkeys([source, *others]))
         for sighting in self.seen.native:
             self._add_native(sighting)
         self._native = {sighting.place for sighting in self.seen.native}
-        written = [loop for source in self._sources for loop in loops_in(source)]
+        written = [loop for source in self.sources for loop in loops_in(source)]
         for place in sorted({*written, *self.seen.variants_at}, key=reading_order):
             if place not in self._native and place not in self.seen.compiled:
                 self._add_interpreted(place)
+        self._kernels = list(dict.fromkeys(sighting.variant for sighting in self.seen.native))
+        self._savings: dict[Place, dict[Variant, list[Saving]]] = defaultdict(dict)
+        for variant in self._kernels:
+            for saving in savings_of(variant):
+                self._add_saving(variant, saving)
 
     def regions(self) -> tuple[RegionRecord, ...]:
         def order(outermost: Place) -> tuple[object, ...]:
-            return self._sources.index(outermost.source), reading_order(outermost)
+            return self.sources.index(outermost.source), reading_order(outermost)
 
         return tuple(self._region(outermost) for outermost in sorted(self._nests, key=order))
 
     def excerpts(self, regions: Sequence[RegionRecord]) -> tuple[Excerpt, ...]:
         lines = {(loop.file, loop.line) for region in regions for loop in region.loops}
-        root, *helpers = map(whole, self._sources)
+        root, *helpers = map(whole, self.sources)
         shown = [root]
         for helper in sorted(helpers, key=reading_order):
             has_loops = any(
@@ -117,32 +136,72 @@ class _Survey:
         outermost = next((loop for loop in chain if loop in self._nests), chain[0])
         self._nests[outermost][place] = len(chain) - 1 - chain.index(outermost), []
 
+    def _add_saving(self, variant: Variant, saving: Saving) -> None:
+        """A statement that has no loop left counts for the nest that computes its elements."""
+        notes = {
+            outermost: [
+                s.note for s in self._copies_in(outermost) if s.variant is variant and s.note
+            ]
+            for outermost in sorted(self._nests, key=reading_order)
+        }
+        own = [outermost for outermost in notes if notes[outermost]]
+        holders = (o for place in saving.route for o in own if o.holds(place))
+        hosts = (o for o in own if any(saving.spans.intersection(n.computes) for n in notes[o]))
+        later = (o for o in own if reading_order(o) > reading_order(saving.route[0]))
+        for outermost in [*holders, *hosts, *later, *own][:1]:
+            self._savings[outermost].setdefault(variant, []).append(saving)
+
+    def _copies_in(self, outermost: Place) -> list[Sighting]:
+        return [sighting for _, copies in self._nests[outermost].values() for sighting in copies]
+
     def _region(self, outermost: Place) -> RegionRecord:
         nest = self._nests[outermost]
         places = sorted(nest, key=lambda p: (p != outermost, *self._position(p, nest[p][1])))
         loops = [self._loop(place, *nest[place]) for place in places]
-        copies = [sighting for place in places for sighting in nest[place][1]]
-        variants = self.seen.variants_at.get(outermost, [])
+        copies, variants = self._copies_in(outermost), self.seen.variants_at.get(outermost, [])
         python_calls = sum(variant.python_calls for variant in variants)
-        refusal = _most_telling(variants)
-        leader = loops[0]
-        if copies:
-            best = max(copies, key=_promise)
-            leader = loops[places.index(best.place)]
-        return RegionRecord(
+        guess = self._guessed_python_seconds(outermost)
+        region = RegionRecord(
             function=outermost.source.code.co_qualname,
             file=outermost.file,
             lines=(outermost.line, outermost.last_line),
-            pattern=leader.pattern,
-            target=leader.target,
-            parallel=leader.parallel,
-            reason=leader.reason,
-            calls=_native_calls(nest[outermost][1]) if copies else python_calls,
-            seconds=sum((sighting.seconds for sighting in copies), 0.0),
-            python_calls=python_calls,
-            python_reason=refusal.reason if refusal else "",
             loops=tuple(loops),
+            leader=loops[0],
+            calls=python_calls,
+            python_calls=python_calls,
+            python_seconds=guess,
+            is_estimate=guess > 0,
         )
+        if not copies:
+            return region
+        best = max(copies, key=_promise)
+        savings = self._savings[outermost].get(best.variant, [])
+        saved = [size for saving in savings for size in saving.sizes]
+        statements = dict.fromkeys(saving.route[0] for saving in savings)
+        return replace(
+            region,
+            leader=loops[places.index(best.place)],
+            calls=_native_calls(nest[outermost][1]),
+            seconds=sum(sighting.seconds for sighting in copies),
+            fallback=self._loop(outermost, 0, []) if python_calls else None,
+            threads=best.variant.schedule.threads,
+            tuned=best.variant.is_tuned,
+            temporaries_saved=len(saved),
+            bytes_saved=sum(saved),
+            absorbed=tuple(
+                Quote.of(s) for s in statements if s not in self._native and not outermost.holds(s)
+            ),
+        )
+
+    def _guessed_python_seconds(self, outermost: Place) -> float:
+        """What its runs in CPython would take by the look of them, less the loops that compiled."""
+        whole = inside = 0.0
+        for place, variants in self.seen.variants_at.items():
+            if place == outermost:
+                whole += sum(v.plain_seconds * v.python_calls for v in variants)
+            elif outermost.holds(place):
+                inside += sum(v.plain_seconds * v.native_calls for v in variants)
+        return max(whole - inside, whole * _LEAST_SHARE_OF_GUESS)
 
     def _position(self, place: Place, copies: Sequence[Sighting]) -> list[object]:
         """Puts a helper's loop where the helper is called."""
@@ -160,14 +219,14 @@ class _Survey:
             reason = (
                 refusal.reason
                 if refusal.may_have_loops
-                else "it is too short to be worth compiling"
+                else Code.SMALL_WORK("it is too short to be worth compiling")
             )
-            cause = _quote(place_of(refusal.reason_span)) if refusal.reason_span else None
+            cause = Quote.of(place_of(refusal.reason_span)) if refusal.reason_span else None
             return replace(_bare_record(place, depth, "python", reason), cause=cause)
         best = max(copies, key=_promise)
         record = _bare_record(place, depth, "cpu", self._why_one_thread(best))
         if best.note is None:
-            return replace(record, pattern="unrolled")
+            return replace(record, pattern="unrolled", kernel=self._kernels.index(best.variant))
         # The axes of an array expression, or the clauses of a comprehension, each add a pattern.
         parts = [
             c for c in copies if c.variant is best.variant and bool(c.calls) == bool(best.calls)
@@ -184,35 +243,41 @@ class _Survey:
             color=best.note.color,
             parallel=best.was_threaded,
             conflict=_conflict(best),
-            fused_into=_quote(best.fused_into) if best.fused_into else None,
+            fused_into=Quote.of(best.fused_into) if best.fused_into else None,
+            effect=best.note.effect,
+            after=tuple(map(Quote.of, best.after)),
+            kernel=self._kernels.index(best.variant),
+            schedule=best.variant.schedule.of(best.note.span).genes,
         )
 
-    def _why_one_thread(self, sighting: Sighting) -> str:
+    def _why_one_thread(self, sighting: Sighting) -> Reason:
         note, options = sighting.note, self.program.options
         if sighting.was_threaded:
-            return ""
+            return NO_REASON
         if note is None:
-            return "it was short, unused, or merged into the code around it"
+            return Code.NO_LOOP_LEFT("it was short, unused, or merged into the code around it")
         if note.mark is None:
             return note.reason
         if not sighting.calls:
-            return "it could be spread over threads, but no call has reached it"
+            return Code.NOT_RUN(f"{_COULD} no call has reached it")
         if options.parallel == "never":
-            return 'it could be spread over threads, but parallel="never" is set'
+            return Code.OPTION(f'{_COULD} parallel="never" is set')
         if (options.threads or default_threads()) == 1:
-            return "it could be spread over threads, but there is only one thread to use"
-        return note.reason or "it could be spread over threads, but its work was too small"
+            return Code.OPTION(f"{_COULD} there is only one thread to use")
+        return note.reason or Code.SMALL_WORK(f"{_COULD} its work was too small")
 
-    def _why_never_offered(self, place: Place) -> str:
+    def _why_never_offered(self, place: Place) -> Reason:
         if not self.program.enabled:
             return _DISABLED
         cold = (site.start for site in list(self.program.sites) if site.is_cold)
         if any(Place.of(start.source, start.statements[0]).holds(place) for start in cold):
-            return "it has had too little work so far to be worth compiling"
+            return Code.COLD("it has had too little work so far to be worth compiling")
         has_run = self.seen.has_run or not self.program.sites
         if place in self.seen.variants_at or not has_run:
             return _NOT_RUN
-        return "it lies in a statement or nested function that is left to CPython"
+        return Code.NESTED_SCOPE(
+            "it lies in a statement or nested function that is left to CPython"
+        )
 
 
 def _promise(sighting: Sighting) -> tuple[bool, bool, bool, bool, bool]:
@@ -235,7 +300,7 @@ def _conflict(sighting: Sighting) -> tuple[Quote, Quote] | None:
     if first == second and first.kind == "loop":
         # A variable that only changes hands, as in a swap, is copied by the loop itself in the IR.
         first, second = handover(first, note.reason.split("`")[1::2]) or (first, second)
-    return _quote(first), _quote(second)
+    return Quote.of(first), Quote.of(second)
 
 
 def _native_calls(copies: Iterable[Sighting]) -> int:
@@ -255,7 +320,7 @@ def _most_telling(variants: Iterable[Variant]) -> Variant | None:
     return max(interpreted, key=lambda v: (v.count == 0, v.python_calls), default=None)
 
 
-def _bare_record(place: Place, depth: int, target: Target, reason: str) -> LoopRecord:
+def _bare_record(place: Place, depth: int, target: Target, reason: Reason) -> LoopRecord:
     return LoopRecord(
         file=place.file,
         line=place.line,
@@ -267,10 +332,6 @@ def _bare_record(place: Place, depth: int, target: Target, reason: str) -> LoopR
         target=target,
         reason=reason,
     )
-
-
-def _quote(place: Place) -> Quote:
-    return Quote(place.file, place.line, place.text)
 
 
 def _excerpt(function: Place) -> Excerpt:
