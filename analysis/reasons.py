@@ -16,6 +16,7 @@ class Code(Enum):
     # It is compiled, and its iterations depend on one another.
     CARRIED_VARIABLE = "carried-variable"
     SHARED_ELEMENT = "shared-element"
+    MAY_OVERLAP = "may-overlap"
     SCATTERED_UPDATES = "scattered-updates"
     EARLY_EXIT = "early-exit"
     WHILE_LOOP = "while-loop"

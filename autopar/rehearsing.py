@@ -60,7 +60,9 @@ def _copied(value: Any, memo: dict[int, Any], depth: int = 0) -> Any:
     except Exception:
         pass
     else:
-        memo.update(attempt)
+        # What `deepcopy` keeps alive is filed under the id of the dict, which is about to be free.
+        memo.setdefault(id(memo), []).extend(attempt.pop(id(attempt), ()))
+        memo.update({key: copied for key, copied in attempt.items() if key != id(memo)})
         return result
     parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
     parts = [*parts, *getattr(value, "__dict__", {}).values()]

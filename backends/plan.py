@@ -8,7 +8,7 @@ from functools import partial
 from typing import get_args
 
 from autopar.analysis import graph, ir
-from autopar.analysis.algebra import minus, op
+from autopar.analysis.algebra import TRUE, minus, op
 from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
 from autopar.analysis.cost import FEW_ITERATIONS, work_of
 from autopar.analysis.dependence import NEEDS_STATE, Conflict, Dependences, Verdict
@@ -193,6 +193,7 @@ class _Planner:
                 note,
                 fused=tuple(span.number for span in loop.fused),
                 computes=tuple({s.span.number for s in loop.body if isinstance(s, ir.Assign)}),
+                is_guarded=verdict.guard != TRUE,
                 from_numpy=loop.from_numpy,
                 patterns=tuple(patterns),
                 mark=mark,

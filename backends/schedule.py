@@ -112,6 +112,7 @@ class LoopNote:
     conflict: tuple[int, int] | None  # the two accesses that keep it serial
     after: tuple[int, ...] = ()  # the loops beside it that it must wait for
     effect: str = ""  # the value of a `graph.Effect`
+    is_guarded: bool = False  # its blocks run at once only if a check at entry allows
     computes: tuple[int, ...] = ()  # the expressions that it evaluates itself
 
     def to_json(self) -> dict[str, Any]:

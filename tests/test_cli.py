@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -59,7 +60,7 @@ def test_it_reports_on_a_local_function_that_is_gone(command, tmp_path):
 
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("done\n")
-    assert "^ map, color 0, cpu, parallel" in done.stdout
+    assert "^ parallel; " in done.stdout
     assert "define " in done.stdout
     assert "\x1b" not in done.stdout
     assert function["function"] == "main.<locals>.double"
@@ -70,7 +71,8 @@ def test_it_reports_on_a_local_function_that_is_gone(command, tmp_path):
 def test_the_script_sees_what_python_would_show_it(command, tmp_path):
     (tmp_path / "src").mkdir()
     (tmp_path / "src" / "job.py").write_text(
-        "import pickle, sys\n"
+        "import autopar, pickle, sys, threading\n"
+        "print(threading.active_count(), 'numpy' in sys.modules, end=' ')\n"
         "class Point: pass\n"
         "print(__name__, __file__, __spec__, sys.argv, sys.path[0], pickle.dumps(Point()))\n"
     )
@@ -101,13 +103,11 @@ def test_an_interrupted_script_is_explained(command):
     assert "def total" in done.stdout
 
 
-def test_a_syntax_error_has_no_traceback(command):
+def test_a_syntax_error_gets_one_line(command):
     done = command("explain", "job.py", script="def broken(:\n")
 
-    assert done.returncode == 1
-    assert "SyntaxError" in done.stderr
-    assert "Traceback" not in done.stderr
-    assert "failed before it decorated any function" in done.stdout
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "autopar explain: error: job.py, line 1: SyntaxError: invalid syntax\n"
 
 
 def test_the_report_survives_a_redirected_and_narrow_stdout(command):
@@ -124,6 +124,24 @@ def test_a_terminal_gets_colour(command):
     assert "\x1b[" in done.stdout
 
 
+def test_no_color_is_respected(command):
+    settings = {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": "1"}
+    done = command("explain", "job.py", script=DECORATES, **settings)
+
+    assert set(re.findall(r"\x1b\[([\d;]*)m", done.stdout)) <= {"0", "1", "2"}  # bold and dim
+
+
+def test_a_closed_pipe_is_no_error_to_print(tmp_path):
+    (tmp_path / "job.py").write_text(DECORATES, encoding="utf-8")
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = [sys.executable, "-m", "autopar", "explain", "job.py"]
+    done = subprocess.run(words, stdout=writing, stderr=subprocess.PIPE, cwd=tmp_path)
+    os.close(writing)
+
+    assert done.stderr == b""
+
+
 def test_it_dumps_the_syntax_tree(command):
     done = command("explain", "--dump", "ast", "job.py", script=DECORATES)
 
@@ -135,7 +153,16 @@ def test_it_dumps_the_syntax_tree(command):
     [
         ([], "name the script"),
         (["absent.py"], "cannot read absent.py: No such file"),
-        (["."], ". is a directory"),
+        (["--run", "."], ". is a directory"),
+        (["--verify", "job.py"], "does not import autopar, so --verify needs --run"),
+        (["absent:main"], "cannot import absent: ModuleNotFoundError"),
+        (["absent.py:main"], "cannot read absent.py"),
+        (["json:absent"], "json has no absent"),
+        (["json:JSONDecoder"], "is not a function"),
+        (["json:loads(1, 2)"], "cannot call json:loads(1, 2): TypeError"),
+        (["json:loads(nothing)"], "NameError"),
+        (["--verify", "json:loads"], "--verify needs a call"),
+        (["--html", "other.py", "job.py"], "does not go in a .py file"),
         (["--html", "absent/page.html", "job.py"], "cannot write absent/page.html"),
         (["--html", "page.html", "--json", ".", "job.py"], "cannot write .: Is a directory"),
         (["--json", "job.py", "job.py"], "it is also the script"),

@@ -36,6 +36,9 @@ def test_agrees_with_cpython(name):
 
     missed = shortfall(report, case.expect)
     assert not missed, missed
+    for loop in (loop for region in report["regions"] for loop in region["loops"]):
+        is_explained = loop["code"] not in ("", "nested-scope", "fault") and loop["line"]
+        assert loop["parallel"] or is_explained, loop
 
 
 @pytest.mark.parametrize("name", FILE_OF)

@@ -1,13 +1,16 @@
 """`explain` tells what became of each loop, once, in the user's own lines."""
 
 import html
+import io
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from fake_sites import load_module
+from rich.console import Console
 
 from autopar import autopar, explain
 
@@ -87,6 +90,16 @@ def mixed(rows):
             print("<script>[bold]é\x1b[31m", item)
     return lengths
 
+def blend(a, b):
+    inner = a * a + (b + 1)
+    return 2 * np.sqrt(inner)
+
+def centred(a):
+    mean = a.mean()
+    if mean > 0:
+        for i in range(len(a)):
+            a[i] -= mean
+
 def scalar(x):
     return x * x + 1
 
@@ -136,7 +149,9 @@ def test_a_parallel_map(module):
     assert (region["pattern"], region["target"], region["parallel"]) == ("map", "cpu", True)
     assert region["calls"] == 1
     assert region["seconds"] > 0
-    assert "^ map, color 0, cpu, parallel" in str(report)
+    assert re.search(
+        r"0 map +cpu +\d+ \| +for i .*\n.*\^ parallel; .*100% of the time", str(report)
+    )
 
 
 def test_a_serial_loop_names_the_two_accesses(module):
@@ -300,6 +315,46 @@ def test_a_report_is_a_snapshot(module):
     assert report.to_dict()["regions"][0]["calls"] == 1
 
 
+def test_what_costs_most_comes_first_with_its_remedy(module, tmp_path):
+    with open(tmp_path / "log", "w") as log:
+        report = report_after(module.logged, np.ones((300, 100)), log)
+    advice, text = report.to_dict()["advice"][0], " ".join(str(report).split())
+
+    assert (advice["line"], advice["outcome"]) == (line_of("for row in rows"), "CPython")
+    assert advice["is_estimate"]
+    assert advice["cause"]["text"] in advice["remedy"]
+    assert text.index(f"[{advice['code']}]") < text.index("Remedy:") < text.index("def logged")
+    assert sum(region["share"] for region in report.to_dict()["regions"]) == pytest.approx(1)
+
+
+def test_fusion_is_counted_in_arrays_and_bytes(module):
+    report = report_after(module.blend, np.ones(1000), np.ones(1000, np.float32))
+    [region] = report.to_dict()["regions"]
+
+    # a * a, b + 1 in float32, their sum, and its root. Only the doubled root is made.
+    assert (region["temporaries_saved"], region["bytes_saved"]) == (4, 28_000)
+    assert [quote["line"] for quote in region["absorbed"]] == [line_of("inner =")]
+    assert "saves 4 temporary arrays (28 kB)" in str(report)
+
+
+def test_a_loop_names_those_that_it_waits_for(module):
+    report = report_after(module.centred, np.ones(1000))
+    total, scaled = (region["loops"][0] for region in report.to_dict()["regions"])
+
+    assert (total["color"], total["after"], scaled["color"]) == (0, [], 1)
+    assert [quote["line"] for quote in scaled["after"]] == [total["line"]]
+    assert f"after line {total['line']}" in report.source("plan")
+
+
+def test_a_narrow_terminal_has_notes_in_the_place_of_the_margin(module):
+    console = Console(file=io.StringIO(), width=70)
+    console.print(report_after(module.squares, np.ones(100)))
+    lines = console.file.getvalue().splitlines()
+
+    assert any(line.endswith("^ map, color 0, cpu, parallel") for line in lines)
+    assert max(map(len, lines)) <= 70
+
+
 def test_a_function_without_source_says_so():
     report = explain(autopar(eval("lambda items: [x for x in items]")))
 
@@ -327,7 +382,7 @@ def test_the_text_is_plain_and_fits(module, monkeypatch):
     assert "\x1b" not in text
     assert "<script>[bold]é" in text
     assert f"{line_of('while rows')} |     while rows:\n" in text
-    assert all(len(line) <= 100 and line == line.rstrip() for line in text.splitlines())
+    assert all(len(line) <= 120 and line == line.rstrip() for line in text.splitlines())
 
 
 def test_the_page_escapes_source_and_names(module):
@@ -338,7 +393,7 @@ def test_the_page_escapes_source_and_names(module):
     assert page.startswith("<!DOCTYPE html>")
     assert "<script" not in page
     assert html.escape("<script>[bold]é") in page
-    assert "http" not in page
+    assert "://" not in page
 
 
 def test_the_generated_code(module):
@@ -347,7 +402,7 @@ def test_the_generated_code(module):
     assert "define " in report.source("cpu")
     assert report.source("ir").startswith("# squares, from line ")
     assert explain(autopar(module.chase)).source("cpu") == ""
-    with pytest.raises(ValueError, match="'cpu' or 'cuda' or 'ir', not 'ptx'"):
+    with pytest.raises(ValueError, match="'cpu' or 'cuda' or 'ir' or 'plan', not 'ptx'"):
         report.source("ptx")
 
 

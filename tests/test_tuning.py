@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import pytest
 
-from autopar import ScheduleWarning, autopar, export_schedules, load_schedules, tune
+from autopar import ScheduleWarning, autopar, explain, export_schedules, load_schedules, tune
 from autopar.cli import main
 from autopar.decorator import program_of
 from autopar.tuning import applying, search, session, snapshots, store
@@ -160,6 +160,33 @@ def test_a_method_with_a_lock_a_generator_and_a_mapped_file_is_left_as_it_was(tm
     assert not model.x.any()
     asyncio.run(model.step())
     assert np.array_equal(model.x, np.random.default_rng(0).random(SIZE))
+
+
+def test_a_later_report_shows_the_schedule_and_the_search():
+    tuned(afresh(scale), np.ones(SIZE))
+    decorated = afresh(scale)
+    assert_scales(decorated)
+    report = explain(decorated)
+    [region], [course] = report.to_dict()["regions"], report.to_dict()["searches"]
+
+    assert (region["tuned"], region["loops"][0]["schedule"]) == (True, {"grain": 4000})
+    assert max(gain or 0 for _, gain in course["trials"]) == pytest.approx(course["speedup"])
+    assert "tuned schedule" in str(report)
+    assert "The winner is 2.00x as fast" in report.to_html()
+
+
+def test_a_region_that_returns_lists_can_be_tuned():
+    def split(x):
+        high, unused = [], []
+        for value in x:
+            if value > 0.5:
+                high.append(value)
+        return high, unused
+
+    result = tuned(afresh(split), np.linspace(0, 1, SIZE))
+
+    assert "wrong" not in {trial.outcome for trial in result.trials}
+    assert result.speedup == pytest.approx(2)
 
 
 def test_a_racing_wish_is_mended_and_reported(rigged):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from autopar.explaining import phrases
 from autopar.explaining.markup import Markup, tag
 from autopar.explaining.records import RegionRecord
-from autopar.tuning.courses import Course
+
+if TYPE_CHECKING:
+    from autopar.tuning.courses import Course
 
 _MOST_BARS = 12
 _WIDTH, _HEIGHT = 640, 250

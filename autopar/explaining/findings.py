@@ -264,6 +264,11 @@ class _Survey:
             return Code.OPTION(f'{_COULD} parallel="never" is set')
         if (options.threads or default_threads()) == 1:
             return Code.OPTION(f"{_COULD} there is only one thread to use")
+        if note.is_guarded and not note.reason:
+            return Code.MAY_OVERLAP(
+                "threads need a check that no iteration writes what another uses; "
+                "it failed, or the work was too small"
+            )
         return note.reason or Code.SMALL_WORK(f"{_COULD} its work was too small")
 
     def _why_never_offered(self, place: Place) -> Reason:

@@ -59,7 +59,8 @@ class LoopRecord:
 
     @property
     def remedy(self) -> str:
-        return remedy_for(self.reason, self.cause.text if self.cause else "")
+        cause = self.cause.text if self.cause else ""
+        return remedy_for(self.reason, cause, is_loop=self.kind != "expression")
 
     @property
     def outcome(self) -> Outcome:

@@ -26,6 +26,11 @@ ONE_THREAD = {
         "Two iterations may use one element of an array, and one of them writes it.",
         "Write the results to a second array, or give each iteration a row of its own.",
     ),
+    Code.MAY_OVERLAP: Help(
+        "Whether iterations meet depends on offsets, or on views of one buffer. That is checked "
+        "each time that the loop begins.",
+        "Read from a copy, or write the results to a second array.",
+    ),
     Code.SCATTERED_UPDATES: Help(
         "The data decides which elements each iteration updates. Threads are tried on such a "
         "loop, and kept only where they pay.",
@@ -95,7 +100,7 @@ NOT_COMPILED = {
     Code.PYTHON_OBJECT: Help(
         "The code works on a value that has no native form, such as a `Fraction`, an array of "
         "objects, or an instance whose class computes its attributes.",
-        "Before the loop, put what {cause} uses into numbers, arrays or plain lists.",
+        "Before the loop, put what {cause} uses into numbers, lists or arrays of a plain dtype.",
     ),
     Code.MIXED_TYPES: Help(
         "A variable or a container holds values of types that do not go together.",
@@ -217,16 +222,18 @@ NOT_OVERLAPPED = {
 
 HELP = ONE_THREAD | NOT_COMPILED | NOT_WORTHWHILE | NOT_OVERLAPPED
 
+_OUTSIDE_LOOPS = "Give {cause} a statement of its own, so that the arithmetic around it compiles."
 _LONGEST_QUOTE = 50
 
 
-def remedy_for(reason: Reason, cause: str = "") -> str:
+def remedy_for(reason: Reason, cause: str, *, is_loop: bool) -> str:
     """Empty where nothing needs doing. `cause` is the code that is to blame, if that is known."""
     if reason.code not in HELP:
         return ""
     quoted = re.search(r"`[^`]+`", reason)
     is_short = 0 < len(cause) <= _LONGEST_QUOTE and not cause.endswith((":", "..."))
-    return HELP[reason.code].remedy.format(
+    is_a_call = not is_loop and reason.code in (Code.OPAQUE_CALL, Code.NUMPY_FORM)
+    return (_OUTSIDE_LOOPS if is_a_call else HELP[reason.code].remedy).format(
         name=quoted.group() if quoted else "the value",
         cause=f"`{cause}`" if is_short else "that step",
     )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis import ir
+from autopar.analysis.kinds import Kind
 from autopar.analysis.traversal import walk
 
 _Array: TypeAlias = "np.ndarray[Any, Any]"
@@ -88,6 +89,8 @@ def values_of(program: ir.Program, result: tuple[Any, ...], written: Sequence[An
         if scalar.kind.dtype != bool
         else np.frombuffer(words, np.uint8, 1, k * _WORD) & 1
         for k, scalar in enumerate(finish.scalars)
+        # The address of a container tells the host which names share it, and varies by run.
+        if all(variable.kind is not Kind.POINTER for variable in scalar.variables)
     ]
     return [np.array(code), *scalars, *(a for a in (*arrays, *written) if a is not None)]
 

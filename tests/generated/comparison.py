@@ -60,6 +60,7 @@ def compare_with_cpython(program, folder, *, exact, sizes=SIZES):
 def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
     """Asserts agreement on several numbers of threads. Counts the patterns that used threads."""
     fn, path = load(program, folder)
+    is_eager |= "count * 3" in program.source  # past 64 bits, `strict` would rightly raise
     options = {"parallel": "always"} if is_eager else {"strict": True}
     decorated = autopar(threads=3, **options)(fn)
     for size in sizes if "for i in" in program.source else (*sizes, LARGE_GRID):
