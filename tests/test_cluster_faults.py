@@ -132,7 +132,7 @@ try:
 except ClusterError as error:
     print(error)
 """
-    assert "autopar[cluster]" in sandbox.output(PROGRAM + script)
+    assert "pip install '.[cluster]'" in sandbox.output(PROGRAM + script)
 
 
 def test_the_local_cluster_needs_no_main_guard_listens_on_loopback_and_stops(sandbox):

@@ -1,6 +1,7 @@
-"""The manual holds together, and its generated page is current."""
+"""The manual holds together, and its generated pages are current."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,12 @@ def test_the_list_of_operations_is_current():
     check = "import list_operations as s; assert s.page() == s.PAGE.read_text('utf-8')"
     done = subprocess.run([sys.executable, "-c", check], cwd=ROOT / "scripts")
     assert done.returncode == 0, "run scripts/list_operations.py"
+
+
+@pytest.mark.parametrize("script", ["list_reasons", "draw_chart"])
+def test_what_a_script_writes_is_current(script):
+    made = runpy.run_path(ROOT / "scripts" / f"{script}.py")
+    assert made["page"]() == made["PAGE"].read_text("utf-8"), f"run scripts/{script}.py"
 
 
 def anchors_in(page):

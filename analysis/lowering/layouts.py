@@ -340,7 +340,9 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             _keep_rows_apart(b, one)
         if alike := _in_the_form_of(b, one, other_layout):
             return widen(b, one, alike)
-    return Fixed(Unusable(f"it may be {_describe(first)} or {_describe(second)}"))
+    either, otherwise = _describe(first), _describe(second)
+    otherwise = "one that is laid out in another way" if otherwise == either else otherwise
+    return Fixed(Unusable(f"it may be {either} or {otherwise}"))
 
 
 def _keep_rows_apart(b: Builder, row: CompoundLayout) -> None:

@@ -25,7 +25,7 @@ try:
 except ImportError as error:
     raise ClusterError(
         f'target="cluster" needs Dask, which cannot be imported ({error}): '
-        'install it with `pip install "autopar[cluster]"`'
+        "in a checkout of autopar, install it with: pip install '.[cluster]'"
     ) from error
 
 give_dask_its_own_generator()

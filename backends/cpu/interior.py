@@ -52,10 +52,6 @@ class Interior:
         self.has_borders = False  # some iterations are likely to lie outside it
         self.is_doubtful = False  # and perhaps many
 
-    @property
-    def is_everything(self) -> bool:
-        return not self._forms and not self.holes
-
     def take_note_of(self, body: Body) -> None:
         """Another version of the loop's body, which may have variables of its own."""
         self._varying |= assigned(body)

@@ -64,12 +64,6 @@ def _host_has_fma() -> bool:
 # Without the instruction, each `llvm.fma` would be a slow library call.
 NAMES: frozenset[str] = frozenset(_BODIES if _host_has_fma() else ())
 
-# In `double`, glibc's tables and branches win by over a tenth when there is only one lane, mostly
-# in latency. `python benchmarks/maths.py --scalar` measures it.
-SLOWER_THAN_LIBM_WHEN_SCALAR: frozenset[str] = frozenset(
-    {"cos", "erf", "erfc", "exp", "exp2", "log", "log2", "pow", "sin", "tan"}
-)
-
 
 def emit(name: str, *operands: Value) -> tuple[Value, Value | None]:
     """Applies the C function `name` to operands that are all `float` or all `double`.
