@@ -16,6 +16,7 @@ from stand_in.library import cupy_on
 
 from autopar import autopar, compiling, explain, gpu
 from autopar.backends.cuda import device
+from autopar.backends.cuda.queues import Queue
 from autopar.decorator import program_of
 
 
@@ -269,6 +270,16 @@ def test_cancelling_stops_waiting_for_the_device(card, monkeypatch):
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(main())
+
+
+def test_kernels_are_stopped_by_a_copy_which_needs_no_room_beside_them(card, monkeypatch):
+    monkeypatch.delattr(device.cupy().cuda.runtime, "memsetAsync")
+    queue = Queue({}, None)
+    flag = queue.allocate(8)
+    queue.wait()
+    queue.interrupt(flag.ptr)
+
+    assert queue.read(flag.ptr, 1).tolist() == [1]
 
 
 @pytest.fixture

@@ -127,11 +127,13 @@ class Queue:
 
     def interrupt(self, flag: int) -> None:
         """Sets a word past the kernels that are running, and waits for those that look at it."""
-        aside = self._cuda.Stream(non_blocking=True)
+        aside, one = self._cuda.Stream(non_blocking=True), np.ones(1, np.int64)
+        runtime = self._runtime
         while True:
-            # Again and again, as the stream may have yet to zero it.
-            self._runtime.memsetAsync(flag, 1, 8, aside.ptr)
+            # Again and again, as the stream may have yet to zero it. It is a copy, since a
+            # memset may be a kernel, which would wait for the room that the others never give up.
+            runtime.memcpyAsync(flag, one.ctypes.data, 8, runtime.memcpyHostToDevice, aside.ptr)
             aside.synchronize()
-            if self._runtime.streamQuery(self._stream.ptr) != _NOT_READY:
+            if runtime.streamQuery(self._stream.ptr) != _NOT_READY:
                 return
             time.sleep(_LONGEST_NAP)
