@@ -7,6 +7,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from autopar.explaining import timing
 from autopar.explaining.comparing import differences
 
 SCHEMA = json.loads(resources.files("autopar.explaining").joinpath("schema.json").read_text())
@@ -182,6 +183,109 @@ def test_verify_compares_copies_of_the_largest_inputs(sandbox):
     assert checks["peek"]["difference"] == "result[1]: 1 plain, 0 decorated"
     assert printed.count("shaking") == 2  # once when it ran, and once in the listing
     assert "x as fast" in printed
+
+
+def test_verify_claims_nothing_of_inputs_that_are_used_up(sandbox):
+    sandbox.write(
+        "job.py",
+        """
+        import asyncio, io, logging, sys, types
+        from autopar import autopar
+        @autopar
+        def first(items): return next(items, None)
+        @autopar
+        def second(items): return LOG and next(items, None)
+        @autopar
+        def log(file): file.write("once")
+        @autopar
+        def ask(): return input()
+        @autopar
+        async def fetch(session): pass
+        async def main():
+            await fetch(types.SimpleNamespace(loop=asyncio.get_running_loop()))
+        asyncio.run(main())
+        LOG = logging.getLogger("job")
+        LOG.addHandler(logging.FileHandler("other.txt"))
+        first(k for k in range(7)), second(iter([1, 2]))
+        log(file := open("log.txt", "w", buffering=1))
+        sys.stdin = io.StringIO("yes\\n" * 50)
+        ask()
+        """,
+    )
+    printed, errors, _ = explained(sandbox, "--verify", "job.py")
+
+    assert not errors
+    assert "EventLoop in `session` (SimpleNamespace) cannot be copied" in printed
+    assert "first: no verdict, as `items` (generator) cannot be copied" in printed
+    assert "second: the same result" in printed
+    assert "ask: the same exception" in printed
+    assert "both raised EOFError" in printed
+    assert (sandbox.folder / "log.txt").read_text() == "once"
+
+
+def test_threads_that_outlive_the_program_are_named_and_left_in_peace(sandbox):
+    sandbox.write(
+        "job.py",
+        """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        from autopar import autopar
+        @autopar
+        def double(n): return 2 * n
+        (pool := ThreadPoolExecutor()).submit(double, 1).result()
+        threading.Thread(target=threading.main_thread().join, name="late").start()
+        """,
+    )
+    printed, _, document = explained(sandbox, "--verify", "job.py")
+
+    assert "ended with late still running" in printed
+    assert document["checks"] == []
+
+
+def test_helpers_of_decorated_functions_need_no_decorator(sandbox):
+    callers = "from autopar import autopar\n@autopar\ndef run(): step()\ndef step(): smooth()\n"
+    sandbox.write("project/model.py", f"{PLAIN}{callers}fast = autopar(exact=True)(price)")
+    _, _, folder = explained(sandbox, "project")
+    _, _, named = explained(sandbox, "project/model.py:smooth")
+
+    assert [c["function"] for c in folder["candidates"]] == ["Model.energy", "crawl", "parse"]
+    assert [c["function"] for c in named["candidates"]] == ["smooth"]
+
+
+@pytest.mark.parametrize("file", ["tools/random.py", "tools/model.v2.py"])
+def test_a_file_is_loaded_whatever_its_name(sandbox, file):
+    sandbox.write(file, "def double(n): print('twice', 2 * n)")
+    printed, _, _ = explained(sandbox, f"{file}:double(4)")
+
+    assert printed.startswith("twice 8")
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("project --html page.html", "--html must come before project"),
+        ("project/job.py --json=out.json", "--json must come before"),
+        ("project/job.py:price --verify", "--verify must come before"),
+        ("--json - project", "need a file"),
+        ("work.ipynb", "is a notebook"),
+        ("project other", "a folder takes no arguments"),
+        ("--dump ir project/job.py:price", "--dump needs a call"),
+    ],
+)
+def test_words_that_would_be_ignored_are_refused(sandbox, words, complaint):
+    sandbox.write("project/job.py", PLAIN)
+    status, _, errors = sandbox.autopar("explain", *words.split())
+
+    assert status == 2
+    assert complaint in errors
+
+
+def test_autopars_own_time_is_not_charged_to_a_loop():
+    region = ("job.py", (3, 4))
+    compiling = (("<string>", 2), (timing.__file__, 1), ("job.py", 3))
+
+    assert timing._region_of(compiling, {("job.py", 3): region}) is None
+    assert timing._region_of(compiling[::2], {("job.py", 3): region}) == region
 
 
 class Point:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import dis
+import gc
 import inspect
+import io
+import logging
+import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from autopar.analysis.source import original_of
@@ -20,6 +25,9 @@ from autopar.workload import extent_of
 _GROWTH = 2  # that makes a later call worth copying in the place of an earlier one
 _MOST_CALLS_LOOKED_AT = 1000
 _RESUME = dis.opmap["RESUME"]
+_LIVE = (asyncio.AbstractEventLoop, socket.socket, io.IOBase, Generator, Coroutine, AsyncGenerator)
+# A copy shares these, or has its own that harms nothing.
+_HARMLESS = (type, ModuleType, FunctionType, FrameType, logging.Logger, io.StringIO, io.BytesIO)
 
 
 @dataclass
@@ -28,6 +36,7 @@ class Call:
     arguments: list[Any]
     keywords: dict[str, Any]
     extent: float
+    obstacle: str = ""  # why there are no arguments
 
 
 @contextmanager
@@ -41,6 +50,25 @@ def capturing() -> Iterator[dict[object, Call]]:
     finally:
         sys.settrace(None)
         threading.settrace(None)  # type: ignore[arg-type, unused-ignore]
+
+
+def obstacle_in(values: Mapping[str, object]) -> str:
+    """Names what a second run would use up or write to, or a discarded copy might close."""
+    seen = set(map(id, (sys.stdout, sys.stderr)))
+    for name, value in values.items():
+        level = [value]
+        while level := [x for x in level if id(x) not in seen and not _is_a(x, _HARMLESS)]:
+            seen.update(map(id, level))
+            for thing in (thing for thing in level if _is_a(thing, _LIVE)):
+                held = "" if thing is value else f"the {type(thing).__name__} in "
+                return f"{held}`{name}` ({type(value).__name__}) cannot be copied"
+            level = list({id(x): x for x in gc.get_referents(*level) if gc.is_tracked(x)}.values())
+    return ""
+
+
+def _is_a(thing: object, kinds: tuple[type, ...]) -> bool:
+    """Unlike `isinstance`, it asks a proxy nothing."""
+    return issubclass(type(thing), kinds)
 
 
 class _Watcher:
@@ -72,8 +100,10 @@ class _Watcher:
         keywords |= variables[extra] if extra else {}
         extent, key = extent_of([*arguments, *keywords.values()]), families[function]
         if key not in self.calls or extent > _GROWTH * self.calls[key].extent:
-            arguments, keywords = copies_of(arguments, keywords)
-            self.calls[key] = Call(function, arguments, keywords, extent)
+            if obstacle := obstacle_in({n: variables[n] for n in (*names, rest, extra) if n}):
+                self.calls.setdefault(key, Call(function, [], {}, -1.0, obstacle))
+            else:
+                self.calls[key] = Call(function, *copies_of(arguments, keywords), extent)
 
 
 def _place(code: CodeType) -> tuple[str, int]:

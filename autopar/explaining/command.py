@@ -7,6 +7,7 @@ import io
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from autopar.explaining.verifying import Check
 
 _DIFFERENCE_FOUND = 1
+_OWN_OPTIONS = ("--html", "--json", "--dump", "--verify", "--run")
 
 
 @dataclass
@@ -58,18 +60,27 @@ def explain(request: argparse.Namespace) -> int:
             document = documents.whole_document(name, findings, outcome.candidates, outcome.checks)
             _write(json_path, json.dumps(document, indent=2) + "\n")
     finally:
-        _show(stdout, outcome, request.dump)
+        try:
+            _show(stdout, outcome, request.dump)
+        except OSError as error:
+            raise CommandError(f"cannot print the report: {error.strerror}") from None
     return outcome.status
 
 
 def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _Outcome:
     options, path = launching.options_of(request), Path(name)
+    if request.module is None and path.suffix == ".ipynb":
+        raise CommandError(f"{name} is a notebook: call `autopar.explain(function)` in a cell")
     if request.module is None and subjects.names_a_function(name):
+        _refuse_late_options(words)
         if options:
             importing.install(options, request.include or ())
-        return _about_function(subjects.Subject(name, words[1:]), request.verify)
+        return _about_function(subjects.Subject(name, words[1:]), request)
     must_run = request.run or request.module is not None or name == "-"
     if not must_run and _is_only_to_be_read(path):
+        _refuse_late_options(words)
+        if words[1:] and not (path.is_file() or script.is_application(name)):
+            raise CommandError(f"a folder takes no arguments, but {words[1]} follows {name}")
         if request.verify or request.dump:
             flag = "--verify" if request.verify else "--dump"
             raise CommandError(f"{name} does not import autopar, so {flag} needs --run")
@@ -84,6 +95,13 @@ def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _O
     return outcome
 
 
+def _refuse_late_options(words: Sequence[str]) -> None:
+    """For when no script is run that they could be meant for."""
+    for option in (word.partition("=")[0] for word in words[1:]):
+        if option in _OWN_OPTIONS:
+            raise CommandError(f"{option} must come before {words[0]}")
+
+
 def _is_only_to_be_read(path: Path) -> bool:
     main = path / "__main__.py" if path.is_dir() else path
     if not main.is_file() or (path.is_file() and script.is_application(str(path))):
@@ -93,11 +111,12 @@ def _is_only_to_be_read(path: Path) -> bool:
     return not reach.imports_autopar(main, text)
 
 
-def _about_function(subject: subjects.Subject, verifies: bool) -> _Outcome:
+def _about_function(subject: subjects.Subject, request: argparse.Namespace) -> _Outcome:
     if subject.has_arguments:
-        return _observed(subject.prepare_call(), lambda: [subject.program], verifies)
-    if verifies:
-        raise CommandError(f"--verify needs a call, as in '{subject.name}(1000, steps=5)'")
+        return _observed(subject.prepare_call(), lambda: [subject.program], request.verify)
+    if request.verify or (request.dump and not subject.is_decorated):
+        flag = "--verify" if request.verify else "--dump"
+        raise CommandError(f"{flag} needs a call, as in '{subject.name}(1000, steps=5)'")
     if subject.is_decorated:
         return _Outcome(0, [subject.program], reports_on([subject.program]))
     return _surveyed(subject.name, subject.candidates())
@@ -122,12 +141,32 @@ def _observed(
         return _Outcome(launching.shell_status(status))
     programs = programs_of()
     outcome = _Outcome(launching.shell_status(status), programs, reports_on(programs, samples))
-    if verifies and status != script.INTERRUPTED:
+    if busy := _unfinished_threads():
+        # To verify is to swap the program's globals for copies, which those threads would see.
+        nothing_more = ", and nothing was verified" * verifies
+        outcome.texts.append(
+            f"The program ended with {', '.join(busy)} still running. Later work is not in this "
+            f"report{nothing_more}.\nJoin the program's threads at its end to include it."
+        )
+    elif verifies and status != script.INTERRUPTED:
         outcome.checks = list(map(verifying.verify, list(calls.values())))
         outcome.texts.append(verifying.verification_text(outcome.checks))
         if any(check.verdict == "different" for check in outcome.checks):
             outcome.status = outcome.status or _DIFFERENCE_FOUND
     return outcome
+
+
+def _unfinished_threads() -> list[str]:
+    """Those that Python will wait for. A pool's are left out, as they stay on when idle."""
+    return [
+        thread.name
+        for thread in threading.enumerate()
+        if not (thread.daemon or thread is threading.current_thread())
+        and not any(
+            str(getattr(part, "__module__", "")).startswith("concurrent.futures.")
+            for part in (thread, getattr(thread, "_target", None))
+        )
+    ]
 
 
 def _why_nothing(name: str, status: int, *, was_applied: bool) -> str:
@@ -144,6 +183,8 @@ def _checked_output(name: str | None, taken: Sequence[Path | None]) -> Path | No
     """Tries the file now, leaving it as it is, so that a long run is not wasted on a typo."""
     if name is None:
         return None
+    if name == "-":
+        raise CommandError("--html and --json need a file, as the program has the standard output")
     path = Path(name).absolute()  # the script may change directory
     if os.path.realpath(path) in [os.path.realpath(other) for other in taken if other]:
         raise CommandError(f"cannot write {name}: it is also the script or another output")

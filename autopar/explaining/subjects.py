@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
+import importlib.util
 import inspect
 import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def tree_of(text: bytes, file: Path) -> ast.Module:
         raise CommandError(_syntax_complaint(error, file)) from None
 
 
-def candidates_at(path: Path) -> list[survey.Candidate]:
+def candidates_at(path: Path, *, with_followed: bool = False) -> list[survey.Candidate]:
     """In a folder, a file that cannot be read costs only a warning."""
     found: list[survey.Candidate] = []
     try:
@@ -45,7 +46,8 @@ def candidates_at(path: Path) -> list[survey.Candidate]:
         raise CommandError(f"there is no Python file in {path}")
     for file in files:
         try:
-            found += survey.candidates_in(tree_of(read_script(str(file)), file), str(file))
+            tree = tree_of(read_script(str(file)), file)
+            found += survey.candidates_in(tree, str(file), with_followed=with_followed)
         except (CommandError, RecursionError) as error:
             complaint = (
                 str(error) if isinstance(error, CommandError) else f"{file} nests too deeply"
@@ -90,7 +92,7 @@ class Subject:
         function = inspect.unwrap(self._function)
         if not hasattr(function, "__code__"):
             raise CommandError(f"{self.name} is not written in Python")
-        found = candidates_at(Path(function.__code__.co_filename))
+        found = candidates_at(Path(function.__code__.co_filename), with_followed=True)
         return [c for c in found if f"{c.function}.".startswith(f"{function.__qualname__}.")]
 
     def prepare_call(self) -> Callable[[], int]:
@@ -114,17 +116,31 @@ class Subject:
 
 
 def _imported(name: str) -> Any:
-    folder = os.getcwd()
-    if name.endswith(".py"):
+    file = Path(name).resolve() if name.endswith(".py") else None
+    if file:
         read_script(name)
-        folder, name = str(Path(name).resolve().parent), Path(name).stem
-    sys.path.insert(0, folder)
+    sys.path.insert(0, str(file.parent) if file else os.getcwd())
     try:
-        return importlib.import_module(name)
+        return _module_in(file) if file else importlib.import_module(name)
     except SyntaxError as error:
         raise CommandError(_syntax_complaint(error, Path(error.filename or name))) from None
     except (Exception, SystemExit) as error:
         raise CommandError(f"cannot import {name}: {type(error).__name__}: {error}") from None
+
+
+def _module_in(file: Path) -> Any:
+    """That very file, even if no `import` could name it, or its name is that of another module."""
+    name = file.stem.replace(".", "_")
+    if name == file.stem and name not in sys.modules:
+        found = importlib.util.find_spec(name)
+        if found and found.origin == str(file):
+            return importlib.import_module(name)  # so that `--run` applies to it
+    name += "_"
+    spec = importlib.util.spec_from_loader(name, loader := SourceFileLoader(name, str(file)))
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
 
 
 def _syntax_complaint(error: BaseException, file: Path) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,11 +45,14 @@ def files_in(path: Path) -> Iterator[Path]:
             yield child
 
 
-def candidates_in(tree: ast.Module, file: str) -> Iterator[Candidate]:
-    names = _names_in(tree)
-    for function, node in _scopes(tree, ""):
-        decorators = [getattr(d, "func", d) for d in getattr(node, "decorator_list", ())]
-        if any(names.qualified(decorator) in _DECORATORS for decorator in decorators):
+def candidates_in(tree: ast.Module, file: str, *, with_followed: bool) -> Iterator[Candidate]:
+    """Without `with_followed`, it leaves out the helpers that decorated functions reach."""
+    names, scopes = _names_in(tree), list(_scopes(tree, ""))
+    covered = {function for function, node in scopes if _is_decorated(node, names)}
+    if not with_followed:
+        covered = _followed(covered | set(_wrapped(tree, names)), dict(scopes))
+    for function, node in scopes:
+        if function in covered:
             continue
         loops = [n for n in walk_scope(node.body) if isinstance(n, Loop | Comprehension)]
         guesses = [guess_about([loop], names, function) for loop in loops]
@@ -76,6 +79,35 @@ def survey_text(name: str, candidates: Sequence[Candidate]) -> str:
         lines += ["", f"--json lists {len(rest):,} more."]
     lines += ["", "To measure instead: autopar explain --run script.py [args ...]"]
     return "\n".join(map(phrases.printable, lines))
+
+
+def _is_decorated(node: ast.AST, names: Names) -> bool:
+    decorators = [getattr(d, "func", d) for d in getattr(node, "decorator_list", ())]
+    return any(names.qualified(decorator) in _DECORATORS for decorator in decorators)
+
+
+def _wrapped(tree: ast.Module, names: Names) -> Iterator[str]:
+    """The functions in `autopar(f)` and `autopar(exact=True)(f)`."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Call(callee) | callee, [ast.Name(function), *_]):
+                yield from [function] * (names.qualified(callee) in _DECORATORS)
+
+
+def _followed(roots: set[str], scopes: Mapping[str, ast.AST]) -> set[str]:
+    """These functions, and those of the same file that they call."""
+    waiting, found = list(roots), set[str]()
+    while waiting:
+        if (function := waiting.pop()) in found or function not in scopes:
+            continue
+        found.add(function)
+        for node in ast.walk(scopes[function]):
+            match node:
+                case ast.Call(ast.Name(callee)):
+                    waiting += callee, f"{function}.<locals>.{callee}"
+                case ast.Call(ast.Attribute(ast.Name("self"), method)):
+                    waiting.append(f"{function.rpartition('.')[0]}.{method}")
+    return found
 
 
 def _candidate(guess: Guess, file: str, function: str) -> Candidate:

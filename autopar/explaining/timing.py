@@ -68,7 +68,8 @@ def _region_of(stack: Stack, innermost: dict[tuple[str, int], _Key]) -> _Key | N
             return innermost[file, line]
         if is_own_file(file) and not is_in_users_code:
             return None
-        is_in_users_code |= not is_installed(file)
+        # The methods that `dataclass` and `namedtuple` write for autopar have no file.
+        is_in_users_code |= file != "<string>" and not is_installed(file)
     return None
 
 

@@ -6,6 +6,7 @@ import inspect
 import io
 import math
 import random
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -17,7 +18,7 @@ import numpy as np
 
 from autopar.analysis.source import is_user_code, nested_code, original_of
 from autopar.explaining import phrases
-from autopar.explaining.capturing import Call
+from autopar.explaining.capturing import Call, obstacle_in
 from autopar.explaining.comparing import Difference, differences
 from autopar.owner import families
 from autopar.rehearsing import copies_of, run_to_the_end
@@ -30,7 +31,7 @@ _SECONDS_OF_RUNS = 1.0
 class Check:
     function: str
     verdict: Literal["same", "rounding", "different", "unrepeatable"]
-    difference: str  # the largest, in words
+    difference: str  # the largest, in words; or what both raised, or why neither was run
     error: float | None  # its size relative to the magnitudes there; None if it has no size
     plain_seconds: float
     seconds: float
@@ -44,14 +45,18 @@ class _Run:
 
 
 def verify(call: Call) -> Check:
+    name = call.function.__qualname__
+    outer = {v.name: v.get() for v in _outer_variables(original_of(call.function))}
+    if obstacle := call.obstacle or obstacle_in(outer):
+        return Check(name, "unrepeatable", obstacle, None, 0.0, 0.0, 0.0)
     _run(call)  # which may compile
     fast = _best_run(call)
     with _everything_plain():
         plain = _best_run(call)
     times = plain.seconds, fast.seconds, plain.seconds / fast.seconds
-    name, worst = call.function.__qualname__, _worst(plain, fast)
-    if worst is None:
-        return Check(name, "same", "", 0.0, *times)
+    if (worst := _worst(plain, fast)) is None:
+        raised = "" if "result" in plain.seen else f"both raised {plain.seen['the exception']}"
+        return Check(name, "same", raised, 0.0, *times)
     words = f"{worst.place}: {worst.detail}"
     error = worst.error if math.isfinite(worst.error) else None
     if worst.error <= worst.tolerance and not families[call.function].options.exact:
@@ -65,10 +70,14 @@ def verification_text(checks: Sequence[Check]) -> str:
     if not checks:
         return "No decorated function was called, so there is nothing to verify."
     lines = ["Plain against decorated, on copies of each function's largest inputs"]
+    lines.append("Watching for those slowed CPython, so trust these times over the report's.")
     for check in checks:
+        if not check.seconds:
+            lines += ["", f"{check.function}: no verdict, as {check.difference}"]
+            continue
         size = f", by {check.error:.1g} of the magnitude" if check.error else ""
         verdict = {
-            "same": "the same result",
+            "same": "the same exception" if check.difference else "the same result",
             "rounding": f"the same but for rounding{size}",
             "different": f"A DIFFERENT RESULT{size}",
             "unrepeatable": "no verdict, as two plain runs differ too",
@@ -112,7 +121,7 @@ def _run(call: Call) -> _Run:
             variable.set(copy)
         started = time.perf_counter()
         try:
-            with redirect_stdout(printed):
+            with redirect_stdout(printed), _no_input():
                 result = run_to_the_end(function(*arguments, **keywords))
         except (Exception, SystemExit) as error:
             seconds = time.perf_counter() - started
@@ -129,6 +138,16 @@ def _run(call: Call) -> _Run:
             variable.set(original)
         random.setstate(states[0])
         np.random.set_state(states[1])
+
+
+@contextmanager
+def _no_input() -> Iterator[None]:
+    """Its prompt would be hidden, so `input` must fail and not wait."""
+    stdin, sys.stdin = sys.stdin, io.StringIO()
+    try:
+        yield
+    finally:
+        sys.stdin = stdin
 
 
 @contextmanager
