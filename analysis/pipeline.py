@@ -131,4 +131,5 @@ def assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:
 
 
 def _is_plain(array: np.ndarray[Any, Any]) -> bool:
-    return bool(array.flags.writeable and array.flags.forc)
+    """CuPy's arrays have no flag for being read-only."""
+    return bool(getattr(array.flags, "writeable", True) and array.flags.forc)
