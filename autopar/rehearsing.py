@@ -6,8 +6,11 @@ import asyncio
 import contextvars
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
 from types import MethodType
 from typing import Any
 
@@ -17,12 +20,29 @@ from autopar.tuning.snapshots import Copies
 
 
 def call_on_copies(
-    function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    seconds: float = math.inf,
 ) -> None:
+    """A generator, which may never end, is closed after so many `seconds`."""
+    end = time.monotonic() + seconds
     if isinstance(function, MethodType):
         arguments, function = (function.__self__, *arguments), function.__func__
     arguments, keywords = copies_of(arguments, keywords)
-    run_to_the_end(function(*arguments, **keywords))
+    result = function(*arguments, **keywords)
+    if inspect.isgenerator(result):
+        with closing(result):
+            any(time.monotonic() > end for _ in result)
+    else:
+        run_to_the_end(_drained(result, end) if inspect.isasyncgen(result) else result)
+
+
+async def _drained(items: AsyncGenerator[Any, Any], end: float) -> None:
+    async with aclosing(items):
+        async for _ in items:
+            if time.monotonic() > end:
+                break
 
 
 def copies_of(

@@ -13,6 +13,8 @@ from autopar.decorator import program_of
 from autopar.options import default_threads
 from autopar.tuned import TuneResult
 
+_SHARE_FOR_A_GENERATOR = 0.25  # of the budget
+
 
 def tune(
     function: Callable[..., Any],
@@ -47,7 +49,7 @@ def tune(
     session = Session(float(budget), int(seed), progress)
     recorder = Recorder(program.sites[0].owner.family if program.sites else None)
     with recorder.recording():
-        call_on_copies(function, args, kwargs or {})
+        call_on_copies(function, args, kwargs or {}, _SHARE_FOR_A_GENERATOR * budget)
     try:
         with progress.shown():
             session.run(recorder.recordings)

@@ -444,3 +444,42 @@ def test_copies_keep_strides_and_overlaps():
     assert (second[-1, 0], base[-1, 0]) == (-1, 32)
     copies.restore()
     assert np.array_equal(first, originals[0])
+
+
+def test_a_sum_that_cancels_may_be_regrouped():
+    mass = snapshots.mass_of([np.full(10_000, 0.5), 3, np.array([np.inf])])
+    noise, other_noise, error = ([np.array([value])] for value in (3e-13, -1e-13, 1e-4))
+    assert snapshots.agree(noise, other_noise, is_exact=False, mass=mass)
+    assert not snapshots.agree(noise, other_noise, is_exact=True, mass=mass)
+    assert not snapshots.agree(noise, error, is_exact=False, mass=mass)
+
+
+def test_a_generator_that_never_ends_is_closed():
+    def frames():
+        yield from itertools.count()
+
+    async def messages():
+        for number in itertools.count():
+            yield number
+
+    for function in (frames, messages):
+        assert not tune(autopar(function), budget=0.05, quiet=True).trials
+
+
+def test_elements_that_are_never_written_do_not_spoil_a_trial(monkeypatch):
+    def inner(x):
+        out = np.empty(len(x))
+        for i in range(100, len(x) - 100):
+            out[i] = x[i - 1] + x[i + 1]
+        return out
+
+    values, litter = KernelBench._values, itertools.count(1.0)
+
+    def after_littering(bench, compiled):
+        _ = [np.full(SIZE, next(litter)) for _ in range(8)]
+        del _
+        return values(bench, compiled)
+
+    monkeypatch.setattr(KernelBench, "_values", after_littering)
+    result = tuned(afresh(inner), np.ones(SIZE))
+    assert {trial.outcome for trial in result.trials} == {"timed"}

@@ -168,6 +168,10 @@ class KernelBench:
         self._serial_seconds = _nest_seconds(serial)
         return values
 
+    @cached_property
+    def _mass(self) -> float:
+        return snapshots.mass_of(self._inputs)
+
     def _values(self, compiled: compiling.Compiled) -> list[Any]:
         self._copies.restore()
         inputs = self._copies.things
@@ -177,9 +181,17 @@ class KernelBench:
         return snapshots.values_of(self._job.program, result, [inputs[k] for k in self._written])
 
     def _check(self, compiled: compiling.Compiled) -> None:
-        wanted = self._reference
-        if not snapshots.agree(wanted, self._values(compiled), is_exact=self._job.program.exact):
-            raise Disagrees
+        if self._agrees(compiled):
+            return
+        # Perhaps only in what nothing wrote. Blanking touches every page, so it is not the rule.
+        del self._reference
+        with snapshots.blank_memory():
+            if not self._agrees(compiled):
+                raise Disagrees
+
+    def _agrees(self, compiled: compiling.Compiled) -> bool:
+        wanted, got = self._reference, self._values(compiled)
+        return snapshots.agree(wanted, got, is_exact=self._job.program.exact, mass=self._mass)
 
     def _sample(self, compiled: compiling.Compiled) -> float:
         """The seconds of one call, with the copies that its host would make for a replay."""

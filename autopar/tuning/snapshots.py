@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,8 @@ from autopar.analysis.traversal import walk
 
 _Array: TypeAlias = "np.ndarray[Any, Any]"
 _PAGE, _WORD = 4096, 8
+_M_PERTURB, _FILLER = -6, 0xFF  # glibc fills what it hands out with the complement, so zeros
+_ROUNDINGS = 16  # that each term of a sum may be off by
 _PIECE = 1 << 18  # elements that are compared at a time
 
 
@@ -80,6 +83,17 @@ def _overlapping(things: Sequence[Any]) -> list[list[_Array]]:
     return groups
 
 
+@contextmanager
+def blank_memory() -> Iterator[None]:
+    """Makes the elements that `np.empty` leaves unwritten the same in every run, under glibc."""
+    set_option = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    set_option(_M_PERTURB, _FILLER)
+    try:
+        yield
+    finally:
+        set_option(_M_PERTURB, 0)
+
+
 def values_of(program: ir.Program, result: tuple[Any, ...], written: Sequence[Any]) -> list[_Array]:
     """All that a run that reached an outcome has computed."""
     code, words, *arrays = result
@@ -95,27 +109,48 @@ def values_of(program: ir.Program, result: tuple[Any, ...], written: Sequence[An
     return [np.array(code), *scalars, *(a for a in (*arrays, *written) if a is not None)]
 
 
-def agree(wanted: Sequence[_Array], got: Sequence[_Array], *, is_exact: bool) -> bool:
-    """Whether they are the same, or as close as regrouping leaves floats."""
+def mass_of(things: Sequence[Any]) -> float:
+    """The sum of the magnitudes of the finite floats in some arrays."""
+    mass = 0.0
+    with np.errstate(all="ignore"):
+        for thing in things:
+            if isinstance(thing, np.ndarray) and thing.dtype.kind in "fc":
+                for start in range(0, thing.size, _PIECE):
+                    piece = np.abs(thing.flat[start : start + _PIECE])
+                    mass += float(piece.sum(where=np.isfinite(piece), dtype=float))
+    return mass
+
+
+def agree(
+    wanted: Sequence[_Array], got: Sequence[_Array], *, is_exact: bool, mass: float = 0.0
+) -> bool:
+    """Whether they are the same, or as close as regrouping leaves floats.
+
+    A sum that cancels is all rounding error, which goes by the `mass` of its terms.
+    """
     return len(wanted) == len(got) and all(
-        (one.shape, one.dtype) == (other.shape, other.dtype) and _are_close(one, other, is_exact)
+        (one.shape, one.dtype) == (other.shape, other.dtype)
+        and _are_close(one, other, is_exact, mass)
         for one, other in zip(wanted, got, strict=True)
     )
 
 
-def _are_close(wanted: _Array, got: _Array, is_exact: bool) -> bool:
+def _are_close(wanted: _Array, got: _Array, is_exact: bool, mass: float) -> bool:
     if wanted.dtype.names:
-        return all(_are_close(wanted[name], got[name], is_exact) for name in wanted.dtype.names)
+        return all(
+            _are_close(wanted[name], got[name], is_exact, mass) for name in wanted.dtype.names
+        )
     if np.array_equal(wanted, got):
         return True
     if wanted.dtype.kind not in "fc":
         return False
     tolerance = 0.0 if is_exact else float(np.finfo(wanted.dtype).eps) ** 0.5
+    noise = _ROUNDINGS * tolerance**2 * mass / wanted.size
     wanted, got = wanted.reshape(-1), got.reshape(-1)
     with np.errstate(all="ignore"):
         for start in range(0, wanted.size, _PIECE):
             one, other = wanted[start : start + _PIECE], got[start : start + _PIECE]
             scale = np.abs(one).max(where=np.isfinite(one), initial=0)
-            if not np.allclose(other, one, tolerance, tolerance * scale, equal_nan=True):
+            if not np.allclose(other, one, tolerance, tolerance * scale + noise, equal_nan=True):
                 return False
     return True
