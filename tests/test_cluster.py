@@ -536,6 +536,19 @@ def test_independent_calls_run_on_the_workers(client):
     assert_nothing_is_left(client)
 
 
+def test_what_an_independent_call_prints_is_shown_in_its_turn(capsys):
+    @independent
+    def loud(number):
+        print("call", number)
+        return os.getpid()
+
+    def each(count):
+        return [loud(number) for number in range(count)]
+
+    assert os.getpid() not in on_cluster(each)(6)
+    assert capsys.readouterr().out == "".join(f"call {number}\n" for number in range(6))
+
+
 def test_an_argument_that_cannot_be_pickled_is_a_clear_error():
     with pytest.raises(TypeError, match=r"digest cannot be sent to the cluster.*lock"):
         on_cluster(digests)([threading.Lock(), threading.Lock()])

@@ -634,3 +634,75 @@ def test_a_function_pickled_by_value_still_runs():
 def test_only_functions_can_be_marked(thing):
     with pytest.raises(TypeError, match="independent"):
         independent(thing)
+
+
+def test_a_failure_skips_the_update_that_follows_it():
+    async def numbered(keys):
+        out, count = [], 0
+        for key in keys:
+            try:
+                await fetch(key)
+                out.append(await echo(count))
+                count += 1
+            except KeyError:
+                pass
+        return out
+
+    async def parsed(keys):
+        out, count = [], 0
+        for key in keys:
+            try:
+                int(key)
+                count += 1
+                out.append(await echo(count))
+            except ValueError:
+                pass
+        return out
+
+    for function in (numbered, parsed):
+        assert_same(function, lambda: (["1", "bad", "2", "3"],), expect="same")
+
+
+@pytest.mark.parametrize("delay", [1, 2, 5])
+def test_a_loop_goes_on_after_it_catches_a_cancellation(delay):
+    @independent
+    async def slow(thing):
+        for _ in range(10):
+            await asyncio.sleep(0)
+        return thing
+
+    @autopar
+    async def stubborn():
+        out = []
+        for k in range(3):
+            try:
+                first = await slow(k)
+            except BaseException:
+                first = -1
+            out.append(await slow(first))
+        return out
+
+    async def cancel_it():
+        task = asyncio.create_task(stubborn())
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        task.cancel()
+        return await asyncio.wait_for(task, 30)
+
+    assert asyncio.run(cancel_it()) == [-1, 1, 2]
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_items_that_share_a_part_see_the_changes_to_it(is_shared):
+    async def counted(rows):
+        out = []
+        for row in rows:
+            out.append(await echo(row["totals"]["count"]))
+            row["totals"]["count"] += 1
+        return out
+
+    def make_rows():
+        totals = {"count": 0}
+        return ([{"totals": totals if is_shared else dict(totals)} for _ in range(4)],)
+
+    assert_same(counted, make_rows, expect="same" if is_shared else "parallel")

@@ -1,12 +1,15 @@
 """Loops over an `@independent` function that cannot be compiled use threads or processes."""
 
 import dataclasses
+import decimal
 import logging
 import os
 import random
+import sys
 import threading
 import time
 import traceback
+import warnings
 
 import numpy as np
 import pytest
@@ -219,3 +222,72 @@ def test_a_search_makes_no_call_past_its_end():
 
     assert autopar(lambda: any(probe(k) for k in range(50)), parallel="always")()
     assert made == [0, 1, 2]
+
+
+class Walker:
+    def step(self):
+        time.sleep(0.002)
+        return random.random()
+
+
+@independent
+def draws_in_a_method(k):
+    return Walker().step() if k else 0
+
+
+@independent
+def draws_unseen(k):
+    value = eval("np.random.random()")
+    time.sleep(0.002)
+    return value
+
+
+@pytest.mark.parametrize("callee", [draws_in_a_method, draws_unseen])
+def test_draws_keep_their_turn_wherever_they_are_made(callee):
+    def each(n):
+        return [callee(k) for k in range(n)]
+
+    report = assert_same(each, lambda: (30,), expect="same", threads=2)
+    assert "one random stream" in report["regions"][0]["reason"]
+
+
+def test_calls_that_a_worker_would_get_wrong_come_back(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+
+    @independent
+    def draws_later(k):
+        hold_the_gil()
+        return eval("__import__('random').random()") if k > 2 else 0
+
+    @independent
+    def bucket(k):
+        hold_the_gil()
+        return hash(f"word {k % 2}")
+
+    def each(callee):
+        return [callee(k) for k in range(6)]
+
+    for callee in (draws_later, bucket):
+        assert_same(each, lambda callee=callee: (callee,), expect="same", threads=2)
+
+
+def test_workers_compute_with_the_settings_of_the_caller():
+    @independent
+    def third(k):
+        hold_the_gil()
+        try:
+            warnings.warn("careful", stacklevel=1)
+        except UserWarning:
+            return decimal.Decimal(k) / 3, str(np.array([k / 3])), len(str(10**5000))
+
+    def each(n):
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            return [third(k) for k in range(n)]
+
+    digits = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        with decimal.localcontext(prec=50), np.printoptions(precision=2):
+            on_processes(each, lambda: (5,))
+    finally:
+        sys.set_int_max_str_digits(digits)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import contextvars
+import dis
 import gc
 import inspect
 import itertools
@@ -10,7 +12,7 @@ import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -198,6 +200,22 @@ def names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*map(names_in, nested_code(code)))
 
 
+@lru_cache(maxsize=512)
+def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
+    """Each global that it loads, with the attributes taken from that."""
+    paths: list[list[str]] = []
+    is_open = False
+    for step in dis.get_instructions(code):
+        if step.opname == "LOAD_GLOBAL":
+            paths.append([step.argval])
+            is_open = True
+        elif is_open and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            paths[-1].append(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            is_open = False
+    return frozenset(map(tuple, paths)).union(*map(_global_paths, nested_code(code)))
+
+
 class Reach:
     """Every slot that code could get at from some objects, through the user's functions too.
 
@@ -219,6 +237,17 @@ class Reach:
                     self.objects[id(thing)] = thing
                     pending += self._inside(thing)
             pending += list(self._newly_named())
+
+    def globals_used(self) -> Iterator[object]:
+        """The globals, builtins and members of modules that the user's functions in reach name."""
+        for function in self.objects.values():
+            if type(function) is FunctionType and is_users(function):
+                for first, *rest in _global_paths(original_of(function).__code__):
+                    found = function.__globals__.get(first, vars(builtins).get(first))
+                    for name in rest:
+                        if issubclass(type(found), ModuleType):
+                            found = vars(found).get(name)
+                    yield found
 
     def _inside(self, thing: Any) -> Iterator[object]:
         kind = type(thing)

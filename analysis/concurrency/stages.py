@@ -65,6 +65,7 @@ class Plan:
     has_ordered_await: bool = False
     writes: set[Slot] = field(default_factory=set)  # by the ordered units
     writes_items: bool = False
+    writes_into_items: bool = False  # the same, less what the mark vouches for in ordered awaits
     reads: set[Slot] = field(default_factory=set)  # by the steps
     marked_writes: set[Slot] = field(default_factory=set)
 
@@ -167,6 +168,8 @@ class _Graph:
                 plan.reads |= effects.reads | self._given_to_marked(node)
             else:
                 plan.has_ordered_await |= node.unit.usage.suspends
+                suspected = set() if node.unit.is_awaited else effects.own_suspected
+                plan.writes_into_items |= bool(self._targets & (effects.own_writes | suspected))
                 plan.writes_items |= bool(
                     self._targets & (effects.own_writes | effects.own_suspected)
                 )
@@ -199,12 +202,17 @@ class _Graph:
             found = {
                 name
                 for node in self._nodes
-                if node.hold or node.color or node.is_call
+                if node.hold or node.color or node.is_call or self._may_be_cut_off(node.unit)
                 for name in carried & node.unit.defines
             }
             if found <= late:
                 return
             late |= found
+
+    def _may_be_cut_off(self, unit: Unit) -> bool:
+        """Whether an earlier failure in its `try` could skip it, while the loop goes on."""
+        earlier = self._stretch.units[: unit.number]
+        return any(not set(other.attempts).isdisjoint(unit.attempts) for other in earlier)
 
     def _link(self, node: Node, earlier: list[Node], late: set[str]) -> Iterator[str]:
         unit = node.unit
@@ -398,5 +406,7 @@ def _draws_from_shared_stream(callee: object, node: Node) -> bool:
     given = (root for _, values, _ in node.effects.marked for v in values for root in v.roots)
     reach = Reach([callee, *given])
     if any(map(harmless.is_generator_of_numbers, reach.objects.values())):
+        return True
+    if any(harmless.draws_globally(f) and not harmless.is_pure(f) for f in reach.globals_used()):
         return True
     return any(inside.draws for _, _, inside in node.effects.marked)

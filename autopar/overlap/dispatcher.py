@@ -22,7 +22,7 @@ from autopar.analysis.concurrency.stages import Kind, Node
 from autopar.analysis.locking import compiler_lock
 from autopar.analysis.reasons import Code, Reason
 from autopar.options import default_threads
-from autopar.overlap import executors
+from autopar.overlap import executors, surroundings
 from autopar.overlap.executors import Pool
 from autopar.overlap.results import Result, failure
 from autopar.overlap.steps import Call
@@ -95,6 +95,8 @@ class Dispatcher:
         self._remote_busy = self._packing = 0.0
         self._submitted = self._answered = self._quick_calls = 0
         self._began = time.perf_counter()
+        self._streams: tuple[object, object] | None = surroundings.random_streams()
+        self._has_drawn = False
 
     @property
     def is_busy(self) -> bool:
@@ -180,6 +182,10 @@ class Dispatcher:
             self._shared_processor += batch.processor_seconds
 
     def _decide(self) -> None:
+        if not self._is_measured and self._watched >= _PROBE:
+            self._watch_streams()
+        if self._has_drawn:
+            return self._give_up(Code.SHARED_GENERATOR("its calls draw from one random stream"))
         is_all_quick = self._busy + self._shared_busy < _PROBE + _TOO_QUICK * self._calls
         if self._quick_calls >= _CALLS_TO_JUDGE and is_all_quick and not self._is_eager:
             self.was_too_quick = True
@@ -195,6 +201,11 @@ class Dispatcher:
         if self._wants_processes and not self._remote:
             self._consider_processes()
         return None
+
+    def _watch_streams(self) -> None:
+        """For the first call, while the function waits: a library's draws do not show in source."""
+        if (streams := self._streams) and surroundings.has_drawn(streams):
+            self._has_drawn = True
 
     def _review_threads(self) -> None:
         """Threads that wait for I/O can be many. Those that wait for one another are no use."""
@@ -229,6 +240,13 @@ class Dispatcher:
 
         is_cluster = self._options.target == "cluster" and not self._is_measured
         options = self._options if is_cluster else replace(self._options, target="cpu")
+        if surroundings.hashes_differ(callee for callee, _, _ in self._step.effects.marked):
+            reason = "it calls `hash`, which gives other numbers in another process"
+            if is_cluster:
+                self._give_up(Code.NOT_ON_CLUSTER(reason))
+            else:
+                self._stay_here(reason)
+            return
         pool = executors.pool_for(options, holds_gil=not is_cluster)
         if pool.where == "threads":  # there is no cluster to use
             return
@@ -300,6 +318,8 @@ class Dispatcher:
         results: list[Result | None] = []
         for call, _ in batch.orders:
             results.append(None if self._is_stopped else self._call(call, batch))
+        self._watch_streams()
+        self._streams = None
         for order, result in zip(batch.orders, results, strict=True):
             self._answer(order, result)
 

@@ -122,10 +122,14 @@ class PooledWindow(Window):
         job = self.job(number)
         if job is None:
             return False
-        while job.state <= State.RUNNING:
-            self._receive(*self._news.get())
-            self.collect()
-            self.pump()
+        try:
+            while job.state <= State.RUNNING:
+                self._receive(*self._news.get())
+                self.collect()
+                self.pump()
+        except BaseException:  # from a signal, and a handler in the loop may catch it
+            self.drop_with_dependents(job)
+            raise
         return job.state in (State.DONE, State.FAILED)
 
     def stop_dispatchers(self) -> None:

@@ -12,7 +12,6 @@ import functools
 import importlib
 import io
 import logging
-import os
 import pickle
 import sys
 import threading
@@ -35,15 +34,20 @@ from autopar.analysis.concurrency import harmless, objects
 from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.stages import Node
 from autopar.options import Options
+from autopar.overlap import surroundings
 from autopar.overlap.executors import Pool
 from autopar.overlap.results import Result
 from autopar.overlap.steps import Call
 
 _SMALL_BYTES = 1 << 16
 _SHARED_KEPT = 4
+_STREAMS = ("stdout", "stderr")
 _CACHED_FUNCTION = type(functools.cache(len))
 
-_registering = threading.Lock()
+_registering, _forking = threading.Lock(), threading.Lock()
+_outputs: dict[int, list[tuple[str, Any]]] = {}  # by thread
+# Kept for good, as a `print` on another thread holds no reference to its stream.
+_forks: dict[tuple[str, int], _Fork] = {}
 _received: dict[str, tuple[Any, dict[int, object]]] = {}
 
 
@@ -147,10 +151,11 @@ class Shipper:
         self._settings = {
             "options": options,
             "is_awaited": step.unit.is_awaited,
-            "errors": context.copy().run(_error_settings),
-            "depth": sys.getrecursionlimit(),
-            "host": (os.getcwd(), dict(os.environ), sys.path) if pool.where != "cluster" else None,
+            "has_numpy_stream": "numpy.random" in sys.modules,
+            "host": surroundings.of_process() if pool.where != "cluster" else None,
         }
+        self._arithmetic = context.copy().run(surroundings.of_arithmetic)
+        self._filters = surroundings.warning_filters() if pool.where != "cluster" else []
 
     def pack(self, calls: Sequence[Call]) -> Parcel:
         if self._shared is None:
@@ -158,7 +163,8 @@ class Shipper:
             first = calls[0]
             wanted = {id(v.exact) for v in given}
             common = [a for a in (*first.arguments, *first.keywords.values()) if id(a) in wanted]
-            self._shared, self._objects = _dump((first.callee, common), {})
+            shared = self._arithmetic, self._filters, first.callee, common
+            self._shared, self._objects = _dump(shared, {})
             self._names = _names({"shared": self._objects})
         return Parcel(*_dump([tuple(call) for call in calls], self._names), len(calls))
 
@@ -185,13 +191,6 @@ class Shipper:
             outcomes, _ = _load(data, {"shared": self._objects, "own": parcel.objects})
             reply.results[: len(outcomes)] = map(_result, outcomes)
         return reply
-
-
-def _error_settings() -> dict[str, Any]:
-    """Those of `np.errstate` that are not NumPy's defaults."""
-    settings = dict(np.geterr()) if "numpy" in sys.modules else {}
-    usual = {kind: "ignore" if kind == "under" else "warn" for kind in settings}
-    return {kind: action for kind, action in settings.items() if action != usual[kind]}
 
 
 def _awaited(coroutine: Any) -> Any:
@@ -242,17 +241,21 @@ def work(header: bytes, shared: bytes, data: bytes) -> tuple[bytes, float, float
     token, settings = pickle.loads(header)
     if token not in _received and not shared:
         return None
-    _adopt(settings)
     try:
+        if settings["host"]:
+            surroundings.adopt(settings["host"])
         entry = _received.get(token) or _received.setdefault(token, _load(shared, {}))
         for old in list(_received)[:-_SHARED_KEPT]:
             _received.pop(old, None)
         calls, own = _load(data, {"shared": entry[1]})
         callees = [_compiled(callee, settings["options"]) for callee, _, _ in calls]
         before = _state(calls)
+        if settings["has_numpy_stream"] and "numpy" in sys.modules:
+            importlib.import_module("numpy.random")
     except Exception as error:
         return b"", 0.0, 0.0, f"a worker cannot load it ({error!r})"
-    started = time.perf_counter()
+    settings["arithmetic"], settings["filters"] = entry[0][:2]
+    streams, started = surroundings.random_streams(), time.perf_counter()
     outcomes = []
     for callee, (_, arguments, keywords) in zip(callees, calls, strict=True):
         outcomes.append(_call(partial(callee, *arguments, **keywords), settings))
@@ -262,6 +265,9 @@ def work(header: bytes, shared: bytes, data: bytes) -> tuple[bytes, float, float
         if _state(calls) != before:
             _received.pop(token, None)
             raise ValueError("it changes objects that another process would only have copies of")
+        # On a cluster's worker, Dask's own threads draw as well.
+        if settings["host"] and surroundings.has_drawn(streams):
+            raise ValueError("its calls draw from one random stream")
         reply = _packed(outcomes, names, {"shared": entry[1], "own": own})
     except Exception as error:
         return b"", seconds, 0.0, str(error)
@@ -293,17 +299,6 @@ def _memory_of(things: Iterable[object]) -> set[objects.Slot]:
     return {objects.items_slot(thing) for thing in things if isinstance(thing, np.ndarray)}
 
 
-def _adopt(settings: dict[str, Any]) -> None:
-    """A worker outlives the call that started it, and the caller's surroundings may change."""
-    if settings["host"]:
-        folder, environment, sys.path[:] = settings["host"]
-        os.chdir(folder)
-        sys.setrecursionlimit(settings["depth"])
-        if environment != os.environ:
-            os.environ.clear()
-            os.environ.update(environment)
-
-
 def _compiled(callee: Any, options: Options | None) -> Any:
     if options is None or not isinstance(callee, FunctionType | MethodType):
         return callee
@@ -319,10 +314,11 @@ def _call(action: Callable[[], Any], settings: dict[str, Any]) -> _Outcome:
     with ExitStack() as stack:
         note_in_pool(True)
         stack.callback(note_in_pool, False)
-        if settings["errors"]:
-            stack.enter_context(importlib.import_module("numpy").errstate(**settings["errors"]))
-        if settings["host"]:  # a cluster's worker has other threads, whose output is not ours
-            stack.enter_context(_recording(outcome.output))
+        surroundings.enter(settings["arithmetic"], stack)
+        if settings["host"]:
+            stack.enter_context(_recording(outcome.output, settings["filters"]))
+        else:  # a cluster's worker has other threads, whose output is not ours
+            stack.enter_context(_recording_this_thread(outcome.output))
         try:
             value = action()
             outcome.value = _awaited(value) if settings["is_awaited"] else value
@@ -343,6 +339,37 @@ class _Recorder(io.TextIOBase):
         return len(text)
 
 
+class _Fork:
+    """Stands for a standard stream, and passes on what is not written by a recorded call."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self.stream = kind, getattr(sys, kind)
+
+    def write(self, text: str) -> object:
+        output = _outputs.get(threading.get_ident())
+        return (self.stream if output is None else _Recorder(self._kind, output)).write(text)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.stream, name)
+
+
+@contextmanager
+def _recording_this_thread(output: list[tuple[str, Any]]) -> Iterator[None]:
+    with _forking:
+        for kind in _STREAMS:
+            if not isinstance(getattr(sys, kind), _Fork | None):
+                setattr(sys, kind, _forks.setdefault((kind, id(getattr(sys, kind))), _Fork(kind)))
+        _outputs[threading.get_ident()] = output
+    try:
+        yield
+    finally:
+        with _forking:
+            del _outputs[threading.get_ident()]
+            for kind in () if _outputs else _STREAMS:
+                if isinstance(fork := getattr(sys, kind), _Fork):
+                    setattr(sys, kind, fork.stream)
+
+
 class _LogRecorder(logging.Handler):
     def __init__(self, output: list[tuple[str, Any]]) -> None:
         super().__init__()
@@ -355,7 +382,7 @@ class _LogRecorder(logging.Handler):
 
 
 @contextmanager
-def _recording(output: list[tuple[str, Any]]) -> Iterator[None]:
+def _recording(output: list[tuple[str, Any]], filters: list[tuple[Any, ...]]) -> Iterator[None]:
     """Holds what a call prints, logs and warns of, for the caller to show in its turn."""
     stdout: Any = _Recorder("stdout", output)
     stderr: Any = _Recorder("stderr", output)
@@ -365,6 +392,7 @@ def _recording(output: list[tuple[str, Any]]) -> Iterator[None]:
     try:
         with redirect_stdout(stdout), redirect_stderr(stderr), warnings.catch_warnings():
             warnings.simplefilter("default")
+            warnings.filters = [*filters, *warnings.filters]
             warnings.showwarning = lambda *seen: output.append(("warning", seen[:4]))
             yield
     finally:

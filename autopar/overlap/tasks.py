@@ -191,7 +191,7 @@ class TaskWindow(PooledWindow):
                 await self._wake_up
         except BaseException:
             # A handler in the loop may catch this. It must not find the call still running.
-            self.drop(job)
+            self.drop_with_dependents(job)
             raise
         finally:
             self._wanted = self._wake_up = None

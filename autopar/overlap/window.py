@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.concurrency import harmless
 from autopar.analysis.concurrency.numpy_if_loaded import np
+from autopar.analysis.concurrency.objects import Reach, Slot, items_slot
 from autopar.analysis.concurrency.stages import Node, Plan
 from autopar.analysis.concurrency.stretches import Role, result_name
 from autopar.analysis.names import walk_scope
@@ -58,12 +59,13 @@ class Job:
 class Turn:
     """One iteration."""
 
-    __slots__ = ("index", "item", "jobs", "variables")
+    __slots__ = ("index", "item", "jobs", "slots", "variables")
 
     def __init__(self, index: int, item: object) -> None:
         self.index, self.item = index, item
         self.variables: dict[str, object] = {}
         self.jobs: dict[int, Job] = {}
+        self.slots: set[Slot] = set()  # of its item, if the loop may write to those
 
 
 class Window:
@@ -91,6 +93,14 @@ class Window:
     def drop(self, job: Job) -> None:
         """Gives up a job whose result the function will not take."""
         job.state = State.LEFT
+
+    def drop_with_dependents(self, job: Job) -> None:
+        """The function goes on without its value, so what was computed from that is void."""
+        void = {job}
+        for other in job.turn.jobs.values():  # in the source's order
+            if other in void:
+                void.update(other.dependents)
+                self.drop(other)
 
     def capacity(self) -> int:
         """How many iterations may be ahead at this moment."""
@@ -186,9 +196,16 @@ class Window:
         return True
 
     def _is_in_use(self, turn: Turn) -> bool:
-        """Whether an earlier iteration, which may yet change its item, has the same one."""
+        """Whether an earlier iteration, which may yet change its item, has it or a part of it."""
+        if self.plan.writes_into_items:
+            reach = Reach(turn.variables.values())
+            # Views of one array need not meet, so their bytes decide.
+            arrays = {items_slot(x) for x in turn.variables.values() if isinstance(x, np.ndarray)}
+            turn.slots = reach.slots - reach.foreign - arrays
         mine = [value for value in turn.variables.values() if not harmless.is_value(value)]
         for other in (*self.ahead, *filter(None, [self.turn])) if mine else ():
+            if not turn.slots.isdisjoint(other.slots):
+                return True
             for theirs in other.variables.values():
                 if any(value is theirs or _share_memory(value, theirs) for value in mine):
                     return True
