@@ -5,18 +5,35 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import copy
+import gc
 import inspect
+import io
+import logging
 import math
+import socket
+import sys
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
-from types import MethodType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from autopar.tuning.snapshots import Copies
+
+_LIVE = (asyncio.AbstractEventLoop, socket.socket, io.IOBase, Generator, Coroutine, AsyncGenerator)
+# A copy shares these, or has its own that harms nothing.
+_HARMLESS = (type, ModuleType, FunctionType, FrameType, logging.Logger, io.StringIO, io.BytesIO)
 
 
 def call_on_copies(
@@ -52,6 +69,7 @@ def copies_of(
     # `deepcopy` would pack a strided view, and part two that overlap.
     arrays = list(_arrays_in(values, set()))
     memo = dict(zip(map(id, arrays), Copies(arrays).detach(), strict=True))
+    memo |= {id(thing): thing for thing in live_things_in(values)}
     values = [_copied(value, memo) for value in values]
     return values[:count], dict(zip(keywords, values[count:], strict=True))
 
@@ -61,6 +79,21 @@ def run_to_the_end(result: Any) -> Any:
     if inspect.isgenerator(result):
         return list(result)
     return _run(result) if inspect.iscoroutine(result) or inspect.isasyncgen(result) else result
+
+
+def live_things_in(value: object) -> Iterator[object]:
+    """What a second run would use up or write to, or a discarded copy might close."""
+    seen, level = set(map(id, (sys.stdout, sys.stderr))), [value]
+    while level := [x for x in level if id(x) not in seen and not _is_a(x, _HARMLESS)]:
+        seen.update(map(id, level))
+        yield from (thing for thing in level if _is_a(thing, _LIVE))
+        inner = gc.get_referents(*(thing for thing in level if not _is_a(thing, _LIVE)))
+        level = list({id(x): x for x in inner if gc.is_tracked(x)}.values())
+
+
+def _is_a(thing: object, kinds: tuple[type, ...]) -> bool:
+    """Unlike `isinstance`, it asks a proxy nothing."""
+    return issubclass(type(thing), kinds)
 
 
 def _arrays_in(things: Any, seen: set[int]) -> Iterator[Any]:

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-import asyncio
 import dis
-import gc
 import inspect
-import io
-import logging
-import socket
 import sys
 import threading
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from autopar.analysis.source import original_of
 from autopar.owner import families
-from autopar.rehearsing import copies_of
+from autopar.rehearsing import copies_of, live_things_in
 from autopar.workload import extent_of
 
 _GROWTH = 2  # that makes a later call worth copying in the place of an earlier one
 _MOST_CALLS_LOOKED_AT = 1000
 _RESUME = dis.opmap["RESUME"]
-_LIVE = (asyncio.AbstractEventLoop, socket.socket, io.IOBase, Generator, Coroutine, AsyncGenerator)
-# A copy shares these, or has its own that harms nothing.
-_HARMLESS = (type, ModuleType, FunctionType, FrameType, logging.Logger, io.StringIO, io.BytesIO)
 
 
 @dataclass
@@ -54,21 +46,11 @@ def capturing() -> Iterator[dict[object, Call]]:
 
 def obstacle_in(values: Mapping[str, object]) -> str:
     """Names what a second run would use up or write to, or a discarded copy might close."""
-    seen = set(map(id, (sys.stdout, sys.stderr)))
     for name, value in values.items():
-        level = [value]
-        while level := [x for x in level if id(x) not in seen and not _is_a(x, _HARMLESS)]:
-            seen.update(map(id, level))
-            for thing in (thing for thing in level if _is_a(thing, _LIVE)):
-                held = "" if thing is value else f"the {type(thing).__name__} in "
-                return f"{held}`{name}` ({type(value).__name__}) cannot be copied"
-            level = list({id(x): x for x in gc.get_referents(*level) if gc.is_tracked(x)}.values())
+        for thing in live_things_in(value):
+            held = "" if thing is value else f"the {type(thing).__name__} in "
+            return f"{held}`{name}` ({type(value).__name__}) cannot be copied"
     return ""
-
-
-def _is_a(thing: object, kinds: tuple[type, ...]) -> bool:
-    """Unlike `isinstance`, it asks a proxy nothing."""
-    return issubclass(type(thing), kinds)
 
 
 class _Watcher:
