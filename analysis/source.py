@@ -129,6 +129,13 @@ def compile_quietly(tree: ast.Module | str, filename: str, flags: int) -> CodeTy
     return code
 
 
+def put_on_line(tree: ast.AST, line: int) -> None:
+    """Leaves alone the nodes that have no position, which all parsed trees share."""
+    for node in ast.walk(tree):
+        if "lineno" in node._attributes:
+            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+
+
 def nested_code(code: CodeType) -> list[CodeType]:
     """The code of the scopes directly inside `code`."""
     return [constant for constant in code.co_consts if isinstance(constant, CodeType)]

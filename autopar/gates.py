@@ -24,6 +24,7 @@ from autopar.analysis.source import (
     nested_code,
     no_syntax_warnings,
     original_of,
+    put_on_line,
     record_rewrite,
     with_code,
 )
@@ -237,8 +238,7 @@ def _template(parameter_count: int, cell_count: int) -> CodeType:
         f"  with {_GATE!r}.open(lambda: ({cells}), {parameters}) as call:\n"
         f"   return call.function(*call.arguments, **call.keywords)\n"
     )
-    for node in ast.walk(tree):
-        vars(node).update(lineno=1, end_lineno=1, col_offset=0, end_col_offset=0)
+    put_on_line(tree, 1)
     unit = compile(tree, "<autopar>", "exec", dont_inherit=True, optimize=0)
     return nested_code(nested_code(unit)[0])[0]
 

@@ -32,6 +32,7 @@ from autopar.analysis.source import (
     compile_quietly,
     nested_code,
     no_syntax_warnings,
+    put_on_line,
 )
 from autopar.gates import HiddenFrame
 from autopar.options import Options
@@ -112,10 +113,7 @@ def _behind_gate(loop: ast.stmt, gate: ast.expr) -> ast.stmt:
 
     run = ast.With([ast.withitem(gate)], [ast.Expr(call("run"))])
     choice = ast.If(call("is_hot"), [run], [])
-    for node in ast.walk(choice):
-        vars(node).update(
-            lineno=loop.lineno, end_lineno=loop.lineno, col_offset=0, end_col_offset=0
-        )
+    put_on_line(choice, loop.lineno)
     choice.orelse = [loop]
     return choice
 

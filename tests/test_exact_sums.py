@@ -71,3 +71,14 @@ def test_extremes_choose_numpys_zero(zero, expect):
     assert_same(
         extremes, lambda: (np.array([[zero, 0.0], [0.0, zero]] * 9),), expect=expect, exact=True
     )
+
+
+def builtin_sums(rows, start):
+    return [(sum(row), sum(x * x for x in row), sum(row, start)) for row in rows]
+
+
+@pytest.mark.parametrize("start", [0.25, 3])
+def test_the_builtin_sum_is_compensated_where_this_python_does_that(start):
+    rows = [*data(40, 30).tolist(), [1e100, 1.0, -1e100], [np.inf, 1.0], [-0.0], [1e308] * 3, []]
+    expect = "compiled" if type(start) is float else "same"
+    assert_same(builtin_sums, lambda: ([*map(list, rows)], start), exact=True, expect=expect)

@@ -157,7 +157,7 @@ def tables(a):
     knots = np.arange(6.0) * 3 - 8
     return (
         np.searchsorted(knots, a, side="right"),
-        np.searchsorted(a[4], 0.5),
+        np.searchsorted(knots, 0.5),
         np.interp(a, knots, a[1]),
         np.interp(knots, knots, a[2], left=0),
     )

@@ -14,6 +14,8 @@ from autopar import autopar, explain
 from autopar.analysis import distributions, known_draws
 
 ENGINES = ["PCG64", "PCG64DXSM", "SFC64", "Philox", "MT19937"]
+# Then RandomState's `binomial` and `multinomial` stay in CPython.
+HAS_OWN_LEGACY_BINOMIAL = np.lib.NumpyVersion(np.__version__) >= "2.5.0.dev0"
 
 
 def modern(engine="PCG64"):
@@ -63,9 +65,17 @@ def shared_by_both(rng, n):
     return out
 
 
+def assert_binomials_alike(fn, make_args):
+    is_legacy = isinstance(make_args()[0], np.random.RandomState)
+    if is_legacy and HAS_OWN_LEGACY_BINOMIAL:
+        assert_same(fn, make_args, expect="same", rtol=0)
+    else:
+        assert_draws_alike(fn, make_args)
+
+
 @pytest.mark.parametrize("make", [modern, lambda: np.random.RandomState(7)])
 def test_distributions_of_both_generators(make):
-    assert_draws_alike(shared_by_both, lambda: (make(), 600))
+    assert_binomials_alike(shared_by_both, lambda: (make(), 600))
 
 
 def only_modern(rng, n):
@@ -204,7 +214,7 @@ def vectors(rng, chances, n):
 
 @pytest.mark.parametrize("make", [modern, lambda: np.random.RandomState(7)])
 def test_distributions_of_vectors(make):
-    assert_draws_alike(vectors, lambda: (make(), np.array([0.1, 0.0, 0.9, 0.0]), 60))
+    assert_binomials_alike(vectors, lambda: (make(), np.array([0.1, 0.0, 0.9, 0.0]), 60))
 
 
 def sampling(rng, rows, sizes):
@@ -416,6 +426,8 @@ def test_replaced_methods_are_honoured():
 def test_the_installed_libraries_draw_as_on_record():
     libraries = (np.random.Generator, np.random.RandomState, random.Random)
     names = [(kind, name) for kind in libraries for name in known_draws.ON_RECORD[kind.__name__]]
+    if HAS_OWN_LEGACY_BINOMIAL:
+        names.remove((np.random.RandomState, "multinomial"))
     assert [pair for pair in names if not known_draws.is_as_known(*pair)] == []
     for ziggurat in (distributions.NORMAL, distributions.EXPONENTIAL):
         assert sum(limit == 0 for _, limit in distributions.layers_of(ziggurat)) == 1

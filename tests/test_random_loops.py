@@ -245,7 +245,7 @@ def replicates(seeds):
         if seed % 5 == 0:
             continue
         while out[i] < 3:
-            out[i] += np.random.randn() + random.gauss(1, 1) + np.random.binomial(99, 0.4) / 99
+            out[i] += np.random.randn() + random.gauss(1, 1) + np.random.poisson(40) / 99
     return out
 
 

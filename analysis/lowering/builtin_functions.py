@@ -7,7 +7,20 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from autopar.analysis.algebra import FALSE, ONE, ZERO, cast, constant, minus, negate, op, plus
+from autopar.analysis.algebra import (
+    FALSE,
+    ONE,
+    ZERO,
+    cast,
+    constant,
+    is_finite,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+)
+from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, Kind
 from autopar.analysis.lowering import (
     arrays,
@@ -42,6 +55,7 @@ from autopar.analysis.lowering.values import (
 )
 
 _NO = known(False)
+_NOTHING_LOST = constant(Kind.F64, 0)
 
 
 @function(range)
@@ -80,14 +94,46 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
 @function(sum)
 def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
     total = b.hidden_key("total", arrays.settle(b, start))
+    first = b.env[total]
+    may_compensate = b.exact and sys.version_info >= (3, 12)
+    lost = [b.hidden_key("lost", python_float(_NOTHING_LOST))] if may_compensate else []
+    item_types: set[type] = set()
 
     def add(item: Value) -> None:
-        if sys.version_info >= (3, 12) and {float, complex} & set(getattr(item, "types", ())):
-            b.refuse_if_exact("the compensated `sum` of this Python")
-        b.env[total] = arrays.settle(b, operators.binary(b, operator.add, b.env[total], item))
+        item_types.update(getattr(item, "types", [object]))
+        before = b.env[total]
+        b.env[total] = arrays.settle(b, operators.binary(b, operator.add, before, item))
+        if lost and item_types & {float, complex}:
+            if item_types != {float} or not _starts_a_sum_of_floats(first):
+                b.refuse_if_exact("the compensated `sum` of this Python")
+            terms = (scalars.as_float(b, term) for term in (b.env[lost[0]], before, item))
+            b.env[lost[0]] = python_float(_with_rounding_error(b, *terms))
 
-    iteration.each(b, iterable, add, [total])
-    return b.env[total]
+    iteration.each(b, iterable, add, [total, *lost])
+    result = b.env[total]
+    if not lost or item_types != {float}:
+        return result
+    error = scalars.as_float(b, b.env[lost[0]])
+    return control.branch(
+        b,
+        op("and", op("ne", error, 0), is_finite(error)),
+        lambda: operators.binary(b, operator.add, result, python_float(error)),
+        lambda: result,
+    )
+
+
+def _starts_a_sum_of_floats(start: Value) -> bool:
+    """From any other start, CPython adds the first item, or all of them, in the plain way."""
+    return isinstance(start, Scalar) and (
+        start.types == (float,) or (start.types == (int,) and start.expr == ZERO)
+    )
+
+
+def _with_rounding_error(b: Builder, lost: Expr, total: Expr, item: Expr) -> Expr:
+    """Neumaier's correction, which `sum` makes from Python 3.12 on."""
+    rounded, is_larger = b.op("add", total, item), op("le", op("abs", item), op("abs", total))
+    large, small = b.let(select(is_larger, total, item)), b.let(select(is_larger, item, total))
+    return b.op("add", lost, b.op("add", b.op("sub", large, rounded), small))
 
 
 def _extreme(

@@ -72,7 +72,8 @@ class _Layout:
         for excerpt in findings.excerpts:
             place = f"{phrases.short_path(excerpt.file)}:{excerpt.first_line}"
             yield Text()
-            yield Text(phrases.printable(f"{place}, in {excerpt.function}"), style="bold")
+            heading = Text(phrases.printable(f"{place}, in {excerpt.function}"), style="bold")
+            yield from self._wrapped([heading], self._width)
             yield from self._annotated(excerpt, remarks)
 
     def _annotated(

@@ -33,6 +33,7 @@ import cloudpickle
 from autopar.analysis.concurrency import harmless, objects
 from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.stages import Node
+from autopar.analysis.source import put_on_line
 from autopar.options import Options
 from autopar.overlap import surroundings
 from autopar.overlap.executors import Pool
@@ -224,8 +225,7 @@ def _traceback(frames: list[tuple[str, int, str]]) -> TracebackType | None:
     trace = None
     for filename, line, name in reversed(frames):
         tree = ast.parse("frame()", mode="eval")
-        for node in ast.walk(tree):
-            vars(node).update(lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+        put_on_line(tree, line)
         code = compile(tree, filename, "eval").replace(co_name=name, co_qualname=name)
         trace = TracebackType(trace, eval(code, {"frame": sys._getframe}), -1, line)
     return trace
