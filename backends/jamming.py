@@ -30,6 +30,7 @@ from autopar.backends.schedule import LARGEST_NUMBER
 from autopar.backends.zipping import aligned, is_ragged, shared_reads, unrolled
 
 _INNER_FACTOR, _OUTER_FACTOR = 4, 2
+_LANES_FACTOR = 8  # enough for the copies to be packed into vectors
 _LIGHT = 24  # a heavier body is not held up by its loads and stores
 _MOST_LOOPS = 3
 _FACTORS = (1, 2, 3, 4, 6, 8)
@@ -92,6 +93,7 @@ def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
         return (within,)
     rule = _INNER_FACTOR if _is_a_triangular_product(loop, dependences) else 1
     rule = _OUTER_FACTOR if _solves_in_scratch(loop, dependences) else rule
+    rule = _LANES_FACTOR if _picks_from_a_table(loop, dependences) else rule
     if rule == 1 and not choices.is_open(loop.span, "unroll"):
         return (within,)
     verdict = dependences.verdict(loop)
@@ -130,6 +132,17 @@ def _solves_in_scratch(loop: ir.For, dependences: Dependences) -> bool:
         and sum(map(cost_of, walk(s.body))) <= _MODERATE
         and dependences.verdict(s).conflict
         for s in loop.body
+    )
+
+
+def _picks_from_a_table(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration looks for its best match in the same rows, which uses no vectors."""
+    inner = _plain_inner_loops(loop, _MODERATE)
+    return (
+        len(inner) == 1
+        and inner[0] in loop.body
+        and shared_reads(inner[0], loop) > 0
+        and any(r.form == "pick" for r in dependences.verdict(inner[0]).recurrences)
     )
 
 

@@ -30,6 +30,7 @@ SUITES = {
     **dict.fromkeys(LOOP_KERNELS, "loops"),
     **dict.fromkeys(IRREGULAR_KERNELS, "irregular"),
 }
+SITTINGS = 3
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -50,7 +51,12 @@ class Lab:
         return summary
 
     def time(self, name, contenders):
-        """The best milliseconds of each. They take turns, so that all see the same machine."""
+        """The best milliseconds of each. Where its memory lies can move a process by a tenth."""
+        sittings = [self._sitting(name, contenders) for _ in range(SITTINGS)]
+        return [min(times) for times in zip(*sittings, strict=True)]
+
+    def _sitting(self, name, contenders):
+        """They take turns, so that all see the same machine."""
         with ExitStack() as stack:
             processes = []
             for contender in contenders:
@@ -164,7 +170,7 @@ def main():
         command = commands.add_parser(run.__name__, help=run.__doc__)
         command.add_argument("kernels", nargs="*", metavar="KERNEL", help=", ".join(SUITES))
         command.add_argument("--budget", type=float, default=30.0, help="seconds for each search")
-        command.add_argument("--rounds", type=int, default=25, help="of the timing afterwards")
+        command.add_argument("--rounds", type=int, default=12, help="in each timing afterwards")
         command.set_defaults(run=run, usual=SUITES if run is gain else COMPARED)
         if run is gain:
             command.add_argument("--baseline", default=BASELINE, metavar="COMMIT")

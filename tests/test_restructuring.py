@@ -350,3 +350,28 @@ def test_a_lone_call_that_numpy_does_better_stays_there():
     assert all(fast(np.ones(10_000_000, bool)) for _ in range(50))
     assert [region["target"] for region in explain(fast).to_dict()["regions"]] in ([], ["python"])
     assert not explain(fast).source("ir")
+
+
+def nearest_rows(points, table):
+    labels = np.empty(len(points), np.int64)
+    for i in range(len(points)):
+        nearest, least = -1, np.inf
+        for c in range(len(table)):
+            distance = 0.0
+            for d in range(6):
+                distance += (points[i, d] - table[c, d]) * (points[i, d] - table[c, d])
+            if distance < least:
+                nearest, least = c, distance
+        labels[i] = nearest
+    return labels
+
+
+@pytest.mark.parametrize("count", [7, 203])
+def test_rows_that_search_one_table_together_keep_their_first_ties(count):
+    def make():
+        rng = np.random.default_rng(0)
+        points, table = (rng.integers(0, 2, (n, 6)).astype(float) for n in (count, 40))
+        points[3, 0] = table[0, 1] = np.nan
+        return points, table
+
+    assert_same(nearest_rows, make, rtol=0, expect="compiled")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from autopar.overlap.window import Window
     from autopar.owner import Owner
 
-_OPENINGS_BEFORE_RETIRING = 1000
+_OPENINGS_BEFORE_RETIRING = 100
 # Planning takes about a millisecond. Where it keeps being in vain, it gets a small share of time.
 _TRIES_IN_VAIN, _PAUSE_SECONDS = 8, 0.05
 _SEE_VARIABLES = frozenset(
