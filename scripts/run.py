@@ -69,7 +69,7 @@ TASKS = {
     "test": (".[test]", test_commands),
     "bench": (".[bench]", bench_commands),
     "gpu": (".[test,cuda,bench-cuda]", gpu_commands),
-    "lint": (".[lint]", lint_commands),
+    "lint": (".[test,lint]", lint_commands),
 }
 
 

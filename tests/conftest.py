@@ -1,5 +1,6 @@
 """Settings for the whole test run."""
 
+import compileall
 import tempfile
 
 import pytest
@@ -19,6 +20,10 @@ def pytest_configure(config):
     config.add_cleanup(environment.undo)
     environment.setenv("AUTOPAR_CACHE_DIR", cache.name)
     environment.delenv("AUTOPAR_DISABLE", raising=False)
+
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package anew.
+    for folder in ("autopar", "analysis", "backends"):
+        compileall.compile_dir(config.rootpath / folder, quiet=2)
 
 
 @pytest.fixture

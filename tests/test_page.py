@@ -67,7 +67,7 @@ document.body.textContent = JSON.stringify({
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("page")
+    folder = tmp_path_factory.mktemp("a_path_wider_than_the_window" * 3)
     decorated = autopar(load_module(folder, SOURCE).pipeline, parallel="always", threads=2)
     with open(folder / "log", "w") as log:
         decorated(np.ones(1000), np.ones(500), log)
