@@ -136,13 +136,17 @@ def _solves_in_scratch(loop: ir.For, dependences: Dependences) -> bool:
 
 
 def _picks_from_a_table(loop: ir.For, dependences: Dependences) -> bool:
-    """Whether each iteration looks for its best match in the same rows, which uses no vectors."""
+    """Whether each iteration looks for its best match in the same rows, one short sum at a time."""
     inner = _plain_inner_loops(loop, _MODERATE)
     return (
         len(inner) == 1
-        and inner[0] in loop.body
         and shared_reads(inner[0], loop) > 0
-        and any(r.form == "pick" for r in dependences.verdict(inner[0]).recurrences)
+        and any(
+            recurrence.form == "pick"
+            for search in loop.body
+            if isinstance(search, ir.For) and inner[0] in (search, *search.body)
+            for recurrence in dependences.verdict(search).recurrences
+        )
     )
 
 

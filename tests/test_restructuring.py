@@ -366,12 +366,27 @@ def nearest_rows(points, table):
     return labels
 
 
+def nearest_rows_of_any_length(points, table):
+    labels = np.empty(len(points), np.int64)
+    for i in range(len(points)):
+        nearest, least = -1, np.inf
+        for c in range(len(table)):
+            distance = 0.0
+            for d in range(points.shape[1]):
+                distance += abs(points[i, d] - table[c, d])
+            if distance < least:
+                nearest, least = c, distance
+        labels[i] = nearest
+    return labels
+
+
 @pytest.mark.parametrize("count", [7, 203])
-def test_rows_that_search_one_table_together_keep_their_first_ties(count):
+@pytest.mark.parametrize(("fn", "length"), [(nearest_rows, 6), (nearest_rows_of_any_length, 19)])
+def test_rows_that_search_one_table_together_keep_their_first_ties(fn, length, count):
     def make():
         rng = np.random.default_rng(0)
-        points, table = (rng.integers(0, 2, (n, 6)).astype(float) for n in (count, 40))
+        points, table = (rng.integers(0, 2, (n, length)).astype(float) for n in (count, 40))
         points[3, 0] = table[0, 1] = np.nan
         return points, table
 
-    assert_same(nearest_rows, make, rtol=0, expect="compiled")
+    assert_same(fn, make, rtol=0, expect="compiled")
