@@ -161,9 +161,8 @@ def _add_run_options(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--threads", type=_count, metavar="N", help="the most threads to use")
     parser.add_argument(
         "--exact",
-        action="store_const",
-        const=True,
-        help="give the same bits and warnings as CPython, float sums included",
+        action=argparse.BooleanOptionalAction,
+        help="--no-exact lets floats differ from CPython's in their last bits, for speed",
     )
     parser.add_argument(
         "--include",

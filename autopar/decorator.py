@@ -56,7 +56,8 @@ def autopar(function: Any = _NOT_GIVEN, /, **options: Unpack[OptionValues]) -> A
         parallel: "auto" decides by cost, "always" compiles and threads at any size, and "never"
             uses one thread.
         threads: the most threads to use. By default, the cores that this process may use.
-        exact: give the same bits and warnings as CPython, float sums included.
+        exact: False lets float sums be regrouped, elementary functions be off by 2 ulp, and NumPy's
+            floating-point warnings be dropped. By default that is so only with target="cuda".
         strict: raise `NotCompiledError` for a loop left in CPython.
         concurrency: the most awaits in flight, where `@independent` lets them overlap.
     """

@@ -21,7 +21,7 @@ class CommandError(Exception):
 
 def options_of(request: argparse.Namespace) -> Options | None:
     """The options for code with no decorator, or None if that is to be left alone."""
-    given = {name: value for name in _OPTIONS if (value := getattr(request, name))}
+    given = {name: value for name in _OPTIONS if (value := getattr(request, name)) is not None}
     if request.command != "run" and not request.run:
         if misplaced := [*given, *["include"] * bool(request.include)]:
             raise CommandError(f"--{misplaced[0]} needs --run")

@@ -20,7 +20,7 @@ class OptionValues(TypedDict, total=False):
     target: Target
     parallel: Parallel
     threads: int | None
-    exact: bool
+    exact: bool | None
     strict: bool
     concurrency: int
 
@@ -30,12 +30,17 @@ class Options:
     target: Target = "auto"
     parallel: Parallel = "auto"
     threads: int | None = None
-    exact: bool = False
+    exact: bool | None = None
     strict: bool = False
     concurrency: int = 32
 
     def __post_init__(self) -> None:
         check_options(vars(self))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether floats keep CPython's bits. Naming a GPU gives leave for them not to."""
+        return self.target != "cuda" if self.exact is None else self.exact
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ _RULES = {
     "threads": _Rule(
         (int, type(None)), lambda n: n is None or n >= 1, "None or an integer of at least 1"
     ),
-    "exact": _FLAG,
+    "exact": _Rule((bool, type(None)), lambda _: True, "True, False or None"),
     "strict": _FLAG,
     "concurrency": _Rule((int,), lambda n: n >= 1, "an integer of at least 1"),
 }

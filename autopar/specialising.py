@@ -69,14 +69,18 @@ def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
 
 def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
     options = site.owner.options
-    is_watchful = options.exact or state is not ErrorState.QUIET
+    is_watchful = options.is_exact or state is not ErrorState.QUIET
     if state is ErrorState.UNDERFLOW:
         lowered = Lowered(
             Inputs(()), 0, refusal=ExactBits("np.errstate asks for underflow to be noticed")
         )
     else:
         request = Request(
-            site.start, site.owner.function, options.exact, is_watchful, partial(_objection, site)
+            site.start,
+            site.owner.function,
+            options.is_exact,
+            is_watchful,
+            partial(_objection, site),
         )
         request = replace(request, takes_device_arrays=options.target == "cuda")
         lowered = _lower(site, request, arguments)
@@ -126,7 +130,7 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     for span in lowered.spans:
         if isinstance(span.node, ast.For) and span.node.iter in lowered.pranges:
             schedule = schedule.with_genes(span.number, unproved=True, split=True)
-    is_seen = options.exact or site.start.handled
+    is_seen = options.is_exact or site.start.handled
     is_distributed = options.target == "cluster" and options.parallel != "never"
     job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)
     lowered.has_awaited |= site.awaits_cluster
@@ -162,4 +166,5 @@ def _objection(site: RegionSite, function: FunctionType) -> str | None:
     family = families.get(function)
     if family is None:
         return None if is_user_code(function, site.owner.home) else "is not compiled"
-    return "asks for exact=True" if family.options.exact and not site.owner.options.exact else None
+    is_stricter = family.options.is_exact and not site.owner.options.is_exact
+    return "keeps CPython's bits, which its caller does not" if is_stricter else None

@@ -91,6 +91,9 @@ class Packer:
         self.arrays: list[Escape] = []
         # Objects that must be built once, however many names they have: lines of source.
         self.definitions: list[str] = []
+        # Source that must be true before any of those lines runs: that no other thread has changed
+        # what they would overwrite. If not, the kernel's work is rolled back.
+        self.validations: list[str] = []
         self._shared: dict[int, tuple[Value, str]] = {}
         self._row_template = ""
         self._records: dict[Record, bool] = {}  # by form: whether each one so far is unique

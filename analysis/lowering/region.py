@@ -6,12 +6,11 @@ import ast
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from types import FunctionType
 from typing import Any, NoReturn
 
 from autopar.analysis import ir, regions
-from autopar.analysis.lowering import control, snapshots
+from autopar.analysis.lowering import control, rebinding, snapshots
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
 from autopar.analysis.lowering.calls import closed_over, nonlocal_names
 from autopar.analysis.lowering.containers.outside import Outside
@@ -22,9 +21,7 @@ from autopar.analysis.lowering.refusals import MixedTypes, TooLarge, Unsupported
 from autopar.analysis.lowering.statements import FLOWS, lives_in
 from autopar.analysis.lowering.values import (
     NONE,
-    UNBOUND,
     Host,
-    Maybe,
     PathEnded,
     Retry,
     TupleValue,
@@ -58,6 +55,7 @@ class Recipe:
 
     format: str
     lines: Sequence[str]
+    validations: Sequence[str] = ()  # see `Packer`
 
 
 @dataclass
@@ -244,23 +242,18 @@ class RegionLowering(OutsideStops):
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]
         if kind:
             entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
-        later = []
         is_over = kind == regions.RETURN or self.statements[self.position] is self._last_statement
         if is_over and self._makes_every_closure():
             visible -= self.start.captured.intersection(self.start.source.code.co_cellvars)
-        for name in sorted(visible & self.assigned):
-            held = self.env.get((self.root, name), UNBOUND)
-            if isinstance(held, Maybe) and held.absent is UNBOUND:
-                later.append(packer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
-            elif held is not UNBOUND and not isinstance(held, Unread):
-                entries.append(f"{name!r}: {packer.source(held)}")
+        named, later = rebinding.variables(self, packer, self.assigned, visible, is_over=is_over)
+        entries += named
         later += self.outside.last_writes(packer)
         later += [self.held.source(packer)] if self.held else []
         lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
         self.emit(
             ir.Finish(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span)
         )
-        self._outcomes.append(Recipe(packer.format, lines))
+        self._outcomes.append(Recipe(packer.format, lines, packer.validations))
         raise PathEnded
 
     def _makes_every_closure(self) -> bool:

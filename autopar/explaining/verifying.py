@@ -59,7 +59,7 @@ def verify(call: Call) -> Check:
         return Check(name, "same", raised, 0.0, *times)
     words = f"{worst.place}: {worst.detail}"
     error = worst.error if math.isfinite(worst.error) else None
-    if worst.error <= worst.tolerance and not families[call.function].options.exact:
+    if worst.error <= worst.tolerance and not families[call.function].options.is_exact:
         return Check(name, "rounding", words, error, *times)
     with _everything_plain():
         is_repeatable = _worst(plain, _run(call)) is None
