@@ -70,6 +70,7 @@ class Outside:
     _scopes: dict[tuple[str, bool], Scope] = field(default_factory=dict)
     _assignments: dict[Key, Callable[[str], str]] = field(default_factory=dict)
     _originals: dict[int, Record] = field(default_factory=dict)
+    _closes_with_writes: bool = False
 
     def canonical(self, host: Host) -> Host:
         """One host for each object, however it was reached."""
@@ -125,6 +126,13 @@ class Outside:
         writes = (flag for holders in self._holders.values() for flag in holders.values())
         kept = (self._assignments, self._residents, self.extensions, self.closings)
         return not (any(kept) or any(writes) or self.stores)
+
+    @property
+    def writes_back(self) -> bool:
+        """Whether the host will change some input container or object. Final after `close`."""
+        writes = (flag for holders in self._holders.values() for flag in holders.values())
+        is_changed = any(map(self._is_changed, self._residents.values()))
+        return bool(self.extensions) or self._closes_with_writes or is_changed or any(writes)
 
     def move_in(self, host: Host) -> None:
         """Starts over with a copy of the input, if it is a container that has none yet."""
@@ -208,6 +216,7 @@ class Outside:
 
     def close(self, program: ir.Program) -> list[str]:
         lines = [line for closing in self.closings.values() for line in closing(program)]
+        self._closes_with_writes = bool(lines)
         for resident in self._residents.values():
             for path, is_many in resident.holders:
                 self.touch(ITEMS, path, is_many=is_many, writes=self._is_changed(resident))
