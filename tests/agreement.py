@@ -23,11 +23,12 @@ def assert_same(fn, make_args, *, expect="parallel", rtol=None, **options):
     """Asserts that `autopar(**options)(fn)` does what `fn` does; returns explain's dictionary.
 
     `make_args()` gives a fresh tuple of arguments. `expect` is how some region must have run:
-    "parallel", "compiled", or "same" for any way at all. `rtol=0` asks for the same bits, as
-    `exact=True` does. `parallel` defaults to "always", so that small inputs are compiled.
-    A function that raises agrees if the decorated one raises the same, from the same line.
+    "parallel", "compiled", or "same" for any way at all. Floats must have the same bits and
+    warnings, unless the options loosen them; `rtol` then replaces the default tolerance.
+    `parallel` defaults to "always", so that small inputs are compiled. A function that raises
+    agrees if the decorated one raises the same, from the same line, and leaves the same state.
     """
-    want = observe(fn, make_args, exact=options.get("exact", False))
+    want = observe(fn, make_args, exact=is_exact(options))
     report = assert_reproduces(want, fn, make_args, rtol=rtol, **options)
     missed = shortfall(report, expect)
     assert not missed, missed
@@ -46,7 +47,7 @@ def assert_native(fn, make_args, *, expect="compiled", **options):
 
 def assert_reproduces(want, fn, make_args, *, rtol=None, **options):
     """Asserts that `fn`, decorated, leaves the observation `want`; returns explain's dictionary."""
-    exact = options.get("exact", False)
+    exact = is_exact(options)
     decorated = autopar(**{"parallel": "always", **options})(fn)
     with _standing_in_for(fn, decorated):
         # The first call compiles and the second takes the warm path.
@@ -56,6 +57,12 @@ def assert_reproduces(want, fn, make_args, *, rtol=None, **options):
             found = difference(want, got, 0 if exact else rtol, call)
             assert not found, found
     return explain(decorated).to_dict()
+
+
+def is_exact(options):
+    """Whether these options of the decorator promise CPython's bits and warnings."""
+    exact = options.get("exact")
+    return options.get("target") != "cuda" if exact is None else exact
 
 
 def shortfall(report, expect):
@@ -71,7 +78,7 @@ def shortfall(report, expect):
     return f"no region is {expect}" + "".join(reasons)
 
 
-def observe(fn, make_args, *, exact=False):
+def observe(fn, make_args, *, exact=True):
     """Everything that one call leaves behind and that autopar promises to keep."""
     arguments = make_args()
     random.seed(0)
@@ -86,16 +93,10 @@ def observe(fn, make_args, *, exact=False):
             result = _run_to_the_end(fn, arguments)
         except Exception as error:
             seen = _describe(error, fn)
-            if exact:
-                seen["arguments"] = arguments
         else:
-            seen = {
-                "raised": None,
-                "result": result,
-                "arguments": arguments,
-                "sharing": sharing((result, arguments)),
-                "random state": (random.getstate(), np.random.get_state()),
-            }
+            seen = {"raised": None, "result": result, "sharing": sharing((result, arguments))}
+    seen["arguments"] = arguments
+    seen["random state"] = (random.getstate(), np.random.get_state())
     seen["printed"] = printed.getvalue()
     if exact:
         seen["warnings"] = {str(w.message) for w in warned if w.category is RuntimeWarning}

@@ -7,7 +7,7 @@ import os
 from functools import partial
 
 import pytest
-from agreement import assert_reproduces, observe
+from agreement import assert_reproduces, is_exact, observe
 from on_gpu import ON_REAL_GPU, compile_for_sm_90, loops_of
 from test_corpus import CORPUS, FILE_OF, load_cases
 
@@ -25,9 +25,9 @@ RUNS_ALL = os.environ.get("AUTOPAR_CUDA_CORPUS") == "all"
 def test_agrees_with_cpython(name, cupy, request):
     case = load_cases(FILE_OF[name])[name]
     make_args = partial(case.make, False)
-    want = observe(case.fn, make_args, exact=case.options.get("exact", False))
-
     options = {**case.options, "target": "cuda"}
+    want = observe(case.fn, make_args, exact=is_exact(options))
+
     report = assert_reproduces(want, case.fn, make_args, rtol=case.rtol, **options)
 
     if FILE_OF[name].parent.name == "workloads" and name not in ON_HOST:

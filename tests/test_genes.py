@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from agreement import assert_reproduces, observe
+from agreement import assert_reproduces, is_exact, observe
 
 from autopar import autopar, compiling, explain
 from autopar.tuning import applying
@@ -30,7 +30,7 @@ def run_with(monkeypatch):
             return job, compiled
 
         monkeypatch.setattr(applying, "apply", apply)
-        want = observe(fn, make_args, exact=options.get("exact", False))
+        want = observe(fn, make_args, exact=is_exact(options))
         # An option of its own gives it sites of its own.
         assert_reproduces(want, fn, make_args, threads=3, concurrency=next(_distinct), **options)
         return granted
