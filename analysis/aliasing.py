@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Var
@@ -16,8 +17,14 @@ from autopar.analysis.traversal import targets, walk
 # The inputs and the allocating statements, each named by its owner variable. A constant stands
 # for the null pointer of a value that is None.
 Origins = frozenset[Expr]
-# What a recursive call touches. Having no origins, it may overlap anything.
+# The origin of a pointer that cannot be traced, such as one loaded from memory. It always comes
+# with every other origin, so it overlaps everything and is never private, dead or unshared.
+UNKNOWN = Var("unknown", Kind.POINTER, "input")
+# What a recursive call touches. It may overlap anything, yet it alone has no origins: the
+# routine's own statements, which are around the call, name all the memory.
 ANYWHERE = Var("anywhere", Kind.POINTER, "input")
+_NOTHING: Origins = frozenset()
+_UNTRACED: Origins = frozenset({UNKNOWN})
 
 
 class Aliasing:
@@ -28,26 +35,33 @@ class Aliasing:
         self.inputs = [given for given in program.inputs if isinstance(given, ir.ArrayInput)]
         for given in self.inputs:
             self._origins[given.array.owner] = frozenset({given.array.owner})
+            self._origins[given.array.data] = _NOTHING
         self._overlaps = {given.array.owner: given.overlaps for given in self.inputs}
         copies = []
         for position, statement in enumerate(walk(program.body)):
-            self._position.update(dict.fromkeys(targets(statement), position))
+            defined = targets(statement)
+            self._position.update(dict.fromkeys(defined, position))
             if isinstance(statement, ir.Allocate):
                 self._origins[statement.owner] = frozenset({statement.owner})
+                self._origins[statement.data] = _NOTHING
                 self._allocated.add(statement.owner)
-            elif isinstance(statement, ir.Assign) and statement.target.kind is Kind.POINTER:
-                self._origins.setdefault(statement.target, frozenset())
-                copies.append(statement)
+                continue
+            for target in (target for target in defined if target.kind is Kind.POINTER):
+                self._origins.setdefault(target, _NOTHING)
+                if isinstance(statement, ir.Assign):
+                    copies.append(statement)
+                elif not isinstance(statement, ir.Call):  # whose results the routine assigns
+                    self._origins[target] = _UNTRACED
         changed = True
         while changed:
             changed = False
             for copy in copies:
-                found = self.sources(copy.value)
+                found = self._traced(copy.value)
                 if not found <= self._origins[copy.target]:
                     self._origins[copy.target] |= found
                     changed = True
         self._body = program.body
-        self._owners = {variable for variable, origins in self._origins.items() if origins}
+        self._owners = {v for v, found in self._origins.items() if found and UNKNOWN not in found}
 
     @cached_property
     def _apart(self) -> Pairs:
@@ -62,15 +76,42 @@ class Aliasing:
 
     def sources(self, owner: Expr) -> Origins:
         """What the owner can be."""
-        if isinstance(owner, ir.Op) and owner.name == "select":
-            return self.sources(owner.operands[1]) | self.sources(owner.operands[2])
-        if isinstance(owner, ir.Const):
-            return frozenset({owner})
-        return self._origins.get(owner, frozenset())
+        if owner is ANYWHERE:
+            return _NOTHING
+        return self._completed(self._traced(owner) or _UNTRACED)
+
+    def held_by(self, pointer: Expr) -> Origins:
+        """The sources of any pointer: none if it is no owner, but the address of some items."""
+        if isinstance(pointer, Var) and pointer not in self._origins:
+            return _NOTHING  # a pass has made it since, and passes note their owners
+        return self._completed(self._traced(pointer))
+
+    def reached_by(self, pointer: Expr) -> Origins:
+        """The origins of any pointer."""
+        return self.origins(pointer) if self.held_by(pointer) else _NOTHING
+
+    def _traced(self, pointer: Expr) -> Origins:
+        if (known := self._origins.get(pointer)) is not None:
+            return known
+        match pointer:
+            case ir.Op("select", _, (_, first, second)):
+                return self._traced(first) | self._traced(second)
+            case ir.Const():
+                return frozenset({pointer})
+            case ir.Peek() | ir.Op("offset"):
+                return _NOTHING
+        return _UNTRACED if pointer.kind is Kind.POINTER else _NOTHING
+
+    def _completed(self, found: Origins) -> Origins:
+        return found.union(self._overlaps, self._allocated) if UNKNOWN in found else found
+
+    def is_unknown(self, owner: Expr) -> bool:
+        """Whether it may overlap anything."""
+        return owner is ANYWHERE or UNKNOWN in self.sources(owner)
 
     def adopt(self, variable: Var, value: Expr) -> None:
         """Takes note of a variable that a pass has made since."""
-        self._origins[variable] = self.sources(value)
+        self._origins[variable] = self._traced(value)
 
     def note_allocation(self, owner: Var) -> None:
         """Takes note of memory that a plan has added since."""
@@ -78,7 +119,7 @@ class Aliasing:
         self._allocated.add(owner)
 
     def may_be_null(self, owner: Expr) -> bool:
-        return any(isinstance(origin, ir.Const) for origin in self.origins(owner))
+        return any(isinstance(o, ir.Const) or o is UNKNOWN for o in self.sources(owner))
 
     def is_allocated(self, origin: Expr) -> bool:
         return origin in self._allocated
@@ -90,7 +131,7 @@ class Aliasing:
         return first == second or frozenset((first, second)) not in self._apart
 
     def _may_ever_overlap(self, first: Expr, second: Expr) -> bool:
-        if first == second or not (self.origins(first) and self.origins(second)):
+        if first == second or self.is_unknown(first) or self.is_unknown(second):
             return True
         if self._is_newer(first, second) or self._is_newer(second, first):
             return False
@@ -128,6 +169,12 @@ def touches_of(statement: ir.Stmt) -> Iterator[Touch]:
             yield Touch(statement, ANYWHERE, None, (), statement.writes)
         case ir.Finish(arrays=escapes):
             yield from (Touch(statement, e.array.owner, e.array, (), False) for e in escapes)
+        case ir.Assign() | ir.Allocate() | ir.Check() | ir.Exit():
+            pass
+        case ir.If() | ir.For() | ir.While() | ir.Block():
+            pass
+        case _:
+            assert_never(statement)
 
 
 def touches(body: Iterable[ir.Stmt]) -> list[Touch]:

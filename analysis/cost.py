@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import cast, constant, minus, op, plus, subexpressions, substitute
@@ -54,6 +55,12 @@ def cost_of(statement: Stmt) -> float:
             return 4
         case ir.Draw():
             return ACTIONS[statement.action].cost + ENGINES[statement.engine].extra_cost
+        case ir.Assign() | ir.Resize() | ir.Check() | ir.Call() | ir.Finish():
+            pass
+        case ir.If() | ir.For() | ir.While() | ir.Block() | ir.Exit():
+            pass
+        case _:
+            assert_never(statement)
     parts = dict.fromkeys(part for e in expressions(statement)[:1] for part in subexpressions(e))
     return sum(
         TABLE[part.name].cost * (3 if part.kind.is_complex else 1)

@@ -8,6 +8,9 @@ and `verify` checks them:
 - Memory too is read only as the whole value of an `Assign`.
 
 So every other expression is pure, never traps, and means the same wherever it is in scope.
+
+A new statement needs a `signature` and a place in `Stmt`. Each match that must know of it then
+fails type checking at its `assert_never`.
 """
 
 from __future__ import annotations
@@ -16,7 +19,8 @@ import ast
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from autopar.analysis.choices import Choices
 from autopar.analysis.kinds import Kind
@@ -191,11 +195,33 @@ class Label:
     name: str
 
 
+class Effect(Enum):
+    """What a statement does, besides giving values to its targets and running its bodies."""
+
+    NONE = auto()  # dead if they are
+    WRITE = auto()  # dead if nothing reads the memory; `aliasing.touches_of` says which
+    VISIBLE = auto()  # never dead
+    CONTROL = auto()  # decides what runs next, so even a slice of the program keeps it
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A kind of statement's effect, and by name its fields in each role, for `traversal`."""
+
+    effect: Effect
+    evaluates: tuple[str, ...] = ()  # each an expression, an array, an escape or a tuple of them
+    defines: tuple[str, ...] = ()  # each a variable or a tuple of them
+    reads: tuple[str, ...] = ()  # each a tuple of cells
+    bodies: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Assign:
     target: Var
     value: Expr
     span: Span
+
+    signature: ClassVar = Signature(Effect.NONE, ("value",), defines=("target",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,6 +230,8 @@ class Store:
     indices: tuple[Expr, ...]
     value: Expr
     span: Span
+
+    signature: ClassVar = Signature(Effect.WRITE, ("array", "indices", "value"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,6 +245,8 @@ class Allocate:
     span: Span
     roots: tuple[Expr, ...] = ()
 
+    signature: ClassVar = Signature(Effect.NONE, ("size", "roots"), defines=("owner", "data"))
+
 
 @dataclass(frozen=True, eq=False)
 class Append:
@@ -225,6 +255,8 @@ class Append:
     owner: Expr
     fields: tuple[Expr, ...]
     span: Span
+
+    signature: ClassVar = Signature(Effect.WRITE, ("owner", "fields"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,6 +267,8 @@ class Resize:
     length: Expr
     item_size: int
     span: Span
+
+    signature: ClassVar = Signature(Effect.WRITE, ("owner", "length"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,6 +282,10 @@ class Draw:
     state: Expr
     operands: tuple[Expr, ...]
     span: Span
+
+    signature: ClassVar = Signature(
+        Effect.VISIBLE, ("owner", "state", "operands"), defines=("target",)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,6 +302,8 @@ class Check:
     replays: bool
     span: Span
 
+    signature: ClassVar = Signature(Effect.VISIBLE, ("condition", "operands"))
+
 
 @dataclass(frozen=True, eq=False)
 class If:
@@ -271,6 +311,8 @@ class If:
     then: Body
     otherwise: Body
     span: Span
+
+    signature: ClassVar = Signature(Effect.NONE, ("condition",), bodies=("then", "otherwise"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -286,6 +328,10 @@ class For:
     fused: tuple[Span, ...] = ()  # the other loops whose work this one does
     plan: Any = None
 
+    signature: ClassVar = Signature(
+        Effect.NONE, ("start", "stop"), defines=("index",), bodies=("body",)
+    )
+
 
 @dataclass(frozen=True, eq=False)
 class While:
@@ -293,6 +339,8 @@ class While:
 
     body: Body
     span: Span
+
+    signature: ClassVar = Signature(Effect.CONTROL, bodies=("body",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -302,6 +350,8 @@ class Block:
     span: Span
     plan: Any = None
 
+    signature: ClassVar = Signature(Effect.NONE, bodies=("body",))
+
 
 @dataclass(frozen=True, eq=False)
 class Exit:
@@ -309,6 +359,8 @@ class Exit:
 
     label: Label
     span: Span
+
+    signature: ClassVar = Signature(Effect.CONTROL)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -340,6 +392,10 @@ class Call:
     extents: tuple[Expr, ...] = ()  # the first and the end address of each array or list passed
     writes: bool = True
 
+    signature: ClassVar = Signature(
+        Effect.CONTROL, ("held", "extents"), defines=("results",), reads=("parameters",)
+    )
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Return(Exit):
@@ -347,6 +403,8 @@ class Return(Exit):
 
     cells: tuple[Var, ...]  # the results, and the parameters that point to the caller's memory
     held: tuple[Expr, ...]
+
+    signature: ClassVar = Signature(Effect.CONTROL, ("held",), reads=("cells",))
 
 
 @dataclass(frozen=True)
@@ -367,9 +425,11 @@ class Finish:
     arrays: tuple[Escape, ...]
     span: Span
 
+    signature: ClassVar = Signature(Effect.VISIBLE, ("scalars", "arrays"))
 
-_Effect: TypeAlias = Assign | Store | Allocate | Append | Resize | Draw | Check | Call
-Stmt: TypeAlias = _Effect | If | For | While | Block | Exit | Finish
+
+_Simple: TypeAlias = Assign | Store | Allocate | Append | Resize | Draw | Check | Call
+Stmt: TypeAlias = _Simple | If | For | While | Block | Exit | Finish
 Body: TypeAlias = tuple[Stmt, ...]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from autopar.analysis import ir
 from autopar.analysis.ir import Body, Label, Var
 from autopar.analysis.traversal import reads, targets
@@ -46,5 +48,11 @@ def _live_before(
                 )
                 if found is not None:
                     _live_before(inner, live, exits, found)
+            case ir.Assign() | ir.Store() | ir.Allocate() | ir.Append() | ir.Resize():
+                pass
+            case ir.Draw() | ir.Check() | ir.Call():
+                pass
+            case _:
+                assert_never(statement)
         live = live.difference(targets(statement)) | reads(statement)
     return live

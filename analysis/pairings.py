@@ -6,6 +6,7 @@ Buffers that change places in every step may each be either allocation, yet neve
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.ir import Body, Expr
@@ -49,6 +50,12 @@ def always_apart(
                     pairs = after(inner, pairs, scope) | arrivals.pop(label, _NONE)
                 case ir.Exit(label):
                     arrivals[label] = arrivals.get(label, _NONE) | pairs
+                case ir.Assign() | ir.Store() | ir.Append() | ir.Resize() | ir.Draw():
+                    pass
+                case ir.Check() | ir.Call() | ir.Finish():
+                    pass
+                case _:
+                    assert_never(s)
         return _without(pairs, *scope[len(outer) :])
 
     after(body, at_start, tuple(inputs))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import assert_never
 
 from autopar.analysis import ir
+from autopar.analysis.traversal import bodies
 
 
 class _Printer:
@@ -92,17 +94,16 @@ class _Printer:
                     for e in s.arrays
                 ]
                 return f"finish {s.outcome}({', '.join([*map(self.expr, s.scalars), *arrays])})"
+            case _:
+                assert_never(s)
 
     def body(self, body: ir.Body, indent: str = "") -> Iterator[str]:
         for statement in body:
             yield f"{indent}{self.head(statement)}  # {statement.span.number}"
-            if isinstance(statement, ir.If):
-                yield from self.body(statement.then, indent + "    ")
-                if statement.otherwise:
+            for position, inner in enumerate(bodies(statement)):
+                if position and inner:
                     yield f"{indent}else:"
-                    yield from self.body(statement.otherwise, indent + "    ")
-            elif isinstance(statement, ir.For | ir.While | ir.Block):
-                yield from self.body(statement.body, indent + "    ")
+                yield from self.body(inner, indent + "    ")
 
     def input(self, given: ir.ScalarInput | ir.ArrayInput) -> str:
         if isinstance(given, ir.ScalarInput):

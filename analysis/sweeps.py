@@ -58,7 +58,7 @@ class _Irregular(Exception):
 def sweeps_of(loop: ir.For, dependences: Dependences) -> Sweeps | None:
     inside, every = list(walk(loop.body)), touches(loop.body)
     if open_exits(loop.body) or not all(
-        t.array and dependences.aliasing.origins(t.owner) for t in every
+        t.array and not dependences.aliasing.is_unknown(t.owner) for t in every
     ):
         return None
     try:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import TypeAlias, TypeVar, assert_never
 
 from autopar.analysis.algebra import map_array, substitute
 from autopar.analysis.ir import (
     Allocate,
     Append,
+    Array,
     Assign,
     Block,
     Body,
@@ -23,26 +25,33 @@ from autopar.analysis.ir import (
     If,
     Label,
     Resize,
-    Return,
     Stmt,
     Store,
     Var,
     While,
 )
 
+_Field: TypeAlias = "Expr | Array | Escape | tuple[_Field, ...]"
+_S = TypeVar("_S", bound=Stmt)
+
+
+def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
+    """As `dataclasses.replace`, which takes several times as long, in every pass."""
+    if not changes:
+        return statement
+    new = object.__new__(type(statement))
+    vars(new).update(vars(statement), **changes)
+    return new
+
 
 def bodies(statement: Stmt) -> tuple[Body, ...]:
-    if isinstance(statement, If):
-        return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, For | While | Block) else ()
+    names = statement.signature.bodies
+    return tuple([getattr(statement, name) for name in names]) if names else ()
 
 
-def map_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
-    if isinstance(statement, If):
-        then, otherwise = change(statement.then), change(statement.otherwise)
-        return If(statement.condition, then, otherwise, statement.span)
-    if isinstance(statement, For | While | Block):
-        return replace(statement, body=change(statement.body))
+def map_bodies(statement: _S, change: Callable[[Body], Body]) -> _S:
+    if names := statement.signature.bodies:
+        return _rebuilt(statement, {name: change(getattr(statement, name)) for name in names})
     return statement
 
 
@@ -66,93 +75,55 @@ def rewrite(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     return tuple(new for statement in rebuilt for new in change(statement))
 
 
+def _flattened(fields: Iterable[_Field], found: list[Expr]) -> list[Expr]:
+    for field in fields:
+        if isinstance(field, Expr):
+            found.append(field)
+        elif isinstance(field, tuple):
+            _flattened(field, found)
+        elif isinstance(field, Array):
+            found += field.parts
+        else:
+            found += (*field.array.parts, field.whole)
+    return found
+
+
+def _mapped(field: _Field, change: Callable[[Expr], Expr]) -> _Field:
+    if isinstance(field, Expr):
+        return change(field)
+    if isinstance(field, tuple):
+        return tuple([_mapped(item, change) for item in field])
+    if isinstance(field, Array):
+        return map_array(field, change)
+    return replace(field, array=map_array(field.array, change), whole=change(field.whole))
+
+
 def expressions(statement: Stmt) -> tuple[Expr, ...]:
     """What the statement itself evaluates, leaving out its bodies."""
-    match statement:
-        case Assign():
-            return (statement.value,)
-        case Store():
-            return (*statement.array.parts, *statement.indices, statement.value)
-        case Check():
-            return (statement.condition, *statement.operands)
-        case If():
-            return (statement.condition,)
-        case For():
-            return statement.start, statement.stop
-        case Allocate():
-            return (statement.size, *statement.roots)
-        case Append():
-            return (statement.owner, *statement.fields)
-        case Resize():
-            return statement.owner, statement.length
-        case Call():
-            return (*statement.held, *statement.extents)
-        case Return():
-            return statement.held
-        case Draw():
-            return (statement.owner, statement.state, *statement.operands)
-        case Finish():
-            parts = (part for e in statement.arrays for part in (*e.array.parts, e.whole))
-            return (*statement.scalars, *parts)
-    return ()
+    if type(statement) is Assign:  # as most are
+        return (statement.value,)
+    names = statement.signature.evaluates
+    return tuple(_flattened([getattr(statement, name) for name in names], []))
 
 
-def map_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
-    def each(exprs: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return tuple(map(change, exprs))
-
-    s = statement
-    match s:
-        case Assign():
-            return Assign(s.target, change(s.value), s.span)
-        case Store():
-            return Store(map_array(s.array, change), each(s.indices), change(s.value), s.span)
-        case Check():
-            return Check(change(s.condition), s.failure, each(s.operands), s.replays, s.span)
-        case If():
-            return If(change(s.condition), s.then, s.otherwise, s.span)
-        case For():
-            return replace(s, start=change(s.start), stop=change(s.stop))
-        case Allocate():
-            return replace(s, size=change(s.size), roots=each(s.roots))
-        case Append():
-            return Append(change(s.owner), each(s.fields), s.span)
-        case Resize():
-            return Resize(change(s.owner), change(s.length), s.item_size, s.span)
-        case Call():
-            return replace(s, held=each(s.held), extents=each(s.extents))
-        case Return():
-            return replace(s, held=each(s.held))
-        case Draw():
-            return replace(
-                s, owner=change(s.owner), state=change(s.state), operands=each(s.operands)
-            )
-        case Finish():
-            arrays = tuple(
-                Escape(map_array(e.array, change), change(e.whole), e.is_users) for e in s.arrays
-            )
-            return Finish(s.outcome, each(s.scalars), arrays, s.span)
-    return s
+def map_expressions(statement: _S, change: Callable[[Expr], Expr]) -> _S:
+    names = statement.signature.evaluates
+    return _rebuilt(statement, {name: _mapped(getattr(statement, name), change) for name in names})
 
 
 def reads(statement: Stmt) -> frozenset[Var]:
-    found = frozenset[Var]().union(*(expr.variables for expr in expressions(statement)))
-    if isinstance(statement, Call):
-        return found.union(statement.parameters)
-    return found.union(statement.cells) if isinstance(statement, Return) else found
+    found = frozenset[Var]().union(*[expr.variables for expr in expressions(statement)])
+    for name in statement.signature.reads:
+        found = found.union(getattr(statement, name))
+    return found
 
 
 def targets(statement: Stmt) -> tuple[Var, ...]:
-    match statement:
-        case Assign() | Draw():
-            return (statement.target,)
-        case Allocate():
-            return statement.owner, statement.data
-        case For():
-            return (statement.index,)
-        case Call():
-            return statement.results
-    return ()
+    found: tuple[Var, ...] = ()
+    for name in statement.signature.defines:
+        field = getattr(statement, name)
+        found += field if isinstance(field, tuple) else (field,)
+    return found
 
 
 def assigned(body: Iterable[Stmt]) -> set[Var]:
@@ -188,7 +159,10 @@ def falls_through(body: Body) -> bool:
             return falls_through(last.then) or falls_through(last.otherwise)
         case Block():
             return falls_through(last.body) or last.label in open_exits(last.body)
-    return True
+        case Assign() | Store() | Allocate() | Append() | Resize() | Draw() | Call() | For():
+            return True
+        case _:
+            assert_never(last)
 
 
 def has_loop(body: Iterable[Stmt]) -> bool:
@@ -214,16 +188,13 @@ def copied(body: Body, values: Mapping[Var, Expr] | None = None) -> Body:
     fresh = {v: replace(v) for v in in_order(assigned(body)) if not v.is_cell}
     labels = {s.label: Label(s.label.name) for s in walk(body) if isinstance(s, Block)}
 
+    def renewed(expr: Expr) -> Expr:
+        return fresh.get(expr, expr) if isinstance(expr, Var) else expr
+
     def rename(s: Stmt) -> tuple[Stmt]:
-        match s:
-            case Assign() | Draw():
-                s = replace(s, target=fresh.get(s.target, s.target))
-            case Allocate():
-                s = replace(s, owner=fresh[s.owner], data=fresh[s.data])
-            case For():
-                s = replace(s, index=fresh[s.index])
-            case Block() | Exit():
-                s = replace(s, label=labels.get(s.label, s.label))
-        return (s,)
+        if isinstance(s, Block | Exit):
+            s = replace(s, label=labels.get(s.label, s.label))
+        names = s.signature.defines
+        return (_rebuilt(s, {name: _mapped(getattr(s, name), renewed) for name in names}),)
 
     return rewrite(substituted(body, {**fresh, **(values or {})}), rename)

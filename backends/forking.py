@@ -245,7 +245,7 @@ class _Forker:
                 Code.DEPENDENT_CALLS("one call needs what another returns or assigns")
             )
         given = [*self._routine.parameters, *(t.owner for t in self._touches if self._is_outer(t))]
-        if any(self._aliasing.origins(pointer) & spoilt for pointer in given):
+        if any(self._aliasing.reached_by(pointer) & spoilt for pointer in given):
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("between its calls, it changes memory that they use")
             )
@@ -303,7 +303,7 @@ class _Forker:
 
     def _check_copies(self, body: Body, owners: set[Var]) -> None:
         """A call gets the scout's copy of a new argument, so nothing may use that afterwards."""
-        passed = {o for cell in self._routine.parameters for o in self._aliasing.origins(cell)}
+        passed = {o for cell in self._routine.parameters for o in self._aliasing.reached_by(cell)}
         for position, s in enumerate(body):
             for inner in bodies(s):
                 self._check_copies(inner, owners)
@@ -312,7 +312,7 @@ class _Forker:
                 call = next((k for k, c in enumerate(later) if open_calls([c])), len(later))
                 is_moved = any(
                     move.target not in self._routine.parameters
-                    and s.owner in self._aliasing.sources(move.value)
+                    and s.owner in self._aliasing.held_by(move.value)
                     for move in _pointer_moves(later[:call])
                 )
                 is_last = bool(later[call:]) and isinstance(later[call], ir.Call)

@@ -20,7 +20,7 @@ def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozense
     def owners(variables: frozenset[Var]) -> frozenset[Var]:
         pointers = (variable for variable in variables if variable.kind is Kind.POINTER)
         return always.union(
-            v for v in pointers if any(map(aliasing.is_allocated, aliasing.sources(v)))
+            v for v in pointers if any(map(aliasing.is_allocated, aliasing.held_by(v)))
         )
 
     def rooted(s: Stmt) -> Body:

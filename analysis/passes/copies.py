@@ -42,7 +42,7 @@ def _dies_in(loop: ir.For, array: ir.Array, dependences: Dependences) -> bool:
     aliasing = dependences.aliasing
     pointers = (v for v in dependences.live_after[loop.index] if v.kind is Kind.POINTER)
     origins = aliasing.origins(array.owner)
-    return not any(aliasing.origins(pointer) & origins for pointer in pointers)
+    return not any(aliasing.reached_by(pointer) & origins for pointer in pointers)
 
 
 def _take_over(statements: list[ir.Stmt], source: ir.Array, target: ir.Array) -> None:

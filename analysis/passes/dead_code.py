@@ -8,7 +8,7 @@ from functools import partial
 
 from autopar.analysis import ir
 from autopar.analysis.aliasing import Aliasing, touches_of
-from autopar.analysis.ir import Body, Expr, Stmt, Var
+from autopar.analysis.ir import Body, Effect, Expr, Stmt, Var
 from autopar.analysis.traversal import bodies, map_bodies, reads, targets, walk
 
 
@@ -28,10 +28,10 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
 
 
 def _matters(statement: Stmt, aliasing: Aliasing, read: set[Expr]) -> bool:
-    if isinstance(statement, ir.Store | ir.Append | ir.Resize):
-        origins = aliasing.origins(next(touches_of(statement)).owner)
+    if statement.signature.effect is Effect.WRITE:
+        origins = (o for touch in touches_of(statement) for o in aliasing.origins(touch.owner))
         return any(origin in read or not aliasing.is_allocated(origin) for origin in origins)
-    return isinstance(statement, ir.Check | ir.Draw | ir.Finish)
+    return statement.signature.effect is Effect.VISIBLE
 
 
 def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] = ()) -> Body:
@@ -43,7 +43,7 @@ def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] 
         for target in targets(statement):
             definitions.setdefault(target, []).append(statement)
         parents.update((child, statement) for inner in bodies(statement) for child in inner)
-        if is_wanted(statement) or isinstance(statement, ir.Exit | ir.While | ir.Call):
+        if is_wanted(statement) or statement.signature.effect is Effect.CONTROL:
             pending.append(statement)
     pending += [statement for variable in wanted for statement in definitions.pop(variable, ())]
     needed: set[Stmt] = set()

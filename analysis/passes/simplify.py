@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
@@ -102,8 +102,12 @@ class Simplifier:
                     self._loop(statement, state, out)
                 case ir.Block():
                     self._block(statement, state, out)
-                case _:
+                case ir.Store() | ir.Allocate() | ir.Append() | ir.Resize() | ir.Draw():
                     self._effect(statement, state, out)
+                case ir.Call() | ir.Exit() | ir.Finish():
+                    self._effect(statement, state, out)
+                case _:
+                    assert_never(statement)
             if not falls_through(tuple(out[-1:])):
                 break
 
@@ -206,7 +210,7 @@ class Simplifier:
                 map_array(statement.array, self.substituted),
                 self.expression(statement.value, state),
             )
-            statement = ir.Store(array, indices, value, statement.span)
+            statement = replace(statement, array=array, indices=indices, value=value)
         else:
             statement = map_expressions(statement, lambda expr: self.expression(expr, state))
         out.append(statement)
@@ -280,9 +284,9 @@ class Simplifier:
             inside: set[Var] = set()
         else:
             out.append(
-                ir.If(condition, arms[0], arms[1], span)
+                replace(statement, condition=condition, then=arms[0], otherwise=arms[1])
                 if arms[0]
-                else ir.If(tests[1], arms[1], (), span)
+                else replace(statement, condition=tests[1], then=arms[1], otherwise=())
             )
             self._forget(state, both)
             inside = assigned(both)
@@ -401,5 +405,5 @@ def _without_exits(body: Body, label: ir.Label) -> Body:
             then, otherwise = (
                 _without_exits(arm + rest * falls_through(arm), label) for arm in arms
             )
-            return (*before, ir.If(statement.condition, then, otherwise, statement.span))
+            return (*before, replace(statement, then=then, otherwise=otherwise))
     return body

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
@@ -88,6 +88,14 @@ class Footprint:
                 for operand in (o for o in s.operands if o.kind is Kind.POINTER):
                     for root, _ in self._places(operand):
                         yield self._access((root, None), (), 1, "update", loops)
+            case Assign() | ir.Allocate() | ir.Append() | ir.Resize() | ir.Check():
+                pass
+            case ir.If() | ir.For() | ir.While() | ir.Block() | ir.Exit():
+                pass
+            case ir.Call() | ir.Finish():
+                pass
+            case _:
+                assert_never(s)
 
     def _elements(
         self, array: ir.Array, indices: tuple[Expr, ...], use: Use, loops: _Loops

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
@@ -143,6 +144,8 @@ class Statements(Values, ABC):
                     self.f.jump(self._labels[label])
                 case ir.Finish():
                     self.finish(s)
+                case _:
+                    assert_never(s)
 
     def words(self, values: Sequence[Value]) -> Value:
         """The address of a copy of some values on the stack, a word for each."""

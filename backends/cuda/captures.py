@@ -44,7 +44,7 @@ class Captures:
         owner = touch.owner
         if self.is_local(owner) or isinstance(touch.statement, ir.Draw):
             return
-        if not self.is_invariant(owner) or not self._aliasing.sources(owner):
+        if not self.is_invariant(owner) or self._aliasing.is_unknown(owner):
             raise StaysOnHost("which array it uses depends on the iteration")
         if touch.array is None:
             if touch.writes or self._aliasing.may_be_null(owner):

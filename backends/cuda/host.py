@@ -71,8 +71,8 @@ class Driver(entry.Region):
         self._is_driving, self.looks_ahead = is_driving, not is_driving
 
     def _may_move(self, owner: Expr) -> bool:
-        sources = self.unit.aliasing.sources(owner)
-        return not sources or not sources.isdisjoint(self._movable)
+        aliasing = self.unit.aliasing
+        return aliasing.is_unknown(owner) or not self._movable.isdisjoint(aliasing.sources(owner))
 
     def _place(self, owner: Expr) -> Slot:
         value, sources = self.value(owner), self.unit.aliasing.sources(owner)

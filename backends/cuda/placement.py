@@ -148,13 +148,13 @@ class _Placer:
         aliasing, every = self._dependences.aliasing, touches([statement])
 
         def reaches(variable: Var, owner: Expr) -> bool:
-            sources = aliasing.sources(owner)
-            return not sources or not sources.isdisjoint(aliasing.sources(variable))
+            held = aliasing.held_by(variable)
+            return aliasing.is_unknown(owner) or not held.isdisjoint(aliasing.sources(owner))
 
         owners = {}
         for variable in in_order(exposed((statement,))):
             reached = [
-                t for t in every if aliasing.sources(variable) and reaches(variable, t.owner)
+                t for t in every if aliasing.held_by(variable) and reaches(variable, t.owner)
             ]
             if reached:
                 owners[variable] = any(touch.writes for touch in reached)

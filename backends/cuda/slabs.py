@@ -65,7 +65,7 @@ class Slab:
             rivals = [
                 v
                 for v in in_order(dependences.live_after[s.owner] & self._captures.varying)
-                if v is not s.owner and s.owner in self._aliasing.sources(v)
+                if v is not s.owner and s.owner in self._aliasing.held_by(v)
             ]
             room = op("add", self._magnitude(s.size), self._growth(s.owner, body[position:]))
             self._captures.conditions[op("le", room, _LARGEST_SLOT)] = None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import TRUE, byte_offset, op
@@ -155,8 +156,10 @@ class Writer:
                     self.line(f"ap::store<i64>({self.text(owner)}, {self.text(length)});")
                 case ir.Draw(target, state=state):
                     self.define(target, f"{self.streams[state]}.unit()")
-                case _:
+                case ir.Finish() | ir.Call():
                     raise StaysOnHost("it may end the region")
+                case _:
+                    assert_never(s)
 
     @contextmanager
     def labelled(self, label: ir.Label, *, is_used: bool = True) -> Iterator[None]:
