@@ -9,6 +9,10 @@ from typing import Any
 _ABSENT = object()
 
 
+def class_attribute(kind: type, name: str, default: object) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), default)
+
+
 def static_attribute(thing: object, name: str, default: object) -> Any:
     """What `inspect.getattr_static` gives.
 
@@ -17,7 +21,7 @@ def static_attribute(thing: object, name: str, default: object) -> Any:
     """
     if issubclass(type(thing), type):
         return inspect.getattr_static(thing, name, default)
-    in_class = next((vars(c)[name] for c in type(thing).__mro__ if name in vars(c)), _ABSENT)
+    in_class = class_attribute(type(thing), name, _ABSENT)
     if type(in_class) is not FunctionType and hasattr(type(in_class), "__get__"):
         is_data = hasattr(type(in_class), "__set__")
         return in_class if is_data else inspect.getattr_static(thing, name, default)

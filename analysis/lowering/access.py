@@ -150,7 +150,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
     if handler := library.member(library.ATTRIBUTES, owner, name):
         return handler(b, owner)
     is_lacking = isinstance(owner, AnyList) and not hasattr(owner.python_type(b), name)
-    if library.member(library.METHODS, owner, name) and not is_lacking:
+    is_replaced = isinstance(owner, TupleValue) and classes.overrides(owner.kind, name)
+    if library.member(library.METHODS, owner, name) and not (is_lacking or is_replaced):
         return Method(owner, name)
     match owner:
         case Known(types.ModuleType() as module):

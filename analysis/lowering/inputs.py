@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import random
 import types
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from types import NoneType
@@ -16,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis import device_arrays, ir
+from autopar.analysis import class_guards, device_arrays, ir, mappings
 from autopar.analysis.algebra import (
     ZERO,
     all_of,
@@ -31,7 +34,7 @@ from autopar.analysis.algebra import (
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Array, ArrayInput, Expr, ScalarInput, Var
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
-from autopar.analysis.lookup import static_attribute
+from autopar.analysis.lookup import class_attribute, static_attribute
 from autopar.analysis.lowering.randomness import sources
 from autopar.analysis.lowering.refusals import PythonObject, VariableUse
 from autopar.analysis.lowering.values import (
@@ -62,6 +65,8 @@ _THIN, _MANY = 4, 512
 _LONGEST_OPTION = 40
 _SAME_AT_EVERY_CALL = (type, types.ModuleType, np.ufunc, type(np.sum), types.EllipsisType)
 _PLAIN_DESCRIPTORS = ("member_descriptor", "_tuplegetter")
+# Written in Python, yet lowered by handlers that know only their original methods.
+_LIBRARY_CLASSES = (Counter, random.Random)
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,9 @@ class Inputs:
         self.rebound_globals: tuple[object, frozenset[str]] = {}, frozenset()
         # Whether CuPy's arrays count as arrays, and whether any has been met.
         self.takes_device_arrays = self.has_device_arrays = False
+        # The owners of the inputs that are passed at their addresses in another input's mapping.
+        self.remapped: set[Expr] = set()
+        self._watched: set[int] = set()
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
         self._lessons = lessons
@@ -141,6 +149,24 @@ class Inputs:
         if Step(source) not in self.steps:
             self.steps.append(Step(source))
 
+    def watch(self, kind: type) -> None:
+        """Guards all that the class and its bases define, or do not, except plain data."""
+        if class_guards.can_change(kind) and id(kind) not in self._watched:
+            self._watched.add(id(kind))
+            guard = class_guards.ClassGuard(kind)
+            name, tag = self.constant(guard), self.constant(guard.tag)
+            self.guard(f"{tag}.value == {name}.seen or {name}.holds()")
+            if kind in _LIBRARY_CLASSES and class_guards.is_patched(kind):
+                raise PythonObject(f"a method of `{kind.__name__}` has been replaced")
+
+    def guard_signature(self, function: types.FunctionType) -> None:
+        """For a function that is not inlined, but whose parameters and defaults are used."""
+        name, defaults = self.constant(function), function.__kwdefaults__ or {}
+        for field in ("__code__", "__defaults__", "__kwdefaults__"):
+            self.guard(f"{name}.{field} is {self.constant(getattr(function, field))}")
+        for key, default in defaults.items():
+            self.guard(f"{name}.__kwdefaults__[{key!r}] is {self.constant(default)}")
+
     def argument(self, position: int, name: str) -> Value:
         path = f"a{position}"
         if path not in self._values:
@@ -159,6 +185,8 @@ class Inputs:
             self.steps.append(Step(source, path))
             if is_fixed:
                 self.guard(f"{path} is {self.constant(sample)}")
+                if isinstance(sample, type):
+                    self.watch(sample)
             self._values[source] = known(sample) if is_fixed else self._adopt(path, sample, name)
         is_data = type(sample) in (NoneType, str, *SCALAR_KINDS) or issubclass(type(sample), Enum)
         self.shared_reads += is_data and not is_fixed
@@ -207,11 +235,20 @@ class Inputs:
             return self.fetch(f"type({owner.path}).{name}.fget", found.fget, name), True
         is_plain = type(found).__name__ in _PLAIN_DESCRIPTORS or not hasattr(found, "__get__")
         is_plain |= sources.has_random_methods(owner.sample) and callable(found)
-        if not (is_plain or isinstance(found, types.FunctionType | staticmethod)):
+        function = found.__func__ if type(found) is classmethod else found
+        if not (is_plain or isinstance(function, types.FunctionType | staticmethod)):
             raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
-        if not hasattr(owner.sample, name):
-            raise VariableUse(f"`.{name}` has no value yet")
-        return self.fetch(f"{owner.path}.{name}", getattr(owner.sample, name), name), False
+        try:
+            sample = hook(owner.sample, name)
+        except AttributeError:
+            raise VariableUse(f"`.{name}` has no value yet") from None
+        # For an instance that lacks it, the guard must fail, and not run the class's code.
+        source, in_class = f"{owner.path}.{name}", class_attribute(kind, name, None)
+        if found is not in_class and hasattr(type(in_class), "__get__"):
+            source = f"{owner.path}.__dict__[{name!r}]"
+        elif class_attribute(kind, "__getattr__", None):
+            source = f"{self.constant(hook)}({owner.path}, {name!r})"
+        return self.fetch(source, sample, name), False
 
     def constant_host(self, thing: Any) -> Host:
         self._samples[self.constant(thing)] = thing
@@ -282,8 +319,11 @@ class Inputs:
             return sources.adopt_method(self, path, sample)
         if is_builtin or isinstance(sample, _SAME_AT_EVERY_CALL):
             self.guard(f"{path} is {self.constant(sample)}")
+            if isinstance(sample, type):
+                self.watch(sample)
             return Known(sample)
         self.guard(f"type({path}) is {self.constant(kind)}")
+        self.watch(kind)
         is_option = kind is str and len(sample) <= _LONGEST_OPTION
         if (is_option and ("text", id(sample)) not in self._lessons) or isinstance(
             sample, np.dtype
@@ -340,7 +380,25 @@ class Inputs:
         self.guard(f"{path}.ndim == {sample.ndim}")
         if not (kind_of_dtype(sample.dtype) and 1 <= sample.ndim <= MAX_DIMENSIONS):
             return Host(path, sample)
+        if remapped := self._in_one_mapping(path, sample):
+            view = self._array(remapped, self._samples[remapped], name)
+            self.remapped.add(view.base.owner)
+            return view
         return self._array(path, sample, name)
+
+    def _in_one_mapping(self, path: str, sample: np.ndarray[Any, Any]) -> Path | None:
+        """Moves an array into another's mapping of the same file, so that addresses tell again."""
+        homes = {other: self._samples.get(other) for other in self.native}
+        if not getattr(sample.flags, "writeable", True):  # a later input may be the one written
+            homes |= {f"a{k}": a for k, a in enumerate(self._arguments) if _is_writeable(a)}
+        for other, home in homes.items():
+            if type(home) is np.ndarray and mappings.are_mirrors(sample, home):
+                self._samples[other] = home
+                with suppress(PythonObject):
+                    return self.derive(
+                        mappings.seen_through, Path(path), Path(other), is_quick=True
+                    )
+        return None
 
     def _array(self, path: str, sample: np.ndarray[Any, Any], name: str) -> View:
         kind = kind_of_dtype(sample.dtype)
@@ -404,6 +462,10 @@ class Inputs:
             extent = plus(extent, times(step, minus(array.shape[k], 1)))
         self.unaliased[array.owner] = all_of(apart)
         return tuple(strides), tuple(order.index(k) if k in order else None for k in axes)
+
+
+def _is_writeable(thing: object) -> bool:
+    return type(thing) is np.ndarray and thing.flags.writeable
 
 
 def _least(lengths: Sequence[Expr]) -> Expr:

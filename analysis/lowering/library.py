@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from types import FunctionType
@@ -55,7 +56,18 @@ def handler_of(thing: object) -> Handler | None:
     if handler := BY_NAME.get(name_of(thing)):
         return _given(handler, thing)
     listed = FUNCTIONS.get(thing) if isinstance(thing, Hashable) else None
-    return listed or next(filter(None, (find(thing) for find in FINDERS)), None)
+    if listed and _is_genuine(thing):
+        return listed
+    return next(filter(None, (find(thing) for find in FINDERS)), None)
+
+
+def _is_genuine(thing: object) -> bool:
+    """The tables are filled from live modules, whose attributes may have been patched by then."""
+    written = name_of(thing)
+    package = str(written[0] if written else type(thing).__module__).partition(".")[0]
+    if package in ("builtins", "numpy", "autopar") or package.startswith("_cython"):
+        return True
+    return bool(written) and package in sys.stdlib_module_names and package != "unittest"
 
 
 def operator_rule(rule: Callable[..., Value | None]) -> Callable[..., Value | None]:

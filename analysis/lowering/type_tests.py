@@ -88,7 +88,14 @@ def union(left: Value, right: Value) -> Value | None:
 
 def is_instance(b: Builder, value: Value, classes: Value) -> Expr:
     wanted = tuple(_classes(b, classes))
-    return b.let(any_of(c for c, kind in _possible_types(b, value) if issubclass(kind, wanted)))
+    return b.let(any_of(c for c, kind in _possible_types(b, value) if _is_among(b, kind, wanted)))
+
+
+def _is_among(b: Builder, kind: type, wanted: tuple[type, ...]) -> bool:
+    answer = issubclass(kind, wanted)
+    if not answer and abc.ABCMeta in map(type, wanted):  # it may yet be registered
+        b.inputs.guard(f"not {b.inputs.call_source(issubclass, kind, wanted)}")
+    return answer
 
 
 @function(isinstance)

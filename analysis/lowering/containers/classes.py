@@ -1,9 +1,12 @@
-"""The members of the user's classes: methods, properties, operators and plain fields."""
+"""The members of the user's classes: methods, properties, operators and plain fields.
+
+Each class is guarded as a whole where it is first met: see `Inputs.watch`.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
 from typing import Any
@@ -11,6 +14,7 @@ from typing import Any
 from autopar.analysis.algebra import TRUE, op
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import PYTHON_KINDS
+from autopar.analysis.lookup import class_attribute
 from autopar.analysis.lowering import scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.inputs import Path
@@ -33,6 +37,10 @@ _REFLECTIONS = {f"__{name}__": f"__r{name}__" for name in _OPERATORS} | {
     "__le__": "__ge__",
     "__ge__": "__le__",
 }
+_TUPLES_BEHAVIOUR = frozenset(
+    {*vars(tuple), "__init__", "__setattr__", "__bool__", "__reversed__", "__array__"}
+    | {"__radd__", "__iadd__", "__imul__"}
+)
 # What a named tuple may define, and still act as a tuple does.
 _NAMED_TUPLES_OWN = frozenset(
     {"__repr__", "__str__", "__getnewargs__", "__format__", "__class_getitem__", "__replace__"}
@@ -41,14 +49,13 @@ _NAMED_TUPLES_OWN = frozenset(
 
 
 def _lookup(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), UNBOUND)
+    return class_attribute(kind, name, UNBOUND)
 
 
 def _guarded_lookup(b: Builder, kind: type, name: str) -> Any:
     """What the class defines under a name, which later calls must find there too."""
-    found, constant = _lookup(kind, name), b.inputs.constant
-    b.inputs.guard(f"{constant(_lookup)}({constant(kind)}, {name!r}) is {constant(found)}")
-    return found
+    b.inputs.watch(kind)
+    return _lookup(kind, name)
 
 
 def defines(b: Builder, kind: type, name: str, expected: object) -> bool:
@@ -59,13 +66,24 @@ def is_named_tuple(kind: type) -> bool:
     """Whether it is one that indexes, compares and iterates as a plain tuple does."""
     if kind is tuple or not issubclass(kind, tuple) or not hasattr(kind, "_fields"):
         return False
-    own = [(name, base) for base in kind.__mro__[:-2] for name in vars(base)]
-    return not any(
-        (name == "__new__" and "_fields" not in vars(base))
-        or (name in (*vars(tuple), "__init__", "__bool__") and name not in _NAMED_TUPLES_OWN)
-        or (name in kind._fields and "_fields" not in vars(base))
-        for name, base in own
+    own = {name for base in kind.__mro__[:-2] for name in vars(base)}
+    return own.isdisjoint(_TUPLES_BEHAVIOUR - _NAMED_TUPLES_OWN) and _has_standard_fields(kind)
+
+
+def _has_standard_fields(kind: Any) -> bool:
+    """Whether its constructor and its fields are still those that `namedtuple` made."""
+    maker = getattr(_lookup(kind, "__new__"), "__func__", None)
+    fields = [_lookup(kind, name) for name in kind._fields]
+    return "_tuple_new" in getattr(maker, "__globals__", ()) and all(
+        type(field).__name__ == "_tuplegetter" and field.__reduce__()[1][0] == position
+        for position, field in enumerate(fields)
     )
+
+
+def overrides(kind: type, name: str) -> bool:
+    """Whether a named tuple has a method of its own in place of the library's."""
+    namespace = getattr(_lookup(kind, name), "__globals__", {})
+    return is_named_tuple(kind) and namespace.get("__name__", "collections") != "collections"
 
 
 def is_plain(kind: type) -> bool:
@@ -84,18 +102,19 @@ def is_field(kind: type, name: str) -> bool:
 
 def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
     """An attribute that the class defines, of an instance or with None of the class itself."""
-    found, inputs = _lookup(kind, name), b.inputs
-    home = f"{inputs.constant(_lookup)}({inputs.constant(kind)}, {name!r})"
+    found, inputs = _guarded_lookup(b, kind, name), b.inputs
+
+    def fixed(function: object) -> Value:
+        return inputs.fetch(inputs.constant(function), function, name)
+
     if found is not UNBOUND and not hasattr(type(found), "__get__"):
-        return inputs.fetch(home, found, name)
+        return inputs.fetch(inputs.call_source(_lookup, kind, name), found, name)
     if type(found) is FunctionType:
-        function = inputs.fetch(home, found, name)
-        return Bound(function, receiver) if receiver else function
+        return Bound(fixed(found), receiver) if receiver else fixed(found)
     if type(found) is property and receiver:
-        return b.call(inputs.fetch(f"{home}.fget", found.fget, name), [receiver], {})
+        return b.call(fixed(found.fget), [receiver], {})
     if type(found) in (staticmethod, classmethod):
-        _guarded_lookup(b, kind, name)
-        function = inputs.fetch(f"{home}.__func__", found.__func__, name)
+        function = fixed(found.__func__)
         return function if type(found) is staticmethod else Bound(function, Known(kind))
     raise PythonObject(f"`.{name}` of a {kind.__name__} is not compiled")
 
@@ -116,9 +135,11 @@ def sets_by_property(b: Builder, kind: type, receiver: Value, name: str, value: 
 
 
 def class_of(b: Builder, value: Value) -> type | None:
-    if isinstance(value, Host):
-        return type(value.sample)
-    return value.python_type(b) if isinstance(value, Instance) else None
+    if not isinstance(value, Host | Instance):
+        return None
+    kind = type(value.sample) if isinstance(value, Host) else value.python_type(b)
+    b.inputs.watch(kind)
+    return kind
 
 
 def special(b: Builder, receiver: Value, name: str, *arguments: Value) -> Value | None:
@@ -217,3 +238,13 @@ def has_own(thing: object, name: str) -> bool:
     if isinstance(_lookup(type(thing), name), MemberDescriptorType):
         return hasattr(thing, name)
     return name in vars(thing)
+
+
+def is_unbound_method(kind: type, name: str) -> bool:
+    return type(_lookup(kind, name)) in (staticmethod, classmethod)
+
+
+def require_inherited(things: Sequence[object], name: str) -> None:
+    """That no instance hides a static method or a class method."""
+    if things and {*map(operator.attrgetter(name), things)} != {getattr(type(things[0]), name)}:
+        raise TypeError(f"one has its own `{name}`")

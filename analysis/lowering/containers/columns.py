@@ -110,6 +110,8 @@ def objects(b: Builder, column: Column) -> Path:
 
 def types_in(b: Builder, column: Column) -> frozenset[type]:
     found: frozenset[type] = b.inputs.inspect(conversions.types_in, objects(b, column))
+    for kind in found:
+        b.inputs.watch(kind)
     return found
 
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from autopar.analysis import scanning
+from autopar.analysis import mappings, scanning
 from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
 from autopar.analysis.lowering.outcomes import all_with_types
 from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
@@ -272,9 +272,11 @@ def require_separate_memory(written: int, *groups: Objects) -> None:
     changed, arrays = items_of(groups[:written]), items_of(groups)
     if not all(a.flags.writeable and (a.flags.forc or 0 not in a.strides) for a in changed):
         raise ValueError("an array is read-only")
-    if all(array.base is None for array in arrays):
+    if all(array.flags.owndata for array in arrays):
         require_distinct(written, *groups)
         return
+    if mappings.any_mirrors(changed, arrays):
+        raise ValueError("two arrays map the same bytes")
     spans = sorted((*byte_bounds(a), k < len(changed)) for k, a in enumerate(arrays) if a.size)
     reach = 0
     for (_, end, is_changed), (start, _, next_is_changed) in pairwise(spans):

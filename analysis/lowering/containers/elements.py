@@ -134,6 +134,8 @@ class Element(classes.Instance):
             if isinstance(member, Bound) and member.receiver is self:
                 objects = columns.objects(b, self.column)
                 b.inputs.derive(conversions.require_method, objects, name, getattr(kind, name))
+            elif classes.is_unbound_method(kind, name):
+                b.inputs.derive(classes.require_inherited, columns.objects(b, self.column), name)
             return member
         return load(b, self.column.then("attribute", name), _place(self))
 

@@ -53,8 +53,6 @@ def host_attribute(b: Builder, owner: Host, name: str) -> Value:
     b.outside.touch(name, owner.path)
     if assigned := assigned_value(b, b.outside.variable(owner, name)):
         return assigned
-    if type(inspect.getattr_static(type(owner.sample), name, None)) is classmethod:
-        return classes.member(b, type(owner.sample), owner, name)
     value, is_getter = b.inputs.attribute(owner, name)
     return b.call(value, [owner], {}) if is_getter else value
 
@@ -165,7 +163,7 @@ def _bound(
 ) -> dict[str, Value]:
     """The arguments of a constructor that the standard library wrote, with its defaults."""
     function, inputs = getattr(kind, maker), b.inputs
-    inputs.guard(f"{inputs.constant(kind)}.{maker} is {inputs.constant(function)}")
+    inputs.guard_signature(function)
     signature = inspect.signature(function)
     try:
         given = signature.bind(NONE, *arguments, **keywords).arguments
@@ -175,7 +173,7 @@ def _bound(
     for name, parameter in list(signature.parameters.items())[1:]:
         declared = getattr(kind, "__dataclass_fields__", {}).get(name)
         factory = getattr(declared, "default_factory", dataclasses.MISSING)
-        has_factory = factory is not dataclasses.MISSING
+        has_factory = type(parameter.default).__module__ == "dataclasses"
         default = factory if has_factory else parameter.default
         value = given.get(name) or inputs.fetch(inputs.constant(default), default, name)
         is_made = has_factory and name not in given
@@ -202,7 +200,8 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
                 b.env[scope, name] = value
             else:
                 draft.set_attribute(b, name, value)
-        classes.special(b, draft, "__post_init__")
+        if "__post_init__" in initialiser.__code__.co_names:
+            b.call(classes.member(b, kind, draft, "__post_init__"), [], {})
     elif b.call(classes.member(b, kind, draft, "__init__"), arguments, keywords) is not NONE:
         raise PythonObject(f"`__init__` of a {kind.__name__} returns a value")
     fields = {key[1]: value for key, value in b.env.items() if key[0] is scope}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.lowering import scalars
+from autopar.analysis.lowering import mirrors, scalars
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import conversions
 from autopar.analysis.lowering.inputs import Path
@@ -217,6 +217,7 @@ class Outside:
     def close(self, program: ir.Program) -> list[str]:
         lines = [line for closing in self.closings.values() for line in closing(program)]
         self._closes_with_writes = bool(lines)
+        mirrors.require_none(self.b.inputs, program)
         for resident in self._residents.values():
             for path, is_many in resident.holders:
                 self.touch(ITEMS, path, is_many=is_many, writes=self._is_changed(resident))

@@ -1,0 +1,84 @@
+"""Guards on classes by their version tags, as CPython's own specialiser guards them."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from contextlib import suppress
+from functools import cache
+from types import FunctionType
+
+_IMMUTABLE = 1 << 8
+_TAG_OFFSET = 48 * ctypes.sizeof(ctypes.c_void_p)  # of `tp_version_tag`
+# The interpreter and `copy` add these when first asked for them.
+_INERT = frozenset({"__doc__", "__annotations__", "__annotations_cache__", "__slotnames__"})
+_NO_TAG = -1
+
+
+def can_change(kind: type) -> bool:
+    return not kind.__flags__ & _IMMUTABLE
+
+
+def is_patched(kind: type) -> bool:
+    """Whether a class of the standard library has a method that was written elsewhere."""
+    namespace = vars(sys.modules[kind.__module__])
+    members = (getattr(member, "__func__", member) for member in vars(kind).values())
+    return any(
+        member.__globals__ is not namespace
+        if type(member) is FunctionType
+        else callable(member) and not hasattr(member, "__objclass__")
+        for member in members
+    )
+
+
+def _behaviour(kind: type) -> tuple[object, ...]:
+    """Its bases, and the names and members that lowering may take for granted.
+
+    Plain data is left out: a class may count its instances, and kernels read it at each call.
+    """
+    members = {name: value for base in kind.__mro__[::-1] for name, value in vars(base).items()}
+    found: list[object] = [type(kind), *kind.__mro__]
+    for name, value in members.items():
+        is_special = isinstance(name, str) and (name.startswith("__") or name == "_fields")
+        is_code = any("__get__" in vars(base) for base in type(value).__mro__)
+        if (is_special or is_code or type(value) is kind) and name not in _INERT:
+            found += (name, value)
+    return tuple(found)
+
+
+def _renewed(kind: type, tag: ctypes.c_uint) -> int:
+    """A change to a class or its bases clears the tag, and the next lookup gives it a new one."""
+    with suppress(AttributeError):
+        type.__getattribute__(kind, "__no_such_attribute__")
+    return tag.value or _NO_TAG
+
+
+@cache
+def _tags_can_be_read() -> bool:
+    base = type("Base", (), {})
+    probe = type("Probe", (base,), {})
+    tag = ctypes.c_uint.from_address(id(probe) + _TAG_OFFSET)
+    first = _renewed(probe, tag)
+    base.changed = True  # type: ignore[attr-defined]
+    return not tag.value and first != _NO_TAG and _renewed(probe, tag) > first
+
+
+class ClassGuard:
+    """Holds while `tag.value == seen`, and otherwise if `holds()`."""
+
+    __slots__ = ("_behaviour", "_kind", "seen", "tag")
+
+    def __init__(self, kind: type) -> None:
+        self._kind = kind  # which keeps the tag's memory alive
+        self.tag = ctypes.c_uint()
+        if _tags_can_be_read():
+            self.tag = ctypes.c_uint.from_address(id(kind) + _TAG_OFFSET)
+        self.seen = _renewed(kind, self.tag)
+        self._behaviour = _behaviour(kind)
+
+    def holds(self) -> bool:
+        # The tag is read first, so that a change by another thread meanwhile is not vouched for.
+        version, now = _renewed(self._kind, self.tag), _behaviour(self._kind)
+        is_same = list(map(id, now)) == list(map(id, self._behaviour))
+        self.seen = version if is_same else _NO_TAG
+        return is_same
