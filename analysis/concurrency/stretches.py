@@ -11,10 +11,10 @@ import copy
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeAlias
 
 from autopar.analysis.concurrency.usage import Usage
+from autopar.analysis.locking import cached_property
 from autopar.analysis.names import (
     NO_NAMES,
     Comprehension,

@@ -7,12 +7,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autopar.analysis import ir, reasons
+from autopar.analysis.locking import cached_property
 from autopar.analysis.reasons import NO_REASON, Reason
 from autopar.backends.cluster import manifest
 from autopar.backends.cluster.cutting import stretches_of

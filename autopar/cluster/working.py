@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autopar import cache, compiling
-from autopar.analysis.locking import compiler_lock
+from autopar.analysis.locking import ProcessLock, compiler_lock
 from autopar.backends.cluster.errands import Errand, Parcel, Receipt
 from autopar.backends.cluster.memory import Array, Box
 from autopar.backends.cluster.serving import Steps
@@ -22,7 +22,7 @@ from autopar.faults import ClusterError
 _SECONDS_BETWEEN_LOOKS = 0.005
 
 _loaded: dict[str, Steps] = {}
-_lock = threading.Lock()
+_lock = ProcessLock()
 _running: dict[int, tuple[str, Array]] = {}  # each thread's launch and cancel flag
 _stopped: deque[str] = deque(maxlen=1024)  # launches whose tasks may still be on their way here
 
@@ -47,21 +47,21 @@ class Code:
 def run(launch: str, code: Code, errand: Errand, *further: Parcel) -> Receipt | None:
     """None if the launch has been stopped."""
     cancel_flag, thread = np.zeros(1, np.int64), threading.get_ident()
-    with _lock:
+    with _lock():
         if launch in _stopped:
             return None
         _running[thread] = launch, cancel_flag
     try:
         return errand.run(_steps_of(code), further, cancel_flag)
     finally:
-        with _lock:
+        with _lock():
             del _running[thread]
 
 
 async def stop(launch: str) -> None:
     """Ends the launch's tasks in this process. Dask itself cannot end a task that has begun."""
     while True:
-        with _lock:
+        with _lock():
             if launch not in _stopped:
                 _stopped.append(launch)
             flags = [flag for owner, flag in _running.values() if owner == launch]

@@ -94,6 +94,7 @@ class Dispatcher:
         self._watched = self._held = self._shared_busy = self._shared_processor = 0.0
         self._remote_busy = self._packing = 0.0
         self._submitted = self._answered = self._quick_calls = 0
+        self._counting = threading.Lock()
         self._began = time.perf_counter()
         self._streams: tuple[object, object] | None = surroundings.random_streams()
         self._has_drawn = False
@@ -306,7 +307,7 @@ class Dispatcher:
         future.add_done_callback(lambda done: self._events.put((batch, done)))
 
     def _answer(self, order: Order, result: Result | None) -> None:
-        with _counting:
+        with self._counting:
             self._answered += 1
         order[1](result)
 
@@ -378,6 +379,3 @@ class Dispatcher:
         elif is_wasteful and not (is_cluster or self._is_eager):
             self._stay_here("copying its arguments and results takes longer than its work")
         return None
-
-
-_counting = threading.Lock()

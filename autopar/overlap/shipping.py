@@ -33,6 +33,7 @@ import cloudpickle
 from autopar.analysis.concurrency import harmless, objects
 from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.stages import Node
+from autopar.analysis.locking import ProcessLock
 from autopar.analysis.source import put_on_line
 from autopar.options import Options
 from autopar.overlap import surroundings
@@ -45,7 +46,7 @@ _SHARED_KEPT = 4
 _STREAMS = ("stdout", "stderr")
 _CACHED_FUNCTION = type(functools.cache(len))
 
-_registering, _forking = threading.Lock(), threading.Lock()
+_registering, _forking = ProcessLock(), ProcessLock()
 _outputs: dict[int, list[tuple[str, Any]]] = {}  # by thread
 # Kept for good, as a `print` on another thread holds no reference to its stream.
 _forks: dict[tuple[str, int], _Fork] = {}
@@ -90,7 +91,7 @@ def _dump(thing: object, known: dict[int, object]) -> tuple[bytes, dict[int, obj
     """The bytes, and the objects in them by their numbers. `known` gives names to some, by id."""
     file = io.BytesIO()
     pickler = _ByValue(file, known)
-    with _registering:
+    with _registering():
         try:
             pickler.dump(thing)
         finally:
@@ -355,7 +356,7 @@ class _Fork:
 
 @contextmanager
 def _recording_this_thread(output: list[tuple[str, Any]]) -> Iterator[None]:
-    with _forking:
+    with _forking():
         for kind in _STREAMS:
             if not isinstance(getattr(sys, kind), _Fork | None):
                 setattr(sys, kind, _forks.setdefault((kind, id(getattr(sys, kind))), _Fork(kind)))
@@ -363,7 +364,7 @@ def _recording_this_thread(output: list[tuple[str, Any]]) -> Iterator[None]:
     try:
         yield
     finally:
-        with _forking:
+        with _forking():
             del _outputs[threading.get_ident()]
             for kind in () if _outputs else _STREAMS:
                 if isinstance(fork := getattr(sys, kind), _Fork):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import mmap
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
+from autopar.analysis.locking import ProcessLock
 from autopar.analysis.source import is_installed
 from autopar.racing import wording
 from autopar.racing.numba_rules import ParallelLoop, is_dispatcher, parallel_loops
@@ -41,7 +41,7 @@ class Checker:
     """Races are written out as they are found, since the program may not survive them."""
 
     def __init__(self, output: TextIO) -> None:
-        self._output, self._lock = output, threading.RLock()
+        self._output, self._lock = output, ProcessLock()
         self._findings: dict[tuple[str, int], Finding] = {}
         self._jitted: list[Any] = []
         self._has_raced = mmap.mmap(-1, 1)  # which a forked child shares
@@ -76,7 +76,7 @@ class Checker:
     def check(self, jitted: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
         """Whether the call would race. It is not made."""
         passed = [jitted, *filter(is_dispatcher, (*arguments, *keywords.values()))]
-        with self._lock:
+        with self._lock():
             key = tuple(passed)
             if key not in self._watchers:
                 loops = list(dict.fromkeys(x for each in passed for x in parallel_loops(each)))

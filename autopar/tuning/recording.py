@@ -7,7 +7,6 @@ kernel alone therefore repeats no effect of the function.
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from typing import Any
 
 from autopar import compiling, registry
 from autopar.analysis.ir import Span
-from autopar.analysis.locking import compiler_lock
+from autopar.analysis.locking import ProcessLock, compiler_lock
 from autopar.analysis.source import FunctionSource
 from autopar.owner import Family
 from autopar.sites import RegionSite
@@ -46,7 +45,7 @@ class Recorder:
     """The regions of `family` are compiled however little work they have."""
 
     def __init__(self, family: Family | None = None) -> None:
-        self._family, self._lock = family, threading.RLock()
+        self._family, self._lock = family, ProcessLock()
         self._recordings: dict[tuple[int, int], Recording] = {}
         self._undoing: list[Callable[[], None]] = []
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
@@ -103,7 +102,7 @@ class Recorder:
     def _recording(self, site: RegionSite, variant: Native, size_class: int) -> Recording:
         key = id(variant), size_class
         if key not in self._recordings:
-            with self._lock:
+            with self._lock():
                 self._recordings.setdefault(key, _described(site, variant, size_class))
         return self._recordings[key]
 
