@@ -71,6 +71,7 @@ class Code(Enum):
     CALL_ORDER = "call-order"
     READ_AHEAD = "read-ahead"
     NO_WORKERS = "no-workers"
+    NEEDS_PROCESSES = "needs-processes"
 
     def __call__(self, text: str) -> Reason:
         reason = Reason(text)

@@ -6,31 +6,38 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from autopar.analysis.concurrency.marks import mark
 from autopar.analysis.source import is_rewritten, with_code
 from autopar.owner import families
 
 _Marked = TypeVar("_Marked", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
+_NOT_GIVEN = object()
 
 
-def independent(function: _Marked, /) -> _Marked:
+@overload
+def independent(function: _Marked, /, *, processes: bool = False) -> _Marked: ...
+@overload
+def independent(*, processes: bool = False) -> Callable[[_Marked], _Marked]: ...
+def independent(function: Any = _NOT_GIVEN, /, *, processes: bool = False) -> Any:
     """Gives your word that calls of a function may overlap, and run in any order.
 
     Code under `@autopar` may then start them ahead of their turn: as asyncio tasks if they are
-    awaited, and otherwise on threads or in worker processes. Results arrive in the source's order.
-    Calls that come after a failure may already have run. Anywhere else the mark does nothing.
+    awaited, and otherwise on threads. Results arrive in the source's order. Calls that come after a
+    failure may already have run, but none is made twice. Anywhere else the mark does nothing.
+
+    Calls that hold the GIL gain only in worker processes. They go there if they are proved pure, or
+    if `processes=True` gives leave to use processes that do not share this one's state.
     """
-    marked: Any = _marked(function)
-    return marked  # type: ignore[no-any-return]
-
-
-def _marked(function: Any) -> object:
+    if type(processes) is not bool:
+        raise TypeError(f"independent's processes must be True or False, not {processes!r}")
+    if function is _NOT_GIVEN:
+        return functools.partial(independent, processes=processes)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(independent(function.__func__))
+        return type(function)(independent(function.__func__, processes=processes))
     if isinstance(function, MethodType):
-        return MethodType(independent(function.__func__), function.__self__)
+        return MethodType(independent(function.__func__, processes=processes), function.__self__)
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"independent decorates a function, not {function!r}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -39,7 +46,7 @@ def _marked(function: Any) -> object:
             f"{name} is a generator, whose items come in turn: it cannot be independent"
         )
     twin = _twin(function) if isinstance(function, FunctionType) else _forwarder(function)
-    mark(twin)
+    mark(twin, processes=processes)
     return twin
 
 

@@ -26,7 +26,7 @@ from clusters import (
     wait_until,
 )
 
-from autopar import autopar, independent
+from autopar import ClusterError, autopar, independent
 
 FOR_EVER = 1 << 60
 on_cluster = partial(autopar, target="cluster", parallel="always")
@@ -519,10 +519,11 @@ def digests(words):
 
 
 @independent
-def fatal_once(number, marker):
-    """Kills the worker that first meets the number 5."""
-    if number == 5 and not os.path.exists(marker):
-        Path(marker).touch()
+def fatal(number, log):
+    """Kills the worker that meets the number 5."""
+    with open(log, "a") as file:
+        print(number, file=file)
+    if number == 5:
         os.kill(os.getpid(), signal.SIGKILL)
     return hex(number)
 
@@ -554,11 +555,20 @@ def test_an_argument_that_cannot_be_pickled_is_a_clear_error():
         on_cluster(digests)([threading.Lock(), threading.Lock()])
 
 
-def test_an_independent_call_survives_its_worker(client, tmp_path):
-    def names(count, marker):
-        return [fatal_once(number, marker) for number in range(count)]
+def test_an_independent_call_is_not_made_again_when_its_worker_is_lost(client, tmp_path):
+    def names(count, log):
+        made = []
+        for number in range(count):
+            try:
+                made.append(fatal(number, log))
+            except ClusterError as error:
+                made.append(str(error))
+        return made
 
-    marker = tmp_path / "killed"
-    assert on_cluster(names)(12, str(marker)) == list(map(hex, range(12)))
-    assert marker.exists()
+    log = tmp_path / "calls"
+    made = on_cluster(names)(12, str(log))
+    assert "not made a second time" in made[5]
+    assert all(text == hex(number) or "was lost" in text for number, text in enumerate(made))
+    calls = log.read_text().split()
+    assert "5" in calls and len(calls) == len(set(calls))
     client.wait_for_workers(2)

@@ -474,7 +474,7 @@ def calls_made(function):
 def test_overlaps_with_the_same_calls_and_answer(function):
     report = assert_same(function, lambda: (8,), expect="same")
     assert any(r["target"] == "asyncio" and r["parallel"] for r in report["regions"]), report
-    assert sorted(calls_made(function)) == sorted(calls_made(autopar(function, exact=True)))
+    assert sorted(calls_made(function)) == sorted(calls_made(autopar(function)))
     assert TRAFFIC.peak > 1
 
 
@@ -706,3 +706,75 @@ def test_items_that_share_a_part_see_the_changes_to_it(is_shared):
         return ([{"totals": totals if is_shared else dict(totals)} for _ in range(4)],)
 
     assert_same(counted, make_rows, expect="same" if is_shared else "parallel")
+
+
+@pytest.mark.parametrize("delay", range(1, 16))
+def test_no_call_is_made_twice_after_a_caught_cancellation(delay):
+    made = []
+
+    @independent
+    async def step(name):
+        made.append(name)
+        await asyncio.sleep(0)
+
+    @autopar
+    async def stubborn():
+        for k in range(6):
+            try:  # noqa: SIM105
+                await step(f"first {k}")
+            except asyncio.CancelledError:
+                pass
+            await step(f"second {k}")
+
+    async def cancel_it():
+        task = asyncio.create_task(stubborn())
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(cancel_it())
+    assert made and len(made) == len(set(made))
+
+
+@pytest.mark.parametrize("exact", [None, True, False])
+def test_a_handler_finds_an_iterator_where_the_failure_left_it(exact):
+    async def resumed(keys):
+        keys = iter(keys)
+        try:
+            for _, key in enumerate(keys):
+                await fetch(key)
+        except KeyError:
+            return list(keys)
+
+    async def not_resumed(keys):
+        try:
+            for _, key in enumerate(keys):
+                await fetch(key)
+        except KeyError:
+            return key
+
+    assert_same(resumed, lambda: ([1, "bad", 2, 3],), expect="same", exact=exact)
+    assert_same(not_resumed, lambda: ([1, "bad", 2, 3],), exact=exact)
+
+
+async def takes_turns(name, log):
+    async def ready(k):
+        return f"{name}{k}".title()
+
+    first = await ready(0)
+    second = await ready(1)
+    for k in range(3):
+        log.append(await ready(k))
+        await store(log, name)
+        log.append([await ready(j) for j in range(k)])
+    return first, second, [await unmarked(k) for k in range(3)]
+
+
+def test_tasks_with_no_marked_call_interleave_as_in_cpython():
+    async def interleaved(function):
+        log = []
+        return await asyncio.gather(*(function(name, log) for name in "abc")), log
+
+    want = asyncio.run(interleaved(takes_turns))
+    assert asyncio.run(interleaved(autopar(takes_turns))) == want

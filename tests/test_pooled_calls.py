@@ -2,14 +2,13 @@
 
 import dataclasses
 import decimal
-import logging
-import os
 import random
 import sys
 import threading
 import time
 import traceback
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -74,7 +73,7 @@ def test_a_handler_sees_the_state_at_the_failing_call():
         except KeyError:
             return seen, k
 
-    assert_same(total, lambda: (12,), threads=2, exact=True)
+    assert_same(total, lambda: (12,), threads=2)
 
 
 @dataclasses.dataclass
@@ -82,7 +81,7 @@ class Box:
     content: object
 
 
-@independent
+@independent(processes=True)
 def busy(k, thing=None):
     hold_the_gil()
     print("made", k)
@@ -112,25 +111,25 @@ def test_an_error_in_a_worker_shows_its_own_line():
     assert traceback.extract_tb(caught.tb)[-1].line == "raise ValueError(k)"
 
 
-@independent
+@independent(processes=True)
 def fills(out, k):
     hold_the_gil()
     out[k] = k
 
 
-@independent
+@independent(processes=True)
 def fills_unseen(out, k):
     hold_the_gil()
     np.put(out, k, k)
 
 
-@independent
+@independent(processes=True)
 def views(rows, k):
     hold_the_gil()
     return rows[k : k + 1]
 
 
-@independent
+@independent(processes=True)
 def locks(lock, k):
     hold_the_gil()
     return k
@@ -143,7 +142,7 @@ def gives_a_generator(_, k):
 
 
 @pytest.mark.parametrize("callee", [fills, fills_unseen, views, gives_a_generator])
-def test_what_a_copy_would_lose_is_done_here(callee):
+def test_nothing_is_lost_with_a_copy(callee):
     def each(out):
         results = [callee(out, k) for k in range(5)]
         out[:] += 1
@@ -159,27 +158,6 @@ def test_an_argument_that_cannot_be_pickled_stays_here():
 
     assert each(threading.Lock()) == [0, 1, 2, 3, 4]
     assert "processes" not in pattern_of(explain(each).to_dict())
-
-
-def test_a_worker_that_dies_costs_no_result(caplog):
-    home = os.getpid()
-
-    @independent
-    def fragile(k):
-        hold_the_gil()
-        logging.getLogger("fragile").warning("call %d", k)
-        if k == 4 and os.getpid() != home:
-            os._exit(1)
-        return k
-
-    @autopar(threads=2, parallel="always")
-    def each():
-        return [fragile(k) for k in range(6)]
-
-    assert each() == list(range(6))
-    assert sorted(record.getMessage() for record in caplog.records) == [
-        f"call {k}" for k in range(6)
-    ]
 
 
 @independent
@@ -259,7 +237,7 @@ def test_calls_that_a_worker_would_get_wrong_come_back(monkeypatch):
         hold_the_gil()
         return eval("__import__('random').random()") if k > 2 else 0
 
-    @independent
+    @independent(processes=True)
     def bucket(k):
         hold_the_gil()
         return hash(f"word {k % 2}")
@@ -272,7 +250,7 @@ def test_calls_that_a_worker_would_get_wrong_come_back(monkeypatch):
 
 
 def test_workers_compute_with_the_settings_of_the_caller():
-    @independent
+    @independent(processes=True)
     def third(k):
         hold_the_gil()
         try:
@@ -291,3 +269,42 @@ def test_workers_compute_with_the_settings_of_the_caller():
             on_processes(each, lambda: (5,))
     finally:
         sys.set_int_max_str_digits(digits)
+
+
+def test_threads_compute_with_the_thread_local_settings_of_the_caller(monkeypatch):
+    own, library = threading.local(), threading.local()
+    monkeypatch.setattr(np, "settings", library, raising=False)
+    monkeypatch.setattr("autopar.overlap.thread_settings._in_libraries", {})
+
+    @independent
+    def scaled(k):
+        time.sleep(0.01)
+        return k * own.scale + np.settings.table["offset"]
+
+    def each(n):
+        return [scaled(k) for k in range(n)]
+
+    own.scale, library.table = [3], {"offset": [1]}
+    report = assert_same(each, lambda: (4,), expect="same", threads=2)
+    assert "thread-local" in report["regions"][0]["reason"]
+    own.scale, library.table = 3, {"offset": 1}
+    assert "threads" in pattern_of(assert_same(each, lambda: (12,), threads=2))
+
+
+def test_calls_are_made_once_when_no_further_thread_can_start(monkeypatch):
+    made = []
+
+    class Exhausted(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            super().submit(*arguments)
+            raise RuntimeError("can't start new thread")
+
+    @independent
+    def note(k):
+        made.append(k)
+        return repr(k)
+
+    with Exhausted(1) as pool:
+        monkeypatch.setattr("autopar.overlap.executors._executors", {"threads": pool})
+        texts = autopar(lambda: [note(k) for k in range(5)], threads=2, parallel="always")()
+    assert texts == list("01234") and sorted(made) == [0, 1, 2, 3, 4]

@@ -9,23 +9,23 @@ from types import BuiltinFunctionType, MethodType, ModuleType
 from autopar.analysis.concurrency.numpy_if_loaded import np
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(...)})
 
-_BUILTINS = _words(
+_BUILTINS = words(
     "abs all any ascii bin bool bytearray bytes callable chr complex dict divmod enumerate filter "
     "float format frozenset hash hex int isinstance issubclass len list map max min oct ord pow "
     "range repr reversed round set slice sorted str sum tuple type zip"
 )
 # Every public function and class of these.
-_MODULES = _words(
+_MODULES = words(
     "math cmath statistics base64 binascii re string textwrap html unicodedata urllib.parse "
     "itertools fractions decimal hashlib _hashlib _blake2 numpy.linalg numpy.fft"
 )
-_FUNCTIONS = _words(
+_FUNCTIONS = words(
     "json.loads json.dumps zlib.compress zlib.decompress zlib.crc32 zlib.adler32 gzip.compress "
     "gzip.decompress _struct.pack _struct.unpack copy.copy copy.deepcopy functools.partial "
     "_functools.reduce collections.Counter collections.OrderedDict collections.deque "
@@ -36,13 +36,13 @@ _FUNCTIONS = _words(
 )
 # How their names begin.
 _NUMPY_EFFECTS = tuple(
-    _words(
+    words(
         "load save set put fill copyto place fromfile genfrom fromregex memmap show info errstate "
         "printoptions nditer nan_to_num"
     )
 )
 
-READING_METHODS = _words(
+READING_METHODS = words(
     # str, bytes, numbers, and the builtin containers
     "capitalize casefold center count decode encode endswith expandtabs find format format_map "
     "hex index isalnum isalpha isascii isdecimal isdigit islower isnumeric isspace istitle isupper "
@@ -60,21 +60,21 @@ READING_METHODS = _words(
     "isoformat strftime total_seconds joinpath with_name with_suffix with_stem as_posix "
     "relative_to json raise_for_status"
 )
-WRITING_METHODS = _words(
+WRITING_METHODS = words(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put "
     "remove resize reverse rotate setdefault sort subtract update move_to_end difference_update "
     "intersection_update symmetric_difference_update"
 )
-MAKING_METHODS = _words("copy split splitlines tolist flatten findall")
-LOGGING_METHODS = _words("debug info warning error exception critical log")
+MAKING_METHODS = words("copy split splitlines tolist flatten findall")
+LOGGING_METHODS = words("debug info warning error exception critical log")
 
-_VALUE_CLASSES = _words(
+_VALUE_CLASSES = words(
     "datetime.date datetime.datetime datetime.time datetime.timedelta datetime.timezone "
     "decimal.Decimal fractions.Fraction uuid.UUID re.Pattern re.Match"
 )
-_RELAYS = _words("asyncio.tasks.wait_for asyncio.tasks.gather")
-_SLEEPS = _words("asyncio.tasks.sleep time.sleep anyio.sleep anyio._core._eventloop.sleep")
-_OUTPUT = _words("builtins.print pprint.pprint _warnings.warn")
+_RELAYS = words("asyncio.tasks.wait_for asyncio.tasks.gather")
+_SLEEPS = words("asyncio.tasks.sleep time.sleep anyio.sleep anyio._core._eventloop.sleep")
+_OUTPUT = words("builtins.print pprint.pprint _warnings.warn")
 
 
 def name_of(thing: object) -> str:

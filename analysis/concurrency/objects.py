@@ -106,7 +106,7 @@ def is_plain(root: object) -> bool:
         elif kind in _PLAIN_CONTAINERS or kind in _VIEWS:
             pending += _items(thing)
         elif is_record_class(kind):
-            pending += [*_items(thing), *_fields(thing).values()]
+            pending += [*_items(thing), *fields_of(thing).values()]
         else:
             return False
     return True
@@ -155,7 +155,7 @@ def _items(thing: Any) -> list[object]:
     return found
 
 
-def _fields(thing: object) -> dict[str, object]:
+def fields_of(thing: object) -> dict[str, object]:
     fields: dict[str, object] = {}
     for base in type(thing).__mro__:
         for name, member in vars(base).items():
@@ -167,7 +167,7 @@ def _fields(thing: object) -> dict[str, object]:
     return fields
 
 
-def _has_fields(thing: object) -> bool:
+def has_fields(thing: object) -> bool:
     return type(thing) is SimpleNamespace or is_users(type(thing))
 
 
@@ -191,7 +191,7 @@ def attribute_slots(thing: object, name: str) -> set[Slot]:
     """What assigning to an attribute writes."""
     if isinstance(thing, ModuleType):
         return {(id(vars(thing)), name)}
-    if isinstance(thing, type) or _has_fields(thing):
+    if isinstance(thing, type) or has_fields(thing):
         return {(id(thing), name), (id(thing), ANY_ATTRIBUTE)}
     return {items_slot(thing)}
 
@@ -201,7 +201,7 @@ def names_in(code: CodeType) -> set[str]:
 
 
 @lru_cache(maxsize=512)
-def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
+def global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
     """Each global that it loads, with the attributes taken from that."""
     paths: list[list[str]] = []
     is_open = False
@@ -213,7 +213,7 @@ def _global_paths(code: CodeType) -> frozenset[tuple[str, ...]]:
             paths[-1].append(step.argval)
         elif step.opname != "EXTENDED_ARG":
             is_open = False
-    return frozenset(map(tuple, paths)).union(*map(_global_paths, nested_code(code)))
+    return frozenset(map(tuple, paths)).union(*map(global_paths, nested_code(code)))
 
 
 class Reach:
@@ -242,7 +242,7 @@ class Reach:
         """The globals, builtins and members of modules that the user's functions in reach name."""
         for function in self.objects.values():
             if type(function) is FunctionType and is_users(function):
-                for first, *rest in _global_paths(original_of(function).__code__):
+                for first, *rest in global_paths(original_of(function).__code__):
                     found = function.__globals__.get(first, vars(builtins).get(first))
                     for name in rest:
                         if issubclass(type(found), ModuleType):
@@ -265,14 +265,14 @@ class Reach:
         elif issubclass(kind, ModuleType | type):
             if is_users(thing):
                 self._named.setdefault(id(thing), (thing, set()))
-        elif is_container(thing) or kind in _VIEWS or _has_fields(thing):
+        elif is_container(thing) or kind in _VIEWS or has_fields(thing):
             if not issubclass(kind, tuple | frozenset):
                 self.slots.add(items_slot(thing))
             yield from _items(thing)
             if kind is defaultdict:
                 yield thing.default_factory
-            if _has_fields(thing):
-                fields = _fields(thing)
+            if has_fields(thing):
+                fields = fields_of(thing)
                 self.slots.update((id(thing), name) for name in (*fields, ANY_ATTRIBUTE))
                 yield from (*fields.values(), kind)
         else:
@@ -283,7 +283,7 @@ class Reach:
                 self.foreign.add(items_slot(thing))
 
     def _by_name(self, owner: object) -> Iterator[object]:
-        if _has_fields(owner) and not is_container(owner):
+        if has_fields(owner) and not is_container(owner):
             self._named.setdefault(id(owner), (owner, set()))
             yield type(owner)
         else:

@@ -199,6 +199,9 @@ class Link:
     ) -> None:
         self._ask(lambda: self._client.run(function, *arguments, on_error="ignore"), seconds)
 
+    def on_scheduler(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._ask(lambda: self._client.run_on_scheduler(function, *arguments), math.inf)
+
     def _schedule(self, begin: Callable[[], Awaitable[Any]]) -> Outcome:
         async def answer() -> Any:
             return await begin()

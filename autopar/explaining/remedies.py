@@ -218,6 +218,10 @@ NOT_OVERLAPPED = {
         "Neither tasks, threads nor processes could take the calls.",
         "Pass and return small values that can be pickled. Run awaits under asyncio.",
     ),
+    Code.NEEDS_PROCESSES: Help(
+        "The calls hold the GIL, and might not give the same in another process.",
+        "Mark {name} `@independent(processes=True)` if it needs none of this process's state.",
+    ),
 }
 
 HELP = ONE_THREAD | NOT_COMPILED | NOT_WORTHWHILE | NOT_OVERLAPPED

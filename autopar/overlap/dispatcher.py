@@ -1,7 +1,9 @@
 """Hands the calls of one step to threads or to other processes, as measuring them shows best.
 
 The first calls run on one thread while this one keeps asking for the GIL. Calls that turn out too
-quick are given back. Those that keep it waiting go to processes, and the rest to threads.
+quick are given back. Those that keep it waiting may go to processes, and the rest to threads.
+
+A call is given back only if it is certain not to have begun, or is proved to leave no trace.
 """
 
 from __future__ import annotations
@@ -18,13 +20,15 @@ from contextvars import Context
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from autopar.analysis.concurrency.marks import allows_processes, is_marked
+from autopar.analysis.concurrency.purity import Proof, Unproved
 from autopar.analysis.concurrency.stages import Kind, Node
 from autopar.analysis.locking import compiler_lock
 from autopar.analysis.reasons import Code, Reason
 from autopar.options import default_threads
-from autopar.overlap import executors, surroundings
+from autopar.overlap import executors, surroundings, thread_settings
 from autopar.overlap.executors import Pool
-from autopar.overlap.results import Result, failure
+from autopar.overlap.results import NotAhead, Result, failure
 from autopar.overlap.steps import Call
 from autopar.overlap.window import settings_made
 
@@ -66,6 +70,7 @@ class _Batch:
     processor_seconds: float = 0.0
     parcel: Any = None
     future: Future[Any] | None = None
+    claim: threading.Lock = field(default_factory=threading.Lock)  # taken by whoever makes them
 
 
 class Dispatcher:
@@ -98,6 +103,12 @@ class Dispatcher:
         self._began = time.perf_counter()
         self._streams: tuple[object, object] | None = surroundings.random_streams()
         self._has_drawn = False
+        self._callees = [callee for callee, _, _ in step.effects.marked]
+        self._thread_settings = thread_settings.of_this_thread(self._callees)
+        self._proof, self._review_due = Proof(), 0.0
+        self._latest: Call | None = None
+        if self._thread_settings is None:
+            self._give_up(Code.NO_WORKERS("it uses thread-local objects of the caller's thread"))
 
     @property
     def is_busy(self) -> bool:
@@ -127,6 +138,7 @@ class Dispatcher:
                 self._handle(self._next_event())
                 while not self._events.empty():
                     self._handle(self._events.get())
+                self._review_copies()
                 self._decide()
                 self._hand_out()
             except Exception as error:  # a pool that has been shut down, as Python is ending
@@ -140,7 +152,7 @@ class Dispatcher:
 
     def _next_event(self) -> Any:
         if self._is_measured or not self._running:
-            is_unsure = self._wants_processes and self._running
+            is_unsure = (self._wants_processes or self._shipper) and self._running
             try:
                 return self._events.get(timeout=_PROBE if is_unsure else None)
             except queue.Empty:
@@ -162,6 +174,7 @@ class Dispatcher:
             self._is_warm = True
         elif event is not None and isinstance(event[0], Call):
             self._pending.append(event)
+            self._latest = event[0]
         elif event is not None:
             batch, future = event
             self._running.discard(batch)
@@ -231,39 +244,77 @@ class Dispatcher:
         # What has been spent so far is a guess at how much is to come.
         spent = time.perf_counter() - self._began
         to_come = self._site.expected_calls * min(self._per_call, spent) - spent
-        is_open = executors.has_processes(self._options)
+        assert self._latest
+        is_pure = not self._has_leave([self._latest])
+        is_open = executors.has_processes(self._options, is_pure=is_pure)
         if self._is_eager or is_open or max(spent, to_come) > _WORTH_PROCESSES:
-            self._go_remote(eager=self._is_eager)
+            try:
+                self._admit([self._latest], is_pure=is_pure)
+            except Unproved as obstacle:
+                return self._ask_for_leave(obstacle)
+            self._go_remote(eager=self._is_eager, is_pure=is_pure)
         return None
 
-    def _go_remote(self, *, eager: bool) -> None:
-        from autopar.overlap.shipping import Shipper, ready
+    def _has_leave(self, calls: list[Call]) -> bool:
+        callees = (*self._callees, *filter(is_marked, (call.callee for call in calls)))
+        return all(map(allows_processes, callees))
+
+    def _admit(self, calls: list[Call], *, is_pure: bool) -> None:
+        """Raises Unproved unless they may go to processes of that kind."""
+        if is_pure:
+            self._proof.check(calls[0].shared_parts(self._step), are_shared=True)
+            self._proof.check([tuple(call) for call in calls])
+        elif not self._has_leave(calls):
+            raise Unproved("is marked otherwise than the calls before it")
+
+    def _review_copies(self) -> None:
+        """A pure call may be waiting for a flag that another thread or a signal handler sets."""
+        shipper, began = self._shipper, time.perf_counter()
+        if not (shipper and shipper.pool.is_pure) or began < self._review_due:
+            return
+        if self._proof.is_outdated() or shipper.is_outdated():
+            self._review_due = math.inf
+            self._stay_here("what it reads was changed while its calls ran")
+            executors.discard(shipper.pool, kills=True)
+        else:
+            self._review_due = began + max(_PROBE, 10 * (time.perf_counter() - began))
+
+    def _ask_for_leave(self, obstacle: Unproved) -> None:
+        words = f"processes=True would pay; it is not proved pure, as it {obstacle}"
+        self._stay_here(words, Code.NEEDS_PROCESSES)
+
+    def _go_remote(self, *, eager: bool, is_pure: bool = False) -> None:
+        with compiler_lock:  # or a child that is forked meanwhile gets half-imported modules
+            import loky  # noqa: F401
+
+            from autopar.overlap.shipping import Shipper
+            from autopar.overlap.worker import ready
 
         is_cluster = self._options.target == "cluster" and not self._is_measured
         options = self._options if is_cluster else replace(self._options, target="cpu")
-        if surroundings.hashes_differ(callee for callee, _, _ in self._step.effects.marked):
+        if not surroundings.hash_seed() and surroundings.calls_hash(self._callees):
             reason = "it calls `hash`, which gives other numbers in another process"
             if is_cluster:
                 self._give_up(Code.NOT_ON_CLUSTER(reason))
             else:
                 self._stay_here(reason)
             return
-        pool = executors.pool_for(options, holds_gil=not is_cluster)
+        pool = executors.pool_for(options, holds_gil=not is_cluster, is_pure=is_pure)
         if pool.where == "threads":  # there is no cluster to use
             return
         compiles = is_cluster or self._site.reaches_kernels(self._step)
-        self._shipper = Shipper(
-            self._step, pool, self._options if compiles else None, self._context
-        )
+        self._shipper = Shipper(self._step, pool, self._options, self._context, compiles=compiles)
         self._remote, self._is_measured, self._is_warm = pool, True, eager or is_cluster
         if not self._is_warm:
             pool.executor.submit(ready).add_done_callback(self._events.put)
 
-    def _stay_here(self, reason: str) -> None:
+    def _stay_here(self, reason: str, code: Code = Code.NO_WORKERS) -> None:
         self._may_ship = self._wants_processes = self._is_warm = False
         self._remote, self._is_measured = None, True
         if self._thread_count == 1:
-            self._give_up(Code.NO_WORKERS(f"it holds the GIL, and {reason}"))
+            self._give_up(code(f"it holds the GIL, and {reason}"))
+        elif code is Code.NEEDS_PROCESSES:
+            self._site.notes = [*self._site.notes, f"its threads wait for the GIL, and {reason}"]
 
     def _give_up(self, reason: Reason) -> None:
         self.has_given_up = self._is_measured = True
@@ -290,7 +341,9 @@ class Dispatcher:
             try:
                 future = self._send(batch, remote) if remote else self._run_here(batch)
             except BaseException:
-                self._pending.extendleft(reversed(batch.orders))
+                # A pool that fails to start a thread has queued the batch all the same.
+                if batch.claim.acquire(blocking=False):
+                    self._pending.extendleft(reversed(batch.orders))
                 raise
             if future is None:
                 return self._hand_out()
@@ -315,10 +368,13 @@ class Dispatcher:
         return self._threads.executor.submit(self._call_all, batch)
 
     def _call_all(self, batch: _Batch) -> None:
+        if not batch.claim.acquire(blocking=False):
+            return
         note_in_pool(True)
         results: list[Result | None] = []
-        for call, _ in batch.orders:
-            results.append(None if self._is_stopped else self._call(call, batch))
+        with thread_settings.adopted(self._thread_settings or []):
+            for call, _ in batch.orders:
+                results.append(None if self._is_stopped else self._call(call, batch))
         self._watch_streams()
         self._streams = None
         for order, result in zip(batch.orders, results, strict=True):
@@ -339,8 +395,15 @@ class Dispatcher:
     def _send(self, batch: _Batch, pool: Pool) -> Future[Any] | None:
         assert self._shipper
         began = time.thread_time()
+        calls = [call for call, _ in batch.orders]
         try:
-            batch.parcel = self._shipper.pack([call for call, _ in batch.orders])
+            if pool.where != "cluster":  # naming a cluster is leave to use its processes
+                self._admit(calls, is_pure=pool.is_pure)
+            batch.parcel = self._shipper.pack(calls)
+        except Unproved as obstacle:
+            self._pending.extendleft(reversed(batch.orders))
+            self._ask_for_leave(obstacle)
+            return None
         except Exception as error:
             if pool.where == "cluster":
                 refusal = self._shipper.refusal(batch.orders[0][0], error)
@@ -351,23 +414,38 @@ class Dispatcher:
             self._stay_here(f"its call cannot be pickled ({error})")
             return None
         self._packing += time.thread_time() - began
-        return self._shipper.send(batch.parcel)
+        return self._post(batch)
+
+    def _post(self, batch: _Batch, *, with_shared: bool = False) -> Future[Any]:
+        assert self._shipper
+        try:
+            return self._shipper.send(batch.parcel, with_shared=with_shared)
+        except Exception as error:
+            executors.discard(self._shipper.pool, kills=self._shipper.pool.is_pure)
+            failed: Future[Any] = Future()
+            # A pool that fails to start a process has queued the batch all the same.
+            failed.set_exception(error if isinstance(error, OSError) else NotAhead(repr(error)))
+            return failed
 
     def _unpack(self, batch: _Batch, future: Future[Any]) -> None:
         shipper, began = self._shipper, time.thread_time()
         assert shipper
         is_cluster = shipper.pool.where == "cluster"
         try:
-            reply = shipper.unpack(batch.parcel, future.result())
+            reply = future.result()
             if reply is None:  # that worker has not been sent what the calls share
-                return self._watch(batch, shipper.send(batch.parcel, with_shared=True))
+                return self._watch(batch, self._post(batch, with_shared=True))
+            results = shipper.unpack(batch.parcel, reply)
         except Exception as error:
             if isinstance(error, BrokenExecutor):
-                executors.discard(shipper.pool)
+                executors.discard(shipper.pool, kills=shipper.pool.is_pure)
+            is_given_back = shipper.pool.is_pure or isinstance(error, NotAhead)
             for order in batch.orders:
-                self._answer(order, Result(error=error) if is_cluster else None)
-            return None if is_cluster else self._stay_here(f"a worker process failed: {error!r}")
-        for order, result in zip(batch.orders, reply.results, strict=True):
+                self._answer(order, None if is_given_back else Result(error=error))
+            if is_cluster and not is_given_back:
+                return None
+            return self._stay_here(f"the workers failed: {error!r}")
+        for order, result in zip(batch.orders, results, strict=True):
             self._answer(order, result)
         self._calls += len(batch.orders)
         self._per_call = reply.seconds / len(batch.orders)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from autopar.options import Options, default_threads
+from autopar.overlap.surroundings import hash_seed
 
 Where: TypeAlias = Literal["threads", "processes", "cluster"]
 
@@ -24,16 +26,18 @@ class Pool:
     executor: Executor
     where: Where
     workers: int  # how many calls to keep running
+    is_pure: bool = False  # its processes make only calls that are proved pure
 
 
 _lock = threading.Lock()
-_executors: dict[tuple[Where, int], Executor] = {}
+_executors: dict[object, Executor] = {}
 
 
-def pool_for(options: Options, *, holds_gil: bool) -> Pool:
+def pool_for(options: Options, *, holds_gil: bool, is_pure: bool = False) -> Pool:
     """The pool for a function's options, and for calls that were seen to hold the GIL or not.
 
-    Pools are shared and stay open. A caller never shuts one down.
+    Pools are shared and stay open. A caller never shuts one down. Pure calls have processes of
+    their own, whose state no other call has changed.
     """
     if options.target == "cluster":
         from autopar.cluster.executor import ClusterExecutor
@@ -45,23 +49,40 @@ def pool_for(options: Options, *, holds_gil: bool) -> Pool:
             return Pool(ClusterExecutor(link), "cluster", 2 * max(link.threads, 1))
     workers = options.threads or default_threads()
     where: Where = "processes" if holds_gil else "threads"
-    key = where, workers if holds_gil else 0
+    key = _key_of_processes(workers, is_pure) if holds_gil else where
     with _lock:
         if key not in _executors:
             _executors[key] = _processes(workers) if holds_gil else _threads()
-        return Pool(_executors[key], where, workers)
+        return Pool(_executors[key], where, workers, is_pure)
 
 
-def has_processes(options: Options) -> bool:
+def has_processes(options: Options, *, is_pure: bool) -> bool:
     """Whether worker processes have been paid for already."""
-    return ("processes", options.threads or default_threads()) in _executors
+    return _key_of_processes(options.threads or default_threads(), is_pure) in _executors
 
 
-def discard(pool: Pool) -> None:
-    """Forgets a pool that has broken, so that the next one asked for is new."""
+def _key_of_processes(workers: int, is_pure: bool) -> object:
+    """Workers inherit the standard streams' files, so redirecting those calls for new ones."""
+    files: list[object] = []
+    for descriptor in (1, 2):
+        with suppress(OSError):  # it has been closed
+            status = os.fstat(descriptor)
+            files.append((descriptor, status.st_dev, status.st_ino))
+    return workers, is_pure, *files
+
+
+def discard(pool: Pool, *, kills: bool = False) -> None:
+    """Closes a pool of processes, so that the next one asked for is new.
+
+    Only a pool of pure calls may be killed, since their callers can take them over.
+    """
+    assert pool.is_pure or not kills
+    executor: Any = pool.executor
     with _lock:
-        for key in [key for key, kept in _executors.items() if kept is pool.executor]:
+        for key in [key for key, kept in _executors.items() if kept is executor]:
             del _executors[key]
+    if pool.where == "processes":
+        executor.shutdown(wait=False, kill_workers=kills)
 
 
 def _threads() -> Executor:
@@ -72,7 +93,8 @@ def _threads() -> Executor:
 def _processes(workers: int) -> Executor:
     from loky import ProcessPoolExecutor
 
-    executor: Executor = ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS)
+    seed = {"PYTHONHASHSEED": hash_seed() or "random"}
+    executor: Executor = ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, env=seed)
     return executor
 
 
@@ -80,6 +102,13 @@ def _forget_all() -> None:
     global _lock
     _lock = threading.Lock()
     _executors.clear()
+
+
+@atexit.register
+def _close_all() -> None:
+    """loky prints an error for a pool that is collected after its own modules are gone."""
+    for executor in list(_executors.values()):
+        executor.shutdown(wait=False)
 
 
 os.register_at_fork(after_in_child=_forget_all)

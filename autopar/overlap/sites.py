@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.concurrency.marks import is_marked, marked_names
-from autopar.analysis.names import UNKNOWN, Scope, target_names
+from autopar.analysis.names import UNKNOWN, Scope, read_names, target_names
 from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.analysis.regions import RegionPlan, executable_body
 from autopar.overlap.runs import Run
@@ -186,7 +186,7 @@ class OverlapSite:
         if plan.steps:
             reason = self._objection_of_setting()
         if plan.steps and not reason and items is not _NO_ITEMS:
-            is_watched = stretch.is_handled and not self._makes_its_items()
+            is_watched = stretch.is_handled and not self._makes_its_items(variables)
             reason = sources.objection_to(items, plan, is_watched=is_watched)
         if reason or not plan.steps:
             if reason and (stretch.repeats or not self.reason):
@@ -200,11 +200,16 @@ class OverlapSite:
         self.expected_calls = operator.length_hint(items)
         return self._window(plan, variables)
 
-    def _makes_its_items(self) -> bool:
-        """Whether no variable can hold the iterator, so that it ends with the loop."""
+    def _makes_its_items(self, variables: dict[str, object]) -> bool:
+        """Whether no variable leads to the iterator, or to one that it draws from."""
+        from autopar.analysis.concurrency import objects
+
         items = self.stretch.items
-        is_made = isinstance(items, ast.Call | ast.GeneratorExp)
-        return is_made and not self.owner.options.exact
+        if not isinstance(items, ast.Call | ast.GeneratorExp):
+            return False
+        known = self.scope.function.__globals__ | variables
+        reach = objects.Reach(known.get(name) for name in read_names([items]))
+        return not any(map(objects.is_iterator, reach.objects.values()))
 
     def _objection_of_setting(self) -> Reason:
         from autopar.offloading import is_in_task

@@ -23,6 +23,12 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
 
+    def shared_parts(self, step: Node) -> list[object]:
+        """Its callee, and the arguments that every iteration passes."""
+        fixed = {id(value.exact) for _, values, _ in step.effects.marked for value in values}
+        given = (*self.arguments, *self.keywords.values())
+        return [self.callee, *(argument for argument in given if id(argument) in fixed)]
+
 
 def _pack(callee: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Call:
     return Call(callee, arguments, keywords)

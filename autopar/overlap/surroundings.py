@@ -6,11 +6,13 @@ import importlib
 import locale
 import os
 import random
+import re
 import sys
 import warnings
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from contextvars import Context
+from pathlib import Path
 from typing import Any
 
 from autopar.analysis.concurrency.numpy_if_loaded import np
@@ -93,7 +95,38 @@ def has_drawn(before: tuple[object, object]) -> bool:
     return now[0] != before[0] or before[1] not in (None, now[1])
 
 
-def hashes_differ(callees: Iterable[object]) -> bool:
-    """Whether they call `hash`, which each process salts in its own way."""
-    is_fixed = os.environ.get("PYTHONHASHSEED", "").isdigit()
-    return not is_fixed and any(used is hash for used in Reach(callees).globals_used())
+def hash_seed() -> str | None:
+    """The one that this process was started with, unless it is random."""
+    if not sys.flags.hash_randomization:
+        return "0"
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    with suppress(OSError):  # the program may have changed its environment since
+        found = re.search(rb"(?:^|\0)PYTHONHASHSEED=(\d+)", Path("/proc/self/environ").read_bytes())
+        seed = found[1].decode() if found else ""
+    return seed if seed.isdigit() and not sys.flags.ignore_environment else None
+
+
+def calls_hash(callees: Iterable[object]) -> bool:
+    return any(used is hash for used in Reach(callees).globals_used())
+
+
+def probes(callees: Iterable[object]) -> dict[str, object]:
+    """State that a worker cannot be given, and has to have already."""
+    names = ["floating-point mode", *(["hash seed"] if calls_hash(callees) else [])]
+    return {name: _PROBES[name]() for name in names}
+
+
+def failed_probe(expected: dict[str, object]) -> str:
+    return next((name for name, value in expected.items() if _PROBES[name]() != value), "")
+
+
+def _floating_point_mode() -> object:
+    """Loading a library may change the rounding, or flush subnormal numbers to zero."""
+    tiny, step = sys.float_info.min, sys.float_info.epsilon
+    return tiny / 2 * 2, 1 + step / 4, 1 - step / 8
+
+
+_PROBES: dict[str, Callable[[], object]] = {
+    "floating-point mode": _floating_point_mode,
+    "hash seed": lambda: hash(__name__),
+}

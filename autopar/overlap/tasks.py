@@ -199,6 +199,8 @@ class TaskWindow(PooledWindow):
 
     def has(self, number: int) -> bool:
         job = self.job(number)
+        if job and job.state is State.RUNNING and not job.step.unit.is_awaited:
+            return super().has(number)  # it blocks, as the plain call would
         if job and job.state <= State.RUNNING:
             self.drop(job)
             self.settle(job, State.LEFT)

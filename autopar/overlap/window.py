@@ -19,7 +19,7 @@ from autopar.analysis.concurrency.numpy_if_loaded import np
 from autopar.analysis.concurrency.objects import Reach, Slot, items_slot
 from autopar.analysis.concurrency.stages import Node, Plan
 from autopar.analysis.concurrency.stretches import Role, result_name
-from autopar.analysis.names import walk_scope
+from autopar.analysis.names import assigned_names, walk_scope
 from autopar.overlap import steps
 from autopar.overlap.results import NotAhead, Result
 
@@ -83,7 +83,8 @@ class Window:
         self.unread: Iterator[object] = iter(())
         self._error: Exception | None = None  # from the items, for when the loop gets that far
         self._count = 0
-        handlers = (u.form for u in site.stretch.units if u.role is Role.HANDLER)
+        handlers = [u.form for u in site.stretch.units if u.role is Role.HANDLER]
+        self._handled = assigned_names(handlers)  # the variables that a failure may change
         exits = (ast.Break, ast.Return, ast.Raise)
         self._handlers_go_on = not any(isinstance(node, exits) for node in walk_scope(handlers))
 
@@ -95,12 +96,19 @@ class Window:
         job.state = State.LEFT
 
     def drop_with_dependents(self, job: Job) -> None:
-        """The function goes on without its value, so what was computed from that is void."""
-        void = {job}
+        """The function goes on without its value, so what was computed from that is void.
+
+        A call that has begun with other values stands, or the function would make it again.
+        """
+        doubtful = {job.step}
         for other in job.turn.jobs.values():  # in the source's order
-            if other in void:
-                void.update(other.dependents)
-                self.drop(other)
+            step = other.step
+            if other is job or not doubtful.isdisjoint(step.predecessors):
+                has_begun = other.state in (State.RUNNING, State.DONE, State.FAILED)
+                is_void = any(not doubtful.isdisjoint(found) for found in step.inputs.values())
+                if other is job or is_void or self._handled & step.unit.reads or not has_begun:
+                    self.drop(other)
+                doubtful.add(step)
 
     def capacity(self) -> int:
         """How many iterations may be ahead at this moment."""
