@@ -103,6 +103,7 @@ async def requests():
     }
 
 
+@independent
 async def integral(steps):
     total = 0.0
     for k in range(steps):

@@ -1,6 +1,6 @@
 """An evolution strategy, written one individual at a time and run over the whole population.
 
-Under `exact=True` every generation has the very bits that the plain function gives it.
+Every generation has the very bits that the plain function gives it.
 """
 
 import sys
@@ -32,7 +32,7 @@ def select(parent, parent_score, child):
     return (child, score) if score < parent_score else (parent, parent_score)
 
 
-@autopar(exact=True)
+@autopar
 def evolve(population, generations, sigma, rng):
     scores = np.array([rosenbrock(individual) for individual in population])
     best = []

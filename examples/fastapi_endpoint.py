@@ -25,8 +25,12 @@ async def look_up(table, symbol):
     return {"spot": 100.0, "rate": 0.03, "volatility": 0.2}[table] * (1 + len(symbol) / 100)
 
 
+@independent
 async def call_price(spot, strike, rate, volatility, panels):
-    """A one-year option's price, by integrating its payoff over the normal density."""
+    """A one-year option's price, by integrating its payoff over the normal density.
+
+    The mark lets other requests go on while it computes.
+    """
     total, width = 0.0, 16.0 / panels
     for k in range(panels):
         shock = -8.0 + (k + 0.5) * width
@@ -42,7 +46,7 @@ async def price(symbol: str, strike: float = 100.0):
     rate = await look_up("rate", symbol)
     volatility = await look_up("volatility", symbol)
     value = await call_price(spot, strike, rate, volatility, 1_000_000)
-    return {"symbol": symbol, "price": round(value, 6)}
+    return {"symbol": symbol, "price": value}
 
 
 app.get("/plain/{symbol}")(price.__wrapped__)

@@ -70,7 +70,7 @@ async def main():
     expected, plain_seconds = await timed(pipeline.__wrapped__, image)
     runs = [await timed(pipeline, image) for _ in range(5)]
     first_seconds, *later_seconds = (seconds for _, seconds in runs)
-    same = all(np.allclose(result, expected, rtol=1e-9, atol=1e-12) for result, _ in runs)
+    same = all(np.array_equal(result, expected) for result, _ in runs)
     parallel = any(region["parallel"] for region in explain(pipeline).to_dict()["regions"])
 
     print(f"plain Python:  {plain_seconds * 1e3:.1f} ms")

@@ -34,10 +34,7 @@ def timed(function):
 def main():
     expected, expected_state, plain_seconds = timed(knock_out_call.__wrapped__)
     runs = [timed(knock_out_call) for _ in range(4)]
-    same = all(
-        np.allclose(estimate, expected, rtol=1e-10, atol=0) and state == expected_state
-        for estimate, state, _ in runs
-    )
+    same = all(estimate == expected and state == expected_state for estimate, state, _ in runs)
     report = explain(knock_out_call)
     parallel = any(region["parallel"] for region in report.to_dict()["regions"])
 

@@ -1,4 +1,7 @@
-"""PageRank on a graph with a few huge hubs: each page shares out its rank along its links."""
+"""PageRank on a graph with a few huge hubs: each page shares out its rank along its links.
+
+`exact=False` lets each thread add up shares of its own, which changes the last bits of the ranks.
+"""
 
 import sys
 import time
@@ -8,7 +11,7 @@ import numpy as np
 from autopar import autopar, explain
 
 
-@autopar
+@autopar(exact=False)
 def pagerank(first_link, targets, damping, rounds):
     pages = len(first_link) - 1
     rank = np.full(pages, 1 / pages)
