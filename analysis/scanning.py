@@ -1,4 +1,4 @@
-"""Looks through long lists by native code, once a back end has supplied some."""
+"""Reads and assigns the items of long lists by native code, once a back end has supplied some."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Readers(NamedTuple):
     count_of_type: Reader
     read_words: Reader  # of objects that hold their value right after their header
     read_ints: Reader
+    scatter: Callable[[list[Any], Any, Any, list[Any], int], int]  # see `scatter`
 
 
 _readers: Readers | None = None
@@ -46,3 +47,18 @@ def numbers_in(objects: Sequence[Any], dtype: np.dtype[Any]) -> np.ndarray[Any, 
     numbers = np.empty(count, dtype)
     read = _readers.read_ints if kind is int else _readers.read_words
     return numbers if read(objects, kind, count, numbers) == count else None
+
+
+def scatter(
+    lists: Sequence[Any],
+    rows: np.ndarray[Any, Any],
+    places: np.ndarray[Any, Any],
+    objects: list[Any],
+) -> None:
+    """Does `lists[rows[k]][places[k]] = objects[k]` for each of the places."""
+    if _readers and type(lists) is list and len(places) >= _FEWEST:
+        rows, places = (np.ascontiguousarray(array, np.int64) for array in (rows, places))
+        _readers.scatter(lists, rows, places, objects, min(len(rows), len(places)))
+        return
+    for row, place, thing in zip(rows.tolist(), places.tolist(), objects, strict=False):
+        lists[row][place] = thing

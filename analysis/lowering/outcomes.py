@@ -169,6 +169,20 @@ class Packer:
         self.definitions.append(f"o{len(self.definitions)} = {source}")
         return f"o{len(self.definitions) - 1}"
 
+    def call(self, function: Callable[..., Any], *operands: str) -> str:
+        return f"{self.b.inputs.constant(function)}({', '.join(operands)})"
+
+    def fields_source(self, owner: Expr, kinds: Sequence[Kind], first: int | None = None) -> str:
+        """A tuple of arrays: the fields of a buffer's records, or the first few of them."""
+        fields = packed.arrays_in(self.b, owner, kinds, packed.count_in(self.b, owner))[:first]
+        return f"({''.join(self._escape(Escape(field, FALSE)) + ', ' for field in fields)})"
+
+    def stands_for(self, items: ListValue, path: str) -> None:
+        """From here on, whatever holds this list gets the input that it is a copy of."""
+        address = self._address(items.owner)
+        self.definitions.append(f"made[{address}] = {path}")
+        self._shared[id(items)] = items, path
+
     def _escape(self, escape: Escape) -> str:
         self.arrays.append(escape)
         return f"r[{FIRST_ARRAY + len(self.arrays) - 1}]"
@@ -183,10 +197,13 @@ class Packer:
 
     def once(self, owner: Expr, source: str) -> str:
         """Two variables may turn out to hold one container, which its address reveals."""
+        address = self._address(owner)
+        return f"(made[{address}] if {address} in made else made.setdefault({address}, {source}))"
+
+    def _address(self, owner: Expr) -> str:
         if "made = {}" not in self.definitions:
             self.definitions.insert(0, "made = {}")
-        address = self.word(owner)
-        return f"(made[{address}] if {address} in made else made.setdefault({address}, {source}))"
+        return self.word(owner)
 
     def _note_record(self, record: Record, *, is_unique: bool) -> None:
         """A record is rebuilt from its fields, so one with two names would become two."""
@@ -209,8 +226,8 @@ class Packer:
     def row_source(self, handle: str) -> str:
         return self._row_template.format(handle)
 
-    def items_source(self, items: ListValue) -> str:
-        """A new list of the items."""
+    def items_source(self, items: ListValue, positions: str = "") -> str:
+        """A new list of the items. If it holds no lists, an array of positions can pick some."""
         b, layout = self.b, items.items.layout
         items.items.was_read = True
         if layout is None:
@@ -220,9 +237,10 @@ class Packer:
         record = layout.rebuild(iter(names))
         self._note_records_in(items, record)
         if not fields:
-            count = self.word(packed.count_in(b, items.owner))
-            return f"[{self.source(record, str)} for _ in range({count})]"
-        columns = [self._escape(Escape(field, FALSE)) for field in fields]
+            each = positions or f"range({self.word(packed.count_in(b, items.owner))})"
+            return f"[{self.source(record, str)} for _ in {each}]"
+        chosen = f"[{positions}]" if positions else ""
+        columns = [self._escape(Escape(field, FALSE)) + chosen for field in fields]
         if isinstance(record, Scalar) and record.tag is None:
             if record.expr.kind is SCALAR_KINDS[record.type]:
                 is_pythons = record.type in PYTHON_KINDS

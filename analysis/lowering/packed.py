@@ -76,9 +76,13 @@ def fields_of(b: Builder, items: ListValue, value: Value) -> list[Expr]:
     return needed.flatten(b, value)
 
 
-def append(b: Builder, items: ListValue, fields: Sequence[Expr]) -> None:
+def append_to(b: Builder, owner: Expr, fields: Sequence[Expr]) -> None:
     # A record of constants still takes a byte, so that there is something to count.
-    b.emit(ir.Append(items.owner, tuple(fields) or (FALSE,), b.span))
+    b.emit(ir.Append(owner, tuple(fields) or (FALSE,), b.span))
+
+
+def append(b: Builder, items: ListValue, fields: Sequence[Expr]) -> None:
+    append_to(b, items.owner, fields)
     if items.owner not in b.filling:  # else no loop can be running over it yet
         b.resized.append(items.items)
     b.changed.append(items.items)

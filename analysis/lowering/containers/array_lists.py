@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, ZERO, dense_strides, integer, op, times
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.kinds import kind_of_dtype
 from autopar.analysis.lowering import views
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, conversions
+from autopar.analysis.lowering.containers import columns, conversions, write_back
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
 from autopar.analysis.lowering.refusals import ContainerUse, NeededLater
@@ -77,8 +79,9 @@ def _close(b: Builder, copies: _Copies, program: ir.Program) -> list[str]:
     if any(groups.values()):
         ordered = sorted(groups, key=lambda path: not groups[path])
         inputs.derive(conversions.require_separate_memory, sum(groups.values()), *ordered)
-    return [
-        inputs.call_source(conversions.write_arrays, *pair)
-        for owner, pair in copies.items()
-        if owner in written
-    ]
+    lines = []
+    for arrays, elements in (pair for owner, pair in copies.items() if owner in written):
+        operands = arrays, elements, inputs.derive(np.copy, elements)
+        b.outside.validate(inputs.call_source(write_back.arrays_are_intact, *operands))
+        lines.append(inputs.call_source(write_back.write_arrays, *operands))
+    return lines

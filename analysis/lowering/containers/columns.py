@@ -6,21 +6,24 @@ list. It is gathered only if the code looks at it, and one of numbers becomes an
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from types import NoneType
-from typing import Literal, TypeAlias
+from types import MemberDescriptorType, NoneType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, integer, plus
+from autopar.analysis.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
 from autopar.analysis.lowering import arrays, scalars, views
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import conversions, enums
-from autopar.analysis.lowering.containers.outside import ITEMS
+from autopar.analysis.lowering.containers import conversions, enums, write_back
+from autopar.analysis.lowering.containers.outside import ITEMS, ORDER
 from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
 from autopar.analysis.lowering.layouts import (
     ChoiceLayout,
@@ -34,6 +37,7 @@ from autopar.analysis.lowering.layouts import (
 from autopar.analysis.lowering.refusals import PythonObject
 from autopar.analysis.lowering.values import (
     NONE,
+    UNBOUND,
     Choice,
     Host,
     Known,
@@ -90,6 +94,21 @@ def touch(b: Builder, holders: Column, slot: str, *, writes: bool = False) -> No
     b.outside.touch(slot, path, is_many=bool(holders.steps), writes=writes)
 
 
+def snapshot(b: Builder, container: Column) -> Path:
+    """What an input holds, taken in one step, as another thread may change it at any time.
+
+    A list of numbers that is used in place needs none, since it is read only once.
+    """
+    inputs, root = b.inputs, root_of(b, container)
+    path, kind = Path(root.path), type(root.sample)
+    if issubclass(kind, dict):
+        return inputs.derive(dict.copy, path)
+    is_in_place = kind is list and not b.outside.is_resident(container.root)
+    if is_in_place and inputs.inspect(conversions.types_in, path) <= SCALAR_KINDS.keys():
+        return path
+    return path if kind is tuple else inputs.derive(list, path)
+
+
 def objects(b: Builder, column: Column) -> Path:
     """A flat sequence of them all."""
     inputs, root = b.inputs, root_of(b, column)
@@ -98,10 +117,13 @@ def objects(b: Builder, column: Column) -> Path:
     (step, name), parent = column.steps[-1], column.parent
     if type_of(b, parent) in (list, dict) or step == "attribute":
         touch(b, parent, column.slot)
-    is_unchanged = type(root.sample) in (list, tuple) and not b.outside.is_resident(column.root)
-    if step == "items" and not parent.steps and is_unchanged:
-        return Path(root.path)
-    holders = objects(b, parent)
+    if not parent.steps and step in ("items", "values"):
+        contents = snapshot(b, parent)
+        if not isinstance(root.sample, dict):
+            return contents
+        holders = inputs.derive(conversions.boxed, contents)
+    else:
+        holders = objects(b, parent)
     if step in ("items", "values"):
         return inputs.derive(getattr(conversions, f"{step}_of"), holders)
     gather = conversions.attributes_of if step == "attribute" else conversions.entries_of
@@ -147,6 +169,8 @@ def shape_of(b: Builder, column: Column) -> tuple[Path, ...]:
     parent, inputs = column.parent, b.inputs
     if column.steps[-1][0] in ("attribute", "entry"):
         return shape_of(b, parent)
+    if not parent.steps and b.outside.is_resident(column.root):
+        return (inputs.derive(len, snapshot(b, parent)),)
     if not parent.steps:
         return (inputs.derive(len, Path(root_of(b, column).path), is_quick=True),)
     type_of(b, parent)
@@ -181,15 +205,17 @@ def bounded(b: Builder, count: Expr) -> Expr:
     return variable
 
 
+def _extents(b: Builder, holders: Column) -> tuple[Path, Path]:
+    type_of(b, holders)
+    lengths = b.inputs.derive(conversions.lengths_of, objects(b, holders), *shape_of(b, holders))
+    return b.inputs.derive(conversions.starts_of, lengths), lengths
+
+
 def extent(b: Builder, holders: Column, place: Place) -> tuple[Expr, Expr]:
     """Where one holder's items start among those of all, and how many it has."""
-    inputs = b.inputs
-    type_of(b, holders)
-    lengths = inputs.derive(conversions.lengths_of, objects(b, holders), *shape_of(b, holders))
-    starts = inputs.derive(conversions.starts_of, lengths)
     start, length = (
         bounded(b, views.element(b, table(b, path, holders, NANOSECONDS_AN_OBJECT), place))
-        for path in (starts, lengths)
+        for path in _extents(b, holders)
     )
     return start, length
 
@@ -259,6 +285,7 @@ def _fields(b: Builder, column: Column) -> list[View]:
 
 
 def load_number(b: Builder, column: Column, place: Place) -> Value:
+    b.outside.loads.setdefault(column, set()).add(place)
     fields = [views.element(b, field, place) for field in _fields(b, column)]
     return _layout(b, column).rebuild(iter(fields))
 
@@ -284,16 +311,92 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
     if column.steps == (("items", ""),):
         charge(b, column.parent, NANOSECONDS_AN_OBJECT)
     b.outside.stores += column.steps[-1][0] == "items"
-    inputs, (step, name), fields = b.inputs, column.steps[-1], _encoded(b, column)
-    operands = (encoding, fields, inputs.derive(conversions.copies_of, fields))
-    holders = objects(b, column.parent)
-    if step == "items":
-        line = inputs.call_source(conversions.write_items, holders, *operands)
-    else:
-        assign = setattr if step == "attribute" else operator.setitem
-        line = inputs.call_source(conversions.write_fields, holders, assign, name, *operands)
-    b.outside.closings[column] = lambda _: [line]
+    stores = b.outside.closings.setdefault(column, _Stores(b, column))
+    assert isinstance(stores, _Stores)
+    stores.note(place)
     return True
+
+
+def _may_be_made(b: Builder, column: Column) -> bool:
+    """Whether it is an attribute for which some objects still have their class's default."""
+    (step, name), inputs = column.steps[-1], b.inputs
+    default = inspect.getattr_static(type_of(b, column.parent), str(name), UNBOUND)
+    if step != "attribute" or default is UNBOUND or isinstance(default, MemberDescriptorType):
+        return False
+    namespaces = inputs.derive(conversions.namespaces_of, objects(b, column.parent))
+    if inputs.inspect(conversions.all_have, namespaces, name):
+        inputs.derive(conversions.require_own, namespaces, name)
+        return False
+    return True
+
+
+@dataclass
+class _Stores:
+    """The closing of a column that is assigned in place.
+
+    A cell that is read and then assigned is written back if it has changed, which leaves a sum
+    into it a plain reduction. Any other store marks its cell. For an attribute that may have to
+    be made, the mark is its rank among those of its object.
+    """
+
+    b: Builder
+    column: Column
+    marks: Path | None = None
+    is_ranked: bool = False
+
+    def note(self, place: Place) -> None:
+        b, column = self.b, self.column
+        self.is_ranked = _may_be_made(b, column)
+        if place in b.outside.loads.get(column, ()) and not self.is_ranked:
+            return
+        dtype = np.int64 if self.is_ranked else np.bool_
+        self.marks = b.inputs.derive(conversions.marks_for, _encoded(b, column), dtype)
+        marks = table(b, self.marks, column, 0, "assigned")
+        arrays.store(b, marks, place, self._rank(marks, place) if self.is_ranked else TRUE)
+
+    def _rank(self, marks: View, place: Place) -> Expr:
+        b, holders = self.b, self.column.parent
+        touch(b, holders, ORDER, writes=True)
+        path = b.inputs.derive(conversions.counters_for, objects(b, holders), *shape_of(b, holders))
+        counters, rank = table(b, path, holders, 0, "made"), views.element(b, marks, place)
+        is_first = op("eq", rank, 0)
+        count = b.read(plus(views.element(b, counters, place), select(is_first, ONE, ZERO)))
+        arrays.store(b, counters, place, count)
+        return b.read(select(is_first, count, rank))
+
+    def _call(self, function: Callable[..., Any], *operands: Any) -> str:
+        b, column = self.b, self.column
+        fields = _encoded(b, column)
+        before = b.inputs.derive(conversions.copies_of, fields) if self._is_read else None
+        parts = (objects(b, column.parent), _encoding(_layout(b, column)), fields, before)
+        cells = b.inputs.call_source(write_back.Cells, *parts, self.marks)
+        return b.inputs.call_source(function, Path(cells), *operands)
+
+    @property
+    def _is_read(self) -> bool:
+        return self.column in self.b.outside.loads
+
+    def __call__(self, _: ir.Program) -> list[str]:
+        b, holders, (step, name) = self.b, self.column.parent, self.column.steps[-1]
+        if step == "items":
+            starts = _extents(b, holders)[0] if holders.steps and not is_even(b, holders) else None
+            b.outside.validate(self._call(write_back.items_are_intact, starts))
+            return [self._call(write_back.write_items, starts)]
+        is_entry = step == "entry"
+        if self._is_read:
+            fetch = operator.getitem if is_entry else getattr
+            b.outside.validate(self._call(write_back.fields_are_intact, fetch, name))
+        if not self.is_ranked:
+            return [
+                self._call(write_back.write_fields, operator.setitem if is_entry else setattr, name)
+            ]
+        # Each of an object's ranked columns writes one rank of them all.
+        every = (s for s in b.outside.closings.values() if isinstance(s, _Stores) and s.is_ranked)
+        ranked = [stores for stores in every if stores.column.parent == holders]
+        rank = [stores.column for stores in ranked].index(self.column) + 1
+        return [
+            s._call(write_back.write_fields, setattr, s.column.steps[-1][1], rank) for s in ranked
+        ]
 
 
 def flat_index_source(

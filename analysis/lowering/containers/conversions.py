@@ -5,10 +5,10 @@ A conversion that raises counts as a failed guard. None of them runs any of the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from operator import attrgetter, itemgetter, setitem
+from itertools import chain, pairwise, repeat
+from operator import attrgetter, contains, itemgetter
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -24,8 +24,7 @@ Objects: TypeAlias = Sequence[Any]
 Table: TypeAlias = np.ndarray[Any, Any]
 
 _TAGS = {option: tag for tag, option in enumerate(TAGGED_TYPES)}
-# Above this share of changed items, whole rows are quicker to assign than single items.
-_MOSTLY = 0.2
+_FEW = 200  # objects, for which a set is quicker than sorting
 
 
 def boxed(thing: object) -> Objects:
@@ -66,10 +65,48 @@ def require_method(objects: Objects, name: str, function: object) -> None:
 
 def require_distinct(written: int, *groups: Objects) -> None:
     """That no object in the first few groups occurs a second time in any group."""
-    identities = set(map(id, chain.from_iterable(groups[:written])))
-    others = map(id, chain.from_iterable(groups[written:]))
-    if len(identities) < sum(map(len, groups[:written])) or not identities.isdisjoint(others):
+    if sum(map(len, groups)) <= _FEW:
+        identities = set(map(id, chain.from_iterable(groups[:written])))
+        others = map(id, chain.from_iterable(groups[written:]))
+        is_twice = len(identities) < sum(map(len, groups[:written]))
+        is_twice = is_twice or not identities.isdisjoint(others)
+    else:
+        # Addresses are even, which leaves the last bit to mark those that are only read.
+        marked = [_addresses(group) | (k >= written) for k, group in enumerate(groups)]
+        ordered = np.sort(np.concatenate(marked))
+        is_twice = ((ordered[:-1] | 1 == ordered[1:] | 1) & (ordered[:-1] & 1 == 0)).any()
+    if is_twice:
         raise ValueError("an object occurs twice")
+
+
+def _addresses(objects: Objects) -> Table:
+    """Their ids, several times sooner than from `id`."""
+    return np.frombuffer(np.fromiter(objects, object, len(objects)).tobytes(), np.intp)
+
+
+def namespaces_of(objects: Objects) -> Objects:
+    return list(map(vars, objects))
+
+
+def require_absent(thing: object, objects: Objects) -> None:
+    if id(thing) in _addresses(objects):
+        raise ValueError("it is among them")
+
+
+def require_no_namespace(tables: Objects, objects: Objects) -> None:
+    """That no dict is the `__dict__` of one of the objects. Such a dict has names for keys."""
+    may_be_one = len(tables) > 1 or any(type(next(iter(table), "")) is str for table in tables)
+    if may_be_one and np.isin(_addresses(namespaces_of(objects)), _addresses(tables)).any():
+        raise ValueError("a dict holds the attributes of an object")
+
+
+def all_have(namespaces: Objects, name: str) -> bool:
+    return all(map(contains, namespaces, repeat(name)))
+
+
+def require_own(namespaces: Objects, name: str) -> None:
+    if not all_have(namespaces, name):
+        raise AttributeError(f"one has no `{name}` of its own")
 
 
 def items_of(holders: Objects) -> Objects:
@@ -166,11 +203,19 @@ def encoded(objects: Objects, encoding: Encoding, *shape: int) -> tuple[Table, .
     return tuple(field.reshape(shape) for field in fields)
 
 
+def counters_for(holders: Objects, *shape: int) -> Table:
+    return np.zeros(len(holders), np.int64).reshape(shape)
+
+
 def copies_of(fields: Sequence[Table]) -> tuple[Table, ...]:
     return tuple(field.copy() for field in fields)
 
 
-def _decoded(encoding: Encoding, fields: Sequence[Table]) -> list[Any]:
+def marks_for(fields: Sequence[Table], dtype: type) -> Table:
+    return np.zeros(fields[0].shape, dtype)
+
+
+def decoded(encoding: Encoding, fields: Sequence[Table]) -> list[Any]:
     numbers, *tags = fields[encoding.may_be_none :]
     tags = tags or [np.broadcast_to(np.uint8(_TAGS[encoding.types[0]]), numbers.shape)]
     objects = all_with_types(numbers, tags[0])
@@ -179,55 +224,6 @@ def _decoded(encoding: Encoding, fields: Sequence[Table]) -> list[Any]:
     for position in np.flatnonzero(~fields[0]).tolist() if encoding.may_be_none else ():
         objects[position] = None
     return objects
-
-
-def _changes(fields: Sequence[Table], before: Sequence[Table]) -> Table:
-    differs = np.zeros(fields[0].size, bool)
-    for pair in zip(fields, before, strict=True):
-        size = pair[0].itemsize
-        new, old = (field.reshape(-1).view(f"u{size}" if size <= 8 else "V16") for field in pair)
-        differs |= new != old
-    return np.flatnonzero(differs)
-
-
-def write_fields(
-    holders: Objects,
-    assign: Callable[[Any, Any, Any], None],
-    name: object,
-    encoding: Encoding,
-    fields: Sequence[Table],
-    before: Sequence[Table],
-) -> None:
-    """Writes back an attribute, or the item with one key, of each holder where it has changed."""
-    changed = _changes(fields, before)
-    objects = _decoded(encoding, [field.reshape(-1)[changed] for field in fields])
-    for position, thing in zip(changed.tolist(), objects, strict=True):
-        assign(holders[position], name, thing)
-
-
-def write_items(
-    holders: Objects, encoding: Encoding, fields: Sequence[Table], before: Sequence[Table]
-) -> None:
-    changed, lengths = _changes(fields, before), lengths_of(holders, len(holders))
-    starts = starts_of(lengths)
-    if len(changed) > _MOSTLY * fields[0].size:
-        for holder, start in zip(holders, starts.tolist(), strict=True):
-            part = slice(start, start + len(holder))
-            holder[:] = _decoded(encoding, [field.reshape(-1)[part] for field in fields])
-        return
-    rows = np.searchsorted(starts, changed, "right") - 1
-    objects = _decoded(encoding, [field.reshape(-1)[changed] for field in fields])
-    places = (changed - starts[rows]).tolist()
-    for row, place, thing in zip(rows.tolist(), places, objects, strict=True):
-        setitem(holders[row], place, thing)
-
-
-def adopt_rows(originals: Objects, rows: list[list[Any]], is_changed: bool) -> None:
-    """Puts the rows that a region was given in the place of their copies."""
-    for number, original in enumerate(originals):
-        if is_changed:
-            original[:] = rows[number]
-        rows[number] = original
 
 
 def forms_in(arrays: Objects) -> frozenset[tuple[type, np.dtype[Any], int, bool]]:
@@ -258,13 +254,6 @@ def extents_of(arrays: Objects, *shape: int) -> Table:
     shapes = np.array(list(map(attrgetter("shape"), arrays)), np.int64)
     extents = np.column_stack([starts_of(shapes.prod(axis=1)), shapes])
     return extents.reshape(*shape, extents.shape[1])
-
-
-def write_arrays(arrays: Objects, elements: Table) -> None:
-    start = 0
-    for array in arrays:
-        array[...] = elements[start : start + array.size].reshape(array.shape)
-        start += array.size
 
 
 def require_separate_memory(written: int, *groups: Objects) -> None:

@@ -6,11 +6,13 @@ from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from autopar.analysis.algebra import ZERO, minus, op, plus, times
+import numpy as np
+
+from autopar.analysis.algebra import ONE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, iteration, lists, packed, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, elements, routines
+from autopar.analysis.lowering.containers import columns, residents, routines, write_back
 from autopar.analysis.lowering.containers.outside import OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.values import (
@@ -27,12 +29,18 @@ from autopar.analysis.lowering.values import (
 if TYPE_CHECKING:
     from autopar.analysis.lowering.outcomes import Number, Packer
 
+_ROLES = ("deque", "head", "moved", "resized")
 _SLACK = 32
+_UNMOVED = 1 << 46
 
 
 @dataclass(frozen=True)
 class Deque(ListView):
-    """The parts are the list, another whose length counts the unused places, and `maxlen`."""
+    """The parts are the list, another whose length counts the unused places, and `maxlen`.
+
+    Two more lengths serve to write it back: how far the items have been moved towards the front of
+    the list, plus `_UNMOVED`; and whether it has been resized.
+    """
 
     def describe(self) -> str:
         return "a deque"
@@ -41,7 +49,20 @@ class Deque(ListView):
         return deque
 
     def storage(self) -> tuple[ListValue, ...]:
+        return self.buffers[:2]
+
+    @property
+    def buffers(self) -> tuple[ListValue, ...]:
         return tuple(part for part in self.parts if isinstance(part, ListValue))
+
+    def note_resize(self, b: Builder) -> None:
+        if b.outside.may_be_resident(self.buffers[0]):
+            packed.set_count(b, self.buffers[3].owner, ONE)
+
+    def note_move(self, b: Builder, distance: Expr) -> None:
+        if b.outside.may_be_resident(self.buffers[0]):
+            moved = self.buffers[2].owner
+            packed.set_count(b, moved, plus(packed.count_in(b, moved), distance))
 
     def head(self, b: Builder) -> Expr:
         return lists.length(b, self.storage()[1])
@@ -50,6 +71,10 @@ class Deque(ListView):
         lists.shorten(b, self.storage()[1], head)
 
     def length(self, b: Builder) -> Expr:
+        b.outside.inspected |= self.buffers[0].items.places
+        return self._count(b)
+
+    def _count(self, b: Builder) -> Expr:
         return minus(lists.length(b, self.storage()[0]), self.head(b))
 
     def item(self, b: Builder, index: Expr) -> Value:
@@ -60,14 +85,17 @@ class Deque(ListView):
 
     def append(self, b: Builder, value: Value) -> None:
         lists.append(b, self.storage()[0], value)
+        self.note_resize(b)
         if self.parts[2] is not NONE:
             control.branch(b, self.is_overfull(b), lambda: self.drop_first(b), lambda: None)
 
     def shorten(self, b: Builder, count: Expr) -> None:
+        b.outside.inspected |= self.buffers[0].items.places
+        self.note_resize(b)
         lists.shorten(b, self.storage()[0], plus(self.head(b), count))
 
     def is_overfull(self, b: Builder) -> Expr:
-        return op("lt", self.integer(2), self.length(b))
+        return op("lt", self.integer(2), self._count(b))
 
     def drop_first(self, b: Builder) -> None:
         head = plus(self.head(b), 1)
@@ -75,8 +103,9 @@ class Deque(ListView):
         def close_up() -> None:
             routines.run(b, routines.close_gap, self.parts[0], known(0), python_int(head))
             self.move_head(b, ZERO)
+            self.note_move(b, head)
 
-        is_sparse = op("lt", plus(times(self.length(b), 2), _SLACK), head)
+        is_sparse = op("lt", plus(times(self._count(b), 2), _SLACK), head)
         control.branch(b, is_sparse, close_up, lambda: self.move_head(b, head))
 
     def source(self, packer: Packer, number: Number) -> str:
@@ -97,7 +126,8 @@ def _limit(b: Builder, maxlen: Value) -> Value:
 
 @function(deque)
 def _deque(b: Builder, iterable: Value = TupleValue(()), maxlen: Value = NONE) -> Value:
-    made = Deque((lists.new(b, "deque"), lists.new(b, "head"), _limit(b, maxlen)))
+    items, head, *others = (lists.new(b, role) for role in _ROLES)
+    made = Deque((items, head, _limit(b, maxlen), *others))
     iteration.extend(b, made, iterable)
     return made
 
@@ -107,6 +137,7 @@ def _popleft(b: Builder, queue: Deque) -> Value:
     b.require(op("lt", 0, queue.length(b)), lambda: deque[int]().popleft(), raises=IndexError)
     item = queue.item(b, ZERO)
     queue.drop_first(b)
+    queue.note_resize(b)
     return item
 
 
@@ -122,6 +153,7 @@ def _appendleft(b: Builder, queue: Deque, item: Value, /) -> Value:
         width = plus(count, _SLACK)
         routines.run(b, routines.open_gap, items, known(0), stored, python_int(width))
         queue.move_head(b, width)
+        queue.note_move(b, times(width, -1))
 
     control.branch(b, op("eq", queue.head(b), 0), make_room, lambda: None)
     queue.move_head(b, minus(queue.head(b), 1))
@@ -133,20 +165,39 @@ def _appendleft(b: Builder, queue: Deque, item: Value, /) -> Value:
 
 def _resident(b: Builder, host: Host) -> Resident:
     column = columns.column_of(b, host).then("items")
-    items, head = (packed.new_at(b, (role, column)) for role in ("resident", "head"))
+    items, head, moved, resized = (packed.new_at(b, (role, column)) for role in _ROLES)
     maxlen = _limit(b, b.inputs.fetch(f"{host.path}.maxlen", host.sample.maxlen, "maxlen"))
-    rows = elements.copy_in(b, column, lambda _, item: lists.append(b, items, item))
-    queue = Deque((items, head, maxlen))
+    rows = residents.copy_in(b, column, lambda _, item: lists.append(b, items, item))
+    own, path = residents.Items(b, column, items, rows), host.path
+    packed.set_count(b, moved.owner, integer(_UNMOVED))
+
+    def patch(packer: Packer) -> None:
+        start, shift, was_resized = (
+            packer.word(minus(packed.count_in(b, counter.owner), zero))
+            for counter, zero in ((head, 0), (moved, _UNMOVED), (resized, 0))
+        )
+        if items.items.places.isdisjoint(b.outside.inspected):
+            # It was only appended to, which cannot conflict with what other threads did.
+            first = f"max({start}, len({columns.objects(b, column)}) - {shift})"
+            count = packer.word(lists.length(b, items))
+            added = own.at(packer, packer.define(packer.call(np.arange, first, count)))
+            packer.definitions.append(f"{path}.extend({added})")
+            return
+        queue = packer.call(write_back.Queue, own.copy(packer), start, shift, was_resized)
+        packer.validations.append(packer.call(write_back.deque_is_intact, path, queue))
+        queue = packer.define(queue)
+        positions = packer.define(f"{queue}.written()")
+        objects = own.at(packer, positions)
+        packer.define(packer.call(write_back.patch_deque, path, queue, positions, objects))
 
     def hand_back(packer: Packer, is_changed: bool) -> None:
-        if is_changed or rows:
-            made = elements.hand_back_items(packer, items, rows, is_changed)
-            refill = f"{host.path}.extend({made}[{packer.word(queue.head(b))}:])"
-            packer.definitions += [f"{host.path}.clear()", refill] * is_changed
-            packer.define(packer.once(items.owner, made))
-        packer.define(packer.once(head.owner, host.path))
+        own.adopt_rows(packer, is_changed=is_changed)
+        if is_changed:
+            patch(packer)
+        packer.stands_for(head, path)
 
-    return Resident(queue, (items, head), elements.holders_of(host, rows), hand_back)
+    queue = Deque((items, head, maxlen, moved, resized))
+    return Resident(queue, (items, head), own.holders(host), hand_back)
 
 
 def _open(b: Builder, host: Host) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from autopar.analysis.algebra import plus
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import control, lists, packed, scalars, views
+from autopar.analysis.lowering import lists, packed, scalars, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import (
     array_lists,
@@ -21,8 +21,7 @@ from autopar.analysis.lowering.containers import (
     texts,
 )
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
-from autopar.analysis.lowering.inputs import Path
+from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS
 from autopar.analysis.lowering.refusals import ContainerUse, MixedTypes, Unsupported
 from autopar.analysis.lowering.values import (
     ArrayValue,
@@ -33,7 +32,6 @@ from autopar.analysis.lowering.values import (
     ListValue,
     ListView,
     Method,
-    Nesting,
     Scalar,
     TupleValue,
     Value,
@@ -46,8 +44,6 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.outcomes import Number, Packer
 
 _LONGEST_TUPLE = 8
-# To copy it natively, which the cost model would otherwise take for a gain, and to hand it back.
-_NANOSECONDS_A_RESIDENT_ITEM = 60
 
 
 def load(b: Builder, column: Column, place: Place) -> Value:
@@ -270,64 +266,3 @@ def _open(b: Builder, host: Host) -> Value | None:
 
 
 OPENERS.append(_open)
-
-
-def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> Path | None:
-    """Hands `add` each of an input's items. If they are lists, it gets copies of them.
-
-    Those are then returned, for `adopt_rows`.
-    """
-    has_rows = columns.type_of(b, column) is list if not columns.holds_numbers(b, column) else False
-    changed, resized = len(b.changed), len(b.resized)
-
-    def copy(index: Expr) -> None:
-        item = load(b, column, (index,))
-        if has_rows:
-            row, item = (
-                lists.indexed(b, InputList((python_int(index),), column)),
-                packed.new(b, column),
-            )
-            target = item
-            control.loop(
-                b, row.length, [], lambda k: lists.append(b, target, row.item(k)), from_numpy=True
-            )
-        add((index,), item)
-
-    if columns.types_in(b, column):
-        (length,) = columns.shape_of(b, column)
-        control.loop(b, columns.size(b, length), [], copy, from_numpy=True)
-    del b.changed[changed:], b.resized[resized:]
-    return columns.objects(b, column) if has_rows else None
-
-
-def hand_back_items(packer: Packer, items: ListValue, rows: Path | None, is_changed: bool) -> str:
-    """A list of the items, in which the rows that the region was given are themselves again."""
-    adopt = packer.b.inputs.constant(conversions.adopt_rows)
-    if rows and items.items.nesting is Nesting.RAGGED:
-        packer.define(f"{adopt}({rows}, {packer.rows_source(items)}, {is_changed})")
-    made = packer.define(packer.items_source(items))
-    if rows and items.items.nesting is not Nesting.RAGGED:
-        packer.define(f"{adopt}({rows}, {made}, {is_changed})")
-    return made
-
-
-def holders_of(host: Host, rows: Path | None) -> tuple[tuple[Path, bool], ...]:
-    return ((Path(host.path), False), *([(rows, True)] if rows else []))
-
-
-def _resident_list(b: Builder, host: Host) -> Resident:
-    column = columns.column_of(b, host).then("items")
-    items = packed.new_at(b, ("resident", column))
-    rows = copy_in(b, column, lambda _, item: lists.append(b, items, item))
-    columns.charge(b, column.parent, _NANOSECONDS_A_RESIDENT_ITEM)
-
-    def hand_back(packer: Packer, is_changed: bool) -> None:
-        if is_changed or items.items.nesting is Nesting.RAGGED:
-            made = hand_back_items(packer, items, rows, is_changed)
-            packer.definitions += [f"{host.path}[:] = {made}"] * is_changed
-        packer.define(packer.once(items.owner, host.path))
-
-    return Resident(items, (items,), holders_of(host, rows), hand_back)
-
-
-RESIDENTS[list] = _resident_list

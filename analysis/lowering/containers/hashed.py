@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.outcomes import Number, Packer
 
 _GOLDEN = constant(Kind.I64, 0x9E37_79B9_7F4A_7C15)
+_HASHES = routines.HASH >> 1  # so that none is that of a removed entry
 _SLACK = 8
 _ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
 
@@ -107,7 +108,7 @@ class Hashed(Compound):
     def absent(self, b: Builder, value: Value) -> Sought:
         """A key that is known to have no entry."""
         key, mixed = as_key(b, value)
-        return Sought(key, _scrambled(b, mixed), integer(EMPTY))
+        return Sought(key, b.op("and", _scrambled(b, mixed), _HASHES), integer(EMPTY))
 
     def seek(self, b: Builder, value: Value) -> Sought:
         new = self.absent(b, value)
@@ -133,6 +134,13 @@ class Hashed(Compound):
         lists.append(b, codes, python_int(sought.code))
         run(b, routines.index_entries, slots, codes, python_int(entry))
         return entry
+
+    def assign(self, b: Builder, entry: Expr, value: Value) -> None:
+        _, codes, _, values, _ = self.lists
+        lists.put(b, values, entry, value)
+        if b.outside.may_be_resident(codes):
+            code = scalars.as_index(b, lists.item(b, codes, entry))
+            lists.put(b, codes, entry, python_int(b.op("or", code, routines.ASSIGNED)))
 
     def value_or_add(self, b: Builder, key: Value, make: Callable[[], Value]) -> Value:
         sought = self.seek(b, key)
@@ -170,6 +178,11 @@ class Hashed(Compound):
 
     def has_removals(self, b: Builder) -> bool:
         return any(("removes", place) in b.lessons.facts for place in self.lists[1].items.places)
+
+    def require_order(self, b: Builder) -> None:
+        """For a set that is handed back."""
+        if self.has_removals(b):
+            raise ContainerUse(_ORDER_IS_LOST)
 
     def contains(self, b: Builder, item: Value) -> Expr:
         return self.seek(b, item).is_found
@@ -209,9 +222,7 @@ class Hashed(Compound):
             lists.append(b, values, value)
 
         def replace() -> None:
-            lists.put(
-                b, values, sought.entry, lists.item(b, values, count) if holds_list else value
-            )
+            self.assign(b, sought.entry, lists.item(b, values, count) if holds_list else value)
             if holds_list:
                 lists.shorten(b, values, count)
 
@@ -278,14 +289,13 @@ class Hashed(Compound):
     def in_any_order(self, b: Builder) -> Value | None:
         return self.keys(b)
 
-    def contents_source(self, packer: Packer, values: str | None = None) -> str:
+    def contents_source(self, packer: Packer) -> str:
         """An iterable from which the container can be filled."""
         b, (_, codes, keys, _, _) = packer.b, self.lists
         if self.kind is set:
-            if self.has_removals(b):
-                raise ContainerUse(_ORDER_IS_LOST)
+            self.require_order(b)
             return packer.source(keys)
-        pairs = f"zip({packer.source(keys)}, {values or packer.source(self.lists[3])})"
+        pairs = f"zip({packer.source(keys)}, {packer.source(self.lists[3])})"
         if not self.has_removals(b):
             return pairs
         return f"{b.inputs.constant(_still_there)}({pairs}, {packer.source(codes)})"

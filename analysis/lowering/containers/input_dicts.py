@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from autopar.analysis.algebra import FALSE, TRUE
+import numpy as np
+
+from autopar.analysis.algebra import FALSE, TRUE, plus
 from autopar.analysis.ir import Const, Expr
-from autopar.analysis.lowering import (
-    packed,
-)
+from autopar.analysis.kinds import Kind
+from autopar.analysis.lowering import lists, packed
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, elements, hashed, objects
+from autopar.analysis.lowering.containers import (
+    columns,
+    elements,
+    hashed,
+    objects,
+    residents,
+    routines,
+    write_back,
+)
 from autopar.analysis.lowering.containers.columns import Place
 from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.inputs import Path
@@ -117,44 +126,61 @@ def _resident(b: Builder, host: Host) -> Resident:
     factory: Value = NONE
     if kind is defaultdict:
         factory = b.inputs.fetch(f"{path}.default_factory", host.sample.default_factory, "factory")
-    changed = len(b.changed)
+    changed, keys = len(b.changed), root.then("items")
+    count = columns.size(b, *columns.shape_of(b, keys))
     table = hashed.new(
-        b,
-        set if is_set else kind,
-        factory,
-        lambda role: packed.new_at(b, (role, root)),
-        columns.size(b, b.inputs.derive(len, Path(path), is_quick=True)),
+        b, set if is_set else kind, factory, lambda role: packed.new_at(b, (role, root)), count
     )
-    keys = root.then("items")
     columns.number_the_strings(b, keys)
 
     def add(place: Place, value: Value) -> None:
-        key = value if is_set else elements.load(b, keys, place)
-        table.add(b, table.absent(b, key), None if is_set else value)
+        if is_set:
+            table.add(b, table.absent(b, value), None)
+            return
+        new = table.absent(b, elements.load(b, keys, place))
+        origin = b.op("shl", plus(place[0], 1), routines.HASH_BITS)
+        table.add(b, replace(new, code=b.op("or", new.code, origin)), value)
 
     columns.touch(b, root, ITEMS)
     columns.charge(b, root, _NANOSECONDS_AN_ENTRY)
-    rows = elements.copy_in(b, keys if is_set else root.then("values"), add)
+    column = keys if is_set else root.then("values")
+    own = residents.Items(b, column, table.lists[3], residents.copy_in(b, column, add))
     del b.changed[changed:]
 
     def hand_back(packer: Packer, is_changed: bool) -> None:
         if is_changed and kind is frozenset:
             raise ContainerUse("it changes a frozenset")
-        values = None
-        if not is_set and (is_changed or rows):
-            values = elements.hand_back_items(packer, table.lists[3], rows, is_changed)
-            packer.define(packer.once(table.lists[3].owner, values))
-        if is_changed:
-            contents = packer.define(table.contents_source(packer, values))
-            refill = (
-                [f"{path}.update({contents})"]
-                if is_set
-                else [f"{path}.clear()", f"dict.update({path}, {contents})"]
-            )
-            packer.definitions += refill
-        packer.define(packer.once(table.lists[0].owner, path))
+        own.adopt_rows(packer, is_changed=is_changed)
+        if is_changed and is_set:
+            _add_members(packer, path, table, columns.objects(b, keys))
+        elif is_changed:
+            _patch_dict(packer, path, table, own)
+        packer.stands_for(table.lists[0], path)
 
-    return Resident(table, table.lists, elements.holders_of(host, rows), hand_back)
+    return Resident(table, table.lists, own.holders(host), hand_back)
+
+
+def _add_members(packer: Packer, path: str, table: hashed.Hashed, given: Path) -> None:
+    table.require_order(packer.b)
+    count = packer.word(lists.length(packer.b, table.lists[2]))
+    positions = packer.call(np.arange, f"len({given})", count)
+    added = packer.items_source(table.lists[2], positions)
+    packer.validations.append(f"{path}.isdisjoint({added})")
+    packer.definitions.append(f"{path}.update({added})")
+
+
+def _patch_dict(packer: Packer, path: str, table: hashed.Hashed, own: residents.Items) -> None:
+    b, (_, codes, keys, _, _) = packer.b, table.lists
+    given = (columns.objects(b, column) for column in (own.column.parent.then("items"), own.column))
+    entries = packer.call(
+        write_back.Entries, *given, f"*{packer.fields_source(codes.owner, [Kind.I64])}"
+    )
+    added = packer.items_source(keys, f"{entries}.added()")
+    packer.validations.append(packer.call(write_back.dict_is_intact, path, entries, added))
+    entries = packer.define(entries)
+    added = packer.items_source(keys, packer.define(f"{entries}.added()"))
+    values = own.at(packer, packer.define(f"{entries}.written()"))
+    packer.define(packer.call(write_back.patch_dict, path, entries, added, values))
 
 
 OPENERS.append(_open)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from autopar.analysis.lowering import library
 from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import classes
-from autopar.analysis.lowering.containers.outside import ITEMS
+from autopar.analysis.lowering.containers.outside import ITEMS, ORDER
 from autopar.analysis.lowering.refusals import MixedTypes, PythonObject
 from autopar.analysis.lowering.values import (
     NONE,
@@ -48,17 +48,31 @@ def assigned_value(b: Builder, key: Key) -> Value | None:
     return value
 
 
-def host_attribute(b: Builder, owner: Host, name: str) -> Value:
+def _holder_of(b: Builder, owner: Host, name: str) -> Host:
+    """One host for all the objects of a class that share the `__dict__` with this attribute."""
     owner = b.outside.canonical(owner)
+    kind = type(owner.sample)
+    twins = [host for host in b.outside.hosts.values() if type(host.sample) is kind]
+    if len(twins) == 1 or not (kind.__dictoffset__ and classes.is_plain(kind)):
+        return owner
+    first = next(host for host in twins if vars(host.sample) is vars(owner.sample))
+    if first is owner or hasattr(type(inspect.getattr_static(kind, name, None)), "__get__"):
+        return owner
+    b.inputs.guard(f"{owner.path}.__dict__ is {first.path}.__dict__")
+    return first
+
+
+def host_attribute(b: Builder, owner: Host, name: str) -> Value:
+    owner, assignments = _holder_of(b, owner, name), b.outside.assignments
     b.outside.touch(name, owner.path)
-    if assigned := assigned_value(b, b.outside.variable(owner, name)):
+    if assigned := assigned_value(b, assignments.note_read(assignments.variable(owner, name))):
         return assigned
     value, is_getter = b.inputs.attribute(owner, name)
     return b.call(value, [owner], {}) if is_getter else value
 
 
 def set_host_attribute(b: Builder, owner: Host, name: str, value: Value) -> None:
-    owner, inputs = b.outside.canonical(owner), b.inputs
+    owner, inputs = _holder_of(b, owner, name), b.inputs
     if isinstance(owner.sample, FunctionType) or not classes.is_plain(type(owner.sample)):
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")
     if classes.sets_by_property(b, type(owner.sample), owner, name, value):
@@ -67,8 +81,10 @@ def set_host_attribute(b: Builder, owner: Host, name: str, value: Value) -> None
     inputs.guard(f"{inputs.constant(classes.has_own)}({owner.path}, {name!r}) is {has_it}")
     initial = inputs.attribute(owner, name)[0] if has_it else UNBOUND
     b.outside.touch(name, owner.path, writes=True)
-    key = b.outside.variable(owner, name)
-    b.outside.assign(key, value, initial, lambda source: f"{owner.path}.{name} = {source}")
+    if not has_it:
+        b.outside.touch(ORDER, owner.path, writes=True)
+    key = b.outside.assignments.variable(owner, name)
+    b.outside.assignments.assign(owner, key, f"{owner.path}.{name}", initial, value)
 
 
 def host_item(b: Builder, owner: Host, name: str | int) -> Value | None:
@@ -79,7 +95,8 @@ def host_item(b: Builder, owner: Host, name: str | int) -> Value | None:
         inputs.guard(f"{name!r} not in {owner.path}")
         inputs.shared_reads += 1
         return None
-    assigned = assigned_value(b, b.outside.variable(owner, repr(name), is_item=True))
+    key = b.outside.assignments.variable(owner, repr(name), is_item=True)
+    assigned = assigned_value(b, b.outside.assignments.note_read(key))
     return assigned or inputs.fetch(f"{owner.path}[{name!r}]", owner.sample[name], "item")
 
 
@@ -89,8 +106,8 @@ def set_host_item(b: Builder, owner: Host, name: str | int, value: Value) -> Non
     place = f"{owner.path}[{name!r}]"
     initial = b.inputs.fetch(place, owner.sample[name], "item")
     b.outside.touch(ITEMS, owner.path, writes=True)
-    key = b.outside.variable(owner, repr(name), is_item=True)
-    b.outside.assign(key, value, initial, lambda source: f"{place} = {source}")
+    key = b.outside.assignments.variable(owner, repr(name), is_item=True)
+    b.outside.assignments.assign(owner, key, place, initial, value)
 
 
 def revived(kind: type, names: Sequence[str], values: Sequence[object]) -> object:

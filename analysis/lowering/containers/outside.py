@@ -13,20 +13,17 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.lowering import mirrors, scalars
-from autopar.analysis.lowering.builder import Builder, Scope
-from autopar.analysis.lowering.containers import conversions
+from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers.apart import Apart, Holder
+from autopar.analysis.lowering.containers.assignments import Assignments
 from autopar.analysis.lowering.inputs import Path
-from autopar.analysis.lowering.refusals import ContainerUse, Unsupported
 from autopar.analysis.lowering.values import (
-    UNBOUND,
     AnyList,
     Compound,
     Host,
     ItemType,
-    Key,
     Known,
     ListValue,
-    Maybe,
     Record,
     Value,
     parts_in,
@@ -37,6 +34,8 @@ if TYPE_CHECKING:
 
 # What stands for the items of a container, where an attribute has its name.
 ITEMS = "[]"
+# And for the order of an object's attributes, which making a new one changes.
+ORDER = "[order]"
 
 
 @dataclass(frozen=True)
@@ -63,14 +62,18 @@ class Outside:
     # Called when the region's body is complete. Each gives lines for the host to run at the end.
     closings: dict[Hashable, Callable[[ir.Program], list[str]]] = field(default_factory=dict)
     stores: int = 0  # into the items of input lists
+    loads: dict[Hashable, set[Hashable]] = field(default_factory=dict)  # of numbers, by column
+    inspected: set[Hashable] = field(default_factory=set)  # the places of the deques looked into
     _residents: dict[int, Resident] = field(default_factory=dict)
     _holders: dict[str, dict[tuple[Path, bool], bool]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    _scopes: dict[tuple[str, bool], Scope] = field(default_factory=dict)
-    _assignments: dict[Key, Callable[[str], str]] = field(default_factory=dict)
+    _packers: list[Packer] = field(default_factory=list)  # of the region's outcomes
     _originals: dict[int, Record] = field(default_factory=dict)
     _closes_with_writes: bool = False
+
+    def __post_init__(self) -> None:
+        self.assignments = Assignments(self.b)
 
     def canonical(self, host: Host) -> Host:
         """One host for each object, however it was reached."""
@@ -116,15 +119,23 @@ class Outside:
     def is_resident(self, identity: int) -> bool:
         return ("resident", identity) in self.b.lessons.facts
 
+    def may_be_resident(self, items: ListValue) -> bool:
+        """Whether the list may be part of an input's copy."""
+        return any(
+            not items.items.places.isdisjoint(own.items.places)
+            for resident in self._residents.values()
+            for own in resident.lists
+        )
+
     @property
     def has_assignments(self) -> bool:
-        return bool(self._assignments)
+        return bool(self.assignments)
 
     @property
     def is_untouched(self) -> bool:
         """Whether the code so far surely leaves the host nothing to write back."""
         writes = (flag for holders in self._holders.values() for flag in holders.values())
-        kept = (self._assignments, self._residents, self.extensions, self.closings)
+        kept = (self.assignments, self._residents, self.extensions, self.closings)
         return not (any(kept) or any(writes) or self.stores)
 
     @property
@@ -147,19 +158,10 @@ class Outside:
     def is_touched(self, slot: str, path: str) -> bool:
         return (path, False) in self._holders[slot]
 
-    def variable(self, host: Host, name: str, *, is_item: bool = False) -> Key:
-        """The variable that stands for an attribute or a dict's item, once that is assigned."""
-        b = self.b
-        if (host.path, is_item) not in self._scopes:
-            scope = Scope(b.scope.source, b.scope.function, frozenset(), None, None)
-            scope.is_shared, scope.serial = True, -1
-            self._scopes[host.path, is_item] = scope
-        return self._scopes[host.path, is_item], name
-
-    def assign(self, key: Key, value: Value, initial: Value, line: Callable[[str], str]) -> None:
-        """`line` gives the statement by which the host stores the last value."""
-        self.b.initial[key], self._assignments[key] = initial, line
-        self.b.env[key] = self.b.keepable(value, key[1])
+    def validate(self, source: str) -> None:
+        """For a closing: adds to the validations of every outcome."""
+        for packer in self._packers:
+            packer.validations.append(source)
 
     def unless_unchanged(self, items: AnyList, fact: Hashable) -> None:
         """Has the region start over with the fact, if it turns out to change such a list."""
@@ -198,18 +200,13 @@ class Outside:
         )
 
     def hand_back_residents(self, packer: Packer) -> None:
+        self._packers.append(packer)
         for resident in self._residents.values():
             resident.hand_back(packer, self._is_changed(resident))
 
     def last_writes(self, packer: Packer) -> list[str]:
         """The lines by which the host assigns attributes and items, and extends lists."""
-        lines = []
-        for key, line in self._assignments.items():
-            value = self.b.env.get(key)
-            if isinstance(value, Maybe) and value.absent is UNBOUND:
-                lines.append(packer.if_bound(value, key[1], line))
-            elif value and value is not UNBOUND:
-                lines.append(line(packer.source(value)))
+        lines = self.assignments.last_writes(packer)
         for path, items in self.extensions.items():
             lines.append(f"{path}.extend({packer.source(items)})")
         return lines
@@ -223,30 +220,22 @@ class Outside:
                 self.touch(ITEMS, path, is_many=is_many, writes=self._is_changed(resident))
         for extended in self.extensions:
             self.touch(ITEMS, extended, writes=True)
-        for holders in self._holders.values():
-            self._keep_apart(holders)
+        self._keep_apart()
         return lines
 
-    def _keep_apart(self, holders: dict[tuple[Path, bool], bool]) -> None:
-        inputs = self.b.inputs
-        singles = [path for path, is_many in holders if not is_many]
-        for written in (path for path in singles if holders[path, False]):
-            for other in singles:
-                if other != written:
-                    inputs.guard(f"{min(written, other)} is not {max(written, other)}")
-        if not (any(holders.values()) and len(singles) < len(holders)):
-            return
-        groups = {
-            (path if is_many else inputs.derive(conversions.boxed, path)): writes
-            for (path, is_many), writes in holders.items()
-        }
-        ordered = sorted(groups, key=lambda path: not groups[path])
-        try:
-            inputs.derive(conversions.require_distinct, sum(groups.values()), *ordered)
-        except Unsupported:
-            raise ContainerUse(
-                "it changes a list or object that it also reaches another way"
-            ) from None
+    def _keep_apart(self) -> None:
+        inputs, objects = self.b.inputs, dict[Holder, bool]()
+        apart = Apart(inputs, {host.path: host.sample for host in self.hosts.values()})
+        for slot, holders in self._holders.items():
+            apart.objects(holders, by_namespace=slot != ITEMS)
+            for holder, writes in holders.items() if slot != ITEMS else ():
+                objects[holder] = writes or objects.get(holder, False)
+        modules = [
+            thing
+            for name, thing in inputs.constants.items()
+            if type(thing) is dict and any(s.source.startswith(f"{name}[") for s in inputs.steps)
+        ]
+        apart.dicts(self._holders[ITEMS], objects, modules)
 
 
 def _item_types(resident: Resident) -> list[ItemType]:

@@ -17,6 +17,11 @@ from autopar.analysis.lowering.values import NONE, AnyList, Value, python_bool
 _Routine = TypeVar("_Routine", bound=Callable[..., Any])
 
 EMPTY = -1  # a slot with no entry, and the code of an entry that has been removed
+# An entry's code has its hash in the lowest bits. In the copy of an input, those above hold one
+# more than its place there, and whether it has been assigned since.
+HASH_BITS = 32
+HASH = (1 << HASH_BITS) - 1
+ASSIGNED = 1 << 62
 _FEWEST_SLOTS = 8
 _RUN = 8
 
@@ -196,7 +201,7 @@ def find(slots: Any, codes: Any, keys: Any, key: Any, code: int) -> int:
     at = code & mask
     while True:
         entry = slots[at]
-        if entry == EMPTY or (codes[entry] == code and same(keys[entry], key)):
+        if entry == EMPTY or (codes[entry] & HASH == code and same(keys[entry], key)):
             return int(entry)
         at = (at + 1) & mask
 

@@ -165,9 +165,7 @@ def _in_blocks(b: Builder, table: Hashed, items: Indexed, count: Count) -> set[t
         def add_on() -> None:
             total = table.value_at(b, sought.entry)
             types.update(*(v.types if isinstance(v, Scalar) else [object] for v in (total, part)))
-            lists.put(
-                b, table.lists[3], sought.entry, operators.binary(b, operator.add, total, part)
-            )
+            table.assign(b, sought.entry, operators.binary(b, operator.add, total, part))
 
         def begin() -> None:
             table.add(b, sought, part)

@@ -1,0 +1,148 @@
+"""Scalar replacement of inputs' attributes and constant-key items, and their write-back.
+
+Each is a variable of the region. One that was read first, and held a number, is written back if
+it has changed; any other has a flag that tells whether it was assigned.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from autopar.analysis.algebra import FALSE, ONE, TRUE, ZERO, plus, select
+from autopar.analysis.ir import Expr
+from autopar.analysis.lowering import control, scalars
+from autopar.analysis.lowering.builder import Builder, Scope
+from autopar.analysis.lowering.containers import classes, write_back
+from autopar.analysis.lowering.values import (
+    NONE,
+    UNBOUND,
+    Host,
+    Key,
+    Maybe,
+    Scalar,
+    Value,
+    known,
+    python_int,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.outcomes import Packer
+
+
+@dataclass(frozen=True)
+class _Target:
+    owner: Host
+    place: str  # as source
+    is_new: bool
+    is_compared: bool
+
+
+def _beside(key: Key, role: str) -> Key:
+    return key[0], f"{key[1]} ({role})"
+
+
+@dataclass
+class Assignments:
+    b: Builder
+    _scopes: dict[tuple[str, bool], Scope] = field(default_factory=dict)
+    _targets: dict[Key, _Target] = field(default_factory=dict)
+    _read: set[Key] = field(default_factory=set)
+    # Pairs of new attributes, of which the first may be made while the second is not there; and
+    # pairs of which the first may be made while the second is.
+    _before: set[tuple[Key, Key]] = field(default_factory=set)
+    _after: set[tuple[Key, Key]] = field(default_factory=set)
+
+    def __bool__(self) -> bool:
+        return bool(self._targets)
+
+    def variable(self, host: Host, name: str, *, is_item: bool = False) -> Key:
+        b = self.b
+        if (host.path, is_item) not in self._scopes:
+            scope = Scope(b.scope.source, b.scope.function, frozenset(), None, None)
+            scope.is_shared, scope.serial = True, -1
+            self._scopes[host.path, is_item] = scope
+        return self._scopes[host.path, is_item], name
+
+    def note_read(self, key: Key) -> Key:
+        self._read.add(key)
+        return key
+
+    def assign(self, owner: Host, key: Key, place: str, initial: Value, value: Value) -> None:
+        b = self.b
+        is_compared = key in self._read and (initial is NONE or isinstance(initial, Scalar))
+        target = self._targets.setdefault(
+            key, _Target(owner, place, initial is UNBOUND, is_compared)
+        )
+        b.initial[key], value = initial, b.keepable(value, key[1])
+        if target.is_new:
+            self._note_making(owner, key)
+        elif not target.is_compared:
+            self._set(_beside(key, "assigned"), known(False), known(True))
+        b.env[key] = value
+
+    def _set(self, key: Key, initial: Value, value: Value) -> None:
+        self.b.initial[key], self.b.env[key] = initial, value
+
+    def _presence(self, key: Key) -> Expr:
+        value = self.b.env.get(key, UNBOUND)
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            return value.present
+        return FALSE if value is UNBOUND else TRUE
+
+    def _number(self, key: Key) -> Expr:
+        self.b.initial[key] = known(0)
+        return scalars.as_index(self.b, control.value_of(self.b, self.b.env, key))
+
+    def _is_ranked(self, owner: Host) -> bool:
+        return ("ranks attributes", id(owner.sample)) in self.b.lessons.facts
+
+    def _note_making(self, owner: Host, key: Key) -> None:
+        """New attributes are made in the order of the text, unless another is possible."""
+        b, is_there = self.b, self._presence(key)
+        if is_there == TRUE:
+            return
+        if self._is_ranked(owner):
+            counter, rank = (key[0], "(attributes made)"), _beside(key, "rank")
+            count = b.read(plus(self._number(counter), select(is_there, ZERO, ONE)))
+            b.env[rank] = python_int(b.read(select(is_there, self._number(rank), count)))
+            b.env[counter] = python_int(count)
+            return
+        made = [k for k, target in self._targets.items() if k[0] is key[0] and target.is_new]
+        position = made.index(key)
+        self._before |= {(key, k) for k in made[:position] if self._presence(k) != TRUE}
+        self._after |= {(key, k) for k in made[position + 1 :] if self._presence(k) != FALSE}
+        if any((second, first) in self._before for first, second in self._after):
+            b.learn(("ranks attributes", id(owner.sample)))
+
+    def last_writes(self, packer: Packer) -> list[str]:
+        b, lines, ranked = self.b, [], dict[str, str]()
+        for key, target in self._targets.items():
+            value, place, owner = b.env.get(key, UNBOUND), target.place, target.owner.path
+            if value is UNBOUND:
+                continue
+            old = next((step.target for step in b.inputs.steps if step.source == place), None)
+            if key in self._read:
+                has_it = packer.call(classes.has_own, owner, repr(key[1]))
+                packer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
+            line = partial("{} = {}".format, place)
+            if target.is_new and self._is_ranked(target.owner):
+                if owner not in ranked:
+                    ranked[owner] = packer.define("[]")
+                rank = packer.word(self._number(_beside(key, "rank")))
+                line = partial("{}.append(({}, {!r}, {}))".format, ranked[owner], rank, key[1])
+            if isinstance(value, Maybe) and value.absent is UNBOUND:
+                lines.append(packer.if_bound(value, key[1], line))
+            elif target.is_compared:
+                new = packer.define(packer.source(value))
+                lines.append(
+                    f"if not {packer.call(write_back.is_same, new, str(old))}: {line(new)}"
+                )
+            else:
+                flag = scalars.as_scalar(b, b.env.get(_beside(key, "assigned"), known(True))).expr
+                test = "" if flag == TRUE else f"if {packer.word(flag)}: "
+                lines.append(test + line(packer.source(value)))
+        for owner, made in ranked.items():
+            lines.append(packer.call(write_back.make_attributes, owner, made))
+        return lines

@@ -1,0 +1,358 @@
+"""Write-back by difference: what the host runs to store what a kernel changed, and nothing else.
+
+Each writer has a validation, as in optimistic concurrency control. It has no effects, and tells
+whether what the writer would overwrite is still what the kernel read.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import islice, repeat
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from autopar.analysis import scanning
+from autopar.analysis.kinds import SCALAR_KINDS
+from autopar.analysis.lowering.containers import conversions, routines
+from autopar.analysis.lowering.containers.conversions import Encoding, Objects, Table
+
+Fields: TypeAlias = Sequence[Table]
+
+_MISSING = object()
+
+
+def picked(objects: Objects, positions: Table) -> list[Any]:
+    return list(map(objects.__getitem__, positions.tolist()))
+
+
+def is_same(new: Any, old: Any) -> bool:
+    """Whether they are one object, or numbers of one type with the same bits."""
+    if new is old or type(new) is not type(old) or type(new) not in SCALAR_KINDS or new != old:
+        return new is old
+    return bool(new and not SCALAR_KINDS[type(new)].is_complex) or repr(new) == repr(old)
+
+
+def _exhaust(calls: Iterable[object]) -> None:
+    deque(calls, 0)
+
+
+def _are_identical(first: Iterable[object], second: Iterable[object]) -> bool:
+    return all(map(operator.is_, first, second))
+
+
+def _differs(after: Iterable[Table], before: Iterable[Table], count: int) -> Table:
+    """For each of so many records, whether any bit of any field does."""
+    differs = np.zeros(count, bool)
+    for pair in zip(after, before, strict=True) if count else ():
+        size = pair[0].itemsize
+        new, old = (field.reshape(-1).view(f"u{size}" if size <= 8 else "V16") for field in pair)
+        differs |= new != old
+    return differs
+
+
+def _at(fields: Fields, positions: Table | slice) -> list[Table]:
+    return [field.reshape(-1)[positions] for field in fields]
+
+
+class Cells(NamedTuple):
+    """The numbers of a column that a kernel has assigned in place."""
+
+    holders: Objects
+    encoding: Encoding
+    fields: Fields
+    before: Fields | None  # unless the kernel never reads them
+    marks: Table | None  # not zero where it assigned one that it had not just read
+
+    def written(self) -> Table:
+        is_written = self.marks is not None and self.marks.reshape(-1) != 0
+        if self.before is not None:
+            is_written = is_written | _differs(self.fields, self.before, self.fields[0].size)
+        return np.flatnonzero(is_written)
+
+    def objects_at(self, positions: Table) -> list[Any]:
+        is_all = len(positions) == self.fields[0].size
+        return conversions.decoded(
+            self.encoding, _at(self.fields, slice(None) if is_all else positions)
+        )
+
+    def were(self, positions: Table, objects: Objects) -> bool:
+        assert self.before is not None
+        now = conversions.encoded(objects, self.encoding, len(objects))
+        return not _differs(now, _at(self.before, positions), len(objects)).any()
+
+    def places(self, positions: Table, starts: Table | None) -> tuple[Table, Table]:
+        """Which holder each item is in, and where. With no starts, they are all equally long."""
+        if len(self.holders) == 1 or not len(positions):
+            return np.zeros(len(positions), np.int64), positions
+        if starts is None:
+            width = self.fields[0].shape[-1]
+            rows = positions // width
+            return rows, positions - rows * width
+        starts = starts.reshape(-1)
+        if len(positions) > len(starts):
+            counts = np.diff(np.searchsorted(positions, starts), append=len(positions))
+            rows = np.repeat(np.arange(len(starts)), counts)
+        else:
+            rows = np.searchsorted(starts, positions, "right") - 1
+        return rows, positions - starts[rows]
+
+
+def write_items(cells: Cells, starts: Table | None) -> None:
+    positions = cells.written()
+    scanning.scatter(cells.holders, *cells.places(positions, starts), cells.objects_at(positions))
+
+
+def items_are_intact(cells: Cells, starts: Table | None) -> bool:
+    positions = cells.written()
+    rows, places = cells.places(positions, starts)
+    if cells.before is None:
+        lengths = conversions.lengths_of(cells.holders, len(cells.holders))
+        return bool((places < lengths[rows]).all())
+    objects = list(map(operator.getitem, picked(cells.holders, rows), places.tolist()))
+    return cells.were(positions, objects)
+
+
+def write_fields(cells: Cells, assign: Any, name: object, rank: int = 0) -> None:
+    """Writes an attribute, or the item with one key. A rank picks those that have it as a mark."""
+    positions = np.flatnonzero(cells.marks == rank) if rank else cells.written()
+    is_all = len(positions) == len(cells.holders)
+    holders = cells.holders if is_all else picked(cells.holders, positions)
+    _exhaust(map(assign, holders, repeat(name), cells.objects_at(positions)))
+
+
+def fields_are_intact(cells: Cells, fetch: Any, name: object) -> bool:
+    positions = cells.written()
+    return cells.were(positions, list(map(fetch, picked(cells.holders, positions), repeat(name))))
+
+
+def _changed_arrays(
+    arrays: Objects, elements: Table, before: Table
+) -> Iterable[tuple[Table, slice, Table | None]]:
+    """Each, with where its elements lie, and which of them have changed unless all have."""
+    differs = _differs([elements], [before], elements.size)
+    sizes = np.fromiter(map(operator.attrgetter("size"), arrays), np.int64, len(arrays))
+    filled = np.flatnonzero(sizes)
+    starts = conversions.starts_of(sizes)[filled]
+    some, every = (fold.reduceat(differs, starts) for fold in (np.logical_or, np.logical_and))
+    chosen = (column[some].tolist() for column in (filled, starts, every))
+    for number, start, is_whole in zip(*chosen, strict=True):
+        array = arrays[number]
+        part = slice(start, start + array.size)
+        yield array, part, None if is_whole else differs[part].reshape(array.shape)
+
+
+def write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
+    for array, part, where in _changed_arrays(arrays, elements, before):
+        if where is None:
+            array[...] = elements[part].reshape(array.shape)
+        else:
+            np.putmask(array, where, elements[part])
+
+
+def arrays_are_intact(arrays: Objects, elements: Table, before: Table) -> bool:
+    now = np.concatenate(arrays, axis=None)
+    ours, theirs = (_differs([changed], [before], before.size) for changed in (elements, now))
+    return not (ours & theirs).any()
+
+
+class Copy(NamedTuple):
+    """The records of a list that a kernel has rearranged, and those that it began with."""
+
+    given: Objects
+    length: int
+    after: Fields
+    before: Fields
+
+    def changed(self, start: int = 0, shift: int = 0) -> Table:
+        """The places from `start` on that hold other than what was given `shift` places later."""
+        stop = max(min(self.length, len(self.given) - shift), start)
+        pair = (
+            _at(self.after, slice(start, stop)),
+            _at(self.before, slice(start + shift, stop + shift)),
+        )
+        return start + np.flatnonzero(_differs(*pair, stop - start))
+
+    def written(self) -> Table:
+        return np.concatenate([self.changed(), np.arange(len(self.given), self.length)])
+
+
+def patch_list(target: list[Any], copy: Copy, positions: Table, objects: list[Any]) -> None:
+    """The objects are those at the positions that were written."""
+    inside = len(objects) - max(copy.length - len(copy.given), 0)
+    if inside:
+        scanning.scatter([target], np.zeros(inside, np.int64), positions[:inside], objects)
+    del target[copy.length : len(copy.given)]
+    target.extend(islice(objects, inside, None))
+
+
+def list_is_intact(target: list[Any], copy: Copy) -> bool:
+    if copy.length != len(copy.given):
+        return len(target) == len(copy.given) and _are_identical(target, copy.given)
+    changed = copy.changed()
+    return _are_identical(picked(target, changed), picked(copy.given, changed))
+
+
+class Rows(NamedTuple):
+    """The lists inside a container, as parts of one copy of all their items."""
+
+    given: Objects
+    items: Copy
+    extents: Fields  # their starts and lengths, unless they are all equally long and stay so
+    old_extents: Fields
+
+    def changes(self) -> tuple[Table, Table, Table, Table]:
+        """The row and place of each changed item; and each resized row, with its old length."""
+        count = len(self.given)
+        if not self.extents:
+            rows, places = np.divmod(self.items.changed(), len(self.items.given) // count or 1)
+            return rows, places, rows[:0], rows[:0]
+        (starts, lengths), (old_starts, old_lengths) = (
+            _at(fields, slice(count)) for fields in (self.extents, self.old_extents)
+        )
+        common = np.minimum(lengths, old_lengths)
+        rows = np.repeat(np.arange(count), common)
+        places = np.arange(len(rows)) - conversions.starts_of(common)[rows]
+        after = _at(self.items.after, starts[rows] + places)
+        differs = _differs(after, _at(self.items.before, old_starts[rows] + places), len(rows))
+        resized = np.flatnonzero(lengths != old_lengths)
+        return rows[differs], places[differs], resized, old_lengths[resized]
+
+
+def patch_rows(rows: Rows, copies: list[list[Any]]) -> None:
+    if not rows.given:
+        return
+    numbers, places, resized, lengths = rows.changes()
+    objects = list(map(operator.getitem, picked(copies, numbers), places.tolist()))
+    scanning.scatter(rows.given, numbers, places, objects)
+    for number, length in zip(resized.tolist(), lengths.tolist(), strict=True):
+        row, copy = rows.given[number], copies[number]
+        del row[len(copy) : length]
+        row += copy[length:]
+
+
+def rows_are_intact(rows: Rows) -> bool:
+    if not rows.given:
+        return True
+    (numbers, places, resized, lengths), old = rows.changes(), rows.items.given
+    width = len(old) // len(rows.given)
+    starts = rows.old_extents[0] if rows.extents else width * np.arange(len(rows.given))
+    now = map(operator.getitem, picked(rows.given, numbers), places.tolist())
+    spans = zip(
+        picked(rows.given, resized), starts[resized].tolist(), lengths.tolist(), strict=True
+    )
+    return _are_identical(now, picked(old, starts[numbers] + places)) and all(
+        len(row) == length and _are_identical(row, old[start : start + length])
+        for row, start, length in spans
+    )
+
+
+def adopt_rows(originals: Objects, copies: list[list[Any]]) -> None:
+    """Puts the rows that a region was given in the place of their copies."""
+    copies[: len(originals)] = originals
+
+
+class Queue(NamedTuple):
+    """A deque's copy, whose items begin at `head`. Place `p` was place `p + shift` of the deque."""
+
+    copy: Copy
+    head: int
+    shift: int
+    was_resized: int
+
+    def kept(self) -> tuple[int, int]:
+        """The run of places whose items are still those that the deque had there."""
+        copy = self.copy
+        start = min(max(self.head, -self.shift), copy.length)
+        stop = max(min(copy.length, len(copy.given) - self.shift), start)
+        changed = copy.changed(start, self.shift)
+        return start, int(changed[0]) if len(changed) else stop
+
+    def written(self) -> Table:
+        if not self.was_resized:
+            return self.copy.changed()
+        start, stop = self.kept()
+        return np.concatenate([np.arange(self.head, start), np.arange(stop, self.copy.length)])
+
+    def removed(self) -> tuple[int, int]:
+        """How many of the deque's items go from its left end, and how many from its right."""
+        (start, stop), length = self.kept(), len(self.copy.given)
+        left = min(max(start + self.shift, 0), length)
+        return left, length - left - (stop - start)
+
+
+def patch_deque(target: deque[Any], queue: Queue, positions: Table, objects: list[Any]) -> None:
+    if not queue.was_resized:
+        _exhaust(map(target.__setitem__, positions.tolist(), objects))
+        return
+    (left, right), ahead = queue.removed(), queue.kept()[0] - queue.head
+    if not (left or right or objects):  # its iterators must still find that it was resized
+        if target:
+            target.append(target.pop())
+        else:
+            target.append(None)
+            target.clear()
+    _exhaust(map(deque.popleft, repeat(target, left)))
+    _exhaust(map(deque.pop, repeat(target, right)))
+    target.extendleft(reversed(objects[:ahead]))
+    target.extend(objects[ahead:])
+
+
+def deque_is_intact(target: deque[Any], queue: Queue) -> bool:
+    given, now, written = queue.copy.given, list(target), queue.written()
+    if not queue.was_resized:
+        return _are_identical(picked(now, written), picked(given, written))
+    left, right = queue.removed()
+    if not (right or len(written)):  # it only took from the left, so others may have appended
+        return len(now) >= left and _are_identical(now, given[:left])
+    return len(now) == len(given) and _are_identical(now, given)
+
+
+class Entries(NamedTuple):
+    """A dict's copy. Its codes tell which entries it was given, and which were assigned since."""
+
+    keys: Objects
+    values: Objects
+    codes: Table
+
+    def _origins(self) -> Table:
+        """For each entry, one more than its place in the dict; or zero, if it is new or removed."""
+        origins = (self.codes & (routines.ASSIGNED - 1)) >> routines.HASH_BITS
+        return np.where(self.codes == routines.EMPTY, 0, origins)
+
+    def added(self) -> Table:
+        return np.flatnonzero((self.codes >= 0) & (self._origins() == 0))
+
+    def assigned(self) -> Table:
+        return np.flatnonzero((self.codes >= routines.ASSIGNED) & (self._origins() != 0))
+
+    def written(self) -> Table:
+        return np.concatenate([self.assigned(), self.added()])
+
+    def overwritten(self) -> tuple[Table, Table]:
+        """The places in the dict of the entries that were removed, and of those assigned."""
+        origins, is_gone = self._origins(), np.ones(len(self.keys) + 1, bool)
+        is_gone[origins] = False
+        return np.flatnonzero(is_gone[1:]), origins[self.assigned()] - 1
+
+
+def patch_dict(target: dict[Any, Any], entries: Entries, added: Objects, values: Objects) -> None:
+    removed, assigned = (picked(entries.keys, places) for places in entries.overwritten())
+    _exhaust(map(target.pop, removed, repeat(None)))
+    dict.update(target, zip([*assigned, *added], values, strict=True))
+
+
+def dict_is_intact(target: dict[Any, Any], entries: Entries, added: Objects) -> bool:
+    places = np.concatenate(entries.overwritten())
+    keys = picked(entries.keys, places)
+    now = map(target.get, keys, repeat(_MISSING))
+    is_clear = target.keys().isdisjoint(set(added).difference(keys))
+    return is_clear and _are_identical(now, picked(entries.values, places))
+
+
+def make_attributes(thing: object, made: Iterable[tuple[int, str, object]]) -> None:
+    """Each comes with its rank in the order of making."""
+    for _, name, value in sorted(made, key=operator.itemgetter(0)):
+        setattr(thing, name, value)
