@@ -133,8 +133,8 @@ def settle(b: Builder, value: Value, name: str = "array") -> Value:
     if isinstance(value, Formula | Masked):
         return in_memory(b, value, name)
     if isinstance(value, TupleValue):
-        return TupleValue(tuple(settle(b, item, name) for item in value.items), value.kind)
-    return value
+        value = replace(value, items=tuple(settle(b, item, name) for item in value.items))
+    return b.outside.identities.named(value)
 
 
 def assign(b: Builder, target: View, source: ArrayValue, mask: ArrayValue | None = None) -> None:

@@ -224,7 +224,8 @@ def _list(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
 
 @function(tuple)
 def _tuple(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
-    return TupleValue(tuple(iteration.at_hand(b, iterable)))
+    is_itself = isinstance(iterable, TupleValue) and iterable.kind is tuple
+    return iterable if is_itself else TupleValue(tuple(iteration.at_hand(b, iterable)))
 
 
 @function(abs)
@@ -259,7 +260,8 @@ def _bool(b: Builder, x: Value, /) -> Value:
 def _float(b: Builder, x: Value, /) -> Value:
     if isinstance(x, Known) and str(x.object).lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return known(float(x.object))
-    return python_float(scalars.as_float(b, x))
+    is_itself = isinstance(x, Scalar) and x.types == (float,) and x.expr.kind is Kind.F64
+    return x if is_itself else python_float(scalars.as_float(b, x))
 
 
 @function(complex)

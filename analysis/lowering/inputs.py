@@ -12,7 +12,7 @@ import types
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from types import NoneType
 from typing import Any
@@ -44,6 +44,7 @@ from autopar.analysis.lowering.values import (
     Bound,
     Host,
     Known,
+    Origin,
     RangeValue,
     Scalar,
     SliceValue,
@@ -108,7 +109,7 @@ class Inputs:
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
         self.slowness = 1.0  # of the plain code, against what its statements would suggest
         self.hashes = False  # whether it looks things up, at which CPython is quick
-        self.options: set[int] = set()  # the ids of the strings that were taken as constants
+        self.options: dict[int, str] = {}  # by id: the paths of the strings taken as constants
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions
         # A module whose variables the region assigns. They keep their old values until it ends.
@@ -187,7 +188,8 @@ class Inputs:
                 self.guard(f"{path} is {self.constant(sample)}")
                 if isinstance(sample, type):
                     self.watch(sample)
-            self._values[source] = known(sample) if is_fixed else self._adopt(path, sample, name)
+            value = known(sample) if is_fixed else self._adopt(path, sample, name)
+            self._values[source] = _with_origin(value, path, sample) if is_fixed else value
         is_data = type(sample) in (NoneType, str, *SCALAR_KINDS) or issubclass(type(sample), Enum)
         self.shared_reads += is_data and not is_fixed
         return self._values[source]
@@ -328,11 +330,11 @@ class Inputs:
         if (is_option and ("text", id(sample)) not in self._lessons) or isinstance(
             sample, np.dtype
         ):
-            self.options.add(id(sample))
+            self.options[id(sample)] = path
             self.guard(f"{path} == {self.constant(sample)}")
             return Known(sample)
         if kind in SCALAR_KINDS:
-            return self._scalar(path, sample, name)
+            return _with_origin(self._scalar(path, sample, name), path, sample)
         if kind is np.ndarray:
             return self._any_array(path, sample, name)
         if self.takes_device_arrays and device_arrays.is_on_device(sample):
@@ -342,7 +344,7 @@ class Inputs:
         if kind is tuple and len(sample) <= MAX_TUPLE_LENGTH:
             self.guard(f"len({path}) == {len(sample)}")
             items = (self.fetch(f"{path}[{k}]", item, name) for k, item in enumerate(sample))
-            return TupleValue(tuple(items))
+            return TupleValue(tuple(items), origin=Origin.of_input(path, sample))
         if kind in (range, slice):
             fields = ("start", "stop", "step")
             parts = [self.fetch(f"{path}.{f}", getattr(sample, f), f) for f in fields]
@@ -466,6 +468,15 @@ class Inputs:
 
 def _is_writeable(thing: object) -> bool:
     return type(thing) is np.ndarray and thing.flags.writeable
+
+
+def _with_origin(value: Value, path: str, sample: Any) -> Value:
+    """Of numbers, only a NaN can be told from an equal one by a container."""
+    if not (isinstance(value, Scalar) and value.expr.kind.is_inexact):
+        return value
+    if sample != sample:
+        return replace(value, origin=Origin.of_input(path, sample))
+    return value if isinstance(value.expr, ir.Const) else replace(value, origin=Origin(id(sample)))
 
 
 def _least(lengths: Sequence[Expr]) -> Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from autopar.analysis.lowering.values import (
     ListValue,
     Maybe,
     Nesting,
+    Origin,
     Retry,
     Scalar,
     TupleValue,
@@ -64,23 +65,57 @@ class Fixed(Layout):
 
 
 @dataclass(frozen=True)
+class OriginLayout:
+    """The last field of a value that may carry the number of an object; see `identities`."""
+
+    is_known: bool = False
+    is_numbered: bool = False
+    maker: Hashable = field(default=None, compare=False)
+    born: object = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, origin: Origin | None) -> OriginLayout:
+        return cls(True, origin.number is not None, origin.maker, origin.born) if origin else cls()
+
+    def kinds(self) -> list[Kind]:
+        return [Kind.I64] * self.is_numbered
+
+    def flatten(self, b: Builder, origin: Origin | None) -> list[Expr]:
+        return [b.outside.identities.number_of(origin)] if self.is_numbered else []
+
+    def rebuild(self, fields: Iterator[Expr]) -> Origin | None:
+        number = next(fields) if self.is_numbered else None
+        return Origin(self.maker, number, born=self.born) if self.is_known else None
+
+    def widened(self, b: Builder, other: OriginLayout) -> OriginLayout:
+        if not (self.is_known and other.is_known):
+            return self if self.is_known else other
+        b.outside.identities.unify(self.maker, other.maker)
+        born = self.born if self.born is other.born else None
+        return OriginLayout(True, self.is_numbered or other.is_numbered, self.maker, born)
+
+
+@dataclass(frozen=True)
 class ScalarLayout(Layout):
     types: tuple[type, ...]
     kind: Kind
     literals: tuple[Any, ...] | None = field(compare=False)
+    origin: OriginLayout = OriginLayout()
 
     def kinds(self) -> list[Kind]:
-        return [self.kind] + [scalars.TAG_KIND] * (len(self.types) > 1)
+        return [self.kind] + [scalars.TAG_KIND] * (len(self.types) > 1) + self.origin.kinds()
 
     def flatten(self, b: Builder, value: Scalar) -> list[Expr]:
         tag = [scalars.tag_of(value)] * (len(self.types) > 1)
-        return [scalars.embed(b, value.expr, self.kind), *tag]
+        return [
+            scalars.embed(b, value.expr, self.kind),
+            *tag,
+            *self.origin.flatten(b, value.origin),
+        ]
 
     def rebuild(self, fields: Iterator[Expr]) -> Value:
-        expr = next(fields)
-        return Scalar(
-            expr, self.types, next(fields) if len(self.types) > 1 else None, self.literals
-        )
+        expr, tag = next(fields), next(fields) if len(self.types) > 1 else None
+        return Scalar(expr, self.types, tag, self.literals, origin=self.origin.rebuild(fields))
 
     def suits(self, kind: Kind) -> bool:
         return self.literals is not None and all(scalars.represents(kind, n) for n in self.literals)
@@ -126,27 +161,31 @@ class MaybeLayout(Layout):
 class TupleLayout(Layout):
     items: tuple[Layout, ...]
     kind: type = tuple
+    origin: OriginLayout = OriginLayout()
 
     def kinds(self) -> list[Kind]:
-        return [kind for item in self.items for kind in item.kinds()]
+        return [kind for item in self.items for kind in item.kinds()] + self.origin.kinds()
 
     def flatten(self, b: Builder, value: TupleValue | Host) -> list[Expr]:
         opened = b.outside.opened(value)
         assert isinstance(opened, TupleValue)
         pairs = zip(self.items, opened.items, strict=True)
-        return [expr for layout, item in pairs for expr in layout.flatten(b, item)]
+        fields = [expr for layout, item in pairs for expr in layout.flatten(b, item)]
+        return fields + self.origin.flatten(b, opened.origin)
 
     def rebuild(self, fields: Iterator[Expr]) -> Value:
-        return TupleValue(tuple(item.rebuild(fields) for item in self.items), self.kind)
+        items = tuple(item.rebuild(fields) for item in self.items)
+        return TupleValue(items, self.kind, origin=self.origin.rebuild(fields))
 
 
 @dataclass(frozen=True)
 class CompoundLayout(Layout):
     form: Compound  # with no parts
     parts: tuple[Layout, ...]
+    origin: OriginLayout = OriginLayout()
 
     def kinds(self) -> list[Kind]:
-        return TupleLayout(self.parts).kinds()
+        return TupleLayout(self.parts).kinds() + self.origin.kinds()
 
     def flatten(self, b: Builder, value: Value) -> list[Expr]:
         value = b.outside.residence(value)
@@ -155,10 +194,12 @@ class CompoundLayout(Layout):
             value if has_form and isinstance(value, Compound) else self.form.converted(b, value)
         )
         assert compound
-        return TupleLayout(self.parts).flatten(b, TupleValue(compound.parts))
+        fields = TupleLayout(self.parts).flatten(b, TupleValue(compound.parts))
+        return fields + self.origin.flatten(b, compound.origin)
 
     def rebuild(self, fields: Iterator[Expr]) -> Value:
-        return replace(self.form, parts=tuple(part.rebuild(fields) for part in self.parts))
+        parts = tuple(part.rebuild(fields) for part in self.parts)
+        return replace(self.form, parts=parts, origin=self.origin.rebuild(fields))
 
 
 @dataclass(frozen=True)
@@ -269,15 +310,18 @@ def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
     match value:
         case Scalar():
             literals = (value.expr.value,) if isinstance(value.expr, Const) else value.literals
-            return ScalarLayout(value.types, value.expr.kind, literals)
+            return ScalarLayout(
+                value.types, value.expr.kind, literals, OriginLayout.of(value.origin)
+            )
         case Maybe():
             return MaybeLayout(layout_of(b, value.value, horizon), value.absent)
         case TupleValue():
             items = tuple(layout_of(b, item, horizon) for item in value.items)
-            return TupleLayout(items, value.kind)
+            return TupleLayout(items, value.kind, OriginLayout.of(value.origin))
         case Compound():
             parts = tuple(layout_of(b, part, horizon) for part in value.parts)
-            return CompoundLayout(replace(value, parts=()), parts)
+            form = replace(value, parts=(), origin=None)
+            return CompoundLayout(form, parts, OriginLayout.of(value.origin))
         case Choice():
             return ChoiceLayout(value.options)
         case ListValue():
@@ -313,16 +357,19 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             return joined if _is_unusable(joined) else MaybeLayout(joined, absent)
     match first, second:
         case ScalarLayout(), ScalarLayout():
-            return first.widened(second)
+            return replace(first.widened(second), origin=first.origin.widened(b, second.origin))
         case TupleLayout(xs, kind), TupleLayout(ys) if (len(xs), kind) == (len(ys), second.kind):
             items = tuple(widen(b, x, y) for x, y in zip(xs, ys, strict=True))
-            return next(filter(_is_unusable, items), TupleLayout(items, kind))
+            origin = first.origin.widened(b, second.origin)
+            return next(filter(_is_unusable, items), TupleLayout(items, kind, origin))
         case CompoundLayout(form, xs), CompoundLayout(other, ys) if form == other:
             parts = tuple(widen(b, x, y) for x, y in zip(xs, ys, strict=True))
-            return next(filter(_is_unusable, parts), CompoundLayout(form, parts))
+            origin = first.origin.widened(b, second.origin)
+            return next(filter(_is_unusable, parts), CompoundLayout(form, parts, origin))
         case CompoundLayout(form), CompoundLayout(other) if both := form.joined(other):
             number = ScalarLayout((int,), Kind.I64, None)
-            return CompoundLayout(replace(both, parts=()), (number,) * len(both.parts))
+            origin = first.origin.widened(b, second.origin)
+            return CompoundLayout(replace(both, parts=()), (number,) * len(both.parts), origin)
         case ViewLayout(), ViewLayout() if (first.kind, first.order) == (second.kind, second.order):
             return first.widened(second, b.assumptions)
         case ListLayout(), ListLayout():
@@ -418,6 +465,8 @@ def _joined(b: Builder, first: ItemType, second: ItemType) -> ItemType | Layout:
             return layout
         b.lessons.item_layouts.update(dict.fromkeys(places, layout))
         raise Retry
+    if mine and other:
+        widen(b, mine, other)  # which unifies the origins of their items
     inner = _joined(b, first.inner, second.inner) if first.inner and second.inner else None
     # The lists that it joins cannot see a first item that comes later, so that must start over.
     return (

@@ -5,7 +5,7 @@ The source reads the kernel's scalars as `w[0]`, `w[1]`, ... and its arrays as `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,7 +16,7 @@ import numpy as np
 from autopar.analysis.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir import Escape, Expr, Var
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind
-from autopar.analysis.lowering import packed, rows, views
+from autopar.analysis.lowering import identities, packed, rows, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.refusals import MixedTypes, NeededLater
 from autopar.analysis.lowering.values import (
@@ -24,10 +24,12 @@ from autopar.analysis.lowering.values import (
     Compound,
     Formatted,
     Host,
+    ItemType,
     Known,
     ListValue,
     Maybe,
     Nesting,
+    Origin,
     RangeValue,
     Record,
     Scalar,
@@ -36,6 +38,7 @@ from autopar.analysis.lowering.values import (
     Unusable,
     Value,
     View,
+    origin_of,
     parts_in,
 )
 
@@ -95,6 +98,10 @@ class Packer:
         # what they would overwrite. If not, the kernel's work is rolled back.
         self.validations: list[str] = []
         self._shared: dict[int, tuple[Value, str]] = {}
+        self.keeps_identities = False  # of tuples and the like, which printing has no need to
+        self._makers: set[Hashable] = set()  # of those handed out so far
+        self._container: ItemType | None = None  # whose items are being handed out
+        self._containers: set[Hashable] = set()  # the places of those that have been
         self._row_template = ""
         self._records: dict[Record, bool] = {}  # by form: whether each one so far is unique
 
@@ -110,7 +117,42 @@ class Packer:
         return f"w[{len(self.scalars) - 1}]"
 
     def source(self, value: Value, number: Number | None = None) -> str:
-        number = number or self.word
+        number, origin = number or self.word, origin_of(value)
+        # The rows inside a record are read from a stream, so each must be built.
+        has_rows = any(isinstance(part, rows.Stowed) for part in parts_in(value))
+        if origin is None or has_rows or not self._is_numbered(origin):
+            return self._copy_source(value, number)
+        assert origin.number
+        n = number(origin.number)
+        if origin.pool:
+            return f"{origin.pool}[{n}]"
+        copy = self._copy_source(value, number)
+        if self.b.outside.identities.has_serials(origin):
+            copy = f"{self._serials()}.setdefault({n} or object(), {copy})"
+        given = f"{self._pools()}[{n} >> {identities.POOL_SHIFT}][{n} & {identities.PLACE_MASK}]"
+        return f"({given} if {n} > 0 else {copy})"
+
+    def _is_numbered(self, origin: Origin) -> bool:
+        """Notes that it is handed out, and tells whether to look for the very object."""
+        tracker, container = self.b.outside.identities, self._container
+        if self.keeps_identities and not (container and container.places in self._containers):
+            may_repeat = container is not None and tracker.may_repeat(container.places)
+            tracker.hand_out(origin, self._makers, may_repeat=may_repeat)
+        return self.keeps_identities and origin.number is not None
+
+    def _first(self, name: str, source: str) -> str:
+        """Defines a name ahead of all other lines, in the place of any earlier definition."""
+        others = [line for line in self.definitions if not line.startswith(f"{name} = ")]
+        self.definitions[:] = [f"{name} = {source}", *others]
+        return name
+
+    def _pools(self) -> str:
+        return self._first("pools", self.b.outside.identities.pools_source)
+
+    def _serials(self) -> str:
+        return self._first("serials", "{}")
+
+    def _copy_source(self, value: Value, number: Number) -> str:
         constant = self.b.inputs.constant
         match value:
             case Scalar(expr, _, Expr() as tag):
@@ -122,12 +164,15 @@ class Packer:
                 if expr.kind.is_complex and not SCALAR_KINDS[value.type].is_complex:
                     expr = cast(expr, SCALAR_KINDS[value.type])
                 return number(expr) if is_ready else f"{constant(value.type)}({number(expr)})"
+            case Known(str(text)):
+                return self.b.outside.text_source(text)
             case Known(thing) if type(thing) is not tuple:
                 return constant(thing)
             case Host(path):
                 return path
             case Choice(options, index):
-                return f"{options!r}[{number(index)}]"
+                texts = "".join(f"{self.b.outside.text_source(text)}, " for text in options)
+                return f"({texts})[{number(index)}]"
             case Maybe(present, inner, Known()) if not holds_list(inner):
                 # An absent record's fields are arbitrary, so it is built only if it is there.
                 for part in parts_in(inner) if number == self.word else ():
@@ -201,8 +246,7 @@ class Packer:
         return f"(made[{address}] if {address} in made else made.setdefault({address}, {source}))"
 
     def _address(self, owner: Expr) -> str:
-        if "made = {}" not in self.definitions:
-            self.definitions.insert(0, "made = {}")
+        self._first("made", "{}")
         return self.word(owner)
 
     def _note_record(self, record: Record, *, is_unique: bool) -> None:
@@ -228,6 +272,22 @@ class Packer:
 
     def items_source(self, items: ListValue, positions: str = "") -> str:
         """A new list of the items. If it holds no lists, an array of positions can pick some."""
+        outer, self._container = self._container, items.items
+        try:
+            return self._items_source(items, positions)
+        finally:
+            self._container = outer
+            self._containers |= {items.items.places} if self.keeps_identities else set()
+
+    def copies_source(self, items: ListValue, positions: str) -> str:
+        """Like `items_source`, but of equal objects, for a validation: it defines nothing."""
+        outer, self.keeps_identities = self.keeps_identities, False
+        try:
+            return self.items_source(items, positions)
+        finally:
+            self.keeps_identities = outer
+
+    def _items_source(self, items: ListValue, positions: str) -> str:
         b, layout = self.b, items.items.layout
         items.items.was_read = True
         if layout is None:
@@ -241,15 +301,23 @@ class Packer:
             return f"[{self.source(record, str)} for _ in {each}]"
         chosen = f"[{positions}]" if positions else ""
         columns = [self._escape(Escape(field, FALSE)) + chosen for field in fields]
-        if isinstance(record, Scalar) and record.tag is None:
-            if record.expr.kind is SCALAR_KINDS[record.type]:
-                is_pythons = record.type in PYTHON_KINDS
-                return f"{columns[0]}.tolist()" if is_pythons else f"list({columns[0]})"
-        elif isinstance(record, Scalar):
-            return f"{b.inputs.constant(all_with_types)}({', '.join(columns)})"
+        if isinstance(record, Scalar) and (numbers := self._numbers_source(record, columns)):
+            if record.origin and self._is_numbered(record.origin):
+                return self.call(
+                    identities.restored, numbers, columns[-1], self._pools(), self._serials()
+                )
+            return numbers
         self._row_template = self._template_for_rows(items, record) if items.data else ""
         item = self.source(record, lambda expr: f"f[{names.index(expr)}]")
         return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"
+
+    def _numbers_source(self, number: Scalar, columns: Sequence[str]) -> str | None:
+        """A list of them all in one step, if there is a way."""
+        if number.tag is not None:
+            return self.call(all_with_types, *columns[:2])
+        if number.expr.kind is not SCALAR_KINDS[number.type]:
+            return None
+        return f"{columns[0]}.tolist()" if number.type in PYTHON_KINDS else f"list({columns[0]})"
 
     def _note_records_in(self, items: ListValue, record: Value) -> None:
         may_repeat = any(("repeats", p) in self.b.lessons.facts for p in items.items.places)

@@ -261,7 +261,18 @@ def _stowed(b: Builder, items: ListValue, value: Value) -> Value:
         b.resized.append(part.items)
         return stowed
 
-    return _mapped(value, stow)
+    return _with_origins(b, items, _mapped(value, stow))
+
+
+def _with_origins(b: Builder, items: ListValue, value: Value) -> Value:
+    match value:
+        case TupleValue(parts):
+            value = replace(value, items=tuple(_with_origins(b, items, part) for part in parts))
+        case Record(parts):
+            value = replace(value, parts=tuple(_with_origins(b, items, part) for part in parts))
+        case Maybe(_, inner):
+            return replace(value, value=_with_origins(b, items, inner))
+    return b.outside.identities.stowed(value, items.items.places)
 
 
 _MOVED = Unusable("it has been put in a container")

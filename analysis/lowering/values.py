@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from autopar.analysis.algebra import ONE, TRUE, constant, op
+from autopar.analysis.algebra import ONE, TRUE, ZERO, constant, op
 from autopar.analysis.ir import Array, Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind
 from autopar.analysis.lowering.refusals import NeededLater, PythonObject
@@ -60,6 +60,24 @@ class Host(Value):
         return f"an object of type {type(self.sample).__name__}"
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Which object a value stands for, where code could tell it from an equal one.
+
+    `maker` names one of the places that it may come from. `number` is as in `identities`, or with
+    a `pool`, which is source for a sequence of input objects, its place in that.
+    """
+
+    maker: Hashable
+    number: Expr | None = None
+    pool: str | None = None
+    born: object = None  # in which pass through a loop, if the region made it
+
+    @classmethod
+    def of_input(cls, path: str, sample: object) -> Origin:
+        return cls(id(sample), ZERO, f"({path},)")
+
+
 @dataclass(frozen=True)
 class Scalar(Value):
     """A number. If its type is one of several, `tag` says which, and `expr` holds it exactly.
@@ -72,6 +90,7 @@ class Scalar(Value):
     types: tuple[type, ...]
     tag: Expr | None = None
     literals: tuple[Any, ...] | None = field(default=None, compare=False)
+    origin: Origin | None = field(default=None, compare=False, kw_only=True)
 
     @property
     def type(self) -> type:
@@ -109,6 +128,7 @@ class Unread(Value):
 class TupleValue(Value):
     items: tuple[Value, ...]
     kind: type = tuple  # or a named tuple's class
+    origin: Origin | None = field(default=None, compare=False, kw_only=True)
 
     def describe(self) -> str:
         return "a tuple"
@@ -134,6 +154,7 @@ class Compound(Value):
     """
 
     parts: tuple[Value, ...]
+    origin: Origin | None = field(default=None, compare=False, kw_only=True)
 
     def refuse(self, doing: str) -> NoReturn:
         raise PythonObject(f"it {doing} {self.describe()}")
@@ -479,6 +500,10 @@ def known(thing: Any) -> Value:
     if type(thing) is tuple:
         return TupleValue(tuple(map(known, thing)))
     return NONE if thing is None else Known(thing)
+
+
+def origin_of(value: Value) -> Origin | None:
+    return value.origin if isinstance(value, Scalar | TupleValue | Compound) else None
 
 
 def parts_in(value: Value) -> Iterator[Value]:

@@ -17,7 +17,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select
+from autopar.analysis.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select, times
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
 from autopar.analysis.lowering import arrays, scalars, views
@@ -30,6 +30,7 @@ from autopar.analysis.lowering.layouts import (
     CompoundLayout,
     Layout,
     MaybeLayout,
+    OriginLayout,
     ScalarLayout,
     layout_of,
     widen,
@@ -41,10 +42,13 @@ from autopar.analysis.lowering.values import (
     Choice,
     Host,
     Known,
+    Origin,
     PathEnded,
     Retry,
     Value,
     View,
+    origin_of,
+    parts_in,
 )
 
 Place: TypeAlias = tuple[Expr, ...]
@@ -253,7 +257,9 @@ def _layout(b: Builder, column: Column) -> Layout:
         found = types_in(b, column)
         types = tuple(sorted(found - {NoneType}, key=TAGGED_TYPES.index))
         kind = reduce(scalars.common_kind, (SCALAR_KINDS[option] for option in types))
-        layout = ScalarLayout(types, kind, None)
+        has_nans = kind.is_inexact and b.inputs.inspect(conversions.has_nan, objects(b, column))
+        origin = OriginLayout(True, True, column) if has_nans else OriginLayout()
+        layout = ScalarLayout(types, kind, None, origin)
         b.lessons.item_layouts[column] = MaybeLayout(layout, NONE) if NoneType in found else layout
     return b.lessons.item_layouts[column]
 
@@ -266,12 +272,19 @@ def _encoding(layout: Layout) -> conversions.Encoding | None:
     inner = layout.inner if isinstance(layout, MaybeLayout) else layout
     if not isinstance(inner, ScalarLayout):
         return None
-    return conversions.Encoding(inner.types, inner.kind, inner is not layout)
+    return conversions.Encoding(
+        inner.types, inner.kind, inner is not layout, has_nans=inner.origin.is_numbered
+    )
 
 
 def _encoded(b: Builder, column: Column) -> Path:
     encoding = _encoding(_layout(b, column))
-    return b.inputs.derive(conversions.encoded, objects(b, column), encoding, *shape_of(b, column))
+    given, derive = objects(b, column), b.inputs.derive
+    fields = derive(conversions.encoded, given, encoding, *shape_of(b, column))
+    if not (encoding and encoding.has_nans):
+        return fields
+    base = b.outside.identities.base_of(derive(conversions.nans_in, given, fields, encoding))
+    return derive(conversions.numbered, fields, encoding, base)
 
 
 def _fields(b: Builder, column: Column) -> list[View]:
@@ -297,7 +310,8 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
         number_the_strings(b, column)
     if not holds_numbers(b, column):
         return False
-    held = _layout(b, column)
+    identities = b.outside.identities
+    held, value = _layout(b, column), identities.stowed(value, [column])
     needed = widen(b, held, layout_of(b, value, 0))
     encoding = _encoding(needed)
     if encoding is None:
@@ -305,6 +319,8 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
     if needed != held:
         b.lessons.item_layouts[column] = needed
         raise Retry
+    for origin in filter(None, map(origin_of, parts_in(value))):
+        identities.hand_out(origin, set(), may_repeat=identities.may_repeat([column]))
     for field, expr in zip(_fields(b, column), held.flatten(b, value), strict=True):
         arrays.store(b, field, place, expr)
     touch(b, column.parent, column.slot, writes=True)
@@ -366,10 +382,11 @@ class _Stores:
 
     def _call(self, function: Callable[..., Any], *operands: Any) -> str:
         b, column = self.b, self.column
-        fields = _encoded(b, column)
+        fields, encoding = _encoded(b, column), _encoding(_layout(b, column))
         before = b.inputs.derive(conversions.copies_of, fields) if self._is_read else None
-        parts = (objects(b, column.parent), _encoding(_layout(b, column)), fields, before)
-        cells = b.inputs.call_source(write_back.Cells, *parts, self.marks)
+        parts = (objects(b, column.parent), encoding, fields, before)
+        pools = Path(b.outside.identities.pools_source if encoding and encoding.has_nans else "()")
+        cells = b.inputs.call_source(write_back.Cells, *parts, self.marks, pools)
         return b.inputs.call_source(function, Path(cells), *operands)
 
     @property
@@ -397,6 +414,13 @@ class _Stores:
         return [
             s._call(write_back.write_fields, setattr, s.column.steps[-1][1], rank) for s in ranked
         ]
+
+
+def origin_at(b: Builder, column: Column, place: Place) -> Origin:
+    index = place[0] if place else ZERO
+    for inner, length in zip(place[1:], shape_of(b, column)[1:], strict=True):
+        index = plus(times(index, size(b, length)), inner)
+    return Origin(column, index, objects(b, column))
 
 
 def flat_index_source(

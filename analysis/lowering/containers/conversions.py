@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
-from operator import attrgetter, contains, itemgetter
+from operator import attrgetter, contains, itemgetter, ne
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis import mappings, scanning
 from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.lowering import identities
 from autopar.analysis.lowering.outcomes import all_with_types
 from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
 
@@ -66,10 +67,10 @@ def require_method(objects: Objects, name: str, function: object) -> None:
 def require_distinct(written: int, *groups: Objects) -> None:
     """That no object in the first few groups occurs a second time in any group."""
     if sum(map(len, groups)) <= _FEW:
-        identities = set(map(id, chain.from_iterable(groups[:written])))
+        seen = set(map(id, chain.from_iterable(groups[:written])))
         others = map(id, chain.from_iterable(groups[written:]))
-        is_twice = len(identities) < sum(map(len, groups[:written]))
-        is_twice = is_twice or not identities.isdisjoint(others)
+        is_twice = len(seen) < sum(map(len, groups[:written]))
+        is_twice = is_twice or not seen.isdisjoint(others)
     else:
         # Addresses are even, which leaves the last bit to mark those that are only read.
         marked = [_addresses(group) | (k >= written) for k, group in enumerate(groups)]
@@ -162,9 +163,35 @@ class Encoding:
     may_be_none: bool
     options: tuple[Any, ...] = ()  # if any, the objects are these, kept by position
     option_type: type = str
+    has_nans: bool = False  # else none may be one; see `numbered`
 
 
 def encoded(objects: Objects, encoding: Encoding, *shape: int) -> tuple[Table, ...]:
+    fields = _encoded(objects, encoding, *shape)
+    may_be_nan = encoding.kind.is_inexact and not encoding.has_nans and len(objects)
+    if may_be_nan and (least := fields[encoding.may_be_none].min()) != least:
+        raise ValueError("one is NaN")
+    return fields
+
+
+def has_nan(objects: Objects) -> bool:
+    return any(map(ne, objects, objects))
+
+
+def nans_in(objects: Objects, fields: Sequence[Table], encoding: Encoding) -> Objects:
+    positions = np.flatnonzero(np.isnan(fields[encoding.may_be_none]))
+    return list(map(objects.__getitem__, positions.tolist()))
+
+
+def numbered(fields: Sequence[Table], encoding: Encoding, base: int) -> tuple[Table, ...]:
+    """With one more field, in which the NaNs have consecutive numbers; see `identities`."""
+    is_nan = np.isnan(fields[encoding.may_be_none])
+    numbers = np.zeros(is_nan.shape, np.int64)
+    numbers[is_nan] = base + np.arange(np.count_nonzero(is_nan))
+    return (*fields, numbers)
+
+
+def _encoded(objects: Objects, encoding: Encoding, *shape: int) -> tuple[Table, ...]:
     if encoding.options:
         require_types(objects, frozenset({encoding.option_type}))
         options, keys = (
@@ -215,15 +242,15 @@ def marks_for(fields: Sequence[Table], dtype: type) -> Table:
     return np.zeros(fields[0].shape, dtype)
 
 
-def decoded(encoding: Encoding, fields: Sequence[Table]) -> list[Any]:
-    numbers, *tags = fields[encoding.may_be_none :]
+def decoded(encoding: Encoding, fields: Sequence[Table], pools: identities.Pools) -> list[Any]:
+    numbers, *tags = fields[encoding.may_be_none : len(fields) - encoding.has_nans]
     tags = tags or [np.broadcast_to(np.uint8(_TAGS[encoding.types[0]]), numbers.shape)]
     objects = all_with_types(numbers, tags[0])
     if encoding.options:
         return list(map(encoding.options.__getitem__, objects))
     for position in np.flatnonzero(~fields[0]).tolist() if encoding.may_be_none else ():
         objects[position] = None
-    return objects
+    return identities.restored(objects, fields[-1], pools, {}) if encoding.has_nans else objects
 
 
 def forms_in(arrays: Objects) -> frozenset[tuple[type, np.dtype[Any], int, bool]]:

@@ -32,6 +32,7 @@ from autopar.analysis.lowering.values import (
     ListValue,
     ListView,
     Method,
+    Origin,
     Scalar,
     TupleValue,
     Value,
@@ -65,7 +66,8 @@ def load(b: Builder, column: Column, place: Place) -> Value:
         if not others and (0 < length <= _LONGEST_TUPLE or kind is not tuple):
             b.inputs.derive(conversions.require_length, objects, length)
             fields = (column.then("entry", k) for k in range(length))
-            return TupleValue(tuple(_field(b, field, place) for field in fields), kind)
+            items = tuple(_field(b, field, place) for field in fields)
+            return TupleValue(items, kind, origin=columns.origin_at(b, column, place))
     return Element(tuple(map(python_int, place)), column)
 
 
@@ -261,7 +263,7 @@ def _open(b: Builder, host: Host) -> Value | None:
         b.inputs.guard(f"len({host.path}) == {len(host.sample)}")
         items = zip(host.sample._fields, host.sample, strict=True)
         fetched = (b.inputs.fetch(f"{host.path}.{name}", item, name) for name, item in items)
-        return TupleValue(tuple(fetched), kind)
+        return TupleValue(tuple(fetched), kind, origin=Origin.of_input(host.path, host.sample))
     return None
 
 

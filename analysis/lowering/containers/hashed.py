@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
@@ -48,7 +48,7 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
         code: Expr = ZERO
         for _, part in parts:
             code = b.op("xor", _scrambled(b, code), part)
-        return TupleValue(tuple(item for item, _ in parts), key.kind), code
+        return replace(key, items=tuple(item for item, _ in parts)), code
     if key is NONE:
         return key, ZERO
     if isinstance(key, enums.Member):
@@ -221,7 +221,7 @@ class Hashed(Compound):
         if holds_list:
             lists.append(b, values, value)
 
-        def replace() -> None:
+        def overwrite() -> None:
             self.assign(b, sought.entry, lists.item(b, values, count) if holds_list else value)
             if holds_list:
                 lists.shorten(b, values, count)
@@ -229,7 +229,7 @@ class Hashed(Compound):
         def add() -> None:
             self.add(b, sought, None if holds_list else value)
 
-        control.branch(b, sought.is_found, replace, add)
+        control.branch(b, sought.is_found, overwrite, add)
 
     def delete_item(self, b: Builder, key: Value) -> None:
         if self.kind in (set, Counter):

@@ -164,9 +164,10 @@ def _add_members(packer: Packer, path: str, table: hashed.Hashed, given: Path) -
     table.require_order(packer.b)
     count = packer.word(lists.length(packer.b, table.lists[2]))
     positions = packer.call(np.arange, f"len({given})", count)
-    added = packer.items_source(table.lists[2], positions)
-    packer.validations.append(f"{path}.isdisjoint({added})")
-    packer.definitions.append(f"{path}.update({added})")
+    packer.validations.append(
+        f"{path}.isdisjoint({packer.copies_source(table.lists[2], positions)})"
+    )
+    packer.definitions.append(f"{path}.update({packer.items_source(table.lists[2], positions)})")
 
 
 def _patch_dict(packer: Packer, path: str, table: hashed.Hashed, own: residents.Items) -> None:
@@ -175,7 +176,7 @@ def _patch_dict(packer: Packer, path: str, table: hashed.Hashed, own: residents.
     entries = packer.call(
         write_back.Entries, *given, f"*{packer.fields_source(codes.owner, [Kind.I64])}"
     )
-    added = packer.items_source(keys, f"{entries}.added()")
+    added = packer.copies_source(keys, f"{entries}.added()")
     packer.validations.append(packer.call(write_back.dict_is_intact, path, entries, added))
     entries = packer.define(entries)
     added = packer.items_source(keys, packer.define(f"{entries}.added()"))

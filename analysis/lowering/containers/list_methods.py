@@ -132,6 +132,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
 
 def _repeated(b: Builder, items: AnyList, count: Expr) -> Value:
     repeated = lists.new(b, "repeated")
+    b.outside.identities.note_repeats(repeated.items.places)
     control.loop(b, count, [], lambda _: iteration.extend(b, repeated, items), from_numpy=True)
     return repeated
 

@@ -23,6 +23,7 @@ from autopar.analysis.lowering.values import (
     Host,
     Key,
     Maybe,
+    Origin,
     Record,
     TupleValue,
     Unusable,
@@ -142,7 +143,9 @@ class Object(Record, classes.Instance):
         if self.is_mutable or not isinstance(other, Host) or type(other.sample) is not self.kind:
             return None
         parts = tuple(host_attribute(b, other, name) for name in self.names)
-        return Object(parts, self.names, self.kind)
+        return Object(
+            parts, self.names, self.kind, origin=Origin.of_input(other.path, other.sample)
+        )
 
     def source(self, packer: Packer, number: Number) -> str:
         values, constant = packer.source(TupleValue(self.parts), number), packer.b.inputs.constant

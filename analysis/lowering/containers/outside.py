@@ -16,6 +16,7 @@ from autopar.analysis.lowering import mirrors, scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers.apart import Apart, Holder
 from autopar.analysis.lowering.containers.assignments import Assignments
+from autopar.analysis.lowering.identities import Identities
 from autopar.analysis.lowering.inputs import Path
 from autopar.analysis.lowering.values import (
     AnyList,
@@ -74,6 +75,7 @@ class Outside:
 
     def __post_init__(self) -> None:
         self.assignments = Assignments(self.b)
+        self.identities = Identities(self.b)
 
     def canonical(self, host: Host) -> Host:
         """One host for each object, however it was reached."""
@@ -115,6 +117,10 @@ class Outside:
         letters = self.opened(self.b.inputs.constant_host(text.object))
         assert isinstance(letters, Compound)
         return letters
+
+    def text_source(self, text: str) -> str:
+        """A string that was compiled in: this call's own object, if it is an input."""
+        return self.b.inputs.options.get(id(text)) or self.b.inputs.constant(text)
 
     def is_resident(self, identity: int) -> bool:
         return ("resident", identity) in self.b.lessons.facts
@@ -201,6 +207,7 @@ class Outside:
 
     def hand_back_residents(self, packer: Packer) -> None:
         self._packers.append(packer)
+        packer.keeps_identities = True
         for resident in self._residents.values():
             resident.hand_back(packer, self._is_changed(resident))
 

@@ -39,6 +39,7 @@ from autopar.analysis.lowering.values import (
     Host,
     Indexed,
     Known,
+    Origin,
     SliceValue,
     Value,
     View,
@@ -138,7 +139,8 @@ class Text(Spelled):
         return _Either((), self.kind, (self.column,)).joined(other)
 
     def part(self, start: Expr, count: Expr) -> Text:
-        return replace(self, parts=(python_int(plus(self.integer(0), start)), python_int(count)))
+        parts = python_int(plus(self.integer(0), start)), python_int(count)
+        return Text(parts, self.kind, self.column)
 
     def source(self, packer: Packer, number: Number) -> str:
         start, length = (number(self.integer(k)) for k in range(2))
@@ -167,14 +169,14 @@ class _Either(Spelled):
     def converted(self, b: Builder, other: Value) -> Compound | None:
         text = _as_text(b, other)
         if isinstance(text, _Either) and text.columns == self.columns[: len(text.columns)]:
-            return replace(self, parts=text.parts)
+            return replace(self, parts=text.parts, origin=text.origin)
         if isinstance(text, _Either):
             places = [known(self.columns.index(column)) for column in text.columns]
-            return replace(
-                self, parts=(*text.parts[:2], iteration.pick(b, places, text.integer(2)))
-            )
+            which = iteration.pick(b, places, text.integer(2))
+            return replace(self, parts=(*text.parts[:2], which), origin=text.origin)
         if text and text.column in self.columns:
-            return replace(self, parts=(*text.parts, known(self.columns.index(text.column))))
+            which = known(self.columns.index(text.column))
+            return replace(self, parts=(*text.parts, which), origin=text.origin)
         return text
 
     def joined(self, other: Compound) -> Compound | None:
@@ -201,7 +203,9 @@ def _as_text(b: Builder, value: Value) -> Text | _Either | None:
         options, whole = value.options, as_data(b, Known(_end_to_end(value.options)))
         start = _by_option(b, value, lambda o: integer(len("".join(options[: options.index(o)]))))
         assert isinstance(whole, Text)
-        return whole.part(start, _by_option(b, value, lambda option: integer(len(option))))
+        part = whole.part(start, _by_option(b, value, lambda option: integer(len(option))))
+        pool = f"({''.join(b.outside.text_source(option) + ', ' for option in options)})"
+        return replace(part, origin=Origin(options, value.index, pool))
     if isinstance(value, Known) and is_text(value):
         value = as_data(b, value)
     opened = b.outside.opened(value)
@@ -246,7 +250,7 @@ def text_at(b: Builder, column: Column, place: Place) -> Spelled:
     if kind is str and b.inputs.inspect(conversions.lengths_in, objects) == {1}:
         b.inputs.derive(conversions.require_length, objects, 1)
         return letter_of(text.code(b, ZERO))
-    return text
+    return replace(text, origin=columns.origin_at(b, column, place))
 
 
 def _open(b: Builder, host: Host) -> Value | None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from autopar.analysis import scanning
 from autopar.analysis.kinds import SCALAR_KINDS
+from autopar.analysis.lowering import identities
 from autopar.analysis.lowering.containers import conversions, routines
 from autopar.analysis.lowering.containers.conversions import Encoding, Objects, Table
 
@@ -65,6 +66,7 @@ class Cells(NamedTuple):
     fields: Fields
     before: Fields | None  # unless the kernel never reads them
     marks: Table | None  # not zero where it assigned one that it had not just read
+    pools: identities.Pools
 
     def written(self) -> Table:
         is_written = self.marks is not None and self.marks.reshape(-1) != 0
@@ -75,13 +77,13 @@ class Cells(NamedTuple):
     def objects_at(self, positions: Table) -> list[Any]:
         is_all = len(positions) == self.fields[0].size
         return conversions.decoded(
-            self.encoding, _at(self.fields, slice(None) if is_all else positions)
+            self.encoding, _at(self.fields, slice(None) if is_all else positions), self.pools
         )
 
     def were(self, positions: Table, objects: Objects) -> bool:
         assert self.before is not None
         now = conversions.encoded(objects, self.encoding, len(objects))
-        return not _differs(now, _at(self.before, positions), len(objects)).any()
+        return not _differs(now, _at(self.before[: len(now)], positions), len(objects)).any()
 
     def places(self, positions: Table, starts: Table | None) -> tuple[Table, Table]:
         """Which holder each item is in, and where. With no starts, they are all equally long."""
