@@ -202,11 +202,17 @@ def checksum(data):
     [
         (looks_up, lambda: (numbers(), {k: k / 3 for k in range(60)})),
         (checksum, lambda: (strand().encode(),)),
-        (updates_settings, lambda: (numbers(), {"total": 0, "rate": 0.5, "name": "run"})),
     ],
 )
 def test_runs_in_parallel(function, make):
     assert_native(function, make, expect="parallel")
+
+
+def test_a_sum_into_a_dict_of_settings_is_regrouped():
+    def make():
+        return numbers(), {"total": 0, "rate": 0.5, "name": "run"}
+
+    assert_native(updates_settings, make, expect="parallel", exact=False)
 
 
 def grows_under_the_loop(table):

@@ -58,9 +58,9 @@ class Apart:
                 self._is_not(holder, module, by_namespace=False)
             for holder in (holder for holder, writes in owners.items() if writes):
                 self._is_not(holder, module, by_namespace=True)
-        if (module := inputs.rebound_globals[0]) and isinstance(module, dict):
+        if (rebound := inputs.rebound_globals[0]) and isinstance(rebound, dict):
             for holder in {**dicts, **owners}:
-                self._is_not(holder, module, by_namespace=holder in owners)
+                self._is_not(holder, rebound, by_namespace=holder in owners)
 
     def _is_not(self, holder: Holder, module: dict[str, Any], *, by_namespace: bool) -> None:
         (path, is_many), name = holder, self._inputs.constant_host(module).path
