@@ -327,7 +327,8 @@ def test_a_loop_over_a_deque_ends_only_if_it_is_resized(moves, goes_on):
     if goes_on:
         assert list(items) == list(queue)
     else:
-        pytest.raises(RuntimeError, list, items)
+        with pytest.raises(RuntimeError):
+            next(items)
 
 
 def scans(stats, n):

@@ -106,6 +106,7 @@ class Inputs:
         self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
         # By the path of its record: each random generator or list of them, and its value.
         self.lent: dict[str, tuple[Host, Value]] = {}
+        self.fetched: dict[str, str] = {}  # the path of each attribute and item, by its source
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
         self.slowness = 1.0  # of the plain code, against what its statements would suggest
         self.hashes = False  # whether it looks things up, at which CPython is quick
@@ -182,7 +183,7 @@ class Inputs:
     def fetch(self, source: str, sample: Any, name: str, *, is_fixed: bool = False) -> Value:
         """The value of a Python expression. A fixed one is compiled in as a constant."""
         if source not in self._values:
-            path = f"v{len(self.steps)}"
+            path = self.fetched[source] = f"v{len(self.steps)}"
             self.steps.append(Step(source, path))
             if is_fixed:
                 self.guard(f"{path} is {self.constant(sample)}")
@@ -250,7 +251,9 @@ class Inputs:
             source = f"{owner.path}.__dict__[{name!r}]"
         elif class_attribute(kind, "__getattr__", None):
             source = f"{self.constant(hook)}({owner.path}, {name!r})"
-        return self.fetch(source, sample, name), False
+        value = self.fetch(source, sample, name)
+        self.fetched[f"{owner.path}.{name}"] = self.fetched[source]
+        return value, False
 
     def constant_host(self, thing: Any) -> Host:
         self._samples[self.constant(thing)] = thing

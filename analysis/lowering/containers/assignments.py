@@ -122,7 +122,7 @@ class Assignments:
             value, place, owner = b.env.get(key, UNBOUND), target.place, target.owner.path
             if value is UNBOUND:
                 continue
-            old = next((step.target for step in b.inputs.steps if step.source == place), None)
+            old = "" if target.is_new else b.inputs.fetched[place]
             if key in self._read:
                 has_it = packer.call(classes.has_own, owner, repr(key[1]))
                 packer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
@@ -136,9 +136,7 @@ class Assignments:
                 lines.append(packer.if_bound(value, key[1], line))
             elif target.is_compared:
                 new = packer.define(packer.source(value))
-                lines.append(
-                    f"if not {packer.call(write_back.is_same, new, str(old))}: {line(new)}"
-                )
+                lines.append(f"if not {packer.call(write_back.is_same, new, old)}: {line(new)}")
             else:
                 flag = scalars.as_scalar(b, b.env.get(_beside(key, "assigned"), known(True))).expr
                 test = "" if flag == TRUE else f"if {packer.word(flag)}: "
