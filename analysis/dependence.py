@@ -148,11 +148,12 @@ class Dependences:
         return verdict
 
     def _scalars(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
+        use = None
         try:
             verdict.recurrences = classify(flow, self.carried(loop, body), self.program.exact)
             cell = verdict.scans[0].cells[0] if verdict.is_search and verdict.scans else None
         except Irregular as irregular:
-            cell = irregular.cell
+            cell, use = irregular.cell, irregular.use
         if cell:
             holders = flow.cycle([cell])
             steps = [s for s in flow.control if isinstance(s, ir.Assign) and s.target in holders]
@@ -160,7 +161,11 @@ class Dependences:
             reason = Code.CARRIED_VARIABLE(
                 f"each iteration needs the `{cell.name}` that the one before it left"
             )
-            if self.program.exact and self._could_regroup(loop, body, flow):
+            if use:
+                reason = Code.CARRIED_VARIABLE(
+                    f"it {use} the running `{cell.name}`, which must keep its last bit"
+                )
+            elif self.program.exact and self._could_regroup(loop, body, flow):
                 reason = Code.EXACT_ORDER(
                     f"regrouping the steps of `{cell.name}` would change its bits"
                 )

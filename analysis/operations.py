@@ -91,6 +91,8 @@ _ROWS = (
     Operation("trunc", 1, numpy="trunc"),
     Operation("rint", 1, numpy="rint"),
     Operation("copysign", 1, math="copysign", numpy="copysign"),
+    Operation("fma", 1),  # the product of two floats plus a third, rounded once
+    Operation("binade", 1),  # the greatest power of two that is not above a normal float64
     Operation("fmod", 30, math="fmod", numpy="fmod"),
     # For random draws, whose bits must not change: a sum that is never regrouped, and libm's own.
     Operation("ordered_add"),

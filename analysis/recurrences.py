@@ -19,6 +19,7 @@ from autopar.analysis.algebra import children, conjuncts, negate
 from autopar.analysis.ir import Expr, Op, Sum, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import OVERFLOW_TESTS, TABLE
+from autopar.analysis.running_values import sensitive_use
 from autopar.analysis.taint import Flow
 
 _INVERSES = {"sub": "add", "div": "mul"}
@@ -54,15 +55,22 @@ class Recurrence:
     holders: frozenset[Var]  # for a pick, those of its first cell
     operation: str = ""
     test: Test | None = None
-    overflow: ir.Check | None = None  # a Python int's check, which also applies to combining
+    overflow: ir.Check | None = None  # an integer's check, which also applies to combining
     is_scan: bool = False
+
+    @property
+    def rounds(self) -> bool:
+        """Whether regrouping its steps may change its bits."""
+        is_arithmetic = self.form == "linear" or self.operation in ("add", "mul")
+        return is_arithmetic and self.cells[0].kind.is_inexact
 
 
 class Irregular(Exception):
     """The cell's next value depends on its last in a way that cannot be regrouped."""
 
-    def __init__(self, cell: Var) -> None:
+    def __init__(self, cell: Var, use: str | None = None) -> None:
         self.cell = cell
+        self.use = use  # what the loop does that hangs on the last bit, if only that is in the way
 
 
 class _Mismatch(Exception):
@@ -304,8 +312,10 @@ def _is_observed(flow: Flow, recurrence: Recurrence, carried: Sequence[Var], exa
     influenced = flow.influenced(recurrence.cells)
     if any(cell in influenced for cell in carried if cell not in recurrence.cells):
         return True
-    # Partial sums of Python ints are checked on their own, and again as they are combined.
-    own = [] if exact or recurrence.form != "fold" else overflow_checks(flow, recurrence.holders)
+    # Partial results are checked on their own, and again as they are combined. That misses a
+    # product of NumPy's ints that wraps, with a warning, before a factor of zero.
+    is_checked_in_parts = recurrence.form == "fold" and (recurrence.operation == "add" or not exact)
+    own = overflow_checks(flow, recurrence.holders) if is_checked_in_parts else []
     own = [c for c in own if _is_own_check(flow, c, recurrence, influenced)]
     passive = (ir.Assign, ir.If, ir.For, ir.While, ir.Block)
     return any(
@@ -331,6 +341,14 @@ def _is_own_check(
 
 def classify(flow: Flow, carried: Sequence[Var], exact: bool) -> list[Recurrence]:
     """Raises Irregular unless every carried cell is part of a reduction or a scan."""
+    recurrences = _recurrences(flow, carried, exact)
+    for found in recurrences:
+        if found.is_scan and found.rounds and (use := sensitive_use(flow, found.cells)):
+            raise Irregular(found.cells[0], use)
+    return recurrences
+
+
+def _recurrences(flow: Flow, carried: Sequence[Var], exact: bool) -> list[Recurrence]:
     simple = {
         cell: _simple(flow, cell, [c for c in carried if c is not cell], exact) for cell in carried
     }

@@ -51,11 +51,7 @@ def _by_preference(setting: Setting) -> Iterator[Strategy]:
 
 
 def regroups_floats(verdict: Verdict) -> bool:
-    return any(
-        recurrence.cells[0].kind.is_inexact
-        and (recurrence.form == "linear" or recurrence.operation in ("add", "mul"))
-        for recurrence in verdict.recurrences
-    )
+    return any(recurrence.rounds for recurrence in verdict.recurrences)
 
 
 def is_a_row(inner: ir.For, outer: ir.For | ir.While) -> bool:

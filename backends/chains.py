@@ -6,15 +6,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, all_of, any_of, is_finite, negate, op, parts_of
+from autopar.analysis.algebra import FALSE, all_of, is_finite, negate, op
 from autopar.analysis.aliasing import touches
 from autopar.analysis.cost import cost_of
 from autopar.analysis.dependence import Verdict
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.passes.products import is_normal
 from autopar.analysis.reasons import Code, Reason
 from autopar.analysis.recurrences import Irregular, Recurrence, linear_recurrence, overflow_checks
 from autopar.analysis.taint import Flow
@@ -75,8 +74,10 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
     else:
         partials = regroup(loop.body, scans, loop.span)
         for scan in scans:
-            if scan.operation == "mul" and scan.cells[0].kind.is_inexact:
-                in_range = _is_normal(partials.result(scan.cells[0]))
+            # A block's own part may leave the range of floats where the running value would not.
+            if scan.rounds:
+                is_in_range = is_normal if scan.operation == "mul" else is_finite
+                in_range = is_in_range(partials.result(scan.cells[0]))
                 partials.merge.insert(0, ir.Check(in_range, 0, (), True, loop.span))
 
     # The summary keeps the checks that guard its reads, and those that keep a Python int exact.
@@ -122,13 +123,6 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
         is_exact,
         is_cheap=not is_linear,
     )
-
-
-def _is_normal(product: Expr) -> Expr:
-    """A block's own product may overflow or underflow where the running product would not."""
-    least = float(np.finfo(product.kind.dtype).smallest_normal)
-    is_large = any_of(op("le", least, op("abs", part)) for part in parts_of(product))
-    return op("and", is_finite(product), is_large)
 
 
 def _whole_recurrence(

@@ -25,3 +25,4 @@ class Hint(Enum):
     BOOKKEEPING = auto()  # serial, and none of the user's
     COPYING = auto()  # fills or merges a private array
     REMAINDER = auto()  # the few iterations that an unrolled loop leaves
+    IN_ORDER = auto()  # a second run, seldom needed, in which nothing is regrouped

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, TRUE, constant, is_nan, op, select
+from autopar.analysis.algebra import FALSE, TRUE, ZERO, constant, is_nan, op, select
 from autopar.analysis.ir import Assign, Body, Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.recurrences import Recurrence
 from autopar.analysis.traversal import in_order, rewrite
+from autopar.backends.sum_bounds import with_bound
 
 
 @dataclass
@@ -77,12 +78,30 @@ def with_flag(
     return flagged, flags[recurrence.cells[0]]
 
 
-def regroup(body: Body, recurrences: Sequence[Recurrence], span: Span) -> Partials:
-    """A block sees each cell as it was before the loop, unless `opening` sets it."""
+def regroup(
+    body: Body, recurrences: Sequence[Recurrence], span: Span, *, finds_wraps: bool = False
+) -> Partials:
+    """A block sees each cell as it was before the loop, unless `opening` sets it.
+
+    With `finds_wraps`, `merge` also fails if a running sum of integers may have overflowed only
+    for a while. The result is right then, but NumPy would have warned.
+    """
     partials = Partials(body, span)
     for recurrence in recurrences:
-        _FORMS[recurrence.form](partials, recurrence)
+        _FORMS[recurrence.form](
+            partials, _bounded(partials, recurrence) if finds_wraps else recurrence
+        )
     return partials
+
+
+def _bounded(partials: Partials, recurrence: Recurrence) -> Recurrence:
+    partials.body, bound = with_bound(partials.body, recurrence)
+    if not (bound and recurrence.overflow):
+        return recurrence
+    partials.start(bound.magnitudes, ZERO)
+    holds = bound.holds(partials.so_far(bound.total), partials.result(bound.magnitudes))
+    partials.merge.append(replace(recurrence.overflow, condition=holds))
+    return replace(recurrence, overflow=None)
 
 
 def _fold(partials: Partials, recurrence: Recurrence) -> None:

@@ -22,6 +22,7 @@ from autopar.backends.alternatives import is_a_row, regroups_floats, strategy_fo
 from autopar.backends.chains import StaysSerial
 from autopar.backends.forking import planned_routine, with_collections
 from autopar.backends.hints import Hint
+from autopar.backends.in_order import repeated_if_spoilt
 from autopar.backends.relays import Relay, with_relays
 from autopar.backends.roots import with_roots
 from autopar.backends.schedule import (
@@ -216,7 +217,9 @@ class _Planner:
         planned = replace(loop, body=body)
         shared = self._following(strategy, planned, mark) if strategy else None
         if blocks:
-            return replace(loop, plan=self._completed(planned, blocks, context.is_nested, shared))
+            whole = replace(loop, plan=self._completed(planned, blocks, context.is_nested, shared))
+            run = repeated_if_spoilt((whole,), loop, verdict.recurrences, self.dependences.aliasing)
+            return ir.Block(ir.Label("regrouped"), run, loop.span) if len(run) > 1 else whole
         return shared or planned
 
     def _new_mark(self) -> int:
@@ -392,7 +395,9 @@ class _Planner:
                 # Lanes, unlike blocks, have no private copies.
                 if folds:
                     verdict = Verdict(Conflict(_SAME_ELEMENT, s.span, s.span))
-                result += self._shape(s, verdict, self.dependences, is_nested)
+                lanes = self._shape(s, verdict, self.dependences, is_nested)
+                sums = [r for r in verdict.recurrences if r.operation == "add"]
+                result += repeated_if_spoilt(lanes, s, sums, self.dependences.aliasing)
             else:
                 inside = is_nested or isinstance(s, ir.For | ir.While)
                 result.append(map_bodies(s, partial(self.shaped, is_nested=inside)))

@@ -121,7 +121,8 @@ def spread(
 
     # A search meets any error again when it resumes.
     body = checks_as_exits(without_exit_paths(loop, hit), hit) if hit else loop.body
-    partials = regroup(body, [r for r in verdict.recurrences if not r.is_scan], span)
+    reductions = [r for r in verdict.recurrences if not r.is_scan]
+    partials = regroup(body, reductions, span, finds_wraps=dependences.program.exact)
     for cell in (cell for scan in verdict.scans for cell in scan.cells):
         partials.update(cell, partials.result(cell))
     opening = [

@@ -9,7 +9,7 @@ import numpy as np
 from autopar.analysis.algebra import ONE, ZERO, op
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import arrays, lists, scalars, ufuncs, views
+from autopar.analysis.lowering import arrays, complex_arrays, lists, scalars, ufuncs, views
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.refusals import ExactBits, MixedTypes, NumpyForm
 from autopar.analysis.lowering.values import (
@@ -147,8 +147,8 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
     }
     if len(loops) > 1:
         raise MixedTypes("the dtype of the result depends on which type a number has")
-    (loop,) = loops
-    if loop.result is Kind.F32 and ufunc in ufuncs.APPROXIMATE:
+    loop = complex_arrays.vetted(b, loops.pop(), operands)
+    if loop.result is Kind.F32 and ufunc in ufuncs.APPROXIMATE and not b.exact:
         _approximate_in_float32(b)
     for operand, kind in zip(operands, loop.operands, strict=True):
         if not isinstance(operand, Scalar):
@@ -197,5 +197,6 @@ def require_same_kind(result: Value, kind: Kind) -> None:
 def apply_into(b: Builder, ufunc: np.ufunc, values: Sequence[Value], out: View) -> View:
     result = apply(b, ufunc, values)
     require_same_kind(result, out.kind)
+    complex_arrays.require_apart(b, ufunc, values, out)
     arrays.assign(b, out, filled(b, result, out))
     return out

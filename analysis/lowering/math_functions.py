@@ -24,7 +24,15 @@ from autopar.analysis.algebra import (
 )
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind
-from autopar.analysis.lowering import control, iteration, operators, python_numbers, scalars, ufuncs
+from autopar.analysis.lowering import (
+    control,
+    euclidean,
+    iteration,
+    operators,
+    python_numbers,
+    scalars,
+    ufuncs,
+)
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import FUNCTIONS, function
 from autopar.analysis.lowering.refusals import OpaqueCall
@@ -37,6 +45,7 @@ from autopar.analysis.lowering.values import (
 )
 from autopar.analysis.operations import TABLE
 
+_UNDERFLOWS = "an angle underflows, for which cmath may raise"
 _BINARY = frozenset({"atan2", "copysign", "fmod", "pow"})
 _NEVER_RAISE = frozenset(
     {"abs", "copysign", "atan", "atan2", "tanh", "asinh", "cbrt", "erf", "erfc"}
@@ -124,12 +133,8 @@ FUNCTIONS.update(
 
 
 @function(math.hypot)
-def _hypot(b: Builder, x: Value, y: Value, /, *more: Value) -> Value:
-    b.refuse_if_exact("math.hypot")
-    size = scalars.as_float(b, x)
-    for other in (y, *more):
-        size = b.op("hypot", size, scalars.as_float(b, other))
-    return python_float(size)
+def _hypot(b: Builder, *coordinates: Value) -> Value:
+    return python_float(euclidean.norm(b, [scalars.as_float(b, x) for x in coordinates]))
 
 
 @function(math.isqrt)
@@ -175,7 +180,6 @@ def _prod(b: Builder, iterable: Value, /, *, start: Value = python_int(ONE)) -> 
 
 
 def _as_complex(b: Builder, z: Value) -> Expr:
-    b.refuse_if_exact("cmath")
     return b.let(cast(scalars.as_scalar(b, z).expr, Kind.C128))
 
 
@@ -186,11 +190,13 @@ def _complex_exp(b: Builder, z: Value, /) -> Value:
 
 @function(cmath.rect)
 def _rect(b: Builder, r: Value, phi: Value, /) -> Value:
-    b.refuse_if_exact("cmath")
     return Scalar(ufuncs.polar(b, scalars.as_float(b, r), scalars.as_float(b, phi)), (complex,))
 
 
 @function(cmath.phase)
 def _phase(b: Builder, z: Value, /) -> Value:
     number = _as_complex(b, z)
-    return python_float(b.op("atan2", op("imag", number), op("real", number)))
+    angle = b.op("atan2", op("imag", number), op("real", number))
+    if b.exact:
+        b.replay_unless(op("or", op("ne", angle, 0), op("eq", op("imag", number), 0)), _UNDERFLOWS)
+    return python_float(angle)

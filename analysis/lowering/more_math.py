@@ -24,7 +24,7 @@ from autopar.analysis.algebra import (
 )
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import control, iteration, operators, scalars
+from autopar.analysis.lowering import control, euclidean, iteration, operators, scalars
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.math_functions import whole_number
@@ -46,7 +46,6 @@ from autopar.analysis.lowering.values import (
 )
 
 _EXACT_POWERS_OF_TEN = 22
-_SPLITTER = 2.0**27 + 1
 _LARGEST_MODULUS = 1 << 32
 
 
@@ -76,13 +75,6 @@ def _round(b: Builder, number: Value, ndigits: Value = NONE) -> Value:
     return scalars.for_each_type(b, compute, scalars.as_scalar(b, number))
 
 
-def _halves(b: Builder, x: Expr) -> tuple[Expr, Expr]:
-    """Two floats that add up to it, each with so few bits that their products are exact."""
-    scaled = b.op("mul", x, _SPLITTER)
-    high = b.op("sub", scaled, b.op("sub", scaled, x))
-    return high, b.op("sub", x, high)
-
-
 def _to_decimals(b: Builder, x: Expr, scale: float) -> Expr:
     """CPython rounds the exact value. Scaling hides that only where it lands on a half."""
     factor = scalars.as_float(b, known(scale))
@@ -92,8 +84,8 @@ def _to_decimals(b: Builder, x: Expr, scale: float) -> Expr:
         op("or", is_coarse, op("lt", op("abs", scaled), 2.0**52)), "it rounds a large float"
     )
     error = b.op("neg", scaled)
-    for first in _halves(b, x):
-        for second in _halves(b, factor):
+    for first in euclidean.halves(b, x):
+        for second in euclidean.halves(b, factor):
             error = b.op("add", error, b.op("mul", first, second))
     nearest = b.op("rint", scaled)
     is_false_tie = op(
@@ -161,40 +153,17 @@ def _dist(b: Builder, p: Value, q: Value, /) -> Value:
     if len(first) != len(second):
         raise OpaqueCall("the points differ in length")
     pairs = zip(first, second, strict=True)
-    gaps = [python_float(b.op("sub", *(scalars.as_float(b, n) for n in pair))) for pair in pairs]
-    return b.call(Known(math.hypot), [*gaps, *[known(0.0)] * (2 - len(gaps))], {})
+    gaps = [b.op("sub", *(scalars.as_float(b, n) for n in pair)) for pair in pairs]
+    return python_float(euclidean.norm(b, gaps))
 
 
 def _long_dist(b: Builder, first: Indexed, second: Indexed) -> Value:
-    """The squares are summed with their rounding errors kept, or many would stray too far."""
-    b.refuse_if_exact("math.dist")
     b.replay_unless(op("eq", first.length, second.length), "two points differ in length")
-    keys = [b.hidden_key(name, known(0.0)) for name in ("total", "error", "largest")]
 
-    def add(k: Expr) -> None:
-        total, error, largest = (scalars.as_float(b, b.env[key]) for key in keys)
-        gap = b.op("sub", *(scalars.as_float(b, point.item(k)) for point in (first, second)))
-        square = b.op("mul", gap, gap)
-        greater = b.op("add", total, square)
-        added = b.op("sub", greater, total)
-        lost = b.op(
-            "add", b.op("sub", total, b.op("sub", greater, added)), b.op("sub", square, added)
-        )
-        size = b.op("abs", gap)
-        latest = (
-            greater,
-            b.op("add", error, lost),
-            b.let(select(op("lt", largest, size), size, largest)),
-        )
-        b.env.update(zip(keys, map(python_float, latest), strict=True))
+    def gap(k: Expr) -> Expr:
+        return b.op("sub", *(scalars.as_float(b, point.item(k)) for point in (first, second)))
 
-    control.loop(b, first.length, keys, add, from_numpy=True)
-    total, error, largest = (scalars.as_float(b, b.env[key]) for key in keys)
-    is_in_range = op(
-        "and", is_finite(total), op("or", op("eq", largest, 0.0), op("lt", 1e-140, largest))
-    )
-    b.replay_unless(is_in_range, "the square of a distance is out of range")
-    return python_float(b.op("sqrt", b.op("add", total, error)))
+    return python_float(euclidean.long_norm(b, first.length, gap))
 
 
 @function(math.modf)

@@ -36,18 +36,24 @@ def _norm(
         squares = elementwise.combine(
             b, kind.part, lambda e: reductions.squared_size(b, b.let(cast(e, kind))), [source]
         )
-        return elementwise.apply(b, np.sqrt, [reductions.fold(b, squares, axes, "add", kind.part)])
+        # With no axis, NumPy calls BLAS.
+        is_summed = axis is not NONE and kind.is_float
+        total = (
+            reductions.summed(b, squares, axes, kind)
+            if is_summed
+            else reductions.fold(b, squares, axes, "add", kind.part)
+        )
+        return elementwise.apply(b, np.sqrt, [total])
     is_matrix = count == 2 and axis is NONE and not axes.keep
     if order not in (1, np.inf) or not (count == 1 or is_matrix):
         raise NumpyForm(f"np.linalg.norm with ord={order!r} is not compiled")
     views.insist(b, op("lt", 0, reductions.count_of(b, source, axes)), "it reduces an empty array")
     sizes = elementwise.apply(b, np.absolute, [elementwise.converted(b, source, kind)])
     if is_matrix:
-        b.refuse_if_exact("the norm of a matrix")
         return reductions.extreme("max", b, reductions.total(b, sizes, known(int(order != 1))))
-    return reductions.fold(
-        b, elementwise.as_array(b, sizes), axes, "add" if order == 1 else "max", kind.part
-    )
+    if order == 1:
+        return reductions.summed(b, elementwise.as_array(b, sizes), axes, kind.part)
+    return reductions.fold(b, elementwise.as_array(b, sizes), axes, "max", kind.part)
 
 
 @function(np.trace)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from autopar.analysis.algebra import ONE, ZERO, constant, is_nan, negate, op, select
+from autopar.analysis.algebra import ONE, ZERO, cast, constant, is_nan, negate, op, select
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import NUMPY_KINDS, Kind
 from autopar.analysis.lowering import arrays, elementwise, reductions, scalars, ufuncs, views
@@ -23,6 +23,7 @@ from autopar.analysis.lowering.values import (
     Scalar,
     Value,
     known,
+    numpy_scalar,
 )
 
 _NO = known(False)
@@ -56,13 +57,15 @@ def without_nan(
     array = elementwise.as_array(b, a)
     if not array.kind.is_inexact:
         return handler(b, array, axis, keepdims=keepdims)
-    b.refuse_if_exact("a sum that skips NaN")
     view = arrays.in_memory(b, array)
     is_number = elementwise.combine(b, Kind.BOOL, lambda element: negate(is_nan(element)), [view])
     assert isinstance(is_number, ArrayValue)
-    if axis is NONE and not scalars.as_constant(b, keepdims):
+    is_whole = axis is NONE and not scalars.as_constant(b, keepdims)
+    if is_whole and not b.exact:
         return handler(b, Masked(view, is_number))
     if handler not in (reductions.total, reductions.mean):
+        if is_whole:
+            b.refuse_if_exact("a spread that skips NaN")
         raise NumpyForm("a spread that skips NaN is compiled for whole arrays only")
     views.kept_order(b, view)  # NumPy sums a copy, whose order the result then has
     totals = reductions.total(b, _nan_replaced(b, view, 0), axis, keepdims=keepdims)
@@ -70,10 +73,10 @@ def without_nan(
         return totals
     counts = reductions.total(b, is_number, axis, keepdims=keepdims)
     _replay_unless_each(b, counts, lambda count: op("lt", 0, count), ufuncs.WARNS)
-    if isinstance(totals, Scalar):
-        return handler(b, Masked(view, is_number))
-    divisors = elementwise.converted(b, elementwise.as_array(b, counts), array.kind)
-    return elementwise.apply(b, np.divide, [totals, divisors])
+    means = elementwise.apply(b, np.divide, [totals, counts])  # in float64, as NumPy divides
+    if isinstance(means, Scalar):
+        return numpy_scalar(b.let(cast(means.expr, array.kind)))
+    return elementwise.converted(b, elementwise.as_array(b, means), array.kind)
 
 
 def _nan_extreme(
@@ -108,7 +111,6 @@ def _average(
     views.insist(b, op("lt", 0, arrays.size_of(array)), "it averages an empty array")
     if weights is NONE:
         return reductions.mean(b, array, axis, keepdims=keepdims)
-    b.refuse_if_exact("a weighted average")
     given: ArrayValue = arrays.in_memory(b, elementwise.as_array(b, weights))
     if given.ndim not in (1, array.ndim):
         raise NumpyForm(f"the weights are {given.describe()}")
@@ -120,7 +122,7 @@ def _average(
     least = array.kind if array.kind.is_inexact else Kind.F64
     kind = NUMPY_KINDS[np.promote_types(least.dtype, given.kind.dtype).type]
     factors = [elementwise.converted(b, each, kind) for each in (array, given)]
-    scale = reductions.total(b, factors[1], axis, keepdims=keepdims)
+    scale = reductions.total(b, given, axis, known(kind.dtype), keepdims=keepdims)
     _replay_unless_each(b, scale, lambda total: op("ne", total, 0), "weights sum to zero")
     totals = reductions.total(
         b, elementwise.apply(b, np.multiply, factors), axis, keepdims=keepdims

@@ -157,6 +157,9 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
     if isinstance(left, ArrayValue | Masked) or isinstance(right, ArrayValue | Masked):
         if action is operator.pow and isinstance(left, ArrayValue) and left.kind is Kind.BOOL:
             raise NumpyForm("it raises an array of bools to a power")
+        is_complex = isinstance(left, ArrayValue | Masked) and elementwise.kind_of(left).is_complex
+        if action is operator.pow and is_complex and right == known(2):
+            return elementwise.apply(b, np.square, [left])  # as NumPy's operator does
         return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [left, right])
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return _on_numbers(b, action, left, right)

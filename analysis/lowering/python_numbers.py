@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from autopar.analysis.algebra import (
@@ -21,6 +22,7 @@ from autopar.analysis.algebra import (
 )
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import PYTHON_KINDS, Kind
+from autopar.analysis.lowering import complex_numbers
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.refusals import OddSyntax
 from autopar.analysis.lowering.scalars import EXACT_IN_A_FLOAT
@@ -106,6 +108,8 @@ def binary(b: Builder, action: Callable[..., Any], left: Scalar, right: Scalar) 
         _exact_as_float(b, right)
         kind = Kind.F64
     x, y = (b.let(cast(number.expr, kind)) for number in (left, right))
+    if kind.is_complex:
+        complex_numbers.require_known(b, complex_numbers.is_python_as_known)
     if name in ("div", "floordiv", "mod"):
         b.require(op("ne", y, 0), action, left, right)
     if kind is Kind.I64:
@@ -113,8 +117,6 @@ def binary(b: Builder, action: Callable[..., Any], left: Scalar, right: Scalar) 
     elif name == "pow":
         result = _complex_power(b, x, y) if kind.is_complex else _float_power(b, x, y, left, right)
     else:
-        if kind.is_complex and name in ("mul", "div"):
-            b.refuse_if_exact("complex arithmetic")
         result = b.op(name, x, y)
     return Scalar(result, (next(t for t, k in PYTHON_KINDS.items() if k is kind),))
 
@@ -157,22 +159,24 @@ def _float_power(b: Builder, x: Expr, y: Expr, left: Scalar, right: Scalar) -> E
     return result
 
 
-def complex_power(b: Builder, x: Expr, y: Expr) -> Expr:
-    b.refuse_if_exact("complex arithmetic")
+def complex_exponent(y: Expr) -> int:
     exponent = small_exponent(y)
     if exponent is None:
         raise OddSyntax("it raises a complex number to a power that is no small whole constant")
-    return multiplied_out(lambda p, q: b.op("mul", p, q), x, exponent)
+    return exponent
 
 
 def _complex_power(b: Builder, x: Expr, y: Expr) -> Expr:
-    result = complex_power(b, x, y)
+    exponent, multiply = complex_exponent(y), partial(b.op, "mul")
+    if b.exact:
+        result = complex_numbers.by_squaring(multiply, constant(x.kind, 1), x, exponent)
+    else:
+        result = multiplied_out(multiply, x, exponent)
     b.replay_unless(is_finite(result), "a complex power is not finite")
     return result
 
 
 def modulus(b: Builder, z: Expr) -> Expr:
-    b.refuse_if_exact("complex arithmetic")
     return b.op("hypot", op("real", z), op("imag", z))
 
 

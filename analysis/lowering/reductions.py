@@ -91,7 +91,7 @@ def fold(
     identity = TABLE[name].identity
     assert identity
     if kind.is_inexact and name in ("add", "mul") and not is_in_order:
-        b.refuse_if_exact("NumPy's pairwise sums")
+        b.refuse_if_exact("a sum or product whose order NumPy or BLAS chooses")
     if kind.is_complex and name in ("min", "max"):
         raise NumpyForm("it orders complex numbers")
     start = constant(kind, 0 if name == "add" else identity(kind))
@@ -135,10 +135,10 @@ def fold(
     return result
 
 
-def _sum(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:
+def summed(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:
     """What `np.add.reduce` gives, with its very bits if those are asked for."""
-    if elementwise.kind_of(source) is Kind.BOOL and kind is Kind.F64:
-        return fold(b, source, axes, "add", kind, is_in_order=True)  # a count is exact in any order
+    if b.exact and kind is Kind.F64 and not elementwise.kind_of(source).is_inexact:
+        return _whole_sum(b, source, axes)
     is_wanted = b.exact and kind.is_float and elementwise.kind_of(source) is kind
     array = (
         pairwise.prepared(b, elementwise.as_array(b, source), axes.reduced) if is_wanted else None
@@ -165,6 +165,28 @@ def _sum(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayVa
     result, spread = _allocate_result(b, kind, shape, order, axes)
     arrays.fill(b, spread, total_at)
     return result
+
+
+def _whole_sum(b: Builder, source: Source, axes: Axes) -> Scalar | ArrayValue:
+    """Integers summed as floats. While floats hold every partial sum, no order rounds at all."""
+    shape = (source.source if isinstance(source, Masked) else source).shape
+    count = op("max", product(shape[axis] for axis in axes.reduced), 1)
+    given = elementwise.kind_of(source)
+    is_narrow = given is Kind.BOOL or given.size <= 2
+    limit = b.read(op("floordiv", scalars.EXACT_IN_A_FLOAT, count))
+
+    def vetted(element: Expr) -> Expr:
+        number = b.let(cast(element, Kind.I64))
+        least = op("neg", limit) if given.is_signed else ZERO
+        if not is_narrow:
+            is_modest = op("and", op("le", least, number), op("le", number, limit))
+            b.replay_unless(is_modest, "a sum of integers may have more digits than a float")
+        return number
+
+    totals = fold(b, elementwise.combine(b, Kind.I64, vetted, [source]), axes, "add", Kind.I64)
+    if isinstance(totals, Scalar):
+        return numpy_scalar(b.let(cast(totals.expr, Kind.F64)))
+    return elementwise.as_array(b, elementwise.converted(b, totals, Kind.F64))
 
 
 def _watched(b: Builder, name: str, total: Expr) -> Expr:
@@ -211,7 +233,10 @@ def total(
     kind = _result_kind(b, np.sum, source, dtype)
     if kind is Kind.BOOL:
         name = "or" if name == "add" else "and"
-    return _sum(b, source, axes, kind) if name == "add" else fold(b, source, axes, name, kind)
+    if name == "add":
+        return summed(b, source, axes, kind)
+    # NumPy multiplies floats one by one.
+    return fold(b, source, axes, name, kind, is_in_order=kind.is_float and len(axes.reduced) == 1)
 
 
 def truth(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
@@ -247,7 +272,7 @@ def extreme(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Va
 
     def vetted(element: Expr) -> Expr:
         is_plain = op("or", op("ne", element, 0), op("lt", 0, op("copysign", 1.0, element)))
-        b.replay_unless(is_plain, "NumPy has its own way to choose between 0.0 and -0.0")
+        b.replay_unless(is_plain, ufuncs.TWO_ZEROS)
         return element
 
     return fold(b, elementwise.combine(b, kind, vetted, [source]), axes, name, kind)
@@ -311,7 +336,7 @@ def mean(
     kind = _result_kind(b, np.mean, source, dtype)
     if not kind.is_inexact:
         raise NumpyForm(f"a mean in {kind.value} is not compiled")
-    return _divided(b, _sum(b, source, axes, kind), count_of(b, source, axes), kind)
+    return _divided(b, summed(b, source, axes, kind), count_of(b, source, axes), kind)
 
 
 def squared_size(b: Builder, element: Expr) -> Expr:
@@ -330,7 +355,7 @@ def variance(
     kind = elementwise.kind_of(gaps).part
     squares = elementwise.combine(b, kind, lambda gap: squared_size(b, gap), [gaps])
     freedom = minus(count_of(b, source, axes), scalars.as_index(b, ddof))
-    return _divided(b, _sum(b, squares, axes, kind), freedom, kind)
+    return _divided(b, summed(b, squares, axes, kind), freedom, kind)
 
 
 def deviation(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -25,7 +24,7 @@ from autopar.analysis.algebra import (
 )
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
-from autopar.analysis.lowering import python_numbers
+from autopar.analysis.lowering import complex_numbers, python_numbers
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.refusals import NumpyForm
 from autopar.analysis.lowering.scalars import fits, watch_floats
@@ -33,6 +32,8 @@ from autopar.analysis.lowering.values import Scalar, known, numpy_scalar
 from autopar.analysis.operations import TABLE
 
 WARNS = "NumPy has a warning to give"
+TWO_ZEROS = "NumPy has its own way to choose between 0.0 and -0.0"
+_LARGEST_EXPONENT = 708.0
 _WEAK = (int, float, complex)
 _COMPARISONS = {
     np.less: operator.lt,
@@ -70,6 +71,7 @@ class Loop:
     ufunc: np.ufunc
     operands: tuple[Kind, ...]
     result: Kind
+    body: Callable[..., Expr] | None = None  # in place of the one in `LOOPS`
 
     def convert(self, b: Builder, position: int, number: Scalar) -> Expr:
         kind, expr = self.operands[position], number.expr
@@ -80,7 +82,7 @@ class Loop:
         return watch_floats(b, b.let(cast(expr, kind)), expr)
 
     def apply(self, b: Builder, *operands: Expr) -> Expr:
-        result = b.let(cast(LOOPS[self.ufunc](b, *operands), self.result))
+        result = b.let(cast((self.body or LOOPS[self.ufunc])(b, *operands), self.result))
         return watch_floats(b, result, *operands)
 
 
@@ -116,6 +118,8 @@ def on_scalars(b: Builder, ufunc: np.ufunc, *numbers: Scalar, is_operator: bool 
     """A ufunc on numbers of one type each. NumPy's operators on scalars have their own code."""
     loop = resolve(ufunc, [number.type for number in numbers])
     operands = [loop.convert(b, k, number) for k, number in enumerate(numbers)]
+    if b.exact and loop.operands[0].is_complex:
+        loop = _on_complex_scalars(b, loop, is_operator)
     if is_operator and ufunc is np.power and loop.result.is_float:
         return numpy_scalar(watch_floats(b, python_numbers.float_power(b, *operands), *operands))
     if is_operator and b.watchful and loop.result.is_integer:
@@ -127,12 +131,25 @@ def on_scalars(b: Builder, ufunc: np.ufunc, *numbers: Scalar, is_operator: bool 
     return numpy_scalar(loop.apply(b, *operands))
 
 
+def _on_complex_scalars(b: Builder, loop: Loop, is_operator: bool) -> Loop:
+    # Of the ufuncs, only np.square takes a lone number to its scalar loop.
+    is_operator |= loop.ufunc is np.square
+    body = (_SCALAR_OPERATORS if is_operator else VECTOR_LOOPS).get(loop.ufunc)
+    if body:
+        checks = complex_numbers.are_scalars_as_known, complex_numbers.are_arrays_as_known
+        complex_numbers.require_known(b, checks[not is_operator])
+    return replace(loop, body=body)
+
+
 def _table_row(name: str, b: Builder, *operands: Expr) -> Expr:
     kind = operands[0].kind
-    if TABLE[name].in_libm:
+    if TABLE[name].in_libm and name != "hypot":  # the one that NumPy always leaves to libm
         b.refuse_if_exact(f"np.{TABLE[name].numpy}")
-    if kind.is_complex and name in ("mul", "div"):
-        b.refuse_if_exact("complex arithmetic")
+    if kind.is_complex and name in ("mul", "abs"):
+        b.refuse_if_exact("complex arithmetic on arrays that NumPy may round in two ways")
+    if kind.is_complex and name == "div" and b.exact:
+        complex_numbers.require_known(b, complex_numbers.are_scalars_as_known)
+        return complex_numbers.quotient(b, *operands)
     if kind.is_complex and name == "abs":
         return python_numbers.modulus(b, *operands)
     if kind is Kind.BOOL and name in ("add", "mul"):
@@ -162,7 +179,9 @@ def _compare(action: Callable[..., Any], b: Builder, x: Expr, y: Expr) -> Expr:
 
 def _power(b: Builder, x: Expr, y: Expr) -> Expr:
     if x.kind.is_complex:
-        return python_numbers.complex_power(b, x, y)
+        b.refuse_if_exact("np.power of complex numbers")
+        count = python_numbers.complex_exponent(y)
+        return python_numbers.multiplied_out(partial(b.op, "mul"), x, count)
     exponent = python_numbers.small_exponent(y)
     if x.kind.is_integer and exponent is None:
         b.require(op("le", 0, y), np.power, numpy_scalar(x), numpy_scalar(y))
@@ -180,8 +199,23 @@ def _extreme(name: str, keeps_nan: bool, b: Builder, x: Expr, y: Expr) -> Expr:
         return op("or" if name == "max" else "and", x, y)
     if x.kind.is_integer:
         return b.op(name, x, y)
+    if b.exact and not (keeps_nan and _do_ties_go_to_the_second()):
+        signs = [op("copysign", 1, operand) for operand in (x, y)]
+        b.replay_unless(op("or", op("ne", x, y), op("eq", *signs)), TWO_ZEROS)
     beats = op("lt", y, x) if name == "max" else op("lt", x, y)
     return select(op("or", beats, is_nan(x if keeps_nan else y)), x, y)
+
+
+@cache
+def _do_ties_go_to_the_second() -> bool:
+    """As with the instructions of x86. `np.fmax` and `np.fmin` vary along one array."""
+    zeros = [np.resize(np.array([0.0, -0.0], dtype), 67) for dtype in "fd"]
+    return all(
+        (np.signbit(ufunc(-zero[::step], zero[::step])) == np.signbit(zero[::step])).all()
+        for ufunc in (np.maximum, np.minimum)
+        for zero in zeros
+        for step in (1, -3)
+    )
 
 
 def _sign(b: Builder, x: Expr) -> Expr:
@@ -193,10 +227,8 @@ def _logical(name: str, b: Builder, *operands: Expr) -> Expr:
     return op(name, *(cast(operand, Kind.BOOL) for operand in operands))
 
 
-def _scaled(factor: float, b: Builder, x: Expr) -> Expr:
-    if x.kind is Kind.F32:
-        b.refuse_if_exact("a conversion of angles")
-    return b.op("mul", x, factor)
+def _scaled(ufunc: np.ufunc, b: Builder, x: Expr) -> Expr:
+    return b.op("mul", x, float(ufunc(x.kind.dtype.type(1))))
 
 
 def _reciprocal(b: Builder, x: Expr) -> Expr:
@@ -210,6 +242,7 @@ def conjugate(b: Builder, z: Expr) -> Expr:
 
 
 def polar(b: Builder, size: Expr, angle: Expr) -> Expr:
+    complex_numbers.require_known(b, complex_numbers.is_polar_as_known)
     real, imaginary = (b.op("mul", size, b.op(name, angle)) for name in ("cos", "sin"))
     result = b.op("complex", real, imaginary)
     b.replay_unless(is_finite(result), "a complex result is not finite")
@@ -217,7 +250,10 @@ def polar(b: Builder, size: Expr, angle: Expr) -> Expr:
 
 
 def exponential(b: Builder, x: Expr) -> Expr:
-    b.refuse_if_exact("np.exp")
+    if x.kind is not Kind.C128:
+        b.refuse_if_exact("np.exp")
+    elif b.exact:
+        b.replay_unless(op("le", op("real", x), _LARGEST_EXPONENT), "an exponential is huge")
     if x.kind.is_complex:
         return polar(b, b.op("exp", op("real", x)), b.op("imag", x))
     return b.op("exp", x)
@@ -246,10 +282,20 @@ LOOPS: dict[np.ufunc, Callable[..., Expr]] = {
     np.isinf: lambda b, x: is_infinite(x),
     np.isfinite: lambda b, x: is_finite(x),
     np.signbit: lambda b, x: op("lt", b.op("copysign", 1, x), 0),
-    np.radians: partial(_scaled, math.pi / 180),
-    np.deg2rad: partial(_scaled, math.pi / 180),
-    np.degrees: partial(_scaled, 180 / math.pi),
-    np.rad2deg: partial(_scaled, 180 / math.pi),
+    **{u: partial(_scaled, u) for u in (np.radians, np.deg2rad, np.degrees, np.rad2deg)},
+}
+# For the very bits of complex numbers.
+VECTOR_LOOPS: dict[np.ufunc, Callable[..., Expr]] = {
+    np.multiply: complex_numbers.array_product,
+    np.square: lambda b, z: complex_numbers.array_product(b, z, z),
+    np.absolute: complex_numbers.array_modulus,
+}
+_SCALAR_OPERATORS: dict[np.ufunc, Callable[..., Expr]] = {
+    np.multiply: lambda b, x, y: b.op("mul", x, y),
+    np.power: lambda b, z, n: complex_numbers.scalar_power(
+        b, z, python_numbers.complex_exponent(n)
+    ),
+    np.absolute: python_numbers.modulus,
 }
 APPROXIMATE = frozenset(
     {np.power, *(getattr(np, r.numpy) for r in TABLE.values() if r.in_libm and r.numpy)}

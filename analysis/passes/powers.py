@@ -6,18 +6,29 @@ import math
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import constant, is_infinite, map_children, op, select
+from autopar.analysis.algebra import (
+    constant,
+    is_finite,
+    is_infinite,
+    map_children,
+    negate,
+    op,
+    select,
+    subexpressions,
+)
 from autopar.analysis.ir import Const, Expr, Op
+from autopar.analysis.kinds import Kind
 from autopar.analysis.rounding import decisive_functions
-from autopar.analysis.traversal import map_expressions, rewrite, walk
+from autopar.analysis.traversal import expressions, map_expressions, rewrite, walk
 
 # The square of a radius in this range is far from overflow and underflow, in float32 too.
 _LEAST_RADIUS, _GREATEST_RADIUS = 2.0**-30, 2.0**30
+_MARGIN = 2.0**-40  # relative: far above the rounding errors of a square and of `hypot`
 
 
 def cheapen(program: ir.Program) -> ir.Program:
     if program.exact:
-        return program
+        return _with_filtered_moduli(program)
     keeps_pow = "pow" in decisive_functions(program.body)
     moduli: dict[Expr, Op] = {
         s.target: s.value
@@ -43,6 +54,41 @@ def cheapen(program: ir.Program) -> ir.Program:
         return expr
 
     return replace(program, body=rewrite(program.body, lambda s: (map_expressions(s, cheaper),)))
+
+
+def _with_filtered_moduli(program: ir.Program) -> ir.Program:
+    """`abs(z) < r` needs `hypot` only close to the circle. Elsewhere `abs(z) ** 2 / r` will do."""
+    parts = [p for s in walk(program.body) for e in expressions(s) for p in subexpressions(e)]
+
+    def radius_for(size: ir.Var) -> float | None:
+        """The one constant that it is compared with, if only a test for infinity sees it too."""
+        forms, radii = (size, op("abs", size)), set()
+        uses = sum(part == size for part in parts)
+        for part in parts:
+            match part:
+                case Op("lt" | "le", _, (x, Const(_, r)) | (Const(_, r), x)) if x in forms:
+                    uses -= 1
+                    radii.add(r)
+        radii.discard(math.inf)
+        return radii.pop() if not uses and len(radii) == 1 else None
+
+    def filtered(s: ir.Stmt) -> ir.Body:
+        match s:
+            case ir.Assign(size, Op("hypot", Kind.F64) as modulus, span) if not size.is_cell:
+                radius = radius_for(size)
+                if radius and _LEAST_RADIUS < radius < _GREATEST_RADIUS:
+                    cell, guess = ir.Var(size.name, size.kind, "cell"), ir.Var(size.name, size.kind)
+                    gap = op("abs", op("sub", guess, radius))
+                    is_clear = op("and", op("lt", radius * _MARGIN, gap), is_finite(guess))
+                    return (
+                        ir.Assign(guess, op("mul", _squared(modulus), 1 / radius), span),
+                        ir.Assign(cell, guess, span),
+                        ir.If(negate(is_clear), (ir.Assign(cell, modulus, span),), (), span),
+                        ir.Assign(size, cell, span),
+                    )
+        return (s,)
+
+    return replace(program, body=rewrite(program.body, filtered))
 
 
 def _squared(modulus: Op) -> Expr:

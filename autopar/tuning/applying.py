@@ -51,8 +51,10 @@ def apply(
             refused = [locus for locus in compiled.refused(tuned.schedule) if locus in genes]
             if not refused:
                 return tuned, compiled
-            span, gene = lowered.spans[refused[0][0]], refused[0][1]
-            _ignore(entry, f"{gene}={genes[refused[0]]} is not legal for line {span.line}")
+            # The other arithmetic allows other transforms, so nothing is amiss with its entry.
+            if not _has_other_arithmetic(entry, job):
+                span, gene = lowered.spans[refused[0][0]], refused[0][1]
+                _ignore(entry, f"{gene}={genes[refused[0]]} is not legal for line {span.line}")
     if any(recorder.insists_on(site) for recorder in recorders):
         return job, compiling.find(job) or compiling.build(job)
     return job, None
@@ -89,8 +91,19 @@ def hardware(threads: int, *, has_gpu: bool = False) -> Hardware:
 
 
 def options_of(job: compiling.Job) -> dict[str, Any]:
+    """As stored. Without "exact", the entry was tuned under `exact=False`."""
     options = {"exact": job.program.exact, "parallel": job.schedule.is_eager and "always"}
     return {name: value for name, value in options.items() if value}
+
+
+def _has_other_arithmetic(entry: Entry, job: compiling.Job) -> bool:
+    return bool(entry.options.get("exact")) != job.program.exact
+
+
+def _is_for(entry: Entry, job: compiling.Job) -> bool:
+    """No gene changes what `exact` promises, so an entry serves either arithmetic."""
+    is_for_machine = entry.hardware == hardware(job.schedule.threads, has_gpu=job.is_on_gpu)
+    return is_for_machine and {**entry.options, "exact": None} == {**options_of(job), "exact": None}
 
 
 def size_source(program: ir.Program, names: Sequence[str]) -> str:
@@ -156,17 +169,18 @@ def _entry_for(
     if not named:
         return None
     digest = places.digest_of(source)
-    setting = hardware(job.schedule.threads, has_gpu=job.is_on_gpu), options_of(job)
     current = [entry for entry in named if entry.source == digest]
     if not current and (old := next((e for e in named if is_outdated(e, source)), None)):
         _ignore(old, "the function has changed since it was tuned")
-    suited = [e for e in current if (e.hardware, e.options) == setting and _fits(e, site, lowered)]
-    # Later ones prevail: the nearer class, and then the entry made for this very region.
+    suited = [e for e in current if _is_for(e, job) and _fits(e, site, lowered)]
+    # Later ones prevail: the nearer class, this arithmetic, and then this very region.
     region = places.position_in(source, site.start.statements[0])
     by_class = {
         entry.size_class + sign * distance: entry
         for distance in range(_REACH, -1, -1)
-        for entry in sorted(suited, key=lambda entry: entry.region == region)
+        for entry in sorted(
+            suited, key=lambda e: (not _has_other_arithmetic(e, job), e.region == region)
+        )
         for sign in (-1, 1)
     }
     if not by_class:

@@ -7,14 +7,15 @@ from typing import TypeAlias
 
 from autopar.analysis.kinds import Kind
 from autopar.backends.cpu import routines
-from autopar.backends.cpu.llvm import F32, F64, I1, PTR, Value
+from autopar.backends.cpu.llvm import F32, F64, I1, I64, PTR, Value
 
 Parts: TypeAlias = tuple[Value, ...]
 
 _TYPES = {Kind.BOOL: I1, Kind.F32: F32, Kind.F64: F64, Kind.POINTER: PTR}
+_EXPONENT_BITS = 0x7FF << 52
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {
-    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")},
     **{"abs": "fabs", "rint": "roundeven", "min": "minimum", "max": "maximum"},
 }
 
@@ -75,6 +76,8 @@ def _on_floats(name: str, values: list[Value], flags: str) -> Value:
         return x.function.emit(x.type, f"select nnan nsz {wins}, {x}, {y}")
     if name in _FLOAT_INTRINSICS:
         return x.function.intrinsic(_FLOAT_INTRINSICS[name], *values)
+    if name == "binade":
+        return (x.convert("bitcast", I64) & _EXPONENT_BITS).convert("bitcast", F64)
     if name == "ordered_add":
         return x + y
     if name.startswith("libm_"):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
     TRUE,
+    ZERO,
     all_of,
     any_of,
     byte_offset,
@@ -79,7 +80,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
     else:
         interior, guard, lanes = Interior(loop, dependences.intervals), TRUE, plain
         bet = Bet(_simplified(interior.resolved(loop.body), dependences), (), None)
-    if lanes.is_wide and not lanes.regrouped and not bet.flags:
+    if lanes.is_wide and not lanes.regrouped and not bet.may_be_lost:
         lanes = replace(lanes, aligned=_main_store(replace(loop, body=bet.body)))
     choices = dependences.program.choices
     if lanes.is_wide:
@@ -94,7 +95,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
     condition = op("and", guard, condition)
     if bet.is_risky:
         first = op("max", first, plus(loop.start, _WARM_UP))
-    if bet.flags or interior.has_borders:
+    if bet.may_be_lost or interior.has_borders:
         return _in_strips(fast, bet, slow, condition, first, end, interior.holes)
     whole = (
         (fast,)
@@ -183,7 +184,7 @@ def _in_strips(
     )
     for hole in holes:
         limit = select(op("le", low, hole), op("min", limit, op("max", hole, plus(low, 1))), limit)
-    strip_length = _RISKY_STRIP if bet.is_risky else _BET_STRIP if bet.flags else _STRIP
+    strip_length = _RISKY_STRIP if bet.is_risky else _BET_STRIP if bet.may_be_lost else _STRIP
     length = op("min", minus(limit, low), strip_length)
     attempt = _attempt(replace(fast, start=low, stop=high), bet, following)
     if slow:
@@ -206,11 +207,16 @@ def _in_strips(
 def _attempt(fast: ir.For, bet: Bet, won: ir.Label) -> Body:
     """Runs a strip and exits to `won`, or falls through with every cell as it was."""
     span = fast.span
-    if not bet.flags:
+    if not bet.may_be_lost:
         return fast, ir.Exit(won, span)
-    cells = [v for v in in_order(assigned(bet.body)) if v.is_cell and v not in bet.flags]
+    own = (*bet.flags, *(bound.magnitudes for bound in bet.bounds))
+    cells = [v for v in in_order(assigned(bet.body)) if v.is_cell and v not in own]
     saved = [Var(cell.name, cell.kind) for cell in cells]
-    raised = [Var("lost", Kind.BOOL) for _ in bet.flags]
+    found: dict[Var, Var] = {cell: Var(cell.name, cell.kind) for cell in own}
+    raised = [
+        *(found[flag] for flag in bet.flags),
+        *(negate(b.holds(saved[cells.index(b.total)], found[b.magnitudes])) for b in bet.bounds),
+    ]
     restore = [Assign(cell, value, span) for cell, value in zip(cells, saved, strict=True)]
     extremes = {extreme.cells[0] for extreme in bet.extremes}
     is_spoilt = any_of(
@@ -220,8 +226,9 @@ def _attempt(fast: ir.For, bet: Bet, won: ir.Label) -> Body:
     return (
         *(Assign(value, cell, span) for cell, value in zip(cells, saved, strict=True)),
         *(Assign(flag, is_spoilt, span) for flag in bet.flags),
+        *(Assign(bound.magnitudes, ZERO, span) for bound in bet.bounds),
         replace(fast, body=bet.probe) if bet.probe else fast,
-        *(Assign(value, flag, span) for flag, value in zip(bet.flags, raised, strict=True)),
+        *(Assign(value, cell, span) for cell, value in found.items()),
         ir.If(negate(any_of(raised)), (*rest, ir.Exit(won, span)), (), span),
         *restore,
     )

@@ -7,7 +7,7 @@ again by the ordinary loop.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, is_nan, negate, op, subexpressions, usual_case
@@ -23,6 +23,7 @@ from autopar.backends.cpu import maths
 from autopar.backends.cpu.interior import Interior
 from autopar.backends.cpu.maths.trigonometric import LARGEST_ANGLE
 from autopar.backends.partials import with_flag
+from autopar.backends.sum_bounds import SumBound, with_bound
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Bet:
     probe: Body | None
     extremes: tuple[Recurrence, ...] = ()  # it is lost from the start if one of these is NaN
     is_risky: bool = False  # it is on there being no new best value, or no exit
+    bounds: tuple[SumBound, ...] = ()  # it is lost unless these hold afterwards
+
+    @property
+    def may_be_lost(self) -> bool:
+        return bool(self.flags or self.bounds)
 
 
 def exits_as_checks(body: Body, label: ir.Label) -> Body:
@@ -52,6 +58,10 @@ def bet_on(
     is_exact: bool,
 ) -> Bet | None:
     """None if the body would still not vectorise. The interior is narrowed to keep reads safe."""
+    bounds = []
+    for recurrence in recurrences:
+        body, bound = with_bound(body, recurrence)
+        bounds += [bound] if bound else []
     interior.take_note_of(body)
     flow, flag = Flow(body), Var("lost", Kind.BOOL, "cell")
     checks = [s for s in flow.control if isinstance(s, ir.Check)]
@@ -94,11 +104,11 @@ def bet_on(
         body, changed = with_flag(body, pick)
         body = _without_assignments(body, pick.cells)
         flags.append(changed)
-    if not flags or _can_be_done_over(body):
-        return Bet(body, tuple(flags), None, tuple(extremes), bool(picks))
-    probe = sliced(body, lambda _: False, flags)
-    is_sound = _reads_first(probe, body, aliasing)
-    return Bet(body, tuple(flags), probe, tuple(extremes), bool(picks)) if is_sound else None
+    bet = Bet(body, tuple(flags), None, tuple(extremes), bool(picks), tuple(bounds))
+    if not bet.may_be_lost or _can_be_done_over(body):
+        return bet
+    probe = sliced(body, lambda _: False, [*flags, *(bound.magnitudes for bound in bounds)])
+    return replace(bet, probe=probe) if _reads_first(probe, body, aliasing) else None
 
 
 def _conditions_of_checks(body: Body) -> Iterator[Expr]:

@@ -24,6 +24,7 @@ _FLOAT_ROUTINES = {
 _EXACT_FUNCTIONS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fmod")},
     "abs": "fabs",
+    "fma": "fma",
 }
 _INTEGER_ROUTINES = frozenset(
     {
@@ -132,6 +133,8 @@ def operation(name: str, kind: Kind, operands: Sequence[str]) -> str:
     if kind.is_float:
         if name in _ON_FLOATS or name == "neg":
             return f"(-{x})" if name == "neg" else f"({x} {_ON_FLOATS[name]} {y})"
+        if name == "binade":
+            return f"ap::number(ap::word({x}) & 0x7ff0000000000000ULL)"
         if name in _FLOAT_ROUTINES:
             return f"{_FLOAT_ROUTINES[name]}({listed})"
         if name in _EXACT_FUNCTIONS or TABLE[name].in_libm:
