@@ -7,7 +7,8 @@ only if it may be handed out twice. A unification-based analysis, as in Steensga
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -39,6 +40,7 @@ class _Pass:
 class Identities:
     b: Builder
     _pools: dict[str, int] = field(default_factory=dict)
+    _repeats: bool | None = None  # see `copying`
     _counter: Var | None = None
     _stowed: set[Hashable] = field(default_factory=set)
 
@@ -89,19 +91,23 @@ class Identities:
     def stowed(self, value: Value, places: Collection[Hashable]) -> Value:
         """Notes that the value goes into a container, and whether it may do so repeatedly."""
         b, value = self.b, self.named(value)
-        origin, is_moved = origin_of(value), b.scope.is_routine or b.numpy_depth
-        if origin and origin.maker and not is_moved:
+        origin, repeats = origin_of(value), self._repeats
+        if origin and repeats is None and not (b.scope.is_routine or b.numpy_depth):
             occasion = (origin.maker, origin.born, frozenset(places))
-            if origin.born not in b.fresh or occasion in self._stowed:
-                self.note_repeats(places)
+            repeats = origin.born not in b.fresh or occasion in self._stowed
             self._stowed.add(occasion)
+        if origin and repeats:
+            b.lessons.facts.add(("repeated", origin.maker))
         return value
 
-    def note_repeats(self, places: Collection[Hashable]) -> None:
-        self.b.lessons.facts.update(("holds twice", place) for place in places)
-
-    def may_repeat(self, places: Collection[Hashable]) -> bool:
-        return any(("holds twice", place) in self.b.lessons.facts for place in places)
+    @contextmanager
+    def copying(self, *, repeats: bool) -> Iterator[None]:
+        """Around a copy from list to list, of which it is known whether it repeats items."""
+        outer, self._repeats = self._repeats, repeats
+        try:
+            yield
+        finally:
+            self._repeats = outer
 
     def unify(self, first: Hashable, second: Hashable) -> None:
         if first and second and first != second:
@@ -118,7 +124,7 @@ class Identities:
     def has_serials(self, origin: Origin) -> bool:
         return any(("numbered", m) in self.b.lessons.facts for m in self._class_of(origin.maker))
 
-    def hand_out(self, origin: Origin, others: set[Hashable], *, may_repeat: bool) -> None:
+    def hand_out(self, origin: Origin, others: set[Hashable], *, in_container: bool) -> None:
         """Starts over if the object needs a serial number. The others were handed out before."""
         b, makers = self.b, self._class_of(origin.maker)
         for path, given in b.inputs.native.items():
@@ -127,6 +133,7 @@ class Identities:
                 # Only a float that is NaN carries a number.
                 is_nan = np.isnan(b.inputs.sample_at(path))
                 b.inputs.guard(f"{path} {'!=' if is_nan else '=='} {path}")
+        may_repeat = in_container and any(("repeated", m) in b.lessons.facts for m in makers)
         if may_repeat or not others.isdisjoint(makers):
             facts = [("numbered", maker) for maker in makers if isinstance(maker, _Made)]
             missing = [fact for fact in facts if fact not in b.lessons.facts]
@@ -155,3 +162,21 @@ def restored(
             originals = map(made.setdefault, numbers[places].tolist(), copies)
         scanning.scatter([objects], np.zeros(len(places), np.int64), places, list(originals))
     return objects
+
+
+def gathered(
+    copies_at: Callable[[Any], list[Any]],
+    numbers: np.ndarray[Any, Any],
+    pools: Pools,
+    made: dict[object, Any],
+) -> list[Any]:
+    """Like `restored`, but it builds no copy of an object that the region was given."""
+    homes = numbers >> POOL_SHIFT
+    if len(homes) and homes[0] > 0 and (homes == homes[0]).all():
+        return list(map(pools[homes[0]].__getitem__, (numbers & PLACE_MASK).tolist()))
+    places = np.flatnonzero(homes <= 0)
+    if len(places) == len(numbers):
+        return restored(copies_at(slice(None)), numbers, pools, made)
+    objects = [None] * len(numbers)
+    scanning.scatter([objects], np.zeros(len(places), np.int64), places, copies_at(places))
+    return restored(objects, numbers, pools, made)

@@ -136,8 +136,7 @@ class Packer:
         """Notes that it is handed out, and tells whether to look for the very object."""
         tracker, container = self.b.outside.identities, self._container
         if self.keeps_identities and not (container and container.places in self._containers):
-            may_repeat = container is not None and tracker.may_repeat(container.places)
-            tracker.hand_out(origin, self._makers, may_repeat=may_repeat)
+            tracker.hand_out(origin, self._makers, in_container=container is not None)
         return self.keeps_identities and origin.number is not None
 
     def _first(self, name: str, source: str) -> str:
@@ -308,8 +307,16 @@ class Packer:
                 )
             return numbers
         self._row_template = self._template_for_rows(items, record) if items.data else ""
-        item = self.source(record, lambda expr: f"f[{names.index(expr)}]")
-        return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"
+
+        def field(expr: Expr) -> str:
+            return f"f[{names.index(expr)}]"
+
+        origin = origin_of(record)
+        if items.data or origin is None or not self._is_numbered(origin):
+            return _for_each(self.source(record, field), columns)
+        picked = [f"{column}[at]" for column in columns[:-1] or columns]
+        copies = f"lambda at: {_for_each(self._copy_source(record, field), picked)}"
+        return self.call(identities.gathered, copies, columns[-1], self._pools(), self._serials())
 
     def _numbers_source(self, number: Scalar, columns: Sequence[str]) -> str | None:
         """A list of them all in one step, if there is a way."""
@@ -341,6 +348,10 @@ class Packer:
             raise MixedTypes("a list holds arrays beside lists, or arrays of several dtypes")
         whole = self._escape(Escape(elements, FALSE))
         return self.define(f"{b.inputs.constant(_Pieces)}({whole}).take") + "({})"
+
+
+def _for_each(item: str, columns: Sequence[str]) -> str:
+    return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"
 
 
 def _cut(data: list[Any], starts: np.ndarray[Any, Any], lengths: np.ndarray[Any, Any]) -> list[Any]:

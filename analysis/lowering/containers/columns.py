@@ -320,7 +320,7 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
         b.lessons.item_layouts[column] = needed
         raise Retry
     for origin in filter(None, map(origin_of, parts_in(value))):
-        identities.hand_out(origin, set(), may_repeat=identities.may_repeat([column]))
+        identities.hand_out(origin, set(), in_container=True)
     for field, expr in zip(_fields(b, column), held.flatten(b, value), strict=True):
         arrays.store(b, field, place, expr)
     touch(b, column.parent, column.slot, writes=True)

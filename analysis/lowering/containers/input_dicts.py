@@ -176,10 +176,10 @@ def _patch_dict(packer: Packer, path: str, table: hashed.Hashed, own: residents.
     entries = packer.call(
         write_back.Entries, *given, f"*{packer.fields_source(codes.owner, [Kind.I64])}"
     )
-    added = packer.copies_source(keys, f"{entries}.added()")
+    added = packer.copies_source(keys, f"{entries}.added")
     packer.validations.append(packer.call(write_back.dict_is_intact, path, entries, added))
     entries = packer.define(entries)
-    added = packer.items_source(keys, packer.define(f"{entries}.added()"))
+    added = packer.items_source(keys, f"{entries}.added")
     values = own.at(packer, packer.define(f"{entries}.written()"))
     packer.define(packer.call(write_back.patch_dict, path, entries, added, values))
 

@@ -56,7 +56,13 @@ def _extend(b: Builder, items: AnyList, iterable: Value, /) -> Value:
 
 @method(AnyList, "copy")
 def _copy(b: Builder, items: AnyList) -> Value:
-    return iteration.collect(b, as_list(b, items))
+    return _copied(b, as_list(b, items))
+
+
+def _copied(b: Builder, items: Value) -> ListValue:
+    """A new list, of items that are all at hand and are taken once each."""
+    with b.outside.identities.copying(repeats=False):
+        return iteration.collect(b, items)
 
 
 @method(AnyList, "clear")
@@ -121,7 +127,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
     if action is operator.mul and isinstance(right, Scalar) and right.types == (int,):
         return _repeated(b, as_list(b, left), right.expr)
     if action is operator.add and _is_list(b, right):
-        joined = iteration.collect(b, left)
+        joined = _copied(b, left)
         iteration.extend(b, joined, right)
         return joined
     if action in (operator.eq, operator.ne) and _is_list(b, right):
@@ -132,8 +138,8 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
 
 def _repeated(b: Builder, items: AnyList, count: Expr) -> Value:
     repeated = lists.new(b, "repeated")
-    b.outside.identities.note_repeats(repeated.items.places)
-    control.loop(b, count, [], lambda _: iteration.extend(b, repeated, items), from_numpy=True)
+    with b.outside.identities.copying(repeats=True):
+        control.loop(b, count, [], lambda _: iteration.extend(b, repeated, items), from_numpy=True)
     return repeated
 
 
@@ -207,12 +213,12 @@ def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexe
 
 @function(sorted)
 def _sorted(b: Builder, iterable: Value, /, *, key: Value = NONE, reverse: Value = _NO) -> Value:
-    return iteration.collect(b, _in_order(b, iterable, key, reverse))
+    return _copied(b, _in_order(b, iterable, key, reverse))
 
 
 @method(AnyList, "sort")
 def _sort(b: Builder, items: AnyList, *, key: Value = NONE, reverse: Value = _NO) -> Value:
-    ordered = _in_order(b, iteration.collect(b, as_list(b, items)), key, reverse)
+    ordered = _in_order(b, _copied(b, as_list(b, items)), key, reverse)
     control.loop(
         b, ordered.length, [], lambda k: lists.put(b, items, k, ordered.item(k)), from_numpy=True
     )

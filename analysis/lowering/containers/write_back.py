@@ -23,6 +23,7 @@ from autopar.analysis.lowering.containers.conversions import Encoding, Objects, 
 Fields: TypeAlias = Sequence[Table]
 
 _MISSING = object()
+_ASSIGNED = routines.ASSIGNED >> routines.HASH_BITS
 
 
 def picked(objects: Objects, positions: Table) -> list[Any]:
@@ -91,6 +92,9 @@ class Cells(NamedTuple):
             return np.zeros(len(positions), np.int64), positions
         if starts is None:
             width = self.fields[0].shape[-1]
+            if len(positions) == self.fields[0].size:
+                rows, places = np.indices((len(self.holders), width)).reshape(2, -1)
+                return rows, places
             rows = positions // width
             return rows, positions - rows * width
         starts = starts.reshape(-1)
@@ -130,28 +134,25 @@ def fields_are_intact(cells: Cells, fetch: Any, name: object) -> bool:
     return cells.were(positions, list(map(fetch, picked(cells.holders, positions), repeat(name))))
 
 
-def _changed_arrays(
-    arrays: Objects, elements: Table, before: Table
-) -> Iterable[tuple[Table, slice, Table | None]]:
-    """Each, with where its elements lie, and which of them have changed unless all have."""
-    differs = _differs([elements], [before], elements.size)
+def write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
+    differs, start = _differs([elements], [before], elements.size), 0
+    if not differs.all():
+        _write_parts_of_arrays(arrays, elements, differs)
+        return
+    for array in arrays:
+        array[...] = elements[start : (start := start + array.size)].reshape(array.shape)
+
+
+def _write_parts_of_arrays(arrays: Objects, elements: Table, differs: Table) -> None:
     sizes = np.fromiter(map(operator.attrgetter("size"), arrays), np.int64, len(arrays))
     filled = np.flatnonzero(sizes)
     starts = conversions.starts_of(sizes)[filled]
-    some, every = (fold.reduceat(differs, starts) for fold in (np.logical_or, np.logical_and))
-    chosen = (column[some].tolist() for column in (filled, starts, every))
-    for number, start, is_whole in zip(*chosen, strict=True):
-        array = arrays[number]
+    is_changed = np.logical_or.reduceat(differs, starts)
+    for array, start in zip(
+        picked(arrays, filled[is_changed]), starts[is_changed].tolist(), strict=True
+    ):
         part = slice(start, start + array.size)
-        yield array, part, None if is_whole else differs[part].reshape(array.shape)
-
-
-def write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
-    for array, part, where in _changed_arrays(arrays, elements, before):
-        if where is None:
-            array[...] = elements[part].reshape(array.shape)
-        else:
-            np.putmask(array, where, elements[part])
+        np.putmask(array, differs[part], elements[part])
 
 
 def arrays_are_intact(arrays: Objects, elements: Table, before: Table) -> bool:
@@ -312,42 +313,35 @@ def deque_is_intact(target: deque[Any], queue: Queue) -> bool:
     return len(now) == len(given) and _are_identical(now, given)
 
 
-class Entries(NamedTuple):
+class Entries:
     """A dict's copy. Its codes tell which entries it was given, and which were assigned since."""
 
-    keys: Objects
-    values: Objects
-    codes: Table
-
-    def _origins(self) -> Table:
-        """For each entry, one more than its place in the dict; or zero, if it is new or removed."""
-        origins = (self.codes & (routines.ASSIGNED - 1)) >> routines.HASH_BITS
-        return np.where(self.codes == routines.EMPTY, 0, origins)
-
-    def added(self) -> Table:
-        return np.flatnonzero((self.codes >= 0) & (self._origins() == 0))
-
-    def assigned(self) -> Table:
-        return np.flatnonzero((self.codes >= routines.ASSIGNED) & (self._origins() != 0))
+    def __init__(self, keys: Objects, values: Objects, codes: Table) -> None:
+        self.keys, self.values = keys, values
+        # For each entry, one more than its place in the dict, or zero if it is new.
+        tags = codes >> routines.HASH_BITS
+        self.assigned = (tags > _ASSIGNED).nonzero()[0]
+        self.added = ((tags == 0) | (tags == _ASSIGNED)).nonzero()[0]
+        # The places in the dict of the entries that were assigned, and of those removed.
+        self.overwritten, self.removed = tags[self.assigned] - (_ASSIGNED + 1), tags[:0]
+        if np.count_nonzero(tags >= 0) - len(self.added) < len(keys):
+            is_gone = np.ones(len(keys) + 1, bool)
+            is_gone[tags[tags > 0] % _ASSIGNED] = False
+            self.removed = is_gone[1:].nonzero()[0]
 
     def written(self) -> Table:
-        return np.concatenate([self.assigned(), self.added()])
-
-    def overwritten(self) -> tuple[Table, Table]:
-        """The places in the dict of the entries that were removed, and of those assigned."""
-        origins, is_gone = self._origins(), np.ones(len(self.keys) + 1, bool)
-        is_gone[origins] = False
-        return np.flatnonzero(is_gone[1:]), origins[self.assigned()] - 1
+        return np.concatenate([self.assigned, self.added])
 
 
 def patch_dict(target: dict[Any, Any], entries: Entries, added: Objects, values: Objects) -> None:
-    removed, assigned = (picked(entries.keys, places) for places in entries.overwritten())
-    _exhaust(map(target.pop, removed, repeat(None)))
-    dict.update(target, zip([*assigned, *added], values, strict=True))
+    for key in picked(entries.keys, entries.removed):
+        target.pop(key, None)
+    keys = [*picked(entries.keys, entries.overwritten), *added]
+    dict.update(target, zip(keys, values, strict=True))
 
 
 def dict_is_intact(target: dict[Any, Any], entries: Entries, added: Objects) -> bool:
-    places = np.concatenate(entries.overwritten())
+    places = np.concatenate([entries.removed, entries.overwritten])
     keys = picked(entries.keys, places)
     now = map(target.get, keys, repeat(_MISSING))
     is_clear = target.keys().isdisjoint(set(added).difference(keys))
