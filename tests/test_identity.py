@@ -10,6 +10,7 @@ import pytest
 from agreement import assert_native
 
 from autopar import autopar, explain
+from autopar.analysis.lowering.identities import Identities
 
 Pair = namedtuple("Pair", "x y")
 NOWHERE = (-1, -1)
@@ -238,3 +239,12 @@ def test_a_nan_may_first_come_in_a_later_call(function, first, later):
 )
 def test_numbering_objects_leaves_loops_parallel(function, make):
     assert_native(function, make, expect="parallel")
+
+
+def sorts_pairs(n):
+    return sorted([(i * i % 7, i) for i in range(n) if i % 3])
+
+
+def test_a_tuple_that_is_handed_out_once_needs_no_number(monkeypatch):
+    monkeypatch.delattr(Identities, "_next_serial")
+    assert_native(sorts_pairs, lambda: [500], expect="parallel")

@@ -312,8 +312,10 @@ class Packer:
             return f"f[{names.index(expr)}]"
 
         origin = origin_of(record)
-        if items.data or origin is None or not self._is_numbered(origin):
+        if items.data or origin is None:
             return _for_each(self.source(record, field), columns)
+        if not self._is_numbered(origin):
+            return _for_each(self._copy_source(record, field), columns)
         picked = [f"{column}[at]" for column in columns[:-1] or columns]
         copies = f"lambda at: {_for_each(self._copy_source(record, field), picked)}"
         return self.call(identities.gathered, copies, columns[-1], self._pools(), self._serials())
