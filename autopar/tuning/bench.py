@@ -6,12 +6,12 @@ import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from autopar import cache, compiling
+from autopar.analysis.locking import cached_property
 from autopar.analysis.undo import written_inputs
 from autopar.backends.schedule import Schedule
 from autopar.tuned import Repair
