@@ -319,6 +319,14 @@ def dense_strides(kind: Kind, shape: Sequence[Expr], order: Sequence[int]) -> tu
     return tuple(strides[axis] for axis in range(len(shape)))
 
 
+def differs(first: Expr, second: Expr) -> Expr:
+    """Whether any of their bits do."""
+    if not first.kind.is_inexact:
+        return op("ne", first, second)
+    pairs = zip(parts_of(first), parts_of(second), strict=True)
+    return negate(all_of(op("identical", *pair) for pair in pairs))
+
+
 def byte_offset(array: Array, indices: Sequence[Expr]) -> Expr:
     return plus(*map(times, indices, array.strides))
 

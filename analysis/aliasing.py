@@ -124,6 +124,10 @@ class Aliasing:
     def is_allocated(self, origin: Expr) -> bool:
         return origin in self._allocated
 
+    def is_shared(self, owner: Expr) -> bool:
+        """Whether other threads may be using it, so that no element may be stored in vain."""
+        return not all(o in self._allocated or isinstance(o, ir.Const) for o in self.sources(owner))
+
     def may_overlap(self, first: Expr, second: Expr) -> bool:
         """Whether they can share memory, with the values that they have at the same time."""
         if not self._may_ever_overlap(first, second):

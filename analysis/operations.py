@@ -69,6 +69,7 @@ _ROWS = (
     Operation("le", 1, operator.le),
     Operation("eq", 1, operator.eq),
     Operation("ne", 1, operator.ne),
+    Operation("identical"),  # whether two floats have the same bits
     Operation("select"),
     Operation("cast"),  # a float that does not fit its integer kind gives some value of that kind
     # Whether the operation on integers would not wrap.
@@ -127,4 +128,4 @@ _ROWS = (
 TABLE = {row.name: row for row in _ROWS}
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 OVERFLOW_TESTS = frozenset({"add_fits", "sub_fits", "mul_fits", "power_fits"})
-PREDICATES = COMPARISONS | OVERFLOW_TESTS | {"within", "disjoint"}
+PREDICATES = COMPARISONS | OVERFLOW_TESTS | {"within", "disjoint", "identical"}

@@ -13,6 +13,7 @@ from autopar.analysis.algebra import (
     cast,
     constant,
     dense_strides,
+    differs,
     minus,
     negate,
     op,
@@ -50,7 +51,9 @@ def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> Pr
     return PrivateArray(owner, opening, redirected(body, array, replace(array, data=data)))
 
 
-def partial_array(fold: ArrayFold, body: Body, is_first: Expr, span: ir.Span) -> PrivateArray:
+def partial_array(
+    fold: ArrayFold, body: Body, is_first: Expr, span: ir.Span, *, is_shared: bool
+) -> PrivateArray:
     """The first block needs no copy if the array is laid out as one, since the others wait."""
     array, identity = fold.array, TABLE[fold.operation].identity
     assert identity
@@ -71,15 +74,16 @@ def partial_array(fold: ArrayFold, body: Body, is_first: Expr, span: ir.Span) ->
 
     total, part = Var("total", array.kind), Var("part", array.kind)
     fits = [replace(fold.overflow, condition=op("add_fits", total, part))] if fold.overflow else []
-    merge = for_each_element(
+    nothing = constant(array.kind, identity(array.kind))
+    update: Body = (
         Assign(total, ir.Load(array, place), span),
-        Assign(part, ir.Load(own, indices), span),
         *fits,
         ir.Store(array, place, op(fold.operation, total, part), span),
     )
-    fill = for_each_element(
-        ir.Store(own, indices, constant(array.kind, identity(array.kind)), span)
-    )
+    if is_shared:  # other threads may be updating the elements that the block left alone
+        update = (ir.If(differs(part, nothing), update, (), span),)
+    merge = for_each_element(Assign(part, ir.Load(own, indices), span), *update)
+    fill = for_each_element(ir.Store(own, indices, nothing, span))
     exists = all_of(op("within", index, array.shape[axis]) for axis, index in fold.fixed.items())
     size = select(is_copy, times(product(shape), array.kind.size), ZERO)
     opening = (

@@ -144,7 +144,9 @@ def spread(
         if fold.operation == MARK:
             body = marking_once(body, fold.array)
         else:
-            copies.append(partial_array(fold, body, op("eq", low, loop.start), span))
+            is_first = op("eq", low, loop.start)
+            is_shared = dependences.aliasing.is_shared(fold.array.owner)
+            copies.append(partial_array(fold, body, is_first, span, is_shared=is_shared))
             body = copies[-1].body
     has_copies = any(fold.operation != MARK for fold in folds)
     is_plain = not (chain or hit or loop.plan)

@@ -55,6 +55,7 @@ def allocate(
     owner, data = Var(name, Kind.POINTER), Var(f"{name}_data", Kind.POINTER)
     b.emit(ir.Allocate(owner, data, select(fits, size, integer(Kind.I64.most)), zeroed, b.span))
     b.fresh.add(owner)
+    b.inputs.allocated.add(owner)
     array = Array(name, kind, owner, data, tuple(shape), dense_strides(kind, shape, order))
     return views.view_of(array, views.ranks_of(order))
 
@@ -139,23 +140,24 @@ def settle(b: Builder, value: Value, name: str = "array") -> Value:
 
 def assign(b: Builder, target: View, source: ArrayValue, mask: ArrayValue | None = None) -> None:
     """Stores an array of the target's shape and kind, as if all of it had been read first."""
-    order = views.memory_order(target.ranks)
+    order, is_private = views.memory_order(target.ranks), target.base.owner in b.inputs.allocated
 
     def write(array: ArrayValue, where: ArrayValue | None) -> None:
         def visit(indices: Indices) -> None:
             if where is None:
                 store(b, target, indices, views.element(b, array, indices))
                 return
-            # Storing every element, changed or not, vectorises and fuses; a masked store does not.
             is_selected = views.element(b, where, indices)
             with b.only_if(is_selected):
                 new = views.element(b, array, indices)
-            store(
-                b,
-                target,
-                indices,
-                b.let(select(is_selected, new, views.element(b, target, indices))),
-            )
+            if is_private:  # then later statements can take the element from a register
+                old = views.element(b, target, indices)
+                store(b, target, indices, b.let(select(is_selected, new, old)))
+                return
+            # Other threads may be writing the elements that are not selected.
+            with b.nested() as storing:
+                store(b, target, indices, new)
+            b.emit(ir.If(is_selected, tuple(storing), (), b.span))
 
         each_index(b, target.shape, order, visit)
 

@@ -119,6 +119,7 @@ class Inputs:
         self.takes_device_arrays = self.has_device_arrays = False
         # The owners of the inputs that are passed at their addresses in another input's mapping.
         self.remapped: set[Expr] = set()
+        self.allocated: set[Expr] = set()  # the owners of the arrays that are known to be no inputs
         self._watched: set[int] = set()
         self._arguments = arguments
         self._samples: dict[str, Any] = {}

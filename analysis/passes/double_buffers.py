@@ -1,13 +1,15 @@
 """Turns a time loop's update of a grid through a temporary into two grids that change places.
 
 `u[1:-1] = f(u)` must compute the right side in full and then copy it. With a second grid, each step
-writes into the other one, and only the margins are copied.
+writes into the other one. Any other store goes to both, which keeps their margins alike without
+storing to an element that the plain code leaves alone, and that another thread may be writing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
@@ -89,6 +91,9 @@ def _can_swap(loop: ir.For, position: int, copy: _CopyBack, aliasing: Aliasing) 
         return False
     others = (*before, *loop.body[position + 1 :])
     fills = {t.statement for t in touches(before) if t.writes and t.array == temporary}
+    filling = dropwhile(lambda s: fills.isdisjoint(walk([s])), before)
+    if any(t.writes and t.array == grid for t in touches(filling)):
+        return False  # its twin would overwrite a part of the next grid
     holds = (
         s
         for s in walk(others)
@@ -122,25 +127,30 @@ def _swapping(
             return (replace(s, array=new, indices=tuple(map(plus, s.indices, copy.starts))),)
         return (s,)
 
-    before, after = loop.body[:position], loop.body[position + 1 :]
-    margins_change = any(t.writes and t.array == grid for t in touches((*before, *after)))
+    def mirrored(statements: Body, one: ir.Array, other: ir.Array) -> Body:
+        def twice(s: Stmt) -> Body:
+            is_to_grid = isinstance(s, ir.Store) and s.array == one
+            return (s, replace(s, array=other)) if is_to_grid and isinstance(s, ir.Store) else (s,)
+
+        return rewrite(redirected(statements, grid, one), twice)
+
     body = (
         *moves((*olds, *news), cells),
-        *rewrite(redirected(before, grid, old), into_new),
-        *(_margins(old, new, copy, span) if margins_change else ()),
-        *redirected(after, grid, new),
+        *rewrite(mirrored(loop.body[:position], old, new), into_new),
+        *mirrored(loop.body[position + 1 :], new, old),
         *moves(cells, (*news, *olds)),
     )
     # The loop may run no step, or begin by finding that the grid is too small for its margins.
     has_margins = all_of(op("le", 0, length) for length in copy.temporary.shape)
-    margins = () if margins_change else tuple(_margins(grid, spare, copy, span))
+    margins = tuple(_margins(grid, spare, copy, span))
     opening = (
         ir.Allocate(*made, times(product(grid.shape), grid.kind.size), False, span),
         ir.If(has_margins, margins, (), span),
         *moves(cells, (grid.owner, grid.data, *made)),
     )
-    everything = _copy_box(last, grid, [(ZERO, length) for length in grid.shape], span)
-    closing = (*moves(lasts, cells), ir.If(op("ne", last.data, grid.data), everything, (), span))
+    ends = map(plus, copy.starts, copy.temporary.shape)
+    interior = _copy_box(last, grid, list(zip(copy.starts, ends, strict=True)), span)
+    closing = (*moves(lasts, cells), ir.If(op("ne", last.data, grid.data), interior, (), span))
     return opening, replace(loop, body=body), closing
 
 

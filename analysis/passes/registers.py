@@ -7,7 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, all_of, constant, integer, minus, op, plus, substitute
+from autopar.analysis.algebra import (
+    TRUE,
+    all_of,
+    constant,
+    differs,
+    integer,
+    minus,
+    op,
+    plus,
+    substitute,
+)
 from autopar.analysis.aliasing import Aliasing, Touch, touches
 from autopar.analysis.ir import Assign, Body, Expr, Load, Stmt, Var
 from autopar.analysis.kinds import Kind
@@ -35,7 +45,10 @@ def _in_registers(aliasing: Aliasing, loop: Stmt) -> Body:
         ):
             continue
         is_fixed = not any(loop.index in index.variables for index in write.indices)
-        found = (_accumulator if is_fixed else _previous_element)(loop, array, write, rivals)
+        if is_fixed:
+            found = _accumulator(loop, array, write, rivals, aliasing.is_shared(write.owner))
+        else:
+            found = _previous_element(loop, array, write, rivals)
         if found:
             before, loop, after = found
             return (*before, *_in_registers(aliasing, loop), *after)
@@ -60,7 +73,7 @@ def _preload(loop: ir.For, array: ir.Array, indices: tuple[Expr, ...], cell: Var
 
 
 def _accumulator(
-    loop: ir.For, array: ir.Array, write: Touch, rivals: list[Touch]
+    loop: ir.For, array: ir.Array, write: Touch, rivals: list[Touch], is_shared: bool
 ) -> tuple[Body, ir.For, Body] | None:
     """An element that every iteration updates, as in `out[i] += a[i, k]` in the loop over k."""
     mine = {touch.statement for touch in rivals if touch.indices == write.indices}
@@ -82,16 +95,16 @@ def _accumulator(
             )
         return (s,)
 
-    store = (
-        Assign(last, cell, loop.span),
-        ir.Store(array, write.indices, last, write.statement.span),
-    )
+    before = _preload(loop, array, write.indices, cell)
+    store: Body = (ir.Store(array, write.indices, last, write.statement.span),)
+    if is_shared and not any(isinstance(s, ir.Store) and s in mine for s in loop.body):
+        # The loop may never write the element, while another thread does.
+        first = Var(array.name, array.kind)
+        before = (*before, Assign(first, cell, loop.span))
+        store = (ir.If(differs(last, first), store, (), loop.span),)
     changed = replace(loop, body=rewrite(loop.body, through_cell))
-    return (
-        _preload(loop, array, write.indices, cell),
-        changed,
-        _if_valid(loop, array, write.indices, store),
-    )
+    after = _if_valid(loop, array, write.indices, (Assign(last, cell, loop.span), *store))
+    return before, changed, after
 
 
 def _previous_element(

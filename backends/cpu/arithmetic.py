@@ -58,6 +58,9 @@ def apply(name: str, kind: Kind, operands: list[Parts], *, flags: str = "") -> P
     if name == "disjoint":
         low, high, other_low, other_high = values[2:]
         return ((high <= other_low) | (other_high <= low),)
+    if name == "identical":
+        first, second = (value.convert("bitcast", f"i{8 * kind.size}") for value in values)
+        return (first.eq(second),)
     if name in ("eq", "ne"):
         return (getattr(values[0], name)(values[1]),)
     if kind.is_float:

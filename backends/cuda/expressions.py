@@ -117,6 +117,8 @@ def operation(name: str, kind: Kind, operands: Sequence[str]) -> str:
     if name == "disjoint":
         low, high, other_low, other_high = operands[-4:]
         return f"({high} <= {other_low} || {other_high} <= {low})"
+    if name == "identical":
+        return f"(ap::word((f64){x}) == ap::word((f64){y}))"
     if name == "complex" or (kind.is_complex and name in _COMPLEX_ROUTINES):
         return f"ap::{name}({listed})"
     if name == "real" or (kind.is_complex and name == "imag"):
