@@ -163,16 +163,17 @@ PROGRAMS = {
 @pytest.mark.parametrize("fn", PROGRAMS, ids=lambda fn: fn.__name__)
 def test_gives_the_bits_of_the_local_kernel_and_agrees_with_cpython(fn, client, monkeypatch):
     cut_finely(monkeypatch)
-    report = assert_same(fn, PROGRAMS[fn], target="cluster")
+    exact = fn not in (map_and_totals, paths)  # which sum floats
+    report = assert_same(fn, PROGRAMS[fn], target="cluster", exact=exact)
     assert any(r["target"] == "cluster" and r["parallel"] for r in report["regions"])
 
-    local = observe(autopar(fn, parallel="always"), PROGRAMS[fn])
-    assert_reproduces(local, fn, PROGRAMS[fn], rtol=0, target="cluster")
+    local = observe(autopar(fn, parallel="always", exact=exact), PROGRAMS[fn], exact=exact)
+    assert_reproduces(local, fn, PROGRAMS[fn], rtol=0, target="cluster", exact=exact)
     assert_nothing_is_left(client)
 
 
 def test_exact_gives_the_bits_of_cpython():
-    report = assert_same(row_sums, lambda: (numbers(300, 500),), target="cluster", exact=True)
+    report = assert_same(row_sums, lambda: (numbers(300, 500),), target="cluster")
     assert report["regions"][0]["target"] == "cluster"
 
 
@@ -318,10 +319,10 @@ def test_workers_with_an_older_processor_give_the_same_bits(client):
     def make():
         return (numbers(100_000),)
 
-    local = observe(autopar(energy, parallel="always"), make)
+    local = observe(autopar(energy, parallel="always", exact=False), make, exact=False)
     client.run(with_processor, "x86-64")  # no AVX, and no fused multiply-add
     try:
-        report = assert_reproduces(local, energy, make, rtol=0, target="cluster")
+        report = assert_reproduces(local, energy, make, rtol=0, target="cluster", exact=False)
         hosts = client.run(lambda: sys.modules["autopar.backends.cpu.jit"]._host()[1])
         assert list(hosts.values()) == ["x86-64"] * 2  # neither has died and been replaced
     finally:
@@ -454,13 +455,13 @@ def test_tasks_that_share_a_generator_draw_in_the_order_that_they_began(client):
 
         return asyncio.run(work())
 
-    decorated = on_cluster(awaited_paths)
+    decorated = on_cluster(awaited_paths, exact=False)
     assert gathered(decorated) == pytest.approx(gathered(awaited_paths), rel=1e-12)
     assert targets_of(decorated) == {"cluster"}
 
 
 def test_monte_carlo_is_awaited_with_an_asynchronous_client(client):
-    decorated = on_cluster(awaited_paths, threads=3)
+    decorated = on_cluster(awaited_paths, exact=False, threads=3)
     got = asyncio.run(with_client("asynchronous", client, lambda: decorated(*seeded(900)())))
     assert got == pytest.approx(paths(*seeded(900)()), rel=1e-12)
     assert targets_of(decorated) == {"cluster"}
@@ -490,7 +491,7 @@ def test_a_killed_worker_costs_no_result(client):
     def make():
         return RATES, numbers(9_000), 5_000_000, np.random.Generator(np.random.SFC64(2))
 
-    want = observe(autopar(noisy_sweep, parallel="always"), make)
+    want = observe(autopar(noisy_sweep, parallel="always", exact=False), make, exact=False)
     pids, killed = client.run(os.getpid), []
 
     def kill(worker):
@@ -499,7 +500,7 @@ def test_a_killed_worker_costs_no_result(client):
 
     watcher = once_a_kernel_runs(client, kill)
     try:
-        assert_reproduces(want, noisy_sweep, make, rtol=0, target="cluster")
+        assert_reproduces(want, noisy_sweep, make, rtol=0, target="cluster", exact=False)
     finally:
         watcher.join()
     assert killed

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from agreement import assert_reproduces, assert_same, observe, shortfall
+from agreement import EXPECTATIONS, assert_reproduces, is_exact, observe, shortfall
 
 CORPUS = Path(__file__).parent / "corpus"
 FILES = sorted([*CORPUS.glob("workloads/*.py"), *CORPUS.glob("semantics/*.py")])
@@ -25,16 +25,21 @@ def load_cases(path):
 FILE_OF = {name: path for path in FILES for name in load_cases(path)}
 
 
-@pytest.mark.parametrize("name", FILE_OF)
-def test_agrees_with_cpython(name):
+# By default a case need only compile, as its sums keep their order. These stay in CPython.
+NOT_COMPILED = {}
+# Under `exact=False` a case runs as its label says. These run on one thread.
+NOT_PARALLEL = {}
+
+
+def assert_case(name, expect, **options):
     case = load_cases(FILE_OF[name])[name]
-    make_args = partial(case.make, False)
-    want = observe(case.fn, make_args, exact=case.options.get("exact", False))
+    make_args, options = partial(case.make, False), {**options, **case.options}
+    want = observe(case.fn, make_args, exact=is_exact(options))
     assert case.expect == "same" or not want["raised"], "the plain function fails"
 
-    report = assert_reproduces(want, case.fn, make_args, rtol=case.rtol, **case.options)
+    report = assert_reproduces(want, case.fn, make_args, rtol=case.rtol, **options)
 
-    missed = shortfall(report, case.expect)
+    missed = shortfall(report, max(case.expect, expect, key=EXPECTATIONS.index))
     assert not missed, missed
     for loop in (loop for region in report["regions"] for loop in region["loops"]):
         is_explained = loop["code"] not in ("", "nested-scope", "fault") and loop["line"]
@@ -42,7 +47,14 @@ def test_agrees_with_cpython(name):
 
 
 @pytest.mark.parametrize("name", FILE_OF)
-def test_exact_gives_the_same_bits_and_warnings(name):
-    case = load_cases(FILE_OF[name])[name]
-    options = {**case.options, "exact": True}
-    assert_same(case.fn, partial(case.make, False), expect="same", **options)
+def test_gives_the_same_bits_and_warnings(name):
+    assert_case(name, "same" if name in NOT_COMPILED else "compiled")
+
+
+@pytest.mark.parametrize("name", FILE_OF)
+def test_agrees_closely_with_exact_false(name):
+    assert_case(name, "compiled" if name in NOT_PARALLEL else "parallel", exact=False)
+
+
+def test_the_lists_name_only_real_cases():
+    assert FILE_OF.keys() >= {*NOT_COMPILED, *NOT_PARALLEL}

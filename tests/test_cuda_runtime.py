@@ -311,7 +311,7 @@ def two_regions(a):
 
 
 def test_the_source_is_one_unit_needs_no_gpu_and_neither_fuses_nor_flushes():
-    fast = autopar(two_regions, parallel="always", target="cpu")
+    fast = autopar(two_regions, parallel="always", target="cpu", exact=False)
     fast(np.ones(9, np.float32)), fast(np.ones(9))
     source = explain(fast).source("cuda")
     ptx = compile_for_sm_90(source, as_ptx=True).decode()

@@ -119,7 +119,7 @@ def test_wrong_arguments_name_their_cause(load):
         ({"threads": 0}, ValueError, "'threads' must be None or an integer of at least 1"),
         ({"threads": True}, TypeError, "'threads'"),
         ({"threads": 2.0}, TypeError, "'threads'"),
-        ({"exact": 1}, TypeError, "'exact' must be True or False"),
+        ({"exact": 1}, TypeError, "'exact' must be True, False or None"),
         ({"strict": None}, TypeError, "'strict'"),
         ({"concurrency": -1}, ValueError, "'concurrency'"),
         ({"thread": 2}, TypeError, "no option 'thread'; the options are target, parallel, threads"),

@@ -155,7 +155,7 @@ def test_a_parallel_map(module):
 
 
 def test_a_serial_loop_names_the_two_accesses(module):
-    report = report_after(module.chase, np.arange(100.0))
+    report = report_after(module.chase, np.arange(100.0), exact=False)
     [region] = report.to_dict()["regions"]
     conflict = region["loops"][0]["conflict"]
 
@@ -183,7 +183,7 @@ def test_of_the_statements_in_cpython_only_array_work_is_listed(module):
 
 
 def test_a_nest_is_parallel_if_its_inner_loop_is(module):
-    [region] = report_after(module.relax, np.ones(1000), 3).to_dict()["regions"]
+    [region] = report_after(module.relax, np.ones(1000), 3, exact=False).to_dict()["regions"]
 
     assert region["parallel"]
     assert [(loop["depth"], loop["parallel"]) for loop in region["loops"]] == [
@@ -256,7 +256,8 @@ def test_a_nest_keeps_the_shape_of_its_source(module, name, arguments):
 
 
 def test_an_array_expression_is_one_loop_whatever_its_axes(module):
-    [region] = report_after(module.energy, np.ones((60, 60))[::2, ::2]).to_dict()["regions"]
+    report = report_after(module.energy, np.ones((60, 60))[::2, ::2], exact=False)
+    [region] = report.to_dict()["regions"]
 
     assert [loop["kind"] for loop in region["loops"]] == ["expression"]
     assert (region["pattern"], region["target"]) == ("reduction", "cpu")
@@ -338,7 +339,7 @@ def test_fusion_is_counted_in_arrays_and_bytes(module):
 
 
 def test_a_loop_names_those_that_it_waits_for(module):
-    report = report_after(module.centred, np.ones(1000))
+    report = report_after(module.centred, np.ones(1000), exact=False)
     total, scaled = (region["loops"][0] for region in report.to_dict()["regions"])
 
     assert (total["color"], total["after"], scaled["color"]) == (0, [], 1)

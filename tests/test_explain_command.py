@@ -151,7 +151,7 @@ def test_verify_compares_copies_of_the_largest_inputs(sandbox):
             def shake(self, n, *more, gain=1.0):
                 print("shaking", n)
                 self.values[:n] += gain * noise(n)
-        @autopar(parallel="always")
+        @autopar(parallel="always", exact=False)
         async def total(a):
             result = 0.0
             for x in a: result += x

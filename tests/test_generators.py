@@ -107,17 +107,20 @@ def peeled(x):
     [
         zipped,
         peeled,
-        summed,
         numbered,
         longest_chain,
         nested_in_itself,
-        kept_and_passed,
         inner_generator,
         folded,
     ],
 )
 def test_parallel(fn):
     assert_same(fn, lambda: (numbers(),))
+
+
+@pytest.mark.parametrize("fn", [summed, kept_and_passed])
+def test_float_sums_are_parallel_if_they_may_be_regrouped(fn):
+    assert_same(fn, lambda: (numbers(),), exact=False)
 
 
 def several_yields(x):

@@ -149,7 +149,8 @@ CASES = [
     ("fn", "make_args", "genes"), CASES, ids=[f"{c[0].__name__}-{c[2]}" for c in CASES]
 )
 def test_a_gene_keeps_the_bits(run_with, fn, make_args, genes):
-    assert next(iter(genes)) in run_with(fn, make_args, genes, rtol=0)
+    has_dot = fn in (gram, eliminate_columns, triangular_update)
+    assert next(iter(genes)) in run_with(fn, make_args, genes, rtol=0, exact=not has_dot)
 
 
 def test_a_wish_that_would_change_the_answer_is_not_granted(run_with):
@@ -215,7 +216,7 @@ def test_a_copy_goes_back_bit_for_bit(run_with):
 
 
 def test_the_default_shares_the_rows_of_a_triangle_once_it_is_large():
-    decorated = autopar(strict=True)(gram)
+    decorated = autopar(strict=True, exact=False)(gram)
     for columns in (19, 70):
         assert np.array_equal(decorated(matrix(30, columns)), gram(matrix(30, columns)))
 

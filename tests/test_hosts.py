@@ -45,7 +45,7 @@ with ThreadPoolExecutor(8) as pool:
 def test_a_fork_while_other_threads_import_compile_and_run(sandbox):
     script = """
 import os, signal, threading, time
-a = np.arange(200_000)
+a = np.arange(200_000) % 1000
 def busy():
     for dtype in np.int64, np.int32, np.uint32:
         total(a.astype(dtype))

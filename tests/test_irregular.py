@@ -266,7 +266,7 @@ def _ratings():
     ],
 )
 def test_colors_keep_the_order_of_what_meets(fn, make):
-    assert_strategy("colors", fn, make)
+    assert_strategy("colors", fn, make, exact=fn not in (relax, factorise))  # they hold a sum
 
 
 def test_colors_give_the_very_bits():
@@ -414,7 +414,7 @@ def _chains(crossing=None):
 
 @pytest.mark.parametrize("crossing", [None, 1985, 5000])
 def test_speculation_holds_or_is_undone(crossing):
-    options = {"concurrency": crossing or 7}
+    options = {"concurrency": crossing or 7, "exact": False}
     assert_strategy("speculation", chase, partial(_chains, crossing), **options)
 
 

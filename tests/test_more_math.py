@@ -75,4 +75,4 @@ def typed(x, weight):
 
 @pytest.mark.parametrize("weight", [2, 2.5, np.arange(9.0)], ids=repr)
 def test_types(weight):
-    assert_same(typed, lambda: (np.arange(9.0), weight))
+    assert_same(typed, lambda: (np.arange(9.0), weight), exact=False)

@@ -65,7 +65,7 @@ def diagonals(a):
     d = np.diag(a)
     scaled = d * 2
     np.fill_diagonal(a, 3)
-    return scaled, d + 1, np.trace(a, 1), np.diag(a[0], -1), np.triu(a, 1), np.tril(a), a.T @ a
+    return scaled, d + 1, np.trace(a, 1), np.diag(a[0], -1), np.triu(a, 1), np.tril(a)
 
 
 def picking(a):
@@ -186,7 +186,16 @@ def complex_parts(z):
     ],
 )
 def test_values(fn, make_args, rtol):
-    assert_whole(fn, make_args, rtol=rtol)
+    # One has a `vdot`, and the other an extreme along an axis that holds -0.0.
+    assert_whole(fn, make_args, rtol=rtol, exact=fn not in (complex_parts, special_values))
+
+
+@pytest.mark.parametrize(("dtype", "layout"), [("f8", "c"), ("i2", "fortran"), ("f4", "strided")])
+def test_a_product_of_small_matrices(dtype, layout):
+    def gram(a):
+        return a.T @ a + 1
+
+    assert_whole(gram, lambda: (matrix(dtype, layout),), exact=False)
 
 
 def two_indices(a, i, j):

@@ -23,8 +23,8 @@ def with_nan(*places):
     return numbers
 
 
-def assert_pattern(fn, make_args, pattern):
-    regions = assert_same(fn, make_args, rtol=0, threads=3)["regions"]
+def assert_pattern(fn, make_args, pattern, **options):
+    regions = assert_same(fn, make_args, rtol=0, threads=3, **options)["regions"]
     assert any(r["parallel"] and pattern in r["pattern"] for r in regions), regions
 
 
@@ -88,7 +88,7 @@ def python_total(a):
     ],
 )
 def test_reductions(fn, make):
-    assert_pattern(fn, lambda: (make(),), "reduction")
+    assert_pattern(fn, lambda: (make(),), "reduction", exact=fn is not arithmetic_folds)
 
 
 def test_a_python_total_that_outgrows_64_bits_only_as_blocks_are_merged():
@@ -158,7 +158,8 @@ def best_stretch(a, out):
 )
 @pytest.mark.parametrize("dtype", [np.int64, np.float64])
 def test_scans(fn, dtype):
-    assert_pattern(fn, lambda: (whole(dtype), np.zeros(N, dtype)), "scan")
+    exact = dtype is np.int64 and fn is not coupled_linear
+    assert_pattern(fn, lambda: (whole(dtype), np.zeros(N, dtype)), "scan", exact=exact)
 
 
 def test_filter_into_a_list():

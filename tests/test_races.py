@@ -43,7 +43,8 @@ def test_it_finds_the_races_and_nothing_else(case):
 
 @each(RACING)
 def test_a_racing_loop_runs_repaired(case):
-    assert_same(case.function, case.make_args, expect=case.expect)
+    regroups = case.name == "total_in_an_element"
+    assert_same(case.function, case.make_args, expect=case.expect, exact=not regroups)
 
 
 def test_a_witness_names_the_cell_the_iterations_and_the_lines():

@@ -489,9 +489,9 @@ def legacy():
     ],
 )
 def test_the_bits_do_not_depend_on_the_threads_or_on_timing(fn, make, arguments):
-    results = set()
+    results, exact = set(), fn not in (pricing, restarting)  # which sum floats
     for threads, repeats in ((1, 1), (2, 50), (7, 5), (32, 5)):
-        decorated = autopar(threads=threads, parallel="always")(fn)
+        decorated = autopar(threads=threads, parallel="always", exact=exact)(fn)
         for _ in range(repeats):
             rng = make()
             results.add((np.asarray(decorated(rng, *arguments)).tobytes(), rng.bytes(16)))

@@ -53,12 +53,14 @@ REMEDIES = [
         "big-integer",
         "or use a float",
         {"total += k * k * k * k": "total += float(k) * k * k * k"},
+        options={"exact": False},
     ),
     Remedy(
         "inputs:position_weighted_total[Decimal]",
         "python-object",
         "put what `x[i] * (i + 1)` uses into numbers",
         arguments=lambda x: (np.array(x, float),),
+        options={"exact": False},
     ),
     Remedy(
         "inputs:scaled_in_place[big-endian]",
@@ -71,6 +73,7 @@ REMEDIES = [
         "python-object",
         "into numbers, lists or arrays",
         arguments=lambda sources: ([list(sources[0])],),
+        options={"exact": False},
     ),
     Remedy(
         "aliasing:rows_that_are_one_list",
@@ -87,6 +90,7 @@ REMEDIES = [
             "total += counted_square(x[i])": "total, calls = total + x[i] * x[i], calls + 1",
             "return total, CALLS": "return total, calls",
         },
+        options={"exact": False},
     ),
     Remedy(
         "aliasing:doubled_into[frozen dst]",
@@ -107,11 +111,10 @@ REMEDIES = [
         arguments=lambda x: (np.nan_to_num(x, posinf=0, neginf=0),),
     ),
     Remedy(
-        "arithmetic:compensated_sum",
+        "reductions:alternating_product",
         "exact-order",
-        "Drop `exact=True`",
-        {"return total, error": "return total"},
-        options={},
+        "Set `exact=False`",
+        options={"exact": False},
     ),
 ]
 

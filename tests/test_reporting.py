@@ -99,7 +99,7 @@ def logged(x):
 
 
 def test_logging_costs_nothing_until_it_is_enabled(caplog):
-    assert_same(logged, lambda: (grid().ravel(),))
+    assert_same(logged, lambda: (grid().ravel(),), exact=False)
     fast = autopar(parallel="always")(logged)
     fast(np.array([1.0, 200.0]))
     assert caplog.messages == ["1 is large"]

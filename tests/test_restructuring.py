@@ -21,8 +21,8 @@ def patterns_in(report):
     return {name for loop in loops for name in loop["pattern"].split(" + ")}
 
 
-def ir_of(fn, *arguments):
-    fast = autopar(parallel="always")(fn)
+def ir_of(fn, *arguments, **options):
+    fast = autopar(parallel="always", **options)(fn)
     fast(*arguments)
     return explain(fast).source("ir")
 
@@ -173,9 +173,10 @@ def both_products(a, x, y):
 
 def test_products_over_one_matrix_share_a_pass():
     arguments = whole_numbers(203, 57), whole_numbers(57), whole_numbers(203)
-    assert_same(both_products, lambda: arguments, rtol=0, threads=2)
+    assert_same(both_products, lambda: arguments, rtol=0, threads=2, exact=False)
     # The matrix has one loop over its groups of four rows, and one over the rows left.
-    outermost = [x for x in ir_of(both_products, *arguments).splitlines() if x.startswith("for ")]
+    lines = ir_of(both_products, *arguments, exact=False).splitlines()
+    outermost = [line for line in lines if line.startswith("for ")]
     assert sum("quotient" in line for line in outermost) == 2
 
 

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,11 +103,12 @@ def test_later_calls_of_that_size_use_the_winner():
         assert genes_in_use(function) == [["grain"], []]
 
 
-def test_another_number_of_threads_or_exact_keeps_the_default():
+def test_a_schedule_serves_the_other_arithmetic_but_not_another_number_of_threads():
     tuned(afresh(scale), np.ones(SIZE))
-    for other in (autopar(scale, threads=5, strict=True), afresh(scale, exact=True)):
+    loose, wider = afresh(scale, exact=False), autopar(scale, threads=5, strict=True)
+    for other, wanted in ((loose, ["grain"]), (wider, [])):
         assert_scales(other)
-        assert genes_in_use(other) == [[]]
+        assert genes_in_use(other) == [wanted]
 
 
 def test_with_no_clear_gain_nothing_is_kept(monkeypatch):
@@ -358,6 +360,19 @@ def test_version_1_from_other_hardware_applies_only_when_asked(tmp_path, monkeyp
         with warnings.catch_warnings(action="error"):
             assert_scales(decorated)
         assert genes_in_use(decorated) == [wanted]
+
+
+@pytest.mark.parametrize("decorator", ["@autopar", "@autopar(exact=False)"])
+def test_the_schedules_of_the_first_release_apply(sandbox, decorator):
+    released = Path(__file__).parent / "released"
+    model = (released / "model.py").read_text("utf-8")
+    sandbox.write("model.py", model.replace("@autopar", decorator))
+
+    loading = ("cache", "load", "--any-hardware", str(released / "schedules.json"))
+    assert sandbox.autopar(*loading) == (0, "Loaded 1 tuned schedule.\n", "")
+    status, printed, warned = sandbox.python("model.py")
+    assert (status, warned) == (0, "")
+    assert "schedule: unroll=4, grain=2048000, depth=64" in printed
 
 
 def test_the_cache_command(tmp_path, capsys):

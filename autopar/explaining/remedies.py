@@ -64,8 +64,8 @@ ONE_THREAD = {
         "Split the work so that each call makes two or more that need nothing from each other.",
     ),
     Code.EXACT_ORDER: Help(
-        'Under `exact=True` or `np.errstate(...="raise")`, a float sum or product keeps its order.',
-        "Drop `exact=True` if the last bits of {name} do not matter.",
+        'A float sum or product keeps its order, by default and under `np.errstate(...="raise")`.',
+        "Set `exact=False` if the last bits of {name} do not matter.",
     ),
     Code.SMALL_WORK: Help(
         "The loop could use threads, but would end before they had started.",
@@ -152,7 +152,7 @@ NOT_COMPILED = {
     ),
     Code.EXACT_BITS: Help(
         "Only NumPy or CPython gives the very bits or warnings that were asked for.",
-        "Drop `exact=True` or the `np.errstate`. For float32, stay in float32 or begin in float64.",
+        "Set `exact=False`, and drop any `np.errstate`. Then keep to float32, or begin in float64.",
     ),
     Code.NUMBA_RULES: Help(
         "A helper under `numba.njit` might give another answer by Python's rules.",

@@ -87,7 +87,7 @@ def _is_decorated(node: ast.AST, names: Names) -> bool:
 
 
 def _wrapped(tree: ast.Module, names: Names) -> Iterator[str]:
-    """The functions in `autopar(f)` and `autopar(exact=True)(f)`."""
+    """The functions in `autopar(f)` and `autopar(exact=False)(f)`."""
     for node in ast.walk(tree):
         match node:
             case ast.Call(ast.Call(callee) | callee, [ast.Name(function), *_]):

@@ -91,7 +91,9 @@ def verification_text(checks: Sequence[Check]) -> str:
         ]
         lines += [f"    {check.difference}"] * bool(check.difference)
         if check.verdict == "different" and check.error:
-            lines.append("    If exact=True gives the same result, the code magnifies rounding.")
+            lines.append(
+                "    If the result is the same without exact=False, the code magnifies rounding."
+            )
     return "\n".join(map(phrases.printable, lines))
 
 

@@ -93,7 +93,9 @@ def _kernel_files() -> list[Path]:
 def _described(entry: Entry) -> list[str]:
     hardware = entry.hardware
     processors = " and ".join(filter(None, (hardware.cpu, hardware.gpu)))
-    options = "".join(f", {name}={value}" for name, value in entry.options.items())
+    # Only what differs from the default is named.
+    given = {**entry.options, "exact": entry.options.get("exact", False)}
+    options = "".join(f", {name}={value}" for name, value in given.items() if value is not True)
     heading = (
         f"{entry.function} in {entry.file}: {entry.speedup:.2f}x at size class {entry.size_class}, "
         f"on {processors} with {_counted(hardware.threads, 'thread')}{options}"
