@@ -1,18 +1,22 @@
 """Moves the state of a generator into a record and back, through its public interface.
 
 A kernel draws from the record. So a region that is undone has nothing to restore: its record is
-just not handed back.
+just not handed back. NumPy's own locks are not held meanwhile, or a forked child would inherit
+them.
 """
 
 from __future__ import annotations
 
+import _random
+import operator
 import os
 import random
 import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,9 +29,14 @@ _HEAD = struct.Struct("=3Qd")  # from HAS_HALF to GAUSSIAN
 _TWISTER = struct.Struct(f"=Q{draws.TWISTER_LENGTH}I")
 _LOW = (1 << 64) - 1
 
-# NumPy's generators have locks of their own. These keep two kernels from drawing the same numbers.
-_locks: weakref.WeakKeyDictionary[random.Random, Any] = weakref.WeakKeyDictionary()
+# By the id of a stream. These only spare two kernels that share one a rollback.
+_locks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 os.register_at_fork(after_in_child=_locks.clear)
+# Held around NumPy's own locks, so that a fork waits for those.
+_fork_lock = threading.RLock()
+os.register_at_fork(
+    before=_fork_lock.acquire, after_in_parent=_fork_lock.release, after_in_child=_fork_lock.release
+)
 _Words: TypeAlias = "np.ndarray[Any, Any]"
 
 
@@ -65,35 +74,57 @@ def engine_of(generator: Any) -> Engine | None:
     return draws.ENGINES.get(kind.__name__) if is_numpys else None
 
 
-def lend(records: Sequence[Record], run: Callable[[], Any], is_kept: Callable[[Any], bool]) -> Any:
-    """Fills the records and calls `run`. Its result tells whether the generators move on."""
-    pairs = [
-        pair
-        for record in records
-        for pair in zip(
-            np.asarray(record).reshape(-1, record.shape[-1]), record.holders, strict=True
-        )
-    ]
-    with ExitStack() as held:
-        for lock in sorted((_lock_of(holder) for _, holder in pairs), key=id):
-            held.enter_context(lock)
-        returns = [_fill(row, holder) for row, holder in pairs]
-        result = run()
-        if is_kept(result):
-            for hand_back in returns:
-                hand_back()
-        return result
+class Lease:
+    """Lends generators to a kernel. Whether other code has used them is checked at the commit."""
+
+    def __init__(self, records: Sequence[Record], *, is_exclusive: bool) -> None:
+        self._rows = [
+            pair
+            for record in records
+            for pair in zip(
+                np.asarray(record).reshape(-1, record.shape[-1]), record.holders, strict=True
+            )
+        ]
+        self._is_exclusive, self._held = is_exclusive, ExitStack()
+        self._returns: list[Callable[[], object]] = []
+        self._before: list[bytes] = []
+
+    def open(self) -> None:
+        streams = (id(_stream_of(holder)) for _, holder in self._rows if self._is_exclusive)
+        for stream in sorted(streams):
+            self._held.enter_context(_locks.setdefault(stream, threading.RLock()))
+        with _fork_lock, self._locked():
+            self._returns = [_fill(row, holder) for row, holder in self._rows]
+        self._before = [row.tobytes() for row, _ in self._rows]
+
+    def commit(self, *, validates: bool) -> bool:
+        with _fork_lock, self._locked():
+            if validates and not all(map(_is_unchanged, self._rows, self._before)):
+                return False
+            # Python's generators have no lock, so each compares and sets in one step, and first.
+            pairs = zip(self._rows, self._returns, strict=True)
+            ordered = sorted(pairs, key=lambda pair: type(pair[0][1]) is not random.Random)
+            return all(hand_back() is not False for _, hand_back in ordered)
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _locked(self) -> ExitStack:
+        locks = (getattr(_stream_of(holder), "lock", None) for _, holder in self._rows)
+        with ExitStack() as held:
+            for lock in sorted(filter(None, locks), key=id):
+                held.enter_context(lock)
+            return held.pop_all()
 
 
-def _lock_of(generator: Any) -> AbstractContextManager[Any]:
-    if type(generator) is np.random.SeedSequence:
-        return nullcontext()  # as in NumPy, which locks none
-    lock: AbstractContextManager[Any] = (
-        _locks.setdefault(generator, threading.RLock())
-        if type(generator) is random.Random
-        else bits_of(generator).lock
-    )
-    return lock
+def _stream_of(holder: Any) -> Any:
+    return holder if type(holder) is np.random.SeedSequence else bits_of(holder)
+
+
+def _is_unchanged(pair: tuple[_Words, Any], before: bytes) -> bool:
+    now = np.zeros_like(pair[0])
+    _fill(now, pair[1])
+    return now.tobytes() == before
 
 
 def _fill(record: _Words, generator: Any) -> Callable[[], object]:
@@ -121,15 +152,22 @@ def _fill(record: _Words, generator: Any) -> Callable[[], object]:
     return hand_back
 
 
-def _fill_from_python(record: _Words, generator: random.Random) -> Callable[[], None]:
-    version, words, gaussian = generator.getstate()
+def _fill_from_python(record: _Words, generator: random.Random) -> Callable[[], bool]:
+    _, words, gaussian = generator.getstate()
     _HEAD.pack_into(record.data, 0, 0, 0, gaussian is not None, 0 if gaussian is None else gaussian)
     _TWISTER.pack_into(record.data, CORE * _WORD, words[-1], *words[:-1])
 
-    def hand_back() -> None:
+    def hand_back() -> bool:
         *_, has_gaussian, left = _HEAD.unpack_from(record.data)
         position, *key = _TWISTER.unpack_from(record.data, CORE * _WORD)
-        generator.setstate((version, (*key, position), left if has_gaussian else None))
+        # No bytecode runs between the comparison and the assignment, so no other thread does.
+        is_same = map(operator.eq, map(_random.Random.getstate, [generator]), [words])
+        if not list(
+            map(_random.Random.setstate, compress([generator], is_same), [(*key, position)])
+        ):
+            return False
+        generator.gauss_next = left if has_gaussian else None  # type: ignore[attr-defined]
+        return True
 
     return hand_back
 

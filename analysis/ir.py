@@ -294,6 +294,9 @@ class Check:
 
     The host then raises failure number `failure` from the operands or, if `replays`, undoes the
     region and runs it in CPython.
+
+    A `resumable` one stands for a warning, whose kind is its operand. Where the host allows that
+    kind, the failure is only noted, so later statements must not count on the condition.
     """
 
     condition: Expr
@@ -301,6 +304,7 @@ class Check:
     operands: tuple[Expr, ...]
     replays: bool
     span: Span
+    resumable: bool = False
 
     signature: ClassVar = Signature(Effect.VISIBLE, ("condition", "operands"))
 
@@ -457,4 +461,6 @@ class Program:
     assumptions: tuple[Expr, ...]
     body: Body
     exact: bool
+    reads_fp_flags: bool = False  # at its end, in place of checking each operation that may warn
+    is_journaled: bool = False  # each store to an input first saves what it overwrites
     choices: Choices = field(default_factory=Choices, compare=False)  # one for each compile

@@ -85,6 +85,11 @@ def _parts(array: Any, holder: Any) -> list[tuple[_Mapping, int, int]]:
     return [(m, start - m.origin, end - m.origin) for m, start, end in spans if start < end]
 
 
+def is_mapped(array: Any) -> bool:
+    """Whether another process may see its memory."""
+    return _holder(array) is not None
+
+
 def are_mirrors(first: Any, second: Any) -> bool:
     """Whether they may share bytes that their addresses do not show them to share."""
     holder = _holder(first)

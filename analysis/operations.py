@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from autopar.analysis.ir import Expr, Op
 from autopar.analysis.kinds import Kind
 
 
@@ -129,3 +130,12 @@ TABLE = {row.name: row for row in _ROWS}
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 OVERFLOW_TESTS = frozenset({"add_fits", "sub_fits", "mul_fits", "power_fits"})
 PREDICATES = COMPARISONS | OVERFLOW_TESTS | {"within", "disjoint", "identical"}
+
+# For these the processor raises the floating-point flags that it would under NumPy.
+RAISE_FP_FLAGS = frozenset({"add", "sub", "mul", "div", "sqrt", "cast", "pow"})
+
+
+def may_raise_flags(expr: Expr) -> bool:
+    if not (isinstance(expr, Op) and expr.kind.is_inexact and expr.name in RAISE_FP_FLAGS):
+        return False
+    return expr.name != "cast" or expr.operands[0].kind.part.size > expr.kind.part.size < 8

@@ -34,7 +34,9 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
     """The passes that look at this call's inputs. Their result keys the cache."""
     assumptions = lowered.inputs.assumptions
     inputs = tuple(lowered.inputs.native.values())
-    program = ir.Program(inputs, tuple(assumptions.conditions), lowered.body, exact)
+    program = ir.Program(
+        inputs, tuple(assumptions.conditions), lowered.body, exact, lowered.reads_fp_flags
+    )
     verify(program)
     program = with_reads_noted(program)
     assuming = assumptions if hoists_checks else None

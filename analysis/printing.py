@@ -68,7 +68,9 @@ class _Printer:
                 operands = self.listed((s.owner, s.state, *s.operands))
                 return f"{self.declare(s.target)} = draw {s.engine}.{s.action}({operands})"
             case ir.Check():
-                action = f"{'replay' if s.replays else 'raise'} {s.failure}"
+                action = (
+                    f"{'warn' if s.resumable else 'replay' if s.replays else 'raise'} {s.failure}"
+                )
                 return f"check {self.expr(s.condition)} else {action}({self.listed(s.operands)})"
             case ir.If():
                 return f"if {self.expr(s.condition)}:"
@@ -121,7 +123,8 @@ def _limits(variables: Iterable[ir.Expr]) -> str:
 
 def program_text(program: ir.Program) -> str:
     printer = _Printer()
-    lines = ["exact"] * program.exact + [printer.input(given) for given in program.inputs]
+    lines = [mode for mode in ("exact", "reads_fp_flags", "is_journaled") if getattr(program, mode)]
+    lines += [printer.input(given) for given in program.inputs]
     lines += [f"assume {printer.expr(assumption)}" for assumption in program.assumptions]
     statements = list(printer.body(program.body))
     return "\n".join([*lines, *printer.arrays, *statements, ""])

@@ -6,14 +6,16 @@ native work could begin.
 
 A region that has run reports back in a dict. `STOP` holds the number of its last statement. If
 control left that statement by `return`, `break` or `continue`, `EXIT` says which, and `VALUE` holds
-what was returned. String keys hold the variables to rebind.
+what was returned. String keys hold the variables to rebind, or `UNBOUND` for those to delete.
+Signals are deferred for as long as what `DEFERRAL` holds is alive.
+
+A loop also has a start at its head, whose region is a slice of its iterations.
 """
 
 from __future__ import annotations
 
 import ast
 import enum
-import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -41,12 +43,16 @@ from autopar.analysis.visibility import Visibility
 STOP: Final = 0
 EXIT: Final = 1
 VALUE: Final = 2
+DEFERRAL: Final = 3
 
 RETURN: Final = 1
 BREAK: Final = 2
 CONTINUE: Final = 3
 
 LONGEST_WINDOW: Final = 64
+
+SLICE_INPUTS: Final = ("<items>", "<first>", "<count>", "<slice>")
+"""The last inputs of a start at a loop's head, which its site supplies."""
 
 
 class Unbound(enum.Enum):
@@ -74,31 +80,28 @@ class RegionStart:
     maybe_unbound: Names  # the inputs for which UNBOUND may be passed
     variables: Names  # every local, cell and free variable; any other name is global
     handled: bool  # a handler, `finally` or `__exit__` would see the state after an exception
-    undoes_interrupts: bool  # and it is known, so it would see the state after Ctrl-C too
     is_expression: bool  # the one statement is a made-up `return` of a part of a real one
     in_loop: bool
-    expects_interrupt: bool  # see _Place
     _visibility: Visibility = field(repr=False)
+    is_head: bool = False
 
     @property
     def captured(self) -> Names:
         """The variables shared with other functions, through cells."""
         return self._visibility.captured
 
-    @cached_property
-    def is_whole_await(self) -> bool:
-        """Whether it is in a coroutine that never awaits, all of which is its caller's await."""
-        is_coroutine = bool(self.source.code.co_flags & inspect.CO_COROUTINE)
-        if self.is_expression or not is_coroutine or self.source.is_module_level:
-            return False
-        nodes = walk_scope(self.source.node.body)
-        return not any(suspends(node) or isinstance(node, ast.AsyncWith) for node in nodes)
-
-    @cached_property
+    @property
     def may_suspend(self) -> bool:
         """Whether its site may answer with an awaitable."""
         is_async = isinstance(self.source.node, ast.AsyncFunctionDef)
-        return is_async and (self.is_whole_await or any(map(suspends, walk_scope(self.statements))))
+        return is_async and not (self.is_expression or self.source.is_module_level)
+
+    @cached_property
+    def visible_at_head(self) -> Names:
+        """Between two iterations of the loop that is its first statement."""
+        loop = self.statements[0]
+        assert isinstance(loop, Loop)
+        return self._around(without_declarations(loop.body)[-1]).after
 
     @cached_property
     def visible_after(self) -> tuple[Names, ...]:
@@ -134,7 +137,6 @@ class HelperCall:
 
     handled: bool
     awaited: bool
-    expects_interrupt: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ class RegionPlan:
     flows: Flows
     numbers: dict[ast.stmt, int] = field(default_factory=dict)  # the statements that are in runs
     starts: dict[ast.stmt | ast.expr, RegionStart] = field(default_factory=dict)
+    heads: dict[ast.stmt, RegionStart] = field(default_factory=dict)
     calls: dict[ast.Call, HelperCall] = field(default_factory=dict)
 
 
@@ -154,15 +157,10 @@ def plan_regions(
     home: FunctionType,
     *,
     handled: bool = False,
-    expects_interrupt: bool = False,
-    may_be_handled: bool = False,
 ) -> RegionPlan:
-    """Plans `function`, which is `home` or a helper of it, called under a handler or not.
-
-    With `may_be_handled`, callers that autopar knows nothing of count as handlers of errors.
-    """
-    planner = _Planner(Scope(source, function), home, may_be_handled)
-    place = _Place(planner.plan.scope.parameters, handled, expects_interrupt)
+    """Plans `function`, which is `home` or a helper of it, called under a handler or not."""
+    planner = _Planner(Scope(source, function), home)
+    place = _Place(planner.plan.scope.parameters, handled)
     planner.block(executable_body(source), place)
     return planner.plan
 
@@ -184,8 +182,6 @@ def without_declarations(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
 class _Place:
     assigned: Names  # on every path to here
     handled: bool
-    # Under `except KeyboardInterrupt` and in no loop, so that Ctrl-C is how a loop here may end.
-    expects_interrupt: bool
     in_loop: bool = False
 
     def after(self, names: Names) -> _Place:
@@ -193,8 +189,7 @@ class _Place:
 
 
 class _Planner:
-    def __init__(self, scope: Scope, home: FunctionType, may_be_handled: bool) -> None:
-        self._may_be_handled = may_be_handled
+    def __init__(self, scope: Scope, home: FunctionType) -> None:
         self.plan = RegionPlan(scope, Flows(read_names))
         self._scope = scope
         self._candidates = Candidates(scope, home)
@@ -267,11 +262,9 @@ class _Planner:
             inputs=tuple(sorted(inputs)),
             maybe_unbound=self._maybe_unbound(inputs, place),
             variables=self._scope.variables,
-            handled=place.handled or self._may_be_handled,
-            undoes_interrupts=place.handled,
+            handled=place.handled,
             is_expression=is_expression,
             in_loop=place.in_loop,
-            expects_interrupt=place.expects_interrupt,
             _visibility=self._visibility,
         )
 
@@ -312,19 +305,25 @@ class _Planner:
 
     def _loop(self, loop: Loop, place: _Place) -> None:
         self._maybe_bound |= assigned_names([loop])
-        inside = replace(place, in_loop=True, expects_interrupt=False)
+        inside = replace(place, in_loop=True)
         if isinstance(loop, ast.While):
             self._expression(loop.test, inside)
         else:
             self._expression(loop.iter, place)
             inside = inside.after(target_names(loop.target))
+        if loop in self.plan.starts and _can_be_entered_at_its_head(loop):
+            self._head_at(loop, inside)
         self.block(loop.body, inside)
         self.block(loop.orelse, place)
 
+    def _head_at(self, loop: Loop, inside: _Place) -> None:
+        reads = self.plan.flows.of_iteration(loop).reads
+        inputs = reads & self._scope.variables & self._maybe_bound
+        start = self._start((loop,), self.plan.numbers[loop], inputs, inside, is_expression=False)
+        self.plan.heads[loop] = replace(start, inputs=start.inputs + SLICE_INPUTS, is_head=True)
+
     def _try(self, statement: ast.Try | ast.TryStar, place: _Place) -> None:
-        caught = read_names(handler.type for handler in statement.handlers if handler.type)
-        expects = place.expects_interrupt or ("KeyboardInterrupt" in caught and not place.in_loop)
-        self.block(statement.body, replace(place, handled=True, expects_interrupt=expects))
+        self.block(statement.body, replace(place, handled=True))
         watched = bool(statement.finalbody) or isinstance(statement, ast.TryStar)
         before_finally = replace(place, handled=place.handled or watched)
         for handler in statement.handlers:
@@ -373,12 +372,22 @@ class _Planner:
                 continue
             if isinstance(node, ast.Call) and self._candidates.may_call_user_code(node):
                 is_awaited = isinstance(parent, ast.Await)
-                self.plan.calls[node] = HelperCall(handled, is_awaited, place.expects_interrupt)
+                self.plan.calls[node] = HelperCall(handled, is_awaited)
             if isinstance(node, ast.GeneratorExp):
                 # Whoever takes the generator may run it under a handler.
                 consumed = isinstance(parent, ast.Call) and self._scope.consumed_generator(parent)
                 handled = handled or consumed is not node
             pending += ((child, node, handled) for child in ast.iter_child_nodes(node))
+
+
+def _can_be_entered_at_its_head(loop: Loop) -> bool:
+    """A `for` loop binds its first item twice, and a `while` loop's test moves into its body."""
+    if not without_declarations(loop.body):
+        return False
+    if isinstance(loop, ast.While):
+        return not loop.orelse
+    is_plain = not any(isinstance(n, ast.Attribute | ast.Subscript) for n in ast.walk(loop.target))
+    return isinstance(loop, ast.For) and is_plain
 
 
 def _ends_a_run(node: ast.AST) -> bool:

@@ -154,7 +154,7 @@ def falls_through(body: Body) -> bool:
         case Exit() | Finish() | While():
             return False
         case Check():
-            return getattr(last.condition, "value", True)
+            return last.resumable or getattr(last.condition, "value", True)
         case If():
             return falls_through(last.then) or falls_through(last.otherwise)
         case Block():

@@ -46,15 +46,8 @@ def replays(statement: ir.Stmt) -> bool:
     return is_routine or (isinstance(statement, ir.Check) and statement.replays)
 
 
-def inputs_to_save(
-    program: ir.Program, *, is_handled: bool, may_stop: Callable[[ir.Stmt], bool] = replays
-) -> list[ir.ArrayInput]:
-    """The inputs that may be written before a statement that may stop the region for a replay.
-
-    One that the region never reads needs no copy, since the replay writes the same elements again.
-    But if the replay raises and a handler looks, or the program is exact, nothing may be ahead.
-    """
-    is_seen = is_handled or program.exact
+def inputs_to_save(program: ir.Program, may_stop: Callable[[ir.Stmt], bool]) -> list[ir.ArrayInput]:
+    """The inputs that may be written before a statement that may stop the region."""
     aliasing, at_risk = Aliasing(program), set[ir.Expr]()
 
     def visit(body: ir.Body, written: frozenset[ir.Expr]) -> None:
@@ -68,4 +61,4 @@ def inputs_to_save(
             written |= inside
 
     visit(program.body, frozenset())
-    return [given for given in _inputs_among(aliasing, at_risk) if is_seen or given.is_read]
+    return _inputs_among(aliasing, at_risk)

@@ -14,7 +14,7 @@ from autopar.analysis import ir
 from autopar.analysis.choices import Locus
 from autopar.analysis.printing import program_text
 from autopar.analysis.traversal import walk
-from autopar.analysis.undo import inputs_to_save, replays, written_inputs
+from autopar.analysis.undo import inputs_to_save
 from autopar.backends.cpu import jit, runtime
 from autopar.backends.cpu.kernel import Kernel, optimise, translate
 from autopar.backends.schedule import LoopNote, Schedule
@@ -24,8 +24,6 @@ from autopar.backends.schedule import LoopNote, Schedule
 class Job:
     program: ir.Program
     schedule: Schedule
-    is_handled: bool  # a handler in the function sees what a stopped region leaves
-    is_exact: bool  # so does the caller
     is_distributed: bool = False  # its parallel loops may run on a cluster
     is_on_gpu: bool = False  # or on a GPU
     has_device_arrays: bool = False  # among its inputs
@@ -33,7 +31,7 @@ class Job:
     @property
     def key(self) -> str:
         """The program has its helpers inlined, so a change to one of them changes this."""
-        settings = (self.schedule.structure, self.is_handled, self.is_exact, self.is_distributed)
+        settings = (self.schedule.structure, self.is_distributed)
         return _digest(
             program_text(self.program), repr((*settings, self.is_on_gpu, self.has_device_arrays))
         )
@@ -42,9 +40,9 @@ class Job:
 @dataclass(frozen=True)
 class Compiled:
     kernel: Kernel
-    saved: list[int]  # the positions of the inputs that must be copied before each call
-    written: list[int]  # and before a call that may be interrupted under a handler
-    can_retry_allocation: bool  # with `saved` restored, CPython can take over when memory runs out
+    saved: list[int]  # the positions of the inputs that may be written before a failure
+    saved_for_warnings: list[int]  # and before a check that the kernel can be told to pass
+    saved_for_memory: list[int]  # and before an allocation
     offers: dict[Locus, dict[Any, bool]]  # as in `Choices`, and the knobs, which list no options
     remarks: list[tuple[int, str]]
     allocations: list[int]  # the spans at which it makes arrays
@@ -77,21 +75,25 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
 
         program, code, notes, gpu_details = gpu.build(job)
     # A kernel's failure is noticed late, when the host may have written to any input.
-    is_late = program is not None and any(map(replays, walk(program.body)))
+    is_late = program is not None and any(map(_may_stop, walk(program.body)))
     if program is None:
         program = optimise(job.program, job.schedule)
         code, notes, cluster_details = _machine_code(program, job)
         for span in gpu_details["kept_on_host"] if gpu_details else ():
             program.choices.offers[span, "device"] = {False: True, True: False}
-    is_seen = job.is_handled or job.is_exact
-    saved = inputs_to_save(program, is_handled=is_seen, may_stop=bool if is_late else replays)
-    written = written_inputs(program) if job.is_handled else []
-    at_risk = inputs_to_save(program, is_handled=is_seen, may_stop=_allocates)
+    # Only this machine's own threads can pass a warning.
+    is_local = not (is_late or job.is_distributed)
+    stops = {
+        "saved": bool if is_late else _fails if is_local else _may_stop,
+        "saved_for_warnings": _may_stop,
+        "saved_for_memory": _allocates,
+    }
     metadata = {
+        **{
+            name: [program.inputs.index(given) for given in inputs_to_save(program, may_stop)]
+            for name, may_stop in stops.items()
+        },
         "loops": [note.to_json() for note in notes],
-        "saved": [program.inputs.index(given) for given in saved],
-        "written": [program.inputs.index(given) for given in written],
-        "can_retry_allocation": all(given in saved for given in at_risk),
         "cluster": cluster_details,
         "gpu": gpu_details,
         "allocations": sorted({s.span.number for s in walk(program.body) if _is_an_array(s)}),
@@ -132,6 +134,14 @@ def _kernel(code: bytes, loops: list[LoopNote], schedule: Schedule, metadata: An
     return Kernel(code, loops, schedule)
 
 
+def _may_stop(statement: ir.Stmt) -> bool:
+    return isinstance(statement, ir.Check | ir.Routine)  # which may run out of stack
+
+
+def _fails(statement: ir.Stmt) -> bool:
+    return _may_stop(statement) and not getattr(statement, "resumable", False)
+
+
 def _allocates(statement: ir.Stmt) -> bool:
     return isinstance(statement, ir.Allocate | ir.Append | ir.Resize)
 
@@ -156,8 +166,8 @@ def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compile
     return Compiled(
         kernel,
         metadata["saved"],
-        metadata["written"],
-        metadata["can_retry_allocation"],
+        metadata["saved_for_warnings"],
+        metadata["saved_for_memory"],
         offers | {locus: {} for locus in knobs},
         [(span, remark) for span, remark in metadata["remarks"]],
         metadata["allocations"],

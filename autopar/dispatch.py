@@ -14,6 +14,7 @@ from autopar.analysis.cost import Work
 from autopar.analysis.lowering.inputs import Step
 from autopar.analysis.lowering.region import Lowered, Recipe
 from autopar.analysis.source import GENERATED_FILE
+from autopar.handlers import reraise_if_from_handler
 
 _HOST_NAME = re.compile(r"[av]\d+")
 _TEMPLATES = {
@@ -29,10 +30,12 @@ _TEMPLATES = {
     "floordiv": "({} // ({} or 1))",
     "quotient": "({} // ({} or 1))",
     "cast": "{}",
+    "wrap": "({0} + {1} * ({0} < 0))",
 }
 
 
 def define(source: str, namespace: dict[str, Any]) -> None:
+    namespace["reraise_if_from_handler"] = reraise_if_from_handler
     exec(compile(source, GENERATED_FILE, "exec"), namespace)
 
 
@@ -49,39 +52,42 @@ def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str
     converts = [k for k, step in enumerate(steps) if step.is_conversion]
     if converts:
         tests.insert(converts[0], "began = clock()")
-    attempt = ["try:", _block(tests or ["pass"]), "except Exception:", _block(["break"]), *action]
+    failed = ["reraise_if_from_handler()", "break"]
+    attempt = ["try:", _block(tests or ["pass"]), "except Exception:", _block(failed), *action]
     body = ["while True:", _block(attempt), f"return following({inputs})"]
     if converts:
         body = ["began = 0", *body[:-1], "if began: wasted(clock() - began)", body[-1]]
     return f"def enter({inputs}):\n{_block(body)}\n"
 
 
-def running_source(lowered: Lowered, input_count: int, namespace: dict[str, Any]) -> str:
-    """`enter` for a region with a kernel.
+def running_source(
+    lowered: Lowered, input_count: int, namespace: dict[str, Any], *, is_direct: bool
+) -> str:
+    """`enter` for a region with a kernel, and `is_valid` and `conclude` for what that returns.
 
-    It calls `run` as it would the kernel, and `stopped` for a result that is no outcome, and
-    `tidy` if that raises. Where the region awaits, it asks `is_long` whether to leave all that to
-    `run_aside`.
+    A direct one calls `run` as it would the kernel, and `stopped` for a result that is no outcome.
+    Any other leaves all that to `transact`. Both call `tidy` before they let an error through.
     """
     recipes = [*lowered.outcomes, *(recipe for _, recipe in lowered.failures)]
-    hosts = _host_names(line for recipe in recipes for line in recipe.lines)
-    conclusion = ["code = r[0]"]
+    hosts = _host_names(line for recipe in recipes for line in (*recipe.lines, *recipe.validations))
+    conclusion, validation = ["code = r[0]"], ["code = r[0]"]
     for code, recipe in enumerate(lowered.outcomes):
         namespace[f"unpack{code}"] = struct.Struct(recipe.format).unpack
         words = [f"w = unpack{code}(r[1])"] * bool(recipe.format)
+        holds = " and ".join(f"({test})" for test in recipe.validations) or "True"
         conclusion += [f"if code == {code}:", _block([*words, *recipe.lines, "return result"])]
-    stop = f"return stopped(r, dict({_listed(f'{name}={name}' for name in hosts)}))"
-    conclusion += ["try:", _block([stop]), "except BaseException:", _block(["tidy()", "raise"])]
-
+        validation += [f"if code == {code}:", _block([*words, f"return {holds}"])]
+    namespace["host_names"] = hosts
     natives = _listed(lowered.inputs.native)
-    action = [f"r = run(None, {natives})", "if r is None: break", *conclusion]
-    if not lowered.has_awaited:
-        return guarded_source(input_count, lowered.inputs.steps, action)
-    inputs = _listed(f"a{k}" for k in range(input_count))
-    aside = f"return run_aside(({natives}), conclude, ({_listed(hosts)}), ({inputs}))"
-    action = [f"if is_long({natives}):", _block([aside]), *action]
-    conclude = f"def conclude(r, {_listed(hosts)}):\n{_block(conclusion)}\n"
-    return guarded_source(input_count, lowered.inputs.steps, action) + conclude
+    given = f"({_listed(hosts)}), ({_listed(f'a{k}' for k in range(input_count))})"
+    last = f"return stopped(r, {given})" if is_direct else f"return transact(({natives}), {given})"
+    action = ["try:", _block([last]), "except BaseException:", _block(["tidy()", "raise"])]
+    if is_direct:
+        action = [f"r = run(None, {natives})", "if r is None: break", *conclusion, *action]
+    functions = {} if is_direct else {"conclude": conclusion, "is_valid": validation}
+    return guarded_source(input_count, lowered.inputs.steps, action) + "".join(
+        f"def {name}(r, {_listed(hosts)}):\n{_block(lines)}\n" for name, lines in functions.items()
+    )
 
 
 def _host_names(lines: Iterable[str]) -> list[str]:
@@ -99,6 +105,35 @@ def operands_of(recipe: Recipe, words: bytes, names: dict[str, Any]) -> tuple[An
 
 def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bool]:
     """The work as a function of the kernel's inputs, and whether that is only a guess."""
+    names, unknown = _input_names(program), list[ir.Expr]()
+
+    def length(expr: ir.Expr) -> str:
+        return f"max({_source(expr, names, unknown)}, 0)"
+
+    terms = (
+        " * ".join([repr(float(weight)), *map(length, lengths)])
+        for lengths, weight in work.terms.items()
+    )
+    estimate = function_of_inputs(f"sum(({_listed(terms)}))", program)
+    return estimate, work.is_guess or bool(unknown)
+
+
+def python_source(expr: ir.Expr, program: ir.Program) -> str | None:
+    """For `function_of_inputs`: an integer that depends on the inputs alone, if it can be told."""
+    unknown: list[ir.Expr] = []
+    source = _source(expr, _input_names(program), unknown)
+    return None if unknown else source
+
+
+def function_of_inputs(source: str, program: ir.Program) -> Callable[..., Any]:
+    namespace: dict[str, Any] = {}
+    parameters = _listed(f"n{k}" for k in range(len(program.inputs)))
+    define(f"function = lambda {parameters}: {source}", namespace)
+    function: Callable[..., Any] = namespace["function"]
+    return function
+
+
+def _input_names(program: ir.Program) -> dict[ir.Expr, str]:
     names: dict[ir.Expr, str] = {}
     for k, given in enumerate(program.inputs):
         if isinstance(given, ir.ArrayInput):
@@ -107,29 +142,21 @@ def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bo
             )
         elif not given.variable.kind.is_inexact:
             names[given.variable] = f"int(n{k})"
-    is_guess = work.is_guess
+    return names
 
-    def source(expr: ir.Expr) -> str:
-        nonlocal is_guess
-        match expr:
-            case ir.Const(_, int(number)):
-                return f"({number})"
-            case ir.Sum(terms, number):
-                products = (f"{factor} * {source(atom)}" for atom, factor in terms)
-                return f"({' + '.join(products)} + {number})"
-            case ir.Op(name, _, operands) if name in _TEMPLATES:
-                return _TEMPLATES[name].format(*map(source, operands))
-        is_guess |= expr not in names
-        return names.get(expr, "1")
 
-    terms = (
-        " * ".join([repr(float(weight)), *(f"max({source(n)}, 0)" for n in lengths)])
-        for lengths, weight in work.terms.items()
-    )
-    namespace: dict[str, Any] = {}
-    parameters = _listed(f"n{k}" for k in range(len(program.inputs)))
-    define(f"estimate = lambda {parameters}: sum(({_listed(terms)}))", namespace)
-    return namespace["estimate"], is_guess
+def _source(expr: ir.Expr, names: dict[ir.Expr, str], unknown: list[ir.Expr]) -> str:
+    """Each part that it cannot tell counts as one, and is added to `unknown`."""
+    match expr:
+        case ir.Const(_, int(number)):
+            return f"({number})"
+        case ir.Sum(terms, number):
+            products = (f"{factor} * {_source(atom, names, unknown)}" for atom, factor in terms)
+            return f"({' + '.join(products)} + {number})"
+        case ir.Op(name, _, operands) if name in _TEMPLATES:
+            return _TEMPLATES[name].format(*(_source(each, names, unknown) for each in operands))
+    unknown += [] if expr in names else [expr]
+    return names.get(expr, "1")
 
 
 def _listed(items: Iterable[str]) -> str:

@@ -77,7 +77,7 @@ class CallSite:
         handled = self._call.handled
         if function.__code__.co_flags & _RUNS_LATER and not self._call.awaited:
             handled = True  # whoever resumes it may do so under a handler
-        helper = self._owner.family.helper(function, handled, self._call.expects_interrupt)
+        helper = self._owner.family.helper(function, handled)
         if helper is None:
             return function
         self._callees.add(helper)

@@ -11,9 +11,10 @@ from collections.abc import Iterable, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
+from autopar.analysis.concurrency import marks
 from autopar.analysis.lookup import static_attribute
 from autopar.analysis.names import Scope, walk_scope
-from autopar.analysis.regions import RegionStart, suspends
+from autopar.analysis.regions import RegionStart
 from autopar.analysis.source import is_user_code, source_of
 from autopar.workload import HUGE, steps_in
 
@@ -31,7 +32,8 @@ class Foresight:
         """Whether they await anything but the user's coroutines that only compute."""
         return self._does_io(statements, self._scope)
 
-    def awaits_long_work(self) -> bool:
+    def awaits_long_work(self, *, is_marked: bool) -> bool:
+        """Only if other tasks may run meanwhile, as they may in a marked coroutine."""
         statements: list[ast.stmt] = []
         for statement in self._start.statements:
             known = dict(self._helpers)
@@ -39,7 +41,9 @@ class Foresight:
                 self._helpers = known
                 break
             statements.append(statement)
-        if not (self._start.is_whole_await or any(map(suspends, walk_scope(statements)))):
+        first = (n.func for n in walk_scope(statements[:1]) if isinstance(n, ast.Call))
+        # CPython would suspend at once for `gather`. A later statement must wait for its turn.
+        if not is_marked and not any(map(self._lets_others_run, first)):
             return False
         if self._may_share_a_generator(statements):
             return False  # another task could draw during the compile, and take its numbers
@@ -54,6 +58,10 @@ class Foresight:
             if function.__name__ in function.__code__.co_names:  # it calls itself
                 return True
         return steps >= _LONG_STEPS
+
+    def _lets_others_run(self, callee: ast.expr) -> bool:
+        is_gather = self._scope.qualified_name(callee) == "asyncio.gather"
+        return is_gather or marks.is_marked(self._callee(callee, self._scope))
 
     def _may_share_a_generator(self, statements: Sequence[ast.stmt]) -> bool:
         bodies = [(scope.source.node.body, scope) for scope in self._helpers.values()]

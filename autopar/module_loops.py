@@ -58,7 +58,6 @@ class Setting:
     options: Options
     echoes: bool = False  # an expression statement shows its value, as at a prompt
     handled: bool = False  # a handler would see the state after an exception
-    expects_interrupt: bool = False
 
 
 def with_loop_gates(statements: Sequence[ast.stmt], setting: Setting) -> CodeType | None:
@@ -87,9 +86,6 @@ def _gated(statement: ast.stmt, setting: Setting, constants: Constants) -> ast.s
         return statement
     result: Any = copy.copy(statement)
     inside = setting if isinstance(statement, ast.If) else replace(setting, handled=True)
-    caught = read_names(h.type for h in getattr(statement, "handlers", ()) if h.type)
-    if "KeyboardInterrupt" in caught:
-        inside = replace(inside, expects_interrupt=True)
     for field in ("body", "orelse", "finalbody"):
         if hasattr(statement, field):
             setattr(result, field, _gated_block(getattr(statement, field), inside, constants))
@@ -166,7 +162,6 @@ class LoopGate(HiddenFrame):
             is_automatic=True,
             source=source,
             handled=setting.handled,
-            expects_interrupt=setting.expects_interrupt,
         )
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
+
+_SECONDS_TO_STOP = 1  # a kernel that takes longer has never been started
 
 
 def is_in_task() -> bool:
@@ -28,26 +31,35 @@ async def compile_aside(compile_it: Callable[[], Any]) -> Any:
     return await future
 
 
-async def run_aside(run: Callable[..., Any], inputs: Sequence[object]) -> Any:
+async def run_aside(run: Callable[[], Any], control: Any) -> Any:
     """Calls a kernel on another thread. Cancellation stops it, and waits until it has stopped."""
     # Imported here, as only a program that already uses asyncio gets this far.
     import asyncio
 
-    import numpy as np
     from asyncio_extras import call_in_executor
 
-    cancel_flag = np.zeros(1, np.int64)
+    has_ended = threading.Event()
+
+    def run_to_its_end() -> Any:
+        try:
+            return run()
+        finally:
+            has_ended.set()
+
     try:
-        future = call_in_executor(copy_context().run, run, cancel_flag, *inputs)
+        future = call_in_executor(copy_context().run, run_to_its_end)
     except RuntimeError:  # the executor has been shut down
-        return run(None, *inputs)
+        return run()
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        cancel_flag[0] = 1
         while not future.done():
+            control[0] = 1  # a deadline in the past
             with suppress(asyncio.CancelledError):
-                await asyncio.wait([future])
+                await asyncio.wait([future], timeout=0.01)
         raise
-    finally:
-        cancel_flag[0] = 1
+    except BaseException:
+        # The coroutine is being closed, and must not be rolled back under a running kernel.
+        control[0] = 1
+        has_ended.wait(_SECONDS_TO_STOP)
+        raise

@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
+from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.locking import compiler_lock
 from autopar.analysis.regions import RegionPlan, plan_regions
 from autopar.analysis.source import (
@@ -22,6 +23,7 @@ from autopar.analysis.source import (
 )
 from autopar.faults import CompilerFault
 from autopar.following import CallSite
+from autopar.loop_heads import HeadSite
 from autopar.options import Options
 from autopar.overlap.sites import OverlapSite, overlap_sites
 from autopar.recompile import with_nested_code
@@ -59,7 +61,6 @@ class Family:
         is_automatic: bool = False,
         source: FunctionSource | None = None,
         handled: bool = False,
-        expects_interrupt: bool = False,
     ) -> None:
         self.options = options
         self.enabled = enabled
@@ -71,13 +72,13 @@ class Family:
         self.owners: list[Owner] = []
         # Each entry holds the code and the globals whose ids are in its key.
         self._helpers: dict[tuple[int, int, bool, bool], Owner] = {}
-        self.root = Owner(self, self.home, handled, expects_interrupt, source)
+        self.sliced_loops: set[ast.stmt] = set()  # those that run from their own heads
+        self.root = Owner(self, self.home, handled, source)
 
-    def helper(
-        self, function: FunctionType, handled: bool, expects_interrupt: bool
-    ) -> Owner | None:
+    def helper(self, function: FunctionType, handled: bool) -> Owner | None:
         """The owner of a helper's rewritten code, or None if the helper is best called as it is."""
-        key = (id(function.__code__), id(function.__globals__), handled, expects_interrupt)
+        is_independent = bool(function.__dict__) and is_marked(function)
+        key = (id(function.__code__), id(function.__globals__), handled, is_independent)
         owner = self._helpers.get(key)
         if owner is not None:
             return owner if owner.live and function not in families else None
@@ -86,14 +87,24 @@ class Family:
         if is_rewritten(function.__code__):  # by `autopar run`, whose options a decorator overrides
             if self.is_automatic:
                 return None
-            return self.helper(original_of(function), handled, expects_interrupt)
+            return self.helper(original_of(function), handled)
         with compiler_lock:
             if key not in self._helpers:
                 if len(self._helpers) >= MOST_HELPERS or self.is_closed:
                     return None
                 blank = _without_cell_contents(function)
-                self._helpers[key] = Owner(self, blank, handled, expects_interrupt)
+                self._helpers[key] = Owner(self, blank, handled)
+                self._helpers[key].is_for_marked_helper = is_independent
             return self._helpers[key] if self._helpers[key].live else None
+
+    def slice(self, loops: Iterable[ast.stmt | None]) -> None:
+        """From now on CPython enters these loops, and the sites at their heads run them."""
+        if new := set(filter(None, loops)) - self.sliced_loops:
+            with compiler_lock:
+                self.sliced_loops |= new
+                for site in self.sites:
+                    if isinstance(site, HeadSite) and site.start.statements[0] in new:
+                        site.arm()
 
     def close(self) -> None:
         """Gives its functions their plain code back, for good.
@@ -115,7 +126,6 @@ class Owner:
         family: Family,
         function: FunctionType,
         handled: bool,
-        expects_interrupt: bool,
         source: FunctionSource | None = None,
     ) -> None:
         self.family = family
@@ -123,7 +133,7 @@ class Owner:
         self.home = family.home
         self.function = function
         self.source = source
-        self.live = False
+        self.live = self.is_for_marked_helper = False
         self.code = self._own_code = self._plain_code = function.__code__
         self._plan: RegionPlan | None = None
         self._sites: dict[object, RegionSite | CallSite | OverlapSite] = {}
@@ -138,7 +148,7 @@ class Owner:
         try:
             self.source = source or source_of(function)
             if self.source and family.enabled:
-                self._make_sites(self.source, handled, expects_interrupt)
+                self._make_sites(self.source, handled)
         except Exception as error:
             self._give_up(error)
         self._rewrite()
@@ -148,6 +158,12 @@ class Owner:
         if family.is_automatic and not (source and source.is_module_level):
             self._own_nested(function.__code__)
             self._publish()
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether each function that runs its code is marked."""
+        functions = list(self._decorated)
+        return self.is_for_marked_helper or (bool(functions) and all(map(is_marked, functions)))
 
     def decorate(self, function: FunctionType) -> FunctionType:
         """A twin of `function` that runs the rewritten code for as long as that is any use."""
@@ -191,11 +207,20 @@ class Owner:
         """Notes that a site will do nothing from now on."""
         with compiler_lock:
             self._retired.add(site)
+            if head := self._idle_head_of(site):
+                head.retire()
             quiet = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
             for body in quiet:
                 body.live = False
             if not self.live_sites() or (quiet and self._rewrites <= _PROMPT_REWRITES):
                 self._rewrite()
+
+    def _idle_head_of(self, site: object) -> HeadSite | None:
+        """Only a kernel for its loop can arm a head, and there will be none from now on."""
+        start = getattr(site, "start", None)
+        heads = self._plan.heads if self._plan and start and not start.is_head else {}
+        head = self._sites.get(heads.get(start.statements[0])) if start else None
+        return head if isinstance(head, HeadSite) and not head.is_armed else None
 
     def note_idle_entry(self, *inputs: object) -> None:
         """What a retired site does, until enough has been wasted to pay for leaving it out."""
@@ -236,16 +261,10 @@ class Owner:
             code.co_firstlineno,
         )
 
-    def _make_sites(self, source: FunctionSource, handled: bool, expects_interrupt: bool) -> None:
-        plan = self._plan = plan_regions(
-            source,
-            self.function,
-            self.home,
-            handled=handled,
-            expects_interrupt=expects_interrupt,
-            may_be_handled=self.family.is_automatic,
-        )
+    def _make_sites(self, source: FunctionSource, handled: bool) -> None:
+        plan = self._plan = plan_regions(source, self.function, self.home, handled=handled)
         self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
+        self._sites |= {start: HeadSite(start, self) for start in plan.heads.values()}
         self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
         self._sites |= {site.stretch: site for site in overlap_sites(plan, self, handled)}
 
@@ -262,7 +281,7 @@ class Owner:
                 continue
             if inner.co_flags & inspect.CO_NEWLOCALS and not inner.co_name.startswith("<"):
                 blank = blank_function(inner, self.function.__globals__)
-                owner = self._nested[id(inner)] = Owner(self.family, blank, False, False)
+                owner = self._nested[id(inner)] = Owner(self.family, blank, False)
                 owner._outer = self
             else:
                 self._own_nested(inner)

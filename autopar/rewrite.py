@@ -15,6 +15,15 @@ Statement number j of a run becomes
             <return, break or continue, if the region did>
             outcome = None
 
+A loop that can be entered at its head (see `loop_heads`) also gets
+
+    for x in HEAD.open(xs):                   # or `while True`, with the test after this part
+        if HEAD.due:
+            outcome = HEAD.resume(a, b)
+            if outcome is not None:           # a slice has done this iteration, and others
+                <assign the variables; then return, break or continue>
+        <body>
+
 `outcome` is unbound whenever the user's code runs, so no `locals()` shows it.
 """
 
@@ -34,6 +43,7 @@ from autopar.analysis.regions import (
     CONTINUE,
     EXIT,
     RETURN,
+    SLICE_INPUTS,
     STOP,
     UNBOUND,
     VALUE,
@@ -59,7 +69,10 @@ class Site(Protocol):
 class Dormant:
     """What sites and loop bodies become when a function is pickled by value: plain Python."""
 
-    live = False
+    live = due = False
+
+    def open(self, iterable: object) -> object:
+        return iterable
 
     def enter(self, *inputs: object) -> None:
         return None
@@ -166,7 +179,30 @@ class _Rewriter:
 
     def _statement(self, statement: ast.stmt) -> list[ast.stmt]:
         result = self._node(statement)
-        return self.weaver.statement(statement, result) if self.weaver else [result]
+        woven = self.weaver.statement(statement, result) if self.weaver else [result]
+        head = self._plan.heads.get(statement)
+        # A head is no reason to keep a loop around it rewritten, so it is not among the sites met.
+        if head and self._site_at[head].live:
+            assert isinstance(result, ast.For | ast.While)
+            self._add_head(result, head)
+        return woven
+
+    def _add_head(self, loop: ast.For | ast.While, start: RegionStart) -> None:
+        site, (source,) = self.constants.node(self._site_at[start]), start.statements
+        leave = [*self._exits(source, has_slice=True), _forget(), ast.Break()]
+        resume = [
+            *self._entry(start),
+            ast.If(_no_outcome(), [_forget()], [*self._rebinding(source), *leave]),
+        ]
+        tests: list[ast.expr] = [ast.Attribute(site, "due", ast.Load())]
+        if isinstance(loop, ast.For):
+            loop.iter = self._at(loop.iter, [_call(site, "open", loop.iter)])[0]
+            loop.body = [*self._at(source, [ast.If(tests[0], resume, [])]), *loop.body]
+            return
+        tests += [_call(site, "is_due"), *(self.weaver.is_idle(source) if self.weaver else ())]
+        ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
+        opening = [ast.If(ast.BoolOp(ast.And(), tests), resume, []), ending]
+        loop.body, loop.test = [*self._at(source, opening), *loop.body], ast.Constant(True)
 
     def _live_start(self, node: ast.stmt | ast.expr) -> RegionStart | None:
         start = self._plan.starts.get(node)
@@ -181,8 +217,8 @@ class _Rewriter:
         if start.maybe_unbound:
             entry = self._entry_with_unbound_inputs(site, start)
         else:
-            entry = [_set_outcome(_call(site, "enter", *map(_load, start.inputs)))]
-        if self._may_suspend(start):
+            entry = [_set_outcome(_enter(site, start, list(map(_load, start.inputs))))]
+        if start.may_suspend:
             kind = ast.Attribute(_load(_OUTCOME), "__class__", ast.Load())
             is_awaitable = ast.BoolOp(
                 ast.And(),
@@ -193,6 +229,8 @@ class _Rewriter:
             )
             wait = _forget_on_error(_set_outcome(ast.Await(_load(_OUTCOME))))
             entry.append(ast.If(is_awaitable, [wait], []))
+        if start.is_head:
+            return entry
         is_open = self.weaver.admitting(start, _live(site)) if self.weaver else _live(site)
         return [ast.If(is_open, entry, [_set_outcome(ast.Constant(None))])]
 
@@ -210,15 +248,20 @@ class _Rewriter:
         return [
             _set_outcome(ast.List([blanks], ast.Load())),
             *gather,
-            _forget_on_error(_set_outcome(_call(site, "enter", *inputs))),
+            _forget_on_error(_set_outcome(_enter(site, start, inputs))),
         ]
-
-    def _may_suspend(self, start: RegionStart) -> bool:
-        return start.may_suspend or getattr(self._site_at[start], "awaits_cluster", False)
 
     def _run_or_skip(self, statement: ast.stmt, number: int, more_follow: bool) -> ast.stmt:
         run = [_forget(), *self._statement(statement)]
-        skip: list[ast.stmt] = [
+        skip, exits = self._rebinding(statement), self._exits(statement)
+        if not more_follow:
+            return ast.If(_no_outcome(), run, [*skip, *exits, _forget()])
+        is_last = _compare(_item(STOP), ast.Eq(), ast.Constant(number))
+        skip.append(ast.If(is_last, [*exits, _set_outcome(ast.Constant(None))], []))
+        return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
+
+    def _rebinding(self, statement: ast.stmt) -> list[ast.stmt]:
+        return [
             ast.If(
                 _compare(ast.Constant(name), ast.In(), _load(_OUTCOME)),
                 [ast.Assign([ast.Name(name, ast.Store())], _item(name))],
@@ -226,14 +269,11 @@ class _Rewriter:
             )
             for name in sorted(assigned_names([statement]))
         ]
-        exits = self._exits(statement)
-        if not more_follow:
-            return ast.If(_no_outcome(), run, [*skip, *exits, _forget()])
-        is_last = _compare(_item(STOP), ast.Eq(), ast.Constant(number))
-        skip.append(ast.If(is_last, [*exits, _set_outcome(ast.Constant(None))], []))
-        return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
 
-    def _exits(self, statement: ast.stmt) -> list[ast.stmt]:
+    def _exits(self, statement: ast.stmt, *, has_slice: bool = False) -> list[ast.stmt]:
+        """With `has_slice` they stand in the loop's own body, where `continue` takes a new turn."""
+        exits = self._plan.flows.of(statement).exits
+        exits = exits & {ast.Return} | {ast.Continue} if has_slice else exits
         is_async_generator = self._source.code.co_flags & inspect.CO_ASYNC_GENERATOR
         value = None if is_async_generator else _call(_load(_OUTCOME), "get", ast.Constant(VALUE))
         ways: list[tuple[type[ast.stmt], int, list[ast.stmt]]] = [
@@ -245,7 +285,7 @@ class _Rewriter:
         return [
             ast.If(_compare(taken, ast.Eq(), ast.Constant(code)), leave, [])
             for kind, code, leave in ways
-            if kind in self._plan.flows.of(statement).exits
+            if kind in exits
         ]
 
     def _node(self, node: _Node) -> _Node:
@@ -358,6 +398,12 @@ def _is_dotted_name(node: ast.expr) -> bool:
 def _is_simple_call(call: ast.Call) -> bool:
     unpacks = any(isinstance(argument, ast.Starred) for argument in call.args)
     return not unpacks and all(keyword.arg for keyword in call.keywords)
+
+
+def _enter(site: ast.expr, start: RegionStart, inputs: Sequence[ast.expr]) -> ast.expr:
+    if start.is_head:
+        return _call(site, "resume", *inputs[: -len(SLICE_INPUTS)])
+    return _call(site, "enter", *inputs)
 
 
 def _load(name: str) -> ast.expr:

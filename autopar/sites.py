@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from autopar import offloading
 from autopar.analysis.locking import compiler_lock
 from autopar.analysis.regions import RegionStart
 from autopar.foresight import Foresight
+from autopar.handlers import passing_on_their_errors
 from autopar.rewrite import pickle_as_dormant
 from autopar.workload import HUGE, STEPS_A_SECOND, Warmth, steps_in
 
@@ -25,6 +27,14 @@ if TYPE_CHECKING:
 _MANY_SITES = 24
 _ENTRIES_WITH_NO_WORK = 200
 _NANOSECONDS_OF_LOSS_TOLERATED = 20e6
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """How a kernel is compiled where the usual one would not do. Each way is slower."""
+
+    checks_each: bool = False  # operation that may warn, in place of reading the processor's flags
+    is_journaled: bool = False  # in place of a snapshot
 
 
 class RegionSite:
@@ -40,6 +50,7 @@ class RegionSite:
         self.enter: Callable[..., Any] = partial(self._extend, 0)
         # What compiling would have saved so far, less what entering has wasted.
         self.nanoseconds_to_gain = 0.0
+        self.fallback = Fallback()  # for the variant that is made next
         self.covered = 0  # how many statements were lowered for its latest variant
         self._leader: RegionSite | None = None  # one that has lowered this one's statements too
         self._is_retired = self._has_shown_work = False
@@ -55,14 +66,6 @@ class RegionSite:
         """Whether its statements have compiled for some inputs, or have yet to be looked at."""
         is_waiting = self.is_cold and self._has_shown_work
         return is_waiting or any(variant.count for variant in self.variants)
-
-    @property
-    def awaits_cluster(self) -> bool:
-        """In a coroutine, waiting for a cluster is an await, though the source may show none."""
-        is_coroutine = isinstance(self.start.source.node, ast.AsyncFunctionDef)
-        return (
-            self.owner.options.target == "cluster" and is_coroutine and not self.start.is_expression
-        )
 
     @property
     def has_compiled_in_vain(self) -> bool:
@@ -97,8 +100,8 @@ class RegionSite:
         if self.start.may_suspend or self.owner.home.__code__.co_flags & inspect.CO_COROUTINE:
             with suppress(RecursionError):
                 foresight = Foresight(self.start, self.owner.function, inputs)
-                may_suspend = self.start.may_suspend and not self.owner.options.exact
-                if may_suspend and offloading.is_in_task() and foresight.awaits_long_work():
+                is_free = self.start.may_suspend and offloading.is_in_task()
+                if is_free and foresight.awaits_long_work(is_marked=self.owner.is_independent):
                     return self._extend_aside(position, inputs)
                 if self._would_hold_up_the_loop(foresight, inputs):
                     return None
@@ -109,7 +112,8 @@ class RegionSite:
         with compiler_lock:
             if len(self.variants) == position and self.live:
                 try:
-                    self._add_variant(inputs)
+                    with passing_on_their_errors():
+                        self._add_variant(inputs)
                 except RecursionError:  # the user's own statements may still fit on the stack
                     return None
             return self.variants[position] if position < len(self.variants) else None
@@ -177,6 +181,7 @@ class RegionSite:
     def _lead(self) -> None:
         """Without this, each of a run's statements would lower all those after it once more."""
         sites = [site for site in self.owner.live_sites() if isinstance(site, RegionSite)]
+        sites = [site for site in sites if not site.start.is_head]
         for site in filter(self._covers, sites) if len(sites) >= _MANY_SITES else ():
             site._leader = self
 

@@ -8,31 +8,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from autopar import compiling, gpu
 from autopar.analysis import pipeline
+from autopar.analysis.fp_errors import NOTICED, ErrorState, FpError, error_state
 from autopar.analysis.ir import Store
 from autopar.analysis.limits import MOST_STORES
 from autopar.analysis.lowering.inputs import Inputs
-from autopar.analysis.lowering.refusals import ExactBits, Unsupported
+from autopar.analysis.lowering.refusals import ExactBits, RunsInSlices, Unsupported
 from autopar.analysis.lowering.region import Lowered, Request, lower_region
 from autopar.analysis.names import Comprehension, Loop
 from autopar.analysis.reasons import Code
 from autopar.analysis.source import is_user_code
 from autopar.analysis.traversal import has_loop, walk
+from autopar.backends.cpu import runtime
 from autopar.backends.schedule import Schedule
-from autopar.error_state import ErrorState, error_state
 from autopar.faults import CompilerFault, ScheduleWarning
 from autopar.options import default_threads
 from autopar.owner import families
+from autopar.sites import Fallback, RegionSite
 from autopar.tuning import applying
-from autopar.variants import MOST_VARIANTS, Native, Variant
-
-if TYPE_CHECKING:
-    from autopar.sites import RegionSite
+from autopar.variants import MOST_VARIANTS, Native, Sliced, Variant
 
 # Later variants keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
@@ -68,29 +67,42 @@ def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
 
 
 def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
-    options = site.owner.options
-    is_watchful = options.is_exact or state is not ErrorState.QUIET
-    if state is ErrorState.UNDERFLOW:
-        lowered = Lowered(
-            Inputs(()), 0, refusal=ExactBits("np.errstate asks for underflow to be noticed")
-        )
+    owner, fallback = site.owner, site.fallback
+    options = owner.options
+    noticed = state.reported if options.is_exact else state.acted_on
+    # Other machines' flags are out of reach.
+    if options.target in ("cuda", "cluster") or not runtime.FP_FLAGS or not noticed >= NOTICED:
+        fallback = replace(fallback, checks_each=True)
+    request = Request(
+        site.start,
+        owner.function,
+        options.is_exact,
+        partial(_objection, site),
+        fp_errors=noticed,
+        has_fp_flags=not fallback.checks_each,
+        sliced_loops=owner.family.sliced_loops,
+        takes_device_arrays=options.target == "cuda",
+        is_independent=site.start.may_suspend and owner.is_independent,
+    )
+    if FpError.under in noticed:
+        refusal = ExactBits("np.errstate asks for underflow to be noticed")
+        lowered = Lowered(Inputs(()), 0, refusal=refusal)
     else:
-        request = Request(
-            site.start,
-            site.owner.function,
-            options.is_exact,
-            is_watchful,
-            partial(_objection, site),
-        )
-        request = replace(request, takes_device_arrays=options.target == "cuda")
         lowered = _lower(site, request, arguments)
     site.covered = lowered.count
     inputs = lowered.inputs
     inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
     try:
-        return _variant_of(site, lowered, is_watchful)
+        variant = _variant_of(site, lowered, fallback, is_exact=options.is_exact or bool(noticed))
     finally:
         inputs.release()
+    if variant is None:
+        site.fallback = replace(fallback, checks_each=True)
+        try:
+            return _variant_for(site, arguments, state)
+        finally:
+            site.fallback = Fallback()
+    return variant
 
 
 def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowered:
@@ -103,10 +115,14 @@ def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowe
     return lower_region(request, arguments)
 
 
-def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Variant:
+def _variant_of(
+    site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool
+) -> Variant | None:
+    """None if it is for a GPU, and must be lowered again to do without the processor's flags."""
     options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
-        return Variant(site, inputs, refusal.reason, refusal.span)
+        kind = Sliced if isinstance(refusal, RunsInSlices) else Variant
+        return kind(site, inputs, refusal.reason, refusal.span)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
     if not has_loop(lowered.body) or is_idle:
@@ -121,7 +137,7 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
         return Variant(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
     try:
         program = pipeline.specialise(
-            lowered, exact=is_watchful, hoists_checks=len(site.variants) < _MOST_SPECIALISED
+            lowered, exact=is_exact, hoists_checks=len(site.variants) < _MOST_SPECIALISED
         )
     except Unsupported as unsuited:
         return Variant(site, inputs, unsuited.reason)
@@ -130,17 +146,18 @@ def _variant_of(site: RegionSite, lowered: Lowered, is_watchful: bool) -> Varian
     for span in lowered.spans:
         if isinstance(span.node, ast.For) and span.node.iter in lowered.pranges:
             schedule = schedule.with_genes(span.number, unproved=True, split=True)
-    is_seen = options.is_exact or site.start.handled
     is_distributed = options.target == "cluster" and options.parallel != "never"
-    job = compiling.Job(program, schedule, site.start.undoes_interrupts, is_seen, is_distributed)
-    lowered.has_awaited |= site.awaits_cluster
+    program = replace(program, is_journaled=fallback.is_journaled)
+    job = compiling.Job(program, schedule, is_distributed)
     samples = [inputs.sample_at(path) for path in inputs.native]
     if options.target == "cuda":
         job = replace(job, is_on_gpu=True, has_device_arrays=inputs.has_device_arrays)
-    elif options.target == "auto" and options.parallel != "never":
+    elif options.target == "auto" and options.parallel != "never" and not fallback.is_journaled:
         job = replace(job, is_on_gpu=gpu.is_clearly_better(job, samples))
+        if job.is_on_gpu and program.reads_fp_flags:
+            return None
     tuned, compiled = applying.apply(site, lowered, job, samples)
-    native = Native(site, lowered, tuned)
+    native = Native(site, lowered, tuned, fallback)
     native.untuned, native.is_tuned = job, tuned is not job
     native.prepare(samples, compiled)
     applying.announce(site, native)

@@ -171,11 +171,15 @@ def test_generators_and_declarations_in_loops(load, sites):
     assert module.total == 4
 
 
+def offered_to(fast):
+    return [site for site in program_of(fast).sites if not site.start.is_head]
+
+
 def test_a_quiet_loop_body_is_skipped_and_a_quiet_function_gets_its_code_back(load):
     module = load("def f(x, y):\n    for v in x:\n        v = v * v\n    if y: y = y * y", Quitting)
     fast = autopar(module.f)
     fast(range(50), 0)
-    assert [len(site.offers) for site in program_of(fast).sites] == [1, 1, 1, 0]
+    assert [len(site.offers) for site in offered_to(fast)] == [1, 1, 1, 0]
     assert fast.__code__ is not module.f.__code__
     fast([], 1)
     assert fast.__code__ is module.f.__code__
@@ -185,7 +189,7 @@ def test_a_quiet_loop_body_is_skipped_and_a_quiet_function_gets_its_code_back(lo
 def test_constants_pickle_to_plain_behaviour(load):
     module = load("def g(v): return v\ndef f(x):\n    for v in x: x = g(v * v + v)\n    return x")
     fast = autopar(module.f)
-    sites = program_of(fast).sites
+    sites = offered_to(fast)
     fast.__code__ = fast.__code__.replace(co_consts=copy.deepcopy(fast.__code__.co_consts))
     assert fast([3]) == 12
     assert not any(site.offers for site in sites)

@@ -6,7 +6,7 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,6 +14,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE, negate, op
 from autopar.analysis.aliasing import touches_of
 from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.fp_errors import FpError
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.limits import InliningBudget
@@ -29,6 +30,7 @@ from autopar.analysis.lowering.values import (
     Value,
     Visit,
 )
+from autopar.analysis.names import Loop
 from autopar.analysis.source import FunctionSource
 
 if TYPE_CHECKING:
@@ -65,6 +67,25 @@ class Scope:
 
 
 @dataclass(frozen=True)
+class FpWarning:
+    """What the host needs in order to give one of NumPy's warnings itself."""
+
+    operation: str
+    namespace: dict[str, Any]  # the globals of the code that does it
+    kind: Expr  # an `FpError`
+
+
+@dataclass(frozen=True)
+class OuterLoop:
+    """One of the user's loops that lies in no other."""
+
+    statement: Loop | None  # None for a comprehension or the like
+    carried: Sequence[Key]
+    reads_shared: bool  # an attribute, a global or another variable that other code can assign
+    follows_write_back: bool  # which the host can make only after it
+
+
+@dataclass(frozen=True)
 class Failure:
     """How the host raises an error: it calls `action`, as if at `span`, on the operands."""
 
@@ -75,6 +96,8 @@ class Failure:
     raises: type[Exception] | None = (
         None  # if CPython is sure to raise this, for a handler to catch
     )
+    warning: FpWarning | None = None
+    loop: Loop | None = None  # the outermost loop statement around it
 
 
 @dataclass
@@ -92,15 +115,25 @@ class Lessons:
 
 
 class Builder(ABC):
+    root: Scope  # the region's own
     scope: Scope
     span: Span
     outside: Outside
 
-    def __init__(self, inputs: Inputs, lessons: Lessons, *, exact: bool, watchful: bool) -> None:
+    def __init__(self, inputs: Inputs, lessons: Lessons, *, exact: bool) -> None:
         self.inputs, self.lessons = inputs, lessons
         self.assumptions: Assumptions = inputs.assumptions
         self.exact = exact
-        self.watchful = watchful  # replay whatever would make NumPy warn or raise
+        self.fp_errors: frozenset[FpError] = frozenset()  # those that must be noticed here
+        self.raises_fp_errors = False  # here, and not only outside the region
+        self.has_fp_flags = False  # whether the kernel may read the processor's
+        self.flagged: list[tuple[Expr, Span]] = []  # the results for which it counts on them
+        self.namespaces: dict[FunctionSource, dict[str, Any]] = {}
+        self.definitions: dict[Expr, Expr] = {}  # of the variables that `let` has made
+        self.outer_loops: dict[Span, OuterLoop] = {}
+        self.outer_statement: Loop | None = None  # the outermost loop statement that is open
+        self.scratch: set[Expr] = set()  # the inputs that the host made only to watch the kernel
+        self.prints = self.gathers = False
         self.env: dict[Key, Value] = {}
         self.body: list[Stmt] = []
         self.prologue: list[Stmt] = []
@@ -159,10 +192,14 @@ class Builder(ABC):
     def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
         """Inlines one of autopar's own functions, as part of the expression being lowered."""
 
-    def learn(self, fact: Hashable) -> None:
-        """Starts over with the fact among the lessons, unless it is there already."""
-        if fact not in self.lessons.facts:
-            self.lessons.facts.add(fact)
+    @property
+    def watchful(self) -> bool:
+        return bool(self.fp_errors)
+
+    def learn(self, *facts: Hashable) -> None:
+        """Starts over with the facts among the lessons, unless they are there already."""
+        if not self.lessons.facts.issuperset(facts):
+            self.lessons.facts.update(facts)
             raise Retry
 
     @contextmanager
@@ -184,6 +221,7 @@ class Builder(ABC):
         if place not in self._span_of:
             self._span_of[place] = Span(len(self.spans), self.scope.source, node, self.scope.caller)
             self.spans.append(self._span_of[place])
+            self.namespaces[self.scope.source] = self.scope.function.sample.__globals__
         return self._span_of[place]
 
     @contextmanager
@@ -250,6 +288,7 @@ class Builder(ABC):
             return expr
         if expr not in self._computed:
             self._computed[expr] = self.read(expr)
+            self.definitions[self._computed[expr]] = expr
         return self._computed[expr]
 
     def op(self, name: str, *operands: Expr | int | float) -> Expr:
@@ -282,25 +321,27 @@ class Builder(ABC):
         raises: type[Exception] | None = None,
     ) -> None:
         """Unless the condition holds, raises what `action` raises for these operands."""
-        self._check(condition, Failure(self.span, action, operands, raises=raises))
+        self.check(condition, Failure(self.span, action, operands, raises=raises))
 
     def replay_unless(
         self, condition: Expr, reason: str, *, raises: type[Exception] | None = None
     ) -> None:
-        self._check(condition, Failure(self.span, None, (), reason, raises))
+        self.check(condition, Failure(self.span, None, (), reason, raises))
 
     def fail(self, action: Callable[..., Any], *operands: Value) -> NoReturn:
         self.require(FALSE, action, *operands)
         raise PathEnded
 
-    def _check(self, condition: Expr, failure: Failure) -> None:
+    def check(self, condition: Expr, failure: Failure) -> None:
         condition = op("or", negate(self._condition), condition)
         if condition == TRUE:
             return
         if unhandled := self.divert(condition, failure) if self.divert else failure:
-            self.failures.append(unhandled)
-            self.emit(ir.Check(condition, len(self.failures) - 1, (), True, self.span))
+            self.failures.append(replace(unhandled, loop=self.outer_statement))
+            kind = (unhandled.warning.kind,) if unhandled.warning else ()
+            number = len(self.failures) - 1
+            self.emit(ir.Check(condition, number, kind, True, self.span, resumable=bool(kind)))
 
     def refuse_if_exact(self, what: str) -> None:
         if self.exact:
-            raise ExactBits(f"exact=True asks for the very bits of {what}")
+            raise ExactBits(f"only NumPy or CPython gives the very bits of {what}")

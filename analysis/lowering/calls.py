@@ -9,6 +9,7 @@ from types import FunctionType
 
 import numpy as np
 
+from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.limits import MOST_INLINED_CALLS
 from autopar.analysis.lowering import (
     builtin_functions,  # noqa: F401  (these fill the library's tables)
@@ -22,6 +23,7 @@ from autopar.analysis.lowering import (
     numpy_order,  # noqa: F401
     numpy_shapes,  # noqa: F401
     pranges,  # noqa: F401
+    reporting,  # noqa: F401
 )
 from autopar.analysis.lowering.builder import Scope
 from autopar.analysis.lowering.containers import (
@@ -81,7 +83,7 @@ def nonlocal_names(body: Sequence[ast.stmt]) -> Names:
 class Calls(Statements):
     # Says why a function may not be inlined, or gives None if it may.
     objection_to: Callable[[FunctionType], str | None]
-    has_awaited = False
+    awaits_independent = False  # a marked coroutine
     _inlined: tuple[Sequence[ast.stmt], ...] = ()
 
     def require_callable(self, callee: Value) -> None:
@@ -155,7 +157,10 @@ class Calls(Statements):
             raise RealAwait(
                 f"`{name}` is {'awaited but not async' if is_awaited else 'not awaited at once'}"
             )
-        self.has_awaited |= isinstance(source.node, ast.AsyncFunctionDef)
+        if is_awaited:
+            is_independent = is_marked(function)
+            inputs.guard(f"{inputs.constant(is_marked)}({callee.path}) is {is_independent}")
+            self.awaits_independent |= is_independent
         parameters, body = source.node.args, source.node.body
         bound = self._bind(parameters, arguments, keywords, lambda p: self._default(callee, p))
         names = _local_names(parameters, body)

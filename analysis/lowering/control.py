@@ -11,7 +11,7 @@ from autopar.analysis import ir
 from autopar.analysis.algebra import ZERO, negate, select
 from autopar.analysis.ir import Const, Expr, Stmt, Var
 from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering.builder import Builder, Scope
+from autopar.analysis.lowering.builder import Builder, OuterLoop, Scope
 from autopar.analysis.lowering.layouts import Layout, layout_of, widen
 from autopar.analysis.lowering.refusals import MixedTypes
 from autopar.analysis.lowering.values import (
@@ -218,6 +218,8 @@ def loop(
 ) -> None:
     """Repeats a body `count` times, or until it jumps out, widening types until they settle."""
     before, horizon, span = b.env, ir.next_serial(), b.span
+    is_outermost = not (b.loop_depth or from_numpy or b.scope.is_routine)
+    shared_reads, is_late = b.inputs.shared_reads, is_outermost and b.outside.writes_back
     b.has_work |= not (b.is_chore or b.scope.is_routine)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
@@ -256,6 +258,9 @@ def loop(
         raise MixedTypes("the types of its variables keep changing")
     for key, row in rows.items():
         row.write(b, value_of(b, before, key))
+    if is_outermost:
+        reads_shared = b.inputs.shared_reads > shared_reads
+        b.outer_loops[span] = OuterLoop(b.outer_statement, tuple(rows), reads_shared, is_late)
     if count is None:
         b.emit(ir.While(tuple(body), span))
         raise PathEnded

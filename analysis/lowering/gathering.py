@@ -69,6 +69,7 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
     b.inputs.guard(f"{b.inputs.constant(_would_run_alone)}() is {is_alone}")
     if not is_alone:
         raise RealAwait("other tasks are waiting to run before those that it gathers")
+    b.gathers = True
     if any(keyword.arg != "return_exceptions" for keyword in node.keywords):
         raise RealAwait("this form of `asyncio.gather` is not compiled")
     for keyword in node.keywords:

@@ -19,8 +19,9 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, negate
+from autopar.analysis.fp_errors import NOTICED, FpError
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import control, scalars
+from autopar.analysis.lowering import control, fp_checks, scalars
 from autopar.analysis.lowering.builder import Builder, Failure
 from autopar.analysis.lowering.refusals import HandlerForm, Unsupported
 from autopar.analysis.lowering.values import (
@@ -224,6 +225,14 @@ def _run_handler(b: Statements, clause: _Clause, live: Live) -> None:
 
 def lower_with(b: Statements, node: ast.With, live: Live) -> None:
     _refuse_yield(node)
+    outer = b.fp_errors, b.raises_fp_errors
+    try:
+        _within(b, node, live)
+    finally:
+        b.fp_errors, b.raises_fp_errors = outer
+
+
+def _within(b: Statements, node: ast.With, live: Live) -> None:
     caught: list[type] = []
     for item in node.items:
         call = item.context_expr
@@ -232,7 +241,7 @@ def lower_with(b: Statements, node: ast.With, live: Live) -> None:
         if not isinstance(call, ast.Call) or manager not in (np.errstate, contextlib.suppress):
             raise HandlerForm(f"`with {ast.unparse(call)}` is not compiled")
         if manager is np.errstate:
-            _check_error_state(b, call)
+            _set_error_state(b, call)
         elif not call.keywords:
             caught += (kind for argument in call.args for kind in _classes(b.value(argument)))
         else:
@@ -243,12 +252,19 @@ def lower_with(b: Statements, node: ast.With, live: Live) -> None:
         b.block(node.body, live)
 
 
-def _check_error_state(b: Statements, call: ast.Call) -> None:
-    """Compiled code either issues no warning, or leaves to CPython whatever would cause one."""
+def _set_error_state(b: Statements, call: ast.Call) -> None:
     settings = {k.arg: scalars.as_constant(b, b.value(k.value)) for k in call.keywords}
-    if call.args or not settings.keys() <= {"all", "divide", "over", "under", "invalid"}:
+    if call.args or not settings.keys() <= {"all", *FpError.__members__}:
         raise HandlerForm("this form of `np.errstate` is not compiled")
-    for kind, action in settings.items():
-        is_noticed = b.watchful and action == "raise" and kind not in ("all", "under")
-        if action not in ("ignore", "warn", None) and not is_noticed:
-            raise HandlerForm(f"np.errstate({kind}={action!r}) is not compiled inside a loop")
+    for kind in FpError:
+        action = settings.get(kind.name) or settings.get("all")
+        if action == "ignore" or (action == "warn" and not b.exact):
+            b.fp_errors -= {kind}
+        elif action in ("warn", "raise") and kind in NOTICED and b.exact:
+            b.fp_errors |= {kind}
+            b.raises_fp_errors = True  # or warns where the host would take it to be ignored
+        elif action is not None:
+            raise HandlerForm(f"np.errstate({kind.name}={action!r}) is not compiled inside a loop")
+    # The flags cannot tell what was raised here from what was raised elsewhere.
+    if b.has_fp_flags:
+        b.learn(fp_checks.CHECKS_EACH)

@@ -1,7 +1,6 @@
-"""Calls that a kernel only notes, and that the host makes, in order, once the region has ended.
+"""Calls that a kernel only notes, and that the host makes, in order, when it commits the kernel.
 
-A region with any such call never raises by itself: CPython runs it again, and makes the calls that
-come before the error.
+A region with any such call never raises by itself: it is rolled back, and CPython meets the error.
 """
 
 from __future__ import annotations
@@ -70,9 +69,6 @@ class HeldCalls:
 
     def _append(self, word: Expr) -> None:
         self._b.emit(ir.Append(self._log, _fields(word), self._b.span))
-
-    def is_noted_by(self, statement: ir.Stmt) -> bool:
-        return isinstance(statement, ir.Append) and statement.owner is self._log
 
     def source(self, packer: Packer) -> str:
         """The line that makes the calls."""

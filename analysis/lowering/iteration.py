@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import FALSE, TRUE, integer, op, plus, times
@@ -39,6 +40,9 @@ from autopar.analysis.lowering.values import (
     python_int,
 )
 from autopar.analysis.traversal import walk
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.loop_slices import LoopSlice
 
 _MANY_RESIZES = 4
 
@@ -163,18 +167,27 @@ def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Stream:
 
 
 def each(
-    b: Builder, iterable: Value, visit: Callable[[Value], None], carried: Sequence[Key] = ()
+    b: Builder,
+    iterable: Value,
+    visit: Callable[[Value], None],
+    carried: Sequence[Key] = (),
+    part: LoopSlice | None = None,
 ) -> None:
-    """Lowers a loop in which `visit` handles each item, and may change the `carried` variables."""
+    """Lowers a loop in which `visit` handles each item, and may change the `carried` variables.
+
+    `part` picks some of the items of a list, which may grow meanwhile.
+    """
     read = len(b.snapshots)
     try:
-        _each(b, iterable, visit, carried)
+        _each(b, iterable, visit, carried, part)
     finally:
         for snapshot in b.snapshots[read:]:
             snapshot.end()
 
 
-def _each(b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key]) -> None:
+def _each(
+    b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key], part: LoopSlice | None
+) -> None:
     iterable = source_of(b, iterable)
     rolled = "rolled", b.span.route
     if isinstance(iterable, TupleValue | Unrolled) and not (
@@ -189,9 +202,10 @@ def _each(b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key]) -> 
     elif isinstance(iterable, Stream):
         iterable.run(visit, carried)
     elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
-        _each_while_it_changes(b, iterable, visit, carried)
+        _each_while_it_changes(b, iterable, visit, carried, part)
     else:
         items, resized, emitted = indexed(b, iterable), len(b.resized), len(b.body)
+        items = part.among(b, items) if part else items
         control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
         if _resizes_only_newer_lists(b, iterable, b.body[emitted:]):
             return
@@ -225,10 +239,10 @@ def _are_alike(items: Sequence[Value]) -> bool:
 
 
 def _each_while_it_changes(
-    b: Builder, items: AnyList, visit: Visit, carried: Sequence[Key]
+    b: Builder, items: AnyList, visit: Visit, carried: Sequence[Key], part: LoopSlice | None
 ) -> None:
     position, finished = (
-        b.hidden_key("position", python_int(integer(0))),
+        b.hidden_key("position", python_int(part.first if part else integer(0))),
         control.Meeting(b.scope, None),
     )
 
@@ -239,7 +253,8 @@ def _each_while_it_changes(
         b.env[position] = python_int(plus(index, 1))
         visit(lists.item(b, items, index))
 
-    control.block(b, finished, lambda: control.loop(b, None, [*carried, position], step))
+    most = part.count if part else None
+    control.block(b, finished, lambda: control.loop(b, most, [*carried, position], step))
 
 
 def _is_resized(b: Builder, items: Indexed, since: int) -> bool:

@@ -26,6 +26,7 @@ from autopar.analysis.lowering import (
     views,
 )
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.fp_checks import WARNS, watch_floats
 from autopar.analysis.lowering.library import (
     FUNCTIONS,
     METHODS,
@@ -143,7 +144,7 @@ def _as_elements(
     def number(value: Scalar) -> Expr:
         if kind.is_integer:
             b.replay_unless(scalars.fits(value.expr, kind), f"a number does not fit {kind.value}")
-        return scalars.watch_floats(b, b.let(cast(value.expr, kind)), value.expr)
+        return watch_floats(b, b.let(cast(value.expr, kind)), value.expr)
 
     return [
         number(o) if isinstance(o, Scalar) else elementwise.converted(b, o, kind) for o in operands
@@ -270,7 +271,7 @@ def _isclose(
     elif not _promoted([elementwise.as_operand(builder, y)]).is_inexact:
         y = call(np.multiply, y, known(1.0))
     for tolerance in (rtol, atol):
-        builder.replay_unless(is_finite(scalars.as_float(builder, tolerance)), ufuncs.WARNS)
+        builder.replay_unless(is_finite(scalars.as_float(builder, tolerance)), WARNS)
     size = operators.unary(builder, abs, y)
     binary = partial(operators.binary, builder)
     bound = binary(operator.add, atol, binary(operator.mul, rtol, size))

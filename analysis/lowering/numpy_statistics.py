@@ -10,8 +10,9 @@ import numpy as np
 from autopar.analysis.algebra import ONE, ZERO, cast, constant, is_nan, negate, op, select
 from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import NUMPY_KINDS, Kind
-from autopar.analysis.lowering import arrays, elementwise, reductions, scalars, ufuncs, views
+from autopar.analysis.lowering import arrays, elementwise, reductions, scalars, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.fp_checks import WARNS
 from autopar.analysis.lowering.library import Handler, function
 from autopar.analysis.lowering.numpy_views import axis_of
 from autopar.analysis.lowering.refusals import NumpyForm
@@ -72,7 +73,7 @@ def without_nan(
     if handler is reductions.total:
         return totals
     counts = reductions.total(b, is_number, axis, keepdims=keepdims)
-    _replay_unless_each(b, counts, lambda count: op("lt", 0, count), ufuncs.WARNS)
+    _replay_unless_each(b, counts, lambda count: op("lt", 0, count), WARNS)
     means = elementwise.apply(b, np.divide, [totals, counts])  # in float64, as NumPy divides
     if isinstance(means, Scalar):
         return numpy_scalar(b.let(cast(means.expr, array.kind)))

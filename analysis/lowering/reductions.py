@@ -15,7 +15,6 @@ from autopar.analysis.algebra import (
     cast,
     constant,
     integer,
-    is_finite,
     is_nan,
     minus,
     op,
@@ -29,6 +28,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, elementwise, pairwise, scalars, ufuncs, views
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.fp_checks import WARNS, watch_total
 from autopar.analysis.lowering.refusals import LeftToLibrary, NumpyForm
 from autopar.analysis.lowering.values import (
     NONE,
@@ -190,9 +190,7 @@ def _whole_sum(b: Builder, source: Source, axes: Axes) -> Scalar | ArrayValue:
 
 
 def _watched(b: Builder, name: str, total: Expr) -> Expr:
-    if b.watchful and name in ("add", "mul"):
-        b.replay_unless(is_finite(total), ufuncs.WARNS)
-    return total
+    return watch_total(b, total) if name in ("add", "mul") else total
 
 
 def _allocate_result(
@@ -320,7 +318,7 @@ def position_of_extreme(
 
 
 def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: Kind) -> Value:
-    b.replay_unless(op("lt", 0, count), ufuncs.WARNS)
+    b.replay_unless(op("lt", 0, count), WARNS)
     if b.exact and kind is Kind.F32:
         b.replay_unless(op("le", count, 1 << 24), "NumPy divides by so large a count in float64")
     divisor = b.let(cast(count, kind))

@@ -18,8 +18,8 @@ class Unsupported(Exception):
 
     def bare(self) -> Unsupported:
         """A copy with no traceback, whose frames would hold the call's inputs."""
-        copy = Unsupported(*self.args)
-        copy.code, copy.span = self.code, self.span
+        copy = type(self)(*self.args)
+        copy.span = self.span
         return copy
 
 
@@ -97,3 +97,9 @@ class LeftToLibrary(Unsupported):
 
 class NumbaRules(Unsupported):
     code = Code.NUMBA_RULES
+
+
+class RunsInSlices(Unsupported):
+    """No refusal for the loop itself: the site at its head takes it."""
+
+    code = Code.REPLAYED

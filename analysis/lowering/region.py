@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
 from autopar.analysis import ir, regions
-from autopar.analysis.lowering import control, rebinding, snapshots
+from autopar.analysis.algebra import ZERO
+from autopar.analysis.aliasing import Aliasing
+from autopar.analysis.fp_errors import FpError
+from autopar.analysis.lowering import control, fp_checks, rebinding, scalars, snapshots
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
 from autopar.analysis.lowering.calls import closed_over, nonlocal_names
 from autopar.analysis.lowering.containers.outside import Outside
+from autopar.analysis.lowering.effects import Effects, effects_of, written_arrays
 from autopar.analysis.lowering.inputs import Inputs
+from autopar.analysis.lowering.jitted import Jitted
+from autopar.analysis.lowering.loop_slices import LoopSlice
 from autopar.analysis.lowering.outcomes import Packer
-from autopar.analysis.lowering.outside_stops import OutsideStops
 from autopar.analysis.lowering.refusals import MixedTypes, TooLarge, Unsupported
 from autopar.analysis.lowering.statements import FLOWS, lives_in
 from autopar.analysis.lowering.values import (
@@ -29,10 +34,9 @@ from autopar.analysis.lowering.values import (
     Value,
 )
 from autopar.analysis.name_flow import Live
-from autopar.analysis.names import Names, NestedScope, assigned_names, walk_scope
+from autopar.analysis.names import Names, NestedScope, assigned_names, read_names, walk_scope
 from autopar.analysis.regions import RegionStart
 from autopar.analysis.traversal import rewrite
-from autopar.analysis.undo import written_inputs
 
 _MAX_ATTEMPTS = 200
 _CLOSING = NestedScope | ast.GeneratorExp
@@ -43,10 +47,13 @@ class Request:
     start: RegionStart
     function: FunctionType
     exact: bool
-    watchful: bool
     objection_to: Callable[[FunctionType], str | None]
+    fp_errors: frozenset[FpError] = frozenset()  # those that the kernel must notice
+    has_fp_flags: bool = False  # and whether it may leave that to the processor's flags
+    sliced_loops: Collection[ast.stmt] = ()
     takes_options: bool = True  # else the strings among its own inputs are data
     takes_device_arrays: bool = False
+    is_independent: bool = False  # the function is a marked coroutine
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,9 @@ class Lowered:
     spans: Sequence[ir.Span] = ()
     outcomes: list[Recipe] = field(default_factory=list)  # each ends by setting `result`
     failures: list[tuple[Failure, Recipe]] = field(default_factory=list)  # these set `operands`
-    has_awaited: bool = False
+    may_leave_loop: bool = False  # other tasks may run while its kernel does
+    effects: Effects = field(default_factory=Effects)
+    reads_fp_flags: bool = False
     refusal: Unsupported | None = None  # why the next statement is not covered
     pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`
     has_work: bool = True  # see `Builder`
@@ -103,13 +112,14 @@ def lower_region(
     return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
 
 
-class RegionLowering(OutsideStops):
+class RegionLowering(Jitted):
     def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
-        super().__init__(inputs, lessons, exact=request.exact, watchful=request.watchful)
+        super().__init__(inputs, lessons, exact=request.exact)
+        self.fp_errors, self.has_fp_flags = request.fp_errors, request.has_fp_flags
+        self.sliced_loops, self.awaits_independent = request.sliced_loops, request.is_independent
         start = self.start = request.start
         self.outside = Outside(self)
         self.objection_to = request.objection_to
-        self.expects_interrupt, self.captured = start.expects_interrupt, start.captured
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
         self.assigned = assigned_names(self.statements)
@@ -151,23 +161,19 @@ class RegionLowering(OutsideStops):
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
                 replays = not self.failures[statement.failure].action
-                operands = () if replays else tuple(packers[statement.failure].scalars)
+                operands = (*statement.operands, *packers[statement.failure].scalars)
                 return [replace(statement, operands=operands, replays=replays)]
             return [statement]
 
         body = rewrite((*self.prologue, *self.body), completed)
         snapshots.verify(self, body)
-        writes = self.outside.close(
-            ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
-        )
+        program = ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
+        fp_checks.require_flagged_results_used(self, program)
+        writes = self.outside.close(program)
         self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
-        count = len(self.statements)
-        if self.start.is_whole_await and self.outside.is_untouched:
-            # With no `await` in sight, what it writes may count on not being interleaved.
-            program = ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
-            self.has_awaited |= not written_inputs(program)
-        # Off the event loop, other tasks could take its turn at a generator.
-        self.has_awaited &= not (self.inputs.lent or self.exact)
+        count, effects = len(self.statements), self._effects(program)
+        # `gather` suspends, but only work that nobody can see may be moved to that moment.
+        is_unseen = effects.is_pure and not self.inputs.lent
         return Lowered(
             self.inputs,
             count,
@@ -175,26 +181,41 @@ class RegionLowering(OutsideStops):
             self.spans,
             self._outcomes,
             failures,
-            self.has_awaited,
+            self.awaits_independent or (self.gathers and is_unseen),
+            effects,
+            bool(self.flagged),
             pranges=self.pranges,
             has_work=self.has_work,
             temporaries=self.temporaries,
         )
 
+    def _effects(self, program: ir.Program) -> Effects:
+        start, shared = self.start, self.start.captured - self._private_cells()
+        for span, loop in self.outer_loops.items():
+            if loop.statement and not span.caller and read_names([loop.statement]) & shared:
+                self.outer_loops[span] = replace(loop, reads_shared=True)
+        variables = self.assigned & start.visible_on_exception - self._private_cells()
+        return effects_of(self, program, variables)
+
+    def _private_cells(self) -> Names:
+        """The function's own cells, where no other code is left to read them once it has ended."""
+        own = self.start.captured.intersection(self.start.source.code.co_cellvars)
+        return own if self._makes_every_closure() else frozenset()
+
     def _count_raised_natively(self) -> int:
-        """How many of the failures need no replay, as nothing would see what they leave behind."""
-        if self.leaves_errors_to_cpython or self.exact:
-            return 0
-        if not self.start.handled:
-            return len(self.failures)
+        """How many of the failures need no replay, as they come before any effect."""
         inputs = tuple(self.inputs.native.values())
-        writes = written_inputs(ir.Program(inputs, (), (*self.prologue, *self.body), self.exact))
-        return 0 if writes or self.inputs.lent else self._unseen_failures
+        program = ir.Program(inputs, (), (*self.prologue, *self.body), self.exact)
+        has_effects = self.inputs.lent or written_arrays(self, program, Aliasing(program))
+        if has_effects or self.leaves_errors_to_cpython or self.start.is_head:
+            return 0
+        return self._unseen_failures
 
     def _note_if_unseen(self) -> None:
         """Called after each statement, to find those that change nothing for a handler to see."""
         assigned = assigned_names(self.statements[: self.position + 1])
-        if self.outside.is_untouched and assigned.isdisjoint(self.start.visible_on_exception):
+        visible = self.start.visible_on_exception - self._private_cells()
+        if not self.outside.writes_back and assigned.isdisjoint(visible):
             self._unseen_failures = len(self.failures)
 
     def _with_exits(self) -> None:
@@ -206,6 +227,8 @@ class RegionLowering(OutsideStops):
         )
         self.env = dict(before)
         with self.nested() as body, suppress(PathEnded):
+            if start.is_head:
+                self._slice(live)
             if result := self.as_first_call(start, self.statements):
                 self._return(result)
             for position, around in enumerate(lives_in(self.statements, live)):
@@ -221,6 +244,23 @@ class RegionLowering(OutsideStops):
                 self._finish(kind, visible, control.close(self, meeting, body, [], before, horizon))
             body = outer
         self.body += body
+
+    def _slice(self, live: Live) -> NoReturn:
+        """Ends with `continue` if the loop is to go on, and with `break` if it is over."""
+        (loop,), start = self.statements, self.start
+        assert isinstance(loop, ast.For | ast.While)
+        description, first, count = (
+            control.value_of(self, self.env, (self.root, name)) for name in regions.SLICE_INPUTS[:3]
+        )
+        part = LoopSlice(
+            description,
+            scalars.as_index(self, first) if isinstance(loop, ast.For) else ZERO,
+            scalars.as_index(self, count),
+            lambda: self._leave(regions.CONTINUE, start.visible_at_head),
+        )
+        # A handler may raise before the loop's `else`, or its next iteration, assigns anything.
+        self.loop(loop, replace(live, after=live.after | start.visible_at_head), part)
+        self._finish(regions.BREAK, live.after, NONE)
 
     def _return(self, result: Value) -> NoReturn:
         """Ends the whole function, through any statement that can."""
@@ -242,9 +282,10 @@ class RegionLowering(OutsideStops):
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]
         if kind:
             entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
-        is_over = kind == regions.RETURN or self.statements[self.position] is self._last_statement
-        if is_over and self._makes_every_closure():
-            visible -= self.start.captured.intersection(self.start.source.code.co_cellvars)
+        is_last = self.statements[self.position] is self._last_statement
+        is_over = kind == regions.RETURN or (is_last and kind != regions.CONTINUE)
+        if is_over:
+            visible -= self._private_cells()
         named, later = rebinding.variables(self, packer, self.assigned, visible, is_over=is_over)
         entries += named
         later += self.outside.last_writes(packer)

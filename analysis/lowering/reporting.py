@@ -6,14 +6,13 @@ import ast
 import io
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from autopar.analysis import ir, progress
+from autopar.analysis import progress
 from autopar.analysis.algebra import FALSE, ZERO, constant, op
-from autopar.analysis.cost import work_of
-from autopar.analysis.ir import Expr, Span
+from autopar.analysis.ir import Expr
 from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering import arrays, formatting, iteration, scalars, streams, usage
 from autopar.analysis.lowering.builder import Builder
@@ -38,8 +37,7 @@ from autopar.analysis.lowering.values import (
     known,
     python_int,
 )
-from autopar.analysis.names import Loop, Names, assigned_names, read_names
-from autopar.analysis.traversal import open_exits, walk
+from autopar.analysis.traversal import open_exits
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
 _BARS = (("std", "tqdm"), ("asyncio", "tqdm_asyncio"), ("notebook", "tqdm_notebook"))
@@ -77,6 +75,7 @@ def _print(
     if isinstance(file, Host):
         is_open = f"{b.inputs.constant(_is_writable)}({file.path})"
         _insist(b, is_open, _is_writable(file.sample), "its file is not open")
+    b.prints = True
     hold(
         b, b.inputs.constant(print), values, {"sep": sep, "end": end, "file": file, "flush": flush}
     )
@@ -94,65 +93,6 @@ def _insist(b: Builder, source: str, holds: bool, complaint: str) -> None:
     b.inputs.guard(source if holds else f"not {source}")
     if not holds:
         raise OutputUse(complaint)
-
-
-def review(b: Builder, statement: ast.stmt, lowered: Sequence[ir.Stmt]) -> None:
-    """Refuses a loop whose output somebody is likely to be waiting for."""
-    loops = [s for s in walk(lowered) if isinstance(s, ir.For | ir.While)]
-    inner = {id(s) for loop in loops for s in walk(loop.body)}
-    for loop in (loop for loop in loops if id(loop) not in inner):
-        is_long = work_of(loop.body).constant is None
-        for span in (s.span for s in walk(loop.body) if b.held and b.held.is_noted_by(s)):
-            with b.at_span(span):
-                if isinstance(loop, ir.While):
-                    raise OutputUse("it prints, and there is no telling when it ends")
-                if is_long and all(_is_regular(*test) for test in _tests_before(span, statement)):
-                    raise OutputUse("it reports its progress, which must not be held back")
-
-
-def _tests_before(span: Span | None, statement: ast.stmt) -> Iterator[tuple[ast.expr, Names]]:
-    """The tests that lead to a place, each with the names that hold data and not a count."""
-    while span:
-        parents, node = usage.parents(span.source.node), span.node
-        around: list[ast.AST] = [node]
-        while around[-1] is not statement and around[-1] in parents:
-            around.append(parents[around[-1]])
-        data = _data_names(around[-1])
-        for outer in around:
-            if isinstance(outer, ast.If | ast.IfExp):
-                yield outer.test, data
-            elif isinstance(outer, Loop):
-                skips = (s for s in outer.body if isinstance(s, ast.If))
-                yield from ((s.test, data) for s in skips if isinstance(s.body[-1], ast.Continue))
-            elif isinstance(outer, ast.ExceptHandler | ast.match_case):
-                yield ast.Call(ast.Constant(None), [], []), data
-        span = span.caller
-
-
-def _data_names(root: ast.AST) -> Names:
-    counters = {node.target for node in ast.walk(root) if isinstance(node, ast.For)}
-    body = root.body if isinstance(root, ast.FunctionDef | ast.AsyncFunctionDef) else [root]
-    return assigned_names(body) - assigned_names(counters)
-
-
-def _is_regular(test: ast.expr, data: Names) -> bool:
-    """Whether it looks like `step % 100 == 0` or `verbose`, as against a test on data."""
-
-    def is_plain(node: ast.expr, unless: Names) -> bool:
-        reads = any(isinstance(inner, ast.Subscript | ast.Call) for inner in ast.walk(node))
-        return not reads and unless.isdisjoint(read_names([node]))
-
-    match test:
-        case ast.BoolOp(action, operands):
-            combine = any if isinstance(action, ast.Or) else all
-            return combine(_is_regular(operand, data) for operand in operands)
-        case ast.UnaryOp(_, operand) | ast.Compare(operand, _, [ast.Constant(0)]) if isinstance(
-            operand, ast.BinOp
-        ):
-            return _is_regular(operand, data)
-        case ast.BinOp(count, ast.Mod(), period):
-            return is_plain(count, frozenset()) and data.isdisjoint(read_names([period]))
-    return is_plain(test, data)
 
 
 def _is_enabled(b: Builder, logger: Value, level: Value) -> bool:
@@ -248,6 +188,7 @@ def _marking(b: Builder, items: Indexed, meter: Host) -> Indexed:
     marks = b.inputs.fetch(f"{meter.path}.marks", meter.sample.marks, "progress")
     total = b.inputs.fetch(f"{meter.path}.total", meter.sample.total, "total")
     assert isinstance(marks, View) and isinstance(total, View)
+    b.scratch |= {marks.base.owner, total.base.owner}
     b.assumptions.assume(op("lt", 0, total.shape[0]))
     is_watched = b.assumptions.decide(op("le", items.length, marks.shape[0]))
     arrays.store(b, total, [ZERO], items.length)
@@ -273,6 +214,7 @@ def _update(method: object, b: Builder, bar: Value, n: Value = known(1)) -> Valu
     is_statement = isinstance(usage.parents(b.span.source.node).get(b.span.node), ast.Expr)
     if not (isinstance(bar, Host) and is_statement):
         raise OutputUse("it uses what a progress bar returns")
+    b.prints = True
     hold(b, f"{bar.path}.update", [scalars.as_scalar(b, n)], {})
     return NONE
 

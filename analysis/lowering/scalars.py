@@ -12,20 +12,18 @@ import numpy as np
 from autopar.analysis.algebra import (
     TRUE,
     all_of,
-    any_of,
     between,
     cast,
     constant,
     is_finite,
-    is_infinite,
     is_nan,
-    negate,
     op,
     select,
 )
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind, kind_of_dtype
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.fp_checks import watch_floats
 from autopar.analysis.lowering.refusals import NumpyForm, PythonObject
 from autopar.analysis.lowering.values import (
     Compound,
@@ -248,13 +246,3 @@ def convert_element(b: Builder, element: Expr, kind: Kind) -> Expr:
         # Out of range, C leaves the result open, and NumPy's depends on the processor.
         b.replay_unless(_truncates_into(b, element, kind), f"a float does not fit {kind.value}")
     return watch_floats(b, b.let(cast(element, kind)), element)
-
-
-def watch_floats(b: Builder, result: Expr, *operands: Expr) -> Expr:
-    """Where NumPy's warnings matter, replays an operation that makes infinity or NaN afresh."""
-    if b.watchful and result.kind.is_inexact and result not in operands:
-        new_nan = op("and", is_nan(result), negate(any_of(map(is_nan, operands))))
-        new_infinity = op("and", is_infinite(result), all_of(map(is_finite, operands)))
-        is_quiet = op("or", is_finite(result), negate(op("or", new_nan, new_infinity)))
-        b.replay_unless(is_quiet, "NumPy has a warning to give")
-    return result

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from types import ModuleType
 from typing import NoReturn
 
-from autopar.analysis.algebra import FALSE, negate
+from autopar.analysis.algebra import FALSE, negate, op
 from autopar.analysis.lowering import (
     access,
     control,
@@ -19,12 +20,12 @@ from autopar.analysis.lowering import (
     matching,
     operators,
     outcomes,
-    reporting,
 )
 from autopar.analysis.lowering.containers import tallies
-from autopar.analysis.lowering.counted_while import counted_range
+from autopar.analysis.lowering.counted_while import Counted, counted_range
 from autopar.analysis.lowering.expressions import ACTIONS, Expressions
-from autopar.analysis.lowering.refusals import OddSyntax, Unsupported, VariableUse
+from autopar.analysis.lowering.loop_slices import LoopSlice
+from autopar.analysis.lowering.refusals import OddSyntax, RunsInSlices, Unsupported, VariableUse
 from autopar.analysis.lowering.values import (
     DEAD,
     NONE,
@@ -55,23 +56,15 @@ def lives_in(statements: Sequence[ast.stmt], live: Live) -> list[Live]:
 
 
 class Statements(Expressions):
+    sliced_loops: Collection[ast.stmt] = ()  # those that run from their own heads
+
     def block(self, statements: Sequence[ast.stmt], live: Live) -> None:
         for statement, around in zip(statements, lives_in(statements, live), strict=False):
             self.statement(statement, around)
 
     def statement(self, node: ast.stmt, live: Live) -> None:
-        emitted = len(self.body)
         with self.at(node):
-            try:
-                self._lower_statement(node, live)
-            except PathEnded:
-                self._review_output(node, emitted)
-                raise
-            self._review_output(node, emitted)
-
-    def _review_output(self, node: ast.stmt, emitted: int) -> None:
-        if self.held and not self.loop_depth:
-            reporting.review(self, node, self.body[emitted:])
+            self._lower_statement(node, live)
 
     def _lower_statement(self, node: ast.stmt, live: Live) -> None:
         match node:
@@ -231,7 +224,19 @@ class Statements(Expressions):
         self.replay_unless(FALSE, "an exception is raised that only CPython can build")
         raise PathEnded
 
-    def loop(self, node: Loop, live: Live) -> None:
+    def loop(self, node: Loop, live: Live, part: LoopSlice | None = None) -> None:
+        """With a `part`, control goes on only once the loop is over, and never to `else`."""
+        is_outermost = not (self.loop_depth or self.scope.give or self.scope.is_routine)
+        if is_outermost and not part and node in self.sliced_loops:
+            raise RunsInSlices("it runs in slices, each entered at the loop's head")
+        outer = self.outer_statement
+        self.outer_statement = node if is_outermost else outer
+        try:
+            self._loop(node, live, part)
+        finally:
+            self.outer_statement = outer
+
+    def _loop(self, node: Loop, live: Live, part: LoopSlice | None) -> None:
         scope = self.scope
         iteration_flow = FLOWS.of_iteration(node)
         after_last = live.before(FLOWS.of_block(node.orelse))
@@ -267,10 +272,13 @@ class Statements(Expressions):
                 self.bind(loop.target, item)
                 body()
 
-            iterable = self.iterable(loop.iter, is_async=isinstance(loop, ast.AsyncFor))
+            is_async = isinstance(loop, ast.AsyncFor)
+            iterable = part.items(self) if part else self.iterable(loop.iter, is_async=is_async)
             forget_the_rest()
             if carried or not tallies.lowered_loop(self, loop, iterable, visit):
                 iteration.each(self, iterable, visit, carried)
+            if part:
+                part.pause()
 
         def while_loop(loop: ast.While) -> None:
             finished = control.Meeting(scope, self.kept_names(after_last))
@@ -286,21 +294,25 @@ class Statements(Expressions):
             is_exposed = scope.give and scope.parent and read_names([loop.test]) - scope.names
             counted = None if is_exposed else counted_range(self, loop, self.value)
             forget_the_rest()
-            if counted is None:
-                control.block(
-                    self,
-                    finished,
-                    lambda: control.loop(self, None, carried, lambda _: once([loop.test])),
-                )
-                return
 
-            def visit(item: Value) -> None:
-                self.bind_name(counted.name, item)
-                once(counted.other_tests)
+            def uncounted() -> None:
+                most = part.count if part else None
+                control.loop(self, most, carried, lambda _: once([loop.test]))
+                if part:
+                    part.pause()
 
-            control.block(
-                self, finished, lambda: iteration.each(self, counted.values, visit, carried)
-            )
+            def over_a_range(counted: Counted) -> None:
+                def visit(item: Value) -> None:
+                    self.bind_name(counted.name, item)
+                    once(counted.other_tests)
+
+                values = iteration.indexed(self, counted.values)
+                iteration.each(self, part.among(self, values) if part else values, visit, carried)
+                if part:
+                    is_left = op("lt", part.count, values.length)
+                    control.branch(self, is_left, part.pause, lambda: None)
+
+            control.block(self, finished, partial(over_a_range, counted) if counted else uncounted)
 
         def whole() -> None:
             while_loop(node) if isinstance(node, ast.While) else for_loop(node)

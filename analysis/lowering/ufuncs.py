@@ -26,12 +26,12 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.kinds import SCALAR_KINDS, Kind, kind_of_dtype
 from autopar.analysis.lowering import complex_numbers, python_numbers
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.fp_checks import WARNS, watch_floats, watch_overflow
 from autopar.analysis.lowering.refusals import NumpyForm
-from autopar.analysis.lowering.scalars import fits, watch_floats
+from autopar.analysis.lowering.scalars import fits
 from autopar.analysis.lowering.values import Scalar, known, numpy_scalar
 from autopar.analysis.operations import TABLE
 
-WARNS = "NumPy has a warning to give"
 TWO_ZEROS = "NumPy has its own way to choose between 0.0 and -0.0"
 _LARGEST_EXPONENT = 708.0
 _WEAK = (int, float, complex)
@@ -81,9 +81,9 @@ class Loop:
             expr = cast(expr, Kind.F64)
         return watch_floats(b, b.let(cast(expr, kind)), expr)
 
-    def apply(self, b: Builder, *operands: Expr) -> Expr:
+    def apply(self, b: Builder, *operands: Expr, prefix: str = "") -> Expr:
         result = b.let(cast((self.body or LOOPS[self.ufunc])(b, *operands), self.result))
-        return watch_floats(b, result, *operands)
+        return watch_floats(b, result, *operands, operation=prefix + self.ufunc.__name__)
 
 
 def _convert(dtype: np.dtype[Any], number: int) -> None:
@@ -121,14 +121,15 @@ def on_scalars(b: Builder, ufunc: np.ufunc, *numbers: Scalar, is_operator: bool 
     if b.exact and loop.operands[0].is_complex:
         loop = _on_complex_scalars(b, loop, is_operator)
     if is_operator and ufunc is np.power and loop.result.is_float:
-        return numpy_scalar(watch_floats(b, python_numbers.float_power(b, *operands), *operands))
-    if is_operator and b.watchful and loop.result.is_integer:
-        zero = constant(loop.result, 0)
+        result = python_numbers.float_power(b, *operands)
+        return numpy_scalar(watch_floats(b, result, *operands, operation="scalar power"))
+    if is_operator and loop.result.is_integer:
+        zero, operation = constant(loop.result, 0), f"scalar {ufunc.__name__}"
         if ufunc in (np.add, np.subtract, np.multiply):
-            b.replay_unless(op(f"{ufunc.__name__[:3]}_fits", *operands), WARNS)
+            watch_overflow(b, op(f"{ufunc.__name__[:3]}_fits", *operands), operation)
         elif ufunc is np.negative or (ufunc is np.absolute and loop.result.is_signed):
-            b.replay_unless(op("sub_fits", zero, *operands), WARNS)
-    return numpy_scalar(loop.apply(b, *operands))
+            watch_overflow(b, op("sub_fits", zero, *operands), operation)
+    return numpy_scalar(loop.apply(b, *operands, prefix="scalar " * is_operator))
 
 
 def _on_complex_scalars(b: Builder, loop: Loop, is_operator: bool) -> Loop:

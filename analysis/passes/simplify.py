@@ -190,7 +190,8 @@ class Simplifier:
         elif condition != TRUE:
             operands = tuple(map(self.substituted, check.operands))
             out.append(replace(check, condition=condition, operands=operands))
-        state.facts.learn(condition)
+        if not check.resumable:
+            state.facts.learn(condition)
 
     def _signed_parts(self, number: Expr) -> list[Expr]:
         """Some floats, one of which must be negative if this one is."""

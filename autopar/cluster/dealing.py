@@ -93,7 +93,7 @@ class Dealing:
                     served = self._take(task.errand.blocks, receipt)
                     if served.status != abi.OK or not (waiting or self._pending):
                         return served, task.errand.blocks.start + served.finished
-                elif self.cancel_flag is not None and self.cancel_flag[0]:
+                elif abi.is_cancelled(self.cancel_flag):
                     return Served(abi.CANCELLED, 0, b"", np.zeros(0)), 0
                 elif waiting and self._has_room():
                     blocks, need = waiting.popleft()

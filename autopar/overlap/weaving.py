@@ -98,6 +98,10 @@ class Weaver:
         tests = [self._call(site, "admits", constant) for site in sites]
         return ast.BoolOp(ast.And(), [test, *tests]) if tests else test
 
+    def is_idle(self, loop: ast.stmt) -> list[ast.expr]:
+        """The tests that no step of the loop is running ahead."""
+        return [ast.UnaryOp(ast.Not(), self._on(self._own[loop]))] if loop in self._own else []
+
     def comprehension(self, source: ast.expr, result: ast.expr) -> ast.expr:
         site = self._own.get(source)
         if site is None or not isinstance(result, Comprehension):

@@ -24,6 +24,7 @@ from autopar.analysis.lowering import iteration, library
 from autopar.analysis.lowering.builder import Failure, Lessons, Scope
 from autopar.analysis.lowering.inputs import Inputs
 from autopar.analysis.lowering.jitted_arrays import NARROW
+from autopar.analysis.lowering.loop_slices import LoopSlice
 from autopar.analysis.lowering.python_numbers import OUTGROWS, TOO_MANY_DIGITS
 from autopar.analysis.lowering.region import RegionLowering, Request
 from autopar.analysis.lowering.scalars import store_into
@@ -145,7 +146,7 @@ class AsNumba(RegionLowering):
             return python_int(self.let(cast(value.expr, Kind.I64)))
         return value
 
-    def _check(self, condition: Expr, failure: Failure) -> None:
+    def check(self, condition: Expr, failure: Failure) -> None:
         is_pythons = failure.reason in (OUTGROWS, TOO_MANY_DIGITS) or failure.action in _NEVER_RAISE
         tests = [p for p in subexpressions(condition) if getattr(p, "name", "") in PREDICATES]
         # No index counts on a test of floats, as the integer made of one is checked in its turn.
@@ -153,12 +154,12 @@ class AsNumba(RegionLowering):
             isinstance(test, ir.Op) and test.operands[0].kind.is_inexact for test in tests
         )
         if isinstance(condition, ir.Const) or not (is_pythons or is_on_floats):
-            super()._check(condition, failure)
+            super().check(condition, failure)
 
-    def loop(self, node: Loop, live: Live) -> None:
+    def loop(self, node: Loop, live: Live, part: LoopSlice | None = None) -> None:
         if parallel := self._notes.nodes.get(node):
             self._notes.misuses_a_variable |= may_misuse_a_variable(parallel, live.after)
-        super().loop(node, live)
+        super().loop(node, live, part)
 
     def iterable(self, node: ast.expr, *, is_async: bool) -> Value:
         items = super().iterable(node, is_async=is_async)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,8 +55,8 @@ class Detector:
         for watched, kernel in self._levels:
             copies = _with_copies(inputs, self._written)
             with shadow.Shadow(len(watched.sites), len(watched.loops)) as memory:
-                call = partial(kernel.run, None, *copies, memory.address)
-                result = generator_states.lend(records, call, lambda _: False)
+                generator_states.Lease(records, is_exclusive=False).open()
+                result = kernel.run(None, *copies, memory.address)
             if result is None:
                 return None
             run.code, run.is_spoilt = min(run.code, result[0]), run.is_spoilt or memory.is_spoilt

@@ -67,7 +67,7 @@ class Judge(ABC, Generic[_Result]):
 
     def _variant_for(self, values: Sequence[Any]) -> Callable[..., _Result | None]:
         notes = Notes(self._loops)
-        request = Request(self._start, self._driver, False, False, _objection)
+        request = Request(self._start, self._driver, False, _objection)
         lowered = lower_region(request, values, partial(AsNumba, notes=notes))
         inputs, natives = lowered.inputs, ", ".join(lowered.inputs.native)
         steps = inputs.steps

@@ -2,7 +2,7 @@
 
 The runtime exports:
 
-    void autopar_begin(ptr task, i64 threads, ptr cancel_flag)
+    void autopar_begin(ptr task, i64 threads, ptr control)
     i32  autopar_poll(ptr task)
     void autopar_resume(ptr task)
     void autopar_end(ptr task)
@@ -13,6 +13,9 @@ The runtime exports:
     void autopar_discard(ptr buffer)
     ptr  autopar_stack_floor()
     void autopar_lap(ptr stopwatch, ptr nest)
+    i32  autopar_journal(ptr task, ptr address, i64 size)
+    i32  autopar_warn(ptr task, i64 place)
+    i32  autopar_has_fp_flags(ptr results)
     ptr  autopar_result(i64 code, ptr words, i64 word_count, ptr escapes, i64 escape_count)
 
 A launch runs `i32 body(ptr task, ptr env, i64 block)` once for each block.
@@ -20,7 +23,12 @@ A launch runs `i32 body(ptr task, ptr env, i64 block)` once for each block.
 
 from __future__ import annotations
 
+import sys
+import time
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from autopar.backends.cpu.llvm import I1, I64, PTR, WORD, Field, Operand, Value
 
@@ -35,8 +43,8 @@ NO_MEMORY = 6
 
 # What Python calls, and the codes that it returns when it reaches no outcome.
 ENTRY_NAME = "region"
-OUT_OF_MEMORY, WAS_CANCELLED = -1, -2
-FIRST_FAILURE = -3  # later ones count down
+OUT_OF_MEMORY, WAS_CANCELLED, FP_FLAGS_RAISED = -1, -2, -3
+FIRST_FAILURE = -4  # later ones count down
 
 # Flags of a launch.
 SERIAL = 1  # run every block on this thread, in order
@@ -81,6 +89,7 @@ FULL_BUDGET = 100_000  # simple loop iterations: 20 to 100 microseconds
 FAILURE_SITE = Field(8, I64)
 FAILURE_WORDS = 16
 FAILURE_WORD_COUNT = 12
+FAILED_ITERATION = 1  # the word in which a replay may tell the index of the region's first loop
 FAILURE_BYTES = WORD * (1 + FAILURE_WORD_COUNT)  # the site and the words
 THREADED = Field(112, I64)  # in the root task: the marks of the launches that used workers
 
@@ -92,11 +101,29 @@ ON_CALLER = Field(144, I64)  # whether the task runs on the thread that called t
 ARENA = Field(152, PTR)  # the first of a list of buffers
 # Only the root task has these. Workers read them, so they lie a cache line from busier memory.
 THREADS = Field(256, I64)
-CANCEL_FLAG = Field(264, PTR)
+CONTROL = Field(264, PTR)
 WAS_INTERRUPTED = Atomic(272)
 THREAD_STATE = Field(280, PTR)  # null while the caller holds the GIL
 NEXT_SIGNAL_CHECK = Field(288, I64)
+NEVER = (1 << 63) - 1
 GOVERNOR = 160  # six words that only the caller's thread uses, while no block runs
+
+# A Control is an int64 array through which the host steers one call. With one, the kernel runs no
+# signal handler unless it is told to. The runtime by itself reads only the deadline.
+DEADLINE = Atomic(0)  # zero, or the time by CLOCK at which the call is cancelled
+RUNS_HANDLERS = Field(8, I64)
+JOURNAL = Field(16, PTR)  # see `undo_log`
+CONTROL_WORDS = 3  # and then a byte for each failure and kind of warning
+WARNING_KINDS = 4
+STOP_AT_WARNING, PASS_WARNING, PASSED_WARNING = range(3)
+# CLOCK_MONOTONIC_COARSE and CLOCK_MONOTONIC_RAW_APPROX: some milliseconds off, but quick to read.
+CLOCK = {"linux": 6, "darwin": 5}.get(sys.platform, time.CLOCK_MONOTONIC)
+
+
+def is_cancelled(control: np.ndarray[Any, Any] | None) -> bool:
+    """For the parts of a kernel that wait in Python."""
+    return control is not None and 0 < control[0] <= time.clock_gettime_ns(CLOCK)
+
 
 # The head of a Launch, which polls read; the pool lays out the rest.
 LOWEST_STOP = Atomic(0)  # blocks above this one are pointless

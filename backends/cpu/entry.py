@@ -1,6 +1,6 @@
 """Writes a region as a function that Python calls directly.
 
-It takes a cancel flag (an int64 array, or None) and the inputs, whose types the caller has
+It takes a control record (see `abi`) or None, and the inputs, whose types the caller has
 checked. It returns None if an assumption fails, and otherwise `(code, words, *arrays)`. The code is
 the number of an outcome, or one of the negative codes in `abi`.
 """
@@ -15,7 +15,7 @@ from autopar.analysis.kinds import Kind
 from autopar.backends.cpu import abi, objects, state
 from autopar.backends.cpu.arithmetic import Parts
 from autopar.backends.cpu.blocks import Launches
-from autopar.backends.cpu.llvm import I8, I32, I64, PTR, VOID, WORD, Function, Module, Value
+from autopar.backends.cpu.llvm import I1, I8, I32, I64, PTR, VOID, WORD, Function, Module, Value
 from autopar.backends.cpu.objects import python_constant
 from autopar.backends.cpu.values import Unit, Values, part_types
 from autopar.backends.hints import THREADS
@@ -101,10 +101,12 @@ class Region(Launches):
             f.reserve(f"[{abi.TASK_BYTES} x i8]"),
             objects.ARRAY_DATA(f.arguments[0]).get(),
         )
-        flag, cancel_flag = _argument(f, 0), f.variable(PTR, 0)
-        with f.when(flag.ne(python_constant(f, "_Py_NoneStruct"))):
-            cancel_flag.set(objects.ARRAY_DATA(flag).get())
-        f.call("autopar_begin", VOID, task, state.THREADS(shared_state).get(), cancel_flag.get())
+        given, control = _argument(f, 0), f.variable(PTR, 0)
+        with f.when(given.ne(python_constant(f, "_Py_NoneStruct"))):
+            control.set(objects.ARRAY_DATA(given).get())
+        f.call("autopar_begin", VOID, task, state.THREADS(shared_state).get(), control.get())
+        with f.when(control.get().ne(0)), f.when(abi.RUNS_HANDLERS(control.get()).get().eq(0)):
+            abi.NEXT_SIGNAL_CHECK(task).set(abi.NEVER)
         super().__init__(f, task, shared_state, unit)
         self._program, self._returning = program, f.label()
         self._result = f.variable(PTR, 0)
@@ -120,8 +122,9 @@ class Region(Launches):
         f.terminate("unreachable")
 
         f.place(self.exit)
-        self._leave_native_code()
         status, null = self.status.get(), f.constant(PTR, 0)
+        is_flagged = self._has_fp_flags(task) & status.eq(abi.FAILED)
+        self._leave_native_code()
         with f.when(status.ne(abi.INTERRUPTED)):
             other = status.eq(abi.CANCELLED).select(
                 f.constant(I64, abi.WAS_CANCELLED), abi.OUT_OF_MEMORY
@@ -133,7 +136,7 @@ class Region(Launches):
                 f.call(
                     "autopar_result",
                     PTR,
-                    code,
+                    is_flagged.select(code.like(abi.FP_FLAGS_RAISED), code),
                     task + abi.FAILURE_WORDS,
                     abi.FAILURE_WORD_COUNT,
                     null,
@@ -157,6 +160,11 @@ class Region(Launches):
             self.state + (state.NESTS + nest.number * state.NEST_BYTES),
         )
 
+    def _has_fp_flags(self, results: Value) -> Value:
+        if not self._program.reads_fp_flags:
+            return self.f.constant(I1, 0)
+        return self.f.call("autopar_has_fp_flags", I32, results).ne(0)
+
     def _leave_native_code(self) -> None:
         self.f.call("autopar_lap", VOID, self._stopwatch, self.f.constant(PTR, 0))
         self.f.call("autopar_resume", VOID, self.task)
@@ -167,6 +175,8 @@ class Region(Launches):
         escapes = self.words(
             [field for escape in statement.arrays for field in self._describe(escape)]
         )
+        with f.when(self._has_fp_flags(words), rare=True):
+            self.stop(abi.FAILED)
         self._leave_native_code()
         counts = len(statement.scalars), len(statement.arrays)
         self._result.set(

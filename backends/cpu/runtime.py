@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import sys
 import threading
 import time
 
@@ -18,15 +17,18 @@ from autopar.backends.cpu import (
     list_readers,
     objects,
     pool,
+    signals,
     stack,
     state,
+    undo_log,
 )
-from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
+from autopar.backends.cpu.llvm import I8, I32, I64, PTR, VOID, WORD, Function, Module, Slot, Value
 
 EXPORTS = (
     *("autopar_begin", "autopar_poll", "autopar_resume", "autopar_end"),
     *("autopar_launch", "autopar_wait", "autopar_allocate", "autopar_grow"),
     *("autopar_discard", "autopar_lap", "autopar_result", "autopar_stack_floor"),
+    *("autopar_warn", "autopar_has_fp_flags", *undo_log.KERNEL_EXPORTS),
 )
 
 _SIGNAL_CHECK_NANOSECONDS = 50_000_000
@@ -36,10 +38,10 @@ _YIELD_AFTER_NANOSECONDS = 20_000
 _NAP_AFTER_NANOSECONDS = 2_000_000
 _LONGEST_NAP_MICROSECONDS = 1000
 
-# CLOCK_MONOTONIC_COARSE and CLOCK_MONOTONIC_RAW_APPROX: some milliseconds off, but quick to read.
-_COARSE_CLOCK = {"linux": 6, "darwin": 5}.get(sys.platform, time.CLOCK_MONOTONIC)
 _IS_X86 = platform.machine() in ("x86_64", "amd64")
 _IS_ARM = platform.machine() in ("arm64", "aarch64")
+# Invalid operation, division by zero and overflow, in the word that `float_state` gives.
+FP_FLAGS = 0b1101 if _IS_X86 else 0b111 if _IS_ARM else 0
 
 _installed = False
 
@@ -55,6 +57,7 @@ def runtime_ir() -> str:
     _define_check_signals(module)
     _define_poll(module)
     _define_wait(module)
+    _define_warnings(module)
     _define_reset(module)
     _define_lap(module)
     arena.define(module)
@@ -62,7 +65,9 @@ def runtime_ir() -> str:
     objects.define(module)
     list_readers.define(module)
     pool.define(module)
+    signals.define(module)
     stack.define(module)
+    undo_log.define(module)
     return module.text()
 
 
@@ -73,14 +78,15 @@ def install(object_code: bytes) -> None:
         if _installed:
             return
         jit.provide(objects.numpy_symbols())
-        reset_address, *addresses = jit.load(
-            object_code, "autopar_reset", *EXPORTS, *list_readers.EXPORTS
-        )
-        list_readers.install(addresses[len(EXPORTS) :])
-        reset = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(reset_address)
+        parts = (list_readers, signals, undo_log)
+        names = ["autopar_reset", *EXPORTS, *(name for part in parts for name in part.EXPORTS)]
+        addresses = dict(zip(names, jit.load(object_code, *names), strict=True))
+        for part in parts:
+            part.install([addresses[name] for name in part.EXPORTS])
+        reset = ctypes.PYFUNCTYPE(None, ctypes.c_uint64)(addresses["autopar_reset"])
         reset(threading.main_thread().ident)
         os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
-        jit.provide(dict(zip(EXPORTS, addresses, strict=False)))
+        jit.provide({name: addresses[name] for name in EXPORTS})
         _installed = True
 
 
@@ -150,18 +156,21 @@ def _define_float_state(module: Module) -> None:
 
 def _define_begin_and_end(module: Module) -> None:
     with module.function("autopar_begin", VOID, [PTR, I64, PTR], exported=True) as f:
-        task, threads, cancel_flag = f.arguments
+        task, threads, control = f.arguments
         abi.BUDGET(task).set(abi.FULL_BUDGET)
         abi.ROOT(task).set(task)
         abi.ON_CALLER(task).set(1)
         abi.THREADS(task).set(f.intrinsic("smin", threads, pool.MOST_THREADS))
-        abi.CANCEL_FLAG(task).set(cancel_flag)
+        abi.CONTROL(task).set(control)
         abi.WAS_INTERRUPTED.store(task, 0)
         for field in (abi.FAILURE_SITE, abi.THREADED, abi.LAUNCH, abi.BLOCK, abi.ARENA):
             field(task).set(0)
         abi.THREAD_STATE(task).set(0)
         abi.NEXT_SIGNAL_CHECK(task).set(0)
         governor.start(task)
+        floats = f.call("float_state", I64)
+        with f.when((floats & FP_FLAGS).ne(0)):
+            f.call("set_float_state", VOID, floats & ~FP_FLAGS)
     with module.function("autopar_end", VOID, [PTR], exported=True) as f:
         arena.release(f, f.arguments[0])
 
@@ -187,9 +196,11 @@ def _define_check_signals(module: Module) -> None:
         is_main = f.call("pthread_self", I64).eq(_main_thread(f).get())
         with f.when(is_main & abi.NEXT_SIGNAL_CHECK(root).get().ne(0)):
             f.call("autopar_resume", VOID, root)
+            floats = f.call("float_state", I64)  # a handler that uses NumPy would clear the flags
             with f.when(f.call("PyErr_CheckSignals", I32).ne(0)):
                 abi.WAS_INTERRUPTED.store(root, 1)
-        abi.NEXT_SIGNAL_CHECK(root).set(_now(f, _COARSE_CLOCK) + _SIGNAL_CHECK_NANOSECONDS)
+            f.call("set_float_state", VOID, floats)
+        abi.NEXT_SIGNAL_CHECK(root).set(_now(f, abi.CLOCK) + _SIGNAL_CHECK_NANOSECONDS)
 
 
 def _define_poll(module: Module) -> None:
@@ -198,7 +209,7 @@ def _define_poll(module: Module) -> None:
         root = abi.ROOT(task).get()
         abi.BUDGET(task).set(abi.FULL_BUDGET)
         with f.when(abi.ON_CALLER(task).get().ne(0) & abi.WAS_INTERRUPTED.load(root).eq(0)):
-            with f.when(_now(f, _COARSE_CLOCK) >= abi.NEXT_SIGNAL_CHECK(root).get(), rare=True):
+            with f.when(_now(f, abi.CLOCK) >= abi.NEXT_SIGNAL_CHECK(root).get(), rare=True):
                 f.call("check_signals", VOID, root)
             f.call("release_gil", VOID, root)
         # Read first: whoever sees the stop that an interrupt or a cancellation caused then sees
@@ -206,9 +217,11 @@ def _define_poll(module: Module) -> None:
         is_pointless = _follows_a_stop(f, task)
         with f.when(abi.WAS_INTERRUPTED.load(root).ne(0), rare=True):
             f.ret(abi.INTERRUPTED)
-        cancel_flag = abi.CANCEL_FLAG(root).get()
-        with f.when(cancel_flag.ne(0)), f.when(abi.Atomic(0).load(cancel_flag).ne(0), rare=True):
-            f.ret(abi.CANCELLED)
+        control = abi.CONTROL(root).get()
+        with f.when(control.ne(0)):
+            deadline = abi.DEADLINE.load(control)
+            with f.when(deadline.ne(0)), f.when(_now(f, abi.CLOCK) >= deadline, rare=True):
+                f.ret(abi.CANCELLED)
         f.ret(is_pointless.select(f.constant(I32, abi.ABANDONED), abi.OK))
 
 
@@ -252,6 +265,21 @@ def _define_lap(module: Module) -> None:
         since.set(now)
 
 
+def _define_warnings(module: Module) -> None:
+    # Its argument makes a kernel finish computing what lies there before it calls.
+    with module.function("autopar_has_fp_flags", I32, [PTR], exported=True) as f:
+        f.ret((f.call("float_state", I64) & FP_FLAGS).convert("trunc", I32))
+    with module.function("autopar_warn", I32, [PTR, I64], exported=True) as f:
+        task, place = f.arguments
+        control = abi.CONTROL(abi.ROOT(task).get()).get()
+        with f.when(control.eq(0)):
+            f.ret(abi.FAILED)
+        byte = Slot(control + (place + abi.CONTROL_WORDS * WORD), I8)
+        with f.when(byte.get().eq(abi.PASS_WARNING)):
+            byte.set(abi.PASSED_WARNING)
+        f.ret(byte.get().eq(abi.STOP_AT_WARNING).select(f.constant(I32, abi.FAILED), abi.OK))
+
+
 def _define_reset(module: Module) -> None:
     """Prepares a process, new or just forked, given the identity of Python's main thread."""
     with module.function("autopar_reset", VOID, [I64], exported=True) as f:
@@ -259,3 +287,4 @@ def _define_reset(module: Module) -> None:
         stack.prepare(f)
         pool.recover_from_fork(f)
         arena.recover_from_fork(f)
+        signals.recover_from_fork(f)

@@ -27,9 +27,17 @@ from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.passes.simplify import is_pure
 from autopar.analysis.traversal import assigned, expressions, has_loop, open_exits, walk
-from autopar.backends.cpu import abi, directed, prefetching, randomness, routines
+from autopar.backends.cpu import (
+    abi,
+    directed,
+    fp_flags,
+    prefetching,
+    randomness,
+    routines,
+    undo_log,
+)
 from autopar.backends.cpu.lanes import Lanes
-from autopar.backends.cpu.llvm import I32, I64, PTR, VOID, WORD, Function, Operand, Value
+from autopar.backends.cpu.llvm import F32, I32, I64, PTR, VOID, WORD, Function, Operand, Slot, Value
 from autopar.backends.cpu.values import NO_LANES, Unit, Values
 from autopar.backends.directives import Directive
 from autopar.backends.forking import Collect, Fork
@@ -56,6 +64,8 @@ class Statements(Values, ABC):
         self.status = f.variable(I32, abi.OK)
         self.budget = f.variable(I64, abi.BUDGET(task).get())  # a copy that can live in a register
         self._labels: dict[ir.Label, str] = {}
+        self._iteration: Value | None = None  # of the region's first statement, if that is a loop
+        self._kept_bits: dict[str, Slot] | None = None  # see `_keep`
 
     @abstractmethod
     def spread(self, loop: ir.For, plan: Spread) -> None: ...
@@ -102,11 +112,16 @@ class Statements(Values, ABC):
 
     def each(self, body: Iterable[Stmt]) -> None:
         """Writes the statements, and leaves their variables in scope."""
+        body = tuple(body)
+        kept = fp_flags.results_to_keep(body) if self.unit.reads_fp_flags else set()
         for s in body:
             match s:
                 case ir.Assign(target, value):
                     self.assign(target, value)
+                    for part in self.parts(target) if target in kept else ():
+                        self._keep(part)
                 case ir.Store():
+                    self._journal(s)
                     self.store_element(s)
                 case ir.Routine() | ir.Call() | ir.Return() | Collect() | Fork():
                     self.recursive(s)
@@ -153,6 +168,22 @@ class Statements(Values, ABC):
         for k, value in enumerate(values):
             (memory + k * WORD).store(value)
         return memory
+
+    def _keep(self, result: Value) -> None:
+        """Makes LLVM compute it. In a loop its bits join a reduction, which can be vectorised."""
+        bits = result.convert("bitcast", I32 if result.type == F32 else I64)
+        if self._kept_bits is None:
+            self.f.do(f"store volatile {bits}, {self.f.reserve(bits.type)}")
+            return
+        if bits.type not in self._kept_bits:
+            self._kept_bits[bits.type] = self.f.zeroed_variable(bits.type)
+        self._kept_bits[bits.type].set(self._kept_bits[bits.type].get() | bits)
+
+    def _journal(self, s: ir.Store) -> None:
+        if not self.unit.journaled.isdisjoint(self.unit.aliasing.sources(s.array.owner)):
+            address, size = self.address(s.array, s.indices), s.array.kind.size
+            for offset in range(0, size, WORD):
+                self.stop_unless_ok(undo_log.record(self.task, address + offset, min(size, WORD)))
 
     def _allocate(self, s: ir.Allocate) -> None:
         f, roots = self.f, self.words([self.value(root) for root in s.roots])
@@ -217,7 +248,14 @@ class Statements(Values, ABC):
             self.f.when(is_unusual, rare=True),
             self.scope(),
             self.f.when(~self.value(check.condition)),
+            self.f.block() as resumed,
         ):
+            if check.resumable:
+                place = self.value(check.operands[0]) + check.failure * abi.WARNING_KINDS
+                self.f.jump_if(self.f.call("autopar_warn", I32, self.task, place).eq(0), resumed)
+            if check.replays:
+                iteration = self.f.constant(I64, -1) if self._iteration is None else self._iteration
+                (self.task + (abi.FAILURE_WORDS + abi.FAILED_ITERATION * WORD)).store(iteration)
             abi.FAILURE_SITE(self.task).set(check.failure)
             for k, operand in enumerate(check.operands):
                 (self.task + (abi.FAILURE_WORDS + k * WORD)).store(self.value(operand))
@@ -259,8 +297,9 @@ class Statements(Values, ABC):
         start, stop = self.value(loop.start), self.value(loop.stop)
         if lanes.aligned:
             start = self._run_to_boundary(loop, lanes.aligned, start, stop)
-        outer = self.lanes, self.access_group
+        outer = self.lanes, self.access_group, self._iteration, self._kept_bits
         self.lanes = lanes
+        self._kept_bits = None if has_loop(loop.body) or open_exits(loop.body) else {}
         if lanes.is_independent:
             group = module.distinct_metadata(names_itself=False)
             self.access_group = f", !llvm.access.group {group}"
@@ -291,6 +330,8 @@ class Statements(Values, ABC):
             self.scope(),
         ):
             self.bind(loop.index, (index,))
+            if loop.span.number == 0 and not loop.from_numpy:
+                self._iteration = index
             with self.in_step(index) if loop.plan is Hint.IN_STEP else nullcontext():
                 if self.looks_ahead and not (lanes.is_wide or lanes.is_rare):
                     prefetching.write_body(self, loop)
@@ -298,7 +339,9 @@ class Statements(Values, ABC):
                     self.body(loop.body)
             if counts_each:
                 self.tick(loop.body)
-        self.lanes, self.access_group = outer
+        for bits in self._kept_bits.values() if self._kept_bits else ():
+            f.do(f"store volatile {bits.get()}, {f.reserve(bits.type)}")
+        self.lanes, self.access_group, self._iteration, self._kept_bits = outer
 
     def _run_to_boundary(self, loop: ir.For, store: ir.Store, start: Value, stop: Value) -> Value:
         """Runs the iterations before the store is aligned for a vector, if many are to follow."""

@@ -31,7 +31,8 @@ class Unit:
     def __init__(self, module: Module, program: ir.Program, dependences: Dependences) -> None:
         aliasing = self.aliasing = dependences.aliasing
         self._module, self.intervals = module, dependences.intervals
-        self.choices = program.choices
+        self.choices, self.reads_fp_flags = program.choices, program.reads_fp_flags
+        self.journaled = {given.array.owner for given in aliasing.inputs if program.is_journaled}
         names = TABLE if program.exact else decisive_functions(program.body)
         self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
         domain = module.distinct_metadata()

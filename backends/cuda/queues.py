@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autopar.backends.cpu import abi
 from autopar.backends.cuda import device
 
 # A kernel with its grid, block, arguments and shared bytes; or None, an address and a size to zero.
@@ -100,7 +101,7 @@ class Queue:
         self.flush()
         began = time.perf_counter()
         while self._runtime.streamQuery(self._stream.ptr) == _NOT_READY:
-            if self._cancel_flag is not None and self._cancel_flag[0]:
+            if abi.is_cancelled(self._cancel_flag):
                 raise Cancelled
             if (waited := time.perf_counter() - began) > _SPIN_SECONDS:
                 time.sleep(min(waited / 32, _LONGEST_NAP))

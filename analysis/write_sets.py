@@ -1,0 +1,112 @@
+"""Write sets: for each input array, boxes that hold every element which a region may store to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from autopar.analysis import ir
+from autopar.analysis.algebra import linear_terms, minus, plus, substitute, times
+from autopar.analysis.aliasing import Aliasing
+from autopar.analysis.assumptions import Assumptions
+from autopar.analysis.ir import Expr, Var
+from autopar.analysis.kinds import Kind
+from autopar.analysis.passes.simplify import is_pure
+from autopar.analysis.traversal import bodies, open_exits
+
+Range = tuple[Expr, Expr]  # the first and the last, in terms of the inputs
+
+
+@dataclass(frozen=True)
+class Box:
+    ranges: tuple[Range | None, ...]  # None for all of an axis
+    is_exact: bool  # a run that stores to any element in it, and does not fail, stores to all
+
+
+def write_sets(
+    program: ir.Program, positions: Sequence[int], assumptions: Assumptions
+) -> dict[int, list[Box]]:
+    """By position among the inputs. They hold for the optimised program too."""
+    aliasing, found = Aliasing(program), {position: dict[Box, None]() for position in positions}
+    for store, box in _stores(program.body, {}, {}, frozenset()):
+        sources = aliasing.sources(store.array.owner)
+        for position, boxes in found.items():
+            given = program.inputs[position]
+            assert isinstance(given, ir.ArrayInput)
+            if given.array.owner not in sources:
+                continue
+            is_direct = _is_indexed_alike(store.array, given.array, assumptions)
+            boxes[box if is_direct else Box((None,) * len(given.array.shape), False)] = None
+    return {position: list(boxes) for position, boxes in found.items()}
+
+
+def _is_indexed_alike(view: ir.Array, given: ir.Array, assumptions: Assumptions) -> bool:
+    """A view that lies in the input, and has its shape and its strides, is the whole input."""
+    shapes = [tuple(map(assumptions.canonical, array.shape)) for array in (view, given)]
+    strides = [tuple(map(assumptions.sample, array.strides)) for array in (view, given)]
+    tells_order = len(set(strides[1])) == len(strides[1])
+    return shapes[0] == shapes[1] and strides[0] == strides[1] and tells_order
+
+
+def _stores(
+    body: ir.Body,
+    loops: Mapping[Expr, ir.For],
+    values: dict[Var, Expr],
+    complete: frozenset[Expr] | None,
+) -> Iterator[tuple[ir.Store, Box]]:
+    """`complete` has the loops of which every iteration gets here; None under a test on data."""
+    for s in body:
+        if isinstance(s, ir.Assign) and s.target.kind is Kind.I64 and not s.target.is_cell:
+            values |= {s.target: substitute(s.value, values)} if is_pure(s) else {}
+        elif isinstance(s, ir.Store):
+            indices = [substitute(index, values) for index in s.indices]
+            ranges = tuple(_range_of(index, loops, values) for index in indices)
+            filling = {index: loops[index] for index in complete or ()}
+            yield s, Box(ranges, complete is not None and _fills(indices, filling, values))
+        inside, reaching = loops, complete
+        if isinstance(s, ir.For):
+            inside = {**loops, s.index: s}
+            reaching = complete if complete is None or open_exits(s.body) else complete | {s.index}
+        elif isinstance(s, ir.If):
+            reaching = complete if _is_given(s.condition) else None
+        elif complete:
+            reaching = frozenset()
+        for inner in bodies(s):
+            yield from _stores(inner, inside, values, reaching)
+
+
+def _is_given(expr: Expr) -> bool:
+    return all(variable.role == "input" for variable in expr.variables)
+
+
+def _range_of(
+    index: Expr, loops: Mapping[Expr, ir.For], values: Mapping[Var, Expr]
+) -> Range | None:
+    terms, offset = linear_terms(substitute(index, values))
+    first = last = plus(offset)
+    for atom, factor in terms:
+        ends = (atom, atom)
+        if loop := loops.get(atom):
+            starts, stops = (_range_of(end, loops, values) for end in (loop.start, loop.stop))
+            if starts is None or stops is None:
+                return None
+            ends = starts[0], minus(stops[1], 1)
+        elif not _is_given(atom):
+            return None
+        low, high = ends if factor > 0 else ends[::-1]
+        first, last = plus(first, times(low, factor)), plus(last, times(high, factor))
+    return first, last
+
+
+def _fills(
+    indices: Sequence[Expr], loops: Mapping[Expr, ir.For], values: Mapping[Var, Expr]
+) -> bool:
+    """Whether each index is fixed, or steps by one with a loop of its own that has fixed bounds."""
+    moving = [[t for t in linear_terms(index)[0] if not _is_given(t[0])] for index in indices]
+    steps = dict(term for terms in moving for term in terms)
+    return sum(map(bool, moving)) == sum(map(len, moving)) == len(steps) and all(
+        abs(factor) == 1
+        and atom in loops
+        and all(_is_given(substitute(end, values)) for end in (loops[atom].start, loops[atom].stop))
+        for atom, factor in steps.items()
+    )

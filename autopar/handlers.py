@@ -1,0 +1,83 @@
+"""Keeps an exception that the user's signal handler raises from being taken for autopar's own."""
+
+from __future__ import annotations
+
+import ctypes
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType, TracebackType
+from typing import Any
+
+_ACTION_BYTES = 256  # more than any platform's struct sigaction
+
+
+def reraise_if_from_handler() -> None:
+    """For an `except` clause around a guard, which runs none of the user's code by itself."""
+    error = sys.exception()
+    entry: TracebackType | None = error.__traceback__ if error else None
+    while error and entry and (entry := entry.tb_next):
+        if _is_a_handler(entry.tb_frame):
+            raise error
+
+
+def _is_a_handler(frame: FrameType) -> bool:
+    """Python gives a handler the frame that it interrupts, which is also its caller's."""
+    for value in frame.f_locals.values():
+        for argument in value if type(value) is tuple else (value,):
+            if type(argument) is FrameType and argument is frame.f_back:
+                return True
+    return False
+
+
+class _InFlight(BaseException):
+    """Carries a handler's exception past every clause in the compiler and in `importlib`."""
+
+
+@contextmanager
+def passing_on_their_errors() -> Iterator[None]:
+    """Around a compile. Handlers run as usual, and what they raise comes out at its end."""
+    raised: list[Exception] = []
+
+    def wrapped(handler: Callable[..., Any]) -> Callable[..., None]:
+        def call(number: int, frame: FrameType | None) -> None:
+            try:
+                handler(number, frame)
+            except Exception as error:
+                raised.append(error)
+                raise _InFlight from None
+
+        return call
+
+    swapped: dict[signal.Signals, tuple[Any, Any]] = {}
+    try:
+        try:
+            for number in signal.valid_signals() if _may_set_handlers() else ():
+                handler = signal.getsignal(number)
+                if callable(handler) and handler is not signal.default_int_handler:
+                    swapped[number] = handler, wrapped(handler)
+                    _replace(number, swapped[number][1])
+            yield
+        finally:
+            for number, (handler, stand_in) in swapped.items():
+                if signal.getsignal(number) is stand_in:
+                    _replace(number, handler)
+    except _InFlight:
+        if not raised:
+            raise
+    if raised:
+        raise raised[0]
+
+
+def _may_set_handlers() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _replace(number: int, handler: Any) -> None:
+    """Changes only Python's record. `signal.signal` would also reset what a C library has set."""
+    sigaction, action = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_ACTION_BYTES)
+    sigaction(number, None, action)
+    signal.signal(number, handler)
+    sigaction(number, action, None)

@@ -1,0 +1,1 @@
+"""Runs a kernel as a transaction: all of its effects appear at one moment, or none does."""

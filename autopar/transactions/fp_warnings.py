@@ -1,0 +1,101 @@
+"""Gives NumPy's floating-point warnings for a kernel, where that needs no trip to CPython.
+
+Under the usual filters a warning is shown once for each line. A kernel stops at the first, so that
+CPython gives it at the right moment. It may pass the later ones, which it only notes. The host then
+gives each of those once, and Python's own machinery decides whether it is shown.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis.fp_errors import ErrorState, FpError
+from autopar.analysis.lowering.builder import Failure
+from autopar.backends.cpu import abi
+
+_last: tuple[list[Any], str] = ([], "default")
+
+
+def _strictest_action() -> str:
+    """Of "ignore", "default" and "always": the most that the filters make of such a warning."""
+    global _last
+    if warnings.filters != _last[0]:
+        actions = set(_actions())
+        is_each_seen = not actions <= {"ignore", "default", "module", "once"}
+        action = "always" if is_each_seen else "ignore" if actions == {"ignore"} else "default"
+        _last = list(warnings.filters), action
+    return _last[1]
+
+
+def _actions() -> Iterator[str]:
+    for action, message, category, module, line in warnings.filters:
+        if issubclass(RuntimeWarning, category):
+            yield action
+            if not (message or module or line):
+                return
+    yield getattr(warnings, "defaultaction", "default")
+
+
+def may_be_merged(state: ErrorState) -> bool:
+    """Whether nothing is raised, and giving a warning twice shows no more than giving it once."""
+    return not state.acted_on and _strictest_action() != "always"
+
+
+def are_ignored(state: ErrorState) -> bool:
+    return not state.acted_on and _strictest_action() == "ignore"
+
+
+class WarningTable:
+    """The part of a kernel's control record that says which warnings it may pass."""
+
+    def __init__(self, failures: Sequence[Failure]) -> None:
+        self._entries = {
+            number * abi.WARNING_KINDS + kind: (
+                kind,
+                f.span,
+                f.warning.operation,
+                f.warning.namespace,
+            )
+            for number, f in enumerate(failures)
+            if f.warning
+            for kind in FpError
+        }
+        words = abi.CONTROL_WORDS + (max(self._entries, default=-1) + 8) // 8
+        self.strict, self.known, self.lenient = (np.zeros(words, np.int64) for _ in range(3))
+        _table_in(self.lenient)[:] = abi.PASS_WARNING
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def learn(self) -> bool:
+        """Lets `known` pass those that have been shown. Tells whether there are new ones."""
+        table = _table_in(self.known)
+        before = np.count_nonzero(table)
+        for place, (kind, span, operation, namespace) in self._entries.items():
+            key = kind.message(operation), RuntimeWarning, span.line
+            if namespace.get("__warningregistry__", {}).get(key):
+                table[place] = abi.PASS_WARNING
+        return bool(np.count_nonzero(table) > before)
+
+    def give(self, control: np.ndarray[Any, Any]) -> None:
+        table = _table_in(control).tobytes()
+        place = table.find(abi.PASSED_WARNING)
+        while place >= 0:
+            kind, span, operation, namespace = self._entries[place]
+            warnings.warn_explicit(
+                kind.message(operation),
+                RuntimeWarning,
+                span.source.code.co_filename,
+                span.line,
+                namespace.get("__name__", "<string>"),
+                namespace.setdefault("__warningregistry__", {}),
+            )
+            place = table.find(abi.PASSED_WARNING, place + 1)
+
+
+def _table_in(control: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return control[abi.CONTROL_WORDS :].view(np.uint8)
