@@ -13,6 +13,7 @@ import numpy as np
 from compare import difference, sharing
 
 from autopar import autopar, explain
+from autopar.decorator import program_of
 from autopar.faults import CompilerFault
 
 NATIVE_TARGETS = {"cpu", "cuda", "cluster"}
@@ -140,3 +141,9 @@ def _standing_in_for(fn, decorated):
         yield
     finally:
         setattr(module, fn.__name__, fn)
+
+
+def kernel_calls(decorated, *, at_heads=False):
+    """How often kernels were committed: those for whole regions, or those for slices of loops."""
+    sites = (site for site in program_of(decorated).sites if site.start.is_head == at_heads)
+    return sum(variant.native_calls for site in sites for variant in site.variants)

@@ -31,3 +31,11 @@ def sandbox(tmp_path):
     from sandbox import Sandbox  # after its asserts have been registered for rewriting
 
     return Sandbox(tmp_path)
+
+
+@pytest.fixture
+def short_slices(monkeypatch):
+    """Has loops that take microseconds run in slices, as those that take seconds do."""
+    for name in ("_SLICE", "_URGENT_SLICE"):
+        monkeypatch.setattr(f"autopar.transactions.pacing.{name}", 200)
+    monkeypatch.setattr("autopar.transactions.pacing._OVERHEADS_A_SLICE", 0)
