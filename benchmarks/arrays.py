@@ -48,6 +48,7 @@ def run_suite(contest, options):
     machine = describe_machine("numpy") | contest.versions
     machine["memory"] = f"{ceilings['bytes a second'] / 1e9:.1f} GB/s"
     machine["float64 peak"] = f"{ceilings['flops a second'] / 1e9:.1f} Gflop/s"
+    machine["exact"] = str(options.exact)
     print_machine(machine)
     array_table.print_heading(list(contest.workers))
     records = {}

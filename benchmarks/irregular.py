@@ -14,10 +14,10 @@ RATIOS = [table.Ratio("vs numba", of="autopar", over="numba"), *loops.RATIOS[1:]
 THREAD_COUNTS = (1, 2, 7, 32)
 
 
-def keeps_its_bits(kernel, repeats):
+def keeps_its_bits(kernel, repeats, exact):
     """The repeats are shared among the thread counts. No kernel here changes its arguments."""
     arguments = kernel.make(kernel.size)
-    functions = [autopar(threads=threads)(kernel.plain) for threads in THREAD_COUNTS]
+    functions = [autopar(kernel.plain, threads=threads, exact=exact) for threads in THREAD_COUNTS]
     first = functions[0](*arguments)
     return all(
         agree(first, functions[k % len(functions)](*arguments), tolerance=0)
@@ -34,7 +34,7 @@ def run_suite(options):
         return loops.run_suite(options, CONTENDERS, RATIOS)
     status = 0
     for kernel in options.kernels:
-        is_steady = keeps_its_bits(kernel, options.bits)
+        is_steady = keeps_its_bits(kernel, options.bits, options.exact)
         print(f"{kernel.name}: {'the same bits' if is_steady else 'DIFFERENT BITS'}", flush=True)
         status |= not is_steady
     return status

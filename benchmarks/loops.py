@@ -10,6 +10,7 @@ from pathlib import Path
 
 from autopar import autopar, explain
 from benchmarks.harness import numba_peer, table
+from benchmarks.harness.contest import add_exact_option
 from benchmarks.harness.machine import describe_machine, print_machine
 from benchmarks.harness.measure import measure
 from benchmarks.loop_kernels import KERNELS
@@ -17,9 +18,10 @@ from benchmarks.loop_kernels import KERNELS
 CONTENDERS = {
     "numba": numba_peer.same_source,
     "by hand": lambda kernel: kernel.by_hand,
-    "1 thread": lambda kernel: autopar(parallel="never")(kernel.plain),
-    "autopar": lambda kernel: autopar(kernel.plain),
+    "1 thread": lambda kernel, exact: autopar(kernel.plain, parallel="never", exact=exact),
+    "autopar": lambda kernel, exact: autopar(kernel.plain, exact=exact),
 }
+OURS = ("1 thread", "autopar")
 RATIOS = [
     table.Ratio("compiling", of="1 thread", over="python"),
     table.Ratio("threads", of="autopar", over="1 thread"),
@@ -31,11 +33,13 @@ numba: njit on the same source.  by hand: an expert's port to parallel Numba.
 compiling = python / 1 thread.  threads = 1 thread / autopar.  vs by hand = by hand / autopar."""
 
 
-def option_parser(suite, description, rounds):
+def option_parser(suite, description, rounds, *, has_exact=True):
     parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{suite}", description=description)
     parser.add_argument("-k", nargs="+", default=[""], metavar="TEXT", help="pick kernels by name")
     parser.add_argument("--rounds", type=int, default=rounds, help="timed calls of each contender")
     parser.add_argument("--json", type=Path, help="write every figure here")
+    if has_exact:
+        add_exact_option(parser)
     return parser
 
 
@@ -52,12 +56,16 @@ def parse_options(parser, kernels):
 def run_suite(options, contenders=CONTENDERS, ratios=RATIOS):
     """A last contender may give None for a kernel that it cannot do."""
     machine = describe_machine("numpy", "numba") | {"threading layer": numba_peer.start_threads()}
+    machine["exact"] = str(options.exact)
     print_machine(machine)
     columns = ["python", *contenders]
     table.print_heading(columns, ratios)
     rows, records = [], {}
     for kernel in options.kernels:
-        functions = {name: prepare(kernel) for name, prepare in contenders.items()}
+        functions = {
+            name: prepare(kernel, options.exact) if name in OURS else prepare(kernel)
+            for name, prepare in contenders.items()
+        }
         functions = {name: function for name, function in functions.items() if function}
         results = measure(kernel, functions, reference="numba", rounds=options.rounds)
         table.print_row(kernel, results, ratios, len(columns))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -164,6 +165,8 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
 
     ready = [converted(k, o) if isinstance(o, Scalar) else o for k, o in enumerate(operands)]
     result = combine(b, loop.result, compute, ready)
+    if ufunc in (np.absolute, np.fabs) and isinstance(result, Formula):
+        result = replace(result, is_magnitude=True)
     # An integer power can raise, and must do so now, whatever becomes of its elements.
     may_raise = ufunc is np.power and loop.result.is_integer and not numbers
     return arrays.in_memory(b, result) if may_raise else result

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import math
+import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.algebra import cast, disjoint
 from autopar.analysis.kinds import PYTHON_KINDS, SCALAR_KINDS, Kind
-from autopar.analysis.lowering import handlers, jitted_arrays, library, usage, views
+from autopar.analysis.lowering import handlers, jitted_arrays, library, operators, usage, views
 from autopar.analysis.lowering.jitted_arrays import NARROW
 from autopar.analysis.lowering.pranges import DISPATCHER, PNDINDEX, PRANGE, SAFEGUARDED
 from autopar.analysis.lowering.recursion import Recursion
@@ -153,7 +154,11 @@ class Jitted(Recursion):
         return _converted(self, _as_in_numba(self, result), signature.return_type)
 
     def value(self, node: ast.expr) -> Value:
-        value = super().value(node)
+        match node:
+            case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if self._is_jitted:
+                value = self._multiplied_out(self.value(base), power)
+            case _:
+                value = super().value(node)
         if not self._is_jitted or isinstance(value, Known | Host | RangeValue | Method | Stream):
             return value
         function = self.scope.source.node
@@ -167,6 +172,11 @@ class Jitted(Recursion):
             is_apart = disjoint(value.base, self._updated.base)
             self.replay_unless(is_apart, "Numba updates an array in place from a view of itself")
         return _as_in_numba(self, value)
+
+    def _multiplied_out(self, base: Value, power: int) -> Value:
+        """Numba never calls `pow` for a whole constant, which `_check_syntax` holds to 2 or 3."""
+        square = operators.binary(self, operator.mul, base, base)
+        return square if power == 2 else operators.binary(self, operator.mul, base, square)
 
     def left_operand(self, value: Value, action: ast.operator) -> Value:
         if not self._is_jitted:
@@ -192,7 +202,8 @@ def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
     for node in (node for statement in body for node in ast.walk(statement)):
         match node:
             case ast.BinOp(_, ast.Pow(), ast.Constant(power)) if power in (2, 3, 0.5):
-                b.refuse_if_exact("Numba's powers")
+                if type(power) is float:
+                    b.refuse_if_exact("Numba's powers")
                 continue
             case ast.BinOp(_, ast.LShift() | ast.RShift(), ast.Constant(int(count))) if count < 63:
                 continue

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.algebra import (
+    FALSE,
     ONE,
     ZERO,
     all_of,
@@ -17,6 +18,7 @@ from autopar.analysis.algebra import (
     integer,
     is_nan,
     minus,
+    negate,
     op,
     parts_of,
     plus,
@@ -34,6 +36,7 @@ from autopar.analysis.lowering.values import (
     NONE,
     ArrayValue,
     Axis,
+    Formula,
     Indices,
     Key,
     Masked,
@@ -84,9 +87,19 @@ def _total(b: Builder, key: Key) -> Expr:
 
 
 def fold(
-    b: Builder, source: Source, axes: Axes, name: str, kind: Kind, *, is_in_order: bool = False
+    b: Builder,
+    source: Source,
+    axes: Axes,
+    name: str,
+    kind: Kind,
+    *,
+    is_in_order: bool = False,
+    minds_zeros: bool = False,
 ) -> Scalar | ArrayValue:
-    """Combines the elements, cast to `kind`, with an associative operation."""
+    """Combines the elements, cast to `kind`, with an associative operation.
+
+    With `minds_zeros`, an extreme that may be either 0.0 or -0.0 is left to NumPy.
+    """
     array, mask = (source.source, source.mask) if isinstance(source, Masked) else (source, None)
     identity = TABLE[name].identity
     assert identity
@@ -97,6 +110,7 @@ def fold(
     start = constant(kind, 0 if name == "add" else identity(kind))
     order = views.memory_order(array.ranks)
     inner = [axis for axis in order if axis in axes.reduced]
+    minds_zeros = minds_zeros and b.exact and kind.is_float
 
     def term(indices: Indices) -> Expr:
         return scalars.convert_element(b, views.element(b, array, indices), kind)
@@ -104,16 +118,21 @@ def fold(
     def total_at(fixed: Indices | None) -> Expr:
         wide = _WIDER.get(kind, kind) if name == "add" else kind
         key = b.hidden_key("total", numpy_scalar(cast(start, wide)))
+        flags = [b.hidden_key("has_minus_zero", numpy_scalar(FALSE))] if minds_zeros else []
 
         def visit(indices: Indices) -> None:
             def add() -> None:
-                b.env[key] = numpy_scalar(
-                    b.op(name, _total(b, key), b.let(cast(term(indices), wide)))
-                )
+                number = b.let(cast(term(indices), wide))
+                b.env[key] = numpy_scalar(b.op(name, _total(b, key), number))
+                for flag in flags:
+                    b.env[flag] = numpy_scalar(b.op("or", _total(b, flag), _is_minus_zero(number)))
 
             arrays.when_selected(b, mask, indices, add) if mask else add()
 
-        arrays.each_index(b, array.shape, inner, visit, [key], fixed)
+        arrays.each_index(b, array.shape, inner, visit, [key, *flags], fixed)
+        for flag in flags:
+            is_clear = op("or", op("ne", _total(b, key), 0), negate(_total(b, flag)))
+            b.replay_unless(is_clear, ufuncs.TWO_ZEROS)
         return b.let(cast(_total(b, key), kind))
 
     if len(inner) == array.ndim and not axes.keep:
@@ -127,12 +146,19 @@ def fold(
     # Along an outer axis, whole rows are combined, so that memory is read in order.
     def accumulate(indices: Indices) -> None:
         place = [ZERO if axis in axes.reduced else index for axis, index in enumerate(indices)]
-        total = b.op(name, views.element(b, spread, place), term(indices))
+        so_far, number = views.element(b, spread, place), term(indices)
+        if minds_zeros:
+            b.replay_unless(negate(_is_minus_zero(number)), ufuncs.TWO_ZEROS)
+        total = b.op(name, so_far, number)
         arrays.store(b, spread, place, _watched(b, name, total))
 
     arrays.fill(b, spread, lambda _: start)
     arrays.each_index(b, array.shape, order, accumulate)
     return result
+
+
+def _is_minus_zero(number: Expr) -> Expr:
+    return op("and", op("eq", number, 0), op("lt", op("copysign", 1.0, number), 0))
 
 
 def summed(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:
@@ -265,15 +291,12 @@ def extreme(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Va
     b.require(op("lt", 0, count_of(b, source, axes)), _of_nothing, known(getattr(np, name)))
     if kind is Kind.BOOL:
         return fold(b, source, axes, "or" if name == "max" else "and", kind)
-    if not (kind.is_float and b.exact):
-        return fold(b, source, axes, name, kind)
+    return fold(b, source, axes, name, kind, minds_zeros=not _is_magnitude(source))
 
-    def vetted(element: Expr) -> Expr:
-        is_plain = op("or", op("ne", element, 0), op("lt", 0, op("copysign", 1.0, element)))
-        b.replay_unless(is_plain, ufuncs.TWO_ZEROS)
-        return element
 
-    return fold(b, elementwise.combine(b, kind, vetted, [source]), axes, name, kind)
+def _is_magnitude(source: Source) -> bool:
+    array = source.source if isinstance(source, Masked) else source
+    return isinstance(array, Formula) and array.is_magnitude
 
 
 def position_of_extreme(

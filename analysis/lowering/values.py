@@ -320,6 +320,7 @@ class Formula(ArrayValue):
     epoch: int
     is_part: bool = False  # NumPy would have a view with gaps or reversed axes here
     is_view: bool = False  # or any view at all
+    is_magnitude: bool = False  # it holds absolute values, and so no -0.0
 
 
 @dataclass(frozen=True)

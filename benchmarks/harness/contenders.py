@@ -85,13 +85,18 @@ class NumPy(Contender):
 
 
 class Autopar(Contender):
+    exact = True
+
+    def use_arithmetic(self, exact):
+        self.exact = exact
+
     def use_cache(self, folder):
         os.environ["AUTOPAR_CACHE_DIR"] = folder
 
     def port(self, kernel):
         from autopar import autopar
 
-        return autopar(kernel.plain)
+        return autopar(kernel.plain, exact=self.exact)
 
     def regions(self):
         from autopar import explain

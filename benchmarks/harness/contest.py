@@ -1,5 +1,6 @@
 """Starts the contenders of the array suite, and has them take turns on a kernel."""
 
+import argparse
 import contextlib
 import math
 import os
@@ -34,6 +35,15 @@ class Timing:
     missing: str = ""  # the reason, if there is no time to show
 
 
+def add_exact_option(parser):
+    parser.add_argument(
+        "--exact",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="--no-exact runs autopar with exact=False",
+    )
+
+
 def parse_options(parser, choices):
     """Adds the options of every contest. `chosen` has the values of `choices` that -k picks."""
     parser.add_argument("-k", nargs="+", default=[""], metavar="TEXT", help="pick kernels by name")
@@ -49,6 +59,7 @@ def parse_options(parser, choices):
     parser.add_argument(
         "--limit", type=float, default=240, metavar="SECONDS", help="for one build or one turn"
     )
+    add_exact_option(parser)
     options = parser.parse_args()
     options.chosen = [choices[name] for name in choices if any(text in name for text in options.k)]
     if not options.chosen:
@@ -64,7 +75,7 @@ class Contest(contextlib.AbstractContextManager):
     """NumPy, autopar, and those of `peers` that start. `peers` maps a name to its interpreter."""
 
     def __init__(self, peers, options):
-        self.rounds, self.limit = options.rounds, options.limit
+        self.rounds, self.limit, self.exact = options.rounds, options.limit, options.exact
         self.folder = tempfile.TemporaryDirectory(prefix="autopar-bench-")
         self.workers = {"numpy": Worker(NUMPY)}
         self.versions = {}
@@ -90,6 +101,7 @@ class Contest(contextlib.AbstractContextManager):
         # A fresh process and an empty cache make autopar's first call a cold one.
         self.workers["autopar"].close()
         self.workers["autopar"].ask("use_cache", tempfile.mkdtemp(dir=self.folder.name))
+        self.workers["autopar"].ask("use_arithmetic", self.exact)
         selection = {name: Timing() for name in self.workers}
         for name, timing in selection.items():
             self._ask(name, timing, "select", kernel.name)
