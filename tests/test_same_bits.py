@@ -143,6 +143,41 @@ def test_hypot_and_dist():
     assert_same(distances, lambda: ([[0.0, 0.0, 0.0], [5e-324, 1e-310, 3e-320]],), expect="same")
 
 
+def squares(a):
+    out = np.empty(len(a))
+    for i in range(len(a)):
+        out[i] = a[i] ** 2
+    return out
+
+
+def test_a_square_is_that_of_pow():
+    a = floats(300_000) * 2.0 ** np.random.default_rng(1).integers(-70, 70, 300_000)
+    assert_native(squares, lambda: (np.concatenate([a, EDGES, [math.inf, math.nan]]),))
+
+
+def mixed(a, b):
+    out = np.empty_like(a)
+    for i in range(len(a)):
+        if a[i] * b[i] > a[i] + b[i]:
+            out[i] = a[i] - b[i]
+        else:
+            out[i] = 1
+    return out
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i4", "u8", "i8"])
+def test_vector_lanes_notice_that_a_scalar_wraps(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for pair in (most // 2, 2), (most // 2 + 1, 2), (most, 1), (2, 3), (least, 1):
+
+        def make(pair=pair):
+            a, b = np.full(5000, 5, dtype), np.full(5000, 3, dtype)
+            a[3001], b[3001] = pair
+            return a, b
+
+        assert_same(mixed, make)
+
+
 def statistics(a, weights, holes):
     return (
         (a.sum(), a.sum(0), a.sum(1), a.mean(), a.mean(0), a.mean(1), a.var(), a.std(0), a.var(1)),

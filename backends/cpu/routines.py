@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 from collections.abc import Callable
+from functools import cache
 
 from autopar.backends.cpu import maths
-from autopar.backends.cpu.llvm import F32, I1, Value
+from autopar.backends.cpu.llvm import F32, F64, I1, Value
+
+# An error that is this much larger and still rounds away is under 0.48 ulp.
+_ZIV_FACTOR = 0.5 / 0.48
+_MODEST_SQUARE = 2.0**128
 
 
 def _routine(
@@ -83,6 +90,34 @@ def float_division(name: str, dividend: Value, divisor: Value) -> Value:
 
 
 def from_libm(name: str, *operands: Value) -> Value:
+    x, y = operands[0], operands[-1]
+    if name == "pow" and x.type == F64 and y.ref == x.like(2).ref and _is_pow_within_bound():
+        return _routine("square", F64, _square, x, attributes="alwaysinline")
+    return _call_libm(name, *operands)
+
+
+def _square(x: Value) -> Value:
+    """libm's `pow(x, 2)`, by Ziv's rounding test: it is `x * x` unless that is nearly a tie."""
+    f, square = x.function, x * x
+    error = f.intrinsic("fma", x, x, -square)
+    is_clear = (square + error * _ZIV_FACTOR).eq(square)
+    is_modest = (square < _MODEST_SQUARE) & ((square > 1 / _MODEST_SQUARE) | x.eq(0))
+    with f.when(~(is_clear & is_modest), rare=True):
+        f.ret(_call_libm("pow", x, x.like(2)))
+    return square
+
+
+@cache
+def _is_pow_within_bound() -> bool:
+    """Since version 2.28, glibc's is within 0.515 ulp of a modest result."""
+    try:
+        version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (AttributeError, OSError, ValueError):
+        return False
+    return [int(part) for part in re.findall(r"\d+", version)] >= [2, 28]
+
+
+def _call_libm(name: str, *operands: Value) -> Value:
     f, type = operands[0].function, operands[0].type
     symbol = name + "f" * (type == F32)
     # Left to itself, LLVM would turn pow(x, 2) into a product, whose last bit may differ.

@@ -9,11 +9,22 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, is_nan, negate, op, subexpressions, usual_case
+from autopar.analysis.algebra import (
+    FALSE,
+    between,
+    cast,
+    is_nan,
+    negate,
+    op,
+    subexpressions,
+    usual_case,
+)
 from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.ir import Assign, Body, Expr, Op, Stmt, Var
-from autopar.analysis.kinds import Kind
+from autopar.analysis.kinds import NUMPY_KINDS, Kind
 from autopar.analysis.operations import PREDICATES
 from autopar.analysis.passes.dead_code import sliced
 from autopar.analysis.recurrences import Recurrence
@@ -24,6 +35,8 @@ from autopar.backends.cpu.interior import Interior
 from autopar.backends.cpu.maths.trigonometric import LARGEST_ANGLE
 from autopar.backends.partials import with_flag
 from autopar.backends.sum_bounds import SumBound, with_bound
+
+_NEARLY = 1 - 2.0**-40
 
 
 @dataclass(frozen=True)
@@ -88,9 +101,9 @@ def bet_on(
         rare = [] if is_exact else [hard for e in expressions(s) for hard in _hard_angles(e)]
         if isinstance(s, Assign) and s.target in holders:
             rare += map(is_nan, _candidates(s.value, holders))
-        for condition in (
-            [*rare, negate(usual_case(s.condition))] if isinstance(s, ir.Check) else rare
-        ):
+        if isinstance(s, ir.Check):
+            rare.append(negate(_for_lanes(usual_case(s.condition), estimates=is_exact)))
+        for condition in rare:
             before = Var("lost", Kind.BOOL)
             yield Assign(before, flag, s.span)
             yield Assign(flag, op("or", before, condition), s.span)
@@ -109,6 +122,31 @@ def bet_on(
         return bet
     probe = sliced(body, lambda _: False, [*flags, *(bound.magnitudes for bound in bounds)])
     return replace(bet, probe=probe) if _reads_first(probe, body, aliasing) else None
+
+
+def _for_lanes(condition: Expr, *, estimates: bool) -> Expr:
+    """Spells out a test for overflow, as LLVM does not vectorise its own.
+
+    With `estimates`, a product of 64 bits is tested in floats, and may fail a little early.
+    """
+    if not (isinstance(condition, Op) and condition.name in ("add_fits", "sub_fits", "mul_fits")):
+        return condition
+    name, (x, y) = condition.name.removesuffix("_fits"), condition.operands
+    kind = x.kind
+    if kind.is_signed and name != "sub" and any(isinstance(o, ir.Const) for o in (x, y)):
+        return condition  # which becomes a comparison anyway
+    if name == "mul" and kind.size < 8:
+        wide = NUMPY_KINDS[np.dtype(f"{kind.dtype.kind}{2 * kind.size}").type]
+        product = op("mul", cast(x, wide), cast(y, wide))
+        return between(kind.least, product, kind.most)
+    if name == "mul":
+        size = op("abs", op("mul", cast(x, Kind.F64), cast(y, Kind.F64)))
+        return op("lt", size, kind.most * _NEARLY) if estimates else condition
+    result = op(name, x, y)
+    if kind.is_unsigned:
+        return op("le", x, result) if name == "add" else op("le", y, x)
+    other = op("xor", result, y) if name == "add" else op("xor", x, y)
+    return op("le", 0, op("and", op("xor", result, x), other))
 
 
 def _conditions_of_checks(body: Body) -> Iterator[Expr]:
@@ -150,14 +188,25 @@ def _can_be_done_over(body: Body) -> bool:
     """Whether the ordinary loop would see the same values, and overwrite what a lost bet left."""
     every = touches(body)
     read = {touch.array for touch in every if not touch.writes}
-    computed = assigned(body)
+    computed, certain = assigned(body), _certain_stores(body)
     return all(
-        touch.statement in body
+        (touch.array, touch.indices) in certain
         and touch.array not in read
         and not any(i.variables & computed for i in touch.indices)
         for touch in every
         if touch.writes
     )
+
+
+def _certain_stores(body: Body) -> set[tuple[ir.Array, tuple[Expr, ...]]]:
+    """The elements that are written whichever way the branches go."""
+    found = set()
+    for s in body:
+        if isinstance(s, ir.Store):
+            found.add((s.array, s.indices))
+        elif isinstance(s, ir.If):
+            found |= _certain_stores(s.then) & _certain_stores(s.otherwise)
+    return found
 
 
 def _reads_first(probe: Body, body: Body, aliasing: Aliasing) -> bool:
