@@ -147,8 +147,30 @@ def _is_nan(expr: Expr) -> bool:
     return isinstance(expr, Const) and expr.value != expr.value
 
 
+class Serials:
+    """The objects that have been handed out, by serial number."""
+
+    def __init__(self) -> None:
+        self._table: dict[object, Any] = {}
+        self._unlisted: tuple[np.ndarray[Any, Any], list[Any]] | None = None
+
+    def table(self) -> dict[object, Any]:
+        if self._unlisted:
+            numbers, objects = self._unlisted
+            self._table.update(zip(numbers.tolist(), objects, strict=True))
+            self._unlisted = None
+        return self._table
+
+    def are_all_new(self, numbers: np.ndarray[Any, Any], objects: list[Any]) -> bool:
+        """Usually so for the first list, which then needs no table unless more follows."""
+        if self._table or self._unlisted or not np.diff(np.sort(numbers)).all():
+            return False
+        self._unlisted = numbers, objects
+        return True
+
+
 def restored(
-    objects: list[Any], numbers: np.ndarray[Any, Any], pools: Pools, made: dict[object, Any]
+    objects: list[Any], numbers: np.ndarray[Any, Any], pools: Pools, made: Serials
 ) -> list[Any]:
     """The list, with the very objects in the place of the copies that have a number."""
     positions = np.flatnonzero(numbers)
@@ -158,8 +180,11 @@ def restored(
         if home:
             originals = map(pools[home].__getitem__, (numbers[places] & PLACE_MASK).tolist())
         else:
-            copies = map(objects.__getitem__, places.tolist())
-            originals = map(made.setdefault, numbers[places].tolist(), copies)
+            is_all = len(places) == len(objects)
+            copies = objects.copy() if is_all else list(map(objects.__getitem__, places.tolist()))
+            if made.are_all_new(numbers[places], copies):
+                continue
+            originals = map(made.table().setdefault, numbers[places].tolist(), copies)
         scanning.scatter([objects], np.zeros(len(places), np.int64), places, list(originals))
     return objects
 
@@ -168,7 +193,7 @@ def gathered(
     copies_at: Callable[[Any], list[Any]],
     numbers: np.ndarray[Any, Any],
     pools: Pools,
-    made: dict[object, Any],
+    made: Serials,
 ) -> list[Any]:
     """Like `restored`, but it builds no copy of an object that the region was given."""
     homes = numbers >> POOL_SHIFT

@@ -128,7 +128,7 @@ class Packer:
             return f"{origin.pool}[{n}]"
         copy = self._copy_source(value, number)
         if self.b.outside.identities.has_serials(origin):
-            copy = f"{self._serials()}.setdefault({n} or object(), {copy})"
+            copy = f"{self._serials()}.table().setdefault({n} or object(), {copy})"
         given = f"{self._pools()}[{n} >> {identities.POOL_SHIFT}][{n} & {identities.PLACE_MASK}]"
         return f"({given} if {n} > 0 else {copy})"
 
@@ -149,7 +149,7 @@ class Packer:
         return self._first("pools", self.b.outside.identities.pools_source)
 
     def _serials(self) -> str:
-        return self._first("serials", "{}")
+        return self._first("serials", self.call(identities.Serials))
 
     def _copy_source(self, value: Value, number: Number) -> str:
         constant = self.b.inputs.constant

@@ -250,7 +250,9 @@ def decoded(encoding: Encoding, fields: Sequence[Table], pools: identities.Pools
         return list(map(encoding.options.__getitem__, objects))
     for position in np.flatnonzero(~fields[0]).tolist() if encoding.may_be_none else ():
         objects[position] = None
-    return identities.restored(objects, fields[-1], pools, {}) if encoding.has_nans else objects
+    if encoding.has_nans:
+        return identities.restored(objects, fields[-1], pools, identities.Serials())
+    return objects
 
 
 def forms_in(arrays: Objects) -> frozenset[tuple[type, np.dtype[Any], int, bool]]:
