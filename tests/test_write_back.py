@@ -1,9 +1,12 @@
 """A region writes back only what it wrote, and notices when that would lose another's update."""
 
 import random
+import sys
 from collections import Counter, defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -453,3 +456,31 @@ def test_the_modules_own_dict_is_noticed_at_any_call():
     compiled = autopar(parallel="always")(rescales)
     assert compiled({"SCALE": 1}, 100) == 100
     assert compiled(globals(), 100) == 4950
+
+
+def churns(stacks, own, n):
+    for i in range(n):
+        stacks[own].append(i)
+        if i % 3:
+            stacks[own].pop()
+
+
+def test_threads_may_resize_their_own_rows_of_one_list(monkeypatch):
+    monkeypatch.undo()
+    compiled = autopar(parallel="always")(churns)
+    expected, stacks = ([[k] * (1 + k % 5) for k in range(2000)] for _ in range(2))
+
+    def work(function, rows, own):
+        for _ in range(12):
+            function(rows, own, 30)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(partial(work, compiled, stacks), range(3)))
+    finally:
+        sys.setswitchinterval(interval)
+    for own in range(3):
+        work(churns, expected, own)
+    assert stacks == expected

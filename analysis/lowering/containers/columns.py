@@ -113,6 +113,14 @@ def snapshot(b: Builder, container: Column) -> Path:
     return path if kind is tuple else inputs.derive(list, path)
 
 
+def _is_ragged(b: Builder, holders: Column) -> bool:
+    return type_of(b, holders) in (list, set, dict) and not is_even(b, holders)
+
+
+def _gathered(b: Builder, holders: Column) -> Path:
+    return b.inputs.derive(conversions.contents_of, objects(b, holders))
+
+
 def objects(b: Builder, column: Column) -> Path:
     """A flat sequence of them all."""
     inputs, root = b.inputs, root_of(b, column)
@@ -126,6 +134,10 @@ def objects(b: Builder, column: Column) -> Path:
         if not isinstance(root.sample, dict):
             return contents
         holders = inputs.derive(conversions.boxed, contents)
+    elif step in ("items", "values") and _is_ragged(b, parent):
+        b.learn(("gathers", parent))
+        both = _gathered(b, parent)
+        return inputs.derive(operator.getitem, both, 1 + (step == "values"))
     else:
         holders = objects(b, parent)
     if step in ("items", "values"):
@@ -211,8 +223,12 @@ def bounded(b: Builder, count: Expr) -> Expr:
 
 def _extents(b: Builder, holders: Column) -> tuple[Path, Path]:
     type_of(b, holders)
-    lengths = b.inputs.derive(conversions.lengths_of, objects(b, holders), *shape_of(b, holders))
-    return b.inputs.derive(conversions.starts_of, lengths), lengths
+    derive, shape = b.inputs.derive, shape_of(b, holders)
+    if ("gathers", holders) in b.lessons.facts:
+        lengths = derive(conversions.lengths_among, _gathered(b, holders), *shape)
+    else:
+        lengths = derive(conversions.lengths_of, objects(b, holders), *shape)
+    return derive(conversions.starts_of, lengths), lengths
 
 
 def extent(b: Builder, holders: Column, place: Place) -> tuple[Expr, Expr]:

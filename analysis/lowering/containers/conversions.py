@@ -118,6 +118,26 @@ def values_of(holders: Objects) -> Objects:
     return items_of(list(map(dict.values, holders)))
 
 
+def contents_of(holders: Objects) -> tuple[Objects, Objects, Objects]:
+    """Their lengths, items and any values, which agree although other threads may resize them.
+
+    They are taken by one call that runs no bytecode, so that no other thread gets a turn.
+    """
+    count = len(holders)
+    values = map(dict.values, holders) if count and type(holders[0]) is dict else ()
+    found = list(chain(map(len, holders), chain.from_iterable(chain(holders, values))))
+    lengths = found[:count]
+    del found[:count]
+    total = sum(lengths)
+    rest = found[total:]
+    del found[total:]
+    return lengths, found, rest
+
+
+def lengths_among(contents: Sequence[Objects], *shape: int) -> Table:
+    return np.fromiter(contents[0], np.int64, len(contents[0])).reshape(shape)
+
+
 def attributes_of(holders: Objects, name: str) -> Objects:
     return list(map(attrgetter(name), holders))
 
