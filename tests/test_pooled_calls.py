@@ -2,7 +2,9 @@
 
 import dataclasses
 import decimal
+import itertools
 import random
+import signal
 import sys
 import threading
 import time
@@ -15,6 +17,7 @@ import pytest
 from agreement import assert_same
 
 from autopar import autopar, explain, independent
+from autopar.overlap.window import Window
 
 SCALE = 1
 
@@ -308,3 +311,51 @@ def test_calls_are_made_once_when_no_further_thread_can_start(monkeypatch):
         monkeypatch.setattr("autopar.overlap.executors._executors", {"threads": pool})
         texts = autopar(lambda: [note(k) for k in range(5)], threads=2, parallel="always")()
     assert texts == list("01234") and sorted(made) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    "place", ["analysis.concurrency.stages.plan_stretch", "overlap.window.Window.evaluate"]
+)
+def test_an_error_from_a_signal_handler_is_not_swallowed(place, monkeypatch):
+    def time_out(number, frame):
+        raise TimeoutError
+
+    monkeypatch.setattr(f"autopar.{place}", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            autopar(lambda: [blocking(k) for k in range(3)], threads=2, parallel="always")()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+@pytest.mark.parametrize("moment", [1, 3, 6, 9])
+def test_a_loop_that_catches_a_signal_goes_on_with_every_item(moment, monkeypatch):
+    made, count, evaluate = [], itertools.count(), Window.evaluate
+
+    def interrupted(window, job):
+        is_waiting = any(frame.name == "has" for frame in traceback.extract_stack())
+        if is_waiting and next(count) == moment:
+            raise KeyboardInterrupt
+        return evaluate(window, job)
+
+    @independent
+    def note(k):
+        made.append(k)
+        time.sleep(0.002)
+        return k
+
+    @autopar(threads=2, parallel="always")
+    def stubborn():
+        seen, interruptions = [], 0
+        for k in range(20):
+            try:
+                seen.append(note(note(k) + 100) - 100)
+            except KeyboardInterrupt:
+                seen.append(k)
+                interruptions += 1
+        return seen, interruptions
+
+    monkeypatch.setattr(Window, "evaluate", interrupted)
+    assert stubborn() == (list(range(20)), 1)
+    assert len(made) == len(set(made))

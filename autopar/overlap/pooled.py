@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.concurrency.stages import Kind, Node, Plan
+from autopar.handlers import reraise_if_from_handler
 from autopar.overlap.dispatcher import Dispatcher
 from autopar.overlap.results import NotAhead, Result, failure
 from autopar.overlap.steps import Call
@@ -69,6 +70,7 @@ class PooledWindow(Window):
         try:
             call = self.call_of(job)
         except Exception:
+            reraise_if_from_handler()
             return self.give_back(job)
         try:
             callee = self.site.follow(job.step, call.callee)
@@ -86,6 +88,7 @@ class PooledWindow(Window):
         try:
             call = self._calls[job] = self.call_of(job)
         except Exception:
+            reraise_if_from_handler()
             return self.give_back(job)
         job.state = State.RUNNING
         return dispatcher.submit(call, partial(self._post, job))
@@ -129,6 +132,7 @@ class PooledWindow(Window):
                 self.pump()
         except BaseException:  # from a signal, and a handler in the loop may catch it
             self.drop_with_dependents(job)
+            self.drop_waiting()
             raise
         return job.state in (State.DONE, State.FAILED)
 

@@ -16,6 +16,7 @@ from autopar.analysis.concurrency.marks import is_marked, marked_names
 from autopar.analysis.names import UNKNOWN, Scope, read_names, target_names
 from autopar.analysis.reasons import NO_REASON, Code, Reason
 from autopar.analysis.regions import RegionPlan, executable_body
+from autopar.handlers import reraise_if_from_handler
 from autopar.overlap.runs import Run
 from autopar.rewrite import pickle_as_dormant
 
@@ -145,6 +146,7 @@ class OverlapSite:
             except RecursionError:  # the user's own calls may still fit on the stack
                 pass
             except Exception as error:
+                reraise_if_from_handler()
                 self.owner.warn("overlap the calls in", error)
                 self._paused_until = float("inf")
             if window is None:

@@ -20,6 +20,7 @@ from autopar.analysis.concurrency.objects import Reach, Slot, items_slot
 from autopar.analysis.concurrency.stages import Node, Plan
 from autopar.analysis.concurrency.stretches import Role, result_name
 from autopar.analysis.names import assigned_names, walk_scope
+from autopar.handlers import reraise_if_from_handler
 from autopar.overlap import steps
 from autopar.overlap.results import NotAhead, Result
 
@@ -110,6 +111,13 @@ class Window:
                     self.drop(other)
                 doubtful.add(step)
 
+    def drop_waiting(self) -> None:
+        """After an interruption, which may have come while one of them was being started."""
+        for turn in (*filter(None, [self.turn]), *self.ahead):
+            for job in turn.jobs.values():
+                if job.state is State.WAITING:
+                    self.drop(job)
+
     def capacity(self) -> int:
         """How many iterations may be ahead at this moment."""
         raise NotImplementedError
@@ -186,6 +194,7 @@ class Window:
         try:
             item = next(self.unread, _NO_VALUE)
         except Exception as error:
+            reraise_if_from_handler()
             self._error, self.is_scouting = error, False
             return False
         if item is _NO_VALUE:
@@ -196,11 +205,14 @@ class Window:
             steps.bind(self.site.stretch.target, item, turn.variables)
             if self.plan.writes_items and self._is_in_use(turn):
                 raise NotAhead
+            self._add_jobs(turn)
         except NotAhead:
             self.is_scouting &= not (self.carried or any(map(_is_stop, self.plan.steps)))
-        else:
-            self._add_jobs(turn)
-        self.ahead.append(turn)
+        except BaseException:  # from a signal, and a handler in the loop may catch it
+            self.is_scouting = False
+            raise
+        finally:
+            self.ahead.append(turn)
         return True
 
     def _is_in_use(self, turn: Turn) -> bool:
@@ -255,6 +267,7 @@ class Window:
         try:
             value = self.evaluate(job)
         except Exception:
+            reraise_if_from_handler()
             return self.give_back(job)
         self.finish(job, Result(value))
         if step.unit.role is Role.RAISE:
