@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from operator import setitem
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 # Takes a list, a type, a count and an array to fill. Gives how many leading items suited.
 Reader: TypeAlias = Callable[[list[Any], type, int, Any], int]
+Positions: TypeAlias = np.ndarray[Any, Any]
 
 _FEWEST = 100
 _WORD_SIZED = {float: np.float64, np.float64: np.float64, int: np.int64, np.int64: np.int64}
@@ -49,16 +52,17 @@ def numbers_in(objects: Sequence[Any], dtype: np.dtype[Any]) -> np.ndarray[Any, 
     return numbers if read(objects, kind, count, numbers) == count else None
 
 
-def scatter(
-    lists: Sequence[Any],
-    rows: np.ndarray[Any, Any],
-    places: np.ndarray[Any, Any],
-    objects: list[Any],
-) -> None:
+def scatter(lists: Sequence[Any], rows: Positions, places: Positions, objects: list[Any]) -> None:
     """Does `lists[rows[k]][places[k]] = objects[k]` for each of the places."""
+    action, *operands = scattering(lists, rows, places, objects)
+    action(*operands)
+
+
+def scattering(
+    lists: Sequence[Any], rows: Positions, places: Positions, objects: list[Any]
+) -> tuple[Any, ...]:
+    """A function that is written in C, and the operands with which it does a `scatter`."""
     if _readers and type(lists) is list and len(places) >= _FEWEST:
         rows, places = (np.ascontiguousarray(array, np.int64) for array in (rows, places))
-        _readers.scatter(lists, rows, places, objects, min(len(rows), len(places)))
-        return
-    for row, place, thing in zip(rows.tolist(), places.tolist(), objects, strict=False):
-        lists[row][place] = thing
+        return _readers.scatter, lists, rows, places, objects, min(len(rows), len(places))
+    return deque, map(setitem, map(lists.__getitem__, rows.tolist()), places.tolist(), objects), 0

@@ -4,7 +4,7 @@ import random
 import sys
 from collections import Counter, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +13,7 @@ import pytest
 from agreement import assert_native
 
 from autopar import autopar
+from autopar.analysis.lowering.containers import commits
 from autopar.analysis.lowering.region import RegionLowering
 
 
@@ -124,21 +125,30 @@ def plainly(thing):
     return sorted(thing) if isinstance(thing, set) else repr(thing)
 
 
-class Conflict(BaseException):
-    pass
+INTERFERENCES, IS_EARLY = [], [True]
 
 
-INTERFERENCES = []
-
-
-def before_write_back(validate):
+def validate_and_interfere(validate, is_early):
+    """Another thread may get a turn just before a validation, or just after."""
     assert validate(), "a conflict with nobody"
     if INTERFERENCES:
         exec(*INTERFERENCES.pop())
-        with suppress(Exception):
-            if validate():
-                return
-        raise Conflict
+    with suppress(Exception):
+        return not is_early or validate()
+    return False
+
+
+class Abandoned(BaseException):
+    pass
+
+
+@contextmanager
+def committing(validate):
+    try:
+        with commits.guarded(partial(validate_and_interfere, validate, IS_EARLY[0])):
+            yield
+    except commits.Conflict:
+        raise Abandoned from None
 
 
 @pytest.fixture(autouse=True)
@@ -149,16 +159,17 @@ def validating(monkeypatch):
         lowered = run(self)
         for k, outcome in enumerate(lowered.outcomes):
             test = " and ".join(f"({source})" for source in outcome.validations) or "True"
-            line = f"{lowered.inputs.constant(before_write_back)}(lambda: {test})"
-            lowered.outcomes[k] = replace(outcome, lines=[line, *outcome.lines])
+            line = f"with {lowered.inputs.constant(committing)}(lambda: {test}):"
+            lines = [line, *(f"    {line}" for line in outcome.lines)]
+            lowered.outcomes[k] = replace(outcome, lines=lines)
         return lowered
 
     monkeypatch.setattr(RegionLowering, "run", instrumented)
 
 
-def interfere(function, target, statement):
+def interfere(function, target, statement, is_early):
     """Runs the statement between kernel and write-back, as another thread might."""
-    INTERFERENCES[:] = [(statement, {"x": target})]
+    INTERFERENCES[:], IS_EARLY[:] = [(statement, {"x": target})], [is_early]
     autopar(parallel="always")(function)(target, 4)
     assert not INTERFERENCES, "no kernel ran"
 
@@ -215,7 +226,7 @@ def test_what_another_wrote_meanwhile_counts_as_written_before(function, make, s
     expected, target = make(), make()
     exec(statement, {"x": expected})
     function(expected, 4)
-    interfere(function, target, statement)
+    interfere(function, target, statement, is_early=True)
     assert plainly(target) == plainly(expected)
 
 
@@ -238,11 +249,13 @@ def test_what_another_wrote_meanwhile_counts_as_written_before(function, make, s
         (sets_options, lambda: {"total": 0, "error": 0}, "x['total'] += 1"),
     ],
 )
-def test_an_update_that_would_be_lost_is_noticed(function, make, statement):
+@pytest.mark.parametrize("is_early", [True, False])
+def test_an_update_that_would_be_lost_is_noticed(function, make, statement, is_early):
+    is_early |= make is arrays  # whose elements are not compared again
     expected, target = make(), make()
     exec(statement, {"x": expected})
-    with pytest.raises(Conflict):
-        interfere(function, target, statement)
+    with pytest.raises(Abandoned):
+        interfere(function, target, statement, is_early)
     assert plainly(target) == plainly(expected)
 
 

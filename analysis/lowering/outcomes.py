@@ -257,9 +257,10 @@ class Packer:
 
     def rows_source(self, items: ListValue) -> str:
         """The inner lists, by their numbers."""
-        if items.items.nesting is not Nesting.RAGGED:
-            return self.source(items)
         assert items.extents and items.data
+        if items.items.nesting is not Nesting.RAGGED:
+            # An input may not have been given its new rows yet, but its copy has them.
+            return self.once(items.extents, self.source(items))
         count = packed.count_in(self.b, items.extents)
         extents = packed.arrays_in(self.b, items.extents, rows.EXTENT, count)
         starts, lengths = (self._escape(Escape(field, FALSE)) for field in extents[:2])

@@ -126,12 +126,16 @@ class Assignments:
             if key in self._read:
                 has_it = packer.call(classes.has_own, owner, repr(key[1]))
                 packer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
-            line = partial("{} = {}".format, place)
+            is_item, was_read = self._scopes.get((owner, True)) is key[0], key in self._read
+            name = key[1] if is_item else repr(key[1])
+            call = packer.call(write_back.assign, owner, "{}", "{}", str(is_item), str(was_read))
+            line = partial(call.format, name)
             if target.is_new and self._is_ranked(target.owner):
                 if owner not in ranked:
                     ranked[owner] = packer.define("[]")
                 rank = packer.word(self._number(_beside(key, "rank")))
-                line = partial("{}.append(({}, {!r}, {}))".format, ranked[owner], rank, key[1])
+                entry = f"{ranked[owner]}.append(({rank}, {{}}, {{}}, {was_read}))"
+                line = partial(entry.format, name)
             if isinstance(value, Maybe) and value.absent is UNBOUND:
                 lines.append(packer.if_bound(value, key[1], line))
             elif target.is_compared:

@@ -12,7 +12,7 @@ from autopar.analysis.algebra import ONE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, iteration, lists, packed, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, residents, routines, write_back
+from autopar.analysis.lowering.containers import columns, commits, residents, routines, write_back
 from autopar.analysis.lowering.containers.outside import OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.values import (
@@ -181,7 +181,7 @@ def _resident(b: Builder, host: Host) -> Resident:
             first = f"max({start}, len({columns.objects(b, column)}) - {shift})"
             count = packer.word(lists.length(b, items))
             added = own.at(packer, packer.define(packer.call(np.arange, first, count)))
-            packer.definitions.append(f"{path}.extend({added})")
+            packer.define(packer.call(commits.write, f"{path}.extend", added))
             return
         queue = packer.call(write_back.Queue, own.copy(packer), start, shift, was_resized)
         packer.validations.append(packer.call(write_back.deque_is_intact, path, queue))

@@ -167,7 +167,8 @@ def _add_members(packer: Packer, path: str, table: hashed.Hashed, given: Path) -
     packer.validations.append(
         f"{path}.isdisjoint({packer.copies_source(table.lists[2], positions)})"
     )
-    packer.definitions.append(f"{path}.update({packer.items_source(table.lists[2], positions)})")
+    added = packer.items_source(table.lists[2], positions)
+    packer.define(packer.call(write_back.add_members, path, added))
 
 
 def _patch_dict(packer: Packer, path: str, table: hashed.Hashed, own: residents.Items) -> None:

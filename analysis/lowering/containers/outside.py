@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from autopar.analysis import ir
 from autopar.analysis.lowering import mirrors, scalars
 from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.lowering.containers import commits
 from autopar.analysis.lowering.containers.apart import Apart, Holder
 from autopar.analysis.lowering.containers.assignments import Assignments
 from autopar.analysis.lowering.identities import Identities
@@ -215,7 +216,9 @@ class Outside:
         """The lines by which the host assigns attributes and items, and extends lists."""
         lines = self.assignments.last_writes(packer)
         for path, items in self.extensions.items():
-            lines.append(f"{path}.extend({packer.source(items)})")
+            lines.append(packer.call(commits.write, f"{path}.extend", packer.source(items)))
+        if self.writes_back or self.closings:
+            lines.append(packer.call(commits.finish))
         return lines
 
     def close(self, program: ir.Program) -> list[str]:

@@ -102,10 +102,10 @@ class Items:
         items, nesting = self.items, self.items.items.nesting
         if not self.rows:
             return
+        assert items.extents
         is_ragged = nesting is Nesting.RAGGED
         copies = packer.rows_source(items) if is_ragged else packer.source(items)
         if is_changed and nesting is not Nesting.SINK:
-            assert items.extents
             extents = (
                 self._both(packer, items.extents, [*rows.EXTENT], 2) if is_ragged else "(), ()"
             )
@@ -113,6 +113,7 @@ class Items:
             packer.validations.append(packer.call(write_back.rows_are_intact, both))
             packer.definitions.append(packer.call(write_back.patch_rows, both, copies))
         packer.definitions.append(packer.call(write_back.adopt_rows, self.rows, copies))
+        packer.define(packer.once(items.extents, copies))
 
     def at(self, packer: Packer, positions: str) -> str:
         """A new list of the items at the positions, which are a name."""

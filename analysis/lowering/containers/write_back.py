@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from autopar.analysis import scanning
 from autopar.analysis.kinds import SCALAR_KINDS
 from autopar.analysis.lowering import identities
-from autopar.analysis.lowering.containers import conversions, routines
+from autopar.analysis.lowering.containers import commits, conversions, routines
 from autopar.analysis.lowering.containers.conversions import Encoding, Objects, Table
 
 Fields: TypeAlias = Sequence[Table]
@@ -37,8 +37,21 @@ def is_same(new: Any, old: Any) -> bool:
     return bool(new and not SCALAR_KINDS[type(new)].is_complex) or repr(new) == repr(old)
 
 
-def _exhaust(calls: Iterable[object]) -> None:
-    deque(calls, 0)
+def _assign_items(
+    lists: Objects, rows: Table, places: Table, objects: list[Any], *, were_read: bool = True
+) -> None:
+    if commits.is_guarded() and were_read:
+        commits.watch(operator.getitem, picked(lists, rows), places.tolist())
+    elif commits.is_guarded():
+        commits.watch(len, picked(lists, np.unique(rows)))
+    commits.write(*scanning.scattering(lists, rows, places, objects))
+
+
+def _resize(target: list[Any], length: int, old_length: int, added: Objects) -> None:
+    if length != old_length:
+        commits.watch_items(target)
+        commits.write(target.__delitem__, slice(length, old_length))
+        commits.write(target.extend, added)
 
 
 def _are_identical(first: Iterable[object], second: Iterable[object]) -> bool:
@@ -108,7 +121,8 @@ class Cells(NamedTuple):
 
 def write_items(cells: Cells, starts: Table | None) -> None:
     positions = cells.written()
-    scanning.scatter(cells.holders, *cells.places(positions, starts), cells.objects_at(positions))
+    places, objects = cells.places(positions, starts), cells.objects_at(positions)
+    _assign_items(cells.holders, *places, objects, were_read=cells.before is not None)
 
 
 def items_are_intact(cells: Cells, starts: Table | None) -> bool:
@@ -121,12 +135,16 @@ def items_are_intact(cells: Cells, starts: Table | None) -> bool:
     return cells.were(positions, objects)
 
 
-def write_fields(cells: Cells, assign: Any, name: object, rank: int = 0) -> None:
+def write_fields(cells: Cells, store: Any, name: object, rank: int = 0) -> None:
     """Writes an attribute, or the item with one key. A rank picks those that have it as a mark."""
     positions = np.flatnonzero(cells.marks == rank) if rank else cells.written()
     is_all = len(positions) == len(cells.holders)
     holders = cells.holders if is_all else picked(cells.holders, positions)
-    _exhaust(map(assign, holders, repeat(name), cells.objects_at(positions)))
+    if cells.before is not None and commits.is_guarded():
+        commits.watch(
+            getattr if store is setattr else operator.getitem, holders, [name] * len(holders)
+        )
+    commits.write_each(store, holders, repeat(name), cells.objects_at(positions))
 
 
 def fields_are_intact(cells: Cells, fetch: Any, name: object) -> bool:
@@ -135,6 +153,11 @@ def fields_are_intact(cells: Cells, fetch: Any, name: object) -> bool:
 
 
 def write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
+    # NumPy's own updates of an array are not atomic either.
+    commits.write_last(_write_arrays, arrays, elements, before)
+
+
+def _write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
     differs, start = _differs([elements], [before], elements.size), 0
     if not differs.all():
         _write_parts_of_arrays(arrays, elements, differs)
@@ -186,9 +209,8 @@ def patch_list(target: list[Any], copy: Copy, positions: Table, objects: list[An
     """The objects are those at the positions that were written."""
     inside = len(objects) - max(copy.length - len(copy.given), 0)
     if inside:
-        scanning.scatter([target], np.zeros(inside, np.int64), positions[:inside], objects)
-    del target[copy.length : len(copy.given)]
-    target.extend(islice(objects, inside, None))
+        _assign_items([target], np.zeros(inside, np.int64), positions[:inside], objects)
+    _resize(target, copy.length, len(copy.given), objects[inside:] if inside else objects)
 
 
 def list_is_intact(target: list[Any], copy: Copy) -> bool:
@@ -229,11 +251,9 @@ def patch_rows(rows: Rows, copies: list[list[Any]]) -> None:
         return
     numbers, places, resized, lengths = rows.changes()
     objects = list(map(operator.getitem, picked(copies, numbers), places.tolist()))
-    scanning.scatter(rows.given, numbers, places, objects)
+    _assign_items(rows.given, numbers, places, objects)
     for number, length in zip(resized.tolist(), lengths.tolist(), strict=True):
-        row, copy = rows.given[number], copies[number]
-        del row[len(copy) : length]
-        row += copy[length:]
+        _resize(rows.given[number], len(copies[number]), length, copies[number][length:])
 
 
 def rows_are_intact(rows: Rows) -> bool:
@@ -288,19 +308,23 @@ class Queue(NamedTuple):
 
 def patch_deque(target: deque[Any], queue: Queue, positions: Table, objects: list[Any]) -> None:
     if not queue.was_resized:
-        _exhaust(map(target.__setitem__, positions.tolist(), objects))
+        places = positions.tolist()
+        commits.watch(target.__getitem__, places)
+        commits.write_each(target.__setitem__, places, objects)
         return
     (left, right), ahead = queue.removed(), queue.kept()[0] - queue.head
+    commits.watch_items(target, None if right or objects else left)
     if not (left or right or objects):  # its iterators must still find that it was resized
+        commits.watch(len, [target])
         if target:
-            target.append(target.pop())
+            commits.write_each(target.append, map(deque.pop, [target]))
         else:
-            target.append(None)
-            target.clear()
-    _exhaust(map(deque.popleft, repeat(target, left)))
-    _exhaust(map(deque.pop, repeat(target, right)))
-    target.extendleft(reversed(objects[:ahead]))
-    target.extend(objects[ahead:])
+            commits.write(target.append, None)
+            commits.write(target.clear)
+    commits.write_each(deque.popleft, repeat(target, left))
+    commits.write_each(deque.pop, repeat(target, right))
+    commits.write(target.extendleft, objects[:ahead][::-1])
+    commits.write(target.extend, objects[ahead:])
 
 
 def deque_is_intact(target: deque[Any], queue: Queue) -> bool:
@@ -334,10 +358,23 @@ class Entries:
 
 
 def patch_dict(target: dict[Any, Any], entries: Entries, added: Objects, values: Objects) -> None:
-    for key in picked(entries.keys, entries.removed):
-        target.pop(key, None)
+    removed = picked(entries.keys, entries.removed)
     keys = [*picked(entries.keys, entries.overwritten), *added]
-    dict.update(target, zip(keys, values, strict=True))
+    if commits.is_guarded():
+        commits.watch(target.get, removed + keys, [_MISSING] * (len(removed) + len(keys)))
+    commits.write_each(target.pop, removed, repeat(None))
+    commits.write(dict.update, target, zip(keys, values, strict=True))
+
+
+def add_members(target: set[Any], added: Objects) -> None:
+    commits.watch(target.__contains__, added)
+    commits.write(target.update, added)
+
+
+def assign(owner: Any, name: Any, value: object, is_item: bool, was_read: bool) -> None:
+    if was_read and commits.is_guarded():
+        commits.watch(dict.get if is_item else getattr, [owner], [name], [_MISSING])
+    commits.write(operator.setitem if is_item else setattr, owner, name, value)
 
 
 def dict_is_intact(target: dict[Any, Any], entries: Entries, added: Objects) -> bool:
@@ -348,7 +385,7 @@ def dict_is_intact(target: dict[Any, Any], entries: Entries, added: Objects) -> 
     return is_clear and _are_identical(now, picked(entries.values, places))
 
 
-def make_attributes(thing: object, made: Iterable[tuple[int, str, object]]) -> None:
+def make_attributes(thing: object, made: Iterable[tuple[int, str, object, bool]]) -> None:
     """Each comes with its rank in the order of making."""
-    for _, name, value in sorted(made, key=operator.itemgetter(0)):
-        setattr(thing, name, value)
+    for _, name, value, was_read in sorted(made, key=operator.itemgetter(0)):
+        assign(thing, name, value, False, was_read)
