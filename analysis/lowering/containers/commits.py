@@ -43,6 +43,7 @@ def guarded(is_valid: Callable[[], bool]) -> Iterator[None]:
     outer, _state.commit = _state.commit, _Commit(is_valid)
     try:
         yield
+        finish()
     finally:
         _state.commit = outer
 
@@ -95,6 +96,7 @@ def watch_items(items: Collection[Any], count: int | None = None) -> None:
 
 
 def finish() -> None:
+    """A write-back calls it itself, ahead of any output."""
     commit, _state.commit = _state.commit, None
     if commit is None:
         return

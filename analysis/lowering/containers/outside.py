@@ -217,7 +217,7 @@ class Outside:
         lines = self.assignments.last_writes(packer)
         for path, items in self.extensions.items():
             lines.append(packer.call(commits.write, f"{path}.extend", packer.source(items)))
-        if self.writes_back or self.closings:
+        if self.b.held:
             lines.append(packer.call(commits.finish))
         return lines
 
