@@ -91,7 +91,8 @@ def _described(thing: Any, bars: list[Any], *, is_new: bool) -> Description:
             return _ASPECTS[kind], table
     elif is_new and _is_a_bar(thing):
         bars.append(thing)
-        return _described(thing.iterable, bars, is_new=_has_one_holder(vars(thing), "iterable"))
+        is_new = _has_one_holder(vars(thing), "iterable")
+        return _described(thing.iterable, bars, is_new=is_new)
     elif is_new:
         return _described_iterator(thing, bars)
     raise _Opaque
@@ -113,9 +114,10 @@ def _described_iterator(thing: Any, bars: list[Any]) -> Description:
             return "reversed", sequence, len(sequence)
     elif kind in (enumerate, zip):
         _, parts, *is_strict = thing.__reduce__()
+        counts = [sys.getrefcount(parts[k]) for k in range(1 if kind is enumerate else len(parts))]
         inner = [
-            _described(parts[k], bars, is_new=sys.getrefcount(parts[k]) <= _alone_in_a(kind))
-            for k in range(1 if kind is enumerate else len(parts))
+            _described(parts[k], bars, is_new=count <= _alone_in_a(kind))
+            for k, count in enumerate(counts)
         ]
         if inner and not is_strict:
             return ("zip", *inner) if kind is zip else ("enumerate", *inner, parts[1])

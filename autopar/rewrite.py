@@ -261,14 +261,15 @@ class _Rewriter:
         return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
 
     def _rebinding(self, statement: ast.stmt) -> list[ast.stmt]:
-        return [
-            ast.If(
-                _compare(ast.Constant(name), ast.In(), _load(_OUTCOME)),
-                [ast.Assign([ast.Name(name, ast.Store())], _item(name))],
-                [],
-            )
-            for name in sorted(assigned_names([statement]))
-        ]
+        def rebind(name: str) -> ast.stmt:
+            is_unbound = _compare(_load(name), ast.Is(), self.constants.node(UNBOUND))
+            steps: list[ast.stmt] = [
+                ast.Assign([ast.Name(name, ast.Store())], _item(name)),
+                ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []),
+            ]
+            return ast.If(_compare(ast.Constant(name), ast.In(), _load(_OUTCOME)), steps, [])
+
+        return list(map(rebind, sorted(assigned_names([statement]))))
 
     def _exits(self, statement: ast.stmt, *, has_slice: bool = False) -> list[ast.stmt]:
         """With `has_slice` they stand in the loop's own body, where `continue` takes a new turn."""

@@ -195,7 +195,7 @@ class Native(Variant):
 
     def _would_run(self, inputs: Sequence[Any]) -> bool:
         """Whether the work is short enough to be one transaction."""
-        if self._runner is None or self.site.start.is_head:
+        if self._runner is None or self.site.start.is_head or self._runner.runs_whole_aside():
             return True
         return self._runner.pacer.whole(inputs, is_contended=contention.survey()[1]) is not None
 
@@ -315,14 +315,16 @@ class Native(Variant):
                 raise CompilerFault(f"compiled code stopped for no error, at `{span.text}`")
             if len(result[1]) >= 8 * (abi.FAILED_ITERATION + 1):
                 iteration = memoryview(result[1]).cast("q")[abi.FAILED_ITERATION]
+        retry = None
         if self.site.start.is_head:
-            if retry := arguments[-1].fail(arguments[-2], iteration):
-                self.note_abort()
-                return retry
+            retry = arguments[-1].fail(arguments[-2], iteration)
         elif reason != TOO_DEEP and (self._is_worth_slicing or not self._counts_cost):
             self.site.owner.family.slice(loops)
-        self._note_replay(reason, span)
-        return None
+        if retry and iteration < 0:  # it is still looking for the iteration
+            self.note_abort()
+        else:
+            self._note_replay(reason, span)
+        return retry
 
     def _after_fp_flags(self, arguments: Sequence[Any]) -> Any:
         """NumPy may have a warning to give. A kernel that checks each operation can tell."""

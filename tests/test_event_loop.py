@@ -4,27 +4,28 @@ import asyncio
 import math
 import threading
 
-import numpy as np
 import pytest
+from agreement import kernel_calls
 
 from autopar import autopar, compiling, independent
 
 
-async def integral(steps):
+async def unmarked(steps):
     total = 0.0
     for k in range(steps):
         total += math.sqrt(k) / (k + 1.5)
     return total
 
 
+integral = independent(unmarked)
+
+
 async def awaits_a_helper(steps):
     return await integral(steps)
 
 
-async def in_place(values):
-    for _ in range(40):
-        for k in range(len(values)):
-            values[k] = math.sqrt(values[k] + 1.0)
+async def awaits_an_unmarked_helper(steps):
+    return await unmarked(steps)
 
 
 def lets_others_in(function, argument):
@@ -50,15 +51,33 @@ def test_long_awaited_work_compiles_and_runs_off_the_loop(function, monkeypatch)
     assert asyncio.run(decorated(1000)) == pytest.approx(asyncio.run(function(1000)))
 
 
-def test_short_work_and_exact_work_never_suspend():
+def test_short_work_never_suspends():
     assert not lets_others_in(autopar(awaits_a_helper, parallel="always"), 10)
-    assert not lets_others_in(autopar(awaits_a_helper, exact=True), 5_000_000)
 
 
-def test_a_kernel_that_writes_with_no_await_in_sight_is_not_interleaved():
-    decorated = autopar(in_place)
-    asyncio.run(decorated(np.ones(100_000)))
-    assert not lets_others_in(decorated, np.ones(100_000))
+@pytest.mark.parametrize("exact", [None, False])
+@pytest.mark.parametrize("function", [unmarked, awaits_an_unmarked_helper])
+def test_unmarked_work_never_suspends(function, exact):
+    decorated = autopar(function, exact=exact, threads=2)
+    assert not lets_others_in(decorated, 5_000_000)
+    assert not lets_others_in(decorated, 5_000_000)
+    assert kernel_calls(decorated) == 2
+
+
+async def deposit(totals, steps):
+    totals["sum"] += 1
+    await integral(steps)
+    totals["sum"] += 1
+
+
+def test_tasks_lose_no_update_while_a_marked_coroutine_computes():
+    decorated, totals = autopar(deposit), {"sum": 0}
+
+    async def main():
+        await asyncio.gather(*[decorated(totals, 3_000_000) for _ in range(5)])
+
+    asyncio.run(main())
+    assert totals["sum"] == 10
 
 
 def test_a_loop_of_io_loads_no_compiler(sandbox):

@@ -1,16 +1,19 @@
 """Signals and cancellation: every shape of long kernel stops, and handlers see a true state."""
 
+import _thread
 import asyncio
 import contextlib
 import math
 import signal
 import threading
+import time
 import types
 
 import numpy as np
 import pytest
+from agreement import kernel_calls
 
-from autopar import autopar, explain
+from autopar import autopar, explain, independent
 
 FOR_EVER = 1 << 60
 
@@ -24,6 +27,29 @@ def ctrl_c_soon():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+@contextlib.contextmanager
+def ticking(handler):
+    previous = signal.signal(signal.SIGVTALRM, lambda *_: handler())
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
+def ctrl_c_when(condition):
+    """A handler runs between slices, so it can wait for some progress."""
+    raised = []
+
+    def interrupt():
+        if condition() and not raised:
+            raised.append(True)
+            raise KeyboardInterrupt
+
+    return ticking(interrupt)
 
 
 def reduction(n):
@@ -117,9 +143,9 @@ def steps_with_finally(a, n, seen):
 def test_finally_sees_arrays_and_variables_from_one_moment():
     fast, a, seen = autopar(parallel="always")(steps_with_finally), np.zeros(1000), []
     fast(a.copy(), 2, [])
-    with pytest.raises(KeyboardInterrupt), ctrl_c_soon():
+    with pytest.raises(KeyboardInterrupt), ctrl_c_when(a.any):
         fast(a, 1 << 30, seen)
-    assert seen[0] <= a.min() <= a.max() <= seen[0] + 1
+    assert 0 < seen[0] <= a.min() <= a.max() <= seen[0] + 1
 
 
 def steps_until_interrupted(a, n):
@@ -146,12 +172,127 @@ def helper_until_interrupted(a, n):
 def test_a_handler_for_ctrl_c_keeps_the_progress(fn):
     fast, a = autopar(parallel="always")(fn), np.zeros(1000)
     fast(a.copy(), 2)
-    with ctrl_c_soon():
+    with ctrl_c_when(a.any):
         steps = fast(a, 1 << 30)
     assert 0 < steps <= a.min() <= a.max() <= steps + 1
     assert "cpu" in {region["target"] for region in explain(fast).to_dict()["regions"]}
 
 
+def simulate(state, rng, n):
+    for _ in range(n):
+        state.u += 1
+        state.history.append(rng.integers(0, 1 << 40))
+        state.tally[state.steps % 3] += 1
+        state.steps += 1
+        if state.steps % 1000 == 0:
+            print(state.steps)
+
+
+def test_a_handler_sees_everything_from_one_moment(capsys):
+    state = types.SimpleNamespace(u=np.zeros(9000), history=[], tally={0: 0, 1: 0, 2: 0}, steps=0)
+    fast, rng, looks = autopar(parallel="always")(simulate), np.random.default_rng(0), []
+
+    def look():
+        counts = (state.u[0], state.u[-1], len(state.history), sum(state.tally.values()))
+        looks.append((state.steps, *counts))
+        state.tally[len(looks) + 10] = 0
+        return len({steps for steps, *_ in looks}) > 3
+
+    with pytest.raises(KeyboardInterrupt), ctrl_c_when(look):
+        fast(state, rng, 1 << 30)
+    assert all(0 <= count - steps <= 1 for steps, *counts in looks for count in counts)
+    assert len(state.tally) == 3 + len(looks)
+    plain = np.random.default_rng(0)
+    assert state.history == list(plain.integers(0, 1 << 40, len(state.history)))
+    assert rng.random() == plain.random()
+    assert len(capsys.readouterr().out.split()) == state.steps // 1000
+    assert kernel_calls(fast, at_heads=True)
+
+
+def best_so_far():
+    best, x = 0.0, 0.3
+    try:
+        while True:
+            x = 3.9 * x * (1 - x)
+            best = max(best, x)
+    except TimeoutError:
+        return best
+
+
+def test_a_search_that_a_timeout_ends_keeps_its_best():
+    fast = autopar(best_so_far)
+
+    def time_out():
+        if kernel_calls(fast, at_heads=True):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise TimeoutError
+
+    with ticking(time_out):
+        assert fast() > 0.97
+
+
+@pytest.mark.parametrize("error", [TimeoutError, ValueError, ImportError])
+def test_an_error_from_a_handler_is_not_lost_in_the_compiler(error, monkeypatch):
+    def interrupted(job):
+        with contextlib.suppress(Exception):
+            signal.raise_signal(signal.SIGUSR1)
+
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("autopar.compiling.find", interrupted)
+    previous = signal.signal(signal.SIGUSR1, fail)
+    try:
+        with pytest.raises(error):
+            autopar(parallel="always", threads=5)(recurrence)(10)
+        assert signal.getsignal(signal.SIGUSR1) is fail
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+def total_of(items):
+    total = 0
+    for item in items:
+        total += item
+    return total
+
+
+def test_an_error_from_a_handler_is_no_failed_guard(monkeypatch):
+    def fail(*_):
+        raise TimeoutError
+
+    fast = autopar(parallel="always")(total_of)
+    fast([1, 2])
+    monkeypatch.setattr(
+        "autopar.analysis.scanning.numbers_in", lambda *_: signal.raise_signal(signal.SIGUSR1)
+    )
+    previous = signal.signal(signal.SIGUSR1, fail)
+    try:
+        with pytest.raises(TimeoutError):
+            fast([1, 2])
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+def test_a_simulated_interrupt_stops_a_loop_that_writes():
+    fast, a = autopar(parallel="always")(step_many_times), np.zeros(1000)
+
+    def interrupt():
+        while not kernel_calls(fast, at_heads=True):
+            time.sleep(0.001)
+        _thread.interrupt_main()
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fast(a, 1 << 30)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert 0 < a.min() == a.max()
+
+
+@independent
 async def advance(a, n):
     return step_many_times(a, n)
 
@@ -163,7 +304,7 @@ async def advance_with_finally(a, n, seen):
         seen.append(a.copy())
 
 
-def test_cancelling_stops_the_kernel_and_undoes_it_for_a_handler():
+def test_cancelling_a_marked_coroutine_keeps_whole_steps():
     fast, a, seen = autopar(parallel="always")(advance_with_finally), np.zeros(1000), []
 
     async def main():
@@ -175,8 +316,7 @@ def test_cancelling_stops_the_kernel_and_undoes_it_for_a_handler():
             await task
 
     asyncio.run(main())
-    assert not seen[0].any()
-    assert not a.any()
+    assert seen[0].min() == seen[0].max() == a.max()
 
 
 RUNNING = True
@@ -229,6 +369,29 @@ def until_an_element(state, a):
     return steps
 
 
+def until_it_is_tested(state, a):
+    steps, x = 0, 0.5
+    while steps < PATIENCE << 6:
+        x = 3.9 * x * (1 - x)
+        steps += 1
+        a[0] = x
+        if steps % 1000 == 0 and state.error:
+            break
+    return steps >> 6
+
+
+def until_it_is_copied(state, a):
+    a[0] = 1
+    str(a)
+    x = 0.5
+    for step in range(PATIENCE << 6):
+        x = 3.9 * x * (1 - x)
+        stop = state.error is not None
+        if stop and x > 0:
+            return step >> 6
+    return PATIENCE
+
+
 def until_a_cell(state, a):
     done, steps = False, 0
 
@@ -251,6 +414,8 @@ def until_a_cell(state, a):
         until_a_helper_says,
         until_an_item,
         until_an_element,
+        until_it_is_tested,
+        until_it_is_copied,
         until_a_cell,
     ],
 )
@@ -261,7 +426,7 @@ def test_a_loop_sees_a_flag_that_another_thread_sets(fn, monkeypatch):
     fast, a, returned = autopar(parallel="always")(fn), np.zeros(64), threading.Event()
 
     def set_every_flag():
-        while not (a.any() or returned.wait(0.001)):
+        while not (kernel_calls(fast, at_heads=True) or returned.wait(0.001)):
             pass
         monkeypatch.setitem(globals(), "RUNNING", False)
         state.error = state.settings["done"] = state.items[0] = state.elements[0] = True

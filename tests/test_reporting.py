@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from agreement import assert_same
+from agreement import assert_same, kernel_calls
 from tqdm import tqdm, trange
 from tqdm.auto import trange as auto_range
 
@@ -74,16 +74,18 @@ def with_progress(x, seen):
             print("step", step, file=seen)
 
 
-def test_progress_is_printed_when_it_is_made(monkeypatch):
-    x, states = np.zeros(50), []
+def test_progress_is_printed_as_the_loop_goes(short_slices, monkeypatch):
+    x, states = np.zeros(5000), []
 
     class Watcher(io.StringIO):
         def write(self, text):
             states.append(x[0])
 
     monkeypatch.setattr(sys, "stdout", Watcher())
-    autopar(parallel="always")(with_progress)(x, None)
+    fast = autopar(parallel="always")(with_progress)
+    fast(x, None)
     assert sorted(set(states)) == [1, 3, 5]
+    assert kernel_calls(fast, at_heads=True) == 6
 
 
 def logged(x):

@@ -113,12 +113,13 @@ def test_a_warning_that_is_hidden_costs_no_trip_to_cpython(fn, action):
 
     with warnings.catch_warnings(record=True):
         warnings.simplefilter(action)
+        earlier = trips()
         fast(*vectors())
         before, calls = trips(), kernel_calls(fast) + kernel_calls(fast, at_heads=True)
         for _ in range(5):
             fast(*vectors())
     assert trips() == before
-    assert action != "ignore" or not before
+    assert action != "ignore" or before == earlier
     assert kernel_calls(fast) + kernel_calls(fast, at_heads=True) >= calls + 5
 
 
@@ -138,7 +139,7 @@ def silenced(a, b):
     out = np.zeros(3)
     for k in range(3):
         with np.errstate(divide="ignore"):
-            out[k] = (a / b).min() + (b / b).shape[0]
+            out[k] = (a / b).min() + np.isnan(b / b).sum()
     return out
 
 

@@ -5,12 +5,23 @@ Unlike the merging of loops, this reaches through shifts, transposes and changes
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ZERO, dense_strides, linear_terms, minus, op, product, times
+from autopar.analysis.algebra import (
+    ZERO,
+    dense_strides,
+    linear_terms,
+    minus,
+    op,
+    plus,
+    product,
+    substitute,
+    times,
+)
 from autopar.analysis.aliasing import Aliasing, Touch, touches, touches_of
 from autopar.analysis.cost import cost_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
@@ -67,6 +78,8 @@ def inline_temporaries(program: ir.Program) -> ir.Program:
             producer = _producer(statements[position])
             if producer and _is_only_source(producer, statements, position, aliasing):
                 rest = tuple(statements[position + 1 :])
+                if program.reads_fp_flags and not _raises_the_same_flags(producer, rest):
+                    continue
                 span, rule = producer.stores[0].span, _is_worthwhile(producer, rest)
                 if program.choices.allows(
                     span, "inline", rule, partial(_is_modest, producer, rest)
@@ -226,6 +239,42 @@ def _readings(
         inside = (*loops, statement) if isinstance(statement, ir.For | ir.While) else loops
         for inner in bodies(statement):
             yield from _readings(inner, array, inside)
+
+
+def _raises_the_same_flags(producer: _Producer, rest: Body) -> bool:
+    """An element that nothing reads would not be computed, though NumPy may warn of it.
+
+    Sums and products are let through, as they fail only for numbers that are huge or infinite.
+    """
+    varying = assigned(producer.body) | set(producer.indices)
+    values = (s.value for s in producer.body if isinstance(s, Assign))
+    if not any(
+        isinstance(value, ir.Op)
+        and value.name in ("div", "sqrt", "pow")
+        and value.operands[-1 if value.name == "div" else 0].variables & varying
+        for value in values
+    ):
+        return True
+    ends = [_ends_read(*reading) for reading in _readings(rest, producer.array)]
+    # Each reading leaves out a margin at most, so between them they cover what their corners do.
+    return len({corner for each in ends for corner in itertools.product(*each)}) == 2 ** len(
+        producer.array.shape
+    )
+
+
+def _ends_read(touch: Touch, loops: Sequence[Stmt]) -> list[list[bool]]:
+    """For each axis, the ends that it reaches, the first as False; none if it has wide gaps."""
+    assert touch.array
+    counted = {loop.index: loop for loop in loops if isinstance(loop, ir.For)}
+    found = []
+    for index, length in zip(touch.indices, touch.array.shape, strict=True):
+        moving = [counted[v] for v in index.variables if v in counted]
+        first = substitute(index, {loop.index: loop.start for loop in moving})
+        last = substitute(index, {loop.index: minus(loop.stop, 1) for loop in moving})
+        margins = (first, minus(length, plus(last, 1)))
+        is_run = len(moving) <= 1 and all(isinstance(margin, Const) for margin in margins)
+        found.append([bool(end) for end in (0, 1) if is_run and margins[end] == ZERO])
+    return found
 
 
 def _visits_once(touch: Touch, loops: Sequence[Stmt]) -> bool:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from autopar.analysis.fp_errors import ErrorState, FpError
+from autopar.analysis.fp_errors import ErrorState, FpError, error_state
 from autopar.analysis.lowering.builder import Failure
 from autopar.backends.cpu import abi
 
@@ -49,6 +50,19 @@ def are_ignored(state: ErrorState) -> bool:
     return not state.acted_on and _strictest_action() == "ignore"
 
 
+class _Unhashable(str):
+    __hash__ = None  # type: ignore[assignment]
+
+
+def _filters_version() -> object:
+    """When it changes, Python forgets what it has shown. Only for filters that merge warnings."""
+    # Python stamps the registry first, and then fails to enter this text there, or to show it.
+    registry: dict[Any, Any] = {}
+    with suppress(TypeError):
+        warnings.warn_explicit(_Unhashable(), RuntimeWarning, "", 0, "", registry)
+    return registry.get("version")
+
+
 class WarningTable:
     """The part of a kernel's control record that says which warnings it may pass."""
 
@@ -65,20 +79,30 @@ class WarningTable:
             for kind in FpError
         }
         words = abi.CONTROL_WORDS + (max(self._entries, default=-1) + 8) // 8
-        self.strict, self.known, self.lenient = (np.zeros(words, np.int64) for _ in range(3))
+        self._version: object = None  # of the filters, once `_known` passes any
+        self.strict, self._known, self.lenient = (np.zeros(words, np.int64) for _ in range(3))
         _table_in(self.lenient)[:] = abi.PASS_WARNING
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
+    def known(self) -> np.ndarray[Any, Any]:
+        """Passes those that have been shown."""
+        if self._version is not None and self._version != _filters_version():
+            self._known, self._version = self.strict.copy(), None
+        return self._known
+
     def learn(self) -> bool:
-        """Lets `known` pass those that have been shown. Tells whether there are new ones."""
-        table = _table_in(self.known)
+        """Looks for more that have been shown, and tells whether there are any."""
+        if not may_be_merged(error_state()):
+            return False
+        table, version = _table_in(self.known()), _filters_version()
         before = np.count_nonzero(table)
         for place, (kind, span, operation, namespace) in self._entries.items():
-            key = kind.message(operation), RuntimeWarning, span.line
-            if namespace.get("__warningregistry__", {}).get(key):
-                table[place] = abi.PASS_WARNING
+            registry = namespace.get("__warningregistry__", {})
+            is_shown = registry.get((kind.message(operation), RuntimeWarning, span.line))
+            if is_shown and registry.get("version") == version:
+                table[place], self._version = abi.PASS_WARNING, version
         return bool(np.count_nonzero(table) > before)
 
     def give(self, control: np.ndarray[Any, Any]) -> None:

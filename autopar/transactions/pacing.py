@@ -58,10 +58,13 @@ class Pacer:
         is_urgent = is_urgent and not self.is_rigid
         return (_URGENT_SLICE if is_urgent else self._slice), is_urgent
 
+    def unlimited(self, inputs: Sequence[Any]) -> Budget:
+        work = self._work(*inputs)
+        return Budget(inputs, work, work * self._pace)
+
     def whole(self, inputs: Sequence[Any], *, is_contended: bool) -> Budget | None:
         """None if the region would keep its effects back for too long."""
-        work = self._work(*inputs)
-        budget = Budget(inputs, work, work * self._pace)
+        budget = self.unlimited(inputs)
         is_long = self.is_untried_guess or budget.expected > _URGENT_SLICE
         if is_contended and is_long and self._effects.delays_write_back:
             return None
