@@ -18,12 +18,12 @@ import ast
 import enum
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import dropwhile, groupby
 from types import FunctionType
 from typing import Final
 
 from autopar.analysis.candidates import Candidates
+from autopar.analysis.locking import cached_property
 from autopar.analysis.name_flow import Flows, Live
 from autopar.analysis.names import (
     NO_NAMES,

@@ -195,7 +195,7 @@ class Native(Variant):
 
     def _would_run(self, inputs: Sequence[Any]) -> bool:
         """Whether the work is short enough to be one transaction."""
-        if self._runner is None or self.site.start.is_head or self._runner.runs_whole_aside():
+        if self._runner is None or self.site.start.is_head or self._runner.runs_whole_aside:
             return True
         return self._runner.pacer.whole(inputs, is_contended=contention.survey()[1]) is not None
 

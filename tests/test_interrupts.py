@@ -223,7 +223,7 @@ def test_a_search_that_a_timeout_ends_keeps_its_best():
     fast = autopar(best_so_far)
 
     def time_out():
-        if kernel_calls(fast, at_heads=True):
+        if kernel_calls(fast, at_heads=True) > 2:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             raise TimeoutError
 
@@ -389,7 +389,7 @@ def until_it_is_copied(state, a):
         stop = state.error is not None
         if stop and x > 0:
             return step >> 6
-    return PATIENCE
+    return PATIENCE + x
 
 
 def until_a_cell(state, a):

@@ -106,7 +106,7 @@ def test_other_filters(fn, action):
 @pytest.mark.parametrize("action", ["default", "ignore"])
 @pytest.mark.parametrize("fn", [chosen, scalars])
 def test_a_warning_that_is_hidden_costs_no_trip_to_cpython(fn, action):
-    fast = autopar(parallel="always")(fn)
+    fast = autopar(parallel="always", threads=3)(fn)
 
     def trips():
         return sum(v.python_calls for site in program_of(fast).sites for v in site.variants)

@@ -67,6 +67,9 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         if seen.reads_shared or any(_may_be_a_flag(touch, varying, aliasing) for touch in uses):
             polling.append(seen.statement)
             may_wait |= any(map(_may_end_early, walk([loop])))
+            # A test on a constant, such as None, leaves no trace in the kernel.
+            nodes = ast.walk(seen.statement) if seen.statement else ()
+            may_wait |= any(isinstance(node, ast.Break | ast.Return | ast.Raise) for node in nodes)
     return Effects(
         written_arrays(b, program, aliasing),
         b.outside.writes_back,

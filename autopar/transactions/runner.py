@@ -49,9 +49,12 @@ class Runner:
         self._variant, self._job, self._effects = variant, job, lowered.effects
         self._may_leave_loop = lowered.may_leave_loop and not job.has_device_arrays
         in_coroutines = {
-            span.node for span in lowered.spans if isinstance(span.source.node, ast.AsyncFunctionDef)
+            span.node
+            for span in lowered.spans
+            if isinstance(span.source.node, ast.AsyncFunctionDef)
         }
-        self._has_no_await_at_its_heads = self._may_leave_loop and not (
+        # A plain function cannot await its slices, which would hold up the event loop.
+        self.runs_whole_aside = self._may_leave_loop and not (
             self._effects.prints or in_coroutines.issuperset(self._effects.progressing)
         )
         self._is_remote = job.is_on_gpu or job.is_distributed
@@ -88,16 +91,12 @@ class Runner:
         regroups = any(not _REGROUPED.isdisjoint(note.patterns) for note in outermost)
         self.pacer.is_rigid = regroups and not self._job.program.exact
 
-    def runs_whole_aside(self) -> bool:
-        """A plain function cannot await its slices, which would therefore hold up the event loop."""
-        return self._has_no_await_at_its_heads and offloading.is_in_task()
-
     def budget(self, inputs: Sequence[Any], *, is_contended: bool) -> Budget | None:
         """None if the statement is for CPython, whose loops then run from their heads."""
         if self._count is not None:
             overhead = self._overhead + self._variant.entry_cost(inputs)
             return self.pacer.slice(inputs, self._count, overhead, is_contended=is_contended)
-        if self.runs_whole_aside():
+        if self.runs_whole_aside and offloading.is_in_task():
             return self.pacer.unlimited(inputs)
         budget = self.pacer.whole(inputs, is_contended=is_contended)
         if budget is None:
