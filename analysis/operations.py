@@ -78,6 +78,7 @@ _ROWS = (
     Operation("sub_fits"),
     Operation("mul_fits"),
     Operation("power_fits", 10),
+    Operation("saturating_add"),  # of unsigned integers
     # An index with the length added if it is negative, and whether an index is in bounds.
     Operation("wrap", 1, lambda index, length: index + length if index < 0 else index),
     Operation("within", 1, lambda index, length: 0 <= index < length),

@@ -44,13 +44,13 @@ def call(function, arguments):
 def compare(kernel, rounds):
     small, full = (make() for make in makers(kernel))
     functions = {"default": autopar(kernel.plain), "loose": autopar(kernel.plain, exact=False)}
-    want, _ = call(kernel.plain, small)
-    is_right = agree(want, call(functions["default"], small)[0], tolerance=0)
-    is_right &= agree(*(call(f, full)[0] for f in functions.values()), SINGLE_TOLERANCE)
+    is_right = agree(*(call(f, full)[0] for f in functions.values()), SINGLE_TOLERANCE)
     times = {name: [] for name in functions}
     for turn in range(rounds):
         for name in list(functions)[:: -1 if turn % 2 else 1]:
             times[name].append(call(functions[name], full)[1])
+    # Last, or the kernel that is timed would have been specialised for the small input.
+    is_right &= agree(*(call(f, small)[0] for f in (kernel.plain, functions["default"])), 0)
     regions = explain(functions["default"]).to_dict()["regions"]
     codes = {part["code"] for region in regions for part in (region, *region["loops"])}
     best = {name: min(seconds) for name, seconds in times.items()}

@@ -26,9 +26,10 @@ FILE_OF = {name: path for path in FILES for name in load_cases(path)}
 
 
 # By default a case need only compile, as its sums keep their order. These stay in CPython.
-NOT_COMPILED = {}
-# Under `exact=False` a case runs as its label says. These run on one thread.
-NOT_PARALLEL = {}
+NOT_COMPILED = {
+    "arithmetic:large_arguments",  # np.exp, whose bits only NumPy's vector loop gives
+    "arithmetic:tiny_values_keep_their_digits",  # the same
+}
 
 
 def assert_case(name, expect, **options):
@@ -53,8 +54,8 @@ def test_gives_the_same_bits_and_warnings(name):
 
 @pytest.mark.parametrize("name", FILE_OF)
 def test_agrees_closely_with_exact_false(name):
-    assert_case(name, "compiled" if name in NOT_PARALLEL else "parallel", exact=False)
+    assert_case(name, "parallel", exact=False)
 
 
-def test_the_lists_name_only_real_cases():
-    assert FILE_OF.keys() >= {*NOT_COMPILED, *NOT_PARALLEL}
+def test_the_list_names_only_real_cases():
+    assert FILE_OF.keys() >= NOT_COMPILED

@@ -178,6 +178,18 @@ def test_vector_lanes_notice_that_a_scalar_wraps(dtype):
         assert_same(mixed, make)
 
 
+def window_sums(a):
+    out = np.zeros(len(a))
+    for i in range(len(a) - 3):
+        out[i] = (a[i] + a[i + 1]) + (a[i + 2] + a[i + 3])
+    return out
+
+
+@pytest.mark.parametrize("peak", [251, 252, 253])
+def test_a_chain_of_bytes_wraps_as_in_numpy(peak):
+    assert_same(window_sums, lambda: (np.where(np.arange(5000) == 3001, peak, 1).astype("u1"),))
+
+
 def statistics(a, weights, holes):
     return (
         (a.sum(), a.sum(0), a.sum(1), a.mean(), a.mean(0), a.mean(1), a.var(), a.std(0), a.var(1)),

@@ -111,9 +111,35 @@ def interchange(program: ir.Program) -> ir.Program:
 
     def gains(outer: ir.For, inner: ir.For, _: Dependences) -> bool:
         every = touches(inner.body)
+        if program.exact and _keeps_sums_in_lanes(outer, inner, program.body):
+            return False
         return sum(jumps(t, outer.index) - jumps(t, inner.index) for t in every) < 0
 
     return _exchange(program, gains, is_deep=False)
+
+
+def _keeps_sums_in_lanes(outer: ir.For, inner: ir.For, body: Body) -> bool:
+    """Whether each lane of `inner` has a float sum of its own, which `outer` adds to in order.
+
+    Innermost, such a sum would not vectorise. Strided reads are the lesser harm if a loop around
+    the two repeats them, as they are then packed.
+    """
+    every = touches(inner.body)
+    sums = [t for t in every if t.writes and t.array and t.array.kind.is_inexact]
+    strided = [t for t in every if jumps(t, inner.index)]
+
+    def moves_with(loop: ir.For, touch: Touch) -> bool:
+        return any(loop.index in index.variables for index in touch.indices)
+
+    around = (s for s in walk(body) if isinstance(s, ir.For) and s.index is not outer.index)
+    return (
+        any(not moves_with(outer, touch) for touch in sums)
+        and not any(touch.writes for touch in strided)
+        and any(
+            outer.index in assigned(loop.body) and not any(moves_with(loop, t) for t in strided)
+            for loop in around
+        )
+    )
 
 
 def bring_parallel_loops_out(program: ir.Program) -> ir.Program:

@@ -137,6 +137,7 @@ def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
     if name in ("shl", "shr"):
         return _shift(name, x, y, is_signed)
     results: dict[str, Callable[[], Value]] = {
+        "saturating_add": lambda: f.intrinsic("uadd.sat", x, y),
         "neg": lambda: -x,
         "not": lambda: ~x,
         "real": lambda: x,

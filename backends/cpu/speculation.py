@@ -16,6 +16,7 @@ from autopar.analysis.algebra import (
     FALSE,
     between,
     cast,
+    children,
     is_nan,
     negate,
     op,
@@ -110,7 +111,7 @@ def bet_on(
         if not isinstance(s, ir.Check):
             yield s
 
-    body = rewrite(body, flagging)
+    body = rewrite(_with_saturation(body), flagging)
     flags = [flag] if any(isinstance(s, Assign) and s.target is flag for s in walk(body)) else []
     picks = [recurrence for recurrence in recurrences if recurrence.form == "pick"]
     for pick in picks:
@@ -122,6 +123,32 @@ def bet_on(
         return bet
     probe = sliced(body, lambda _: False, [*flags, *(bound.magnitudes for bound in bounds)])
     return replace(bet, probe=probe) if _reads_first(probe, body, aliasing) else None
+
+
+def _with_saturation(body: Body) -> Body:
+    """Checks a chain of narrow unsigned additions once: a sum that has saturated stays so."""
+    checks = {s.condition: s for s in body if isinstance(s, ir.Check)}
+    steps = {
+        s: checks[fits]
+        for s in body
+        if isinstance(s, Assign) and isinstance(s.value, Op) and s.value.name == "add"
+        if s.target.kind in (Kind.U8, Kind.U16) and not s.target.is_cell
+        if (fits := op("add_fits", *s.value.operands)) in checks
+    }
+    sums = {s.target for s in steps}
+    inner = sums.intersection(x for s in steps for x in children(s.value))
+    chained = [s for s in steps if s.target in inner or sums.intersection(children(s.value))]
+    dropped = [steps[s] for s in chained]
+
+    def saturated(s: Stmt) -> Iterator[Stmt]:
+        if isinstance(s, Assign) and s in chained:
+            yield replace(s, value=op("saturating_add", *children(s.value)))
+            if s.target not in inner:
+                yield replace(steps[s], condition=op("ne", s.target, s.target.kind.most))
+        elif s not in dropped:
+            yield s
+
+    return tuple(new for s in body for new in saturated(s))
 
 
 def _for_lanes(condition: Expr, *, estimates: bool) -> Expr:
