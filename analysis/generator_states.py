@@ -16,12 +16,11 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from autopar.analysis import draws
+from autopar.analysis import commits, draws
 from autopar.analysis.draws import CORE, Engine
 
 _WORD = 8
@@ -97,14 +96,18 @@ class Lease:
             self._returns = [_fill(row, holder) for row, holder in self._rows]
         self._before = [row.tobytes() for row, _ in self._rows]
 
-    def commit(self, *, validates: bool) -> bool:
-        with _fork_lock, self._locked():
-            if validates and not all(map(_is_unchanged, self._rows, self._before)):
-                return False
-            # Python's generators have no lock, so each compares and sets in one step, and first.
-            pairs = zip(self._rows, self._returns, strict=True)
-            ordered = sorted(pairs, key=lambda pair: type(pair[0][1]) is not random.Random)
-            return all(hand_back() is not False for _, hand_back in ordered)
+    def hand_back(self, *, validates: bool) -> None:
+        """Joins the write-back that follows. It raises `Conflict` if a stream has been used."""
+        self._held.enter_context(_fork_lock)
+        self._held.enter_context(self._locked())
+        if validates and not all(map(_is_unchanged, self._rows, self._before)):
+            raise commits.Conflict
+        for (_, holder), hand_back in zip(self._rows, self._returns, strict=True):
+            if type(holder) is random.Random:  # which has no lock, and so needs the atomic step
+                hand_back()
+            else:
+                commits.write_last(hand_back)
+        commits.write_last(self.close)
 
     def close(self) -> None:
         self._held.close()
@@ -152,22 +155,17 @@ def _fill(record: _Words, generator: Any) -> Callable[[], object]:
     return hand_back
 
 
-def _fill_from_python(record: _Words, generator: random.Random) -> Callable[[], bool]:
+def _fill_from_python(record: _Words, generator: random.Random) -> Callable[[], None]:
     _, words, gaussian = generator.getstate()
     _HEAD.pack_into(record.data, 0, 0, 0, gaussian is not None, 0 if gaussian is None else gaussian)
     _TWISTER.pack_into(record.data, CORE * _WORD, words[-1], *words[:-1])
 
-    def hand_back() -> bool:
+    def hand_back() -> None:
         *_, has_gaussian, left = _HEAD.unpack_from(record.data)
         position, *key = _TWISTER.unpack_from(record.data, CORE * _WORD)
-        # No bytecode runs between the comparison and the assignment, so no other thread does.
-        is_same = map(operator.eq, map(_random.Random.getstate, [generator]), [words])
-        if not list(
-            map(_random.Random.setstate, compress([generator], is_same), [(*key, position)])
-        ):
-            return False
-        generator.gauss_next = left if has_gaussian else None  # type: ignore[attr-defined]
-        return True
+        commits.require(map(operator.eq, map(_random.Random.getstate, [generator]), [words]))
+        commits.write(_random.Random.setstate, generator, (*key, position))
+        commits.write(setattr, generator, "gauss_next", left if has_gaussian else None)
 
     return hand_back
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from autopar.analysis.locking import ProcessLock
+
 MOST_MARKS = 1 << 22
 _SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -42,7 +44,7 @@ class _Display:
     ) -> None:
         self._make, self._marks, self._total = make, marks, total
         self._bar: Any = None
-        self._started, self._ended, self._lock = time.time(), threading.Event(), threading.RLock()
+        self._started, self._ended, self._lock = time.time(), threading.Event(), ProcessLock()
         with suppress(RuntimeError):  # there is no thread to be had
             threading.Thread(target=self._watch, args=(options,), daemon=True).start()
 
@@ -52,7 +54,7 @@ class _Display:
             while not self._ended.wait(_SECONDS_BETWEEN_LOOKS):
                 total = int(self._total[0])
                 done = int(np.count_nonzero(self._marks[:total]))
-                with self._lock:
+                with self._lock():
                     if done and not self._ended.is_set():
                         self._advance(done, {**options, "total": total})
 
@@ -64,14 +66,14 @@ class _Display:
         self._shown = done
 
     def finish(self, count: int, options: dict[str, Any]) -> None:
-        with self._lock:
+        with self._lock():
             self.abandon()
             self._advance(count, options)
             bar, self._bar = self._bar, None
             bar.close()
 
     def abandon(self) -> None:
-        with self._lock:
+        with self._lock():
             self._ended.set()
             if self._bar is not None:
                 self._bar.leave = False

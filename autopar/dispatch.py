@@ -81,7 +81,9 @@ def running_source(
     natives = _listed(lowered.inputs.native)
     given = f"({_listed(hosts)}), ({_listed(f'a{k}' for k in range(input_count))})"
     last = f"return stopped(r, {given})" if is_direct else f"return transact(({natives}), {given})"
-    action = ["try:", _block([last]), "except BaseException:", _block(["tidy()", "raise"])]
+    fetched = "".join(f"{step.target} = " for step in lowered.inputs.steps if step.target)
+    unwinding = ["tidy()", f"{fetched}r = None", "raise"]
+    action = ["try:", _block([last]), "except BaseException:", _block(unwinding)]
     if is_direct:
         action = [f"r = run(None, {natives})", "if r is None: break", *conclusion, *action]
     functions = {} if is_direct else {"conclude": conclusion, "is_valid": validation}

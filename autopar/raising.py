@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from types import FrameType, FunctionType, TracebackType
 from typing import Any
@@ -33,6 +34,11 @@ def hide_own_frames(entry_line: int) -> None:
     entries = [entry for entry in _entries(error.__traceback__) if not _is_own(entry.tb_frame)]
     if not entries or isinstance(error, CompilerFault):
         return
+    # A stand-in keeps the frames behind it, whose views would lock the user's buffers.
+    for entry in _entries(error.__traceback__):
+        if _is_own(entry.tb_frame):
+            with suppress(RuntimeError):  # it is still running
+                entry.tb_frame.clear()
     following = None
     for entry in reversed(entries[entries[0].tb_lineno == entry_line :]):
         entry.tb_next, following = following, entry

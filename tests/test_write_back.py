@@ -13,7 +13,7 @@ import pytest
 from agreement import assert_native
 
 from autopar import autopar
-from autopar.analysis.lowering.containers import commits
+from autopar.analysis import commits
 from autopar.analysis.lowering.region import RegionLowering
 
 

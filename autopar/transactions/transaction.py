@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from autopar.analysis import commits
 from autopar.analysis.generator_states import Lease
 from autopar.analysis.locking import ProcessLock
 from autopar.analysis.regions import DEFERRAL
@@ -94,13 +96,15 @@ class Transaction:
     ) -> dict[Any, Any] | None:
         """The outcome; or None, with nothing written, if other code has got in between."""
         began = time.perf_counter_ns()
-        with _commit_lock():
-            if self.is_contended and not is_valid():
-                return None
-            if self._lease and not self._lease.commit(validates=self.is_contended):
-                return None
-            self._is_open = False
-            outcome = write_back()
+        try:
+            with _commit_lock(), commits.guarded(is_valid) if self.is_contended else nullcontext():
+                if self._lease:
+                    self._lease.hand_back(validates=self.is_contended)
+                self._is_open = False
+                outcome = write_back()
+        except commits.Conflict:
+            self._is_open = True
+            return None
         outcome[DEFERRAL] = self._token
         self.overhead += time.perf_counter_ns() - began
         return outcome

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autopar.analysis import commits
 from autopar.analysis.algebra import ONE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering import control, iteration, lists, packed, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, commits, residents, routines, write_back
+from autopar.analysis.lowering.containers import columns, residents, routines, write_back
 from autopar.analysis.lowering.containers.outside import OPENERS, RESIDENTS, Resident
 from autopar.analysis.lowering.library import function, method
 from autopar.analysis.lowering.values import (

@@ -11,10 +11,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from autopar.analysis import ir
+from autopar.analysis import commits, ir
 from autopar.analysis.lowering import mirrors, scalars
 from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import commits
 from autopar.analysis.lowering.containers.apart import Apart, Holder
 from autopar.analysis.lowering.containers.assignments import Assignments
 from autopar.analysis.lowering.identities import Identities

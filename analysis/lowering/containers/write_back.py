@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autopar.analysis import scanning
+from autopar.analysis import commits, scanning
 from autopar.analysis.kinds import SCALAR_KINDS
 from autopar.analysis.lowering import identities
-from autopar.analysis.lowering.containers import commits, conversions, routines
+from autopar.analysis.lowering.containers import conversions, routines
 from autopar.analysis.lowering.containers.conversions import Encoding, Objects, Table
 
 Fields: TypeAlias = Sequence[Table]

@@ -75,6 +75,12 @@ def write_last(action: Callable[..., object], *operands: Any) -> None:
         action(*operands)
 
 
+def require(holds: Iterable[bool]) -> None:
+    """Lazy tests, written in C, that must all be true at the end."""
+    if _state.commit:
+        _state.commit.checks.append(holds)
+
+
 def watch(fetch: Callable[..., object], *operands: Sequence[Any]) -> None:
     """Each call of `fetch` must still give the same object, or the same length, at the end."""
     if _state.commit:
