@@ -10,6 +10,7 @@ from autopar.analysis.algebra import TRUE, linear_terms
 from autopar.analysis.aliasing import Aliasing, Touch, touches
 from autopar.analysis.dependence import Dependences, Verdict, are_interleaved
 from autopar.analysis.ir import Assign, Body, Expr, Op, Sum, Var
+from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
 from autopar.analysis.recurrences import extreme_of
 from autopar.analysis.taint import Flow
@@ -102,7 +103,8 @@ def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
         # A copy's product may overflow although the running one, being zero by then, does not.
         ordered = {"add", "mul"} if dependences.program.exact else {"mul"}
         operations = matcher.operations
-        if len(operations) == 1 and not (array.kind.is_inexact and operations & ordered):
+        keeps_order = (array.kind.is_inexact and operations & ordered) or matcher.may_wrap_apart
+        if len(operations) == 1 and not keeps_order:
             fixed = {
                 axis: index
                 for axis, index in enumerate(rivals[0].indices)
@@ -135,6 +137,14 @@ def _only_marks(loop: ir.For, uses: list[Touch], varying: set[Var]) -> bool:
     return all(any(index.variables & scattered for index in t.indices) for t in uses)
 
 
+def _may_wrap_apart(test: str, kind: Kind, operands: tuple[Expr, ...]) -> bool:
+    """A sum that only grows wraps in parts if it does as a whole. One of 64 bits has room."""
+    if kind.is_unsigned:
+        return test == "sub_fits"
+    is_count = kind.size == 4 and any(isinstance(operand, ir.Const) for operand in operands)
+    return kind.size < 8 and not is_count
+
+
 @dataclass
 class _Matcher:
     array: ir.Array
@@ -143,6 +153,7 @@ class _Matcher:
     operations: set[str] = field(default_factory=set)
     overflow: ir.Check | None = None
     is_stepwise: bool = True
+    may_wrap_apart: bool = False  # a copy could wrap, and so warn, where the array would not
 
     def _is_held(self, expr: Expr) -> bool:
         return not self.holders.keys().isdisjoint(expr.variables)
@@ -194,6 +205,7 @@ class _Matcher:
                 ):
                     self._source_of(Op(name.removesuffix("_fits"), array.kind, pair), fresh)
                     self.overflow = s
+                    self.may_wrap_apart |= _may_wrap_apart(name, array.kind, pair)
                 case _:
                     if uses_holder:
                         raise _NoFold

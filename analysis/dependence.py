@@ -21,6 +21,7 @@ from autopar.analysis.algebra import (
 from autopar.analysis.aliasing import Aliasing, Touch, touches, touches_of
 from autopar.analysis.intervals import Intervals
 from autopar.analysis.ir import Body, Expr, Span, Var
+from autopar.analysis.kinds import Kind
 from autopar.analysis.liveness import exposed, live_after
 from autopar.analysis.passes.dead_code import sliced
 from autopar.analysis.polyhedra import Access, Question, TooHard
@@ -37,6 +38,8 @@ from autopar.analysis.traversal import (
 )
 
 NEEDS_STATE = Code.SHARED_GENERATOR("each draw needs the state that the one before it left")
+
+_REPEATABLE = (ir.Assign, ir.Store, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,16 @@ class Dependences:
         body = loop.body if body is None else body
         return in_order(assigned(body) & (exposed(body) | self.live_after[loop.index]))
 
+    def is_repeatable(self, loop: ir.For) -> bool:
+        """Whether a second run, from the same cells, would see what the first saw."""
+        every = touches(loop.body)
+        written, read = ({t.owner for t in every if t.writes is how} for how in (True, False))
+        return (
+            all(type(s) in _REPEATABLE for s in walk(loop.body))
+            and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+            and not any(self.aliasing.may_overlap(one, other) for one in written for other in read)
+        )
+
     def recurrences(self, loop: ir.For, body: Body) -> list[Recurrence]:
         """Those of another version of the loop's body, or none if any is irregular."""
         try:
@@ -150,7 +163,13 @@ class Dependences:
     def _scalars(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
         use = None
         try:
-            verdict.recurrences = classify(flow, self.carried(loop, body), self.program.exact)
+            may_warn = any(isinstance(s, ir.Check) and s.resumable for s in flow.control)
+            verdict.recurrences = classify(
+                flow,
+                self.carried(loop, body),
+                self.program.exact,
+                can_warn_later=may_warn and not verdict.is_search and self.is_repeatable(loop),
+            )
             cell = verdict.scans[0].cells[0] if verdict.is_search and verdict.scans else None
         except Irregular as irregular:
             cell, use = irregular.cell, irregular.use

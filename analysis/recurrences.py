@@ -308,7 +308,9 @@ def linear_recurrence(flow: Flow, cells: Sequence[Var], exact: bool) -> Recurren
     raise Irregular(cells[0])
 
 
-def _is_observed(flow: Flow, recurrence: Recurrence, carried: Sequence[Var], exact: bool) -> bool:
+def _is_observed(
+    flow: Flow, recurrence: Recurrence, carried: Sequence[Var], exact: bool, can_warn_later: bool
+) -> bool:
     influenced = flow.influenced(recurrence.cells)
     if any(cell in influenced for cell in carried if cell not in recurrence.cells):
         return True
@@ -316,6 +318,7 @@ def _is_observed(flow: Flow, recurrence: Recurrence, carried: Sequence[Var], exa
     # product of NumPy's ints that wraps, with a warning, before a factor of zero.
     is_checked_in_parts = recurrence.form == "fold" and (recurrence.operation == "add" or not exact)
     own = overflow_checks(flow, recurrence.holders) if is_checked_in_parts else []
+    own = [c for c in own if can_warn_later or not c.resumable]
     own = [c for c in own if _is_own_check(flow, c, recurrence, influenced)]
     passive = (ir.Assign, ir.If, ir.For, ir.While, ir.Block)
     return any(
@@ -339,22 +342,29 @@ def _is_own_check(
     return is_update and influenced.isdisjoint(flow.control[check])
 
 
-def classify(flow: Flow, carried: Sequence[Var], exact: bool) -> list[Recurrence]:
-    """Raises Irregular unless every carried cell is part of a reduction or a scan."""
-    recurrences = _recurrences(flow, carried, exact)
+def classify(
+    flow: Flow, carried: Sequence[Var], exact: bool, *, can_warn_later: bool = True
+) -> list[Recurrence]:
+    """Raises Irregular unless every carried cell is part of a reduction or a scan.
+
+    A sum that warns when it wraps is a reduction only if the loop can be run again to warn.
+    """
+    recurrences = _recurrences(flow, carried, exact, can_warn_later)
     for found in recurrences:
         if found.is_scan and found.rounds and (use := sensitive_use(flow, found.cells)):
             raise Irregular(found.cells[0], use)
     return recurrences
 
 
-def _recurrences(flow: Flow, carried: Sequence[Var], exact: bool) -> list[Recurrence]:
+def _recurrences(
+    flow: Flow, carried: Sequence[Var], exact: bool, can_warn_later: bool
+) -> list[Recurrence]:
     simple = {
         cell: _simple(flow, cell, [c for c in carried if c is not cell], exact) for cell in carried
     }
     companions = {c for found in simple.values() if found for c in found.cells[1:]}
     recurrences = [
-        replace(found, is_scan=_is_observed(flow, found, carried, exact))
+        replace(found, is_scan=_is_observed(flow, found, carried, exact, can_warn_later))
         for cell, found in simple.items()
         if found and cell not in companions
     ]

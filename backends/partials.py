@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, TRUE, ZERO, constant, is_nan, op, select
+from autopar.analysis.algebra import FALSE, TRUE, ZERO, constant, is_nan, negate, op, select
 from autopar.analysis.ir import Assign, Body, Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
@@ -26,6 +26,8 @@ class Partials:
     # For each cell that a block hands over, the name under which `merge` receives its value.
     results: dict[Var, Var] = field(default_factory=dict)
     merge: list[Stmt] = field(default_factory=list)
+    # Cells that `merge` turns true if the loop must be run again in order, to give a warning.
+    doubts: list[Var] = field(default_factory=list)
 
     def result(self, cell: Var) -> Var:
         return self.results.setdefault(cell, Var(f"partial_{cell.name}", cell.kind))
@@ -83,8 +85,8 @@ def regroup(
 ) -> Partials:
     """A block sees each cell as it was before the loop, unless `opening` sets it.
 
-    With `finds_wraps`, `merge` also fails if a running sum of integers may have overflowed only
-    for a while. The result is right then, but NumPy would have warned.
+    With `finds_wraps`, `merge` also notices a running sum of integers that may have overflowed
+    only for a while. The result is right then, but NumPy would have warned.
     """
     partials = Partials(body, span)
     for recurrence in recurrences:
@@ -100,7 +102,11 @@ def _bounded(partials: Partials, recurrence: Recurrence) -> Recurrence:
         return recurrence
     partials.start(bound.magnitudes, ZERO)
     holds = bound.holds(partials.so_far(bound.total), partials.result(bound.magnitudes))
-    partials.merge.append(replace(recurrence.overflow, condition=holds))
+    if bound.warns:
+        partials.doubts.append(doubt := Var("may_have_wrapped", Kind.BOOL, "cell"))
+        partials.update(doubt, op("or", partials.so_far(doubt), negate(holds)))
+    else:
+        partials.merge.append(replace(recurrence.overflow, condition=holds))
     return replace(recurrence, overflow=None)
 
 

@@ -218,7 +218,9 @@ class _Planner:
         shared = self._following(strategy, planned, mark) if strategy else None
         if blocks:
             whole = replace(loop, plan=self._completed(planned, blocks, context.is_nested, shared))
-            run = repeated_if_spoilt((whole,), loop, verdict.recurrences, self.dependences.aliasing)
+            run = repeated_if_spoilt(
+                (whole,), loop, verdict.recurrences, self.dependences, blocks.doubts
+            )
             return ir.Block(ir.Label("regrouped"), run, loop.span) if len(run) > 1 else whole
         return shared or planned
 
@@ -397,7 +399,7 @@ class _Planner:
                     verdict = Verdict(Conflict(_SAME_ELEMENT, s.span, s.span))
                 lanes = self._shape(s, verdict, self.dependences, is_nested)
                 sums = [r for r in verdict.recurrences if r.operation == "add"]
-                result += repeated_if_spoilt(lanes, s, sums, self.dependences.aliasing)
+                result += repeated_if_spoilt(lanes, s, sums, self.dependences)
             else:
                 inside = is_nested or isinstance(s, ir.For | ir.While)
                 result.append(map_bodies(s, partial(self.shaped, is_nested=inside)))

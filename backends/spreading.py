@@ -67,6 +67,7 @@ class Spread:
     is_nested: bool = False  # in a serial loop
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
     outline: Body = ()  # `opening` and `body` as they were before their inner loops were shaped
+    doubts: tuple[Var, ...] = ()  # of `cells`, those that ask for the loop to be run again in order
 
     @classmethod
     def bare(cls, mark: int | None, low: Var, high: Var, body: Body, terms: Terms) -> Spread:
@@ -164,12 +165,13 @@ def spread(
         (*opening, replace(block, body=body, plan=None)),
         partials.results,
         (*partials.merge, *(s for copy in copies for s in copy.merge)),
-        tuple(cell for recurrence in verdict.recurrences for cell in recurrence.cells),
+        (*(cell for r in verdict.recurrences for cell in r.cells), *partials.doubts),
         extensions,
         chain,
         hit,
         loop.plan,
         balance_of(loop, dependences.aliasing, has_few_blocks=has_copies) if is_plain else None,
+        doubts=tuple(partials.doubts),
     )
 
 

@@ -25,6 +25,7 @@ class SumBound:
     total: Var
     magnitudes: Var  # a cell, which must be zero before the loop
     may_fall: bool
+    warns: bool  # an overflow is no failure, and so must not be reported on suspicion
 
     def holds(self, start: Expr, magnitudes: Expr) -> Expr:
         """That no running total overflowed, given the total before the loop."""
@@ -60,7 +61,8 @@ def with_bound(body: Body, recurrence: Recurrence) -> tuple[Body, SumBound | Non
         return Assign(before, magnitudes, s.span), Assign(magnitudes, plus(before, size), s.span)
 
     may_fall = total.kind.is_signed or any(is_op(s.condition, "sub_fits") for s in checks)
-    return rewrite(body, bounding), SumBound(total, magnitudes, may_fall)
+    bound = SumBound(total, magnitudes, may_fall, any(s.resumable for s in checks))
+    return rewrite(body, bounding), bound
 
 
 def _operands(check: ir.Check) -> tuple[Expr, ...]:

@@ -75,6 +75,7 @@ def _tables():
 @pytest.mark.parametrize("scatter", STRATEGIES)
 def test_the_strategies_are_interchangeable(use, scatter):
     options, name = use(scatter), "scatter" if scatter == "copies" else scatter
+    options["exact"] = scatter != "atomics"  # which cannot tell when NumPy would warn of overflow
     for fn, make in (
         (count_and_bound, lambda: (keys(), keys(seed=3), *_tables())),
         (both_ends, lambda: (keys(), keys(seed=3), keys(seed=4), np.arange(200))),

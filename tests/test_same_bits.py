@@ -270,6 +270,38 @@ def test_a_total_that_wraps_only_for_a_while_warns(dtype, sign):
     assert_same(row_totals, lambda: (make()[0].reshape(1, -1),), expect="same")
 
 
+def copied_and_summed(a, out):
+    s = a[0]
+    for i in range(len(a)):
+        out[i] = a[i]
+        s += a[i]
+    return s
+
+
+def negated_and_summed(a, out):
+    s = a[0]
+    for i in range(len(a)):
+        s += a[i]
+        a[i] = ~a[i]
+    return s
+
+
+def summed_by_key(a, out):
+    for i in range(len(a)):
+        out[a[i] & 1] += a[i]
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+@pytest.mark.parametrize("fn", [copied_and_summed, negated_and_summed, summed_by_key])
+def test_only_the_running_total_decides_whether_a_sum_warns(fn, wraps):
+    def make():
+        a = np.zeros(50_000, np.int16)
+        a[[1, 30_001, 30_002, 30_003]] = 20_000 if wraps else -20_000, 20_000, 20_000, -20_000
+        return a, np.zeros_like(a)
+
+    assert_same(fn, make, expect="compiled", threads=3)
+
+
 def test_a_sum_of_python_ints_may_outgrow_64_bits():
     assert_native(total, lambda: ([2**40, -(2**41)] * 50_000,), expect="parallel")
     assert_same(total, lambda: ([2**62] * 50_000,), expect="same")

@@ -13,15 +13,11 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.algebra import any_of, is_finite, minus, negate, op, parts_of, subexpressions
-from autopar.analysis.aliasing import Aliasing, touches
 from autopar.analysis.cost import FEW_ITERATIONS
 from autopar.analysis.dependence import Dependences
 from autopar.analysis.ir import Body, Const, Expr, Op, Var
-from autopar.analysis.kinds import Kind
 from autopar.analysis.recurrences import Recurrence
 from autopar.analysis.traversal import assigned, map_bodies, walk
-
-_REPEATABLE = (ir.Assign, ir.Store, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
 
 
 def at_risk(body: Body, recurrences: Sequence[Recurrence]) -> list[Recurrence]:
@@ -45,17 +41,6 @@ def is_normal(product: Expr) -> Expr:
     return op("and", is_finite(product), is_large)
 
 
-def is_repeatable(loop: ir.For, aliasing: Aliasing) -> bool:
-    """Whether a second run, from the same cells, would see what the first saw."""
-    every = touches(loop.body)
-    written, read = ({t.owner for t in every if t.writes is writes} for writes in (True, False))
-    return (
-        all(type(s) in _REPEATABLE for s in walk(loop.body))
-        and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
-        and not any(aliasing.may_overlap(one, other) for one in written for other in read)
-    )
-
-
 def check_products(program: ir.Program) -> ir.Program:
     if program.exact:
         return program
@@ -77,7 +62,7 @@ def check_products(program: ir.Program) -> ir.Program:
             assert isinstance(s, ir.For)
             (cell,) = recurrence.cells
             before, after = Var(cell.name, cell.kind), Var(cell.name, cell.kind)
-            if not is_repeatable(s, dependences.aliasing):
+            if not dependences.is_repeatable(s):
                 is_sound = negate(is_spoilt(recurrence, before, after))
             elif recurrence.operation == "mul":
                 is_sound = is_finite(after)  # for a GPU, which repeats nothing

@@ -84,7 +84,10 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         lanes = replace(lanes, aligned=_main_store(replace(loop, body=bet.body)))
     choices = dependences.program.choices
     if lanes.is_wide:
-        lanes = replace(lanes, vectors=choices.pick(loop.span, "vectors", None, _VECTORS))
+        # LLVM would take the flags for a reduction, and several vectors of bytes leave a long tail.
+        stored = [s.array.kind.size for s in walk(bet.body) if isinstance(s, ir.Store)]
+        rule = 1 if bet.flags and stored and max(stored) <= 2 else None
+        lanes = replace(lanes, vectors=choices.pick(loop.span, "vectors", rule, _VECTORS))
     else:
         choices.remark(loop.span, "not vectorised")
     if any(touch.array and jumps(touch, loop.index) for touch in touches(loop.body)):
