@@ -218,6 +218,8 @@ class _Planner:
         shared = self._following(strategy, planned, mark) if strategy else None
         if blocks:
             whole = replace(loop, plan=self._completed(planned, blocks, context.is_nested, shared))
+            if relay:  # its body runs only in a block
+                return whole
             run = repeated_if_spoilt(
                 (whole,), loop, verdict.recurrences, self.dependences, blocks.doubts
             )

@@ -145,7 +145,9 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     if not sites or is_small or (is_short and not is_reseeded) or is_unclear:
         return None
     verdict, folds = verdict_with_folds(draw_order.with_draws_as_data(loop, sites), dependences)
-    if verdict.conflict or verdict.scans or verdict.is_search:
+    # To warn of a sum that wraps, the loop would have to be run again.
+    may_warn = any(r.overflow and r.overflow.resumable for r in verdict.recurrences)
+    if verdict.conflict or verdict.scans or verdict.is_search or may_warn:
         return None
     first, last = dependences.intervals.of(loop.index)
     limits = (first, min(last + 1, Kind.I64.most))

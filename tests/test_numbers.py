@@ -143,4 +143,4 @@ def test_float_remainders_are_exact_next_to_a_whole_quotient(dtype):
         ends = np.array([0.0, -0.0, 1.0, -3.5, np.inf, -np.inf, np.nan, 1e38, 1e-44], dtype)
         return np.r_[x, ends.repeat(len(ends))], np.r_[y, np.tile(ends, len(ends))]
 
-    assert_same(floored, make, expect="compiled", rtol=0)
+    assert_same(floored, make, expect="compiled", rtol=0, exact=False)  # NumPy would warn

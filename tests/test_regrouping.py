@@ -200,6 +200,21 @@ def test_a_loop_that_cannot_be_done_again_is_left_to_cpython(fn, make):
     assert_same(fn, make, expect="same", exact=False, rtol=0, threads=3)
 
 
+def noisy_total(a, rng):
+    s = 0.0
+    for x in a:
+        s += x * (rng.normal() < 99)
+    return s
+
+
+@pytest.mark.parametrize("make", [alternating, with_nan])
+def test_a_loop_that_draws_is_not_run_twice(make):
+    def arguments():
+        return *make(), np.random.default_rng(0)
+
+    assert_same(noisy_total, arguments, expect="same", exact=False, rtol=0, threads=3)
+
+
 def lattice_points(n):
     whole = inside = 0
     for a in range(1, n):
