@@ -24,14 +24,14 @@ def examined(monkeypatch):
     repairs = []
 
     class Mended(specialising.Native):
-        def __init__(self, site, lowered, job):
+        def __init__(self, site, lowered, job, *rest):
             inputs = [lowered.inputs.sample_at(path) for path in lowered.inputs.native]
             wishing = job.schedule
             for span in job.schedule.loops:
                 wishing = wishing.with_genes(span, split=None)
             examination = examine(job.program, wishing, inputs)
             repairs.extend(examination.repairs)
-            super().__init__(site, lowered, replace(job, schedule=examination.schedule))
+            super().__init__(site, lowered, replace(job, schedule=examination.schedule), *rest)
 
     monkeypatch.setattr(specialising, "Native", Mended)
     return repairs
