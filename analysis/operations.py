@@ -133,7 +133,7 @@ OVERFLOW_TESTS = frozenset({"add_fits", "sub_fits", "mul_fits", "power_fits"})
 PREDICATES = COMPARISONS | OVERFLOW_TESTS | {"within", "disjoint", "identical"}
 
 # For these the processor raises the floating-point flags that it would under NumPy.
-RAISE_FP_FLAGS = frozenset({"add", "sub", "mul", "div", "sqrt", "cast", "pow"})
+RAISE_FP_FLAGS = frozenset({"add", "sub", "mul", "div", "sqrt", "cast", "pow", "complex"})
 
 
 def may_raise_flags(expr: Expr) -> bool:

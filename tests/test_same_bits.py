@@ -302,6 +302,26 @@ def test_only_the_running_total_decides_whether_a_sum_warns(fn, wraps):
     assert_same(fn, make, expect="compiled", threads=3)
 
 
+def counted(keys, start):
+    counts = np.zeros(3, np.int64)
+    if start:
+        counts[0] = start
+    for key in keys:
+        counts[key] += 1
+    return counts
+
+
+def test_a_count_that_does_not_start_at_zero_may_wrap():
+    assert_same(counted, lambda: (np.arange(5000) % 3, 2**63 - 9), expect="same")
+
+
+def test_complex_arrays_warn_as_in_numpy():
+    def overflowing(z):
+        return abs(z) + 1, z * z + 1, z / (z - z) + 1
+
+    assert_same(overflowing, lambda: (np.full(50, 1.7e308 + 1.7e308j),), expect="same")
+
+
 def test_a_sum_of_python_ints_may_outgrow_64_bits():
     assert_native(total, lambda: ([2**40, -(2**41)] * 50_000,), expect="parallel")
     assert_same(total, lambda: ([2**62] * 50_000,), expect="same")

@@ -32,7 +32,7 @@ WARNS = "NumPy has a warning to give"
 CHECKS_EACH = "checks each operation"  # a lesson
 # These ufuncs make nothing infinite or NaN that was not.
 _HARMLESS = frozenset(
-    {"negative", "positive", "conjugate", "fabs", "sign", "copysign"}
+    {"negative", "positive", "conjugate", "fabs", "absolute", "sign", "copysign"}
     | {"floor", "ceil", "trunc", "rint", "maximum", "minimum", "fmax", "fmin"}
 )
 # The ufuncs whose kind of error follows from their operands and their result.

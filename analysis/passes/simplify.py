@@ -28,6 +28,7 @@ from autopar.analysis.intervals import Intervals
 from autopar.analysis.ir import Body, Const, Expr, Span, Stmt, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.operations import TABLE
+from autopar.analysis.passes.counts import drop_count_checks
 from autopar.analysis.passes.folding import fold
 from autopar.analysis.traversal import (
     assigned,
@@ -44,6 +45,7 @@ _SPECULATION_BUDGET = 24
 
 def simplify(program: ir.Program, assumptions: Assumptions | None = None) -> ir.Program:
     """With `assumptions`, a check that the present inputs are sure to pass becomes one of them."""
+    program = drop_count_checks(program)
     facts = Facts(Intervals(program.body), assumptions)
     simplifier = Simplifier(Aliasing(program), assumptions)
     simplifier.values.update(assumptions.equalities if assumptions else {})
