@@ -96,6 +96,8 @@ _ROWS = (
     Operation("copysign", 1, math="copysign", numpy="copysign"),
     Operation("fma", 1),  # the product of two floats plus a third, rounded once
     Operation("binade", 1),  # the greatest power of two that is not above a normal float64
+    # Of x, y and r: a number that compares with r, and with infinity, as hypot(x, y) does.
+    Operation("hypot_against", 8),
     Operation("fmod", 30, math="fmod", numpy="fmod"),
     # For random draws, whose bits must not change: a sum that is never regrouped, and libm's own.
     Operation("ordered_add"),

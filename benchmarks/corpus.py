@@ -60,10 +60,11 @@ class Runner:
         self.want, seconds = self._call(self.case.fn)
         return seconds
 
-    def autopar(self, rounds):
+    def autopar(self, rounds, exact):
         from autopar import autopar
 
-        return self._best(autopar(**self.case.options)(self.case.fn), rounds, lambda seen: seen)
+        function = autopar(self.case.fn, **{"exact": exact, **self.case.options})
+        return self._best(function, rounds, lambda seen: seen)
 
     def numba(self, rounds):
         import numba.extending
@@ -93,12 +94,14 @@ class Runner:
         return min(times)
 
 
-def measure(worker, program, rounds):
+def measure(worker, program, rounds, exact):
     """The seconds of each contender, and why any has none."""
     row = {"python": worker.ask("plain", program.stem, program.position, limit=LIMIT_SECONDS)}
     for name in ("autopar", "numba"):
         try:
-            row[name] = worker.ask(name, rounds, limit=LIMIT_SECONDS)
+            row[name] = worker.ask(
+                name, rounds, *[exact] * (name == "autopar"), limit=LIMIT_SECONDS
+            )
         except Failure as failure:
             row[f"{name} failed"] = str(failure)
     return row
@@ -131,7 +134,7 @@ def run_suite(options):
     rows = {}
     with contextlib.closing(Worker("benchmarks.corpus:Runner")) as worker:
         for program in options.kernels:
-            rows[program.name] = measure(worker, program, options.rounds)
+            rows[program.name] = measure(worker, program, options.rounds, options.exact)
             print_row(program.name, rows[program.name])
     print("\nGeometric means")
     for group, stems in GROUPS.items():

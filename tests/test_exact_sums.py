@@ -1,4 +1,4 @@
-"""With `exact=True`, NumPy's float sums and extremes are compiled, and keep their very bits."""
+"""By default, NumPy's float sums and extremes are compiled, and keep their very bits."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ def prefixes(x, lengths):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_runs_of_every_length(dtype):
     lengths = np.array([*range(1, 300), 897, 1793, 2047, 8193, 100_003])
-    report = assert_same(prefixes, lambda: (data(100_003, dtype=dtype), lengths), exact=True)
+    report = assert_same(prefixes, lambda: (data(100_003, dtype=dtype), lengths))
     assert not any(region["python_calls"] for region in report["regions"])
 
 
@@ -35,7 +35,7 @@ def along_axes(x):
     ],
 )
 def test_along_axes(make):
-    assert_same(along_axes, lambda: (make(),), exact=True)
+    assert_same(along_axes, lambda: (make(),))
 
 
 def whole(x):
@@ -59,7 +59,7 @@ def unaligned():
     ],
 )
 def test_unusual_layouts(fn, make):
-    assert_same(fn, lambda: (make(),), expect="same", exact=True)
+    assert_same(fn, lambda: (make(),), expect="same")
 
 
 def extremes(x):
@@ -68,9 +68,7 @@ def extremes(x):
 
 @pytest.mark.parametrize(("zero", "expect"), [(0.0, "compiled"), (-0.0, "same")])
 def test_extremes_choose_numpys_zero(zero, expect):
-    assert_same(
-        extremes, lambda: (np.array([[zero, 0.0], [0.0, zero]] * 9),), expect=expect, exact=True
-    )
+    assert_same(extremes, lambda: (np.array([[zero, 0.0], [0.0, zero]] * 9),), expect=expect)
 
 
 def builtin_sums(rows, start):
@@ -81,4 +79,4 @@ def builtin_sums(rows, start):
 def test_the_builtin_sum_is_compensated_where_this_python_does_that(start):
     rows = [*data(40, 30).tolist(), [1e100, 1.0, -1e100], [np.inf, 1.0], [-0.0], [1e308] * 3, []]
     expect = "compiled" if type(start) is float else "same"
-    assert_same(builtin_sums, lambda: ([*map(list, rows)], start), exact=True, expect=expect)
+    assert_same(builtin_sums, lambda: ([*map(list, rows)], start), expect=expect)

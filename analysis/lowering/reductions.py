@@ -158,7 +158,7 @@ def fold(
 
 
 def _is_minus_zero(number: Expr) -> Expr:
-    return op("and", op("eq", number, 0), op("lt", op("copysign", 1.0, number), 0))
+    return op("identical", number, -0.0)
 
 
 def summed(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:

@@ -8,10 +8,8 @@ from dataclasses import replace
 from autopar.analysis import ir
 from autopar.analysis.algebra import (
     constant,
-    is_finite,
     is_infinite,
     map_children,
-    negate,
     op,
     select,
     subexpressions,
@@ -23,7 +21,6 @@ from autopar.analysis.traversal import expressions, map_expressions, rewrite, wa
 
 # The square of a radius in this range is far from overflow and underflow, in float32 too.
 _LEAST_RADIUS, _GREATEST_RADIUS = 2.0**-30, 2.0**30
-_MARGIN = 2.0**-40  # relative: far above the rounding errors of a square and of `hypot`
 
 
 def cheapen(program: ir.Program) -> ir.Program:
@@ -57,7 +54,7 @@ def cheapen(program: ir.Program) -> ir.Program:
 
 
 def _with_filtered_moduli(program: ir.Program) -> ir.Program:
-    """`abs(z) < r` needs `hypot` only close to the circle. Elsewhere `abs(z) ** 2 / r` will do."""
+    """`abs(z) < r` needs `hypot` only close to the circle."""
     parts = [p for s in walk(program.body) for e in expressions(s) for p in subexpressions(e)]
 
     def radius_for(size: ir.Var) -> float | None:
@@ -74,18 +71,10 @@ def _with_filtered_moduli(program: ir.Program) -> ir.Program:
 
     def filtered(s: ir.Stmt) -> ir.Body:
         match s:
-            case ir.Assign(size, Op("hypot", Kind.F64) as modulus, span) if not size.is_cell:
+            case ir.Assign(size, Op("hypot", Kind.F64, sides)) if not size.is_cell:
                 radius = radius_for(size)
                 if radius and _LEAST_RADIUS < radius < _GREATEST_RADIUS:
-                    cell, guess = ir.Var(size.name, size.kind, "cell"), ir.Var(size.name, size.kind)
-                    gap = op("abs", op("sub", guess, radius))
-                    is_clear = op("and", op("lt", radius * _MARGIN, gap), is_finite(guess))
-                    return (
-                        ir.Assign(guess, op("mul", _squared(modulus), 1 / radius), span),
-                        ir.Assign(cell, guess, span),
-                        ir.If(negate(is_clear), (ir.Assign(cell, modulus, span),), (), span),
-                        ir.Assign(size, cell, span),
-                    )
+                    return (replace(s, value=op("hypot_against", *sides, radius)),)
         return (s,)
 
     return replace(program, body=rewrite(program.body, filtered))

@@ -79,6 +79,8 @@ def _on_floats(name: str, values: list[Value], flags: str) -> Value:
         return x.function.emit(x.type, f"select nnan nsz {wins}, {x}, {y}")
     if name in _FLOAT_INTRINSICS:
         return x.function.intrinsic(_FLOAT_INTRINSICS[name], *values)
+    if name == "hypot_against":
+        return routines.hypot_against(*values)
     if name == "binade":
         return (x.convert("bitcast", I64) & _EXPONENT_BITS).convert("bitcast", F64)
     if name == "ordered_add":

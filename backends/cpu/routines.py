@@ -14,6 +14,7 @@ from autopar.backends.cpu.llvm import F32, F64, I1, Value
 # An error that is this much larger and still rounds away is under 0.48 ulp.
 _ZIV_FACTOR = 0.5 / 0.48
 _MODEST_SQUARE = 2.0**128
+_MARGIN = 2.0**-40  # relative: far above the rounding errors of a square and of `hypot`
 
 
 def _routine(
@@ -105,6 +106,19 @@ def _square(x: Value) -> Value:
     with f.when(~(is_clear & is_modest), rare=True):
         f.ret(_call_libm("pow", x, x.like(2)))
     return square
+
+
+def hypot_against(x: Value, y: Value, radius: Value) -> Value:
+    """A floating-point filter: libm is called only close to the circle."""
+
+    def filtered(x: Value, y: Value, radius: Value) -> Value:
+        f, guess = x.function, (x * x + y * y) * (x.like(1) / radius)
+        is_clear = (f.intrinsic("fabs", guess - radius) > radius * _MARGIN) & (guess < math.inf)
+        with f.when(~is_clear, rare=True):
+            f.ret(_call_libm("hypot", x, y))
+        return guess
+
+    return _routine("hypot_against", F64, filtered, x, y, radius, attributes="alwaysinline")
 
 
 @cache
