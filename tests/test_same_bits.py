@@ -234,6 +234,14 @@ def test_extremes_of_zeros_and_nans(dtype):
     assert_same(others, lambda: (pairs[:, 0].copy(), np.ones(len(pairs), dtype)), expect="compiled")
 
 
+def test_two_extremes_share_a_pass_beside_a_minus_zero_that_does_not_win():
+    def spread(a):
+        return a.max() - a.min()
+
+    report = assert_native(spread, lambda: (np.append(floats(5000), -0.0),), expect="parallel")
+    assert len(report["regions"][0]["loops"]) == 1
+
+
 def total(a):
     s = a[0]
     for i in range(1, len(a)):

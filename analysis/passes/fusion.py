@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from autopar.analysis import graph, ir
 from autopar.analysis.algebra import TRUE, minus
-from autopar.analysis.aliasing import Touch
+from autopar.analysis.aliasing import Touch, touches
 from autopar.analysis.array_folds import verdict_with_folds
 from autopar.analysis.dependence import Dependences, Verdict
 from autopar.analysis.graph import Node
@@ -46,6 +46,17 @@ def _clears_for_a_product(first: Node, second: Node) -> bool:
     return only_writes and depths == [2, 3]
 
 
+def _needs_no_check(first: Node, second: Node) -> bool:
+    """Whether the second loop reads only what the first does, and so is as safe."""
+    one, other = first.statement, second.statement
+    assert isinstance(one, ir.For) and isinstance(other, ir.For)
+    if not all(isinstance(s, ir.Assign) for s in (*one.body, *other.body)):
+        return False
+    read = {(touch.array, touch.indices) for touch in first.touches}
+    again = touches(substituted(other.body, {other.index: one.index}))
+    return all(touch.array and (touch.array, touch.indices) in read for touch in again)
+
+
 class _Fuser:
     def __init__(self, dependences: Dependences) -> None:
         self._dependences = dependences
@@ -82,7 +93,10 @@ class _Fuser:
         for node in between:
             if any(earlier in waiting for earlier in node.predecessors):
                 waiting.append(node)
-        is_blocked = any(earlier in waiting[1:] for earlier in second.predecessors)
+        awaited = second.producers if _needs_no_check(first, second) else second.predecessors
+        is_blocked = any(earlier in waiting[1:] for earlier in awaited) or any(
+            node.leaves for node in waiting[1:]
+        )
         if (
             is_blocked
             or (one.start, one.stop) != (other.start, other.stop)
