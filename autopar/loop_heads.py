@@ -12,6 +12,7 @@ import ast
 import itertools
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -97,10 +98,14 @@ class HeadSite(RegionSite):
         if cursors is None:
             return iterable
         self._failing, self._for_cpython = None, self._for_cpython // 2
-        return itertools.chain.from_iterable(self._runs(cursors, bars, id(sys._getframe(1))))
+        frame, cleanup = id(sys._getframe(1)), list[object]()
+        runs = self._runs(cursors, bars, frame, cleanup)
+        # In C: a signal handler's exception would be lost in a finaliser that calls anything.
+        cleanup.append(weakref.ref(runs, partial(self.due.pop, frame)))
+        return itertools.chain.from_iterable(runs)
 
     def _runs(
-        self, cursors: Iterable[Cursor], bars: list[Any], frame: int
+        self, cursors: Iterable[Cursor], bars: list[Any], frame: int, _keeps_alive: object
     ) -> Iterator[Iterable[Any]]:
         """The items for CPython. A turn needs one too, as it is taken at the top of the body."""
         try:
@@ -117,7 +122,6 @@ class HeadSite(RegionSite):
                         yield _counted(itertools.islice(cursor.items, count - 1), bars)
                     cursor.advance(count, taken=1 if turn.done else count)
         finally:
-            self.due.pop(frame, None)
             for bar in bars:
                 bar.close()
 

@@ -1,11 +1,10 @@
-"""Random programs must give CPython's answer.
+"""Random programs must give CPython's answer, also when iterations fail and others get in between.
 
-`AUTOPAR_FUZZ=5000 pytest tests/test_differential.py -s -o faulthandler_timeout=0` tries that many
-new ones, and a quarter as many with `exact=True` and on grids. If the process crashes, the program
-is the newest file in the folder whose name was printed. `-k` picks a family, and `-n` runs several.
+`AUTOPAR_FUZZ=5000 pytest tests/test_differential.py -n auto -rP -o faulthandler_timeout=0` tries
+that many, from the seed `AUTOPAR_SEED` on. If the process crashes, the program is the newest file
+in the test's folder. `-k` picks a mode.
 """
 
-import math
 import os
 import random
 from collections import Counter
@@ -13,60 +12,117 @@ from collections import Counter
 import pytest
 from generated.comparison import GRID_SIZES, SIZES, compare_every_bit, compare_with_cpython
 from generated.containers import write_container_program
+from generated.disturbances import compare_under_signals, compare_with_a_second_thread
 from generated.draws import write_drawing_program
+from generated.failures import with_failing_iterations
 from generated.grids import write_grid_program
 from generated.idioms import write_idiomatic_program
+from generated.keyed import write_keyed_program
 from generated.programs import write_program
 from generated.recursions import write_recursive_program
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
+FIRST_SEED = int(os.environ.get("AUTOPAR_SEED", "0"))
+BATCH = 25 if LONG_RUN else 8
 QUICK_SIZES = (SIZES[0], SIZES[1], SIZES[4], SIZES[-2])
-# The writer of each kind of program, its share of the examples, and the sizes to try.
-FAMILIES = {
-    "loops": (write_program, 0.4, SIZES),
-    "idioms": (write_idiomatic_program, 0.2, SIZES[:-1]),
-    "containers": (write_container_program, 0.25, SIZES[:-2]),
-    "draws": (write_drawing_program, 0.2, SIZES[:-1]),
-    "recursions": (write_recursive_program, 0.15, SIZES[:-1]),
-}
+ON_THREADS = {"parallel": "always", "threads": 3}
+# The writer of each kind of program, and the sizes to try. They take turns.
+FAMILIES = (
+    (write_program, SIZES),
+    (write_container_program, SIZES[:-2]),
+    (write_idiomatic_program, SIZES[:-1]),
+    (write_drawing_program, SIZES[:-1]),
+    (write_program, SIZES[:-1]),
+    (write_container_program, SIZES[:-2]),
+    (write_recursive_program, SIZES[:-1]),
+)
 # Quick ones, which between them have every pattern.
 GRID_SEEDS = (4, 6, 7, 8, 14, 19, 29, 41, 46, 55)
+
+
+def written(seed, *, fails=False):
+    """A program, the sizes to try it at, and the source of any further choices."""
+    chance, (write, sizes) = random.Random(seed), FAMILIES[seed % len(FAMILIES)]
+    program = write(chance)
+    program = with_failing_iterations(program, chance) if fails else program
+    return program, sizes if LONG_RUN else sizes[:2] + sizes[4:7:2], chance
+
+
+def at_default_options(seed, folder):
+    program, sizes, _ = written(seed)
+    return compare_with_cpython(program, folder, sizes)
+
+
+def on_threads(seed, folder):
+    program, sizes, _ = written(seed)
+    return compare_with_cpython(program, folder, sizes, **ON_THREADS)
+
+
+def regrouped(seed, folder):
+    program, sizes, _ = written(seed)
+    return compare_with_cpython(program, folder, sizes, exact=False, **ON_THREADS)
+
+
+def failing(seed, folder):
+    program, sizes, _ = written(seed, fails=True)
+    return compare_with_cpython(program, folder, sizes[:7], **(ON_THREADS if seed % 2 else {}))
+
+
+def signalled(seed, folder):
+    program, _, chance = written(seed, fails=seed % 3 == 0)
+    return compare_under_signals(program, folder, chance, **(ON_THREADS if seed % 2 else {}))
+
+
+def with_a_second_thread(seed, folder):
+    chance = random.Random(seed)
+    program = write_keyed_program(chance)
+    program = with_failing_iterations(program, chance) if seed % 3 == 0 else program
+    return compare_with_a_second_thread(program, folder, chance, **(ON_THREADS if seed % 2 else {}))
+
+
+def on_grids(seed, folder):
+    program = write_grid_program(random.Random(seed))
+    return compare_every_bit(program, folder, is_eager=seed % 4 != 0, sizes=GRID_SIZES[:6])
+
+
+MODES = (at_default_options, failing, signalled, with_a_second_thread, on_threads, regrouped)
+# Grids take longest, so the long mode has half as many of them, and the short one its own seeds.
+TURNS = (*MODES, *MODES, on_grids) if LONG_RUN else MODES
+BATCHES = [
+    pytest.param(mode, first, id=f"{mode.__name__}-{first}")
+    for number in range(LONG_RUN // BATCH or len(TURNS))
+    for mode, first in [(TURNS[number % len(TURNS)], FIRST_SEED + number * BATCH)]
+]
+
+
+@pytest.mark.parametrize(("mode", "first"), BATCHES)
+def test_programs_agree_and_most_compile(mode, first, tmp_path, monkeypatch):
+    # By default, only work that takes far longer than these programs is compiled, or sliced.
+    monkeypatch.setattr("autopar.variants._WORTH_COMPILING", -1e9)
+    counts = Counter()
+    for seed in range(first, first + BATCH):
+        with monkeypatch.context() as patch:
+            if seed % 5 == 0 and mode not in (regrouped, on_grids):
+                patch.setattr("autopar.transactions.pacing._SLICE", 200)
+                patch.setattr("autopar.transactions.pacing._URGENT_SLICE", 200)
+            try:
+                counts += mode(seed, tmp_path)
+            except Exception as error:
+                error.add_note(f"{seed=}")
+                raise
+    print(mode.__name__, dict(counts))
+    assert counts["compiled"] > counts["run"] / 2
 
 
 def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):
     counts = Counter()
     for seed in range(1000, 1016):
         program = write_program(random.Random(seed))
-        counts += compare_with_cpython(program, tmp_path, exact=seed % 4 == 1, sizes=QUICK_SIZES)
+        counts += compare_with_cpython(
+            program, tmp_path, QUICK_SIZES, exact=seed % 4 == 1, **ON_THREADS
+        )
     assert counts["compiled"] >= 0.9 * counts["run"]
     assert counts["parallel"] > 0.5 * counts["run"]
-
-
-# An exact program that warns is replayed and compiled in pieces, which can take many seconds.
-@pytest.mark.parametrize("exact", [False, True] if LONG_RUN else [False])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_programs_from_hypothesis_agree(tmp_path, family, exact):
-    write, share, sizes = FAMILIES[family]
-    examples = math.ceil((LONG_RUN or 12) * share / (4 if exact else 1))
-    print(f"\nPrograms are written to {tmp_path}")
-    counts = Counter()
-
-    @settings(
-        max_examples=examples,
-        derandomize=not LONG_RUN,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.randoms(use_true_random=False).map(write))
-    def agrees(program):
-        tried = sizes if LONG_RUN else sizes[:2] + sizes[4:7:2]
-        counts.update(compare_with_cpython(program, tmp_path, exact=exact, sizes=tried))
-
-    agrees()
-    print(dict(counts))
 
 
 def test_seeded_grid_programs_reach_every_reordering_and_agree(tmp_path):
@@ -75,13 +131,3 @@ def test_seeded_grid_programs_reach_every_reordering_and_agree(tmp_path):
         program = write_grid_program(random.Random(seed))
         counts += compare_every_bit(program, tmp_path, is_eager=seed % 4 != 0, sizes=GRID_SIZES[:4])
     assert {"time tiles", "wavefront", "tiles", "tasks"} <= counts.keys()
-
-
-@pytest.mark.skipif(not LONG_RUN, reason="only in the long mode")
-def test_new_grid_programs_agree(tmp_path):
-    print(f"\nPrograms are written to {tmp_path}")
-    counts = Counter()
-    for number in range(max(LONG_RUN // 4, 1)):
-        program = write_grid_program(random.Random())
-        counts += compare_every_bit(program, tmp_path, is_eager=number % 4 != 0)
-    print(dict(counts))

@@ -163,7 +163,7 @@ class Runner:
             is_merged = fp_warnings.may_be_merged(state)
             if self._job.program.reads_fp_flags:
                 # CPython will write the same elements again, unless the warning is an error.
-                wanted.update(self._read if is_merged else written)
+                wanted.update(self._read if is_merged and not is_contended else written)
             if not is_merged:
                 needed |= self._at_warnings
             elif self._variant.fallback.checks_each:
@@ -185,7 +185,8 @@ class Runner:
             control = table.strict
         elif not saved >= self._at_warnings:
             control = table.lenient
-        is_brief = budget.expected < _LONG and not (budget.needs_abort or self._records)
+        # A handler that runs right after a brief kernel sees a true state, unless that is undone.
+        is_brief = budget.expected < _LONG and not (budget.needs_abort or self._records or undo)
         transaction = Transaction(
             budget.inputs,
             control.copy(),

@@ -2,12 +2,11 @@
 
 import hashlib
 import importlib.util
-import re
 from collections import Counter
 from functools import partial
 
 import numpy as np
-from agreement import observe, shortfall
+from agreement import is_exact, kernel_calls, observe, shortfall
 from compare import difference
 
 from autopar import autopar, explain
@@ -19,7 +18,6 @@ SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2), 
 GRID_SIZES = ((41, 9, 37), (0, 3, 2), (1, 1, 1), (3, 4, 0), (5, 5, 3), (13, 4, 140), (150, 7, 11))
 # Only for programs that CPython runs through NumPy.
 LARGE_GRID = (310, 700, 9)
-_REGROUPED = re.compile("reduction|scan")
 
 
 def load(program, folder):
@@ -33,28 +31,34 @@ def load(program, folder):
     return module.f, path
 
 
-def compare_with_cpython(program, folder, *, exact, sizes=SIZES):
-    """Asserts agreement on one thread and on three. Counts how the program was run."""
+def compare_with_cpython(program, folder, sizes=SIZES, **options):
+    """Asserts agreement, on one thread too if the options name several. Counts how it was run."""
     fn, path = load(program, folder)
-    decorated = autopar(parallel="always", threads=3, exact=exact)(fn)
+    decorated, exact = autopar(**options)(fn), is_exact(options)
     for size in sizes:
         make = partial(program.arguments.make, *size)
         want = observe(fn, make, exact=exact)
-        for threads in (3, 1) if size[0] > 9 else (3,):
-            _set_threads(decorated, threads)
+        for threads in (options.get("threads"), 1)[: 1 + (size[0] > 9 and "threads" in options)]:
+            if threads:
+                _set_threads(decorated, threads)
             got = observe(decorated, make, exact=exact)
             where = f"size {size}, {threads=}, {exact=}"
             if exact or not _may_have_rounded(want):
                 assert got["raised"] == want["raised"], (
-                    f"{where}: {got.get('message')} instead of {want.get('message')}"
+                    f"{where}: {got.get('message')} instead of {want.get('message')}{program}"
                 )
                 found = difference(want, got, 0 if exact else None, where)
-                assert not found, found
-    report = explain(decorated).to_dict()
+                assert not found, f"{found}{program}"
     path.unlink()
-    return Counter(
-        ["run", *(how for how in ("compiled", "parallel") if not shortfall(report, how))]
-    )
+    return how_it_ran(decorated)
+
+
+def how_it_ran(decorated):
+    """It counts as compiled only if some kernel's work was committed."""
+    counts = Counter(run=1, parallel=int(not shortfall(explain(decorated).to_dict(), "parallel")))
+    counts["in slices"] = int(kernel_calls(decorated, at_heads=True) > 0)
+    counts["compiled"] = int(counts["in slices"] or kernel_calls(decorated) > 0)
+    return counts
 
 
 def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
@@ -75,14 +79,11 @@ def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
                 f"{where}: {got.get('message')} instead of {want.get('message')}{program}"
             )
             found = difference(want, got, 0, where)
-            # A sum or a scan may be regrouped, but in the same way on any number of threads.
-            if found and any(_REGROUPED.search(x["pattern"]) for x in _loops_of(decorated)):
-                found = difference(want, got, 1e-3, where) if threads == 3 else found
-                want = got
             assert not found, f"{found}{program}"
     path.unlink()
     patterns = (loop["pattern"] for loop in _loops_of(decorated) if loop["parallel"])
-    return Counter({"run", *(name for pattern in patterns for name in pattern.split(" + "))})
+    names = {name for pattern in patterns for name in pattern.split(" + ")}
+    return Counter(names) + how_it_ran(decorated)
 
 
 def _set_threads(decorated, threads):

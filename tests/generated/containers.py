@@ -114,7 +114,7 @@ class _ListArguments:
 
     def make(self, n, width):
         a, *_, k, _ = self.arrays.make(n, width)
-        return [int(e) for e in a.clip(-9, 11) if e == e], k
+        return [int(e) for e in a.clip(-9, 11) if e == e], k, []
 
 
 def write_container_program(random):
@@ -132,7 +132,7 @@ def write_container_program(random):
     source = (
         f"{_PRELUDE}\nmake = eval({maker!r})\n\n"
         f"def run({parameters}):\n{textwrap.indent(chr(10).join(inner), '    ')}\n\n"
-        "def f(numbers, k):\n    given = make(numbers, len(numbers))\n"
-        "    return run(numbers, len(numbers), k, *given), given\n"
+        "def f(numbers, k, given):\n    given += make(numbers, len(numbers))\n"
+        "    return run(numbers, len(numbers), k, *given)\n"
     )
     return Program(source, _ListArguments(Arguments.chosen_by(random)))
