@@ -71,10 +71,10 @@ def _define_body(module):
 def _define_entry(module):
     parameters = [I64, PTR, PTR, I64, I64, I64, PTR]
     with module.function("entry", I32, parameters, exported=True) as f:
-        threads, cancel_flag, rows, blocks, flags, repeats, report = f.arguments
+        threads, control, rows, blocks, flags, repeats, report = f.arguments
         task, status = f.reserve(f"[{abi.TASK_BYTES} x i8]"), f.variable(I32, abi.OK)
         f.call("memset", PTR, task, f.constant(I32, 0xAB), abi.TASK_BYTES)
-        f.call("autopar_begin", VOID, task, threads, cancel_flag)
+        f.call("autopar_begin", VOID, task, threads, control)
         with f.block() as stopped, f.count(0, repeats):
             arguments = task, f.symbol("body"), rows, blocks, flags, MARK, report
             status.set(f.call("autopar_launch", I32, *arguments))

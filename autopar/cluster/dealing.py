@@ -73,7 +73,7 @@ class Dealing:
     launch: Launch
     shared: int
     zones: list[tuple[int, int]]
-    cancel_flag: Array | None
+    control: Array | None
     threads: int
     seconds: float = 0.0  # that the kernel has run for, in all tasks
     done_remotely: int = 0  # tasks
@@ -93,7 +93,7 @@ class Dealing:
                     served = self._take(task.errand.blocks, receipt)
                     if served.status != abi.OK or not (waiting or self._pending):
                         return served, task.errand.blocks.start + served.finished
-                elif abi.is_cancelled(self.cancel_flag):
+                elif abi.is_cancelled(self.control):
                     return Served(abi.CANCELLED, 0, b"", np.zeros(0)), 0
                 elif waiting and self._has_room():
                     blocks, need = waiting.popleft()
@@ -172,7 +172,7 @@ class Dealing:
             link.keep_count()
         else:
             return None
-        return task.errand.run(self.steps, task.further, self.cancel_flag)
+        return task.errand.run(self.steps, task.further, self.control)
 
     def _take(self, blocks: range, receipt: Receipt) -> Served:
         served = receipt.served
@@ -192,7 +192,7 @@ class Dealing:
             self.launch.number,
             self.shared,
             blocks,
-            cancel_flag=self.cancel_flag,
+            control=self.control,
             cursor=cursor,
             threads=threads,
         )

@@ -93,11 +93,11 @@ class ClusterKernel(Kernel):
 
         return Code.of(self._text, self._names)
 
-    def _run_dealing(self, run: Callable[..., Any], cancel_flag: Array | None, *inputs: Any) -> Any:
-        call = _Call(self, cancel_flag, inputs)
+    def _run_dealing(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
+        call = _Call(self, control, inputs)
         token = dealer.set(call.deal)
         try:
-            return run(cancel_flag, *inputs)
+            return run(control, *inputs)
         finally:
             dealer.reset(token)
             call.end()
@@ -122,8 +122,8 @@ class ClusterKernel(Kernel):
 class _Call:
     """One call of a kernel, which may make many launches."""
 
-    def __init__(self, kernel: ClusterKernel, cancel_flag: Array | None, inputs: Sequence[Any]):
-        self._kernel, self._cancel_flag, self._inputs = kernel, cancel_flag, inputs
+    def __init__(self, kernel: ClusterKernel, control: Array | None, inputs: Sequence[Any]):
+        self._kernel, self._control, self._inputs = kernel, control, inputs
         self._depot: Depot | None = None
         self._offers: Counter[int] = Counter()
         self._started = time.perf_counter()
@@ -203,7 +203,7 @@ class _Call:
             launch,
             shared,
             packer.zones,
-            self._cancel_flag,
+            self._control,
             kernel.schedule.threads,
         )
         served, stopped_at = dealing.run(stretches, needs)

@@ -46,13 +46,13 @@ class Code:
 
 def run(launch: str, code: Code, errand: Errand, *further: Parcel) -> Receipt | None:
     """None if the launch has been stopped."""
-    cancel_flag, thread = np.zeros(1, np.int64), threading.get_ident()
+    control, thread = np.zeros(1, np.int64), threading.get_ident()
     with _lock():
         if launch in _stopped:
             return None
-        _running[thread] = launch, cancel_flag
+        _running[thread] = launch, control
     try:
-        return errand.run(_steps_of(code), further, cancel_flag)
+        return errand.run(_steps_of(code), further, control)
     finally:
         with _lock():
             del _running[thread]

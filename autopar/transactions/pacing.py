@@ -49,13 +49,17 @@ class Pacer:
     def is_untried_guess(self) -> bool:
         return self._is_guess and self._pace == _FIRST_PACE
 
+    @property
+    def _has_time_limits(self) -> bool:
+        return not (self.is_rigid or self._is_remote)
+
     def loops_to_slice(self, *, is_contended: bool) -> tuple[Any, ...]:
         return self._effects.progressing + self._effects.polling * is_contended
 
     def _target(self, is_contended: bool) -> tuple[float, bool]:
         effects = self._effects
         is_urgent = effects.prints or self._is_hurried or (is_contended and bool(effects.polling))
-        is_urgent = is_urgent and not self.is_rigid
+        is_urgent = is_urgent and not (self.is_rigid or self._is_remote)
         return (_URGENT_SLICE if is_urgent else self._slice), is_urgent
 
     def unlimited(self, inputs: Sequence[Any]) -> Budget:
@@ -75,11 +79,9 @@ class Pacer:
         target, is_urgent = self._target(is_contended)
         if budget.expected > 2 * target:
             return None
-        if self._is_guess and not (self._is_remote or self.is_rigid):
-            budget.time_limit = (
-                _FIRST_LIMIT if is_urgent else max(_FIRST_LIMIT, 2 * budget.expected)
-            )
-        elif not self.is_rigid:
+        if self._has_time_limits and self._is_guess:
+            budget.time_limit = max(_FIRST_LIMIT, 0 if is_urgent else 2 * budget.expected)
+        elif self._has_time_limits:
             budget.time_limit = (3 if is_urgent else 5) * target
         budget.needs_abort = self._is_guess or (is_urgent and _DOUBT * budget.expected > target)
         return budget
@@ -110,7 +112,7 @@ class Pacer:
         fewest = 1 if self.threads == 1 or is_urgent else self.threads * _ITERATIONS_A_THREAD
         fewest = min(64 if self.is_rigid else fewest, most)
         limit = 3 * target + 2 * fixed * self._pace
-        if count <= fewest or self.is_rigid:
+        if count <= fewest or not self._has_time_limits:
             count, limit = max(count, fewest), patience and max(patience, limit)
         total = work(count)
         needs_abort = self._is_guess or total * self._pace > 2 * target
@@ -121,14 +123,15 @@ class Pacer:
         if self._effects.may_wait and is_contended:
             return _FIRST_LIMIT
         # Those might not use the threads.
-        has_no_limit = self.is_rigid or self._is_remote or self.threads > 1
+        has_no_limit = not self._has_time_limits or self.threads > 1
         return 0 if has_no_limit and not self._effects.prints else _LONGEST_ITERATION
 
     def record(self, budget: Budget, nanoseconds: float) -> None:
-        # A short run says more of the fixed costs than of the pace, so it never slows that.
+        # A short or remote run says more of the fixed costs than of the pace, so never slows that.
         if budget.work and not self.is_rigid:
             pace = max(nanoseconds / budget.work, self._pace / _DOUBT)
-            self._pace = pace if nanoseconds > 1e6 else min(pace, max(self._pace, _FIRST_PACE))
+            is_telling = nanoseconds > 1e6 and not self._is_remote
+            self._pace = pace if is_telling else min(pace, max(self._pace, _FIRST_PACE))
 
     def record_stop(self, budget: Budget, nanoseconds: float, *, was_signalled: bool) -> None:
         self._is_hurried |= was_signalled

@@ -85,11 +85,11 @@ class Recorder:
             return
         run, classify = variant.kernel.run, applying.size_classifier(variant.untuned.program)
 
-        def recorded(cancel_flag: object, *inputs: Any) -> Any:
+        def recorded(control: object, *inputs: Any) -> Any:
             recording = self._recording(site, variant, classify(*inputs))
             copies = self._copies(recording, inputs)
             started = time.perf_counter()
-            result = run(cancel_flag, *inputs)
+            result = run(control, *inputs)
             recording.seconds += time.perf_counter() - started
             if copies is not None and result is not None and result[0] >= 0:
                 recording.inputs, recording.obstacle = copies, ""

@@ -72,14 +72,14 @@ class Errand:
     overwritten: list[Box]
     updated: list[Box]
 
-    def run(self, steps: Steps, further: Sequence[Parcel], cancel_flag: Array | None) -> Receipt:
+    def run(self, steps: Steps, further: Sequence[Parcel], control: Array | None) -> Receipt:
         mirror = Mirror(list(self._replicas([*further, *self.parcels])))
         for link in self.links:
             pointer = mirror.view(Box(link, WORD, ()))
             pointer[0] = mirror.translate(int(pointer[0]))
         before = [mirror.view(box).copy() for box in self.updated]
         started, record = time.perf_counter(), mirror.translate(self.shared)
-        served = steps.serve("run", self.launch, record, self.blocks, cancel_flag=cancel_flag)
+        served = steps.serve("run", self.launch, record, self.blocks, control=control)
         seconds = time.perf_counter() - started
         if served.status != abi.OK:  # after which a box that is to be overwritten has gaps
             return Receipt(served, [], seconds)

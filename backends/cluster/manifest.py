@@ -32,7 +32,7 @@ DECLINED = -1
 
 # An order has SHARED, BLOCKS and STOPPED_AT too. It counts blocks from FIRST.
 FIRST, THREADS = Field(7 * WORD, I64), Field(8 * WORD, I64)
-CANCEL_FLAG = Field(9 * WORD, PTR)
+CONTROL = Field(9 * WORD, PTR)
 CURSOR = Field(10 * WORD, PTR)  # where `merge` reads next, or `locate` writes
 MAIL = 11 * WORD  # the buffer that `run` appends to
 FAILURE = MAIL + abi.BUFFER_BYTES

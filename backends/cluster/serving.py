@@ -52,7 +52,7 @@ class Steps:
         shared: int,
         blocks: range,
         *,
-        cancel_flag: Array | None = None,
+        control: Array | None = None,
         cursor: Array | None = None,
         threads: int = 1,
     ) -> Served:
@@ -62,7 +62,7 @@ class Steps:
             (manifest.FIRST, blocks.start),
             (manifest.BLOCKS, len(blocks)),
             (manifest.THREADS, threads),
-            (manifest.CANCEL_FLAG, 0 if cancel_flag is None else cancel_flag.ctypes.data),
+            (manifest.CONTROL, 0 if control is None else control.ctypes.data),
             (manifest.CURSOR, 0 if cursor is None else cursor.ctypes.data),
         ):
             order[member.offset // WORD] = value

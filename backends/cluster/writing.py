@@ -168,8 +168,8 @@ def _define_serve(module: Module) -> None:
     """Like a kernel, it is entered and left with the GIL held."""
     with module.function(manifest.SERVE, I32, [PTR, PTR], exported=True) as f:
         (step, order), task = f.arguments, f.reserve(f"[{abi.TASK_BYTES} x i8]")
-        threads, cancel_flag = manifest.THREADS(order).get(), manifest.CANCEL_FLAG(order).get()
-        f.call("autopar_begin", VOID, task, threads, cancel_flag)
+        threads, control = manifest.THREADS(order).get(), manifest.CONTROL(order).get()
+        f.call("autopar_begin", VOID, task, threads, control)
         blocks, stopped_at = manifest.BLOCKS(order).get(), manifest.STOPPED_AT(order).address
         status = f.call(
             "autopar_launch", I32, task, step, order, blocks, abi.IN_ORDER, 0, stopped_at

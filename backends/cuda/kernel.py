@@ -112,21 +112,21 @@ class DeviceKernel(HostKernel):
             self._loaded[number] = loaded
         return self._loaded[number]
 
-    def _run(self, cancel_flag: Any, *inputs: Any) -> tuple[Any, ...] | None:
+    def _run(self, control: Any, *inputs: Any) -> tuple[Any, ...] | None:
         if device.is_lost_to_a_fork:
             return None  # so the site makes another variant, for the CPU if that is allowed
         cards = {array.device.id for array in inputs if is_on_device(array)}
         if len(cards) > 1:
             return (None,)  # not run: CuPy decides what arrays on several devices mean
         if not cards:
-            return self._run_here(cancel_flag, inputs)
+            return self._run_here(control, inputs)
         with device.cupy().cuda.Device(cards.pop()):
-            return self._run_here(cancel_flag, inputs)
+            return self._run_here(control, inputs)
 
-    def _run_here(self, cancel_flag: Any, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
-        session = Session(self._on_current_device(), cancel_flag, inputs)
+    def _run_here(self, control: Any, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+        session = Session(self._on_current_device(), control, inputs)
         try:
-            result = self._enter(cancel_flag, *session.inputs, session, session.table)
+            result = self._enter(control, *session.inputs, session, session.table)
             return result and session.conclude(result)
         except Failed as failure:
             return failure.args

@@ -29,10 +29,10 @@ class Cancelled(Exception):
 class Queue:
     """Small launches are held back for a while, to see whether they repeat."""
 
-    def __init__(self, graphs: Graphs, cancel_flag: np.ndarray[Any, Any] | None) -> None:
+    def __init__(self, graphs: Graphs, control: np.ndarray[Any, Any] | None) -> None:
         self._cuda = device.cupy().cuda
         self._runtime, self._stream = self._cuda.runtime, self._cuda.get_current_stream()
-        self._graphs, self._cancel_flag = graphs, cancel_flag
+        self._graphs, self._control = graphs, control
         self._held: list[Command] = []
 
     def allocate(self, size: int) -> Any:
@@ -101,7 +101,7 @@ class Queue:
         self.flush()
         began = time.perf_counter()
         while self._runtime.streamQuery(self._stream.ptr) == _NOT_READY:
-            if abi.is_cancelled(self._cancel_flag):
+            if abi.is_cancelled(self._control):
                 raise Cancelled
             if (waited := time.perf_counter() - began) > _SPIN_SECONDS:
                 time.sleep(min(waited / 32, _LONGEST_NAP))

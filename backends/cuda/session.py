@@ -55,8 +55,8 @@ class Loaded:
 
 
 class Session:
-    def __init__(self, loaded: Loaded, cancel_flag: Any, inputs: Sequence[Any]) -> None:
-        self._loaded, self._queue = loaded, Queue(loaded.graphs, cancel_flag)
+    def __init__(self, loaded: Loaded, control: Any, inputs: Sequence[Any]) -> None:
+        self._loaded, self._queue = loaded, Queue(loaded.graphs, control)
         self.table = np.zeros(protocol.FIRST_INPUT_PLACE + len(inputs), np.int64)
         self.inputs = list(inputs)
         self._mirrors: dict[int, Mirror] = {}  # by owner
