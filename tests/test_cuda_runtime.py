@@ -14,7 +14,7 @@ from stand_in import card as cards
 from stand_in import compiler
 from stand_in.library import cupy_on
 
-from autopar import autopar, compiling, explain, gpu
+from autopar import autopar, compiling, explain, gpu, independent
 from autopar.backends.cuda import device
 from autopar.backends.cuda.queues import Queue
 from autopar.decorator import program_of
@@ -244,6 +244,7 @@ def test_the_command_for_a_real_gpu_runs(card, monkeypatch, capsys):
     assert "x NumPy: the geometric mean of 1 kernels" in capsys.readouterr().out
 
 
+@independent
 async def relaxed(grid, steps):
     for _ in range(steps):
         grid = await halved(grid)

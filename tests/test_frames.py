@@ -100,7 +100,7 @@ def test_a_compiled_call_exposes_nothing():
         return out
 
     fast = autopar(parallel="always", threads=2)(f)
-    assert fast(np.arange(5.0), np.max, sys.stdout).tolist() == [16, 9, 4, 9, 16]
+    assert fast(np.arange(50.0), np.max, sys.stdout)[[0, 24, 49]].tolist() == [49**2, 25**2, 49**2]
     assert any(loop["parallel"] for region in regions_of(fast) for loop in region["loops"])
 
 
