@@ -22,6 +22,7 @@ import numpy as np
 
 from autopar.analysis import commits, draws
 from autopar.analysis.draws import CORE, Engine
+from autopar.analysis.locking import generator_lock
 
 _WORD = 8
 _HEAD = struct.Struct("=3Qd")  # from HAS_HALF to GAUSSIAN
@@ -31,11 +32,6 @@ _LOW = (1 << 64) - 1
 # By the id of a stream. These only spare two kernels that share one a rollback.
 _locks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 os.register_at_fork(after_in_child=_locks.clear)
-# Held around NumPy's own locks, so that a fork waits for those.
-_fork_lock = threading.RLock()
-os.register_at_fork(
-    before=_fork_lock.acquire, after_in_parent=_fork_lock.release, after_in_child=_fork_lock.release
-)
 _Words: TypeAlias = "np.ndarray[Any, Any]"
 
 
@@ -92,13 +88,13 @@ class Lease:
         streams = (id(_stream_of(holder)) for _, holder in self._rows if self._is_exclusive)
         for stream in sorted(streams):
             self._held.enter_context(_locks.setdefault(stream, threading.RLock()))
-        with _fork_lock, self._locked():
+        with generator_lock, self._locked():
             self._returns = [_fill(row, holder) for row, holder in self._rows]
         self._before = [row.tobytes() for row, _ in self._rows]
 
     def hand_back(self, *, validates: bool) -> None:
         """Joins the write-back that follows. It raises `Conflict` if a stream has been used."""
-        self._held.enter_context(_fork_lock)
+        self._held.enter_context(generator_lock)
         self._held.enter_context(self._locked())
         if validates and not all(map(_is_unchanged, self._rows, self._before)):
             raise commits.Conflict

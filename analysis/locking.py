@@ -16,11 +16,14 @@ A fork waits for it, or the child would inherit half-imported modules, and ISL o
 of a change. With a lock for each of those, a fork could take them in another order than a compile.
 """
 
-os.register_at_fork(
-    before=compiler_lock.acquire,
-    after_in_parent=compiler_lock.release,
-    after_in_child=compiler_lock.release,
-)
+generator_lock = threading.RLock()
+"""Held around the locks of NumPy's generators, so that a fork waits for those."""
+
+# A fork takes the last first. Both are here, as a hook that came during a fork would run by half.
+for _lock in (generator_lock, compiler_lock):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 class ProcessLock:

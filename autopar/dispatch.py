@@ -60,6 +60,17 @@ def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str
     return f"def enter({inputs}):\n{_block(body)}\n"
 
 
+def without_conversions(steps: Sequence[Step]) -> list[Step]:
+    """Those that neither convert an input nor use what a conversion gave."""
+    kept, missing = list[Step](), set[str | None]()
+    for step in steps:
+        if step.is_conversion or not missing.isdisjoint(_host_names([step.source] * bool(missing))):
+            missing.add(step.target)
+        else:
+            kept.append(step)
+    return kept
+
+
 def running_source(
     lowered: Lowered, input_count: int, namespace: dict[str, Any], *, is_direct: bool
 ) -> str:

@@ -42,8 +42,8 @@ class Foresight:
                 break
             statements.append(statement)
         first = (n.func for n in walk_scope(statements[:1]) if isinstance(n, ast.Call))
-        # CPython would suspend at once for `gather`. A later statement must wait for its turn.
-        if not is_marked and not any(map(self._lets_others_run, first)):
+        # A later statement must wait for its turn.
+        if not is_marked and not any(marks.is_marked(self._callee(f, self._scope)) for f in first):
             return False
         if self._may_share_a_generator(statements):
             return False  # another task could draw during the compile, and take its numbers
@@ -58,10 +58,6 @@ class Foresight:
             if function.__name__ in function.__code__.co_names:  # it calls itself
                 return True
         return steps >= _LONG_STEPS
-
-    def _lets_others_run(self, callee: ast.expr) -> bool:
-        is_gather = self._scope.qualified_name(callee) == "asyncio.gather"
-        return is_gather or marks.is_marked(self._callee(callee, self._scope))
 
     def _may_share_a_generator(self, statements: Sequence[ast.stmt]) -> bool:
         bodies = [(scope.source.node.body, scope) for scope in self._helpers.values()]

@@ -9,6 +9,8 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
+from autopar.analysis import event_loop
+
 _SECONDS_TO_STOP = 1  # a kernel that takes longer has never been started
 
 
@@ -24,8 +26,10 @@ async def compile_aside(compile_it: Callable[[], Any]) -> Any:
     """Compiles on another thread. If this is cancelled, that goes on for the next call's sake."""
     import asyncio
 
+    context = copy_context()
+    context.run(event_loop.was_alone.set, event_loop.is_alone())
     try:
-        future = asyncio.get_running_loop().run_in_executor(None, copy_context().run, compile_it)
+        future = asyncio.get_running_loop().run_in_executor(None, context.run, compile_it)
     except RuntimeError:  # the executor has been shut down
         return compile_it()
     return await future

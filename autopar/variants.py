@@ -67,7 +67,7 @@ class Variant:
         self.enter: Callable[..., Any] = self._namespace["enter"]
 
     def _define(self, inputs: Inputs) -> None:
-        steps = [step for step in inputs.steps if not step.is_conversion]
+        steps = dispatch.without_conversions(inputs.steps)
         source = dispatch.guarded_source(len(self.site.start.inputs), steps, ["return stay()"])
         dispatch.define(source, self._namespace)
 

@@ -410,11 +410,17 @@ def test_an_error_stops_later_tasks_that_would_never_end(client):
     assert_nothing_is_left(client)
 
 
+@independent
 async def awaited_sweep(rates, steps):
     return sweep(rates, steps)
 
 
 async def awaited_paths(n, rng):
+    return paths(n, rng)
+
+
+@independent
+async def marked_paths(n, rng):
     return paths(n, rng)
 
 
@@ -461,7 +467,7 @@ def test_tasks_that_share_a_generator_draw_in_the_order_that_they_began(client):
 
 
 def test_monte_carlo_is_awaited_with_an_asynchronous_client(client):
-    decorated = on_cluster(awaited_paths, exact=False, threads=3)
+    decorated = on_cluster(marked_paths, exact=False, threads=3)
     got = asyncio.run(with_client("asynchronous", client, lambda: decorated(*seeded(900)())))
     assert got == pytest.approx(paths(*seeded(900)()), rel=1e-12)
     assert targets_of(decorated) == {"cluster"}

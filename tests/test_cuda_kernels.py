@@ -298,7 +298,7 @@ def walks_off(grid, places, steps):
 
 
 def test_a_failure_stops_the_launches_after_it():
-    assert_same_on_gpu(walks_off, lambda: (np.ones(900), np.arange(600), 700))
+    assert_agrees(walks_off, lambda: (np.ones(900), np.arange(600), 700))
 
 
 def handled(values, places, log):

@@ -244,13 +244,13 @@ def test_the_command_for_a_real_gpu_runs(card, monkeypatch, capsys):
     assert "x NumPy: the geometric mean of 1 kernels" in capsys.readouterr().out
 
 
-@independent
 async def relaxed(grid, steps):
     for _ in range(steps):
         grid = await halved(grid)
     return grid
 
 
+@independent
 async def halved(grid):
     return grid / 2 + 1
 

@@ -7,13 +7,12 @@ raises, the others still run, so every error is left to CPython.
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
-from autopar.analysis import ir
+from autopar.analysis import event_loop, ir
 from autopar.analysis.lowering import comprehensions, handlers, iteration, library, usage
 from autopar.analysis.lowering.refusals import RealAwait
 from autopar.analysis.lowering.snapshots import Snapshot
@@ -57,16 +56,10 @@ def _guard_identity(b: Expressions, callee: Value) -> None:
     b.inputs.guard(f"{callee.path} is {b.inputs.constant(callee.sample)}")
 
 
-def _would_run_alone() -> bool:
-    """Whether the event loop has nothing else ready, which would run before the coroutines."""
-    loop = sys.modules["asyncio"]._get_running_loop()
-    return bool(loop) and not getattr(loop, "_ready", True) and loop.get_task_factory() is None
-
-
 def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
     _guard_identity(b, callee)
-    is_alone = _would_run_alone()
-    b.inputs.guard(f"{b.inputs.constant(_would_run_alone)}() is {is_alone}")
+    is_alone = event_loop.was_alone.get(event_loop.is_alone())
+    b.inputs.guard(f"{b.inputs.constant(event_loop.is_alone)}() is {is_alone}")
     if not is_alone:
         raise RealAwait("other tasks are waiting to run before those that it gathers")
     b.gathers = True

@@ -34,7 +34,7 @@ from autopar.analysis.lowering import (
 from autopar.analysis.lowering.builder import Builder
 from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.inputs import MAX_TUPLE_LENGTH
-from autopar.analysis.lowering.refusals import ContainerUse, NumpyForm, PythonObject
+from autopar.analysis.lowering.refusals import BigInteger, ContainerUse, NumpyForm, PythonObject
 from autopar.analysis.lowering.values import (
     NONE,
     AnyList,
@@ -185,6 +185,8 @@ def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
         case Known(int(large)), Scalar(Const(Kind.I64, small), types) if types == (int,):
             if action is operator.sub:
                 return known(large - small)  # as in 2**63 - 1
+    if any(isinstance(each, Host) and type(each.sample) is int for each in (left, right)):
+        raise BigInteger("an integer has outgrown 64 bits")
     raise PythonObject(
         f"it applies `{action.__name__}` to {left.describe()} and {right.describe()}"
     )

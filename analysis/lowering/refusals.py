@@ -31,6 +31,10 @@ class PythonObject(Unsupported):
     code = Code.PYTHON_OBJECT
 
 
+class BigInteger(Unsupported):
+    code = Code.BIG_INTEGER
+
+
 class MixedTypes(Unsupported):
     code = Code.MIXED_TYPES
 

@@ -257,9 +257,8 @@ def _raises_the_same_flags(producer: _Producer, rest: Body) -> bool:
         return True
     ends = [_ends_read(*reading) for reading in _readings(rest, producer.array)]
     # Each reading leaves out a margin at most, so between them they cover what their corners do.
-    return len({corner for each in ends for corner in itertools.product(*each)}) == 2 ** len(
-        producer.array.shape
-    )
+    corners = {corner for each in ends for corner in itertools.product(*each)}
+    return len(corners) == 1 << len(producer.array.shape)
 
 
 def _ends_read(touch: Touch, loops: Sequence[Stmt]) -> list[list[bool]]:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _SECONDS_AN_INSTRUCTION = 0.25e-9
 _SECONDS_A_BYTE = 1e-9
 _LEAST_SECONDS = 0.01
-_BYTES_WORTH_A_TRY = 128e6
+_BYTES_WORTH_A_TRY = 32e6  # less than a slice that fills its undo log
 # Even if eager, a loop that one call runs many times is sent only this often, unless that pays.
 _EAGER_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
