@@ -23,7 +23,7 @@ def perform_at(span: Span, action: Callable[[], Any]) -> None:
     action()
 
 
-def hide_own_frames(entry_line: int) -> None:
+def hide_own_frames(entry_line: int | None = None) -> None:
     """Takes autopar's frames out of the traceback of the error that is being handled.
 
     The function's real frame is yet to be added, at the line where the region begins. If that is

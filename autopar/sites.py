@@ -106,7 +106,13 @@ class RegionSite:
                 if self._would_hold_up_the_loop(foresight, inputs):
                     return None
         variant = self._variant_at(position, inputs)
-        return variant.enter(*inputs) if variant else None
+        try:
+            return variant.enter(*inputs) if variant else None
+        except BaseException:
+            from autopar.raising import hide_own_frames  # which loads NumPy
+
+            hide_own_frames()
+            raise
 
     def _variant_at(self, position: int, inputs: Sequence[object]) -> Variant | None:
         with compiler_lock:

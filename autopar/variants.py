@@ -221,6 +221,20 @@ class Native(Variant):
         self.reason = Code.CONVERSION("passing it its inputs would take longer than its work")
         self.site.spend(nanoseconds)
 
+    @property
+    def is_in_use(self) -> bool:
+        return not self._has_given_up
+
+    def pays_to_enter(self, inputs: Sequence[Any], overhead: float) -> bool:
+        """Whether the work is worth a transaction, whose own nanoseconds have been measured."""
+        if not (overhead and self._counts_cost) or self._is_guess:
+            return True
+        if self._plain_time(*inputs) > overhead:
+            return True
+        self.python_calls += 1
+        self._note_loss(2 * _ENTRY)
+        return False
+
     def pays_to_run(self, inputs: Sequence[Any]) -> bool:
         """With no kernel, it steps aside once CPython has spent as long as a compile takes."""
         if self.kernel and not (self._has_given_up or (self._counts_cost and not self._is_guess)):
@@ -253,7 +267,7 @@ class Native(Variant):
         plain = self._typical_gain * max(nanoseconds - _KERNEL_CALL, 0)
         is_measured = self._is_guess and (self._tables or self.site.start.is_head)
         if not is_measured and (self._counts_cost or self.site.start.is_head):
-            plain = max(plain, self._plain_time(*inputs))
+            plain = max(plain * self._is_guess, self._plain_time(*inputs))
         if self._counts_cost:
             gain = plain - self.entry_cost(inputs) - (0 if self._tables else overhead / 2)
             self.site.nanoseconds_to_gain += max(gain, 0)

@@ -298,7 +298,8 @@ def walks_off(grid, places, steps):
 
 
 def test_a_failure_stops_the_launches_after_it():
-    assert_agrees(walks_off, lambda: (np.ones(900), np.arange(600), 700))
+    report = assert_agrees(walks_off, lambda: (np.ones(900), np.arange(600), 700))
+    assert any(loop["target"] == "cuda" for loop in loops_of(report))
 
 
 def handled(values, places, log):

@@ -126,11 +126,13 @@ def cubed(a, start):
         a[i] += (start + i) ** 3 % 7
 
 
-def test_a_replay_gets_cupy_inputs_back(card):
+def test_a_replay_finds_cupy_inputs_as_they_are_before_its_iteration(card):
     given = device.cupy().asarray(np.arange(600.0))
-    with pytest.raises(AssertionError):  # from the stand-in's array, which CPython cannot index
+    with pytest.raises(TypeError):  # from the stand-in's array, to which CPython cannot assign
         on_gpu(cubed)(given, 2**21 - 300)
-    assert card.launched and np.array_equal(given.get(), np.arange(600.0))
+    want = np.arange(600.0)
+    cubed(want[:300], 2**21 - 300)
+    assert card.launched and np.array_equal(given.get(), want)
 
 
 def fill(a, value):

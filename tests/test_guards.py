@@ -79,7 +79,7 @@ def test_inputs_that_keep_changing_in_kind_end_in_cpython():
     assert [count(4, str(k)) for k in range(20)] == [6 * (k == 3) for k in range(20)]
 
 
-def test_a_region_that_always_replays_is_reported_as_python():
+def test_a_region_that_always_replays_reports_why():
     @autopar(parallel="always")
     def factorial(n):
         product = 1
@@ -89,8 +89,8 @@ def test_a_region_that_always_replays_is_reported_as_python():
 
     assert [factorial(30) for _ in range(5)] == [math.factorial(30)] * 5
     region = region_of(factorial)
-    assert (region["target"], region["calls"]) == ("python", 5)
-    assert "64 bits" in region["reason"]
+    assert region["calls"] == 5 and region["python_calls"] >= 5
+    assert "64 bits" in region["python_reason"]
 
 
 def test_small_work_is_compiled_once_it_has_added_up():

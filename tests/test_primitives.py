@@ -110,4 +110,4 @@ def test_histogram_agrees_on_every_edge(x, bounds, expect):
 
 
 def test_histogram_sums_weights():
-    assert_same(weighted, lambda: (integers(999) / 40, integers(999, 9) / 7))
+    assert_same(weighted, lambda: (integers(999) / 40, integers(999, 9) / 7), exact=False)

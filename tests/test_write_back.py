@@ -165,6 +165,8 @@ def validating(monkeypatch):
         return lowered
 
     monkeypatch.setattr(RegionLowering, "run", instrumented)
+    # The test runner's own thread would have each commit guarded a second time.
+    monkeypatch.setattr("autopar.transactions.contention.survey", lambda: (0, False))
 
 
 def interfere(function, target, statement, is_early):

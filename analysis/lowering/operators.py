@@ -58,6 +58,7 @@ from autopar.analysis.lowering.values import (
 )
 
 Action = Callable[..., Any]
+_INT64_AND_EITHER = {(np.int64,), (int, np.int64)}
 _EQUALITIES = (operator.eq, operator.ne)
 _LARGEST_FOLDED_EXPONENT = 1024
 
@@ -134,6 +135,9 @@ def _on_numbers(b: Builder, action: Action, *numbers: Scalar) -> Value:
         folded = _folded(action, numbers)
         if folded:
             return folded
+    # Beside an int64, an int acts as one. A check for each type would make a loop carry the tag.
+    if action in (operator.add, operator.sub) and {n.types for n in numbers} == _INT64_AND_EITHER:
+        return compute(*(Scalar(number.expr, (np.int64,)) for number in numbers))
     return scalars.for_each_type(b, compute, *numbers)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +22,7 @@ from autopar.analysis.source import is_own_file
 from autopar.analysis.write_sets import write_sets
 from autopar.backends.cpu import abi
 from autopar.sites import Fallback
-from autopar.transactions import contention, fp_warnings
+from autopar.transactions import brief, contention, fp_warnings
 from autopar.transactions.pacing import Budget, Pacer
 from autopar.transactions.transaction import Transaction
 from autopar.transactions.undo import MOST_BYTES, Journal, Snapshot, UndoLog, WriteSets
@@ -77,7 +78,11 @@ class Runner:
         self._commits = bool(
             self._effects.writes_back or self._effects.prints or self._effects.variables
         )
-        self._overhead = self._wasted_on_snapshots = 0.0
+        self._overhead = self._least_overhead = self._wasted_on_snapshots = 0.0
+        self._work, self._may_be_brief = work, False
+        needs_host = self._commits or self._records or self._may_leave_loop or inputs.tables
+        is_odd = is_guess or start.is_head or self._is_remote or program.is_journaled
+        self._is_simple = not (needs_host or is_odd)
 
     def load(self, compiled: compiling.Compiled) -> None:
         written = set(self._effects.written)
@@ -85,6 +90,13 @@ class Runner:
         self._at_risk = written.intersection(compiled.saved)
         self._at_warnings = written.intersection(compiled.saved_for_warnings)
         self._at_allocations = written.intersection(compiled.saved_for_memory)
+        self._may_be_brief = self._is_simple
+        self._may_roll_back = bool(
+            self._at_risk
+            or self._at_allocations
+            or self._warnings
+            or self._job.program.reads_fp_flags
+        )
         outermost = [note for note in compiled.kernel.loops if not (note.depth or note.span)]
         if any(note.mark is not None for note in outermost):
             self.pacer.threads = self._job.schedule.threads
@@ -111,6 +123,19 @@ class Runner:
     ) -> Any:
         """What the site answers: an outcome, None for CPython, or an awaitable of either."""
         variant, effects = self._variant, self._effects
+        if self._may_be_brief and self._work(*inputs) < brief.MOST_WORK and variant.is_in_use:
+            if not self._may_roll_back:
+                result = self._compiled.kernel.run(None, *inputs)
+                if result is None:
+                    return variant.pass_on(arguments)
+                return variant.conclude(result, *hosts) or variant.stopped(result, hosts, arguments)
+            if brief.can_copy(arrays := [inputs[k] for k in effects.written]):
+                if result := brief.run_with_copies(self._compiled.kernel.run, inputs, arrays):
+                    return variant.conclude(result, *hosts)
+                variant.note_abort()
+        if self._count is None and not variant.pays_to_enter(inputs, self._least_overhead):
+            return None
+        began = time.perf_counter_ns()
         is_seen = not effects.is_pure or effects.polling or self._records
         signals, is_contended = contention.survey() if is_seen else (0, False)
         budget = self.budget(inputs, is_contended=is_contended)
@@ -129,6 +154,9 @@ class Runner:
         with transaction:
             result = transaction.run(self._compiled.kernel.run, budget.time_limit)
             outcome = self._commit(transaction, budget, result, hosts, arguments)
+        if outcome and not self._commits:
+            overhead = time.perf_counter_ns() - began - transaction.nanoseconds
+            self._least_overhead = min(self._least_overhead or overhead, overhead)
         return outcome or self._after_rollback(transaction, budget, result, hosts, arguments)
 
     def _is_long(self, budget: Budget) -> bool:
@@ -155,7 +183,8 @@ class Runner:
         self, budget: Budget, signals: int, is_contended: bool, is_aside: bool
     ) -> Transaction | _Unsafe:
         written, table = self._effects.written, self._warnings
-        may_conflict = is_contended and bool(self._commits or self._records)
+        is_validated = self._effects.writes_back or self._shared_variables or self._records
+        may_conflict = is_contended and bool(is_validated)
         needs_all = budget.needs_abort or may_conflict or is_aside
         needed, wanted, control = set(written if needs_all else self._at_risk), set[int](), None
         if table or self._job.program.reads_fp_flags:

@@ -17,7 +17,7 @@ from autopar.backends.cpu import undo_log
 MOST_BYTES = 64 << 20
 _JOURNAL_ENTRIES = 2 << 20
 # Up to this size, copying all of an array is quicker than working out which part is at risk.
-_SMALL_BYTES = 32 << 10
+SMALL_BYTES = 32 << 10
 _WORTH_THREADS_BYTES = 1 << 20
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
@@ -89,7 +89,7 @@ class Snapshot:
         self.nbytes = 0
         for position in positions:
             array = inputs[position]
-            if array.nbytes <= _SMALL_BYTES:
+            if array.nbytes <= SMALL_BYTES:
                 self._parts.append((position, None))
                 continue
             for part in _cover(sets.boxes(position, inputs), array):
@@ -98,13 +98,14 @@ class Snapshot:
 
     def open(self) -> None:
         if self.nbytes >= _WORTH_THREADS_BYTES:
-            self._buffer = _take_buffer(self.nbytes)
+            self._buffer = _take_buffer(self.nbytes + len(self._parts) * undo_log.LINE_BYTES)
         used = 0
         for position, part in self._parts:
             array = self._inputs[position] if part is None else self._inputs[position][part]
             if self._buffer is None or part is None or type(array) is not np.ndarray:
                 self._copies.append(array.copy("K"))
                 continue
+            used += -(self._buffer.ctypes.data + used) % undo_log.LINE_BYTES
             order: Any = "F" if array.flags.f_contiguous else "C"
             copy: Array = np.ndarray(array.shape, array.dtype, self._buffer, used, order=order)
             used += array.nbytes

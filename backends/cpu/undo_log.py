@@ -25,6 +25,7 @@ ENTRIES = CACHE + (1 << _CACHE_BITS)
 ENTRY_WORDS = 2  # the size above the address, and the old bytes
 _SIZE_SHIFT = 56
 _COPY_BLOCK_BYTES = 256 << 10
+LINE_BYTES = 64  # to which the target of a copy must be aligned
 _TARGET, _SOURCE, _BYTES = Field(0, PTR), Field(WORD, PTR), Field(2 * WORD, I64)
 
 roll_back: Callable[[Any, int, int], None]
@@ -100,7 +101,15 @@ def _define_copy(module: Module) -> None:
         _, job, block = f.arguments
         start = block * _COPY_BLOCK_BYTES
         size = f.intrinsic("smin", _BYTES(job).get() - start, _COPY_BLOCK_BYTES)
-        f.call("memcpy", PTR, _TARGET(job).get() + start, _SOURCE(job).get() + start, size)
+        target, source = _TARGET(job).get() + start, _SOURCE(job).get() + start
+        # A snapshot is hardly ever read, so it should neither be fetched nor fill the cache.
+        streaming = f", align {LINE_BYTES}, !nontemporal {module.metadata('i32 1')}"
+        with f.count(0, size / LINE_BYTES) as line:
+            bytes_in_line = (source + line * LINE_BYTES).load("<8 x i64>", ", align 1")
+            (target + line * LINE_BYTES).store(bytes_in_line, streaming)
+        done = size & -LINE_BYTES
+        f.call("memcpy", PTR, target + done, source + done, size - done)
+        f.do("fence seq_cst")
         f.ret(abi.OK)
     with module.function(EXPORTS[1], VOID, [PTR, PTR, I64, I64], exported=True) as f:
         target, source, size, threads = f.arguments
