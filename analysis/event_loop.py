@@ -10,6 +10,16 @@ was_alone: ContextVar[bool] = ContextVar("was_alone")
 
 
 def is_alone() -> bool:
-    """Whether the loop has nothing else ready, which would run before the gathered coroutines."""
-    loop = sys.modules["asyncio"]._get_running_loop()
-    return bool(loop) and not getattr(loop, "_ready", True) and loop.get_task_factory() is None
+    """Whether nothing else could run, or cancel this task, before it resumed from a gather."""
+    asyncio = sys.modules["asyncio"]
+    loop = asyncio._get_running_loop()
+    if not isinstance(loop, asyncio.selector_events.BaseSelectorEventLoop):
+        return False
+    task = asyncio.current_task()
+    return not (
+        loop._ready
+        or not all(timer.cancelled() for timer in loop._scheduled)
+        or len(loop._selector.get_map()) > 1  # the loop's own pipe, for waking it
+        or loop.get_task_factory()
+        or (task and task.cancelling())
+    )

@@ -6,21 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import linear_terms, minus, plus, substitute, times
+from autopar.analysis.algebra import TRUE, linear_terms, minus, negate, op, plus, substitute, times
 from autopar.analysis.aliasing import Aliasing
 from autopar.analysis.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.kinds import Kind
 from autopar.analysis.passes.simplify import is_pure
-from autopar.analysis.traversal import bodies, open_exits
+from autopar.analysis.traversal import bodies, falls_through, open_exits, walk
 
 Range = tuple[Expr, Expr]  # the first and the last, in terms of the inputs
+_TRACKED = (Kind.I64, Kind.BOOL)
 
 
 @dataclass(frozen=True)
 class Box:
     ranges: tuple[Range | None, ...]  # None for all of an axis
-    is_exact: bool  # a run that stores to any element in it, and does not fail, stores to all
+    is_exact: bool  # a run that meets the conditions, and does not fail, stores to all of it
+    conditions: tuple[Expr, ...] = ()  # on the inputs. A run that misses one stores to none
 
 
 def write_sets(
@@ -28,7 +30,7 @@ def write_sets(
 ) -> dict[int, list[Box]]:
     """By position among the inputs. They hold for the optimised program too."""
     aliasing, found = Aliasing(program), {position: dict[Box, None]() for position in positions}
-    for store, box in _stores(program.body, {}, {}, frozenset()):
+    for store, box in _stores(program.body, {}, {}, (), is_reached=True):
         sources = aliasing.sources(store.array.owner)
         for position, boxes in found.items():
             given = program.inputs[position]
@@ -52,27 +54,44 @@ def _stores(
     body: ir.Body,
     loops: Mapping[Expr, ir.For],
     values: dict[Var, Expr],
-    complete: frozenset[Expr] | None,
+    conditions: tuple[Expr, ...],
+    *,
+    is_reached: bool,
 ) -> Iterator[tuple[ir.Store, Box]]:
-    """`complete` has the loops of which every iteration gets here; None under a test on data."""
+    """`is_reached` says that the conditions suffice for every iteration to get to the body."""
     for s in body:
-        if isinstance(s, ir.Assign) and s.target.kind is Kind.I64 and not s.target.is_cell:
+        if isinstance(s, ir.Assign) and s.target.kind in _TRACKED and not s.target.is_cell:
             values |= {s.target: substitute(s.value, values)} if is_pure(s) else {}
         elif isinstance(s, ir.Store):
             indices = [substitute(index, values) for index in s.indices]
             ranges = tuple(_range_of(index, loops, values) for index in indices)
-            filling = {index: loops[index] for index in complete or ()}
-            yield s, Box(ranges, complete is not None and _fills(indices, filling, values))
-        inside, reaching = loops, complete
-        if isinstance(s, ir.For):
-            inside = {**loops, s.index: s}
-            reaching = complete if complete is None or open_exits(s.body) else complete | {s.index}
-        elif isinstance(s, ir.If):
-            reaching = complete if _is_given(s.condition) else None
-        elif complete:
-            reaching = frozenset()
-        for inner in bodies(s):
-            yield from _stores(inner, inside, values, reaching)
+            yield s, Box(ranges, is_reached and _fills(indices, loops, values), conditions)
+        inside = {**loops, s.index: s} if isinstance(s, ir.For) else loops
+        is_whole = isinstance(s, ir.If | ir.Block) or (isinstance(s, ir.For) and not _may_leave(s))
+        going_on = []
+        for inner, test in zip(bodies(s), _entry_tests(s, values), strict=True):
+            known = (*conditions, test) if _is_given(test) and test != TRUE else conditions
+            reaches = is_reached and is_whole and _is_given(test)
+            yield from _stores(inner, inside, values, known, is_reached=reaches)
+            going_on += [(inner, known, reaches)] if falls_through(inner) else []
+        if isinstance(s, ir.If) and len(going_on) == 1:  # as after `if n == 0: return`
+            ((inner, conditions, is_reached),) = going_on
+            is_reached &= not any(map(_may_leave, inner))
+        elif _may_leave(s):
+            is_reached = False
+
+
+def _entry_tests(s: ir.Stmt, values: Mapping[Var, Expr]) -> Sequence[Expr]:
+    """For each of the statement's bodies, the condition on which it runs at all."""
+    if isinstance(s, ir.If):
+        return [substitute(test, values) for test in (s.condition, negate(s.condition))]
+    if isinstance(s, ir.For):
+        return [substitute(op("lt", s.start, s.stop), values)]
+    return [TRUE for _ in bodies(s)]
+
+
+def _may_leave(s: ir.Stmt) -> bool:
+    return bool(open_exits([s])) or any(isinstance(inner, ir.Finish) for inner in walk([s]))
 
 
 def _is_given(expr: Expr) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from autopar.analysis import ir
 from autopar.analysis.cost import Work
+from autopar.analysis.kinds import Kind
 from autopar.analysis.lowering.inputs import Step
 from autopar.analysis.lowering.region import Lowered, Recipe
 from autopar.analysis.source import GENERATED_FILE
@@ -30,6 +31,12 @@ _TEMPLATES = {
     "floordiv": "({} // ({} or 1))",
     "quotient": "({} // ({} or 1))",
     "cast": "{}",
+    "lt": "({} < {})",
+    "le": "({} <= {})",
+    "eq": "({} == {})",
+    "ne": "({} != {})",
+    "and": "({} & {})",
+    "or": "({} | {})",
     "wrap": "({0} + {1} * ({0} < 0))",
 }
 
@@ -132,7 +139,7 @@ def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bo
 
 
 def python_source(expr: ir.Expr, program: ir.Program) -> str | None:
-    """For `function_of_inputs`: an integer that depends on the inputs alone, if it can be told."""
+    """For `function_of_inputs`: an integer or a bool, or None unless the inputs determine it."""
     unknown: list[ir.Expr] = []
     source = _source(expr, _input_names(program), unknown)
     return None if unknown else source
@@ -166,7 +173,10 @@ def _source(expr: ir.Expr, names: dict[ir.Expr, str], unknown: list[ir.Expr]) ->
         case ir.Sum(terms, number):
             products = (f"{factor} * {_source(atom, names, unknown)}" for atom, factor in terms)
             return f"({' + '.join(products)} + {number})"
-        case ir.Op(name, _, operands) if name in _TEMPLATES:
+        case ir.Op("cast" | "not" as name, Kind.BOOL, (operand,)):
+            return f"({_source(operand, names, unknown)} {'==' if name == 'not' else '!='} 0)"
+        case ir.Op(name, kind, operands) if name in _TEMPLATES:
+            unknown += [] if kind in (Kind.I64, Kind.BOOL) else [expr]  # which may wrap around
             return _TEMPLATES[name].format(*(_source(each, names, unknown) for each in operands))
     unknown += [] if expr in names else [expr]
     return names.get(expr, "1")

@@ -31,6 +31,7 @@ MOST_VARIANTS = 16
 _CALLS_BEFORE_RETIRING = 1000
 _REPLAYS_TOLERATED = 3
 _RARELY = 8  # once in so many calls
+_CONFLICTS = "other code changed what it had read"
 _RAISES = "it raises an exception"
 _STOPS = {abi.OUT_OF_MEMORY: "memory ran out", abi.WAS_CANCELLED: "a signal handler had to run"}
 
@@ -128,7 +129,7 @@ class Native(Variant):
         self._job = self.untuned = job
         has_warnings = any(failure.warning for failure, _ in lowered.failures)
         needs_host = inputs.tables or inputs.lent or lowered.may_leave_loop or site.start.is_head
-        self._is_direct = effects.is_pure and not (needs_host or effects.polling or has_warnings)
+        self._is_direct = effects.is_pure and not (needs_host or effects.polls or has_warnings)
         super().__init__(site, inputs, NO_REASON)
         self._lowered, self._loops = None, effects.loops
         self.count, self.spans = lowered.count, lowered.spans
@@ -298,6 +299,9 @@ class Native(Variant):
         """A run was rolled back, and its work goes to another kernel."""
         self._aborts += 1
 
+    def note_conflict(self) -> None:
+        self._note_replay(_CONFLICTS, None)
+
     def note_too_large(self) -> None:
         self.reason = Code.TOO_LARGE("what it overwrites is too much to keep for a rollback")
         self.python_calls += 1
@@ -315,7 +319,7 @@ class Native(Variant):
             return self._after_fp_flags(arguments)
         loops: Sequence[Any] = self._loops
         if code > abi.FIRST_FAILURE:
-            reason = _STOPS.get(code, "other code changed what it had read")
+            reason = _STOPS.get(code, _CONFLICTS)
         else:
             failure, recipe = self._failures[abi.FIRST_FAILURE - code]
             reason, span, loops = failure.reason or _RAISES, failure.span, [failure.loop]

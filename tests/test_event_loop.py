@@ -80,6 +80,37 @@ def test_tasks_lose_no_update_while_a_marked_coroutine_computes():
     assert totals["sum"] == 10
 
 
+async def gathers(steps):
+    return await asyncio.gather(*[unmarked(steps + k) for k in range(4)])
+
+
+async def under_a_timeout(fn):
+    async with asyncio.timeout(1e-6):
+        await fn(20_000)
+
+
+async def cancelled_before(fn):
+    asyncio.current_task().cancel()
+    await fn(20_000)
+
+
+@pytest.mark.parametrize(
+    ("caller", "error"),
+    [(under_a_timeout, TimeoutError), (cancelled_before, asyncio.CancelledError)],
+)
+def test_a_gather_lets_timers_and_cancellation_in(caller, error):
+    decorated = autopar(parallel="always")(gathers)
+    assert asyncio.run(decorated(20_000)) == asyncio.run(gathers(20_000))
+    assert kernel_calls(decorated) == 1
+
+    async def main(fn):
+        with pytest.raises(error):
+            await caller(fn)
+
+    asyncio.run(main(gathers))
+    asyncio.run(main(decorated))
+
+
 def test_a_loop_of_io_loads_no_compiler(sandbox):
     printed = sandbox.output(
         """

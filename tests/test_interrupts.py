@@ -406,9 +406,45 @@ def until_a_cell(state, a):
     return steps
 
 
+def until_a_list_has_an_item(state, a):
+    steps, errors = 0, state.errors
+    while steps < PATIENCE and not errors:
+        a += 1
+        steps += 1
+    return steps
+
+
+def until_a_dict_has_grown(state, a):
+    for step in range(PATIENCE):
+        a += 1
+        if len(state.settings) > 0:
+            return step
+    return PATIENCE
+
+
+def until_any_item(state, a):
+    steps = 0
+    while steps < PATIENCE and not any(state.errors):
+        a += 1
+        steps += 1
+    return steps
+
+
+def until_all_elements(state, a):
+    steps = 0
+    while steps < PATIENCE and not state.elements.all():
+        a += 1
+        steps += 1
+    return steps
+
+
 @pytest.mark.parametrize(
     "fn",
     [
+        until_a_list_has_an_item,
+        until_a_dict_has_grown,
+        until_any_item,
+        until_all_elements,
         until_a_global,
         until_an_attribute,
         until_a_helper_says,
@@ -421,7 +457,7 @@ def until_a_cell(state, a):
 )
 def test_a_loop_sees_a_flag_that_another_thread_sets(fn, monkeypatch):
     state = types.SimpleNamespace(
-        error=None, settings={}, items=[False], elements=np.zeros(1), stop=lambda: None
+        error=None, errors=[], settings={}, items=[False], elements=np.zeros(9), stop=lambda: None
     )
     fast, a, returned = autopar(parallel="always")(fn), np.zeros(64), threading.Event()
 
@@ -429,7 +465,8 @@ def test_a_loop_sees_a_flag_that_another_thread_sets(fn, monkeypatch):
         while not (kernel_calls(fast, at_heads=True) or returned.wait(0.001)):
             pass
         monkeypatch.setitem(globals(), "RUNNING", False)
-        state.error = state.settings["done"] = state.items[0] = state.elements[0] = True
+        state.error = state.settings["done"] = state.items[0] = state.elements[:] = True
+        state.errors.append(1)
         state.stop()
 
     setter = threading.Thread(target=set_every_flag)
@@ -439,6 +476,22 @@ def test_a_loop_sees_a_flag_that_another_thread_sets(fn, monkeypatch):
     finally:
         returned.set()
         setter.join()
+
+
+def explore(state, depth):
+    if state.stop or depth == 0:
+        return 1
+    return explore(state, depth - 1) + explore(state, depth - 1) % 1_000_003 + depth % 2
+
+
+def test_recursion_sees_a_flag_that_another_thread_sets():
+    state, fast = types.SimpleNamespace(stop=False), autopar(parallel="always")(explore)
+    assert fast(state, 12) == explore(state, 12)
+    assert kernel_calls(fast)
+    setter = threading.Timer(0.2, setattr, [state, "stop", True])
+    setter.start()
+    assert fast(state, 60) > 0  # which would otherwise take years
+    setter.join()
 
 
 def test_a_test_that_the_loop_itself_decides_is_no_flag():

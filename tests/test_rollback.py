@@ -40,7 +40,39 @@ def through_a_view(table, row, last):
         flat[i * 2 + 1] += 1 + (last * last % 7 if i == 9000 else 0)
 
 
-@pytest.mark.parametrize("fn", [part_of_a_row, scattered, only_some, through_a_view])
+def switched_off(table, row, last):
+    for i in range(10_000):
+        if row > 1:
+            table[0, i] = 5
+        for _ in range(row - 1):
+            table[2, i] = 5
+        table[row, i] += 1 + (last * last % 7 if i == 9000 else 0)
+
+
+def skipped(table, row, last):
+    for i in range(10_000):
+        table[row, i] += 1 + (last * last % 7 if i == 9000 else 0)
+        if table[row, i] > 0:
+            continue
+        table[0, i] = 5
+
+
+def returned_before(table, row, last):
+    if row > 1:
+        return
+    for i in range(10_000):
+        table[row, i] += 1
+    if table[row, 0] > 0:
+        table[row, 0] += last * last % 7
+        return
+    for i in range(10_000):
+        table[0, i] = 5 + last * last % 7
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [part_of_a_row, scattered, only_some, through_a_view, switched_off, skipped, returned_before],
+)
 def test_a_rollback_leaves_what_another_thread_wrote_meanwhile(fn):
     fast, expected = autopar(parallel="always", threads=1)(fn), np.zeros((4, 10_000))
     fn(expected, 1, 1 << 40)

@@ -147,6 +147,16 @@ def test_errstate_inside_a_loop_silences_only_what_it_names():
     agree(silenced, vectors)
 
 
+def test_a_literal_that_float32_cannot_hold():
+    def count(a):
+        total = 0
+        for i in range(len(a)):
+            total += a[i] < 1e300
+        return total
+
+    agree(count, lambda: (np.ones(50, np.float32),))
+
+
 def compares(a):
     return np.where(a > 1, a * 2, a + 1)
 

@@ -82,6 +82,7 @@ class OuterLoop:
     statement: Loop | None  # None for a comprehension or the like
     carried: Sequence[Key]
     reads_shared: bool  # an attribute, a global or another variable that other code can assign
+    reads_containers: bool  # among the inputs
     follows_write_back: bool  # which the host can make only after it
 
 
@@ -131,6 +132,7 @@ class Builder(ABC):
         self.namespaces: dict[FunctionSource, dict[str, Any]] = {}
         self.definitions: dict[Expr, Expr] = {}  # of the variables that `let` has made
         self.outer_loops: dict[Span, OuterLoop] = {}
+        self.recursion_reads_shared = False  # see `OuterLoop`
         self.outer_statement: Loop | None = None  # the outermost loop statement that is open
         self.scratch: set[Expr] = set()  # the inputs that the host made only to watch the kernel
         self.prints = self.gathers = False

@@ -220,6 +220,7 @@ def loop(
     before, horizon, span = b.env, ir.next_serial(), b.span
     is_outermost = not (b.loop_depth or from_numpy or b.scope.is_routine)
     shared_reads, is_late = b.inputs.shared_reads, is_outermost and b.outside.writes_back
+    container_reads = b.outside.reads
     b.has_work |= not (b.is_chore or b.scope.is_routine)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
@@ -259,8 +260,8 @@ def loop(
     for key, row in rows.items():
         row.write(b, value_of(b, before, key))
     if is_outermost:
-        reads_shared = b.inputs.shared_reads > shared_reads
-        b.outer_loops[span] = OuterLoop(b.outer_statement, tuple(rows), reads_shared, is_late)
+        reads = b.inputs.shared_reads > shared_reads, b.outside.reads > container_reads
+        b.outer_loops[span] = OuterLoop(b.outer_statement, tuple(rows), *reads, is_late)
     if count is None:
         b.emit(ir.While(tuple(body), span))
         raise PathEnded

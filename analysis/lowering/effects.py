@@ -24,12 +24,17 @@ class Effects:
     progressing: tuple[Loop | None, ...] = ()
     polling: tuple[Loop | None, ...] = ()  # these read again and again what other code can change
     may_wait: bool = False  # and one of them may end sooner or later because of that
+    recursion_polls: bool = False  # a recursive function reads such a thing
     is_open_ended: bool = False  # it has loops or recursion of the user's, not just NumPy's
     delays_write_back: bool = False  # from before one of those until after it
 
     @property
     def is_pure(self) -> bool:
         return not (self.written or self.writes_back or self.prints or self.progressing)
+
+    @property
+    def polls(self) -> bool:
+        return bool(self.polling) or self.recursion_polls
 
 
 def written_arrays(b: Builder, program: ir.Program, aliasing: Aliasing) -> tuple[int, ...]:
@@ -57,19 +62,30 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
 
     progressing, polling, may_wait = list[Loop | None](), list[Loop | None](), False
     for loop, seen in _outer_loops(b, program.body):
-        uses, varying = list(filter(is_shared, touches([loop]))), assigned([loop])
+        uses = list(filter(is_shared, touches([loop])))
         keeps = any(
             (scope.is_shared and scope.serial < 0) or (scope is b.root and name in variables)
             for scope, name in seen.carried
         )
         if keeps or any(touch.writes for touch in uses):
             progressing.append(seen.statement)
-        if seen.reads_shared or any(_may_be_a_flag(touch, varying, aliasing) for touch in uses):
+        # A test on a constant, such as None, leaves no trace in the kernel.
+        nodes = ast.walk(seen.statement) if seen.statement else ()
+        may_end_early = any(map(_may_end_early, walk([loop]))) or any(
+            isinstance(node, ast.Break | ast.Return | ast.Raise) for node in nodes
+        )
+        # A loop that waits may scan many flags in each iteration, as `while not all(done)` does.
+        stepping = _dependents_of_index(loop) if may_end_early else assigned([loop])
+        polls = seen.reads_shared or (may_end_early and seen.reads_containers)
+        if polls or any(_may_be_a_flag(touch, stepping, aliasing) for touch in uses):
             polling.append(seen.statement)
-            may_wait |= any(map(_may_end_early, walk([loop])))
-            # A test on a constant, such as None, leaves no trace in the kernel.
-            nodes = ast.walk(seen.statement) if seen.statement else ()
-            may_wait |= any(isinstance(node, ast.Break | ast.Return | ast.Raise) for node in nodes)
+            may_wait |= may_end_early
+    recursion_polls = b.recursion_reads_shared or any(
+        is_shared(touch) and _may_be_a_flag(touch, assigned([s]), aliasing)
+        for s in walk(program.body)
+        if isinstance(s, ir.Routine)
+        for touch in touches([s])
+    )
     return Effects(
         written_arrays(b, program, aliasing),
         b.outside.writes_back,
@@ -79,6 +95,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         tuple(progressing),
         tuple(polling),
         may_wait,
+        recursion_polls,
         bool(b.outer_loops or b.lessons.recursive),
         any(seen.follows_write_back for seen in b.outer_loops.values()),
     )
@@ -92,6 +109,14 @@ def _outer_loops(b: Builder, body: ir.Body) -> Iterator[tuple[ir.Stmt, OuterLoop
         elif not isinstance(s, ir.Routine):
             for inner in bodies(s):
                 yield from _outer_loops(b, inner)
+
+
+def _dependents_of_index(loop: ir.Stmt) -> set[ir.Var]:
+    found = {loop.index} if isinstance(loop, ir.For) else set()
+    for s in walk([loop]):
+        if isinstance(s, ir.Assign) and not s.target.is_cell and s.value.variables & found:
+            found.add(s.target)
+    return found
 
 
 def _may_be_a_flag(touch: Touch, varying: set[ir.Var], aliasing: Aliasing) -> bool:

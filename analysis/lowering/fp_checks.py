@@ -46,7 +46,8 @@ def watch_floats(b: Builder, result: Expr, *operands: Expr, operation: str = "ca
     definition = b.definitions.get(result, result)
     name = definition.name if isinstance(definition, ir.Op) else ""
     is_harmless = operation.removeprefix("scalar ") in _HARMLESS or name == "abs"
-    if is_harmless or (operation == "cast" and not may_raise_flags(definition)):
+    is_safe_cast = not (may_raise_flags(definition) or isinstance(result, ir.Const))
+    if is_harmless or (operation == "cast" and is_safe_cast):
         return result
     if may_raise_flags(definition) and _is_left_to_flags(b, result):
         return result

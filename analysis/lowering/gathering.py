@@ -61,7 +61,7 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
     is_alone = event_loop.was_alone.get(event_loop.is_alone())
     b.inputs.guard(f"{b.inputs.constant(event_loop.is_alone)}() is {is_alone}")
     if not is_alone:
-        raise RealAwait("other tasks are waiting to run before those that it gathers")
+        raise RealAwait("other tasks, timers or I/O may have their turn during this gather")
     b.gathers = True
     if any(keyword.arg != "return_exceptions" for keyword in node.keywords):
         raise RealAwait("this form of `asyncio.gather` is not compiled")

@@ -113,7 +113,7 @@ def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
 
 
 def length(b: Builder, value: Value) -> Expr:
-    value = b.outside.opened(value)
+    value = b.outside.polled(value)
     match value:
         case TupleValue():
             return integer(len(value.items))

@@ -64,7 +64,7 @@ _LARGEST_FOLDED_EXPONENT = 1024
 
 
 def truth(b: Builder, value: Value) -> Expr:
-    value = value if isinstance(value, Maybe) else b.outside.opened(value)
+    value = value if isinstance(value, Maybe) else b.outside.polled(value)
     match value:
         case Scalar():
             return b.let(cast(value.expr, Kind.BOOL))
@@ -276,7 +276,7 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
 
 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
-    container = b.outside.opened(container)
+    container = b.outside.polled(container)
     if isinstance(container, TupleValue):
         return b.let(any_of(same_item(b, item, member) for member in container.items))
     if isinstance(container, Known) and type(container.object) in (str, bytes):

@@ -176,6 +176,7 @@ class Recursion(Calls):
         name = f"{scope.source.code.co_name.strip('<>')}.{self._routine_count}"
         env, edges, resized, label = self.env, len(self.edges), len(self.resized), ir.Label("back")
         room, item_layouts = self._room_left(), dict(self.lessons.item_layouts)
+        shared_reads = self.inputs.shared_reads
         for _ in range(_MAX_ROUNDS):
             attempt = _Attempt(name, replace(scope, serial=ir.next_serial()), bound, signature)
             with self.nested() as statements:
@@ -198,6 +199,7 @@ class Recursion(Calls):
             raise MixedTypes("the types of its recursive calls keep changing")
         if attempt.result is None:
             raise OddSyntax("the function never returns")
+        self.recursion_reads_shared |= self.inputs.shared_reads > shared_reads
         self._pass(attempt, bound, room)
         self.emit(ir.Block(label, (self._completed(attempt, tuple(statements), label),), self.span))
         return self._receive(attempt)

@@ -86,6 +86,11 @@ class Pacer:
         budget.needs_abort = self._is_guess or (is_urgent and _DOUBT * budget.expected > target)
         return budget
 
+    def hurry(self, budget: Budget) -> None:
+        """For work that has no loop to slice, and must be left in time to see a flag."""
+        if self._has_time_limits:
+            budget.time_limit, budget.needs_abort = _FIRST_LIMIT, True
+
     def slice(
         self, inputs: Sequence[Any], position: int, overhead: float, *, is_contended: bool
     ) -> Budget | None:

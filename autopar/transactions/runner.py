@@ -113,6 +113,8 @@ class Runner:
         budget = self.pacer.whole(inputs, is_contended=is_contended)
         if budget is None:
             self._slice_loops(is_contended)
+        elif is_contended and self._effects.recursion_polls and contention.has_user_threads():
+            self.pacer.hurry(budget)
         return budget
 
     def _slice_loops(self, is_contended: bool) -> None:
@@ -136,7 +138,7 @@ class Runner:
         if self._count is None and not variant.pays_to_enter(inputs, self._least_overhead):
             return None
         began = time.perf_counter_ns()
-        is_seen = not effects.is_pure or effects.polling or self._records
+        is_seen = not effects.is_pure or effects.polls or self._records
         signals, is_contended = contention.survey() if is_seen else (0, False)
         budget = self.budget(inputs, is_contended=is_contended)
         if budget is None:
@@ -332,6 +334,8 @@ class Runner:
         variant, code = self._variant, result and result[0]
         if result is None:
             return variant.pass_on(arguments)
+        if code is None:
+            return None
         if code == abi.WAS_CANCELLED:
             variant.note_abort()
             was_signalled = transaction.was_signalled
@@ -341,6 +345,12 @@ class Runner:
             if self.pacer.loops_to_slice(is_contended=transaction.is_contended):
                 self._slice_loops(transaction.is_contended)
                 return None
+            if budget.time_limit:  # CPython makes this call, and kernels the shorter ones inside it
+                return None
+        elif code >= 0 and self._count is not None:
+            # A conflict at the commit is no iteration's fault, so fewer would not find one.
+            variant.note_conflict()
+            return None
         elif code == abi.OUT_OF_MEMORY:
             is_full = isinstance(transaction.undo, Journal) and transaction.undo.is_full
             if not transaction.survives_memory_errors:

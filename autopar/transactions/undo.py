@@ -51,11 +51,13 @@ class WriteSets:
         self._ranges: dict[int, Callable[..., Any]] = {}
         for position, found in boxes.items():
             source = [[_range_source(each, program) for each in box.ranges] for box in found]
-            if any(
-                box.is_exact and "None" in axes for box, axes in zip(found, source, strict=True)
-            ):
+            tests = [[dispatch.python_source(c, program) for c in box.conditions] for box in found]
+            if any("None" in axes for axes in source) or not all(map(all, tests)):
                 self.inexact.add(position)
-            listed = ", ".join(f"[{', '.join(axes)}]" for axes in source)
+            listed = ", ".join(
+                f"*[[{', '.join(axes)}]] * all([{', '.join(filter(None, known))}])"
+                for axes, known in zip(source, tests, strict=True)
+            )
             self._ranges[position] = dispatch.function_of_inputs(f"[{listed}]", program)
 
     def boxes(self, position: int, inputs: Sequence[Any]) -> list[Slices]:

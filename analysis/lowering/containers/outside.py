@@ -7,7 +7,7 @@ nothing that it changes can be reached by two routes, and a guard makes sure of 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -62,6 +62,7 @@ class Outside:
     extensions: dict[str, ListValue] = field(default_factory=dict)  # to add to lists, by path
     # Called when the region's body is complete. Each gives lines for the host to run at the end.
     closings: dict[Hashable, Callable[[ir.Program], list[str]]] = field(default_factory=dict)
+    reads: int = 0  # of lists, dicts and the like
     stores: int = 0  # into the items of input lists
     loads: dict[Hashable, set[Hashable]] = field(default_factory=dict)  # of numbers, by column
     inspected: set[Hashable] = field(default_factory=set)  # the places of the deques looked into
@@ -92,12 +93,19 @@ class Outside:
 
     def opened(self, value: Value) -> Value:
         """The value, for a use that looks inside it."""
-        value = self.residence(scalars.present(self.b, value))
+        value = scalars.present(self.b, value)
+        self.reads += _may_change_size(value)
+        value = self.residence(value)
         if isinstance(value, Compound):
             return value.opened(self.b)
         if isinstance(value, Host):
             return next(filter(None, (opener(self.b, value) for opener in OPENERS)), value)
         return value
+
+    def polled(self, value: Value) -> Value:
+        """The same, for a test of its size or its members, by which a container can be a flag."""
+        self.b.inputs.shared_reads += _may_change_size(value)
+        return self.opened(value)
 
     def residence(self, value: Value) -> Value:
         """The region's own copy of an input, if it has one; and otherwise the value."""
@@ -245,6 +253,11 @@ class Outside:
             if type(thing) is dict and any(s.source.startswith(f"{name}[") for s in inputs.steps)
         ]
         apart.dicts(self._holders[ITEMS], objects, modules)
+
+
+def _may_change_size(value: Value) -> bool:
+    kinds = (MutableSequence, MutableSet, MutableMapping)
+    return isinstance(value, Host) and issubclass(type(value.sample), kinds)
 
 
 def _item_types(resident: Resident) -> list[ItemType]:
