@@ -1,4 +1,4 @@
-"""Measures what autopar costs apart from its kernels: import, calls, Ctrl-C, plain code."""
+"""Measures what autopar costs apart from its kernels: import, calls, Ctrl-C, memory."""
 
 import argparse
 import contextlib
@@ -42,9 +42,9 @@ def environment_for(cache):
 
 
 @contextlib.contextmanager
-def started(probe, cache):
+def started(probe, cache, *arguments):
     environment = environment_for(cache)
-    command = [sys.executable, PROBES / f"{probe}.py"]
+    command = [sys.executable, PROBES / f"{probe}.py", *arguments]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
@@ -53,7 +53,7 @@ def started(probe, cache):
 
 
 def answer(process, limit=PROBE_LIMIT_SECONDS):
-    name = process.args[-1].name
+    name = process.args[1].name
     try:
         output, _ = process.communicate(timeout=limit)
     except subprocess.TimeoutExpired:
@@ -63,8 +63,8 @@ def answer(process, limit=PROBE_LIMIT_SECONDS):
     return json.loads(output)
 
 
-def ask(probe, cache):
-    with started(probe, cache) as process:
+def ask(probe, cache, *arguments):
+    with started(probe, cache, *arguments) as process:
         return answer(process)
 
 
@@ -149,6 +149,7 @@ def main():
         heavy = sorted(HEAVY_MODULES.intersection(ask("import_only", folder)["modules"]))
         rounds = [measure_once(Path(folder, str(number))) for number in range(options.rounds)]
         pairs = left_in_cpython(folder, options.rounds)
+        peaks = [ask("peak_memory", folder, side)["bytes"] >> 20 for side in ("plain", "autopar")]
 
     print(f"{'':48}{'median':>10}{'worst':>10}")
     seconds = {}
@@ -159,10 +160,11 @@ def main():
     print(f"\n{'left in CPython, best µs':48}{'plain':>10}{'autopar':>10}{'ratio':>8}")
     for title, (plain, ours) in pairs.items():
         print(f"{title:48}{plain * 1e6:10.1f}{ours * 1e6:10.1f}{ours / plain:8.3f}")
-    print(f"\nimport autopar loads {' and '.join(heavy) or 'neither Numba nor CuPy'}.")
+    print(f"\nPeak memory, 1 GB updated in place: {peaks[0]} MB plain, {peaks[1]} MB with autopar.")
+    print(f"import autopar loads {' and '.join(heavy) or 'neither Numba nor CuPy'}.")
     if options.json:
         figures = {"machine": machine, "seconds": seconds, "heavy modules": heavy}
-        figures["left in CPython"] = pairs
+        figures |= {"left in CPython": pairs, "peak MB": peaks}
         options.json.write_text(json.dumps(figures, indent=1) + "\n")
     return 1 if heavy else 0
 

@@ -100,8 +100,9 @@ async def cancelled_before(fn):
 )
 def test_a_gather_lets_timers_and_cancellation_in(caller, error):
     decorated = autopar(parallel="always")(gathers)
+    before = kernel_calls(decorated)
     assert asyncio.run(decorated(20_000)) == asyncio.run(gathers(20_000))
-    assert kernel_calls(decorated) == 1
+    assert kernel_calls(decorated) == before + 1
 
     async def main(fn):
         with pytest.raises(error):

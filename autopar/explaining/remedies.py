@@ -192,11 +192,11 @@ NOT_WORTHWHILE = {
         "Convert them to one kind first, as with `np.ascontiguousarray(x, float)`.",
     ),
     Code.BIG_INTEGER: Help(
-        "A Python int outgrew 64 bits, so the region was undone and run in CPython.",
+        "A Python int outgrew 64 bits, so CPython replayed that iteration, or else the region.",
         "Keep {cause} within 64 bits: reduce it at each step, or use a float.",
     ),
     Code.REPLAYED: Help(
-        "The kernel met a case that only CPython handles, so it was undone and run there.",
+        "Only CPython handles a case that arose, so it replayed that iteration, or the region.",
         "Deal with that case before the loop reaches {cause}.",
     ),
 }
