@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import disjoint, op
-from autopar.analysis.aliasing import Aliasing
-from autopar.analysis.assumptions import Assumptions
-from autopar.analysis.lowering.refusals import ReadOnly
-from autopar.analysis.lowering.region import Lowered
+from autopar.analysis.dataflow.alias import Aliasing
+from autopar.analysis.dataflow.assumptions import Assumptions
+from autopar.analysis.dataflow.rollback_sets import with_reads_noted, written_inputs
+from autopar.analysis.ir.algebra import disjoint, op
+from autopar.analysis.ir.printer import program_text
+from autopar.analysis.ir.traversal import substituted
+from autopar.analysis.ir.verify import InvalidProgram, verify
+from autopar.analysis.lowering.core.refusals import ReadOnly
+from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.passes.dead_code import remove_dead_code
-from autopar.analysis.passes.short_loops import fix_short_lengths
 from autopar.analysis.passes.simplify import simplify
-from autopar.analysis.passes.unrolling import unroll
-from autopar.analysis.printing import program_text
-from autopar.analysis.traversal import substituted
-from autopar.analysis.undo import with_reads_noted, written_inputs
-from autopar.analysis.verify import InvalidProgram, verify
+from autopar.analysis.passes.specialise_trips import fix_short_lengths
+from autopar.analysis.passes.unroll import unroll
 
 _MAX_PEELS = 3
 
@@ -56,57 +56,57 @@ def optimise(program: ir.Program) -> ir.Program:
     """The passes that only a compile needs, and that suit every target."""
     # Imported here so that a start from the disk cache never loads ISL.
     from autopar.analysis.passes import (
-        carried_scalars,
+        append_to_store,
         contraction,
-        copies,
+        copy_elision,
         double_buffers,
+        forward_substitution,
         fusion,
-        grids,
-        inlining,
-        nests,
-        powers,
-        registers,
-        zeroing,
+        induction,
+        interchange,
+        scalar_replacement,
+        strength_reduction,
+        zero_fill,
     )
 
     for _ in range(_MAX_PEELS):
-        peeled = carried_scalars.peel(program)
+        peeled = induction.peel(program)
         if peeled is None:
             break
         program = clean(clean(peeled))
     for transform in (
-        powers.cheapen,
-        carried_scalars.close_counters,
-        copies.elide_copies,
-        grids.reserve_grids,
-        grids.reserve_rows,
-        grids.reserve_grids,
-        registers.reserve_lists,
-        zeroing.clear_explicitly,
-        inlining.split_updates,
-        inlining.inline_temporaries,
+        strength_reduction.cheapen,
+        induction.close_counters,
+        copy_elision.elide_copies,
+        append_to_store.reserve_grids,
+        append_to_store.reserve_rows,
+        append_to_store.reserve_grids,
+        scalar_replacement.reserve_lists,
+        zero_fill.clear_explicitly,
+        forward_substitution.split_updates,
+        forward_substitution.inline_temporaries,
         double_buffers.double_buffer,
         fusion.fuse,
         contraction.contract,
-        carried_scalars.share_cells,
-        nests.accumulate_in_place,
-        nests.interchange,
+        induction.share_cells,
+        interchange.accumulate_in_place,
+        interchange.interchange,
     ):
         program = apply(transform, program)
-    turned = apply(nests.bring_parallel_loops_out, program)
+    turned = apply(interchange.bring_parallel_loops_out, program)
     if program_text(turned) != program_text(program):
         # Nests that stepped through all of memory can now share their outer loops.
-        for transform in (nests.interchange, fusion.fuse, contraction.contract):
+        for transform in (interchange.interchange, fusion.fuse, contraction.contract):
             turned = apply(transform, turned)
     return turned
 
 
 def finish(program: ir.Program) -> ir.Program:
     """The passes that come after a target has restructured the loops, as they obscure a nest."""
-    from autopar.analysis.passes import nests, products, registers
+    from autopar.analysis.passes import interchange, range_guard, scalar_replacement
 
-    program = clean(registers.use_registers(nests.collapse(clean(program))))
-    return apply(products.check_products, program)
+    program = clean(scalar_replacement.use_registers(interchange.collapse(clean(program))))
+    return apply(range_guard.check_products, program)
 
 
 def apply(transform: Callable[[ir.Program], ir.Program], program: ir.Program) -> ir.Program:

@@ -1,12 +1,12 @@
 """Runs ordinary Python and NumPy functions on every core, with CPython's answer."""
 
-from autopar.decorator import autopar
-from autopar.faults import ClusterError, CompilerFault, NotCompiledError, ScheduleWarning
-from autopar.marking import independent
-from autopar.notebook import load_ipython_extension, unload_ipython_extension
-from autopar.report import Report, explain
-from autopar.tuned import TuneResult
-from autopar.tuner import export_schedules, load_schedules, tune
+from autopar.api.decorator import autopar
+from autopar.api.independent import independent
+from autopar.auto.notebook import load_ipython_extension, unload_ipython_extension
+from autopar.base.errors import ClusterError, CompilerFault, NotCompiledError, ScheduleWarning
+from autopar.reports.api import Report, explain
+from autopar.tuning.api import export_schedules, load_schedules, tune
+from autopar.tuning.result import TuneResult
 
 __all__ = [
     "ClusterError",

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from autopar import importing, script
-from autopar.launching import CommandError, options_of, program_of, shell_status
-from autopar.options import Parallel, Target, is_enabled
+from autopar.auto import import_hook, script
+from autopar.auto.command_line import CommandError, options_of, program_of, shell_status
+from autopar.base.options import Parallel, Target, is_enabled
 
 _RACE_FOUND, _USAGE_ERROR = 1, 2
 _PROGRAM = "(script.py | -m module) [args ...]"
@@ -209,9 +209,9 @@ def _run(request: argparse.Namespace) -> int:
     options = options_of(request)
     program = program_of(request)
     if options:
-        importing.install(options, request.include or ())
+        import_hook.install(options, request.include or ())
     if program is None:
-        from autopar.console import run_console
+        from autopar.auto.console import run_console
 
         return run_console(options)
     status = program[1](options)
@@ -222,7 +222,7 @@ def _run(request: argparse.Namespace) -> int:
 
 def _explain(request: argparse.Namespace) -> int:
     # Before the program's own folder is on the path, where its modules could hide others.
-    from autopar.explaining.command import explain
+    from autopar.reports.command import explain
 
     return explain(request)
 
@@ -235,7 +235,7 @@ def _check(request: argparse.Namespace) -> int:
         import numba  # noqa: F401
     except ImportError as error:
         raise CommandError(f"it checks Numba's loops, and cannot import Numba: {error}") from None
-    from autopar.racing.checking import Checker
+    from autopar.racing.command import Checker
 
     checker, process = Checker(sys.stdout), os.getpid()
     with checker.watching():
@@ -255,7 +255,7 @@ def _tune(request: argparse.Namespace) -> int:
     from autopar.tuning.commands import tune_program
 
     if options:
-        importing.install(options, request.include or ())
+        import_hook.install(options, request.include or ())
     try:
         status = tune_program(partial(program[1], options), request.budget, request.seed)
     except KeyboardInterrupt:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autopar.decorator import autopar
+from autopar.api.decorator import autopar
 
 __all__ = ["argsort", "filter", "flatten", "histogram", "reduce", "reduce_by_key", "scan", "sort"]
 

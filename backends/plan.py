@@ -7,25 +7,29 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import get_args
 
-from autopar.analysis import graph, ir
-from autopar.analysis.algebra import TRUE, minus, op
-from autopar.analysis.array_folds import ArrayFold, verdict_with_folds
-from autopar.analysis.cost import FEW_ITERATIONS, work_of
-from autopar.analysis.dependence import NEEDS_STATE, Conflict, Dependences, Verdict
+from autopar.analysis import ir
+from autopar.analysis.common.reasons import NO_REASON, Code
+from autopar.analysis.dataflow.cost import FEW_ITERATIONS, work_of
+from autopar.analysis.dependence import graph
+from autopar.analysis.dependence.array_reductions import ArrayFold, verdict_with_folds
+from autopar.analysis.dependence.indirect import tangle_of
+from autopar.analysis.dependence.patterns import patterns_of
+from autopar.analysis.dependence.query import NEEDS_STATE, Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
-from autopar.analysis.patterns import patterns_of
-from autopar.analysis.reasons import NO_REASON, Code
-from autopar.analysis.routines import open_calls
-from autopar.analysis.tangles import tangle_of
-from autopar.analysis.traversal import has_loop, map_bodies, walk
-from autopar.backends.alternatives import is_a_row, regroups_floats, strategy_for
-from autopar.backends.chains import StaysSerial
-from autopar.backends.forking import planned_routine, with_collections
-from autopar.backends.hints import Hint
-from autopar.backends.in_order import repeated_if_spoilt
-from autopar.backends.relays import Relay, with_relays
-from autopar.backends.roots import with_roots
-from autopar.backends.schedule import (
+from autopar.analysis.ir.algebra import TRUE, minus, op
+from autopar.analysis.ir.calls import open_calls
+from autopar.analysis.ir.traversal import has_loop, map_bodies, walk
+from autopar.backends.parallel.buffer_liveness import with_roots
+from autopar.backends.parallel.fork_join import planned_routine, with_collections
+from autopar.backends.parallel.in_order import repeated_if_spoilt
+from autopar.backends.parallel.irregular.select import is_a_row, regroups_floats, strategy_for
+from autopar.backends.parallel.irregular.strategy import Setting, Strategy
+from autopar.backends.parallel.parallel_for import Spread, spread
+from autopar.backends.parallel.parallel_rng import Relay, with_relays
+from autopar.backends.parallel.scan import StaysSerial
+from autopar.backends.schedule.builder import Writer
+from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.options import (
     DECIDES_EACH_PASS,
     GRAIN,
     MOST_MARKS,
@@ -34,9 +38,6 @@ from autopar.backends.schedule import (
     LoopNote,
     Scatter,
 )
-from autopar.backends.spreading import Spread, spread
-from autopar.backends.strategy import Setting, Strategy
-from autopar.backends.writing import Writer
 
 _PATTERNS = {
     Hint.TILES: "tiles",

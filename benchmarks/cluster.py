@@ -15,8 +15,8 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 from autopar import autopar, explain
-from autopar.backends.cluster.cutting import stretches_of
-from autopar.cluster.dealing import LARGEST_MESSAGE
+from autopar.backends.cluster.partition import stretches_of
+from autopar.targets.cluster.scheduler import LARGEST_MESSAGE
 from benchmarks.harness.machine import describe_machine, print_machine
 
 POINTS, BLOCKS = 4096, 256  # a loop with this much work is cut into 256 blocks
@@ -100,7 +100,7 @@ def fit_costs():
         size = megabytes * 1_000_000 // 16
         call = partial(copying, np.ones(size), np.empty(size))
         call = call if size else partial(timed_sweep, sweeping, 25)
-        with mock.patch("autopar.cluster.kernel.stretches_of", evenly):
+        with mock.patch("autopar.targets.cluster.kernel.stretches_of", evenly):
             times.append(min(_seconds(call) for _ in range(4)))
         rows.append((1, tasks, megabytes * 1e6))
     weights = 1 / np.array(times)  # so that each call's relative error counts alike

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from autopar import autopar
+from autopar.api.decorator import program_of
 from autopar.backends.cuda import device
-from autopar.decorator import program_of
 from benchmarks.array_kernels import KERNELS
 from benchmarks.harness.contenders import SEED, SINGLE_TOLERANCE, is_single
 from benchmarks.harness.machine import describe_machine, print_machine

@@ -41,8 +41,8 @@ def compile_times(compile_axpy: Callable[[], object]) -> Figures:
 
 
 def axpy_with_writer() -> None:
-    from autopar.backends.cpu import jit
-    from autopar.backends.cpu.llvm import F64, I64, PTR, VOID, Module
+    from autopar.backends.llvm import jit
+    from autopar.backends.llvm.builder import F64, I64, PTR, VOID, Module
 
     module = Module()
     with module.function("entry", VOID, [F64, PTR, PTR, I64], exported=True) as f:
@@ -94,10 +94,11 @@ def launch_times(run: Callable[[int, int, int], object], threads: int) -> Figure
 
 
 def launches_with_pool(threads: int) -> Figures:
-    from autopar.backends.cpu import abi, jit, runtime
-    from autopar.backends.cpu.llvm import F64, I32, I64, PTR, VOID, WORD, Module
+    from autopar.backends.cpu.runtime import abi, native_library
+    from autopar.backends.llvm import jit
+    from autopar.backends.llvm.builder import F64, I32, I64, PTR, VOID, WORD, Module
 
-    runtime.install(jit.compile_object(runtime.runtime_ir()))
+    native_library.install(jit.compile_object(native_library.runtime_ir()))
     module = Module()
     with module.function("body", I32, [PTR, PTR, I64]) as f:
         _, env, block = f.arguments

@@ -16,8 +16,8 @@ import scipy.special
 from mpmath import mp
 from numpy.typing import NDArray
 
-from autopar.backends.cpu import jit, maths
-from autopar.backends.cpu.llvm import F32, F64, I64, PTR, VOID, Module
+from autopar.backends.llvm import jit, maths
+from autopar.backends.llvm.builder import F32, F64, I64, PTR, VOID, Module
 
 Array: TypeAlias = NDArray[np.floating[Any]]
 

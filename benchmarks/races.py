@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 
 from autopar import autopar
-from autopar.racing.checking import Checker
+from autopar.racing.command import Checker
 
 LENGTH, BINS, ROUNDS = 2_000_000, 1024, 7
 

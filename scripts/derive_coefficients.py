@@ -16,7 +16,7 @@ from mpmath import mp
 
 Real: TypeAlias = Any  # mpmath's numbers have no annotations.
 
-TARGET = Path(__file__).resolve().parent.parent / "backends/cpu/maths/coefficients.py"
+TARGET = Path(__file__).resolve().parent.parent / "backends/llvm/maths/coefficients.py"
 PRECISION = {"double": 53, "float": 24}
 GRID_POINTS = 600
 MOST_EXCHANGES = 30

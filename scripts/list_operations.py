@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
-import autopar.specialising  # noqa: F401  (it loads all that fills the tables)
-from autopar.analysis.lowering import library
+import autopar.jit.specialise  # noqa: F401  (it loads all that fills the tables)
+from autopar.analysis.lowering.core import registry
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operations.md"
 HEAD = """# Operations
@@ -50,11 +50,11 @@ def table(title, first_column, names_by_place):
 
 def page():
     functions, members = defaultdict(set), defaultdict(set)
-    for module, name in [*map(place_and_name, library.FUNCTIONS), *library.BY_NAME]:
+    for module, name in [*map(place_and_name, registry.FUNCTIONS), *registry.BY_NAME]:
         if not module.startswith("autopar") or module == "autopar.primitives":
             is_optional = module.startswith(("numba", "tqdm"))
             functions[f"`{module.partition('.')[0] if is_optional else module}`"].add(name)
-    for kind, name in [*library.METHODS, *library.ATTRIBUTES]:
+    for kind, name in [*registry.METHODS, *registry.ATTRIBUTES]:
         members[OWNERS[kind.__name__]].add(name)
     tables = table("Functions", "Module", functions), table("Methods and attributes", "Of", members)
     return HEAD + "".join(tables)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from autopar.explaining import remedies
+from autopar.reports import remedies
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "reasons.md"
 HEAD = """# Reason codes

@@ -13,8 +13,8 @@ import numpy as np
 from compare import difference, sharing
 
 from autopar import autopar, explain
-from autopar.decorator import program_of
-from autopar.faults import CompilerFault
+from autopar.api.decorator import program_of
+from autopar.base.errors import CompilerFault
 
 NATIVE_TARGETS = {"cpu", "cuda", "cluster"}
 EXPECTATIONS = ("parallel", "compiled", "same")

@@ -32,7 +32,7 @@ def client_of(**settings):
 
 def record_traffic(monkeypatch):
     """From now on, the pickled size of each thing submitted, by its sort."""
-    from autopar.cluster.link import Link
+    from autopar.targets.cluster.client import Link
 
     sizes, submit = defaultdict(list), Link.submit
 
@@ -55,9 +55,9 @@ def targets_of(decorated):
 
 def running_kernels():
     """To be run on a worker."""
-    from autopar.cluster import working
+    from autopar.targets.cluster import on_worker
 
-    return len(working._running)
+    return len(on_worker._running)
 
 
 def wait_until(condition):

@@ -11,7 +11,7 @@ pytest_plugins = ["on_gpu"]
 
 def pytest_configure(config):
     # Otherwise a crash in the compiler would pass as a fall back to CPython.
-    config.addinivalue_line("filterwarnings", "error::autopar.faults.CompilerFault")
+    config.addinivalue_line("filterwarnings", "error::autopar.base.errors.CompilerFault")
 
     # Set here and not in a fixture, as test modules decorate functions when they are imported.
     cache = tempfile.TemporaryDirectory(prefix="autopar-cache-", ignore_cleanup_errors=True)
@@ -37,5 +37,5 @@ def sandbox(tmp_path):
 def short_slices(monkeypatch):
     """Has loops that take microseconds run in slices, as those that take seconds do."""
     for name in ("_SLICE", "_URGENT_SLICE"):
-        monkeypatch.setattr(f"autopar.transactions.pacing.{name}", 200)
-    monkeypatch.setattr("autopar.transactions.pacing._OVERHEADS_A_SLICE", 0)
+        monkeypatch.setattr(f"autopar.jit.transactions.time_slicing.{name}", 200)
+    monkeypatch.setattr("autopar.jit.transactions.time_slicing._OVERHEADS_A_SLICE", 0)

@@ -8,8 +8,8 @@ import uuid
 
 import pytest
 
-from autopar.analysis.names import assigned_names, read_names
-from autopar.analysis.regions import BREAK, CONTINUE, EXIT, RETURN, STOP, UNBOUND, VALUE
+from autopar.analysis.source.regions import BREAK, CONTINUE, EXIT, RETURN, STOP, UNBOUND, VALUE
+from autopar.analysis.source.scopes import assigned_names, read_names
 
 
 def load_module(folder, text):
@@ -28,7 +28,7 @@ def decorating_with(site_class):
     @pytest.fixture
     def load(monkeypatch, tmp_path):
         def load_with(text, sites=site_class):
-            monkeypatch.setattr("autopar.owner.RegionSite", sites)
+            monkeypatch.setattr("autopar.jit.function.RegionSite", sites)
             return load_module(tmp_path, text)
 
         return load_with

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from autopar.backends.cpu import abi, jit, runtime
-from autopar.backends.cpu.llvm import F64, I32, I64, PTR, VOID, WORD, Field, Module
+from autopar.backends.cpu.runtime import abi, native_library
+from autopar.backends.llvm import jit
+from autopar.backends.llvm.builder import F64, I32, I64, PTR, VOID, WORD, Field, Module
 
 FOREVER = 2**62
 MARK = 0b100
@@ -88,8 +89,8 @@ def _define_entry(module):
 
 
 def install_runtime():
-    if not runtime.installed():
-        runtime.install(jit.compile_object(runtime.runtime_ir()))
+    if not native_library.installed():
+        native_library.install(jit.compile_object(native_library.runtime_ir()))
 
 
 @functools.cache

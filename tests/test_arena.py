@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 from runtime_harness import install_runtime, run_python
 
-from autopar.backends.cpu import abi, arena, jit
-from autopar.backends.cpu.llvm import PTR, Module
+from autopar.backends.cpu.runtime import abi, arena
+from autopar.backends.llvm import jit
+from autopar.backends.llvm.builder import PTR, Module
 
 libc = ctypes.CDLL(None)
 libc.free.argtypes = [ctypes.c_void_p]

@@ -43,7 +43,7 @@ def client():
 def cut_finely(monkeypatch):
     """As many tasks as long work would get."""
     for name in ("_SHORTEST_SECONDS", "_SECONDS_A_TASK"):
-        monkeypatch.setattr(f"autopar.backends.cluster.cutting.{name}", 1e-9)
+        monkeypatch.setattr(f"autopar.backends.cluster.partition.{name}", 1e-9)
 
 
 def numbers(*shape):
@@ -263,7 +263,7 @@ def test_a_large_input_travels_in_chunks_and_is_sent_again_once_changed(monkeypa
                 out[i] += table[(i * 7919) % len(table)]
             table[step * 7919] = out[-1]
 
-    monkeypatch.setattr("autopar.cluster.dealing.LARGEST_MESSAGE", 50_000)
+    monkeypatch.setattr("autopar.targets.cluster.scheduler.LARGEST_MESSAGE", 50_000)
     sizes = record_traffic(monkeypatch)
     assert_same(shifts, lambda: (numbers(30_000), numbers(40_000)), target="cluster")
     assert sizes["chunk"] and max(size for sent in sizes.values() for size in sent) < 55_000
@@ -287,10 +287,10 @@ def test_rows_of_a_sparse_matrix_travel_as_slices(monkeypatch):
 
 def test_a_worker_compiles_the_ir_for_itself_and_only_once(client, monkeypatch):
     def count_compiles():
-        from autopar.cluster import working
+        from autopar.targets.cluster import on_worker
 
-        working.compiles, plain = [], working._object_code
-        working._object_code = lambda code: working.compiles.append(code) or plain(code)
+        on_worker.compiles, plain = [], on_worker._object_code
+        on_worker._object_code = lambda code: on_worker.compiles.append(code) or plain(code)
 
     def is_text(code):
         return b"define" in __import__("zlib").decompress(code.packed_text)
@@ -300,14 +300,16 @@ def test_a_worker_compiles_the_ir_for_itself_and_only_once(client, monkeypatch):
     cubed = on_cluster(lambda x: x * x * x + 3)
     for size in (100_000, 200_000, 100_000):
         assert np.array_equal(cubed(np.arange(size)), np.arange(size) ** 3 + 3)
-    seen = client.run(lambda: list(map(is_text, sys.modules["autopar.cluster.working"].compiles)))
+    seen = client.run(
+        lambda: list(map(is_text, sys.modules["autopar.targets.cluster.on_worker"].compiles))
+    )
     assert list(seen.values()) == [[True], [True]]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an x86-64 processor")
 def test_workers_with_an_older_processor_give_the_same_bits(client):
     def with_processor(name):
-        from autopar.backends.cpu import jit
+        from autopar.backends.llvm import jit
 
         jit.own_host = getattr(jit, "own_host", jit._host)
         jit._host = (lambda: (jit.own_host()[0], name, "")) if name else jit.own_host
@@ -323,7 +325,7 @@ def test_workers_with_an_older_processor_give_the_same_bits(client):
     client.run(with_processor, "x86-64")  # no AVX, and no fused multiply-add
     try:
         report = assert_reproduces(local, energy, make, rtol=0, target="cluster", exact=False)
-        hosts = client.run(lambda: sys.modules["autopar.backends.cpu.jit"]._host()[1])
+        hosts = client.run(lambda: sys.modules["autopar.backends.llvm.jit"]._host()[1])
         assert list(hosts.values()) == ["x86-64"] * 2  # neither has died and been replaced
     finally:
         client.run(with_processor, None)

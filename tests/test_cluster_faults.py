@@ -54,7 +54,7 @@ def test_a_scheduler_that_stops_during_a_call():
 
 
 def test_with_no_worker_the_host_does_the_tasks(monkeypatch):
-    monkeypatch.setattr("autopar.cluster.link.SECONDS_WITHOUT_WORKERS", 0.1)
+    monkeypatch.setattr("autopar.targets.cluster.client.SECONDS_WITHOUT_WORKERS", 0.1)
     decorated = autopar(sweep, target="cluster", parallel="always", threads=3)
     with client_of(n_workers=0) as client:
         assert np.array_equal(decorated(RATES, 10), sweep(RATES, 10))
@@ -76,7 +76,7 @@ def test_a_task_that_the_cluster_cannot_do(error, is_fatal, monkeypatch):
         raise error
 
     monkeypatch.setattr(distributed.KilledWorker, "__str__", lambda _: "killed")
-    monkeypatch.setattr("autopar.cluster.working._steps_of", fail)
+    monkeypatch.setattr("autopar.targets.cluster.on_worker._steps_of", fail)
     with client_of(n_workers=1, processes=False, protocol="tcp://"):
         if is_fatal:
             with pytest.raises(ClusterError, match=r"same version of autopar.*No module named"):
@@ -92,11 +92,11 @@ def test_a_task_that_the_cluster_cannot_do(error, is_fatal, monkeypatch):
     ids=["autopar", "numpy"],
 )
 def test_a_worker_with_other_versions_refuses(change, message):
-    from autopar.cluster import working
+    from autopar.targets.cluster import on_worker
 
-    code = dataclasses.replace(working.Code.of("", []), **change)
+    code = dataclasses.replace(on_worker.Code.of("", []), **change)
     with pytest.raises(ClusterError, match=message):
-        working.run("launch", code, working.Errand(0, range(1), 0, [], [], [], [], []))
+        on_worker.run("launch", code, on_worker.Errand(0, range(1), 0, [], [], [], [], []))
 
 
 def test_a_call_from_a_task_runs_on_that_worker():
@@ -139,8 +139,8 @@ def test_the_local_cluster_needs_no_main_guard_listens_on_loopback_and_stops(san
     import psutil
 
     script = """
-import psutil, distributed, autopar.cluster.link
-autopar.cluster.link.default_threads = lambda: 1
+import psutil, distributed, autopar.targets.cluster.client
+autopar.targets.cluster.client.default_threads = lambda: 1
 state = random.getstate()
 print(total(100_000), explain(total).to_dict()["regions"][0]["target"], state == random.getstate())
 family = [psutil.Process(), *psutil.Process().children(recursive=True)]

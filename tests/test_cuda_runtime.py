@@ -14,10 +14,12 @@ from stand_in import card as cards
 from stand_in import compiler
 from stand_in.library import cupy_on
 
-from autopar import autopar, compiling, explain, gpu, independent
+from autopar import autopar, explain, independent
+from autopar.api.decorator import program_of
 from autopar.backends.cuda import device
-from autopar.backends.cuda.queues import Queue
-from autopar.decorator import program_of
+from autopar.backends.cuda.streams import Queue
+from autopar.compiler import driver
+from autopar.targets import cuda
 
 
 def on_gpu(fn, **options):
@@ -185,7 +187,7 @@ def light(xs):
 
 
 def test_auto_offloads_only_what_gains_with_its_copies_counted(card, monkeypatch):
-    monkeypatch.setattr(gpu, "LONG_WITH_CUPY", 1e4)
+    monkeypatch.setattr(cuda, "LONG_WITH_CUPY", 1e4)
     options = {"target": "auto", "threads": 1}
     assert_agrees(light, lambda: (np.ones(200_000),), **options)
     assert not card.launched
@@ -194,7 +196,7 @@ def test_auto_offloads_only_what_gains_with_its_copies_counted(card, monkeypatch
 
 @pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
 def test_after_a_fork_auto_goes_back_to_the_cpu(card, monkeypatch):
-    monkeypatch.setattr(gpu, "LONG_WITH_CUPY", 1e4)
+    monkeypatch.setattr(cuda, "LONG_WITH_CUPY", 1e4)
     fast, xs = on_gpu(long_series, target="auto", threads=1), np.arange(500.0)
     want, launches = fast(xs, 600), len(card.launched)
     if not (child := os.fork()):
@@ -220,7 +222,7 @@ def test_the_schedule_sets_the_block_and_the_lanes(card):
     fast, xs = on_gpu(long_series), np.arange(70.0)
     fast(xs, 50)
     job = next(v for site in program_of(fast).sites for v in site.variants if v.kernel)._job
-    offers = compiling.build(job).offers
+    offers = driver.build(job).offers
     assert {"block", "lanes", "device"} <= {gene for _, gene in offers}
     span = next(span for span, gene in offers if gene == "lanes")
     inputs = [xs if hasattr(given, "array") else 50 for given in job.program.inputs]
@@ -229,9 +231,7 @@ def test_the_schedule_sets_the_block_and_the_lanes(card):
         ({"device": False}, [(256,)] * 140),
     ]:
         card.launched.clear()
-        kernel = compiling.build(
-            replace(job, schedule=job.schedule.with_genes(span, **genes))
-        ).kernel
+        kernel = driver.build(replace(job, schedule=job.schedule.with_genes(span, **genes))).kernel
         assert np.allclose(kernel.run(None, *inputs)[2], long_series(xs, 50))
         assert [block for _, block, _ in card.launched] == blocks
 

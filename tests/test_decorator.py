@@ -9,8 +9,8 @@ import sys
 import pytest
 from fake_sites import Declining, decorating_with
 
-from autopar.decorator import autopar, program_of
-from autopar.options import Options, cgroup_quotas, default_threads
+from autopar.api.decorator import autopar, program_of
+from autopar.base.options import Options, cgroup_quotas, default_threads
 
 load = decorating_with(Declining)
 

@@ -98,13 +98,13 @@ BATCHES = [
 @pytest.mark.parametrize(("mode", "first"), BATCHES)
 def test_programs_agree_and_most_compile(mode, first, tmp_path, monkeypatch):
     # By default, only work that takes far longer than these programs is compiled, or sliced.
-    monkeypatch.setattr("autopar.variants._WORTH_COMPILING", -1e9)
+    monkeypatch.setattr("autopar.jit.specialisation._WORTH_COMPILING", -1e9)
     counts = Counter()
     for seed in range(first, first + BATCH):
         with monkeypatch.context() as patch:
             if seed % 5 == 0 and mode not in (regrouped, on_grids):
-                patch.setattr("autopar.transactions.pacing._SLICE", 200)
-                patch.setattr("autopar.transactions.pacing._URGENT_SLICE", 200)
+                patch.setattr("autopar.jit.transactions.time_slicing._SLICE", 200)
+                patch.setattr("autopar.jit.transactions.time_slicing._URGENT_SLICE", 200)
             try:
                 counts += mode(seed, tmp_path)
             except Exception as error:

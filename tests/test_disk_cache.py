@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from autopar import cache
+from autopar.compiler import cache
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,7 +8,7 @@ import pytest
 from agreement import assert_same
 
 from autopar import autopar
-from autopar.faults import NotCompiledError
+from autopar.base.errors import NotCompiledError
 
 
 def names_like_the_generated_ones(xs):

@@ -7,7 +7,8 @@ import threading
 import pytest
 from agreement import kernel_calls
 
-from autopar import autopar, compiling, independent
+from autopar import autopar, independent
+from autopar.compiler import driver
 
 
 async def unmarked(steps):
@@ -40,9 +41,9 @@ def lets_others_in(function, argument):
 
 @pytest.mark.parametrize("function", [integral, awaits_a_helper], ids=["whole", "helper"])
 def test_long_awaited_work_compiles_and_runs_off_the_loop(function, monkeypatch):
-    threads, find = [], compiling.find
+    threads, find = [], driver.find
     monkeypatch.setattr(
-        compiling, "find", lambda job: threads.append(threading.current_thread()) or find(job)
+        driver, "find", lambda job: threads.append(threading.current_thread()) or find(job)
     )
     decorated = autopar(function, threads=3)
     assert lets_others_in(decorated, 5_000_000)
@@ -123,7 +124,7 @@ def test_a_loop_of_io_loads_no_compiler(sandbox):
             texts = []
             for k in range(50):
                 texts.append(shout(await fetch(k)))
-            print(texts[-1], "autopar.specialising" in sys.modules)
+            print(texts[-1], "autopar.jit.specialise" in sys.modules)
 
         @independent
         async def fetch(k):

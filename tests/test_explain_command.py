@@ -7,10 +7,10 @@ import jsonschema
 import numpy as np
 import pytest
 
-from autopar.explaining import timing
-from autopar.explaining.comparing import differences
+from autopar.reports import timing
+from autopar.reports.verify.compare import differences
 
-SCHEMA = json.loads(resources.files("autopar.explaining").joinpath("schema.json").read_text())
+SCHEMA = json.loads(resources.files("autopar.reports.render").joinpath("schema.json").read_text())
 
 PLAIN = """
 import asyncio, math, re

@@ -6,8 +6,8 @@ import functools
 import pytest
 from fake_sites import Declining, Quitting, decorating_with
 
-from autopar.decorator import autopar, program_of
-from autopar.following import PATIENCE
+from autopar.api.decorator import autopar, program_of
+from autopar.jit.call_site import PATIENCE
 
 load = decorating_with(Declining)
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from autopar.analysis.locking import ProcessLock, cached_property
+from autopar.analysis.common.lock import ProcessLock, cached_property
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from agreement import assert_reproduces, is_exact, observe
 
-from autopar import autopar, compiling, explain
-from autopar.tuning import applying
+from autopar import autopar, explain
+from autopar.compiler import driver
+from autopar.tuning import lookup
 
 _distinct = itertools.count(1000)
 
@@ -24,12 +25,12 @@ def run_with(monkeypatch):
             wishes = {
                 (s.number, gene): value for s in lowered.spans for gene, value in genes.items()
             }
-            job = replace(job, schedule=applying.with_genes(job.schedule, wishes))
-            compiled = compiling.find(job) or compiling.build(job)
+            job = replace(job, schedule=lookup.with_genes(job.schedule, wishes))
+            compiled = driver.find(job) or driver.build(job)
             granted.update(gene for _, gene in wishes.keys() - set(compiled.refused(job.schedule)))
             return job, compiled
 
-        monkeypatch.setattr(applying, "apply", apply)
+        monkeypatch.setattr(lookup, "apply", apply)
         want = observe(fn, make_args, exact=is_exact(options))
         # An option of its own gives it sites of its own.
         assert_reproduces(want, fn, make_args, threads=3, concurrency=next(_distinct), **options)

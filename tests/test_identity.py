@@ -10,7 +10,7 @@ import pytest
 from agreement import assert_native
 
 from autopar import autopar, explain
-from autopar.analysis.lowering.identities import Identities
+from autopar.analysis.lowering.core.identities import Identities
 
 Pair = namedtuple("Pair", "x y")
 NOWHERE = (-1, -1)

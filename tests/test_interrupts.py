@@ -240,7 +240,7 @@ def test_an_error_from_a_handler_is_not_lost_in_the_compiler(error, monkeypatch)
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("autopar.compiling.find", interrupted)
+    monkeypatch.setattr("autopar.compiler.driver.find", interrupted)
     previous = signal.signal(signal.SIGUSR1, fail)
     try:
         with pytest.raises(error):
@@ -264,7 +264,8 @@ def test_an_error_from_a_handler_is_no_failed_guard(monkeypatch):
     fast = autopar(parallel="always")(total_of)
     fast([1, 2])
     monkeypatch.setattr(
-        "autopar.analysis.scanning.numbers_in", lambda *_: signal.raise_signal(signal.SIGUSR1)
+        "autopar.analysis.host.list_access.numbers_in",
+        lambda *_: signal.raise_signal(signal.SIGUSR1),
     )
     previous = signal.signal(signal.SIGUSR1, fail)
     try:

@@ -7,20 +7,21 @@ import typing
 
 import pytest
 
-from autopar.analysis import ir, traversal
-from autopar.analysis.algebra import TRUE, ZERO, integer, select
-from autopar.analysis.aliasing import UNKNOWN, Aliasing, touches_of
-from autopar.analysis.cost import cost_of
-from autopar.analysis.dependence import Dependences
-from autopar.analysis.kinds import Kind
-from autopar.analysis.liveness import exposed
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import UNKNOWN, Aliasing, touches_of
+from autopar.analysis.dataflow.cost import cost_of
+from autopar.analysis.dataflow.liveness import exposed
+from autopar.analysis.dataflow.rollback_sets import written_inputs
+from autopar.analysis.dependence.distances import sweeps_of
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.ir import traversal
+from autopar.analysis.ir.algebra import TRUE, ZERO, integer, select
+from autopar.analysis.ir.printer import program_text
+from autopar.analysis.ir.types import Kind
 from autopar.analysis.passes.dead_code import remove_dead_code
 from autopar.analysis.passes.simplify import simplify
-from autopar.analysis.printing import program_text
-from autopar.analysis.sweeps import sweeps_of
-from autopar.analysis.undo import written_inputs
-from autopar.backends.cpu.llvm import Module
-from autopar.backends.cpu.values import Unit
+from autopar.backends.cpu.codegen.expressions import Unit
+from autopar.backends.llvm.builder import Module
 
 SPAN = ir.Span(0, None, ast.parse("pass").body[0], None)
 SIZE = integer(100)

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from agreement import assert_same
 
-from autopar import autopar, explain, specialising
-from autopar.backends.schedule import Schedule
+from autopar import autopar, explain
+from autopar.backends.schedule.options import Schedule
+from autopar.jit import specialise
 
 STRATEGIES = ("copies", "atomics", "owners", "colors")
 
@@ -19,7 +20,7 @@ def use(monkeypatch):
     """Picks the schedule's scatter strategy, and gives options that no other choice shares."""
 
     def pick(scatter):
-        monkeypatch.setattr(specialising, "Schedule", partial(Schedule, scatter=scatter))
+        monkeypatch.setattr(specialise, "Schedule", partial(Schedule, scatter=scatter))
         return {"threads": 2, "concurrency": 100 + STRATEGIES.index(scatter)}
 
     return pick

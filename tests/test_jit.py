@@ -9,8 +9,9 @@ import llvmlite
 import pytest
 from runtime_harness import install_runtime, run_python
 
-from autopar.backends.cpu import jit, runtime
-from autopar.backends.cpu.llvm import F64, I64, PTR, VOID, Module
+from autopar.backends.cpu.runtime import native_library
+from autopar.backends.llvm import jit
+from autopar.backends.llvm.builder import F64, I64, PTR, VOID, Module
 
 
 def function(ir_text, result, *parameters, optimise=True):
@@ -84,8 +85,8 @@ def test_the_signature_is_stable_across_processes():
 
 def test_installing_twice_does_nothing():
     install_runtime()
-    runtime.install(b"not looked at")
-    assert runtime.installed()
+    native_library.install(b"not looked at")
+    assert native_library.installed()
 
 
 def test_a_child_forked_during_a_compile_can_compile():

@@ -10,9 +10,10 @@ import pytest
 from agreement import assert_same
 from fake_sites import load_module
 
-from autopar import autopar, explain, owner, registry, specialising
-from autopar.analysis import source
-from autopar.decorator import program_of
+from autopar import autopar, explain
+from autopar.analysis.source import functions
+from autopar.api.decorator import program_of
+from autopar.jit import function, registry, specialise
 
 
 def in_a_loop(*lines):
@@ -118,7 +119,7 @@ def growth(step):
 
 
 def test_new_classes_and_functions_stop_causing_compiles(tmp_path, monkeypatch):
-    monkeypatch.setattr(owner, "MOST_HELPERS", 8)
+    monkeypatch.setattr(function, "MOST_HELPERS", 8)
     fast, a = autopar(load_module(tmp_path, CHANGING).scaled), np.ones(2)
 
     def step(k):
@@ -127,7 +128,7 @@ def test_new_classes_and_functions_stop_causing_compiles(tmp_path, monkeypatch):
 
     assert growth(step) < 500
     assert max(len(site.variants) for site in program_of(fast).sites) == (
-        specialising.MOST_VARIANTS + 1
+        specialise.MOST_VARIANTS + 1
     )
     assert "changed in kind 16 times" in str(explain(fast))
 
@@ -138,8 +139,8 @@ def test_fresh_closures_share_everything(tmp_path):
 
 
 def test_functions_made_by_eval_are_forgotten(monkeypatch):
-    monkeypatch.setattr(source, "_MOST_SOURCES_KEPT", 16)
-    monkeypatch.setattr(source, "_sources", {})
+    monkeypatch.setattr(functions, "_MOST_SOURCES_KEPT", 16)
+    monkeypatch.setattr(functions, "_sources", {})
     assert growth(lambda k: autopar(eval(f"lambda x: x + {k}", {}))(1)) < 500
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from mpmath import mp
 
-from autopar.backends.cpu import jit, maths
-from autopar.backends.cpu.llvm import F32, F64, I8, I64, PTR, VOID, Module
+from autopar.backends.llvm import jit, maths
+from autopar.backends.llvm.builder import F32, F64, I8, I64, PTR, VOID, Module
 
 pytestmark = pytest.mark.skipif(not maths.NAMES, reason="this processor has no FMA")
 

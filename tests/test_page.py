@@ -12,8 +12,8 @@ import pytest
 from fake_sites import load_module
 
 from autopar import autopar, explain
-from autopar.decorator import program_of
-from autopar.tuning import courses
+from autopar.api.decorator import program_of
+from autopar.tuning import history
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 SOURCE = """
@@ -72,8 +72,8 @@ def report(tmp_path_factory):
     with open(folder / "log", "w") as log:
         decorated(np.ones(1000), np.ones(500), log)
     trials = [(0.5, 1.0), (1.0, None), (2.0, 1.4)]
-    course = courses.Course("pipeline, line 5", 1.3, trials, [(1.0, "<b>mended</b>")])
-    courses.keep(program_of(decorated).source, course)
+    course = history.Course("pipeline, line 5", 1.3, trials, [(1.0, "<b>mended</b>")])
+    history.keep(program_of(decorated).source, course)
     return explain(decorated)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from autopar import autopar, explain
-from autopar.analysis import class_guards
+from autopar.analysis.host import class_guards
 
 
 def compiled(fn):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from runtime_harness import FOREVER, INNER_BLOCKS, MARK, launch, run_python, script
 
-from autopar.backends.cpu import abi
+from autopar.backends.cpu.runtime import abi
 
 each_dealing = pytest.mark.parametrize("flags", [0, abi.IN_ORDER, abi.SERIAL])
 each_team = pytest.mark.parametrize("threads", [2, 5, 32])

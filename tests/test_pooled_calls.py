@@ -17,7 +17,7 @@ import pytest
 from agreement import assert_same
 
 from autopar import autopar, explain, independent
-from autopar.overlap.window import Window
+from autopar.overlap.lookahead import Window
 
 SCALE = 1
 

@@ -12,7 +12,7 @@ from compare import difference
 from numba import prange
 from prange_programs import CLEAN, RACING, floats, keys
 
-from autopar.racing.checking import Checker
+from autopar.racing.command import Checker
 
 
 def each(cases):

@@ -11,7 +11,7 @@ import pytest
 from agreement import assert_same
 
 from autopar import autopar, explain
-from autopar.analysis import distributions, known_draws
+from autopar.analysis.host import numpy_rng_symbols, rng_self_check
 
 ENGINES = ["PCG64", "PCG64DXSM", "SFC64", "Philox", "MT19937"]
 # Then RandomState's `binomial` and `multinomial` stay in CPython.
@@ -425,20 +425,20 @@ def test_replaced_methods_are_honoured():
 
 def test_the_installed_libraries_draw_as_on_record():
     libraries = (np.random.Generator, np.random.RandomState, random.Random)
-    names = [(kind, name) for kind in libraries for name in known_draws.ON_RECORD[kind.__name__]]
+    names = [(kind, name) for kind in libraries for name in rng_self_check.ON_RECORD[kind.__name__]]
     if HAS_OWN_LEGACY_BINOMIAL:
         names.remove((np.random.RandomState, "multinomial"))
-    assert [pair for pair in names if not known_draws.is_as_known(*pair)] == []
-    for ziggurat in (distributions.NORMAL, distributions.EXPONENTIAL):
-        assert sum(limit == 0 for _, limit in distributions.layers_of(ziggurat)) == 1
+    assert [pair for pair in names if not rng_self_check.is_as_known(*pair)] == []
+    for ziggurat in (numpy_rng_symbols.NORMAL, numpy_rng_symbols.EXPONENTIAL):
+        assert sum(limit == 0 for _, limit in numpy_rng_symbols.layers_of(ziggurat)) == 1
 
 
 def test_a_method_that_has_changed_stays_in_cpython(monkeypatch):
     def changed(rng, n):
         return [rng.normal() for _ in range(n)]
 
-    monkeypatch.setitem(known_draws.ON_RECORD["Generator"], "normal", 0)
-    monkeypatch.setattr(known_draws, "is_as_known", known_draws.is_as_known.__wrapped__)
+    monkeypatch.setitem(rng_self_check.ON_RECORD["Generator"], "normal", 0)
+    monkeypatch.setattr(rng_self_check, "is_as_known", rng_self_check.is_as_known.__wrapped__)
     report = assert_same(changed, lambda: (modern(), 9), expect="same", rtol=0)
     assert "`normal` does not draw here" in report["regions"][0]["reason"]
 

@@ -6,9 +6,9 @@ import textwrap
 import pytest
 from fake_sites import Declining, decorating_with
 
-from autopar.analysis.names import assigned_names, read_names
-from autopar.analysis.regions import LONGEST_WINDOW, plan_regions
-from autopar.analysis.source import source_of
+from autopar.analysis.source.functions import source_of
+from autopar.analysis.source.regions import LONGEST_WINDOW, plan_regions
+from autopar.analysis.source.scopes import assigned_names, read_names
 
 load = decorating_with(Declining)
 

@@ -11,8 +11,8 @@ from fake_sites import load_module
 from test_corpus import FILE_OF
 
 from autopar import autopar, explain
-from autopar.analysis.reasons import Code
-from autopar.explaining.remedies import HELP
+from autopar.analysis.common.reasons import Code
+from autopar.reports.remedies import HELP
 
 
 @dataclass

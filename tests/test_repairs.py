@@ -13,8 +13,9 @@ from generated import splits
 from numba import prange
 from prange_programs import floats, keys
 
-from autopar import autopar, explain, specialising
-from autopar.analysis.source_text import remember
+from autopar import autopar, explain
+from autopar.analysis.source.text import remember
+from autopar.jit import specialise
 from autopar.racing.repairs import examine
 
 
@@ -23,7 +24,7 @@ def examined(monkeypatch):
     """Has each region run with the schedule that comes of examining it; lists the repairs."""
     repairs = []
 
-    class Mended(specialising.Native):
+    class Mended(specialise.Native):
         def __init__(self, site, lowered, job, *rest):
             inputs = [lowered.inputs.sample_at(path) for path in lowered.inputs.native]
             wishing = job.schedule
@@ -33,7 +34,7 @@ def examined(monkeypatch):
             repairs.extend(examination.repairs)
             super().__init__(site, lowered, replace(job, schedule=examination.schedule), *rest)
 
-    monkeypatch.setattr(specialising, "Native", Mended)
+    monkeypatch.setattr(specialise, "Native", Mended)
     return repairs
 
 

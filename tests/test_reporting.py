@@ -13,7 +13,7 @@ from tqdm import tqdm, trange
 from tqdm.auto import trange as auto_range
 
 from autopar import autopar
-from autopar.analysis.progress import Meter
+from autopar.analysis.host.tqdm_meter import Meter
 
 log = logging.getLogger(__name__)
 

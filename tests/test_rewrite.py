@@ -10,9 +10,9 @@ import weakref
 import pytest
 from fake_sites import Declining, Interpreting, Quitting, decorating_with
 
-from autopar.analysis.regions import STOP, UNBOUND
-from autopar.decorator import autopar, program_of
-from autopar.faults import CompilerFault
+from autopar.analysis.source.regions import STOP, UNBOUND
+from autopar.api.decorator import autopar, program_of
+from autopar.base.errors import CompilerFault
 
 load = decorating_with(Declining)
 every_site = pytest.mark.parametrize("sites", [Declining, Interpreting, Quitting])

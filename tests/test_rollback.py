@@ -9,8 +9,8 @@ import pytest
 from agreement import assert_same, kernel_calls
 
 from autopar import autopar
-from autopar.decorator import program_of
-from autopar.sites import Fallback
+from autopar.api.decorator import program_of
+from autopar.jit.region_site import Fallback
 
 
 def fallbacks(fast):
@@ -120,8 +120,8 @@ def row_by_row(u, divisors):
 
 @pytest.fixture
 def small_logs(monkeypatch):
-    monkeypatch.setattr("autopar.transactions.runner.MOST_BYTES", 100_000)
-    monkeypatch.setattr("autopar.transactions.undo._JOURNAL_ENTRIES", 5000)
+    monkeypatch.setattr("autopar.jit.transactions.runner.MOST_BYTES", 100_000)
+    monkeypatch.setattr("autopar.jit.transactions.undo._JOURNAL_ENTRIES", 5000)
 
 
 def test_a_few_writes_to_a_large_array_are_journaled(small_logs):

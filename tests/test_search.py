@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from autopar.tuned import Repair
-from autopar.tuning.breeding import Breeder
 from autopar.tuning.measures import DEFAULT, LoopProfile, Measure, genome_of, structure_of
+from autopar.tuning.mutation import Breeder
+from autopar.tuning.result import Repair
 from autopar.tuning.search import Search
 
 COMPILE_SECONDS, RUN_SECONDS = 0.7, 0.01

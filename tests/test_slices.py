@@ -14,7 +14,7 @@ from compare import difference
 from tqdm import tqdm
 
 from autopar import autopar
-from autopar.decorator import program_of
+from autopar.api.decorator import program_of
 
 
 def sliced(fn, make_args, least=2, **options):
@@ -123,7 +123,7 @@ def in_a_helper(xs, ys, out):
 )
 def test_each_form_of_loop(fn, short_slices, monkeypatch):
     # A `while` loop is sliced once it has been seen to take long.
-    monkeypatch.setattr("autopar.transactions.pacing._FIRST_PACE", 50.0)
+    monkeypatch.setattr("autopar.jit.transactions.time_slicing._FIRST_PACE", 50.0)
     sliced(fn, lambda: (list(range(4000)), [9000 - k for k in range(3500)], np.zeros(7)))
 
 

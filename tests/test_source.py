@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from fake_sites import Declining, decorating_with
 
-from autopar.analysis.source import is_user_code, original_of, source_of
-from autopar.decorator import autopar
+from autopar.analysis.source.functions import is_user_code, original_of, source_of
+from autopar.api.decorator import autopar
 
 load = decorating_with(Declining)
 

@@ -8,7 +8,7 @@ import pytest
 from agreement import assert_same
 from generated.tangles import arguments_of, source_of
 
-from autopar.backends.cpu import prefetching
+from autopar.backends.cpu.codegen import prefetch
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 
@@ -16,7 +16,7 @@ LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 @pytest.mark.parametrize("number", range(LONG_RUN or 8))
 def test_a_tangled_loop_agrees(number, tmp_path, monkeypatch):
     for limit in ("_FAR_BYTES", "_FAR_BYTES_FOR_LIGHT_READS"):
-        monkeypatch.setattr(prefetching, limit, 0)
+        monkeypatch.setattr(prefetch, limit, 0)
     seed = random.SystemRandom().randrange(1 << 32) if LONG_RUN else number
     print(f"seed {seed}\n{source_of(seed)}")
     path = tmp_path / "tangled.py"

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 from autopar import ScheduleWarning, autopar, explain, export_schedules, load_schedules, tune
+from autopar.api.decorator import program_of
 from autopar.cli import main
-from autopar.decorator import program_of
-from autopar.tuning import applying, search, session, snapshots, store
+from autopar.tuning import lookup, search, session, snapshots, store
 from autopar.tuning.bench import KernelBench
-from autopar.tuning.breeding import Breeder
 from autopar.tuning.measures import DEFAULT, genome_of
+from autopar.tuning.mutation import Breeder
 from autopar.tuning.worker import Worker
 
 _distinct = itertools.count(2000)
@@ -258,7 +258,7 @@ def test_gpu_genes_are_tried_in_a_fresh_process(card, rigged, monkeypatch, tmp_p
 
 def test_a_loop_may_be_kept_off_the_gpu(card, tmp_path):
     decorated = afresh(scale, target="cuda", parallel="always")
-    here = applying.hardware(2, has_gpu=True)
+    here = lookup.hardware(2, has_gpu=True)
     document = json.loads(VERSION_1)
     document["entries"][0] |= {"hardware": vars(here), "options": {"parallel": "always"}}
     document["entries"][0]["loops"][0]["genes"] = {"device": False}
@@ -352,7 +352,7 @@ VERSION_1 = """{"format": "autopar schedules", "version": 1, "added later": 0, "
 
 
 def test_version_1_from_other_hardware_applies_only_when_asked(tmp_path, monkeypatch):
-    monkeypatch.setattr("autopar.tuner.default_threads", lambda: 2)
+    monkeypatch.setattr("autopar.tuning.api.default_threads", lambda: 2)
     (tmp_path / "old.json").write_text(VERSION_1)
     for any_hardware, wanted in ((False, []), (True, ["threads", "vectors"])):
         load_schedules(tmp_path / "old.json", any_hardware=any_hardware)

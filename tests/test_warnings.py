@@ -8,7 +8,7 @@ from agreement import kernel_calls
 from compare import difference
 
 from autopar import autopar
-from autopar.decorator import program_of
+from autopar.api.decorator import program_of
 
 
 def shown(fn, arguments, action):

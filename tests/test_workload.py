@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from autopar.analysis.lookup import static_attribute
-from autopar.workload import HUGE, Warmth, steps_in
+from autopar.analysis.common.static_attrs import static_attribute
+from autopar.rewrite.static_cost import HUGE, Warmth, steps_in
 
 HOT = 300_000
 

@@ -13,8 +13,8 @@ import pytest
 from agreement import assert_native
 
 from autopar import autopar
-from autopar.analysis import commits
-from autopar.analysis.lowering.region import RegionLowering
+from autopar.analysis.host import commits
+from autopar.analysis.lowering.python.region import RegionLowering
 
 
 class Thing:
@@ -166,7 +166,7 @@ def validating(monkeypatch):
 
     monkeypatch.setattr(RegionLowering, "run", instrumented)
     # The test runner's own thread would have each commit guarded a second time.
-    monkeypatch.setattr("autopar.transactions.contention.survey", lambda: (0, False))
+    monkeypatch.setattr("autopar.jit.transactions.contention.survey", lambda: (0, False))
 
 
 def interfere(function, target, statement, is_early):

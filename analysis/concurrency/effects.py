@@ -12,13 +12,19 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from autopar.analysis.concurrency import harmless, objects
+from autopar.analysis.concurrency import pure_library, reachability
+from autopar.analysis.concurrency.lazy_numpy import np
 from autopar.analysis.concurrency.marks import is_marked
-from autopar.analysis.concurrency.numpy_if_loaded import np
-from autopar.analysis.concurrency.objects import Reach, Slot
-from autopar.analysis.concurrency.usage import Path, Usage, arguments_of
-from autopar.analysis.names import UNKNOWN, Comprehension, Names, assigned_names, declared_names
-from autopar.analysis.source import FunctionSource, original_of, source_of
+from autopar.analysis.concurrency.name_uses import Path, Usage, arguments_of
+from autopar.analysis.concurrency.reachability import Reach, Slot
+from autopar.analysis.source.functions import FunctionSource, original_of, source_of
+from autopar.analysis.source.scopes import (
+    UNKNOWN,
+    Comprehension,
+    Names,
+    assigned_names,
+    declared_names,
+)
 
 _DEEPEST = 8
 _DISPLAYS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Compare)
@@ -41,7 +47,7 @@ class Value:
 
     @classmethod
     def of(cls, thing: object) -> Value:
-        return cls(thing, () if thing is UNKNOWN or harmless.is_value(thing) else (thing,))
+        return cls(thing, () if thing is UNKNOWN or pure_library.is_value(thing) else (thing,))
 
     @classmethod
     def holding(cls, parts: Sequence[Value], *, is_new: bool = False) -> Value:
@@ -112,7 +118,7 @@ class Frame:
         return Value.holding([self.value(child) for child in inner], is_new=is_new)
 
     def _attribute(self, base: Value, name: str) -> Value:
-        found = UNKNOWN if base.exact is UNKNOWN else objects.attribute(base.exact, name)
+        found = UNKNOWN if base.exact is UNKNOWN else reachability.attribute(base.exact, name)
         return Value.holding([base]) if found is UNKNOWN else Value.of(found)
 
     def _result(self, call: ast.Call) -> Value:
@@ -120,13 +126,13 @@ class Frame:
         if is_marked(callee):
             return Value()
         parts = [self.value(argument) for argument in arguments_of(call)]
-        is_new = harmless.is_pure(callee) and harmless.makes_its_result(callee)
+        is_new = pure_library.is_pure(callee) and pure_library.makes_its_result(callee)
         if isinstance(call.func, ast.Attribute):
             receiver = self.value(call.func.value)
             if not isinstance(receiver.exact, ModuleType):
                 parts.append(receiver)
-                is_new = call.func.attr in harmless.MAKING_METHODS
-        if type(callee) is FunctionType and objects.is_users(callee):
+                is_new = call.func.attr in pure_library.MAKING_METHODS
+        if type(callee) is FunctionType and reachability.is_users(callee):
             parts.append(Value.of(callee))  # it may return one of its globals
         return Value.holding(parts, is_new=is_new)
 
@@ -187,15 +193,15 @@ class Frame:
                 return
             value = self._attribute(value, name)
             if value.exact is UNKNOWN:
-                getter = objects.attribute(type(owner), name)
+                getter = reachability.attribute(type(owner), name)
                 getter = getattr(type(owner), name, None) if getter is UNKNOWN else getter
                 if isinstance(getter, property) and type(getter.fget) is FunctionType:
                     self._enter(getter.fget, [Value.of(owner)], {}, found, f"`{'.'.join(path)}`")
                 else:
                     found.note(Order.OPAQUE, f"`{'.'.join(path)}`")
-            elif not (harmless.is_value(owner) or harmless.is_pure(owner)):
-                slots = objects.attribute_slots(owner, name)
-                found.reads |= {slot for slot in slots if slot[1] != objects.ANY_ATTRIBUTE}
+            elif not (pure_library.is_value(owner) or pure_library.is_pure(owner)):
+                slots = reachability.attribute_slots(owner, name)
+                found.reads |= {slot for slot in slots if slot[1] != reachability.ANY_ATTRIBUTE}
         if is_operand:
             self._operate(value, found, path)
 
@@ -213,14 +219,14 @@ class Frame:
             return True  # each iteration looks at its own
         is_result = value.exact is UNKNOWN  # which has its function among its roots
         return all(
-            (is_result and type(root) is FunctionType) or objects.is_plain(root)
+            (is_result and type(root) is FunctionType) or reachability.is_plain(root)
             for root in value.roots
         )
 
     def _store(self, target: ast.Attribute | ast.Subscript, found: Effects) -> None:
         owner = self.value(target.value)
         if isinstance(target, ast.Attribute) and owner.exact is not UNKNOWN:
-            found.writes |= objects.attribute_slots(owner.exact, target.attr)
+            found.writes |= reachability.attribute_slots(owner.exact, target.attr)
             found.note(Order.TAME, target)
             if isinstance(getattr(type(owner.exact), target.attr, None), property):
                 self._write(replace(owner, exact=UNKNOWN), found, target)
@@ -230,7 +236,7 @@ class Frame:
     def _update(self, update: ast.AugAssign, found: Effects) -> None:
         value = self.value(update.target)
         is_variable = isinstance(update.target, ast.Name)
-        if not is_variable or any(map(objects.is_container, value.roots)) or value.own:
+        if not is_variable or any(map(reachability.is_container, value.roots)) or value.own:
             if is_variable and not self.callers and not value.roots:
                 found.own_writes |= value.own  # a number, or else the run finds out
             else:
@@ -239,10 +245,10 @@ class Frame:
     def _write(self, value: Value, found: Effects, cause: ast.AST) -> None:
         if not self.callers or not value.is_new:
             found.own_writes |= value.own
-            if value.exact is UNKNOWN or not harmless.is_value(value.exact):
+            if value.exact is UNKNOWN or not pure_library.is_value(value.exact):
                 found.note(Order.TAME, cause)
-        if objects.is_container(value.exact):
-            found.writes.add(objects.items_slot(value.exact))
+        if reachability.is_container(value.exact):
+            found.writes.add(reachability.items_slot(value.exact))
         elif not value.is_new:
             found.writes |= Reach(value.roots).slots
 
@@ -253,18 +259,18 @@ class Frame:
         if any(isinstance(argument, ast.Starred) for argument in call.args) or "" in keywords:
             arguments, keywords = [], {"": Value.holding([*arguments, *keywords.values()])}
         given = [*arguments, *keywords.values()]
-        if harmless.runs_on_thread(callee) and arguments and is_marked(arguments[0].exact):
+        if pure_library.runs_on_thread(callee) and arguments and is_marked(arguments[0].exact):
             callee, arguments = arguments[0].exact, arguments[1:]
         if is_marked(callee):
             found.marked.append((callee, given, self.inside(callee, arguments, keywords)))
-        elif harmless.relays(callee):
-            awaited = call.args[: 1 if harmless.name_of(callee).endswith("wait_for") else None]
+        elif pure_library.relays(callee):
+            awaited = call.args[: 1 if pure_library.name_of(callee).endswith("wait_for") else None]
             made = (a.value if isinstance(a, ast.Starred) else a for a in awaited)
             if not all(isinstance(part, ast.Call | Comprehension) for part in made):
                 found.note(Order.OPAQUE, call)
-        elif harmless.only_reports(callee):
+        elif pure_library.only_reports(callee):
             found.note(Order.TAME, call)
-        elif harmless.is_pure(callee):
+        elif pure_library.is_pure(callee):
             self._compute(call, callee, given, found)
         elif not self._follow(callee, arguments, keywords, found, _quoted(call)):
             self._call_unseen(call, given, found)
@@ -306,17 +312,19 @@ class Frame:
             receiver = Value.of(bound_to)
             name = getattr(self.value(call.func).exact, "__name__", "")
         thing = receiver.exact
-        found.draws |= harmless.draws_globally(self.value(call.func).exact)
-        is_data = thing is UNKNOWN or objects.is_container(thing) or harmless.is_value(thing)
-        is_path = harmless.is_a(thing, "pathlib", "PurePath") and name == "replace"
-        if name in harmless.READING_METHODS and (is_data or harmless.is_pure(thing)):
+        found.draws |= pure_library.draws_globally(self.value(call.func).exact)
+        is_data = (
+            thing is UNKNOWN or reachability.is_container(thing) or pure_library.is_value(thing)
+        )
+        is_path = pure_library.is_a(thing, "pathlib", "PurePath") and name == "replace"
+        if name in pure_library.READING_METHODS and (is_data or pure_library.is_pure(thing)):
             self._operate(receiver, found, call)
             self._compute(call, None, given, found)
             if is_path:
                 found.note(Order.OPAQUE, call)
-        elif name in harmless.WRITING_METHODS and is_data:
+        elif name in pure_library.WRITING_METHODS and is_data:
             self._write(receiver, found, call)
-        elif harmless.method_only_reports(thing, name):
+        elif pure_library.method_only_reports(thing, name):
             found.note(Order.TAME, call)
         else:
             found.note(Order.OPAQUE, call)
@@ -327,7 +335,7 @@ class Frame:
                 elif not value.own:
                     # It is a part of its roots, or holds them.
                     data = [root for root in value.roots if type(root) is not FunctionType]
-                    whole = set() if value.is_new else set(map(objects.items_slot, data))
+                    whole = set() if value.is_new else set(map(reachability.items_slot, data))
                     found.suspected |= _changeable(data) - whole
             called = receiver if isinstance(call.func, ast.Attribute) else self.value(call.func)
             if (called.exact is UNKNOWN and not called.is_new) or called is not receiver:
@@ -349,15 +357,15 @@ class Frame:
             arguments = [*map(Value.of, callee.args), *arguments]
             keywords = {**{k: Value.of(v) for k, v in callee.keywords.items()}, **keywords}
             return self._follow(callee.func, arguments, keywords, found, name)
-        if type(callee) is type and objects.is_users(callee):
-            if not (issubclass(callee, BaseException) or objects.is_record_class(callee)):
+        if type(callee) is type and reachability.is_users(callee):
+            if not (issubclass(callee, BaseException) or reachability.is_record_class(callee)):
                 return False
             for method in ("__new__", "__init__", "__post_init__"):
-                if objects.is_written_out(function := getattr(callee, method, None)):
+                if reachability.is_written_out(function := getattr(callee, method, None)):
                     made = Value.holding([*arguments, *keywords.values()], is_new=True)
                     self._follow(function, [made, *arguments], keywords, found, name)
             return True
-        if type(callee) is not FunctionType or not objects.is_users(callee):
+        if type(callee) is not FunctionType or not reachability.is_users(callee):
             return False
         found.calls_helper = True
         return self._enter(callee, arguments, keywords, found, name)
@@ -375,14 +383,14 @@ class Frame:
         if code in self.callers:
             return True
         source = source_of(function)
-        if source is None or len(self.callers) > _DEEPEST or not objects.is_users(function):
+        if source is None or len(self.callers) > _DEEPEST or not reachability.is_users(function):
             found.note(Order.OPAQUE, name)
             return False
         usage, variables = _usage_of(source)
         given = _bound(function, source.node.args, arguments, keywords)
         outer = {}
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            outer[variable] = objects.cell_slot(variable)
+            outer[variable] = reachability.cell_slot(variable)
             given[variable] = Value.of(_content(cell))
         everything = variables | frozenset(given)
         callers = (*self.callers, code)

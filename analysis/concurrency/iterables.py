@@ -9,10 +9,10 @@ import itertools
 from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-from autopar.analysis.concurrency import harmless, objects
-from autopar.analysis.concurrency.numpy_if_loaded import np
-from autopar.analysis.concurrency.objects import Reach, Slot
-from autopar.analysis.source import nested_code, original_of
+from autopar.analysis.concurrency import pure_library, reachability
+from autopar.analysis.concurrency.lazy_numpy import np
+from autopar.analysis.concurrency.reachability import Reach, Slot
+from autopar.analysis.source.functions import nested_code, original_of
 
 _ADAPTERS = (enumerate, zip, map, filter, reversed)
 # Reading one of these changes what another iterator gives.
@@ -32,11 +32,15 @@ def slots_read_by(items: object) -> set[Slot] | None:
     while pending:
         thing, is_operand = pending.pop()
         kind = type(thing)
-        if (id(thing), is_operand) in seen or harmless.is_value(thing) or harmless.is_pure(thing):
+        if (
+            (id(thing), is_operand) in seen
+            or pure_library.is_value(thing)
+            or pure_library.is_pure(thing)
+        ):
             continue
         seen[id(thing), is_operand] = thing
-        if objects.is_iterator(thing):
-            slots.add(objects.items_slot(thing))
+        if reachability.is_iterator(thing):
+            slots.add(reachability.items_slot(thing))
         if kind is GeneratorType or kind is FunctionType:
             named = _named_by(thing)
             if named is None:
@@ -51,7 +55,7 @@ def slots_read_by(items: object) -> set[Slot] | None:
                 pending += [(inner, works) for inner in parts]
         elif kind is tuple and any(hasattr(type(part), "__next__") for part in thing):
             pending += [(part, is_operand) for part in thing]
-        elif objects.is_plain(thing) or (not is_operand and _is_collection(kind)):
+        elif reachability.is_plain(thing) or (not is_operand and _is_collection(kind)):
             slots |= Reach([thing]).slots
         else:
             return None
@@ -89,8 +93,8 @@ def _named_by(thing: Any) -> tuple[list[object], set[Slot]] | None:
         except ValueError:
             return None
     code, namespace = original_of(function).__code__, function.__globals__
-    slots = set(map(objects.cell_slot, code.co_freevars))
-    shares_data = any(objects.is_container(value) for value in values)
+    slots = set(map(reachability.cell_slot, code.co_freevars))
+    shares_data = any(reachability.is_container(value) for value in values)
     last: object = None
     for step in _instructions(code):
         name, before, last = step.argval, last, None
@@ -104,13 +108,13 @@ def _named_by(thing: Any) -> tuple[list[object], set[Slot]] | None:
             if isinstance(before, ModuleType):
                 last = vars(before).get(name, before)
                 values.pop()
-            elif name not in harmless.READING_METHODS and _may_be_method(name, values):
+            elif name not in pure_library.READING_METHODS and _may_be_method(name, values):
                 return None
         elif step.argrepr in _IN_PLACE and (shares_data or _builds_containers(code)):
             return None  # it may change what it was given, or what it has yielded
         if last is not None:
             values.append(last)
-            shares_data |= objects.is_container(last)
+            shares_data |= reachability.is_container(last)
     return values, slots
 
 

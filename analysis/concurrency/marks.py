@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from types import FunctionType, MethodType
 
-from autopar.analysis.source import original_of
+from autopar.analysis.source.functions import original_of
 
 _KEY = "__autopar_independent__"
 

@@ -17,10 +17,10 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from autopar.analysis.concurrency import objects
-from autopar.analysis.concurrency.harmless import name_of, words
-from autopar.analysis.concurrency.usage import path_of
-from autopar.analysis.source import original_of, source_of
+from autopar.analysis.concurrency import reachability
+from autopar.analysis.concurrency.name_uses import path_of
+from autopar.analysis.concurrency.pure_library import name_of, words
+from autopar.analysis.source.functions import original_of, source_of
 
 _ATOMS = frozenset({type(None), bool, int, str, bytes, range})
 _SETS = (set, frozenset)
@@ -80,7 +80,7 @@ class Proof:
     def check(self, things: Iterable[object], *, are_shared: bool = False) -> None:
         """Raises Unproved unless any of them may be called with any of the others."""
         for thing in other_than_data(things, self._proved):
-            if type(thing) is FunctionType and objects.is_users(thing):
+            if type(thing) is FunctionType and reachability.is_users(thing):
                 self._proved[id(thing)] = thing
                 self._check_function(thing)
             elif type(thing) is partial and not vars(thing):
@@ -102,7 +102,7 @@ class Proof:
 
 def _outer_values(function: Any) -> dict[str, object]:
     code, namespace = original_of(function).__code__, function.__globals__
-    names = (path[0] for path in objects.global_paths(code))
+    names = (path[0] for path in reachability.global_paths(code))
     outer = {name: namespace.get(name, function.__builtins__.get(name, _UNBOUND)) for name in names}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
@@ -136,7 +136,7 @@ def other_than_data(things: Iterable[object], known: Iterable[int] = ()) -> list
 def _is_fixed(thing: Any) -> bool:
     """Whether it is a function or class in C that only computes, and has no setting."""
     is_function = type(thing) is BuiltinFunctionType and type(thing.__self__) is ModuleType
-    if not is_function and (type(thing) is not type or objects.is_users(thing)):
+    if not is_function and (type(thing) is not type or reachability.is_users(thing)):
         return False
     module, name = thing.__module__, thing.__name__
     if module == "builtins":
@@ -193,7 +193,7 @@ class _Body:
         is_library = value is vars(builtins).get(name, _UNBOUND)
         if type(value) is ModuleType and isinstance(parent, ast.Attribute):
             is_math, is_library = value.__name__ in ("math", "cmath"), True
-            if objects.is_users(value):  # all of it would have to be pickled
+            if reachability.is_users(value):  # all of it would have to be pickled
                 raise Unproved(f"uses the module `{name}`")
             name, value = parent.attr, vars(value).get(parent.attr, _UNBOUND)
             if is_math and type(value) is float and value == _CONSTANTS.get(name):

@@ -7,10 +7,10 @@ import math
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import constant, dense_strides, minus, product, times
-from autopar.analysis.aliasing import Touch, touches_of
+from autopar.analysis.dataflow.alias import Touch, touches_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
-from autopar.analysis.traversal import assigned, has_loop, map_bodies, reads, rewrite, walk
+from autopar.analysis.ir.algebra import constant, dense_strides, minus, product, times
+from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, reads, rewrite, walk
 
 _MOST_SCALARS = 16
 _MOST_AXES = 5

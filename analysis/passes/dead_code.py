@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.aliasing import Aliasing, touches_of
+from autopar.analysis.dataflow.alias import Aliasing, touches_of
 from autopar.analysis.ir import Body, Effect, Expr, Stmt, Var
-from autopar.analysis.traversal import bodies, map_bodies, reads, targets, walk
+from autopar.analysis.ir.traversal import bodies, map_bodies, reads, targets, walk
 
 
 def remove_dead_code(program: ir.Program) -> ir.Program:

@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import (
+from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.ir import Assign, Body, Const, Expr, Span, Stmt, Var
+from autopar.analysis.ir.algebra import (
     ZERO,
     all_of,
     dense_strides,
@@ -23,11 +25,9 @@ from autopar.analysis.algebra import (
     product,
     times,
 )
-from autopar.analysis.aliasing import Aliasing, touches
-from autopar.analysis.ir import Assign, Body, Const, Expr, Span, Stmt, Var
-from autopar.analysis.kinds import Kind
+from autopar.analysis.ir.traversal import assigned, open_exits, perfect_nest, reads, rewrite, walk
+from autopar.analysis.ir.types import Kind
 from autopar.analysis.passes.contraction import redirected
-from autopar.analysis.traversal import assigned, open_exits, perfect_nest, reads, rewrite, walk
 
 _WIDEST_MARGIN = 8
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autopar.analysis import graph, ir
-from autopar.analysis.algebra import TRUE, minus
-from autopar.analysis.aliasing import Touch, touches
-from autopar.analysis.array_folds import verdict_with_folds
-from autopar.analysis.dependence import Dependences, Verdict
-from autopar.analysis.graph import Node
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import Touch, touches
+from autopar.analysis.dependence import graph
+from autopar.analysis.dependence.array_reductions import verdict_with_folds
+from autopar.analysis.dependence.graph import Node
+from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body
-from autopar.analysis.traversal import map_bodies, perfect_nest, substituted, walk
+from autopar.analysis.ir.algebra import TRUE, minus
+from autopar.analysis.ir.traversal import map_bodies, perfect_nest, substituted, walk
 
 _MAX_FUSED_STATEMENTS = 1500
 

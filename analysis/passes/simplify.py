@@ -7,7 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import (
+from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.assumptions import Assumptions
+from autopar.analysis.dataflow.cost import cost_of
+from autopar.analysis.dataflow.facts import Facts
+from autopar.analysis.dataflow.intervals import Intervals
+from autopar.analysis.ir import Body, Const, Expr, Span, Stmt, Var
+from autopar.analysis.ir.algebra import (
     TRUE,
     ZERO,
     all_of,
@@ -20,17 +26,8 @@ from autopar.analysis.algebra import (
     select,
     substitute,
 )
-from autopar.analysis.aliasing import Aliasing, Touch, touches, touches_of
-from autopar.analysis.assumptions import Assumptions
-from autopar.analysis.cost import cost_of
-from autopar.analysis.facts import Facts
-from autopar.analysis.intervals import Intervals
-from autopar.analysis.ir import Body, Const, Expr, Span, Stmt, Var
-from autopar.analysis.kinds import Kind
-from autopar.analysis.operations import TABLE
-from autopar.analysis.passes.counts import drop_count_checks
-from autopar.analysis.passes.folding import fold
-from autopar.analysis.traversal import (
+from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.traversal import (
     assigned,
     falls_through,
     in_order,
@@ -38,6 +35,9 @@ from autopar.analysis.traversal import (
     map_expressions,
     open_exits,
 )
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.count_ranges import drop_count_checks
+from autopar.analysis.passes.fold_facts import fold
 
 _LARGEST_INLINED = 40
 _SPECULATION_BUDGET = 24

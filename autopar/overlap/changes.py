@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from autopar.analysis.concurrency import harmless, objects
-from autopar.analysis.concurrency.numpy_if_loaded import np
+from autopar.analysis.concurrency import pure_library, reachability
+from autopar.analysis.concurrency.lazy_numpy import np
 
 Edit: TypeAlias = tuple[Callable[..., object], Any, *tuple[Any, ...]]
 """A function, the object that it changes, and its other arguments."""
@@ -23,7 +23,7 @@ _MISSING = object()
 class Snapshot:
     def __init__(self, things: list[Any]) -> None:
         # An array's memory is among them too, and counts as the array.
-        memory = {objects.items_slot(x)[0] for x in things if isinstance(x, np.ndarray)}
+        memory = {reachability.items_slot(x)[0] for x in things if isinstance(x, np.ndarray)}
         things = [x for x in things if isinstance(x, np.ndarray) or id(x) not in memory]
         self._copies = [(thing, *part) for thing in things for part in _parts(thing)]
 
@@ -38,7 +38,7 @@ def apply(edits: list[Edit]) -> None:
 
 def _parts(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Iterator[Edit]], object]]:
     kind = type(thing)
-    if kind in harmless.ATOMS or kind is tuple:
+    if kind in pure_library.ATOMS or kind is tuple:
         return
     if issubclass(kind, dict):
         if "__builtins__" not in thing:  # a function's globals, which have no original
@@ -51,15 +51,15 @@ def _parts(thing: Any) -> Iterator[tuple[Callable[[Any, Any], Iterator[Edit]], o
         yield _of_array, thing.tobytes()
     elif kind is random.Random:
         yield _of_random, thing.getstate()
-    elif harmless.is_a(thing, "numpy.random", "BitGenerator"):
+    elif pure_library.is_a(thing, "numpy.random", "BitGenerator"):
         yield _of_bit_generator, repr(thing.state)
-    if objects.has_fields(thing) and not issubclass(kind, type):
+    if reachability.has_fields(thing) and not issubclass(kind, type):
         yield _of_fields, _attributes(thing)
 
 
 def _attributes(thing: object) -> dict[str, object]:
     # A class in C may make a new object each time that one of its special members is read.
-    return {k: v for k, v in objects.fields_of(thing).items() if not k.startswith("__")}
+    return {k: v for k, v in reachability.fields_of(thing).items() if not k.startswith("__")}
 
 
 def _of_dict(thing: dict[Any, Any], old: dict[Any, Any]) -> Iterator[Edit]:

@@ -20,20 +20,20 @@ from contextvars import Context
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from autopar.analysis.common.lock import compiler_lock
+from autopar.analysis.common.reasons import Code, Reason
 from autopar.analysis.concurrency.marks import allows_processes, is_marked
 from autopar.analysis.concurrency.purity import Proof, Unproved
-from autopar.analysis.concurrency.stages import Kind, Node
-from autopar.analysis.locking import compiler_lock
-from autopar.analysis.reasons import Code, Reason
-from autopar.options import default_threads
-from autopar.overlap import executors, surroundings, thread_settings
+from autopar.analysis.concurrency.task_graph import Kind, Node
+from autopar.base.options import default_threads
+from autopar.overlap import executors, process_state, thread_settings
 from autopar.overlap.executors import Pool
+from autopar.overlap.lookahead import settings_made
 from autopar.overlap.results import NotAhead, Result, failure
 from autopar.overlap.steps import Call
-from autopar.overlap.window import settings_made
 
 if TYPE_CHECKING:
-    from autopar.overlap.shipping import Shipper
+    from autopar.overlap.remote_calls import Shipper
     from autopar.overlap.sites import OverlapSite
 
 Order: TypeAlias = tuple[Call, Callable[[Result | None], None]]
@@ -101,7 +101,7 @@ class Dispatcher:
         self._submitted = self._answered = self._quick_calls = 0
         self._counting = threading.Lock()
         self._began = time.perf_counter()
-        self._streams: tuple[object, object] | None = surroundings.random_streams()
+        self._streams: tuple[object, object] | None = process_state.random_streams()
         self._has_drawn = False
         self._callees = [callee for callee, _, _ in step.effects.marked]
         self._thread_settings = thread_settings.of_this_thread(self._callees)
@@ -218,7 +218,7 @@ class Dispatcher:
 
     def _watch_streams(self) -> None:
         """For the first call, while the function waits: a library's draws do not show in source."""
-        if (streams := self._streams) and surroundings.has_drawn(streams):
+        if (streams := self._streams) and process_state.has_drawn(streams):
             self._has_drawn = True
 
     def _review_threads(self) -> None:
@@ -287,12 +287,12 @@ class Dispatcher:
         with compiler_lock:  # or a child that is forked meanwhile gets half-imported modules
             import loky  # noqa: F401
 
-            from autopar.overlap.shipping import Shipper
+            from autopar.overlap.remote_calls import Shipper
             from autopar.overlap.worker import ready
 
         is_cluster = self._options.target == "cluster" and not self._is_measured
         options = self._options if is_cluster else replace(self._options, target="cpu")
-        if not surroundings.hash_seed() and surroundings.calls_hash(self._callees):
+        if not process_state.hash_seed() and process_state.calls_hash(self._callees):
             reason = "it calls `hash`, which gives other numbers in another process"
             if is_cluster:
                 self._give_up(Code.NOT_ON_CLUSTER(reason))

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from autopar.options import Options, default_threads
-from autopar.overlap.surroundings import hash_seed
+from autopar.base.options import Options, default_threads
+from autopar.overlap.process_state import hash_seed
 
 Where: TypeAlias = Literal["threads", "processes", "cluster"]
 
@@ -40,8 +40,8 @@ def pool_for(options: Options, *, holds_gil: bool, is_pure: bool = False) -> Poo
     their own, whose state no other call has changed.
     """
     if options.target == "cluster":
-        from autopar.cluster.executor import ClusterExecutor
-        from autopar.cluster.link import Link, Unusable
+        from autopar.targets.cluster.client import Link, Unusable
+        from autopar.targets.cluster.executor import ClusterExecutor
 
         with suppress(Unusable):
             link = Link()

@@ -12,7 +12,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from autopar.analysis.locking import ProcessLock
+from autopar.analysis.common.lock import ProcessLock
 
 Output: TypeAlias = list[tuple[str, Any]]
 """Warnings, log records, and for each standard stream its text, its bytes, or None for a flush."""

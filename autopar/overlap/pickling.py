@@ -15,10 +15,10 @@ from typing import Any, TypeAlias
 
 import cloudpickle
 
-from autopar.analysis.concurrency import objects
-from autopar.analysis.concurrency.numpy_if_loaded import np
-from autopar.analysis.locking import ProcessLock
-from autopar.analysis.source import put_on_line
+from autopar.analysis.common.lock import ProcessLock
+from autopar.analysis.concurrency import reachability
+from autopar.analysis.concurrency.lazy_numpy import np
+from autopar.analysis.source.functions import put_on_line
 
 Objects: TypeAlias = dict[int, Any]
 """The objects in a pickle, by numbers that are the same for the sender and the receiver."""
@@ -41,9 +41,9 @@ class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if type(thing) is CodeType:  # some versions of cloudpickle leave its file out
             return _code_in, (thing.co_filename, *self.dispatch_table[CodeType](thing))
-        if type(thing) is _CACHED_FUNCTION and objects.is_users(thing.__wrapped__):
+        if type(thing) is _CACHED_FUNCTION and reachability.is_users(thing.__wrapped__):
             return _cached, (thing.__wrapped__, thing.cache_parameters())
-        if isinstance(thing, FunctionType | type | ModuleType) and objects.is_users(thing):
+        if isinstance(thing, FunctionType | type | ModuleType) and reachability.is_users(thing):
             module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
             is_python = str(getattr(module, "__file__", "")).endswith(".py")
             taken = cloudpickle.list_registry_pickle_by_value()
@@ -68,14 +68,14 @@ class _Returning(_ByValue):
     def __init__(self, file: io.BytesIO, known: Objects) -> None:
         super().__init__(file, numbers_of(known))
         arrays = (x for x in known.values() if type(x) is np.ndarray and x.flags.forc)
-        self._arrays = {objects.items_slot(x): x for x in arrays if not x.dtype.hasobject}
+        self._arrays = {reachability.items_slot(x): x for x in arrays if not x.dtype.hasobject}
         self._known = known
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, BaseException):
             return self._reduce_error(thing)
         if type(thing) is np.ndarray and thing.size:
-            whole = self._arrays.get(objects.items_slot(thing))
+            whole = self._arrays.get(reachability.items_slot(thing))
             if whole is not None:
                 offset = thing.ctypes.data - whole.ctypes.data
                 order = "C" if whole.flags.c_contiguous else "F"

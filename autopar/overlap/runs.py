@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autopar.analysis.regions import RegionStart
+    from autopar.analysis.source.regions import RegionStart
     from autopar.overlap.sites import OverlapSite
 
 

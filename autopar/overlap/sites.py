@@ -12,19 +12,19 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.concurrency.marks import is_marked, marked_names
-from autopar.analysis.names import UNKNOWN, Scope, read_names, target_names
-from autopar.analysis.reasons import NO_REASON, Code, Reason
-from autopar.analysis.regions import RegionPlan, executable_body
-from autopar.handlers import reraise_if_from_handler
+from autopar.analysis.source.regions import RegionPlan, executable_body
+from autopar.analysis.source.scopes import UNKNOWN, Scope, read_names, target_names
+from autopar.base.signal_handlers import reraise_if_from_handler
 from autopar.overlap.runs import Run
-from autopar.rewrite import pickle_as_dormant
+from autopar.rewrite.ast_rewriter import pickle_as_dormant
 
 if TYPE_CHECKING:
-    from autopar.analysis.concurrency.stages import Node, Plan
-    from autopar.analysis.concurrency.stretches import Stretch, Unit
-    from autopar.overlap.window import Window
-    from autopar.owner import Owner
+    from autopar.analysis.concurrency.task_graph import Node, Plan
+    from autopar.analysis.concurrency.task_regions import Stretch, Unit
+    from autopar.jit.function import Owner
+    from autopar.overlap.lookahead import Window
 
 _OPENINGS_BEFORE_RETIRING = 100
 # Planning takes about a millisecond. Where it keeps being in vain, it gets a small share of time.
@@ -45,7 +45,7 @@ def overlap_sites(plan: RegionPlan, owner: Owner, handled: bool) -> list[Overlap
     may_be_marked = functools.partial(_may_be_marked, scope)
     if isinstance(scope.source.node, ast.FunctionDef) and not any(map(may_be_marked, plan.calls)):
         return []
-    from autopar.analysis.concurrency.stretches import find_stretches
+    from autopar.analysis.concurrency.task_regions import find_stretches
 
     def consumes(call: ast.Call) -> ast.GeneratorExp | None:
         if isinstance(call.func, ast.Attribute) and isinstance(call.func.value, ast.Constant):
@@ -167,7 +167,7 @@ class OverlapSite:
     def _explain_without_marks(self) -> None:
         if self.declined or not self.stretch.is_awaited:
             return
-        from autopar.analysis.concurrency.stretches import hint_for
+        from autopar.analysis.concurrency.task_regions import hint_for
 
         for unit in self.stretch.calls:
             if unit.is_awaited and not self.scope.qualified_name(unit.call.func).endswith(".sleep"):
@@ -175,7 +175,7 @@ class OverlapSite:
                 return
 
     def _open(self, variables: dict[str, object], items: object, first: int) -> Window | None:
-        from autopar.analysis.concurrency.stages import plan_stretch
+        from autopar.analysis.concurrency.task_graph import plan_stretch
         from autopar.overlap import sources
 
         stretch, sample = self.stretch, {}
@@ -204,17 +204,17 @@ class OverlapSite:
 
     def _makes_its_items(self, variables: dict[str, object]) -> bool:
         """Whether no variable leads to the iterator, or to one that it draws from."""
-        from autopar.analysis.concurrency import objects
+        from autopar.analysis.concurrency import reachability
 
         items = self.stretch.items
         if not isinstance(items, ast.Call | ast.GeneratorExp):
             return False
         known = self.scope.function.__globals__ | variables
-        reach = objects.Reach(known.get(name) for name in read_names([items]))
-        return not any(map(objects.is_iterator, reach.objects.values()))
+        reach = reachability.Reach(known.get(name) for name in read_names([items]))
+        return not any(map(reachability.is_iterator, reach.objects.values()))
 
     def _objection_of_setting(self) -> Reason:
-        from autopar.offloading import is_in_task
+        from autopar.compiler.offloading import is_in_task
         from autopar.overlap.dispatcher import is_in_pool
 
         options = self.owner.options
@@ -236,10 +236,10 @@ class OverlapSite:
 
     def _window(self, plan: Plan, variables: dict[str, object]) -> Window:
         if self.stretch.is_awaited:
-            from autopar.overlap.tasks import TaskWindow
+            from autopar.overlap.asyncio_window import TaskWindow
 
             return TaskWindow(self, plan, variables)
-        from autopar.overlap.pooled import PooledWindow
+        from autopar.overlap.pool_window import PooledWindow
 
         return PooledWindow(self, plan, variables)
 

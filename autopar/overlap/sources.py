@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from autopar.analysis.concurrency import harmless, iterables, objects
-from autopar.analysis.concurrency.stages import Plan
-from autopar.analysis.reasons import NO_REASON, Code, Reason
+from autopar.analysis.common.reasons import NO_REASON, Code, Reason
+from autopar.analysis.concurrency import iterables, pure_library, reachability
+from autopar.analysis.concurrency.task_graph import Plan
 
 
 class _Growing:
@@ -31,7 +31,7 @@ class _Growing:
 
 def bare(items: Any) -> Any:
     """The items without their progress bar."""
-    return items.iterable if harmless.is_a(items, "tqdm.std", "tqdm") else items
+    return items.iterable if pure_library.is_a(items, "tqdm.std", "tqdm") else items
 
 
 def split(items: Any) -> tuple[Iterable[object], Callable[[Iterable[object]], Iterable[object]]]:
@@ -62,8 +62,8 @@ def objection_to(items: object, plan: Plan, *, is_watched: bool) -> Reason:
         )
     if is_watched and hasattr(type(items), "__next__"):
         return Code.READ_AHEAD(f"a handler could see that its {kind} was read ahead")
-    own = objects.items_slot(items)
-    may_grow = type(items) is list or objects.is_iterator(items)
+    own = reachability.items_slot(items)
+    may_grow = type(items) is list or reachability.is_iterator(items)
     if slots & plan.writes or (may_grow and own in plan.marked_writes):
         return Code.READ_AHEAD("the loop changes what it goes through")
     if plan.writes_items and (slots - {own} if type(items) is list else slots) & plan.reads:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from autopar.analysis.concurrency import harmless, objects
-from autopar.analysis.concurrency.numpy_if_loaded import np
-from autopar.analysis.concurrency.stages import Kind, Node
-from autopar.analysis.concurrency.stretches import Role, Unit
-from autopar.analysis.names import UNKNOWN
-from autopar.analysis.source import FunctionSource, compile_quietly, nested_code
+from autopar.analysis.concurrency import pure_library, reachability
+from autopar.analysis.concurrency.lazy_numpy import np
+from autopar.analysis.concurrency.task_graph import Kind, Node
+from autopar.analysis.concurrency.task_regions import Role, Unit
+from autopar.analysis.source.functions import FunctionSource, compile_quietly, nested_code
+from autopar.analysis.source.scopes import UNKNOWN
 from autopar.overlap.results import NotAhead
 
 _PACK = "<pack>"
@@ -67,13 +67,15 @@ def check_inputs(step: Node, inputs: Mapping[str, object]) -> None:
     """Raises NotAhead unless the iteration's own values are as harmless as the plan took them."""
     unit = step.unit
     updated = unit.form.target if isinstance(unit.form, ast.AugAssign) else None
-    if isinstance(updated, ast.Name) and not harmless.is_value(inputs[updated.id]):
+    if isinstance(updated, ast.Name) and not pure_library.is_value(inputs[updated.id]):
         raise NotAhead
     for name in step.effects.own_operands.intersection(inputs):
         producers = step.inputs.get(name)
         if producers and all(producer.kind is Kind.MARKED for producer in producers):
             continue  # what a marked call returns belongs to its iteration
-        if not objects.is_plain(inputs[name]) and not _only_reads_fields(step, name, inputs[name]):
+        if not reachability.is_plain(inputs[name]) and not _only_reads_fields(
+            step, name, inputs[name]
+        ):
             raise NotAhead
 
 
@@ -86,9 +88,9 @@ def _only_reads_fields(step: Node, name: str, thing: object) -> bool:
     for path in paths:
         found = thing
         for attribute in path[1:]:
-            found = found if found is UNKNOWN else objects.attribute(found, attribute)
+            found = found if found is UNKNOWN else reachability.attribute(found, attribute)
         is_handed_on = is_marked and path not in usage.operands and found is not UNKNOWN
-        if not (is_handed_on or objects.is_plain(found)):
+        if not (is_handed_on or reachability.is_plain(found)):
             return False
     return True
 
@@ -101,7 +103,7 @@ def bind(target: ast.expr | None, value: Any, into: dict[str, object]) -> None:
         is_sequence = type(value) in (tuple, list, str) or (
             type(value) is np.ndarray and value.ndim
         )
-        is_named_tuple = isinstance(value, tuple) and objects.is_record_class(type(value))
+        is_named_tuple = isinstance(value, tuple) and reachability.is_record_class(type(value))
         if not (is_sequence or is_named_tuple) or len(value) != len(target.elts):
             raise NotAhead
         for part, item in zip(target.elts, value, strict=True):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import TypeAlias
 
-from autopar.analysis.concurrency import harmless, objects
+from autopar.analysis.concurrency import pure_library, reachability
 
 Settings: TypeAlias = list[tuple[threading.local, dict[str, object]]]
 
@@ -22,15 +22,17 @@ def of_this_thread(callees: Iterable[object]) -> Settings | None:
 
     Of what libraries keep, plain data is taken for settings, and the rest for a thread's own tools.
     """
-    own = _among(objects.Reach(callees).objects.values())
+    own = _among(reachability.Reach(callees).objects.values())
     settings = [(local, dict(vars(local))) for local in own]
-    if not all(harmless.is_value(value) for _, held in settings for value in held.values()):
+    if not all(pure_library.is_value(value) for _, held in settings for value in held.values()):
         return None
     for name in sys.modules.keys() - _in_libraries.keys():
         _in_libraries[name] = _of_library(name)
     for local in {id(x): x for held in list(_in_libraries.values()) for x in held}.values():
         with suppress(TypeError):  # it cannot be copied
-            plain = {name: value for name, value in vars(local).items() if objects.is_plain(value)}
+            plain = {
+                name: value for name, value in vars(local).items() if reachability.is_plain(value)
+            }
             settings.append((local, copy.deepcopy(plain)))
     return [(local, held) for local, held in settings if held]
 
@@ -40,7 +42,7 @@ def _of_library(name: str) -> list[threading.local]:
     if type(module) is not ModuleType or package == "autopar" or package in sys.stdlib_module_names:
         return []
     found = _among(vars(module).values())
-    return [] if found and objects.is_users(module) else found
+    return [] if found and reachability.is_users(module) else found
 
 
 def _among(things: Iterable[object]) -> list[threading.local]:

@@ -20,7 +20,7 @@ from typing import Any
 import cloudpickle
 
 from autopar.analysis.concurrency.purity import other_than_data
-from autopar.overlap import output, pickling, surroundings
+from autopar.overlap import output, pickling, process_state
 from autopar.overlap.changes import Edit, Snapshot
 from autopar.overlap.pickling import Objects
 from autopar.overlap.results import failure
@@ -73,8 +73,8 @@ def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
         return None
     try:
         if header.host:
-            surroundings.adopt(header.host)
-        if differing := surroundings.failed_probe(header.probes):
+            process_state.adopt(header.host)
+        if differing := process_state.failed_probe(header.probes):
             return Answer(objection=f"a worker has another {differing}")
         entry = entry or _received.setdefault(header.token, pickling.load(shared, {}))
         for old in list(_received)[:-_SHARED_KEPT]:
@@ -88,7 +88,7 @@ def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
             importlib.import_module("numpy.random")
     except Exception as error:
         return Answer(objection=f"a worker cannot load it ({error!r})")
-    streams, started = surroundings.random_streams(), time.perf_counter()
+    streams, started = process_state.random_streams(), time.perf_counter()
     outcomes = [_call(action, header, *entry[0][:2]) for action in actions]
     answer = Answer(seconds=time.perf_counter() - started)
     edits = snapshot.edits()
@@ -96,7 +96,7 @@ def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
         _answer_if_plain(answer, outcomes, edits, known)
     else:
         # On a cluster's worker, Dask's own threads draw as well.
-        has_drawn = header.host and surroundings.has_drawn(streams)
+        has_drawn = header.host and process_state.has_drawn(streams)
         lost = _DRAWS if has_drawn else _CHANGES if not edits and _state(calls) != state else ""
         if lost:
             _warn(outcomes[0], calls[0][0], lost)
@@ -167,7 +167,7 @@ def _obstacle(thing: object, known: Objects) -> str:
 def _compiled(callee: Any, header: Header) -> Any:
     if not header.compiles or not isinstance(callee, FunctionType | MethodType):
         return callee
-    from autopar.decorator import autopar
+    from autopar.api.decorator import autopar
 
     return autopar(callee, parallel="never", exact=header.is_exact)
 
@@ -181,7 +181,7 @@ def _call(
     with ExitStack() as stack:
         note_in_pool(True)
         stack.callback(note_in_pool, False)
-        surroundings.enter(arithmetic, stack)
+        process_state.enter(arithmetic, stack)
         if header.host:
             stack.enter_context(output.recording(outcome.output, header.streams, filters))
         else:

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from autopar import compiling
-from autopar.analysis import generator_states, ir
-from autopar.analysis.dependence import Dependences
-from autopar.analysis.undo import written_inputs
-from autopar.backends import watching
-from autopar.backends.cpu import entry, jit, runtime, shadow
+from autopar.analysis import ir
+from autopar.analysis.dataflow.rollback_sets import written_inputs
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.host import rng_state
+from autopar.backends.cpu.codegen import entry
 from autopar.backends.cpu.kernel import Kernel
-from autopar.backends.forking import with_collections
+from autopar.backends.cpu.runtime import native_library, shadow_memory
+from autopar.backends.llvm import jit
+from autopar.backends.parallel import race_instrument
+from autopar.backends.parallel.buffer_liveness import with_roots
+from autopar.backends.parallel.fork_join import with_collections
 from autopar.backends.plan import Plan
-from autopar.backends.roots import with_roots
-from autopar.backends.schedule import Schedule
+from autopar.backends.schedule.options import Schedule
+from autopar.compiler import driver
 from autopar.racing.witnesses import Race, races_in
 
 _ALIGNMENT = 64
@@ -44,18 +47,18 @@ class Detector:
         self._commuting = commuting
         self._written = [program.inputs.index(given) for given in written_inputs(program)]
         # Shadow memory follows one loop at a time, so each level of a nest has a run of its own.
-        depths = range(watching.depth_of(program.body, spans))
-        levels = (watching.watch(program, spans, depth) for depth in depths)
+        depths = range(race_instrument.depth_of(program.body, spans))
+        levels = (race_instrument.watch(program, spans, depth) for depth in depths)
         self._levels = [(watched, bare_kernel(watched.program)) for watched in levels]
 
     def run(self, inputs: Sequence[Any]) -> Run | None:
         """None if the program's assumptions do not hold. The inputs are left as they were."""
         run = Run()
-        records = [given for given in inputs if isinstance(given, generator_states.Record)]
+        records = [given for given in inputs if isinstance(given, rng_state.Record)]
         for watched, kernel in self._levels:
             copies = _with_copies(inputs, self._written)
-            with shadow.Shadow(len(watched.sites), len(watched.loops)) as memory:
-                generator_states.Lease(records, is_exclusive=False).open()
+            with shadow_memory.Shadow(len(watched.sites), len(watched.loops)) as memory:
+                rng_state.Lease(records, is_exclusive=False).open()
                 result = kernel.run(None, *copies, memory.address)
             if result is None:
                 return None
@@ -72,9 +75,9 @@ def bare_kernel(program: ir.Program) -> Kernel:
     dependences = Dependences(program)
     body = with_roots(with_collections(program.body), dependences.aliasing)
     code = jit.compile_object(entry.module_text(program, Plan(body, dependences, [])))
-    if not runtime.installed():
-        compiling.install_runtime()
-    shadow.install()
+    if not native_library.installed():
+        driver.install_runtime()
+    shadow_memory.install()
     return Kernel(code, (), Schedule(threads=1))
 
 

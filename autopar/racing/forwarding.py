@@ -7,7 +7,7 @@ import itertools
 from types import FunctionType
 from typing import Any
 
-from autopar.analysis.source_text import remember
+from autopar.analysis.source.text import remember
 
 _CALLEE = "_jitted"
 _numbers = itertools.count(1)

@@ -11,15 +11,15 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autopar import dispatch
 from autopar.analysis import ir, pipeline
-from autopar.analysis.locking import compiler_lock
-from autopar.analysis.lowering.refusals import NumbaRules, Unsupported
-from autopar.analysis.lowering.region import Lowered, Request, lower_region
-from autopar.analysis.regions import plan_regions
-from autopar.analysis.source import source_of
-from autopar.racing.as_numba import AsNumba, Notes
+from autopar.analysis.common.lock import compiler_lock
+from autopar.analysis.lowering.core.refusals import NumbaRules, Unsupported
+from autopar.analysis.lowering.python.region import Lowered, Request, lower_region
+from autopar.analysis.source.functions import source_of
+from autopar.analysis.source.regions import plan_regions
+from autopar.compiler import guard_codegen
 from autopar.racing.forwarding import forwarder
+from autopar.racing.numba_lowering import AsNumba, Notes
 from autopar.racing.numba_rules import ParallelLoop
 
 _Result = TypeVar("_Result")
@@ -83,8 +83,8 @@ class Judge(ABC, Generic[_Result]):
         finally:
             inputs.release()
         namespace = {**inputs.constants, "run": run, "following": lambda *_: None}
-        source = dispatch.guarded_source(len(values), steps, [f"return run({natives})"])
-        dispatch.define(source, namespace)
+        source = guard_codegen.guarded_source(len(values), steps, [f"return run({natives})"])
+        guard_codegen.define(source, namespace)
         enter: Callable[..., _Result | None] = namespace["enter"]
         return enter
 

@@ -11,11 +11,11 @@ from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from autopar.analysis.lowering.library import name_of
-from autopar.analysis.lowering.pranges import DISPATCHER, PNDINDEX, PRANGE
-from autopar.analysis.name_flow import Flows
-from autopar.analysis.names import Names, assigned_names, read_names, walk_scope
-from autopar.analysis.source import nested_code, source_of, why_no_source
+from autopar.analysis.lowering.core.registry import name_of
+from autopar.analysis.lowering.numba.prange import DISPATCHER, PNDINDEX, PRANGE
+from autopar.analysis.source.functions import nested_code, source_of, why_no_source
+from autopar.analysis.source.liveness import Flows
+from autopar.analysis.source.scopes import Names, assigned_names, read_names, walk_scope
 
 _FAMILIES: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "+", ast.Mult: "*", ast.Div: "*"}
 

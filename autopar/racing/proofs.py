@@ -9,15 +9,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dependence import Dependences
-from autopar.analysis.lowering.refusals import TooLarge
-from autopar.analysis.lowering.region import Lowered
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.ir.traversal import rewrite, walk
+from autopar.analysis.lowering.core.refusals import TooLarge
+from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.passes.simplify import simplify
-from autopar.analysis.traversal import rewrite, walk
-from autopar.backends.watching import without_markers
-from autopar.racing.as_numba import Notes
+from autopar.backends.parallel.race_instrument import without_markers
 from autopar.racing.detector import bare_kernel
 from autopar.racing.jitted_calls import Judge
+from autopar.racing.numba_lowering import Notes
 
 
 class Prover(Judge[bool]):

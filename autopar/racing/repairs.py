@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import op, parts_of
-from autopar.analysis.dependence import Dependences
+from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.dependence.recurrences import Irregular, classify
 from autopar.analysis.ir import Assign, Body, Stmt, Var
-from autopar.analysis.recurrences import Irregular, classify
-from autopar.analysis.taint import Flow
-from autopar.analysis.traversal import rewrite
-from autopar.backends.cpu import lanes
+from autopar.analysis.ir.algebra import op, parts_of
+from autopar.analysis.ir.traversal import rewrite
+from autopar.backends.cpu.codegen import vectorise
 from autopar.backends.cpu.kernel import optimise
+from autopar.backends.parallel.race_instrument import Mention
 from autopar.backends.plan import plan
-from autopar.backends.schedule import Schedule
-from autopar.backends.watching import Mention
+from autopar.backends.schedule.options import Schedule
 from autopar.racing.detector import Detector
 from autopar.racing.witnesses import Race, Remedy
 
@@ -89,7 +89,7 @@ def _mended(program: ir.Program, schedule: Schedule, race: Race) -> tuple[str, S
 
 def _is_granted(program: ir.Program, schedule: Schedule, span: int, way: str) -> bool:
     optimised = optimise(program, schedule)
-    planned = plan(optimised, lanes.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
+    planned = plan(optimised, vectorise.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
     notes = [note for note in planned.notes if span in (note.span, *note.fused)]
     shared = [note for note in notes if note.mark is not None]
     if way == "split":

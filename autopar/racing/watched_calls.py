@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.aliasing import touches
-from autopar.analysis.lowering.region import Lowered
-from autopar.analysis.names import assigned_names
-from autopar.analysis.tangles import computed_from
-from autopar.analysis.traversal import walk
-from autopar.backends.cpu import abi
-from autopar.backends.watching import Subject
-from autopar.racing.as_numba import Notes
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dependence.indirect import computed_from
+from autopar.analysis.ir.traversal import walk
+from autopar.analysis.lowering.python.region import Lowered
+from autopar.analysis.source.scopes import assigned_names
+from autopar.backends.cpu.runtime import abi
+from autopar.backends.parallel.race_instrument import Subject
 from autopar.racing.detector import Detector, Run
 from autopar.racing.jitted_calls import Judge, located
+from autopar.racing.numba_lowering import Notes
 from autopar.racing.witnesses import Access, Race
 
 

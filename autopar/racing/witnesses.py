@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from autopar.analysis import ir
-from autopar.analysis.aliasing import Touch, touches_of
-from autopar.analysis.array_folds import fold_operation, from_memory
-from autopar.analysis.taint import Flow
-from autopar.analysis.traversal import assigned, rewrite, targets
-from autopar.backends.cpu.shadow import Meeting
-from autopar.backends.watching import Site, Subject, Watched, without_markers
+from autopar.analysis.dataflow.alias import Touch, touches_of
+from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dependence.array_reductions import fold_operation, from_memory
+from autopar.analysis.ir.traversal import assigned, rewrite, targets
+from autopar.backends.cpu.runtime.shadow_memory import Meeting
+from autopar.backends.parallel.race_instrument import Site, Subject, Watched, without_markers
 
 
 class Remedy(StrEnum):

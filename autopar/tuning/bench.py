@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from autopar import cache, compiling
-from autopar.analysis.locking import cached_property
-from autopar.analysis.undo import written_inputs
-from autopar.backends.schedule import Schedule
-from autopar.tuned import Repair
-from autopar.tuning import places, snapshots
-from autopar.tuning.applying import with_genes
+from autopar.analysis.common.lock import cached_property
+from autopar.analysis.dataflow.rollback_sets import written_inputs
+from autopar.backends.schedule.options import Schedule
+from autopar.compiler import cache, driver
+from autopar.tuning import loop_ids, snapshots
+from autopar.tuning.lookup import with_genes
 from autopar.tuning.measures import Genome, LoopProfile, Measure, genome_of
 from autopar.tuning.recording import Recording
+from autopar.tuning.result import Repair
 
 # In seconds.
 _SHORTEST_SAMPLE = 1e-3
@@ -45,7 +45,7 @@ class KernelBench:
         self._written = [program.inputs.index(given) for given in written_inputs(program)]
         self._copies = snapshots.Copies(recording.inputs, self._written)
         self._built: dict[str, tuple[dict[str, Any], bytes]] = {}
-        self._kernels: dict[Genome, compiling.Compiled] = {}
+        self._kernels: dict[Genome, driver.Compiled] = {}
         self._examined: dict[Genome, tuple[dict[Any, Any], tuple[Repair, ...]]] = {}
         self._serial_seconds: dict[int, float] = {}  # of each loop's nest, by its span
 
@@ -98,21 +98,21 @@ class KernelBench:
     def _entry(self, genome: Genome) -> tuple[dict[str, Any], bytes]:
         return self._entry_of(replace(self._job, schedule=self._schedule(genome)))
 
-    def _entry_of(self, job: compiling.Job) -> tuple[dict[str, Any], bytes]:
+    def _entry_of(self, job: driver.Job) -> tuple[dict[str, Any], bytes]:
         job = replace(job, schedule=replace(job.schedule, explores=True))
         structure = repr((job.schedule.structure, job.is_on_gpu))
         if structure not in self._built:
             # On disk too, or a crash would cost every compile so far.
             entry = cache.load(job.key)
             if entry is None:
-                entry = compiling.built(job)
+                entry = driver.built(job)
                 cache.store(job.key, *entry)
             self._built[structure] = entry
         return self._built[structure]
 
-    def _compiled(self, genome: Genome) -> compiling.Compiled:
+    def _compiled(self, genome: Genome) -> driver.Compiled:
         compiled = self._kernels.pop(genome, None)
-        compiled = compiled or compiling.loaded(*self._entry(genome), self._schedule(genome))
+        compiled = compiled or driver.loaded(*self._entry(genome), self._schedule(genome))
         self._kernels[genome] = compiled
         if len(self._kernels) > _KEPT_KERNELS:
             del self._kernels[next(iter(self._kernels))]
@@ -127,13 +127,13 @@ class KernelBench:
             forms.add((code, repr(metadata["gpu"]), numbers))
         return len(forms) == 1
 
-    def _offers(self, compiled: compiling.Compiled) -> dict[Any, list[Any]]:
+    def _offers(self, compiled: driver.Compiled) -> dict[Any, list[Any]]:
         """Less those of loops that have no name by which to store them."""
         given, alone = self._job.schedule.genes, self._job.schedule.threads == 1
         return {
             (span, gene): [option for option, departs in options.items() if departs]
             for (span, gene), options in compiled.offers.items()
-            if places.position_of(self._spans[span])
+            if loop_ids.position_of(self._spans[span])
             and (span, gene) not in given
             and not (alone and gene in ("threads", "unproved", "split"))
         }
@@ -163,7 +163,7 @@ class KernelBench:
     @cached_property
     def _reference(self) -> list[Any]:
         entry = self._entry_of(replace(self._job, is_on_gpu=False))
-        serial = compiling.loaded(*entry, replace(self._job.schedule, threads=1))
+        serial = driver.loaded(*entry, replace(self._job.schedule, threads=1))
         values = [value.copy() for value in self._values(serial)]
         self._serial_seconds = _nest_seconds(serial)
         return values
@@ -172,7 +172,7 @@ class KernelBench:
     def _mass(self) -> float:
         return snapshots.mass_of(self._inputs)
 
-    def _values(self, compiled: compiling.Compiled) -> list[Any]:
+    def _values(self, compiled: driver.Compiled) -> list[Any]:
         self._copies.restore()
         inputs = self._copies.things
         result = compiled.kernel.run(None, *inputs)
@@ -180,7 +180,7 @@ class KernelBench:
             raise Disagrees
         return snapshots.values_of(self._job.program, result, [inputs[k] for k in self._written])
 
-    def _check(self, compiled: compiling.Compiled) -> None:
+    def _check(self, compiled: driver.Compiled) -> None:
         if self._agrees(compiled):
             return
         # Perhaps only in what nothing wrote. Blanking touches every page, so it is not the rule.
@@ -189,11 +189,11 @@ class KernelBench:
             if not self._agrees(compiled):
                 raise Disagrees
 
-    def _agrees(self, compiled: compiling.Compiled) -> bool:
+    def _agrees(self, compiled: driver.Compiled) -> bool:
         wanted, got = self._reference, self._values(compiled)
         return snapshots.agree(wanted, got, is_exact=self._job.program.exact, mass=self._mass)
 
-    def _sample(self, compiled: compiling.Compiled) -> float:
+    def _sample(self, compiled: driver.Compiled) -> float:
         """The seconds of one call, with the copies that its host would make for a replay."""
         run, inputs = compiled.kernel.run, self._copies.things
         spent, count, end = 0.0, 0, time.perf_counter() + _SHORTEST_SAMPLE
@@ -206,7 +206,7 @@ class KernelBench:
             del saved, result
         return spent / count
 
-    def _race(self, one: compiling.Compiled, other: compiling.Compiled) -> tuple[float, float]:
+    def _race(self, one: driver.Compiled, other: driver.Compiled) -> tuple[float, float]:
         """Taking turns cancels whatever else the machine is doing."""
         if one is other:
             return 1.0, self._sample(one)
@@ -234,7 +234,7 @@ class KernelBench:
         size = snapshots.bytes_spanned([*self._inputs, *self._reference])
         return best * size / (2 * _STREAM_BYTES)
 
-    def _profile(self, compiled: compiling.Compiled) -> dict[int, LoopProfile]:
+    def _profile(self, compiled: driver.Compiled) -> dict[int, LoopProfile]:
         kernel, seconds = compiled.kernel, _nest_seconds(compiled)
         nests = {note.nest for note in kernel.loops}
         total = sum(map(kernel.nest_seconds, nests)) / kernel.calls or 1.0
@@ -263,7 +263,7 @@ class KernelBench:
         return loops
 
 
-def _nest_seconds(compiled: compiling.Compiled) -> dict[int, float]:
+def _nest_seconds(compiled: driver.Compiled) -> dict[int, float]:
     """For each loop, the time that the busiest nest with a copy of it takes in a call."""
     kernel, seconds = compiled.kernel, dict[int, float]()
     for note in kernel.loops:

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from autopar import cache
-from autopar.options import default_threads
-from autopar.tuning import applying, store
-from autopar.tuning.entries import Entry
+from autopar.base.options import default_threads
+from autopar.compiler import cache
+from autopar.tuning import lookup, store
+from autopar.tuning.file_format import Entry
 from autopar.tuning.progress import Progress
 from autopar.tuning.recording import Recorder
 from autopar.tuning.session import Session
@@ -74,10 +74,10 @@ def export(path: Path) -> str:
 
 
 def load(path: Path, *, any_hardware: bool) -> str:
-    entries = applying.take_up(path, any_hardware=any_hardware, threads=default_threads())
+    entries = lookup.take_up(path, any_hardware=any_hardware, threads=default_threads())
     for entry in entries:
         store.save(entry)
-    cpu = applying.hardware(1).cpu
+    cpu = lookup.hardware(1).cpu
     foreign = sum(entry.hardware.cpu != cpu for entry in entries)
     message = f"Loaded {_counted(len(entries), 'tuned schedule')}."
     if foreign:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from autopar.analysis.choices import Locus
-from autopar.backends.schedule import NUMERIC_GENES
-from autopar.tuned import Outcome, Repair
+from autopar.analysis.ir.decisions import Locus
+from autopar.backends.schedule.options import NUMERIC_GENES
+from autopar.tuning.result import Outcome, Repair
 
 # The genes that depart from the rules, in order.
 Genome: TypeAlias = tuple[tuple[Locus, Any], ...]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
-from autopar.tuned import Trial
+from autopar.tuning.result import Trial
 
 
 class Progress:

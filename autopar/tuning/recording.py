@@ -13,16 +13,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from autopar import compiling, registry
+from autopar.analysis.common.lock import ProcessLock, compiler_lock
 from autopar.analysis.ir import Span
-from autopar.analysis.locking import ProcessLock, compiler_lock
-from autopar.analysis.source import FunctionSource
-from autopar.owner import Family
-from autopar.sites import RegionSite
-from autopar.tuning import applying, places
-from autopar.tuning.entries import Entry
+from autopar.analysis.source.functions import FunctionSource
+from autopar.compiler import driver
+from autopar.jit import registry
+from autopar.jit.function import Family
+from autopar.jit.region_site import RegionSite
+from autopar.jit.specialisation import Native
+from autopar.tuning import lookup, loop_ids
+from autopar.tuning.file_format import Entry
 from autopar.tuning.snapshots import Copies, bytes_spanned
-from autopar.variants import Native
 
 _SHARE_OF_MEMORY = 0.25
 
@@ -33,7 +34,7 @@ class Recording:
 
     source: FunctionSource
     spans: Sequence[Span]
-    job: compiling.Job  # with no tuned gene
+    job: driver.Job  # with no tuned gene
     blank: Entry  # what its entry will be, less the loops
     label: str
     inputs: Sequence[Any] = ()  # as they were before a call that reached an outcome
@@ -68,12 +69,12 @@ class Recorder:
                 for variant in site.variants:
                     if isinstance(variant, Native):
                         self.watch(site, variant)
-            applying.recorders.append(self)
+            lookup.recorders.append(self)
         try:
             yield
         finally:
             with compiler_lock:
-                applying.recorders.remove(self)
+                lookup.recorders.remove(self)
                 while self._undoing:
                     self._undoing.pop()()
 
@@ -83,7 +84,7 @@ class Recorder:
     def watch(self, site: RegionSite, variant: Native) -> None:
         if variant.kernel is None:
             return
-        run, classify = variant.kernel.run, applying.size_classifier(variant.untuned.program)
+        run, classify = variant.kernel.run, lookup.size_classifier(variant.untuned.program)
 
         def recorded(control: object, *inputs: Any) -> Any:
             recording = self._recording(site, variant, classify(*inputs))
@@ -127,14 +128,14 @@ class Recorder:
 def _described(site: RegionSite, variant: Native, size_class: int) -> Recording:
     source, first, job = site.start.source, site.start.statements[0], variant.untuned
     blank = Entry(
-        function=places.name_of(source),
+        function=loop_ids.name_of(source),
         file=os.path.abspath(source.filename),
-        source=places.digest_of(source),
-        region=places.position_in(source, first) or "",
+        source=loop_ids.digest_of(source),
+        region=loop_ids.position_in(source, first) or "",
         size_class=size_class,
-        hardware=applying.hardware(job.schedule.threads, has_gpu=job.is_on_gpu),
+        hardware=lookup.hardware(job.schedule.threads, has_gpu=job.is_on_gpu),
         loops=(),
-        options=applying.options_of(job),
-        helpers=places.helpers_in(variant.spans),
+        options=lookup.options_of(job),
+        helpers=loop_ids.helpers_in(variant.spans),
     )
     return Recording(source, variant.spans, job, blank, f"{blank.function}, line {first.lineno}")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from autopar.tuning.breeding import Breeder
 from autopar.tuning.measures import DEFAULT, Bench, Genome, Measure, genome_of, structure_of
+from autopar.tuning.mutation import Breeder
 
 _POPULATION, _OF_ONE_STRUCTURE, _CHILDREN, _CHALLENGERS = 6, 3, 8, 3
 # The share of the time for compiles, and that after so many free trials in a row gained nothing.

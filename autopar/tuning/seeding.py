@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from autopar.analysis.choices import Locus
-from autopar.tuning import applying, store
-from autopar.tuning.entries import Entry
+from autopar.analysis.ir.decisions import Locus
+from autopar.tuning import lookup, store
+from autopar.tuning.file_format import Entry
 from autopar.tuning.measures import Genome, Measure, genome_of
 from autopar.tuning.recording import Recording
 
@@ -26,7 +26,7 @@ def seeds_for(recording: Recording, default: Measure) -> list[Genome]:
     seeds: dict[Genome, None] = {}
     for entry in sorted(store.entries(), key=distance):
         is_own = entry.source == blank.source
-        genes = applying.genes_of(entry, recording.spans) if is_own else dict(_like(entry, default))
+        genes = lookup.genes_of(entry, recording.spans) if is_own else dict(_like(entry, default))
         if genes and len(seeds) < _MOST_SEEDS:
             seeds[genome_of(genes)] = None
     return list(seeds)

@@ -11,14 +11,14 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from autopar.tuned import Repair, Trial, TuneResult
-from autopar.tuning import applying, courses, places, store
+from autopar.tuning import history, lookup, loop_ids, store
 from autopar.tuning.bench import KernelBench
-from autopar.tuning.breeding import Breeder
-from autopar.tuning.entries import TunedLoop
+from autopar.tuning.file_format import TunedLoop
 from autopar.tuning.measures import Genome, Measure
+from autopar.tuning.mutation import Breeder
 from autopar.tuning.progress import Progress
 from autopar.tuning.recording import Recording
+from autopar.tuning.result import Repair, Trial, TuneResult
 from autopar.tuning.search import Search, Winner
 from autopar.tuning.seeding import seeds_for
 from autopar.tuning.worker import Worker
@@ -53,7 +53,7 @@ class Session:
                 now = time.monotonic()
                 self._search(recording, now + share * (self.started + self._budget - now))
         finally:
-            applying.refresh(recording.blank.function for recording in hot)
+            lookup.refresh(recording.blank.function for recording in hot)
 
     def _search(self, recording: Recording, deadline: float) -> None:
         region = _Region(self, recording)
@@ -69,7 +69,7 @@ class Session:
                 search.conclude(_SECONDS_AFTER_CTRL_C)
                 raise
             finally:
-                courses.keep(recording.source, region.course)
+                history.keep(recording.source, region.course)
         region.close(search)
 
     @property
@@ -98,10 +98,10 @@ class _Region:
         self._earlier = store.entries(recording.blank.function)
 
     @property
-    def course(self) -> courses.Course:
+    def course(self) -> history.Course:
         repairs = [(seconds, text) for text, seconds in self._repairs.items()]
         speedup = self.winner.speedup if self.winner else 1.0
-        return courses.Course(self.recording.label, speedup, self._trials, repairs)
+        return history.Course(self.recording.label, speedup, self._trials, repairs)
 
     def tried(self, generation: int, origin: str, measure: Measure, speedup: float | None) -> None:
         session = self._session
@@ -135,7 +135,7 @@ class _Region:
         spans = self.recording.spans
         loops = tuple(
             TunedLoop(
-                places.position_of(spans[span]) or "",
+                loop_ids.position_of(spans[span]) or "",
                 genes,
                 spans[span].text,
                 self._patterns.get(span, ""),
@@ -152,7 +152,7 @@ class _Region:
         recording, default, note = self.recording, search.default, ""
         for entry in self._earlier:
             is_beaten = entry.identity == recording.blank.identity and not self.winner
-            if applying.is_outdated(entry, recording.source) or (is_beaten and search.is_settled):
+            if lookup.is_outdated(entry, recording.source) or (is_beaten and search.is_settled):
                 store.remove(entry)
         assert default
         if default.outcome == "wrong":
@@ -170,7 +170,7 @@ class _Region:
         lines = []
         for number, genes in _by_loop(genome).items():
             span, settings = self.recording.spans[number], (f"{g}={v}" for g, v in genes.items())
-            place = f"{places.name_of(span.source)}, line {span.line}"
+            place = f"{loop_ids.name_of(span.source)}, line {span.line}"
             lines.append(f"{place}, `{span.text:.60}`: {', '.join(settings)}")
         return tuple(lines)
 

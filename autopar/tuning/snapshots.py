@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis import ir
-from autopar.analysis.kinds import Kind
-from autopar.analysis.traversal import walk
+from autopar.analysis.ir.traversal import walk
+from autopar.analysis.ir.types import Kind
 
 _Array: TypeAlias = "np.ndarray[Any, Any]"
 _PAGE, _WORD = 4096, 8

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from autopar import cache
-from autopar.faults import ScheduleWarning
-from autopar.tuning.entries import Damaged, Entry, as_text, parse
+from autopar.base.errors import ScheduleWarning
+from autopar.compiler import cache
+from autopar.tuning.file_format import Damaged, Entry, as_text, parse
 
 # Those of `load_schedules`, by identity. They last as long as the process.
 loaded: dict[str, Entry] = {}

@@ -14,9 +14,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
-from autopar.tuned import Outcome
-from autopar.tuning import shipping
+from autopar.tuning import pickling
 from autopar.tuning.measures import Genome, Measure
+from autopar.tuning.result import Outcome
 
 _GRACE_SECONDS = 5
 _LONGEST_SECONDS = 1e6
@@ -87,7 +87,7 @@ class Worker:
                     ours,
                 )
             if self._is_fresh:
-                ours.send_bytes(shipping.packed(self._make_bench))
+                ours.send_bytes(pickling.packed(self._make_bench))
         return self._child[1]
 
     def _fork(self, theirs: Connection, ours: Connection) -> int:
@@ -113,7 +113,7 @@ def serve_input() -> NoReturn:
     """Runs in a fresh child, whose standard input is its connection."""
     connection = Connection(0)
     contents = connection.recv_bytes()
-    _serve(lambda: shipping.unpacked(contents)(), connection, None)
+    _serve(lambda: pickling.unpacked(contents)(), connection, None)
 
 
 def _serve(

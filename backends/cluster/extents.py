@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autopar.analysis.intervals import Interval, of_operation
-from autopar.analysis.operations import TABLE
+from autopar.analysis.dataflow.intervals import Interval, of_operation
+from autopar.analysis.ir.operations import TABLE
 from autopar.backends.cluster.manifest import Access, Launch
 from autopar.backends.cluster.memory import Box, Span, Zones, word_at
-from autopar.backends.cpu import abi
+from autopar.backends.cpu.runtime import abi
 
 _ANYTHING = -(1 << 63), 1 << 64
 

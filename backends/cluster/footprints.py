@@ -11,7 +11,10 @@ from dataclasses import replace
 from typing import Any, TypeAlias, assert_never
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import (
+from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.liveness import exposed
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
     ONE,
     children,
     integer,
@@ -22,16 +25,13 @@ from autopar.analysis.algebra import (
     substitute,
     times,
 )
-from autopar.analysis.aliasing import Aliasing, touches
-from autopar.analysis.draws import ENGINES
-from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
-from autopar.analysis.kinds import Kind
-from autopar.analysis.liveness import exposed
-from autopar.analysis.traversal import bodies, open_exits, targets, walk
+from autopar.analysis.ir.rng_ops import ENGINES
+from autopar.analysis.ir.traversal import bodies, open_exits, targets, walk
+from autopar.analysis.ir.types import Kind
 from autopar.backends.cluster.manifest import Access, Term, Use
-from autopar.backends.cpu import abi
-from autopar.backends.cpu.llvm import WORD
-from autopar.backends.spreading import Spread, Turn
+from autopar.backends.cpu.runtime import abi
+from autopar.backends.llvm.builder import WORD
+from autopar.backends.parallel.parallel_for import Spread, Turn
 
 _LARGEST_RESOLVED = 200
 

@@ -14,8 +14,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from autopar.backends.cpu import abi
-from autopar.backends.cpu.llvm import F64, I64, PTR, WORD, Field
+from autopar.backends.cpu.runtime import abi
+from autopar.backends.llvm.builder import F64, I64, PTR, WORD, Field
 
 SERVE, DEALER = "serve", "autopar_dealer"
 

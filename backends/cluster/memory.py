@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autopar.backends.cpu import abi
-from autopar.backends.cpu.llvm import WORD
+from autopar.backends.cpu.runtime import abi
+from autopar.backends.llvm.builder import WORD
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 Span: TypeAlias = tuple[int, int]  # the first address, and the one after the last

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis import distributions, ir, pipeline
-from autopar.analysis.choices import Choices, Locus
-from autopar.analysis.reasons import NO_REASON, Reason
-from autopar.analysis.verify import verify
-from autopar.backends.cpu import jit, state
-from autopar.backends.cpu.abi import ENTRY_NAME
-from autopar.backends.cpu.llvm import WORD, Field
-from autopar.backends.schedule import LARGEST_NUMBER, LoopNote, Schedule
+from autopar.analysis import ir, pipeline
+from autopar.analysis.common.reasons import NO_REASON, Reason
+from autopar.analysis.host import numpy_rng_symbols
+from autopar.analysis.ir.decisions import Choices, Locus
+from autopar.analysis.ir.verify import verify
+from autopar.backends.cpu.runtime import state
+from autopar.backends.cpu.runtime.abi import ENTRY_NAME
+from autopar.backends.llvm import jit
+from autopar.backends.llvm.builder import WORD, Field
+from autopar.backends.schedule.options import LARGEST_NUMBER, LoopNote, Schedule
 
 _FEWEST_EAGER_BLOCKS = 4
 _METH_FASTCALL = 0x80
@@ -41,9 +43,9 @@ _keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.
 
 def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     # Imported here so that a start from the disk cache never loads ISL.
-    from autopar.backends.jamming import interleave_recurrences
-    from autopar.backends.restructuring import restructure
-    from autopar.backends.splitting import split_loops
+    from autopar.backends.loops.distribute import split_loops
+    from autopar.backends.loops.heuristics import restructure
+    from autopar.backends.loops.register_tile import interleave_recurrences
 
     choices = Choices(schedule.genes, explores=schedule.explores, has_knobs=True)
     program = replace(program, choices=choices)
@@ -58,17 +60,17 @@ def translate(
     program: ir.Program, schedule: Schedule, writer: Callable[..., Any] | None = None
 ) -> tuple[str, list[LoopNote]]:
     """The LLVM IR of an optimised program, and what became of its loops."""
-    from autopar.backends.cpu import entry, lanes
+    from autopar.backends.cpu.codegen import entry, vectorise
     from autopar.backends.plan import plan
 
-    planned = plan(program, lanes.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
+    planned = plan(program, vectorise.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
     return entry.module_text(program, planned, writer), planned.notes
 
 
 def link(object_code: bytes, *names: str) -> tuple[int, ...]:
     """Loads a region's code, and gives the addresses of some of its functions."""
     if b"random_" in object_code:
-        jit.provide(distributions.addresses())
+        jit.provide(numpy_rng_symbols.addresses())
     return jit.load(object_code, *names)
 
 

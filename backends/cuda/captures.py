@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import ZERO, cast, integer, linear_terms, op, subexpressions, times
-from autopar.analysis.aliasing import Aliasing, Touch, touches
+from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
 from autopar.analysis.ir import Body, Expr, Var
-from autopar.analysis.kinds import Kind
-from autopar.analysis.traversal import assigned, walk
+from autopar.analysis.ir.algebra import ZERO, cast, integer, linear_terms, op, subexpressions, times
+from autopar.analysis.ir.traversal import assigned, walk
+from autopar.analysis.ir.types import Kind
 from autopar.backends.cuda.expressions import StaysOnHost, identifier, word_count
 
 

@@ -8,8 +8,8 @@ import struct
 from collections.abc import Sequence
 
 from autopar.analysis import ir
-from autopar.analysis.kinds import Kind
-from autopar.analysis.operations import TABLE
+from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.types import Kind
 
 _SPECIAL_TYPES = {Kind.BOOL: "bool", Kind.POINTER: "char*"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}

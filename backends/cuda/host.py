@@ -8,17 +8,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from autopar.analysis import ir
-from autopar.analysis.aliasing import touches_of
+from autopar.analysis.dataflow.alias import touches_of
 from autopar.analysis.ir import Expr, Stmt, Var
-from autopar.analysis.kinds import Kind
-from autopar.analysis.traversal import walk
-from autopar.backends.cpu import abi, arithmetic, entry, objects
-from autopar.backends.cpu.llvm import F64, I1, I32, I64, PTR, VOID, WORD, Function, Slot, Value
-from autopar.backends.cpu.values import Unit
+from autopar.analysis.ir.traversal import walk
+from autopar.analysis.ir.types import Kind
+from autopar.backends.cpu.codegen import arithmetic, entry
+from autopar.backends.cpu.codegen.expressions import Unit
+from autopar.backends.cpu.runtime import abi, cpython_abi
 from autopar.backends.cuda import protocol
 from autopar.backends.cuda.expressions import word_count
 from autopar.backends.cuda.placement import Offload, OnHost
 from autopar.backends.cuda.protocol import Place, Request
+from autopar.backends.llvm.builder import F64, I1, I32, I64, PTR, VOID, WORD, Function, Slot, Value
 
 _RAISED, _DECLINED, _ANSWERED = range(3)
 
@@ -40,7 +41,7 @@ def _define_ask(caller: Function) -> None:
         f.call("Py_DecRef", VOID, message)
         with f.when(reply.eq(0)):
             f.ret(_RAISED)
-        has_bytes = reply.ne(objects.python_constant(f, "_Py_NoneStruct"))
+        has_bytes = reply.ne(cpython_abi.python_constant(f, "_Py_NoneStruct"))
         with f.when(has_bytes):
             size = f.call("PyBytes_Size", I64, reply)
             f.call("memcpy", PTR, replied, f.call("PyBytes_AsString", PTR, reply), size)
@@ -54,7 +55,7 @@ class Driver(entry.Region):
         _define_ask(f)
         extra = (f.arguments[1] + (len(program.inputs) + k) * WORD for k in (1, 2))
         self._session, table = (address.load(PTR) for address in extra)
-        self._table = objects.ARRAY_DATA(table).get()
+        self._table = cpython_abi.ARRAY_DATA(table).get()
         self._inputs: dict[Expr, int] = {
             given.array.owner: protocol.FIRST_INPUT_PLACE + k
             for k, given in enumerate(program.inputs)

@@ -7,19 +7,19 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from autopar.analysis import ir, pipeline
-from autopar.analysis.choices import Choices
-from autopar.analysis.device_arrays import is_on_device
-from autopar.analysis.reasons import NO_REASON, Code, Reason
-from autopar.analysis.traversal import walk
-from autopar.analysis.undo import written_inputs
-from autopar.analysis.verify import verify
-from autopar.backends.cpu import abi
+from autopar.analysis.common.device_arrays import is_on_device
+from autopar.analysis.common.reasons import NO_REASON, Code, Reason
+from autopar.analysis.dataflow.rollback_sets import written_inputs
+from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.traversal import walk
+from autopar.analysis.ir.verify import verify
 from autopar.backends.cpu import kernel as cpu
+from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import device
 from autopar.backends.cuda.protocol import Launch
-from autopar.backends.cuda.queues import Cancelled
 from autopar.backends.cuda.session import Failed, Loaded, Session, Tally
-from autopar.backends.schedule import LoopNote, Schedule
+from autopar.backends.cuda.streams import Cancelled
+from autopar.backends.schedule.options import LoopNote, Schedule
 
 _NOT_WORTHWHILE = "its work was too small, or a check made at its entry failed"
 
@@ -34,8 +34,8 @@ class Translation:
 
 def translate(program: ir.Program, schedule: Schedule) -> Translation:
     # Imported here so that a start from the disk cache never loads ISL.
-    from autopar.backends.cuda.exchange import exchange
-    from autopar.backends.cuda.levels import with_levels
+    from autopar.backends.cuda.interchange import exchange
+    from autopar.backends.cuda.level_schedule import with_levels
     from autopar.backends.cuda.placement import place
 
     program = replace(program, choices=Choices(schedule.genes, explores=schedule.explores))

@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from autopar.analysis import graph, ir
-from autopar.analysis.algebra import TRUE, ZERO, all_of, cast, constant, minus, op, product
-from autopar.analysis.aliasing import touches
-from autopar.analysis.cost import count_of, work_expression, work_of
-from autopar.analysis.dependence import Dependences, Verdict
+from autopar.analysis import ir
+from autopar.analysis.common.reasons import NO_REASON, Code, Reason
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
+from autopar.analysis.dataflow.libm_demand import decisive_functions
+from autopar.analysis.dataflow.liveness import exposed
+from autopar.analysis.dependence import graph
+from autopar.analysis.dependence.patterns import patterns_of
+from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body, Expr, Stmt, Var
-from autopar.analysis.kinds import Kind
-from autopar.analysis.liveness import exposed
-from autopar.analysis.operations import TABLE
-from autopar.analysis.patterns import patterns_of
-from autopar.analysis.reasons import NO_REASON, Code, Reason
-from autopar.analysis.rounding import decisive_functions
-from autopar.analysis.traversal import (
+from autopar.analysis.ir.algebra import TRUE, ZERO, all_of, cast, constant, minus, op, product
+from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.traversal import (
     bodies,
     copied,
     has_loop,
@@ -30,15 +30,16 @@ from autopar.analysis.traversal import (
     targets,
     walk,
 )
+from autopar.analysis.ir.types import Kind
+from autopar.backends.cuda.codegen import Kernels
 from autopar.backends.cuda.expressions import StaysOnHost
-from autopar.backends.cuda.grids import Grid, grid_for
-from autopar.backends.cuda.kernels import Kernels
-from autopar.backends.cuda.levels import Level
+from autopar.backends.cuda.grid_mapping import Grid, grid_for
+from autopar.backends.cuda.level_schedule import Level
 from autopar.backends.cuda.protocol import KERNEL_PREFIX, WARP, Launch
-from autopar.backends.directives import Directive
-from autopar.backends.hints import Hint
-from autopar.backends.schedule import DECIDES_EACH_PASS, SPREAD_OUTSIDE, LoopNote
-from autopar.backends.writing import unshaped
+from autopar.backends.schedule.builder import unshaped
+from autopar.backends.schedule.directives import Directive
+from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.options import DECIDES_EACH_PASS, SPREAD_OUTSIDE, LoopNote
 
 # In simple instructions. With less, the host is done before a launch has begun.
 WORTH_A_LAUNCH = 100_000

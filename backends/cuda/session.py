@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis.device_arrays import address_of, is_on_device
-from autopar.backends.cpu import abi
+from autopar.analysis.common.device_arrays import address_of, is_on_device
+from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import device, protocol
-from autopar.backends.cuda.geometry import Geometry, geometry
-from autopar.backends.cuda.mirrors import Allocation, Given, Mirror, overlapping
+from autopar.backends.cuda.device_buffers import Allocation, Given, Mirror, overlapping
+from autopar.backends.cuda.launch_config import Geometry, geometry
 from autopar.backends.cuda.protocol import SMALL_BYTES, Launch, Place, Request
-from autopar.backends.cuda.queues import Graphs, Queue
+from autopar.backends.cuda.streams import Graphs, Queue
 
 OUT_OF_MEMORY = "the GPU ran out of memory"
 _GAVE_UP = "the parts of its scan could not be joined safely, or one of them fails"

@@ -10,19 +10,19 @@ from contextlib import contextmanager
 from typing import assert_never
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import TRUE, byte_offset, op
-from autopar.analysis.array_folds import MARK, ArrayFold
+from autopar.analysis.dependence.array_reductions import MARK, ArrayFold
+from autopar.analysis.dependence.recurrences import Recurrence
 from autopar.analysis.ir import Body, Expr, Stmt, Var
-from autopar.analysis.kinds import Kind
-from autopar.analysis.recurrences import Recurrence
-from autopar.analysis.traversal import assigned, in_order, open_exits
+from autopar.analysis.ir.algebra import TRUE, byte_offset, op
+from autopar.analysis.ir.traversal import assigned, in_order, open_exits
+from autopar.analysis.ir.types import Kind
 from autopar.backends.cuda import expressions
 from autopar.backends.cuda.captures import Captures
 from autopar.backends.cuda.expressions import StaysOnHost, identifier, type_of
-from autopar.backends.cuda.grids import RUN, Grid
+from autopar.backends.cuda.grid_mapping import RUN, Grid
 from autopar.backends.cuda.protocol import SLOT_HEAD_BYTES
-from autopar.backends.cuda.slabs import Slab
-from autopar.backends.partials import regroup
+from autopar.backends.cuda.scratch import Slab
+from autopar.backends.parallel.reductions import regroup
 
 _PASSES_BETWEEN_POLLS = 1024
 

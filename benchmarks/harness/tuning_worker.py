@@ -33,8 +33,8 @@ def problem(suite, name):
 
 def random_breeder():
     """It has the same genes, values, timing and duels, but no parents and no feedback."""
-    from autopar.tuning.breeding import Breeder, values_for
     from autopar.tuning.measures import DEFAULT, genome_of
+    from autopar.tuning.mutation import Breeder, values_for
 
     class RandomBreeder(Breeder):
         def __init__(self, rng, threads):

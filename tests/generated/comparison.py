@@ -10,7 +10,7 @@ from agreement import is_exact, kernel_calls, observe, shortfall
 from compare import difference
 
 from autopar import autopar, explain
-from autopar.decorator import program_of
+from autopar.api.decorator import program_of
 
 # Rows and columns. The first is compiled for, and the last reach strips and many blocks.
 SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2), (70_001, 1))

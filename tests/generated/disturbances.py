@@ -13,7 +13,7 @@ from collections import defaultdict
 import numpy as np
 
 from autopar import autopar
-from autopar.faults import CompilerFault
+from autopar.base.errors import CompilerFault
 from generated.comparison import how_it_ran, load
 from generated.keyed import by_owner
 

@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, ZERO, dense_strides, integer, op, times
-from autopar.analysis.aliasing import Aliasing, touches
-from autopar.analysis.kinds import kind_of_dtype
-from autopar.analysis.lowering import views
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, conversions, write_back
+from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.ir.algebra import FALSE, ZERO, dense_strides, integer, op, times
+from autopar.analysis.ir.types import kind_of_dtype
+from autopar.analysis.lowering.containers import columns, marshal, write_back
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
-from autopar.analysis.lowering.refusals import ContainerUse, NeededLater
-from autopar.analysis.lowering.values import Axis, View
+from autopar.analysis.lowering.core import views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS, Path
+from autopar.analysis.lowering.core.refusals import ContainerUse, NeededLater
+from autopar.analysis.lowering.core.values import Axis, View
 
 # Arrays that are larger than this on average are better compiled one by one, where they lie.
 _MOST_ELEMENTS = 1 << 15
@@ -28,18 +28,18 @@ _Copies = dict[ir.Expr, tuple[Path, Path]]  # by owner: the arrays, and all thei
 
 def load(b: Builder, column: Column, place: Place) -> View:
     inputs, arrays, shape = b.inputs, columns.objects(b, column), columns.shape_of(b, column)
-    forms = inputs.inspect(conversions.forms_in, arrays)
+    forms = inputs.inspect(marshal.forms_in, arrays)
     _, dtype, ndim, is_in_c_order = next(iter(forms))
     if len(forms) > 1 or not (kind_of_dtype(dtype) and is_in_c_order):
         raise ContainerUse("the arrays in a list are not all of one plain dtype, in C order")
     if not 1 <= ndim <= MAX_DIMENSIONS - len(shape):
         raise ContainerUse(f"a list holds arrays of {ndim} dimensions")
-    elements = inputs.derive(conversions.end_to_end, arrays, forms, _MOST_ELEMENTS)
+    elements = inputs.derive(marshal.end_to_end, arrays, forms, _MOST_ELEMENTS)
     share = len(inputs.sample_at(arrays)) / max(inputs.sample_at(elements).size, 1)
     cost = _NANOSECONDS_AN_ELEMENT + _NANOSECONDS_AN_ARRAY * share
-    if len(inputs.inspect(conversions.shapes_in, arrays)) == 1:
+    if len(inputs.inspect(marshal.shapes_in, arrays)) == 1:
         stack = columns.table(
-            b, inputs.derive(conversions.stacked, elements, arrays, *shape), column, cost
+            b, inputs.derive(marshal.stacked, elements, arrays, *shape), column, cost
         )
         axes = [*map(Axis, place), *(Axis(ZERO, axis) for axis in range(ndim))]
         view = views.rearranged(stack, axes, stack.shape[len(place) :])
@@ -47,7 +47,7 @@ def load(b: Builder, column: Column, place: Place) -> View:
     else:
         whole = inputs.converted(elements, cost, "arrays")
         assert isinstance(whole, View)
-        extents = columns.table(b, inputs.derive(conversions.extents_of, arrays, *shape), column, 0)
+        extents = columns.table(b, inputs.derive(marshal.extents_of, arrays, *shape), column, 0)
         start, *lengths = (
             columns.bounded(b, views.element(b, extents, (*place, integer(k))))
             for k in range(1 + ndim)
@@ -75,10 +75,10 @@ def _close(b: Builder, copies: _Copies, program: ir.Program) -> list[str]:
     groups = {arrays: owner in written for owner, (arrays, _) in copies.items()}
     for path, given in inputs.native.items():
         if isinstance(given, ir.ArrayInput) and path not in inputs.tables:
-            groups[inputs.derive(conversions.boxed, Path(path))] = given.array.owner in written
+            groups[inputs.derive(marshal.boxed, Path(path))] = given.array.owner in written
     if any(groups.values()):
         ordered = sorted(groups, key=lambda path: not groups[path])
-        inputs.derive(conversions.require_separate_memory, sum(groups.values()), *ordered)
+        inputs.derive(marshal.require_separate_memory, sum(groups.values()), *ordered)
     lines = []
     for arrays, elements in (pair for owner, pair in copies.items() if owner in written):
         operands = arrays, elements, inputs.derive(np.copy, elements)

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autopar.analysis.algebra import FALSE, ONE, TRUE, ZERO, plus, select
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import control, scalars
-from autopar.analysis.lowering.builder import Builder, Scope
+from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, plus, select
 from autopar.analysis.lowering.containers import classes, write_back
-from autopar.analysis.lowering.values import (
+from autopar.analysis.lowering.core import control, scalars
+from autopar.analysis.lowering.core.builder import Builder, Scope
+from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Host,
@@ -28,7 +28,7 @@ from autopar.analysis.lowering.values import (
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.outcomes import Packer
+    from autopar.analysis.lowering.core.boxing import Packer
 
 
 @dataclass(frozen=True)

@@ -8,22 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis.algebra import cast
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import PYTHON_KINDS
-from autopar.analysis.lowering import (
-    arrays,
-    control,
-    indexing,
-    lists,
-    rows,
-    scalars,
-    views,
-)
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers.outside import OPENERS
-from autopar.analysis.lowering.library import method
-from autopar.analysis.lowering.values import (
+from autopar.analysis.ir.algebra import cast
+from autopar.analysis.ir.types import PYTHON_KINDS
+from autopar.analysis.lowering.containers.input_objects import OPENERS
+from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.registry import method
+from autopar.analysis.lowering.core.values import (
     ArrayValue,
     Host,
     ListView,
@@ -32,6 +24,7 @@ from autopar.analysis.lowering.values import (
     Value,
     View,
 )
+from autopar.analysis.lowering.numpy import indexing
 
 _ARRAY_CODES = "bBhHiIlfd"
 
@@ -91,7 +84,7 @@ def _tolist(b: Builder, given: ArrayValue | Masked) -> Value:
         return _tolist(b, row) if isinstance(row, View) else as_pythons(b, view, index)
 
     result = lists.new(b, "listed", view.ndim)
-    with rows.filling(b, result):
+    with nested_lists.filling(b, result):
         control.loop(
             b, view.shape[0], [], lambda k: lists.append(b, result, item(k)), from_numpy=True
         )

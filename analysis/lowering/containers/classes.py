@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
 from typing import Any
 
-from autopar.analysis.algebra import TRUE, op
+from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import PYTHON_KINDS
-from autopar.analysis.lookup import class_attribute
-from autopar.analysis.lowering import scalars
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.inputs import Path
-from autopar.analysis.lowering.refusals import PythonObject
-from autopar.analysis.lowering.values import (
+from autopar.analysis.ir.algebra import TRUE, op
+from autopar.analysis.ir.types import PYTHON_KINDS
+from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.values import (
     UNBOUND,
     Bound,
     Compound,

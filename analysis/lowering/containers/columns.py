@@ -17,15 +17,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select, times
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import SCALAR_KINDS, TAGGED_TYPES, Kind
-from autopar.analysis.lowering import arrays, scalars, views
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import conversions, enums, write_back
-from autopar.analysis.lowering.containers.outside import ITEMS, ORDER
-from autopar.analysis.lowering.inputs import MAX_DIMENSIONS, Path
-from autopar.analysis.lowering.layouts import (
+from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select, times
+from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.lowering.containers import enums, marshal, write_back
+from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
+from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS, Path
+from autopar.analysis.lowering.core.layouts import (
     ChoiceLayout,
     CompoundLayout,
     Layout,
@@ -35,8 +35,8 @@ from autopar.analysis.lowering.layouts import (
     layout_of,
     widen,
 )
-from autopar.analysis.lowering.refusals import PythonObject
-from autopar.analysis.lowering.values import (
+from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Choice,
@@ -108,7 +108,7 @@ def snapshot(b: Builder, container: Column) -> Path:
     if issubclass(kind, dict):
         return inputs.derive(dict.copy, path)
     is_in_place = kind is list and not b.outside.is_resident(container.root)
-    if is_in_place and inputs.inspect(conversions.types_in, path) <= SCALAR_KINDS.keys():
+    if is_in_place and inputs.inspect(marshal.types_in, path) <= SCALAR_KINDS.keys():
         return path
     return path if kind is tuple else inputs.derive(list, path)
 
@@ -118,14 +118,14 @@ def _is_ragged(b: Builder, holders: Column) -> bool:
 
 
 def _gathered(b: Builder, holders: Column) -> Path:
-    return b.inputs.derive(conversions.contents_of, objects(b, holders))
+    return b.inputs.derive(marshal.contents_of, objects(b, holders))
 
 
 def objects(b: Builder, column: Column) -> Path:
     """A flat sequence of them all."""
     inputs, root = b.inputs, root_of(b, column)
     if not column.steps:
-        return inputs.derive(conversions.boxed, Path(root.path))
+        return inputs.derive(marshal.boxed, Path(root.path))
     (step, name), parent = column.steps[-1], column.parent
     if type_of(b, parent) in (list, dict) or step == "attribute":
         touch(b, parent, column.slot)
@@ -133,7 +133,7 @@ def objects(b: Builder, column: Column) -> Path:
         contents = snapshot(b, parent)
         if not isinstance(root.sample, dict):
             return contents
-        holders = inputs.derive(conversions.boxed, contents)
+        holders = inputs.derive(marshal.boxed, contents)
     elif step in ("items", "values") and _is_ragged(b, parent):
         b.learn(("gathers", parent))
         both = _gathered(b, parent)
@@ -141,13 +141,13 @@ def objects(b: Builder, column: Column) -> Path:
     else:
         holders = objects(b, parent)
     if step in ("items", "values"):
-        return inputs.derive(getattr(conversions, f"{step}_of"), holders)
-    gather = conversions.attributes_of if step == "attribute" else conversions.entries_of
+        return inputs.derive(getattr(marshal, f"{step}_of"), holders)
+    gather = marshal.attributes_of if step == "attribute" else marshal.entries_of
     return inputs.derive(gather, holders, name)
 
 
 def types_in(b: Builder, column: Column) -> frozenset[type]:
-    found: frozenset[type] = b.inputs.inspect(conversions.types_in, objects(b, column))
+    found: frozenset[type] = b.inputs.inspect(marshal.types_in, objects(b, column))
     for kind in found:
         b.inputs.watch(kind)
     return found
@@ -160,7 +160,7 @@ def type_of(b: Builder, column: Column) -> type | None:
     found = types_in(b, column)
     if len(found) > 1:
         return None
-    b.inputs.derive(conversions.require_types, objects(b, column), found)
+    b.inputs.derive(marshal.require_types, objects(b, column), found)
     return next(iter(found), None)
 
 
@@ -176,7 +176,7 @@ def is_even(b: Builder, holders: Column) -> bool:
     """Whether they are all equally long, so that their items take one more axis."""
     if len(shape_of(b, holders)) >= MAX_DIMENSIONS - 2:
         return False
-    return len(b.inputs.inspect(conversions.lengths_in, objects(b, holders))) <= 1
+    return len(b.inputs.inspect(marshal.lengths_in, objects(b, holders))) <= 1
 
 
 def shape_of(b: Builder, column: Column) -> tuple[Path, ...]:
@@ -191,7 +191,7 @@ def shape_of(b: Builder, column: Column) -> tuple[Path, ...]:
         return (inputs.derive(len, Path(root_of(b, column).path), is_quick=True),)
     type_of(b, parent)
     if is_even(b, parent):
-        return (*shape_of(b, parent), inputs.derive(conversions.width_of, objects(b, parent)))
+        return (*shape_of(b, parent), inputs.derive(marshal.width_of, objects(b, parent)))
     return (inputs.derive(len, objects(b, column)),)
 
 
@@ -210,7 +210,7 @@ def table(b: Builder, path: Path, column: Column, nanoseconds: float, name: str 
 
 def charge(b: Builder, holder: Column, nanoseconds: float) -> None:
     """Tells the cost model of a price for each of an input's items, beyond converting it."""
-    stand_in = b.inputs.derive(conversions.one_for_each, Path(root_of(b, holder).path))
+    stand_in = b.inputs.derive(marshal.one_for_each, Path(root_of(b, holder).path))
     b.inputs.converted(stand_in, nanoseconds)
 
 
@@ -225,10 +225,10 @@ def _extents(b: Builder, holders: Column) -> tuple[Path, Path]:
     type_of(b, holders)
     derive, shape = b.inputs.derive, shape_of(b, holders)
     if ("gathers", holders) in b.lessons.facts:
-        lengths = derive(conversions.lengths_among, _gathered(b, holders), *shape)
+        lengths = derive(marshal.lengths_among, _gathered(b, holders), *shape)
     else:
-        lengths = derive(conversions.lengths_of, objects(b, holders), *shape)
-    return derive(conversions.starts_of, lengths), lengths
+        lengths = derive(marshal.lengths_of, objects(b, holders), *shape)
+    return derive(marshal.starts_of, lengths), lengths
 
 
 def extent(b: Builder, holders: Column, place: Place) -> tuple[Expr, Expr]:
@@ -273,22 +273,22 @@ def _layout(b: Builder, column: Column) -> Layout:
         found = types_in(b, column)
         types = tuple(sorted(found - {NoneType}, key=TAGGED_TYPES.index))
         kind = reduce(scalars.common_kind, (SCALAR_KINDS[option] for option in types))
-        has_nans = kind.is_inexact and b.inputs.inspect(conversions.has_nan, objects(b, column))
+        has_nans = kind.is_inexact and b.inputs.inspect(marshal.has_nan, objects(b, column))
         origin = OriginLayout(True, True, column) if has_nans else OriginLayout()
         layout = ScalarLayout(types, kind, None, origin)
         b.lessons.item_layouts[column] = MaybeLayout(layout, NONE) if NoneType in found else layout
     return b.lessons.item_layouts[column]
 
 
-def _encoding(layout: Layout) -> conversions.Encoding | None:
+def _encoding(layout: Layout) -> marshal.Encoding | None:
     if isinstance(layout, ChoiceLayout):
-        return conversions.Encoding((int,), Kind.I64, False, layout.options)
+        return marshal.Encoding((int,), Kind.I64, False, layout.options)
     if isinstance(layout, CompoundLayout) and isinstance(member := layout.form, enums.Member):
-        return conversions.Encoding((int,), Kind.I64, False, member.options, member.kind)
+        return marshal.Encoding((int,), Kind.I64, False, member.options, member.kind)
     inner = layout.inner if isinstance(layout, MaybeLayout) else layout
     if not isinstance(inner, ScalarLayout):
         return None
-    return conversions.Encoding(
+    return marshal.Encoding(
         inner.types, inner.kind, inner is not layout, has_nans=inner.origin.is_numbered
     )
 
@@ -296,11 +296,11 @@ def _encoding(layout: Layout) -> conversions.Encoding | None:
 def _encoded(b: Builder, column: Column) -> Path:
     encoding = _encoding(_layout(b, column))
     given, derive = objects(b, column), b.inputs.derive
-    fields = derive(conversions.encoded, given, encoding, *shape_of(b, column))
+    fields = derive(marshal.encoded, given, encoding, *shape_of(b, column))
     if not (encoding and encoding.has_nans):
         return fields
-    base = b.outside.identities.base_of(derive(conversions.nans_in, given, fields, encoding))
-    return derive(conversions.numbered, fields, encoding, base)
+    base = b.outside.identities.base_of(derive(marshal.nans_in, given, fields, encoding))
+    return derive(marshal.numbered, fields, encoding, base)
 
 
 def _fields(b: Builder, column: Column) -> list[View]:
@@ -355,9 +355,9 @@ def _may_be_made(b: Builder, column: Column) -> bool:
     default = inspect.getattr_static(type_of(b, column.parent), str(name), UNBOUND)
     if step != "attribute" or default is UNBOUND or isinstance(default, MemberDescriptorType):
         return False
-    namespaces = inputs.derive(conversions.namespaces_of, objects(b, column.parent))
-    if inputs.inspect(conversions.all_have, namespaces, name):
-        inputs.derive(conversions.require_own, namespaces, name)
+    namespaces = inputs.derive(marshal.namespaces_of, objects(b, column.parent))
+    if inputs.inspect(marshal.all_have, namespaces, name):
+        inputs.derive(marshal.require_own, namespaces, name)
         return False
     return True
 
@@ -382,14 +382,14 @@ class _Stores:
         if place in b.outside.loads.get(column, ()) and not self.is_ranked:
             return
         dtype = np.int64 if self.is_ranked else np.bool_
-        self.marks = b.inputs.derive(conversions.marks_for, _encoded(b, column), dtype)
+        self.marks = b.inputs.derive(marshal.marks_for, _encoded(b, column), dtype)
         marks = table(b, self.marks, column, 0, "assigned")
         arrays.store(b, marks, place, self._rank(marks, place) if self.is_ranked else TRUE)
 
     def _rank(self, marks: View, place: Place) -> Expr:
         b, holders = self.b, self.column.parent
         touch(b, holders, ORDER, writes=True)
-        path = b.inputs.derive(conversions.counters_for, objects(b, holders), *shape_of(b, holders))
+        path = b.inputs.derive(marshal.counters_for, objects(b, holders), *shape_of(b, holders))
         counters, rank = table(b, path, holders, 0, "made"), views.element(b, marks, place)
         is_first = op("eq", rank, 0)
         count = b.read(plus(views.element(b, counters, place), select(is_first, ONE, ZERO)))
@@ -399,7 +399,7 @@ class _Stores:
     def _call(self, function: Callable[..., Any], *operands: Any) -> str:
         b, column = self.b, self.column
         fields, encoding = _encoded(b, column), _encoding(_layout(b, column))
-        before = b.inputs.derive(conversions.copies_of, fields) if self._is_read else None
+        before = b.inputs.derive(marshal.copies_of, fields) if self._is_read else None
         parts = (objects(b, column.parent), encoding, fields, before)
         pools = Path(b.outside.identities.pools_source if encoding and encoding.has_nans else "()")
         cells = b.inputs.call_source(write_back.Cells, *parts, self.marks, pools)

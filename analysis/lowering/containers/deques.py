@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autopar.analysis import commits
-from autopar.analysis.algebra import ONE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.host import commits
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import control, iteration, lists, packed, scalars
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import columns, residents, routines, write_back
-from autopar.analysis.lowering.containers.outside import OPENERS, RESIDENTS, Resident
-from autopar.analysis.lowering.library import function, method
-from autopar.analysis.lowering.values import (
+from autopar.analysis.ir.algebra import ONE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.lowering.containers import columns, copy_in_out, prelude, write_back
+from autopar.analysis.lowering.containers.input_objects import OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.core import control, list_storage, lists, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.registry import function, method
+from autopar.analysis.lowering.core.values import (
     NONE,
     Host,
     ListValue,
@@ -26,9 +26,10 @@ from autopar.analysis.lowering.values import (
     known,
     python_int,
 )
+from autopar.analysis.lowering.python import iteration
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.outcomes import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Number, Packer
 
 _ROLES = ("deque", "head", "moved", "resized")
 _SLACK = 32
@@ -58,12 +59,12 @@ class Deque(ListView):
 
     def note_resize(self, b: Builder) -> None:
         if b.outside.may_be_resident(self.buffers[0]):
-            packed.set_count(b, self.buffers[3].owner, ONE)
+            list_storage.set_count(b, self.buffers[3].owner, ONE)
 
     def note_move(self, b: Builder, distance: Expr) -> None:
         if b.outside.may_be_resident(self.buffers[0]):
             moved = self.buffers[2].owner
-            packed.set_count(b, moved, plus(packed.count_in(b, moved), distance))
+            list_storage.set_count(b, moved, plus(list_storage.count_in(b, moved), distance))
 
     def head(self, b: Builder) -> Expr:
         return lists.length(b, self.storage()[1])
@@ -102,7 +103,7 @@ class Deque(ListView):
         head = plus(self.head(b), 1)
 
         def close_up() -> None:
-            routines.run(b, routines.close_gap, self.parts[0], known(0), python_int(head))
+            prelude.run(b, prelude.close_gap, self.parts[0], known(0), python_int(head))
             self.move_head(b, ZERO)
             self.note_move(b, head)
 
@@ -152,7 +153,7 @@ def _appendleft(b: Builder, queue: Deque, item: Value, /) -> Value:
 
     def make_room() -> None:
         width = plus(count, _SLACK)
-        routines.run(b, routines.open_gap, items, known(0), stored, python_int(width))
+        prelude.run(b, prelude.open_gap, items, known(0), stored, python_int(width))
         queue.move_head(b, width)
         queue.note_move(b, times(width, -1))
 
@@ -166,15 +167,15 @@ def _appendleft(b: Builder, queue: Deque, item: Value, /) -> Value:
 
 def _resident(b: Builder, host: Host) -> Resident:
     column = columns.column_of(b, host).then("items")
-    items, head, moved, resized = (packed.new_at(b, (role, column)) for role in _ROLES)
+    items, head, moved, resized = (list_storage.new_at(b, (role, column)) for role in _ROLES)
     maxlen = _limit(b, b.inputs.fetch(f"{host.path}.maxlen", host.sample.maxlen, "maxlen"))
-    rows = residents.copy_in(b, column, lambda _, item: lists.append(b, items, item))
-    own, path = residents.Items(b, column, items, rows), host.path
-    packed.set_count(b, moved.owner, integer(_UNMOVED))
+    rows = copy_in_out.copy_in(b, column, lambda _, item: lists.append(b, items, item))
+    own, path = copy_in_out.Items(b, column, items, rows), host.path
+    list_storage.set_count(b, moved.owner, integer(_UNMOVED))
 
     def patch(packer: Packer) -> None:
         start, shift, was_resized = (
-            packer.word(minus(packed.count_in(b, counter.owner), zero))
+            packer.word(minus(list_storage.count_in(b, counter.owner), zero))
             for counter, zero in ((head, 0), (moved, _UNMOVED), (resized, 0))
         )
         if items.items.places.isdisjoint(b.outside.inspected):

@@ -9,25 +9,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from autopar.analysis.algebra import any_of, integer, op
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import (
-    access,
-    control,
-    iteration,
-    library,
-    lists,
-    operators,
-    scalars,
-)
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import classes, hashed, inner_tables, tallies
-from autopar.analysis.lowering.containers.hashed import Hashed
+from autopar.analysis.ir.algebra import any_of, integer, op
+from autopar.analysis.lowering.containers import classes, dict_reductions, hash_table, input_tables
+from autopar.analysis.lowering.containers.hash_table import Hashed
 from autopar.analysis.lowering.containers.input_dicts import Settings, constant_key
-from autopar.analysis.lowering.containers.routines import EMPTY
-from autopar.analysis.lowering.library import function, method
-from autopar.analysis.lowering.refusals import ContainerUse
-from autopar.analysis.lowering.values import (
+from autopar.analysis.lowering.containers.prelude import EMPTY
+from autopar.analysis.lowering.core import control, lists, registry, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.registry import function, method
+from autopar.analysis.lowering.core.values import (
     NONE,
     AnyList,
     Closure,
@@ -43,9 +35,10 @@ from autopar.analysis.lowering.values import (
     known,
     python_int,
 )
+from autopar.analysis.lowering.python import iteration, operators, subscripts
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.outcomes import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Number, Packer
 
 _NOTHING = TupleValue(())
 _Aspect = Literal["keys", "values", "items"]
@@ -113,7 +106,7 @@ def _method(*kinds: type) -> Callable[[Callable[..., Value]], Callable[..., Valu
         def checked(b: Builder, table: Hashed, /, *arguments: Value) -> Value:
             if table.kind not in kinds:
                 table.attribute(b, name)
-            return library.apply(handler, name, b, [table, *arguments], {})
+            return registry.apply(handler, name, b, [table, *arguments], {})
 
         method(Hashed, name)(checked)
         return handler
@@ -244,7 +237,7 @@ def _clear(b: Builder, table: Hashed) -> Value:
 
 @_method(*_DICTS)
 def _copy(b: Builder, table: Hashed) -> Value:
-    copy = hashed.new(b, table.kind, table.factory)
+    copy = hash_table.new(b, table.kind, table.factory)
     _fill(b, copy, _items(b, table))
     return copy
 
@@ -287,7 +280,7 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
     if isinstance(source, Settings):
         b.outside.move_in(source.host)
     is_mapping = isinstance(source, Hashed | DictValue) or classes.class_of(b, source) is dict
-    is_set = isinstance(source, inner_tables.InputSet)
+    is_set = isinstance(source, input_tables.InputSet)
     # A dict takes whatever has `keys` for a mapping, whichever way that iterates.
     may_map = not is_mapping and table.kind is not set
     has_keys = may_map and hasattr(classes.class_of(b, other), "keys")
@@ -304,19 +297,19 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
     if table.kind is set:
         iteration.each(b, source, add)
     elif table.kind is Counter:
-        if not tallies.counted(b, table, source, count, int):
+        if not dict_reductions.counted(b, table, source, count, int):
             iteration.each(b, source, partial(count, table))
     else:
         _fill(
             b,
             table,
-            b.call(access.get_attribute(b, source, "items"), [], {}) if is_mapping else source,
+            b.call(subscripts.get_attribute(b, source, "items"), [], {}) if is_mapping else source,
         )
     return NONE
 
 
 def make(kind: type, b: Builder, contents: Value = _NOTHING, /) -> Value:
-    table = hashed.new(b, kind)
+    table = hash_table.new(b, kind)
     _update(b, table, contents)
     return table
 
@@ -339,7 +332,7 @@ for _kind in (dict, set, Counter):
 
 @function(dict.fromkeys)
 def _fromkeys(b: Builder, keys: Value, value: Value = NONE, /) -> Value:
-    table, shared = hashed.new(b, dict), b.keepable(value, "value")
+    table, shared = hash_table.new(b, dict), b.keepable(value, "value")
     iteration.each(b, keys, lambda key: table.set_item(b, key, shared))
     return table
 
@@ -361,4 +354,4 @@ def _defaultdict(b: Builder, factory: Value, /) -> Value:
     b.require_callable(factory)
     if not isinstance(factory, Known | Host | Closure):
         raise ContainerUse(f"the factory of a defaultdict is {factory.describe()}")
-    return hashed.new(b, defaultdict, factory)
+    return hash_table.new(b, defaultdict, factory)

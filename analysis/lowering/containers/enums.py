@@ -7,25 +7,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from autopar.analysis.algebra import TRUE, integer, minus, op
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import PYTHON_KINDS
-from autopar.analysis.lowering import iteration, scalars
-from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.ir.algebra import TRUE, integer, minus, op
+from autopar.analysis.ir.types import PYTHON_KINDS
 from autopar.analysis.lowering.containers import classes
-from autopar.analysis.lowering.inputs import ADOPTERS, Inputs, Path
-from autopar.analysis.lowering.python_numbers import COMPARISONS
-from autopar.analysis.lowering.refusals import PythonObject
-from autopar.analysis.lowering.values import (
-    Scalar,
-    Unrolled,
-    Value,
-    known,
-    python_int,
-)
+from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import ADOPTERS, Inputs, Path
+from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.values import Scalar, Unrolled, Value, known, python_int
+from autopar.analysis.lowering.python import iteration
+from autopar.analysis.lowering.python.python_numbers import COMPARISONS
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.outcomes import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Number, Packer
 
 _MOST_MEMBERS = 64
 # The special attributes that a class may define and still compute as its bases do.

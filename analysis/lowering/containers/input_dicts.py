@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autopar.analysis.algebra import FALSE, TRUE, plus
 from autopar.analysis.ir import Const, Expr
-from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import lists, packed
-from autopar.analysis.lowering.builder import Builder
+from autopar.analysis.ir.algebra import FALSE, TRUE, plus
+from autopar.analysis.ir.types import Kind
 from autopar.analysis.lowering.containers import (
     columns,
-    elements,
-    hashed,
+    copy_in_out,
+    hash_table,
+    input_lists,
     objects,
-    residents,
-    routines,
+    prelude,
     write_back,
 )
 from autopar.analysis.lowering.containers.columns import Place
-from autopar.analysis.lowering.containers.outside import ITEMS, OPENERS, RESIDENTS, Resident
-from autopar.analysis.lowering.inputs import Path
-from autopar.analysis.lowering.library import method
-from autopar.analysis.lowering.refusals import ContainerUse
-from autopar.analysis.lowering.values import (
+from autopar.analysis.lowering.containers.input_objects import ITEMS, OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.core import list_storage, lists
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.registry import method
+from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
     Host,
@@ -38,7 +38,7 @@ from autopar.analysis.lowering.values import (
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.outcomes import Packer
+    from autopar.analysis.lowering.core.boxing import Packer
 
 # Building the index is native work, which the cost model would otherwise take for a gain.
 _NANOSECONDS_AN_ENTRY = 500
@@ -128,8 +128,12 @@ def _resident(b: Builder, host: Host) -> Resident:
         factory = b.inputs.fetch(f"{path}.default_factory", host.sample.default_factory, "factory")
     changed, keys = len(b.changed), root.then("items")
     count = columns.size(b, *columns.shape_of(b, keys))
-    table = hashed.new(
-        b, set if is_set else kind, factory, lambda role: packed.new_at(b, (role, root)), count
+    table = hash_table.new(
+        b,
+        set if is_set else kind,
+        factory,
+        lambda role: list_storage.new_at(b, (role, root)),
+        count,
     )
     columns.number_the_strings(b, keys)
 
@@ -137,14 +141,14 @@ def _resident(b: Builder, host: Host) -> Resident:
         if is_set:
             table.add(b, table.absent(b, value), None)
             return
-        new = table.absent(b, elements.load(b, keys, place))
-        origin = b.op("shl", plus(place[0], 1), routines.HASH_BITS)
+        new = table.absent(b, input_lists.load(b, keys, place))
+        origin = b.op("shl", plus(place[0], 1), prelude.HASH_BITS)
         table.add(b, replace(new, code=b.op("or", new.code, origin)), value)
 
     columns.touch(b, root, ITEMS)
     columns.charge(b, root, _NANOSECONDS_AN_ENTRY)
     column = keys if is_set else root.then("values")
-    own = residents.Items(b, column, table.lists[3], residents.copy_in(b, column, add))
+    own = copy_in_out.Items(b, column, table.lists[3], copy_in_out.copy_in(b, column, add))
     del b.changed[changed:]
 
     def hand_back(packer: Packer, is_changed: bool) -> None:
@@ -160,7 +164,7 @@ def _resident(b: Builder, host: Host) -> Resident:
     return Resident(table, table.lists, own.holders(host), hand_back)
 
 
-def _add_members(packer: Packer, path: str, table: hashed.Hashed, given: Path) -> None:
+def _add_members(packer: Packer, path: str, table: hash_table.Hashed, given: Path) -> None:
     table.require_order(packer.b)
     count = packer.word(lists.length(packer.b, table.lists[2]))
     positions = packer.call(np.arange, f"len({given})", count)
@@ -171,7 +175,9 @@ def _add_members(packer: Packer, path: str, table: hashed.Hashed, given: Path) -
     packer.define(packer.call(write_back.add_members, path, added))
 
 
-def _patch_dict(packer: Packer, path: str, table: hashed.Hashed, own: residents.Items) -> None:
+def _patch_dict(
+    packer: Packer, path: str, table: hash_table.Hashed, own: copy_in_out.Items
+) -> None:
     b, (_, codes, keys, _, _) = packer.b, table.lists
     given = (columns.objects(b, column) for column in (own.column.parent.then("items"), own.column))
     entries = packer.call(

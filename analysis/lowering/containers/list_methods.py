@@ -9,15 +9,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from autopar.analysis.algebra import ONE, ZERO, is_nan, minus, negate, op, plus, times
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering import control, indexing, iteration, lists, operators, scalars
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers import routines, texts
-from autopar.analysis.lowering.containers.routines import run
-from autopar.analysis.lowering.library import FUNCTIONS, function, method, operator_rule
-from autopar.analysis.lowering.refusals import ContainerUse
-from autopar.analysis.lowering.values import (
+from autopar.analysis.ir.algebra import ONE, ZERO, is_nan, minus, negate, op, plus, times
+from autopar.analysis.lowering.containers import prelude, strings
+from autopar.analysis.lowering.containers.prelude import run
+from autopar.analysis.lowering.core import control, lists, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method, operator_rule
+from autopar.analysis.lowering.core.values import (
     NONE,
     AnyList,
     Compound,
@@ -31,6 +31,8 @@ from autopar.analysis.lowering.values import (
     python_bool,
     python_int,
 )
+from autopar.analysis.lowering.numpy import indexing
+from autopar.analysis.lowering.python import iteration, operators
 
 _NO = known(False)
 
@@ -81,7 +83,7 @@ def _pop(b: Builder, items: AnyList, index: Value | None = None, /) -> Value:
         return item
     at = indexing.position(b, scalars.as_index(b, index), count, lambda *_: [0].pop(1))
     item = lists.item(b, as_list(b, items), at)
-    run(b, routines.close_gap, items, python_int(at), known(1))
+    run(b, prelude.close_gap, items, python_int(at), known(1))
     return item
 
 
@@ -89,29 +91,29 @@ def _pop(b: Builder, items: AnyList, index: Value | None = None, /) -> Value:
 def _insert(b: Builder, items: AnyList, index: Value, item: Value, /) -> Value:
     count = lists.length(b, as_list(b, items))
     at = b.op("min", b.op("max", op("wrap", scalars.as_index(b, index), count), 0), count)
-    return run(b, routines.insert, items, python_int(at), item)
+    return run(b, prelude.insert, items, python_int(at), item)
 
 
 @method(AnyList, "index")
 def _index(b: Builder, items: AnyList, item: Value, /) -> Value:
-    at = run(b, routines.position_of, items, item)
+    at = run(b, prelude.position_of, items, item)
     b.replay_unless(op("le", 0, scalars.as_index(b, at)), "a list lacks the item that is sought")
     return at
 
 
 @method(AnyList, "remove")
 def _remove(b: Builder, items: AnyList, item: Value, /) -> Value:
-    return run(b, routines.close_gap, items, _index(b, items, item), known(1))
+    return run(b, prelude.close_gap, items, _index(b, items, item), known(1))
 
 
 @method(AnyList, "count")
 def _count(b: Builder, items: AnyList, item: Value, /) -> Value:
-    return run(b, routines.count_of, items, item)
+    return run(b, prelude.count_of, items, item)
 
 
 @method(AnyList, "reverse")
 def _reverse(b: Builder, items: AnyList) -> Value:
-    return run(b, routines.reverse, items)
+    return run(b, prelude.reverse, items)
 
 
 def _is_list(b: Builder, value: Value) -> bool:
@@ -131,7 +133,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
         iteration.extend(b, joined, right)
         return joined
     if action in (operator.eq, operator.ne) and _is_list(b, right):
-        equal = operators.truth(b, run(b, routines.are_equal, left, right))
+        equal = operators.truth(b, run(b, prelude.are_equal, left, right))
         return python_bool(equal if action is operator.eq else negate(equal))
     return None
 
@@ -166,7 +168,7 @@ def delete(b: Builder, items: AnyList, key: Value) -> None:
         index = scalars.as_index(b, key)
         start = indexing.position(b, index, length, lambda *_: operator.delitem([0], 1))
         count = ONE
-    run(b, routines.close_gap, items, python_int(start), python_int(count))
+    run(b, prelude.close_gap, items, python_int(start), python_int(count))
 
 
 def _orderable(b: Builder, key: Value) -> Value:
@@ -176,7 +178,7 @@ def _orderable(b: Builder, key: Value) -> Value:
         return TupleValue(tuple(_orderable(b, part) for part in key.items))
     if isinstance(key, Scalar):
         b.replay_unless(negate(is_nan(key.expr)), "NaN is sorted")
-    elif not texts.is_text(key):
+    elif not strings.is_text(key):
         raise ContainerUse(f"it sorts by {key.describe()}")
     return key
 
@@ -198,8 +200,8 @@ def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexe
 
     control.loop(b, items.length, [], add, from_numpy=key is NONE)
     if is_reversed:
-        run(b, routines.reverse, records)
-    ordered = as_list(b, run(b, routines.sort_by_first, records, spare))
+        run(b, prelude.reverse, records)
+    ordered = as_list(b, run(b, prelude.sort_by_first, records, spare))
 
     def item(position: Expr) -> Value:
         record = lists.item(
@@ -241,13 +243,13 @@ def _bisect(
     is_inside = op("and", op("le", 0, low), op("and", op("le", 0, high), op("le", high, count)))
     b.replay_unless(is_inside, "the bounds of a search lie outside its list")
     return run(
-        b, routines.bisect, items, x, python_int(low), python_int(high), key, known(goes_right)
+        b, prelude.bisect, items, x, python_int(low), python_int(high), key, known(goes_right)
     )
 
 
 def _insort(goes_right: bool, b: Builder, a: Value, x: Value, *, key: Value = NONE) -> Value:
     items, wanted = as_list(b, a), x if key is NONE else b.call(key, [x], {})
-    return run(b, routines.insert, items, _bisect(goes_right, b, items, wanted, key=key), x)
+    return run(b, prelude.insert, items, _bisect(goes_right, b, items, wanted, key=key), x)
 
 
 FUNCTIONS.update(
@@ -271,18 +273,18 @@ def _heappush(b: Builder, heap: Value, item: Value, /) -> Value:
     items = as_list(b, heap)
     last = python_int(lists.length(b, items))
     lists.append(b, items, item)
-    return run(b, routines.rise, items, known(0), last)
+    return run(b, prelude.rise, items, known(0), last)
 
 
 @function(heapq.heappop)
 def _heappop(b: Builder, heap: Value, /) -> Value:
     _require_items(b, as_list(b, heap))
-    return run(b, routines.pop_least, heap)
+    return run(b, prelude.pop_least, heap)
 
 
 @function(heapq.heapify)
 def _heapify(b: Builder, heap: Value, /) -> Value:
-    return run(b, routines.heapify, as_list(b, heap))
+    return run(b, prelude.heapify, as_list(b, heap))
 
 
 @function(heapq.heapreplace)
@@ -291,7 +293,7 @@ def _heapreplace(b: Builder, heap: Value, item: Value, /) -> Value:
     _require_items(b, items)
     least = lists.item(b, items, ZERO)
     lists.put(b, items, ZERO, item)
-    run(b, routines.sink, items, known(0))
+    run(b, prelude.sink, items, known(0))
     return least
 
 

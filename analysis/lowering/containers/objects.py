@@ -11,12 +11,12 @@ from functools import partial
 from types import FunctionType, WrapperDescriptorType
 from typing import TYPE_CHECKING
 
-from autopar.analysis.lowering import library
-from autopar.analysis.lowering.builder import Builder, Scope
 from autopar.analysis.lowering.containers import classes
-from autopar.analysis.lowering.containers.outside import ITEMS, ORDER
-from autopar.analysis.lowering.refusals import MixedTypes, PythonObject
-from autopar.analysis.lowering.values import (
+from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
+from autopar.analysis.lowering.core import registry
+from autopar.analysis.lowering.core.builder import Builder, Scope
+from autopar.analysis.lowering.core.refusals import MixedTypes, PythonObject
+from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Compound,
@@ -32,7 +32,7 @@ from autopar.analysis.lowering.values import (
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.outcomes import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Number, Packer
 
 
 _UNFINISHED = Unusable("it is still being made")
@@ -235,7 +235,7 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
     return b.outside.note_made(Object(tuple(fields.values()), tuple(fields), kind))
 
 
-def _constructor_of(kind: object) -> library.Handler | None:
+def _constructor_of(kind: object) -> registry.Handler | None:
     if not isinstance(kind, type) or type(kind) not in (type, ABCMeta) or inspect.isabstract(kind):
         return None
     if classes.is_named_tuple(kind):
@@ -249,10 +249,10 @@ def _constructor_of(kind: object) -> library.Handler | None:
     return None
 
 
-library.FINDERS.append(_constructor_of)
+registry.FINDERS.append(_constructor_of)
 
 
-@library.method(TupleValue, "_replace")
+@registry.method(TupleValue, "_replace")
 def _replace(b: Builder, original: TupleValue, /, **changes: Value) -> Value:
     names: tuple[str, ...] = getattr(original.kind, "_fields", ())
     if not names or not changes.keys() <= set(names):

@@ -6,19 +6,15 @@ import sys
 from functools import cache
 from typing import Any
 
-from autopar.analysis.algebra import between, cast, constant, integer, op, select
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import Kind
-from autopar.analysis.lowering import iteration, lists, scalars
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers.routines import EMPTY, routine, run, truncate
-from autopar.analysis.lowering.refusals import ContainerUse
-from autopar.analysis.lowering.values import (
-    ListValue,
-    TupleValue,
-    Value,
-    python_int,
-)
+from autopar.analysis.ir.algebra import between, cast, constant, integer, op, select
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.containers.prelude import EMPTY, routine, run, truncate
+from autopar.analysis.lowering.core import lists, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.values import ListValue, TupleValue, Value, python_int
+from autopar.analysis.lowering.python import iteration
 
 _MODULUS = (1 << 61) - 1
 # Those of xxHash, on which the hash of a tuple is based.

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis.algebra import FALSE, ONE, ZERO, dense_strides, integer, op
 from autopar.analysis.ir import Expr
-from autopar.analysis.kinds import kind_of_dtype
-from autopar.analysis.lowering import indexing, scalars, views
-from autopar.analysis.lowering.builder import Builder
-from autopar.analysis.lowering.containers.outside import OPENERS
-from autopar.analysis.lowering.inputs import MAX_DIMENSIONS
-from autopar.analysis.lowering.refusals import ContainerUse
-from autopar.analysis.lowering.values import (
+from autopar.analysis.ir.algebra import FALSE, ONE, ZERO, dense_strides, integer, op
+from autopar.analysis.ir.types import kind_of_dtype
+from autopar.analysis.lowering.containers.input_objects import OPENERS
+from autopar.analysis.lowering.core import scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.values import (
     Axis,
     Compound,
     Host,
@@ -31,6 +31,7 @@ from autopar.analysis.lowering.values import (
     numpy_scalar,
     python_int,
 )
+from autopar.analysis.lowering.numpy import indexing
 
 _SLOWNESS = 5  # NumPy takes several times as long over a record's field as over an element
 

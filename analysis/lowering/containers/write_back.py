@@ -14,16 +14,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autopar.analysis import commits, scanning
-from autopar.analysis.kinds import SCALAR_KINDS
-from autopar.analysis.lowering import identities
-from autopar.analysis.lowering.containers import conversions, routines
-from autopar.analysis.lowering.containers.conversions import Encoding, Objects, Table
+from autopar.analysis.host import commits, list_access
+from autopar.analysis.ir.types import SCALAR_KINDS
+from autopar.analysis.lowering.containers import marshal, prelude
+from autopar.analysis.lowering.containers.marshal import Encoding, Objects, Table
+from autopar.analysis.lowering.core import identities
 
 Fields: TypeAlias = Sequence[Table]
 
 _MISSING = object()
-_ASSIGNED = routines.ASSIGNED >> routines.HASH_BITS
+_ASSIGNED = prelude.ASSIGNED >> prelude.HASH_BITS
 
 
 def picked(objects: Objects, positions: Table) -> list[Any]:
@@ -44,7 +44,7 @@ def _assign_items(
         commits.watch(operator.getitem, picked(lists, rows), places.tolist())
     elif commits.is_guarded():
         commits.watch(len, picked(lists, np.unique(rows)))
-    commits.write(*scanning.scattering(lists, rows, places, objects))
+    commits.write(*list_access.scattering(lists, rows, places, objects))
 
 
 def _resize(target: list[Any], length: int, old_length: int, added: Objects) -> None:
@@ -90,13 +90,13 @@ class Cells(NamedTuple):
 
     def objects_at(self, positions: Table) -> list[Any]:
         is_all = len(positions) == self.fields[0].size
-        return conversions.decoded(
+        return marshal.decoded(
             self.encoding, _at(self.fields, slice(None) if is_all else positions), self.pools
         )
 
     def were(self, positions: Table, objects: Objects) -> bool:
         assert self.before is not None
-        now = conversions.encoded(objects, self.encoding, len(objects))
+        now = marshal.encoded(objects, self.encoding, len(objects))
         return not _differs(now, _at(self.before[: len(now)], positions), len(objects)).any()
 
     def places(self, positions: Table, starts: Table | None) -> tuple[Table, Table]:
@@ -129,7 +129,7 @@ def items_are_intact(cells: Cells, starts: Table | None) -> bool:
     positions = cells.written()
     rows, places = cells.places(positions, starts)
     if cells.before is None:
-        lengths = conversions.lengths_of(cells.holders, len(cells.holders))
+        lengths = marshal.lengths_of(cells.holders, len(cells.holders))
         return bool((places < lengths[rows]).all())
     objects = list(map(operator.getitem, picked(cells.holders, rows), places.tolist()))
     return cells.were(positions, objects)
@@ -169,7 +169,7 @@ def _write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
 def _write_parts_of_arrays(arrays: Objects, elements: Table, differs: Table) -> None:
     sizes = np.fromiter(map(operator.attrgetter("size"), arrays), np.int64, len(arrays))
     filled = np.flatnonzero(sizes)
-    starts = conversions.starts_of(sizes)[filled]
+    starts = marshal.starts_of(sizes)[filled]
     is_changed = np.logical_or.reduceat(differs, starts)
     for array, start in zip(
         picked(arrays, filled[is_changed]), starts[is_changed].tolist(), strict=True
@@ -239,7 +239,7 @@ class Rows(NamedTuple):
         )
         common = np.minimum(lengths, old_lengths)
         rows = np.repeat(np.arange(count), common)
-        places = np.arange(len(rows)) - conversions.starts_of(common)[rows]
+        places = np.arange(len(rows)) - marshal.starts_of(common)[rows]
         after = _at(self.items.after, starts[rows] + places)
         differs = _differs(after, _at(self.items.before, old_starts[rows] + places), len(rows))
         resized = np.flatnonzero(lengths != old_lengths)
@@ -343,7 +343,7 @@ class Entries:
     def __init__(self, keys: Objects, values: Objects, codes: Table) -> None:
         self.keys, self.values = keys, values
         # For each entry, one more than its place in the dict, or zero if it is new.
-        tags = codes >> routines.HASH_BITS
+        tags = codes >> prelude.HASH_BITS
         self.assigned = (tags > _ASSIGNED).nonzero()[0]
         self.added = ((tags == 0) | (tags == _ASSIGNED)).nonzero()[0]
         # The places in the dict of the entries that were assigned, and of those removed.

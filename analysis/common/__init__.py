@@ -1,0 +1,1 @@
+"""What every stage shares: reason codes, size limits, locks and side-effect-free lookups."""

@@ -1,0 +1,185 @@
+"""Which memory each array or list can lie in, and so which of them can overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import assert_never
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.must_not_alias import Pairs, always_apart
+from autopar.analysis.ir import Expr, Var
+from autopar.analysis.ir.traversal import targets, walk
+from autopar.analysis.ir.types import Kind
+
+# The inputs and the allocating statements, each named by its owner variable. A constant stands
+# for the null pointer of a value that is None.
+Origins = frozenset[Expr]
+# The origin of a pointer that cannot be traced, such as one loaded from memory. It always comes
+# with every other origin, so it overlaps everything and is never private, dead or unshared.
+UNKNOWN = Var("unknown", Kind.POINTER, "input")
+# What a recursive call touches. It may overlap anything, yet it alone has no origins: the
+# routine's own statements, which are around the call, name all the memory.
+ANYWHERE = Var("anywhere", Kind.POINTER, "input")
+_NOTHING: Origins = frozenset()
+_UNTRACED: Origins = frozenset({UNKNOWN})
+
+
+class Aliasing:
+    def __init__(self, program: ir.Program) -> None:
+        self._origins: dict[Expr, Origins] = {}
+        self._position: dict[Expr, int] = {}
+        self._allocated: set[Expr] = set()
+        self.inputs = [given for given in program.inputs if isinstance(given, ir.ArrayInput)]
+        for given in self.inputs:
+            self._origins[given.array.owner] = frozenset({given.array.owner})
+            self._origins[given.array.data] = _NOTHING
+        self._overlaps = {given.array.owner: given.overlaps for given in self.inputs}
+        copies = []
+        for position, statement in enumerate(walk(program.body)):
+            defined = targets(statement)
+            self._position.update(dict.fromkeys(defined, position))
+            if isinstance(statement, ir.Allocate):
+                self._origins[statement.owner] = frozenset({statement.owner})
+                self._origins[statement.data] = _NOTHING
+                self._allocated.add(statement.owner)
+                continue
+            for target in (target for target in defined if target.kind is Kind.POINTER):
+                self._origins.setdefault(target, _NOTHING)
+                if isinstance(statement, ir.Assign):
+                    copies.append(statement)
+                elif not isinstance(statement, ir.Call):  # whose results the routine assigns
+                    self._origins[target] = _UNTRACED
+        changed = True
+        while changed:
+            changed = False
+            for copy in copies:
+                found = self._traced(copy.value)
+                if not found <= self._origins[copy.target]:
+                    self._origins[copy.target] |= found
+                    changed = True
+        self._body = program.body
+        self._owners = {v for v, found in self._origins.items() if found and UNKNOWN not in found}
+
+    @cached_property
+    def _apart(self) -> Pairs:
+        owners = [given.array.owner for given in self.inputs]
+        shared = (frozenset(p) for p in combinations(owners, 2) if self._may_ever_overlap(*p))
+        return always_apart(self._body, self._owners, owners, frozenset(shared))
+
+    def origins(self, owner: Expr) -> Origins:
+        """Its sources, and the inputs that overlap those."""
+        sources = self.sources(owner)
+        return sources.union(*(self._overlaps.get(source, ()) for source in sources))
+
+    def sources(self, owner: Expr) -> Origins:
+        """What the owner can be."""
+        if owner is ANYWHERE:
+            return _NOTHING
+        return self._completed(self._traced(owner) or _UNTRACED)
+
+    def held_by(self, pointer: Expr) -> Origins:
+        """The sources of any pointer: none if it is no owner, but the address of some items."""
+        if isinstance(pointer, Var) and pointer not in self._origins:
+            return _NOTHING  # a pass has made it since, and passes note their owners
+        return self._completed(self._traced(pointer))
+
+    def reached_by(self, pointer: Expr) -> Origins:
+        """The origins of any pointer."""
+        return self.origins(pointer) if self.held_by(pointer) else _NOTHING
+
+    def _traced(self, pointer: Expr) -> Origins:
+        if (known := self._origins.get(pointer)) is not None:
+            return known
+        match pointer:
+            case ir.Op("select", _, (_, first, second)):
+                return self._traced(first) | self._traced(second)
+            case ir.Const():
+                return frozenset({pointer})
+            case ir.Peek() | ir.Op("offset"):
+                return _NOTHING
+        return _UNTRACED if pointer.kind is Kind.POINTER else _NOTHING
+
+    def _completed(self, found: Origins) -> Origins:
+        return found.union(self._overlaps, self._allocated) if UNKNOWN in found else found
+
+    def is_unknown(self, owner: Expr) -> bool:
+        """Whether it may overlap anything."""
+        return owner is ANYWHERE or UNKNOWN in self.sources(owner)
+
+    def adopt(self, variable: Var, value: Expr) -> None:
+        """Takes note of a variable that a pass has made since."""
+        self._origins[variable] = self._traced(value)
+
+    def note_allocation(self, owner: Var) -> None:
+        """Takes note of memory that a plan has added since."""
+        self._origins[owner], self._position[owner] = frozenset({owner}), -1
+        self._allocated.add(owner)
+
+    def may_be_null(self, owner: Expr) -> bool:
+        return any(isinstance(o, ir.Const) or o is UNKNOWN for o in self.sources(owner))
+
+    def is_allocated(self, origin: Expr) -> bool:
+        return origin in self._allocated
+
+    def is_shared(self, owner: Expr) -> bool:
+        """Whether other threads may be using it, so that no element may be stored in vain."""
+        return not all(o in self._allocated or isinstance(o, ir.Const) for o in self.sources(owner))
+
+    def may_overlap(self, first: Expr, second: Expr) -> bool:
+        """Whether they can share memory, with the values that they have at the same time."""
+        if not self._may_ever_overlap(first, second):
+            return False
+        return first == second or frozenset((first, second)) not in self._apart
+
+    def _may_ever_overlap(self, first: Expr, second: Expr) -> bool:
+        if first == second or self.is_unknown(first) or self.is_unknown(second):
+            return True
+        if self._is_newer(first, second) or self._is_newer(second, first):
+            return False
+        return any(not isinstance(o, ir.Const) for o in self.origins(first) & self.origins(second))
+
+    def _is_newer(self, allocation: Expr, other: Expr) -> bool:
+        """Memory made after a variable got its value cannot be what that variable points to."""
+        if allocation not in self._allocated or other not in self._position:
+            return False
+        return self._position[other] < self._position[allocation]
+
+
+@dataclass(frozen=True)
+class Touch:
+    """A statement's use of memory. `array` is None for a use of a list's length, or a draw."""
+
+    statement: ir.Stmt
+    owner: Expr
+    array: ir.Array | None
+    indices: tuple[Expr, ...]
+    writes: bool
+
+
+def touches_of(statement: ir.Stmt) -> Iterator[Touch]:
+    match statement:
+        case ir.Store(array, indices):
+            yield Touch(statement, array.owner, array, indices, True)
+        case ir.Assign(_, ir.Load(array, indices)):
+            yield Touch(statement, array.owner, array, indices, False)
+        case ir.Assign(_, ir.Peek(owner)):
+            yield Touch(statement, owner, None, (), False)
+        case ir.Append(owner) | ir.Resize(owner) | ir.Draw(owner=owner):
+            yield Touch(statement, owner, None, (), True)
+        case ir.Call():
+            yield Touch(statement, ANYWHERE, None, (), statement.writes)
+        case ir.Finish(arrays=escapes):
+            yield from (Touch(statement, e.array.owner, e.array, (), False) for e in escapes)
+        case ir.Assign() | ir.Allocate() | ir.Check() | ir.Exit():
+            pass
+        case ir.If() | ir.For() | ir.While() | ir.Block():
+            pass
+        case _:
+            assert_never(statement)
+
+
+def touches(body: Iterable[ir.Stmt]) -> list[Touch]:
+    return [touch for statement in walk(body) for touch in touches_of(statement)]

@@ -1,0 +1,1 @@
+"""Dependence analysis: the semantic graph, its coloring, and the patterns of loops."""

@@ -1,0 +1,319 @@
+"""Answers questions about affine accesses with ISL, the integer set library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import islpy
+
+from autopar.analysis import ir
+from autopar.analysis.common.lock import compiler_lock
+from autopar.analysis.dataflow.alias import Touch
+from autopar.analysis.dataflow.facts import inequalities
+from autopar.analysis.dataflow.intervals import Intervals
+from autopar.analysis.ir import Expr, Op, Var
+from autopar.analysis.ir.algebra import (
+    FALSE,
+    TRUE,
+    all_of,
+    between,
+    children,
+    conjuncts,
+    is_op,
+    linear,
+    linear_terms,
+    minus,
+    negate,
+    op,
+    plus,
+)
+
+# A conflict that cannot be avoided once the loop is this long counts as certain.
+_LONG = 64
+_ROOMY = 8
+_MAX_OPERATIONS = 300_000
+_MAX_GUARD_SIZE = 300
+_LIMIT = 1 << 48
+
+
+@dataclass(frozen=True)
+class Access:
+    """A touch inside a loop, with the inner loops and conditions around it."""
+
+    touch: Touch
+    loops: tuple[ir.For, ...]
+    conditions: tuple[Expr, ...]
+    is_certain: bool  # nothing else decides whether it happens
+
+
+@cache
+def _context() -> Any:
+    context = islpy.Context()
+    context.set_max_operations(_MAX_OPERATIONS)
+    return context
+
+
+class TooHard(Exception):
+    pass
+
+
+@contextmanager
+def _session() -> Iterator[None]:
+    with compiler_lock:
+        _context().reset_operations()
+        try:
+            yield
+        except islpy.Error as error:
+            raise TooHard from error
+
+
+class _NotAffine(Exception):
+    pass
+
+
+class Question:
+    """Builds sets over the iterations of one loop. Whatever it does not change is a parameter."""
+
+    def __init__(self, loop: ir.For, varying: set[Var], intervals: Intervals) -> None:
+        self._loop, self._varying, self._intervals = loop, varying, intervals
+        self._parameters: dict[Expr, str] = {}
+
+    def _is_fixed(self, expr: Expr) -> bool:
+        return self._varying.isdisjoint(expr.variables)
+
+    def _text(self, expr: Expr, names: dict[Expr, str]) -> str:
+        if isinstance(expr, ir.Const | ir.Sum):
+            terms, offset = linear_terms(expr)
+            products = [f"{factor} * {self._text(atom, names)}" for atom, factor in terms]
+            return f"({' + '.join([*products, str(offset)])})"
+        if expr in names:
+            return names[expr]
+        if self._is_fixed(expr):
+            return self._parameters.setdefault(expr, f"p{len(self._parameters)}")
+        if isinstance(expr, Op) and expr.name in ("min", "max", "wrap"):
+            first, second = (self._text(operand, names) for operand in expr.operands)
+            if expr.name == "wrap":
+                return f"({first} < 0 ? {first} + {second} : {first})"
+            return f"{expr.name}({first}, {second})"
+        if (
+            isinstance(expr, Op)
+            and isinstance(expr.operands[-1], ir.Const)
+            and expr.operands[-1].value > 0
+        ):
+            divisor = expr.operands[-1].value
+            if expr.name in ("floordiv", "quotient"):
+                return f"floor({self._text(expr.operands[0], names)} / {divisor})"
+            if expr.name in ("mod", "remainder"):
+                return f"({self._text(expr.operands[0], names)} mod {divisor})"
+        raise _NotAffine
+
+    def _at_least_zero(
+        self, forms: Sequence[Expr], names: dict[Expr, str]
+    ) -> tuple[list[str], bool]:
+        """Constraints for the forms that are affine, and whether all were."""
+        found = []
+        for form in forms:
+            with suppress(_NotAffine):
+                found.append(f"{self._text(form, names)} >= 0")
+        return found, len(found) == len(forms)
+
+    def _instances(self, access: Access, prefix: str) -> tuple[dict[Expr, str], list[str], bool]:
+        """Names for the indices around an access, constraints on them, and if those are exact."""
+        loops = (self._loop, *access.loops)
+        names: dict[Expr, str] = {
+            loop.index: f"{prefix}{depth}" for depth, loop in enumerate(loops)
+        }
+        forms = [
+            f for x in loops for f in (minus(x.index, x.start), minus(x.stop, plus(x.index, 1)))
+        ]
+        parts = [part for condition in access.conditions for part in conjuncts(condition)]
+        forms += [form for part in parts for form in inequalities(part)]
+        constraints, is_exact = self._at_least_zero(forms, names)
+        unequal = [
+            part
+            for part in parts
+            if isinstance(part, Op) and part.name == "ne" and inequalities(negate(part))
+        ]
+        for part in unequal:
+            with suppress(_NotAffine):
+                constraints.append(f"{self._text(minus(*part.operands), names)} != 0")
+        return names, constraints, is_exact and access.is_certain and all(map(inequalities, parts))
+
+    def _set(
+        self, names: Sequence[str], constraints: Sequence[str], kept: Sequence[str] = ()
+    ) -> Any:
+        """Must be called when all the constraints that are to be combined have been written."""
+        limits = []
+        for expr, name in self._parameters.items():
+            low = self._intervals.of(expr)[0]
+            limits += [f"{name} >= {low}"] * (low > -_ROOMY)
+        body = " and ".join(["0 = 0", *limits, *constraints])
+        quantified = f"exists {', '.join(names)} : {body}" if names else body
+        head = f"[{', '.join(kept)}]" if kept else ""
+        return islpy.Set(
+            f"[{', '.join(self._parameters.values())}] -> {{ {head} : {quantified} }}", _context()
+        )
+
+    def _split(self, index: Expr) -> tuple[Expr, Expr, Expr] | None:
+        """Reads a flattened index as row * width + column, with a width that stays fixed."""
+        terms, offset = linear_terms(index)
+        widths = [
+            operand
+            for atom, _ in terms
+            if isinstance(atom, Op)
+            and atom.name == "mul"
+            and not self._is_fixed(atom)
+            and self._intervals.is_safe(atom)
+            for operand in atom.operands
+            if self._is_fixed(operand)
+        ]
+        if not widths:
+            return None
+        width, row, column = widths[0], [], []
+        for atom, factor in terms:
+            if atom == width:
+                row.append((plus(1), factor))
+            elif (
+                isinstance(atom, Op)
+                and atom.name == "mul"
+                and width in atom.operands
+                and self._intervals.is_safe(atom)
+            ):
+                row.append((atom.operands[atom.operands[0] == width], factor))
+            else:
+                column.append((atom, factor))
+        return linear(row), width, linear(column, offset)
+
+    def _axes(
+        self, first: Expr, second: Expr
+    ) -> tuple[list[tuple[Expr, Expr]], list[tuple[Expr, Expr]]]:
+        """Pairs that are equal if the indices are, and forms that must not be negative for that."""
+        if is_op(first, "wrap") or is_op(second, "wrap"):
+            x, y = (
+                children(index)[0] if is_op(index, "wrap") else index for index in (first, second)
+            )
+        else:
+            x, y = first, second
+        one, other = self._split(x), self._split(y)
+        if not (one and other and one[1] == other[1]):
+            return [(first, second)], []
+        pairs, needs = self._axes(one[0], other[0])
+        last = minus(one[1], 1)
+        needs += [(one[2], other[2]), (minus(last, one[2]), minus(last, other[2]))]
+        return [*pairs, (one[2], other[2])], needs + [(one[0], other[0])] * (
+            (x, y) != (first, second)
+        )
+
+    def independence(self, first: Access, second: Access, *, is_ordered: bool = False) -> Expr:
+        """A condition on the parameters under which no two iterations meet in these accesses.
+
+        If `is_ordered`, only an earlier iteration's `first` and a later one's `second` count.
+        """
+        assert first.touch.array
+        a, in_first, _ = self._instances(first, "a")
+        b, in_second, _ = self._instances(second, "b")
+        both, names = in_first + in_second, [*a.values(), *b.values()]
+        meeting, violations = ["a0 < b0" if is_ordered else "a0 != b0"], []
+        for x, y, length in zip(
+            first.touch.indices, second.touch.indices, first.touch.array.shape, strict=True
+        ):
+            both += self._at_least_zero([x, minus(length, plus(x, 1))], a)[0]
+            both += self._at_least_zero([y, minus(length, plus(y, 1))], b)[0]
+            pairs, needs = self._axes(x, y)
+            with suppress(_NotAffine):
+                violations += [
+                    f"{self._text(p, a)} < 0 or {self._text(q, b)} < 0" for p, q in needs
+                ]
+                for p, q in pairs:
+                    with suppress(_NotAffine):
+                        meeting.append(f"{self._text(p, a)} = {self._text(q, b)}")
+        trouble = " or ".join([f"({' and '.join(meeting)})", *violations])
+        roomy = [f"(a0 - b0 >= {_LONG} or b0 - a0 >= {_LONG})"]
+        for access, indices in ((first, a), (second, b)):
+            spans = [minus(inner.stop, inner.start) for inner in access.loops]
+            roomy += self._at_least_zero(
+                [minus(n, _ROOMY) for n in spans if n.variables and self._is_fixed(n)], indices
+            )[0]
+        with _session():
+            conflicts = self._set(names, [*both, f"({trouble})"])
+            if conflicts.is_empty():
+                return TRUE
+            if self._set(names, both + roomy).is_subset(conflicts):
+                return FALSE
+            return self._outside(conflicts.remove_divs().coalesce())
+
+    def _outside(self, conflicts: Any) -> Expr:
+        parameters = {name: expr for expr, name in self._parameters.items()}
+        pieces, used = [], set[str]()
+        for piece in conflicts.get_basic_sets():
+            constraints = []
+            for constraint in piece.get_constraints():
+                factors = {
+                    name: int(str(f)) for name, f in constraint.get_coefficients_by_name().items()
+                }
+                offset = factors.pop(1, 0)  # the constant term goes by the name 1
+                if abs(offset) > _LIMIT or any(
+                    abs(factor) > 1 << 10 for factor in factors.values()
+                ):
+                    return FALSE
+                used |= factors.keys()
+                form = linear(((parameters[name], f) for name, f in factors.items()), offset)
+                constraints.append(op("eq" if constraint.is_equality() else "le", 0, form))
+            pieces.append(negate(all_of(constraints)))
+        wide = [
+            expr
+            for name, expr in parameters.items()
+            if name in used and max(map(abs, self._intervals.of(expr))) > _LIMIT
+        ]
+        guard = all_of([*(between(-_LIMIT, expr, _LIMIT) for expr in wide), *pieces])
+        return guard if guard.size <= _MAX_GUARD_SIZE else FALSE
+
+    def is_overwritten(self, accesses: Sequence[Access], stages: Sequence[int]) -> bool:
+        """Whether each iteration writes the same elements, and reads none before writing it.
+
+        `stages` gives the position in the loop's body of the statement that holds each access.
+        """
+        described = []
+        for access in accesses:
+            names, constraints, is_exact = self._instances(access, "a")
+            assert access.touch.array
+            for axis, (index, length) in enumerate(
+                zip(access.touch.indices, access.touch.array.shape, strict=True)
+            ):
+                constraints += self._at_least_zero(
+                    [minus(length, plus(index, 1))] * (not access.touch.writes), names
+                )[0]
+                try:
+                    constraints.append(f"e{axis} = {self._text(index, names)}")
+                except _NotAffine:
+                    constraints.append(f"0 <= e{axis} < {self._text(length, names)}")
+                    is_exact = False
+            described.append((list(names.values()), constraints, is_exact))
+        elements = [f"e{axis}" for axis in range(len(accesses[0].touch.indices))]
+        running = self._instances(Access(accesses[0].touch, (), (), True), "a")[1]
+        with _session():
+            written = self._set([], ["0 = 1"], ["a0", *elements])
+            at_any_time = self._set([], ["0 = 1"], ["a0", *elements])
+            for stage in sorted(set(stages)):
+                fresh = written
+                for access, at, (indices, constraints, is_exact) in zip(
+                    accesses, stages, described, strict=True
+                ):
+                    if at != stage:
+                        continue
+                    touched = self._set(indices[1:], constraints, ["a0", *elements])
+                    if not access.touch.writes and not touched.is_subset(written):
+                        return False
+                    if access.touch.writes:
+                        fresh = fresh.union(touched) if is_exact else fresh
+                        at_any_time = at_any_time.union(touched)
+                written = fresh
+            # What any iteration may write, every iteration surely does, and so the last one does.
+            ever = at_any_time.eliminate(islpy.dim_type.set, 0, 1)
+            return bool(
+                ever.intersect(self._set([], running, ["a0", *elements])).is_subset(written)
+            )

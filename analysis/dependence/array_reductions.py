@@ -1,0 +1,214 @@
+"""Finds the arrays that a loop only accumulates into, as a column sum or a histogram does."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dependence.query import Dependences, Verdict, are_interleaved
+from autopar.analysis.dependence.recurrences import extreme_of
+from autopar.analysis.ir import Assign, Body, Expr, Op, Sum, Var
+from autopar.analysis.ir.algebra import TRUE, linear_terms
+from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.traversal import assigned, bodies, open_exits, reads, rewrite
+from autopar.analysis.ir.types import Kind
+
+# The operation of an array that is never read, and only ever given one value. It needs no copy.
+MARK = "mark"
+
+
+@dataclass(frozen=True)
+class ArrayFold:
+    array: ir.Array
+    operation: str
+    fixed: dict[int, Expr]  # the axes on which the index never changes, with that index
+    overflow: ir.Check | None = None  # a Python int's check, which also applies to combining
+    is_stepwise: bool = True  # each store has a load of its own
+
+
+class _NoFold(Exception):
+    pass
+
+
+def verdict_with_folds(loop: ir.For, dependences: Dependences) -> tuple[Verdict, list[ArrayFold]]:
+    """The verdict, given a private copy of each array listed. None is listed unless that helps."""
+    verdict = dependences.verdict(loop)
+    folds = _folds_in(loop, dependences) if verdict.conflict and not open_exits(loop.body) else []
+    if folds:
+        otherwise = dependences.verdict(without_stores(loop, {fold.array for fold in folds}))
+        if not otherwise.conflict and not otherwise.scans:
+            return otherwise, folds
+    return verdict, []
+
+
+def without_stores(loop: ir.For, arrays: Collection[ir.Array]) -> ir.For:
+    """A check that never fails stands for each, so that what it stores still counts as seen."""
+
+    def kept(s: ir.Stmt) -> Body:
+        if isinstance(s, ir.Store) and s.array in arrays:
+            return (ir.Check(TRUE, ir.REGROUPING_FAILURE, (*s.indices, s.value), True, s.span),)
+        return (s,)
+
+    return replace(loop, body=rewrite(loop.body, kept))
+
+
+def rivals_of(array: ir.Array, every: list[Touch], aliasing: Aliasing) -> list[Touch]:
+    """The touches that may reach the array's elements."""
+    return [
+        touch
+        for touch in every
+        if aliasing.may_overlap(touch.owner, array.owner)
+        and not (touch.array and touch.array != array and are_interleaved(touch.array, array))
+    ]
+
+
+def from_memory(body: Body) -> set[Var]:
+    """The variables whose values hang on something that the statements load."""
+    loads = (t.statement for t in touches(body) if t.array and not t.writes)
+    return Flow(body).influenced(s.target for s in loads if isinstance(s, Assign))
+
+
+def fold_operation(array: ir.Array, body: Body) -> str | None:
+    """The operation with which the statements accumulate into the array, if that is all they do."""
+    matcher = _Matcher(array)
+    try:
+        matcher.match(body)
+    except _NoFold:
+        return None
+    return matcher.operations.pop() if len(matcher.operations) == 1 else None
+
+
+def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
+    every, varying = touches(loop.body), assigned([loop])
+    folds = []
+    for array in dict.fromkeys(touch.array for touch in every if touch.writes):
+        if array is None or any(part.variables & varying for part in array.parts):
+            continue
+        rivals = rivals_of(array, every, dependences.aliasing)
+        if any(touch.array != array for touch in rivals) or _follows_the_loop(
+            rivals, loop.index, varying
+        ):
+            continue
+        if _only_marks(loop, rivals, varying):
+            folds.append(ArrayFold(array, MARK, {}))
+            continue
+        matcher = _Matcher(array)
+        try:
+            matcher.match(loop.body)
+        except _NoFold:
+            continue
+        # A copy's product may overflow although the running one, being zero by then, does not.
+        ordered = {"add", "mul"} if dependences.program.exact else {"mul"}
+        operations = matcher.operations
+        keeps_order = (array.kind.is_inexact and operations & ordered) or matcher.may_wrap_apart
+        if len(operations) == 1 and not keeps_order:
+            fixed = {
+                axis: index
+                for axis, index in enumerate(rivals[0].indices)
+                if not index.variables & varying and all(t.indices[axis] == index for t in rivals)
+            }
+            folds.append(
+                ArrayFold(array, operations.pop(), fixed, matcher.overflow, matcher.is_stepwise)
+            )
+    return folds
+
+
+def _follows_the_loop(uses: list[Touch], counter: Var, varying: set[Var]) -> bool:
+    """Whether each iteration keeps to elements near its own, where copies would be a waste."""
+    return any(
+        all(
+            [a for a, _ in linear_terms(t.indices[axis])[0] if a.variables & varying] == [counter]
+            for t in uses
+        )
+        for axis in range(len(uses[0].indices))
+    )
+
+
+def _only_marks(loop: ir.For, uses: list[Touch], varying: set[Var]) -> bool:
+    """As `seen[k[i]] = True` does. The index must move with the loop, or threads share no work."""
+    values = {t.statement.value if isinstance(t.statement, ir.Store) else None for t in uses}
+    value = values.pop()
+    if values or value is None or value.variables & varying:
+        return False
+    scattered = from_memory(loop.body) & Flow(loop.body).influenced([loop.index])
+    return all(any(index.variables & scattered for index in t.indices) for t in uses)
+
+
+def _may_wrap_apart(test: str, kind: Kind, operands: tuple[Expr, ...]) -> bool:
+    """A sum that only grows wraps in parts if it does as a whole. One of 64 bits has room."""
+    if kind.is_unsigned:
+        return test == "sub_fits"
+    is_count = kind.size == 4 and any(isinstance(operand, ir.Const) for operand in operands)
+    return kind.size < 8 and not is_count
+
+
+@dataclass
+class _Matcher:
+    array: ir.Array
+    # The element that each variable's value came from.
+    holders: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
+    operations: set[str] = field(default_factory=set)
+    overflow: ir.Check | None = None
+    is_stepwise: bool = True
+    may_wrap_apart: bool = False  # a copy could wrap, and so warn, where the array would not
+
+    def _is_held(self, expr: Expr) -> bool:
+        return not self.holders.keys().isdisjoint(expr.variables)
+
+    def _source_of(self, expr: Expr, fresh: set[Expr]) -> Expr:
+        if expr in fresh:
+            return expr
+        if expr.kind.is_integer and (extreme := extreme_of(expr)):
+            expr = Op(extreme[0], expr.kind, extreme[1:])
+        if isinstance(expr, Sum):
+            terms = [term for term in expr.terms if self._is_held(term[0])]
+            if len(terms) == 1 and terms[0][1] == 1:
+                self.operations.add("add")
+                return self._source_of(terms[0][0], fresh)
+        if isinstance(expr, Op) and len(expr.operands) == 2:
+            name = "add" if expr.name == "sub" else expr.name
+            held = list(map(self._is_held, expr.operands))
+            if TABLE[name].identity and sum(held) == 1 and (held[0] or name == expr.name):
+                self.operations.add(name)
+                return self._source_of(expr.operands[held.index(True)], fresh)
+        raise _NoFold
+
+    def match(self, body: Body) -> None:
+        array, holders = self.array, self.holders
+        fresh: set[Expr] = set()  # the holders that no store has overtaken
+        stored: set[Expr] = set()
+        for s in body:
+            uses_holder = not holders.keys().isdisjoint(reads(s))
+            match s:
+                case Assign(target, ir.Load(source, indices)) if source == array:
+                    if uses_holder or target.is_cell:
+                        raise _NoFold
+                    holders[target] = indices
+                    fresh.add(target)
+                case ir.Store(target, indices, value) if target == array:
+                    source_of_value = self._source_of(value, fresh)
+                    if holders[source_of_value] != indices:
+                        raise _NoFold
+                    self.is_stepwise &= source_of_value not in stored
+                    fresh = {value} & fresh
+                    stored |= fresh
+                case Assign(target, value) if uses_holder and not target.is_cell:
+                    previous = self._source_of(value, fresh)
+                    self.is_stepwise &= previous not in stored
+                    holders[target] = holders[previous]
+                    fresh.add(target)
+                case ir.Check(Op("add_fits" | "sub_fits" as name, _, pair), replays=True) if (
+                    uses_holder
+                ):
+                    self._source_of(Op(name.removesuffix("_fits"), array.kind, pair), fresh)
+                    self.overflow = s
+                    self.may_wrap_apart |= _may_wrap_apart(name, array.kind, pair)
+                case _:
+                    if uses_holder:
+                        raise _NoFold
+                    for inner in bodies(s):
+                        self.match(inner)
+                        fresh = set()

@@ -1,0 +1,453 @@
+"""The dependence query: whether the iterations of a loop may run at once, and on what terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from autopar.analysis import ir
+from autopar.analysis.common.reasons import Code, Reason
+from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.intervals import Intervals
+from autopar.analysis.dataflow.liveness import exposed, live_after
+from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dependence.affine import Access, Question, TooHard
+from autopar.analysis.dependence.recurrences import Irregular, Recurrence, classify
+from autopar.analysis.ir import Body, Expr, Span, Var
+from autopar.analysis.ir.algebra import (
+    FALSE,
+    TRUE,
+    all_of,
+    disjoint,
+    linear_terms,
+    minus,
+    negate,
+    substitute,
+)
+from autopar.analysis.ir.traversal import (
+    assigned,
+    falls_through,
+    in_order,
+    map_bodies,
+    open_exits,
+    walk,
+)
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.dead_code import sliced
+
+NEEDS_STATE = Code.SHARED_GENERATOR("each draw needs the state that the one before it left")
+
+_REPEATABLE = (ir.Assign, ir.Store, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Why a loop is serial: one iteration does `first`, and another needs it in `second`."""
+
+    reason: Reason
+    first: Span
+    second: Span
+
+
+class _Serial(Exception):
+    def __init__(self, reason: Reason, first: Span, second: Span) -> None:
+        self.conflict = Conflict(reason, first, second)
+
+
+@dataclass
+class Verdict:
+    conflict: Conflict | None = None
+    guard: Expr = TRUE  # must hold at the loop's entry
+    recurrences: list[Recurrence] = field(default_factory=list)
+    private: list[ir.Array] = field(
+        default_factory=list
+    )  # scratch, of which each thread needs a copy
+    appended: list[Expr] = field(default_factory=list)  # lists that only grow, in order
+    is_search: bool = False  # it may end early, and changes no memory unless it does
+
+    @property
+    def scans(self) -> list[Recurrence]:
+        return [recurrence for recurrence in self.recurrences if recurrence.is_scan]
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the iterations may run in any order, with nothing to arrange."""
+        return not (
+            self.conflict or self.recurrences or self.private or self.appended or self.is_search
+        )
+
+
+def without_exit_paths(loop: ir.For, exit_to: ir.Label) -> Body:
+    """The body, with every path that is sure to leave the loop cut short by a jump to `exit_to`."""
+    leaving = open_exits(loop.body)
+
+    def cut(body: Body) -> Body:
+        if not falls_through(body) and open_exits(body) and open_exits(body) <= leaving:
+            return (ir.Exit(exit_to, body[-1].span),)
+        return tuple(
+            ir.Exit(exit_to, s.span)
+            if isinstance(s, ir.Exit) and s.label in leaving
+            else map_bodies(s, cut)
+            for s in body
+        )
+
+    return cut(loop.body)
+
+
+def accesses_in(
+    body: Body,
+    loops: tuple[ir.For, ...] = (),
+    conditions: tuple[Expr, ...] = (),
+    is_certain: bool = True,
+) -> Iterator[Access]:
+    for s in body:
+        yield from (Access(touch, loops, conditions, is_certain) for touch in touches_of(s))
+        if isinstance(s, ir.If):
+            yield from accesses_in(s.then, loops, (*conditions, s.condition), is_certain)
+            yield from accesses_in(
+                s.otherwise, loops, (*conditions, negate(s.condition)), is_certain
+            )
+        elif isinstance(s, ir.For):
+            yield from accesses_in(s.body, (*loops, s), conditions, is_certain)
+        elif isinstance(s, ir.While | ir.Block):
+            yield from accesses_in(s.body, loops, conditions, False)
+
+
+class Dependences:
+    def __init__(self, program: ir.Program) -> None:
+        self.program, self.aliasing = program, Aliasing(program)
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        return Intervals(self.program.body)
+
+    @cached_property
+    def live_after(self) -> dict[Var, frozenset[Var]]:
+        return live_after(self.program.body)
+
+    def carried(self, loop: ir.For, body: Body | None = None) -> list[Var]:
+        body = loop.body if body is None else body
+        return in_order(assigned(body) & (exposed(body) | self.live_after[loop.index]))
+
+    def is_repeatable(self, loop: ir.For) -> bool:
+        """Whether a second run, from the same cells, would see what the first saw."""
+        every = touches(loop.body)
+        written, read = ({t.owner for t in every if t.writes is how} for how in (True, False))
+        return (
+            all(type(s) in _REPEATABLE for s in walk(loop.body))
+            and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+            and not any(self.aliasing.may_overlap(one, other) for one in written for other in read)
+        )
+
+    def recurrences(self, loop: ir.For, body: Body) -> list[Recurrence]:
+        """Those of another version of the loop's body, or none if any is irregular."""
+        try:
+            return classify(Flow(body), self.carried(loop, body), self.program.exact)
+        except Irregular:
+            return []
+
+    def verdict(self, loop: ir.For) -> Verdict:
+        verdict = Verdict(is_search=bool(open_exits(loop.body)))
+        body = without_exit_paths(loop, ir.Label("hit")) if verdict.is_search else loop.body
+        try:
+            flow = Flow(body)
+            self._scalars(loop, body, flow, verdict)
+            self._memory(loop, body, flow, verdict)
+            self._check_first_pass(body, flow, verdict)
+        except _Serial as serial:
+            return Verdict(serial.conflict)
+        return verdict
+
+    def _scalars(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
+        use = None
+        try:
+            may_warn = any(isinstance(s, ir.Check) and s.resumable for s in flow.control)
+            verdict.recurrences = classify(
+                flow,
+                self.carried(loop, body),
+                self.program.exact,
+                can_warn_later=may_warn and not verdict.is_search and self.is_repeatable(loop),
+            )
+            cell = verdict.scans[0].cells[0] if verdict.is_search and verdict.scans else None
+        except Irregular as irregular:
+            cell, use = irregular.cell, irregular.use
+        if cell:
+            holders = flow.cycle([cell])
+            steps = [s for s in flow.control if isinstance(s, ir.Assign) and s.target in holders]
+            updates = [s.span for s in steps if not isinstance(s.value, Var)] or [steps[-1].span]
+            reason = Code.CARRIED_VARIABLE(
+                f"each iteration needs the `{cell.name}` that the one before it left"
+            )
+            if use:
+                reason = Code.CARRIED_VARIABLE(
+                    f"it {use} the running `{cell.name}`, which must keep its last bit"
+                )
+            elif self.program.exact and self._could_regroup(loop, body, flow):
+                reason = Code.EXACT_ORDER(
+                    f"regrouping the steps of `{cell.name}` would change its bits"
+                )
+            raise _Serial(reason, updates[-1], updates[0])
+
+    def _could_regroup(self, loop: ir.For, body: Body, flow: Flow) -> bool:
+        try:
+            classify(flow, self.carried(loop, body), False)
+        except Irregular:
+            return False
+        return not open_exits(loop.body)
+
+    def _memory(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
+        varying = assigned(body) | {loop.index}
+        shared = [
+            (stage, access)
+            for stage, statement in enumerate(body)
+            for access in accesses_in((statement,))
+            if not self.aliasing.origins(access.touch.owner) <= varying
+        ]
+        writes = [access for _, access in shared if access.touch.writes]
+        if verdict.is_search and writes:
+            leaves = next(
+                s
+                for s in walk(loop.body)
+                if isinstance(s, ir.Exit) and s.label in open_exits(loop.body)
+            )
+            reason = Code.EARLY_EXIT("it may end early, so a later iteration must not write ahead")
+            raise _Serial(reason, leaves.span, writes[0].touch.statement.span)
+        question, guards, settled = Question(loop, varying, self.intervals), [], set()
+        for write in writes:
+            rivals = [
+                (at, a)
+                for at, a in shared
+                if self.aliasing.may_overlap(write.touch.owner, a.touch.owner)
+            ]
+            array = write.touch.array
+            if array is None:
+                self._append(
+                    write.touch, [a.touch for _, a in rivals], loop.index, varying, verdict
+                )
+                continue
+            for _, other in rivals:
+                pair = frozenset(
+                    (a.touch.array, a.touch.indices, a.loops, a.conditions) for a in (write, other)
+                )
+                if pair in settled or (other.touch.array is None and not other.touch.writes):
+                    continue
+                settled.add(pair)
+                if array in verdict.private and other.touch.array == array:
+                    continue
+                guard = self._independence(question, loop, varying, write, other)
+                if guard == FALSE and other.touch.array == array:
+                    same = [(at, a) for at, a in rivals if a.touch.array == array]
+                    if len(same) == 1 and _has_own_place(write, body, flow, verdict):
+                        continue
+                    if self._is_scratch(question, varying, array, same):
+                        verdict.private.append(array)
+                        continue
+                if guard == FALSE:
+                    raise _clash(write.touch, other.touch)
+                guards.append(guard)
+        verdict.guard = all_of(guards)
+
+    def _append(
+        self,
+        touch: Touch,
+        rivals: Sequence[Touch],
+        counter: Var,
+        varying: set[Var],
+        verdict: Verdict,
+    ) -> None:
+        if isinstance(touch.statement, ir.Draw):
+            if _has_own_generator(touch.statement, rivals, counter, varying):
+                return
+            raise _Serial(NEEDS_STATE, touch.statement.span, touch.statement.span)
+        for other in rivals:
+            is_append = isinstance(other.statement, ir.Append) and other.owner == touch.owner
+            if not is_append or touch.owner.variables & varying:
+                raise _Serial(
+                    Code.CHANGING_LIST("it uses a list that other iterations lengthen or shorten"),
+                    touch.statement.span,
+                    other.statement.span,
+                )
+        if touch.owner not in verdict.appended:
+            verdict.appended.append(touch.owner)
+
+    def _independence(
+        self, question: Question, loop: ir.For, varying: set[Var], first: Access, second: Access
+    ) -> Expr:
+        one, other = first.touch.array, second.touch.array
+        if (
+            one is None
+            or other is None
+            or any(p.variables & varying for p in (*one.parts, *other.parts))
+        ):
+            return FALSE
+        if one != other:
+            if are_interleaved(one, other):
+                return TRUE
+            return FALSE if one.data == other.data else disjoint(one, other)
+        pairs = list(zip(first.touch.indices, second.touch.indices, strict=True))
+        if any(x == y and _moves_with(x, loop.index, varying) for x, y in pairs):
+            return TRUE
+        try:
+            return question.independence(first, second)
+        except TooHard:
+            return FALSE
+
+    def _is_scratch(
+        self,
+        question: Question,
+        varying: set[Var],
+        array: ir.Array,
+        same: Sequence[tuple[int, Access]],
+    ) -> bool:
+        if any(part.variables & varying for part in array.parts) or all(
+            a.touch.writes for _, a in same
+        ):
+            return False
+        try:
+            return question.is_overwritten([a for _, a in same], [stage for stage, _ in same])
+        except TooHard:
+            return False
+
+    def _check_first_pass(self, body: Body, flow: Flow, verdict: Verdict) -> None:
+        """A scan's first pass writes nothing, so it must need nothing that the body writes."""
+        if not verdict.scans:
+            return
+        cells = [cell for scan in verdict.scans for cell in scan.cells]
+        needed = [s for s in walk(sliced(body, lambda _: False, cells)) if isinstance(s, ir.Assign)]
+        written: list[Touch] = []
+        for statement in body:
+            inside = touches([statement])
+            written += [touch for touch in inside if touch.writes]
+            for read in (t for t in inside if t.statement in needed):
+                for write in written:
+                    if self.aliasing.may_overlap(write.owner, read.owner):
+                        reason = Code.RUNNING_VALUE(
+                            f"the running `{cells[0].name}` needs what the same iteration writes"
+                        )
+                        raise _Serial(reason, write.statement.span, read.statement.span)
+        leaving = [s for s in flow.control if isinstance(s, ir.Exit | ir.While)]
+        influenced = flow.influenced(cells)
+        for statement in leaving:
+            if flow.depends(statement, influenced) or written:
+                raise _Serial(
+                    Code.RUNNING_VALUE(
+                        f"an inner loop ends on the running `{cells[0].name}`, or on a write"
+                    ),
+                    statement.span,
+                    statement.span,
+                )
+
+
+def _clash(write: Touch, other: Touch) -> _Serial:
+    verb = "writes" if other.writes else "reads"
+    reason = Code.SHARED_ELEMENT(f"one iteration may write an element that another {verb}")
+    return _Serial(reason, write.statement.span, other.statement.span)
+
+
+def are_interleaved(one: ir.Array, other: ir.Array) -> bool:
+    """Whether they are different fields of the same records."""
+    (base, start), (other_base, other_start) = _field_of(one.data), _field_of(other.data)
+    # A field may be a small array, in which case only the first axis counts records.
+    for outer in {max(len(one.shape), len(other.shape)), 1}:
+        sizes = [_bytes_inside(array, outer) for array in (one, other)]
+        forms = [linear_terms(stride) for stride in (*one.strides[:outer], *other.strides[:outer])]
+        period = math.gcd(*(n for terms, offset in forms for n in (offset, *(f for _, f in terms))))
+        is_comparable = base == other_base and period
+        if is_comparable and sizes[0] <= (other_start - start) % period <= period - sizes[1]:
+            return True
+    return False
+
+
+def _bytes_inside(array: ir.Array, outer: int) -> float:
+    """How far the axes after the first few reach."""
+    size: float = array.kind.size
+    for length, stride in zip(array.shape[outer:], array.strides[outer:], strict=True):
+        if not (
+            isinstance(length, ir.Const) and isinstance(stride, ir.Const) and stride.value >= 0
+        ):
+            return math.inf
+        size += max(length.value - 1, 0) * stride.value
+    return size
+
+
+def _field_of(data: Expr) -> tuple[Expr, int]:
+    match data:
+        case ir.Op("offset", _, (base, ir.Const(_, int(start)))):
+            return base, start
+    return data, 0
+
+
+def _moves_with(index: Expr, counter: Var, varying: set[Var]) -> bool:
+    """Whether the index is different in every iteration."""
+    return [atom for atom, _ in linear_terms(index)[0] if atom.variables & varying] == [counter]
+
+
+def _has_own_generator(
+    draw: ir.Draw, rivals: Sequence[Touch], counter: Var, varying: set[Var]
+) -> bool:
+    """Whether each iteration draws from its own row of a table of generators."""
+    match draw.state:
+        case ir.Op("offset", _, (table, place)) if not table.variables & varying:
+            states = {getattr(touch.statement, "state", None) for touch in rivals}
+            return states == {draw.state} and _moves_with(place, counter, varying)
+    return False
+
+
+def _has_own_place(write: Access, body: Body, flow: Flow, verdict: Verdict) -> bool:
+    """Whether it stores at a counter that never falls, and that rises whenever it stores."""
+    for scan in verdict.scans:
+        cell = scan.cells[0]
+        steps = [s.value for holder in scan.holders for s in flow.assignments[holder]]
+        if (
+            scan.operation != "add"
+            or scan.form != "fold"
+            or write.loops
+            or not all(map(_never_falls, steps))
+        ):
+            continue
+        known: dict[Var, Expr] = {}
+        start = _follow(body, write, cell, known)
+        for index in write.touch.indices:
+            ahead = minus(substitute(index, known), start) if start else None
+            risen = minus(_resolved(known[cell], write.conditions), start) if start else None
+            if isinstance(ahead, ir.Const) and isinstance(risen, ir.Const) and risen.value > 0:
+                return True
+    return False
+
+
+def _never_falls(step: Expr) -> bool:
+    if isinstance(step, ir.Op) and step.name == "select":
+        return all(map(_never_falls, step.operands[1:]))
+    if isinstance(step, ir.Sum):
+        return len(step.terms) == 1 and step.constant >= 0 and _never_falls(step.terms[0][0])
+    return isinstance(step, Var)
+
+
+def _follow(body: Body, write: Access, cell: Var, known: dict[Var, Expr]) -> Var | None:
+    """Fills `known` along the path through the store. Gives the cell's first reading."""
+    start = None
+    for s in body:
+        if isinstance(s, ir.Assign) and s.value is cell and cell not in known:
+            start = known[cell] = s.target
+        elif (
+            isinstance(s, ir.Assign)
+            and s.target.kind is cell.kind
+            and (s.target.is_cell or s.value in known)
+        ):
+            known[s.target] = substitute(s.value, known)
+        elif isinstance(s, ir.If) and {s.condition, negate(s.condition)} & set(write.conditions):
+            _follow(s.then if s.condition in write.conditions else s.otherwise, write, cell, known)
+        else:
+            known.update({v: Var("unknown", v.kind) for v in assigned([s]) if v.is_cell})
+    return start
+
+
+def _resolved(expr: Expr, conditions: Sequence[Expr]) -> Expr:
+    if isinstance(expr, ir.Op) and expr.name == "select":
+        if expr.operands[0] in (*conditions, all_of(conditions)):
+            return _resolved(expr.operands[1], conditions)
+        if negate(expr.operands[0]) in conditions:
+            return _resolved(expr.operands[2], conditions)
+    return expr

@@ -1,0 +1,1 @@
+"""Host support: Python that runs before, beside or after a kernel."""

@@ -1,0 +1,466 @@
+"""The typed IR: one small tree for scalar loops and whole-array NumPy alike.
+
+Every variable is a machine scalar; an array is a bundle of scalar expressions. Three rules hold,
+and `verify` checks them:
+
+- A plain variable is assigned once, and is used only later in the list that assigns it.
+- A cell may be assigned anywhere, and is read only as the whole value of an `Assign`.
+- Memory too is read only as the whole value of an `Assign`.
+
+So every other expression is pure, never traps, and means the same wherever it is in scope.
+
+A new statement needs a `signature` and a place in `Stmt`. Each match that must know of it then
+fails type checking at its `assert_never`.
+"""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.types import Kind
+
+if TYPE_CHECKING:
+    from autopar.analysis.source.functions import FunctionSource
+
+_serials = itertools.count()
+_BEFORE_ALL = 1 << 50
+
+# Every region has this failure, which replays, for the use of passes.
+REGROUPING_FAILURE = 0
+
+
+def next_serial() -> int:
+    """A number above that of every variable made so far."""
+    return next(_serials)
+
+
+class Expr:
+    """Expressions are immutable, and equal when they have the same structure."""
+
+    kind: Kind
+    variables: frozenset[Var]
+    size: int
+    # Identifies the expression, and sorts it by its most recently made variable.
+    key: tuple[int, str, tuple[Any, ...]]
+    _hash: int
+
+    def _describe(self, label: str, parts: Iterable[Expr]) -> None:
+        parts = tuple(parts)
+        self.__dict__.update(
+            variables=frozenset().union(*(part.variables for part in parts)),
+            size=1 + sum(part.size for part in parts),
+            key=(
+                max((part.key[0] for part in parts), default=-2 * _BEFORE_ALL),
+                label,
+                tuple(part.key for part in parts),
+            ),
+            _hash=hash((label, parts)),
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Expr) and self._hash == other._hash and self.key == other.key
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    kind: Kind
+    value: Any
+
+    def __post_init__(self) -> None:
+        self._describe(f"{self.kind.value} {self.value!r}", ())
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Expr):
+    name: str
+    kind: Kind
+    role: Literal["plain", "cell", "input"] = "plain"
+    limits: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        serial = next_serial() - (_BEFORE_ALL if self.role == "input" else 0)
+        self.__dict__.update(size=1, key=(serial, "", ()), _hash=serial)
+        self.__dict__.update(variables=frozenset((self,)))
+
+    @property
+    def serial(self) -> int:
+        return self.key[0]
+
+    @property
+    def is_cell(self) -> bool:
+        return self.role == "cell"
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """An operation of `operations.TABLE`. Integers wrap."""
+
+    name: str
+    kind: Kind
+    operands: tuple[Expr, ...]
+
+    def __post_init__(self) -> None:
+        self._describe(f"{self.name} {self.kind.value}", self.operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Expr):
+    """An int64 linear form that is known, or has been checked, not to overflow."""
+
+    terms: tuple[tuple[Expr, int], ...]
+    constant: int
+    kind: Kind = field(default=Kind.I64, init=False)
+
+    def __post_init__(self) -> None:
+        factors = [factor for _, factor in self.terms]
+        self._describe(f"sum {factors} {self.constant}", (atom for atom, _ in self.terms))
+
+
+@dataclass(frozen=True)
+class Array:
+    """Strided memory. `owner` is the input object or the allocation that it lies in."""
+
+    name: str = field(compare=False)
+    kind: Kind
+    owner: Expr
+    data: Expr
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]  # in bytes
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return (self.owner, self.data, *self.shape, *self.strides)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """One element. The indices are in bounds and not negative."""
+
+    array: Array
+    indices: tuple[Expr, ...]
+    kind: Kind = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.__dict__.update(kind=self.array.kind)
+        self._describe(f"load {self.kind.value}", (*self.array.parts, *self.indices))
+
+
+@dataclass(frozen=True, eq=False)
+class Peek(Expr):
+    """The current address of a list's items, or their number."""
+
+    owner: Expr
+    kind: Kind
+
+    def __post_init__(self) -> None:
+        self._describe(f"peek {self.kind.value}", (self.owner,))
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """A place in the user's source, and the call through which it was reached."""
+
+    number: int
+    source: FunctionSource
+    node: ast.stmt | ast.expr
+    caller: Span | None
+
+    @property
+    def line(self) -> int:
+        return self.node.lineno
+
+    @property
+    def route(self) -> tuple[ast.AST, ...]:
+        """The same for this place in every attempt at lowering."""
+        return (self.node, *(self.caller.route if self.caller else ()))
+
+    @property
+    def text(self) -> str:
+        return ast.unparse(self.node).splitlines()[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    name: str
+
+
+class Effect(Enum):
+    """What a statement does, besides giving values to its targets and running its bodies."""
+
+    NONE = auto()  # dead if they are
+    WRITE = auto()  # dead if nothing reads the memory; `aliasing.touches_of` says which
+    VISIBLE = auto()  # never dead
+    CONTROL = auto()  # decides what runs next, so even a slice of the program keeps it
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A kind of statement's effect, and by name its fields in each role, for `traversal`."""
+
+    effect: Effect
+    evaluates: tuple[str, ...] = ()  # each an expression, an array, an escape or a tuple of them
+    defines: tuple[str, ...] = ()  # each a variable or a tuple of them
+    reads: tuple[str, ...] = ()  # each a tuple of cells
+    bodies: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Assign:
+    target: Var
+    value: Expr
+    span: Span
+
+    signature: ClassVar = Signature(Effect.NONE, ("value",), defines=("target",))
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    array: Array
+    indices: tuple[Expr, ...]
+    value: Expr
+    span: Span
+
+    signature: ClassVar = Signature(Effect.WRITE, ("array", "indices", "value"))
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """Makes memory for an array or a list. Allocations not among `roots` may be reused."""
+
+    owner: Var
+    data: Var
+    size: Expr
+    zeroed: bool
+    span: Span
+    roots: tuple[Expr, ...] = ()
+
+    signature: ClassVar = Signature(Effect.NONE, ("size", "roots"), defines=("owner", "data"))
+
+
+@dataclass(frozen=True, eq=False)
+class Append:
+    """Adds to a list one item, whose fields are packed with no padding."""
+
+    owner: Expr
+    fields: tuple[Expr, ...]
+    span: Span
+
+    signature: ClassVar = Signature(Effect.WRITE, ("owner", "fields"))
+
+
+@dataclass(frozen=True, eq=False)
+class Resize:
+    """Sets the length of a list whose items have `item_size` bytes."""
+
+    owner: Expr
+    length: Expr
+    item_size: int
+    span: Span
+
+    signature: ClassVar = Signature(Effect.WRITE, ("owner", "length"))
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """Does one of `draws.ACTIONS` to a generator, whose record is at `state`, inside `owner`."""
+
+    target: Var
+    action: str
+    engine: str
+    owner: Expr
+    state: Expr
+    operands: tuple[Expr, ...]
+    span: Span
+
+    signature: ClassVar = Signature(
+        Effect.VISIBLE, ("owner", "state", "operands"), defines=("target",)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Ends the region unless the condition holds.
+
+    The host then raises failure number `failure` from the operands or, if `replays`, undoes the
+    region and runs it in CPython.
+
+    A `resumable` one stands for a warning, whose kind is its operand. Where the host allows that
+    kind, the failure is only noted, so later statements must not count on the condition.
+    """
+
+    condition: Expr
+    failure: int
+    operands: tuple[Expr, ...]
+    replays: bool
+    span: Span
+    resumable: bool = False
+
+    signature: ClassVar = Signature(Effect.VISIBLE, ("condition", "operands"))
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    condition: Expr
+    then: Body
+    otherwise: Body
+    span: Span
+
+    signature: ClassVar = Signature(Effect.NONE, ("condition",), bodies=("then", "otherwise"))
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """Counts `index` up from `start` to just below `stop`. A back end may attach a `plan`."""
+
+    index: Var
+    start: Expr
+    stop: Expr
+    body: Body
+    span: Span
+    from_numpy: bool = False  # whether the plain code runs it inside NumPy
+    fused: tuple[Span, ...] = ()  # the other loops whose work this one does
+    plan: Any = None
+
+    signature: ClassVar = Signature(
+        Effect.NONE, ("start", "stop"), defines=("index",), bodies=("body",)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class While:
+    """Repeats until an `Exit`."""
+
+    body: Body
+    span: Span
+
+    signature: ClassVar = Signature(Effect.CONTROL, bodies=("body",))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    label: Label
+    body: Body
+    span: Span
+    plan: Any = None
+
+    signature: ClassVar = Signature(Effect.NONE, bodies=("body",))
+
+
+@dataclass(frozen=True, eq=False)
+class Exit:
+    """Continues after the enclosing block that has this label."""
+
+    label: Label
+    span: Span
+
+    signature: ClassVar = Signature(Effect.CONTROL)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Routine(While):
+    """A recursive function, called once where it stands. Every path ends in a `Return`.
+
+    To the passes it is a loop whose body may run any number of times. Each run has its own
+    variables and cells, but begins with its caller's `parameters` and hands back its `results`.
+    """
+
+    name: str
+    parameters: tuple[Var, ...]
+    results: tuple[Var, ...]
+    integers: tuple[Var, ...]  # the parameters that are the user's own ints
+    too_deep: int  # the failure for when the stack runs out
+    undo: int  # another failure that replays
+    plan: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Runs the nearest routine of this name around it. No `For` lies between the two."""
+
+    name: str
+    parameters: tuple[Var, ...]
+    results: tuple[Var, ...]
+    span: Span
+    held: tuple[Expr, ...] = ()  # the pointers from outside the routine that it uses
+    extents: tuple[Expr, ...] = ()  # the first and the end address of each array or list passed
+    writes: bool = True
+
+    signature: ClassVar = Signature(
+        Effect.CONTROL, ("held", "extents"), defines=("results",), reads=("parameters",)
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Return(Exit):
+    """Goes back to the `Call`, or else leaves the block around the routine."""
+
+    cells: tuple[Var, ...]  # the results, and the parameters that point to the caller's memory
+    held: tuple[Expr, ...]
+
+    signature: ClassVar = Signature(Effect.CONTROL, ("held",), reads=("cells",))
+
+
+@dataclass(frozen=True)
+class Escape:
+    """An array for the host: its owner itself where `whole` holds, else a view of it."""
+
+    array: Array
+    whole: Expr
+    is_users: bool = False  # as against the items of a container, which the host unpacks
+
+
+@dataclass(frozen=True, eq=False)
+class Finish:
+    """Ends the region with outcome number `outcome`."""
+
+    outcome: int
+    scalars: tuple[Expr, ...]
+    arrays: tuple[Escape, ...]
+    span: Span
+
+    signature: ClassVar = Signature(Effect.VISIBLE, ("scalars", "arrays"))
+
+
+_Simple: TypeAlias = Assign | Store | Allocate | Append | Resize | Draw | Check | Call
+Stmt: TypeAlias = _Simple | If | For | While | Block | Exit | Finish
+Body: TypeAlias = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class ScalarInput:
+    variable: Var
+    type: type
+
+
+@dataclass(frozen=True)
+class ArrayInput:
+    """An ndarray argument. `array` holds the variables that receive its fields."""
+
+    array: Array
+    writeable: Var
+    overlaps: tuple[Expr, ...]  # the owners of earlier inputs that may share its memory
+    is_read: bool = True  # by the source, as a replay would run it
+
+
+@dataclass(frozen=True)
+class Program:
+    """A region, ready to run on any inputs for which the assumptions hold."""
+
+    inputs: tuple[ScalarInput | ArrayInput, ...]
+    assumptions: tuple[Expr, ...]
+    body: Body
+    exact: bool
+    reads_fp_flags: bool = False  # at its end, in place of checking each operation that may warn
+    is_journaled: bool = False  # each store to an input first saves what it overwrites
+    choices: Choices = field(default_factory=Choices, compare=False)  # one for each compile

@@ -1,0 +1,127 @@
+"""What an `ir.Draw` can do, and the record that holds a generator's state while a kernel runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autopar.analysis.ir.types import Kind
+
+# A record is an array of 64-bit words. These are positions in it.
+HAS_HALF, HALF = 0, 1  # the unused 32 bits of a 64-bit output
+HAS_GAUSSIAN, GAUSSIAN = 2, 3  # the second of a pair
+NARROW_LEFT, NARROW_BITS = 4, 5  # what one call for small integers has not yet used of 32 bits
+HAS_PENDING, PENDING = 6, 7  # an output that has been put back for NumPy's routine to take
+BINOMIAL = 8  # room for NumPy's `binomial_t`, which only spares it some arithmetic
+TEMPERED_END = 30  # the twister's outputs before this position are ready: all of them, or none
+PROGRESS = 31  # while draws are stitched: how many of them the state is past
+CORE = 32  # the engine's own state
+
+TWISTER_LENGTH = 624
+TEMPERED = CORE + 1 + TWISTER_LENGTH // 2  # where the twister's outputs are, after its state
+STITCHED = ("normal", "exponential")
+# A tape for stitching has room for this many more draws, and for twice as many states.
+MOST_SLACK = 2048
+STITCHING_WORDS = 5 * MOST_SLACK
+# Gaussians that come in pairs, from two numbers that are cheap to draw and costly to transform.
+PAIRED = ("polar", "gauss")
+ENTRY_WORDS = 4  # in a list of draws that are deferred, whose head is as long
+SHORTEST_LEAP = 32  # fewer outputs are made sooner than they are skipped
+# These leave nothing of a generator's earlier state.
+RESEEDING = ("seed_word", "seed_words")
+# These too take or drop the second gaussian of a pair.
+TOUCH_THE_SPARE = (*RESEEDING, "legacy_gamma", "legacy_beta")
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A bit generator, under NumPy's name for it."""
+
+    name: str
+    core_words: int
+    can_jump: bool = False
+    extra_cost: float = 0  # of a draw, over one from PCG64
+
+    @property
+    def words(self) -> int:
+        return CORE + self.core_words
+
+
+PCG64 = Engine("PCG64", 4, can_jump=True)  # state and increment, each with its low word first
+PCG64DXSM = Engine("PCG64DXSM", 4, can_jump=True)
+SFC64 = Engine("SFC64", 4)
+PHILOX = Engine("Philox", 11, extra_cost=10)  # counter, key, four outputs, and how many are used
+MT19937 = Engine("MT19937", 1 + TWISTER_LENGTH, extra_cost=4)  # the position, then 32-bit words
+ENGINES = {engine.name: engine for engine in (PCG64, PCG64DXSM, SFC64, PHILOX, MT19937)}
+
+
+@dataclass(frozen=True)
+class Action:
+    kind: Kind  # of the result
+    cost: float  # in simple instructions
+    is_one_step: bool = False  # it always takes exactly one 64-bit output
+    takes_counts: bool = False  # it is NumPy's routine, and needs a `binomial_t`
+
+
+# NumPy exports these for C callers, each with the prefix `random_`.
+NUMPY_ROUTINES = {
+    **dict.fromkeys(
+        (
+            *("standard_gamma", "beta", "chisquare", "f", "standard_t"),
+            *("laplace", "gumbel", "logistic", "pareto", "power", "rayleigh"),
+            *("triangular", "vonmises", "wald", "noncentral_chisquare"),
+        ),
+        Action(Kind.F64, 70),
+    ),
+    **dict.fromkeys(("standard_normal_f", "standard_exponential_f"), Action(Kind.F32, 30)),
+    **dict.fromkeys(
+        ("poisson", "geometric", "negative_binomial", "zipf", "logseries", "hypergeometric"),
+        Action(Kind.I64, 120),
+    ),
+    "binomial": Action(Kind.I64, 120, takes_counts=True),
+}
+
+ACTIONS = {
+    **NUMPY_ROUTINES,
+    "unit": Action(Kind.F64, 6, is_one_step=True),
+    "unit_f": Action(Kind.F32, 6),
+    "normal": Action(Kind.F64, 10),
+    "exponential": Action(Kind.F64, 10),
+    # An integer from zero up to and including the operand, which is taken as unsigned.
+    **dict.fromkeys(("lemire_8", "lemire_16", "lemire", "bit"), Action(Kind.I64, 8)),
+    **dict.fromkeys(("masked_8", "masked_16", "masked"), Action(Kind.I64, 20)),
+    "drop_narrow": Action(Kind.I64, 1),
+    # RandomState's.
+    "polar": Action(Kind.F64, 60),
+    "legacy_gamma": Action(Kind.F64, 120),
+    "legacy_beta": Action(Kind.F64, 240),
+    "legacy_binomial": Action(Kind.I64, 150),
+    "legacy_geometric": Action(Kind.I64, 60),
+    "legacy_rayleigh": Action(Kind.F64, 50),
+    # The `random` module's.
+    "gauss": Action(Kind.F64, 80),
+    "normalvariate": Action(Kind.F64, 80),
+    "gammavariate": Action(Kind.F64, 150),
+    "bits": Action(Kind.I64, 8),
+    "below": Action(Kind.I64, 20),
+    # Seeding. The first takes how many operands are entropy, then those, then a spawn key.
+    "seed_sequence": Action(Kind.I64, 150),
+    "seed_pool": Action(Kind.I64, 60),
+    "seed_word": Action(Kind.I64, 5000),
+    "seed_words": Action(Kind.I64, 15000),
+    # For parallel loops: to become a copy of the record at an address, and to skip some outputs.
+    "copy": Action(Kind.I64, 40),
+    "advance": Action(Kind.I64, 300),
+    # These two take a tape, how many draws come before its own, and how many those are.
+    **{
+        f"{step}_{name}": Action(Kind.I64, 300)
+        for step in ("sketch", "stitch")
+        for name in STITCHED
+    },
+    "start_stitching": Action(Kind.I64, 1),
+    # These take a list. To defer also takes where the numbers are wanted, and how many for a run.
+    "defer_unit": Action(Kind.I64, 150),
+    "finish_unit": Action(Kind.I64, 1),
+    **{f"defer_{name}": Action(Kind.I64, 22) for name in PAIRED},
+    **{f"{step}_{name}": Action(Kind.I64, 1) for step in ("settle", "finish") for name in PAIRED},
+    "start_deferring": Action(Kind.I64, 1),
+}

@@ -1,0 +1,148 @@
+"""Copy-in and write-back of the input containers that a region rearranges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from autopar.analysis.ir import Expr, Load
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.containers import columns, input_lists, write_back
+from autopar.analysis.lowering.containers.columns import Column, Place
+from autopar.analysis.lowering.containers.input_objects import RESIDENTS, Resident
+from autopar.analysis.lowering.core import control, list_storage, lists, nested_lists
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.values import Host, ListValue, Nesting, Value, python_int
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.core.boxing import Packer
+
+# To copy it natively, which the cost model would otherwise take for a gain, and to hand it back.
+_NANOSECONDS_AN_ITEM = 60
+
+
+def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> Path | None:
+    """Hands `add` each of an input's items. If they are lists, it gets copies of them.
+
+    Those lists are then returned.
+    """
+    has_rows = columns.type_of(b, column) is list if not columns.holds_numbers(b, column) else False
+    changed, resized = len(b.changed), len(b.resized)
+
+    def copy(index: Expr) -> None:
+        item = input_lists.load(b, column, (index,))
+        if has_rows:
+            row = lists.indexed(b, input_lists.InputList((python_int(index),), column))
+            target = item = list_storage.new(b, column)
+            control.loop(
+                b, row.length, [], lambda k: lists.append(b, target, row.item(k)), from_numpy=True
+            )
+        add((index,), item)
+
+    if columns.types_in(b, column):
+        (length,) = columns.shape_of(b, column)
+        control.loop(b, columns.size(b, length), [], copy, from_numpy=True)
+    del b.changed[changed:], b.resized[resized:]
+    return columns.objects(b, column) if has_rows else None
+
+
+def _as_at_entry(b: Builder, owner: Expr, kinds: list[Kind]) -> Expr:
+    """A second buffer, with the records that this one has when the region begins."""
+    with b.at_entry(), b.chores():
+        twin, count = list_storage.buffer(b, "given"), list_storage.count_in(b, owner)
+        arrays = list_storage.arrays_in(b, owner, kinds, count)
+
+        def copy(k: Expr) -> None:
+            list_storage.append_to(b, twin, [b.read(Load(array, (k,))) for array in arrays])
+
+        control.loop(b, count, [], copy, from_numpy=True)
+    return twin
+
+
+def _kinds(items: ListValue) -> list[Kind]:
+    return items.items.layout.kinds() if items.items.layout else []
+
+
+@dataclass
+class Items:
+    """The list that stands for a column of an input. Its methods give source for the host."""
+
+    b: Builder
+    column: Column
+    items: ListValue
+    rows: Path | None  # see `copy_in`
+    _twins: dict[Expr, Expr] = field(default_factory=dict)  # see `_as_at_entry`
+
+    def holders(self, host: Host) -> tuple[tuple[Path, bool], ...]:
+        return ((Path(host.path), False), *([(self.rows, True)] if self.rows else []))
+
+    def _both(
+        self, packer: Packer, owner: Expr, kinds: list[Kind], first: int | None = None
+    ) -> str:
+        """The fields of a buffer's records as they are, and as they were."""
+        if kinds and owner not in self._twins:
+            self._twins[owner] = _as_at_entry(self.b, owner, kinds)
+        buffers = (owner, self._twins.get(owner, owner))
+        return ", ".join(packer.fields_source(buffer, kinds, first) for buffer in buffers)
+
+    def copy(self, packer: Packer, *, of_rows: bool = False) -> str:
+        """A `write_back.Copy` of the items, or of the items of its rows."""
+        b, items = self.b, self.items.data if of_rows else self.items
+        assert items
+        items.items.was_read = True
+        given = columns.objects(b, self.column.then("items") if of_rows else self.column)
+        count = packer.word(list_storage.count_in(b, items.owner))
+        fields = self._both(packer, items.owner, _kinds(items))
+        return packer.call(write_back.Copy, given, count, fields)
+
+    def adopt_rows(self, packer: Packer, *, is_changed: bool) -> None:
+        """Updates the rows that the region was given, and has them stand for their copies."""
+        items, nesting = self.items, self.items.items.nesting
+        if not self.rows:
+            return
+        assert items.extents
+        is_ragged = nesting is Nesting.RAGGED
+        copies = packer.rows_source(items) if is_ragged else packer.source(items)
+        if is_changed and nesting is not Nesting.SINK:
+            extents = (
+                self._both(packer, items.extents, [*nested_lists.EXTENT], 2)
+                if is_ragged
+                else "(), ()"
+            )
+            both = packer.call(write_back.Rows, self.rows, self.copy(packer, of_rows=True), extents)
+            packer.validations.append(packer.call(write_back.rows_are_intact, both))
+            packer.definitions.append(packer.call(write_back.patch_rows, both, copies))
+        packer.definitions.append(packer.call(write_back.adopt_rows, self.rows, copies))
+        packer.define(packer.once(items.extents, copies))
+
+    def at(self, packer: Packer, positions: str) -> str:
+        """A new list of the items at the positions, which are a name."""
+        if not self.items.data:
+            return packer.items_source(self.items, positions)
+        return packer.call(write_back.picked, packer.source(self.items), positions)
+
+
+def _resident_list(b: Builder, host: Host) -> Resident:
+    column = columns.column_of(b, host).then("items")
+    items = list_storage.new_at(b, ("resident", column))
+    own = Items(b, column, items, copy_in(b, column, lambda _, item: lists.append(b, items, item)))
+    columns.charge(b, column.parent, _NANOSECONDS_AN_ITEM)
+
+    def hand_back(packer: Packer, is_changed: bool) -> None:
+        if is_changed or items.items.nesting is Nesting.RAGGED:
+            own.adopt_rows(packer, is_changed=is_changed)
+        if is_changed:
+            copy = own.copy(packer)
+            packer.validations.append(packer.call(write_back.list_is_intact, host.path, copy))
+            copy = packer.define(copy)
+            positions = packer.define(f"{copy}.written()")
+            objects = own.at(packer, positions)
+            packer.define(packer.call(write_back.patch_list, host.path, copy, positions, objects))
+        packer.stands_for(items, host.path)
+
+    return Resident(items, (items,), own.holders(host), hand_back)
+
+
+RESIDENTS[list] = _resident_list

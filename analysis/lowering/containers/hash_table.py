@@ -1,0 +1,339 @@
+"""Dicts and sets: lists of entries in the order of insertion, and an open-addressed index."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.containers import enums, prelude, set_order, strings
+from autopar.analysis.lowering.containers.prelude import EMPTY, run
+from autopar.analysis.lowering.core import boxing, control, lists, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.values import (
+    NONE,
+    Compound,
+    Indexed,
+    Key,
+    Known,
+    ListValue,
+    Stream,
+    TupleValue,
+    Value,
+    known,
+    python_int,
+)
+from autopar.analysis.lowering.python import iteration
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.core.boxing import Number, Packer
+
+_GOLDEN = constant(Kind.I64, 0x9E37_79B9_7F4A_7C15)
+_HASHES = prelude.HASH >> 1  # so that none is that of a removed entry
+_SLACK = 8
+_ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
+
+
+def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
+    """The key as it is kept, and a number that equal keys share."""
+    key = b.outside.opened(value)
+    if strings.is_text(key):
+        return key, strings.hashed(b, key)
+    if isinstance(key, TupleValue):
+        parts = [as_key(b, item) for item in key.items]
+        code: Expr = ZERO
+        for _, part in parts:
+            code = b.op("xor", _scrambled(b, code), part)
+        return replace(key, items=tuple(item for item, _ in parts)), code
+    if key is NONE:
+        return key, ZERO
+    if isinstance(key, enums.Member):
+        return key, scalars.as_index(b, key.as_number(b) or key.parts[0])
+    number = scalars.as_scalar(b, key)
+    if number.expr.kind.is_complex:
+        raise ContainerUse("a key is a complex number")
+    whole = b.read(cast(number.expr, Kind.I64))
+    if not number.expr.kind.is_float:
+        return key, whole
+    real = cast(number.expr, Kind.F64)
+    fraction = b.op("mul", b.op("sub", real, b.op("trunc", real)), 2.0**62)
+    return key, b.op("xor", whole, b.read(cast(fraction, Kind.I64)))
+
+
+def _scrambled(b: Builder, code: Expr) -> Expr:
+    spread = b.op("mul", code, _GOLDEN)
+    return b.op("and", b.op("xor", spread, b.op("shr", spread, 32)), Kind.I64.most)
+
+
+def _raise_key_error(key: object) -> None:
+    raise KeyError(key)
+
+
+@dataclass(frozen=True)
+class Sought:
+    key: Value
+    code: Expr
+    entry: Expr
+
+    @property
+    def is_found(self) -> Expr:
+        return op("ne", self.entry, EMPTY)
+
+
+@dataclass(frozen=True)
+class Hashed(Compound):
+    """The parts are five lists; the length of the last counts the entries that were removed.
+
+    A set has two more: whether it is the copy of an input, and how many items that had.
+    """
+
+    kind: type
+    factory: Value = NONE  # of a defaultdict
+
+    def describe(self) -> str:
+        return f"a {self.kind.__name__}"
+
+    @property
+    def lists(self) -> tuple[ListValue, ...]:
+        """The slots, codes, keys, values and the count."""
+        return tuple(part for part in self.parts if isinstance(part, ListValue))
+
+    def length(self, b: Builder) -> Expr:
+        return minus(lists.length(b, self.lists[1]), lists.length(b, self.lists[4]))
+
+    def absent(self, b: Builder, value: Value) -> Sought:
+        """A key that is known to have no entry."""
+        key, mixed = as_key(b, value)
+        return Sought(key, b.op("and", _scrambled(b, mixed), _HASHES), integer(EMPTY))
+
+    def seek(self, b: Builder, value: Value) -> Sought:
+        new = self.absent(b, value)
+        entry = run(b, prelude.find, *self.parts[:3], new.key, python_int(new.code))
+        return Sought(new.key, new.code, scalars.as_index(b, entry))
+
+    def require(self, b: Builder, sought: Sought) -> None:
+        if boxing.can_report([sought.key]):
+            b.require(sought.is_found, _raise_key_error, sought.key, raises=KeyError)
+        else:
+            b.replay_unless(sought.is_found, "a key is missing", raises=KeyError)
+
+    def value_at(self, b: Builder, entry: Expr) -> Value:
+        return lists.item(b, self.lists[3], entry)
+
+    def add(self, b: Builder, sought: Sought, value: Value | None) -> Expr:
+        """Makes an entry for a key that has none, and gives its number."""
+        slots, codes, keys, values, _ = self.lists
+        entry = lists.length(b, codes)
+        if value:
+            lists.append(b, values, value)
+        lists.append(b, keys, sought.key)
+        lists.append(b, codes, python_int(sought.code))
+        run(b, prelude.index_entries, slots, codes, python_int(entry))
+        return entry
+
+    def assign(self, b: Builder, entry: Expr, value: Value) -> None:
+        _, codes, _, values, _ = self.lists
+        lists.put(b, values, entry, value)
+        if b.outside.may_be_resident(codes):
+            code = scalars.as_index(b, lists.item(b, codes, entry))
+            lists.put(b, codes, entry, python_int(b.op("or", code, prelude.ASSIGNED)))
+
+    def value_or_add(self, b: Builder, key: Value, make: Callable[[], Value]) -> Value:
+        sought = self.seek(b, key)
+        entry = control.branch(
+            b,
+            sought.is_found,
+            lambda: python_int(sought.entry),
+            lambda: python_int(self.add(b, sought, make())),
+        )
+        return self.value_at(b, scalars.as_index(b, entry))
+
+    def remove(self, b: Builder, entry: Expr) -> None:
+        slots, codes, keys, values, removed = self.lists
+        if self.kind is set and self.integer(5) == TRUE:
+            raise ContainerUse(_ORDER_IS_LOST)  # found at the end otherwise, after many attempts
+        for place in codes.items.places:
+            b.learn(("removes", place))
+        lists.put(b, codes, entry, known(EMPTY))
+        count = plus(lists.length(b, removed), 1)
+        lists.shorten(b, removed, count)
+
+        def close_up() -> None:
+            for items in (keys, *[values] * (self.kind is not set), codes):
+                run(b, prelude.drop_removed, items, codes)
+            lists.shorten(b, removed, ZERO)
+            run(b, prelude.index_entries, slots, codes, known(0))
+
+        is_sparse = op("lt", plus(lists.length(b, codes), _SLACK), times(count, 2))
+        control.branch(b, is_sparse, close_up, lambda: None)
+
+    def clear(self, b: Builder) -> None:
+        for items in self.lists[1:]:
+            lists.shorten(b, items, ZERO)
+        run(b, prelude.index_entries, *self.parts[:2], known(0))
+
+    def has_removals(self, b: Builder) -> bool:
+        return any(("removes", place) in b.lessons.facts for place in self.lists[1].items.places)
+
+    def require_order(self, b: Builder) -> None:
+        """For a set that is handed back."""
+        if self.has_removals(b):
+            raise ContainerUse(_ORDER_IS_LOST)
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        return self.seek(b, item).is_found
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        if self.kind is set:
+            return super().get_item(b, key)
+        if self.factory is not NONE:
+            return self.value_or_add(b, key, lambda: self._made_by_the_factory(b))
+        sought = self.seek(b, key)
+        if self.kind is Counter:
+            return control.branch(
+                b, sought.is_found, lambda: self.value_at(b, sought.entry), lambda: known(0)
+            )
+        self.require(b, sought)
+        return self.value_at(b, sought.entry)
+
+    def _made_by_the_factory(self, b: Builder) -> Value:
+        if isinstance(self.factory, Known) and self.factory.object in (int, float, bool, complex):
+            return known(self.factory.object())
+        changed = len(b.changed)
+        value = b.call(self.factory, [], {})
+        if any(items.places & self.lists[1].items.places for items in b.changed[changed:]):
+            raise ContainerUse("the factory of a defaultdict changes the dict")
+        return value
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        if self.kind is set:
+            super().set_item(b, key, value)
+        sought = self.seek(b, key)
+        # Either way the value goes in at the end, so that a list in it is moved just once.
+        values, count = self.lists[3], lists.length(b, self.lists[3])
+        holds_list = boxing.holds_list(value) or values.data or getattr(value, "is_mutable", False)
+        if holds_list:
+            lists.append(b, values, value)
+
+        def overwrite() -> None:
+            self.assign(b, sought.entry, lists.item(b, values, count) if holds_list else value)
+            if holds_list:
+                lists.shorten(b, values, count)
+
+        def add() -> None:
+            self.add(b, sought, None if holds_list else value)
+
+        control.branch(b, sought.is_found, overwrite, add)
+
+    def delete_item(self, b: Builder, key: Value) -> None:
+        if self.kind in (set, Counter):
+            super().delete_item(b, key)
+        sought = self.seek(b, key)
+        self.require(b, sought)
+        self.remove(b, sought.entry)
+
+    def entries(
+        self, b: Builder, item: Callable[[Expr], Value], order: ListValue | None = None
+    ) -> Stream:
+        _, codes, _, _, removed = self.lists
+
+        def run_over(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
+            counts = [lists.length(b, items) for items in (codes, removed)]
+            if order:
+                b.replay_unless(op("eq", counts[0], lists.length(b, order)), "a set has grown")
+
+            def step(entry: Expr) -> None:
+                code = (
+                    scalars.as_index(b, lists.item(b, codes, entry))
+                    if self.has_removals(b)
+                    else ZERO
+                )
+                control.branch(b, op("ne", code, EMPTY), lambda: visit(item(entry)), lambda: None)
+                for items, count in zip((codes, removed), counts, strict=True):
+                    is_steady = op("eq", lists.length(b, items), count)
+                    b.replay_unless(is_steady, "a dict changes its size while a loop runs over it")
+
+            control.loop(b, counts[0], carried, step)
+
+        return Stream(run_over)
+
+    def keys(self, b: Builder) -> Stream:
+        return self.entries(b, lambda entry: lists.item(b, self.lists[2], entry))
+
+    def iterator(self, b: Builder) -> Value:
+        if self.kind is not set:
+            return self.keys(b)
+        if self.has_removals(b):
+            raise ContainerUse("it relies on the order of a set from which it removes items")
+        keys, is_given, order = self.lists[2], self.integer(5), lists.new(b, "order")
+
+        def as_given() -> None:
+            count = lists.length(b, keys)
+            b.replay_unless(op("eq", count, self.integer(6)), "a set from outside has grown")
+            iteration.extend(b, order, Indexed(count, python_int))
+
+        if is_given == TRUE:
+            as_given()
+            return self.keys(b)
+        control.branch(b, is_given, as_given, lambda: set_order.arrange(b, keys, order))
+        return self.entries(
+            b, lambda k: lists.item(b, keys, scalars.as_index(b, lists.item(b, order, k))), order
+        )
+
+    def in_any_order(self, b: Builder) -> Value | None:
+        return self.keys(b)
+
+    def contents_source(self, packer: Packer) -> str:
+        """An iterable from which the container can be filled."""
+        b, (_, codes, keys, _, _) = packer.b, self.lists
+        if self.kind is set:
+            self.require_order(b)
+            return packer.source(keys)
+        pairs = f"zip({packer.source(keys)}, {packer.source(self.lists[3])})"
+        if not self.has_removals(b):
+            return pairs
+        return f"{b.inputs.constant(_still_there)}({pairs}, {packer.source(codes)})"
+
+    def source(self, packer: Packer, number: Number) -> str:
+        constant_of, contents = packer.b.inputs.constant, self.contents_source(packer)
+        arguments = contents if self.kind in (dict, set) else f"dict({contents})"
+        if self.kind is defaultdict:
+            arguments = f"{packer.source(self.factory)}, {arguments}"
+        return packer.once(self.lists[0].owner, f"{constant_of(self.kind)}({arguments})")
+
+
+def _still_there(pairs: Any, codes: list[int]) -> list[Any]:
+    return [pair for pair, code in zip(pairs, codes, strict=True) if code != EMPTY]
+
+
+def new(
+    b: Builder,
+    kind: type,
+    factory: Value = NONE,
+    make: Callable[[str], ListValue] | None = None,
+    given: Expr | None = None,
+) -> Hashed:
+    """For the copy of an input, `make` makes each list, and `given` is its length."""
+    b.inputs.hashes = True
+    roles = ("slots", "codes", "keys", "values", "removed")
+    parts = tuple(make(role) if make else lists.new(b, role) for role in roles)
+    origin = (known(bool(given)), python_int(given or ZERO)) if kind is set else ()
+    made = Hashed((*parts, *origin), kind, factory)
+    slots, codes = made.lists[:2]
+    # With its type settled, a search of a table that is still empty needs no second attempt.
+    lists.append(b, codes, python_int(b.read(integer(0))))
+    lists.shorten(b, codes, ZERO)
+    with b.chores():
+        control.loop(
+            b,
+            integer(_SLACK),
+            [],
+            lambda _: lists.append(b, slots, python_int(b.read(integer(EMPTY)))),
+            from_numpy=True,
+        )
+    return made

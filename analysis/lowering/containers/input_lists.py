@@ -1,0 +1,270 @@
+"""The lists that a region is given, and the objects in them, each known by its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import plus
+from autopar.analysis.lowering.containers import (
+    array_lists,
+    classes,
+    columns,
+    input_tables,
+    marshal,
+    strings,
+)
+from autopar.analysis.lowering.containers.columns import Column, Place
+from autopar.analysis.lowering.containers.input_objects import ITEMS, OPENERS
+from autopar.analysis.lowering.core import list_storage, lists, scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, Unsupported
+from autopar.analysis.lowering.core.values import (
+    ArrayValue,
+    Bound,
+    Compound,
+    Host,
+    Known,
+    ListValue,
+    ListView,
+    Method,
+    Origin,
+    Scalar,
+    TupleValue,
+    Value,
+    View,
+    known,
+    python_int,
+)
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.core.boxing import Number, Packer
+
+_LONGEST_TUPLE = 8
+
+
+def load(b: Builder, column: Column, place: Place) -> Value:
+    columns.require_objects(b, column)
+    if columns.holds_numbers(b, column):
+        return columns.load_number(b, column, place)
+    kind = columns.type_of(b, column)
+    if kind is np.ndarray:
+        return array_lists.load(b, column, place)
+    if kind is str and b.inputs.inspect(marshal.lengths_in, columns.objects(b, column)) == {1}:
+        return strings.text_at(b, column, place)
+    if kind is str and ("spelled", column) in b.lessons.facts:
+        return strings.text_at(b, column, place)
+    if kind is type(None):
+        return known(None)
+    if kind and (kind is tuple or classes.is_named_tuple(kind)):
+        objects = columns.objects(b, column)
+        length, *others = b.inputs.inspect(marshal.lengths_in, objects)
+        if not others and (0 < length <= _LONGEST_TUPLE or kind is not tuple):
+            b.inputs.derive(marshal.require_length, objects, length)
+            fields = (column.then("entry", k) for k in range(length))
+            items = tuple(_field(b, field, place) for field in fields)
+            return TupleValue(items, kind, origin=columns.origin_at(b, column, place))
+    return Element(tuple(map(python_int, place)), column)
+
+
+def _field(b: Builder, column: Column, place: Place) -> Value:
+    """A field of a tuple, which matters only if it is used."""
+    try:
+        return load(b, column, place)
+    except Unsupported:
+        return Element(tuple(map(python_int, place)), column)
+
+
+def _is_computed(b: Builder, key: Value) -> bool:
+    is_fixed = isinstance(key, Scalar) and b.assumptions.sample(key.expr) is not None
+    return not (is_fixed or isinstance(key, Known))
+
+
+def _place(value: Compound) -> Place:
+    return tuple(map(value.integer, range(len(value.parts))))
+
+
+@dataclass(frozen=True)
+class Element(classes.Instance):
+    """An object inside an input. The parts are its place in the column."""
+
+    column: Column
+
+    def describe(self) -> str:
+        return "an object from a container"
+
+    def python_type(self, b: Builder) -> type:
+        kind = columns.type_of(b, self.column)
+        if kind is None:
+            raise MixedTypes("it looks at the items of a container, which are of several types")
+        return kind
+
+    def opened(self, b: Builder) -> Value:
+        kind = columns.type_of(b, self.column)
+        if kind in (list, tuple):
+            return InputList(self.parts, self.column)
+        if kind in (set, frozenset):
+            return input_tables.InputSet(self.parts, self.column)
+        return strings.text_at(b, self.column, _place(self)) if kind in (str, bytes) else self
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        """Strings from different places can share a variable only as letters."""
+        if columns.type_of(b, self.column) is str and strings.is_text(b.outside.opened(other)):
+            b.learn(("spelled", self.column))
+        return None
+
+    def identity(self, b: Builder) -> Expr:
+        objects, shape = columns.objects(b, self.column), columns.shape_of(b, self.column)
+        identities = b.inputs.derive(marshal.identities_of, objects, *shape)
+        table = columns.table(b, identities, self.column, columns.NANOSECONDS_AN_OBJECT)
+        return views.element(b, table, _place(self))
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        kind = self.python_type(b)
+        if kind is dict and name in ("keys", "values", "items", "get"):
+            return Method(self._as_dict(b), name)
+        if not classes.is_field(kind, name):
+            member = classes.member(b, kind, self, name)
+            if isinstance(member, Bound) and member.receiver is self:
+                objects = columns.objects(b, self.column)
+                b.inputs.derive(marshal.require_method, objects, name, getattr(kind, name))
+            elif classes.is_unbound_method(kind, name):
+                b.inputs.derive(classes.require_inherited, columns.objects(b, self.column), name)
+            return member
+        return load(b, self.column.then("attribute", name), _place(self))
+
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        if not classes.sets_by_property(b, self.python_type(b), self, name, value):
+            self._store(b, self.column.then("attribute", name), value)
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        if self.python_type(b) is not dict:
+            return super().get_item(b, key)
+        if _is_computed(b, key):
+            return self._as_dict(b).get_item(b, key)
+        return load(b, self._entry(b, key), _place(self))
+
+    def _as_dict(self, b: Builder) -> Compound:
+        if self.python_type(b) is not dict:
+            self.refuse("looks inside")
+        return input_tables.InputDict(self.parts, self.column)
+
+    def length(self, b: Builder) -> Expr:
+        return self._as_dict(b).length(b) if self.python_type(b) is dict else super().length(b)
+
+    def truth(self, b: Builder) -> Expr:
+        return self._as_dict(b).truth(b) if self.python_type(b) is dict else super().truth(b)
+
+    def iterator(self, b: Builder) -> Value:
+        return self._as_dict(b).iterator(b)
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        return self._as_dict(b).contains(b, item)
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        if self.python_type(b) is dict:
+            self._store(b, self._entry(b, key), value)
+        else:
+            super().set_item(b, key, value)
+
+    def _entry(self, b: Builder, key: Value) -> Column:
+        name = scalars.as_constant(b, key)
+        if type(name) not in (str, int):
+            raise ContainerUse(f"it indexes a dict from a container with {key.describe()}")
+        return self.column.then("entry", name)
+
+    def _store(self, b: Builder, column: Column, value: Value) -> None:
+        # After `body.velocity += push`, the attribute is given the array that it has.
+        if isinstance(value, View) and value == load(b, column, _place(self)):
+            return
+        if not columns.store_number(b, column, _place(self), value):
+            raise ContainerUse(f"it stores {value.describe()} in an object from a container")
+
+    def source(self, packer: Packer, number: Number) -> str:
+        b = packer.b
+        index = columns.flat_index_source(b, self.column, _place(self), number)
+        return f"{columns.objects(b, self.column)}[{index}]"
+
+
+@dataclass(frozen=True)
+class InputList(ListView):
+    """A list or a long tuple from outside, read and written in place through its columns."""
+
+    column: Column
+
+    def describe(self) -> str:
+        return "a list from outside the compiled code"
+
+    def python_type(self, b: Builder) -> type:
+        return Element(self.parts, self.column).python_type(b)
+
+    def _contents(self, b: Builder) -> tuple[Expr, Callable[[Expr], Place]]:
+        root = columns.root_of(b, self.column)
+        if not self.column.steps and root.path in b.outside.extensions:
+            if root.sample and ("counted", self.column) in b.lessons.facts:
+                raise ContainerUse("it reads an input list to which it adds arrays")
+            b.outside.move_in(root)
+        return columns.contents(b, self.column, _place(self))
+
+    def length(self, b: Builder) -> Expr:
+        if ("counted", self.column) not in b.lessons.facts:
+            return self._contents(b)[0]
+        root = columns.root_of(b, self.column)
+        given = scalars.as_index(b, b.inputs.fetch(f"len({root.path})", len(root.sample), "length"))
+        return plus(columns.bounded(b, given), lists.length(b, self._extension(b)))
+
+    def item(self, b: Builder, index: Expr) -> Value:
+        return load(b, self.column.then("items"), self._contents(b)[1](index))
+
+    def put(self, b: Builder, index: Expr, value: Value) -> None:
+        place = self._contents(b)[1](index)
+        if not columns.store_number(b, self.column.then("items"), place, value):
+            self._move_in(b)
+
+    def append(self, b: Builder, value: Value) -> None:
+        root, outside = columns.root_of(b, self.column), b.outside
+        if self.column.steps or outside.is_touched(ITEMS, root.path):
+            if isinstance(value, ArrayValue) and not self.column.steps:
+                # A list of arrays cannot be moved in, but its length may be all that was needed.
+                b.learn(("counted", self.column))
+            self._move_in(b)
+        lists.append(b, self._extension(b), value)
+
+    def _extension(self, b: Builder) -> ListValue:
+        """A list that is only appended to need not be converted."""
+        root, outside = columns.root_of(b, self.column), b.outside
+        if root.path not in outside.extensions:
+            with b.at_entry():
+                outside.extensions[root.path] = list_storage.new_at(b, ("extension", self.column))
+        return outside.extensions[root.path]
+
+    def shorten(self, b: Builder, count: Expr) -> None:
+        self._move_in(b)
+
+    def _move_in(self, b: Builder) -> None:
+        if len(self.column.steps) <= 1:
+            b.outside.move_in(columns.root_of(b, self.column))
+            b.learn(("rows", self.column.root))
+        raise ContainerUse("it rearranges a list that lies deep inside an input")
+
+    def source(self, packer: Packer, number: Number) -> str:
+        return Element(self.parts, self.column).source(packer, number)
+
+
+def _open(b: Builder, host: Host) -> Value | None:
+    kind = type(host.sample)
+    if kind in (list, tuple):
+        return InputList((), columns.column_of(b, host))
+    if classes.is_named_tuple(kind):
+        b.inputs.guard(f"len({host.path}) == {len(host.sample)}")
+        items = zip(host.sample._fields, host.sample, strict=True)
+        fetched = (b.inputs.fetch(f"{host.path}.{name}", item, name) for name, item in items)
+        return TupleValue(tuple(fetched), kind, origin=Origin.of_input(host.path, host.sample))
+    return None
+
+
+OPENERS.append(_open)

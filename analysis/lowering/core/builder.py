@@ -1,0 +1,349 @@
+"""The state of one lowering: statements so far, variables' values, and ways to fail."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from autopar.analysis import ir
+from autopar.analysis.common.fp_errors import FpError
+from autopar.analysis.common.limits import InliningBudget
+from autopar.analysis.dataflow.alias import touches_of
+from autopar.analysis.dataflow.assumptions import Assumptions
+from autopar.analysis.ir import Expr, Span, Stmt, Var
+from autopar.analysis.ir.algebra import FALSE, TRUE, negate, op
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core.inputs import Inputs
+from autopar.analysis.lowering.core.refusals import ExactBits, TooLarge, Unsupported
+from autopar.analysis.lowering.core.values import (
+    Host,
+    ItemType,
+    Key,
+    Nesting,
+    PathEnded,
+    Retry,
+    Value,
+    Visit,
+)
+from autopar.analysis.source.functions import FunctionSource
+from autopar.analysis.source.scopes import Loop
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.containers.input_objects import Outside
+    from autopar.analysis.lowering.core.control import Edge
+    from autopar.analysis.lowering.core.deferred_calls import HeldCalls
+    from autopar.analysis.lowering.core.deferred_reads import Snapshot
+    from autopar.analysis.lowering.core.layouts import Layout
+
+# Far above real code; a region that passes it is left to CPython before compiling takes long.
+MAX_STATEMENTS = 60_000
+MAX_EXPRESSION_SIZE = 40
+
+
+@dataclass(eq=False)
+class Scope:
+    """The namespace of one inlined call or comprehension."""
+
+    source: FunctionSource
+    function: Host  # whose globals and cells it sees
+    names: frozenset[str]
+    parent: Scope | None
+    caller: Span | None
+    always_live: frozenset[str] = frozenset()
+    give: Visit | None = None  # in a generator: lowers what its consumer does with an item
+    consumer_keys: Sequence[Key] = ()  # what that changes, so that the loops here must carry it
+    is_comprehension: bool = False
+    nonlocals: frozenset[str] = frozenset()  # its variables that inner functions may assign
+    leave: Callable[[Value], NoReturn] | None = None
+    loops: list[dict[type[ast.stmt], Callable[[], NoReturn]]] = field(default_factory=list)
+    is_routine: bool = False  # one of autopar's own, whose indices and counters need no checks
+    is_shared: bool = False  # it holds an object's attributes, which any call may assign
+    serial: int = field(default_factory=ir.next_serial)
+
+
+@dataclass(frozen=True)
+class FpWarning:
+    """What the host needs in order to give one of NumPy's warnings itself."""
+
+    operation: str
+    namespace: dict[str, Any]  # the globals of the code that does it
+    kind: Expr  # an `FpError`
+
+
+@dataclass(frozen=True)
+class OuterLoop:
+    """One of the user's loops that lies in no other."""
+
+    statement: Loop | None  # None for a comprehension or the like
+    carried: Sequence[Key]
+    reads_shared: bool  # an attribute, a global or another variable that other code can assign
+    reads_containers: bool  # among the inputs
+    follows_write_back: bool  # which the host can make only after it
+
+
+@dataclass(frozen=True)
+class Failure:
+    """How the host raises an error: it calls `action`, as if at `span`, on the operands."""
+
+    span: Span
+    action: Callable[..., Any] | None  # None: run the region in CPython instead
+    operands: tuple[Value, ...]
+    reason: str = ""
+    raises: type[Exception] | None = (
+        None  # if CPython is sure to raise this, for a handler to catch
+    )
+    warning: FpWarning | None = None
+    loop: Loop | None = None  # the outermost loop statement around it
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts at the same region found out."""
+
+    item_layouts: dict[Hashable, Layout] = field(default_factory=dict)
+    # For each recursive function, by its first statement: the parameters that its calls change.
+    recursive: dict[ast.stmt, set[str]] = field(default_factory=dict)
+    nestings: dict[Hashable, Nesting] = field(default_factory=dict)
+    texts: dict[int, str | bytes] = field(default_factory=dict)  # constants used as data, by id
+    facts: set[Hashable] = field(default_factory=set)  # see `Builder.learn`
+    eager: bool = False  # compute each array expression at once
+    widens_float32: bool = False  # an approximate float32 array goes on to become float64
+
+
+class Builder(ABC):
+    root: Scope  # the region's own
+    scope: Scope
+    span: Span
+    outside: Outside
+
+    def __init__(self, inputs: Inputs, lessons: Lessons, *, exact: bool) -> None:
+        self.inputs, self.lessons = inputs, lessons
+        self.assumptions: Assumptions = inputs.assumptions
+        self.exact = exact
+        self.fp_errors: frozenset[FpError] = frozenset()  # those that must be noticed here
+        self.raises_fp_errors = False  # here, and not only outside the region
+        self.has_fp_flags = False  # whether the kernel may read the processor's
+        self.flagged: list[tuple[Expr, Span]] = []  # the results for which it counts on them
+        self.namespaces: dict[FunctionSource, dict[str, Any]] = {}
+        self.definitions: dict[Expr, Expr] = {}  # of the variables that `let` has made
+        self.outer_loops: dict[Span, OuterLoop] = {}
+        self.recursion_reads_shared = False  # see `OuterLoop`
+        self.outer_statement: Loop | None = None  # the outermost loop statement that is open
+        self.scratch: set[Expr] = set()  # the inputs that the host made only to watch the kernel
+        self.prints = self.gathers = False
+        self.env: dict[Key, Value] = {}
+        self.body: list[Stmt] = []
+        self.prologue: list[Stmt] = []
+        self.spans: list[Span] = []
+        self.failures: list[Failure] = []
+        self.edges: list[Edge] = []
+        self.written: list[Expr] = []  # the owner in each write so far
+        self.loaded: list[Expr] = []  # and in each read
+        self.leaves_errors_to_cpython = False  # whether every failure replays
+        self.held: HeldCalls | None = None
+        # Inside `try`: deals with a check and gives None, or gives how it is to fail.
+        self.divert: Callable[[Expr, Failure], Failure | None] | None = None
+        self.numpy_depth = 0  # of the loops that the plain code runs inside NumPy
+        self.snapshots: list[Snapshot] = []  # each one again whenever it is read
+        self.epoch = 0
+        self.loop_depth = 0  # of the user's own loops
+        self.has_work = False  # a loop that is more than a chore; see `chores`
+        self.is_chore = False
+        self.has_approximate_float32 = False
+        self.resized: list[ItemType] = []
+        self.changed: list[ItemType] = []  # those too whose items were only assigned
+        self.initial: dict[Key, Value] = {}  # for the keys of shared scopes that `env` lacks
+        # What was made in the present pass through the innermost loop, and is in no container yet.
+        self.fresh: set[Hashable] = set()
+        self.filling: set[Expr] = set()  # the lists that a comprehension is making
+        self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
+        self.moved: set[Expr] = set()  # the lists whose items now lie in a container
+        self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges
+        self.temporaries: dict[int, int] = {}  # by span: the bytes of the array that NumPy makes
+        self._computed: dict[Expr, Var] = {}
+        self._condition: Expr = TRUE
+        self.inlining_budget = InliningBudget()
+        self._emitted = 0
+        self._span_of: dict[tuple[int, Span | None], Span] = {}
+
+    @abstractmethod
+    def require_callable(self, callee: Value) -> None:
+        """Refuses a function that has no lowering, before its arguments are looked at."""
+
+    @abstractmethod
+    def keepable(self, value: Value, name: str) -> Value:
+        """The value in a form that can be used at any later time, and any number of times."""
+
+    @abstractmethod
+    def call(
+        self,
+        callee: Value,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        *,
+        is_awaited: bool = False,
+    ) -> Value:
+        """Lowers a call of any kind of function."""
+
+    @abstractmethod
+    def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
+        """Inlines one of autopar's own functions, as part of the expression being lowered."""
+
+    @property
+    def watchful(self) -> bool:
+        return bool(self.fp_errors)
+
+    def learn(self, *facts: Hashable) -> None:
+        """Starts over with the facts among the lessons, unless they are there already."""
+        if not self.lessons.facts.issuperset(facts):
+            self.lessons.facts.update(facts)
+            raise Retry
+
+    @contextmanager
+    def chores(self) -> Iterator[None]:
+        """Loops that only hash, compare or copy, as CPython does at least as fast in one step."""
+        outer, self.is_chore = self.is_chore, True
+        try:
+            yield
+        finally:
+            self.is_chore = outer
+
+    def at(self, node: ast.stmt | ast.expr) -> AbstractContextManager[None]:
+        return self.at_span(self.span_of(node))
+
+    def span_of(self, node: ast.stmt | ast.expr) -> Span:
+        if self.scope.is_routine:
+            return self.span
+        place = (id(node), self.scope.caller)
+        if place not in self._span_of:
+            self._span_of[place] = Span(len(self.spans), self.scope.source, node, self.scope.caller)
+            self.spans.append(self._span_of[place])
+            self.namespaces[self.scope.source] = self.scope.function.sample.__globals__
+        return self._span_of[place]
+
+    @contextmanager
+    def at_span(self, span: Span) -> Iterator[None]:
+        outer, self.span = self.span, span
+        try:
+            yield
+        except Unsupported as refusal:
+            refusal.span = refusal.span or span
+            raise
+        finally:
+            self.span = outer
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    @contextmanager
+    def nested(self, body: list[Stmt] | None = None) -> Iterator[list[Stmt]]:
+        """Collects what is emitted into a list of its own."""
+        outer = self.body, self._computed
+        self.body, self._computed = [] if body is None else body, dict(self._computed)
+        try:
+            yield self.body
+        finally:
+            self.body, self._computed = outer
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is emitted runs once, before the region's first statement."""
+        outer = self.env, self.fresh, self._condition
+        self.env, self.fresh, self._condition = {}, set(), TRUE
+        try:
+            with self.nested() as body:
+                self._computed = {}
+                yield
+        finally:
+            self.env, self.fresh, self._condition = outer
+        self.prologue += body
+
+    def emit(self, statement: Stmt) -> None:
+        self._emitted += 1
+        if self._emitted > MAX_STATEMENTS:
+            raise TooLarge(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
+        self.body.append(statement)
+        for touch in touches_of(statement):
+            (self.written if touch.writes else self.loaded).append(touch.owner)
+
+    def read(self, changing: Expr, name: str = "t") -> Var:
+        """The present value of a cell or of memory."""
+        variable = Var(name, changing.kind)
+        self.emit(ir.Assign(variable, changing, self.span))
+        return variable
+
+    def let(self, expr: Expr) -> Expr:
+        """Names a result, unless it is index arithmetic, which analysis wants to see whole."""
+        if isinstance(expr, ir.Const | Var):
+            return expr
+        if expr.kind in (Kind.I64, Kind.BOOL) and expr.size <= MAX_EXPRESSION_SIZE:
+            return expr
+        if expr not in self._computed:
+            self._computed[expr] = self.read(expr)
+            self.definitions[self._computed[expr]] = expr
+        return self._computed[expr]
+
+    def op(self, name: str, *operands: Expr | int | float) -> Expr:
+        return self.let(op(name, *operands))
+
+    def hidden_key(self, name: str, value: Value) -> Key:
+        """A variable that the user cannot name, such as the total of a `sum`."""
+        scope = Scope(self.scope.source, self.scope.function, frozenset({name}), None, None)
+        self.env[scope, name] = value
+        return scope, name
+
+    @contextmanager
+    def only_if(self, condition: Expr) -> Iterator[None]:
+        """Waives the checks made inside, wherever the condition is false."""
+        outer, self._condition = self._condition, op("and", self._condition, condition)
+        try:
+            yield
+        finally:
+            self._condition = outer
+
+    @property
+    def is_unconditional(self) -> bool:
+        return self._condition == TRUE
+
+    def require(
+        self,
+        condition: Expr,
+        action: Callable[..., Any],
+        *operands: Value,
+        raises: type[Exception] | None = None,
+    ) -> None:
+        """Unless the condition holds, raises what `action` raises for these operands."""
+        self.check(condition, Failure(self.span, action, operands, raises=raises))
+
+    def replay_unless(
+        self, condition: Expr, reason: str, *, raises: type[Exception] | None = None
+    ) -> None:
+        self.check(condition, Failure(self.span, None, (), reason, raises))
+
+    def fail(self, action: Callable[..., Any], *operands: Value) -> NoReturn:
+        self.require(FALSE, action, *operands)
+        raise PathEnded
+
+    def check(self, condition: Expr, failure: Failure) -> None:
+        condition = op("or", negate(self._condition), condition)
+        if condition == TRUE:
+            return
+        if unhandled := self.divert(condition, failure) if self.divert else failure:
+            self.failures.append(replace(unhandled, loop=self.outer_statement))
+            kind = (unhandled.warning.kind,) if unhandled.warning else ()
+            number = len(self.failures) - 1
+            self.emit(ir.Check(condition, number, kind, True, self.span, resumable=bool(kind)))
+
+    def refuse_if_exact(self, what: str) -> None:
+        if self.exact:
+            raise ExactBits(f"only NumPy or CPython gives the very bits of {what}")

@@ -1,0 +1,269 @@
+"""Branches, jumps and loops, and the values that variables have where paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NoReturn
+
+from autopar.analysis import ir
+from autopar.analysis.ir import Const, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import ZERO, negate, select
+from autopar.analysis.ir.traversal import rewrite
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core.builder import Builder, OuterLoop, Scope
+from autopar.analysis.lowering.core.layouts import Layout, layout_of, widen
+from autopar.analysis.lowering.core.refusals import MixedTypes
+from autopar.analysis.lowering.core.values import (
+    DEAD,
+    NONE,
+    UNBOUND,
+    Key,
+    PathEnded,
+    Unread,
+    Unusable,
+    Value,
+)
+
+_MAX_WIDENINGS = 12
+
+
+@dataclass(eq=False)
+class Meeting:
+    """A place that jumps lead to. Of the variables of `scope`, only the `live` ones matter."""
+
+    scope: Scope
+    live: Collection[str] | None
+    label: ir.Label = field(default_factory=lambda: ir.Label("end"))
+
+
+@dataclass(eq=False)
+class Edge:
+    """One way to a meeting. `tail` will receive the assignments that end it."""
+
+    meeting: Meeting
+    env: dict[Key, Value]
+    value: Value
+    tail: list[Stmt]
+    label: ir.Label = field(default_factory=lambda: ir.Label("edge"))
+
+
+def value_of(b: Builder, env: dict[Key, Value], key: Key) -> Value:
+    value = env.get(key) or b.initial.get(key, UNBOUND)
+    return b.inputs.argument(value.position, key[1]) if isinstance(value, Unread) else value
+
+
+class Row:
+    """The cells that carry one value."""
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        self.name, self.layout = name, layout
+        self.cells = [Var(name, kind, "cell") for kind in layout.kinds()]
+
+    def write(self, b: Builder, value: Value) -> None:
+        for cell, expr in zip(self.cells, self.layout.flatten(b, value), strict=True):
+            b.emit(ir.Assign(cell, expr, b.span))
+
+    def read(self, b: Builder) -> Value:
+        return self.layout.rebuild(iter([b.read(cell, self.name) for cell in self.cells]))
+
+
+def _common_layout(b: Builder, values: Sequence[Value], horizon: int) -> Layout:
+    return reduce(lambda x, y: widen(b, x, y), (layout_of(b, v, horizon) for v in values))
+
+
+def _meet(
+    b: Builder, edges: Sequence[Edge], before: dict[Key, Value], horizon: int
+) -> Callable[[], Value]:
+    """Ends each edge by filling cells. The result reads them, once the edges have been emitted."""
+    meeting = edges[0].meeting
+    env = dict(before)
+    rows: dict[Key, Row] = {}
+
+    def row_for(name: str, values: list[Value]) -> Row:
+        row = Row(name, _common_layout(b, values, horizon))
+        for edge, value in zip(edges, values, strict=True):
+            with b.nested(edge.tail):
+                row.write(b, value)
+        return row
+
+    for key in dict.fromkeys(key for edge in edges for key in edge.env):
+        if all(edge.env.get(key) is before.get(key) for edge in edges):
+            continue
+        is_dead = (
+            key[0] is meeting.scope and meeting.live is not None and key[1] not in meeting.live
+        )
+        if is_dead or key[0].serial >= horizon:
+            env[key] = DEAD
+        else:
+            rows[key] = row_for(key[1], [value_of(b, edge.env, key) for edge in edges])
+    result = row_for("result", [edge.value for edge in edges])
+
+    def arrive() -> Value:
+        b.env = env | {key: row.read(b) for key, row in rows.items()}
+        value = result.read(b)
+        if isinstance(value, Unusable):
+            raise MixedTypes(f"the result has no one type: {value.reason}")
+        return value
+
+    return arrive
+
+
+def branch(
+    b: Builder,
+    condition: Expr,
+    then: Callable[[], Value | None],
+    otherwise: Callable[[], Value | None],
+    live: Collection[str] | None = None,
+) -> Value:
+    """Lowers one of two alternatives. Any array that they give must be in memory."""
+    if isinstance(condition, Const):
+        return (then if condition.value else otherwise)() or NONE
+    meeting, before, horizon = Meeting(b.scope, live), b.env, ir.next_serial()
+    arms: list[list[Stmt]] = []
+    edges = []
+    for lower in (then, otherwise):
+        b.env = dict(before)
+        with b.nested() as arm:
+            arms.append(arm)
+            try:
+                value = lower() or NONE
+                edges.append(Edge(meeting, b.env, value, arm))
+            except PathEnded:
+                pass
+    if len(edges) == 1:
+        (edge,) = edges
+        leaves = (negate(condition), arms[1]) if edge.tail is arms[0] else (condition, arms[0])
+        b.emit(ir.If(leaves[0], tuple(leaves[1]), (), b.span))
+        b.body += edge.tail
+        b.env = edge.env
+        return edge.value
+    arrive = _meet(b, edges, before, horizon) if edges else None
+    b.emit(ir.If(condition, tuple(arms[0]), tuple(arms[1]), b.span))
+    if arrive is None:
+        raise PathEnded
+    return arrive()
+
+
+def choose(b: Builder, condition: Expr, chosen: Value, otherwise: Value) -> Value:
+    """One of two values that are both at hand."""
+    if isinstance(condition, Const):
+        return chosen if condition.value else otherwise
+    layout = _common_layout(b, (chosen, otherwise), ir.next_serial())
+    with b.only_if(condition):
+        first = layout.flatten(b, chosen)
+    with b.only_if(negate(condition)):
+        second = layout.flatten(b, otherwise)
+    fields = [b.let(select(condition, x, y)) for x, y in zip(first, second, strict=True)]
+    value = layout.rebuild(iter(fields))
+    if isinstance(value, Unusable):
+        raise MixedTypes(f"the result has no one type: {value.reason}")
+    return value
+
+
+def jump(b: Builder, meeting: Meeting, value: Value = NONE) -> NoReturn:
+    b.edges.append(Edge(meeting, dict(b.env), value, []))
+    b.emit(ir.Exit(b.edges[-1].label, b.span))
+    raise PathEnded
+
+
+def block(b: Builder, meeting: Meeting, lower: Callable[[], Value | None]) -> Value:
+    """Lowers code that may jump to the meeting, which comes right after it."""
+    before, horizon = b.env, ir.next_serial()
+    b.env = dict(before)
+    fallen = []
+    with b.nested() as body:
+        try:
+            value = lower() or NONE
+            fallen.append(Edge(meeting, b.env, value, body))
+        except PathEnded:
+            pass
+    return close(b, meeting, body, fallen, before, horizon)
+
+
+def close(
+    b: Builder,
+    meeting: Meeting,
+    body: list[Stmt],
+    fallen: list[Edge],
+    before: dict[Key, Value],
+    horizon: int,
+) -> Value:
+    """Emits a block that began with the variables `before`, and continues at its meeting."""
+    jumps = {edge.label: edge for edge in b.edges if edge.meeting is meeting}
+    if not jumps:
+        b.body += body
+        if not fallen:
+            raise PathEnded
+        return fallen[0].value
+    arrive = _meet(b, [*jumps.values(), *fallen], before, horizon)
+
+    def completed(statement: Stmt) -> list[Stmt]:
+        if isinstance(statement, ir.Exit) and statement.label in jumps:
+            return [*jumps[statement.label].tail, ir.Exit(meeting.label, statement.span)]
+        return [statement]
+
+    b.emit(ir.Block(meeting.label, rewrite(tuple(body), completed), b.span))
+    return arrive()
+
+
+def loop(
+    b: Builder,
+    count: Expr | None,
+    carried: Sequence[Key],
+    lower: Callable[[Expr], None],
+    *,
+    from_numpy: bool = False,
+) -> None:
+    """Repeats a body `count` times, or until it jumps out, widening types until they settle."""
+    before, horizon, span = b.env, ir.next_serial(), b.span
+    is_outermost = not (b.loop_depth or from_numpy or b.scope.is_routine)
+    shared_reads, is_late = b.inputs.shared_reads, is_outermost and b.outside.writes_back
+    container_reads = b.outside.reads
+    b.has_work |= not (b.is_chore or b.scope.is_routine)
+    layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
+    for _ in range(_MAX_WIDENINGS):
+        rows = {key: Row(key[1], layout) for key, layout in layouts.items()}
+        index, jumps = Var("i", Kind.I64), len(b.edges)
+        with b.nested() as body:
+            b.env = before | {key: row.read(b) for key, row in rows.items()}
+            b.numpy_depth += from_numpy
+            b.loop_depth += not from_numpy
+            fresh, b.fresh = b.fresh, set()
+            try:
+                lower(index)
+            except PathEnded:
+                break
+            finally:
+                b.numpy_depth -= from_numpy
+                b.loop_depth -= not from_numpy
+                b.fresh = fresh
+            last = {key: value_of(b, b.env, key) for key in layouts}
+            wider = {k: widen(b, layouts[k], layout_of(b, last[k], horizon)) for k in layouts}
+            # Which attributes and nonlocals it assigns is known once its calls have been followed.
+            wider |= {
+                key: layout_of(b, value_of(b, before, key), horizon)
+                for key, value in b.env.items()
+                if (key[0].is_shared or key[1] in key[0].nonlocals) and key[0].serial < horizon
+                if key not in layouts and value is not before.get(key)
+            }
+            if wider == layouts:
+                for key, row in rows.items():
+                    row.layout = wider[key]
+                    row.write(b, last[key])
+                break
+        layouts = wider
+        del b.edges[jumps:]
+    else:
+        raise MixedTypes("the types of its variables keep changing")
+    for key, row in rows.items():
+        row.write(b, value_of(b, before, key))
+    if is_outermost:
+        reads = b.inputs.shared_reads > shared_reads, b.outside.reads > container_reads
+        b.outer_loops[span] = OuterLoop(b.outer_statement, tuple(rows), *reads, is_late)
+    if count is None:
+        b.emit(ir.While(tuple(body), span))
+        raise PathEnded
+    b.emit(ir.For(index, ZERO, count, tuple(body), span, from_numpy))
+    b.env = before | {key: row.read(b) for key, row in rows.items()}

@@ -1,0 +1,122 @@
+"""Calls that a kernel only notes, and that the host makes, in order, when it commits the kernel.
+
+A region with any such call never raises by itself: it is rolled back, and CPython meets the error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis import ir
+from autopar.analysis.ir import Array, Expr, Var
+from autopar.analysis.ir.algebra import FALSE, ZERO, cast, constant, integer, op
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core import arrays, views
+from autopar.analysis.lowering.core.boxing import Packer
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import OutputUse
+from autopar.analysis.lowering.core.values import ArrayValue, Host, Value
+from autopar.analysis.lowering.python import formatting
+
+_FIELDS = (Kind.I64, Kind.F64)  # each word of the log has room for either
+_WORD_BYTES = sum(kind.size for kind in _FIELDS)
+
+
+class HeldCalls:
+    """The log holds, for each call, the number of its place and then the numbers that it shows.
+
+    A vector has an entry of its own before that, with its length and its elements.
+    """
+
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+        self._log = Var("output", Kind.POINTER)
+        self._places: list[str] = []
+        b.prologue.append(ir.Allocate(self._log, Var("unused", Kind.POINTER), ZERO, False, b.span))
+
+    def add(self, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> None:
+        packer = Packer(self._b)
+        given = [self._argument(packer, argument) for argument in arguments]
+        given += [f"**{{{name!r}: {self._argument(packer, v)}}}" for name, v in keywords.items()]
+        if packer.arrays or packer.definitions:
+            raise OutputUse("it prints something that may change before the region ends")
+        self._begin(packer.format, f"{callee}({', '.join(given)})")
+        for word in packer.scalars:
+            self._append(word)
+
+    def _argument(self, packer: Packer, value: Value) -> str:
+        b = self._b
+        if isinstance(value, ArrayValue) and value.ndim == 1 and not value.kind.is_complex:
+            words = Packer(b)
+            words.word(constant(value.kind, 0))
+            dtype = b.inputs.constant(value.kind.dtype)
+            self._begin(f"*{words.format}", f"waiting.append(w.astype({dtype}))")
+            self._append(value.shape[0])
+            kind = words.scalars[0].kind
+            arrays.each_index(
+                b, value.shape, [0], lambda i: self._append(cast(views.element(b, value, i), kind))
+            )
+            return "waiting.pop(0)"
+        if not isinstance(value, Host):
+            formatting.examples(b, value)
+        return packer.source(value)
+
+    def _begin(self, codes: str, source: str) -> None:
+        self._append(integer(len(self._places)))
+        self._places.append(f"({codes!r}, lambda w, waiting: {source}), ")
+
+    def _append(self, word: Expr) -> None:
+        self._b.emit(ir.Append(self._log, _fields(word), self._b.span))
+
+    def source(self, packer: Packer) -> str:
+        """The line that makes the calls."""
+        b, log = self._b, self._log
+        data, count = (b.read(ir.Peek(log, kind), "output") for kind in (Kind.POINTER, Kind.I64))
+        columns = (
+            Array(
+                "output",
+                kind,
+                log,
+                op("offset", data, integer(8 * k)),
+                (count,),
+                (integer(_WORD_BYTES),),
+            )
+            for k, kind in enumerate(_FIELDS)
+        )
+        words = (packer.source(views.view_of(column, (0,), FALSE)) for column in columns)
+        return f"{b.inputs.constant(_perform)}({', '.join(words)}, [{''.join(self._places)}])"
+
+
+def _fields(word: Expr) -> tuple[Expr, ...]:
+    if word.kind.is_float:
+        return ZERO, word
+    return cast(word, Kind.I64), constant(Kind.F64, 0)
+
+
+def _perform(
+    integers: np.ndarray[Any, Any],
+    floats: np.ndarray[Any, Any],
+    places: Sequence[tuple[str, Callable[[Any, list[object]], object]]],
+) -> None:
+    columns = {"q": integers, "Q": integers.view(np.uint64), "d": floats}
+    position, waiting = 0, list[object]()
+    while position < len(integers):
+        codes, call = places[integers.item(position)]
+        if codes.startswith("*"):
+            start = position + 2
+            position = start + integers.item(position + 1)
+            call(columns[codes[1]][start:position], waiting)
+        else:
+            call([columns[code].item(k) for k, code in enumerate(codes, position + 1)], waiting)
+            position += 1 + len(codes)
+
+
+def hold(
+    b: Builder, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> None:
+    """`callee` is source for the host. No argument but a Host may be mutable."""
+    b.held, b.leaves_errors_to_cpython = b.held or HeldCalls(b), True
+    b.held.add(callee, arguments, keywords)

@@ -1,0 +1,132 @@
+"""What of a region's work other code could see before it ends, and what it could fail to see."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.ir.traversal import assigned, bodies, open_exits, walk
+from autopar.analysis.lowering.core.builder import Builder, OuterLoop
+from autopar.analysis.source.scopes import Loop, Names
+
+
+@dataclass(frozen=True)
+class Effects:
+    written: tuple[int, ...] = ()  # the positions, among the kernel's inputs, of the user's arrays
+    writes_back: bool = False  # to containers or attributes
+    prints: bool = False
+    variables: Names = frozenset()  # those it assigns that a handler or another function can read
+    loops: tuple[Loop, ...] = ()  # the outermost loop statements
+    # An outermost loop has one of those effects as it goes. Its statement is None if it has none.
+    progressing: tuple[Loop | None, ...] = ()
+    polling: tuple[Loop | None, ...] = ()  # these read again and again what other code can change
+    may_wait: bool = False  # and one of them may end sooner or later because of that
+    recursion_polls: bool = False  # a recursive function reads such a thing
+    is_open_ended: bool = False  # it has loops or recursion of the user's, not just NumPy's
+    delays_write_back: bool = False  # from before one of those until after it
+
+    @property
+    def is_pure(self) -> bool:
+        return not (self.written or self.writes_back or self.prints or self.progressing)
+
+    @property
+    def polls(self) -> bool:
+        return bool(self.polling) or self.recursion_polls
+
+
+def written_arrays(b: Builder, program: ir.Program, aliasing: Aliasing) -> tuple[int, ...]:
+    """Leaves out the arrays that the host makes for one call, and then reads or drops."""
+    sources = {o for t in touches(program.body) if t.writes for o in aliasing.sources(t.owner)}
+    return tuple(
+        position
+        for position, (path, given) in enumerate(b.inputs.native.items())
+        if isinstance(given, ir.ArrayInput) and given.array.owner in sources
+        if not (path in b.inputs.tables or path in b.inputs.lent)
+        if given.array.owner not in b.scratch
+    )
+
+
+def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
+    aliasing, inputs = Aliasing(program), b.inputs
+    # What is made before the first statement is a copy of an input, or a log for the host.
+    shared: set[ir.Expr] = {s.owner for s in walk(b.prologue) if isinstance(s, ir.Allocate)}
+    for path, given in inputs.native.items():
+        if isinstance(given, ir.ArrayInput) and path not in inputs.lent:
+            shared |= {given.array.owner} - b.scratch
+
+    def is_shared(touch: Touch) -> bool:
+        return not shared.isdisjoint(aliasing.sources(touch.owner))
+
+    progressing, polling, may_wait = list[Loop | None](), list[Loop | None](), False
+    for loop, seen in _outer_loops(b, program.body):
+        uses = list(filter(is_shared, touches([loop])))
+        keeps = any(
+            (scope.is_shared and scope.serial < 0) or (scope is b.root and name in variables)
+            for scope, name in seen.carried
+        )
+        if keeps or any(touch.writes for touch in uses):
+            progressing.append(seen.statement)
+        # A test on a constant, such as None, leaves no trace in the kernel.
+        nodes = ast.walk(seen.statement) if seen.statement else ()
+        may_end_early = any(map(_may_end_early, walk([loop]))) or any(
+            isinstance(node, ast.Break | ast.Return | ast.Raise) for node in nodes
+        )
+        # A loop that waits may scan many flags in each iteration, as `while not all(done)` does.
+        stepping = _dependents_of_index(loop) if may_end_early else assigned([loop])
+        polls = seen.reads_shared or (may_end_early and seen.reads_containers)
+        if polls or any(_may_be_a_flag(touch, stepping, aliasing) for touch in uses):
+            polling.append(seen.statement)
+            may_wait |= may_end_early
+    recursion_polls = b.recursion_reads_shared or any(
+        is_shared(touch) and _may_be_a_flag(touch, assigned([s]), aliasing)
+        for s in walk(program.body)
+        if isinstance(s, ir.Routine)
+        for touch in touches([s])
+    )
+    return Effects(
+        written_arrays(b, program, aliasing),
+        b.outside.writes_back,
+        b.prints,
+        variables,
+        tuple(dict.fromkeys(seen.statement for seen in b.outer_loops.values() if seen.statement)),
+        tuple(progressing),
+        tuple(polling),
+        may_wait,
+        recursion_polls,
+        bool(b.outer_loops or b.lessons.recursive),
+        any(seen.follows_write_back for seen in b.outer_loops.values()),
+    )
+
+
+def _outer_loops(b: Builder, body: ir.Body) -> Iterator[tuple[ir.Stmt, OuterLoop]]:
+    for s in body:
+        if isinstance(s, ir.For | ir.While) and s.span in b.outer_loops:
+            if not getattr(s, "from_numpy", False):
+                yield s, b.outer_loops[s.span]
+        elif not isinstance(s, ir.Routine):
+            for inner in bodies(s):
+                yield from _outer_loops(b, inner)
+
+
+def _dependents_of_index(loop: ir.Stmt) -> set[ir.Var]:
+    found = {loop.index} if isinstance(loop, ir.For) else set()
+    for s in walk([loop]):
+        if isinstance(s, ir.Assign) and not s.target.is_cell and s.value.variables & found:
+            found.add(s.target)
+    return found
+
+
+def _may_be_a_flag(touch: Touch, varying: set[ir.Var], aliasing: Aliasing) -> bool:
+    if touch.writes or touch.array is None:
+        return False
+    is_a_copy = any(map(aliasing.is_allocated, aliasing.sources(touch.owner)))
+    return is_a_copy or not any(index.variables & varying for index in touch.indices)
+
+
+def _may_end_early(s: ir.Stmt) -> bool:
+    if isinstance(s, ir.Check):
+        return isinstance(s.span.node, ast.Raise | ast.Assert)
+    return isinstance(s, ir.While) or (isinstance(s, ir.For) and bool(open_exits(s.body)))

@@ -1,0 +1,215 @@
+"""Provenance tracking for the immutable objects that a kernel holds by value.
+
+A tuple, frozen record, string or NaN that came from an input carries a positive number, by which
+the host finds that very object. One that the region made carries a negative serial number, but
+only if it may be handed out twice. A unification-based analysis, as in Steensgaard's, tells which.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from autopar.analysis import ir
+from autopar.analysis.host import list_access
+from autopar.analysis.ir import Const, Expr, Var
+from autopar.analysis.ir.algebra import ZERO, minus, plus
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.values import (
+    Origin,
+    Record,
+    Scalar,
+    TupleValue,
+    Value,
+    origin_of,
+)
+
+Pools: TypeAlias = Sequence[Sequence[Any]]
+
+# A positive number has that of a pool above these bits, and a place in the pool below.
+POOL_SHIFT = 40
+PLACE_MASK = (1 << POOL_SHIFT) - 1
+
+
+class _Made(NamedTuple):
+    route: Hashable
+
+
+class _Pass:
+    """Stands, among what is fresh, for the present pass through the innermost loop."""
+
+
+@dataclass
+class Identities:
+    b: Builder
+    _pools: dict[str, int] = field(default_factory=dict)
+    _repeats: bool | None = None  # see `copying`
+    _counter: Var | None = None
+    _stowed: set[Hashable] = field(default_factory=set)
+
+    def base_of(self, pool: str) -> int:
+        return self._pools.setdefault(pool, len(self._pools) + 1) << POOL_SHIFT
+
+    def number_of(self, origin: Origin | None) -> Expr:
+        if origin is None or origin.number is None:
+            return ZERO
+        return plus(origin.number, self.base_of(origin.pool)) if origin.pool else origin.number
+
+    @property
+    def pools_source(self) -> str:
+        return f"((), {''.join(f'{pool}, ' for pool in self._pools)})"
+
+    def named(self, value: Value) -> Value:
+        """The value, from the point on where it can be used twice."""
+        is_nan = isinstance(value, Scalar) and _is_nan(value.expr)
+        is_frozen = isinstance(value, Record) and not value.is_mutable
+        if origin_of(value) or not (is_nan or is_frozen or isinstance(value, TupleValue)):
+            return value
+        b, maker = self.b, _Made(self.b.span.route)
+        born = next((token for token in b.fresh if isinstance(token, _Pass)), _Pass())
+        b.fresh.add(born)
+        serial = self._next_serial() if ("numbered", maker) in b.lessons.facts else None
+        assert isinstance(value, Scalar | Record | TupleValue)
+        return replace(value, origin=Origin(maker, serial, born=born))
+
+    def _next_serial(self) -> Expr:
+        b, is_shared = self.b, bool(self.b.lessons.recursive)  # each call has cells of its own
+        if self._counter is None:
+            if is_shared:
+                self._counter = Var("serials", Kind.POINTER)
+                start: ir.Stmt = ir.Allocate(
+                    self._counter, Var("unused", Kind.POINTER), ZERO, False, b.span
+                )
+            else:
+                self._counter = Var("serial", Kind.I64, "cell")
+                start = ir.Assign(self._counter, ZERO, b.span)
+            b.prologue.append(start)
+        counter = self._counter
+        count = plus(b.read(ir.Peek(counter, Kind.I64) if is_shared else counter), 1)
+        b.emit(
+            ir.Resize(counter, count, 0, b.span) if is_shared else ir.Assign(counter, count, b.span)
+        )
+        return minus(ZERO, count)
+
+    def stowed(self, value: Value, places: Collection[Hashable]) -> Value:
+        """Notes that the value goes into a container, and whether it may do so repeatedly."""
+        b, value = self.b, self.named(value)
+        origin, repeats = origin_of(value), self._repeats
+        if origin and repeats is None and not (b.scope.is_routine or b.numpy_depth):
+            occasion = (origin.maker, origin.born, frozenset(places))
+            repeats = origin.born not in b.fresh or occasion in self._stowed
+            self._stowed.add(occasion)
+        if origin and repeats:
+            b.lessons.facts.add(("repeated", origin.maker))
+        return value
+
+    @contextmanager
+    def copying(self, *, repeats: bool) -> Iterator[None]:
+        """Around a copy from list to list, of which it is known whether it repeats items."""
+        outer, self._repeats = self._repeats, repeats
+        try:
+            yield
+        finally:
+            self._repeats = outer
+
+    def unify(self, first: Hashable, second: Hashable) -> None:
+        if first and second and first != second:
+            self.b.lessons.facts.add(("meet", first, second))
+
+    def _class_of(self, maker: Hashable) -> set[Hashable]:
+        facts = self.b.lessons.facts
+        edges = [set(fact[1:]) for fact in facts if isinstance(fact, tuple) and fact[0] == "meet"]
+        makers = {maker}
+        while more := [edge for edge in edges if len(edge & makers) == 1]:
+            makers.update(*more)
+        return makers
+
+    def has_serials(self, origin: Origin) -> bool:
+        return any(("numbered", m) in self.b.lessons.facts for m in self._class_of(origin.maker))
+
+    def hand_out(self, origin: Origin, others: set[Hashable], *, in_container: bool) -> None:
+        """Starts over if the object needs a serial number. The others were handed out before."""
+        b, makers = self.b, self._class_of(origin.maker)
+        for path, given in b.inputs.native.items():
+            is_float = isinstance(given, ir.ScalarInput) and given.variable.kind.is_inexact
+            if is_float and id(b.inputs.sample_at(path)) in makers:
+                # Only a float that is NaN carries a number.
+                is_nan = np.isnan(b.inputs.sample_at(path))
+                b.inputs.guard(f"{path} {'!=' if is_nan else '=='} {path}")
+        may_repeat = in_container and any(("repeated", m) in b.lessons.facts for m in makers)
+        if may_repeat or not others.isdisjoint(makers):
+            facts = [("numbered", maker) for maker in makers if isinstance(maker, _Made)]
+            missing = [fact for fact in facts if fact not in b.lessons.facts]
+            b.lessons.facts.update(missing[1:])
+            for fact in missing[:1]:
+                b.learn(fact)
+        others |= makers
+
+
+def _is_nan(expr: Expr) -> bool:
+    return isinstance(expr, Const) and expr.value != expr.value
+
+
+class Serials:
+    """The objects that have been handed out, by serial number."""
+
+    def __init__(self) -> None:
+        self._table: dict[object, Any] = {}
+        self._unlisted: tuple[np.ndarray[Any, Any], list[Any]] | None = None
+
+    def table(self) -> dict[object, Any]:
+        if self._unlisted:
+            numbers, objects = self._unlisted
+            self._table.update(zip(numbers.tolist(), objects, strict=True))
+            self._unlisted = None
+        return self._table
+
+    def are_all_new(self, numbers: np.ndarray[Any, Any], objects: list[Any]) -> bool:
+        """Usually so for the first list, which then needs no table unless more follows."""
+        if self._table or self._unlisted or not np.diff(np.sort(numbers)).all():
+            return False
+        self._unlisted = numbers, objects
+        return True
+
+
+def restored(
+    objects: list[Any], numbers: np.ndarray[Any, Any], pools: Pools, made: Serials
+) -> list[Any]:
+    """The list, with the very objects in the place of the copies that have a number."""
+    positions = np.flatnonzero(numbers)
+    homes = np.maximum(numbers[positions] >> POOL_SHIFT, 0)
+    for home in np.flatnonzero(np.bincount(homes)).tolist():
+        places = positions[homes == home]
+        if home:
+            originals = map(pools[home].__getitem__, (numbers[places] & PLACE_MASK).tolist())
+        else:
+            is_all = len(places) == len(objects)
+            copies = objects.copy() if is_all else list(map(objects.__getitem__, places.tolist()))
+            if made.are_all_new(numbers[places], copies):
+                continue
+            originals = map(made.table().setdefault, numbers[places].tolist(), copies)
+        list_access.scatter([objects], np.zeros(len(places), np.int64), places, list(originals))
+    return objects
+
+
+def gathered(
+    copies_at: Callable[[Any], list[Any]],
+    numbers: np.ndarray[Any, Any],
+    pools: Pools,
+    made: Serials,
+) -> list[Any]:
+    """Like `restored`, but it builds no copy of an object that the region was given."""
+    homes = numbers >> POOL_SHIFT
+    if len(homes) and homes[0] > 0 and (homes == homes[0]).all():
+        return list(map(pools[homes[0]].__getitem__, (numbers & PLACE_MASK).tolist()))
+    places = np.flatnonzero(homes <= 0)
+    if len(places) == len(numbers):
+        return restored(copies_at(slice(None)), numbers, pools, made)
+    objects = [None] * len(numbers)
+    list_access.scatter([objects], np.zeros(len(places), np.int64), places, copies_at(places))
+    return restored(objects, numbers, pools, made)

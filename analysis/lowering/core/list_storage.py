@@ -1,0 +1,114 @@
+"""A list's own memory: records of machine scalars, packed with no padding."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from autopar.analysis import ir
+from autopar.analysis.ir import Array, Expr, Load, Peek, Var
+from autopar.analysis.ir.algebra import FALSE, ZERO, integer, op
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.layouts import is_plain_data, layout_of, widen
+from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, TooLarge
+from autopar.analysis.lowering.core.values import ItemType, ListValue, PathEnded, Retry, Value
+
+_DEEPEST = 4
+
+
+def new(b: Builder, *distinction: Hashable) -> ListValue:
+    return new_at(b, (b.span.route, *distinction))
+
+
+def new_at(b: Builder, place: Hashable, depth: int = 1) -> ListValue:
+    """The lists made at one place hold items of one layout, in every attempt at lowering."""
+    if depth > _DEEPEST:
+        raise TooLarge(f"its lists nest more than {_DEEPEST} deep")
+    owner, nesting = buffer(b, "list"), b.lessons.nestings.get(place)
+    items = ItemType(frozenset({place}), b.lessons.item_layouts.get(place), nesting=nesting)
+    b.fresh.add(owner)
+    if nesting is None:
+        return ListValue(owner, items)
+    extents, data = buffer(b, "extents"), new_at(b, (place, "inner"), depth + 1)
+    items.inner = data.items
+    return ListValue(owner, items, extents, data)
+
+
+def buffer(b: Builder, name: str) -> Var:
+    owner = Var(name, Kind.POINTER)
+    b.emit(ir.Allocate(owner, Var("unused", Kind.POINTER), ZERO, False, b.span))
+    return owner
+
+
+def count_in(b: Builder, owner: Expr) -> Expr:
+    if owner in b.moved:
+        raise ContainerUse("a list is used after it has been put in a container")
+    count = Var("length", Kind.I64, limits=(0, 1 << 47))
+    b.emit(ir.Assign(count, Peek(owner, Kind.I64), b.span))
+    return count
+
+
+def set_count(b: Builder, owner: Expr, count: Expr) -> None:
+    """Takes no memory, so that a buffer with no items can serve as a counter."""
+    b.emit(ir.Resize(owner, count, 0, b.span))
+
+
+def fields_of(b: Builder, items: ListValue, value: Value) -> list[Expr]:
+    """The value as a record of this list. If the list's records are too narrow, starts over."""
+    if items.owner in b.moved:
+        raise ContainerUse("a list is changed after it has been put in a container")
+    given, held = layout_of(b, value, 0), items.items.layout
+    if not is_plain_data(given):
+        raise ContainerUse(f"it puts {value.describe()} in a container")
+    needed = widen(b, held, given) if held else given
+    if not is_plain_data(needed):
+        raise MixedTypes(f"a container holds {value.describe()} among items of another form")
+    b.lessons.item_layouts.update(dict.fromkeys(items.items.places, needed))
+    if needed != held and (held or items.items.was_read):
+        raise Retry
+    items.items.layout = needed
+    return needed.flatten(b, value)
+
+
+def append_to(b: Builder, owner: Expr, fields: Sequence[Expr]) -> None:
+    # A record of constants still takes a byte, so that there is something to count.
+    b.emit(ir.Append(owner, tuple(fields) or (FALSE,), b.span))
+
+
+def append(b: Builder, items: ListValue, fields: Sequence[Expr]) -> None:
+    append_to(b, items.owner, fields)
+    if items.owner not in b.filling:  # else no loop can be running over it yet
+        b.resized.append(items.items)
+    b.changed.append(items.items)
+
+
+def arrays_in(b: Builder, owner: Expr, kinds: Sequence[Kind], count: Expr) -> list[Array]:
+    """One array for each field of the records. They are valid until the buffer next grows."""
+    data = b.read(Peek(owner, Kind.POINTER), "items")
+    stride = (integer(sum(kind.size for kind in kinds)),)
+    found, offset = [], 0
+    for kind in kinds:
+        start = op("offset", data, integer(offset))
+        found.append(Array("list", kind, owner, start, (count,), stride))
+        offset += kind.size
+    return found
+
+
+def columns(b: Builder, items: ListValue) -> list[Array]:
+    items.items.was_read = True
+    if items.items.layout is None:
+        b.replay_unless(FALSE, "an item is taken from a container that nothing was put in")
+        raise PathEnded
+    return arrays_in(b, items.owner, items.items.layout.kinds(), count_in(b, items.owner))
+
+
+def load(b: Builder, items: ListValue, arrays: Sequence[Array], indices: tuple[Expr, ...]) -> Value:
+    assert items.items.layout
+    return items.items.layout.rebuild(iter([b.read(Load(a, indices), "item") for a in arrays]))
+
+
+def store(
+    b: Builder, arrays: Sequence[Array], indices: tuple[Expr, ...], fields: Sequence[Expr]
+) -> None:
+    for array, field in zip(arrays, fields, strict=True):
+        b.emit(ir.Store(array, indices, field, b.span))

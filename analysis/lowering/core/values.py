@@ -1,0 +1,541 @@
+"""What a Python expression stands for while it is being lowered."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from autopar.analysis.ir import Array, Expr
+from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, constant, op
+from autopar.analysis.ir.types import SCALAR_KINDS, Kind
+from autopar.analysis.lowering.core.refusals import NeededLater, PythonObject
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.builder import Builder, Scope
+    from autopar.analysis.lowering.core.layouts import Layout
+
+
+class PathEnded(Exception):
+    """Control has left the statements being lowered, so that what follows is unreachable."""
+
+
+class Retry(Exception):
+    """Lowering has learnt something that it needed earlier, and must start again."""
+
+
+class Value:
+    def describe(self) -> str:
+        return "this value"
+
+
+@dataclass(frozen=True, eq=False)
+class Known(Value):
+    """An object that is the same at every call: None, a string, a module, a library function."""
+
+    object: Any
+
+    def describe(self) -> str:
+        name = getattr(self.object, "__name__", None)
+        return f"`{name}`" if name else f"a {type(self.object).__name__}"
+
+
+@dataclass(frozen=True, eq=False)
+class Host(Value):
+    """An input that stays a Python object. `sample` is the one that this call was given."""
+
+    path: str
+    sample: Any
+
+    def describe(self) -> str:
+        dtype = (
+            getattr(self.sample, "dtype", None) if type(self.sample).__name__ == "ndarray" else None
+        )
+        if dtype is not None:
+            return f"a {self.sample.ndim}-d array of {dtype}"
+        return f"an object of type {type(self.sample).__name__}"
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Which object a value stands for, where code could tell it from an equal one.
+
+    `maker` names one of the places that it may come from. `number` is as in `identities`, or with
+    a `pool`, which is source for a sequence of input objects, its place in that.
+    """
+
+    maker: Hashable
+    number: Expr | None = None
+    pool: str | None = None
+    born: object = None  # in which pass through a loop, if the region made it
+
+    @classmethod
+    def of_input(cls, path: str, sample: object) -> Origin:
+        return cls(id(sample), ZERO, f"({path},)")
+
+
+@dataclass(frozen=True)
+class Scalar(Value):
+    """A number. If its type is one of several, `tag` says which, and `expr` holds it exactly.
+
+    `literals` are the constants that it is likely to be one of; they only guide the choice of a
+    kind for it where paths meet.
+    """
+
+    expr: Expr
+    types: tuple[type, ...]
+    tag: Expr | None = None
+    literals: tuple[Any, ...] | None = field(default=None, compare=False)
+    origin: Origin | None = field(default=None, compare=False, kw_only=True)
+
+    @property
+    def type(self) -> type:
+        (only,) = self.types
+        return only
+
+    def describe(self) -> str:
+        return f"a number of type {' or '.join(t.__name__ for t in self.types)}"
+
+
+@dataclass(frozen=True)
+class Maybe(Value):
+    """`value` where `present` holds, and otherwise `absent`: NONE or UNBOUND."""
+
+    present: Expr
+    value: Value
+    absent: Value
+
+
+@dataclass(frozen=True)
+class Unusable(Value):
+    """What a variable holds after paths that gave it values with nothing in common."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Unread(Value):
+    """What a variable held when the region began."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class TupleValue(Value):
+    items: tuple[Value, ...]
+    kind: type = tuple  # or a named tuple's class
+    origin: Origin | None = field(default=None, compare=False, kw_only=True)
+
+    def describe(self) -> str:
+        return "a tuple"
+
+
+@dataclass(frozen=True)
+class Choice(Value):
+    """One of a few constant strings."""
+
+    options: tuple[str, ...]
+    index: Expr
+
+    def describe(self) -> str:
+        return "one of several strings"
+
+
+@dataclass(frozen=True)
+class Compound(Value):
+    """A value that lowers the operations on itself, and by default refuses each.
+
+    `parts` holds all that may differ from path to path. Two compounds that are equal without their
+    parts can share a variable or a list.
+    """
+
+    parts: tuple[Value, ...]
+    origin: Origin | None = field(default=None, compare=False, kw_only=True)
+
+    def refuse(self, doing: str) -> NoReturn:
+        raise PythonObject(f"it {doing} {self.describe()}")
+
+    def integer(self, position: int) -> Expr:
+        part = self.parts[position]
+        assert isinstance(part, Scalar)
+        return part.expr
+
+    def opened(self, b: Builder) -> Value:
+        """What stands for it in a use that looks inside."""
+        return self
+
+    def as_number(self, b: Builder) -> Scalar | None:
+        """The int that it is too, if its class derives from `int`."""
+        return None
+
+    def in_any_order(self, b: Builder) -> Value | None:
+        """Its items, for a use that does not depend on their order."""
+        return None
+
+    def length(self, b: Builder) -> Expr:
+        self.refuse("takes the length of")
+
+    def truth(self, b: Builder) -> Expr:
+        return op("lt", 0, self.length(b))
+
+    def iterator(self, b: Builder) -> Value:
+        self.refuse("iterates over")
+
+    @property
+    def is_reversible(self) -> bool:
+        """Whether `reversed` gives what its iterator does, from the other end."""
+        return True
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        self.refuse(f"looks for {item.describe()} in")
+
+    def get_item(self, b: Builder, key: Value) -> Value:
+        raise PythonObject(f"it indexes {self.describe()} with {key.describe()}")
+
+    def set_item(self, b: Builder, key: Value, value: Value) -> None:
+        self.refuse("assigns to an item of")
+
+    def delete_item(self, b: Builder, key: Value) -> None:
+        self.refuse("deletes an item of")
+
+    def attribute(self, b: Builder, name: str) -> Value:
+        raise PythonObject(f"`.{name}` of {self.describe()} is not compiled")
+
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        self.refuse(f"assigns to `.{name}` of")
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        """A value of another sort in the form of this one, if that keeps its meaning."""
+        return None
+
+    def joined(self, other: Compound) -> Compound | None:
+        """A form into which values of both these forms can be converted. Its parts are ints."""
+        return None
+
+    def source(self, packer: Packer, number: Number) -> str:
+        """Python source that builds the object, with `number` giving that of each scalar."""
+        raise NeededLater(f"{self.describe()} is needed after the compiled code")
+
+
+@dataclass(frozen=True)
+class Record(Compound):
+    """A dict or an object that the region made, and whose fields never change."""
+
+    names: tuple[str, ...]
+
+    @property
+    def is_mutable(self) -> bool:
+        """Whether later code could tell one such object with two names from two equal ones."""
+        return True
+
+    @property
+    def items(self) -> dict[str, Value]:
+        return dict(zip(self.names, self.parts, strict=True))
+
+
+@dataclass(frozen=True)
+class SliceValue(Value):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(frozen=True)
+class RangeValue(Value):
+    start: Expr
+    stop: Expr
+    step: Expr
+
+    def describe(self) -> str:
+        return "a range"
+
+
+@dataclass(frozen=True)
+class Formatted(Value):
+    """An f-string. Each part is a value, its conversion (`!r` is 114), and its format."""
+
+    parts: tuple[tuple[Value, int, str], ...]
+
+    def describe(self) -> str:
+        return "an f-string"
+
+
+Indices: TypeAlias = Sequence[Expr]
+
+
+class ArrayValue(Value):
+    """`ranks` orders the axes by stride, greatest first; an axis without a stride has None."""
+
+    kind: Kind
+    shape: tuple[Expr, ...]
+    ranks: tuple[int | None, ...]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def describe(self) -> str:
+        return f"a {self.ndim}-d array of {self.kind.value}"
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An index into memory: `offset`, plus `step` times the view's index on `source`."""
+
+    offset: Expr
+    source: int | None = None
+    step: Expr = ONE
+
+
+@dataclass(frozen=True)
+class View(ArrayValue):
+    """An array in memory. Where `whole` holds, it is the very object that owns `base`."""
+
+    base: Array
+    axes: tuple[Axis, ...]
+    shape: tuple[Expr, ...]
+    ranks: tuple[int | None, ...]
+    whole: Expr = TRUE
+    kind: Kind = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.__dict__.update(kind=self.base.kind)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(ArrayValue):
+    """An array that has not been computed: `at` emits the code for one element.
+
+    It is right only until the next write to memory, which `epoch` serves to notice.
+    """
+
+    kind: Kind
+    shape: tuple[Expr, ...]
+    ranks: tuple[int | None, ...]
+    at: Callable[[Indices], Expr]
+    epoch: int
+    is_part: bool = False  # NumPy would have a view with gaps or reversed axes here
+    is_view: bool = False  # or any view at all
+    is_magnitude: bool = False  # it holds absolute values, and so no -0.0
+
+
+@dataclass(frozen=True)
+class Masked(Value):
+    """`source[mask]`, not yet gathered, so that its length is not yet known."""
+
+    source: ArrayValue
+    mask: ArrayValue
+
+    def describe(self) -> str:
+        return "a selection by mask"
+
+
+class Nesting(enum.IntEnum):
+    """How a list keeps the lists inside its items. Each way allows more than the one before."""
+
+    SINK = 1  # end to end, never to be read
+    GRID = 2  # end to end, all of one length
+    RAGGED = 3  # anywhere, with a table of their extents
+
+
+@dataclass(eq=False)
+class ItemType:
+    """What the lists made at some places hold. `layout` is None until something is put in."""
+
+    places: frozenset[Hashable]
+    layout: Layout | None
+    was_read: bool = False
+    nesting: Nesting | None = None
+    inner: ItemType | None = None  # what the lists inside the items hold
+
+
+class AnyList(Value):
+    """A list, or a sequence with like operations. `lists` has the primitives."""
+
+    def python_type(self, b: Builder) -> type:
+        return list
+
+    def describe(self) -> str:
+        return "a list"
+
+
+@dataclass(frozen=True)
+class ListValue(AnyList):
+    """A list with memory of its own. If its items hold lists, `data` has the items of those."""
+
+    owner: Expr
+    items: ItemType
+    extents: Expr | None = None
+    data: ListValue | None = None
+
+
+@dataclass(frozen=True)
+class ListView(AnyList, Compound, ABC):
+    """A list whose items lie in something else. Indices are in bounds."""
+
+    @abstractmethod
+    def item(self, b: Builder, index: Expr) -> Value: ...
+
+    def put(self, b: Builder, index: Expr, value: Value) -> None:
+        self.refuse("assigns to an item of")
+
+    def append(self, b: Builder, value: Value) -> None:
+        self.refuse("lengthens")
+
+    def shorten(self, b: Builder, count: Expr) -> None:
+        self.refuse("shortens")
+
+    def storage(self) -> tuple[ListValue, ...]:
+        """The lists that are resized whenever this one is."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Value):
+    """An iterator that can go straight to any item. A negative `length` stands for zero."""
+
+    length: Expr
+    item: Callable[[Expr], Value]
+    lists: tuple[ListValue, ...] = ()  # which must keep their length while it is in use
+
+    def describe(self) -> str:
+        return "an iterator"
+
+
+@dataclass(frozen=True, eq=False)
+class Unrolled(Value):
+    """An iterator over a few items that are all at hand."""
+
+    items: tuple[Value, ...]
+
+    def describe(self) -> str:
+        return "an iterator"
+
+
+Key: TypeAlias = tuple["Scope", str]
+
+
+Visit: TypeAlias = Callable[[Value], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Value):
+    """A generator. `run` emits its loops around a consumer that updates some keys."""
+
+    run: Callable[[Visit, Sequence[Key]], None]
+    unrolled: Callable[[], TupleValue] | None = None  # computes all the items, if they are few
+    direct: Callable[[], Indexed] | None = None  # the same items, if making them has no effect
+    is_endless: bool = False
+    # The same items, of which each must be made just once, and in order.
+    in_turn: Callable[[], Indexed | None] = field(default=lambda: None)
+
+    def describe(self) -> str:
+        return "a generator"
+
+
+@dataclass(frozen=True, eq=False)
+class AsyncStream(Value):
+    items: Stream
+
+    def describe(self) -> str:
+        return "an async generator"
+
+
+@dataclass(frozen=True, eq=False)
+class Parked(Value):
+    """An iterator in a variable. It may be taken out once, and in no deeper loop."""
+
+    iterator: Value
+    loop_depth: int
+    resized: int  # how many times a list had been resized
+
+    def describe(self) -> str:
+        return "an iterator"
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Value):
+    """A function or lambda defined inside the region."""
+
+    name: str
+    arguments: ast.arguments
+    body: Sequence[ast.stmt]
+    scope: Scope
+    defaults: dict[str, Value]
+
+    def describe(self) -> str:
+        return "a function defined here"
+
+
+@dataclass(frozen=True)
+class Method(Value):
+    receiver: Value
+    name: str
+
+    def describe(self) -> str:
+        return f"the method `{self.name}` of {self.receiver.describe()}"
+
+
+@dataclass(frozen=True)
+class Bound(Value):
+    """One of the user's functions with its first argument given."""
+
+    function: Value
+    receiver: Value
+
+
+NONE = Known(None)
+UNBOUND = Unusable("it has no value")
+DEAD = Unusable("its value was not kept")
+
+
+def known(thing: Any) -> Value:
+    """The value of a constant."""
+    kind = SCALAR_KINDS.get(type(thing))
+    if kind and (type(thing) is not int or kind.least <= thing <= kind.most):
+        return Scalar(constant(kind, thing), (type(thing),))
+    if type(thing) is tuple:
+        return TupleValue(tuple(map(known, thing)))
+    return NONE if thing is None else Known(thing)
+
+
+def origin_of(value: Value) -> Origin | None:
+    return value.origin if isinstance(value, Scalar | TupleValue | Compound) else None
+
+
+def parts_in(value: Value) -> Iterator[Value]:
+    """The value, and all that it holds other than in a list's memory."""
+    yield value
+    match value:
+        case TupleValue(parts) | Compound(parts) | Unrolled(parts):
+            pass
+        case Maybe(_, inner) | Method(inner) | Bound(_, inner):
+            parts = (inner,)
+        case Indexed():
+            parts = value.lists
+        case Closure():
+            parts = tuple(value.defaults.values())
+        case _:
+            parts = ()
+    for part in parts:
+        yield from parts_in(part)
+
+
+def python_int(expr: Expr) -> Scalar:
+    return Scalar(expr, (int,))
+
+
+def python_bool(expr: Expr) -> Scalar:
+    return Scalar(expr, (bool,))
+
+
+def python_float(expr: Expr) -> Scalar:
+    return Scalar(expr, (float,))
+
+
+def numpy_scalar(expr: Expr) -> Scalar:
+    return Scalar(expr, (expr.kind.dtype.type,))

@@ -1,0 +1,1 @@
+"""Lowering of helpers that are written for Numba."""

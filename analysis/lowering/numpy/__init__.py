@@ -1,0 +1,1 @@
+"""Lowering of NumPy: ufuncs, indexing, reductions and library functions."""

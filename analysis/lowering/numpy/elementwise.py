@@ -1,0 +1,206 @@
+"""Broadcasting, and operations that apply to each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import ONE, ZERO, op
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core import arrays, lists, scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
+from autopar.analysis.lowering.core.values import (
+    ArrayValue,
+    Axis,
+    Formula,
+    Indices,
+    Masked,
+    Retry,
+    Scalar,
+    Value,
+    View,
+    numpy_scalar,
+)
+from autopar.analysis.lowering.numpy import complex_arrays, ufuncs
+
+Operand = ArrayValue | Masked | Expr
+
+
+def is_array(value: Value) -> bool:
+    return isinstance(value, ArrayValue | Masked)
+
+
+def as_array(b: Builder, value: Value) -> ArrayValue:
+    """What `np.asarray` gives, for anything but a number."""
+    value = scalars.present(b, value)
+    if isinstance(value, Masked):
+        return arrays.gather(b, value)
+    return value if isinstance(value, ArrayValue) else lists.to_array(b, value)
+
+
+def as_operand(b: Builder, value: Value) -> ArrayValue | Masked | Scalar:
+    value = scalars.present(b, value)
+    return value if isinstance(value, Masked | Scalar) else as_array(b, value)
+
+
+def require_equal(b: Builder, first: Expr, second: Expr) -> None:
+    assumptions = b.assumptions
+    is_equal = op("eq", assumptions.canonical(first), assumptions.canonical(second))
+    if assumptions.sample(is_equal):
+        assumptions.equate(first, second)
+    else:
+        b.replay_unless(is_equal, "the shapes of two arrays differ")
+
+
+def _stretches(b: Builder, length: Expr, other: Expr) -> bool:
+    """Whether an axis is taken to be of length one, and to stretch to meet the other."""
+    if length == ONE:
+        return True
+    if b.assumptions.sample(length) != 1 or b.assumptions.sample(other) == 1:
+        return False
+    b.assumptions.equate(length, ONE)
+    return True
+
+
+def common_shape(b: Builder, operands: Sequence[ArrayValue]) -> tuple[Expr, ...]:
+    shape: list[Expr] = [ONE] * max(operand.ndim for operand in operands)
+    for operand in operands:
+        for axis, length in enumerate(operand.shape, len(shape) - operand.ndim):
+            if _stretches(b, shape[axis], length):
+                shape[axis] = length
+    return tuple(shape)
+
+
+def broadcast(b: Builder, array: ArrayValue, shape: Sequence[Expr]) -> ArrayValue:
+    added = len(shape) - array.ndim
+    if added < 0:
+        raise NumpyForm(f"it puts {array.describe()} where fewer dimensions are expected")
+    axes = []
+    for axis, length in enumerate(array.shape, added):
+        if length != shape[axis] and _stretches(b, length, shape[axis]):
+            axes.append(Axis(ZERO))
+        else:
+            require_equal(b, length, shape[axis])
+            axes.append(Axis(ZERO, axis))
+    if isinstance(array, Formula) and (added or Axis(ZERO) in axes):
+        array = arrays.in_memory(b, array)  # or each element would be computed many times
+    return views.rearranged(array, axes, shape)
+
+
+def combine(
+    b: Builder, kind: Kind, compute: Callable[..., Expr], operands: Sequence[Operand]
+) -> ArrayValue | Masked:
+    """The array of `compute` on the elements of the operands, of which some may be numbers."""
+    masks = [operand.mask for operand in operands if isinstance(operand, Masked)]
+    if masks and not any(isinstance(o, ArrayValue) for o in operands) and len(set(masks)) == 1:
+        inner = combine(
+            b, kind, compute, [o.source if isinstance(o, Masked) else o for o in operands]
+        )
+        assert isinstance(inner, ArrayValue)
+        return Masked(inner, masks[0])
+    gathered = [arrays.gather(b, o) if isinstance(o, Masked) else o for o in operands]
+    shape = common_shape(b, [o for o in gathered if isinstance(o, ArrayValue)])
+    sources = [broadcast(b, o, shape) if isinstance(o, ArrayValue) else o for o in gathered]
+    order = views.memory_order(*(o.ranks for o in sources if isinstance(o, ArrayValue)))
+    span = b.span
+
+    def at(indices: Indices) -> Expr:
+        elements = [o if isinstance(o, Expr) else views.element(b, o, indices) for o in sources]
+        with b.at_span(span):
+            return compute(*elements)
+
+    return views.formula(b, kind, shape, views.ranks_of(order), at)
+
+
+def kind_of(array: ArrayValue | Masked) -> Kind:
+    return array.source.kind if isinstance(array, Masked) else array.kind
+
+
+def _approximate_in_float32(b: Builder) -> None:
+    """Among float64 digits, a last bit of float32 that is not NumPy's would look like an error.
+
+    Outside a loop, little is lost by leaving the operation to NumPy, which vectorises it too.
+    """
+    if not b.loop_depth:
+        if b.lessons.widens_float32:
+            raise ExactBits("its float32 result is widened, so it must have NumPy's last bit")
+        b.has_approximate_float32 = True
+
+
+def _watch_widening(b: Builder, source: Kind, target: Kind) -> None:
+    if b.has_approximate_float32 and source is Kind.F32 and target is Kind.F64:
+        b.lessons.widens_float32 = True
+        raise Retry
+
+
+def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
+    operands = [as_operand(b, value) for value in values]
+    numbers = [operand for operand in operands if isinstance(operand, Scalar)]
+    if len(numbers) == len(operands):
+        return scalars.for_each_type(b, lambda *each: ufuncs.on_scalars(b, ufunc, *each), *numbers)
+    options = [o.types if isinstance(o, Scalar) else (kind_of(o).dtype.type,) for o in operands]
+    loops = {
+        ufuncs.resolve(ufunc, [types[k % len(types)] for types in options])
+        for k in range(max(map(len, options)))
+    }
+    if len(loops) > 1:
+        raise MixedTypes("the dtype of the result depends on which type a number has")
+    loop = complex_arrays.vetted(b, loops.pop(), operands)
+    if loop.result is Kind.F32 and ufunc in ufuncs.APPROXIMATE and not b.exact:
+        _approximate_in_float32(b)
+    for operand, kind in zip(operands, loop.operands, strict=True):
+        if not isinstance(operand, Scalar):
+            _watch_widening(b, kind_of(operand), kind)
+
+    def converted(position: int, number: Scalar) -> Expr:
+        return scalars.for_each_type(
+            b, lambda n: numpy_scalar(loop.convert(b, position, n)), number
+        ).expr
+
+    def compute(*elements: Expr) -> Expr:
+        return loop.apply(b, *(loop.convert(b, k, numpy_scalar(e)) for k, e in enumerate(elements)))
+
+    ready = [converted(k, o) if isinstance(o, Scalar) else o for k, o in enumerate(operands)]
+    result = combine(b, loop.result, compute, ready)
+    if ufunc in (np.absolute, np.fabs) and isinstance(result, Formula):
+        result = replace(result, is_magnitude=True)
+    # An integer power can raise, and must do so now, whatever becomes of its elements.
+    may_raise = ufunc is np.power and loop.result.is_integer and not numbers
+    return arrays.in_memory(b, result) if may_raise else result
+
+
+def converted(b: Builder, array: ArrayValue | Masked, kind: Kind) -> ArrayValue | Masked:
+    if kind_of(array) is kind:
+        return array
+    _watch_widening(b, kind_of(array), kind)
+    return combine(b, kind, lambda element: scalars.convert_element(b, element, kind), [array])
+
+
+def filled(b: Builder, value: Value, like: ArrayValue) -> ArrayValue:
+    """The value as it would be assigned to all of `like`: converted, and broadcast."""
+    value = scalars.present(b, value)
+    if isinstance(value, Scalar):
+        number = scalars.as_element(b, value, like.kind)
+        return views.formula(b, like.kind, like.shape, like.ranks, lambda _: number)
+    array = as_array(b, value) if is_array(value) else lists.to_array(b, value, like.kind)
+    result = converted(b, broadcast(b, array, like.shape), like.kind)
+    assert isinstance(result, ArrayValue)
+    return result
+
+
+def require_same_kind(result: Value, kind: Kind) -> None:
+    source = kind_of(result) if isinstance(result, ArrayValue | Masked) else None
+    if source is None or not np.can_cast(source.dtype, kind.dtype, "same_kind"):
+        raise NumpyForm(f"the result cannot be cast to {kind.value} in place")
+
+
+def apply_into(b: Builder, ufunc: np.ufunc, values: Sequence[Value], out: View) -> View:
+    result = apply(b, ufunc, values)
+    require_same_kind(result, out.kind)
+    complex_arrays.require_apart(b, ufunc, values, out)
+    arrays.assign(b, out, filled(b, result, out))
+    return out

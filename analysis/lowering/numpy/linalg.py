@@ -1,0 +1,103 @@
+"""The linear algebra that is cheap enough to fuse: norms, traces, and products of vectors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import cast, integer, op
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import NumpyForm
+from autopar.analysis.lowering.core.registry import function, method
+from autopar.analysis.lowering.core.values import (
+    NONE,
+    ArrayValue,
+    Indices,
+    Value,
+    known,
+    numpy_scalar,
+)
+from autopar.analysis.lowering.numpy import elementwise, reductions, ufuncs
+from autopar.analysis.lowering.numpy.reshaping import diagonal_of, in_a_row
+
+
+@function(np.linalg.norm)
+def _norm(
+    b: Builder, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = known(False)
+) -> Value:
+    source, axes = reductions.prepare(
+        b, x if ord is NONE else elementwise.as_array(b, x), axis, keepdims
+    )
+    order, count = scalars.as_constant(b, ord), len(axes.reduced)
+    kind = elementwise.kind_of(source)
+    kind = kind if kind.is_inexact else Kind.F64
+    if (order, count) in ((None, 1), (None, 2), (2, 1), ("fro", 2)) or ord is axis is NONE:
+        squares = elementwise.combine(
+            b, kind.part, lambda e: reductions.squared_size(b, b.let(cast(e, kind))), [source]
+        )
+        # With no axis, NumPy calls BLAS.
+        is_summed = axis is not NONE and kind.is_float
+        total = (
+            reductions.summed(b, squares, axes, kind)
+            if is_summed
+            else reductions.fold(b, squares, axes, "add", kind.part)
+        )
+        return elementwise.apply(b, np.sqrt, [total])
+    is_matrix = count == 2 and axis is NONE and not axes.keep
+    if order not in (1, np.inf) or not (count == 1 or is_matrix):
+        raise NumpyForm(f"np.linalg.norm with ord={order!r} is not compiled")
+    views.insist(b, op("lt", 0, reductions.count_of(b, source, axes)), "it reduces an empty array")
+    sizes = elementwise.apply(b, np.absolute, [elementwise.converted(b, source, kind)])
+    if is_matrix:
+        return reductions.extreme("max", b, reductions.total(b, sizes, known(int(order != 1))))
+    if order == 1:
+        return reductions.summed(b, elementwise.as_array(b, sizes), axes, kind.part)
+    return reductions.fold(b, elementwise.as_array(b, sizes), axes, "max", kind.part)
+
+
+@function(np.trace)
+@method(ArrayValue, "trace")
+def _trace(b: Builder, a: Value, offset: Value = known(0)) -> Value:
+    return reductions.total(b, diagonal_of(b, elementwise.as_array(b, a), offset))
+
+
+@function(np.inner)
+def _inner(b: Builder, a: Value, other: Value, /) -> Value:
+    left, right = elementwise.as_array(b, a), elementwise.as_array(b, other)
+    return reductions.dot(b, left, views.transposed(right, range(right.ndim)[::-1]))
+
+
+@function(np.vdot)
+def _vdot(b: Builder, a: Value, other: Value, /) -> Value:
+    left, right = (in_a_row(b, elementwise.as_array(b, each)) for each in (a, other))
+    conjugated = elementwise.apply(b, np.conjugate, [left]) if left.kind.is_complex else left
+    return reductions.dot(b, conjugated, right)
+
+
+@function(np.cross)
+def _cross(b: Builder, a: Value, other: Value, /) -> Value:
+    given = [arrays.in_memory(b, elementwise.as_array(b, each)) for each in (a, other)]
+    for each in given:
+        if b.assumptions.sample(each.shape[-1]) not in (3, None):
+            raise NumpyForm("np.cross is compiled for vectors of three numbers only")
+        elementwise.require_equal(b, each.shape[-1], integer(3))
+    shape = (*elementwise.common_shape(b, given)[:-1], integer(3))
+    factors = [elementwise.broadcast(b, each, shape) for each in given]
+    multiply = ufuncs.resolve(np.multiply, [each.kind.dtype.type for each in given])
+    subtract = ufuncs.resolve(np.subtract, [multiply.result.dtype.type] * 2)
+    result = arrays.allocate(b, subtract.result, shape, name="cross")
+
+    def visit(indices: Indices) -> None:
+        def component(side: int, k: int) -> Expr:
+            element = views.element(b, factors[side], (*indices, integer(k)))
+            return multiply.convert(b, side, numpy_scalar(element))
+
+        u, v = ([component(side, k) for k in range(3)] for side in (0, 1))
+        for k in range(3):
+            terms = multiply.apply(b, u[k - 2], v[k - 1]), multiply.apply(b, u[k - 1], v[k - 2])
+            arrays.store(b, result, (*indices, integer(k)), subtract.apply(b, *terms))
+
+    arrays.each_index(b, shape[:-1], range(len(shape) - 1), visit)
+    return result

@@ -1,0 +1,197 @@
+"""Float sums in the very order that NumPy takes: pairwise summation.
+
+Along its innermost axis NumPy halves a run until it is short, and adds each short run in eight
+interleaved totals. Along any other axis it adds whole rows, one after another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from autopar.analysis.ir import Array, Expr
+from autopar.analysis.ir.algebra import (
+    ONE,
+    ZERO,
+    all_of,
+    cast,
+    constant,
+    integer,
+    minus,
+    op,
+    plus,
+    select,
+    times,
+)
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.values import (
+    ArrayValue,
+    Formula,
+    Indices,
+    Key,
+    View,
+    numpy_scalar,
+)
+
+_LANES, _LONGEST_RUN = 8, 128
+# Halves are uneven by up to a lane's worth, so runs this long on average are all short enough.
+_AVERAGE_RUN = _LONGEST_RUN - 2 * _LANES
+_OTHER_ORDER = "NumPy sums an array of this shape or layout in another order"
+
+Term = Callable[[Expr], Expr]
+
+
+@cache
+def is_as_known() -> bool:
+    """Whether the installed NumPy sums in this order, whatever the size of its buffers."""
+
+    def model(run: list[float]) -> float:
+        if len(run) > _LONGEST_RUN:
+            half = len(run) // 2 & -_LANES
+            return model(run[:half]) + model(run[half:])
+        whole, lanes = len(run) & -_LANES, [-0.0] * _LANES
+        for k in range(whole):
+            lanes[k % _LANES] += run[k]
+        while len(lanes) > 1:
+            lanes = [x + y for x, y in zip(lanes[::2], lanes[1::2], strict=True)]
+        for number in run[whole:]:
+            lanes[0] += number
+        return lanes[0]
+
+    rows = np.tan(np.arange(6 * 541.0)).reshape(6, 541)
+    with np.errstate():  # which restores the size
+        np.setbufsize(16)
+        found = [rows.sum(), *rows[:, ::2].sum(1), *rows[:, :7].sum(1), np.sum([-0.0])]
+    runs = [rows.ravel(), *rows[:, ::2], *rows[:, :7], np.array([-0.0])]
+    return [x.hex() for x in found] == [(0.0 + model(run.tolist())).hex() for run in runs]
+
+
+def prepared(b: Builder, array: ArrayValue, reduced: Sequence[int]) -> ArrayValue | None:
+    """The array, once it is sure to be summed as this module or row by row. Else None.
+
+    Where all of several axes are reduced, the result is a vector.
+    """
+    is_plain = not (isinstance(array, Formula) and array.is_part)
+    if not (array.kind.is_float and is_plain and is_as_known()):
+        return None
+    if any(rank is None and n != ONE for rank, n in zip(array.ranks, array.shape, strict=True)):
+        return None
+    order = views.memory_order(array.ranks)
+    if len(reduced) > 1:
+        view = arrays.in_memory(b, array)
+        if len(reduced) < array.ndim or not views.is_dense(b, view, order):
+            return None
+        flat, size = views.flattened(view), integer(array.kind.size)
+        line = Array(flat.name, flat.kind, flat.owner, flat.data, (arrays.size_of(view),), (size,))
+        array, order, reduced = views.view_of(line, (0,)), (0,), (0,)
+    if order[-1] not in reduced:
+        # NumPy drops an axis of length one, which would make another the innermost.
+        views.insist(b, op("lt", 1, array.shape[order[-1]]), _OTHER_ORDER)
+    if isinstance(array, View):
+        _insist_on_layout(b, views.flattened(array), order[-1])
+    return array
+
+
+def _insist_on_layout(b: Builder, array: Array, innermost: int) -> None:
+    # Unaligned elements would pass through a buffer, in pieces.
+    places = (cast(array.data, Kind.I64), *array.strides)
+    for place in places:
+        b.replay_unless(op("eq", op("and", place, array.kind.size - 1), 0), _OTHER_ORDER)
+    step = op("abs", array.strides[innermost])
+    is_least = all_of(
+        op("or", op("le", length, 1), op("lt", step, op("abs", stride)))
+        for axis, (length, stride) in enumerate(zip(array.shape, array.strides, strict=True))
+        if axis != innermost
+    )
+    views.insist(b, op("or", op("le", array.shape[innermost], 1), is_least), _OTHER_ORDER)
+
+
+def is_tiny(b: Builder, count: Expr) -> bool:
+    """Whether one plain loop will do. Otherwise `total` asks for a term in many places."""
+    return bool(b.assumptions.decide(op("lt", count, _LANES)))
+
+
+def total(b: Builder, kind: Kind, count: Expr, term: Term) -> Expr:
+    """The sum of one run of NumPy's innermost axis."""
+    if is_tiny(b, count):
+        found = _one_by_one(b, constant(kind, -0.0), ZERO, count, term)
+    elif b.assumptions.decide(op("le", count, _LONGEST_RUN)):
+        found = _short_run(b, kind, ZERO, count, term)
+    else:
+        found = _long_run(b, kind, count, term)
+    return b.op("add", 0.0, found)
+
+
+def _repeat(b: Builder, count: Expr, step: Callable[[Expr], object], *carried: Key) -> None:
+    arrays.each_index(b, [count], [0], lambda indices: step(indices[0]), carried)
+
+
+def _value(b: Builder, key: Key) -> Expr:
+    return scalars.as_scalar(b, b.env[key]).expr
+
+
+def _one_by_one(b: Builder, first: Expr, start: Expr, count: Expr, term: Term) -> Expr:
+    key = b.hidden_key("total", numpy_scalar(first))
+
+    def add(k: Expr) -> None:
+        b.env[key] = numpy_scalar(b.op("add", _value(b, key), term(plus(start, k))))
+
+    _repeat(b, count, add, key)
+    return _value(b, key)
+
+
+def _short_run(b: Builder, kind: Kind, start: Expr, count: Expr, term: Term) -> Expr:
+    # Adding -0.0 changes nothing, so it stands for whatever is absent.
+    keys = [b.hidden_key("lane", numpy_scalar(constant(kind, -0.0))) for _ in range(_LANES)]
+    groups = b.op("shr", count, 3)
+
+    def add(group: Expr) -> None:
+        terms = [term(plus(start, times(group, _LANES), lane)) for lane in range(_LANES)]
+        for key, number in zip(keys, terms, strict=True):
+            b.env[key] = numpy_scalar(b.op("add", _value(b, key), number))
+
+    _repeat(b, groups, add, *keys)
+    lanes = [_value(b, key) for key in keys]
+    while len(lanes) > 1:
+        lanes = [b.op("add", x, y) for x, y in zip(lanes[::2], lanes[1::2], strict=True)]
+    done = times(groups, _LANES)
+    return _one_by_one(b, lanes[0], plus(start, done), minus(count, done), term)
+
+
+def _long_run(b: Builder, kind: Kind, count: Expr, term: Term) -> Expr:
+    """Each leaf of a full tree finds its own run, so that threads can share the leaves."""
+    depth = b.read(op("bit_length", op("floordiv", op("max", minus(count, 1), 0), _AVERAGE_RUN)))
+    leaves = b.op("shl", 1, depth)
+    sums = arrays.allocate(b, kind, [leaves], name="sums")
+
+    def leaf(indices: Indices) -> Expr:
+        start, length = (b.hidden_key("run", numpy_scalar(x)) for x in (ZERO, count))
+
+        def descend(level: Expr) -> None:
+            goes_right = op(
+                "ne", op("and", op("shr", indices[0], minus(depth, plus(level, 1))), 1), 0
+            )
+            first, n = _value(b, start), _value(b, length)
+            left = b.read(select(op("le", n, _LONGEST_RUN), n, op("and", op("shr", n, 1), -_LANES)))
+            b.env[start] = numpy_scalar(b.let(select(goes_right, op("add", first, left), first)))
+            b.env[length] = numpy_scalar(b.let(select(goes_right, op("sub", n, left), left)))
+
+        _repeat(b, depth, descend, start, length)
+        return _short_run(
+            b, kind, _value(b, start), b.op("min", _value(b, length), _LONGEST_RUN), term
+        )
+
+    def join(level: Expr) -> None:
+        def pair(k: Expr) -> None:
+            halves = (views.element(b, sums, [plus(times(k, 2), side)]) for side in range(2))
+            arrays.store(b, sums, [k], b.op("add", *halves))
+
+        _repeat(b, b.read(op("shr", leaves, plus(level, 1))), pair)
+
+    arrays.fill(b, sums, leaf)
+    _repeat(b, depth, join)
+    return views.element(b, sums, [ZERO])

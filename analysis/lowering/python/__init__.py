@@ -1,0 +1,1 @@
+"""Lowering of the language: expressions, statements, calls and regions."""

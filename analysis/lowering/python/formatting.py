@@ -1,0 +1,152 @@
+"""Text that is made from numbers after the kernel has run: f-strings, `%`, `format` and `str`."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import string
+from collections.abc import Mapping, Sequence
+
+from autopar.analysis.lowering.containers.input_lists import Element
+from autopar.analysis.lowering.containers.strings import Letter
+from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import TextWork
+from autopar.analysis.lowering.core.registry import function
+from autopar.analysis.lowering.core.values import (
+    Choice,
+    Formatted,
+    Known,
+    Maybe,
+    Scalar,
+    TupleValue,
+    Value,
+    python_float,
+)
+
+Part = tuple[Value, int, str]
+AS_IT_IS = -1
+_PERCENT = re.compile(r"%([-+ 0#]*)(\d*)(\.\d+)?(.?)", re.DOTALL)
+
+
+def examples(b: Builder, value: Value) -> list[object]:
+    """An object of each type that a value may have, provided that it is immutable."""
+    match value:
+        case Scalar():
+            return [option(0) for option in value.types]
+        case Known(thing):
+            return [thing]
+        case Maybe():
+            return [None, *examples(b, value.value)]
+        case Formatted():
+            return [""]
+        case TupleValue(items, kind) if kind is tuple:
+            return [tuple(examples(b, item) for item in items)]
+        case Choice() | Letter():
+            return [""]
+        case Element() if value.python_type(b) is str:
+            return [""]
+    raise TextWork(f"it makes text of {value.describe()}")
+
+
+def part(b: Builder, value: Value, conversion: int = AS_IT_IS, spec: str = "") -> Part:
+    """The text is made after the kernel, or never, so it must neither change nor fail."""
+    for example in examples(b, value):
+        try:
+            format(example if conversion == AS_IT_IS else "", spec)
+        except (TypeError, ValueError) as error:
+            raise TextWork(f"formatting may fail: {error}") from None
+    if spec.endswith("c"):
+        raise TextWork("formatting may fail: not every number is a character")
+    return value, conversion, spec
+
+
+def text_of(value: Value) -> str | None:
+    return value.object if isinstance(value, Known) and type(value.object) is str else None
+
+
+def constant_text(b: Builder, piece: Part) -> str:
+    """The text of a part of a format, such as its width."""
+    value, conversion, spec = piece
+    if conversion != AS_IT_IS:
+        raise TextWork("the format in an f-string is computed")
+    return format(scalars.as_constant(b, value), spec)
+
+
+def joined(b: Builder, left: Value, right: Value) -> Formatted | None:
+    """`left + right`, if both are text and one is still to be made."""
+    are_text = all(isinstance(v, Formatted) or text_of(v) is not None for v in (left, right))
+    is_pending = isinstance(left, Formatted) or isinstance(right, Formatted)
+    return Formatted((part(b, left), part(b, right))) if are_text and is_pending else None
+
+
+def with_percent(b: Builder, template: str, given: Value) -> Formatted:
+    values = list(given.items if isinstance(given, TupleValue) else [scalars.present(b, given)])
+    parts, position = [], 0
+    for field in _PERCENT.finditer(template):
+        parts.append(part(b, Known(template[position : field.start()])))
+        position = field.end()
+        if field[0] == "%%":
+            parts.append(part(b, Known("%")))
+        elif values:
+            parts.append(_percent_field(b, values.pop(0), *field.groups("")))
+        else:
+            raise TextWork("`%` is given too few values")
+    if values or (isinstance(given, Maybe) and isinstance(given.value, TupleValue)):
+        raise TextWork("`%` is given too many values")
+    return Formatted((*parts, part(b, Known(template[position:]))))
+
+
+def _percent_field(
+    b: Builder, value: Value, flags: str, width: str, precision: str, code: str
+) -> Part:
+    if code in ("s", "r", "a"):
+        return part(b, value, ord(code), f"{'<' if '-' in flags else '>'}{width}{precision}")
+    padding = "0" if "0" in flags and "-" not in flags else ""
+    sign = "+" if "+" in flags else " " if " " in flags else ""
+    spec = f"{'<' * ('-' in flags)}{sign}{'#' * ('#' in flags)}{padding}{width}{precision}"
+    if code and code in "eEfFgG":
+        return part(b, python_float(scalars.as_float(b, value)), AS_IT_IS, spec + code)
+    if code in ("d", "i") or (code and code in "xXo" and scalars.is_integer(value)):
+        whole = b.call(Known(int), [scalars.as_scalar(b, value)], {})
+        return part(b, whole, AS_IT_IS, spec + code.replace("i", "d"))
+    raise TextWork(f"the format `%{code}` is not compiled")
+
+
+def with_braces(
+    b: Builder, template: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> Formatted:
+    """`template.format(...)`, where each field is a plain name or number."""
+    fields = {**keywords, **{str(k): value for k, value in enumerate(arguments)}}
+    try:
+        pieces = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise TextWork(f"formatting fails: {error}") from None
+    names, numbers, parts = [piece[1] for piece in pieces], itertools.count(), []
+    is_mixed = "" in names and any(name and name.isdigit() for name in names)
+    for text, name, spec, conversion in pieces:
+        parts.append(part(b, Known(text)))
+        if name is not None:
+            value = fields.get(name or str(next(numbers)))
+            if is_mixed or not value or "{" in (spec or "") or (conversion or "s") not in "sra":
+                raise TextWork(f"the field `{{{name}}}` is not compiled")
+            parts.append(part(b, value, ord(conversion) if conversion else AS_IT_IS, spec or ""))
+    return Formatted(tuple(parts))
+
+
+@function(str)
+def _str(b: Builder, object: Value) -> Value:
+    return Formatted((part(b, object, ord("s")),))
+
+
+@function(repr)
+def _repr(b: Builder, thing: Value, /) -> Value:
+    return Formatted((part(b, thing, ord("r")),))
+
+
+@function(format)
+def _format(b: Builder, value: Value, spec: Value = Known(""), /) -> Value:
+    text = text_of(spec)
+    if text is None:
+        raise TextWork("the format is computed")
+    return Formatted((part(b, value, AS_IT_IS, text),))

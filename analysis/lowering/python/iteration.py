@@ -1,0 +1,359 @@
+"""Iterating: ranges, arrays, lists, tuples, generator expressions and their combinations."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from autopar.analysis import ir
+from autopar.analysis.ir import Const, Expr
+from autopar.analysis.ir.algebra import FALSE, TRUE, integer, op, plus, times
+from autopar.analysis.ir.traversal import walk
+from autopar.analysis.lowering.containers import classes, enums
+from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.inputs import MAX_TUPLE_LENGTH
+from autopar.analysis.lowering.core.refusals import ContainerUse, IteratorUse, PythonObject
+from autopar.analysis.lowering.core.values import (
+    AnyList,
+    ArrayValue,
+    Choice,
+    Compound,
+    Host,
+    Indexed,
+    Key,
+    Known,
+    ListValue,
+    Masked,
+    RangeValue,
+    Scalar,
+    Stream,
+    TupleValue,
+    Unrolled,
+    Value,
+    Visit,
+    known,
+    python_bool,
+    python_int,
+)
+from autopar.analysis.lowering.numpy import indexing
+from autopar.analysis.lowering.python.python_numbers import checked
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.python.loop_slices import LoopSlice
+
+_MANY_RESIZES = 4
+
+
+def _range_length(b: Builder, span: RangeValue) -> Expr:
+    """How many numbers the range has, or something negative if it has none."""
+    reach = checked(b, "sub", span.stop, span.start)
+    backward = b.assumptions.decide(op("lt", span.step, 0))
+    if backward is None:
+        return b.let(
+            op("neg", b.op("floordiv", checked(b, "sub", span.start, span.stop), span.step))
+        )
+    reach, stride = (
+        checked(b, "mul", x, integer(-1)) if backward else x for x in (reach, span.step)
+    )
+    return plus(b.op("floordiv", checked(b, "sub", reach, integer(1)), stride), 1)
+
+
+def _iterates_by_generator(b: Builder, value: Value) -> bool:
+    """Making a generator has no effect, so it does no harm to make one that is not used."""
+    kind = classes.class_of(b, value) if isinstance(value, Host | classes.Instance) else None
+    return inspect.isgeneratorfunction(inspect.getattr_static(kind, "__iter__", None))
+
+
+def source_of(b: Builder, iterable: Value) -> Value:
+    """What a loop over the value takes its items from."""
+    value = b.outside.opened(iterable)
+    if isinstance(value, Known) and type(value.object) in (str, bytes):
+        value = b.outside.as_data(value)
+    if isinstance(value, Known) and enums.members_of(value.object):
+        return enums.all_of(value.object)
+    if _iterates_by_generator(b, value):
+        return classes.special(b, value, "__iter__") or value
+    is_list = isinstance(value, AnyList)
+    return value.iterator(b) if isinstance(value, Compound) and not is_list else value
+
+
+def indexed(b: Builder, value: Value) -> Indexed:
+    value = source_of(b, value)
+    match value:
+        case Indexed():
+            return value
+        case Stream(direct=direct) if direct:
+            return direct()
+        case RangeValue(start, _, step):
+            return Indexed(
+                _range_length(b, value), lambda k: python_int(plus(start, times(k, step)))
+            )
+        case ArrayValue() | Masked():
+            view = arrays.in_memory(b, value)
+            return Indexed(view.shape[0], lambda k: indexing.row(b, view, k))
+        case AnyList():
+            return lists.indexed(b, value)
+        case TupleValue(items) | Unrolled(items) if items:
+            return Indexed(integer(len(items)), lambda k: pick(b, items, k))
+    raise PythonObject(f"it iterates over {value.describe()}")
+
+
+def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
+    if isinstance(index, Const):
+        return items[int(index.value)]
+    result = items[-1]
+    for position, item in enumerate(items[:-1]):
+        result = control.choose(
+            b, op("eq", index, position), arrays.settle(b, item), arrays.settle(b, result)
+        )
+    return result
+
+
+def length(b: Builder, value: Value) -> Expr:
+    value = b.outside.polled(value)
+    match value:
+        case TupleValue():
+            return integer(len(value.items))
+        case Known(str(text) | bytes(text)):
+            if id(text) in b.inputs.options:
+                return b.outside.as_data(value).length(b)
+            return integer(len(text))
+        case Choice(options, index):
+            return scalars.as_index(b, pick(b, [known(len(option)) for option in options], index))
+        case ArrayValue():
+            return value.shape[0]
+        case ListValue():
+            return lists.length(b, value)
+        case Compound():
+            return value.length(b)
+        case Host() if count := classes.length(b, value):
+            return count
+        case RangeValue() | Masked():
+            return b.op("max", indexed(b, value).length, 0)
+    raise PythonObject(f"it takes the length of {value.describe()}")
+
+
+def in_turn(b: Builder, iterable: Value) -> Indexed | None:
+    """Its items by number, for a consumer that takes them all, once each and in order."""
+    iterable = source_of(b, iterable)
+    if isinstance(iterable, Stream) and not iterable.direct:
+        return iterable.in_turn()
+    return indexed(b, iterable)
+
+
+def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Stream:
+    """A generator with an item for each of the source's. `run` can also be given another source."""
+
+    def unrolled() -> TupleValue:
+        given, epoch = at_hand(b, source), b.epoch
+        made = made_from(given)
+        if b.epoch != epoch and not isinstance(source, TupleValue | Unrolled | RangeValue):
+            raise IteratorUse("a generator that is unpacked writes to an array")
+        return TupleValue(tuple(made))
+
+    def made_from(given: Sequence[Value]) -> list[Value]:
+        made: list[Value] = []
+        run(lambda item: made.append(b.keepable(item, "item")), (), Unrolled(tuple(given)))
+        return made
+
+    def by_number() -> Indexed | None:
+        items = in_turn(b, source)
+        return replace(items, item=lambda k: made_from([items.item(k)])[0]) if items else None
+
+    return Stream(run, unrolled, in_turn=by_number)
+
+
+def each(
+    b: Builder,
+    iterable: Value,
+    visit: Callable[[Value], None],
+    carried: Sequence[Key] = (),
+    part: LoopSlice | None = None,
+) -> None:
+    """Lowers a loop in which `visit` handles each item, and may change the `carried` variables.
+
+    `part` picks some of the items of a list, which may grow meanwhile.
+    """
+    read = len(b.snapshots)
+    try:
+        _each(b, iterable, visit, carried, part)
+    finally:
+        for snapshot in b.snapshots[read:]:
+            snapshot.end()
+
+
+def _each(
+    b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key], part: LoopSlice | None
+) -> None:
+    iterable = source_of(b, iterable)
+    rolled = "rolled", b.span.route
+    if isinstance(iterable, TupleValue | Unrolled) and not (
+        rolled in b.lessons.facts and _are_alike(iterable.items)
+    ):
+        for item in [arrays.settle(b, item) for item in iterable.items]:
+            resized = len(b.resized)
+            visit(item)
+            # Copies of a body that fills containers take long to compile, and gain nothing.
+            if len(b.resized) >= resized + _MANY_RESIZES and _are_alike(iterable.items):
+                b.learn(rolled)
+    elif isinstance(iterable, Stream):
+        iterable.run(visit, carried)
+    elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
+        _each_while_it_changes(b, iterable, visit, carried, part)
+    else:
+        items, resized, emitted = indexed(b, iterable), len(b.resized), len(b.body)
+        items = part.among(b, items) if part else items
+        control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
+        if _resizes_only_newer_lists(b, iterable, b.body[emitted:]):
+            return
+        is_list = isinstance(iterable, AnyList) and iterable.python_type(b) is list
+        if is_list and _is_resized(b, items, resized):
+            b.learn(("grows", b.span.route))
+        require_fixed_length(b, items, resized)
+
+
+def _resizes_only_newer_lists(b: Builder, items: Value, loop: Sequence[ir.Stmt]) -> bool:
+    """As when a search fills its next frontier, which is of one type with the present one."""
+    if not isinstance(items, ListValue) or items.data:
+        return False
+    statements = list(walk(loop))
+    newer = b.fresh | {s.owner for s in statements if isinstance(s, ir.Allocate)}
+    return not any(isinstance(s, ir.Call) for s in statements) and all(
+        s.owner in newer and s.owner.key > items.owner.key
+        for s in statements
+        if isinstance(s, ir.Append | ir.Resize)
+    )
+
+
+def _are_alike(items: Sequence[Value]) -> bool:
+    def form(item: Value) -> object:
+        if isinstance(item, TupleValue) and None not in (parts := tuple(map(form, item.items))):
+            return item.kind, parts
+        return item.types if isinstance(item, Scalar) else None
+
+    forms = set(map(form, items))
+    return len(items) > 1 and len(forms) == 1 and None not in forms
+
+
+def _each_while_it_changes(
+    b: Builder, items: AnyList, visit: Visit, carried: Sequence[Key], part: LoopSlice | None
+) -> None:
+    position, finished = (
+        b.hidden_key("position", python_int(part.first if part else integer(0))),
+        control.Meeting(b.scope, None),
+    )
+
+    def step(_: Expr) -> None:
+        index = scalars.as_index(b, b.env[position])
+        is_left = op("lt", index, lists.length(b, items))
+        control.branch(b, is_left, lambda: None, lambda: control.jump(b, finished))
+        b.env[position] = python_int(plus(index, 1))
+        visit(lists.item(b, items, index))
+
+    most = part.count if part else None
+    control.block(b, finished, lambda: control.loop(b, most, [*carried, position], step))
+
+
+def _is_resized(b: Builder, items: Indexed, since: int) -> bool:
+    return any(a.places & c.items.places for a in b.resized[since:] for c in items.lists)
+
+
+def require_fixed_length(b: Builder, items: Indexed, since: int) -> None:
+    if _is_resized(b, items, since):
+        raise ContainerUse("a list changes its length while a loop runs over it")
+
+
+def extend(b: Builder, target: AnyList, iterable: Value) -> None:
+    """A list may be extended with itself, so its length is taken first."""
+    source = source_of(b, iterable)
+    if isinstance(source, AnyList):
+        source = Indexed(lists.length(b, source), partial(lists.item, b, source))
+    each(b, source, lambda item: lists.append(b, target, item))
+
+
+def collect(b: Builder, iterable: Value) -> ListValue:
+    result = lists.new(b, "collected")
+    with nested_lists.filling(b, result):
+        extend(b, result, iterable)
+    return result
+
+
+def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Expr:
+    """Whether any item matches. No item after the first match is looked at."""
+    found = control.Meeting(b.scope, None)
+
+    def visit(item: Value) -> None:
+        control.branch(
+            b, matches(item), lambda: control.jump(b, found, python_bool(TRUE)), lambda: None
+        )
+
+    def look() -> Value:
+        each(b, iterable, visit)
+        return python_bool(FALSE)
+
+    return scalars.as_scalar(b, control.block(b, found, look)).expr
+
+
+def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
+    """All the items, which must be few. Their number becomes part of the region's type."""
+    iterable = source_of(b, iterable)
+    if isinstance(iterable, Stream) and iterable.unrolled:
+        iterable = iterable.unrolled()
+    if isinstance(iterable, TupleValue | Unrolled):
+        return iterable.items
+    items = indexed(b, iterable)
+    count = b.assumptions.sample(items.length)
+    if count is None or count > MAX_TUPLE_LENGTH:
+        raise IteratorUse(f"it needs the items of {iterable.describe()} all at once")
+    b.assumptions.equate(items.length, integer(count))
+    return [items.item(integer(k)) for k in range(count)]
+
+
+def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Sequence[Value]:
+    """The values for a target with a star: some items, a list, and some more items."""
+    value = source_of(b, value)
+    if isinstance(value, TupleValue | Unrolled) and len(value.items) >= before + after:
+        middle = len(value.items) - after
+        rest = collect(b, Unrolled(value.items[before:middle]))
+        return [*value.items[:before], rest, *value.items[middle:]]
+    items = indexed(b, collect(b, value) if isinstance(value, Stream) else value)
+    end = b.op("max", plus(items.length, -after), -after)
+    b.replay_unless(op("le", before, end), "there are too few values to unpack")
+    return [
+        *(items.item(integer(k)) for k in range(before)),
+        collect(b, Indexed(plus(end, -before), lambda k: items.item(plus(k, before)))),
+        *(items.item(plus(end, k)) for k in range(after)),
+    ]
+
+
+def _first_few(b: Builder, stream: Stream, count: int) -> ListValue:
+    """Its items in a list, but never one too many, as it may go on without end."""
+    taken = lists.new(b, "unpacked")
+
+    def take(item: Value) -> None:
+        b.replay_unless(op("lt", lists.length(b, taken), count), "there are too many values")
+        lists.append(b, taken, item)
+
+    each(b, stream, take)
+    return taken
+
+
+def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
+    value = source_of(b, value)
+    if isinstance(value, Stream) and not value.direct:
+        value = value.unrolled() if value.unrolled else _first_few(b, value, count)
+    if isinstance(value, TupleValue | Unrolled):
+        if len(value.items) != count:
+            raise ContainerUse(f"it unpacks {len(value.items)} values into {count} names")
+        return value.items
+    items = indexed(b, value)
+    has_count = op("eq", items.length, count)
+    if b.assumptions.sample(has_count):
+        b.assumptions.equate(items.length, integer(count))
+    else:
+        b.replay_unless(has_count, "there are too many or too few values to unpack")
+    return [items.item(integer(k)) for k in range(count)]

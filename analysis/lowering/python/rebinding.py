@@ -1,0 +1,85 @@
+"""Hands the variables that a region has assigned back to the function's frame."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from autopar.analysis.ir import Allocate
+from autopar.analysis.ir.algebra import TRUE
+from autopar.analysis.ir.traversal import walk
+from autopar.analysis.lowering.core.boxing import Packer
+from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater, VariableUse
+from autopar.analysis.lowering.core.values import (
+    UNBOUND,
+    Host,
+    Known,
+    Maybe,
+    Scalar,
+    Unread,
+    Value,
+    View,
+)
+from autopar.analysis.source import regions
+from autopar.analysis.source.scopes import Names, assigned_names
+from autopar.analysis.source.visibility import is_release
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.python.region import RegionLowering
+
+
+def variables(
+    b: RegionLowering, packer: Packer, assigned: Names, visible: Names, *, is_over: bool
+) -> tuple[list[str], list[str]]:
+    """The entries of the outcome's dict, and lines that add those which may have no value."""
+    entries: list[str] = []
+    later: list[str] = []
+
+    def hand_back(name: str, held: Value) -> None:
+        if isinstance(held, Maybe) and held.absent is UNBOUND:
+            later.append(packer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
+        elif held is not UNBOUND and not isinstance(held, Unread):
+            entries.append(f"{name!r}: {packer.source(held)}")
+
+    start, visibility = b.start, b.start._visibility
+    compiled, last = start.statements[: len(b.statements)], start.statements[b.position]
+    optional, unseen = visibility.unnamed(compiled, last, visible & assigned)
+    holding = visibility.may_hold_objects(compiled)
+    _end_before_a_release(b, holding)
+    for name in sorted(assigned):
+        held = b.env.get((b.root, name), UNBOUND)
+        if name in visible and name not in optional:
+            hand_back(name, held)
+            continue
+        is_free = not is_over and _is_at_hand(b, held)
+        if is_free or (name in visible and name not in unseen):
+            # A value that cannot leave a kernel does not keep the region in CPython for this.
+            with suppress(MixedTypes, NeededLater):
+                hand_back(name, held)
+                continue
+        is_rebound = held is not UNBOUND and not isinstance(held, Unread)
+        if is_rebound and name in holding and not is_over:  # so the old object must be freed
+            entries.append(f"{name!r}: {b.inputs.constant(regions.UNBOUND)}")
+    return entries, later
+
+
+def _end_before_a_release(b: RegionLowering, holding: Names) -> None:
+    """A kernel cannot free an object of Python's, for which `x = None` may be making room."""
+    for position, statement in enumerate(b.start.statements[: b.position]):
+        if is_release(statement) and (names := holding & assigned_names([statement])):
+            made = (s.span.route[-1] for s in walk(b.body) if isinstance(s, Allocate))
+            if any(getattr(node, "lineno", 0) > statement.lineno for node in made):
+                b.position = position
+                raise VariableUse(f"it frees `{min(names)}` before more memory is taken")
+
+
+def _is_at_hand(b: RegionLowering, held: Value) -> bool:
+    """Whether it costs a kernel nothing to hand back, for a debugger or to keep an object alive."""
+    if isinstance(held, Maybe):
+        return not isinstance(held.value, Scalar) and _is_at_hand(b, held.value)
+    if isinstance(held, Scalar):
+        return not b.start.in_loop  # where even that would add up
+    if isinstance(held, View):
+        return held.whole == TRUE and getattr(held.base.owner, "role", "") == "input"
+    return isinstance(held, Host | Known)

@@ -1,0 +1,416 @@
+"""Lowers a function that calls itself, directly or through others, to a routine."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.ir import Expr, Span, Stmt, Var
+from autopar.analysis.ir.algebra import byte_limits, cast, integer, minus, op, plus
+from autopar.analysis.ir.calls import free_variables, open_calls
+from autopar.analysis.ir.traversal import in_order, rewrite, walk
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.lowering.core import control, scalars, views
+from autopar.analysis.lowering.core.builder import Failure, Scope
+from autopar.analysis.lowering.core.layouts import (
+    Fixed,
+    Layout,
+    ScalarLayout,
+    TupleLayout,
+    ViewLayout,
+    layout_of,
+    widen,
+)
+from autopar.analysis.lowering.core.refusals import MixedTypes, OddSyntax, Unsupported
+from autopar.analysis.lowering.core.values import (
+    NONE,
+    Compound,
+    Host,
+    ItemType,
+    Key,
+    ListValue,
+    Maybe,
+    PathEnded,
+    Retry,
+    TupleValue,
+    Unread,
+    Unusable,
+    Value,
+    View,
+    parts_in,
+)
+from autopar.analysis.lowering.python import exceptions
+from autopar.analysis.lowering.python.calls import Calls
+from autopar.analysis.source.regions import RegionStart, executable_body, without_declarations
+from autopar.analysis.source.scopes import Comprehension, parameter_names, walk_scope
+
+TOO_DEEP = "the recursion comes near to the limit of Python or of the stack"
+_NOT_IN_PARALLEL = "a recursive call that ran beside others failed, or reached into their range"
+_MAX_ROUNDS = 16
+# For the frames that nothing counts: helpers that lead to no recursive call, and NumPy's own.
+_SPARE_FRAMES = 40
+
+
+def frames_left() -> int:
+    """How many more calls Python allows. Calls through C count too, so frames do not tell."""
+    try:
+        sys.setrecursionlimit(1)
+    except RecursionError as refusal:
+        depth = str(refusal).partition("depth ")[2].partition(":")[0]
+    return sys.getrecursionlimit() - int(depth) - _SPARE_FRAMES if depth.isdigit() else 0
+
+
+@dataclass(eq=False)
+class _Signature:
+    """What is known so far of the values that go into a routine, and that come out of it."""
+
+    parameters: dict[str, Layout]  # those that change from call to call
+    shared: dict[Key, Layout] = field(default_factory=dict)  # the outer variables that it assigns
+    result: Layout | None = None
+    resized: frozenset[ItemType] = frozenset()
+    writes: bool = False
+
+    def state(self) -> tuple[object, ...]:
+        lists = {items.places for items in self.resized}
+        return dict(self.parameters), dict(self.shared), self.result, lists, self.writes
+
+
+class _Attempt:
+    """One lowering of a routine's body, with the cells for its signature as that then stood."""
+
+    def __init__(
+        self, name: str, scope: Scope, bound: Mapping[str, Value], signature: _Signature
+    ) -> None:
+        self.name, self.scope, self.bound, self.signature = name, scope, bound, signature
+        self.state = signature.state()
+        self.horizon = ir.next_serial()
+        self.room = Var("room", Kind.I64, "cell")
+        self.given = {n: control.Row(n, layout) for n, layout in signature.parameters.items()}
+        self.before = {k: control.Row(k[1], layout) for k, layout in signature.shared.items()}
+        self.after = {k: control.Row(k[1], layout) for k, layout in signature.shared.items()}
+        self.result = signature.result and control.Row("result", signature.result)
+        rows = (*self.given.values(), *self.before.values())
+        self.parameters = (self.room, *(cell for row in rows for cell in row.cells))
+        rows = (*([self.result] if self.result else []), *self.after.values())
+        self.results = tuple(cell for row in rows for cell in row.cells)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.signature.state() == self.state
+
+
+@dataclass(frozen=True)
+class _Activation:
+    body: Sequence[ast.stmt]
+    attempt: _Attempt
+    env: dict[Key, Value]  # where the routine stands
+    room: Expr
+    call_depth: int
+
+
+class Recursion(Calls):
+    _activations: tuple[_Activation, ...] = ()
+    _call_depth = 0
+    _routine_count = 0
+
+    def call(
+        self,
+        callee: Value,
+        arguments: Sequence[Value],
+        keywords: Mapping[str, Value],
+        *,
+        is_awaited: bool = False,
+    ) -> Value:
+        takes_a_frame = not hasattr(callee, "function")  # a bound method is called again
+        self._call_depth += takes_a_frame
+        try:
+            return super().call(callee, arguments, keywords, is_awaited=is_awaited)
+        finally:
+            self._call_depth -= takes_a_frame
+
+    def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body)):
+            return super()._inline(scope, body, bound)  # each run has a consumer of its own
+        for activation in self._activations:
+            if activation.body is body:
+                with exceptions.calling_routine(self):
+                    return self._recur(activation, scope, bound)
+        if body[0] in self.lessons.recursive:
+            with exceptions.calling_routine(self):
+                return self._routine(scope, body, bound)
+        if any(body is active for active in self._inlined):
+            self.lessons.recursive[body[0]] = set()
+            raise Retry
+        return super()._inline(scope, body, bound)
+
+    def as_first_call(self, start: RegionStart, statements: Sequence[ast.stmt]) -> Value | None:
+        """Where the statements are all of a recursive function: what that routine returns."""
+        scope, node = self.scope, start.source.node
+        if (
+            node.body[0] not in self.lessons.recursive
+            or list(statements) != without_declarations(executable_body(start.source))
+            or start.source.code.co_freevars
+        ):
+            return None
+        bound = {
+            name: control.value_of(self, self.env, (scope, name)) if name in start.inputs else NONE
+            for name in start.source.code.co_varnames
+            if name in parameter_names(node.args)
+        }
+        calls = (n for n in walk_scope(statements) if isinstance(n, ast.Call))
+        own = (c for c in calls if ast.unparse(c.func).rpartition(".")[2] == node.name)
+        with self.at(next(own, statements[0])):
+            inner = Scope(scope.source, scope.function, scope.names, None, self.span)
+            return self._routine(inner, node.body, bound)
+
+    def _routine(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+        changing = self.lessons.recursive[body[0]]
+        signature = _Signature({n: self._first_layout(bound[n]) for n in bound if n in changing})
+        self._routine_count += 1
+        self.has_work = True
+        name = f"{scope.source.code.co_name.strip('<>')}.{self._routine_count}"
+        env, edges, resized, label = self.env, len(self.edges), len(self.resized), ir.Label("back")
+        room, item_layouts = self._room_left(), dict(self.lessons.item_layouts)
+        shared_reads = self.inputs.shared_reads
+        for _ in range(_MAX_ROUNDS):
+            attempt = _Attempt(name, replace(scope, serial=ir.next_serial()), bound, signature)
+            with self.nested() as statements:
+                try:
+                    self._attempt(attempt, body, env, label)
+                except Unsupported:
+                    # What follows a call of unknown type was left out, which may be the cause.
+                    self._note_returns(attempt, self.edges[edges:])
+                    if attempt.is_settled and self.lessons.item_layouts == item_layouts:
+                        raise
+            if self.lessons.item_layouts != item_layouts:
+                raise Retry  # the signature holds lists from before they had such items
+            signature.resized = frozenset(self.resized[resized:])
+            signature.writes |= any(touch.writes for touch in touches(statements))
+            del self.edges[edges:]
+            self.env = dict(env)
+            if attempt.is_settled:
+                break
+        else:
+            raise MixedTypes("the types of its recursive calls keep changing")
+        if attempt.result is None:
+            raise OddSyntax("the function never returns")
+        self.recursion_reads_shared |= self.inputs.shared_reads > shared_reads
+        self._pass(attempt, bound, room)
+        self.emit(ir.Block(label, (self._completed(attempt, tuple(statements), label),), self.span))
+        return self._receive(attempt)
+
+    def _first_layout(self, value: Value) -> Layout:
+        layout = layout_of(self, value, ir.next_serial())
+        # Guessing that a length stays as it is would only add guards on the inputs.
+        if isinstance(layout, ViewLayout):
+            return replace(layout, shape=(None, *layout.shape[1:]))
+        return layout
+
+    def _attempt(
+        self, attempt: _Attempt, body: Sequence[ast.stmt], env: dict[Key, Value], label: ir.Label
+    ) -> None:
+        room = self.read(attempt.room, "room")
+        with self.inside(attempt.scope), self.at(body[0]):
+            self.replay_unless(op("le", 0, room), TOO_DEEP)
+        self.env = env | {key: row.read(self) for key, row in attempt.before.items()}
+        bound = {**attempt.bound, **{name: row.read(self) for name, row in attempt.given.items()}}
+        activation = _Activation(body, attempt, env, room, self._call_depth)
+        outer, self._activations = self._activations, (*self._activations, activation)
+        self.loop_depth += 1
+        fresh, self.fresh = self.fresh, set()
+        try:
+            with suppress(PathEnded):
+                value = self.keepable(super()._inline(attempt.scope, body, bound), "result")
+                self._note_result(attempt, value)
+                self._note_shared(activation)
+                if attempt.is_settled and attempt.result:
+                    attempt.result.write(self, value)
+                    for key, row in attempt.after.items():
+                        row.write(self, control.value_of(self, self.env, key))
+                    pointers = (cell for cell in attempt.parameters if cell.kind is Kind.POINTER)
+                    cells = (*attempt.results, *pointers)
+                    self.emit(ir.Return(label, self.span, cells=cells, held=()))
+        finally:
+            self._activations = outer
+            self.loop_depth -= 1
+            self.fresh = fresh
+
+    def _recur(self, activation: _Activation, scope: Scope, bound: Mapping[str, Value]) -> Value:
+        attempt = activation.attempt
+        self._require_same_function(attempt.scope, scope)
+        changing = self.lessons.recursive[activation.body[0]]
+        new = {
+            n for n in bound if n not in changing and not self._is_same(bound[n], attempt.bound[n])
+        }
+        if new:
+            changing |= new
+            raise Retry
+        layouts = attempt.signature.parameters
+        for name in layouts:
+            layouts[name] = self._widened(attempt, layouts[name], bound[name], f"`{name}`")
+        self._note_shared(activation)
+        if attempt.result is None:
+            raise PathEnded
+        if attempt.is_settled:
+            self._pass(attempt, bound, self._room_left())
+            extents = (end for name in layouts for end in _extents(bound[name]))
+            call = ir.Call(attempt.name, attempt.parameters, attempt.results, self.span)
+            self.emit(replace(call, extents=tuple(extents), writes=attempt.signature.writes))
+        self.resized += attempt.signature.resized
+        return self._receive(attempt)
+
+    def _is_same(self, one: Value, other: Value) -> bool:
+        if isinstance(one, Host) and isinstance(other, Host) and one.sample is other.sample:
+            if one.path != other.path:
+                self.inputs.guard(f"{one.path} is {other.path}")
+            return True
+        return one == other
+
+    def _require_same_function(self, first: Scope, again: Scope) -> None:
+        """Two closures of one `def` share their code, but not their variables."""
+        one, other = first.function, again.function
+        if first.parent is again.parent and self._is_same(one, other):
+            return
+        if (
+            first.parent
+            or one.sample.__closure__
+            or one.sample.__globals__ is not other.sample.__globals__
+        ):
+            raise OddSyntax("the function calls another closure of its own code")
+
+    def _widened(self, attempt: _Attempt, layout: Layout | None, value: Value, what: str) -> Layout:
+        wider = layout_of(self, value, attempt.horizon)
+        wider = widen(self, layout, wider) if layout else wider
+        for part in _parts(wider):
+            if isinstance(part, Fixed) and isinstance(part.value, Unusable):
+                reason = part.value.reason
+                raise MixedTypes(f"in its recursive calls, {what} has no one type: {reason}")
+            if isinstance(part, Fixed) and hasattr(part.value, "scope"):
+                raise OddSyntax(f"in its recursive calls, {what} is a function made anew")
+        return wider
+
+    def _note_result(self, attempt: _Attempt, value: Value) -> None:
+        signature = attempt.signature
+        signature.result = self._widened(attempt, signature.result, value, "the result")
+
+    def _note_returns(self, attempt: _Attempt, edges: Sequence[control.Edge]) -> None:
+        for edge in edges:
+            if edge.meeting.scope is attempt.scope and edge.meeting.live == ():
+                self._note_result(attempt, edge.value)
+
+    def _note_shared(self, activation: _Activation) -> None:
+        """Finds the variables outside the function that it has assigned so far."""
+        attempt, shared = activation.attempt, activation.attempt.signature.shared
+        for key, value in self.env.items():
+            old = activation.env.get(key)
+            if key[0].serial < attempt.scope.serial and value is not old:
+                first = control.value_of(self, activation.env, key)
+                if key in shared or not (isinstance(old, Unread) and value is first):
+                    layout = shared.get(key) or layout_of(self, first, attempt.horizon)
+                    shared[key] = self._widened(attempt, layout, value, f"`{key[1]}`")
+
+    def _pass(self, attempt: _Attempt, bound: Mapping[str, Value], room: Expr) -> None:
+        self.emit(ir.Assign(attempt.room, room, self.span))
+        for name, row in attempt.given.items():
+            row.write(self, bound[name])
+        for key, row in attempt.before.items():
+            row.write(self, control.value_of(self, self.env, key))
+
+    def _receive(self, attempt: _Attempt) -> Value:
+        assert attempt.result
+        self.epoch += 1
+        self.env = self.env | {key: row.read(self) for key, row in attempt.after.items()}
+        return attempt.result.read(self)
+
+    def _room_left(self) -> Expr:
+        """How many frames are left in the function being called: at most as many as in CPython."""
+        if self._activations:
+            last = self._activations[-1]
+            room, depth, entry = last.room, last.call_depth, last.attempt.scope.caller
+        else:
+            reads, source = self.inputs.shared_reads, f"{self.inputs.constant(frames_left)}()"
+            room = scalars.as_index(self, self.inputs.fetch(source, frames_left(), "room"))
+            self.inputs.shared_reads, depth, entry = reads, 0, None
+        spans = list(itertools.takewhile(lambda span: span is not entry, _callers(self.span)))
+        frames = max(self._call_depth - depth, len(spans)) + sum(map(_hidden_frames, spans))
+        return minus(room, frames)
+
+    def _completed(self, attempt: _Attempt, body: ir.Body, label: ir.Label) -> ir.Routine:
+        held = tuple(in_order(v for v in free_variables(body) if _is_plain_pointer(v)))
+
+        def completed(s: Stmt) -> ir.Body:
+            if isinstance(s, ir.Call) and s.name == attempt.name:
+                return (replace(s, held=held),)
+            if isinstance(s, ir.Return) and s.label is label:
+                return (replace(s, held=held),)
+            return _as_while(s) if isinstance(s, ir.For) and open_calls(s.body) else (s,)
+
+        integers = [
+            row.cells[0]
+            for row in attempt.given.values()
+            if isinstance(row.layout, ScalarLayout) and row.layout.kind is Kind.I64
+        ]
+        self.failures.append(Failure(self.span, None, (), _NOT_IN_PARALLEL))
+        return ir.Routine(
+            rewrite(body, completed),
+            self.span,
+            name=attempt.name,
+            parameters=attempt.parameters,
+            results=attempt.results,
+            integers=tuple(integers),
+            undo=len(self.failures) - 1,
+            too_deep=next(s.failure for s in walk(body) if isinstance(s, ir.Check)),
+        )
+
+
+def _is_plain_pointer(variable: Var) -> bool:
+    return variable.kind is Kind.POINTER and not variable.is_cell
+
+
+def _parts(layout: Layout) -> Iterator[Layout]:
+    yield layout
+    inside = layout.items if isinstance(layout, TupleLayout) else getattr(layout, "parts", ())
+    for inner in inside:
+        yield from _parts(inner)
+
+
+def _callers(span: Span | None) -> Iterator[Span]:
+    while span:
+        yield span
+        span = span.caller
+
+
+def _hidden_frames(span: Span) -> int:
+    """A comprehension may take a frame, and another for the builtin that consumes it."""
+    around = (n for n in ast.walk(span.source.node) if isinstance(n, Comprehension))
+    return 2 * sum(span.node in ast.walk(comprehension) for comprehension in around)
+
+
+def _extents(value: Value) -> Iterator[Expr]:
+    """Two addresses for each piece of memory that the value gives access to."""
+    if isinstance(value, View):
+        yield from byte_limits(views.flattened(value))
+    elif isinstance(value, ListValue):
+        yield from (cast(value.owner, Kind.I64), plus(cast(value.owner, Kind.I64), 1))
+    elif isinstance(value, TupleValue | Compound | Maybe):
+        for part in itertools.islice(parts_in(value), 1, None):
+            if isinstance(part, View | ListValue):
+                yield from _extents(part)
+
+
+def _as_while(loop: ir.For) -> ir.Body:
+    """The passes may split, merge and reorder a `For`, knowing nothing of the calls in it."""
+    counter, done, span = Var("i", Kind.I64, "cell"), ir.Label("counted"), loop.span
+    body = (
+        ir.Assign(loop.index, counter, span),
+        ir.If(op("le", loop.stop, loop.index), (ir.Exit(done, span),), (), span),
+        ir.Assign(counter, plus(loop.index, integer(1)), span),
+        *loop.body,
+    )
+    return ir.Assign(counter, loop.start, span), ir.Block(done, (ir.While(body, span),), span)

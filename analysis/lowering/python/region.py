@@ -1,0 +1,314 @@
+"""Lowers as many of a region's statements as will compile."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any, NoReturn
+
+from autopar.analysis import ir
+from autopar.analysis.common.fp_errors import FpError
+from autopar.analysis.dataflow.alias import Aliasing
+from autopar.analysis.ir.algebra import ZERO
+from autopar.analysis.ir.traversal import rewrite
+from autopar.analysis.lowering.containers.input_objects import Outside
+from autopar.analysis.lowering.core import control, deferred_reads, fp_checks, scalars
+from autopar.analysis.lowering.core.boxing import Packer
+from autopar.analysis.lowering.core.builder import Failure, Lessons, Scope
+from autopar.analysis.lowering.core.effects import Effects, effects_of, written_arrays
+from autopar.analysis.lowering.core.inputs import Inputs
+from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupported
+from autopar.analysis.lowering.core.values import (
+    NONE,
+    Host,
+    PathEnded,
+    Retry,
+    TupleValue,
+    Unread,
+    Value,
+)
+from autopar.analysis.lowering.numba.inline_njit import Jitted
+from autopar.analysis.lowering.python import rebinding
+from autopar.analysis.lowering.python.calls import closed_over, nonlocal_names
+from autopar.analysis.lowering.python.loop_slices import LoopSlice
+from autopar.analysis.lowering.python.statements import FLOWS, lives_in
+from autopar.analysis.source import regions
+from autopar.analysis.source.liveness import Live
+from autopar.analysis.source.regions import RegionStart
+from autopar.analysis.source.scopes import (
+    Names,
+    NestedScope,
+    assigned_names,
+    read_names,
+    walk_scope,
+)
+
+_MAX_ATTEMPTS = 200
+_CLOSING = NestedScope | ast.GeneratorExp
+
+
+@dataclass(frozen=True)
+class Request:
+    start: RegionStart
+    function: FunctionType
+    exact: bool
+    objection_to: Callable[[FunctionType], str | None]
+    fp_errors: frozenset[FpError] = frozenset()  # those that the kernel must notice
+    has_fp_flags: bool = False  # and whether it may leave that to the processor's flags
+    sliced_loops: Collection[ast.stmt] = ()
+    takes_options: bool = True  # else the strings among its own inputs are data
+    takes_device_arrays: bool = False
+    is_independent: bool = False  # the function is a marked coroutine
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Python source that acts on what a kernel returned; see `outcomes`."""
+
+    format: str
+    lines: Sequence[str]
+    validations: Sequence[str] = ()  # see `Packer`
+
+
+@dataclass
+class Lowered:
+    inputs: Inputs
+    count: int  # of the start's statements that it covers
+    body: ir.Body = ()
+    spans: Sequence[ir.Span] = ()
+    outcomes: list[Recipe] = field(default_factory=list)  # each ends by setting `result`
+    failures: list[tuple[Failure, Recipe]] = field(default_factory=list)  # these set `operands`
+    may_leave_loop: bool = False  # other tasks may run while its kernel does
+    effects: Effects = field(default_factory=Effects)
+    reads_fp_flags: bool = False
+    refusal: Unsupported | None = None  # why the next statement is not covered
+    pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`
+    has_work: bool = True  # see `Builder`
+    temporaries: dict[int, int] = field(default_factory=dict)  # see `Builder`
+
+
+def lower_region(
+    request: Request, arguments: Sequence[Any], kind: Callable[..., RegionLowering] | None = None
+) -> Lowered:
+    """The result covers no statement at all if the first one has to run in CPython."""
+    count, lessons, refusal = len(request.start.statements), Lessons(), None
+    conversions: dict[Hashable, Any] = {}
+    texts = [] if request.takes_options else [a for a in arguments if type(a) is str]
+    for _ in range(_MAX_ATTEMPTS):
+        lessons.facts.update(("text", id(text)) for text in texts)
+        inputs = Inputs(arguments, lessons.facts, conversions)
+        inputs.takes_device_arrays = request.takes_device_arrays
+        lowering = (kind or RegionLowering)(request, inputs, lessons, count)
+        try:
+            return replace(lowering.run(), refusal=refusal)
+        except Retry:
+            inputs.release()
+            continue
+        except (Unsupported, RecursionError) as error:
+            inputs.release()
+            # What the dropped statements taught about containers would only cost the rest.
+            refusal = (
+                error.bare() if isinstance(error, Unsupported) else TooLarge("it nests too deeply")
+            )
+            count = lowering.position
+            lessons = Lessons(recursive=lessons.recursive)
+        if count == 0:
+            break
+    return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
+
+
+class RegionLowering(Jitted):
+    def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
+        super().__init__(inputs, lessons, exact=request.exact)
+        self.fp_errors, self.has_fp_flags = request.fp_errors, request.has_fp_flags
+        self.sliced_loops, self.awaits_independent = request.sliced_loops, request.is_independent
+        start = self.start = request.start
+        self.outside = Outside(self)
+        self.objection_to = request.objection_to
+        self.position = 0  # of the statement being lowered
+        self.statements = start.statements[:count]
+        self.assigned = assigned_names(self.statements)
+        self.rebound_cells = self.assigned & start.captured
+        if start.source.is_module_level:
+            inputs.rebound_globals = request.function.__globals__, self.assigned
+        function = Host(inputs.constant(request.function), request.function)
+        self.scope = Scope(start.source, function, start.variables, None, None)
+        self.scope.always_live = closed_over(self.statements) | start.captured
+        self.scope.leave = lambda value: self._leave(regions.RETURN, start.visible_on_return, value)
+        self.scope.loops.append(
+            {
+                ast.Break: lambda: self._leave(regions.BREAK, start.visible_on_break),
+                ast.Continue: lambda: self._leave(regions.CONTINUE, start.visible_on_continue),
+            }
+        )
+        self.scope.nonlocals = nonlocal_names(self.statements) & self.assigned
+        self._last_statement = start.source.node.body[-1]
+        self.root = self.scope
+        self.span = self.span_of(self.statements[0])
+        self.failures.append(Failure(self.span, None, (), "a product of floats is not finite"))
+        self.env = {(self.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
+        self._exits: list[tuple[control.Meeting, int, int, Names]] = []
+        self._unseen_failures = 0
+        self._outcomes: list[Recipe] = []
+
+    def run(self) -> Lowered:
+        self._with_exits()
+        raised = self._count_raised_natively()
+        self.failures[raised:] = [
+            replace(f, action=None, operands=()) for f in self.failures[raised:]
+        ]
+        packers = [Packer(self) for _ in self.failures]
+        failures = []
+        for failure, packer in zip(self.failures, packers, strict=True):
+            operands = packer.source(TupleValue(failure.operands))
+            failures.append((failure, Recipe(packer.format, [f"operands = {operands}"])))
+
+        def completed(statement: ir.Stmt) -> list[ir.Stmt]:
+            if isinstance(statement, ir.Check):
+                replays = not self.failures[statement.failure].action
+                operands = (*statement.operands, *packers[statement.failure].scalars)
+                return [replace(statement, operands=operands, replays=replays)]
+            return [statement]
+
+        body = rewrite((*self.prologue, *self.body), completed)
+        deferred_reads.verify(self, body)
+        program = ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
+        fp_checks.require_flagged_results_used(self, program)
+        writes = self.outside.close(program)
+        self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
+        count, effects = len(self.statements), self._effects(program)
+        # `gather` suspends, but only work that nobody can see may be moved to that moment.
+        is_unseen = effects.is_pure and not self.inputs.lent
+        return Lowered(
+            self.inputs,
+            count,
+            body,
+            self.spans,
+            self._outcomes,
+            failures,
+            self.awaits_independent or (self.gathers and is_unseen),
+            effects,
+            bool(self.flagged),
+            pranges=self.pranges,
+            has_work=self.has_work,
+            temporaries=self.temporaries,
+        )
+
+    def _effects(self, program: ir.Program) -> Effects:
+        start, shared = self.start, self.start.captured - self._private_cells()
+        for span, loop in self.outer_loops.items():
+            if loop.statement and not span.caller and read_names([loop.statement]) & shared:
+                self.outer_loops[span] = replace(loop, reads_shared=True)
+        variables = self.assigned & start.visible_on_exception - self._private_cells()
+        return effects_of(self, program, variables)
+
+    def _private_cells(self) -> Names:
+        """The function's own cells, where no other code is left to read them once it has ended."""
+        own = self.start.captured.intersection(self.start.source.code.co_cellvars)
+        return own if self._makes_every_closure() else frozenset()
+
+    def _count_raised_natively(self) -> int:
+        """How many of the failures need no replay, as they come before any effect."""
+        inputs = tuple(self.inputs.native.values())
+        program = ir.Program(inputs, (), (*self.prologue, *self.body), self.exact)
+        has_effects = self.inputs.lent or written_arrays(self, program, Aliasing(program))
+        if has_effects or self.leaves_errors_to_cpython or self.start.is_head:
+            return 0
+        return self._unseen_failures
+
+    def _note_if_unseen(self) -> None:
+        """Called after each statement, to find those that change nothing for a handler to see."""
+        assigned = assigned_names(self.statements[: self.position + 1])
+        visible = self.start.visible_on_exception - self._private_cells()
+        if not self.outside.writes_back and assigned.isdisjoint(visible):
+            self._unseen_failures = len(self.failures)
+
+    def _with_exits(self) -> None:
+        """Lowers the statements, and after them the ending of each jump out of the region."""
+        start, before, horizon = self.start, self.env, ir.next_serial()
+        after = start.visible_after[len(self.statements) - 1]
+        live = Live(
+            after, start.visible_on_return, start.visible_on_break, start.visible_on_continue
+        )
+        self.env = dict(before)
+        with self.nested() as body, suppress(PathEnded):
+            if start.is_head:
+                self._slice(live)
+            if result := self.as_first_call(start, self.statements):
+                self._return(result)
+            for position, around in enumerate(lives_in(self.statements, live)):
+                self.position = position
+                try:
+                    self.statement(self.statements[self.position], around)
+                finally:
+                    self._note_if_unseen()
+            self._finish(None, after, NONE)
+        for meeting, position, kind, visible in self._exits:
+            self.position = position
+            with self.nested() as outer, suppress(PathEnded):
+                self._finish(kind, visible, control.close(self, meeting, body, [], before, horizon))
+            body = outer
+        self.body += body
+
+    def _slice(self, live: Live) -> NoReturn:
+        """Ends with `continue` if the loop is to go on, and with `break` if it is over."""
+        (loop,), start = self.statements, self.start
+        assert isinstance(loop, ast.For | ast.While)
+        description, first, count = (
+            control.value_of(self, self.env, (self.root, name)) for name in regions.SLICE_INPUTS[:3]
+        )
+        part = LoopSlice(
+            description,
+            scalars.as_index(self, first) if isinstance(loop, ast.For) else ZERO,
+            scalars.as_index(self, count),
+            lambda: self._leave(regions.CONTINUE, start.visible_at_head),
+        )
+        # A handler may raise before the loop's `else`, or its next iteration, assigns anything.
+        self.loop(loop, replace(live, after=live.after | start.visible_at_head), part)
+        self._finish(regions.BREAK, live.after, NONE)
+
+    def _return(self, result: Value) -> NoReturn:
+        """Ends the whole function, through any statement that can."""
+        returning = [k for k, s in enumerate(self.statements) if ast.Return in FLOWS.of(s).exits]
+        self.position = returning[0] if returning else len(self.statements) - 1
+        self._finish(regions.RETURN if returning else None, frozenset(), result)
+
+    def _leave(self, kind: int, visible: Names, value: Value = NONE) -> NoReturn:
+        meeting = control.Meeting(self.root, visible)
+        is_nested = self.span.node is not self.statements[self.position]
+        if not is_nested:
+            self._finish(kind, visible, value)
+        self._exits.append((meeting, self.position, kind, visible))
+        control.jump(self, meeting, value)
+
+    def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
+        packer = Packer(self)
+        self.outside.hand_back_residents(packer)
+        entries = [f"{regions.STOP}: {self.start.first + self.position}"]
+        if kind:
+            entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
+        is_last = self.statements[self.position] is self._last_statement
+        is_over = kind == regions.RETURN or (is_last and kind != regions.CONTINUE)
+        if is_over:
+            visible -= self._private_cells()
+        named, later = rebinding.variables(self, packer, self.assigned, visible, is_over=is_over)
+        entries += named
+        later += self.outside.last_writes(packer)
+        later += [self.held.source(packer)] if self.held else []
+        lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
+        self.emit(
+            ir.Finish(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span)
+        )
+        self._outcomes.append(Recipe(packer.format, lines, packer.validations))
+        raise PathEnded
+
+    def _makes_every_closure(self) -> bool:
+        """If so, nothing is left to read the function's own cells once it has returned."""
+        start = self.start
+        made = set(walk_scope(self.statements))
+        nested = (n for n in walk_scope(start.source.node.body) if isinstance(n, _CLOSING))
+        is_watched = start.handled or start.in_loop or start.visible_on_return != start.captured
+        return not is_watched and made.issuperset(nested)

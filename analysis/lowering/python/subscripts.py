@@ -1,0 +1,189 @@
+"""Subscripts and attributes, on every kind of value."""
+
+from __future__ import annotations
+
+import array
+import builtins
+import itertools
+import operator
+import types
+from abc import ABCMeta
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis.ir import Const, Expr
+from autopar.analysis.ir.algebra import op, plus, times
+from autopar.analysis.lowering.containers import classes, enums, list_methods, objects, strings
+from autopar.analysis.lowering.core import arrays, lists, registry, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.values import (
+    AnyList,
+    ArrayValue,
+    Compound,
+    Host,
+    Indexed,
+    Known,
+    Masked,
+    Method,
+    RangeValue,
+    Scalar,
+    SliceValue,
+    TupleValue,
+    Value,
+    View,
+    known,
+)
+from autopar.analysis.lowering.numpy import indexing
+from autopar.analysis.lowering.python import iteration
+
+_MAKES_IT_EMPTY: dict[type, tuple[object]] = {range: (0,), array.array: ("b",)}
+
+
+def _read_past_end(_index: int, _length: int, container: type) -> None:
+    _empty(container)[0]
+
+
+def _empty(container: type) -> Any:
+    return container(*_MAKES_IT_EMPTY.get(container, ()))
+
+
+def _write_past_end(_index: int, _length: int, container: type) -> None:
+    operator.setitem(_empty(container), 0, 0)
+
+
+def _place(b: Builder, key: Value, length: Expr, action: Callable[..., None], kind: type) -> Expr:
+    index = scalars.as_index(b, key)
+    if b.scope.is_routine:
+        return index
+    if kind is Iterable:
+        b.replay_unless(op("within", b.op("wrap", index, length), length), "an index is too large")
+    return indexing.position(b, index, length, action, known(kind))
+
+
+def get_item(b: Builder, container: Value, key: Value) -> Value:
+    container = b.outside.opened(container)
+    match container, key:
+        case ArrayValue(), _:
+            return indexing.get(b, container, key)
+        case Masked(), _:
+            return indexing.get(b, arrays.gather(b, container), key)
+        case TupleValue(items), SliceValue(start, stop, step):
+            bounds = [scalars.as_constant(b, bound) for bound in (start, stop, step)]
+            if all(bound is None or type(bound) is int for bound in bounds) and bounds[2] != 0:
+                return TupleValue(items[slice(*bounds)])
+        case TupleValue(items), Scalar(Const(_, int(index))) if scalars.is_integer(key):
+            if -len(items) <= index < len(items):
+                return items[index]
+        case AnyList(), SliceValue() if container.python_type(b) is list:
+            return iteration.collect(b, sliced(b, container, key))
+        case TupleValue() | AnyList() | RangeValue(), _:
+            sequence = iteration.indexed(b, container)
+            kind: type = range if isinstance(container, RangeValue) else tuple
+            kind = container.python_type(b) if isinstance(container, AnyList) else kind
+            length = b.op("max", sequence.length, 0)
+            return sequence.item(_place(b, key, length, _read_past_end, kind))
+        case Compound(), _:
+            return container.get_item(b, key)
+        case Known(), _ if strings.is_text(container):
+            return strings.as_data(b, container).get_item(b, key)
+        case Host(), _ if item := classes.special(b, container, "__getitem__", key):
+            return item
+    raise PythonObject(f"it indexes {container.describe()} with {key.describe()}")
+
+
+def sliced(b: Builder, container: AnyList, key: SliceValue) -> Indexed:
+    items = lists.indexed(b, container)
+    start, step, count = indexing.slice_of(b, key, items.length)
+    return Indexed(count, lambda k: items.item(plus(start, times(k, step))), items.lists)
+
+
+def slice_to_iterate(b: Builder, container: Value, key: Value) -> Value:
+    """A slice that only a loop sees. Of a list that the region never changes, it is no copy."""
+    opened = b.outside.opened(container)
+    is_list = isinstance(opened, AnyList) and opened.python_type(b) in (list, tuple)
+    if not (is_list and isinstance(key, SliceValue)) or ("copies", b.span.route) in b.lessons.facts:
+        return get_item(b, container, key)
+    assert isinstance(opened, AnyList)
+    b.outside.unless_unchanged(opened, ("copies", b.span.route))
+    return sliced(b, opened, key)
+
+
+def set_item(b: Builder, container: Value, key: Value, value: Value) -> None:
+    container = b.outside.opened(container)
+    if isinstance(container, View):
+        indexing.put(b, container, key, value)
+    elif isinstance(container, AnyList) and isinstance(key, SliceValue):
+        list_methods.set_slice(b, list_methods.as_list(b, container), key, value)
+    elif isinstance(container, AnyList) and hasattr(container.python_type(b), "__setitem__"):
+        length, kind = lists.length(b, container), container.python_type(b)
+        lists.put(b, container, _place(b, key, length, _write_past_end, kind), value)
+    elif isinstance(container, Compound):
+        container.set_item(b, key, value)
+    elif not classes.special(b, container, "__setitem__", key, value):
+        raise PythonObject(f"it assigns to an item of {container.describe()}")
+
+
+def lies_in(b: Builder, item: View, container: Value) -> bool:
+    """Whether an array that a subscript gave is the container's own memory, not a copy."""
+    if isinstance(container, View):
+        return item.base == container.base
+    opened = b.outside.opened(container)
+    return isinstance(opened, AnyList) and opened.python_type(b) is list
+
+
+def delete_item(b: Builder, container: Value, key: Value) -> None:
+    container = b.outside.opened(container)
+    if isinstance(container, AnyList):
+        list_methods.delete(b, container, key)
+    elif isinstance(container, Compound):
+        container.delete_item(b, key)
+    else:
+        raise PythonObject(f"it deletes an item of {container.describe()}")
+
+
+def get_attribute(b: Builder, owner: Value, name: str) -> Value:
+    owner = scalars.present(b, owner)
+    # The other fields of a named tuple from outside need not be looked at.
+    if not (isinstance(owner, Host) and name in getattr(type(owner.sample), "_fields", ())):
+        owner = b.outside.opened(owner)
+    if handler := registry.member(registry.ATTRIBUTES, owner, name):
+        return handler(b, owner)
+    is_lacking = isinstance(owner, AnyList) and not hasattr(owner.python_type(b), name)
+    is_replaced = isinstance(owner, TupleValue) and classes.overrides(owner.kind, name)
+    if registry.member(registry.METHODS, owner, name) and not (is_lacking or is_replaced):
+        return Method(owner, name)
+    match owner:
+        case Known(types.ModuleType() as module):
+            return b.inputs.module_attribute(module, name)
+        case Known(np.ufunc() as ufunc) if (ufunc, name) in registry.FUNCTIONS:
+            return Known((ufunc, name))
+        case Known(itertools.chain) if name == "from_iterable":
+            return Known(itertools.chain.from_iterable)
+        case Known(builtins.dict) if name == "fromkeys":
+            return Known(dict.fromkeys)
+        case Known(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
+            return known(getattr(dtype, name))
+        case Known(kind) if enums.members_of(kind):
+            return enums.of_class(kind, name)
+        case Known(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):
+            return classes.member(b, kind, None, name)
+        case TupleValue():
+            return objects.tuple_attribute(b, owner, name)
+        case Compound():
+            return owner.attribute(b, name)
+        case Host():
+            return objects.host_attribute(b, owner, name)
+    raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
+
+
+def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
+    owner = b.outside.opened(owner)
+    if isinstance(owner, Compound):
+        owner.set_attribute(b, name, value)
+    elif isinstance(owner, Host):
+        objects.set_host_attribute(b, owner, name, value)
+    else:
+        raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")

@@ -1,0 +1,123 @@
+"""`isinstance`, `type` and `callable`, which the types of a region mostly settle in advance."""
+
+from __future__ import annotations
+
+import abc
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import TRUE, any_of, negate, op
+from autopar.analysis.lowering.containers.classes import Instance
+from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.registry import function
+from autopar.analysis.lowering.core.values import (
+    AnyList,
+    ArrayValue,
+    Closure,
+    Formatted,
+    Host,
+    Known,
+    ListValue,
+    Masked,
+    Maybe,
+    RangeValue,
+    Scalar,
+    SliceValue,
+    TupleValue,
+    Value,
+    known,
+    python_bool,
+)
+
+_TYPES: dict[type[Value], type] = {
+    ArrayValue: np.ndarray,
+    Masked: np.ndarray,
+    RangeValue: range,
+    SliceValue: slice,
+    Formatted: str,
+    Closure: types.FunctionType,
+}
+
+
+def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
+    """Each type that the value may have, with the condition under which it has it."""
+    match value:
+        case Scalar():
+            return [(has_it, number.type) for has_it, number in scalars.alternatives(value)]
+        case Maybe(present, inner):
+            options = [(op("and", present, c), kind) for c, kind in _possible_types(b, inner)]
+            return [*options, (negate(present), type(None))]
+        case Known(thing) if type(thing) is not tuple:
+            return [(TRUE, type(thing))]
+        case Host(_, sample) if sample.__class__ is type(sample):
+            return [(TRUE, type(sample))]
+        case TupleValue(_, kind):
+            return [(TRUE, kind)]
+        case AnyList() | Instance() if value.python_type(b) is not Iterable:
+            return [(TRUE, value.python_type(b))]
+    for sort, kind in _TYPES.items():
+        if isinstance(value, sort):
+            return [(TRUE, kind)]
+    raise PythonObject(f"it asks for the type of {value.describe()}")
+
+
+def _classes(b: Builder, value: Value) -> list[type]:
+    if isinstance(value, TupleValue):
+        return [kind for item in value.items for kind in _classes(b, item)]
+    thing: Any = value.object if isinstance(value, Known) else getattr(value, "sample", None)
+    if isinstance(value, Host) and isinstance(thing, types.UnionType):
+        b.inputs.guard(f"{value.path} == {b.inputs.constant(thing)}")
+    kinds = list(thing.__args__) if isinstance(thing, types.UnionType) else [thing]
+    if not all(type(kind) in (type, abc.ABCMeta) for kind in kinds):
+        raise PythonObject(f"it tests for {value.describe()}, which has rules of its own")
+    return kinds
+
+
+def union(left: Value, right: Value) -> Value | None:
+    """`int | float`, if that is what the operands are."""
+    things = [value.object for value in (left, right) if isinstance(value, Known)]
+    are_types = all(t is None or isinstance(t, type | types.UnionType) for t in things)
+    return Known(things[0] | things[1]) if len(things) == 2 and are_types and any(things) else None
+
+
+def is_instance(b: Builder, value: Value, classes: Value) -> Expr:
+    wanted = tuple(_classes(b, classes))
+    return b.let(any_of(c for c, kind in _possible_types(b, value) if _is_among(b, kind, wanted)))
+
+
+def _is_among(b: Builder, kind: type, wanted: tuple[type, ...]) -> bool:
+    answer = issubclass(kind, wanted)
+    if not answer and abc.ABCMeta in map(type, wanted):  # it may yet be registered
+        b.inputs.guard(f"not {b.inputs.call_source(issubclass, kind, wanted)}")
+    return answer
+
+
+@function(isinstance)
+def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
+    return python_bool(is_instance(b, value, classes))
+
+
+@function(type)
+def _type(b: Builder, value: Value, /) -> Value:
+    (_, kind), *others = _possible_types(b, value)
+    if others:
+        raise PythonObject(f"it takes the type of {value.describe()}")
+    return known(kind)
+
+
+@function(callable)
+def _callable(b: Builder, value: Value, /) -> Value:
+    return _isinstance(b, value, Known(Callable))
+
+
+@function(np.isscalar)
+def _isscalar(b: Builder, element: Value) -> Value:
+    if not isinstance(element, Scalar | ArrayValue | ListValue | TupleValue):
+        raise PythonObject(f"it asks whether {element.describe()} is a scalar")
+    return known(isinstance(element, Scalar))

@@ -1,0 +1,1 @@
+"""Lowering of the standard library: builtins, `math`, `itertools`, `asyncio` and output."""

@@ -1,0 +1,86 @@
+"""`zip(*rows)`, where the rows are too many to be taken one by one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import ZERO, op
+from autopar.analysis.lowering.core import control, lists, scalars
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.values import (
+    AnyList,
+    Indexed,
+    ListValue,
+    ListView,
+    TupleValue,
+    Value,
+    View,
+    python_int,
+)
+from autopar.analysis.lowering.python import iteration
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.core.boxing import Number, Packer
+
+
+@dataclass(frozen=True)
+class LongTuple(ListView):
+    """A tuple whose length only the kernel knows. The part is a list of its items."""
+
+    @property
+    def _items(self) -> ListValue:
+        assert isinstance(self.parts[0], ListValue)
+        return self.parts[0]
+
+    def describe(self) -> str:
+        return "a tuple"
+
+    def python_type(self, b: Builder) -> type:
+        return tuple
+
+    def length(self, b: Builder) -> Expr:
+        return lists.length(b, self._items)
+
+    def item(self, b: Builder, index: Expr) -> Value:
+        return lists.item(b, self._items, index)
+
+    def source(self, packer: Packer, number: Number) -> str:
+        return f"tuple({packer.source(self._items)})"
+
+
+def columns_of(b: Builder, table: Value) -> Indexed | None:
+    """Nothing if the rows are not in a list."""
+    rows = b.outside.opened(table)
+    if not isinstance(rows, AnyList):
+        return None
+    # CPython takes the rows at once, and these are looked up again for each column.
+    fact = "reread", b.span.route
+    if fact in b.lessons.facts:
+        return None
+    b.outside.unless_unchanged(rows, fact)
+
+    def row(index: Expr) -> Indexed:
+        found = b.outside.opened(lists.item(b, rows, index))
+        if not isinstance(found, AnyList | TupleValue | View):
+            raise ContainerUse(f"it zips {found.describe()} with others from a list")
+        return iteration.indexed(b, found)
+
+    count = lists.length(b, rows)
+    first = control.branch(
+        b, op("lt", 0, count), lambda: python_int(row(ZERO).length), lambda: python_int(ZERO)
+    )
+    shortest = b.hidden_key("shortest", first)
+
+    def narrow(index: Expr) -> None:
+        so_far = scalars.as_index(b, b.env[shortest])
+        b.env[shortest] = python_int(b.op("min", so_far, row(index).length))
+
+    control.loop(b, count, [shortest], narrow, from_numpy=True)
+
+    def column(place: Expr) -> Value:
+        return LongTuple((iteration.collect(b, Indexed(count, lambda k: row(k).item(place))),))
+
+    return Indexed(scalars.as_index(b, b.env[shortest]), column, lists.indexed(b, rows).lists)

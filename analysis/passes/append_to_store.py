@@ -1,0 +1,98 @@
+"""Turns the one `append` at the heart of a rectangular nest into stores to a grid.
+
+The outermost loop of a sweep, as in `[f(a, b) for a in xs for b in ys]`, is then a plain map.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import integer, minus, op, plus, select, times
+from autopar.analysis.ir.traversal import assigned, map_bodies, open_exits, reads, rewrite, walk
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.scalar_replacement import reserve_lists
+
+_TOO_MANY = 1 << 48  # items; reserving them runs out of memory
+
+
+def reserve_grids(program: ir.Program) -> ir.Program:
+    aliasing = Aliasing(program)
+
+    def visit(body: Body) -> Body:
+        return tuple(new for statement in body for new in reserved(statement))
+
+    def reserved(loop: Stmt) -> Body:
+        if isinstance(loop, ir.For) and not open_exits(loop.body):
+            varying, every = assigned([loop]), touches(loop.body)
+            for nest, append in _appends((loop,), varying):
+                if (
+                    len(nest) > 1
+                    and not append.owner.variables & varying
+                    and not aliasing.may_be_null(append.owner)
+                    and sum(aliasing.may_overlap(t.owner, append.owner) for t in every) == 1
+                ):
+                    *before, rest = _with_grid(nest, append)
+                    return (*before, *reserved(rest))
+        return (map_bodies(loop, visit),)
+
+    return replace(program, body=visit(program.body))
+
+
+def reserve_rows(program: ir.Program) -> ir.Program:
+    """Reserves the lists that a loop makes, whose lengths may then show a nest to be a box."""
+    loops = (s for s in walk(program.body) if isinstance(s, ir.For))
+    made = {s.owner for s in walk(loops) if isinstance(s, ir.Allocate)}
+    return reserve_lists(program, made) if made else program
+
+
+def _appends(
+    nest: tuple[ir.For, ...], varying: set[Var]
+) -> Iterator[tuple[tuple[ir.For, ...], ir.Append]]:
+    """Those that run exactly once at each point of a box, with the loops that span it."""
+    for s in nest[-1].body:
+        if isinstance(s, ir.Append):
+            yield nest, s
+        elif isinstance(s, ir.For) and varying.isdisjoint(reads(s)) and not open_exits(s.body):
+            yield from _appends((*nest, s), varying)
+
+
+def _with_grid(nest: tuple[ir.For, ...], append: ir.Append) -> Body:
+    span, owner = nest[0].span, append.owner
+    shape = tuple(op("max", minus(loop.stop, loop.start), 0) for loop in nest)
+    offsets = list(itertools.accumulate((field.kind.size for field in append.fields), initial=0))
+    count: Expr = shape[0]
+    strides: list[Expr] = [integer(offsets[-1])]
+    for length in reversed(shape[1:]):
+        count = select(op("mul_fits", count, length), op("mul", count, length), integer(_TOO_MANY))
+        strides.insert(0, times(strides[0], length))
+
+    old = Var("length", Kind.I64, limits=(0, 1 << 47))
+    items, data = Var("items", Kind.POINTER), Var("grid", Kind.POINTER)
+    place = tuple(minus(loop.index, loop.start) for loop in nest)
+    stores = [
+        ir.Store(
+            ir.Array(
+                "list", field.kind, owner, op("offset", data, integer(at)), shape, (*strides,)
+            ),
+            place,
+            field,
+            append.span,
+        )
+        for field, at in zip(append.fields, offsets, strict=False)
+    ]
+
+    def storing(s: Stmt) -> Body:
+        return tuple(stores) if s is append else (s,)
+
+    return (
+        Assign(old, ir.Peek(owner, Kind.I64), span),
+        ir.Resize(owner, plus(old, op("min", count, _TOO_MANY)), offsets[-1], span),
+        Assign(items, ir.Peek(owner, Kind.POINTER), span),
+        Assign(data, op("offset", items, times(old, offsets[-1])), span),
+        *rewrite(nest[:1], storing),
+    )

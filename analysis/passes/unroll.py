@@ -1,0 +1,45 @@
+"""Unrolls short loops of constant length, so that the loop around them can be vectorised."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.liveness import exposed
+from autopar.analysis.ir.algebra import integer
+from autopar.analysis.ir.traversal import assigned, bodies, copied, has_loop, rewrite, walk
+
+_MOST_IN_A_MAP, _MOST_ELSEWHERE = 16, 9
+_MAX_STATEMENTS = 400
+
+
+def limits_of(body: ir.Body, most: int = _MOST_ELSEWHERE) -> Iterator[tuple[ir.For, int]]:
+    """Each loop, and the most iterations for which it is worth unrolling.
+
+    Inside a loop that carries values, and so may not vectorise, a longer one is better in lanes.
+    """
+    for statement in body:
+        inner_most = most
+        if isinstance(statement, ir.For):
+            yield statement, most
+            is_map = exposed(statement.body).isdisjoint(assigned(statement.body))
+            inner_most = _MOST_IN_A_MAP if is_map else _MOST_ELSEWHERE
+        for inner in bodies(statement):
+            yield from limits_of(inner, inner_most)
+
+
+def unroll(program: ir.Program) -> ir.Program:
+    limits = {loop.index: most for loop, most in limits_of(program.body)}
+
+    def unrolled(loop: ir.Stmt) -> ir.Body:
+        match loop:
+            case ir.For(index, ir.Const(_, start), ir.Const(_, stop), body):
+                size = (stop - start) * sum(1 for _ in walk(body))
+                is_short = stop - start <= limits[index] and size <= _MAX_STATEMENTS
+                if stop - start <= 1 or (is_short and not has_loop(body)):
+                    copies = (copied(body, {index: integer(k)}) for k in range(start, stop))
+                    return tuple(s for copy in copies for s in copy)
+        return (loop,)
+
+    return replace(program, body=rewrite(program.body, unrolled))

@@ -1,0 +1,1 @@
+"""The decorators that users import."""

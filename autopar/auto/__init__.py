@@ -1,0 +1,1 @@
+"""Whole-program mode: `autopar run` and the IPython extension."""

@@ -1,0 +1,107 @@
+"""Applies autopar to code that has no decorator: a module about to run, or one that has run."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from types import CodeType, FunctionType
+from typing import Any
+
+from autopar.analysis.source.functions import (
+    FUTURE_FLAGS,
+    is_installed,
+    is_rewritten,
+    nested_code,
+    no_syntax_warnings,
+)
+from autopar.auto.module_loops import Setting, with_loop_gates
+from autopar.base.options import Options
+from autopar.jit.function import families
+from autopar.jit.hotness_stub import gated, is_worth_a_gate
+from autopar.rewrite.recompile import with_nested_code
+from autopar.rewrite.static_cost import jumps_back
+
+_COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
+
+
+def adopt_module(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
+    """Code that does what a module's does. `lines` are its source, or none to leave its loops."""
+    statements = _parsed(lines, code) if _loops_at_top_level(code) else []
+    setting = Setting(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
+    return _adopt(code, statements, setting)
+
+
+def adopt_input(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
+    """`adopt_module` for a prompt, which runs one of the statements in `lines` at a time."""
+    flags = code.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    for statement in _parsed(lines, code) if _loops_at_top_level(code) else []:
+        for unit, mode in (
+            (ast.Module([statement], []), "exec"),
+            (ast.Interactive([statement]), "single"),
+        ):
+            try:
+                with no_syntax_warnings():
+                    alone = compile(unit, code.co_filename, mode, flags, dont_inherit=True)
+            except (SyntaxError, RecursionError):
+                continue
+            if alone == code:
+                setting = Setting(code.co_filename, tuple(lines), flags, options, mode == "single")
+                return _adopt(code, [statement], setting)
+    return _with_function_gates(code, options)
+
+
+def adopt_functions(namespace: dict[str, Any], options: Options) -> None:
+    """Puts gates on the functions and methods that a module has already defined."""
+    for function in _defined_in(namespace):
+        code = function.__code__
+        is_taken = is_rewritten(code) or function in families or is_installed(code.co_filename)
+        if function.__globals__ is namespace and not is_taken and is_worth_a_gate(code):
+            function.__code__ = gated(code, options)
+
+
+def _defined_in(namespace: dict[str, Any]) -> Iterator[FunctionType]:
+    pending, seen = list(namespace.values()), set()
+    while pending:
+        thing = pending.pop()
+        if type(thing) is FunctionType:
+            yield thing
+        elif type(thing) in (staticmethod, classmethod):
+            pending.append(thing.__func__)
+        elif issubclass(type(thing), type) and id(thing) not in seen:
+            seen.add(id(thing))
+            if vars(thing).get("__module__") == namespace.get("__name__"):
+                pending += vars(thing).values()
+
+
+def _loops_at_top_level(code: CodeType) -> bool:
+    return jumps_back(code) or any(c.co_name in _COMPREHENSIONS[:2] for c in nested_code(code))
+
+
+def _parsed(lines: Sequence[str], code: CodeType) -> list[ast.stmt]:
+    try:
+        with no_syntax_warnings():
+            return ast.parse("".join(lines), code.co_filename).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+
+
+def _adopt(code: CodeType, statements: Sequence[ast.stmt], setting: Setting) -> CodeType:
+    with suppress(SyntaxError, RecursionError):  # a tree may nest less deeply than a text may
+        code = with_loop_gates(statements, setting) or code
+    return _with_function_gates(code, setting.options)
+
+
+def _with_function_gates(outer: CodeType, options: Options) -> CodeType:
+    def replace(code: CodeType) -> CodeType:
+        is_class = not code.co_flags & inspect.CO_NEWLOCALS
+        if is_class or code.co_name.startswith("<generic parameters"):
+            return _with_function_gates(code, options)
+        # `types.coroutine` changes a flag of the code that it finds, which would be the gate's.
+        may_be_changed = code.co_flags & inspect.CO_GENERATOR and "coroutine" in outer.co_names
+        if code.co_name in _COMPREHENSIONS or may_be_changed or not is_worth_a_gate(code):
+            return code
+        return gated(code, options)
+
+    return with_nested_code(outer, replace)

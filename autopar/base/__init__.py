@@ -1,0 +1,1 @@
+"""Options, errors and process state that the rest of the package shares."""

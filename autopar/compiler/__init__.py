@@ -1,0 +1,1 @@
+"""The compiler driver: IR in, loaded kernel out."""

@@ -1,0 +1,1 @@
+"""The JIT: sites, guarded specialisations, tiering and on-stack replacement."""

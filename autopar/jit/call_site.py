@@ -1,0 +1,112 @@
+"""Follows calls made in CPython into the user's helpers, so that their loops get regions too."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Iterator
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.source.regions import HelperCall
+from autopar.rewrite.ast_rewriter import pickle_as_dormant
+
+if TYPE_CHECKING:
+    from autopar.jit.function import Owner
+    from autopar.jit.region_site import RegionSite
+    from autopar.overlap.sites import OverlapSite
+
+PATIENCE = 100
+"""How many calls a site follows between two reviews of whether that is any use."""
+
+# Following a call takes about a microsecond, so quick calls are not followed for long in the mere
+# hope that a branch which has not run yet will hold work.
+_REVIEWS_IN_HOPE = 20
+_QUICK_CALL_SECONDS = 100e-6
+
+_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class CallSite:
+    """One call in rewritten code. It swaps the callee for a private, rewritten clone."""
+
+    def __init__(self, call: HelperCall, owner: Owner) -> None:
+        self.live = True
+        self._call = call
+        self._owner = owner
+        self._callees: set[Owner] = set()
+        self._calls_left = PATIENCE
+        self._hope_left = _REVIEWS_IN_HOPE
+        self._reviewed_at = time.perf_counter()
+        self.has_run = self._is_retired = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle_as_dormant(self)
+
+    def follow(self, callee: object) -> object:
+        """Something to call that does what `callee` does."""
+        if self._is_retired:
+            self._owner.note_idle_entry()
+            return callee
+        self.has_run = True
+        try:
+            if type(callee) is FunctionType:
+                callee = self._clone(callee)
+            elif type(callee) is MethodType and type(callee.__func__) is FunctionType:
+                callee = MethodType(self._clone(callee.__func__), callee.__self__)
+            self._calls_left -= 1
+            if self._calls_left <= 0:
+                self._review()
+        except RecursionError:  # the user's own call may still fit on the stack
+            pass
+        return callee
+
+    @property
+    def reaches_kernels(self) -> bool:
+        """Whether anything in the functions that it has called can be compiled."""
+        return any(not isinstance(s, CallSite) and s.is_promising for s in self._sites_ahead())
+
+    def retire(self) -> None:
+        self._is_retired = True
+        self._owner.retire(self)
+
+    def close(self) -> None:
+        self.live, self._is_retired, self._callees = False, True, set()
+
+    def _clone(self, function: FunctionType) -> FunctionType:
+        handled = self._call.handled
+        if function.__code__.co_flags & _RUNS_LATER and not self._call.awaited:
+            handled = True  # whoever resumes it may do so under a handler
+        helper = self._owner.family.helper(function, handled)
+        if helper is None:
+            return function
+        self._callees.add(helper)
+        return helper.clone(function)
+
+    def _review(self) -> None:
+        self._calls_left = PATIENCE
+        then, self._reviewed_at = self._reviewed_at, time.perf_counter()
+        ahead = list(self._sites_ahead())
+        if any(not isinstance(site, CallSite) and site.is_promising for site in ahead):
+            return
+        if self._reviewed_at - then < PATIENCE * _QUICK_CALL_SECONDS:
+            self._hope_left -= 1
+        if not ahead or self._hope_left <= 0:
+            self.retire()
+
+    def _sites_ahead(self) -> Iterator[RegionSite | CallSite | OverlapSite]:
+        """The live regions that this call reaches, and the calls whose callees are not yet known.
+
+        A search, so that recursive helpers do not keep one another awake.
+        """
+        pending, seen = list(self._callees), set()
+        while pending:
+            helper = pending.pop()
+            if helper in seen:
+                continue
+            seen.add(helper)
+            for site in helper.live_sites():
+                if isinstance(site, CallSite) and site.has_run:
+                    pending += site._callees
+                else:
+                    yield site

@@ -1,0 +1,340 @@
+"""Who owns the sites in rewritten code, and takes that code out of the way as they go quiet."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+import weakref
+from collections.abc import Iterable, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.common.lock import compiler_lock
+from autopar.analysis.concurrency.marks import is_marked
+from autopar.analysis.source.functions import (
+    FunctionSource,
+    is_rewritten,
+    is_user_code,
+    original_of,
+    record_rewrite,
+    source_of,
+    with_code,
+)
+from autopar.analysis.source.regions import RegionPlan, plan_regions
+from autopar.base.errors import CompilerFault
+from autopar.base.options import Options
+from autopar.jit.call_site import CallSite
+from autopar.jit.loop_heads import HeadSite
+from autopar.jit.region_site import RegionSite
+from autopar.overlap.sites import OverlapSite, overlap_sites
+from autopar.rewrite.ast_rewriter import LoopBody, rewrite
+from autopar.rewrite.recompile import with_nested_code
+from autopar.rewrite.static_cost import has_loop
+
+if TYPE_CHECKING:
+    import ast
+
+    from autopar.analysis.ir import Span
+
+MOST_HELPERS = 512
+
+# Rewriting costs about as much for each site as this many entries of a retired one.
+_IDLE_ENTRIES_A_SITE = 500
+_PROMPT_REWRITES = 8
+
+families: weakref.WeakKeyDictionary[FunctionType, Family] = weakref.WeakKeyDictionary()
+"""Every function that the decorator has returned."""
+
+
+class Family:
+    """One decorated code object under one set of options, with the helpers that it has called.
+
+    An automatic family is one that `autopar run` made, where the user wrote no decorator.
+    """
+
+    def __init__(
+        self,
+        function: FunctionType,
+        options: Options,
+        *,
+        enabled: bool = True,
+        is_automatic: bool = False,
+        source: FunctionSource | None = None,
+        handled: bool = False,
+    ) -> None:
+        self.options = options
+        self.enabled = enabled
+        self.is_automatic = is_automatic
+        self.is_closed = False
+        self.home = _without_cell_contents(function)
+        self.sites: list[RegionSite] = []
+        self.overlaps: list[OverlapSite] = []
+        self.owners: list[Owner] = []
+        # Each entry holds the code and the globals whose ids are in its key.
+        self._helpers: dict[tuple[int, int, bool, bool], Owner] = {}
+        self.sliced_loops: set[ast.stmt] = set()  # those that run from their own heads
+        self.root = Owner(self, self.home, handled, source)
+
+    def helper(self, function: FunctionType, handled: bool) -> Owner | None:
+        """The owner of a helper's rewritten code, or None if the helper is best called as it is."""
+        is_independent = bool(function.__dict__) and is_marked(function)
+        key = (id(function.__code__), id(function.__globals__), handled, is_independent)
+        owner = self._helpers.get(key)
+        if owner is not None:
+            return owner if owner.live and function not in families else None
+        if function in families or not is_user_code(function, self.home):
+            return None
+        if is_rewritten(function.__code__):  # by `autopar run`, whose options a decorator overrides
+            if self.is_automatic:
+                return None
+            return self.helper(original_of(function), handled)
+        with compiler_lock:
+            if key not in self._helpers:
+                if len(self._helpers) >= MOST_HELPERS or self.is_closed:
+                    return None
+                blank = _without_cell_contents(function)
+                self._helpers[key] = Owner(self, blank, handled)
+                self._helpers[key].is_for_marked_helper = is_independent
+            return self._helpers[key] if self._helpers[key].live else None
+
+    def slice(self, loops: Iterable[ast.stmt | None]) -> None:
+        """From now on CPython enters these loops, and the sites at their heads run them."""
+        if new := set(filter(None, loops)) - self.sliced_loops:
+            with compiler_lock:
+                self.sliced_loops |= new
+                for site in self.sites:
+                    if isinstance(site, HeadSite) and site.start.statements[0] in new:
+                        site.arm()
+
+    def close(self) -> None:
+        """Gives its functions their plain code back, for good.
+
+        The collector cannot see through a code object, so nothing else would ever free rewritten
+        code, its sites, and the globals that they hold.
+        """
+        for owner in list(self.owners):
+            owner.close()
+        self.is_closed, self.home = True, self.root.function
+        self.sites, self.overlaps, self.owners, self._helpers = [], [], [], {}
+
+
+class Owner:
+    """The rewritten code of one function, and the sites in it."""
+
+    def __init__(
+        self,
+        family: Family,
+        function: FunctionType,
+        handled: bool,
+        source: FunctionSource | None = None,
+    ) -> None:
+        self.family = family
+        self.options = family.options
+        self.home = family.home
+        self.function = function
+        self.source = source
+        self.live = self.is_for_marked_helper = False
+        self.code = self._own_code = self._plain_code = function.__code__
+        self._plan: RegionPlan | None = None
+        self._sites: dict[object, RegionSite | CallSite | OverlapSite] = {}
+        self._loop_bodies: Sequence[LoopBody] = ()
+        self._retired: set[object] = set()
+        self._idle_entries = self._rewrites = 0
+        self._decorated: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+        self._reusable_clone: FunctionType | None = None
+        self._outer: Owner | None = None
+        self._nested: dict[int, Owner] = {}  # by the id of their plain code
+        family.owners.append(self)
+        try:
+            self.source = source or source_of(function)
+            if self.source and family.enabled:
+                self._make_sites(self.source, handled)
+        except Exception as error:
+            self._give_up(error)
+        self._rewrite()
+        others = (CallSite, OverlapSite)
+        family.sites += [site for site in self._sites.values() if not isinstance(site, others)]
+        family.overlaps += self._overlaps()
+        if family.is_automatic and not (source and source.is_module_level):
+            self._own_nested(function.__code__)
+            self._publish()
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether each function that runs its code is marked."""
+        functions = list(self._decorated)
+        return self.is_for_marked_helper or (bool(functions) and all(map(is_marked, functions)))
+
+    def decorate(self, function: FunctionType) -> FunctionType:
+        """A twin of `function` that runs the rewritten code for as long as that is any use."""
+        twin = with_code(function, function.__code__)
+        self.take_over(twin)
+        return twin
+
+    def take_over(self, function: FunctionType) -> None:
+        with compiler_lock:
+            self._decorated.add(function)
+            function.__code__ = self.code
+
+    def clone(self, function: FunctionType) -> FunctionType:
+        """A twin of `function` for one call. One that would keep the user's values is not saved."""
+        if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+            return with_code(function, self.code)
+        clone = self._reusable_clone
+        if (
+            clone is None
+            or clone.__qualname__ != function.__qualname__
+            or clone.__name__ != function.__name__
+        ):
+            clone = self._reusable_clone = with_code(function, self.code)
+        return clone
+
+    def site_at(self, node: ast.Call) -> CallSite | None:
+        site = self._sites.get(node)
+        return site if isinstance(site, CallSite) else None
+
+    def overlaps_calls_in(self, statement: ast.stmt) -> bool:
+        """Whether a statement's loop calls a function that is marked independent."""
+        return any(site.calls_marked_in(statement) for site in self._overlaps())
+
+    def _overlaps(self) -> list[OverlapSite]:
+        return [site for site in self._sites.values() if isinstance(site, OverlapSite)]
+
+    def live_sites(self) -> list[RegionSite | CallSite | OverlapSite]:
+        return [site for site in self._sites.values() if site not in self._retired]
+
+    def retire(self, site: object) -> None:
+        """Notes that a site will do nothing from now on."""
+        with compiler_lock:
+            self._retired.add(site)
+            if head := self._idle_head_of(site):
+                head.retire()
+            quiet = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
+            for body in quiet:
+                body.live = False
+            if not self.live_sites() or (quiet and self._rewrites <= _PROMPT_REWRITES):
+                self._rewrite()
+
+    def _idle_head_of(self, site: object) -> HeadSite | None:
+        """Only a kernel for its loop can arm a head, and there will be none from now on."""
+        start = getattr(site, "start", None)
+        heads = self._plan.heads if self._plan and start and not start.is_head else {}
+        head = self._sites.get(heads.get(start.statements[0])) if start else None
+        return head if isinstance(head, HeadSite) and not head.is_armed else None
+
+    def note_idle_entry(self, *inputs: object) -> None:
+        """What a retired site does, until enough has been wasted to pay for leaving it out."""
+        self._idle_entries += 1
+        if self._idle_entries > _IDLE_ENTRIES_A_SITE * len(self._sites):
+            with compiler_lock:
+                self._rewrite()
+
+    def leave_recursion_to_cpython(self, span: Span | None) -> None:
+        """Sites take frames of their own, so with them CPython would reach its limit sooner."""
+        functions = set[CodeType]()
+        while span and span.caller:
+            functions.add(span.source.code)
+            span = span.caller
+        with compiler_lock:
+            others = (owner for family in list(families.values()) for owner in family.owners)
+            for owner in {self, *others}:
+                is_recursive = owner._plain_code in functions
+                for site in owner.live_sites():
+                    if is_recursive or (owner is self and isinstance(site, CallSite)):
+                        site.live = False
+                        site.retire()
+
+    def close(self) -> None:
+        for site in self._sites.values():
+            site.close()
+        self._sites, self._retired, self._loop_bodies = {}, set(), ()
+        self._nested, self._outer, self._plan = {}, None, None
+        self._rewrite()
+        self.home = self.function = blank_function(self._plain_code, {})
+
+    def warn(self, task: str, error: Exception) -> None:
+        code = self._plain_code
+        warnings.warn_explicit(
+            f"autopar could not {task} {code.co_qualname}, which runs as plain Python: {error!r}",
+            CompilerFault,
+            code.co_filename,
+            code.co_firstlineno,
+        )
+
+    def _make_sites(self, source: FunctionSource, handled: bool) -> None:
+        plan = self._plan = plan_regions(source, self.function, self.home, handled=handled)
+        self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
+        self._sites |= {start: HeadSite(start, self) for start in plan.heads.values()}
+        self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
+        self._sites |= {site.stretch: site for site in overlap_sites(plan, self, handled)}
+
+    def _give_up(self, error: Exception) -> None:
+        self._sites = {}
+        # Running out of stack is a limit of Python's, not a fault.
+        if not isinstance(error, RecursionError):
+            self.warn("rewrite", error)
+
+    def _own_nested(self, code: CodeType) -> None:
+        """Inner functions with loops are made with rewritten code, as no decorator will do it."""
+        for inner in code.co_consts:
+            if not (isinstance(inner, CodeType) and has_loop(inner)):
+                continue
+            if inner.co_flags & inspect.CO_NEWLOCALS and not inner.co_name.startswith("<"):
+                blank = blank_function(inner, self.function.__globals__)
+                owner = self._nested[id(inner)] = Owner(self.family, blank, False)
+                owner._outer = self
+            else:
+                self._own_nested(inner)
+
+    def _rewrite(self) -> None:
+        """Builds the code anew, without the sites that have retired. Running calls keep theirs."""
+        self._idle_entries = 0
+        for site in self._sites.values():
+            site.live = site.live and site not in self._retired
+        if self._plan and self.live_sites():
+            self._rewrites += 1
+            try:
+                rewritten = rewrite(
+                    self._plan, dict(self._sites), [s for s in self._overlaps() if s.live]
+                )
+            except Exception as error:
+                if not self.live:  # else the code that it has is as right as it was
+                    self._give_up(error)
+            else:
+                self._own_code = rewritten.code
+                self._loop_bodies = [*self._loop_bodies, *rewritten.loop_bodies]
+        if not self.live_sites():
+            self._own_code = self._plain_code
+        self._publish()
+
+    def _publish(self) -> None:
+        def current(code: CodeType) -> CodeType:
+            owner = self._nested.get(id(code))
+            return owner.code if owner else with_nested_code(code, current)
+
+        plain, former = self._plain_code, self.code
+        self.code = with_nested_code(self._own_code, current) if self._nested else self._own_code
+        self.live, self._reusable_clone = self.code is not plain, None
+        if self.live:
+            record_rewrite(self.code, plain)
+        for function in list(self._decorated):
+            if function.__code__ is former:
+                function.__code__ = self.code
+        if self._outer:
+            self._outer._publish()
+
+
+def blank_function(code: CodeType, namespace: dict[str, Any]) -> FunctionType:
+    """A function with no defaults and with empty cells, to be looked at and never called."""
+    return FunctionType(code, namespace, None, None, tuple(CellType() for _ in code.co_freevars))
+
+
+def _without_cell_contents(function: FunctionType) -> FunctionType:
+    """Sites outlive any one closure of their code, so they must not keep its values alive."""
+    is_local = "<locals>" in function.__code__.co_qualname
+    has_defaults = function.__defaults__ or function.__kwdefaults__
+    if not function.__closure__ and not (is_local and has_defaults):
+        return function
+    blank = blank_function(function.__code__, function.__globals__)
+    blank.__name__, blank.__qualname__ = function.__name__, function.__qualname__
+    return blank

@@ -1,0 +1,282 @@
+"""Stand-in code that lets a function be rewritten only once it turns out hot.
+
+Rewriting takes milliseconds, which most functions of a program would never repay. A gate takes
+microseconds to make. It passes calls on to the plain code until their work adds up, and then gives
+the function its rewritten code, after which the gate is gone.
+"""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import gc
+import inspect
+import time
+import weakref
+from collections.abc import Iterator
+from types import CodeType, FunctionType, TracebackType
+from typing import Any
+
+from autopar.analysis.source.functions import (
+    nested_code,
+    no_syntax_warnings,
+    original_of,
+    put_on_line,
+    record_rewrite,
+    with_code,
+)
+from autopar.analysis.source.scopes import NestedFunction
+from autopar.analysis.source.text import possible_texts
+from autopar.base.options import Options
+from autopar.jit import registry
+from autopar.jit.function import Family, families
+from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, Warmth, has_loop, steps_in
+
+MOST_COLD_CALLS = 500
+
+_SECONDS_OF_DOUBT, _SHARE_OF_DOUBT = 0.25, 0.05
+_ARITHMETIC = dis.opmap["BINARY_OP"]
+# Until it is hot, a function's caller is its gate. These could tell.
+_LOOK_AT_CALLERS = frozenset(
+    {"_getframe", "currentframe", "f_back", "inspect", "print_stack", "format_stack"}
+    | {"extract_stack", "walk_stack", "stacklevel", "stack_info", "warn", "breakpoint", "set_trace"}
+)
+_GATE = "\0autopar gate"
+
+
+def is_worth_a_gate(code: CodeType) -> bool:
+    """Whether a function loops, recurses, or has arithmetic enough to fuse."""
+    recurses = code.co_name in code.co_names
+    has_work = has_loop(code) or recurses or code.co_code[::2].count(_ARITHMETIC) > 1
+    return has_work and not looks_at_callers(code)
+
+
+def looks_at_callers(code: CodeType) -> bool:
+    keywords = (word for c in code.co_consts if type(c) is tuple for word in c if type(word) is str)
+    return not _LOOK_AT_CALLERS.isdisjoint((*code.co_names, *keywords))
+
+
+def gated(plain: CodeType, options: Options, decorated: FunctionType | None = None) -> CodeType:
+    """Code with the signature, kind, name and docstring of `plain`, that calls on a gate.
+
+    `decorated` is the one function that will run it, if the user asked for autopar there.
+    """
+    count = plain.co_argcount + plain.co_kwonlyargcount
+    count += (plain.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    template, gate = _template(count, len(plain.co_freevars)), Gate(plain, options, decorated)
+    first = plain.co_consts[0] if plain.co_consts else None
+    constants = [gate if constant == _GATE else constant for constant in template.co_consts[1:]]
+    code = template.replace(
+        co_argcount=plain.co_argcount,
+        co_posonlyargcount=plain.co_posonlyargcount,
+        co_kwonlyargcount=plain.co_kwonlyargcount,
+        # It returns the generator or coroutine that the plain code makes. These flags only tell
+        # `inspect` what to expect: an instruction, which the template lacks, is what makes one.
+        co_flags=plain.co_flags,
+        co_varnames=(*plain.co_varnames[:count], "<call>"),
+        co_freevars=plain.co_freevars,
+        # cloudpickle finds the globals and submodules that a function needs in these two.
+        co_consts=(first if isinstance(first, str) else None, *constants, plain),
+        co_names=(*template.co_names, *plain.co_names),
+        co_filename=plain.co_filename,
+        co_firstlineno=plain.co_firstlineno,
+        co_name=plain.co_name,
+        co_qualname=plain.co_qualname,
+    )
+    record_rewrite(code, plain)
+    return code
+
+
+def family_behind_gate(function: FunctionType) -> Family | None:
+    gate = _gate_of(function.__code__)
+    return gate.family_of(original_of(function)) if gate else None
+
+
+class HiddenFrame:
+    """A context manager that drops the frame in which it is used from a passing traceback."""
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is not None and trace is not None:
+            BaseException.with_traceback(error, trace.tb_next)
+
+
+class _BenefitOfDoubt:
+    """A function whose work cannot be foreseen is rewritten, until that has taken too long."""
+
+    def __init__(self) -> None:
+        self.seconds_spent = 0.0
+        self._began = time.perf_counter()
+
+    def is_given(self) -> bool:
+        elapsed = time.perf_counter() - self._began
+        return self.seconds_spent < _SECONDS_OF_DOUBT + _SHARE_OF_DOUBT * elapsed
+
+
+_benefit_of_doubt = _BenefitOfDoubt()
+
+
+class Gate:
+    """It holds no globals: the collector would not see them from the code that holds the gate."""
+
+    def __init__(self, plain: CodeType, options: Options, decorated: FunctionType | None) -> None:
+        self.plain, self.options = plain, options
+        self._decorated = decorated and weakref.ref(decorated)
+        self.warmth = Warmth()
+        self.calls_running = self._hot_calls = 0
+        self._body: list[ast.stmt] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gate, (self.plain, self.options, None)
+
+    def family_of(self, plain: FunctionType) -> Family:
+        return registry.family_for(plain, self.options, is_automatic=self._decorated is None)
+
+    def open(self, scope: FunctionType, *values: Any) -> _Call:
+        """`scope` has the globals and cells of the function that was called with these values."""
+        function = FunctionType(self.plain, scope.__globals__, None, None, scope.__closure__)
+        try:
+            if self._is_hot(function, values):
+                function = with_code(function, self._promote(function))
+        except RecursionError:  # the user's own call may still fit on the stack
+            pass
+        return _Call(self, function, values)
+
+    def _is_hot(self, function: FunctionType, values: tuple[Any, ...]) -> bool:
+        warmth, options = self.warmth, self.options
+        if self._hot_calls or options.parallel == "always" or options.strict:
+            return True
+        if self._decorated and not has_loop(self.plain):
+            return True  # its work is in helpers, which have no gates of their own
+        # Through a gate, a recursion would run out of stack at half the depth.
+        if self.calls_running or warmth.entries >= MOST_COLD_CALLS:
+            return True
+        if warmth.wants_estimate(values):
+            if self._body is None:
+                self._body = _rough_body(function)
+            if self._body is None and _benefit_of_doubt.is_given():
+                return True
+            variables = dict(zip(self.plain.co_varnames, values, strict=False))
+            unknown = HUGE if _benefit_of_doubt.is_given() else 1
+            warmth.estimate = steps_in(self._body or (), variables, function.__globals__, unknown)
+        return warmth.add_entry()
+
+    def _promote(self, plain: FunctionType) -> CodeType:
+        from autopar.jit.pickling import Ticket  # which in its turn makes gates
+
+        started = time.perf_counter()
+        family = self.family_of(plain)
+        self._hot_calls += 1
+        # Calls still come if a search missed one. Searching takes long, so it is done ever less.
+        if self._hot_calls.bit_count() == 1:
+            for function in self._holders(plain.__globals__):
+                family.root.take_over(function)
+                families[function] = family
+                Ticket.attach(function, self.options, family.is_automatic)
+        _benefit_of_doubt.seconds_spent += time.perf_counter() - started
+        return family.root.code
+
+    def _holders(self, namespace: dict[str, Any]) -> list[FunctionType]:
+        """The functions behind this gate. Python has no way to ask which one is being called."""
+
+        def is_holder(thing: Any) -> bool:
+            return (
+                type(thing) is FunctionType
+                and thing.__globals__ is namespace
+                and _gate_of(thing.__code__) is self
+            )
+
+        known = (
+            [self._decorated()] if self._decorated else _named(namespace, self.plain.co_qualname)
+        )
+        named: list[Any] = list(filter(is_holder, known))
+        if named and self._hot_calls == 1:
+            return named
+        return list(filter(is_holder, gc.get_referrers(namespace)))
+
+
+class _Call(HiddenFrame):
+    def __init__(self, gate: Gate, function: FunctionType, values: tuple[Any, ...]) -> None:
+        code, self._gate, self.function = gate.plain, gate, function
+        named = code.co_argcount + code.co_kwonlyargcount
+        self.arguments = values[: code.co_argcount]
+        keyword_only = slice(code.co_argcount, named)
+        self.keywords = dict(zip(code.co_varnames[keyword_only], values[keyword_only], strict=True))
+        if code.co_flags & inspect.CO_VARARGS:
+            self.arguments += values[named]
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            self.keywords |= values[-1]
+        self._started = time.perf_counter()
+        gate.calls_running += 1
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._gate.calls_running -= 1
+        self._gate.warmth.steps += (time.perf_counter() - self._started) * STEPS_A_SECOND
+        self.arguments, self.keywords = (), {}
+        super().__exit__(kind, error, trace)
+
+
+def _gate_of(code: CodeType) -> Gate | None:
+    return next((constant for constant in code.co_consts[:4] if type(constant) is Gate), None)
+
+
+@functools.cache
+def _template(parameter_count: int, cell_count: int) -> CodeType:
+    parameters = "".join(f"p{k}, " for k in range(parameter_count))
+    cells = "".join(f"c{k:04}, " for k in range(cell_count))
+    tree = ast.parse(
+        f"def outer({cells}):\n"
+        f" def gated({parameters}):\n"
+        f"  'Its docstring.'\n"
+        f"  with {_GATE!r}.open(lambda: ({cells}), {parameters}) as call:\n"
+        f"   return call.function(*call.arguments, **call.keywords)\n"
+    )
+    put_on_line(tree, 1)
+    unit = compile(tree, "<autopar>", "exec", dont_inherit=True, optimize=0)
+    return nested_code(nested_code(unit)[0])[0]
+
+
+def _named(namespace: dict[str, Any], qualified_name: str) -> Iterator[Any]:
+    """What goes by a name in a module, and whatever the usual decorators hold inside that."""
+    first, *rest = qualified_name.split(".")
+    pending = [namespace.get(first)]
+    for name in rest:
+        pending = [vars(thing).get(name) for thing in pending if issubclass(type(thing), type)]
+    for _ in range(16):
+        if not pending:
+            return
+        thing: Any = pending.pop()
+        yield thing
+        if type(thing) is property:
+            pending += [thing.fget, thing.fset]
+        elif type(thing) in (staticmethod, classmethod):
+            pending.append(thing.__func__)
+        elif inner := inspect.getattr_static(thing, "__wrapped__", None):
+            pending.append(inner)
+
+
+def _rough_body(function: FunctionType) -> list[ast.stmt] | None:
+    """Its statements, unchecked, for an estimate. None if they cannot be told apart so quickly."""
+    code = function.__code__
+    inner = nested_code(code)
+    if any(has_loop(c) and not c.co_name.startswith("<") for c in inner):
+        return None  # an inner function has no gate, and is rewritten with the one around it
+    last = max(end or 0 for _, end, _, _ in code.co_positions())
+    lines = next(filter(None, possible_texts(code, function.__globals__)), ())
+    text = "".join(lines[code.co_firstlineno - 1 : last])
+    try:
+        with no_syntax_warnings():
+            tree = ast.parse(f"if 1:\n{text}" if text[:1].isspace() else text)
+    except (SyntaxError, ValueError, MemoryError):
+        return None
+    for node in ast.walk(tree):
+        if isinstance(node, NestedFunction):
+            return [ast.Expr(node.body)] if isinstance(node, ast.Lambda) else node.body
+    return None

@@ -1,0 +1,192 @@
+"""Makes the variant of a site that suits one call's inputs."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from autopar.analysis import pipeline
+from autopar.analysis.common.fp_errors import NOTICED, ErrorState, FpError, error_state
+from autopar.analysis.common.limits import MOST_STORES
+from autopar.analysis.common.reasons import Code
+from autopar.analysis.ir import Store
+from autopar.analysis.ir.traversal import has_loop, walk
+from autopar.analysis.lowering.core.inputs import Inputs
+from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
+from autopar.analysis.lowering.python.region import Lowered, Request, lower_region
+from autopar.analysis.source.functions import is_user_code
+from autopar.analysis.source.scopes import Comprehension, Loop
+from autopar.backends.cpu.runtime import native_library
+from autopar.backends.schedule.options import Schedule
+from autopar.base.errors import CompilerFault, ScheduleWarning
+from autopar.base.options import default_threads
+from autopar.compiler import driver
+from autopar.jit.function import families
+from autopar.jit.region_site import Fallback, RegionSite
+from autopar.jit.specialisation import MOST_VARIANTS, Native, Sliced, Variant
+from autopar.targets import cuda
+from autopar.tuning import lookup
+
+# Later variants keep their checks, so that they suit more inputs.
+_MOST_SPECIALISED = 4
+_OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.For, ast.While, ast.GeneratorExp, ast.ListComp)
+_QUICK_IN_NUMPY = frozenset(
+    {"all", "any", "argmax", "argmin", "astype", "copy", "count_nonzero", "dot", "roll"}
+)
+
+
+def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
+    """A variant that suits the arguments. A fault in the compiler costs only a warning."""
+    if site.owner.options.target == "cuda":
+        cuda.require()
+    if len(site.variants) >= MOST_VARIANTS:
+        return Variant(
+            site,
+            Inputs(()),
+            Code.CHANGING_INPUTS(f"its inputs have changed in kind {MOST_VARIANTS} times"),
+        )
+    state = error_state()
+    try:
+        with np.errstate(all="ignore"):
+            return _variant_for(site, arguments, state)
+    except RecursionError:
+        return Variant(site, Inputs(()), Code.TOO_LARGE("it nests too deeply"))
+    except ScheduleWarning:  # which the user has made an error
+        raise
+    except Exception as error:
+        code, line = site.start.source.code, site.start.statements[0].lineno
+        message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
+        warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
+        return Variant(site, Inputs(()), Code.FAULT(f"autopar has a fault: {error!r}"))
+
+
+def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
+    owner, fallback = site.owner, site.fallback
+    options = owner.options
+    noticed = state.reported if options.is_exact else state.acted_on
+    # Other machines' flags are out of reach.
+    if (
+        options.target in ("cuda", "cluster")
+        or not native_library.FP_FLAGS
+        or not noticed >= NOTICED
+    ):
+        fallback = replace(fallback, checks_each=True)
+    request = Request(
+        site.start,
+        owner.function,
+        options.is_exact,
+        partial(_objection, site),
+        fp_errors=noticed,
+        has_fp_flags=not fallback.checks_each,
+        sliced_loops=owner.family.sliced_loops,
+        takes_device_arrays=options.target == "cuda",
+        is_independent=site.start.may_suspend and owner.is_independent,
+    )
+    if FpError.under in noticed:
+        refusal = ExactBits("np.errstate asks for underflow to be noticed")
+        lowered = Lowered(Inputs(()), 0, refusal=refusal)
+    else:
+        lowered = _lower(site, request, arguments)
+    site.covered = lowered.count
+    inputs = lowered.inputs
+    inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
+    try:
+        variant = _variant_of(site, lowered, fallback, is_exact=options.is_exact or bool(noticed))
+    finally:
+        inputs.release()
+    if variant is None:
+        site.fallback = replace(fallback, checks_each=True)
+        try:
+            return _variant_for(site, arguments, state)
+        finally:
+            site.fallback = Fallback()
+    return variant
+
+
+def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowered:
+    """Strings are compiled in as options, until they have had too many values for that."""
+    is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.variants)
+    if (is_idle or len(site.variants) >= _MOST_SPECIALISED) and str in map(type, arguments):
+        lowered = lower_region(replace(request, takes_options=False), arguments)
+        if lowered.count:
+            return lowered
+    return lower_region(request, arguments)
+
+
+def _variant_of(
+    site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool
+) -> Variant | None:
+    """None if it is for a GPU, and must be lowered again to do without the processor's flags."""
+    options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
+    if refusal and not lowered.count:
+        kind = Sliced if isinstance(refusal, RunsInSlices) else Variant
+        return kind(site, inputs, refusal.reason, refusal.span)
+    is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
+    is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
+    if not has_loop(lowered.body) or is_idle:
+        variant = Variant(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
+        variant.may_have_loops = False
+        return variant
+    if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
+        return Variant(
+            site, inputs, Code.TOO_LARGE(f"it writes to arrays in over {MOST_STORES} places")
+        )
+    if not is_forced and _is_best_left_to_numpy(lowered):
+        return Variant(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
+    try:
+        program = pipeline.specialise(
+            lowered, exact=is_exact, hoists_checks=len(site.variants) < _MOST_SPECIALISED
+        )
+    except Unsupported as unsuited:
+        return Variant(site, inputs, unsuited.reason)
+    threads = 1 if options.parallel == "never" else options.threads or default_threads()
+    schedule = Schedule(threads, is_eager=options.parallel == "always")
+    for span in lowered.spans:
+        if isinstance(span.node, ast.For) and span.node.iter in lowered.pranges:
+            schedule = schedule.with_genes(span.number, unproved=True, split=True)
+    is_distributed = options.target == "cluster" and options.parallel != "never"
+    program = replace(program, is_journaled=fallback.is_journaled)
+    job = driver.Job(program, schedule, is_distributed)
+    samples = [inputs.sample_at(path) for path in inputs.native]
+    if options.target == "cuda":
+        job = replace(job, is_on_gpu=True, has_device_arrays=inputs.has_device_arrays)
+    elif options.target == "auto" and options.parallel != "never" and not fallback.is_journaled:
+        job = replace(job, is_on_gpu=cuda.is_clearly_better(job, samples))
+        if job.is_on_gpu and program.reads_fp_flags:
+            return None
+    tuned, compiled = lookup.apply(site, lowered, job, samples)
+    native = Native(site, lowered, tuned, fallback)
+    native.untuned, native.is_tuned = job, tuned is not job
+    native.prepare(samples, compiled)
+    lookup.announce(site, native)
+    return native
+
+
+def _only_looks_up(lowered: Lowered) -> bool:
+    """Whether its loops merely copy a dict in and search it, as for a lone `totals[key] += 1`."""
+    works = (isinstance(span.node, Loop | Comprehension | ast.Call) for span in lowered.spans)
+    return lowered.inputs.hashes and not any(works)
+
+
+def _is_best_left_to_numpy(lowered: Lowered) -> bool:
+    """Whether it is one call with nothing to fuse, which NumPy ends early or does as fast."""
+    nodes = (span.node for span in lowered.spans)
+    match [node for node in nodes if isinstance(node, _OPERATIONS)]:
+        case [ast.Call(ast.Attribute(_, name))]:
+            return name in _QUICK_IN_NUMPY
+    return False
+
+
+def _objection(site: RegionSite, function: FunctionType) -> str | None:
+    family = families.get(function)
+    if family is None:
+        return None if is_user_code(function, site.owner.home) else "is not compiled"
+    is_stricter = family.options.is_exact and not site.owner.options.is_exact
+    return "keeps CPython's bits, which its caller does not" if is_stricter else None

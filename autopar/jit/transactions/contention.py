@@ -1,0 +1,62 @@
+"""Which other code may run while a kernel does: other threads, and signal handlers."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps each handler in an enum, slowly
+import _thread
+import signal
+import sys
+import threading
+from types import FrameType
+
+from autopar.analysis.source.functions import is_installed, is_own_file
+
+_SIGNALS = tuple(sorted(int(number) for number in signal.valid_signals() if number <= 64))
+_last: tuple[list[object], int, bool] = ([], 0, False)
+
+
+def _handlers() -> tuple[list[object], int, bool]:
+    global _last
+    handlers = list(map(_signal.getsignal, _SIGNALS))
+    if handlers != _last[0]:
+        found = {n: h for n, h in zip(_SIGNALS, handlers, strict=True) if callable(h)}
+        is_users = any(handler is not signal.default_int_handler for handler in found.values())
+        _last = handlers, sum(1 << (number - 1) for number in found), is_users
+    return _last
+
+
+def is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def survey() -> tuple[int, bool]:
+    """The signals whose handlers this thread runs, as bits; and whether any other code may run."""
+    if not is_main_thread():
+        return 0, True
+    _, bits, has_users_handler = _handlers()
+    return bits, has_users_handler or _thread._count() > 0
+
+
+def has_user_threads() -> bool:
+    """Whether another thread runs the user's code, or may be about to.
+
+    Notebooks, progress bars and test runners keep threads of their own, which touch no user's
+    array.
+    """
+    if not _thread._count():
+        return False
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return not all(map(_only_serves_a_library, frames.values()))
+
+
+def _only_serves_a_library(frame: FrameType | None) -> bool:
+    """An idle thread of the standard library's, such as a timer, waits to call the user's code."""
+    is_third_party = False
+    while frame:
+        filename, name = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if not (is_installed(filename) or is_own_file(filename)):
+            return False
+        is_third_party |= name.partition(".")[0] not in sys.stdlib_module_names
+        frame = frame.f_back
+    return is_third_party

@@ -1,0 +1,345 @@
+"""The iterations that have been begun ahead of the function, and the order of their steps.
+
+The function itself still runs every statement in the source's order. Where a step has been run for
+it, it takes the result instead. So its variables, handlers and ordered effects need no care here.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextvars import Context, copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.concurrency import pure_library
+from autopar.analysis.concurrency.lazy_numpy import np
+from autopar.analysis.concurrency.reachability import Reach, Slot, items_slot
+from autopar.analysis.concurrency.task_graph import Node, Plan
+from autopar.analysis.concurrency.task_regions import Role, result_name
+from autopar.analysis.source.scopes import assigned_names, walk_scope
+from autopar.base.signal_handlers import reraise_if_from_handler
+from autopar.overlap import steps
+from autopar.overlap.results import NotAhead, Result
+
+if TYPE_CHECKING:
+    from autopar.overlap.sites import OverlapSite
+
+_NO_VALUE = object()
+
+
+class State(enum.IntEnum):
+    WAITING = 0
+    RUNNING = 1
+    DONE = 2
+    SKIPPED = 3  # the iteration does not reach it
+    FAILED = 4
+    LEFT = 5  # to the function itself
+
+
+class Job:
+    """One step of one iteration."""
+
+    __slots__ = ("blockers", "dependents", "inputs", "result", "state", "step", "turn", "values")
+
+    def __init__(self, step: Node, turn: Turn) -> None:
+        self.step, self.turn, self.state = step, turn, State.WAITING
+        self.blockers = len(step.predecessors)
+        self.dependents: list[Job] = []
+        self.inputs: dict[str, object] = {}
+        self.values: dict[str, object] = {}
+        self.result = Result()
+
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.turn.index, self.step.unit.number
+
+
+class Turn:
+    """One iteration."""
+
+    __slots__ = ("index", "item", "jobs", "slots", "variables")
+
+    def __init__(self, index: int, item: object) -> None:
+        self.index, self.item = index, item
+        self.variables: dict[str, object] = {}
+        self.jobs: dict[int, Job] = {}
+        self.slots: set[Slot] = set()  # of its item, if the loop may write to those
+
+
+class Window:
+    """Subclasses say how a call is started, and how to wait for one."""
+
+    def __init__(self, site: OverlapSite, plan: Plan, variables: dict[str, object]) -> None:
+        self.site, self.plan = site, plan
+        self.turn: Turn | None = None  # the one that the function is in
+        self.ahead: deque[Turn] = deque()
+        self.context = copy_context()
+        self.is_scouting = True
+        self.failed_at: tuple[int, int] | None = None  # nothing after it is started
+        self._variables = variables
+        self.carried = {name for step in plan.steps for name in step.carried}
+        self.unread: Iterator[object] = iter(())
+        self._error: Exception | None = None  # from the items, for when the loop gets that far
+        self._count = 0
+        handlers = [u.form for u in site.stretch.units if u.role is Role.HANDLER]
+        self._handled = assigned_names(handlers)  # the variables that a failure may change
+        exits = (ast.Break, ast.Return, ast.Raise)
+        self._handlers_go_on = not any(isinstance(node, exits) for node in walk_scope(handlers))
+
+    def start(self, job: Job) -> None:
+        raise NotImplementedError
+
+    def drop(self, job: Job) -> None:
+        """Gives up a job whose result the function will not take."""
+        job.state = State.LEFT
+
+    def drop_with_dependents(self, job: Job) -> None:
+        """The function goes on without its value, so what was computed from that is void.
+
+        A call that has begun with other values stands, or the function would make it again.
+        """
+        doubtful = {job.step}
+        for other in job.turn.jobs.values():  # in the source's order
+            step = other.step
+            if other is job or not doubtful.isdisjoint(step.predecessors):
+                has_begun = other.state in (State.RUNNING, State.DONE, State.FAILED)
+                is_void = any(not doubtful.isdisjoint(found) for found in step.inputs.values())
+                if other is job or is_void or self._handled & step.unit.reads or not has_begun:
+                    self.drop(other)
+                doubtful.add(step)
+
+    def drop_waiting(self) -> None:
+        """After an interruption, which may have come while one of them was being started."""
+        for turn in (*filter(None, [self.turn]), *self.ahead):
+            for job in turn.jobs.values():
+                if job.state is State.WAITING:
+                    self.drop(job)
+
+    def capacity(self) -> int:
+        """How many iterations may be ahead at this moment."""
+        raise NotImplementedError
+
+    def pump(self) -> None:
+        """Begins iterations, as far as there is room."""
+        while self.may_begin() and self.begin_next():
+            pass
+
+    def may_begin(self) -> bool:
+        return self.is_scouting and not self.failed_at and len(self.ahead) < self.capacity()
+
+    def items(self) -> Iterator[object]:
+        while self.advance():
+            assert self.turn
+            yield self.turn.item
+
+    def advance(self) -> bool:
+        """Moves the function on to its next iteration. False if there is none."""
+        self.leave_turn()
+        self.pump()
+        if not self.ahead:
+            if error := self._error:
+                self._error = None
+                raise error
+            item = next(self.unread, _NO_VALUE)
+            if item is _NO_VALUE:
+                return False
+            self.is_scouting &= not self.carried  # it has missed this iteration's updates
+            self.ahead.append(Turn(self._count, item))
+            self._count += 1
+        self.turn = self.ahead.popleft()
+        return True
+
+    def leave_turn(self) -> None:
+        turn, self.turn = self.turn, None
+        if turn is None:
+            return
+        for job in turn.jobs.values():
+            if job.state <= State.RUNNING:
+                self.drop(job)
+            job.dependents = []
+        turn.jobs = {}  # a cycle would keep results alive until the next collection
+        if self.failed_at and self.failed_at[0] <= turn.index:
+            self.failed_at = None
+
+    def leave_all(self) -> None:
+        self.is_scouting = False
+        self.leave_turn()
+        while self.ahead:
+            self.turn = self.ahead.popleft()
+            self.leave_turn()
+
+    def job(self, number: int) -> Job | None:
+        return self.turn.jobs.get(number) if self.turn else None
+
+    def take(self, number: int) -> Any:
+        assert self.turn
+        job = self.turn.jobs[number]
+        self._show_earlier(job)
+        if job.state is State.FAILED and not self.site.stretch.repeats:
+            self.leave_all()
+        return job.result.deliver()
+
+    def _show_earlier(self, job: Job) -> None:
+        """The function never asks for the calls inside an expression whose value it takes."""
+        for step in job.step.predecessors:
+            earlier = job.turn.jobs[step.unit.number]
+            if earlier.state is State.DONE and step.unit.statement is job.step.unit.statement:
+                self._show_earlier(earlier)
+                earlier.result.deliver()
+
+    def begin_next(self) -> bool:
+        try:
+            item = next(self.unread, _NO_VALUE)
+        except Exception as error:
+            reraise_if_from_handler()
+            self._error, self.is_scouting = error, False
+            return False
+        if item is _NO_VALUE:
+            return False
+        turn = Turn(self._count, item)
+        self._count += 1
+        try:
+            steps.bind(self.site.stretch.target, item, turn.variables)
+            if self.plan.writes_items and self._is_in_use(turn):
+                raise NotAhead
+            self._add_jobs(turn)
+        except NotAhead:
+            self.is_scouting &= not (self.carried or any(map(_is_stop, self.plan.steps)))
+        except BaseException:  # from a signal, and a handler in the loop may catch it
+            self.is_scouting = False
+            raise
+        finally:
+            self.ahead.append(turn)
+        return True
+
+    def _is_in_use(self, turn: Turn) -> bool:
+        """Whether an earlier iteration, which may yet change its item, has it or a part of it."""
+        if self.plan.writes_into_items:
+            reach = Reach(turn.variables.values())
+            # Views of one array need not meet, so their bytes decide.
+            arrays = {items_slot(x) for x in turn.variables.values() if isinstance(x, np.ndarray)}
+            turn.slots = reach.slots - reach.foreign - arrays
+        mine = [value for value in turn.variables.values() if not pure_library.is_value(value)]
+        for other in (*self.ahead, *filter(None, [self.turn])) if mine else ():
+            if not turn.slots.isdisjoint(other.slots):
+                return True
+            for theirs in other.variables.values():
+                if any(value is theirs or _share_memory(value, theirs) for value in mine):
+                    return True
+        return False
+
+    def _add_jobs(self, turn: Turn) -> None:
+        for name in self.carried.intersection(self._variables):
+            turn.variables.setdefault(name, self._variables[name])
+        jobs = turn.jobs = {step.unit.number: Job(step, turn) for step in self.plan.steps}
+        for job in jobs.values():
+            for step in job.step.predecessors:
+                jobs[step.unit.number].dependents.append(job)
+        for job in [job for job in jobs.values() if not job.blockers]:
+            self._make_ready(job)
+        for job in jobs.values():
+            if _is_stop(job.step):
+                self.is_scouting &= job.state is State.SKIPPED
+            for name in self.carried & job.step.unit.defines:
+                if name in job.values:
+                    self._variables[name] = job.values[name]
+                elif job.state is not State.SKIPPED:
+                    self.is_scouting = False
+
+    def _make_ready(self, job: Job) -> None:
+        jobs, step = job.turn.jobs, job.step
+        for number, answer in step.conditions:
+            test = jobs[number]
+            if test.state <= State.SKIPPED and bool(test.result.value) != answer:
+                return self.settle(job, State.SKIPPED)
+        if any(jobs[other.unit.number].state >= State.FAILED for other in step.predecessors):
+            return self.settle(job, State.LEFT)
+        try:
+            job.inputs = {name: self._input(job, name) for name in self.site.inputs_of(step)}
+            steps.check_inputs(step, job.inputs)
+        except NotAhead:
+            return self.settle(job, State.LEFT)
+        if step.is_call:
+            return self.start(job)
+        try:
+            value = self.evaluate(job)
+        except Exception:
+            reraise_if_from_handler()
+            return self.give_back(job)
+        self.finish(job, Result(value))
+        if step.unit.role is Role.RAISE:
+            self._note_failure(job)
+        return None
+
+    def _input(self, job: Job, name: str) -> object:
+        turn = job.turn
+        for producer in job.step.inputs.get(name, ()):
+            source = turn.jobs[producer.unit.number]
+            if source.state is not State.SKIPPED:
+                if name not in source.values:
+                    raise NotAhead
+                return source.values[name]
+        if name in turn.variables:
+            return turn.variables[name]
+        if name.startswith("<"):
+            return None  # the branch of a conditional expression that is not taken
+        is_stale = self.site.stretch.repeats and name in job.step.inputs
+        if is_stale or name not in self._variables:
+            raise NotAhead
+        return self._variables[name]
+
+    def evaluate(self, job: Job) -> Any:
+        inputs, job.inputs = job.inputs, {}
+        return self.site.evaluator_of(job.step)(*inputs.values())
+
+    def give_back(self, job: Job) -> None:
+        """For a step that raised with no effect: the function will raise the same in its turn."""
+        self._note_failure(job)
+        self.settle(job, State.LEFT)
+
+    def finish(self, job: Job, result: Result) -> None:
+        if job.state > State.RUNNING:
+            return
+        job.result, unit = result, job.step.unit
+        if result.error is not None:
+            self._note_failure(job)
+            return self.settle(job, State.FAILED)
+        job.values = {result_name(unit.number): result.value}
+        target = unit.form.target if isinstance(unit.form, ast.AugAssign) else unit.target
+        try:
+            steps.bind(target, result.value, job.values)
+        except NotAhead:
+            job.values = {result_name(unit.number): result.value}
+        return self.settle(job, State.DONE)
+
+    def settle(self, job: Job, state: State) -> None:
+        job.state = state
+        for dependent in job.dependents:
+            dependent.blockers -= 1
+            if not dependent.blockers and dependent.state is State.WAITING:
+                self._make_ready(dependent)
+
+    def _note_failure(self, job: Job) -> None:
+        if not (job.step.unit.attempts and self._handlers_go_on):
+            self.failed_at = min(self.failed_at or job.place, job.place)
+
+
+def settings_made(before: Context, after: Context) -> list[Callable[[], object]]:
+    """What a call has set in its copy of the context, for its caller to see as well."""
+    return [
+        partial(variable.set, value)
+        for variable, value in after.items()
+        if before.get(variable, _NO_VALUE) is not value
+    ]
+
+
+def _is_stop(step: Node) -> bool:
+    return step.unit.role is Role.STOP
+
+
+def _share_memory(one: object, other: object) -> bool:
+    are_arrays = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
+    return are_arrays and bool(np.may_share_memory(one, other))

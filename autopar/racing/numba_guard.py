@@ -1,0 +1,81 @@
+"""`@autopar` on top of `@numba.njit(parallel=True)`: the loops get threads only where that is safe.
+
+The answer is the one that Numba gives with `parallel=False`. So the function becomes a call of such
+a twin, which a region inlines if it can be sure of the same answer. A call that stays in CPython
+goes to Numba's parallel code if that is proved to have no race, and else to the twin.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+import weakref
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from autopar.base.errors import CompilerFault
+from autopar.base.options import Options
+from autopar.racing.forwarding import forwarder
+from autopar.racing.numba_rules import has_ranges, is_dispatcher, is_parallel, parallel_loops
+
+if TYPE_CHECKING:
+    from autopar.racing.proofs import Prover
+
+_COPIED = ("__module__", "__qualname__", "__doc__", "__annotations__")
+
+taken_over: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+"""The plain functions whose parallel loops Numba no longer runs."""
+
+
+class Safeguarded:
+    def __init__(self, parallel: Any, serial: Any) -> None:
+        self.serial, self._parallel = serial, parallel
+        self._prover: Prover | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Safeguarded, (self._parallel, self.serial)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        is_proved = self._is_proved(arguments, keywords)
+        return (self._parallel if is_proved else self.serial)(*arguments, **keywords)
+
+    def _is_proved(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        from autopar.racing.proofs import Prover
+
+        if self._parallel is self.serial:
+            return False
+        try:
+            self._prover = self._prover or Prover(self._parallel, parallel_loops(self._parallel))
+            return self._prover.judge(arguments, keywords)
+        except Exception as error:
+            self._parallel, code = self.serial, self.serial.py_func.__code__
+            message = f"autopar could not look for races in {code.co_qualname}: {error!r}"
+            warnings.warn_explicit(message, CompilerFault, code.co_filename, code.co_firstlineno)
+            return False
+
+
+def stand_in_for(jitted: Any, options: Options) -> FunctionType | None:
+    """None for anything but a jitted function with parallel loops of its own."""
+    if not (is_dispatcher(jitted) and is_parallel(jitted) and has_ranges(jitted.py_func)):
+        return None
+    plain, twin = jitted.py_func, _serial_twin(jitted)
+    # Numba's threads take no notice of these options.
+    is_restricted = options.exact or options.threads or options.parallel == "never"
+    function = forwarder(plain, twin if is_restricted else Safeguarded(jitted, twin))
+    for attribute in _COPIED:
+        setattr(function, attribute, getattr(plain, attribute))
+    # With its type, other jitted functions can go on calling it.
+    vars(function).update(py_func=plain, _numba_type_=twin._numba_type_)
+    taken_over.add(plain)
+    return function
+
+
+def _serial_twin(jitted: Any) -> Any:
+    # It has no cache, as Numba's would hand it the parallel code. Fast math has no one answer.
+    options = {
+        name: value
+        for name, value in jitted.targetoptions.items()
+        if name not in ("parallel", "fastmath")
+    }
+    signatures = None if jitted._can_compile else list(jitted.nopython_signatures)
+    return sys.modules["numba"].jit(signatures, locals=jitted.locals, **options)(jitted.py_func)

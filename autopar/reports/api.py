@@ -1,0 +1,97 @@
+"""`explain`: what became of the loops of a decorated function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from autopar.api.decorator import Program, program_of
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from autopar.reports.profiler import Samples
+    from autopar.reports.records import Findings
+
+SourceKind: TypeAlias = Literal["cpu", "cuda", "ir", "plan"]
+
+_COMMENT_SIGNS = {"cpu": ";", "cuda": "//", "ir": "#", "plan": "#"}
+
+# Imports are put off, so that a program that never asks for a report does not pay for them.
+
+
+def explain(function: object) -> Report:
+    """What the calls of a decorated function have done so far; before any, what its source shows.
+
+    Raises TypeError if the function is not decorated with `@autopar`.
+    """
+    return reports_on([program_of(function)])[0]
+
+
+def reports_on(programs: Sequence[Program], samples: Samples | None = None) -> list[Report]:
+    """Reports whose shares of the time add up to one between them."""
+    from autopar.reports.findings import findings_of
+    from autopar.reports.timing import with_shares
+
+    return list(map(Report, programs, with_shares(list(map(findings_of, programs)), samples)))
+
+
+class Report:
+    """A snapshot: later calls of the function do not change it. Print it to read it."""
+
+    def __init__(self, program: Program, findings: Findings) -> None:
+        self.findings = findings
+        self._variants = [
+            (site.start, variant) for site in list(program.sites) for variant in list(site.variants)
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON's types, with an entry in "regions" for each loop nest."""
+        from autopar.reports.render.json_report import function_document
+
+        return function_document(self.findings)
+
+    def to_html(self) -> str:
+        """One page that needs no other file."""
+        from autopar.reports.render.html import page
+
+        return page(self.findings.function, [self])
+
+    def source(self, kind: SourceKind) -> str:
+        """For each region: "ir" for autopar's code, "plan" for its loops, "cpu" for LLVM's code.
+
+        "cuda" gives one whole translation unit. It needs no GPU, and any target will do.
+        """
+        if not isinstance(kind, str) or kind not in _COMMENT_SIGNS:
+            allowed = " or ".join(map(repr, _COMMENT_SIGNS))
+            raise ValueError(f"the kind of source must be {allowed}, not {kind!r}")
+        regions = [
+            f"{_COMMENT_SIGNS[kind]} {start.source.code.co_qualname}, "
+            f"from line {start.statements[0].lineno}\n{text.rstrip()}\n"
+            for start, variant in self._variants
+            if (text := variant.source(kind))
+        ]
+        if kind == "cuda":
+            from autopar.targets.cuda import translation_unit
+
+            return translation_unit(regions)
+        return "\n".join(regions)
+
+    def _repr_html_(self) -> str:
+        from autopar.reports.render.html import framed
+
+        return framed(self)
+
+    def __rich__(self) -> RenderableType:
+        from autopar.reports.render.terminal import Listing
+
+        return Listing([self.findings])
+
+    def __str__(self) -> str:
+        from autopar.reports.render.terminal import as_text
+
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        # At a prompt, `explain(f)` alone is a wish to read it.
+        return str(self)

@@ -1,0 +1,238 @@
+"""`autopar explain`: runs or reads what it is given, and writes the report in each form."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TextIO
+
+from rich.console import Console
+
+from autopar.api.decorator import Program, known_programs
+from autopar.auto import command_line, import_hook, script
+from autopar.auto.command_line import CommandError
+from autopar.reports import loading
+from autopar.reports.api import Report, SourceKind, reports_on
+from autopar.reports.profiler import sampling
+from autopar.reports.render import html, json_report
+from autopar.reports.render.terminal import WIDTH, Listing
+from autopar.reports.static import survey, uses_autopar
+
+if TYPE_CHECKING:
+    from autopar.reports.verify.verifier import Check
+
+_DIFFERENCE_FOUND = 1
+_OWN_OPTIONS = ("--html", "--json", "--dump", "--verify", "--run")
+
+
+@dataclass
+class _Outcome:
+    status: int = 0
+    programs: Sequence[Program] = ()
+    reports: Sequence[Report] = ()
+    candidates: Sequence[survey.Candidate] = ()
+    checks: Sequence[Check] = ()
+    texts: list[str] = field(default_factory=list)  # whatever is said beside the reports
+
+
+def explain(request: argparse.Namespace) -> int:
+    words = command_line.words_of(request)
+    name = next(iter(request.module or words), None)
+    if name is None:
+        raise CommandError("name the script, the folder or the module:function to explain")
+    html_path = _checked_output(request.html, taken=[Path(name)])
+    json_path = _checked_output(request.json, taken=[Path(name), html_path])
+    stdout, process = sys.stdout, os.getpid()  # the script may redirect the one, and fork
+    outcome = _outcome(request, name, words)
+    if os.getpid() != process:
+        return outcome.status
+    try:
+        if html_path:
+            _write(html_path, html.page(name, outcome.reports, "\n\n".join(outcome.texts)))
+        if json_path:
+            findings = [report.findings for report in outcome.reports]
+            document = json_report.whole_document(
+                name, findings, outcome.candidates, outcome.checks
+            )
+            _write(json_path, json.dumps(document, indent=2) + "\n")
+    finally:
+        try:
+            _show(stdout, outcome, request.dump)
+        except OSError as error:
+            raise CommandError(f"cannot print the report: {error.strerror}") from None
+    return outcome.status
+
+
+def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _Outcome:
+    options, path = command_line.options_of(request), Path(name)
+    if request.module is None and path.suffix == ".ipynb":
+        raise CommandError(f"{name} is a notebook: call `autopar.explain(function)` in a cell")
+    if request.module is None and loading.names_a_function(name):
+        _refuse_late_options(words)
+        if options:
+            import_hook.install(options, request.include or ())
+        return _about_function(loading.Subject(name, words[1:]), request)
+    must_run = request.run or request.module is not None or name == "-"
+    if not must_run and _is_only_to_be_read(path):
+        _refuse_late_options(words)
+        if words[1:] and not (path.is_file() or script.is_application(name)):
+            raise CommandError(f"a folder takes no arguments, but {words[1]} follows {name}")
+        if request.verify or request.dump:
+            flag = "--verify" if request.verify else "--dump"
+            raise CommandError(f"{name} does not import autopar, so {flag} needs --run")
+        return _surveyed(name, loading.candidates_at(path))
+    program = command_line.program_of(request)
+    assert program
+    if options:
+        import_hook.install(options, request.include or ())
+    outcome = _observed(lambda: program[1](options), known_programs, request.verify)
+    if not outcome.reports:
+        outcome.texts = [_why_nothing(name, outcome.status, was_applied=request.run)]
+    return outcome
+
+
+def _refuse_late_options(words: Sequence[str]) -> None:
+    """For when no script is run that they could be meant for."""
+    for option in (word.partition("=")[0] for word in words[1:]):
+        if option in _OWN_OPTIONS:
+            raise CommandError(f"{option} must come before {words[0]}")
+
+
+def _is_only_to_be_read(path: Path) -> bool:
+    main = path / "__main__.py" if path.is_dir() else path
+    if not main.is_file() or (path.is_file() and script.is_application(str(path))):
+        return path.is_dir()
+    text = command_line.read_script(str(main))
+    loading.tree_of(text, main)  # so that a syntax error gets its one line
+    return not uses_autopar.imports_autopar(main, text)
+
+
+def _about_function(subject: loading.Subject, request: argparse.Namespace) -> _Outcome:
+    if subject.has_arguments:
+        return _observed(subject.prepare_call(), lambda: [subject.program], request.verify)
+    if request.verify or (request.dump and not subject.is_decorated):
+        flag = "--verify" if request.verify else "--dump"
+        raise CommandError(f"{flag} needs a call, as in '{subject.name}(1000, steps=5)'")
+    if subject.is_decorated:
+        return _Outcome(0, [subject.program], reports_on([subject.program]))
+    return _surveyed(subject.name, subject.candidates())
+
+
+def _surveyed(name: str, candidates: Sequence[survey.Candidate]) -> _Outcome:
+    candidates = survey.ranked(candidates)
+    return _Outcome(candidates=candidates, texts=[survey.survey_text(name, candidates)])
+
+
+def _observed(
+    run: Callable[[], int], programs_of: Callable[[], list[Program]], verifies: bool
+) -> _Outcome:
+    process = os.getpid()
+    with sampling() as samples, ExitStack() as stack:
+        if verifies:  # these load NumPy, which a program may want to configure first
+            from autopar.reports.verify import capture, verifier
+
+            calls = stack.enter_context(capture.capturing())
+        status = run()
+    if os.getpid() != process:
+        return _Outcome(command_line.shell_status(status))
+    programs = programs_of()
+    outcome = _Outcome(command_line.shell_status(status), programs, reports_on(programs, samples))
+    if busy := _unfinished_threads():
+        # To verify is to swap the program's globals for copies, which those threads would see.
+        nothing_more = ", and nothing was verified" * verifies
+        outcome.texts.append(
+            f"The program ended with {', '.join(busy)} still running. Later work is not in this "
+            f"report{nothing_more}.\nJoin the program's threads at its end to include it."
+        )
+    elif verifies and status != script.INTERRUPTED:
+        outcome.checks = list(map(verifier.verify, list(calls.values())))
+        outcome.texts.append(verifier.verification_text(outcome.checks))
+        if any(check.verdict == "different" for check in outcome.checks):
+            outcome.status = outcome.status or _DIFFERENCE_FOUND
+    return outcome
+
+
+def _unfinished_threads() -> list[str]:
+    """Those that Python will wait for. A pool's are left out, as they stay on when idle."""
+    return [
+        thread.name
+        for thread in threading.enumerate()
+        if not (thread.daemon or thread is threading.current_thread())
+        and not any(
+            str(getattr(part, "__module__", "")).startswith("concurrent.futures.")
+            for part in (thread, getattr(thread, "_target", None))
+        )
+    ]
+
+
+def _why_nothing(name: str, status: int, *, was_applied: bool) -> str:
+    if was_applied:
+        return f"No code of {name} had enough work to be worth compiling."
+    outcome = "failed before it decorated any" if status else "decorated no"
+    return (
+        f"{name} {outcome} function with @autopar, so there is nothing to explain.\n"
+        "With --run, autopar applies itself to all of a program's own code."
+    )
+
+
+def _checked_output(name: str | None, taken: Sequence[Path | None]) -> Path | None:
+    """Tries the file now, leaving it as it is, so that a long run is not wasted on a typo."""
+    if name is None:
+        return None
+    if name == "-":
+        raise CommandError("--html and --json need a file, as the program has the standard output")
+    path = Path(name).absolute()  # the script may change directory
+    if os.path.realpath(path) in [os.path.realpath(other) for other in taken if other]:
+        raise CommandError(f"cannot write {name}: it is also the script or another output")
+    if path.suffix == ".py":  # as when the option's own file was forgotten
+        raise CommandError(f"cannot write {name}: a report does not go in a .py file")
+    existed = os.path.lexists(path)
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise CommandError(f"cannot write {name}: {error.strerror}") from None
+    if not existed:
+        path.unlink()
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _dump(program: Program, report: Report, kind: Literal["ast"] | SourceKind) -> str:
+    if kind != "ast":
+        text = report.source(kind)
+    elif program.source:
+        import astor
+
+        text = astor.dump_tree(program.source.node)
+    else:
+        text = ""
+    return f"--- {kind} of {report.findings.function} ---\n{text.rstrip() or '(none)'}"
+
+
+def _show(stdout: TextIO, outcome: _Outcome, dump: Literal["ast"] | SourceKind | None) -> None:
+    if stdout.closed:
+        return
+    if isinstance(stdout, io.TextIOWrapper):
+        stdout.reconfigure(errors="backslashreplace")  # source may hold what a pipe cannot encode
+    console = Console(file=stdout, width=None if stdout.isatty() else WIDTH)
+    if outcome.reports:
+        console.print()
+        console.print(Listing([report.findings for report in outcome.reports]))
+    pairs = zip(outcome.programs, outcome.reports, strict=True)
+    dumps = [_dump(program, report, dump) for program, report in pairs] if dump else []
+    for text in [*dumps, *outcome.texts]:
+        console.out("\n" * bool(outcome.reports) + text, highlight=False)

@@ -1,0 +1,346 @@
+"""Turns what a function's sites have seen into records, with each loop of a nest told once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+from autopar.analysis.common.reasons import NO_REASON, Code, Reason
+from autopar.analysis.source.functions import NO_SOURCE, FunctionSource, why_no_source
+from autopar.api.decorator import Program
+from autopar.base.options import Options, default_threads
+from autopar.jit.registry import MOST_COPIES, MOST_FAMILIES
+from autopar.reports.collect import Sighting, Sightings
+from autopar.reports.outline import (
+    Place,
+    handover,
+    loops_around,
+    loops_in,
+    place_of,
+    reading_order,
+    whole,
+)
+from autopar.reports.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
+from autopar.reports.savings import Saving, savings_of
+from autopar.tuning.history import courses_of
+
+if TYPE_CHECKING:
+    from autopar.jit.specialisation import Variant
+
+_NOT_RUN = Code.NOT_RUN("not run yet")
+_DISABLED = Code.OPTION("AUTOPAR_DISABLE is set")
+_COULD = "it could be spread over threads, but"
+_LEAST_SHARE_OF_GUESS = 0.01
+
+
+def findings_of(program: Program) -> Findings:
+    name = getattr(program.function, "__qualname__", None) or repr(program.function)
+    defaults = vars(Options())
+    options = {key: value for key, value in vars(program.options).items() if value != defaults[key]}
+    if program.source is None:
+        function = program.function
+        why = why_no_source(function) if isinstance(function, FunctionType) else ""
+        cause = "Its source is not available" if why in ("", NO_SOURCE) else f"It {why}"
+        notice = f"{cause}, so it runs in CPython as it is."
+        return Findings(name, options, notice)
+    if program.is_closed:
+        notice = (
+            f"It has made way for newer functions, as autopar keeps {MOST_COPIES} loadings of one "
+            f"def and {MOST_FAMILIES:,} in all, so it runs in CPython as it is."
+        )
+        return Findings(name, options, notice)
+    survey = _Survey(program, program.source)
+    regions = survey.regions()
+    if program.overlaps:
+        from autopar.reports.overlaps import with_overlaps
+
+        regions = with_overlaps(regions, program.overlaps)
+    notice = ""
+    if not program.enabled:
+        notice = f"{_DISABLED}, so it runs in CPython as it is."
+    elif not regions and hasattr(program.function, "py_func"):
+        notice = _why_left_to_numba(program)
+    elif not regions:
+        so_far = "" if survey.seen.has_run or not program.sites else " It has not run yet."
+        notice = f"No loop or array computation was found.{so_far}"
+    courses = (course for source in survey.sources for course in courses_of(source))
+    return Findings(name, options, notice, regions, survey.excerpts(regions), tuple(courses))
+
+
+def _why_left_to_numba(program: Program) -> str:
+    variant = _most_telling(variant for site in program.sites for variant in site.variants)
+    if variant is None:
+        return "It has not run yet."
+    place = f" (line {variant.reason_span.line})" if variant.reason_span else ""
+    return (
+        f"Numba's own code runs it, on one thread unless its loops are proved to have no race: "
+        f"{variant.reason}{place}."
+    )
+
+
+class _Survey:
+    """Sorts the places of the source into nests, each known by its outermost place."""
+
+    def __init__(self, program: Program, source: FunctionSource) -> None:
+        self.program = program
+        self.seen = Sightings(program.sites)
+        # Each nest's places, with their depth and their native copies: none for one in CPython.
+        self._nests: dict[Place, dict[Place, tuple[int, list[Sighting]]]] = defaultdict(dict)
+        others = [place.source for place in self.seen.variants_at]
+        others += [sighting.place.source for sighting in self.seen.native]
+        self.sources = list(dict.fromkeys([source, *others]))
+        for sighting in self.seen.native:
+            self._add_native(sighting)
+        self._native = {sighting.place for sighting in self.seen.native}
+        written = [loop for source in self.sources for loop in loops_in(source)]
+        for place in sorted({*written, *self.seen.variants_at}, key=reading_order):
+            if place not in self._native and place not in self.seen.compiled:
+                self._add_interpreted(place)
+        self._kernels = list(dict.fromkeys(sighting.variant for sighting in self.seen.native))
+        self._savings: dict[Place, dict[Variant, list[Saving]]] = defaultdict(dict)
+        for variant in self._kernels:
+            for saving in savings_of(variant):
+                self._add_saving(variant, saving)
+
+    def regions(self) -> tuple[RegionRecord, ...]:
+        def order(outermost: Place) -> tuple[object, ...]:
+            return self.sources.index(outermost.source), reading_order(outermost)
+
+        return tuple(self._region(outermost) for outermost in sorted(self._nests, key=order))
+
+    def excerpts(self, regions: Sequence[RegionRecord]) -> tuple[Excerpt, ...]:
+        lines = {(loop.file, loop.line) for region in regions for loop in region.loops}
+        root, *helpers = map(whole, self.sources)
+        shown = [root]
+        for helper in sorted(helpers, key=reading_order):
+            has_loops = any(
+                file == helper.file and helper.line <= line <= helper.last_line
+                for file, line in lines
+            )
+            if has_loops and not any(other.holds(helper) for other in shown):
+                shown.append(helper)
+        return tuple(map(_excerpt, shown))
+
+    def _add_native(self, sighting: Sighting) -> None:
+        # The source decides, as peeling and interchange change which loop a kernel has outermost.
+        around = loops_around(sighting.place, sighting.caller)
+        chain = [*(loop for loop in around if loop in self.seen.compiled), sighting.place]
+        _, copies = self._nests[chain[0]].setdefault(sighting.place, (len(chain) - 1, []))
+        copies.append(sighting)
+
+    def _add_interpreted(self, place: Place) -> None:
+        chain = [*loops_around(place), place]
+        outermost = next((loop for loop in chain if loop in self._nests), chain[0])
+        self._nests[outermost][place] = len(chain) - 1 - chain.index(outermost), []
+
+    def _add_saving(self, variant: Variant, saving: Saving) -> None:
+        """A statement that has no loop left counts for the nest that computes its elements."""
+        notes = {
+            outermost: [
+                s.note for s in self._copies_in(outermost) if s.variant is variant and s.note
+            ]
+            for outermost in sorted(self._nests, key=reading_order)
+        }
+        own = [outermost for outermost in notes if notes[outermost]]
+        holders = (o for place in saving.route for o in own if o.holds(place))
+        hosts = (o for o in own if any(saving.spans.intersection(n.computes) for n in notes[o]))
+        later = (o for o in own if reading_order(o) > reading_order(saving.route[0]))
+        for outermost in [*holders, *hosts, *later, *own][:1]:
+            self._savings[outermost].setdefault(variant, []).append(saving)
+
+    def _copies_in(self, outermost: Place) -> list[Sighting]:
+        return [sighting for _, copies in self._nests[outermost].values() for sighting in copies]
+
+    def _region(self, outermost: Place) -> RegionRecord:
+        nest = self._nests[outermost]
+        places = sorted(nest, key=lambda p: (p != outermost, *self._position(p, nest[p][1])))
+        loops = [self._loop(place, *nest[place]) for place in places]
+        copies, variants = self._copies_in(outermost), self.seen.variants_at.get(outermost, [])
+        python_calls = sum(variant.python_calls for variant in variants)
+        guess = self._guessed_python_seconds(outermost)
+        region = RegionRecord(
+            function=outermost.source.code.co_qualname,
+            file=outermost.file,
+            lines=(outermost.line, outermost.last_line),
+            loops=tuple(loops),
+            leader=loops[0],
+            calls=python_calls,
+            python_calls=python_calls,
+            python_seconds=guess,
+            is_estimate=guess > 0,
+        )
+        if not copies:
+            return region
+        best = max(copies, key=_promise)
+        savings = self._savings[outermost].get(best.variant, [])
+        saved = [size for saving in savings for size in saving.sizes]
+        statements = dict.fromkeys(saving.route[0] for saving in savings)
+        return replace(
+            region,
+            leader=loops[places.index(best.place)],
+            calls=_native_calls(nest[outermost][1]),
+            seconds=sum(sighting.seconds for sighting in copies),
+            fallback=self._loop(outermost, 0, []) if python_calls else None,
+            threads=best.variant.schedule.threads,
+            tuned=best.variant.is_tuned,
+            temporaries_saved=len(saved),
+            bytes_saved=sum(saved),
+            absorbed=tuple(
+                Quote.of(s) for s in statements if s not in self._native and not outermost.holds(s)
+            ),
+        )
+
+    def _guessed_python_seconds(self, outermost: Place) -> float:
+        """What its runs in CPython would take by the look of them, less the loops that compiled."""
+        whole = inside = 0.0
+        for place, variants in self.seen.variants_at.items():
+            if place == outermost:
+                whole += sum(v.plain_seconds * v.python_calls for v in variants)
+            elif outermost.holds(place):
+                inside += sum(v.plain_seconds * v.native_calls for v in variants)
+        return max(whole - inside, whole * _LEAST_SHARE_OF_GUESS)
+
+    def _position(self, place: Place, copies: Sequence[Sighting]) -> list[object]:
+        """Puts a helper's loop where the helper is called."""
+        route, caller = [place], copies[0].caller if copies else None
+        while caller:
+            route.append(place_of(caller))
+            caller = caller.caller
+        return [reading_order(step) for step in reversed(route)]
+
+    def _loop(self, place: Place, depth: int, copies: Sequence[Sighting]) -> LoopRecord:
+        if not copies:
+            refusal = _most_telling(self.seen.variants_at.get(place, []))
+            if refusal is None:
+                return _bare_record(place, depth, "python", self._why_never_offered(place))
+            reason = (
+                refusal.reason
+                if refusal.may_have_loops
+                else Code.SMALL_WORK("it is too short to be worth compiling")
+            )
+            cause = Quote.of(place_of(refusal.reason_span)) if refusal.reason_span else None
+            return replace(_bare_record(place, depth, "python", reason), cause=cause)
+        best = max(copies, key=_promise)
+        record = _bare_record(place, depth, "cpu", self._why_one_thread(best))
+        if best.note is None:
+            return replace(record, pattern="unrolled", kernel=self._kernels.index(best.variant))
+        # The axes of an array expression, or the clauses of a comprehension, each add a pattern.
+        parts = [
+            c for c in copies if c.variant is best.variant and bool(c.calls) == bool(best.calls)
+        ]
+        notes = [c.note for c in parts if c.note] if place.kind != "loop" else [best.note]
+        patterns = dict.fromkeys(pattern for note in notes for pattern in note.patterns)
+        assert best.variant.kernel
+        target, why_not_elsewhere = best.variant.kernel.placement(best.note)
+        return replace(
+            record,
+            target=target,
+            reason=why_not_elsewhere or record.reason,
+            pattern=" + ".join(patterns) or record.pattern,
+            color=best.note.color,
+            parallel=best.was_threaded,
+            conflict=_conflict(best),
+            fused_into=Quote.of(best.fused_into) if best.fused_into else None,
+            effect=best.note.effect,
+            after=tuple(map(Quote.of, best.after)),
+            kernel=self._kernels.index(best.variant),
+            schedule=best.variant.schedule.of(best.note.span).genes,
+        )
+
+    def _why_one_thread(self, sighting: Sighting) -> Reason:
+        note, options = sighting.note, self.program.options
+        if sighting.was_threaded:
+            return NO_REASON
+        if note is None:
+            return Code.NO_LOOP_LEFT("it was short, unused, or merged into the code around it")
+        if note.mark is None:
+            return note.reason
+        if not sighting.calls:
+            return Code.NOT_RUN(f"{_COULD} no call has reached it")
+        if options.parallel == "never":
+            return Code.OPTION(f'{_COULD} parallel="never" is set')
+        if (options.threads or default_threads()) == 1:
+            return Code.OPTION(f"{_COULD} there is only one thread to use")
+        if note.is_guarded and not note.reason:
+            return Code.MAY_OVERLAP(
+                "threads need a check that no iteration writes what another uses; "
+                "it failed, or the work was too small"
+            )
+        return note.reason or Code.SMALL_WORK(f"{_COULD} its work was too small")
+
+    def _why_never_offered(self, place: Place) -> Reason:
+        if not self.program.enabled:
+            return _DISABLED
+        cold = (site.start for site in list(self.program.sites) if site.is_cold)
+        if any(Place.of(start.source, start.statements[0]).holds(place) for start in cold):
+            return Code.COLD("it has had too little work so far to be worth compiling")
+        has_run = self.seen.has_run or not self.program.sites
+        if place in self.seen.variants_at or not has_run:
+            return _NOT_RUN
+        return Code.NESTED_SCOPE(
+            "it lies in a statement or nested function that is left to CPython"
+        )
+
+
+def _promise(sighting: Sighting) -> tuple[bool, bool, bool, bool, bool]:
+    """Ranks the copies of a loop, or the loops of a nest: the highest speaks for them all."""
+    note = sighting.note
+    return (
+        sighting.was_threaded,
+        note is not None,
+        sighting.calls > 0,
+        note is not None and note.mark is not None,
+        sighting.fused_into is None,
+    )
+
+
+def _conflict(sighting: Sighting) -> tuple[Quote, Quote] | None:
+    note = sighting.note
+    if note is None or note.conflict is None:
+        return None
+    first, second = (place_of(sighting.variant.spans[number]) for number in note.conflict)
+    if first == second and first.kind == "loop":
+        # A variable that only changes hands, as in a swap, is copied by the loop itself in the IR.
+        first, second = handover(first, note.reason.split("`")[1::2]) or (first, second)
+    return Quote.of(first), Quote.of(second)
+
+
+def _native_calls(copies: Iterable[Sighting]) -> int:
+    """Each kernel and each call of a helper adds its calls. Copies made by the compiler do not."""
+    by_route: dict[tuple[int, int], list[Sighting]] = defaultdict(list)
+    for sighting in copies:
+        by_route[id(sighting.variant), id(sighting.caller)].append(sighting)
+    return sum(
+        max((s.calls for s in route if s.note), default=route[0].calls)
+        for route in by_route.values()
+    )
+
+
+def _most_telling(variants: Iterable[Variant]) -> Variant | None:
+    """Of the variants that ran in CPython, one that will never compile, else the busiest."""
+    interpreted = (variant for variant in variants if variant.python_calls)
+    return max(interpreted, key=lambda v: (v.count == 0, v.python_calls), default=None)
+
+
+def _bare_record(place: Place, depth: int, target: Target, reason: Reason) -> LoopRecord:
+    return LoopRecord(
+        file=place.file,
+        line=place.line,
+        column=place.start[1],
+        text=place.text,
+        kind=place.kind,
+        depth=depth,
+        pattern="array expression" if place.kind == "expression" else place.kind,
+        target=target,
+        reason=reason,
+    )
+
+
+def _excerpt(function: Place) -> Excerpt:
+    source = function.source
+    first_line = source.code.co_firstlineno  # of its decorators
+    lines = (line.rstrip() for line in source.lines[first_line - 1 : function.last_line])
+    return Excerpt(source.code.co_qualname, function.file, first_line, tuple(lines))

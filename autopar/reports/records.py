@@ -1,0 +1,147 @@
+"""What a report says, as plain data. `documents` turns it into JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from autopar.analysis.common.reasons import Reason
+from autopar.reports.outline import Kind, Place
+from autopar.reports.remedies import remedy_for
+
+if TYPE_CHECKING:
+    from autopar.tuning.history import Course
+
+Target: TypeAlias = Literal["python", "cpu", "cuda", "cluster", "asyncio"]
+Outcome: TypeAlias = Literal["parallel", "one thread", "CPython"]
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A piece of the user's source."""
+
+    file: str
+    line: int
+    column: int
+    text: str
+
+    @classmethod
+    def of(cls, place: Place) -> Quote:
+        return cls(place.file, *place.start, place.text)
+
+
+@dataclass(frozen=True)
+class LoopRecord:
+    """One loop, comprehension or array expression of the source."""
+
+    file: str
+    line: int
+    column: int
+    text: str
+    kind: Kind
+    depth: int
+    pattern: str
+    target: Target
+    reason: Reason  # why it was not spread over threads
+    color: int | None = None
+    parallel: bool = False
+    conflict: tuple[Quote, Quote] | None = None  # the two accesses that keep it serial
+    cause: Quote | None = None  # what kept it in CPython
+    fused_into: Quote | None = None  # the loop that does its work
+    effect: str = ""
+    after: tuple[Quote, ...] = ()  # the loops of its kernel that it must wait for
+    kernel: int | None = None  # the same for the loops of one function that are compiled together
+    schedule: dict[str, Any] = field(default_factory=dict)  # the genes that are not by rule
+
+    @property
+    def code(self) -> str:
+        return self.reason.code.value
+
+    @property
+    def remedy(self) -> str:
+        cause = self.cause.text if self.cause else ""
+        return remedy_for(self.reason, cause, is_loop=self.kind != "expression")
+
+    @property
+    def outcome(self) -> Outcome:
+        return (
+            "parallel" if self.parallel else "CPython" if self.target == "python" else "one thread"
+        )
+
+
+@dataclass(frozen=True)
+class RegionRecord:
+    """A loop nest or an array computation."""
+
+    function: str
+    file: str
+    lines: tuple[int, int]
+    loops: tuple[LoopRecord, ...]  # the outermost comes first
+    leader: LoopRecord  # the one that speaks for them: a parallel one, if there is any
+    calls: int  # on its target
+    seconds: float = 0.0
+    python_calls: int = 0
+    fallback: LoopRecord | None = None  # with a target other than CPython, tells of those calls
+    python_seconds: float = 0.0
+    is_estimate: bool = False  # that time was guessed from the source, and not measured
+    share: float = 0.0
+    threads: int = 0  # the most that its kernel may use
+    tuned: bool = False
+    temporaries_saved: int = 0
+    bytes_saved: int = 0
+    absorbed: tuple[
+        Quote, ...
+    ] = ()  # other statements, whose elements it computes as it needs them
+
+    @property
+    def target(self) -> Target:
+        return self.leader.target
+
+    @property
+    def parallel(self) -> bool:
+        return self.leader.parallel
+
+    @property
+    def reason(self) -> Reason:
+        return self.leader.reason
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.leader.outcome
+
+    @property
+    def total_seconds(self) -> float:
+        return self.seconds + self.python_seconds
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Something that is left in CPython or on one thread, and what it costs."""
+
+    function: str
+    loop: LoopRecord
+    outcome: Outcome
+    seconds: float
+    share: float
+    is_estimate: bool
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The text of one function."""
+
+    function: str
+    file: str
+    first_line: int
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Findings:
+    function: str
+    options: dict[str, object]  # those that differ from the defaults
+    notice: str  # what holds for the whole function, such as that it has no source
+    regions: tuple[RegionRecord, ...] = ()
+    excerpts: tuple[Excerpt, ...] = ()  # the function, then the helpers that hold loops
+    courses: tuple[Course, ...] = ()  # the tuner's latest search of each region
+    advice: tuple[Advice, ...] = ()  # the costliest first

@@ -1,0 +1,1 @@
+"""Renderers of a report: terminal, HTML and JSON."""

@@ -1,0 +1,72 @@
+"""Reports as JSON. `schema.json` describes it, and changes with it.
+
+Keys may be added. Any other change needs a new version.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from autopar.reports.records import Advice, Findings, LoopRecord, RegionRecord
+
+FORMAT, VERSION = "autopar report", 1
+
+
+def whole_document(
+    script: str, everything: Sequence[Findings], candidates: object, checks: object
+) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "script": script,
+        "functions": list(map(function_document, everything)),
+        "candidates": _plain(candidates),
+        "checks": _plain(checks),
+    }
+
+
+def function_document(findings: Findings) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "function": findings.function,
+        "options": dict(findings.options),
+        "notice": findings.notice,
+        "advice": list(map(_advice, findings.advice)),
+        "regions": list(map(_region, findings.regions)),
+        "searches": _plain(findings.courses),
+    }
+
+
+def _region(region: RegionRecord) -> dict[str, Any]:
+    leader = _loop(region.leader)
+    in_python = region.fallback or (region.loops[0] if region.target == "python" else None)
+    return {
+        **_fields(region, "leader", "fallback", "loops"),
+        **{key: leader[key] for key in ("pattern", "target", "parallel", "reason", "code")},
+        "python_reason": str(in_python.reason) if in_python and region.python_calls else "",
+        "loops": list(map(_loop, region.loops)),
+    }
+
+
+def _loop(loop: LoopRecord) -> dict[str, Any]:
+    return {**_fields(loop), "code": loop.code, "remedy": loop.remedy}
+
+
+def _advice(advice: Advice) -> dict[str, Any]:
+    loop = _loop(advice.loop)
+    keys = ("file", "line", "text", "reason", "code", "remedy", "conflict", "cause")
+    return {**_fields(advice, "loop"), **{key: loop[key] for key in keys}}
+
+
+def _fields(record: object, *left_out: str) -> dict[str, Any]:
+    return {name: _plain(part) for name, part in vars(record).items() if name not in left_out}
+
+
+def _plain(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        return _fields(value)
+    if isinstance(value, tuple | list):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, str) else value

@@ -1,0 +1,39 @@
+"""Counts the intermediate arrays that NumPy would have filled, and that a kernel does without."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from autopar.reports.outline import Place, place_of, statement_around
+
+if TYPE_CHECKING:
+    from autopar.analysis.ir import Span
+    from autopar.jit.specialisation import Variant
+
+
+class Saving(NamedTuple):
+    """In one run of a statement, at the sizes for which its kernel was compiled."""
+
+    route: tuple[Place, ...]  # the statement, then the calls that lead to it
+    sizes: list[int]
+    spans: set[int]  # of its expressions
+
+
+def savings_of(variant: Variant) -> Iterator[Saving]:
+    """A lower bound: any array that a statement does make is taken for its largest."""
+    sizes: dict[tuple[Place, ...], list[int]] = defaultdict(list)
+    spans: dict[tuple[Place, ...], set[int]] = defaultdict(set)
+    for number, size in variant.temporaries.items():
+        route = _route(variant.spans[number])
+        sizes[route].append(size)
+        spans[route].add(number)
+    for number in variant.allocations:
+        if found := sizes.get(_route(variant.spans[number])):
+            found.remove(max(found))
+    return (Saving(route, found, spans[route]) for route, found in sizes.items() if found)
+
+
+def _route(span: Span) -> tuple[Place, ...]:
+    return (statement_around(place_of(span)), *(_route(span.caller) if span.caller else ()))

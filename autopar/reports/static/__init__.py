@@ -1,0 +1,1 @@
+"""Static reports, from source that is not run."""

@@ -1,0 +1,1 @@
+"""`autopar explain --verify`: compares a decorated call with the plain one."""

@@ -1,0 +1,107 @@
+"""Keeps a copy of the largest arguments that each decorated function is called with."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from autopar.analysis.source.functions import original_of
+from autopar.jit.function import families
+from autopar.rewrite.static_cost import extent_of
+from autopar.tuning.dry_run import copies_of, live_things_in
+
+_GROWTH = 2  # that makes a later call worth copying in the place of an earlier one
+_MOST_CALLS_LOOKED_AT = 1000
+_RESUME = dis.opmap["RESUME"]
+
+
+@dataclass
+class Call:
+    function: FunctionType
+    arguments: list[Any]
+    keywords: dict[str, Any]
+    extent: float
+    obstacle: str = ""  # why there are no arguments
+
+
+@contextmanager
+def capturing() -> Iterator[dict[object, Call]]:
+    """A decorated function has no wrapper to hook, so this has Python report each call."""
+    watcher = _Watcher()
+    sys.settrace(watcher.see)
+    threading.settrace(watcher.see)
+    try:
+        yield watcher.calls
+    finally:
+        sys.settrace(None)
+        threading.settrace(None)  # type: ignore[arg-type, unused-ignore]
+
+
+def obstacle_in(values: Mapping[str, object]) -> str:
+    """Names what a second run would use up or write to, or a discarded copy might close."""
+    for name, value in values.items():
+        for thing in live_things_in(value):
+            held = "" if thing is value else f"the {type(thing).__name__} in "
+            return f"{held}`{name}` ({type(value).__name__}) cannot be copied"
+    return ""
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.calls: dict[object, Call] = {}
+        self._looks_left: dict[tuple[str, int], int] = {}
+        self._known = 0
+
+    def see(self, frame: FrameType, event: str, argument: object) -> None:
+        if len(families) != self._known:
+            self._known = len(families)
+            places = (_place(function.__code__) for function in list(families))
+            self._looks_left = dict.fromkeys(places, _MOST_CALLS_LOOKED_AT) | self._looks_left
+        place = _place(frame.f_code)
+        if self._looks_left.get(place) and _is_starting(frame):
+            self._looks_left[place] -= 1
+            with suppress(RecursionError, MemoryError):
+                self._keep(frame)
+
+    def _keep(self, frame: FrameType) -> None:
+        code, variables = frame.f_code, dict(frame.f_locals)
+        function = next((f for f in list(families) if _runs_in(f, frame, variables)), None)
+        if function is None:
+            return
+        names, rest, extra = inspect.getargs(code)
+        arguments = [variables[name] for name in names[: code.co_argcount]]
+        arguments += variables[rest] if rest else ()
+        keywords = {name: variables[name] for name in names[code.co_argcount :]}
+        keywords |= variables[extra] if extra else {}
+        extent, key = extent_of([*arguments, *keywords.values()]), families[function]
+        if key not in self.calls or extent > _GROWTH * self.calls[key].extent:
+            if obstacle := obstacle_in({n: variables[n] for n in (*names, rest, extra) if n}):
+                self.calls.setdefault(key, Call(function, [], {}, -1.0, obstacle))
+            else:
+                self.calls[key] = Call(function, *copies_of(arguments, keywords), extent)
+
+
+def _place(code: CodeType) -> tuple[str, int]:
+    return code.co_filename, code.co_firstlineno
+
+
+def _is_starting(frame: FrameType) -> bool:
+    """As against a generator or a coroutine that is being resumed."""
+    operation, where = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return operation == _RESUME and not where & 3
+
+
+def _runs_in(function: FunctionType, frame: FrameType, variables: dict[str, Any]) -> bool:
+    if function.__code__ is not frame.f_code or function.__globals__ is not frame.f_globals:
+        return False
+    cells = zip(frame.f_code.co_freevars, original_of(function).__closure__ or (), strict=True)
+    return all(
+        name not in variables or cell.cell_contents is variables[name] for name, cell in cells
+    )

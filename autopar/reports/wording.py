@@ -1,0 +1,185 @@
+"""The wording that the listing and the page share."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from autopar.reports.records import Advice, Findings, LoopRecord, Outcome, Quote, RegionRecord
+
+MOST_ADVICE = 3
+_LEAST_SHARE_FOR_ADVICE = 0.02
+_PLACES: dict[Outcome, str] = {
+    "parallel": "parallel",
+    "one thread": "on one thread",
+    "CPython": "in CPython",
+}
+
+
+class Phrase(NamedTuple):
+    words: str
+    quote: str = ""  # source text, to follow them
+    code: str = ""  # a reason code, to follow them
+
+
+class Remark(NamedTuple):
+    loop: LoopRecord
+    region: RegionRecord
+
+    @property
+    def heads_its_region(self) -> bool:
+        return self.loop is self.region.loops[0]
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """None for the other loops of a parallel nest, which are nothing to worry about."""
+        loop, region = self
+        is_carried = region.parallel and loop.target == region.target and not loop.parallel
+        return None if is_carried else loop.outcome
+
+
+def remarks_by_line(findings: Findings) -> dict[tuple[str, int], list[Remark]]:
+    """A helper's loop may have fared differently in different nests, so it may have several."""
+    found: dict[tuple[str, int], list[Remark]] = {}
+    for region in findings.regions:
+        for loop in region.loops:
+            remarks, remark = found.setdefault((loop.file, loop.line), []), Remark(loop, region)
+            if _gist(remark) not in map(_gist, remarks):
+                remarks.append(remark)
+                remarks.sort(key=lambda remark: remark.loop.column)
+    return found
+
+
+def _gist(remark: Remark) -> tuple[object, ...]:
+    return remark.loop.column, verdict(remark.loop), *details(remark)
+
+
+def title(findings: Findings) -> str:
+    settings = ", ".join(f"{name}={value!r}" for name, value in findings.options.items())
+    return findings.function + (f" ({settings})" if settings else "")
+
+
+def summary(regions: Sequence[RegionRecord]) -> str:
+    if not regions:
+        return ""
+    counts = Counter(region.outcome for region in regions)
+    shares = (f"{counts[key]} {words}" for key, words in _PLACES.items() if key in counts)
+    native = sum(r.seconds for r in regions if r.target not in ("python", "asyncio"))
+    time = f"; {duration(native)} in native loops" if native else ""
+    return f"{count(len(regions), 'region')}: {', '.join(shares)}{time}"
+
+
+def worth_telling(advice: Sequence[Advice]) -> list[Advice]:
+    """The costliest, and the next ones if they matter."""
+    others = (item for item in advice[1:MOST_ADVICE] if item.share >= _LEAST_SHARE_FOR_ADVICE)
+    return [*advice[:1], *others]
+
+
+def headline(advice: Advice) -> str:
+    loop = advice.loop
+    place = f"{short_path(loop.file)}:{loop.line}, in {advice.function}, {_PLACES[advice.outcome]}"
+    if not advice.seconds:
+        return place
+    return f"{place}: {_cost(advice.seconds, advice.share, advice.is_estimate)}"
+
+
+def verdict(loop: LoopRecord) -> str:
+    color = [] if loop.color is None else [f"color {loop.color}"]
+    return ", ".join(filter(None, [loop.pattern, *color, loop.target, threading(loop)]))
+
+
+def threading(loop: LoopRecord) -> str:
+    return "parallel" if loop.parallel else "serial" if loop.conflict else ""
+
+
+def causes(loop: LoopRecord) -> Iterator[Phrase]:
+    if loop.reason:
+        yield Phrase(loop.reason, code=loop.code)
+    if loop.conflict:
+        for label, access in zip(("between", "    and"), loop.conflict, strict=True):
+            yield Phrase(f"{label} {where(access, loop)}: ", access.text)
+    if loop.cause and loop.cause.text != loop.text:
+        yield Phrase(f"at {where(loop.cause, loop)}: ", loop.cause.text)
+
+
+def details(remark: Remark) -> Iterator[Phrase]:
+    loop, region = remark
+    if remark.heads_its_region:
+        yield from map(Phrase, filter(None, [_time(region), _savings(region)]))
+    if loop.fused_into:
+        yield Phrase(f"fused into the loop at {where(loop.fused_into, loop)}")
+        return  # the rest is told there
+    yield from causes(loop)
+    if loop.schedule:
+        genes = ", ".join(f"{gene}={value}" for gene, value in loop.schedule.items())
+        yield Phrase(f"schedule: {genes}")
+    if remark.heads_its_region and (fallback := region.fallback):
+        calls = count(region.python_calls, "call")
+        yield Phrase(f"{calls} ran in CPython: {fallback.reason}", code=fallback.code)
+
+
+def _time(region: RegionRecord) -> str:
+    parts = []
+    if region.total_seconds:
+        parts.append(_cost(region.total_seconds, region.share, region.is_estimate))
+    if region.target != "python" and not region.leader.fused_into:
+        parts.append(count(region.calls, "call"))
+        if region.threads:
+            threads = f", up to {count(region.threads, 'thread')}" * region.parallel
+            parts.append(f"{'tuned' if region.tuned else 'default'} schedule{threads}")
+    return "; ".join(parts)
+
+
+def _cost(seconds: float, share: float, is_estimate: bool) -> str:
+    return f"{'about ' * is_estimate}{duration(seconds)}, {percent(share)} of the time"
+
+
+def _savings(region: RegionRecord) -> str:
+    number = region.temporaries_saved
+    if not number:
+        return ""
+    amount = f" ({size(region.bytes_saved)})" if region.bytes_saved else ""
+    others = dict.fromkeys(where(quote, region.loops[0]) for quote in region.absorbed)
+    fusion = f"fusion with {', '.join(others)}" if others else "fusion"
+    return f"{fusion} saves {count(number, 'temporary array')}{amount} in each pass"
+
+
+def where(quote: Quote, loop: LoopRecord) -> str:
+    in_same_file = quote.file == loop.file
+    return f"line {quote.line}" if in_same_file else f"{short_path(quote.file)}:{quote.line}"
+
+
+def short_path(file: str) -> str:
+    try:
+        return file.removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:  # the working directory has been deleted
+        return file
+
+
+def printable(text: str) -> str:
+    """A control character in a string or a comment must not reach the terminal as a command."""
+    return "".join(c if c.isprintable() else " " for c in text.expandtabs(4))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    return "under 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def size(number: float) -> str:
+    for unit in ("bytes", "kB", "MB"):
+        if number < 999.5:
+            return f"{number:.3g} {unit}"
+        number /= 1000
+    return f"{number:,.1f} GB"

@@ -1,0 +1,443 @@
+"""Rewrites a function so that it offers its regions to their sites before running them itself.
+
+Statement number j of a run becomes
+
+    if outcome is None:
+        outcome = SITE_j.enter(a, b)          # only where j has a start, and SITE_j.live
+    if outcome is None:
+        del outcome
+        <statement j>
+        outcome = None
+    else:                                     # a region has done statement j
+        if "x" in outcome:
+            x = outcome["x"]
+        if outcome[STOP] == j:
+            <return, break or continue, if the region did>
+            outcome = None
+
+A loop that can be entered at its head (see `loop_heads`) also gets
+
+    for x in HEAD.open(xs):                   # or `while True`, with the test after this part
+        if HEAD.due:
+            outcome = HEAD.resume(a, b)
+            if outcome is not None:           # a slice has done this iteration, and others
+                <assign the variables; then return, break or continue>
+        <body>
+
+`outcome` is unbound whenever the user's code runs, so no `locals()` shows it.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from autopar.analysis.source.regions import (
+    BREAK,
+    CONTINUE,
+    EXIT,
+    RETURN,
+    SLICE_INPUTS,
+    STOP,
+    UNBOUND,
+    VALUE,
+    RegionPlan,
+    RegionStart,
+    executable_body,
+    without_declarations,
+)
+from autopar.analysis.source.scopes import Loop, NestedScope, assigned_names, declared_names
+from autopar.rewrite.recompile import Constants, recompile
+
+if TYPE_CHECKING:
+    from autopar.rewrite.overlap_rewriter import Weaver
+
+_Node = TypeVar("_Node", bound=ast.AST)
+
+_OUTCOME = "<outcome>"  # no identifier, so none of the user's
+
+
+class Site(Protocol):
+    live: bool  # False once rewritten code need not call on it
+
+
+class Dormant:
+    """What sites and loop bodies become when a function is pickled by value: plain Python."""
+
+    live = due = False
+
+    def open(self, iterable: object) -> object:
+        return iterable
+
+    def enter(self, *inputs: object) -> None:
+        return None
+
+    def follow(self, callee: object) -> object:
+        return callee
+
+    def run(self) -> object:
+        from autopar.overlap.runs import Run
+
+        return Run(None)
+
+
+def pickle_as_dormant(constant: object) -> tuple[type[Dormant], tuple[()]]:
+    return Dormant, ()
+
+
+class LoopBody:
+    """Chooses between a loop's rewritten body and its plain one, at each iteration."""
+
+    __slots__ = ("live", "sites")
+
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self.live = True
+        self.sites = sites
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle_as_dormant(self)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    code: CodeType
+    loop_bodies: Sequence[LoopBody]
+
+
+def rewrite(plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[Any] = ()) -> Rewritten:
+    """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
+    rewriter = _Rewriter(plan, sites)
+    if overlaps:
+        from autopar.rewrite.overlap_rewriter import Weaver
+
+        rewriter.weaver = Weaver(overlaps, rewriter.constants, rewriter.meet)
+    body = rewriter.function_body()
+    return Rewritten(recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies)
+
+
+def read_cell(reader: Callable[[], object]) -> object:
+    try:
+        return reader()
+    except NameError:
+        return UNBOUND
+
+
+class _Rewriter:
+    def __init__(self, plan: RegionPlan, sites: Mapping[RegionStart | ast.Call, Site]) -> None:
+        self.constants = Constants()
+        self.loop_bodies: list[LoopBody] = []
+        self._plan = plan
+        self._source = plan.scope.source
+        self._site_at = sites
+        self._sites: list[Site] = []  # those met so far, dead ones too
+        self.weaver: Weaver | None = None
+
+    def meet(self, site: Site) -> None:
+        self._sites.append(site)
+
+    def function_body(self) -> list[ast.stmt]:
+        whole, body = self._source.node.body, executable_body(self._source)
+        prologue = whole[: len(whole) - len(body)]
+        # A declaration must precede every use, and a loop's body is emitted twice.
+        for kind in (ast.Global, ast.Nonlocal):
+            if names := declared_names(body, kind):
+                prologue.append(kind(sorted(names)))
+        # `locals()` lists variables in the order of their first mention, even in dead code.
+        mentions = [
+            _load(n) for n in self._source.code.co_varnames if n in self._plan.scope.variables
+        ]
+        never = ast.If(ast.Constant(False), [ast.Expr(ast.Tuple(mentions, ast.Load()))], [])
+        return [*prologue, *self._at(body[0], [never]), *self._block(body)]
+
+    def _block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        result: list[ast.stmt] = []
+        reach = -1  # the last statement that a region begun so far may include
+        for statement in without_declarations(statements):
+            number = self._plan.numbers.get(statement)
+            start = self._live_start(statement)
+            if self.weaver:
+                self.weaver.before(statement, result)
+            if number is None or (start is None and number > reach):
+                result += self._statement(statement)
+            else:
+                if start:
+                    entry = self._entry(start)
+                    if number <= reach:
+                        entry = [ast.If(_no_outcome(), [_forget(), *entry], [])]
+                    result += self._at(statement, entry)
+                    reach = start.first + len(start.statements) - 1
+                either = self._run_or_skip(statement, number, number < reach)
+                result += self._at(statement, [either])
+            if self.weaver:
+                self.weaver.after(statement, result)
+        return result or ([ast.Pass()] if statements else [])
+
+    def _statement(self, statement: ast.stmt) -> list[ast.stmt]:
+        result = self._node(statement)
+        woven = self.weaver.statement(statement, result) if self.weaver else [result]
+        head = self._plan.heads.get(statement)
+        # A head is no reason to keep a loop around it rewritten, so it is not among the sites met.
+        if head and self._site_at[head].live:
+            assert isinstance(result, ast.For | ast.While)
+            self._add_head(result, head)
+        return woven
+
+    def _add_head(self, loop: ast.For | ast.While, start: RegionStart) -> None:
+        site, (source,) = self.constants.node(self._site_at[start]), start.statements
+        leave = [*self._exits(source, has_slice=True), _forget(), ast.Break()]
+        resume = [
+            *self._entry(start),
+            ast.If(_no_outcome(), [_forget()], [*self._rebinding(source), *leave]),
+        ]
+        tests: list[ast.expr] = [ast.Attribute(site, "due", ast.Load())]
+        if isinstance(loop, ast.For):
+            loop.iter = self._at(loop.iter, [_call(site, "open", loop.iter)])[0]
+            loop.body = [*self._at(source, [ast.If(tests[0], resume, [])]), *loop.body]
+            return
+        tests += [_call(site, "is_due"), *(self.weaver.is_idle(source) if self.weaver else ())]
+        ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
+        opening = [ast.If(ast.BoolOp(ast.And(), tests), resume, []), ending]
+        loop.body, loop.test = [*self._at(source, opening), *loop.body], ast.Constant(True)
+
+    def _live_start(self, node: ast.stmt | ast.expr) -> RegionStart | None:
+        start = self._plan.starts.get(node)
+        return start if start and self._is_live(start) else None
+
+    def _is_live(self, place: RegionStart | ast.Call) -> bool:
+        self._sites.append(self._site_at[place])
+        return self._sites[-1].live
+
+    def _entry(self, start: RegionStart) -> list[ast.stmt]:
+        site = self.constants.node(self._site_at[start])
+        if start.maybe_unbound:
+            entry = self._entry_with_unbound_inputs(site, start)
+        else:
+            entry = [_set_outcome(_enter(site, start, list(map(_load, start.inputs))))]
+        if start.may_suspend:
+            kind = ast.Attribute(_load(_OUTCOME), "__class__", ast.Load())
+            is_awaitable = ast.BoolOp(
+                ast.And(),
+                [
+                    _compare(_load(_OUTCOME), ast.IsNot(), ast.Constant(None)),
+                    _compare(kind, ast.IsNot(), self.constants.node(dict)),
+                ],
+            )
+            wait = _forget_on_error(_set_outcome(ast.Await(_load(_OUTCOME))))
+            entry.append(ast.If(is_awaitable, [wait], []))
+        if start.is_head:
+            return entry
+        is_open = self.weaver.admitting(start, _live(site)) if self.weaver else _live(site)
+        return [ast.If(is_open, entry, [_set_outcome(ast.Constant(None))])]
+
+    def _entry_with_unbound_inputs(self, site: ast.expr, start: RegionStart) -> list[ast.stmt]:
+        """Gathers the doubtful inputs in a list, which borrows the outcome's variable."""
+        doubtful = sorted(start.maybe_unbound)
+        gather: list[ast.stmt] = []
+        for slot, name in enumerate(doubtful):
+            store = ast.Subscript(_load(_OUTCOME), ast.Constant(slot), ast.Store())
+            unbound = ast.ExceptHandler(self.constants.node(NameError), None, [ast.Pass()])
+            gather.append(ast.Try([ast.Assign([store], _load(name))], [unbound], [], []))
+        inputs = [_item(doubtful.index(n)) if n in doubtful else _load(n) for n in start.inputs]
+        # Starred, because the compiler would fold a longer list of placeholders into one tuple.
+        blanks = ast.Starred(self.constants.node((UNBOUND,) * len(doubtful)), ast.Load())
+        return [
+            _set_outcome(ast.List([blanks], ast.Load())),
+            *gather,
+            _forget_on_error(_set_outcome(_enter(site, start, inputs))),
+        ]
+
+    def _run_or_skip(self, statement: ast.stmt, number: int, more_follow: bool) -> ast.stmt:
+        run = [_forget(), *self._statement(statement)]
+        skip, exits = self._rebinding(statement), self._exits(statement)
+        if not more_follow:
+            return ast.If(_no_outcome(), run, [*skip, *exits, _forget()])
+        is_last = _compare(_item(STOP), ast.Eq(), ast.Constant(number))
+        skip.append(ast.If(is_last, [*exits, _set_outcome(ast.Constant(None))], []))
+        return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
+
+    def _rebinding(self, statement: ast.stmt) -> list[ast.stmt]:
+        def rebind(name: str) -> ast.stmt:
+            is_unbound = _compare(_load(name), ast.Is(), self.constants.node(UNBOUND))
+            steps: list[ast.stmt] = [
+                ast.Assign([ast.Name(name, ast.Store())], _item(name)),
+                ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []),
+            ]
+            return ast.If(_compare(ast.Constant(name), ast.In(), _load(_OUTCOME)), steps, [])
+
+        return list(map(rebind, sorted(assigned_names([statement]))))
+
+    def _exits(self, statement: ast.stmt, *, has_slice: bool = False) -> list[ast.stmt]:
+        """With `has_slice` they stand in the loop's own body, where `continue` takes a new turn."""
+        exits = self._plan.flows.of(statement).exits
+        exits = exits & {ast.Return} | {ast.Continue} if has_slice else exits
+        is_async_generator = self._source.code.co_flags & inspect.CO_ASYNC_GENERATOR
+        value = None if is_async_generator else _call(_load(_OUTCOME), "get", ast.Constant(VALUE))
+        ways: list[tuple[type[ast.stmt], int, list[ast.stmt]]] = [
+            (ast.Return, RETURN, [ast.Try([ast.Return(value)], [], [], [_forget()])]),
+            (ast.Break, BREAK, [_forget(), ast.Break()]),
+            (ast.Continue, CONTINUE, [_forget(), ast.Continue()]),
+        ]
+        taken = _call(_load(_OUTCOME), "get", ast.Constant(EXIT))
+        return [
+            ast.If(_compare(taken, ast.Eq(), ast.Constant(code)), leave, [])
+            for kind, code, leave in ways
+            if kind in exits
+        ]
+
+    def _node(self, node: _Node) -> _Node:
+        """A copy of a node with everything inside it rewritten."""
+        if isinstance(node, NestedScope | ast.Name | ast.Constant) or not node._fields:
+            return node
+        result = copy.copy(node)
+        for field, value in ast.iter_fields(node):
+            if field == "body" and isinstance(node, Loop):
+                value = self._loop_body(value)
+            elif _is_block(value):
+                value = self._block(value)
+            elif isinstance(value, list):
+                value = [self._child(item) for item in value]
+            else:
+                value = self._child(value)
+            setattr(result, field, value)
+        return result
+
+    def _child(self, node: object) -> object:
+        if not isinstance(node, ast.expr):
+            return self._node(node) if isinstance(node, ast.AST) else node
+        start = self._live_start(node)
+        result = self._node(node)
+        is_call = isinstance(node, ast.Call) and node in self._plan.calls and self._is_live(node)
+        if is_call and isinstance(node, ast.Call) and isinstance(result, ast.Call):
+            self._follow(result, self.constants.node(self._site_at[node]))
+        if self.weaver:
+            result = self.weaver.comprehension(node, result)
+        if start:
+            result = self._offer(self.constants.node(self._site_at[start]), start, result)
+        return self.weaver.expression(node, result) if self.weaver else result
+
+    def _loop_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        earlier_sites = len(self._sites)
+        rewritten = self._block(body)
+        sites = self._sites[earlier_sites:]
+        # Once some have gone, the rest are of use or seldom reached: a switch would only cost.
+        if not sites or not all(site.live for site in sites):
+            return rewritten
+        switch = LoopBody(sites)
+        self.loop_bodies.append(switch)
+        live = _live(self.constants.node(switch))
+        return self._at(body[0], [ast.If(live, rewritten, _plain_block(body))])
+
+    def _offer(self, site: ast.expr, start: RegionStart, expression: ast.expr) -> ast.expr:
+        """`(SITE.live and SITE.enter(a, b) or (None, None, <expression>))[VALUE]`"""
+        inputs = [self._cell(n) if n in start.maybe_unbound else _load(n) for n in start.inputs]
+        padding = [ast.Constant(None)] * VALUE
+        entry = ast.BoolOp(ast.And(), [_live(site), _call(site, "enter", *inputs)])
+        either = [entry, ast.Tuple([*padding, expression], ast.Load())]
+        value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), ast.Load())
+        return self._at(expression, [value])[0]
+
+    def _cell(self, name: str) -> ast.expr:
+        reader = ast.Lambda(ast.arguments([], [], None, [], [], None, []), _load(name))
+        return ast.Call(self.constants.node(read_cell), [reader], [])
+
+    def _follow(self, call: ast.Call, site: ast.expr) -> None:
+        callee = call.func
+        followed: ast.expr = _call(site, "follow", callee)
+        if _is_dotted_name(callee):
+            followed = ast.IfExp(_live(site), followed, callee)
+        call.func = self._at(callee, [followed])[0]
+        # CPython puts a method call in a chain on the line of the method's name.
+        if isinstance(callee, ast.Attribute) and _is_simple_call(call):
+            line, end = callee.end_lineno, callee.end_col_offset
+            if line and end and line != call.lineno:
+                call.lineno, call.col_offset = line, max(end - len(callee.attr), 0)
+
+    def _at(self, original: ast.stmt | ast.expr, nodes: list[_Node]) -> list[_Node]:
+        """Puts new nodes on the first line of `original`. Their new children inherit that."""
+        line, end = original.lineno, original.end_col_offset
+        if original.end_lineno != line:
+            end = len(self._source.lines[line - 1].rstrip().encode())
+        for node in nodes:
+            vars(node).update(
+                lineno=line, end_lineno=line, col_offset=original.col_offset, end_col_offset=end
+            )
+        return nodes
+
+
+def _plain_block(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """The statements as written, less the declarations that were moved to the top."""
+    return [_plain(statement) for statement in without_declarations(statements)] or [ast.Pass()]
+
+
+def _plain(node: _Node) -> _Node:
+    if isinstance(node, NestedScope):
+        return node
+    result = copy.copy(node)
+    for field, value in ast.iter_fields(node):
+        if _is_block(value):
+            setattr(result, field, _plain_block(value))
+        elif field in ("handlers", "cases"):
+            setattr(result, field, [_plain(clause) for clause in value])
+    return result
+
+
+def _is_block(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], ast.stmt)
+
+
+def _is_dotted_name(node: ast.expr) -> bool:
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+def _is_simple_call(call: ast.Call) -> bool:
+    unpacks = any(isinstance(argument, ast.Starred) for argument in call.args)
+    return not unpacks and all(keyword.arg for keyword in call.keywords)
+
+
+def _enter(site: ast.expr, start: RegionStart, inputs: Sequence[ast.expr]) -> ast.expr:
+    if start.is_head:
+        return _call(site, "resume", *inputs[: -len(SLICE_INPUTS)])
+    return _call(site, "enter", *inputs)
+
+
+def _load(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def _live(site: ast.expr) -> ast.expr:
+    return ast.Attribute(site, "live", ast.Load())
+
+
+def _item(key: int | str) -> ast.expr:
+    return ast.Subscript(_load(_OUTCOME), ast.Constant(key), ast.Load())
+
+
+def _call(receiver: ast.expr, method: str, *arguments: ast.expr) -> ast.expr:
+    return ast.Call(ast.Attribute(receiver, method, ast.Load()), list(arguments), [])
+
+
+def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
+    return ast.Compare(left, [operator], [right])
+
+
+def _no_outcome() -> ast.expr:
+    return _compare(_load(_OUTCOME), ast.Is(), ast.Constant(None))
+
+
+def _set_outcome(value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(_OUTCOME, ast.Store())], value)
+
+
+def _forget() -> ast.stmt:
+    return ast.Delete([ast.Name(_OUTCOME, ast.Del())])
+
+
+def _forget_on_error(statement: ast.stmt) -> ast.stmt:
+    return ast.Try([statement], [ast.ExceptHandler(None, None, [_forget(), ast.Raise()])], [], [])

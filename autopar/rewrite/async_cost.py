@@ -1,0 +1,123 @@
+"""Guesses, with no compiler loaded, whether a coroutine's statements compute at length or do I/O.
+
+A wrong guess costs time, or lets other tasks run during a compile that was not worth it.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterable, Sequence
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+from autopar.analysis.common.static_attrs import static_attribute
+from autopar.analysis.concurrency import marks
+from autopar.analysis.source.functions import is_user_code, source_of
+from autopar.analysis.source.regions import RegionStart
+from autopar.analysis.source.scopes import Scope, walk_scope
+from autopar.rewrite.static_cost import HUGE, steps_in
+
+_LONG_STEPS = 10_000
+
+
+class Foresight:
+    def __init__(self, start: RegionStart, function: FunctionType, inputs: Sequence[object]):
+        self._start, self._home = start, function
+        self._values = dict(zip(start.inputs, inputs, strict=True))
+        self._scope = Scope(start.source, function)
+        self._helpers: dict[FunctionType, Scope] = {}
+
+    def does_io(self, statements: Iterable[ast.stmt]) -> bool:
+        """Whether they await anything but the user's coroutines that only compute."""
+        return self._does_io(statements, self._scope)
+
+    def awaits_long_work(self, *, is_marked: bool) -> bool:
+        """Only if other tasks may run meanwhile, as they may in a marked coroutine."""
+        statements: list[ast.stmt] = []
+        for statement in self._start.statements:
+            known = dict(self._helpers)
+            if self.does_io([statement]):
+                self._helpers = known
+                break
+            statements.append(statement)
+        first = (n.func for n in walk_scope(statements[:1]) if isinstance(n, ast.Call))
+        # A later statement must wait for its turn.
+        if not is_marked and not any(marks.is_marked(self._callee(f, self._scope)) for f in first):
+            return False
+        if self._may_share_a_generator(statements):
+            return False  # another task could draw during the compile, and take its numbers
+        steps = steps_in(statements, self._values, self._home.__globals__, HUGE)
+        # Any parameter of a helper may be given the largest thing in sight.
+        mentioned = (n for n in walk_scope(statements) if isinstance(n, ast.Constant | ast.Name))
+        named = (n.value if isinstance(n, ast.Constant) else self._resolve(n) for n in mentioned)
+        largest = max(named, key=_size, default=None)
+        for function, scope in self._helpers.items():
+            given = dict.fromkeys(scope.parameters, largest)
+            steps += steps_in(scope.source.node.body, given, function.__globals__, HUGE)
+            if function.__name__ in function.__code__.co_names:  # it calls itself
+                return True
+        return steps >= _LONG_STEPS
+
+    def _may_share_a_generator(self, statements: Sequence[ast.stmt]) -> bool:
+        bodies = [(scope.source.node.body, scope) for scope in self._helpers.values()]
+        for body, scope in ((statements, self._scope), *bodies):
+            for node in (n for n in walk_scope(body) if isinstance(n, ast.Name | ast.Attribute)):
+                found = self._resolve(node) if scope is self._scope else scope.resolve(node)
+                things = [found]
+                if isinstance(node, ast.Attribute):
+                    things += (static_attribute(v, node.attr, None) for v in self._values.values())
+                if any(map(_is_a_generator, things)):
+                    return True
+        return False
+
+    def _resolve(self, node: ast.expr) -> object:
+        if isinstance(node, ast.Name) and node.id in self._values:
+            return self._values[node.id]
+        return self._scope.resolve(node)
+
+    def _callee(self, node: ast.expr, scope: Scope) -> object:
+        is_own = scope is self._scope
+        found = self._resolve(node) if is_own else scope.resolve(node)
+        if type(found) is not FunctionType and isinstance(node, ast.Attribute):
+            holders = [self._resolve(node.value)] if is_own else self._values.values()
+            methods = (static_attribute(holder, node.attr, None) for holder in holders)
+            return next((method for method in methods if type(method) is FunctionType), found)
+        return found
+
+    def _does_io(self, statements: Iterable[ast.stmt], scope: Scope) -> bool:
+        nodes = list(walk_scope(statements))
+        followed: set[ast.AST] = set()
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
+            callee = self._callee(call.func, scope)
+            if scope.qualified_name(call.func) == "asyncio.gather":
+                followed.add(call)
+            elif type(callee) is FunctionType and is_user_code(callee, self._home):
+                source = source_of(callee)
+                if source and callee not in self._helpers:
+                    inner = self._helpers[callee] = Scope(source, callee)
+                    if self._does_io(source.node.body, inner):
+                        del self._helpers[callee]
+                        return True
+                followed.add(call)
+        return any(
+            isinstance(node, ast.AsyncWith)
+            or (isinstance(node, ast.Await) and node.value not in followed)
+            for node in nodes
+        )
+
+
+def _is_a_generator(thing: Any) -> bool:
+    """Or a list of them, or a function such as `random.gauss`, which is a method of one."""
+    if type(thing) in (list, tuple) and thing:
+        thing = thing[0]
+    holder = thing.__self__ if type(thing) in (MethodType, BuiltinMethodType) else thing
+    return type(holder).__module__.startswith(("random", "numpy.random."))
+
+
+def _size(thing: Any) -> float:
+    if type(thing) is getattr(sys.modules.get("numpy"), "ndarray", None):
+        return int(thing.size)
+    if type(thing) is list or type(thing) is tuple:
+        return len(thing) * max(_size(thing[0]), 1) if thing and thing[0] is not thing else 0
+    return abs(thing) if type(thing) is int else 0

@@ -1,0 +1,172 @@
+"""Adds to rewritten code what lets it take the results of steps that ran ahead.
+
+with SITE.run() as run:
+    for url in run.over(urls, locals()):
+        page = run.take(0) if run.on and await run.wait(0) else await fetch(url)
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from autopar.analysis.concurrency.name_uses import Usage
+from autopar.analysis.concurrency.task_regions import Role, flattened
+from autopar.analysis.source.regions import RegionStart
+from autopar.analysis.source.scopes import Comprehension
+from autopar.rewrite.recompile import Constants
+
+if TYPE_CHECKING:
+    from autopar.overlap.sites import OverlapSite
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_TAKEN = (Role.CALL, Role.VALUE, Role.TEST, Role.CHECK)
+
+
+class Weaver:
+    """Each method takes a node of the source, and what the rewriter has made of it so far."""
+
+    def __init__(
+        self,
+        sites: Sequence[OverlapSite],
+        constants: Constants,
+        meet: Callable[[OverlapSite], None],
+    ) -> None:
+        self._constants, self._meet = constants, meet
+        self._names = {site: f"<run{number}>" for number, site in enumerate(sites)}
+        self._own = {site.stretch.node: site for site in sites if site.stretch.repeats}
+        self._blocks = [site for site in sites if not site.stretch.repeats]
+        self._begun_at: dict[OverlapSite, int] = {}
+        self._takers: dict[ast.AST, list[tuple[OverlapSite, int]]] = defaultdict(list)
+        # The sites that have a unit in each statement, with the number of the first.
+        self._cut_by: dict[ast.AST | None, dict[OverlapSite, int]] = defaultdict(dict)
+        for site in sites:
+            for unit in site.stretch.units:
+                self._cut_by[unit.statement].setdefault(site, unit.number)
+                if unit.role in _TAKEN:
+                    self._takers[unit.node].append((site, unit.number))
+
+    def before(self, statement: ast.stmt, block: list[ast.stmt]) -> None:
+        for site in self._blocks:
+            if site.stretch.statements[0] is statement:
+                self._begun_at[site] = len(block)
+
+    def after(self, statement: ast.stmt, block: list[ast.stmt]) -> None:
+        for site in self._blocks:
+            if site.stretch.statements[-1] is statement:
+                first = self._begun_at[site]
+                block[first:] = [self._within_run(site, block[first:], site.stretch.statements[0])]
+
+    def statement(self, source: ast.stmt, result: ast.stmt) -> list[ast.stmt]:
+        statements = [result]
+        if site := self._own.get(source):
+            if isinstance(result, ast.For):
+                result.iter = _at(
+                    result.iter, self._call(site, "over", result.iter, self._locals())
+                )
+            elif isinstance(result, ast.While):
+                both = ast.BoolOp(ast.And(), [self._call(site, "advance"), result.test])
+                result.test = _at(result.test, both)
+                statements.insert(
+                    0, _at(source, ast.Expr(self._call(site, "open", self._locals())))
+                )
+        for site in self._own.values():
+            if site.stretch.statements[0] is source:
+                statements = [self._within_run(site, statements, source)]
+        return [*self._planning(source), *statements]
+
+    def _planning(self, statement: ast.stmt) -> list[ast.stmt]:
+        """Straight-line code is planned anew after each await that had to keep its order."""
+        cut_by = self._cut_by.get(statement, {})
+        for site, first in cut_by.items():
+            awaited = [unit for unit in site.stretch.calls if unit.is_awaited]
+            is_start = any(unit.statement is statement for unit in awaited[:-1])
+            if is_start and not site.stretch.repeats:
+                loops = [other for other in cut_by if other.stretch.repeats]
+                tests: list[ast.expr] = [ast.UnaryOp(ast.Not(), self._on(s)) for s in loops]
+                tests.append(self._call(site, "needs_plan", ast.Constant(first)))
+                plan = self._call(site, "plan_from", ast.Constant(first), self._locals())
+                return [_at(statement, ast.Expr(ast.BoolOp(ast.And(), [*tests, plan])))]
+        return []
+
+    def admitting(self, start: RegionStart, test: ast.expr) -> ast.expr:
+        constant = self._constants.node(_Start(start))
+        sites = self._cut_by.get(start.statements[0], {})
+        tests = [self._call(site, "admits", constant) for site in sites]
+        return ast.BoolOp(ast.And(), [test, *tests]) if tests else test
+
+    def is_idle(self, loop: ast.stmt) -> list[ast.expr]:
+        """The tests that no step of the loop is running ahead."""
+        return [ast.UnaryOp(ast.Not(), self._on(self._own[loop]))] if loop in self._own else []
+
+    def comprehension(self, source: ast.expr, result: ast.expr) -> ast.expr:
+        site = self._own.get(source)
+        if site is None or not isinstance(result, Comprehension):
+            return result
+        first, last = result.generators[0], result.generators[-1]
+        if first is last:
+            first.iter = _at(first.iter, self._call(site, "over", first.iter, self._locals()))
+            return result
+        target, items = flattened(result)
+        flat = copy.copy(result)
+        fed = _at(source, self._call(site, "feed", items))
+        flat.generators = [ast.comprehension(target, fed, last.ifs, 0)]
+        return _at(source, ast.IfExp(self._call(site, "open", self._locals()), flat, result))
+
+    def expression(self, source: ast.expr, result: ast.expr) -> ast.expr:
+        for site, number in self._takers.get(source, ()):
+            self._meet(site)
+            key = ast.Constant(number)
+            is_there: ast.expr = self._call(site, "has", key)
+            if Usage([source]).suspends and site.stretch.is_awaited:
+                is_there = ast.Await(self._call(site, "wait", key))
+            test = ast.BoolOp(ast.And(), [self._on(site), is_there])
+            result = ast.copy_location(
+                ast.IfExp(test, self._call(site, "take", key), result), source
+            )
+        return result
+
+    def _within_run(self, site: OverlapSite, body: list[ast.stmt], source: ast.stmt) -> ast.stmt:
+        self._meet(site)
+        name = self._names[site]
+        run = ast.Call(ast.Attribute(self._constants.node(site), "run", ast.Load()), [], [])
+        guarded = ast.Try(body, [], [], [ast.Delete([ast.Name(name, ast.Del())])])
+        kind = ast.AsyncWith if site.stretch.is_awaited else ast.With
+        return _at(source, kind([ast.withitem(run, ast.Name(name, ast.Store()))], [guarded]))
+
+    def _locals(self) -> ast.expr:
+        # Through an attribute, or the compiler would warn of a call of a string.
+        return ast.Call(
+            ast.Attribute(self._constants.node(_Builtins), "locals", ast.Load()), [], []
+        )
+
+    def _on(self, site: OverlapSite) -> ast.expr:
+        return ast.Attribute(ast.Name(self._names[site], ast.Load()), "on", ast.Load())
+
+    def _call(self, site: OverlapSite, method: str, *arguments: ast.expr) -> ast.expr:
+        run = ast.Name(self._names[site], ast.Load())
+        return ast.Call(ast.Attribute(run, method, ast.Load()), list(arguments), [])
+
+
+class _Builtins:
+    locals = locals
+
+
+class _Start:
+    """A region's statements, as a constant that does not stop its function from being pickled."""
+
+    def __init__(self, start: RegionStart) -> None:
+        self.statements = start.statements
+
+    def __reduce__(self) -> tuple[type[object], tuple[()]]:
+        return object, ()
+
+
+def _at(source: ast.stmt | ast.expr, node: _Node) -> _Node:
+    """Puts a new node on the first line of the source's."""
+    line, column = source.lineno, source.col_offset
+    vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
+    return node

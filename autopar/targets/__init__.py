@@ -1,0 +1,1 @@
+"""Targets: the CPU, CUDA and clusters, each behind the `Target` interface."""

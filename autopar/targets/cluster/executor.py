@@ -1,0 +1,110 @@
+"""The cluster as an executor with at-most-once delivery, for calls of `@independent` functions.
+
+Dask runs a task again when its worker, or only its result, is lost. So a task first claims its call
+at the scheduler, and a second run of it finds the call taken.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from autopar.base.errors import ClusterError
+from autopar.overlap.results import NotAhead
+from autopar.targets.cluster.client import (
+    SECONDS_BETWEEN_LOOKS,
+    Link,
+    Lost,
+    Outcome,
+    Remote,
+    Stalled,
+)
+
+_CLAIMED = "autopar-claimed"
+_LOST = "a worker was lost after it had begun this call, which is not made a second time"
+
+
+class ClusterExecutor(concurrent.futures.Executor):
+    """A future raises NotAhead if its call has not been made, and never will be by a worker."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Outcome:
+        call, promised = partial(function, *arguments, **keywords), concurrent.futures.Future[Any]()
+        threading.Thread(target=self._settle, args=(promised, call), daemon=True).start()
+        return promised
+
+    def _settle(self, promised: Outcome, call: Callable[[], Any]) -> None:
+        with suppress(concurrent.futures.InvalidStateError):  # it has been cancelled
+            try:
+                value = self._result(promised, call)
+            except BaseException as error:
+                promised.set_exception(error)
+            else:
+                promised.set_result(value)
+        if promised.cancelled():
+            promised.set_running_or_notify_cancel()
+
+    def _result(self, promised: Outcome, call: Callable[[], Any]) -> Any:
+        link = self._link
+        while not link.workers:
+            if link.is_deserted or promised.cancelled():
+                raise NotAhead
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+            link.keep_count()
+        remote = link.submit("call", _call_once, call)
+        outcome = link.outcome_of(remote)
+        try:
+            while not concurrent.futures.wait([outcome], SECONDS_BETWEEN_LOOKS).done:
+                if promised.cancelled():
+                    return None
+                link.keep_count()
+                if link.is_deserted:
+                    raise Lost
+            return outcome.result()
+        except Lost:
+            raise (NotAhead() if self._takes_back(remote) else ClusterError(_LOST)) from None
+        finally:
+            outcome.cancel()
+            remote.release()
+
+    def _takes_back(self, remote: Remote) -> bool:
+        try:
+            return bool(self._link.on_scheduler(_claim, remote.key))
+        except Stalled:
+            return False
+
+
+def _claim(key: str, dask_scheduler: Any = None) -> bool:
+    """Runs on the scheduler, which keeps a task's metadata until its client lets go of it."""
+    task = dask_scheduler.tasks.get(key)
+    if task is None or _CLAIMED in (task.metadata or ()):
+        return False
+    task.metadata = {**(task.metadata or {}), _CLAIMED: True}
+    return True
+
+
+def _call_once(call: Callable[[], Any]) -> Any:
+    from distributed import get_worker
+
+    worker: Any = get_worker()
+    arguments = pickle.dumps((worker.get_current_task(),))
+
+    async def claim() -> Any:
+        # `get_client` would start a client in each worker, and make it the default.
+        return await worker.scheduler.run_function(function=pickle.dumps(_claim), args=arguments)
+
+    reply = asyncio.run_coroutine_threadsafe(claim(), worker.loop.asyncio_loop).result()
+    if reply["status"] != "OK":
+        raise ClusterError(f"the scheduler cannot run autopar: {reply.get('exception_text')}")
+    if not reply["result"]:
+        raise ClusterError(_LOST)
+    return call()

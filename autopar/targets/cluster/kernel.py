@@ -1,0 +1,219 @@
+"""A kernel that sends its parallel loops to the cluster, where that can be done and pays."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autopar.analysis import ir
+from autopar.analysis.common import reasons
+from autopar.analysis.common.lock import cached_property
+from autopar.analysis.common.reasons import NO_REASON, Reason
+from autopar.backends.cluster import manifest
+from autopar.backends.cluster.entry_points import Steps, dealer
+from autopar.backends.cluster.extents import OutOfReach
+from autopar.backends.cluster.manifest import Launch, Step
+from autopar.backends.cluster.memory import Array, Box, Span, buffers_of
+from autopar.backends.cluster.partition import stretches_of
+from autopar.backends.cluster.payload import Packer
+from autopar.backends.cpu.kernel import Kernel, translate
+from autopar.backends.cpu.runtime import abi
+from autopar.backends.llvm import jit
+from autopar.backends.llvm.builder import WORD
+from autopar.backends.schedule.options import LoopNote, Schedule
+
+if TYPE_CHECKING:
+    from autopar.targets.cluster.on_worker import Code
+    from autopar.targets.cluster.scheduler import Depot
+
+_SECONDS_AN_INSTRUCTION = 0.25e-9
+_SECONDS_A_BYTE = 1e-9
+_LEAST_SECONDS = 0.01
+_BYTES_WORTH_A_TRY = 32e6  # less than a slice that fills its undo log
+# Even if eager, a loop that one call runs many times is sent only this often, unless that pays.
+_EAGER_LAUNCHES = 3
+_TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
+_TOO_BULKY = "sending its data would take longer than its work"
+
+
+def build(program: ir.Program, schedule: Schedule) -> tuple[bytes, list[LoopNote], dict[str, Any]]:
+    """The host's machine code, what became of the loops, and what else a `ClusterKernel` needs."""
+    from autopar.backends.cluster.codegen import DealingRegion, Survey
+
+    survey = Survey()
+    writer = partial(DealingRegion, survey=survey, is_eager=schedule.is_eager)
+    text, notes = translate(program, schedule, writer)
+    text = jit.portable_text(text)
+    details = {
+        "text": text if survey.launches else "",
+        "launches": [asdict(launch) for launch in survey.launches],
+        "refusals": list(survey.refusals.items()),
+    }
+    return jit.compile_portable(text), notes, details
+
+
+class ClusterKernel(Kernel):
+    def __init__(
+        self, code: bytes, loops: Sequence[LoopNote], schedule: Schedule, details: dict[str, Any]
+    ) -> None:
+        super().__init__(code, loops, schedule)
+        self.schedule, self._object_code, self._text = schedule, code, details["text"]
+        self.launches = [Launch.from_json(fields) for fields in details["launches"]]
+        # By the loops' marks: those that workers have run, and why the others stayed here.
+        self.distributed: set[int | None] = set()
+        self.reasons: dict[int | None, str] = {launch.mark: _TOO_SMALL for launch in self.launches}
+        self.reasons |= dict(details["refusals"])
+        # For each launch, the seconds that a unit of its estimated work last took on the workers.
+        self.paces: dict[int, float] = {}
+        if self.launches:
+            self.run = partial(self._run_dealing, self.run)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        steps: tuple[Step, ...] = ("run", "locate", "merge", "advance")
+        return [
+            manifest.step_name(step, launch.number)
+            for launch in self.launches
+            for step in steps
+            if step != "advance" or launch.has_relay
+        ]
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps(self._object_code, self._names)
+
+    @cached_property
+    def code(self) -> Code:
+        from autopar.targets.cluster.on_worker import Code
+
+        return Code.of(self._text, self._names)
+
+    def _run_dealing(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
+        call = _Call(self, control, inputs)
+        token = dealer.set(call.deal)
+        try:
+            return run(control, *inputs)
+        finally:
+            dealer.reset(token)
+            call.end()
+
+    def was_threaded(self, loop: LoopNote) -> bool:
+        return loop.mark in self.distributed or super().was_threaded(loop)
+
+    def placement(self, loop: LoopNote) -> tuple[str, Reason]:
+        position = next(k for k, other in enumerate(self.loops) if other is loop)
+        depth = loop.depth + 1
+        for other in reversed(self.loops[: position + 1]):
+            if other.depth < depth:  # the loop itself, then each one around it
+                if other.mark is not None and other.mark in self.distributed:
+                    return "cluster", NO_REASON
+                depth = other.depth
+        if loop.mark is None:
+            return "cpu", NO_REASON
+        reason = self.reasons.get(loop.mark, "its threads share their work through one memory")
+        return "cpu", reasons.Code.NOT_ON_CLUSTER(f"it stayed on this machine: {reason}")
+
+
+class _Call:
+    """One call of a kernel, which may make many launches."""
+
+    def __init__(self, kernel: ClusterKernel, control: Array | None, inputs: Sequence[Any]):
+        self._kernel, self._control, self._inputs = kernel, control, inputs
+        self._depot: Depot | None = None
+        self._offers: Counter[int] = Counter()
+        self._started = time.perf_counter()
+        self._seconds_allowed = 0.0  # what the launches that it kept here would have cost to send
+
+    def end(self) -> None:
+        if self._depot:
+            self._depot.clear()
+        # What was measured to be short may have grown with its data.
+        if 0 < 2 * self._seconds_allowed < time.perf_counter() - self._started:
+            self._kernel.paces.clear()
+
+    def deal(self, address: int) -> None:
+        deal = (
+            Box.between(address, address + manifest.DEAL_WORDS * WORD, WORD).view().view(np.int64)
+        )
+        launch = self._kernel.launches[deal[manifest.NUMBER.offset // WORD]]
+        try:
+            reason = self._offer(launch, deal)
+        except OutOfReach:
+            reason = "it uses memory whose bounds are not known"
+        if reason:
+            self._kernel.reasons[launch.mark] = reason
+
+    def _offer(self, launch: Launch, deal: Array) -> str:
+        """Gives the reason if the launch is to be made on this machine."""
+        kernel = self._kernel
+        self._offers[launch.number] += 1
+        is_eager = kernel.schedule.is_eager and self._offers[launch.number] <= _EAGER_LAUNCHES
+        task, shared, blocks = (
+            int(deal[member.offset // WORD])
+            for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
+        )
+        work = max(float(deal.view(np.float64)[manifest.WORK.offset // WORD]), 1)
+        # An estimate may be far too low, so a loop is sent once before it is judged by its time.
+        is_measured = launch.number in kernel.paces
+        is_guess = launch.is_open_ended and not is_measured
+        seconds = (
+            None if is_guess else work * kernel.paces.get(launch.number, _SECONDS_AN_INSTRUCTION)
+        )
+        if not is_eager and is_measured and seconds is not None and seconds < _LEAST_SECONDS:
+            self._seconds_allowed += _LEAST_SECONDS
+            return _TOO_SMALL
+
+        def iterations(stretch: range) -> Span:
+            ends = np.zeros((2, 2), np.int64)
+            for row, block in zip(ends, (stretch[:1], stretch[-1:]), strict=True):
+                kernel.steps.serve("locate", launch.number, shared, block, cursor=row)
+            return int(ends[0, 0]), int(ends[1, 1])
+
+        arrays = (thing for thing in self._inputs if isinstance(thing, np.ndarray))
+        spans = [*map(np.lib.array_utils.byte_bounds, arrays), *buffers_of(task)]
+        packer = Packer(launch, shared, spans, iterations(range(blocks)))
+        size = packer.total_bytes
+        is_judged = not is_eager and (is_measured or size > _BYTES_WORTH_A_TRY)
+        if is_judged and seconds is not None and seconds < size * _SECONDS_A_BYTE:
+            self._seconds_allowed += _LEAST_SECONDS + size * _SECONDS_A_BYTE
+            return _TOO_BULKY
+
+        # Imported here, as Dask takes a second to load and short work never needs it.
+        from autopar.targets.cluster.client import Link, Unusable
+        from autopar.targets.cluster.scheduler import LARGEST_MESSAGE, Dealing, Depot
+
+        try:
+            link = self._depot.link if self._depot else Link()
+        except Unusable as unusable:
+            return str(unusable)
+        block_bytes = packer.sliced_bytes(iterations(range(blocks // 2, blocks // 2 + 1)))
+        most = LARGEST_MESSAGE // 2 // block_bytes if block_bytes else blocks
+        stretches = stretches_of(blocks, link.threads, seconds, most)
+        needs = packer.needs([iterations(stretch) for stretch in stretches])
+
+        self._depot = self._depot or Depot(link, kernel.code)
+        dealing = Dealing(
+            self._depot,
+            kernel.steps,
+            launch,
+            shared,
+            packer.zones,
+            self._control,
+            kernel.schedule.threads,
+        )
+        served, stopped_at = dealing.run(stretches, needs)
+        deal[manifest.STATUS.offset // WORD] = served.status
+        deal[manifest.STOPPED_AT.offset // WORD] = stopped_at
+        if served.status == abi.FAILED:
+            ctypes.memmove(task + abi.FAILURE_SITE.offset, served.failure, abi.FAILURE_BYTES)
+        kernel.paces[launch.number] = dealing.seconds / work
+        if dealing.done_remotely:
+            kernel.distributed.add(launch.mark)
+        return "" if dealing.done_remotely else "no worker finished any of its tasks"

@@ -1,0 +1,210 @@
+"""Runs the blocks of one launch as tasks, and takes their results in the blocks' order."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import uuid
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from autopar.backends.cluster.entry_points import Served, Steps
+from autopar.backends.cluster.manifest import Launch, Step
+from autopar.backends.cluster.memory import Array, Box
+from autopar.backends.cluster.payload import Needs
+from autopar.backends.cluster.task import Errand, Parcel, Receipt
+from autopar.backends.cpu.runtime import abi
+from autopar.base.errors import ClusterError
+from autopar.targets.cluster import on_worker
+from autopar.targets.cluster.client import SECONDS_BETWEEN_LOOKS, Link, Lost, Outcome, Remote
+
+LARGEST_MESSAGE = 8_000_000  # bytes; Dask warns of a task that carries over 10 MB
+_SECONDS_TO_STOP = 10.0
+_TASKS_A_THREAD = 2  # one to run, and one to start on at once
+_ROUNDS_AHEAD = 4  # bounds the results that wait for an earlier one
+
+
+class Depot:
+    """What one call of a kernel has put on the cluster, for all of its tasks to use."""
+
+    def __init__(self, link: Link, code: on_worker.Code) -> None:
+        self.link, self.code = link, link.submit("code", on_worker.hold, code)
+        self._kept: dict[int, dict[Box, tuple[Parcel, Remote]]] = {}
+
+    def share(self, launch: int, boxes: Sequence[Box]) -> list[tuple[Parcel, Remote]]:
+        """Memory that has not changed since an earlier launch sent it is not sent again."""
+        fresh = {}
+        for box in boxes:
+            earlier = (kept[box] for kept in self._kept.values() if box in kept)
+            found = next((pair for pair in earlier if pair[0].is_current()), None)
+            fresh[box] = found or (parcel := Parcel.of(box), self.put(parcel))
+        self._kept[launch] = fresh
+        return list(fresh.values())
+
+    def put(self, parcel: Parcel) -> Remote:
+        data = parcel.data
+        if data is None or data.nbytes <= LARGEST_MESSAGE:
+            return self.link.submit("input", on_worker.hold, parcel)
+        parts = np.array_split(data.ravel(), -(-data.nbytes // LARGEST_MESSAGE))
+        chunks = [self.link.submit("chunk", on_worker.hold, part) for part in parts]
+        return self.link.submit("input", on_worker.join, parcel.box, data.shape, *chunks)
+
+    def clear(self) -> None:
+        for remote in (self.code, *(r for kept in self._kept.values() for _, r in kept.values())):
+            remote.release()
+
+
+@dataclass
+class _Task:
+    errand: Errand
+    worker: str | None
+    remote: Remote
+    outcome: Outcome
+    further: list[Parcel]  # those that travel apart from the errand
+
+
+@dataclass
+class Dealing:
+    depot: Depot
+    steps: Steps
+    launch: Launch
+    shared: int
+    zones: list[tuple[int, int]]
+    control: Array | None
+    threads: int
+    seconds: float = 0.0  # that the kernel has run for, in all tasks
+    done_remotely: int = 0  # tasks
+    _name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    _pending: deque[_Task] = field(default_factory=deque)
+    _unanswered: int = 0  # tasks that may be running
+
+    def run(self, stretches: Sequence[range], needs: Sequence[Needs]) -> tuple[Served, int]:
+        """Gives the end of the first task to stop, or of the last, and the block that it got to."""
+        waiting = deque(zip(stretches, needs, strict=True))
+        common = self.depot.share(self.launch.number, needs[0].shared)
+        try:
+            while True:
+                if self._pending and (receipt := self._receipt(self._pending[0])):
+                    task = self._pending.popleft()
+                    task.remote.release()
+                    served = self._take(task.errand.blocks, receipt)
+                    if served.status != abi.OK or not (waiting or self._pending):
+                        return served, task.errand.blocks.start + served.finished
+                elif abi.is_cancelled(self.control):
+                    return Served(abi.CANCELLED, 0, b"", np.zeros(0)), 0
+                elif waiting and self._has_room():
+                    blocks, need = waiting.popleft()
+                    self._pending.append(self._send(blocks, need, common))
+                    if waiting and self.launch.has_relay:
+                        served = self._serve_here("advance", blocks, threads=self.threads)
+                        if served.status != abi.OK:
+                            return served, 0
+                else:
+                    self._wait()
+        finally:
+            self._withdraw()
+
+    def _busy(self) -> list[_Task]:
+        return [task for task in self._pending if not task.outcome.done()]
+
+    def _has_room(self) -> bool:
+        room = _TASKS_A_THREAD * max(self.depot.link.threads, 1)
+        return len(self._busy()) < room and len(self._pending) < _ROUNDS_AHEAD * room
+
+    def _send(self, blocks: range, need: Needs, common: list[tuple[Parcel, Remote]]) -> _Task:
+        inline, apart, size = [], list(common), 0
+        for parcel in map(Parcel.of, sorted(need.inputs, key=lambda box: box.nbytes)):
+            size += parcel.__sizeof__()
+            if size <= LARGEST_MESSAGE:
+                inline.append(parcel)
+            else:
+                apart.append((parcel, self.depot.put(parcel)))
+        errand = Errand(
+            self.launch.number,
+            blocks,
+            self.shared,
+            self.zones,
+            need.links,
+            inline,
+            need.overwritten,
+            need.updated,
+        )
+        # Left to itself, Dask would queue every task on the worker that holds the shared inputs.
+        link, load = self.depot.link, Counter(task.worker for task in self._busy())
+        worker = min(link.workers, key=lambda w: load[w] / link.workers[w], default=None)
+        placing = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        arguments = self._name, self.depot.code, errand, *(remote for _, remote in apart)
+        self._unanswered += 1
+        remote = link.submit("task", on_worker.run, *arguments, priority=-blocks.start, **placing)
+        return _Task(errand, worker, remote, link.outcome_of(remote), [p for p, _ in apart])
+
+    def _wait(self) -> None:
+        outcomes = [task.outcome for task in self._busy()]
+        concurrent.futures.wait(outcomes, SECONDS_BETWEEN_LOOKS, concurrent.futures.FIRST_COMPLETED)
+        self.depot.link.keep_count()
+
+    def _receipt(self, task: _Task) -> Receipt | None:
+        """None if it has yet to come. A task that the cluster cannot do is done here."""
+        link = self.depot.link
+        if task.outcome.done():
+            self._unanswered -= 1
+            try:
+                receipt: Receipt = task.outcome.result()
+            except (Lost, MemoryError):
+                pass
+            except ClusterError:
+                raise
+            except Exception as error:
+                raise ClusterError(
+                    f"a task failed on the cluster, whose scheduler and workers need the same "
+                    f"version of autopar as this program: {error!r}"
+                ) from error
+            else:
+                if receipt.served.status != abi.NO_MEMORY:
+                    self.done_remotely += 1
+                    return receipt
+        elif link.is_deserted:
+            task.outcome.cancel()
+            link.cancel([task.remote])
+            link.keep_count()
+        else:
+            return None
+        return task.errand.run(self.steps, task.further, self.control)
+
+    def _take(self, blocks: range, receipt: Receipt) -> Served:
+        served = receipt.served
+        self.seconds += receipt.seconds
+        for change in receipt.changes:
+            change.apply()
+        if served.status not in (abi.OK, abi.HIT, abi.FAILED):
+            return served
+        merged = self._serve_here("merge", blocks[: served.finished], cursor=served.mail)
+        return served if merged.status == abi.OK else merged
+
+    def _serve_here(
+        self, step: Step, blocks: range, *, cursor: Array | None = None, threads: int = 1
+    ) -> Served:
+        return self.steps.serve(
+            step,
+            self.launch.number,
+            self.shared,
+            blocks,
+            control=self.control,
+            cursor=cursor,
+            threads=threads,
+        )
+
+    def _withdraw(self) -> None:
+        """Waits until no task of this launch is running, unless the cluster is out of reach."""
+        link, tasks = self.depot.link, list(self._pending)
+        self._pending.clear()
+        for task in tasks:
+            task.outcome.cancel()
+        with contextlib.suppress(ClusterError, OSError):
+            if tasks:
+                link.cancel([task.remote for task in tasks])
+            if self._unanswered:
+                link.on_every_worker(on_worker.stop, self._name, seconds=_SECONDS_TO_STOP)

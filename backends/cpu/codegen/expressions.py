@@ -1,0 +1,165 @@
+"""Writes expressions, and reads and writes of cells and memory, into one LLVM function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.libm_demand import decisive_functions
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.ir import Expr, Var
+from autopar.analysis.ir.algebra import subexpressions
+from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.types import Kind
+from autopar.backends.cpu.codegen import arithmetic, helpers
+from autopar.backends.cpu.codegen.arithmetic import Parts, type_of
+from autopar.backends.cpu.codegen.vectorise import Lanes
+from autopar.backends.cpu.runtime import abi
+from autopar.backends.llvm.builder import I8, I64, PTR, Field, Function, Module, Slot, Value
+
+NO_LANES = Lanes()
+
+
+def part_types(kind: Kind) -> list[str]:
+    return [type_of(kind)] * (1 + kind.is_complex)
+
+
+class Unit:
+    """What holds for all the functions of one region."""
+
+    def __init__(self, module: Module, program: ir.Program, dependences: Dependences) -> None:
+        aliasing = self.aliasing = dependences.aliasing
+        self._module, self.intervals = module, dependences.intervals
+        self.choices, self.reads_fp_flags = program.choices, program.reads_fp_flags
+        self.journaled = {given.array.owner for given in aliasing.inputs if program.is_journaled}
+        names = TABLE if program.exact else decisive_functions(program.body)
+        self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
+        domain = module.distinct_metadata()
+        origins = {o for touch in touches(program.body) for o in aliasing.origins(touch.owner)}
+        ordered: list[Expr | None] = [None, *sorted(origins, key=lambda origin: origin.key)]
+        self._scopes = {origin: module.distinct_metadata(domain) for origin in ordered}
+
+    def scopes_of(self, owner: Expr | None) -> str:
+        """Tells LLVM what an owner's elements, or given None a list's head, cannot overlap."""
+        origins = self.aliasing.origins(owner) if owner else {None}
+        if not origins or not origins <= self._scopes.keys():
+            return ""
+        inside = self._module.metadata(*(s for o, s in self._scopes.items() if o in origins))
+        outside = self._module.metadata(*(s for o, s in self._scopes.items() if o not in origins))
+        return f", !alias.scope {inside}, !noalias {outside}"
+
+
+class Values:
+    def __init__(self, f: Function, unit: Unit) -> None:
+        self.f, self.unit = f, unit
+        self.lanes, self.access_group = NO_LANES, ""
+        self._known: dict[Expr, Parts] = {}
+        self._cells: dict[Var, list[Slot]] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside is forgotten afterwards, as control may have passed it by."""
+        outer, self._known = self._known, dict(self._known)
+        yield
+        self._known = outer
+
+    def slots(self, cell: Var) -> list[Slot]:
+        if cell not in self._cells:
+            self._cells[cell] = [self.f.zeroed_variable(type) for type in part_types(cell.kind)]
+        return self._cells[cell]
+
+    def bind(self, expr: Expr, parts: Parts) -> None:
+        if isinstance(expr, Var) and expr.is_cell:
+            for slot, part in zip(self.slots(expr), parts, strict=True):
+                slot.set(part)
+        else:
+            self._known[expr] = parts
+
+    def value(self, expr: Expr) -> Value:
+        (only,) = self.parts(expr)
+        return only
+
+    def parts(self, expr: Expr, flags: str = "") -> Parts:
+        match expr:
+            case Var(role="cell"):
+                return tuple(slot.get() for slot in self.slots(expr))
+            case ir.Const(kind, number):
+                numbers = (number.real, number.imag) if kind.is_complex else (number,)
+                return tuple(self.f.constant(type_of(kind), part) for part in numbers)
+            case ir.Load(array, indices):
+                return self._load(array, indices)
+            case ir.Peek(owner, kind):
+                return (
+                    self.head(self.value(owner), abi.DATA if kind is Kind.POINTER else abi.LENGTH),
+                )
+            case ir.Op() | ir.Sum() if expr not in self._known:
+                self._known[expr] = (
+                    self._operation(expr, flags) if isinstance(expr, ir.Op) else (self._sum(expr),)
+                )
+        return self._known[expr]
+
+    def assign(self, target: Var, value: Expr) -> None:
+        if target in self.lanes.regrouped and target.kind.is_inexact:
+            for part in subexpressions(value):
+                is_step = not self.lanes.regrouped.isdisjoint(part.variables)
+                self.parts(part, "reassoc" if is_step else "")
+        self.bind(target, self.parts(value))
+
+    def _sum(self, form: ir.Sum) -> Value:
+        total = self.f.constant(I64, form.constant)
+        for atom, factor in form.terms:
+            total += self.value(atom) if factor == 1 else self.value(atom) * factor
+        return total
+
+    def _operation(self, expr: ir.Op, flags: str) -> Parts:
+        operands, kind = [self.parts(operand) for operand in expr.operands], expr.operands[-1].kind
+        if expr.name == "cast":
+            return arithmetic.convert(operands[0], kind, expr.kind)
+        if not TABLE[expr.name].in_libm:
+            return arithmetic.apply(expr.name, kind, operands, flags=flags)
+        values = [value for (value,) in operands]
+        if expr.name in self.unit.from_libm:
+            return (helpers.from_libm(expr.name, *values),)
+        return (helpers.elementary(expr.name, *values, is_wide=self.lanes.is_wide),)
+
+    def head(self, buffer: Value, field: Field) -> Value:
+        return (buffer + field.offset).load(
+            field.type, self.unit.scopes_of(None) + self.access_group
+        )
+
+    def set_length(self, buffer: Value, length: Value) -> None:
+        (buffer + abi.LENGTH.offset).store(length, self.unit.scopes_of(None))
+
+    def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> Value:
+        address = self.value(array.data)
+        for index, stride in zip(indices, array.strides, strict=True):
+            if isinstance(stride, ir.Const) and stride.value > 0:
+                step, count = f"[{stride.value} x i8]", self.value(index)
+            else:
+                step, count = I8, self.value(index).binary("mul nsw", self.value(stride))
+            address = self.f.emit(PTR, f"getelementptr inbounds {step}, {address}, {count}")
+        return address
+
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+        """Where a load or a store is to go."""
+        return self.address(array, indices)
+
+    def _suffix(self, owner: Expr) -> str:
+        return f", align 1{self.unit.scopes_of(owner)}{self.access_group}"
+
+    def _load(self, array: ir.Array, indices: tuple[Expr, ...]) -> Parts:
+        address = self.element(array, indices, writes=False)
+        kind, suffix = array.kind, self._suffix(array.owner)
+        if kind is Kind.BOOL:
+            return (address.load(I8, suffix).ne(0),)
+        return tuple(
+            (address + k * kind.part.size).load(type, suffix)
+            for k, type in enumerate(part_types(kind))
+        )
+
+    def store(self, address: Value, owner: Expr, value: Expr) -> None:
+        for k, part in enumerate(self.parts(value)):
+            stored = part.convert("zext", I8) if value.kind is Kind.BOOL else part
+            (address + k * value.kind.part.size).store(stored, self._suffix(owner))

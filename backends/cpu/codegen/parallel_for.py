@@ -1,0 +1,478 @@
+"""Writes a parallel loop: the function that runs one block, and the launch of all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from autopar.analysis import ir
+from autopar.analysis.ir import Expr, Var
+from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO
+from autopar.analysis.ir.traversal import assigned, in_order, used
+from autopar.backends.cpu.codegen import directives
+from autopar.backends.cpu.codegen.expressions import Unit, Values, part_types
+from autopar.backends.cpu.codegen.shared_access import Sharing
+from autopar.backends.cpu.codegen.statements import Statements
+from autopar.backends.cpu.runtime import abi, state
+from autopar.backends.llvm.builder import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
+from autopar.backends.parallel.load_balance import Balance
+from autopar.backends.parallel.parallel_for import Extension, Spread, Turn
+from autopar.backends.parallel.scan import Chain
+from autopar.backends.schedule import runtime_params
+from autopar.backends.schedule.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE, Owners, Shadows
+from autopar.backends.schedule.loop_kinds import MOST_IN_STEP, Hint
+
+_MOST_BLOCKS = 256
+_MOST_BLOCKS_IN_TURN = 1 << 40
+# Blocks that take turns are larger, as they wait on one another, but still fit a core's cache.
+_GRAINS_IN_TURN = 16
+_OPEN_ENDED_BLOCKS = 64
+# A block fills and merges a private array only if it has this much work for each element.
+_WORK_FOR_A_COPY, _MOST_COPIES = 64, 32
+_WORK_FOR_TWO_BLOCKS = 24  # which need only one copy between them
+_PROGRESS_BYTES = 128  # for each block of a pipeline, which counts its finished waves there
+
+# The record that a launch shares with its blocks. What they write has cache lines of its own.
+_START, _LENGTH, _BLOCKS, _RESULTS = Field(0, I64), Field(8, I64), Field(16, I64), Field(24, PTR)
+_STATE = Field(32, PTR)
+_SCAN_TURN, _MERGE_TURN = abi.Atomic(128), abi.Atomic(256)
+_MERGERS = Field(136, I64)  # in a scan: how many blocks so far have anything to merge
+_PUT_OFF = Field(144, I64)  # and the block whose run has been put off, or zero
+_FIRST_FAILURE = abi.Atomic(264)  # the lowest place of a failing block, if failures are caught
+_HEAD_BYTES = 384
+_GAP = 64
+
+
+class _Record:
+    """A place for each of some variables, a word for each part."""
+
+    def __init__(self, variables: Iterable[Var], start: int = 0) -> None:
+        self.offsets, self._start, self.end = {}, start, start
+        for variable in variables:
+            self.offsets[variable] = self.end
+            self.end += WORD * len(part_types(variable.kind))
+
+    def write(self, values: Values, memory: Value) -> None:
+        for variable, offset in self.offsets.items():
+            for k, part in enumerate(values.parts(variable)):
+                (memory + (offset + k * WORD)).store(part)
+
+    def copy_from(self, other: _Record, memory: Value) -> None:
+        """The other has the same variables."""
+        size = self.end - self._start
+        memory.function.call("memcpy", PTR, memory + self._start, memory + other._start, size)
+
+    def read(self, values: Values, memory: Value, names: Mapping[Var, Var] | None = None) -> None:
+        for variable, offset in self.offsets.items():
+            types = enumerate(part_types(variable.kind))
+            parts = tuple((memory + (offset + k * WORD)).load(type) for k, type in types)
+            values.bind(names[variable] if names else variable, parts)
+
+
+class Layout:
+    def __init__(self, plan: Spread) -> None:
+        chain, balance = plan.chain, plan.balance
+        statements = [
+            *plan.opening,
+            *plan.body,
+            *plan.merge,
+            *(chain.summary + chain.advance if chain else ()),
+            *(balance.steps if balance else ()),
+        ]
+        given = {plan.low, plan.high, plan.is_last, *(e.own for e in plan.extensions)}
+        given |= {*plan.results.values(), *(chain.results.values() if chain else ())}
+        local = {variable for variable in assigned(statements) if not variable.is_cell}
+        needed = used(statements).union(plan.cells, *(e.owner.variables for e in plan.extensions))
+        needed |= plan.terms.needed_in_blocks
+        if balance:
+            needed |= balance.so_far.variables | balance.guard.variables
+            given.add(balance.position)
+        self.scanned = _Record(chain.cells if chain else (), _HEAD_BYTES)
+        self.put_off = _Record(chain.cells if chain else (), self.scanned.end)
+        self.merged = _Record(plan.cells, self.put_off.end + _GAP)
+        self.captured = _Record(in_order(needed - local - given), self.merged.end + _GAP)
+        self.results = _Record(plan.results)
+
+
+def _boundary(shared: Value, block: Value) -> Value:
+    """The first iteration of a block."""
+    length, blocks = _LENGTH(shared).get(), _BLOCKS(shared).get()
+    longer = block.function.intrinsic("umin", block, length.binary("urem", blocks))
+    return _START(shared).get() + block * length.binary("udiv", blocks) + longer
+
+
+def floor_power_of_two(number: Value) -> Value:
+    """Of a positive i64."""
+    f = number.function
+    return number.like(1) << (63 - f.intrinsic("ctlz", number, f.constant(I1, 0)))
+
+
+def _work_before(writer: Statements, balance: Balance, position: Value) -> Value:
+    with writer.scope():
+        writer.bind(balance.position, (position,))
+        writer.each(balance.steps)
+        return writer.value(balance.so_far)
+
+
+class Launches(Statements):
+    """Statements among which there may be parallel loops."""
+
+    def __init__(self, f: Function, task: Value, shared_state: Value, unit: Unit) -> None:
+        super().__init__(f, task, unit)
+        self.state = shared_state
+
+    def direct(self, block: ir.Block) -> None:
+        directives.write(self, block, self.state)
+
+    def spread(self, loop: ir.For, plan: Spread) -> None:
+        f, stop = self.f, self.value(loop.stop)
+        start = f.intrinsic("smin", self.value(loop.start), stop)
+        blocks = self._block_count(plan, start, stop, loop.span)
+        threads = self._knob(loop.span, "threads")
+        if plan.serial is None:
+            with f.when(start < stop), self.scope():
+                self._launch(plan, start, stop, blocks, threads)
+            return
+        # A search begins on this thread, in case it ends soon, and ends here too.
+        low, high = f.variable(I64, start), f.variable(I64, stop)
+        with f.when(blocks > 1):
+            is_patient = state.FEWEST_BLOCKS(self.state).get().eq(1) & bool(plan.hit)
+            high.set(is_patient.select(start + (stop - start) / blocks, start))
+        with f.forever() as done, self.scope():
+            self.bind(plan.low, (low.get(),))
+            self.bind(plan.high, (high.get(),))
+            self.body(plan.serial)
+            f.jump_if(high.get().eq(stop), done)
+            resume = self._launch(
+                plan, high.get(), stop, f.intrinsic("smin", blocks, stop - high.get()), threads
+            )
+            low.set(resume)
+            high.set(stop)
+            if not plan.hit:
+                f.jump(done)
+
+    def _knob(self, span: ir.Span, gene: str) -> Value:
+        """Zero where the gene is left to its rule."""
+        choices = self.unit.choices
+        if runtime_params.knob(choices, span, gene) == ZERO:
+            return self.f.constant(I64, 0)
+        return state.knob(list(choices.knobs).index((span.number, gene)))(self.state).get()
+
+    def _block_count(self, plan: Spread, start: Value, stop: Value, span: ir.Span) -> Value:
+        """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
+        f, length = self.f, stop - start
+        if plan.terms.blocks:
+            return f.intrinsic("smin", self.value(plan.terms.blocks), length)
+        if plan.hint in (Hint.TILES, Hint.TIME_TILES, Hint.PIPELINE):
+            return f.intrinsic("smin", length, _MOST_BLOCKS)
+        grain = state.GRAIN(self.state).get() * (
+            _GRAINS_IN_TURN if plan.takes_turns and not plan.folded else 1
+        )
+        # Between the launches of a serial loop the workers stay awake, so less work is worth one.
+        grain >>= int(plan.is_nested)
+        wanted = self._knob(span, "grain")
+        grain = wanted.eq(0).select(grain, wanted)
+        most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
+        most = MOST_SHADOWED_BLOCKS if isinstance(plan.terms.accesses, Shadows) else most
+        blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
+        work, unit = self._work(plan, start, stop), grain.convert("sitofp", F64)
+        with f.when(work > unit), self.scope():
+            worthwhile = f.intrinsic("minnum", work / unit, most).convert("fptosi", I64)
+            if plan.folded:
+                each = work / (self.value(plan.folded) + 1).convert("sitofp", F64)
+                copies = f.intrinsic("minnum", each / _WORK_FOR_A_COPY, _MOST_COPIES)
+                fewest = (each >= _WORK_FOR_TWO_BLOCKS).convert("zext", I64) + 1
+                allowed = f.intrinsic("smax", copies.convert("fptosi", I64), fewest)
+                # So few blocks share out evenly only if they are a power of two.
+                worthwhile = floor_power_of_two(f.intrinsic("smin", worthwhile, allowed))
+            blocks.set(f.intrinsic("smax", blocks.get(), worthwhile))
+        if plan.is_open_ended and plan.serial is None:
+            blocks.set(f.intrinsic("smax", blocks.get(), _OPEN_ENDED_BLOCKS))
+        if plan.guard != TRUE:
+            with f.when(blocks.get() > 1), self.scope():
+                blocks.set(self.value(plan.guard).select(blocks.get(), 1))
+        return f.intrinsic("smin", blocks.get(), length)
+
+    def _work(self, plan: Spread, start: Value, stop: Value) -> Value:
+        work = self.f.variable(F64, self.value(plan.work))
+        if plan.balance:
+            with self.f.when(self.value(plan.balance.guard) & (start < stop)):
+                ends = [_work_before(self, plan.balance, end) for end in (start, stop)]
+                work.set(ends[1] - ends[0])
+        return work.get()
+
+    def _launch(
+        self, plan: Spread, start: Value, stop: Value, blocks: Value, threads: Value
+    ) -> Value:
+        """Gives the first iteration that is still to be run."""
+        f, layout = self.f, Layout(plan)
+        name = f"block.{f.name}.{f.label()}"
+        with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
+            Block(inner, plan, layout, self.unit).write()
+        shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
+        for field, value in (
+            (_START, start),
+            (_LENGTH, stop - start),
+            (_BLOCKS, blocks),
+            (_STATE, self.state),
+        ):
+            field(shared).set(value)
+        layout.captured.write(self, shared)
+        if plan.takes_turns:
+            _SCAN_TURN.store(shared, 0)
+            _MERGE_TURN.store(shared, 0)
+            _MERGERS(shared).set(0)
+            _PUT_OFF(shared).set(0)
+            layout.scanned.write(self, shared)
+            layout.merged.write(self, shared)
+        elif plan.hint is Hint.PIPELINE:
+            _RESULTS(shared).set(f.reserve(f"[{MOST_IN_STEP * _PROGRESS_BYTES} x i8]"))
+            f.call(
+                "memset", PTR, _RESULTS(shared).get(), f.constant(I32, 0), blocks * _PROGRESS_BYTES
+            )
+        else:
+            _RESULTS(shared).set(f.reserve(f"[{_MOST_BLOCKS * layout.results.end} x i8]"))
+
+        flags, mark = (
+            abi.IN_ORDER * (plan.takes_turns or plan.hint is Hint.PIPELINE),
+            0 if plan.mark is None else 1 << plan.mark,
+        )
+        flags |= abi.REPEATED * plan.is_nested
+        alone = self.value(plan.terms.is_alone).select(f.constant(I64, abi.SERIAL), 0)
+        if plan.terms.failure:
+            _FIRST_FAILURE.store(shared, NO_FAILURE.value)
+        abi.BUDGET(self.task).set(self.budget.get())
+        status = self.deal(
+            plan,
+            layout,
+            self.task,
+            f.symbol(name),
+            shared,
+            blocks,
+            alone | flags | (threads << abi.MOST_THREADS_SHIFT),
+            mark,
+            stopped_at.address,
+        )
+        self.budget.set(abi.BUDGET(self.task).get())
+        with f.block() as caught:
+            if failure := plan.terms.failure:
+                with f.when(status.eq(abi.FAILED), rare=True):
+                    self.bind(failure, (_FIRST_FAILURE.load(shared),))
+                    f.jump(caught)
+            self.stop_unless_ok(status.eq(abi.HIT).select(status.like(abi.OK), status))
+            self._take_results(plan, layout, shared, blocks)
+        return _boundary(shared, stopped_at.get())
+
+    def deal(self, plan: Spread, layout: Layout, *arguments: Value | int) -> Value:
+        """Has every block run, and gives the status. The arguments are `autopar_launch`'s."""
+        return self.f.call("autopar_launch", I32, *arguments)
+
+    def _take_results(self, plan: Spread, layout: Layout, shared: Value, blocks: Value) -> None:
+        f = self.f
+        if plan.takes_turns:
+            layout.merged.read(self, shared)
+        elif plan.merge:
+            plainly = f.module.distinct_metadata(f.module.metadata('!"llvm.loop.unroll.disable"'))
+            with f.count(0, blocks, f", !llvm.loop {plainly}") as block, self.scope():
+                layout.results.read(
+                    self, _RESULTS(shared).get() + block * layout.results.end, plan.results
+                )
+                self.body(plan.merge)
+
+
+class Block(Statements):
+    def __init__(self, f: Function, plan: Spread, layout: Layout, unit: Unit) -> None:
+        task, self._shared, self._number = f.arguments
+        super().__init__(f, task, unit)
+        self._plan, self._layout = plan, layout
+        self._place_in_merge = f.variable(I64, self._number)
+        rule, self.appends_rarely = plan.terms.accesses, plan.terms.appends_rarely
+        self._sharing = Sharing(self, rule, self._number) if rule else None
+        self.looks_ahead = not isinstance(rule, Owners)  # which would fetch each other's elements
+
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+        if self._sharing:
+            return self._sharing.address(array, indices, writes=writes)
+        return self.address(array, indices)
+
+    def store_element(self, s: ir.Store) -> None:
+        if not (self._sharing and self._sharing.has_combined(s)):
+            super().store_element(s)
+
+    def spread(self, loop: ir.For, plan: Spread) -> None:
+        raise NotImplementedError("the planner puts no parallel loop inside another")
+
+    def _enter(self) -> None:
+        self._layout.captured.read(self, self._shared)
+        self._bind_range(self._number)
+        self.bind(self._plan.is_last, (_BLOCKS(self._shared).get().eq(self._number + 1),))
+
+    def write(self) -> None:
+        f, plan, shared = self.f, self._plan, self._shared
+        self._enter()
+        buffers = [self._open(extension) for extension in plan.extensions]
+        with self.labelled(plan.hit or ir.Label("unused")):
+            self._run_opening()
+            if plan.chain:
+                self._scan(plan.chain)
+            else:
+                self.body(plan.body)
+            self._hand_over(buffers)
+            self.stop(abi.OK)
+        self.stop(abi.HIT)
+        f.place(self.exit)
+        if plan.terms.failure:
+            with f.when(self.status.get().eq(abi.FAILED), rare=True):
+                _FIRST_FAILURE.update(shared, "min", self.value(plan.terms.place))
+        for buffer in buffers:
+            f.call("autopar_discard", VOID, buffer)
+        abi.BUDGET(self.task).set(self.budget.get())
+        f.ret(self.status.get())
+
+    @contextmanager
+    def in_step(self, wave: Value) -> Iterator[None]:
+        progress = _RESULTS(self._shared).get() + self._number * _PROGRESS_BYTES
+        with self.f.when(self._number.ne(0)):
+            self.stop_unless_ok(
+                self.f.call("autopar_wait", I32, self.task, progress + -_PROGRESS_BYTES, wave + 1)
+            )
+        yield
+        abi.Atomic(0).store(progress, wave + 1, "release")
+
+    def _run_opening(self) -> None:
+        for statement in self._plan.opening:
+            if isinstance(statement, Turn):
+                self._await_turn(_SCAN_TURN, self._number)
+            self.each([statement])
+            if isinstance(statement, Turn):
+                _SCAN_TURN.store(self._shared, self._number + 1, "release")
+
+    def _open(self, extension: Extension) -> Value:
+        buffer = self.f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
+        for field in (abi.DATA, abi.CAPACITY, abi.LENGTH):
+            field(buffer).set(0)
+        # The first block's turn has come already, so it needs no list of its own.
+        self.bind(extension.own, (self._number.eq(0).select(self.value(extension.owner), buffer),))
+        return buffer
+
+    def _await_turn(self, turn: abi.Atomic, place: Value) -> None:
+        counter = self._shared + turn.offset
+        self.stop_unless_ok(self.f.call("autopar_wait", I32, self.task, counter, place))
+
+    def _pass_on(self, will_merge: Value) -> None:
+        """Hands a scan's state to the next block, and queues for the merge."""
+        mergers = _MERGERS(self._shared)
+        self._layout.scanned.write(self, self._shared)
+        self._place_in_merge.set(mergers.get())
+        mergers.set(mergers.get() + will_merge.convert("zext", I64))
+        _SCAN_TURN.store(self._shared, self._number + 1, "release")
+
+    def _name_results(self, results: Mapping[Var, Var]) -> None:
+        for cell, name in results.items():
+            self.bind(name, self.parts(cell))
+
+    def _scan(self, chain: Chain) -> None:
+        f, plan, shared, scanned = self.f, self._plan, self._shared, self._layout.scanned
+        has_passed_on = f.variable(I1, 0)
+        with self.labelled(chain.give_up), f.when(self._is_worth_summing(chain)):
+            self.each(chain.summary)
+            self._name_results(chain.results)
+            self._await_turn(_SCAN_TURN, self._number)
+            scanned.read(self, shared)
+            before = [self.parts(cell) for cell in chain.cells]
+            self.each(chain.advance)
+            is_done = self.value(chain.is_done)
+            if chain.may_put_off:
+                with f.when(~is_done):
+                    _PUT_OFF(shared).set(self._number)
+                    self._layout.put_off.copy_from(scanned, shared)
+                is_done = f.constant(I1, 1)
+            self._pass_on(~is_done)
+            has_passed_on.set(1)
+            with f.when(is_done):
+                self.stop(abi.OK)
+            for cell, parts in zip(chain.cells, before, strict=True):
+                self.bind(cell, parts)
+        with f.when(~has_passed_on.get()):
+            self._await_turn(_SCAN_TURN, self._number)
+            scanned.read(self, shared)
+        if chain.may_put_off:
+            self._run_after_the_block_put_off()
+        else:
+            self.body(plan.body)
+        with f.when(~has_passed_on.get()):
+            self._pass_on(f.constant(I1, 1))
+
+    def _run_after_the_block_put_off(self) -> None:
+        f, plan, shared = self.f, self._plan, self._shared
+        with f.forever() as done, self.scope():
+            earlier = _PUT_OFF(shared).get()
+            _PUT_OFF(shared).set(0)
+            self._layout.scanned.read(self, shared)
+            with f.when(earlier.ne(0)):
+                self._layout.put_off.read(self, shared)
+            self._bind_range(earlier.ne(0).select(earlier, self._number))
+            self.body(plan.body)
+            f.jump_if(earlier.eq(0), done)
+
+    def _bind_range(self, block: Value) -> None:
+        self.bind(self._plan.low, (self._first_of(block),))
+        self.bind(self._plan.high, (self._first_of(block + 1),))
+
+    def _first_of(self, block: Value) -> Value:
+        """Bisects for the block's share of the work.
+
+        That never gives a later block an earlier place, even if the measure goes up and down. Each
+        block is first given one iteration, so that none is empty.
+        """
+        f, shared, balance = self.f, self._shared, self._plan.balance
+        first, blocks = f.variable(I64, _boundary(shared, block)), _BLOCKS(shared).get()
+        if balance is None:
+            return first.get()
+        with f.when(self.value(balance.guard) & block.ne(0) & block.ne(blocks)):
+            start, length = _START(shared).get(), _LENGTH(shared).get()
+            least, most = (_work_before(self, balance, end) for end in (start, start + length))
+            share = block.convert("sitofp", F64) / blocks.convert("sitofp", F64)
+            low, high = f.variable(I64, 0), f.variable(I64, length - blocks)
+            with f.forever() as found:
+                f.jump_if(low.get() >= high.get(), found)
+                middle = (low.get() + high.get()) >> 1
+                done = _work_before(self, balance, start + middle) - least
+                is_short = done < (most - least) * share
+                low.set(is_short.select(middle + 1, low.get()))
+                high.set(is_short.select(high.get(), middle))
+            first.set(start + low.get() + block)
+        return first.get()
+
+    def _is_worth_summing(self, chain: Chain) -> Value:
+        """Where the bits could tell a summary from a run, timing must play no part in this."""
+        is_needed = self._number.ne(0) & ~self.value(self._plan.is_last)
+        if not chain.is_exact:
+            return is_needed
+        is_needed &= state.THREADS(_STATE(self._shared).get()).get() > 1
+        if chain.is_cheap or chain.is_done != FALSE:
+            return is_needed
+        return is_needed & (_SCAN_TURN.load(self._shared) < self._number)
+
+    def _hand_over(self, buffers: list[Value]) -> None:
+        plan, layout, shared = self._plan, self._layout, self._shared
+        if not plan.takes_turns:
+            layout.results.write(self, _RESULTS(shared).get() + self._number * layout.results.end)
+        elif plan.merge or buffers:
+            self._name_results(plan.results)
+            self._await_turn(_MERGE_TURN, self._place_in_merge.get())
+            layout.merged.read(self, shared)
+            self.body(plan.merge)
+            layout.merged.write(self, shared)
+            for extension, buffer in zip(plan.extensions, buffers, strict=True):
+                self._extend(self.value(extension.owner), buffer, extension.item_size)
+            _MERGE_TURN.store(shared, self._place_in_merge.get() + 1, "release")
+
+    def _extend(self, target: Value, source: Value, item_size: int) -> None:
+        count = self.head(source, abi.LENGTH)
+        with self.f.when(count > 0):
+            length = self.head(target, abi.LENGTH)
+            self.reserve(target, length + count, item_size)
+            end = self.head(target, abi.DATA) + length * item_size
+            self.f.call("memcpy", PTR, end, self.head(source, abi.DATA), count * item_size)
+            self.set_length(target, length + count)

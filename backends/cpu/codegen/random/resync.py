@@ -1,0 +1,102 @@
+"""Makes a stretch of ziggurat draws before it is known where in the stream they begin.
+
+Nearly every draw takes one output, so draws that start at any output soon fall into step with the
+true ones. A block starts a little before its best guess, and notes the states near both ends of
+its stretch. In its turn it looks for the true state among them. If that is missing it draws afresh,
+so a guess never changes a number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from autopar.analysis.ir import rng_ops
+from autopar.analysis.ir.rng_ops import CORE, MOST_SLACK
+from autopar.backends.cpu.codegen.random import generator
+from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe, advance
+from autopar.backends.cpu.runtime.abi import Atomic
+from autopar.backends.llvm.builder import F64, I32, I64, PTR, WORD, Value
+
+# Other threads read these while they change. What they read is only a guess.
+_PROGRESS = Atomic(rng_ops.PROGRESS * WORD)
+_STATE = (Atomic(CORE * WORD), Atomic((CORE + 1) * WORD))
+_STATE_BYTES = 2 * WORD
+# Outputs for each draw on average, and bounds on that figure's error and on one draw's deviation.
+_OUTPUTS = {"normal": 1.02199, "exponential": 1.03352}
+_ERROR, _DEVIATION = 1e-4, 0.23
+_DEVIATIONS, _LEAST_MARGIN = 5, 32
+
+
+def _own_copy(shared: Bits) -> Bits:
+    f, size = shared.f, shared.engine.words * WORD
+    own = Bits(shared.engine, f.reserve(f"[{shared.engine.words} x i64]"))
+    f.call("memset", PTR, own.record, f.constant(I32, 0), size)
+    for k, word in enumerate(_STATE):
+        own.word(CORE + k).set(word.load(shared.record))
+    own.set_wide(CORE + 2, shared.wide(CORE + 2))
+    return own
+
+
+def _drawer(action: str, own: Bits) -> Callable[[], Value]:
+    return partial(own.routine, action, F64, getattr(generator, action), attributes="alwaysinline")
+
+
+def _notes(tape: Value, count: Value) -> tuple[Value, Value]:
+    """Where the states before the first few draws are kept, and those `count` draws later."""
+    heads = tape + (count + MOST_SLACK) * WORD
+    return heads, heads + MOST_SLACK * _STATE_BYTES
+
+
+def _sketch(action: str, shared: Bits, tape: Value, first: Value, count: Value) -> Value:
+    """Gives the slack: at how many places on the tape the block's draws may turn out to begin."""
+    f, ahead = shared.f, first - _PROGRESS.load(shared.record)
+    with f.when(ahead <= 0):
+        f.ret(0)
+    own, distance = _own_copy(shared), ahead.convert("sitofp", F64)
+    doubt = f.intrinsic("sqrt", distance) * (_DEVIATIONS * _DEVIATION) + distance * _ERROR
+    margin = f.intrinsic("smin", doubt.convert("fptosi", I64) + _LEAST_MARGIN, MOST_SLACK // 2)
+    guess = (distance * _OUTPUTS[action]).convert("fptosi", I64)
+    own.routine("advance", I64, advance, f.intrinsic("smax", guess - margin, 0))
+    slack, draw = margin * 2, _drawer(action, own)
+    with f.count(0, count + slack) as k:
+        for notes, place in zip(_notes(tape, count), (k, k - count), strict=True):
+            with f.when(place.compare("ult", slack), rare=True):
+                state = own.word(CORE).address
+                f.call("memcpy", PTR, notes + place * _STATE_BYTES, state, _STATE_BYTES)
+        (tape + k * WORD).store(draw())
+    return slack
+
+
+def _stitch(
+    action: str, shared: Bits, tape: Value, first: Value, count: Value, slack: Value
+) -> Value:
+    """Moves the generator past the block's draws, and gives the place of the first on the tape."""
+    f, own = shared.f, _own_copy(shared)
+    heads, tails = _notes(tape, count)
+
+    def hand_on(state: Value) -> None:
+        for k, word in enumerate(_STATE):
+            word.store(shared.record, (state + k * WORD).load(I64))
+        _PROGRESS.store(shared.record, first + count)
+
+    with f.count(0, slack) as k:
+        low, high = (
+            (heads + k * _STATE_BYTES + half * WORD).load(I64).eq(own.word(CORE + half).get())
+            for half in range(2)
+        )
+        with f.when(low & high, rare=True):
+            hand_on(tails + k * _STATE_BYTES)
+            f.ret(k)
+    draw = _drawer(action, own)
+    with f.count(0, count) as k:
+        (tape + k * WORD).store(draw())
+    hand_on(own.word(CORE).address)
+    return f.constant(I64, 0)
+
+
+RECIPES: dict[str, Recipe] = {
+    "start_stitching": lambda bits: _PROGRESS.store(bits.record, 0),
+    **{f"sketch_{action}": partial(_sketch, action) for action in _OUTPUTS},
+    **{f"stitch_{action}": partial(_stitch, action) for action in _OUTPUTS},
+}

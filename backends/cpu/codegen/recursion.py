@@ -1,0 +1,124 @@
+"""Writes the first call of a recursive routine, on one thread or with a team."""
+
+from __future__ import annotations
+
+import time
+
+from autopar.analysis import ir
+from autopar.analysis.ir.traversal import open_exits, walk
+from autopar.backends.cpu.codegen.fork_join import Team
+from autopar.backends.cpu.codegen.functions import (
+    IS_TRIAL,
+    TOO_LONG,
+    Callee,
+    keep_only,
+    read_cells,
+    write_cells,
+)
+from autopar.backends.cpu.codegen.parallel_for import Launches
+from autopar.backends.cpu.codegen.statements import Statements
+from autopar.backends.cpu.runtime import abi, state
+from autopar.backends.llvm.builder import I32, I64, Function, Slot, Value
+from autopar.backends.parallel.fork_join import Collect, Forks, Sharing
+
+_TRIAL_BUDGET = 10_000
+_WORTH_A_TEAM_NANOSECONDS = 60_000
+_MOST_SKIPPED = 4096
+
+
+def write(caller: Statements, statement: ir.Stmt) -> None:
+    if isinstance(statement, Collect):
+        keep_only(caller, [caller.value(root) for root in statement.roots])
+    else:
+        assert isinstance(statement, ir.Routine)
+        _FirstCall(caller, statement).write()
+
+
+class _FirstCall:
+    def __init__(self, caller: Statements, routine: ir.Routine) -> None:
+        self._caller, self._routine, self._f = caller, routine, caller.f
+        self._callee = Callee(routine, caller)
+        self._callee.define(caller.f.module)
+        self._team = Team(self._callee, caller.f.module) if routine.plan else None
+        self._record = self._callee.fill_record(caller)
+        self._arguments = read_cells(caller, routine.parameters)
+        returns = (s for s in walk(routine.body) if isinstance(s, ir.Return))
+        self._back = {s.label for s in returns} & open_exits(routine.body)
+
+    def write(self) -> None:
+        caller, f, plan = self._caller, self._f, self._routine.plan
+        if isinstance(plan, Forks):
+            assert isinstance(caller, Launches)
+            is_eager = state.FEWEST_BLOCKS(caller.state).get() > 1
+            with f.when(abi.THREADS(caller.task).get() > 1):
+                if plan.sharing is Sharing.NOTHING:
+                    self._in_a_team_if_long(is_eager)
+                else:
+                    self._in_a_team_in_place(is_eager)
+        self._conclude(self._run(caller.budget.get()))
+
+    def _run(self, budget: Value) -> Value:
+        caller, callee = self._caller, self._callee
+        code, *results = callee.invoke(
+            self._f, callee.name, caller.task, self._record, budget, *self._arguments
+        )
+        write_cells(caller, self._routine.results, results)
+        return code
+
+    def _conclude(self, code: Value) -> None:
+        caller, f = self._caller, self._f
+        with f.when(code < 0, rare=True):
+            for label in sorted(open_exits(self._routine.body) - self._back, key=lambda x: x.name):
+                f.jump_if(code.eq(-self._callee.status_for(label)), caller.place_of(label))
+            caller.stop((-code).convert("trunc", I32))
+        caller.budget.set(code)
+        self._go_back()
+
+    def _go_back(self) -> None:
+        for label in self._back:
+            self._f.jump(self._caller.place_of(label))
+        self._f.terminate("unreachable")
+
+    def _in_a_team_if_long(self, is_eager: Value) -> None:
+        """With nothing to undo, it can begin again: with threads, or to find the first error."""
+        caller, f = self._caller, self._f
+        with f.when(~is_eager):
+            IS_TRIAL(self._record).set(1)
+            code = self._run(f.constant(I64, _TRIAL_BUDGET))
+            IS_TRIAL(self._record).set(0)
+            with f.when(code >= 0):
+                caller.budget.set(caller.budget.get() - (_TRIAL_BUDGET - code))
+                self._go_back()
+            with f.when(code.ne(-TOO_LONG)):
+                self._conclude(code)
+        assert self._team
+        with f.when(self._team.run(caller, self._record, self._arguments)):
+            self._go_back()
+
+    def _in_a_team_in_place(self, is_eager: Value) -> None:
+        """After a short call, ever more of the next ones in this region do without a team."""
+        caller, f = self._caller, self._f
+        skips, patience = f.zeroed_variable(I64), f.zeroed_variable(I64)
+        name = f"{self._callee.name}.distrusted"
+        f.module.define_global(name, "internal global i64 0")
+        is_distrusted = Slot(f.symbol(name), I64)
+        skips.set(skips.get() - 1)
+        with f.when(((skips.get() < 0) | is_eager) & is_distrusted.get().eq(0)):
+            assert self._team
+            started = _now(f)
+            with f.when(~self._team.run(caller, self._record, self._arguments)):
+                is_distrusted.set(self._team.has_strayed())
+                caller.stop_unless_ok(f.call("autopar_poll", I32, caller.task))
+                abi.FAILURE_SITE(caller.task).set(self._team.failure())
+                caller.stop(abi.FAILED)
+            is_short = _now(f) - started < _WORTH_A_TEAM_NANOSECONDS
+            longer = f.intrinsic("smin", 2 * patience.get() + 1, _MOST_SKIPPED)
+            patience.set(is_short.select(longer, 0))
+            skips.set(patience.get())
+            self._go_back()
+
+
+def _now(f: Function) -> Value:
+    timespec = f.reserve("[2 x i64]")
+    f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
+    return timespec.load(I64) * 1_000_000_000 + (timespec + 8).load(I64)

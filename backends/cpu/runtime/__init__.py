@@ -1,0 +1,1 @@
+"""The native runtime, which is compiled once for each machine."""

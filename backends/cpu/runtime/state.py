@@ -1,0 +1,24 @@
+"""The words that a kernel shares with its Python object: the schedule, and what the calls did."""
+
+from __future__ import annotations
+
+from autopar.backends.llvm.builder import I64, WORD, Field
+from autopar.backends.schedule.options import MOST_KNOBS, MOST_TRIALS
+
+THREADS, GRAIN, FEWEST_BLOCKS = (Field(k * WORD, I64) for k in range(3))
+CALLS = Field(3 * WORD, I64)
+THREADED = Field(4 * WORD, I64)  # the marks of the loops that more than one thread was offered
+
+KNOBS = 5 * WORD  # then a word for each numeric gene
+
+# Then a record for each trial, which `directed` lays out. It may hold memory from malloc.
+TRIALS, TRIAL_BYTES, TRIAL_KEPT = KNOBS + MOST_KNOBS * WORD, 7 * WORD, 0
+
+# Then one record for each outermost loop.
+NESTS = TRIALS + MOST_TRIALS * TRIAL_BYTES
+NEST_CALLS, NEST_NANOSECONDS = Field(0, I64), Field(WORD, I64)
+NEST_BYTES = 2 * WORD
+
+
+def knob(number: int) -> Field:
+    return Field(KNOBS + number * WORD, I64)

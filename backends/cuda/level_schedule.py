@@ -1,0 +1,239 @@
+"""Runs a loop whose index arrays decide its dependences as one launch for each level.
+
+The host gives each iteration a level above those of the earlier ones that it meets in memory. So
+the iterations of a level are independent, and each element sees its accesses in the loop's order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches, touches_of
+from autopar.analysis.dataflow.cost import work_of
+from autopar.analysis.dataflow.liveness import exposed
+from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dependence.array_reductions import verdict_with_folds
+from autopar.analysis.dependence.indirect import Tangle, tangle_of
+from autopar.analysis.dependence.inspector import Inspection, inspection_of
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.dependence.recurrences import Recurrence
+from autopar.analysis.ir import Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    integer,
+    minus,
+    negate,
+    op,
+    plus,
+    times,
+)
+from autopar.analysis.ir.traversal import assigned, copied, map_bodies, rewrite, walk
+from autopar.analysis.ir.types import Kind
+from autopar.backends.schedule.builder import Writer, unshaped
+
+_NARROWEST_LEVELS, _FEWEST_ITERATIONS, _MOST_ITERATIONS = 1024, 16384, (1 << 31) - 2
+# Levels that serve only once must cost this many times less than the loop.
+_CHEAPER = 10
+_LAST_WRITE, _LAST_USE = ZERO, ONE
+
+
+@dataclass(frozen=True)
+class Level:
+    """The plan of a loop whose iterations do not meet in these arrays."""
+
+    written: tuple[ir.Array, ...]
+
+
+def with_levels(program: ir.Program, *, is_eager: bool) -> ir.Program:
+    dependences = Dependences(program)
+
+    def visit(body: Body, parent: Stmt | None, ahead: list[Stmt]) -> Body:
+        return tuple(new for s in body for new in levelled(s, parent, ahead))
+
+    def levelled(s: Stmt, parent: Stmt | None, ahead: list[Stmt]) -> Body:
+        if isinstance(s, ir.Routine):
+            return (s,)
+        if isinstance(s, ir.For):
+            if not verdict_with_folds(s, dependences)[0].conflict:
+                return (s,)
+            if levels := _levels_for(s, dependences, is_eager):
+                is_steady = parent is not None and levels.are_steady_in(parent)
+                pays = is_eager or is_steady or levels.are_cheap
+                if program.choices.allows(s.span, "spread", pays):
+                    ahead += levels.finding * is_steady
+                    return (*levels.finding * (not is_steady), *levels.running())
+        own: list[Stmt] = []
+        loop = s if isinstance(s, ir.For | ir.While) else None
+        changed = map_bodies(s, lambda inner: visit(inner, loop, own))
+        return (*own, changed)
+
+    return replace(program, body=visit(program.body, None, []))
+
+
+def _levels_for(loop: ir.For, dependences: Dependences, is_eager: bool) -> _Levels | None:
+    # An iteration that never ends might be run ahead of one that fails.
+    if any(isinstance(s, ir.While) for s in walk(loop.body)):
+        return None
+    tangle = tangle_of(loop, dependences)
+    if tangle is None or any(dependences.aliasing.may_be_null(t.owner) for t in touches([loop])):
+        return None
+    rest = tangle.rest
+    if rest.conflict or rest.scans or rest.private or rest.appended:
+        return None
+    flow = Flow(loop.body)
+    if not all(_takes_any_order(recurrence, flow) for recurrence in rest.recurrences):
+        return None
+    inspection = inspection_of(tangle, dependences)
+    return _Levels(tangle, inspection, dependences, is_eager) if inspection else None
+
+
+def _takes_any_order(recurrence: Recurrence, flow: Flow) -> bool:
+    test, cells = recurrence.test, recurrence.cells
+    if test and (test.name != "lt" or test.is_negated):
+        return False
+    return recurrence.form == "fold" or all(_is_a_flag(cell, flow) for cell in cells[bool(test) :])
+
+
+def _is_a_flag(cell: Var, flow: Flow) -> bool:
+    """Whether the only new value that it can get is one constant."""
+    holders, new = flow.cycle([cell]), set[Expr]()
+    pending = [s.value for holder in holders for s in flow.assignments[holder]]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, ir.Op) and value.name == "select":
+            pending += value.operands[1:]
+        elif value not in holders:
+            new.add(value)
+    return len(new) == 1 and isinstance(new.pop(), ir.Const)
+
+
+class _Levels:
+    def __init__(
+        self, tangle: Tangle, inspection: Inspection, dependences: Dependences, is_eager: bool
+    ) -> None:
+        self._tangle, self._inspection, self._aliasing = tangle, inspection, dependences.aliasing
+        loop = self._loop = tangle.loop
+        w = self._w = Writer(loop.span, self._aliasing, None)
+        self.are_cheap = _CHEAPER * work_of(inspection.body).typical < work_of(loop.body).typical
+        with w.collecting() as finding:
+            length, fewest = minus(loop.stop, loop.start), 1 if is_eager else _FEWEST_ITERATIONS
+            is_fit = op("and", op("le", fewest, length), op("le", length, _MOST_ITERATIONS))
+            count = w.read(ir.Op("select", Kind.I64, (is_fit, length, ZERO)))
+            self._order = w.array("order", Kind.I32, count)
+            self._starts = w.array("starts", Kind.I32, plus(count, 2), zeroed=True)
+            self._depth = w.cell("depth", ZERO)  # zero if there are no levels to use
+            with w.when(is_fit), w.block() as give_up:
+                levels = w.array("levels", Kind.I32, count)
+                depth = self._assign(levels, give_up)
+                w.leave(
+                    give_up, op("lt", count, times(depth, 1 if is_eager else _NARROWEST_LEVELS))
+                )
+                self._sort(levels, depth)
+                w.set(self._depth, depth)
+        self.finding: Body = tuple(finding)
+
+    def are_steady_in(self, outer: Stmt) -> bool:
+        written = [touch.owner for touch in touches([outer]) if touch.writes]
+        read = (touch.owner for touch in touches(self._inspection.body) if not touch.writes)
+        is_changed = any(
+            self._aliasing.may_overlap(one, other) for one in read for other in written
+        )
+        return not is_changed and exposed(self.finding).isdisjoint(assigned([outer]))
+
+    def _assign(self, levels: ir.Array, give_up: ir.Label) -> Expr:
+        """Numbers the levels from one, and counts each one's members in the place after its own."""
+        w, loop = self._w, self._loop
+        latest = {
+            array: w.array(
+                "latest", Kind.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
+            )
+            for array, axes in self._inspection.axes.items()
+        }
+
+        def for_each_access(iteration: Expr, act: Callable[[ir.Array, ir.Store], None]) -> None:
+            def checked(s: Stmt) -> Body:
+                with w.collecting() as statements:
+                    for touch in touches_of(s):
+                        assert touch.array
+                        shape = (latest[touch.array] if touch.writes else touch.array).shape
+                        inside = (
+                            op("within", *pair) for pair in zip(touch.indices, shape, strict=False)
+                        )
+                        w.leave(give_up, negate(all_of(inside)))
+                    if isinstance(s, ir.Store):
+                        act(latest[s.array], s)
+                    else:
+                        w.emit(*unshaped(s))
+                return tuple(statements)
+
+            index = {loop.index: plus(loop.start, iteration)}
+            w.emit(*rewrite(copied(self._inspection.body, index), checked))
+
+        def wait_for_rivals(table: ir.Array, access: ir.Store) -> None:
+            rival = _LAST_USE if access.value == TRUE else _LAST_WRITE
+            w.set(below, op("max", w.read(below), w.number(table, *access.indices, rival)))
+
+        def sign(table: ir.Array, access: ir.Store) -> None:
+            for role in (_LAST_USE, _LAST_WRITE)[: 1 + (access.value == TRUE)]:
+                place = (*access.indices, role)
+                w.store(table, place, op("max", w.number(table, *place), level))
+
+        depth = w.cell("deepest", ZERO)
+        with w.count(ZERO, levels.shape[0]) as iteration:
+            below = w.cell("below", ZERO)
+            for_each_access(iteration, wait_for_rivals)
+            level = plus(w.read(below), 1)
+            for_each_access(iteration, sign)
+            w.store(levels, (iteration,), level)
+            self._increase(plus(level, 1), ONE)
+            w.set(depth, op("max", w.read(depth), level))
+        return w.read(depth)
+
+    def _increase(self, place: Expr, amount: Expr) -> Expr:
+        before = self._w.number(self._starts, place)
+        self._w.store(self._starts, (place,), plus(before, amount))
+        return before
+
+    def _sort(self, levels: ir.Array, depth: Expr) -> None:
+        """Each level's start moves on as it is filled, and so becomes that of the next."""
+        w = self._w
+        with w.count(ONE, plus(depth, 1)) as level:
+            self._increase(plus(level, 1), w.number(self._starts, level))
+        with w.count(ZERO, levels.shape[0]) as iteration:
+            w.store(self._order, (self._increase(w.number(levels, iteration), ONE),), iteration)
+
+    def running(self) -> Body:
+        w, loop, rest = self._w, self._loop, self._tangle.rest
+        extremes = [r.cells[0] for r in rest.recurrences if r.test and r.cells[0].kind.is_float]
+        with w.collecting() as by_level:
+            before = [w.read(cell) for cell in extremes]
+            with w.count(ZERO, w.read(self._depth)) as level:
+                first, end = w.number(self._starts, level), w.number(self._starts, plus(level, 1))
+                place = Var("place", Kind.I64)
+                with w.collecting() as body:
+                    index = w.read(plus(loop.start, w.number(self._order, place)))
+                    w.emit(*rewrite(copied(loop.body, {loop.index: index}), _replaying))
+                plan = Level(self._tangle.written)
+                w.emit(
+                    replace(loop, index=place, start=first, stop=end, body=tuple(body), plan=plan)
+                )
+            for cell, old in zip(extremes, before, strict=True):
+                # Only the order could tell which of the two zeros wins.
+                is_clear = op("or", op("ne", w.read(cell), 0), op("eq", old, 0))
+                w.emit(ir.Check(is_clear, ir.REGROUPING_FAILURE, (), True, loop.span))
+        with w.collecting() as either:
+            has_levels = op("and", op("lt", 0, w.read(self._depth)), rest.guard)
+            w.emit(ir.If(has_levels, tuple(by_level), (loop,), loop.span))
+        return tuple(either)
+
+
+def _replaying(s: Stmt) -> Body:
+    """Out of order, the first failure may not be the loop's first. CPython finds that one."""
+    if isinstance(s, ir.Check) and not s.replays:
+        return (ir.Check(s.condition, ir.REGROUPING_FAILURE, (), True, s.span),)
+    return (s,)

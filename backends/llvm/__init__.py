@@ -1,0 +1,1 @@
+"""LLVM: a builder of its textual IR, the JIT, and vector maths."""

@@ -1,0 +1,49 @@
+"""Numbers held as the sum of two floats, for the steps where one rounding would be too many."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.maths.floats import fma
+
+
+class Pair(NamedTuple):
+    high: Value
+    low: Value
+
+    def rounded(self) -> Value:
+        return self.high + self.low
+
+    def plus_small(self, correction: Value) -> Pair:
+        return Pair(self.high, self.low + correction)
+
+
+def choose(condition: Value, chosen: Pair, otherwise: Pair) -> Pair:
+    return Pair(
+        condition.select(chosen.high, otherwise.high), condition.select(chosen.low, otherwise.low)
+    )
+
+
+def exact_sum(larger: Value, smaller: Value) -> Pair:
+    """Exact whenever `larger` is a multiple of the ulp of `smaller`."""
+    high = larger + smaller
+    return Pair(high, (larger - high) + smaller)
+
+
+def exact_product(a: Value, b: Value) -> Pair:
+    high = a * b
+    return Pair(high, fma(a, b, -high))
+
+
+def add_product(base: Value, a: Value, b: Value) -> Pair:
+    """base + a * b, provided that the product changes `base` by an amount that a float can hold."""
+    high = fma(a, b, base)
+    return Pair(high, fma(a, b, base - high))
+
+
+def quotient(numerator: Pair, denominator: Pair) -> Pair:
+    reciprocal = 1.0 / denominator.high
+    high = numerator.high * reciprocal
+    remainder = fma(-high, denominator.high, numerator.high)
+    return Pair(high, (remainder + fma(-high, denominator.low, numerator.low)) * reciprocal)

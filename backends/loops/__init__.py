@@ -1,0 +1,1 @@
+"""Loop-nest transforms: tiling, skewing, unroll-and-jam, distribution and array staging."""

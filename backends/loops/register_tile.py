@@ -1,0 +1,261 @@
+"""Tiles loop nests for registers and for the cache, where iterations use the same elements."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.cost import FEW_ITERATIONS, cost_of
+from autopar.analysis.dependence.array_reductions import verdict_with_folds
+from autopar.analysis.dependence.distances import sweeps_of
+from autopar.analysis.dependence.query import Dependences
+from autopar.analysis.ir import Assign, Body, Stmt, Var
+from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, perfect_nest, reads, walk
+from autopar.analysis.ir.types import Kind
+from autopar.backends.loops.skew import Lines, ceiling
+from autopar.backends.loops.unroll_and_jam import aligned, is_ragged, shared_reads, unrolled
+from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.options import LARGEST_NUMBER
+from autopar.backends.schedule.runtime_params import tuned
+
+_INNER_FACTOR, _OUTER_FACTOR = 4, 2
+_LANES_FACTOR = 8  # enough for the copies to be packed into vectors
+_LIGHT = 24  # a heavier body is not held up by its loads and stores
+_MOST_LOOPS = 3
+_FACTORS = (1, 2, 3, 4, 6, 8)
+_LARGEST_RESULT = 800  # statements
+_FEWEST_ROWS = 64  # of a triangle, below which its ragged ends outweigh the rest
+_MODERATE = 80  # for a body whose every load and store can be saved
+_ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
+
+
+def jam_all(body: Body, dependences: Dependences, *, is_eager: bool) -> Body:
+    return tuple(new for statement in body for new in _jammed(statement, dependences, is_eager))
+
+
+def interleave_recurrences(program: ir.Program) -> ir.Program:
+    """Runs several rows' serial loops side by side, so that each hides the others' latency."""
+    dependences = Dependences(program)
+
+    def interleaved(loop: Stmt) -> Body:
+        if (
+            isinstance(loop, ir.For)
+            and not loop.plan
+            and not program.choices.is_asked(loop.span, "unroll")
+            and (inner := _plain_inner_loops(loop, _MODERATE))
+        ):
+            verdicts = (
+                dependences.verdict(s) for s in loop.body if s in inner and isinstance(s, ir.For)
+            )
+            if all(s in loop.body for s in inner) and any(v.conflict or v.scans for v in verdicts):
+                verdict = dependences.verdict(loop)
+                if verdict.is_free and verdict.guard == TRUE:
+                    return unrolled(loop, _INNER_FACTOR)
+        return (map_bodies(loop, visit),)
+
+    def visit(body: Body) -> Body:
+        return tuple(new for statement in body for new in interleaved(statement))
+
+    return replace(program, body=visit(program.body))
+
+
+def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
+    choices = dependences.program.choices
+    if (
+        isinstance(loop, ir.For)
+        and loop.plan is Hint.STEPS
+        and _has_reuse(loop, _MODERATE)
+        and _repeats_a_map(loop, dependences)
+    ):
+        return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
+    if isinstance(loop, ir.For) and loop.plan in (None, Hint.STEPS) and _has_reuse(loop):
+        inner = [s for s in loop.body if isinstance(s, ir.For)]
+        if not any(has_loop(s.body) for s in inner):
+            if _is_free(loop, dependences) or _keeps_to_columns(loop, dependences):
+                return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
+        elif len(inner) == 1 and _has_reuse(inner[0]) and _keeps_to_columns(inner[0], dependences):
+            verdict = dependences.verdict(loop)
+            if verdict.is_free and verdict.guard == TRUE:
+                return _product(loop, inner[0], choices)
+    within = map_bodies(loop, partial(jam_all, dependences=dependences, is_eager=is_eager))
+    if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_zipped(loop)):
+        return (within,)
+    rule = _INNER_FACTOR if _is_a_triangular_product(loop, dependences) else 1
+    rule = _OUTER_FACTOR if _solves_in_scratch(loop, dependences) else rule
+    rule = _LANES_FACTOR if _picks_from_a_table(loop, dependences) else rule
+    if rule == 1 and not choices.is_open(loop.span, "unroll"):
+        return (within,)
+    verdict = dependences.verdict(loop)
+    if not verdict.is_free or verdict.guard != TRUE:
+        return (within,)
+    size = sum(1 for _ in walk(within.body))
+    factors = [factor for factor in _FACTORS if factor == 1 or factor * size <= _LARGEST_RESULT]
+    factor = choices.pick(loop.span, "unroll", rule if rule in factors else 1, factors)
+    if factor == 1:
+        return (within,)
+    fewest = factor if is_eager or choices.is_asked(loop.span, "unroll") else _FEWEST_ROWS
+    return unrolled(aligned(within, dependences.intervals), factor, fewest=fewest)
+
+
+def _may_be_zipped(loop: ir.For) -> bool:
+    inside = list(walk(loop.body))
+    return (
+        not loop.plan
+        and any(isinstance(s, ir.For) for s in loop.body)
+        # The axes of an array expression share their genes, and this one is for the last but one.
+        and not any(
+            isinstance(s, ir.For) and s.span is loop.span and has_loop(s.body) for s in inside
+        )
+        and all(_is_plain(s) or isinstance(s, ir.Allocate) for s in inside)
+        and not any(isinstance(s, ir.For) and s.plan for s in inside)
+        and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+    )
+
+
+def _solves_in_scratch(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration runs a recurrence in rows of its own. Another hides its latency."""
+    varying = assigned([loop])
+    return any(isinstance(s, ir.Allocate) for s in loop.body) and any(
+        isinstance(s, ir.For)
+        and not (has_loop(s.body) or reads(s) & varying)
+        and sum(map(cost_of, walk(s.body))) <= _MODERATE
+        and dependences.verdict(s).conflict
+        for s in loop.body
+    )
+
+
+def _picks_from_a_table(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration looks for its best match in the same rows, one short sum at a time."""
+    inner = _plain_inner_loops(loop, _MODERATE)
+    return (
+        len(inner) == 1
+        and shared_reads(inner[0], loop) > 0
+        and any(
+            recurrence.form == "pick"
+            for search in loop.body
+            if isinstance(search, ir.For) and inner[0] in (search, *search.body)
+            for recurrence in dependences.verdict(search).recurrences
+        )
+    )
+
+
+def _is_a_triangular_product(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration streams nearly the same matrix through a light loop."""
+    if not any(isinstance(s, ir.For) and has_loop(s.body) for s in loop.body):
+        return False
+    loop = aligned(loop, dependences.intervals)
+    return any(
+        is_ragged(inner, loop)
+        and shared_reads(inner, loop)
+        and sum(map(cost_of, walk(inner.body))) <= _LIGHT
+        for middle in loop.body
+        if isinstance(middle, ir.For) and loop.index not in reads(middle)
+        for inner in middle.body
+        if isinstance(inner, ir.For) and not has_loop(inner.body)
+    )
+
+
+def _plain_inner_loops(loop: ir.For, most_cost: float) -> list[ir.For]:
+    """The innermost loops, if they are few and light, and every range inside is fixed."""
+    inside, varying = list(walk(loop.body)), assigned([loop])
+    loops = [s for s in inside if isinstance(s, ir.For)]
+    innermost = [s for s in loops if not has_loop(s.body)]
+    length = minus(loop.stop, loop.start)
+    is_short = isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS
+    if is_short or not all(map(_is_plain, inside)) or len(innermost) > _MOST_LOOPS:
+        return []
+    is_light = all(sum(map(cost_of, walk(s.body))) <= most_cost for s in innermost)
+    is_fixed = not any((s.start.variables | s.stop.variables) & varying for s in loops)
+    return innermost if is_light and is_fixed else []
+
+
+def _has_reuse(loop: ir.For, most_cost: float = _LIGHT) -> bool:
+    """Whether its iterations' inner loops run over some same elements."""
+    varying = assigned([loop])
+    counters = {s.index for s in walk(loop.body) if isinstance(s, ir.For)}
+    return any(
+        inner.index in (moved := {v for index in touch.indices for v in index.variables & varying})
+        and moved <= counters
+        for inner in _plain_inner_loops(loop, most_cost)
+        for touch in touches(inner.body)
+    )
+
+
+def _is_plain(statement: Stmt) -> bool:
+    if isinstance(statement, ir.If):
+        return not has_loop([statement])
+    is_replay = isinstance(statement, ir.Check) and statement.replays
+    return is_replay or isinstance(statement, Assign | ir.Store | ir.For)
+
+
+def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether each iteration runs the same perfect nest, in which each element updates itself."""
+    loops, body = perfect_nest(loop)
+    counters = {inner.index for inner in loops[1:]}
+    every = touches(body)
+    return (
+        bool(counters)
+        and not has_loop(body)
+        and not any(variable.is_cell for variable in assigned(body))
+        and all(
+            (touch.array, touch.indices) == (write.array, write.indices)
+            and counters == set(write.indices)
+            for write in every
+            for touch in every
+            if write.writes and dependences.aliasing.may_overlap(write.owner, touch.owner)
+        )
+    )
+
+
+def _is_free(loop: ir.For, dependences: Dependences) -> bool:
+    verdict, _ = verdict_with_folds(loop, dependences)
+    return verdict.is_free and verdict.guard == TRUE
+
+
+def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether its body is one innermost loop, each iteration of which minds its own elements."""
+    found = None if dependences.carried(loop) else sweeps_of(loop, dependences)
+    if not found or not found.are_positions_independent or len(found.sweeps) > 1:
+        return False
+    (sweep,) = found.sweeps
+    return (
+        bool(sweep.loop and not has_loop(sweep.loop.body))
+        and loop.index not in sweep.base.variables
+    )
+
+
+def _product(outer: ir.For, middle: ir.For, choices: Choices) -> Body:
+    """A nest like that of a matrix product. Each element is still updated in the same order."""
+    inner = next(s for s in middle.body if isinstance(s, ir.For))
+    is_tiled = outer.body == (middle,) and choices.allows(outer.span, "tiled", True)
+    tiles: list[ir.For] = []
+    sizes = Lines(outer.span)
+
+    def strip(loop: ir.For, gene: str, rule: int) -> ir.For:
+        if not is_tiled:
+            return loop
+        number = Var("tile", Kind.I64)
+        size = sizes.name(
+            gene, tuned(choices, outer.span, gene, integer(rule)), (1, LARGEST_NUMBER)
+        )
+        count = ceiling(op("max", minus(loop.stop, loop.start), 0), size)
+        plan = Hint.BOOKKEEPING if tiles else Hint.STRIPS
+        tiles.append(replace(loop, index=number, start=ZERO, stop=count, plan=plan))
+        start = plus(loop.start, times(number, size))
+        return replace(loop, start=start, stop=op("min", plus(start, size), loop.stop))
+
+    rows, columns = strip(outer, "tile", _ROWS), strip(inner, "width", _COLUMNS)
+    depth = strip(middle, "depth", _DEPTH)
+    depth = replace(depth, body=tuple(columns if s is inner else s for s in middle.body))
+    steps = unrolled(depth, choices.pick(middle.span, "unroll", _INNER_FACTOR, _FACTORS))
+    rows = replace(
+        rows, body=tuple(new for s in outer.body for new in (steps if s is middle else (s,)))
+    )
+    body = unrolled(rows, choices.pick(outer.span, "unroll", _OUTER_FACTOR, _FACTORS[:4]))
+    for tile in reversed(tiles):
+        body = (replace(tile, body=body),)
+    return (*sizes, *body)

@@ -1,0 +1,66 @@
+"""Serial sweeps, as in Gauss-Seidel or a dynamic program, run by several threads in a pipeline.
+
+A thread carries a few steps across the positions together, each trailing the one before, and the
+next thread follows it, a wave behind, with the next few steps.
+"""
+
+from __future__ import annotations
+
+from autopar.analysis.dependence.distances import Sweep
+from autopar.analysis.ir import Body, Expr, Var
+from autopar.analysis.ir.algebra import all_of, minus, op, plus, times
+from autopar.analysis.ir.types import Kind
+from autopar.backends.loops.skew import FAR, Reordering, ceiling, clamp
+from autopar.backends.schedule.loop_kinds import MOST_IN_STEP, THREADS, Hint
+
+_MOST_STEPS = 16
+_FEWEST_POSITIONS = 8  # for each that a step trails by
+
+
+def is_worthwhile(r: Reordering) -> Expr:
+    """Loops inside may group their sums otherwise in the other order, so threads play no part."""
+    is_long = [] if r.is_eager else [op("le", _FEWEST_POSITIONS * max(r.found.lag, 1), r.extent)]
+    return all_of(
+        [op("le", 2, r.steps), op("lt", r.steps, FAR), r.has_work_for(8, r.steps), *is_long]
+    )
+
+
+def in_a_pipeline(r: Reordering) -> Body:
+    loop, out = r.loop, r.lines()
+    # A thread must be well across before the first of the others needs to follow it again.
+    room = op("floordiv", r.extent, times(THREADS, 4))
+    width = out.size("width", r.tuned("width", clamp(1, r.wave_width, room)))
+    depth = out.size(
+        "depth", r.tuned("depth", clamp(1, op("floordiv", room, max(r.found.lag, 1)), _MOST_STEPS))
+    )
+    most = op("max", times(op("floordiv", MOST_IN_STEP, THREADS), THREADS), MOST_IN_STEP // 2)
+    length = out.size("length", times(most, depth))
+
+    number, block, body = Var("round", Kind.I64), Var("block", Kind.I64), r.lines()
+    start = body.name("start", plus(loop.start, times(number, length)))
+    steps = body.size("steps", op("min", minus(loop.stop, start), length))
+    even = times(ceiling(steps, times(depth, THREADS)), THREADS)
+    blocks = body.size("blocks", op("min", op("min", even, most), steps))
+    share = r.lines(r.keep_cells(body))
+    body += r.scalar_steps(start, plus(start, steps), checks=True)
+    at_end = r.keep_cells(body)
+
+    first, end = (
+        share.name("step", plus(start, op("floordiv", times(k, steps), blocks)))
+        for k in (block, plus(block, 1))
+    )
+    share += r.scalar_steps(start, first, checks=False)
+    wave, wave_number = r.lines(r.keep_cells(share)), Var("wave", Kind.I64)
+    # Every share goes from the first wave to the last, so that all agree on each one's number.
+    reach = plus(r.extent, times(steps, r.found.lag), max(s.delay for s in r.found.sweeps))
+    waves = share.size("waves", ceiling(reach, width))
+    low, high = wave.slice(wave_number, waves, r.found.first, width)
+
+    def positions(sweep: Sweep) -> tuple[Expr, Expr]:
+        behind = plus(times(minus(loop.index, start), r.found.lag), sweep.delay)
+        return minus(low, behind), minus(high, behind)
+
+    wave += r.steps_within(first, end, positions)
+    share.append(r.counted(wave_number, waves, wave, Hint.IN_STEP))
+    body += [r.counted(block, blocks, share, Hint.PIPELINE), *at_end]
+    return (*out, r.counted(number, ceiling(r.steps, length), body, Hint.BOOKKEEPING))

@@ -1,0 +1,1 @@
+"""Parallel plans: chunking, reductions, scans, privatisation, fork-join and parallel RNG."""

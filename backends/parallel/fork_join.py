@@ -1,0 +1,371 @@
+"""Decides whether the calls of a recursive routine may run at once, and how to find them early.
+
+Just before a run of the routine makes its first call, a *scout* goes ahead: a copy of the code up
+to the last call, less everything that depends on their results. It only notes each call's
+arguments, for other threads to take up. The real code then gets its results from them, in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from autopar.analysis import ir
+from autopar.analysis.common.reasons import NO_REASON, Code
+from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.ir import Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import ZERO, minus, subexpressions
+from autopar.analysis.ir.calls import most_calls, open_calls
+from autopar.analysis.ir.operations import COMPARISONS
+from autopar.analysis.ir.traversal import (
+    assigned,
+    bodies,
+    falls_through,
+    map_bodies,
+    open_exits,
+    reads,
+    rewrite,
+    used,
+    walk,
+)
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.dead_code import sliced
+from autopar.backends.parallel.parallel_for import Spread
+from autopar.backends.parallel.scan import StaysSerial
+from autopar.backends.schedule.options import LoopNote
+
+_UNDERSTOOD = (
+    *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.Check, ir.Call),
+    *(ir.If, ir.For, ir.While, ir.Block, ir.Exit, ir.Routine, ir.Return),
+)
+_SAME_MEMORY = Code.SHARED_ELEMENT("one call may write an element that another uses")
+
+
+class Sharing(Enum):
+    """What keeps calls that run at once from meeting in memory."""
+
+    NOTHING = auto()  # each writes only to what it made itself
+    ARGUMENTS = auto()  # and to its arguments, whose addresses are compared before they start
+    WINDOWS = auto()  # each gets a range of indices, against which every access is checked
+
+
+@dataclass(frozen=True)
+class Forks:
+    """The plan of a routine whose calls may run at once."""
+
+    mark: int
+    sharing: Sharing
+    windowed: frozenset[Expr] = frozenset()  # the owners whose first axis is divided
+    start: Var | None = None  # the parameter at which a call's window begins
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fork(ir.Block):
+    """An empty block, where the scout sets out. Any jump out of the scout ends it."""
+
+    scout: Body
+
+
+@dataclass(frozen=True, eq=False)
+class Collect(ir.Allocate):
+    """Allocates nothing, but frees the memory that earlier calls returned and that has died."""
+
+
+def with_collections(body: Body) -> Body:
+    def collected(s: Stmt) -> Body:
+        if isinstance(s, ir.Call | ir.Routine) and any(c.kind is Kind.POINTER for c in s.results):
+            return Collect(Var("no", Kind.POINTER), Var("no", Kind.POINTER), ZERO, False, s.span), s
+        plan = getattr(s, "plan", None)
+        if isinstance(s, ir.For) and isinstance(plan, Spread):
+            serial = plan.serial and with_collections(plan.serial)
+            blocks = replace(plan, body=with_collections(plan.body), serial=serial)
+            return (replace(s, plan=blocks),)
+        return (s,)
+
+    return rewrite(body, collected) if any(isinstance(s, ir.Routine) for s in walk(body)) else body
+
+
+def planned_routine(
+    routine: ir.Routine, note: LoopNote, mark: int | None, aliasing: Aliasing
+) -> tuple[ir.Routine, LoopNote]:
+    """With no `mark`, something around the routine has the threads."""
+    if most_calls(routine.body, routine.name) < 2:
+        reason = Code.DEPENDENT_CALLS("each call makes at most one more")
+        return routine, replace(note, patterns=("recursion",), reason=reason)
+    note = replace(note, patterns=("tree recursion",))
+    try:
+        if mark is None:
+            raise StaysSerial(
+                Code.OTHER_LOOP("a loop or a recursion around it is the one to spread")
+            )
+        forker = _Forker(routine, aliasing)
+        plan, body = forker.plan(mark), forker.with_forks(routine.body)
+    except StaysSerial as serial:
+        return routine, replace(note, reason=serial.reason)
+    return replace(routine, body=body, plan=plan), replace(note, mark=mark, reason=NO_REASON)
+
+
+class _Forker:
+    def __init__(self, routine: ir.Routine, aliasing: Aliasing) -> None:
+        self._routine, self._aliasing = routine, aliasing
+        self._local = assigned(routine.body)
+        self._touches = _memory_uses(routine.body)
+        self._outer = used(routine.body) - self._local - set(routine.parameters)
+        foreign = self._pointers_from(self._outer | set(routine.parameters))
+        self._written = {t.owner for t in self._touches if t.writes and t.owner.variables & foreign}
+
+    def _pointers_from(self, sources: set[Var]) -> set[Var]:
+        """The pointers that may come from some variables, or from memory."""
+        found, size = {variable for variable in sources if variable.kind is Kind.POINTER}, -1
+        moves = _pointer_moves(self._routine.body)
+        while size != (size := len(found)):
+            found.update(
+                s.target for s in moves if isinstance(s.value, ir.Load) or s.value.variables & found
+            )
+        return found
+
+    def _is_shared(self, touch: Touch) -> bool:
+        """By origins alone, as what one run has just made may be another's argument."""
+        own, written = self._origins(touch), map(self._aliasing.origins, self._written)
+        return any(own & origins or not (own and origins) for origins in written)
+
+    def plan(self, mark: int) -> Forks:
+        routine = self._routine
+        statements = list(walk(routine.body))
+        if open_calls([routine]) or any(open_calls([s]) for s in statements if _is_routine(s)):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("its calls pass through another recursive function")
+            )
+        if any(type(s) not in _UNDERSTOOD for s in statements):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("its calls have effects that must keep their order")
+            )
+        if not self._written:
+            return Forks(mark, Sharing.NOTHING)
+        shared = [touch for touch in self._touches if self._is_shared(touch)]
+        outer = self._pointers_from(self._outer)
+        if self._can_be_undone():
+            if not any((t.array.data if t.array else t.owner).variables & outer for t in shared):
+                return Forks(mark, Sharing.ARGUMENTS)
+            start = self._start_of_range(shared)
+            if start and all(map(self._is_outer, shared)) and self._have_one_indexing(shared):
+                return Forks(mark, Sharing.WINDOWS, frozenset(t.owner for t in shared), start)
+        raise StaysSerial(_SAME_MEMORY)
+
+    def _can_be_undone(self) -> bool:
+        """An input that is never read is not saved, so it must get no value from a stale read."""
+        sources = {origin for owner in self._written for origin in self._aliasing.sources(owner)}
+        is_unsaved = any(g.array.owner in sources and not g.is_read for g in self._aliasing.inputs)
+        return not is_unsaved or all(t.writes for t in self._touches if self._is_shared(t))
+
+    def _have_one_indexing(self, shared: list[Touch]) -> bool:
+        """Whether different first indices are sure to mean different memory."""
+        inner = set(walk(filter(_is_routine, walk(self._routine.body))))  # which check no window
+        if any(t.statement in inner or (t.writes and t.array is None) for t in shared):
+            return False
+        lists = {touch.owner for touch in shared if touch.array and touch.array.name == "list"}
+        forms = {
+            (t.owner, t.array.strides if t.owner in lists else t.array) for t in shared if t.array
+        }
+        is_fixed = all(
+            t.array.name == "list" if t.owner in lists else _is_fixed(t.array, self._local)
+            for t in shared
+            if t.array
+        )
+        owners = [owner for owner, _ in forms]
+        return is_fixed and not any(
+            self._aliasing.may_overlap(one, other)
+            for k, one in enumerate(owners)
+            for other in owners[:k]
+        )
+
+    def _start_of_range(self, shared: list[Touch]) -> Var | None:
+        """A guess: the first parameter that one call passes on, and the others set further on."""
+        moves = [s for s in walk(self._routine.body) if isinstance(s, ir.Assign | ir.Call)]
+        ends = []
+        for cell in self._routine.integers:
+            readings = (s for s in moves if isinstance(s, ir.Assign) and s.value is cell)
+            own: Expr | None = next((s.target for s in readings), None)
+            steps, value = list[Expr](), own
+            for s in moves if own else ():
+                if isinstance(s, ir.Assign) and s.target is cell:
+                    value = s.value
+                elif isinstance(s, ir.Call) and s.name == self._routine.name:
+                    assert value and own
+                    steps.append(minus(value, own))
+            if [step for step in steps if isinstance(step, ir.Const)] == [ZERO]:
+                ends.append(cell)
+        derived, size = set(ends), 0
+        while size != (size := len(derived)):
+            derived.update(
+                s.target
+                for s in moves
+                if isinstance(s, ir.Assign) and s.target not in self._routine.parameters
+                if not isinstance(s.value, ir.Load) and s.value.variables & derived
+            )
+        indices = (touch.indices[0] for touch in shared if touch.writes and touch.indices)
+        return ends[0] if ends and all(index.variables & derived for index in indices) else None
+
+    def with_forks(self, body: Body) -> Body:
+        """The statements, with a scout before each stretch that may make several calls."""
+        name = self._routine.name
+        for position, s in enumerate(body):
+            if not open_calls([s]):
+                continue
+            rest = body[position + 1 :]
+            arms = [arm for arm in bodies(s) if open_calls(arm)]
+            leaves = isinstance(s, ir.If) and not any(map(falls_through, arms))
+            if isinstance(s, ir.If | ir.Block) and (leaves or not open_calls(rest)):
+                return (*body[:position], map_bodies(s, self.with_forks), *self.with_forks(rest))
+            if most_calls((s, *rest), name) < 2:
+                return body
+            scout = self._scout(_up_to_last_call((s, *rest)), (s, *rest))
+            return (*body[:position], Fork(ir.Label("fork"), (), s.span, scout=scout), s, *rest)
+        return body
+
+    def _scout(self, stretch: Body, rest: Body) -> Body:
+        if any(map(self._is_shared, _memory_uses(stretch))):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("between its calls, it uses memory that they write")
+            )
+        flow = Flow(stretch)
+        unknown, spoilt = self._unknown(stretch, flow)
+        leaving = open_exits(stretch)
+        calls = open_calls(stretch)
+        jumps = [s for s in flow.control if isinstance(s, ir.Exit) and s.label in leaving]
+        steps: list[Stmt] = [*calls, *jumps]
+        if any(unknown & flow.control[s] for s in steps):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("one call's result decides whether another is made")
+            )
+        if any(unknown & reads(call) for call in calls):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("one call needs what another returns or assigns")
+            )
+        given = [*self._routine.parameters, *(t.owner for t in self._touches if self._is_outer(t))]
+        if any(self._aliasing.reached_by(pointer) & spoilt for pointer in given):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("between its calls, it changes memory that they use")
+            )
+
+        def known(body: Body) -> Iterator[Stmt]:
+            for s in body:
+                ends_unknown = any(
+                    isinstance(e, ir.Exit)
+                    and e.label in open_exits([s])
+                    and flow.depends(e, unknown)
+                    for e in (walk([s]) if isinstance(s, ir.While) else ())
+                )
+                writes = {o for t in touches_of(s) if t.writes for o in self._origins(t)}
+                is_unknown = isinstance(s, ir.Assign) and s.target in unknown
+                if not (flow.depends(s, unknown) or is_unknown or ends_unknown or writes & spoilt):
+                    yield map_bodies(s, lambda inner: tuple(known(inner)))
+                elif _may_vouch_for_others(s, unknown):
+                    yield ir.Exit(ir.Label("lost"), s.span)
+
+        needed = (ir.Check, ir.Store, ir.Append, ir.Resize)
+        scout = sliced(tuple(known(stretch)), lambda s: isinstance(s, needed))
+        if most_calls(scout, self._routine.name) < 2:
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("one call's result decides whether another is made")
+            )
+        loops = (s for s in walk(scout) if isinstance(s, ir.For | ir.While) and not open_calls([s]))
+        if any(isinstance(s, ir.Allocate) for s in walk(loops)):
+            raise StaysSerial(
+                Code.DEPENDENT_CALLS("between its calls, a loop makes arrays or lists")
+            )
+        self._check_copies(rest, {s.owner for s in walk(scout) if isinstance(s, ir.Allocate)})
+        return scout
+
+    def _origins(self, touch: Touch) -> frozenset[Expr]:
+        return self._aliasing.origins(touch.owner)
+
+    def _is_outer(self, touch: Touch) -> bool:
+        return not touch.owner.variables & self._local
+
+    def _unknown(self, stretch: Body, flow: Flow) -> tuple[set[Var], set[Expr]]:
+        """The variables, and the origins of the memory, that the scout cannot know."""
+        made = {s.owner for s in walk(stretch) if isinstance(s, ir.Allocate)}
+        unknown, spoilt, size = set(self._routine.results), set[Expr](), -1
+        every = _memory_uses(stretch)
+        while size != (size := len(unknown) + len(spoilt)):
+            unknown = flow.influenced(unknown)
+            for touch in every:
+                if touch.writes and (
+                    touch.owner not in made or flow.depends(touch.statement, unknown)
+                ):
+                    spoilt |= self._origins(touch)
+                elif isinstance(touch.statement, ir.Assign) and self._origins(touch) & spoilt:
+                    unknown.add(touch.statement.target)
+        return unknown, spoilt
+
+    def _check_copies(self, body: Body, owners: set[Var]) -> None:
+        """A call gets the scout's copy of a new argument, so nothing may use that afterwards."""
+        passed = {o for cell in self._routine.parameters for o in self._aliasing.reached_by(cell)}
+        for position, s in enumerate(body):
+            for inner in bodies(s):
+                self._check_copies(inner, owners)
+            if isinstance(s, ir.Allocate) and s.owner in owners & passed:
+                later = body[position + 1 :]
+                call = next((k for k, c in enumerate(later) if open_calls([c])), len(later))
+                is_moved = any(
+                    move.target not in self._routine.parameters
+                    and s.owner in self._aliasing.held_by(move.value)
+                    for move in _pointer_moves(later[:call])
+                )
+                is_last = bool(later[call:]) and isinstance(later[call], ir.Call)
+                if self._written or is_moved or not is_last or s.owner in used(later[call + 1 :]):
+                    raise StaysSerial(
+                        Code.DEPENDENT_CALLS(
+                            "between its calls, it makes an argument that it keeps"
+                        )
+                    )
+
+
+def _memory_uses(body: Body) -> list[Touch]:
+    return [touch for touch in touches(body) if not isinstance(touch.statement, ir.Call)]
+
+
+def _is_routine(statement: Stmt) -> bool:
+    return isinstance(statement, ir.Routine)
+
+
+def _pointer_moves(body: Body) -> list[ir.Assign]:
+    return [s for s in walk(body) if isinstance(s, ir.Assign) and s.target.kind is Kind.POINTER]
+
+
+def _is_fixed(array: ir.Array, varying: set[Var]) -> bool:
+    return not any(part.variables & varying for part in array.parts)
+
+
+def _up_to_last_call(body: Body) -> Body:
+    last = max((k for k, s in enumerate(body) if open_calls([s])), default=None)
+    if last is None:
+        return ()
+    s = body[last]
+    return (*body[:last], s if isinstance(s, ir.While) else map_bodies(s, _up_to_last_call))
+
+
+def _may_vouch_for_others(statement: Stmt, unknown: set[Var]) -> bool:
+    """Whether a check on known values may have been dropped because this one has been passed."""
+    is_test = isinstance(statement, ir.Check) or (
+        isinstance(statement, ir.If) and any(map(_always_fails, bodies(statement)))
+    )
+    if not is_test:
+        return isinstance(statement, ir.Block) and any(
+            _may_vouch_for_others(s, unknown) for s in statement.body
+        )
+    assert isinstance(statement, ir.Check | ir.If)
+    return any(
+        isinstance(part, ir.Op)
+        and part.name in (*COMPARISONS, "within")
+        and not part.operands[0].kind.is_inexact
+        and not part.variables <= unknown
+        for part in subexpressions(statement.condition)
+    )
+
+
+def _always_fails(body: Body) -> bool:
+    return not falls_through(body) and not open_exits(body)

@@ -1,0 +1,1 @@
+"""Inspector-executor and speculative plans, for loops with indirect accesses."""

@@ -1,0 +1,345 @@
+"""Colors a loop's iterations from its index arrays when it runs, and runs each color at once.
+
+An iteration's color is one more than that of the last one that it depends on, so every element
+sees its reads and writes in the loop's order. Colors too small to share are run together, in that
+order, as one *stage*. The stages are kept from call to call, beside a copy of all that they were
+computed from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches, touches_of
+from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
+from autopar.analysis.dependence.inspector import Inspection, inspection_of
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    any_of,
+    byte_limits,
+    cast,
+    integer,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+    times,
+)
+from autopar.analysis.ir.traversal import assigned, copied, in_order, reads, rewrite, walk
+from autopar.analysis.ir.types import Kind
+from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
+from autopar.backends.parallel.reductions import regroup
+from autopar.backends.schedule.builder import Writer, flat, truncated, unshaped
+from autopar.backends.schedule.directives import NO_FAILURE, FailAgain, Kept, Stamp, Terms
+from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.options import GRAIN
+
+_FEWEST_ITERATIONS, _MOST_ITERATIONS = 4096, (1 << 31) - 2
+_LIGHTEST_ITERATION = 24  # below this, reading the order costs what the threads gain
+_BLOCK_WORK, _MOST_BLOCKS, _EAGER_BLOCKS = GRAIN // 2, 255, 4
+_SHARED_AT_LEAST = 0.7  # of the work, or the colors are not worth their scattered order
+# Colors start afresh in each of so many windows, which keeps a stage's iterations close together,
+# unless the colors so far hold fewer iterations than this each.
+_WINDOWS, _WIDE_COLOR = 32, 128
+_COMPARED_BYTES = 1 << 17  # by one block
+# The words at the head of what is kept.
+_SIZE, _STAMP, _STAGES = map(integer, (1, 2, 3))
+_HEAD_BYTES = 64
+_SCALAR_BYTES = 16
+_WRITER, _READER = ZERO, ONE
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Some bytes that the colors were computed from."""
+
+    owner: Expr
+    data: Expr
+    size: Expr
+    is_steady: bool  # it cannot change within a call
+
+
+@dataclass(frozen=True)
+class _Stages:
+    head: ir.Array
+    order: ir.Array  # the iterations, counted from the loop's start, and rising in each stage
+    ends: ir.Array
+    blocks: ir.Array
+
+
+class Coloring(Strategy):
+    name = "colors"
+    in_vain = "coloring its iterations has not paid"
+
+    def applies(self) -> bool:
+        rest = self.tangle.rest
+        if rest.conflict or rest.scans or rest.private or rest.appended:
+            return False
+        inspection = inspection_of(self.tangle, self.setting.dependences)
+        if inspection:
+            self._inspection: Inspection = inspection
+        return inspection is not None
+
+    def may_pay(self) -> bool:
+        return work_of(self.loop.body).typical >= _LIGHTEST_ITERATION
+
+    def write(self, w: Writer, serial: ir.For) -> None:
+        is_large = self.if_sizes_allow(op("le", _FEWEST_ITERATIONS, self.length))
+        fits = op("le", self.length, _MOST_ITERATIONS)
+        is_eligible = all_of([is_large, fits, self.tangle.rest.guard])
+        with self.trial(w, is_eligible, serial, is_costly=True) as attempt:
+            kept, _ = w.allocate("colors", integer(_HEAD_BYTES), zeroed=True)
+            is_done = w.cell("is_done", FALSE)
+            with w.directed(Kept(self.setting.number, kept, attempt.is_on)):
+                with w.when(attempt.is_on):
+                    self._bring_up_to_date(w, kept, attempt)
+                head = self._stages(w, kept, ZERO).head
+                is_colored = op("lt", 0, w.number(head, _STAGES))
+                with w.when(is_colored if self.setting.is_rigid else TRUE):
+                    stages = self._stages(w, kept, select(is_colored, self.length, ZERO))
+                    self._run(w, stages, is_colored)
+                    w.set(is_done, TRUE)
+            w.leave(attempt.done, w.read(is_done))
+
+    def _stages(self, w: Writer, kept: Var, length: Expr) -> _Stages:
+        data, start = w.read(ir.Peek(kept, Kind.POINTER)), select(op("lt", 0, length), ONE, ZERO)
+
+        def part(kind: Kind, bytes_an_iteration: int) -> ir.Array:
+            offset = plus(times(start, _HEAD_BYTES), times(length, bytes_an_iteration))
+            return flat("stages", kind, kept, op("offset", data, offset), (length,))
+
+        head = flat("head", Kind.I64, kept, data, (integer(_HEAD_BYTES // 8),))
+        return _Stages(head, part(Kind.I32, 0), part(Kind.I32, 4), part(Kind.U8, 8))
+
+    def _sources(self, w: Writer) -> list[_Source]:
+        loop, body, setting = self.loop, self._inspection.body, self.setting
+        arrays = dict.fromkeys(t.array for t in touches(body) if t.array and not t.writes)
+        exprs = [loop.start, loop.stop]
+        for s in walk(body):
+            exprs += [e for t in touches_of(s) if t.array for e in _layout(t.array, t.indices)]
+            exprs += () if next(touches_of(s), None) else reads(s)
+        scalars = in_order({v for e in exprs for v in e.variables} - assigned(body) - {loop.index})
+        size = integer(_SCALAR_BYTES * len(scalars))
+        owner, data = w.allocate("scalars", size, zeroed=True)
+        for k, scalar in enumerate(scalars):
+            slot = flat("scalar", scalar.kind, owner, op("offset", data, _at(k)), (ONE,))
+            w.store(slot, (ZERO,), w.read(scalar))
+
+        sources = [_Source(owner, data, size, False)]
+        varying = assigned([setting.outermost])
+        written = {touch.owner for touch in touches([setting.outermost]) if touch.writes}
+        for array in arrays:
+            first, end = byte_limits(array)
+            is_empty = any_of(op("le", length, 0) for length in array.shape)
+            is_steady = not any(part.variables & varying for part in array.parts) and not any(
+                setting.dependences.aliasing.may_overlap(owner, array.owner) for owner in written
+            )
+            start = op("offset", array.data, minus(first, cast(array.data, Kind.I64)))
+            size_of_it = w.read(select(is_empty, ZERO, minus(end, first)))
+            sources.append(_Source(array.owner, start, size_of_it, is_steady))
+        return sources
+
+    def _bring_up_to_date(self, w: Writer, kept: Var, attempt: Attempt) -> None:
+        sources, places = self._sources(w), [plus(_HEAD_BYTES, times(self.length, 9))]
+        for source in sources:
+            places.append(plus(places[-1], source.size))
+        size, head = places[-1], self._stages(w, kept, ZERO).head
+        # Like any cell, this is zero when the call begins.
+        trusted, stamp = Var("trusted", Kind.I64, "cell"), w.number(head, _STAMP)
+        with w.block() as is_current:
+            with w.block() as is_stale:
+                w.leave(is_stale, op("ne", w.number(head, _SIZE), size))
+                is_new = op("ne", w.read(trusted), stamp)
+                for source, place in zip(sources, places, strict=False):
+                    with w.when(is_new if source.is_steady else TRUE):
+                        w.leave(is_stale, _differs(w, source, op("offset", head.data, place)))
+                w.set(trusted, stamp)
+                w.leave(is_current)
+            for word in (_SIZE, _STAGES):
+                w.store(head, (word,), ZERO)
+            w.set(attempt.lost, not self.setting.is_forced)
+            stages = self._inspect(w, kept, size, is_current)
+            for source, place in zip(sources, places, strict=False):
+                w.read(source.owner)
+                target = op("offset", stages.head.data, place)
+                w.call("memcpy", Kind.POINTER, target, source.data, source.size)
+            with w.directed(Stamp(self.setting.number)):
+                w.set(trusted, 0)
+            w.store(stages.head, (_STAMP,), w.read(trusted))
+            w.store(stages.head, (_SIZE,), size)
+
+    def _inspect(self, w: Writer, kept: Var, size: Expr, give_up: ir.Label) -> _Stages:
+        length, is_forced = self.length, self.setting.is_forced
+        colors = w.array("colors", Kind.I32, length)
+        members, accesses = (
+            w.array(name, Kind.I64, plus(length, 1), zeroed=True) for name in ("members", "load")
+        )
+        top = self._color(w, colors, members, accesses, give_up)
+        marks = count_of([replace(self.loop, body=self._inspection.body)], _is_mark)
+        work_a_mark = w.read(op("div", self.work, op("max", work_expression(marks), 1.0)))
+
+        def blocks_for(color: Expr) -> Expr:
+            work = op("mul", cast(w.number(accesses, color), Kind.F64), work_a_mark)
+            fewest = _EAGER_BLOCKS if self.setting.is_eager else 1
+            wanted = truncated(op("div", work, _BLOCK_WORK), fewest, _MOST_BLOCKS)
+            return w.read(op("min", wanted, w.number(members, color)))
+
+        shared, total = w.cell("shared", ZERO), w.cell("total", ZERO)
+        with w.count(ONE, plus(top, 1)) as color:
+            load = plus(w.number(accesses, color), 1)
+            w.add(shared, select(op("lt", 1, blocks_for(color)), load, ZERO))
+            w.add(total, load)
+        least = op("mul", cast(w.read(total), Kind.F64), 0 if is_forced else _SHARED_AT_LEAST)
+        w.leave(give_up, op("le", cast(w.read(shared), Kind.F64), least))
+
+        w.emit(ir.Resize(kept, size, 1, w.span))
+        stages = self._stages(w, kept, length)
+        last, placed = w.cell("last", integer(-1)), w.cell("placed", ZERO)
+        was_shared = w.cell("was_shared", TRUE)
+        with w.count(ONE, plus(top, 1)) as color:
+            blocks, first = blocks_for(color), w.read(placed)
+            with w.when(op("or", op("lt", 1, blocks), w.read(was_shared))):
+                stage = w.add(last, 1)
+                w.store(stages.blocks, (stage,), blocks)
+                w.store(stages.ends, (stage,), first)
+            w.set(was_shared, op("lt", 1, blocks))
+            w.set(placed, plus(first, w.number(members, color)))
+            w.store(members, (color,), w.read(last))
+        # Each stage's start moves on as it is filled, and so becomes its end.
+        with w.count(ZERO, length) as iteration:
+            stage = w.number(members, w.number(colors, iteration))
+            place = w.number(stages.ends, stage)
+            w.store(stages.order, (place,), iteration)
+            w.store(stages.ends, (stage,), plus(place, 1))
+        w.store(stages.head, (_STAGES,), plus(w.read(last), 1))
+        return stages
+
+    def _color(
+        self, w: Writer, colors: ir.Array, members: ir.Array, accesses: ir.Array, give_up: ir.Label
+    ) -> Expr:
+        """Fills in each iteration's color, and each color's size. Gives the highest color."""
+        latest = {
+            array: w.array(
+                "latest", Kind.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
+            )
+            for array, axes in self._inspection.axes.items()
+        }
+        top, floor, opened = (w.cell(name, ZERO) for name in ("top", "floor", "opened"))
+        window = op("max", op("quotient", self.length, _WINDOWS), _FEWEST_ITERATIONS)
+
+        def replayed(iteration: Expr, on_mark: Callable[[ir.Array, ir.Store], None]) -> None:
+            def guarded(s: Stmt) -> Body:
+                with w.collecting() as statements:
+                    if isinstance(s, ir.Check):
+                        w.leave(give_up, negate(s.condition))
+                    elif isinstance(s, ir.Store):
+                        w.leave(give_up, _is_outside(latest[s.array], s.indices))
+                        on_mark(latest[s.array], s)
+                    else:
+                        if isinstance(s, Assign) and isinstance(s.value, ir.Load):
+                            w.leave(give_up, _is_outside(s.value.array, s.value.indices))
+                        w.emit(*unshaped(s))
+                return tuple(statements)
+
+            index = {self.loop.index: plus(self.loop.start, iteration)}
+            w.emit(*rewrite(copied(self._inspection.body, index), guarded))
+
+        def look(table: ir.Array, mark: ir.Store) -> None:
+            for role in (_WRITER, _READER)[: 1 + (mark.value == TRUE)]:
+                w.set(after, op("max", w.read(after), w.number(table, *mark.indices, role)))
+            w.add(seen, 1)
+
+        def note(table: ir.Array, mark: ir.Store) -> None:
+            place = (*mark.indices, _WRITER if mark.value == TRUE else _READER)
+            w.store(table, place, op("max", w.number(table, *place), color))
+
+        with w.count(ZERO, self.length) as iteration:
+            since, depth = minus(iteration, w.read(opened)), minus(w.read(top), w.read(floor))
+            with w.when(op("le", op("max", window, times(depth, _WIDE_COLOR)), since)):
+                w.set(floor, w.read(top))
+                w.set(opened, iteration)
+            after, seen = w.cell("after", w.read(floor)), w.cell("seen", ZERO)
+            replayed(iteration, look)
+            color = plus(w.read(after), 1)
+            replayed(iteration, note)
+            w.store(colors, (iteration,), color)
+            for totals, amount in ((members, ONE), (accesses, w.read(seen))):
+                w.store(totals, (color,), plus(w.number(totals, color), amount))
+            w.set(top, op("max", w.read(top), color))
+        return w.read(top)
+
+    def _run(self, w: Writer, stages: _Stages, is_colored: Expr) -> None:
+        """Each iteration's part in a reduction is put aside, and those are combined in order."""
+        loop, recurrences = self.loop, self.tangle.rest.recurrences
+        partials = regroup(loop.body, recurrences, w.span)
+        before = {cell: w.read(cell) for r in recurrences for cell in r.cells}
+        parts = {cell: w.array(cell.name, cell.kind, self.length) for cell in partials.results}
+        failure, current = w.cell("failure", NO_FAILURE), w.cell("current", ZERO)
+        reached = w.cell("reached", ZERO)
+        with w.count(ZERO, op("max", w.number(stages.head, _STAGES), 1)) as stage:
+            start, limit = w.read(reached), w.read(failure)
+            stop = select(is_colored, w.number(stages.ends, stage), self.length)
+            blocks = select(is_colored, w.number(stages.blocks, stage), ONE)
+            w.set(reached, stop)
+            with w.together(start, stop, Terms(blocks, failure=failure, place=current)) as k:
+                listed = w.number(stages.order, select(is_colored, k, ZERO))
+                iteration = w.read(select(is_colored, listed, k))
+                # After a failure, only an earlier iteration can hold the error to report.
+                with w.when(op("lt", iteration, limit)):
+                    w.set(current, iteration)
+                    w.set(loop.index, plus(loop.start, iteration))
+                    for cell, value in before.items():
+                        w.set(cell, value)
+                    w.emit(*partials.opening, *self.setting.shaped(partials.body))
+                    for cell, array in parts.items():
+                        w.store(array, (iteration,), w.read(cell))
+        with w.when(op("ne", w.read(failure), NO_FAILURE)), w.directed(FailAgain()):
+            pass
+        with w.count(ZERO, self.length if parts else ZERO, Hint.BOOKKEEPING) as iteration:
+            for cell, array in parts.items():
+                w.set(partials.results[cell], ir.Load(array, (iteration,)))
+            w.emit(*partials.merge)
+
+
+def _at(scalar: int) -> Expr:
+    return integer(scalar * _SCALAR_BYTES)
+
+
+def _is_mark(statement: Stmt) -> bool:
+    return isinstance(statement, ir.Store)
+
+
+def _layout(array: ir.Array, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """All that decides which element is meant, but for where the array lies."""
+    return (*array.shape, *array.strides, *indices)
+
+
+def _is_outside(array: ir.Array, indices: tuple[Expr, ...]) -> Expr:
+    pairs = zip(indices, array.shape, strict=False)
+    return negate(all_of(op("within", index, length) for index, length in pairs))
+
+
+def _differs(w: Writer, source: _Source, copy: Expr) -> Expr:
+    def compare(start: Expr, size: Expr) -> Expr:
+        w.read(source.owner)
+        ends = (op("offset", data, start) for data in (source.data, copy))
+        return op("ne", w.call("memcmp", Kind.I32, *ends, size), 0)
+
+    if isinstance(source.size, ir.Const):
+        return compare(ZERO, source.size)
+    pieces = op("quotient", plus(source.size, _COMPARED_BYTES - 1), _COMPARED_BYTES)
+    failure = w.cell("failure", NO_FAILURE)
+    terms = Terms(op("min", pieces, _MOST_BLOCKS), failure=failure)
+    with w.together(ZERO, pieces, terms, is_reported=False) as piece:
+        start = times(piece, _COMPARED_BYTES)
+        differs = compare(start, op("min", minus(source.size, start), _COMPARED_BYTES))
+        w.emit(ir.Check(negate(differs), ir.REGROUPING_FAILURE, (), True, w.span))
+    return op("ne", w.read(failure), NO_FAILURE)

@@ -1,0 +1,345 @@
+"""Runs a loop of claims, such as a breadth-first search, so that the lowest iteration wins each.
+
+A claim tests an element, and acts only if the test holds: `if distance[v] < 0: ...`. Once such a
+test has failed it can never hold again, so threads may sift out a window's failing claims against
+the memory as it was when the window began. The few that remain then run in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.cost import work_of
+from autopar.analysis.dataflow.facts import Facts
+from autopar.analysis.dataflow.liveness import exposed
+from autopar.analysis.dependence.indirect import is_load
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
+    FALSE,
+    TRUE,
+    ZERO,
+    cast,
+    children,
+    conjuncts,
+    integer,
+    is_op,
+    map_children,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+    substitute,
+    times,
+)
+from autopar.analysis.ir.traversal import (
+    assigned,
+    bodies,
+    expressions,
+    in_order,
+    map_expressions,
+    open_exits,
+    reads,
+    rewrite,
+    targets,
+    used,
+    walk,
+)
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.passes.simplify import Simplifier, State
+from autopar.backends.parallel.irregular.strategy import Strategy
+from autopar.backends.schedule.builder import Writer, truncated
+from autopar.backends.schedule.directives import NO_FAILURE, Terms, Trial
+from autopar.backends.schedule.loop_kinds import THREADS
+from autopar.backends.schedule.options import GRAIN
+
+_WINDOW_WORK, _BLOCKS, _EAGER_BLOCKS = 128 * GRAIN, 32, 4
+_FIRST_WINDOW = 16  # times shorter than a full one. Most early claims succeed, so it is not sifted.
+_MOST_FIELDS = 8
+
+
+@dataclass(frozen=True)
+class _Claim:
+    load: Assign  # of the element
+    test: Expr
+    home: ir.For  # the innermost loop around it
+    head: Body  # the part of that loop's body that needs nothing that claims change
+    tail: Body
+
+
+class Claims(Strategy):
+    name = "claims"
+    in_vain = "it was too short for threads to sift its claims"
+
+    def applies(self) -> bool:
+        self._candidates = Var("claims", Kind.POINTER)
+        self._tested = Var("tested", Kind.I64, "cell")
+        self.setting.dependences.aliasing.note_allocation(self._candidates)
+        for claim in _possible_claims(self.loop, self.tangle.arrays):
+            if sifting := self._sifting_for(claim):
+                self._claim, self._sifting = claim, sifting
+                self._verdict = self.setting.dependences.verdict(sifting)
+                found = self._verdict
+                return not (found.conflict or found.scans or found.private) and found.guard == TRUE
+        return False
+
+    def _simplified(self, body: Body) -> Body:
+        dependences = self.setting.dependences
+        return Simplifier(dependences.aliasing).body(
+            body, State(Facts(dependences.intervals, None))
+        )
+
+    def _sifting_for(self, claim: _Claim) -> ir.For | None:
+        """The loop, with the tail cut down to noting where it would act. None if that is wrong."""
+        loop, tail, old = self.loop, claim.tail, claim.load.target
+        rest = _with_body(loop, claim.home, claim.head)
+        cells = {variable for variable in assigned(tail) if variable.is_cell}
+        self._fields = in_order(used(tail) & assigned([rest]))
+        if (
+            open_exits(tail)
+            or any(isinstance(s, ir.Allocate) for s in walk(tail))
+            or cells & (used([rest]) | assigned([rest]))
+            or not 0 < len(self._fields) <= _MOST_FIELDS
+            or any(field.is_cell or field.kind is Kind.POINTER for field in self._fields)
+        ):
+            return None
+        lasting = cells & (exposed(tail) | set(self.setting.dependences.carried(loop)))
+        idle = self._simplified(rewrite(tail, lambda s: (_settled(s, claim.test, FALSE),)))
+        is_fixed = claim.test.variables & assigned([loop]) == {old}
+        if (
+            lasting & assigned(idle)
+            or _stores(idle, claim)
+            or not (is_fixed or self._only_wins(claim))
+        ):
+            return None
+        if any(t.writes for t in touches(idle) if not isinstance(t.statement, ir.Store)):
+            return None
+        if is_fixed and not self._keeps_to_its_element(claim):
+            return None
+        return self._checked(
+            _with_body(loop, claim.home, self._noting(claim)), claim, cells, is_fixed
+        )
+
+    def _active_stores(self, claim: _Claim) -> Iterator[tuple[bool, Expr]]:
+        """For each store to the array where the test holds: if it is to the element, and what."""
+        active = self._simplified(rewrite(claim.tail, lambda s: (_settled(s, claim.test, TRUE),)))
+        loads = [expressions(s)[0] for s in walk(active) if claim.load.target in targets(s)]
+        assert isinstance(claim.load.value, ir.Load)
+        for s in walk(active):
+            if isinstance(s, ir.Store) and s.array.owner == claim.load.value.array.owner:
+                yield [ir.Load(s.array, s.indices)] == loads, s.value
+
+    def _keeps_to_its_element(self, claim: _Claim) -> bool:
+        return all(is_same for is_same, _ in self._active_stores(claim))
+
+    def _only_wins(self, claim: _Claim) -> bool:
+        """Whether the element only ever takes a value that has just beaten it."""
+        old, test = claim.load.target, claim.test
+        if not (isinstance(test, ir.Op) and test.name in ("lt", "le")):
+            return False
+        for held, offer in (test.operands, test.operands[::-1]):
+            is_exact = held == old or (old.kind.is_float and held == cast(old, Kind.F64))
+            if is_exact and old not in offer.variables:
+                stored = (True, cast(offer, old.kind))
+                return all(found == stored for found in self._active_stores(claim))
+        return False
+
+    def _noting(self, claim: _Claim) -> Body:
+        span, noted = claim.load.span, ir.Label("noted")
+        append = ir.Append(self._candidates, tuple(self._fields), span)
+        note = ir.If(claim.test, (append, ir.Exit(noted, span)), (), span)
+
+        def noting(s: Stmt) -> Body:
+            settled = _settled(s, claim.test, FALSE)
+            return (s,) if expressions(settled) == expressions(s) else (note, settled)
+
+        idle = self._simplified((ir.Block(noted, rewrite(claim.tail, noting), span),))
+        tail = self._simplified(sliced(idle, self._is_needed_to_sift))
+        count = Var("tested", Kind.I64)
+        counting = (Assign(count, self._tested, span), Assign(self._tested, plus(count, 1), span))
+        return (*claim.head, *counting, *tail)
+
+    def _is_needed_to_sift(self, s: Stmt) -> bool:
+        return isinstance(s, ir.Check) or (isinstance(s, ir.Append) and s.owner == self._candidates)
+
+    def _checked(
+        self, sifting: ir.For, claim: _Claim, cells: set[Var], is_fixed: bool
+    ) -> ir.For | None:
+        """Makes sure that it sees nothing that claims change, apart from the test itself."""
+        aliasing, old = self.setting.dependences.aliasing, claim.load.target
+        written = {touch.owner for touch in touches(claim.tail) if touch.writes}
+        assert isinstance(claim.load.value, ir.Load)
+        if used([sifting]) & cells & exposed(claim.tail):
+            return None
+        settled: set[Stmt] = set()
+        for touch in touches(sifting.body):
+            s = touch.statement
+            if touch.owner == self._candidates or old in targets(s):
+                continue
+            if touch.writes:
+                return None
+            if any(aliasing.may_overlap(owner, touch.owner) for owner in written):
+                if not (is_fixed and touch.array == claim.load.value.array):
+                    return None
+                settled.add(s)
+        if any(old in reads(_settled(s, claim.test, FALSE)) for s in walk(sifting.body)):
+            return None
+
+        def unless_claimable(s: Stmt) -> Body:
+            # As in `distance[u]`: an element that fails the test is never written.
+            if s in settled and isinstance(s, Assign):
+                fails = negate(substitute(claim.test, {old: s.target}))
+                return s, ir.Check(fails, ir.REGROUPING_FAILURE, (), True, s.span)
+            return (s,)
+
+        return replace(sifting, body=rewrite(sifting.body, unless_claimable))
+
+    def write(self, w: Writer, serial: ir.For) -> None:
+        setting, is_large = self.setting, self.if_sizes_allow()
+        if setting.is_forced or not setting.is_rigid:
+            self._in_windows(w, serial, w.read(is_large))
+        elif work_of([self.loop]).is_guess:
+            # The levels of a search differ too much for one's pace to tell of another's.
+            self._in_windows(w, serial, w.read(op("and", is_large, op("lt", 1, THREADS))))
+        else:
+            is_on, lost = Var("is_on", Kind.BOOL), w.cell("lost", FALSE)
+            with w.directed(Trial(setting.number, is_large, self.work, is_on, lost, False, False)):
+                self._in_windows(w, serial, is_on)
+
+    def _in_windows(self, w: Writer, serial: ir.For, is_on: Var) -> None:
+        loop, setting = self.loop, self.setting
+        position, rests = (
+            w.cell("position", loop.start),
+            w.cell("rests", integer(not setting.is_eager)),
+        )
+        with w.forever() as done:
+            low = w.read(position)
+            w.leave(done, op("le", loop.stop, low))
+            high = w.read(select(is_on, self._end_of_window(low), loop.stop))
+            w.set(position, high)
+            with w.block() as claimed:
+                is_rested = op("le", w.add(rests, -1), -1)
+                with w.when(op("and", is_on, is_rested)):
+                    w.set(rests, 0)
+                    self._window(w, low, high, rests, claimed)
+                w.emit(replace(serial, start=low, stop=high))
+
+    def _end_of_window(self, low: Expr) -> Expr:
+        if self.setting.is_eager:
+            length = plus(op("shr", self.length, 1), 1)
+        else:
+            iterations = op("div", op("mul", cast(self.length, Kind.F64), _WINDOW_WORK), self.work)
+            full = truncated(iterations, 8 * _FIRST_WINDOW, 1 << 30)
+            so_far = minus(low, self.loop.start)
+            length = op("min", op("max", so_far, op("quotient", full, _FIRST_WINDOW)), full)
+        return plus(low, op("min", length, minus(self.loop.stop, low)))
+
+    def _window(self, w: Writer, low: Expr, high: Expr, rests: Var, claimed: ir.Label) -> None:
+        """Falls through, with nothing changed, if a check fails: the loop then finds its error."""
+        candidates, setting = self._candidates, self.setting
+        w.emit(ir.Allocate(candidates, Var("unused", Kind.POINTER), ZERO, False, w.span))
+        w.set(self._tested, 0)
+        failure = w.cell("failure", NO_FAILURE)
+        terms = Terms(
+            integer(_EAGER_BLOCKS if setting.is_eager else _BLOCKS),
+            failure=failure,
+            appends_rarely=True,
+        )
+        sifting = replace(self._sifting, start=low, stop=high)
+        plan = self.blocks_of(w, sifting, self._verdict, [], terms)
+        w.launch(low, high, replace(plan, body=setting.shaped(plan.body), is_nested=True))
+        with w.when(op("eq", w.read(failure), NO_FAILURE)):
+            count, data = (w.read(ir.Peek(candidates, kind)) for kind in (Kind.I64, Kind.POINTER))
+            # Where most claims succeed, sifting saves nothing.
+            with w.when(op("lt", w.read(self._tested), times(count, 2))):
+                w.set(rests, 0 if setting.is_forced else 2)
+            stride, offset = integer(sum(field.kind.size for field in self._fields)), ZERO
+            with w.count(ZERO, count) as k:
+                for field in self._fields:
+                    start = op("offset", data, offset)
+                    column = ir.Array("claims", field.kind, candidates, start, (count,), (stride,))
+                    w.set(field, ir.Load(column, (k,)))
+                    offset = integer(offset.value + field.kind.size)
+                w.emit(*self._claim.tail)
+            w.leave(claimed)
+
+
+def _possible_claims(loop: ir.For, arrays: tuple[ir.Array, ...]) -> Iterator[_Claim]:
+    for home in (s for s in walk([loop]) if isinstance(s, ir.For)):
+        for position, statement in enumerate(home.body):
+            for load in _outside_loops((statement,)):
+                if (
+                    isinstance(load, Assign)
+                    and isinstance(load.value, ir.Load)
+                    and load.value.array in arrays
+                ):
+                    head, tail = _split(home.body, position)
+                    tests = _tests_of(load.target, tail)
+                    if len(tests) == 1:
+                        yield _Claim(load, tests.pop(), home, head, tail)
+
+
+def _outside_loops(body: Body) -> Iterator[Stmt]:
+    for s in body:
+        yield s
+        for inner in () if isinstance(s, ir.For | ir.While) else bodies(s):
+            yield from _outside_loops(inner)
+
+
+def _split(body: Body, position: int) -> tuple[Body, Body]:
+    """The readings of the cells that the tail assigns go with the tail."""
+    cells = assigned(body[position:])
+    moved = [s for s in body[:position] if isinstance(s, Assign) and s.value in cells]
+    head = tuple(s for s in body[:position] if s not in moved)
+    return head, (*moved, *body[position:])
+
+
+def _tests_of(old: Var, tail: Body) -> set[Expr]:
+    """The conditions on the element, each in the sense in which it leads to a store."""
+    conditions = []
+    for s in walk(tail):
+        if isinstance(s, ir.If):
+            for arm, condition in ((s.then, s.condition), (s.otherwise, negate(s.condition))):
+                if any(isinstance(inner, ir.Store) for inner in walk(arm)):
+                    conditions.append(condition)
+                elif open_exits(arm):
+                    conditions.append(negate(condition))
+        elif isinstance(s, Assign | ir.Store) and is_op(s.value, "select"):
+            condition, chosen, otherwise = children(s.value)
+            if old in (chosen, otherwise):
+                conditions.append(negate(condition) if chosen == old else condition)
+    return {part for c in conditions for part in conjuncts(c) if old in part.variables}
+
+
+def _settled(statement: Stmt, test: Expr, outcome: Expr) -> Stmt:
+    opposite = negate(test)
+
+    def settle(expr: Expr) -> Expr:
+        if expr in (test, opposite):
+            return outcome if expr == test else negate(outcome)
+        return map_children(expr, settle)
+
+    return map_expressions(statement, settle)
+
+
+def _stores(body: Body, claim: _Claim) -> bool:
+    """Whether the statements store anything but the element's own value back."""
+    loads = {s.value: s.target for s in walk(body) if isinstance(s, Assign) and is_load(s)}
+    return any(
+        s.value != claim.load.target or loads.get(ir.Load(s.array, s.indices)) != s.value
+        for s in walk(body)
+        if isinstance(s, ir.Store)
+    )
+
+
+def _with_body(loop: ir.For, home: ir.For, body: Body) -> ir.For:
+    def changed(s: Stmt) -> Body:
+        return (replace(s, body=body) if isinstance(s, ir.For) and s.index is home.index else s,)
+
+    (result,) = rewrite((loop,), changed)
+    assert isinstance(result, ir.For)
+    return result

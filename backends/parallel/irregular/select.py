@@ -1,0 +1,59 @@
+"""Picks the strategy for a loop whose iterations may meet in elements that the data chooses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autopar.analysis import ir
+from autopar.analysis.dependence.indirect import computed_from, is_load
+from autopar.analysis.dependence.query import Verdict
+from autopar.analysis.ir.algebra import product
+from autopar.analysis.ir.traversal import reads
+from autopar.backends.parallel.irregular.level_schedule import Coloring
+from autopar.backends.parallel.irregular.owner_computes import LIGHT_ACCESS, Atomically, ByOwner
+from autopar.backends.parallel.irregular.reservations import Claims
+from autopar.backends.parallel.irregular.speculation import Speculation
+from autopar.backends.parallel.irregular.strategy import Setting, Strategy
+from autopar.backends.schedule.options import Scatter
+
+_SMALL_TABLE = 1 << 12
+
+
+def strategy_for(setting: Setting, scatter: Scatter) -> Strategy | None:
+    """Where copies would do, the strategy is for the sizes at which they would cost too much."""
+    asked = [kind(setting) for kind in (Atomically, ByOwner, Coloring) if kind.name == scatter]
+    if asked and asked[0].applies():
+        return asked[0]
+    sizes = [product(array.shape) for array in setting.tangle.arrays]
+    is_small = all(isinstance(size, ir.Const) and size.value < _SMALL_TABLE for size in sizes)
+    if setting.folds and (setting.is_forced or is_small):
+        return None
+    for strategy in _by_preference(setting):
+        if (setting.is_forced or strategy.may_pay()) and strategy.applies():
+            return strategy
+    return None
+
+
+def _by_preference(setting: Setting) -> Iterator[Strategy]:
+    yield Claims(setting)
+    owners = ByOwner(setting)
+    is_light = owners.work_an_access <= LIGHT_ACCESS
+    if is_light:
+        yield owners
+    yield Atomically(setting)
+    coloring = Coloring(setting)
+    yield coloring
+    if not is_light:
+        yield owners
+    # What can be inspected is not worth a bet.
+    if not coloring.applies():
+        yield Speculation(setting)
+
+
+def regroups_floats(verdict: Verdict) -> bool:
+    return any(recurrence.rounds for recurrence in verdict.recurrences)
+
+
+def is_a_row(inner: ir.For, outer: ir.For | ir.While) -> bool:
+    """Whether the outer loop looks up the inner one's bounds, which are then mostly short."""
+    return bool(reads(inner) & computed_from(outer.body, is_load, ()))

@@ -1,0 +1,151 @@
+"""Thread-level speculation with buffered writes: blocks run on the bet that no two of them meet.
+
+They work on copies, of which only the written elements are committed, and only if the bet holds.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.cost import work_expression
+from autopar.analysis.dependence.array_reductions import rivals_of
+from autopar.analysis.ir import Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
+    FALSE,
+    TRUE,
+    ZERO,
+    all_of,
+    byte_limits,
+    cast,
+    constant,
+    minus,
+    negate,
+    op,
+    plus,
+    product,
+    select,
+)
+from autopar.analysis.ir.traversal import rewrite
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.contraction import redirected
+from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
+from autopar.backends.schedule.builder import Writer
+from autopar.backends.schedule.directives import NO_FAILURE, FailAgain, Shadows, Terms
+from autopar.backends.schedule.loop_kinds import Hint
+
+# What watching costs, in simple instructions. The loop's own work must be more.
+_AN_ACCESS, _AN_ELEMENT = 64, 8
+_MOST_BYTES = 32 << 20  # of all the copies and their marks
+_WRITTEN = constant(Kind.U8, 3)  # as in a shadow, where that is any odd number above one
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    owner: Var
+    copy: ir.Array  # laid out as the array, and under its owner, so that code suits either
+    marks: ir.Array
+
+
+class Speculation(Strategy):
+    """A block claims each element before it touches it, so none ever sees another's writes."""
+
+    name = "speculation"
+    in_vain = "speculating has not paid"
+
+    def applies(self) -> bool:
+        # Any other loop is a container's own, such as the one that fills a dict's index.
+        is_users = isinstance(self.loop.span.node, ast.For | ast.While)
+        every, aliasing = touches(self.loop.body), self.setting.dependences.aliasing
+        has_one_name = all(
+            touch.array == array or not (touch.array or touch.writes)
+            for array in self.tangle.written
+            for touch in rivals_of(array, every, aliasing)
+        )
+        rest = self.tangle.rest
+        return is_users and has_one_name and not (rest.conflict or rest.scans)
+
+    def may_pay(self) -> bool:
+        return self.work_an_access >= _AN_ACCESS / 2
+
+    def write(self, w: Writer, serial: ir.For) -> None:
+        elements = cast(plus(*(product(array.shape) for array in self.tangle.written)), Kind.F64)
+        accesses = work_expression(self.tangle.accesses)
+        cost = op("add", op("mul", accesses, _AN_ACCESS), op("mul", elements, _AN_ELEMENT))
+        is_large = self.if_sizes_allow(op("le", cost, self.work))
+        size = plus(*(plus(_extent(a), product(a.shape)) for a in self.tangle.written))
+        is_eligible = all_of([is_large, op("le", size, _MOST_BYTES), self.tangle.rest.guard])
+        with self.trial(w, is_eligible, serial) as attempt:
+            self._attempt(w, attempt)
+
+    def _attempt(self, w: Writer, attempt: Attempt) -> None:
+        loop, tangle, setting = self.loop, self.tangle, self.setting
+        buffers = {array: _buffer(w, array, attempt.is_on) for array in tangle.written}
+        lengths = {owner: w.read(ir.Peek(owner, Kind.I64)) for owner in tangle.rest.appended}
+        watching = w.cell("watching", attempt.is_on)
+        # Unless the loop is rigid, the same blocks run again in order, to group totals as they did.
+        with w.forever() as given_up:
+            is_watching, failure = w.read(watching), w.cell("failure", NO_FAILURE)
+            body, used = loop.body, {}
+            for array, buffer in buffers.items():
+                data = w.read(select(is_watching, buffer.copy.data, array.data))
+                if array not in tangle.arrays:
+                    body = _marking(body, array, buffer.marks, is_watching)
+                used[array] = replace(array, data=data)
+                body = redirected(body, array, used[array])
+            shadows = {used[array]: buffers[array].marks for array in tangle.arrays}
+            terms = Terms(None, negate(is_watching), Shadows(shadows, is_watching), failure)
+            rest = replace(tangle.rest, private=[used[array] for array in tangle.rest.private])
+            plan = self.blocks_of(w, replace(loop, body=body), rest, [], terms)
+            w.launch(loop.start, loop.stop, replace(plan, body=setting.shaped(plan.body)))
+            has_held = op("eq", w.read(failure), NO_FAILURE)
+            with w.when(op("and", has_held, is_watching)):
+                for array, buffer in buffers.items():
+                    _commit(w, buffer, array)
+                    w.read(buffer.owner)  # which keeps its memory until now
+            w.leave(attempt.done, has_held)
+            with w.when(negate(is_watching)), w.directed(FailAgain()):
+                pass
+            w.emit(*(ir.Resize(owner, length, 0, w.span) for owner, length in lengths.items()))
+            w.set(attempt.lost, TRUE)
+            w.set(watching, FALSE)
+            if setting.is_rigid:
+                w.leave(given_up)
+
+
+def _extent(array: ir.Array) -> Expr:
+    first, end = byte_limits(array)
+    return minus(end, first)
+
+
+def _buffer(w: Writer, array: ir.Array, is_wanted: Expr) -> _Buffer:
+    owner, memory = w.allocate(array.name, select(is_wanted, _extent(array), ZERO))
+    start = op("offset", memory, minus(cast(array.data, Kind.I64), byte_limits(array)[0]))
+    copy = replace(array, data=w.read(start))
+    rows = select(is_wanted, array.shape[0], ZERO)
+    marks = w.array(array.name, Kind.U8, rows, *array.shape[1:], zeroed=True)
+    with w.when(is_wanted):
+        w.copy(array, copy)
+    return _Buffer(owner, copy, marks)
+
+
+def _marking(body: Body, array: ir.Array, marks: ir.Array, is_wanted: Expr) -> Body:
+    def marked(s: Stmt) -> Body:
+        if isinstance(s, ir.Store) and s.array == array:
+            mark = replace(s, array=marks, value=_WRITTEN)
+            return s, ir.If(is_wanted, (mark,), (), s.span)
+        return (s,)
+
+    return rewrite(body, marked)
+
+
+def _commit(w: Writer, buffer: _Buffer, array: ir.Array, *indices: Expr) -> None:
+    if len(indices) < len(array.shape):
+        with w.count(ZERO, array.shape[len(indices)], Hint.COPYING) as index:
+            _commit(w, buffer, array, *indices, index)
+        return
+    mark = w.number(buffer.marks, *indices)
+    with w.when(op("and", op("lt", 1, mark), op("eq", op("and", mark, 1), 1))):
+        w.copy(buffer.copy, array, *indices)

@@ -1,0 +1,128 @@
+"""What the ways to run a tangled loop on several threads have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.cost import work_expression, work_of
+from autopar.analysis.dependence.array_reductions import ArrayFold
+from autopar.analysis.dependence.indirect import Tangle
+from autopar.analysis.dependence.query import Dependences, Verdict
+from autopar.analysis.ir import Body, Expr, Var
+from autopar.analysis.ir.algebra import FALSE, TRUE, cast, minus, op
+from autopar.analysis.ir.types import Kind
+from autopar.backends.parallel.parallel_for import Spread, spread
+from autopar.backends.schedule.builder import Writer
+from autopar.backends.schedule.directives import Terms, Trial
+from autopar.backends.schedule.options import GRAIN
+
+# With fewer iterations, or longer ones, the loops inside are the better ones to spread.
+_FEWEST_ITERATIONS, _LONGEST_ITERATION = 256, 2 * GRAIN
+_LEAST_WORK = 16 * GRAIN
+
+
+@dataclass(frozen=True)
+class Setting:
+    tangle: Tangle
+    folds: list[ArrayFold]  # if private copies would do, the arrays that need them
+    verdict: Verdict  # which holds given those
+    dependences: Dependences
+    shaped: Callable[[Body], Body]  # gives the inner loops their fast versions
+    # Nothing in the nest regroups floats, so the loop as planned gives the bits of any other way.
+    is_rigid: bool
+    is_eager: bool
+    is_forced: bool  # use threads whether or not that pays
+    number: int  # for its trial
+    outermost: ir.For | ir.While  # the loop, or the one around it that runs once in a call
+
+
+@dataclass(frozen=True)
+class Attempt:
+    is_on: Var  # if not, it has to do the loop's work on this thread
+    lost: Var
+    done: ir.Label  # where to go when the work is done
+
+
+class Strategy(ABC):
+    name: ClassVar[str]
+    in_vain: ClassVar[str]  # why the loop has not used threads, if it has not
+
+    def __init__(self, setting: Setting) -> None:
+        self.setting, self.tangle, self.loop = setting, setting.tangle, setting.tangle.loop
+        self.length = minus(self.loop.stop, self.loop.start)
+
+    @abstractmethod
+    def applies(self) -> bool:
+        """Whether it gives the loop's result. Must be asked first."""
+
+    def may_pay(self) -> bool:
+        """For some sizes."""
+        return True
+
+    @abstractmethod
+    def write(self, w: Writer, serial: ir.For) -> None:
+        """`serial` is the loop as it runs otherwise."""
+
+    @cached_property
+    def work(self) -> Expr:
+        return work_expression(work_of([self.loop]))
+
+    @cached_property
+    def work_an_access(self) -> float:
+        """Where the sizes decide that, with every loop as long as one of unknown length."""
+        return work_of([self.loop]).typical / max(self.tangle.accesses.typical, 1)
+
+    def if_sizes_allow(self, *conditions: Expr) -> Expr:
+        """Whether the loop is large enough, and meets some further conditions of cost."""
+        if self.setting.is_forced:
+            return op("lt", 1, self.length)
+        longest = op("mul", cast(self.length, Kind.F64), _LONGEST_ITERATION)
+        result = op("le", _LEAST_WORK, self.work)
+        # Guesses multiply in a deep nest. The clock can judge better, where the bits allow that.
+        if not (self.setting.is_rigid and work_of([self.loop]).is_guess):
+            result = op("and", result, op("le", self.work, longest))
+        for condition in (op("le", _FEWEST_ITERATIONS, self.length), *conditions):
+            result = op("and", result, condition)
+        return result
+
+    @contextmanager
+    def trial(
+        self, w: Writer, is_eligible: Expr, serial: ir.For, *, is_costly: bool = False
+    ) -> Iterator[Attempt]:
+        """If the loop is rigid, an attempt may fall through to it, having changed nothing."""
+        is_on, lost = Var("is_on", Kind.BOOL), w.cell("lost", FALSE)
+        plan = Trial(
+            self.setting.number,
+            is_eligible,
+            self.work,
+            is_on,
+            lost,
+            self.setting.is_forced,
+            is_costly,
+        )
+        with w.directed(plan), w.block() as done:
+            with w.when(is_on if self.setting.is_rigid else is_eligible):
+                yield Attempt(is_on, lost, done)
+            w.emit(serial)
+
+    def blocks_of(
+        self, w: Writer, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], terms: Terms
+    ) -> Spread:
+        """The plan of a version of the loop, with its inner loops still to be shaped."""
+        setting = self.setting
+        plan = spread(
+            loop,
+            replace(verdict, guard=TRUE),
+            folds,
+            work_of([loop]),
+            setting.dependences,
+            mark=w.mark,
+            is_eager=setting.is_eager,
+        )
+        return replace(plan, terms=terms, is_open_ended=False)

@@ -1,0 +1,111 @@
+"""Gives each block its own copy of a scratch array, or of an array that it accumulates into."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from autopar.analysis import ir
+from autopar.analysis.dependence.array_reductions import ArrayFold
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
+    TRUE,
+    ZERO,
+    all_of,
+    byte_limits,
+    cast,
+    constant,
+    dense_strides,
+    differs,
+    minus,
+    negate,
+    op,
+    product,
+    select,
+    times,
+)
+from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.traversal import copied, rewrite
+from autopar.analysis.ir.types import Kind
+from autopar.analysis.passes.contraction import redirected
+from autopar.backends.schedule.loop_kinds import Hint
+
+
+@dataclass(frozen=True)
+class PrivateArray:
+    owner: Var  # of its memory
+    opening: Body
+    body: Body  # the loop's, using the copy
+    merge: Body = ()
+    size: Expr = ZERO  # how many elements the merge visits
+
+
+def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> PrivateArray:
+    """The last block uses the array itself, and so leaves in it what the last iteration would."""
+    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
+    first, end = byte_limits(array)
+    start = op("offset", memory, minus(cast(array.data, Kind.I64), first))
+    opening = (
+        ir.Allocate(owner, memory, select(is_last, ZERO, minus(end, first)), False, span),
+        Assign(data, select(is_last, array.data, start), span),
+    )
+    return PrivateArray(owner, opening, redirected(body, array, replace(array, data=data)))
+
+
+def partial_array(
+    fold: ArrayFold, body: Body, is_first: Expr, span: ir.Span, *, is_shared: bool
+) -> PrivateArray:
+    """The first block needs no copy if the array is laid out as one, since the others wait."""
+    array, identity = fold.array, TABLE[fold.operation].identity
+    assert identity
+    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
+    shape = tuple(n for axis, n in enumerate(array.shape) if axis not in fold.fixed)
+    own = replace(
+        array, data=data, shape=shape, strides=dense_strides(array.kind, shape, range(len(shape)))
+    )
+    is_copy = negate(is_first) if own.strides == array.strides else TRUE
+    indices = tuple(Var("k", Kind.I64) for _ in shape)
+    moving = iter(indices)
+    place = tuple(fold.fixed.get(axis) or next(moving) for axis in range(len(array.shape)))
+
+    def for_each_element(*statements: Stmt) -> Body:
+        for index, length in reversed(list(zip(indices, shape, strict=True))):
+            statements = (ir.For(index, ZERO, length, statements, span, plan=Hint.COPYING),)
+        return copied(statements)
+
+    total, part = Var("total", array.kind), Var("part", array.kind)
+    fits = [replace(fold.overflow, condition=op("add_fits", total, part))] if fold.overflow else []
+    nothing = constant(array.kind, identity(array.kind))
+    update: Body = (
+        Assign(total, ir.Load(array, place), span),
+        *fits,
+        ir.Store(array, place, op(fold.operation, total, part), span),
+    )
+    if is_shared:  # other threads may be updating the elements that the block left alone
+        update = (ir.If(differs(part, nothing), update, (), span),)
+    merge = for_each_element(Assign(part, ir.Load(own, indices), span), *update)
+    fill = for_each_element(ir.Store(own, indices, nothing, span))
+    exists = all_of(op("within", index, array.shape[axis]) for axis, index in fold.fixed.items())
+    size = select(is_copy, times(product(shape), array.kind.size), ZERO)
+    opening = (
+        ir.Allocate(owner, memory, size, False, span),
+        Assign(data, select(is_copy, memory, array.data), span),
+        ir.If(is_copy, fill, (), span),
+    )
+    body = redirected(body, array, own, tuple(fold.fixed))
+    merged = (ir.If(op("and", is_copy, exists), merge, (), span),)
+    return PrivateArray(owner, opening, body, merged, product(shape))
+
+
+def marking_once(body: Body, array: ir.Array) -> Body:
+    """Skips a mark that is there already, as threads that write one cache line slow each other."""
+
+    def tested(s: Stmt) -> Body:
+        if not isinstance(s, ir.Store) or s.array != array or array.kind.is_inexact:
+            return (s,)
+        old = Var(array.name, array.kind)
+        return (
+            Assign(old, ir.Load(array, s.indices), s.span),
+            ir.If(op("ne", old, s.value), (s,), (), s.span),
+        )
+
+    return rewrite(body, tested)

@@ -1,0 +1,1 @@
+"""Schedules as data, and the IR builder that loop transforms share."""

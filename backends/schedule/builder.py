@@ -1,0 +1,162 @@
+"""Writes the statements that a plan adds around a loop, with `with` blocks for control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+from autopar.analysis import ir
+from autopar.analysis.dataflow.alias import Aliasing
+from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir.algebra import (
+    TRUE,
+    ZERO,
+    cast,
+    constant,
+    dense_strides,
+    op,
+    plus,
+    product,
+    times,
+)
+from autopar.analysis.ir.traversal import copied, in_order
+from autopar.analysis.ir.types import Kind
+from autopar.backends.parallel.parallel_for import Spread
+from autopar.backends.schedule.directives import Directive, LibraryCall, Terms
+from autopar.backends.schedule.loop_kinds import Hint
+
+
+def flat(name: str, kind: Kind, owner: Expr, data: Expr, shape: Sequence[Expr]) -> ir.Array:
+    strides = dense_strides(kind, shape, range(len(shape)))
+    return ir.Array(name, kind, owner, data, tuple(shape), strides)
+
+
+class Writer:
+    def __init__(self, span: ir.Span, aliasing: Aliasing, mark: int | None) -> None:
+        self.span, self._aliasing, self.mark = span, aliasing, mark
+        self._body: list[Stmt] = []
+
+    def emit(self, *statements: Stmt) -> None:
+        self._body += statements
+
+    def read(self, changing: Expr) -> Var:
+        variable = Var(getattr(changing, "name", "t"), changing.kind)
+        self.emit(Assign(variable, changing, self.span))
+        return variable
+
+    def set(self, cell: Var, value: Expr | int) -> None:
+        expr = value if isinstance(value, Expr) else constant(cell.kind, value)
+        self.emit(Assign(cell, expr, self.span))
+
+    def cell(self, name: str, initial: Expr) -> Var:
+        cell = Var(name, initial.kind, "cell")
+        self.set(cell, initial)
+        return cell
+
+    def add(self, cell: Var, amount: Expr | int) -> Expr:
+        total = plus(self.read(cell), amount)
+        self.set(cell, total)
+        return total
+
+    def number(self, array: ir.Array, *indices: Expr) -> Expr:
+        """An element of an array of integers, as an int64."""
+        return cast(self.read(ir.Load(array, indices)), Kind.I64)
+
+    def store(self, array: ir.Array, indices: Sequence[Expr], value: Expr) -> None:
+        self.emit(ir.Store(array, tuple(indices), cast(value, array.kind), self.span))
+
+    def allocate(self, name: str, size: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
+        owner, data = Var(name, Kind.POINTER), Var(name, Kind.POINTER)
+        self._aliasing.note_allocation(owner)
+        self.emit(ir.Allocate(owner, data, size, zeroed, self.span))
+        return owner, data
+
+    def array(self, name: str, kind: Kind, *shape: Expr, zeroed: bool = False) -> ir.Array:
+        size = times(product(shape), kind.size)
+        return flat(name, kind, *self.allocate(name, size, zeroed=zeroed), shape)
+
+    def call(self, name: str, result: Kind, *arguments: Expr) -> Var:
+        with self.directed(LibraryCall(name)):
+            for argument in arguments:
+                self.read(argument)
+            returned = self.cell(name, constant(result, 0))
+        return self.read(returned)
+
+    def leave(self, label: ir.Label, condition: Expr = TRUE) -> None:
+        self.emit(ir.If(condition, (ir.Exit(label, self.span),), (), self.span))
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[Stmt]]:
+        outer, self._body = self._body, []
+        yield self._body
+        self._body = outer
+
+    @contextmanager
+    def _inside(self, build: Callable[[Body], Stmt]) -> Iterator[None]:
+        with self.collecting() as body:
+            yield
+        self.emit(build(tuple(body)))
+
+    def when(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._inside(lambda body: ir.If(condition, body, (), self.span))
+
+    def directed(self, plan: Directive) -> AbstractContextManager[None]:
+        return self._inside(lambda body: ir.Block(ir.Label("plan"), body, self.span, plan))
+
+    @contextmanager
+    def block(self) -> Iterator[ir.Label]:
+        label = ir.Label("end")
+        with self._inside(lambda body: ir.Block(label, body, self.span)):
+            yield label
+
+    @contextmanager
+    def forever(self) -> Iterator[ir.Label]:
+        with self.block() as label, self._inside(lambda body: ir.While(body, self.span)):
+            yield label
+
+    @contextmanager
+    def count(self, start: Expr, stop: Expr, hint: Hint = Hint.BOOKKEEPING) -> Iterator[Var]:
+        index = Var("k", Kind.I64)
+        with self._inside(lambda body: ir.For(index, start, stop, body, self.span, plan=hint)):
+            yield index
+
+    def copy(self, source: ir.Array, target: ir.Array, *indices: Expr) -> None:
+        if len(indices) == len(source.shape):
+            self.store(target, indices, self.read(ir.Load(source, indices)))
+            return
+        with self.count(ZERO, source.shape[len(indices)], Hint.COPYING) as index:
+            self.copy(source, target, *indices, index)
+
+    @contextmanager
+    def together(
+        self, start: Expr, stop: Expr, terms: Terms, *, is_reported: bool = True
+    ) -> Iterator[Var]:
+        """A loop whose iterations are independent and hand nothing over."""
+        low, high = Var("low", Kind.I64), Var("high", Kind.I64)
+        with self.collecting() as body, self.count(low, high) as index:
+            yield index
+        plan = Spread.bare(self.mark if is_reported else None, low, high, tuple(body), terms)
+        self.launch(start, stop, replace(plan, is_nested=is_reported))
+
+    def launch(self, start: Expr, stop: Expr, plan: Spread) -> None:
+        """The loop's own body is never run. It only shows what memory is still in use."""
+        needed = in_order(plan.terms.needed_in_blocks)
+        uses = (Assign(Var(v.name, v.kind), v, self.span) for v in needed)
+        lists = (Assign(e.own, e.owner, self.span) for e in plan.extensions)
+        bounds = {plan.low: start, plan.high: stop}
+        body = (*uses, *lists, *copied((*plan.opening, *plan.body, *plan.merge), bounds))
+        self.emit(ir.For(Var("k", Kind.I64), start, stop, body, self.span, plan=plan))
+
+
+def unshaped(statement: Stmt) -> Body:
+    """For `rewrite`: keeps a loop as it is, with no fast version."""
+    if isinstance(statement, ir.For):
+        return (replace(statement, plan=Hint.BOOKKEEPING),)
+    return (statement,)
+
+
+def truncated(number: Expr, least: int, most: Expr | int) -> Expr:
+    """A float that is not NaN, as an int64 within some limits."""
+    whole = cast(op("min", op("max", number, 0.0), 2.0**60), Kind.I64)
+    return op("max", op("min", whole, most), least)

@@ -1,0 +1,28 @@
+"""What the passes that restructure loops tell the planner about the loops that they make."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from autopar.analysis.ir import Var
+from autopar.analysis.ir.types import Kind
+
+# How many threads the call may use. Nothing that could change a result's bits may depend on it.
+THREADS = Var("threads", Kind.I64, "input", (1, 512))
+
+MOST_IN_STEP = 64  # the most iterations of a PIPELINE
+
+
+class Hint(Enum):
+    TILES = auto()  # its iterations are independent, and each is worth a block
+    TIME_TILES = auto()  # the same, for trapezoids or for triangles
+    STRIPS = auto()  # its iterations are independent, but may be too small to share
+    TASKS = auto()  # each iteration runs one of several independent loops
+    PIPELINE = auto()  # each iteration is a block, and holds an IN_STEP loop
+    IN_STEP = auto()  # each iteration waits until the block before has done that iteration
+    STEPS = auto()  # the user's serial loop, or part of it, inside a tile or a wave
+    WINDOWS = auto()  # each iteration runs the parts of a split loop, over some of its iterations
+    BOOKKEEPING = auto()  # serial, and none of the user's
+    COPYING = auto()  # fills or merges a private array
+    REMAINDER = auto()  # the few iterations that an unrolled loop leaves
+    IN_ORDER = auto()  # a second run, seldom needed, in which nothing is regrouped
