@@ -11,8 +11,11 @@ from autopar.analysis import ir
 from autopar.analysis.common.reasons import NO_REASON, Code
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, work_of
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.array_reductions import ArrayFold, verdict_with_folds
-from autopar.analysis.dependence.indirect import tangle_of
+from autopar.analysis.dependence.array_reductions import (
+    ArrayReduction,
+    verdict_with_array_reductions,
+)
+from autopar.analysis.dependence.indirect import indirect_loop_of
 from autopar.analysis.dependence.patterns import patterns_of
 from autopar.analysis.dependence.query import NEEDS_STATE, Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
@@ -23,12 +26,12 @@ from autopar.backends.parallel.buffer_liveness import with_roots
 from autopar.backends.parallel.fork_join import planned_routine, with_collections
 from autopar.backends.parallel.in_order import repeated_if_spoilt
 from autopar.backends.parallel.irregular.select import is_a_row, regroups_floats, strategy_for
-from autopar.backends.parallel.irregular.strategy import Setting, Strategy
-from autopar.backends.parallel.parallel_for import Spread, spread
-from autopar.backends.parallel.parallel_rng import Relay, with_relays
+from autopar.backends.parallel.irregular.strategy import Strategy, StrategyContext
+from autopar.backends.parallel.parallel_for import Chunks, chunked
+from autopar.backends.parallel.parallel_rng import RngPlan, with_rng_plans
 from autopar.backends.parallel.scan import StaysSerial
-from autopar.backends.schedule.builder import Writer
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.builder import IrBuilder
+from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import (
     DECIDES_EACH_PASS,
     GRAIN,
@@ -40,21 +43,27 @@ from autopar.backends.schedule.options import (
 )
 
 _PATTERNS = {
-    Hint.TILES: "tiles",
-    Hint.TIME_TILES: "time tiles",
-    Hint.STRIPS: "map",
-    Hint.TASKS: "tasks",
-    Hint.PIPELINE: "wavefront",
+    LoopKind.TILES: "tiles",
+    LoopKind.TIME_TILES: "time tiles",
+    LoopKind.STRIPS: "map",
+    LoopKind.TASKS: "tasks",
+    LoopKind.PIPELINE: "wavefront",
 }
 _SAME_ELEMENT = Code.SCATTERED_UPDATES("iterations update the same element")
-_UNREPORTED = (Hint.BOOKKEEPING, Hint.IN_STEP, Hint.REMAINDER, Hint.STEPS, Hint.WINDOWS)
+_UNREPORTED = (
+    LoopKind.BOOKKEEPING,
+    LoopKind.IN_STEP,
+    LoopKind.REMAINDER,
+    LoopKind.STEPS,
+    LoopKind.WINDOWS,
+)
 
 # Turns a loop that holds no other into what the target runs best. The flag says that it is nested.
 InnerLoopShaper = Callable[[ir.For, Verdict, Dependences, bool], Body]
 
 
 @dataclass(frozen=True)
-class Nest:
+class TimedNest:
     """The plan of a block that holds an outermost loop, which is counted and timed."""
 
     number: int
@@ -87,10 +96,10 @@ class _Context:
 
 
 def plan(
-    program: ir.Program, shape: InnerLoopShaper, *, is_eager: bool, scatter: Scatter = "auto"
+    program: ir.Program, shape: InnerLoopShaper, *, force_parallel: bool, scatter: Scatter = "auto"
 ) -> Plan:
-    program, relays = with_relays(program, is_eager=is_eager)
-    planner = _Planner(Dependences(program), shape, is_eager, scatter)
+    program, relays = with_rng_plans(program, force_parallel=force_parallel)
+    planner = _Planner(Dependences(program), shape, force_parallel, scatter)
     planner.relays = relays
     body = planner.shaped(planner.body(program.body, _Context()), is_nested=False)
     body = with_collections(body)
@@ -99,19 +108,23 @@ def plan(
 
 def _out_of_step(statement: Stmt) -> Stmt:
     """Where a pipeline runs on one thread, its waves have nothing to wait for."""
-    if isinstance(statement, ir.For) and statement.plan is Hint.IN_STEP:
-        return replace(statement, plan=Hint.BOOKKEEPING)
+    if isinstance(statement, ir.For) and statement.plan is LoopKind.IN_STEP:
+        return replace(statement, plan=LoopKind.BOOKKEEPING)
     return map_bodies(statement, lambda body: tuple(map(_out_of_step, body)))
 
 
 class _Planner:
     def __init__(
-        self, dependences: Dependences, shape: InnerLoopShaper, is_eager: bool, scatter: Scatter
+        self,
+        dependences: Dependences,
+        shape: InnerLoopShaper,
+        force_parallel: bool,
+        scatter: Scatter,
     ) -> None:
-        self.dependences, self._shape, self._is_eager = dependences, shape, is_eager
+        self.dependences, self._shape, self._is_eager = dependences, shape, force_parallel
         self.notes: list[LoopNote] = []
-        self.relays: dict[ir.Var, Relay] = {}
-        self._verdicts: dict[ir.Var, tuple[Verdict, list[ArrayFold]]] = {}
+        self.relays: dict[ir.Var, RngPlan] = {}
+        self._verdicts: dict[ir.Var, tuple[Verdict, list[ArrayReduction]]] = {}
         self._scatter = scatter
         self._nests = self._marks = self._trials = 0
 
@@ -134,11 +147,11 @@ class _Planner:
         if len(self.notes) == noted:
             return planned
         self._nests += 1
-        return ir.Block(ir.Label("nest"), (planned,), planned.span, Nest(self._nests - 1))
+        return ir.Block(ir.Label("nest"), (planned,), planned.span, TimedNest(self._nests - 1))
 
     def _loop(self, node: graph.Node, loop: ir.For | ir.While, context: _Context) -> Stmt:
         if isinstance(loop, ir.For) and loop.plan in _UNREPORTED:
-            if loop.plan is Hint.REMAINDER:
+            if loop.plan is LoopKind.REMAINDER:
                 return loop
             return replace(loop, body=self.body(loop.body, context.within(loop)))
         note = LoopNote(
@@ -156,7 +169,7 @@ class _Planner:
             effect=node.effect.value,
         )
         inside = replace(context.within(loop), depth=context.depth + 1)
-        if isinstance(loop, ir.Routine):
+        if isinstance(loop, ir.RecursiveFunction):
             mark = min(self._marks, MOST_MARKS - 1) if context.may_spread else None
             loop, note = planned_routine(loop, note, mark, self.dependences.aliasing)
             self._marks += bool(loop.plan)
@@ -177,11 +190,11 @@ class _Planner:
             blocks, reason = self._spread(loop, verdict, folds, context), NO_REASON
         except StaysSerial as serial:
             reason = serial.reason
-        patterns = [] if loop.plan else patterns_of(node, verdict, has_folds=bool(folds))
+        patterns = [] if loop.plan else patterns_of(node, verdict, has_array_reductions=bool(folds))
         relay = self.relays.get(loop.index)
         patterns += [relay.pattern] if relay else []
         outer = [getattr(around, "plan", None) for around in context.around[-1:]]
-        patterns += ["split"] * (Hint.WINDOWS in outer)
+        patterns += ["split"] * (LoopKind.WINDOWS in outer)
         mark, strategy = blocks.mark if blocks else None, None
         if clash or (blocks and blocks.folded):
             strategy = self._strategy(loop, verdict, folds, context)
@@ -207,7 +220,7 @@ class _Planner:
         may_spread = context.may_spread and (not blocks or bool(folds)) and not relay
         is_in_shared = context.is_in_shared or mark is not None
         inside = replace(inside, may_spread=may_spread, is_in_shared=is_in_shared)
-        if loop.plan is Hint.PIPELINE and not blocks:
+        if loop.plan is LoopKind.PIPELINE and not blocks:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
         body = self.body(loop.body, inside)
         if loop.plan:
@@ -232,7 +245,7 @@ class _Planner:
         return min(self._marks, MOST_MARKS) - 1
 
     def _strategy(
-        self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], context: _Context
+        self, loop: ir.For, verdict: Verdict, folds: list[ArrayReduction], context: _Context
     ) -> Strategy | None:
         inner = [s for s in walk(loop.body) if isinstance(s, ir.For)]
         # Whatever strategy grants this wish checks, at each call, that it keeps the answer.
@@ -244,10 +257,10 @@ class _Planner:
             not context.may_spread
             or self._trials == MOST_TRIALS
             or any(s.index in self.relays for s in (loop, *inner))
-            or any(s.plan for s in (loop, *inner) if s.plan is not Hint.REMAINDER)
-            or any(isinstance(outer, ir.Routine) for outer in context.around)
+            or any(s.plan for s in (loop, *inner) if s.plan is not LoopKind.REMAINDER)
+            or any(isinstance(outer, ir.RecursiveFunction) for outer in context.around)
             or (context.is_in_shared and is_a_row(loop, context.around[-1]))
-            or not (tangle := tangle_of(loop, self.dependences, is_wide=is_wished))
+            or not (tangle := indirect_loop_of(loop, self.dependences, is_wide=is_wished))
         ):
             return None
         inside = [self._verdict(s) for s in inner if not s.plan]
@@ -257,14 +270,14 @@ class _Planner:
             fold.array.kind.is_inexact for fold in copied
         )
         scatter = self._scatter_of(loop)
-        setting = Setting(
+        setting = StrategyContext(
             tangle,
             folds,
             verdict,
             self.dependences,
             partial(self.shaped, is_nested=True),
             is_rigid=not regroups,
-            is_eager=self._is_eager,
+            force_parallel=self._is_eager,
             is_forced=self._is_eager or scatter != "auto",
             number=self._trials,
             outermost=(*context.around, loop)[0],
@@ -279,18 +292,20 @@ class _Planner:
         return scatter
 
     def _following(self, strategy: Strategy, serial: ir.For, mark: int | None) -> Stmt:
-        writer = Writer(serial.span, self.dependences.aliasing, mark)
+        writer = IrBuilder(serial.span, self.dependences.aliasing, mark)
         with writer.collecting() as body:
             strategy.write(writer, serial)
         return ir.Block(ir.Label(strategy.name), tuple(body), serial.span)
 
-    def _verdict(self, loop: ir.For) -> tuple[Verdict, list[ArrayFold]]:
+    def _verdict(self, loop: ir.For) -> tuple[Verdict, list[ArrayReduction]]:
         if relay := self.relays.get(loop.index):
             return relay.verdict, relay.folds
         if loop.index not in self._verdicts:
             is_vouched_for = loop.plan in _PATTERNS
             found = (
-                (Verdict(), []) if is_vouched_for else verdict_with_folds(loop, self.dependences)
+                (Verdict(), [])
+                if is_vouched_for
+                else verdict_with_array_reductions(loop, self.dependences)
             )
             # A relay's draws are in its plan, where the analysis of an outer loop cannot see them.
             for inner in walk(loop.body) if self.relays and not found[0].conflict else ():
@@ -300,8 +315,8 @@ class _Planner:
         return self._verdicts[loop.index]
 
     def _spread(
-        self, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], context: _Context
-    ) -> Spread:
+        self, loop: ir.For, verdict: Verdict, folds: list[ArrayReduction], context: _Context
+    ) -> Chunks:
         may_spread = context.may_spread
         if relay := self.relays.get(loop.index):
             assert may_spread, "its body needs what the opening of a block prepares"
@@ -330,11 +345,11 @@ class _Planner:
             )
         if objection:
             raise StaysSerial(objection)
-        if loop.plan is not Hint.PIPELINE:
+        if loop.plan is not LoopKind.PIPELINE:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
         mark = min(self._marks, MOST_MARKS - 1)
-        blocks = spread(
-            loop, verdict, folds, work, self.dependences, mark=mark, is_eager=self._is_eager
+        blocks = chunked(
+            loop, verdict, folds, work, self.dependences, mark=mark, force_parallel=self._is_eager
         )
         self._marks += 1
         return blocks
@@ -350,8 +365,8 @@ class _Planner:
         )
 
     def _completed(
-        self, loop: ir.For, blocks: Spread, is_nested: bool, without_copies: Stmt | None
-    ) -> Spread:
+        self, loop: ir.For, blocks: Chunks, is_nested: bool, without_copies: Stmt | None
+    ) -> Chunks:
         """Shapes the inner loops of each version of a spread loop."""
         chain, serial = blocks.chain, None
         shaped = partial(self.shaped, is_nested=False)
@@ -390,9 +405,9 @@ class _Planner:
     def shaped(self, body: Body, *, is_nested: bool) -> Body:
         result: list[Stmt] = []
         for s in body:
-            if isinstance(s, ir.For) and isinstance(s.plan, Spread):
+            if isinstance(s, ir.For) and isinstance(s.plan, Chunks):
                 result.append(s)
-            elif isinstance(s, ir.For) and not has_loop(s.body) and s.plan is Hint.COPYING:
+            elif isinstance(s, ir.For) and not has_loop(s.body) and s.plan is LoopKind.COPYING:
                 self.dependences.live_after[s.index] = frozenset()
                 result += self._shape(replace(s, plan=None), Verdict(), self.dependences, is_nested)
             elif isinstance(s, ir.For) and not has_loop(s.body) and not s.plan:

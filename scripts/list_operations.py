@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-import autopar.jit.specialise  # noqa: F401  (it loads all that fills the tables)
+from autopar.analysis.lowering import libraries  # noqa: F401
 from autopar.analysis.lowering.core import registry
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operations.md"
@@ -16,17 +16,17 @@ from the compiler's tables.
 # What users call the things that each class of value stands for.
 OWNERS = {
     **dict.fromkeys(("ArrayValue", "Masked", "View"), "Arrays"),
-    **dict.fromkeys(("Hashed", "InputDict", "Settings", "DictValue"), "Dicts and sets"),
+    **dict.fromkeys(("HashTable", "InputDict", "Settings", "DictValue"), "Dicts and sets"),
     **dict.fromkeys(("AnyList", "Deque"), "Lists and deques"),
     **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
     "Scalar": "Numbers",
-    "Text": "Strings and bytes",
-    "Letter": "Single letters",
+    "Substring": "Strings and bytes",
+    "Character": "Single letters",
     "TupleValue": "Named tuples",
     "_Pandas": "pandas",
-    "Modern": "`np.random.Generator`",
-    "Legacy": "`np.random`, `RandomState`",
-    "Standard": "`random`, `random.Random`",
+    "NumpyGenerator": "`np.random.Generator`",
+    "NumpyRandomState": "`np.random`, `RandomState`",
+    "StdlibRandom": "`random`, `random.Random`",
 }
 
 

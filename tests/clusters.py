@@ -32,16 +32,16 @@ def client_of(**settings):
 
 def record_traffic(monkeypatch):
     """From now on, the pickled size of each thing submitted, by its sort."""
-    from autopar.targets.cluster.client import Link
+    from autopar.targets.cluster.client import Connection
 
-    sizes, submit = defaultdict(list), Link.submit
+    sizes, submit = defaultdict(list), Connection.submit
 
     def noting(link, name, function, *arguments, **how):
         own = [thing for thing in arguments if not isinstance(thing, distributed.Future)]
         sizes[name].append(len(pickle.dumps(own)))
         return submit(link, name, function, *arguments, **how)
 
-    monkeypatch.setattr(Link, "submit", noting)
+    monkeypatch.setattr(Connection, "submit", noting)
     return sizes
 
 

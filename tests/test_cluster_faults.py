@@ -94,7 +94,7 @@ def test_a_task_that_the_cluster_cannot_do(error, is_fatal, monkeypatch):
 def test_a_worker_with_other_versions_refuses(change, message):
     from autopar.targets.cluster import on_worker
 
-    code = dataclasses.replace(on_worker.Code.of("", []), **change)
+    code = dataclasses.replace(on_worker.PortableKernel.of("", []), **change)
     with pytest.raises(ClusterError, match=message):
         on_worker.run("launch", code, on_worker.Errand(0, range(1), 0, [], [], [], [], []))
 

@@ -17,7 +17,7 @@ from stand_in.library import cupy_on
 from autopar import autopar, explain, independent
 from autopar.api.decorator import program_of
 from autopar.backends.cuda import device
-from autopar.backends.cuda.streams import Queue
+from autopar.backends.cuda.streams import LaunchQueue
 from autopar.compiler import driver
 from autopar.targets import cuda
 
@@ -277,7 +277,7 @@ def test_cancelling_stops_waiting_for_the_device(card, monkeypatch):
 
 def test_kernels_are_stopped_by_a_copy_which_needs_no_room_beside_them(card, monkeypatch):
     monkeypatch.delattr(device.cupy().cuda.runtime, "memsetAsync")
-    queue = Queue({}, None)
+    queue = LaunchQueue({}, None)
     flag = queue.allocate(8)
     queue.wait()
     queue.interrupt(flag.ptr)

@@ -82,7 +82,7 @@ def with_a_second_thread(seed, folder):
 
 def on_grids(seed, folder):
     program = write_grid_program(random.Random(seed))
-    return compare_every_bit(program, folder, is_eager=seed % 4 != 0, sizes=GRID_SIZES[:6])
+    return compare_every_bit(program, folder, force_parallel=seed % 4 != 0, sizes=GRID_SIZES[:6])
 
 
 MODES = (at_default_options, failing, signalled, with_a_second_thread, on_threads, regrouped)
@@ -129,5 +129,7 @@ def test_seeded_grid_programs_reach_every_reordering_and_agree(tmp_path):
     counts = Counter()
     for seed in GRID_SEEDS:
         program = write_grid_program(random.Random(seed))
-        counts += compare_every_bit(program, tmp_path, is_eager=seed % 4 != 0, sizes=GRID_SIZES[:4])
+        counts += compare_every_bit(
+            program, tmp_path, force_parallel=seed % 4 != 0, sizes=GRID_SIZES[:4]
+        )
     assert {"time tiles", "wavefront", "tiles", "tasks"} <= counts.keys()

@@ -8,27 +8,27 @@ import typing
 import pytest
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import UNKNOWN, Aliasing, touches_of
+from autopar.analysis.dataflow.alias import UNKNOWN, Aliasing, memory_accesses_of
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dataflow.rollback_sets import written_inputs
-from autopar.analysis.dependence.distances import sweeps_of
+from autopar.analysis.dependence.distances import skewed_body_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import traversal
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, select
 from autopar.analysis.ir.printer import program_text
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.dead_code import remove_dead_code
 from autopar.analysis.passes.simplify import simplify
-from autopar.backends.cpu.codegen.expressions import Unit
+from autopar.backends.cpu.codegen.expressions import CodegenUnit
 from autopar.backends.llvm.builder import Module
 
 SPAN = ir.Span(0, None, ast.parse("pass").body[0], None)
 SIZE = integer(100)
 
 
-def vector(name, role="plain", kind=Kind.I64):
-    owner, data = ir.Var(name, Kind.POINTER, role), ir.Var(name, Kind.POINTER, role)
+def vector(name, role="plain", kind=ScalarType.I64):
+    owner, data = ir.Var(name, ScalarType.POINTER, role), ir.Var(name, ScalarType.POINTER, role)
     return ir.Array(name, kind, owner, data, (SIZE,), (integer(8),))
 
 
@@ -37,7 +37,9 @@ def allocation(array):
 
 
 def program(arrays, *body):
-    inputs = tuple(ir.ArrayInput(a, ir.Var("writeable", Kind.BOOL, "input"), ()) for a in arrays)
+    inputs = tuple(
+        ir.ArrayInput(a, ir.Var("writeable", ScalarType.BOOL, "input"), ()) for a in arrays
+    )
     return ir.Program(inputs, (), body, True)
 
 
@@ -46,27 +48,27 @@ def loaded(table, index):
     array = vector("loaded")
     return array, (
         ir.Assign(array.owner, ir.Load(table, (index,)), SPAN),
-        ir.Assign(array.data, ir.Peek(array.owner, Kind.POINTER), SPAN),
+        ir.Assign(array.data, ir.ListField(array.owner, ScalarType.POINTER), SPAN),
     )
 
 
 def finish(*scalars):
-    return ir.Finish(0, scalars, (), SPAN)
+    return ir.RegionExit(0, scalars, (), SPAN)
 
 
 @pytest.fixture
 def table():
-    return vector("table", "input", Kind.POINTER)
+    return vector("table", "input", ScalarType.POINTER)
 
 
-@pytest.mark.parametrize("kind", [*typing.get_args(ir.Stmt), ir.Return, ir.Routine])
+@pytest.mark.parametrize("kind", [*typing.get_args(ir.Stmt), ir.Return, ir.RecursiveFunction])
 def test_a_signature_names_every_field_that_holds_code(kind):
     signature = kind.signature
     named = {*signature.evaluates, *signature.defines, *signature.reads, *signature.bodies}
-    holds_code = re.compile(r"\b(Expr|Var|Array|Escape|Body)\b").search
+    holds_code = re.compile(r"\b(Expr|Var|Array|ReturnedArray|Body)\b").search
     holding = {field.name for field in dataclasses.fields(kind) if holds_code(field.type)}
     # A routine only describes these cells. Its calls and returns use them.
-    described = {"parameters", "results", "integers"} if kind is ir.Routine else set()
+    described = {"parameters", "results", "integers"} if kind is ir.RecursiveFunction else set()
     assert named == holding - described
 
 
@@ -74,13 +76,13 @@ def test_a_signature_names_every_field_that_holds_code(kind):
 class Novel:
     span: ir.Span
 
-    signature: typing.ClassVar = ir.Signature(ir.Effect.VISIBLE)
+    signature: typing.ClassVar = ir.StatementSignature(ir.Effect.VISIBLE)
 
 
 @pytest.mark.parametrize(
     "use",
     [
-        lambda s: list(touches_of(s)),
+        lambda s: list(memory_accesses_of(s)),
         cost_of,
         lambda s: exposed((s,)),
         lambda s: traversal.falls_through((s,)),
@@ -99,19 +101,23 @@ def test_rebuilding_keeps_a_new_field():
     class Likely(ir.If):
         odds: float = 0.5
 
-    flag, other = (ir.Var("flag", Kind.BOOL, "input") for _ in range(2))
+    flag, other = (ir.Var("flag", ScalarType.BOOL, "input") for _ in range(2))
     (copy,) = traversal.copied((Likely(flag, (finish(),), (), SPAN, 0.9),), {flag: other})
     assert (type(copy), copy.condition, copy.odds) == (Likely, other, 0.9)
 
 
 def test_a_loaded_pointer_may_overlap_anything(table):
-    given, made, chosen = vector("given", "input"), vector("made"), ir.Var("either", Kind.POINTER)
+    given, made, chosen = (
+        vector("given", "input"),
+        vector("made"),
+        ir.Var("either", ScalarType.POINTER),
+    )
     array, fetching = loaded(table, ZERO)
-    choice = select(ir.Var("flag", Kind.BOOL, "input"), array.owner, given.owner)
+    choice = select(ir.Var("flag", ScalarType.BOOL, "input"), array.owner, given.owner)
     aliasing = Aliasing(
         program((table, given), allocation(made), *fetching, ir.Assign(chosen, choice, SPAN))
     )
-    for owner in (array.owner, chosen, ir.Var("never_seen", Kind.POINTER)):
+    for owner in (array.owner, chosen, ir.Var("never_seen", ScalarType.POINTER)):
         assert UNKNOWN in aliasing.origins(owner)
         assert aliasing.may_be_null(owner)
         assert all(aliasing.may_overlap(owner, other.owner) for other in (table, given, made))
@@ -129,7 +135,7 @@ def test_a_store_through_a_loaded_pointer_is_kept_and_may_write_any_input(table)
 
 @pytest.mark.parametrize("is_read", [True, False])
 def test_a_load_through_a_loaded_pointer_keeps_other_stores(table, is_read):
-    made, item = vector("made"), ir.Var("item", Kind.I64)
+    made, item = vector("made"), ir.Var("item", ScalarType.I64)
     array, fetching = loaded(table, ZERO)
     store = ir.Store(made, (ZERO,), SIZE, SPAN)
     load = ir.Assign(item, ir.Load(array, (ZERO,)) if is_read else SIZE, SPAN)
@@ -139,7 +145,7 @@ def test_a_load_through_a_loaded_pointer_keeps_other_stores(table, is_read):
 
 @pytest.mark.parametrize("is_loaded", [True, False])
 def test_memory_behind_a_loaded_pointer_is_not_private_to_an_iteration(table, is_loaded):
-    index = ir.Var("i", Kind.I64)
+    index = ir.Var("i", ScalarType.I64)
     array, fetching = loaded(table, index)
     opening = fetching if is_loaded else (allocation(array),)
     loop = ir.For(index, ZERO, SIZE, (*opening, ir.Store(array, (ZERO,), index, SPAN)), SPAN)
@@ -152,23 +158,23 @@ def test_no_time_tiles_over_a_loaded_pointer(table, is_loaded):
     given, (array, fetching) = vector("given", "input"), loaded(table, ZERO)
 
     def sweep(source, target):
-        index, item = ir.Var("i", Kind.I64), ir.Var("item", Kind.I64)
+        index, item = ir.Var("i", ScalarType.I64), ir.Var("item", ScalarType.I64)
         load = ir.Assign(item, ir.Load(source, (index,)), SPAN)
         return ir.For(index, ZERO, SIZE, (load, ir.Store(target, (index,), item, SPAN)), SPAN)
 
     steps = ir.For(
-        ir.Var("t", Kind.I64), ZERO, SIZE, (sweep(given, array), sweep(array, given)), SPAN
+        ir.Var("t", ScalarType.I64), ZERO, SIZE, (sweep(given, array), sweep(array, given)), SPAN
     )
     opening = fetching if is_loaded else (allocation(array),)
     dependences = Dependences(program((table, given), *opening, steps, finish()))
-    assert (sweeps_of(steps, dependences) is None) == is_loaded
+    assert (skewed_body_of(steps, dependences) is None) == is_loaded
 
 
 def test_llvm_is_not_told_that_a_loaded_pointer_is_apart(table):
     given, (array, fetching) = vector("given", "input"), loaded(table, ZERO)
     stores = (ir.Store(target, (ZERO,), SIZE, SPAN) for target in (given, array))
     whole, module = program((table, given), *fetching, *stores, finish()), Module()
-    unit = Unit(module, whole, Dependences(whole))
+    unit = CodegenUnit(module, whole, Dependences(whole))
     tags = [unit.scopes_of(a.owner) for a in (table, given, array)]
 
     def scopes(tag, role):

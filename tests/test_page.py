@@ -72,7 +72,7 @@ def report(tmp_path_factory):
     with open(folder / "log", "w") as log:
         decorated(np.ones(1000), np.ones(500), log)
     trials = [(0.5, 1.0), (1.0, None), (2.0, 1.4)]
-    course = history.Course("pipeline, line 5", 1.3, trials, [(1.0, "<b>mended</b>")])
+    course = history.SearchHistory("pipeline, line 5", 1.3, trials, [(1.0, "<b>mended</b>")])
     history.keep(program_of(decorated).source, course)
     return explain(decorated)
 

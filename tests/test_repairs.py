@@ -34,7 +34,7 @@ def examined(monkeypatch):
             repairs.extend(examination.repairs)
             super().__init__(site, lowered, replace(job, schedule=examination.schedule), *rest)
 
-    monkeypatch.setattr(specialise, "Native", Mended)
+    monkeypatch.setattr(specialise, "CompiledSpecialisation", Mended)
     return repairs
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from autopar.tuning.measures import DEFAULT, LoopProfile, Measure, genome_of, structure_of
-from autopar.tuning.mutation import Breeder
+from autopar.tuning.mutation import Mutator
 from autopar.tuning.result import Repair
 from autopar.tuning.search import Search
 
@@ -37,7 +37,7 @@ class World:
         self.compiled, self.history, self.crowns = set(), [], []
 
     def search(self, budget=30.0, seed=0, seeds=()):
-        search = Search(self, Breeder(random.Random(seed), 2), self, lambda: self.now, budget)
+        search = Search(self, Mutator(random.Random(seed), 2), self, lambda: self.now, budget)
         self.latest = search
         search.run(lambda _: seeds)
         return search
@@ -116,7 +116,7 @@ def test_a_sign_draws_the_mutations_to_its_remedies():
         loops = {HOT: LoopProfile(1.0, "", frozenset(signs))}
         parent, breeder = (
             Measure(DEFAULT, "timed", offers=OFFERS, loops=loops),
-            Breeder(random.Random(0), 2),
+            Mutator(random.Random(0), 2),
         )
         children = (dict(breeder.child([parent], may_compile=True)[1]) for _ in range(300))
         return sum((HOT, "swap") in genes for genes in children)

@@ -19,7 +19,7 @@ from autopar.cli import main
 from autopar.tuning import lookup, search, session, snapshots, store
 from autopar.tuning.bench import KernelBench
 from autopar.tuning.measures import DEFAULT, genome_of
-from autopar.tuning.mutation import Breeder
+from autopar.tuning.mutation import Mutator
 from autopar.tuning.worker import Worker
 
 _distinct = itertools.count(2000)
@@ -34,7 +34,7 @@ def rigged(monkeypatch, tmp_path):
         (genome,) = (genome for genome, kept in bench._kernels.items() if kept is compiled)
         return 1e-3 if any(gene == "grain" for (_, gene), _ in genome) else 2e-3
 
-    class Scripted(Breeder):
+    class Scripted(Mutator):
         def child(self, ranked, *, may_compile):
             default = next(measure for measure in ranked if measure.genome == DEFAULT)
             genes = {locus: wanted[locus[1]] for locus in default.offers if locus[1] in wanted}
@@ -42,7 +42,7 @@ def rigged(monkeypatch, tmp_path):
 
     wanted = {"grain": 4000}
     monkeypatch.setattr(KernelBench, "_sample", sample)
-    monkeypatch.setattr(session, "Breeder", Scripted)
+    monkeypatch.setattr(session, "Mutator", Scripted)
     monkeypatch.setattr(search.Search, "_patience", 200)
     monkeypatch.setattr(store, "directory", lambda: tmp_path / "schedules")
     monkeypatch.setattr(store, "loaded", {})
@@ -269,14 +269,14 @@ def test_a_loop_may_be_kept_off_the_gpu(card, tmp_path):
 
 
 def test_ctrl_c_keeps_what_was_found(monkeypatch):
-    tried = session._Region.tried
+    tried = session._RegionListener.tried
 
     def interrupting(region, generation, *rest):
         tried(region, generation, *rest)
         if generation:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(session._Region, "tried", interrupting)
+    monkeypatch.setattr(session._RegionListener, "tried", interrupting)
     monkeypatch.setattr(session, "_SECONDS_AFTER_CTRL_C", 200)
     with pytest.raises(KeyboardInterrupt):
         tuned(afresh(scale), np.ones(SIZE))

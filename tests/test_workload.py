@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from autopar.analysis.common.static_attrs import static_attribute
-from autopar.rewrite.static_cost import HUGE, Warmth, steps_in
+from autopar.rewrite.static_cost import HUGE, HotnessCounter, steps_in
 
 HOT = 300_000
 
@@ -61,7 +61,7 @@ def test_what_only_the_users_code_could_tell_is_unknown(text):
 
 
 def test_a_larger_input_is_estimated_at_once():
-    warmth = Warmth()
+    warmth = HotnessCounter()
     assert sum(warmth.wants_estimate([3, "word"]) for _ in range(1000)) < 20
     assert warmth.wants_estimate([3000, "word"])
 

@@ -147,7 +147,7 @@ def committing(validate):
     try:
         with commits.guarded(partial(validate_and_interfere, validate, IS_EARLY[0])):
             yield
-    except commits.Conflict:
+    except commits.CommitConflict:
         raise Abandoned from None
 
 

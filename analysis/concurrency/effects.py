@@ -14,10 +14,10 @@ from typing import Any
 
 from autopar.analysis.concurrency import pure_library, reachability
 from autopar.analysis.concurrency.lazy_numpy import np
-from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.concurrency.name_uses import Path, Usage, arguments_of
 from autopar.analysis.concurrency.reachability import Reach, Slot
 from autopar.analysis.source.functions import FunctionSource, original_of, source_of
+from autopar.analysis.source.marks import is_marked
 from autopar.analysis.source.scopes import (
     UNKNOWN,
     Comprehension,
@@ -32,12 +32,12 @@ _DISPLAYS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast
 
 class Order(enum.IntEnum):
     FREE = 0  # nothing could tell when it ran, marked calls aside
-    TAME = 1  # it prints, or writes where `Effects.writes` says
+    TAME = 1  # it prints, or writes where `EffectAnalysis.writes` says
     OPAQUE = 2
 
 
 @dataclass(frozen=True)
-class Value:
+class AbstractValue:
     """What an expression may stand for."""
 
     exact: object = UNKNOWN
@@ -46,18 +46,18 @@ class Value:
     is_new: bool = False  # made by this very code, so that changing it changes nothing else
 
     @classmethod
-    def of(cls, thing: object) -> Value:
+    def of(cls, thing: object) -> AbstractValue:
         return cls(thing, () if thing is UNKNOWN or pure_library.is_value(thing) else (thing,))
 
     @classmethod
-    def holding(cls, parts: Sequence[Value], *, is_new: bool = False) -> Value:
+    def holding(cls, parts: Sequence[AbstractValue], *, is_new: bool = False) -> AbstractValue:
         roots = {id(root): root for part in parts for root in part.roots}
         own = frozenset().union(*(part.own for part in parts))
         return cls(UNKNOWN, tuple(roots.values()), own, is_new)
 
 
 @dataclass
-class Effects:
+class EffectAnalysis:
     order: Order = Order.FREE
     cause: str = ""  # the first thing that is as ordered as that
     reads: set[Slot] = field(default_factory=set)
@@ -67,7 +67,7 @@ class Effects:
     own_writes: set[str] = field(default_factory=set)
     own_suspected: set[str] = field(default_factory=set)
     # Each marked callee with what it is given, and what it is seen to do.
-    marked: list[tuple[object, list[Value], Effects]] = field(default_factory=list)
+    marked: list[tuple[object, list[AbstractValue], EffectAnalysis]] = field(default_factory=list)
     calls_helper: bool = False
     draws: bool = False  # from a random stream that it did not make
 
@@ -81,13 +81,13 @@ def _quoted(node: ast.AST) -> str:
     return f"`{ast.unparse(shown).splitlines()[0].rstrip(':')}`"
 
 
-class Frame:
+class AbstractFrame:
     """The variables of one function. Those that its code assigns are known by their sources."""
 
     def __init__(
         self,
         function: FunctionType,
-        given: Mapping[str, Value],
+        given: Mapping[str, AbstractValue],
         sources: Mapping[str, Sequence[ast.expr]],
         variables: Names,
         outer: Mapping[str, Slot],
@@ -96,35 +96,35 @@ class Frame:
         self.function, self.callers = function, callers
         self._given, self._sources, self._variables = given, sources, variables
         self._outer = outer  # where the variables live that other functions can see
-        self._known: dict[str, Value] = {}
+        self._known: dict[str, AbstractValue] = {}
         self._open: set[str] = set()
 
-    def value(self, node: ast.expr) -> Value:
+    def value(self, node: ast.expr) -> AbstractValue:
         match node:
             case ast.Constant(constant):
-                return Value(constant, is_new=True)
+                return AbstractValue(constant, is_new=True)
             case ast.Name(name):
                 return self._variable(name)
             case ast.Attribute(base, name):
                 return self._attribute(self.value(base), name)
             case ast.Subscript(base) | ast.Starred(base):
-                return Value.holding([self.value(base)])
+                return AbstractValue.holding([self.value(base)])
             case ast.Await() | ast.JoinedStr():
-                return Value(is_new=isinstance(node, ast.JoinedStr))
+                return AbstractValue(is_new=isinstance(node, ast.JoinedStr))
             case ast.Call():
                 return self._result(node)
         inner = [c for c in ast.iter_child_nodes(node) if isinstance(c, ast.expr)]
         is_new = isinstance(node, (*_DISPLAYS, Comprehension))
-        return Value.holding([self.value(child) for child in inner], is_new=is_new)
+        return AbstractValue.holding([self.value(child) for child in inner], is_new=is_new)
 
-    def _attribute(self, base: Value, name: str) -> Value:
+    def _attribute(self, base: AbstractValue, name: str) -> AbstractValue:
         found = UNKNOWN if base.exact is UNKNOWN else reachability.attribute(base.exact, name)
-        return Value.holding([base]) if found is UNKNOWN else Value.of(found)
+        return AbstractValue.holding([base]) if found is UNKNOWN else AbstractValue.of(found)
 
-    def _result(self, call: ast.Call) -> Value:
+    def _result(self, call: ast.Call) -> AbstractValue:
         callee = self.value(call.func).exact
         if is_marked(callee):
-            return Value()
+            return AbstractValue()
         parts = [self.value(argument) for argument in arguments_of(call)]
         is_new = pure_library.is_pure(callee) and pure_library.makes_its_result(callee)
         if isinstance(call.func, ast.Attribute):
@@ -133,31 +133,31 @@ class Frame:
                 parts.append(receiver)
                 is_new = call.func.attr in pure_library.MAKING_METHODS
         if type(callee) is FunctionType and reachability.is_users(callee):
-            parts.append(Value.of(callee))  # it may return one of its globals
-        return Value.holding(parts, is_new=is_new)
+            parts.append(AbstractValue.of(callee))  # it may return one of its globals
+        return AbstractValue.holding(parts, is_new=is_new)
 
-    def _variable(self, name: str) -> Value:
+    def _variable(self, name: str) -> AbstractValue:
         if name in self._known:
             return self._known[name]
         if name in self._open:
-            return Value(is_new=True)
+            return AbstractValue(is_new=True)
         if name not in self._variables and name not in self._sources:
             namespace = self.function.__globals__
-            return Value.of(namespace.get(name, vars(builtins).get(name, UNKNOWN)))
+            return AbstractValue.of(namespace.get(name, vars(builtins).get(name, UNKNOWN)))
         self._open.add(name)
         options = [self.value(source) for source in self._sources.get(name, ())]
         self._open.discard(name)
         options += [self._given[name]] if name in self._given else []
         if name not in self._variables and name in self.function.__globals__:
-            options.append(Value.of(self.function.__globals__[name]))
+            options.append(AbstractValue.of(self.function.__globals__[name]))
         is_new = bool(options) and all(option.is_new for option in options)
-        value = options[0] if len(options) == 1 else Value.holding(options, is_new=is_new)
+        value = options[0] if len(options) == 1 else AbstractValue.holding(options, is_new=is_new)
         if not self._open:
             self._known[name] = value
         return value
 
-    def effects(self, usage: Usage, found: Effects | None = None) -> Effects:
-        found = found or Effects()
+    def effects(self, usage: Usage, found: EffectAnalysis | None = None) -> EffectAnalysis:
+        found = found or EffectAnalysis()
         if usage.obstacle:
             found.note(Order.OPAQUE, usage.obstacle)
         for path in usage.operands | usage.passed:
@@ -181,7 +181,7 @@ class Frame:
             return self._outer.get(name)
         return id(self.function.__globals__), name
 
-    def _look_up(self, path: Path, found: Effects, *, is_operand: bool) -> None:
+    def _look_up(self, path: Path, found: EffectAnalysis, *, is_operand: bool) -> None:
         value = self._variable(path[0])
         is_assigned_here = not self.callers and path[0] in self._sources
         if not is_assigned_here and (slot := self.slot_of(path[0])):
@@ -196,7 +196,9 @@ class Frame:
                 getter = reachability.attribute(type(owner), name)
                 getter = getattr(type(owner), name, None) if getter is UNKNOWN else getter
                 if isinstance(getter, property) and type(getter.fget) is FunctionType:
-                    self._enter(getter.fget, [Value.of(owner)], {}, found, f"`{'.'.join(path)}`")
+                    self._enter(
+                        getter.fget, [AbstractValue.of(owner)], {}, found, f"`{'.'.join(path)}`"
+                    )
                 else:
                     found.note(Order.OPAQUE, f"`{'.'.join(path)}`")
             elif not (pure_library.is_value(owner) or pure_library.is_pure(owner)):
@@ -205,7 +207,7 @@ class Frame:
         if is_operand:
             self._operate(value, found, path)
 
-    def _operate(self, value: Value, found: Effects, cause: Path | ast.AST) -> None:
+    def _operate(self, value: AbstractValue, found: EffectAnalysis, cause: Path | ast.AST) -> None:
         """Notes a use of a value that only reads, if it is plain data."""
         found.own_operands |= value.own
         if value.roots:
@@ -214,7 +216,7 @@ class Frame:
             found.suspected |= _changeable(value.roots)
             found.note(Order.OPAQUE, f"`{'.'.join(cause)}`" if isinstance(cause, tuple) else cause)
 
-    def _is_data(self, value: Value) -> bool:
+    def _is_data(self, value: AbstractValue) -> bool:
         if value.own and not self.callers:
             return True  # each iteration looks at its own
         is_result = value.exact is UNKNOWN  # which has its function among its roots
@@ -223,7 +225,7 @@ class Frame:
             for root in value.roots
         )
 
-    def _store(self, target: ast.Attribute | ast.Subscript, found: Effects) -> None:
+    def _store(self, target: ast.Attribute | ast.Subscript, found: EffectAnalysis) -> None:
         owner = self.value(target.value)
         if isinstance(target, ast.Attribute) and owner.exact is not UNKNOWN:
             found.writes |= reachability.attribute_slots(owner.exact, target.attr)
@@ -233,7 +235,7 @@ class Frame:
         else:
             self._write(owner, found, target)
 
-    def _update(self, update: ast.AugAssign, found: Effects) -> None:
+    def _update(self, update: ast.AugAssign, found: EffectAnalysis) -> None:
         value = self.value(update.target)
         is_variable = isinstance(update.target, ast.Name)
         if not is_variable or any(map(reachability.is_container, value.roots)) or value.own:
@@ -242,7 +244,7 @@ class Frame:
             else:
                 self._write(value, found, update)
 
-    def _write(self, value: Value, found: Effects, cause: ast.AST) -> None:
+    def _write(self, value: AbstractValue, found: EffectAnalysis, cause: ast.AST) -> None:
         if not self.callers or not value.is_new:
             found.own_writes |= value.own
             if value.exact is UNKNOWN or not pure_library.is_value(value.exact):
@@ -252,12 +254,12 @@ class Frame:
         elif not value.is_new:
             found.writes |= Reach(value.roots).slots
 
-    def _call(self, call: ast.Call, found: Effects) -> None:
+    def _call(self, call: ast.Call, found: EffectAnalysis) -> None:
         callee = self.value(call.func).exact
         arguments = [self._handed(argument) for argument in call.args]
         keywords = {keyword.arg or "": self._handed(keyword.value) for keyword in call.keywords}
         if any(isinstance(argument, ast.Starred) for argument in call.args) or "" in keywords:
-            arguments, keywords = [], {"": Value.holding([*arguments, *keywords.values()])}
+            arguments, keywords = [], {"": AbstractValue.holding([*arguments, *keywords.values()])}
         given = [*arguments, *keywords.values()]
         if pure_library.runs_on_thread(callee) and arguments and is_marked(arguments[0].exact):
             callee, arguments = arguments[0].exact, arguments[1:]
@@ -275,17 +277,20 @@ class Frame:
         elif not self._follow(callee, arguments, keywords, found, _quoted(call)):
             self._call_unseen(call, given, found)
 
-    def _handed(self, argument: ast.expr) -> Value:
+    def _handed(self, argument: ast.expr) -> AbstractValue:
         """What the stretch has in a variable is not new to a callee: its changes can be seen."""
         value = self.value(argument)
         is_kept = not self.callers and isinstance(argument, ast.Name)
         return replace(value, is_new=False) if is_kept else value
 
     def inside(
-        self, callee: object, arguments: Sequence[Value], keywords: Mapping[str, Value]
-    ) -> Effects:
+        self,
+        callee: object,
+        arguments: Sequence[AbstractValue],
+        keywords: Mapping[str, AbstractValue],
+    ) -> EffectAnalysis:
         """What a callee is seen to do, whether it is marked or not."""
-        inside = Effects()
+        inside = EffectAnalysis()
         self._follow(callee, arguments, keywords, inside, "")
         for _, _, deeper in inside.marked:
             inside.draws |= deeper.draws
@@ -294,22 +299,26 @@ class Frame:
             inside.own_writes |= deeper.own_writes
         return inside
 
-    def _compute(self, call: ast.Call, callee: Any, given: list[Value], found: Effects) -> None:
+    def _compute(
+        self, call: ast.Call, callee: Any, given: list[AbstractValue], found: EffectAnalysis
+    ) -> None:
         outputs = [self.value(keyword.value) for keyword in call.keywords if keyword.arg == "out"]
         if type(callee) is np.ufunc:
             outputs += map(self.value, call.args[callee.nin :])
         for output in outputs:
             self._write(output, found, call)
         for value in given:
-            if not self._follow(value.exact, [], {"": Value.holding(given[1:])}, found, ""):
+            if not self._follow(value.exact, [], {"": AbstractValue.holding(given[1:])}, found, ""):
                 self._operate(value, found, call)
 
-    def _call_unseen(self, call: ast.Call, given: list[Value], found: Effects) -> None:
+    def _call_unseen(
+        self, call: ast.Call, given: list[AbstractValue], found: EffectAnalysis
+    ) -> None:
         bound_to = getattr(self.value(call.func).exact, "__self__", UNKNOWN)
         if isinstance(call.func, ast.Attribute):
             receiver, name = self.value(call.func.value), call.func.attr
         else:
-            receiver = Value.of(bound_to)
+            receiver = AbstractValue.of(bound_to)
             name = getattr(self.value(call.func).exact, "__name__", "")
         thing = receiver.exact
         found.draws |= pure_library.draws_globally(self.value(call.func).exact)
@@ -344,25 +353,25 @@ class Frame:
     def _follow(
         self,
         callee: Any,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        found: Effects,
+        arguments: Sequence[AbstractValue],
+        keywords: Mapping[str, AbstractValue],
+        found: EffectAnalysis,
         name: str,
     ) -> bool:
         """Adds the effects of the user's function or class. False if it is neither."""
         if type(callee) is MethodType:
-            arguments = [Value.of(callee.__self__), *arguments]
+            arguments = [AbstractValue.of(callee.__self__), *arguments]
             return self._follow(callee.__func__, arguments, keywords, found, name)
         if type(callee) is partial:
-            arguments = [*map(Value.of, callee.args), *arguments]
-            keywords = {**{k: Value.of(v) for k, v in callee.keywords.items()}, **keywords}
+            arguments = [*map(AbstractValue.of, callee.args), *arguments]
+            keywords = {**{k: AbstractValue.of(v) for k, v in callee.keywords.items()}, **keywords}
             return self._follow(callee.func, arguments, keywords, found, name)
         if type(callee) is type and reachability.is_users(callee):
             if not (issubclass(callee, BaseException) or reachability.is_record_class(callee)):
                 return False
             for method in ("__new__", "__init__", "__post_init__"):
                 if reachability.is_written_out(function := getattr(callee, method, None)):
-                    made = Value.holding([*arguments, *keywords.values()], is_new=True)
+                    made = AbstractValue.holding([*arguments, *keywords.values()], is_new=True)
                     self._follow(function, [made, *arguments], keywords, found, name)
             return True
         if type(callee) is not FunctionType or not reachability.is_users(callee):
@@ -373,9 +382,9 @@ class Frame:
     def _enter(
         self,
         function: FunctionType,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        found: Effects,
+        arguments: Sequence[AbstractValue],
+        keywords: Mapping[str, AbstractValue],
+        found: EffectAnalysis,
         name: str,
     ) -> bool:
         function = original_of(function)
@@ -391,10 +400,12 @@ class Frame:
         outer = {}
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             outer[variable] = reachability.cell_slot(variable)
-            given[variable] = Value.of(_content(cell))
+            given[variable] = AbstractValue.of(_content(cell))
         everything = variables | frozenset(given)
         callers = (*self.callers, code)
-        Frame(function, given, usage.sources, everything, outer, callers).effects(usage, found)
+        AbstractFrame(function, given, usage.sources, everything, outer, callers).effects(
+            usage, found
+        )
         return True
 
 
@@ -422,9 +433,9 @@ def _usage_of(source: FunctionSource) -> tuple[Usage, Names]:
 def _bound(
     function: FunctionType,
     parameters: ast.arguments,
-    arguments: Sequence[Value],
-    keywords: Mapping[str, Value],
-) -> dict[str, Value]:
+    arguments: Sequence[AbstractValue],
+    keywords: Mapping[str, AbstractValue],
+) -> dict[str, AbstractValue]:
     """The keyword "" stands for arguments that were unpacked, and may go to any parameter."""
     positional = [parameter.arg for parameter in (*parameters.posonlyargs, *parameters.args)]
     defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
@@ -432,10 +443,12 @@ def _bound(
     given = {**keywords, **dict(zip(positional, arguments, strict=False))}
     bound = {}
     for name in (*positional, *(parameter.arg for parameter in parameters.kwonlyargs)):
-        options: Iterable[Value] = [Value.of(defaults[name])] if name in defaults else []
+        options: Iterable[AbstractValue] = (
+            [AbstractValue.of(defaults[name])] if name in defaults else []
+        )
         possible = [*options, *([keywords[""]] if "" in keywords else [])]
         bound[name] = given.get(name) or (
-            possible[0] if len(possible) == 1 else Value.holding(possible)
+            possible[0] if len(possible) == 1 else AbstractValue.holding(possible)
         )
-    rest = Value.holding([*arguments, *keywords.values()], is_new=True)
+    rest = AbstractValue.holding([*arguments, *keywords.values()], is_new=True)
     return bound | {p.arg: rest for p in (parameters.vararg, parameters.kwarg) if p}

@@ -16,12 +16,12 @@ from dataclasses import dataclass, field
 
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.concurrency import pure_library, reachability
-from autopar.analysis.concurrency.effects import Effects, Frame, Order, Value
-from autopar.analysis.concurrency.marks import is_marked
+from autopar.analysis.concurrency.effects import AbstractFrame, AbstractValue, EffectAnalysis, Order
 from autopar.analysis.concurrency.name_uses import Usage, path_of
 from autopar.analysis.concurrency.reachability import Reach, Slot
-from autopar.analysis.concurrency.task_regions import Guard, Role, Stretch, Unit, hint_for
-from autopar.analysis.source.liveness import Flows
+from autopar.analysis.concurrency.task_regions import Guard, Role, TaskNode, TaskRegion, hint_for
+from autopar.analysis.source.liveness import NameFlows
+from autopar.analysis.source.marks import is_marked
 from autopar.analysis.source.scopes import (
     Comprehension,
     Names,
@@ -35,39 +35,39 @@ _ONE_STREAM = "its calls draw from one random stream"
 _EXITS = (Role.CONTINUE, Role.STOP, Role.RAISE)
 
 
-class Kind(enum.Enum):
+class StepKind(enum.Enum):
     INLINE = enum.auto()  # a quick expression
     HELPER = enum.auto()  # a call of the user's function that only computes
     MARKED = enum.auto()  # a marked call, or one whose only effects are marked calls
 
 
 @dataclass(eq=False)
-class Node:
-    unit: Unit
-    effects: Effects
-    kind: Kind
+class TaskStep:
+    unit: TaskNode
+    effects: EffectAnalysis
+    kind: StepKind
     own: Names  # the iteration's variables whose objects it may touch
     hold: str = ""  # why it is not free
     color: int = 0
-    inputs: dict[str, list[Node]] = field(default_factory=dict)  # by name, the latest first
+    inputs: dict[str, list[TaskStep]] = field(default_factory=dict)  # by name, the latest first
     carried: set[str] = field(default_factory=set)  # the inputs that an earlier iteration left
     conditions: list[Guard] = field(default_factory=list)
-    predecessors: list[Node] = field(default_factory=list)
+    predecessors: list[TaskStep] = field(default_factory=list)
     follows_await: bool = False
     names: tuple[str, ...] | None = None  # of the variables that it is evaluated from
     is_sampled: bool = False  # its callee comes from the item, and the first item's is marked
 
     @property
     def is_call(self) -> bool:
-        return self.kind is not Kind.INLINE
+        return self.kind is not StepKind.INLINE
 
 
 @dataclass
-class Plan:
-    steps: list[Node]  # the free units that are worth running ahead; none if nothing overlaps
+class TaskPlan:
+    steps: list[TaskStep]  # the free units that are worth running ahead; none if nothing overlaps
     reason: Reason = NO_REASON  # why nothing does
     notes: list[str] = field(default_factory=list)  # why the other marked calls keep their turn
-    cause: Unit | None = None
+    cause: TaskNode | None = None
     has_marks: bool = False
     has_ordered_await: bool = False
     writes: set[Slot] = field(default_factory=set)  # by the ordered units
@@ -78,24 +78,24 @@ class Plan:
 
 
 def plan_stretch(
-    stretch: Stretch,
+    stretch: TaskRegion,
     scope: Scope,
     variables: Mapping[str, object],
     first: int = 0,
     sample: Mapping[str, object] | None = None,
-) -> Plan:
+) -> TaskPlan:
     """Plans from unit `first` on. `sample` has the loop's first item, to tell what is called."""
     return _Graph(stretch, scope, variables, first, sample or {}).plan()
 
 
-def _excludes(one: Unit, other: Unit) -> bool:
+def _excludes(one: TaskNode, other: TaskNode) -> bool:
     return any((test, not answer) in other.guards for test, answer in one.guards)
 
 
 class _Graph:
     def __init__(
         self,
-        stretch: Stretch,
+        stretch: TaskRegion,
         scope: Scope,
         variables: Mapping[str, object],
         first: int,
@@ -105,13 +105,13 @@ class _Graph:
         self._targets = target_names(stretch.target)
         self._sources = stretch.sources_from(first)
         units = [u for u in stretch.units[first:] if not _excludes(u, stretch.units[first])]
-        given = {name: Value.of(value) for name, value in variables.items()}
+        given = {name: AbstractValue.of(value) for name, value in variables.items()}
         for name in self._sources:
-            own = Value(own=frozenset([name]), is_new=True)
+            own = AbstractValue(own=frozenset([name]), is_new=True)
             user = next((u for u in units if name in u.reads | u.defines), None)
             is_kept = name in given and user and name in user.reads
-            given[name] = Value.holding([own, given[name]]) if is_kept else own
-        given |= {name: Value(own=frozenset([name])) for name in self._targets}
+            given[name] = AbstractValue.holding([own, given[name]]) if is_kept else own
+        given |= {name: AbstractValue(own=frozenset([name])) for name in self._targets}
         names = scope.variables - (scope.free if scope.source.is_module_level else frozenset())
         cells = {name: reachability.cell_slot(name) for name in scope.captured() & names}
         is_private = isinstance(stretch.node, Comprehension)
@@ -119,12 +119,12 @@ class _Graph:
             cells = {name: slot for name, slot in cells.items() if name not in self._targets}
         names |= {name for name in self._sources if name.startswith("<")}
         names |= self._targets if is_private else frozenset()
-        self._frame = Frame(scope.function, given, self._sources, names, cells)
-        sampled = given | {name: Value.of(item) for name, item in sample.items()}
-        self._sampled = Frame(scope.function, sampled, self._sources, names, cells)
+        self._frame = AbstractFrame(scope.function, given, self._sources, names, cells)
+        sampled = given | {name: AbstractValue.of(item) for name, item in sample.items()}
+        self._sampled = AbstractFrame(scope.function, sampled, self._sources, names, cells)
         self._nodes = [self._node(unit) for unit in units]
 
-    def _node(self, unit: Unit) -> Node:
+    def _node(self, unit: TaskNode) -> TaskStep:
         effects = self._frame.effects(unit.usage)
         is_call = unit.role is Role.CALL
         is_sampled = (
@@ -136,16 +136,18 @@ class _Graph:
             effects = self._sampled.effects(unit.usage)
             effects.own_operands |= self._targets
         effects.writes.update(filter(None, map(self._frame.slot_of, unit.defines)))
-        kind = Kind.INLINE
+        kind = StepKind.INLINE
         if is_call and (effects.marked or effects.calls_helper or unit.is_awaited):
-            kind = Kind.MARKED if effects.marked else Kind.HELPER
+            kind = StepKind.MARKED if effects.marked else StepKind.HELPER
         values = [self._frame.value(ast.Name(name, ast.Load())) for name in unit.reads]
-        return Node(unit, effects, kind, Value.holding(values).own, is_sampled=is_sampled)
+        return TaskStep(
+            unit, effects, kind, AbstractValue.holding(values).own, is_sampled=is_sampled
+        )
 
-    def plan(self) -> Plan:
+    def plan(self) -> TaskPlan:
         nodes = self._nodes
         marked = [node for node in nodes if node.effects.marked]
-        plan = Plan([], has_marks=bool(marked))
+        plan = TaskPlan([], has_marks=bool(marked))
         if not marked:
             plan.cause = next((n.unit for n in nodes if self._would_gain_by_a_mark(n)), None)
             plan.reason = hint_for(plan.cause) if plan.cause else NO_REASON
@@ -182,13 +184,13 @@ class _Graph:
                 )
         return plan
 
-    def _would_gain_by_a_mark(self, node: Node) -> bool:
+    def _would_gain_by_a_mark(self, node: TaskStep) -> bool:
         if not (node.unit.role is Role.CALL and node.unit.is_awaited):
             return False
         callee = self._frame.value(node.unit.call.func).exact
         return node.effects.order > Order.FREE and not pure_library.sleeps(callee)
 
-    def _color(self, plan: Plan) -> None:
+    def _color(self, plan: TaskPlan) -> None:
         """Takes each carried variable to be known early, until that has turned out wrong."""
         late: set[str] = set()
         while True:
@@ -216,14 +218,14 @@ class _Graph:
                 return
             late |= found
 
-    def _may_be_cut_off(self, unit: Unit) -> bool:
+    def _may_be_cut_off(self, unit: TaskNode) -> bool:
         """Whether an earlier failure in its `try` could skip it, while the loop goes on."""
         earlier = self._stretch.units[: unit.number]
         return any(not set(other.attempts).isdisjoint(unit.attempts) for other in earlier)
 
-    def _link(self, node: Node, earlier: list[Node], late: set[str]) -> Iterator[str]:
+    def _link(self, node: TaskStep, earlier: list[TaskStep], late: set[str]) -> Iterator[str]:
         unit = node.unit
-        waits_for: list[tuple[Node, str]] = []
+        waits_for: list[tuple[TaskStep, str]] = []
         for name in sorted(unit.reads & self._sources.keys()):
             producers = node.inputs[name] = []
             for other in reversed(earlier):
@@ -252,7 +254,7 @@ class _Graph:
                 waits_for.append((other, "it shares an object with"))
             elif node.is_call and other.effects.order is Order.OPAQUE:
                 waits_for.append((other, "it comes after"))
-            elif node.kind is Kind.MARKED and _is_check(other):
+            elif node.kind is StepKind.MARKED and _is_check(other):
                 waits_for.append((other, "it comes after the check in"))
         for other, words in waits_for:
             if other not in node.predecessors:
@@ -260,7 +262,7 @@ class _Graph:
             if other.hold:
                 yield f"{words} line {other.unit.node.lineno}, which runs in order"
 
-    def _shares_an_object(self, earlier: Node, later: Node) -> bool:
+    def _shares_an_object(self, earlier: TaskStep, later: TaskStep) -> bool:
         if _marked_own_writes(earlier, suspected=True) & later.effects.own_operands:
             return True
         if earlier.effects.marked and later.effects.marked:
@@ -270,7 +272,7 @@ class _Graph:
         written = earlier.effects.own_writes | _marked_own_writes(earlier)
         return bool(written & later.own or _marked_own_writes(later) & earlier.own)
 
-    def _objections(self, node: Node, earlier: list[Node], plan: Plan) -> Iterator[str]:
+    def _objections(self, node: TaskStep, earlier: list[TaskStep], plan: TaskPlan) -> Iterator[str]:
         unit, effects = node.unit, node.effects
         # In straight-line code, a step has been taken by the time that later code runs.
         rivals = self._nodes if self._stretch.repeats else earlier
@@ -303,7 +305,7 @@ class _Graph:
             if not unit.is_awaited and _draws_from_shared_stream(callee, node):
                 yield _ONE_STREAM
 
-    def _is_out_of_reach(self, node: Node) -> bool:
+    def _is_out_of_reach(self, node: TaskStep) -> bool:
         unit = node.unit
         if any(isinstance(part, ast.NamedExpr | ast.Lambda) for part in ast.walk(unit.form)):
             return True
@@ -315,11 +317,11 @@ class _Graph:
         runs_later = (inspect.iscoroutinefunction, inspect.isgeneratorfunction)
         return unit.usage.suspends or (node.is_call and any(test(callee) for test in runs_later))
 
-    def _given_to_marked(self, node: Node) -> set[Slot]:
+    def _given_to_marked(self, node: TaskStep) -> set[Slot]:
         given = (value for _, values, _ in node.effects.marked for value in values)
         return Reach(root for value in given for root in value.roots).slots
 
-    def _obstacle_to_loop(self, plan: Plan) -> tuple[Unit, Reason] | None:
+    def _obstacle_to_loop(self, plan: TaskPlan) -> tuple[TaskNode, Reason] | None:
         for node in self._nodes:
             unit, line = node.unit, node.unit.node.lineno
             is_late = node.hold or node.color
@@ -343,17 +345,17 @@ class _Graph:
         only_yields = bool(call.args) and getattr(call.args[0], "value", None) == 0
         return pure_library.sleeps(self._frame.value(call.func).exact) and not only_yields
 
-    def _needed(self) -> list[Node]:
+    def _needed(self) -> list[TaskStep]:
         """The free calls and what they wait for. A loop's exits tell how far to run ahead."""
         free = [node for node in self._nodes if not node.hold]
         pending = [
             node
             for node in free
-            if node.kind is Kind.MARKED
-            or (self._stretch.repeats and node.kind is Kind.HELPER and node.follows_await)
+            if node.kind is StepKind.MARKED
+            or (self._stretch.repeats and node.kind is StepKind.HELPER and node.follows_await)
             or (self._stretch.repeats and node.unit.role in _EXITS and not node.color)
         ]
-        needed: set[Node] = set()
+        needed: set[TaskStep] = set()
         while pending:
             node = pending.pop()
             if node not in needed:
@@ -362,54 +364,54 @@ class _Graph:
                 pending += [other for other in free if other.unit.defines & node.carried]
         return [node for node in free if node in needed]
 
-    def _overlaps(self, steps: list[Node]) -> bool:
+    def _overlaps(self, steps: list[TaskStep]) -> bool:
         is_awaited = self._stretch.is_awaited
-        calls = [n for n in steps if n.kind is Kind.MARKED and n.unit.is_awaited == is_awaited]
+        calls = [n for n in steps if n.kind is StepKind.MARKED and n.unit.is_awaited == is_awaited]
         widths = Counter(node.color for node in calls)
         return max(widths.values(), default=0) > (0 if self._stretch.repeats else 1)
 
 
-def _label(unit: Unit) -> str:
+def _label(unit: TaskNode) -> str:
     if unit.role is Role.CALL:
         return f"`{ast.unparse(unit.call.func)}`"
     return f"the call on line {unit.node.lineno}"
 
 
-def _writes_of(nodes: list[Node]) -> set[Slot]:
+def _writes_of(nodes: list[TaskStep]) -> set[Slot]:
     return set().union(*(node.effects.writes | node.effects.suspected for node in nodes))
 
 
-def _marked_own_writes(node: Node, *, suspected: bool = False) -> set[str]:
+def _marked_own_writes(node: TaskStep, *, suspected: bool = False) -> set[str]:
     insides = [inside for _, _, inside in node.effects.marked]
     return set().union(
         *(i.own_writes | i.own_suspected if suspected else i.own_writes for i in insides)
     )
 
 
-def _is_check(node: Node) -> bool:
+def _is_check(node: TaskStep) -> bool:
     """Whether it has no effect and no result, so that it can only be there to raise."""
     unit = node.unit
     is_dropped = isinstance(unit.statement, ast.Expr) and unit.statement.value is unit.node
     return is_dropped and node.effects.order is Order.FREE and not node.effects.marked
 
 
-def _leaves(unit: Unit) -> bool:
+def _leaves(unit: TaskNode) -> bool:
     if unit.role is not Role.REST or not hasattr(unit.form, "body"):
         return _stops(unit) and unit.role is Role.REST
     assert isinstance(unit.form, ast.stmt)
     raises = any(isinstance(node, ast.Raise | ast.Assert) for node in walk_scope([unit.form]))
-    return raises or bool(Flows(read_names).of(unit.form).exits) or _stops(unit)
+    return raises or bool(NameFlows(read_names).of(unit.form).exits) or _stops(unit)
 
 
-def _stops(unit: Unit) -> bool:
+def _stops(unit: TaskNode) -> bool:
     if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope([unit.form])):
         return True
     if unit.form is not unit.node or not isinstance(unit.form, ast.stmt):
         return False
-    return bool(Flows(read_names).of(unit.form).exits - {ast.Continue})
+    return bool(NameFlows(read_names).of(unit.form).exits - {ast.Continue})
 
 
-def _draws_from_shared_stream(callee: object, node: Node) -> bool:
+def _draws_from_shared_stream(callee: object, node: TaskStep) -> bool:
     given = (root for _, values, _ in node.effects.marked for v in values for root in v.roots)
     reach = Reach([callee, *given])
     if any(map(pure_library.is_generator_of_numbers, reach.objects.values())):

@@ -45,7 +45,7 @@ class Role(enum.Enum):
 
 
 @dataclass(eq=False)
-class Unit:
+class TaskNode:
     number: int
     role: Role
     node: ast.stmt | ast.expr  # in the source
@@ -87,7 +87,7 @@ class Unit:
         return named | assigned_names([self.form]) | {result_name(self.number)}
 
 
-def hint_for(unit: Unit) -> Reason:
+def hint_for(unit: TaskNode) -> Reason:
     return Code.UNMARKED_CALL(
         f"`{ast.unparse(unit.call.func)}` may have effects that must keep their order; "
         "if it has none, marking it @independent would let its calls overlap"
@@ -99,17 +99,17 @@ def result_name(number: int) -> str:
 
 
 @dataclass(eq=False)
-class Stretch:
+class TaskRegion:
     node: ast.stmt | ast.expr  # the loop or comprehension, or the first of the statements
     statements: Sequence[ast.stmt]  # those that hold it
     repeats: bool
     is_handled: bool
     target: ast.expr | None = None  # of the loop
     items: ast.expr | None = None
-    units: list[Unit] = field(default_factory=list)
+    units: list[TaskNode] = field(default_factory=list)
 
     @cached_property
-    def calls(self) -> list[Unit]:
+    def calls(self) -> list[TaskNode]:
         return [unit for unit in self.units if unit.role is Role.CALL]
 
     @cached_property
@@ -138,35 +138,35 @@ def find_stretches(
     consumes: Callable[[ast.Call], ast.GeneratorExp | None],
     *,
     handled: bool,
-) -> list[Stretch]:
+) -> list[TaskRegion]:
     """Outer ones come first. `consumes` gives a generator that a call runs to its end."""
 
-    def is_candidate(stretch: Stretch) -> bool:
+    def is_candidate(stretch: TaskRegion) -> bool:
         if not stretch.repeats:
             return sum(unit.is_awaited for unit in stretch.calls) > 1
         return stretch.is_awaited or any(may_be_marked(unit.call) for unit in stretch.calls)
 
-    def cut(stretch: Stretch) -> _Cutter:
-        return _Cutter(stretch, may_be_helper)
+    def cut(stretch: TaskRegion) -> _Partitioner:
+        return _Partitioner(stretch, may_be_helper)
 
-    def in_block(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[Stretch]:
+    def in_block(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[TaskRegion]:
         if awaiting := [k for k, s in enumerate(statements) if _awaits_in_place(s)]:
             held = statements[awaiting[0] : awaiting[-1] + 1]
-            stretch = Stretch(held[0], held, False, is_handled)
+            stretch = TaskRegion(held[0], held, False, is_handled)
             cut(stretch).block(held)
             yield stretch
         yield from inside(statements, is_handled)
 
-    def inside(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[Stretch]:
+    def inside(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[TaskRegion]:
         for statement in statements:
             if isinstance(statement, NestedScope):
                 continue
             for node in _comprehensions(statement, consumes):
-                stretch = Stretch(node, [statement], True, is_handled)
+                stretch = TaskRegion(node, [statement], True, is_handled)
                 cut(stretch).comprehension(node)
                 yield stretch
             if isinstance(statement, ast.For | ast.While):
-                stretch = Stretch(statement, [statement], True, is_handled)
+                stretch = TaskRegion(statement, [statement], True, is_handled)
                 cut(stretch).loop(statement)
                 yield stretch
             if isinstance(statement, ast.If):
@@ -244,8 +244,8 @@ def _is_names(target: ast.expr) -> bool:
     return isinstance(target, ast.Name)
 
 
-class _Cutter:
-    def __init__(self, stretch: Stretch, may_be_helper: Callable[[ast.Call], bool]) -> None:
+class _Partitioner:
+    def __init__(self, stretch: TaskRegion, may_be_helper: Callable[[ast.Call], bool]) -> None:
         self._stretch, self._may_be_helper = stretch, may_be_helper
         self._guards: tuple[Guard, ...] = ()
         self._attempts: tuple[int, ...] = ()
@@ -330,7 +330,7 @@ class _Cutter:
     def _test(self, node: ast.expr) -> int:
         return self._add(Role.TEST, node, self._form(node)).number
 
-    def _unit_for(self, role: Role, node: ast.expr) -> Unit:
+    def _unit_for(self, role: Role, node: ast.expr) -> TaskNode:
         form = self._form(node)
         is_call = isinstance(form, ast.Name) and form is not node
         return self._stretch.units[-1] if is_call else self._add(role, node, form)
@@ -376,9 +376,9 @@ class _Cutter:
             return self._with_forms(part)
         return self._form(part) if isinstance(part, ast.expr) else part
 
-    def _add(self, role: Role, node: ast.stmt | ast.expr, form: ast.stmt | ast.expr) -> Unit:
+    def _add(self, role: Role, node: ast.stmt | ast.expr, form: ast.stmt | ast.expr) -> TaskNode:
         units = self._stretch.units
-        unit = Unit(len(units), role, node, form, self._guards, self._statement, self._attempts)
+        unit = TaskNode(len(units), role, node, form, self._guards, self._statement, self._attempts)
         units.append(unit)
         return unit
 

@@ -12,17 +12,17 @@ from autopar.analysis import ir
 from autopar.analysis.dataflow.must_not_alias import Pairs, always_apart
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.traversal import targets, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # The inputs and the allocating statements, each named by its owner variable. A constant stands
 # for the null pointer of a value that is None.
 Origins = frozenset[Expr]
 # The origin of a pointer that cannot be traced, such as one loaded from memory. It always comes
 # with every other origin, so it overlaps everything and is never private, dead or unshared.
-UNKNOWN = Var("unknown", Kind.POINTER, "input")
+UNKNOWN = Var("unknown", ScalarType.POINTER, "input")
 # What a recursive call touches. It may overlap anything, yet it alone has no origins: the
 # routine's own statements, which are around the call, name all the memory.
-ANYWHERE = Var("anywhere", Kind.POINTER, "input")
+ANYWHERE = Var("anywhere", ScalarType.POINTER, "input")
 _NOTHING: Origins = frozenset()
 _UNTRACED: Origins = frozenset({UNKNOWN})
 
@@ -46,7 +46,7 @@ class Aliasing:
                 self._origins[statement.data] = _NOTHING
                 self._allocated.add(statement.owner)
                 continue
-            for target in (target for target in defined if target.kind is Kind.POINTER):
+            for target in (target for target in defined if target.kind is ScalarType.POINTER):
                 self._origins.setdefault(target, _NOTHING)
                 if isinstance(statement, ir.Assign):
                     copies.append(statement)
@@ -98,9 +98,9 @@ class Aliasing:
                 return self._traced(first) | self._traced(second)
             case ir.Const():
                 return frozenset({pointer})
-            case ir.Peek() | ir.Op("offset"):
+            case ir.ListField() | ir.Op("offset"):
                 return _NOTHING
-        return _UNTRACED if pointer.kind is Kind.POINTER else _NOTHING
+        return _UNTRACED if pointer.kind is ScalarType.POINTER else _NOTHING
 
     def _completed(self, found: Origins) -> Origins:
         return found.union(self._overlaps, self._allocated) if UNKNOWN in found else found
@@ -149,7 +149,7 @@ class Aliasing:
 
 
 @dataclass(frozen=True)
-class Touch:
+class MemoryAccess:
     """A statement's use of memory. `array` is None for a use of a list's length, or a draw."""
 
     statement: ir.Stmt
@@ -159,20 +159,20 @@ class Touch:
     writes: bool
 
 
-def touches_of(statement: ir.Stmt) -> Iterator[Touch]:
+def memory_accesses_of(statement: ir.Stmt) -> Iterator[MemoryAccess]:
     match statement:
         case ir.Store(array, indices):
-            yield Touch(statement, array.owner, array, indices, True)
+            yield MemoryAccess(statement, array.owner, array, indices, True)
         case ir.Assign(_, ir.Load(array, indices)):
-            yield Touch(statement, array.owner, array, indices, False)
-        case ir.Assign(_, ir.Peek(owner)):
-            yield Touch(statement, owner, None, (), False)
-        case ir.Append(owner) | ir.Resize(owner) | ir.Draw(owner=owner):
-            yield Touch(statement, owner, None, (), True)
+            yield MemoryAccess(statement, array.owner, array, indices, False)
+        case ir.Assign(_, ir.ListField(owner)):
+            yield MemoryAccess(statement, owner, None, (), False)
+        case ir.Append(owner) | ir.Resize(owner) | ir.RngOp(owner=owner):
+            yield MemoryAccess(statement, owner, None, (), True)
         case ir.Call():
-            yield Touch(statement, ANYWHERE, None, (), statement.writes)
-        case ir.Finish(arrays=escapes):
-            yield from (Touch(statement, e.array.owner, e.array, (), False) for e in escapes)
+            yield MemoryAccess(statement, ANYWHERE, None, (), statement.writes)
+        case ir.RegionExit(arrays=escapes):
+            yield from (MemoryAccess(statement, e.array.owner, e.array, (), False) for e in escapes)
         case ir.Assign() | ir.Allocate() | ir.Check() | ir.Exit():
             pass
         case ir.If() | ir.For() | ir.While() | ir.Block():
@@ -181,5 +181,5 @@ def touches_of(statement: ir.Stmt) -> Iterator[Touch]:
             assert_never(statement)
 
 
-def touches(body: Iterable[ir.Stmt]) -> list[Touch]:
-    return [touch for statement in walk(body) for touch in touches_of(statement)]
+def memory_accesses(body: Iterable[ir.Stmt]) -> list[MemoryAccess]:
+    return [touch for statement in walk(body) for touch in memory_accesses_of(statement)]

@@ -12,7 +12,7 @@ from autopar.analysis.ir.algebra import cast, constant, minus, op, plus, subexpr
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES
 from autopar.analysis.ir.traversal import assigned, bodies, expressions
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # A loop this short makes poor blocks, so one inside it is preferred.
 FEW_ITERATIONS = 7
@@ -53,9 +53,9 @@ def cost_of(statement: Stmt) -> float:
             return _ALLOCATION
         case ir.Append():
             return 4
-        case ir.Draw():
+        case ir.RngOp():
             return ACTIONS[statement.action].cost + ENGINES[statement.engine].extra_cost
-        case ir.Assign() | ir.Resize() | ir.Check() | ir.Call() | ir.Finish():
+        case ir.Assign() | ir.Resize() | ir.Check() | ir.Call() | ir.RegionExit():
             pass
         case ir.If() | ir.For() | ir.While() | ir.Block() | ir.Exit():
             pass
@@ -67,7 +67,7 @@ def cost_of(statement: Stmt) -> float:
         if isinstance(part, ir.Op)
         else 0.5
         for part in parts
-        if isinstance(part, ir.Op | ir.Sum)
+        if isinstance(part, ir.Op | ir.Affine)
     )
 
 
@@ -82,11 +82,11 @@ def count_of(statements: Iterable[Stmt], counts: Callable[[Stmt], bool]) -> Work
 
 
 def work_expression(work: Work) -> Expr:
-    total: Expr = constant(Kind.F64, 0)
+    total: Expr = constant(ScalarType.F64, 0)
     for lengths, weight in work.terms.items():
-        term: Expr = constant(Kind.F64, weight)
+        term: Expr = constant(ScalarType.F64, weight)
         for length in lengths:
-            term = op("mul", term, cast(op("max", length, 0), Kind.F64))
+            term = op("mul", term, cast(op("max", length, 0), ScalarType.F64))
         total = op("add", total, term)
     return total
 
@@ -97,7 +97,7 @@ def plain_time(statements: Iterable[Stmt], slowness: float = 1) -> Work:
     def weight(statement: Stmt, in_numpy: bool) -> float:
         if in_numpy:
             return _NANOSECONDS_IN_NUMPY * cost_of(statement)
-        if isinstance(statement, ir.Draw):
+        if isinstance(statement, ir.RngOp):
             return _NANOSECONDS_TO_DRAW
         starts_numpy = isinstance(statement, ir.For) and statement.from_numpy
         return _NANOSECONDS_TO_CALL_NUMPY if starts_numpy else _NANOSECONDS_INTERPRETED * slowness
@@ -114,11 +114,11 @@ def _estimate(body: ir.Body, weight: Callable[[Stmt, bool], float]) -> Work:
         nonlocal is_guess
         for s in statements:
             terms[lengths] = terms.get(lengths, 0) + scale * weight(s, in_numpy)
-            if isinstance(s, ir.Assign) and s.target.kind is Kind.I64:
+            if isinstance(s, ir.Assign) and s.target.kind is ScalarType.I64:
                 # A cell is taken to keep the first value that it gets.
                 value = (
                     s.target
-                    if isinstance(s.value, ir.Load | ir.Peek)
+                    if isinstance(s.value, ir.Load | ir.ListField)
                     else substitute(s.value, typical)
                 )
                 typical.setdefault(s.target, value if value.size < _LARGEST_LENGTH else s.target)

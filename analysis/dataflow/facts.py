@@ -22,7 +22,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     times,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _MAX_DEPTH = 7
 _MAX_STEPS = 60
@@ -35,7 +35,7 @@ Proof = list[Expr] | None
 
 def inequalities(condition: Expr) -> list[Expr]:
     """Linear forms that are all at least zero exactly when the condition holds; or none."""
-    if not isinstance(condition, Op) or condition.operands[0].kind is not Kind.I64:
+    if not isinstance(condition, Op) or condition.operands[0].kind is not ScalarType.I64:
         return []
     first, second = condition.operands[0], condition.operands[-1]
     match condition.name:
@@ -90,7 +90,7 @@ class Facts:
         """The truth of a comparison of integers. Only its being true may rest on assumptions."""
         forms = inequalities(condition)
         if condition.name == "ne":
-            opposite = self.decide(Op("eq", Kind.BOOL, condition.operands))
+            opposite = self.decide(Op("eq", ScalarType.BOOL, condition.operands))
             return opposite and (FALSE if opposite.value else TRUE)
         if not forms:
             return self._decide_by_intervals(condition)

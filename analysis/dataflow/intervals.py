@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from typing import TypeAlias
 
-from autopar.analysis.ir import Assign, Body, Const, Expr, For, Op, Sum, Var
+from autopar.analysis.ir import Affine, Assign, Body, Const, Expr, For, Op, Var
 from autopar.analysis.ir.traversal import walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 Interval: TypeAlias = tuple[int, int]
 
@@ -20,8 +20,8 @@ _STAGES = (0, 1, (1 << 31) - 1)
 _ROUNDS_BEFORE_WIDENING = 2
 
 
-def _is_tracked(kind: Kind) -> bool:
-    return kind.is_integer or kind is Kind.BOOL
+def _is_tracked(kind: ScalarType) -> bool:
+    return kind.is_integer or kind is ScalarType.BOOL
 
 
 def _widened(old: int, new: int, limit: int) -> int:
@@ -72,7 +72,7 @@ class Intervals:
             return int(expr.value), int(expr.value)
         if expr not in self._known:
             low, high = self.unbounded(expr)
-            if isinstance(expr, Sum):
+            if isinstance(expr, Affine):
                 self._known[expr] = (
                     min(max(low, kind.least), kind.most),
                     max(min(high, kind.most), kind.least),
@@ -84,7 +84,7 @@ class Intervals:
 
     def unbounded(self, expr: Expr) -> Interval:
         """The interval of an expression's outermost operation, if that could not wrap."""
-        if isinstance(expr, Sum):
+        if isinstance(expr, Affine):
             ends = [sorted(factor * end for end in self.of(atom)) for atom, factor in expr.terms]
             return expr.constant + sum(e[0] for e in ends), expr.constant + sum(e[1] for e in ends)
         if isinstance(expr, Var | Const):

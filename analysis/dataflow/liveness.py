@@ -39,7 +39,7 @@ def _live_before(
                 live = _live_before(inner, live, exits | {label: live}, found)
             case ir.Exit(label):
                 live = exits.get(label, _NONE)
-            case ir.Finish():
+            case ir.RegionExit():
                 live = _NONE
             case ir.For(body=inner) | ir.While(inner):
                 after = live if isinstance(statement, ir.For) else _NONE
@@ -50,7 +50,7 @@ def _live_before(
                     _live_before(inner, live, exits, found)
             case ir.Assign() | ir.Store() | ir.Allocate() | ir.Append() | ir.Resize():
                 pass
-            case ir.Draw() | ir.Check() | ir.Call():
+            case ir.RngOp() | ir.Check() | ir.Call():
                 pass
             case _:
                 assert_never(statement)

@@ -50,9 +50,9 @@ def always_apart(
                     pairs = after(inner, pairs, scope) | arrivals.pop(label, _NONE)
                 case ir.Exit(label):
                     arrivals[label] = arrivals.get(label, _NONE) | pairs
-                case ir.Assign() | ir.Store() | ir.Append() | ir.Resize() | ir.Draw():
+                case ir.Assign() | ir.Store() | ir.Append() | ir.Resize() | ir.RngOp():
                     pass
-                case ir.Check() | ir.Call() | ir.Finish():
+                case ir.Check() | ir.Call() | ir.RegionExit():
                     pass
                 case _:
                     assert_never(s)

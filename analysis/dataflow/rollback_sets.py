@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.ir.algebra import FALSE
 from autopar.analysis.ir.traversal import bodies, expressions, walk
 
@@ -17,7 +17,9 @@ def _inputs_among(aliasing: Aliasing, owners: Iterable[ir.Expr]) -> list[ir.Arra
 
 
 def written_inputs(program: ir.Program) -> list[ir.ArrayInput]:
-    return _inputs_among(Aliasing(program), (t.owner for t in touches(program.body) if t.writes))
+    return _inputs_among(
+        Aliasing(program), (t.owner for t in memory_accesses(program.body) if t.writes)
+    )
 
 
 def with_reads_noted(program: ir.Program) -> ir.Program:
@@ -25,13 +27,13 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
     aliasing = Aliasing(program)
     read = {
         t.owner
-        for t in touches(program.body)
+        for t in memory_accesses(program.body)
         if not t.writes and isinstance(t.statement, ir.Assign)
     }
     # Past a check that always replays lies code that was never lowered.
     is_partial = any(replays(s) and expressions(s)[:1] == (FALSE,) for s in walk(program.body))
     # After a stop, blocks that are further on may have drawn numbers that the replay will not.
-    is_partial |= any(isinstance(s, ir.Draw) for s in walk(program.body))
+    is_partial |= any(isinstance(s, ir.RngOp) for s in walk(program.body))
 
     def noted(given: ir.ScalarInput | ir.ArrayInput) -> ir.ScalarInput | ir.ArrayInput:
         if isinstance(given, ir.ScalarInput) or is_partial:
@@ -42,7 +44,7 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
 
 
 def replays(statement: ir.Stmt) -> bool:
-    is_routine = isinstance(statement, ir.Routine)  # which may run out of stack
+    is_routine = isinstance(statement, ir.RecursiveFunction)  # which may run out of stack
     return is_routine or (isinstance(statement, ir.Check) and statement.replays)
 
 
@@ -52,7 +54,9 @@ def inputs_to_save(program: ir.Program, may_stop: Callable[[ir.Stmt], bool]) -> 
 
     def visit(body: ir.Body, written: frozenset[ir.Expr]) -> None:
         for statement in body:
-            inside = frozenset(touch.owner for touch in touches([statement]) if touch.writes)
+            inside = frozenset(
+                touch.owner for touch in memory_accesses([statement]) if touch.writes
+            )
             if isinstance(statement, ir.If | ir.Block):
                 for inner in bodies(statement):
                     visit(inner, written)

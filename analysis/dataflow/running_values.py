@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.ir import Const, Expr, Op, Var
 from autopar.analysis.ir.algebra import children, subexpressions
 from autopar.analysis.ir.operations import COMPARISONS
@@ -14,7 +14,7 @@ from autopar.analysis.ir.traversal import expressions
 _STEPS = frozenset({"floor", "ceil", "trunc", "rint", "floordiv", "mod", "fmod"})
 
 
-def sensitive_use(flow: Flow, cells: Sequence[Var]) -> str | None:
+def sensitive_use(flow: TaintFlow, cells: Sequence[Var]) -> str | None:
     """How the loop "branches on", "truncates" or "compensates" the cells' values, if it does."""
     running = flow.influenced(cells)
     for statement in flow.control:
@@ -64,7 +64,7 @@ def _only_guards(condition: Expr) -> bool:
     )
 
 
-def _cancels(flow: Flow, cells: Sequence[Var]) -> bool:
+def _cancels(flow: TaintFlow, cells: Sequence[Var]) -> bool:
     """Whether a total is taken from itself, as in `(s + x) - s`, to find a rounding error."""
     # The coefficient of each cell's first value in each variable, as far as sums tell it.
     forms: dict[Expr, dict[Var, int]] = {cell: {cell: 1} for cell in cells}

@@ -9,7 +9,7 @@ from autopar.analysis.ir import Body, Stmt, Var
 from autopar.analysis.ir.traversal import bodies, open_exits, reads, targets
 
 
-class Flow:
+class TaintFlow:
     def __init__(self, body: Body) -> None:
         self.control: dict[Stmt, frozenset[Var]] = {}  # what decides whether a statement runs
         self.place: dict[Stmt, int] = {}  # the number of the list that it is in
@@ -75,6 +75,6 @@ def _data(expr: ir.Expr) -> frozenset[Var]:
     if isinstance(expr, ir.Op):
         operands = expr.operands[1:] if expr.name == "select" else expr.operands
         return frozenset[Var]().union(*map(_data, operands))
-    if isinstance(expr, ir.Sum):
+    if isinstance(expr, ir.Affine):
         return frozenset[Var]().union(*(_data(atom) for atom, _ in expr.terms))
     return expr.variables

@@ -19,16 +19,15 @@ from autopar.analysis.ir.algebra import (
     substitute,
     times,
 )
-from autopar.analysis.ir.traversal import bodies, falls_through, open_exits, walk
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.passes.simplify import is_pure
+from autopar.analysis.ir.traversal import bodies, falls_through, is_pure, open_exits, walk
+from autopar.analysis.ir.types import ScalarType
 
 Range = tuple[Expr, Expr]  # the first and the last, in terms of the inputs
-_TRACKED = (Kind.I64, Kind.BOOL)
+_TRACKED = (ScalarType.I64, ScalarType.BOOL)
 
 
 @dataclass(frozen=True)
-class Box:
+class WriteBox:
     ranges: tuple[Range | None, ...]  # None for all of an axis
     is_exact: bool  # a run that meets the conditions, and does not fail, stores to all of it
     conditions: tuple[Expr, ...] = ()  # on the inputs. A run that misses one stores to none
@@ -36,9 +35,12 @@ class Box:
 
 def write_sets(
     program: ir.Program, positions: Sequence[int], assumptions: Assumptions
-) -> dict[int, list[Box]]:
+) -> dict[int, list[WriteBox]]:
     """By position among the inputs. They hold for the optimised program too."""
-    aliasing, found = Aliasing(program), {position: dict[Box, None]() for position in positions}
+    aliasing, found = (
+        Aliasing(program),
+        {position: dict[WriteBox, None]() for position in positions},
+    )
     for store, box in _stores(program.body, {}, {}, (), is_reached=True):
         sources = aliasing.sources(store.array.owner)
         for position, boxes in found.items():
@@ -47,7 +49,7 @@ def write_sets(
             if given.array.owner not in sources:
                 continue
             is_direct = _is_indexed_alike(store.array, given.array, assumptions)
-            boxes[box if is_direct else Box((None,) * len(given.array.shape), False)] = None
+            boxes[box if is_direct else WriteBox((None,) * len(given.array.shape), False)] = None
     return {position: list(boxes) for position, boxes in found.items()}
 
 
@@ -66,7 +68,7 @@ def _stores(
     conditions: tuple[Expr, ...],
     *,
     is_reached: bool,
-) -> Iterator[tuple[ir.Store, Box]]:
+) -> Iterator[tuple[ir.Store, WriteBox]]:
     """`is_reached` says that the conditions suffice for every iteration to get to the body."""
     for s in body:
         if isinstance(s, ir.Assign) and s.target.kind in _TRACKED and not s.target.is_cell:
@@ -74,7 +76,7 @@ def _stores(
         elif isinstance(s, ir.Store):
             indices = [substitute(index, values) for index in s.indices]
             ranges = tuple(_range_of(index, loops, values) for index in indices)
-            yield s, Box(ranges, is_reached and _fills(indices, loops, values), conditions)
+            yield s, WriteBox(ranges, is_reached and _fills(indices, loops, values), conditions)
         inside = {**loops, s.index: s} if isinstance(s, ir.For) else loops
         is_whole = isinstance(s, ir.If | ir.Block) or (isinstance(s, ir.For) and not _may_leave(s))
         going_on = []
@@ -100,7 +102,7 @@ def _entry_tests(s: ir.Stmt, values: Mapping[Var, Expr]) -> Sequence[Expr]:
 
 
 def _may_leave(s: ir.Stmt) -> bool:
-    return bool(open_exits([s])) or any(isinstance(inner, ir.Finish) for inner in walk([s]))
+    return bool(open_exits([s])) or any(isinstance(inner, ir.RegionExit) for inner in walk([s]))
 
 
 def _is_given(expr: Expr) -> bool:

@@ -12,7 +12,7 @@ import islpy
 
 from autopar.analysis import ir
 from autopar.analysis.common.lock import compiler_lock
-from autopar.analysis.dataflow.alias import Touch
+from autopar.analysis.dataflow.alias import MemoryAccess
 from autopar.analysis.dataflow.facts import inequalities
 from autopar.analysis.dataflow.intervals import Intervals
 from autopar.analysis.ir import Expr, Op, Var
@@ -41,10 +41,10 @@ _LIMIT = 1 << 48
 
 
 @dataclass(frozen=True)
-class Access:
+class LoopAccess:
     """A touch inside a loop, with the inner loops and conditions around it."""
 
-    touch: Touch
+    touch: MemoryAccess
     loops: tuple[ir.For, ...]
     conditions: tuple[Expr, ...]
     is_certain: bool  # nothing else decides whether it happens
@@ -75,7 +75,7 @@ class _NotAffine(Exception):
     pass
 
 
-class Question:
+class AffineQuery:
     """Builds sets over the iterations of one loop. Whatever it does not change is a parameter."""
 
     def __init__(self, loop: ir.For, varying: set[Var], intervals: Intervals) -> None:
@@ -86,7 +86,7 @@ class Question:
         return self._varying.isdisjoint(expr.variables)
 
     def _text(self, expr: Expr, names: dict[Expr, str]) -> str:
-        if isinstance(expr, ir.Const | ir.Sum):
+        if isinstance(expr, ir.Const | ir.Affine):
             terms, offset = linear_terms(expr)
             products = [f"{factor} * {self._text(atom, names)}" for atom, factor in terms]
             return f"({' + '.join([*products, str(offset)])})"
@@ -121,7 +121,9 @@ class Question:
                 found.append(f"{self._text(form, names)} >= 0")
         return found, len(found) == len(forms)
 
-    def _instances(self, access: Access, prefix: str) -> tuple[dict[Expr, str], list[str], bool]:
+    def _instances(
+        self, access: LoopAccess, prefix: str
+    ) -> tuple[dict[Expr, str], list[str], bool]:
         """Names for the indices around an access, constraints on them, and if those are exact."""
         loops = (self._loop, *access.loops)
         names: dict[Expr, str] = {
@@ -208,7 +210,9 @@ class Question:
             (x, y) != (first, second)
         )
 
-    def independence(self, first: Access, second: Access, *, is_ordered: bool = False) -> Expr:
+    def independence(
+        self, first: LoopAccess, second: LoopAccess, *, is_ordered: bool = False
+    ) -> Expr:
         """A condition on the parameters under which no two iterations meet in these accesses.
 
         If `is_ordered`, only an earlier iteration's `first` and a later one's `second` count.
@@ -272,7 +276,7 @@ class Question:
         guard = all_of([*(between(-_LIMIT, expr, _LIMIT) for expr in wide), *pieces])
         return guard if guard.size <= _MAX_GUARD_SIZE else FALSE
 
-    def is_overwritten(self, accesses: Sequence[Access], stages: Sequence[int]) -> bool:
+    def is_overwritten(self, accesses: Sequence[LoopAccess], stages: Sequence[int]) -> bool:
         """Whether each iteration writes the same elements, and reads none before writing it.
 
         `stages` gives the position in the loop's body of the statement that holds each access.
@@ -294,7 +298,7 @@ class Question:
                     is_exact = False
             described.append((list(names.values()), constraints, is_exact))
         elements = [f"e{axis}" for axis in range(len(accesses[0].touch.indices))]
-        running = self._instances(Access(accesses[0].touch, (), (), True), "a")[1]
+        running = self._instances(LoopAccess(accesses[0].touch, (), (), True), "a")[1]
         with _session():
             written = self._set([], ["0 = 1"], ["a0", *elements])
             at_any_time = self._set([], ["0 = 1"], ["a0", *elements])

@@ -6,22 +6,22 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.query import Dependences, Verdict, are_interleaved
 from autopar.analysis.dependence.recurrences import extreme_of
-from autopar.analysis.ir import Assign, Body, Expr, Op, Sum, Var
+from autopar.analysis.ir import Affine, Assign, Body, Expr, Op, Var
 from autopar.analysis.ir.algebra import TRUE, linear_terms
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.traversal import assigned, bodies, open_exits, reads, rewrite
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # The operation of an array that is never read, and only ever given one value. It needs no copy.
 MARK = "mark"
 
 
 @dataclass(frozen=True)
-class ArrayFold:
+class ArrayReduction:
     array: ir.Array
     operation: str
     fixed: dict[int, Expr]  # the axes on which the index never changes, with that index
@@ -29,11 +29,13 @@ class ArrayFold:
     is_stepwise: bool = True  # each store has a load of its own
 
 
-class _NoFold(Exception):
+class _NoReduction(Exception):
     pass
 
 
-def verdict_with_folds(loop: ir.For, dependences: Dependences) -> tuple[Verdict, list[ArrayFold]]:
+def verdict_with_array_reductions(
+    loop: ir.For, dependences: Dependences
+) -> tuple[Verdict, list[ArrayReduction]]:
     """The verdict, given a private copy of each array listed. None is listed unless that helps."""
     verdict = dependences.verdict(loop)
     folds = _folds_in(loop, dependences) if verdict.conflict and not open_exits(loop.body) else []
@@ -55,7 +57,7 @@ def without_stores(loop: ir.For, arrays: Collection[ir.Array]) -> ir.For:
     return replace(loop, body=rewrite(loop.body, kept))
 
 
-def rivals_of(array: ir.Array, every: list[Touch], aliasing: Aliasing) -> list[Touch]:
+def rivals_of(array: ir.Array, every: list[MemoryAccess], aliasing: Aliasing) -> list[MemoryAccess]:
     """The touches that may reach the array's elements."""
     return [
         touch
@@ -67,22 +69,22 @@ def rivals_of(array: ir.Array, every: list[Touch], aliasing: Aliasing) -> list[T
 
 def from_memory(body: Body) -> set[Var]:
     """The variables whose values hang on something that the statements load."""
-    loads = (t.statement for t in touches(body) if t.array and not t.writes)
-    return Flow(body).influenced(s.target for s in loads if isinstance(s, Assign))
+    loads = (t.statement for t in memory_accesses(body) if t.array and not t.writes)
+    return TaintFlow(body).influenced(s.target for s in loads if isinstance(s, Assign))
 
 
 def fold_operation(array: ir.Array, body: Body) -> str | None:
     """The operation with which the statements accumulate into the array, if that is all they do."""
-    matcher = _Matcher(array)
+    matcher = _UpdateMatcher(array)
     try:
         matcher.match(body)
-    except _NoFold:
+    except _NoReduction:
         return None
     return matcher.operations.pop() if len(matcher.operations) == 1 else None
 
 
-def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
-    every, varying = touches(loop.body), assigned([loop])
+def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayReduction]:
+    every, varying = memory_accesses(loop.body), assigned([loop])
     folds = []
     for array in dict.fromkeys(touch.array for touch in every if touch.writes):
         if array is None or any(part.variables & varying for part in array.parts):
@@ -93,12 +95,12 @@ def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
         ):
             continue
         if _only_marks(loop, rivals, varying):
-            folds.append(ArrayFold(array, MARK, {}))
+            folds.append(ArrayReduction(array, MARK, {}))
             continue
-        matcher = _Matcher(array)
+        matcher = _UpdateMatcher(array)
         try:
             matcher.match(loop.body)
-        except _NoFold:
+        except _NoReduction:
             continue
         # A copy's product may overflow although the running one, being zero by then, does not.
         ordered = {"add", "mul"} if dependences.program.exact else {"mul"}
@@ -111,12 +113,14 @@ def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayFold]:
                 if not index.variables & varying and all(t.indices[axis] == index for t in rivals)
             }
             folds.append(
-                ArrayFold(array, operations.pop(), fixed, matcher.overflow, matcher.is_stepwise)
+                ArrayReduction(
+                    array, operations.pop(), fixed, matcher.overflow, matcher.is_stepwise
+                )
             )
     return folds
 
 
-def _follows_the_loop(uses: list[Touch], counter: Var, varying: set[Var]) -> bool:
+def _follows_the_loop(uses: list[MemoryAccess], counter: Var, varying: set[Var]) -> bool:
     """Whether each iteration keeps to elements near its own, where copies would be a waste."""
     return any(
         all(
@@ -127,17 +131,17 @@ def _follows_the_loop(uses: list[Touch], counter: Var, varying: set[Var]) -> boo
     )
 
 
-def _only_marks(loop: ir.For, uses: list[Touch], varying: set[Var]) -> bool:
+def _only_marks(loop: ir.For, uses: list[MemoryAccess], varying: set[Var]) -> bool:
     """As `seen[k[i]] = True` does. The index must move with the loop, or threads share no work."""
     values = {t.statement.value if isinstance(t.statement, ir.Store) else None for t in uses}
     value = values.pop()
     if values or value is None or value.variables & varying:
         return False
-    scattered = from_memory(loop.body) & Flow(loop.body).influenced([loop.index])
+    scattered = from_memory(loop.body) & TaintFlow(loop.body).influenced([loop.index])
     return all(any(index.variables & scattered for index in t.indices) for t in uses)
 
 
-def _may_wrap_apart(test: str, kind: Kind, operands: tuple[Expr, ...]) -> bool:
+def _may_wrap_apart(test: str, kind: ScalarType, operands: tuple[Expr, ...]) -> bool:
     """A sum that only grows wraps in parts if it does as a whole. One of 64 bits has room."""
     if kind.is_unsigned:
         return test == "sub_fits"
@@ -146,7 +150,7 @@ def _may_wrap_apart(test: str, kind: Kind, operands: tuple[Expr, ...]) -> bool:
 
 
 @dataclass
-class _Matcher:
+class _UpdateMatcher:
     array: ir.Array
     # The element that each variable's value came from.
     holders: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
@@ -163,7 +167,7 @@ class _Matcher:
             return expr
         if expr.kind.is_integer and (extreme := extreme_of(expr)):
             expr = Op(extreme[0], expr.kind, extreme[1:])
-        if isinstance(expr, Sum):
+        if isinstance(expr, Affine):
             terms = [term for term in expr.terms if self._is_held(term[0])]
             if len(terms) == 1 and terms[0][1] == 1:
                 self.operations.add("add")
@@ -174,7 +178,7 @@ class _Matcher:
             if TABLE[name].identity and sum(held) == 1 and (held[0] or name == expr.name):
                 self.operations.add(name)
                 return self._source_of(expr.operands[held.index(True)], fresh)
-        raise _NoFold
+        raise _NoReduction
 
     def match(self, body: Body) -> None:
         array, holders = self.array, self.holders
@@ -185,13 +189,13 @@ class _Matcher:
             match s:
                 case Assign(target, ir.Load(source, indices)) if source == array:
                     if uses_holder or target.is_cell:
-                        raise _NoFold
+                        raise _NoReduction
                     holders[target] = indices
                     fresh.add(target)
                 case ir.Store(target, indices, value) if target == array:
                     source_of_value = self._source_of(value, fresh)
                     if holders[source_of_value] != indices:
-                        raise _NoFold
+                        raise _NoReduction
                     self.is_stepwise &= source_of_value not in stored
                     fresh = {value} & fresh
                     stored |= fresh
@@ -208,7 +212,7 @@ class _Matcher:
                     self.may_wrap_apart |= _may_wrap_apart(name, array.kind, pair)
                 case _:
                     if uses_holder:
-                        raise _NoFold
+                        raise _NoReduction
                     for inner in bodies(s):
                         self.match(inner)
                         fresh = set()

@@ -11,19 +11,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Touch, touches
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, linear_terms, minus
 from autopar.analysis.ir.traversal import assigned, has_loop, open_exits, used, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _FARTHEST = 64
 
 
 @dataclass(eq=False)
-class Sweep:
+class SkewedLoop:
     body: Body
     loop: ir.For | None = None  # the body's one loop, if that moves along the axis
     base: Expr = ZERO  # the position, less the loop's index if there is one
@@ -35,53 +35,55 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Sweeps:
-    parts: list[Stmt | Sweep]  # the statements outside the sweeps touch nothing that is written
+class SkewedBody:
+    parts: list[
+        Stmt | SkewedLoop
+    ]  # the statements outside the sweeps touch nothing that is written
     axes: list[tuple[ir.Array, int]]  # an array of each group, and the axis that is swept
     first: Expr  # about the least position
     lag: int  # how far each step must trail the one before it
     lead: int  # the same, if they all went the other way
 
     @property
-    def sweeps(self) -> list[Sweep]:
-        return [part for part in self.parts if isinstance(part, Sweep)]
+    def sweeps(self) -> list[SkewedLoop]:
+        return [part for part in self.parts if isinstance(part, SkewedLoop)]
 
     @property
     def are_positions_independent(self) -> bool:
         return all(d == {0} for sweep in self.sweeps for d in sweep.touched.values())
 
 
-class _Irregular(Exception):
+class _NoDistance(Exception):
     pass
 
 
-def sweeps_of(loop: ir.For, dependences: Dependences) -> Sweeps | None:
-    inside, every = list(walk(loop.body)), touches(loop.body)
+def skewed_body_of(loop: ir.For, dependences: Dependences) -> SkewedBody | None:
+    inside, every = list(walk(loop.body)), memory_accesses(loop.body)
     if open_exits(loop.body) or not all(
         t.array and not dependences.aliasing.is_unknown(t.owner) for t in every
     ):
         return None
     try:
         parts = _parts(loop, dependences)
-        sweeps = [part for part in parts if isinstance(part, Sweep)]
+        sweeps = [part for part in parts if isinstance(part, SkewedLoop)]
         within = {s for sweep in sweeps for s in walk(sweep.body) if isinstance(s, ir.Check)}
         # Out of order, the first error to be met would not be the first in the source.
         if within and any(isinstance(s, ir.Check) and not s.replays for s in inside):
             return None
         axes, first = _place(sweeps, list(_groups(loop, sweeps, dependences)), loop)
-    except _Irregular:
+    except _NoDistance:
         return None
     (delays, lag), (advances, lead) = _trailing(sweeps, 1), _trailing(sweeps, -1)
     for sweep, delay, advance in zip(sweeps, delays, advances, strict=True):
         sweep.delay, sweep.advance = delay, advance
-    return Sweeps(parts, axes, first, lag, lead)
+    return SkewedBody(parts, axes, first, lag, lead)
 
 
-def _trailing(sweeps: Sequence[Sweep], direction: int) -> tuple[list[int], int]:
+def _trailing(sweeps: Sequence[SkewedLoop], direction: int) -> tuple[list[int], int]:
     """How far each sweep must trail the first of its step, and each step the one before."""
-    delays: dict[Sweep, int] = {}
+    delays: dict[SkewedLoop, int] = {}
 
-    def needed(later: Sweep) -> int:
+    def needed(later: SkewedLoop) -> int:
         reaches = (delays[s] + reach for s in delays for reach in _reaches(s, later, direction))
         return max([0, *reaches])
 
@@ -90,20 +92,20 @@ def _trailing(sweeps: Sequence[Sweep], direction: int) -> tuple[list[int], int]:
     return list(delays.values()), max([0, *(needed(sweep) - delays[sweep] for sweep in sweeps)])
 
 
-def _reaches(earlier: Sweep, later: Sweep, direction: int) -> Iterator[int]:
+def _reaches(earlier: SkewedLoop, later: SkewedLoop, direction: int) -> Iterator[int]:
     """How far beyond its own position the later sweep may need the earlier one to have got."""
     for mine, theirs in ((earlier.written, later.touched), (earlier.touched, later.written)):
         for group in mine.keys() & theirs.keys():
             yield from (direction * (far - near) for far in theirs[group] for near in mine[group])
 
 
-def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
+def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | SkewedLoop]:
     """Statements with no loop that pass values from memory to one another make up one sweep."""
-    written = {touch.owner for touch in touches(loop.body) if touch.writes}
-    parts: list[Stmt | Sweep] = []
+    written = {touch.owner for touch in memory_accesses(loop.body) if touch.writes}
+    parts: list[Stmt | SkewedLoop] = []
     pending: list[Stmt] = []
     for position, statement in enumerate(loop.body):
-        owners = {touch.owner for touch in touches([statement])}
+        owners = {touch.owner for touch in memory_accesses([statement])}
         is_hot = any(
             dependences.aliasing.origins(x) & dependences.aliasing.origins(y)
             for x in owners
@@ -111,19 +113,19 @@ def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
         )
         # What lies outside the sweeps is repeated by every tile, which must get the same values.
         if not is_hot and any(isinstance(s, ir.Allocate) for s in walk([statement])):
-            raise _Irregular
+            raise _NoDistance
         if has_loop([statement]) and (pending or not is_hot):
-            raise _Irregular
+            raise _NoDistance
         if not is_hot and assigned(pending).isdisjoint(used([statement])):
             parts.append(statement)
             continue
         pending.append(statement)
         if assigned(pending).isdisjoint(used(loop.body[position + 1 :])):
-            parts.append(Sweep(tuple(pending)))
+            parts.append(SkewedLoop(tuple(pending)))
             pending = []
     # A cell that a sweep uses must be its own, and hold nothing from one iteration to the next.
-    sweeps = [part for part in parts if isinstance(part, Sweep)]
-    scalars = [part for part in parts if not isinstance(part, Sweep)]
+    sweeps = [part for part in parts if isinstance(part, SkewedLoop)]
+    scalars = [part for part in parts if not isinstance(part, SkewedLoop)]
     outside = assigned(scalars) | used(scalars) | dependences.live_after[loop.index]
     changing = {v for v in assigned(loop.body) if v.is_cell}
     for sweep in sweeps:
@@ -131,19 +133,19 @@ def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | Sweep]:
         is_loop = isinstance(first, ir.For)
         taken = exposed(first.body if isinstance(first, ir.For) else sweep.body)
         if (is_loop and rest) or changing & (taken | (assigned(sweep.body) & outside)):
-            raise _Irregular
+            raise _NoDistance
     return parts
 
 
 def _groups(
-    loop: ir.For, sweeps: Sequence[Sweep], dependences: Dependences
-) -> Iterator[list[tuple[Sweep, Touch]]]:
+    loop: ir.For, sweeps: Sequence[SkewedLoop], dependences: Dependences
+) -> Iterator[list[tuple[SkewedLoop, MemoryAccess]]]:
     """The uses of each set of arrays that may be the same memory, and of which some are written."""
     aliasing = dependences.aliasing
     rest = [
         (sweep, touch)
         for sweep in sweeps
-        for touch in touches(sweep.body)
+        for touch in memory_accesses(sweep.body)
         if not aliasing.origins(touch.owner) <= assigned(sweep.body)
     ]
     while seed := next((use for use in rest if use[1].writes), None):
@@ -161,12 +163,12 @@ def _groups(
             yield group
 
 
-def _has_no_order(sweep: Sweep, dependences: Dependences) -> bool:
+def _has_no_order(sweep: SkewedLoop, dependences: Dependences) -> bool:
     verdict = dependences.verdict(only) if isinstance(only := sweep.body[0], ir.For) else None
     return verdict is None or (verdict.is_free and verdict.guard == TRUE)
 
 
-def _is_new_each_step(group: list[tuple[Sweep, Touch]], loop: ir.For) -> bool:
+def _is_new_each_step(group: list[tuple[SkewedLoop, MemoryAccess]], loop: ir.For) -> bool:
     """Whether one sweep alone uses it, in a slice for each step, and so waits for nothing."""
     varying = assigned([loop])
     if len({sweep for sweep, _ in group}) > 1 or len({touch.array for _, touch in group}) > 1:
@@ -185,11 +187,13 @@ def _require_same_layout(arrays: set[ir.Array], loop: ir.For, dependences: Depen
     if len(layouts) > 1 or any(
         n.variables & varying for a in arrays for n in (*a.shape, *a.strides)
     ):
-        raise _Irregular
+        raise _NoDistance
     if len(arrays) == 1 and not any(array.data.variables & varying for array in arrays):
         return
     copies = [
-        s for s in walk(program.body) if isinstance(s, Assign) and s.target.kind is Kind.POINTER
+        s
+        for s in walk(program.body)
+        if isinstance(s, Assign) and s.target.kind is ScalarType.POINTER
     ]
     starts = {s.data for s in walk(program.body) if isinstance(s, ir.Allocate)}
     inputs = dependences.aliasing.inputs
@@ -207,17 +211,17 @@ def _require_same_layout(arrays: set[ir.Array], loop: ir.For, dependences: Depen
             seen.add(pointer)
             values = [s.value for s in copies if s.target == pointer]
             if not values:
-                raise _Irregular
+                raise _NoDistance
             pending += values
 
 
 def _place(
-    sweeps: Sequence[Sweep], groups: list[list[tuple[Sweep, Touch]]], loop: ir.For
+    sweeps: Sequence[SkewedLoop], groups: list[list[tuple[SkewedLoop, MemoryAccess]]], loop: ir.For
 ) -> tuple[list[tuple[ir.Array, int]], Expr]:
     """Picks an axis of each group, and gives every sweep its position."""
     axes = [_axis_of(group) for group in groups]
     if not groups:
-        raise _Irregular
+        raise _NoDistance
     offsets: dict[int, Expr] = {}  # of each group's indices from positions
     for sweep in sweeps:
         only = sweep.body[0]
@@ -237,7 +241,7 @@ def _place(
         if uses:
             sweep.base = minus(minus(uses[0][2], offsets.get(uses[0][0], ZERO)), moving)
         if sweep.base.variables & assigned(sweep.body):
-            raise _Irregular
+            raise _NoDistance
         for group, touch, index in uses:
             offset = minus(minus(index, moving), sweep.base)
             distance = minus(offset, offsets.setdefault(group, offset))
@@ -246,7 +250,7 @@ def _place(
                 or not isinstance(distance, Const)
                 or abs(distance.value) > _FARTHEST
             ):
-                raise _Irregular
+                raise _NoDistance
             sweep.touched.setdefault(group, set()).add(distance.value)
             if touch.writes:
                 sweep.written.setdefault(group, set()).add(distance.value)
@@ -254,10 +258,10 @@ def _place(
     return [(a, axis) for a, axis in zip(arrays, axes, strict=True) if a], minus(0, offsets[0])
 
 
-def _axis_of(group: list[tuple[Sweep, Touch]]) -> int:
+def _axis_of(group: list[tuple[SkewedLoop, MemoryAccess]]) -> int:
     """The axis along which the outer loop of the group's deepest sweep moves."""
 
-    def depth(use: tuple[Sweep, Touch]) -> int:
+    def depth(use: tuple[SkewedLoop, MemoryAccess]) -> int:
         return sum(isinstance(s, ir.For) for s in walk(use[0].body))
 
     sweep, touch = max(group, key=depth)
@@ -266,4 +270,4 @@ def _axis_of(group: list[tuple[Sweep, Touch]]) -> int:
     for axis, index in enumerate(touch.indices):
         if counter in index.variables:
             return axis
-    raise _Irregular
+    raise _NoDistance

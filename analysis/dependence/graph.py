@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.ir import Body, Expr, Span, Stmt, Var
 from autopar.analysis.ir.traversal import assigned, bodies, has_loop, open_exits, used, walk
 
 
-class Effect(Enum):
+class MemoryUse(Enum):
     PURE = "pure"
     REGULAR = "regular memory"
     INDIRECT = "indirect memory"  # at indices that were themselves loaded
@@ -27,7 +27,7 @@ class Node:
     statement: Stmt
     defines: set[Var]
     uses: set[Var]
-    touches: list[Touch]
+    accesses: list[MemoryAccess]
     raises: bool
     leaves: bool  # it may jump out of the list, or never end
     protects: bool  # what follows may count on a check that it makes
@@ -37,15 +37,15 @@ class Node:
     color: int = 0
 
     @property
-    def effect(self) -> Effect:
-        loads = {t.statement.target for t in self.touches if isinstance(t.statement, ir.Assign)}
-        if any(index.variables & loads for touch in self.touches for index in touch.indices):
-            return Effect.INDIRECT
-        return Effect.REGULAR if self.touches else Effect.PURE
+    def effect(self) -> MemoryUse:
+        loads = {t.statement.target for t in self.accesses if isinstance(t.statement, ir.Assign)}
+        if any(index.variables & loads for touch in self.accesses for index in touch.indices):
+            return MemoryUse.INDIRECT
+        return MemoryUse.REGULAR if self.accesses else MemoryUse.PURE
 
     @property
     def has_effects(self) -> bool:
-        return bool(self.touches) or self.raises or self.leaves or self.protects
+        return bool(self.accesses) or self.raises or self.leaves or self.protects
 
     @property
     def awaited_loops(self) -> list[Span]:
@@ -62,7 +62,7 @@ class Node:
         return list(found)
 
     def owners(self, *, written: bool = False) -> set[Expr]:
-        return {touch.owner for touch in self.touches if touch.writes or not written}
+        return {touch.owner for touch in self.accesses if touch.writes or not written}
 
 
 def _outermost_loops(statement: Stmt) -> Iterator[Span]:
@@ -81,10 +81,10 @@ def _node(statement: Stmt) -> Node:
         statement,
         assigned([statement]),
         used([statement]),
-        touches([statement]),
+        memory_accesses([statement]),
         raises=any(not check.replays for check in checks),
         leaves=bool(open_exits([statement]))
-        or any(isinstance(s, ir.Finish | ir.While | ir.Call) for s in inside),
+        or any(isinstance(s, ir.RegionExit | ir.While | ir.Call) for s in inside),
         protects=bool(checks) and not isinstance(statement, ir.For),
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Touch, touches
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.cost import Work, count_of
 from autopar.analysis.dependence.array_reductions import rivals_of, without_stores
 from autopar.analysis.dependence.query import Dependences, Verdict
@@ -20,11 +20,11 @@ _UNDERSTOOD = (
 
 
 @dataclass(frozen=True)
-class Tangle:
+class IndirectLoop:
     loop: ir.For
     arrays: tuple[ir.Array, ...]  # written, and indexed by data
     written: tuple[ir.Array, ...]  # all the arrays from outside that it writes
-    uses: tuple[Touch, ...]  # of `arrays`
+    uses: tuple[MemoryAccess, ...]  # of `arrays`
     rest: Verdict  # what would hold if no two iterations met in `arrays`
 
     @property
@@ -46,11 +46,13 @@ def is_load(statement: Stmt) -> bool:
     return isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Load)
 
 
-def tangle_of(loop: ir.For, dependences: Dependences, *, is_wide: bool = False) -> Tangle | None:
+def indirect_loop_of(
+    loop: ir.For, dependences: Dependences, *, is_wide: bool = False
+) -> IndirectLoop | None:
     """A wide one also takes in arrays whose indices need no data, but have defeated the proof."""
     if open_exits(loop.body) or any(type(s) not in _UNDERSTOOD for s in walk(loop.body)):
         return None
-    aliasing, every, varying = dependences.aliasing, touches(loop.body), assigned([loop])
+    aliasing, every, varying = dependences.aliasing, memory_accesses(loop.body), assigned([loop])
     loaded = computed_from(loop.body, is_load, ())
     moving = computed_from(loop.body, lambda _: False, [loop.index])
     writes = (t for t in every if t.writes and not aliasing.origins(t.owner) <= varying)
@@ -73,7 +75,7 @@ def tangle_of(loop: ir.For, dependences: Dependences, *, is_wide: bool = False) 
     if not arrays:
         return None
     rest = dependences.verdict(without_stores(loop, arrays))
-    return Tangle(loop, tuple(arrays), written, tuple(uses), rest)
+    return IndirectLoop(loop, tuple(arrays), written, tuple(uses), rest)
 
 
 def _is_unproved(

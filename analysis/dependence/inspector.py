@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Touch, touches
-from autopar.analysis.dataflow.taint import Flow
-from autopar.analysis.dependence.indirect import Tangle, computed_from, is_load
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
+from autopar.analysis.dataflow.taint import TaintFlow
+from autopar.analysis.dependence.indirect import IndirectLoop, computed_from, is_load
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
     map_bodies,
@@ -27,7 +28,6 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.passes.dead_code import sliced
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Inspection:
     axes: dict[ir.Array, tuple[int, ...]]
 
 
-def inspection_of(tangle: Tangle, dependences: Dependences) -> Inspection | None:
+def inspection_of(tangle: IndirectLoop, dependences: Dependences) -> Inspection | None:
     """None if the indices themselves hang on what the loop writes."""
-    loop, flow = tangle.loop, Flow(tangle.loop.body)
+    loop, flow = tangle.loop, TaintFlow(tangle.loop.body)
     unknown = _unknown(loop, flow, dependences)
     moving = computed_from(loop.body, is_load, [loop.index])
     axes = {}
@@ -63,9 +63,9 @@ def inspection_of(tangle: Tangle, dependences: Dependences) -> Inspection | None
     return Inspection(rewrite(sliced(body, lambda s: isinstance(s, wanted)), _run_once), axes)
 
 
-def _unknown(loop: ir.For, flow: Flow, dependences: Dependences) -> set[Var]:
+def _unknown(loop: ir.For, flow: TaintFlow, dependences: Dependences) -> set[Var]:
     aliasing, varying = dependences.aliasing, assigned([loop])
-    every = touches(loop.body)
+    every = memory_accesses(loop.body)
     written = {touch.owner for touch in every if touch.writes}
     unknown, size = set(dependences.carried(loop)), -1
     for touch in every:
@@ -84,7 +84,7 @@ def _unknown(loop: ir.For, flow: Flow, dependences: Dependences) -> set[Var]:
     return unknown
 
 
-def _has_unknown_length(statement: Stmt, flow: Flow, unknown: set[Var]) -> bool:
+def _has_unknown_length(statement: Stmt, flow: TaintFlow, unknown: set[Var]) -> bool:
     if isinstance(statement, ir.While):
         leaving = open_exits(statement.body)
         exits = [s for s in walk(statement.body) if isinstance(s, ir.Exit) and s.label in leaving]
@@ -94,9 +94,9 @@ def _has_unknown_length(statement: Stmt, flow: Flow, unknown: set[Var]) -> bool:
 
 @dataclass(frozen=True)
 class _Slicer:
-    flow: Flow
+    flow: TaintFlow
     unknown: set[Var]
-    uses: dict[Stmt, Touch]
+    uses: dict[Stmt, MemoryAccess]
     axes: dict[ir.Array, tuple[int, ...]]
 
     def body(self, body: Body) -> Iterator[Stmt]:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from autopar.analysis import ir
-from autopar.analysis.dependence.graph import Effect, Node
+from autopar.analysis.dependence.graph import MemoryUse, Node
 from autopar.analysis.dependence.query import Verdict, accesses_in
 from autopar.analysis.ir.algebra import linear_terms, minus, subexpressions
 from autopar.analysis.ir.traversal import assigned
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 
-def patterns_of(node: Node, verdict: Verdict, *, has_folds: bool) -> list[str]:
+def patterns_of(node: Node, verdict: Verdict, *, has_array_reductions: bool) -> list[str]:
     loop = node.statement
     assert isinstance(loop, ir.For)
     if verdict.conflict:
-        writes_indirectly = node.effect is Effect.INDIRECT and any(t.writes for t in node.touches)
+        writes_indirectly = node.effect is MemoryUse.INDIRECT and any(
+            t.writes for t in node.accesses
+        )
         return ["scatter" if writes_indirectly else "recurrence"]
-    if has_folds:
-        return ["scatter" if node.effect is Effect.INDIRECT else "reduction"]
+    if has_array_reductions:
+        return ["scatter" if node.effect is MemoryUse.INDIRECT else "reduction"]
     local = assigned(loop.body)
-    stores = [t for t in node.touches if t.writes and t.array and t.owner not in local]
+    stores = [t for t in node.accesses if t.writes and t.array and t.owner not in local]
     # A tag only follows the number that it describes.
     reductions = [
         r
@@ -27,7 +29,9 @@ def patterns_of(node: Node, verdict: Verdict, *, has_folds: bool) -> list[str]:
         if not r.is_scan
         and r.form != "last"
         and not (
-            r.operation == "max" and r.cells[0].kind is Kind.U8 and len(verdict.recurrences) > 1
+            r.operation == "max"
+            and r.cells[0].kind is ScalarType.U8
+            and len(verdict.recurrences) > 1
         )
     ]
     found = {

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches, touches_of
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Expr, Load, Stmt, Var
 from autopar.analysis.ir.algebra import (
     byte_offset,
@@ -22,7 +22,7 @@ from autopar.analysis.ir.algebra import (
     substitute,
 )
 from autopar.analysis.ir.traversal import assigned, bodies, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 LINE_BYTES = 64
 _MOST_STATEMENTS, _MOST_PLACES, _DEEPEST = 600, 16, 2
@@ -49,7 +49,7 @@ _CHEAP = frozenset(
 
 
 @dataclass(frozen=True)
-class Place:
+class PrefetchAddress:
     array: ir.Array
     offset: Expr  # in bytes. It may lie outside the array.
     depth: int  # how many loads, one after another, it takes to find
@@ -57,14 +57,14 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Foresight:
+class PrefetchPlan:
     """In terms of the loop's index and of `loads`, each of which needs only earlier ones."""
 
     position: int  # after so many statements of the body, the arrays in `loads` are known to exist
     loads: dict[Var, Load]
-    places: list[Place]
+    places: list[PrefetchAddress]
 
-    def loads_for(self, places: list[Place]) -> list[Var]:
+    def loads_for(self, places: list[PrefetchAddress]) -> list[Var]:
         needed = {variable for place in places for variable in place.offset.variables}
         for variable, load in reversed(self.loads.items()):
             if variable in needed:
@@ -72,16 +72,16 @@ class Foresight:
         return [variable for variable in self.loads if variable in needed]
 
 
-def foresight_of(loop: ir.For, aliasing: Aliasing) -> Foresight | None:
+def foresight_of(loop: ir.For, aliasing: Aliasing) -> PrefetchPlan | None:
     first = next((k for k, s in enumerate(loop.body) if _reads_along(s, loop)), None)
     if first is None or sum(1 for _ in walk(loop.body)) > _MOST_STATEMENTS:
         return None
-    seer = _Seer(loop, _readable(loop, first, aliasing))
+    seer = _AddressSlicer(loop, _readable(loop, first, aliasing))
     seer.visit(loop.body, in_a_run=False)
     in_order = seer.row_pointers()
     places = [p for p in seer.places.values() if not seer.roots_of(p.offset) <= in_order]
     loads = {variable: load for load, variable in seer.loads.items()}
-    return Foresight(first + 1, loads, places[:_MOST_PLACES]) if places else None
+    return PrefetchPlan(first + 1, loads, places[:_MOST_PLACES]) if places else None
 
 
 def _reads_along(statement: Stmt, loop: ir.For) -> bool:
@@ -95,10 +95,10 @@ def _reads_along(statement: Stmt, loop: ir.For) -> bool:
 
 def _readable(loop: ir.For, first: int, aliasing: Aliasing) -> set[ir.Array]:
     """A view may rest on a check that has not run, so only inputs are safe before their use."""
-    every = touches(loop.body)
+    every = memory_accesses(loop.body)
     written = {touch.owner for touch in every if touch.writes}
     inputs = {(g.array.data, g.array.kind, g.array.shape) for g in aliasing.inputs}
-    used = {touch.array for s in loop.body[: first + 1] for touch in touches_of(s)}
+    used = {touch.array for s in loop.body[: first + 1] for touch in memory_accesses_of(s)}
     return {
         array
         for array in {touch.array for touch in every}
@@ -123,20 +123,20 @@ def _without_wrapping(expr: Expr) -> Expr:
 
 def _is_cheap(expr: Expr) -> bool:
     return expr.size <= _LARGEST_INDEX and all(
-        (part.kind.is_integer or part.kind is Kind.BOOL)
+        (part.kind.is_integer or part.kind is ScalarType.BOOL)
         and (not isinstance(part, ir.Op) or part.name in _CHEAP)
         for part in subexpressions(expr)
     )
 
 
 @dataclass
-class _Seer:
+class _AddressSlicer:
     loop: ir.For
     readable: set[ir.Array]
     known: dict[Var, Expr] = field(default_factory=dict)
     loads: dict[Load, Var] = field(default_factory=dict)
     depths: dict[Var, int] = field(default_factory=dict)  # of the loads that move with the loop
-    places: dict[object, Place] = field(default_factory=dict)
+    places: dict[object, PrefetchAddress] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._varying = assigned(self.loop.body)
@@ -153,8 +153,10 @@ class _Seer:
     def visit(self, body: Body, *, in_a_run: bool) -> None:
         for s in body:
             load = self._access(s, in_a_run)
-            if isinstance(s, Assign) and (s.target.kind.is_integer or s.target.kind is Kind.BOOL):
-                is_memory = isinstance(s.value, Load | ir.Peek)
+            if isinstance(s, Assign) and (
+                s.target.kind.is_integer or s.target.kind is ScalarType.BOOL
+            ):
+                is_memory = isinstance(s.value, Load | ir.ListField)
                 value = self._loaded(load) if is_memory else self._value(s.value)
                 if value is None:
                     self.known.pop(s.target, None)
@@ -180,7 +182,7 @@ class _Seer:
 
     def _access(self, statement: Stmt, in_a_run: bool) -> Load | None:
         """Notes the element if it is a scattered one."""
-        touch = next(touches_of(statement), None)
+        touch = next(memory_accesses_of(statement), None)
         if not (touch and touch.array and isinstance(statement, Assign | ir.Store)):
             return None
         array, found = touch.array, [self._value(index) for index in touch.indices]
@@ -190,7 +192,9 @@ class _Seer:
         offset = byte_offset(array, indices)
         if 0 < (depth := self._depth(offset)) <= _DEEPEST:
             line = _line_of(offset)
-            self.places.setdefault((array.data, line), Place(array, offset, depth, in_a_run))
+            self.places.setdefault(
+                (array.data, line), PrefetchAddress(array, offset, depth, in_a_run)
+            )
         return Load(array, indices)
 
     def _loaded(self, load: Load | None) -> Var | None:
@@ -223,7 +227,7 @@ class _Seer:
             for variable in (first, second)
         }
 
-    def _runs(self) -> Iterator[Place]:
+    def _runs(self) -> Iterator[PrefetchAddress]:
         return (place for place in self.places.values() if place.begins_a_run)
 
 

@@ -9,12 +9,17 @@ from functools import cached_property
 
 from autopar.analysis import ir
 from autopar.analysis.common.reasons import Code, Reason
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.alias import (
+    Aliasing,
+    MemoryAccess,
+    memory_accesses,
+    memory_accesses_of,
+)
 from autopar.analysis.dataflow.intervals import Intervals
 from autopar.analysis.dataflow.liveness import exposed, live_after
-from autopar.analysis.dataflow.taint import Flow
-from autopar.analysis.dependence.affine import Access, Question, TooHard
-from autopar.analysis.dependence.recurrences import Irregular, Recurrence, classify
+from autopar.analysis.dataflow.taint import TaintFlow
+from autopar.analysis.dependence.affine import AffineQuery, LoopAccess, TooHard
+from autopar.analysis.dependence.recurrences import IrregularRecurrence, Recurrence, classify
 from autopar.analysis.ir import Body, Expr, Span, Var
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -26,6 +31,7 @@ from autopar.analysis.ir.algebra import (
     negate,
     substitute,
 )
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
     falls_through,
@@ -34,8 +40,7 @@ from autopar.analysis.ir.traversal import (
     open_exits,
     walk,
 )
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.ir.types import ScalarType
 
 NEEDS_STATE = Code.SHARED_GENERATOR("each draw needs the state that the one before it left")
 
@@ -101,9 +106,11 @@ def accesses_in(
     loops: tuple[ir.For, ...] = (),
     conditions: tuple[Expr, ...] = (),
     is_certain: bool = True,
-) -> Iterator[Access]:
+) -> Iterator[LoopAccess]:
     for s in body:
-        yield from (Access(touch, loops, conditions, is_certain) for touch in touches_of(s))
+        yield from (
+            LoopAccess(touch, loops, conditions, is_certain) for touch in memory_accesses_of(s)
+        )
         if isinstance(s, ir.If):
             yield from accesses_in(s.then, loops, (*conditions, s.condition), is_certain)
             yield from accesses_in(
@@ -133,26 +140,26 @@ class Dependences:
 
     def is_repeatable(self, loop: ir.For) -> bool:
         """Whether a second run, from the same cells, would see what the first saw."""
-        every = touches(loop.body)
+        every = memory_accesses(loop.body)
         written, read = ({t.owner for t in every if t.writes is how} for how in (True, False))
         return (
             all(type(s) in _REPEATABLE for s in walk(loop.body))
-            and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+            and not any(v.is_cell and v.kind is ScalarType.POINTER for v in assigned(loop.body))
             and not any(self.aliasing.may_overlap(one, other) for one in written for other in read)
         )
 
     def recurrences(self, loop: ir.For, body: Body) -> list[Recurrence]:
         """Those of another version of the loop's body, or none if any is irregular."""
         try:
-            return classify(Flow(body), self.carried(loop, body), self.program.exact)
-        except Irregular:
+            return classify(TaintFlow(body), self.carried(loop, body), self.program.exact)
+        except IrregularRecurrence:
             return []
 
     def verdict(self, loop: ir.For) -> Verdict:
         verdict = Verdict(is_search=bool(open_exits(loop.body)))
         body = without_exit_paths(loop, ir.Label("hit")) if verdict.is_search else loop.body
         try:
-            flow = Flow(body)
+            flow = TaintFlow(body)
             self._scalars(loop, body, flow, verdict)
             self._memory(loop, body, flow, verdict)
             self._check_first_pass(body, flow, verdict)
@@ -160,7 +167,7 @@ class Dependences:
             return Verdict(serial.conflict)
         return verdict
 
-    def _scalars(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
+    def _scalars(self, loop: ir.For, body: Body, flow: TaintFlow, verdict: Verdict) -> None:
         use = None
         try:
             may_warn = any(isinstance(s, ir.Check) and s.resumable for s in flow.control)
@@ -171,7 +178,7 @@ class Dependences:
                 can_warn_later=may_warn and not verdict.is_search and self.is_repeatable(loop),
             )
             cell = verdict.scans[0].cells[0] if verdict.is_search and verdict.scans else None
-        except Irregular as irregular:
+        except IrregularRecurrence as irregular:
             cell, use = irregular.cell, irregular.use
         if cell:
             holders = flow.cycle([cell])
@@ -190,14 +197,14 @@ class Dependences:
                 )
             raise _Serial(reason, updates[-1], updates[0])
 
-    def _could_regroup(self, loop: ir.For, body: Body, flow: Flow) -> bool:
+    def _could_regroup(self, loop: ir.For, body: Body, flow: TaintFlow) -> bool:
         try:
             classify(flow, self.carried(loop, body), False)
-        except Irregular:
+        except IrregularRecurrence:
             return False
         return not open_exits(loop.body)
 
-    def _memory(self, loop: ir.For, body: Body, flow: Flow, verdict: Verdict) -> None:
+    def _memory(self, loop: ir.For, body: Body, flow: TaintFlow, verdict: Verdict) -> None:
         varying = assigned(body) | {loop.index}
         shared = [
             (stage, access)
@@ -214,7 +221,7 @@ class Dependences:
             )
             reason = Code.EARLY_EXIT("it may end early, so a later iteration must not write ahead")
             raise _Serial(reason, leaves.span, writes[0].touch.statement.span)
-        question, guards, settled = Question(loop, varying, self.intervals), [], set()
+        question, guards, settled = AffineQuery(loop, varying, self.intervals), [], set()
         for write in writes:
             rivals = [
                 (at, a)
@@ -251,13 +258,13 @@ class Dependences:
 
     def _append(
         self,
-        touch: Touch,
-        rivals: Sequence[Touch],
+        touch: MemoryAccess,
+        rivals: Sequence[MemoryAccess],
         counter: Var,
         varying: set[Var],
         verdict: Verdict,
     ) -> None:
-        if isinstance(touch.statement, ir.Draw):
+        if isinstance(touch.statement, ir.RngOp):
             if _has_own_generator(touch.statement, rivals, counter, varying):
                 return
             raise _Serial(NEEDS_STATE, touch.statement.span, touch.statement.span)
@@ -273,7 +280,12 @@ class Dependences:
             verdict.appended.append(touch.owner)
 
     def _independence(
-        self, question: Question, loop: ir.For, varying: set[Var], first: Access, second: Access
+        self,
+        question: AffineQuery,
+        loop: ir.For,
+        varying: set[Var],
+        first: LoopAccess,
+        second: LoopAccess,
     ) -> Expr:
         one, other = first.touch.array, second.touch.array
         if (
@@ -296,10 +308,10 @@ class Dependences:
 
     def _is_scratch(
         self,
-        question: Question,
+        question: AffineQuery,
         varying: set[Var],
         array: ir.Array,
-        same: Sequence[tuple[int, Access]],
+        same: Sequence[tuple[int, LoopAccess]],
     ) -> bool:
         if any(part.variables & varying for part in array.parts) or all(
             a.touch.writes for _, a in same
@@ -310,15 +322,15 @@ class Dependences:
         except TooHard:
             return False
 
-    def _check_first_pass(self, body: Body, flow: Flow, verdict: Verdict) -> None:
+    def _check_first_pass(self, body: Body, flow: TaintFlow, verdict: Verdict) -> None:
         """A scan's first pass writes nothing, so it must need nothing that the body writes."""
         if not verdict.scans:
             return
         cells = [cell for scan in verdict.scans for cell in scan.cells]
         needed = [s for s in walk(sliced(body, lambda _: False, cells)) if isinstance(s, ir.Assign)]
-        written: list[Touch] = []
+        written: list[MemoryAccess] = []
         for statement in body:
-            inside = touches([statement])
+            inside = memory_accesses([statement])
             written += [touch for touch in inside if touch.writes]
             for read in (t for t in inside if t.statement in needed):
                 for write in written:
@@ -340,7 +352,7 @@ class Dependences:
                 )
 
 
-def _clash(write: Touch, other: Touch) -> _Serial:
+def _clash(write: MemoryAccess, other: MemoryAccess) -> _Serial:
     verb = "writes" if other.writes else "reads"
     reason = Code.SHARED_ELEMENT(f"one iteration may write an element that another {verb}")
     return _Serial(reason, write.statement.span, other.statement.span)
@@ -385,7 +397,7 @@ def _moves_with(index: Expr, counter: Var, varying: set[Var]) -> bool:
 
 
 def _has_own_generator(
-    draw: ir.Draw, rivals: Sequence[Touch], counter: Var, varying: set[Var]
+    draw: ir.RngOp, rivals: Sequence[MemoryAccess], counter: Var, varying: set[Var]
 ) -> bool:
     """Whether each iteration draws from its own row of a table of generators."""
     match draw.state:
@@ -395,7 +407,7 @@ def _has_own_generator(
     return False
 
 
-def _has_own_place(write: Access, body: Body, flow: Flow, verdict: Verdict) -> bool:
+def _has_own_place(write: LoopAccess, body: Body, flow: TaintFlow, verdict: Verdict) -> bool:
     """Whether it stores at a counter that never falls, and that rises whenever it stores."""
     for scan in verdict.scans:
         cell = scan.cells[0]
@@ -420,12 +432,12 @@ def _has_own_place(write: Access, body: Body, flow: Flow, verdict: Verdict) -> b
 def _never_falls(step: Expr) -> bool:
     if isinstance(step, ir.Op) and step.name == "select":
         return all(map(_never_falls, step.operands[1:]))
-    if isinstance(step, ir.Sum):
+    if isinstance(step, ir.Affine):
         return len(step.terms) == 1 and step.constant >= 0 and _never_falls(step.terms[0][0])
     return isinstance(step, Var)
 
 
-def _follow(body: Body, write: Access, cell: Var, known: dict[Var, Expr]) -> Var | None:
+def _follow(body: Body, write: LoopAccess, cell: Var, known: dict[Var, Expr]) -> Var | None:
     """Fills `known` along the path through the store. Gives the cell's first reading."""
     start = None
     for s in body:

@@ -16,11 +16,11 @@ from typing import Any, Literal
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.running_values import sensitive_use
-from autopar.analysis.dataflow.taint import Flow
-from autopar.analysis.ir import Expr, Op, Sum, Var
+from autopar.analysis.dataflow.taint import TaintFlow
+from autopar.analysis.ir import Affine, Expr, Op, Var
 from autopar.analysis.ir.algebra import children, conjuncts, negate
 from autopar.analysis.ir.operations import OVERFLOW_TESTS, TABLE
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _INVERSES = {"sub": "add", "div": "mul"}
 _MAX_COUPLED = 4
@@ -36,7 +36,7 @@ class Test:
 
     def wins(self, candidate: Expr, best: Expr) -> Expr:
         operands = (candidate, best) if self.candidate_first else (best, candidate)
-        comparison = Op(self.name, Kind.BOOL, operands)
+        comparison = Op(self.name, ScalarType.BOOL, operands)
         return negate(comparison) if self.is_negated else comparison
 
 
@@ -65,7 +65,7 @@ class Recurrence:
         return is_arithmetic and self.cells[0].kind.is_inexact
 
 
-class Irregular(Exception):
+class IrregularRecurrence(Exception):
     """The cell's next value depends on its last in a way that cannot be regrouped."""
 
     def __init__(self, cell: Var, use: str | None = None) -> None:
@@ -89,10 +89,10 @@ def extreme_of(expr: Expr) -> tuple[str, Expr, Expr] | None:
 
 
 @dataclass
-class _Matcher:
+class _RecurrenceMatcher:
     """Checks the assignments to the holders of some cells against each form."""
 
-    flow: Flow
+    flow: TaintFlow
     cells: Sequence[Var]
     holders: set[Var] = field(init=False)
     influenced: set[Var] = field(init=False)
@@ -109,7 +109,9 @@ class _Matcher:
     def assignments(self) -> Iterator[ir.Assign]:
         for statement, control in self.flow.control.items():
             # A cell that a pass adds beside a holder would not be passed to a recursive call.
-            if isinstance(statement, ir.Routine) and self.holders & set(statement.parameters):
+            if isinstance(statement, ir.RecursiveFunction) and self.holders & set(
+                statement.parameters
+            ):
                 raise _Mismatch
             if isinstance(statement, ir.Assign) and statement.target in self.holders:
                 if not self.influenced.isdisjoint(control):
@@ -130,7 +132,7 @@ class _Matcher:
             return set()
         if choices := self.free_choice(expr):
             return self.fold_operations(choices[0]) | self.fold_operations(choices[1])
-        if isinstance(expr, Sum):
+        if isinstance(expr, Affine):
             held = [term for term in expr.terms if not self.is_free(term[0])]
             if len(held) == 1 and held[0][1] == 1:
                 return {"add"} | self.fold_operations(held[0][0])
@@ -203,7 +205,7 @@ class _Matcher:
             parts = choices
         elif extreme := extreme_of(expr):
             found, parts = {extreme[0]}, extreme[1:]
-        elif isinstance(expr, Sum):
+        elif isinstance(expr, Affine):
             factors = [factor for atom, factor in expr.terms if not self.is_free(atom)]
             found, parts = set() if factors == [1] else {"scale"}, children(expr)
         elif isinstance(expr, Op) and expr.name in ("add", "sub", "neg", "mul", "div"):
@@ -232,7 +234,7 @@ def _mismatch() -> tuple[Expr, ...]:
     raise _Mismatch
 
 
-def overflow_checks(flow: Flow, holders: Collection[Var]) -> list[ir.Check]:
+def overflow_checks(flow: TaintFlow, holders: Collection[Var]) -> list[ir.Check]:
     return [
         s
         for s in flow.control
@@ -243,10 +245,10 @@ def overflow_checks(flow: Flow, holders: Collection[Var]) -> list[ir.Check]:
     ]
 
 
-def _simple(flow: Flow, cell: Var, others: Sequence[Var], exact: bool) -> Recurrence | None:
-    if cell.kind is Kind.POINTER:
+def _simple(flow: TaintFlow, cell: Var, others: Sequence[Var], exact: bool) -> Recurrence | None:
+    if cell.kind is ScalarType.POINTER:
         return None
-    matcher = _Matcher(flow, [cell])
+    matcher = _RecurrenceMatcher(flow, [cell])
     holders = frozenset(matcher.holders)
     with suppress(_Mismatch):
         operations = set().union(*(matcher.fold_operations(s.value) for s in matcher.assignments()))
@@ -273,17 +275,19 @@ def _simple(flow: Flow, cell: Var, others: Sequence[Var], exact: bool) -> Recurr
     return None
 
 
-def _follows(flow: Flow, cell: Var, outline: list[Any], picks: set[Expr], leader: _Matcher) -> bool:
+def _follows(
+    flow: TaintFlow, cell: Var, outline: list[Any], picks: set[Expr], leader: _RecurrenceMatcher
+) -> bool:
     """Whether the cell takes a new value exactly when the best value does."""
-    matcher = _Matcher(flow, [cell])
+    matcher = _RecurrenceMatcher(flow, [cell])
     matcher.influenced |= leader.influenced
     with suppress(_Mismatch):
-        return cell.kind is not Kind.POINTER and matcher.outline(None, picks) == outline
+        return cell.kind is not ScalarType.POINTER and matcher.outline(None, picks) == outline
     return False
 
 
-def linear_recurrence(flow: Flow, cells: Sequence[Var], exact: bool) -> Recurrence:
-    matcher, kind = _Matcher(flow, cells), cells[0].kind
+def linear_recurrence(flow: TaintFlow, cells: Sequence[Var], exact: bool) -> Recurrence:
+    matcher, kind = _RecurrenceMatcher(flow, cells), cells[0].kind
     is_uniform = all(holder.kind is kind for holder in matcher.holders)
     if (
         is_uniform
@@ -305,11 +309,15 @@ def linear_recurrence(flow: Flow, cells: Sequence[Var], exact: bool) -> Recurren
                 return Recurrence(
                     "linear", tuple(cells), frozenset(matcher.holders), operation, is_scan=True
                 )
-    raise Irregular(cells[0])
+    raise IrregularRecurrence(cells[0])
 
 
 def _is_observed(
-    flow: Flow, recurrence: Recurrence, carried: Sequence[Var], exact: bool, can_warn_later: bool
+    flow: TaintFlow,
+    recurrence: Recurrence,
+    carried: Sequence[Var],
+    exact: bool,
+    can_warn_later: bool,
 ) -> bool:
     influenced = flow.influenced(recurrence.cells)
     if any(cell in influenced for cell in carried if cell not in recurrence.cells):
@@ -329,7 +337,7 @@ def _is_observed(
 
 
 def _is_own_check(
-    flow: Flow, check: ir.Check, recurrence: Recurrence, influenced: set[Var]
+    flow: TaintFlow, check: ir.Check, recurrence: Recurrence, influenced: set[Var]
 ) -> bool:
     assert isinstance(check.condition, Op)
     action = check.condition.name.removesuffix("_fits")
@@ -343,7 +351,7 @@ def _is_own_check(
 
 
 def classify(
-    flow: Flow, carried: Sequence[Var], exact: bool, *, can_warn_later: bool = True
+    flow: TaintFlow, carried: Sequence[Var], exact: bool, *, can_warn_later: bool = True
 ) -> list[Recurrence]:
     """Raises Irregular unless every carried cell is part of a reduction or a scan.
 
@@ -352,12 +360,12 @@ def classify(
     recurrences = _recurrences(flow, carried, exact, can_warn_later)
     for found in recurrences:
         if found.is_scan and found.rounds and (use := sensitive_use(flow, found.cells)):
-            raise Irregular(found.cells[0], use)
+            raise IrregularRecurrence(found.cells[0], use)
     return recurrences
 
 
 def _recurrences(
-    flow: Flow, carried: Sequence[Var], exact: bool, can_warn_later: bool
+    flow: TaintFlow, carried: Sequence[Var], exact: bool, can_warn_later: bool
 ) -> list[Recurrence]:
     simple = {
         cell: _simple(flow, cell, [c for c in carried if c is not cell], exact) for cell in carried
@@ -370,7 +378,7 @@ def _recurrences(
     ]
     covered = [cell for recurrence in recurrences for cell in recurrence.cells]
     if len(covered) != len(set(covered)):
-        raise Irregular(covered[0])
+        raise IrregularRecurrence(covered[0])
     scans = [recurrence for recurrence in recurrences if recurrence.is_scan]
     rest = [cell for cell in carried if cell not in covered]
     are_coupled = any(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches, touches_of
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.ir import Body, Expr, Stmt
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, all_of, integer, negate, op
@@ -26,16 +26,16 @@ from autopar.analysis.ir.traversal import (
 )
 
 _UNDERSTOOD = (
-    *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.Draw, ir.Check),
+    *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.RngOp, ir.Check),
     *(ir.If, ir.For, ir.While, ir.Block, ir.Exit),
 )
 
 
 @dataclass(frozen=True)
-class Site:
+class DrawSite:
     """A draw, and the statements of the loop's body that it lies in, outermost first."""
 
-    draw: ir.Draw
+    draw: ir.RngOp
     around: tuple[Stmt, ...]
 
     @property
@@ -55,13 +55,13 @@ def _placed(body: Body, around: tuple[Stmt, ...] = ()) -> Iterator[tuple[Stmt, t
             yield from _placed(inner, (*around, statement))
 
 
-def shared_sites(loop: ir.For, aliasing: Aliasing) -> list[Site]:
+def shared_sites(loop: ir.For, aliasing: Aliasing) -> list[DrawSite]:
     """The draws from generators that outlive an iteration."""
     varying = assigned([loop])
     return [
-        Site(s, around)
+        DrawSite(s, around)
         for s, around in _placed(loop.body)
-        if isinstance(s, ir.Draw) and not _is_local(s.owner, varying, aliasing)
+        if isinstance(s, ir.RngOp) and not _is_local(s.owner, varying, aliasing)
     ]
 
 
@@ -70,11 +70,11 @@ def _is_local(owner: Expr, varying: set[ir.Var], aliasing: Aliasing) -> bool:
     return bool(origins) and origins <= varying
 
 
-def are_reseeded(loop: ir.For, sites: list[Site]) -> bool:
+def are_reseeded(loop: ir.For, sites: list[DrawSite]) -> bool:
     """Whether each iteration is sure to seed every generator afresh before it draws from it."""
     order = list(walk(loop.body))
 
-    def is_sure_to_reseed(site: Site) -> bool:
+    def is_sure_to_reseed(site: DrawSite) -> bool:
         is_unconditional = all(type(outer) is ir.Block for outer in site.around)
         earlier = order[: order.index(site.draw)]
         labels = {outer.label for outer in site.around if isinstance(outer, ir.Block)}
@@ -85,12 +85,12 @@ def are_reseeded(loop: ir.For, sites: list[Site]) -> bool:
     return all(map(is_sure_to_reseed, firsts.values()))
 
 
-def with_draws_as_data(loop: ir.For, sites: list[Site]) -> ir.For:
+def with_draws_as_data(loop: ir.For, sites: list[DrawSite]) -> ir.For:
     """For analysis only: the loop as if each of these draws read a number from memory."""
     draws = {site.draw for site in sites}
 
     def as_data(s: Stmt) -> Body:
-        if not (isinstance(s, ir.Draw) and s in draws):
+        if not (isinstance(s, ir.RngOp) and s in draws):
             return (s,)
         array = ir.Array("generator", s.target.kind, s.owner, s.state, (ONE,), (integer(8),))
         return (ir.Assign(s.target, ir.Load(array, (ZERO,)), s.span),)
@@ -98,7 +98,9 @@ def with_draws_as_data(loop: ir.For, sites: list[Site]) -> ir.For:
     return replace(loop, body=rewrite(loop.body, as_data))
 
 
-def schedule_of(loop: ir.For, sites: list[Site], aliasing: Aliasing, stop: ir.Label) -> Body | None:
+def schedule_of(
+    loop: ir.For, sites: list[DrawSite], aliasing: Aliasing, stop: ir.Label
+) -> Body | None:
     """The part of the body that makes these draws. None if that needs an earlier iteration's work.
 
     It changes nothing but the generators, and it never fails. Where it finds that the whole body
@@ -123,7 +125,7 @@ def schedule_of(loop: ir.For, sites: list[Site], aliasing: Aliasing, stop: ir.La
                 result += stop_unless(s.condition, s.span)
             elif s in needed:
                 # A check that was left out may have been what kept an index in bounds.
-                for touch in touches_of(s):
+                for touch in memory_accesses_of(s):
                     pairs = zip(
                         touch.indices, touch.array.shape if touch.array else (), strict=True
                     )
@@ -143,10 +145,10 @@ def _may_be_skipped(s: Stmt, around: dict[Stmt, tuple[Stmt, ...]], needed: set[S
 
 
 def _needed(
-    loop: ir.For, sites: list[Site], around: dict[Stmt, tuple[Stmt, ...]], aliasing: Aliasing
+    loop: ir.For, sites: list[DrawSite], around: dict[Stmt, tuple[Stmt, ...]], aliasing: Aliasing
 ) -> set[Stmt] | None:
     varying, shared = assigned([loop]), {site.draw for site in sites}
-    writes = [touch for touch in touches(loop.body) if touch.writes]
+    writes = [touch for touch in memory_accesses(loop.body) if touch.writes]
     definitions: dict[ir.Var, list[Stmt]] = {}
     for statement in around:
         for target in targets(statement):
@@ -159,7 +161,7 @@ def _needed(
             needed.add(statement)
             pending += around[statement]
             pending += (s for variable in reads(statement) for s in definitions.pop(variable, ()))
-            for touch in () if statement in shared else touches_of(statement):
+            for touch in () if statement in shared else memory_accesses_of(statement):
                 writers = [w for w in writes if aliasing.may_overlap(w.owner, touch.owner)]
                 is_shared = not all(_is_local(w.owner, varying, aliasing) for w in writers)
                 if is_shared or aliasing.may_be_null(touch.owner):

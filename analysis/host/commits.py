@@ -17,7 +17,7 @@ from itertools import chain, starmap
 from typing import Any
 
 
-class Conflict(Exception):
+class CommitConflict(Exception):
     """Other code has changed what the region read. Nothing has been written."""
 
 
@@ -29,17 +29,17 @@ class _Commit:
     last_writes: list[Iterable[object]] = field(default_factory=list)
 
 
-class _State(threading.local):
+class _CommitState(threading.local):
     commit: _Commit | None = None
 
 
-_state = _State()
+_state = _CommitState()
 _CHANGED = (AttributeError, LookupError, RuntimeError)
 
 
 @contextmanager
 def guarded(is_valid: Callable[[], bool]) -> Iterator[None]:
-    """Around a write-back that other threads may interleave with. That may raise `Conflict`."""
+    """Around a write-back that other threads may interleave with. May raise `CommitConflict`."""
     outer, _state.commit = _state.commit, _Commit(is_valid)
     try:
         yield
@@ -87,7 +87,7 @@ def watch(fetch: Callable[..., object], *operands: Sequence[Any]) -> None:
         try:
             seen = list(map(fetch, *operands))
         except _CHANGED:
-            raise Conflict from None
+            raise CommitConflict from None
         is_same = operator.eq if fetch is len else operator.is_
         _state.commit.checks.append(map(is_same, map(fetch, *operands), seen))
 
@@ -107,7 +107,7 @@ def finish() -> None:
     if commit is None:
         return
     if not commit.is_valid():
-        raise Conflict
+        raise CommitConflict
     has_begun: list[bool] = []
     writes = chain(map(has_begun.append, [True]), *commit.writes, *commit.last_writes)
     try:
@@ -116,4 +116,4 @@ def finish() -> None:
         if has_begun:
             raise
     if not has_begun:
-        raise Conflict
+        raise CommitConflict

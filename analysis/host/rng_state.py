@@ -23,7 +23,7 @@ import numpy as np
 from autopar.analysis.common.lock import generator_lock
 from autopar.analysis.host import commits
 from autopar.analysis.ir import rng_ops
-from autopar.analysis.ir.rng_ops import CORE, Engine
+from autopar.analysis.ir.rng_ops import CORE, RngEngine
 
 _WORD = 8
 _HEAD = struct.Struct("=3Qd")  # from HAS_HALF to GAUSSIAN
@@ -36,7 +36,7 @@ os.register_at_fork(after_in_child=_locks.clear)
 _Words: TypeAlias = "np.ndarray[Any, Any]"
 
 
-class Record(np.ndarray[Any, Any]):
+class RngRecord(np.ndarray[Any, Any]):
     """Is filled only once a kernel is about to run."""
 
     holders: Sequence[Any]  # the generator, or the generator of each row
@@ -46,10 +46,10 @@ class Record(np.ndarray[Any, Any]):
         return len(self.holders) * (90_000 if self.shape[-1] == rng_ops.MT19937.words else 25_000)
 
 
-def record_for(given: Any, words: int) -> Record:
+def record_for(given: Any, words: int) -> RngRecord:
     """For a generator, a list of them, or a seed sequence, whose record counts its children."""
     is_list = type(given) in (list, tuple)
-    record = np.zeros((len(given), words) if is_list else words, np.uint64).view(Record)
+    record = np.zeros((len(given), words) if is_list else words, np.uint64).view(RngRecord)
     record.holders = tuple(given) if is_list else (given,)
     return record
 
@@ -62,7 +62,7 @@ def bits_of(generator: Any) -> Any:
     return generator._bit_generator if is_legacy else generator.bit_generator
 
 
-def engine_of(generator: Any) -> Engine | None:
+def engine_of(generator: Any) -> RngEngine | None:
     if type(generator) is random.Random:
         return rng_ops.MT19937
     kind = type(bits_of(generator))
@@ -73,7 +73,7 @@ def engine_of(generator: Any) -> Engine | None:
 class Lease:
     """Lends generators to a kernel. Whether other code has used them is checked at the commit."""
 
-    def __init__(self, records: Sequence[Record], *, is_exclusive: bool) -> None:
+    def __init__(self, records: Sequence[RngRecord], *, is_exclusive: bool) -> None:
         self._rows = [
             pair
             for record in records
@@ -94,11 +94,11 @@ class Lease:
         self._before = [row.tobytes() for row, _ in self._rows]
 
     def hand_back(self, *, validates: bool) -> None:
-        """Joins the write-back that follows. It raises `Conflict` if a stream has been used."""
+        """Joins the write-back that follows. Raises `CommitConflict` if a stream was used."""
         self._held.enter_context(generator_lock)
         self._held.enter_context(self._locked())
         if validates and not all(map(_is_unchanged, self._rows, self._before)):
-            raise commits.Conflict
+            raise commits.CommitConflict
         for (_, holder), hand_back in zip(self._rows, self._returns, strict=True):
             if type(holder) is random.Random:  # which has no lock, and so needs the atomic step
                 hand_back()

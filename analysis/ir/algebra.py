@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis.ir.nodes import Array, Const, Expr, Load, Op, Peek, Sum, Var
+from autopar.analysis.ir.nodes import Affine, Array, Const, Expr, ListField, Load, Op, Var
 from autopar.analysis.ir.operations import COMPARISONS, PREDICATES, TABLE
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 
-def constant(kind: Kind, value: Any) -> Const:
+def constant(kind: ScalarType, value: Any) -> Const:
     """The value as this kind holds it: integers wrap, floats round."""
-    if kind is Kind.BOOL:
+    if kind is ScalarType.BOOL:
         return Const(kind, bool(value))
-    if kind is Kind.I64 and kind.least <= value <= kind.most:
+    if kind is ScalarType.I64 and kind.least <= value <= kind.most:
         return integer(int(value))
     if kind.is_inexact:
         with np.errstate(all="ignore"):
@@ -28,15 +28,15 @@ def constant(kind: Kind, value: Any) -> Const:
 
 @lru_cache(maxsize=4096)
 def integer(value: int) -> Const:
-    return Const(Kind.I64, int(value))
+    return Const(ScalarType.I64, int(value))
 
 
-TRUE, FALSE = Const(Kind.BOOL, True), Const(Kind.BOOL, False)
+TRUE, FALSE = Const(ScalarType.BOOL, True), Const(ScalarType.BOOL, False)
 ZERO, ONE = integer(0), integer(1)
 
 
 def linear_terms(expr: Expr) -> tuple[tuple[tuple[Expr, int], ...], int]:
-    if isinstance(expr, Sum):
+    if isinstance(expr, Affine):
         return expr.terms, expr.constant
     return ((), expr.value) if isinstance(expr, Const) else (((expr, 1),), 0)
 
@@ -54,7 +54,7 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return integer(offset)
     if len(terms) == 1 and terms[0][1] == 1 and not offset:
         return terms[0][0]
-    return Sum(terms, offset)
+    return Affine(terms, offset)
 
 
 def _as_expr(value: Expr | int) -> Expr:
@@ -78,11 +78,11 @@ def times(left: Expr | int, right: Expr | int) -> Expr:
         return linear(((a, b.value),))
     factor, atoms = 1, []
     for side in (a, b):
-        if isinstance(side, Sum) and len(side.terms) == 1 and not side.constant:
+        if isinstance(side, Affine) and len(side.terms) == 1 and not side.constant:
             side, inner = side.terms[0]
             factor *= inner
         atoms.append(side)
-    return linear(((Op("mul", Kind.I64, tuple(sorted(atoms, key=lambda e: e.key))), factor),))
+    return linear(((Op("mul", ScalarType.I64, tuple(sorted(atoms, key=lambda e: e.key))), factor),))
 
 
 def product(values: Iterable[Expr]) -> Expr:
@@ -98,7 +98,7 @@ def is_op(expr: Expr, name: str) -> bool:
 
 def negate(condition: Expr) -> Expr:
     if isinstance(condition, Const):
-        return constant(Kind.BOOL, not condition.value)
+        return constant(ScalarType.BOOL, not condition.value)
     if isinstance(condition, Op):
         name, operands = condition.name, condition.operands
         if name == "not":
@@ -106,10 +106,10 @@ def negate(condition: Expr) -> Expr:
         if name in ("and", "or"):
             return op("or" if name == "and" else "and", *map(negate, operands))
         if name in ("eq", "ne"):
-            return Op("ne" if name == "eq" else "eq", Kind.BOOL, operands)
+            return Op("ne" if name == "eq" else "eq", ScalarType.BOOL, operands)
         if name in ("lt", "le") and not operands[0].kind.is_inexact:
-            return Op("le" if name == "lt" else "lt", Kind.BOOL, operands[::-1])
-    return Op("not", Kind.BOOL, (condition,))
+            return Op("le" if name == "lt" else "lt", ScalarType.BOOL, operands[::-1])
+    return Op("not", ScalarType.BOOL, (condition,))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
@@ -136,7 +136,7 @@ def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
         return chosen if condition.value else otherwise
     if chosen == otherwise:
         return chosen
-    if chosen.kind is Kind.BOOL:
+    if chosen.kind is ScalarType.BOOL:
         if chosen in (TRUE, condition):
             return op("or", condition, otherwise)
         if otherwise in (FALSE, condition):
@@ -148,18 +148,18 @@ def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
     return Op("select", chosen.kind, (condition, chosen, otherwise))
 
 
-def cast(value: Expr, kind: Kind) -> Expr:
+def cast(value: Expr, kind: ScalarType) -> Expr:
     if value.kind is kind:
         return value
     if isinstance(value, Const):
         number = value.value
-        if value.kind.is_complex and not kind.is_complex and kind is not Kind.BOOL:
+        if value.kind.is_complex and not kind.is_complex and kind is not ScalarType.BOOL:
             number = number.real
-        if kind.is_inexact or kind is Kind.BOOL or math.isfinite(number):
+        if kind.is_inexact or kind is ScalarType.BOOL or math.isfinite(number):
             return constant(kind, number)
     if isinstance(value, Op) and value.name == "cast":
         (source,) = value.operands
-        if value.kind.holds(source.kind) and (kind.holds(source.kind) or kind is Kind.BOOL):
+        if value.kind.holds(source.kind) and (kind.holds(source.kind) or kind is ScalarType.BOOL):
             return cast(source, kind)
     return Op("cast", kind, (value,))
 
@@ -168,19 +168,19 @@ def op(name: str, *operands: Expr | int | float) -> Expr:
     """Applies an operation. A bare number takes the kind of the other operands."""
     kind = next(operand.kind for operand in operands if isinstance(operand, Expr))
     values = tuple(o if isinstance(o, Expr) else constant(kind, o) for o in operands)
-    if name == "not" and kind is Kind.BOOL:
+    if name == "not" and kind is ScalarType.BOOL:
         return negate(values[0])
     if name in PREDICATES:
-        kind = Kind.BOOL
+        kind = ScalarType.BOOL
     elif name in ("real", "imag", "abs"):
         kind = kind.part
     elif name == "complex":
-        kind = Kind.C64 if kind is Kind.F32 else Kind.C128
+        kind = ScalarType.C64 if kind is ScalarType.F32 else ScalarType.C128
     folded = _fold(name, kind, values)
     return _reduce(name, kind, values) if folded is None else folded
 
 
-def _fold(name: str, kind: Kind, operands: Sequence[Expr]) -> Expr | None:
+def _fold(name: str, kind: ScalarType, operands: Sequence[Expr]) -> Expr | None:
     numbers = [operand.value for operand in operands if isinstance(operand, Const)]
     if len(numbers) < len(operands):
         return None
@@ -198,10 +198,10 @@ def _fold(name: str, kind: Kind, operands: Sequence[Expr]) -> Expr | None:
     return None
 
 
-def _reduce(name: str, kind: Kind, operands: tuple[Expr, ...]) -> Expr:
+def _reduce(name: str, kind: ScalarType, operands: tuple[Expr, ...]) -> Expr:
     """Applies the identities that hold for every value."""
     first, last = operands[0], operands[-1]
-    if name in ("and", "or") and kind is Kind.BOOL:
+    if name in ("and", "or") and kind is ScalarType.BOOL:
         neutral = TRUE if name == "and" else FALSE
         for side, other in ((first, last), (last, first)):
             if isinstance(side, Const):
@@ -217,7 +217,9 @@ def _reduce(name: str, kind: Kind, operands: tuple[Expr, ...]) -> Expr:
     if name == "wrap" and isinstance(first, Const):
         return first if first.value >= 0 else plus(first, last)
     if (name in COMPARISONS or name in ("min", "max")) and not first.kind.is_inexact:
-        gap = minus(last, first) if first.kind is Kind.I64 else ZERO if first == last else None
+        gap = (
+            minus(last, first) if first.kind is ScalarType.I64 else ZERO if first == last else None
+        )
         if isinstance(gap, Const):
             if name in COMPARISONS:
                 return op(name, ZERO, gap)
@@ -261,11 +263,11 @@ def children(expr: Expr) -> tuple[Expr, ...]:
     match expr:
         case Op():
             return expr.operands
-        case Sum():
+        case Affine():
             return tuple(atom for atom, _ in expr.terms)
         case Load():
             return (*expr.array.parts, *expr.indices)
-        case Peek():
+        case ListField():
             return (expr.owner,)
     return ()
 
@@ -292,13 +294,13 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             if expr.name == "cast":
                 return cast(operands[0], expr.kind)
             return select(*operands) if expr.name == "select" else op(expr.name, *operands)
-        case Sum():
+        case Affine():
             terms = tuple((change(atom), factor) for atom, factor in expr.terms)
             return expr if terms == expr.terms else linear(terms, expr.constant)
         case Load():
             return Load(map_array(expr.array, change), tuple(map(change, expr.indices)))
-        case Peek():
-            return Peek(change(expr.owner), expr.kind)
+        case ListField():
+            return ListField(change(expr.owner), expr.kind)
     return expr
 
 
@@ -310,7 +312,9 @@ def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     return map_children(expr, lambda child: substitute(child, values))
 
 
-def dense_strides(kind: Kind, shape: Sequence[Expr], order: Sequence[int]) -> tuple[Expr, ...]:
+def dense_strides(
+    kind: ScalarType, shape: Sequence[Expr], order: Sequence[int]
+) -> tuple[Expr, ...]:
     """The strides of contiguous memory whose axes, from slowest to fastest, are `order`."""
     strides: dict[int, Expr] = {}
     step: Expr = integer(kind.size)
@@ -335,7 +339,7 @@ def byte_limits(array: Array) -> tuple[Expr, Expr]:
     """The addresses of the array's first byte and of the byte after its last."""
     lasts = (op("max", minus(length, 1), 0) for length in array.shape)
     reaches = list(map(times, lasts, array.strides))
-    start = cast(array.data, Kind.I64)
+    start = cast(array.data, ScalarType.I64)
     low = reduce(plus, (op("min", reach, 0) for reach in reaches), start)
     high = reduce(plus, (op("max", reach, 0) for reach in reaches), start)
     return low, plus(high, array.kind.size)

@@ -13,7 +13,9 @@ def open_calls(body: Iterable[ir.Stmt]) -> list[ir.Call]:
     found: list[ir.Call] = []
     for s in body:
         inside = [call for inner in bodies(s) for call in open_calls(inner)]
-        found += [c for c in inside if not (isinstance(s, ir.Routine) and c.name == s.name)]
+        found += [
+            c for c in inside if not (isinstance(s, ir.RecursiveFunction) and c.name == s.name)
+        ]
         found += [s] if isinstance(s, ir.Call) else []
     return found
 

@@ -16,7 +16,7 @@ _Option = TypeVar("_Option")
 Locus: TypeAlias = tuple[int, str]  # the number of a loop's span, and the name of one of its genes
 
 
-class Choices:
+class Decisions:
     """With `explores`, the passes also try the legality of what neither rule nor wish asks for."""
 
     def __init__(

@@ -22,8 +22,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
-from autopar.analysis.ir.decisions import Choices
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.decisions import Decisions
+from autopar.analysis.ir.types import ScalarType
 
 if TYPE_CHECKING:
     from autopar.analysis.source.functions import FunctionSource
@@ -43,7 +43,7 @@ def next_serial() -> int:
 class Expr:
     """Expressions are immutable, and equal when they have the same structure."""
 
-    kind: Kind
+    kind: ScalarType
     variables: frozenset[Var]
     size: int
     # Identifies the expression, and sorts it by its most recently made variable.
@@ -74,7 +74,7 @@ class Expr:
 
 @dataclass(frozen=True, eq=False)
 class Const(Expr):
-    kind: Kind
+    kind: ScalarType
     value: Any
 
     def __post_init__(self) -> None:
@@ -84,7 +84,7 @@ class Const(Expr):
 @dataclass(frozen=True, eq=False)
 class Var(Expr):
     name: str
-    kind: Kind
+    kind: ScalarType
     role: Literal["plain", "cell", "input"] = "plain"
     limits: tuple[int, int] | None = None
 
@@ -107,7 +107,7 @@ class Op(Expr):
     """An operation of `operations.TABLE`. Integers wrap."""
 
     name: str
-    kind: Kind
+    kind: ScalarType
     operands: tuple[Expr, ...]
 
     def __post_init__(self) -> None:
@@ -115,12 +115,12 @@ class Op(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Sum(Expr):
+class Affine(Expr):
     """An int64 linear form that is known, or has been checked, not to overflow."""
 
     terms: tuple[tuple[Expr, int], ...]
     constant: int
-    kind: Kind = field(default=Kind.I64, init=False)
+    kind: ScalarType = field(default=ScalarType.I64, init=False)
 
     def __post_init__(self) -> None:
         factors = [factor for _, factor in self.terms]
@@ -132,7 +132,7 @@ class Array:
     """Strided memory. `owner` is the input object or the allocation that it lies in."""
 
     name: str = field(compare=False)
-    kind: Kind
+    kind: ScalarType
     owner: Expr
     data: Expr
     shape: tuple[Expr, ...]
@@ -149,7 +149,7 @@ class Load(Expr):
 
     array: Array
     indices: tuple[Expr, ...]
-    kind: Kind = field(init=False)
+    kind: ScalarType = field(init=False)
 
     def __post_init__(self) -> None:
         self.__dict__.update(kind=self.array.kind)
@@ -157,11 +157,11 @@ class Load(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Peek(Expr):
+class ListField(Expr):
     """The current address of a list's items, or their number."""
 
     owner: Expr
-    kind: Kind
+    kind: ScalarType
 
     def __post_init__(self) -> None:
         self._describe(f"peek {self.kind.value}", (self.owner,))
@@ -205,7 +205,7 @@ class Effect(Enum):
 
 
 @dataclass(frozen=True)
-class Signature:
+class StatementSignature:
     """A kind of statement's effect, and by name its fields in each role, for `traversal`."""
 
     effect: Effect
@@ -221,7 +221,7 @@ class Assign:
     value: Expr
     span: Span
 
-    signature: ClassVar = Signature(Effect.NONE, ("value",), defines=("target",))
+    signature: ClassVar = StatementSignature(Effect.NONE, ("value",), defines=("target",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,7 +231,7 @@ class Store:
     value: Expr
     span: Span
 
-    signature: ClassVar = Signature(Effect.WRITE, ("array", "indices", "value"))
+    signature: ClassVar = StatementSignature(Effect.WRITE, ("array", "indices", "value"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,7 +245,9 @@ class Allocate:
     span: Span
     roots: tuple[Expr, ...] = ()
 
-    signature: ClassVar = Signature(Effect.NONE, ("size", "roots"), defines=("owner", "data"))
+    signature: ClassVar = StatementSignature(
+        Effect.NONE, ("size", "roots"), defines=("owner", "data")
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,7 +258,7 @@ class Append:
     fields: tuple[Expr, ...]
     span: Span
 
-    signature: ClassVar = Signature(Effect.WRITE, ("owner", "fields"))
+    signature: ClassVar = StatementSignature(Effect.WRITE, ("owner", "fields"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,11 +270,11 @@ class Resize:
     item_size: int
     span: Span
 
-    signature: ClassVar = Signature(Effect.WRITE, ("owner", "length"))
+    signature: ClassVar = StatementSignature(Effect.WRITE, ("owner", "length"))
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class RngOp:
     """Does one of `draws.ACTIONS` to a generator, whose record is at `state`, inside `owner`."""
 
     target: Var
@@ -283,7 +285,7 @@ class Draw:
     operands: tuple[Expr, ...]
     span: Span
 
-    signature: ClassVar = Signature(
+    signature: ClassVar = StatementSignature(
         Effect.VISIBLE, ("owner", "state", "operands"), defines=("target",)
     )
 
@@ -306,7 +308,7 @@ class Check:
     span: Span
     resumable: bool = False
 
-    signature: ClassVar = Signature(Effect.VISIBLE, ("condition", "operands"))
+    signature: ClassVar = StatementSignature(Effect.VISIBLE, ("condition", "operands"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -316,7 +318,9 @@ class If:
     otherwise: Body
     span: Span
 
-    signature: ClassVar = Signature(Effect.NONE, ("condition",), bodies=("then", "otherwise"))
+    signature: ClassVar = StatementSignature(
+        Effect.NONE, ("condition",), bodies=("then", "otherwise")
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -332,7 +336,7 @@ class For:
     fused: tuple[Span, ...] = ()  # the other loops whose work this one does
     plan: Any = None
 
-    signature: ClassVar = Signature(
+    signature: ClassVar = StatementSignature(
         Effect.NONE, ("start", "stop"), defines=("index",), bodies=("body",)
     )
 
@@ -344,7 +348,7 @@ class While:
     body: Body
     span: Span
 
-    signature: ClassVar = Signature(Effect.CONTROL, bodies=("body",))
+    signature: ClassVar = StatementSignature(Effect.CONTROL, bodies=("body",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -354,7 +358,7 @@ class Block:
     span: Span
     plan: Any = None
 
-    signature: ClassVar = Signature(Effect.NONE, bodies=("body",))
+    signature: ClassVar = StatementSignature(Effect.NONE, bodies=("body",))
 
 
 @dataclass(frozen=True, eq=False)
@@ -364,11 +368,11 @@ class Exit:
     label: Label
     span: Span
 
-    signature: ClassVar = Signature(Effect.CONTROL)
+    signature: ClassVar = StatementSignature(Effect.CONTROL)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Routine(While):
+class RecursiveFunction(While):
     """A recursive function, called once where it stands. Every path ends in a `Return`.
 
     To the passes it is a loop whose body may run any number of times. Each run has its own
@@ -396,7 +400,7 @@ class Call:
     extents: tuple[Expr, ...] = ()  # the first and the end address of each array or list passed
     writes: bool = True
 
-    signature: ClassVar = Signature(
+    signature: ClassVar = StatementSignature(
         Effect.CONTROL, ("held", "extents"), defines=("results",), reads=("parameters",)
     )
 
@@ -408,11 +412,11 @@ class Return(Exit):
     cells: tuple[Var, ...]  # the results, and the parameters that point to the caller's memory
     held: tuple[Expr, ...]
 
-    signature: ClassVar = Signature(Effect.CONTROL, ("held",), reads=("cells",))
+    signature: ClassVar = StatementSignature(Effect.CONTROL, ("held",), reads=("cells",))
 
 
 @dataclass(frozen=True)
-class Escape:
+class ReturnedArray:
     """An array for the host: its owner itself where `whole` holds, else a view of it."""
 
     array: Array
@@ -421,19 +425,19 @@ class Escape:
 
 
 @dataclass(frozen=True, eq=False)
-class Finish:
+class RegionExit:
     """Ends the region with outcome number `outcome`."""
 
     outcome: int
     scalars: tuple[Expr, ...]
-    arrays: tuple[Escape, ...]
+    arrays: tuple[ReturnedArray, ...]
     span: Span
 
-    signature: ClassVar = Signature(Effect.VISIBLE, ("scalars", "arrays"))
+    signature: ClassVar = StatementSignature(Effect.VISIBLE, ("scalars", "arrays"))
 
 
-_Simple: TypeAlias = Assign | Store | Allocate | Append | Resize | Draw | Check | Call
-Stmt: TypeAlias = _Simple | If | For | While | Block | Exit | Finish
+_Simple: TypeAlias = Assign | Store | Allocate | Append | Resize | RngOp | Check | Call
+Stmt: TypeAlias = _Simple | If | For | While | Block | Exit | RegionExit
 Body: TypeAlias = tuple[Stmt, ...]
 
 
@@ -463,4 +467,4 @@ class Program:
     exact: bool
     reads_fp_flags: bool = False  # at its end, in place of checking each operation that may warn
     is_journaled: bool = False  # each store to an input first saves what it overwrites
-    choices: Choices = field(default_factory=Choices, compare=False)  # one for each compile
+    choices: Decisions = field(default_factory=Decisions, compare=False)  # one for each compile

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autopar.analysis.ir.nodes import Expr, Op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,23 @@ class Operation:
     name: str
     cost: float = 1  # in simple instructions
     fold: Callable[..., Any] | None = None  # its value on integers and bools, before wrapping
-    identity: Callable[[Kind], Any] | None = None  # present if it is associative and commutative
+    identity: Callable[[ScalarType], Any] | None = (
+        None  # present if it is associative and commutative
+    )
     in_libm: bool = False  # the name is that of a C function, accurate to an ulp or two
     math: str | None = None  # its name in the math module
     numpy: str | None = None  # the name of its ufunc
 
 
-def _greatest(kind: Kind) -> Any:
+def _greatest(kind: ScalarType) -> Any:
     return math.inf if kind.is_float else kind.most
 
 
-def _least(kind: Kind) -> Any:
+def _least(kind: ScalarType) -> Any:
     return -math.inf if kind.is_float else kind.least
 
 
-def _zero(kind: Kind) -> Any:
+def _zero(kind: ScalarType) -> Any:
     # Adding -0.0 changes nothing, whereas adding 0.0 would turn -0.0 into 0.0.
     return complex(-0.0, -0.0) if kind.is_complex else -0.0 if kind.is_float else 0
 

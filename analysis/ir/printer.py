@@ -39,7 +39,7 @@ class _Printer:
                 return repr(expr.value) if obvious else f"{expr.kind.value}({expr.value!r})"
             case ir.Var():
                 return self.name(expr, "$" * expr.is_cell + expr.name)
-            case ir.Sum():
+            case ir.Affine():
                 terms = [f"{f} * " * (f != 1) + self.expr(atom) for atom, f in expr.terms]
                 return f"({' + '.join(terms + [str(expr.constant)] * bool(expr.constant))})"
             case ir.Op():
@@ -47,7 +47,7 @@ class _Printer:
                 return f"{name}({self.listed(expr.operands)})"
             case ir.Load():
                 return f"{self.array(expr.array)}[{self.listed(expr.indices)}]"
-            case ir.Peek():
+            case ir.ListField():
                 return f"peek_{expr.kind.value}({self.expr(expr.owner)})"
         raise TypeError(expr)
 
@@ -64,7 +64,7 @@ class _Printer:
                 return f"append({self.listed((s.owner, *s.fields))})"
             case ir.Resize():
                 return f"resize({self.listed((s.owner, s.length))}, {s.item_size})"
-            case ir.Draw():
+            case ir.RngOp():
                 operands = self.listed((s.owner, s.state, *s.operands))
                 return f"{self.declare(s.target)} = draw {s.engine}.{s.action}({operands})"
             case ir.Check():
@@ -76,7 +76,7 @@ class _Printer:
                 return f"if {self.expr(s.condition)}:"
             case ir.For():
                 return f"for {self.expr(s.index)} in range({self.listed((s.start, s.stop))}):"
-            case ir.Routine():
+            case ir.RecursiveFunction():
                 cells = f"({self.listed(s.parameters)}) -> ({self.listed(s.results)})"
                 others = f"ints ({self.listed(s.integers)}) replays {s.too_deep}, {s.undo}"
                 return f"routine {s.name}{cells} {others}:"
@@ -90,7 +90,7 @@ class _Printer:
                 return f"block {self.name(s.label, s.label.name)}:"
             case ir.Exit():
                 return f"exit {self.name(s.label, s.label.name)}"
-            case ir.Finish():
+            case ir.RegionExit():
                 arrays = [
                     f"{self.array(e.array)} whole={self.expr(e.whole)}{' items' * (not e.is_users)}"
                     for e in s.arrays

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # A record is an array of 64-bit words. These are positions in it.
 HAS_HALF, HALF = 0, 1  # the unused 32 bits of a 64-bit output
@@ -33,7 +33,7 @@ TOUCH_THE_SPARE = (*RESEEDING, "legacy_gamma", "legacy_beta")
 
 
 @dataclass(frozen=True)
-class Engine:
+class RngEngine:
     """A bit generator, under NumPy's name for it."""
 
     name: str
@@ -46,17 +46,17 @@ class Engine:
         return CORE + self.core_words
 
 
-PCG64 = Engine("PCG64", 4, can_jump=True)  # state and increment, each with its low word first
-PCG64DXSM = Engine("PCG64DXSM", 4, can_jump=True)
-SFC64 = Engine("SFC64", 4)
-PHILOX = Engine("Philox", 11, extra_cost=10)  # counter, key, four outputs, and how many are used
-MT19937 = Engine("MT19937", 1 + TWISTER_LENGTH, extra_cost=4)  # the position, then 32-bit words
+PCG64 = RngEngine("PCG64", 4, can_jump=True)  # state and increment, each with its low word first
+PCG64DXSM = RngEngine("PCG64DXSM", 4, can_jump=True)
+SFC64 = RngEngine("SFC64", 4)
+PHILOX = RngEngine("Philox", 11, extra_cost=10)  # counter, key, four outputs, and how many are used
+MT19937 = RngEngine("MT19937", 1 + TWISTER_LENGTH, extra_cost=4)  # the position, then 32-bit words
 ENGINES = {engine.name: engine for engine in (PCG64, PCG64DXSM, SFC64, PHILOX, MT19937)}
 
 
 @dataclass(frozen=True)
-class Action:
-    kind: Kind  # of the result
+class RngAction:
+    kind: ScalarType  # of the result
     cost: float  # in simple instructions
     is_one_step: bool = False  # it always takes exactly one 64-bit output
     takes_counts: bool = False  # it is NumPy's routine, and needs a `binomial_t`
@@ -70,58 +70,62 @@ NUMPY_ROUTINES = {
             *("laplace", "gumbel", "logistic", "pareto", "power", "rayleigh"),
             *("triangular", "vonmises", "wald", "noncentral_chisquare"),
         ),
-        Action(Kind.F64, 70),
+        RngAction(ScalarType.F64, 70),
     ),
-    **dict.fromkeys(("standard_normal_f", "standard_exponential_f"), Action(Kind.F32, 30)),
+    **dict.fromkeys(("standard_normal_f", "standard_exponential_f"), RngAction(ScalarType.F32, 30)),
     **dict.fromkeys(
         ("poisson", "geometric", "negative_binomial", "zipf", "logseries", "hypergeometric"),
-        Action(Kind.I64, 120),
+        RngAction(ScalarType.I64, 120),
     ),
-    "binomial": Action(Kind.I64, 120, takes_counts=True),
+    "binomial": RngAction(ScalarType.I64, 120, takes_counts=True),
 }
 
 ACTIONS = {
     **NUMPY_ROUTINES,
-    "unit": Action(Kind.F64, 6, is_one_step=True),
-    "unit_f": Action(Kind.F32, 6),
-    "normal": Action(Kind.F64, 10),
-    "exponential": Action(Kind.F64, 10),
+    "unit": RngAction(ScalarType.F64, 6, is_one_step=True),
+    "unit_f": RngAction(ScalarType.F32, 6),
+    "normal": RngAction(ScalarType.F64, 10),
+    "exponential": RngAction(ScalarType.F64, 10),
     # An integer from zero up to and including the operand, which is taken as unsigned.
-    **dict.fromkeys(("lemire_8", "lemire_16", "lemire", "bit"), Action(Kind.I64, 8)),
-    **dict.fromkeys(("masked_8", "masked_16", "masked"), Action(Kind.I64, 20)),
-    "drop_narrow": Action(Kind.I64, 1),
+    **dict.fromkeys(("lemire_8", "lemire_16", "lemire", "bit"), RngAction(ScalarType.I64, 8)),
+    **dict.fromkeys(("masked_8", "masked_16", "masked"), RngAction(ScalarType.I64, 20)),
+    "drop_narrow": RngAction(ScalarType.I64, 1),
     # RandomState's.
-    "polar": Action(Kind.F64, 60),
-    "legacy_gamma": Action(Kind.F64, 120),
-    "legacy_beta": Action(Kind.F64, 240),
-    "legacy_binomial": Action(Kind.I64, 150),
-    "legacy_geometric": Action(Kind.I64, 60),
-    "legacy_rayleigh": Action(Kind.F64, 50),
+    "polar": RngAction(ScalarType.F64, 60),
+    "legacy_gamma": RngAction(ScalarType.F64, 120),
+    "legacy_beta": RngAction(ScalarType.F64, 240),
+    "legacy_binomial": RngAction(ScalarType.I64, 150),
+    "legacy_geometric": RngAction(ScalarType.I64, 60),
+    "legacy_rayleigh": RngAction(ScalarType.F64, 50),
     # The `random` module's.
-    "gauss": Action(Kind.F64, 80),
-    "normalvariate": Action(Kind.F64, 80),
-    "gammavariate": Action(Kind.F64, 150),
-    "bits": Action(Kind.I64, 8),
-    "below": Action(Kind.I64, 20),
+    "gauss": RngAction(ScalarType.F64, 80),
+    "normalvariate": RngAction(ScalarType.F64, 80),
+    "gammavariate": RngAction(ScalarType.F64, 150),
+    "bits": RngAction(ScalarType.I64, 8),
+    "below": RngAction(ScalarType.I64, 20),
     # Seeding. The first takes how many operands are entropy, then those, then a spawn key.
-    "seed_sequence": Action(Kind.I64, 150),
-    "seed_pool": Action(Kind.I64, 60),
-    "seed_word": Action(Kind.I64, 5000),
-    "seed_words": Action(Kind.I64, 15000),
+    "seed_sequence": RngAction(ScalarType.I64, 150),
+    "seed_pool": RngAction(ScalarType.I64, 60),
+    "seed_word": RngAction(ScalarType.I64, 5000),
+    "seed_words": RngAction(ScalarType.I64, 15000),
     # For parallel loops: to become a copy of the record at an address, and to skip some outputs.
-    "copy": Action(Kind.I64, 40),
-    "advance": Action(Kind.I64, 300),
+    "copy": RngAction(ScalarType.I64, 40),
+    "advance": RngAction(ScalarType.I64, 300),
     # These two take a tape, how many draws come before its own, and how many those are.
     **{
-        f"{step}_{name}": Action(Kind.I64, 300)
+        f"{step}_{name}": RngAction(ScalarType.I64, 300)
         for step in ("sketch", "stitch")
         for name in STITCHED
     },
-    "start_stitching": Action(Kind.I64, 1),
+    "start_stitching": RngAction(ScalarType.I64, 1),
     # These take a list. To defer also takes where the numbers are wanted, and how many for a run.
-    "defer_unit": Action(Kind.I64, 150),
-    "finish_unit": Action(Kind.I64, 1),
-    **{f"defer_{name}": Action(Kind.I64, 22) for name in PAIRED},
-    **{f"{step}_{name}": Action(Kind.I64, 1) for step in ("settle", "finish") for name in PAIRED},
-    "start_deferring": Action(Kind.I64, 1),
+    "defer_unit": RngAction(ScalarType.I64, 150),
+    "finish_unit": RngAction(ScalarType.I64, 1),
+    **{f"defer_{name}": RngAction(ScalarType.I64, 22) for name in PAIRED},
+    **{
+        f"{step}_{name}": RngAction(ScalarType.I64, 1)
+        for step in ("settle", "finish")
+        for name in PAIRED
+    },
+    "start_deferring": RngAction(ScalarType.I64, 1),
 }

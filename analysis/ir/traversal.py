@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeAlias, TypeVar, assert_never
 
-from autopar.analysis.ir.algebra import map_array, substitute
+from autopar.analysis.ir.algebra import (
+    map_array,
+    substitute,
+)
 from autopar.analysis.ir.nodes import (
     Allocate,
     Append,
@@ -16,22 +19,23 @@ from autopar.analysis.ir.nodes import (
     Body,
     Call,
     Check,
-    Draw,
-    Escape,
     Exit,
     Expr,
-    Finish,
     For,
     If,
     Label,
+    ListField,
+    Load,
+    RegionExit,
     Resize,
+    RngOp,
     Stmt,
     Store,
     Var,
     While,
 )
 
-_Field: TypeAlias = "Expr | Array | Escape | tuple[_Field, ...]"
+_Field: TypeAlias = "Expr | Array | ReturnedArray | tuple[_Field, ...]"
 _S = TypeVar("_S", bound=Stmt)
 
 
@@ -151,7 +155,7 @@ def falls_through(body: Body) -> bool:
         return True
     last = body[-1]
     match last:
-        case Exit() | Finish() | While():
+        case Exit() | RegionExit() | While():
             return False
         case Check():
             return last.resumable or getattr(last.condition, "value", True)
@@ -159,7 +163,7 @@ def falls_through(body: Body) -> bool:
             return falls_through(last.then) or falls_through(last.otherwise)
         case Block():
             return falls_through(last.body) or last.label in open_exits(last.body)
-        case Assign() | Store() | Allocate() | Append() | Resize() | Draw() | Call() | For():
+        case Assign() | Store() | Allocate() | Append() | Resize() | RngOp() | Call() | For():
             return True
         case _:
             assert_never(last)
@@ -198,3 +202,11 @@ def copied(body: Body, values: Mapping[Var, Expr] | None = None) -> Body:
         return (_rebuilt(s, {name: _mapped(getattr(s, name), renewed) for name in names}),)
 
     return rewrite(substituted(body, {**fresh, **(values or {})}), rename)
+
+
+def is_pure(statement: Stmt) -> bool:
+    """Whether it is an assignment that reads neither a cell nor memory."""
+    if not isinstance(statement, Assign):
+        return False
+    value = statement.value
+    return not (isinstance(value, Load | ListField) or (isinstance(value, Var) and value.is_cell))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 
-class Kind(Enum):
+class ScalarType(Enum):
     BOOL = "bool"
     I8 = "int8"
     I16 = "int16"
@@ -39,26 +39,28 @@ class Kind(Enum):
         self.most = self.least + (1 << bits) - 1
 
     @property
-    def part(self) -> Kind:
+    def part(self) -> ScalarType:
         """The kind of the real part."""
-        return {Kind.C64: Kind.F32, Kind.C128: Kind.F64}.get(self, self)
+        return {ScalarType.C64: ScalarType.F32, ScalarType.C128: ScalarType.F64}.get(self, self)
 
-    def holds(self, other: Kind) -> bool:
+    def holds(self, other: ScalarType) -> bool:
         """Whether every value of `other` is exactly a value of this kind."""
-        if other is self or other is Kind.BOOL:
+        if other is self or other is ScalarType.BOOL:
             return True
         if other.is_integer and self.is_inexact:
             return other.size < self.part.size
         return bool(np.can_cast(other.dtype, self.dtype))
 
 
-PYTHON_KINDS: dict[type, Kind] = {
-    bool: Kind.BOOL,
-    int: Kind.I64,
-    float: Kind.F64,
-    complex: Kind.C128,
+PYTHON_KINDS: dict[type, ScalarType] = {
+    bool: ScalarType.BOOL,
+    int: ScalarType.I64,
+    float: ScalarType.F64,
+    complex: ScalarType.C128,
 }
-NUMPY_KINDS: dict[type, Kind] = {k.dtype.type: k for k in Kind if k is not Kind.POINTER}
+NUMPY_KINDS: dict[type, ScalarType] = {
+    k.dtype.type: k for k in ScalarType if k is not ScalarType.POINTER
+}
 SCALAR_KINDS = PYTHON_KINDS | NUMPY_KINDS
 
 # A value that may have one of several types carries its type's position in this list as a tag.
@@ -66,6 +68,6 @@ SCALAR_KINDS = PYTHON_KINDS | NUMPY_KINDS
 TAGGED_TYPES = tuple(SCALAR_KINDS)
 
 
-def kind_of_dtype(dtype: np.dtype[Any]) -> Kind | None:
+def kind_of_dtype(dtype: np.dtype[Any]) -> ScalarType | None:
     plain = dtype.isnative and dtype.metadata is None
     return NUMPY_KINDS.get(dtype.type) if plain else None

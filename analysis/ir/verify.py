@@ -5,7 +5,7 @@ from __future__ import annotations
 from autopar.analysis.ir import nodes as ir
 from autopar.analysis.ir.algebra import children, subexpressions
 from autopar.analysis.ir.traversal import bodies, expressions, targets
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _MIXED_OPERANDS = frozenset({"select", "offset", "disjoint"})
 
@@ -30,7 +30,7 @@ def _verify(
                 raise InvalidProgram(f"{statement.target.name} is given another kind")
             case ir.Store() if statement.array.kind is not statement.value.kind:
                 raise InvalidProgram(f"{statement.array.name} is given another kind")
-            case ir.If() | ir.Check() if statement.condition.kind is not Kind.BOOL:
+            case ir.If() | ir.Check() if statement.condition.kind is not ScalarType.BOOL:
                 raise InvalidProgram("a condition is no bool")
             case ir.Exit() if statement.label not in labels:
                 raise InvalidProgram(f"exit to {statement.label.name} from outside its block")
@@ -49,12 +49,14 @@ def _verify(
 
 def _verify_expression(expr: ir.Expr, is_assigned: bool, scope: set[ir.Var]) -> None:
     for part in subexpressions(expr):
-        changes = isinstance(part, ir.Load | ir.Peek) or (isinstance(part, ir.Var) and part.is_cell)
+        changes = isinstance(part, ir.Load | ir.ListField) or (
+            isinstance(part, ir.Var) and part.is_cell
+        )
         if changes and not (is_assigned and part is expr):
             raise InvalidProgram("a cell or memory is read inside an expression")
         if isinstance(part, ir.Var) and part.role == "plain" and part not in scope:
             raise InvalidProgram(f"{part.name} is used out of scope")
-        if isinstance(part, ir.Op | ir.Sum) and getattr(part, "name", "") not in _MIXED_OPERANDS:
+        if isinstance(part, ir.Op | ir.Affine) and getattr(part, "name", "") not in _MIXED_OPERANDS:
             kinds = {child.kind for child in children(part)}
-            if len(kinds) > 1 or (isinstance(part, ir.Sum) and kinds != {Kind.I64}):
+            if len(kinds) > 1 or (isinstance(part, ir.Affine) and kinds != {ScalarType.I64}):
                 raise InvalidProgram(f"operands of mixed kinds in {part.key[1]}")

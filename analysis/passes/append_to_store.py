@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import integer, minus, op, plus, select, times
 from autopar.analysis.ir.traversal import assigned, map_bodies, open_exits, reads, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.scalar_replacement import reserve_lists
 
 _TOO_MANY = 1 << 48  # items; reserving them runs out of memory
@@ -28,7 +28,7 @@ def reserve_grids(program: ir.Program) -> ir.Program:
 
     def reserved(loop: Stmt) -> Body:
         if isinstance(loop, ir.For) and not open_exits(loop.body):
-            varying, every = assigned([loop]), touches(loop.body)
+            varying, every = assigned([loop]), memory_accesses(loop.body)
             for nest, append in _appends((loop,), varying):
                 if (
                     len(nest) > 1
@@ -71,8 +71,8 @@ def _with_grid(nest: tuple[ir.For, ...], append: ir.Append) -> Body:
         count = select(op("mul_fits", count, length), op("mul", count, length), integer(_TOO_MANY))
         strides.insert(0, times(strides[0], length))
 
-    old = Var("length", Kind.I64, limits=(0, 1 << 47))
-    items, data = Var("items", Kind.POINTER), Var("grid", Kind.POINTER)
+    old = Var("length", ScalarType.I64, limits=(0, 1 << 47))
+    items, data = Var("items", ScalarType.POINTER), Var("grid", ScalarType.POINTER)
     place = tuple(minus(loop.index, loop.start) for loop in nest)
     stores = [
         ir.Store(
@@ -90,9 +90,9 @@ def _with_grid(nest: tuple[ir.For, ...], append: ir.Append) -> Body:
         return tuple(stores) if s is append else (s,)
 
     return (
-        Assign(old, ir.Peek(owner, Kind.I64), span),
+        Assign(old, ir.ListField(owner, ScalarType.I64), span),
         ir.Resize(owner, plus(old, op("min", count, _TOO_MANY)), offsets[-1], span),
-        Assign(items, ir.Peek(owner, Kind.POINTER), span),
+        Assign(items, ir.ListField(owner, ScalarType.POINTER), span),
         Assign(data, op("offset", items, times(old, offsets[-1])), span),
         *rewrite(nest[:1], storing),
     )

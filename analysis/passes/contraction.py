@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Touch, touches_of
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import constant, dense_strides, minus, product, times
 from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, reads, rewrite, walk
@@ -38,10 +38,12 @@ def _contracted(body: Body) -> Body:
     )
 
 
-def _plain_uses(allocation: ir.Allocate, rest: list[Stmt]) -> list[Touch]:
+def _plain_uses(allocation: ir.Allocate, rest: list[Stmt]) -> list[MemoryAccess]:
     """Its loads and stores, if it has no other use and they all see it as the same array."""
     users = [s for s in walk(rest) if not reads(s).isdisjoint((allocation.owner, allocation.data))]
-    uses = [touch for s in users if isinstance(s, Assign | ir.Store) for touch in touches_of(s)]
+    uses = [
+        touch for s in users if isinstance(s, Assign | ir.Store) for touch in memory_accesses_of(s)
+    ]
     is_plain = all(
         t.array and t.array == uses[0].array and t.array.data == allocation.data for t in uses
     )
@@ -52,7 +54,9 @@ def _plain_uses(allocation: ir.Allocate, rest: list[Stmt]) -> list[Touch]:
     return uses if array and not any(part.variables & varying for part in array.parts) else []
 
 
-def _as_cells(allocation: ir.Allocate, uses: list[Touch], rest: list[Stmt]) -> list[Stmt] | None:
+def _as_cells(
+    allocation: ir.Allocate, uses: list[MemoryAccess], rest: list[Stmt]
+) -> list[Stmt] | None:
     array = uses[0].array
     assert array
     places = dict.fromkeys(touch.indices for touch in uses)
@@ -74,7 +78,7 @@ def _as_cells(allocation: ir.Allocate, uses: list[Touch], rest: list[Stmt]) -> l
     return [*cleared, *rewrite(tuple(rest), through_cell)]
 
 
-def _sunk(allocation: ir.Allocate, uses: list[Touch], rest: list[Stmt]) -> list[Stmt] | None:
+def _sunk(allocation: ir.Allocate, uses: list[MemoryAccess], rest: list[Stmt]) -> list[Stmt] | None:
     """Moves it into the one loop that uses it, less the axis that the loop runs along."""
     users = {touch.statement for touch in uses}
     homes = [s for s in rest if not users.isdisjoint(walk([s]))]

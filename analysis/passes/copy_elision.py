@@ -9,7 +9,7 @@ from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body
 from autopar.analysis.ir.algebra import ZERO, integer
 from autopar.analysis.ir.traversal import map_bodies, used
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 
 def elide_copies(program: ir.Program) -> ir.Program:
@@ -40,14 +40,14 @@ def _copied_arrays(loop: ir.For) -> tuple[ir.Array, ir.Array] | None:
 
 def _dies_in(loop: ir.For, array: ir.Array, dependences: Dependences) -> bool:
     aliasing = dependences.aliasing
-    pointers = (v for v in dependences.live_after[loop.index] if v.kind is Kind.POINTER)
+    pointers = (v for v in dependences.live_after[loop.index] if v.kind is ScalarType.POINTER)
     origins = aliasing.origins(array.owner)
     return not any(aliasing.reached_by(pointer) & origins for pointer in pointers)
 
 
 def _take_over(statements: list[ir.Stmt], source: ir.Array, target: ir.Array) -> None:
     """Replaces the copy, which is the last statement, if the target was allocated just for it."""
-    items = ir.Peek(source.owner, Kind.POINTER)
+    items = ir.ListField(source.owner, ScalarType.POINTER)
     is_list = any(
         isinstance(s, Assign) and (s.target, s.value) == (source.data, items) for s in statements
     )

@@ -8,10 +8,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.ir import Body, Const, Expr, Op, Stmt
 from autopar.analysis.ir.traversal import rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _LARGEST_STEP = 1 << 8
 
@@ -22,7 +22,7 @@ def drop_count_checks(program: ir.Program) -> ir.Program:
         s.target: s.value.array
         for s in statements
         if isinstance(s, ir.Assign) and isinstance(s.value, ir.Load) and not s.target.is_cell
-        if s.target.kind is Kind.I64
+        if s.target.kind is ScalarType.I64
     }
 
     def stepped(expr: Expr, names: tuple[str, ...]) -> ir.Array | None:
@@ -41,7 +41,7 @@ def drop_count_checks(program: ir.Program) -> ir.Program:
         return program
     aliasing = Aliasing(program)
     zeroed = {s.owner for s in statements if isinstance(s, ir.Allocate) and s.zeroed}
-    writes = [touch for touch in touches(program.body) if touch.writes]
+    writes = [touch for touch in memory_accesses(program.body) if touch.writes]
 
     def holds_counts(array: ir.Array) -> bool:
         return aliasing.origins(array.owner) <= zeroed and all(

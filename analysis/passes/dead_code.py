@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches_of
-from autopar.analysis.ir import Body, Effect, Expr, Stmt, Var
-from autopar.analysis.ir.traversal import bodies, map_bodies, reads, targets, walk
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses_of
+from autopar.analysis.ir import Effect, Expr, Stmt
+from autopar.analysis.ir.slicing import sliced
+from autopar.analysis.ir.traversal import walk
 
 
 def remove_dead_code(program: ir.Program) -> ir.Program:
@@ -19,7 +19,7 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
         read = {
             origin
             for statement in walk(body)
-            for touch in touches_of(statement)
+            for touch in memory_accesses_of(statement)
             if not touch.writes
             for origin in aliasing.origins(touch.owner)
         }
@@ -29,32 +29,8 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
 
 def _matters(statement: Stmt, aliasing: Aliasing, read: set[Expr]) -> bool:
     if statement.signature.effect is Effect.WRITE:
-        origins = (o for touch in touches_of(statement) for o in aliasing.origins(touch.owner))
+        origins = (
+            o for touch in memory_accesses_of(statement) for o in aliasing.origins(touch.owner)
+        )
         return any(origin in read or not aliasing.is_allocated(origin) for origin in origins)
     return statement.signature.effect is Effect.VISIBLE
-
-
-def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] = ()) -> Body:
-    """Only the wanted statements and variables, what they need, and every jump."""
-    definitions: dict[Var, list[Stmt]] = {}
-    parents: dict[Stmt, Stmt] = {}
-    pending = []
-    for statement in walk(body):
-        for target in targets(statement):
-            definitions.setdefault(target, []).append(statement)
-        parents.update((child, statement) for inner in bodies(statement) for child in inner)
-        if is_wanted(statement) or statement.signature.effect is Effect.CONTROL:
-            pending.append(statement)
-    pending += [statement for variable in wanted for statement in definitions.pop(variable, ())]
-    needed: set[Stmt] = set()
-    while pending:
-        statement = pending.pop()
-        if statement not in needed:
-            needed.add(statement)
-            pending += [parents[statement]] if statement in parents else []
-            pending += [s for variable in reads(statement) for s in definitions.pop(variable, ())]
-
-    def keep(statements: Body) -> Body:
-        return tuple(map_bodies(s, keep) for s in statements if s in needed)
-
-    return keep(body)

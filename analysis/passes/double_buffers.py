@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.ir import Assign, Body, Const, Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import (
     ZERO,
@@ -26,7 +26,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import assigned, open_exits, perfect_nest, reads, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
 
 _WIDEST_MARGIN = 8
@@ -86,13 +86,13 @@ def _can_swap(loop: ir.For, position: int, copy: _CopyBack, aliasing: Aliasing) 
     ]
     if not made or made[0].zeroed or any(part.variables & assigned([loop]) for part in grid.parts):
         return False
-    every = touches(loop.body)
+    every = memory_accesses(loop.body)
     if any(t.array != grid for t in every if aliasing.may_overlap(t.owner, grid.owner)):
         return False
     others = (*before, *loop.body[position + 1 :])
-    fills = {t.statement for t in touches(before) if t.writes and t.array == temporary}
+    fills = {t.statement for t in memory_accesses(before) if t.writes and t.array == temporary}
     filling = dropwhile(lambda s: fills.isdisjoint(walk([s])), before)
-    if any(t.writes and t.array == grid for t in touches(filling)):
+    if any(t.writes and t.array == grid for t in memory_accesses(filling)):
         return False  # its twin would overwrite a part of the next grid
     holds = (
         s
@@ -112,12 +112,12 @@ def _swapping(
     grid, span = copy.grid, loop.body[position].span
 
     def another() -> tuple[ir.Array, tuple[Var, Var]]:
-        owner, data = Var(grid.name, Kind.POINTER), Var(grid.name, Kind.POINTER)
+        owner, data = Var(grid.name, ScalarType.POINTER), Var(grid.name, ScalarType.POINTER)
         aliasing.adopt(owner, grid.owner)
         return replace(grid, owner=owner, data=data), (owner, data)
 
     (spare, made), (old, olds), (new, news), (last, lasts) = (another() for _ in range(4))
-    cells = [Var(grid.name, Kind.POINTER, "cell") for _ in range(4)]
+    cells = [Var(grid.name, ScalarType.POINTER, "cell") for _ in range(4)]
 
     def moves(targets: Sequence[Var], values: Sequence[Expr]) -> Iterator[Stmt]:
         return (Assign(target, value, span) for target, value in zip(targets, values, strict=False))
@@ -173,7 +173,7 @@ def _copy_box(
     source: ir.Array, target: ir.Array, box: Sequence[tuple[Expr, Expr | None]], span: Span
 ) -> Body:
     """An axis with no end has one fixed index."""
-    counters = [Var("i", Kind.I64) for _ in box]
+    counters = [Var("i", ScalarType.I64) for _ in box]
     indices = tuple(
         counter if stop else start for counter, (start, stop) in zip(counters, box, strict=True)
     )

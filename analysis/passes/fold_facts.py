@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.dataflow.facts import Facts
-from autopar.analysis.ir import Const, Expr, Op, Sum, Var
+from autopar.analysis.ir import Affine, Const, Expr, Op, Var
 from autopar.analysis.ir.algebra import (
     TRUE,
     ZERO,
@@ -19,7 +19,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.operations import COMPARISONS
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _EXACT: dict[str, Callable[[Expr, Expr], Expr]] = {"add": plus, "sub": minus, "mul": times}
 _ROOM = 1 << 62
@@ -27,12 +27,12 @@ _ROOM = 1 << 62
 
 def fold(expr: Expr, facts: Facts, aliasing: Aliasing, *, is_required: bool = False) -> Expr:
     """`is_required` says that the expression is a condition which is expected to hold."""
-    if expr.kind is Kind.BOOL and (truth := facts.recall(expr)):
+    if expr.kind is ScalarType.BOOL and (truth := facts.recall(expr)):
         return truth
     if isinstance(expr, Var) and expr.kind.is_integer:
         low, high = facts.intervals.of(expr)
         return Const(expr.kind, low) if low == high else expr
-    if not isinstance(expr, Op | Sum):
+    if not isinstance(expr, Op | Affine):
         return expr
     name = expr.name if isinstance(expr, Op) else ""
     if isinstance(expr, Op) and name == "disjoint":
@@ -41,7 +41,7 @@ def fold(expr: Expr, facts: Facts, aliasing: Aliasing, *, is_required: bool = Fa
     expr = map_children(expr, lambda child: fold(child, facts, aliasing, is_required=passes_on))
     if not isinstance(expr, Op):
         return expr
-    if expr.kind is Kind.BOOL and (truth := facts.recall(expr)):
+    if expr.kind is ScalarType.BOOL and (truth := facts.recall(expr)):
         return truth
     if expr.name == "select":
         return _merged_selects(expr)
@@ -49,7 +49,11 @@ def fold(expr: Expr, facts: Facts, aliasing: Aliasing, *, is_required: bool = Fa
         return expr
     if expr.name in COMPARISONS or expr.name == "within":
         return facts.decide(expr, may_assume=is_required) or expr
-    return _on_int64(expr, facts) if expr.operands[0].kind is Kind.I64 else _on_narrow(expr, facts)
+    return (
+        _on_int64(expr, facts)
+        if expr.operands[0].kind is ScalarType.I64
+        else _on_narrow(expr, facts)
+    )
 
 
 def _merged_selects(expr: Op) -> Expr:
@@ -65,8 +69,8 @@ def _merged_selects(expr: Op) -> Expr:
 
 def _on_narrow(expr: Op, facts: Facts) -> Expr:
     if expr.name in ("min", "max"):
-        is_first_less = facts.decide(Op("le", Kind.BOOL, expr.operands))
-        is_second_less = facts.decide(Op("le", Kind.BOOL, expr.operands[::-1]))
+        is_first_less = facts.decide(Op("le", ScalarType.BOOL, expr.operands))
+        is_second_less = facts.decide(Op("le", ScalarType.BOOL, expr.operands[::-1]))
         if TRUE in (is_first_less, is_second_less):
             return expr.operands[(is_first_less == TRUE) != (expr.name == "min")]
     return expr
@@ -96,7 +100,7 @@ def _on_int64(expr: Op, facts: Facts) -> Expr:
             return op("quotient" if is_quotient else "remainder", first, last)
     elif name.removesuffix("_fits") in _EXACT:
         action = name.removesuffix("_fits")
-        is_safe = facts.intervals.is_safe(Op(action, Kind.I64, expr.operands))
+        is_safe = facts.intervals.is_safe(Op(action, ScalarType.I64, expr.operands))
         if action == name:
             return _EXACT[name](first, last) if is_safe else expr
         if is_safe or (action != "mul" and _stays_in_range(_EXACT[action](first, last), facts)):
@@ -107,5 +111,5 @@ def _on_int64(expr: Op, facts: Facts) -> Expr:
 def _stays_in_range(form: Expr, facts: Facts) -> bool:
     low, high = facts.intervals.unbounded(form)
     # A bound that comes from an interval is trusted only far from the limit.
-    is_above = low >= -_ROOM or facts.proves(minus(form, Kind.I64.least))
-    return is_above and (high <= _ROOM or facts.proves(minus(Kind.I64.most, form)))
+    is_above = low >= -_ROOM or facts.proves(minus(form, ScalarType.I64.least))
+    return is_above and (high <= _ROOM or facts.proves(minus(ScalarType.I64.most, form)))

@@ -11,7 +11,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.alias import (
+    Aliasing,
+    MemoryAccess,
+    memory_accesses,
+    memory_accesses_of,
+)
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (
@@ -25,6 +30,7 @@ from autopar.analysis.ir.algebra import (
     substitute,
     times,
 )
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
     bodies,
@@ -37,8 +43,7 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.ir.types import ScalarType
 
 # In simple instructions, with vector lanes taken into account.
 _WRITE, _READ = 36, 16
@@ -107,10 +112,10 @@ def split_updates(program: ir.Program) -> ir.Program:
                 and isinstance(store, ir.Store)
                 and all(isinstance(s, Assign) and not s.target.is_cell for s in steps)
             ):
-                later = {touch.owner for touch in touches(body[position + 1 :])}
+                later = {touch.owner for touch in memory_accesses(body[position + 1 :])}
                 wanted = {
                     touch.array
-                    for touch in touches(inner)
+                    for touch in memory_accesses(inner)
                     if not touch.writes and touch.owner not in later
                 }
                 made = {s.owner for s in result if isinstance(s, ir.Allocate)}
@@ -120,7 +125,9 @@ def split_updates(program: ir.Program) -> ir.Program:
                     if (p := _producer(s)) and p.array in wanted and p.array.owner in made
                 ]
                 blocked = [
-                    p for p in producers if any(t.array == store.array for t in touches(p.body))
+                    p
+                    for p in producers
+                    if any(t.array == store.array for t in memory_accesses(p.body))
                 ]
                 is_worthwhile = len(blocked) > 1 or any(len(p.body) == 2 for p in blocked)
                 if (
@@ -138,7 +145,7 @@ def split_updates(program: ir.Program) -> ir.Program:
 
 def _reaches_out(blocked: Sequence[_Producer], body: Body, store: ir.Store) -> bool:
     """Whether the update needs other elements than its own. If not, merging the loops will do."""
-    nest = [*(t for p in blocked for t in touches(p.body)), *touches(body)]
+    nest = [*(t for p in blocked for t in memory_accesses(p.body)), *memory_accesses(body)]
     arrays = {store.array, *(p.array for p in blocked)}
     shifts = {
         (t.array, tuple(linear_terms(i)[1] for i in t.indices)) for t in nest if t.array in arrays
@@ -157,7 +164,7 @@ def _is_own_element(store: ir.Store, body: Body, loops: Sequence[ir.For]) -> boo
         for index, loop in zip(store.indices, loops, strict=False)
     )
     has_cells = any(variable.is_cell for variable in used(body))
-    mine = (t for t in touches(body) if t.owner == store.array.owner)
+    mine = (t for t in memory_accesses(body) if t.owner == store.array.owner)
     return (
         is_rectangular
         and is_shifted
@@ -168,7 +175,11 @@ def _is_own_element(store: ir.Store, body: Body, loops: Sequence[ir.For]) -> boo
 
 def _through_a_temporary(loops: Sequence[ir.For], body: Body, store: ir.Store) -> Body:
     kind, span = store.array.kind, store.span
-    owner, data, item = Var("update", Kind.POINTER), Var("update", Kind.POINTER), Var("item", kind)
+    owner, data, item = (
+        Var("update", ScalarType.POINTER),
+        Var("update", ScalarType.POINTER),
+        Var("item", kind),
+    )
     shape, indices = tuple(loop.stop for loop in loops), tuple(loop.index for loop in loops)
     temporary = ir.Array(
         "update", kind, owner, data, shape, dense_strides(kind, shape, range(len(shape)))
@@ -184,7 +195,7 @@ def _through_a_temporary(loops: Sequence[ir.For], body: Body, store: ir.Store) -
 def _producer(statement: Stmt) -> _Producer | None:
     loops, body = perfect_nest(statement)
     stores = tuple(s for s in body if isinstance(s, ir.Store))
-    values = [s for s in body if isinstance(s, Assign) and not isinstance(s.value, ir.Peek)]
+    values = [s for s in body if isinstance(s, Assign) and not isinstance(s.value, ir.ListField)]
     has_cells = any(v.is_cell for s in values for v in (s.target, *s.value.variables))
     if not loops or not stores or has_cells or len(stores) + len(values) < len(body):
         return None
@@ -215,15 +226,15 @@ def _is_only_source(
     if not made or made[0].data != array.data:
         return False
     pointers = {made[0].owner, made[0].data}
-    sources = {touch.owner for touch in touches(producer.body) if not touch.writes}
+    sources = {touch.owner for touch in memory_accesses(producer.body) if not touch.writes}
     if array.owner in sources or any(pointers & reads(s) for s in walk(statements[:position])):
         return False
     is_stale = False
     for statement in statements[position + 1 :]:
-        written = {touch.owner for touch in touches([statement]) if touch.writes}
+        written = {touch.owner for touch in memory_accesses([statement]) if touch.writes}
         is_stale = is_stale or any(aliasing.may_overlap(w, s) for w in written for s in sources)
         for user in (s for s in walk([statement]) if pointers & reads(s)):
-            touch = next(touches_of(user), None)
+            touch = next(memory_accesses_of(user), None)
             if is_stale or not isinstance(user, Assign) or touch is None or touch.array != array:
                 return False
             if producer.recipe(touch.indices) is None:
@@ -233,9 +244,11 @@ def _is_only_source(
 
 def _readings(
     body: Body, array: ir.Array, loops: tuple[Stmt, ...] = ()
-) -> Iterator[tuple[Touch, tuple[Stmt, ...]]]:
+) -> Iterator[tuple[MemoryAccess, tuple[Stmt, ...]]]:
     for statement in body:
-        yield from ((touch, loops) for touch in touches_of(statement) if touch.array == array)
+        yield from (
+            (touch, loops) for touch in memory_accesses_of(statement) if touch.array == array
+        )
         inside = (*loops, statement) if isinstance(statement, ir.For | ir.While) else loops
         for inner in bodies(statement):
             yield from _readings(inner, array, inside)
@@ -261,7 +274,7 @@ def _raises_the_same_flags(producer: _Producer, rest: Body) -> bool:
     return len(corners) == 1 << len(producer.array.shape)
 
 
-def _ends_read(touch: Touch, loops: Sequence[Stmt]) -> list[list[bool]]:
+def _ends_read(touch: MemoryAccess, loops: Sequence[Stmt]) -> list[list[bool]]:
     """For each axis, the ends that it reaches, the first as False; none if it has wide gaps."""
     assert touch.array
     counted = {loop.index: loop for loop in loops if isinstance(loop, ir.For)}
@@ -276,7 +289,7 @@ def _ends_read(touch: Touch, loops: Sequence[Stmt]) -> list[list[bool]]:
     return found
 
 
-def _visits_once(touch: Touch, loops: Sequence[Stmt]) -> bool:
+def _visits_once(touch: MemoryAccess, loops: Sequence[Stmt]) -> bool:
     """Whether each of the loops moves the element that is read along an axis of its own."""
     counters = {loop.index for loop in loops if isinstance(loop, ir.For)}
     moved = [index.variables & counters for index in touch.indices]
@@ -292,7 +305,7 @@ def _visits_once(touch: Touch, loops: Sequence[Stmt]) -> bool:
 
 
 def _is_recurrence(loop: Stmt) -> bool:
-    every = touches([loop])
+    every = memory_accesses([loop])
     written = [touch for touch in every if touch.writes]
     return any(
         t.array == w.array and t.indices != w.indices
@@ -313,7 +326,7 @@ def _is_modest(producer: _Producer, rest: Body) -> bool:
 def _is_worthwhile(producer: _Producer, rest: Body) -> bool:
     readings = list(_readings(rest, producer.array))
     each = sum(cost_of(s) for s in producer.body if isinstance(s, Assign)) / len(producer.stores)
-    sources = {touch.array for touch in touches(producer.body) if not touch.writes}
+    sources = {touch.array for touch in memory_accesses(producer.body) if not touch.writes}
     if not all(_visits_once(*reading) for reading in readings):
         return not sources and each <= _NEXT_TO_NOTHING
     # A recurrence computes one element at a time, where a loop of its own has vector lanes.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Touch, touches
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.array_reductions import verdict_with_folds
+from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
 from autopar.analysis.dependence.graph import Node
 from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body
@@ -32,17 +32,19 @@ def _share_data(first: Node, second: Node) -> bool:
     """Whether they use the same array, other than in rows that are far apart, as two edges are."""
     varying = first.defines | second.defines
 
-    def are_near(one: Touch, other: Touch) -> bool:
+    def are_near(one: MemoryAccess, other: MemoryAccess) -> bool:
         pairs = zip(one.indices, other.indices, strict=True) if one.array == other.array else ()
         fixed = (minus(x, y) for x, y in pairs if not (x.variables | y.variables) & varying)
         return all(isinstance(gap, ir.Const) for gap in fixed)
 
-    return any(x.owner == y.owner and are_near(x, y) for x in first.touches for y in second.touches)
+    return any(
+        x.owner == y.owner and are_near(x, y) for x in first.accesses for y in second.accesses
+    )
 
 
 def _clears_for_a_product(first: Node, second: Node) -> bool:
     """A perfect nest of three loops can be tiled, which gains far more than merging would."""
-    only_writes = all(touch.writes for touch in first.touches)
+    only_writes = all(touch.writes for touch in first.accesses)
     depths = [len(perfect_nest(node.statement)[0]) for node in (first, second)]
     return only_writes and depths == [2, 3]
 
@@ -53,8 +55,8 @@ def _needs_no_check(first: Node, second: Node) -> bool:
     assert isinstance(one, ir.For) and isinstance(other, ir.For)
     if not all(isinstance(s, ir.Assign) for s in (*one.body, *other.body)):
         return False
-    read = {(touch.array, touch.indices) for touch in first.touches}
-    again = touches(substituted(other.body, {other.index: one.index}))
+    read = {(touch.array, touch.indices) for touch in first.accesses}
+    again = memory_accesses(substituted(other.body, {other.index: one.index}))
     return all(touch.array and (touch.array, touch.indices) in read for touch in again)
 
 
@@ -117,7 +119,7 @@ class _Fuser:
             other.span,
             "fuse",
             True,
-            lambda: _can_join(verdict_with_folds(loop, self._dependences)[0]),
+            lambda: _can_join(verdict_with_array_reductions(loop, self._dependences)[0]),
         ):
             live[one.index] = alone
             return None
@@ -128,7 +130,7 @@ class _Fuser:
     def _may_mix(self, first: Node, second: Node) -> bool:
         """Whether the two loops' iterations may alternate, as far as all but arrays goes."""
         may_fail = any(isinstance(s, ir.Check) for s in walk([first.statement]))
-        lists = [{t.owner for t in node.touches if t.array is None} for node in (first, second)]
+        lists = [{t.owner for t in node.accesses if t.array is None} for node in (first, second)]
         overlap = self._dependences.aliasing.may_overlap
         return not (
             _clears_for_a_product(first, second)

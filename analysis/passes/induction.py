@@ -9,7 +9,7 @@ from functools import partial
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.liveness import exposed
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Const, Expr, Var
 from autopar.analysis.ir.algebra import (
@@ -33,7 +33,7 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _LARGEST_STEP = 1 << 12
 
@@ -64,9 +64,11 @@ def _settling(loop: ir.For, dependences: Dependences) -> tuple[Var, dict[Var, Ex
     """A cell that other code looks at and that can settle, and the values that then follow."""
     carried = dependences.carried(loop)
     flags = [
-        cell for cell in carried if cell.kind in (Kind.BOOL, Kind.U8) and cell in exposed(loop.body)
+        cell
+        for cell in carried
+        if cell.kind in (ScalarType.BOOL, ScalarType.U8) and cell in exposed(loop.body)
     ]
-    flow = Flow(loop.body) if flags else None
+    flow = TaintFlow(loop.body) if flags else None
     for flag in flags:
         assert flow
         influenced, holders = flow.influenced([flag]), flow.cycle([flag])
@@ -75,14 +77,14 @@ def _settling(loop: ir.For, dependences: Dependences) -> tuple[Var, dict[Var, Ex
             c in influenced
             and (
                 c is not flag
-                or (flag.kind is Kind.BOOL and _steers_itself(flow, holders, influenced))
+                or (flag.kind is ScalarType.BOOL and _steers_itself(flow, holders, influenced))
             )
             for c in carried
         )
         if not (is_observed or any(flow.depends(s, influenced) for s in effects)):
             continue
-        highest = Const(Kind.U8, dependences.intervals.of(flag)[1])
-        for value in (TRUE, FALSE) if flag.kind is Kind.BOOL else (highest,):
+        highest = Const(ScalarType.U8, dependences.intervals.of(flag)[1])
+        for value in (TRUE, FALSE) if flag.kind is ScalarType.BOOL else (highest,):
             same: dict[Var, Expr] = {
                 v: value
                 for v in flow.assignments
@@ -100,7 +102,7 @@ def _settling(loop: ir.For, dependences: Dependences) -> tuple[Var, dict[Var, Ex
     return None
 
 
-def _steers_itself(flow: Flow, holders: set[Var], influenced: set[Var]) -> bool:
+def _steers_itself(flow: TaintFlow, holders: set[Var], influenced: set[Var]) -> bool:
     return any(
         not influenced.isdisjoint(flow.control[s]) for v in holders for s in flow.assignments[v]
     )
@@ -108,20 +110,20 @@ def _steers_itself(flow: Flow, holders: set[Var], influenced: set[Var]) -> bool:
 
 def _peeled(loop: ir.For, flag: Var, settled: dict[Var, Expr]) -> list[ir.Stmt]:
     span, value = loop.span, settled[flag]
-    resume, done = Var("resume", Kind.I64, "cell"), ir.Label("settled")
+    resume, done = Var("resume", ScalarType.I64, "cell"), ir.Label("settled")
     before, after, start = (
         Var(flag.name, flag.kind),
         Var(flag.name, flag.kind),
-        Var("start", Kind.I64),
+        Var("start", ScalarType.I64),
     )
     # Until a bool settles, it can only be the opposite.
-    reset = (Assign(flag, negate(value), span),) * (flag.kind is Kind.BOOL)
+    reset = (Assign(flag, negate(value), span),) * (flag.kind is ScalarType.BOOL)
     leave = (Assign(resume, plus(loop.index, 1), span), ir.Exit(done, span))
     watch = (
         Assign(after, flag, span),
         ir.If(
             op("eq", after, value)
-            if flag.kind is Kind.U8
+            if flag.kind is ScalarType.U8
             else after
             if value == TRUE
             else negate(after),
@@ -164,7 +166,7 @@ def close_counters(program: ir.Program) -> ir.Program:
         for update in [
             s
             for s in body
-            if isinstance(s, Assign) and s.target.is_cell and s.target.kind is Kind.I64
+            if isinstance(s, Assign) and s.target.is_cell and s.target.kind is ScalarType.I64
         ]:
             cell, (terms, step) = update.target, linear_terms(update.value)
             read = next(
@@ -181,7 +183,7 @@ def close_counters(program: ir.Program) -> ir.Program:
                 and terms == ((read.target, 1),)
                 and abs(step) <= _LARGEST_STEP
             ) and intervals.is_safe(update.value):
-                first = Var(cell.name, Kind.I64)
+                first = Var(cell.name, ScalarType.I64)
                 before.append(Assign(first, cell, loop.span))
                 body[body.index(read)] = replace(
                     read, value=plus(first, times(minus(loop.index, loop.start), step))

@@ -6,7 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.alias import (
+    Aliasing,
+    MemoryAccess,
+    memory_accesses,
+    memory_accesses_of,
+)
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, byte_offset, minus, op, plus, substitute, times
@@ -34,7 +39,7 @@ def _inner_loop(outer: Stmt) -> ir.For | None:
     return None
 
 
-def jumps(touch: Touch, index: Var) -> int:
+def jumps(touch: MemoryAccess, index: Var) -> int:
     """The harm done when `index` is innermost: none if the access stays put or moves by one."""
     assert touch.array
     offset = byte_offset(touch.array, tuple(_unclamped(i, index) for i in touch.indices))
@@ -57,7 +62,7 @@ def _unclamped(place: Expr, index: Var) -> Expr:
 def gains_from_lanes(loop: ir.For) -> bool:
     """Whether its innermost loops stride across memory, which its own iterations would not."""
     loops = [s for s in walk(loop.body) if isinstance(s, ir.For)]
-    pairs = [(t, s) for s in loops if not has_loop(s.body) for t in touches(s.body)]
+    pairs = [(t, s) for s in loops if not has_loop(s.body) for t in memory_accesses(s.body)]
     computed = assigned(loop.body) - {s.index for s in loops}
     if any(not t.array or any(i.variables & computed for i in t.indices) for t, _ in pairs):
         return False
@@ -80,7 +85,7 @@ def accumulate_in_place(program: ir.Program) -> ir.Program:
             ) if len(loops) == 2 and cell is read is written is source and value is total:
                 is_plain = all(isinstance(s, ir.Assign) and not s.target.is_cell for s in steps)
                 is_own = indices == tuple(loop.index for loop in loops)
-                loads = touches(steps)
+                loads = memory_accesses(steps)
                 if (
                     not (is_plain and is_own and all(t.array for t in loads))
                     or sum(cell in reads(s) for s in walk(program.body)) > 2
@@ -110,7 +115,7 @@ def interchange(program: ir.Program) -> ir.Program:
     """Of the two innermost loops of a nest, puts inside the one that jumps about less."""
 
     def gains(outer: ir.For, inner: ir.For, _: Dependences) -> bool:
-        every = touches(inner.body)
+        every = memory_accesses(inner.body)
         if program.exact and _keeps_sums_in_lanes(outer, inner, program.body):
             return False
         return sum(jumps(t, outer.index) - jumps(t, inner.index) for t in every) < 0
@@ -124,11 +129,11 @@ def _keeps_sums_in_lanes(outer: ir.For, inner: ir.For, body: Body) -> bool:
     Innermost, such a sum would not vectorise. Strided reads are the lesser harm if a loop around
     the two repeats them, as they are then packed.
     """
-    every = touches(inner.body)
+    every = memory_accesses(inner.body)
     sums = [t for t in every if t.writes and t.array and t.array.kind.is_inexact]
     strided = [t for t in every if jumps(t, inner.index)]
 
-    def moves_with(loop: ir.For, touch: Touch) -> bool:
+    def moves_with(loop: ir.For, touch: MemoryAccess) -> bool:
         return any(loop.index in index.variables for index in touch.indices)
 
     around = (s for s in walk(body) if isinstance(s, ir.For) and s.index is not outer.index)
@@ -150,8 +155,8 @@ def bring_parallel_loops_out(program: ir.Program) -> ir.Program:
         steps_along = (
             len(loops) == 3
             and not has_loop(body)
-            and any(jumps(touch, loops[2].index) for touch in touches(body))
-            and not any(jumps(touch, outer.index) for touch in touches(body))
+            and any(jumps(touch, loops[2].index) for touch in memory_accesses(body))
+            and not any(jumps(touch, outer.index) for touch in memory_accesses(body))
         )
         is_promising = steps_along or gains_from_lanes(inner)
         return is_promising and bool(dependences.verdict(outer).conflict)
@@ -175,7 +180,11 @@ def _exchange(
         raises = any(isinstance(s, ir.Check) and not s.replays for s in walk(inner.body))
         # The axes of one array expression share their genes, so only the last two can be asked.
         is_nameless = is_deep and outer.span is inner.span
-        if raises or is_nameless or any(touch.array is None for touch in touches(inner.body)):
+        if (
+            raises
+            or is_nameless
+            or any(touch.array is None for touch in memory_accesses(inner.body))
+        ):
             return (outer,)
         exchanged = replace(inner, body=(replace(outer, body=inner.body),))
 
@@ -195,10 +204,10 @@ def _made_perfect(outer: Stmt, dependences: Dependences) -> Stmt:
         case ir.For(body=(*names, ir.For() as inner)) if all(
             isinstance(s, ir.Assign) for s in names
         ):
-            written = [touch.owner for touch in touches([inner]) if touch.writes]
+            written = [touch.owner for touch in memory_accesses([inner]) if touch.writes]
             is_stale = any(
                 dependences.aliasing.may_overlap(t.owner, w)
-                for t in touches(names)
+                for t in memory_accesses(names)
                 for w in written
             )
             has_cells = any(variable.is_cell for variable in assigned(names) | used(names))
@@ -224,7 +233,7 @@ def _collapsed(outer: Stmt) -> Body:
     pair, flat, varying = {outer.index, inner.index}, replace(outer.index), assigned([outer])
     merged: dict[Stmt, tuple[ir.Array, tuple[Expr, ...]]] = {}
     for statement in walk(inner.body):
-        touch = next(touches_of(statement), None)
+        touch = next(memory_accesses_of(statement), None)
         parts = list(expressions(statement))
         if touch and touch.array and any(index.variables & pair for index in touch.indices):
             array, indices = touch.array, touch.indices

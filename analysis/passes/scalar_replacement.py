@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.ir import Assign, Body, Expr, Load, Stmt, Var
 from autopar.analysis.ir.algebra import (
     TRUE,
@@ -21,7 +21,7 @@ from autopar.analysis.ir.algebra import (
     substitute,
 )
 from autopar.analysis.ir.traversal import assigned, open_exits, rewrite
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 
 def use_registers(program: ir.Program) -> ir.Program:
@@ -32,7 +32,7 @@ def _in_registers(aliasing: Aliasing, loop: Stmt) -> Body:
     # A loop that a back end has made may run in blocks whose cells are never merged.
     if not isinstance(loop, ir.For) or loop.plan:
         return (loop,)
-    varying, every = assigned(loop.body), touches(loop.body)
+    varying, every = assigned(loop.body), memory_accesses(loop.body)
     for write in every:
         array = write.array
         if not (write.writes and array) or any(
@@ -73,7 +73,7 @@ def _preload(loop: ir.For, array: ir.Array, indices: tuple[Expr, ...], cell: Var
 
 
 def _accumulator(
-    loop: ir.For, array: ir.Array, write: Touch, rivals: list[Touch], is_shared: bool
+    loop: ir.For, array: ir.Array, write: MemoryAccess, rivals: list[MemoryAccess], is_shared: bool
 ) -> tuple[Body, ir.For, Body] | None:
     """An element that every iteration updates, as in `out[i] += a[i, k]` in the loop over k."""
     mine = {touch.statement for touch in rivals if touch.indices == write.indices}
@@ -108,7 +108,7 @@ def _accumulator(
 
 
 def _previous_element(
-    loop: ir.For, array: ir.Array, write: Touch, rivals: list[Touch]
+    loop: ir.For, array: ir.Array, write: MemoryAccess, rivals: list[MemoryAccess]
 ) -> tuple[Body, ir.For, Body] | None:
     """The element that the previous iteration wrote, as in `a[i] = a[i - 1] + b[i]`."""
     store = write.statement
@@ -144,7 +144,7 @@ def reserve_lists(program: ir.Program, only: set[Var] | None = None) -> ir.Progr
     def reserved(loop: Stmt) -> Body:
         if not isinstance(loop, ir.For) or open_exits(loop.body):
             return (loop,)
-        varying, every, span = assigned([loop]), touches(loop.body), loop.span
+        varying, every, span = assigned([loop]), memory_accesses(loop.body), loop.span
         for append in loop.body:
             if (
                 not isinstance(append, ir.Append)
@@ -155,7 +155,10 @@ def reserve_lists(program: ir.Program, only: set[Var] | None = None) -> ir.Progr
                 continue
             if sum(aliasing.may_overlap(touch.owner, append.owner) for touch in every) > 1:
                 continue
-            old, data = Var("length", Kind.I64, limits=(0, 1 << 47)), Var("items", Kind.POINTER)
+            old, data = (
+                Var("length", ScalarType.I64, limits=(0, 1 << 47)),
+                Var("items", ScalarType.POINTER),
+            )
             length = plus(old, op("max", minus(loop.stop, loop.start), 0))
             offsets = list(
                 itertools.accumulate((field.kind.size for field in append.fields), initial=0)
@@ -179,9 +182,9 @@ def reserve_lists(program: ir.Program, only: set[Var] | None = None) -> ir.Progr
             ]
             body = tuple(new for s in loop.body for new in (stores if s is append else [s]))
             return (
-                Assign(old, ir.Peek(append.owner, Kind.I64), span),
+                Assign(old, ir.ListField(append.owner, ScalarType.I64), span),
                 ir.Resize(append.owner, length, offsets[-1], span),
-                Assign(data, ir.Peek(append.owner, Kind.POINTER), span),
+                Assign(data, ir.ListField(append.owner, ScalarType.POINTER), span),
                 *reserved(replace(loop, body=body)),
             )
         return (loop,)

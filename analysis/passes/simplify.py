@@ -7,7 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, assert_never
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.alias import (
+    Aliasing,
+    MemoryAccess,
+    memory_accesses,
+    memory_accesses_of,
+)
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.facts import Facts
@@ -31,11 +36,12 @@ from autopar.analysis.ir.traversal import (
     assigned,
     falls_through,
     in_order,
+    is_pure,
     map_bodies,
     map_expressions,
     open_exits,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.count_ranges import drop_count_checks
 from autopar.analysis.passes.fold_facts import fold
 
@@ -51,26 +57,20 @@ def simplify(program: ir.Program, assumptions: Assumptions | None = None) -> ir.
     simplifier.values.update(assumptions.equalities if assumptions else {})
     for assumption in program.assumptions:
         facts.learn(simplifier.substituted(assumption))
-    return replace(program, body=simplifier.body(program.body, State(facts)))
+    return replace(program, body=simplifier.body(program.body, AbstractState(facts)))
 
 
 @dataclass
-class State:
+class AbstractState:
     facts: Facts
     cells: dict[Var, Expr] = field(default_factory=dict)
     computed: dict[Expr, Expr] = field(default_factory=dict)
-    memory: dict[ir.Load | ir.Peek, Expr] = field(default_factory=dict)
+    memory: dict[ir.Load | ir.ListField, Expr] = field(default_factory=dict)
 
-    def copy(self) -> State:
-        return State(self.facts.copy(), dict(self.cells), dict(self.computed), dict(self.memory))
-
-
-def is_pure(statement: Stmt) -> bool:
-    """Whether it is an assignment that reads neither a cell nor memory."""
-    if not isinstance(statement, ir.Assign):
-        return False
-    value = statement.value
-    return not (isinstance(value, ir.Load | ir.Peek) or (isinstance(value, Var) and value.is_cell))
+    def copy(self) -> AbstractState:
+        return AbstractState(
+            self.facts.copy(), dict(self.cells), dict(self.computed), dict(self.memory)
+        )
 
 
 class Simplifier:
@@ -83,15 +83,15 @@ class Simplifier:
     def substituted(self, expr: Expr) -> Expr:
         return substitute(expr, self.values)
 
-    def expression(self, expr: Expr, state: State, *, is_required: bool = False) -> Expr:
+    def expression(self, expr: Expr, state: AbstractState, *, is_required: bool = False) -> Expr:
         return fold(self.substituted(expr), state.facts, self.aliasing, is_required=is_required)
 
-    def body(self, body: Iterable[Stmt], state: State) -> Body:
+    def body(self, body: Iterable[Stmt], state: AbstractState) -> Body:
         out: list[Stmt] = []
         self._extend(body, state, out)
         return tuple(out)
 
-    def _extend(self, body: Iterable[Stmt], state: State, out: list[Stmt]) -> None:
+    def _extend(self, body: Iterable[Stmt], state: AbstractState, out: list[Stmt]) -> None:
         for statement in body:
             match statement:
                 case ir.Assign():
@@ -104,20 +104,22 @@ class Simplifier:
                     self._loop(statement, state, out)
                 case ir.Block():
                     self._block(statement, state, out)
-                case ir.Store() | ir.Allocate() | ir.Append() | ir.Resize() | ir.Draw():
+                case ir.Store() | ir.Allocate() | ir.Append() | ir.Resize() | ir.RngOp():
                     self._effect(statement, state, out)
-                case ir.Call() | ir.Exit() | ir.Finish():
+                case ir.Call() | ir.Exit() | ir.RegionExit():
                     self._effect(statement, state, out)
                 case _:
                     assert_never(statement)
             if not falls_through(tuple(out[-1:])):
                 break
 
-    def _name(self, value: Expr, target: Var, span: Span, state: State, out: list[Stmt]) -> Expr:
+    def _name(
+        self, value: Expr, target: Var, span: Span, state: AbstractState, out: list[Stmt]
+    ) -> Expr:
         """An atom or a small index expression that has this value."""
         # A variable with limits of its own is worth more than the expression that it stands for.
         is_index = (
-            value.kind in (Kind.I64, Kind.BOOL)
+            value.kind in (ScalarType.I64, ScalarType.BOOL)
             and value.size <= _LARGEST_INLINED
             and not target.limits
         )
@@ -128,13 +130,13 @@ class Simplifier:
             return value
         if value not in state.computed:
             variable = Var(target.name, target.kind) if target.is_cell else target
-            if variable.kind is Kind.POINTER:
+            if variable.kind is ScalarType.POINTER:
                 self.aliasing.adopt(variable, value)
             out.append(ir.Assign(variable, value, span))
             state.computed[value], self._definitions[variable] = variable, value
         return state.computed[value]
 
-    def _assign(self, statement: ir.Assign, state: State, out: list[Stmt]) -> None:
+    def _assign(self, statement: ir.Assign, state: AbstractState, out: list[Stmt]) -> None:
         target, value, span = statement.target, statement.value, statement.span
         if is_pure(statement):
             value = self._unconditional(self.expression(value, state), span, state, out)
@@ -149,8 +151,8 @@ class Simplifier:
         if isinstance(value, ir.Load):
             indices = tuple(self.expression(index, state) for index in value.indices)
             value = ir.Load(map_array(value.array, self.substituted), indices)
-        elif isinstance(value, ir.Peek):
-            value = ir.Peek(self.substituted(value.owner), value.kind)
+        elif isinstance(value, ir.ListField):
+            value = ir.ListField(self.substituted(value.owner), value.kind)
         remembered: dict[Any, Expr] = state.cells if isinstance(value, Var) else state.memory
         if value in remembered:
             self.values[target] = remembered[value]
@@ -158,7 +160,9 @@ class Simplifier:
             out.append(ir.Assign(target, value, span))
             remembered[value] = target
 
-    def _unconditional(self, value: Expr, span: Span, state: State, out: list[Stmt]) -> Expr:
+    def _unconditional(
+        self, value: Expr, span: Span, state: AbstractState, out: list[Stmt]
+    ) -> Expr:
         """Turns "add it, or don't" into "add it, or add nothing", which vectorises."""
         if not (isinstance(value, ir.Op) and value.name == "select" and value.kind.is_float):
             return value
@@ -178,7 +182,7 @@ class Simplifier:
                 )
         return value
 
-    def _check(self, check: ir.Check, state: State, out: list[Stmt]) -> None:
+    def _check(self, check: ir.Check, state: AbstractState, out: list[Stmt]) -> None:
         condition = self.expression(check.condition, state, is_required=True)
         match condition:
             case ir.Op("not", _, (ir.Op("lt", _, (number, Const(_, 0))),)):
@@ -206,7 +210,7 @@ class Simplifier:
                 return list({p: None for operand in operands for p in self._signed_parts(operand)})
         return [number]
 
-    def _effect(self, statement: Stmt, state: State, out: list[Stmt]) -> None:
+    def _effect(self, statement: Stmt, state: AbstractState, out: list[Stmt]) -> None:
         if isinstance(statement, ir.Store):
             indices = tuple(self.expression(index, state) for index in statement.indices)
             array, value = (
@@ -218,20 +222,20 @@ class Simplifier:
             statement = map_expressions(statement, lambda expr: self.expression(expr, state))
         out.append(statement)
         length = (
-            state.memory.get(ir.Peek(statement.owner, Kind.I64))
+            state.memory.get(ir.ListField(statement.owner, ScalarType.I64))
             if isinstance(statement, ir.Append)
             else None
         )
-        self._forget_memory(state, touches_of(statement))
+        self._forget_memory(state, memory_accesses_of(statement))
         match statement:
             case ir.Store(array, indices, value):
                 state.memory[ir.Load(array, indices)] = value
             case ir.Allocate(owner):
-                state.memory[ir.Peek(owner, Kind.I64)] = ZERO
+                state.memory[ir.ListField(owner, ScalarType.I64)] = ZERO
             case ir.Resize(owner, count):
-                state.memory[ir.Peek(owner, Kind.I64)] = count
+                state.memory[ir.ListField(owner, ScalarType.I64)] = count
             case ir.Append(owner) if length:
-                state.memory[ir.Peek(owner, Kind.I64)] = plus(length, 1)
+                state.memory[ir.ListField(owner, ScalarType.I64)] = plus(length, 1)
             case ir.Call(results=results):
                 state.cells = {c: v for c, v in state.cells.items() if c not in results}
             case ir.Return(label, cells=cells):  # the routine's other cells were its own
@@ -240,15 +244,15 @@ class Simplifier:
             case ir.Exit(label):
                 self._arrivals.setdefault(label, []).append(dict(state.cells))
 
-    def _forget_memory(self, state: State, effects: Iterable[Touch]) -> None:
+    def _forget_memory(self, state: AbstractState, effects: Iterable[MemoryAccess]) -> None:
         for touch in effects:
             if touch.writes:
                 state.memory = {
                     read: v for read, v in state.memory.items() if not self._changes(touch, read)
                 }
 
-    def _changes(self, touch: Touch, read: ir.Load | ir.Peek) -> bool:
-        if isinstance(read, ir.Peek):
+    def _changes(self, touch: MemoryAccess, read: ir.Load | ir.ListField) -> bool:
+        if isinstance(read, ir.ListField):
             return touch.array is None and self.aliasing.may_overlap(touch.owner, read.owner)
         if touch.array == read.array:
             return not any(
@@ -256,13 +260,15 @@ class Simplifier:
             )
         return self.aliasing.may_overlap(touch.owner, read.array.owner)
 
-    def _forget(self, state: State, body: Body) -> None:
+    def _forget(self, state: AbstractState, body: Body) -> None:
         """Drops what the statements may change."""
-        self._forget_memory(state, (_renamed(touch, self.values) for touch in touches(body)))
+        self._forget_memory(
+            state, (_renamed(touch, self.values) for touch in memory_accesses(body))
+        )
         for variable in assigned(body):
             state.cells.pop(variable, None)
 
-    def _if(self, statement: ir.If, state: State, out: list[Stmt]) -> None:
+    def _if(self, statement: ir.If, state: AbstractState, out: list[Stmt]) -> None:
         condition, span = self.expression(statement.condition, state), statement.span
         sources = (statement.then, statement.otherwise)
         if isinstance(condition, Const):
@@ -303,7 +309,7 @@ class Simplifier:
             return replace(arm[0], condition=negate(condition))
         return ir.If(condition, arm, (), span)
 
-    def _loop(self, loop: ir.For | ir.While, state: State, out: list[Stmt]) -> None:
+    def _loop(self, loop: ir.For | ir.While, state: AbstractState, out: list[Stmt]) -> None:
         if isinstance(loop, ir.For):
             loop = replace(
                 loop,
@@ -333,13 +339,17 @@ class Simplifier:
             has_run = state.facts.proves(minus(loop.stop, plus(loop.start, 1)), may_assume=True)
             state.cells.update(tags if has_run else {})
 
-    def _hoisted(self, body: Body, loop: ir.For | ir.While, state: State, out: list[Stmt]) -> Body:
+    def _hoisted(
+        self, body: Body, loop: ir.For | ir.While, state: AbstractState, out: list[Stmt]
+    ) -> Body:
         """Moves what is the same in every iteration to before the loop."""
         varying = assigned([replace(loop, body=body)])
-        resized = [touch.owner for touch in touches(body) if touch.writes and touch.array is None]
+        resized = [
+            touch.owner for touch in memory_accesses(body) if touch.writes and touch.array is None
+        ]
 
         def is_fixed(value: Expr) -> bool:
-            if isinstance(value, ir.Peek):
+            if isinstance(value, ir.ListField):
                 overlaps = any(self.aliasing.may_overlap(value.owner, other) for other in resized)
                 return not overlaps and not self.aliasing.may_be_null(value.owner)
             return not isinstance(value, ir.Load)
@@ -368,7 +378,7 @@ class Simplifier:
 
         return sift(body, True)
 
-    def _block(self, block: ir.Block, state: State, out: list[Stmt]) -> None:
+    def _block(self, block: ir.Block, state: AbstractState, out: list[Stmt]) -> None:
         source = _without_exits(block.body, block.label)
         if block.label not in open_exits(source):
             self._extend(source, state, out)
@@ -385,7 +395,7 @@ class Simplifier:
                 state.cells[cell] = value
 
 
-def _renamed(touch: Touch, values: dict[Var, Expr]) -> Touch:
+def _renamed(touch: MemoryAccess, values: dict[Var, Expr]) -> MemoryAccess:
     """A touch whose indices are unknown, with its owner under its present name."""
     return replace(
         touch,

@@ -17,7 +17,7 @@ from autopar.analysis.ir.algebra import (
     subexpressions,
 )
 from autopar.analysis.ir.traversal import expressions, map_expressions, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # The square of a radius in this range is far from overflow and underflow, in float32 too.
 _LEAST_RADIUS, _GREATEST_RADIUS = 2.0**-30, 2.0**30
@@ -71,7 +71,7 @@ def _with_filtered_moduli(program: ir.Program) -> ir.Program:
 
     def filtered(s: ir.Stmt) -> ir.Body:
         match s:
-            case ir.Assign(size, Op("hypot", Kind.F64, sides)) if not size.is_cell:
+            case ir.Assign(size, Op("hypot", ScalarType.F64, sides)) if not size.is_cell:
                 radius = radius_for(size)
                 if radius and _LEAST_RADIUS < radius < _GREATEST_RADIUS:
                     return (replace(s, value=op("hypot_against", *sides, radius)),)

@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import reduce
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Body, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, constant, minus, plus, times
 from autopar.analysis.ir.traversal import bodies, map_bodies, perfect_nest, used
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import _order_of as order_of
 
 
@@ -40,7 +40,7 @@ def _cleared(allocation: Stmt, rest: Body) -> Body:
     first = next(s for s in rest if {allocation.owner, allocation.data} & used([s]))
     body: Body = ()
     if not _overwrites(first, array):
-        indices = tuple(Var("i", Kind.I64) for _ in order)
+        indices = tuple(Var("i", ScalarType.I64) for _ in order)
         body = (ir.Store(array, indices, constant(array.kind, 0), allocation.span),)
         for axis in reversed(order):
             body = (
@@ -86,7 +86,7 @@ def _sweeps(store: ir.Store, loops: Sequence[ir.For]) -> bool:
 
 def _overwrites(statement: Stmt, array: ir.Array) -> bool:
     loops, body = perfect_nest(statement)
-    mine = [touch for touch in touches(body) if touch.owner == array.owner]
+    mine = [touch for touch in memory_accesses(body) if touch.owner == array.owner]
     if len(mine) != 1 or not all(isinstance(s, ir.Assign | ir.Store | ir.Check) for s in body):
         return False
     ranges = {(loop.index, loop.stop) for loop in loops if loop.start == ZERO}

@@ -10,7 +10,7 @@ from autopar.analysis.source.scopes import NO_NAMES, Loop, Names, assigned_names
 
 
 @dataclass(frozen=True)
-class Flow:
+class NameFlow:
     """What running some statements does to names, and how control can leave them."""
 
     reads: Names = NO_NAMES  # may be read before these statements assign them
@@ -18,63 +18,63 @@ class Flow:
     completes: bool = True
     exits: frozenset[type[ast.stmt]] = frozenset()  # Return, or Break or Continue of an outer loop
 
-    def then(self, later: Flow) -> Flow:
+    def then(self, later: NameFlow) -> NameFlow:
         if not self.completes:
             return self
-        return Flow(
+        return NameFlow(
             self.reads | (later.reads - self.assigns),
             self.assigns | later.assigns,
             later.completes,
             self.exits | later.exits,
         )
 
-    def otherwise(self, other: Flow) -> Flow:
+    def otherwise(self, other: NameFlow) -> NameFlow:
         if self.completes and other.completes:
             assigns = self.assigns & other.assigns
         else:
             assigns = self.assigns if self.completes else other.assigns
         completes = self.completes or other.completes
-        return Flow(self.reads | other.reads, assigns, completes, self.exits | other.exits)
+        return NameFlow(self.reads | other.reads, assigns, completes, self.exits | other.exits)
 
-    def perhaps(self) -> Flow:
+    def perhaps(self) -> NameFlow:
         """The same statements, when they may be skipped or cut short."""
-        return Flow(self.reads, exits=self.exits)
+        return NameFlow(self.reads, exits=self.exits)
 
 
-class Flows:
+class NameFlows:
     """The flow of each statement, given what counts as reading a name."""
 
     def __init__(self, reads: Callable[[Iterable[ast.AST]], Names]) -> None:
         self._reads = reads
-        self._known: dict[ast.stmt, Flow] = {}
+        self._known: dict[ast.stmt, NameFlow] = {}
 
-    def of_block(self, statements: Iterable[ast.stmt]) -> Flow:
-        flow = Flow()
+    def of_block(self, statements: Iterable[ast.stmt]) -> NameFlow:
+        flow = NameFlow()
         for statement in statements:
             flow = flow.then(self.of(statement))
         return flow
 
-    def of(self, statement: ast.stmt) -> Flow:
+    def of(self, statement: ast.stmt) -> NameFlow:
         if statement not in self._known:
             self._known[statement] = self._compute(statement)
         return self._known[statement]
 
-    def of_iteration(self, loop: Loop) -> Flow:
+    def of_iteration(self, loop: Loop) -> NameFlow:
         """From the head of the loop to the end of its body."""
         head = self._evaluate(loop.test) if isinstance(loop, ast.While) else self._bind(loop.target)
         return head.then(self.of_block(loop.body))
 
-    def of_handler(self, handler: ast.ExceptHandler) -> Flow:
-        caught = Flow(assigns=frozenset([handler.name] if handler.name else []))
+    def of_handler(self, handler: ast.ExceptHandler) -> NameFlow:
+        caught = NameFlow(assigns=frozenset([handler.name] if handler.name else []))
         return self._evaluate(handler.type).then(caught).then(self.of_block(handler.body))
 
-    def _evaluate(self, *nodes: ast.AST | None) -> Flow:
-        return Flow(self._reads([node for node in nodes if node]))
+    def _evaluate(self, *nodes: ast.AST | None) -> NameFlow:
+        return NameFlow(self._reads([node for node in nodes if node]))
 
-    def _bind(self, target: ast.expr | None) -> Flow:
+    def _bind(self, target: ast.expr | None) -> NameFlow:
         return replace(self._evaluate(target), assigns=target_names(target))
 
-    def _compute(self, statement: ast.stmt) -> Flow:
+    def _compute(self, statement: ast.stmt) -> NameFlow:
         match statement:
             case ast.If(test, body, orelse):
                 branches = self.of_block(body).otherwise(self.of_block(orelse))
@@ -82,7 +82,7 @@ class Flows:
             case ast.For() | ast.AsyncFor() | ast.While():
                 entry = self._evaluate(getattr(statement, "iter", None))
                 iteration = self.of_iteration(statement)
-                iterations = Flow(iteration.reads, exits=iteration.exits & {ast.Return})
+                iterations = NameFlow(iteration.reads, exits=iteration.exits & {ast.Return})
                 return entry.then(iterations).then(self.of_block(statement.orelse).perhaps())
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 first, *rest = (
@@ -93,29 +93,29 @@ class Flows:
                 for item_flow in reversed(rest):
                     inside = item_flow.then(inside)
                 # The first context manager may swallow an exception from anything after it.
-                return Flow(first.reads | (inside.reads - first.assigns), exits=inside.exits)
+                return NameFlow(first.reads | (inside.reads - first.assigns), exits=inside.exits)
             case ast.Try() | ast.TryStar():
                 return self._of_try(statement)
             case ast.Match(subject, cases):
-                flow = Flow()
+                flow = NameFlow()
                 for case in cases:
-                    bound = Flow(self._reads([case.pattern]), assigned_names([case.pattern]))
+                    bound = NameFlow(self._reads([case.pattern]), assigned_names([case.pattern]))
                     chosen = bound.then(self._evaluate(case.guard)).then(self.of_block(case.body))
                     flow = flow.otherwise(chosen)
                 return self._evaluate(subject).then(flow)
             case ast.Return() | ast.Break() | ast.Continue():
                 exits = frozenset({type(statement)})
-                return Flow(self._reads([statement]), completes=False, exits=exits)
+                return NameFlow(self._reads([statement]), completes=False, exits=exits)
             case ast.Raise():
-                return Flow(self._reads([statement]), completes=False)
-        return Flow(self._reads([statement]), _surely_assigned(statement))
+                return NameFlow(self._reads([statement]), completes=False)
+        return NameFlow(self._reads([statement]), _surely_assigned(statement))
 
-    def _of_try(self, statement: ast.Try | ast.TryStar) -> Flow:
+    def _of_try(self, statement: ast.Try | ast.TryStar) -> NameFlow:
         flow = self.of_block([*statement.body, *statement.orelse])
         for handler in statement.handlers:
             flow = flow.otherwise(self.of_handler(handler))
         final = self.of_block(statement.finalbody)
-        return Flow(
+        return NameFlow(
             flow.reads | final.reads,
             flow.assigns | final.assigns,
             flow.completes and final.completes,
@@ -147,7 +147,7 @@ class Live:
     on_continue: Names = NO_NAMES
     on_exception: Names = NO_NAMES
 
-    def before(self, flow: Flow) -> Names:
+    def before(self, flow: NameFlow) -> Names:
         names = flow.reads | self.on_exception
         if flow.completes:
             names |= self.after - flow.assigns
@@ -160,7 +160,7 @@ class Live:
         return names
 
 
-def liveness(body: Sequence[ast.stmt], flows: Flows) -> dict[ast.stmt, Live]:
+def liveness(body: Sequence[ast.stmt], flows: NameFlows) -> dict[ast.stmt, Live]:
     """What is live around each statement of a function, nested statements included."""
     result: dict[ast.stmt, Live] = {}
 
@@ -187,7 +187,7 @@ def liveness(body: Sequence[ast.stmt], flows: Flows) -> dict[ast.stmt, Live]:
                 block(statement.body, in_body)
             case ast.With(_, body) | ast.AsyncWith(_, body):
                 # `__exit__` may swallow an exception, or raise one on any way out.
-                block(body, _through(live, Flow(), on_exception=live.after))
+                block(body, _through(live, NameFlow(), on_exception=live.after))
             case ast.Try() | ast.TryStar():
                 inside_try(statement, live)
 
@@ -212,7 +212,7 @@ def liveness(body: Sequence[ast.stmt], flows: Flows) -> dict[ast.stmt, Live]:
     return result
 
 
-def _through(live: Live, cleanup: Flow, on_exception: Names = NO_NAMES) -> Live:
+def _through(live: Live, cleanup: NameFlow, on_exception: Names = NO_NAMES) -> Live:
     """What is live when every way out first runs `cleanup`."""
 
     def before(after: Names) -> Names:

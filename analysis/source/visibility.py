@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 
 from autopar.analysis.source.functions import is_user_code, is_user_module, nested_code, original_of
-from autopar.analysis.source.liveness import Flows, Live, liveness
+from autopar.analysis.source.liveness import Live, NameFlows, liveness
 from autopar.analysis.source.opaque_calls import OpaqueCalls
 from autopar.analysis.source.scopes import (
     NO_NAMES,
@@ -42,7 +42,7 @@ class Visibility:
         self._scope = scope
         self._home = home
         self._reaches_frames: dict[int, bool] = {}
-        self._analyses: dict[frozenset[ast.AST], tuple[Flows, dict[ast.stmt, Live]]] = {}
+        self._analyses: dict[frozenset[ast.AST], tuple[NameFlows, dict[ast.stmt, Live]]] = {}
 
     @cached_property
     def captured(self) -> Names:
@@ -99,9 +99,9 @@ class Visibility:
         ways_out = live.after, live.on_return, live.on_break, live.on_continue, live.on_exception
         return self._always_visible.union(flows.of(statement).reads, *ways_out)
 
-    def _liveness(self, observers: frozenset[ast.AST]) -> tuple[Flows, dict[ast.stmt, Live]]:
+    def _liveness(self, observers: frozenset[ast.AST]) -> tuple[NameFlows, dict[ast.stmt, Live]]:
         if observers not in self._analyses:
-            flows = Flows(partial(self._observed, observers))
+            flows = NameFlows(partial(self._observed, observers))
             self._analyses[observers] = flows, liveness(self._scope.source.node.body, flows)
         return self._analyses[observers]
 

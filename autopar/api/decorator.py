@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from autopar.analysis.source.functions import FunctionSource, original_of
 from autopar.base.options import Options, OptionValues, check_options, is_enabled
 from autopar.jit import registry
-from autopar.jit.function import Family, families
+from autopar.jit.function import CompilationUnit, families
 from autopar.jit.hotness_stub import family_behind_gate
-from autopar.jit.pickling import Ticket
+from autopar.jit.pickling import PickleHook
 
 if TYPE_CHECKING:
     from autopar.jit.region_site import RegionSite
@@ -30,7 +30,7 @@ _left_alone: dict[int, tuple[Options, object]] = {}
 
 
 @dataclass(frozen=True)
-class Program:
+class DecoratedFunction:
     """What there is to know about a decorated function."""
 
     function: Callable[..., Any]  # the plain one
@@ -67,7 +67,7 @@ def autopar(function: Any = _NOT_GIVEN, /, **options: Unpack[OptionValues]) -> A
     return _decorate(function, options)
 
 
-def program_of(decorated: object) -> Program:
+def program_of(decorated: object) -> DecoratedFunction:
     """The program behind a function or method that `autopar` returned."""
     function = decorated
     while isinstance(function, MethodType | staticmethod | classmethod):
@@ -79,7 +79,7 @@ def program_of(decorated: object) -> Program:
     if not callable(function):
         raise TypeError(f"expected a function decorated with @autopar, not {decorated!r}")
     if id(function) in _left_alone:
-        return Program(function, _left_alone[id(function)][0], None, [], is_enabled())
+        return DecoratedFunction(function, _left_alone[id(function)][0], None, [], is_enabled())
     name = getattr(function, "__qualname__", repr(function))
     wrapped = getattr(function, "__wrapped__", None)
     if isinstance(wrapped, FunctionType) and wrapped in families:
@@ -89,7 +89,7 @@ def program_of(decorated: object) -> Program:
     raise TypeError(f"{name} is not decorated with @autopar")
 
 
-def known_programs() -> list[Program]:
+def known_programs() -> list[DecoratedFunction]:
     """Every function decorated so far, those since collected too. Closures of one def are one.
 
     Of the code that `autopar run` took up, only what had enough work for the compiler is listed.
@@ -103,9 +103,9 @@ def known_programs() -> list[Program]:
     ]
 
 
-def _program(function: FunctionType, family: Family) -> Program:
+def _program(function: FunctionType, family: CompilationUnit) -> DecoratedFunction:
     source = family.root.source
-    return Program(
+    return DecoratedFunction(
         function,
         family.options,
         source,
@@ -155,6 +155,6 @@ def _decorate_function(function: FunctionType, given: OptionValues) -> FunctionT
     decorated = family.root.decorate(plain)
     functools.update_wrapper(decorated, function)
     decorated.__dict__["__wrapped__"] = plain
-    Ticket.attach(decorated, options)
+    PickleHook.attach(decorated, options)
     families[decorated] = family
     return decorated

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
-from autopar.analysis.concurrency.marks import mark
 from autopar.analysis.source.functions import is_rewritten, with_code
+from autopar.analysis.source.marks import mark
 from autopar.jit.function import families
 
 _Marked = TypeVar("_Marked", bound="Callable[..., Any] | classmethod[Any, ..., Any]")

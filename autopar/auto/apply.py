@@ -16,7 +16,7 @@ from autopar.analysis.source.functions import (
     nested_code,
     no_syntax_warnings,
 )
-from autopar.auto.module_loops import Setting, with_loop_gates
+from autopar.auto.module_loops import ModuleContext, with_loop_gates
 from autopar.base.options import Options
 from autopar.jit.function import families
 from autopar.jit.hotness_stub import gated, is_worth_a_gate
@@ -29,7 +29,7 @@ _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
 def adopt_module(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
     """Code that does what a module's does. `lines` are its source, or none to leave its loops."""
     statements = _parsed(lines, code) if _loops_at_top_level(code) else []
-    setting = Setting(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
+    setting = ModuleContext(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
     return _adopt(code, statements, setting)
 
 
@@ -47,7 +47,9 @@ def adopt_input(code: CodeType, lines: Sequence[str], options: Options) -> CodeT
             except (SyntaxError, RecursionError):
                 continue
             if alone == code:
-                setting = Setting(code.co_filename, tuple(lines), flags, options, mode == "single")
+                setting = ModuleContext(
+                    code.co_filename, tuple(lines), flags, options, mode == "single"
+                )
                 return _adopt(code, [statement], setting)
     return _with_function_gates(code, options)
 
@@ -87,7 +89,7 @@ def _parsed(lines: Sequence[str], code: CodeType) -> list[ast.stmt]:
         return []
 
 
-def _adopt(code: CodeType, statements: Sequence[ast.stmt], setting: Setting) -> CodeType:
+def _adopt(code: CodeType, statements: Sequence[ast.stmt], setting: ModuleContext) -> CodeType:
     with suppress(SyntaxError, RecursionError):  # a tree may nest less deeply than a text may
         code = with_loop_gates(statements, setting) or code
     return _with_function_gates(code, setting.options)

@@ -35,7 +35,7 @@ from autopar.analysis.source.functions import (
 from autopar.analysis.source.scopes import assigned_names, read_names, walk_scope
 from autopar.base.options import Options
 from autopar.jit import registry
-from autopar.jit.function import Family, blank_function
+from autopar.jit.function import CompilationUnit, blank_function
 from autopar.jit.hotness_stub import HiddenFrame
 from autopar.rewrite.recompile import Constants
 from autopar.rewrite.static_cost import HUGE, enough_steps, steps_in
@@ -49,7 +49,7 @@ _ONLY_AT_THE_TOP = (
 
 
 @dataclass(frozen=True)
-class Setting:
+class ModuleContext:
     """Where a module's statements come from, and how they are run."""
 
     filename: str
@@ -60,7 +60,7 @@ class Setting:
     handled: bool = False  # a handler would see the state after an exception
 
 
-def with_loop_gates(statements: Sequence[ast.stmt], setting: Setting) -> CodeType | None:
+def with_loop_gates(statements: Sequence[ast.stmt], setting: ModuleContext) -> CodeType | None:
     """Code that runs a module's statements, or None if they hold no loop that could be taken."""
     constants = Constants()
     body = _gated_block(statements, setting, constants)
@@ -74,14 +74,14 @@ def with_loop_gates(statements: Sequence[ast.stmt], setting: Setting) -> CodeTyp
 
 
 def _gated_block(
-    statements: Sequence[ast.stmt], setting: Setting, constants: Constants
+    statements: Sequence[ast.stmt], setting: ModuleContext, constants: Constants
 ) -> list[ast.stmt]:
     return [_gated(statement, setting, constants) for statement in statements]
 
 
-def _gated(statement: ast.stmt, setting: Setting, constants: Constants) -> ast.stmt:
+def _gated(statement: ast.stmt, setting: ModuleContext, constants: Constants) -> ast.stmt:
     if _is_loop(statement, setting):
-        return _behind_gate(statement, constants.node(LoopGate(statement, setting)))
+        return _behind_gate(statement, constants.node(LoopStub(statement, setting)))
     if not isinstance(statement, ast.If | ast.With | ast.Try | ast.TryStar):
         return statement
     result: Any = copy.copy(statement)
@@ -93,7 +93,7 @@ def _gated(statement: ast.stmt, setting: Setting, constants: Constants) -> ast.s
     return gated
 
 
-def _is_loop(statement: ast.stmt, setting: Setting) -> bool:
+def _is_loop(statement: ast.stmt, setting: ModuleContext) -> bool:
     if isinstance(statement, ast.For | ast.While):
         return True
     if isinstance(statement, ast.Expr) and setting.echoes:
@@ -114,8 +114,8 @@ def _behind_gate(loop: ast.stmt, gate: ast.expr) -> ast.stmt:
     return choice
 
 
-class LoopGate(HiddenFrame):
-    def __init__(self, loop: ast.stmt, setting: Setting) -> None:
+class LoopStub(HiddenFrame):
+    def __init__(self, loop: ast.stmt, setting: ModuleContext) -> None:
         self._loop, self._setting = loop, setting
         self._ready: list[FunctionType] = []
 
@@ -129,8 +129,8 @@ class LoopGate(HiddenFrame):
         namespace = frame.f_globals
         if frame.f_locals is not namespace:
             return False
-        is_eager = setting.options.parallel == "always"
-        if not is_eager and steps_in([self._loop], {}, namespace, HUGE) < enough_steps():
+        force_parallel = setting.options.parallel == "always"
+        if not force_parallel and steps_in([self._loop], {}, namespace, HUGE) < enough_steps():
             return False
         try:
             family = self._family(namespace) if self._can_be_a_function(namespace) else None
@@ -154,9 +154,9 @@ class LoopGate(HiddenFrame):
             and _NEED_THE_MODULES_FRAME.isdisjoint(read_names([self._loop]))
         )
 
-    def _family(self, namespace: dict[str, Any]) -> Family:
+    def _family(self, namespace: dict[str, Any]) -> CompilationUnit:
         setting, source = self._setting, _as_function(self._loop, self._setting)
-        return Family(
+        return CompilationUnit(
             blank_function(source.code, namespace),
             setting.options,
             is_automatic=True,
@@ -180,7 +180,7 @@ def _echoing(nodes: Sequence[ast.AST], namespace: dict[str, Any]) -> Iterator[as
                 yield node
 
 
-def _as_function(loop: ast.stmt, setting: Setting) -> FunctionSource:
+def _as_function(loop: ast.stmt, setting: ModuleContext) -> FunctionSource:
     """To the planner the globals are cells: shared with other code, and perhaps unbound."""
 
     def parameters(names: Sequence[str]) -> ast.arguments:

@@ -15,3 +15,7 @@ class ClusterError(RuntimeError):
 
 class ScheduleWarning(UserWarning):
     """A tuned schedule is stale, damaged or not legal. The default is used instead."""
+
+
+class NotAhead(Exception):
+    """This step cannot run early after all, and is left to the function itself."""

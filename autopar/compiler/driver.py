@@ -136,7 +136,7 @@ def _kernel(code: bytes, loops: list[LoopNote], schedule: Schedule, metadata: An
 
 
 def _may_stop(statement: ir.Stmt) -> bool:
-    return isinstance(statement, ir.Check | ir.Routine)  # which may run out of stack
+    return isinstance(statement, ir.Check | ir.RecursiveFunction)  # which may run out of stack
 
 
 def _fails(statement: ir.Stmt) -> bool:

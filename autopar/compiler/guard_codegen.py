@@ -11,9 +11,9 @@ from typing import Any
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import Work
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.lowering.core.inputs import Step
-from autopar.analysis.lowering.python.region import Lowered, Recipe
+from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.core.inputs import GuardStep
+from autopar.analysis.lowering.python.region import BoxingCode, Lowered
 from autopar.analysis.source.functions import GENERATED_FILE
 from autopar.base.signal_handlers import reraise_if_from_handler
 
@@ -46,7 +46,7 @@ def define(source: str, namespace: dict[str, Any]) -> None:
     exec(compile(source, GENERATED_FILE, "exec"), namespace)
 
 
-def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str]) -> str:
+def guarded_source(input_count: int, steps: Sequence[GuardStep], action: Sequence[str]) -> str:
     """`enter`, which does the action if every guard holds, and else calls `following`.
 
     The action either returns, or breaks to count as a guard that failed. `wasted` is then told how
@@ -67,9 +67,9 @@ def guarded_source(input_count: int, steps: Sequence[Step], action: Sequence[str
     return f"def enter({inputs}):\n{_block(body)}\n"
 
 
-def without_conversions(steps: Sequence[Step]) -> list[Step]:
+def without_conversions(steps: Sequence[GuardStep]) -> list[GuardStep]:
     """Those that neither convert an input nor use what a conversion gave."""
-    kept, missing = list[Step](), set[str | None]()
+    kept, missing = list[GuardStep](), set[str | None]()
     for step in steps:
         if step.is_conversion or not missing.isdisjoint(_host_names([step.source] * bool(missing))):
             missing.add(step.target)
@@ -116,7 +116,7 @@ def _host_names(lines: Iterable[str]) -> list[str]:
     return sorted({n.id for n in nodes if isinstance(n, ast.Name) and _HOST_NAME.fullmatch(n.id)})
 
 
-def operands_of(recipe: Recipe, words: bytes, names: dict[str, Any]) -> tuple[Any, ...]:
+def operands_of(recipe: BoxingCode, words: bytes, names: dict[str, Any]) -> tuple[Any, ...]:
     scope = {**names, "w": struct.unpack_from(recipe.format, words)}
     define("\n".join(recipe.lines), scope)
     operands: tuple[Any, ...] = scope["operands"]
@@ -170,13 +170,15 @@ def _source(expr: ir.Expr, names: dict[ir.Expr, str], unknown: list[ir.Expr]) ->
     match expr:
         case ir.Const(_, int(number)):
             return f"({number})"
-        case ir.Sum(terms, number):
+        case ir.Affine(terms, number):
             products = (f"{factor} * {_source(atom, names, unknown)}" for atom, factor in terms)
             return f"({' + '.join(products)} + {number})"
-        case ir.Op("cast" | "not" as name, Kind.BOOL, (operand,)):
+        case ir.Op("cast" | "not" as name, ScalarType.BOOL, (operand,)):
             return f"({_source(operand, names, unknown)} {'==' if name == 'not' else '!='} 0)"
         case ir.Op(name, kind, operands) if name in _TEMPLATES:
-            unknown += [] if kind in (Kind.I64, Kind.BOOL) else [expr]  # which may wrap around
+            unknown += (
+                [] if kind in (ScalarType.I64, ScalarType.BOOL) else [expr]
+            )  # which may wrap around
             return _TEMPLATES[name].format(*(_source(each, names, unknown) for each in operands))
     unknown += [] if expr in names else [expr]
     return names.get(expr, "1")

@@ -9,10 +9,10 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import HelperCall
-from autopar.rewrite.ast_rewriter import pickle_as_dormant
+from autopar.rewrite.ast_rewriter import pickle_as_null_site
 
 if TYPE_CHECKING:
-    from autopar.jit.function import Owner
+    from autopar.jit.function import RewrittenFunction
     from autopar.jit.region_site import RegionSite
     from autopar.overlap.sites import OverlapSite
 
@@ -30,18 +30,18 @@ _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GEN
 class CallSite:
     """One call in rewritten code. It swaps the callee for a private, rewritten clone."""
 
-    def __init__(self, call: HelperCall, owner: Owner) -> None:
+    def __init__(self, call: HelperCall, owner: RewrittenFunction) -> None:
         self.live = True
         self._call = call
         self._owner = owner
-        self._callees: set[Owner] = set()
+        self._callees: set[RewrittenFunction] = set()
         self._calls_left = PATIENCE
         self._hope_left = _REVIEWS_IN_HOPE
         self._reviewed_at = time.perf_counter()
         self.has_run = self._is_retired = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle_as_dormant(self)
+        return pickle_as_null_site(self)
 
     def follow(self, callee: object) -> object:
         """Something to call that does what `callee` does."""

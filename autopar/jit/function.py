@@ -10,7 +10,6 @@ from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.common.lock import compiler_lock
-from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.source.functions import (
     FunctionSource,
     is_rewritten,
@@ -20,6 +19,7 @@ from autopar.analysis.source.functions import (
     source_of,
     with_code,
 )
+from autopar.analysis.source.marks import is_marked
 from autopar.analysis.source.regions import RegionPlan, plan_regions
 from autopar.base.errors import CompilerFault
 from autopar.base.options import Options
@@ -42,11 +42,11 @@ MOST_HELPERS = 512
 _IDLE_ENTRIES_A_SITE = 500
 _PROMPT_REWRITES = 8
 
-families: weakref.WeakKeyDictionary[FunctionType, Family] = weakref.WeakKeyDictionary()
+families: weakref.WeakKeyDictionary[FunctionType, CompilationUnit] = weakref.WeakKeyDictionary()
 """Every function that the decorator has returned."""
 
 
-class Family:
+class CompilationUnit:
     """One decorated code object under one set of options, with the helpers that it has called.
 
     An automatic family is one that `autopar run` made, where the user wrote no decorator.
@@ -69,13 +69,13 @@ class Family:
         self.home = _without_cell_contents(function)
         self.sites: list[RegionSite] = []
         self.overlaps: list[OverlapSite] = []
-        self.owners: list[Owner] = []
+        self.owners: list[RewrittenFunction] = []
         # Each entry holds the code and the globals whose ids are in its key.
-        self._helpers: dict[tuple[int, int, bool, bool], Owner] = {}
+        self._helpers: dict[tuple[int, int, bool, bool], RewrittenFunction] = {}
         self.sliced_loops: set[ast.stmt] = set()  # those that run from their own heads
-        self.root = Owner(self, self.home, handled, source)
+        self.root = RewrittenFunction(self, self.home, handled, source)
 
-    def helper(self, function: FunctionType, handled: bool) -> Owner | None:
+    def helper(self, function: FunctionType, handled: bool) -> RewrittenFunction | None:
         """The owner of a helper's rewritten code, or None if the helper is best called as it is."""
         is_independent = bool(function.__dict__) and is_marked(function)
         key = (id(function.__code__), id(function.__globals__), handled, is_independent)
@@ -93,7 +93,7 @@ class Family:
                 if len(self._helpers) >= MOST_HELPERS or self.is_closed:
                     return None
                 blank = _without_cell_contents(function)
-                self._helpers[key] = Owner(self, blank, handled)
+                self._helpers[key] = RewrittenFunction(self, blank, handled)
                 self._helpers[key].is_for_marked_helper = is_independent
             return self._helpers[key] if self._helpers[key].live else None
 
@@ -118,12 +118,12 @@ class Family:
         self.sites, self.overlaps, self.owners, self._helpers = [], [], [], {}
 
 
-class Owner:
+class RewrittenFunction:
     """The rewritten code of one function, and the sites in it."""
 
     def __init__(
         self,
-        family: Family,
+        family: CompilationUnit,
         function: FunctionType,
         handled: bool,
         source: FunctionSource | None = None,
@@ -142,8 +142,8 @@ class Owner:
         self._idle_entries = self._rewrites = 0
         self._decorated: weakref.WeakSet[FunctionType] = weakref.WeakSet()
         self._reusable_clone: FunctionType | None = None
-        self._outer: Owner | None = None
-        self._nested: dict[int, Owner] = {}  # by the id of their plain code
+        self._outer: RewrittenFunction | None = None
+        self._nested: dict[int, RewrittenFunction] = {}  # by the id of their plain code
         family.owners.append(self)
         try:
             self.source = source or source_of(function)
@@ -281,7 +281,7 @@ class Owner:
                 continue
             if inner.co_flags & inspect.CO_NEWLOCALS and not inner.co_name.startswith("<"):
                 blank = blank_function(inner, self.function.__globals__)
-                owner = self._nested[id(inner)] = Owner(self.family, blank, False)
+                owner = self._nested[id(inner)] = RewrittenFunction(self.family, blank, False)
                 owner._outer = self
             else:
                 self._own_nested(inner)

@@ -30,8 +30,8 @@ from autopar.analysis.source.scopes import NestedFunction
 from autopar.analysis.source.text import possible_texts
 from autopar.base.options import Options
 from autopar.jit import registry
-from autopar.jit.function import Family, families
-from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, Warmth, has_loop, steps_in
+from autopar.jit.function import CompilationUnit, families
+from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, HotnessCounter, has_loop, steps_in
 
 MOST_COLD_CALLS = 500
 
@@ -64,7 +64,10 @@ def gated(plain: CodeType, options: Options, decorated: FunctionType | None = No
     """
     count = plain.co_argcount + plain.co_kwonlyargcount
     count += (plain.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
-    template, gate = _template(count, len(plain.co_freevars)), Gate(plain, options, decorated)
+    template, gate = (
+        _template(count, len(plain.co_freevars)),
+        HotnessStub(plain, options, decorated),
+    )
     first = plain.co_consts[0] if plain.co_consts else None
     constants = [gate if constant == _GATE else constant for constant in template.co_consts[1:]]
     code = template.replace(
@@ -88,7 +91,7 @@ def gated(plain: CodeType, options: Options, decorated: FunctionType | None = No
     return code
 
 
-def family_behind_gate(function: FunctionType) -> Family | None:
+def family_behind_gate(function: FunctionType) -> CompilationUnit | None:
     gate = _gate_of(function.__code__)
     return gate.family_of(original_of(function)) if gate else None
 
@@ -106,7 +109,7 @@ class HiddenFrame:
             BaseException.with_traceback(error, trace.tb_next)
 
 
-class _BenefitOfDoubt:
+class _RewriteBudget:
     """A function whose work cannot be foreseen is rewritten, until that has taken too long."""
 
     def __init__(self) -> None:
@@ -118,26 +121,26 @@ class _BenefitOfDoubt:
         return self.seconds_spent < _SECONDS_OF_DOUBT + _SHARE_OF_DOUBT * elapsed
 
 
-_benefit_of_doubt = _BenefitOfDoubt()
+_benefit_of_doubt = _RewriteBudget()
 
 
-class Gate:
+class HotnessStub:
     """It holds no globals: the collector would not see them from the code that holds the gate."""
 
     def __init__(self, plain: CodeType, options: Options, decorated: FunctionType | None) -> None:
         self.plain, self.options = plain, options
         self._decorated = decorated and weakref.ref(decorated)
-        self.warmth = Warmth()
+        self.warmth = HotnessCounter()
         self.calls_running = self._hot_calls = 0
         self._body: list[ast.stmt] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Gate, (self.plain, self.options, None)
+        return HotnessStub, (self.plain, self.options, None)
 
-    def family_of(self, plain: FunctionType) -> Family:
+    def family_of(self, plain: FunctionType) -> CompilationUnit:
         return registry.family_for(plain, self.options, is_automatic=self._decorated is None)
 
-    def open(self, scope: FunctionType, *values: Any) -> _Call:
+    def open(self, scope: FunctionType, *values: Any) -> _StubCall:
         """`scope` has the globals and cells of the function that was called with these values."""
         function = FunctionType(self.plain, scope.__globals__, None, None, scope.__closure__)
         try:
@@ -145,7 +148,7 @@ class Gate:
                 function = with_code(function, self._promote(function))
         except RecursionError:  # the user's own call may still fit on the stack
             pass
-        return _Call(self, function, values)
+        return _StubCall(self, function, values)
 
     def _is_hot(self, function: FunctionType, values: tuple[Any, ...]) -> bool:
         warmth, options = self.warmth, self.options
@@ -167,7 +170,7 @@ class Gate:
         return warmth.add_entry()
 
     def _promote(self, plain: FunctionType) -> CodeType:
-        from autopar.jit.pickling import Ticket  # which in its turn makes gates
+        from autopar.jit.pickling import PickleHook  # which in its turn makes gates
 
         started = time.perf_counter()
         family = self.family_of(plain)
@@ -177,7 +180,7 @@ class Gate:
             for function in self._holders(plain.__globals__):
                 family.root.take_over(function)
                 families[function] = family
-                Ticket.attach(function, self.options, family.is_automatic)
+                PickleHook.attach(function, self.options, family.is_automatic)
         _benefit_of_doubt.seconds_spent += time.perf_counter() - started
         return family.root.code
 
@@ -200,8 +203,8 @@ class Gate:
         return list(filter(is_holder, gc.get_referrers(namespace)))
 
 
-class _Call(HiddenFrame):
-    def __init__(self, gate: Gate, function: FunctionType, values: tuple[Any, ...]) -> None:
+class _StubCall(HiddenFrame):
+    def __init__(self, gate: HotnessStub, function: FunctionType, values: tuple[Any, ...]) -> None:
         code, self._gate, self.function = gate.plain, gate, function
         named = code.co_argcount + code.co_kwonlyargcount
         self.arguments = values[: code.co_argcount]
@@ -223,8 +226,10 @@ class _Call(HiddenFrame):
         super().__exit__(kind, error, trace)
 
 
-def _gate_of(code: CodeType) -> Gate | None:
-    return next((constant for constant in code.co_consts[:4] if type(constant) is Gate), None)
+def _gate_of(code: CodeType) -> HotnessStub | None:
+    return next(
+        (constant for constant in code.co_consts[:4] if type(constant) is HotnessStub), None
+    )
 
 
 @functools.cache

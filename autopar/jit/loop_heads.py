@@ -23,7 +23,7 @@ from autopar.jit.region_site import RegionSite
 
 if TYPE_CHECKING:
     from autopar.jit.cursors import Cursor
-    from autopar.jit.function import Owner
+    from autopar.jit.function import RewrittenFunction
 
 _MOST_ITERATIONS = (1 << 31) - 1
 _FEWEST_AFTER_A_FAILURE = 64
@@ -35,7 +35,7 @@ _MAKE_AN_ITERATOR = frozenset(
 
 
 @dataclass(slots=True)
-class Turn:
+class HeadVisit:
     """One visit to the head. The variant that takes it tells the site what became of it."""
 
     site: HeadSite
@@ -68,7 +68,7 @@ class Turn:
 class HeadSite(RegionSite):
     """Rewritten code passes a loop's iterable through `open`, and calls `resume` when `due`."""
 
-    def __init__(self, start: RegionStart, owner: Owner) -> None:
+    def __init__(self, start: RegionStart, owner: RewrittenFunction) -> None:
         super().__init__(start, owner)
         loop, self.enter = start.statements[0], partial(self._extend, 0)  # it is hot once armed
         self.is_armed = False
@@ -111,7 +111,7 @@ class HeadSite(RegionSite):
         try:
             for cursor in cursors:
                 while first := tuple(itertools.islice(cursor.items, 1)):
-                    turn = Turn(self, 0, cursor)
+                    turn = HeadVisit(self, 0, cursor)
                     while turn.done == 0:
                         turn.done, self.due[frame] = None, turn
                         yield first
@@ -127,7 +127,7 @@ class HeadSite(RegionSite):
 
     def resume(self, *inputs: object) -> Any:
         """As `enter`. The outcome's exit is `continue` unless the loop has ended."""
-        turn = Turn(self) if self.due is True else self.due.pop(id(sys._getframe(1)), None)
+        turn = HeadVisit(self) if self.due is True else self.due.pop(id(sys._getframe(1)), None)
         if turn is None:
             return None
         cursor, most, outcome = turn.cursor, self._most, None

@@ -16,7 +16,7 @@ from autopar.jit.function import families
 from autopar.jit.hotness_stub import gated, looks_at_callers
 
 
-class Ticket:
+class PickleHook:
     __slots__ = ("_function", "_is_automatic", "_options")
 
     def __init__(self, function: FunctionType, options: Options, is_automatic: bool) -> None:
@@ -37,9 +37,9 @@ class Ticket:
 
 def _arrive(
     function: FunctionType, plain: CodeType, options: Options, is_automatic: bool
-) -> Ticket:
+) -> PickleHook:
     if function not in families:  # else it came by name, and was decorated on import
         function.__code__ = plain
         if is_enabled() and not looks_at_callers(plain):
             function.__code__ = gated(plain, options, None if is_automatic else function)
-    return Ticket(function, options, is_automatic)
+    return PickleHook(function, options, is_automatic)

@@ -15,13 +15,13 @@ from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.source.regions import RegionStart
 from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
-from autopar.rewrite.ast_rewriter import pickle_as_dormant
-from autopar.rewrite.async_cost import Foresight
-from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, Warmth, steps_in
+from autopar.rewrite.ast_rewriter import pickle_as_null_site
+from autopar.rewrite.async_cost import AsyncCost
+from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, HotnessCounter, steps_in
 
 if TYPE_CHECKING:
-    from autopar.jit.function import Owner
-    from autopar.jit.specialisation import Variant
+    from autopar.jit.function import RewrittenFunction
+    from autopar.jit.specialisation import Specialisation
 
 # In a function with fewer, each site looks for itself, which makes for a fuller report.
 _MANY_SITES = 24
@@ -43,10 +43,10 @@ class RegionSite:
     Otherwise it gives the region's outcome or, where the statements await, an awaitable of that.
     """
 
-    def __init__(self, start: RegionStart, owner: Owner) -> None:
+    def __init__(self, start: RegionStart, owner: RewrittenFunction) -> None:
         self.start, self.owner = start, owner
         self.live = True
-        self.variants: list[Variant] = []
+        self.variants: list[Specialisation] = []
         self.enter: Callable[..., Any] = partial(self._extend, 0)
         # What compiling would have saved so far, less what entering has wasted.
         self.nanoseconds_to_gain = 0.0
@@ -54,12 +54,12 @@ class RegionSite:
         self.covered = 0  # how many statements were lowered for its latest variant
         self._leader: RegionSite | None = None  # one that has lowered this one's statements too
         self._is_retired = self._has_shown_work = False
-        self._warmth = Warmth()
+        self._warmth = HotnessCounter()
         if owner.family.is_automatic and owner.options.parallel != "always":
             self.enter = self._warm_up
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle_as_dormant(self)
+        return pickle_as_null_site(self)
 
     @property
     def is_promising(self) -> bool:
@@ -99,7 +99,7 @@ class RegionSite:
             return None
         if self.start.may_suspend or self.owner.home.__code__.co_flags & inspect.CO_COROUTINE:
             with suppress(RecursionError):
-                foresight = Foresight(self.start, self.owner.function, inputs)
+                foresight = AsyncCost(self.start, self.owner.function, inputs)
                 is_free = self.start.may_suspend and offloading.is_in_task()
                 if is_free and foresight.awaits_long_work(is_marked=self.owner.is_independent):
                     return self._extend_aside(position, inputs)
@@ -114,7 +114,7 @@ class RegionSite:
             hide_own_frames()
             raise
 
-    def _variant_at(self, position: int, inputs: Sequence[object]) -> Variant | None:
+    def _variant_at(self, position: int, inputs: Sequence[object]) -> Specialisation | None:
         with compiler_lock:
             if len(self.variants) == position and self.live:
                 try:
@@ -129,7 +129,7 @@ class RegionSite:
         outcome = variant.enter(*inputs) if variant else None
         return outcome if outcome is None or type(outcome) is dict else await outcome
 
-    def _would_hold_up_the_loop(self, foresight: Foresight, inputs: Sequence[object]) -> bool:
+    def _would_hold_up_the_loop(self, foresight: AsyncCost, inputs: Sequence[object]) -> bool:
         """Whether to spare code that does I/O the loading of the compiler, or a wait for it."""
         options, first = self.owner.options, self.start.statements[0]
         if options.parallel == "always" or options.strict:
@@ -198,7 +198,7 @@ class RegionSite:
     def _add_variant(self, inputs: Sequence[object]) -> None:
         try:
             # Imported at the first entry, so that decorating a function loads no compiler.
-            from autopar.jit.specialise import make_variant
+            from autopar.jit.specialise import specialise_for
         except RecursionError:
             raise
         except Exception as error:  # a module of the user's may hide one that the compiler needs
@@ -206,7 +206,7 @@ class RegionSite:
             self.owner.warn("load its compiler for", error)
             return
         self.covered = 0
-        variant = make_variant(self, inputs)
+        variant = specialise_for(self, inputs)
         variant.plain_seconds = self._steps_of_first(inputs, unknown=1) / STEPS_A_SECOND
         variant.lead_to(partial(self._extend, len(self.variants) + 1))
         if self.variants:

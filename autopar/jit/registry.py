@@ -8,45 +8,45 @@ from types import FunctionType
 
 from autopar.analysis.common.lock import compiler_lock
 from autopar.base.options import Options
-from autopar.jit.function import Family
+from autopar.jit.function import CompilationUnit
 
 MOST_FAMILIES = 4096
 MOST_COPIES = 64
 """How many loadings of one def stay compiled, as when a file is run again and again."""
 
 # Both are oldest first. Each family holds the code and the globals whose ids are in its key.
-_families: dict[Hashable, Family] = {}
+_families: dict[Hashable, CompilationUnit] = {}
 _copies: dict[Hashable, list[Hashable]] = {}
 
 
 def family_for(
     plain: FunctionType, options: Options, *, enabled: bool = True, is_automatic: bool = False
-) -> Family:
+) -> CompilationUnit:
     key = (id(plain.__code__), id(plain.__globals__), options, enabled, is_automatic)
     if family := _families.get(key):
         return family
     with compiler_lock:
         if key not in _families:
-            _add(key, Family(plain, options, enabled=enabled, is_automatic=is_automatic))
+            _add(key, CompilationUnit(plain, options, enabled=enabled, is_automatic=is_automatic))
         return _families[key]
 
 
-def register(family: Family) -> None:
+def register(family: CompilationUnit) -> None:
     """Keeps a family that nothing else will share, for reports and to be closed in its turn."""
     with compiler_lock:
         _add(id(family), family)
 
 
-def all_families() -> list[Family]:
+def all_families() -> list[CompilationUnit]:
     return list(_families.values())
 
 
-def _place(family: Family) -> Hashable:
+def _place(family: CompilationUnit) -> Hashable:
     code = family.home.__code__
     return code.co_filename, code.co_firstlineno, code.co_qualname
 
 
-def _add(key: Hashable, family: Family) -> None:
+def _add(key: Hashable, family: CompilationUnit) -> None:
     _families[key] = family
     copies = _copies.setdefault(_place(family), [])
     copies.append(key)

@@ -46,7 +46,7 @@ _TYPICAL_GAIN, _GAIN_IN_HASHING = 30, 8
 _NOT_RUN = (None,)
 
 
-class Variant:
+class Specialisation:
     """By itself, one that leaves the first statement to CPython."""
 
     kernel: Kernel | None = None
@@ -111,14 +111,14 @@ class Variant:
         return not any(v.count for v in variants) or (len(variants) > MOST_VARIANTS and is_swamped)
 
 
-class Sliced(Variant):
+class SlicedSpecialisation(Specialisation):
     """One whose first statement holds a loop that runs from its own head."""
 
     def _stay(self) -> None:
         pass
 
 
-class Native(Variant):
+class CompiledSpecialisation(Specialisation):
     """One whose statements can be compiled, though perhaps that is not yet worth it."""
 
     def __init__(

@@ -20,7 +20,7 @@ from autopar.analysis.ir import Store
 from autopar.analysis.ir.traversal import has_loop, walk
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
-from autopar.analysis.lowering.python.region import Lowered, Request, lower_region
+from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
 from autopar.analysis.source.functions import is_user_code
 from autopar.analysis.source.scopes import Comprehension, Loop
 from autopar.backends.cpu.runtime import native_library
@@ -30,7 +30,12 @@ from autopar.base.options import default_threads
 from autopar.compiler import driver
 from autopar.jit.function import families
 from autopar.jit.region_site import Fallback, RegionSite
-from autopar.jit.specialisation import MOST_VARIANTS, Native, Sliced, Variant
+from autopar.jit.specialisation import (
+    MOST_VARIANTS,
+    CompiledSpecialisation,
+    SlicedSpecialisation,
+    Specialisation,
+)
 from autopar.targets import cuda
 from autopar.tuning import lookup
 
@@ -42,12 +47,12 @@ _QUICK_IN_NUMPY = frozenset(
 )
 
 
-def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
+def specialise_for(site: RegionSite, arguments: Sequence[Any]) -> Specialisation:
     """A variant that suits the arguments. A fault in the compiler costs only a warning."""
     if site.owner.options.target == "cuda":
         cuda.require()
     if len(site.variants) >= MOST_VARIANTS:
-        return Variant(
+        return Specialisation(
             site,
             Inputs(()),
             Code.CHANGING_INPUTS(f"its inputs have changed in kind {MOST_VARIANTS} times"),
@@ -57,17 +62,17 @@ def make_variant(site: RegionSite, arguments: Sequence[Any]) -> Variant:
         with np.errstate(all="ignore"):
             return _variant_for(site, arguments, state)
     except RecursionError:
-        return Variant(site, Inputs(()), Code.TOO_LARGE("it nests too deeply"))
+        return Specialisation(site, Inputs(()), Code.TOO_LARGE("it nests too deeply"))
     except ScheduleWarning:  # which the user has made an error
         raise
     except Exception as error:
         code, line = site.start.source.code, site.start.statements[0].lineno
         message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
         warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
-        return Variant(site, Inputs(()), Code.FAULT(f"autopar has a fault: {error!r}"))
+        return Specialisation(site, Inputs(()), Code.FAULT(f"autopar has a fault: {error!r}"))
 
 
-def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Variant:
+def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Specialisation:
     owner, fallback = site.owner, site.fallback
     options = owner.options
     noticed = state.reported if options.is_exact else state.acted_on
@@ -78,7 +83,7 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
         or not noticed >= NOTICED
     ):
         fallback = replace(fallback, checks_each=True)
-    request = Request(
+    request = LoweringRequest(
         site.start,
         owner.function,
         options.is_exact,
@@ -110,7 +115,7 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
     return variant
 
 
-def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowered:
+def _lower(site: RegionSite, request: LoweringRequest, arguments: Sequence[Any]) -> Lowered:
     """Strings are compiled in as options, until they have had too many values for that."""
     is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.variants)
     if (is_idle or len(site.variants) >= _MOST_SPECIALISED) and str in map(type, arguments):
@@ -122,32 +127,32 @@ def _lower(site: RegionSite, request: Request, arguments: Sequence[Any]) -> Lowe
 
 def _variant_of(
     site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool
-) -> Variant | None:
+) -> Specialisation | None:
     """None if it is for a GPU, and must be lowered again to do without the processor's flags."""
     options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
-        kind = Sliced if isinstance(refusal, RunsInSlices) else Variant
+        kind = SlicedSpecialisation if isinstance(refusal, RunsInSlices) else Specialisation
         return kind(site, inputs, refusal.reason, refusal.span)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
     if not has_loop(lowered.body) or is_idle:
-        variant = Variant(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
+        variant = Specialisation(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
         variant.may_have_loops = False
         return variant
     if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
-        return Variant(
+        return Specialisation(
             site, inputs, Code.TOO_LARGE(f"it writes to arrays in over {MOST_STORES} places")
         )
     if not is_forced and _is_best_left_to_numpy(lowered):
-        return Variant(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
+        return Specialisation(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
     try:
         program = pipeline.specialise(
             lowered, exact=is_exact, hoists_checks=len(site.variants) < _MOST_SPECIALISED
         )
     except Unsupported as unsuited:
-        return Variant(site, inputs, unsuited.reason)
+        return Specialisation(site, inputs, unsuited.reason)
     threads = 1 if options.parallel == "never" else options.threads or default_threads()
-    schedule = Schedule(threads, is_eager=options.parallel == "always")
+    schedule = Schedule(threads, force_parallel=options.parallel == "always")
     for span in lowered.spans:
         if isinstance(span.node, ast.For) and span.node.iter in lowered.pranges:
             schedule = schedule.with_genes(span.number, unproved=True, split=True)
@@ -162,7 +167,7 @@ def _variant_of(
         if job.is_on_gpu and program.reads_fp_flags:
             return None
     tuned, compiled = lookup.apply(site, lowered, job, samples)
-    native = Native(site, lowered, tuned, fallback)
+    native = CompiledSpecialisation(site, lowered, tuned, fallback)
     native.untuned, native.is_tuned = job, tuned is not job
     native.prepare(samples, compiled)
     lookup.announce(site, native)

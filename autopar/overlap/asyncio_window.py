@@ -10,9 +10,9 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from autopar.analysis.concurrency.marks import is_marked
-from autopar.analysis.concurrency.task_graph import Plan
-from autopar.overlap.lookahead import Job, State, settings_made
+from autopar.analysis.concurrency.task_graph import TaskPlan
+from autopar.analysis.source.marks import is_marked
+from autopar.overlap.lookahead import JobState, StepJob, settings_made
 from autopar.overlap.pool_window import PooledWindow
 from autopar.overlap.results import Result, failure
 
@@ -20,28 +20,28 @@ if TYPE_CHECKING:
     from autopar.overlap.sites import OverlapSite
 
 
-class _Budget:
+class _ConcurrencyLimit:
     """The awaits that may be in flight besides one. Windows inside one another share it."""
 
     def __init__(self, concurrency: int) -> None:
         self.spare = concurrency - 1
 
 
-_budgets: dict[asyncio.Task[Any] | None, _Budget] = {}
+_budgets: dict[asyncio.Task[Any] | None, _ConcurrencyLimit] = {}
 
 
 class TaskWindow(PooledWindow):
-    def __init__(self, site: OverlapSite, plan: Plan, variables: dict[str, object]) -> None:
+    def __init__(self, site: OverlapSite, plan: TaskPlan, variables: dict[str, object]) -> None:
         super().__init__(site, plan, variables)
         self._loop = asyncio.get_running_loop()
         self._limit = site.owner.options.concurrency
         self._home = asyncio.current_task()
         self._is_outermost = self._home not in _budgets
-        self._budget = _budgets.setdefault(self._home, _Budget(self._limit))
+        self._budget = _budgets.setdefault(self._home, _ConcurrencyLimit(self._limit))
         self._borrowed = 0
-        self._ready: list[tuple[int, int, int, Job]] = []
-        self._tasks: dict[Job, asyncio.Task[None]] = {}
-        self._wanted: Job | None = None
+        self._ready: list[tuple[int, int, int, StepJob]] = []
+        self._tasks: dict[StepJob, asyncio.Task[None]] = {}
+        self._wanted: StepJob | None = None
         self._wake_up: asyncio.Future[None] | None = None
 
     def capacity(self) -> int:
@@ -52,9 +52,9 @@ class TaskWindow(PooledWindow):
         return self._limit * (2 if is_starved else 1) - (self.turn is not None)
 
     def _is_blocked(self) -> bool:
-        return self._wanted is not None and self._wanted.state <= State.RUNNING
+        return self._wanted is not None and self._wanted.state <= JobState.RUNNING
 
-    def start(self, job: Job) -> None:
+    def start(self, job: StepJob) -> None:
         if job.step.unit.is_awaited:
             place = job.turn.index, job.step.color, job.step.unit.number
             heapq.heappush(self._ready, (*place, job))
@@ -63,7 +63,7 @@ class TaskWindow(PooledWindow):
         else:  # the function gets there with no await in between, so it could not wait for it
             self.call_here(job)
 
-    def declined(self, job: Job) -> None:
+    def declined(self, job: StepJob) -> None:
         self.call_here(job)
 
     def notify(self) -> None:
@@ -90,14 +90,14 @@ class TaskWindow(PooledWindow):
             self._borrowed = needed
         while self._ready:
             job = self._ready[0][-1]
-            if job.state is not State.WAITING:
+            if job.state is not JobState.WAITING:
                 heapq.heappop(self._ready)
                 continue
             if self.failed_at and job.place > self.failed_at:
                 if job.turn.index > self.failed_at[0]:
                     return
                 heapq.heappop(self._ready)
-                self.settle(job, State.LEFT)
+                self.settle(job, JobState.LEFT)
                 continue
             if len(self._tasks) + 1 - own > self._borrowed:
                 if self._budget.spare <= 0:
@@ -107,8 +107,8 @@ class TaskWindow(PooledWindow):
             heapq.heappop(self._ready)
             self._create_task(job)
 
-    def _create_task(self, job: Job) -> None:
-        job.state, context = State.RUNNING, self.context.copy()
+    def _create_task(self, job: StepJob) -> None:
+        job.state, context = JobState.RUNNING, self.context.copy()
         outcome: list[Result | None] = []
         task = self._loop.create_task(self._await(job, outcome), context=context)
         self._tasks[job], _budgets[task] = task, self._budget
@@ -116,7 +116,7 @@ class TaskWindow(PooledWindow):
         if len(self._tasks) > 1 or self.plan.has_ordered_await:
             self.site.note_overlap("asyncio")
 
-    async def _await(self, job: Job, outcome: list[Result | None]) -> None:
+    async def _await(self, job: StepJob, outcome: list[Result | None]) -> None:
         try:
             call = self.call_of(job)
         except Exception:
@@ -135,7 +135,7 @@ class TaskWindow(PooledWindow):
         is_cluster = self.site.owner.options.target == "cluster" and is_marked(call.callee)
         return is_cluster and inspect.iscoroutinefunction(call.callee)
 
-    async def _await_remotely(self, job: Job, call: Any) -> Result:
+    async def _await_remotely(self, job: StepJob, call: Any) -> Result:
         future: asyncio.Future[Result | None] = self._loop.create_future()
 
         def settle(result: Result | None) -> None:
@@ -150,13 +150,13 @@ class TaskWindow(PooledWindow):
         return await future or Result(await call.callee(*call.arguments, **call.keywords))
 
     def _on_done(
-        self, job: Job, outcome: list[Result | None], context: Context, task: asyncio.Task[None]
+        self, job: StepJob, outcome: list[Result | None], context: Context, task: asyncio.Task[None]
     ) -> None:
         del self._tasks[job], _budgets[task]
         if not task.cancelled():
             task.exception()  # Ctrl-C, which has stopped the loop already
         result = outcome.pop() if outcome else Result(error=asyncio.CancelledError())
-        if job.state is State.RUNNING:
+        if job.state is JobState.RUNNING:
             if result is None:
                 self.give_back(job)
             else:
@@ -164,18 +164,18 @@ class TaskWindow(PooledWindow):
                 self.finish(job, result)
         self._on_news()
 
-    def drop(self, job: Job) -> None:
+    def drop(self, job: StepJob) -> None:
         super().drop(job)
         if task := self._tasks.get(job):
             task.cancel()
 
     def _must_wait(self) -> bool:
         job = self._wanted
-        if job is None or job.state <= State.RUNNING:
+        if job is None or job.state <= JobState.RUNNING:
             return job is not None
         # The calls that follow with no await of their own are waited for here.
-        others = job.turn.jobs.values() if job.state is State.DONE else ()
-        return any(j.state is State.RUNNING and not j.step.unit.is_awaited for j in others)
+        others = job.turn.jobs.values() if job.state is JobState.DONE else ()
+        return any(j.state is JobState.RUNNING and not j.step.unit.is_awaited for j in others)
 
     async def wait(self, number: int) -> bool:
         """Whether the function is to take this step's result, once that is known."""
@@ -184,7 +184,7 @@ class TaskWindow(PooledWindow):
             return False
         try:
             self.pump()
-            if not self._must_wait() and job.state is State.DONE:
+            if not self._must_wait() and job.state is JobState.DONE:
                 await asyncio.sleep(0)  # or a run of finished calls would starve the loop
             while self._must_wait():
                 self._wake_up = self._loop.create_future()
@@ -195,16 +195,16 @@ class TaskWindow(PooledWindow):
             raise
         finally:
             self._wanted = self._wake_up = None
-        return job.state in (State.DONE, State.FAILED)
+        return job.state in (JobState.DONE, JobState.FAILED)
 
     def has(self, number: int) -> bool:
         job = self.job(number)
-        if job and job.state is State.RUNNING and not job.step.unit.is_awaited:
+        if job and job.state is JobState.RUNNING and not job.step.unit.is_awaited:
             return super().has(number)  # it blocks, as the plain call would
-        if job and job.state <= State.RUNNING:
+        if job and job.state <= JobState.RUNNING:
             self.drop(job)
-            self.settle(job, State.LEFT)
-        return job is not None and job.state in (State.DONE, State.FAILED)
+            self.settle(job, JobState.LEFT)
+        return job is not None and job.state in (JobState.DONE, JobState.FAILED)
 
     def abandon(self) -> None:
         """Cancels everything, and waits for nothing."""

@@ -20,7 +20,7 @@ Edit: TypeAlias = tuple[Callable[..., object], Any, *tuple[Any, ...]]
 _MISSING = object()
 
 
-class Snapshot:
+class ArgumentSnapshot:
     def __init__(self, things: list[Any]) -> None:
         # An array's memory is among them too, and counts as the array.
         memory = {reachability.items_slot(x)[0] for x in things if isinstance(x, np.ndarray)}

@@ -22,21 +22,22 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.common.reasons import Code, Reason
-from autopar.analysis.concurrency.marks import allows_processes, is_marked
 from autopar.analysis.concurrency.purity import Proof, Unproved
-from autopar.analysis.concurrency.task_graph import Kind, Node
+from autopar.analysis.concurrency.task_graph import StepKind, TaskStep
+from autopar.analysis.source.marks import allows_processes, is_marked
+from autopar.base.errors import NotAhead
 from autopar.base.options import default_threads
 from autopar.overlap import executors, process_state, thread_settings
 from autopar.overlap.executors import Pool
 from autopar.overlap.lookahead import settings_made
-from autopar.overlap.results import NotAhead, Result, failure
-from autopar.overlap.steps import Call
+from autopar.overlap.results import Result, failure
+from autopar.overlap.steps import PreparedCall
 
 if TYPE_CHECKING:
-    from autopar.overlap.remote_calls import Shipper
+    from autopar.overlap.remote_calls import RemoteCaller
     from autopar.overlap.sites import OverlapSite
 
-Order: TypeAlias = tuple[Call, Callable[[Result | None], None]]
+Order: TypeAlias = tuple[PreparedCall, Callable[[Result | None], None]]
 """A call, and who gets its result. None tells the function to make the call itself."""
 
 # In seconds.
@@ -76,7 +77,7 @@ class _Batch:
 class Dispatcher:
     """It has a thread of its own. Other threads use only `submit`, `stop` and the attributes."""
 
-    def __init__(self, site: OverlapSite, step: Node, context: Context) -> None:
+    def __init__(self, site: OverlapSite, step: TaskStep, context: Context) -> None:
         options = site.owner.options
         self._site, self._step, self._context, self._options = site, step, context, options
         self._cores = options.threads or default_threads()
@@ -92,9 +93,9 @@ class Dispatcher:
         self._threads = executors.pool_for(replace(options, target="cpu"), holds_gil=False)
         self._thread_count = 1
         self._remote: Pool | None = None
-        self._shipper: Shipper | None = None
+        self._shipper: RemoteCaller | None = None
         self._is_warm = self._wants_processes = False
-        self._may_ship = step.kind is Kind.MARKED
+        self._may_ship = step.kind is StepKind.MARKED
         self._calls, self._busy, self._processor, self._per_call = 0, 0.0, 0.0, math.inf
         self._watched = self._held = self._shared_busy = self._shared_processor = 0.0
         self._remote_busy = self._packing = 0.0
@@ -106,7 +107,7 @@ class Dispatcher:
         self._callees = [callee for callee, _, _ in step.effects.marked]
         self._thread_settings = thread_settings.of_this_thread(self._callees)
         self._proof, self._review_due = Proof(), 0.0
-        self._latest: Call | None = None
+        self._latest: PreparedCall | None = None
         if self._thread_settings is None:
             self._give_up(Code.NO_WORKERS("it uses thread-local objects of the caller's thread"))
 
@@ -114,7 +115,7 @@ class Dispatcher:
     def is_busy(self) -> bool:
         return self._answered < self._submitted
 
-    def submit(self, call: Call, deliver: Callable[[Result | None], None]) -> None:
+    def submit(self, call: PreparedCall, deliver: Callable[[Result | None], None]) -> None:
         self._submitted += 1
         self._events.put((call, deliver))
         if not self._is_started:
@@ -172,7 +173,7 @@ class Dispatcher:
     def _handle(self, event: Any) -> None:
         if isinstance(event, Future):
             self._is_warm = True
-        elif event is not None and isinstance(event[0], Call):
+        elif event is not None and isinstance(event[0], PreparedCall):
             self._pending.append(event)
             self._latest = event[0]
         elif event is not None:
@@ -255,11 +256,11 @@ class Dispatcher:
             self._go_remote(eager=self._is_eager, is_pure=is_pure)
         return None
 
-    def _has_leave(self, calls: list[Call]) -> bool:
+    def _has_leave(self, calls: list[PreparedCall]) -> bool:
         callees = (*self._callees, *filter(is_marked, (call.callee for call in calls)))
         return all(map(allows_processes, callees))
 
-    def _admit(self, calls: list[Call], *, is_pure: bool) -> None:
+    def _admit(self, calls: list[PreparedCall], *, is_pure: bool) -> None:
         """Raises Unproved unless they may go to processes of that kind."""
         if is_pure:
             self._proof.check(calls[0].shared_parts(self._step), are_shared=True)
@@ -287,7 +288,7 @@ class Dispatcher:
         with compiler_lock:  # or a child that is forked meanwhile gets half-imported modules
             import loky  # noqa: F401
 
-            from autopar.overlap.remote_calls import Shipper
+            from autopar.overlap.remote_calls import RemoteCaller
             from autopar.overlap.worker import ready
 
         is_cluster = self._options.target == "cluster" and not self._is_measured
@@ -303,7 +304,9 @@ class Dispatcher:
         if pool.where == "threads":  # there is no cluster to use
             return
         compiles = is_cluster or self._site.reaches_kernels(self._step)
-        self._shipper = Shipper(self._step, pool, self._options, self._context, compiles=compiles)
+        self._shipper = RemoteCaller(
+            self._step, pool, self._options, self._context, compiles=compiles
+        )
         self._remote, self._is_measured, self._is_warm = pool, True, eager or is_cluster
         if not self._is_warm:
             pool.executor.submit(ready).add_done_callback(self._events.put)
@@ -380,7 +383,7 @@ class Dispatcher:
         for order, result in zip(batch.orders, results, strict=True):
             self._answer(order, result)
 
-    def _call(self, call: Call, batch: _Batch) -> Result | None:
+    def _call(self, call: PreparedCall, batch: _Batch) -> Result | None:
         context, callee = self._context.copy(), self._site.follow(self._step, call.callee)
         began, used = time.perf_counter(), time.thread_time()
         try:

@@ -40,11 +40,11 @@ def pool_for(options: Options, *, holds_gil: bool, is_pure: bool = False) -> Poo
     their own, whose state no other call has changed.
     """
     if options.target == "cluster":
-        from autopar.targets.cluster.client import Link, Unusable
+        from autopar.targets.cluster.client import ClusterUnusable, Connection
         from autopar.targets.cluster.executor import ClusterExecutor
 
-        with suppress(Unusable):
-            link = Link()
+        with suppress(ClusterUnusable):
+            link = Connection()
             # Twice the threads, so that a worker has its next call at hand.
             return Pool(ClusterExecutor(link), "cluster", 2 * max(link.threads, 1))
     workers = options.threads or default_threads()

@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any
 from autopar.analysis.concurrency import pure_library
 from autopar.analysis.concurrency.lazy_numpy import np
 from autopar.analysis.concurrency.reachability import Reach, Slot, items_slot
-from autopar.analysis.concurrency.task_graph import Node, Plan
+from autopar.analysis.concurrency.task_graph import TaskPlan, TaskStep
 from autopar.analysis.concurrency.task_regions import Role, result_name
 from autopar.analysis.source.scopes import assigned_names, walk_scope
+from autopar.base.errors import NotAhead
 from autopar.base.signal_handlers import reraise_if_from_handler
 from autopar.overlap import steps
-from autopar.overlap.results import NotAhead, Result
+from autopar.overlap.results import Result
 
 if TYPE_CHECKING:
     from autopar.overlap.sites import OverlapSite
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 _NO_VALUE = object()
 
 
-class State(enum.IntEnum):
+class JobState(enum.IntEnum):
     WAITING = 0
     RUNNING = 1
     DONE = 2
@@ -39,15 +40,15 @@ class State(enum.IntEnum):
     LEFT = 5  # to the function itself
 
 
-class Job:
+class StepJob:
     """One step of one iteration."""
 
     __slots__ = ("blockers", "dependents", "inputs", "result", "state", "step", "turn", "values")
 
-    def __init__(self, step: Node, turn: Turn) -> None:
-        self.step, self.turn, self.state = step, turn, State.WAITING
+    def __init__(self, step: TaskStep, turn: Iteration) -> None:
+        self.step, self.turn, self.state = step, turn, JobState.WAITING
         self.blockers = len(step.predecessors)
-        self.dependents: list[Job] = []
+        self.dependents: list[StepJob] = []
         self.inputs: dict[str, object] = {}
         self.values: dict[str, object] = {}
         self.result = Result()
@@ -57,7 +58,7 @@ class Job:
         return self.turn.index, self.step.unit.number
 
 
-class Turn:
+class Iteration:
     """One iteration."""
 
     __slots__ = ("index", "item", "jobs", "slots", "variables")
@@ -65,17 +66,17 @@ class Turn:
     def __init__(self, index: int, item: object) -> None:
         self.index, self.item = index, item
         self.variables: dict[str, object] = {}
-        self.jobs: dict[int, Job] = {}
+        self.jobs: dict[int, StepJob] = {}
         self.slots: set[Slot] = set()  # of its item, if the loop may write to those
 
 
 class Window:
     """Subclasses say how a call is started, and how to wait for one."""
 
-    def __init__(self, site: OverlapSite, plan: Plan, variables: dict[str, object]) -> None:
+    def __init__(self, site: OverlapSite, plan: TaskPlan, variables: dict[str, object]) -> None:
         self.site, self.plan = site, plan
-        self.turn: Turn | None = None  # the one that the function is in
-        self.ahead: deque[Turn] = deque()
+        self.turn: Iteration | None = None  # the one that the function is in
+        self.ahead: deque[Iteration] = deque()
         self.context = copy_context()
         self.is_scouting = True
         self.failed_at: tuple[int, int] | None = None  # nothing after it is started
@@ -89,14 +90,14 @@ class Window:
         exits = (ast.Break, ast.Return, ast.Raise)
         self._handlers_go_on = not any(isinstance(node, exits) for node in walk_scope(handlers))
 
-    def start(self, job: Job) -> None:
+    def start(self, job: StepJob) -> None:
         raise NotImplementedError
 
-    def drop(self, job: Job) -> None:
+    def drop(self, job: StepJob) -> None:
         """Gives up a job whose result the function will not take."""
-        job.state = State.LEFT
+        job.state = JobState.LEFT
 
-    def drop_with_dependents(self, job: Job) -> None:
+    def drop_with_dependents(self, job: StepJob) -> None:
         """The function goes on without its value, so what was computed from that is void.
 
         A call that has begun with other values stands, or the function would make it again.
@@ -105,7 +106,7 @@ class Window:
         for other in job.turn.jobs.values():  # in the source's order
             step = other.step
             if other is job or not doubtful.isdisjoint(step.predecessors):
-                has_begun = other.state in (State.RUNNING, State.DONE, State.FAILED)
+                has_begun = other.state in (JobState.RUNNING, JobState.DONE, JobState.FAILED)
                 is_void = any(not doubtful.isdisjoint(found) for found in step.inputs.values())
                 if other is job or is_void or self._handled & step.unit.reads or not has_begun:
                     self.drop(other)
@@ -115,7 +116,7 @@ class Window:
         """After an interruption, which may have come while one of them was being started."""
         for turn in (*filter(None, [self.turn]), *self.ahead):
             for job in turn.jobs.values():
-                if job.state is State.WAITING:
+                if job.state is JobState.WAITING:
                     self.drop(job)
 
     def capacity(self) -> int:
@@ -147,7 +148,7 @@ class Window:
             if item is _NO_VALUE:
                 return False
             self.is_scouting &= not self.carried  # it has missed this iteration's updates
-            self.ahead.append(Turn(self._count, item))
+            self.ahead.append(Iteration(self._count, item))
             self._count += 1
         self.turn = self.ahead.popleft()
         return True
@@ -157,7 +158,7 @@ class Window:
         if turn is None:
             return
         for job in turn.jobs.values():
-            if job.state <= State.RUNNING:
+            if job.state <= JobState.RUNNING:
                 self.drop(job)
             job.dependents = []
         turn.jobs = {}  # a cycle would keep results alive until the next collection
@@ -171,22 +172,22 @@ class Window:
             self.turn = self.ahead.popleft()
             self.leave_turn()
 
-    def job(self, number: int) -> Job | None:
+    def job(self, number: int) -> StepJob | None:
         return self.turn.jobs.get(number) if self.turn else None
 
     def take(self, number: int) -> Any:
         assert self.turn
         job = self.turn.jobs[number]
         self._show_earlier(job)
-        if job.state is State.FAILED and not self.site.stretch.repeats:
+        if job.state is JobState.FAILED and not self.site.stretch.repeats:
             self.leave_all()
         return job.result.deliver()
 
-    def _show_earlier(self, job: Job) -> None:
+    def _show_earlier(self, job: StepJob) -> None:
         """The function never asks for the calls inside an expression whose value it takes."""
         for step in job.step.predecessors:
             earlier = job.turn.jobs[step.unit.number]
-            if earlier.state is State.DONE and step.unit.statement is job.step.unit.statement:
+            if earlier.state is JobState.DONE and step.unit.statement is job.step.unit.statement:
                 self._show_earlier(earlier)
                 earlier.result.deliver()
 
@@ -199,7 +200,7 @@ class Window:
             return False
         if item is _NO_VALUE:
             return False
-        turn = Turn(self._count, item)
+        turn = Iteration(self._count, item)
         self._count += 1
         try:
             steps.bind(self.site.stretch.target, item, turn.variables)
@@ -215,7 +216,7 @@ class Window:
             self.ahead.append(turn)
         return True
 
-    def _is_in_use(self, turn: Turn) -> bool:
+    def _is_in_use(self, turn: Iteration) -> bool:
         """Whether an earlier iteration, which may yet change its item, has it or a part of it."""
         if self.plan.writes_into_items:
             reach = Reach(turn.variables.values())
@@ -231,10 +232,10 @@ class Window:
                     return True
         return False
 
-    def _add_jobs(self, turn: Turn) -> None:
+    def _add_jobs(self, turn: Iteration) -> None:
         for name in self.carried.intersection(self._variables):
             turn.variables.setdefault(name, self._variables[name])
-        jobs = turn.jobs = {step.unit.number: Job(step, turn) for step in self.plan.steps}
+        jobs = turn.jobs = {step.unit.number: StepJob(step, turn) for step in self.plan.steps}
         for job in jobs.values():
             for step in job.step.predecessors:
                 jobs[step.unit.number].dependents.append(job)
@@ -242,26 +243,26 @@ class Window:
             self._make_ready(job)
         for job in jobs.values():
             if _is_stop(job.step):
-                self.is_scouting &= job.state is State.SKIPPED
+                self.is_scouting &= job.state is JobState.SKIPPED
             for name in self.carried & job.step.unit.defines:
                 if name in job.values:
                     self._variables[name] = job.values[name]
-                elif job.state is not State.SKIPPED:
+                elif job.state is not JobState.SKIPPED:
                     self.is_scouting = False
 
-    def _make_ready(self, job: Job) -> None:
+    def _make_ready(self, job: StepJob) -> None:
         jobs, step = job.turn.jobs, job.step
         for number, answer in step.conditions:
             test = jobs[number]
-            if test.state <= State.SKIPPED and bool(test.result.value) != answer:
-                return self.settle(job, State.SKIPPED)
-        if any(jobs[other.unit.number].state >= State.FAILED for other in step.predecessors):
-            return self.settle(job, State.LEFT)
+            if test.state <= JobState.SKIPPED and bool(test.result.value) != answer:
+                return self.settle(job, JobState.SKIPPED)
+        if any(jobs[other.unit.number].state >= JobState.FAILED for other in step.predecessors):
+            return self.settle(job, JobState.LEFT)
         try:
             job.inputs = {name: self._input(job, name) for name in self.site.inputs_of(step)}
             steps.check_inputs(step, job.inputs)
         except NotAhead:
-            return self.settle(job, State.LEFT)
+            return self.settle(job, JobState.LEFT)
         if step.is_call:
             return self.start(job)
         try:
@@ -274,11 +275,11 @@ class Window:
             self._note_failure(job)
         return None
 
-    def _input(self, job: Job, name: str) -> object:
+    def _input(self, job: StepJob, name: str) -> object:
         turn = job.turn
         for producer in job.step.inputs.get(name, ()):
             source = turn.jobs[producer.unit.number]
-            if source.state is not State.SKIPPED:
+            if source.state is not JobState.SKIPPED:
                 if name not in source.values:
                     raise NotAhead
                 return source.values[name]
@@ -291,38 +292,38 @@ class Window:
             raise NotAhead
         return self._variables[name]
 
-    def evaluate(self, job: Job) -> Any:
+    def evaluate(self, job: StepJob) -> Any:
         inputs, job.inputs = job.inputs, {}
         return self.site.evaluator_of(job.step)(*inputs.values())
 
-    def give_back(self, job: Job) -> None:
+    def give_back(self, job: StepJob) -> None:
         """For a step that raised with no effect: the function will raise the same in its turn."""
         self._note_failure(job)
-        self.settle(job, State.LEFT)
+        self.settle(job, JobState.LEFT)
 
-    def finish(self, job: Job, result: Result) -> None:
-        if job.state > State.RUNNING:
+    def finish(self, job: StepJob, result: Result) -> None:
+        if job.state > JobState.RUNNING:
             return
         job.result, unit = result, job.step.unit
         if result.error is not None:
             self._note_failure(job)
-            return self.settle(job, State.FAILED)
+            return self.settle(job, JobState.FAILED)
         job.values = {result_name(unit.number): result.value}
         target = unit.form.target if isinstance(unit.form, ast.AugAssign) else unit.target
         try:
             steps.bind(target, result.value, job.values)
         except NotAhead:
             job.values = {result_name(unit.number): result.value}
-        return self.settle(job, State.DONE)
+        return self.settle(job, JobState.DONE)
 
-    def settle(self, job: Job, state: State) -> None:
+    def settle(self, job: StepJob, state: JobState) -> None:
         job.state = state
         for dependent in job.dependents:
             dependent.blockers -= 1
-            if not dependent.blockers and dependent.state is State.WAITING:
+            if not dependent.blockers and dependent.state is JobState.WAITING:
                 self._make_ready(dependent)
 
-    def _note_failure(self, job: Job) -> None:
+    def _note_failure(self, job: StepJob) -> None:
         if not (job.step.unit.attempts and self._handlers_go_on):
             self.failed_at = min(self.failed_at or job.place, job.place)
 
@@ -336,7 +337,7 @@ def settings_made(before: Context, after: Context) -> list[Callable[[], object]]
     ]
 
 
-def _is_stop(step: Node) -> bool:
+def _is_stop(step: TaskStep) -> bool:
     return step.unit.role is Role.STOP
 
 

@@ -20,14 +20,14 @@ Output: TypeAlias = list[tuple[str, Any]]
 _STREAMS = ("stdout", "stderr")
 
 _diverting = ProcessLock()
-_recorders: dict[int, dict[str, _Text]] = {}  # by thread
+_recorders: dict[int, dict[str, _TextRecorder]] = {}  # by thread
 # Kept for good, as a `print` on another thread holds no reference to its stream.
 _diverters: dict[tuple[str, int], _Diverter] = {}
 _warned: dict[str, dict[Any, Any]] = {}
 
 
 @dataclass
-class Stream:
+class StreamInfo:
     """What a call can find out about one of the caller's standard streams."""
 
     name: str
@@ -38,12 +38,12 @@ class Stream:
     descriptor: int | None = None
 
 
-def streams() -> list[Stream]:
+def streams() -> list[StreamInfo]:
     found = []
     for name in _STREAMS:
         real = getattr(sys, name)
         codec = getattr(real, "encoding", None), getattr(real, "errors", None)
-        found.append(stream := Stream(name, *codec, hasattr(real, "buffer")))
+        found.append(stream := StreamInfo(name, *codec, hasattr(real, "buffer")))
         with suppress(AttributeError, OSError, ValueError):
             stream.is_terminal = real.isatty()
             # A worker inherits no other descriptor.
@@ -64,8 +64,8 @@ def show(kind: str, content: Any) -> None:
         stream.flush() if content is None else stream.write(content)
 
 
-class _Recorder(io.IOBase):
-    def __init__(self, kind: str, stream: Stream, output: Output) -> None:
+class _OutputRecorder(io.IOBase):
+    def __init__(self, kind: str, stream: StreamInfo, output: Output) -> None:
         self._kind, self._stream, self._output = kind, stream, output
 
     def __del__(self) -> None:
@@ -84,15 +84,15 @@ class _Recorder(io.IOBase):
         return self._stream.descriptor or super().fileno()
 
 
-class _Bytes(_Recorder):
+class _Bytes(_OutputRecorder):
     def write(self, data: Any) -> int:
         content = bytes(memoryview(data))
         self._output.append((self._kind, content))
         return len(content)
 
 
-class _Text(_Recorder):
-    def __init__(self, stream: Stream, output: Output) -> None:
+class _TextRecorder(_OutputRecorder):
+    def __init__(self, stream: StreamInfo, output: Output) -> None:
         super().__init__(stream.name, stream, output)
         self.encoding, self.errors = stream.encoding, stream.errors
         if stream.has_buffer:
@@ -119,13 +119,13 @@ class _Diverter:
 
 
 @contextmanager
-def recording_this_thread(output: Output, like: list[Stream]) -> Iterator[None]:
+def recording_this_thread(output: Output, like: list[StreamInfo]) -> Iterator[None]:
     """Holds what this thread prints, in a process whose other threads are not ours."""
     with _diverting():
         for name in _STREAMS:
             if not isinstance(real := getattr(sys, name), _Diverter | None):
                 setattr(sys, name, _diverters.setdefault((name, id(real)), _Diverter(name)))
-        _recorders[threading.get_ident()] = {s.name: _Text(s, output) for s in like}
+        _recorders[threading.get_ident()] = {s.name: _TextRecorder(s, output) for s in like}
     try:
         yield
     finally:
@@ -148,10 +148,12 @@ class _LogRecorder(logging.Handler):
 
 
 @contextmanager
-def recording(output: Output, like: list[Stream], filters: list[tuple[Any, ...]]) -> Iterator[None]:
+def recording(
+    output: Output, like: list[StreamInfo], filters: list[tuple[Any, ...]]
+) -> Iterator[None]:
     """Holds what a call prints, logs and warns of, for the caller to show in its turn."""
-    stdout: Any = _Text(like[0], output)
-    stderr: Any = _Text(like[1], output)
+    stdout: Any = _TextRecorder(like[0], output)
+    stderr: Any = _TextRecorder(like[1], output)
     handler = _LogRecorder(output)
     logging.root.setLevel(logging.NOTSET)
     logging.root.addHandler(handler)

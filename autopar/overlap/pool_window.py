@@ -9,13 +9,14 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import TYPE_CHECKING
 
-from autopar.analysis.concurrency.marks import is_marked
-from autopar.analysis.concurrency.task_graph import Kind, Node, Plan
+from autopar.analysis.concurrency.task_graph import StepKind, TaskPlan, TaskStep
+from autopar.analysis.source.marks import is_marked
+from autopar.base.errors import NotAhead
 from autopar.base.signal_handlers import reraise_if_from_handler
 from autopar.overlap.dispatcher import Dispatcher
-from autopar.overlap.lookahead import Job, State, Window
-from autopar.overlap.results import NotAhead, Result, failure
-from autopar.overlap.steps import Call
+from autopar.overlap.lookahead import JobState, StepJob, Window
+from autopar.overlap.results import Result, failure
+from autopar.overlap.steps import PreparedCall
 
 if TYPE_CHECKING:
     from autopar.overlap.sites import OverlapSite
@@ -25,11 +26,11 @@ _SLOW_SECONDS = 0.005
 
 
 class PooledWindow(Window):
-    def __init__(self, site: OverlapSite, plan: Plan, variables: dict[str, object]) -> None:
+    def __init__(self, site: OverlapSite, plan: TaskPlan, variables: dict[str, object]) -> None:
         super().__init__(site, plan, variables)
-        self._dispatchers: dict[Node, Dispatcher] = {}
-        self._calls: dict[Job, Call] = {}
-        self._news: queue.SimpleQueue[tuple[Job, Result | None]] = queue.SimpleQueue()
+        self._dispatchers: dict[TaskStep, Dispatcher] = {}
+        self._calls: dict[StepJob, PreparedCall] = {}
+        self._news: queue.SimpleQueue[tuple[StepJob, Result | None]] = queue.SimpleQueue()
         self._is_resting = False
         self.has_paid = False
 
@@ -54,19 +55,19 @@ class PooledWindow(Window):
                         self._dispatchers = {}
                         break
 
-    def start(self, job: Job) -> None:
-        if job.step.kind is Kind.MARKED:
+    def start(self, job: StepJob) -> None:
+        if job.step.kind is StepKind.MARKED:
             self.submit(job)
         else:
             self.call_here(job)
 
-    def call_of(self, job: Job) -> Call:
-        call: Call = self._calls.pop(job) if job in self._calls else self.evaluate(job)
+    def call_of(self, job: StepJob) -> PreparedCall:
+        call: PreparedCall = self._calls.pop(job) if job in self._calls else self.evaluate(job)
         if job.step.is_sampled and not is_marked(call.callee):
             raise NotAhead
         return call
 
-    def call_here(self, job: Job) -> None:
+    def call_here(self, job: StepJob) -> None:
         try:
             call = self.call_of(job)
         except Exception:
@@ -79,10 +80,10 @@ class PooledWindow(Window):
             result = failure(error)
         return self.finish(job, result)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: StepJob) -> None:
         dispatcher = self.dispatcher_of(job)
         if self.failed_at and job.place > self.failed_at:
-            return self.settle(job, State.LEFT)
+            return self.settle(job, JobState.LEFT)
         if dispatcher.has_given_up:
             return self.declined(job)
         try:
@@ -90,15 +91,15 @@ class PooledWindow(Window):
         except Exception:
             reraise_if_from_handler()
             return self.give_back(job)
-        job.state = State.RUNNING
+        job.state = JobState.RUNNING
         return dispatcher.submit(call, partial(self._post, job))
 
-    def dispatcher_of(self, job: Job) -> Dispatcher:
+    def dispatcher_of(self, job: StepJob) -> Dispatcher:
         if job.step not in self._dispatchers:
             self._dispatchers[job.step] = Dispatcher(self.site, job.step, self.context)
         return self._dispatchers[job.step]
 
-    def _post(self, job: Job, result: Result | None) -> None:
+    def _post(self, job: StepJob, result: Result | None) -> None:
         """Called on any thread."""
         self._news.put((job, result))
         self.notify()
@@ -106,15 +107,15 @@ class PooledWindow(Window):
     def notify(self) -> None:
         pass
 
-    def declined(self, job: Job) -> None:
-        self.settle(job, State.LEFT)
+    def declined(self, job: StepJob) -> None:
+        self.settle(job, JobState.LEFT)
 
     def collect(self) -> None:
         while not self._news.empty():
             self._receive(*self._news.get())
 
-    def _receive(self, job: Job, result: Result | None) -> None:
-        if job.state is State.RUNNING:
+    def _receive(self, job: StepJob, result: Result | None) -> None:
+        if job.state is JobState.RUNNING:
             if result is None:
                 self.declined(job)
             else:
@@ -126,7 +127,7 @@ class PooledWindow(Window):
         if job is None:
             return False
         try:
-            while job.state <= State.RUNNING:
+            while job.state <= JobState.RUNNING:
                 self._receive(*self._news.get())
                 self.collect()
                 self.pump()
@@ -134,7 +135,7 @@ class PooledWindow(Window):
             self.drop_with_dependents(job)
             self.drop_waiting()
             raise
-        return job.state in (State.DONE, State.FAILED)
+        return job.state in (JobState.DONE, JobState.FAILED)
 
     def stop_dispatchers(self) -> None:
         for dispatcher in self._dispatchers.values():

@@ -17,33 +17,33 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from autopar.analysis.concurrency.task_graph import Node
+from autopar.analysis.concurrency.task_graph import TaskStep
 from autopar.base.options import Options
 from autopar.overlap import changes, output, pickling, process_state
 from autopar.overlap.executors import Pool
 from autopar.overlap.results import Result
-from autopar.overlap.steps import Call
-from autopar.overlap.worker import Answer, Header, Outcome, work
+from autopar.overlap.steps import PreparedCall
+from autopar.overlap.worker import Answer, CallOutcome, Header, work
 
 _SMALL_BYTES = 1 << 16
 
 
 @dataclass
-class Parcel:
+class PickledBatch:
     data: bytes
     objects: pickling.Objects
     count: int
 
 
-class Shipper:
+class RemoteCaller:
     def __init__(
-        self, step: Node, pool: Pool, options: Options, context: Context, *, compiles: bool
+        self, step: TaskStep, pool: Pool, options: Options, context: Context, *, compiles: bool
     ) -> None:
         self.pool, self._step, self._sent = pool, step, 0
         self._shared: bytes | None = None
         self._objects: pickling.Objects = {}
         self._numbers: dict[int, int] = {}
-        self._snapshot = changes.Snapshot([])
+        self._snapshot = changes.ArgumentSnapshot([])
         is_near = pool.where != "cluster"
         self._header = Header(
             token=uuid.uuid4().hex,
@@ -59,15 +59,15 @@ class Shipper:
         self._arithmetic = context.copy().run(process_state.of_arithmetic)
         self._filters = process_state.warning_filters() if is_near else []
 
-    def pack(self, calls: Sequence[Call]) -> Parcel:
+    def pack(self, calls: Sequence[PreparedCall]) -> PickledBatch:
         if self._shared is None:
             shared = self._arithmetic, self._filters, calls[0].shared_parts(self._step)
             self._shared, self._objects = pickling.dump(shared, {})
             self._numbers = pickling.numbers_of(self._objects)
             if self.pool.is_pure:
-                self._snapshot = changes.Snapshot(list(self._objects.values()))
+                self._snapshot = changes.ArgumentSnapshot(list(self._objects.values()))
         data, own = pickling.dump([tuple(call) for call in calls], self._numbers)
-        return Parcel(data, own, len(calls))
+        return PickledBatch(data, own, len(calls))
 
     def is_outdated(self) -> bool:
         """Whether the data that pure calls share has changed here since it was sent."""
@@ -76,21 +76,21 @@ class Shipper:
         except RuntimeError:  # it is changing at this moment
             return True
 
-    def refusal(self, call: Call, error: Exception) -> Exception:
+    def refusal(self, call: PreparedCall, error: Exception) -> Exception:
         name = getattr(call.callee, "__qualname__", "a function")
         return TypeError(
             f"a call of {name} cannot be sent to the cluster, as one of its arguments or of the "
             f"globals that it uses cannot be pickled: {error}"
         )
 
-    def send(self, parcel: Parcel, *, with_shared: bool = False) -> Future[Any]:
+    def send(self, parcel: PickledBatch, *, with_shared: bool = False) -> Future[Any]:
         assert self._shared is not None
         self._sent += 1
         is_sent = with_shared or len(self._shared) < _SMALL_BYTES or self._sent == 1
         header = pickle.dumps(self._header)
         return self.pool.executor.submit(work, header, self._shared * is_sent, parcel.data)
 
-    def unpack(self, parcel: Parcel, answer: Answer) -> list[Result | None]:
+    def unpack(self, parcel: PickledBatch, answer: Answer) -> list[Result | None]:
         """None stands for a call that is still to be made."""
         if not answer.data:
             return [None] * parcel.count
@@ -100,6 +100,6 @@ class Shipper:
         return [outcome and _result(outcome) for outcome in outcomes]
 
 
-def _result(outcome: Outcome) -> Result:
+def _result(outcome: CallOutcome) -> Result:
     held = [partial(output.show, *item) for item in outcome.output]
     return Result(outcome.value, outcome.error, held)

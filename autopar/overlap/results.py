@@ -7,10 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 
-class NotAhead(Exception):
-    """This step cannot run early after all, and is left to the function itself."""
-
-
 @dataclass(slots=True)
 class Result:
     """A call's value or error, and what it did that must wait for its turn to be seen."""

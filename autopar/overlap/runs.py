@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from autopar.overlap.sites import OverlapSite
 
 
-class Run:
+class OverlapRun:
     __slots__ = ("_began", "_site", "_windows", "has", "on", "take", "wait")
 
     def __init__(self, site: OverlapSite | None) -> None:
@@ -21,7 +21,7 @@ class Run:
         self._windows: list[Any] = []
         self._began = 0.0
 
-    def __enter__(self) -> Run:
+    def __enter__(self) -> OverlapRun:
         return self
 
     def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
@@ -30,7 +30,7 @@ class Run:
             window.close(waits=kind is None or issubclass(kind, Exception))
             window.site.note_end(time.perf_counter() - self._began, window.has_paid)
 
-    async def __aenter__(self) -> Run:
+    async def __aenter__(self) -> OverlapRun:
         return self
 
     async def __aexit__(self, kind: type | None, error: object, trace: object) -> None:

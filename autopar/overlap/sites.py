@@ -13,17 +13,17 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
-from autopar.analysis.concurrency.marks import is_marked, marked_names
+from autopar.analysis.source.marks import is_marked, marked_names
 from autopar.analysis.source.regions import RegionPlan, executable_body
 from autopar.analysis.source.scopes import UNKNOWN, Scope, read_names, target_names
 from autopar.base.signal_handlers import reraise_if_from_handler
-from autopar.overlap.runs import Run
-from autopar.rewrite.ast_rewriter import pickle_as_dormant
+from autopar.overlap.runs import OverlapRun
+from autopar.rewrite.ast_rewriter import pickle_as_null_site
 
 if TYPE_CHECKING:
-    from autopar.analysis.concurrency.task_graph import Node, Plan
-    from autopar.analysis.concurrency.task_regions import Stretch, Unit
-    from autopar.jit.function import Owner
+    from autopar.analysis.concurrency.task_graph import TaskPlan, TaskStep
+    from autopar.analysis.concurrency.task_regions import TaskNode, TaskRegion
+    from autopar.jit.function import RewrittenFunction
     from autopar.overlap.lookahead import Window
 
 _OPENINGS_BEFORE_RETIRING = 100
@@ -35,7 +35,7 @@ _SEE_VARIABLES = frozenset(
 _NO_ITEMS: Any = object()
 
 
-def overlap_sites(plan: RegionPlan, owner: Owner, handled: bool) -> list[OverlapSite]:
+def overlap_sites(plan: RegionPlan, owner: RewrittenFunction, handled: bool) -> list[OverlapSite]:
     scope = plan.scope
     if not plan.calls and not isinstance(scope.source.node, ast.AsyncFunctionDef):
         return []
@@ -91,7 +91,7 @@ def _marks_in(lines: tuple[str, ...]) -> bool:
 class OverlapSite:
     """`open` gives a window that runs ahead of the function, or None, and keeps what to report."""
 
-    def __init__(self, stretch: Stretch, scope: Scope, owner: Owner) -> None:
+    def __init__(self, stretch: TaskRegion, scope: Scope, owner: RewrittenFunction) -> None:
         self.stretch, self.scope, self.owner = stretch, scope, owner
         self.live = True
         self.runs = self.declined = 0
@@ -100,13 +100,13 @@ class OverlapSite:
         self.where = ""  # the last place in which its calls have overlapped
         self.colors: dict[int, int] = {}  # of the calls that ran ahead, by unit
         self.reason, self.notes = NO_REASON, list[str]()
-        self.cause: Unit | None = None
+        self.cause: TaskNode | None = None
         self._is_retired = self._has_met_marks = False
         self._tries_in_vain, self._paused_until = 0, 0.0
         self._evaluators: dict[tuple[int, bool, tuple[str, ...]], Callable[..., Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle_as_dormant(self)
+        return pickle_as_null_site(self)
 
     @property
     def is_promising(self) -> bool:
@@ -117,10 +117,10 @@ class OverlapSite:
         calls = (unit.source_call for unit in self.stretch.calls if unit.node in nodes)
         return any(is_marked(self.scope.resolve(call.func)) for call in calls)
 
-    def run(self) -> Run:
+    def run(self) -> OverlapRun:
         if self._is_retired:
             self.owner.note_idle_entry()
-        return Run(None if self._is_retired else self)
+        return OverlapRun(None if self._is_retired else self)
 
     def retire(self) -> None:
         # A loop that is under way would go on in its plain body, and make its calls again.
@@ -234,7 +234,7 @@ class OverlapSite:
             else NO_REASON
         )
 
-    def _window(self, plan: Plan, variables: dict[str, object]) -> Window:
+    def _window(self, plan: TaskPlan, variables: dict[str, object]) -> Window:
         if self.stretch.is_awaited:
             from autopar.overlap.asyncio_window import TaskWindow
 
@@ -254,7 +254,7 @@ class OverlapSite:
         else:
             self._note_try_in_vain()
 
-    def inputs_of(self, step: Node) -> tuple[str, ...]:
+    def inputs_of(self, step: TaskStep) -> tuple[str, ...]:
         if step.names is None:
             scope = self.scope
             outer = scope.free if scope.source.is_module_level else frozenset()
@@ -262,7 +262,7 @@ class OverlapSite:
             step.names = tuple(sorted(step.unit.reads & own))
         return step.names
 
-    def evaluator_of(self, step: Node) -> Callable[..., Any]:
+    def evaluator_of(self, step: TaskStep) -> Callable[..., Any]:
         key = step.unit.number, step.is_call, self.inputs_of(step)
         if key not in self._evaluators:
             from autopar.overlap.steps import evaluator
@@ -271,11 +271,11 @@ class OverlapSite:
             self._evaluators[key] = evaluator(self.scope.source, namespace, step, key[2])
         return self._evaluators[key]
 
-    def follow(self, step: Node, callee: Callable[..., Any]) -> Any:
+    def follow(self, step: TaskStep, callee: Callable[..., Any]) -> Any:
         """The callee as the function itself would call it, with its loops compiled."""
         site = self.owner.site_at(step.unit.source_call)
         return site.follow(callee) if site and site.live else callee
 
-    def reaches_kernels(self, step: Node) -> bool:
+    def reaches_kernels(self, step: TaskStep) -> bool:
         site = self.owner.site_at(step.unit.source_call)
         return site is not None and site.reaches_kernels

@@ -7,7 +7,7 @@ from typing import Any
 
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.concurrency import iterables, pure_library, reachability
-from autopar.analysis.concurrency.task_graph import Plan
+from autopar.analysis.concurrency.task_graph import TaskPlan
 
 
 class _Growing:
@@ -52,7 +52,7 @@ def _with_bar(bar: Any, own: object, turns: Iterable[object]) -> Iterator[object
         bar.iterable = own
 
 
-def objection_to(items: object, plan: Plan, *, is_watched: bool) -> Reason:
+def objection_to(items: object, plan: TaskPlan, *, is_watched: bool) -> Reason:
     """Why the items cannot be read ahead. `is_watched`: a handler could see how far that got."""
     slots = iterables.slots_read_by(items)
     kind = type(items).__name__

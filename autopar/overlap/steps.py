@@ -9,35 +9,35 @@ from typing import Any, NamedTuple
 
 from autopar.analysis.concurrency import pure_library, reachability
 from autopar.analysis.concurrency.lazy_numpy import np
-from autopar.analysis.concurrency.task_graph import Kind, Node
-from autopar.analysis.concurrency.task_regions import Role, Unit
+from autopar.analysis.concurrency.task_graph import StepKind, TaskStep
+from autopar.analysis.concurrency.task_regions import Role, TaskNode
 from autopar.analysis.source.functions import FunctionSource, compile_quietly, nested_code
 from autopar.analysis.source.scopes import UNKNOWN
-from autopar.overlap.results import NotAhead
+from autopar.base.errors import NotAhead
 
 _PACK = "<pack>"
 
 
-class Call(NamedTuple):
+class PreparedCall(NamedTuple):
     callee: Callable[..., Any]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
 
-    def shared_parts(self, step: Node) -> list[object]:
+    def shared_parts(self, step: TaskStep) -> list[object]:
         """Its callee, and the arguments that every iteration passes."""
         fixed = {id(value.exact) for _, values, _ in step.effects.marked for value in values}
         given = (*self.arguments, *self.keywords.values())
         return [self.callee, *(argument for argument in given if id(argument) in fixed)]
 
 
-def _pack(callee: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Call:
-    return Call(callee, arguments, keywords)
+def _pack(callee: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> PreparedCall:
+    return PreparedCall(callee, arguments, keywords)
 
 
 def evaluator(
-    source: FunctionSource, namespace: dict[str, Any], step: Node, names: tuple[str, ...]
+    source: FunctionSource, namespace: dict[str, Any], step: TaskStep, names: tuple[str, ...]
 ) -> Callable[..., Any]:
-    """A function of `names` that gives the step's value, or for a call, the `Call` to make."""
+    """A function of `names` that gives the step's value, or for a call, a `PreparedCall`."""
     unit = step.unit
     value = _expression(unit)
     if step.is_call:
@@ -52,7 +52,7 @@ def evaluator(
     return FunctionType(code.replace(co_name=source.code.co_name), namespace, None, (_pack,))
 
 
-def _expression(unit: Unit) -> ast.expr:
+def _expression(unit: TaskNode) -> ast.expr:
     form = unit.form
     if isinstance(form, ast.AugAssign) and isinstance(form.target, ast.Name):
         return ast.BinOp(ast.Name(form.target.id, ast.Load()), form.op, form.value)
@@ -63,7 +63,7 @@ def _expression(unit: Unit) -> ast.expr:
     return form
 
 
-def check_inputs(step: Node, inputs: Mapping[str, object]) -> None:
+def check_inputs(step: TaskStep, inputs: Mapping[str, object]) -> None:
     """Raises NotAhead unless the iteration's own values are as harmless as the plan took them."""
     unit = step.unit
     updated = unit.form.target if isinstance(unit.form, ast.AugAssign) else None
@@ -71,7 +71,7 @@ def check_inputs(step: Node, inputs: Mapping[str, object]) -> None:
         raise NotAhead
     for name in step.effects.own_operands.intersection(inputs):
         producers = step.inputs.get(name)
-        if producers and all(producer.kind is Kind.MARKED for producer in producers):
+        if producers and all(producer.kind is StepKind.MARKED for producer in producers):
             continue  # what a marked call returns belongs to its iteration
         if not reachability.is_plain(inputs[name]) and not _only_reads_fields(
             step, name, inputs[name]
@@ -79,10 +79,10 @@ def check_inputs(step: Node, inputs: Mapping[str, object]) -> None:
             raise NotAhead
 
 
-def _only_reads_fields(step: Node, name: str, thing: object) -> bool:
+def _only_reads_fields(step: TaskStep, name: str, thing: object) -> bool:
     usage = step.unit.usage
     paths = [path for path in usage.operands | usage.passed if path[0] == name]
-    is_marked = len(usage.calls) == 1 and step.kind is Kind.MARKED
+    is_marked = len(usage.calls) == 1 and step.kind is StepKind.MARKED
     if step.effects.calls_helper or (name,) in usage.operands:
         return False
     for path in paths:

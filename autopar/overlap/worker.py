@@ -21,7 +21,7 @@ import cloudpickle
 
 from autopar.analysis.concurrency.purity import other_than_data
 from autopar.overlap import output, pickling, process_state
-from autopar.overlap.changes import Edit, Snapshot
+from autopar.overlap.changes import ArgumentSnapshot, Edit
 from autopar.overlap.pickling import Objects
 from autopar.overlap.results import failure
 
@@ -41,12 +41,12 @@ class Header:
     is_exact: bool
     has_numpy_stream: bool
     host: dict[str, Any] | None  # None on a cluster
-    streams: list[output.Stream]
+    streams: list[output.StreamInfo]
     probes: dict[str, object]  # what must come out the same in the worker
 
 
 @dataclass
-class Outcome:
+class CallOutcome:
     value: object = None
     error: BaseException | None = None
     output: output.Output = field(default_factory=list)
@@ -82,7 +82,7 @@ def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
         calls, own = pickling.load(data, entry[1])
         known = pickling.joined(entry[1], own)
         actions = [partial(_compiled(callee, header), *a, **k) for callee, a, k in calls]
-        snapshot = Snapshot(list(known.values()))
+        snapshot = ArgumentSnapshot(list(known.values()))
         state = b"" if header.is_pure else _state(calls)
         if header.has_numpy_stream and "numpy" in sys.modules:
             importlib.import_module("numpy.random")
@@ -117,7 +117,7 @@ def _state(calls: object) -> bytes | None:
     return state
 
 
-def _warn(outcome: Outcome, callee: object, loss: str) -> None:
+def _warn(outcome: CallOutcome, callee: object, loss: str) -> None:
     code = getattr(callee, "__code__", work.__code__)
     name = getattr(callee, "__qualname__", "a function")
     message = f"{name} has run in a worker process, but {loss}"
@@ -126,7 +126,7 @@ def _warn(outcome: Outcome, callee: object, loss: str) -> None:
 
 
 def _answer_if_plain(
-    answer: Answer, outcomes: list[Outcome], edits: list[Edit], known: Objects
+    answer: Answer, outcomes: list[CallOutcome], edits: list[Edit], known: Objects
 ) -> None:
     """An error or a warning is left for the caller to meet, in frames of its own."""
     kept = [None if o.error is not None or o.output else o for o in outcomes]
@@ -139,7 +139,7 @@ def _answer_if_plain(
 
 
 def _answer_in_any_case(
-    answer: Answer, outcomes: list[Outcome], edits: list[Edit], known: Objects
+    answer: Answer, outcomes: list[CallOutcome], edits: list[Edit], known: Objects
 ) -> None:
     try:
         answer.data = pickling.dump_reply((outcomes, edits), known)
@@ -174,10 +174,10 @@ def _compiled(callee: Any, header: Header) -> Any:
 
 def _call(
     action: Callable[[], Any], header: Header, arithmetic: dict[str, Any], filters: list[Any]
-) -> Outcome:
+) -> CallOutcome:
     from autopar.overlap.dispatcher import note_in_pool
 
-    outcome = Outcome()
+    outcome = CallOutcome()
     with ExitStack() as stack:
         note_in_pool(True)
         stack.callback(note_in_pool, False)

@@ -14,7 +14,7 @@ from autopar.analysis.source.functions import is_installed
 from autopar.racing import messages
 from autopar.racing.numba_guard import taken_over
 from autopar.racing.numba_rules import ParallelLoop, is_dispatcher, parallel_loops
-from autopar.racing.watched_calls import CallWatcher, Outcome
+from autopar.racing.watched_calls import CallWatcher, WatchOutcome
 from autopar.racing.witnesses import Race
 
 
@@ -87,7 +87,7 @@ class Checker:
             try:
                 outcome = watcher.watch(arguments, keywords)
             except Exception as error:
-                outcome = Outcome(obstacle=f"autopar has a fault: {error!r}")
+                outcome = WatchOutcome(obstacle=f"autopar has a fault: {error!r}")
             for loop in loops:
                 self._note(loop, outcome)
             return bool(outcome.races)
@@ -96,7 +96,7 @@ class Checker:
         key = loop.function.__code__.co_filename, loop.line
         return self._findings.setdefault(key, Finding(loop))
 
-    def _note(self, loop: ParallelLoop, outcome: Outcome) -> None:
+    def _note(self, loop: ParallelLoop, outcome: WatchOutcome) -> None:
         finding = self._finding(loop)
         finding.obstacle = finding.obstacle or outcome.obstacle
         for span, length in outcome.lengths.items():

@@ -29,7 +29,7 @@ _ALIGNMENT = 64
 
 
 @dataclass
-class Run:
+class DetectorRun:
     """What the watched loops did with one set of inputs."""
 
     races: list[Race] = field(default_factory=list)
@@ -51,10 +51,10 @@ class Detector:
         levels = (race_instrument.watch(program, spans, depth) for depth in depths)
         self._levels = [(watched, bare_kernel(watched.program)) for watched in levels]
 
-    def run(self, inputs: Sequence[Any]) -> Run | None:
+    def run(self, inputs: Sequence[Any]) -> DetectorRun | None:
         """None if the program's assumptions do not hold. The inputs are left as they were."""
-        run = Run()
-        records = [given for given in inputs if isinstance(given, rng_state.Record)]
+        run = DetectorRun()
+        records = [given for given in inputs if isinstance(given, rng_state.RngRecord)]
         for watched, kernel in self._levels:
             copies = _with_copies(inputs, self._written)
             with shadow_memory.Shadow(len(watched.sites), len(watched.loops)) as memory:

@@ -14,7 +14,7 @@ import numpy as np
 from autopar.analysis import ir, pipeline
 from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.lowering.core.refusals import NumbaRules, Unsupported
-from autopar.analysis.lowering.python.region import Lowered, Request, lower_region
+from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
 from autopar.analysis.source.functions import source_of
 from autopar.analysis.source.regions import plan_regions
 from autopar.compiler import guard_codegen
@@ -29,7 +29,7 @@ _MOST_VARIANTS = 32
 _LIBRARIES = ("numba", "numpy", "scipy")
 
 
-class Judge(ABC, Generic[_Result]):
+class CallAnalysis(ABC, Generic[_Result]):
     def __init__(self, jitted: Any, loops: Sequence[ParallelLoop]) -> None:
         self._loops = loops
         self._driver = forwarder(jitted.py_func, jitted, returns=False)
@@ -67,7 +67,7 @@ class Judge(ABC, Generic[_Result]):
 
     def _variant_for(self, values: Sequence[Any]) -> Callable[..., _Result | None]:
         notes = Notes(self._loops)
-        request = Request(self._start, self._driver, False, _objection)
+        request = LoweringRequest(self._start, self._driver, False, _objection)
         lowered = lower_region(request, values, partial(AsNumba, notes=notes))
         inputs, natives = lowered.inputs, ", ".join(lowered.inputs.native)
         steps = inputs.steps

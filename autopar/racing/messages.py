@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from autopar.backends.parallel.race_instrument import Subject
-from autopar.racing.witnesses import Access, Race, Remedy
+from autopar.backends.parallel.race_instrument import WatchedLoop
+from autopar.racing.witnesses import Race, RacingAccess, Remedy
 
 _FOR_ELEMENTS = {
     Remedy.REDUCE: "give each thread its own copy of `{name}`, and combine the copies afterwards",
@@ -21,14 +21,22 @@ _FOR_ELEMENTS = {
     "and move any work that does not need it to a loop of its own",
 }
 _FOR_OTHERS = {
-    (Subject.VARIABLE, Remedy.SERIAL): "each thread has its own `{name}`, and Numba combines them "
+    (
+        WatchedLoop.VARIABLE,
+        Remedy.SERIAL,
+    ): "each thread has its own `{name}`, and Numba combines them "
     "only if the loop does nothing with it but `+=`, `-=`, `*=`, `/=`, `min` or `max`; rewrite it "
     "so, or use `range`",
-    (Subject.VARIABLE, Remedy.LAST_WINS): "what a thread assigns to `{name}` may be lost, so make "
+    (
+        WatchedLoop.VARIABLE,
+        Remedy.LAST_WINS,
+    ): "what a thread assigns to `{name}` may be lost, so make "
     "it a reduction with `+=`, `min` or `max`, or keep a result for each iteration",
-    (Subject.LENGTH, Remedy.SPLIT): "keep a result for each iteration, and add those to `{name}` "
-    "in a second loop, with `range`",
-    (Subject.GENERATOR, Remedy.SPLIT): "draw the numbers before the loop",
+    (
+        WatchedLoop.LENGTH,
+        Remedy.SPLIT,
+    ): "keep a result for each iteration, and add those to `{name}` in a second loop, with `range`",
+    (WatchedLoop.GENERATOR, Remedy.SPLIT): "draw the numbers before the loop",
 }
 
 
@@ -52,14 +60,14 @@ def describe(race: Race) -> str:
 
 
 def _subject(race: Race) -> str:
-    if race.subject is Subject.ELEMENT:
+    if race.subject is WatchedLoop.ELEMENT:
         return f"{race.array}[{', '.join(map(str, race.cell))}]"
-    if race.subject is Subject.LENGTH:
+    if race.subject is WatchedLoop.LENGTH:
         return f"the length of {race.array}"
-    return race.array if race.subject is Subject.VARIABLE else "a random generator"
+    return race.array if race.subject is WatchedLoop.VARIABLE else "a random generator"
 
 
-def _told(race: Race, access: Access) -> list[str]:
+def _told(race: Race, access: RacingAccess) -> list[str]:
     who = f"iteration {access.iteration}"
     if access.iteration is None:
         who = "an iteration" if access is race.first else "the code after the loop"

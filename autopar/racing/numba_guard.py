@@ -27,13 +27,13 @@ taken_over: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 """The plain functions whose parallel loops Numba no longer runs."""
 
 
-class Safeguarded:
+class GuardedDispatcher:
     def __init__(self, parallel: Any, serial: Any) -> None:
         self.serial, self._parallel = serial, parallel
         self._prover: Prover | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Safeguarded, (self._parallel, self.serial)
+        return GuardedDispatcher, (self._parallel, self.serial)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         is_proved = self._is_proved(arguments, keywords)
@@ -61,7 +61,7 @@ def stand_in_for(jitted: Any, options: Options) -> FunctionType | None:
     plain, twin = jitted.py_func, _serial_twin(jitted)
     # Numba's threads take no notice of these options.
     is_restricted = options.exact or options.threads or options.parallel == "never"
-    function = forwarder(plain, twin if is_restricted else Safeguarded(jitted, twin))
+    function = forwarder(plain, twin if is_restricted else GuardedDispatcher(jitted, twin))
     for attribute in _COPIED:
         setattr(function, attribute, getattr(plain, attribute))
     # With its type, other jitted functions can go on calling it.

@@ -16,23 +16,23 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Expr, Stmt
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, subexpressions
 from autopar.analysis.ir.operations import PREDICATES
 from autopar.analysis.ir.traversal import assigned
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import registry
-from autopar.analysis.lowering.core.builder import Failure, Lessons, Scope
+from autopar.analysis.lowering.core.builder import Failure, InferenceState, InlinedScope
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.scalars import store_into
 from autopar.analysis.lowering.core.values import (
     NONE,
-    Host,
-    Known,
+    Constant,
+    IteratorValue,
+    PyObjectValue,
     RangeValue,
     Scalar,
-    Stream,
     Value,
     View,
     python_int,
@@ -41,7 +41,7 @@ from autopar.analysis.lowering.numba.njit_arrays import NARROW
 from autopar.analysis.lowering.python import iteration
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.python.python_numbers import OUTGROWS, TOO_MANY_DIGITS
-from autopar.analysis.lowering.python.region import RegionLowering, Request
+from autopar.analysis.lowering.python.region import LoweringRequest, RegionLowering
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.scopes import Loop, assigned_names
 from autopar.backends.parallel.race_instrument import Counting, Mention
@@ -78,7 +78,13 @@ class Notes:
 
 class AsNumba(RegionLowering):
     def __init__(
-        self, request: Request, inputs: Inputs, lessons: Lessons, count: int, *, notes: Notes
+        self,
+        request: LoweringRequest,
+        inputs: Inputs,
+        lessons: InferenceState,
+        count: int,
+        *,
+        notes: Notes,
     ) -> None:
         super().__init__(request, inputs, lessons, count)
         self._notes = notes
@@ -113,13 +119,13 @@ class AsNumba(RegionLowering):
         thing, inputs = _thing(callee), self.inputs
         if not self._is_numbas(callee):
             return super().call(callee, arguments, keywords, is_awaited=is_awaited)
-        if isinstance(callee, Host):
+        if isinstance(callee, PyObjectValue):
             inputs.guard(f"{callee.path} is {inputs.constant(thing)}")
         if is_dispatcher(thing):
             function = inputs.fetch(f"{inputs.constant(thing)}.py_func", thing.py_func, "function")
             return super().call(function, arguments, keywords)
         if kind := _plain_container(thing):
-            return super().call(Known(kind), arguments if isinstance(thing, type) else (), {})
+            return super().call(Constant(kind), arguments if isinstance(thing, type) else (), {})
         if registry.name_of(thing) == _THREAD_COUNT:
             return inputs.fetch(f"{inputs.constant(thing)}()", thing(), "threads")
         if registry.name_of(thing) == _THREAD_ID:
@@ -131,20 +137,22 @@ class AsNumba(RegionLowering):
     def _attribute(self, owner: Value, name: str) -> Value:
         thing = _thing(owner)
         if isinstance(thing, type) and _plain_container(thing) and name.startswith("empty"):
-            return Known(getattr(thing, name))
+            return Constant(getattr(thing, name))
         return super()._attribute(owner, name)
 
     def value(self, node: ast.expr) -> Value:
         value = self._as_int64(super().value(node))
         types = sys.modules["numba.core.types"]
-        if isinstance(value, Host) and isinstance(value.sample, types.Number | types.Boolean):
+        if isinstance(value, PyObjectValue) and isinstance(
+            value.sample, types.Number | types.Boolean
+        ):
             self.inputs.guard(f"{value.path} is {self.inputs.constant(value.sample)}")
-            return Known(np.dtype(str(value.sample)).type)
+            return Constant(np.dtype(str(value.sample)).type)
         return value
 
     def _as_int64(self, value: Value) -> Value:
         if isinstance(value, Scalar) and all(SCALAR_KINDS[t] in NARROW for t in value.types):
-            return python_int(self.let(cast(value.expr, Kind.I64)))
+            return python_int(self.let(cast(value.expr, ScalarType.I64)))
         return value
 
     def check(self, condition: Expr, failure: Failure) -> None:
@@ -170,7 +178,7 @@ class AsNumba(RegionLowering):
         steps = tuple(ir.Assign(ir.Var("bound", n.kind), n, self.span) for n in numbers)
         self.emit(ir.Block(ir.Label("counting"), steps, self.span, Counting()))
         # The axes of `pndindex` are all parallel, so they become one loop.
-        return iteration.indexed(self, items) if isinstance(items, Stream) else items
+        return iteration.indexed(self, items) if isinstance(items, IteratorValue) else items
 
     def statement(self, node: ast.stmt, live: Live) -> None:
         if node not in self._updates:
@@ -183,9 +191,11 @@ class AsNumba(RegionLowering):
             self._reduced = frozenset()
         made = self.body[emitted:]
         own = {*assigned(made), before.base.owner if isinstance(before, View) else None}
-        self._notes.reducing.update(t.statement for t in touches(made) if t.owner in own)
+        self._notes.reducing.update(t.statement for t in memory_accesses(made) if t.owner in own)
 
-    def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+    def _inline(
+        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+    ) -> Value:
         for name in sorted(bound):
             self._mention(scope, name, writes=True)
         is_outermost = self.scope is self.root
@@ -213,7 +223,7 @@ class AsNumba(RegionLowering):
         if not (is_same and name in self._reduced):
             self._mention(self.scope, name, writes=True)
 
-    def _mention(self, scope: Scope, name: str, *, writes: bool) -> None:
+    def _mention(self, scope: InlinedScope, name: str, *, writes: bool) -> None:
         is_functions = not (scope.parent or scope.is_routine)
         if is_functions and name in self._followed.get(scope.source.code, ()):
             route = scope.caller.route if scope.caller else ()
@@ -223,7 +233,7 @@ class AsNumba(RegionLowering):
 
 
 def _thing(value: Value) -> Any:
-    return value.sample if isinstance(value, Host) else getattr(value, "object", None)
+    return value.sample if isinstance(value, PyObjectValue) else getattr(value, "object", None)
 
 
 def _plain_container(maker: object) -> type | None:

@@ -14,7 +14,7 @@ from typing import Any
 from autopar.analysis.lowering.core.registry import name_of
 from autopar.analysis.lowering.numba.prange import DISPATCHER, PNDINDEX, PRANGE
 from autopar.analysis.source.functions import nested_code, source_of, why_no_source
-from autopar.analysis.source.liveness import Flows
+from autopar.analysis.source.liveness import NameFlows
 from autopar.analysis.source.scopes import Names, assigned_names, read_names, walk_scope
 
 _FAMILIES: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "+", ast.Mult: "*", ast.Div: "*"}
@@ -158,7 +158,7 @@ def may_misuse_a_variable(loop: ParallelLoop, live_after: Names) -> bool:
     assert loop.node
     body, reduced = loop.node.body, assigned_names(loop.reductions)
     private = assigned_names([loop.node]) - reduced
-    inherited = Flows(read_names).of_block(body).reads - assigned_names([loop.node.target])
+    inherited = NameFlows(read_names).of_block(body).reads - assigned_names([loop.node.target])
     updating = {node for update in loop.reductions for node in ast.walk(update)}
     others = (node for s in body for node in ast.walk(s) if node not in updating)
     peeks = any(isinstance(node, ast.Name) and node.id in reduced for node in others)

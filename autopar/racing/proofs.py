@@ -16,11 +16,11 @@ from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.passes.simplify import simplify
 from autopar.backends.parallel.race_instrument import without_markers
 from autopar.racing.detector import bare_kernel
-from autopar.racing.jitted_calls import Judge
+from autopar.racing.jitted_calls import CallAnalysis
 from autopar.racing.numba_lowering import Notes
 
 
-class Prover(Judge[bool]):
+class Prover(CallAnalysis[bool]):
     def refused(self, reason: str) -> bool:
         return False
 
@@ -45,7 +45,7 @@ class Prover(Judge[bool]):
 
         is_known = not (notes.misuses_a_variable or any(loop.obstacle for loop in notes.loops))
         is_proved = is_known and all(map(is_safe, walk(program.body)))
-        ending = ir.Finish(0, (), (), lowered.spans[0])
+        ending = ir.RegionExit(0, (), (), lowered.spans[0])
         guards = replace(program, assumptions=tuple(assumptions.conditions), body=(ending,))
         run = bare_kernel(guards).run
         return lambda *inputs: None if run(None, *inputs) is None else is_proved

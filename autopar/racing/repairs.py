@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.query import Dependences
-from autopar.analysis.dependence.recurrences import Irregular, classify
+from autopar.analysis.dependence.recurrences import IrregularRecurrence, classify
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import op, parts_of
 from autopar.analysis.ir.traversal import rewrite
@@ -47,7 +47,7 @@ _SERIAL = "serial"
 
 
 @dataclass(frozen=True)
-class Repair:
+class LoopRepair:
     """What became of one loop that raced."""
 
     race: Race
@@ -57,7 +57,7 @@ class Repair:
 @dataclass(frozen=True)
 class Examination:
     schedule: Schedule  # mended, if there are any repairs
-    repairs: tuple[Repair, ...] = ()
+    repairs: tuple[LoopRepair, ...] = ()
 
 
 def examine(program: ir.Program, schedule: Schedule, inputs: Sequence[Any]) -> Examination:
@@ -73,7 +73,7 @@ def examine(program: ir.Program, schedule: Schedule, inputs: Sequence[Any]) -> E
         races = [race for race in run.races if race.loop is loop]
         race = max(races, key=lambda race: list(Remedy).index(race.remedy))
         way, schedule = _mended(program, schedule, race)
-        repairs.append(Repair(race, way))
+        repairs.append(LoopRepair(race, way))
     return Examination(schedule, tuple(repairs))
 
 
@@ -89,7 +89,9 @@ def _mended(program: ir.Program, schedule: Schedule, race: Race) -> tuple[str, S
 
 def _is_granted(program: ir.Program, schedule: Schedule, span: int, way: str) -> bool:
     optimised = optimise(program, schedule)
-    planned = plan(optimised, vectorise.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
+    planned = plan(
+        optimised, vectorise.shape, force_parallel=schedule.force_parallel, scatter=schedule.scatter
+    )
     notes = [note for note in planned.notes if span in (note.span, *note.fused)]
     shared = [note for note in notes if note.mark is not None]
     if way == "split":
@@ -107,8 +109,8 @@ def _with_carried_cells(program: ir.Program, spans: set[int]) -> ir.Program:
         if not (isinstance(loop, ir.For) and loop.span.number in spans):
             return (loop,)
         try:
-            classify(Flow(loop.body), dependences.carried(loop), program.exact)
-        except Irregular as irregular:
+            classify(TaintFlow(loop.body), dependences.carried(loop), program.exact)
+        except IrregularRecurrence as irregular:
             number = numbers.setdefault(irregular.cell, len(numbers))
             conflict = dependences.verdict(loop).conflict
             places = (conflict.first, conflict.second) if conflict else (loop.span, loop.span)

@@ -10,40 +10,40 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dependence.indirect import computed_from
 from autopar.analysis.ir.traversal import walk
 from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.source.scopes import assigned_names
 from autopar.backends.cpu.runtime import abi
-from autopar.backends.parallel.race_instrument import Subject
-from autopar.racing.detector import Detector, Run
-from autopar.racing.jitted_calls import Judge, located
+from autopar.backends.parallel.race_instrument import WatchedLoop
+from autopar.racing.detector import Detector, DetectorRun
+from autopar.racing.jitted_calls import CallAnalysis, located
 from autopar.racing.numba_lowering import Notes
-from autopar.racing.witnesses import Access, Race
+from autopar.racing.witnesses import Race, RacingAccess
 
 
 @dataclass
-class Outcome:
+class WatchOutcome:
     races: list[Race] = field(default_factory=list)
     lengths: Mapping[ir.Span, int] = field(default_factory=dict)
     obstacle: str = ""  # why some of the call, or all of it, went unwatched
 
 
-class CallWatcher(Judge[Outcome]):
-    def watch(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Outcome:
+class CallWatcher(CallAnalysis[WatchOutcome]):
+    def watch(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> WatchOutcome:
         return self.judge(
             list(map(_untyped, arguments)), {name: _untyped(v) for name, v in keywords.items()}
         )
 
-    def refused(self, reason: str) -> Outcome:
-        return Outcome(obstacle=reason)
+    def refused(self, reason: str) -> WatchOutcome:
+        return WatchOutcome(obstacle=reason)
 
     def prepare(
         self, program: ir.Program, lowered: Lowered, notes: Notes
-    ) -> Callable[..., Outcome | None]:
+    ) -> Callable[..., WatchOutcome | None]:
         program = replace(program, assumptions=tuple(lowered.inputs.assumptions.conditions))
-        return _Variant(program, lowered, notes).run
+        return _WatchedKernel(program, lowered, notes).run
 
 
 def _untyped(argument: Any) -> Any:
@@ -55,7 +55,7 @@ def _untyped(argument: Any) -> Any:
     return np.asarray(argument) if isinstance(argument, np.ndarray) else argument
 
 
-class _Variant:
+class _WatchedKernel:
     def __init__(self, program: ir.Program, lowered: Lowered, notes: Notes) -> None:
         nodes = notes.nodes
         spans = {span.number for span in lowered.spans if span.node in nodes}
@@ -68,7 +68,7 @@ class _Variant:
             for owner, name in (*notes.names.items(), *((a.owner, a.name) for a in arrays))
         }
 
-    def run(self, *inputs: Any) -> Outcome | None:
+    def run(self, *inputs: Any) -> WatchOutcome | None:
         run = self._detector.run(inputs)
         if run is None:
             return None
@@ -83,10 +83,10 @@ class _Variant:
             else:
                 # Such lists share one buffer here, though each has its own under Numba.
                 obstacle = located(race.first.span, "it changes a list inside another container")
-        return Outcome(races, run.lengths, obstacle)
+        return WatchOutcome(races, run.lengths, obstacle)
 
-    def _name_of(self, race: Race, access: Access) -> str | None:
-        if race.subject in (Subject.VARIABLE, Subject.GENERATOR):
+    def _name_of(self, race: Race, access: RacingAccess) -> str | None:
+        if race.subject in (WatchedLoop.VARIABLE, WatchedLoop.GENERATOR):
             return access.name
         if access.owner in self._names:
             return self._names[access.owner]
@@ -95,9 +95,9 @@ class _Variant:
                 is_shared = name not in assigned_names([race.loop.node])
                 if is_shared and access.span.caller is race.loop.caller:
                     return name
-        return None if race.subject is Subject.LENGTH else access.name
+        return None if race.subject is WatchedLoop.LENGTH else access.name
 
-    def _obstacle(self, run: Run) -> str:
+    def _obstacle(self, run: DetectorRun) -> str:
         if run.is_spoilt or run.code == abi.OUT_OF_MEMORY:
             return "memory ran out"
         if run.code > abi.FIRST_FAILURE:
@@ -110,7 +110,7 @@ class _Variant:
 def _own_to_each_thread(lowered: Lowered, notes: Notes) -> Iterator[ir.Stmt]:
     """Elements chosen by the thread's number, and `np.random` and `random` themselves."""
     numbers = computed_from(lowered.body, notes.thread_ids.__contains__, ())
-    for touch in touches(lowered.body) if numbers else ():
+    for touch in memory_accesses(lowered.body) if numbers else ():
         parts = (touch.owner, *touch.indices, *(touch.array.parts if touch.array else ()))
         if any(part.variables & numbers for part in parts):
             yield touch.statement
@@ -121,4 +121,4 @@ def _own_to_each_thread(lowered: Lowered, notes: Notes) -> Iterator[ir.Stmt]:
         if isinstance(host.sample, np.random.Generator)
         and isinstance(given := inputs.native[path], ir.ArrayInput)
     }
-    yield from (s for s in walk(lowered.body) if isinstance(s, ir.Draw) and s.owner not in shared)
+    yield from (s for s in walk(lowered.body) if isinstance(s, ir.RngOp) and s.owner not in shared)

@@ -8,12 +8,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Touch, touches_of
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses_of
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.array_reductions import fold_operation, from_memory
 from autopar.analysis.ir.traversal import assigned, rewrite, targets
-from autopar.backends.cpu.runtime.shadow_memory import Meeting
-from autopar.backends.parallel.race_instrument import Site, Subject, Watched, without_markers
+from autopar.backends.cpu.runtime.shadow_memory import Collision
+from autopar.backends.parallel.race_instrument import (
+    AccessSite,
+    Watched,
+    WatchedLoop,
+    without_markers,
+)
 
 
 class Remedy(StrEnum):
@@ -27,7 +32,7 @@ class Remedy(StrEnum):
 
 
 @dataclass(frozen=True)
-class Access:
+class RacingAccess:
     name: str
     writes: bool
     iteration: int | None  # None for a read after the loop, or a write in an earlier run of it
@@ -40,10 +45,10 @@ class Race:
     """Two accesses of one place, in the order in which the serial loop makes them."""
 
     loop: ir.Span
-    subject: Subject
+    subject: WatchedLoop
     cell: tuple[int, ...]  # the indices of an element, in the array of the second access
-    first: Access
-    second: Access
+    first: RacingAccess
+    second: RacingAccess
     remedy: Remedy
 
     @property
@@ -60,10 +65,10 @@ class Race:
 
 
 @dataclass(frozen=True)
-class _Pair:
-    first: Site
-    second: Site
-    meeting: Meeting
+class _AccessPair:
+    first: AccessSite
+    second: AccessSite
+    meeting: Collision
 
     @property
     def passes_a_value(self) -> bool:
@@ -71,12 +76,12 @@ class _Pair:
 
 
 def races_in(
-    watched: Watched, meetings: Sequence[Meeting], commuting: Collection[ir.Stmt]
+    watched: Watched, meetings: Sequence[Collision], commuting: Collection[ir.Stmt]
 ) -> list[Race]:
     """One for each array, list or variable in which the iterations of a loop meet."""
-    groups: dict[object, list[_Pair]] = {}
+    groups: dict[object, list[_AccessPair]] = {}
     for meeting in meetings:
-        pair = _Pair(watched.sites[meeting.first], watched.sites[meeting.second], meeting)
+        pair = _AccessPair(watched.sites[meeting.first], watched.sites[meeting.second], meeting)
         if not _is_harmless(pair, watched, commuting):
             memory = frozenset(map(_memory_of, (pair.first, pair.second)))
             groups.setdefault((pair.first.loop, memory), []).append(pair)
@@ -89,19 +94,19 @@ def races_in(
     ]
 
 
-def _is_length(pair: _Pair) -> bool:
-    return pair.first.subject is Subject.LENGTH
+def _is_length(pair: _AccessPair) -> bool:
+    return pair.first.subject is WatchedLoop.LENGTH
 
 
-def _memory_of(site: Site) -> object:
+def _memory_of(site: AccessSite) -> object:
     return site.touch.owner if site.touch else site.name
 
 
-def _is_harmless(pair: _Pair, watched: Watched, commuting: Collection[ir.Stmt]) -> bool:
+def _is_harmless(pair: _AccessPair, watched: Watched, commuting: Collection[ir.Stmt]) -> bool:
     first, second = pair.first, pair.second
     if first.statement in commuting and second.statement in commuting:
         return True
-    if first.subject is Subject.VARIABLE:
+    if first.subject is WatchedLoop.VARIABLE:
         # Each thread has its own, and those of a reduction are combined when the loop ends.
         return not pair.passes_a_value or (first.is_reducing and not second.loop)
     if not (first.writes and second.writes and first.touch and first.loop):
@@ -117,7 +122,7 @@ def _is_harmless(pair: _Pair, watched: Watched, commuting: Collection[ir.Stmt]) 
     return not values and value is not None and not value.variables & assigned([first.loop])
 
 
-def _race(pairs: Sequence[_Pair]) -> Race:
+def _race(pairs: Sequence[_AccessPair]) -> Race:
     lengths = [pair for pair in pairs if _is_length(pair)]
     pair = min(lengths or pairs, key=lambda p: (not p.passes_a_value, not p.second.loop))
     first, second, meeting = pair.first, pair.second, pair.meeting
@@ -133,25 +138,27 @@ def _race(pairs: Sequence[_Pair]) -> Race:
     )
 
 
-def _access(site: Site, iteration: int | None) -> Access:
+def _access(site: AccessSite, iteration: int | None) -> RacingAccess:
     owner = site.touch.owner if site.touch else None
-    return Access(_name_of(site), site.writes, iteration, site.statement.span, owner)
+    return RacingAccess(_name_of(site), site.writes, iteration, site.statement.span, owner)
 
 
-def _name_of(site: Site) -> str:
+def _name_of(site: AccessSite) -> str:
     """Only inputs are sure to bear the user's names in the IR, but the source may tell."""
     match site.statement.span.node, site.touch:
-        case ast.Subscript(ast.Name(name), key), Touch(owner=ir.Var(role=role), indices=indices):
+        case ast.Subscript(ast.Name(name), key), MemoryAccess(
+            owner=ir.Var(role=role), indices=indices
+        ):
             axes = key.elts if isinstance(key, ast.Tuple) else [key]
             if role != "input" and len(axes) == len(indices):
                 return name
     return site.name
 
 
-def _remedy(witness: _Pair, pairs: Sequence[_Pair]) -> Remedy:
+def _remedy(witness: _AccessPair, pairs: Sequence[_AccessPair]) -> Remedy:
     first, second, loop = witness.first, witness.second, witness.first.loop
     assert loop
-    if first.subject is Subject.VARIABLE:
+    if first.subject is WatchedLoop.VARIABLE:
         return Remedy.SERIAL if second.loop else Remedy.LAST_WINS
     if not (first.touch and first.touch.array and second.touch):
         return Remedy.SPLIT
@@ -168,17 +175,17 @@ def _remedy(witness: _Pair, pairs: Sequence[_Pair]) -> Remedy:
     loaded = from_memory(loop.body)
     if any(i.variables & loaded for s in sites if s.touch for i in s.touch.indices):
         return Remedy.COLOR
-    flow = Flow(loop.body)
+    flow = TaintFlow(loop.body)
     is_circular = flow.depends(first.statement, flow.influenced(targets(second.statement)))
     return Remedy.SERIAL if is_overwritten or is_circular else Remedy.SPLIT
 
 
-def _as_witnessed(body: ir.Body, sites: Collection[Site]) -> ir.Body:
+def _as_witnessed(body: ir.Body, sites: Collection[AccessSite]) -> ir.Body:
     """Without the mentions, and without the accesses that played no part in the race."""
     witnessed = {site.statement for site in sites}
 
     def kept(s: ir.Stmt) -> ir.Body:
-        is_idle = any(t.owner in owners for t in touches_of(s)) and s not in witnessed
+        is_idle = any(t.owner in owners for t in memory_accesses_of(s)) and s not in witnessed
         return () if is_idle else without_markers(s)
 
     owners = {site.touch.owner for site in sites if site.touch}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from autopar.api.decorator import Program, program_of
+from autopar.api.decorator import DecoratedFunction, program_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -28,7 +28,9 @@ def explain(function: object) -> Report:
     return reports_on([program_of(function)])[0]
 
 
-def reports_on(programs: Sequence[Program], samples: Samples | None = None) -> list[Report]:
+def reports_on(
+    programs: Sequence[DecoratedFunction], samples: Samples | None = None
+) -> list[Report]:
     """Reports whose shares of the time add up to one between them."""
     from autopar.reports.findings import findings_of
     from autopar.reports.timing import with_shares
@@ -39,7 +41,7 @@ def reports_on(programs: Sequence[Program], samples: Samples | None = None) -> l
 class Report:
     """A snapshot: later calls of the function do not change it. Print it to read it."""
 
-    def __init__(self, program: Program, findings: Findings) -> None:
+    def __init__(self, program: DecoratedFunction, findings: Findings) -> None:
         self.findings = findings
         self._variants = [
             (site.start, variant) for site in list(program.sites) for variant in list(site.variants)

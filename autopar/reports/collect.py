@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.source.scopes import Scope, walk_scope
 from autopar.reports.outline import (
-    Place,
+    SourceRange,
     header_of,
     own_loops,
     place_of,
@@ -22,26 +22,26 @@ if TYPE_CHECKING:
     from autopar.analysis.ir import Span
     from autopar.backends.schedule.options import LoopNote
     from autopar.jit.region_site import RegionSite
-    from autopar.jit.specialisation import Variant
+    from autopar.jit.specialisation import Specialisation
 
 _COMPUTE_NOTHING = ("numpy.empty", "numpy.zeros", "numpy.random.default_rng")
 
 
 @dataclass(frozen=True)
-class Sighting:
+class LoopInstance:
     """One copy of a source loop in one kernel."""
 
-    place: Place
+    place: SourceRange
     caller: Span | None
-    variant: Variant
+    variant: Specialisation
     calls: int
     note: LoopNote | None = None  # None if no loop is left of it
     was_threaded: bool = False
     seconds: float = 0.0  # of the whole nest, on its outermost loop only
-    fused_into: Place | None = None
+    fused_into: SourceRange | None = None
 
     @property
-    def after(self) -> list[Place]:
+    def after(self) -> list[SourceRange]:
         """The loops that it must wait for. Those of NumPy are told by their statements."""
         notes = (
             {note.span: note for note in self.variant.kernel.loops} if self.variant.kernel else {}
@@ -51,25 +51,27 @@ class Sighting:
         return [place for place in dict.fromkeys(places) if place != self.place]
 
 
-class Sightings:
+class LoopInstances:
     """A snapshot, since other threads may go on calling the function."""
 
     def __init__(self, sites: Iterable[RegionSite]) -> None:
-        self.native: list[Sighting] = []
-        self.compiled: set[Place] = set()  # everything that a kernel has taken in
+        self.native: list[LoopInstance] = []
+        self.compiled: set[SourceRange] = set()  # everything that a kernel has taken in
         # The loops and array expressions that some site answers for, entered or not.
-        self.variants_at: dict[Place, list[Variant]] = {}
+        self.variants_at: dict[SourceRange, list[Specialisation]] = {}
         self.has_run = False
         # A helper has one set of sites for calls under a handler and one for the rest.
-        twins: dict[Place, list[RegionSite]] = defaultdict(list)
+        twins: dict[SourceRange, list[RegionSite]] = defaultdict(list)
         for site in list(sites):
-            twins[Place.of(site.start.source, site.start.statements[0])].append(site)
+            twins[SourceRange.of(site.start.source, site.start.statements[0])].append(site)
         # In this order, the site of an expression has the last word over that of its statement.
         for first in sorted(twins, key=reading_order):
             variants = [variant for site in twins[first] for variant in list(site.variants)]
             self._read_site(twins[first][0], first, variants)
 
-    def _read_site(self, site: RegionSite, first: Place, variants: list[Variant]) -> None:
+    def _read_site(
+        self, site: RegionSite, first: SourceRange, variants: list[Specialisation]
+    ) -> None:
         self.has_run |= bool(variants)
         for variant in variants:
             self._read_kernel(variant)
@@ -80,7 +82,7 @@ class Sightings:
             if variants or place not in self.variants_at:
                 self.variants_at[place] = variants
 
-    def _read_kernel(self, variant: Variant) -> None:
+    def _read_kernel(self, variant: Specialisation) -> None:
         kernel, spans = variant.kernel, variant.spans
         if kernel is None or not variant.native_calls:
             return
@@ -92,27 +94,31 @@ class Sightings:
             )
             seconds = 0.0 if note.depth else kernel.nest_seconds(note.nest)
             caller = spans[note.span].caller
-            self.native.append(Sighting(host, caller, variant, calls, note, was_threaded, seconds))
+            self.native.append(
+                LoopInstance(host, caller, variant, calls, note, was_threaded, seconds)
+            )
             for guest in (spans[number] for number in note.fused):
                 if (place := _loop_at(guest, note)) != host:
                     self.native.append(
-                        Sighting(place, guest.caller, variant, calls, note, was_threaded, 0.0, host)
+                        LoopInstance(
+                            place, guest.caller, variant, calls, note, was_threaded, 0.0, host
+                        )
                     )
         for span in spans:
             place = place_of(span)
             self.compiled.add(place)
             if place.kind != "expression":
-                self.native.append(Sighting(place, span.caller, variant, variant.native_calls))
+                self.native.append(LoopInstance(place, span.caller, variant, variant.native_calls))
 
 
-def _loop_at(span: Span, note: LoopNote) -> Place:
+def _loop_at(span: Span, note: LoopNote) -> SourceRange:
     """The loops that NumPy or a builtin would run are told by the statement, not one by one."""
     place = place_of(span)
     is_written_out = place.kind != "expression" and not note.from_numpy
     return place if is_written_out else statement_around(place)
 
 
-def _is_array_work(site: RegionSite, variants: list[Variant]) -> bool:
+def _is_array_work(site: RegionSite, variants: list[Specialisation]) -> bool:
     """A guess, as a variant tells only whether all of its statements together hold any work."""
     working = [variant for variant in variants if variant.may_have_loops]
     if not working:

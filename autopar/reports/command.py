@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal, TextIO
 
 from rich.console import Console
 
-from autopar.api.decorator import Program, known_programs
+from autopar.api.decorator import DecoratedFunction, known_programs
 from autopar.auto import command_line, import_hook, script
 from autopar.auto.command_line import CommandError
 from autopar.reports import loading
@@ -27,19 +27,19 @@ from autopar.reports.render.terminal import WIDTH, Listing
 from autopar.reports.static import survey, uses_autopar
 
 if TYPE_CHECKING:
-    from autopar.reports.verify.verifier import Check
+    from autopar.reports.verify.verifier import Verification
 
 _DIFFERENCE_FOUND = 1
 _OWN_OPTIONS = ("--html", "--json", "--dump", "--verify", "--run")
 
 
 @dataclass
-class _Outcome:
+class _CommandResult:
     status: int = 0
-    programs: Sequence[Program] = ()
+    programs: Sequence[DecoratedFunction] = ()
     reports: Sequence[Report] = ()
     candidates: Sequence[survey.Candidate] = ()
-    checks: Sequence[Check] = ()
+    checks: Sequence[Verification] = ()
     texts: list[str] = field(default_factory=list)  # whatever is said beside the reports
 
 
@@ -71,7 +71,7 @@ def explain(request: argparse.Namespace) -> int:
     return outcome.status
 
 
-def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _Outcome:
+def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _CommandResult:
     options, path = command_line.options_of(request), Path(name)
     if request.module is None and path.suffix == ".ipynb":
         raise CommandError(f"{name} is a notebook: call `autopar.explain(function)` in a cell")
@@ -115,25 +115,25 @@ def _is_only_to_be_read(path: Path) -> bool:
     return not uses_autopar.imports_autopar(main, text)
 
 
-def _about_function(subject: loading.Subject, request: argparse.Namespace) -> _Outcome:
+def _about_function(subject: loading.Subject, request: argparse.Namespace) -> _CommandResult:
     if subject.has_arguments:
         return _observed(subject.prepare_call(), lambda: [subject.program], request.verify)
     if request.verify or (request.dump and not subject.is_decorated):
         flag = "--verify" if request.verify else "--dump"
         raise CommandError(f"{flag} needs a call, as in '{subject.name}(1000, steps=5)'")
     if subject.is_decorated:
-        return _Outcome(0, [subject.program], reports_on([subject.program]))
+        return _CommandResult(0, [subject.program], reports_on([subject.program]))
     return _surveyed(subject.name, subject.candidates())
 
 
-def _surveyed(name: str, candidates: Sequence[survey.Candidate]) -> _Outcome:
+def _surveyed(name: str, candidates: Sequence[survey.Candidate]) -> _CommandResult:
     candidates = survey.ranked(candidates)
-    return _Outcome(candidates=candidates, texts=[survey.survey_text(name, candidates)])
+    return _CommandResult(candidates=candidates, texts=[survey.survey_text(name, candidates)])
 
 
 def _observed(
-    run: Callable[[], int], programs_of: Callable[[], list[Program]], verifies: bool
-) -> _Outcome:
+    run: Callable[[], int], programs_of: Callable[[], list[DecoratedFunction]], verifies: bool
+) -> _CommandResult:
     process = os.getpid()
     with sampling() as samples, ExitStack() as stack:
         if verifies:  # these load NumPy, which a program may want to configure first
@@ -142,9 +142,11 @@ def _observed(
             calls = stack.enter_context(capture.capturing())
         status = run()
     if os.getpid() != process:
-        return _Outcome(command_line.shell_status(status))
+        return _CommandResult(command_line.shell_status(status))
     programs = programs_of()
-    outcome = _Outcome(command_line.shell_status(status), programs, reports_on(programs, samples))
+    outcome = _CommandResult(
+        command_line.shell_status(status), programs, reports_on(programs, samples)
+    )
     if busy := _unfinished_threads():
         # To verify is to swap the program's globals for copies, which those threads would see.
         nothing_more = ", and nothing was verified" * verifies
@@ -211,7 +213,7 @@ def _write(path: Path, text: str) -> None:
         raise CommandError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _dump(program: Program, report: Report, kind: Literal["ast"] | SourceKind) -> str:
+def _dump(program: DecoratedFunction, report: Report, kind: Literal["ast"] | SourceKind) -> str:
     if kind != "ast":
         text = report.source(kind)
     elif program.source:
@@ -223,7 +225,9 @@ def _dump(program: Program, report: Report, kind: Literal["ast"] | SourceKind) -
     return f"--- {kind} of {report.findings.function} ---\n{text.rstrip() or '(none)'}"
 
 
-def _show(stdout: TextIO, outcome: _Outcome, dump: Literal["ast"] | SourceKind | None) -> None:
+def _show(
+    stdout: TextIO, outcome: _CommandResult, dump: Literal["ast"] | SourceKind | None
+) -> None:
     if stdout.closed:
         return
     if isinstance(stdout, io.TextIOWrapper):

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.source.functions import NO_SOURCE, FunctionSource, why_no_source
-from autopar.api.decorator import Program
+from autopar.api.decorator import DecoratedFunction
 from autopar.base.options import Options, default_threads
 from autopar.jit.registry import MOST_COPIES, MOST_FAMILIES
-from autopar.reports.collect import Sighting, Sightings
+from autopar.reports.collect import LoopInstance, LoopInstances
 from autopar.reports.outline import (
-    Place,
+    SourceRange,
     handover,
     loops_around,
     loops_in,
@@ -28,7 +28,7 @@ from autopar.reports.savings import Saving, savings_of
 from autopar.tuning.history import courses_of
 
 if TYPE_CHECKING:
-    from autopar.jit.specialisation import Variant
+    from autopar.jit.specialisation import Specialisation
 
 _NOT_RUN = Code.NOT_RUN("not run yet")
 _DISABLED = Code.OPTION("AUTOPAR_DISABLE is set")
@@ -36,7 +36,7 @@ _COULD = "it could be spread over threads, but"
 _LEAST_SHARE_OF_GUESS = 0.01
 
 
-def findings_of(program: Program) -> Findings:
+def findings_of(program: DecoratedFunction) -> Findings:
     name = getattr(program.function, "__qualname__", None) or repr(program.function)
     defaults = vars(Options())
     options = {key: value for key, value in vars(program.options).items() if value != defaults[key]}
@@ -52,7 +52,7 @@ def findings_of(program: Program) -> Findings:
             f"def and {MOST_FAMILIES:,} in all, so it runs in CPython as it is."
         )
         return Findings(name, options, notice)
-    survey = _Survey(program, program.source)
+    survey = _NestIndex(program, program.source)
     regions = survey.regions()
     if program.overlaps:
         from autopar.reports.overlaps import with_overlaps
@@ -70,7 +70,7 @@ def findings_of(program: Program) -> Findings:
     return Findings(name, options, notice, regions, survey.excerpts(regions), tuple(courses))
 
 
-def _why_left_to_numba(program: Program) -> str:
+def _why_left_to_numba(program: DecoratedFunction) -> str:
     variant = _most_telling(variant for site in program.sites for variant in site.variants)
     if variant is None:
         return "It has not run yet."
@@ -81,14 +81,16 @@ def _why_left_to_numba(program: Program) -> str:
     )
 
 
-class _Survey:
+class _NestIndex:
     """Sorts the places of the source into nests, each known by its outermost place."""
 
-    def __init__(self, program: Program, source: FunctionSource) -> None:
+    def __init__(self, program: DecoratedFunction, source: FunctionSource) -> None:
         self.program = program
-        self.seen = Sightings(program.sites)
+        self.seen = LoopInstances(program.sites)
         # Each nest's places, with their depth and their native copies: none for one in CPython.
-        self._nests: dict[Place, dict[Place, tuple[int, list[Sighting]]]] = defaultdict(dict)
+        self._nests: dict[SourceRange, dict[SourceRange, tuple[int, list[LoopInstance]]]] = (
+            defaultdict(dict)
+        )
         others = [place.source for place in self.seen.variants_at]
         others += [sighting.place.source for sighting in self.seen.native]
         self.sources = list(dict.fromkeys([source, *others]))
@@ -100,13 +102,13 @@ class _Survey:
             if place not in self._native and place not in self.seen.compiled:
                 self._add_interpreted(place)
         self._kernels = list(dict.fromkeys(sighting.variant for sighting in self.seen.native))
-        self._savings: dict[Place, dict[Variant, list[Saving]]] = defaultdict(dict)
+        self._savings: dict[SourceRange, dict[Specialisation, list[Saving]]] = defaultdict(dict)
         for variant in self._kernels:
             for saving in savings_of(variant):
                 self._add_saving(variant, saving)
 
     def regions(self) -> tuple[RegionRecord, ...]:
-        def order(outermost: Place) -> tuple[object, ...]:
+        def order(outermost: SourceRange) -> tuple[object, ...]:
             return self.sources.index(outermost.source), reading_order(outermost)
 
         return tuple(self._region(outermost) for outermost in sorted(self._nests, key=order))
@@ -124,19 +126,19 @@ class _Survey:
                 shown.append(helper)
         return tuple(map(_excerpt, shown))
 
-    def _add_native(self, sighting: Sighting) -> None:
+    def _add_native(self, sighting: LoopInstance) -> None:
         # The source decides, as peeling and interchange change which loop a kernel has outermost.
         around = loops_around(sighting.place, sighting.caller)
         chain = [*(loop for loop in around if loop in self.seen.compiled), sighting.place]
         _, copies = self._nests[chain[0]].setdefault(sighting.place, (len(chain) - 1, []))
         copies.append(sighting)
 
-    def _add_interpreted(self, place: Place) -> None:
+    def _add_interpreted(self, place: SourceRange) -> None:
         chain = [*loops_around(place), place]
         outermost = next((loop for loop in chain if loop in self._nests), chain[0])
         self._nests[outermost][place] = len(chain) - 1 - chain.index(outermost), []
 
-    def _add_saving(self, variant: Variant, saving: Saving) -> None:
+    def _add_saving(self, variant: Specialisation, saving: Saving) -> None:
         """A statement that has no loop left counts for the nest that computes its elements."""
         notes = {
             outermost: [
@@ -151,10 +153,10 @@ class _Survey:
         for outermost in [*holders, *hosts, *later, *own][:1]:
             self._savings[outermost].setdefault(variant, []).append(saving)
 
-    def _copies_in(self, outermost: Place) -> list[Sighting]:
+    def _copies_in(self, outermost: SourceRange) -> list[LoopInstance]:
         return [sighting for _, copies in self._nests[outermost].values() for sighting in copies]
 
-    def _region(self, outermost: Place) -> RegionRecord:
+    def _region(self, outermost: SourceRange) -> RegionRecord:
         nest = self._nests[outermost]
         places = sorted(nest, key=lambda p: (p != outermost, *self._position(p, nest[p][1])))
         loops = [self._loop(place, *nest[place]) for place in places]
@@ -193,7 +195,7 @@ class _Survey:
             ),
         )
 
-    def _guessed_python_seconds(self, outermost: Place) -> float:
+    def _guessed_python_seconds(self, outermost: SourceRange) -> float:
         """What its runs in CPython would take by the look of them, less the loops that compiled."""
         whole = inside = 0.0
         for place, variants in self.seen.variants_at.items():
@@ -203,7 +205,7 @@ class _Survey:
                 inside += sum(v.plain_seconds * v.native_calls for v in variants)
         return max(whole - inside, whole * _LEAST_SHARE_OF_GUESS)
 
-    def _position(self, place: Place, copies: Sequence[Sighting]) -> list[object]:
+    def _position(self, place: SourceRange, copies: Sequence[LoopInstance]) -> list[object]:
         """Puts a helper's loop where the helper is called."""
         route, caller = [place], copies[0].caller if copies else None
         while caller:
@@ -211,7 +213,7 @@ class _Survey:
             caller = caller.caller
         return [reading_order(step) for step in reversed(route)]
 
-    def _loop(self, place: Place, depth: int, copies: Sequence[Sighting]) -> LoopRecord:
+    def _loop(self, place: SourceRange, depth: int, copies: Sequence[LoopInstance]) -> LoopRecord:
         if not copies:
             refusal = _most_telling(self.seen.variants_at.get(place, []))
             if refusal is None:
@@ -250,7 +252,7 @@ class _Survey:
             schedule=best.variant.schedule.of(best.note.span).genes,
         )
 
-    def _why_one_thread(self, sighting: Sighting) -> Reason:
+    def _why_one_thread(self, sighting: LoopInstance) -> Reason:
         note, options = sighting.note, self.program.options
         if sighting.was_threaded:
             return NO_REASON
@@ -271,11 +273,11 @@ class _Survey:
             )
         return note.reason or Code.SMALL_WORK(f"{_COULD} its work was too small")
 
-    def _why_never_offered(self, place: Place) -> Reason:
+    def _why_never_offered(self, place: SourceRange) -> Reason:
         if not self.program.enabled:
             return _DISABLED
         cold = (site.start for site in list(self.program.sites) if site.is_cold)
-        if any(Place.of(start.source, start.statements[0]).holds(place) for start in cold):
+        if any(SourceRange.of(start.source, start.statements[0]).holds(place) for start in cold):
             return Code.COLD("it has had too little work so far to be worth compiling")
         has_run = self.seen.has_run or not self.program.sites
         if place in self.seen.variants_at or not has_run:
@@ -285,7 +287,7 @@ class _Survey:
         )
 
 
-def _promise(sighting: Sighting) -> tuple[bool, bool, bool, bool, bool]:
+def _promise(sighting: LoopInstance) -> tuple[bool, bool, bool, bool, bool]:
     """Ranks the copies of a loop, or the loops of a nest: the highest speaks for them all."""
     note = sighting.note
     return (
@@ -297,7 +299,7 @@ def _promise(sighting: Sighting) -> tuple[bool, bool, bool, bool, bool]:
     )
 
 
-def _conflict(sighting: Sighting) -> tuple[Quote, Quote] | None:
+def _conflict(sighting: LoopInstance) -> tuple[Quote, Quote] | None:
     note = sighting.note
     if note is None or note.conflict is None:
         return None
@@ -308,9 +310,9 @@ def _conflict(sighting: Sighting) -> tuple[Quote, Quote] | None:
     return Quote.of(first), Quote.of(second)
 
 
-def _native_calls(copies: Iterable[Sighting]) -> int:
+def _native_calls(copies: Iterable[LoopInstance]) -> int:
     """Each kernel and each call of a helper adds its calls. Copies made by the compiler do not."""
-    by_route: dict[tuple[int, int], list[Sighting]] = defaultdict(list)
+    by_route: dict[tuple[int, int], list[LoopInstance]] = defaultdict(list)
     for sighting in copies:
         by_route[id(sighting.variant), id(sighting.caller)].append(sighting)
     return sum(
@@ -319,13 +321,13 @@ def _native_calls(copies: Iterable[Sighting]) -> int:
     )
 
 
-def _most_telling(variants: Iterable[Variant]) -> Variant | None:
+def _most_telling(variants: Iterable[Specialisation]) -> Specialisation | None:
     """Of the variants that ran in CPython, one that will never compile, else the busiest."""
     interpreted = (variant for variant in variants if variant.python_calls)
     return max(interpreted, key=lambda v: (v.count == 0, v.python_calls), default=None)
 
 
-def _bare_record(place: Place, depth: int, target: Target, reason: Reason) -> LoopRecord:
+def _bare_record(place: SourceRange, depth: int, target: Target, reason: Reason) -> LoopRecord:
     return LoopRecord(
         file=place.file,
         line=place.line,
@@ -339,7 +341,7 @@ def _bare_record(place: Place, depth: int, target: Target, reason: Reason) -> Lo
     )
 
 
-def _excerpt(function: Place) -> Excerpt:
+def _excerpt(function: SourceRange) -> Excerpt:
     source = function.source
     first_line = source.code.co_firstlineno  # of its decorators
     lines = (line.rstrip() for line in source.lines[first_line - 1 : function.last_line])

@@ -14,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from autopar.api.decorator import Program, autopar, program_of
+from autopar.api.decorator import DecoratedFunction, autopar, program_of
 from autopar.auto import script
 from autopar.auto.command_line import CommandError, read_script
 from autopar.reports.static import survey, uses_autopar
@@ -78,7 +78,7 @@ class Subject:
             raise CommandError(f"{self.name} is not a function")
 
     @property
-    def program(self) -> Program:
+    def program(self) -> DecoratedFunction:
         return program_of(self._function)
 
     @property

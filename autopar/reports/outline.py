@@ -19,7 +19,7 @@ Position: TypeAlias = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceRange:
     """A stretch of a file.
 
     Places compare by position, since a nested function has two trees: its own, and a part of the
@@ -34,7 +34,7 @@ class Place:
     node: ast.stmt | ast.expr = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, source: FunctionSource, node: ast.stmt | ast.expr) -> Place:
+    def of(cls, source: FunctionSource, node: ast.stmt | ast.expr) -> SourceRange:
         kind: Kind = "expression"
         if isinstance(node, Loop | Comprehension):
             kind = "loop" if isinstance(node, Loop) else "comprehension"
@@ -57,43 +57,43 @@ class Place:
         rest = "" if hasattr(self.node, "body") else " ..."
         return line[self.start[1] :].decode().rstrip() + rest
 
-    def holds(self, other: Place) -> bool:
+    def holds(self, other: SourceRange) -> bool:
         return self.file == other.file and self.start <= other.start and other.end <= self.end
 
-    def repeats(self, other: Place) -> bool:
+    def repeats(self, other: SourceRange) -> bool:
         """Whether `other` is inside this loop. The `else` of a loop runs once, so it is not."""
         orelse = self.node.orelse if isinstance(self.node, Loop) else []
         in_else = bool(orelse) and other.start >= _start(orelse[0])
         return self != other and self.holds(other) and not in_else
 
 
-def place_of(span: Span) -> Place:
-    return Place.of(span.source, span.node)
+def place_of(span: Span) -> SourceRange:
+    return SourceRange.of(span.source, span.node)
 
 
-def whole(source: FunctionSource) -> Place:
-    return Place.of(source, source.node)
+def whole(source: FunctionSource) -> SourceRange:
+    return SourceRange.of(source, source.node)
 
 
 @functools.lru_cache(maxsize=256)
-def loops_in(source: FunctionSource) -> tuple[Place, ...]:
+def loops_in(source: FunctionSource) -> tuple[SourceRange, ...]:
     """Every loop and comprehension, those of nested functions too, outer before inner."""
     nodes = (node for node in ast.walk(source.node) if isinstance(node, Loop | Comprehension))
-    return tuple(sorted((Place.of(source, node) for node in nodes), key=reading_order))
+    return tuple(sorted((SourceRange.of(source, node) for node in nodes), key=reading_order))
 
 
-def reading_order(place: Place) -> tuple[str, Position, Position]:
+def reading_order(place: SourceRange) -> tuple[str, Position, Position]:
     return place.file, place.start, (-place.end[0], -place.end[1])
 
 
-def loops_around(place: Place, caller: Span | None = None) -> list[Place]:
+def loops_around(place: SourceRange, caller: Span | None = None) -> list[SourceRange]:
     """The loops around a place and around the calls that led to it, outermost first."""
     outer = loops_around(place_of(caller), caller.caller) if caller else []
     own = [loop for loop in loops_in(place.source) if loop.repeats(place)]
     return list(dict.fromkeys([*outer, *own]))
 
 
-def statement_around(place: Place) -> Place:
+def statement_around(place: SourceRange) -> SourceRange:
     """The simple statement that holds a place, or else the header of a compound one."""
     holders = (
         node
@@ -103,20 +103,20 @@ def statement_around(place: Place) -> Place:
     statement = max(holders, key=lambda node: (_start(node), node is not place.source.node))
     if isinstance(statement, NestedFunction):
         return place
-    return header_of(Place.of(place.source, statement))
+    return header_of(SourceRange.of(place.source, statement))
 
 
-def header_of(statement: Place) -> Place:
+def header_of(statement: SourceRange) -> SourceRange:
     """What a statement evaluates itself, without the statements under it."""
     match statement.node:
         case ast.For(iter=header) | ast.While(test=header) | ast.If(test=header):
-            return Place.of(statement.source, header)
+            return SourceRange.of(statement.source, header)
         case ast.With([ast.withitem(header), *_]) | ast.Match(header):
-            return Place.of(statement.source, header)
+            return SourceRange.of(statement.source, header)
     return statement
 
 
-def own_loops(statement: Place) -> Iterator[Place]:
+def own_loops(statement: SourceRange) -> Iterator[SourceRange]:
     """The statement if it is a loop, and the comprehensions that it evaluates itself."""
     if statement.kind == "loop":
         yield statement
@@ -125,7 +125,7 @@ def own_loops(statement: Place) -> Iterator[Place]:
         yield from (loop for loop in loops_in(statement.source) if header.holds(loop))
 
 
-def handover(loop: Place, names: Collection[str]) -> tuple[Place, Place] | None:
+def handover(loop: SourceRange, names: Collection[str]) -> tuple[SourceRange, SourceRange] | None:
     """The last statement in a loop that assigns one of the names, and the first that reads one."""
     mentions = [n for n in walk_scope([loop.node]) if isinstance(n, ast.Name) and n.id in names]
     writes = [node for node in mentions if isinstance(node.ctx, ast.Store)]
@@ -134,8 +134,8 @@ def handover(loop: Place, names: Collection[str]) -> tuple[Place, Place] | None:
         return None
     last, first = max(writes, key=_start), min(reads, key=_start)
     return (
-        statement_around(Place.of(loop.source, last)),
-        statement_around(Place.of(loop.source, first)),
+        statement_around(SourceRange.of(loop.source, last)),
+        statement_around(SourceRange.of(loop.source, first)),
     )
 
 

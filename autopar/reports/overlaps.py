@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from autopar.analysis.common.reasons import NO_REASON, Code
 from autopar.overlap.sites import OverlapSite
-from autopar.reports.outline import Place
+from autopar.reports.outline import SourceRange
 from autopar.reports.records import LoopRecord, Quote, RegionRecord, Target
 
 _TARGETS: dict[str, Target] = {"asyncio": "asyncio", "cluster": "cluster"}
@@ -26,7 +26,7 @@ def with_overlaps(
 
 
 def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
-    place = Place.of(site.scope.source, site.stretch.node)
+    place = SourceRange.of(site.scope.source, site.stretch.node)
     if not site.stretch.repeats:
         is_inside = any(
             r.file == place.file and r.lines[0] <= place.line <= r.lines[1] for r in regions
@@ -48,7 +48,7 @@ def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
             return
 
 
-def _straight_line(site: OverlapSite, place: Place) -> RegionRecord:
+def _straight_line(site: OverlapSite, place: SourceRange) -> RegionRecord:
     last = site.stretch.statements[-1]
     lines = place.line, last.end_lineno or last.lineno
     blank = LoopRecord(
@@ -80,7 +80,9 @@ def _told(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
 
 
 def _declined(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
-    cause = Quote.of(Place.of(site.scope.source, site.cause.node)) if site.cause else loop.cause
+    cause = (
+        Quote.of(SourceRange.of(site.scope.source, site.cause.node)) if site.cause else loop.cause
+    )
     return replace(loop, reason=site.reason, cause=cause)
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from autopar.analysis.common.reasons import Reason
-from autopar.reports.outline import Kind, Place
+from autopar.reports.outline import Kind, SourceRange
 from autopar.reports.remedies import remedy_for
 
 if TYPE_CHECKING:
-    from autopar.tuning.history import Course
+    from autopar.tuning.history import SearchHistory
 
 Target: TypeAlias = Literal["python", "cpu", "cuda", "cluster", "asyncio"]
 Outcome: TypeAlias = Literal["parallel", "one thread", "CPython"]
@@ -26,7 +26,7 @@ class Quote:
     text: str
 
     @classmethod
-    def of(cls, place: Place) -> Quote:
+    def of(cls, place: SourceRange) -> Quote:
         return cls(place.file, *place.start, place.text)
 
 
@@ -143,5 +143,5 @@ class Findings:
     notice: str  # what holds for the whole function, such as that it has no source
     regions: tuple[RegionRecord, ...] = ()
     excerpts: tuple[Excerpt, ...] = ()  # the function, then the helpers that hold loops
-    courses: tuple[Course, ...] = ()  # the tuner's latest search of each region
+    courses: tuple[SearchHistory, ...] = ()  # the tuner's latest search of each region
     advice: tuple[Advice, ...] = ()  # the costliest first

@@ -6,25 +6,25 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from autopar.reports.outline import Place, place_of, statement_around
+from autopar.reports.outline import SourceRange, place_of, statement_around
 
 if TYPE_CHECKING:
     from autopar.analysis.ir import Span
-    from autopar.jit.specialisation import Variant
+    from autopar.jit.specialisation import Specialisation
 
 
 class Saving(NamedTuple):
     """In one run of a statement, at the sizes for which its kernel was compiled."""
 
-    route: tuple[Place, ...]  # the statement, then the calls that lead to it
+    route: tuple[SourceRange, ...]  # the statement, then the calls that lead to it
     sizes: list[int]
     spans: set[int]  # of its expressions
 
 
-def savings_of(variant: Variant) -> Iterator[Saving]:
+def savings_of(variant: Specialisation) -> Iterator[Saving]:
     """A lower bound: any array that a statement does make is taken for its largest."""
-    sizes: dict[tuple[Place, ...], list[int]] = defaultdict(list)
-    spans: dict[tuple[Place, ...], set[int]] = defaultdict(set)
+    sizes: dict[tuple[SourceRange, ...], list[int]] = defaultdict(list)
+    spans: dict[tuple[SourceRange, ...], set[int]] = defaultdict(set)
     for number, size in variant.temporaries.items():
         route = _route(variant.spans[number])
         sizes[route].append(size)
@@ -35,5 +35,5 @@ def savings_of(variant: Variant) -> Iterator[Saving]:
     return (Saving(route, found, spans[route]) for route, found in sizes.items() if found)
 
 
-def _route(span: Span) -> tuple[Place, ...]:
+def _route(span: Span) -> tuple[SourceRange, ...]:
     return (statement_around(place_of(span)), *(_route(span.caller) if span.caller else ()))

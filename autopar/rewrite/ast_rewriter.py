@@ -55,7 +55,7 @@ from autopar.analysis.source.scopes import Loop, NestedScope, assigned_names, de
 from autopar.rewrite.recompile import Constants, recompile
 
 if TYPE_CHECKING:
-    from autopar.rewrite.overlap_rewriter import Weaver
+    from autopar.rewrite.overlap_rewriter import OverlapRewriter
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -66,7 +66,7 @@ class Site(Protocol):
     live: bool  # False once rewritten code need not call on it
 
 
-class Dormant:
+class NullSite:
     """What sites and loop bodies become when a function is pickled by value: plain Python."""
 
     live = due = False
@@ -81,13 +81,13 @@ class Dormant:
         return callee
 
     def run(self) -> object:
-        from autopar.overlap.runs import Run
+        from autopar.overlap.runs import OverlapRun
 
-        return Run(None)
+        return OverlapRun(None)
 
 
-def pickle_as_dormant(constant: object) -> tuple[type[Dormant], tuple[()]]:
-    return Dormant, ()
+def pickle_as_null_site(constant: object) -> tuple[type[NullSite], tuple[()]]:
+    return NullSite, ()
 
 
 class LoopBody:
@@ -100,7 +100,7 @@ class LoopBody:
         self.sites = sites
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle_as_dormant(self)
+        return pickle_as_null_site(self)
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,9 @@ def rewrite(plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[Any]
     """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
     rewriter = _Rewriter(plan, sites)
     if overlaps:
-        from autopar.rewrite.overlap_rewriter import Weaver
+        from autopar.rewrite.overlap_rewriter import OverlapRewriter
 
-        rewriter.weaver = Weaver(overlaps, rewriter.constants, rewriter.meet)
+        rewriter.weaver = OverlapRewriter(overlaps, rewriter.constants, rewriter.meet)
     body = rewriter.function_body()
     return Rewritten(recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies)
 
@@ -135,7 +135,7 @@ class _Rewriter:
         self._source = plan.scope.source
         self._site_at = sites
         self._sites: list[Site] = []  # those met so far, dead ones too
-        self.weaver: Weaver | None = None
+        self.weaver: OverlapRewriter | None = None
 
     def meet(self, site: Site) -> None:
         self._sites.append(site)

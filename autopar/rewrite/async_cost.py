@@ -12,7 +12,7 @@ from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 from autopar.analysis.common.static_attrs import static_attribute
-from autopar.analysis.concurrency import marks
+from autopar.analysis.source import marks
 from autopar.analysis.source.functions import is_user_code, source_of
 from autopar.analysis.source.regions import RegionStart
 from autopar.analysis.source.scopes import Scope, walk_scope
@@ -21,7 +21,7 @@ from autopar.rewrite.static_cost import HUGE, steps_in
 _LONG_STEPS = 10_000
 
 
-class Foresight:
+class AsyncCost:
     def __init__(self, start: RegionStart, function: FunctionType, inputs: Sequence[object]):
         self._start, self._home = start, function
         self._values = dict(zip(start.inputs, inputs, strict=True))

@@ -26,7 +26,7 @@ _Node = TypeVar("_Node", bound=ast.AST)
 _TAKEN = (Role.CALL, Role.VALUE, Role.TEST, Role.CHECK)
 
 
-class Weaver:
+class OverlapRewriter:
     """Each method takes a node of the source, and what the rewriter has made of it so far."""
 
     def __init__(

@@ -68,7 +68,7 @@ def enough_steps() -> float:
     return 50e3 if "autopar.jit.specialise" in sys.modules else 300e3
 
 
-class Warmth:
+class HotnessCounter:
     """Adds up the work of entries into some code. Estimating is slow, so it is done sparingly."""
 
     def __init__(self) -> None:

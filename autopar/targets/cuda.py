@@ -47,7 +47,7 @@ def is_clearly_better(job: Job, inputs: Sequence[Any]) -> bool:
     work = amount(work_of(program.body))
     on_cpu = work / (_CORE_INSTRUCTIONS * job.schedule.threads)
     copied = 2.0 * sum(getattr(given, "nbytes", 0) for given in inputs)
-    arrays = (e.array for s in walk(program.body) if isinstance(s, ir.Finish) for e in s.arrays)
+    arrays = (e.array for s in walk(program.body) if isinstance(s, ir.RegionExit) for e in s.arrays)
     copied += amount(Work({array.shape: array.kind.size for array in arrays}, False))
     at_best = copied / _BUS_BYTES + work / _GPU_INSTRUCTIONS
     is_long = on_cpu > (LONG_WITH_CUPY if is_loaded else _LONG_WITHOUT)

@@ -11,7 +11,7 @@ from autopar.tuning import loop_ids
 
 
 @dataclass(frozen=True)
-class Course:
+class SearchHistory:
     """Times are in seconds from the start of tuning."""
 
     region: str
@@ -20,15 +20,15 @@ class Course:
     repairs: list[tuple[float, str]]
 
 
-def keep(source: FunctionSource, course: Course) -> None:
+def keep(source: FunctionSource, course: SearchHistory) -> None:
     """In the place of any earlier search of that region."""
     courses = {known.region: vars(known) for known in [*courses_of(source), course]}
     cache.store(_key(source), courses, b"")
 
 
-def courses_of(source: FunctionSource) -> list[Course]:
+def courses_of(source: FunctionSource) -> list[SearchHistory]:
     entry = cache.load(_key(source))
-    return [Course(**fields) for fields in entry[0].values()] if entry else []
+    return [SearchHistory(**fields) for fields in entry[0].values()] if entry else []
 
 
 def _key(source: FunctionSource) -> str:

@@ -25,7 +25,7 @@ from autopar.tuning.file_format import Damaged, Entry, Hardware
 
 if TYPE_CHECKING:
     from autopar.jit.region_site import RegionSite
-    from autopar.jit.specialisation import Native
+    from autopar.jit.specialisation import CompiledSpecialisation
     from autopar.tuning.recording import Recorder
 
 # An entry also serves the classes on either side of its own.
@@ -61,7 +61,7 @@ def apply(
     return job, None
 
 
-def announce(site: RegionSite, variant: Native) -> None:
+def announce(site: RegionSite, variant: CompiledSpecialisation) -> None:
     for recorder in recorders:
         recorder.watch(site, variant)
 
@@ -93,7 +93,7 @@ def hardware(threads: int, *, has_gpu: bool = False) -> Hardware:
 
 def options_of(job: driver.Job) -> dict[str, Any]:
     """As stored. Without "exact", the entry was tuned under `exact=False`."""
-    options = {"exact": job.program.exact, "parallel": job.schedule.is_eager and "always"}
+    options = {"exact": job.program.exact, "parallel": job.schedule.force_parallel and "always"}
     return {name: value for name, value in options.items() if value}
 
 

@@ -47,7 +47,7 @@ def values_for(locus: Locus, offered: Sequence[Any], threads: int) -> Sequence[A
     return _LADDERS.get(locus[1], offered)
 
 
-class Breeder:
+class Mutator:
     def __init__(self, rng: random.Random, threads: int) -> None:
         self._rng, self._threads = rng, threads
         self._tries = Counter[tuple[Locus, Any]]()

@@ -16,7 +16,7 @@ from autopar.analysis import ir
 
 def packed(thing: object) -> bytes:
     stream = io.BytesIO()
-    packer = _Packer(stream, protocol=pickle.HIGHEST_PROTOCOL)
+    packer = _RecordingPickler(stream, protocol=pickle.HIGHEST_PROTOCOL)
     packer.dump(thing)
     variables = {serial: _recipe(v) for serial, v in sorted(packer.variables.items())}
     return pickle.dumps((variables, stream.getvalue()))
@@ -35,7 +35,7 @@ def unpacked(contents: bytes) -> Any:
     return Unpacker(io.BytesIO(rest)).load()
 
 
-class _Packer(pickle.Pickler):
+class _RecordingPickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, protocol: int) -> None:
         super().__init__(stream, protocol)
         self.variables: dict[int, ir.Var] = {}

@@ -18,9 +18,9 @@ from autopar.analysis.ir import Span
 from autopar.analysis.source.functions import FunctionSource
 from autopar.compiler import driver
 from autopar.jit import registry
-from autopar.jit.function import Family
+from autopar.jit.function import CompilationUnit
 from autopar.jit.region_site import RegionSite
-from autopar.jit.specialisation import Native
+from autopar.jit.specialisation import CompiledSpecialisation
 from autopar.tuning import lookup, loop_ids
 from autopar.tuning.file_format import Entry
 from autopar.tuning.snapshots import Copies, bytes_spanned
@@ -45,7 +45,7 @@ class Recording:
 class Recorder:
     """The regions of `family` are compiled however little work they have."""
 
-    def __init__(self, family: Family | None = None) -> None:
+    def __init__(self, family: CompilationUnit | None = None) -> None:
         self._family, self._lock = family, ProcessLock()
         self._recordings: dict[tuple[int, int], Recording] = {}
         self._undoing: list[Callable[[], None]] = []
@@ -67,7 +67,7 @@ class Recorder:
                 site.forget()
             for site in (site for family in registry.all_families() for site in family.sites):
                 for variant in site.variants:
-                    if isinstance(variant, Native):
+                    if isinstance(variant, CompiledSpecialisation):
                         self.watch(site, variant)
             lookup.recorders.append(self)
         try:
@@ -81,7 +81,7 @@ class Recorder:
     def insists_on(self, site: RegionSite) -> bool:
         return site.owner.family is self._family
 
-    def watch(self, site: RegionSite, variant: Native) -> None:
+    def watch(self, site: RegionSite, variant: CompiledSpecialisation) -> None:
         if variant.kernel is None:
             return
         run, classify = variant.kernel.run, lookup.size_classifier(variant.untuned.program)
@@ -100,7 +100,9 @@ class Recorder:
         variant.run_through(recorded)
         self._undoing.append(lambda: variant.run_through(run))
 
-    def _recording(self, site: RegionSite, variant: Native, size_class: int) -> Recording:
+    def _recording(
+        self, site: RegionSite, variant: CompiledSpecialisation, size_class: int
+    ) -> Recording:
         key = id(variant), size_class
         if key not in self._recordings:
             with self._lock():
@@ -125,7 +127,7 @@ class Recorder:
         return None
 
 
-def _described(site: RegionSite, variant: Native, size_class: int) -> Recording:
+def _described(site: RegionSite, variant: CompiledSpecialisation, size_class: int) -> Recording:
     source, first, job = site.start.source, site.start.statements[0], variant.untuned
     blank = Entry(
         function=loop_ids.name_of(source),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from autopar.tuning.measures import DEFAULT, Bench, Genome, Measure, genome_of, structure_of
-from autopar.tuning.mutation import Breeder
+from autopar.tuning.mutation import Mutator
 
 _POPULATION, _OF_ONE_STRUCTURE, _CHILDREN, _CHALLENGERS = 6, 3, 8, 3
 # The share of the time for compiles, and that after so many free trials in a row gained nothing.
@@ -41,7 +41,7 @@ class Search:
     def __init__(
         self,
         bench: Bench,
-        breeder: Breeder,
+        breeder: Mutator,
         listener: Listener,
         clock: Callable[[], float],
         deadline: float,

@@ -15,7 +15,7 @@ from autopar.tuning import history, lookup, loop_ids, store
 from autopar.tuning.bench import KernelBench
 from autopar.tuning.file_format import TunedLoop
 from autopar.tuning.measures import Genome, Measure
-from autopar.tuning.mutation import Breeder
+from autopar.tuning.mutation import Mutator
 from autopar.tuning.progress import Progress
 from autopar.tuning.recording import Recording
 from autopar.tuning.result import Repair, Trial, TuneResult
@@ -34,7 +34,7 @@ class Session:
         self.trials: list[Trial] = []
         self.repairs: dict[Repair, None] = {}
         self.notes: dict[str, None] = {}
-        self._regions: list[_Region] = []
+        self._regions: list[_RegionListener] = []
         self._total = 0.0
 
     def run(self, recordings: Sequence[Recording]) -> None:
@@ -56,9 +56,9 @@ class Session:
             lookup.refresh(recording.blank.function for recording in hot)
 
     def _search(self, recording: Recording, deadline: float) -> None:
-        region = _Region(self, recording)
+        region = _RegionListener(self, recording)
         self._regions.append(region)
-        breeder = Breeder(self._rng, recording.job.schedule.threads)
+        breeder = Mutator(self._rng, recording.job.schedule.threads)
         worker = Worker(partial(KernelBench, recording), is_fresh=recording.job.is_on_gpu)
         with closing(worker):
             search = Search(worker, breeder, region, time.monotonic, deadline)
@@ -86,7 +86,7 @@ class Session:
         )
 
 
-class _Region:
+class _RegionListener:
     """Listens to the search of one recording."""
 
     def __init__(self, session: Session, recording: Recording) -> None:
@@ -98,10 +98,10 @@ class _Region:
         self._earlier = store.entries(recording.blank.function)
 
     @property
-    def course(self) -> history.Course:
+    def course(self) -> history.SearchHistory:
         repairs = [(seconds, text) for text, seconds in self._repairs.items()]
         speedup = self.winner.speedup if self.winner else 1.0
-        return history.Course(self.recording.label, speedup, self._trials, repairs)
+        return history.SearchHistory(self.recording.label, speedup, self._trials, repairs)
 
     def tried(self, generation: int, origin: str, measure: Measure, speedup: float | None) -> None:
         session = self._session

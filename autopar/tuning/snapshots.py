@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis import ir
 from autopar.analysis.ir.traversal import walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _Array: TypeAlias = "np.ndarray[Any, Any]"
 _PAGE, _WORD = 4096, 8
@@ -97,14 +97,16 @@ def blank_memory() -> Iterator[None]:
 def values_of(program: ir.Program, result: tuple[Any, ...], written: Sequence[Any]) -> list[_Array]:
     """All that a run that reached an outcome has computed."""
     code, words, *arrays = result
-    finish = next(s for s in walk(program.body) if isinstance(s, ir.Finish) and s.outcome == code)
+    finish = next(
+        s for s in walk(program.body) if isinstance(s, ir.RegionExit) and s.outcome == code
+    )
     scalars = [
         np.frombuffer(words, scalar.kind.dtype, 1, k * _WORD)
         if scalar.kind.dtype != bool
         else np.frombuffer(words, np.uint8, 1, k * _WORD) & 1
         for k, scalar in enumerate(finish.scalars)
         # The address of a container tells the host which names share it, and varies by run.
-        if all(variable.kind is not Kind.POINTER for variable in scalar.variables)
+        if all(variable.kind is not ScalarType.POINTER for variable in scalar.variables)
     ]
     return [np.array(code), *scalars, *(a for a in (*arrays, *written) if a is not None)]
 

@@ -22,7 +22,7 @@ _GRACE_SECONDS = 5
 _LONGEST_SECONDS = 1e6
 
 
-class _Lost(Exception):
+class _WorkerLost(Exception):
     def __init__(self, outcome: Outcome, detail: str) -> None:
         self.outcome, self.detail = outcome, detail
 
@@ -37,14 +37,14 @@ class Worker:
     def trial(self, genome: Genome, beside: Genome, limit: float) -> Measure:
         try:
             measure: Measure = self._ask("trial", (genome, beside), limit)
-        except _Lost as lost:
+        except _WorkerLost as lost:
             return Measure(genome, lost.outcome, detail=lost.detail)
         return measure
 
     def duel(self, genomes: Sequence[Genome], seconds: float, limit: float) -> list[list[float]]:
         try:
             times: list[list[float]] = self._ask("duel", (genomes, seconds), limit)
-        except _Lost:
+        except _WorkerLost:
             return [[] for _ in genomes]
         return times
 
@@ -65,17 +65,17 @@ class Worker:
             connection = self._connection()
             connection.send((method, arguments, limit))
             if not connection.poll(limit):
-                raise _Lost("timed out", f"it took over {limit:.1f} s")
+                raise _WorkerLost("timed out", f"it took over {limit:.1f} s")
             is_done, answer = connection.recv()
         except (EOFError, OSError) as error:
             code = os.waitstatus_to_exitcode(self.close())
             cause = signal.strsignal(-code) if code < 0 else None
-            raise _Lost("crashed", cause or str(error) or f"exit status {code}") from None
+            raise _WorkerLost("crashed", cause or str(error) or f"exit status {code}") from None
         except BaseException:
             self.close()  # or its answer would be taken for that of the next question
             raise
         if not is_done:
-            raise _Lost("failed", answer)
+            raise _WorkerLost("failed", answer)
         return answer
 
     def _connection(self) -> Connection:

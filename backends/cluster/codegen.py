@@ -14,43 +14,49 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import children, is_op
 from autopar.analysis.ir.traversal import assigned, reads, targets, used, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cluster import manifest
 from autopar.backends.cluster.footprints import Footprint, StaysLocal
-from autopar.backends.cluster.manifest import Launch, Step
-from autopar.backends.cpu.codegen.entry import Region
-from autopar.backends.cpu.codegen.expressions import Unit
-from autopar.backends.cpu.codegen.parallel_for import Block, Layout
+from autopar.backends.cluster.manifest import RemoteLoop, Step
+from autopar.backends.cpu.codegen.entry import EntryWriter
+from autopar.backends.cpu.codegen.expressions import CodegenUnit
+from autopar.backends.cpu.codegen.parallel_for import ChunkWriter, LaunchLayout
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.cpython_abi import python_constant
-from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Function, Module, Value
-from autopar.backends.parallel.parallel_for import Extension, Spread, Turn
-from autopar.backends.schedule.directives import USUAL, Directive
-from autopar.backends.schedule.loop_kinds import THREADS, Hint
+from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Function, Module, SsaValue
+from autopar.backends.parallel.parallel_for import Chunks, OrderedSection, PrivateList
+from autopar.backends.schedule.directives import DEFAULT_LAUNCH, Directive
+from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 
 
 @dataclass
-class Survey:
+class RemoteLoops:
     """What became of the parallel loops of a region. The reasons go by the loops' marks."""
 
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[RemoteLoop] = field(default_factory=list)
     refusals: dict[int, str] = field(default_factory=dict)
 
 
-class DealingRegion(Region):
+class ClusterEntryWriter(EntryWriter):
     def __init__(
-        self, f: Function, program: ir.Program, unit: Unit, *, survey: Survey, is_eager: bool
+        self,
+        f: Function,
+        program: ir.Program,
+        unit: CodegenUnit,
+        *,
+        survey: RemoteLoops,
+        force_parallel: bool,
     ) -> None:
         super().__init__(f, program, unit)
-        self._survey, self._is_eager = survey, is_eager
+        self._survey, self._is_eager = survey, force_parallel
         self._addresses = _address_holders(program.body)
         _define_serve(f.module)
 
-    def spread(self, loop: ir.For, plan: Spread) -> None:
+    def spread(self, loop: ir.For, plan: Chunks) -> None:
         self._ends = self.value(loop.start), self.value(loop.stop)
         super().spread(loop, plan)
 
-    def deal(self, plan: Spread, layout: Layout, *arguments: Value | int) -> Value:
+    def deal(self, plan: Chunks, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
         try:
             launch = self._describe_launch(plan, layout)
         except StaysLocal as refusal:
@@ -59,7 +65,7 @@ class DealingRegion(Region):
             return super().deal(plan, layout, *arguments)
         self._survey.launches.append(launch)
         f, (_, _, shared, blocks, *_, stopped_at) = self.f, arguments
-        assert isinstance(blocks, Value) and isinstance(stopped_at, Value)
+        assert isinstance(blocks, SsaValue) and isinstance(stopped_at, SsaValue)
         for step, writer in _WRITERS.items():
             if step != "advance" or launch.has_relay:
                 name = manifest.step_name(step, launch.number)
@@ -84,7 +90,7 @@ class DealingRegion(Region):
             status.set(super().deal(plan, layout, *arguments).convert("sext", I64))
         return status.get().convert("trunc", I32)
 
-    def _call_dealer(self, deal: Value) -> None:
+    def _call_dealer(self, deal: SsaValue) -> None:
         """An exception of the dealer's ends the region as one of a signal handler's does."""
         f = self.f
         f.call("autopar_resume", VOID, self.task)
@@ -97,13 +103,13 @@ class DealingRegion(Region):
         for thing in (address, result.get()):
             f.call("Py_DecRef", VOID, thing)
 
-    def _describe_launch(self, plan: Spread, layout: Layout) -> Launch:
+    def _describe_launch(self, plan: Chunks, layout: LaunchLayout) -> RemoteLoop:
         if plan.chain:
             raise StaysLocal("each block of a scan needs the total that the one before it left")
-        if plan.hint is Hint.PIPELINE:
+        if plan.hint is LoopKind.PIPELINE:
             raise StaysLocal("the blocks of a wavefront wait for one another")
         is_directed = (isinstance(getattr(s, "plan", None), Directive) for s in walk(plan.outline))
-        if plan.terms != USUAL or not plan.outline or any(is_directed):
+        if plan.terms != DEFAULT_LAUNCH or not plan.outline or any(is_directed):
             raise StaysLocal("its blocks update elements that the data chooses, in one memory")
         captured = layout.captured.offsets
         handed_over = [
@@ -111,17 +117,21 @@ class DealingRegion(Region):
             *(part for s in walk(plan.outline) if isinstance(s, ir.Check) for part in s.operands),
             *(part for s in walk(plan.outline) if isinstance(s, ir.Append) for part in s.fields),
         ]
-        if any(part.kind is Kind.POINTER for part in handed_over):
+        if any(part.kind is ScalarType.POINTER for part in handed_over):
             raise StaysLocal("an array or a list that an iteration picks or makes outlives it")
         if not self._addresses.isdisjoint(captured):
             raise StaysLocal("it depends on where its arrays lie in memory")
         _needed_by_merge(plan)
         footprint = Footprint(plan, captured, self.unit.aliasing)
-        return Launch(
+        return RemoteLoop(
             len(self._survey.launches),
             plan.mark,
             layout.captured.end,
-            [offset for variable, offset in captured.items() if variable.kind is Kind.POINTER],
+            [
+                offset
+                for variable, offset in captured.items()
+                if variable.kind is ScalarType.POINTER
+            ],
             footprint.terms,
             footprint.accesses,
             _has_relay(plan),
@@ -129,8 +139,8 @@ class DealingRegion(Region):
         )
 
 
-def _has_relay(plan: Spread) -> bool:
-    return any(isinstance(statement, Turn) for statement in plan.opening)
+def _has_relay(plan: Chunks) -> bool:
+    return any(isinstance(statement, OrderedSection) for statement in plan.opening)
 
 
 def _address_holders(body: Body) -> set[Var]:
@@ -138,9 +148,9 @@ def _address_holders(body: Body) -> set[Var]:
     holders: set[Var] = set()
 
     def is_address(expr: Expr) -> bool:
-        if not expr.kind.is_integer or isinstance(expr, ir.Load | ir.Peek):
+        if not expr.kind.is_integer or isinstance(expr, ir.Load | ir.ListField):
             return False
-        if is_op(expr, "cast") and children(expr)[0].kind is Kind.POINTER:
+        if is_op(expr, "cast") and children(expr)[0].kind is ScalarType.POINTER:
             return True
         return expr in holders or any(map(is_address, children(expr)))
 
@@ -150,7 +160,7 @@ def _address_holders(body: Body) -> set[Var]:
     return holders
 
 
-def _needed_by_merge(plan: Spread) -> list[Stmt]:
+def _needed_by_merge(plan: Chunks) -> list[Stmt]:
     """The part of the opening that the merge depends on. Its allocations are private arrays."""
     needed, kept = used(plan.merge), list[Stmt]()
     for statement in reversed(plan.opening):
@@ -181,10 +191,10 @@ def _define_serve(module: Module) -> None:
         f.ret(status)
 
 
-class _Step(Block):
+class _ExportedStep(ChunkWriter):
     """Takes an order where a block takes the launch's record."""
 
-    def __init__(self, f: Function, plan: Spread, layout: Layout, unit: Unit) -> None:
+    def __init__(self, f: Function, plan: Chunks, layout: LaunchLayout, unit: CodegenUnit) -> None:
         super().__init__(f, plan, layout, unit)
         self._order = self._shared
         self._shared = manifest.SHARED(self._order).get()
@@ -211,22 +221,22 @@ class _Step(Block):
         self.bind(THREADS, before)
 
 
-class _Run(_Step):
+class _RunChunks(_ExportedStep):
     """A task's blocks run in order on one thread, so each finds that its turn has come."""
 
-    def _await_turn(self, turn: abi.Atomic, place: Value) -> None:
+    def _await_turn(self, turn: abi.Atomic, place: SsaValue) -> None:
         return
 
     def _run_opening(self) -> None:
         with self._as_if_on(1):
             super()._run_opening()
 
-    def _open(self, extension: Extension) -> Value:
+    def _open(self, extension: PrivateList) -> SsaValue:
         buffer = super()._open(extension)
         self.bind(extension.own, (buffer,))
         return buffer
 
-    def _hand_over(self, buffers: list[Value]) -> None:
+    def _hand_over(self, buffers: list[SsaValue]) -> None:
         results = self._layout.results
         if results.end:
             results.write(self, self._room(self.f.constant(I64, results.end)))
@@ -237,21 +247,21 @@ class _Run(_Step):
             size = self.head(buffer, abi.LENGTH) * extension.item_size
             self._post(self.head(buffer, abi.DATA), size)
 
-    def _room(self, size: Value) -> Value:
+    def _room(self, size: SsaValue) -> SsaValue:
         mail = self._order + manifest.MAIL
         start = abi.LENGTH(mail).get()
         self.stop_unless_ok(self.f.call("autopar_grow", I32, mail, start + size))
         abi.LENGTH(mail).set(start + size)
         return abi.DATA(mail).get() + start
 
-    def _post(self, data: Value, size: Value) -> None:
+    def _post(self, data: SsaValue, size: SsaValue) -> None:
         room = self._room(_padded(size) + WORD)
         room.store(size)
         with self.f.when(size > 0):
             self.f.call("memcpy", PTR, room + WORD, data, size)
 
 
-class _Merge(_Step):
+class _Merge(_ExportedStep):
     def write(self) -> None:
         f, plan, cursor = self.f, self._plan, manifest.CURSOR(self._order)
         with self._in_block():
@@ -271,32 +281,32 @@ class _Merge(_Step):
                 abi.LENGTH(buffers[-1]).set(size / max(extension.item_size, 1))
             self._hand_over(buffers)
 
-    def _take(self) -> tuple[Value, Value]:
+    def _take(self) -> tuple[SsaValue, SsaValue]:
         cursor = manifest.CURSOR(self._order)
         data, size = cursor.get() + WORD, cursor.get().load(I64)
         cursor.set(data + _padded(size))
         return data, size
 
 
-class _Advance(_Step):
+class _Advance(_ExportedStep):
     def write(self) -> None:
         with self._in_block(), self._as_if_on(2):
             self._run_opening()
 
 
-class _Locate(_Step):
+class _Locate(_ExportedStep):
     def write(self) -> None:
         with self._in_block():
             for k, end in enumerate((self._plan.low, self._plan.high)):
                 (manifest.CURSOR(self._order).get() + k * WORD).store(self.value(end))
 
 
-def _padded(size: Value) -> Value:
+def _padded(size: SsaValue) -> SsaValue:
     return (size + (WORD - 1)) & -WORD
 
 
-_WRITERS: dict[Step, type[_Step]] = {
-    "run": _Run,
+_WRITERS: dict[Step, type[_ExportedStep]] = {
+    "run": _RunChunks,
     "locate": _Locate,
     "advance": _Advance,
     "merge": _Merge,

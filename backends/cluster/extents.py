@@ -9,7 +9,7 @@ import numpy as np
 
 from autopar.analysis.dataflow.intervals import Interval, of_operation
 from autopar.analysis.ir.operations import TABLE
-from autopar.backends.cluster.manifest import Access, Launch
+from autopar.backends.cluster.manifest import FootprintAccess, RemoteLoop
 from autopar.backends.cluster.memory import Box, Span, Zones, word_at
 from autopar.backends.cpu.runtime import abi
 
@@ -28,12 +28,12 @@ class Extent:
 
 
 class Extents:
-    def __init__(self, launch: Launch, shared: int, zones: Zones, low: int, high: int) -> None:
+    def __init__(self, launch: RemoteLoop, shared: int, zones: Zones, low: int, high: int) -> None:
         self._terms, self._shared, self._zones = launch.terms, shared, zones
         self._low, self._high = low, high
         self._known: dict[int, Interval] = {}
 
-    def of(self, access: Access) -> Extent | None:
+    def of(self, access: FootprintAccess) -> Extent | None:
         """None if it touches nothing."""
         if any(map(self._is_empty, access.loops)):
             return None
@@ -63,7 +63,7 @@ class Extents:
             return Extent(Box.between(start, end), False)
         return Extent(box, True, self._is_covered(access))
 
-    def zone_of(self, access: Access) -> Span | None:
+    def zone_of(self, access: FootprintAccess) -> Span | None:
         return self._zones.around(self._interval(access.root)[0])
 
     def _is_empty(self, loop: int) -> bool:
@@ -79,7 +79,7 @@ class Extents:
         is_the_block = (self._terms[start], self._terms[stop]) == (["low"], ["high"])
         return is_the_block or (self._is_fixed(start) and self._is_fixed(stop))
 
-    def _is_covered(self, access: Access) -> bool:
+    def _is_covered(self, access: FootprintAccess) -> bool:
         """Whether each index runs through every value between its ends, whatever the others are."""
         if access.steps is None or not all(map(self._runs_in_full, access.loops)):
             return False
@@ -142,7 +142,7 @@ class Extents:
                 number = word_at(buffer + offset) if is_there else 0
                 return number, number
             case ["load", fields, dtype]:
-                extent = self.of(Access(**fields))
+                extent = self.of(FootprintAccess(**fields))
                 if extent is None or not extent.is_exact:
                     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
                 values = extent.box.view().view(dtype)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias, assert_never
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (
@@ -27,11 +27,11 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.rng_ops import ENGINES
 from autopar.analysis.ir.traversal import bodies, open_exits, targets, walk
-from autopar.analysis.ir.types import Kind
-from autopar.backends.cluster.manifest import Access, Term, Use
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.cluster.manifest import FootprintAccess, Term, Use
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import WORD
-from autopar.backends.parallel.parallel_for import Spread, Turn
+from autopar.backends.parallel.parallel_for import Chunks, OrderedSection
 
 _LARGEST_RESOLVED = 200
 
@@ -46,7 +46,7 @@ class StaysLocal(Exception):
 
 
 class Footprint:
-    def __init__(self, plan: Spread, captured: Mapping[Var, int], aliasing: Aliasing) -> None:
+    def __init__(self, plan: Chunks, captured: Mapping[Var, int], aliasing: Aliasing) -> None:
         """`captured` gives the place of each outer variable in the launch's record."""
         self._plan, self._captured, self._aliasing = plan, captured, aliasing
         body = (*(plan.balance.steps if plan.balance else ()), *plan.outline)
@@ -57,10 +57,10 @@ class Footprint:
             for target in targets(statement):
                 self._definitions.setdefault(target, []).append(statement)
         self._inherited = exposed(body)
-        self._written = [touch.owner for touch in touches(body) if touch.writes]
+        self._written = [touch.owner for touch in memory_accesses(body) if touch.writes]
         self._certain = _certain_stores(body, ())
         self._relayed: set[int] = set()
-        for statement in walk(s for s in body if isinstance(s, Turn)):
+        for statement in walk(s for s in body if isinstance(s, OrderedSection)):
             self._relayed.update(self._passed_on_by(statement))
         found = (a for s, loops in _placed(body, ()) for a in self._accesses(s, loops))
         self.accesses = list({repr(access): access for access in found}.values())
@@ -68,39 +68,41 @@ class Footprint:
     def _passed_on_by(self, statement: Stmt) -> list[int]:
         if isinstance(statement, ir.Store) and self._places(statement.array.data):
             raise StaysLocal("its blocks take turns to write to an array")
-        places = self._places(statement.state) if isinstance(statement, ir.Draw) else []
+        places = self._places(statement.state) if isinstance(statement, ir.RngOp) else []
         return [root for root, _ in places]
 
-    def _accesses(self, s: Stmt, loops: _Loops) -> Iterator[Access]:
+    def _accesses(self, s: Stmt, loops: _Loops) -> Iterator[FootprintAccess]:
         match s:
             case Assign(_, ir.Load(array, indices)):
                 yield from self._elements(array, indices, "read", loops)
             case ir.Store(array, indices):
                 yield from self._elements(array, indices, "write", loops)
-            case Assign(_, ir.Peek(owner)):
+            case Assign(_, ir.ListField(owner)):
                 for root, way in self._places(owner):
-                    yield Access(root, way is not None, [], abi.BUFFER_BYTES, [], "head", None)
+                    yield FootprintAccess(
+                        root, way is not None, [], abi.BUFFER_BYTES, [], "head", None
+                    )
             case ir.Append(owner) | ir.Resize(owner) if self._places(owner):
                 raise StaysLocal("it changes the length of a list that other code holds")
-            case ir.Draw():
+            case ir.RngOp():
                 for place in self._places(s.state):
                     yield self._access(place, (), ENGINES[s.engine].words * WORD, "update", loops)
-                for operand in (o for o in s.operands if o.kind is Kind.POINTER):
+                for operand in (o for o in s.operands if o.kind is ScalarType.POINTER):
                     for root, _ in self._places(operand):
                         yield self._access((root, None), (), 1, "update", loops)
             case Assign() | ir.Allocate() | ir.Append() | ir.Resize() | ir.Check():
                 pass
             case ir.If() | ir.For() | ir.While() | ir.Block() | ir.Exit():
                 pass
-            case ir.Call() | ir.Finish():
+            case ir.Call() | ir.RegionExit():
                 pass
             case _:
                 assert_never(s)
 
     def _elements(
         self, array: ir.Array, indices: tuple[Expr, ...], use: Use, loops: _Loops
-    ) -> Iterator[Access]:
-        if array.kind is Kind.POINTER:
+    ) -> Iterator[FootprintAccess]:
+        if array.kind is ScalarType.POINTER:
             raise StaysLocal("it keeps addresses in memory")
         axes = tuple(zip(indices, array.strides, array.shape, strict=True))
         is_certain = use == "write" and (array, indices, loops) in self._certain
@@ -112,15 +114,15 @@ class Footprint:
 
     def _access(
         self, place: _Place, axes: Sequence[_Axis], size: int, use: Use, loops: _Loops
-    ) -> Access:
+    ) -> FootprintAccess:
         root, way = place
         if way is None:
-            terms: list[list[Any]] = [[self._anything(Kind.I64), self.term(ONE), None]]
+            terms: list[list[Any]] = [[self._anything(ScalarType.I64), self.term(ONE), None]]
         else:
             terms = [[part and self.term(part) for part in axis] for axis in (*way, *axes)]
-        counters = [self._term_of(loop, Kind.I64) for loop in loops]
+        counters = [self._term_of(loop, ScalarType.I64) for loop in loops]
         use = "relay" if root in self._relayed else use
-        return Access(root, way is not None, terms, size, counters, use, None)
+        return FootprintAccess(root, way is not None, terms, size, counters, use, None)
 
     def _steps(self, index: Expr) -> list[list[int]]:
         factors = self._products(index)
@@ -153,7 +155,7 @@ class Footprint:
                 variable: value
                 for variable in expr.variables
                 if (value := self._value_of(variable))
-                and not isinstance(value, ir.Load | ir.Peek)
+                and not isinstance(value, ir.Load | ir.ListField)
                 and not (isinstance(value, Var) and value.is_cell)
             }
             if not values:
@@ -182,7 +184,7 @@ class Footprint:
                     (root, None if way is None else (*way, *self._products(distance)))
                     for root, way in self._places(base, seen)
                 ]
-            case ir.Peek(owner):
+            case ir.ListField(owner):
                 return [
                     (self._once(["peek", root, abi.DATA.offset]), None if way is None else ())
                     for root, way in self._places(owner, seen)
@@ -213,7 +215,7 @@ class Footprint:
             self.terms.append(term)
         return self.terms.index(term)
 
-    def _anything(self, kind: Kind) -> int:
+    def _anything(self, kind: ScalarType) -> int:
         return self._once(["between", kind.least, kind.most])
 
     def _given(self, variable: Var) -> int:
@@ -223,7 +225,7 @@ class Footprint:
         if expr not in self._numbers:
             # Met again on the way, it is a cell whose value depends on its earlier values.
             self._numbers[expr] = self._anything(expr.kind)
-            if expr.kind.is_integer or expr.kind is Kind.POINTER:
+            if expr.kind.is_integer or expr.kind is ScalarType.POINTER:
                 self._numbers[expr] = self._new_term(expr)
         return self._numbers[expr]
 
@@ -232,12 +234,12 @@ class Footprint:
         match expr:
             case ir.Const(_, number):
                 return self._once(["between", number, number])
-            case ir.Sum(terms, number):
+            case ir.Affine(terms, number):
                 plain = self._once(["sum", number, [[self.term(a), f] for a, f in terms]])
                 ends = [self.term(end) for end in self._ends_of(expr)]
                 return self._once(["bounded", plain, *ends]) if ends else plain
             case ir.Op(name, _, operands) if not any(o.kind.is_inexact for o in operands):
-                if all(operand.kind is not Kind.POINTER for operand in operands):
+                if all(operand.kind is not ScalarType.POINTER for operand in operands):
                     parts = [self.term(operand) for operand in operands]
                     return self._once(["op", name, kind.least, kind.most, parts])
             case Var() if expr is self._plan.low or expr is self._plan.high:
@@ -251,7 +253,7 @@ class Footprint:
                 return self._given(expr)
         return self._anything(kind)
 
-    def _ends_of(self, form: ir.Sum) -> list[Expr]:
+    def _ends_of(self, form: ir.Affine) -> list[Expr]:
         """Its least and greatest values in the innermost loop that it counts with, if any.
 
         In `start + k`, where `k` runs up to `stop - start`, this finds `stop`.
@@ -265,7 +267,7 @@ class Footprint:
                         return [self._resolved(plus(rest, times(end, factor))) for end in ends]
         return []
 
-    def _term_of(self, s: Stmt, kind: Kind) -> int:
+    def _term_of(self, s: Stmt, kind: ScalarType) -> int:
         match s:
             case ir.For():
                 # The serial tells it from a loop with the same bounds, as the two count apart.
@@ -275,7 +277,7 @@ class Footprint:
                 if not is_written and not self._is_a_choice(array.data):
                     for access in self._elements(array, indices, "read", ()):
                         return self._once(["load", vars(access), kind.dtype.name])
-            case Assign(_, ir.Peek(owner)):
+            case Assign(_, ir.ListField(owner)):
                 for root, _ in () if self._is_a_choice(owner) else self._places(owner):
                     return self._once(["peek", root, abi.LENGTH.offset])
             case Assign(_, value):

@@ -49,7 +49,7 @@ Use: TypeAlias = Literal["read", "write", "update", "head", "relay"]
 
 
 @dataclass(frozen=True)
-class Access:
+class FootprintAccess:
     """The memory that one statement may touch, in terms."""
 
     root: int  # an address
@@ -63,7 +63,7 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Launch:
+class RemoteLoop:
     """A parallel loop whose blocks may run elsewhere."""
 
     number: int
@@ -71,13 +71,15 @@ class Launch:
     record_bytes: int
     pointers: list[int]  # the places in that record which hold addresses
     terms: list[Term]
-    accesses: list[Access]
+    accesses: list[FootprintAccess]
     has_relay: bool  # its blocks pass a generator on
     is_open_ended: bool
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Launch:
-        accesses: dict[str, Any] = {"accesses": [Access(**each) for each in fields["accesses"]]}
+    def from_json(cls, fields: dict[str, Any]) -> RemoteLoop:
+        accesses: dict[str, Any] = {
+            "accesses": [FootprintAccess(**each) for each in fields["accesses"]]
+        }
         return cls(**fields | accesses)
 
 

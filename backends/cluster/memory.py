@@ -142,7 +142,7 @@ class Replica:
         self.shift = base + (start - base) % _ALIGNMENT - start
 
 
-class Mirror:
+class Replicas:
     """Replicas of all the zones that a task uses."""
 
     def __init__(self, replicas: Sequence[Replica]) -> None:

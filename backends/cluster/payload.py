@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from autopar.backends.cluster.extents import Extent, Extents
-from autopar.backends.cluster.manifest import Launch
+from autopar.backends.cluster.manifest import RemoteLoop
 from autopar.backends.cluster.memory import Box, Span, Zones, coalesced
 from autopar.backends.cpu.runtime import abi
 
@@ -26,10 +26,10 @@ class Needs:
     links: list[int]  # the addresses of the pointers among its inputs
 
 
-class Packer:
+class PayloadBuilder:
     """For one launch. The iterations are given as pairs of a start and a stop."""
 
-    def __init__(self, launch: Launch, shared: int, spans: Iterable[Span], whole: Span) -> None:
+    def __init__(self, launch: RemoteLoop, shared: int, spans: Iterable[Span], whole: Span) -> None:
         self._launch, self._shared = launch, shared
         self._record = Box.between(shared, shared + launch.record_bytes)
         self._zones = Zones([*spans, (shared, self._record.end)])

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from autopar.backends.cluster.entry_points import Served, Steps
-from autopar.backends.cluster.memory import Array, Box, Mirror, Replica, Span
+from autopar.backends.cluster.memory import Array, Box, Replica, Replicas, Span
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import WORD
 
 
-class Parcel:
+class MemoryCopy:
     """A copy of a box of the host's memory. `data` is None if that is all zeros."""
 
     def __init__(self, box: Box, data: Array | None) -> None:
@@ -23,7 +23,7 @@ class Parcel:
         self.replica: Replica | None = None  # kept for the next task, if nothing writes to it
 
     @classmethod
-    def of(cls, box: Box) -> Parcel:
+    def of(cls, box: Box) -> MemoryCopy:
         view = box.view()
         return cls(box, view.copy() if view.any() else None)
 
@@ -32,7 +32,7 @@ class Parcel:
         return not view.any() if self.data is None else np.array_equal(view, self.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.box, self.data)
+        return MemoryCopy, (self.box, self.data)
 
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + (0 if self.data is None else self.data.nbytes)
@@ -55,25 +55,25 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class TaskResult:
     served: Served
     changes: list[Change]
     seconds: float  # in the kernel
 
 
 @dataclass(frozen=True)
-class Errand:
+class Task:
     launch: int
     blocks: range
     shared: int  # the address of the launch's record
     zones: list[Span]
     links: list[int]
-    parcels: list[Parcel]
+    parcels: list[MemoryCopy]
     overwritten: list[Box]
     updated: list[Box]
 
-    def run(self, steps: Steps, further: Sequence[Parcel], control: Array | None) -> Receipt:
-        mirror = Mirror(list(self._replicas([*further, *self.parcels])))
+    def run(self, steps: Steps, further: Sequence[MemoryCopy], control: Array | None) -> TaskResult:
+        mirror = Replicas(list(self._replicas([*further, *self.parcels])))
         for link in self.links:
             pointer = mirror.view(Box(link, WORD, ()))
             pointer[0] = mirror.translate(int(pointer[0]))
@@ -82,7 +82,7 @@ class Errand:
         served = steps.serve("run", self.launch, record, self.blocks, control=control)
         seconds = time.perf_counter() - started
         if served.status != abi.OK:  # after which a box that is to be overwritten has gaps
-            return Receipt(served, [], seconds)
+            return TaskResult(served, [], seconds)
         changes = [Change(box, None, mirror.view(box).copy()) for box in self.overwritten]
         for box, old in zip(self.updated, before, strict=True):
             new = mirror.view(box)
@@ -91,9 +91,9 @@ class Errand:
                 changes.append(Change(box, None, new.copy()))
             elif differs.any():
                 changes.append(Change(box, np.packbits(differs), new[differs]))
-        return Receipt(served, changes, seconds)
+        return TaskResult(served, changes, seconds)
 
-    def _replicas(self, parcels: Sequence[Parcel]) -> Iterator[Replica]:
+    def _replicas(self, parcels: Sequence[MemoryCopy]) -> Iterator[Replica]:
         written = [*self.links, *(box.address for box in (*self.overwritten, *self.updated))]
         for zone in self.zones:
             inside = [parcel for parcel in parcels if zone[0] <= parcel.box.address < zone[1]]

@@ -14,7 +14,7 @@ import numpy as np
 from autopar.analysis import ir, pipeline
 from autopar.analysis.common.reasons import NO_REASON, Reason
 from autopar.analysis.host import numpy_rng_symbols
-from autopar.analysis.ir.decisions import Choices, Locus
+from autopar.analysis.ir.decisions import Decisions, Locus
 from autopar.analysis.ir.verify import verify
 from autopar.backends.cpu.runtime import state
 from autopar.backends.cpu.runtime.abi import ENTRY_NAME
@@ -47,10 +47,10 @@ def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     from autopar.backends.loops.heuristics import restructure
     from autopar.backends.loops.register_tile import interleave_recurrences
 
-    choices = Choices(schedule.genes, explores=schedule.explores, has_knobs=True)
+    choices = Decisions(schedule.genes, explores=schedule.explores, has_knobs=True)
     program = replace(program, choices=choices)
-    program = restructure(pipeline.optimise(program), is_eager=schedule.is_eager)
-    program = split_loops(pipeline.finish(program), is_eager=schedule.is_eager)
+    program = restructure(pipeline.optimise(program), force_parallel=schedule.force_parallel)
+    program = split_loops(pipeline.finish(program), force_parallel=schedule.force_parallel)
     program = pipeline.apply(interleave_recurrences, program)
     verify(program)
     return program
@@ -63,7 +63,9 @@ def translate(
     from autopar.backends.cpu.codegen import entry, vectorise
     from autopar.backends.plan import plan
 
-    planned = plan(program, vectorise.shape, is_eager=schedule.is_eager, scatter=schedule.scatter)
+    planned = plan(
+        program, vectorise.shape, force_parallel=schedule.force_parallel, scatter=schedule.scatter
+    )
     return entry.module_text(program, planned, writer), planned.notes
 
 
@@ -96,7 +98,7 @@ class Kernel:
         self.loops = loops
         nests = 1 + max((loop.nest for loop in loops), default=0)
         self._words = np.zeros((state.NESTS + nests * state.NEST_BYTES) // WORD, np.int64)
-        fewest = _FEWEST_EAGER_BLOCKS if schedule.is_eager else 1
+        fewest = _FEWEST_EAGER_BLOCKS if schedule.force_parallel else 1
         self.set_threads(schedule.threads)
         settings = {
             state.GRAIN: schedule.grain,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.ir import Body, Expr, Var
 from autopar.analysis.ir.algebra import ZERO, cast, integer, linear_terms, op, subexpressions, times
 from autopar.analysis.ir.traversal import assigned, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cuda.expressions import StaysOnHost, identifier, word_count
 
 
@@ -26,11 +26,11 @@ class Captures:
         self._values: dict[Var, list[Expr]] = {}
         self._local: set[Expr] = set()
         for s in walk(body):
-            if isinstance(s, ir.Assign) and s.target.kind is Kind.POINTER:
+            if isinstance(s, ir.Assign) and s.target.kind is ScalarType.POINTER:
                 self._values.setdefault(s.target, []).append(s.value)
             elif isinstance(s, ir.Allocate):
                 self._local |= {s.owner, s.data}
-        for touch in touches(body):
+        for touch in memory_accesses(body):
             self._note(touch)
 
     def is_invariant(self, expr: Expr) -> bool:
@@ -40,9 +40,9 @@ class Captures:
         sources = self._aliasing.sources(owner)
         return bool(sources) and sources <= self._local
 
-    def _note(self, touch: Touch) -> None:
+    def _note(self, touch: MemoryAccess) -> None:
         owner = touch.owner
-        if self.is_local(owner) or isinstance(touch.statement, ir.Draw):
+        if self.is_local(owner) or isinstance(touch.statement, ir.RngOp):
             return
         if not self.is_invariant(owner) or self._aliasing.is_unknown(owner):
             raise StaysOnHost("which array it uses depends on the iteration")
@@ -52,7 +52,7 @@ class Captures:
             return
         self.owners[owner] = self.owners.get(owner, False) or touch.writes
         for part in self._parts(touch.array.data, set()):
-            if part.kind is Kind.POINTER and self._owner_of.setdefault(part, owner) != owner:
+            if part.kind is ScalarType.POINTER and self._owner_of.setdefault(part, owner) != owner:
                 self.conditions[op("eq", self._owner_of[part], owner)] = None
 
     def _parts(self, pointer: Expr, seen: set[Expr]) -> Iterator[Expr]:
@@ -67,7 +67,7 @@ class Captures:
             case Var() if pointer in self._values:
                 for value in () if pointer in seen else self._values[pointer]:
                     yield from self._parts(value, seen | {pointer})
-            case ir.Peek(owner) if not self.is_local(owner):
+            case ir.ListField(owner) if not self.is_local(owner):
                 yield pointer
             case Var() if pointer not in self._local:
                 yield pointer
@@ -78,11 +78,11 @@ class Captures:
         """Whether it is, given the conditions that this adds."""
         size, needed = array.kind.part.size, []
         for part in (*self._parts(array.data, set()), *array.strides) if size > 1 else ():
-            terms, constant = ((), 0) if part.kind is Kind.POINTER else linear_terms(part)
+            terms, constant = ((), 0) if part.kind is ScalarType.POINTER else linear_terms(part)
             doubtful = [times(atom, factor) for atom, factor in terms if factor % size]
             if constant % size or not all(map(self.is_invariant, doubtful)):
                 return False
-            needed += [cast(part, Kind.I64)] if part.kind is Kind.POINTER else doubtful
+            needed += [cast(part, ScalarType.I64)] if part.kind is ScalarType.POINTER else doubtful
         for number in needed:
             self.conditions[op("eq", op("and", number, integer(size - 1)), ZERO)] = None
         return True
@@ -90,14 +90,14 @@ class Captures:
     def is_for_the_host(self, expr: Expr) -> bool:
         """Comparisons of addresses are, since the device is given no owners."""
         return (
-            expr.kind is Kind.BOOL
+            expr.kind is ScalarType.BOOL
             and self.is_invariant(expr)
-            and any(part.kind is Kind.POINTER for part in subexpressions(expr))
+            and any(part.kind is ScalarType.POINTER for part in subexpressions(expr))
         )
 
     def name(self, expr: Expr, stem: str = "given") -> str:
         if expr not in self.names:
-            if expr.kind is Kind.POINTER and expr not in self._owner_of:
+            if expr.kind is ScalarType.POINTER and expr not in self._owner_of:
                 raise StaysOnHost("it passes arrays around, or asks which array it has")
             stem = identifier(expr.name) if isinstance(expr, Var) else stem
             self.names[expr] = f"{stem}_a{len(self.names)}"
@@ -112,7 +112,7 @@ class Captures:
         """The position of each pointer among the arguments' words, and that of its owner."""
         found, position, owners = [], 0, list(self.owners)
         for expr in self.names:
-            if expr.kind is Kind.POINTER:
+            if expr.kind is ScalarType.POINTER:
                 found.append((position, owners.index(self._owner_of[expr])))
             position += word_count(expr.kind)
         return found

@@ -15,21 +15,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from autopar.analysis import ir
-from autopar.analysis.dependence.array_reductions import MARK, ArrayFold
+from autopar.analysis.dependence.array_reductions import MARK, ArrayReduction
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import ZERO, dense_strides, integer, op, plus, product, times
 from autopar.analysis.ir.rng_ops import CORE, PCG64
 from autopar.analysis.ir.traversal import assigned, has_loop, open_exits
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cuda import expressions, protocol
 from autopar.backends.cuda.captures import Captures
 from autopar.backends.cuda.expressions import StaysOnHost, type_of, word_count
 from autopar.backends.cuda.grid_mapping import Grid, identity_of
-from autopar.backends.cuda.protocol import Launch, Shape
+from autopar.backends.cuda.protocol import KernelLaunch, Shape
 from autopar.backends.cuda.scratch import Slab
-from autopar.backends.cuda.statements import State, Writer
-from autopar.backends.parallel.scan import Chain
+from autopar.backends.cuda.statements import CudaWriter, SharedCells
+from autopar.backends.parallel.scan import ScanPlan
 
 # CUDA allows a kernel 4 KiB of arguments.
 _MOST_ARGUMENTS = 512 - len(protocol.COMMON_PARAMETERS)
@@ -46,7 +46,7 @@ class Kernels:
         self.captures = Captures(body, {loop.index for loop in grid.loops}, dependences.aliasing)
         self.captures.varying |= assigned(grid.chain.summary) if grid.chain else set()
         self.slab = Slab(body, grid.loops, self.captures, dependences)
-        self._w = Writer(grid, self.captures, self.slab, from_libm)
+        self._w = CudaWriter(grid, self.captures, self.slab, from_libm)
         # The host knows these. The other cells are assigned before they are read.
         self._given = {*grid.results}
         self._copied = [fold for fold in grid.folds if _is_worth_a_copy(fold)]
@@ -86,9 +86,9 @@ class Kernels:
     def copied_bytes(self) -> Expr:
         return plus(*map(_bytes_of, self._copied))
 
-    def launch(self) -> Launch:
+    def launch(self) -> KernelLaunch:
         grid, owners = self._grid, list(self.captures.owners)
-        return Launch(
+        return KernelLaunch(
             name=self._name,
             span=grid.loops[0].span.number,
             shape=self.shape,
@@ -111,11 +111,11 @@ class Kernels:
     def text(self) -> str:
         parameters, unpacking = list(protocol.COMMON_PARAMETERS), []
         for expr, name in self.captures.names.items():
-            if expr.kind is Kind.POINTER:
+            if expr.kind is ScalarType.POINTER:
                 parameters.append(
                     f"char* {'__restrict__ ' * self.captures.is_read_only(expr)}{name}"
                 )
-            elif expr.kind is Kind.I64:
+            elif expr.kind is ScalarType.I64:
                 parameters.append(f"i64 {name}")
             else:
                 words = [f"{name}_{k}" for k in range(word_count(expr.kind))]
@@ -195,18 +195,18 @@ class Kernels:
                 w.body(partials.body)
             w.is_finding = False
 
-    def _scan_state(self, chain: Chain) -> State:
+    def _scan_state(self, chain: ScanPlan) -> SharedCells:
         w = self._w
         if self.shape == "scan":
             w.jumps[chain.give_up] = "gave_up = true;"
             state = w.state(chain.results, chain.advance, gives_up=True)
         else:
-            state = State(w, w.fresh("Summary"), "", list(chain.results), [])
+            state = SharedCells(w, w.fresh("Summary"), "", list(chain.results), [])
             state.declare(gives_up=True)
         self._scan_bytes = max(state.most_bytes, 8 * sum(word_count(c.kind) for c in chain.cells))
         return state
 
-    def _summarise(self, chain: Chain) -> None:
+    def _summarise(self, chain: ScanPlan) -> None:
         """Leaves in the summary's cells what this thread's items do."""
         w, loop, end = self._w, chain.summary[-1], self._w.fresh("summed")
         assert isinstance(loop, ir.For)
@@ -218,7 +218,7 @@ class Kernels:
         if any(end in line for line in w.lines):
             w.line(f"{end}:;")
 
-    def _write_sum(self, chain: Chain) -> None:
+    def _write_sum(self, chain: ScanPlan) -> None:
         w = self._w
         with self._kernel("_sum"):
             state = self._scan_state(chain)
@@ -228,12 +228,12 @@ class Kernels:
                 return
             self._hand_over(state)
 
-    def _hand_over(self, state: State) -> None:
+    def _hand_over(self, state: SharedCells) -> None:
         w = self._w
         w.line(f"const auto total = ap::across_block({state.packed()}, team.size, {state.join});")
         w.line(f"if (!threadIdx.x) {state.store('partials', 'blockIdx.x', 'total')}")
 
-    def _write_carry(self, chain: Chain) -> None:
+    def _write_carry(self, chain: ScanPlan) -> None:
         with self._kernel("_carry"):
             state = self._scan_state(chain)
             if self.shape == "linear":
@@ -241,7 +241,7 @@ class Kernels:
             else:
                 self._carry_together(chain, state)
 
-    def _carry_together(self, chain: Chain, state: State) -> None:
+    def _carry_together(self, chain: ScanPlan, state: SharedCells) -> None:
         w = self._w
         w.line(f"const auto initial = {state.packed()};")
         w.body(chain.summary[:-1])
@@ -256,7 +256,7 @@ class Kernels:
             state.unpack("own", chain.cells)
             self._report(self._grid.scanned)
 
-    def _join_own_partials(self, state: State, nothing: str) -> str:
+    def _join_own_partials(self, state: SharedCells, nothing: str) -> str:
         """Leaves in `own` the join of a thread's stretch of them. Gives the head of its loop."""
         w = self._w
         w.line(
@@ -267,7 +267,7 @@ class Kernels:
         w.line(f"{head} own = {state.join}(own, {state.load('partials', 'k')});")
         return head
 
-    def _carry_in_turn(self, chain: Chain, summary: State) -> None:
+    def _carry_in_turn(self, chain: ScanPlan, summary: SharedCells) -> None:
         w, start = self._w, self._start_state()
         w.jumps[chain.give_up] = "ap::store<i64>(results, 1); return;"
         with w.braces("for (i64 k = 0; k * run < items; ++k)"):
@@ -278,12 +278,12 @@ class Kernels:
             w.body(chain.advance)
         self._report(self._grid.scanned)
 
-    def _start_state(self) -> State:
-        start = State(self._w, self._w.fresh("Start"), "", self._grid.scanned, [])
+    def _start_state(self) -> SharedCells:
+        start = SharedCells(self._w, self._w.fresh("Start"), "", self._grid.scanned, [])
         start.declare(gives_up=False)
         return start
 
-    def _begin_scan(self, chain: Chain) -> None:
+    def _begin_scan(self, chain: ScanPlan) -> None:
         w, scanned = self._w, self._grid.scanned
         if self.shape == "linear":
             start = self._start_state()
@@ -300,7 +300,7 @@ class Kernels:
             f"ap::before_thread({first}, {state.packed()}, nothing, {state.join})", scanned
         )
 
-    def _reduction_state(self) -> State:
+    def _reduction_state(self) -> SharedCells:
         with self._w.leaving_by(""):
             state = self._w.state(self._grid.partials.results, self._grid.partials.merge)
         self._state_bytes = state.most_bytes
@@ -350,7 +350,9 @@ class Kernels:
     def _open_streams(self) -> list[str]:
         w, seeks = self._w, []
         for draw, each in self._grid.generators.items():
-            record = ir.Array("generator", Kind.U64, draw.owner, draw.state, (ZERO,), (integer(8),))
+            record = ir.Array(
+                "generator", ScalarType.U64, draw.owner, draw.state, (ZERO,), (integer(8),)
+            )
             core = (ir.Load(record, (integer(CORE + k),)) for k in range(PCG64.core_words))
             words = ", ".join(self.captures.name(word, "generator") for word in core)
             name = w.streams[draw.state] = w.fresh("stream")
@@ -358,7 +360,7 @@ class Kernels:
             seeks.append(f"{name}.seek((u64)item * {self.captures.name(each, 'draws')});")
         return seeks
 
-    def _for_each_copy(self, write: Callable[[ArrayFold, str], None]) -> None:
+    def _for_each_copy(self, write: Callable[[ArrayReduction, str], None]) -> None:
         for fold in self._copied:
             size, end = (
                 fold.array.kind.size,
@@ -390,7 +392,7 @@ class Kernels:
     def _merge_copies(self) -> None:
         w = self._w
 
-        def merge(fold: ArrayFold, address: str) -> None:
+        def merge(fold: ArrayReduction, address: str) -> None:
             kind = fold.array.kind
             w.line(f"const auto part = ap::load<{type_of(kind)}>({address});")
             words = (
@@ -405,12 +407,12 @@ class Kernels:
                 self._for_each_copy(merge)
 
 
-def _is_worth_a_copy(fold: ArrayFold) -> bool:
+def _is_worth_a_copy(fold: ArrayReduction) -> bool:
     array = fold.array
     is_dense = array.strides == dense_strides(array.kind, array.shape, range(len(array.shape)))
     return is_dense and fold.operation != MARK
 
 
-def _bytes_of(fold: ArrayFold) -> Expr:
+def _bytes_of(fold: ArrayReduction) -> Expr:
     """Rounded up to whole words."""
     return op("and", plus(times(product(fold.array.shape), fold.array.kind.size), 7), -8)

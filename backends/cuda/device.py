@@ -86,7 +86,7 @@ def compile_for(kernels: str, architecture: int) -> bytes:
         nvrtc.destroyProgram(program)
 
 
-class Module:
+class DeviceModule:
     """Compiled kernels, loaded on the current device."""
 
     def __init__(self, image: bytes | None) -> None:

@@ -12,18 +12,18 @@ import numpy as np
 from autopar.analysis.common.device_arrays import address_of, byte_range, is_on_device
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import protocol
-from autopar.backends.cuda.protocol import Place
-from autopar.backends.cuda.streams import Queue
+from autopar.backends.cuda.protocol import Residence
+from autopar.backends.cuda.streams import LaunchQueue
 
 # Both copies start equally far past a multiple of this, so what is aligned in one is in the other.
 _ALIGNMENT = 16
 _WORD = 8
 
 
-class Mirror(ABC):
+class DeviceBuffer(ABC):
     is_resident = False  # its device memory is the caller's own
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: LaunchQueue) -> None:
         self._queue, self._capacity = queue, 0
         self.memory: Any = None
         self.address = 0  # on the device
@@ -42,7 +42,7 @@ class Mirror(ABC):
     def place(self) -> int: ...
 
     @abstractmethod
-    def move(self, place: Place) -> None: ...
+    def move(self, place: Residence) -> None: ...
 
     def is_worth_leaving(self) -> bool:
         """Counts a small use of the device's copy. Enough of them cost as much as moving it."""
@@ -54,7 +54,7 @@ class Mirror(ABC):
 
     def reserve(self) -> None:
         """Raises MemoryError, having changed nothing that matters."""
-        if self.is_resident or self.place in (Place.BOTH, Place.DEVICE):
+        if self.is_resident or self.place in (Residence.BOTH, Residence.DEVICE):
             return
         needed = self.size + _ALIGNMENT
         if not needed <= self._capacity <= 2 * needed + protocol.SMALL_BYTES:
@@ -70,19 +70,23 @@ class Mirror(ABC):
     def to_device(self, *, writes: bool) -> None:
         """Must follow `reserve`."""
         place = self.place
-        if place == Place.HOST:
+        if place == Residence.HOST:
             self.upload()
-        elif place == Place.ZEROED:
+        elif place == Residence.ZEROED:
             self._queue.zero(self.address, self.size)
-        self.move(Place.BOTH if place <= Place.BOTH and not writes else Place.DEVICE)
+        self.move(Residence.BOTH if place <= Residence.BOTH and not writes else Residence.DEVICE)
 
     def to_host(self, *, writes: bool) -> None:
         place = self.place
-        if place == Place.DEVICE:
+        if place == Residence.DEVICE:
             self.download()
-        elif place == Place.ZEROED:
+        elif place == Residence.ZEROED:
             ctypes.memset(self.host, 0, self.size)
-        self.move(Place.BOTH if place in (Place.BOTH, Place.DEVICE) and not writes else Place.HOST)
+        self.move(
+            Residence.BOTH
+            if place in (Residence.BOTH, Residence.DEVICE) and not writes
+            else Residence.HOST
+        )
 
     def upload(self) -> None:
         self._queue.upload(self.address, self.host, self.size)
@@ -91,10 +95,10 @@ class Mirror(ABC):
         self._queue.download(self.host, self.address, self.size)
 
 
-class Allocation(Mirror):
+class Allocation(DeviceBuffer):
     """A buffer of the region's arena. Its record says where it is, and is reused with it."""
 
-    def __init__(self, queue: Queue, owner: int) -> None:
+    def __init__(self, queue: LaunchQueue, owner: int) -> None:
         super().__init__(queue)
         self.owner = owner
         self._record = (ctypes.c_int64 * (abi.BUFFER_BYTES // _WORD)).from_address(owner)
@@ -111,7 +115,7 @@ class Allocation(Mirror):
     def place(self) -> int:
         return int(self._record[abi.PLACE.offset // _WORD])
 
-    def move(self, place: Place) -> None:
+    def move(self, place: Residence) -> None:
         self._record[abi.PLACE.offset // _WORD] = place
 
     @property
@@ -122,10 +126,12 @@ class Allocation(Mirror):
         self._record[abi.LENGTH.offset // _WORD] = length
 
 
-class Given(Mirror):
+class Given(DeviceBuffer):
     """The bytes that some overlapping inputs span. For CuPy arrays, the host's are made up."""
 
-    def __init__(self, queue: Queue, table: Any, arrays: dict[int, Any], written: set[int]) -> None:
+    def __init__(
+        self, queue: LaunchQueue, table: Any, arrays: dict[int, Any], written: set[int]
+    ) -> None:
         super().__init__(queue)
         self._table, self._positions = table, [protocol.FIRST_INPUT_PLACE + k for k in arrays]
         ranges = list(map(byte_range, arrays.values()))
@@ -137,7 +143,7 @@ class Given(Mirror):
             self.address = self._host
             shadow, self._host = _blank(self._size, self.address)
             self.arrays = {k: _within(shadow, self.address, a) for k, a in arrays.items()}
-            self.move(Place.DEVICE)
+            self.move(Residence.DEVICE)
         self.written = [array for k, array in self.arrays.items() if k in written]
 
     @property
@@ -152,7 +158,7 @@ class Given(Mirror):
     def place(self) -> int:
         return int(self._table[self._positions[0]])
 
-    def move(self, place: Place) -> None:
+    def move(self, place: Residence) -> None:
         for position in self._positions:
             self._table[position] = place
 

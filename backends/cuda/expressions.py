@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from autopar.analysis import ir
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
-_SPECIAL_TYPES = {Kind.BOOL: "bool", Kind.POINTER: "char*"}
+_SPECIAL_TYPES = {ScalarType.BOOL: "bool", ScalarType.POINTER: "char*"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _ON_BOOLS = {**_BITWISE, "min": "&", "max": "|", "mul": "&", "add": "^", "sub": "^"}
@@ -40,7 +40,7 @@ class StaysOnHost(Exception):
     """Why a loop cannot be a kernel."""
 
 
-def type_of(kind: Kind) -> str:
+def type_of(kind: ScalarType) -> str:
     return _SPECIAL_TYPES.get(kind) or f"{kind.dtype.kind}{8 * kind.size}"
 
 
@@ -50,7 +50,7 @@ def identifier(name: str) -> str:
 
 def literal(constant: ir.Const) -> str:
     kind, value = constant.kind, constant.value
-    if kind is Kind.BOOL:
+    if kind is ScalarType.BOOL:
         return "true" if value else "false"
     if kind.is_complex:
         parts = (literal(ir.Const(kind.part, part)) for part in (value.real, value.imag))
@@ -58,25 +58,25 @@ def literal(constant: ir.Const) -> str:
     if kind.is_float:
         (word,) = struct.unpack("Q", struct.pack("d", value))
         text = repr(float(value)) if math.isfinite(value) else f"ap::number({word:#x}ULL)"
-        return f"({text})" if kind is Kind.F64 else f"((f32){text})"
-    if kind is Kind.I64 and value > kind.least:
+        return f"({text})" if kind is ScalarType.F64 else f"((f32){text})"
+    if kind is ScalarType.I64 and value > kind.least:
         return f"{value}LL" if value >= 0 else f"({value}LL)"
     return f"(({type_of(kind)}){int(value) % (1 << 64)}ULL)"
 
 
-def from_words(kind: Kind, words: Sequence[str]) -> str:
+def from_words(kind: ScalarType, words: Sequence[str]) -> str:
     if kind.is_complex:
         return f"ap::complex({', '.join(from_words(kind.part, [word]) for word in words)})"
     (word,) = words
     return f"({type_of(kind)})" + (f"ap::number({word})" if kind.is_float else word)
 
 
-def to_words(kind: Kind, text: str) -> list[str]:
+def to_words(kind: ScalarType, text: str) -> list[str]:
     parts = [f"{text}.re", f"{text}.im"] if kind.is_complex else [text]
     return [f"ap::word({part})" for part in parts]
 
 
-def word_count(kind: Kind) -> int:
+def word_count(kind: ScalarType) -> int:
     return 1 + kind.is_complex
 
 
@@ -91,23 +91,23 @@ def linear_form(atoms: Sequence[str], factors: Sequence[int], constant: int) -> 
     return f"(i64)({text.removeprefix(' + ').strip()})"
 
 
-def converted(text: str, source: Kind, target: Kind) -> str:
-    if target is Kind.POINTER:
+def converted(text: str, source: ScalarType, target: ScalarType) -> str:
+    if target is ScalarType.POINTER:
         raise StaysOnHost("it turns a number into an address")
     if source.is_complex and target.is_complex:
         return f"ap::recast<{type_of(target.part)}>({text})"
     if source.is_complex:
-        is_test = target is Kind.BOOL
+        is_test = target is ScalarType.BOOL
         return (
             f"ap::is_nonzero({text})" if is_test else converted(f"{text}.re", source.part, target)
         )
     if target.is_complex:
         part = type_of(target.part)
         return f"ap::complex(({part}){text}, ({part})0)"
-    return f"({text} != 0)" if target is Kind.BOOL else f"(({type_of(target)}){text})"
+    return f"({text} != 0)" if target is ScalarType.BOOL else f"(({type_of(target)}){text})"
 
 
-def operation(name: str, kind: Kind, operands: Sequence[str]) -> str:
+def operation(name: str, kind: ScalarType, operands: Sequence[str]) -> str:
     """`kind` is that of the last operand."""
     x, y, listed = operands[0], operands[-1], ", ".join(operands)
     if name == "select":
@@ -125,7 +125,7 @@ def operation(name: str, kind: Kind, operands: Sequence[str]) -> str:
         return f"{x}.{name[:2]}" if kind.is_complex else x
     if name in _COMPARISONS and not kind.is_complex:
         return f"({x} {_COMPARISONS[name]} {y})"
-    if kind is Kind.BOOL and name in (*_ON_BOOLS, "not"):
+    if kind is ScalarType.BOOL and name in (*_ON_BOOLS, "not"):
         return f"(!{x})" if name == "not" else f"((bool)({x} {_ON_BOOLS[name]} {y}))"
     if kind.is_integer and name in (*_BITWISE, "not"):
         text = f"~{x}" if name == "not" else f"{x} {_BITWISE[name]} {y}"
@@ -140,7 +140,7 @@ def operation(name: str, kind: Kind, operands: Sequence[str]) -> str:
         if name in _FLOAT_ROUTINES:
             return f"{_FLOAT_ROUTINES[name]}({listed})"
         if name in _EXACT_FUNCTIONS or TABLE[name].in_libm:
-            return f"{_EXACT_FUNCTIONS.get(name, name)}{'f' * (kind is Kind.F32)}({listed})"
+            return f"{_EXACT_FUNCTIONS.get(name, name)}{'f' * (kind is ScalarType.F32)}({listed})"
     if name.startswith("libm_"):
         raise StaysOnHost("a random draw needs the very bits of the host's C library")
     raise StaysOnHost(f"the GPU has no `{name}` for {kind.value}")

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dependence import rng_slice
 from autopar.analysis.dependence.array_reductions import (
     MARK,
-    ArrayFold,
-    verdict_with_folds,
+    ArrayReduction,
+    verdict_with_array_reductions,
     without_stores,
 )
 from autopar.analysis.dependence.query import Dependences, Verdict, without_exit_paths
@@ -41,21 +41,21 @@ from autopar.analysis.ir.traversal import (
     rewrite,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import jumps
 from autopar.backends.cuda.expressions import StaysOnHost
 from autopar.backends.cuda.interchange import with_names_inside
 from autopar.backends.cuda.level_schedule import Level
 from autopar.backends.parallel.privatise import scratch_copy
 from autopar.backends.parallel.reductions import Partials, regroup
-from autopar.backends.parallel.scan import Chain, StaysSerial, chain_for
+from autopar.backends.parallel.scan import ScanPlan, StaysSerial, scan_plan_for
 
 # The most items that a thread takes in a row. Each kernel has it as a parameter.
-RUN = Var("run", Kind.I64, "input")
+RUN = Var("run", ScalarType.I64, "input")
 
 
 @dataclass(frozen=True)
-class Cursor:
+class AppendCounter:
     """Stands for the appends to a list: they become stores at a running count."""
 
     owner: Expr
@@ -68,14 +68,14 @@ class Cursor:
 class Grid:
     loops: list[ir.For]
     verdict: Verdict
-    folds: list[ArrayFold]
+    folds: list[ArrayReduction]
     partials: Partials  # its body is what an item does
     guard: Expr
     hit: ir.Label | None = None
-    chain: Chain | None = None
-    cursors: list[Cursor] = field(default_factory=list)
+    chain: ScanPlan | None = None
+    cursors: list[AppendCounter] = field(default_factory=list)
     # One draw from each generator, with how many an item makes.
-    generators: dict[ir.Draw, Expr] = field(default_factory=dict)
+    generators: dict[ir.RngOp, Expr] = field(default_factory=dict)
     # The inner loops that the lanes of a team can share, by their indices.
     shared: dict[Var, list[Recurrence]] = field(default_factory=dict)
     prefers_teams: bool = False
@@ -102,7 +102,7 @@ def length_of(loop: ir.For) -> Expr:
     return op("max", minus(loop.stop, loop.start), 0)
 
 
-def identity_of(fold: ArrayFold) -> ir.Const:
+def identity_of(fold: ArrayReduction) -> ir.Const:
     identity = TABLE[fold.operation].identity
     assert identity
     return constant(fold.array.kind, identity(fold.array.kind))
@@ -110,14 +110,14 @@ def identity_of(fold: ArrayFold) -> ir.Const:
 
 def grid_for(loop: ir.For, dependences: Dependences) -> Grid:
     """Raises StaysOnHost unless the loop's iterations may run at once."""
-    return _Builder(loop, dependences).grid()
+    return _GridBuilder(loop, dependences).grid()
 
 
-class _Builder:
+class _GridBuilder:
     def __init__(self, loop: ir.For, dependences: Dependences) -> None:
         self._loop, self._dependences = loop, dependences
         self._sites = rng_slice.shared_sites(loop, dependences.aliasing)
-        self._folds: list[ArrayFold] = []
+        self._folds: list[ArrayReduction] = []
 
     def _verdict(self, loop: ir.For) -> Verdict:
         as_data = rng_slice.with_draws_as_data(loop, self._sites)
@@ -126,14 +126,14 @@ class _Builder:
 
     def grid(self) -> Grid:
         loop, dependences = self._loop, self._dependences
-        if any(isinstance(s, ir.Routine | ir.Call) for s in walk(loop.body)):
+        if any(isinstance(s, ir.RecursiveFunction | ir.Call) for s in walk(loop.body)):
             raise StaysOnHost("it holds a recursion")
         if open_exits(loop.body):
             self._keep_cells_for_the_exit()
         as_data = rng_slice.with_draws_as_data(loop, self._sites)
         if isinstance(loop.plan, Level):
             as_data = without_stores(as_data, loop.plan.written)
-        verdict, self._folds = verdict_with_folds(as_data, dependences)
+        verdict, self._folds = verdict_with_array_reductions(as_data, dependences)
         if verdict.conflict:
             raise StaysOnHost(verdict.conflict.reason)
         self._require_countable_draws(verdict)
@@ -155,7 +155,9 @@ class _Builder:
         grid = Grid(loops, verdict, self._folds, partials, all_of(guards), hit, cursors=cursors)
         if verdict.scans:
             try:
-                grid.chain = chain_for(replace(loop, start=ZERO, stop=RUN), verdict, is_eager=True)
+                grid.chain = scan_plan_for(
+                    replace(loop, start=ZERO, stop=RUN), verdict, force_parallel=True
+                )
             except StaysSerial as serial:
                 raise StaysOnHost(str(serial)) from None
             # A summary writes nothing, so its checks would find such a buffer empty.
@@ -176,7 +178,7 @@ class _Builder:
         dependences.live_after[loop.index] |= wanted & assigned(loop.body)
 
     def _require_countable_draws(self, verdict: Verdict) -> None:
-        draws = [s for s in walk(self._loop.body) if isinstance(s, ir.Draw)]
+        draws = [s for s in walk(self._loop.body) if isinstance(s, ir.RngOp)]
         varying, aliasing = assigned([self._loop]), self._dependences.aliasing
         is_countable = len(draws) == len(self._sites) and all(
             site.draw.action == "unit"
@@ -194,7 +196,7 @@ class _Builder:
         if draws and not (is_countable and is_plain):
             raise StaysOnHost("where its random draws lie in the stream is not known beforehand")
 
-    def _generators(self, collapsed: int) -> dict[ir.Draw, Expr]:
+    def _generators(self, collapsed: int) -> dict[ir.RngOp, Expr]:
         first = {site.draw.state: site.draw for site in self._sites}
         return {
             draw: plus(
@@ -215,22 +217,25 @@ class _Builder:
                     return (replace(s, value=identity_of(fold)),)
         return (s,)
 
-    def _cursor(self, owner: Expr) -> Cursor:
+    def _cursor(self, owner: Expr) -> AppendCounter:
         appends = (s for s in walk(self._loop.body) if isinstance(s, ir.Append))
         sizes = {sum(f.kind.size for f in s.fields) for s in appends if s.owner == owner}
         if len(sizes) != 1 or 0 in sizes or self._dependences.aliasing.may_be_null(owner):
             raise StaysOnHost("it appends items that have no one size")
-        count, items = Var("count", Kind.I64, "cell"), Var("items", Kind.POINTER, "input")
-        return Cursor(owner, count, items, sizes.pop())
+        count, items = (
+            Var("count", ScalarType.I64, "cell"),
+            Var("items", ScalarType.POINTER, "input"),
+        )
+        return AppendCounter(owner, count, items, sizes.pop())
 
-    def _counting(self, loop: ir.For, cursors: list[Cursor]) -> tuple[ir.For, Verdict]:
+    def _counting(self, loop: ir.For, cursors: list[AppendCounter]) -> tuple[ir.For, Verdict]:
         by_owner, arrays = {cursor.owner: cursor for cursor in cursors}, set[ir.Array]()
 
         def storing(s: Stmt) -> Iterator[Stmt]:
             if not (isinstance(s, ir.Append) and s.owner in by_owner):
                 yield s
                 return
-            cursor, place = by_owner[s.owner], Var("place", Kind.I64)
+            cursor, place = by_owner[s.owner], Var("place", ScalarType.I64)
             yield Assign(place, cursor.count, s.span)
             offsets = itertools.accumulate((part.kind.size for part in s.fields), initial=0)
             for part, offset in zip(s.fields, offsets, strict=False):
@@ -262,7 +267,7 @@ class _Builder:
     def _with_private_copies(self, loop: ir.For, verdict: Verdict) -> Body:
         if not verdict.private:
             return loop.body
-        is_last, body = Var("is_last", Kind.BOOL), loop.body
+        is_last, body = Var("is_last", ScalarType.BOOL), loop.body
         for array in verdict.private:
             copy = scratch_copy(array, body, is_last, loop.span)
             self._dependences.aliasing.note_allocation(copy.owner)
@@ -287,7 +292,7 @@ class _Builder:
 
         visit(grid.partials.body)
         index = grid.loops[-1].index
-        pairs = [(t, loop.index) for loop in shared for t in touches(loop.body) if t.array]
+        pairs = [(t, loop.index) for loop in shared for t in memory_accesses(loop.body) if t.array]
         is_better = sum(jumps(t, lane) - jumps(t, index) for t, lane in pairs) < 0
         is_ragged = any(reads(loop) & assigned(grid.loops[:1]) for loop in shared)
         has_buffers = any(isinstance(s, ir.Allocate) for s in walk(grid.partials.body))

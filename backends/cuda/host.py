@@ -8,24 +8,35 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches_of
+from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.ir.traversal import walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import arithmetic, entry
-from autopar.backends.cpu.codegen.expressions import Unit
+from autopar.backends.cpu.codegen.expressions import CodegenUnit
 from autopar.backends.cpu.runtime import abi, cpython_abi
 from autopar.backends.cuda import protocol
 from autopar.backends.cuda.expressions import word_count
 from autopar.backends.cuda.placement import Offload, OnHost
-from autopar.backends.cuda.protocol import Place, Request
-from autopar.backends.llvm.builder import F64, I1, I32, I64, PTR, VOID, WORD, Function, Slot, Value
+from autopar.backends.cuda.protocol import HostRequest, Residence
+from autopar.backends.llvm.builder import (
+    F64,
+    I1,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Function,
+    Slot,
+    SsaValue,
+)
 
 _RAISED, _DECLINED, _ANSWERED = range(3)
 
 
-def _word_kind(kind: Kind) -> Kind:
-    return Kind.F64 if kind.is_inexact else Kind.I64
+def _word_kind(kind: ScalarType) -> ScalarType:
+    return ScalarType.F64 if kind.is_inexact else ScalarType.I64
 
 
 def _define_ask(caller: Function) -> None:
@@ -49,8 +60,8 @@ def _define_ask(caller: Function) -> None:
         f.ret(has_bytes.select(f.constant(I32, _ANSWERED), _DECLINED))
 
 
-class Driver(entry.Region):
-    def __init__(self, f: Function, program: ir.Program, unit: Unit) -> None:
+class Driver(entry.EntryWriter):
+    def __init__(self, f: Function, program: ir.Program, unit: CodegenUnit) -> None:
         super().__init__(f, program, unit)
         _define_ask(f)
         extra = (f.arguments[1] + (len(program.inputs) + k) * WORD for k in (1, 2))
@@ -85,7 +96,9 @@ class Driver(entry.Region):
                 address = value.eq(self.value(given)).select(self._table + position * WORD, address)
         return Slot(address, I64)
 
-    def _ask(self, request: Request, words: Sequence[Value], replied: Value | None = None) -> Value:
+    def _ask(
+        self, request: HostRequest, words: Sequence[SsaValue], replied: SsaValue | None = None
+    ) -> SsaValue:
         f = self.f
         message = self.words([f.constant(I64, request), *words])
         replied = f.constant(PTR, 0) if replied is None else replied
@@ -94,33 +107,35 @@ class Driver(entry.Region):
             self.stop(abi.INTERRUPTED)
         return outcome.eq(_ANSWERED)
 
-    def _as_words(self, exprs: Iterable[Expr]) -> list[Value]:
+    def _as_words(self, exprs: Iterable[Expr]) -> list[SsaValue]:
         return [
             arithmetic.convert((part,), expr.kind.part, _word_kind(expr.kind))[0]
             for expr in exprs
             for part in self.parts(expr)
         ]
 
-    def _take(self, owner: Expr, *, writes: bool, unless: Place | None = None) -> None:
+    def _take(self, owner: Expr, *, writes: bool, unless: Residence | None = None) -> None:
         if not self._may_move(owner):
             return
         place = self._place(owner).get()
-        is_away = place > (Place.HOST if writes else Place.BOTH)
+        is_away = place > (Residence.HOST if writes else Residence.BOTH)
         with self.f.when(is_away & place.ne(unless) if unless else is_away, rare=True):
-            self._ask(Request.TAKE, [self.value(owner), self.f.constant(I64, writes)])
+            self._ask(HostRequest.TAKE, [self.value(owner), self.f.constant(I64, writes)])
 
     def each(self, body: Iterable[Stmt]) -> None:
         for s in body:
-            for touch in touches_of(s) if self._is_driving else ():
+            for touch in memory_accesses_of(s) if self._is_driving else ():
                 if touch.array is None and touch.writes and not isinstance(s, ir.Append):
                     is_resize = isinstance(s, ir.Resize)
                     self._take(
-                        touch.owner, writes=True, unless=Place.NOWHERE if is_resize else None
+                        touch.owner, writes=True, unless=Residence.NOWHERE if is_resize else None
                     )
             if self._is_driving and isinstance(s, ir.Allocate) and s.owner in self._movable:
                 # Its host memory is never touched unless the host comes to need it.
                 super().each([ir.Allocate(s.owner, s.data, s.size, False, s.span, s.roots)])
-                abi.PLACE(self.value(s.owner)).set(Place.ZEROED if s.zeroed else Place.NOWHERE)
+                abi.PLACE(self.value(s.owner)).set(
+                    Residence.ZEROED if s.zeroed else Residence.NOWHERE
+                )
             else:
                 super().each([s])
 
@@ -129,18 +144,18 @@ class Driver(entry.Region):
             self._take(s.owner, writes=True)
         super()._append(s, condition)
 
-    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> SsaValue:
         address = super().element(array, indices, writes=writes)
         if self._is_driving and not writes and self._may_move(array.owner):
-            with self.f.when(self._place(array.owner).get() > Place.BOTH, rare=True):
+            with self.f.when(self._place(array.owner).get() > Residence.BOTH, rare=True):
                 size = self.f.constant(I64, array.kind.size)
-                self._ask(Request.READ, [self.value(array.owner), address, size])
+                self._ask(HostRequest.READ, [self.value(array.owner), address, size])
         return address
 
     def store_element(self, s: ir.Store) -> None:
         f, owner = self.f, s.array.owner
         if self._is_driving and self._may_move(owner):
-            with f.when(self._place(owner).get().ne(Place.HOST), rare=True), self.scope():
+            with f.when(self._place(owner).get().ne(Residence.HOST), rare=True), self.scope():
                 value, size = self.words([f.constant(I64, 0)] * 2), s.array.kind.size
                 for k, part in enumerate(self.parts(s.value)):
                     stored = part.convert("zext", I64) if part.type == I1 else part
@@ -148,7 +163,7 @@ class Driver(entry.Region):
                 address = self.address(s.array, s.indices)
                 words = ((value + k * WORD).load(I64) for k in range(2))
                 self._ask(
-                    Request.WRITE, [self.value(owner), address, f.constant(I64, size), *words]
+                    HostRequest.WRITE, [self.value(owner), address, f.constant(I64, size), *words]
                 )
         super().store_element(s)
 
@@ -165,22 +180,22 @@ class Driver(entry.Region):
     def _on_host(self, plan: OnHost, body: ir.Body) -> None:
         # What follows a failure might never end.
         with self.f.when((self._table + protocol.UNCHECKED * WORD).load(I64).ne(0), rare=True):
-            self._ask(Request.CHECK, [])
+            self._ask(HostRequest.CHECK, [])
         for owner, writes in plan.owners.items():
             self._take(owner, writes=writes)
         self._set_driving(False)
         self.body(body)
         self._set_driving(True)
 
-    def _is_wanted(self, plan: Offload) -> Value:
+    def _is_wanted(self, plan: Offload) -> SsaValue:
         """A little work goes to the device too, if the host would have to move much to do it."""
         f = self.f
         is_wanted = f.variable(I1, self.value(plan.is_worthwhile))
         for owner, writes in plan.owners.items():
             place = self._place(owner).get()
-            is_away = place.eq(Place.DEVICE) | (place.eq(Place.BOTH) & writes)
+            is_away = place.eq(Residence.DEVICE) | (place.eq(Residence.BOTH) & writes)
             is_wanted.set(is_wanted.get() | is_away)
-            with f.when(place >= Place.NOWHERE), self.scope():
+            with f.when(place >= Residence.NOWHERE), self.scope():
                 is_large = abi.CAPACITY(self.value(owner)).get() > protocol.SMALL_BYTES
                 is_wanted.set(is_wanted.get() | is_large)
         return is_wanted.get()
@@ -200,24 +215,24 @@ class Driver(entry.Region):
             ]
             f.module.declare("autopar_grow", I32, [PTR, I64])
             f.call("autopar_lap", VOID, self._stopwatch, f.constant(PTR, 0))
-            with f.when(self._ask(Request.LAUNCH, message, replied)):
+            with f.when(self._ask(HostRequest.LAUNCH, message, replied)):
                 is_done.set(1)
                 self._bind_results(plan.results, replied + protocol.FIRST_RESULT * WORD)
         self.bind(plan.is_done, (is_done.get(),))
         if plan.hit:
             self.bind(plan.hit, (replied.load(I64),))
 
-    def _bind_results(self, cells: list[Var], words: Value) -> None:
+    def _bind_results(self, cells: list[Var], words: SsaValue) -> None:
         for cell in cells:
-            kind, parts = cell.kind, list[Value]()
+            kind, parts = cell.kind, list[SsaValue]()
             for _ in range(word_count(kind)):
                 word = words.load(F64 if kind.is_inexact else I64)
                 parts += arithmetic.convert((word,), _word_kind(kind), kind.part)
                 words += WORD
             self.bind(cell, tuple(parts))
 
-    def finish(self, statement: ir.Finish) -> None:
+    def finish(self, statement: ir.RegionExit) -> None:
         if statement.arrays:
             owners = (self.value(escape.array.owner) for escape in statement.arrays)
-            self._ask(Request.FINISH, [self.f.constant(I64, statement.outcome), *owners])
+            self._ask(HostRequest.FINISH, [self.f.constant(I64, statement.outcome), *owners])
         super().finish(statement)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.ir.algebra import TRUE
@@ -19,10 +19,13 @@ def with_names_inside(outer: ir.For, dependences: Dependences) -> ir.For | None:
     """The one loop in the body, with the values named before it moved into it, if they may be."""
     match outer.body:
         case (*names, ir.For() as inner) if all(isinstance(s, ir.Assign) for s in names):
-            varying, written = assigned([outer]), [t.owner for t in touches([inner]) if t.writes]
+            varying, written = (
+                assigned([outer]),
+                [t.owner for t in memory_accesses([inner]) if t.writes],
+            )
             is_stale = any(
                 dependences.aliasing.may_overlap(touch.owner, owner)
-                for touch in touches(names)
+                for touch in memory_accesses(names)
                 for owner in written
             )
             has_cells = any(v.is_cell for v in assigned(names) | (used(names) & varying))

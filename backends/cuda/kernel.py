@@ -10,14 +10,14 @@ from autopar.analysis import ir, pipeline
 from autopar.analysis.common.device_arrays import is_on_device
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.dataflow.rollback_sets import written_inputs
-from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import walk
 from autopar.analysis.ir.verify import verify
 from autopar.backends.cpu import kernel as cpu
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import device
-from autopar.backends.cuda.protocol import Launch
-from autopar.backends.cuda.session import Failed, Loaded, Session, Tally
+from autopar.backends.cuda.protocol import KernelLaunch
+from autopar.backends.cuda.session import DeviceCall, Failed, Loaded, Tally
 from autopar.backends.cuda.streams import Cancelled
 from autopar.backends.schedule.options import LoopNote, Schedule
 
@@ -38,12 +38,12 @@ def translate(program: ir.Program, schedule: Schedule) -> Translation:
     from autopar.backends.cuda.level_schedule import with_levels
     from autopar.backends.cuda.placement import place
 
-    program = replace(program, choices=Choices(schedule.genes, explores=schedule.explores))
+    program = replace(program, choices=Decisions(schedule.genes, explores=schedule.explores))
     program = pipeline.finish(pipeline.apply(exchange, pipeline.optimise(program)))
     verify(program)
-    program = with_levels(program, is_eager=schedule.is_eager)
-    placement = place(program, is_eager=schedule.is_eager)
-    finishes = (s for s in walk(program.body) if isinstance(s, ir.Finish))
+    program = with_levels(program, force_parallel=schedule.force_parallel)
+    placement = place(program, force_parallel=schedule.force_parallel)
+    finishes = (s for s in walk(program.body) if isinstance(s, ir.RegionExit))
     details = {
         "source": "\n".join(placement.kernels),
         "launches": [asdict(launch) for launch in placement.launches],
@@ -96,7 +96,7 @@ class DeviceKernel(HostKernel):
         super().__init__(code, loops, schedule, details)
         self._host_loops = loops
         self._device_loops = [LoopNote.from_json(fields) for fields in details["loops"]]
-        self._launches = [Launch(**fields) for fields in details["launches"]]
+        self._launches = [KernelLaunch(**fields) for fields in details["launches"]]
         self.tallies = [Tally() for _ in self._launches]
         self._written, self._escapes = set(details["written"]), dict(details["escapes"])
         self._image_for, self._loaded = image_for, dict[int, Loaded]()
@@ -107,7 +107,7 @@ class DeviceKernel(HostKernel):
         number = device.cupy().cuda.runtime.getDevice()
         if number not in self._loaded:
             image = self._image_for(device.architecture()) if self._launches else None
-            module = device.Module(image)
+            module = device.DeviceModule(image)
             loaded = Loaded(module, self._launches, self.tallies, self._written, self._escapes)
             self._loaded[number] = loaded
         return self._loaded[number]
@@ -124,7 +124,7 @@ class DeviceKernel(HostKernel):
             return self._run_here(control, inputs)
 
     def _run_here(self, control: Any, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
-        session = Session(self._on_current_device(), control, inputs)
+        session = DeviceCall(self._on_current_device(), control, inputs)
         try:
             result = self._enter(control, *session.inputs, session, session.table)
             return result and session.conclude(result)

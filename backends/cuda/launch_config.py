@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from autopar.backends.cuda.protocol import SHARED_BYTES, WARP, Launch
+from autopar.backends.cuda.protocol import SHARED_BYTES, WARP, KernelLaunch
 
 THREADS_IN_A_BLOCK = 256
 _MOST_BLOCKS, _MOST_FOLDING_BLOCKS, _MOST_ORDERED_BLOCKS = 1 << 13, 1 << 10, 1 << 16
@@ -40,7 +40,7 @@ def _power_of_two_up_to(number: float) -> int:
 
 
 def geometry(
-    launch: Launch, lengths: tuple[int, ...], shared_length: float, slab: int, copied: int
+    launch: KernelLaunch, lengths: tuple[int, ...], shared_length: float, slab: int, copied: int
 ) -> Geometry:
     items, block, shape = math.prod(lengths), launch.block or THREADS_IN_A_BLOCK, launch.shape
     if shape == "tiles":

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches, touches_of
+from autopar.analysis.dataflow.alias import memory_accesses, memory_accesses_of
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dataflow.liveness import exposed
-from autopar.analysis.dataflow.taint import Flow
-from autopar.analysis.dependence.array_reductions import verdict_with_folds
-from autopar.analysis.dependence.indirect import Tangle, tangle_of
+from autopar.analysis.dataflow.taint import TaintFlow
+from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
+from autopar.analysis.dependence.indirect import IndirectLoop, indirect_loop_of
 from autopar.analysis.dependence.inspector import Inspection, inspection_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.dependence.recurrences import Recurrence
@@ -33,8 +33,8 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import assigned, copied, map_bodies, rewrite, walk
-from autopar.analysis.ir.types import Kind
-from autopar.backends.schedule.builder import Writer, unshaped
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.schedule.builder import IrBuilder, unshaped
 
 _NARROWEST_LEVELS, _FEWEST_ITERATIONS, _MOST_ITERATIONS = 1024, 16384, (1 << 31) - 2
 # Levels that serve only once must cost this many times less than the loop.
@@ -49,21 +49,21 @@ class Level:
     written: tuple[ir.Array, ...]
 
 
-def with_levels(program: ir.Program, *, is_eager: bool) -> ir.Program:
+def with_levels(program: ir.Program, *, force_parallel: bool) -> ir.Program:
     dependences = Dependences(program)
 
     def visit(body: Body, parent: Stmt | None, ahead: list[Stmt]) -> Body:
         return tuple(new for s in body for new in levelled(s, parent, ahead))
 
     def levelled(s: Stmt, parent: Stmt | None, ahead: list[Stmt]) -> Body:
-        if isinstance(s, ir.Routine):
+        if isinstance(s, ir.RecursiveFunction):
             return (s,)
         if isinstance(s, ir.For):
-            if not verdict_with_folds(s, dependences)[0].conflict:
+            if not verdict_with_array_reductions(s, dependences)[0].conflict:
                 return (s,)
-            if levels := _levels_for(s, dependences, is_eager):
+            if levels := _levels_for(s, dependences, force_parallel):
                 is_steady = parent is not None and levels.are_steady_in(parent)
-                pays = is_eager or is_steady or levels.are_cheap
+                pays = force_parallel or is_steady or levels.are_cheap
                 if program.choices.allows(s.span, "spread", pays):
                     ahead += levels.finding * is_steady
                     return (*levels.finding * (not is_steady), *levels.running())
@@ -75,31 +75,33 @@ def with_levels(program: ir.Program, *, is_eager: bool) -> ir.Program:
     return replace(program, body=visit(program.body, None, []))
 
 
-def _levels_for(loop: ir.For, dependences: Dependences, is_eager: bool) -> _Levels | None:
+def _levels_for(loop: ir.For, dependences: Dependences, force_parallel: bool) -> _Levels | None:
     # An iteration that never ends might be run ahead of one that fails.
     if any(isinstance(s, ir.While) for s in walk(loop.body)):
         return None
-    tangle = tangle_of(loop, dependences)
-    if tangle is None or any(dependences.aliasing.may_be_null(t.owner) for t in touches([loop])):
+    tangle = indirect_loop_of(loop, dependences)
+    if tangle is None or any(
+        dependences.aliasing.may_be_null(t.owner) for t in memory_accesses([loop])
+    ):
         return None
     rest = tangle.rest
     if rest.conflict or rest.scans or rest.private or rest.appended:
         return None
-    flow = Flow(loop.body)
+    flow = TaintFlow(loop.body)
     if not all(_takes_any_order(recurrence, flow) for recurrence in rest.recurrences):
         return None
     inspection = inspection_of(tangle, dependences)
-    return _Levels(tangle, inspection, dependences, is_eager) if inspection else None
+    return _Levels(tangle, inspection, dependences, force_parallel) if inspection else None
 
 
-def _takes_any_order(recurrence: Recurrence, flow: Flow) -> bool:
+def _takes_any_order(recurrence: Recurrence, flow: TaintFlow) -> bool:
     test, cells = recurrence.test, recurrence.cells
     if test and (test.name != "lt" or test.is_negated):
         return False
     return recurrence.form == "fold" or all(_is_a_flag(cell, flow) for cell in cells[bool(test) :])
 
 
-def _is_a_flag(cell: Var, flow: Flow) -> bool:
+def _is_a_flag(cell: Var, flow: TaintFlow) -> bool:
     """Whether the only new value that it can get is one constant."""
     holders, new = flow.cycle([cell]), set[Expr]()
     pending = [s.value for holder in holders for s in flow.assignments[holder]]
@@ -114,32 +116,40 @@ def _is_a_flag(cell: Var, flow: Flow) -> bool:
 
 class _Levels:
     def __init__(
-        self, tangle: Tangle, inspection: Inspection, dependences: Dependences, is_eager: bool
+        self,
+        tangle: IndirectLoop,
+        inspection: Inspection,
+        dependences: Dependences,
+        force_parallel: bool,
     ) -> None:
         self._tangle, self._inspection, self._aliasing = tangle, inspection, dependences.aliasing
         loop = self._loop = tangle.loop
-        w = self._w = Writer(loop.span, self._aliasing, None)
+        w = self._w = IrBuilder(loop.span, self._aliasing, None)
         self.are_cheap = _CHEAPER * work_of(inspection.body).typical < work_of(loop.body).typical
         with w.collecting() as finding:
-            length, fewest = minus(loop.stop, loop.start), 1 if is_eager else _FEWEST_ITERATIONS
+            length, fewest = (
+                minus(loop.stop, loop.start),
+                1 if force_parallel else _FEWEST_ITERATIONS,
+            )
             is_fit = op("and", op("le", fewest, length), op("le", length, _MOST_ITERATIONS))
-            count = w.read(ir.Op("select", Kind.I64, (is_fit, length, ZERO)))
-            self._order = w.array("order", Kind.I32, count)
-            self._starts = w.array("starts", Kind.I32, plus(count, 2), zeroed=True)
+            count = w.read(ir.Op("select", ScalarType.I64, (is_fit, length, ZERO)))
+            self._order = w.array("order", ScalarType.I32, count)
+            self._starts = w.array("starts", ScalarType.I32, plus(count, 2), zeroed=True)
             self._depth = w.cell("depth", ZERO)  # zero if there are no levels to use
             with w.when(is_fit), w.block() as give_up:
-                levels = w.array("levels", Kind.I32, count)
+                levels = w.array("levels", ScalarType.I32, count)
                 depth = self._assign(levels, give_up)
                 w.leave(
-                    give_up, op("lt", count, times(depth, 1 if is_eager else _NARROWEST_LEVELS))
+                    give_up,
+                    op("lt", count, times(depth, 1 if force_parallel else _NARROWEST_LEVELS)),
                 )
                 self._sort(levels, depth)
                 w.set(self._depth, depth)
         self.finding: Body = tuple(finding)
 
     def are_steady_in(self, outer: Stmt) -> bool:
-        written = [touch.owner for touch in touches([outer]) if touch.writes]
-        read = (touch.owner for touch in touches(self._inspection.body) if not touch.writes)
+        written = [touch.owner for touch in memory_accesses([outer]) if touch.writes]
+        read = (touch.owner for touch in memory_accesses(self._inspection.body) if not touch.writes)
         is_changed = any(
             self._aliasing.may_overlap(one, other) for one in read for other in written
         )
@@ -150,7 +160,7 @@ class _Levels:
         w, loop = self._w, self._loop
         latest = {
             array: w.array(
-                "latest", Kind.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
+                "latest", ScalarType.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
             )
             for array, axes in self._inspection.axes.items()
         }
@@ -158,7 +168,7 @@ class _Levels:
         def for_each_access(iteration: Expr, act: Callable[[ir.Array, ir.Store], None]) -> None:
             def checked(s: Stmt) -> Body:
                 with w.collecting() as statements:
-                    for touch in touches_of(s):
+                    for touch in memory_accesses_of(s):
                         assert touch.array
                         shape = (latest[touch.array] if touch.writes else touch.array).shape
                         inside = (
@@ -214,7 +224,7 @@ class _Levels:
             before = [w.read(cell) for cell in extremes]
             with w.count(ZERO, w.read(self._depth)) as level:
                 first, end = w.number(self._starts, level), w.number(self._starts, plus(level, 1))
-                place = Var("place", Kind.I64)
+                place = Var("place", ScalarType.I64)
                 with w.collecting() as body:
                     index = w.read(plus(loop.start, w.number(self._order, place)))
                     w.emit(*rewrite(copied(loop.body, {loop.index: index}), _replaying))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
 from autopar.analysis.dataflow.libm_demand import decisive_functions
 from autopar.analysis.dataflow.liveness import exposed
@@ -30,15 +30,15 @@ from autopar.analysis.ir.traversal import (
     targets,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cuda.codegen import Kernels
 from autopar.backends.cuda.expressions import StaysOnHost
 from autopar.backends.cuda.grid_mapping import Grid, grid_for
 from autopar.backends.cuda.level_schedule import Level
-from autopar.backends.cuda.protocol import KERNEL_PREFIX, WARP, Launch
+from autopar.backends.cuda.protocol import KERNEL_PREFIX, WARP, KernelLaunch
 from autopar.backends.schedule.builder import unshaped
 from autopar.backends.schedule.directives import Directive
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import DECIDES_EACH_PASS, SPREAD_OUTSIDE, LoopNote
 
 # In simple instructions. With less, the host is done before a launch has begun.
@@ -75,7 +75,7 @@ class Offload(Directive):
 @dataclass
 class Placement:
     program: ir.Program
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[KernelLaunch] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
     launched: list[ir.For] = field(default_factory=list)
     # A note's nest is the complement of its launch's number. Only the first of each has depth 0.
@@ -83,8 +83,8 @@ class Placement:
     reasons: dict[int, str] = field(default_factory=dict)  # by span: why a loop has no launch
 
 
-def place(program: ir.Program, *, is_eager: bool) -> Placement:
-    placer = _Placer(program, is_eager)
+def place(program: ir.Program, *, force_parallel: bool) -> Placement:
+    placer = _Placer(program, force_parallel)
     body = rewrite(placer.body(program.body, is_outermost=True), _in_the_cpus_terms)
     return replace(placer.placement, program=replace(program, body=body))
 
@@ -95,8 +95,8 @@ def _in_the_cpus_terms(s: Stmt) -> Body:
 
 
 class _Placer:
-    def __init__(self, program: ir.Program, is_eager: bool) -> None:
-        self.placement, self._is_eager = Placement(program), is_eager
+    def __init__(self, program: ir.Program, force_parallel: bool) -> None:
+        self.placement, self._is_eager = Placement(program), force_parallel
         self._dependences, self._choices = Dependences(program), program.choices
         in_libm = (name for name, row in TABLE.items() if row.in_libm)
         self._from_libm = frozenset(in_libm if program.exact else decisive_functions(program.body))
@@ -114,7 +114,7 @@ class _Placer:
             return self._on_host(s)
         if not isinstance(s, ir.For | ir.While):
             return map_bodies(s, lambda inner: self.body(inner, is_outermost=is_outermost))
-        if isinstance(s, ir.For) and s.plan is Hint.BOOKKEEPING:
+        if isinstance(s, ir.For) and s.plan is LoopKind.BOOKKEEPING:
             return self._driving(node, s) or self._on_host(s)
         if isinstance(s, ir.For):
             try:
@@ -125,7 +125,7 @@ class _Placer:
         if driver is None or isinstance(s, ir.While) or self._is_eager or not is_outermost:
             return driver or self._on_host(s)
         # With small steps, the CPU's own plan for the whole nest is the better one.
-        steps = op("mul", cast(minus(s.stop, s.start), Kind.F64), WORTH_A_LAUNCH)
+        steps = op("mul", cast(minus(s.stop, s.start), ScalarType.F64), WORTH_A_LAUNCH)
         is_heavy = op("lt", steps, work_expression(work_of([s])))
         return ir.If(is_heavy, (driver,), (self._on_host(s, is_copy=True),), s.span)
 
@@ -143,10 +143,10 @@ class _Placer:
             reason = clash.reason if clash else Code.NOT_ON_GPU(obstacle)
             note = _note(node, loop, verdict, first, reason)
             self.placement.notes.append(note)
-        return replace(loop, body=body, plan=Hint.BOOKKEEPING)
+        return replace(loop, body=body, plan=LoopKind.BOOKKEEPING)
 
     def _on_host(self, statement: Stmt, *, is_copy: bool = False) -> Stmt:
-        aliasing, every = self._dependences.aliasing, touches([statement])
+        aliasing, every = self._dependences.aliasing, memory_accesses([statement])
 
         def reaches(variable: Var, owner: Expr) -> bool:
             held = aliasing.held_by(variable)
@@ -191,8 +191,8 @@ class _Placer:
         is_large = op("and", op("le", WORTH_A_LAUNCH, work), op("le", _FEWEST_THREADS, threads))
         offload = Offload(
             number,
-            Var("is_done", Kind.BOOL, "input"),
-            Var("hit", Kind.I64, "input", (0, Kind.I64.most)) if grid.hit else None,
+            Var("is_done", ScalarType.BOOL, "input"),
+            Var("hit", ScalarType.I64, "input", (0, ScalarType.I64.most)) if grid.hit else None,
             is_possible,
             TRUE if self._is_eager else is_large,
             (work, _shared_length(loop, grid), kernels.slab.size, kernels.copied_bytes),
@@ -206,7 +206,7 @@ class _Placer:
         either = ir.If(offload.is_done, after, (driver or self._on_host(loop),), span)
         return ir.Block(ir.Label("offload"), (either,), span, offload)
 
-    def _with_genes(self, kernels: Kernels, span: ir.Span) -> Launch:
+    def _with_genes(self, kernels: Kernels, span: ir.Span) -> KernelLaunch:
         launch, pick = kernels.launch(), self._choices.pick
         launch = replace(launch, block=pick(span, "block", 0, (64, 128, 256, 512)))
         if launch.may_share:
@@ -232,11 +232,11 @@ class _Placer:
 
             start = op("add", loop.start, offload.hit)
             rest = replace(loop, start=start, body=inner_loops_on_host(loop.body))
-            return _renamed(replace(rest, plan=Hint.BOOKKEEPING))
+            return _renamed(replace(rest, plan=LoopKind.BOOKKEEPING))
         return tuple(
             replace(
                 draw,
-                target=Var("advance", Kind.I64),
+                target=Var("advance", ScalarType.I64),
                 action="advance",
                 operands=(op("mul", product(grid.lengths), each),),
             )
@@ -244,7 +244,9 @@ class _Placer:
         )
 
     def _take_notes(self, node: graph.Node, loop: ir.For, grid: Grid, number: int) -> None:
-        note = _note(node, loop, grid.verdict, number, NO_REASON, has_folds=bool(grid.folds))
+        note = _note(
+            node, loop, grid.verdict, number, NO_REASON, has_array_reductions=bool(grid.folds)
+        )
         patterns = (*note.patterns, *["jump-ahead draws"] * bool(grid.generators))
         if isinstance(loop.plan, Level):
             patterns = ("scatter", "colors")
@@ -306,7 +308,7 @@ def _holds_a_routine(statement: Stmt) -> bool:
     inside = (
         (s for body in bodies(statement) for s in body) if isinstance(statement, ir.Block) else ()
     )
-    return any(isinstance(s, ir.Routine) for s in (statement, *inside))
+    return any(isinstance(s, ir.RecursiveFunction) for s in (statement, *inside))
 
 
 def _note(
@@ -316,7 +318,7 @@ def _note(
     launch: int,
     reason: Reason,
     *,
-    has_folds: bool = False,
+    has_array_reductions: bool = False,
 ) -> LoopNote:
     clash = verdict.conflict
     return LoopNote(
@@ -325,7 +327,7 @@ def _note(
         nest=~launch,
         depth=1,
         from_numpy=loop.from_numpy,
-        patterns=tuple(patterns_of(node, verdict, has_folds=has_folds)),
+        patterns=tuple(patterns_of(node, verdict, has_array_reductions=has_array_reductions)),
         color=node.color,
         mark=None if reason else 0,
         reason=reason,
@@ -336,15 +338,15 @@ def _note(
 
 
 def _as_float(lengths: list[Expr]) -> Expr:
-    total: Expr = constant(Kind.F64, 1)
+    total: Expr = constant(ScalarType.F64, 1)
     for length in lengths:
-        total = op("mul", total, cast(length, Kind.F64))
+        total = op("mul", total, cast(length, ScalarType.F64))
     return total
 
 
 def _shared_length(loop: ir.For, grid: Grid) -> Expr:
     """That of the longest loop that lanes can share, on average."""
-    longest: Expr = constant(Kind.F64, 0)
+    longest: Expr = constant(ScalarType.F64, 0)
     for inner in walk(loop.body):
         if isinstance(inner, ir.For) and inner.index in grid.shared and inner.body:
             runs, passes = (count_of([loop], {one}.__contains__) for one in (inner, inner.body[0]))

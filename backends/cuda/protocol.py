@@ -2,7 +2,7 @@
 
 The host code runs everything but the kernels, and only ever holds host addresses. For each buffer
 a word says where its contents are. When that word is in the way, or to launch, the host code calls
-the session with a message of 64-bit words, of which the first is a `Request`.
+the session with a message of 64-bit words, of which the first is a `HostRequest`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import Literal, TypeAlias
 
 
-class Place(IntEnum):
+class Residence(IntEnum):
     """The host may write only at the first, and read only at the first two."""
 
     HOST = 0
@@ -22,7 +22,7 @@ class Place(IntEnum):
     ZEROED = 4  # the same, but it must read as zeros
 
 
-class Request(IntEnum):
+class HostRequest(IntEnum):
     # The launch's number, its work, the length of the loops that lanes may share, the bytes of a
     # team's own buffers, those of the accumulators, whether the work is worth moving data for, and
     # the address of `autopar_grow`; then the lengths of its loops, its owners and its arguments.
@@ -61,7 +61,7 @@ COMMON_PARAMETERS = (
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelLaunch:
     """How the host runs one loop, or one nest of loops, on the device."""
 
     name: str  # that of its main kernel, which the others extend

@@ -10,7 +10,7 @@ from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Expr, Var
 from autopar.analysis.ir.algebra import ZERO, cast, constant, minus, op, plus, substitute, times
 from autopar.analysis.ir.traversal import bodies, in_order, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cuda.captures import Captures
 from autopar.backends.cuda.expressions import StaysOnHost
 from autopar.backends.cuda.protocol import SLOT_HEAD_BYTES
@@ -30,7 +30,7 @@ class Slots:
 
 
 def _number(value: float) -> Expr:
-    return constant(Kind.F64, value)
+    return constant(ScalarType.F64, value)
 
 
 class Slab:
@@ -43,10 +43,10 @@ class Slab:
         self._loops = {s.index: s for s in (*loops, *walk(body)) if isinstance(s, ir.For)}
         self._definitions: dict[Var, Expr] = {}
         for s in walk(body):
-            is_named = isinstance(s, ir.Assign) and isinstance(s.value, ir.Op | ir.Sum)
+            is_named = isinstance(s, ir.Assign) and isinstance(s.value, ir.Op | ir.Affine)
             if is_named and isinstance(s, ir.Assign) and not s.target.is_cell:
                 value = substitute(s.value, self._definitions)
-                if value.kind is Kind.I64 and value.size < _LARGEST_EXPRESSION:
+                if value.kind is ScalarType.I64 and value.size < _LARGEST_EXPRESSION:
                     self._definitions[s.target] = value
         self.slots: dict[Var, Slots] = {}
         self.size: Expr = ZERO
@@ -69,7 +69,9 @@ class Slab:
             ]
             room = op("add", self._magnitude(s.size), self._growth(s.owner, body[position:]))
             self._captures.conditions[op("le", room, _LARGEST_SLOT)] = None
-            whole = plus(cast(op("min", room, _LARGEST_SLOT), Kind.I64), 2 * SLOT_HEAD_BYTES - 1)
+            whole = plus(
+                cast(op("min", room, _LARGEST_SLOT), ScalarType.I64), 2 * SLOT_HEAD_BYTES - 1
+            )
             size = op("and", whole, -SLOT_HEAD_BYTES)
             self.slots[s.owner] = Slots(self.size, size, rivals)
             self.size = plus(self.size, times(size, 1 + len(rivals)))
@@ -96,14 +98,14 @@ class Slab:
         """A bound on the integer's absolute value, in any iteration."""
         expr, bound = substitute(expr, self._definitions), self._magnitude
         if self._captures.is_invariant(expr):
-            return op("abs", cast(expr, Kind.F64))
+            return op("abs", cast(expr, ScalarType.F64))
         match expr:
             case Var() if loop := self._loops.get(expr):
                 return op("max", bound(loop.start), bound(loop.stop))
-            case ir.Sum(terms, offset):
+            case ir.Affine(terms, offset):
                 parts = (op("mul", bound(atom), abs(factor)) for atom, factor in terms)
                 return reduce(lambda x, y: op("add", x, y), parts, _number(abs(offset)))
-            case ir.Op("select", _, (_, size, ir.Const(_, Kind.I64.most))):
+            case ir.Op("select", _, (_, size, ir.Const(_, ScalarType.I64.most))):
                 return bound(size)  # the other stands for a size that overflows
             case ir.Op("select" | "min" | "max", _, (*_, first, second)):
                 return op("max", bound(first), bound(second))

@@ -15,10 +15,10 @@ import numpy as np
 from autopar.analysis.common.device_arrays import address_of, is_on_device
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import device, protocol
-from autopar.backends.cuda.device_buffers import Allocation, Given, Mirror, overlapping
+from autopar.backends.cuda.device_buffers import Allocation, DeviceBuffer, Given, overlapping
 from autopar.backends.cuda.launch_config import Geometry, geometry
-from autopar.backends.cuda.protocol import SMALL_BYTES, Launch, Place, Request
-from autopar.backends.cuda.streams import Graphs, Queue
+from autopar.backends.cuda.protocol import SMALL_BYTES, HostRequest, KernelLaunch, Residence
+from autopar.backends.cuda.streams import Graphs, LaunchQueue
 
 OUT_OF_MEMORY = "the GPU ran out of memory"
 _GAVE_UP = "the parts of its scan could not be joined safely, or one of them fails"
@@ -46,20 +46,20 @@ class Tally:
 class Loaded:
     """A region's kernels on one device."""
 
-    module: device.Module
-    launches: Sequence[Launch]
+    module: device.DeviceModule
+    launches: Sequence[KernelLaunch]
     tallies: Sequence[Tally]
     written: set[int]  # the positions of the inputs that the region writes to
     users_arrays: dict[int, list[bool]]  # by outcome: which escapes are not parts of containers
     graphs: Graphs = field(default_factory=dict)
 
 
-class Session:
+class DeviceCall:
     def __init__(self, loaded: Loaded, control: Any, inputs: Sequence[Any]) -> None:
-        self._loaded, self._queue = loaded, Queue(loaded.graphs, control)
+        self._loaded, self._queue = loaded, LaunchQueue(loaded.graphs, control)
         self.table = np.zeros(protocol.FIRST_INPUT_PLACE + len(inputs), np.int64)
         self.inputs = list(inputs)
-        self._mirrors: dict[int, Mirror] = {}  # by owner
+        self._mirrors: dict[int, DeviceBuffer] = {}  # by owner
         self._originals: dict[int, Any] = {}  # the CuPy arrays, by the owners that stand for them
         arrays = {
             k: x for k, x in enumerate(inputs) if isinstance(x, np.ndarray) or is_on_device(x)
@@ -89,17 +89,17 @@ class Session:
         words, began = struct.unpack(f"{len(message) // _WORD}q", message), time.perf_counter()
         reply = None
         match words[0]:
-            case Request.LAUNCH:
+            case HostRequest.LAUNCH:
                 reply = self._launch(words, *struct.unpack_from("2d", message, 2 * _WORD))
-            case Request.TAKE:
+            case HostRequest.TAKE:
                 self._take(self._mirror(words[1]), writes=bool(words[2]))
-            case Request.READ:
+            case HostRequest.READ:
                 self._read(self._mirror(words[1]), *words[2:])
-            case Request.WRITE:
+            case HostRequest.WRITE:
                 self._write(self._mirror(words[1]), words[2], message[4 * _WORD :][: words[3]])
-            case Request.CHECK:
+            case HostRequest.CHECK:
                 self.check()
-            case Request.FINISH:
+            case HostRequest.FINISH:
                 self._finish(words[1], words[2:])
         self._charge(began)
         return reply
@@ -108,7 +108,7 @@ class Session:
         if self._latest:
             self._latest.seconds += time.perf_counter() - began
 
-    def _mirror(self, owner: int) -> Mirror:
+    def _mirror(self, owner: int) -> DeviceBuffer:
         if owner not in self._mirrors:
             self._mirrors[owner] = Allocation(self._queue, owner)
         return self._mirrors[owner]
@@ -123,31 +123,31 @@ class Session:
             code = abi.FIRST_FAILURE - int(status[protocol.STATUS_SITE])
             raise Failed(code, status[protocol.STATUS_OPERANDS :].tobytes())
 
-    def _take(self, mirror: Mirror, *, writes: bool) -> None:
-        if mirror.place == Place.DEVICE:
+    def _take(self, mirror: DeviceBuffer, *, writes: bool) -> None:
+        if mirror.place == Residence.DEVICE:
             self.check()
         mirror.to_host(writes=writes)
 
-    def _read(self, mirror: Mirror, address: int, size: int) -> None:
-        if mirror.place == Place.DEVICE and mirror.is_worth_leaving():
+    def _read(self, mirror: DeviceBuffer, address: int, size: int) -> None:
+        if mirror.place == Residence.DEVICE and mirror.is_worth_leaving():
             self.check()
             self._queue.download(address, mirror.address + address - mirror.host, size)
         else:
             self._take(mirror, writes=False)
 
-    def _write(self, mirror: Mirror, address: int, value: bytes) -> None:
+    def _write(self, mirror: DeviceBuffer, address: int, value: bytes) -> None:
         """The host goes on to write its own copy."""
         is_small = mirror.size <= SMALL_BYTES
-        if mirror.place >= Place.NOWHERE and not is_small and self._reserve([mirror], 0):
+        if mirror.place >= Residence.NOWHERE and not is_small and self._reserve([mirror], 0):
             mirror.to_device(writes=True)
-        if mirror.place == Place.DEVICE or (mirror.place == Place.BOTH and not is_small):
+        if mirror.place == Residence.DEVICE or (mirror.place == Residence.BOTH and not is_small):
             source = np.frombuffer(value, np.uint8)
             target = mirror.address + address - mirror.host
             self._queue.upload(target, source.ctypes.data, len(value))
         else:
             self._take(mirror, writes=True)
 
-    def _reserve(self, needed: Sequence[Mirror], scratch: int) -> bool:
+    def _reserve(self, needed: Sequence[DeviceBuffer], scratch: int) -> bool:
         """Whether the device has room, once all that is not needed has gone back to the host."""
         for is_last_try in (False, True):
             try:
@@ -187,7 +187,9 @@ class Session:
         if not is_large and not any([mirror.is_worth_leaving() for mirror in needed.values()]):
             return None
         arguments = rest[launch.depth + len(owners) :]
-        job = _Job(launch, lengths, (shared_length, slab, copied), arguments, work < _SMALL_WORK)
+        job = _SizedLaunch(
+            launch, lengths, (shared_length, slab, copied), arguments, work < _SMALL_WORK
+        )
         if not self._reserve(list(needed.values()), job.scratch_bytes):
             self._note_lack_of_memory(number)
             return None
@@ -217,7 +219,9 @@ class Session:
         self._out_of_memory.add(number)
         self._loaded.tallies[number].why_declined = OUT_OF_MEMORY
 
-    def _start(self, job: _Job, suffix: str, *, alone: tuple[int, ...] | None = None) -> None:
+    def _start(
+        self, job: _SizedLaunch, suffix: str, *, alone: tuple[int, ...] | None = None
+    ) -> None:
         """Launches one kernel, on the job's grid or as one block of the given size."""
         launch, shape = job.launch, job.geometry
         base = self._scratch.ptr if job.scratch_bytes else 0
@@ -241,11 +245,11 @@ class Session:
         if self._unchecked >= _LAUNCHES_BETWEEN_CHECKS:
             self.check()
 
-    def _results(self, job: _Job) -> np.ndarray[Any, Any]:
+    def _results(self, job: _SizedLaunch) -> np.ndarray[Any, Any]:
         self.check()
         return self._queue.read(self._scratch.ptr, protocol.FIRST_RESULT + job.launch.result_words)
 
-    def _find(self, job: _Job) -> int:
+    def _find(self, job: _SizedLaunch) -> int:
         """Leaves the job with the items before the first that may end the loop."""
         self._queue.zero(self._scratch.ptr, _WORD)
         self._start(job, "_find")
@@ -253,7 +257,7 @@ class Session:
         job.shorten()
         return job.items
 
-    def _sum_up(self, job: _Job) -> Sequence[int]:
+    def _sum_up(self, job: _SizedLaunch) -> Sequence[int]:
         """Gives whether the scan gave up, and then its totals if the host needs them now."""
         launch = job.launch
         self._queue.zero(self._scratch.ptr, _WORD)
@@ -264,7 +268,11 @@ class Session:
         return self._results(job).tolist() if launch.may_give_up or launch.lists else [0]
 
     def _extend(
-        self, job: _Job, mirrors: Sequence[Mirror | None], counts: Sequence[int], grow: Any
+        self,
+        job: _SizedLaunch,
+        mirrors: Sequence[DeviceBuffer | None],
+        counts: Sequence[int],
+        grow: Any,
     ) -> bool:
         """Makes room in the lists. Their lengths change only if there is room in all."""
         growing = []
@@ -282,10 +290,10 @@ class Session:
             for position in (position for position, owner in job.launch.pointers if owner == k):
                 job.arguments[position] = items.address + items.length * item_size
             items.set_length(items.length + count)
-            items.move(Place.DEVICE)
+            items.move(Residence.DEVICE)
         return True
 
-    def _run_items(self, job: _Job, head: int) -> bytes:
+    def _run_items(self, job: _SizedLaunch, head: int) -> bytes:
         launch = job.launch
         if launch.state_bytes or not launch.is_search:
             self._start(job, "")
@@ -319,7 +327,7 @@ class Session:
         self.check()
         if result[0] >= 0:
             for given in self._given:
-                if given.is_resident and given.place == Place.HOST:
+                if given.is_resident and given.place == Residence.HOST:
                     given.upload()
                 elif not given.is_resident:
                     given.to_host(writes=False)
@@ -343,12 +351,12 @@ class Session:
             self._queue.interrupt(self._status.ptr + protocol.STATUS_STOP * _WORD)
 
 
-class _Job:
+class _SizedLaunch:
     """One launch, with its sizes."""
 
     def __init__(
         self,
-        launch: Launch,
+        launch: KernelLaunch,
         lengths: list[int],
         sizes: tuple[float, int, int],
         arguments: list[int],

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from typing import assert_never
 
 from autopar.analysis import ir
-from autopar.analysis.dependence.array_reductions import MARK, ArrayFold
+from autopar.analysis.dependence.array_reductions import MARK, ArrayReduction
 from autopar.analysis.dependence.recurrences import Recurrence
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, byte_offset, op
 from autopar.analysis.ir.traversal import assigned, in_order, open_exits
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cuda import expressions
 from autopar.backends.cuda.captures import Captures
 from autopar.backends.cuda.expressions import StaysOnHost, identifier, type_of
@@ -27,7 +27,7 @@ from autopar.backends.parallel.reductions import regroup
 _PASSES_BETWEEN_POLLS = 1024
 
 
-class Writer:
+class CudaWriter:
     def __init__(
         self, grid: Grid, captures: Captures, slab: Slab, from_libm: frozenset[str]
     ) -> None:
@@ -77,16 +77,16 @@ class Writer:
             case Var():
                 is_own = expr in captures.varying or expr in self._names
                 return self.name(expr) if is_own else captures.name(expr)
-            case ir.Sum(terms, constant):
+            case ir.Affine(terms, constant):
                 atoms = [self.text(atom) for atom, _ in terms]
                 return expressions.linear_form(atoms, [factor for _, factor in terms], constant)
             case ir.Load(array, indices):
                 return self._load(array, indices)
-            case ir.Peek(owner, kind) if captures.is_local(owner):
+            case ir.ListField(owner, kind) if captures.is_local(owner):
                 head = self.text(owner)
-                is_data = kind is Kind.POINTER
+                is_data = kind is ScalarType.POINTER
                 return f"({head} + {SLOT_HEAD_BYTES})" if is_data else f"ap::load<i64>({head})"
-            case ir.Peek():
+            case ir.ListField():
                 return captures.name(expr, "list")
         assert isinstance(expr, ir.Op)
         return self._operation(expr)
@@ -154,9 +154,9 @@ class Writer:
                     self._append(s)
                 case ir.Resize(owner, length):
                     self.line(f"ap::store<i64>({self.text(owner)}, {self.text(length)});")
-                case ir.Draw(target, state=state):
+                case ir.RngOp(target, state=state):
                     self.define(target, f"{self.streams[state]}.unit()")
-                case ir.Finish() | ir.Call():
+                case ir.RegionExit() | ir.Call():
                     raise StaysOnHost("it may end the region")
                 case _:
                     assert_never(s)
@@ -216,7 +216,7 @@ class Writer:
             f"team.sync(); if (!team.lane) {store} team.sync();" if self._is_uniform else store
         )
 
-    def combine(self, fold: ArrayFold, address: str, value: str, *, is_uniform: bool) -> None:
+    def combine(self, fold: ArrayReduction, address: str, value: str, *, is_uniform: bool) -> None:
         kind = fold.array.kind
         if not self.captures.is_aligned(fold.array) or (
             kind.is_complex and fold.operation != "add"
@@ -225,7 +225,7 @@ class Writer:
         change = expressions.operation(fold.operation, kind, ["old", value])
         changing = f"[&]({type_of(kind)} old) {{ return {change}; }}"
         text = f"ap::update<{type_of(kind)}>({address}, {changing})"
-        if fold.operation == "add" and kind is not Kind.BOOL:
+        if fold.operation == "add" and kind is not ScalarType.BOOL:
             text = f"ap::add_to({address}, ({type_of(kind)}){value})"
         mine = "!team.lane" if is_uniform else "true"
         if fold.overflow is None:
@@ -289,10 +289,10 @@ class Writer:
 
     def state(
         self, results: dict[Var, Var], merge: Sequence[Stmt], *, gives_up: bool = False
-    ) -> State:
+    ) -> SharedCells:
         """Declares a record of the cells, and a function that joins two of them in order."""
         updated = [cell for cell in results if cell in assigned(merge)]
-        state = State(self, self.fresh("State"), self.fresh("join"), list(results), updated)
+        state = SharedCells(self, self.fresh("State"), self.fresh("join"), list(results), updated)
         state.declare(gives_up=gives_up)
         with self.braces(f"const auto {state.join} = [&]({state.type} a, {state.type} b)", ";"):
             for k, (cell, partial) in enumerate(results.items()):
@@ -307,11 +307,11 @@ class Writer:
         return state
 
 
-class State:
+class SharedCells:
     """A record that holds some cells, and that threads can pass to one another."""
 
     def __init__(
-        self, writer: Writer, type: str, join: str, cells: list[Var], updated: list[Var]
+        self, writer: CudaWriter, type: str, join: str, cells: list[Var], updated: list[Var]
     ) -> None:
         self.type, self.join, self.cells, self.updated = type, join, cells, updated
         self._writer, self._gives_up = writer, False

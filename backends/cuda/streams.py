@@ -26,7 +26,7 @@ class Cancelled(Exception):
     pass
 
 
-class Queue:
+class LaunchQueue:
     """Small launches are held back for a while, to see whether they repeat."""
 
     def __init__(self, graphs: Graphs, control: np.ndarray[Any, Any] | None) -> None:

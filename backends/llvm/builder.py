@@ -12,13 +12,13 @@ I1, I8, I16, I32, I64 = "i1", "i8", "i16", "i32", "i64"
 F32, F64, PTR, VOID = "float", "double", "ptr", "void"
 WORD = 8
 
-Operand: TypeAlias = "Value | int | float"
+Operand: TypeAlias = "SsaValue | int | float"
 
 _OVERLOAD_SUFFIX = {F32: "f32", F64: "f64", PTR: "p0"}
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class SsaValue:
     """An SSA value. Integer operators are signed and wrap; adding to a pointer counts bytes."""
 
     function: Function
@@ -35,97 +35,97 @@ class Value:
     def is_float(self) -> bool:
         return self.type in (F32, F64)
 
-    def like(self, operand: Operand) -> Value:
+    def like(self, operand: Operand) -> SsaValue:
         return self.function.coerce(operand, self.type)
 
-    def binary(self, instruction: str, other: Operand) -> Value:
+    def binary(self, instruction: str, other: Operand) -> SsaValue:
         return self.function.emit(self.type, f"{instruction} {self}, {self.like(other).ref}")
 
-    def compare(self, predicate: str, other: Operand) -> Value:
+    def compare(self, predicate: str, other: Operand) -> SsaValue:
         kind = "fcmp" if self.is_float else "icmp"
         return self.function.emit(I1, f"{kind} {predicate} {self}, {self.like(other).ref}")
 
-    def convert(self, instruction: str, to: str) -> Value:
+    def convert(self, instruction: str, to: str) -> SsaValue:
         """Applies a cast instruction such as `sext` or `bitcast`, unless the type is right."""
         if to == self.type:
             return self
         return self.function.emit(to, f"{instruction} {self} to {to}")
 
-    def __add__(self, other: Operand) -> Value:
+    def __add__(self, other: Operand) -> SsaValue:
         if self.type == PTR:
             offset = self.function.coerce(other, I64)
             return self.function.emit(PTR, f"getelementptr i8, {self}, {offset}")
         return self.binary("fadd" if self.is_float else "add", other)
 
-    def __sub__(self, other: Operand) -> Value:
+    def __sub__(self, other: Operand) -> SsaValue:
         return self.binary("fsub" if self.is_float else "sub", other)
 
-    def __mul__(self, other: Operand) -> Value:
+    def __mul__(self, other: Operand) -> SsaValue:
         return self.binary("fmul" if self.is_float else "mul", other)
 
-    def __truediv__(self, other: Operand) -> Value:
+    def __truediv__(self, other: Operand) -> SsaValue:
         """Divides floats, or integers toward zero."""
         return self.binary("fdiv" if self.is_float else "sdiv", other)
 
-    def __radd__(self, other: float) -> Value:
+    def __radd__(self, other: float) -> SsaValue:
         return self.like(other) + self
 
-    def __rsub__(self, other: float) -> Value:
+    def __rsub__(self, other: float) -> SsaValue:
         return self.like(other) - self
 
-    def __rmul__(self, other: float) -> Value:
+    def __rmul__(self, other: float) -> SsaValue:
         return self.like(other) * self
 
-    def __rtruediv__(self, other: float) -> Value:
+    def __rtruediv__(self, other: float) -> SsaValue:
         return self.like(other) / self
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> SsaValue:
         return self.function.emit(self.type, f"fneg {self}") if self.is_float else 0 - self
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> SsaValue:
         return self ^ -1
 
-    def __and__(self, other: Operand) -> Value:
+    def __and__(self, other: Operand) -> SsaValue:
         return self.binary("and", other)
 
-    def __or__(self, other: Operand) -> Value:
+    def __or__(self, other: Operand) -> SsaValue:
         return self.binary("or", other)
 
-    def __xor__(self, other: Operand) -> Value:
+    def __xor__(self, other: Operand) -> SsaValue:
         return self.binary("xor", other)
 
-    def __lshift__(self, other: Operand) -> Value:
+    def __lshift__(self, other: Operand) -> SsaValue:
         return self.binary("shl", other)
 
-    def __rshift__(self, other: Operand) -> Value:
+    def __rshift__(self, other: Operand) -> SsaValue:
         return self.binary("ashr", other)
 
-    def __lt__(self, other: Operand) -> Value:
+    def __lt__(self, other: Operand) -> SsaValue:
         return self.compare("olt" if self.is_float else "slt", other)
 
-    def __le__(self, other: Operand) -> Value:
+    def __le__(self, other: Operand) -> SsaValue:
         return self.compare("ole" if self.is_float else "sle", other)
 
-    def __gt__(self, other: Operand) -> Value:
+    def __gt__(self, other: Operand) -> SsaValue:
         return self.compare("ogt" if self.is_float else "sgt", other)
 
-    def __ge__(self, other: Operand) -> Value:
+    def __ge__(self, other: Operand) -> SsaValue:
         return self.compare("oge" if self.is_float else "sge", other)
 
-    def eq(self, other: Operand) -> Value:
+    def eq(self, other: Operand) -> SsaValue:
         return self.compare("oeq" if self.is_float else "eq", other)
 
-    def ne(self, other: Operand) -> Value:
+    def ne(self, other: Operand) -> SsaValue:
         return self.compare("une" if self.is_float else "ne", other)
 
-    def select(self, chosen: Value, otherwise: Operand) -> Value:
+    def select(self, chosen: SsaValue, otherwise: Operand) -> SsaValue:
         text = f"select {self}, {chosen}, {chosen.like(otherwise)}"
         return self.function.emit(chosen.type, text)
 
-    def load(self, type: str, suffix: str = "") -> Value:
+    def load(self, type: str, suffix: str = "") -> SsaValue:
         return self.function.emit(type, f"load {type}, {self}{suffix}")
 
-    def store(self, value: Value, suffix: str = "") -> None:
+    def store(self, value: SsaValue, suffix: str = "") -> None:
         self.function.do(f"store {value}, {self}{suffix}")
 
 
@@ -133,10 +133,10 @@ class Value:
 class Slot:
     """A typed place in memory: a local variable, or a field of a record."""
 
-    address: Value
+    address: SsaValue
     type: str
 
-    def get(self) -> Value:
+    def get(self) -> SsaValue:
         return self.address.load(self.type)
 
     def set(self, value: Operand) -> None:
@@ -150,7 +150,7 @@ class Field:
     offset: int
     type: str
 
-    def __call__(self, record: Value) -> Slot:
+    def __call__(self, record: SsaValue) -> Slot:
         return Slot(record + self.offset, self.type)
 
 
@@ -159,46 +159,46 @@ class Function:
 
     def __init__(self, module: Module, name: str, result: str, parameters: Sequence[str]) -> None:
         self.module, self.name, self.result = module, name, result
-        self.arguments = [Value(self, kind, f"%a{k}") for k, kind in enumerate(parameters)]
+        self.arguments = [SsaValue(self, kind, f"%a{k}") for k, kind in enumerate(parameters)]
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
-    def constant(self, type: str, number: float) -> Value:
+    def constant(self, type: str, number: float) -> SsaValue:
         if type == PTR:
             assert number == 0, "the only constant pointer is null"
-            return Value(self, type, "null")
+            return SsaValue(self, type, "null")
         if type in (F32, F64):
             if type == F32:
                 (number,) = struct.unpack("f", struct.pack("f", number))
-            return Value(self, type, "0x" + struct.pack(">d", number).hex())
+            return SsaValue(self, type, "0x" + struct.pack(">d", number).hex())
         bits = int(type[1:])
         half = 1 << (bits - 1)
-        return Value(self, type, str((int(number) + half) % (1 << bits) - half))
+        return SsaValue(self, type, str((int(number) + half) % (1 << bits) - half))
 
-    def coerce(self, operand: Operand, type: str) -> Value:
-        if isinstance(operand, Value):
+    def coerce(self, operand: Operand, type: str) -> SsaValue:
+        if isinstance(operand, SsaValue):
             assert operand.type == type, f"{operand} is no {type}"
             return operand
         return self.constant(type, operand)
 
-    def symbol(self, name: str) -> Value:
+    def symbol(self, name: str) -> SsaValue:
         """The address of a function or global."""
-        return Value(self, PTR, f"@{name}")
+        return SsaValue(self, PTR, f"@{name}")
 
-    def emit(self, type: str, instruction: str) -> Value:
+    def emit(self, type: str, instruction: str) -> SsaValue:
         self._count += 1
         self._lines.append(f"  %v{self._count} = {instruction}")
-        return Value(self, type, f"%v{self._count}")
+        return SsaValue(self, type, f"%v{self._count}")
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
 
-    def reserve(self, type: str) -> Value:
+    def reserve(self, type: str) -> SsaValue:
         """Stack memory that lasts for the whole call."""
         self._count += 1
         self._allocas.append(f"  %v{self._count} = alloca {type}, align 8")
-        return Value(self, PTR, f"%v{self._count}")
+        return SsaValue(self, PTR, f"%v{self._count}")
 
     def variable(self, type: str, initial: Operand | None = None) -> Slot:
         slot = Slot(self.reserve(type), type)
@@ -219,7 +219,7 @@ class Function:
         yield
         self._lines = lines
 
-    def call(self, callee: str | Value, result: str, *arguments: Value | int) -> Value:
+    def call(self, callee: str | SsaValue, result: str, *arguments: SsaValue | int) -> SsaValue:
         """Calls a function by name, declaring it if need be, or by address. An int is an i64."""
         values = [self.constant(I64, a) if isinstance(a, int) else a for a in arguments]
         if isinstance(callee, str):
@@ -229,11 +229,11 @@ class Function:
         if result != VOID:
             return self.emit(result, text)
         self.do(text)
-        return Value(self, VOID, "")
+        return SsaValue(self, VOID, "")
 
-    def intrinsic(self, name: str, first: Value, *rest: Operand) -> Value:
+    def intrinsic(self, name: str, first: SsaValue, *rest: Operand) -> SsaValue:
         """Calls an LLVM intrinsic whose result has the type of its first operand."""
-        others = [other if isinstance(other, Value) else first.like(other) for other in rest]
+        others = [other if isinstance(other, SsaValue) else first.like(other) for other in rest]
         suffix = _OVERLOAD_SUFFIX.get(first.type, first.type)
         return self.call(f"llvm.{name}.{suffix}", first.type, first, *others)
 
@@ -253,7 +253,7 @@ class Function:
         self.terminate(f"br label %{label}{suffix}")
 
     def jump_if(
-        self, condition: Value, label: str, *, rare: bool = False, whole: bool = False
+        self, condition: SsaValue, label: str, *, rare: bool = False, whole: bool = False
     ) -> None:
         """`whole` keeps LLVM from making a branch of each part of the condition."""
         following = self.label()
@@ -273,7 +273,7 @@ class Function:
         self.place(end)
 
     @contextmanager
-    def when(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
+    def when(self, condition: SsaValue, *, rare: bool = False) -> Iterator[None]:
         taken = self.label()
         with self.block() as end:
             self.jump_if(condition, taken, rare=rare)
@@ -291,7 +291,7 @@ class Function:
             self.jump(head, suffix)
 
     @contextmanager
-    def count(self, start: Operand, stop: Operand, suffix: str = "") -> Iterator[Value]:
+    def count(self, start: Operand, stop: Operand, suffix: str = "") -> Iterator[SsaValue]:
         """Runs the body for each i64 from `start` up to, but not including, `stop`."""
         counter = self.variable(I64, start)
         with self.forever(suffix) as end:

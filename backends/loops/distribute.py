@@ -14,8 +14,8 @@ from itertools import combinations_with_replacement
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import cost_of, work_of
-from autopar.analysis.dependence.affine import Access, Question, TooHard
-from autopar.analysis.dependence.array_reductions import verdict_with_folds
+from autopar.analysis.dependence.affine import AffineQuery, LoopAccess, TooHard
+from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
 from autopar.analysis.dependence.query import Dependences, accesses_in, are_interleaved
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, negate, op, plus, times
@@ -30,42 +30,42 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.pipeline import clean
-from autopar.backends.schedule.builder import Writer
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.builder import IrBuilder
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 # The stages take turns over so many iterations, which bounds the memory for what waits.
 _WINDOW, _EAGER_WINDOW = 1 << 16, 1 << 10
 _MOST_STEPS, _MOST_STAGES, _MOST_QUESTIONS = 200, 4, 400
 _A_WAITING_VALUE = 12  # in simple instructions: what it costs to hand one to another core
 _CHEAP = 2  # a step that costs no more than this is done again instead
-_INDIVISIBLE = ir.Finish | ir.Routine | ir.Draw  # relays share out a loop that draws
+_INDIVISIBLE = ir.RegionExit | ir.RecursiveFunction | ir.RngOp  # relays share out a loop that draws
 
 
 @dataclass(eq=False)
-class _Step:
+class _Atom:
     """A statement that is not divided."""
 
     statement: Stmt
     conditions: tuple[Expr, ...]  # of the branches around it
     defines: set[Var]
     uses: set[Var]
-    accesses: list[Access]
+    accesses: list[LoopAccess]
     may_fail: bool
     # The steps that must not be in a later stage, and whether one is of an earlier iteration.
-    after: dict[_Step, bool] = field(default_factory=dict)
+    after: dict[_Atom, bool] = field(default_factory=dict)
     stage: int = 0  # even if the step needs nothing of another iteration in it
 
-    def follows(self, other: _Step, *, is_carried: bool = False) -> None:
+    def follows(self, other: _Atom, *, is_carried: bool = False) -> None:
         self.after[other] = is_carried or self.after.get(other, False)
 
 
-class _TooLarge(Exception):
+class _OverBudget(Exception):
     pass
 
 
-def split_loops(program: ir.Program, *, is_eager: bool) -> ir.Program:
+def split_loops(program: ir.Program, *, force_parallel: bool) -> ir.Program:
     """Splits those that are serial, where the schedule asks for it."""
     dependences, choices = Dependences(program), program.choices
     if not any(choices.is_asked(s.span, "split") for s in walk(program.body)):
@@ -75,12 +75,12 @@ def split_loops(program: ir.Program, *, is_eager: bool) -> ir.Program:
         return tuple(new for statement in body for new in divided(statement))
 
     def divided(s: Stmt) -> Body:
-        if isinstance(s, ir.Routine) or getattr(s, "plan", None):
+        if isinstance(s, ir.RecursiveFunction) or getattr(s, "plan", None):
             return (s,)
         if isinstance(s, ir.For) and choices.is_asked(s.span, "split"):
-            if not verdict_with_folds(s, dependences)[0].conflict:
+            if not verdict_with_array_reductions(s, dependences)[0].conflict:
                 return (s,)
-            stages = _split(s, dependences, is_eager)
+            stages = _split(s, dependences, force_parallel)
             if stages and choices.allows(s.span, "split", False):
                 return stages
         return (map_bodies(s, visit),)
@@ -88,7 +88,7 @@ def split_loops(program: ir.Program, *, is_eager: bool) -> ir.Program:
     return clean(replace(program, body=visit(program.body)))
 
 
-def _split(loop: ir.For, dependences: Dependences, is_eager: bool) -> Body | None:
+def _split(loop: ir.For, dependences: Dependences, force_parallel: bool) -> Body | None:
     if open_exits(loop.body) or any(isinstance(s, _INDIVISIBLE) for s in walk(loop.body)):
         return None
     body = _without_skips(loop.body)
@@ -97,11 +97,11 @@ def _split(loop: ir.For, dependences: Dependences, is_eager: bool) -> Body | Non
         return None
     try:
         _Ordering(loop, dependences).connect(steps)
-    except _TooLarge:
+    except _OverBudget:
         return None
     _assign_stages(steps)
-    stages = _Stages(replace(loop, body=body), steps, dependences)
-    return stages.written(is_eager) if stages.are_worthwhile(is_eager) else None
+    stages = _Partitions(replace(loop, body=body), steps, dependences)
+    return stages.written(force_parallel) if stages.are_worthwhile(force_parallel) else None
 
 
 def _without_skips(body: Body) -> Body:
@@ -122,7 +122,7 @@ def _without_skips(body: Body) -> Body:
     return tuple(result)
 
 
-def _steps_in(body: Body, conditions: tuple[Expr, ...]) -> Iterator[_Step]:
+def _steps_in(body: Body, conditions: tuple[Expr, ...]) -> Iterator[_Atom]:
     for s in body:
         if isinstance(s, ir.If):
             yield from _steps_in(s.then, (*conditions, s.condition))
@@ -131,17 +131,17 @@ def _steps_in(body: Body, conditions: tuple[Expr, ...]) -> Iterator[_Step]:
         uses = used([s]).union(*(condition.variables for condition in conditions))
         may_fail = any(isinstance(inner, ir.Check) for inner in walk([s]))
         accesses = list(accesses_in((s,), (), conditions))
-        yield _Step(s, conditions, assigned([s]), uses, accesses, may_fail)
+        yield _Atom(s, conditions, assigned([s]), uses, accesses, may_fail)
 
 
 class _Ordering:
     def __init__(self, loop: ir.For, dependences: Dependences) -> None:
         self._aliasing, self._varying = dependences.aliasing, assigned([loop])
-        self._question = Question(loop, self._varying, dependences.intervals)
+        self._question = AffineQuery(loop, self._varying, dependences.intervals)
         self._carried = set(dependences.carried(loop))
         self._questions = 0
 
-    def connect(self, steps: list[_Step]) -> None:
+    def connect(self, steps: list[_Atom]) -> None:
         for early, late in combinations_with_replacement(steps, 2):
             self._by_variables(early, late)
             self._by_memory(early, late)
@@ -153,16 +153,16 @@ class _Ordering:
             if late.may_fail and any(isinstance(s, ir.While | ir.Allocate) for s in inside):
                 early.follows(late)
 
-    def _by_variables(self, early: _Step, late: _Step) -> None:
+    def _by_variables(self, early: _Atom, late: _Atom) -> None:
         shared = (early.defines & (late.uses | late.defines)) | (late.defines & early.uses)
         is_carried = not self._carried.isdisjoint(shared)
         if shared:
             late.follows(early, is_carried=is_carried)
         # Only plain numbers can wait in an array.
-        if any(variable.is_cell or variable.kind is Kind.POINTER for variable in shared):
+        if any(variable.is_cell or variable.kind is ScalarType.POINTER for variable in shared):
             early.follows(late, is_carried=is_carried)
 
-    def _by_memory(self, early: _Step, late: _Step) -> None:
+    def _by_memory(self, early: _Atom, late: _Atom) -> None:
         for first in early.accesses:
             for second in late.accesses:
                 one, other = first.touch, second.touch
@@ -179,7 +179,7 @@ class _Ordering:
                 if self._may_meet_later(second, first):
                     early.follows(late, is_carried=True)
 
-    def _may_meet_later(self, first: Access, second: Access) -> bool:
+    def _may_meet_later(self, first: LoopAccess, second: LoopAccess) -> bool:
         one, other = first.touch.array, second.touch.array
         if not (one and other) or any(p.variables & self._varying for p in one.parts + other.parts):
             return True
@@ -187,14 +187,14 @@ class _Ordering:
             return not are_interleaved(one, other)
         self._questions += 1
         if self._questions > _MOST_QUESTIONS:
-            raise _TooLarge
+            raise _OverBudget
         try:
             return self._question.independence(first, second, is_ordered=True) != TRUE
         except TooHard:
             return True
 
 
-def _assign_stages(steps: list[_Step]) -> None:
+def _assign_stages(steps: list[_Atom]) -> None:
     """Steps that follow one another in a circle share a stage, an odd one if it is carried."""
     reach = {step: {step, *step.after} for step in steps}
     for middle in steps:
@@ -217,8 +217,8 @@ def _assign_stages(steps: list[_Step]) -> None:
         step.stage = earliest + (earliest % 2 != is_serial)
 
 
-class _Stages:
-    def __init__(self, loop: ir.For, steps: list[_Step], dependences: Dependences) -> None:
+class _Partitions:
+    def __init__(self, loop: ir.For, steps: list[_Atom], dependences: Dependences) -> None:
         self._loop, self._steps, self._aliasing = loop, steps, dependences.aliasing
         self._varying = assigned(loop.body)
         self._sources = {
@@ -227,7 +227,7 @@ class _Stages:
             if isinstance(step.statement, Assign) and not step.statement.target.is_cell
         }
         self._written = {a.touch.owner for step in steps for a in step.accesses if a.touch.writes}
-        self._members: dict[int, set[_Step]] = {}  # with those that are done again there
+        self._members: dict[int, set[_Atom]] = {}  # with those that are done again there
         self._waiting: dict[int, set[Var]] = {}  # what each stage takes from an array
         for stage in sorted({step.stage for step in steps}, reverse=True):
             self._fill(stage)
@@ -239,7 +239,7 @@ class _Stages:
             for step in self._steps
             if step.stage == stage and (step.defines & handed_on or not self._can_repeat(step))
         ]
-        members, waiting = set[_Step](), set[Var]()
+        members, waiting = set[_Atom](), set[Var]()
         while pending:
             members.add(step := pending.pop())
             for variable in step.uses & self._sources.keys():
@@ -251,28 +251,28 @@ class _Stages:
         if members:
             self._members[stage], self._waiting[stage] = members, waiting
 
-    def _can_repeat(self, step: _Step) -> bool:
+    def _can_repeat(self, step: _Atom) -> bool:
         """Whether it is cheap, and would give the same value in any later stage."""
         s = step.statement
         if not isinstance(s, Assign) or any(v.is_cell for v in step.defines | step.uses):
             return False
-        if any(v.kind is Kind.POINTER for v in (step.defines | step.uses) & self._varying):
+        if any(v.kind is ScalarType.POINTER for v in (step.defines | step.uses) & self._varying):
             return False
         owners = (access.touch.owner for access in step.accesses)
         is_stale = any(self._aliasing.may_overlap(o, w) for o in owners for w in self._written)
         return not is_stale and cost_of(s) <= _CHEAP
 
-    def are_worthwhile(self, is_eager: bool) -> bool:
+    def are_worthwhile(self, force_parallel: bool) -> bool:
         work = [0.0, 0.0]  # of the free stages, and of the serial ones
         for stage, members in self._members.items():
             work[stage % 2] += sum(work_of([step.statement]).typical for step in members)
         handing_on = _A_WAITING_VALUE * sum(map(len, self._waiting.values()))
-        least = 0 if is_eager else max(handing_on, work[1])
+        least = 0 if force_parallel else max(handing_on, work[1])
         return 1 < len(self._members) <= _MOST_STAGES and work[0] > least
 
-    def written(self, is_eager: bool) -> Body:
-        loop, window = self._loop, _EAGER_WINDOW if is_eager else _WINDOW
-        w = Writer(loop.span, self._aliasing, None)
+    def written(self, force_parallel: bool) -> Body:
+        loop, window = self._loop, _EAGER_WINDOW if force_parallel else _WINDOW
+        w = IrBuilder(loop.span, self._aliasing, None)
         length = op("max", minus(loop.stop, loop.start), 0)
         with w.collecting() as body:
             arrays = {
@@ -280,7 +280,7 @@ class _Stages:
                 for variable in in_order(set[Var]().union(*self._waiting.values()))
             }
             windows = plus(op("quotient", minus(length, 1), window), 1)
-            with w.when(op("lt", 0, length)), w.count(ZERO, windows, Hint.WINDOWS) as number:
+            with w.when(op("lt", 0, length)), w.count(ZERO, windows, LoopKind.WINDOWS) as number:
                 low = plus(loop.start, times(number, window))
                 high = plus(low, op("min", minus(loop.stop, low), integer(window)))
                 for stage in sorted(self._members):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
-from autopar.analysis.dependence.array_reductions import verdict_with_folds
-from autopar.analysis.dependence.distances import sweeps_of
+from autopar.analysis.dataflow.alias import memory_accesses
+from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
+from autopar.analysis.dependence.distances import skewed_body_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.ir.algebra import TRUE, op
@@ -26,7 +26,7 @@ from autopar.backends.loops import wavefront
 from autopar.backends.loops.hoist_allocations import with_buffers_outside
 from autopar.backends.loops.outer_vectorise import sink
 from autopar.backends.loops.register_tile import jam_all
-from autopar.backends.loops.skew import Reordering
+from autopar.backends.loops.skew import SkewedNest
 from autopar.backends.loops.stage_array import pack
 from autopar.backends.loops.task_parallel import run_colors_together
 from autopar.backends.loops.tile import in_tiles, is_streaming
@@ -39,7 +39,7 @@ _NARROW = 1 << 8  # the same, where no rows pass through that tiles would cut in
 _LARGEST_COPIED = 1500
 
 
-def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
+def restructure(program: ir.Program, *, force_parallel: bool) -> ir.Program:
     program = pack(clean(sink(apply(transpose, program))))
     dependences = Dependences(program)
 
@@ -51,7 +51,7 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
             return (map_bodies(loop, visit),)
         if loop.plan:
             return (loop,)
-        verdict, folds = verdict_with_folds(loop, dependences)
+        verdict, folds = verdict_with_array_reductions(loop, dependences)
         if not verdict.conflict and not folds:
             return (loop,)
         if not folds and (exchanged := _with_sweep_outside(loop, dependences)):
@@ -61,22 +61,34 @@ def restructure(program: ir.Program, *, is_eager: bool) -> ir.Program:
             return (
                 replace(
                     exchanged,
-                    body=_reordered(steps, (steps,), within, is_eager, has_folds=False) or (steps,),
+                    body=_reordered(
+                        steps, (steps,), within, force_parallel, has_array_reductions=False
+                    )
+                    or (steps,),
                 ),
             )
         as_it_stands = (loop if folds else map_bodies(loop, visit),)
         return (
-            _reordered(loop, as_it_stands, dependences, is_eager, has_folds=bool(folds))
+            _reordered(
+                loop, as_it_stands, dependences, force_parallel, has_array_reductions=bool(folds)
+            )
             or as_it_stands
         )
 
     program = clean(replace(program, body=visit(program.body)))
-    program = replace(program, body=jam_all(program.body, Dependences(program), is_eager=is_eager))
-    return run_colors_together(program, is_eager=is_eager)
+    program = replace(
+        program, body=jam_all(program.body, Dependences(program), force_parallel=force_parallel)
+    )
+    return run_colors_together(program, force_parallel=force_parallel)
 
 
 def _reordered(
-    loop: ir.For, as_it_stands: Body, dependences: Dependences, is_eager: bool, *, has_folds: bool
+    loop: ir.For,
+    as_it_stands: Body,
+    dependences: Dependences,
+    force_parallel: bool,
+    *,
+    has_array_reductions: bool,
 ) -> Body | None:
     hoisted = with_buffers_outside(loop)
     if hoisted is None or sum(1 for _ in walk(loop.body)) > _LARGEST_COPIED:
@@ -84,16 +96,16 @@ def _reordered(
     buffers, bare = hoisted
     if buffers:
         dependences = Dependences(_with_loop_replaced(dependences.program, loop, (*buffers, bare)))
-    found = sweeps_of(bare, dependences)
+    found = skewed_body_of(bare, dependences)
     loops = [sweep.loop for sweep in found.sweeps if sweep.loop] if found else []
-    if not found or not loops or (has_folds and not found.are_positions_independent):
+    if not found or not loops or (has_array_reductions and not found.are_positions_independent):
         return None
     choices = dependences.program.choices
     if not choices.allows(loop.span, "tiled", True):
         return None
-    reordering = Reordering(bare, found, dependences, is_eager=is_eager)
+    reordering = SkewedNest(bare, found, dependences, force_parallel=force_parallel)
     verdicts = {sweep: dependences.verdict(sweep.loop) for sweep in found.sweeps if sweep.loop}
-    if has_folds:
+    if has_array_reductions:
         condition, body = (
             op("le", _WIDE if is_streaming(loop) else _NARROW, reordering.extent),
             in_tiles(reordering),
@@ -119,7 +131,7 @@ def _with_sweep_outside(loop: ir.For, dependences: Dependences) -> ir.For | None
     loops, body = perfect_nest(loop)
     if len(loops) != 3 or loop.index in reads(loops[1]) or has_loop(body):
         return None
-    across = sum(jumps(touch, loops[2].index) for touch in touches(body) if touch.array)
+    across = sum(jumps(touch, loops[2].index) for touch in memory_accesses(body) if touch.array)
     exchanged = replace(loops[1], body=(replace(loop, body=(loops[2],)),))
     if not across or dependences.carried(loop) or any(isinstance(s, ir.Check) for s in walk(body)):
         return None

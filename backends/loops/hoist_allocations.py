@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches_of
+from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.traversal import assigned, reads, walk
 
@@ -56,7 +56,7 @@ def _lifetime(owner: Var, body: Body) -> int | None:
     holders, size = {owner}, 0
     while size != (size := len(holders)):
         for s in walk(body):
-            if holders & reads(s) and not next(touches_of(s), None):
+            if holders & reads(s) and not next(memory_accesses_of(s), None):
                 if not (isinstance(s, Assign) and isinstance(s.value, Var) and s in body):
                     return None
                 holders.add(s.target)

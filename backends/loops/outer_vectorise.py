@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, times
-from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import (
     assigned,
     copied,
@@ -26,9 +26,9 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import gains_from_lanes
-from autopar.backends.schedule.loop_kinds import THREADS, Hint
+from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 from autopar.backends.schedule.runtime_params import tuned
 
 _WIDEST, _NARROWEST = 256, 16
@@ -60,8 +60,8 @@ def _sinks(loop: ir.For, dependences: Dependences) -> bool:
         or not inner
         or not all(isinstance(s, Assign | ir.Store | ir.For) for s in inside)
         or any(s.plan or (s.start.variables | s.stop.variables) & of_a_lane for s in inner)
-        or any(v.kind is Kind.POINTER for v in varying)
-        or any(t.array is None for t in touches(loop.body))
+        or any(v.kind is ScalarType.POINTER for v in varying)
+        or any(t.array is None for t in memory_accesses(loop.body))
     ):
         return False
 
@@ -77,11 +77,11 @@ def _sinks(loop: ir.For, dependences: Dependences) -> bool:
     return dependences.program.choices.allows(loop.span, "sink", is_rule(), is_legal)
 
 
-def _in_strips(loop: ir.For, choices: Choices) -> Body:
-    span, number = loop.span, Var("strip", Kind.I64)
+def _in_strips(loop: ir.For, choices: Decisions) -> Body:
+    span, number = loop.span, Var("strip", ScalarType.I64)
     length = op("max", minus(loop.stop, loop.start), 0)
-    width = Var("width", Kind.I64, limits=(_NARROWEST, _WIDEST))
-    low, high = Var("low", Kind.I64), Var("high", Kind.I64)
+    width = Var("width", ScalarType.I64, limits=(_NARROWEST, _WIDEST))
+    low, high = Var("low", ScalarType.I64), Var("high", ScalarType.I64)
     share = op("floordiv", plus(length, THREADS, -1), THREADS)
     rounded = times(op("floordiv", plus(share, _NARROWEST - 1), _NARROWEST), _NARROWEST)
     strip = _Strip(loop, low, high)
@@ -95,7 +95,7 @@ def _in_strips(loop: ir.For, choices: Choices) -> Body:
     wanted = tuned(choices, span, "tile", rounded)
     return (
         Assign(width, op("max", op("min", wanted, _WIDEST), _NARROWEST), span),
-        replace(loop, index=number, start=ZERO, stop=count, body=body, plan=Hint.STRIPS),
+        replace(loop, index=number, start=ZERO, stop=count, body=body, plan=LoopKind.STRIPS),
     )
 
 
@@ -107,7 +107,10 @@ class _Strip:
         runs = list(self._runs(loop.body))
         for variable in in_order(assigned(s for run in runs for s in run)):
             if variable.is_cell or sum(variable in assigned(run) | used(run) for run in runs) > 1:
-                owner, data = Var(variable.name, Kind.POINTER), Var(variable.name, Kind.POINTER)
+                owner, data = (
+                    Var(variable.name, ScalarType.POINTER),
+                    Var(variable.name, ScalarType.POINTER),
+                )
                 size = integer(variable.kind.size)
                 self.allocations.append(
                     ir.Allocate(owner, data, times(size, _WIDEST), False, loop.span)
@@ -130,7 +133,7 @@ class _Strip:
         for is_loop, group in groupby(body, lambda s: isinstance(s, ir.For)):
             if is_loop:
                 yield from (
-                    replace(s, body=tuple(self.distributed(s.body)), plan=Hint.STEPS)
+                    replace(s, body=tuple(self.distributed(s.body)), plan=LoopKind.STEPS)
                     for s in group
                     if isinstance(s, ir.For)
                 )

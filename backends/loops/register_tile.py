@@ -6,19 +6,19 @@ from dataclasses import replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, cost_of
-from autopar.analysis.dependence.array_reductions import verdict_with_folds
-from autopar.analysis.dependence.distances import sweeps_of
+from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
+from autopar.analysis.dependence.distances import skewed_body_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, times
-from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, perfect_nest, reads, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.loops.skew import Lines, ceiling
 from autopar.backends.loops.unroll_and_jam import aligned, is_ragged, shared_reads, unrolled
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import LARGEST_NUMBER
 from autopar.backends.schedule.runtime_params import tuned
 
@@ -33,8 +33,10 @@ _MODERATE = 80  # for a body whose every load and store can be saved
 _ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
 
 
-def jam_all(body: Body, dependences: Dependences, *, is_eager: bool) -> Body:
-    return tuple(new for statement in body for new in _jammed(statement, dependences, is_eager))
+def jam_all(body: Body, dependences: Dependences, *, force_parallel: bool) -> Body:
+    return tuple(
+        new for statement in body for new in _jammed(statement, dependences, force_parallel)
+    )
 
 
 def interleave_recurrences(program: ir.Program) -> ir.Program:
@@ -63,16 +65,16 @@ def interleave_recurrences(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
+def _jammed(loop: Stmt, dependences: Dependences, force_parallel: bool) -> Body:
     choices = dependences.program.choices
     if (
         isinstance(loop, ir.For)
-        and loop.plan is Hint.STEPS
+        and loop.plan is LoopKind.STEPS
         and _has_reuse(loop, _MODERATE)
         and _repeats_a_map(loop, dependences)
     ):
         return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
-    if isinstance(loop, ir.For) and loop.plan in (None, Hint.STEPS) and _has_reuse(loop):
+    if isinstance(loop, ir.For) and loop.plan in (None, LoopKind.STEPS) and _has_reuse(loop):
         inner = [s for s in loop.body if isinstance(s, ir.For)]
         if not any(has_loop(s.body) for s in inner):
             if _is_free(loop, dependences) or _keeps_to_columns(loop, dependences):
@@ -81,7 +83,9 @@ def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
             verdict = dependences.verdict(loop)
             if verdict.is_free and verdict.guard == TRUE:
                 return _product(loop, inner[0], choices)
-    within = map_bodies(loop, partial(jam_all, dependences=dependences, is_eager=is_eager))
+    within = map_bodies(
+        loop, partial(jam_all, dependences=dependences, force_parallel=force_parallel)
+    )
     if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_zipped(loop)):
         return (within,)
     rule = _INNER_FACTOR if _is_a_triangular_product(loop, dependences) else 1
@@ -97,7 +101,7 @@ def _jammed(loop: Stmt, dependences: Dependences, is_eager: bool) -> Body:
     factor = choices.pick(loop.span, "unroll", rule if rule in factors else 1, factors)
     if factor == 1:
         return (within,)
-    fewest = factor if is_eager or choices.is_asked(loop.span, "unroll") else _FEWEST_ROWS
+    fewest = factor if force_parallel or choices.is_asked(loop.span, "unroll") else _FEWEST_ROWS
     return unrolled(aligned(within, dependences.intervals), factor, fewest=fewest)
 
 
@@ -112,7 +116,7 @@ def _may_be_zipped(loop: ir.For) -> bool:
         )
         and all(_is_plain(s) or isinstance(s, ir.Allocate) for s in inside)
         and not any(isinstance(s, ir.For) and s.plan for s in inside)
-        and not any(v.is_cell and v.kind is Kind.POINTER for v in assigned(loop.body))
+        and not any(v.is_cell and v.kind is ScalarType.POINTER for v in assigned(loop.body))
     )
 
 
@@ -181,7 +185,7 @@ def _has_reuse(loop: ir.For, most_cost: float = _LIGHT) -> bool:
         inner.index in (moved := {v for index in touch.indices for v in index.variables & varying})
         and moved <= counters
         for inner in _plain_inner_loops(loop, most_cost)
-        for touch in touches(inner.body)
+        for touch in memory_accesses(inner.body)
     )
 
 
@@ -196,7 +200,7 @@ def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
     """Whether each iteration runs the same perfect nest, in which each element updates itself."""
     loops, body = perfect_nest(loop)
     counters = {inner.index for inner in loops[1:]}
-    every = touches(body)
+    every = memory_accesses(body)
     return (
         bool(counters)
         and not has_loop(body)
@@ -212,13 +216,13 @@ def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
 
 
 def _is_free(loop: ir.For, dependences: Dependences) -> bool:
-    verdict, _ = verdict_with_folds(loop, dependences)
+    verdict, _ = verdict_with_array_reductions(loop, dependences)
     return verdict.is_free and verdict.guard == TRUE
 
 
 def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:
     """Whether its body is one innermost loop, each iteration of which minds its own elements."""
-    found = None if dependences.carried(loop) else sweeps_of(loop, dependences)
+    found = None if dependences.carried(loop) else skewed_body_of(loop, dependences)
     if not found or not found.are_positions_independent or len(found.sweeps) > 1:
         return False
     (sweep,) = found.sweeps
@@ -228,7 +232,7 @@ def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:
     )
 
 
-def _product(outer: ir.For, middle: ir.For, choices: Choices) -> Body:
+def _product(outer: ir.For, middle: ir.For, choices: Decisions) -> Body:
     """A nest like that of a matrix product. Each element is still updated in the same order."""
     inner = next(s for s in middle.body if isinstance(s, ir.For))
     is_tiled = outer.body == (middle,) and choices.allows(outer.span, "tiled", True)
@@ -238,12 +242,12 @@ def _product(outer: ir.For, middle: ir.For, choices: Choices) -> Body:
     def strip(loop: ir.For, gene: str, rule: int) -> ir.For:
         if not is_tiled:
             return loop
-        number = Var("tile", Kind.I64)
+        number = Var("tile", ScalarType.I64)
         size = sizes.name(
             gene, tuned(choices, outer.span, gene, integer(rule)), (1, LARGEST_NUMBER)
         )
         count = ceiling(op("max", minus(loop.stop, loop.start), 0), size)
-        plan = Hint.BOOKKEEPING if tiles else Hint.STRIPS
+        plan = LoopKind.BOOKKEEPING if tiles else LoopKind.STRIPS
         tiles.append(replace(loop, index=number, start=ZERO, stop=count, plan=plan))
         start = plus(loop.start, times(number, size))
         return replace(loop, start=start, stop=op("min", plus(start, size), loop.stop))

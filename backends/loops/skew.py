@@ -8,14 +8,14 @@ from functools import partial, reduce
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import Work, work_expression, work_of
-from autopar.analysis.dependence.distances import Sweep, Sweeps
+from autopar.analysis.dependence.distances import SkewedBody, SkewedLoop
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, integer, minus, op, plus, select, times
 from autopar.analysis.ir.traversal import assigned, copied, in_order, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.schedule import runtime_params
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import GRAIN
 
 FAR = 1 << 58  # beyond every position
@@ -61,13 +61,18 @@ class Lines(list[Stmt]):
         )
 
 
-class Reordering:
+class SkewedNest:
     def __init__(
-        self, loop: ir.For, found: Sweeps, dependences: Dependences, *, is_eager: bool
+        self, loop: ir.For, found: SkewedBody, dependences: Dependences, *, force_parallel: bool
     ) -> None:
-        self.loop, self.found, self.dependences, self.is_eager = loop, found, dependences, is_eager
+        self.loop, self.found, self.dependences, self.force_parallel = (
+            loop,
+            found,
+            dependences,
+            force_parallel,
+        )
         self.moving = [sweep.loop for sweep in found.sweeps if sweep.loop]
-        self._scalars = tuple(part for part in found.parts if not isinstance(part, Sweep))
+        self._scalars = tuple(part for part in found.parts if not isinstance(part, SkewedLoop))
         array, axis = found.axes[0]
         self.prologue = self.lines()
         self.extent = self.prologue.size("extent", op("max", array.shape[axis], 1))
@@ -88,12 +93,14 @@ class Reordering:
                 known = tuple(length for length in lengths if not length.variables & varying)
                 terms[known] = terms.get(known, 0) + weight
         work = work_expression(Work(terms, is_guess=False))
-        return clamp(1, cast(op("min", work, float(_LONGEST)), Kind.I64), _LONGEST)
+        return clamp(1, cast(op("min", work, float(_LONGEST)), ScalarType.I64), _LONGEST)
 
     def has_work_for(self, grains: int, steps: Expr) -> Expr:
-        sizes = (cast(n, Kind.F64) for n in (self.work_each, self.extent, steps))
+        sizes = (cast(n, ScalarType.F64) for n in (self.work_each, self.extent, steps))
         return (
-            TRUE if self.is_eager else op("le", grains * GRAIN, reduce(partial(op, "mul"), sizes))
+            TRUE
+            if self.force_parallel
+            else op("le", grains * GRAIN, reduce(partial(op, "mul"), sizes))
         )
 
     @property
@@ -119,34 +126,34 @@ class Reordering:
         stop: Expr,
         *,
         checks: bool,
-        instead: Callable[[Sweep], Body] = lambda _: (),
+        instead: Callable[[SkewedLoop], Body] = lambda _: (),
     ) -> Body:
         """Some steps without their sweeps, which takes the cells to where they are after those."""
         body = tuple(
-            s for p in self.found.parts for s in (instead(p) if isinstance(p, Sweep) else (p,))
+            s for p in self.found.parts for s in (instead(p) if isinstance(p, SkewedLoop) else (p,))
         )
-        return self._steps(start, stop, body if checks else _unchecked(body), Hint.BOOKKEEPING)
+        return self._steps(start, stop, body if checks else _unchecked(body), LoopKind.BOOKKEEPING)
 
     def steps_within(
-        self, start: Expr, stop: Expr, positions: Callable[[Sweep], tuple[Expr, Expr]]
+        self, start: Expr, stop: Expr, positions: Callable[[SkewedLoop], tuple[Expr, Expr]]
     ) -> Body:
         """Some steps, in each of which a sweep covers only the positions given for it."""
 
-        def clipped(part: Stmt | Sweep) -> Iterator[Stmt]:
-            if not isinstance(part, Sweep):
+        def clipped(part: Stmt | SkewedLoop) -> Iterator[Stmt]:
+            if not isinstance(part, SkewedLoop):
                 yield from _unchecked((part,))
                 return
             first, end = (minus(edge, part.base) for edge in positions(part))
             if part.loop:
                 first, end = op("max", part.loop.start, first), op("min", part.loop.stop, end)
-                plan = Hint.BOOKKEEPING if self._has_totals(part.loop) else part.loop.plan
+                plan = LoopKind.BOOKKEEPING if self._has_totals(part.loop) else part.loop.plan
                 yield replace(part.loop, start=first, stop=end, plan=plan)
             else:
                 is_reached = op("and", op("le", first, 0), op("lt", 0, end))
                 yield ir.If(is_reached, part.body, (), self.loop.span)
 
         body = tuple(s for part in self.found.parts for s in clipped(part))
-        return self._steps(start, stop, body, Hint.STEPS)
+        return self._steps(start, stop, body, LoopKind.STEPS)
 
     def _has_totals(self, sweep: ir.For) -> bool:
         """Whether loops in it sum floats. Its iterations must then not be unrolled in groups.
@@ -168,10 +175,10 @@ class Reordering:
                 return True
         return False
 
-    def _steps(self, start: Expr, stop: Expr, body: Body, hint: Hint) -> Body:
+    def _steps(self, start: Expr, stop: Expr, body: Body, hint: LoopKind) -> Body:
         return copied((replace(self.loop, start=start, stop=stop, body=body, plan=hint),))
 
-    def counted(self, index: Var, count: Expr, body: list[Stmt], hint: Hint) -> ir.For:
+    def counted(self, index: Var, count: Expr, body: list[Stmt], hint: LoopKind) -> ir.For:
         return replace(self.loop, index=index, start=ZERO, stop=count, body=tuple(body), plan=hint)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.cost import work_expression, work_of
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, cast, dense_strides, integer, op, product, times
-from autopar.analysis.ir.decisions import Choices
+from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import (
     assigned,
     bodies,
@@ -20,9 +20,9 @@ from autopar.analysis.ir.traversal import (
     open_exits,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 _WORK_FOR_A_COPY = 200  # for each element
 _LARGEST_COPIED = 400
@@ -37,14 +37,14 @@ def pack(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def _packed(nest: Stmt, aliasing: Aliasing, choices: Choices) -> Stmt | None:
+def _packed(nest: Stmt, aliasing: Aliasing, choices: Decisions) -> Stmt | None:
     if (
         not isinstance(nest, ir.For)
         or open_exits(nest.body)
         or sum(1 for _ in walk(nest.body)) > _LARGEST_COPIED
     ):
         return None
-    written, varying = {t.owner for t in touches(nest.body) if t.writes}, assigned([nest])
+    written, varying = {t.owner for t in memory_accesses(nest.body) if t.writes}, assigned([nest])
     axes: dict[ir.Array, set[int | None]] = {}
     for touch, loops in _innermost_reads(nest.body, (nest,)):
         assert touch.array
@@ -71,7 +71,7 @@ def _packed(nest: Stmt, aliasing: Aliasing, choices: Choices) -> Stmt | None:
         if not choices.allows(nest.span, "pack", True):
             return None
         making, copy = _transposed(array, axis, nest.span)
-        size = cast(product(array.shape), Kind.F64)
+        size = cast(product(array.shape), ScalarType.F64)
         is_worthwhile = op(
             "lt", op("mul", size, _WORK_FOR_A_COPY), work_expression(work_of([nest]))
         )
@@ -83,10 +83,14 @@ def _packed(nest: Stmt, aliasing: Aliasing, choices: Choices) -> Stmt | None:
 
 def _innermost_reads(
     body: Body, loops: tuple[ir.For, ...]
-) -> Iterator[tuple[Touch, tuple[ir.For, ...]]]:
+) -> Iterator[tuple[MemoryAccess, tuple[ir.For, ...]]]:
     for statement in body:
         if isinstance(statement, ir.For) and not has_loop(statement.body):
-            reads = (touch for touch in touches(statement.body) if touch.array and not touch.writes)
+            reads = (
+                touch
+                for touch in memory_accesses(statement.body)
+                if touch.array and not touch.writes
+            )
             yield from ((touch, (*loops, statement)) for touch in reads)
             continue
         inside = (*loops, statement) if isinstance(statement, ir.For) else loops
@@ -96,21 +100,23 @@ def _innermost_reads(
 
 def _transposed(array: ir.Array, fast: int, span: ir.Span) -> tuple[Body, ir.Array]:
     owner, data, element = (
-        Var(array.name, Kind.POINTER),
-        Var(array.name, Kind.POINTER),
+        Var(array.name, ScalarType.POINTER),
+        Var(array.name, ScalarType.POINTER),
         Var(array.name, array.kind),
     )
     order = (1 - fast, fast)
     copy = replace(
         array, owner=owner, data=data, strides=dense_strides(array.kind, array.shape, order)
     )
-    indices = (Var("i", Kind.I64), Var("j", Kind.I64))
+    indices = (Var("i", ScalarType.I64), Var("j", ScalarType.I64))
     body: Body = (
         Assign(element, ir.Load(array, indices), span),
         ir.Store(copy, indices, element, span),
     )
     for axis in reversed(order):
-        body = (ir.For(indices[axis], ZERO, array.shape[axis], body, span, plan=Hint.BOOKKEEPING),)
+        body = (
+            ir.For(indices[axis], ZERO, array.shape[axis], body, span, plan=LoopKind.BOOKKEEPING),
+        )
     return (
         ir.Allocate(owner, data, times(product(array.shape), array.kind.size), False, span),
         *body,

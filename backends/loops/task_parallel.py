@@ -7,30 +7,30 @@ from dataclasses import replace
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.array_reductions import verdict_with_folds
+from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import ONE, ZERO, integer, op
 from autopar.analysis.ir.traversal import has_loop, in_order, map_bodies, walk
-from autopar.analysis.ir.types import Kind
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import GRAIN
 
 
-def run_colors_together(program: ir.Program, *, is_eager: bool) -> ir.Program:
+def run_colors_together(program: ir.Program, *, force_parallel: bool) -> ir.Program:
     dependences = Dependences(program)
 
     def is_serial(loop: ir.For) -> bool:
         work = work_of([loop]).constant
-        if work is not None and not is_eager:
+        if work is not None and not force_parallel:
             return work < 2 * GRAIN
-        verdict = verdict_with_folds(loop, dependences)[0]
+        verdict = verdict_with_array_reductions(loop, dependences)[0]
         is_costly_scan = any(s.form == "linear" and s.cells[0].kind.is_float for s in verdict.scans)
-        return bool(verdict.conflict) or (is_costly_scan and not is_eager)
+        return bool(verdict.conflict) or (is_costly_scan and not force_parallel)
 
     def is_task(node: graph.Node) -> bool:
         loops = [s for s in walk([node.statement]) if isinstance(s, ir.For)]
-        has_pointers = any(v.is_cell and v.kind is Kind.POINTER for v in node.defines)
+        has_pointers = any(v.is_cell and v.kind is ScalarType.POINTER for v in node.defines)
         return not has_pointers and not any(s.plan for s in loops) and all(map(is_serial, loops))
 
     def visit(body: Body) -> Body:
@@ -54,7 +54,7 @@ def run_colors_together(program: ir.Program, *, is_eager: bool) -> ir.Program:
 def _together(nodes: list[graph.Node], group: list[graph.Node], dependences: Dependences) -> Body:
     first, last = nodes.index(group[0]), nodes.index(group[-1])
     between = [node for node in nodes[first:last] if node not in group]
-    color, span, task = group[0].color, group[0].statement.span, Var("task", Kind.I64)
+    color, span, task = group[0].color, group[0].statement.span, Var("task", ScalarType.I64)
     earlier = [n for n in between if n.color + has_loop([n.statement]) <= color]
     before, arms, after = list[Stmt](), list[Stmt](), list[Stmt]()
     for number, node in enumerate(group):
@@ -63,8 +63,8 @@ def _together(nodes: list[graph.Node], group: list[graph.Node], dependences: Dep
         # A block's cells are its own, so what is needed later comes back through memory.
         for cell in in_order(node.defines & dependences.live_after[loop.index]):
             owner, data, size = (
-                Var(cell.name, Kind.POINTER),
-                Var(cell.name, Kind.POINTER),
+                Var(cell.name, ScalarType.POINTER),
+                Var(cell.name, ScalarType.POINTER),
                 integer(cell.kind.size),
             )
             slot, sent, received = (
@@ -78,7 +78,7 @@ def _together(nodes: list[graph.Node], group: list[graph.Node], dependences: Dep
     return (
         *(node.statement for node in nodes[:first] + earlier),
         *before,
-        ir.For(task, ZERO, integer(len(group)), tuple(arms), span, plan=Hint.TASKS),
+        ir.For(task, ZERO, integer(len(group)), tuple(arms), span, plan=LoopKind.TASKS),
         *after,
         *(node.statement for node in between if node not in earlier),
         *(node.statement for node in nodes[last + 1 :]),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Body, Var
 from autopar.analysis.ir.algebra import integer, select, times
 from autopar.analysis.ir.traversal import has_loop
-from autopar.analysis.ir.types import Kind
-from autopar.backends.loops.skew import Reordering, ceiling
-from autopar.backends.schedule.loop_kinds import THREADS, Hint
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.loops.skew import SkewedNest, ceiling
+from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 
 _STRIDED, _SHORTEST = 16, 64  # positions, where each is a single element
 # The work of one step on one tile. Rows that only pass through want a longer run to prefetch.
@@ -19,14 +19,16 @@ _WORK, _STREAMING_WORK = 16_000, 32_000
 def is_streaming(loop: ir.For) -> bool:
     """Whether each step has rows of its own, in some array."""
     sweeps = [s for s in loop.body if isinstance(s, ir.For)]
-    return any(loop.index in index.variables for t in touches(sweeps) for index in t.indices)
+    return any(
+        loop.index in index.variables for t in memory_accesses(sweeps) for index in t.indices
+    )
 
 
-def in_tiles(r: Reordering) -> Body:
+def in_tiles(r: SkewedNest) -> Body:
     loop, out = r.loop, r.lines()
     is_flat = not any(has_loop(sweep.body) for sweep in r.moving)
     width = ceiling(integer(_STREAMING_WORK if is_streaming(loop) else _WORK), r.work_each)
-    unit = _SHORTEST if is_flat and not r.is_eager else 1
+    unit = _SHORTEST if is_flat and not r.force_parallel else 1
     if is_flat and any(a.strides[axis] != integer(a.kind.size) for a, axis in r.found.axes):
         width, unit = integer(_STRIDED), min(unit, _STRIDED)
     # As many tiles for each thread, and each a whole number of cache lines.
@@ -37,9 +39,9 @@ def in_tiles(r: Reordering) -> Body:
     width = out.size("width", r.tuned("width", select(r.has_work_for(2, r.steps), width, r.extent)))
     count = out.size("tiles", ceiling(r.extent, width))
 
-    tile, number = r.lines(r.keep_cells(out)), Var("tile", Kind.I64)
+    tile, number = r.lines(r.keep_cells(out)), Var("tile", ScalarType.I64)
     out += r.scalar_steps(loop.start, loop.stop, checks=True)
     at_end = r.keep_cells(out)
     edges = tile.slice(number, count, r.found.first, width)
     tile += r.steps_within(loop.start, loop.stop, lambda _: edges)
-    return (*out, r.counted(number, count, tile, Hint.TILES), *at_end)
+    return (*out, r.counted(number, count, tile, LoopKind.TILES), *at_end)

@@ -7,12 +7,12 @@ either, the steps go across together in waves, so that the rows in use stay in t
 
 from __future__ import annotations
 
-from autopar.analysis.dependence.distances import Sweep
+from autopar.analysis.dependence.distances import SkewedLoop
 from autopar.analysis.ir import Assign, Body, Expr, Var
 from autopar.analysis.ir.algebra import ONE, TRUE, integer, minus, op, plus, select, times
-from autopar.analysis.ir.types import Kind
-from autopar.backends.loops.skew import Reordering, ceiling, clamp
-from autopar.backends.schedule.loop_kinds import THREADS, Hint
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.loops.skew import SkewedNest, ceiling, clamp
+from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 
 # What a thread may count on of its core's own cache, and of the shared one.
 _NEAR_BYTES, _FAR_BYTES = 384 << 10, 3 << 20
@@ -21,7 +21,7 @@ _FEWEST_STEPS, _MOST_STEPS = 4, 32
 _SLENDERNESS = 6
 
 
-def in_trapezoids(r: Reordering, guards: dict[Sweep, Expr]) -> Body:
+def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     """`guards` hold where a sweep's iterations are independent. Where not, one thread goes on."""
     loop, found, out = r.loop, r.found, r.lines()
     spread = max(found.lag + found.lead, 1)
@@ -50,18 +50,18 @@ def in_trapezoids(r: Reordering, guards: dict[Sweep, Expr]) -> Body:
     depth = select(op("le", _FEWEST_STEPS, near_depth), near_depth, far_depth)
     depth = r.tuned("depth", clamp(2, select(fits, integer(_MOST_STEPS), depth), _MOST_STEPS))
     slender = op(
-        "floordiv", minus(part_width, margin), spread * (1 if r.is_eager else _SLENDERNESS)
+        "floordiv", minus(part_width, margin), spread * (1 if r.force_parallel else _SLENDERNESS)
     )
     depth = out.size("depth", select(op("eq", parts, 1), depth, clamp(1, depth, slender)))
 
-    number, phase, part = (Var(name, Kind.I64) for name in ("round", "phase", "part"))
+    number, phase, part = (Var(name, ScalarType.I64) for name in ("round", "phase", "part"))
     body = r.lines()
     start = body.name("start", plus(loop.start, times(number, depth)))
     steps = body.size("steps", op("min", minus(loop.stop, start), depth))
     shape = r.lines(r.keep_cells(body))
-    is_apart = Var("is_apart", Kind.BOOL, "cell")
+    is_apart = Var("is_apart", ScalarType.BOOL, "cell")
 
-    def guarded(sweep: Sweep) -> Body:
+    def guarded(sweep: SkewedLoop) -> Body:
         lines = r.lines()
         so_far = lines.name("is_apart", is_apart)
         return (*lines, Assign(is_apart, op("and", so_far, guards.get(sweep, TRUE)), lines.span))
@@ -84,10 +84,10 @@ def in_trapezoids(r: Reordering, guards: dict[Sweep, Expr]) -> Body:
     waves = shape.size(
         "waves", op("max", ceiling(plus(length, times(steps, found.lag), margin), width), 1)
     )
-    wave, wave_number = r.lines(r.keep_cells(shape)), Var("wave", Kind.I64)
+    wave, wave_number = r.lines(r.keep_cells(shape)), Var("wave", ScalarType.I64)
     wave_low, wave_high = wave.slice(wave_number, waves, origin, width)
 
-    def positions(sweep: Sweep) -> tuple[Expr, Expr]:
+    def positions(sweep: SkewedLoop) -> tuple[Expr, Expr]:
         behind = plus(times(minus(loop.index, start), found.lag), sweep.delay)
         ahead = plus(times(minus(loop.index, start), found.lead), sweep.advance)
         first = select(is_triangle, minus(low, behind), plus(low, ahead))
@@ -95,7 +95,7 @@ def in_trapezoids(r: Reordering, guards: dict[Sweep, Expr]) -> Body:
         return op("max", first, minus(wave_low, behind)), op("min", end, minus(wave_high, behind))
 
     wave += r.steps_within(start, plus(start, steps), positions)
-    shape.append(r.counted(wave_number, waves, wave, Hint.BOOKKEEPING))
-    shapes = r.counted(part, minus(count, phase), shape, Hint.TIME_TILES)
-    body += [r.counted(phase, integer(2), [shapes], Hint.BOOKKEEPING), *at_end]
-    return (*out, r.counted(number, ceiling(r.steps, depth), body, Hint.BOOKKEEPING))
+    shape.append(r.counted(wave_number, waves, wave, LoopKind.BOOKKEEPING))
+    shapes = r.counted(part, minus(count, phase), shape, LoopKind.TIME_TILES)
+    body += [r.counted(phase, integer(2), [shapes], LoopKind.BOOKKEEPING), *at_end]
+    return (*out, r.counted(number, ceiling(r.steps, depth), body, LoopKind.BOOKKEEPING))

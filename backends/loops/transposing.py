@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_expression, work_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
@@ -22,15 +22,17 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import assigned, copied, has_loop, map_bodies, open_exits, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
 from autopar.analysis.passes.zero_fill import is_whole
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 _WORK_FOR_A_COPY = 200  # for each element
 _LARGEST_COPIED = 400
 _BAND = 8  # rows that are copied together, so that a cache line of the copy is filled at once
-_BITS = {kind.size: kind for kind in (Kind.I8, Kind.I16, Kind.I32, Kind.I64)}
+_BITS = {
+    kind.size: kind for kind in (ScalarType.I8, ScalarType.I16, ScalarType.I32, ScalarType.I64)
+}
 
 
 def transpose(program: ir.Program) -> ir.Program:
@@ -49,7 +51,7 @@ def _on_copies(nest: Stmt, dependences: Dependences) -> Stmt | None:
     if (
         open_exits(nest.body)
         or len(inside) > _LARGEST_COPIED
-        or any(isinstance(s, ir.Finish) for s in inside)
+        or any(isinstance(s, ir.RegionExit) for s in inside)
     ):
         return None
     found = {
@@ -57,7 +59,7 @@ def _on_copies(nest: Stmt, dependences: Dependences) -> Stmt | None:
         for array in _walked_by_column(nest)
         if (exists := _may_be_copied(array, nest, dependences))
     }
-    written = {touch.array for touch in touches(nest.body) if touch.writes}
+    written = {touch.array for touch in memory_accesses(nest.body) if touch.writes}
     choices = dependences.program.choices
     # Elsewhere, packing what is only read, or sinking a parallel loop, does without a copy back.
     rule = not written.isdisjoint(found) and bool(dependences.verdict(nest).conflict)
@@ -66,14 +68,14 @@ def _on_copies(nest: Stmt, dependences: Dependences) -> Stmt | None:
     before, after = list[Stmt](), list[Stmt]()
     body: Body = (nest,)
     for array in found:
-        copy = _Copy(array, nest.span)
+        copy = _TransposedCopy(array, nest.span)
         is_shared = array in written and not dependences.aliasing.is_allocated(array.owner)
         before += copy.making(keeps_original=is_shared)
         after += copy.returning() if array in written else ()
         body = redirected(body, array, copy.array)
     conditions = list(found.values())
     if not choices.is_asked(nest.span, "transpose"):
-        size = cast(plus(*(product(array.shape) for array in found)), Kind.F64)
+        size = cast(plus(*(product(array.shape) for array in found)), ScalarType.F64)
         work = work_expression(work_of([nest]))
         conditions.append(op("lt", op("mul", size, _WORK_FOR_A_COPY), work))
     return ir.If(all_of(conditions), (*before, *copied(body), *after), (nest,), nest.span)
@@ -88,7 +90,7 @@ def _walked_by_column(nest: ir.For) -> Iterator[ir.Array]:
     strided: dict[ir.Array, bool] = {}
     for loop in walk(nest.body):
         if isinstance(loop, ir.For) and not has_loop(loop.body):
-            for touch in touches(loop.body):
+            for touch in memory_accesses(loop.body):
                 if (array := touch.array) and len(array.shape) == 2:
                     for index, stride in zip(touch.indices, array.strides, strict=True):
                         if loop.index in index.variables:
@@ -100,7 +102,9 @@ def _walked_by_column(nest: ir.For) -> Iterator[ir.Array]:
 def _may_be_copied(array: ir.Array, nest: ir.For, dependences: Dependences) -> Expr | None:
     """The condition under which all of its elements exist, if nothing else reaches them."""
     rivals = [
-        t for t in touches(nest.body) if dependences.aliasing.may_overlap(t.owner, array.owner)
+        t
+        for t in memory_accesses(nest.body)
+        if dependences.aliasing.may_overlap(t.owner, array.owner)
     ]
     is_reached = any(t.writes for t in rivals) and any(t.array != array for t in rivals)
     is_dense = any(
@@ -115,7 +119,7 @@ def _may_be_copied(array: ir.Array, nest: ir.For, dependences: Dependences) -> E
     return all_of(()) if any(s.data == array.data and is_whole(array, s) for s in made) else None
 
 
-class _Copy:
+class _TransposedCopy:
     """Elements move as integers, so that they can be compared bit for bit."""
 
     def __init__(self, source: ir.Array, span: ir.Span) -> None:
@@ -126,7 +130,7 @@ class _Copy:
 
     def _new(self) -> ir.Array:
         source = self._source
-        owner, data = (Var(source.name, Kind.POINTER) for _ in range(2))
+        owner, data = (Var(source.name, ScalarType.POINTER) for _ in range(2))
         strides = dense_strides(source.kind, source.shape, (1 - self._fast, self._fast))
         return replace(source, owner=owner, data=data, strides=strides)
 
@@ -161,17 +165,17 @@ class _Copy:
         return Var(self._source.name, _BITS[self._source.kind.size])
 
     def _place(self) -> tuple[Var, Var]:
-        return Var("i", Kind.I64), Var("j", Kind.I64)
+        return Var("i", ScalarType.I64), Var("j", ScalarType.I64)
 
     def _for_each(self, place: tuple[Var, Var], body: Body) -> Stmt:
-        fast, shape, band = self._fast, self._source.shape, Var("band", Kind.I64)
+        fast, shape, band = self._fast, self._source.shape, Var("band", ScalarType.I64)
         first = times(band, _BAND)
         for index, start, stop in (
             (place[fast], first, op("min", plus(first, _BAND), shape[fast])),
             (place[1 - fast], ZERO, shape[1 - fast]),
             (band, ZERO, op("floordiv", plus(shape[fast], _BAND - 1), _BAND)),
         ):
-            body = (ir.For(index, start, stop, body, self._span, plan=Hint.BOOKKEEPING),)
+            body = (ir.For(index, start, stop, body, self._span, plan=LoopKind.BOOKKEEPING),)
         return body[0]
 
 

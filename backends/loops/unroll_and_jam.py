@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.intervals import Intervals
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, minus, op, plus, select, substitute, times
 from autopar.analysis.ir.traversal import assigned, copied, has_loop, in_order, rewrite, substituted
-from autopar.analysis.ir.types import Kind
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 _MODEST = 1 << 61
 
@@ -24,7 +24,7 @@ def unrolled(loop: ir.For, factor: int, *, fewest: int | None = None) -> Body:
     """
     if factor == 1:
         return (loop,)
-    group, length = Var(loop.index.name, Kind.I64), op("max", minus(loop.stop, loop.start), 0)
+    group, length = Var(loop.index.name, ScalarType.I64), op("max", minus(loop.stop, loop.start), 0)
     groups = op("floordiv", length, factor)
     if fewest:
         groups = select(op("lt", length, fewest), ZERO, groups)
@@ -34,7 +34,7 @@ def unrolled(loop: ir.For, factor: int, *, fewest: int | None = None) -> Body:
     rest = plus(loop.start, times(groups, factor))
     return (
         replace(loop, index=group, start=ZERO, stop=groups, body=body),
-        replace(loop, start=rest, plan=None if fewest else Hint.REMAINDER),
+        replace(loop, start=rest, plan=None if fewest else LoopKind.REMAINDER),
     )
 
 
@@ -50,7 +50,7 @@ def aligned(loop: ir.For, intervals: Intervals) -> ir.For:
         ends = (end for e in (loop.index, inner.start, inner.stop) for end in intervals.of(e))
         if any(abs(end) > _MODEST for end in ends):
             return (inner,)
-        index = Var(inner.index.name, Kind.I64)
+        index = Var(inner.index.name, ScalarType.I64)
         other = replace(
             inner,
             index=index,
@@ -65,11 +65,11 @@ def aligned(loop: ir.For, intervals: Intervals) -> ir.For:
 
 def shared_reads(inner: ir.For, outer: ir.For) -> int:
     """How many of the inner loop's runs of elements are the same in every outer iteration."""
-    own = {outer.index} | {v for v in assigned(outer.body) if v.kind is Kind.POINTER}
+    own = {outer.index} | {v for v in assigned(outer.body) if v.kind is ScalarType.POINTER}
     return sum(
         any(inner.index in index.variables for index in touch.indices)
         and not any(part.variables & own for part in (*touch.indices, *touch.array.parts))
-        for touch in touches(inner.body)
+        for touch in memory_accesses(inner.body)
         if touch.array and not touch.writes
     )
 
@@ -102,7 +102,7 @@ def _zipped(copies: Sequence[Body], *, is_needed: bool) -> Iterator[Stmt]:
         if isinstance(first, ir.For):
             yield from (s for body in copies for s in body[start:position])
             loops = [s for body in copies if isinstance(s := body[position], ir.For)]
-            is_apart = not is_needed and first.plan is Hint.REMAINDER
+            is_apart = not is_needed and first.plan is LoopKind.REMAINDER
             yield from loops if is_apart else _merged(loops, is_needed=is_needed)
             start = position + 1
     yield from (s for body in copies for s in body[start:])
@@ -121,13 +121,15 @@ def _merged(loops: Sequence[ir.For], *, is_needed: bool) -> Iterator[Stmt]:
     for loop, offset in zip(loops, starts, strict=True):
         if offset < max(starts):
             yield from copied(
-                (replace(loop, stop=op("min", loop.stop, start), plan=Hint.REMAINDER),)
+                (replace(loop, stop=op("min", loop.stop, start), plan=LoopKind.REMAINDER),)
             )
     bodies = [copied(loop.body, {loop.index: first.index}) for loop in loops]
     yield replace(first, start=start, stop=stop, body=tuple(_zipped(bodies, is_needed=is_needed)))
     for loop, offset in zip(loops, stops, strict=True):
         if offset > min(stops):
-            yield from copied((replace(loop, start=op("max", start, stop), plan=Hint.REMAINDER),))
+            yield from copied(
+                (replace(loop, start=op("max", start, stop), plan=LoopKind.REMAINDER),)
+            )
 
 
 def _offsets(ends: Sequence[Expr]) -> list[int] | None:
@@ -140,9 +142,9 @@ def _read_alike(loops: Sequence[ir.For]) -> bool:
     one, other = loops[:2]
     if has_loop(one.body):
         return False
-    theirs = touches(substituted(other.body, {other.index: one.index}))
+    theirs = memory_accesses(substituted(other.body, {other.index: one.index}))
     return any(
         (mine.array, mine.indices) == (touch.array, touch.indices)
         and any(one.index in index.variables for index in mine.indices)
-        for mine, touch in zip(touches(one.body), theirs, strict=True)
+        for mine, touch in zip(memory_accesses(one.body), theirs, strict=True)
     )

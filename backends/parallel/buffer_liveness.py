@@ -9,8 +9,8 @@ from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.dataflow.liveness import live_after
 from autopar.analysis.ir import Body, Stmt, Var
 from autopar.analysis.ir.traversal import assigned, in_order, reads, rewrite, walk
-from autopar.analysis.ir.types import Kind
-from autopar.backends.parallel.parallel_for import Spread, Turn
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.parallel.parallel_for import Chunks, OrderedSection
 
 
 def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozenset()) -> Body:
@@ -18,7 +18,7 @@ def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozense
     live = live_after(body)
 
     def owners(variables: frozenset[Var]) -> frozenset[Var]:
-        pointers = (variable for variable in variables if variable.kind is Kind.POINTER)
+        pointers = (variable for variable in variables if variable.kind is ScalarType.POINTER)
         return always.union(
             v for v in pointers if any(map(aliasing.is_allocated, aliasing.held_by(v)))
         )
@@ -26,7 +26,7 @@ def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozense
     def rooted(s: Stmt) -> Body:
         if isinstance(s, ir.Allocate):
             return (replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner}))),)
-        if isinstance(s, ir.For) and isinstance(s.plan, Spread):
+        if isinstance(s, ir.For) and isinstance(s.plan, Chunks):
             # Its allocations know what a jump out of the loop needs, which its end may not.
             needed = {
                 variable
@@ -42,12 +42,12 @@ def with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozense
     return rewrite(body, rooted)
 
 
-def _in_blocks(plan: Spread, aliasing: Aliasing, afterwards: frozenset[Var]) -> Spread:
+def _in_blocks(plan: Chunks, aliasing: Aliasing, afterwards: frozenset[Var]) -> Chunks:
     """A block has an arena of its own. Only the serial version shares its caller's."""
     private, made = frozenset(plan.private), list[Var]()
     opening: list[Stmt] = []
     for s in plan.opening:
-        if isinstance(s, Turn):
+        if isinstance(s, OrderedSection):
             (s,) = with_roots((s,), aliasing, frozenset(made))
         opening.append(replace(s, roots=tuple(made)) if isinstance(s, ir.Allocate) else s)
         made += [s.owner] if isinstance(s, ir.Allocate) else []

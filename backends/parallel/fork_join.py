@@ -13,12 +13,18 @@ from enum import Enum, auto
 
 from autopar.analysis import ir
 from autopar.analysis.common.reasons import NO_REASON, Code
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.alias import (
+    Aliasing,
+    MemoryAccess,
+    memory_accesses,
+    memory_accesses_of,
+)
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, minus, subexpressions
 from autopar.analysis.ir.calls import most_calls, open_calls
 from autopar.analysis.ir.operations import COMPARISONS
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
     bodies,
@@ -30,20 +36,19 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.passes.dead_code import sliced
-from autopar.backends.parallel.parallel_for import Spread
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.parallel.parallel_for import Chunks
 from autopar.backends.parallel.scan import StaysSerial
 from autopar.backends.schedule.options import LoopNote
 
 _UNDERSTOOD = (
     *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.Check, ir.Call),
-    *(ir.If, ir.For, ir.While, ir.Block, ir.Exit, ir.Routine, ir.Return),
+    *(ir.If, ir.For, ir.While, ir.Block, ir.Exit, ir.RecursiveFunction, ir.Return),
 )
 _SAME_MEMORY = Code.SHARED_ELEMENT("one call may write an element that another uses")
 
 
-class Sharing(Enum):
+class Separation(Enum):
     """What keeps calls that run at once from meeting in memory."""
 
     NOTHING = auto()  # each writes only to what it made itself
@@ -56,7 +61,7 @@ class Forks:
     """The plan of a routine whose calls may run at once."""
 
     mark: int
-    sharing: Sharing
+    sharing: Separation
     windowed: frozenset[Expr] = frozenset()  # the owners whose first axis is divided
     start: Var | None = None  # the parameter at which a call's window begins
 
@@ -69,27 +74,35 @@ class Fork(ir.Block):
 
 
 @dataclass(frozen=True, eq=False)
-class Collect(ir.Allocate):
+class FreeDead(ir.Allocate):
     """Allocates nothing, but frees the memory that earlier calls returned and that has died."""
 
 
 def with_collections(body: Body) -> Body:
     def collected(s: Stmt) -> Body:
-        if isinstance(s, ir.Call | ir.Routine) and any(c.kind is Kind.POINTER for c in s.results):
-            return Collect(Var("no", Kind.POINTER), Var("no", Kind.POINTER), ZERO, False, s.span), s
+        if isinstance(s, ir.Call | ir.RecursiveFunction) and any(
+            c.kind is ScalarType.POINTER for c in s.results
+        ):
+            return FreeDead(
+                Var("no", ScalarType.POINTER), Var("no", ScalarType.POINTER), ZERO, False, s.span
+            ), s
         plan = getattr(s, "plan", None)
-        if isinstance(s, ir.For) and isinstance(plan, Spread):
+        if isinstance(s, ir.For) and isinstance(plan, Chunks):
             serial = plan.serial and with_collections(plan.serial)
             blocks = replace(plan, body=with_collections(plan.body), serial=serial)
             return (replace(s, plan=blocks),)
         return (s,)
 
-    return rewrite(body, collected) if any(isinstance(s, ir.Routine) for s in walk(body)) else body
+    return (
+        rewrite(body, collected)
+        if any(isinstance(s, ir.RecursiveFunction) for s in walk(body))
+        else body
+    )
 
 
 def planned_routine(
-    routine: ir.Routine, note: LoopNote, mark: int | None, aliasing: Aliasing
-) -> tuple[ir.Routine, LoopNote]:
+    routine: ir.RecursiveFunction, note: LoopNote, mark: int | None, aliasing: Aliasing
+) -> tuple[ir.RecursiveFunction, LoopNote]:
     """With no `mark`, something around the routine has the threads."""
     if most_calls(routine.body, routine.name) < 2:
         reason = Code.DEPENDENT_CALLS("each call makes at most one more")
@@ -108,7 +121,7 @@ def planned_routine(
 
 
 class _Forker:
-    def __init__(self, routine: ir.Routine, aliasing: Aliasing) -> None:
+    def __init__(self, routine: ir.RecursiveFunction, aliasing: Aliasing) -> None:
         self._routine, self._aliasing = routine, aliasing
         self._local = assigned(routine.body)
         self._touches = _memory_uses(routine.body)
@@ -118,7 +131,7 @@ class _Forker:
 
     def _pointers_from(self, sources: set[Var]) -> set[Var]:
         """The pointers that may come from some variables, or from memory."""
-        found, size = {variable for variable in sources if variable.kind is Kind.POINTER}, -1
+        found, size = {variable for variable in sources if variable.kind is ScalarType.POINTER}, -1
         moves = _pointer_moves(self._routine.body)
         while size != (size := len(found)):
             found.update(
@@ -126,7 +139,7 @@ class _Forker:
             )
         return found
 
-    def _is_shared(self, touch: Touch) -> bool:
+    def _is_shared(self, touch: MemoryAccess) -> bool:
         """By origins alone, as what one run has just made may be another's argument."""
         own, written = self._origins(touch), map(self._aliasing.origins, self._written)
         return any(own & origins or not (own and origins) for origins in written)
@@ -143,15 +156,15 @@ class _Forker:
                 Code.DEPENDENT_CALLS("its calls have effects that must keep their order")
             )
         if not self._written:
-            return Forks(mark, Sharing.NOTHING)
+            return Forks(mark, Separation.NOTHING)
         shared = [touch for touch in self._touches if self._is_shared(touch)]
         outer = self._pointers_from(self._outer)
         if self._can_be_undone():
             if not any((t.array.data if t.array else t.owner).variables & outer for t in shared):
-                return Forks(mark, Sharing.ARGUMENTS)
+                return Forks(mark, Separation.ARGUMENTS)
             start = self._start_of_range(shared)
             if start and all(map(self._is_outer, shared)) and self._have_one_indexing(shared):
-                return Forks(mark, Sharing.WINDOWS, frozenset(t.owner for t in shared), start)
+                return Forks(mark, Separation.WINDOWS, frozenset(t.owner for t in shared), start)
         raise StaysSerial(_SAME_MEMORY)
 
     def _can_be_undone(self) -> bool:
@@ -160,7 +173,7 @@ class _Forker:
         is_unsaved = any(g.array.owner in sources and not g.is_read for g in self._aliasing.inputs)
         return not is_unsaved or all(t.writes for t in self._touches if self._is_shared(t))
 
-    def _have_one_indexing(self, shared: list[Touch]) -> bool:
+    def _have_one_indexing(self, shared: list[MemoryAccess]) -> bool:
         """Whether different first indices are sure to mean different memory."""
         inner = set(walk(filter(_is_routine, walk(self._routine.body))))  # which check no window
         if any(t.statement in inner or (t.writes and t.array is None) for t in shared):
@@ -181,7 +194,7 @@ class _Forker:
             for other in owners[:k]
         )
 
-    def _start_of_range(self, shared: list[Touch]) -> Var | None:
+    def _start_of_range(self, shared: list[MemoryAccess]) -> Var | None:
         """A guess: the first parameter that one call passes on, and the others set further on."""
         moves = [s for s in walk(self._routine.body) if isinstance(s, ir.Assign | ir.Call)]
         ends = []
@@ -230,7 +243,7 @@ class _Forker:
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("between its calls, it uses memory that they write")
             )
-        flow = Flow(stretch)
+        flow = TaintFlow(stretch)
         unknown, spoilt = self._unknown(stretch, flow)
         leaving = open_exits(stretch)
         calls = open_calls(stretch)
@@ -258,7 +271,7 @@ class _Forker:
                     and flow.depends(e, unknown)
                     for e in (walk([s]) if isinstance(s, ir.While) else ())
                 )
-                writes = {o for t in touches_of(s) if t.writes for o in self._origins(t)}
+                writes = {o for t in memory_accesses_of(s) if t.writes for o in self._origins(t)}
                 is_unknown = isinstance(s, ir.Assign) and s.target in unknown
                 if not (flow.depends(s, unknown) or is_unknown or ends_unknown or writes & spoilt):
                     yield map_bodies(s, lambda inner: tuple(known(inner)))
@@ -279,13 +292,13 @@ class _Forker:
         self._check_copies(rest, {s.owner for s in walk(scout) if isinstance(s, ir.Allocate)})
         return scout
 
-    def _origins(self, touch: Touch) -> frozenset[Expr]:
+    def _origins(self, touch: MemoryAccess) -> frozenset[Expr]:
         return self._aliasing.origins(touch.owner)
 
-    def _is_outer(self, touch: Touch) -> bool:
+    def _is_outer(self, touch: MemoryAccess) -> bool:
         return not touch.owner.variables & self._local
 
-    def _unknown(self, stretch: Body, flow: Flow) -> tuple[set[Var], set[Expr]]:
+    def _unknown(self, stretch: Body, flow: TaintFlow) -> tuple[set[Var], set[Expr]]:
         """The variables, and the origins of the memory, that the scout cannot know."""
         made = {s.owner for s in walk(stretch) if isinstance(s, ir.Allocate)}
         unknown, spoilt, size = set(self._routine.results), set[Expr](), -1
@@ -324,16 +337,18 @@ class _Forker:
                     )
 
 
-def _memory_uses(body: Body) -> list[Touch]:
-    return [touch for touch in touches(body) if not isinstance(touch.statement, ir.Call)]
+def _memory_uses(body: Body) -> list[MemoryAccess]:
+    return [touch for touch in memory_accesses(body) if not isinstance(touch.statement, ir.Call)]
 
 
 def _is_routine(statement: Stmt) -> bool:
-    return isinstance(statement, ir.Routine)
+    return isinstance(statement, ir.RecursiveFunction)
 
 
 def _pointer_moves(body: Body) -> list[ir.Assign]:
-    return [s for s in walk(body) if isinstance(s, ir.Assign) and s.target.kind is Kind.POINTER]
+    return [
+        s for s in walk(body) if isinstance(s, ir.Assign) and s.target.kind is ScalarType.POINTER
+    ]
 
 
 def _is_fixed(array: ir.Array, varying: set[Var]) -> bool:

@@ -12,7 +12,7 @@ from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, any_of
 from autopar.analysis.ir.traversal import assigned, in_order, map_bodies
 from autopar.analysis.passes.range_guard import at_risk, is_spoilt
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 
 def repeated_if_spoilt(
@@ -45,4 +45,6 @@ def repeated_if_spoilt(
 
 def _as_written(statement: Stmt) -> Stmt:
     statement = map_bodies(statement, lambda body: tuple(map(_as_written, body)))
-    return replace(statement, plan=Hint.IN_ORDER) if isinstance(statement, ir.For) else statement
+    return (
+        replace(statement, plan=LoopKind.IN_ORDER) if isinstance(statement, ir.For) else statement
+    )

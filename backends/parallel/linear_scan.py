@@ -12,7 +12,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.recurrences import Recurrence, extreme_of
 from autopar.analysis.ir import Assign, Expr, Op, Stmt, Var
 from autopar.analysis.ir.algebra import (
@@ -33,7 +33,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import in_order
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.reductions import Partials, with_shadows
 
 # A missing coefficient is the one that changes no sum. The constant goes by None.
@@ -55,9 +55,9 @@ class _Summary:
         self._cells, self._add = recurrence.cells, recurrence.operation
         self._is_tropical = self._add != "add"
         held = self._cells[0].kind
-        self._kind = Kind.I64 if self._is_tropical and held.is_integer else held
+        self._kind = ScalarType.I64 if self._is_tropical and held.is_integer else held
         self._largest = min(held.most >> 1, _FAR >> 3)
-        flow = Flow(loop.body)
+        flow = TaintFlow(loop.body)
         self._influenced = flow.influenced(self._cells)
         self._offsets: list[Expr] = []
         self._rows: dict[Expr, dict[Var | None, Var]] = {}
@@ -70,7 +70,7 @@ class _Summary:
 
         partials = self.partials = Partials(loop.body, loop.span)
         # Wrapping, infinity and NaN all break the algebra of extremes, so offsets must be modest.
-        self._sizes = Var("sizes", Kind.BOOL if held.is_float else Kind.I64, "cell")
+        self._sizes = Var("sizes", ScalarType.BOOL if held.is_float else ScalarType.I64, "cell")
         self._limit = self._offset_limit(minus(loop.stop, loop.start), len(self._offsets))
         partials.start(self._sizes, TRUE if held.is_float else ZERO)
         partials.body = with_shadows(loop.body, recurrence.holders, self._follow)
@@ -95,7 +95,7 @@ class _Summary:
         )
         return op("shl", ONE, spare)
 
-    def _find_rows(self, holders: list[Var], flow: Flow) -> None:
+    def _find_rows(self, holders: list[Var], flow: TaintFlow) -> None:
         for holder in holders:
             self._rows[holder] = {}
         for cell in self._cells:
@@ -154,7 +154,7 @@ class _Summary:
             }
         if extreme := extreme_of(expr):
             return self._sum(map(self._row, extreme[1:]))
-        if isinstance(expr, ir.Sum):
+        if isinstance(expr, ir.Affine):
             held = [term for term in expr.terms if not self._is_free(term[0])]
             rest = linear((term for term in expr.terms if term not in held), expr.constant)
             if self._is_tropical:

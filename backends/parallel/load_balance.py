@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.dataflow.cost import UNKNOWN_LENGTH, work_expression, work_of
 from autopar.analysis.ir import Assign, Body, Expr, Load, Var
 from autopar.analysis.ir.algebra import TRUE, all_of, cast, is_op, minus, op, plus, substitute
 from autopar.analysis.ir.traversal import assigned, reads, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _ENTRIES_A_ROW_COSTS = 3
 
@@ -34,7 +34,10 @@ def balance_of(loop: ir.For, aliasing: Aliasing, *, has_few_blocks: bool) -> Bal
 
 def _by_rows(loop: ir.For, aliasing: Aliasing) -> Balance | None:
     """In compressed rows, the row pointers are already a running total of the work."""
-    varying, written = assigned(loop.body), [t.owner for t in touches(loop.body) if t.writes]
+    varying, written = (
+        assigned(loop.body),
+        [t.owner for t in memory_accesses(loop.body) if t.writes],
+    )
     for inner in (s for s in walk(loop.body) if isinstance(s, ir.For)):
         for first, second in permutations(_loads_behind(reads(inner), loop.body), 2):
             array = first.array
@@ -54,18 +57,18 @@ def _by_rows(loop: ir.For, aliasing: Aliasing) -> Balance | None:
 
 
 def _through(loop: ir.For, pointers: ir.Array, index: Expr, direction: int) -> Balance:
-    position, pointer = Var("position", Kind.I64), Var("pointer", pointers.kind)
+    position, pointer = Var("position", ScalarType.I64), Var("pointer", pointers.kind)
 
     def at(iteration: Expr) -> Expr:
         return substitute(index, {loop.index: iteration})
 
     entries = op(
         "add",
-        op("mul", cast(pointer, Kind.F64), direction),
-        op("mul", cast(position, Kind.F64), _ENTRIES_A_ROW_COSTS),
+        op("mul", cast(pointer, ScalarType.F64), direction),
+        op("mul", cast(position, ScalarType.F64), _ENTRIES_A_ROW_COSTS),
     )
     # The estimate took every row to be of one length.
-    guessed = op("mul", cast(minus(loop.stop, loop.start), Kind.F64), UNKNOWN_LENGTH)
+    guessed = op("mul", cast(minus(loop.stop, loop.start), ScalarType.F64), UNKNOWN_LENGTH)
     return Balance(
         position,
         (Assign(pointer, Load(pointers, (at(position),)), loop.span),),
@@ -92,7 +95,7 @@ def _unwrapped(index: Expr) -> Expr:
 def _by_slope(loop: ir.For) -> Balance | None:
     """For a triangle, as in a loop over all pairs."""
     lengths = (minus(s.stop, s.start) for s in walk(loop.body) if isinstance(s, ir.For))
-    position = Var("position", Kind.I64)
+    position = Var("position", ScalarType.I64)
     work = work_of([replace(loop, stop=position)])
     if work.is_guess or not any(loop.index in length.variables for length in lengths):
         return None

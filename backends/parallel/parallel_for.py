@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import Work, work_expression
-from autopar.analysis.dependence.array_reductions import MARK, ArrayFold
+from autopar.analysis.dependence.array_reductions import MARK, ArrayReduction
 from autopar.analysis.dependence.query import Dependences, Verdict, without_exit_paths
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, constant, op, plus
 from autopar.analysis.ir.traversal import rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.load_balance import Balance, balance_of
 from autopar.backends.parallel.privatise import (
     PrivateArray,
@@ -21,13 +21,13 @@ from autopar.backends.parallel.privatise import (
     scratch_copy,
 )
 from autopar.backends.parallel.reductions import regroup
-from autopar.backends.parallel.scan import Chain, chain_for, checks_as_exits
-from autopar.backends.schedule.directives import USUAL, Terms
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.parallel.scan import ScanPlan, checks_as_exits, scan_plan_for
+from autopar.backends.schedule.directives import DEFAULT_LAUNCH, LaunchOptions
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 
 @dataclass(frozen=True)
-class Extension:
+class PrivateList:
     """A list that the loop appends to. Each block fills `own`, and hands that over in turn."""
 
     owner: Expr
@@ -35,12 +35,12 @@ class Extension:
     item_size: int
 
 
-class Turn(ir.Block):
+class OrderedSection(ir.Block):
     """A part of a block's opening that runs after the same part of the block before it."""
 
 
 @dataclass(frozen=True)
-class Spread:
+class Chunks:
     """The plan of a parallel loop. A block runs `body`, which counts from `low` up to `high`."""
 
     mark: int | None
@@ -57,29 +57,31 @@ class Spread:
     results: dict[Var, Var]  # the cells that a block hands over, and their names in `merge`
     merge: Body
     cells: tuple[Var, ...]  # those that `merge` updates
-    extensions: tuple[Extension, ...]
-    chain: Chain | None
+    extensions: tuple[PrivateList, ...]
+    chain: ScanPlan | None
     # In a search, the block exits here if the loop may end in it. The loop then resumes there.
     hit: ir.Label | None
-    hint: Hint | None
+    hint: LoopKind | None
     balance: Balance | None = None  # without one, the blocks are equally long
-    terms: Terms = USUAL
+    terms: LaunchOptions = DEFAULT_LAUNCH
     is_nested: bool = False  # in a serial loop
     serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
     outline: Body = ()  # `opening` and `body` as they were before their inner loops were shaped
     doubts: tuple[Var, ...] = ()  # of `cells`, those that ask for the loop to be run again in order
 
     @classmethod
-    def bare(cls, mark: int | None, low: Var, high: Var, body: Body, terms: Terms) -> Spread:
+    def bare(
+        cls, mark: int | None, low: Var, high: Var, body: Body, terms: LaunchOptions
+    ) -> Chunks:
         """For blocks that have nothing of their own, and whose number the terms give."""
         return cls(
             mark=mark,
             guard=TRUE,
-            work=constant(Kind.F64, 0),
+            work=constant(ScalarType.F64, 0),
             is_open_ended=False,
             low=low,
             high=high,
-            is_last=Var("is_last", Kind.BOOL),
+            is_last=Var("is_last", ScalarType.BOOL),
             opening=(),
             private=(),
             folded=None,
@@ -97,28 +99,31 @@ class Spread:
     @property
     def takes_turns(self) -> bool:
         """Whether each block merges its own results, when the one before it has."""
-        has_turn = any(isinstance(statement, Turn) for statement in self.opening)
+        has_turn = any(isinstance(statement, OrderedSection) for statement in self.opening)
         return has_turn or bool(self.chain or self.extensions or self.hit or self.folded)
 
 
-def spread(
+def chunked(
     loop: ir.For,
     verdict: Verdict,
-    folds: Sequence[ArrayFold],
+    folds: Sequence[ArrayReduction],
     work: Work,
     dependences: Dependences,
     *,
     mark: int | None,
-    is_eager: bool,
-) -> Spread:
+    force_parallel: bool,
+) -> Chunks:
     """Raises StaysSerial where blocks cannot be made, or would not pay."""
     first, last = dependences.intervals.of(loop.index)
-    limits = (first, min(last + 1, Kind.I64.most))
-    low, high = Var("low", Kind.I64, limits=limits), Var("high", Kind.I64, limits=limits)
-    is_last, span = Var("is_last", Kind.BOOL), loop.span
+    limits = (first, min(last + 1, ScalarType.I64.most))
+    low, high = (
+        Var("low", ScalarType.I64, limits=limits),
+        Var("high", ScalarType.I64, limits=limits),
+    )
+    is_last, span = Var("is_last", ScalarType.BOOL), loop.span
     block = replace(loop, start=low, stop=high)
     hit = ir.Label("hit") if verdict.is_search else None
-    chain = chain_for(block, verdict, is_eager=is_eager) if verdict.scans else None
+    chain = scan_plan_for(block, verdict, force_parallel=force_parallel) if verdict.scans else None
 
     # A search meets any error again when it resumes.
     body = checks_as_exits(without_exit_paths(loop, hit), hit) if hit else loop.body
@@ -151,7 +156,7 @@ def spread(
             body = copies[-1].body
     has_copies = any(fold.operation != MARK for fold in folds)
     is_plain = not (chain or hit or loop.plan)
-    return Spread(
+    return Chunks(
         mark,
         verdict.guard,
         work_expression(work),
@@ -175,12 +180,14 @@ def spread(
     )
 
 
-def _extension(body: Body, owner: Expr) -> Extension:
+def _extension(body: Body, owner: Expr) -> PrivateList:
     append = next(s for s in walk(body) if isinstance(s, ir.Append) and s.owner == owner)
-    return Extension(owner, Var("own", Kind.POINTER), sum(f.kind.size for f in append.fields))
+    return PrivateList(
+        owner, Var("own", ScalarType.POINTER), sum(f.kind.size for f in append.fields)
+    )
 
 
-def _appending_to(body: Body, extension: Extension) -> Body:
+def _appending_to(body: Body, extension: PrivateList) -> Body:
     def redirected(s: Stmt) -> Body:
         is_mine = isinstance(s, ir.Append) and s.owner == extension.owner
         return (replace(s, owner=extension.own) if is_mine and isinstance(s, ir.Append) else s,)

@@ -18,9 +18,12 @@ from dataclasses import dataclass, field, replace
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, Work, work_expression, work_of
 from autopar.analysis.dependence import rng_slice
-from autopar.analysis.dependence.array_reductions import ArrayFold, verdict_with_folds
+from autopar.analysis.dependence.array_reductions import (
+    ArrayReduction,
+    verdict_with_array_reductions,
+)
 from autopar.analysis.dependence.query import Dependences, Verdict
-from autopar.analysis.dependence.rng_slice import Site
+from autopar.analysis.dependence.rng_slice import DrawSite
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (
     TRUE,
@@ -45,10 +48,10 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel import parallel_for, rng_sinking
-from autopar.backends.parallel.parallel_for import Spread, Turn
-from autopar.backends.schedule.loop_kinds import THREADS, Hint
+from autopar.backends.parallel.parallel_for import Chunks, OrderedSection
+from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 from autopar.backends.schedule.options import GRAIN
 
 _RESEED, _JUMP, _STITCH = "reseeded draws", "jump-ahead draws", "stitched draws"
@@ -62,12 +65,12 @@ _WORTH_A_JUMP, _WORTH_TURNS = 4 * GRAIN, 32 * GRAIN
 
 
 @dataclass
-class Relay:
+class RngPlan:
     """A loop whose body is right only in a block that has run `opening`."""
 
     loop: ir.For
     verdict: Verdict
-    folds: list[ArrayFold]
+    folds: list[ArrayReduction]
     work: Work
     low: Var
     high: Var
@@ -76,10 +79,16 @@ class Relay:
     opening: list[Stmt] = field(default_factory=list)
     condition: Expr = TRUE  # unless it holds, the plain loop must run
 
-    def spread(self, dependences: Dependences, *, mark: int) -> Spread:
+    def spread(self, dependences: Dependences, *, mark: int) -> Chunks:
         span = self.loop.span
-        blocks = parallel_for.spread(
-            self.loop, self.verdict, self.folds, self.work, dependences, mark=mark, is_eager=False
+        blocks = parallel_for.chunked(
+            self.loop,
+            self.verdict,
+            self.folds,
+            self.work,
+            dependences,
+            mark=mark,
+            force_parallel=False,
         )
         bounds = Assign(self.low, blocks.low, span), Assign(self.high, blocks.high, span)
         owners = (s.owner for s in self.opening if isinstance(s, ir.Allocate))
@@ -92,9 +101,11 @@ class Relay:
         )
 
 
-def with_relays(program: ir.Program, *, is_eager: bool) -> tuple[ir.Program, dict[Var, Relay]]:
+def with_rng_plans(
+    program: ir.Program, *, force_parallel: bool
+) -> tuple[ir.Program, dict[Var, RngPlan]]:
     """Rewrites the outermost loops that only their draws keep serial. Each must then be spread."""
-    relays: dict[Var, Relay] = {}
+    relays: dict[Var, RngPlan] = {}
     if not _draws(program.body):
         return program, relays
 
@@ -102,20 +113,20 @@ def with_relays(program: ir.Program, *, is_eager: bool) -> tuple[ir.Program, dic
         return tuple(new for s in body for new in relayed(s, is_nested, dependences))
 
     def relayed(s: Stmt, is_nested: bool, dependences: Dependences) -> Body:
-        if not _draws([s]) or isinstance(s, ir.Routine) or getattr(s, "plan", None):
+        if not _draws([s]) or isinstance(s, ir.RecursiveFunction) or getattr(s, "plan", None):
             return (s,)
         if isinstance(s, ir.For):
-            if relay := _relay_for(s, dependences, is_eager=is_eager):
+            if relay := _relay_for(s, dependences, force_parallel=force_parallel):
                 relays[s.index] = relay
                 return either(s, relay, is_nested)
-            if not verdict_with_folds(s, dependences)[0].conflict:
+            if not verdict_with_array_reductions(s, dependences)[0].conflict:
                 return (s,)
         is_nested |= isinstance(s, ir.For | ir.While)
         return (map_bodies(s, lambda inner: visit(inner, is_nested, dependences)),)
 
-    def either(loop: ir.For, relay: Relay, is_nested: bool) -> Body:
+    def either(loop: ir.For, relay: RngPlan, is_nested: bool) -> Body:
         condition, spread = relay.condition, (*relay.before, relay.loop)
-        if not is_eager and (is_nested or condition != TRUE):
+        if not force_parallel and (is_nested or condition != TRUE):
             least = _WORTH_A_JUMP if relay.pattern in (_RESEED, _JUMP) else _WORTH_TURNS
             condition = op("and", condition, op("lt", least, work_expression(work_of([loop]))))
         if condition == TRUE:
@@ -126,18 +137,18 @@ def with_relays(program: ir.Program, *, is_eager: bool) -> tuple[ir.Program, dic
 
 
 def _draws(body: Sequence[Stmt]) -> bool:
-    return any(isinstance(s, ir.Draw) for s in walk(body))
+    return any(isinstance(s, ir.RngOp) for s in walk(body))
 
 
 def _typical(work: Work) -> float:
     return sum(weight * _TYPICAL_LENGTH ** len(lengths) for lengths, weight in work.terms.items())
 
 
-def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Relay | None:
+def _relay_for(loop: ir.For, dependences: Dependences, *, force_parallel: bool) -> RngPlan | None:
     aliasing, varying, work = dependences.aliasing, assigned([loop]), work_of([loop])
     sites, length = rng_slice.shared_sites(loop, aliasing), minus(loop.stop, loop.start)
     generators = list({(s.draw.owner, s.draw.state): s.draw for s in sites}.values())
-    is_small = not is_eager and (work.constant or math.inf) < _WORTH_A_JUMP
+    is_small = not force_parallel and (work.constant or math.inf) < _WORTH_A_JUMP
     is_short = isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS
     is_unclear = any(
         (one.owner.variables | one.state.variables) & varying
@@ -147,15 +158,20 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     is_reseeded = rng_slice.are_reseeded(loop, sites)
     if not sites or is_small or (is_short and not is_reseeded) or is_unclear:
         return None
-    verdict, folds = verdict_with_folds(rng_slice.with_draws_as_data(loop, sites), dependences)
+    verdict, folds = verdict_with_array_reductions(
+        rng_slice.with_draws_as_data(loop, sites), dependences
+    )
     # To warn of a sum that wraps, the loop would have to be run again.
     may_warn = any(r.overflow and r.overflow.resumable for r in verdict.recurrences)
     if verdict.conflict or verdict.scans or verdict.is_search or may_warn:
         return None
     first, last = dependences.intervals.of(loop.index)
-    limits = (first, min(last + 1, Kind.I64.most))
-    low, high = Var("low", Kind.I64, limits=limits), Var("high", Kind.I64, limits=limits)
-    relay = Relay(loop, verdict, folds, work, low, high)
+    limits = (first, min(last + 1, ScalarType.I64.most))
+    low, high = (
+        Var("low", ScalarType.I64, limits=limits),
+        Var("high", ScalarType.I64, limits=limits),
+    )
+    relay = RngPlan(loop, verdict, folds, work, low, high)
     if is_reseeded:
         _reseed(relay, generators)
         return relay
@@ -176,7 +192,9 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
         return relay
 
     def share_of(body: Body) -> float:
-        return 0 if is_eager else _typical(work_of([replace(loop, body=body)])) / _typical(work)
+        return (
+            0 if force_parallel else _typical(work_of([replace(loop, body=body)])) / _typical(work)
+        )
 
     deferred = rng_sinking.deferrable(sites, schedule)
     in_turn = rng_sinking.with_deferred(schedule, deferred, None)
@@ -188,23 +206,23 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, is_eager: bool) -> Rel
     return relay if relay.pattern else None
 
 
-def _can_be_counted(site: Site) -> bool:
+def _can_be_counted(site: DrawSite) -> bool:
     return ENGINES[site.draw.engine].can_jump and not any(isinstance(s, ir.If) for s in site.around)
 
 
-def _lengths(site: Site) -> list[Expr]:
+def _lengths(site: DrawSite) -> list[Expr]:
     return [op("max", minus(loop.stop, loop.start), 0) for loop in site.loops]
 
 
-def _act(generator: ir.Draw, action: str, *operands: Expr) -> ir.Draw:
-    return replace(generator, target=Var(action, Kind.I64), action=action, operands=operands)
+def _act(generator: ir.RngOp, action: str, *operands: Expr) -> ir.RngOp:
+    return replace(generator, target=Var(action, ScalarType.I64), action=action, operands=operands)
 
 
 def _duplicate(
-    generator: ir.Draw, statements: list[Stmt], *, zeroed: bool = False
-) -> tuple[ir.Draw, Var]:
+    generator: ir.RngOp, statements: list[Stmt], *, zeroed: bool = False
+) -> tuple[ir.RngOp, Var]:
     """Allocates a record, which analysis takes for part of the generator's. Gives its owner too."""
-    owner, state = Var("generator", Kind.POINTER), Var("state", Kind.POINTER)
+    owner, state = Var("generator", ScalarType.POINTER), Var("state", ScalarType.POINTER)
     size = integer(ENGINES[generator.engine].words * _WORD)
     statements.append(ir.Allocate(owner, state, size, zeroed, generator.span))
     return replace(generator, state=state), owner
@@ -212,28 +230,28 @@ def _duplicate(
 
 def _holding(owner: Expr, span: ir.Span) -> Stmt:
     """Shows that the loop needs memory that only its openings use, lest that be reused."""
-    return Assign(Var("held", Kind.POINTER), owner, span)
+    return Assign(Var("held", ScalarType.POINTER), owner, span)
 
 
 def _drawing_from(body: Body, states: dict[Expr, Expr]) -> Body:
     def redirected(s: Stmt) -> Body:
-        return (replace(s, state=states.get(s.state, s.state)) if isinstance(s, ir.Draw) else s,)
+        return (replace(s, state=states.get(s.state, s.state)) if isinstance(s, ir.RngOp) else s,)
 
     return rewrite(body, redirected)
 
 
-def _reseed(relay: Relay, generators: list[ir.Draw]) -> None:
+def _reseed(relay: RngPlan, generators: list[ir.RngOp]) -> None:
     """The last block has the generator itself, and so leaves it as the last iteration does."""
     loop, states = relay.loop, dict[Expr, Expr]()
     is_last = op("le", loop.stop, relay.high)
     for generator in generators:
         own, _ = _duplicate(generator, relay.opening, zeroed=True)
-        state = states[generator.state] = Var("state", Kind.POINTER)
+        state = states[generator.state] = Var("state", ScalarType.POINTER)
         relay.opening.append(Assign(state, select(is_last, generator.state, own.state), loop.span))
     relay.loop, relay.pattern = replace(loop, body=_drawing_from(loop.body, states)), _RESEED
 
 
-def _jump(relay: Relay, sites: list[Site], generators: list[ir.Draw]) -> None:
+def _jump(relay: RngPlan, sites: list[DrawSite], generators: list[ir.RngOp]) -> None:
     loop, states, held = relay.loop, dict[Expr, Expr](), list[Stmt]()
     for generator in generators:
         each = plus(*(product(_lengths(s)) for s in sites if s.draw.state == generator.state))
@@ -255,27 +273,27 @@ def _jump(relay: Relay, sites: list[Site], generators: list[ir.Draw]) -> None:
     relay.pattern = _JUMP
 
 
-def _ahead(relay: Relay, schedule: Body, stop: ir.Label) -> ir.Block:
+def _ahead(relay: RngPlan, schedule: Body, stop: ir.Label) -> ir.Block:
     """The schedule for all the iterations of a block."""
     loop = replace(relay.loop, start=relay.low, stop=relay.high, body=schedule)
     unreported = rewrite(
-        (loop,), lambda s: (replace(s, plan=Hint.BOOKKEEPING) if isinstance(s, ir.For) else s,)
+        (loop,), lambda s: (replace(s, plan=LoopKind.BOOKKEEPING) if isinstance(s, ir.For) else s,)
     )
     return ir.Block(stop, unreported, loop.span)
 
 
-def _new_tape(relay: Relay, words: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
+def _new_tape(relay: RngPlan, words: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
     """Gives an owner that stands for the tapes of all blocks, and the memory of this block's."""
-    whole, owner, memory = (Var("tape", Kind.POINTER) for _ in range(3))
+    whole, owner, memory = (Var("tape", ScalarType.POINTER) for _ in range(3))
     span = relay.loop.span
-    relay.before.append(ir.Allocate(whole, Var("unused", Kind.POINTER), ZERO, False, span))
+    relay.before.append(ir.Allocate(whole, Var("unused", ScalarType.POINTER), ZERO, False, span))
     relay.opening.append(ir.Allocate(owner, memory, times(words, _WORD), zeroed, span))
     return whole, memory
 
 
-def _read_from_tape(relay: Relay, sites: list[Site], places: dict[ir.Draw, ir.Load]) -> None:
+def _read_from_tape(relay: RngPlan, sites: list[DrawSite], places: dict[ir.RngOp, ir.Load]) -> None:
     def reading(s: Stmt) -> Body:
-        if isinstance(s, ir.Draw) and s in places:
+        if isinstance(s, ir.RngOp) and s in places:
             return (Assign(s.target, places[s], s.span),)
         return () if any(s is site.draw for site in sites) else (s,)
 
@@ -286,11 +304,11 @@ def _read_from_tape(relay: Relay, sites: list[Site], places: dict[ir.Draw, ir.Lo
     relay.condition = all_of([relay.verdict.guard, *counts])
 
 
-def _stitch(relay: Relay, sites: list[Site]) -> None:
+def _stitch(relay: RngPlan, sites: list[DrawSite]) -> None:
     """The tape holds the draws in their order."""
     loop, generator = relay.loop, sites[0].draw
 
-    def draws_in(around: Sequence[ir.For], among: Sequence[Site]) -> Expr:
+    def draws_in(around: Sequence[ir.For], among: Sequence[DrawSite]) -> Expr:
         """How many draws some sites make in one iteration of the last of these nested loops."""
         depth = len(around)
         inside = (site for site in among if site.loops[:depth] == list(around))
@@ -303,15 +321,17 @@ def _stitch(relay: Relay, sites: list[Site]) -> None:
     whole, memory = _new_tape(relay, plus(count, STITCHING_WORDS))
     sketch = _act(generator, f"sketch_{generator.action}", memory, first, count)
     stitch = _act(generator, f"stitch_{generator.action}", memory, first, count, sketch.target)
-    start, found = Var("start", Kind.I64), Var("found", Kind.I64, "cell")
+    start, found = Var("start", ScalarType.I64), Var("found", ScalarType.I64, "cell")
     relay.before.append(_act(generator, "start_stitching"))
     relay.opening += [
         sketch,
-        Turn(ir.Label("turn"), (stitch, Assign(found, stitch.target, loop.span)), loop.span),
+        OrderedSection(
+            ir.Label("turn"), (stitch, Assign(found, stitch.target, loop.span)), loop.span
+        ),
         Assign(start, found, loop.span),
     ]
     data = op("offset", memory, times(start, _WORD))
-    array, places = ir.Array("drawn", Kind.F64, whole, data, (count,), (integer(_WORD),)), {}
+    array, places = ir.Array("drawn", ScalarType.F64, whole, data, (count,), (integer(_WORD),)), {}
     for k, site in enumerate(sites):
         place, nest = times(minus(loop.index, relay.low), each), site.loops
         for depth, inner in enumerate(nest):
@@ -324,7 +344,7 @@ def _stitch(relay: Relay, sites: list[Site]) -> None:
 
 
 def _tape(
-    relay: Relay, sites: list[Site], schedule: Body, stop: ir.Label, deferred: list[Site]
+    relay: RngPlan, sites: list[DrawSite], schedule: Body, stop: ir.Label, deferred: list[DrawSite]
 ) -> None:
     """Each draw has a place of its own for every point of its box, whether or not it is made."""
     loop, rows, wanted = relay.loop, minus(relay.high, relay.low), used(relay.loop.body)
@@ -332,21 +352,21 @@ def _tape(
     shapes = {site: (rows, *_lengths(site)) for site in taped}
     # A loop that bets on its checks reads on past a failure, and may use what it finds as an index.
     may_have_gaps = stop in open_exits(schedule)
-    has_integers = any(site.draw.target.kind is Kind.I64 for site in shapes)
+    has_integers = any(site.draw.target.kind is ScalarType.I64 for site in shapes)
     words = plus(*map(product, shapes.values()))
     whole, memory = _new_tape(relay, words, zeroed=may_have_gaps and has_integers)
-    places, start = dict[ir.Draw, ir.Load](), plus(0)
+    places, start = dict[ir.RngOp, ir.Load](), plus(0)
     for site, shape in shapes.items():
         data, strides = (
             op("offset", memory, start),
-            dense_strides(Kind.I64, shape, range(len(shape))),
+            dense_strides(ScalarType.I64, shape, range(len(shape))),
         )
         array = ir.Array("drawn", site.draw.target.kind, whole, data, shape, strides)
         inner = (minus(each.index, each.start) for each in site.loops)
         places[site.draw] = ir.Load(array, (minus(loop.index, relay.low), *inner))
         start = plus(start, times(product(shape), _WORD))
 
-    lists, settling, finishing = dict[ir.Draw, Var](), list[Stmt](), list[Stmt]()
+    lists, settling, finishing = dict[ir.RngOp, Var](), list[Stmt](), list[Stmt]()
     for group in rng_sinking.groups(deferred):
         draw, room = group[0].draw, rng_sinking.words_to_list(group, shapes)
         entries = _new_tape(relay, room)[1]
@@ -356,7 +376,7 @@ def _tape(
         finishing.append(_act(draw, f"finish_{draw.action}", entries))
 
     def noting(s: Stmt) -> Body:
-        if isinstance(s, ir.Draw) and s in places:
+        if isinstance(s, ir.RngOp) and s in places:
             return s, ir.Store(places[s].array, places[s].indices, s.target, s.span)
         return (s,)
 
@@ -364,7 +384,7 @@ def _tape(
         schedule, deferred, lambda draw: (lists[draw], places[draw])
     )
     ahead = _ahead(relay, rewrite(in_turn, noting), stop)
-    relay.opening += [Turn(ir.Label("turn"), (ahead, *settling), loop.span), *finishing]
+    relay.opening += [OrderedSection(ir.Label("turn"), (ahead, *settling), loop.span), *finishing]
     _read_from_tape(relay, sites, places)
     relay.pattern = _TAPE
 
@@ -375,15 +395,15 @@ def _count_is_modest(lengths: Sequence[Expr]) -> Expr:
     return all_of(op("le", count, _MOST_TAPED) for count in (*lengths, *products))
 
 
-def _copy(relay: Relay, generators: list[ir.Draw], schedule: Body, stop: ir.Label) -> None:
+def _copy(relay: RngPlan, generators: list[ir.RngOp], schedule: Body, stop: ir.Label) -> None:
     loop, span, states = relay.loop, relay.loop.span, dict[Expr, Expr]()
     # Where no other block can be waiting, the body itself moves the generator on.
     is_awaited, copies = op("and", op("lt", 1, THREADS), op("lt", relay.high, loop.stop)), []
     for generator in generators:
         own, _ = _duplicate(generator, relay.opening)
         copies.append(_act(own, "copy", generator.state))
-        state = states[generator.state] = Var("state", Kind.POINTER)
+        state = states[generator.state] = Var("state", ScalarType.POINTER)
         relay.opening.append(Assign(state, select(is_awaited, own.state, generator.state), span))
     turn = ir.If(is_awaited, (*copies, _ahead(relay, schedule, stop)), (), span)
-    relay.opening.append(Turn(ir.Label("turn"), (turn,), span))
+    relay.opening.append(OrderedSection(ir.Label("turn"), (turn,), span))
     relay.loop, relay.pattern = replace(loop, body=_drawing_from(loop.body, states)), _COPY

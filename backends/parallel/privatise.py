@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dependence.array_reductions import ArrayFold
+from autopar.analysis.dependence.array_reductions import ArrayReduction
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (
     TRUE,
@@ -25,9 +25,9 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.traversal import copied, rewrite
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class PrivateArray:
 
 def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> PrivateArray:
     """The last block uses the array itself, and so leaves in it what the last iteration would."""
-    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
+    owner, memory, data = (Var(array.name, ScalarType.POINTER) for _ in range(3))
     first, end = byte_limits(array)
-    start = op("offset", memory, minus(cast(array.data, Kind.I64), first))
+    start = op("offset", memory, minus(cast(array.data, ScalarType.I64), first))
     opening = (
         ir.Allocate(owner, memory, select(is_last, ZERO, minus(end, first)), False, span),
         Assign(data, select(is_last, array.data, start), span),
@@ -52,24 +52,24 @@ def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> Pr
 
 
 def partial_array(
-    fold: ArrayFold, body: Body, is_first: Expr, span: ir.Span, *, is_shared: bool
+    fold: ArrayReduction, body: Body, is_first: Expr, span: ir.Span, *, is_shared: bool
 ) -> PrivateArray:
     """The first block needs no copy if the array is laid out as one, since the others wait."""
     array, identity = fold.array, TABLE[fold.operation].identity
     assert identity
-    owner, memory, data = (Var(array.name, Kind.POINTER) for _ in range(3))
+    owner, memory, data = (Var(array.name, ScalarType.POINTER) for _ in range(3))
     shape = tuple(n for axis, n in enumerate(array.shape) if axis not in fold.fixed)
     own = replace(
         array, data=data, shape=shape, strides=dense_strides(array.kind, shape, range(len(shape)))
     )
     is_copy = negate(is_first) if own.strides == array.strides else TRUE
-    indices = tuple(Var("k", Kind.I64) for _ in shape)
+    indices = tuple(Var("k", ScalarType.I64) for _ in shape)
     moving = iter(indices)
     place = tuple(fold.fixed.get(axis) or next(moving) for axis in range(len(array.shape)))
 
     def for_each_element(*statements: Stmt) -> Body:
         for index, length in reversed(list(zip(indices, shape, strict=True))):
-            statements = (ir.For(index, ZERO, length, statements, span, plan=Hint.COPYING),)
+            statements = (ir.For(index, ZERO, length, statements, span, plan=LoopKind.COPYING),)
         return copied(statements)
 
     total, part = Var("total", array.kind), Var("part", array.kind)

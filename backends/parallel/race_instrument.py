@@ -7,12 +7,17 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches, touches_of
+from autopar.analysis.dataflow.alias import (
+    Aliasing,
+    MemoryAccess,
+    memory_accesses,
+    memory_accesses_of,
+)
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, byte_offset, cast, integer, minus, op, plus
 from autopar.analysis.ir.traversal import assigned, bodies, map_bodies
-from autopar.analysis.ir.types import Kind
-from autopar.backends.schedule.builder import Writer
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.schedule.builder import IrBuilder
 
 _WORD = 8
 # Nothing lies this low in memory, so variables can have their shadows here.
@@ -34,7 +39,7 @@ class Counting:
     """The plan of a block before a loop. It assigns the start and the step of the user's index."""
 
 
-class Subject(Enum):
+class WatchedLoop(Enum):
     ELEMENT = auto()
     VARIABLE = auto()
     LENGTH = auto()  # of a list
@@ -42,15 +47,15 @@ class Subject(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class AccessSite:
     """One access in the code."""
 
     statement: Stmt
-    subject: Subject
+    subject: WatchedLoop
     name: str
     writes: bool
     loop: ir.For | None  # None for a read of a variable after the loop
-    touch: Touch | None = None
+    touch: MemoryAccess | None = None
     is_reducing: bool = False
 
 
@@ -60,7 +65,7 @@ class Watched:
 
     program: ir.Program
     aliasing: Aliasing
-    sites: list[Site] = field(default_factory=list)
+    sites: list[AccessSite] = field(default_factory=list)
     loops: list[ir.For] = field(default_factory=list)
 
 
@@ -87,7 +92,7 @@ def _is_among(loop: ir.For, spans: Collection[int]) -> bool:
 
 def watch(program: ir.Program, spans: Collection[int], depth: int) -> Watched:
     """Watches those of the loops at the spans that have `depth` others around them."""
-    watcher = _Watcher(program, spans)
+    watcher = _Instrumenter(program, spans)
     body = watcher.outside(program.body, depth)
     inputs = (*program.inputs, ir.ScalarInput(watcher.context, int))
     watched = replace(program, inputs=inputs, body=body)
@@ -98,20 +103,20 @@ def _place_of(mention: Mention) -> Expr:
     return integer(_FIRST_VARIABLE + _WORD * mention.variable)
 
 
-class _Watcher:
+class _Instrumenter:
     def __init__(self, program: ir.Program, spans: Collection[int]) -> None:
-        self.context, self.aliasing = Var("shadow", Kind.I64, "input"), Aliasing(program)
-        self.sites: list[Site] = []
+        self.context, self.aliasing = Var("shadow", ScalarType.I64, "input"), Aliasing(program)
+        self.sites: list[AccessSite] = []
         self.loops: list[ir.For] = []
         self._spans = spans
         self._shared: set[Stmt] = set()  # the accesses of the present loop that could race
         self._origins: set[Expr] = set()  # and their memory
 
-    def _call(self, w: Writer, routine: str, *arguments: Expr) -> Var:
-        words = (cast(argument, Kind.I64) for argument in arguments)
-        return w.call(f"shadow_{routine}", Kind.I64, self.context, *words)
+    def _call(self, w: IrBuilder, routine: str, *arguments: Expr) -> Var:
+        words = (cast(argument, ScalarType.I64) for argument in arguments)
+        return w.call(f"shadow_{routine}", ScalarType.I64, self.context, *words)
 
-    def _site(self, site: Site) -> Expr:
+    def _site(self, site: AccessSite) -> Expr:
         self.sites.append(site)
         return integer(len(self.sites) - 1)
 
@@ -119,7 +124,7 @@ class _Watcher:
         return tuple(new for s in body for new in self._outside(s, depth))
 
     def _outside(self, s: Stmt, depth: int) -> Body:
-        w = Writer(s.span, self.aliasing, None)
+        w = IrBuilder(s.span, self.aliasing, None)
         with w.collecting() as result:
             match s:
                 case ir.For() if _is_among(s, self._spans) and depth == 0:
@@ -130,19 +135,19 @@ class _Watcher:
                 case ir.Block(plan=Mention(writes=True) as mention):
                     self._call(w, "forget", _place_of(mention), integer(_WORD))
                 case ir.Block(plan=Mention(name=name) as mention):
-                    site = self._site(Site(s, Subject.VARIABLE, name, False, None))
+                    site = self._site(AccessSite(s, WatchedLoop.VARIABLE, name, False, None))
                     self._call(w, "outlive", _place_of(mention), site)
                 case _:
                     inner = depth - (isinstance(s, ir.For) and _is_among(s, self._spans))
                     w.emit(map_bodies(s, lambda body: self.outside(body, inner)))
         return tuple(result)
 
-    def _loop(self, w: Writer, loop: ir.For) -> None:
+    def _loop(self, w: IrBuilder, loop: ir.For) -> None:
         aliasing, varying = self.aliasing, assigned(loop.body)
         every = [
             touch
-            for touch in touches(loop.body)
-            if not isinstance(touch.statement, ir.Call | ir.Finish)
+            for touch in memory_accesses(loop.body)
+            if not isinstance(touch.statement, ir.Call | ir.RegionExit)
             if not (origins := aliasing.origins(touch.owner)) or not origins <= varying
         ]
         written = {touch.owner for touch in every if touch.writes}
@@ -158,16 +163,18 @@ class _Watcher:
     def _inside(self, body: Body) -> Body:
         result: list[Stmt] = []
         for s in body:
-            w = Writer(s.span, self.aliasing, None)
+            w = IrBuilder(s.span, self.aliasing, None)
             with w.collecting() as statements:
                 self._statement(w, s)
             result += statements
         return tuple(result)
 
-    def _statement(self, w: Writer, s: Stmt) -> None:
+    def _statement(self, w: IrBuilder, s: Stmt) -> None:
         match s:
             case ir.Block(plan=Mention(_, name, writes, is_reducing) as mention):
-                site = Site(s, Subject.VARIABLE, name, writes, self.loops[-1], None, is_reducing)
+                site = AccessSite(
+                    s, WatchedLoop.VARIABLE, name, writes, self.loops[-1], None, is_reducing
+                )
                 self._touch(w, site, _place_of(mention), _WORD)
             case ir.Block(plan=Counting()):
                 pass
@@ -176,26 +183,28 @@ class _Watcher:
                 self._call(w, "forget", s.owner, integer(_WORD))
                 self._call(w, "forget", s.data, s.size)
             case _ if s in self._shared:
-                self._access(w, next(touches_of(s)))
+                self._access(w, next(memory_accesses_of(s)))
                 w.emit(s)
             case _:
                 w.emit(map_bodies(s, self._inside))
 
-    def _access(self, w: Writer, touch: Touch) -> None:
+    def _access(self, w: IrBuilder, touch: MemoryAccess) -> None:
         s, array, loop = touch.statement, touch.array, self.loops[-1]
         if array:
-            site = Site(s, Subject.ELEMENT, array.name, touch.writes, loop, touch)
-            address = plus(cast(array.data, Kind.I64), byte_offset(array, touch.indices))
+            site = AccessSite(s, WatchedLoop.ELEMENT, array.name, touch.writes, loop, touch)
+            address = plus(cast(array.data, ScalarType.I64), byte_offset(array, touch.indices))
             fresh = self._touch(w, site, address, array.kind.size)
             with w.when(op("ne", fresh, ZERO)):
                 for axis, index in enumerate(touch.indices):
                     self._call(w, "note", fresh, integer(axis), index)
             return
-        subject = Subject.GENERATOR if isinstance(s, ir.Draw) else Subject.LENGTH
-        site = Site(s, subject, getattr(touch.owner, "name", "items"), touch.writes, loop, touch)
-        self._touch(w, site, s.state if isinstance(s, ir.Draw) else touch.owner, _WORD)
+        subject = WatchedLoop.GENERATOR if isinstance(s, ir.RngOp) else WatchedLoop.LENGTH
+        site = AccessSite(
+            s, subject, getattr(touch.owner, "name", "items"), touch.writes, loop, touch
+        )
+        self._touch(w, site, s.state if isinstance(s, ir.RngOp) else touch.owner, _WORD)
 
-    def _touch(self, w: Writer, site: Site, address: Expr, size: int) -> Var:
+    def _touch(self, w: IrBuilder, site: AccessSite, address: Expr, size: int) -> Var:
         return self._call(
             w, "touch", address, integer(size), self._site(site), integer(site.writes)
         )

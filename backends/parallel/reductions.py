@@ -12,7 +12,7 @@ from autopar.analysis.ir import Assign, Body, Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, constant, is_nan, negate, op, select
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.traversal import in_order, rewrite
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.sum_bounds import with_bound
 
 
@@ -59,7 +59,8 @@ def with_flag(
 ) -> tuple[Body, Var]:
     """Adds a cell that turns true when a pick or a "last" takes a value that `raises` it."""
     flags: Mapping[Expr, Var] = {
-        holder: Var("changed", Kind.BOOL, holder.role) for holder in in_order(recurrence.holders)
+        holder: Var("changed", ScalarType.BOOL, holder.role)
+        for holder in in_order(recurrence.holders)
     }
 
     def flag_of(expr: Expr, before: Expr = FALSE) -> Expr:
@@ -103,7 +104,7 @@ def _bounded(partials: Partials, recurrence: Recurrence) -> Recurrence:
     partials.start(bound.magnitudes, ZERO)
     holds = bound.holds(partials.so_far(bound.total), partials.result(bound.magnitudes))
     if bound.warns:
-        partials.doubts.append(doubt := Var("may_have_wrapped", Kind.BOOL, "cell"))
+        partials.doubts.append(doubt := Var("may_have_wrapped", ScalarType.BOOL, "cell"))
         partials.update(doubt, op("or", partials.so_far(doubt), negate(holds)))
     else:
         partials.merge.append(replace(recurrence.overflow, condition=holds))

@@ -10,15 +10,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dependence.rng_slice import Site
+from autopar.analysis.dependence.rng_slice import DrawSite
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import byte_offset, minus, op, plus, product, substitute, times
 from autopar.analysis.ir.rng_ops import ENGINES, ENTRY_WORDS, PAIRED, SHORTEST_LEAP, TOUCH_THE_SPARE
 from autopar.analysis.ir.traversal import rewrite, used, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 
-def deferrable(sites: Sequence[Site], schedule: Body) -> list[Site]:
+def deferrable(sites: Sequence[DrawSite], schedule: Body) -> list[DrawSite]:
     """Nothing in the schedule needs the values of these draws."""
     needed = used(schedule)
     hindered = {
@@ -36,22 +36,22 @@ def deferrable(sites: Sequence[Site], schedule: Body) -> list[Site]:
 
 def _is_a_run(statement: Stmt) -> bool:
     match statement:
-        case ir.For(_, start, stop, (ir.Draw(action="unit", engine=engine),)):
+        case ir.For(_, start, stop, (ir.RngOp(action="unit", engine=engine),)):
             length = minus(stop, start)
             is_short = isinstance(length, ir.Const) and length.value < SHORTEST_LEAP
             return ENGINES[engine].can_jump and not is_short
     return False
 
 
-def groups(deferred: Sequence[Site]) -> list[list[Site]]:
+def groups(deferred: Sequence[DrawSite]) -> list[list[DrawSite]]:
     """The sites that share a list."""
-    grouped: dict[tuple[Expr, str], list[Site]] = {}
+    grouped: dict[tuple[Expr, str], list[DrawSite]] = {}
     for site in deferred:
         grouped.setdefault((site.draw.state, site.draw.action), []).append(site)
     return list(grouped.values())
 
 
-def words_to_list(group: Sequence[Site], shapes: Mapping[Site, Sequence[Expr]]) -> Expr:
+def words_to_list(group: Sequence[DrawSite], shapes: Mapping[DrawSite, Sequence[Expr]]) -> Expr:
     """Besides an entry for each whole pair or run, there is a head, and perhaps half a pair."""
     draws = plus(*(product(shapes[site]) for site in group))
     fewest_an_entry = 2 if group[0].draw.action in PAIRED else SHORTEST_LEAP
@@ -60,26 +60,28 @@ def words_to_list(group: Sequence[Site], shapes: Mapping[Site, Sequence[Expr]]) 
 
 def with_deferred(
     schedule: Body,
-    deferred: Sequence[Site],
-    memory_of: Callable[[ir.Draw], tuple[Var, ir.Load]] | None,
+    deferred: Sequence[DrawSite],
+    memory_of: Callable[[ir.RngOp], tuple[Var, ir.Load]] | None,
 ) -> Body:
     """`memory_of` gives a draw's list and place on the tape. An estimate of work needs neither."""
     draws = {site.draw for site in deferred}
 
-    def listing(draw: ir.Draw, at: Mapping[Var, Expr], *more: Expr) -> Body:
+    def listing(draw: ir.RngOp, at: Mapping[Var, Expr], *more: Expr) -> Body:
         operands: tuple[Expr, ...] = ()
         if memory_of:
             entries, place = memory_of(draw)
             offset = substitute(byte_offset(place.array, place.indices), at)
             operands = (entries, op("offset", place.array.data, offset), *more)
         action = f"defer_{draw.action}"
-        return (replace(draw, target=Var(action, Kind.I64), action=action, operands=operands),)
+        return (
+            replace(draw, target=Var(action, ScalarType.I64), action=action, operands=operands),
+        )
 
     def changed(s: Stmt) -> Body:
         match s:
-            case ir.Draw() if s in draws and s.action in PAIRED:
+            case ir.RngOp() if s in draws and s.action in PAIRED:
                 return listing(s, {})
-            case ir.For(index, start, stop, (ir.Draw() as draw,)) if draw in draws:
+            case ir.For(index, start, stop, (ir.RngOp() as draw,)) if draw in draws:
                 return listing(draw, {index: start}, minus(stop, start))
         return (s,)
 

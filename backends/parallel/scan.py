@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
 from autopar.analysis.common.reasons import Code, Reason
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import cost_of
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.query import Verdict
 from autopar.analysis.dependence.recurrences import (
-    Irregular,
+    IrregularRecurrence,
     Recurrence,
     linear_recurrence,
     overflow_checks,
 )
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, all_of, is_finite, negate, op
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import assigned, rewrite, walk
-from autopar.analysis.passes.dead_code import sliced
 from autopar.analysis.passes.range_guard import is_normal
 from autopar.backends.parallel import linear_scan
 from autopar.backends.parallel.reductions import regroup
@@ -37,7 +37,7 @@ class StaysSerial(Exception):
 
 
 @dataclass(frozen=True)
-class Chain:
+class ScanPlan:
     """`summary` and then `advance` turn the cells' values before a block into those after it.
 
     Either may exit to `give_up`, and the block then has to run to find them.
@@ -64,8 +64,8 @@ def checks_as_exits(body: Iterable[Stmt], label: ir.Label) -> Body:
     return rewrite(tuple(body), exiting)
 
 
-def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
-    flow, scans = Flow(loop.body), verdict.scans
+def scan_plan_for(loop: ir.For, verdict: Verdict, *, force_parallel: bool) -> ScanPlan:
+    flow, scans = TaintFlow(loop.body), verdict.scans
     is_linear = scans[0].form == "linear"
     watchers = [r for r in verdict.recurrences if not r.is_scan]
     whole = _whole_recurrence(loop, flow, scans[0], watchers) if is_linear else None
@@ -98,11 +98,16 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
     body = sliced(partials.body, kept.__contains__, partials.results)
     dropped = [s for s in checks if s not in kept and s not in own]
     loaded = assigned(body)
-    if dropped and any(i.variables & loaded for t in touches(body) for i in t.indices):
+    if dropped and any(i.variables & loaded for t in memory_accesses(body) for i in t.indices):
         raise StaysSerial(
             Code.RUNNING_VALUE(f"a check on the running `{cells[0].name}` guards what it reads")
         )
-    if is_linear and not is_exact and not is_eager and _cost(body) * _WORTHWHILE > _cost(loop.body):
+    if (
+        is_linear
+        and not is_exact
+        and not force_parallel
+        and _cost(body) * _WORTHWHILE > _cost(loop.body)
+    ):
         raise StaysSerial(
             Code.RUNNING_VALUE(
                 f"finding `{cells[0].name}` for each block would cost as much as the loop"
@@ -117,7 +122,7 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
         partials.merge[:0] = [Assign(value, cell, loop.span) for cell, value in before.items()]
         is_done = all_of(op("eq", value, partials.so_far(cell)) for cell, value in before.items())
     give_up = ir.Label("give_up")
-    return Chain(
+    return ScanPlan(
         cells,
         checks_as_exits([*partials.opening, replace(loop, body=body)], give_up),
         partials.results,
@@ -131,7 +136,7 @@ def chain_for(loop: ir.For, verdict: Verdict, *, is_eager: bool) -> Chain:
 
 
 def _whole_recurrence(
-    loop: ir.For, flow: Flow, scan: Recurrence, watchers: Sequence[Recurrence]
+    loop: ir.For, flow: TaintFlow, scan: Recurrence, watchers: Sequence[Recurrence]
 ) -> Recurrence | None:
     """The scan together with the extremes taken of it, if the loop does nothing else."""
     is_extreme = all(
@@ -140,10 +145,10 @@ def _whole_recurrence(
     if (
         not is_extreme
         or not scan.cells[0].kind.is_integer
-        or any(t.writes for t in touches(loop.body))
+        or any(t.writes for t in memory_accesses(loop.body))
     ):
         return None
-    with suppress(Irregular):
+    with suppress(IrregularRecurrence):
         return linear_recurrence(flow, [*scan.cells, *(r.cells[0] for r in watchers)], exact=True)
     return None
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.recurrences import Recurrence, overflow_checks
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, all_of, cast, is_op, minus, op, plus
 from autopar.analysis.ir.traversal import rewrite
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # Numbers of 64 bits are counted in units of 2 ** 32, so that the bound itself has room.
 _SHIFT = 32
@@ -47,17 +47,17 @@ def with_bound(body: Body, recurrence: Recurrence) -> tuple[Body, SumBound | Non
     if not (is_sum and recurrence.overflow) or recurrence.is_scan:
         return body, None
     (total,) = recurrence.cells
-    checks = overflow_checks(Flow(body), recurrence.holders)
+    checks = overflow_checks(TaintFlow(body), recurrence.holders)
     if any(operand.kind is not total.kind for check in checks for operand in _operands(check)):
         return body, None
-    magnitudes = Var("magnitudes", Kind.I64, "cell")
+    magnitudes = Var("magnitudes", ScalarType.I64, "cell")
 
     def bounding(s: Stmt) -> Body:
         if not isinstance(s, ir.Check) or s not in checks:
             return (s,)
         (term,) = (x for x in _operands(s) if recurrence.holders.isdisjoint(x.variables))
         size = op("add", op("abs", _in_units(term)), ONE if total.kind.size == 8 else ZERO)
-        before = Var("magnitudes", Kind.I64)
+        before = Var("magnitudes", ScalarType.I64)
         return Assign(before, magnitudes, s.span), Assign(magnitudes, plus(before, size), s.span)
 
     may_fall = total.kind.is_signed or any(is_op(s.condition, "sub_fits") for s in checks)
@@ -72,4 +72,4 @@ def _operands(check: ir.Check) -> tuple[Expr, ...]:
 
 def _in_units(number: Expr) -> Expr:
     """Rounded down."""
-    return cast(op("shr", number, _SHIFT) if number.kind.size == 8 else number, Kind.I64)
+    return cast(op("shr", number, _SHIFT) if number.kind.size == 8 else number, ScalarType.I64)

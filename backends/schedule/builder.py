@@ -21,18 +21,18 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import copied, in_order
-from autopar.analysis.ir.types import Kind
-from autopar.backends.parallel.parallel_for import Spread
-from autopar.backends.schedule.directives import Directive, LibraryCall, Terms
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.parallel.parallel_for import Chunks
+from autopar.backends.schedule.directives import Directive, LaunchOptions, LibraryCall
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 
-def flat(name: str, kind: Kind, owner: Expr, data: Expr, shape: Sequence[Expr]) -> ir.Array:
+def flat(name: str, kind: ScalarType, owner: Expr, data: Expr, shape: Sequence[Expr]) -> ir.Array:
     strides = dense_strides(kind, shape, range(len(shape)))
     return ir.Array(name, kind, owner, data, tuple(shape), strides)
 
 
-class Writer:
+class IrBuilder:
     def __init__(self, span: ir.Span, aliasing: Aliasing, mark: int | None) -> None:
         self.span, self._aliasing, self.mark = span, aliasing, mark
         self._body: list[Stmt] = []
@@ -61,22 +61,22 @@ class Writer:
 
     def number(self, array: ir.Array, *indices: Expr) -> Expr:
         """An element of an array of integers, as an int64."""
-        return cast(self.read(ir.Load(array, indices)), Kind.I64)
+        return cast(self.read(ir.Load(array, indices)), ScalarType.I64)
 
     def store(self, array: ir.Array, indices: Sequence[Expr], value: Expr) -> None:
         self.emit(ir.Store(array, tuple(indices), cast(value, array.kind), self.span))
 
     def allocate(self, name: str, size: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
-        owner, data = Var(name, Kind.POINTER), Var(name, Kind.POINTER)
+        owner, data = Var(name, ScalarType.POINTER), Var(name, ScalarType.POINTER)
         self._aliasing.note_allocation(owner)
         self.emit(ir.Allocate(owner, data, size, zeroed, self.span))
         return owner, data
 
-    def array(self, name: str, kind: Kind, *shape: Expr, zeroed: bool = False) -> ir.Array:
+    def array(self, name: str, kind: ScalarType, *shape: Expr, zeroed: bool = False) -> ir.Array:
         size = times(product(shape), kind.size)
         return flat(name, kind, *self.allocate(name, size, zeroed=zeroed), shape)
 
-    def call(self, name: str, result: Kind, *arguments: Expr) -> Var:
+    def call(self, name: str, result: ScalarType, *arguments: Expr) -> Var:
         with self.directed(LibraryCall(name)):
             for argument in arguments:
                 self.read(argument)
@@ -116,8 +116,10 @@ class Writer:
             yield label
 
     @contextmanager
-    def count(self, start: Expr, stop: Expr, hint: Hint = Hint.BOOKKEEPING) -> Iterator[Var]:
-        index = Var("k", Kind.I64)
+    def count(
+        self, start: Expr, stop: Expr, hint: LoopKind = LoopKind.BOOKKEEPING
+    ) -> Iterator[Var]:
+        index = Var("k", ScalarType.I64)
         with self._inside(lambda body: ir.For(index, start, stop, body, self.span, plan=hint)):
             yield index
 
@@ -125,38 +127,38 @@ class Writer:
         if len(indices) == len(source.shape):
             self.store(target, indices, self.read(ir.Load(source, indices)))
             return
-        with self.count(ZERO, source.shape[len(indices)], Hint.COPYING) as index:
+        with self.count(ZERO, source.shape[len(indices)], LoopKind.COPYING) as index:
             self.copy(source, target, *indices, index)
 
     @contextmanager
     def together(
-        self, start: Expr, stop: Expr, terms: Terms, *, is_reported: bool = True
+        self, start: Expr, stop: Expr, terms: LaunchOptions, *, is_reported: bool = True
     ) -> Iterator[Var]:
         """A loop whose iterations are independent and hand nothing over."""
-        low, high = Var("low", Kind.I64), Var("high", Kind.I64)
+        low, high = Var("low", ScalarType.I64), Var("high", ScalarType.I64)
         with self.collecting() as body, self.count(low, high) as index:
             yield index
-        plan = Spread.bare(self.mark if is_reported else None, low, high, tuple(body), terms)
+        plan = Chunks.bare(self.mark if is_reported else None, low, high, tuple(body), terms)
         self.launch(start, stop, replace(plan, is_nested=is_reported))
 
-    def launch(self, start: Expr, stop: Expr, plan: Spread) -> None:
+    def launch(self, start: Expr, stop: Expr, plan: Chunks) -> None:
         """The loop's own body is never run. It only shows what memory is still in use."""
         needed = in_order(plan.terms.needed_in_blocks)
         uses = (Assign(Var(v.name, v.kind), v, self.span) for v in needed)
         lists = (Assign(e.own, e.owner, self.span) for e in plan.extensions)
         bounds = {plan.low: start, plan.high: stop}
         body = (*uses, *lists, *copied((*plan.opening, *plan.body, *plan.merge), bounds))
-        self.emit(ir.For(Var("k", Kind.I64), start, stop, body, self.span, plan=plan))
+        self.emit(ir.For(Var("k", ScalarType.I64), start, stop, body, self.span, plan=plan))
 
 
 def unshaped(statement: Stmt) -> Body:
     """For `rewrite`: keeps a loop as it is, with no fast version."""
     if isinstance(statement, ir.For):
-        return (replace(statement, plan=Hint.BOOKKEEPING),)
+        return (replace(statement, plan=LoopKind.BOOKKEEPING),)
     return (statement,)
 
 
 def truncated(number: Expr, least: int, most: Expr | int) -> Expr:
     """A float that is not NaN, as an int64 within some limits."""
-    whole = cast(op("min", op("max", number, 0.0), 2.0**60), Kind.I64)
+    whole = cast(op("min", op("max", number, 0.0), 2.0**60), ScalarType.I64)
     return op("max", op("min", whole, most), least)

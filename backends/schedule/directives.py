@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, integer
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
-NO_FAILURE = integer(Kind.I64.most)
+NO_FAILURE = integer(ScalarType.I64.most)
 
 
 class Directive:
@@ -16,7 +16,7 @@ class Directive:
 
 
 @dataclass(frozen=True)
-class Trial(Directive):
+class AdaptiveChoice(Directive):
     """Sets `is_on` if threads have been the faster way through the block, or are due for a try.
 
     Both ways must give the same bits. If the block sets `lost`, the attempt was in vain or will not
@@ -33,7 +33,7 @@ class Trial(Directive):
 
 
 @dataclass(frozen=True)
-class Kept(Directive):
+class PersistentBuffer(Directive):
     """Where `is_wanted` holds, `buffer` begins the block as it last ended it, in any call.
 
     Its first word is not the block's to use.
@@ -52,13 +52,13 @@ class LibraryCall(Directive):
 
 
 @dataclass(frozen=True)
-class Stamp(Directive):
+class Epoch(Directive):
     """The block assigns one variable. It gets a positive number that the trial has never given."""
 
     number: int
 
 
-class FailAgain(Directive):
+class Rethrow(Directive):
     """Ends the region with the last failure that a launch caught."""
 
 
@@ -90,7 +90,7 @@ MOST_SHADOWED_BLOCKS = 32
 
 
 @dataclass(frozen=True)
-class Terms:
+class LaunchOptions:
     """How a launch departs from the usual."""
 
     blocks: Expr | None = None  # their number, if the work is not to decide it
@@ -113,4 +113,4 @@ class Terms:
         return frozenset[Var]().union(*(expr.variables for expr in exprs))
 
 
-USUAL = Terms()
+DEFAULT_LAUNCH = LaunchOptions()

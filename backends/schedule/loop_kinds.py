@@ -5,15 +5,15 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from autopar.analysis.ir import Var
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 # How many threads the call may use. Nothing that could change a result's bits may depend on it.
-THREADS = Var("threads", Kind.I64, "input", (1, 512))
+THREADS = Var("threads", ScalarType.I64, "input", (1, 512))
 
 MOST_IN_STEP = 64  # the most iterations of a PIPELINE
 
 
-class Hint(Enum):
+class LoopKind(Enum):
     TILES = auto()  # its iterations are independent, and each is worth a block
     TIME_TILES = auto()  # the same, for trapezoids or for triangles
     STRIPS = auto()  # its iterations are independent, but may be too small to share

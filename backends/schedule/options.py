@@ -69,7 +69,7 @@ class Schedule:
     """How one region runs. `loops` goes by the numbers of their spans."""
 
     threads: int
-    is_eager: bool = False  # spread every loop that may be, whether or not that pays
+    force_parallel: bool = False  # spread every loop that may be, whether or not that pays
     grain: int = GRAIN
     scatter: Scatter = "auto"
     loops: Mapping[int, LoopSchedule] = field(default_factory=dict)
@@ -93,7 +93,7 @@ class Schedule:
     def structure(self) -> tuple[Any, ...]:
         """All of it that a compile depends on."""
         genes = [(key, value) for key, value in self.genes.items() if key[1] not in NUMERIC_GENES]
-        return self.is_eager, self.scatter, self.explores, *genes
+        return self.force_parallel, self.scatter, self.explores, *genes
 
 
 @dataclass(frozen=True)

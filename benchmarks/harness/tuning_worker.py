@@ -34,9 +34,9 @@ def problem(suite, name):
 def random_breeder():
     """It has the same genes, values, timing and duels, but no parents and no feedback."""
     from autopar.tuning.measures import DEFAULT, genome_of
-    from autopar.tuning.mutation import Breeder, values_for
+    from autopar.tuning.mutation import Mutator, values_for
 
-    class RandomBreeder(Breeder):
+    class RandomBreeder(Mutator):
         def __init__(self, rng, threads):
             self.rng, self.threads, self.values = rng, threads, {}
 
@@ -59,7 +59,7 @@ def tune(suite, name, budget, seed, search):
 
     plain, arguments = problem(suite, name)
     breeder = random_breeder() if search == "random" else session.Breeder
-    with mock.patch.object(session, "Breeder", breeder):
+    with mock.patch.object(session, "Mutator", breeder):
         started = time.perf_counter()
         result = autopar.tune(
             autopar.autopar(plain), arguments, budget=float(budget), seed=int(seed), quiet=True

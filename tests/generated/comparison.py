@@ -61,18 +61,18 @@ def how_it_ran(decorated):
     return counts
 
 
-def compare_every_bit(program, folder, *, is_eager, sizes=GRID_SIZES):
+def compare_every_bit(program, folder, *, force_parallel, sizes=GRID_SIZES):
     """Asserts agreement on several numbers of threads. Counts the patterns that used threads."""
     fn, path = load(program, folder)
-    is_eager |= "count * 3" in program.source  # past 64 bits, `strict` would rightly raise
-    options = {"parallel": "always"} if is_eager else {"strict": True}
+    force_parallel |= "count * 3" in program.source  # past 64 bits, `strict` would rightly raise
+    options = {"parallel": "always"} if force_parallel else {"strict": True}
     decorated = autopar(threads=3, **options)(fn)
     for size in sizes if "for i in" in program.source else (*sizes, LARGE_GRID):
         make = partial(program.arguments.make, *size)
         want = observe(fn, make)
         for threads in (3, 7, 2, 1) if size[0] > 9 else (3,):
             _set_threads(decorated, threads)
-            got, where = observe(decorated, make), f"size {size}, {threads=}, {is_eager=}"
+            got, where = observe(decorated, make), f"size {size}, {threads=}, {force_parallel=}"
             if got["raised"] == "NotCompiledError" and "laid out in another way" in got["message"]:
                 return Counter()  # grids of two memory orders change places
             assert got["raised"] == want["raised"], (

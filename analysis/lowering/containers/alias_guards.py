@@ -16,7 +16,7 @@ Holders: TypeAlias = Mapping[Holder, bool]
 _TWO_ROUTES = "it changes a list or object that it also reaches another way"
 
 
-class Apart:
+class AliasGuards:
     def __init__(self, inputs: Inputs, samples: Mapping[str, Any]) -> None:
         """The samples are those of the single objects."""
         self._inputs, self._samples = inputs, samples

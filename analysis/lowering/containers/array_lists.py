@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.ir.algebra import FALSE, ZERO, dense_strides, integer, op, times
 from autopar.analysis.ir.types import kind_of_dtype
 from autopar.analysis.lowering.containers import columns, marshal, write_back
@@ -67,9 +67,9 @@ def load(b: Builder, column: Column, place: Place) -> View:
 
 def _close(b: Builder, copies: _Copies, program: ir.Program) -> list[str]:
     inputs, aliasing, written = b.inputs, Aliasing(program), set[ir.Expr]()
-    for touch in touches(program.body):
+    for touch in memory_accesses(program.body):
         sources = aliasing.sources(touch.owner)
-        if isinstance(touch.statement, ir.Finish) and not sources.isdisjoint(copies):
+        if isinstance(touch.statement, ir.RegionExit) and not sources.isdisjoint(copies):
             raise NeededLater("an array from a list is needed after the compiled code")
         written |= sources if touch.writes else set()
     groups = {arrays: owner in written for owner, (arrays, _) in copies.items()}

@@ -14,13 +14,13 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, plus, select
 from autopar.analysis.lowering.containers import classes, write_back
 from autopar.analysis.lowering.core import control, scalars
-from autopar.analysis.lowering.core.builder import Builder, Scope
+from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
-    Host,
     Key,
-    Maybe,
+    OptionalValue,
+    PyObjectValue,
     Scalar,
     Value,
     known,
@@ -28,12 +28,12 @@ from autopar.analysis.lowering.core.values import (
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Packer
+    from autopar.analysis.lowering.core.boxing import Boxer
 
 
 @dataclass(frozen=True)
 class _Target:
-    owner: Host
+    owner: PyObjectValue
     place: str  # as source
     is_new: bool
     is_compared: bool
@@ -46,7 +46,7 @@ def _beside(key: Key, role: str) -> Key:
 @dataclass
 class Assignments:
     b: Builder
-    _scopes: dict[tuple[str, bool], Scope] = field(default_factory=dict)
+    _scopes: dict[tuple[str, bool], InlinedScope] = field(default_factory=dict)
     _targets: dict[Key, _Target] = field(default_factory=dict)
     _read: set[Key] = field(default_factory=set)
     # Pairs of new attributes, of which the first may be made while the second is not there; and
@@ -57,10 +57,10 @@ class Assignments:
     def __bool__(self) -> bool:
         return bool(self._targets)
 
-    def variable(self, host: Host, name: str, *, is_item: bool = False) -> Key:
+    def variable(self, host: PyObjectValue, name: str, *, is_item: bool = False) -> Key:
         b = self.b
         if (host.path, is_item) not in self._scopes:
-            scope = Scope(b.scope.source, b.scope.function, frozenset(), None, None)
+            scope = InlinedScope(b.scope.source, b.scope.function, frozenset(), None, None)
             scope.is_shared, scope.serial = True, -1
             self._scopes[host.path, is_item] = scope
         return self._scopes[host.path, is_item], name
@@ -69,7 +69,9 @@ class Assignments:
         self._read.add(key)
         return key
 
-    def assign(self, owner: Host, key: Key, place: str, initial: Value, value: Value) -> None:
+    def assign(
+        self, owner: PyObjectValue, key: Key, place: str, initial: Value, value: Value
+    ) -> None:
         b = self.b
         is_compared = key in self._read and (initial is NONE or isinstance(initial, Scalar))
         target = self._targets.setdefault(
@@ -87,7 +89,7 @@ class Assignments:
 
     def _presence(self, key: Key) -> Expr:
         value = self.b.env.get(key, UNBOUND)
-        if isinstance(value, Maybe) and value.absent is UNBOUND:
+        if isinstance(value, OptionalValue) and value.absent is UNBOUND:
             return value.present
         return FALSE if value is UNBOUND else TRUE
 
@@ -95,10 +97,10 @@ class Assignments:
         self.b.initial[key] = known(0)
         return scalars.as_index(self.b, control.value_of(self.b, self.b.env, key))
 
-    def _is_ranked(self, owner: Host) -> bool:
+    def _is_ranked(self, owner: PyObjectValue) -> bool:
         return ("ranks attributes", id(owner.sample)) in self.b.lessons.facts
 
-    def _note_making(self, owner: Host, key: Key) -> None:
+    def _note_making(self, owner: PyObjectValue, key: Key) -> None:
         """New attributes are made in the order of the text, unless another is possible."""
         b, is_there = self.b, self._presence(key)
         if is_there == TRUE:
@@ -116,7 +118,7 @@ class Assignments:
         if any((second, first) in self._before for first, second in self._after):
             b.learn(("ranks attributes", id(owner.sample)))
 
-    def last_writes(self, packer: Packer) -> list[str]:
+    def last_writes(self, packer: Boxer) -> list[str]:
         b, lines, ranked = self.b, [], dict[str, str]()
         for key, target in self._targets.items():
             value, place, owner = b.env.get(key, UNBOUND), target.place, target.owner.path
@@ -136,7 +138,7 @@ class Assignments:
                 rank = packer.word(self._number(_beside(key, "rank")))
                 entry = f"{ranked[owner]}.append(({rank}, {{}}, {{}}, {was_read}))"
                 line = partial(entry.format, name)
-            if isinstance(value, Maybe) and value.absent is UNBOUND:
+            if isinstance(value, OptionalValue) and value.absent is UNBOUND:
                 lines.append(packer.if_bound(value, key[1], line))
             elif target.is_compared:
                 new = packer.define(packer.source(value))

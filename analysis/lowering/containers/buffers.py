@@ -17,9 +17,9 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.registry import method
 from autopar.analysis.lowering.core.values import (
     ArrayValue,
-    Host,
     ListView,
     Masked,
+    PyObjectValue,
     Scalar,
     Value,
     View,
@@ -37,7 +37,7 @@ def as_pythons(b: Builder, view: View, index: Expr) -> Scalar:
 
 
 @dataclass(frozen=True)
-class _Buffer(ListView):
+class _BufferSequence(ListView):
     kind: type
 
     @property
@@ -70,7 +70,7 @@ def _elements(buffer: Any) -> np.ndarray[Any, Any]:
     return np.frombuffer(buffer, getattr(buffer, "typecode", "B"))
 
 
-def part_of(b: Builder, host: Host, action: Any, name: str) -> Value:
+def part_of(b: Builder, host: PyObjectValue, action: Any, name: str) -> Value:
     return b.inputs.fetch(f"{b.inputs.constant(action)}({host.path})", action(host.sample), name)
 
 
@@ -91,10 +91,10 @@ def _tolist(b: Builder, given: ArrayValue | Masked) -> Value:
     return result
 
 
-def _open(b: Builder, host: Host) -> Value | None:
+def _open(b: Builder, host: PyObjectValue) -> Value | None:
     kind = type(host.sample)
     if kind is bytearray or (kind is array.array and host.sample.typecode in _ARRAY_CODES):
-        return _Buffer((part_of(b, host, _elements, "items"),), kind)
+        return _BufferSequence((part_of(b, host, _elements, "items"),), kind)
     return None
 
 

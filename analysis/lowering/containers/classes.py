@@ -23,8 +23,8 @@ from autopar.analysis.lowering.core.values import (
     UNBOUND,
     Bound,
     Compound,
-    Host,
-    Known,
+    Constant,
+    PyObjectValue,
     Scalar,
     Value,
     python_bool,
@@ -115,7 +115,7 @@ def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
         return b.call(fixed(found.fget), [receiver], {})
     if type(found) in (staticmethod, classmethod):
         function = fixed(found.__func__)
-        return function if type(found) is staticmethod else Bound(function, Known(kind))
+        return function if type(found) is staticmethod else Bound(function, Constant(kind))
     raise PythonObject(f"`.{name}` of a {kind.__name__} is not compiled")
 
 
@@ -135,9 +135,9 @@ def sets_by_property(b: Builder, kind: type, receiver: Value, name: str, value: 
 
 
 def class_of(b: Builder, value: Value) -> type | None:
-    if not isinstance(value, Host | Instance):
+    if not isinstance(value, PyObjectValue | Instance):
         return None
-    kind = type(value.sample) if isinstance(value, Host) else value.python_type(b)
+    kind = type(value.sample) if isinstance(value, PyObjectValue) else value.python_type(b)
     b.inputs.watch(kind)
     return kind
 
@@ -148,7 +148,7 @@ def special(b: Builder, receiver: Value, name: str, *arguments: Value) -> Value 
     if kind is None or type(_lookup(kind, name)) is not FunctionType:
         return None
     result = b.call(member(b, kind, receiver, name), arguments, {})
-    if isinstance(result, Host) and result.sample is NotImplemented:
+    if isinstance(result, PyObjectValue) and result.sample is NotImplemented:
         raise PythonObject(f"`{name}` of a {kind.__name__} gives NotImplemented")
     return result
 
@@ -162,7 +162,7 @@ def has_method(b: Builder, receiver: Value, name: str) -> bool:
 def identity(b: Builder, value: Value) -> Expr:
     if isinstance(value, Instance):
         return value.identity(b)
-    assert isinstance(value, Host)
+    assert isinstance(value, PyObjectValue)
     address = b.inputs.derive(id, Path(value.path), is_quick=True)
     return scalars.as_index(b, b.inputs.converted(address, 0, "identity"))
 

@@ -19,7 +19,7 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select, times
-from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.containers import enums, marshal, write_back
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import arrays, scalars, views
@@ -29,7 +29,7 @@ from autopar.analysis.lowering.core.layouts import (
     ChoiceLayout,
     CompoundLayout,
     Layout,
-    MaybeLayout,
+    OptionalLayout,
     OriginLayout,
     ScalarLayout,
     layout_of,
@@ -40,10 +40,10 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Choice,
-    Host,
-    Known,
+    Constant,
     Origin,
     PathEnded,
+    PyObjectValue,
     Retry,
     Value,
     View,
@@ -81,11 +81,11 @@ class Column:
         return str(name) if step == "attribute" else ITEMS
 
 
-def column_of(b: Builder, host: Host) -> Column:
+def column_of(b: Builder, host: PyObjectValue) -> Column:
     return Column(id(b.outside.canonical(host).sample))
 
 
-def root_of(b: Builder, column: Column) -> Host:
+def root_of(b: Builder, column: Column) -> PyObjectValue:
     if column.root not in b.outside.hosts and (host := b.outside.recalled(column.root)):
         b.outside.canonical(host)
     if column.root not in b.outside.hosts:
@@ -216,7 +216,7 @@ def charge(b: Builder, holder: Column, nanoseconds: float) -> None:
 
 def bounded(b: Builder, count: Expr) -> Expr:
     """A loaded length or offset, with its range known."""
-    variable = ir.Var("length", Kind.I64, limits=(0, 1 << 47))
+    variable = ir.Var("length", ScalarType.I64, limits=(0, 1 << 47))
     b.emit(ir.Assign(variable, count, b.span))
     return variable
 
@@ -253,7 +253,7 @@ def holds_numbers(b: Builder, column: Column) -> bool:
     """Or strings or members of an enumeration, which are kept as numbers."""
     found = types_in(b, column)
     if len(found) == 1 and enums.members_of(kind := next(iter(found))):
-        position = ScalarLayout((int,), Kind.I64, None)
+        position = ScalarLayout((int,), ScalarType.I64, None)
         b.lessons.item_layouts[column] = CompoundLayout(enums.Member((), kind), (position,))
     numeric = found - {NoneType}
     return column in b.lessons.item_layouts or (bool(numeric) and numeric <= SCALAR_KINDS.keys())
@@ -276,16 +276,18 @@ def _layout(b: Builder, column: Column) -> Layout:
         has_nans = kind.is_inexact and b.inputs.inspect(marshal.has_nan, objects(b, column))
         origin = OriginLayout(True, True, column) if has_nans else OriginLayout()
         layout = ScalarLayout(types, kind, None, origin)
-        b.lessons.item_layouts[column] = MaybeLayout(layout, NONE) if NoneType in found else layout
+        b.lessons.item_layouts[column] = (
+            OptionalLayout(layout, NONE) if NoneType in found else layout
+        )
     return b.lessons.item_layouts[column]
 
 
 def _encoding(layout: Layout) -> marshal.Encoding | None:
     if isinstance(layout, ChoiceLayout):
-        return marshal.Encoding((int,), Kind.I64, False, layout.options)
+        return marshal.Encoding((int,), ScalarType.I64, False, layout.options)
     if isinstance(layout, CompoundLayout) and isinstance(member := layout.form, enums.Member):
-        return marshal.Encoding((int,), Kind.I64, False, member.options, member.kind)
-    inner = layout.inner if isinstance(layout, MaybeLayout) else layout
+        return marshal.Encoding((int,), ScalarType.I64, False, member.options, member.kind)
+    inner = layout.inner if isinstance(layout, OptionalLayout) else layout
     if not isinstance(inner, ScalarLayout):
         return None
     return marshal.Encoding(
@@ -322,7 +324,7 @@ def load_number(b: Builder, column: Column, place: Place) -> Value:
 def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool:
     """False, with nothing done, unless both the value and the column's objects are numbers."""
     require_objects(b, column)
-    if isinstance(value, Known | Choice):
+    if isinstance(value, Constant | Choice):
         number_the_strings(b, column)
     if not holds_numbers(b, column):
         return False

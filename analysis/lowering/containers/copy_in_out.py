@@ -7,17 +7,23 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from autopar.analysis.ir import Expr, Load
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, input_lists, write_back
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.containers.input_objects import RESIDENTS, Resident
+from autopar.analysis.lowering.containers.input_objects import RESIDENTS, UnboxedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, nested_lists
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
-from autopar.analysis.lowering.core.values import Host, ListValue, Nesting, Value, python_int
+from autopar.analysis.lowering.core.values import (
+    ListValue,
+    Nesting,
+    PyObjectValue,
+    Value,
+    python_int,
+)
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Packer
+    from autopar.analysis.lowering.core.boxing import Boxer
 
 # To copy it natively, which the cost model would otherwise take for a gain, and to hand it back.
 _NANOSECONDS_AN_ITEM = 60
@@ -48,7 +54,7 @@ def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> 
     return columns.objects(b, column) if has_rows else None
 
 
-def _as_at_entry(b: Builder, owner: Expr, kinds: list[Kind]) -> Expr:
+def _as_at_entry(b: Builder, owner: Expr, kinds: list[ScalarType]) -> Expr:
     """A second buffer, with the records that this one has when the region begins."""
     with b.at_entry(), b.chores():
         twin, count = list_storage.buffer(b, "given"), list_storage.count_in(b, owner)
@@ -61,7 +67,7 @@ def _as_at_entry(b: Builder, owner: Expr, kinds: list[Kind]) -> Expr:
     return twin
 
 
-def _kinds(items: ListValue) -> list[Kind]:
+def _kinds(items: ListValue) -> list[ScalarType]:
     return items.items.layout.kinds() if items.items.layout else []
 
 
@@ -75,11 +81,11 @@ class Items:
     rows: Path | None  # see `copy_in`
     _twins: dict[Expr, Expr] = field(default_factory=dict)  # see `_as_at_entry`
 
-    def holders(self, host: Host) -> tuple[tuple[Path, bool], ...]:
+    def holders(self, host: PyObjectValue) -> tuple[tuple[Path, bool], ...]:
         return ((Path(host.path), False), *([(self.rows, True)] if self.rows else []))
 
     def _both(
-        self, packer: Packer, owner: Expr, kinds: list[Kind], first: int | None = None
+        self, packer: Boxer, owner: Expr, kinds: list[ScalarType], first: int | None = None
     ) -> str:
         """The fields of a buffer's records as they are, and as they were."""
         if kinds and owner not in self._twins:
@@ -87,17 +93,17 @@ class Items:
         buffers = (owner, self._twins.get(owner, owner))
         return ", ".join(packer.fields_source(buffer, kinds, first) for buffer in buffers)
 
-    def copy(self, packer: Packer, *, of_rows: bool = False) -> str:
-        """A `write_back.Copy` of the items, or of the items of its rows."""
+    def copy(self, packer: Boxer, *, of_rows: bool = False) -> str:
+        """A `write_back.ListCopy` of the items, or of the items of its rows."""
         b, items = self.b, self.items.data if of_rows else self.items
         assert items
         items.items.was_read = True
         given = columns.objects(b, self.column.then("items") if of_rows else self.column)
         count = packer.word(list_storage.count_in(b, items.owner))
         fields = self._both(packer, items.owner, _kinds(items))
-        return packer.call(write_back.Copy, given, count, fields)
+        return packer.call(write_back.ListCopy, given, count, fields)
 
-    def adopt_rows(self, packer: Packer, *, is_changed: bool) -> None:
+    def adopt_rows(self, packer: Boxer, *, is_changed: bool) -> None:
         """Updates the rows that the region was given, and has them stand for their copies."""
         items, nesting = self.items, self.items.items.nesting
         if not self.rows:
@@ -111,26 +117,28 @@ class Items:
                 if is_ragged
                 else "(), ()"
             )
-            both = packer.call(write_back.Rows, self.rows, self.copy(packer, of_rows=True), extents)
+            both = packer.call(
+                write_back.InnerListsCopy, self.rows, self.copy(packer, of_rows=True), extents
+            )
             packer.validations.append(packer.call(write_back.rows_are_intact, both))
             packer.definitions.append(packer.call(write_back.patch_rows, both, copies))
         packer.definitions.append(packer.call(write_back.adopt_rows, self.rows, copies))
         packer.define(packer.once(items.extents, copies))
 
-    def at(self, packer: Packer, positions: str) -> str:
+    def at(self, packer: Boxer, positions: str) -> str:
         """A new list of the items at the positions, which are a name."""
         if not self.items.data:
             return packer.items_source(self.items, positions)
         return packer.call(write_back.picked, packer.source(self.items), positions)
 
 
-def _resident_list(b: Builder, host: Host) -> Resident:
+def _resident_list(b: Builder, host: PyObjectValue) -> UnboxedInput:
     column = columns.column_of(b, host).then("items")
     items = list_storage.new_at(b, ("resident", column))
     own = Items(b, column, items, copy_in(b, column, lambda _, item: lists.append(b, items, item)))
     columns.charge(b, column.parent, _NANOSECONDS_AN_ITEM)
 
-    def hand_back(packer: Packer, is_changed: bool) -> None:
+    def hand_back(packer: Boxer, is_changed: bool) -> None:
         if is_changed or items.items.nesting is Nesting.RAGGED:
             own.adopt_rows(packer, is_changed=is_changed)
         if is_changed:
@@ -142,7 +150,7 @@ def _resident_list(b: Builder, host: Host) -> Resident:
             packer.define(packer.call(write_back.patch_list, host.path, copy, positions, objects))
         packer.stands_for(items, host.path)
 
-    return Resident(items, (items,), own.holders(host), hand_back)
+    return UnboxedInput(items, (items,), own.holders(host), hand_back)
 
 
 RESIDENTS[list] = _resident_list

@@ -12,15 +12,15 @@ from autopar.analysis.host import commits
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.lowering.containers import columns, copy_in_out, prelude, write_back
-from autopar.analysis.lowering.containers.input_objects import OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.containers.input_objects import OPENERS, RESIDENTS, UnboxedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
-    Host,
     ListValue,
     ListView,
+    PyObjectValue,
     TupleValue,
     Value,
     known,
@@ -29,7 +29,7 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.python import iteration
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _ROLES = ("deque", "head", "moved", "resized")
 _SLACK = 32
@@ -110,7 +110,7 @@ class Deque(ListView):
         is_sparse = op("lt", plus(times(self._count(b), 2), _SLACK), head)
         control.branch(b, is_sparse, close_up, lambda: self.move_head(b, head))
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         items = f"{packer.items_source(self.storage()[0])}[{number(self.head(packer.b))}:]"
         made = f"{packer.b.inputs.constant(deque)}({items}, {packer.source(self.parts[2])})"
         return packer.once(self.storage()[1].owner, made)
@@ -165,7 +165,7 @@ def _appendleft(b: Builder, queue: Deque, item: Value, /) -> Value:
     return NONE
 
 
-def _resident(b: Builder, host: Host) -> Resident:
+def _resident(b: Builder, host: PyObjectValue) -> UnboxedInput:
     column = columns.column_of(b, host).then("items")
     items, head, moved, resized = (list_storage.new_at(b, (role, column)) for role in _ROLES)
     maxlen = _limit(b, b.inputs.fetch(f"{host.path}.maxlen", host.sample.maxlen, "maxlen"))
@@ -173,7 +173,7 @@ def _resident(b: Builder, host: Host) -> Resident:
     own, path = copy_in_out.Items(b, column, items, rows), host.path
     list_storage.set_count(b, moved.owner, integer(_UNMOVED))
 
-    def patch(packer: Packer) -> None:
+    def patch(packer: Boxer) -> None:
         start, shift, was_resized = (
             packer.word(minus(list_storage.count_in(b, counter.owner), zero))
             for counter, zero in ((head, 0), (moved, _UNMOVED), (resized, 0))
@@ -185,24 +185,24 @@ def _resident(b: Builder, host: Host) -> Resident:
             added = own.at(packer, packer.define(packer.call(np.arange, first, count)))
             packer.define(packer.call(commits.write, f"{path}.extend", added))
             return
-        queue = packer.call(write_back.Queue, own.copy(packer), start, shift, was_resized)
+        queue = packer.call(write_back.DequeCopy, own.copy(packer), start, shift, was_resized)
         packer.validations.append(packer.call(write_back.deque_is_intact, path, queue))
         queue = packer.define(queue)
         positions = packer.define(f"{queue}.written()")
         objects = own.at(packer, positions)
         packer.define(packer.call(write_back.patch_deque, path, queue, positions, objects))
 
-    def hand_back(packer: Packer, is_changed: bool) -> None:
+    def hand_back(packer: Boxer, is_changed: bool) -> None:
         own.adopt_rows(packer, is_changed=is_changed)
         if is_changed:
             patch(packer)
         packer.stands_for(head, path)
 
     queue = Deque((items, head, maxlen, moved, resized))
-    return Resident(queue, (items, head), own.holders(host), hand_back)
+    return UnboxedInput(queue, (items, head), own.holders(host), hand_back)
 
 
-def _open(b: Builder, host: Host) -> None:
+def _open(b: Builder, host: PyObjectValue) -> None:
     if type(host.sample) is deque:
         b.outside.move_in(host)
 

@@ -14,11 +14,11 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir.algebra import negate, op, plus, times
 from autopar.analysis.ir.traversal import open_exits, walk
 from autopar.analysis.lowering.containers import hash_table
-from autopar.analysis.lowering.containers.hash_table import Hashed
+from autopar.analysis.lowering.containers.hash_table import HashTable
 from autopar.analysis.lowering.containers.prelude import EMPTY
 from autopar.analysis.lowering.core import control, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -26,11 +26,11 @@ from autopar.analysis.lowering.core.refusals import Unsupported
 from autopar.analysis.lowering.core.values import (
     AnyList,
     ArrayValue,
+    Constant,
     Indexed,
-    Known,
+    IteratorValue,
     RangeValue,
     Scalar,
-    Stream,
     TupleValue,
     Value,
     Visit,
@@ -40,7 +40,7 @@ from autopar.analysis.lowering.python import iteration, operators
 _BLOCK_BITS, _MOST_BLOCKS = 15, 32
 _FLOATS = {float, np.float64}
 # Lowers the counting of one item into a table.
-Count = Callable[[Hashed, Value], None]
+Count = Callable[[HashTable, Value], None]
 
 
 def lowered_loop(b: Builder, loop: ast.For | ast.AsyncFor, iterable: Value, visit: Visit) -> bool:
@@ -57,10 +57,10 @@ def lowered_loop(b: Builder, loop: ast.For | ast.AsyncFor, iterable: Value, visi
     ):
         return False
     table = b.outside.residence(control.value_of(b, b.env, key))
-    if not isinstance(table, Hashed):
+    if not isinstance(table, HashTable):
         return False
 
-    def count(own: Hashed, item: Value) -> None:
+    def count(own: HashTable, item: Value) -> None:
         b.env[key] = own
         visit(item)
 
@@ -93,12 +93,12 @@ def _update_in(statement: ast.stmt) -> tuple[str, int, type | None] | None:
     return None
 
 
-def counted(b: Builder, table: Hashed, iterable: Value, count: Count, zero: type | None) -> bool:
+def counted(b: Builder, table: HashTable, iterable: Value, count: Count, zero: type | None) -> bool:
     """False, with nothing lowered, where blocks would not pay or could be told from the loop."""
     fact = ("counts in order", b.span.route)
     if table.kind is Counter:
         zero = zero or int
-    elif table.kind is defaultdict and isinstance(table.factory, Known):
+    elif table.kind is defaultdict and isinstance(table.factory, Constant):
         zero = zero or table.factory.object
     if (
         (zero is not int and zero is not float)
@@ -109,7 +109,7 @@ def counted(b: Builder, table: Hashed, iterable: Value, count: Count, zero: type
     ):
         return False
     source = b.outside.opened(iterable)
-    is_direct = isinstance(source, Stream) and source.direct
+    is_direct = isinstance(source, IteratorValue) and source.direct
     if not (is_direct or isinstance(source, RangeValue | ArrayValue | AnyList | Indexed)):
         return False
     try:
@@ -131,7 +131,7 @@ def _regroups_well(types: set[type], zero: type, *, exact: bool) -> bool:
     return types <= {int} or (not exact and (types <= {int, np.int64} or types <= {int, *_FLOATS}))
 
 
-def _in_blocks(b: Builder, table: Hashed, items: Indexed, count: Count) -> set[type] | None:
+def _in_blocks(b: Builder, table: HashTable, items: Indexed, count: Count) -> set[type] | None:
     """Gives the types of the totals, or None if counting does anything else."""
     entries, length = lists.new(b, "entries"), b.read(op("max", items.length, 0))
     blocks = b.read(op("max", op("min", op("shr", length, _BLOCK_BITS), _MOST_BLOCKS), 1))
@@ -189,14 +189,16 @@ def _known_by_name(b: Builder) -> set[Hashable]:
     return b.fresh | {s.owner for s in walk(b.prologue) if isinstance(s, ir.Allocate)}
 
 
-def _keeps_to_itself(b: Builder, loop: Sequence[ir.Stmt], table: Hashed, entries: ir.Expr) -> bool:
+def _keeps_to_itself(
+    b: Builder, loop: Sequence[ir.Stmt], table: HashTable, entries: ir.Expr
+) -> bool:
     """Whether it runs to its end, changes nothing but `entries`, and cannot see the table."""
     inside = {s.owner for s in walk(loop) if isinstance(s, ir.Allocate)}
     others = _known_by_name(b) - {items.owner for items in table.lists}
-    leaves = open_exits(loop) or any(isinstance(s, ir.Finish) for s in walk(loop))
+    leaves = open_exits(loop) or any(isinstance(s, ir.RegionExit) for s in walk(loop))
     return not leaves and all(
         touch.owner in inside
         or touch.owner == entries
         or (not touch.writes and (touch.array is not None or touch.owner in others))
-        for touch in touches(loop)
+        for touch in memory_accesses(loop)
     )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import any_of, integer, op
 from autopar.analysis.lowering.containers import classes, dict_reductions, hash_table, input_tables
-from autopar.analysis.lowering.containers.hash_table import Hashed
+from autopar.analysis.lowering.containers.hash_table import HashTable
 from autopar.analysis.lowering.containers.input_dicts import Settings, constant_key
 from autopar.analysis.lowering.containers.prelude import EMPTY
 from autopar.analysis.lowering.core import control, lists, registry, scalars
@@ -24,10 +24,10 @@ from autopar.analysis.lowering.core.values import (
     AnyList,
     Closure,
     Compound,
-    Host,
-    Known,
+    Constant,
     ListValue,
     ListView,
+    PyObjectValue,
     Record,
     TupleValue,
     Unrolled,
@@ -38,7 +38,7 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.python import iteration, operators, subscripts
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _NOTHING = TupleValue(())
 _Aspect = Literal["keys", "values", "items"]
@@ -80,7 +80,7 @@ class DictValue(Record):
     def get_item(self, b: Builder, key: Value) -> Value:
         return self.lookup(b, key, None) if self.names else super().get_item(b, key)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         entries = (
             f"{name!r}: {packer.source(value, number)}" for name, value in self.items.items()
         )
@@ -103,12 +103,12 @@ def _method(*kinds: type) -> Callable[[Callable[..., Value]], Callable[..., Valu
     def register(handler: Callable[..., Value]) -> Callable[..., Value]:
         name = handler.__name__.lstrip("_")
 
-        def checked(b: Builder, table: Hashed, /, *arguments: Value) -> Value:
+        def checked(b: Builder, table: HashTable, /, *arguments: Value) -> Value:
             if table.kind not in kinds:
                 table.attribute(b, name)
             return registry.apply(handler, name, b, [table, *arguments], {})
 
-        method(Hashed, name)(checked)
+        method(HashTable, name)(checked)
         return handler
 
     return register
@@ -122,8 +122,8 @@ class _DictView(Compound):
     aspect: _Aspect
 
     @property
-    def table(self) -> Hashed:
-        assert isinstance(self.parts[0], Hashed)
+    def table(self) -> HashTable:
+        assert isinstance(self.parts[0], HashTable)
         return self.parts[0]
 
     def describe(self) -> str:
@@ -147,17 +147,17 @@ class _DictView(Compound):
 
 
 @_method(*_DICTS)
-def _keys(b: Builder, table: Hashed) -> Value:
+def _keys(b: Builder, table: HashTable) -> Value:
     return _DictView((table,), "keys")
 
 
 @_method(*_DICTS)
-def _values(b: Builder, table: Hashed) -> Value:
+def _values(b: Builder, table: HashTable) -> Value:
     return _DictView((table,), "values")
 
 
 @_method(*_DICTS)
-def _items(b: Builder, table: Hashed) -> Value:
+def _items(b: Builder, table: HashTable) -> Value:
     return _DictView((table,), "items")
 
 
@@ -195,7 +195,7 @@ class _RowOrNothing(ListView):
 
 
 @_method(*_DICTS)
-def _get(b: Builder, table: Hashed, key: Value, default: Value = NONE) -> Value:
+def _get(b: Builder, table: HashTable, key: Value, default: Value = NONE) -> Value:
     sought, default = table.seek(b, key), b.keepable(default, "default")
     found = partial(table.value_at, b, sought.entry)
     values = table.lists[3]
@@ -209,12 +209,12 @@ def _get(b: Builder, table: Hashed, key: Value, default: Value = NONE) -> Value:
 
 
 @_method(*_DICTS)
-def _setdefault(b: Builder, table: Hashed, key: Value, default: Value = NONE) -> Value:
+def _setdefault(b: Builder, table: HashTable, key: Value, default: Value = NONE) -> Value:
     return table.value_or_add(b, key, lambda: default)
 
 
 @_method(*_DICTS)
-def _pop(b: Builder, table: Hashed, key: Value, default: Value | None = None) -> Value:
+def _pop(b: Builder, table: HashTable, key: Value, default: Value | None = None) -> Value:
     sought = table.seek(b, key)
 
     def take() -> Value:
@@ -230,20 +230,20 @@ def _pop(b: Builder, table: Hashed, key: Value, default: Value | None = None) ->
 
 
 @_method(*_DICTS)
-def _clear(b: Builder, table: Hashed) -> Value:
+def _clear(b: Builder, table: HashTable) -> Value:
     table.clear(b)
     return NONE
 
 
 @_method(*_DICTS)
-def _copy(b: Builder, table: Hashed) -> Value:
+def _copy(b: Builder, table: HashTable) -> Value:
     copy = hash_table.new(b, table.kind, table.factory)
     _fill(b, copy, _items(b, table))
     return copy
 
 
 @_method(set)
-def _add(b: Builder, table: Hashed, item: Value) -> Value:
+def _add(b: Builder, table: HashTable, item: Value) -> Value:
     sought = table.seek(b, item)
 
     def add() -> None:
@@ -253,20 +253,20 @@ def _add(b: Builder, table: Hashed, item: Value) -> Value:
 
 
 @_method(set)
-def _discard(b: Builder, table: Hashed, item: Value) -> Value:
+def _discard(b: Builder, table: HashTable, item: Value) -> Value:
     sought = table.seek(b, item)
     return control.branch(b, sought.is_found, lambda: table.remove(b, sought.entry), lambda: None)
 
 
 @_method(set)
-def _remove(b: Builder, table: Hashed, item: Value) -> Value:
+def _remove(b: Builder, table: HashTable, item: Value) -> Value:
     sought = table.seek(b, item)
     table.require(b, sought)
     table.remove(b, sought.entry)
     return NONE
 
 
-def _fill(b: Builder, table: Hashed, pairs: Value) -> None:
+def _fill(b: Builder, table: HashTable, pairs: Value) -> None:
     def put(pair: Value) -> None:
         key, value = iteration.unpack(b, b.keepable(pair, "item"), 2)
         table.set_item(b, key, value)
@@ -275,11 +275,11 @@ def _fill(b: Builder, table: Hashed, pairs: Value) -> None:
 
 
 @_method(set, *_DICTS)
-def _update(b: Builder, table: Hashed, other: Value) -> Value:
+def _update(b: Builder, table: HashTable, other: Value) -> Value:
     source = b.outside.opened(other)
     if isinstance(source, Settings):
         b.outside.move_in(source.host)
-    is_mapping = isinstance(source, Hashed | DictValue) or classes.class_of(b, source) is dict
+    is_mapping = isinstance(source, HashTable | DictValue) or classes.class_of(b, source) is dict
     is_set = isinstance(source, input_tables.InputSet)
     # A dict takes whatever has `keys` for a mapping, whichever way that iterates.
     may_map = not is_mapping and table.kind is not set
@@ -288,7 +288,7 @@ def _update(b: Builder, table: Hashed, other: Value) -> Value:
     if (is_mapping and table.kind in (set, Counter)) or is_unordered or has_keys:
         raise ContainerUse(f"it updates {table.describe()} from {source.describe()}")
 
-    def count(into: Hashed, item: Value) -> None:
+    def count(into: HashTable, item: Value) -> None:
         into.set_item(b, item, operators.binary(b, operator.add, into.get_item(b, item), known(1)))
 
     def add(item: Value) -> None:
@@ -338,9 +338,11 @@ def _fromkeys(b: Builder, keys: Value, value: Value = NONE, /) -> Value:
 
 
 @_method(Counter)
-def _most_common(b: Builder, table: Hashed, n: Value = NONE) -> Value:
-    by_count = b.call(Known(operator.itemgetter), [known(1)], {})
-    ordered = b.call(Known(sorted), [_items(b, table)], {"key": by_count, "reverse": known(True)})
+def _most_common(b: Builder, table: HashTable, n: Value = NONE) -> Value:
+    by_count = b.call(Constant(operator.itemgetter), [known(1)], {})
+    ordered = b.call(
+        Constant(sorted), [_items(b, table)], {"key": by_count, "reverse": known(True)}
+    )
     if n is NONE:
         return ordered
     items = iteration.indexed(b, ordered)
@@ -352,6 +354,6 @@ def _most_common(b: Builder, table: Hashed, n: Value = NONE) -> Value:
 @function(defaultdict)
 def _defaultdict(b: Builder, factory: Value, /) -> Value:
     b.require_callable(factory)
-    if not isinstance(factory, Known | Host | Closure):
+    if not isinstance(factory, Constant | PyObjectValue | Closure):
         raise ContainerUse(f"the factory of a defaultdict is {factory.describe()}")
     return hash_table.new(b, defaultdict, factory)

@@ -20,7 +20,7 @@ from autopar.analysis.lowering.python import iteration
 from autopar.analysis.lowering.python.python_numbers import COMPARISONS
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _MOST_MEMBERS = 64
 # The special attributes that a class may define and still compute as its bases do.
@@ -104,7 +104,7 @@ class Member(classes.Instance):
             return self._each(b, fetch)
         return classes.member(b, self.kind, self, name)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return f"{packer.b.inputs.constant(self.options)}[{number(self.integer(0))}]"
 
 

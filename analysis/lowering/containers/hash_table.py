@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import enums, prelude, set_order, strings
 from autopar.analysis.lowering.containers.prelude import EMPTY, run
 from autopar.analysis.lowering.core import boxing, control, lists, scalars
@@ -18,11 +18,11 @@ from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
+    Constant,
     Indexed,
+    IteratorValue,
     Key,
-    Known,
     ListValue,
-    Stream,
     TupleValue,
     Value,
     known,
@@ -31,9 +31,9 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.python import iteration
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
-_GOLDEN = constant(Kind.I64, 0x9E37_79B9_7F4A_7C15)
+_GOLDEN = constant(ScalarType.I64, 0x9E37_79B9_7F4A_7C15)
 _HASHES = prelude.HASH >> 1  # so that none is that of a removed entry
 _SLACK = 8
 _ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
@@ -57,17 +57,17 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
     number = scalars.as_scalar(b, key)
     if number.expr.kind.is_complex:
         raise ContainerUse("a key is a complex number")
-    whole = b.read(cast(number.expr, Kind.I64))
+    whole = b.read(cast(number.expr, ScalarType.I64))
     if not number.expr.kind.is_float:
         return key, whole
-    real = cast(number.expr, Kind.F64)
+    real = cast(number.expr, ScalarType.F64)
     fraction = b.op("mul", b.op("sub", real, b.op("trunc", real)), 2.0**62)
-    return key, b.op("xor", whole, b.read(cast(fraction, Kind.I64)))
+    return key, b.op("xor", whole, b.read(cast(fraction, ScalarType.I64)))
 
 
 def _scrambled(b: Builder, code: Expr) -> Expr:
     spread = b.op("mul", code, _GOLDEN)
-    return b.op("and", b.op("xor", spread, b.op("shr", spread, 32)), Kind.I64.most)
+    return b.op("and", b.op("xor", spread, b.op("shr", spread, 32)), ScalarType.I64.most)
 
 
 def _raise_key_error(key: object) -> None:
@@ -75,7 +75,7 @@ def _raise_key_error(key: object) -> None:
 
 
 @dataclass(frozen=True)
-class Sought:
+class Probe:
     key: Value
     code: Expr
     entry: Expr
@@ -86,7 +86,7 @@ class Sought:
 
 
 @dataclass(frozen=True)
-class Hashed(Compound):
+class HashTable(Compound):
     """The parts are five lists; the length of the last counts the entries that were removed.
 
     A set has two more: whether it is the copy of an input, and how many items that had.
@@ -106,17 +106,17 @@ class Hashed(Compound):
     def length(self, b: Builder) -> Expr:
         return minus(lists.length(b, self.lists[1]), lists.length(b, self.lists[4]))
 
-    def absent(self, b: Builder, value: Value) -> Sought:
+    def absent(self, b: Builder, value: Value) -> Probe:
         """A key that is known to have no entry."""
         key, mixed = as_key(b, value)
-        return Sought(key, b.op("and", _scrambled(b, mixed), _HASHES), integer(EMPTY))
+        return Probe(key, b.op("and", _scrambled(b, mixed), _HASHES), integer(EMPTY))
 
-    def seek(self, b: Builder, value: Value) -> Sought:
+    def seek(self, b: Builder, value: Value) -> Probe:
         new = self.absent(b, value)
         entry = run(b, prelude.find, *self.parts[:3], new.key, python_int(new.code))
-        return Sought(new.key, new.code, scalars.as_index(b, entry))
+        return Probe(new.key, new.code, scalars.as_index(b, entry))
 
-    def require(self, b: Builder, sought: Sought) -> None:
+    def require(self, b: Builder, sought: Probe) -> None:
         if boxing.can_report([sought.key]):
             b.require(sought.is_found, _raise_key_error, sought.key, raises=KeyError)
         else:
@@ -125,7 +125,7 @@ class Hashed(Compound):
     def value_at(self, b: Builder, entry: Expr) -> Value:
         return lists.item(b, self.lists[3], entry)
 
-    def add(self, b: Builder, sought: Sought, value: Value | None) -> Expr:
+    def add(self, b: Builder, sought: Probe, value: Value | None) -> Expr:
         """Makes an entry for a key that has none, and gives its number."""
         slots, codes, keys, values, _ = self.lists
         entry = lists.length(b, codes)
@@ -202,7 +202,12 @@ class Hashed(Compound):
         return self.value_at(b, sought.entry)
 
     def _made_by_the_factory(self, b: Builder) -> Value:
-        if isinstance(self.factory, Known) and self.factory.object in (int, float, bool, complex):
+        if isinstance(self.factory, Constant) and self.factory.object in (
+            int,
+            float,
+            bool,
+            complex,
+        ):
             return known(self.factory.object())
         changed = len(b.changed)
         value = b.call(self.factory, [], {})
@@ -239,7 +244,7 @@ class Hashed(Compound):
 
     def entries(
         self, b: Builder, item: Callable[[Expr], Value], order: ListValue | None = None
-    ) -> Stream:
+    ) -> IteratorValue:
         _, codes, _, _, removed = self.lists
 
         def run_over(visit: Callable[[Value], None], carried: Sequence[Key]) -> None:
@@ -260,9 +265,9 @@ class Hashed(Compound):
 
             control.loop(b, counts[0], carried, step)
 
-        return Stream(run_over)
+        return IteratorValue(run_over)
 
-    def keys(self, b: Builder) -> Stream:
+    def keys(self, b: Builder) -> IteratorValue:
         return self.entries(b, lambda entry: lists.item(b, self.lists[2], entry))
 
     def iterator(self, b: Builder) -> Value:
@@ -288,7 +293,7 @@ class Hashed(Compound):
     def in_any_order(self, b: Builder) -> Value | None:
         return self.keys(b)
 
-    def contents_source(self, packer: Packer) -> str:
+    def contents_source(self, packer: Boxer) -> str:
         """An iterable from which the container can be filled."""
         b, (_, codes, keys, _, _) = packer.b, self.lists
         if self.kind is set:
@@ -299,7 +304,7 @@ class Hashed(Compound):
             return pairs
         return f"{b.inputs.constant(_still_there)}({pairs}, {packer.source(codes)})"
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         constant_of, contents = packer.b.inputs.constant, self.contents_source(packer)
         arguments = contents if self.kind in (dict, set) else f"dict({contents})"
         if self.kind is defaultdict:
@@ -317,13 +322,13 @@ def new(
     factory: Value = NONE,
     make: Callable[[str], ListValue] | None = None,
     given: Expr | None = None,
-) -> Hashed:
+) -> HashTable:
     """For the copy of an input, `make` makes each list, and `given` is its length."""
     b.inputs.hashes = True
     roles = ("slots", "codes", "keys", "values", "removed")
     parts = tuple(make(role) if make else lists.new(b, role) for role in roles)
     origin = (known(bool(given)), python_int(given or ZERO)) if kind is set else ()
-    made = Hashed((*parts, *origin), kind, factory)
+    made = HashTable((*parts, *origin), kind, factory)
     slots, codes = made.lists[:2]
     # With its type settled, a search of a table that is still empty needs no second attempt.
     lists.append(b, codes, python_int(b.read(integer(0))))

@@ -10,7 +10,7 @@ import numpy as np
 
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, plus
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import (
     columns,
     copy_in_out,
@@ -21,7 +21,12 @@ from autopar.analysis.lowering.containers import (
     write_back,
 )
 from autopar.analysis.lowering.containers.columns import Place
-from autopar.analysis.lowering.containers.input_objects import ITEMS, OPENERS, RESIDENTS, Resident
+from autopar.analysis.lowering.containers.input_objects import (
+    ITEMS,
+    OPENERS,
+    RESIDENTS,
+    UnboxedInput,
+)
 from autopar.analysis.lowering.core import list_storage, lists
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
@@ -30,15 +35,15 @@ from autopar.analysis.lowering.core.registry import method
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
-    Host,
-    Known,
+    Constant,
     PathEnded,
+    PyObjectValue,
     Scalar,
     Value,
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Packer
+    from autopar.analysis.lowering.core.boxing import Boxer
 
 # Building the index is native work, which the cost model would otherwise take for a gain.
 _NANOSECONDS_AN_ENTRY = 500
@@ -46,7 +51,7 @@ _NANOSECONDS_AN_ENTRY = 500
 
 def constant_key(key: Value) -> str | int | None:
     match key:
-        case Known(name) if type(name) is str:
+        case Constant(name) if type(name) is str:
             return name
         case Scalar(Const(_, number), types) if types == (int,):
             return int(number)
@@ -58,8 +63,8 @@ class Settings(Compound):
     """A dict from outside, read and assigned by constant keys. Any other use copies it in."""
 
     @property
-    def host(self) -> Host:
-        assert isinstance(self.parts[0], Host)
+    def host(self) -> PyObjectValue:
+        assert isinstance(self.parts[0], PyObjectValue)
         return self.parts[0]
 
     def describe(self) -> str:
@@ -114,13 +119,13 @@ def _get_setting(b: Builder, settings: Settings, key: Value, default: Value = NO
     return objects.host_item(b, settings.host, settings.name_of(b, key)) or default
 
 
-def _open(b: Builder, host: Host) -> Value | None:
+def _open(b: Builder, host: PyObjectValue) -> Value | None:
     if type(host.sample) in (set, frozenset, Counter, defaultdict):
         b.outside.move_in(host)
     return Settings((host,)) if type(host.sample) is dict else None
 
 
-def _resident(b: Builder, host: Host) -> Resident:
+def _resident(b: Builder, host: PyObjectValue) -> UnboxedInput:
     root, kind, path = columns.column_of(b, host), type(host.sample), host.path
     is_set = kind in (set, frozenset)
     factory: Value = NONE
@@ -151,7 +156,7 @@ def _resident(b: Builder, host: Host) -> Resident:
     own = copy_in_out.Items(b, column, table.lists[3], copy_in_out.copy_in(b, column, add))
     del b.changed[changed:]
 
-    def hand_back(packer: Packer, is_changed: bool) -> None:
+    def hand_back(packer: Boxer, is_changed: bool) -> None:
         if is_changed and kind is frozenset:
             raise ContainerUse("it changes a frozenset")
         own.adopt_rows(packer, is_changed=is_changed)
@@ -161,10 +166,10 @@ def _resident(b: Builder, host: Host) -> Resident:
             _patch_dict(packer, path, table, own)
         packer.stands_for(table.lists[0], path)
 
-    return Resident(table, table.lists, own.holders(host), hand_back)
+    return UnboxedInput(table, table.lists, own.holders(host), hand_back)
 
 
-def _add_members(packer: Packer, path: str, table: hash_table.Hashed, given: Path) -> None:
+def _add_members(packer: Boxer, path: str, table: hash_table.HashTable, given: Path) -> None:
     table.require_order(packer.b)
     count = packer.word(lists.length(packer.b, table.lists[2]))
     positions = packer.call(np.arange, f"len({given})", count)
@@ -176,12 +181,12 @@ def _add_members(packer: Packer, path: str, table: hash_table.Hashed, given: Pat
 
 
 def _patch_dict(
-    packer: Packer, path: str, table: hash_table.Hashed, own: copy_in_out.Items
+    packer: Boxer, path: str, table: hash_table.HashTable, own: copy_in_out.Items
 ) -> None:
     b, (_, codes, keys, _, _) = packer.b, table.lists
     given = (columns.objects(b, column) for column in (own.column.parent.then("items"), own.column))
     entries = packer.call(
-        write_back.Entries, *given, f"*{packer.fields_source(codes.owner, [Kind.I64])}"
+        write_back.Entries, *given, f"*{packer.fields_source(codes.owner, [ScalarType.I64])}"
     )
     added = packer.copies_source(keys, f"{entries}.added")
     packer.validations.append(packer.call(write_back.dict_is_intact, path, entries, added))

@@ -27,12 +27,12 @@ from autopar.analysis.lowering.core.values import (
     ArrayValue,
     Bound,
     Compound,
-    Host,
-    Known,
+    Constant,
     ListValue,
     ListView,
     Method,
     Origin,
+    PyObjectValue,
     Scalar,
     TupleValue,
     Value,
@@ -42,7 +42,7 @@ from autopar.analysis.lowering.core.values import (
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _LONGEST_TUPLE = 8
 
@@ -81,7 +81,7 @@ def _field(b: Builder, column: Column, place: Place) -> Value:
 
 def _is_computed(b: Builder, key: Value) -> bool:
     is_fixed = isinstance(key, Scalar) and b.assumptions.sample(key.expr) is not None
-    return not (is_fixed or isinstance(key, Known))
+    return not (is_fixed or isinstance(key, Constant))
 
 
 def _place(value: Compound) -> Place:
@@ -184,7 +184,7 @@ class Element(classes.Instance):
         if not columns.store_number(b, column, _place(self), value):
             raise ContainerUse(f"it stores {value.describe()} in an object from a container")
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         b = packer.b
         index = columns.flat_index_source(b, self.column, _place(self), number)
         return f"{columns.objects(b, self.column)}[{index}]"
@@ -251,11 +251,11 @@ class InputList(ListView):
             b.learn(("rows", self.column.root))
         raise ContainerUse("it rearranges a list that lies deep inside an input")
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return Element(self.parts, self.column).source(packer, number)
 
 
-def _open(b: Builder, host: Host) -> Value | None:
+def _open(b: Builder, host: PyObjectValue) -> Value | None:
     kind = type(host.sample)
     if kind in (list, tuple):
         return InputList((), columns.column_of(b, host))

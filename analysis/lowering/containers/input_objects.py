@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.host import commits
-from autopar.analysis.lowering.containers.alias_guards import Apart, Holder
+from autopar.analysis.lowering.containers.alias_guards import AliasGuards, Holder
 from autopar.analysis.lowering.containers.assignments import Assignments
 from autopar.analysis.lowering.core import mapped_memory, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -22,17 +22,17 @@ from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.values import (
     AnyList,
     Compound,
-    Host,
+    Constant,
     ItemType,
-    Known,
     ListValue,
+    PyObjectValue,
     Record,
     Value,
     parts_in,
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Packer
+    from autopar.analysis.lowering.core.boxing import Boxer
 
 # What stands for the items of a container, where an attribute has its name.
 ITEMS = "[]"
@@ -41,25 +41,27 @@ ORDER = "[order]"
 
 
 @dataclass(frozen=True)
-class Resident:
+class UnboxedInput:
     """An input container, copied into one of the region's own."""
 
     value: Value
     lists: tuple[ListValue, ...]
-    holders: tuple[tuple[Path, bool], ...]  # the objects that it stands for; see `Outside.touch`
+    holders: tuple[
+        tuple[Path, bool], ...
+    ]  # the objects that it stands for; see `InputObjects.touch`
     # Has the packer take the input for the copy, having first updated it if the flag is set.
-    hand_back: Callable[[Packer, bool], None]
+    hand_back: Callable[[Boxer, bool], None]
 
 
 # Each gives the value through which to use an input, or None if the input is not of its sort.
-OPENERS: list[Callable[[Builder, Host], Value | None]] = []
-RESIDENTS: dict[type, Callable[[Builder, Host], Resident]] = {}
+OPENERS: list[Callable[[Builder, PyObjectValue], Value | None]] = []
+RESIDENTS: dict[type, Callable[[Builder, PyObjectValue], UnboxedInput]] = {}
 
 
 @dataclass
-class Outside:
+class InputObjects:
     b: Builder
-    hosts: dict[int, Host] = field(default_factory=dict)  # by the id of the object
+    hosts: dict[int, PyObjectValue] = field(default_factory=dict)  # by the id of the object
     extensions: dict[str, ListValue] = field(default_factory=dict)  # to add to lists, by path
     # Called when the region's body is complete. Each gives lines for the host to run at the end.
     closings: dict[Hashable, Callable[[ir.Program], list[str]]] = field(default_factory=dict)
@@ -67,11 +69,11 @@ class Outside:
     stores: int = 0  # into the items of input lists
     loads: dict[Hashable, set[Hashable]] = field(default_factory=dict)  # of numbers, by column
     inspected: set[Hashable] = field(default_factory=set)  # the places of the deques looked into
-    _residents: dict[int, Resident] = field(default_factory=dict)
+    _residents: dict[int, UnboxedInput] = field(default_factory=dict)
     _holders: dict[str, dict[tuple[Path, bool], bool]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    _packers: list[Packer] = field(default_factory=list)  # of the region's outcomes
+    _packers: list[Boxer] = field(default_factory=list)  # of the region's outcomes
     _originals: dict[int, Record] = field(default_factory=dict)
     _closes_with_writes: bool = False
 
@@ -79,14 +81,14 @@ class Outside:
         self.assignments = Assignments(self.b)
         self.identities = Identities(self.b)
 
-    def canonical(self, host: Host) -> Host:
+    def canonical(self, host: PyObjectValue) -> PyObjectValue:
         """One host for each object, however it was reached."""
         first = self.hosts.setdefault(id(host.sample), host)
         if first.path != host.path:
             self.b.inputs.guard(f"{host.path} is {first.path}")
         return first
 
-    def recalled(self, identity: int) -> Host | None:
+    def recalled(self, identity: int) -> PyObjectValue | None:
         """An argument or a constant that an earlier attempt met, and this one has not yet."""
         if identity in self.b.lessons.texts:
             return self.b.inputs.constant_host(self.b.lessons.texts[identity])
@@ -99,7 +101,7 @@ class Outside:
         value = self.residence(value)
         if isinstance(value, Compound):
             return value.opened(self.b)
-        if isinstance(value, Host):
+        if isinstance(value, PyObjectValue):
             return next(filter(None, (opener(self.b, value) for opener in OPENERS)), value)
         return value
 
@@ -110,7 +112,7 @@ class Outside:
 
     def residence(self, value: Value) -> Value:
         """The region's own copy of an input, if it has one; and otherwise the value."""
-        if not isinstance(value, Host) or not self.is_resident(id(value.sample)):
+        if not isinstance(value, PyObjectValue) or not self.is_resident(id(value.sample)):
             return value
         host = self.canonical(value)
         if id(host.sample) not in self._residents:
@@ -118,7 +120,7 @@ class Outside:
                 self._residents[id(host.sample)] = RESIDENTS[type(host.sample)](self.b, host)
         return self._residents[id(host.sample)].value
 
-    def as_data(self, text: Known) -> Compound:
+    def as_data(self, text: Constant) -> Compound:
         """A constant string as letters in memory. One that was an input stops being a constant."""
         if id(text.object) in self.b.inputs.options:
             self.b.learn(("text", id(text.object)))
@@ -160,7 +162,7 @@ class Outside:
         is_changed = any(map(self._is_changed, self._residents.values()))
         return bool(self.extensions) or self._closes_with_writes or is_changed or any(writes)
 
-    def move_in(self, host: Host) -> None:
+    def move_in(self, host: PyObjectValue) -> None:
         """Starts over with a copy of the input, if it is a container that has none yet."""
         if type(host.sample) in RESIDENTS:
             self.b.learn(("resident", id(host.sample)))
@@ -207,20 +209,20 @@ class Outside:
         """Notes that it goes into a container. Tells whether that surely happens only once."""
         return bool(self._originals.pop(id(record), None)) and id(record) in self.b.fresh
 
-    def _is_changed(self, resident: Resident) -> bool:
+    def _is_changed(self, resident: UnboxedInput) -> bool:
         return any(
             not changed.places.isdisjoint(items.places)
             for changed in self.b.changed
             for items in _item_types(resident)
         )
 
-    def hand_back_residents(self, packer: Packer) -> None:
+    def hand_back_residents(self, packer: Boxer) -> None:
         self._packers.append(packer)
         packer.keeps_identities = True
         for resident in self._residents.values():
             resident.hand_back(packer, self._is_changed(resident))
 
-    def last_writes(self, packer: Packer) -> list[str]:
+    def last_writes(self, packer: Boxer) -> list[str]:
         """The lines by which the host assigns attributes and items, and extends lists."""
         lines = self.assignments.last_writes(packer)
         for path, items in self.extensions.items():
@@ -243,7 +245,7 @@ class Outside:
 
     def _keep_apart(self) -> None:
         inputs, objects = self.b.inputs, dict[Holder, bool]()
-        apart = Apart(inputs, {host.path: host.sample for host in self.hosts.values()})
+        apart = AliasGuards(inputs, {host.path: host.sample for host in self.hosts.values()})
         for slot, holders in self._holders.items():
             apart.objects(holders, by_namespace=slot != ITEMS)
             for holder, writes in holders.items() if slot != ITEMS else ():
@@ -258,8 +260,8 @@ class Outside:
 
 def _may_change_size(value: Value) -> bool:
     kinds = (MutableSequence, MutableSet, MutableMapping)
-    return isinstance(value, Host) and issubclass(type(value.sample), kinds)
+    return isinstance(value, PyObjectValue) and issubclass(type(value.sample), kinds)
 
 
-def _item_types(resident: Resident) -> list[ItemType]:
+def _item_types(resident: UnboxedInput) -> list[ItemType]:
     return [kind for items in resident.lists for kind in (items.items, items.items.inner) if kind]

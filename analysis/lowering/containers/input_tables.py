@@ -27,7 +27,7 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.python import operators
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _LARGEST_SEARCHED = 128  # up to here, looking at every key is as quick as CPython's hashing
 _ABSENT = integer(-1)
@@ -57,7 +57,7 @@ class _Table(Compound):
         tables = columns.objects(b, self.column)
         b.inputs.derive(marshal.require_short, tables, _LARGEST_SEARCHED)
         wanted, keys = hash_table.as_key(b, key)[0], self.iterator(b)
-        found = control.Meeting(b.scope, None)
+        found = control.JoinPoint(b.scope, None)
 
         def compare(index: Expr) -> None:
             is_same = operators.same_item(b, keys.item(index), wanted)
@@ -74,7 +74,7 @@ class _Table(Compound):
     def contains(self, b: Builder, item: Value) -> Expr:
         return op("ne", self.position_of(b, item), _ABSENT)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return input_lists.Element(self.parts, self.column).source(packer, number)
 
 
@@ -114,7 +114,7 @@ class InputDict(_Table):
 
 
 @dataclass(frozen=True)
-class _View(_Table):
+class _TableView(_Table):
     """What `keys`, `values` or `items` gives."""
 
     aspect: str
@@ -133,12 +133,12 @@ class _View(_Table):
             super().contains(b, item) if self.aspect == "keys" else Compound.contains(self, b, item)
         )
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return f"{super().source(packer, number)}.{self.aspect}()"
 
 
 def _view(aspect: str, b: Builder, table: InputDict) -> Value:
-    return _View(table.parts, table.column, aspect)
+    return _TableView(table.parts, table.column, aspect)
 
 
 for _aspect in ("keys", "values", "items"):

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis.host import list_access, mappings
-from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.core import identities
 from autopar.analysis.lowering.core.boxing import all_with_types
 from autopar.analysis.lowering.core.scalars import EXACT_IN_A_FLOAT
@@ -179,7 +179,7 @@ class Encoding:
     """How numbers lie in arrays: whether each is there, its value, and its type if that varies."""
 
     types: tuple[type, ...]
-    kind: Kind
+    kind: ScalarType
     may_be_none: bool
     options: tuple[Any, ...] = ()  # if any, the objects are these, kept by position
     option_type: type = str
@@ -242,7 +242,7 @@ def _encoded(objects: Objects, encoding: Encoding, *shape: int) -> tuple[Table, 
     for option in found:
         kind = SCALAR_KINDS[option]
         if not encoding.kind.holds(kind):
-            is_whole = kind.is_integer and encoding.kind.part is Kind.F64
+            is_whole = kind.is_integer and encoding.kind.part is ScalarType.F64
             if not (is_whole and (abs(numbers[tags == _TAGS[option]]) < EXACT_IN_A_FLOAT).all()):
                 raise ValueError("no one machine type holds them all")
     if len(encoding.types) > 1:

@@ -14,42 +14,42 @@ from typing import TYPE_CHECKING
 from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import registry
-from autopar.analysis.lowering.core.builder import Builder, Scope
+from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.refusals import MixedTypes, PythonObject
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Compound,
-    Host,
+    ConflictingValue,
     Key,
-    Maybe,
+    OptionalValue,
     Origin,
+    PyObjectValue,
     Record,
     TupleValue,
-    Unusable,
     Value,
     parts_in,
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 
-_UNFINISHED = Unusable("it is still being made")
+_UNFINISHED = ConflictingValue("it is still being made")
 
 
 def assigned_value(b: Builder, key: Key) -> Value | None:
     """What the region has put in an attribute or item, if anything."""
     value = b.env.get(key)
-    if isinstance(value, Unusable):
+    if isinstance(value, ConflictingValue):
         raise MixedTypes(f"`{key[1]}` has no one type: {value.reason}")
-    if isinstance(value, Maybe) and value.absent is UNBOUND:
+    if isinstance(value, OptionalValue) and value.absent is UNBOUND:
         b.replay_unless(value.present, f"`{key[1]}` has no value")
         return value.value
     return value
 
 
-def _holder_of(b: Builder, owner: Host, name: str) -> Host:
+def _holder_of(b: Builder, owner: PyObjectValue, name: str) -> PyObjectValue:
     """One host for all the objects of a class that share the `__dict__` with this attribute."""
     owner = b.outside.canonical(owner)
     kind = type(owner.sample)
@@ -63,7 +63,7 @@ def _holder_of(b: Builder, owner: Host, name: str) -> Host:
     return first
 
 
-def host_attribute(b: Builder, owner: Host, name: str) -> Value:
+def host_attribute(b: Builder, owner: PyObjectValue, name: str) -> Value:
     owner, assignments = _holder_of(b, owner, name), b.outside.assignments
     b.outside.touch(name, owner.path)
     if assigned := assigned_value(b, assignments.note_read(assignments.variable(owner, name))):
@@ -72,7 +72,7 @@ def host_attribute(b: Builder, owner: Host, name: str) -> Value:
     return b.call(value, [owner], {}) if is_getter else value
 
 
-def set_host_attribute(b: Builder, owner: Host, name: str, value: Value) -> None:
+def set_host_attribute(b: Builder, owner: PyObjectValue, name: str, value: Value) -> None:
     owner, inputs = _holder_of(b, owner, name), b.inputs
     if isinstance(owner.sample, FunctionType) or not classes.is_plain(type(owner.sample)):
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")
@@ -88,7 +88,7 @@ def set_host_attribute(b: Builder, owner: Host, name: str, value: Value) -> None
     b.outside.assignments.assign(owner, key, f"{owner.path}.{name}", initial, value)
 
 
-def host_item(b: Builder, owner: Host, name: str | int) -> Value | None:
+def host_item(b: Builder, owner: PyObjectValue, name: str | int) -> Value | None:
     """The item of a dict of settings, or None if it has no such key."""
     owner, inputs = b.outside.canonical(owner), b.inputs
     b.outside.touch(ITEMS, owner.path)
@@ -101,7 +101,7 @@ def host_item(b: Builder, owner: Host, name: str | int) -> Value | None:
     return assigned or inputs.fetch(f"{owner.path}[{name!r}]", owner.sample[name], "item")
 
 
-def set_host_item(b: Builder, owner: Host, name: str | int, value: Value) -> None:
+def set_host_item(b: Builder, owner: PyObjectValue, name: str | int, value: Value) -> None:
     """The dict must have the key."""
     owner = b.outside.canonical(owner)
     place = f"{owner.path}[{name!r}]"
@@ -140,24 +140,28 @@ class Object(Record, classes.Instance):
         return self.items.get(name) or classes.member(b, self.kind, self, name)
 
     def converted(self, b: Builder, other: Value) -> Compound | None:
-        if self.is_mutable or not isinstance(other, Host) or type(other.sample) is not self.kind:
+        if (
+            self.is_mutable
+            or not isinstance(other, PyObjectValue)
+            or type(other.sample) is not self.kind
+        ):
             return None
         parts = tuple(host_attribute(b, other, name) for name in self.names)
         return Object(
             parts, self.names, self.kind, origin=Origin.of_input(other.path, other.sample)
         )
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         values, constant = packer.source(TupleValue(self.parts), number), packer.b.inputs.constant
         return f"{constant(revived)}({constant(self.kind)}, {self.names!r}, {values})"
 
 
 @dataclass(frozen=True)
-class _Draft(classes.Instance):
+class _PartialObject(classes.Instance):
     """An object inside its `__init__`, whose attributes are variables of a scope of their own."""
 
     kind: type
-    scope: Scope = field(compare=False)
+    scope: InlinedScope = field(compare=False)
 
     def describe(self) -> str:
         return f"a {self.kind.__name__} that is still being made"
@@ -206,9 +210,9 @@ def _named_tuple(kind: type, b: Builder, /, *arguments: Value, **keywords: Value
 
 
 def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
-    scope = Scope(b.scope.source, b.scope.function, frozenset(), None, None, is_shared=True)
+    scope = InlinedScope(b.scope.source, b.scope.function, frozenset(), None, None, is_shared=True)
     draft, initialiser = (
-        _Draft((_UNFINISHED,), kind, scope),
+        _PartialObject((_UNFINISHED,), kind, scope),
         inspect.getattr_static(kind, "__init__"),
     )
     if dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>":
@@ -226,9 +230,11 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
         raise PythonObject(f"`__init__` of a {kind.__name__} returns a value")
     fields = {key[1]: value for key, value in b.env.items() if key[0] is scope}
     for value in fields.values():
-        if isinstance(value, Unusable) or getattr(value, "absent", None) is UNBOUND:
+        if isinstance(value, ConflictingValue) or getattr(value, "absent", None) is UNBOUND:
             raise MixedTypes(f"the attributes of a {kind.__name__} depend on the path taken")
-    if any(isinstance(part, _Draft) for value in fields.values() for part in parts_in(value)):
+    if any(
+        isinstance(part, _PartialObject) for value in fields.values() for part in parts_in(value)
+    ):
         raise PythonObject(f"a {kind.__name__} refers to itself")
     b.env = {key: value for key, value in b.env.items() if key[0] is not scope}
     scope.is_shared = False

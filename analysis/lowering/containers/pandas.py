@@ -23,11 +23,11 @@ from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.registry import method
 from autopar.analysis.lowering.core.values import (
     Compound,
-    Host,
+    ConflictingValue,
+    Constant,
     Indexed,
-    Known,
+    PyObjectValue,
     TupleValue,
-    Unusable,
     Value,
     View,
     known,
@@ -77,8 +77,8 @@ class _Pandas(Compound):
     route: str = ""
 
     @property
-    def host(self) -> Host:
-        assert isinstance(self.parts[0], Host)
+    def host(self) -> PyObjectValue:
+        assert isinstance(self.parts[0], PyObjectValue)
         return self.parts[0]
 
     def describe(self) -> str:
@@ -108,7 +108,7 @@ class _Pandas(Compound):
             view = self.numbers(b)
             return Indexed(view.shape[0], lambda k: number(b, view, k))
         path = b.inputs.derive(_objects, Path(self.host.path), is_quick=True)
-        return iteration.indexed(b, Host(path, b.inputs.sample_at(path)))
+        return iteration.indexed(b, PyObjectValue(path, b.inputs.sample_at(path)))
 
     def has_plain_index(self, b: Builder) -> bool:
         counts = _counts_rows(self.host.sample)
@@ -120,7 +120,7 @@ class _Pandas(Compound):
             raise PythonObject(f"the index of {self.describe()} is not 0, 1, 2, ...")
 
     def column(self, b: Builder, key: Value) -> Value:
-        name, frame = key.object if isinstance(key, Known) else None, self.host.sample
+        name, frame = key.object if isinstance(key, Constant) else None, self.host.sample
         if type(name) is not str or name not in frame.columns:
             return super().get_item(b, key)
         # One series for every attempt at lowering, since a list of its objects is known by its id.
@@ -133,7 +133,7 @@ class _Pandas(Compound):
             return super().get_item(b, key)
         name = frame.columns[position]
         b.inputs.guard(f"{self.host.path}.columns[{position}] == {b.inputs.constant(name)}")
-        return self.column(b, Known(name))
+        return self.column(b, Constant(name))
 
     def _row_number(self, b: Builder, key: Value, count: Expr) -> Expr:
         index = scalars.as_index(b, key)
@@ -203,7 +203,7 @@ def _to_numpy(b: Builder, series: _Pandas) -> Value:
 
 
 @dataclass(frozen=True)
-class _Row(Compound):
+class _RowTuple(Compound):
     """What `itertuples` gives. The parts are the frame and the row's number."""
 
     has_index: bool
@@ -227,7 +227,7 @@ def _itertuples(b: Builder, frame: _Pandas, index: Value = known(True)) -> Value
     if frame.route or not frame.is_frame:
         frame.refuse("calls `itertuples` of")
     has_index = bool(scalars.as_constant(b, index))
-    return Indexed(frame.length(b), lambda k: _Row((frame.host, python_int(k)), has_index))
+    return Indexed(frame.length(b), lambda k: _RowTuple((frame.host, python_int(k)), has_index))
 
 
 def _row_dtype(frame: Any) -> np.dtype[Any]:
@@ -242,7 +242,7 @@ def _picked_row_dtype(frame: Any) -> Any:
 
 def _dtype_of_rows(b: Builder, frame: _Pandas, find: Callable[[Any], Any]) -> np.dtype[Any]:
     found = part_of(b, frame.host, find, "dtype")
-    dtype = found.object if isinstance(found, Known) else None
+    dtype = found.object if isinstance(found, Constant) else None
     if not (isinstance(dtype, np.dtype) and (dtype.kind == "O" or kind_of_dtype(dtype))):
         raise PythonObject("the rows of a DataFrame are of a dtype that is not compiled")
     return dtype
@@ -284,13 +284,13 @@ def _iterrows(b: Builder, frame: _Pandas) -> Value:
 
     def pair(k: Expr) -> Value:
         _note_slow_use(b)
-        label = python_int(k) if is_counted else Unusable("it is the label of a row")
+        label = python_int(k) if is_counted else ConflictingValue("it is the label of a row")
         return TupleValue((label, _RowSeries((frame.host, python_int(k)), dtype)))
 
     return Indexed(frame.length(b), pair)
 
 
-def _open(b: Builder, host: Host) -> Value | None:
+def _open(b: Builder, host: PyObjectValue) -> Value | None:
     kind, pandas = type(host.sample), sys.modules.get("pandas")
     if pandas and kind in (pandas.Series, pandas.DataFrame):
         return _Pandas((host,), is_frame=kind is pandas.DataFrame)

@@ -8,7 +8,7 @@ from typing import Any
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import between, cast, constant, integer, op, select
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers.prelude import EMPTY, routine, run, truncate
 from autopar.analysis.lowering.core import lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -74,12 +74,12 @@ def _suits_this_python() -> bool:
 
 def _hash(b: Builder, key: Value) -> Expr:
     if isinstance(key, TupleValue):
-        total: Expr = constant(Kind.U64, _PRIME_5)
+        total: Expr = constant(ScalarType.U64, _PRIME_5)
         for item in key.items:
-            total = b.op("add", total, b.op("mul", cast(_hash(b, item), Kind.U64), _PRIME_2))
+            total = b.op("add", total, b.op("mul", cast(_hash(b, item), ScalarType.U64), _PRIME_2))
             rotated = b.op("or", b.op("shl", total, 31), b.op("shr", total, 33))
             total = b.op("mul", rotated, _PRIME_1)
-        code = b.read(cast(b.op("add", total, len(key.items) ^ _LENGTH_MASK), Kind.I64))
+        code = b.read(cast(b.op("add", total, len(key.items) ^ _LENGTH_MASK), ScalarType.I64))
         b.replay_unless(op("ne", code, -1), "a tuple has a reserved hash")
         return code
     if not scalars.is_integer(key, or_bool=True):

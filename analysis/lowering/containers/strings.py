@@ -23,7 +23,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     select,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, marshal
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.input_objects import OPENERS
@@ -35,10 +35,10 @@ from autopar.analysis.lowering.core.registry import method, operator_rule
 from autopar.analysis.lowering.core.values import (
     Choice,
     Compound,
-    Host,
+    Constant,
     Indexed,
-    Known,
     Origin,
+    PyObjectValue,
     SliceValue,
     Value,
     View,
@@ -51,7 +51,7 @@ from autopar.analysis.lowering.python import iteration
 from autopar.analysis.lowering.python.python_numbers import COMPARISONS
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _NANOSECONDS_A_LETTER = 1
 _LONGEST_UNROLLED = 64
@@ -59,7 +59,7 @@ _HASH_FACTOR = 1_000_003
 
 
 @dataclass(frozen=True)
-class Spelled(Compound):
+class StringValue(Compound):
     """A string or bytes, as a length and a code for each letter."""
 
     kind: type
@@ -72,7 +72,7 @@ class Spelled(Compound):
 
     def letter(self, b: Builder, index: Expr) -> Value:
         code = python_int(self.code(b, index))
-        return Letter((code,), str) if self.kind is str else code
+        return Character((code,), str) if self.kind is str else code
 
     def iterator(self, b: Builder) -> Value:
         return Indexed(self.length(b), partial(self.letter, b))
@@ -90,7 +90,7 @@ def _read_past_end(_index: int, _length: int, kind: type) -> None:
 
 
 @dataclass(frozen=True)
-class Letter(Spelled):
+class Character(StringValue):
     """A string of length one. The part is its code."""
 
     def length(self, b: Builder) -> Expr:
@@ -105,16 +105,16 @@ class Letter(Spelled):
             return None
         return letter_of(_by_option(b, other, lambda option: integer(ord(option))))
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return f"chr({number(self.integer(0))})"
 
 
-def letter_of(code: Expr) -> Letter:
-    return Letter((python_int(code),), str)
+def letter_of(code: Expr) -> Character:
+    return Character((python_int(code),), str)
 
 
 @dataclass(frozen=True)
-class Text(Spelled):
+class Substring(StringValue):
     """A run of the letters of a column, all joined. The parts are its start and its length."""
 
     column: Column
@@ -124,7 +124,7 @@ class Text(Spelled):
 
     def code(self, b: Builder, index: Expr) -> Expr:
         codes = _codes(b, self.column, self.kind)
-        return b.let(cast(views.element(b, codes, (plus(self.integer(0), index),)), Kind.I64))
+        return b.let(cast(views.element(b, codes, (plus(self.integer(0), index),)), ScalarType.I64))
 
     def get_item(self, b: Builder, key: Value) -> Value:
         if not isinstance(key, SliceValue):
@@ -140,17 +140,17 @@ class Text(Spelled):
     def joined(self, other: Compound) -> Compound | None:
         return _Either((), self.kind, (self.column,)).joined(other)
 
-    def part(self, start: Expr, count: Expr) -> Text:
+    def part(self, start: Expr, count: Expr) -> Substring:
         parts = python_int(plus(self.integer(0), start)), python_int(count)
-        return Text(parts, self.kind, self.column)
+        return Substring(parts, self.kind, self.column)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         start, length = (number(self.integer(k)) for k in range(2))
         return f"{_joined(packer.b, self.column, self.kind)}[{start} : {start} + {length}]"
 
 
 @dataclass(frozen=True)
-class _Either(Spelled):
+class _Either(StringValue):
     """A text from one of several columns. The parts are its start, its length, and which."""
 
     columns: tuple[Column, ...]
@@ -160,7 +160,7 @@ class _Either(Spelled):
 
     def code(self, b: Builder, index: Expr) -> Expr:
         def within(position: int) -> Value:
-            text = Text(self.parts[:2], self.kind, self.columns[position])
+            text = Substring(self.parts[:2], self.kind, self.columns[position])
             is_here = op("eq", self.integer(2), position) if position else TRUE
             return control.branch(
                 b, is_here, lambda: python_int(text.code(b, index)), lambda: within(position - 1)
@@ -182,13 +182,13 @@ class _Either(Spelled):
         return text
 
     def joined(self, other: Compound) -> Compound | None:
-        if not isinstance(other, Text | _Either) or other.kind is not self.kind:
+        if not isinstance(other, Substring | _Either) or other.kind is not self.kind:
             return None
         more = other.columns if isinstance(other, _Either) else (other.column,)
         columns = tuple(dict.fromkeys(self.columns + more))
         return _Either((python_int(ZERO),) * 3, self.kind, columns)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         start, length, which = (number(self.integer(k)) for k in range(3))
         wholes = ", ".join(_joined(packer.b, column, self.kind) for column in self.columns)
         return f"({wholes})[{which}][{start} : {start} + {length}]"
@@ -200,22 +200,22 @@ def _end_to_end(options: tuple[str, ...]) -> str:
     return "".join(options)
 
 
-def _as_text(b: Builder, value: Value) -> Text | _Either | None:
+def _as_text(b: Builder, value: Value) -> Substring | _Either | None:
     if isinstance(value, Choice):
-        options, whole = value.options, as_data(b, Known(_end_to_end(value.options)))
+        options, whole = value.options, as_data(b, Constant(_end_to_end(value.options)))
         start = _by_option(b, value, lambda o: integer(len("".join(options[: options.index(o)]))))
-        assert isinstance(whole, Text)
+        assert isinstance(whole, Substring)
         part = whole.part(start, _by_option(b, value, lambda option: integer(len(option))))
         pool = f"({''.join(b.outside.text_source(option) + ', ' for option in options)})"
         return replace(part, origin=Origin(options, value.index, pool))
-    if isinstance(value, Known) and is_text(value):
+    if isinstance(value, Constant) and is_text(value):
         value = as_data(b, value)
     opened = b.outside.opened(value)
-    return opened if isinstance(opened, Text | _Either) else None
+    return opened if isinstance(opened, Substring | _Either) else None
 
 
 @dataclass(frozen=True)
-class Literal(Spelled):
+class Literal(StringValue):
     text: str | bytes
 
     def length(self, b: Builder) -> Expr:
@@ -224,7 +224,7 @@ class Literal(Spelled):
     def code(self, b: Builder, index: Expr) -> Expr:
         if isinstance(index, Const):
             return integer(ord(self.text[index.value : index.value + 1]))
-        return as_data(b, Known(self.text)).code(b, index)
+        return as_data(b, Constant(self.text)).code(b, index)
 
 
 def _joined(b: Builder, column: Column, kind: type) -> Path:
@@ -241,13 +241,13 @@ def _codes(b: Builder, column: Column, kind: type) -> View:
     return codes
 
 
-def text_at(b: Builder, column: Column, place: Place) -> Spelled:
+def text_at(b: Builder, column: Column, place: Place) -> StringValue:
     kind = columns.type_of(b, column)
     assert kind
     if not column.steps:
         (length,) = _codes(b, column, kind).shape
-        return Text((python_int(ZERO), python_int(length)), kind, column)
-    text = Text(tuple(map(python_int, columns.extent(b, column, place))), kind, column)
+        return Substring((python_int(ZERO), python_int(length)), kind, column)
+    text = Substring(tuple(map(python_int, columns.extent(b, column, place))), kind, column)
     objects = columns.objects(b, column)
     if kind is str and b.inputs.inspect(marshal.lengths_in, objects) == {1}:
         b.inputs.derive(marshal.require_length, objects, 1)
@@ -255,7 +255,7 @@ def text_at(b: Builder, column: Column, place: Place) -> Spelled:
     return replace(text, origin=columns.origin_at(b, column, place))
 
 
-def _open(b: Builder, host: Host) -> Value | None:
+def _open(b: Builder, host: PyObjectValue) -> Value | None:
     is_text = type(host.sample) in (str, bytes)
     return text_at(b, columns.column_of(b, host), ()) if is_text else None
 
@@ -264,18 +264,18 @@ OPENERS.append(_open)
 
 
 def is_text(value: Value) -> bool:
-    is_constant = isinstance(value, Known) and type(value.object) in (str, bytes)
-    return is_constant or isinstance(value, Spelled | Choice)
+    is_constant = isinstance(value, Constant) and type(value.object) in (str, bytes)
+    return is_constant or isinstance(value, StringValue | Choice)
 
 
-def as_data(b: Builder, constant: Known) -> Spelled:
+def as_data(b: Builder, constant: Constant) -> StringValue:
     letters = b.outside.as_data(constant)
-    assert isinstance(letters, Spelled)
+    assert isinstance(letters, StringValue)
     return letters
 
 
 def _options(value: Value) -> tuple[str, ...]:
-    if isinstance(value, Known) and type(value.object) is str:
+    if isinstance(value, Constant) and type(value.object) is str:
         return (value.object,)
     return value.options if isinstance(value, Choice) else ()
 
@@ -291,13 +291,13 @@ def _by_option(b: Builder, value: Value, compute: Callable[[str], Expr]) -> Expr
     return result
 
 
-def with_spelling(b: Builder, value: Value, compute: Callable[[Spelled], Expr]) -> Expr:
+def with_spelling(b: Builder, value: Value, compute: Callable[[StringValue], Expr]) -> Expr:
     with b.chores():
         if isinstance(value, Choice):
             return _by_option(b, value, lambda option: compute(Literal((), str, option)))
-        if isinstance(value, Known):
+        if isinstance(value, Constant):
             return compute(Literal((), type(value.object), value.object))
-        assert isinstance(value, Spelled)
+        assert isinstance(value, StringValue)
         return compute(value)
 
 
@@ -307,7 +307,7 @@ def _indices(count: Expr) -> Value:
     return Indexed(count, python_int)
 
 
-def _matches_at(b: Builder, text: Spelled, start: Expr, part: Spelled) -> Expr:
+def _matches_at(b: Builder, text: StringValue, start: Expr, part: StringValue) -> Expr:
     """The part must fit in the text."""
 
     def differs(index: Value) -> Expr:
@@ -325,21 +325,21 @@ def _if(b: Builder, condition: Expr, then: Callable[[], Expr]) -> Expr:
     return scalars.as_scalar(b, outcome).expr
 
 
-def _equal(b: Builder, first: Spelled, second: Spelled) -> Expr:
+def _equal(b: Builder, first: StringValue, second: StringValue) -> Expr:
     if first.kind is not second.kind:
         raise TextWork("it compares a string with bytes")
     is_as_long = op("eq", first.length(b), second.length(b))
     return _if(b, is_as_long, lambda: _matches_at(b, first, ZERO, second))
 
 
-def _order(b: Builder, first: Spelled, second: Spelled) -> Expr:
+def _order(b: Builder, first: StringValue, second: StringValue) -> Expr:
     """Negative, zero or positive."""
     lengths = first.length(b), second.length(b)
     if first.kind is not second.kind:
         raise TextWork("it compares a string with bytes")
     if lengths == (ONE, ONE):
         return minus(first.code(b, ZERO), second.code(b, ZERO))
-    decided = control.Meeting(b.scope, None)
+    decided = control.JoinPoint(b.scope, None)
 
     def compare(index: Expr) -> None:
         gap = minus(first.code(b, index), second.code(b, index))
@@ -362,13 +362,13 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
         return None
     for one, other in ((left, right), (right, left)):
         if (
-            isinstance(one, Known)
-            and isinstance(other, Spelled)
+            isinstance(one, Constant)
+            and isinstance(other, StringValue)
             and id(one.object) in b.inputs.options
         ):
             b.learn(("text", id(one.object)))
 
-    def compute(first: Spelled, second: Spelled) -> Expr:
+    def compute(first: StringValue, second: StringValue) -> Expr:
         if isinstance(first, Literal) and isinstance(second, Literal) and first.kind is second.kind:
             return TRUE if action(first.text, second.text) else FALSE
         if action in (operator.eq, operator.ne):
@@ -382,19 +382,19 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
 
 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
-    def find(text: Spelled, part: Spelled) -> Expr:
+    def find(text: StringValue, part: StringValue) -> Expr:
         if text.kind is not part.kind:
             raise TextWork("it looks for a string in bytes, or for bytes in a string")
         if isinstance(text, Literal) and isinstance(part, Literal):
             return TRUE if operator.contains(text.text, part.text) else FALSE
         if (
             isinstance(text, Literal)
-            and isinstance(part, Letter)
+            and isinstance(part, Character)
             and len(text.text) <= _LONGEST_UNROLLED
         ):
             codes = (text.code(b, integer(k)) for k in range(len(text.text)))
             return b.let(any_of(op("eq", part.integer(0), code) for code in codes))
-        whole = as_data(b, Known(text.text)) if isinstance(text, Literal) else text
+        whole = as_data(b, Constant(text.text)) if isinstance(text, Literal) else text
         starts = Indexed(plus(minus(whole.length(b), part.length(b)), 1), python_int)
         return iteration.search(
             b, starts, lambda k: _matches_at(b, whole, scalars.as_index(b, k), part)
@@ -407,7 +407,7 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
 
 
 def hashed(b: Builder, value: Value) -> Expr:
-    def compute(text: Spelled) -> Expr:
+    def compute(text: StringValue) -> Expr:
         total = b.hidden_key("hash", known(0))
 
         def add(index: Value) -> None:
@@ -421,8 +421,8 @@ def hashed(b: Builder, value: Value) -> Expr:
     return with_spelling(b, value, compute)
 
 
-def _has_end(is_start: bool, b: Builder, text: Text, end: Value, /) -> Value:
-    def compute(part: Spelled) -> Expr:
+def _has_end(is_start: bool, b: Builder, text: Substring, end: Value, /) -> Value:
+    def compute(part: StringValue) -> Expr:
         if part.kind is not text.kind:
             raise TextWork("it compares a string with bytes")
         spare = minus(text.length(b), part.length(b))
@@ -435,5 +435,5 @@ def _has_end(is_start: bool, b: Builder, text: Text, end: Value, /) -> Value:
     return python_bool(with_spelling(b, opened, compute))
 
 
-method(Text, "startswith")(partial(_has_end, True))
-method(Text, "endswith")(partial(_has_end, False))
+method(Substring, "startswith")(partial(_has_end, True))
+method(Substring, "endswith")(partial(_has_end, False))

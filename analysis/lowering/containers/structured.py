@@ -19,9 +19,9 @@ from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import (
     Axis,
     Compound,
-    Host,
+    Constant,
     Indexed,
-    Known,
+    PyObjectValue,
     Scalar,
     SliceValue,
     TupleValue,
@@ -104,7 +104,7 @@ class Structured(Compound):
         return Structured((views.rearranged(view, [], [ONE]),), self.dtype, is_record=True)
 
     def _name(self, b: Builder, key: Value) -> str | None:
-        name = key.object if isinstance(key, Known) else None
+        name = key.object if isinstance(key, Constant) else None
         if self.is_record and isinstance(key, Scalar):
             name = dict(enumerate(self.names)).get(scalars.as_constant(b, key))
         if name not in self.names and (self.is_record or not _is_basic(key)):
@@ -156,7 +156,7 @@ def _first(view: View) -> View:
     return rest
 
 
-def _open(b: Builder, host: Host) -> Value | None:
+def _open(b: Builder, host: PyObjectValue) -> Value | None:
     sample, inputs = host.sample, b.inputs
     if type(sample) is not np.ndarray or not sample.dtype.names or sample.dtype.hasobject:
         return None

@@ -184,7 +184,7 @@ def arrays_are_intact(arrays: Objects, elements: Table, before: Table) -> bool:
     return not (ours & theirs).any()
 
 
-class Copy(NamedTuple):
+class ListCopy(NamedTuple):
     """The records of a list that a kernel has rearranged, and those that it began with."""
 
     given: Objects
@@ -205,7 +205,7 @@ class Copy(NamedTuple):
         return np.concatenate([self.changed(), np.arange(len(self.given), self.length)])
 
 
-def patch_list(target: list[Any], copy: Copy, positions: Table, objects: list[Any]) -> None:
+def patch_list(target: list[Any], copy: ListCopy, positions: Table, objects: list[Any]) -> None:
     """The objects are those at the positions that were written."""
     inside = len(objects) - max(copy.length - len(copy.given), 0)
     if inside:
@@ -213,18 +213,18 @@ def patch_list(target: list[Any], copy: Copy, positions: Table, objects: list[An
     _resize(target, copy.length, len(copy.given), objects[inside:] if inside else objects)
 
 
-def list_is_intact(target: list[Any], copy: Copy) -> bool:
+def list_is_intact(target: list[Any], copy: ListCopy) -> bool:
     if copy.length != len(copy.given):
         return len(target) == len(copy.given) and _are_identical(target, copy.given)
     changed = copy.changed()
     return _are_identical(picked(target, changed), picked(copy.given, changed))
 
 
-class Rows(NamedTuple):
+class InnerListsCopy(NamedTuple):
     """The lists inside a container, as parts of one copy of all their items."""
 
     given: Objects
-    items: Copy
+    items: ListCopy
     extents: Fields  # their starts and lengths, unless they are all equally long and stay so
     old_extents: Fields
 
@@ -246,7 +246,7 @@ class Rows(NamedTuple):
         return rows[differs], places[differs], resized, old_lengths[resized]
 
 
-def patch_rows(rows: Rows, copies: list[list[Any]]) -> None:
+def patch_rows(rows: InnerListsCopy, copies: list[list[Any]]) -> None:
     if not rows.given:
         return
     numbers, places, resized, lengths = rows.changes()
@@ -256,7 +256,7 @@ def patch_rows(rows: Rows, copies: list[list[Any]]) -> None:
         _resize(rows.given[number], len(copies[number]), length, copies[number][length:])
 
 
-def rows_are_intact(rows: Rows) -> bool:
+def rows_are_intact(rows: InnerListsCopy) -> bool:
     if not rows.given:
         return True
     (numbers, places, resized, lengths), old = rows.changes(), rows.items.given
@@ -277,10 +277,10 @@ def adopt_rows(originals: Objects, copies: list[list[Any]]) -> None:
     copies[: len(originals)] = originals
 
 
-class Queue(NamedTuple):
+class DequeCopy(NamedTuple):
     """A deque's copy, whose items begin at `head`. Place `p` was place `p + shift` of the deque."""
 
-    copy: Copy
+    copy: ListCopy
     head: int
     shift: int
     was_resized: int
@@ -306,7 +306,7 @@ class Queue(NamedTuple):
         return left, length - left - (stop - start)
 
 
-def patch_deque(target: deque[Any], queue: Queue, positions: Table, objects: list[Any]) -> None:
+def patch_deque(target: deque[Any], queue: DequeCopy, positions: Table, objects: list[Any]) -> None:
     if not queue.was_resized:
         places = positions.tolist()
         commits.watch(target.__getitem__, places)
@@ -327,7 +327,7 @@ def patch_deque(target: deque[Any], queue: Queue, positions: Table, objects: lis
     commits.write(target.extend, objects[ahead:])
 
 
-def deque_is_intact(target: deque[Any], queue: Queue) -> bool:
+def deque_is_intact(target: deque[Any], queue: DequeCopy) -> bool:
     given, now, written = queue.copy.given, list(target), queue.written()
     if not queue.was_resized:
         return _are_identical(picked(now, written), picked(given, written))

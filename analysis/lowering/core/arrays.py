@@ -23,14 +23,14 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import assigned, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import (
     ArrayValue,
-    Formula,
     Indices,
     Key,
+    LazyArray,
     Masked,
     TupleValue,
     Value,
@@ -40,7 +40,7 @@ from autopar.analysis.lowering.core.values import (
 
 def allocate(
     b: Builder,
-    kind: Kind,
+    kind: ScalarType,
     shape: Sequence[Expr],
     order: Sequence[int] | None = None,
     *,
@@ -52,8 +52,10 @@ def allocate(
     fits: Expr = TRUE
     for length in shape:
         fits, size = op("and", fits, op("mul_fits", size, length)), times(size, length)
-    owner, data = Var(name, Kind.POINTER), Var(f"{name}_data", Kind.POINTER)
-    b.emit(ir.Allocate(owner, data, select(fits, size, integer(Kind.I64.most)), zeroed, b.span))
+    owner, data = Var(name, ScalarType.POINTER), Var(f"{name}_data", ScalarType.POINTER)
+    b.emit(
+        ir.Allocate(owner, data, select(fits, size, integer(ScalarType.I64.most)), zeroed, b.span)
+    )
     b.fresh.add(owner)
     b.inputs.allocated.add(owner)
     array = Array(name, kind, owner, data, tuple(shape), dense_strides(kind, shape, order))
@@ -107,8 +109,8 @@ def when_selected(
 
 def gather(b: Builder, masked: Masked, name: str = "selected") -> View:
     source = masked.source
-    owner = Var(name, Kind.POINTER)
-    b.emit(ir.Allocate(owner, Var("unused", Kind.POINTER), ZERO, False, b.span))
+    owner = Var(name, ScalarType.POINTER)
+    b.emit(ir.Allocate(owner, Var("unused", ScalarType.POINTER), ZERO, False, b.span))
 
     def visit(indices: Indices) -> None:
         # With the element at hand, appending it needs no branch.
@@ -118,7 +120,9 @@ def gather(b: Builder, masked: Masked, name: str = "selected") -> View:
         b.emit(ir.If(is_selected, (append,), (), b.span))
 
     each_index(b, source.shape, range(source.ndim), visit)
-    data, length = (b.read(ir.Peek(owner, kind), name) for kind in (Kind.POINTER, Kind.I64))
+    data, length = (
+        b.read(ir.ListField(owner, kind), name) for kind in (ScalarType.POINTER, ScalarType.I64)
+    )
     array = Array(name, source.kind, owner, data, (length,), (integer(source.kind.size),))
     return views.view_of(array, (0,))
 
@@ -131,7 +135,7 @@ def in_memory(b: Builder, array: ArrayValue | Masked, name: str = "array") -> Vi
 
 def settle(b: Builder, value: Value, name: str = "array") -> Value:
     """The value with every array in it computed, so that it can be kept."""
-    if isinstance(value, Formula | Masked):
+    if isinstance(value, LazyArray | Masked):
         return in_memory(b, value, name)
     if isinstance(value, TupleValue):
         value = replace(value, items=tuple(settle(b, item, name) for item in value.items))
@@ -226,9 +230,9 @@ def size_of(array: ArrayValue) -> Expr:
     return product(array.shape)
 
 
-def as_copy(b: Builder, array: ArrayValue, order: Sequence[int] | None = None) -> Formula:
+def as_copy(b: Builder, array: ArrayValue, order: Sequence[int] | None = None) -> LazyArray:
     """A new array with the same elements, to be computed when it is needed."""
     ranks = views.ranks_of(views.memory_order(array.ranks) if order is None else order)
-    if isinstance(array, Formula):
+    if isinstance(array, LazyArray):
         return replace(array, ranks=ranks)
     return views.formula(b, array.kind, array.shape, ranks, lambda i: views.element(b, array, i))

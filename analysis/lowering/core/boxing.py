@@ -13,29 +13,29 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autopar.analysis.ir import Escape, Expr, Var
+from autopar.analysis.ir import Expr, ReturnedArray, Var
 from autopar.analysis.ir.algebra import FALSE, cast, parts_of
-from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.core import identities, list_storage, nested_lists, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater
 from autopar.analysis.lowering.core.values import (
     Choice,
     Compound,
+    ConflictingValue,
+    Constant,
     Formatted,
-    Host,
     ItemType,
-    Known,
     ListValue,
-    Maybe,
     Nesting,
+    OptionalValue,
     Origin,
+    PyObjectValue,
     RangeValue,
     Record,
     Scalar,
     SliceValue,
     TupleValue,
-    Unusable,
     Value,
     View,
     origin_of,
@@ -49,8 +49,8 @@ FIRST_ARRAY = 2
 _CONVERSIONS = {-1: "", ord("r"): "repr", ord("s"): "str", ord("a"): "ascii"}
 
 
-def _word_kind(kind: Kind) -> Kind:
-    return Kind.F64 if kind.is_float else kind if kind is Kind.U64 else Kind.I64
+def _word_kind(kind: ScalarType) -> ScalarType:
+    return ScalarType.F64 if kind.is_float else kind if kind is ScalarType.U64 else ScalarType.I64
 
 
 def can_report(operands: Sequence[Value]) -> bool:
@@ -60,7 +60,7 @@ def can_report(operands: Sequence[Value]) -> bool:
         match value:
             case Scalar():
                 return len(parts_of(value.expr)) + (value.tag is not None)
-            case Known() | Host():
+            case Constant() | PyObjectValue():
                 return 0
             case TupleValue():
                 return sum(map(words, value.items))
@@ -87,11 +87,11 @@ def all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) ->
     return list(map(_with_type, numbers.tolist(), tags.tolist()))
 
 
-class Packer:
+class Boxer:
     def __init__(self, b: Builder) -> None:
         self.b = b
         self.scalars: list[Expr] = []
-        self.arrays: list[Escape] = []
+        self.arrays: list[ReturnedArray] = []
         # Objects that must be built once, however many names they have: lines of source.
         self.definitions: list[str] = []
         # Source that must be true before any of those lines runs: that no other thread has changed
@@ -108,7 +108,10 @@ class Packer:
     @property
     def format(self) -> str:
         """The layout of the scalars, for `struct`."""
-        return "".join({Kind.F64: "d", Kind.U64: "Q", Kind.I64: "q"}[s.kind] for s in self.scalars)
+        return "".join(
+            {ScalarType.F64: "d", ScalarType.U64: "Q", ScalarType.I64: "q"}[s.kind]
+            for s in self.scalars
+        )
 
     def word(self, expr: Expr) -> str:
         if expr.kind.is_complex:
@@ -119,7 +122,7 @@ class Packer:
     def source(self, value: Value, number: Number | None = None) -> str:
         number, origin = number or self.word, origin_of(value)
         # The rows inside a record are read from a stream, so each must be built.
-        has_rows = any(isinstance(part, nested_lists.Stowed) for part in parts_in(value))
+        has_rows = any(isinstance(part, nested_lists.InnerListRef) for part in parts_in(value))
         if origin is None or has_rows or not self._is_numbered(origin):
             return self._copy_source(value, number)
         assert origin.number
@@ -163,16 +166,16 @@ class Packer:
                 if expr.kind.is_complex and not SCALAR_KINDS[value.type].is_complex:
                     expr = cast(expr, SCALAR_KINDS[value.type])
                 return number(expr) if is_ready else f"{constant(value.type)}({number(expr)})"
-            case Known(str(text)):
+            case Constant(str(text)):
                 return self.b.outside.text_source(text)
-            case Known(thing) if type(thing) is not tuple:
+            case Constant(thing) if type(thing) is not tuple:
                 return constant(thing)
-            case Host(path):
+            case PyObjectValue(path):
                 return path
             case Choice(options, index):
                 texts = "".join(f"{self.b.outside.text_source(text)}, " for text in options)
                 return f"({texts})[{number(index)}]"
-            case Maybe(present, inner, Known()) if not holds_list(inner):
+            case OptionalValue(present, inner, Constant()) if not holds_list(inner):
                 # An absent record's fields are arbitrary, so it is built only if it is there.
                 for part in parts_in(inner) if number == self.word else ():
                     if isinstance(part, Record):
@@ -199,11 +202,11 @@ class Packer:
                 return self._shared[id(value)][1]
             case Compound():
                 return value.source(self, number)
-            case Unusable(reason):
+            case ConflictingValue(reason):
                 raise MixedTypes(f"a variable that is needed afterwards has no one type: {reason}")
         raise NeededLater(f"{value.describe()} is needed after the compiled code")
 
-    def if_bound(self, value: Maybe, name: str, line: Callable[[str], str]) -> str:
+    def if_bound(self, value: OptionalValue, name: str, line: Callable[[str], str]) -> str:
         """A line that uses a variable's value, and runs only if it has one."""
         if any(isinstance(part, ListValue | Record) for part in parts_in(value)):
             self.b.replay_unless(value.present, f"`{name}` is left without a value")
@@ -216,12 +219,14 @@ class Packer:
     def call(self, function: Callable[..., Any], *operands: str) -> str:
         return f"{self.b.inputs.constant(function)}({', '.join(operands)})"
 
-    def fields_source(self, owner: Expr, kinds: Sequence[Kind], first: int | None = None) -> str:
+    def fields_source(
+        self, owner: Expr, kinds: Sequence[ScalarType], first: int | None = None
+    ) -> str:
         """A tuple of arrays: the fields of a buffer's records, or the first few of them."""
         fields = list_storage.arrays_in(self.b, owner, kinds, list_storage.count_in(self.b, owner))[
             :first
         ]
-        return f"({''.join(self._escape(Escape(field, FALSE)) + ', ' for field in fields)})"
+        return f"({''.join(self._escape(ReturnedArray(field, FALSE)) + ', ' for field in fields)})"
 
     def stands_for(self, items: ListValue, path: str) -> None:
         """From here on, whatever holds this list gets the input that it is a copy of."""
@@ -229,13 +234,13 @@ class Packer:
         self.definitions.append(f"made[{address}] = {path}")
         self._shared[id(items)] = items, path
 
-    def _escape(self, escape: Escape) -> str:
+    def _escape(self, escape: ReturnedArray) -> str:
         self.arrays.append(escape)
         return f"r[{FIRST_ARRAY + len(self.arrays) - 1}]"
 
     def _build(self, value: View | ListValue | Record) -> str:
         if isinstance(value, View):
-            return self._escape(Escape(views.flattened(value), value.whole, is_users=True))
+            return self._escape(ReturnedArray(views.flattened(value), value.whole, is_users=True))
         if isinstance(value, Record):
             self._note_record(value, is_unique=self.b.outside.is_original(value))
             return value.source(self, self.word)
@@ -265,7 +270,7 @@ class Packer:
             return self.once(items.extents, self.source(items))
         count = list_storage.count_in(self.b, items.extents)
         extents = list_storage.arrays_in(self.b, items.extents, nested_lists.EXTENT, count)
-        starts, lengths = (self._escape(Escape(field, FALSE)) for field in extents[:2])
+        starts, lengths = (self._escape(ReturnedArray(field, FALSE)) for field in extents[:2])
         operands = f"{self.source(items.data)}, {starts}, {lengths}"
         return self.define(self.once(items.extents, f"{self.b.inputs.constant(_cut)}({operands})"))
 
@@ -302,7 +307,7 @@ class Packer:
             each = positions or f"range({self.word(list_storage.count_in(b, items.owner))})"
             return f"[{self.source(record, str)} for _ in {each}]"
         chosen = f"[{positions}]" if positions else ""
-        columns = [self._escape(Escape(field, FALSE)) + chosen for field in fields]
+        columns = [self._escape(ReturnedArray(field, FALSE)) + chosen for field in fields]
         if isinstance(record, Scalar) and (numbers := self._numbers_source(record, columns)):
             if record.origin and self._is_numbered(record.origin):
                 return self.call(
@@ -345,7 +350,9 @@ class Packer:
         if items.items.nesting is Nesting.RAGGED:
             return f"{self.rows_source(items)}[{{}}]"
         are_arrays = {
-            part.is_array for part in parts_in(record) if isinstance(part, nested_lists.Stowed)
+            part.is_array
+            for part in parts_in(record)
+            if isinstance(part, nested_lists.InnerListRef)
         }
         if True not in are_arrays:
             stream = self.define(f"iter({self.source(data)})")
@@ -353,7 +360,7 @@ class Packer:
         elements, *tags = list_storage.columns(b, data)
         if tags or False in are_arrays:
             raise MixedTypes("a list holds arrays beside lists, or arrays of several dtypes")
-        whole = self._escape(Escape(elements, FALSE))
+        whole = self._escape(ReturnedArray(elements, FALSE))
         return self.define(f"{b.inputs.constant(_Pieces)}({whole}).take") + "({})"
 
 

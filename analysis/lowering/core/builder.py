@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
 from autopar.analysis.common.limits import InliningBudget
-from autopar.analysis.dataflow.alias import touches_of
+from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, negate, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, TooLarge, Unsupported
 from autopar.analysis.lowering.core.values import (
-    Host,
     ItemType,
     Key,
     Nesting,
     PathEnded,
+    PyObjectValue,
     Retry,
     Value,
     Visit,
@@ -34,10 +34,10 @@ from autopar.analysis.source.functions import FunctionSource
 from autopar.analysis.source.scopes import Loop
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.containers.input_objects import Outside
+    from autopar.analysis.lowering.containers.input_objects import InputObjects
     from autopar.analysis.lowering.core.control import Edge
-    from autopar.analysis.lowering.core.deferred_calls import HeldCalls
-    from autopar.analysis.lowering.core.deferred_reads import Snapshot
+    from autopar.analysis.lowering.core.deferred_calls import DeferredCalls
+    from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
     from autopar.analysis.lowering.core.layouts import Layout
 
 # Far above real code; a region that passes it is left to CPython before compiling takes long.
@@ -46,13 +46,13 @@ MAX_EXPRESSION_SIZE = 40
 
 
 @dataclass(eq=False)
-class Scope:
+class InlinedScope:
     """The namespace of one inlined call or comprehension."""
 
     source: FunctionSource
-    function: Host  # whose globals and cells it sees
+    function: PyObjectValue  # whose globals and cells it sees
     names: frozenset[str]
-    parent: Scope | None
+    parent: InlinedScope | None
     caller: Span | None
     always_live: frozenset[str] = frozenset()
     give: Visit | None = None  # in a generator: lowers what its consumer does with an item
@@ -102,7 +102,7 @@ class Failure:
 
 
 @dataclass
-class Lessons:
+class InferenceState:
     """What earlier attempts at the same region found out."""
 
     item_layouts: dict[Hashable, Layout] = field(default_factory=dict)
@@ -116,12 +116,12 @@ class Lessons:
 
 
 class Builder(ABC):
-    root: Scope  # the region's own
-    scope: Scope
+    root: InlinedScope  # the region's own
+    scope: InlinedScope
     span: Span
-    outside: Outside
+    outside: InputObjects
 
-    def __init__(self, inputs: Inputs, lessons: Lessons, *, exact: bool) -> None:
+    def __init__(self, inputs: Inputs, lessons: InferenceState, *, exact: bool) -> None:
         self.inputs, self.lessons = inputs, lessons
         self.assumptions: Assumptions = inputs.assumptions
         self.exact = exact
@@ -145,11 +145,11 @@ class Builder(ABC):
         self.written: list[Expr] = []  # the owner in each write so far
         self.loaded: list[Expr] = []  # and in each read
         self.leaves_errors_to_cpython = False  # whether every failure replays
-        self.held: HeldCalls | None = None
+        self.held: DeferredCalls | None = None
         # Inside `try`: deals with a check and gives None, or gives how it is to fail.
         self.divert: Callable[[Expr, Failure], Failure | None] | None = None
         self.numpy_depth = 0  # of the loops that the plain code runs inside NumPy
-        self.snapshots: list[Snapshot] = []  # each one again whenever it is read
+        self.snapshots: list[DeferredCopy] = []  # each one again whenever it is read
         self.epoch = 0
         self.loop_depth = 0  # of the user's own loops
         self.has_work = False  # a loop that is more than a chore; see `chores`
@@ -238,7 +238,7 @@ class Builder(ABC):
             self.span = outer
 
     @contextmanager
-    def inside(self, scope: Scope) -> Iterator[None]:
+    def inside(self, scope: InlinedScope) -> Iterator[None]:
         outer, self.scope = self.scope, scope
         try:
             yield
@@ -273,7 +273,7 @@ class Builder(ABC):
         if self._emitted > MAX_STATEMENTS:
             raise TooLarge(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
         self.body.append(statement)
-        for touch in touches_of(statement):
+        for touch in memory_accesses_of(statement):
             (self.written if touch.writes else self.loaded).append(touch.owner)
 
     def read(self, changing: Expr, name: str = "t") -> Var:
@@ -286,7 +286,7 @@ class Builder(ABC):
         """Names a result, unless it is index arithmetic, which analysis wants to see whole."""
         if isinstance(expr, ir.Const | Var):
             return expr
-        if expr.kind in (Kind.I64, Kind.BOOL) and expr.size <= MAX_EXPRESSION_SIZE:
+        if expr.kind in (ScalarType.I64, ScalarType.BOOL) and expr.size <= MAX_EXPRESSION_SIZE:
             return expr
         if expr not in self._computed:
             self._computed[expr] = self.read(expr)
@@ -298,7 +298,7 @@ class Builder(ABC):
 
     def hidden_key(self, name: str, value: Value) -> Key:
         """A variable that the user cannot name, such as the total of a `sum`."""
-        scope = Scope(self.scope.source, self.scope.function, frozenset({name}), None, None)
+        scope = InlinedScope(self.scope.source, self.scope.function, frozenset({name}), None, None)
         self.env[scope, name] = value
         return scope, name
 

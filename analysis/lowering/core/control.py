@@ -11,18 +11,18 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, negate, select
 from autopar.analysis.ir.traversal import rewrite
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.lowering.core.builder import Builder, OuterLoop, Scope
+from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.core.builder import Builder, InlinedScope, OuterLoop
 from autopar.analysis.lowering.core.layouts import Layout, layout_of, widen
 from autopar.analysis.lowering.core.refusals import MixedTypes
 from autopar.analysis.lowering.core.values import (
     DEAD,
     NONE,
     UNBOUND,
+    ConflictingValue,
     Key,
     PathEnded,
     Unread,
-    Unusable,
     Value,
 )
 
@@ -30,10 +30,10 @@ _MAX_WIDENINGS = 12
 
 
 @dataclass(eq=False)
-class Meeting:
+class JoinPoint:
     """A place that jumps lead to. Of the variables of `scope`, only the `live` ones matter."""
 
-    scope: Scope
+    scope: InlinedScope
     live: Collection[str] | None
     label: ir.Label = field(default_factory=lambda: ir.Label("end"))
 
@@ -42,7 +42,7 @@ class Meeting:
 class Edge:
     """One way to a meeting. `tail` will receive the assignments that end it."""
 
-    meeting: Meeting
+    meeting: JoinPoint
     env: dict[Key, Value]
     value: Value
     tail: list[Stmt]
@@ -54,7 +54,7 @@ def value_of(b: Builder, env: dict[Key, Value], key: Key) -> Value:
     return b.inputs.argument(value.position, key[1]) if isinstance(value, Unread) else value
 
 
-class Row:
+class JoinCells:
     """The cells that carry one value."""
 
     def __init__(self, name: str, layout: Layout) -> None:
@@ -79,10 +79,10 @@ def _meet(
     """Ends each edge by filling cells. The result reads them, once the edges have been emitted."""
     meeting = edges[0].meeting
     env = dict(before)
-    rows: dict[Key, Row] = {}
+    rows: dict[Key, JoinCells] = {}
 
-    def row_for(name: str, values: list[Value]) -> Row:
-        row = Row(name, _common_layout(b, values, horizon))
+    def row_for(name: str, values: list[Value]) -> JoinCells:
+        row = JoinCells(name, _common_layout(b, values, horizon))
         for edge, value in zip(edges, values, strict=True):
             with b.nested(edge.tail):
                 row.write(b, value)
@@ -103,7 +103,7 @@ def _meet(
     def arrive() -> Value:
         b.env = env | {key: row.read(b) for key, row in rows.items()}
         value = result.read(b)
-        if isinstance(value, Unusable):
+        if isinstance(value, ConflictingValue):
             raise MixedTypes(f"the result has no one type: {value.reason}")
         return value
 
@@ -120,7 +120,7 @@ def branch(
     """Lowers one of two alternatives. Any array that they give must be in memory."""
     if isinstance(condition, Const):
         return (then if condition.value else otherwise)() or NONE
-    meeting, before, horizon = Meeting(b.scope, live), b.env, ir.next_serial()
+    meeting, before, horizon = JoinPoint(b.scope, live), b.env, ir.next_serial()
     arms: list[list[Stmt]] = []
     edges = []
     for lower in (then, otherwise):
@@ -157,18 +157,18 @@ def choose(b: Builder, condition: Expr, chosen: Value, otherwise: Value) -> Valu
         second = layout.flatten(b, otherwise)
     fields = [b.let(select(condition, x, y)) for x, y in zip(first, second, strict=True)]
     value = layout.rebuild(iter(fields))
-    if isinstance(value, Unusable):
+    if isinstance(value, ConflictingValue):
         raise MixedTypes(f"the result has no one type: {value.reason}")
     return value
 
 
-def jump(b: Builder, meeting: Meeting, value: Value = NONE) -> NoReturn:
+def jump(b: Builder, meeting: JoinPoint, value: Value = NONE) -> NoReturn:
     b.edges.append(Edge(meeting, dict(b.env), value, []))
     b.emit(ir.Exit(b.edges[-1].label, b.span))
     raise PathEnded
 
 
-def block(b: Builder, meeting: Meeting, lower: Callable[[], Value | None]) -> Value:
+def block(b: Builder, meeting: JoinPoint, lower: Callable[[], Value | None]) -> Value:
     """Lowers code that may jump to the meeting, which comes right after it."""
     before, horizon = b.env, ir.next_serial()
     b.env = dict(before)
@@ -184,7 +184,7 @@ def block(b: Builder, meeting: Meeting, lower: Callable[[], Value | None]) -> Va
 
 def close(
     b: Builder,
-    meeting: Meeting,
+    meeting: JoinPoint,
     body: list[Stmt],
     fallen: list[Edge],
     before: dict[Key, Value],
@@ -224,8 +224,8 @@ def loop(
     b.has_work |= not (b.is_chore or b.scope.is_routine)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
-        rows = {key: Row(key[1], layout) for key, layout in layouts.items()}
-        index, jumps = Var("i", Kind.I64), len(b.edges)
+        rows = {key: JoinCells(key[1], layout) for key, layout in layouts.items()}
+        index, jumps = Var("i", ScalarType.I64), len(b.edges)
         with b.nested() as body:
             b.env = before | {key: row.read(b) for key, row in rows.items()}
             b.numpy_depth += from_numpy

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import ANYWHERE, Aliasing, touches, touches_of
+from autopar.analysis.dataflow.alias import ANYWHERE, Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO
 from autopar.analysis.ir.traversal import bodies, targets, walk
@@ -19,7 +19,7 @@ from autopar.analysis.lowering.core.refusals import ContainerUse, NeededLater
 
 
 @dataclass(frozen=True)
-class _Twin:
+class _CopyAlias:
     what: str
     owner: Expr  # of the one that is not in the container
     container: Expr | None  # the owner of the items of its rows; None if the twin came out of it
@@ -32,13 +32,13 @@ def freeze(
 ) -> None:
     closing = b.outside.closings.setdefault(_verify, partial(_verify, []))
     assert isinstance(closing, partial)
-    closing.args[0].append(_Twin(what, owner, container, b.read(ZERO), is_only))
+    closing.args[0].append(_CopyAlias(what, owner, container, b.read(ZERO), is_only))
 
 
-def _verify(twins: list[_Twin], program: ir.Program) -> list[str]:
-    aliasing, everything = Aliasing(program), touches(program.body)
+def _verify(twins: list[_CopyAlias], program: ir.Program) -> list[str]:
+    aliasing, everything = Aliasing(program), memory_accesses(program.body)
     defined = {target for statement in walk(program.body) for target in targets(statement)}
-    ends = (touch for touch in everything if isinstance(touch.statement, ir.Finish))
+    ends = (touch for touch in everything if isinstance(touch.statement, ir.RegionExit))
     escaping = frozenset[Expr]().union(*(aliasing.origins(touch.owner) for touch in ends))
     # The others come from a pass through a loop that was lowered again.
     for twin in (twin for twin in twins if twin.since in defined):
@@ -70,7 +70,7 @@ def _before(body: ir.Body, since: ir.Var) -> Iterator[ir.Stmt]:
         elif isinstance(statement, ir.Allocate):
             new.add(statement.owner)
         for inner in walk([statement]) if new else ():
-            if all(touch.owner in new for touch in touches_of(inner)):
+            if all(touch.owner in new for touch in memory_accesses_of(inner)):
                 yield inner
         for nested in bodies(statement):
             yield from _before(nested, since)

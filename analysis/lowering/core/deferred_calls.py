@@ -13,19 +13,19 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, cast, constant, integer, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, views
-from autopar.analysis.lowering.core.boxing import Packer
+from autopar.analysis.lowering.core.boxing import Boxer
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OutputUse
-from autopar.analysis.lowering.core.values import ArrayValue, Host, Value
+from autopar.analysis.lowering.core.values import ArrayValue, PyObjectValue, Value
 from autopar.analysis.lowering.python import formatting
 
-_FIELDS = (Kind.I64, Kind.F64)  # each word of the log has room for either
+_FIELDS = (ScalarType.I64, ScalarType.F64)  # each word of the log has room for either
 _WORD_BYTES = sum(kind.size for kind in _FIELDS)
 
 
-class HeldCalls:
+class DeferredCalls:
     """The log holds, for each call, the number of its place and then the numbers that it shows.
 
     A vector has an entry of its own before that, with its length and its elements.
@@ -33,12 +33,14 @@ class HeldCalls:
 
     def __init__(self, b: Builder) -> None:
         self._b = b
-        self._log = Var("output", Kind.POINTER)
+        self._log = Var("output", ScalarType.POINTER)
         self._places: list[str] = []
-        b.prologue.append(ir.Allocate(self._log, Var("unused", Kind.POINTER), ZERO, False, b.span))
+        b.prologue.append(
+            ir.Allocate(self._log, Var("unused", ScalarType.POINTER), ZERO, False, b.span)
+        )
 
     def add(self, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> None:
-        packer = Packer(self._b)
+        packer = Boxer(self._b)
         given = [self._argument(packer, argument) for argument in arguments]
         given += [f"**{{{name!r}: {self._argument(packer, v)}}}" for name, v in keywords.items()]
         if packer.arrays or packer.definitions:
@@ -47,10 +49,10 @@ class HeldCalls:
         for word in packer.scalars:
             self._append(word)
 
-    def _argument(self, packer: Packer, value: Value) -> str:
+    def _argument(self, packer: Boxer, value: Value) -> str:
         b = self._b
         if isinstance(value, ArrayValue) and value.ndim == 1 and not value.kind.is_complex:
-            words = Packer(b)
+            words = Boxer(b)
             words.word(constant(value.kind, 0))
             dtype = b.inputs.constant(value.kind.dtype)
             self._begin(f"*{words.format}", f"waiting.append(w.astype({dtype}))")
@@ -60,7 +62,7 @@ class HeldCalls:
                 b, value.shape, [0], lambda i: self._append(cast(views.element(b, value, i), kind))
             )
             return "waiting.pop(0)"
-        if not isinstance(value, Host):
+        if not isinstance(value, PyObjectValue):
             formatting.examples(b, value)
         return packer.source(value)
 
@@ -71,10 +73,13 @@ class HeldCalls:
     def _append(self, word: Expr) -> None:
         self._b.emit(ir.Append(self._log, _fields(word), self._b.span))
 
-    def source(self, packer: Packer) -> str:
+    def source(self, packer: Boxer) -> str:
         """The line that makes the calls."""
         b, log = self._b, self._log
-        data, count = (b.read(ir.Peek(log, kind), "output") for kind in (Kind.POINTER, Kind.I64))
+        data, count = (
+            b.read(ir.ListField(log, kind), "output")
+            for kind in (ScalarType.POINTER, ScalarType.I64)
+        )
         columns = (
             Array(
                 "output",
@@ -93,7 +98,7 @@ class HeldCalls:
 def _fields(word: Expr) -> tuple[Expr, ...]:
     if word.kind.is_float:
         return ZERO, word
-    return cast(word, Kind.I64), constant(Kind.F64, 0)
+    return cast(word, ScalarType.I64), constant(ScalarType.F64, 0)
 
 
 def _perform(
@@ -118,5 +123,5 @@ def hold(
     b: Builder, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
 ) -> None:
     """`callee` is source for the host. No argument but a Host may be mutable."""
-    b.held, b.leaves_errors_to_cpython = b.held or HeldCalls(b), True
+    b.held, b.leaves_errors_to_cpython = b.held or DeferredCalls(b), True
     b.held.add(callee, arguments, keywords)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.core.builder import Builder
 
 
-class Snapshot:
+class DeferredCopy:
     """Stands for a copy that CPython makes now, and that is dropped when a loop over it ends."""
 
     def __init__(self, b: Builder, what: str) -> None:

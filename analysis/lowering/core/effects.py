@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, Touch, touches
+from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.ir.traversal import assigned, bodies, open_exits, walk
 from autopar.analysis.lowering.core.builder import Builder, OuterLoop
 from autopar.analysis.source.scopes import Loop, Names
@@ -39,7 +39,9 @@ class Effects:
 
 def written_arrays(b: Builder, program: ir.Program, aliasing: Aliasing) -> tuple[int, ...]:
     """Leaves out the arrays that the host makes for one call, and then reads or drops."""
-    sources = {o for t in touches(program.body) if t.writes for o in aliasing.sources(t.owner)}
+    sources = {
+        o for t in memory_accesses(program.body) if t.writes for o in aliasing.sources(t.owner)
+    }
     return tuple(
         position
         for position, (path, given) in enumerate(b.inputs.native.items())
@@ -57,12 +59,12 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         if isinstance(given, ir.ArrayInput) and path not in inputs.lent:
             shared |= {given.array.owner} - b.scratch
 
-    def is_shared(touch: Touch) -> bool:
+    def is_shared(touch: MemoryAccess) -> bool:
         return not shared.isdisjoint(aliasing.sources(touch.owner))
 
     progressing, polling, may_wait = list[Loop | None](), list[Loop | None](), False
     for loop, seen in _outer_loops(b, program.body):
-        uses = list(filter(is_shared, touches([loop])))
+        uses = list(filter(is_shared, memory_accesses([loop])))
         keeps = any(
             (scope.is_shared and scope.serial < 0) or (scope is b.root and name in variables)
             for scope, name in seen.carried
@@ -83,8 +85,8 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
     recursion_polls = b.recursion_reads_shared or any(
         is_shared(touch) and _may_be_a_flag(touch, assigned([s]), aliasing)
         for s in walk(program.body)
-        if isinstance(s, ir.Routine)
-        for touch in touches([s])
+        if isinstance(s, ir.RecursiveFunction)
+        for touch in memory_accesses([s])
     )
     return Effects(
         written_arrays(b, program, aliasing),
@@ -106,7 +108,7 @@ def _outer_loops(b: Builder, body: ir.Body) -> Iterator[tuple[ir.Stmt, OuterLoop
         if isinstance(s, ir.For | ir.While) and s.span in b.outer_loops:
             if not getattr(s, "from_numpy", False):
                 yield s, b.outer_loops[s.span]
-        elif not isinstance(s, ir.Routine):
+        elif not isinstance(s, ir.RecursiveFunction):
             for inner in bodies(s):
                 yield from _outer_loops(b, inner)
 
@@ -119,7 +121,7 @@ def _dependents_of_index(loop: ir.Stmt) -> set[ir.Var]:
     return found
 
 
-def _may_be_a_flag(touch: Touch, varying: set[ir.Var], aliasing: Aliasing) -> bool:
+def _may_be_a_flag(touch: MemoryAccess, varying: set[ir.Var], aliasing: Aliasing) -> bool:
     if touch.writes or touch.array is None:
         return False
     is_a_copy = any(map(aliasing.is_allocated, aliasing.sources(touch.owner)))

@@ -18,7 +18,7 @@ from autopar.analysis import ir
 from autopar.analysis.host import list_access
 from autopar.analysis.ir import Const, Expr, Var
 from autopar.analysis.ir.algebra import ZERO, minus, plus
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import (
     Origin,
@@ -81,16 +81,16 @@ class Identities:
         b, is_shared = self.b, bool(self.b.lessons.recursive)  # each call has cells of its own
         if self._counter is None:
             if is_shared:
-                self._counter = Var("serials", Kind.POINTER)
+                self._counter = Var("serials", ScalarType.POINTER)
                 start: ir.Stmt = ir.Allocate(
-                    self._counter, Var("unused", Kind.POINTER), ZERO, False, b.span
+                    self._counter, Var("unused", ScalarType.POINTER), ZERO, False, b.span
                 )
             else:
-                self._counter = Var("serial", Kind.I64, "cell")
+                self._counter = Var("serial", ScalarType.I64, "cell")
                 start = ir.Assign(self._counter, ZERO, b.span)
             b.prologue.append(start)
         counter = self._counter
-        count = plus(b.read(ir.Peek(counter, Kind.I64) if is_shared else counter), 1)
+        count = plus(b.read(ir.ListField(counter, ScalarType.I64) if is_shared else counter), 1)
         b.emit(
             ir.Resize(counter, count, 0, b.span) if is_shared else ir.Assign(counter, count, b.span)
         )

@@ -36,16 +36,16 @@ from autopar.analysis.ir.algebra import (
     plus,
     times,
 )
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind, kind_of_dtype
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType, kind_of_dtype
 from autopar.analysis.lowering.core.refusals import PythonObject, VariableUse
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Axis,
     Bound,
-    Host,
-    Known,
+    Constant,
     Origin,
+    PyObjectValue,
     RangeValue,
     Scalar,
     SliceValue,
@@ -73,7 +73,7 @@ _LIBRARY_CLASSES = (Counter, random.Random)
 
 
 @dataclass(frozen=True)
-class Step:
+class GuardStep:
     """Fetches `source` into the name `target` or, with no target, tests it."""
 
     source: str
@@ -103,11 +103,11 @@ class Inputs:
         """Attempts at one region share `conversions`, so that each is done once."""
         self._conversions = {} if conversions is None else conversions
         self.assumptions = Assumptions()
-        self.steps: list[Step] = []
+        self.steps: list[GuardStep] = []
         self.constants: dict[str, Any] = {}
         self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
         # By the path of its record: each random generator or list of them, and its value.
-        self.lent: dict[str, tuple[Host, Value]] = {}
+        self.lent: dict[str, tuple[PyObjectValue, Value]] = {}
         self.fetched: dict[str, str] = {}  # the path of each attribute and item, by its source
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
         self.slowness = 1.0  # of the plain code, against what its statements would suggest
@@ -141,7 +141,7 @@ class Inputs:
     def release(self) -> None:
         """Lets go of the call's objects, which a lowering's cycles would keep until collected."""
         for value in self._values.values():
-            if isinstance(value, Host):
+            if isinstance(value, PyObjectValue):
                 vars(value)["sample"] = None
         self._arguments = ()
         self._samples.clear()
@@ -151,8 +151,8 @@ class Inputs:
         return self._samples[path]
 
     def guard(self, source: str) -> None:
-        if Step(source) not in self.steps:
-            self.steps.append(Step(source))
+        if GuardStep(source) not in self.steps:
+            self.steps.append(GuardStep(source))
 
     def watch(self, kind: type) -> None:
         """Guards all that the class and its bases define, or do not, except plain data."""
@@ -178,16 +178,16 @@ class Inputs:
             self._values[path] = self._adopt(path, self._arguments[position], name)
         return self._values[path]
 
-    def argument_that_is(self, identity: int) -> Host | None:
+    def argument_that_is(self, identity: int) -> PyObjectValue | None:
         positions = [k for k, given in enumerate(self._arguments) if id(given) == identity]
         found = self.argument(positions[0], "input") if positions else None
-        return found if isinstance(found, Host) else None
+        return found if isinstance(found, PyObjectValue) else None
 
     def fetch(self, source: str, sample: Any, name: str, *, is_fixed: bool = False) -> Value:
         """The value of a Python expression. A fixed one is compiled in as a constant."""
         if source not in self._values:
             path = self.fetched[source] = f"v{len(self.steps)}"
-            self.steps.append(Step(source, path))
+            self.steps.append(GuardStep(source, path))
             if is_fixed:
                 self.guard(f"{path} is {self.constant(sample)}")
                 if isinstance(sample, type):
@@ -202,7 +202,7 @@ class Inputs:
         if namespace is self.rebound_globals[0] and name in self.rebound_globals[1]:
             raise VariableUse(f"a function reads the global `{name}`, which the same code assigns")
 
-    def global_name(self, function: Host, name: str) -> Value:
+    def global_name(self, function: PyObjectValue, name: str) -> Value:
         self._refuse_if_rebound(function.sample.__globals__, name)
         namespace = self.constant(function.sample.__globals__)
         if name in function.sample.__globals__:
@@ -213,7 +213,7 @@ class Inputs:
             raise VariableUse(f"the name `{name}` is not defined")
         return self.fetch(f"{self.constant(builtins)}[{name!r}]", builtins[name], name)
 
-    def cell(self, function: Host, name: str) -> Value:
+    def cell(self, function: PyObjectValue, name: str) -> Value:
         position = function.sample.__code__.co_freevars.index(name)
         try:
             sample = function.sample.__closure__[position].cell_contents
@@ -230,7 +230,7 @@ class Inputs:
         source = f"{self.constant(vars(module))}[{name!r}]"
         return self.fetch(source, vars(module)[name], name, is_fixed=is_library)
 
-    def attribute(self, owner: Host, name: str) -> tuple[Value, bool]:
+    def attribute(self, owner: PyObjectValue, name: str) -> tuple[Value, bool]:
         """The attribute's value, or the getter to call if it is a property; and which it is."""
         kind = type(owner.sample)
         hook = inspect.getattr_static(kind, "__getattribute__")
@@ -258,9 +258,9 @@ class Inputs:
         self.fetched[f"{owner.path}.{name}"] = self.fetched[source]
         return value, False
 
-    def constant_host(self, thing: Any) -> Host:
+    def constant_host(self, thing: Any) -> PyObjectValue:
         self._samples[self.constant(thing)] = thing
-        return Host(self.constant(thing), thing)
+        return PyObjectValue(self.constant(thing), thing)
 
     def inspect(self, conversion: Callable[..., Any], *operands: Any) -> Any:
         """What a conversion gives in this call. A Path among the operands stands for its object."""
@@ -287,7 +287,7 @@ class Inputs:
         if source not in self._derived:
             sample = self.inspect(conversion, *operands)
             path = self._derived[source] = Path(f"v{len(self.steps)}")
-            self.steps.append(Step(source, path, is_conversion=not is_quick))
+            self.steps.append(GuardStep(source, path, is_conversion=not is_quick))
             self._samples[path] = sample
         return self._derived[source]
 
@@ -312,7 +312,7 @@ class Inputs:
     def made_array(self, source: str, sample: np.ndarray[Any, Any], name: str) -> tuple[str, View]:
         """The path and value of an array that each entry makes afresh."""
         path = f"v{len(self.steps)}"
-        self.steps.append(Step(source, path))
+        self.steps.append(GuardStep(source, path))
         return path, self._array(path, sample, name)
 
     def _adopt(self, path: str, sample: Any, name: str) -> Value:
@@ -329,7 +329,7 @@ class Inputs:
             self.guard(f"{path} is {self.constant(sample)}")
             if isinstance(sample, type):
                 self.watch(sample)
-            return Known(sample)
+            return Constant(sample)
         self.guard(f"type({path}) is {self.constant(kind)}")
         self.watch(kind)
         is_option = kind is str and len(sample) <= _LONGEST_OPTION
@@ -338,7 +338,7 @@ class Inputs:
         ):
             self.options[id(sample)] = path
             self.guard(f"{path} == {self.constant(sample)}")
-            return Known(sample)
+            return Constant(sample)
         if kind in SCALAR_KINDS:
             return _with_origin(self._scalar(path, sample, name), path, sample)
         if kind is np.ndarray:
@@ -361,10 +361,10 @@ class Inputs:
             function = self.fetch(f"{path}.__func__", sample.__func__, name)
             return Bound(function, self.fetch(f"{path}.__self__", sample.__self__, "self"))
         adopted = (adopt(self, Path(path), sample) for adopt in ADOPTERS)
-        return next(filter(None, adopted), None) or Host(path, sample)
+        return next(filter(None, adopted), None) or PyObjectValue(path, sample)
 
     def _input(
-        self, name: str, kind: Kind, sample: Any, limits: tuple[int, int] | None = None
+        self, name: str, kind: ScalarType, sample: Any, limits: tuple[int, int] | None = None
     ) -> Var:
         variable = Var(name, kind, "input", limits)
         self.assumptions.samples[variable] = constant(kind, sample)
@@ -374,8 +374,8 @@ class Inputs:
         kind = SCALAR_KINDS[type(sample)]
         if type(sample) is int and not kind.least <= sample <= kind.most:
             self.guard(f"not {kind.least} <= {path} <= {kind.most}")
-            return Host(path, sample)
-        is_small = kind is Kind.I64 and -_SMALL <= sample <= _SMALL
+            return PyObjectValue(path, sample)
+        is_small = kind is ScalarType.I64 and -_SMALL <= sample <= _SMALL
         variable = self._input(name, kind, sample, (-_SMALL, _SMALL) if is_small else None)
         self.native[path] = ScalarInput(variable, type(sample))
         return Scalar(variable, (type(sample),))
@@ -387,7 +387,7 @@ class Inputs:
         self.guard(f"{path}.dtype is {dtype} or {is_alike}")
         self.guard(f"{path}.ndim == {sample.ndim}")
         if not (kind_of_dtype(sample.dtype) and 1 <= sample.ndim <= MAX_DIMENSIONS):
-            return Host(path, sample)
+            return PyObjectValue(path, sample)
         if remapped := self._in_one_mapping(path, sample):
             view = self._array(remapped, self._samples[remapped], name)
             self.remapped.add(view.base.owner)
@@ -415,11 +415,13 @@ class Inputs:
         given = Array(
             name,
             kind,
-            self._input(name, Kind.POINTER, id(sample)),
-            self._input(f"{name}_data", Kind.POINTER, device_arrays.address_of(sample)),
-            tuple(self._input(f"{name}_len", Kind.I64, n, (0, longest)) for n in sample.shape),
+            self._input(name, ScalarType.POINTER, id(sample)),
+            self._input(f"{name}_data", ScalarType.POINTER, device_arrays.address_of(sample)),
             tuple(
-                self._input(f"{name}_stride", Kind.I64, stride, (-_ADDRESSES, _ADDRESSES))
+                self._input(f"{name}_len", ScalarType.I64, n, (0, longest)) for n in sample.shape
+            ),
+            tuple(
+                self._input(f"{name}_stride", ScalarType.I64, stride, (-_ADDRESSES, _ADDRESSES))
                 for stride in sample.strides
             ),
         )
@@ -432,7 +434,9 @@ class Inputs:
                 or device_arrays.may_overlap(sample, self._samples[other])
             )
         )
-        writeable = self._input("writeable", Kind.BOOL, getattr(sample.flags, "writeable", True))
+        writeable = self._input(
+            "writeable", ScalarType.BOOL, getattr(sample.flags, "writeable", True)
+        )
         self.native[path], self._samples[path] = ir.ArrayInput(given, writeable, overlaps), sample
         if sample.ndim > 1 and sample.shape[-1] <= _THIN and sample.size >= _MANY:
             self.assumptions.equate(given.shape[-1], integer(sample.shape[-1]))

@@ -10,7 +10,7 @@ from typing import Any
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Array, Const, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, constant, dense_strides, integer, op, select
-from autopar.analysis.ir.types import TAGGED_TYPES, Kind
+from autopar.analysis.ir.types import TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.containers.classes import Instance
 from autopar.analysis.lowering.core import scalars, views
 from autopar.analysis.lowering.core.builder import Builder
@@ -20,17 +20,17 @@ from autopar.analysis.lowering.core.values import (
     Choice,
     Closure,
     Compound,
-    Host,
+    ConflictingValue,
+    Constant,
     ItemType,
-    Known,
     ListValue,
-    Maybe,
     Nesting,
+    OptionalValue,
     Origin,
+    PyObjectValue,
     Retry,
     Scalar,
     TupleValue,
-    Unusable,
     Value,
     View,
 )
@@ -40,7 +40,7 @@ _MAX_LITERALS = 8
 
 class Layout(ABC):
     @abstractmethod
-    def kinds(self) -> list[Kind]: ...
+    def kinds(self) -> list[ScalarType]: ...
 
     @abstractmethod
     def flatten(self, b: Builder, value: Any) -> list[Expr]:
@@ -54,7 +54,7 @@ class Layout(ABC):
 class Fixed(Layout):
     value: Value
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarType]:
         return []
 
     def flatten(self, b: Builder, value: Value) -> list[Expr]:
@@ -77,8 +77,8 @@ class OriginLayout:
     def of(cls, origin: Origin | None) -> OriginLayout:
         return cls(True, origin.number is not None, origin.maker, origin.born) if origin else cls()
 
-    def kinds(self) -> list[Kind]:
-        return [Kind.I64] * self.is_numbered
+    def kinds(self) -> list[ScalarType]:
+        return [ScalarType.I64] * self.is_numbered
 
     def flatten(self, b: Builder, origin: Origin | None) -> list[Expr]:
         return [b.outside.identities.number_of(origin)] if self.is_numbered else []
@@ -98,11 +98,11 @@ class OriginLayout:
 @dataclass(frozen=True)
 class ScalarLayout(Layout):
     types: tuple[type, ...]
-    kind: Kind
+    kind: ScalarType
     literals: tuple[Any, ...] | None = field(compare=False)
     origin: OriginLayout = OriginLayout()
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarType]:
         return [self.kind] + [scalars.TAG_KIND] * (len(self.types) > 1) + self.origin.kinds()
 
     def flatten(self, b: Builder, value: Scalar) -> list[Expr]:
@@ -117,7 +117,7 @@ class ScalarLayout(Layout):
         expr, tag = next(fields), next(fields) if len(self.types) > 1 else None
         return Scalar(expr, self.types, tag, self.literals, origin=self.origin.rebuild(fields))
 
-    def suits(self, kind: Kind) -> bool:
+    def suits(self, kind: ScalarType) -> bool:
         return self.literals is not None and all(scalars.represents(kind, n) for n in self.literals)
 
     def widened(self, other: ScalarLayout) -> ScalarLayout:
@@ -138,23 +138,23 @@ class ScalarLayout(Layout):
 
 
 @dataclass(frozen=True)
-class MaybeLayout(Layout):
+class OptionalLayout(Layout):
     inner: Layout
     absent: Value
 
-    def kinds(self) -> list[Kind]:
-        return [Kind.BOOL, *self.inner.kinds()]
+    def kinds(self) -> list[ScalarType]:
+        return [ScalarType.BOOL, *self.inner.kinds()]
 
     def flatten(self, b: Builder, value: Value) -> list[Expr]:
         if value is self.absent:
             return [FALSE, *(constant(kind, 0) for kind in self.inner.kinds())]
-        if isinstance(value, Maybe) and value.absent is self.absent:
+        if isinstance(value, OptionalValue) and value.absent is self.absent:
             with b.only_if(value.present):
                 return [value.present, *self.inner.flatten(b, value.value)]
         return [TRUE, *self.inner.flatten(b, value)]
 
     def rebuild(self, fields: Iterator[Expr]) -> Value:
-        return Maybe(next(fields), self.inner.rebuild(fields), self.absent)
+        return OptionalValue(next(fields), self.inner.rebuild(fields), self.absent)
 
 
 @dataclass(frozen=True)
@@ -163,10 +163,10 @@ class TupleLayout(Layout):
     kind: type = tuple
     origin: OriginLayout = OriginLayout()
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarType]:
         return [kind for item in self.items for kind in item.kinds()] + self.origin.kinds()
 
-    def flatten(self, b: Builder, value: TupleValue | Host) -> list[Expr]:
+    def flatten(self, b: Builder, value: TupleValue | PyObjectValue) -> list[Expr]:
         opened = b.outside.opened(value)
         assert isinstance(opened, TupleValue)
         pairs = zip(self.items, opened.items, strict=True)
@@ -184,7 +184,7 @@ class CompoundLayout(Layout):
     parts: tuple[Layout, ...]
     origin: OriginLayout = OriginLayout()
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarType]:
         return TupleLayout(self.parts).kinds() + self.origin.kinds()
 
     def flatten(self, b: Builder, value: Value) -> list[Expr]:
@@ -206,11 +206,11 @@ class CompoundLayout(Layout):
 class ChoiceLayout(Layout):
     options: tuple[str, ...]
 
-    def kinds(self) -> list[Kind]:
-        return [Kind.I64]
+    def kinds(self) -> list[ScalarType]:
+        return [ScalarType.I64]
 
-    def flatten(self, b: Builder, value: Known | Choice) -> list[Expr]:
-        if isinstance(value, Known):
+    def flatten(self, b: Builder, value: Constant | Choice) -> list[Expr]:
+        if isinstance(value, Constant):
             return [integer(self.options.index(value.object))]
         if value.options == self.options:
             return [value.index]
@@ -229,7 +229,7 @@ class ViewLayout(Layout):
     """Whatever is None here differs from path to path, and takes a field."""
 
     name: str = field(compare=False)
-    kind: Kind
+    kind: ScalarType
     order: tuple[int, ...]
     shape: tuple[Expr | None, ...]
     whole: Expr | None
@@ -239,9 +239,13 @@ class ViewLayout(Layout):
     def _free_strides(self) -> list[int]:
         return [] if self.is_dense else sorted(self.order[: -1 if self.has_unit_stride else None])
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarType]:
         sizes = self.shape.count(None) + len(self._free_strides())
-        return [Kind.POINTER] * 2 + [Kind.I64] * sizes + [Kind.BOOL] * (self.whole is None)
+        return (
+            [ScalarType.POINTER] * 2
+            + [ScalarType.I64] * sizes
+            + [ScalarType.BOOL] * (self.whole is None)
+        )
 
     def flatten(self, b: Builder, value: View) -> list[Expr]:
         array = views.flattened(value)
@@ -281,12 +285,12 @@ class ListLayout(Layout):
     places: frozenset[Any]
     items: ItemType = field(compare=False)
 
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[ScalarType]:
         inner = self.items.inner
-        nested = [Kind.POINTER, *ListLayout(inner.places, inner).kinds()] if inner else []
-        return [Kind.POINTER, *nested]
+        nested = [ScalarType.POINTER, *ListLayout(inner.places, inner).kinds()] if inner else []
+        return [ScalarType.POINTER, *nested]
 
-    def flatten(self, b: Builder, value: ListValue | Host) -> list[Expr]:
+    def flatten(self, b: Builder, value: ListValue | PyObjectValue) -> list[Expr]:
         items = b.outside.residence(value)
         assert isinstance(items, ListValue)
         nested = (
@@ -313,8 +317,8 @@ def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
             return ScalarLayout(
                 value.types, value.expr.kind, literals, OriginLayout.of(value.origin)
             )
-        case Maybe():
-            return MaybeLayout(layout_of(b, value.value, horizon), value.absent)
+        case OptionalValue():
+            return OptionalLayout(layout_of(b, value.value, horizon), value.absent)
         case TupleValue():
             items = tuple(layout_of(b, item, horizon) for item in value.items)
             return TupleLayout(items, value.kind, OriginLayout.of(value.origin))
@@ -338,11 +342,11 @@ def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
                 views.is_dense(b, value, order),
                 views.flattened(value).strides[order[-1]] == integer(value.kind.size),
             )
-    if isinstance(value, Known | Host | Unusable) or (
+    if isinstance(value, Constant | PyObjectValue | ConflictingValue) or (
         isinstance(value, Closure) and not value.defaults
     ):
         return Fixed(value)
-    return Fixed(Unusable(f"it holds {value.describe()} that depends on the path taken"))
+    return Fixed(ConflictingValue(f"it holds {value.describe()} that depends on the path taken"))
 
 
 def widen(b: Builder, first: Layout, second: Layout) -> Layout:
@@ -354,7 +358,7 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             if not rest:
                 return first
             joined = widen(b, rest[0], rest[-1])
-            return joined if _is_unusable(joined) else MaybeLayout(joined, absent)
+            return joined if _is_unusable(joined) else OptionalLayout(joined, absent)
     match first, second:
         case ScalarLayout(), ScalarLayout():
             return replace(first.widened(second), origin=first.origin.widened(b, second.origin))
@@ -367,14 +371,14 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             origin = first.origin.widened(b, second.origin)
             return next(filter(_is_unusable, parts), CompoundLayout(form, parts, origin))
         case CompoundLayout(form), CompoundLayout(other) if both := form.joined(other):
-            number = ScalarLayout((int,), Kind.I64, None)
+            number = ScalarLayout((int,), ScalarType.I64, None)
             origin = first.origin.widened(b, second.origin)
             return CompoundLayout(replace(both, parts=()), (number,) * len(both.parts), origin)
         case ViewLayout(), ViewLayout() if (first.kind, first.order) == (second.kind, second.order):
             return first.widened(second, b.assumptions)
         case ListLayout(), ListLayout():
             return _widen_lists(b, first, second)
-        case Fixed(Known() as x), Fixed(Known() as y) if _same_constant(x.object, y.object):
+        case Fixed(Constant() as x), Fixed(Constant() as y) if _same_constant(x.object, y.object):
             return first
     if first == second or _is_unusable(first):
         return first
@@ -389,7 +393,7 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             return widen(b, one, alike)
     either, otherwise = _describe(first), _describe(second)
     otherwise = "one that is laid out in another way" if otherwise == either else otherwise
-    return Fixed(Unusable(f"it may be {either} or {otherwise}"))
+    return Fixed(ConflictingValue(f"it may be {either} or {otherwise}"))
 
 
 def _keep_rows_apart(b: Builder, row: CompoundLayout) -> None:
@@ -405,7 +409,7 @@ def _keep_rows_apart(b: Builder, row: CompoundLayout) -> None:
 
 def _strings(layout: Layout) -> tuple[str, ...]:
     match layout:
-        case Fixed(Known(text)) if type(text) is str:
+        case Fixed(Constant(text)) if type(text) is str:
             return (text,)
     return layout.options if isinstance(layout, ChoiceLayout) else ()
 
@@ -417,7 +421,7 @@ def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
         return None
     value = other.rebuild(Var("part", kind) for kind in other.kinds())
     with b.nested():
-        if isinstance(value, Host):
+        if isinstance(value, PyObjectValue):
             b.outside.move_in(value)
             opened = b.outside.opened(value) if isinstance(model, TupleLayout) else None
             if isinstance(opened, TupleValue):
@@ -433,11 +437,13 @@ def _same_constant(first: Any, second: Any) -> bool:
 def _without(layout: Layout, absent: Value) -> Layout | None:
     if isinstance(layout, Fixed) and layout.value is absent:
         return None
-    return layout.inner if isinstance(layout, MaybeLayout) and layout.absent is absent else layout
+    return (
+        layout.inner if isinstance(layout, OptionalLayout) and layout.absent is absent else layout
+    )
 
 
 def _is_unusable(layout: Layout) -> bool:
-    return isinstance(layout, Fixed) and isinstance(layout.value, Unusable)
+    return isinstance(layout, Fixed) and isinstance(layout.value, ConflictingValue)
 
 
 def _describe(layout: Layout) -> str:
@@ -477,12 +483,12 @@ def _joined(b: Builder, first: ItemType, second: ItemType) -> ItemType | Layout:
 def is_plain_data(layout: Layout) -> bool:
     """Whether it is made of numbers and constants alone, with no reference to memory."""
     match layout:
-        case MaybeLayout():
+        case OptionalLayout():
             return is_plain_data(layout.inner)
         case TupleLayout():
             return all(map(is_plain_data, layout.items))
         case CompoundLayout():
             return all(map(is_plain_data, layout.parts))
         case Fixed():
-            return isinstance(layout.value, Known)
+            return isinstance(layout.value, Constant)
     return isinstance(layout, ScalarLayout | ChoiceLayout)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from autopar.analysis import ir
-from autopar.analysis.ir import Array, Expr, Load, Peek, Var
+from autopar.analysis.ir import Array, Expr, ListField, Load, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, integer, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.layouts import is_plain_data, layout_of, widen
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, TooLarge
@@ -35,16 +35,16 @@ def new_at(b: Builder, place: Hashable, depth: int = 1) -> ListValue:
 
 
 def buffer(b: Builder, name: str) -> Var:
-    owner = Var(name, Kind.POINTER)
-    b.emit(ir.Allocate(owner, Var("unused", Kind.POINTER), ZERO, False, b.span))
+    owner = Var(name, ScalarType.POINTER)
+    b.emit(ir.Allocate(owner, Var("unused", ScalarType.POINTER), ZERO, False, b.span))
     return owner
 
 
 def count_in(b: Builder, owner: Expr) -> Expr:
     if owner in b.moved:
         raise ContainerUse("a list is used after it has been put in a container")
-    count = Var("length", Kind.I64, limits=(0, 1 << 47))
-    b.emit(ir.Assign(count, Peek(owner, Kind.I64), b.span))
+    count = Var("length", ScalarType.I64, limits=(0, 1 << 47))
+    b.emit(ir.Assign(count, ListField(owner, ScalarType.I64), b.span))
     return count
 
 
@@ -82,9 +82,9 @@ def append(b: Builder, items: ListValue, fields: Sequence[Expr]) -> None:
     b.changed.append(items.items)
 
 
-def arrays_in(b: Builder, owner: Expr, kinds: Sequence[Kind], count: Expr) -> list[Array]:
+def arrays_in(b: Builder, owner: Expr, kinds: Sequence[ScalarType], count: Expr) -> list[Array]:
     """One array for each field of the records. They are valid until the buffer next grows."""
-    data = b.read(Peek(owner, Kind.POINTER), "items")
+    data = b.read(ListField(owner, ScalarType.POINTER), "items")
     stride = (integer(sum(kind.size for kind in kinds)),)
     found, offset = [], 0
     for kind in kinds:

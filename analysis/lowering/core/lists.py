@@ -19,7 +19,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     times,
 )
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind, kind_of_dtype
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType, kind_of_dtype
 from autopar.analysis.lowering.core import arrays, list_storage, nested_lists, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_storage import new
@@ -88,7 +88,7 @@ def indexed(b: Builder, items: AnyList) -> Indexed:
     return Indexed(count, lambda index: item(b, items, index), storage)
 
 
-def to_array(b: Builder, value: Value, kind: Kind | None = None) -> ArrayValue:
+def to_array(b: Builder, value: Value, kind: ScalarType | None = None) -> ArrayValue:
     """What `np.array` makes of a list or tuple of numbers, or of equally long rows of them."""
     value = b.outside.opened(value)
     if isinstance(value, TupleValue) and value.items:
@@ -97,13 +97,13 @@ def to_array(b: Builder, value: Value, kind: Kind | None = None) -> ArrayValue:
             if not isinstance(part, Scalar | TupleValue):
                 raise NumpyForm(f"it makes an array from a tuple that holds {part.describe()}")
             append(b, items, part)
-        return _nested_to_array(b, _Nest(b, items, integer(len(value.items))), kind)
+        return _nested_to_array(b, _ListAsArray(b, items, integer(len(value.items))), kind)
     if isinstance(value, AnyList):
-        return _nested_to_array(b, _Nest(b, value, length(b, value)), kind)
+        return _nested_to_array(b, _ListAsArray(b, value, length(b, value)), kind)
     raise NumpyForm(f"it needs an array or a number here, and has {value.describe()}")
 
 
-class _Nest:
+class _ListAsArray:
     """A list seen as an array: its shape, the types of its numbers, and each of them."""
 
     def __init__(self, b: Builder, items: AnyList, count: Expr) -> None:
@@ -113,9 +113,9 @@ class _Nest:
         # Rows that lie end to end need not be made readable one by one.
         if isinstance(items, ListValue) and items.data:
             record, is_sink = self._probe(items, raw=True), items.items.nesting is Nesting.SINK
-            if is_sink and not isinstance(record, nested_lists.Stowed):
+            if is_sink and not isinstance(record, nested_lists.InnerListRef):
                 raise NumpyForm("it makes an array from a list of something other than numbers")
-            if is_sink or (isinstance(record, nested_lists.Stowed) and record.is_array):
+            if is_sink or (isinstance(record, nested_lists.InnerListRef) and record.is_array):
                 self._items, self._width = items.data, nested_lists.common_length(b, items)
                 self.shape.append(self._width)
         first = self._probe(self._items)
@@ -171,18 +171,18 @@ def _as_list(value: Value) -> AnyList:
     return value
 
 
-def _dtype_of(types: Sequence[type]) -> Kind | None:
+def _dtype_of(types: Sequence[type]) -> ScalarType | None:
     return kind_of_dtype(reduce(np.promote_types, (SCALAR_KINDS[t].dtype for t in types)))
 
 
-def _nested_to_array(b: Builder, nest: _Nest, given: Kind | None) -> View:
+def _nested_to_array(b: Builder, nest: _ListAsArray, given: ScalarType | None) -> View:
     kind = given or _dtype_of(nest.types)
     assert kind
     width = [integer(len(nest.columns))] if nest.columns else []
     result = arrays.allocate(b, kind, [*nest.shape, *width])
     # NumPy picks the dtype from the items that are there, so one must be of a type that decides it.
     is_decided = result.ndim == 1 and (
-        given or (kind is Kind.F64 and all(_dtype_of([t]) is kind for t in nest.types))
+        given or (kind is ScalarType.F64 and all(_dtype_of([t]) is kind for t in nest.types))
     )
     is_uniform = given or all(_dtype_of([option]) is kind for option in nest.types)
     decided = b.hidden_key("decided", python_bool(TRUE if is_uniform else FALSE))

@@ -8,7 +8,7 @@ from autopar.analysis import ir
 from autopar.analysis.dataflow.rollback_sets import written_inputs
 from autopar.analysis.host import mappings
 from autopar.analysis.ir.traversal import bodies, reads
-from autopar.analysis.lowering.core.inputs import Inputs, Path, Step
+from autopar.analysis.lowering.core.inputs import GuardStep, Inputs, Path
 from autopar.analysis.lowering.core.refusals import ReadOnly
 
 _MAPPED_TWICE = "two arrays are mappings of the same bytes"
@@ -30,7 +30,7 @@ def require_none(inputs: Inputs, program: ir.Program) -> None:
         test = inputs.call_source(mappings.has_mirror, *operands)
         if mappings.has_mirror(*map(inputs.sample_at, operands)):
             is_conversion = not inputs.tables.keys().isdisjoint(operands)
-            inputs.steps.append(Step(test, is_conversion=is_conversion))
+            inputs.steps.append(GuardStep(test, is_conversion=is_conversion))
             raise ReadOnly(_MAPPED_TWICE)
         inputs.guard(f"{path}.flags.owndata or not {test}")
 

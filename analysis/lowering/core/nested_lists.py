@@ -17,22 +17,22 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, minus, op, plus, select, times
 from autopar.analysis.ir.traversal import bodies, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, copy_aliases, list_storage, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes
 from autopar.analysis.lowering.core.values import (
     ArrayValue,
     Compound,
+    ConflictingValue,
     ListValue,
     ListView,
     Masked,
-    Maybe,
     Nesting,
+    OptionalValue,
     Record,
     Retry,
     TupleValue,
-    Unusable,
     Value,
     View,
     numpy_scalar,
@@ -41,9 +41,9 @@ from autopar.analysis.lowering.core.values import (
 )
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
-EXTENT = (Kind.I64,) * 3  # of a ragged row: where it starts, its length, and its room
+EXTENT = (ScalarType.I64,) * 3  # of a ragged row: where it starts, its length, and its room
 _LEAST_ROOM = 4
 _LONGEST_COPIED = 256  # of the arrays that are copied each time that they are taken from a list
 # Rows that have been dropped keep their memory until the container dies, but only up to a point.
@@ -51,7 +51,7 @@ _MOST_DROPPED_ITEMS = 1 << 24
 
 
 @dataclass(frozen=True)
-class Stowed(Compound):
+class InnerListRef(Compound):
     """What a record holds for an inner list: its number if ragged, and otherwise its length."""
 
     is_array: bool = False
@@ -59,12 +59,12 @@ class Stowed(Compound):
     def describe(self) -> str:
         return "an array" if self.is_array else "a list"
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return packer.row_source(number(self.integer(0)))
 
 
 @dataclass(frozen=True)
-class Row(ListView):
+class InnerList(ListView):
     """The parts are the container, and the row's number."""
 
     @property
@@ -78,7 +78,7 @@ class Row(ListView):
     def length(self, b: Builder) -> Expr:
         if self._is_in_grid(b):
             return _width(b, self.outer)
-        count = ir.Var("length", Kind.I64, limits=(0, 1 << 47))
+        count = ir.Var("length", ScalarType.I64, limits=(0, 1 << 47))
         b.emit(ir.Assign(count, Load(_extents(b, self.outer)[1], (self.integer(1),)), b.span))
         return count
 
@@ -127,7 +127,7 @@ class Row(ListView):
         b.resized.append(_data(self.outer).items)
         b.changed.append(self.outer.items)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return f"{packer.rows_source(self.outer)}[{number(self.integer(1))}]"
 
     def _is_in_grid(self, b: Builder) -> bool:
@@ -180,7 +180,9 @@ def _mapped(value: Value, change: Callable[[Value], Value | None]) -> Value:
             return replace(value, items=tuple(_mapped(part, change) for part in items))
         case Record(parts):
             return replace(value, parts=tuple(_mapped(part, change) for part in parts))
-        case Maybe(_, inner) if not any(isinstance(part, ListValue) for part in parts_in(inner)):
+        case OptionalValue(_, inner) if not any(
+            isinstance(part, ListValue) for part in parts_in(inner)
+        ):
             return replace(value, value=_mapped(inner, change))
     return value
 
@@ -189,16 +191,16 @@ def item(b: Builder, items: ListValue, index: Expr) -> Value:
     record = list_storage.load(b, items, list_storage.columns(b, items), (index,))
 
     def row(part: Value) -> Value | None:
-        if not isinstance(part, Stowed):
+        if not isinstance(part, InnerListRef):
             return None
         if part.is_array:
             if part is not record:
                 raise ContainerUse("it takes an array out of a tuple in a list that it made")
             return _array_at(b, items, index)
         if part is record and items.items.nesting is not Nesting.RAGGED:
-            return Row((items, python_int(index)))
+            return InnerList((items, python_int(index)))
         require(b, items, Nesting.RAGGED)
-        return Row((items, part.parts[0]))
+        return InnerList((items, part.parts[0]))
 
     return _mapped(record, row) if items.data else record
 
@@ -240,9 +242,9 @@ def _stowed(b: Builder, items: ListValue, value: Value) -> Value:
         part = b.outside.residence(part)
         if isinstance(part, Record) and part.is_mutable and not b.outside.claim(part):
             b.lessons.facts.update(("repeats", place) for place in items.items.places)
-        if isinstance(part, Row) and part.outer.owner == items.owner:
+        if isinstance(part, InnerList) and part.outer.owner == items.owner:
             require(b, items, Nesting.RAGGED)
-            return Stowed(part.parts[1:])
+            return InnerListRef(part.parts[1:])
         if isinstance(part, ArrayValue | Masked):
             return _stow_array(b, items, part)
         if not isinstance(part, ListValue):
@@ -274,12 +276,12 @@ def _with_origins(b: Builder, items: ListValue, value: Value) -> Value:
             value = replace(value, items=tuple(_with_origins(b, items, part) for part in parts))
         case Record(parts):
             value = replace(value, parts=tuple(_with_origins(b, items, part) for part in parts))
-        case Maybe(_, inner):
+        case OptionalValue(_, inner):
             return replace(value, value=_with_origins(b, items, inner))
     return b.outside.identities.stowed(value, items.items.places)
 
 
-_MOVED = Unusable("it has been put in a container")
+_MOVED = ConflictingValue("it has been put in a container")
 
 
 def _claim(b: Builder, owner: Expr, what: str) -> None:
@@ -288,7 +290,7 @@ def _claim(b: Builder, owner: Expr, what: str) -> None:
     b.fresh.remove(owner)
 
 
-def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[Stowed, Row]:
+def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[InnerListRef, InnerList]:
     data, count, nesting = _data(items), list_storage.count_in(b, source.owner), items.items.nesting
     assert items.extents
     number = list_storage.count_in(b, items.extents if nesting is Nesting.RAGGED else items.owner)
@@ -309,12 +311,12 @@ def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[Stowed, Row]
             require(b, data, Nesting.RAGGED)
         control.loop(b, count, [], copy, from_numpy=True)
     handle = python_int(number if nesting is Nesting.RAGGED else count)
-    return Stowed((handle,)), Row((items, python_int(number)))
+    return InnerListRef((handle,)), InnerList((items, python_int(number)))
 
 
 def _copy_of(b: Builder, row: Value) -> Value | None:
     """A row of a list that is itself being moved."""
-    if not isinstance(row, Row):
+    if not isinstance(row, InnerList):
         return None
     if row.outer.items.nesting is Nesting.RAGGED:
         raise ContainerUse("it puts a list of uneven or shared rows in a container")
@@ -343,7 +345,7 @@ def _rename(b: Builder, moved: ListValue, replacement: Value) -> None:
     }
 
 
-def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> Stowed:
+def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> InnerListRef:
     source = arrays.in_memory(b, array) if isinstance(array, Masked) else array
     if source.ndim > 1:
         raise ContainerUse(f"it puts {source.describe()} in a container")
@@ -363,7 +365,7 @@ def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> Sto
         append(b, _data(items), numpy_scalar(views.element(b, source, (k,))))
 
     control.loop(b, source.shape[0], [], copy, from_numpy=True)
-    return Stowed((python_int(source.shape[0]),), is_array=True)
+    return InnerListRef((python_int(source.shape[0]),), is_array=True)
 
 
 def _freeze(b: Builder, what: str, owner: Expr, items: ListValue, *, is_whole: bool) -> None:
@@ -415,7 +417,7 @@ def _is_even(b: Builder, grid: ListValue, row: ListValue) -> bool:
     def visit(statements: Iterable[ir.Stmt], is_regular: bool) -> None:
         for s in statements:
             match s:
-                case ir.Assign(target, ir.Peek(owner)):
+                case ir.Assign(target, ir.ListField(owner)):
                     is_others = owner not in made and owner not in (grid.owner, grid.extents)
                     if (owner in made and owner not in uneven) or (is_others and owner in b.sides):
                         steady.add(target)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OpaqueCall
-from autopar.analysis.lowering.core.values import Known, Value
+from autopar.analysis.lowering.core.values import Constant, Value
 
 # Takes the builder, then the call's arguments under the names that the library gives them.
 Handler = Callable[..., Value]
@@ -95,7 +95,7 @@ def takes_sequences(handler: _Handler) -> _Handler:
 
 
 def reads_lists_as_tuples(callee: Value) -> bool:
-    thing = callee.object if isinstance(callee, Known) else None
+    thing = callee.object if isinstance(callee, Constant) else None
     return isinstance(thing, Hashable) and FUNCTIONS.get(thing) in _TAKING_SEQUENCES
 
 

@@ -21,21 +21,27 @@ from autopar.analysis.ir.algebra import (
     op,
     select,
 )
-from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, Kind, kind_of_dtype
+from autopar.analysis.ir.types import (
+    PYTHON_KINDS,
+    SCALAR_KINDS,
+    TAGGED_TYPES,
+    ScalarType,
+    kind_of_dtype,
+)
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import watch_floats
 from autopar.analysis.lowering.core.refusals import NumpyForm, PythonObject
 from autopar.analysis.lowering.core.values import (
     Compound,
-    Known,
-    Maybe,
+    Constant,
+    OptionalValue,
     Scalar,
     TupleValue,
     Value,
     known,
 )
 
-TAG_KIND = Kind.U8
+TAG_KIND = ScalarType.U8
 EXACT_IN_A_FLOAT = 1 << 53
 
 
@@ -50,16 +56,16 @@ def alternatives(number: Scalar) -> Iterator[tuple[Expr, Scalar]]:
         yield has_it, Scalar(number.expr, (option,))
 
 
-def common_kind(first: Kind, second: Kind) -> Kind:
+def common_kind(first: ScalarType, second: ScalarType) -> ScalarType:
     """The kind that holds both; failing that, the one that holds all but extreme values."""
     if first.holds(second) or second.holds(first):
         return first if first.holds(second) else second
     if first.is_integer and second.is_integer:
-        return Kind.I64
-    return Kind.C128 if first.is_complex or second.is_complex else Kind.F64
+        return ScalarType.I64
+    return ScalarType.C128 if first.is_complex or second.is_complex else ScalarType.F64
 
 
-def represents(kind: Kind, number: Any) -> bool:
+def represents(kind: ScalarType, number: Any) -> bool:
     if isinstance(number, complex) and not kind.is_complex:
         return False
     if isinstance(number, float) and not kind.is_inexact:
@@ -67,23 +73,23 @@ def represents(kind: Kind, number: Any) -> bool:
     return bool(constant(kind, number).value == number) or number != number
 
 
-def fits(number: Expr, kind: Kind) -> Expr:
+def fits(number: Expr, kind: ScalarType) -> Expr:
     """Whether an integer is in the range of an integer kind."""
     if kind.holds(number.kind):
         return TRUE
-    if number.kind is Kind.U64:
+    if number.kind is ScalarType.U64:
         return op("le", number, kind.most)
-    return between(kind.least, cast(number, Kind.I64), min(kind.most, Kind.I64.most))
+    return between(kind.least, cast(number, ScalarType.I64), min(kind.most, ScalarType.I64.most))
 
 
-def embed(b: Builder, number: Expr, kind: Kind) -> Expr:
+def embed(b: Builder, number: Expr, kind: ScalarType) -> Expr:
     """The same number in another kind."""
     if not (
         kind.holds(number.kind) or (isinstance(number, Const) and represents(kind, number.value))
     ):
         if number.kind.is_integer and kind.is_integer:
             survives = fits(number, kind)
-        elif number.kind is Kind.I64 and kind.part is Kind.F64:
+        elif number.kind is ScalarType.I64 and kind.part is ScalarType.F64:
             survives = between(-EXACT_IN_A_FLOAT, number, EXACT_IN_A_FLOAT)
         else:
             back = cast(cast(number, kind), number.kind)
@@ -132,7 +138,7 @@ def _pick(b: Builder, cases: Sequence[tuple[Expr, Expr]]) -> Expr:
 
 def present(b: Builder, value: Value) -> Value:
     """The value, for a use that None would not survive."""
-    while isinstance(value, Maybe):
+    while isinstance(value, OptionalValue):
         b.replay_unless(value.present, "a value is None where a number is needed")
         value = value.value
     return value
@@ -162,20 +168,20 @@ def as_index(b: Builder, value: Value) -> Expr:
     number = as_real(b, value)
     if not is_integer(number, or_bool=True):
         raise PythonObject(f"it needs an integer here, and has {number.describe()}")
-    b.replay_unless(fits(number.expr, Kind.I64), "an integer outgrows 64 bits")
-    return b.let(cast(number.expr, Kind.I64))
+    b.replay_unless(fits(number.expr, ScalarType.I64), "an integer outgrows 64 bits")
+    return b.let(cast(number.expr, ScalarType.I64))
 
 
 def as_float(b: Builder, value: Value) -> Expr:
     number = as_real(b, value)
     if any(SCALAR_KINDS[option].is_complex for option in number.types):
         raise PythonObject(f"it needs a real number here, and has {number.describe()}")
-    return b.let(cast(number.expr, Kind.F64))
+    return b.let(cast(number.expr, ScalarType.F64))
 
 
 def as_constant(b: Builder, value: Value) -> Any:
     """The Python object for an argument that shapes the code, such as an axis or a dtype."""
-    if isinstance(value, Known):
+    if isinstance(value, Constant):
         return value.object
     if isinstance(value, TupleValue):
         return tuple(as_constant(b, item) for item in value.items)
@@ -189,7 +195,7 @@ def as_constant(b: Builder, value: Value) -> Any:
     raise PythonObject(f"it needs a constant here, and has {value.describe()}")
 
 
-def as_kind(b: Builder, dtype: Value) -> Kind:
+def as_kind(b: Builder, dtype: Value) -> ScalarType:
     given = as_constant(b, dtype)
     try:
         kind = kind_of_dtype(np.dtype(given))
@@ -204,14 +210,14 @@ def to_int(b: Builder, number: Expr, action: Callable[..., Any], *operands: Valu
     """A float as an int, toward zero. `action` raises the error for infinity and NaN."""
     b.require(is_finite(number), action, *operands)
     b.replay_unless(op("lt", op("abs", number), 2.0**63), "an integer outgrows 64 bits")
-    return b.read(cast(number, Kind.I64))
+    return b.read(cast(number, ScalarType.I64))
 
 
 def store_into(dtype: np.dtype[Any], number: Any) -> None:
     np.empty(1, dtype)[0] = number
 
 
-def as_element(b: Builder, value: Value, kind: Kind) -> Expr:
+def as_element(b: Builder, value: Value, kind: ScalarType) -> Expr:
     """What assigning a number to an element of an array of this kind stores."""
 
     def convert(number: Scalar) -> Scalar:
@@ -227,18 +233,18 @@ def as_element(b: Builder, value: Value, kind: Kind) -> Expr:
         elif kind.is_integer:
             return Scalar(convert_element(b, b.let(cast(expr, source)), kind), (kind.dtype.type,))
         elif number.type is int and kind.is_inexact:
-            expr = cast(expr, Kind.F64)
+            expr = cast(expr, ScalarType.F64)
         return Scalar(watch_floats(b, b.let(cast(expr, kind)), expr), (kind.dtype.type,))
 
     return for_each_type(b, convert, as_real(b, value)).expr
 
 
-def _truncates_into(b: Builder, number: Expr, kind: Kind) -> Expr:
-    whole = b.op("trunc", cast(number, Kind.F64))
+def _truncates_into(b: Builder, number: Expr, kind: ScalarType) -> Expr:
+    whole = b.op("trunc", cast(number, ScalarType.F64))
     return op("and", op("le", float(kind.least), whole), op("lt", whole, float(kind.most + 1)))
 
 
-def convert_element(b: Builder, element: Expr, kind: Kind) -> Expr:
+def convert_element(b: Builder, element: Expr, kind: ScalarType) -> Expr:
     """What `astype` makes of one element."""
     if element.kind.is_complex and not kind.is_complex:
         raise NumpyForm(f"it casts complex numbers to {kind.value}")

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from autopar.analysis.ir import Array, Expr
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, constant, op
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core.refusals import NeededLater, PythonObject
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
-    from autopar.analysis.lowering.core.builder import Builder, Scope
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
+    from autopar.analysis.lowering.core.builder import Builder, InlinedScope
     from autopar.analysis.lowering.core.layouts import Layout
 
 
@@ -34,7 +34,7 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Known(Value):
+class Constant(Value):
     """An object that is the same at every call: None, a string, a module, a library function."""
 
     object: Any
@@ -45,7 +45,7 @@ class Known(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Host(Value):
+class PyObjectValue(Value):
     """An input that stays a Python object. `sample` is the one that this call was given."""
 
     path: str
@@ -102,7 +102,7 @@ class Scalar(Value):
 
 
 @dataclass(frozen=True)
-class Maybe(Value):
+class OptionalValue(Value):
     """`value` where `present` holds, and otherwise `absent`: NONE or UNBOUND."""
 
     present: Expr
@@ -111,7 +111,7 @@ class Maybe(Value):
 
 
 @dataclass(frozen=True)
-class Unusable(Value):
+class ConflictingValue(Value):
     """What a variable holds after paths that gave it values with nothing in common."""
 
     reason: str
@@ -216,7 +216,7 @@ class Compound(Value):
         """A form into which values of both these forms can be converted. Its parts are ints."""
         return None
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         """Python source that builds the object, with `number` giving that of each scalar."""
         raise NeededLater(f"{self.describe()} is needed after the compiled code")
 
@@ -270,7 +270,7 @@ Indices: TypeAlias = Sequence[Expr]
 class ArrayValue(Value):
     """`ranks` orders the axes by stride, greatest first; an axis without a stride has None."""
 
-    kind: Kind
+    kind: ScalarType
     shape: tuple[Expr, ...]
     ranks: tuple[int | None, ...]
 
@@ -300,20 +300,20 @@ class View(ArrayValue):
     shape: tuple[Expr, ...]
     ranks: tuple[int | None, ...]
     whole: Expr = TRUE
-    kind: Kind = field(init=False)
+    kind: ScalarType = field(init=False)
 
     def __post_init__(self) -> None:
         self.__dict__.update(kind=self.base.kind)
 
 
 @dataclass(frozen=True, eq=False)
-class Formula(ArrayValue):
+class LazyArray(ArrayValue):
     """An array that has not been computed: `at` emits the code for one element.
 
     It is right only until the next write to memory, which `epoch` serves to notice.
     """
 
-    kind: Kind
+    kind: ScalarType
     shape: tuple[Expr, ...]
     ranks: tuple[int | None, ...]
     at: Callable[[Indices], Expr]
@@ -416,14 +416,14 @@ class Unrolled(Value):
         return "an iterator"
 
 
-Key: TypeAlias = tuple["Scope", str]
+Key: TypeAlias = tuple["InlinedScope", str]
 
 
 Visit: TypeAlias = Callable[[Value], None]
 
 
 @dataclass(frozen=True, eq=False)
-class Stream(Value):
+class IteratorValue(Value):
     """A generator. `run` emits its loops around a consumer that updates some keys."""
 
     run: Callable[[Visit, Sequence[Key]], None]
@@ -438,15 +438,15 @@ class Stream(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class AsyncStream(Value):
-    items: Stream
+class AsyncIteratorValue(Value):
+    items: IteratorValue
 
     def describe(self) -> str:
         return "an async generator"
 
 
 @dataclass(frozen=True, eq=False)
-class Parked(Value):
+class StoredIterator(Value):
     """An iterator in a variable. It may be taken out once, and in no deeper loop."""
 
     iterator: Value
@@ -464,7 +464,7 @@ class Closure(Value):
     name: str
     arguments: ast.arguments
     body: Sequence[ast.stmt]
-    scope: Scope
+    scope: InlinedScope
     defaults: dict[str, Value]
 
     def describe(self) -> str:
@@ -488,9 +488,9 @@ class Bound(Value):
     receiver: Value
 
 
-NONE = Known(None)
-UNBOUND = Unusable("it has no value")
-DEAD = Unusable("its value was not kept")
+NONE = Constant(None)
+UNBOUND = ConflictingValue("it has no value")
+DEAD = ConflictingValue("its value was not kept")
 
 
 def known(thing: Any) -> Value:
@@ -500,7 +500,7 @@ def known(thing: Any) -> Value:
         return Scalar(constant(kind, thing), (type(thing),))
     if type(thing) is tuple:
         return TupleValue(tuple(map(known, thing)))
-    return NONE if thing is None else Known(thing)
+    return NONE if thing is None else Constant(thing)
 
 
 def origin_of(value: Value) -> Origin | None:
@@ -513,7 +513,7 @@ def parts_in(value: Value) -> Iterator[Value]:
     match value:
         case TupleValue(parts) | Compound(parts) | Unrolled(parts):
             pass
-        case Maybe(_, inner) | Method(inner) | Bound(_, inner):
+        case OptionalValue(_, inner) | Method(inner) | Bound(_, inner):
             parts = (inner,)
         case Indexed():
             parts = value.lists

@@ -19,9 +19,9 @@ from autopar.analysis.ir.algebra import (
     plus,
     times,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import ArrayValue, Axis, Formula, Indices, Retry, View
+from autopar.analysis.lowering.core.values import ArrayValue, Axis, Indices, LazyArray, Retry, View
 
 Ranks = tuple[int | None, ...]
 
@@ -43,7 +43,7 @@ def locate(axes: Sequence[Axis], indices: Indices) -> tuple[Expr, ...]:
 def element(b: Builder, array: ArrayValue, indices: Indices) -> Expr:
     if isinstance(array, View):
         return b.read(Load(array.base, locate(array.axes, indices)), array.base.name)
-    assert isinstance(array, Formula)
+    assert isinstance(array, LazyArray)
     if array.epoch != b.epoch:
         b.lessons.eager = True
         raise Retry
@@ -51,22 +51,22 @@ def element(b: Builder, array: ArrayValue, indices: Indices) -> Expr:
 
 
 def formula(
-    b: Builder, kind: Kind, shape: Sequence[Expr], ranks: Ranks, at: Callable[[Indices], Expr]
-) -> Formula:
-    return Formula(kind, tuple(shape), ranks, at, b.epoch)
+    b: Builder, kind: ScalarType, shape: Sequence[Expr], ranks: Ranks, at: Callable[[Indices], Expr]
+) -> LazyArray:
+    return LazyArray(kind, tuple(shape), ranks, at, b.epoch)
 
 
 def rearranged(array: ArrayValue, axes: Sequence[Axis], shape: Sequence[Expr]) -> ArrayValue:
     """The array seen through new indices. `axes` gives each old index in terms of the new."""
     rank_of = {axis.source: rank for axis, rank in zip(axes, array.ranks, strict=True)}
     ranks = tuple(rank_of.get(new) for new in range(len(shape)))
-    if isinstance(array, Formula):
+    if isinstance(array, LazyArray):
         at = array.at
         is_part = array.is_part or any(
             axis != Axis(ZERO, axis.source) or axis.source is None or shape[axis.source] != length
             for axis, length in zip(axes, array.shape, strict=True)
         )
-        return Formula(
+        return LazyArray(
             array.kind,
             tuple(shape),
             ranks,

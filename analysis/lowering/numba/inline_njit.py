@@ -20,19 +20,19 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.ir.algebra import cast, disjoint
-from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import registry, syntactic_uses, views
 from autopar.analysis.lowering.core.refusals import NumbaRules
 from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
-    Host,
-    Known,
+    Constant,
+    IteratorValue,
     Method,
+    PyObjectValue,
     RangeValue,
     Scalar,
     SliceValue,
-    Stream,
     TupleValue,
     Value,
     View,
@@ -67,12 +67,12 @@ _ROUNDED_FUNCTIONS = frozenset(
 
 
 def _is_dispatcher(value: Value) -> bool:
-    kind = registry.name_of(type(value.sample)) if isinstance(value, Host) else None
+    kind = registry.name_of(type(value.sample)) if isinstance(value, PyObjectValue) else None
     return kind in (DISPATCHER, SAFEGUARDED)
 
 
 def _is_parallel_range(callee: Value) -> bool:
-    thing = callee.sample if isinstance(callee, Host) else getattr(callee, "object", None)
+    thing = callee.sample if isinstance(callee, PyObjectValue) else getattr(callee, "object", None)
     return registry.name_of(thing) in (PRANGE, PNDINDEX)
 
 
@@ -89,7 +89,7 @@ class Jitted(Recursion):
     def require_callable(self, callee: Value) -> None:
         if _is_dispatcher(callee):
             return
-        thing = callee.object if isinstance(callee, Known) else None
+        thing = callee.object if isinstance(callee, Constant) else None
         is_for_arrays = isinstance(callee, Method) or thing in njit_arrays.FUNCTIONS
         if self._is_jitted and thing in _ROUNDED_FUNCTIONS:
             self.refuse_if_exact("Numba's elementary functions")
@@ -108,7 +108,7 @@ class Jitted(Recursion):
         is_awaited: bool = False,
     ) -> Value:
         if self._is_jitted and not (_is_dispatcher(callee) or _is_parallel_range(callee)):
-            thing = callee.object if isinstance(callee, Known) else None
+            thing = callee.object if isinstance(callee, Constant) else None
             on_numbers = not keywords and all(isinstance(a, Scalar) for a in arguments)
             is_plain = on_numbers and thing and thing not in njit_arrays.FUNCTIONS
             is_count = thing is len and isinstance(arguments[0], TupleValue)
@@ -118,15 +118,15 @@ class Jitted(Recursion):
                 raise _Differs(f"this call of {callee.describe()}")
         if not _is_dispatcher(callee):
             return super().call(callee, arguments, keywords, is_awaited=is_awaited)
-        assert isinstance(callee, Host)
+        assert isinstance(callee, PyObjectValue)
         if keywords or is_awaited:
             raise _Differs("a call with keywords")
         if registry.name_of(type(callee.sample)) == SAFEGUARDED:
             callee = self.inputs.fetch(f"{callee.path}.serial", callee.sample.serial, "function")
-            assert isinstance(callee, Host)
+            assert isinstance(callee, PyObjectValue)
         return self._call_dispatcher(callee, [_as_in_numba(self, a) for a in arguments])
 
-    def _call_dispatcher(self, callee: Host, arguments: Sequence[Value]) -> Value:
+    def _call_dispatcher(self, callee: PyObjectValue, arguments: Sequence[Value]) -> Value:
         dispatcher, inputs = callee.sample, self.inputs
         inputs.guard(f"{callee.path} is {inputs.constant(dispatcher)}")
         options = {name for name, value in dispatcher.targetoptions.items() if value}
@@ -136,7 +136,7 @@ class Jitted(Recursion):
         source = source_of(dispatcher.py_func)
         if source is None or source.code.co_freevars or source.code.co_argcount != len(arguments):
             raise _Differs(f"this call of `{dispatcher.__name__}`")
-        assert isinstance(function, Host)
+        assert isinstance(function, PyObjectValue)
         _check_syntax(self, source.node.body)
         overloads = _overloads(self, dispatcher, arguments)
         for name in sorted(read_names(source.node.body) - set(source.code.co_varnames)):
@@ -159,7 +159,9 @@ class Jitted(Recursion):
                 value = self._multiplied_out(self.value(base), power)
             case _:
                 value = super().value(node)
-        if not self._is_jitted or isinstance(value, Known | Host | RangeValue | Method | Stream):
+        if not self._is_jitted or isinstance(
+            value, Constant | PyObjectValue | RangeValue | Method | IteratorValue
+        ):
             return value
         function = self.scope.source.node
         if isinstance(value, ArrayValue) and not njit_arrays.is_same_use(value, node, function):
@@ -183,7 +185,8 @@ class Jitted(Recursion):
             return value
         self._updated = value
         if isinstance(value, ArrayValue) and not (
-            value.kind in (Kind.I64, Kind.F64) and isinstance(action, njit_arrays.ARITHMETIC)
+            value.kind in (ScalarType.I64, ScalarType.F64)
+            and isinstance(action, njit_arrays.ARITHMETIC)
         ):
             raise _Differs("this update of a whole array")
         # NumPy wraps an element as Numba does when it stores it, which needs no check.
@@ -195,7 +198,7 @@ class Jitted(Recursion):
 
 
 def _is_number(value: Value) -> bool:
-    return isinstance(value, Scalar) and value.expr.kind is not Kind.BOOL
+    return isinstance(value, Scalar) and value.expr.kind is not ScalarType.BOOL
 
 
 def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
@@ -224,13 +227,18 @@ def _as_in_numba(b: Jitted, value: Value) -> Value:
     match value:
         case Scalar():
             kinds = {SCALAR_KINDS[option] for option in value.types}
-            kinds = {Kind.I64 if kind in NARROW and b._may_widen else kind for kind in kinds}
-            kinds = {Kind.F64} if kinds == {Kind.I64, Kind.F64} else kinds
+            kinds = {ScalarType.I64 if kind in NARROW and b._may_widen else kind for kind in kinds}
+            kinds = {ScalarType.F64} if kinds == {ScalarType.I64, ScalarType.F64} else kinds
             if len(kinds) == 1 and (kind := kinds.pop()) in _PYTHON_TYPES:
                 return Scalar(b.let(cast(value.expr, kind)), (_PYTHON_TYPES[kind],))
         case TupleValue():
             return replace(value, items=tuple(_as_in_numba(b, item) for item in value.items))
-        case ArrayValue() if value.kind in (Kind.BOOL, Kind.I64, Kind.F64, *NARROW):
+        case ArrayValue() if value.kind in (
+            ScalarType.BOOL,
+            ScalarType.I64,
+            ScalarType.F64,
+            *NARROW,
+        ):
             return value
         case SliceValue():
             return value
@@ -244,10 +252,12 @@ def _converted(b: Jitted, value: Value, declared: Any) -> Value:
     types = sys.modules["numba.core.types"]
     declared = types.unliteral(declared)
     if isinstance(value, Scalar):
-        kind = {types.int64: Kind.I64, types.float64: Kind.F64, types.boolean: Kind.BOOL}.get(
-            declared
-        )
-        if kind is value.expr.kind or (kind is Kind.F64 and value.type is int):
+        kind = {
+            types.int64: ScalarType.I64,
+            types.float64: ScalarType.F64,
+            types.boolean: ScalarType.BOOL,
+        }.get(declared)
+        if kind is value.expr.kind or (kind is ScalarType.F64 and value.type is int):
             assert kind
             # A branch on a constant would be dropped, where Numba unifies the types of both arms.
             return Scalar(b.read(cast(value.expr, kind)), (_PYTHON_TYPES[kind],))
@@ -309,7 +319,9 @@ def _accepts(b: Jitted, declared: Any, value: Value) -> bool:
     return suits and given is not None and bool(b.assumptions.decide(given.writeable))
 
 
-def _require_frozen(b: Jitted, function: Host, name: str, overloads: Sequence[Any]) -> None:
+def _require_frozen(
+    b: Jitted, function: PyObjectValue, name: str, overloads: Sequence[Any]
+) -> None:
     """Numba keeps the value that a global had when it compiled, so that must still be its value."""
     namespace = function.sample.__globals__
     if name not in namespace:

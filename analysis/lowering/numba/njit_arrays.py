@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.ir import Const
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import syntactic_uses, views
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import ArrayValue, Known, Method, Scalar, Value, View
+from autopar.analysis.lowering.core.values import ArrayValue, Constant, Method, Scalar, Value, View
 
 # Numba widens these to 64 bits before it computes with them, unless both operands are unsigned.
-NARROW = frozenset({Kind.I8, Kind.I16, Kind.I32, Kind.U8, Kind.U16, Kind.U32})
+NARROW = frozenset(
+    {ScalarType.I8, ScalarType.I16, ScalarType.I32, ScalarType.U8, ScalarType.U16, ScalarType.U32}
+)
 ARITHMETIC = ast.Add | ast.Sub | ast.Mult | ast.Div
 
 _MAKERS = frozenset({np.zeros, np.ones, np.empty})
@@ -29,7 +31,7 @@ def is_same_call(
     b: Builder, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value]
 ) -> bool:
     """For a call that makes an array or is given one."""
-    thing = callee.object if isinstance(callee, Known) else None
+    thing = callee.object if isinstance(callee, Constant) else None
     if isinstance(callee, Method):
         thing, arguments = METHODS.get(callee.name), [callee.receiver, *arguments]
     if not arguments or keywords.keys() - {"axis" if thing is np.sum else "dtype"}:
@@ -47,9 +49,12 @@ def is_same_call(
         return is_literal or (len(rest) + len(keywords) == 2 and isinstance(rest[0], Scalar))
     if not isinstance(first, ArrayValue) or (keywords and thing is not np.sum):
         return False
-    if thing in (len, np.copy, np.argmin, np.argmax) or (thing, first.kind) == (np.sum, Kind.I64):
+    if thing in (len, np.copy, np.argmin, np.argmax) or (thing, first.kind) == (
+        np.sum,
+        ScalarType.I64,
+    ):
         return not rest
-    if not all(isinstance(a, ArrayValue) and a.kind is Kind.F64 for a in arguments):
+    if not all(isinstance(a, ArrayValue) and a.kind is ScalarType.F64 for a in arguments):
         return False
     if thing in (np.sum, np.dot):
         b.refuse_if_exact("Numba's sums")
@@ -65,13 +70,15 @@ def is_same_use(array: ArrayValue, node: ast.expr, function: ast.AST) -> bool:
         case ast.Attribute(_, name):
             return name in ("shape", "size", "ndim", "dtype", *METHODS)
         case ast.Assign(targets):
-            return array.kind is Kind.F64 or all(map(_holds_only_names, targets))
+            return array.kind is ScalarType.F64 or all(map(_holds_only_names, targets))
         case ast.Tuple() as items:
             outer = parents.get(items)
             is_swap = isinstance(outer, ast.Assign) and all(map(_holds_only_names, outer.targets))
             return is_swap or isinstance(outer, ast.Return)
         case ast.BinOp(_, action) | ast.AugAssign(_, action) | ast.UnaryOp(action):
-            return array.kind is Kind.F64 and isinstance(action, ARITHMETIC | ast.Pow | ast.USub)
+            return array.kind is ScalarType.F64 and isinstance(
+                action, ARITHMETIC | ast.Pow | ast.USub
+            )
         case parent:
             return isinstance(parent, ast.Call | ast.For | ast.Return)
 

@@ -6,20 +6,20 @@ import numpy as np
 
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.registry import named
-from autopar.analysis.lowering.core.values import Known, Value
+from autopar.analysis.lowering.core.values import Constant, Value
 
 DISPATCHER = "numba.core.registry", "CPUDispatcher"
-SAFEGUARDED = "autopar.racing.numba_guard", "Safeguarded"  # its `serial` is a dispatcher
+SAFEGUARDED = "autopar.racing.numba_guard", "GuardedDispatcher"  # its `serial` is a dispatcher
 PRANGE, PNDINDEX = (("numba.misc.special", name) for name in ("prange", "pndindex"))
 
 
 @named(*PRANGE)
 def _prange(_: object, b: Builder, /, *bounds: Value) -> Value:
     b.pranges.add(b.span.node)
-    return b.call(Known(range), bounds, {})
+    return b.call(Constant(range), bounds, {})
 
 
 @named(*PNDINDEX)
 def _pndindex(_: object, b: Builder, /, *shape: Value) -> Value:
     b.pranges.add(b.span.node)
-    return b.call(Known(np.ndindex), shape, {})
+    return b.call(Constant(np.ndindex), shape, {})

@@ -15,7 +15,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, all_of, any_of, disjoint, negate, op, parts_of, product
 from autopar.analysis.lowering.core import views
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import ArrayValue, Formula, Masked, Scalar, Value, View
+from autopar.analysis.lowering.core.values import ArrayValue, LazyArray, Masked, Scalar, Value, View
 from autopar.analysis.lowering.numpy.ufuncs import VECTOR_LOOPS, Loop
 from autopar.analysis.lowering.python import complex_numbers
 
@@ -30,7 +30,7 @@ def vetted(b: Builder, loop: Loop, operands: Sequence[_Operand]) -> Loop:
     if not (b.exact and loop.operands[0].is_complex and loop.ufunc in VECTOR_LOOPS):
         return loop
     complex_numbers.require_known(b, complex_numbers.are_arrays_as_known)
-    if any(isinstance(operand, Formula) and operand.is_part for operand in operands):
+    if any(isinstance(operand, LazyArray) and operand.is_part for operand in operands):
         return loop
     for operand in operands:
         if isinstance(operand, View):
@@ -70,7 +70,7 @@ def _product(b: Builder, loop: Loop, left: _Operand, right: _Operand) -> Callabl
 
 
 def _may_be_reused(b: Builder, array: ArrayValue, loop: Loop) -> bool:
-    if array.kind is not loop.result or (isinstance(array, Formula) and array.is_view):
+    if array.kind is not loop.result or (isinstance(array, LazyArray) and array.is_view):
         return False
     if isinstance(array, View):
         is_input = getattr(array.base.owner, "role", None) == "input"

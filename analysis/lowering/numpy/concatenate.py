@@ -25,7 +25,7 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
-from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -34,10 +34,10 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
     Axis,
+    Constant,
     Indices,
-    Known,
+    IteratorValue,
     Scalar,
-    Stream,
     TupleValue,
     Value,
     View,
@@ -59,7 +59,7 @@ _PADDINGS = ("constant", "edge", "wrap", "reflect", "symmetric")
 
 
 @dataclass(frozen=True)
-class Rows(Value):
+class StackedRows(Value):
     """A list comprehension of equally shaped arrays, laid end to end in `stack`."""
 
     stack: View
@@ -68,12 +68,12 @@ class Rows(Value):
         return "a list of arrays"
 
 
-def comprehension(b: Builder, stream: Stream) -> Value:
+def comprehension(b: Builder, stream: IteratorValue) -> Value:
     """A list comprehension that goes straight to a function that makes an array of it."""
     horizon, epoch = ir.next_serial(), b.epoch
-    numbers, elements = lists.new(b, "collected"), Var("rows", Kind.POINTER)
-    b.emit(ir.Allocate(elements, Var("unused", Kind.POINTER), ZERO, False, b.span))
-    forms: set[tuple[Kind, tuple[Expr, ...]] | None] = set()
+    numbers, elements = lists.new(b, "collected"), Var("rows", ScalarType.POINTER)
+    b.emit(ir.Allocate(elements, Var("unused", ScalarType.POINTER), ZERO, False, b.span))
+    forms: set[tuple[ScalarType, tuple[Expr, ...]] | None] = set()
     seen: list[Value] = []
 
     def visit(item: Value) -> None:
@@ -99,12 +99,15 @@ def comprehension(b: Builder, stream: Stream) -> Value:
         raise NumpyForm("the arrays in a list may differ in shape or dtype")
     if b.epoch != epoch and any(isinstance(item, View) for item in seen):
         raise NumpyForm("an array may change after it has been put in a list")
-    data, total = (b.read(ir.Peek(elements, field), "rows") for field in (Kind.POINTER, Kind.I64))
+    data, total = (
+        b.read(ir.ListField(elements, field), "rows")
+        for field in (ScalarType.POINTER, ScalarType.I64)
+    )
     b.replay_unless(op("lt", 0, total), "an empty list becomes an array")
     shape = (b.op("floordiv", total, product(shape)), *shape)
     order = range(len(shape))
     stack = Array("rows", kind, elements, data, shape, dense_strides(kind, shape, order))
-    return Rows(views.view_of(stack, views.ranks_of(order), FALSE))
+    return StackedRows(views.view_of(stack, views.ranks_of(order), FALSE))
 
 
 def _pieces(b: Builder, sequence: Value) -> list[ArrayValue]:
@@ -180,7 +183,7 @@ def _append(b: Builder, arr: Value, values: Value, axis: Value = NONE) -> Value:
 @takes_sequences
 @function(np.stack)
 def _stack(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
-    if isinstance(sequence, Rows) and sequence.stack.ndim == 2 and axis == known(0):
+    if isinstance(sequence, StackedRows) and sequence.stack.ndim == 2 and axis == known(0):
         return arrays.as_copy(b, sequence.stack)
     pieces = _pieces(b, sequence)
     return stacked(b, pieces, axis_of(b, axis, pieces[0].ndim + 1))
@@ -312,7 +315,7 @@ def _pad(
     b: Builder,
     array: Value,
     pad_width: Value,
-    mode: Value = Known("constant"),
+    mode: Value = Constant("constant"),
     *,
     constant_values: Value | None = None,
 ) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import all_of, cast, op
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
@@ -24,7 +24,7 @@ from autopar.analysis.lowering.core.registry import (
 from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
-    Known,
+    Constant,
     Masked,
     Scalar,
     TupleValue,
@@ -35,7 +35,7 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.numpy import concatenate, elementwise, reshaping
 
-_C, _KEEP = Known("C"), Known("K")
+_C, _KEEP = Constant("C"), Constant("K")
 
 
 @attribute(ArrayValue, "shape")
@@ -58,7 +58,7 @@ def _ndim(b: Builder, a: ArrayValue) -> Value:
 
 @attribute(ArrayValue, "dtype")
 def _dtype(b: Builder, a: ArrayValue) -> Value:
-    return Known(a.kind.dtype)
+    return Constant(a.kind.dtype)
 
 
 def _order(b: Builder, order: Value, ndim: int, like: ArrayValue | None = None) -> Sequence[int]:
@@ -71,7 +71,7 @@ def _order(b: Builder, order: Value, ndim: int, like: ArrayValue | None = None) 
 
 
 def _new(
-    b: Builder, shape: Sequence[Expr], kind: Kind, order: Sequence[int], fill: Value | None
+    b: Builder, shape: Sequence[Expr], kind: ScalarType, order: Sequence[int], fill: Value | None
 ) -> View:
     is_sensible = all_of(op("le", 0, n) for n in shape)
     b.require(is_sensible, np.empty, TupleValue(tuple(map(python_int, shape))))
@@ -118,7 +118,7 @@ def _full(
         kinds = {SCALAR_KINDS[option] for option in scalars.as_scalar(b, fill_value).types}
         if len(kinds) > 1:
             raise MixedTypes("the dtype of the result depends on which type a number has")
-        dtype = Known(kinds.pop().dtype)
+        dtype = Constant(kinds.pop().dtype)
     return _shaped(fill_value, b, shape, dtype, order)
 
 
@@ -130,7 +130,7 @@ def _full_like(b: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> 
 @takes_sequences
 @function(np.array)
 def _array(b: Builder, object: Value, dtype: Value = NONE) -> Value:
-    if isinstance(object, concatenate.Rows) and dtype is NONE:
+    if isinstance(object, concatenate.StackedRows) and dtype is NONE:
         return arrays.as_copy(b, object.stack)
     if isinstance(object, TupleValue) and any(map(elementwise.is_array, object.items)):
         rows = [elementwise.as_array(b, item) for item in object.items]
@@ -140,7 +140,7 @@ def _array(b: Builder, object: Value, dtype: Value = NONE) -> Value:
     if not elementwise.is_array(object):
         return lists.to_array(b, object, None if dtype is NONE else scalars.as_kind(b, dtype))
     array = elementwise.as_array(b, object)
-    return _astype(b, array, Known(array.kind.dtype) if dtype is NONE else dtype)
+    return _astype(b, array, Constant(array.kind.dtype) if dtype is NONE else dtype)
 
 
 @function(np.asarray)
@@ -194,7 +194,7 @@ def _copyto(b: Builder, dst: Value, src: Value, *, where: Value | None = None) -
     elif any(np.result_type(dst.kind.dtype, t(0)) != dst.kind.dtype for t in source.types):
         raise NumpyForm(f"it copies {source.describe()} to {dst.describe()}")
     mask = elementwise.broadcast(b, elementwise.as_array(b, where), dst.shape) if where else None
-    if mask and mask.kind is not Kind.BOOL:
+    if mask and mask.kind is not ScalarType.BOOL:
         raise NumpyForm(f"`where` is {mask.describe()}")
     arrays.assign(b, dst, elementwise.filled(b, source, dst), mask)
     return NONE

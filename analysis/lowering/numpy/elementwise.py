@@ -9,15 +9,15 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
 from autopar.analysis.lowering.core.values import (
     ArrayValue,
     Axis,
-    Formula,
     Indices,
+    LazyArray,
     Masked,
     Retry,
     Scalar,
@@ -86,13 +86,13 @@ def broadcast(b: Builder, array: ArrayValue, shape: Sequence[Expr]) -> ArrayValu
         else:
             require_equal(b, length, shape[axis])
             axes.append(Axis(ZERO, axis))
-    if isinstance(array, Formula) and (added or Axis(ZERO) in axes):
+    if isinstance(array, LazyArray) and (added or Axis(ZERO) in axes):
         array = arrays.in_memory(b, array)  # or each element would be computed many times
     return views.rearranged(array, axes, shape)
 
 
 def combine(
-    b: Builder, kind: Kind, compute: Callable[..., Expr], operands: Sequence[Operand]
+    b: Builder, kind: ScalarType, compute: Callable[..., Expr], operands: Sequence[Operand]
 ) -> ArrayValue | Masked:
     """The array of `compute` on the elements of the operands, of which some may be numbers."""
     masks = [operand.mask for operand in operands if isinstance(operand, Masked)]
@@ -116,7 +116,7 @@ def combine(
     return views.formula(b, kind, shape, views.ranks_of(order), at)
 
 
-def kind_of(array: ArrayValue | Masked) -> Kind:
+def kind_of(array: ArrayValue | Masked) -> ScalarType:
     return array.source.kind if isinstance(array, Masked) else array.kind
 
 
@@ -131,8 +131,8 @@ def _approximate_in_float32(b: Builder) -> None:
         b.has_approximate_float32 = True
 
 
-def _watch_widening(b: Builder, source: Kind, target: Kind) -> None:
-    if b.has_approximate_float32 and source is Kind.F32 and target is Kind.F64:
+def _watch_widening(b: Builder, source: ScalarType, target: ScalarType) -> None:
+    if b.has_approximate_float32 and source is ScalarType.F32 and target is ScalarType.F64:
         b.lessons.widens_float32 = True
         raise Retry
 
@@ -150,7 +150,7 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
     if len(loops) > 1:
         raise MixedTypes("the dtype of the result depends on which type a number has")
     loop = complex_arrays.vetted(b, loops.pop(), operands)
-    if loop.result is Kind.F32 and ufunc in ufuncs.APPROXIMATE and not b.exact:
+    if loop.result is ScalarType.F32 and ufunc in ufuncs.APPROXIMATE and not b.exact:
         _approximate_in_float32(b)
     for operand, kind in zip(operands, loop.operands, strict=True):
         if not isinstance(operand, Scalar):
@@ -166,14 +166,14 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
 
     ready = [converted(k, o) if isinstance(o, Scalar) else o for k, o in enumerate(operands)]
     result = combine(b, loop.result, compute, ready)
-    if ufunc in (np.absolute, np.fabs) and isinstance(result, Formula):
+    if ufunc in (np.absolute, np.fabs) and isinstance(result, LazyArray):
         result = replace(result, is_magnitude=True)
     # An integer power can raise, and must do so now, whatever becomes of its elements.
     may_raise = ufunc is np.power and loop.result.is_integer and not numbers
     return arrays.in_memory(b, result) if may_raise else result
 
 
-def converted(b: Builder, array: ArrayValue | Masked, kind: Kind) -> ArrayValue | Masked:
+def converted(b: Builder, array: ArrayValue | Masked, kind: ScalarType) -> ArrayValue | Masked:
     if kind_of(array) is kind:
         return array
     _watch_widening(b, kind_of(array), kind)
@@ -192,7 +192,7 @@ def filled(b: Builder, value: Value, like: ArrayValue) -> ArrayValue:
     return result
 
 
-def require_same_kind(result: Value, kind: Kind) -> None:
+def require_same_kind(result: Value, kind: ScalarType) -> None:
     source = kind_of(result) if isinstance(result, ArrayValue | Masked) else None
     if source is None or not np.can_cast(source.dtype, kind.dtype, "same_kind"):
         raise NumpyForm(f"the result cannot be cast to {kind.value} in place")

@@ -12,7 +12,7 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, all_of, cast, disjoint, integer, op, select
 from autopar.analysis.ir.traversal import assigned, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, syntactic_uses, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -77,27 +77,32 @@ class Selection:
 def nonzero(b: Builder, array: ArrayValue) -> list[View]:
     """The indices, along each axis, of the elements that are not zero."""
     if array.ndim == 1:
-        counted = views.formula(b, Kind.I64, array.shape, (0,), lambda indices: indices[0])
-        flags = elementwise.combine(b, Kind.BOOL, lambda each: cast(each, Kind.BOOL), [array])
+        counted = views.formula(b, ScalarType.I64, array.shape, (0,), lambda indices: indices[0])
+        flags = elementwise.combine(
+            b, ScalarType.BOOL, lambda each: cast(each, ScalarType.BOOL), [array]
+        )
         assert isinstance(flags, ArrayValue)
         return [arrays.gather(b, Masked(counted, flags), "indices")]
-    owner = Var("indices", Kind.POINTER)
-    b.emit(ir.Allocate(owner, Var("unused", Kind.POINTER), ZERO, False, b.span))
+    owner = Var("indices", ScalarType.POINTER)
+    b.emit(ir.Allocate(owner, Var("unused", ScalarType.POINTER), ZERO, False, b.span))
 
     def visit(indices: Indices) -> None:
         def append() -> None:
             for index in indices:
                 b.emit(ir.Append(owner, (index,), b.span))
 
-        is_set = cast(views.element(b, array, indices), Kind.BOOL)
+        is_set = cast(views.element(b, array, indices), ScalarType.BOOL)
         control.branch(b, is_set, append, lambda: None)
 
     arrays.each_index(b, array.shape, range(array.ndim), visit)
-    data, total = (b.read(ir.Peek(owner, kind), "indices") for kind in (Kind.POINTER, Kind.I64))
+    data, total = (
+        b.read(ir.ListField(owner, kind), "indices")
+        for kind in (ScalarType.POINTER, ScalarType.I64)
+    )
     shape, strides = (b.op("floordiv", total, array.ndim),), (integer(8 * array.ndim),)
     columns = (op("offset", data, integer(8 * k)) for k in range(array.ndim))
     return [
-        views.view_of(Array("indices", Kind.I64, owner, column, shape, strides), (0,), FALSE)
+        views.view_of(Array("indices", ScalarType.I64, owner, column, shape, strides), (0,), FALSE)
         for column in columns
     ]
 
@@ -110,7 +115,7 @@ def _checked(b: Builder, view: View, picker: Picker) -> Picker:
     is_plain = array.ndim == 1 or views.is_dense(b, array, range(array.ndim))
 
     def visit(indices: Indices) -> None:
-        index = cast(views.element(b, array, indices), Kind.I64)
+        index = cast(views.element(b, array, indices), ScalarType.I64)
         if is_plain:
             position(b, index, length, index_array, known(picker.number))
         else:
@@ -150,7 +155,7 @@ def _walk(b: Builder, chosen: Selection, *, is_checked: bool) -> _Walk:
     def locate(indices: Indices) -> Indices:
         found = dict(zip(others, (*indices[:place], *indices[end:]), strict=True))
         for picker, array in zip(chosen.pickers, spread, strict=True):
-            index = cast(views.element(b, array, indices[place:end]), Kind.I64)
+            index = cast(views.element(b, array, indices[place:end]), ScalarType.I64)
             found[picker.axis] = inside(picker, index)
         return [found[k] for k in range(view.ndim)]
 

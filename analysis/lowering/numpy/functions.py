@@ -9,7 +9,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, cast, is_finite, is_nan, op, select
-from autopar.analysis.ir.types import NUMPY_KINDS, PYTHON_KINDS, Kind
+from autopar.analysis.ir.types import NUMPY_KINDS, PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import WARNS, watch_floats
@@ -119,7 +119,7 @@ def _reduce(
     return handler(b, array, axis, keepdims=keepdims)
 
 
-def _promoted(operands: list[ArrayValue | Masked | Scalar]) -> Kind:
+def _promoted(operands: list[ArrayValue | Masked | Scalar]) -> ScalarType:
     """The dtype that NumPy gives a mixture of these. Python's numbers adapt to the rest."""
     options = [
         o.types if isinstance(o, Scalar) else (elementwise.kind_of(o).dtype.type,) for o in operands
@@ -134,7 +134,7 @@ def _promoted(operands: list[ArrayValue | Masked | Scalar]) -> Kind:
 
 
 def _as_elements(
-    b: Builder, operands: list[ArrayValue | Masked | Scalar], kind: Kind
+    b: Builder, operands: list[ArrayValue | Masked | Scalar], kind: ScalarType
 ) -> list[elementwise.Operand]:
     def number(value: Scalar) -> Expr:
         if kind.is_integer:
@@ -160,7 +160,7 @@ def _where(
     kind = _promoted(choices)
     operands = [test.expr if isinstance(test, Scalar) else test, *_as_elements(b, choices, kind)]
     return elementwise.combine(
-        b, kind, lambda c, p, q: b.let(select(cast(c, Kind.BOOL), p, q)), operands
+        b, kind, lambda c, p, q: b.let(select(cast(c, ScalarType.BOOL), p, q)), operands
     )
 
 
@@ -170,7 +170,7 @@ def _select(b: Builder, condlist: Value, choicelist: Value, default: Value = kno
     if not (isinstance(condlist, TupleValue) and isinstance(choicelist, TupleValue)):
         raise NumpyForm("np.select is compiled for conditions and choices that are written out")
     tests = [elementwise.as_array(b, item) for item in condlist.items]
-    if len(tests) != len(choicelist.items) or {test.kind for test in tests} != {Kind.BOOL}:
+    if len(tests) != len(choicelist.items) or {test.kind for test in tests} != {ScalarType.BOOL}:
         raise NumpyForm("np.select needs one array of bools for each choice")
     choices: list[ArrayValue | Masked | Scalar] = [
         item if isinstance(item, Scalar) else elementwise.as_array(b, item)
@@ -202,7 +202,7 @@ def _clip(b: Builder, a: Value, a_min: Value, a_max: Value) -> Value:
     if isinstance(first, Scalar) and first.tag is None and first.type in PYTHON_KINDS:
         operands[0] = numpy_scalar(first.expr)
     kind = _promoted(operands)
-    if kind.is_complex or kind is Kind.BOOL:
+    if kind.is_complex or kind is ScalarType.BOOL:
         raise NumpyForm(f"np.clip of {kind.value} is not compiled")
     has_fixed_bounds = all(isinstance(bound, Scalar) for bound in operands[1:])
 
@@ -327,7 +327,7 @@ def _angle(b: Builder, z: Value) -> Value:
     return elementwise.apply(b, np.arctan2, [_part("imag", b, view), _part("real", b, view)])
 
 
-def _scalar_type(kind: Kind, b: Builder, value: Value = known(0), /) -> Value:
+def _scalar_type(kind: ScalarType, b: Builder, value: Value = known(0), /) -> Value:
     def convert(number: Scalar) -> Scalar:
         if number.type in PYTHON_KINDS:
             return numpy_scalar(scalars.as_element(b, number, kind))

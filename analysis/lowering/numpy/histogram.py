@@ -8,7 +8,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, all_of, cast, minus, op, plus, select
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -16,8 +16,8 @@ from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
+    Constant,
     Indices,
-    Known,
     Scalar,
     TupleValue,
     Value,
@@ -36,8 +36,8 @@ _WHOLE = 2.0**52
 _Finder = Callable[[Expr], Expr]
 
 
-def _is_double_enough(kind: Kind) -> bool:
-    return kind is Kind.F64 or (kind.is_integer and Kind.I64.holds(kind))
+def _is_double_enough(kind: ScalarType) -> bool:
+    return kind is ScalarType.F64 or (kind.is_integer and ScalarType.I64.holds(kind))
 
 
 @function(np.histogram)
@@ -55,7 +55,7 @@ def _histogram(
         raise NumpyForm(f"np.histogram of {data.describe()} is not compiled")
     if amounts:
         if (
-            amounts.kind is not Kind.F64
+            amounts.kind is not ScalarType.F64
             or amounts.ndim != data.ndim
             or not isinstance(bins, Scalar)
         ):
@@ -67,9 +67,9 @@ def _histogram(
         edges, find = _equal_bins(b, data, modest(b, bins, 1), range)
     else:
         edges, find = _given_bins(b, bins)
-    count, kind = minus(edges.shape[0], 1), Kind.F64 if amounts else Kind.I64
+    count, kind = minus(edges.shape[0], 1), ScalarType.F64 if amounts else ScalarType.I64
     first, last = (_double(b, edges, [end]) for end in (ZERO, count))
-    if Kind.I64 in (data.kind, edges.kind):
+    if ScalarType.I64 in (data.kind, edges.kind):
         _require_whole(b, first, last)
     counts = arrays.allocate(b, kind, [count], zeroed=True, name="counts")
 
@@ -89,7 +89,7 @@ def _histogram(
 
 
 def _double(b: Builder, array: ArrayValue, indices: Indices) -> Expr:
-    return b.let(cast(views.element(b, array, indices), Kind.F64))
+    return b.let(cast(views.element(b, array, indices), ScalarType.F64))
 
 
 def _require_whole(b: Builder, *ends: Expr) -> None:
@@ -105,7 +105,9 @@ def _ends(b: Builder, data: View, given: Value) -> list[Expr]:
         return [scalars.as_float(b, end) for end in ends]
     pair = given.items if isinstance(given, TupleValue) else ()
     types = [option for end in pair for option in scalars.as_scalar(b, end).types]
-    if len(pair) != 2 or not all(SCALAR_KINDS[t] in (Kind.F64, Kind.I64) for t in types):
+    if len(pair) != 2 or not all(
+        SCALAR_KINDS[t] in (ScalarType.F64, ScalarType.I64) for t in types
+    ):
         raise NumpyForm(f"the range of a histogram is {given.describe()}")
     return [scalars.as_float(b, end) for end in pair]
 
@@ -117,19 +119,19 @@ def _equal_bins(b: Builder, data: View, count: Expr, given: Value) -> tuple[View
     first = b.let(select(is_a_point, op("sub", low, 0.5), low))
     last = b.let(select(is_a_point, op("add", high, 0.5), high))
     bounds = [python_float(first), python_float(last), python_int(plus(count, 1))]
-    edges = arrays.in_memory(b, elementwise.as_array(b, b.call(Known(np.linspace), bounds, {})))
+    edges = arrays.in_memory(b, elementwise.as_array(b, b.call(Constant(np.linspace), bounds, {})))
     require_sorted(b, edges, lambda x, y: op("lt", x, y))
     width, top = b.op("sub", last, first), minus(count, 1)
 
     def find(number: Expr) -> Expr:
         """As NumPy does: a guess, which rounding may have put one bin off."""
         share = b.op("div", b.op("sub", number, first), width)
-        guess = b.read(cast(b.op("mul", share, cast(count, Kind.F64)), Kind.I64))
+        guess = b.read(cast(b.op("mul", share, cast(count, ScalarType.F64)), ScalarType.I64))
         place = b.read(op("max", op("min", guess, top), 0))
         is_below = op("lt", number, views.element(b, edges, [place]))
-        place = b.read(op("max", minus(place, cast(is_below, Kind.I64)), 0))
+        place = b.read(op("max", minus(place, cast(is_below, ScalarType.I64)), 0))
         is_above = op("le", views.element(b, edges, [plus(place, 1)]), number)
-        return b.read(op("min", plus(place, cast(is_above, Kind.I64)), top))
+        return b.read(op("min", plus(place, cast(is_above, ScalarType.I64)), top))
 
     return edges, find
 
@@ -142,7 +144,7 @@ def _given_bins(b: Builder, bins: Value) -> tuple[View, _Finder]:
     require_sorted(b, edges, lambda x, y: op("le", x, y))
 
     def find(number: Expr) -> Expr:
-        passed = count_before(b, edges, lambda edge: op("le", cast(edge, Kind.F64), number))
+        passed = count_before(b, edges, lambda edge: op("le", cast(edge, ScalarType.F64), number))
         return b.read(op("max", minus(op("min", passed, minus(edges.shape[0], 1)), 1), 0))
 
     return edges, find

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, disjoint, integer, minus, op, plus, times
-from autopar.analysis.ir.types import PYTHON_KINDS, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -12,7 +12,7 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
     Axis,
-    Known,
+    Constant,
     Masked,
     Scalar,
     SliceValue,
@@ -70,11 +70,11 @@ def slice_of(b: Builder, key: SliceValue, length: Expr) -> tuple[Expr, Expr, Exp
 
 
 def _is_ellipsis(part: Value) -> bool:
-    return isinstance(part, Known) and part.object is ...
+    return isinstance(part, Constant) and part.object is ...
 
 
 def _is_mask(part: Value) -> bool:
-    return isinstance(part, ArrayValue) and part.kind is Kind.BOOL
+    return isinstance(part, ArrayValue) and part.kind is ScalarType.BOOL
 
 
 def _parts(b: Builder, array: ArrayValue, key: Value) -> list[Value]:
@@ -82,7 +82,7 @@ def _parts(b: Builder, array: ArrayValue, key: Value) -> list[Value]:
     parts: list[Value] = []
     for given in key.items if isinstance(key, TupleValue) else [key]:
         part = given if given is NONE else scalars.present(b, given)
-        is_basic = isinstance(part, Known | SliceValue | Scalar)
+        is_basic = isinstance(part, Constant | SliceValue | Scalar)
         parts.append(part if is_basic else elementwise.as_array(b, part))
     ellipses = [k for k, part in enumerate(parts) if _is_ellipsis(part)]
     widths = (p.ndim if isinstance(p, ArrayValue) and _is_mask(p) else p is not NONE for p in parts)
@@ -120,7 +120,7 @@ def select(b: Builder, array: View, key: Value) -> Selection:
         if scalars.is_integer(part):
             index = scalars.as_index(b, part)
             axes.append(Axis(position(b, index, length, index_array, known(len(axes)))))
-        elif not isinstance(part, ArrayValue) or not Kind.I64.holds(part.kind):
+        elif not isinstance(part, ArrayValue) or not ScalarType.I64.holds(part.kind):
             raise NumpyForm(f"an array is indexed with {part.describe()}")
         elif _is_mask(part):
             for given, needed in zip(part.shape, array.shape[len(axes) :], strict=False):
@@ -188,7 +188,7 @@ def put(b: Builder, array: View, key: Value, value: Value) -> None:
     b.epoch += 1
 
 
-def _castable(b: Builder, value: Value, kind: Kind) -> Value:
+def _castable(b: Builder, value: Value, kind: ScalarType) -> Value:
     """Through masks and indices, NumPy casts its own scalars without minding their range."""
     if isinstance(value, Scalar) and kind.is_signed and not set(value.types) <= PYTHON_KINDS.keys():
         number = value.expr

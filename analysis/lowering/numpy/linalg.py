@@ -6,7 +6,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import cast, integer, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -32,7 +32,7 @@ def _norm(
     )
     order, count = scalars.as_constant(b, ord), len(axes.reduced)
     kind = elementwise.kind_of(source)
-    kind = kind if kind.is_inexact else Kind.F64
+    kind = kind if kind.is_inexact else ScalarType.F64
     if (order, count) in ((None, 1), (None, 2), (2, 1), ("fro", 2)) or ord is axis is NONE:
         squares = elementwise.combine(
             b, kind.part, lambda e: reductions.squared_size(b, b.let(cast(e, kind))), [source]

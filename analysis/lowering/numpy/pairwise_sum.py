@@ -25,14 +25,14 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import (
     ArrayValue,
-    Formula,
     Indices,
     Key,
+    LazyArray,
     View,
     numpy_scalar,
 )
@@ -75,7 +75,7 @@ def prepared(b: Builder, array: ArrayValue, reduced: Sequence[int]) -> ArrayValu
 
     Where all of several axes are reduced, the result is a vector.
     """
-    is_plain = not (isinstance(array, Formula) and array.is_part)
+    is_plain = not (isinstance(array, LazyArray) and array.is_part)
     if not (array.kind.is_float and is_plain and is_as_known()):
         return None
     if any(rank is None and n != ONE for rank, n in zip(array.ranks, array.shape, strict=True)):
@@ -98,7 +98,7 @@ def prepared(b: Builder, array: ArrayValue, reduced: Sequence[int]) -> ArrayValu
 
 def _insist_on_layout(b: Builder, array: Array, innermost: int) -> None:
     # Unaligned elements would pass through a buffer, in pieces.
-    places = (cast(array.data, Kind.I64), *array.strides)
+    places = (cast(array.data, ScalarType.I64), *array.strides)
     for place in places:
         b.replay_unless(op("eq", op("and", place, array.kind.size - 1), 0), _OTHER_ORDER)
     step = op("abs", array.strides[innermost])
@@ -115,7 +115,7 @@ def is_tiny(b: Builder, count: Expr) -> bool:
     return bool(b.assumptions.decide(op("lt", count, _LANES)))
 
 
-def total(b: Builder, kind: Kind, count: Expr, term: Term) -> Expr:
+def total(b: Builder, kind: ScalarType, count: Expr, term: Term) -> Expr:
     """The sum of one run of NumPy's innermost axis."""
     if is_tiny(b, count):
         found = _one_by_one(b, constant(kind, -0.0), ZERO, count, term)
@@ -144,7 +144,7 @@ def _one_by_one(b: Builder, first: Expr, start: Expr, count: Expr, term: Term) -
     return _value(b, key)
 
 
-def _short_run(b: Builder, kind: Kind, start: Expr, count: Expr, term: Term) -> Expr:
+def _short_run(b: Builder, kind: ScalarType, start: Expr, count: Expr, term: Term) -> Expr:
     # Adding -0.0 changes nothing, so it stands for whatever is absent.
     keys = [b.hidden_key("lane", numpy_scalar(constant(kind, -0.0))) for _ in range(_LANES)]
     groups = b.op("shr", count, 3)
@@ -162,7 +162,7 @@ def _short_run(b: Builder, kind: Kind, start: Expr, count: Expr, term: Term) -> 
     return _one_by_one(b, lanes[0], plus(start, done), minus(count, done), term)
 
 
-def _long_run(b: Builder, kind: Kind, count: Expr, term: Term) -> Expr:
+def _long_run(b: Builder, kind: ScalarType, count: Expr, term: Term) -> Expr:
     """Each leaf of a full tree finds its own run, so that threads can share the leaves."""
     depth = b.read(op("bit_length", op("floordiv", op("max", minus(count, 1), 0), _AVERAGE_RUN)))
     leaves = b.op("shl", 1, depth)

@@ -24,7 +24,7 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -33,8 +33,8 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
     Axis,
+    Constant,
     Indices,
-    Known,
     RangeValue,
     Scalar,
     TupleValue,
@@ -59,7 +59,7 @@ def _has_types(value: Value, types: frozenset[type]) -> bool:
 def _as_double(b: Builder, value: Value) -> Expr:
     if not _has_types(value, _DOUBLE):
         raise NumpyForm(f"a bound of a range is {value.describe()}")
-    return scalars.embed(b, scalars.as_scalar(b, value).expr, Kind.F64)
+    return scalars.embed(b, scalars.as_scalar(b, value).expr, ScalarType.F64)
 
 
 @function(np.arange)
@@ -71,18 +71,20 @@ def _arange(b: Builder, *bounds: Value, dtype: Value = NONE) -> Value:
     kind = None if dtype is NONE else scalars.as_kind(b, dtype)
     if all(_has_types(n, _WHOLE) for n in bounds):
         return _whole_range(b, [scalars.as_index(b, n) for n in (start, stop, step)], kind)
-    if kind not in (None, Kind.F64) or not any(_has_types(n, _DOUBLE - _WHOLE) for n in bounds):
+    if kind not in (None, ScalarType.F64) or not any(
+        _has_types(n, _DOUBLE - _WHOLE) for n in bounds
+    ):
         raise NumpyForm("np.arange of fractions is compiled for float64 only")
     return _float_range(b, *(_as_double(b, n) for n in (start, stop, step)))
 
 
-def _whole_range(b: Builder, bounds: list[Expr], given: Kind | None) -> Value:
-    kind = given or Kind.I64
-    if kind.is_complex or kind is Kind.BOOL:
+def _whole_range(b: Builder, bounds: list[Expr], given: ScalarType | None) -> Value:
+    kind = given or ScalarType.I64
+    if kind.is_complex or kind is ScalarType.BOOL:
         raise NumpyForm(f"np.arange of {kind.value} is not compiled")
     start, stop, step = bounds
     # NumPy finds the length in floating point, and converts its first two elements.
-    limit = _EXACT_IN_FLOAT32 if kind is Kind.F32 else 1 << 50
+    limit = _EXACT_IN_FLOAT32 if kind is ScalarType.F32 else 1 << 50
     is_usual = [op("ne", step, 0), *(between(-limit, n, limit) for n in bounds)]
     views.insist(b, all_of(is_usual), "the bounds of a range are extreme")
     if kind.is_integer:
@@ -101,14 +103,14 @@ def _float_range(b: Builder, start: Expr, stop: Expr, step: Expr) -> Value:
     has_not_underflowed = op("or", op("ne", steps, 0), op("eq", reach, 0))
     is_usual = all_of([op("lt", op("abs", steps), 2.0**40), has_not_underflowed, is_finite(gap)])
     b.replay_unless(is_usual, "the bounds of a range are extreme")
-    count = b.op("max", b.read(cast(b.op("ceil", steps), Kind.I64), "count"), 0)
+    count = b.op("max", b.read(cast(b.op("ceil", steps), ScalarType.I64), "count"), 0)
 
     def at(indices: Indices) -> Expr:
         (index,) = indices
-        later = b.op("add", start, b.op("mul", cast(index, Kind.F64), gap))
+        later = b.op("add", start, b.op("mul", cast(index, ScalarType.F64), gap))
         return b.let(select(op("eq", index, 0), start, select(op("eq", index, 1), second, later)))
 
-    return views.formula(b, Kind.F64, (count,), (0,), at)
+    return views.formula(b, ScalarType.F64, (count,), (0,), at)
 
 
 @function(np.linspace)
@@ -126,14 +128,14 @@ def _linspace(
     if not kind.is_inexact:
         raise NumpyForm(f"np.linspace of {kind.value} is not compiled")
     reach = b.op("sub", last, first)
-    step = b.op("div", reach, cast(op("max", minus(count, int(is_closed)), 1), Kind.F64))
+    step = b.op("div", reach, cast(op("max", minus(count, int(is_closed)), 1), ScalarType.F64))
     # NumPy multiplies in another order if the step underflows.
     is_usual = op("and", is_finite(reach), op("or", op("ne", step, 0), op("eq", reach, 0)))
     b.replay_unless(is_usual, "the bounds of a range are extreme")
     final = b.op("max", minus(count, 1), 1)
 
     def at(indices: Indices) -> Expr:
-        point = b.op("add", b.op("mul", cast(indices[0], Kind.F64), step), first)
+        point = b.op("add", b.op("mul", cast(indices[0], ScalarType.F64), step), first)
         point = b.let(select(op("eq", indices[0], final), last, point)) if is_closed else point
         return scalars.convert_element(b, point, kind)
 
@@ -214,7 +216,7 @@ def _diag_indices(b: Builder, n: Value) -> Value:
 
 
 @function(np.indices)
-def _indices(b: Builder, dimensions: Value, dtype: Value = Known(int)) -> Value:
+def _indices(b: Builder, dimensions: Value, dtype: Value = Constant(int)) -> Value:
     kind = scalars.as_kind(b, dtype)
     if not isinstance(dimensions, TupleValue) or not dimensions.items:
         raise NumpyForm(f"the shape of a grid is {dimensions.describe()}")
@@ -233,7 +235,7 @@ def _indices(b: Builder, dimensions: Value, dtype: Value = Known(int)) -> Value:
 
 @function(np.meshgrid)
 def _meshgrid(
-    b: Builder, *xi: Value, indexing: Value = Known("xy"), sparse: Value = known(False)
+    b: Builder, *xi: Value, indexing: Value = Constant("xy"), sparse: Value = known(False)
 ) -> Value:
     vectors = [reshaping.in_a_row(b, elementwise.as_array(b, x)) for x in xi]
     convention, is_sparse = scalars.as_constant(b, indexing), scalars.as_constant(b, sparse)

@@ -28,7 +28,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import WARNS, watch_total
@@ -37,9 +37,9 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
     Axis,
-    Formula,
     Indices,
     Key,
+    LazyArray,
     Masked,
     Scalar,
     Value,
@@ -52,7 +52,7 @@ from autopar.analysis.lowering.numpy import elementwise, pairwise_sum, ufuncs
 Source = ArrayValue | Masked
 _NO = known(False)
 # Totals of these are kept wider, which makes them at least as accurate as NumPy's pairwise sums.
-_WIDER = {Kind.F32: Kind.F64, Kind.C64: Kind.C128}
+_WIDER = {ScalarType.F32: ScalarType.F64, ScalarType.C64: ScalarType.C128}
 # Up to this side, plain loops multiply two matrices in about the time that a call of BLAS takes.
 _SMALL_MATRIX = 12
 
@@ -92,7 +92,7 @@ def fold(
     source: Source,
     axes: Axes,
     name: str,
-    kind: Kind,
+    kind: ScalarType,
     *,
     is_in_order: bool = False,
     minds_zeros: bool = False,
@@ -162,9 +162,9 @@ def _is_minus_zero(number: Expr) -> Expr:
     return op("identical", number, -0.0)
 
 
-def summed(b: Builder, source: Source, axes: Axes, kind: Kind) -> Scalar | ArrayValue:
+def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar | ArrayValue:
     """What `np.add.reduce` gives, with its very bits if those are asked for."""
-    if b.exact and kind is Kind.F64 and not elementwise.kind_of(source).is_inexact:
+    if b.exact and kind is ScalarType.F64 and not elementwise.kind_of(source).is_inexact:
         return _whole_sum(b, source, axes)
     is_wanted = b.exact and kind.is_float and elementwise.kind_of(source) is kind
     array = (
@@ -201,21 +201,23 @@ def _whole_sum(b: Builder, source: Source, axes: Axes) -> Scalar | ArrayValue:
     shape = (source.source if isinstance(source, Masked) else source).shape
     count = op("max", product(shape[axis] for axis in axes.reduced), 1)
     given = elementwise.kind_of(source)
-    is_narrow = given is Kind.BOOL or given.size <= 2
+    is_narrow = given is ScalarType.BOOL or given.size <= 2
     limit = b.read(op("floordiv", scalars.EXACT_IN_A_FLOAT, count))
 
     def vetted(element: Expr) -> Expr:
-        number = b.let(cast(element, Kind.I64))
+        number = b.let(cast(element, ScalarType.I64))
         least = op("neg", limit) if given.is_signed else ZERO
         if not is_narrow:
             is_modest = op("and", op("le", least, number), op("le", number, limit))
             b.replay_unless(is_modest, "a sum of integers may have more digits than a float")
         return number
 
-    totals = fold(b, elementwise.combine(b, Kind.I64, vetted, [source]), axes, "add", Kind.I64)
+    totals = fold(
+        b, elementwise.combine(b, ScalarType.I64, vetted, [source]), axes, "add", ScalarType.I64
+    )
     if isinstance(totals, Scalar):
-        return numpy_scalar(b.let(cast(totals.expr, Kind.F64)))
-    return elementwise.as_array(b, elementwise.converted(b, totals, Kind.F64))
+        return numpy_scalar(b.let(cast(totals.expr, ScalarType.F64)))
+    return elementwise.as_array(b, elementwise.converted(b, totals, ScalarType.F64))
 
 
 def _watched(b: Builder, name: str, total: Expr) -> Expr:
@@ -223,7 +225,7 @@ def _watched(b: Builder, name: str, total: Expr) -> Expr:
 
 
 def _allocate_result(
-    b: Builder, kind: Kind, shape: Sequence[Expr], order: Sequence[int], axes: Axes
+    b: Builder, kind: ScalarType, shape: Sequence[Expr], order: Sequence[int], axes: Axes
 ) -> tuple[View, View]:
     """The result, and a view of it that has an axis of length one for each reduced axis."""
     kept = [axis for axis in range(len(shape)) if axes.keep or axis not in axes.reduced]
@@ -236,11 +238,13 @@ def _allocate_result(
 
 def count_of(b: Builder, source: Source, axes: Axes) -> Expr:
     if isinstance(source, Masked):
-        return scalars.as_scalar(b, fold(b, source.mask, axes, "add", Kind.I64)).expr
+        return scalars.as_scalar(b, fold(b, source.mask, axes, "add", ScalarType.I64)).expr
     return product(source.shape[axis] for axis in axes.reduced)
 
 
-def _result_kind(b: Builder, function: Callable[..., Any], source: Source, dtype: Value) -> Kind:
+def _result_kind(
+    b: Builder, function: Callable[..., Any], source: Source, dtype: Value
+) -> ScalarType:
     given = {} if dtype is NONE else {"dtype": scalars.as_kind(b, dtype).dtype}
     return scalars.as_kind(
         b, known(function(np.ones(1, elementwise.kind_of(source).dtype), **given).dtype)
@@ -258,7 +262,7 @@ def total(
 ) -> Value:
     source, axes = prepare(b, a, axis, keepdims)
     kind = _result_kind(b, np.sum, source, dtype)
-    if kind is Kind.BOOL:
+    if kind is ScalarType.BOOL:
         name = "or" if name == "add" else "and"
     if name == "add":
         return summed(b, source, axes, kind)
@@ -268,14 +272,18 @@ def total(
 
 def truth(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
     source, axes = prepare(b, a, axis, keepdims)
-    flags = elementwise.combine(b, Kind.BOOL, lambda element: cast(element, Kind.BOOL), [source])
-    return fold(b, flags, axes, name, Kind.BOOL)
+    flags = elementwise.combine(
+        b, ScalarType.BOOL, lambda element: cast(element, ScalarType.BOOL), [source]
+    )
+    return fold(b, flags, axes, name, ScalarType.BOOL)
 
 
 def count_nonzero(b: Builder, a: Value, axis: Value = NONE, *, keepdims: Value = _NO) -> Value:
     source, axes = prepare(b, a, axis, keepdims)
-    flags = elementwise.combine(b, Kind.BOOL, lambda element: cast(element, Kind.BOOL), [source])
-    count = fold(b, flags, axes, "add", Kind.I64)
+    flags = elementwise.combine(
+        b, ScalarType.BOOL, lambda element: cast(element, ScalarType.BOOL), [source]
+    )
+    count = fold(b, flags, axes, "add", ScalarType.I64)
     # Whether a whole array's count is Python's int or NumPy's depends on NumPy's version.
     return (
         Scalar(count.expr, (type(np.count_nonzero(np.ones(1))),))
@@ -292,14 +300,14 @@ def extreme(name: str, b: Builder, a: Value, axis: Value = NONE, *, keepdims: Va
     source, axes = prepare(b, a, axis, keepdims)
     kind = elementwise.kind_of(source)
     b.require(op("lt", 0, count_of(b, source, axes)), _of_nothing, known(getattr(np, name)))
-    if kind is Kind.BOOL:
+    if kind is ScalarType.BOOL:
         return fold(b, source, axes, "or" if name == "max" else "and", kind)
     return fold(b, source, axes, name, kind, minds_zeros=not _is_magnitude(source))
 
 
 def _is_magnitude(source: Source) -> bool:
     array = source.source if isinstance(source, Masked) else source
-    return isinstance(array, Formula) and array.is_magnitude
+    return isinstance(array, LazyArray) and array.is_magnitude
 
 
 def position_of_extreme(
@@ -312,7 +320,7 @@ def position_of_extreme(
     b.require(op("lt", 0, count_of(b, array, axes)), _of_nothing, known(getattr(np, f"arg{name}")))
     identity = TABLE[name].identity
     assert identity
-    nowhere = integer(Kind.I64.most)
+    nowhere = integer(ScalarType.I64.most)
 
     def position_at(fixed: Indices | None) -> Expr:
         starts = {"best": constant(array.kind, identity(array.kind)), "place": ZERO, "nan": nowhere}
@@ -338,14 +346,14 @@ def position_of_extreme(
     if len(axes.reduced) == array.ndim and not axes.keep:
         return numpy_scalar(position_at(None))
     shape = [ONE if k in axes.reduced else n for k, n in enumerate(array.shape)]
-    result, spread = _allocate_result(b, Kind.I64, shape, range(array.ndim), axes)
+    result, spread = _allocate_result(b, ScalarType.I64, shape, range(array.ndim), axes)
     arrays.fill(b, spread, position_at)
     return result
 
 
-def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: Kind) -> Value:
+def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: ScalarType) -> Value:
     b.replay_unless(op("lt", 0, count), WARNS)
-    if b.exact and kind is Kind.F32:
+    if b.exact and kind is ScalarType.F32:
         b.replay_unless(op("le", count, 1 << 24), "NumPy divides by so large a count in float64")
     divisor = b.let(cast(count, kind))
     if isinstance(totals, Scalar):
@@ -399,7 +407,7 @@ def _small_product(b: Builder, left: ArrayValue, right: ArrayValue) -> Value:
         for matrix, axes in ((left, (0, 2)), (right, (2, 1)))
     ]
     products = elementwise.as_array(b, elementwise.apply(b, np.multiply, factors))
-    name = "or" if products.kind is Kind.BOOL else "add"
+    name = "or" if products.kind is ScalarType.BOOL else "add"
     return fold(b, arrays.as_copy(b, products, range(3)), Axes((2,), False), name, products.kind)
 
 
@@ -416,7 +424,7 @@ def dot(b: Builder, a: Value, other: Value, /) -> Value:
         left = views.rearranged(left, [Axis(ZERO, 0)], (left.shape[0], ONE))
     products = elementwise.apply(b, np.multiply, [left, right])
     assert isinstance(products, ArrayValue)
-    name = "or" if products.kind is Kind.BOOL else "add"
+    name = "or" if products.kind is ScalarType.BOOL else "add"
     return fold(b, products, Axes((summed,), False), name, products.kind)
 
 

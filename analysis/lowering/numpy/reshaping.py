@@ -29,7 +29,7 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
     Axis,
-    Formula,
+    LazyArray,
     TupleValue,
     Value,
     View,
@@ -88,7 +88,7 @@ def _part(name: str, b: Builder, a: Value) -> Value:
             raise NumpyForm("the imaginary part of a real array is not compiled")
         return array
     kind = array.kind.part
-    if isinstance(array, Formula) and syntactic_uses.is_consumed(b):
+    if isinstance(array, LazyArray) and syntactic_uses.is_consumed(b):
         return elementwise.combine(b, kind, lambda element: b.op(name, element), [array])
     view = arrays.in_memory(b, array)
     data = op("offset", view.base.data, integer(kind.size * (name == "imag")))

@@ -11,7 +11,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, all_of, cast, is_nan, minus, negate, op, plus, select
-from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
@@ -19,8 +19,8 @@ from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
+    Constant,
     Indices,
-    Known,
     Scalar,
     TupleValue,
     Value,
@@ -52,7 +52,7 @@ def _strong(b: Builder, value: Value) -> ArrayValue | Scalar:
     return numpy_scalar(b.let(cast(value.expr, kinds.pop())))
 
 
-def _kind(operand: ArrayValue | Scalar) -> Kind:
+def _kind(operand: ArrayValue | Scalar) -> ScalarType:
     return operand.expr.kind if isinstance(operand, Scalar) else operand.kind
 
 
@@ -121,7 +121,7 @@ def _count_negative() -> None:
 def _bincount(b: Builder, x: Value, /, weights: Value = NONE, minlength: Value = known(0)) -> Value:
     bins = arrays.in_memory(b, elementwise.as_array(b, x))
     amounts = None if weights is NONE else elementwise.as_array(b, weights)
-    if bins.ndim > 1 or not Kind.I64.holds(bins.kind):
+    if bins.ndim > 1 or not ScalarType.I64.holds(bins.kind):
         raise NumpyForm(f"it counts the values of {bins.describe()}")
     if amounts and (amounts.ndim > 1 or amounts.kind.is_complex):
         raise NumpyForm(f"the weights are {amounts.describe()}")
@@ -130,19 +130,21 @@ def _bincount(b: Builder, x: Value, /, weights: Value = NONE, minlength: Value =
         views.insist(b, op("lt", 0, bins.shape[0]), "weights of nothing are counted as integers")
         elementwise.require_equal(b, bins.shape[0], amounts.shape[0])
     least, most = (
-        scalars.as_index(b, reductions.fold(b, bins, reductions.Axes((0,), False), name, Kind.I64))
+        scalars.as_index(
+            b, reductions.fold(b, bins, reductions.Axes((0,), False), name, ScalarType.I64)
+        )
         for name in ("min", "max")
     )
     b.require(op("le", 0, least), _count_negative)
     last = b.op("max", op("min", most, 1 << 62), -1)
-    kind = Kind.F64 if amounts else Kind.I64
+    kind = ScalarType.F64 if amounts else ScalarType.I64
     counts = arrays.allocate(
         b, kind, [b.op("max", plus(last, 1), fewest)], zeroed=True, name="counts"
     )
 
     def visit(indices: Indices) -> None:
         amount = b.let(cast(views.element(b, amounts, indices), kind)) if amounts else 1
-        place = [cast(views.element(b, bins, indices), Kind.I64)]
+        place = [cast(views.element(b, bins, indices), ScalarType.I64)]
         arrays.store(b, counts, place, b.op("add", views.element(b, counts, place), amount))
 
     arrays.each_index(b, bins.shape, [0], visit)
@@ -181,7 +183,7 @@ def require_sorted(b: Builder, table: View, in_order: Callable[[Expr, Expr], Exp
 
 
 def _for_each(
-    b: Builder, keys: ArrayValue | Scalar, kind: Kind, look_up: Callable[[Expr], Expr]
+    b: Builder, keys: ArrayValue | Scalar, kind: ScalarType, look_up: Callable[[Expr], Expr]
 ) -> Value:
     if isinstance(keys, Scalar):
         return numpy_scalar(look_up(keys.expr))
@@ -198,11 +200,11 @@ def _numpy_bisects() -> bool:
 
 @function(np.searchsorted)
 @method(ArrayValue, "searchsorted")
-def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Known("left")) -> Value:
+def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Constant("left")) -> Value:
     table, keys = arrays.in_memory(b, elementwise.as_array(b, a)), _strong(b, v)
     kind = NUMPY_KINDS[np.promote_types(table.kind.dtype, _kind(keys).dtype).type]
     end = scalars.as_constant(b, side)
-    if table.ndim > 1 or kind.is_complex or kind is Kind.BOOL or end not in ("left", "right"):
+    if table.ndim > 1 or kind.is_complex or kind is ScalarType.BOOL or end not in ("left", "right"):
         raise NumpyForm("this use of np.searchsorted is not compiled")
     if not (isinstance(keys, Scalar) and _numpy_bisects()):
         require_sorted(b, table, lambda x, y: negate(_sorts_before(y, x)))
@@ -214,7 +216,7 @@ def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Known("left")) -
 
         return count_before(b, table, is_before)
 
-    return _for_each(b, keys, Kind.I64, look_up)
+    return _for_each(b, keys, ScalarType.I64, look_up)
 
 
 @function(np.interp)
@@ -239,14 +241,14 @@ def _interp(
     require_sorted(b, knots, lambda p, q: op("le", p, q))
 
     def entry(table: View, index: Expr) -> Expr:
-        return b.let(cast(views.element(b, table, [index]), Kind.F64))
+        return b.let(cast(views.element(b, table, [index]), ScalarType.F64))
 
     below = entry(heights, ZERO) if left is NONE else scalars.as_float(b, left)
     above = entry(heights, minus(length, 1)) if right is NONE else scalars.as_float(b, right)
 
     def look_up(key: Expr) -> Expr:
-        at = b.let(cast(key, Kind.F64))
-        count = count_before(b, knots, lambda knot: op("le", cast(knot, Kind.F64), at))
+        at = b.let(cast(key, ScalarType.F64))
+        count = count_before(b, knots, lambda knot: op("le", cast(knot, ScalarType.F64), at))
         start = b.op("min", op("max", minus(count, 1), 0), minus(length, 2))
         x0, x1, y0, y1 = (entry(t, plus(start, k)) for t in (knots, heights) for k in (0, 1))
         slope = b.op("div", b.op("sub", y1, y0), b.op("sub", x1, x0))
@@ -267,4 +269,4 @@ def _interp(
             result = b.let(select(applies, value, result))
         return result
 
-    return _for_each(b, keys, Kind.F64, look_up)
+    return _for_each(b, keys, ScalarType.F64, look_up)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, integer, minus, negate, op, plus, select
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import View
@@ -27,7 +27,7 @@ class _Counter:
     """An index in a cell of its own."""
 
     def __init__(self, b: Builder, name: str, start: Expr) -> None:
-        self._b, self._cell = b, Var(name, Kind.I64, "cell")
+        self._b, self._cell = b, Var(name, ScalarType.I64, "cell")
         self.set(start)
 
     def get(self) -> Expr:
@@ -48,7 +48,7 @@ def _repeating(b: Builder) -> Iterator[Callable[[Expr], None]]:
 
 @contextmanager
 def _counting(b: Builder, start: Expr, stop: Expr) -> Iterator[Expr]:
-    index = Var("i", Kind.I64)
+    index = Var("i", ScalarType.I64)
     with b.nested() as body:
         yield index
     b.emit(ir.For(index, start, stop, tuple(body), b.span, from_numpy=True))
@@ -102,7 +102,7 @@ def _merge_runs(
             is_second = b.read(op("or", op("le", middle, left), wins))
             chosen = [b.let(select(is_second, y, x)) for x, y in zip(first, second, strict=True)]
             _store(b, rows, chosen, minus(1, source), index)
-            taken.set(plus(left, cast(negate(is_second), Kind.I64)))
+            taken.set(plus(left, cast(negate(is_second), ScalarType.I64)))
         done.set(end)
 
 
@@ -147,5 +147,5 @@ def _move_forward(
         number, other = (views.element(b, vector, [k]) for k in (index, place))
         arrays.store(b, vector, [index], other)
         arrays.store(b, vector, [place], number)
-        border.set(plus(place, cast(belongs(number), Kind.I64)))
+        border.set(plus(place, cast(belongs(number), ScalarType.I64)))
     return border.get()

@@ -21,7 +21,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     select,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, NumpyForm
@@ -46,7 +46,7 @@ def _real_array(b: Builder, a: Value) -> ArrayValue:
     if not b.loop_depth:
         raise LeftToLibrary("outside a loop, ordering an array is left to NumPy")
     array = elementwise.as_array(b, a)
-    if array.kind.is_complex or array.kind is Kind.BOOL:
+    if array.kind.is_complex or array.kind is ScalarType.BOOL:
         raise NumpyForm(f"it orders {array.describe()}")
     return array
 
@@ -58,8 +58,8 @@ def _scratch(b: Builder, a: Value) -> View:
 
 def _any(b: Builder, vector: View, holds: Callable[[Expr], Expr]) -> Expr:
     if not vector.kind.is_float:
-        return constant(Kind.BOOL, False)
-    flags = elementwise.combine(b, Kind.BOOL, holds, [vector])
+        return constant(ScalarType.BOOL, False)
+    flags = elementwise.combine(b, ScalarType.BOOL, holds, [vector])
     return scalars.as_scalar(b, reductions.truth("or", b, flags)).expr
 
 
@@ -112,7 +112,9 @@ def _sort(b: Builder, a: Value, *, kind: Value = NONE) -> Value:
 @method(ArrayValue, "argsort")
 def _argsort(b: Builder, a: Value, *, kind: Value = NONE) -> Value:
     keys, epoch = arrays.copy(b, _short_vector(b, a), name="sorted"), b.epoch
-    places = arrays.fill(b, arrays.allocate(b, Kind.I64, keys.shape), lambda indices: indices[0])
+    places = arrays.fill(
+        b, arrays.allocate(b, ScalarType.I64, keys.shape), lambda indices: indices[0]
+    )
     sort_kernels.sort(b, [keys, places], _precedes)
     b.epoch = epoch
 
@@ -157,7 +159,7 @@ def _filled(b: Builder, a: Value) -> tuple[View, Expr, Expr]:
 def _median(b: Builder, a: Value) -> Value:
     vector, length, has_nan = _filled(b, a)
     low, high = (b.read(op("shr", n, 1)) for n in (minus(length, 1), length))
-    kind = vector.kind if vector.kind.is_float else Kind.F64
+    kind = vector.kind if vector.kind.is_float else ScalarType.F64
     x, y = (b.let(cast(number, kind)) for number in _neighbours(b, vector, low, high))
     # NumPy's mean starts from 0.0, which takes the sign off a zero.
     first = b.op("add", x, 0.0)
@@ -167,7 +169,7 @@ def _median(b: Builder, a: Value) -> Value:
 
 def _quantile(whole: float, b: Builder, a: Value, q: Value) -> Value:
     vector, length, has_nan = _filled(b, a)
-    if vector.kind is Kind.F32:
+    if vector.kind is ScalarType.F32:
         raise NumpyForm("the dtype of a quantile of float32 depends on NumPy's version")
     has_both_zeros, last = _has_both_zeros(b, vector), minus(length, 1)
 
@@ -175,15 +177,15 @@ def _quantile(whole: float, b: Builder, a: Value, q: Value) -> Value:
         fraction = b.op("div", fraction, whole)
         is_valid = op("and", op("le", 0.0, fraction), op("le", fraction, 1.0))
         b.replay_unless(is_valid, "a quantile is out of range")
-        place = b.op("mul", b.let(cast(last, Kind.F64)), fraction)
-        low = b.read(op("min", cast(place, Kind.I64), last))
+        place = b.op("mul", b.let(cast(last, ScalarType.F64)), fraction)
+        low = b.read(op("min", cast(place, ScalarType.I64), last))
         x, y = _neighbours(b, vector, low, b.read(op("min", plus(low, 1), last)))
         gap, weight = (
-            b.let(cast(b.op("sub", y, x), Kind.F64)),
+            b.let(cast(b.op("sub", y, x), ScalarType.F64)),
             b.op("sub", place, op("floor", place)),
         )
-        forward = b.op("add", cast(x, Kind.F64), b.op("mul", gap, weight))
-        backward = b.op("sub", cast(y, Kind.F64), b.op("mul", gap, b.op("sub", 1.0, weight)))
+        forward = b.op("add", cast(x, ScalarType.F64), b.op("mul", gap, weight))
+        backward = b.op("sub", cast(y, ScalarType.F64), b.op("mul", gap, b.op("sub", 1.0, weight)))
         # At the last rank, NumPy's weight is more than a half.
         is_late = op("or", op("le", 0.5, weight), op("eq", low, last))
         result = b.let(select(is_late, backward, forward))
@@ -199,9 +201,9 @@ def _quantile(whole: float, b: Builder, a: Value, q: Value) -> Value:
     fractions = elementwise.as_array(b, q)
     if fractions.ndim > 1 or fractions.kind.dtype.type not in suitable:
         raise NumpyForm(f"the quantiles are {fractions.describe()}")
-    results = arrays.allocate(b, Kind.F64, fractions.shape, name="quantiles")
+    results = arrays.allocate(b, ScalarType.F64, fractions.shape, name="quantiles")
     return arrays.fill(
-        b, results, lambda i: at(b.let(cast(views.element(b, fractions, i), Kind.F64)))
+        b, results, lambda i: at(b.let(cast(views.element(b, fractions, i), ScalarType.F64)))
     )
 
 
@@ -211,6 +213,6 @@ FUNCTIONS.update({np.percentile: partial(_quantile, 100.0), np.quantile: partial
 @function(np.nanmedian)
 def _nanmedian(b: Builder, a: Value) -> Value:
     array = arrays.in_memory(b, _real_array(b, a))
-    is_number = elementwise.combine(b, Kind.BOOL, lambda x: negate(is_nan(x)), [array])
+    is_number = elementwise.combine(b, ScalarType.BOOL, lambda x: negate(is_nan(x)), [array])
     assert isinstance(is_number, ArrayValue)
     return _median(b, Masked(array, is_number))

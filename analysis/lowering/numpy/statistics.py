@@ -9,7 +9,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, constant, is_nan, negate, op, select
-from autopar.analysis.ir.types import NUMPY_KINDS, Kind
+from autopar.analysis.ir.types import NUMPY_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import WARNS
@@ -60,7 +60,9 @@ def without_nan(
     if not array.kind.is_inexact:
         return handler(b, array, axis, keepdims=keepdims)
     view = arrays.in_memory(b, array)
-    is_number = elementwise.combine(b, Kind.BOOL, lambda element: negate(is_nan(element)), [view])
+    is_number = elementwise.combine(
+        b, ScalarType.BOOL, lambda element: negate(is_nan(element)), [view]
+    )
     assert isinstance(is_number, ArrayValue)
     is_whole = axis is NONE and not scalars.as_constant(b, keepdims)
     if is_whole and not b.exact:
@@ -121,7 +123,7 @@ def _average(
         elementwise.require_equal(b, length, array.shape[k])
     shape = [n if k in axes else ONE for k, n in enumerate(array.shape)]
     given = views.rearranged(given, [Axis(ZERO, k) for k in axes], shape)
-    least = array.kind if array.kind.is_inexact else Kind.F64
+    least = array.kind if array.kind.is_inexact else ScalarType.F64
     kind = NUMPY_KINDS[np.promote_types(least.dtype, given.kind.dtype).type]
     factors = [elementwise.converted(b, each, kind) for each in (array, given)]
     scale = reductions.total(b, given, axis, known(kind.dtype), keepdims=keepdims)

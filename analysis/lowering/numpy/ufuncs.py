@@ -24,7 +24,7 @@ from autopar.analysis.ir.algebra import (
     select,
 )
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind, kind_of_dtype
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType, kind_of_dtype
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import WARNS, watch_floats, watch_overflow
 from autopar.analysis.lowering.core.refusals import NumpyForm
@@ -69,8 +69,8 @@ class Loop:
     """The inner loop that NumPy picks for a ufunc and the types of its operands."""
 
     ufunc: np.ufunc
-    operands: tuple[Kind, ...]
-    result: Kind
+    operands: tuple[ScalarType, ...]
+    result: ScalarType
     body: Callable[..., Expr] | None = None  # in place of the one in `LOOPS`
 
     def convert(self, b: Builder, position: int, number: Scalar) -> Expr:
@@ -78,7 +78,7 @@ class Loop:
         if number.type is int and kind.is_integer:
             b.require(fits(expr, kind), _convert, known(kind.dtype), number)
         elif number.type is int and kind.is_inexact:
-            expr = cast(expr, Kind.F64)
+            expr = cast(expr, ScalarType.F64)
         return watch_floats(b, b.let(cast(expr, kind)), expr)
 
     def apply(self, b: Builder, *operands: Expr, prefix: str = "") -> Expr:
@@ -95,7 +95,11 @@ def _resolve(ufunc: np.ufunc, types: tuple[type, ...]) -> Loop | None:
     kinds = [SCALAR_KINDS[option] for option in types]
     if ufunc in _COMPARISONS and all(kind.is_integer for kind in kinds) and int in types:
         # A Python int is compared by its value, whether or not it fits the other's kind.
-        return Loop(ufunc, tuple(k if k is Kind.U64 else Kind.I64 for k in kinds), Kind.BOOL)
+        return Loop(
+            ufunc,
+            tuple(k if k is ScalarType.U64 else ScalarType.I64 for k in kinds),
+            ScalarType.BOOL,
+        )
     given = [t if t in _WEAK else kind.dtype for t, kind in zip(types, kinds, strict=True)]
     try:
         found = [kind_of_dtype(dtype) for dtype in ufunc.resolve_dtypes((*given, None))]
@@ -153,7 +157,7 @@ def _table_row(name: str, b: Builder, *operands: Expr) -> Expr:
         return complex_numbers.quotient(b, *operands)
     if kind.is_complex and name == "abs":
         return python_numbers.modulus(b, *operands)
-    if kind is Kind.BOOL and name in ("add", "mul"):
+    if kind is ScalarType.BOOL and name in ("add", "mul"):
         name = "or" if name == "add" else "and"
     if not kind.is_inexact and name in ("floor", "ceil", "trunc"):
         return operands[0]
@@ -174,7 +178,7 @@ def _compare(action: Callable[..., Any], b: Builder, x: Expr, y: Expr) -> Expr:
         return compare(x, y)
     # One is int64 and the other uint64. A negative one is the lesser, whatever the other is.
     signed, answer = (x, action(0, 1)) if x.kind.is_signed else (y, action(1, 0))
-    as_unsigned = compare(cast(x, Kind.U64), cast(y, Kind.U64))
+    as_unsigned = compare(cast(x, ScalarType.U64), cast(y, ScalarType.U64))
     return select(op("lt", signed, 0), TRUE if answer else FALSE, as_unsigned)
 
 
@@ -196,7 +200,7 @@ def _power(b: Builder, x: Expr, y: Expr) -> Expr:
 
 
 def _extreme(name: str, keeps_nan: bool, b: Builder, x: Expr, y: Expr) -> Expr:
-    if x.kind is Kind.BOOL:
+    if x.kind is ScalarType.BOOL:
         return op("or" if name == "max" else "and", x, y)
     if x.kind.is_integer:
         return b.op(name, x, y)
@@ -225,7 +229,7 @@ def _sign(b: Builder, x: Expr) -> Expr:
 
 
 def _logical(name: str, b: Builder, *operands: Expr) -> Expr:
-    return op(name, *(cast(operand, Kind.BOOL) for operand in operands))
+    return op(name, *(cast(operand, ScalarType.BOOL) for operand in operands))
 
 
 def _scaled(ufunc: np.ufunc, b: Builder, x: Expr) -> Expr:
@@ -251,7 +255,7 @@ def polar(b: Builder, size: Expr, angle: Expr) -> Expr:
 
 
 def exponential(b: Builder, x: Expr) -> Expr:
-    if x.kind is not Kind.C128:
+    if x.kind is not ScalarType.C128:
         b.refuse_if_exact("np.exp")
     elif b.exact:
         b.replay_unless(op("le", op("real", x), _LARGEST_EXPONENT), "an exponential is huge")

@@ -18,8 +18,8 @@ from autopar.analysis.lowering.core.refusals import OpaqueCall
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function
 from autopar.analysis.lowering.core.values import (
     Bound,
-    Host,
-    Known,
+    Constant,
+    PyObjectValue,
     TupleValue,
     Value,
     python_bool,
@@ -43,7 +43,7 @@ class Adapter(Value):
 
 def unwrapped(b: Builder, callee: Value) -> Value:
     """What calling an object from outside comes down to; anything else is returned as it is."""
-    if not isinstance(callee, Host):
+    if not isinstance(callee, PyObjectValue):
         return callee
     path, sample, fetch = callee.path, callee.sample, b.inputs.fetch
     if type(sample) is functools.partial:
@@ -71,11 +71,11 @@ def keywords_in(b: Builder, mapping: Value) -> dict[str, Value]:
     mapping = b.outside.residence(mapping)
     if isinstance(mapping, dicts.DictValue):
         return mapping.items
-    if isinstance(mapping, Host) and type(mapping.sample) is dict:
+    if isinstance(mapping, PyObjectValue) and type(mapping.sample) is dict:
         names = tuple(mapping.sample)
         if len(names) <= _MOST_KEYWORDS and all(type(name) is str for name in names):
             b.inputs.guard(f"tuple({mapping.path}) == {names!r}")
-            return {name: subscripts.get_item(b, mapping, Known(name)) for name in names}
+            return {name: subscripts.get_item(b, mapping, Constant(name)) for name in names}
     raise OpaqueCall(f"it unpacks {mapping.describe()} with `**`")
 
 

@@ -10,30 +10,29 @@ from types import FunctionType
 import numpy as np
 
 from autopar.analysis.common.limits import MOST_INLINED_CALLS
-from autopar.analysis.concurrency.marks import is_marked
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.core import control, registry
-from autopar.analysis.lowering.core.builder import Scope
+from autopar.analysis.lowering.core.builder import InlinedScope
 from autopar.analysis.lowering.core.refusals import OpaqueCall, RealAwait, TooLarge, VariableUse
 from autopar.analysis.lowering.core.values import (
     NONE,
-    AsyncStream,
+    AsyncIteratorValue,
     Bound,
     Closure,
-    Host,
+    Constant,
+    IteratorValue,
     Key,
-    Known,
     Method,
-    Stream,
+    PyObjectValue,
     TupleValue,
     Value,
     Visit,
 )
 from autopar.analysis.lowering.python import callables
 from autopar.analysis.lowering.python.statements import Statements
-from autopar.analysis.lowering.random import handlers  # noqa: F401
 from autopar.analysis.source.functions import original_of, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
+from autopar.analysis.source.marks import is_marked
 from autopar.analysis.source.scopes import (
     Names,
     NestedFunction,
@@ -66,9 +65,9 @@ class Calls(Statements):
 
     def require_callable(self, callee: Value) -> None:
         match callables.unwrapped(self, callee):
-            case Known(thing) if not registry.handler_of(thing):
+            case Constant(thing) if not registry.handler_of(thing):
                 raise OpaqueCall(f"`{_qualified_name(thing)}` is not compiled")
-            case Host(_, sample) if type(sample) is not FunctionType:
+            case PyObjectValue(_, sample) if type(sample) is not FunctionType:
                 name = getattr(sample, "__qualname__", None) if inspect.isbuiltin(sample) else None
                 raise OpaqueCall(f"it calls {f'`{name}`' if name else callee.describe()}")
 
@@ -88,12 +87,12 @@ class Calls(Statements):
             return self.call(
                 callee.function, [callee.receiver, *arguments], keywords, is_awaited=is_awaited
             )
-        if isinstance(callee, Host):
+        if isinstance(callee, PyObjectValue):
             return self._call_function(callee, arguments, keywords, is_awaited)
         if is_awaited:
             raise RealAwait(f"it awaits the result of {callee.describe()}")
         match callee:
-            case Known(thing) if handler := registry.handler_of(thing):
+            case Constant(thing) if handler := registry.handler_of(thing):
                 return registry.apply(handler, _qualified_name(thing), self, arguments, keywords)
             case Method(receiver, name) if handler := registry.member(
                 registry.METHODS, receiver, name
@@ -103,7 +102,7 @@ class Calls(Statements):
                 bound = self._bind(parameters, arguments, keywords, defaults.get)
                 names = _local_names(parameters, body)
                 return self._enter(
-                    lambda: Scope(outer.source, outer.function, names, outer, self.span),
+                    lambda: InlinedScope(outer.source, outer.function, names, outer, self.span),
                     body,
                     bound,
                 )
@@ -111,7 +110,7 @@ class Calls(Statements):
 
     def _call_function(
         self,
-        callee: Host,
+        callee: PyObjectValue,
         arguments: Sequence[Value],
         keywords: Mapping[str, Value],
         is_awaited: bool,
@@ -142,10 +141,12 @@ class Calls(Statements):
         parameters, body = source.node.args, source.node.body
         bound = self._bind(parameters, arguments, keywords, lambda p: self._default(callee, p))
         names = _local_names(parameters, body)
-        result = self._enter(lambda: Scope(source, callee, names, None, self.span), body, bound)
+        result = self._enter(
+            lambda: InlinedScope(source, callee, names, None, self.span), body, bound
+        )
         if code.co_flags & inspect.CO_ASYNC_GENERATOR:
-            assert isinstance(result, Stream)
-            return AsyncStream(result)
+            assert isinstance(result, IteratorValue)
+            return AsyncIteratorValue(result)
         return result
 
     def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
@@ -153,14 +154,19 @@ class Calls(Statements):
         if source is None:
             raise OpaqueCall("autopar's own source is not to be had")
         parameters, body = source.node.args, source.node.body
-        scope = Scope(source, Host("", routine), _local_names(parameters, body), None, self.span)
+        scope = InlinedScope(
+            source, PyObjectValue("", routine), _local_names(parameters, body), None, self.span
+        )
         scope.is_routine = True
         bound = self._bind(parameters, arguments, {}, lambda _: None)
         # A routine comes up again inside itself only through the user's comparisons and keys.
         return Calls._inline(self, scope, list(body), bound)
 
     def _enter(
-        self, new_scope: Callable[[], Scope], body: Sequence[ast.stmt], bound: Mapping[str, Value]
+        self,
+        new_scope: Callable[[], InlinedScope],
+        body: Sequence[ast.stmt],
+        bound: Mapping[str, Value],
     ) -> Value:
         """Inlines a function now or, if it is a generator, around whatever consumes it."""
         if not is_generator(body):
@@ -181,9 +187,9 @@ class Calls(Statements):
             # A generator that calls itself has no one place for its consumer, so it is no routine.
             self.keepable(Calls._inline(self, scope, body, bound), "result")
 
-        return Stream(run)
+        return IteratorValue(run)
 
-    def _default(self, callee: Host, parameter: str) -> Value | None:
+    def _default(self, callee: PyObjectValue, parameter: str) -> Value | None:
         function, code = callee.sample, callee.sample.__code__
         position = code.co_varnames.index(parameter) - code.co_argcount
         if parameter in (function.__kwdefaults__ or ()):
@@ -221,7 +227,9 @@ class Calls(Statements):
             bound[name] = value
         return {name: self.for_variable(value, name) for name, value in bound.items()}
 
-    def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+    def _inline(
+        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+    ) -> Value:
         if any(body is active for active in self._inlined):
             raise OpaqueCall("the function calls itself")
         if len(self._inlined) >= MAX_INLINING_DEPTH:
@@ -233,7 +241,7 @@ class Calls(Statements):
         scope.nonlocals = nonlocal_names(body) & scope.names
         scope.always_live = closed_over(body) | scope.nonlocals
         self.env = self.env | {(scope, name): value for name, value in bound.items()}
-        returned = control.Meeting(scope, ())
+        returned = control.JoinPoint(scope, ())
         scope.leave = lambda value: control.jump(self, returned, value)
         *leading, last = body
         returns_early = any(isinstance(node, ast.Return) for node in walk_scope(leading))

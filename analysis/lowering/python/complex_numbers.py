@@ -19,7 +19,7 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import constant, is_infinite, is_nan, op, parts_of, select
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ def is_python_as_known() -> bool:
 def are_scalars_as_known() -> bool:
     """NumPy's operators on scalars, and its division of arrays."""
     found: list[tuple[Any, Any]] = []
-    for kind in (Kind.C64, Kind.C128):
+    for kind in (ScalarType.C64, ScalarType.C128):
         numbers = np.array(_ORDINARY, kind.dtype)
         one, quotients = kind.dtype.type(1), numbers / numbers[::-1]
         for x, y, in_array in zip(numbers, numbers[::-1], quotients, strict=True):
@@ -148,7 +148,7 @@ def _are_arrays_fused() -> bool | None:
         return type(x)(Fraction(float(x)) * Fraction(float(y)) + Fraction(float(z)))
 
     def results(multiply_add: Callable[[Any, Any, Any], Any]) -> Iterable[tuple[Any, Any]]:
-        for kind in (Kind.C64, Kind.C128):
+        for kind in (ScalarType.C64, ScalarType.C128):
             z = np.array(_ORDINARY, kind.dtype)
             for other, products in ((np.roll(z, 1), z * np.roll(z, 1)), (z, np.square(z))):
                 for x, y, got in zip(z, other, products, strict=True):

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from autopar.analysis.lowering.core import control
-from autopar.analysis.lowering.core.builder import Scope
+from autopar.analysis.lowering.core.builder import InlinedScope
 from autopar.analysis.lowering.core.refusals import OddSyntax
-from autopar.analysis.lowering.core.values import DEAD, Key, Stream, Value
+from autopar.analysis.lowering.core.values import DEAD, IteratorValue, Key, Value
 from autopar.analysis.lowering.python import iteration
 from autopar.analysis.source.scopes import target_names, walk_scope
 
@@ -22,14 +22,14 @@ def stream(
     b: Expressions,
     node: ast.ListComp | ast.GeneratorExp,
     element: Callable[[ast.expr], Value] | None = None,
-) -> Stream:
+) -> IteratorValue:
     outer, span, (only, *more) = b.scope, b.span, node.generators
     first = b.iterable(only.iter, is_async=bool(only.is_async))
 
     def run(visit: Callable[[Value], None], carried: Sequence[Key], source: Value = first) -> None:
         consumer, consumer_span = b.scope, b.span
         names = frozenset[str]().union(*(target_names(c.target) for c in node.generators))
-        scope = Scope(
+        scope = InlinedScope(
             outer.source, outer.function, names, outer, outer.caller, is_comprehension=True
         )
 
@@ -61,7 +61,7 @@ def stream(
         with b.inside(scope), b.at_span(span):
             clause(0, source)
 
-    return Stream(run) if more or only.ifs else iteration.one_for_each(b, first, run)
+    return IteratorValue(run) if more or only.ifs else iteration.one_for_each(b, first, run)
 
 
 def _named_once(node: ast.expr) -> list[str]:
@@ -71,7 +71,7 @@ def _named_once(node: ast.expr) -> list[str]:
     return names
 
 
-def function_scope(scope: Scope) -> Scope:
+def function_scope(scope: InlinedScope) -> InlinedScope:
     return function_scope(scope.parent) if scope.is_comprehension and scope.parent else scope
 
 

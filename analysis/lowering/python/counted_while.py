@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from autopar.analysis.ir.algebra import integer
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.scalars import as_index, is_integer
-from autopar.analysis.lowering.core.values import Known, RangeValue, Scalar, Value, View
+from autopar.analysis.lowering.core.values import Constant, RangeValue, Scalar, Value, View
 from autopar.analysis.lowering.python.python_numbers import checked
 from autopar.analysis.source.scopes import Names, assigned_names
 
@@ -90,5 +90,5 @@ def _is_fixed(node: ast.expr, changed: Names, lower: Callable[[ast.expr], Value]
             return is_array(array)
         case ast.Call(ast.Name(name) as function, [array], []) if name not in changed:
             callee = lower(function)
-            return isinstance(callee, Known) and callee.object is len and is_array(array)
+            return isinstance(callee, Constant) and callee.object is len and is_array(array)
     return False

@@ -24,14 +24,20 @@ from autopar.analysis.ir.algebra import FALSE, negate
 from autopar.analysis.lowering.core import control, fp_checks, scalars
 from autopar.analysis.lowering.core.builder import Builder, Failure
 from autopar.analysis.lowering.core.refusals import HandlerForm, Unsupported
-from autopar.analysis.lowering.core.values import Known, PathEnded, TupleValue, Unusable, Value
-from autopar.analysis.source.liveness import Flows, Live
+from autopar.analysis.lowering.core.values import (
+    ConflictingValue,
+    Constant,
+    PathEnded,
+    TupleValue,
+    Value,
+)
+from autopar.analysis.source.liveness import Live, NameFlows
 from autopar.analysis.source.scopes import read_names, walk_scope
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.python.statements import Statements
 
-_FLOWS = Flows(read_names)
+_FLOWS = NameFlows(read_names)
 _HAVE_A_DOMAIN = "sqrt isqrt log log2 log10 log1p sin cos tan asin acos acosh atanh fmod"
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
 
@@ -71,7 +77,7 @@ class _Clause:
 def _classes(value: Value) -> tuple[type, ...]:
     if isinstance(value, TupleValue):
         return tuple(kind for item in value.items for kind in _classes(item))
-    kind = value.object if isinstance(value, Known) else None
+    kind = value.object if isinstance(value, Constant) else None
     if not (type(kind) is type and issubclass(kind, BaseException)):
         raise HandlerForm(f"it catches {value.describe()}")
     if issubclass(kind, KeyboardInterrupt | MemoryError | RecursionError | Warning):
@@ -151,8 +157,8 @@ def _catching(
     live: Live,
 ) -> None:
     needed = [live.before(_FLOWS.of_block(clause.body)) for clause in clauses]
-    entries = [control.Meeting(b.scope, b.kept_names(names)) for names in needed]
-    end, outer = control.Meeting(b.scope, b.kept_names(live.after)), b.divert
+    entries = [control.JoinPoint(b.scope, b.kept_names(names)) for names in needed]
+    end, outer = control.JoinPoint(b.scope, b.kept_names(live.after)), b.divert
 
     def divert(condition: Expr, failure: Failure) -> Failure | None:
         if not (failure.action or failure.raises):
@@ -178,7 +184,7 @@ def _catching(
         b.block(orelse, live)
         control.jump(b, end)
 
-    def handle(before: Callable[[], None], clause: _Clause, entry: control.Meeting) -> None:
+    def handle(before: Callable[[], None], clause: _Clause, entry: control.JoinPoint) -> None:
         control.block(b, entry, before)
         _run_handler(b, clause, live)
         control.jump(b, end)
@@ -203,7 +209,7 @@ def _run_handler(b: Statements, clause: _Clause, live: Live) -> None:
             if clause.name in live.before(_FLOWS.of_block(clause.body)) | b.scope.always_live:
                 raise HandlerForm("it looks at the exception")
             if clause.name:
-                b.bind_name(clause.name, Unusable("it is an exception"))
+                b.bind_name(clause.name, ConflictingValue("it is an exception"))
             with _diverting(b, chained):
                 b.block(clause.body, live)
     except Unsupported:
@@ -231,7 +237,7 @@ def _within(b: Statements, node: ast.With, live: Live) -> None:
     for item in node.items:
         call = item.context_expr
         callee = b.value(call.func) if isinstance(call, ast.Call) else None
-        manager = callee.object if isinstance(callee, Known) and not item.optional_vars else None
+        manager = callee.object if isinstance(callee, Constant) and not item.optional_vars else None
         if not isinstance(call, ast.Call) or manager not in (np.errstate, contextlib.suppress):
             raise HandlerForm(f"`with {ast.unparse(call)}` is not compiled")
         if manager is np.errstate:

@@ -14,7 +14,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import negate
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.core import arrays, control, registry
-from autopar.analysis.lowering.core.builder import Builder, Scope
+from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.refusals import (
     IteratorUse,
     MixedTypes,
@@ -25,19 +25,19 @@ from autopar.analysis.lowering.core.refusals import (
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
-    AsyncStream,
+    AsyncIteratorValue,
     Closure,
+    ConflictingValue,
+    Constant,
     Formatted,
-    Formula,
     Indexed,
-    Known,
-    Maybe,
-    Parked,
+    IteratorValue,
+    LazyArray,
+    OptionalValue,
     SliceValue,
-    Stream,
+    StoredIterator,
     TupleValue,
     Unrolled,
-    Unusable,
     Value,
     known,
     python_bool,
@@ -79,7 +79,7 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotEq: operator.ne,
 }
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call)
-_ITERATORS = (Indexed, Unrolled, Stream, AsyncStream, asyncio_gather.Coroutines)
+_ITERATORS = (Indexed, Unrolled, IteratorValue, AsyncIteratorValue, asyncio_gather.Coroutines)
 # From this size on, CPython may build a set from a constant one, which gives another order.
 _FEWEST_FOLDED = 3
 _IN_WORDS = {
@@ -105,11 +105,11 @@ class Expressions(Builder):
     def value(self, node: ast.expr) -> Value:
         with self.at(node):
             result = self._lower(node)
-            if isinstance(result, Formula) and isinstance(node, _OPERATIONS):
+            if isinstance(result, LazyArray) and isinstance(node, _OPERATIONS):
                 self._note_temporary(result)
             return arrays.settle(self, result) if self.lessons.eager else result
 
-    def _note_temporary(self, array: Formula) -> None:
+    def _note_temporary(self, array: LazyArray) -> None:
         """For reports. A view is no new array, and an unknown length counts for nothing."""
         if not (array.is_view or self.scope.is_routine):
             lengths = (max(self.assumptions.sample(length) or 0, 0) for length in array.shape)
@@ -160,7 +160,7 @@ class Expressions(Builder):
                 return slices or iteration.collect(self, comprehensions.stream(self, node))
             case ast.GeneratorExp():
                 return (
-                    AsyncStream(comprehensions.stream(self, node))
+                    AsyncIteratorValue(comprehensions.stream(self, node))
                     if comprehensions.is_async(node)
                     else comprehensions.stream(self, node)
                 )
@@ -224,7 +224,7 @@ class Expressions(Builder):
             return operators.truth(self, self.value(node))
 
     def variable(self, name: str) -> Value:
-        scope: Scope | None = self.scope
+        scope: InlinedScope | None = self.scope
         while scope and name not in scope.names:
             scope = scope.parent
         if scope is None:
@@ -239,16 +239,16 @@ class Expressions(Builder):
         value = control.value_of(self, self.env, (scope, name))
         if value is UNBOUND:
             raise VariableUse(f"`{name}` has no value yet")
-        if isinstance(value, Unusable):
+        if isinstance(value, ConflictingValue):
             raise MixedTypes(f"`{name}` has no one type: {value.reason}")
-        if isinstance(value, Parked):
+        if isinstance(value, StoredIterator):
             if (value.loop_depth, value.resized) != (self.loop_depth, len(self.resized)):
                 raise IteratorUse(f"the iterator in `{name}` is not used up at once")
-            self.env[scope, name] = Unusable("it is an iterator that has been used before")
+            self.env[scope, name] = ConflictingValue("it is an iterator that has been used before")
             return value.iterator
-        if isinstance(value, Maybe) and value.absent is UNBOUND:
+        if isinstance(value, OptionalValue) and value.absent is UNBOUND:
             if scope is self.scope and name not in scope.source.code.co_freevars:
-                self.require(value.present, _read_unbound, Known(name))
+                self.require(value.present, _read_unbound, Constant(name))
             else:
                 self.replay_unless(value.present, f"`{name}` has no value")
             return value.value
@@ -287,7 +287,7 @@ class Expressions(Builder):
 
     def for_variable(self, value: Value, name: str) -> Value:
         if isinstance(value, _ITERATORS):
-            return Parked(value, self.loop_depth, len(self.resized))
+            return StoredIterator(value, self.loop_depth, len(self.resized))
         return self.keepable(value, name)
 
     def keepable(self, value: Value, name: str) -> Value:
@@ -344,14 +344,14 @@ class Expressions(Builder):
         if is_awaited and asyncio_gather.is_gather(callee):
             return asyncio_gather.gather(self, callee, node)
         match callee, node:
-            case Known(builtins.zip), ast.Call(_, [ast.Starred(source)], []) if not is_awaited:
+            case Constant(builtins.zip), ast.Call(_, [ast.Starred(source)], []) if not is_awaited:
                 rows = self.value(source)
                 columns = zip_star.columns_of(self, rows)
                 return columns or self.call(callee, iteration.at_hand(self, rows), {})
         arguments, keywords = self.arguments_of(callee, node)
         result = self.call(callee, arguments, keywords, is_awaited=is_awaited)
         match callee, node.args, arguments:
-            case Known(builtins.next), [ast.Name(name), *_], [Indexed() as items, *_]:
+            case Constant(builtins.next), [ast.Name(name), *_], [Indexed() as items, *_]:
                 if name in self.scope.names:
                     self.bind_name(name, iterators.remainder(items))
         return result
@@ -419,7 +419,7 @@ class Expressions(Builder):
         value = self.kept(node)
         if not is_async:
             return value
-        if not isinstance(value, AsyncStream):
+        if not isinstance(value, AsyncIteratorValue):
             raise RealAwait(f"`async for` runs over {value.describe()}")
         return value.items
 

@@ -8,16 +8,16 @@ import string
 from collections.abc import Mapping, Sequence
 
 from autopar.analysis.lowering.containers.input_lists import Element
-from autopar.analysis.lowering.containers.strings import Letter
+from autopar.analysis.lowering.containers.strings import Character
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import TextWork
 from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
     Choice,
+    Constant,
     Formatted,
-    Known,
-    Maybe,
+    OptionalValue,
     Scalar,
     TupleValue,
     Value,
@@ -34,15 +34,15 @@ def examples(b: Builder, value: Value) -> list[object]:
     match value:
         case Scalar():
             return [option(0) for option in value.types]
-        case Known(thing):
+        case Constant(thing):
             return [thing]
-        case Maybe():
+        case OptionalValue():
             return [None, *examples(b, value.value)]
         case Formatted():
             return [""]
         case TupleValue(items, kind) if kind is tuple:
             return [tuple(examples(b, item) for item in items)]
-        case Choice() | Letter():
+        case Choice() | Character():
             return [""]
         case Element() if value.python_type(b) is str:
             return [""]
@@ -62,7 +62,7 @@ def part(b: Builder, value: Value, conversion: int = AS_IT_IS, spec: str = "") -
 
 
 def text_of(value: Value) -> str | None:
-    return value.object if isinstance(value, Known) and type(value.object) is str else None
+    return value.object if isinstance(value, Constant) and type(value.object) is str else None
 
 
 def constant_text(b: Builder, piece: Part) -> str:
@@ -84,17 +84,17 @@ def with_percent(b: Builder, template: str, given: Value) -> Formatted:
     values = list(given.items if isinstance(given, TupleValue) else [scalars.present(b, given)])
     parts, position = [], 0
     for field in _PERCENT.finditer(template):
-        parts.append(part(b, Known(template[position : field.start()])))
+        parts.append(part(b, Constant(template[position : field.start()])))
         position = field.end()
         if field[0] == "%%":
-            parts.append(part(b, Known("%")))
+            parts.append(part(b, Constant("%")))
         elif values:
             parts.append(_percent_field(b, values.pop(0), *field.groups("")))
         else:
             raise TextWork("`%` is given too few values")
-    if values or (isinstance(given, Maybe) and isinstance(given.value, TupleValue)):
+    if values or (isinstance(given, OptionalValue) and isinstance(given.value, TupleValue)):
         raise TextWork("`%` is given too many values")
-    return Formatted((*parts, part(b, Known(template[position:]))))
+    return Formatted((*parts, part(b, Constant(template[position:]))))
 
 
 def _percent_field(
@@ -108,7 +108,7 @@ def _percent_field(
     if code and code in "eEfFgG":
         return part(b, python_float(scalars.as_float(b, value)), AS_IT_IS, spec + code)
     if code in ("d", "i") or (code and code in "xXo" and scalars.is_integer(value)):
-        whole = b.call(Known(int), [scalars.as_scalar(b, value)], {})
+        whole = b.call(Constant(int), [scalars.as_scalar(b, value)], {})
         return part(b, whole, AS_IT_IS, spec + code.replace("i", "d"))
     raise TextWork(f"the format `%{code}` is not compiled")
 
@@ -125,7 +125,7 @@ def with_braces(
     names, numbers, parts = [piece[1] for piece in pieces], itertools.count(), []
     is_mixed = "" in names and any(name and name.isdigit() for name in names)
     for text, name, spec, conversion in pieces:
-        parts.append(part(b, Known(text)))
+        parts.append(part(b, Constant(text)))
         if name is not None:
             value = fields.get(name or str(next(numbers)))
             if is_mixed or not value or "{" in (spec or "") or (conversion or "s") not in "sra":
@@ -145,7 +145,7 @@ def _repr(b: Builder, thing: Value, /) -> Value:
 
 
 @function(format)
-def _format(b: Builder, value: Value, spec: Value = Known(""), /) -> Value:
+def _format(b: Builder, value: Value, spec: Value = Constant(""), /) -> Value:
     text = text_of(spec)
     if text is None:
         raise TextWork("the format is computed")

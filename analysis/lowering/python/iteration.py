@@ -22,15 +22,15 @@ from autopar.analysis.lowering.core.values import (
     ArrayValue,
     Choice,
     Compound,
-    Host,
+    Constant,
     Indexed,
+    IteratorValue,
     Key,
-    Known,
     ListValue,
     Masked,
+    PyObjectValue,
     RangeValue,
     Scalar,
-    Stream,
     TupleValue,
     Unrolled,
     Value,
@@ -64,16 +64,18 @@ def _range_length(b: Builder, span: RangeValue) -> Expr:
 
 def _iterates_by_generator(b: Builder, value: Value) -> bool:
     """Making a generator has no effect, so it does no harm to make one that is not used."""
-    kind = classes.class_of(b, value) if isinstance(value, Host | classes.Instance) else None
+    kind = (
+        classes.class_of(b, value) if isinstance(value, PyObjectValue | classes.Instance) else None
+    )
     return inspect.isgeneratorfunction(inspect.getattr_static(kind, "__iter__", None))
 
 
 def source_of(b: Builder, iterable: Value) -> Value:
     """What a loop over the value takes its items from."""
     value = b.outside.opened(iterable)
-    if isinstance(value, Known) and type(value.object) in (str, bytes):
+    if isinstance(value, Constant) and type(value.object) in (str, bytes):
         value = b.outside.as_data(value)
-    if isinstance(value, Known) and enums.members_of(value.object):
+    if isinstance(value, Constant) and enums.members_of(value.object):
         return enums.all_of(value.object)
     if _iterates_by_generator(b, value):
         return classes.special(b, value, "__iter__") or value
@@ -86,7 +88,7 @@ def indexed(b: Builder, value: Value) -> Indexed:
     match value:
         case Indexed():
             return value
-        case Stream(direct=direct) if direct:
+        case IteratorValue(direct=direct) if direct:
             return direct()
         case RangeValue(start, _, step):
             return Indexed(
@@ -118,7 +120,7 @@ def length(b: Builder, value: Value) -> Expr:
     match value:
         case TupleValue():
             return integer(len(value.items))
-        case Known(str(text) | bytes(text)):
+        case Constant(str(text) | bytes(text)):
             if id(text) in b.inputs.options:
                 return b.outside.as_data(value).length(b)
             return integer(len(text))
@@ -130,7 +132,7 @@ def length(b: Builder, value: Value) -> Expr:
             return lists.length(b, value)
         case Compound():
             return value.length(b)
-        case Host() if count := classes.length(b, value):
+        case PyObjectValue() if count := classes.length(b, value):
             return count
         case RangeValue() | Masked():
             return b.op("max", indexed(b, value).length, 0)
@@ -140,12 +142,12 @@ def length(b: Builder, value: Value) -> Expr:
 def in_turn(b: Builder, iterable: Value) -> Indexed | None:
     """Its items by number, for a consumer that takes them all, once each and in order."""
     iterable = source_of(b, iterable)
-    if isinstance(iterable, Stream) and not iterable.direct:
+    if isinstance(iterable, IteratorValue) and not iterable.direct:
         return iterable.in_turn()
     return indexed(b, iterable)
 
 
-def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Stream:
+def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> IteratorValue:
     """A generator with an item for each of the source's. `run` can also be given another source."""
 
     def unrolled() -> TupleValue:
@@ -164,7 +166,7 @@ def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Stream:
         items = in_turn(b, source)
         return replace(items, item=lambda k: made_from([items.item(k)])[0]) if items else None
 
-    return Stream(run, unrolled, in_turn=by_number)
+    return IteratorValue(run, unrolled, in_turn=by_number)
 
 
 def each(
@@ -200,7 +202,7 @@ def _each(
             # Copies of a body that fills containers take long to compile, and gain nothing.
             if len(b.resized) >= resized + _MANY_RESIZES and _are_alike(iterable.items):
                 b.learn(rolled)
-    elif isinstance(iterable, Stream):
+    elif isinstance(iterable, IteratorValue):
         iterable.run(visit, carried)
     elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
         _each_while_it_changes(b, iterable, visit, carried, part)
@@ -244,7 +246,7 @@ def _each_while_it_changes(
 ) -> None:
     position, finished = (
         b.hidden_key("position", python_int(part.first if part else integer(0))),
-        control.Meeting(b.scope, None),
+        control.JoinPoint(b.scope, None),
     )
 
     def step(_: Expr) -> None:
@@ -284,7 +286,7 @@ def collect(b: Builder, iterable: Value) -> ListValue:
 
 def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Expr:
     """Whether any item matches. No item after the first match is looked at."""
-    found = control.Meeting(b.scope, None)
+    found = control.JoinPoint(b.scope, None)
 
     def visit(item: Value) -> None:
         control.branch(
@@ -301,7 +303,7 @@ def search(b: Builder, iterable: Value, matches: Callable[[Value], Expr]) -> Exp
 def at_hand(b: Builder, iterable: Value) -> Sequence[Value]:
     """All the items, which must be few. Their number becomes part of the region's type."""
     iterable = source_of(b, iterable)
-    if isinstance(iterable, Stream) and iterable.unrolled:
+    if isinstance(iterable, IteratorValue) and iterable.unrolled:
         iterable = iterable.unrolled()
     if isinstance(iterable, TupleValue | Unrolled):
         return iterable.items
@@ -320,7 +322,7 @@ def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Seque
         middle = len(value.items) - after
         rest = collect(b, Unrolled(value.items[before:middle]))
         return [*value.items[:before], rest, *value.items[middle:]]
-    items = indexed(b, collect(b, value) if isinstance(value, Stream) else value)
+    items = indexed(b, collect(b, value) if isinstance(value, IteratorValue) else value)
     end = b.op("max", plus(items.length, -after), -after)
     b.replay_unless(op("le", before, end), "there are too few values to unpack")
     return [
@@ -330,7 +332,7 @@ def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Seque
     ]
 
 
-def _first_few(b: Builder, stream: Stream, count: int) -> ListValue:
+def _first_few(b: Builder, stream: IteratorValue, count: int) -> ListValue:
     """Its items in a list, but never one too many, as it may go on without end."""
     taken = lists.new(b, "unpacked")
 
@@ -344,7 +346,7 @@ def _first_few(b: Builder, stream: Stream, count: int) -> ListValue:
 
 def unpack(b: Builder, value: Value, count: int) -> Sequence[Value]:
     value = source_of(b, value)
-    if isinstance(value, Stream) and not value.direct:
+    if isinstance(value, IteratorValue) and not value.direct:
         value = value.unrolled() if value.unrolled else _first_few(b, value, count)
     if isinstance(value, TupleValue | Unrolled):
         if len(value.items) != count:

@@ -23,11 +23,11 @@ from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import (
     AnyList,
+    Constant,
     Indexed,
+    IteratorValue,
     Key,
-    Known,
     RangeValue,
-    Stream,
     TupleValue,
     Value,
     Visit,
@@ -48,16 +48,16 @@ class LoopSlice:
     def items(self, b: Builder) -> Value:
         """What a `for` loop takes in these iterations."""
         source = iteration.source_of(b, _iterable(b, self.description))
-        if isinstance(source, Stream) and not source.direct:
+        if isinstance(source, IteratorValue) and not source.direct:
             bounds = (python_int(self.first), python_int(plus(self.first, self.count)))
-            return b.call(Known(itertools.islice), [source, *bounds], {})
+            return b.call(Constant(itertools.islice), [source, *bounds], {})
         if not (isinstance(source, AnyList) and source.python_type(b) is list):
             return self.among(b, iteration.indexed(b, source))
 
         def run(visit: Visit, carried: Sequence[Key]) -> None:
             iteration.each(b, source, visit, carried, self)
 
-        return Stream(run, direct=lambda: self.among(b, iteration.indexed(b, source)))
+        return IteratorValue(run, direct=lambda: self.among(b, iteration.indexed(b, source)))
 
     def among(self, b: Builder, items: Indexed) -> Indexed:
         length = b.op("min", minus(items.length, self.first), self.count)
@@ -79,9 +79,9 @@ def _iterable(b: Builder, description: Value) -> Value:
         case "reversed":
             is_same = op("eq", iteration.length(b, source), scalars.as_index(b, rest[0]))
             b.replay_unless(is_same, "a list changes its length while a loop runs over it")
-            return b.call(Known(reversed), [source], {})
+            return b.call(Constant(reversed), [source], {})
         case "enumerate":
-            return b.call(Known(enumerate), [_iterable(b, source), *rest], {})
+            return b.call(Constant(enumerate), [_iterable(b, source), *rest], {})
         case "zip":
-            return b.call(Known(zip), [_iterable(b, part) for part in (source, *rest)], {})
+            return b.call(Constant(zip), [_iterable(b, part) for part in (source, *rest)], {})
     return source

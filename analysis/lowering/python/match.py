@@ -13,8 +13,8 @@ from autopar.analysis.lowering.core import control
 from autopar.analysis.lowering.core.refusals import OddSyntax
 from autopar.analysis.lowering.core.values import (
     NONE,
-    Known,
-    Maybe,
+    Constant,
+    OptionalValue,
     Scalar,
     TupleValue,
     Value,
@@ -64,7 +64,7 @@ def _fits(b: Statements, pattern: ast.pattern, subject: Value, captures: Capture
         case ast.MatchValue(constant):
             return _equals(b, subject, b.value(constant))
         case ast.MatchSingleton(constant):
-            if constant is not None and isinstance(subject, Known):
+            if constant is not None and isinstance(subject, Constant):
                 return FALSE
             return operators.identical(b, subject, known(constant))
         case ast.MatchAs(inner, name):
@@ -76,7 +76,7 @@ def _fits(b: Statements, pattern: ast.pattern, subject: Value, captures: Capture
             for option in options:
                 fits = op("or", fits, _fits(b, option, subject, captures))
             return b.let(fits)
-        case ast.MatchClass(kind, [], [], []) if isinstance(named := b.value(kind), Known):
+        case ast.MatchClass(kind, [], [], []) if isinstance(named := b.value(kind), Constant):
             return type_tests.is_instance(b, subject, named)
         case ast.MatchSequence(parts) if not any(isinstance(p, ast.MatchStar) for p in parts):
             if isinstance(subject, Scalar) or subject is NONE:
@@ -96,11 +96,11 @@ def _all_fit(
 
 
 def _equals(b: Statements, subject: Value, wanted: Value) -> Expr:
-    if isinstance(subject, Maybe) and wanted is not NONE:
+    if isinstance(subject, OptionalValue) and wanted is not NONE:
         with b.only_if(subject.present):
             return op("and", subject.present, _equals(b, subject.value, wanted))
     for number, other in ((subject, wanted), (wanted, subject)):
-        is_no_number = isinstance(other, Known) and type(other.object) in (str, type(None))
+        is_no_number = isinstance(other, Constant) and type(other.object) in (str, type(None))
         if isinstance(number, Scalar) and is_no_number:
             return FALSE
     return operators.truth(b, operators.binary(b, operator.eq, subject, wanted))

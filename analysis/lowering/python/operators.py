@@ -11,7 +11,7 @@ import numpy as np
 
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, all_of, any_of, cast, is_nan, negate, op
-from autopar.analysis.ir.types import PYTHON_KINDS, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.core import control, registry, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -28,12 +28,12 @@ from autopar.analysis.lowering.core.values import (
     ArrayValue,
     Closure,
     Compound,
-    Host,
-    Known,
+    Constant,
     ListValue,
     Masked,
-    Maybe,
+    OptionalValue,
     PathEnded,
+    PyObjectValue,
     RangeValue,
     Record,
     Scalar,
@@ -53,18 +53,18 @@ _LARGEST_FOLDED_EXPONENT = 1024
 
 
 def truth(b: Builder, value: Value) -> Expr:
-    value = value if isinstance(value, Maybe) else b.outside.polled(value)
+    value = value if isinstance(value, OptionalValue) else b.outside.polled(value)
     match value:
         case Scalar():
-            return b.let(cast(value.expr, Kind.BOOL))
-        case Maybe() if isinstance(value.value, Scalar | TupleValue):
+            return b.let(cast(value.expr, ScalarType.BOOL))
+        case OptionalValue() if isinstance(value.value, Scalar | TupleValue):
             return op("and", value.present, truth(b, value.value))
-        case Maybe(present, inner):
+        case OptionalValue(present, inner):
             is_true = control.branch(
                 b, present, lambda: python_bool(truth(b, inner)), lambda: known(False)
             )
             return scalars.as_scalar(b, is_true).expr
-        case Known() if value is NONE or isinstance(value.object, str | int):
+        case Constant() if value is NONE or isinstance(value.object, str | int):
             return TRUE if value.object else FALSE
         case TupleValue():
             return TRUE if value.items else FALSE
@@ -72,7 +72,7 @@ def truth(b: Builder, value: Value) -> Expr:
             return op("lt", 0, iteration.length(b, value))
         case Compound():
             return value.truth(b)
-        case Host() if found := classes.truth(b, value):
+        case PyObjectValue() if found := classes.truth(b, value):
             return found
         case Closure():
             return TRUE
@@ -148,7 +148,7 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
     if action is operator.matmul:
         return reductions.dot(b, left, right)
     if isinstance(left, ArrayValue | Masked) or isinstance(right, ArrayValue | Masked):
-        if action is operator.pow and isinstance(left, ArrayValue) and left.kind is Kind.BOOL:
+        if action is operator.pow and isinstance(left, ArrayValue) and left.kind is ScalarType.BOOL:
             raise NumpyForm("it raises an array of bools to a power")
         is_complex = isinstance(left, ArrayValue | Masked) and elementwise.kind_of(left).is_complex
         if action is operator.pow and is_complex and right == known(2):
@@ -175,10 +175,10 @@ def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
             count = scalars.as_constant(b, right)
             if count * len(left.items) <= MAX_TUPLE_LENGTH:
                 return TupleValue(left.items * count)
-        case Known(int(large)), Scalar(Const(Kind.I64, small), types) if types == (int,):
+        case Constant(int(large)), Scalar(Const(ScalarType.I64, small), types) if types == (int,):
             if action is operator.sub:
                 return known(large - small)  # as in 2**63 - 1
-    if any(isinstance(each, Host) and type(each.sample) is int for each in (left, right)):
+    if any(isinstance(each, PyObjectValue) and type(each.sample) is int for each in (left, right)):
         raise BigInteger("an integer has outgrown 64 bits")
     raise PythonObject(
         f"it applies `{action.__name__}` to {left.describe()} and {right.describe()}"
@@ -192,7 +192,7 @@ def _equal_unless_numbers(b: Builder, left: Value, right: Value) -> Expr | None:
             if len(left.items) != len(right.items):
                 return FALSE
             return all_of(same_item(b, x, y) for x, y in zip(left.items, right.items, strict=True))
-        case Known(), Known():
+        case Constant(), Constant():
             things = (left.object, right.object)
             if all(
                 t is None or isinstance(t, str | int | np.dtype) or type(t) is type for t in things
@@ -247,7 +247,13 @@ def _ordered_lazily(
 def identical(b: Builder, left: Value, right: Value) -> Expr:
     for one, other in ((left, right), (right, left)):
         if other is NONE:
-            return negate(one.present) if isinstance(one, Maybe) else TRUE if one is NONE else FALSE
+            return (
+                negate(one.present)
+                if isinstance(one, OptionalValue)
+                else TRUE
+                if one is NONE
+                else FALSE
+            )
         if isinstance(other, Scalar) and other.types == (bool,) and isinstance(one, Scalar):
             is_bool = any_of(has for has, n in scalars.alternatives(one) if n.type is bool)
             return op("and", is_bool, op("eq", truth(b, one), other.expr))
@@ -255,7 +261,7 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
     if classes.class_of(b, left) and classes.class_of(b, right):
         return op("eq", classes.identity(b, left), classes.identity(b, right))
     match left, right:
-        case Known(), Known() if not isinstance(left.object, str | int | np.dtype):
+        case Constant(), Constant() if not isinstance(left.object, str | int | np.dtype):
             return TRUE if left.object is right.object else FALSE
         case View(), View() if left.whole == right.whole == TRUE:
             return op("eq", left.base.owner, right.base.owner)
@@ -268,7 +274,7 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
     container = b.outside.polled(container)
     if isinstance(container, TupleValue):
         return b.let(any_of(same_item(b, item, member) for member in container.items))
-    if isinstance(container, Known) and type(container.object) in (str, bytes):
+    if isinstance(container, Constant) and type(container.object) in (str, bytes):
         return truth(b, _on_others(b, operator.contains, container, item))
     if isinstance(container, Compound) and not isinstance(container, AnyList):
         return container.contains(b, item)
@@ -276,7 +282,7 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
         raise PythonObject(f"it looks for {item.describe()} in {container.describe()}")
     if isinstance(container, ArrayValue):
         return iteration.search(b, container, lambda m: truth(b, binary(b, operator.eq, m, item)))
-    if isinstance(container, Host) and classes.has_method(b, container, "__contains__"):
+    if isinstance(container, PyObjectValue) and classes.has_method(b, container, "__contains__"):
         raise PythonObject(f"it looks for {item.describe()} in {container.describe()}")
     return iteration.search(b, container, lambda member: same_item(b, member, item))
 
@@ -296,7 +302,7 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
             raise ContainerUse(f"it applies `{action.__name__}` in place to a list")
         iteration.extend(b, opened, operand)
         return target
-    if isinstance(opened, Compound | Host) and classes.has_method(
+    if isinstance(opened, Compound | PyObjectValue) and classes.has_method(
         b, opened, classes.special_name(action, "i")
     ):
         raise PythonObject(f"it applies `{action.__name__}` in place to {target.describe()}")

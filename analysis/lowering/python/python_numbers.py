@@ -22,7 +22,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     times,
 )
-from autopar.analysis.ir.types import PYTHON_KINDS, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OddSyntax
 from autopar.analysis.lowering.core.scalars import EXACT_IN_A_FLOAT
@@ -79,14 +79,14 @@ def small_exponent(exponent: Expr) -> int | None:
     )
 
 
-def _widest(*numbers: Scalar) -> Kind:
+def _widest(*numbers: Scalar) -> ScalarType:
     # np.float64 gets here too, as the float that it is to Python's complex.
-    kinds = [PYTHON_KINDS.get(number.type, Kind.F64) for number in numbers]
+    kinds = [PYTHON_KINDS.get(number.type, ScalarType.F64) for number in numbers]
     return max(kinds, key=list(PYTHON_KINDS.values()).index)
 
 
 def _exact_as_float(b: Builder, number: Scalar) -> None:
-    if number.type is int and number.expr.kind is Kind.I64:
+    if number.type is int and number.expr.kind is ScalarType.I64:
         is_exact = between(-EXACT_IN_A_FLOAT, number.expr, EXACT_IN_A_FLOAT)
         b.replay_unless(is_exact, TOO_MANY_DIGITS)
 
@@ -96,23 +96,23 @@ def binary(b: Builder, action: Callable[..., Any], left: Scalar, right: Scalar) 
     if action in COMPARISONS:
         for number in (left, right) if kind.is_inexact else ():
             _exact_as_float(b, number)
-        kind = Kind.I64 if kind is Kind.BOOL else kind
+        kind = ScalarType.I64 if kind is ScalarType.BOOL else kind
         x, y = (b.let(cast(number.expr, kind)) for number in (left, right))
         return Scalar(b.let(COMPARISONS[action](x, y)), (bool,))
     name = _NAMES[action]
-    if kind is Kind.BOOL and action not in _BITWISE:
-        kind = Kind.I64
+    if kind is ScalarType.BOOL and action not in _BITWISE:
+        kind = ScalarType.I64
     is_reciprocal = name == "pow" and isinstance(right.expr, Const) and right.expr.value.real < 0
-    if kind is Kind.I64 and (name == "div" or is_reciprocal):
+    if kind is ScalarType.I64 and (name == "div" or is_reciprocal):
         _exact_as_float(b, left)
         _exact_as_float(b, right)
-        kind = Kind.F64
+        kind = ScalarType.F64
     x, y = (b.let(cast(number.expr, kind)) for number in (left, right))
     if kind.is_complex:
         complex_numbers.require_known(b, complex_numbers.is_python_as_known)
     if name in ("div", "floordiv", "mod"):
         b.require(op("ne", y, 0), action, left, right)
-    if kind is Kind.I64:
+    if kind is ScalarType.I64:
         result = _on_ints(b, name, x, y)
     elif name == "pow":
         result = _complex_power(b, x, y) if kind.is_complex else _float_power(b, x, y, left, right)
@@ -137,7 +137,7 @@ def _on_ints(b: Builder, name: str, x: Expr, y: Expr) -> Expr:
         b.replay_unless(op("le", y, 62), OUTGROWS)
         return checked(b, "mul", x, op("shl", ONE, y))
     if name == "floordiv":
-        b.replay_unless(op("or", op("ne", x, Kind.I64.least), op("ne", y, -1)), OUTGROWS)
+        b.replay_unless(op("or", op("ne", x, ScalarType.I64.least), op("ne", y, -1)), OUTGROWS)
     return b.op(name, x, y)
 
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from autopar.analysis.ir import Allocate
 from autopar.analysis.ir.algebra import TRUE
 from autopar.analysis.ir.traversal import walk
-from autopar.analysis.lowering.core.boxing import Packer
+from autopar.analysis.lowering.core.boxing import Boxer
 from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater, VariableUse
 from autopar.analysis.lowering.core.values import (
     UNBOUND,
-    Host,
-    Known,
-    Maybe,
+    Constant,
+    OptionalValue,
+    PyObjectValue,
     Scalar,
     Unread,
     Value,
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
 
 
 def variables(
-    b: RegionLowering, packer: Packer, assigned: Names, visible: Names, *, is_over: bool
+    b: RegionLowering, packer: Boxer, assigned: Names, visible: Names, *, is_over: bool
 ) -> tuple[list[str], list[str]]:
     """The entries of the outcome's dict, and lines that add those which may have no value."""
     entries: list[str] = []
     later: list[str] = []
 
     def hand_back(name: str, held: Value) -> None:
-        if isinstance(held, Maybe) and held.absent is UNBOUND:
+        if isinstance(held, OptionalValue) and held.absent is UNBOUND:
             later.append(packer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
         elif held is not UNBOUND and not isinstance(held, Unread):
             entries.append(f"{name!r}: {packer.source(held)}")
@@ -76,10 +76,10 @@ def _end_before_a_release(b: RegionLowering, holding: Names) -> None:
 
 def _is_at_hand(b: RegionLowering, held: Value) -> bool:
     """Whether it costs a kernel nothing to hand back, for a debugger or to keep an object alive."""
-    if isinstance(held, Maybe):
+    if isinstance(held, OptionalValue):
         return not isinstance(held.value, Scalar) and _is_at_hand(b, held.value)
     if isinstance(held, Scalar):
         return not b.start.in_loop  # where even that would add up
     if isinstance(held, View):
         return held.whole == TRUE and getattr(held.base.owner, "role", "") == "input"
-    return isinstance(held, Host | Known)
+    return isinstance(held, PyObjectValue | Constant)

@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import byte_limits, cast, integer, minus, op, plus
 from autopar.analysis.ir.calls import free_variables, open_calls
 from autopar.analysis.ir.traversal import in_order, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, scalars, views
-from autopar.analysis.lowering.core.builder import Failure, Scope
+from autopar.analysis.lowering.core.builder import Failure, InlinedScope
 from autopar.analysis.lowering.core.layouts import (
     Fixed,
     Layout,
@@ -31,16 +31,16 @@ from autopar.analysis.lowering.core.refusals import MixedTypes, OddSyntax, Unsup
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
-    Host,
+    ConflictingValue,
     ItemType,
     Key,
     ListValue,
-    Maybe,
+    OptionalValue,
     PathEnded,
+    PyObjectValue,
     Retry,
     TupleValue,
     Unread,
-    Unusable,
     Value,
     View,
     parts_in,
@@ -67,7 +67,7 @@ def frames_left() -> int:
 
 
 @dataclass(eq=False)
-class _Signature:
+class _InferredSignature:
     """What is known so far of the values that go into a routine, and that come out of it."""
 
     parameters: dict[str, Layout]  # those that change from call to call
@@ -81,20 +81,24 @@ class _Signature:
         return dict(self.parameters), dict(self.shared), self.result, lists, self.writes
 
 
-class _Attempt:
+class _LoweredBody:
     """One lowering of a routine's body, with the cells for its signature as that then stood."""
 
     def __init__(
-        self, name: str, scope: Scope, bound: Mapping[str, Value], signature: _Signature
+        self,
+        name: str,
+        scope: InlinedScope,
+        bound: Mapping[str, Value],
+        signature: _InferredSignature,
     ) -> None:
         self.name, self.scope, self.bound, self.signature = name, scope, bound, signature
         self.state = signature.state()
         self.horizon = ir.next_serial()
-        self.room = Var("room", Kind.I64, "cell")
-        self.given = {n: control.Row(n, layout) for n, layout in signature.parameters.items()}
-        self.before = {k: control.Row(k[1], layout) for k, layout in signature.shared.items()}
-        self.after = {k: control.Row(k[1], layout) for k, layout in signature.shared.items()}
-        self.result = signature.result and control.Row("result", signature.result)
+        self.room = Var("room", ScalarType.I64, "cell")
+        self.given = {n: control.JoinCells(n, layout) for n, layout in signature.parameters.items()}
+        self.before = {k: control.JoinCells(k[1], layout) for k, layout in signature.shared.items()}
+        self.after = {k: control.JoinCells(k[1], layout) for k, layout in signature.shared.items()}
+        self.result = signature.result and control.JoinCells("result", signature.result)
         rows = (*self.given.values(), *self.before.values())
         self.parameters = (self.room, *(cell for row in rows for cell in row.cells))
         rows = (*([self.result] if self.result else []), *self.after.values())
@@ -108,7 +112,7 @@ class _Attempt:
 @dataclass(frozen=True)
 class _Activation:
     body: Sequence[ast.stmt]
-    attempt: _Attempt
+    attempt: _LoweredBody
     env: dict[Key, Value]  # where the routine stands
     room: Expr
     call_depth: int
@@ -134,7 +138,9 @@ class Recursion(Calls):
         finally:
             self._call_depth -= takes_a_frame
 
-    def _inline(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+    def _inline(
+        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+    ) -> Value:
         if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body)):
             return super()._inline(scope, body, bound)  # each run has a consumer of its own
         for activation in self._activations:
@@ -166,12 +172,16 @@ class Recursion(Calls):
         calls = (n for n in walk_scope(statements) if isinstance(n, ast.Call))
         own = (c for c in calls if ast.unparse(c.func).rpartition(".")[2] == node.name)
         with self.at(next(own, statements[0])):
-            inner = Scope(scope.source, scope.function, scope.names, None, self.span)
+            inner = InlinedScope(scope.source, scope.function, scope.names, None, self.span)
             return self._routine(inner, node.body, bound)
 
-    def _routine(self, scope: Scope, body: Sequence[ast.stmt], bound: Mapping[str, Value]) -> Value:
+    def _routine(
+        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+    ) -> Value:
         changing = self.lessons.recursive[body[0]]
-        signature = _Signature({n: self._first_layout(bound[n]) for n in bound if n in changing})
+        signature = _InferredSignature(
+            {n: self._first_layout(bound[n]) for n in bound if n in changing}
+        )
         self._routine_count += 1
         self.has_work = True
         name = f"{scope.source.code.co_name.strip('<>')}.{self._routine_count}"
@@ -179,7 +189,7 @@ class Recursion(Calls):
         room, item_layouts = self._room_left(), dict(self.lessons.item_layouts)
         shared_reads = self.inputs.shared_reads
         for _ in range(_MAX_ROUNDS):
-            attempt = _Attempt(name, replace(scope, serial=ir.next_serial()), bound, signature)
+            attempt = _LoweredBody(name, replace(scope, serial=ir.next_serial()), bound, signature)
             with self.nested() as statements:
                 try:
                     self._attempt(attempt, body, env, label)
@@ -191,7 +201,7 @@ class Recursion(Calls):
             if self.lessons.item_layouts != item_layouts:
                 raise Retry  # the signature holds lists from before they had such items
             signature.resized = frozenset(self.resized[resized:])
-            signature.writes |= any(touch.writes for touch in touches(statements))
+            signature.writes |= any(touch.writes for touch in memory_accesses(statements))
             del self.edges[edges:]
             self.env = dict(env)
             if attempt.is_settled:
@@ -213,7 +223,11 @@ class Recursion(Calls):
         return layout
 
     def _attempt(
-        self, attempt: _Attempt, body: Sequence[ast.stmt], env: dict[Key, Value], label: ir.Label
+        self,
+        attempt: _LoweredBody,
+        body: Sequence[ast.stmt],
+        env: dict[Key, Value],
+        label: ir.Label,
     ) -> None:
         room = self.read(attempt.room, "room")
         with self.inside(attempt.scope), self.at(body[0]):
@@ -233,7 +247,9 @@ class Recursion(Calls):
                     attempt.result.write(self, value)
                     for key, row in attempt.after.items():
                         row.write(self, control.value_of(self, self.env, key))
-                    pointers = (cell for cell in attempt.parameters if cell.kind is Kind.POINTER)
+                    pointers = (
+                        cell for cell in attempt.parameters if cell.kind is ScalarType.POINTER
+                    )
                     cells = (*attempt.results, *pointers)
                     self.emit(ir.Return(label, self.span, cells=cells, held=()))
         finally:
@@ -241,7 +257,9 @@ class Recursion(Calls):
             self.loop_depth -= 1
             self.fresh = fresh
 
-    def _recur(self, activation: _Activation, scope: Scope, bound: Mapping[str, Value]) -> Value:
+    def _recur(
+        self, activation: _Activation, scope: InlinedScope, bound: Mapping[str, Value]
+    ) -> Value:
         attempt = activation.attempt
         self._require_same_function(attempt.scope, scope)
         changing = self.lessons.recursive[activation.body[0]]
@@ -266,13 +284,17 @@ class Recursion(Calls):
         return self._receive(attempt)
 
     def _is_same(self, one: Value, other: Value) -> bool:
-        if isinstance(one, Host) and isinstance(other, Host) and one.sample is other.sample:
+        if (
+            isinstance(one, PyObjectValue)
+            and isinstance(other, PyObjectValue)
+            and one.sample is other.sample
+        ):
             if one.path != other.path:
                 self.inputs.guard(f"{one.path} is {other.path}")
             return True
         return one == other
 
-    def _require_same_function(self, first: Scope, again: Scope) -> None:
+    def _require_same_function(self, first: InlinedScope, again: InlinedScope) -> None:
         """Two closures of one `def` share their code, but not their variables."""
         one, other = first.function, again.function
         if first.parent is again.parent and self._is_same(one, other):
@@ -284,22 +306,24 @@ class Recursion(Calls):
         ):
             raise OddSyntax("the function calls another closure of its own code")
 
-    def _widened(self, attempt: _Attempt, layout: Layout | None, value: Value, what: str) -> Layout:
+    def _widened(
+        self, attempt: _LoweredBody, layout: Layout | None, value: Value, what: str
+    ) -> Layout:
         wider = layout_of(self, value, attempt.horizon)
         wider = widen(self, layout, wider) if layout else wider
         for part in _parts(wider):
-            if isinstance(part, Fixed) and isinstance(part.value, Unusable):
+            if isinstance(part, Fixed) and isinstance(part.value, ConflictingValue):
                 reason = part.value.reason
                 raise MixedTypes(f"in its recursive calls, {what} has no one type: {reason}")
             if isinstance(part, Fixed) and hasattr(part.value, "scope"):
                 raise OddSyntax(f"in its recursive calls, {what} is a function made anew")
         return wider
 
-    def _note_result(self, attempt: _Attempt, value: Value) -> None:
+    def _note_result(self, attempt: _LoweredBody, value: Value) -> None:
         signature = attempt.signature
         signature.result = self._widened(attempt, signature.result, value, "the result")
 
-    def _note_returns(self, attempt: _Attempt, edges: Sequence[control.Edge]) -> None:
+    def _note_returns(self, attempt: _LoweredBody, edges: Sequence[control.Edge]) -> None:
         for edge in edges:
             if edge.meeting.scope is attempt.scope and edge.meeting.live == ():
                 self._note_result(attempt, edge.value)
@@ -315,14 +339,14 @@ class Recursion(Calls):
                     layout = shared.get(key) or layout_of(self, first, attempt.horizon)
                     shared[key] = self._widened(attempt, layout, value, f"`{key[1]}`")
 
-    def _pass(self, attempt: _Attempt, bound: Mapping[str, Value], room: Expr) -> None:
+    def _pass(self, attempt: _LoweredBody, bound: Mapping[str, Value], room: Expr) -> None:
         self.emit(ir.Assign(attempt.room, room, self.span))
         for name, row in attempt.given.items():
             row.write(self, bound[name])
         for key, row in attempt.before.items():
             row.write(self, control.value_of(self, self.env, key))
 
-    def _receive(self, attempt: _Attempt) -> Value:
+    def _receive(self, attempt: _LoweredBody) -> Value:
         assert attempt.result
         self.epoch += 1
         self.env = self.env | {key: row.read(self) for key, row in attempt.after.items()}
@@ -341,7 +365,9 @@ class Recursion(Calls):
         frames = max(self._call_depth - depth, len(spans)) + sum(map(_hidden_frames, spans))
         return minus(room, frames)
 
-    def _completed(self, attempt: _Attempt, body: ir.Body, label: ir.Label) -> ir.Routine:
+    def _completed(
+        self, attempt: _LoweredBody, body: ir.Body, label: ir.Label
+    ) -> ir.RecursiveFunction:
         held = tuple(in_order(v for v in free_variables(body) if _is_plain_pointer(v)))
 
         def completed(s: Stmt) -> ir.Body:
@@ -354,10 +380,10 @@ class Recursion(Calls):
         integers = [
             row.cells[0]
             for row in attempt.given.values()
-            if isinstance(row.layout, ScalarLayout) and row.layout.kind is Kind.I64
+            if isinstance(row.layout, ScalarLayout) and row.layout.kind is ScalarType.I64
         ]
         self.failures.append(Failure(self.span, None, (), _NOT_IN_PARALLEL))
-        return ir.Routine(
+        return ir.RecursiveFunction(
             rewrite(body, completed),
             self.span,
             name=attempt.name,
@@ -370,7 +396,7 @@ class Recursion(Calls):
 
 
 def _is_plain_pointer(variable: Var) -> bool:
-    return variable.kind is Kind.POINTER and not variable.is_cell
+    return variable.kind is ScalarType.POINTER and not variable.is_cell
 
 
 def _parts(layout: Layout) -> Iterator[Layout]:
@@ -397,8 +423,8 @@ def _extents(value: Value) -> Iterator[Expr]:
     if isinstance(value, View):
         yield from byte_limits(views.flattened(value))
     elif isinstance(value, ListValue):
-        yield from (cast(value.owner, Kind.I64), plus(cast(value.owner, Kind.I64), 1))
-    elif isinstance(value, TupleValue | Compound | Maybe):
+        yield from (cast(value.owner, ScalarType.I64), plus(cast(value.owner, ScalarType.I64), 1))
+    elif isinstance(value, TupleValue | Compound | OptionalValue):
         for part in itertools.islice(parts_in(value), 1, None):
             if isinstance(part, View | ListValue):
                 yield from _extents(part)
@@ -406,7 +432,7 @@ def _extents(value: Value) -> Iterator[Expr]:
 
 def _as_while(loop: ir.For) -> ir.Body:
     """The passes may split, merge and reorder a `For`, knowing nothing of the calls in it."""
-    counter, done, span = Var("i", Kind.I64, "cell"), ir.Label("counted"), loop.span
+    counter, done, span = Var("i", ScalarType.I64, "cell"), ir.Label("counted"), loop.span
     body = (
         ir.Assign(loop.index, counter, span),
         ir.If(op("le", loop.stop, loop.index), (ir.Exit(done, span),), (), span),

@@ -14,17 +14,18 @@ from autopar.analysis.common.fp_errors import FpError
 from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.ir.algebra import ZERO
 from autopar.analysis.ir.traversal import rewrite
-from autopar.analysis.lowering.containers.input_objects import Outside
+from autopar.analysis.lowering import libraries  # noqa: F401
+from autopar.analysis.lowering.containers.input_objects import InputObjects
 from autopar.analysis.lowering.core import control, deferred_reads, fp_checks, scalars
-from autopar.analysis.lowering.core.boxing import Packer
-from autopar.analysis.lowering.core.builder import Failure, Lessons, Scope
+from autopar.analysis.lowering.core.boxing import Boxer
+from autopar.analysis.lowering.core.builder import Failure, InferenceState, InlinedScope
 from autopar.analysis.lowering.core.effects import Effects, effects_of, written_arrays
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupported
 from autopar.analysis.lowering.core.values import (
     NONE,
-    Host,
     PathEnded,
+    PyObjectValue,
     Retry,
     TupleValue,
     Unread,
@@ -51,7 +52,7 @@ _CLOSING = NestedScope | ast.GeneratorExp
 
 
 @dataclass(frozen=True)
-class Request:
+class LoweringRequest:
     start: RegionStart
     function: FunctionType
     exact: bool
@@ -65,12 +66,12 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BoxingCode:
     """Python source that acts on what a kernel returned; see `outcomes`."""
 
     format: str
     lines: Sequence[str]
-    validations: Sequence[str] = ()  # see `Packer`
+    validations: Sequence[str] = ()  # see `Boxer`
 
 
 @dataclass
@@ -79,8 +80,8 @@ class Lowered:
     count: int  # of the start's statements that it covers
     body: ir.Body = ()
     spans: Sequence[ir.Span] = ()
-    outcomes: list[Recipe] = field(default_factory=list)  # each ends by setting `result`
-    failures: list[tuple[Failure, Recipe]] = field(default_factory=list)  # these set `operands`
+    outcomes: list[BoxingCode] = field(default_factory=list)  # each ends by setting `result`
+    failures: list[tuple[Failure, BoxingCode]] = field(default_factory=list)  # these set `operands`
     may_leave_loop: bool = False  # other tasks may run while its kernel does
     effects: Effects = field(default_factory=Effects)
     reads_fp_flags: bool = False
@@ -91,10 +92,12 @@ class Lowered:
 
 
 def lower_region(
-    request: Request, arguments: Sequence[Any], kind: Callable[..., RegionLowering] | None = None
+    request: LoweringRequest,
+    arguments: Sequence[Any],
+    kind: Callable[..., RegionLowering] | None = None,
 ) -> Lowered:
     """The result covers no statement at all if the first one has to run in CPython."""
-    count, lessons, refusal = len(request.start.statements), Lessons(), None
+    count, lessons, refusal = len(request.start.statements), InferenceState(), None
     conversions: dict[Hashable, Any] = {}
     texts = [] if request.takes_options else [a for a in arguments if type(a) is str]
     for _ in range(_MAX_ATTEMPTS):
@@ -114,19 +117,21 @@ def lower_region(
                 error.bare() if isinstance(error, Unsupported) else TooLarge("it nests too deeply")
             )
             count = lowering.position
-            lessons = Lessons(recursive=lessons.recursive)
+            lessons = InferenceState(recursive=lessons.recursive)
         if count == 0:
             break
     return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
 
 
 class RegionLowering(Jitted):
-    def __init__(self, request: Request, inputs: Inputs, lessons: Lessons, count: int) -> None:
+    def __init__(
+        self, request: LoweringRequest, inputs: Inputs, lessons: InferenceState, count: int
+    ) -> None:
         super().__init__(inputs, lessons, exact=request.exact)
         self.fp_errors, self.has_fp_flags = request.fp_errors, request.has_fp_flags
         self.sliced_loops, self.awaits_independent = request.sliced_loops, request.is_independent
         start = self.start = request.start
-        self.outside = Outside(self)
+        self.outside = InputObjects(self)
         self.objection_to = request.objection_to
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
@@ -134,8 +139,8 @@ class RegionLowering(Jitted):
         self.rebound_cells = self.assigned & start.captured
         if start.source.is_module_level:
             inputs.rebound_globals = request.function.__globals__, self.assigned
-        function = Host(inputs.constant(request.function), request.function)
-        self.scope = Scope(start.source, function, start.variables, None, None)
+        function = PyObjectValue(inputs.constant(request.function), request.function)
+        self.scope = InlinedScope(start.source, function, start.variables, None, None)
         self.scope.always_live = closed_over(self.statements) | start.captured
         self.scope.leave = lambda value: self._leave(regions.RETURN, start.visible_on_return, value)
         self.scope.loops.append(
@@ -150,9 +155,9 @@ class RegionLowering(Jitted):
         self.span = self.span_of(self.statements[0])
         self.failures.append(Failure(self.span, None, (), "a product of floats is not finite"))
         self.env = {(self.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
-        self._exits: list[tuple[control.Meeting, int, int, Names]] = []
+        self._exits: list[tuple[control.JoinPoint, int, int, Names]] = []
         self._unseen_failures = 0
-        self._outcomes: list[Recipe] = []
+        self._outcomes: list[BoxingCode] = []
 
     def run(self) -> Lowered:
         self._with_exits()
@@ -160,11 +165,11 @@ class RegionLowering(Jitted):
         self.failures[raised:] = [
             replace(f, action=None, operands=()) for f in self.failures[raised:]
         ]
-        packers = [Packer(self) for _ in self.failures]
+        packers = [Boxer(self) for _ in self.failures]
         failures = []
         for failure, packer in zip(self.failures, packers, strict=True):
             operands = packer.source(TupleValue(failure.operands))
-            failures.append((failure, Recipe(packer.format, [f"operands = {operands}"])))
+            failures.append((failure, BoxingCode(packer.format, [f"operands = {operands}"])))
 
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
@@ -277,7 +282,7 @@ class RegionLowering(Jitted):
         self._finish(regions.RETURN if returning else None, frozenset(), result)
 
     def _leave(self, kind: int, visible: Names, value: Value = NONE) -> NoReturn:
-        meeting = control.Meeting(self.root, visible)
+        meeting = control.JoinPoint(self.root, visible)
         is_nested = self.span.node is not self.statements[self.position]
         if not is_nested:
             self._finish(kind, visible, value)
@@ -285,7 +290,7 @@ class RegionLowering(Jitted):
         control.jump(self, meeting, value)
 
     def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
-        packer = Packer(self)
+        packer = Boxer(self)
         self.outside.hand_back_residents(packer)
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]
         if kind:
@@ -300,9 +305,11 @@ class RegionLowering(Jitted):
         later += [self.held.source(packer)] if self.held else []
         lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
         self.emit(
-            ir.Finish(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span)
+            ir.RegionExit(
+                len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span
+            )
         )
-        self._outcomes.append(Recipe(packer.format, lines, packer.validations))
+        self._outcomes.append(BoxingCode(packer.format, lines, packer.validations))
         raise PathEnded
 
     def _makes_every_closure(self) -> bool:

@@ -19,13 +19,21 @@ from autopar.analysis.lowering.core.refusals import (
     Unsupported,
     VariableUse,
 )
-from autopar.analysis.lowering.core.values import DEAD, NONE, Known, PathEnded, Unread, Value, View
+from autopar.analysis.lowering.core.values import (
+    DEAD,
+    NONE,
+    Constant,
+    PathEnded,
+    Unread,
+    Value,
+    View,
+)
 from autopar.analysis.lowering.python import exceptions, iteration, match, operators, subscripts
 from autopar.analysis.lowering.python.counted_while import Counted, counted_range
 from autopar.analysis.lowering.python.expressions import ACTIONS, Expressions
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.stdlib import asyncio_gather
-from autopar.analysis.source.liveness import Flows, Live
+from autopar.analysis.source.liveness import Live, NameFlows
 from autopar.analysis.source.scopes import Loop, Names, assigned_names, read_names
 
 _IN_WORDS = {
@@ -34,7 +42,7 @@ _IN_WORDS = {
     ast.ImportFrom: "a relative `import`",
     ast.ClassDef: "a class definition",
 }
-FLOWS = Flows(read_names)
+FLOWS = NameFlows(read_names)
 
 
 def lives_in(statements: Sequence[ast.stmt], live: Live) -> list[Live]:
@@ -133,7 +141,7 @@ class Statements(Expressions):
         self.inputs.guard(f"{modules}.get({name!r}) is {self.inputs.constant(module)}")
         if type(module) is not ModuleType or getattr(module.__spec__, "_initializing", False):
             raise VariableUse(f"`{name}` has yet to be imported")
-        return Known(module)
+        return Constant(module)
 
     def _delete(self, target: ast.expr, live: Live) -> None:
         """A region can rebind its function's variables, but has no way to unbind them."""
@@ -192,7 +200,7 @@ class Statements(Expressions):
         env, edges = dict(self.env), len(self.edges)
         try:
             with self.nested() as evaluation:
-                error_type = self.value(error) if error else Known(AssertionError)
+                error_type = self.value(error) if error else Constant(AssertionError)
                 operands = [error_type, *map(self.value, arguments)]
         except Unsupported:
             self.env = env
@@ -240,7 +248,7 @@ class Statements(Expressions):
         )
         carried = [(scope, name) for name in sorted(changed & self.kept_names(at_head))]
         carried += scope.consumer_keys
-        broken = control.Meeting(scope, self.kept_names(live.after))
+        broken = control.JoinPoint(scope, self.kept_names(live.after))
 
         def forget_the_rest() -> None:
             self.env = self.env | {
@@ -248,7 +256,7 @@ class Statements(Expressions):
             }
 
         def body() -> None:
-            continued = control.Meeting(scope, self.kept_names(at_head))
+            continued = control.JoinPoint(scope, self.kept_names(at_head))
             jumps: dict[type[ast.stmt], Callable[[], NoReturn]] = {
                 ast.Break: lambda: control.jump(self, broken),
                 ast.Continue: lambda: control.jump(self, continued),
@@ -273,7 +281,7 @@ class Statements(Expressions):
                 part.pause()
 
         def while_loop(loop: ast.While) -> None:
-            finished = control.Meeting(scope, self.kept_names(after_last))
+            finished = control.JoinPoint(scope, self.kept_names(after_last))
 
             def once(tests: Sequence[ast.expr]) -> None:
                 for test in tests:

@@ -23,11 +23,11 @@ from autopar.analysis.lowering.core.values import (
     AnyList,
     ArrayValue,
     Compound,
-    Host,
+    Constant,
     Indexed,
-    Known,
     Masked,
     Method,
+    PyObjectValue,
     RangeValue,
     Scalar,
     SliceValue,
@@ -87,9 +87,9 @@ def get_item(b: Builder, container: Value, key: Value) -> Value:
             return sequence.item(_place(b, key, length, _read_past_end, kind))
         case Compound(), _:
             return container.get_item(b, key)
-        case Known(), _ if strings.is_text(container):
+        case Constant(), _ if strings.is_text(container):
             return strings.as_data(b, container).get_item(b, key)
-        case Host(), _ if item := classes.special(b, container, "__getitem__", key):
+        case PyObjectValue(), _ if item := classes.special(b, container, "__getitem__", key):
             return item
     raise PythonObject(f"it indexes {container.describe()} with {key.describe()}")
 
@@ -147,7 +147,9 @@ def delete_item(b: Builder, container: Value, key: Value) -> None:
 def get_attribute(b: Builder, owner: Value, name: str) -> Value:
     owner = scalars.present(b, owner)
     # The other fields of a named tuple from outside need not be looked at.
-    if not (isinstance(owner, Host) and name in getattr(type(owner.sample), "_fields", ())):
+    if not (
+        isinstance(owner, PyObjectValue) and name in getattr(type(owner.sample), "_fields", ())
+    ):
         owner = b.outside.opened(owner)
     if handler := registry.member(registry.ATTRIBUTES, owner, name):
         return handler(b, owner)
@@ -156,25 +158,25 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
     if registry.member(registry.METHODS, owner, name) and not (is_lacking or is_replaced):
         return Method(owner, name)
     match owner:
-        case Known(types.ModuleType() as module):
+        case Constant(types.ModuleType() as module):
             return b.inputs.module_attribute(module, name)
-        case Known(np.ufunc() as ufunc) if (ufunc, name) in registry.FUNCTIONS:
-            return Known((ufunc, name))
-        case Known(itertools.chain) if name == "from_iterable":
-            return Known(itertools.chain.from_iterable)
-        case Known(builtins.dict) if name == "fromkeys":
-            return Known(dict.fromkeys)
-        case Known(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
+        case Constant(np.ufunc() as ufunc) if (ufunc, name) in registry.FUNCTIONS:
+            return Constant((ufunc, name))
+        case Constant(itertools.chain) if name == "from_iterable":
+            return Constant(itertools.chain.from_iterable)
+        case Constant(builtins.dict) if name == "fromkeys":
+            return Constant(dict.fromkeys)
+        case Constant(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
             return known(getattr(dtype, name))
-        case Known(kind) if enums.members_of(kind):
+        case Constant(kind) if enums.members_of(kind):
             return enums.of_class(kind, name)
-        case Known(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):
+        case Constant(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):
             return classes.member(b, kind, None, name)
         case TupleValue():
             return objects.tuple_attribute(b, owner, name)
         case Compound():
             return owner.attribute(b, name)
-        case Host():
+        case PyObjectValue():
             return objects.host_attribute(b, owner, name)
     raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
 
@@ -183,7 +185,7 @@ def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
     owner = b.outside.opened(owner)
     if isinstance(owner, Compound):
         owner.set_attribute(b, name, value)
-    elif isinstance(owner, Host):
+    elif isinstance(owner, PyObjectValue):
         objects.set_host_attribute(b, owner, name, value)
     else:
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")

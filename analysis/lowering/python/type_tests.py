@@ -20,12 +20,12 @@ from autopar.analysis.lowering.core.values import (
     AnyList,
     ArrayValue,
     Closure,
+    Constant,
     Formatted,
-    Host,
-    Known,
     ListValue,
     Masked,
-    Maybe,
+    OptionalValue,
+    PyObjectValue,
     RangeValue,
     Scalar,
     SliceValue,
@@ -50,12 +50,12 @@ def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
     match value:
         case Scalar():
             return [(has_it, number.type) for has_it, number in scalars.alternatives(value)]
-        case Maybe(present, inner):
+        case OptionalValue(present, inner):
             options = [(op("and", present, c), kind) for c, kind in _possible_types(b, inner)]
             return [*options, (negate(present), type(None))]
-        case Known(thing) if type(thing) is not tuple:
+        case Constant(thing) if type(thing) is not tuple:
             return [(TRUE, type(thing))]
-        case Host(_, sample) if sample.__class__ is type(sample):
+        case PyObjectValue(_, sample) if sample.__class__ is type(sample):
             return [(TRUE, type(sample))]
         case TupleValue(_, kind):
             return [(TRUE, kind)]
@@ -70,8 +70,8 @@ def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
 def _classes(b: Builder, value: Value) -> list[type]:
     if isinstance(value, TupleValue):
         return [kind for item in value.items for kind in _classes(b, item)]
-    thing: Any = value.object if isinstance(value, Known) else getattr(value, "sample", None)
-    if isinstance(value, Host) and isinstance(thing, types.UnionType):
+    thing: Any = value.object if isinstance(value, Constant) else getattr(value, "sample", None)
+    if isinstance(value, PyObjectValue) and isinstance(thing, types.UnionType):
         b.inputs.guard(f"{value.path} == {b.inputs.constant(thing)}")
     kinds = list(thing.__args__) if isinstance(thing, types.UnionType) else [thing]
     if not all(type(kind) in (type, abc.ABCMeta) for kind in kinds):
@@ -81,9 +81,11 @@ def _classes(b: Builder, value: Value) -> list[type]:
 
 def union(left: Value, right: Value) -> Value | None:
     """`int | float`, if that is what the operands are."""
-    things = [value.object for value in (left, right) if isinstance(value, Known)]
+    things = [value.object for value in (left, right) if isinstance(value, Constant)]
     are_types = all(t is None or isinstance(t, type | types.UnionType) for t in things)
-    return Known(things[0] | things[1]) if len(things) == 2 and are_types and any(things) else None
+    return (
+        Constant(things[0] | things[1]) if len(things) == 2 and are_types and any(things) else None
+    )
 
 
 def is_instance(b: Builder, value: Value, classes: Value) -> Expr:
@@ -113,7 +115,7 @@ def _type(b: Builder, value: Value, /) -> Value:
 
 @function(callable)
 def _callable(b: Builder, value: Value, /) -> Value:
-    return _isinstance(b, value, Known(Callable))
+    return _isinstance(b, value, Constant(Callable))
 
 
 @function(np.isscalar)

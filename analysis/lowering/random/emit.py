@@ -11,12 +11,12 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import all_of, integer, op
 from autopar.analysis.ir.rng_ops import ACTIONS
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import Value, View
 from autopar.analysis.lowering.numpy import reshaping
-from autopar.analysis.lowering.random.generators import Source, require_known
+from autopar.analysis.lowering.random.generators import RngValue, require_known
 
 REFUSED = "the arguments of a random draw are invalid or extreme"
 POSITION = (0, 1 << 47)
@@ -25,7 +25,7 @@ _Handler = TypeVar("_Handler", bound=registry.Handler)
 
 
 def method(
-    kinds: type[Source] | Sequence[type[Source]], *names: str
+    kinds: type[RngValue] | Sequence[type[RngValue]], *names: str
 ) -> Callable[[_Handler], _Handler]:
     """Registers a handler, to be used only if the installed library draws as it expects."""
 
@@ -38,7 +38,7 @@ def method(
     return register
 
 
-def _checked(handler: registry.Handler, kind: type[Source], name: str) -> registry.Handler:
+def _checked(handler: registry.Handler, kind: type[RngValue], name: str) -> registry.Handler:
     @wraps(handler)
     def checked(b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
         require_known(kind.library, name)
@@ -49,7 +49,7 @@ def _checked(handler: registry.Handler, kind: type[Source], name: str) -> regist
 
 def draw(
     b: Builder,
-    source: Source,
+    source: RngValue,
     action: str,
     *operands: Expr | int,
     limits: tuple[int, int] | None = None,
@@ -57,7 +57,7 @@ def draw(
     target = Var(action, ACTIONS[action].kind, limits=limits)
     record = source.record
     given = tuple(integer(o) if isinstance(o, int) else b.let(o) for o in operands)
-    b.emit(ir.Draw(target, action, source.engine.name, record.owner, record.data, given, b.span))
+    b.emit(ir.RngOp(target, action, source.engine.name, record.owner, record.data, given, b.span))
     return target
 
 
@@ -82,6 +82,6 @@ def shape_of(b: Builder, size: Value) -> list[Expr]:
     return lengths
 
 
-def drawn(b: Builder, kind: Kind, shape: Sequence[Expr], one: Callable[[], Expr]) -> View:
+def drawn(b: Builder, kind: ScalarType, shape: Sequence[Expr], one: Callable[[], Expr]) -> View:
     """An array filled at once, as draws must keep their order."""
     return arrays.fill(b, arrays.allocate(b, kind, shape, name="drawn"), lambda _: one())

@@ -13,19 +13,19 @@ import numpy as np
 
 from autopar.analysis.host import numpy_rng_symbols, rng_self_check, rng_state
 from autopar.analysis.ir import Array
-from autopar.analysis.ir.rng_ops import Engine
+from autopar.analysis.ir.rng_ops import RngEngine
 from autopar.analysis.lowering.core.refusals import RandomForm
-from autopar.analysis.lowering.core.values import Compound, Host, Method, Value, View
+from autopar.analysis.lowering.core.values import Compound, Method, PyObjectValue, Value, View
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.inputs import Inputs
 
 
 @dataclass(frozen=True)
-class Source(Compound):
+class RngValue(Compound):
     """A generator. Its only part is its record."""
 
-    engine: Engine
+    engine: RngEngine
     library: ClassVar[type]
 
     @property
@@ -37,15 +37,15 @@ class Source(Compound):
         return "a random generator"
 
 
-class Modern(Source):
+class NumpyGenerator(RngValue):
     library = np.random.Generator
 
 
-class Legacy(Source):
+class NumpyRandomState(RngValue):
     library = np.random.RandomState
 
 
-class Standard(Source):
+class StdlibRandom(RngValue):
     library = random.Random
 
 
@@ -53,14 +53,16 @@ class Standard(Source):
 class Spawner(Value):
     """A seed sequence from outside, as the receiver of a method."""
 
-    sequence: Host
+    sequence: PyObjectValue
 
     def describe(self) -> str:
         return "a seed sequence"
 
 
 _Result = TypeVar("_Result")
-_SOURCES: dict[type, type[Source]] = {kind.library: kind for kind in (Modern, Legacy, Standard)}
+_SOURCES: dict[type, type[RngValue]] = {
+    kind.library: kind for kind in (NumpyGenerator, NumpyRandomState, StdlibRandom)
+}
 _BOUND = (types.MethodType, types.BuiltinMethodType)
 
 
@@ -99,34 +101,36 @@ def adopt_method(inputs: Inputs, path: str, method: Any) -> Value:
     else:
         inputs.guard(f"{path}.__name__ == {name!r}")
     generator = inputs.fetch(f"{path}.__self__", method.__self__, "generator")
-    assert isinstance(generator, Host)
+    assert isinstance(generator, PyObjectValue)
     is_sequence = is_seed_sequence(generator.sample)
     return Method(Spawner(generator) if is_sequence else source_of(inputs, generator), name)
 
 
-def _form_of(generator: Any) -> tuple[type[Source], Engine] | None:
+def _form_of(generator: Any) -> tuple[type[RngValue], RngEngine] | None:
     if type(generator) not in _SOURCES or not (engine := rng_state.engine_of(generator)):
         return None
     is_patched = type(generator) is random.Random and not _is_plain(generator)
     return None if is_patched else (_SOURCES[type(generator)], engine)
 
 
-def _common_form(generators: Sequence[Any]) -> tuple[type[Source], Engine] | None:
+def _common_form(generators: Sequence[Any]) -> tuple[type[RngValue], RngEngine] | None:
     forms = set(map(_form_of, generators))
     return forms.pop() if len(forms) == 1 else None
 
 
-def _guarded(inputs: Inputs, test: Callable[..., _Result], *given: Host) -> _Result:
+def _guarded(inputs: Inputs, test: Callable[..., _Result], *given: PyObjectValue) -> _Result:
     """What a function makes of some inputs, which it must also make of those of later calls."""
     result, paths = test(*(host.sample for host in given)), ", ".join(h.path for h in given)
     inputs.guard(f"{inputs.constant(test)}({paths}) == {inputs.constant(result)}")
     return result
 
 
-def _require_compiled(form: tuple[type[Source], Engine] | None) -> tuple[type[Source], Engine]:
+def _require_compiled(
+    form: tuple[type[RngValue], RngEngine] | None,
+) -> tuple[type[RngValue], RngEngine]:
     if form is None:
         raise RandomForm("a generator is of an unusual kind, or has had its methods replaced")
-    require_known(random.Random if form[0] is Standard else np.random.Generator, form[1].name)
+    require_known(random.Random if form[0] is StdlibRandom else np.random.Generator, form[1].name)
     return form
 
 
@@ -142,12 +146,12 @@ def _are_one(first: Any, second: Any) -> bool:
     return first is second or (are_modern and not _are_apart(first, second))
 
 
-def _lent(inputs: Inputs, given: Host, words: int) -> tuple[str, View]:
+def _lent(inputs: Inputs, given: PyObjectValue, words: int) -> tuple[str, View]:
     making = f"{inputs.constant(rng_state.record_for)}({given.path}, {words})"
     return inputs.made_array(making, rng_state.record_for(given.sample, words), "generator")
 
 
-def _require_apart(inputs: Inputs, given: Host) -> None:
+def _require_apart(inputs: Inputs, given: PyObjectValue) -> None:
     others = [host for host, _ in inputs.lent.values() if not is_seed_sequence(host.sample)]
     if (others or not is_generator(given.sample)) and not _guarded(
         inputs, _are_apart, given, *others
@@ -155,11 +159,11 @@ def _require_apart(inputs: Inputs, given: Host) -> None:
         raise RandomForm("two generators share a stream in a way that is not compiled")
 
 
-def source_of(inputs: Inputs, generator: Host) -> Source:
+def source_of(inputs: Inputs, generator: PyObjectValue) -> RngValue:
     """Generators that share one stream share one record."""
     kind, engine = _require_compiled(_guarded(inputs, _form_of, generator))
     for other, source in inputs.lent.values():
-        if isinstance(source, Source) and (
+        if isinstance(source, RngValue) and (
             other is generator or _guarded(inputs, _are_one, other, generator)
         ):
             return source
@@ -169,7 +173,7 @@ def source_of(inputs: Inputs, generator: Host) -> Source:
     return source
 
 
-def family_of(inputs: Inputs, generators: Host) -> tuple[View, type[Source], Engine]:
+def family_of(inputs: Inputs, generators: PyObjectValue) -> tuple[View, type[RngValue], RngEngine]:
     """A table with the record of each generator in a list."""
     kind, engine = _require_compiled(_guarded(inputs, _common_form, generators))
     for other, table in inputs.lent.values():
@@ -181,7 +185,7 @@ def family_of(inputs: Inputs, generators: Host) -> tuple[View, type[Source], Eng
     return table, kind, engine
 
 
-def counter_of(inputs: Inputs, sequence: Host) -> View:
+def counter_of(inputs: Inputs, sequence: PyObjectValue) -> View:
     """How many children a seed sequence has spawned."""
     for other, counter in inputs.lent.values():
         is_rival = isinstance(counter, View) and is_seed_sequence(other.sample)

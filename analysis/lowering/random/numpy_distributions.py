@@ -17,15 +17,15 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import between, cast, constant, is_finite, op
 from autopar.analysis.ir.rng_ops import ACTIONS
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
 from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
+    Constant,
     Indices,
-    Known,
     Scalar,
     TupleValue,
     Value,
@@ -37,13 +37,13 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.random import emit
 from autopar.analysis.lowering.random.emit import has_no_sign, is_positive, method
-from autopar.analysis.lowering.random.generators import Legacy, Modern, Source
+from autopar.analysis.lowering.random.generators import NumpyGenerator, NumpyRandomState, RngValue
 
-BOTH = (Modern, Legacy)
+BOTH = (NumpyGenerator, NumpyRandomState)
 _COUNTS = frozenset({"n", "ngood", "nbad", "nsample"})
 _HUGE = 1e15  # NumPy refuses a Poisson mean only near 2**63
 _VAST = 8e307  # the difference of two smaller numbers is finite
-_FLOAT64 = Known(np.float64)
+_FLOAT64 = Constant(np.float64)
 # Later releases may correct the routine that RandomState shares, and keep the old one private.
 _SHARES_BINOMIAL = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"
 
@@ -53,13 +53,13 @@ class Sampler:
     """A distribution is lowered twice: to check its parameters, and then to draw."""
 
     b: Builder
-    source: Source
+    source: RngValue
     is_checking: bool
     conditions: list[Expr] = field(default_factory=list)
 
     @property
     def is_legacy(self) -> bool:
-        return isinstance(self.source, Legacy)
+        return isinstance(self.source, NumpyRandomState)
 
     def needs(self, *conditions: Expr) -> None:
         if self.is_checking:
@@ -92,7 +92,7 @@ Formula = Callable[..., Expr]
 
 def sample(
     b: Builder,
-    source: Source,
+    source: RngValue,
     formula: Formula,
     parameters: Sequence[Expr | ArrayValue],
     size: Value,
@@ -113,7 +113,7 @@ def sample(
 
         return at
 
-    check, kinds = over(shape, is_checking=True), list[Kind]()
+    check, kinds = over(shape, is_checking=True), list[ScalarType]()
     arrays.each_index(b, shape, range(len(shape)), lambda at: kinds.append(check(at).kind))
     if given and len(parameters) > 1:
         # NumPy checks each parameter by itself, so an empty one does not hide another's error.
@@ -125,7 +125,7 @@ def sample(
     return arrays.fill(b, result, over(lengths, is_checking=False))
 
 
-def parameter(b: Builder, value: Value, kind: Kind) -> Expr | ArrayValue:
+def parameter(b: Builder, value: Value, kind: ScalarType) -> Expr | ArrayValue:
     value = scalars.present(b, value)
     if isinstance(value, Scalar):
         return scalars.as_float(b, value) if kind.is_float else scalars.as_index(b, value)
@@ -139,11 +139,13 @@ def parameter(b: Builder, value: Value, kind: Kind) -> Expr | ArrayValue:
 def _as_python(result: Expr | View) -> Value:
     if isinstance(result, View):
         return result
-    return python_float(cast(result, Kind.F64)) if result.kind.is_float else python_int(result)
+    return (
+        python_float(cast(result, ScalarType.F64)) if result.kind.is_float else python_int(result)
+    )
 
 
 def _register(
-    kinds: Sequence[type[Source]],
+    kinds: Sequence[type[RngValue]],
     name: str,
     formula: Formula,
     parameters: Sequence[inspect.Parameter],
@@ -153,7 +155,7 @@ def _register(
     signature = inspect.Signature([*parameters, size])
 
     @method(kinds, name)
-    def handler(b: Builder, source: Source, /, *arguments: Value, **keywords: Value) -> Value:
+    def handler(b: Builder, source: RngValue, /, *arguments: Value, **keywords: Value) -> Value:
         try:
             bound = signature.bind(*arguments, **keywords)
         except TypeError as mismatch:
@@ -161,13 +163,13 @@ def _register(
         bound.apply_defaults()
         *values, shape = (v if isinstance(v, Value) else known(v) for v in bound.arguments.values())
         numbers = [
-            parameter(b, value, Kind.I64 if p.name in _COUNTS else Kind.F64)
+            parameter(b, value, ScalarType.I64 if p.name in _COUNTS else ScalarType.F64)
             for p, value in zip(parameters, values, strict=True)
         ]
         return _as_python(sample(b, source, formula, numbers, shape))
 
 
-def _distribution(*kinds: type[Source]) -> Callable[[Formula], Formula]:
+def _distribution(*kinds: type[RngValue]) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:
         _, *parameters = inspect.signature(formula).parameters.values()
         _register(kinds, formula.__name__.removeprefix("_"), formula, parameters)
@@ -260,8 +262,8 @@ def _poisson(s: Sampler, lam: Any = 1.0) -> Expr:
     return s.draw("poisson", lam)
 
 
-def require_shared_binomial(source: Source) -> None:
-    if isinstance(source, Legacy) and not _SHARES_BINOMIAL:
+def require_shared_binomial(source: RngValue) -> None:
+    if isinstance(source, NumpyRandomState) and not _SHARES_BINOMIAL:
         raise RandomForm("RandomState's binomial draws are not compiled for this version of NumPy")
 
 
@@ -303,24 +305,24 @@ def _negative_binomial(s: Sampler, n: Expr, p: Expr) -> Expr:
     s.needs(between(1, n, 1 << 31), between(1e-6, p, 1))
     if s.is_legacy:
         odds = op("div", op("sub", 1.0, p), p)
-        return s.draw("poisson", op("mul", odds, s.gamma(cast(n, Kind.F64))))
-    return s.draw("negative_binomial", cast(n, Kind.F64), p)
+        return s.draw("poisson", op("mul", odds, s.gamma(cast(n, ScalarType.F64))))
+    return s.draw("negative_binomial", cast(n, ScalarType.F64), p)
 
 
-@_distribution(Modern)
+@_distribution(NumpyGenerator)
 def _hypergeometric(s: Sampler, ngood: Expr, nbad: Expr, nsample: Expr) -> Expr:
     s.needs(*(between(0, count, 10**9 - 1) for count in (ngood, nbad, nsample)))
     s.needs(op("le", nsample, op("add", ngood, nbad)))
     return s.draw("hypergeometric", ngood, nbad, nsample)
 
 
-@_distribution(Modern)
+@_distribution(NumpyGenerator)
 def _zipf(s: Sampler, a: Expr) -> Expr:
     s.needs(op("lt", 1, a), is_finite(a))
     return s.draw("zipf", a)
 
 
-@_distribution(Modern)
+@_distribution(NumpyGenerator)
 def _logseries(s: Sampler, p: Expr) -> Expr:
     s.needs(op("lt", 0, p), op("lt", p, 1))
     return s.draw("logseries", p)
@@ -335,7 +337,7 @@ def _f(s: Sampler, dfnum: Expr, dfden: Expr) -> Expr:
     return s.draw("f", dfnum, dfden)
 
 
-@_distribution(Modern)
+@_distribution(NumpyGenerator)
 def _noncentral_chisquare(s: Sampler, df: Expr, nonc: Expr) -> Expr:
     s.needs(is_positive(df), has_no_sign(nonc), op("lt", nonc, _HUGE))
     return s.draw("noncentral_chisquare", df, nonc)
@@ -356,24 +358,24 @@ def _rayleigh(s: Sampler, scale: Any = 1.0) -> Expr:
     return s.draw("legacy_rayleigh" if s.is_legacy else "rayleigh", scale)
 
 
-@_distribution(Modern)
+@_distribution(NumpyGenerator)
 def _vonmises(s: Sampler, mu: Expr, kappa: Expr) -> Expr:
     s.needs(has_no_sign(kappa), is_finite(kappa))
     return s.draw("vonmises", mu, kappa)
 
 
-@_distribution(Modern)
+@_distribution(NumpyGenerator)
 def _wald(s: Sampler, mean: Expr, scale: Expr) -> Expr:
     s.needs(is_positive(mean), is_positive(scale))
     return s.draw("wald", mean, scale)
 
 
-def _typed(actions: dict[Kind, str]) -> registry.Handler:
+def _typed(actions: dict[ScalarType, str]) -> registry.Handler:
     """A method of Generator that has no parameters, but a dtype."""
 
     def handler(
         b: Builder,
-        source: Source,
+        source: RngValue,
         /,
         size: Value = NONE,
         dtype: Value = _FLOAT64,
@@ -400,7 +402,7 @@ for _name, _double, _single in (
     ("standard_normal", "normal", "standard_normal_f"),
     ("standard_exponential", "exponential", "standard_exponential_f"),
 ):
-    method(Modern, _name)(_typed({Kind.F64: _double, Kind.F32: _single}))
+    method(NumpyGenerator, _name)(_typed({ScalarType.F64: _double, ScalarType.F32: _single}))
 
 
 def _unit(s: Sampler) -> Expr:
@@ -413,15 +415,15 @@ for _name, _formula in (
     ("standard_normal", Sampler.normal),
     ("standard_exponential", Sampler.exponential),
 ):
-    _register([Legacy], _name, _formula, ())
+    _register([NumpyRandomState], _name, _formula, ())
 
 
 def _by_lengths(formula: Formula) -> registry.Handler:
-    def handler(b: Builder, source: Source, /, *lengths: Value) -> Value:
+    def handler(b: Builder, source: RngValue, /, *lengths: Value) -> Value:
         return _as_python(sample(b, source, formula, (), TupleValue(lengths) if lengths else NONE))
 
     return handler
 
 
-method(Legacy, "rand")(_by_lengths(_unit))
-method(Legacy, "randn")(_by_lengths(Sampler.normal))
+method(NumpyRandomState, "rand")(_by_lengths(_unit))
+method(NumpyRandomState, "randn")(_by_lengths(Sampler.normal))

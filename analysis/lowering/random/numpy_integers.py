@@ -8,15 +8,15 @@ import numpy as np
 
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, minus, op, plus, product, times
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
 from autopar.analysis.lowering.core.values import (
     NONE,
     ArrayValue,
+    Constant,
     Indices,
-    Known,
     Scalar,
     Value,
     View,
@@ -27,24 +27,24 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.numpy import elementwise, indexing
 from autopar.analysis.lowering.random import emit, shuffle, weighted
 from autopar.analysis.lowering.random.emit import POSITION, draw, method, needs
-from autopar.analysis.lowering.random.generators import Legacy, Modern, Source
+from autopar.analysis.lowering.random.generators import NumpyGenerator, NumpyRandomState, RngValue
 from autopar.analysis.lowering.random.numpy_distributions import BOTH, Sampler, parameter, sample
 from autopar.analysis.lowering.random.shuffle import Pick
 
 _NO, _YES = known(False), known(True)
-_INT, _INT64 = Known(int), Known(np.int64)
+_INT, _INT64 = Constant(int), Constant(np.int64)
 # Generator samples by Floyd's method, unless it takes a large share of a large population.
 _LARGE_POPULATION, _SHARES = 10_000, {True: 50, False: 20}
 
 
-def _method_of(source: Source) -> str:
-    return "masked" if isinstance(source, Legacy) else "lemire"
+def _method_of(source: RngValue) -> str:
+    return "masked" if isinstance(source, NumpyRandomState) else "lemire"
 
 
-@method(Modern, "integers")
+@method(NumpyGenerator, "integers")
 def _integers(
     b: Builder,
-    source: Source,
+    source: RngValue,
     /,
     low: Value,
     high: Value = NONE,
@@ -53,19 +53,21 @@ def _integers(
     endpoint: Value = _NO,
 ) -> Value:
     kind, excess = scalars.as_kind(b, dtype), int(not scalars.as_constant(b, endpoint))
-    if not (kind.is_integer or kind is Kind.BOOL):
+    if not (kind.is_integer or kind is ScalarType.BOOL):
         raise RandomForm(f"it draws integers of {kind.value}")
     low, high = (known(0), low) if high is NONE else (low, high)
     action = (
-        "bit" if kind is Kind.BOOL else _method_of(source) + f"_{8 * kind.size}" * (kind.size < 4)
+        "bit"
+        if kind is ScalarType.BOOL
+        else _method_of(source) + f"_{8 * kind.size}" * (kind.size < 4)
     )
-    first = parameter(b, low, Kind.I64)
+    first = parameter(b, low, ScalarType.I64)
     # A bound such as 2**64 is no machine integer, but the last value is one.
-    is_vast = isinstance(high, Known) and type(high.object) is int
-    if isinstance(high, Known) and is_vast and 0 < high.object - excess <= kind.most:
-        end: Expr | ArrayValue = constant(Kind.I64, high.object - excess)
+    is_vast = isinstance(high, Constant) and type(high.object) is int
+    if isinstance(high, Constant) and is_vast and 0 < high.object - excess <= kind.most:
+        end: Expr | ArrayValue = constant(ScalarType.I64, high.object - excess)
     else:
-        end = parameter(b, high, Kind.I64)
+        end = parameter(b, high, ScalarType.I64)
     are_numbers = isinstance(first, Expr) and isinstance(end, Expr)
     if kind.size < 4 and not are_numbers:
         raise RandomForm(f"it draws integers of {kind.value} between arrays of bounds")
@@ -75,12 +77,12 @@ def _integers(
         if not is_vast:
             s.needs(op("lt" if excess else "le", least, bound))
             s.needs(op("le", last, kind.most) if kind.size < 8 else TRUE)
-        s.needs(op("le", kind.least, least) if kind is not Kind.I64 else TRUE)
+        s.needs(op("le", kind.least, least) if kind is not ScalarType.I64 else TRUE)
         if s.is_checking:
             return constant(kind, 0)
         is_natural = isinstance(least, Const) and least.value >= 0 and not is_vast
         span = last if least == ZERO else op("sub", last, least)
-        most = span.value if isinstance(span, Const) else Kind.I64.most - 1 + (not excess)
+        most = span.value if isinstance(span, Const) else ScalarType.I64.most - 1 + (not excess)
         is_bounded = (is_natural or isinstance(span, Const)) and most >= 0
         offset = draw(b, source, action, span, limits=(0, most) if is_bounded else None)
         return cast(offset if least == ZERO else op("add", least, offset), kind)
@@ -94,10 +96,10 @@ def _integers(
     return Scalar(result, (given,)) if given is int or given is bool else numpy_scalar(result)
 
 
-@method(Legacy, "randint")
+@method(NumpyRandomState, "randint")
 def _randint(
     b: Builder,
-    source: Source,
+    source: RngValue,
     /,
     low: Value,
     high: Value = NONE,
@@ -107,12 +109,12 @@ def _randint(
     return _integers(b, source, low, high, size, dtype)
 
 
-def _picker(b: Builder, source: Source, action: str) -> shuffle.Picker:
+def _picker(b: Builder, source: RngValue, action: str) -> shuffle.Picker:
     return partial(draw, b, source, action, limits=POSITION)
 
 
 @method(BOTH, "shuffle")
-def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
+def _shuffle(b: Builder, source: RngValue, /, x: Value) -> Value:
     items = arrays.settle(b, scalars.present(b, x))
     if isinstance(items, View):
         # NumPy draws nothing to shuffle empty rows, though it does to permute them.
@@ -122,7 +124,7 @@ def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
 
 
 @method(BOTH, "permutation")
-def _permutation(b: Builder, source: Source, /, x: Value) -> View:
+def _permutation(b: Builder, source: RngValue, /, x: Value) -> View:
     if isinstance(x, Scalar):
         if not scalars.is_integer(x) or np.uint64 in x.types:
             raise RandomForm(f"it permutes {x.describe()}")
@@ -136,10 +138,10 @@ def _permutation(b: Builder, source: Source, /, x: Value) -> View:
     return items
 
 
-@method(Modern, "choice")
+@method(NumpyGenerator, "choice")
 def _choice(
     b: Builder,
-    source: Source,
+    source: RngValue,
     /,
     a: Value,
     size: Value = NONE,
@@ -150,7 +152,7 @@ def _choice(
 ) -> Value:
     a = scalars.present(b, a)
     items = None if isinstance(a, Scalar) else arrays.in_memory(b, elementwise.as_array(b, a))
-    if items and items.ndim > 1 and isinstance(source, Legacy):
+    if items and items.ndim > 1 and isinstance(source, NumpyRandomState):
         raise RandomForm("RandomState chooses from one dimension only")
     count = items.shape[0] if items else scalars.as_index(b, a)
     shape = [] if size is NONE else emit.shape_of(b, size)
@@ -160,7 +162,7 @@ def _choice(
             weighted.with_replacement(b, source, count, shape, p)
             if p is not NONE
             else lambda _: draw(
-                b, source, _method_of(source), minus(count, 1), limits=(0, Kind.I64.most)
+                b, source, _method_of(source), minus(count, 1), limits=(0, ScalarType.I64.most)
             )
         )
     elif p is NONE:
@@ -171,7 +173,7 @@ def _choice(
         pick = _in_order(b, weighted.distinct(b, source, count, b.let(product(shape)), p), shape)
     if not items:
         return (
-            arrays.fill(b, arrays.allocate(b, Kind.I64, shape), pick)
+            arrays.fill(b, arrays.allocate(b, ScalarType.I64, shape), pick)
             if shape
             else python_int(pick(()))
         )
@@ -192,10 +194,10 @@ def _choice(
     return result
 
 
-@method(Legacy, "choice")
+@method(NumpyRandomState, "choice")
 def _legacy_choice(
     b: Builder,
-    source: Source,
+    source: RngValue,
     /,
     a: Value,
     size: Value = NONE,
@@ -206,14 +208,14 @@ def _legacy_choice(
 
 
 def _distinct(
-    b: Builder, source: Source, count: Expr, shape: list[Expr], *, is_shuffled: bool
+    b: Builder, source: RngValue, count: Expr, shape: list[Expr], *, is_shuffled: bool
 ) -> View:
     wanted, pick = b.let(product(shape)), _picker(b, source, "lemire")
     left_out = minus(count, wanted)
-    if isinstance(source, Legacy):
+    if isinstance(source, NumpyRandomState):
         chosen = _permutation(b, source, python_int(count))
     else:
-        chosen = arrays.allocate(b, Kind.I64, [wanted], name="chosen")
+        chosen = arrays.allocate(b, ScalarType.I64, [wanted], name="chosen")
 
         def from_the_tail() -> None:
             everything = shuffle.positions(b, count)
@@ -233,7 +235,7 @@ def _distinct(
             op("lt", op("floordiv", count, _SHARES[is_shuffled]), wanted),
         )
         decided = b.assumptions.decide(is_dense)
-        is_dense = is_dense if decided is None else constant(Kind.BOOL, decided)
+        is_dense = is_dense if decided is None else constant(ScalarType.BOOL, decided)
         epoch = b.epoch
         control.branch(b, is_dense, from_the_tail, by_floyd)
         b.epoch = epoch  # only arrays of its own have changed

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import between, minus, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
@@ -21,7 +21,7 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.random import emit, shuffle
 from autopar.analysis.lowering.random.emit import draw, is_positive, method, needs
-from autopar.analysis.lowering.random.generators import Modern, Source
+from autopar.analysis.lowering.random.generators import NumpyGenerator, RngValue
 from autopar.analysis.lowering.random.numpy_distributions import (
     BOTH,
     Sampler,
@@ -35,7 +35,7 @@ _SMALL_CONCENTRATION = 0.1  # if all are below this, Generator breaks a stick in
 
 
 def _vector(b: Builder, given: Value) -> View:
-    numbers = parameter(b, given, Kind.F64)
+    numbers = parameter(b, given, ScalarType.F64)
     if not isinstance(numbers, View) or numbers.ndim != 1:
         raise RandomForm(f"a random draw needs a vector, and has {given.describe()}")
     needs(b, op("lt", 0, numbers.shape[0]))
@@ -43,7 +43,7 @@ def _vector(b: Builder, given: Value) -> View:
 
 
 def _rows(
-    b: Builder, kind: Kind, size: Value, width: Expr, fill: Callable[[View, Indices], None]
+    b: Builder, kind: ScalarType, size: Value, width: Expr, fill: Callable[[View, Indices], None]
 ) -> View:
     shape = [] if size is NONE else emit.shape_of(b, size)
     result = arrays.allocate(b, kind, [*shape, width], name="drawn")
@@ -53,7 +53,7 @@ def _rows(
 
 @method(BOTH, "multinomial")
 def _multinomial(
-    b: Builder, source: Source, /, n: Value, pvals: Value, size: Value = NONE
+    b: Builder, source: RngValue, /, n: Value, pvals: Value, size: Value = NONE
 ) -> Value:
     require_shared_binomial(source)
     trials, chances = scalars.as_index(b, n), _vector(b, pvals)
@@ -79,11 +79,11 @@ def _multinomial(
         arrays.each_index(b, [last], [0], share_out, [left, mass])
         arrays.store(b, result, [*row, last], scalars.as_index(b, b.env[left]))
 
-    return _rows(b, Kind.I64, size, width, fill)
+    return _rows(b, ScalarType.I64, size, width, fill)
 
 
 @method(BOTH, "dirichlet")
-def _dirichlet(b: Builder, source: Source, /, alpha: Value, size: Value = NONE) -> Value:
+def _dirichlet(b: Builder, source: RngValue, /, alpha: Value, size: Value = NONE) -> Value:
     shapes = _vector(b, alpha)
     (width,), greatest = shapes.shape, b.hidden_key("greatest", known(0.0))
 
@@ -93,14 +93,14 @@ def _dirichlet(b: Builder, source: Source, /, alpha: Value, size: Value = NONE) 
         b.env[greatest] = python_float(b.op("max", scalars.as_float(b, b.env[greatest]), shape))
 
     arrays.each_index(b, [width], [0], check, [greatest])
-    if isinstance(source, Modern):
+    if isinstance(source, NumpyGenerator):
         needs(b, op("le", _SMALL_CONCENTRATION, scalars.as_float(b, b.env[greatest])))
 
     def gamma(at: Indices) -> Expr:
         return Sampler(b, source, is_checking=False).gamma(views.element(b, shapes, at))
 
     def fill(result: View, row: Indices) -> None:
-        gammas = arrays.fill(b, arrays.allocate(b, Kind.F64, [width], name="gammas"), gamma)
+        gammas = arrays.fill(b, arrays.allocate(b, ScalarType.F64, [width], name="gammas"), gamma)
         whole = views.element(b, shuffle.running_totals(b, gammas), [minus(width, 1)])
         needs(b, op("lt", 0, whole))
         scale = b.op("div", 1.0, whole)
@@ -110,4 +110,4 @@ def _dirichlet(b: Builder, source: Source, /, alpha: Value, size: Value = NONE) 
 
         shuffle.repeat(b, width, normalise)
 
-    return _rows(b, Kind.F64, size, width, fill)
+    return _rows(b, ScalarType.F64, size, width, fill)

@@ -11,26 +11,26 @@ import numpy as np
 
 from autopar.analysis.ir import Expr, rng_ops
 from autopar.analysis.ir.algebra import between, cast, integer, op
-from autopar.analysis.ir.rng_ops import Engine
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.rng_ops import RngEngine
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, RandomForm
 from autopar.analysis.lowering.core.values import (
     NONE,
-    Host,
-    Known,
+    Constant,
     Method,
+    PyObjectValue,
     Scalar,
     TupleValue,
     Value,
 )
 from autopar.analysis.lowering.random.emit import draw, method, needs
 from autopar.analysis.lowering.random.generators import (
-    Legacy,
-    Modern,
-    Source,
-    Standard,
+    NumpyGenerator,
+    NumpyRandomState,
+    RngValue,
+    StdlibRandom,
     is_seed_sequence,
     require_known,
     source_of,
@@ -53,7 +53,7 @@ class Seed(Value):
 
 
 @dataclass(frozen=True)
-class Pool(Value):
+class EntropyPool(Value):
     """A SeedSequence from outside, which has mixed its entropy already."""
 
     words: tuple[Expr, ...]
@@ -62,7 +62,7 @@ class Pool(Value):
         return "a seed sequence"
 
 
-class BitGenerator(Source):
+class BitGenerator(RngValue):
     pass
 
 
@@ -72,15 +72,15 @@ def numbers_of(b: Builder, seed: Value) -> tuple[Expr, ...]:
         case TupleValue(items):
             return tuple(number for item in items for number in numbers_of(b, item))
         case Scalar(expr) as number if scalars.is_integer(number):
-            if expr.kind is Kind.U64:
-                return (cast(expr, Kind.I64),)
+            if expr.kind is ScalarType.U64:
+                return (cast(expr, ScalarType.I64),)
             index = scalars.as_index(b, number)
             needs(b, op("le", 0, index))
             return (index,)
-        case Known(int(vast)) if vast > 0:
+        case Constant(int(vast)) if vast > 0:
             shifts = range(0, vast.bit_length(), _WORD_BITS)
             return tuple(integer(vast >> shift & 0xFFFF_FFFF) for shift in shifts)
-        case Host(path, int(vast)) if type(vast) is int and vast > 0:
+        case PyObjectValue(path, int(vast)) if type(vast) is int and vast > 0:
             count = -(-vast.bit_length() // _WORD_BITS)
             b.inputs.guard(f"{path} > 0 and -(-{path}.bit_length() // {_WORD_BITS}) == {count}")
             words = (
@@ -97,9 +97,11 @@ def _require_inner(b: Builder) -> None:
         raise LeftToLibrary("outside a loop, generators are made and seeded in CPython")
 
 
-def _new(b: Builder, kind: type[Source], engine: Engine) -> Source:
+def _new(b: Builder, kind: type[RngValue], engine: RngEngine) -> RngValue:
     _require_inner(b)
-    record = arrays.allocate(b, Kind.U64, [integer(engine.words)], zeroed=True, name="generator")
+    record = arrays.allocate(
+        b, ScalarType.U64, [integer(engine.words)], zeroed=True, name="generator"
+    )
     return kind((record,), engine)
 
 
@@ -111,30 +113,30 @@ def _seed_sequence(b: Builder, entropy: Value, *, spawn_key: Value = TupleValue(
     return Seed(numbers_of(b, entropy), numbers_of(b, spawn_key), b.span.node)
 
 
-def _seeded(kind: type[Source], engine: Engine, b: Builder, seed: Value) -> Source:
+def _seeded(kind: type[RngValue], engine: RngEngine, b: Builder, seed: Value) -> RngValue:
     source = _new(b, kind, engine)
     sow(b, source, seed)
     return source
 
 
-def require_usual_pool(b: Builder, sequence: Host) -> None:
+def require_usual_pool(b: Builder, sequence: PyObjectValue) -> None:
     b.inputs.guard(f"{sequence.path}.pool_size == {sequence.sample.pool_size}")
     if sequence.sample.pool_size != POOL_WORDS:
         raise RandomForm("a seed sequence has a pool of an unusual size")
 
 
-def sow(b: Builder, source: Source, seed: Value) -> None:
+def sow(b: Builder, source: RngValue, seed: Value) -> None:
     """Seeds a record that is all zeros, as the constructor of a bit generator would."""
     require_known(np.random.Generator, source.engine.name)
-    if isinstance(seed, Host) and is_seed_sequence(seed.sample):
+    if isinstance(seed, PyObjectValue) and is_seed_sequence(seed.sample):
         require_usual_pool(b, seed)
         pool = b.inputs.fetch(
             f"tuple({seed.path}.pool.tolist())", tuple(seed.sample.pool.tolist()), "pool"
         )
         assert isinstance(pool, TupleValue)
-        seed = Pool(tuple(scalars.as_index(b, word) for word in pool.items))
-    if isinstance(seed, Pool):
-        draw(b, source, "seed_pool", *(cast(word, Kind.I64) for word in seed.words))
+        seed = EntropyPool(tuple(scalars.as_index(b, word) for word in pool.items))
+    if isinstance(seed, EntropyPool):
+        draw(b, source, "seed_pool", *(cast(word, ScalarType.I64) for word in seed.words))
         return
     sequence = seed if isinstance(seed, Seed) else _seed_sequence(b, seed)
     draw(b, source, "seed_sequence", len(sequence.entropy), *sequence.entropy, *sequence.spawn_key)
@@ -149,7 +151,7 @@ for _engine in rng_ops.ENGINES.values():
 def _generator(b: Builder, bit_generator: Value) -> Value:
     if not isinstance(bit_generator, BitGenerator):
         raise RandomForm(f"it makes a generator from {bit_generator.describe()}")
-    return Modern(bit_generator.parts, bit_generator.engine)
+    return NumpyGenerator(bit_generator.parts, bit_generator.engine)
 
 
 @registry.function(np.random.default_rng)
@@ -158,12 +160,16 @@ def _default_rng(b: Builder, seed: Value) -> Value:
     require_known(np.random.Generator, "default_rng")
     if isinstance(seed, BitGenerator):
         return _generator(b, seed)
-    is_given = isinstance(seed, Host) and type(seed.sample) is np.random.Generator
-    return seed if is_given or isinstance(seed, Modern) else _seeded(Modern, rng_ops.PCG64, b, seed)
+    is_given = isinstance(seed, PyObjectValue) and type(seed.sample) is np.random.Generator
+    return (
+        seed
+        if is_given or isinstance(seed, NumpyGenerator)
+        else _seeded(NumpyGenerator, rng_ops.PCG64, b, seed)
+    )
 
 
-@method(Legacy, "seed")
-def _reseed_legacy(b: Builder, source: Source, /, seed: Value) -> Value:
+@method(NumpyRandomState, "seed")
+def _reseed_legacy(b: Builder, source: RngValue, /, seed: Value) -> Value:
     _require_inner(b)
     if source.engine is not rng_ops.MT19937 or not scalars.is_integer(seed):
         raise RandomForm(f"it seeds a generator with {seed.describe()}")
@@ -178,19 +184,19 @@ def _reseed_global(b: Builder, seed: Value) -> Value:
     _require_inner(b)
     module = np.random.mtrand
     shared = b.inputs.fetch(f"{b.inputs.constant(module)}._rand", module._rand, "generator")
-    assert isinstance(shared, Host)
+    assert isinstance(shared, PyObjectValue)
     return b.call(Method(source_of(b.inputs, shared), "seed"), [seed], {})
 
 
 @registry.function(np.random.RandomState)
 def _random_state(b: Builder, seed: Value) -> Value:
-    source = _new(b, Legacy, rng_ops.MT19937)
+    source = _new(b, NumpyRandomState, rng_ops.MT19937)
     b.call(Method(source, "seed"), [seed], {})
     return source
 
 
-@method(Standard, "seed")
-def _reseed_standard(b: Builder, source: Source, /, a: Value) -> Value:
+@method(StdlibRandom, "seed")
+def _reseed_standard(b: Builder, source: RngValue, /, a: Value) -> Value:
     _require_inner(b)
     if not (isinstance(a, Scalar) and a.types == (int,)):
         raise RandomForm(f"it seeds a generator with {a.describe()}")
@@ -201,6 +207,6 @@ def _reseed_standard(b: Builder, source: Source, /, a: Value) -> Value:
 
 @registry.function(random.Random)
 def _python_random(b: Builder, x: Value) -> Value:
-    source = _new(b, Standard, rng_ops.MT19937)
+    source = _new(b, StdlibRandom, rng_ops.MT19937)
     b.call(Method(source, "seed"), [x], {})
     return source

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, minus, op, plus, select
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
@@ -37,7 +37,9 @@ def repeat(b: Builder, count: Expr, step: Callable[[Expr], object]) -> None:
 
 
 def positions(b: Builder, count: Expr) -> View:
-    return arrays.fill(b, arrays.allocate(b, Kind.I64, [count], name="positions"), lambda i: i[0])
+    return arrays.fill(
+        b, arrays.allocate(b, ScalarType.I64, [count], name="positions"), lambda i: i[0]
+    )
 
 
 def shuffle(b: Builder, items: Value, pick: Picker, *, kept: Expr = ONE) -> None:
@@ -78,12 +80,12 @@ class Taken:
         self._b = b
         self._bits = b.let(plus(op("bit_length", op("max", most, 1)), 1))
         self._room = b.op("shl", 1, self._bits)
-        self._table = arrays.allocate(b, Kind.I64, [self._room], zeroed=True, name="taken")
+        self._table = arrays.allocate(b, ScalarType.I64, [self._room], zeroed=True, name="taken")
 
     def add(self, position: Expr) -> Expr:
         """Whether it is new."""
         b, entry = self._b, self._b.let(plus(position, 1))
-        start, found = op("shr", op("mul", entry, _SPREADER), 16), control.Meeting(b.scope, None)
+        start, found = op("shr", op("mul", entry, _SPREADER), 16), control.JoinPoint(b.scope, None)
         slot = b.hidden_key("slot", python_int(b.let(start)))
 
         def look(_: Expr) -> None:
@@ -107,7 +109,7 @@ class Taken:
 
 def running_totals(b: Builder, weights: ArrayValue) -> View:
     """Added strictly in order, as the last bit of a total can decide a draw."""
-    totals = arrays.allocate(b, Kind.F64, weights.shape, name="totals")
+    totals = arrays.allocate(b, ScalarType.F64, weights.shape, name="totals")
     total = b.hidden_key("total", known(-0.0))
 
     def add(indices: Indices) -> None:
@@ -125,7 +127,7 @@ def bisect_right(
 ) -> Expr:
     """Probes the same positions as `bisect.bisect_right`, from `start` to just below `count`."""
     low, high = b.hidden_key("low", python_int(start)), b.hidden_key("high", python_int(count))
-    found = control.Meeting(b.scope, None)
+    found = control.JoinPoint(b.scope, None)
 
     def halve(_: Expr) -> None:
         first, end = (scalars.as_index(b, b.env[key]) for key in (low, high))

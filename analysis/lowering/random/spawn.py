@@ -10,25 +10,25 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ZERO, between, cast, integer, op, plus, times
-from autopar.analysis.ir.rng_ops import Engine
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.rng_ops import RngEngine
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import input_objects
 from autopar.analysis.lowering.core import arrays, registry, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.refusals import RandomForm
-from autopar.analysis.lowering.core.values import Host, ListView, Value, View, python_int
+from autopar.analysis.lowering.core.values import ListView, PyObjectValue, Value, View, python_int
 from autopar.analysis.lowering.random import generators, seeding, shuffle
 from autopar.analysis.lowering.random.emit import needs
-from autopar.analysis.lowering.random.generators import Modern, Source, Spawner
-from autopar.analysis.lowering.random.seeding import POOL_WORDS, Pool, Seed
+from autopar.analysis.lowering.random.generators import NumpyGenerator, RngValue, Spawner
+from autopar.analysis.lowering.random.seeding import POOL_WORDS, EntropyPool, Seed
 
 _NANOSECONDS_A_POOL = 150
 _MOST_CHILDREN = (1 << 32) - 1  # NumPy counts them in 32 bits
 
 
 @dataclass(frozen=True)
-class _Rows(ListView):
+class _TableList(ListView):
     """An input list, with a row of a table for each item. The table is the only part."""
 
     container: type
@@ -46,20 +46,20 @@ class _Rows(ListView):
 
 
 @dataclass(frozen=True)
-class _Pools(_Rows):
+class _Pools(_TableList):
     def item(self, b: Builder, index: Expr) -> Value:
         words = (views.element(b, self.table, (index, integer(k))) for k in range(POOL_WORDS))
-        return Pool(tuple(words))
+        return EntropyPool(tuple(words))
 
 
 @dataclass(frozen=True)
-class _Generators(_Rows):
-    kind: type[Source]
-    engine: Engine
+class _Generators(_TableList):
+    kind: type[RngValue]
+    engine: RngEngine
 
-    def item(self, b: Builder, index: Expr) -> Source:
+    def item(self, b: Builder, index: Expr) -> RngValue:
         records, words = self.table.base, self.engine.words
-        data = op("offset", records.data, times(index, words * Kind.U64.size))
+        data = op("offset", records.data, times(index, words * ScalarType.U64.size))
         row = replace(records, data=data, shape=(integer(words),), strides=records.strides[1:])
         return self.kind((views.view_of(row, (0,), FALSE),), self.engine)
 
@@ -85,7 +85,7 @@ def _pools_of(sequences: Any) -> np.ndarray[Any, Any]:
     return np.array([sequence.pool for sequence in sequences]).reshape(len(sequences), POOL_WORDS)
 
 
-def _open(b: Builder, given: Host) -> Value | None:
+def _open(b: Builder, given: PyObjectValue) -> Value | None:
     items, inputs = given.sample, b.inputs
     first = items[0] if type(items) in (list, tuple) and items else None
     if not (type(first) is np.random.SeedSequence or generators.is_generator(first)):
@@ -131,25 +131,25 @@ def _spawn_from_input(b: Builder, spawner: Spawner, /, n_children: Value) -> _Ch
         generators.counter_of(inputs, spawner.sequence),
         scalars.as_index(b, n_children),
     )
-    first = b.let(cast(views.element(b, counter, [ZERO]), Kind.I64))
+    first = b.let(cast(views.element(b, counter, [ZERO]), ScalarType.I64))
     children = _children(b, Seed(entropy, key), first, count)
-    arrays.store(b, counter, [ZERO], cast(op("add", first, count), Kind.U64))
+    arrays.store(b, counter, [ZERO], cast(op("add", first, count), ScalarType.U64))
     return children
 
 
-@registry.method(Modern, "spawn")
-def _spawn_generators(b: Builder, parent: Source, /, n_children: Value) -> Value:
+@registry.method(NumpyGenerator, "spawn")
+def _spawn_generators(b: Builder, parent: RngValue, /, n_children: Value) -> Value:
     inputs, engine = b.inputs, parent.engine
     given = next((host for host, value in inputs.lent.values() if value == parent), None)
     if given is None:
         raise RandomForm("it spawns from a generator that is not an input")
     sample = given.sample.bit_generator.seed_seq
     sequence = inputs.fetch(f"{given.path}.bit_generator.seed_seq", sample, "seeds")
-    if not (isinstance(sequence, Host) and type(sample) is np.random.SeedSequence):
+    if not (isinstance(sequence, PyObjectValue) and type(sample) is np.random.SeedSequence):
         raise RandomForm("the generator has no plain seed sequence")
     seeds = _spawn_from_input(b, Spawner(sequence), n_children)
     shape = seeds.length(b), integer(engine.words)
-    records = arrays.allocate(b, Kind.U64, shape, zeroed=True, name="generators")
-    children = _Generators((records,), list, Modern, engine)
+    records = arrays.allocate(b, ScalarType.U64, shape, zeroed=True, name="generators")
+    children = _Generators((records,), list, NumpyGenerator, engine)
     shuffle.repeat(b, shape[0], lambda k: seeding.sow(b, children.item(b, k), seeds.item(b, k)))
     return children

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, between, cast, minus, op, plus, select, times
-from autopar.analysis.ir.types import PYTHON_KINDS, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
@@ -18,10 +18,10 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     AnyList,
     ArrayValue,
-    Host,
     Indexed,
     ListValue,
     Masked,
+    PyObjectValue,
     RangeValue,
     TupleValue,
     Value,
@@ -34,7 +34,7 @@ from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.python import iteration, operators, subscripts
 from autopar.analysis.lowering.random import shuffle
 from autopar.analysis.lowering.random.emit import draw, is_positive, method, needs
-from autopar.analysis.lowering.random.generators import Source, Standard
+from autopar.analysis.lowering.random.generators import RngValue, StdlibRandom
 
 _ZERO, _ONE = known(0.0), known(1.0)
 _SMALL_SET, _SMALL_SAMPLE = 21, 5  # by which `sample` chooses between a list and a set
@@ -55,7 +55,7 @@ def _shifted(b: Builder, start: Value, first: Value, second: Value) -> Value:
     )
 
 
-def _exponential(b: Builder, source: Source) -> Expr:
+def _exponential(b: Builder, source: RngValue) -> Expr:
     return b.op("neg", op("libm_log", op("sub", 1.0, draw(b, source, "unit"))))
 
 
@@ -66,48 +66,50 @@ def _finite(b: Builder, result: Expr) -> Value:
     return python_float(named)
 
 
-@method(Standard, "random")
-def _random(b: Builder, source: Source, /) -> Value:
+@method(StdlibRandom, "random")
+def _random(b: Builder, source: RngValue, /) -> Value:
     return python_float(draw(b, source, "unit"))
 
 
-@method(Standard, "uniform")
-def _uniform(builder: Builder, source: Source, /, a: Value, b: Value) -> Value:
+@method(StdlibRandom, "uniform")
+def _uniform(builder: Builder, source: RngValue, /, a: Value, b: Value) -> Value:
     width = operators.binary(builder, operator.sub, b, a)
     return _shifted(builder, a, width, _random(builder, source))
 
 
-@method(Standard, "gauss")
-def _gauss(b: Builder, source: Source, /, mu: Value = _ZERO, sigma: Value = _ONE) -> Value:
+@method(StdlibRandom, "gauss")
+def _gauss(b: Builder, source: RngValue, /, mu: Value = _ZERO, sigma: Value = _ONE) -> Value:
     return _shifted(b, mu, python_float(draw(b, source, "gauss")), sigma)
 
 
-@method(Standard, "normalvariate")
-def _normalvariate(b: Builder, source: Source, /, mu: Value = _ZERO, sigma: Value = _ONE) -> Value:
+@method(StdlibRandom, "normalvariate")
+def _normalvariate(
+    b: Builder, source: RngValue, /, mu: Value = _ZERO, sigma: Value = _ONE
+) -> Value:
     return _shifted(b, mu, python_float(draw(b, source, "normalvariate")), sigma)
 
 
-@method(Standard, "lognormvariate")
-def _lognormvariate(b: Builder, source: Source, /, mu: Value, sigma: Value) -> Value:
+@method(StdlibRandom, "lognormvariate")
+def _lognormvariate(b: Builder, source: RngValue, /, mu: Value, sigma: Value) -> Value:
     return _finite(b, op("libm_exp", scalars.as_float(b, _normalvariate(b, source, mu, sigma))))
 
 
-@method(Standard, "expovariate")
-def _expovariate(b: Builder, source: Source, /, lambd: Value) -> Value:
+@method(StdlibRandom, "expovariate")
+def _expovariate(b: Builder, source: RngValue, /, lambd: Value) -> Value:
     rate = scalars.as_scalar(b, lambd)
     needs(b, op("ne", rate.expr, 0))
     return operators.binary(b, operator.truediv, python_float(_exponential(b, source)), rate)
 
 
-@method(Standard, "gammavariate")
-def _gammavariate(b: Builder, source: Source, /, alpha: Value, beta: Value) -> Value:
+@method(StdlibRandom, "gammavariate")
+def _gammavariate(b: Builder, source: RngValue, /, alpha: Value, beta: Value) -> Value:
     shape, scale = _real(b, alpha), _real(b, beta)
     needs(b, between(1e-9, shape, 1e15), is_positive(scale))
     return python_float(b.op("mul", draw(b, source, "gammavariate", shape), scale))
 
 
-@method(Standard, "betavariate")
-def _betavariate(b: Builder, source: Source, /, alpha: Value, beta: Value) -> Value:
+@method(StdlibRandom, "betavariate")
+def _betavariate(b: Builder, source: RngValue, /, alpha: Value, beta: Value) -> Value:
     first = scalars.as_float(b, _gammavariate(b, source, alpha, _ONE))
 
     def share() -> Value:
@@ -117,25 +119,25 @@ def _betavariate(b: Builder, source: Source, /, alpha: Value, beta: Value) -> Va
     return control.branch(b, op("ne", first, 0), share, lambda: _ZERO)
 
 
-@method(Standard, "paretovariate")
-def _paretovariate(b: Builder, source: Source, /, alpha: Value) -> Value:
+@method(StdlibRandom, "paretovariate")
+def _paretovariate(b: Builder, source: RngValue, /, alpha: Value) -> Value:
     shape = _real(b, alpha)
     needs(b, is_positive(shape))
     base = op("sub", 1.0, draw(b, source, "unit"))
     return _finite(b, op("libm_pow", base, op("div", -1.0, shape)))
 
 
-@method(Standard, "weibullvariate")
-def _weibullvariate(b: Builder, source: Source, /, alpha: Value, beta: Value) -> Value:
+@method(StdlibRandom, "weibullvariate")
+def _weibullvariate(b: Builder, source: RngValue, /, alpha: Value, beta: Value) -> Value:
     shape = _real(b, beta)
     needs(b, is_positive(shape))
     power = _finite(b, op("libm_pow", _exponential(b, source), op("div", 1.0, shape)))
     return operators.binary(b, operator.mul, alpha, power)
 
 
-@method(Standard, "triangular")
+@method(StdlibRandom, "triangular")
 def _triangular(
-    b: Builder, source: Source, /, low: Value = _ZERO, high: Value = _ONE, mode: Value = NONE
+    b: Builder, source: RngValue, /, low: Value = _ZERO, high: Value = _ONE, mode: Value = NONE
 ) -> Value:
     first, last = _real(b, low), _real(b, high)
     peak = None if mode is NONE else _real(b, mode)
@@ -151,20 +153,20 @@ def _triangular(
     return python_float(b.op("add", start, op("mul", op("sub", end, start), op("sqrt", area))))
 
 
-def _below(b: Builder, source: Source, count: Expr) -> Expr:
-    return draw(b, source, "below", count, limits=(0, Kind.I64.most - 1))
+def _below(b: Builder, source: RngValue, count: Expr) -> Expr:
+    return draw(b, source, "below", count, limits=(0, ScalarType.I64.most - 1))
 
 
-@method(Standard, "getrandbits")
-def _getrandbits(b: Builder, source: Source, k: Value, /) -> Value:
+@method(StdlibRandom, "getrandbits")
+def _getrandbits(b: Builder, source: RngValue, k: Value, /) -> Value:
     count = scalars.as_index(b, k)
     needs(b, between(0, count, 63))
-    return python_int(draw(b, source, "bits", count, limits=(0, Kind.I64.most)))
+    return python_int(draw(b, source, "bits", count, limits=(0, ScalarType.I64.most)))
 
 
-@method(Standard, "randrange")
+@method(StdlibRandom, "randrange")
 def _randrange(
-    b: Builder, source: Source, /, start: Value, stop: Value = NONE, step: Value | None = None
+    b: Builder, source: RngValue, /, start: Value, stop: Value = NONE, step: Value | None = None
 ) -> Value:
     if stop is NONE and step:
         raise RandomForm("`randrange` has a step but no stop")
@@ -176,8 +178,8 @@ def _randrange(
     return python_int(b.let(plus(first, times(_below(b, source, count), stride))))
 
 
-@method(Standard, "randint")
-def _randint(builder: Builder, source: Source, /, a: Value, b: Value) -> Value:
+@method(StdlibRandom, "randint")
+def _randint(builder: Builder, source: RngValue, /, a: Value, b: Value) -> Value:
     stop = operators.binary(builder, operator.add, b, known(1))
     return _randrange(builder, source, a, stop)
 
@@ -185,7 +187,7 @@ def _randint(builder: Builder, source: Source, /, a: Value, b: Value) -> Value:
 def _sequence(b: Builder, items: Value) -> tuple[Expr, Callable[[Expr], Value]]:
     """The length of a sequence, and its item at any position."""
     items = arrays.settle(b, scalars.present(b, items))
-    if isinstance(items, Host) and type(items.sample) is dict:
+    if isinstance(items, PyObjectValue) and type(items.sample) is dict:
         raise RandomForm("it draws from a dict")
     count = iteration.length(b, items)
     return count, lambda position: subscripts.get_item(b, items, python_int(position))
@@ -202,8 +204,8 @@ def _without_its_list(b: Builder, items: Value) -> Value:
     return items
 
 
-@method(Standard, "choice")
-def _choice(b: Builder, source: Source, /, seq: Value) -> Value:
+@method(StdlibRandom, "choice")
+def _choice(b: Builder, source: RngValue, /, seq: Value) -> Value:
     if isinstance(seq, ArrayValue | Masked) and sys.version_info < (3, 11, 2):
         raise RandomForm("this Python's `choice` tests the truth of an array")
     count, item = _sequence(b, _without_its_list(b, seq))
@@ -211,8 +213,8 @@ def _choice(b: Builder, source: Source, /, seq: Value) -> Value:
     return item(_below(b, source, count))
 
 
-@method(Standard, "shuffle")
-def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
+@method(StdlibRandom, "shuffle")
+def _shuffle(b: Builder, source: RngValue, /, x: Value) -> Value:
     items = arrays.settle(b, scalars.present(b, x))
     if isinstance(items, View) and items.ndim > 1:
         raise RandomForm("`random.shuffle` overwrites rows of an array")
@@ -220,10 +222,10 @@ def _shuffle(b: Builder, source: Source, /, x: Value) -> Value:
     return NONE
 
 
-@method(Standard, "choices")
+@method(StdlibRandom, "choices")
 def _choices(
     b: Builder,
-    source: Source,
+    source: RngValue,
     /,
     population: Value,
     weights: Value = NONE,
@@ -234,13 +236,17 @@ def _choices(
     count, item = _sequence(b, population)
     needs(b, between(1, count, scalars.EXACT_IN_A_FLOAT))
     totals = _totals(b, weights, cum_weights, count)
-    scale = views.element(b, totals, [minus(count, 1)]) if totals else b.let(cast(count, Kind.F64))
+    scale = (
+        views.element(b, totals, [minus(count, 1)])
+        if totals
+        else b.let(cast(count, ScalarType.F64))
+    )
     needs(b, is_positive(scale))
 
     def choose(_: Expr) -> Value:
         point = b.op("mul", draw(b, source, "unit"), scale)
         if totals is None:
-            return item(b.read(cast(point, Kind.I64)))
+            return item(b.read(cast(point, ScalarType.I64)))
         last = minus(count, 1)
         return item(shuffle.bisect_right(b, lambda at: views.element(b, totals, [at]), last, point))
 
@@ -252,10 +258,10 @@ def _totals(b: Builder, weights: Value, cum_weights: Value, count: Expr) -> View
     if not given:
         return None
     array = elementwise.as_array(b, given[0]) if len(given) == 1 else None
-    if array is None or array.ndim != 1 or array.kind not in (Kind.I64, Kind.F64):
+    if array is None or array.ndim != 1 or array.kind not in (ScalarType.I64, ScalarType.F64):
         raise RandomForm("the weights of `choices` are not one sequence of ints or floats")
     elementwise.require_equal(b, array.shape[0], count)
-    numbers = arrays.in_memory(b, elementwise.converted(b, array, Kind.F64))
+    numbers = arrays.in_memory(b, elementwise.converted(b, array, ScalarType.F64))
     totals = numbers if weights is NONE else shuffle.running_totals(b, numbers)
 
     def is_exact(k: Expr) -> None:
@@ -267,14 +273,14 @@ def _totals(b: Builder, weights: Value, cum_weights: Value, count: Expr) -> View
     return totals
 
 
-@method(Standard, "sample")
-def _sample(b: Builder, source: Source, /, population: Value, k: Value) -> Value:
-    is_listed = isinstance(population, Host) and type(population.sample) in (list, tuple)
+@method(StdlibRandom, "sample")
+def _sample(b: Builder, source: RngValue, /, population: Value, k: Value) -> Value:
+    is_listed = isinstance(population, PyObjectValue) and type(population.sample) in (list, tuple)
     if not (is_listed or isinstance(population, AnyList | TupleValue | RangeValue)):
         raise RandomForm(f"it samples from {population.describe()}")
     (count, item), wanted = _sequence(b, population), scalars.as_index(b, k)
     needs(b, between(0, wanted, 1 << 31), op("le", wanted, count))
-    chosen = arrays.allocate(b, Kind.I64, [wanted], name="chosen")
+    chosen = arrays.allocate(b, ScalarType.I64, [wanted], name="chosen")
 
     def from_a_pool() -> None:
         pool = shuffle.positions(b, count)
@@ -290,7 +296,7 @@ def _sample(b: Builder, source: Source, /, population: Value, k: Value) -> Value
         taken = shuffle.Taken(b, wanted)
 
         def take(done: Expr) -> None:
-            found = control.Meeting(b.scope, None)
+            found = control.JoinPoint(b.scope, None)
 
             def attempt(_: Expr) -> None:
                 position = _below(b, source, count)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import ZERO, cast, minus, op, plus, product
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
@@ -14,7 +14,7 @@ from autopar.analysis.lowering.core.values import Indices, Scalar, Value, View, 
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.random import shuffle
 from autopar.analysis.lowering.random.emit import draw, needs
-from autopar.analysis.lowering.random.generators import Source
+from autopar.analysis.lowering.random.generators import RngValue
 from autopar.analysis.lowering.random.shuffle import Pick
 
 _TOLERANCE = 1e-8  # for a sum of probabilities: a little inside NumPy's own
@@ -27,7 +27,7 @@ _Shares = Callable[[Expr], Expr]
 
 def _weights(b: Builder, count: Expr, p: Value) -> View:
     given = None if isinstance(p, Scalar) else elementwise.as_array(b, p)
-    if given is None or given.ndim != 1 or given.kind is not Kind.F64:
+    if given is None or given.ndim != 1 or given.kind is not ScalarType.F64:
         raise RandomForm("the probabilities of a choice are not a vector of float64")
     weights = arrays.in_memory(b, given)
     elementwise.require_equal(b, weights.shape[0], count)
@@ -48,7 +48,7 @@ def _is_one(whole: Expr) -> Expr:
 
 
 def with_replacement(
-    b: Builder, source: Source, count: Expr, shape: Sequence[Expr], p: Value
+    b: Builder, source: RngValue, count: Expr, shape: Sequence[Expr], p: Value
 ) -> Pick:
     share, whole = _shares(b, _weights(b, count, p))
     needs(b, _is_one(whole))
@@ -60,34 +60,36 @@ def with_replacement(
     # A guide holds the choice for each multiple of a power of two, by which a draw divides exactly.
     bits = minus(op("bit_length", op("min", wanted, count)), _CHOICES_A_BUCKET_BITS)
     buckets = b.op("shl", 1, op("max", bits, 0))
-    scale = b.let(cast(buckets, Kind.F64))
-    shares = arrays.allocate(b, Kind.F64, [count], name="shares")
+    scale = b.let(cast(buckets, ScalarType.F64))
+    shares = arrays.allocate(b, ScalarType.F64, [count], name="shares")
     arrays.fill(b, shares, lambda at: share(at[0]))
 
     def stored(k: Expr) -> Expr:
         return views.element(b, shares, [k])
 
     def at_border(at: Indices) -> Expr:
-        return shuffle.bisect_right(b, stored, last, b.op("div", cast(at[0], Kind.F64), scale))
+        return shuffle.bisect_right(
+            b, stored, last, b.op("div", cast(at[0], ScalarType.F64), scale)
+        )
 
-    guide = arrays.allocate(b, Kind.I64, [plus(buckets, 1)], name="guide")
+    guide = arrays.allocate(b, ScalarType.I64, [plus(buckets, 1)], name="guide")
     arrays.fill(b, guide, at_border)
 
     def pick(_: Indices) -> Expr:
         unit = draw(b, source, "unit")
-        bucket = b.read(cast(op("mul", unit, scale), Kind.I64))
+        bucket = b.read(cast(op("mul", unit, scale), ScalarType.I64))
         first, end = (views.element(b, guide, [plus(bucket, k)]) for k in range(2))
         return shuffle.bisect_right(b, stored, end, unit, start=first)
 
     return pick
 
 
-def distinct(b: Builder, source: Source, count: Expr, wanted: Expr, p: Value) -> View:
+def distinct(b: Builder, source: RngValue, count: Expr, wanted: Expr, p: Value) -> View:
     """Each round draws for all the places still open, and then takes the weight off its choices."""
     weights = arrays.copy(b, _weights(b, count, p))
     needs(b, op("lt", 0, wanted), op("le", wanted, count))
-    chosen = arrays.allocate(b, Kind.I64, [wanted], name="chosen")
-    found, done = b.hidden_key("found", known(0)), control.Meeting(b.scope, None)
+    chosen = arrays.allocate(b, ScalarType.I64, [wanted], name="chosen")
+    found, done = b.hidden_key("found", known(0)), control.JoinPoint(b.scope, None)
 
     def so_far() -> Expr:
         return scalars.as_index(b, b.env[found])
@@ -102,7 +104,7 @@ def distinct(b: Builder, source: Source, count: Expr, wanted: Expr, p: Value) ->
 
             def take() -> None:
                 arrays.store(b, chosen, [so_far()], position)
-                arrays.store(b, weights, [position], cast(ZERO, Kind.F64))
+                arrays.store(b, weights, [position], cast(ZERO, ScalarType.F64))
                 b.env[found] = python_int(b.op("add", so_far(), 1))
 
             is_new = op("lt", 0, views.element(b, weights, [position]))

@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING
 from autopar.analysis import ir
 from autopar.analysis.host import event_loop
 from autopar.analysis.lowering.core import registry, syntactic_uses
-from autopar.analysis.lowering.core.deferred_reads import Snapshot
+from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
 from autopar.analysis.lowering.core.refusals import RealAwait
 from autopar.analysis.lowering.core.values import (
-    Host,
+    ConflictingValue,
+    IteratorValue,
     Key,
-    Stream,
+    PyObjectValue,
     TupleValue,
-    Unusable,
     Value,
     Visit,
 )
@@ -45,7 +45,7 @@ class Coroutines(Value):
 
 
 def _is_of_asyncio(callee: Value, *names: str) -> bool:
-    name = registry.name_of(callee.sample) if isinstance(callee, Host) else None
+    name = registry.name_of(callee.sample) if isinstance(callee, PyObjectValue) else None
     return name in [("asyncio.tasks", each) for each in names]
 
 
@@ -54,7 +54,7 @@ def is_gather(callee: Value) -> bool:
 
 
 def _guard_identity(b: Expressions, callee: Value) -> None:
-    assert isinstance(callee, Host)
+    assert isinstance(callee, PyObjectValue)
     b.inputs.guard(f"{callee.path} is {b.inputs.constant(callee.sample)}")
 
 
@@ -125,9 +125,9 @@ def _gather_few(b: Expressions, node: ast.Call) -> Value:
     return iteration.collect(b, TupleValue(tuple(results)))
 
 
-def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> Stream:
+def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> IteratorValue:
     """CPython makes all the coroutines first, so making them must be blind to running them."""
-    snapshot = Snapshot(b, "`asyncio.gather`")
+    snapshot = DeferredCopy(b, "`asyncio.gather`")
 
     def result(element: ast.expr) -> Value:
         run = _prepared(b, element)
@@ -145,10 +145,14 @@ def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> Stream:
         snapshot.end()
         for (scope, name), value in b.env.items():
             is_outer = scope.serial < horizon and (scope, name) not in carried
-            if is_outer and value is not before.get((scope, name)) and type(value) is not Unusable:
+            if (
+                is_outer
+                and value is not before.get((scope, name))
+                and type(value) is not ConflictingValue
+            ):
                 raise RealAwait(f"what it gathers assigns to `{name}`")
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 def coroutines_made_by(statement: ast.stmt, function: ast.AST) -> tuple[str, Coroutines] | None:

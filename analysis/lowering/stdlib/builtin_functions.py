@@ -21,7 +21,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     select,
 )
-from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.containers import chars, strings
 from autopar.analysis.lowering.core import arrays, control, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -30,13 +30,13 @@ from autopar.analysis.lowering.core.registry import FUNCTIONS, attribute, functi
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
+    Constant,
     Indexed,
-    Known,
-    Maybe,
+    IteratorValue,
+    OptionalValue,
     RangeValue,
     Scalar,
     SliceValue,
-    Stream,
     TupleValue,
     Unrolled,
     Value,
@@ -50,7 +50,7 @@ from autopar.analysis.lowering.python import iteration, operators
 from autopar.analysis.lowering.stdlib.math_functions import whole_number
 
 _NO = known(False)
-_NOTHING_LOST = constant(Kind.F64, 0)
+_NOTHING_LOST = constant(ScalarType.F64, 0)
 
 
 @function(range)
@@ -77,10 +77,12 @@ def _slice(b: Builder, first: Value, second: Value | None = None, step: Value = 
 def _reversed(b: Builder, sequence: Value, /) -> Value:
     if isinstance(sequence, TupleValue):
         return Unrolled(sequence.items[::-1])
-    if isinstance(sequence, Indexed | Unrolled | Stream):
+    if isinstance(sequence, Indexed | Unrolled | IteratorValue):
         raise IteratorUse("an iterator cannot be reversed")
     opened, source = b.outside.opened(sequence), iteration.source_of(b, sequence)
-    if isinstance(source, Stream) or (isinstance(opened, Compound) and not opened.is_reversible):
+    if isinstance(source, IteratorValue) or (
+        isinstance(opened, Compound) and not opened.is_reversible
+    ):
         raise OpaqueCall(f"it reverses {opened.describe()}")
     items = iteration.indexed(b, source)
     return Indexed(items.length, lambda k: items.item(minus(items.length, plus(k, 1))), items.lists)
@@ -152,14 +154,14 @@ def _extreme(
         assert isinstance(candidate, TupleValue)
         if best is NONE:
             return candidate
-        held = best.value if isinstance(best, Maybe) else best
+        held = best.value if isinstance(best, OptionalValue) else best
         assert isinstance(held, TupleValue)
         pair = (candidate.items[0], held.items[0])
         match pair:
             case Scalar(new, types, None), Scalar(old, old_types, None) if types == old_types:
                 if held is best and key is NONE and scalars.is_integer(pair[0]):
                     return TupleValue((Scalar(b.op(builtin.__name__, old, new), types),))
-        is_first = negate(best.present) if isinstance(best, Maybe) else FALSE
+        is_first = negate(best.present) if isinstance(best, OptionalValue) else FALSE
         if not isinstance(pair[0], Scalar):
             # Only numbers can be compared with the blank that stands for no best item.
             def contest() -> Value:
@@ -175,7 +177,7 @@ def _extreme(
         raise OpaqueCall(f"`{builtin.__name__}` takes no default with several arguments")
     iterable = TupleValue((first, *others)) if others else iteration.source_of(b, first)
     best = b.hidden_key("best", NONE)
-    if default is None and not isinstance(iterable, TupleValue | Unrolled | Stream):
+    if default is None and not isinstance(iterable, TupleValue | Unrolled | IteratorValue):
         items = iteration.indexed(b, iterable)
         b.require(op("lt", 0, items.length), builtin, known(()))
         b.env[best] = ranked(items.item(ZERO))
@@ -189,11 +191,11 @@ def _extreme(
     found = b.env[best]
     if found is NONE:
         return default or b.fail(builtin, known(()))
-    winner = found.value if isinstance(found, Maybe) else found
+    winner = found.value if isinstance(found, OptionalValue) else found
     assert isinstance(winner, TupleValue)
-    if isinstance(found, Maybe) and default:
+    if isinstance(found, OptionalValue) and default:
         return control.choose(b, found.present, winner.items[-1], arrays.settle(b, default))
-    if isinstance(found, Maybe):
+    if isinstance(found, OptionalValue):
         b.require(found.present, builtin, known(()))
     return winner.items[-1]
 
@@ -241,7 +243,7 @@ def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
 @function(int)
 def _int(b: Builder, x: Value, /) -> Value:
     opened = b.outside.opened(x)
-    if isinstance(opened, strings.Letter):
+    if isinstance(opened, strings.Character):
         return chars.digit(b, opened)
     return whole_number("trunc", int, b, x)
 
@@ -253,16 +255,16 @@ def _bool(b: Builder, x: Value, /) -> Value:
 
 @function(float)
 def _float(b: Builder, x: Value, /) -> Value:
-    if isinstance(x, Known) and str(x.object).lower().lstrip("+-") in ("inf", "infinity", "nan"):
+    if isinstance(x, Constant) and str(x.object).lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return known(float(x.object))
-    is_itself = isinstance(x, Scalar) and x.types == (float,) and x.expr.kind is Kind.F64
+    is_itself = isinstance(x, Scalar) and x.types == (float,) and x.expr.kind is ScalarType.F64
     return x if is_itself else python_float(scalars.as_float(b, x))
 
 
 @function(complex)
 def _complex(b: Builder, real: Value, imag: Value | None = None) -> Value:
     if imag is None:
-        return Scalar(b.let(cast(scalars.as_scalar(b, real).expr, Kind.C128)), (complex,))
+        return Scalar(b.let(cast(scalars.as_scalar(b, real).expr, ScalarType.C128)), (complex,))
     return Scalar(b.op("complex", scalars.as_float(b, real), scalars.as_float(b, imag)), (complex,))
 
 
@@ -295,7 +297,7 @@ def _conjugate(b: Builder, number: Scalar) -> Value:
 def _item(b: Builder, number: Scalar) -> Value:
     if number.tag is not None or number.type in PYTHON_KINDS:
         raise OpaqueCall(f"{number.describe()} has no method `item`")
-    return b.call(Known(type(number.type(1).item())), [number], {})
+    return b.call(Constant(type(number.type(1).item())), [number], {})
 
 
 def _bits(name: str, b: Builder, number: Scalar) -> Value:

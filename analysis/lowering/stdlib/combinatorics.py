@@ -13,10 +13,10 @@ import numpy as np
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, all_of, integer, minus, op, plus
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, syntactic_uses, views
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.deferred_reads import Snapshot
+from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
 from autopar.analysis.lowering.core.refusals import IteratorUse, TooLarge
 from autopar.analysis.lowering.core.registry import FUNCTIONS, attribute, function
 from autopar.analysis.lowering.core.values import (
@@ -26,9 +26,9 @@ from autopar.analysis.lowering.core.values import (
     Compound,
     Indexed,
     Indices,
+    IteratorValue,
     Key,
     Scalar,
-    Stream,
     TupleValue,
     Value,
     View,
@@ -43,15 +43,15 @@ from autopar.analysis.lowering.python.python_numbers import checked
 from autopar.analysis.lowering.stdlib import iterators
 
 _DEEPEST_NEST = 12
-_ENDLESS = integer(Kind.I64.most)
+_ENDLESS = integer(ScalarType.I64.most)
 
 
 def _pool(b: Builder, iterable: Value, name: str) -> Indexed:
     """The items of something that the named iterator copies before it begins."""
     iterable = iteration.source_of(b, iterable)
-    if isinstance(iterable, Stream) and (iterable.is_endless or not iterable.direct):
+    if isinstance(iterable, IteratorValue) and (iterable.is_endless or not iterable.direct):
         iterable = iteration.collect(b, iterable)
-    items, snapshot = iteration.indexed(b, iterable), Snapshot(b, f"`{name}`")
+    items, snapshot = iteration.indexed(b, iterable), DeferredCopy(b, f"`{name}`")
 
     def item(index: Expr) -> Value:
         with snapshot.reading():
@@ -71,7 +71,9 @@ def _positions(length: Expr, start: Expr = ZERO, like: Indexed | None = None) ->
     return Indexed(length, lambda k: python_int(plus(start, k)), like.lists if like else ())
 
 
-def _grid(b: Builder, axes: Sequence[Indexed], join: Callable[[Sequence[Value]], Value]) -> Stream:
+def _grid(
+    b: Builder, axes: Sequence[Indexed], join: Callable[[Sequence[Value]], Value]
+) -> IteratorValue:
     """A loop for each axis, none of negative length; or, to go straight to an item, one in all."""
 
     def run(visit: Visit, carried: Sequence[Key], chosen: tuple[Value, ...] = ()) -> None:
@@ -95,7 +97,7 @@ def _grid(b: Builder, axes: Sequence[Indexed], join: Callable[[Sequence[Value]],
             size = checked(b, "mul", size, axis.length)
         return Indexed(size, item, tuple(held for axis in axes for held in axis.lists))
 
-    return Stream(run, direct=direct)
+    return IteratorValue(run, direct=direct)
 
 
 def _as_tuple(items: Sequence[Value]) -> Value:
@@ -133,7 +135,7 @@ def _selections(name: str, b: Builder, iterable: Value, r: Value = NONE) -> Valu
         else:
             iteration.each(b, candidates(taken), offer, carried)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 for _name in ("combinations", "combinations_with_replacement", "permutations"):
@@ -143,7 +145,7 @@ for _name in ("combinations", "combinations_with_replacement", "permutations"):
 @function(itertools.pairwise)
 def _pairwise(b: Builder, iterable: Value, /) -> Value:
     iterable = iteration.source_of(b, iterable)
-    if isinstance(iterable, Stream) and (iterable.is_endless or not iterable.direct):
+    if isinstance(iterable, IteratorValue) and (iterable.is_endless or not iterable.direct):
 
         def run(visit: Visit, carried: Sequence[Key]) -> None:
             def advance(before: Value, after: Value) -> Value:
@@ -152,7 +154,7 @@ def _pairwise(b: Builder, iterable: Value, /) -> Value:
 
             iterators.with_previous(b, iterable, UNBOUND, advance, lambda _: None, carried)
 
-        return Stream(run)
+        return IteratorValue(run)
     pool = _pool(b, iterable, "pairwise")
     return Indexed(
         minus(pool.length, 1),
@@ -163,7 +165,7 @@ def _pairwise(b: Builder, iterable: Value, /) -> Value:
 
 @function(itertools.zip_longest)
 def _zip_longest(b: Builder, first: Value, /, *others: Value, fillvalue: Value = NONE) -> Value:
-    if any(isinstance(i, Stream) and i.is_endless for i in (first, *others)):
+    if any(isinstance(i, IteratorValue) and i.is_endless for i in (first, *others)):
         raise IteratorUse("`zip_longest` is given an endless iterator")
     sources = [iteration.indexed(b, iterable) for iterable in (first, *others)]
     length = functools.reduce(functools.partial(b.op, "max"), (s.length for s in sources))
@@ -176,7 +178,7 @@ def _zip_longest(b: Builder, first: Value, /, *others: Value, fillvalue: Value =
     return Indexed(length, lambda k: _as_tuple([item_of(s, k) for s in sources]), held)
 
 
-def _endless(b: Builder, item: Callable[[Expr], Value]) -> Stream:
+def _endless(b: Builder, item: Callable[[Expr], Value]) -> IteratorValue:
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         count = b.hidden_key("count", known(0))
 
@@ -187,7 +189,7 @@ def _endless(b: Builder, item: Callable[[Expr], Value]) -> Stream:
 
         control.loop(b, None, [*carried, count], step)
 
-    return Stream(run, direct=lambda: Indexed(_ENDLESS, item), is_endless=True)
+    return IteratorValue(run, direct=lambda: Indexed(_ENDLESS, item), is_endless=True)
 
 
 @function(itertools.count)
@@ -209,7 +211,7 @@ def _count(b: Builder, start: Value = known(0), step: Value = known(1)) -> Value
 
         control.loop(b, None, [*carried, current], advance)
 
-    return Stream(run, is_endless=True)
+    return IteratorValue(run, is_endless=True)
 
 
 @function(itertools.repeat)
@@ -222,7 +224,7 @@ def _repeat(b: Builder, object: Value, times: Value | None = None) -> Value:
 
 @function(itertools.cycle)
 def _cycle(b: Builder, iterable: Value, /) -> Value:
-    if isinstance(iterable, Stream):
+    if isinstance(iterable, IteratorValue):
         raise IteratorUse("it cycles through a generator")
     pool = _pool(b, iterable, "cycle")
     b.replay_unless(op("lt", 0, pool.length), "it cycles through nothing")
@@ -239,7 +241,9 @@ def _ndindex(b: Builder, /, *shape: Value) -> Value:
     return _grid(b, [_positions(length) for length in lengths], _as_tuple)
 
 
-def _elements(b: Builder, array: ArrayValue, join: Callable[[Value, Scalar], Value]) -> Stream:
+def _elements(
+    b: Builder, array: ArrayValue, join: Callable[[Value, Scalar], Value]
+) -> IteratorValue:
     view = arrays.in_memory(b, array)
 
     def item(place: Sequence[Value]) -> Value:

@@ -12,13 +12,13 @@ from functools import reduce
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import constant, negate, op, select
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import python_float
 
 _SPLITTER = 2.0**27 + 1
-_ZERO, _ONE = constant(Kind.F64, 0), constant(Kind.F64, 1)
+_ZERO, _ONE = constant(ScalarType.F64, 0), constant(ScalarType.F64, 1)
 # The total, which starts at one so that it is the greater of any two terms, and its errors.
 _State = tuple[Expr, ...]
 _EMPTY: _State = (_ONE, _ZERO, _ZERO, _ZERO)
@@ -77,7 +77,7 @@ def _scale_for(b: Builder, largest: Expr) -> Expr:
     is_tiny = op("lt", largest, least)
     if b.exact:
         b.replay_unless(op("or", negate(is_tiny), op("eq", largest, 0)), "a distance is subnormal")
-    power = select(is_tiny, constant(Kind.F64, least), b.op("binade", largest))
+    power = select(is_tiny, constant(ScalarType.F64, least), b.op("binade", largest))
     return b.op("div", 0.5, b.let(power))
 
 

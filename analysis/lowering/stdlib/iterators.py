@@ -1,7 +1,7 @@
 """Iterators made of other iterators: the builtins, `functools.reduce`, and ways to combine them.
 
 An iterator that can go straight to any item stays `Indexed`, so that a loop over it is a plain
-counted one. Any other is a `Stream`, which emits its own loops around the code that consumes it.
+counted one. Any other is an `IteratorValue`, which emits its own loops around its consumer.
 """
 
 from __future__ import annotations
@@ -36,10 +36,10 @@ from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Indexed,
+    IteratorValue,
     Key,
-    Maybe,
+    OptionalValue,
     PathEnded,
-    Stream,
     TupleValue,
     Unrolled,
     Value,
@@ -59,13 +59,13 @@ _NO = known(False)
 def source_of(b: Builder, iterable: Value) -> Value:
     """The iterator that `iter` would give, or the tuple itself."""
     iterable = iteration.source_of(b, iterable)
-    if isinstance(iterable, TupleValue | Unrolled | Stream):
+    if isinstance(iterable, TupleValue | Unrolled | IteratorValue):
         return arrays.settle(b, iterable)
     return iteration.indexed(b, iterable)
 
 
 def _is_opaque(iterable: Value) -> bool:
-    return isinstance(iterable, Stream) and not iterable.direct
+    return isinstance(iterable, IteratorValue) and not iterable.direct
 
 
 def when(b: Builder, condition: Expr, lower: Callable[[], None]) -> None:
@@ -74,7 +74,7 @@ def when(b: Builder, condition: Expr, lower: Callable[[], None]) -> None:
 
 def _stoppable(b: Builder, lower: Callable[[Callable[[], NoReturn]], None]) -> None:
     """Lowers code that is given a way to jump to its own end."""
-    end = control.Meeting(b.scope, None)
+    end = control.JoinPoint(b.scope, None)
     control.block(b, end, lambda: lower(lambda: control.jump(b, end)))
 
 
@@ -93,7 +93,7 @@ def numbered(
     return b.env[count]
 
 
-def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> Stream:
+def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> IteratorValue:
     source = source_of(b, iterable)
 
     def run(visit: Visit, carried: Sequence[Key], items: Value = source) -> None:
@@ -120,12 +120,14 @@ def _enumerate(b: Builder, iterable: Value, start: Value = known(0)) -> Value:
 
     if isinstance(iterable, TupleValue | Unrolled):
         return Unrolled(tuple(pair(plus(k), item) for k, item in enumerate(iterable.items)))
-    if isinstance(iterable, Stream) and (not iterable.direct or iterable.is_endless):
+    if isinstance(iterable, IteratorValue) and (not iterable.direct or iterable.is_endless):
 
         def run(visit: Visit, carried: Sequence[Key]) -> None:
             numbered(b, iterable, lambda position, item: visit(pair(position, item)), carried)
 
-        return Stream(run, in_turn=lambda: paired(items) if (items := iterable.in_turn()) else None)
+        return IteratorValue(
+            run, in_turn=lambda: paired(items) if (items := iterable.in_turn()) else None
+        )
     return paired(iteration.indexed(b, iterable))
 
 
@@ -140,7 +142,9 @@ def _zip(b: Builder, first: Value, /, *others: Value, strict: Value = _NO) -> Va
         return _zip_in_turn(b, iterables, is_strict) or _zip_with_stream(b, iterables, is_strict)
     sources = [iteration.indexed(b, iterable) for iterable in iterables]
     pairs = zip(iterables, sources, strict=True)
-    ending = [s for i, s in pairs if is_strict or not (isinstance(i, Stream) and i.is_endless)]
+    ending = [
+        s for i, s in pairs if is_strict or not (isinstance(i, IteratorValue) and i.is_endless)
+    ]
     if not ending:
         raise IteratorUse("it zips iterators that are all endless")
     length = ending[0].length
@@ -157,7 +161,7 @@ def _side_by_side(length: Expr, sources: Sequence[Indexed]) -> Indexed:
     return Indexed(length, lambda k: TupleValue(tuple(source.item(k) for source in sources)), held)
 
 
-def _zip_in_turn(b: Builder, iterables: Sequence[Value], is_strict: bool) -> Stream | None:
+def _zip_in_turn(b: Builder, iterables: Sequence[Value], is_strict: bool) -> IteratorValue | None:
     """One counted loop, if the generators are equally long and nothing else is shorter."""
     sources = [source for i in iterables if (source := iteration.in_turn(b, i))]
     if len(sources) < len(iterables):
@@ -170,14 +174,16 @@ def _zip_in_turn(b: Builder, iterables: Sequence[Value], is_strict: bool) -> Str
             return None
         b.replay_unless(fits, "the arguments of `zip` differ in length")
     rows = _side_by_side(length, sources)
-    return Stream(lambda visit, keys: iteration.each(b, rows, visit, keys), in_turn=lambda: rows)
+    return IteratorValue(
+        lambda visit, keys: iteration.each(b, rows, visit, keys), in_turn=lambda: rows
+    )
 
 
-def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) -> Stream:
+def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) -> IteratorValue:
     """The stream drives the loop, and is asked for just as many items as `zip` would take."""
     place, *more = (k for k, iterable in enumerate(iterables) if _is_opaque(iterable))
     stream = iterables[place]
-    assert isinstance(stream, Stream)
+    assert isinstance(stream, IteratorValue)
     others = [i for k, i in enumerate(iterables) if k != place]
     sources = [] if more else [iteration.indexed(b, other) for other in others]
     if more or is_strict:
@@ -215,7 +221,7 @@ def _zip_with_stream(b: Builder, iterables: Sequence[Value], is_strict: bool) ->
         for source in sources:
             iteration.require_fixed_length(b, source, resized)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 @function(np.fromiter)
@@ -233,7 +239,7 @@ def _fromiter(b: Builder, iter: Value, dtype: Value, count: Value = known(-1)) -
 
         iteration.each(b, Indexed(result.shape[0], python_int, items.lists), store)
         return result
-    if isinstance(iter, Stream) and iter.is_endless:
+    if isinstance(iter, IteratorValue) and iter.is_endless:
         raise IteratorUse("`np.fromiter` is given an endless iterator")
     is_all = b.assumptions.decide(op("lt", limit, 0))
     source = iter if is_all else _islice(b, iter, count)
@@ -271,7 +277,7 @@ def _filter(wanted: bool, b: Builder, predicate: Value, iterable: Value, /) -> V
 
         iteration.each(b, source, offer, carried)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 FUNCTIONS[filter] = functools.partial(_filter, True)
@@ -289,7 +295,7 @@ def _compress(b: Builder, data: Value, selectors: Value) -> Value:
 
         iteration.each(b, pairs, offer, carried)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 @function(itertools.takewhile)
@@ -304,7 +310,7 @@ def _takewhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
 
         _stoppable(b, lambda stop: iteration.each(b, source, lambda x: offer(stop, x), carried))
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 @function(itertools.dropwhile)
@@ -325,7 +331,7 @@ def _dropwhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
 
         iteration.each(b, source, offer, [*carried, dropping])
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 @function(itertools.chain)
@@ -336,13 +342,13 @@ def _chain(b: Builder, /, *iterables: Value) -> Value:
         for part in parts:
             iteration.each(b, part, visit, carried)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 @function(itertools.chain.from_iterable)
 def _flattened(b: Builder, iterables: Value, /) -> Value:
     source = source_of(b, iterables)
-    return Stream(
+    return IteratorValue(
         lambda visit, carried: iteration.each(
             b, source, lambda part: iteration.each(b, part, visit, carried), carried
         )
@@ -358,7 +364,7 @@ def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
     first, stride, iterable = start or ZERO, step or ONE, source_of(b, iterable)
     is_usual = [op("le", 0, first), op("lt", 0, stride), op("le", first, stop or first)]
     b.replay_unless(all_of(is_usual), "the bounds of `islice` are unusual")
-    is_endless = isinstance(iterable, Stream) and iterable.is_endless and not stop
+    is_endless = isinstance(iterable, IteratorValue) and iterable.is_endless and not stop
     if not (_is_opaque(iterable) or is_endless):
         items = iteration.indexed(b, iterable)
         end = b.op("max", op("min", items.length, stop) if stop else items.length, first)
@@ -379,7 +385,7 @@ def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
 
         _stoppable(b, whole)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 def with_previous(
@@ -395,7 +401,7 @@ def with_previous(
 
     def step(item: Value) -> None:
         item, before = b.keepable(item, "item"), b.env[state]
-        if isinstance(before, Maybe) and before.absent is UNBOUND:
+        if isinstance(before, OptionalValue) and before.absent is UNBOUND:
             held = before.value
             after = control.branch(b, before.present, lambda: advance(held, item), lambda: item)
         else:
@@ -419,14 +425,14 @@ def _applying(b: Builder, callee: Value) -> Callable[[Value, Value], Value]:
 @function(functools.reduce)
 def _reduce(b: Builder, callee: Value, iterable: Value, initial: Value = UNBOUND, /) -> Value:
     start, iterable = b.keepable(initial, "total"), source_of(b, iterable)
-    if start is UNBOUND and not isinstance(iterable, TupleValue | Unrolled | Stream):
+    if start is UNBOUND and not isinstance(iterable, TupleValue | Unrolled | IteratorValue):
         items = iteration.indexed(b, iterable)
         b.require(op("lt", 0, items.length), functools.reduce, NONE, known(()))
         start, iterable = _split(b, items)
     total = with_previous(b, iterable, start, _applying(b, callee), lambda _: None, ())
     if total is UNBOUND:
         b.fail(functools.reduce, NONE, known(()))
-    if isinstance(total, Maybe) and total.absent is UNBOUND:
+    if isinstance(total, OptionalValue) and total.absent is UNBOUND:
         b.require(total.present, functools.reduce, NONE, known(()))
         return total.value
     return total
@@ -436,7 +442,7 @@ def _reduce(b: Builder, callee: Value, iterable: Value, initial: Value = UNBOUND
 def _accumulate(b: Builder, iterable: Value, func: Value = NONE, *, initial: Value = NONE) -> Value:
     source, start = source_of(b, iterable), b.keepable(initial, "total")
     advance = _applying(b, known(operator.add) if func is NONE else func)
-    if isinstance(start, Maybe):
+    if isinstance(start, OptionalValue):
         raise IteratorUse("the `initial` of `accumulate` may or may not be None")
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
@@ -446,14 +452,14 @@ def _accumulate(b: Builder, iterable: Value, func: Value = NONE, *, initial: Val
 
         if start is not NONE:
             after(start, source)
-        elif isinstance(source, TupleValue | Unrolled | Stream):
+        elif isinstance(source, TupleValue | Unrolled | IteratorValue):
             with_previous(b, source, UNBOUND, advance, visit, carried)
         else:
             items, resized = iteration.indexed(b, source), len(b.resized)
             when(b, op("lt", 0, items.length), lambda: after(*_split(b, items)))
             iteration.require_fixed_length(b, items, resized)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
 def remainder(items: Indexed) -> Indexed:
@@ -463,9 +469,9 @@ def remainder(items: Indexed) -> Indexed:
 
 @function(next)
 def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
-    if not isinstance(iterator, Stream | Indexed | Unrolled):
+    if not isinstance(iterator, IteratorValue | Indexed | Unrolled):
         raise IteratorUse(f"it takes the next item of {iterator.describe()}")
-    found = control.Meeting(b.scope, None)
+    found = control.JoinPoint(b.scope, None)
     fallback = default and arrays.settle(b, default)
 
     def look() -> Value:

@@ -23,7 +23,7 @@ from autopar.analysis.ir.algebra import (
     plus,
     select,
 )
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OpaqueCall
@@ -31,9 +31,9 @@ from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
     AnyList,
+    Constant,
     Indexed,
     Key,
-    Known,
     Scalar,
     TupleValue,
     Value,
@@ -67,12 +67,12 @@ def _round(b: Builder, number: Value, ndigits: Value = NONE) -> Value:
         if one.type is float:
             return python_float(_to_decimals(b, scalars.as_float(b, one), 10.0**places))
         if one.type in (int, bool):
-            return python_int(b.let(cast(one.expr, Kind.I64)))
+            return python_int(b.let(cast(one.expr, ScalarType.I64)))
         if scalars.is_integer(one):
             return one
         if one.type not in (np.float32, np.float64):
             raise OpaqueCall(f"it rounds {one.describe()}")
-        return scalars.as_scalar(b, b.call(Known(np.round), [one, known(places)], {}))
+        return scalars.as_scalar(b, b.call(Constant(np.round), [one, known(places)], {}))
 
     return scalars.for_each_type(b, compute, scalars.as_scalar(b, number))
 
@@ -188,7 +188,7 @@ def _is_integer(b: Builder, number: Scalar) -> Value:
 @function(math.lcm)
 def _lcm(b: Builder, x: Value, y: Value, /, *more: Value) -> Value:
     first, second = scalars.as_index(b, x), scalars.as_index(b, y)
-    divisor = scalars.as_index(b, b.call(Known(math.gcd), [x, y], {}))
+    divisor = scalars.as_index(b, b.call(Constant(math.gcd), [x, y], {}))
     signed = python_int(checked(b, "mul", b.op("floordiv", first, divisor), second))
     multiple = operators.unary(b, abs, signed)
     return _lcm(b, multiple, *more) if more else multiple
@@ -199,7 +199,7 @@ def _falling(b: Builder, n: Expr, steps: Expr, *, divides: bool) -> Value:
     b.replay_unless(op("and", op("le", 0, n), op("le", 0, steps)), "a count is negative")
     is_possible = op("le", steps, n)
     steps = op("min", steps, minus(n, steps)) if divides else steps
-    product = b.hidden_key("product", python_int(cast(is_possible, Kind.I64)))
+    product = b.hidden_key("product", python_int(cast(is_possible, ScalarType.I64)))
 
     def multiply(k: Expr) -> None:
         grown = checked(b, "mul", _held(b, product), minus(n, k))
@@ -238,8 +238,8 @@ def _pow(b: Builder, base: Value, exp: Value, mod: Value = NONE) -> Value:
     square = b.hidden_key("square", python_int(b.op("mod", x, modulus)))
 
     def times(first: Expr, second: Expr) -> Expr:
-        wide = b.op("mul", cast(first, Kind.U64), cast(second, Kind.U64))
-        return b.read(cast(b.op("mod", wide, cast(modulus, Kind.U64)), Kind.I64))
+        wide = b.op("mul", cast(first, ScalarType.U64), cast(second, ScalarType.U64))
+        return b.read(cast(b.op("mod", wide, cast(modulus, ScalarType.U64)), ScalarType.I64))
 
     def step(bit: Expr) -> None:
         so_far, factor = _held(b, result), _held(b, square)

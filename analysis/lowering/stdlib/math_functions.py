@@ -24,7 +24,7 @@ from autopar.analysis.ir.algebra import (
     select,
 )
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.types import SCALAR_KINDS, Kind
+from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import control, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OpaqueCall
@@ -90,8 +90,8 @@ def whole_number(name: str, action: Callable[..., Any], b: Builder, x: Value, /)
     def compute(number: Scalar) -> Scalar:
         is_exact = number.type in (int, bool) or action in (int, round)
         if is_exact and not SCALAR_KINDS[number.type].is_inexact:
-            b.replay_unless(scalars.fits(number.expr, Kind.I64), python_numbers.OUTGROWS)
-            return python_int(b.let(cast(number.expr, Kind.I64)))
+            b.replay_unless(scalars.fits(number.expr, ScalarType.I64), python_numbers.OUTGROWS)
+            return python_int(b.let(cast(number.expr, ScalarType.I64)))
         rounded = b.op(name, scalars.as_float(b, number))
         return python_int(scalars.to_int(b, rounded, action, number))
 
@@ -137,9 +137,9 @@ def _isqrt(b: Builder, n: Value, /) -> Value:
     number = scalars.as_index(b, n)
     b.require(op("le", 0, number), math.isqrt, python_int(number))
     # The float's root is right or one too great, and its square cannot wrap in 64 unsigned bits.
-    root = b.read(cast(b.op("sqrt", b.let(cast(number, Kind.F64))), Kind.I64))
-    wide = b.let(cast(root, Kind.U64))
-    too_great = op("lt", cast(number, Kind.U64), b.op("mul", wide, wide))
+    root = b.read(cast(b.op("sqrt", b.let(cast(number, ScalarType.F64))), ScalarType.I64))
+    wide = b.let(cast(root, ScalarType.U64))
+    too_great = op("lt", cast(number, ScalarType.U64), b.op("mul", wide, wide))
     return python_int(b.read(select(too_great, minus(root, ONE), root)))
 
 
@@ -149,7 +149,7 @@ def _gcd(b: Builder, x: Value, y: Value, /, *more: Value) -> Value:
         return _gcd(b, _gcd(b, x, y), *more)
     sizes = [operators.unary(b, abs, python_int(scalars.as_index(b, n))) for n in (x, y)]
     larger, smaller = (b.hidden_key("gcd", size) for size in sizes)
-    done = control.Meeting(b.scope, None)
+    done = control.JoinPoint(b.scope, None)
 
     def step(_: Expr) -> None:
         p, q = (scalars.as_index(b, b.env[key]) for key in (larger, smaller))
@@ -175,7 +175,7 @@ def _prod(b: Builder, iterable: Value, /, *, start: Value = python_int(ONE)) -> 
 
 
 def _as_complex(b: Builder, z: Value) -> Expr:
-    return b.let(cast(scalars.as_scalar(b, z).expr, Kind.C128))
+    return b.let(cast(scalars.as_scalar(b, z).expr, ScalarType.C128))
 
 
 @function(cmath.exp)

@@ -14,7 +14,7 @@ from autopar.analysis.host import tqdm_meter
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ZERO, constant, op
 from autopar.analysis.ir.traversal import open_exits
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.deferred_calls import hold
@@ -22,14 +22,14 @@ from autopar.analysis.lowering.core.refusals import LeftToLibrary, OutputUse
 from autopar.analysis.lowering.core.registry import function, named
 from autopar.analysis.lowering.core.values import (
     NONE,
+    Constant,
     Formatted,
-    Host,
     Indexed,
+    IteratorValue,
     Key,
-    Known,
     PathEnded,
+    PyObjectValue,
     Scalar,
-    Stream,
     TupleValue,
     Unrolled,
     Value,
@@ -61,20 +61,20 @@ def _print(
     flush: Value = known(False),
 ) -> Value:
     _require_loop(b, "print")
-    if any(isinstance(value, Host) for value in values):
+    if any(isinstance(value, PyObjectValue) for value in values):
         raise OutputUse("it prints an object")
     for text in (sep, end):
         if not (
             text is NONE or isinstance(text, Formatted) or formatting.text_of(text) is not None
         ):
             raise OutputUse(f"`print` is given {text.describe()} to write between its values")
-    is_stream = isinstance(file, Host) and (
+    is_stream = isinstance(file, PyObjectValue) and (
         type(file.sample) in (io.TextIOWrapper, io.StringIO)
         or any(file.sample is stream for stream in (sys.stdout, sys.stderr))
     )
     if not (file is NONE or is_stream) or not isinstance(flush, Scalar):
         raise OutputUse(f"it prints to {file.describe()}")
-    if isinstance(file, Host):
+    if isinstance(file, PyObjectValue):
         is_open = f"{b.inputs.constant(_is_writable)}({file.path})"
         _insist(b, is_open, _is_writable(file.sample), "its file is not open")
     b.prints = True
@@ -99,7 +99,7 @@ def _insist(b: Builder, source: str, holds: bool, complaint: str) -> None:
 
 def _is_enabled(b: Builder, logger: Value, level: Value) -> bool:
     number = scalars.as_constant(b, level)
-    if not isinstance(logger, Host) or type(number) is not int:
+    if not isinstance(logger, PyObjectValue) or type(number) is not int:
         raise OutputUse(f"it logs through {logger.describe()}")
     is_enabled = bool(logger.sample.isEnabledFor(number))
     b.inputs.guard(f"{'' if is_enabled else 'not '}{logger.path}.isEnabledFor({number})")
@@ -163,13 +163,13 @@ def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: 
     options = {"desc": desc, **options}
     if b.loop_depth:
         raise OutputUse("it makes a progress bar in each pass")
-    is_endless = isinstance(iterable, Stream) and iterable.is_endless
+    is_endless = isinstance(iterable, IteratorValue) and iterable.is_endless
     if is_endless or isinstance(iterable, TupleValue | Unrolled):
         raise OutputUse(f"a progress bar runs over {iterable.describe()}")
-    fixed = {name: value.object for name, value in options.items() if isinstance(value, Known)}
+    fixed = {name: value.object for name, value in options.items() if isinstance(value, Constant)}
     source = f"{b.inputs.constant(tqdm_meter.Meter)}({b.inputs.constant((make, fixed))})"
     meter = b.inputs.fetch(source, tqdm_meter.Meter(None), "bar")
-    assert isinstance(meter, Host)
+    assert isinstance(meter, PyObjectValue)
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         emitted, items = len(b.body), iteration.in_turn(b, iterable)
@@ -180,13 +180,13 @@ def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: 
             count = iterators.numbered(b, iterable, lambda _, item: visit(item), carried)
         if open_exits(b.body[emitted:]):
             raise OutputUse("a loop with a progress bar may end early")
-        total = {} if isinstance(iterable, Indexed | Stream) else {"total": count}
+        total = {} if isinstance(iterable, Indexed | IteratorValue) else {"total": count}
         hold(b, f"{meter.path}.finish", [count], total | options)
 
-    return Stream(run)
+    return IteratorValue(run)
 
 
-def _marking(b: Builder, items: Indexed, meter: Host) -> Indexed:
+def _marking(b: Builder, items: Indexed, meter: PyObjectValue) -> Indexed:
     marks = b.inputs.fetch(f"{meter.path}.marks", meter.sample.marks, "progress")
     total = b.inputs.fetch(f"{meter.path}.total", meter.sample.total, "total")
     assert isinstance(marks, View) and isinstance(total, View)
@@ -197,14 +197,16 @@ def _marking(b: Builder, items: Indexed, meter: Host) -> Indexed:
 
     def item(index: Expr) -> Value:
         if is_watched:
-            arrays.store(b, marks, [index], constant(Kind.U8, 1))
+            arrays.store(b, marks, [index], constant(ScalarType.U8, 1))
         return items.item(index)
 
     return Indexed(items.length, item, items.lists)
 
 
 def _bar_over_range(make: Any, b: Builder, /, *bounds: Value, **options: Value) -> Value:
-    return _bar(make.__globals__[_class_name(make)], b, b.call(Known(range), bounds, {}), **options)
+    return _bar(
+        make.__globals__[_class_name(make)], b, b.call(Constant(range), bounds, {}), **options
+    )
 
 
 def _class_name(trange: Any) -> str:
@@ -214,7 +216,7 @@ def _class_name(trange: Any) -> str:
 def _update(method: object, b: Builder, bar: Value, n: Value = known(1)) -> Value:
     _require_loop(b, "update")
     is_statement = isinstance(syntactic_uses.parents(b.span.source.node).get(b.span.node), ast.Expr)
-    if not (isinstance(bar, Host) and is_statement):
+    if not (isinstance(bar, PyObjectValue) and is_statement):
         raise OutputUse("it uses what a progress bar returns")
     b.prints = True
     hold(b, f"{bar.path}.update", [scalars.as_scalar(b, n)], {})

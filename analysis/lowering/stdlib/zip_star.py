@@ -23,7 +23,7 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.python import iteration
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Number, Packer
+    from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class LongTuple(ListView):
     def item(self, b: Builder, index: Expr) -> Value:
         return lists.item(b, self._items, index)
 
-    def source(self, packer: Packer, number: Number) -> str:
+    def source(self, packer: Boxer, number: Number) -> str:
         return f"tuple({packer.source(self._items)})"
 
 

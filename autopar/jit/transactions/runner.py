@@ -28,7 +28,7 @@ from autopar.jit.transactions.transaction import Transaction
 from autopar.jit.transactions.undo import MOST_BYTES, Journal, Snapshot, UndoLog, WriteSets
 
 if TYPE_CHECKING:
-    from autopar.jit.specialisation import Native
+    from autopar.jit.specialisation import CompiledSpecialisation
 
 _LONG = 1e6  # nanoseconds
 _WORTH_A_JOURNAL = 50e6  # the nanoseconds lost to snapshots that pay for another compile
@@ -45,7 +45,7 @@ class _Unsafe:
 class Runner:
     """Takes the calls of a variant whose kernel has effects, or is costly to enter."""
 
-    def __init__(self, variant: Native, lowered: Lowered, job: driver.Job) -> None:
+    def __init__(self, variant: CompiledSpecialisation, lowered: Lowered, job: driver.Job) -> None:
         program, inputs, start = job.program, lowered.inputs, variant.site.start
         self._variant, self._job, self._effects = variant, job, lowered.effects
         self._may_leave_loop = lowered.may_leave_loop and not job.has_device_arrays
@@ -162,7 +162,7 @@ class Runner:
         return outcome or self._after_rollback(transaction, budget, result, hosts, arguments)
 
     def _is_long(self, budget: Budget) -> bool:
-        waits_for_a_cluster = self._job.is_distributed and self._job.schedule.is_eager
+        waits_for_a_cluster = self._job.is_distributed and self._job.schedule.force_parallel
         return waits_for_a_cluster or budget.expected >= _LONG or self.pacer.is_untried_guess
 
     async def _run_aside(

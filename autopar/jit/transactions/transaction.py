@@ -102,7 +102,7 @@ class Transaction:
                     self._lease.hand_back(validates=self.is_contended)
                 self._is_open = False
                 outcome = write_back()
-        except commits.Conflict:
+        except commits.CommitConflict:
             self._is_open = True
             return None
         outcome[DEFERRAL] = self._token

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.write_sets import Box
+from autopar.analysis.dataflow.write_sets import WriteBox
 from autopar.backends.cpu.runtime import undo_log
 from autopar.compiler import guard_codegen
 
@@ -46,7 +46,7 @@ class UndoLog(Protocol):
 class WriteSets:
     """A kernel's write sets, as functions of its inputs."""
 
-    def __init__(self, boxes: Mapping[int, Sequence[Box]], program: ir.Program) -> None:
+    def __init__(self, boxes: Mapping[int, Sequence[WriteBox]], program: ir.Program) -> None:
         self.inexact = {k for k, found in boxes.items() if not all(b.is_exact for b in found)}
         self._ranges: dict[int, Callable[..., Any]] = {}
         for position, found in boxes.items():

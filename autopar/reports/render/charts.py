@@ -11,7 +11,7 @@ from autopar.reports.records import RegionRecord
 from autopar.reports.render.markup import Markup, tag
 
 if TYPE_CHECKING:
-    from autopar.tuning.history import Course
+    from autopar.tuning.history import SearchHistory
 
 _MOST_BARS = 12
 _WIDTH, _HEIGHT = 640, 250
@@ -43,7 +43,7 @@ def _bar(region: RegionRecord, target: str) -> Markup:
     )
 
 
-def progress_curve(course: Course) -> Markup:
+def progress_curve(course: SearchHistory) -> Markup:
     """A dot for each trial that was timed, a cross for each other, and a number for each repair."""
     gains = [gain for _, gain in course.trials if gain]
     longest, highest = max((t for t, _ in course.trials), default=1.0), max([*gains, 1.0]) * 1.1

@@ -22,7 +22,7 @@ from autopar.reports.wording import Phrase, Remark
 
 if TYPE_CHECKING:
     from autopar.reports.api import Report, SourceKind
-    from autopar.tuning.history import Course
+    from autopar.tuning.history import SearchHistory
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
@@ -188,7 +188,7 @@ def _prose(text: str) -> Content:
     return [tag("code", part) if k % 2 else part for k, part in enumerate(text.split("`"))]
 
 
-def _search(course: Course) -> Content:
+def _search(course: SearchHistory) -> Content:
     outcome = "The default was kept"
     if course.speedup > 1:
         outcome = f"The winner is {course.speedup:.2f}x as fast as the default"

@@ -20,12 +20,12 @@ Anchor = Callable[[str, int], str]  # the id of a line of a file
 
 
 @dataclass(eq=False)
-class _Node:
+class _GraphBox:
     remark: Remark
-    inner: list[_Node] = field(default_factory=list)
+    inner: list[_GraphBox] = field(default_factory=list)
     fused: list[LoopRecord] = field(default_factory=list)
-    after: list[_Node] = field(default_factory=list)
-    follows: _Node | None = None  # in the order of the source, which CPython keeps
+    after: list[_GraphBox] = field(default_factory=list)
+    follows: _GraphBox | None = None  # in the order of the source, which CPython keeps
     x: float = 0
     y: float = 0
     width: float = _WIDTH
@@ -61,19 +61,19 @@ def graph_of(findings: Findings, anchor: Anchor) -> Markup:
     )
 
 
-def _nodes(findings: Findings) -> list[_Node]:
-    roots: list[_Node] = []
-    at: dict[Quote, _Node] = {}
-    heads: list[_Node] = []
+def _nodes(findings: Findings) -> list[_GraphBox]:
+    roots: list[_GraphBox] = []
+    at: dict[Quote, _GraphBox] = {}
+    heads: list[_GraphBox] = []
     guests: list[LoopRecord] = []
     for region in findings.regions:
         around = [head for head in heads if _holds(head.remark, region.loops[0])][-1:]
-        path: list[tuple[int, _Node]] = [(-1, head) for head in around]
+        path: list[tuple[int, _GraphBox]] = [(-1, head) for head in around]
         for loop in region.loops:
             if loop.fused_into:
                 guests.append(loop)
                 continue
-            node = at[Quote(loop.file, loop.line, loop.column, loop.text)] = _Node(
+            node = at[Quote(loop.file, loop.line, loop.column, loop.text)] = _GraphBox(
                 Remark(loop, region)
             )
             path = [(depth, outer) for depth, outer in path if depth < loop.depth]
@@ -93,15 +93,15 @@ def _holds(head: Remark, loop: LoopRecord) -> bool:
     return head.region.file == loop.file and first <= loop.line <= last
 
 
-def _rows(nodes: Sequence[_Node]) -> list[list[_Node]]:
+def _rows(nodes: Sequence[_GraphBox]) -> list[list[_GraphBox]]:
     """The loops of a kernel by color, below whatever ran before that kernel."""
-    groups: dict[object, list[_Node]] = {}
+    groups: dict[object, list[_GraphBox]] = {}
     for node in nodes:
         kernel = node.remark.loop.kernel
         groups.setdefault(node if kernel is None else kernel, []).append(node)
-    rows: list[list[_Node]] = []
+    rows: list[list[_GraphBox]] = []
     for group in groups.values():
-        by_color: dict[int, list[_Node]] = {}
+        by_color: dict[int, list[_GraphBox]] = {}
         color = 0
         for node in group:
             # One that was unrolled has none, and goes beside the one before it.
@@ -114,7 +114,7 @@ def _rows(nodes: Sequence[_Node]) -> list[list[_Node]]:
     return rows
 
 
-def _arrange(nodes: Sequence[_Node]) -> tuple[float, float]:
+def _arrange(nodes: Sequence[_GraphBox]) -> tuple[float, float]:
     """Places the nodes from a corner of their own, and gives the room that they take."""
     for node in nodes:
         width, height = _arrange(node.inner)
@@ -131,16 +131,16 @@ def _arrange(nodes: Sequence[_Node]) -> tuple[float, float]:
     return max(widths, default=0), max(y - _DOWN, 0)
 
 
-def _heading_height(node: _Node) -> float:
+def _heading_height(node: _GraphBox) -> float:
     return len(node.labels) * _LINE + 1.5 * _PAD
 
 
-def _shapes(nodes: Sequence[_Node], x: float, y: float, anchor: Anchor) -> Markup:
+def _shapes(nodes: Sequence[_GraphBox], x: float, y: float, anchor: Anchor) -> Markup:
     boxes = (_box(node, anchor) for node in nodes)
     return tag("g", _arrows(nodes), boxes, transform=f"translate({x} {y})")
 
 
-def _box(node: _Node, anchor: Anchor) -> Markup:
+def _box(node: _GraphBox, anchor: Anchor) -> Markup:
     loop = node.remark.loop
     color = "plain" if loop.color is None else f"color{loop.color % COLORS}"
     target = anchor(loop.file, loop.line)
@@ -162,7 +162,7 @@ def style_of(remark: Remark) -> str:
     return (remark.outcome or "carried").lower().replace(" ", "-")
 
 
-def _arrows(nodes: Sequence[_Node]) -> Iterator[Markup]:
+def _arrows(nodes: Sequence[_GraphBox]) -> Iterator[Markup]:
     for node in nodes:
         earlier = [other for other in node.after if other in nodes and other.y < node.y]
         implied = {further for other in earlier for further in other.after}
@@ -171,7 +171,7 @@ def _arrows(nodes: Sequence[_Node]) -> Iterator[Markup]:
             yield _arrow(node.follows, node, "order")
 
 
-def _arrow(start: _Node, end: _Node, kind: str) -> Markup:
+def _arrow(start: _GraphBox, end: _GraphBox, kind: str) -> Markup:
     x0, y0 = start.x + start.width / 2, start.y + start.height
     x1, y1 = end.x + end.width / 2, end.y - 7
     middle = (y0 + y1) / 2

@@ -38,7 +38,7 @@ class Listing:
         self._everything = everything
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        layout = _Layout(console, options.max_width)
+        layout = _Columns(console, options.max_width)
         advice = ranked([item for findings in self._everything for item in findings.advice])
         parts = [layout.advice(wording.worth_telling(advice))] if advice else []
         for number, part in enumerate([*parts, *map(layout.function, self._everything)]):
@@ -46,7 +46,7 @@ class Listing:
             yield from part
 
 
-class _Layout:
+class _Columns:
     def __init__(self, console: Console, width: int) -> None:
         self._console, self._width = console, width
         self._has_margin = width >= _NARROWEST_WITH_MARGIN

@@ -132,7 +132,7 @@ def _is_opaque(call: ast.Call, names: Names) -> bool:
 @functools.cache
 def _is_compiled(name: str) -> bool:
     # Only now, as a program that is to be run must not find NumPy loaded.
-    import autopar.jit.specialise  # noqa: F401  (it loads all that fills the tables)
+    from autopar.analysis.lowering import libraries  # noqa: F401
     from autopar.analysis.lowering.core import registry
 
     home, *path = name.split(".")

@@ -23,7 +23,7 @@ _RESUME = dis.opmap["RESUME"]
 
 
 @dataclass
-class Call:
+class CapturedCall:
     function: FunctionType
     arguments: list[Any]
     keywords: dict[str, Any]
@@ -32,9 +32,9 @@ class Call:
 
 
 @contextmanager
-def capturing() -> Iterator[dict[object, Call]]:
+def capturing() -> Iterator[dict[object, CapturedCall]]:
     """A decorated function has no wrapper to hook, so this has Python report each call."""
-    watcher = _Watcher()
+    watcher = _CallRecorder()
     sys.settrace(watcher.see)
     threading.settrace(watcher.see)
     try:
@@ -53,9 +53,9 @@ def obstacle_in(values: Mapping[str, object]) -> str:
     return ""
 
 
-class _Watcher:
+class _CallRecorder:
     def __init__(self) -> None:
-        self.calls: dict[object, Call] = {}
+        self.calls: dict[object, CapturedCall] = {}
         self._looks_left: dict[tuple[str, int], int] = {}
         self._known = 0
 
@@ -83,9 +83,9 @@ class _Watcher:
         extent, key = extent_of([*arguments, *keywords.values()]), families[function]
         if key not in self.calls or extent > _GROWTH * self.calls[key].extent:
             if obstacle := obstacle_in({n: variables[n] for n in (*names, rest, extra) if n}):
-                self.calls.setdefault(key, Call(function, [], {}, -1.0, obstacle))
+                self.calls.setdefault(key, CapturedCall(function, [], {}, -1.0, obstacle))
             else:
-                self.calls[key] = Call(function, *copies_of(arguments, keywords), extent)
+                self.calls[key] = CapturedCall(function, *copies_of(arguments, keywords), extent)
 
 
 def _place(code: CodeType) -> tuple[str, int]:

@@ -19,7 +19,7 @@ import numpy as np
 from autopar.analysis.source.functions import is_user_code, nested_code, original_of
 from autopar.jit.function import families
 from autopar.reports import wording
-from autopar.reports.verify.capture import Call, obstacle_in
+from autopar.reports.verify.capture import CapturedCall, obstacle_in
 from autopar.reports.verify.compare import Difference, differences
 from autopar.tuning.dry_run import copies_of, run_to_the_end
 
@@ -28,7 +28,7 @@ _SECONDS_OF_RUNS = 1.0
 
 
 @dataclass(frozen=True)
-class Check:
+class Verification:
     function: str
     verdict: Literal["same", "rounding", "different", "unrepeatable"]
     difference: str  # the largest, in words; or what both raised, or why neither was run
@@ -39,16 +39,16 @@ class Check:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Execution:
     seen: dict[str, Any]  # all that it left behind, by the words for each
     seconds: float
 
 
-def verify(call: Call) -> Check:
+def verify(call: CapturedCall) -> Verification:
     name = call.function.__qualname__
     outer = {v.name: v.get() for v in _outer_variables(original_of(call.function))}
     if obstacle := call.obstacle or obstacle_in(outer):
-        return Check(name, "unrepeatable", obstacle, None, 0.0, 0.0, 0.0)
+        return Verification(name, "unrepeatable", obstacle, None, 0.0, 0.0, 0.0)
     _run(call)  # which may compile
     fast = _best_run(call)
     with _everything_plain():
@@ -56,17 +56,19 @@ def verify(call: Call) -> Check:
     times = plain.seconds, fast.seconds, plain.seconds / fast.seconds
     if (worst := _worst(plain, fast)) is None:
         raised = "" if "result" in plain.seen else f"both raised {plain.seen['the exception']}"
-        return Check(name, "same", raised, 0.0, *times)
+        return Verification(name, "same", raised, 0.0, *times)
     words = f"{worst.place}: {worst.detail}"
     error = worst.error if math.isfinite(worst.error) else None
     if worst.error <= worst.tolerance and not families[call.function].options.is_exact:
-        return Check(name, "rounding", words, error, *times)
+        return Verification(name, "rounding", words, error, *times)
     with _everything_plain():
         is_repeatable = _worst(plain, _run(call)) is None
-    return Check(name, "different" if is_repeatable else "unrepeatable", words, error, *times)
+    return Verification(
+        name, "different" if is_repeatable else "unrepeatable", words, error, *times
+    )
 
 
-def verification_text(checks: Sequence[Check]) -> str:
+def verification_text(checks: Sequence[Verification]) -> str:
     if not checks:
         return "No decorated function was called, so there is nothing to verify."
     lines = ["Plain against decorated, on copies of each function's largest inputs"]
@@ -97,21 +99,21 @@ def verification_text(checks: Sequence[Check]) -> str:
     return "\n".join(map(wording.printable, lines))
 
 
-def _worst(plain: _Run, fast: _Run) -> Difference | None:
+def _worst(plain: _Execution, fast: _Execution) -> Difference | None:
     shared = (key for key in plain.seen if key in fast.seen)
     found = (d for key in shared for d in differences(plain.seen[key], fast.seen[key], key))
     return max(found, key=lambda d: (d.error > d.tolerance, d.error), default=None)
 
 
-def _best_run(call: Call) -> _Run:
+def _best_run(call: CapturedCall) -> _Execution:
     run = _run(call)
     times = [run.seconds]
     while len(times) < _MOST_RUNS and sum(times) < _SECONDS_OF_RUNS:
         times.append(_run(call).seconds)
-    return _Run(run.seen, min(times))
+    return _Execution(run.seen, min(times))
 
 
-def _run(call: Call) -> _Run:
+def _run(call: CapturedCall) -> _Execution:
     function = call.function
     variables = list(_outer_variables(original_of(function)))
     originals = [variable.get() for variable in variables]
@@ -134,7 +136,7 @@ def _run(call: Call) -> _Run:
             seen = {"the exception": "none", "result": result, **given}
             seen |= {variable.name: variable.get() for variable in variables}
             seen["the random state"] = random.getstate(), np.random.get_state()
-        return _Run(seen | {"the printed text": printed.getvalue().splitlines()}, seconds)
+        return _Execution(seen | {"the printed text": printed.getvalue().splitlines()}, seconds)
     finally:
         for variable, original in zip(variables, originals, strict=True):
             variable.set(original)

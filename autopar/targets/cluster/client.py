@@ -39,11 +39,11 @@ _SECONDS_BETWEEN_COUNTS = 0.5
 _SECONDS_FOR_THE_LOOP = 1.0
 
 
-class Unusable(Exception):
+class ClusterUnusable(Exception):
     """Why this call cannot wait for a cluster, and has to do its work itself."""
 
 
-class Lost(Exception):
+class TaskLost(Exception):
     """Dask has given up on a task, as workers kept dying under it."""
 
 
@@ -112,21 +112,21 @@ def _is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
         return False
 
 
-class Link:
+class Connection:
     """Its methods never touch the client's event loop except to schedule something there."""
 
     def __init__(self) -> None:
         if _is_in_a_task():
-            raise Unusable("it was called from a task that is on a cluster already")
+            raise ClusterUnusable("it was called from a task that is on a cluster already")
         if os.getpid() != _home:
-            raise Unusable("this process was forked from one that uses the cluster")
+            raise ClusterUnusable("this process was forked from one that uses the cluster")
         try:
             self._client: Any = distributed.default_client()
         except ValueError:
             self._client = _own.get()
         self._loop = self._client.loop.asyncio_loop
         if _is_running_here(self._loop):
-            raise Unusable(
+            raise ClusterUnusable(
                 "the call holds up the event loop that the asynchronous Client needs; make it "
                 "from an async function under @autopar"
             )
@@ -157,7 +157,7 @@ class Link:
             try:
                 return await remote
             except distributed.KilledWorker as error:
-                raise Lost(str(error)) from None
+                raise TaskLost(str(error)) from None
             except distributed.client.FutureCancelledError as error:
                 if error.reason == "scheduler-connection-lost":
                     raise self._unreachable("the connection was lost") from None

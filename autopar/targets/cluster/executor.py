@@ -16,15 +16,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from autopar.base.errors import ClusterError
-from autopar.overlap.results import NotAhead
+from autopar.base.errors import ClusterError, NotAhead
 from autopar.targets.cluster.client import (
     SECONDS_BETWEEN_LOOKS,
-    Link,
-    Lost,
+    Connection,
     Outcome,
     Remote,
     Stalled,
+    TaskLost,
 )
 
 _CLAIMED = "autopar-claimed"
@@ -34,7 +33,7 @@ _LOST = "a worker was lost after it had begun this call, which is not made a sec
 class ClusterExecutor(concurrent.futures.Executor):
     """A future raises NotAhead if its call has not been made, and never will be by a worker."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Connection) -> None:
         self._link = link
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Outcome:
@@ -68,9 +67,9 @@ class ClusterExecutor(concurrent.futures.Executor):
                     return None
                 link.keep_count()
                 if link.is_deserted:
-                    raise Lost
+                    raise TaskLost
             return outcome.result()
-        except Lost:
+        except TaskLost:
             raise (NotAhead() if self._takes_back(remote) else ClusterError(_LOST)) from None
         finally:
             outcome.cancel()

@@ -19,10 +19,10 @@ from autopar.analysis.common.reasons import NO_REASON, Reason
 from autopar.backends.cluster import manifest
 from autopar.backends.cluster.entry_points import Steps, dealer
 from autopar.backends.cluster.extents import OutOfReach
-from autopar.backends.cluster.manifest import Launch, Step
+from autopar.backends.cluster.manifest import RemoteLoop, Step
 from autopar.backends.cluster.memory import Array, Box, Span, buffers_of
 from autopar.backends.cluster.partition import stretches_of
-from autopar.backends.cluster.payload import Packer
+from autopar.backends.cluster.payload import PayloadBuilder
 from autopar.backends.cpu.kernel import Kernel, translate
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm import jit
@@ -30,8 +30,8 @@ from autopar.backends.llvm.builder import WORD
 from autopar.backends.schedule.options import LoopNote, Schedule
 
 if TYPE_CHECKING:
-    from autopar.targets.cluster.on_worker import Code
-    from autopar.targets.cluster.scheduler import Depot
+    from autopar.targets.cluster.on_worker import PortableKernel
+    from autopar.targets.cluster.scheduler import SharedData
 
 _SECONDS_AN_INSTRUCTION = 0.25e-9
 _SECONDS_A_BYTE = 1e-9
@@ -45,10 +45,10 @@ _TOO_BULKY = "sending its data would take longer than its work"
 
 def build(program: ir.Program, schedule: Schedule) -> tuple[bytes, list[LoopNote], dict[str, Any]]:
     """The host's machine code, what became of the loops, and what else a `ClusterKernel` needs."""
-    from autopar.backends.cluster.codegen import DealingRegion, Survey
+    from autopar.backends.cluster.codegen import ClusterEntryWriter, RemoteLoops
 
-    survey = Survey()
-    writer = partial(DealingRegion, survey=survey, is_eager=schedule.is_eager)
+    survey = RemoteLoops()
+    writer = partial(ClusterEntryWriter, survey=survey, force_parallel=schedule.force_parallel)
     text, notes = translate(program, schedule, writer)
     text = jit.portable_text(text)
     details = {
@@ -65,7 +65,7 @@ class ClusterKernel(Kernel):
     ) -> None:
         super().__init__(code, loops, schedule)
         self.schedule, self._object_code, self._text = schedule, code, details["text"]
-        self.launches = [Launch.from_json(fields) for fields in details["launches"]]
+        self.launches = [RemoteLoop.from_json(fields) for fields in details["launches"]]
         # By the loops' marks: those that workers have run, and why the others stayed here.
         self.distributed: set[int | None] = set()
         self.reasons: dict[int | None, str] = {launch.mark: _TOO_SMALL for launch in self.launches}
@@ -90,13 +90,13 @@ class ClusterKernel(Kernel):
         return Steps(self._object_code, self._names)
 
     @cached_property
-    def code(self) -> Code:
-        from autopar.targets.cluster.on_worker import Code
+    def code(self) -> PortableKernel:
+        from autopar.targets.cluster.on_worker import PortableKernel
 
-        return Code.of(self._text, self._names)
+        return PortableKernel.of(self._text, self._names)
 
     def _run_dealing(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
-        call = _Call(self, control, inputs)
+        call = _KernelCall(self, control, inputs)
         token = dealer.set(call.deal)
         try:
             return run(control, *inputs)
@@ -121,12 +121,12 @@ class ClusterKernel(Kernel):
         return "cpu", reasons.Code.NOT_ON_CLUSTER(f"it stayed on this machine: {reason}")
 
 
-class _Call:
+class _KernelCall:
     """One call of a kernel, which may make many launches."""
 
     def __init__(self, kernel: ClusterKernel, control: Array | None, inputs: Sequence[Any]):
         self._kernel, self._control, self._inputs = kernel, control, inputs
-        self._depot: Depot | None = None
+        self._depot: SharedData | None = None
         self._offers: Counter[int] = Counter()
         self._started = time.perf_counter()
         self._seconds_allowed = 0.0  # what the launches that it kept here would have cost to send
@@ -150,11 +150,13 @@ class _Call:
         if reason:
             self._kernel.reasons[launch.mark] = reason
 
-    def _offer(self, launch: Launch, deal: Array) -> str:
+    def _offer(self, launch: RemoteLoop, deal: Array) -> str:
         """Gives the reason if the launch is to be made on this machine."""
         kernel = self._kernel
         self._offers[launch.number] += 1
-        is_eager = kernel.schedule.is_eager and self._offers[launch.number] <= _EAGER_LAUNCHES
+        force_parallel = (
+            kernel.schedule.force_parallel and self._offers[launch.number] <= _EAGER_LAUNCHES
+        )
         task, shared, blocks = (
             int(deal[member.offset // WORD])
             for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
@@ -166,7 +168,7 @@ class _Call:
         seconds = (
             None if is_guess else work * kernel.paces.get(launch.number, _SECONDS_AN_INSTRUCTION)
         )
-        if not is_eager and is_measured and seconds is not None and seconds < _LEAST_SECONDS:
+        if not force_parallel and is_measured and seconds is not None and seconds < _LEAST_SECONDS:
             self._seconds_allowed += _LEAST_SECONDS
             return _TOO_SMALL
 
@@ -178,28 +180,28 @@ class _Call:
 
         arrays = (thing for thing in self._inputs if isinstance(thing, np.ndarray))
         spans = [*map(np.lib.array_utils.byte_bounds, arrays), *buffers_of(task)]
-        packer = Packer(launch, shared, spans, iterations(range(blocks)))
+        packer = PayloadBuilder(launch, shared, spans, iterations(range(blocks)))
         size = packer.total_bytes
-        is_judged = not is_eager and (is_measured or size > _BYTES_WORTH_A_TRY)
+        is_judged = not force_parallel and (is_measured or size > _BYTES_WORTH_A_TRY)
         if is_judged and seconds is not None and seconds < size * _SECONDS_A_BYTE:
             self._seconds_allowed += _LEAST_SECONDS + size * _SECONDS_A_BYTE
             return _TOO_BULKY
 
         # Imported here, as Dask takes a second to load and short work never needs it.
-        from autopar.targets.cluster.client import Link, Unusable
-        from autopar.targets.cluster.scheduler import LARGEST_MESSAGE, Dealing, Depot
+        from autopar.targets.cluster.client import ClusterUnusable, Connection
+        from autopar.targets.cluster.scheduler import LARGEST_MESSAGE, LaunchScheduler, SharedData
 
         try:
-            link = self._depot.link if self._depot else Link()
-        except Unusable as unusable:
+            link = self._depot.link if self._depot else Connection()
+        except ClusterUnusable as unusable:
             return str(unusable)
         block_bytes = packer.sliced_bytes(iterations(range(blocks // 2, blocks // 2 + 1)))
         most = LARGEST_MESSAGE // 2 // block_bytes if block_bytes else blocks
         stretches = stretches_of(blocks, link.threads, seconds, most)
         needs = packer.needs([iterations(stretch) for stretch in stretches])
 
-        self._depot = self._depot or Depot(link, kernel.code)
-        dealing = Dealing(
+        self._depot = self._depot or SharedData(link, kernel.code)
+        dealing = LaunchScheduler(
             self._depot,
             kernel.steps,
             launch,

@@ -14,7 +14,7 @@ import numpy as np
 from autopar.analysis.common.lock import ProcessLock, compiler_lock
 from autopar.backends.cluster.entry_points import Steps
 from autopar.backends.cluster.memory import Array, Box
-from autopar.backends.cluster.task import Errand, Parcel, Receipt
+from autopar.backends.cluster.task import MemoryCopy, Task, TaskResult
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.llvm import jit
 from autopar.base.errors import ClusterError
@@ -29,7 +29,7 @@ _stopped: deque[str] = deque(maxlen=1024)  # launches whose tasks may still be o
 
 
 @dataclass(frozen=True)
-class Code:
+class PortableKernel:
     """A kernel as LLVM IR, since a worker may have another processor than the host."""
 
     key: str
@@ -39,13 +39,13 @@ class Code:
     numpy_version: str | None  # given if it calls NumPy's routines for random draws
 
     @classmethod
-    def of(cls, text: str, names: list[str]) -> Code:
+    def of(cls, text: str, names: list[str]) -> PortableKernel:
         version = np.__version__ if "@random_" in text else None
         key, packed = hashlib.sha256(text.encode()).hexdigest(), zlib.compress(text.encode())
         return cls(key, packed, names, cache.compiler_fingerprint(), version)
 
 
-def run(launch: str, code: Code, errand: Errand, *further: Parcel) -> Receipt | None:
+def run(launch: str, code: PortableKernel, errand: Task, *further: MemoryCopy) -> TaskResult | None:
     """None if the launch has been stopped."""
     control, thread = np.zeros(1, np.int64), threading.get_ident()
     with _lock():
@@ -77,11 +77,11 @@ def hold(thing: object) -> object:
     return thing
 
 
-def join(box: Box, shape: tuple[int, ...], *chunks: Array) -> Parcel:
-    return Parcel(box, np.concatenate(chunks).reshape(shape))
+def join(box: Box, shape: tuple[int, ...], *chunks: Array) -> MemoryCopy:
+    return MemoryCopy(box, np.concatenate(chunks).reshape(shape))
 
 
-def _steps_of(code: Code) -> Steps:
+def _steps_of(code: PortableKernel) -> Steps:
     if steps := _loaded.get(code.key):
         return steps
     if code.fingerprint != cache.compiler_fingerprint():
@@ -99,7 +99,7 @@ def _steps_of(code: Code) -> Steps:
         return _loaded[code.key]
 
 
-def _object_code(code: Code) -> bytes:
+def _object_code(code: PortableKernel) -> bytes:
     key = hashlib.sha256(f"{code.key} {jit.host_signature()}".encode()).hexdigest()
     entry = cache.load(key)
     if entry is None:

@@ -12,14 +12,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from autopar.backends.cluster.entry_points import Served, Steps
-from autopar.backends.cluster.manifest import Launch, Step
+from autopar.backends.cluster.manifest import RemoteLoop, Step
 from autopar.backends.cluster.memory import Array, Box
 from autopar.backends.cluster.payload import Needs
-from autopar.backends.cluster.task import Errand, Parcel, Receipt
+from autopar.backends.cluster.task import MemoryCopy, Task, TaskResult
 from autopar.backends.cpu.runtime import abi
 from autopar.base.errors import ClusterError
 from autopar.targets.cluster import on_worker
-from autopar.targets.cluster.client import SECONDS_BETWEEN_LOOKS, Link, Lost, Outcome, Remote
+from autopar.targets.cluster.client import (
+    SECONDS_BETWEEN_LOOKS,
+    Connection,
+    Outcome,
+    Remote,
+    TaskLost,
+)
 
 LARGEST_MESSAGE = 8_000_000  # bytes; Dask warns of a task that carries over 10 MB
 _SECONDS_TO_STOP = 10.0
@@ -27,24 +33,24 @@ _TASKS_A_THREAD = 2  # one to run, and one to start on at once
 _ROUNDS_AHEAD = 4  # bounds the results that wait for an earlier one
 
 
-class Depot:
+class SharedData:
     """What one call of a kernel has put on the cluster, for all of its tasks to use."""
 
-    def __init__(self, link: Link, code: on_worker.Code) -> None:
+    def __init__(self, link: Connection, code: on_worker.PortableKernel) -> None:
         self.link, self.code = link, link.submit("code", on_worker.hold, code)
-        self._kept: dict[int, dict[Box, tuple[Parcel, Remote]]] = {}
+        self._kept: dict[int, dict[Box, tuple[MemoryCopy, Remote]]] = {}
 
-    def share(self, launch: int, boxes: Sequence[Box]) -> list[tuple[Parcel, Remote]]:
+    def share(self, launch: int, boxes: Sequence[Box]) -> list[tuple[MemoryCopy, Remote]]:
         """Memory that has not changed since an earlier launch sent it is not sent again."""
         fresh = {}
         for box in boxes:
             earlier = (kept[box] for kept in self._kept.values() if box in kept)
             found = next((pair for pair in earlier if pair[0].is_current()), None)
-            fresh[box] = found or (parcel := Parcel.of(box), self.put(parcel))
+            fresh[box] = found or (parcel := MemoryCopy.of(box), self.put(parcel))
         self._kept[launch] = fresh
         return list(fresh.values())
 
-    def put(self, parcel: Parcel) -> Remote:
+    def put(self, parcel: MemoryCopy) -> Remote:
         data = parcel.data
         if data is None or data.nbytes <= LARGEST_MESSAGE:
             return self.link.submit("input", on_worker.hold, parcel)
@@ -58,19 +64,19 @@ class Depot:
 
 
 @dataclass
-class _Task:
-    errand: Errand
+class _Submission:
+    errand: Task
     worker: str | None
     remote: Remote
     outcome: Outcome
-    further: list[Parcel]  # those that travel apart from the errand
+    further: list[MemoryCopy]  # those that travel apart from the errand
 
 
 @dataclass
-class Dealing:
-    depot: Depot
+class LaunchScheduler:
+    depot: SharedData
     steps: Steps
-    launch: Launch
+    launch: RemoteLoop
     shared: int
     zones: list[tuple[int, int]]
     control: Array | None
@@ -78,7 +84,7 @@ class Dealing:
     seconds: float = 0.0  # that the kernel has run for, in all tasks
     done_remotely: int = 0  # tasks
     _name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    _pending: deque[_Task] = field(default_factory=deque)
+    _pending: deque[_Submission] = field(default_factory=deque)
     _unanswered: int = 0  # tasks that may be running
 
     def run(self, stretches: Sequence[range], needs: Sequence[Needs]) -> tuple[Served, int]:
@@ -107,22 +113,24 @@ class Dealing:
         finally:
             self._withdraw()
 
-    def _busy(self) -> list[_Task]:
+    def _busy(self) -> list[_Submission]:
         return [task for task in self._pending if not task.outcome.done()]
 
     def _has_room(self) -> bool:
         room = _TASKS_A_THREAD * max(self.depot.link.threads, 1)
         return len(self._busy()) < room and len(self._pending) < _ROUNDS_AHEAD * room
 
-    def _send(self, blocks: range, need: Needs, common: list[tuple[Parcel, Remote]]) -> _Task:
+    def _send(
+        self, blocks: range, need: Needs, common: list[tuple[MemoryCopy, Remote]]
+    ) -> _Submission:
         inline, apart, size = [], list(common), 0
-        for parcel in map(Parcel.of, sorted(need.inputs, key=lambda box: box.nbytes)):
+        for parcel in map(MemoryCopy.of, sorted(need.inputs, key=lambda box: box.nbytes)):
             size += parcel.__sizeof__()
             if size <= LARGEST_MESSAGE:
                 inline.append(parcel)
             else:
                 apart.append((parcel, self.depot.put(parcel)))
-        errand = Errand(
+        errand = Task(
             self.launch.number,
             blocks,
             self.shared,
@@ -139,21 +147,21 @@ class Dealing:
         arguments = self._name, self.depot.code, errand, *(remote for _, remote in apart)
         self._unanswered += 1
         remote = link.submit("task", on_worker.run, *arguments, priority=-blocks.start, **placing)
-        return _Task(errand, worker, remote, link.outcome_of(remote), [p for p, _ in apart])
+        return _Submission(errand, worker, remote, link.outcome_of(remote), [p for p, _ in apart])
 
     def _wait(self) -> None:
         outcomes = [task.outcome for task in self._busy()]
         concurrent.futures.wait(outcomes, SECONDS_BETWEEN_LOOKS, concurrent.futures.FIRST_COMPLETED)
         self.depot.link.keep_count()
 
-    def _receipt(self, task: _Task) -> Receipt | None:
+    def _receipt(self, task: _Submission) -> TaskResult | None:
         """None if it has yet to come. A task that the cluster cannot do is done here."""
         link = self.depot.link
         if task.outcome.done():
             self._unanswered -= 1
             try:
-                receipt: Receipt = task.outcome.result()
-            except (Lost, MemoryError):
+                receipt: TaskResult = task.outcome.result()
+            except (TaskLost, MemoryError):
                 pass
             except ClusterError:
                 raise
@@ -174,7 +182,7 @@ class Dealing:
             return None
         return task.errand.run(self.steps, task.further, self.control)
 
-    def _take(self, blocks: range, receipt: Receipt) -> Served:
+    def _take(self, blocks: range, receipt: TaskResult) -> Served:
         served = receipt.served
         self.seconds += receipt.seconds
         for change in receipt.changes:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import helpers
-from autopar.backends.llvm.builder import F32, F64, I1, I64, PTR, Value
+from autopar.backends.llvm.builder import F32, F64, I1, I64, PTR, SsaValue
 
-Parts: TypeAlias = tuple[Value, ...]
+Parts: TypeAlias = tuple[SsaValue, ...]
 
-_TYPES = {Kind.BOOL: I1, Kind.F32: F32, Kind.F64: F64, Kind.POINTER: PTR}
+_TYPES = {ScalarType.BOOL: I1, ScalarType.F32: F32, ScalarType.F64: F64, ScalarType.POINTER: PTR}
 _EXPONENT_BITS = 0x7FF << 52
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_INTRINSICS = {
@@ -20,20 +20,20 @@ _FLOAT_INTRINSICS = {
 }
 
 
-def type_of(kind: Kind) -> str:
+def type_of(kind: ScalarType) -> str:
     """The type of each of a number's parts."""
     return _TYPES.get(kind.part) or f"i{8 * kind.size}"
 
 
-def convert(number: Parts, source: Kind, target: Kind) -> Parts:
+def convert(number: Parts, source: ScalarType, target: ScalarType) -> Parts:
     first, to = number[0], type_of(target)
-    if target is Kind.BOOL:
+    if target is ScalarType.BOOL:
         return (first.ne(0) | number[1].ne(0) if source.is_complex else first.ne(0),)
     if target.is_complex:
         parts = [convert((part,), source.part, target.part)[0] for part in number]
         return parts[0], parts[1] if source.is_complex else parts[0].like(0)
-    if Kind.POINTER in (source, target):
-        return (first.convert("ptrtoint" if source is Kind.POINTER else "inttoptr", to),)
+    if ScalarType.POINTER in (source, target):
+        return (first.convert("ptrtoint" if source is ScalarType.POINTER else "inttoptr", to),)
     if source.is_inexact and target.is_float:
         return (first.convert("fpext" if to == F64 else "fptrunc", to),)
     if source.is_inexact:
@@ -45,7 +45,7 @@ def convert(number: Parts, source: Kind, target: Kind) -> Parts:
     return (first.convert("trunc" if target.size < source.size else widening, to),)
 
 
-def apply(name: str, kind: Kind, operands: list[Parts], *, flags: str = "") -> Parts:
+def apply(name: str, kind: ScalarType, operands: list[Parts], *, flags: str = "") -> Parts:
     """`kind` is that of the last operand. `flags` are LLVM's fast-math flags."""
     if name == "select":
         (condition,), chosen, otherwise = operands
@@ -68,7 +68,7 @@ def apply(name: str, kind: Kind, operands: list[Parts], *, flags: str = "") -> P
     return (_on_integers(name, values[0], values[-1], kind.is_signed),)
 
 
-def _on_floats(name: str, values: list[Value], flags: str) -> Value:
+def _on_floats(name: str, values: list[SsaValue], flags: str) -> SsaValue:
     x, y = values[0], values[-1]
     if name in _FLOAT_INSTRUCTIONS:
         return x.binary(f"{_FLOAT_INSTRUCTIONS[name]} {flags}", y)
@@ -110,7 +110,7 @@ def _on_complex(name: str, x: Parts, y: Parts, flags: str) -> Parts:
     return results[name]()
 
 
-def _complex_quotient(a: Value, b: Value, c: Value, d: Value) -> Parts:
+def _complex_quotient(a: SsaValue, b: SsaValue, c: SsaValue, d: SsaValue) -> Parts:
     """Smith's method, which scales by the divisor's larger part so that nothing overflows early."""
     size, other_size = (a.function.intrinsic("fabs", part) for part in (c, d))
     is_flat, is_zero = size >= other_size, c.eq(0) & d.eq(0)
@@ -122,7 +122,7 @@ def _complex_quotient(a: Value, b: Value, c: Value, d: Value) -> Parts:
     return is_zero.select(a, real) / scale, is_zero.select(b, imaginary) / scale
 
 
-def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
+def _on_integers(name: str, x: SsaValue, y: SsaValue, is_signed: bool) -> SsaValue:
     f, sign = x.function, "s" if is_signed else "u"
     if name in ("add", "sub", "mul", "and", "or", "xor"):
         return x.binary(name, y)
@@ -138,7 +138,7 @@ def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
         return _division(name, x, y, is_signed and name in ("floordiv", "mod"))
     if name in ("shl", "shr"):
         return _shift(name, x, y, is_signed)
-    results: dict[str, Callable[[], Value]] = {
+    results: dict[str, Callable[[], SsaValue]] = {
         "saturating_add": lambda: f.intrinsic("uadd.sat", x, y),
         "neg": lambda: -x,
         "not": lambda: ~x,
@@ -153,7 +153,7 @@ def _on_integers(name: str, x: Value, y: Value, is_signed: bool) -> Value:
     return results[name]()
 
 
-def _fits(operation: str, x: Value, y: Value) -> Value:
+def _fits(operation: str, x: SsaValue, y: SsaValue) -> SsaValue:
     """A comparison where one will do: it leaves LLVM free to multiply by shifts and additions."""
     x, y = (y, x) if x.ref.isdigit() and operation[1:] != "sub" else (x, y)
     if operation not in ("sadd", "smul") or not y.ref.isdigit() or y.ref == "0":
@@ -164,7 +164,7 @@ def _fits(operation: str, x: Value, y: Value) -> Value:
     return (x >= -(limit // number)) & (x <= (limit - 1) // number)
 
 
-def _division(name: str, x: Value, y: Value, is_signed: bool) -> Value:
+def _division(name: str, x: SsaValue, y: SsaValue, is_signed: bool) -> SsaValue:
     wants_quotient = name in ("floordiv", "quotient")
     if y.ref.isdigit() and int(y.ref).bit_count() == 1:
         shift = int(y.ref).bit_length() - 1
@@ -182,7 +182,7 @@ def _division(name: str, x: Value, y: Value, is_signed: bool) -> Value:
     return was_rounded_up.select(remainder + divisor, remainder)
 
 
-def _shift(name: str, x: Value, count: Value, is_signed: bool) -> Value:
+def _shift(name: str, x: SsaValue, count: SsaValue, is_signed: bool) -> SsaValue:
     width = int(x.type[1:])
     if name == "shr" and is_signed:
         return x >> x.function.intrinsic("umin", count, width - 1)

@@ -9,11 +9,22 @@ from typing import TYPE_CHECKING
 from autopar.analysis import ir
 from autopar.backends.cpu.codegen.arithmetic import type_of
 from autopar.backends.cpu.runtime import abi, state
-from autopar.backends.llvm.builder import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
+from autopar.backends.llvm.builder import (
+    F64,
+    I1,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Field,
+    Function,
+    SsaValue,
+)
 from autopar.backends.schedule import directives
 
 if TYPE_CHECKING:
-    from autopar.backends.cpu.codegen.statements import Statements
+    from autopar.backends.cpu.codegen.statements import StatementWriter
 
 # A trial's record. Calls from several threads may mix up its figures, which only costs time.
 _KEPT, _STAMPS = abi.Atomic(state.TRIAL_KEPT), abi.Atomic(WORD)
@@ -27,11 +38,11 @@ _CLEAR_GAIN = 1.05
 _MOST_LOSSES = 20
 
 
-def write(writer: Statements, block: ir.Block, shared_state: Value | None) -> None:
+def write(writer: StatementWriter, block: ir.Block, shared_state: SsaValue | None) -> None:
     plan, f = block.plan, writer.f
     assigns = [s for s in block.body if isinstance(s, ir.Assign)]
 
-    def record_of(number: int) -> Value:
+    def record_of(number: int) -> SsaValue:
         assert shared_state is not None
         return shared_state + (state.TRIALS + number * state.TRIAL_BYTES)
 
@@ -40,17 +51,19 @@ def write(writer: Statements, block: ir.Block, shared_state: Value | None) -> No
             *arguments, result = assigns
             values = (writer.value(argument.value) for argument in arguments)
             writer.bind(result.target, (f.call(name, type_of(result.target.kind), *values),))
-        case directives.FailAgain():
+        case directives.Rethrow():
             writer.stop(abi.FAILED)
-        case directives.Stamp(number):
+        case directives.Epoch(number):
             writer.bind(assigns[0].target, (_STAMPS.update(record_of(number), "add", 1) + 1,))
-        case directives.Kept():
+        case directives.PersistentBuffer():
             _write_kept(writer, plan, block.body, record_of(plan.number))
-        case directives.Trial():
+        case directives.AdaptiveChoice():
             _write_trial(writer, plan, block.body, record_of(plan.number))
 
 
-def _write_kept(writer: Statements, plan: directives.Kept, body: ir.Body, record: Value) -> None:
+def _write_kept(
+    writer: StatementWriter, plan: directives.PersistentBuffer, body: ir.Body, record: SsaValue
+) -> None:
     """The call holds the memory in its arena meanwhile, so no other shares it and none leaks it."""
     f, buffer, is_wanted = writer.f, writer.value(plan.buffer), writer.value(plan.is_wanted)
     with f.when(is_wanted):
@@ -69,7 +82,9 @@ def _write_kept(writer: Statements, plan: directives.Kept, body: ir.Body, record
         f.call("free", VOID, other.convert("inttoptr", PTR))
 
 
-def _write_trial(writer: Statements, plan: directives.Trial, body: ir.Body, record: Value) -> None:
+def _write_trial(
+    writer: StatementWriter, plan: directives.AdaptiveChoice, body: ir.Body, record: SsaValue
+) -> None:
     f = writer.f
     is_on, is_judged, began = f.variable(I1, 0), f.variable(I1, 0), f.variable(I64, 0)
     has_threads = (abi.THREADS(writer.task).get() > 1) | plan.is_forced
@@ -97,7 +112,7 @@ def _write_trial(writer: Statements, plan: directives.Trial, body: ir.Body, reco
             _LOSSES(record).set(0)
 
 
-def _choice(record: Value, plan: directives.Trial) -> Value:
+def _choice(record: SsaValue, plan: directives.AdaptiveChoice) -> SsaValue:
     f, runs = record.function, _RUNS(record).get() & (_CYCLE - 1)
     _RUNS(record).set(runs + 1)
     with f.when(runs.eq(0)):
@@ -108,7 +123,7 @@ def _choice(record: Value, plan: directives.Trial) -> Value:
     return (runs < _TRIES).select(((tries >> (runs & 7)) & 1).ne(0), has_won)
 
 
-def _now(f: Function) -> Value:
+def _now(f: Function) -> SsaValue:
     timespec = f.reserve("[2 x i64]")
     f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
     return timespec.load(I64) * 1_000_000_000 + (timespec + WORD).load(I64)

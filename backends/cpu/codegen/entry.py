@@ -11,21 +11,32 @@ from collections.abc import Callable
 
 from autopar.analysis import ir
 from autopar.analysis.ir.algebra import any_of, between, cast, op
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen.arithmetic import Parts
-from autopar.backends.cpu.codegen.expressions import Unit, Values, part_types
+from autopar.backends.cpu.codegen.expressions import CodegenUnit, ExpressionWriter, part_types
 from autopar.backends.cpu.codegen.parallel_for import Launches
 from autopar.backends.cpu.runtime import abi, cpython_abi, state
 from autopar.backends.cpu.runtime.cpython_abi import python_constant
-from autopar.backends.llvm.builder import I1, I8, I32, I64, PTR, VOID, WORD, Function, Module, Value
-from autopar.backends.plan import Nest, Plan
+from autopar.backends.llvm.builder import (
+    I1,
+    I8,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Function,
+    Module,
+    SsaValue,
+)
+from autopar.backends.plan import Plan, TimedNest
 from autopar.backends.schedule.loop_kinds import THREADS
 
 
 def module_text(
     program: ir.Program,
     plan: Plan,
-    writer: Callable[[Function, ir.Program, Unit], Region] | None = None,
+    writer: Callable[[Function, ir.Program, CodegenUnit], EntryWriter] | None = None,
 ) -> str:
     module = Module()
     # A poll changes nothing that a kernel reads, so loops may keep values in registers across it.
@@ -35,17 +46,17 @@ def module_text(
         [PTR],
         "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)",
     )
-    unit = Unit(module, program, plan.dependences)
+    unit = CodegenUnit(module, program, plan.dependences)
     with module.function(abi.ENTRY_NAME, PTR, [PTR, PTR, I64], exported=True) as f:
-        (writer or Region)(f, program, unit).write(plan.body)
+        (writer or EntryWriter)(f, program, unit).write(plan.body)
     return module.text()
 
 
-def _argument(f: Function, position: int) -> Value:
+def _argument(f: Function, position: int) -> SsaValue:
     return (f.arguments[1] + position * WORD).load(PTR)
 
 
-def _unbox(values: Values, program: ir.Program, declined: str) -> None:
+def _unbox(values: ExpressionWriter, program: ir.Program, declined: str) -> None:
     f = values.f
     for position, given in enumerate(program.inputs, 1):
         thing = _argument(f, position)
@@ -78,7 +89,7 @@ def _unbox(values: Values, program: ir.Program, declined: str) -> None:
         f.jump_if(~values.value(assumption), declined, rare=True)
 
 
-def _scalar(thing: Value, given: ir.ScalarInput, declined: str) -> Parts:
+def _scalar(thing: SsaValue, given: ir.ScalarInput, declined: str) -> Parts:
     f, kind = thing.function, given.variable.kind
     if given.type is bool:
         return (thing.eq(python_constant(f, "_Py_TrueStruct")),)
@@ -88,7 +99,7 @@ def _scalar(thing: Value, given: ir.ScalarInput, declined: str) -> Parts:
         f.jump_if(overflow.get().ne(0), declined, rare=True)
         return (number,)
     # Python's float and complex, like NumPy's scalars, keep their value right after the header.
-    if kind is Kind.BOOL:
+    if kind is ScalarType.BOOL:
         return ((thing + cpython_abi.HEADER).load(I8).ne(0),)
     return tuple(
         (thing + (cpython_abi.HEADER + k * kind.part.size)).load(type)
@@ -96,8 +107,8 @@ def _scalar(thing: Value, given: ir.ScalarInput, declined: str) -> Parts:
     )
 
 
-class Region(Launches):
-    def __init__(self, f: Function, program: ir.Program, unit: Unit) -> None:
+class EntryWriter(Launches):
+    def __init__(self, f: Function, program: ir.Program, unit: CodegenUnit) -> None:
         task, shared_state = (
             f.reserve(f"[{abi.TASK_BYTES} x i8]"),
             cpython_abi.ARRAY_DATA(f.arguments[0]).get(),
@@ -153,7 +164,7 @@ class Region(Launches):
         f.place(declined)
         f.ret(cpython_abi.new_reference(python_constant(f, "_Py_NoneStruct")))
 
-    def start_nest(self, nest: Nest) -> None:
+    def start_nest(self, nest: TimedNest) -> None:
         self.f.call(
             "autopar_lap",
             VOID,
@@ -161,7 +172,7 @@ class Region(Launches):
             self.state + (state.NESTS + nest.number * state.NEST_BYTES),
         )
 
-    def _has_fp_flags(self, results: Value) -> Value:
+    def _has_fp_flags(self, results: SsaValue) -> SsaValue:
         if not self._program.reads_fp_flags:
             return self.f.constant(I1, 0)
         return self.f.call("autopar_has_fp_flags", I32, results).ne(0)
@@ -170,7 +181,7 @@ class Region(Launches):
         self.f.call("autopar_lap", VOID, self._stopwatch, self.f.constant(PTR, 0))
         self.f.call("autopar_resume", VOID, self.task)
 
-    def finish(self, statement: ir.Finish) -> None:
+    def finish(self, statement: ir.RegionExit) -> None:
         f = self.f
         words = self.words([self.value(scalar) for scalar in statement.scalars])
         escapes = self.words(
@@ -185,7 +196,7 @@ class Region(Launches):
         )
         f.jump(self._returning)
 
-    def _describe(self, escape: ir.Escape) -> list[Value]:
+    def _describe(self, escape: ir.ReturnedArray) -> list[SsaValue]:
         """The fields that `objects.ESCAPE_FIELDS` lists."""
         array, aliasing = escape.array, self.unit.aliasing
         inputs = [
@@ -196,7 +207,12 @@ class Region(Launches):
         return [
             *map(
                 self.value,
-                (array.owner, cast(is_input, Kind.I64), cast(escape.whole, Kind.I64), array.data),
+                (
+                    array.owner,
+                    cast(is_input, ScalarType.I64),
+                    cast(escape.whole, ScalarType.I64),
+                    array.data,
+                ),
             ),
             *(self.f.constant(I64, number) for number in numbers),
             self.words([self.value(extent) for extent in (*array.shape, *array.strides)]),

@@ -6,27 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.libm_demand import decisive_functions
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import subexpressions
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import arithmetic, helpers
 from autopar.backends.cpu.codegen.arithmetic import Parts, type_of
-from autopar.backends.cpu.codegen.vectorise import Lanes
+from autopar.backends.cpu.codegen.vectorise import VectorPlan
 from autopar.backends.cpu.runtime import abi
-from autopar.backends.llvm.builder import I8, I64, PTR, Field, Function, Module, Slot, Value
+from autopar.backends.llvm.builder import I8, I64, PTR, Field, Function, Module, Slot, SsaValue
 
-NO_LANES = Lanes()
+NO_LANES = VectorPlan()
 
 
-def part_types(kind: Kind) -> list[str]:
+def part_types(kind: ScalarType) -> list[str]:
     return [type_of(kind)] * (1 + kind.is_complex)
 
 
-class Unit:
+class CodegenUnit:
     """What holds for all the functions of one region."""
 
     def __init__(self, module: Module, program: ir.Program, dependences: Dependences) -> None:
@@ -37,7 +37,9 @@ class Unit:
         names = TABLE if program.exact else decisive_functions(program.body)
         self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
         domain = module.distinct_metadata()
-        origins = {o for touch in touches(program.body) for o in aliasing.origins(touch.owner)}
+        origins = {
+            o for touch in memory_accesses(program.body) for o in aliasing.origins(touch.owner)
+        }
         ordered: list[Expr | None] = [None, *sorted(origins, key=lambda origin: origin.key)]
         self._scopes = {origin: module.distinct_metadata(domain) for origin in ordered}
 
@@ -51,8 +53,8 @@ class Unit:
         return f", !alias.scope {inside}, !noalias {outside}"
 
 
-class Values:
-    def __init__(self, f: Function, unit: Unit) -> None:
+class ExpressionWriter:
+    def __init__(self, f: Function, unit: CodegenUnit) -> None:
         self.f, self.unit = f, unit
         self.lanes, self.access_group = NO_LANES, ""
         self._known: dict[Expr, Parts] = {}
@@ -77,7 +79,7 @@ class Values:
         else:
             self._known[expr] = parts
 
-    def value(self, expr: Expr) -> Value:
+    def value(self, expr: Expr) -> SsaValue:
         (only,) = self.parts(expr)
         return only
 
@@ -90,11 +92,13 @@ class Values:
                 return tuple(self.f.constant(type_of(kind), part) for part in numbers)
             case ir.Load(array, indices):
                 return self._load(array, indices)
-            case ir.Peek(owner, kind):
+            case ir.ListField(owner, kind):
                 return (
-                    self.head(self.value(owner), abi.DATA if kind is Kind.POINTER else abi.LENGTH),
+                    self.head(
+                        self.value(owner), abi.DATA if kind is ScalarType.POINTER else abi.LENGTH
+                    ),
                 )
-            case ir.Op() | ir.Sum() if expr not in self._known:
+            case ir.Op() | ir.Affine() if expr not in self._known:
                 self._known[expr] = (
                     self._operation(expr, flags) if isinstance(expr, ir.Op) else (self._sum(expr),)
                 )
@@ -107,7 +111,7 @@ class Values:
                 self.parts(part, "reassoc" if is_step else "")
         self.bind(target, self.parts(value))
 
-    def _sum(self, form: ir.Sum) -> Value:
+    def _sum(self, form: ir.Affine) -> SsaValue:
         total = self.f.constant(I64, form.constant)
         for atom, factor in form.terms:
             total += self.value(atom) if factor == 1 else self.value(atom) * factor
@@ -124,15 +128,15 @@ class Values:
             return (helpers.from_libm(expr.name, *values),)
         return (helpers.elementary(expr.name, *values, is_wide=self.lanes.is_wide),)
 
-    def head(self, buffer: Value, field: Field) -> Value:
+    def head(self, buffer: SsaValue, field: Field) -> SsaValue:
         return (buffer + field.offset).load(
             field.type, self.unit.scopes_of(None) + self.access_group
         )
 
-    def set_length(self, buffer: Value, length: Value) -> None:
+    def set_length(self, buffer: SsaValue, length: SsaValue) -> None:
         (buffer + abi.LENGTH.offset).store(length, self.unit.scopes_of(None))
 
-    def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> Value:
+    def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> SsaValue:
         address = self.value(array.data)
         for index, stride in zip(indices, array.strides, strict=True):
             if isinstance(stride, ir.Const) and stride.value > 0:
@@ -142,7 +146,7 @@ class Values:
             address = self.f.emit(PTR, f"getelementptr inbounds {step}, {address}, {count}")
         return address
 
-    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> SsaValue:
         """Where a load or a store is to go."""
         return self.address(array, indices)
 
@@ -152,14 +156,14 @@ class Values:
     def _load(self, array: ir.Array, indices: tuple[Expr, ...]) -> Parts:
         address = self.element(array, indices, writes=False)
         kind, suffix = array.kind, self._suffix(array.owner)
-        if kind is Kind.BOOL:
+        if kind is ScalarType.BOOL:
             return (address.load(I8, suffix).ne(0),)
         return tuple(
             (address + k * kind.part.size).load(type, suffix)
             for k, type in enumerate(part_types(kind))
         )
 
-    def store(self, address: Value, owner: Expr, value: Expr) -> None:
+    def store(self, address: SsaValue, owner: Expr, value: Expr) -> None:
         for k, part in enumerate(self.parts(value)):
-            stored = part.convert("zext", I8) if value.kind is Kind.BOOL else part
+            stored = part.convert("zext", I8) if value.kind is ScalarType.BOOL else part
             (address + k * value.kind.part.size).store(stored, self._suffix(owner))

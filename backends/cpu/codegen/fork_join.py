@@ -16,18 +16,18 @@ from contextlib import contextmanager
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Stmt
 from autopar.analysis.ir.traversal import assigned, in_order, open_exits, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen.functions import (
     FLOOR,
     TEAM,
     Callee,
-    Frame,
+    FunctionWriter,
     adopt,
     read_cells,
     types_of,
     write_cells,
 )
-from autopar.backends.cpu.codegen.statements import Statements
+from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.abi import Atomic
 from autopar.backends.llvm.builder import (
@@ -40,9 +40,9 @@ from autopar.backends.llvm.builder import (
     Field,
     Function,
     Module,
-    Value,
+    SsaValue,
 )
-from autopar.backends.parallel.fork_join import Fork, Forks, Sharing
+from autopar.backends.parallel.fork_join import Fork, Forks, Separation
 
 _CREDIT_A_THREAD, _FRESH_CREDIT = 64, 16
 _MOST_JOBS = 128  # of one run whose calls are in a loop
@@ -66,7 +66,7 @@ class Team:
         self.plan: Forks = routine.plan
         self.argument_types = types_of(routine.parameters)
         calls = [s for s in walk(routine.body) if isinstance(s, ir.Call) and s.name == routine.name]
-        compares = self.plan.sharing is Sharing.ARGUMENTS
+        compares = self.plan.sharing is Separation.ARGUMENTS
         self.extent_count = max(len(call.extents) for call in calls) // 2 if compares else 0
         self.results = _ARGUMENTS + WORD * len(self.argument_types)
         self.extents = self.results + WORD * (len(callee.result_types) - 1)
@@ -76,12 +76,14 @@ class Team:
         self.most_jobs = _MOST_JOBS if has_loop else len(calls)
         parameters = [PTR, PTR, I64, *self.argument_types, I64, I64, I64]
         with module.function(self.name, callee.result_type, parameters, attributes="noinline") as f:
-            _ForkingFrame(f, self).write(looks_around=True)
+            _ForkingWriter(f, self).write(looks_around=True)
         self._define_do(module)
         self._define_finish(module)
         self._define_block(module)
 
-    def run(self, caller: Statements, record: Value, arguments: Sequence[Value]) -> Value:
+    def run(
+        self, caller: StatementWriter, record: SsaValue, arguments: Sequence[SsaValue]
+    ) -> SsaValue:
         """Gives whether all went well, and if so the results are in their cells."""
         f, threads = caller.f, abi.THREADS(caller.task).get()
         team = self._team = f.reserve(f"[{_FIRST_JOB + self.job_bytes} x i8]")
@@ -92,7 +94,7 @@ class Team:
             flag.store(team, 0)
         _RECORD(team).set(record)
         TEAM(record).set(team)
-        self.describe(job, arguments, f.constant(I64, Kind.I64.least), Kind.I64.most)
+        self.describe(job, arguments, f.constant(I64, ScalarType.I64.least), ScalarType.I64.most)
         _CREDIT(job).set(threads * _CREDIT_A_THREAD)
         stopped_at, block = f.variable(I64), f.symbol(f"{self.name}.block")
         flags, mark = abi.IN_ORDER, 1 << self.plan.mark
@@ -112,17 +114,17 @@ class Team:
         write_cells(caller, self.callee.routine.results, self.results_of(job))
         return _HAS_FAILED.load(team).eq(0)
 
-    def has_strayed(self) -> Value:
+    def has_strayed(self) -> SsaValue:
         """After `run`: one if a call reached outside its window."""
         return _HAS_STRAYED.load(self._team)
 
-    def failure(self) -> Value:
+    def failure(self) -> SsaValue:
         """After `run` has failed: the failure that replays the region."""
         routine, is_too_deep = self.callee.routine, _IS_TOO_DEEP.load(self._team)
         return is_too_deep.ne(0).select(is_too_deep.like(routine.too_deep), routine.undo)
 
     def describe(
-        self, job: Value, arguments: Sequence[Value], low: Value, high: Value | int
+        self, job: SsaValue, arguments: Sequence[SsaValue], low: SsaValue, high: SsaValue | int
     ) -> None:
         _STAGE.store(job, _QUEUED)
         _LOW(job).set(low)
@@ -131,7 +133,7 @@ class Team:
         for k, argument in enumerate(arguments):
             (job + (_ARGUMENTS + k * WORD)).store(argument)
 
-    def results_of(self, job: Value) -> list[Value]:
+    def results_of(self, job: SsaValue) -> list[SsaValue]:
         types = enumerate(self.callee.result_types[1:])
         return [(job + (self.results + k * WORD)).load(type) for k, type in types]
 
@@ -144,7 +146,7 @@ class Team:
             own_buffers, code = abi.ARENA(task).get(), f.variable(I64, -abi.ABANDONED)
             abi.ARENA(task).set(0)
 
-            def invoke(name: str, *extra: Value) -> None:
+            def invoke(name: str, *extra: SsaValue) -> None:
                 left, *results = self.callee.invoke(f, name, *given, *extra)
                 code.set(left)
                 for k, result in enumerate(results):
@@ -152,7 +154,7 @@ class Team:
 
             with f.block() as called:
                 f.jump_if(_HAS_FAILED.load(TEAM(record).get()).ne(0), called)
-                if self.plan.sharing is not Sharing.WINDOWS:
+                if self.plan.sharing is not Separation.WINDOWS:
                     with f.when(_CREDIT(job).get() <= 1):
                         invoke(self.callee.name)
                         f.jump(called)
@@ -212,12 +214,12 @@ class Team:
             f.ret(abi.OK)
 
 
-def _following(member: Value) -> Value:
+def _following(member: SsaValue) -> SsaValue:
     return _NEXT.load(member).convert("inttoptr", PTR)
 
 
 @contextmanager
-def _locked(f: Function, team: Value) -> Iterator[None]:
+def _locked(f: Function, team: SsaValue) -> Iterator[None]:
     with f.forever() as locked:
         f.jump_if(_LOCKED.replace(team, 0, 1), locked)
         f.call("sched_yield", I32)
@@ -225,13 +227,13 @@ def _locked(f: Function, team: Value) -> Iterator[None]:
     _LOCKED.store(team, 0, "release")
 
 
-def _stop_team(task: Value, record: Value) -> None:
+def _stop_team(task: SsaValue, record: SsaValue) -> None:
     """Every poll in the launch then finds its block pointless."""
     _HAS_FAILED.store(TEAM(record).get(), 1)
     abi.LOWEST_STOP.store(abi.LAUNCH(task).get(), -1, "release")
 
 
-class _ForkingFrame(Frame):
+class _ForkingWriter(FunctionWriter):
     def __init__(self, f: Function, team: Team) -> None:
         super().__init__(f, team.callee, team.name)
         self._team, self._plan = team, team.plan
@@ -241,10 +243,10 @@ class _ForkingFrame(Frame):
         self._copies = f.zeroed_variable(PTR)  # what the scout allocated
         self._scout_end: str | None = None
 
-    def _job(self, number: Value) -> Value:
+    def _job(self, number: SsaValue) -> SsaValue:
         return self._jobs + number * self._team.job_bytes
 
-    def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> Value:
+    def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> SsaValue:
         if array.owner in self._plan.windowed:
             offset, width = self.value(indices[0]) - self._low, self._high - self._low
             with self.f.when(offset.compare("uge", width), rare=True):
@@ -270,7 +272,7 @@ class _ForkingFrame(Frame):
                         self.stop(abi.ABANDONED)
                     write_cells(self, statement.results, results)
                     f.jump(called)
-                if self._plan.sharing is not Sharing.WINDOWS:
+                if self._plan.sharing is not Separation.WINDOWS:
                     with f.when(self._credit <= 1):
                         self.call(self.callee, self.callee.name)
                         f.jump(called)
@@ -313,7 +315,7 @@ class _ForkingFrame(Frame):
     def _publish(self) -> None:
         f, team, count = self.f, TEAM(self.record).get(), self._count.get()
         is_shared = f.variable(I1, count > 1)
-        if self._plan.sharing is not Sharing.NOTHING:
+        if self._plan.sharing is not Separation.NOTHING:
             with f.count(0, count) as k, f.count(0, k) as earlier:
                 is_apart = self._separate(self._job(k), self._job(earlier))
                 is_shared.set(is_shared.get() & is_apart)
@@ -328,16 +330,16 @@ class _ForkingFrame(Frame):
             _NEXT.store(last, job.convert("ptrtoint", I64))
             _PREVIOUS(team).set(job)
 
-    def _separate(self, one: Value, other: Value) -> Value:
+    def _separate(self, one: SsaValue, other: SsaValue) -> SsaValue:
         """Whether two jobs keep apart. The lower one's window is cut where the other begins."""
         f, team = self.f, self._team
-        if self._plan.sharing is Sharing.WINDOWS:
+        if self._plan.sharing is Separation.WINDOWS:
             starts = _LOW(one).get(), _LOW(other).get()
             lower = _HIGH((starts[0] < starts[1]).select(one, other))
             lower.set(f.intrinsic("smin", lower.get(), f.intrinsic("smax", *starts)))
             return starts[0].ne(starts[1])
 
-        def extents(job: Value) -> list[tuple[Value, Value]]:
+        def extents(job: SsaValue) -> list[tuple[SsaValue, SsaValue]]:
             places = (job + (team.extents + 2 * k * WORD) for k in range(team.extent_count))
             return [(place.load(I64), (place + WORD).load(I64)) for place in places]
 
@@ -347,7 +349,7 @@ class _ForkingFrame(Frame):
                 is_apart &= (end <= other_first) | (other_end <= first)
         return is_apart
 
-    def _finish_next(self) -> Value:
+    def _finish_next(self) -> SsaValue:
         f, job = self.f, self._job(self._finished.get())
         abi.BUDGET(self.task).set(self.budget.get())
         f.call(f"{self._team.name}.finish", VOID, self.task, self.record, job)

@@ -31,7 +31,7 @@ def results_to_keep(body: Sequence[Stmt]) -> set[Var]:
             needed |= _always_evaluated(s.value)
         elif isinstance(s, ir.If | ir.Check):
             needed |= _always_evaluated(s.condition)
-        elif isinstance(s, ir.Append | ir.Finish):
+        elif isinstance(s, ir.Append | ir.RegionExit):
             needed |= reads(s)
         overwritten.update((t.array, t.indices) for t in walk([s]) if isinstance(t, ir.Store))
     return kept
@@ -43,6 +43,6 @@ def _always_evaluated(expr: Expr) -> frozenset[Var]:
         return condition | (chosen & otherwise)
     if isinstance(expr, ir.Op) and expr.name in ("and", "or", "real", "imag"):
         return frozenset()
-    if isinstance(expr, ir.Op | ir.Sum):
+    if isinstance(expr, ir.Op | ir.Affine):
         return frozenset[Var]().union(*map(_always_evaluated, children(expr)))
     return expr.variables

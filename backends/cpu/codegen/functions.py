@@ -14,13 +14,23 @@ from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.ir.calls import free_variables, open_calls
 from autopar.analysis.ir.traversal import walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen.arithmetic import Parts
 from autopar.backends.cpu.codegen.expressions import part_types
 from autopar.backends.cpu.codegen.parallel_for import Launches
-from autopar.backends.cpu.codegen.statements import Statements
+from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi
-from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Field, Function, Module, Value
+from autopar.backends.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Field,
+    Function,
+    Module,
+    SsaValue,
+)
 from autopar.backends.parallel.fork_join import Fork
 
 # The head of the record. The variables follow.
@@ -38,11 +48,11 @@ def types_of(cells: Sequence[Var]) -> list[str]:
     return [type for cell in cells for type in part_types(cell.kind)]
 
 
-def read_cells(values: Statements, cells: Sequence[Var]) -> list[Value]:
+def read_cells(values: StatementWriter, cells: Sequence[Var]) -> list[SsaValue]:
     return [part for cell in cells for part in values.parts(cell)]
 
 
-def write_cells(values: Statements, cells: Sequence[Var], parts: Sequence[Value]) -> None:
+def write_cells(values: StatementWriter, cells: Sequence[Var], parts: Sequence[SsaValue]) -> None:
     for slot, part in zip((s for cell in cells for s in values.slots(cell)), parts, strict=True):
         slot.set(part)
 
@@ -50,11 +60,11 @@ def write_cells(values: Statements, cells: Sequence[Var], parts: Sequence[Value]
 class Callee:
     """One routine, as those who call it see it."""
 
-    def __init__(self, routine: ir.Routine, caller: Statements) -> None:
+    def __init__(self, routine: ir.RecursiveFunction, caller: StatementWriter) -> None:
         self.routine, self.unit = routine, caller.unit
         self.name = f"routine.{caller.f.name}.{caller.f.label()}"
-        self.record = Var("record", Kind.POINTER)
-        outer = caller.callee if isinstance(caller, Frame) else None
+        self.record = Var("record", ScalarType.POINTER)
+        outer = caller.callee if isinstance(caller, FunctionWriter) else None
         self.visible: dict[str, Callee] = {**(outer.visible if outer else {}), routine.name: self}
         self.jumps: dict[ir.Label, int] = outer.jumps if outer else {}  # the status for each
         self.result_types = [I64, *types_of(routine.results)]
@@ -78,37 +88,39 @@ class Callee:
         """Two things halve the calls: a small routine is inlined once, and so is a base case."""
         statements = list(walk(self.routine.body))
         is_small = len(statements) <= _MOST_INLINED and not any(
-            isinstance(s, ir.For | ir.Routine | ir.Allocate) for s in statements
+            isinstance(s, ir.For | ir.RecursiveFunction | ir.Allocate) for s in statements
         )
         signature = self.result_type, [PTR, PTR, I64, *types_of(self.routine.parameters)]
         twin, glance = f"{self.name}.twin", f"{self.name}.glance"
         with module.function(self.name, *signature, attributes="noinline") as f:
-            Frame(f, self, twin if is_small else glance).write(looks_around=True)
+            FunctionWriter(f, self, twin if is_small else glance).write(looks_around=True)
         if is_small:
             with module.function(twin, *signature, attributes="alwaysinline") as f:
-                Frame(f, self, glance).write(looks_around=False)
+                FunctionWriter(f, self, glance).write(looks_around=False)
         with module.function(glance, *signature, attributes="alwaysinline") as f:
-            _Glance(f, self, self.name).write(looks_around=False)
+            _InlinedBaseCase(f, self, self.name).write(looks_around=False)
 
-    def fill_record(self, caller: Statements) -> Value:
+    def fill_record(self, caller: StatementWriter) -> SsaValue:
         """Must come after the functions, which find out what they need as they are written."""
         f = caller.f
         record = f.reserve(f"[{self.size} x i8]")
         FLOOR(record).set(f.call("autopar_stack_floor", PTR))
         STATE(record).set(caller.state if isinstance(caller, Launches) else 0)
-        IS_TRIAL(record).set(IS_TRIAL(caller.record).get() if isinstance(caller, Frame) else 0)
+        IS_TRIAL(record).set(
+            IS_TRIAL(caller.record).get() if isinstance(caller, FunctionWriter) else 0
+        )
         for variable, offset in self.offsets.items():
             for k, part in enumerate(caller.parts(variable)):
                 (record + (offset + k * WORD)).store(part)
         return record
 
-    def invoke(self, f: Function, name: str, *arguments: Value) -> list[Value]:
+    def invoke(self, f: Function, name: str, *arguments: SsaValue) -> list[SsaValue]:
         returned = f.call(name, self.result_type, *arguments)
         fields = enumerate(self.result_types)
         return [f.emit(type, f"extractvalue {returned}, {k}") for k, type in fields]
 
 
-class Frame(Launches):
+class FunctionWriter(Launches):
     """Writes the body of a routine. Its own calls go to the function `following`."""
 
     def __init__(self, f: Function, callee: Callee, following: str) -> None:
@@ -166,17 +178,19 @@ class Frame(Launches):
         )
 
     def _may_overspend(self) -> bool:
-        return any(isinstance(s, ir.For | ir.Routine) for s in walk(self.callee.routine.body))
+        return any(
+            isinstance(s, ir.For | ir.RecursiveFunction) for s in walk(self.callee.routine.body)
+        )
 
     def wind_up(self, *, has_failed: bool) -> None:
         """Ends whatever the run has begun."""
 
-    def _leave(self, code: Value, results: Sequence[Var], outer: Value | None) -> None:
+    def _leave(self, code: SsaValue, results: Sequence[Var], outer: SsaValue | None) -> None:
         f, parts = self.f, read_cells(self, results)
         if outer is not None:
             keep_only(self, [part for part in parts if part.type == PTR])
             adopt(f, self.task, outer)
-        packed = Value(f, self.callee.result_type, "zeroinitializer")
+        packed = SsaValue(f, self.callee.result_type, "zeroinitializer")
         for k, part in enumerate([code, *parts]):
             packed = f.emit(packed.type, f"insertvalue {packed}, {part}, {k}")
         f.ret(packed)
@@ -202,7 +216,7 @@ class Frame(Launches):
             case _:
                 super().recursive(statement)
 
-    def call(self, callee: Callee, name: str, *extra: Value) -> None:
+    def call(self, callee: Callee, name: str, *extra: SsaValue) -> None:
         arguments = read_cells(self, callee.routine.parameters)
         record, budget = self.value(callee.record), self.budget.get()
         code, *results = callee.invoke(self.f, name, self.task, record, budget, *arguments, *extra)
@@ -212,7 +226,7 @@ class Frame(Launches):
         write_cells(self, callee.routine.results, results)
 
 
-class _Glance(Frame):
+class _InlinedBaseCase(FunctionWriter):
     """Writes the start of a routine. At the first effect, or much work, it calls the whole."""
 
     _cost = 0.0
@@ -249,7 +263,7 @@ class _Jumps(dict[ir.Label, str]):
         return self.outward.setdefault(label, self._f.label())
 
 
-def keep_only(values: Statements, roots: Sequence[Value]) -> None:
+def keep_only(values: StatementWriter, roots: Sequence[SsaValue]) -> None:
     """Frees every buffer of the task's arena but the roots."""
     module = values.f.module
     if not module.defines("keep_only"):
@@ -269,7 +283,7 @@ def keep_only(values: Statements, roots: Sequence[Value]) -> None:
         values.f.call("keep_only", VOID, values.task, values.words(roots), len(roots))
 
 
-def adopt(f: Function, task: Value, buffers: Value) -> None:
+def adopt(f: Function, task: SsaValue, buffers: SsaValue) -> None:
     """Puts a list of buffers at the end of the task's arena."""
     link = f.variable(PTR, abi.ARENA(task).address)
     with f.forever() as end:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 
 from autopar.backends.llvm import maths
-from autopar.backends.llvm.builder import F32, F64, I1, Value
+from autopar.backends.llvm.builder import F32, F64, I1, SsaValue
 
 # An error that is this much larger and still rounds away is under 0.48 ulp.
 _ZIV_FACTOR = 0.5 / 0.48
@@ -18,8 +18,8 @@ _MARGIN = 2.0**-40  # relative: far above the rounding errors of a square and of
 
 
 def _routine(
-    name: str, result: str, body: Callable[..., Value], *operands: Value, attributes: str = ""
-) -> Value:
+    name: str, result: str, body: Callable[..., SsaValue], *operands: SsaValue, attributes: str = ""
+) -> SsaValue:
     caller, symbol = operands[0].function, f"{name}.{operands[0].type}"
     if not caller.module.defines(symbol):
         types = [operand.type for operand in operands]
@@ -29,15 +29,15 @@ def _routine(
     return caller.call(symbol, result, *operands)
 
 
-def with_overflow(operation: str, x: Value, y: Value) -> tuple[Value, Value]:
+def with_overflow(operation: str, x: SsaValue, y: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The wrapped result of "sadd", "umul" or the like, and whether it wrapped."""
     f = x.function
     pair = f.call(f"llvm.{operation}.with.overflow.{x.type}", f"{{ {x.type}, i1 }}", x, y)
     return f.emit(x.type, f"extractvalue {pair}, 0"), f.emit(I1, f"extractvalue {pair}, 1")
 
 
-def integer_power(name: str, base: Value, exponent: Value) -> Value:
-    def by_squaring(x: Value, n: Value) -> Value:
+def integer_power(name: str, base: SsaValue, exponent: SsaValue) -> SsaValue:
+    def by_squaring(x: SsaValue, n: SsaValue) -> SsaValue:
         f = x.function
         result, square, left = f.variable(x.type, 1), f.variable(x.type, x), f.variable(n.type, n)
         has_wrapped = f.variable(I1, 0)
@@ -56,7 +56,7 @@ def integer_power(name: str, base: Value, exponent: Value) -> Value:
     return _routine(name, base.type if name == "power" else I1, by_squaring, base, exponent)
 
 
-def _remainder(x: Value, y: Value) -> Value:
+def _remainder(x: SsaValue, y: SsaValue) -> SsaValue:
     """C's `fmod`, which is slow. A modest quotient is at most one too large, and the rest exact."""
     f = x.function
     size, step = f.intrinsic("fabs", x), f.intrinsic("fabs", y)
@@ -71,10 +71,10 @@ def _remainder(x: Value, y: Value) -> Value:
     return result.get()
 
 
-def float_division(name: str, dividend: Value, divisor: Value) -> Value:
+def float_division(name: str, dividend: SsaValue, divisor: SsaValue) -> SsaValue:
     """Python's and NumPy's `//` or `%`: from C's exact remainder, moved to the divisor's side."""
 
-    def divide(x: Value, y: Value) -> Value:
+    def divide(x: SsaValue, y: SsaValue) -> SsaValue:
         f, remainder = x.function, _remainder(x, y)
         is_on_wrong_side = remainder.ne(0) & ((y < 0) ^ (remainder < 0))
         if name == "mod":
@@ -90,14 +90,14 @@ def float_division(name: str, dividend: Value, divisor: Value) -> Value:
     return _routine(name, dividend.type, divide, dividend, divisor)
 
 
-def from_libm(name: str, *operands: Value) -> Value:
+def from_libm(name: str, *operands: SsaValue) -> SsaValue:
     x, y = operands[0], operands[-1]
     if name == "pow" and x.type == F64 and y.ref == x.like(2).ref and _is_pow_within_bound():
         return _routine("square", F64, _square, x, attributes="alwaysinline")
     return _call_libm(name, *operands)
 
 
-def _square(x: Value) -> Value:
+def _square(x: SsaValue) -> SsaValue:
     """libm's `pow(x, 2)`, by Ziv's rounding test: it is `x * x` unless that is nearly a tie."""
     f, square = x.function, x * x
     error = f.intrinsic("fma", x, x, -square)
@@ -108,10 +108,10 @@ def _square(x: Value) -> Value:
     return square
 
 
-def hypot_against(x: Value, y: Value, radius: Value) -> Value:
+def hypot_against(x: SsaValue, y: SsaValue, radius: SsaValue) -> SsaValue:
     """A floating-point filter: libm is called only close to the circle."""
 
-    def filtered(x: Value, y: Value, radius: Value) -> Value:
+    def filtered(x: SsaValue, y: SsaValue, radius: SsaValue) -> SsaValue:
         f, guess = x.function, (x * x + y * y) * (x.like(1) / radius)
         is_clear = (f.intrinsic("fabs", guess - radius) > radius * _MARGIN) & (guess < math.inf)
         with f.when(~is_clear, rare=True):
@@ -131,7 +131,7 @@ def _is_pow_within_bound() -> bool:
     return [int(part) for part in re.findall(r"\d+", version)] >= [2, 28]
 
 
-def _call_libm(name: str, *operands: Value) -> Value:
+def _call_libm(name: str, *operands: SsaValue) -> SsaValue:
     f, type = operands[0].function, operands[0].type
     symbol = name + "f" * (type == F32)
     # Left to itself, LLVM would turn pow(x, 2) into a product, whose last bit may differ.
@@ -141,14 +141,14 @@ def _call_libm(name: str, *operands: Value) -> Value:
     return f.call(symbol, type, *operands)
 
 
-def elementary(name: str, *operands: Value, is_wide: bool) -> Value:
+def elementary(name: str, *operands: SsaValue, is_wide: bool) -> SsaValue:
     """Gives the same bits whether or not the loop is vectorised, so equal arguments agree."""
     if name not in maths.NAMES:
         return from_libm(name, *operands)
     if is_wide:
         return maths.emit(name, *operands)[0]
 
-    def one_lane(*arguments: Value) -> Value:
+    def one_lane(*arguments: SsaValue) -> SsaValue:
         result, is_hard = maths.emit(name, *arguments)
         if is_hard is not None:
             with result.function.when(is_hard, rare=True):

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import reduce
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.facts import inequalities
 from autopar.analysis.dataflow.intervals import Intervals
@@ -32,7 +32,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import assigned, falls_through, map_expressions, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 
 _MOST_HOLES = 4
 _NEAR = 1 << 20  # a form that cannot start above this is no test against a length
@@ -81,7 +81,7 @@ class Interior:
         is_tame = is_tame and all(abs(factor) <= _LARGEST_FACTOR for _, factor in terms)
         others = [atom for atom, _ in terms if atom is not self._loop.index]
         if (
-            form.kind is not Kind.I64
+            form.kind is not ScalarType.I64
             or not is_tame
             or any(a.variables & self._varying for a in others)
         ):
@@ -105,7 +105,7 @@ class Interior:
     def resolved(self, body: Body) -> Body:
         """The body as it is in the interior, which this narrows to suit."""
         self.take_note_of(body)
-        for touch in touches(body):
+        for touch in memory_accesses(body):
             for index in touch.indices:
                 self._settle_index(index)
         for statement in walk(body):
@@ -139,7 +139,8 @@ class Interior:
                 "max": op("le", second, first),
                 **dict.fromkeys(("mod", "remainder"), op("within", first, second)),
             }
-            if expr.name in ("wrap", "min", "max", "mod", "remainder") and expr.kind is Kind.I64
+            if expr.name in ("wrap", "min", "max", "mod", "remainder")
+            and expr.kind is ScalarType.I64
             else {}
         )
         is_cycle = expr.name in ("mod", "remainder") and isinstance(second, Const)
@@ -177,7 +178,7 @@ class Interior:
 
     def _avoid(self, unequal: Expr) -> bool:
         assert isinstance(unequal, Op)
-        if unequal.operands[0].kind is not Kind.I64:
+        if unequal.operands[0].kind is not ScalarType.I64:
             return False
         gap = minus(*unequal.operands)
         slope = self.slope(gap)
@@ -213,7 +214,7 @@ class Interior:
                 kept: list[Stmt] = []
                 for s in arm:
                     if isinstance(s, Assign) and isinstance(load := s.value, ir.Load):
-                        written = (t.owner for t in touches(kept) if t.writes)
+                        written = (t.owner for t in memory_accesses(kept) if t.writes)
                         is_stale = any(
                             aliasing.may_overlap(owner, load.array.owner) for owner in written
                         )

@@ -10,17 +10,28 @@ from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO
 from autopar.analysis.ir.traversal import assigned, in_order, used
 from autopar.backends.cpu.codegen import directives
-from autopar.backends.cpu.codegen.expressions import Unit, Values, part_types
-from autopar.backends.cpu.codegen.shared_access import Sharing
-from autopar.backends.cpu.codegen.statements import Statements
+from autopar.backends.cpu.codegen.expressions import CodegenUnit, ExpressionWriter, part_types
+from autopar.backends.cpu.codegen.shared_access import SharedAccess
+from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi, state
-from autopar.backends.llvm.builder import F64, I1, I32, I64, PTR, VOID, WORD, Field, Function, Value
+from autopar.backends.llvm.builder import (
+    F64,
+    I1,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Field,
+    Function,
+    SsaValue,
+)
 from autopar.backends.parallel.load_balance import Balance
-from autopar.backends.parallel.parallel_for import Extension, Spread, Turn
-from autopar.backends.parallel.scan import Chain
+from autopar.backends.parallel.parallel_for import Chunks, OrderedSection, PrivateList
+from autopar.backends.parallel.scan import ScanPlan
 from autopar.backends.schedule import runtime_params
 from autopar.backends.schedule.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE, Owners, Shadows
-from autopar.backends.schedule.loop_kinds import MOST_IN_STEP, Hint
+from autopar.backends.schedule.loop_kinds import MOST_IN_STEP, LoopKind
 
 _MOST_BLOCKS = 256
 _MOST_BLOCKS_IN_TURN = 1 << 40
@@ -43,7 +54,7 @@ _HEAD_BYTES = 384
 _GAP = 64
 
 
-class _Record:
+class _VariableRecord:
     """A place for each of some variables, a word for each part."""
 
     def __init__(self, variables: Iterable[Var], start: int = 0) -> None:
@@ -52,25 +63,27 @@ class _Record:
             self.offsets[variable] = self.end
             self.end += WORD * len(part_types(variable.kind))
 
-    def write(self, values: Values, memory: Value) -> None:
+    def write(self, values: ExpressionWriter, memory: SsaValue) -> None:
         for variable, offset in self.offsets.items():
             for k, part in enumerate(values.parts(variable)):
                 (memory + (offset + k * WORD)).store(part)
 
-    def copy_from(self, other: _Record, memory: Value) -> None:
+    def copy_from(self, other: _VariableRecord, memory: SsaValue) -> None:
         """The other has the same variables."""
         size = self.end - self._start
         memory.function.call("memcpy", PTR, memory + self._start, memory + other._start, size)
 
-    def read(self, values: Values, memory: Value, names: Mapping[Var, Var] | None = None) -> None:
+    def read(
+        self, values: ExpressionWriter, memory: SsaValue, names: Mapping[Var, Var] | None = None
+    ) -> None:
         for variable, offset in self.offsets.items():
             types = enumerate(part_types(variable.kind))
             parts = tuple((memory + (offset + k * WORD)).load(type) for k, type in types)
             values.bind(names[variable] if names else variable, parts)
 
 
-class Layout:
-    def __init__(self, plan: Spread) -> None:
+class LaunchLayout:
+    def __init__(self, plan: Chunks) -> None:
         chain, balance = plan.chain, plan.balance
         statements = [
             *plan.opening,
@@ -87,44 +100,46 @@ class Layout:
         if balance:
             needed |= balance.so_far.variables | balance.guard.variables
             given.add(balance.position)
-        self.scanned = _Record(chain.cells if chain else (), _HEAD_BYTES)
-        self.put_off = _Record(chain.cells if chain else (), self.scanned.end)
-        self.merged = _Record(plan.cells, self.put_off.end + _GAP)
-        self.captured = _Record(in_order(needed - local - given), self.merged.end + _GAP)
-        self.results = _Record(plan.results)
+        self.scanned = _VariableRecord(chain.cells if chain else (), _HEAD_BYTES)
+        self.put_off = _VariableRecord(chain.cells if chain else (), self.scanned.end)
+        self.merged = _VariableRecord(plan.cells, self.put_off.end + _GAP)
+        self.captured = _VariableRecord(in_order(needed - local - given), self.merged.end + _GAP)
+        self.results = _VariableRecord(plan.results)
 
 
-def _boundary(shared: Value, block: Value) -> Value:
+def _boundary(shared: SsaValue, block: SsaValue) -> SsaValue:
     """The first iteration of a block."""
     length, blocks = _LENGTH(shared).get(), _BLOCKS(shared).get()
     longer = block.function.intrinsic("umin", block, length.binary("urem", blocks))
     return _START(shared).get() + block * length.binary("udiv", blocks) + longer
 
 
-def floor_power_of_two(number: Value) -> Value:
+def floor_power_of_two(number: SsaValue) -> SsaValue:
     """Of a positive i64."""
     f = number.function
     return number.like(1) << (63 - f.intrinsic("ctlz", number, f.constant(I1, 0)))
 
 
-def _work_before(writer: Statements, balance: Balance, position: Value) -> Value:
+def _work_before(writer: StatementWriter, balance: Balance, position: SsaValue) -> SsaValue:
     with writer.scope():
         writer.bind(balance.position, (position,))
         writer.each(balance.steps)
         return writer.value(balance.so_far)
 
 
-class Launches(Statements):
+class Launches(StatementWriter):
     """Statements among which there may be parallel loops."""
 
-    def __init__(self, f: Function, task: Value, shared_state: Value, unit: Unit) -> None:
+    def __init__(
+        self, f: Function, task: SsaValue, shared_state: SsaValue, unit: CodegenUnit
+    ) -> None:
         super().__init__(f, task, unit)
         self.state = shared_state
 
     def direct(self, block: ir.Block) -> None:
         directives.write(self, block, self.state)
 
-    def spread(self, loop: ir.For, plan: Spread) -> None:
+    def spread(self, loop: ir.For, plan: Chunks) -> None:
         f, stop = self.f, self.value(loop.stop)
         start = f.intrinsic("smin", self.value(loop.start), stop)
         blocks = self._block_count(plan, start, stop, loop.span)
@@ -151,19 +166,21 @@ class Launches(Statements):
             if not plan.hit:
                 f.jump(done)
 
-    def _knob(self, span: ir.Span, gene: str) -> Value:
+    def _knob(self, span: ir.Span, gene: str) -> SsaValue:
         """Zero where the gene is left to its rule."""
         choices = self.unit.choices
         if runtime_params.knob(choices, span, gene) == ZERO:
             return self.f.constant(I64, 0)
         return state.knob(list(choices.knobs).index((span.number, gene)))(self.state).get()
 
-    def _block_count(self, plan: Spread, start: Value, stop: Value, span: ir.Span) -> Value:
+    def _block_count(
+        self, plan: Chunks, start: SsaValue, stop: SsaValue, span: ir.Span
+    ) -> SsaValue:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
         f, length = self.f, stop - start
         if plan.terms.blocks:
             return f.intrinsic("smin", self.value(plan.terms.blocks), length)
-        if plan.hint in (Hint.TILES, Hint.TIME_TILES, Hint.PIPELINE):
+        if plan.hint in (LoopKind.TILES, LoopKind.TIME_TILES, LoopKind.PIPELINE):
             return f.intrinsic("smin", length, _MOST_BLOCKS)
         grain = state.GRAIN(self.state).get() * (
             _GRAINS_IN_TURN if plan.takes_turns and not plan.folded else 1
@@ -193,7 +210,7 @@ class Launches(Statements):
                 blocks.set(self.value(plan.guard).select(blocks.get(), 1))
         return f.intrinsic("smin", blocks.get(), length)
 
-    def _work(self, plan: Spread, start: Value, stop: Value) -> Value:
+    def _work(self, plan: Chunks, start: SsaValue, stop: SsaValue) -> SsaValue:
         work = self.f.variable(F64, self.value(plan.work))
         if plan.balance:
             with self.f.when(self.value(plan.balance.guard) & (start < stop)):
@@ -202,13 +219,13 @@ class Launches(Statements):
         return work.get()
 
     def _launch(
-        self, plan: Spread, start: Value, stop: Value, blocks: Value, threads: Value
-    ) -> Value:
+        self, plan: Chunks, start: SsaValue, stop: SsaValue, blocks: SsaValue, threads: SsaValue
+    ) -> SsaValue:
         """Gives the first iteration that is still to be run."""
-        f, layout = self.f, Layout(plan)
+        f, layout = self.f, LaunchLayout(plan)
         name = f"block.{f.name}.{f.label()}"
         with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
-            Block(inner, plan, layout, self.unit).write()
+            ChunkWriter(inner, plan, layout, self.unit).write()
         shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
         for field, value in (
             (_START, start),
@@ -225,7 +242,7 @@ class Launches(Statements):
             _PUT_OFF(shared).set(0)
             layout.scanned.write(self, shared)
             layout.merged.write(self, shared)
-        elif plan.hint is Hint.PIPELINE:
+        elif plan.hint is LoopKind.PIPELINE:
             _RESULTS(shared).set(f.reserve(f"[{MOST_IN_STEP * _PROGRESS_BYTES} x i8]"))
             f.call(
                 "memset", PTR, _RESULTS(shared).get(), f.constant(I32, 0), blocks * _PROGRESS_BYTES
@@ -234,7 +251,7 @@ class Launches(Statements):
             _RESULTS(shared).set(f.reserve(f"[{_MOST_BLOCKS * layout.results.end} x i8]"))
 
         flags, mark = (
-            abi.IN_ORDER * (plan.takes_turns or plan.hint is Hint.PIPELINE),
+            abi.IN_ORDER * (plan.takes_turns or plan.hint is LoopKind.PIPELINE),
             0 if plan.mark is None else 1 << plan.mark,
         )
         flags |= abi.REPEATED * plan.is_nested
@@ -263,11 +280,13 @@ class Launches(Statements):
             self._take_results(plan, layout, shared, blocks)
         return _boundary(shared, stopped_at.get())
 
-    def deal(self, plan: Spread, layout: Layout, *arguments: Value | int) -> Value:
+    def deal(self, plan: Chunks, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
         """Has every block run, and gives the status. The arguments are `autopar_launch`'s."""
         return self.f.call("autopar_launch", I32, *arguments)
 
-    def _take_results(self, plan: Spread, layout: Layout, shared: Value, blocks: Value) -> None:
+    def _take_results(
+        self, plan: Chunks, layout: LaunchLayout, shared: SsaValue, blocks: SsaValue
+    ) -> None:
         f = self.f
         if plan.takes_turns:
             layout.merged.read(self, shared)
@@ -280,17 +299,17 @@ class Launches(Statements):
                 self.body(plan.merge)
 
 
-class Block(Statements):
-    def __init__(self, f: Function, plan: Spread, layout: Layout, unit: Unit) -> None:
+class ChunkWriter(StatementWriter):
+    def __init__(self, f: Function, plan: Chunks, layout: LaunchLayout, unit: CodegenUnit) -> None:
         task, self._shared, self._number = f.arguments
         super().__init__(f, task, unit)
         self._plan, self._layout = plan, layout
         self._place_in_merge = f.variable(I64, self._number)
         rule, self.appends_rarely = plan.terms.accesses, plan.terms.appends_rarely
-        self._sharing = Sharing(self, rule, self._number) if rule else None
+        self._sharing = SharedAccess(self, rule, self._number) if rule else None
         self.looks_ahead = not isinstance(rule, Owners)  # which would fetch each other's elements
 
-    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> Value:
+    def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> SsaValue:
         if self._sharing:
             return self._sharing.address(array, indices, writes=writes)
         return self.address(array, indices)
@@ -299,7 +318,7 @@ class Block(Statements):
         if not (self._sharing and self._sharing.has_combined(s)):
             super().store_element(s)
 
-    def spread(self, loop: ir.For, plan: Spread) -> None:
+    def spread(self, loop: ir.For, plan: Chunks) -> None:
         raise NotImplementedError("the planner puts no parallel loop inside another")
 
     def _enter(self) -> None:
@@ -330,7 +349,7 @@ class Block(Statements):
         f.ret(self.status.get())
 
     @contextmanager
-    def in_step(self, wave: Value) -> Iterator[None]:
+    def in_step(self, wave: SsaValue) -> Iterator[None]:
         progress = _RESULTS(self._shared).get() + self._number * _PROGRESS_BYTES
         with self.f.when(self._number.ne(0)):
             self.stop_unless_ok(
@@ -341,13 +360,13 @@ class Block(Statements):
 
     def _run_opening(self) -> None:
         for statement in self._plan.opening:
-            if isinstance(statement, Turn):
+            if isinstance(statement, OrderedSection):
                 self._await_turn(_SCAN_TURN, self._number)
             self.each([statement])
-            if isinstance(statement, Turn):
+            if isinstance(statement, OrderedSection):
                 _SCAN_TURN.store(self._shared, self._number + 1, "release")
 
-    def _open(self, extension: Extension) -> Value:
+    def _open(self, extension: PrivateList) -> SsaValue:
         buffer = self.f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
         for field in (abi.DATA, abi.CAPACITY, abi.LENGTH):
             field(buffer).set(0)
@@ -355,11 +374,11 @@ class Block(Statements):
         self.bind(extension.own, (self._number.eq(0).select(self.value(extension.owner), buffer),))
         return buffer
 
-    def _await_turn(self, turn: abi.Atomic, place: Value) -> None:
+    def _await_turn(self, turn: abi.Atomic, place: SsaValue) -> None:
         counter = self._shared + turn.offset
         self.stop_unless_ok(self.f.call("autopar_wait", I32, self.task, counter, place))
 
-    def _pass_on(self, will_merge: Value) -> None:
+    def _pass_on(self, will_merge: SsaValue) -> None:
         """Hands a scan's state to the next block, and queues for the merge."""
         mergers = _MERGERS(self._shared)
         self._layout.scanned.write(self, self._shared)
@@ -371,7 +390,7 @@ class Block(Statements):
         for cell, name in results.items():
             self.bind(name, self.parts(cell))
 
-    def _scan(self, chain: Chain) -> None:
+    def _scan(self, chain: ScanPlan) -> None:
         f, plan, shared, scanned = self.f, self._plan, self._shared, self._layout.scanned
         has_passed_on = f.variable(I1, 0)
         with self.labelled(chain.give_up), f.when(self._is_worth_summing(chain)):
@@ -415,11 +434,11 @@ class Block(Statements):
             self.body(plan.body)
             f.jump_if(earlier.eq(0), done)
 
-    def _bind_range(self, block: Value) -> None:
+    def _bind_range(self, block: SsaValue) -> None:
         self.bind(self._plan.low, (self._first_of(block),))
         self.bind(self._plan.high, (self._first_of(block + 1),))
 
-    def _first_of(self, block: Value) -> Value:
+    def _first_of(self, block: SsaValue) -> SsaValue:
         """Bisects for the block's share of the work.
 
         That never gives a later block an earlier place, even if the measure goes up and down. Each
@@ -444,7 +463,7 @@ class Block(Statements):
             first.set(start + low.get() + block)
         return first.get()
 
-    def _is_worth_summing(self, chain: Chain) -> Value:
+    def _is_worth_summing(self, chain: ScanPlan) -> SsaValue:
         """Where the bits could tell a summary from a run, timing must play no part in this."""
         is_needed = self._number.ne(0) & ~self.value(self._plan.is_last)
         if not chain.is_exact:
@@ -454,7 +473,7 @@ class Block(Statements):
             return is_needed
         return is_needed & (_SCAN_TURN.load(self._shared) < self._number)
 
-    def _hand_over(self, buffers: list[Value]) -> None:
+    def _hand_over(self, buffers: list[SsaValue]) -> None:
         plan, layout, shared = self._plan, self._layout, self._shared
         if not plan.takes_turns:
             layout.results.write(self, _RESULTS(shared).get() + self._number * layout.results.end)
@@ -468,7 +487,7 @@ class Block(Statements):
                 self._extend(self.value(extension.owner), buffer, extension.item_size)
             _MERGE_TURN.store(shared, self._place_in_merge.get() + 1, "release")
 
-    def _extend(self, target: Value, source: Value, item_size: int) -> None:
+    def _extend(self, target: SsaValue, source: SsaValue, item_size: int) -> None:
         count = self.head(source, abi.LENGTH)
         with self.f.when(count > 0):
             length = self.head(target, abi.LENGTH)

@@ -5,9 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_of
-from autopar.analysis.dependence.prefetch import LINE_BYTES, Foresight, Place, foresight_of
+from autopar.analysis.dependence.prefetch import (
+    LINE_BYTES,
+    PrefetchAddress,
+    PrefetchPlan,
+    foresight_of,
+)
 from autopar.analysis.ir.algebra import (
     FALSE,
     all_of,
@@ -21,10 +26,10 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.backends.cpu.codegen.arithmetic import type_of
-from autopar.backends.llvm.builder import I8, I32, PTR, VOID, Value
+from autopar.backends.llvm.builder import I8, I32, PTR, VOID, SsaValue
 
 if TYPE_CHECKING:
-    from autopar.backends.cpu.codegen.statements import Statements
+    from autopar.backends.cpu.codegen.statements import StatementWriter
 
 # A smaller array stays near the core anyway. The processor overlaps a light loop's reads by itself,
 # well enough for any that stay within the last cache.
@@ -34,7 +39,7 @@ _WORK_AHEAD, _FEWEST_AHEAD, _MOST_AHEAD = 300, 4, 48
 _FOR_READING, _INTO_EVERY_CACHE, _DATA = 0, 3, 1
 
 
-def write_body(writer: Statements, loop: ir.For) -> None:
+def write_body(writer: StatementWriter, loop: ir.For) -> None:
     seen = foresight_of(loop, writer.unit.aliasing)
     # In a row that was reached by a jump, the entries ahead mostly belong to rows that are not due.
     if not seen or any(load.array.data in writer.foreseen for load in seen.loads.values()):
@@ -49,11 +54,13 @@ def write_body(writer: Statements, loop: ir.For) -> None:
     writer.foreseen = outer
 
 
-def _look_ahead(writer: Statements, loop: ir.For, seen: Foresight) -> None:
+def _look_ahead(writer: StatementWriter, loop: ir.For, seen: PrefetchPlan) -> None:
     """What it takes two loads to find is fetched later, when the first of them has arrived."""
     arrays = dict.fromkeys(place.array for place in seen.places)
     work = work_of(loop.body).typical
-    only_reads = not any(touch.writes and touch.array in arrays for touch in touches(loop.body))
+    only_reads = not any(
+        touch.writes and touch.array in arrays for touch in memory_accesses(loop.body)
+    )
     far = _FAR_BYTES_FOR_LIGHT_READS if only_reads and work <= _LIGHT else _FAR_BYTES
     is_far = any_of(op("lt", far, times(product(a.shape), a.kind.size)) for a in arrays)
     if is_far == FALSE:
@@ -68,7 +75,10 @@ def _look_ahead(writer: Statements, loop: ir.For, seen: Foresight) -> None:
 
 
 def _fetch(
-    writer: Statements, seen: Foresight, places: list[Place], later: dict[ir.Var, ir.Expr]
+    writer: StatementWriter,
+    seen: PrefetchPlan,
+    places: list[PrefetchAddress],
+    later: dict[ir.Var, ir.Expr],
 ) -> None:
     f = writer.f
     with f.block() as given_up, writer.scope():
@@ -90,7 +100,7 @@ def _fetch(
                 f.call("llvm.prefetch.p0", VOID, address, *hints)
 
 
-def _address(writer: Statements, array: ir.Array, offset: ir.Expr) -> Value:
+def _address(writer: StatementWriter, array: ir.Array, offset: ir.Expr) -> SsaValue:
     """Not `inbounds`: a wild address does a prefetch no harm, but must stay an address."""
     return writer.f.emit(
         PTR, f"getelementptr {I8}, {writer.value(array.data)}, {writer.value(offset)}"

@@ -16,26 +16,26 @@ from autopar.backends.cpu.codegen.functions import (
     write_cells,
 )
 from autopar.backends.cpu.codegen.parallel_for import Launches
-from autopar.backends.cpu.codegen.statements import Statements
+from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi, state
-from autopar.backends.llvm.builder import I32, I64, Function, Slot, Value
-from autopar.backends.parallel.fork_join import Collect, Forks, Sharing
+from autopar.backends.llvm.builder import I32, I64, Function, Slot, SsaValue
+from autopar.backends.parallel.fork_join import Forks, FreeDead, Separation
 
 _TRIAL_BUDGET = 10_000
 _WORTH_A_TEAM_NANOSECONDS = 60_000
 _MOST_SKIPPED = 4096
 
 
-def write(caller: Statements, statement: ir.Stmt) -> None:
-    if isinstance(statement, Collect):
+def write(caller: StatementWriter, statement: ir.Stmt) -> None:
+    if isinstance(statement, FreeDead):
         keep_only(caller, [caller.value(root) for root in statement.roots])
     else:
-        assert isinstance(statement, ir.Routine)
+        assert isinstance(statement, ir.RecursiveFunction)
         _FirstCall(caller, statement).write()
 
 
 class _FirstCall:
-    def __init__(self, caller: Statements, routine: ir.Routine) -> None:
+    def __init__(self, caller: StatementWriter, routine: ir.RecursiveFunction) -> None:
         self._caller, self._routine, self._f = caller, routine, caller.f
         self._callee = Callee(routine, caller)
         self._callee.define(caller.f.module)
@@ -49,15 +49,15 @@ class _FirstCall:
         caller, f, plan = self._caller, self._f, self._routine.plan
         if isinstance(plan, Forks):
             assert isinstance(caller, Launches)
-            is_eager = state.FEWEST_BLOCKS(caller.state).get() > 1
+            force_parallel = state.FEWEST_BLOCKS(caller.state).get() > 1
             with f.when(abi.THREADS(caller.task).get() > 1):
-                if plan.sharing is Sharing.NOTHING:
-                    self._in_a_team_if_long(is_eager)
+                if plan.sharing is Separation.NOTHING:
+                    self._in_a_team_if_long(force_parallel)
                 else:
-                    self._in_a_team_in_place(is_eager)
+                    self._in_a_team_in_place(force_parallel)
         self._conclude(self._run(caller.budget.get()))
 
-    def _run(self, budget: Value) -> Value:
+    def _run(self, budget: SsaValue) -> SsaValue:
         caller, callee = self._caller, self._callee
         code, *results = callee.invoke(
             self._f, callee.name, caller.task, self._record, budget, *self._arguments
@@ -65,7 +65,7 @@ class _FirstCall:
         write_cells(caller, self._routine.results, results)
         return code
 
-    def _conclude(self, code: Value) -> None:
+    def _conclude(self, code: SsaValue) -> None:
         caller, f = self._caller, self._f
         with f.when(code < 0, rare=True):
             for label in sorted(open_exits(self._routine.body) - self._back, key=lambda x: x.name):
@@ -79,10 +79,10 @@ class _FirstCall:
             self._f.jump(self._caller.place_of(label))
         self._f.terminate("unreachable")
 
-    def _in_a_team_if_long(self, is_eager: Value) -> None:
+    def _in_a_team_if_long(self, force_parallel: SsaValue) -> None:
         """With nothing to undo, it can begin again: with threads, or to find the first error."""
         caller, f = self._caller, self._f
-        with f.when(~is_eager):
+        with f.when(~force_parallel):
             IS_TRIAL(self._record).set(1)
             code = self._run(f.constant(I64, _TRIAL_BUDGET))
             IS_TRIAL(self._record).set(0)
@@ -95,7 +95,7 @@ class _FirstCall:
         with f.when(self._team.run(caller, self._record, self._arguments)):
             self._go_back()
 
-    def _in_a_team_in_place(self, is_eager: Value) -> None:
+    def _in_a_team_in_place(self, force_parallel: SsaValue) -> None:
         """After a short call, ever more of the next ones in this region do without a team."""
         caller, f = self._caller, self._f
         skips, patience = f.zeroed_variable(I64), f.zeroed_variable(I64)
@@ -103,7 +103,7 @@ class _FirstCall:
         f.module.define_global(name, "internal global i64 0")
         is_distrusted = Slot(f.symbol(name), I64)
         skips.set(skips.get() - 1)
-        with f.when(((skips.get() < 0) | is_eager) & is_distrusted.get().eq(0)):
+        with f.when(((skips.get() < 0) | force_parallel) & is_distrusted.get().eq(0)):
             assert self._team
             started = _now(f)
             with f.when(~self._team.run(caller, self._record, self._arguments)):
@@ -118,7 +118,7 @@ class _FirstCall:
             self._go_back()
 
 
-def _now(f: Function) -> Value:
+def _now(f: Function) -> SsaValue:
     timespec = f.reserve("[2 x i64]")
     f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
     return timespec.load(I64) * 1_000_000_000 + (timespec + 8).load(I64)

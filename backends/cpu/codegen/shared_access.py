@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, TypeVar
 from autopar.analysis import ir
 from autopar.analysis.ir.algebra import substitute
 from autopar.backends.cpu.runtime import abi
-from autopar.backends.llvm.builder import I1, I8, PTR, Module, Value
+from autopar.backends.llvm.builder import I1, I8, PTR, Module, SsaValue
 from autopar.backends.schedule.directives import Atomics, Owners, Shadows
 
 if TYPE_CHECKING:
-    from autopar.backends.cpu.codegen.statements import Statements
+    from autopar.backends.cpu.codegen.statements import StatementWriter
 
 _Entry = TypeVar("_Entry")
 
@@ -30,8 +30,10 @@ def _entry(table: Mapping[ir.Array, _Entry], array: ir.Array) -> _Entry | None:
     return next(found, None)
 
 
-class Sharing:
-    def __init__(self, writer: Statements, rule: Atomics | Owners | Shadows, block: Value) -> None:
+class SharedAccess:
+    def __init__(
+        self, writer: StatementWriter, rule: Atomics | Owners | Shadows, block: SsaValue
+    ) -> None:
         self._writer, self._rule, self._block = writer, rule, block
         size = _SCRATCH_SLOTS * _SLOT_BYTES
         self._scratch = {
@@ -39,9 +41,9 @@ class Sharing:
             for array in (rule.axes if isinstance(rule, Owners) else ())
         }
         for memory in self._scratch.values():
-            memory.store(Value(writer.f, f"[{size} x i8]", "zeroinitializer"))
+            memory.store(SsaValue(writer.f, f"[{size} x i8]", "zeroinitializer"))
 
-    def address(self, array: ir.Array, indices: tuple[ir.Expr, ...], *, writes: bool) -> Value:
+    def address(self, array: ir.Array, indices: tuple[ir.Expr, ...], *, writes: bool) -> SsaValue:
         writer, rule = self._writer, self._rule
         address = writer.address(array, indices)
         if isinstance(rule, Shadows) and (shadow := _entry(rule.of, array)):
@@ -69,7 +71,7 @@ class Sharing:
             writer.f.emit(value.type, f"atomicrmw {name} {address}, {value} monotonic")
         return bool(name)
 
-    def _claim(self, shadow: Value, *, writes: bool) -> None:
+    def _claim(self, shadow: SsaValue, *, writes: bool) -> None:
         f = self._writer.f
         reader, seen = ((self._block + 1) * 2).convert("trunc", I8), _look_at(shadow)
         is_mine = seen.eq(reader | 1)
@@ -80,7 +82,7 @@ class Sharing:
                 self._writer.stop(abi.FAILED)
 
 
-def _look_at(shadow: Value) -> Value:
+def _look_at(shadow: SsaValue) -> SsaValue:
     return shadow.function.emit(I8, f"load atomic i8, {shadow} monotonic, align 1")
 
 

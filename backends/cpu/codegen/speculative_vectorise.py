@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, touches
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.recurrences import Recurrence
 from autopar.analysis.ir import Assign, Body, Expr, Op, Stmt, Var
 from autopar.analysis.ir.algebra import (
@@ -28,9 +28,9 @@ from autopar.analysis.ir.algebra import (
     usual_case,
 )
 from autopar.analysis.ir.operations import PREDICATES
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import assigned, expressions, falls_through, rewrite, walk
-from autopar.analysis.ir.types import NUMPY_KINDS, Kind
-from autopar.analysis.passes.dead_code import sliced
+from autopar.analysis.ir.types import NUMPY_KINDS, ScalarType
 from autopar.backends.cpu.codegen.index_set_split import Interior
 from autopar.backends.llvm import maths
 from autopar.backends.llvm.maths.trig import LARGEST_ANGLE
@@ -41,7 +41,7 @@ _NEARLY = 1 - 2.0**-40
 
 
 @dataclass(frozen=True)
-class Bet:
+class SpeculativeBody:
     body: Body
     flags: tuple[Var, ...]  # the bet is lost if any of these cells turns true
     # If the body's writes cannot be done over: a first pass that only finds the flags.
@@ -70,21 +70,21 @@ def bet_on(
     aliasing: Aliasing,
     *,
     is_exact: bool,
-) -> Bet | None:
+) -> SpeculativeBody | None:
     """None if the body would still not vectorise. The interior is narrowed to keep reads safe."""
     bounds = []
     for recurrence in recurrences:
         body, bound = with_bound(body, recurrence)
         bounds += [bound] if bound else []
     interior.take_note_of(body)
-    flow, flag = Flow(body), Var("lost", Kind.BOOL, "cell")
+    flow, flag = TaintFlow(body), Var("lost", ScalarType.BOOL, "cell")
     checks = [s for s in flow.control if isinstance(s, ir.Check)]
     running = flow.influenced(cell for recurrence in recurrences for cell in recurrence.cells)
     if any(flow.depends(check, running) for check in checks):
         return None
     # A check on integers may be all that keeps an index in bounds.
     if any(map(_may_bound_an_index, _conditions_of_checks(body))):
-        accesses = touches(body)
+        accesses = memory_accesses(body)
         if any(t.array is None or None in map(interior.slope, t.indices) for t in accesses):
             return None
         if not all(t.array and interior.bounds_hold(t.array, t.indices) for t in accesses):
@@ -105,7 +105,7 @@ def bet_on(
         if isinstance(s, ir.Check):
             rare.append(negate(_for_lanes(usual_case(s.condition), estimates=is_exact)))
         for condition in rare:
-            before = Var("lost", Kind.BOOL)
+            before = Var("lost", ScalarType.BOOL)
             yield Assign(before, flag, s.span)
             yield Assign(flag, op("or", before, condition), s.span)
         if not isinstance(s, ir.Check):
@@ -118,7 +118,7 @@ def bet_on(
         body, changed = with_flag(body, pick)
         body = _without_assignments(body, pick.cells)
         flags.append(changed)
-    bet = Bet(body, tuple(flags), None, tuple(extremes), bool(picks), tuple(bounds))
+    bet = SpeculativeBody(body, tuple(flags), None, tuple(extremes), bool(picks), tuple(bounds))
     if not bet.may_be_lost or _can_be_done_over(body):
         return bet
     probe = sliced(body, lambda _: False, [*flags, *(bound.magnitudes for bound in bounds)])
@@ -132,7 +132,7 @@ def _with_saturation(body: Body) -> Body:
         s: checks[fits]
         for s in body
         if isinstance(s, Assign) and isinstance(s.value, Op) and s.value.name == "add"
-        if s.target.kind in (Kind.U8, Kind.U16) and not s.target.is_cell
+        if s.target.kind in (ScalarType.U8, ScalarType.U16) and not s.target.is_cell
         if (fits := op("add_fits", *s.value.operands)) in checks
     }
     sums = {s.target for s in steps}
@@ -167,7 +167,7 @@ def _for_lanes(condition: Expr, *, estimates: bool) -> Expr:
         product = op("mul", cast(x, wide), cast(y, wide))
         return between(kind.least, product, kind.most)
     if name == "mul":
-        size = op("abs", op("mul", cast(x, Kind.F64), cast(y, Kind.F64)))
+        size = op("abs", op("mul", cast(x, ScalarType.F64), cast(y, ScalarType.F64)))
         return op("lt", size, kind.most * _NEARLY) if estimates else condition
     result = op(name, x, y)
     if kind.is_unsigned:
@@ -213,7 +213,7 @@ def _without_assignments(body: Body, cells: tuple[Var, ...]) -> Body:
 
 def _can_be_done_over(body: Body) -> bool:
     """Whether the ordinary loop would see the same values, and overwrite what a lost bet left."""
-    every = touches(body)
+    every = memory_accesses(body)
     read = {touch.array for touch in every if not touch.writes}
     computed, certain = assigned(body), _certain_stores(body)
     return all(
@@ -238,7 +238,7 @@ def _certain_stores(body: Body) -> set[tuple[ir.Array, tuple[Expr, ...]]]:
 
 def _reads_first(probe: Body, body: Body, aliasing: Aliasing) -> bool:
     needed, written = set(walk(probe)), list[Expr]()
-    for touch in touches(body):
+    for touch in memory_accesses(body):
         if touch.writes:
             written.append(touch.owner)
         elif touch.statement in needed and any(

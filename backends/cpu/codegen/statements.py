@@ -24,12 +24,11 @@ from autopar.analysis.ir.algebra import (
     usual_case,
 )
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.traversal import assigned, expressions, has_loop, open_exits, walk
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.passes.simplify import is_pure
+from autopar.analysis.ir.traversal import assigned, expressions, has_loop, is_pure, open_exits, walk
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import directives, fp_flags, helpers, prefetch, random
-from autopar.backends.cpu.codegen.expressions import NO_LANES, Unit, Values
-from autopar.backends.cpu.codegen.vectorise import Lanes
+from autopar.backends.cpu.codegen.expressions import NO_LANES, CodegenUnit, ExpressionWriter
+from autopar.backends.cpu.codegen.vectorise import VectorPlan
 from autopar.backends.cpu.runtime import abi, undo_log
 from autopar.backends.llvm.builder import (
     F32,
@@ -41,13 +40,13 @@ from autopar.backends.llvm.builder import (
     Function,
     Operand,
     Slot,
-    Value,
+    SsaValue,
 )
-from autopar.backends.parallel.fork_join import Collect, Fork
-from autopar.backends.parallel.parallel_for import Spread
-from autopar.backends.plan import Nest
+from autopar.backends.parallel.fork_join import Fork, FreeDead
+from autopar.backends.parallel.parallel_for import Chunks
+from autopar.backends.plan import TimedNest
 from autopar.backends.schedule.directives import Directive
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 _COST_OF_A_TICK = 32
 _CHEAP_ITEM = 8
@@ -55,37 +54,39 @@ _VECTOR_BYTES, _WORTH_ALIGNING = 32, 1024
 _MODEST = 1 << 56
 
 
-class Statements(Values, ABC):
+class StatementWriter(ExpressionWriter, ABC):
     """The function ends at `exit`, with the reason in `status`."""
 
     appends_rarely = False
     looks_ahead = True
     foreseen: frozenset[Expr] = frozenset()  # the arrays whose rows a loop around has asked for
 
-    def __init__(self, f: Function, task: Value, unit: Unit) -> None:
+    def __init__(self, f: Function, task: SsaValue, unit: CodegenUnit) -> None:
         super().__init__(f, unit)
         self.task, self.exit = task, f.label()
         self.status = f.variable(I32, abi.OK)
         self.budget = f.variable(I64, abi.BUDGET(task).get())  # a copy that can live in a register
         self._labels: dict[ir.Label, str] = {}
-        self._iteration: Value | None = None  # of the region's first statement, if that is a loop
+        self._iteration: SsaValue | None = (
+            None  # of the region's first statement, if that is a loop
+        )
         self._kept_bits: dict[str, Slot] | None = None  # see `_keep`
 
     @abstractmethod
-    def spread(self, loop: ir.For, plan: Spread) -> None: ...
+    def spread(self, loop: ir.For, plan: Chunks) -> None: ...
 
     def recursive(self, statement: Stmt) -> None:
         from autopar.backends.cpu.codegen import recursion  # which builds on this class
 
         recursion.write(self, statement)
 
-    def finish(self, statement: ir.Finish) -> None:
+    def finish(self, statement: ir.RegionExit) -> None:
         raise NotImplementedError("only the function that Python calls can end the region")
 
-    def start_nest(self, nest: Nest) -> None:
+    def start_nest(self, nest: TimedNest) -> None:
         raise NotImplementedError("only the function that Python calls holds outermost loops")
 
-    def in_step(self, wave: Value) -> AbstractContextManager[None]:
+    def in_step(self, wave: SsaValue) -> AbstractContextManager[None]:
         raise NotImplementedError("only a block can follow another")
 
     def direct(self, block: ir.Block) -> None:
@@ -98,7 +99,7 @@ class Statements(Values, ABC):
         self.status.set(status)
         self.f.jump(self.exit)
 
-    def stop_unless_ok(self, status: Value) -> None:
+    def stop_unless_ok(self, status: SsaValue) -> None:
         with self.f.when(status.ne(abi.OK), rare=True):
             self.stop(status)
 
@@ -127,7 +128,7 @@ class Statements(Values, ABC):
                 case ir.Store():
                     self._journal(s)
                     self.store_element(s)
-                case ir.Routine() | ir.Call() | ir.Return() | Collect() | Fork():
+                case ir.RecursiveFunction() | ir.Call() | ir.Return() | FreeDead() | Fork():
                     self.recursive(s)
                 case ir.Allocate():
                     self._allocate(s)
@@ -137,17 +138,17 @@ class Statements(Values, ABC):
                     if item_size:
                         self.reserve(self.value(owner), self.value(length), item_size)
                     self.set_length(self.value(owner), self.value(length))
-                case ir.Draw():
+                case ir.RngOp():
                     random.write(self, s)
                 case ir.Check():
                     self._check(s)
                 case ir.If():
                     self._if(s)
-                case ir.For(plan=Spread() as plan):
+                case ir.For(plan=Chunks() as plan):
                     with self.scope():
                         self.spread(s, plan)
                 case ir.For():
-                    self._for(s, s.plan if isinstance(s.plan, Lanes) else NO_LANES)
+                    self._for(s, s.plan if isinstance(s.plan, VectorPlan) else NO_LANES)
                 case ir.While(inner):
                     with self.f.forever():
                         self.body(inner)
@@ -161,19 +162,19 @@ class Statements(Values, ABC):
                         self.each(inner)
                 case ir.Exit(label):
                     self.f.jump(self._labels[label])
-                case ir.Finish():
+                case ir.RegionExit():
                     self.finish(s)
                 case _:
                     assert_never(s)
 
-    def words(self, values: Sequence[Value]) -> Value:
+    def words(self, values: Sequence[SsaValue]) -> SsaValue:
         """The address of a copy of some values on the stack, a word for each."""
         memory = self.f.reserve(f"[{max(len(values), 1)} x i64]")
         for k, value in enumerate(values):
             (memory + k * WORD).store(value)
         return memory
 
-    def _keep(self, result: Value) -> None:
+    def _keep(self, result: SsaValue) -> None:
         """Makes LLVM compute it. In a loop its bits join a reduction, which can be vectorised."""
         bits = result.convert("bitcast", I32 if result.type == F32 else I64)
         if self._kept_bits is None:
@@ -205,7 +206,7 @@ class Statements(Values, ABC):
         self.bind(s.owner, (buffer,))
         self.bind(s.data, (self.head(buffer, abi.DATA),))
 
-    def reserve(self, buffer: Value, length: Value, item_size: int) -> None:
+    def reserve(self, buffer: SsaValue, length: SsaValue, item_size: int) -> None:
         size, is_absurd = helpers.with_overflow("umul", length, length.like(item_size))
         with self.f.when(
             is_absurd | size.compare("ugt", self.head(buffer, abi.CAPACITY)), rare=True
@@ -296,7 +297,7 @@ class Statements(Values, ABC):
                 self.f.jump(end)
             self.body(branch.otherwise)
 
-    def _for(self, loop: ir.For, lanes: Lanes) -> None:
+    def _for(self, loop: ir.For, lanes: VectorPlan) -> None:
         f, module, hints = self.f, self.f.module, []
         start, stop = self.value(loop.start), self.value(loop.stop)
         if lanes.aligned:
@@ -336,7 +337,7 @@ class Statements(Values, ABC):
             self.bind(loop.index, (index,))
             if loop.span.number == 0 and not loop.from_numpy:
                 self._iteration = index
-            with self.in_step(index) if loop.plan is Hint.IN_STEP else nullcontext():
+            with self.in_step(index) if loop.plan is LoopKind.IN_STEP else nullcontext():
                 if self.looks_ahead and not (lanes.is_wide or lanes.is_rare):
                     prefetch.write_body(self, loop)
                 else:
@@ -347,7 +348,9 @@ class Statements(Values, ABC):
             f.do(f"store volatile {bits.get()}, {f.reserve(bits.type)}")
         self.lanes, self.access_group, self._iteration, self._kept_bits = outer
 
-    def _run_to_boundary(self, loop: ir.For, store: ir.Store, start: Value, stop: Value) -> Value:
+    def _run_to_boundary(
+        self, loop: ir.For, store: ir.Store, start: SsaValue, stop: SsaValue
+    ) -> SsaValue:
         """Runs the iterations before the store is aligned for a vector, if many are to follow."""
         reached, size = self.f.variable(I64, start), store.array.kind.size
         with self.f.when(stop - start > _WORTH_ALIGNING // size), self.scope():
@@ -355,10 +358,10 @@ class Statements(Values, ABC):
             address = self.address(store.array, store.indices).convert("ptrtoint", I64)
             reached.set(start + (-address & (_VECTOR_BYTES - 1)) / size)
         with self.scope():
-            head, end = Var("low", Kind.I64), Var("high", Kind.I64)
+            head, end = Var("low", ScalarType.I64), Var("high", ScalarType.I64)
             self.bind(head, (start,))
             self.bind(end, (reached.get(),))
-            self._for(replace(loop, start=head, stop=end, plan=None), Lanes(is_rare=True))
+            self._for(replace(loop, start=head, stop=end, plan=None), VectorPlan(is_rare=True))
         return reached.get()
 
     def tick(self, body: ir.Body) -> None:
@@ -391,11 +394,11 @@ def _ticks(body: ir.Body) -> int:
 def _sufficient(condition: Expr, intervals: Intervals) -> Expr:
     """For an overflow check on a linear form, a cheaper test that its neighbours can share."""
     match condition:
-        case ir.Op("add_fits" | "sub_fits", _, operands) if operands[0].kind is Kind.I64:
+        case ir.Op("add_fits" | "sub_fits", _, operands) if operands[0].kind is ScalarType.I64:
             forms = list(operands)
         case ir.Op(
             "mul_fits", _, (ir.Const() as factor, other) | (other, ir.Const() as factor)
-        ) if other.kind is Kind.I64:
+        ) if other.kind is ScalarType.I64:
             forms = [times(other, factor)]
         case _:
             return condition
@@ -404,7 +407,7 @@ def _sufficient(condition: Expr, intervals: Intervals) -> Expr:
     atoms = [atom for terms, _ in parts for atom, _ in terms]
     above = (op("le", -_MODEST, atom) for atom in atoms if intervals.of(atom)[0] < -_MODEST)
     below = (op("le", atom, _MODEST) for atom in atoms)
-    return all_of([*above, *below]) if reach < Kind.I64.most else condition
+    return all_of([*above, *below]) if reach < ScalarType.I64.most else condition
 
 
 def _is_cheap(statements: Sequence[Stmt]) -> bool:

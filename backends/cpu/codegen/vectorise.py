@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.facts import Facts
 from autopar.analysis.dependence.query import Dependences, Verdict, without_exit_paths
@@ -27,11 +27,15 @@ from autopar.analysis.ir.algebra import (
     substitute,
 )
 from autopar.analysis.ir.traversal import assigned, in_order, open_exits, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import jumps
-from autopar.analysis.passes.simplify import Simplifier, State
+from autopar.analysis.passes.simplify import AbstractState, Simplifier
 from autopar.backends.cpu.codegen.index_set_split import Interior
-from autopar.backends.cpu.codegen.speculative_vectorise import Bet, bet_on, exits_as_checks
+from autopar.backends.cpu.codegen.speculative_vectorise import (
+    SpeculativeBody,
+    bet_on,
+    exits_as_checks,
+)
 
 _STRIP = 1 << 14  # iterations between two looks at whether to stop
 _BET_STRIP = 1 << 11
@@ -45,7 +49,7 @@ _VECTORS = (0, 1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
-class Lanes:
+class VectorPlan:
     """The plan of an innermost loop."""
 
     is_independent: bool = False  # no iteration touches what another writes
@@ -63,15 +67,15 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         isinstance(s, ir.Allocate) for s in walk(loop.body)
     ):
         return (loop,)
-    resizes = any(isinstance(s, ir.Append | ir.Resize | ir.Draw) for s in walk(loop.body))
+    resizes = any(isinstance(s, ir.Append | ir.Resize | ir.RngOp) for s in walk(loop.body))
     can_widen = not (verdict.conflict or verdict.scans or verdict.private or resizes)
-    plain = Lanes(regrouped=_totals(verdict.recurrences))
+    plain = VectorPlan(regrouped=_totals(verdict.recurrences))
     interior, bet = _widened(loop, dependences) if can_widen else (None, None)
     if interior and bet:
         totals = _totals(dependences.recurrences(loop, bet.body))
         guard, lanes = (
             verdict.guard,
-            Lanes(
+            VectorPlan(
                 is_independent=True,
                 regrouped=totals.union(*(r.holders for r in bet.extremes)),
                 is_wide=True,
@@ -79,7 +83,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         )
     else:
         interior, guard, lanes = Interior(loop, dependences.intervals), TRUE, plain
-        bet = Bet(_simplified(interior.resolved(loop.body), dependences), (), None)
+        bet = SpeculativeBody(_simplified(interior.resolved(loop.body), dependences), (), None)
     if lanes.is_wide and not lanes.regrouped and not bet.may_be_lost:
         lanes = replace(lanes, aligned=_main_store(replace(loop, body=bet.body)))
     choices = dependences.program.choices
@@ -90,7 +94,7 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
         lanes = replace(lanes, vectors=choices.pick(loop.span, "vectors", rule, _VECTORS))
     else:
         choices.remark(loop.span, "not vectorised")
-    if any(touch.array and jumps(touch, loop.index) for touch in touches(loop.body)):
+    if any(touch.array and jumps(touch, loop.index) for touch in memory_accesses(loop.body)):
         choices.remark(loop.span, "strided")
     fast = replace(loop, body=bet.body, plan=lanes)
     slow = replace(loop, plan=replace(plain, is_rare=not interior.is_doubtful))
@@ -135,10 +139,12 @@ def _totals(recurrences: list[Recurrence]) -> frozenset[Var]:
 
 
 def _simplified(body: Body, dependences: Dependences) -> Body:
-    return Simplifier(dependences.aliasing).body(body, State(Facts(dependences.intervals, None)))
+    return Simplifier(dependences.aliasing).body(
+        body, AbstractState(Facts(dependences.intervals, None))
+    )
 
 
-def _widened(loop: ir.For, dependences: Dependences) -> tuple[Interior, Bet | None]:
+def _widened(loop: ir.For, dependences: Dependences) -> tuple[Interior, SpeculativeBody | None]:
     interior, leave = Interior(loop, dependences.intervals), ir.Label("leave")
     body = (
         exits_as_checks(without_exit_paths(loop, leave), leave)
@@ -159,13 +165,15 @@ def _is_brief(loop: ir.For, is_nested: bool) -> bool:
     length = minus(loop.stop, loop.start)
     if open_exits(loop.body) or (isinstance(length, ir.Const) and length.value <= _STRIP):
         return True
-    walks_memory = any(loop.index in i.variables for t in touches(loop.body) for i in t.indices)
+    walks_memory = any(
+        loop.index in i.variables for t in memory_accesses(loop.body) for i in t.indices
+    )
     return is_nested and walks_memory and sum(map(cost_of, walk(loop.body))) <= _LIGHT
 
 
 def _in_strips(
     fast: ir.For,
-    bet: Bet,
+    bet: SpeculativeBody,
     slow: ir.For | None,
     condition: Expr,
     first: Expr,
@@ -174,11 +182,13 @@ def _in_strips(
 ) -> Body:
     span, stop = fast.span, fast.stop
     position, done, following = (
-        Var("position", Kind.I64, "cell"),
+        Var("position", ScalarType.I64, "cell"),
         ir.Label("done"),
         ir.Label("strip"),
     )
-    low, high, begins, ends = (Var(name, Kind.I64) for name in ("low", "high", "first", "end"))
+    low, high, begins, ends = (
+        Var(name, ScalarType.I64) for name in ("low", "high", "first", "end")
+    )
     is_fast = all_of(
         [op("le", begins, low), op("lt", low, ends), *(op("ne", low, h) for h in holes)]
     )
@@ -207,7 +217,7 @@ def _in_strips(
     )
 
 
-def _attempt(fast: ir.For, bet: Bet, won: ir.Label) -> Body:
+def _attempt(fast: ir.For, bet: SpeculativeBody, won: ir.Label) -> Body:
     """Runs a strip and exits to `won`, or falls through with every cell as it was."""
     span = fast.span
     if not bet.may_be_lost:

@@ -30,7 +30,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.backends.llvm.builder import I1, I64, PTR, WORD, Field, Operand, Value
+from autopar.backends.llvm.builder import I1, I64, PTR, WORD, Field, Operand, SsaValue
 
 # Statuses, each an i32.
 OK = 0
@@ -59,23 +59,23 @@ class Atomic:
 
     offset: int
 
-    def load(self, record: Value, order: str = "monotonic") -> Value:
+    def load(self, record: SsaValue, order: str = "monotonic") -> SsaValue:
         return record.function.emit(
             I64, f"load atomic i64, {record + self.offset} {order}, align 8"
         )
 
-    def store(self, record: Value, value: Operand, order: str = "monotonic") -> None:
+    def store(self, record: SsaValue, value: Operand, order: str = "monotonic") -> None:
         stored = record.function.coerce(value, I64)
         record.function.do(f"store atomic {stored}, {record + self.offset} {order}, align 8")
 
     def update(
-        self, record: Value, operation: str, operand: Operand, order: str = "monotonic"
-    ) -> Value:
+        self, record: SsaValue, operation: str, operand: Operand, order: str = "monotonic"
+    ) -> SsaValue:
         """Applies an `atomicrmw` operation and returns the old value."""
         operands = f"{record + self.offset}, {record.function.coerce(operand, I64)}"
         return record.function.emit(I64, f"atomicrmw {operation} {operands} {order}")
 
-    def replace(self, record: Value, old: int, new: int) -> Value:
+    def replace(self, record: SsaValue, old: int, new: int) -> SsaValue:
         """Whether the member held `old` and now holds `new`. Acquires in either case."""
         text = f"cmpxchg {record + self.offset}, i64 {old}, i64 {new} acquire acquire"
         outcome = record.function.emit("{ i64, i1 }", text)

@@ -20,7 +20,7 @@ from autopar.backends.llvm.builder import (
     Field,
     Function,
     Module,
-    Value,
+    SsaValue,
 )
 
 SMALLEST_BYTES = 64
@@ -56,13 +56,13 @@ def define(module: Module) -> None:
     _define_free_arena(module)
 
 
-def release(f: Function, task: Value) -> None:
+def release(f: Function, task: SsaValue) -> None:
     """Frees every buffer of the task."""
     with f.when(ARENA(task).get().ne(0)):
         f.call("free_arena", VOID, task)
 
 
-def shed_excess(f: Function, buffer: Value, used: Value) -> None:
+def shed_excess(f: Function, buffer: SsaValue, used: SsaValue) -> None:
     """Gives the system back the pages that a list reserved and an array will never need."""
     page = os.sysconf("SC_PAGESIZE")
     data = DATA(buffer).get().convert("ptrtoint", I64)
@@ -86,19 +86,19 @@ def recover_from_fork(f: Function) -> None:
         _STOCK_LOCKED.store(stock, 0)
 
 
-def _fits(record: Value, size: Value) -> Value:
+def _fits(record: SsaValue, size: SsaValue) -> SsaValue:
     """Sizes are unsigned throughout, so a negative one is merely too large."""
     capacity = CAPACITY(record).get()
     is_snug = (capacity - size).compare("ule", (size >> 1) + _TOLERATED_WASTE)
     return capacity.compare("uge", size) & is_snug
 
 
-def _entry(stock: Value, index: Value) -> Value:
+def _entry(stock: SsaValue, index: SsaValue) -> SsaValue:
     return stock + _STOCK_ENTRIES + index * _ENTRY_BYTES
 
 
 @contextmanager
-def _stock_if_free(f: Function) -> Iterator[Value]:
+def _stock_if_free(f: Function) -> Iterator[SsaValue]:
     stock = f.symbol("stock")
     with f.when(_STOCK_LOCKED.replace(stock, 0, 1)):
         yield stock
@@ -106,7 +106,7 @@ def _stock_if_free(f: Function) -> Iterator[Value]:
 
 
 @contextmanager
-def _each_buffer(f: Function, task: Value) -> Iterator[Value]:
+def _each_buffer(f: Function, task: SsaValue) -> Iterator[SsaValue]:
     cursor = f.variable(PTR, ARENA(task).get())
     with f.forever() as end:
         buffer = cursor.get()
@@ -116,7 +116,9 @@ def _each_buffer(f: Function, task: Value) -> Iterator[Value]:
 
 
 @contextmanager
-def _each_dead_buffer(f: Function, task: Value, roots: Value, count: Value) -> Iterator[Value]:
+def _each_dead_buffer(
+    f: Function, task: SsaValue, roots: SsaValue, count: SsaValue
+) -> Iterator[SsaValue]:
     with _each_buffer(f, task) as buffer, f.block() as live:
         with f.count(0, count) as index:
             f.jump_if((roots + index * WORD).load(PTR).eq(buffer), live)
@@ -254,7 +256,7 @@ def _define_replenish(module: Module) -> None:
         f.ret(f.call("obtain", I1, buffer, room.get(), zeroed).select(buffer, 0))
 
 
-def _clear_if(f: Function, zeroed: Value, buffer: Value, size: Value) -> None:
+def _clear_if(f: Function, zeroed: SsaValue, buffer: SsaValue, size: SsaValue) -> None:
     with f.when(zeroed):
         f.call("memset", PTR, DATA(buffer).get(), f.constant(I32, 0), size)
 

@@ -12,7 +12,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from autopar.backends.cpu.runtime import abi, arena
-from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Field, Function, Module, Value
+from autopar.backends.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Field,
+    Function,
+    Module,
+    SsaValue,
+)
 
 HEADER = object.__basicsize__  # where a NumPy scalar's value lies, and an ndarray's own fields
 
@@ -49,7 +59,7 @@ def numpy_symbols() -> dict[str, int]:
     }
 
 
-def python_constant(f: Function, name: str) -> Value:
+def python_constant(f: Function, name: str) -> SsaValue:
     """The address of a static object, such as `_Py_NoneStruct`."""
     f.module.define_global(name, "external global i8")
     return f.symbol(name)
@@ -156,7 +166,7 @@ def _define_inherit(module: Module) -> None:
             _HEIR(buffer).set(array)
 
 
-def new_reference(thing: Value) -> Value:
+def new_reference(thing: SsaValue) -> SsaValue:
     thing.function.call("Py_IncRef", VOID, thing)
     return thing
 
@@ -183,7 +193,9 @@ def _define_export(module: Module) -> None:
 
 
 @contextmanager
-def _each_escape(f: Function, escapes: Value, count: Value) -> Iterator[tuple[Value, Value]]:
+def _each_escape(
+    f: Function, escapes: SsaValue, count: SsaValue
+) -> Iterator[tuple[SsaValue, SsaValue]]:
     with f.count(0, count) as position:
         yield position, escapes + position * _ESCAPE_BYTES
 

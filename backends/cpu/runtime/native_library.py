@@ -32,7 +32,7 @@ from autopar.backends.llvm.builder import (
     Function,
     Module,
     Slot,
-    Value,
+    SsaValue,
 )
 
 EXPORTS = (
@@ -105,7 +105,7 @@ def installed() -> bool:
     return _installed
 
 
-def _now(f: Function, clock: int) -> Value:
+def _now(f: Function, clock: int) -> SsaValue:
     return f.call("now", I64, f.constant(I32, clock))
 
 
@@ -236,7 +236,7 @@ def _define_poll(module: Module) -> None:
         f.ret(is_pointless.select(f.constant(I32, abi.ABANDONED), abi.OK))
 
 
-def _follows_a_stop(f: Function, task: Value) -> Value:
+def _follows_a_stop(f: Function, task: SsaValue) -> SsaValue:
     """Whether a lower block has stopped, in the task's launch or in one around it."""
     launch = f.variable(PTR, abi.LAUNCH(task).get())
     block = f.variable(I64, abi.BLOCK(task).get())

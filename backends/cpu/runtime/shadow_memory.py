@@ -30,7 +30,7 @@ from autopar.backends.llvm.builder import (
     Function,
     Module,
     Slot,
-    Value,
+    SsaValue,
 )
 
 _SITE_BITS, _PAGE_BITS, _TABLE_BITS = 20, 16, 16
@@ -51,7 +51,7 @@ _ROUTINES = ("count_from", "begin", "next", "touch", "outlive", "note", "forget"
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Collision:
     """The first time that one site met the mark of another."""
 
     first: int
@@ -89,10 +89,10 @@ class Shadow:
         return bool(self._context[_IS_SPOILT.offset // WORD])
 
     @property
-    def meetings(self) -> list[Meeting]:
+    def meetings(self) -> list[Collision]:
         rows = self._records[: self._context[_COUNT.offset // WORD]].tolist()
         return [
-            Meeting(first, second, None if early == _UNKNOWN else early, late, tuple(indices))
+            Collision(first, second, None if early == _UNKNOWN else early, late, tuple(indices))
             for first, second, early, late, *indices in rows
         ]
 
@@ -115,7 +115,7 @@ def install() -> None:
     _load()
 
 
-def _arguments(f: Function) -> list[Value]:
+def _arguments(f: Function) -> list[SsaValue]:
     return [f.arguments[0].convert("inttoptr", PTR), *f.arguments[1:]]
 
 
@@ -137,7 +137,7 @@ def _define_loops(module: Module) -> None:
         f.ret(0)
 
 
-def _zeroed(f: Function, context: Value, size: Value | int) -> Value:
+def _zeroed(f: Function, context: SsaValue, size: SsaValue | int) -> SsaValue:
     """New memory. The function returns null if there is none."""
     memory = f.call("calloc", PTR, size, 1)
     with f.when(memory.eq(0), rare=True):
@@ -160,11 +160,11 @@ def _define_entry(module: Module) -> None:
         f.ret(table.get() + lower * WORD)
 
 
-def _pairs_of(entry: Value) -> Value:
+def _pairs_of(entry: SsaValue) -> SsaValue:
     return (entry & ~_SHIFT_MASK).convert("inttoptr", PTR)
 
 
-def _pair_at(entry: Value, address: Value) -> Value:
+def _pair_at(entry: SsaValue, address: SsaValue) -> SsaValue:
     position = (address & (_PAGE_BYTES - 1)) >> (entry & _SHIFT_MASK)
     return _pairs_of(entry) + position * _PAIR_BYTES
 
@@ -203,7 +203,7 @@ def _define_meet(module: Module) -> None:
             _IS_SPOILT(context).set(1)
             f.ret()
 
-        def iteration(stamp: Value) -> Value:
+        def iteration(stamp: SsaValue) -> SsaValue:
             position = stamp - _FIRST(context).get()
             value = _START(context).get() + position * _STEP(context).get()
             return (position >= 0).select(value, _UNKNOWN)

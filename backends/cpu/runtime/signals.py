@@ -14,7 +14,7 @@ from typing import Any
 
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.cpython_abi import ARRAY_DATA, new_reference, python_constant
-from autopar.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Value
+from autopar.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, SsaValue
 
 EXPORTS = ("autopar_defer_signals",)
 # How long a kernel may go on after a signal, in the hope of reaching its commit.
@@ -56,15 +56,15 @@ def recover_from_fork(f: Function) -> None:
     f.call("end_deferral", VOID, f.constant(PTR, 0))
 
 
-def _has(bits: Value, position: Value) -> Value:
+def _has(bits: SsaValue, position: SsaValue) -> SsaValue:
     return (bits.binary("lshr", position) & 1).ne(0)
 
 
-def _number(position: Value) -> Value:
+def _number(position: SsaValue) -> SsaValue:
     return (position + 1).convert("trunc", I32)
 
 
-def _saved(position: Value) -> Value:
+def _saved(position: SsaValue) -> SsaValue:
     return position.function.symbol("saved_actions") + position * _ACTION_BYTES
 
 
@@ -114,7 +114,7 @@ def _define_defer(module: Module) -> None:
             _DEADLINE.store(state, ARRAY_DATA(control).get().convert("ptrtoint", I64))
         _DEFERRED.store(state, wanted, "seq_cst")
         action = f.reserve(f"[{_ACTION_BYTES} x i8]")
-        action.store(Value(f, f"[{_ACTION_BYTES} x i8]", "zeroinitializer"))
+        action.store(SsaValue(f, f"[{_ACTION_BYTES} x i8]", "zeroinitializer"))
         action.store(f.symbol("note_signal"))
         with f.count(0, _SIGNALS) as k, f.when(_has(wanted, k)):
             f.call("sigaction", I32, _number(k), action, _saved(k))

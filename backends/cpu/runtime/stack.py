@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from autopar.backends.llvm.builder import I32, I64, PTR, Function, Module, Value
+from autopar.backends.llvm.builder import I32, I64, PTR, Function, Module, SsaValue
 
 # Left for the frame that notices, for what it calls, and for signal handlers.
 _RESERVE_BYTES = 256 << 10
@@ -30,7 +30,7 @@ def prepare(f: Function) -> None:
     f.call("pthread_key_create", I32, f.symbol("stack_key"), f.constant(PTR, 0))
 
 
-def _bounds(f: Function) -> tuple[Value, Value]:
+def _bounds(f: Function) -> tuple[SsaValue, SsaValue]:
     """The top of this thread's stack, and its size."""
     thread = f.call("pthread_self", I64)
     if sys.platform == "darwin":

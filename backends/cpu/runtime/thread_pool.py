@@ -17,7 +17,7 @@ from contextlib import contextmanager
 
 from autopar.backends.cpu.runtime import abi, arena, thread_throttle
 from autopar.backends.cpu.runtime.abi import LOWEST_STOP, Atomic
-from autopar.backends.llvm.builder import I1, I32, I64, PTR, VOID, Field, Function, Module, Value
+from autopar.backends.llvm.builder import I1, I32, I64, PTR, VOID, Field, Function, Module, SsaValue
 
 MOST_THREADS = 512
 _STACK_BYTES = 32 << 20
@@ -81,7 +81,7 @@ def recover_from_fork(f: Function) -> None:
 
 
 @contextmanager
-def waiting(f: Function) -> Iterator[tuple[str, Value]]:
+def waiting(f: Function) -> Iterator[tuple[str, SsaValue]]:
     """Repeats the body, ever more slowly. Yields the loop's exit, and the nanoseconds so far."""
     rounds, waited, start = f.variable(I64, 0), f.variable(I64, 0), f.variable(I64, 0)
     with f.forever() as end:
@@ -90,7 +90,7 @@ def waiting(f: Function) -> Iterator[tuple[str, Value]]:
         rounds.set(rounds.get() + 1)
 
 
-def _seat(f: Function, number: Value) -> Value:
+def _seat(f: Function, number: SsaValue) -> SsaValue:
     return f.symbol("pool") + _SEATS + number * _SEAT_BYTES
 
 
@@ -163,7 +163,7 @@ def _define_take_part(module: Module) -> None:
         f.ret(abi.BUDGET(task).get())
 
 
-def _drain_share(f: Function, task: Value, seat: Value, is_own: Value) -> None:
+def _drain_share(f: Function, task: SsaValue, seat: SsaValue, is_own: SsaValue) -> None:
     """Runs blocks of one share until its tickets run out or a block turns out to be pointless.
 
     Leaving early drops nothing that must run. The unclaimed blocks are contiguous, and a stopped

@@ -20,7 +20,7 @@ from autopar.backends.llvm.builder import (
     Field,
     Function,
     Module,
-    Value,
+    SsaValue,
 )
 
 # Time passes in windows, and those in cycles. Early in a cycle, one window is measured with
@@ -36,12 +36,12 @@ _LAUNCHES, _BLOCKS, _SINCE, _WINDOW, _IS_ALONE = (
 _RATE_WITH_THREADS = Field(abi.GOVERNOR + 5 * WORD, F64)
 
 
-def start(root: Value) -> None:
+def start(root: SsaValue) -> None:
     for field in (_LAUNCHES, _BLOCKS, _SINCE, _WINDOW, _IS_ALONE):
         field(root).set(0)
 
 
-def wants_threads(f: Function, root: Value, blocks: Value) -> Value:
+def wants_threads(f: Function, root: SsaValue, blocks: SsaValue) -> SsaValue:
     return f.call("governor", I1, root, blocks)
 
 
@@ -60,7 +60,7 @@ def define(module: Module) -> None:
         f.ret(is_alone.get().eq(0))
 
 
-def _end_window(f: Function, root: Value, elapsed: Value) -> None:
+def _end_window(f: Function, root: SsaValue, elapsed: SsaValue) -> None:
     window, is_alone = _WINDOW(root).get(), _IS_ALONE(root)
     rate = _BLOCKS(root).get().convert("sitofp", F64) / elapsed.convert("sitofp", F64)
     following = (window + 1) & (_CYCLE - 1)

@@ -13,7 +13,17 @@ from typing import Any
 
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.cpython_abi import ARRAY_DATA
-from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Field, Function, Module, Value
+from autopar.backends.llvm.builder import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    WORD,
+    Field,
+    Function,
+    Module,
+    SsaValue,
+)
 
 KERNEL_EXPORTS = ("autopar_journal",)
 EXPORTS = ("autopar_roll_back", "autopar_copy")
@@ -47,7 +57,7 @@ def install(addresses: Sequence[int]) -> None:
     copy = ctypes.PYFUNCTYPE(None, thing, thing, number, number)(addresses[1])
 
 
-def record(task: Value, address: Value, size: int) -> Value:
+def record(task: SsaValue, address: SsaValue, size: int) -> SsaValue:
     """Comes before a store of at most a word. The status tells if there was no room."""
     return task.function.call("autopar_journal", I32, task, address, size)
 
@@ -76,7 +86,7 @@ def _define_journal(module: Module) -> None:
         f.ret(abi.OK)
 
 
-def _move(f: Function, target: Value, source: Value, size: Value) -> None:
+def _move(f: Function, target: SsaValue, source: SsaValue, size: SsaValue) -> None:
     for known in (8, 4, 2, 1):
         with f.when(size.eq(known)):
             target.store(source.load(f"i{8 * known}", ", align 1"), ", align 1")

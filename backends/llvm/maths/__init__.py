@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 from llvmlite import binding
 
-from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths import atan, erf, exp, log, power, trig
 
-_BODIES: dict[str, Callable[..., Value]] = {
+_BODIES: dict[str, Callable[..., SsaValue]] = {
     "exp": exp.exp,
     "exp2": exp.exp2,
     "expm1": exp.expm1,
@@ -58,7 +58,7 @@ def _host_has_fma() -> bool:
 NAMES: frozenset[str] = frozenset(_BODIES if _host_has_fma() else ())
 
 
-def emit(name: str, *operands: Value) -> tuple[Value, Value | None]:
+def emit(name: str, *operands: SsaValue) -> tuple[SsaValue, SsaValue | None]:
     """Applies the C function `name` to operands that are all `float` or all `double`.
 
     Returns the result, and None if that is always right. For sin, cos and tan it returns instead

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths.coefficients import ASIN, ATAN, HALF_PI, Table
 from autopar.backends.llvm.maths.double_double import exact_sum
 from autopar.backends.llvm.maths.floats import (
@@ -23,22 +23,22 @@ from autopar.backends.llvm.maths.floats import (
 _DIAGONAL_SLOPE = 0.5625
 
 
-def _tail(right_angles: Value, t: Value, square: Value, series: Table) -> Value:
+def _tail(right_angles: SsaValue, t: SsaValue, square: SsaValue, series: Table) -> SsaValue:
     """What the series adds to t, and what rounding pi/2 took from the right angles."""
     return fma(t * square, polynomial(square, series[t.type]), right_angles * HALF_PI[t.type][1])
 
 
-def _plus_arcsine(right_angles: Value, t: Value, square: Value) -> Value:
+def _plus_arcsine(right_angles: SsaValue, t: SsaValue, square: SsaValue) -> SsaValue:
     # Here t nears 1 while the result nears 1/2, so a rounding at the size of t would count double.
     head = exact_sum(right_angles * HALF_PI[t.type][0], t)
     return head.plus_small(_tail(right_angles, t, square, ASIN)).rounded()
 
 
-def _plus_arctangent(right_angles: Value, t: Value) -> Value:
+def _plus_arctangent(right_angles: SsaValue, t: SsaValue) -> SsaValue:
     return fma(right_angles, HALF_PI[t.type][0], t + _tail(right_angles, t, t * t, ATAN))
 
 
-def _fold_sine(x: Value) -> tuple[Value, Value, Value]:
+def _fold_sine(x: SsaValue) -> tuple[SsaValue, SsaValue, SsaValue]:
     """Whether |x| > 1/2, and the t and square for which the series gives acos |x|, or else asin."""
     magnitude = fabs(x)
     outer = magnitude > 0.5
@@ -47,18 +47,18 @@ def _fold_sine(x: Value) -> tuple[Value, Value, Value]:
     return outer, outer.select(sqrt(half_gap) * 2.0, magnitude), outer.select(half_gap, x * x)
 
 
-def asin(x: Value) -> Value:
+def asin(x: SsaValue) -> SsaValue:
     outer, t, square = _fold_sine(x)
     return copysign(_plus_arcsine(outer.select(x.like(-1.0), 0.0), t, square), x)
 
 
-def acos(x: Value) -> Value:
+def acos(x: SsaValue) -> SsaValue:
     outer, t, square = _fold_sine(x)
     right_angles = outer.select((x < 0.0).select(x.like(2.0), 0.0), -1.0)
     return fabs(_plus_arcsine(right_angles, copysign(t, x), square))
 
 
-def _fold_slope(rise: Value, run: Value) -> tuple[Value, Value]:
+def _fold_slope(rise: SsaValue, run: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The right angles and the t with |right_angles pi/2 + atan(t)| = atan(rise / run)."""
     short, long = ordered(rise, run)
     diagonal = (short * (1 / _DIAGONAL_SLOPE) >= long) & (short > 0.0)
@@ -66,12 +66,12 @@ def _fold_slope(rise: Value, run: Value) -> tuple[Value, Value]:
     return diagonal.select(t.like(0.5), 0.0) - (rise > run).select(t.like(1.0), 0.0), t
 
 
-def atan(x: Value) -> Value:
+def atan(x: SsaValue) -> SsaValue:
     right_angles, t = _fold_slope(fabs(x), x.like(1.0))
     return copysign(_plus_arctangent(right_angles, t), x)
 
 
-def atan2(y: Value, x: Value) -> Value:
+def atan2(y: SsaValue, x: SsaValue) -> SsaValue:
     rise, run = fabs(y), fabs(x)
     shrink = (rise + run > 2.0 ** format_of(x).bias).select(x.like(0.25), 1.0)
     right_angles, t = _fold_slope(rise * shrink, run * shrink)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths.coefficients import ERF, ERFC
 from autopar.backends.llvm.maths.double_double import (
     add_product,
@@ -23,7 +23,7 @@ from autopar.backends.llvm.maths.floats import (
 )
 
 
-def erf(x: Value) -> Value:
+def erf(x: SsaValue) -> SsaValue:
     """-expm1(-x - x P(x))."""
     a = at_most(fabs(x), by_precision(x, 6.0, 4.0))
     log_erfc = add_product(-a, -a, polynomial(a, ERF[x.type]))
@@ -32,7 +32,7 @@ def erf(x: Value) -> Value:
     return copysign(fma(power, reduced.parts.high + reduced.expm1_tail(), power - 1.0), x)
 
 
-def erfc(x: Value) -> Value:
+def erfc(x: SsaValue) -> SsaValue:
     """exp(-x^2) (1 + u P(2 u - 1)) / (1 + 2 x), with u = x / (x + 4)."""
     a = at_most(fabs(x), by_precision(x, 27.5, 10.25))
     u = a / (a + 4.0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths.coefficients import EXP, EXP2, EXPM1, LN2, LOG2_E
 from autopar.backends.llvm.maths.double_double import Pair, add_product, exact_sum, quotient
 from autopar.backends.llvm.maths.floats import (
@@ -24,17 +24,17 @@ from autopar.backends.llvm.maths.floats import (
 class Reduced(NamedTuple):
     """An argument as n ln(2) + r. The low bits of `exponent` hold n plus the offset asked for."""
 
-    exponent: Value
-    r: Value
+    exponent: SsaValue
+    r: SsaValue
     parts: Pair
 
-    def expm1_tail(self) -> Value:
+    def expm1_tail(self) -> SsaValue:
         """e^r - 1 - parts.high."""
         r = self.r
         return fma(r * r, polynomial(r, EXPM1[r.type]), self.parts.low)
 
 
-def reduce(x: Value, offset: int, x_low: Value | None = None) -> Reduced:
+def reduce(x: SsaValue, offset: int, x_low: SsaValue | None = None) -> Reduced:
     ln2, ln2_low = LN2[x.type]
     n, exponent = nearest_whole(x, LOG2_E[x.type][0], offset)
     high = fma(n, -ln2, x)  # Exact, as the leading bits cancel.
@@ -44,30 +44,30 @@ def reduce(x: Value, offset: int, x_low: Value | None = None) -> Reduced:
     return Reduced(exponent, parts.rounded(), parts)
 
 
-def saturation(x: Value) -> float:
+def saturation(x: SsaValue) -> float:
     """A size of x at which e^x has become zero or infinity."""
     return by_precision(x, 760.0, 110.0)
 
 
-def scale(x: Value, twice_biased: Value) -> Value:
+def scale(x: SsaValue, twice_biased: SsaValue) -> SsaValue:
     """x 2^n, given n + 2 bias. Two factors reach the denormals and infinity, which one cannot."""
     half = twice_biased.binary("lshr", 1)
     return x * power_of_two(half) * power_of_two(twice_biased - half)
 
 
-def precise_exp(x: Pair) -> tuple[Pair, Value]:
+def precise_exp(x: Pair) -> tuple[Pair, SsaValue]:
     """e^x as the arguments of `scale`, good to a third of an ulp, for |x| up to `saturation`."""
     reduced = reduce(x.high, 2 * format_of(x.high).bias, x.low)
     head = exact_sum(x.high.like(1.0), reduced.parts.high)
     return head.plus_small(reduced.expm1_tail()), reduced.exponent
 
 
-def exp(x: Value) -> Value:
+def exp(x: SsaValue) -> SsaValue:
     exponent, r, _ = reduce(clamp(x, -saturation(x), saturation(x)), 2 * format_of(x).bias)
     return scale(fma(fma(polynomial(r, EXP[x.type]), r, 1.0), r, 1.0), exponent)
 
 
-def exp2(x: Value) -> Value:
+def exp2(x: SsaValue) -> SsaValue:
     limit = 1.5 * saturation(x)
     x = clamp(x, -limit, limit)
     n, exponent = nearest_whole(x, 1.0, 2 * format_of(x).bias)
@@ -82,7 +82,7 @@ def _scaled_expm1(reduced: Reduced, unit: float) -> Pair:
     return Pair(head.high, fma(power, reduced.expm1_tail(), head.low))
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: SsaValue) -> SsaValue:
     # Half of the result is computed, because 2^n overflows before the result does.
     format = format_of(x)
     reduced = reduce(clamp(x, -50.0, by_precision(x, 710.0, 89.0)), format.bias - 1)
@@ -90,7 +90,7 @@ def expm1(x: Value) -> Value:
     return (fabs(x) < format.negligible_square**2).select(x, half + half)
 
 
-def _hyperbolic(x: Value, *, odd: bool) -> Value:
+def _hyperbolic(x: SsaValue, *, odd: bool) -> SsaValue:
     """sinh or cosh of |x|, by the addition formula for n ln(2) + r."""
     # Half of the result is computed, because 2^(n - 1) overflows before the result does.
     magnitude = at_most(fabs(x), by_precision(x, 710.6, 89.6))
@@ -105,16 +105,16 @@ def _hyperbolic(x: Value, *, odd: bool) -> Value:
     return half + half
 
 
-def sinh(x: Value) -> Value:
+def sinh(x: SsaValue) -> SsaValue:
     tiny = fabs(x) < format_of(x).negligible_square
     return tiny.select(x, copysign(_hyperbolic(x, odd=True), x))
 
 
-def cosh(x: Value) -> Value:
+def cosh(x: SsaValue) -> SsaValue:
     return _hyperbolic(x, odd=False)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: SsaValue) -> SsaValue:
     """g / (g + 2) with g = e^2x - 1."""
     magnitude = at_most(fabs(x), by_precision(x, 20.0, 10.0))
     growth = exact_sum(*_scaled_expm1(reduce(magnitude + magnitude, format_of(x).bias), 1.0))

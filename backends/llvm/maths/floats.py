@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autopar.backends.llvm.builder import F32, F64, I32, I64, Operand, Value
+from autopar.backends.llvm.builder import F32, F64, I32, I64, Operand, SsaValue
 
 
 @dataclass(frozen=True)
@@ -31,84 +31,84 @@ class Format:
 _FORMATS = {F64: Format(I64, 52, 1023), F32: Format(I32, 23, 127)}
 
 
-def format_of(x: Value) -> Format:
+def format_of(x: SsaValue) -> Format:
     return _FORMATS[x.type]
 
 
-def by_precision(x: Value, double: float, single: float) -> float:
+def by_precision(x: SsaValue, double: float, single: float) -> float:
     return double if x.type == F64 else single
 
 
-def bits(x: Value) -> Value:
+def bits(x: SsaValue) -> SsaValue:
     return x.convert("bitcast", format_of(x).integer)
 
 
-def from_bits(pattern: Value) -> Value:
+def from_bits(pattern: SsaValue) -> SsaValue:
     return pattern.convert("bitcast", F64 if pattern.type == I64 else F32)
 
 
-def fma(a: Value, b: Operand, c: Operand) -> Value:
+def fma(a: SsaValue, b: Operand, c: Operand) -> SsaValue:
     """a * b + c, rounded once."""
     return a.function.intrinsic("fma", a, b, c)
 
 
-def fabs(x: Value) -> Value:
+def fabs(x: SsaValue) -> SsaValue:
     return x.function.intrinsic("fabs", x)
 
 
-def sqrt(x: Value) -> Value:
+def sqrt(x: SsaValue) -> SsaValue:
     return x.function.intrinsic("sqrt", x)
 
 
-def copysign(magnitude: Value, sign: Value) -> Value:
+def copysign(magnitude: SsaValue, sign: SsaValue) -> SsaValue:
     return magnitude.function.intrinsic("copysign", magnitude, sign)
 
 
-def sign_bit(x: Value) -> Value:
+def sign_bit(x: SsaValue) -> SsaValue:
     return bits(x) & bits(x.like(-0.0))
 
 
-def flip_sign(x: Value, sign: Value) -> Value:
+def flip_sign(x: SsaValue, sign: SsaValue) -> SsaValue:
     """Negates x where `sign`, which has no other bit set, has the sign bit."""
     return from_bits(bits(x) ^ sign)
 
 
-def is_whole(x: Value) -> Value:
+def is_whole(x: SsaValue) -> SsaValue:
     return x.function.intrinsic("trunc", x).eq(x)
 
 
-def at_least(x: Value, low: Operand) -> Value:
+def at_least(x: SsaValue, low: Operand) -> SsaValue:
     """The greater, but NaN if x is; unlike `llvm.maximum`, one instruction on x86."""
     return (x < low).select(x.like(low), x)
 
 
-def at_most(x: Value, high: Operand) -> Value:
+def at_most(x: SsaValue, high: Operand) -> SsaValue:
     return (x > high).select(x.like(high), x)
 
 
-def clamp(x: Value, low: float, high: float) -> Value:
+def clamp(x: SsaValue, low: float, high: float) -> SsaValue:
     return at_most(at_least(x, low), high)
 
 
-def ordered(a: Value, b: Value) -> tuple[Value, Value]:
+def ordered(a: SsaValue, b: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The lesser and the greater. A NaN comes out as one of them."""
     return at_most(a, b), at_least(b, a)
 
 
-def nearest_whole(x: Value, factor: float, offset: int = 0) -> tuple[Value, Value]:
+def nearest_whole(x: SsaValue, factor: float, offset: int = 0) -> tuple[SsaValue, SsaValue]:
     """The whole number n nearest to x * factor, and an integer whose low bits are n + offset."""
     shifter = 1.5 * 2.0 ** format_of(x).fraction_bits + offset
     shifted = fma(x, factor, shifter)
     return shifted - shifter, bits(shifted)
 
 
-def power_of_two(biased_exponent: Value) -> Value:
+def power_of_two(biased_exponent: SsaValue) -> SsaValue:
     """The float whose exponent field is the low bits of this integer."""
     type = F64 if biased_exponent.type == I64 else F32
     return from_bits(biased_exponent << _FORMATS[type].fraction_bits)
 
 
-def split_normal(x: Value) -> tuple[Value, Value]:
+def split_normal(x: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The floats k and f with x = 2^k (1 + f) and sqrt(1/2) <= 1 + f < sqrt(2), for a normal x."""
     format = format_of(x)
     lowest, units = bits(x.like(0.5**0.5)), 2.0**format.fraction_bits
@@ -118,7 +118,7 @@ def split_normal(x: Value) -> tuple[Value, Value]:
     return exponent - (units + format.bias), significand - 1.0
 
 
-def split(x: Value) -> tuple[Value, Value]:
+def split(x: SsaValue) -> tuple[SsaValue, SsaValue]:
     """`split_normal`, for denormals too."""
     format = format_of(x)
     denormal = x < format.smallest_normal
@@ -126,7 +126,7 @@ def split(x: Value) -> tuple[Value, Value]:
     return k - denormal.select(x.like(format.fraction_bits), 0.0), f
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: SsaValue, coefficients: Sequence[float]) -> SsaValue:
     """Sums coefficients[k] x^k.
 
     Horner's rule leaves the vector units waiting on one long chain, so the higher terms go by

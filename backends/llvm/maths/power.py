@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths.coefficients import CBRT
 from autopar.backends.llvm.maths.double_double import Pair, exact_product
 from autopar.backends.llvm.maths.exp import precise_exp, saturation, scale
@@ -32,7 +32,7 @@ from autopar.backends.llvm.maths.log import precise_log
 _SATURATING_POWER = 2.0**64
 
 
-def pow(x: Value, y: Value) -> Value:
+def pow(x: SsaValue, y: SsaValue) -> SsaValue:
     """e^(y log |x|), within half an ulp before its last rounding wherever a float can hold it."""
     y = clamp(y, -_SATURATING_POWER, _SATURATING_POWER)
     logarithm, limit = precise_log(fabs(x)), saturation(x)
@@ -47,7 +47,7 @@ def pow(x: Value, y: Value) -> Value:
     return (y.eq(0.0) | x.eq(1.0)).select(x.like(1.0), real)
 
 
-def hypot(x: Value, y: Value) -> Value:
+def hypot(x: SsaValue, y: SsaValue) -> SsaValue:
     """Measures in units of a power of two near the longer side, so that no square overflows."""
     format = format_of(x)
     short, long = ordered(fabs(x), fabs(y))
@@ -59,14 +59,14 @@ def hypot(x: Value, y: Value) -> Value:
     return (long.eq(inf) | short.eq(inf)).select(x.like(inf), length)
 
 
-def cbrt(x: Value) -> Value:
+def cbrt(x: SsaValue) -> SsaValue:
     """One step of Halley's method, which triples the correct bits of a polynomial's guess."""
     magnitude = fabs(x)
     k, f = split(magnitude)
     thirds, exponent = nearest_whole(k, 1 / 3, format_of(x).bias)
     left_over = fma(thirds, -3.0, k)
 
-    def by_left_over(ratio: float) -> Value:
+    def by_left_over(ratio: float) -> SsaValue:
         return (left_over > 0.0).select(
             x.like(ratio), (left_over < 0.0).select(x.like(1 / ratio), 1.0)
         )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from autopar.backends.llvm.builder import Value
+from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths.coefficients import COS, HALF_PI, SIN
 from autopar.backends.llvm.maths.double_double import (
     Pair,
@@ -32,27 +32,27 @@ from autopar.backends.llvm.maths.floats import (
 LARGEST_ANGLE = {8: 2.0**40, 4: 2.0**17}  # by the size of the float
 
 
-class _Reduced(NamedTuple):
+class _ReducedAngle(NamedTuple):
     """The low bits of n, and the sine and cosine of r."""
 
-    quadrant: Value
+    quadrant: SsaValue
     sine: Pair
     cosine: Pair
 
-    def bit_as_sign(self, bit: int, ahead: int = 0) -> Value:
+    def bit_as_sign(self, bit: int, ahead: int = 0) -> SsaValue:
         width = int(self.quadrant.type[1:])
         return ((self.quadrant + ahead) << (width - 1 - bit)) & (1 << (width - 1))
 
-    def is_odd(self) -> Value:
+    def is_odd(self) -> SsaValue:
         return self.bit_as_sign(0) < 0
 
 
-def beyond_reduction(x: Value) -> Value:
+def beyond_reduction(x: SsaValue) -> SsaValue:
     """Whether three floats of pi/2 are too few to find r, should x lie close to a multiple."""
     return fabs(x) > by_precision(x, LARGEST_ANGLE[8], LARGEST_ANGLE[4])
 
 
-def _reduce(x: Value) -> _Reduced:
+def _reduce(x: SsaValue) -> _ReducedAngle:
     first, second, third = HALF_PI[x.type]
     magnitude = fabs(x)
     n, quadrant = nearest_whole(magnitude, 2 / math.pi)
@@ -62,22 +62,22 @@ def _reduce(x: Value) -> _Reduced:
     square = fma(r, r, (r + r) * low)
     sine = Pair(r, fma(r * square, polynomial(square, SIN[x.type]), low))
     cosine = add_product(x.like(1.0), square, polynomial(square, COS[x.type]))
-    return _Reduced(quadrant, sine, cosine)
+    return _ReducedAngle(quadrant, sine, cosine)
 
 
-def sin(x: Value) -> Value:
+def sin(x: SsaValue) -> SsaValue:
     angle = _reduce(x)
     unsigned = angle.is_odd().select(angle.cosine.high, angle.sine.rounded())
     return flip_sign(unsigned, angle.bit_as_sign(1) ^ sign_bit(x))
 
 
-def cos(x: Value) -> Value:
+def cos(x: SsaValue) -> SsaValue:
     angle = _reduce(x)
     unsigned = angle.is_odd().select(angle.sine.rounded(), angle.cosine.high)
     return flip_sign(unsigned, angle.bit_as_sign(1, ahead=1))
 
 
-def tan(x: Value) -> Value:
+def tan(x: SsaValue) -> SsaValue:
     angle = _reduce(x)
     sine, cosine, odd = exact_sum(*angle.sine), angle.cosine, angle.is_odd()
     unsigned = quotient(choose(odd, cosine, sine), choose(odd, sine, cosine)).rounded()

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches, touches_of
+from autopar.analysis.dataflow.alias import memory_accesses, memory_accesses_of
 from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
 from autopar.analysis.dependence.inspector import Inspection, inspection_of
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
@@ -34,12 +34,18 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.traversal import assigned, copied, in_order, reads, rewrite, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
 from autopar.backends.parallel.reductions import regroup
-from autopar.backends.schedule.builder import Writer, flat, truncated, unshaped
-from autopar.backends.schedule.directives import NO_FAILURE, FailAgain, Kept, Stamp, Terms
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.builder import IrBuilder, flat, truncated, unshaped
+from autopar.backends.schedule.directives import (
+    NO_FAILURE,
+    Epoch,
+    LaunchOptions,
+    PersistentBuffer,
+    Rethrow,
+)
+from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import GRAIN
 
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 4096, (1 << 31) - 2
@@ -58,7 +64,7 @@ _WRITER, _READER = ZERO, ONE
 
 
 @dataclass(frozen=True)
-class _Source:
+class _InspectedBytes:
     """Some bytes that the colors were computed from."""
 
     owner: Expr
@@ -75,7 +81,7 @@ class _Stages:
     blocks: ir.Array
 
 
-class Coloring(Strategy):
+class LevelSchedule(Strategy):
     name = "colors"
     in_vain = "coloring its iterations has not paid"
 
@@ -91,14 +97,14 @@ class Coloring(Strategy):
     def may_pay(self) -> bool:
         return work_of(self.loop.body).typical >= _LIGHTEST_ITERATION
 
-    def write(self, w: Writer, serial: ir.For) -> None:
+    def write(self, w: IrBuilder, serial: ir.For) -> None:
         is_large = self.if_sizes_allow(op("le", _FEWEST_ITERATIONS, self.length))
         fits = op("le", self.length, _MOST_ITERATIONS)
         is_eligible = all_of([is_large, fits, self.tangle.rest.guard])
         with self.trial(w, is_eligible, serial, is_costly=True) as attempt:
             kept, _ = w.allocate("colors", integer(_HEAD_BYTES), zeroed=True)
             is_done = w.cell("is_done", FALSE)
-            with w.directed(Kept(self.setting.number, kept, attempt.is_on)):
+            with w.directed(PersistentBuffer(self.setting.number, kept, attempt.is_on)):
                 with w.when(attempt.is_on):
                     self._bring_up_to_date(w, kept, attempt)
                 head = self._stages(w, kept, ZERO).head
@@ -109,23 +115,30 @@ class Coloring(Strategy):
                     w.set(is_done, TRUE)
             w.leave(attempt.done, w.read(is_done))
 
-    def _stages(self, w: Writer, kept: Var, length: Expr) -> _Stages:
-        data, start = w.read(ir.Peek(kept, Kind.POINTER)), select(op("lt", 0, length), ONE, ZERO)
+    def _stages(self, w: IrBuilder, kept: Var, length: Expr) -> _Stages:
+        data, start = (
+            w.read(ir.ListField(kept, ScalarType.POINTER)),
+            select(op("lt", 0, length), ONE, ZERO),
+        )
 
-        def part(kind: Kind, bytes_an_iteration: int) -> ir.Array:
+        def part(kind: ScalarType, bytes_an_iteration: int) -> ir.Array:
             offset = plus(times(start, _HEAD_BYTES), times(length, bytes_an_iteration))
             return flat("stages", kind, kept, op("offset", data, offset), (length,))
 
-        head = flat("head", Kind.I64, kept, data, (integer(_HEAD_BYTES // 8),))
-        return _Stages(head, part(Kind.I32, 0), part(Kind.I32, 4), part(Kind.U8, 8))
+        head = flat("head", ScalarType.I64, kept, data, (integer(_HEAD_BYTES // 8),))
+        return _Stages(
+            head, part(ScalarType.I32, 0), part(ScalarType.I32, 4), part(ScalarType.U8, 8)
+        )
 
-    def _sources(self, w: Writer) -> list[_Source]:
+    def _sources(self, w: IrBuilder) -> list[_InspectedBytes]:
         loop, body, setting = self.loop, self._inspection.body, self.setting
-        arrays = dict.fromkeys(t.array for t in touches(body) if t.array and not t.writes)
+        arrays = dict.fromkeys(t.array for t in memory_accesses(body) if t.array and not t.writes)
         exprs = [loop.start, loop.stop]
         for s in walk(body):
-            exprs += [e for t in touches_of(s) if t.array for e in _layout(t.array, t.indices)]
-            exprs += () if next(touches_of(s), None) else reads(s)
+            exprs += [
+                e for t in memory_accesses_of(s) if t.array for e in _layout(t.array, t.indices)
+            ]
+            exprs += () if next(memory_accesses_of(s), None) else reads(s)
         scalars = in_order({v for e in exprs for v in e.variables} - assigned(body) - {loop.index})
         size = integer(_SCALAR_BYTES * len(scalars))
         owner, data = w.allocate("scalars", size, zeroed=True)
@@ -133,27 +146,27 @@ class Coloring(Strategy):
             slot = flat("scalar", scalar.kind, owner, op("offset", data, _at(k)), (ONE,))
             w.store(slot, (ZERO,), w.read(scalar))
 
-        sources = [_Source(owner, data, size, False)]
+        sources = [_InspectedBytes(owner, data, size, False)]
         varying = assigned([setting.outermost])
-        written = {touch.owner for touch in touches([setting.outermost]) if touch.writes}
+        written = {touch.owner for touch in memory_accesses([setting.outermost]) if touch.writes}
         for array in arrays:
             first, end = byte_limits(array)
             is_empty = any_of(op("le", length, 0) for length in array.shape)
             is_steady = not any(part.variables & varying for part in array.parts) and not any(
                 setting.dependences.aliasing.may_overlap(owner, array.owner) for owner in written
             )
-            start = op("offset", array.data, minus(first, cast(array.data, Kind.I64)))
+            start = op("offset", array.data, minus(first, cast(array.data, ScalarType.I64)))
             size_of_it = w.read(select(is_empty, ZERO, minus(end, first)))
-            sources.append(_Source(array.owner, start, size_of_it, is_steady))
+            sources.append(_InspectedBytes(array.owner, start, size_of_it, is_steady))
         return sources
 
-    def _bring_up_to_date(self, w: Writer, kept: Var, attempt: Attempt) -> None:
+    def _bring_up_to_date(self, w: IrBuilder, kept: Var, attempt: Attempt) -> None:
         sources, places = self._sources(w), [plus(_HEAD_BYTES, times(self.length, 9))]
         for source in sources:
             places.append(plus(places[-1], source.size))
         size, head = places[-1], self._stages(w, kept, ZERO).head
         # Like any cell, this is zero when the call begins.
-        trusted, stamp = Var("trusted", Kind.I64, "cell"), w.number(head, _STAMP)
+        trusted, stamp = Var("trusted", ScalarType.I64, "cell"), w.number(head, _STAMP)
         with w.block() as is_current:
             with w.block() as is_stale:
                 w.leave(is_stale, op("ne", w.number(head, _SIZE), size))
@@ -170,25 +183,26 @@ class Coloring(Strategy):
             for source, place in zip(sources, places, strict=False):
                 w.read(source.owner)
                 target = op("offset", stages.head.data, place)
-                w.call("memcpy", Kind.POINTER, target, source.data, source.size)
-            with w.directed(Stamp(self.setting.number)):
+                w.call("memcpy", ScalarType.POINTER, target, source.data, source.size)
+            with w.directed(Epoch(self.setting.number)):
                 w.set(trusted, 0)
             w.store(stages.head, (_STAMP,), w.read(trusted))
             w.store(stages.head, (_SIZE,), size)
 
-    def _inspect(self, w: Writer, kept: Var, size: Expr, give_up: ir.Label) -> _Stages:
+    def _inspect(self, w: IrBuilder, kept: Var, size: Expr, give_up: ir.Label) -> _Stages:
         length, is_forced = self.length, self.setting.is_forced
-        colors = w.array("colors", Kind.I32, length)
+        colors = w.array("colors", ScalarType.I32, length)
         members, accesses = (
-            w.array(name, Kind.I64, plus(length, 1), zeroed=True) for name in ("members", "load")
+            w.array(name, ScalarType.I64, plus(length, 1), zeroed=True)
+            for name in ("members", "load")
         )
         top = self._color(w, colors, members, accesses, give_up)
         marks = count_of([replace(self.loop, body=self._inspection.body)], _is_mark)
         work_a_mark = w.read(op("div", self.work, op("max", work_expression(marks), 1.0)))
 
         def blocks_for(color: Expr) -> Expr:
-            work = op("mul", cast(w.number(accesses, color), Kind.F64), work_a_mark)
-            fewest = _EAGER_BLOCKS if self.setting.is_eager else 1
+            work = op("mul", cast(w.number(accesses, color), ScalarType.F64), work_a_mark)
+            fewest = _EAGER_BLOCKS if self.setting.force_parallel else 1
             wanted = truncated(op("div", work, _BLOCK_WORK), fewest, _MOST_BLOCKS)
             return w.read(op("min", wanted, w.number(members, color)))
 
@@ -197,8 +211,8 @@ class Coloring(Strategy):
             load = plus(w.number(accesses, color), 1)
             w.add(shared, select(op("lt", 1, blocks_for(color)), load, ZERO))
             w.add(total, load)
-        least = op("mul", cast(w.read(total), Kind.F64), 0 if is_forced else _SHARED_AT_LEAST)
-        w.leave(give_up, op("le", cast(w.read(shared), Kind.F64), least))
+        least = op("mul", cast(w.read(total), ScalarType.F64), 0 if is_forced else _SHARED_AT_LEAST)
+        w.leave(give_up, op("le", cast(w.read(shared), ScalarType.F64), least))
 
         w.emit(ir.Resize(kept, size, 1, w.span))
         stages = self._stages(w, kept, length)
@@ -223,12 +237,17 @@ class Coloring(Strategy):
         return stages
 
     def _color(
-        self, w: Writer, colors: ir.Array, members: ir.Array, accesses: ir.Array, give_up: ir.Label
+        self,
+        w: IrBuilder,
+        colors: ir.Array,
+        members: ir.Array,
+        accesses: ir.Array,
+        give_up: ir.Label,
     ) -> Expr:
         """Fills in each iteration's color, and each color's size. Gives the highest color."""
         latest = {
             array: w.array(
-                "latest", Kind.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
+                "latest", ScalarType.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
             )
             for array, axes in self._inspection.axes.items()
         }
@@ -276,7 +295,7 @@ class Coloring(Strategy):
             w.set(top, op("max", w.read(top), color))
         return w.read(top)
 
-    def _run(self, w: Writer, stages: _Stages, is_colored: Expr) -> None:
+    def _run(self, w: IrBuilder, stages: _Stages, is_colored: Expr) -> None:
         """Each iteration's part in a reduction is put aside, and those are combined in order."""
         loop, recurrences = self.loop, self.tangle.rest.recurrences
         partials = regroup(loop.body, recurrences, w.span)
@@ -289,7 +308,9 @@ class Coloring(Strategy):
             stop = select(is_colored, w.number(stages.ends, stage), self.length)
             blocks = select(is_colored, w.number(stages.blocks, stage), ONE)
             w.set(reached, stop)
-            with w.together(start, stop, Terms(blocks, failure=failure, place=current)) as k:
+            with w.together(
+                start, stop, LaunchOptions(blocks, failure=failure, place=current)
+            ) as k:
                 listed = w.number(stages.order, select(is_colored, k, ZERO))
                 iteration = w.read(select(is_colored, listed, k))
                 # After a failure, only an earlier iteration can hold the error to report.
@@ -301,9 +322,9 @@ class Coloring(Strategy):
                     w.emit(*partials.opening, *self.setting.shaped(partials.body))
                     for cell, array in parts.items():
                         w.store(array, (iteration,), w.read(cell))
-        with w.when(op("ne", w.read(failure), NO_FAILURE)), w.directed(FailAgain()):
+        with w.when(op("ne", w.read(failure), NO_FAILURE)), w.directed(Rethrow()):
             pass
-        with w.count(ZERO, self.length if parts else ZERO, Hint.BOOKKEEPING) as iteration:
+        with w.count(ZERO, self.length if parts else ZERO, LoopKind.BOOKKEEPING) as iteration:
             for cell, array in parts.items():
                 w.set(partials.results[cell], ir.Load(array, (iteration,)))
             w.emit(*partials.merge)
@@ -327,17 +348,17 @@ def _is_outside(array: ir.Array, indices: tuple[Expr, ...]) -> Expr:
     return negate(all_of(op("within", index, length) for index, length in pairs))
 
 
-def _differs(w: Writer, source: _Source, copy: Expr) -> Expr:
+def _differs(w: IrBuilder, source: _InspectedBytes, copy: Expr) -> Expr:
     def compare(start: Expr, size: Expr) -> Expr:
         w.read(source.owner)
         ends = (op("offset", data, start) for data in (source.data, copy))
-        return op("ne", w.call("memcmp", Kind.I32, *ends, size), 0)
+        return op("ne", w.call("memcmp", ScalarType.I32, *ends, size), 0)
 
     if isinstance(source.size, ir.Const):
         return compare(ZERO, source.size)
     pieces = op("quotient", plus(source.size, _COMPARED_BYTES - 1), _COMPARED_BYTES)
     failure = w.cell("failure", NO_FAILURE)
-    terms = Terms(op("min", pieces, _MOST_BLOCKS), failure=failure)
+    terms = LaunchOptions(op("min", pieces, _MOST_BLOCKS), failure=failure)
     with w.together(ZERO, pieces, terms, is_reported=False) as piece:
         start = times(piece, _COMPARED_BYTES)
         differs = compare(start, op("min", minus(source.size, start), _COMPARED_BYTES))

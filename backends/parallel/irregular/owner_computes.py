@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
-from autopar.analysis.dataflow.taint import Flow
+from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.array_reductions import MARK, rivals_of
 from autopar.analysis.dependence.indirect import computed_from, is_load
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
@@ -30,11 +30,11 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.traversal import assigned, reads, rewrite, targets, walk
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.irregular.strategy import Strategy
-from autopar.backends.parallel.parallel_for import Spread
-from autopar.backends.schedule.builder import Writer, unshaped
-from autopar.backends.schedule.directives import Atomics, Owners, Terms
+from autopar.backends.parallel.parallel_for import Chunks
+from autopar.backends.schedule.builder import IrBuilder, unshaped
+from autopar.backends.schedule.directives import Atomics, LaunchOptions, Owners
 from autopar.backends.schedule.loop_kinds import THREADS
 
 # Owners all compute every index, so they gain only where the updates wait for memory.
@@ -45,7 +45,7 @@ _STRIPE_BITS = 9  # elements go to the owners in stripes, so that a crowded rang
 _ATOMIC_OPERATIONS = frozenset({"add", "and", "or", "xor", "min", "max"})
 
 
-class ByOwner(Strategy):
+class OwnerComputes(Strategy):
     """Each thread runs the whole loop, but updates only its own elements, and so in order."""
 
     name = "owners"
@@ -53,7 +53,7 @@ class ByOwner(Strategy):
 
     def applies(self) -> bool:
         loop, aliasing = self.loop, self.setting.dependences.aliasing
-        every, loaded = touches(loop.body), computed_from(loop.body, is_load, ())
+        every, loaded = memory_accesses(loop.body), computed_from(loop.body, is_load, ())
         if any(isinstance(s, ir.Allocate | ir.Append | ir.Resize) for s in walk(loop.body)):
             return False
         self._axes: dict[ir.Array, int] = {}
@@ -65,10 +65,10 @@ class ByOwner(Strategy):
             scattered = (k for t in uses for k, i in enumerate(t.indices) if i.variables & loaded)
             axis = self._axes[array] = min(scattered, default=0)
             self._keys.update({touch.statement: touch.indices[axis] for touch in uses})
-        flow = Flow(loop.body)
+        flow = TaintFlow(loop.body)
         return all(self._stays_with_owner(key, flow) for key in set(self._keys.values()))
 
-    def _stays_with_owner(self, key: Expr, flow: Flow) -> bool:
+    def _stays_with_owner(self, key: Expr, flow: TaintFlow) -> bool:
         """Whether what is loaded at this index matters only to the elements at this index."""
         loads = (s for s, other in self._keys.items() if other == key and is_load(s))
         private = flow.influenced(variable for s in loads for variable in targets(s))
@@ -76,7 +76,7 @@ class ByOwner(Strategy):
             return False
         always_replays = all(s.replays for s in flow.control if isinstance(s, ir.Check))
         for s in flow.control:
-            if any(i.variables & private for touch in touches([s]) for i in touch.indices):
+            if any(i.variables & private for touch in memory_accesses([s]) for i in touch.indices):
                 return False
             if (
                 isinstance(s, ir.For | ir.While)
@@ -96,19 +96,19 @@ class ByOwner(Strategy):
     def may_pay(self) -> bool:
         return self.work_an_access <= LIGHT_ACCESS
 
-    def write(self, w: Writer, serial: ir.For) -> None:
+    def write(self, w: IrBuilder, serial: ir.For) -> None:
         size = plus(*(times(product(a.shape), a.kind.size) for a in self.tangle.arrays))
         is_eligible = self.if_sizes_allow(op("le", _BYTES_PAST_CACHE, size))
         with self.trial(w, is_eligible, serial) as attempt:
             most = op("shl", ONE, minus(op("bit_length", op("min", THREADS, _MOST_OWNERS)), 1))
-            wanted = integer(_EAGER_OWNERS) if self.setting.is_eager else most
+            wanted = integer(_EAGER_OWNERS) if self.setting.force_parallel else most
             owners = w.read(select(attempt.is_on, wanted, ONE))
             w.launch(ZERO, owners, self._plan(w, owners))
             w.leave(attempt.done)
 
-    def _plan(self, w: Writer, owners: Var) -> Spread:
-        owner, end, index = (Var(name, Kind.I64) for name in ("owner", "end", "index"))
-        stripe = index if self.setting.is_eager else op("shr", index, _STRIPE_BITS)
+    def _plan(self, w: IrBuilder, owners: Var) -> Chunks:
+        owner, end, index = (Var(name, ScalarType.I64) for name in ("owner", "end", "index"))
+        stripe = index if self.setting.force_parallel else op("shr", index, _STRIPE_BITS)
         is_own = op("eq", op("and", stripe, minus(owners, 1)), owner)
 
         def if_own(s: Stmt) -> Body:
@@ -118,12 +118,12 @@ class ByOwner(Strategy):
             return (s,)
 
         body = self.setting.shaped((replace(self.loop, body=rewrite(self.loop.body, if_own)),))
-        terms = Terms(owners, accesses=Owners(self._axes, index, is_own))
+        terms = LaunchOptions(owners, accesses=Owners(self._axes, index, is_own))
         # Every owner arrives at the same scalars.
         cells = self.setting.dependences.carried(self.loop)
         results = {cell: Var(cell.name, cell.kind) for cell in cells}
         merge = tuple(Assign(cell, result, w.span) for cell, result in results.items())
-        return replace(Spread.bare(w.mark, owner, end, body, terms), results=results, merge=merge)
+        return replace(Chunks.bare(w.mark, owner, end, body, terms), results=results, merge=merge)
 
 
 def _is_about_values(check: ir.Check, always_replays: bool) -> bool:
@@ -134,7 +134,7 @@ def _is_about_values(check: ir.Check, always_replays: bool) -> bool:
     return check.replays and any(is_op(check.condition, n) for n in ("add_fits", "sub_fits"))
 
 
-def _later(statement: Stmt, flow: Flow) -> set[Var]:
+def _later(statement: Stmt, flow: TaintFlow) -> set[Var]:
     """The variables that are not in scope at the statement."""
     statements = list(flow.control)
     around = [s for s in statements if s is not statement and statement in walk([s])]
@@ -143,7 +143,7 @@ def _later(statement: Stmt, flow: Flow) -> set[Var]:
     return assigned(statements) - {variable for s in before for variable in targets(s)}
 
 
-class Atomically(Strategy):
+class AtomicUpdates(Strategy):
     """For integers, whose totals and extremes come out the same in any order."""
 
     name = "atomics"
@@ -159,7 +159,7 @@ class Atomically(Strategy):
             for fold in self._folds
         )
 
-    def write(self, w: Writer, serial: ir.For) -> None:
+    def write(self, w: IrBuilder, serial: ir.For) -> None:
         operations = {fold.array: fold.operation for fold in self._folds}
 
         def from_nothing(s: Stmt) -> Body:
@@ -170,7 +170,7 @@ class Atomically(Strategy):
             return (s,)
 
         is_aligned = all_of(
-            op("eq", op("and", cast(part, Kind.I64), array.kind.size - 1), 0)
+            op("eq", op("and", cast(part, ScalarType.I64), array.kind.size - 1), 0)
             for array in operations
             for part in (array.data, *array.strides)
         )
@@ -179,7 +179,7 @@ class Atomically(Strategy):
         with self.trial(w, is_eligible, serial) as attempt:
             loop = replace(self.loop, body=rewrite(self.loop.body, from_nothing))
             marks = [fold for fold in self.setting.folds if fold.operation == MARK]
-            terms = Terms(is_alone=negate(attempt.is_on), accesses=Atomics(operations))
+            terms = LaunchOptions(is_alone=negate(attempt.is_on), accesses=Atomics(operations))
             plan = self.blocks_of(w, loop, verdict, marks, terms)
             # A fast version may run some iterations twice, which these stores would not survive.
             w.launch(loop.start, loop.stop, replace(plan, body=rewrite(plan.body, unshaped)))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dataflow.facts import Facts
 from autopar.analysis.dataflow.liveness import exposed
@@ -35,6 +35,7 @@ from autopar.analysis.ir.algebra import (
     substitute,
     times,
 )
+from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
     bodies,
@@ -48,12 +49,11 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-from autopar.analysis.ir.types import Kind
-from autopar.analysis.passes.dead_code import sliced
-from autopar.analysis.passes.simplify import Simplifier, State
+from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.simplify import AbstractState, Simplifier
 from autopar.backends.parallel.irregular.strategy import Strategy
-from autopar.backends.schedule.builder import Writer, truncated
-from autopar.backends.schedule.directives import NO_FAILURE, Terms, Trial
+from autopar.backends.schedule.builder import IrBuilder, truncated
+from autopar.backends.schedule.directives import NO_FAILURE, AdaptiveChoice, LaunchOptions
 from autopar.backends.schedule.loop_kinds import THREADS
 from autopar.backends.schedule.options import GRAIN
 
@@ -63,7 +63,7 @@ _MOST_FIELDS = 8
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _Reservation:
     load: Assign  # of the element
     test: Expr
     home: ir.For  # the innermost loop around it
@@ -71,13 +71,13 @@ class _Claim:
     tail: Body
 
 
-class Claims(Strategy):
+class Reservations(Strategy):
     name = "claims"
     in_vain = "it was too short for threads to sift its claims"
 
     def applies(self) -> bool:
-        self._candidates = Var("claims", Kind.POINTER)
-        self._tested = Var("tested", Kind.I64, "cell")
+        self._candidates = Var("claims", ScalarType.POINTER)
+        self._tested = Var("tested", ScalarType.I64, "cell")
         self.setting.dependences.aliasing.note_allocation(self._candidates)
         for claim in _possible_claims(self.loop, self.tangle.arrays):
             if sifting := self._sifting_for(claim):
@@ -90,10 +90,10 @@ class Claims(Strategy):
     def _simplified(self, body: Body) -> Body:
         dependences = self.setting.dependences
         return Simplifier(dependences.aliasing).body(
-            body, State(Facts(dependences.intervals, None))
+            body, AbstractState(Facts(dependences.intervals, None))
         )
 
-    def _sifting_for(self, claim: _Claim) -> ir.For | None:
+    def _sifting_for(self, claim: _Reservation) -> ir.For | None:
         """The loop, with the tail cut down to noting where it would act. None if that is wrong."""
         loop, tail, old = self.loop, claim.tail, claim.load.target
         rest = _with_body(loop, claim.home, claim.head)
@@ -104,7 +104,7 @@ class Claims(Strategy):
             or any(isinstance(s, ir.Allocate) for s in walk(tail))
             or cells & (used([rest]) | assigned([rest]))
             or not 0 < len(self._fields) <= _MOST_FIELDS
-            or any(field.is_cell or field.kind is Kind.POINTER for field in self._fields)
+            or any(field.is_cell or field.kind is ScalarType.POINTER for field in self._fields)
         ):
             return None
         lasting = cells & (exposed(tail) | set(self.setting.dependences.carried(loop)))
@@ -116,7 +116,7 @@ class Claims(Strategy):
             or not (is_fixed or self._only_wins(claim))
         ):
             return None
-        if any(t.writes for t in touches(idle) if not isinstance(t.statement, ir.Store)):
+        if any(t.writes for t in memory_accesses(idle) if not isinstance(t.statement, ir.Store)):
             return None
         if is_fixed and not self._keeps_to_its_element(claim):
             return None
@@ -124,7 +124,7 @@ class Claims(Strategy):
             _with_body(loop, claim.home, self._noting(claim)), claim, cells, is_fixed
         )
 
-    def _active_stores(self, claim: _Claim) -> Iterator[tuple[bool, Expr]]:
+    def _active_stores(self, claim: _Reservation) -> Iterator[tuple[bool, Expr]]:
         """For each store to the array where the test holds: if it is to the element, and what."""
         active = self._simplified(rewrite(claim.tail, lambda s: (_settled(s, claim.test, TRUE),)))
         loads = [expressions(s)[0] for s in walk(active) if claim.load.target in targets(s)]
@@ -133,22 +133,22 @@ class Claims(Strategy):
             if isinstance(s, ir.Store) and s.array.owner == claim.load.value.array.owner:
                 yield [ir.Load(s.array, s.indices)] == loads, s.value
 
-    def _keeps_to_its_element(self, claim: _Claim) -> bool:
+    def _keeps_to_its_element(self, claim: _Reservation) -> bool:
         return all(is_same for is_same, _ in self._active_stores(claim))
 
-    def _only_wins(self, claim: _Claim) -> bool:
+    def _only_wins(self, claim: _Reservation) -> bool:
         """Whether the element only ever takes a value that has just beaten it."""
         old, test = claim.load.target, claim.test
         if not (isinstance(test, ir.Op) and test.name in ("lt", "le")):
             return False
         for held, offer in (test.operands, test.operands[::-1]):
-            is_exact = held == old or (old.kind.is_float and held == cast(old, Kind.F64))
+            is_exact = held == old or (old.kind.is_float and held == cast(old, ScalarType.F64))
             if is_exact and old not in offer.variables:
                 stored = (True, cast(offer, old.kind))
                 return all(found == stored for found in self._active_stores(claim))
         return False
 
-    def _noting(self, claim: _Claim) -> Body:
+    def _noting(self, claim: _Reservation) -> Body:
         span, noted = claim.load.span, ir.Label("noted")
         append = ir.Append(self._candidates, tuple(self._fields), span)
         note = ir.If(claim.test, (append, ir.Exit(noted, span)), (), span)
@@ -159,7 +159,7 @@ class Claims(Strategy):
 
         idle = self._simplified((ir.Block(noted, rewrite(claim.tail, noting), span),))
         tail = self._simplified(sliced(idle, self._is_needed_to_sift))
-        count = Var("tested", Kind.I64)
+        count = Var("tested", ScalarType.I64)
         counting = (Assign(count, self._tested, span), Assign(self._tested, plus(count, 1), span))
         return (*claim.head, *counting, *tail)
 
@@ -167,16 +167,16 @@ class Claims(Strategy):
         return isinstance(s, ir.Check) or (isinstance(s, ir.Append) and s.owner == self._candidates)
 
     def _checked(
-        self, sifting: ir.For, claim: _Claim, cells: set[Var], is_fixed: bool
+        self, sifting: ir.For, claim: _Reservation, cells: set[Var], is_fixed: bool
     ) -> ir.For | None:
         """Makes sure that it sees nothing that claims change, apart from the test itself."""
         aliasing, old = self.setting.dependences.aliasing, claim.load.target
-        written = {touch.owner for touch in touches(claim.tail) if touch.writes}
+        written = {touch.owner for touch in memory_accesses(claim.tail) if touch.writes}
         assert isinstance(claim.load.value, ir.Load)
         if used([sifting]) & cells & exposed(claim.tail):
             return None
         settled: set[Stmt] = set()
-        for touch in touches(sifting.body):
+        for touch in memory_accesses(sifting.body):
             s = touch.statement
             if touch.owner == self._candidates or old in targets(s):
                 continue
@@ -198,7 +198,7 @@ class Claims(Strategy):
 
         return replace(sifting, body=rewrite(sifting.body, unless_claimable))
 
-    def write(self, w: Writer, serial: ir.For) -> None:
+    def write(self, w: IrBuilder, serial: ir.For) -> None:
         setting, is_large = self.setting, self.if_sizes_allow()
         if setting.is_forced or not setting.is_rigid:
             self._in_windows(w, serial, w.read(is_large))
@@ -206,15 +206,17 @@ class Claims(Strategy):
             # The levels of a search differ too much for one's pace to tell of another's.
             self._in_windows(w, serial, w.read(op("and", is_large, op("lt", 1, THREADS))))
         else:
-            is_on, lost = Var("is_on", Kind.BOOL), w.cell("lost", FALSE)
-            with w.directed(Trial(setting.number, is_large, self.work, is_on, lost, False, False)):
+            is_on, lost = Var("is_on", ScalarType.BOOL), w.cell("lost", FALSE)
+            with w.directed(
+                AdaptiveChoice(setting.number, is_large, self.work, is_on, lost, False, False)
+            ):
                 self._in_windows(w, serial, is_on)
 
-    def _in_windows(self, w: Writer, serial: ir.For, is_on: Var) -> None:
+    def _in_windows(self, w: IrBuilder, serial: ir.For, is_on: Var) -> None:
         loop, setting = self.loop, self.setting
         position, rests = (
             w.cell("position", loop.start),
-            w.cell("rests", integer(not setting.is_eager)),
+            w.cell("rests", integer(not setting.force_parallel)),
         )
         with w.forever() as done:
             low = w.read(position)
@@ -229,23 +231,25 @@ class Claims(Strategy):
                 w.emit(replace(serial, start=low, stop=high))
 
     def _end_of_window(self, low: Expr) -> Expr:
-        if self.setting.is_eager:
+        if self.setting.force_parallel:
             length = plus(op("shr", self.length, 1), 1)
         else:
-            iterations = op("div", op("mul", cast(self.length, Kind.F64), _WINDOW_WORK), self.work)
+            iterations = op(
+                "div", op("mul", cast(self.length, ScalarType.F64), _WINDOW_WORK), self.work
+            )
             full = truncated(iterations, 8 * _FIRST_WINDOW, 1 << 30)
             so_far = minus(low, self.loop.start)
             length = op("min", op("max", so_far, op("quotient", full, _FIRST_WINDOW)), full)
         return plus(low, op("min", length, minus(self.loop.stop, low)))
 
-    def _window(self, w: Writer, low: Expr, high: Expr, rests: Var, claimed: ir.Label) -> None:
+    def _window(self, w: IrBuilder, low: Expr, high: Expr, rests: Var, claimed: ir.Label) -> None:
         """Falls through, with nothing changed, if a check fails: the loop then finds its error."""
         candidates, setting = self._candidates, self.setting
-        w.emit(ir.Allocate(candidates, Var("unused", Kind.POINTER), ZERO, False, w.span))
+        w.emit(ir.Allocate(candidates, Var("unused", ScalarType.POINTER), ZERO, False, w.span))
         w.set(self._tested, 0)
         failure = w.cell("failure", NO_FAILURE)
-        terms = Terms(
-            integer(_EAGER_BLOCKS if setting.is_eager else _BLOCKS),
+        terms = LaunchOptions(
+            integer(_EAGER_BLOCKS if setting.force_parallel else _BLOCKS),
             failure=failure,
             appends_rarely=True,
         )
@@ -253,7 +257,10 @@ class Claims(Strategy):
         plan = self.blocks_of(w, sifting, self._verdict, [], terms)
         w.launch(low, high, replace(plan, body=setting.shaped(plan.body), is_nested=True))
         with w.when(op("eq", w.read(failure), NO_FAILURE)):
-            count, data = (w.read(ir.Peek(candidates, kind)) for kind in (Kind.I64, Kind.POINTER))
+            count, data = (
+                w.read(ir.ListField(candidates, kind))
+                for kind in (ScalarType.I64, ScalarType.POINTER)
+            )
             # Where most claims succeed, sifting saves nothing.
             with w.when(op("lt", w.read(self._tested), times(count, 2))):
                 w.set(rests, 0 if setting.is_forced else 2)
@@ -268,7 +275,7 @@ class Claims(Strategy):
             w.leave(claimed)
 
 
-def _possible_claims(loop: ir.For, arrays: tuple[ir.Array, ...]) -> Iterator[_Claim]:
+def _possible_claims(loop: ir.For, arrays: tuple[ir.Array, ...]) -> Iterator[_Reservation]:
     for home in (s for s in walk([loop]) if isinstance(s, ir.For)):
         for position, statement in enumerate(home.body):
             for load in _outside_loops((statement,)):
@@ -280,7 +287,7 @@ def _possible_claims(loop: ir.For, arrays: tuple[ir.Array, ...]) -> Iterator[_Cl
                     head, tail = _split(home.body, position)
                     tests = _tests_of(load.target, tail)
                     if len(tests) == 1:
-                        yield _Claim(load, tests.pop(), home, head, tail)
+                        yield _Reservation(load, tests.pop(), home, head, tail)
 
 
 def _outside_loops(body: Body) -> Iterator[Stmt]:
@@ -326,7 +333,7 @@ def _settled(statement: Stmt, test: Expr, outcome: Expr) -> Stmt:
     return map_expressions(statement, settle)
 
 
-def _stores(body: Body, claim: _Claim) -> bool:
+def _stores(body: Body, claim: _Reservation) -> bool:
     """Whether the statements store anything but the element's own value back."""
     loads = {s.value: s.target for s in walk(body) if isinstance(s, Assign) and is_load(s)}
     return any(

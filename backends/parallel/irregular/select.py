@@ -9,19 +9,27 @@ from autopar.analysis.dependence.indirect import computed_from, is_load
 from autopar.analysis.dependence.query import Verdict
 from autopar.analysis.ir.algebra import product
 from autopar.analysis.ir.traversal import reads
-from autopar.backends.parallel.irregular.level_schedule import Coloring
-from autopar.backends.parallel.irregular.owner_computes import LIGHT_ACCESS, Atomically, ByOwner
-from autopar.backends.parallel.irregular.reservations import Claims
+from autopar.backends.parallel.irregular.level_schedule import LevelSchedule
+from autopar.backends.parallel.irregular.owner_computes import (
+    LIGHT_ACCESS,
+    AtomicUpdates,
+    OwnerComputes,
+)
+from autopar.backends.parallel.irregular.reservations import Reservations
 from autopar.backends.parallel.irregular.speculation import Speculation
-from autopar.backends.parallel.irregular.strategy import Setting, Strategy
+from autopar.backends.parallel.irregular.strategy import Strategy, StrategyContext
 from autopar.backends.schedule.options import Scatter
 
 _SMALL_TABLE = 1 << 12
 
 
-def strategy_for(setting: Setting, scatter: Scatter) -> Strategy | None:
+def strategy_for(setting: StrategyContext, scatter: Scatter) -> Strategy | None:
     """Where copies would do, the strategy is for the sizes at which they would cost too much."""
-    asked = [kind(setting) for kind in (Atomically, ByOwner, Coloring) if kind.name == scatter]
+    asked = [
+        kind(setting)
+        for kind in (AtomicUpdates, OwnerComputes, LevelSchedule)
+        if kind.name == scatter
+    ]
     if asked and asked[0].applies():
         return asked[0]
     sizes = [product(array.shape) for array in setting.tangle.arrays]
@@ -34,14 +42,14 @@ def strategy_for(setting: Setting, scatter: Scatter) -> Strategy | None:
     return None
 
 
-def _by_preference(setting: Setting) -> Iterator[Strategy]:
-    yield Claims(setting)
-    owners = ByOwner(setting)
+def _by_preference(setting: StrategyContext) -> Iterator[Strategy]:
+    yield Reservations(setting)
+    owners = OwnerComputes(setting)
     is_light = owners.work_an_access <= LIGHT_ACCESS
     if is_light:
         yield owners
-    yield Atomically(setting)
-    coloring = Coloring(setting)
+    yield AtomicUpdates(setting)
+    coloring = LevelSchedule(setting)
     yield coloring
     if not is_light:
         yield owners

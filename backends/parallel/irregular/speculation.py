@@ -9,7 +9,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import touches
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_expression
 from autopar.analysis.dependence.array_reductions import rivals_of
 from autopar.analysis.ir import Body, Expr, Stmt, Var
@@ -29,21 +29,21 @@ from autopar.analysis.ir.algebra import (
     select,
 )
 from autopar.analysis.ir.traversal import rewrite
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
 from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
-from autopar.backends.schedule.builder import Writer
-from autopar.backends.schedule.directives import NO_FAILURE, FailAgain, Shadows, Terms
-from autopar.backends.schedule.loop_kinds import Hint
+from autopar.backends.schedule.builder import IrBuilder
+from autopar.backends.schedule.directives import NO_FAILURE, LaunchOptions, Rethrow, Shadows
+from autopar.backends.schedule.loop_kinds import LoopKind
 
 # What watching costs, in simple instructions. The loop's own work must be more.
 _AN_ACCESS, _AN_ELEMENT = 64, 8
 _MOST_BYTES = 32 << 20  # of all the copies and their marks
-_WRITTEN = constant(Kind.U8, 3)  # as in a shadow, where that is any odd number above one
+_WRITTEN = constant(ScalarType.U8, 3)  # as in a shadow, where that is any odd number above one
 
 
 @dataclass(frozen=True)
-class _Buffer:
+class _WriteBuffer:
     owner: Var
     copy: ir.Array  # laid out as the array, and under its owner, so that code suits either
     marks: ir.Array
@@ -58,7 +58,7 @@ class Speculation(Strategy):
     def applies(self) -> bool:
         # Any other loop is a container's own, such as the one that fills a dict's index.
         is_users = isinstance(self.loop.span.node, ast.For | ast.While)
-        every, aliasing = touches(self.loop.body), self.setting.dependences.aliasing
+        every, aliasing = memory_accesses(self.loop.body), self.setting.dependences.aliasing
         has_one_name = all(
             touch.array == array or not (touch.array or touch.writes)
             for array in self.tangle.written
@@ -70,8 +70,10 @@ class Speculation(Strategy):
     def may_pay(self) -> bool:
         return self.work_an_access >= _AN_ACCESS / 2
 
-    def write(self, w: Writer, serial: ir.For) -> None:
-        elements = cast(plus(*(product(array.shape) for array in self.tangle.written)), Kind.F64)
+    def write(self, w: IrBuilder, serial: ir.For) -> None:
+        elements = cast(
+            plus(*(product(array.shape) for array in self.tangle.written)), ScalarType.F64
+        )
         accesses = work_expression(self.tangle.accesses)
         cost = op("add", op("mul", accesses, _AN_ACCESS), op("mul", elements, _AN_ELEMENT))
         is_large = self.if_sizes_allow(op("le", cost, self.work))
@@ -80,10 +82,12 @@ class Speculation(Strategy):
         with self.trial(w, is_eligible, serial) as attempt:
             self._attempt(w, attempt)
 
-    def _attempt(self, w: Writer, attempt: Attempt) -> None:
+    def _attempt(self, w: IrBuilder, attempt: Attempt) -> None:
         loop, tangle, setting = self.loop, self.tangle, self.setting
         buffers = {array: _buffer(w, array, attempt.is_on) for array in tangle.written}
-        lengths = {owner: w.read(ir.Peek(owner, Kind.I64)) for owner in tangle.rest.appended}
+        lengths = {
+            owner: w.read(ir.ListField(owner, ScalarType.I64)) for owner in tangle.rest.appended
+        }
         watching = w.cell("watching", attempt.is_on)
         # Unless the loop is rigid, the same blocks run again in order, to group totals as they did.
         with w.forever() as given_up:
@@ -96,7 +100,7 @@ class Speculation(Strategy):
                 used[array] = replace(array, data=data)
                 body = redirected(body, array, used[array])
             shadows = {used[array]: buffers[array].marks for array in tangle.arrays}
-            terms = Terms(None, negate(is_watching), Shadows(shadows, is_watching), failure)
+            terms = LaunchOptions(None, negate(is_watching), Shadows(shadows, is_watching), failure)
             rest = replace(tangle.rest, private=[used[array] for array in tangle.rest.private])
             plan = self.blocks_of(w, replace(loop, body=body), rest, [], terms)
             w.launch(loop.start, loop.stop, replace(plan, body=setting.shaped(plan.body)))
@@ -106,7 +110,7 @@ class Speculation(Strategy):
                     _commit(w, buffer, array)
                     w.read(buffer.owner)  # which keeps its memory until now
             w.leave(attempt.done, has_held)
-            with w.when(negate(is_watching)), w.directed(FailAgain()):
+            with w.when(negate(is_watching)), w.directed(Rethrow()):
                 pass
             w.emit(*(ir.Resize(owner, length, 0, w.span) for owner, length in lengths.items()))
             w.set(attempt.lost, TRUE)
@@ -120,15 +124,15 @@ def _extent(array: ir.Array) -> Expr:
     return minus(end, first)
 
 
-def _buffer(w: Writer, array: ir.Array, is_wanted: Expr) -> _Buffer:
+def _buffer(w: IrBuilder, array: ir.Array, is_wanted: Expr) -> _WriteBuffer:
     owner, memory = w.allocate(array.name, select(is_wanted, _extent(array), ZERO))
-    start = op("offset", memory, minus(cast(array.data, Kind.I64), byte_limits(array)[0]))
+    start = op("offset", memory, minus(cast(array.data, ScalarType.I64), byte_limits(array)[0]))
     copy = replace(array, data=w.read(start))
     rows = select(is_wanted, array.shape[0], ZERO)
-    marks = w.array(array.name, Kind.U8, rows, *array.shape[1:], zeroed=True)
+    marks = w.array(array.name, ScalarType.U8, rows, *array.shape[1:], zeroed=True)
     with w.when(is_wanted):
         w.copy(array, copy)
-    return _Buffer(owner, copy, marks)
+    return _WriteBuffer(owner, copy, marks)
 
 
 def _marking(body: Body, array: ir.Array, marks: ir.Array, is_wanted: Expr) -> Body:
@@ -141,9 +145,9 @@ def _marking(body: Body, array: ir.Array, marks: ir.Array, is_wanted: Expr) -> B
     return rewrite(body, marked)
 
 
-def _commit(w: Writer, buffer: _Buffer, array: ir.Array, *indices: Expr) -> None:
+def _commit(w: IrBuilder, buffer: _WriteBuffer, array: ir.Array, *indices: Expr) -> None:
     if len(indices) < len(array.shape):
-        with w.count(ZERO, array.shape[len(indices)], Hint.COPYING) as index:
+        with w.count(ZERO, array.shape[len(indices)], LoopKind.COPYING) as index:
             _commit(w, buffer, array, *indices, index)
         return
     mark = w.number(buffer.marks, *indices)

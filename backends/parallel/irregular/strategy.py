@@ -11,15 +11,15 @@ from typing import ClassVar
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import work_expression, work_of
-from autopar.analysis.dependence.array_reductions import ArrayFold
-from autopar.analysis.dependence.indirect import Tangle
+from autopar.analysis.dependence.array_reductions import ArrayReduction
+from autopar.analysis.dependence.indirect import IndirectLoop
 from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, cast, minus, op
-from autopar.analysis.ir.types import Kind
-from autopar.backends.parallel.parallel_for import Spread, spread
-from autopar.backends.schedule.builder import Writer
-from autopar.backends.schedule.directives import Terms, Trial
+from autopar.analysis.ir.types import ScalarType
+from autopar.backends.parallel.parallel_for import Chunks, chunked
+from autopar.backends.schedule.builder import IrBuilder
+from autopar.backends.schedule.directives import AdaptiveChoice, LaunchOptions
 from autopar.backends.schedule.options import GRAIN
 
 # With fewer iterations, or longer ones, the loops inside are the better ones to spread.
@@ -28,15 +28,15 @@ _LEAST_WORK = 16 * GRAIN
 
 
 @dataclass(frozen=True)
-class Setting:
-    tangle: Tangle
-    folds: list[ArrayFold]  # if private copies would do, the arrays that need them
+class StrategyContext:
+    tangle: IndirectLoop
+    folds: list[ArrayReduction]  # if private copies would do, the arrays that need them
     verdict: Verdict  # which holds given those
     dependences: Dependences
     shaped: Callable[[Body], Body]  # gives the inner loops their fast versions
     # Nothing in the nest regroups floats, so the loop as planned gives the bits of any other way.
     is_rigid: bool
-    is_eager: bool
+    force_parallel: bool
     is_forced: bool  # use threads whether or not that pays
     number: int  # for its trial
     outermost: ir.For | ir.While  # the loop, or the one around it that runs once in a call
@@ -53,7 +53,7 @@ class Strategy(ABC):
     name: ClassVar[str]
     in_vain: ClassVar[str]  # why the loop has not used threads, if it has not
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: StrategyContext) -> None:
         self.setting, self.tangle, self.loop = setting, setting.tangle, setting.tangle.loop
         self.length = minus(self.loop.stop, self.loop.start)
 
@@ -66,7 +66,7 @@ class Strategy(ABC):
         return True
 
     @abstractmethod
-    def write(self, w: Writer, serial: ir.For) -> None:
+    def write(self, w: IrBuilder, serial: ir.For) -> None:
         """`serial` is the loop as it runs otherwise."""
 
     @cached_property
@@ -82,7 +82,7 @@ class Strategy(ABC):
         """Whether the loop is large enough, and meets some further conditions of cost."""
         if self.setting.is_forced:
             return op("lt", 1, self.length)
-        longest = op("mul", cast(self.length, Kind.F64), _LONGEST_ITERATION)
+        longest = op("mul", cast(self.length, ScalarType.F64), _LONGEST_ITERATION)
         result = op("le", _LEAST_WORK, self.work)
         # Guesses multiply in a deep nest. The clock can judge better, where the bits allow that.
         if not (self.setting.is_rigid and work_of([self.loop]).is_guess):
@@ -93,11 +93,11 @@ class Strategy(ABC):
 
     @contextmanager
     def trial(
-        self, w: Writer, is_eligible: Expr, serial: ir.For, *, is_costly: bool = False
+        self, w: IrBuilder, is_eligible: Expr, serial: ir.For, *, is_costly: bool = False
     ) -> Iterator[Attempt]:
         """If the loop is rigid, an attempt may fall through to it, having changed nothing."""
-        is_on, lost = Var("is_on", Kind.BOOL), w.cell("lost", FALSE)
-        plan = Trial(
+        is_on, lost = Var("is_on", ScalarType.BOOL), w.cell("lost", FALSE)
+        plan = AdaptiveChoice(
             self.setting.number,
             is_eligible,
             self.work,
@@ -112,17 +112,22 @@ class Strategy(ABC):
             w.emit(serial)
 
     def blocks_of(
-        self, w: Writer, loop: ir.For, verdict: Verdict, folds: list[ArrayFold], terms: Terms
-    ) -> Spread:
+        self,
+        w: IrBuilder,
+        loop: ir.For,
+        verdict: Verdict,
+        folds: list[ArrayReduction],
+        terms: LaunchOptions,
+    ) -> Chunks:
         """The plan of a version of the loop, with its inner loops still to be shaped."""
         setting = self.setting
-        plan = spread(
+        plan = chunked(
             loop,
             replace(verdict, guard=TRUE),
             folds,
             work_of([loop]),
             setting.dependences,
             mark=w.mark,
-            is_eager=setting.is_eager,
+            force_parallel=setting.force_parallel,
         )
         return replace(plan, terms=terms, is_open_ended=False)

@@ -1,4 +1,4 @@
-"""Writes an `ir.Draw` as a call of a routine, which each module defines once for each engine."""
+"""Writes an `ir.RngOp` as a call of a routine, which each module defines once for each engine."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from functools import partial
 
 from autopar.analysis import ir
 from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES, NUMPY_ROUTINES
-from autopar.analysis.ir.types import Kind
+from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen.arithmetic import type_of
-from autopar.backends.cpu.codegen.expressions import Values
+from autopar.backends.cpu.codegen.expressions import ExpressionWriter
 from autopar.backends.cpu.codegen.random import (
     gaussian_pairs,
     generator,
@@ -40,9 +40,9 @@ _CALLED: dict[str, Recipe] = {
 }
 
 
-def write(values: Values, draw: ir.Draw) -> None:
+def write(values: ExpressionWriter, draw: ir.RngOp) -> None:
     bits = Bits(ENGINES[draw.engine], values.value(draw.state))
-    keeps_to_its_record = all(operand.kind is not Kind.POINTER for operand in draw.operands)
+    keeps_to_its_record = all(operand.kind is not ScalarType.POINTER for operand in draw.operands)
     result = bits.routine(
         draw.action,
         type_of(ACTIONS[draw.action].kind),

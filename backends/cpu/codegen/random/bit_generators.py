@@ -8,12 +8,22 @@ from typing import TypeAlias
 
 from autopar.analysis.host.numpy_rng_symbols import PCG_MULTIPLIER
 from autopar.analysis.ir import rng_ops
-from autopar.analysis.ir.rng_ops import CORE, TWISTER_LENGTH, Engine
-from autopar.backends.llvm.builder import F64, I32, I64, PTR, WORD, Function, Operand, Slot, Value
+from autopar.analysis.ir.rng_ops import CORE, TWISTER_LENGTH, RngEngine
+from autopar.backends.llvm.builder import (
+    F64,
+    I32,
+    I64,
+    PTR,
+    WORD,
+    Function,
+    Operand,
+    Slot,
+    SsaValue,
+)
 
 I128 = "i128"
 # Takes the generator and the operands. One that has no result of its own gives None.
-Recipe: TypeAlias = Callable[..., "Value | None"]
+Recipe: TypeAlias = Callable[..., "SsaValue | None"]
 
 _CHEAP_MULTIPLIER = 0xDA942042E4DD58B5
 _TWISTER_REACH, _TWISTER_MATRIX = 397, 0x9908B0DF
@@ -22,11 +32,11 @@ _PHILOX_KEY_STEPS = (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)
 _PHILOX_ROUNDS = 10
 
 
-def right(number: Value, count: Operand) -> Value:
+def right(number: SsaValue, count: Operand) -> SsaValue:
     return number.binary("lshr", count)
 
 
-def resized(number: Value, type: str) -> Value:
+def resized(number: SsaValue, type: str) -> SsaValue:
     """An unsigned integer in another width."""
     return number.convert("zext" if int(type[1:]) > int(number.type[1:]) else "trunc", type)
 
@@ -35,8 +45,8 @@ def resized(number: Value, type: str) -> Value:
 class Bits:
     """One generator's record, in the function being written."""
 
-    engine: Engine
-    record: Value
+    engine: RngEngine
+    record: SsaValue
 
     @property
     def f(self) -> Function:
@@ -45,11 +55,11 @@ class Bits:
     def word(self, position: int, type: str = I64) -> Slot:
         return Slot(self.record + position * WORD, type)
 
-    def wide(self, position: int) -> Value:
+    def wide(self, position: int) -> SsaValue:
         low, high = (resized(self.word(position + k).get(), I128) for k in range(2))
         return (high << 64) | low
 
-    def set_wide(self, position: int, number: Value) -> None:
+    def set_wide(self, position: int, number: SsaValue) -> None:
         self.word(position).set(resized(number, I64))
         self.word(position + 1).set(resized(right(number, 64), I64))
 
@@ -59,7 +69,7 @@ class Bits:
 
     def define(
         self, name: str, result: str, recipe: Recipe, types: list[str], attributes: str
-    ) -> Value:
+    ) -> SsaValue:
         """The address of a function that takes a record, and then operands of these types."""
         module, symbol = self.f.module, f"draw.{self.engine.name}.{name}.{len(types)}"
         if not module.defines(symbol):
@@ -73,21 +83,21 @@ class Bits:
         name: str,
         result: str,
         recipe: Recipe,
-        *operands: Value,
+        *operands: SsaValue,
         attributes: str = "noinline",
         scopes: str = "",
-    ) -> Value:
+    ) -> SsaValue:
         callee = self.define(name, result, recipe, [o.type for o in operands], attributes)
         arguments = ", ".join(map(str, (self.record, *operands)))
         return self.f.emit(result, f"call {result} {callee.ref}({arguments}){scopes}")
 
-    def next64(self) -> Value:
+    def next64(self) -> SsaValue:
         if self.engine is rng_ops.MT19937:
             high, low = _two_from_twister(self)
             return (resized(high, I64) << 32) | resized(low, I64)
         return _OUTPUTS[self.engine](self)
 
-    def next32(self) -> Value:
+    def next32(self) -> SsaValue:
         if self.engine is rng_ops.MT19937:
             return _twister(self)
         f, has_half, half = self.f, self.word(rng_ops.HAS_HALF), self.word(rng_ops.HALF)
@@ -98,7 +108,7 @@ class Bits:
         has_half.set(resized(is_fresh, I64))
         return resized(result.get(), I32)
 
-    def unit(self) -> Value:
+    def unit(self) -> SsaValue:
         """A multiple of 2**-53 in [0, 1)."""
         if self.engine is rng_ops.MT19937:
             high, low = _two_from_twister(self)
@@ -108,7 +118,7 @@ class Bits:
         return whole.convert("sitofp", F64) * 2.0**-53
 
 
-def _pcg(bits: Bits) -> Value:
+def _pcg(bits: Bits) -> SsaValue:
     state = bits.wide(CORE) * PCG_MULTIPLIER + bits.wide(CORE + 2)
     bits.set_wide(CORE, state)
     high = resized(right(state, 64), I64)
@@ -116,14 +126,14 @@ def _pcg(bits: Bits) -> Value:
     return bits.f.intrinsic("fshr", folded, folded, right(high, 58))
 
 
-def _pcg_dxsm(bits: Bits) -> Value:
+def _pcg_dxsm(bits: Bits) -> SsaValue:
     low, high = bits.word(CORE).get(), bits.word(CORE + 1).get()
     bits.set_wide(CORE, bits.wide(CORE) * _CHEAP_MULTIPLIER + bits.wide(CORE + 2))
     high = (high ^ right(high, 32)) * _CHEAP_MULTIPLIER
     return (high ^ right(high, 48)) * (low | 1)
 
 
-def _sfc(bits: Bits) -> Value:
+def _sfc(bits: Bits) -> SsaValue:
     slots = [bits.word(CORE + k) for k in range(4)]
     a, b, c, counter = (slot.get() for slot in slots)
     output = a + b + counter
@@ -134,7 +144,7 @@ def _sfc(bits: Bits) -> Value:
     return output
 
 
-def _philox(bits: Bits) -> Value:
+def _philox(bits: Bits) -> SsaValue:
     used = bits.word(CORE + 10)
     with bits.f.when(used.get().compare("uge", 4)):
         bits.routine("refill", I64, _refill_philox)
@@ -163,11 +173,11 @@ def _refill_philox(bits: Bits) -> None:
         bits.word(CORE + 6 + k).set(word)
 
 
-def _tempered(bits: Bits, position: Value) -> Slot:
+def _tempered(bits: Bits, position: SsaValue) -> Slot:
     return Slot(bits.record + rng_ops.TEMPERED * WORD + position * 4, I32)
 
 
-def _twister(bits: Bits) -> Value:
+def _twister(bits: Bits) -> SsaValue:
     used = bits.word(CORE)
     position = bits.f.variable(I64, used.get())
     with bits.f.when(
@@ -178,7 +188,7 @@ def _twister(bits: Bits) -> Value:
     return _tempered(bits, position.get()).get()
 
 
-def _two_from_twister(bits: Bits) -> tuple[Value, Value]:
+def _two_from_twister(bits: Bits) -> tuple[SsaValue, SsaValue]:
     f, used = bits.f, bits.word(CORE)
     position, outputs = used.get(), [f.variable(I32) for _ in range(2)]
     end = bits.word(rng_ops.TEMPERED_END).get()
@@ -193,7 +203,7 @@ def _two_from_twister(bits: Bits) -> tuple[Value, Value]:
     return outputs[0].get(), outputs[1].get()
 
 
-def _refill_twister(bits: Bits) -> Value:
+def _refill_twister(bits: Bits) -> SsaValue:
     """Tempers all the outputs at once, in vector lanes. Gives the position of the next."""
     used = bits.word(CORE)
     with bits.f.when(used.get().compare("uge", TWISTER_LENGTH)):
@@ -230,11 +240,11 @@ _OUTPUTS = {
 }
 
 
-def multiplier_of(engine: Engine) -> int:
+def multiplier_of(engine: RngEngine) -> int:
     return {rng_ops.PCG64: PCG_MULTIPLIER, rng_ops.PCG64DXSM: _CHEAP_MULTIPLIER}[engine]
 
 
-def advance(bits: Bits, count: Value) -> None:
+def advance(bits: Bits, count: SsaValue) -> None:
     """Composes the generator's affine step with itself, by repeated squaring."""
     f = bits.f
     factor, term = f.variable(I128, multiplier_of(bits.engine)), f.variable(I128)
@@ -249,5 +259,5 @@ def advance(bits: Bits, count: Value) -> None:
         left.set(right(left.get(), 1))
 
 
-def copy(bits: Bits, source: Value) -> None:
+def copy(bits: Bits, source: SsaValue) -> None:
     bits.f.call("memcpy", PTR, bits.record, source, bits.engine.words * WORD)

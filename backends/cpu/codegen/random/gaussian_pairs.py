@@ -15,9 +15,9 @@ from functools import partial
 from autopar.analysis.ir import rng_ops
 from autopar.backends.cpu.codegen.helpers import from_libm
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe
-from autopar.backends.llvm.builder import F64, I64, PTR, WORD, Field, Value
+from autopar.backends.llvm.builder import F64, I64, PTR, WORD, Field, SsaValue
 
-_Two = tuple[Value, Value]
+_Two = tuple[SsaValue, SsaValue]
 
 _PAIR_BYTES = rng_ops.ENTRY_WORDS * WORD
 # The head of a list: how many whole pairs follow, and whether half of one follows those.
@@ -27,9 +27,9 @@ _WANTED_AT = Field(2 * WORD, PTR), Field(3 * WORD, PTR)
 
 
 @dataclass(frozen=True)
-class _Method:
+class _PairMethod:
     uniforms: Callable[[Bits], _Two]
-    gaussians: Callable[[Value, Value], _Two]
+    gaussians: Callable[[SsaValue, SsaValue], _Two]
 
 
 def _point_in_circle(bits: Bits) -> _Two:
@@ -40,29 +40,29 @@ def _point_in_circle(bits: Bits) -> _Two:
     return point[0].get(), point[1].get()
 
 
-def _from_point(x: Value, y: Value) -> _Two:
+def _from_point(x: SsaValue, y: SsaValue) -> _Two:
     square = x * x + y * y
     scale = x.function.intrinsic("sqrt", -2.0 * from_libm("log", square) / square)
     return scale * y, scale * x
 
 
-def _from_angle(turn: Value, reach: Value) -> _Two:
+def _from_angle(turn: SsaValue, reach: SsaValue) -> _Two:
     angle = turn * math.tau
     radius = turn.function.intrinsic("sqrt", -2.0 * from_libm("log", 1.0 - reach))
     return from_libm("cos", angle) * radius, from_libm("sin", angle) * radius
 
 
 _METHODS = {
-    "polar": _Method(_point_in_circle, _from_point),
-    "gauss": _Method(lambda bits: (bits.unit(), bits.unit()), _from_angle),
+    "polar": _PairMethod(_point_in_circle, _from_point),
+    "gauss": _PairMethod(lambda bits: (bits.unit(), bits.unit()), _from_angle),
 }
 
 
-def _has_spare(bits: Bits) -> Value:
+def _has_spare(bits: Bits) -> SsaValue:
     return bits.word(rng_ops.HAS_GAUSSIAN).get().ne(0)
 
 
-def _take_spare(bits: Bits) -> Value:
+def _take_spare(bits: Bits) -> SsaValue:
     kept = bits.word(rng_ops.GAUSSIAN, F64)
     value = kept.get()
     bits.word(rng_ops.HAS_GAUSSIAN).set(0)
@@ -70,12 +70,12 @@ def _take_spare(bits: Bits) -> Value:
     return value
 
 
-def _keep_spare(bits: Bits, value: Value) -> None:
+def _keep_spare(bits: Bits, value: SsaValue) -> None:
     bits.word(rng_ops.HAS_GAUSSIAN).set(1)
     bits.word(rng_ops.GAUSSIAN, F64).set(value)
 
 
-def _draw(method: _Method, bits: Bits) -> Value:
+def _draw(method: _PairMethod, bits: Bits) -> SsaValue:
     with bits.f.when(_has_spare(bits)):
         bits.f.ret(_take_spare(bits))
     first, second = method.gaussians(*method.uniforms(bits))
@@ -83,17 +83,17 @@ def _draw(method: _Method, bits: Bits) -> Value:
     return first
 
 
-def _pair(pairs: Value, number: Value) -> Value:
+def _pair(pairs: SsaValue, number: SsaValue) -> SsaValue:
     return pairs + (number + 1) * _PAIR_BYTES
 
 
-def _start(_: Bits, pairs: Value) -> None:
+def _start(_: Bits, pairs: SsaValue) -> None:
     """Empties a list of runs too, which keeps its count in the same place."""
     _WHOLE(pairs).set(0)
     _HAS_HALF(pairs).set(0)
 
 
-def _defer(method: _Method, bits: Bits, pairs: Value, address: Value) -> None:
+def _defer(method: _PairMethod, bits: Bits, pairs: SsaValue, address: SsaValue) -> None:
     f, whole = bits.f, _WHOLE(pairs).get()
     pair = _pair(pairs, whole)
     with f.when(_HAS_HALF(pairs).get().ne(0)):
@@ -110,7 +110,7 @@ def _defer(method: _Method, bits: Bits, pairs: Value, address: Value) -> None:
     _HAS_HALF(pairs).set(1)
 
 
-def _settle(method: _Method, bits: Bits, pairs: Value) -> None:
+def _settle(method: _PairMethod, bits: Bits, pairs: SsaValue) -> None:
     """At the end of a turn, the generator gets the gaussian that this block does not want."""
     with bits.f.when(_HAS_HALF(pairs).get().ne(0)):
         pair = _pair(pairs, _WHOLE(pairs).get())
@@ -119,7 +119,7 @@ def _settle(method: _Method, bits: Bits, pairs: Value) -> None:
         _keep_spare(bits, second)
 
 
-def _finish(method: _Method, bits: Bits, pairs: Value) -> None:
+def _finish(method: _PairMethod, bits: Bits, pairs: SsaValue) -> None:
     with bits.f.count(0, _WHOLE(pairs).get()) as number:
         pair = _pair(pairs, number)
         values = method.gaussians(*(field(pair).get() for field in _UNIFORM))

@@ -9,14 +9,14 @@ from autopar.analysis.host.numpy_rng_symbols import LAYERS, Ziggurat
 from autopar.analysis.ir import rng_ops
 from autopar.backends.cpu.codegen.arithmetic import type_of
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, right
-from autopar.backends.llvm.builder import F32, F64, I32, I64, WORD, Value
+from autopar.backends.llvm.builder import F32, F64, I32, I64, WORD, SsaValue
 
 
-def unit_float32(bits: Bits) -> Value:
+def unit_float32(bits: Bits) -> SsaValue:
     return right(bits.next32(), 8).convert("sitofp", F32) * 2.0**-24
 
 
-def call_numpy(bits: Bits, name: str, result: str, *operands: Value) -> Value:
+def call_numpy(bits: Bits, name: str, result: str, *operands: SsaValue) -> SsaValue:
     """Calls one of NumPy's routines, with a `bitgen_t` that draws from the record."""
     next64 = bits.define("next64", I64, _pending_or_next, [], "")
     members = (
@@ -32,13 +32,13 @@ def call_numpy(bits: Bits, name: str, result: str, *operands: Value) -> Value:
     return bits.f.call(f"random_{name}", result, bitgen, *operands)
 
 
-def from_numpy(name: str, bits: Bits, *operands: Value) -> Value:
+def from_numpy(name: str, bits: Bits, *operands: SsaValue) -> SsaValue:
     action = rng_ops.NUMPY_ROUTINES[name]
     scratch = [bits.word(rng_ops.BINOMIAL).address] * action.takes_counts
     return call_numpy(bits, name, type_of(action.kind), *operands, *scratch)
 
 
-def _pending_or_next(bits: Bits) -> Value:
+def _pending_or_next(bits: Bits) -> SsaValue:
     has_pending = bits.word(rng_ops.HAS_PENDING)
     with bits.f.when(has_pending.get().ne(0)):
         has_pending.set(0)
@@ -46,7 +46,7 @@ def _pending_or_next(bits: Bits) -> Value:
     return bits.next64()
 
 
-def _from_ziggurat(ziggurat: Ziggurat, bits: Bits) -> Value:
+def _from_ziggurat(ziggurat: Ziggurat, bits: Bits) -> SsaValue:
     f, output, table = bits.f, bits.next64(), f"layers.{ziggurat.method}"
     rows = ", ".join(
         f"{{ double, i64 }} {{ {f.constant(F64, width)}, i64 {limit} }}"
@@ -56,7 +56,7 @@ def _from_ziggurat(ziggurat: Ziggurat, bits: Bits) -> Value:
     row = f.symbol(table) + (right(output, ziggurat.layer_shift) & (LAYERS - 1)) * (2 * WORD)
     magnitude = right(output, ziggurat.magnitude_shift) & ((1 << ziggurat.magnitude_bits) - 1)
 
-    def put_back(inner: Bits, taken: Value) -> Value:
+    def put_back(inner: Bits, taken: SsaValue) -> SsaValue:
         inner.word(rng_ops.HAS_PENDING).set(1)
         inner.word(rng_ops.PENDING).set(taken)
         return call_numpy(inner, ziggurat.method, F64)

@@ -7,12 +7,12 @@ from functools import partial
 
 from autopar.analysis.ir import rng_ops
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe, resized, right
-from autopar.backends.llvm.builder import I1, I64, Value
+from autopar.backends.llvm.builder import I1, I64, SsaValue
 
-_Source = Callable[[], Value]
+_Source = Callable[[], SsaValue]
 
 
-def _narrow(bits: Bits, width: int) -> Value:
+def _narrow(bits: Bits, width: int) -> SsaValue:
     """The next few bits of a 32-bit output."""
     left, held = bits.word(rng_ops.NARROW_LEFT), bits.word(rng_ops.NARROW_BITS)
     with bits.f.when(left.get().eq(0)):
@@ -24,7 +24,7 @@ def _narrow(bits: Bits, width: int) -> Value:
     return piece
 
 
-def _by_product(source: _Source, width: int, most: Value) -> Value:
+def _by_product(source: _Source, width: int, most: SsaValue) -> SsaValue:
     """Lemire's method: the high half of a product, unless the low half shows it to be biased."""
     f, single, double = most.function, f"i{width}", f"i{2 * width}"
     count, product = resized(most, double) + 1, f.variable(double)
@@ -41,7 +41,7 @@ def _by_product(source: _Source, width: int, most: Value) -> Value:
     return resized(right(product.get(), width), I64)
 
 
-def _by_mask(source: _Source, width: int, most: Value) -> Value:
+def _by_mask(source: _Source, width: int, most: SsaValue) -> SsaValue:
     f, value = most.function, most.function.variable(I64)
     mask = right(most.like(-1), f.intrinsic("ctlz", most, f.constant(I1, 0)))
     with f.forever() as done:
@@ -51,15 +51,15 @@ def _by_mask(source: _Source, width: int, most: Value) -> Value:
 
 
 def _bounded(
-    method: Callable[[_Source, int, Value], Value], width: int, bits: Bits, most: Value
-) -> Value:
+    method: Callable[[_Source, int, SsaValue], SsaValue], width: int, bits: Bits, most: SsaValue
+) -> SsaValue:
     f = bits.f
     with f.when(most.eq(0)):
         f.ret(0)
     if width < 32:
         return method(lambda: _narrow(bits, width), width, most)
 
-    def wide(inner: Bits, limit: Value) -> Value:
+    def wide(inner: Bits, limit: SsaValue) -> SsaValue:
         return method(inner.next64, 64, limit)
 
     with f.when(most.compare("ugt", 0xFFFF_FFFF), rare=True):
@@ -67,13 +67,13 @@ def _bounded(
     return method(bits.next32, 32, most)
 
 
-def _bit(bits: Bits, most: Value) -> Value:
+def _bit(bits: Bits, most: SsaValue) -> SsaValue:
     with bits.f.when(most.eq(0)):
         bits.f.ret(0)
     return resized(_narrow(bits, 1), I64)
 
 
-def _getrandbits(bits: Bits, count: Value) -> Value:
+def _getrandbits(bits: Bits, count: SsaValue) -> SsaValue:
     """For a count from 0 to 63. The low word comes first."""
     f = bits.f
     with f.when(count <= 0):
@@ -84,7 +84,7 @@ def _getrandbits(bits: Bits, count: Value) -> Value:
     return low | (right(resized(bits.next32(), I64), (64 - count) & 31) << 32)
 
 
-def _below(bits: Bits, limit: Value) -> Value:
+def _below(bits: Bits, limit: SsaValue) -> SsaValue:
     f, limit = bits.f, bits.f.intrinsic("smax", limit, 1)
     count, value = 64 - f.intrinsic("ctlz", limit, f.constant(I1, 0)), f.variable(I64)
     with f.forever() as done:

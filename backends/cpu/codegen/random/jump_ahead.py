@@ -5,7 +5,7 @@ from __future__ import annotations
 from autopar.analysis.ir import rng_ops
 from autopar.analysis.ir.rng_ops import CORE
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe, advance
-from autopar.backends.llvm.builder import I64, PTR, WORD, Field, Value
+from autopar.backends.llvm.builder import I64, PTR, WORD, Field, SsaValue
 
 _ENTRY_BYTES = rng_ops.ENTRY_WORDS * WORD
 _RUNS = Field(0, I64)  # in the head of a list
@@ -13,11 +13,11 @@ _STATE = Field(0, I64), Field(WORD, I64)
 _WANTED_AT, _LENGTH = Field(2 * WORD, PTR), Field(3 * WORD, I64)
 
 
-def _entry(runs: Value, number: Value) -> Value:
+def _entry(runs: SsaValue, number: SsaValue) -> SsaValue:
     return runs + (number + 1) * _ENTRY_BYTES
 
 
-def _fill(bits: Bits, address: Value, length: Value) -> None:
+def _fill(bits: Bits, address: SsaValue, length: SsaValue) -> None:
     """Draws from a copy, which the numbers cannot overwrite and so can live in registers."""
     own = Bits(bits.engine, bits.f.reserve(f"[{bits.engine.words} x i64]"))
     for k in range(bits.engine.core_words):
@@ -27,7 +27,7 @@ def _fill(bits: Bits, address: Value, length: Value) -> None:
     bits.set_wide(CORE, own.wide(CORE))
 
 
-def _defer(bits: Bits, runs: Value, address: Value, length: Value) -> None:
+def _defer(bits: Bits, runs: SsaValue, address: SsaValue, length: SsaValue) -> None:
     with bits.f.when(length < rng_ops.SHORTEST_LEAP):
         _fill(bits, address, length)
         bits.f.ret(0)
@@ -40,7 +40,7 @@ def _defer(bits: Bits, runs: Value, address: Value, length: Value) -> None:
     advance(bits, length)
 
 
-def _finish(shared: Bits, runs: Value) -> None:
+def _finish(shared: Bits, runs: SsaValue) -> None:
     """Reads only the increment of the generator, which another block may be moving on."""
     own = Bits(shared.engine, shared.f.reserve(f"[{shared.engine.words} x i64]"))
     own.set_wide(CORE + 2, shared.wide(CORE + 2))

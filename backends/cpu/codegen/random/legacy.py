@@ -12,42 +12,42 @@ from autopar.backends.cpu.codegen.helpers import from_libm
 from autopar.backends.cpu.codegen.random import gaussian_pairs
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe
 from autopar.backends.cpu.codegen.random.generator import call_numpy
-from autopar.backends.llvm.builder import F64, I64, Value
+from autopar.backends.llvm.builder import F64, I64, SsaValue
 
 _SMALL_MEAN = 30.0  # up to here, a binomial is found by inversion
 _LIKELY = 1 / 3  # from here on, a geometric draw is found by search
 
 
-def _log(x: Value) -> Value:
+def _log(x: SsaValue) -> SsaValue:
     return from_libm("log", x)
 
 
-def _exp(x: Value) -> Value:
+def _exp(x: SsaValue) -> SsaValue:
     return from_libm("exp", x)
 
 
-def _pow(x: Value, y: Value) -> Value:
+def _pow(x: SsaValue, y: SsaValue) -> SsaValue:
     return from_libm("pow", x, y)
 
 
-def _sqrt(x: Value) -> Value:
+def _sqrt(x: SsaValue) -> SsaValue:
     return x.function.intrinsic("sqrt", x)
 
 
-def _unit(bits: Bits) -> Value:
+def _unit(bits: Bits) -> SsaValue:
     return bits.routine("next_double", F64, Bits.unit, attributes="")
 
 
-def _exponential(bits: Bits) -> Value:
+def _exponential(bits: Bits) -> SsaValue:
     return -_log(1.0 - _unit(bits))
 
 
-def _accept(condition: Value, value: Value) -> None:
+def _accept(condition: SsaValue, value: SsaValue) -> None:
     with condition.function.when(condition):
         condition.function.ret(value)
 
 
-def _legacy_gamma(bits: Bits, shape: Value) -> None:
+def _legacy_gamma(bits: Bits, shape: SsaValue) -> None:
     f = bits.f
     _accept(~(shape > 0.0), shape.like(0.0))
     with f.when(shape.eq(1.0)):
@@ -74,7 +74,7 @@ def _legacy_gamma(bits: Bits, shape: Value) -> None:
             _accept(_log(u) < 0.5 * x * x + d * (1.0 - v + _log(v)), d * v)
 
 
-def _legacy_beta(bits: Bits, a: Value, b: Value) -> Value:
+def _legacy_beta(bits: Bits, a: SsaValue, b: SsaValue) -> SsaValue:
     f = bits.f
     # Jöhnk's method.
     with f.when((a <= 1.0) & (b <= 1.0) & (a > 0.0) & (b > 0.0)), f.forever():
@@ -90,7 +90,7 @@ def _legacy_beta(bits: Bits, a: Value, b: Value) -> Value:
     return first / (first + second)
 
 
-def _legacy_binomial(bits: Bits, chance: Value, trials: Value) -> Value:
+def _legacy_binomial(bits: Bits, chance: SsaValue, trials: SsaValue) -> SsaValue:
     f, is_rare = bits.f, chance <= 0.5
     p, n = is_rare.select(chance, 1.0 - chance), trials.convert("sitofp", F64)
     with f.when(p * n > _SMALL_MEAN):
@@ -115,7 +115,7 @@ def _legacy_binomial(bits: Bits, chance: Value, trials: Value) -> Value:
     return is_rare.select(count.get(), trials - count.get())
 
 
-def _legacy_geometric(bits: Bits, p: Value) -> Value:
+def _legacy_geometric(bits: Bits, p: SsaValue) -> SsaValue:
     f = bits.f
     with f.when(p >= _LIKELY):
         f.ret(call_numpy(bits, "geometric", I64, p))
@@ -123,7 +123,7 @@ def _legacy_geometric(bits: Bits, p: Value) -> Value:
     return f.intrinsic("ceil", trials).convert("fptosi", I64)
 
 
-def _legacy_rayleigh(bits: Bits, mode: Value) -> Value:
+def _legacy_rayleigh(bits: Bits, mode: SsaValue) -> SsaValue:
     return mode * _sqrt(-2.0 * from_libm("log1p", -_unit(bits)))
 
 
@@ -135,7 +135,7 @@ def _normalvariate(bits: Bits) -> None:
         _accept(z * z / 4.0 <= -_log(v), z)
 
 
-def _gammavariate(bits: Bits, alpha: Value) -> None:
+def _gammavariate(bits: Bits, alpha: SsaValue) -> None:
     f = bits.f
     _accept(~(alpha > 0.0), alpha.like(0.0))
     with f.when(alpha.eq(1.0)):

@@ -16,7 +16,7 @@ from autopar.analysis.ir.rng_ops import CORE, MOST_SLACK
 from autopar.backends.cpu.codegen.random import generator
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe, advance
 from autopar.backends.cpu.runtime.abi import Atomic
-from autopar.backends.llvm.builder import F64, I32, I64, PTR, WORD, Value
+from autopar.backends.llvm.builder import F64, I32, I64, PTR, WORD, SsaValue
 
 # Other threads read these while they change. What they read is only a guess.
 _PROGRESS = Atomic(rng_ops.PROGRESS * WORD)
@@ -38,17 +38,19 @@ def _own_copy(shared: Bits) -> Bits:
     return own
 
 
-def _drawer(action: str, own: Bits) -> Callable[[], Value]:
+def _drawer(action: str, own: Bits) -> Callable[[], SsaValue]:
     return partial(own.routine, action, F64, getattr(generator, action), attributes="alwaysinline")
 
 
-def _notes(tape: Value, count: Value) -> tuple[Value, Value]:
+def _notes(tape: SsaValue, count: SsaValue) -> tuple[SsaValue, SsaValue]:
     """Where the states before the first few draws are kept, and those `count` draws later."""
     heads = tape + (count + MOST_SLACK) * WORD
     return heads, heads + MOST_SLACK * _STATE_BYTES
 
 
-def _sketch(action: str, shared: Bits, tape: Value, first: Value, count: Value) -> Value:
+def _sketch(
+    action: str, shared: Bits, tape: SsaValue, first: SsaValue, count: SsaValue
+) -> SsaValue:
     """Gives the slack: at how many places on the tape the block's draws may turn out to begin."""
     f, ahead = shared.f, first - _PROGRESS.load(shared.record)
     with f.when(ahead <= 0):
@@ -69,13 +71,13 @@ def _sketch(action: str, shared: Bits, tape: Value, first: Value, count: Value) 
 
 
 def _stitch(
-    action: str, shared: Bits, tape: Value, first: Value, count: Value, slack: Value
-) -> Value:
+    action: str, shared: Bits, tape: SsaValue, first: SsaValue, count: SsaValue, slack: SsaValue
+) -> SsaValue:
     """Moves the generator past the block's draws, and gives the place of the first on the tape."""
     f, own = shared.f, _own_copy(shared)
     heads, tails = _notes(tape, count)
 
-    def hand_on(state: Value) -> None:
+    def hand_on(state: SsaValue) -> None:
         for k, word in enumerate(_STATE):
             word.store(shared.record, (state + k * WORD).load(I64))
         _PROGRESS.store(shared.record, first + count)

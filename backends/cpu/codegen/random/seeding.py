@@ -8,7 +8,7 @@ from autopar.analysis.host.numpy_rng_symbols import PCG_MULTIPLIER
 from autopar.analysis.ir import rng_ops
 from autopar.analysis.ir.rng_ops import CORE, TWISTER_LENGTH
 from autopar.backends.cpu.codegen.random.bit_generators import I128, Bits, Recipe, resized, right
-from autopar.backends.llvm.builder import I32, I64, Slot, Value
+from autopar.backends.llvm.builder import I32, I64, Slot, SsaValue
 
 _POOL = 4
 _SFC_WARM_UP = 12
@@ -20,19 +20,19 @@ class _Hash:
     def __init__(self, bits: Bits, start: int, multiplier: int) -> None:
         self._constant, self._multiplier = bits.f.variable(I32, start), multiplier
 
-    def __call__(self, word: Value) -> Value:
+    def __call__(self, word: SsaValue) -> SsaValue:
         word ^= self._constant.get()
         self._constant.set(self._constant.get() * self._multiplier)
         word *= self._constant.get()
         return word ^ right(word, 16)
 
 
-def _mix_into(slot: Slot, word: Value) -> None:
+def _mix_into(slot: Slot, word: SsaValue) -> None:
     mixed = slot.get() * 0xCA01F9DD - word * 0x4973F715
     slot.set(mixed ^ right(mixed, 16))
 
 
-def _pool_of(bits: Bits, entropy_count: Value, numbers: tuple[Value, ...]) -> list[Value]:
+def _pool_of(bits: Bits, entropy_count: SsaValue, numbers: tuple[SsaValue, ...]) -> list[SsaValue]:
     f, room = bits.f, 2 * len(numbers) + _POOL
     memory, length = f.reserve(f"[{room} x i32]"), f.variable(I64, 0)
     for k in range(room):
@@ -54,11 +54,11 @@ def _pool_of(bits: Bits, entropy_count: Value, numbers: tuple[Value, ...]) -> li
     return [slot.get() for slot in pool]
 
 
-def _seed_from_sequence(bits: Bits, entropy_count: Value, *numbers: Value) -> None:
+def _seed_from_sequence(bits: Bits, entropy_count: SsaValue, *numbers: SsaValue) -> None:
     _seed_from_pool(bits, *_pool_of(bits, entropy_count, numbers))
 
 
-def _seed_from_pool(bits: Bits, *pool: Value) -> None:
+def _seed_from_pool(bits: Bits, *pool: SsaValue) -> None:
     """The record must be all zeros."""
     hashed = _Hash(bits, 0x8B51F9DD, 0x58F38DED)
     if bits.engine is rng_ops.MT19937:
@@ -88,11 +88,11 @@ def _seed_from_pool(bits: Bits, *pool: Value) -> None:
         bits.set_wide(CORE + 2, step)
 
 
-def _scrambled(word: Value) -> Value:
+def _scrambled(word: SsaValue) -> SsaValue:
     return word ^ right(word, 30)
 
 
-def _seed_from_word(bits: Bits, seed: Value) -> None:
+def _seed_from_word(bits: Bits, seed: SsaValue) -> None:
     word = bits.f.variable(I32, resized(seed, I32))
     with bits.f.count(0, TWISTER_LENGTH) as k:
         bits.key(k).set(word.get())
@@ -103,13 +103,13 @@ def _seed_from_word(bits: Bits, seed: Value) -> None:
     bits.word(rng_ops.GAUSSIAN).set(0)
 
 
-def _seed_from_words(bits: Bits, seed: Value) -> None:
+def _seed_from_words(bits: Bits, seed: SsaValue) -> None:
     """Takes the seed as an array of one 32-bit word, or of two if it needs them."""
     f, last_place = bits.f, resized(right(seed, 32).ne(0), I64)
     _seed_from_word(bits, seed.like(19650218))
     position = f.variable(I64, 1)
 
-    def stir(multiplier: int, term: Value) -> None:
+    def stir(multiplier: int, term: SsaValue) -> None:
         k = position.get()
         mixed = bits.key(k).get() ^ (_scrambled(bits.key(k - 1).get()) * multiplier)
         bits.key(k).set(mixed + resized(term, I32))

@@ -1,0 +1,34 @@
+"""Backward program slicing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from autopar.analysis.ir import Body, Effect, Stmt, Var
+from autopar.analysis.ir.traversal import bodies, map_bodies, reads, targets, walk
+
+
+def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] = ()) -> Body:
+    """Only the wanted statements and variables, what they need, and every jump."""
+    definitions: dict[Var, list[Stmt]] = {}
+    parents: dict[Stmt, Stmt] = {}
+    pending = []
+    for statement in walk(body):
+        for target in targets(statement):
+            definitions.setdefault(target, []).append(statement)
+        parents.update((child, statement) for inner in bodies(statement) for child in inner)
+        if is_wanted(statement) or statement.signature.effect is Effect.CONTROL:
+            pending.append(statement)
+    pending += [statement for variable in wanted for statement in definitions.pop(variable, ())]
+    needed: set[Stmt] = set()
+    while pending:
+        statement = pending.pop()
+        if statement not in needed:
+            needed.add(statement)
+            pending += [parents[statement]] if statement in parents else []
+            pending += [s for variable in reads(statement) for s in definitions.pop(variable, ())]
+
+    def keep(statements: Body) -> Body:
+        return tuple(map_bodies(s, keep) for s in statements if s in needed)
+
+    return keep(body)

@@ -1,0 +1,47 @@
+"""The one list of the modules that register library calls. Importing it fills the registry."""
+
+# ruff: noqa: F401
+from autopar.analysis.lowering.containers import (
+    buffers,
+    chars,
+    deques,
+    dicts,
+    input_dicts,
+    input_tables,
+    list_methods,
+    objects,
+    pandas,
+    prelude,
+    set_order,
+    strings,
+)
+from autopar.analysis.lowering.numba import prange
+from autopar.analysis.lowering.numpy import (
+    concatenate,
+    creation,
+    functions,
+    histogram,
+    linalg,
+    ranges,
+    reshaping,
+    searching,
+    sorting,
+    statistics,
+)
+from autopar.analysis.lowering.python import callables, formatting, type_tests
+from autopar.analysis.lowering.random import (
+    numpy_distributions,
+    numpy_integers,
+    numpy_vectors,
+    seeding,
+    spawn,
+    stdlib_random,
+)
+from autopar.analysis.lowering.stdlib import (
+    builtin_functions,
+    combinatorics,
+    iterators,
+    math_exact,
+    math_functions,
+    output,
+)
