@@ -15,7 +15,7 @@ from autopar.base.options import Options, cgroup_quotas, default_threads
 load = decorating_with(Declining)
 
 MODULE = """
-from autopar.decorator import autopar
+from autopar.api.decorator import autopar
 @autopar
 def plain(x: int, /, y: float = 2, *, z=3) -> float:
     "Documented."

@@ -73,7 +73,7 @@ def test_the_least_recently_used_entries_go_first(folder, monkeypatch):
 
 def test_many_processes_see_only_whole_entries():
     script = (
-        "import sys\nfrom autopar import cache\nn = int(sys.argv[1])\n"
+        "import sys\nfrom autopar.compiler import cache\nn = int(sys.argv[1])\n"
         "for _ in range(100):\n"
         "    cache.store('ab', {'n': n}, bytes([n]) * 50_000)\n"
         "    metadata, code = cache.load('ab')\n"

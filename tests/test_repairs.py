@@ -24,7 +24,7 @@ def examined(monkeypatch):
     """Has each region run with the schedule that comes of examining it; lists the repairs."""
     repairs = []
 
-    class Mended(specialise.Native):
+    class Mended(specialise.CompiledSpecialisation):
         def __init__(self, site, lowered, job, *rest):
             inputs = [lowered.inputs.sample_at(path) for path in lowered.inputs.native]
             wishing = job.schedule

@@ -28,6 +28,7 @@ from autopar.analysis.ir.nodes import (
     Load,
     RegionExit,
     Resize,
+    ReturnedArray,
     RngOp,
     Stmt,
     Store,
