@@ -58,7 +58,7 @@ def best_time(function, make_arguments, rounds=None):
 
 
 def run_tests():
-    tests = sorted(Path(__file__).parent.parent.glob("tests/test_cuda_*.py"))
+    tests = sorted(Path(__file__).parent.parent.glob("tests/backends/cuda/test_*.py"))
     settings = {"AUTOPAR_TEST_GPU": "1", "AUTOPAR_CUDA_CORPUS": "all"}
     command = [sys.executable, "-m", "pytest", "-q", "-n", "4", *tests]
     return subprocess.run(command, env=os.environ | settings).returncode

@@ -5,8 +5,8 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("agreement", "sandbox")
-pytest_plugins = ["on_gpu"]
+pytest.register_assert_rewrite("tests.support.agreement", "tests.support.sandbox")
+pytest_plugins = ["tests.support.on_gpu"]
 
 
 def pytest_configure(config):
@@ -28,7 +28,9 @@ def pytest_configure(config):
 
 @pytest.fixture
 def sandbox(tmp_path):
-    from sandbox import Sandbox  # after its asserts have been registered for rewriting
+    from tests.support.sandbox import (
+        Sandbox,  # after its asserts have been registered for rewriting
+    )
 
     return Sandbox(tmp_path)
 

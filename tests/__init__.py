@@ -1,0 +1,1 @@
+"""Packages, so that `tests.analysis` and `tests.analysis.lowering.numpy` shadow nothing."""

@@ -1,9 +1,0 @@
-"""Importing this puts the stand-in where CuPy would be, for the rest of the process."""
-
-import sys
-
-from stand_in.card import Card
-from stand_in.library import cupy_on
-
-card = Card()
-sys.modules["cupy"] = cupy_on(card)
