@@ -265,7 +265,7 @@ class AbstractFrame:
             callee, arguments = arguments[0].exact, arguments[1:]
         if is_marked(callee):
             found.marked.append((callee, given, self.inside(callee, arguments, keywords)))
-        elif pure_library.relays(callee):
+        elif pure_library.only_awaits(callee):
             awaited = call.args[: 1 if pure_library.name_of(callee).endswith("wait_for") else None]
             made = (a.value if isinstance(a, ast.Starred) else a for a in awaited)
             if not all(isinstance(part, ast.Call | Comprehension) for part in made):

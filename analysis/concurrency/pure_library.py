@@ -72,7 +72,7 @@ _VALUE_CLASSES = words(
     "datetime.date datetime.datetime datetime.time datetime.timedelta datetime.timezone "
     "decimal.Decimal fractions.Fraction uuid.UUID re.Pattern re.Match"
 )
-_RELAYS = words("asyncio.tasks.wait_for asyncio.tasks.gather")
+_AWAITERS = words("asyncio.tasks.wait_for asyncio.tasks.gather")
 _SLEEPS = words("asyncio.tasks.sleep time.sleep anyio.sleep anyio._core._eventloop.sleep")
 _OUTPUT = words("builtins.print pprint.pprint _warnings.warn")
 
@@ -128,9 +128,9 @@ def makes_its_result(callee: object) -> bool:
     return short in makers or module in ("collections", "math") or type(callee) is np.ufunc
 
 
-def relays(callee: object) -> bool:
+def only_awaits(callee: object) -> bool:
     """Whether it only awaits the coroutines that it is given."""
-    return name_of(callee) in _RELAYS
+    return name_of(callee) in _AWAITERS
 
 
 def runs_on_thread(callee: object) -> bool:

@@ -1,8 +1,8 @@
-"""The graph of a stretch's units for the values at hand, its coloring, and the plan from that.
+"""Task graph: dependences between the nodes of a task region, their levels, and what may overlap.
 
-A unit is *free* if it can be evaluated before the code ahead of it has run. Its color is the number
-of calls on the longest chain that it waits for, so calls of one color can be in flight together.
-Everything else is ordered, and is left to the function itself.
+A task node is *free* if it can be evaluated before the code ahead of it has run. Its color is its
+level: the number of calls on the longest chain that it waits for, so calls of one color can be in
+flight together. Every other node is *ordered*, and the function itself runs it.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ _EXITS = (Role.CONTINUE, Role.STOP, Role.RAISE)
 
 
 class StepKind(enum.Enum):
+    """What evaluating a task node involves, which decides where it may run."""
+
     INLINE = enum.auto()  # a quick expression
     HELPER = enum.auto()  # a call of the user's function that only computes
     MARKED = enum.auto()  # a marked call, or one whose only effects are marked calls
@@ -43,11 +45,13 @@ class StepKind(enum.Enum):
 
 @dataclass(eq=False)
 class TaskStep:
-    unit: TaskNode
+    """A task node with its effects and dependences, for the values of one run."""
+
+    task_node: TaskNode
     effects: EffectAnalysis
     kind: StepKind
     own: Names  # the iteration's variables whose objects it may touch
-    hold: str = ""  # why it is not free
+    why_ordered: str = ""  # empty if it is free
     color: int = 0
     inputs: dict[str, list[TaskStep]] = field(default_factory=dict)  # by name, the latest first
     carried: set[str] = field(default_factory=set)  # the inputs that an earlier iteration left
@@ -64,57 +68,65 @@ class TaskStep:
 
 @dataclass
 class TaskPlan:
-    steps: list[TaskStep]  # the free units that are worth running ahead; none if nothing overlaps
+    """The steps of a task region that run ahead, and the memory that each side touches."""
+
+    steps: list[TaskStep]  # the free steps that are worth running ahead; none if nothing overlaps
     reason: Reason = NO_REASON  # why nothing does
-    notes: list[str] = field(default_factory=list)  # why the other marked calls keep their turn
+    notes: list[str] = field(default_factory=list)  # why the other marked calls stay in order
     cause: TaskNode | None = None
     has_marks: bool = False
     has_ordered_await: bool = False
-    writes: set[Slot] = field(default_factory=set)  # by the ordered units
+    writes: set[Slot] = field(default_factory=set)  # by the ordered steps
     writes_items: bool = False
     writes_into_items: bool = False  # the same, less what the mark vouches for in ordered awaits
     reads: set[Slot] = field(default_factory=set)  # by the steps
     marked_writes: set[Slot] = field(default_factory=set)
 
 
-def plan_stretch(
-    stretch: TaskRegion,
+def plan_task_region(
+    region: TaskRegion,
     scope: Scope,
     variables: Mapping[str, object],
     first: int = 0,
     sample: Mapping[str, object] | None = None,
 ) -> TaskPlan:
-    """Plans from unit `first` on. `sample` has the loop's first item, to tell what is called."""
-    return _Graph(stretch, scope, variables, first, sample or {}).plan()
+    """Plans which task nodes, from number `first` on, may run ahead.
+
+    `sample` holds the loop's first item, to tell which function is called.
+    """
+    return _Graph(region, scope, variables, first, sample or {}).plan()
 
 
 def _excludes(one: TaskNode, other: TaskNode) -> bool:
+    """Whether two task nodes lie on opposite branches of one test."""
     return any((test, not answer) in other.guards for test, answer in one.guards)
 
 
 class _Graph:
     def __init__(
         self,
-        stretch: TaskRegion,
+        region: TaskRegion,
         scope: Scope,
         variables: Mapping[str, object],
         first: int,
         sample: Mapping[str, object],
     ) -> None:
-        self._stretch, self._first, self._sample = stretch, first, sample
-        self._targets = target_names(stretch.target)
-        self._sources = stretch.sources_from(first)
-        units = [u for u in stretch.units[first:] if not _excludes(u, stretch.units[first])]
+        self._region, self._first, self._sample = region, first, sample
+        self._targets = target_names(region.target)
+        self._sources = region.sources_from(first)
+        task_nodes = [
+            u for u in region.task_nodes[first:] if not _excludes(u, region.task_nodes[first])
+        ]
         given = {name: AbstractValue.of(value) for name, value in variables.items()}
         for name in self._sources:
             own = AbstractValue(own=frozenset([name]), is_new=True)
-            user = next((u for u in units if name in u.reads | u.defines), None)
+            user = next((u for u in task_nodes if name in u.reads | u.defines), None)
             is_kept = name in given and user and name in user.reads
             given[name] = AbstractValue.holding([own, given[name]]) if is_kept else own
         given |= {name: AbstractValue(own=frozenset([name])) for name in self._targets}
         names = scope.variables - (scope.free if scope.source.is_module_level else frozenset())
         cells = {name: reachability.cell_slot(name) for name in scope.captured() & names}
-        is_private = isinstance(stretch.node, Comprehension)
+        is_private = isinstance(region.node, Comprehension)
         if is_private:
             cells = {name: slot for name, slot in cells.items() if name not in self._targets}
         names |= {name for name in self._sources if name.startswith("<")}
@@ -122,164 +134,179 @@ class _Graph:
         self._frame = AbstractFrame(scope.function, given, self._sources, names, cells)
         sampled = given | {name: AbstractValue.of(item) for name, item in sample.items()}
         self._sampled = AbstractFrame(scope.function, sampled, self._sources, names, cells)
-        self._nodes = [self._node(unit) for unit in units]
+        self._steps = [self._step(task_node) for task_node in task_nodes]
 
-    def _node(self, unit: TaskNode) -> TaskStep:
-        effects = self._frame.effects(unit.usage)
-        is_call = unit.role is Role.CALL
+    def _step(self, task_node: TaskNode) -> TaskStep:
+        effects = self._frame.effects(task_node.usage)
+        is_call = task_node.role is Role.CALL
         is_sampled = (
             is_call
-            and (path_of(unit.call.func) or ("",))[0] in self._sample
-            and is_marked(self._sampled.value(unit.call.func).exact)
+            and (path_of(task_node.call.func) or ("",))[0] in self._sample
+            and is_marked(self._sampled.value(task_node.call.func).exact)
         )
         if is_sampled:
-            effects = self._sampled.effects(unit.usage)
+            effects = self._sampled.effects(task_node.usage)
             effects.own_operands |= self._targets
-        effects.writes.update(filter(None, map(self._frame.slot_of, unit.defines)))
+        effects.writes.update(filter(None, map(self._frame.slot_of, task_node.defines)))
         kind = StepKind.INLINE
-        if is_call and (effects.marked or effects.calls_helper or unit.is_awaited):
+        if is_call and (effects.marked or effects.calls_helper or task_node.is_awaited):
             kind = StepKind.MARKED if effects.marked else StepKind.HELPER
-        values = [self._frame.value(ast.Name(name, ast.Load())) for name in unit.reads]
+        values = [self._frame.value(ast.Name(name, ast.Load())) for name in task_node.reads]
         return TaskStep(
-            unit, effects, kind, AbstractValue.holding(values).own, is_sampled=is_sampled
+            task_node, effects, kind, AbstractValue.holding(values).own, is_sampled=is_sampled
         )
 
     def plan(self) -> TaskPlan:
-        nodes = self._nodes
-        marked = [node for node in nodes if node.effects.marked]
+        steps = self._steps
+        marked = [step for step in steps if step.effects.marked]
         plan = TaskPlan([], has_marks=bool(marked))
         if not marked:
-            plan.cause = next((n.unit for n in nodes if self._would_gain_by_a_mark(n)), None)
+            plan.cause = next((n.task_node for n in steps if self._would_gain_by_a_mark(n)), None)
             plan.reason = hint_for(plan.cause) if plan.cause else NO_REASON
             return plan
-        plan.writes = _writes_of(nodes)
-        for _, _, inside in (call for node in marked for call in node.effects.marked):
+        plan.writes = _writes_of(steps)
+        for _, _, inside in (call for step in marked for call in step.effects.marked):
             plan.marked_writes |= inside.writes | inside.suspected
         plan.writes.update(filter(None, map(self._frame.slot_of, self._targets)))
         self._color(plan)
-        if self._stretch.repeats and (obstacle := self._obstacle_to_loop(plan)):
+        if self._region.repeats and (obstacle := self._obstacle_to_loop(plan)):
             plan.cause, plan.reason = obstacle
             return plan
-        steps = self._needed()
-        held = [node for node in marked if node.hold]
-        plan.notes = [f"{_label(node.unit)} keeps its turn: {node.hold}" for node in held]
-        if not self._overlaps(steps):
-            if held:
-                code = Code.SHARED_GENERATOR if held[0].hold == _ONE_STREAM else Code.CALL_ORDER
-                plan.cause, plan.reason = held[0].unit, code(plan.notes[0])
+        needed = self._needed()
+        ordered = [step for step in marked if step.why_ordered]
+        plan.notes = [
+            f"{_label(step.task_node)} keeps its turn: {step.why_ordered}" for step in ordered
+        ]
+        if not self._overlaps(needed):
+            if ordered:
+                code = (
+                    Code.SHARED_GENERATOR
+                    if ordered[0].why_ordered == _ONE_STREAM
+                    else Code.CALL_ORDER
+                )
+                plan.cause, plan.reason = ordered[0].task_node, code(plan.notes[0])
             else:
                 plan.reason = Code.CALL_ORDER("each of its calls needs the one before it")
             return plan
-        plan.steps = steps
-        for node in nodes:
-            effects = node.effects
-            if node in steps:
-                plan.reads |= effects.reads | self._given_to_marked(node)
+        plan.steps = needed
+        for step in steps:
+            effects = step.effects
+            if step in needed:
+                plan.reads |= effects.reads | self._given_to_marked(step)
             else:
-                plan.has_ordered_await |= node.unit.usage.suspends
-                suspected = set() if node.unit.is_awaited else effects.own_suspected
+                plan.has_ordered_await |= step.task_node.usage.suspends
+                suspected = set() if step.task_node.is_awaited else effects.own_suspected
                 plan.writes_into_items |= bool(self._targets & (effects.own_writes | suspected))
                 plan.writes_items |= bool(
                     self._targets & (effects.own_writes | effects.own_suspected)
                 )
         return plan
 
-    def _would_gain_by_a_mark(self, node: TaskStep) -> bool:
-        if not (node.unit.role is Role.CALL and node.unit.is_awaited):
+    def _would_gain_by_a_mark(self, step: TaskStep) -> bool:
+        if not (step.task_node.role is Role.CALL and step.task_node.is_awaited):
             return False
-        callee = self._frame.value(node.unit.call.func).exact
-        return node.effects.order > Order.FREE and not pure_library.sleeps(callee)
+        callee = self._frame.value(step.task_node.call.func).exact
+        return step.effects.order > Order.FREE and not pure_library.sleeps(callee)
 
     def _color(self, plan: TaskPlan) -> None:
-        """Takes each carried variable to be known early, until that has turned out wrong."""
+        """Links the steps and gives each its level, iterating to a fixed point.
+
+        Each loop-carried variable is assumed to be known early until that turns out wrong.
+        """
         late: set[str] = set()
         while True:
-            for position, node in enumerate(self._nodes):
-                node.inputs, node.carried, node.predecessors = {}, set(), []
+            for position, step in enumerate(self._steps):
+                step.inputs, step.carried, step.predecessors = {}, set(), []
                 earlier = [
                     other
-                    for other in self._nodes[:position]
-                    if not _excludes(other.unit, node.unit) and other.unit.role is not Role.HANDLER
+                    for other in self._steps[:position]
+                    if not _excludes(other.task_node, step.task_node)
+                    and other.task_node.role is not Role.HANDLER
                 ]
-                reasons = (*self._link(node, earlier, late), *self._objections(node, earlier, plan))
-                node.hold = next(iter(reasons), "")
-                node.color = max((p.color + p.is_call for p in node.predecessors), default=0)
-                node.follows_await = any(
-                    p.follows_await or p.unit.is_awaited for p in node.predecessors
+                reasons = (*self._link(step, earlier, late), *self._objections(step, earlier, plan))
+                step.why_ordered = next(iter(reasons), "")
+                step.color = max((p.color + p.is_call for p in step.predecessors), default=0)
+                step.follows_await = any(
+                    p.follows_await or p.task_node.is_awaited for p in step.predecessors
                 )
-            carried = {name for node in self._nodes for name in node.carried}
+            carried = {name for step in self._steps for name in step.carried}
             found = {
                 name
-                for node in self._nodes
-                if node.hold or node.color or node.is_call or self._may_be_cut_off(node.unit)
-                for name in carried & node.unit.defines
+                for step in self._steps
+                if step.why_ordered
+                or step.color
+                or step.is_call
+                or self._may_be_cut_off(step.task_node)
+                for name in carried & step.task_node.defines
             }
             if found <= late:
                 return
             late |= found
 
-    def _may_be_cut_off(self, unit: TaskNode) -> bool:
-        """Whether an earlier failure in its `try` could skip it, while the loop goes on."""
-        earlier = self._stretch.units[: unit.number]
-        return any(not set(other.attempts).isdisjoint(unit.attempts) for other in earlier)
+    def _may_be_cut_off(self, task_node: TaskNode) -> bool:
+        """Whether an earlier failure in its `try` could skip a node, while the loop goes on."""
+        earlier = self._region.task_nodes[: task_node.number]
+        return any(not set(other.attempts).isdisjoint(task_node.attempts) for other in earlier)
 
-    def _link(self, node: TaskStep, earlier: list[TaskStep], late: set[str]) -> Iterator[str]:
-        unit = node.unit
+    def _link(self, step: TaskStep, earlier: list[TaskStep], late: set[str]) -> Iterator[str]:
+        """Fills in a step's inputs and predecessors, and yields each reason that orders it."""
+        task_node = step.task_node
         waits_for: list[tuple[TaskStep, str]] = []
-        for name in sorted(unit.reads & self._sources.keys()):
-            producers = node.inputs[name] = []
+        for name in sorted(task_node.reads & self._sources.keys()):
+            producers = step.inputs[name] = []
             for other in reversed(earlier):
-                if name in other.unit.defines:
+                if name in other.task_node.defines:
                     producers.append(other)
-                    if set(other.unit.guards) <= set(unit.guards):
+                    if set(other.task_node.guards) <= set(task_node.guards):
                         break
             waits_for += [(other, "it needs the result of") for other in producers]
-            if not producers and self._stretch.repeats and name not in self._targets:
-                node.carried.add(name)
+            if not producers and self._region.repeats and name not in self._targets:
+                step.carried.add(name)
                 if name in late:
                     yield f"it needs the `{name}` that the iteration before it left"
-        node.conditions = [guard for guard in unit.guards if guard[0] >= self._first]
-        tests = dict(node.conditions)
+        step.conditions = [guard for guard in task_node.guards if guard[0] >= self._first]
+        tests = dict(step.conditions)
         for other in earlier:
-            if other.unit.role in _EXITS:
-                node.conditions.append((other.unit.number, False))
+            if other.task_node.role in _EXITS:
+                step.conditions.append((other.task_node.number, False))
             if (
-                other.unit.number in tests
-                or other.unit.role in _EXITS
-                or _leaves(other.unit)
-                or set(other.unit.attempts) - set(unit.attempts)
+                other.task_node.number in tests
+                or other.task_node.role in _EXITS
+                or _leaves(other.task_node)
+                or set(other.task_node.attempts) - set(task_node.attempts)
             ):
                 waits_for.append((other, "whether it is reached depends on"))
-            elif self._shares_an_object(other, node):
+            elif self._shares_an_object(other, step):
                 waits_for.append((other, "it shares an object with"))
-            elif node.is_call and other.effects.order is Order.OPAQUE:
+            elif step.is_call and other.effects.order is Order.OPAQUE:
                 waits_for.append((other, "it comes after"))
-            elif node.kind is StepKind.MARKED and _is_check(other):
+            elif step.kind is StepKind.MARKED and _is_check(other):
                 waits_for.append((other, "it comes after the check in"))
         for other, words in waits_for:
-            if other not in node.predecessors:
-                node.predecessors.append(other)
-            if other.hold:
-                yield f"{words} line {other.unit.node.lineno}, which runs in order"
+            if other not in step.predecessors:
+                step.predecessors.append(other)
+            if other.why_ordered:
+                yield f"{words} line {other.task_node.node.lineno}, which runs in order"
 
     def _shares_an_object(self, earlier: TaskStep, later: TaskStep) -> bool:
         if _marked_own_writes(earlier, suspected=True) & later.effects.own_operands:
             return True
         if earlier.effects.marked and later.effects.marked:
             return False  # the mark speaks for the calls, if not for making their arguments
-        if not earlier.hold and _marked_own_writes(later, suspected=True) & earlier.own:
+        if not earlier.why_ordered and _marked_own_writes(later, suspected=True) & earlier.own:
             return True
         written = earlier.effects.own_writes | _marked_own_writes(earlier)
         return bool(written & later.own or _marked_own_writes(later) & earlier.own)
 
-    def _objections(self, node: TaskStep, earlier: list[TaskStep], plan: TaskPlan) -> Iterator[str]:
-        unit, effects = node.unit, node.effects
+    def _objections(self, step: TaskStep, earlier: list[TaskStep], plan: TaskPlan) -> Iterator[str]:
+        """Yields each reason for which a step's own effects keep it in order."""
+        task_node, effects = step.task_node, step.effects
         # In straight-line code, a step has been taken by the time that later code runs.
-        rivals = self._nodes if self._stretch.repeats else earlier
+        rivals = self._steps if self._region.repeats else earlier
         writes, marked_writes = plan.writes, plan.marked_writes
-        if not self._stretch.repeats:
+        if not self._region.repeats:
             writes = _writes_of(earlier)
-        if unit.role in (Role.REST, Role.HANDLER) or self._is_out_of_reach(node):
+        if task_node.role in (Role.REST, Role.HANDLER) or self._is_out_of_reach(step):
             yield "it is part of a larger statement or expression"
         if effects.order > Order.FREE:
             yield f"{effects.cause} may have effects that must keep their order"
@@ -293,50 +320,56 @@ class _Graph:
             # What a marked function itself writes is a tally that the user has vouched for.
             tallies = {owner for owner, name in inside.writes if owner}
             at_risk = {slot for slot in writes - inside.writes if slot[0] not in tallies}
-            if at_risk & self._given_to_marked(node):
+            if at_risk & self._given_to_marked(step):
                 yield f"{changed} is given"
             # An ordered await is what the mark lets it overtake.
             for other in rivals:
-                own_names = set(filter(None, map(self._frame.slot_of, other.unit.defines)))
-                if other.unit.is_awaited:
+                own_names = set(filter(None, map(self._frame.slot_of, other.task_node.defines)))
+                if other.task_node.is_awaited:
                     at_risk -= (other.effects.writes | other.effects.suspected) - own_names
             if at_risk and at_risk & Reach([callee]).slots:
                 yield f"{changed} reads"
-            if not unit.is_awaited and _draws_from_shared_stream(callee, node):
+            if not task_node.is_awaited and _draws_from_shared_stream(callee, step):
                 yield _ONE_STREAM
 
-    def _is_out_of_reach(self, node: TaskStep) -> bool:
-        unit = node.unit
-        if any(isinstance(part, ast.NamedExpr | ast.Lambda) for part in ast.walk(unit.form)):
+    def _is_out_of_reach(self, step: TaskStep) -> bool:
+        task_node = step.task_node
+        if any(isinstance(part, ast.NamedExpr | ast.Lambda) for part in ast.walk(task_node.form)):
             return True
-        if unit.role is not Role.CALL:
-            return unit.usage.suspends or bool(node.effects.marked)
-        if unit.is_awaited:
-            return len(unit.usage.awaited) > 1
-        callee = self._frame.value(unit.call.func).exact
+        if task_node.role is not Role.CALL:
+            return task_node.usage.suspends or bool(step.effects.marked)
+        if task_node.is_awaited:
+            return len(task_node.usage.awaited) > 1
+        callee = self._frame.value(task_node.call.func).exact
         runs_later = (inspect.iscoroutinefunction, inspect.isgeneratorfunction)
-        return unit.usage.suspends or (node.is_call and any(test(callee) for test in runs_later))
+        return task_node.usage.suspends or (
+            step.is_call and any(test(callee) for test in runs_later)
+        )
 
-    def _given_to_marked(self, node: TaskStep) -> set[Slot]:
-        given = (value for _, values, _ in node.effects.marked for value in values)
+    def _given_to_marked(self, step: TaskStep) -> set[Slot]:
+        given = (value for _, values, _ in step.effects.marked for value in values)
         return Reach(root for value in given for root in value.roots).slots
 
     def _obstacle_to_loop(self, plan: TaskPlan) -> tuple[TaskNode, Reason] | None:
-        for node in self._nodes:
-            unit, line = node.unit, node.unit.node.lineno
-            is_late = node.hold or node.color
-            if (unit.role is Role.STOP and is_late) or (unit.role is Role.REST and _stops(unit)):
-                return unit, Code.CALL_ORDER(
+        for step in self._steps:
+            task_node, line = step.task_node, step.task_node.node.lineno
+            is_late = step.why_ordered or step.color
+            if (task_node.role is Role.STOP and is_late) or (
+                task_node.role is Role.REST and _stops(task_node)
+            ):
+                return task_node, Code.CALL_ORDER(
                     f"line {line} may end or suspend the loop, so no call starts early"
                 )
-            if any(map(self._paces, unit.usage.calls)):
-                return unit, Code.CALL_ORDER(f"the sleep on line {line} sets the pace of its calls")
-        items = self._stretch.items
-        if isinstance(self._stretch.node, Comprehension) and len(self._stretch.node.generators) > 1:
+            if any(map(self._paces, task_node.usage.calls)):
+                return task_node, Code.CALL_ORDER(
+                    f"the sleep on line {line} sets the pace of its calls"
+                )
+        items = self._region.items
+        if isinstance(self._region.node, Comprehension) and len(self._region.node.generators) > 1:
             assert items
             effects = self._frame.effects(Usage([items]))
             if effects.order > Order.FREE or effects.marked or effects.reads & plan.writes:
-                return self._nodes[0].unit, Code.READ_AHEAD(
+                return self._steps[0].task_node, Code.READ_AHEAD(
                     "its `for` clauses cannot be read ahead"
                 )
         return None
@@ -347,72 +380,76 @@ class _Graph:
 
     def _needed(self) -> list[TaskStep]:
         """The free calls and what they wait for. A loop's exits tell how far to run ahead."""
-        free = [node for node in self._nodes if not node.hold]
+        free = [step for step in self._steps if not step.why_ordered]
         pending = [
-            node
-            for node in free
-            if node.kind is StepKind.MARKED
-            or (self._stretch.repeats and node.kind is StepKind.HELPER and node.follows_await)
-            or (self._stretch.repeats and node.unit.role in _EXITS and not node.color)
+            step
+            for step in free
+            if step.kind is StepKind.MARKED
+            or (self._region.repeats and step.kind is StepKind.HELPER and step.follows_await)
+            or (self._region.repeats and step.task_node.role in _EXITS and not step.color)
         ]
         needed: set[TaskStep] = set()
         while pending:
-            node = pending.pop()
-            if node not in needed:
-                needed.add(node)
-                pending += node.predecessors
-                pending += [other for other in free if other.unit.defines & node.carried]
-        return [node for node in free if node in needed]
+            step = pending.pop()
+            if step not in needed:
+                needed.add(step)
+                pending += step.predecessors
+                pending += [other for other in free if other.task_node.defines & step.carried]
+        return [step for step in free if step in needed]
 
     def _overlaps(self, steps: list[TaskStep]) -> bool:
-        is_awaited = self._stretch.is_awaited
-        calls = [n for n in steps if n.kind is StepKind.MARKED and n.unit.is_awaited == is_awaited]
-        widths = Counter(node.color for node in calls)
-        return max(widths.values(), default=0) > (0 if self._stretch.repeats else 1)
+        is_awaited = self._region.is_awaited
+        calls = [
+            n for n in steps if n.kind is StepKind.MARKED and n.task_node.is_awaited == is_awaited
+        ]
+        widths = Counter(step.color for step in calls)
+        return max(widths.values(), default=0) > (0 if self._region.repeats else 1)
 
 
-def _label(unit: TaskNode) -> str:
-    if unit.role is Role.CALL:
-        return f"`{ast.unparse(unit.call.func)}`"
-    return f"the call on line {unit.node.lineno}"
+def _label(task_node: TaskNode) -> str:
+    if task_node.role is Role.CALL:
+        return f"`{ast.unparse(task_node.call.func)}`"
+    return f"the call on line {task_node.node.lineno}"
 
 
-def _writes_of(nodes: list[TaskStep]) -> set[Slot]:
-    return set().union(*(node.effects.writes | node.effects.suspected for node in nodes))
+def _writes_of(steps: list[TaskStep]) -> set[Slot]:
+    return set().union(*(step.effects.writes | step.effects.suspected for step in steps))
 
 
-def _marked_own_writes(node: TaskStep, *, suspected: bool = False) -> set[str]:
-    insides = [inside for _, _, inside in node.effects.marked]
+def _marked_own_writes(step: TaskStep, *, suspected: bool = False) -> set[str]:
+    insides = [inside for _, _, inside in step.effects.marked]
     return set().union(
         *(i.own_writes | i.own_suspected if suspected else i.own_writes for i in insides)
     )
 
 
-def _is_check(node: TaskStep) -> bool:
-    """Whether it has no effect and no result, so that it can only be there to raise."""
-    unit = node.unit
-    is_dropped = isinstance(unit.statement, ast.Expr) and unit.statement.value is unit.node
-    return is_dropped and node.effects.order is Order.FREE and not node.effects.marked
+def _is_check(step: TaskStep) -> bool:
+    """Whether a step has no effect and no result, so that it can only be there to raise."""
+    task_node = step.task_node
+    is_dropped = (
+        isinstance(task_node.statement, ast.Expr) and task_node.statement.value is task_node.node
+    )
+    return is_dropped and step.effects.order is Order.FREE and not step.effects.marked
 
 
-def _leaves(unit: TaskNode) -> bool:
-    if unit.role is not Role.REST or not hasattr(unit.form, "body"):
-        return _stops(unit) and unit.role is Role.REST
-    assert isinstance(unit.form, ast.stmt)
-    raises = any(isinstance(node, ast.Raise | ast.Assert) for node in walk_scope([unit.form]))
-    return raises or bool(NameFlows(read_names).of(unit.form).exits) or _stops(unit)
+def _leaves(task_node: TaskNode) -> bool:
+    if task_node.role is not Role.REST or not hasattr(task_node.form, "body"):
+        return _stops(task_node) and task_node.role is Role.REST
+    assert isinstance(task_node.form, ast.stmt)
+    raises = any(isinstance(part, ast.Raise | ast.Assert) for part in walk_scope([task_node.form]))
+    return raises or bool(NameFlows(read_names).of(task_node.form).exits) or _stops(task_node)
 
 
-def _stops(unit: TaskNode) -> bool:
-    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope([unit.form])):
+def _stops(task_node: TaskNode) -> bool:
+    if any(isinstance(part, ast.Yield | ast.YieldFrom) for part in walk_scope([task_node.form])):
         return True
-    if unit.form is not unit.node or not isinstance(unit.form, ast.stmt):
+    if task_node.form is not task_node.node or not isinstance(task_node.form, ast.stmt):
         return False
-    return bool(NameFlows(read_names).of(unit.form).exits - {ast.Continue})
+    return bool(NameFlows(read_names).of(task_node.form).exits - {ast.Continue})
 
 
-def _draws_from_shared_stream(callee: object, node: TaskStep) -> bool:
-    given = (root for _, values, _ in node.effects.marked for v in values for root in v.roots)
+def _draws_from_shared_stream(callee: object, step: TaskStep) -> bool:
+    given = (root for _, values, _ in step.effects.marked for v in values for root in v.roots)
     reach = Reach([callee, *given])
     if any(map(pure_library.is_generator_of_numbers, reach.objects.values())):
         return True
@@ -420,4 +457,4 @@ def _draws_from_shared_stream(callee: object, node: TaskStep) -> bool:
         pure_library.draws_globally(f) and not pure_library.is_pure(f) for f in reach.globals_used()
     ):
         return True
-    return any(inside.draws for _, _, inside in node.effects.marked)
+    return any(inside.draws for _, _, inside in step.effects.marked)

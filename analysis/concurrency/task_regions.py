@@ -1,7 +1,8 @@
-"""Finds the loops, comprehensions and runs of awaits whose calls might overlap, and cuts them up.
+"""Task regions: the loops, comprehensions and runs of awaits whose calls might overlap.
 
-A stretch is cut into units, in the order of evaluation: each call that may be marked, each test,
-each value that is given a name, each way out, and whatever is left of each statement.
+Each is partitioned into task nodes, in the order of evaluation: each call that may be marked
+`@independent`, each test, each value that is given a name, each exit, and whatever is left of each
+statement.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ Guard: TypeAlias = tuple[int, bool]
 
 
 class Role(enum.Enum):
+    """What a task node does in its region."""
+
     CALL = enum.auto()
     VALUE = enum.auto()
     TEST = enum.auto()
@@ -40,16 +43,18 @@ class Role(enum.Enum):
     CONTINUE = enum.auto()
     STOP = enum.auto()  # `break` or `return`
     RAISE = enum.auto()
-    REST = enum.auto()  # always runs in its turn
+    REST = enum.auto()  # always runs in program order
     HANDLER = enum.auto()  # and only after a failure
 
 
 @dataclass(eq=False)
 class TaskNode:
+    """One piece of a task region that can be evaluated by itself."""
+
     number: int
     role: Role
     node: ast.stmt | ast.expr  # in the source
-    form: ast.stmt | ast.expr  # the same, with `result_name`s in place of the units inside it
+    form: ast.stmt | ast.expr  # the same, with `result_name`s in place of the task nodes inside it
     guards: tuple[Guard, ...]
     statement: ast.stmt | None
     attempts: tuple[int, ...]  # the `try` statements whose bodies hold it
@@ -87,9 +92,9 @@ class TaskNode:
         return named | assigned_names([self.form]) | {result_name(self.number)}
 
 
-def hint_for(unit: TaskNode) -> Reason:
+def hint_for(task_node: TaskNode) -> Reason:
     return Code.UNMARKED_CALL(
-        f"`{ast.unparse(unit.call.func)}` may have effects that must keep their order; "
+        f"`{ast.unparse(task_node.call.func)}` may have effects that must keep their order; "
         "if it has none, marking it @independent would let its calls overlap"
     )
 
@@ -100,38 +105,40 @@ def result_name(number: int) -> str:
 
 @dataclass(eq=False)
 class TaskRegion:
+    """A loop, a comprehension or a run of awaiting statements, with its task nodes."""
+
     node: ast.stmt | ast.expr  # the loop or comprehension, or the first of the statements
     statements: Sequence[ast.stmt]  # those that hold it
     repeats: bool
     is_handled: bool
     target: ast.expr | None = None  # of the loop
     items: ast.expr | None = None
-    units: list[TaskNode] = field(default_factory=list)
+    task_nodes: list[TaskNode] = field(default_factory=list)
 
     @cached_property
     def calls(self) -> list[TaskNode]:
-        return [unit for unit in self.units if unit.role is Role.CALL]
+        return [task_node for task_node in self.task_nodes if task_node.role is Role.CALL]
 
     @cached_property
     def is_awaited(self) -> bool:
-        return any(unit.is_awaited for unit in self.calls)
+        return any(task_node.is_awaited for task_node in self.calls)
 
     def sources_from(self, first: int) -> dict[str, list[ast.expr]]:
-        """What each variable may be given by the units from `first` on."""
+        """The expressions that the nodes from number `first` on may assign to each variable."""
         usage = Usage([])
-        for unit in self.units[first:]:
-            for name, values in unit.usage.sources.items():
+        for task_node in self.task_nodes[first:]:
+            for name, values in task_node.usage.sources.items():
                 usage.sources[name] += values
-            if isinstance(unit.form, ast.expr):
-                usage.sources[result_name(unit.number)].append(unit.form)
-                if unit.target:
-                    usage.bind(unit.target, unit.form)
-            for name in unit.defines:
+            if isinstance(task_node.form, ast.expr):
+                usage.sources[result_name(task_node.number)].append(task_node.form)
+                if task_node.target:
+                    usage.bind(task_node.target, task_node.form)
+            for name in task_node.defines:
                 usage.sources.setdefault(name, [])
         return dict(usage.sources)
 
 
-def find_stretches(
+def find_task_regions(
     body: Sequence[ast.stmt],
     may_be_marked: Callable[[ast.Call], bool],
     may_be_helper: Callable[[ast.Call], bool],
@@ -139,22 +146,25 @@ def find_stretches(
     *,
     handled: bool,
 ) -> list[TaskRegion]:
-    """Outer ones come first. `consumes` gives a generator that a call runs to its end."""
+    """The task regions in a function's body, outer ones first.
 
-    def is_candidate(stretch: TaskRegion) -> bool:
-        if not stretch.repeats:
-            return sum(unit.is_awaited for unit in stretch.calls) > 1
-        return stretch.is_awaited or any(may_be_marked(unit.call) for unit in stretch.calls)
+    `consumes` gives the generator expression, if any, that a call runs to its end.
+    """
 
-    def cut(stretch: TaskRegion) -> _Partitioner:
-        return _Partitioner(stretch, may_be_helper)
+    def is_candidate(region: TaskRegion) -> bool:
+        if not region.repeats:
+            return sum(task_node.is_awaited for task_node in region.calls) > 1
+        return region.is_awaited or any(may_be_marked(task_node.call) for task_node in region.calls)
 
-    def in_block(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[TaskRegion]:
+    def cut(region: TaskRegion) -> _Partitioner:
+        return _Partitioner(region, may_be_helper)
+
+    def in_suite(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[TaskRegion]:
         if awaiting := [k for k, s in enumerate(statements) if _awaits_in_place(s)]:
             held = statements[awaiting[0] : awaiting[-1] + 1]
-            stretch = TaskRegion(held[0], held, False, is_handled)
-            cut(stretch).block(held)
-            yield stretch
+            region = TaskRegion(held[0], held, False, is_handled)
+            cut(region).suite(held)
+            yield region
         yield from inside(statements, is_handled)
 
     def inside(statements: Sequence[ast.stmt], is_handled: bool) -> Iterator[TaskRegion]:
@@ -162,24 +172,24 @@ def find_stretches(
             if isinstance(statement, NestedScope):
                 continue
             for node in _comprehensions(statement, consumes):
-                stretch = TaskRegion(node, [statement], True, is_handled)
-                cut(stretch).comprehension(node)
-                yield stretch
+                region = TaskRegion(node, [statement], True, is_handled)
+                cut(region).comprehension(node)
+                yield region
             if isinstance(statement, ast.For | ast.While):
-                stretch = TaskRegion(statement, [statement], True, is_handled)
-                cut(stretch).loop(statement)
-                yield stretch
+                region = TaskRegion(statement, [statement], True, is_handled)
+                cut(region).loop(statement)
+                yield region
             if isinstance(statement, ast.If):
                 yield from inside([*statement.body, *statement.orelse], is_handled)
                 continue
             is_watched = is_handled or not isinstance(statement, Loop | ast.Match)
-            for block in _blocks_of(statement):
-                yield from in_block(block, is_watched)
+            for suite in _suites_of(statement):
+                yield from in_suite(suite, is_watched)
 
-    return list(filter(is_candidate, in_block(body, handled)))
+    return list(filter(is_candidate, in_suite(body, handled)))
 
 
-def _blocks_of(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
+def _suites_of(statement: ast.stmt) -> Iterator[list[ast.stmt]]:
     clauses = (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ()))
     for holder in (statement, *clauses):
         yield from filter(None, (getattr(holder, n, None) for n in ("body", "orelse", "finalbody")))
@@ -196,7 +206,7 @@ def _awaits_in_place(statement: ast.stmt) -> bool:
 def _comprehensions(
     statement: ast.stmt, consumes: Callable[[ast.Call], ast.GeneratorExp | None]
 ) -> Iterator[Comprehension]:
-    """Those that the statement itself runs to their end, and not the ones inside them."""
+    """The outermost comprehensions that a statement itself runs to their end."""
     pending: list[ast.AST] = [c for c in ast.iter_child_nodes(statement) if isinstance(c, ast.expr)]
     whole: set[ast.AST | None] = set()
     while pending and not isinstance(statement, ast.While):
@@ -245,8 +255,10 @@ def _is_names(target: ast.expr) -> bool:
 
 
 class _Partitioner:
-    def __init__(self, stretch: TaskRegion, may_be_helper: Callable[[ast.Call], bool]) -> None:
-        self._stretch, self._may_be_helper = stretch, may_be_helper
+    """Appends to a task region the nodes of its code, in the order of evaluation."""
+
+    def __init__(self, region: TaskRegion, may_be_helper: Callable[[ast.Call], bool]) -> None:
+        self._region, self._may_be_helper = region, may_be_helper
         self._guards: tuple[Guard, ...] = ()
         self._attempts: tuple[int, ...] = ()
         self._statement: ast.stmt | None = None
@@ -258,19 +270,19 @@ class _Partitioner:
             self._add(Role.STOP, loop.test, ast.Pass())
             self._guards = ()
         elif _is_names(loop.target):
-            self._stretch.target, self._stretch.items = loop.target, loop.iter
+            self._region.target, self._region.items = loop.target, loop.iter
         else:
             return
-        self.block(loop.body)
+        self.suite(loop.body)
 
     def comprehension(self, node: Comprehension) -> None:
-        self._stretch.target, self._stretch.items = flattened(node)
+        self._region.target, self._region.items = flattened(node)
         for condition in node.generators[-1].ifs:
             self._guards += ((self._test(condition), True),)
         for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):
             self._add(Role.REST, part, ast.Return(self._form(part)))
 
-    def block(self, statements: Sequence[ast.stmt]) -> None:
+    def suite(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
             self._statement = statement
             self._cut(statement)
@@ -281,25 +293,25 @@ class _Partitioner:
                 number, outer = self._test(test), self._guards
                 for answer, branch in ((True, body), (False, orelse)):
                     self._guards = (*outer, (number, answer))
-                    self.block(branch)
+                    self.suite(branch)
                 self._guards = outer
-            case ast.Try(body, handlers, orelse, final) if self._stretch.repeats:
+            case ast.Try(body, handlers, orelse, final) if self._region.repeats:
                 outer_attempts = self._attempts
                 self._attempts += (id(statement),)
-                self.block(body)
+                self.suite(body)
                 self._attempts = outer_attempts
                 for handler in handlers:
                     self._add(Role.HANDLER, statement, ast.Try([], [handler], [], []))
-                self.block([*orelse, *final])
+                self.suite([*orelse, *final])
             case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value) if (
                 _is_names(target)
             ):
-                self._unit_for(Role.VALUE, value).target = target
+                self._task_node_for(Role.VALUE, value).target = target
             case ast.AugAssign(ast.Name() as target, operator, value):
                 form = ast.AugAssign(target, operator, self._form(value))
                 self._add(Role.UPDATE, statement, ast.copy_location(form, statement))
             case ast.Expr(value):
-                self._unit_for(Role.CHECK, value)
+                self._task_node_for(Role.CHECK, value)
             case ast.Assert(test):
                 number, outer = self._test(test), self._guards
                 self._guards += ((number, False),)
@@ -330,13 +342,16 @@ class _Partitioner:
     def _test(self, node: ast.expr) -> int:
         return self._add(Role.TEST, node, self._form(node)).number
 
-    def _unit_for(self, role: Role, node: ast.expr) -> TaskNode:
+    def _task_node_for(self, role: Role, node: ast.expr) -> TaskNode:
         form = self._form(node)
         is_call = isinstance(form, ast.Name) and form is not node
-        return self._stretch.units[-1] if is_call else self._add(role, node, form)
+        return self._region.task_nodes[-1] if is_call else self._add(role, node, form)
 
     def _form(self, node: ast.expr) -> ast.expr:
-        """Makes units of the calls that are sure to be evaluated, or are under a plain test."""
+        """An expression with its calls split off as task nodes, and named by their results.
+
+        Only calls that are sure to be evaluated, or are under a plain test, are split off.
+        """
         if isinstance(node, ast.Name | ast.Constant | ast.Lambda | Comprehension):
             return node
         if isinstance(node, ast.IfExp):
@@ -356,31 +371,36 @@ class _Partitioner:
         return form
 
     def _with_forms(self, node: ast.expr, *, awaits: bool = False) -> ast.expr:
-        """`awaits` says that the calls among its arguments may be making coroutines for it."""
+        """A copy of an expression with `_form` applied to its operands.
+
+        With `awaits`, the calls among its arguments may be making coroutines for it.
+        """
         form = copy.copy(node)
-        is_relay = awaits and isinstance(node, ast.Call) and not self._may_be_helper(node)
+        wraps_awaitables = awaits and isinstance(node, ast.Call) and not self._may_be_helper(node)
         for name, value in ast.iter_fields(node):
             # Beyond its first part, such an expression may not be evaluated.
             sure = 1 if isinstance(node, ast.BoolOp | ast.Compare) else None
             if isinstance(value, list):
-                forms = [self._part(part, is_relay) for part in value[:sure]]
+                forms = [self._part(part, wraps_awaitables) for part in value[:sure]]
                 setattr(form, name, forms + value[len(forms) :])
             else:
-                setattr(form, name, self._part(value, is_relay))
+                setattr(form, name, self._part(value, wraps_awaitables))
         return form
 
-    def _part(self, part: object, is_relayed: bool) -> object:
+    def _part(self, part: object, is_wrapped: bool) -> object:
         if isinstance(part, ast.keyword):
             return ast.copy_location(ast.keyword(part.arg, self._form(part.value)), part)
-        if isinstance(part, ast.Call) and is_relayed:
+        if isinstance(part, ast.Call) and is_wrapped:
             return self._with_forms(part)
         return self._form(part) if isinstance(part, ast.expr) else part
 
     def _add(self, role: Role, node: ast.stmt | ast.expr, form: ast.stmt | ast.expr) -> TaskNode:
-        units = self._stretch.units
-        unit = TaskNode(len(units), role, node, form, self._guards, self._statement, self._attempts)
-        units.append(unit)
-        return unit
+        task_nodes = self._region.task_nodes
+        task_node = TaskNode(
+            len(task_nodes), role, node, form, self._guards, self._statement, self._attempts
+        )
+        task_nodes.append(task_node)
+        return task_node
 
 
 def _result(number: int) -> ast.expr:

@@ -55,8 +55,8 @@ class TaskWindow(PooledWindow):
         return self._wanted is not None and self._wanted.state <= JobState.RUNNING
 
     def start(self, job: StepJob) -> None:
-        if job.step.unit.is_awaited:
-            place = job.turn.index, job.step.color, job.step.unit.number
+        if job.step.task_node.is_awaited:
+            place = job.turn.index, job.step.color, job.step.task_node.number
             heapq.heappush(self._ready, (*place, job))
         elif job.step.follows_await:
             self.submit(job)
@@ -175,7 +175,7 @@ class TaskWindow(PooledWindow):
             return job is not None
         # The calls that follow with no await of their own are waited for here.
         others = job.turn.jobs.values() if job.state is JobState.DONE else ()
-        return any(j.state is JobState.RUNNING and not j.step.unit.is_awaited for j in others)
+        return any(j.state is JobState.RUNNING and not j.step.task_node.is_awaited for j in others)
 
     async def wait(self, number: int) -> bool:
         """Whether the function is to take this step's result, once that is known."""
@@ -199,7 +199,7 @@ class TaskWindow(PooledWindow):
 
     def has(self, number: int) -> bool:
         job = self.job(number)
-        if job and job.state is JobState.RUNNING and not job.step.unit.is_awaited:
+        if job and job.state is JobState.RUNNING and not job.step.task_node.is_awaited:
             return super().has(number)  # it blocks, as the plain call would
         if job and job.state <= JobState.RUNNING:
             self.drop(job)

@@ -130,7 +130,7 @@ class Dispatcher:
         try:
             if self._options.target == "cluster" and self._may_ship:
                 self._go_remote(eager=False)
-            if self._step.unit.is_awaited and not self._remote:
+            if self._step.task_node.is_awaited and not self._remote:
                 self._give_up(Code.NOT_ON_CLUSTER("there is no cluster to use"))
         except Exception as error:
             self._refuse_all(error)
@@ -323,7 +323,7 @@ class Dispatcher:
         self.has_given_up = self._is_measured = True
         self._wants_processes = False
         if not self._site.stretch.is_awaited:
-            self._site.reason, self._site.cause = reason, self._step.unit
+            self._site.reason, self._site.cause = reason, self._step.task_node
 
     def _hand_out(self) -> None:
         while self._pending and (self.has_given_up or self._is_stopped):
@@ -334,7 +334,7 @@ class Dispatcher:
                 sent.cancel()
         workers = remote.workers if remote else self._thread_count
         size = max(1, min(int(_BATCH / max(self._per_call, 1e-6)), _LARGEST_BATCH))
-        size = 1 if self._step.unit.is_awaited else size if self._calls > 1 or remote else 1
+        size = 1 if self._step.task_node.is_awaited else size if self._calls > 1 or remote else 1
         # A worker must find its next batch waiting, unless that could keep it from an idle one.
         lanes = 2 * workers if remote and self._per_call < 5 * _BATCH else workers
         self.appetite = max(2 * lanes * size, 4 * self._cores)

@@ -55,7 +55,7 @@ class StepJob:
 
     @property
     def place(self) -> tuple[int, int]:
-        return self.turn.index, self.step.unit.number
+        return self.turn.index, self.step.task_node.number
 
 
 class Iteration:
@@ -85,7 +85,7 @@ class Window:
         self.unread: Iterator[object] = iter(())
         self._error: Exception | None = None  # from the items, for when the loop gets that far
         self._count = 0
-        handlers = [u.form for u in site.stretch.units if u.role is Role.HANDLER]
+        handlers = [u.form for u in site.stretch.task_nodes if u.role is Role.HANDLER]
         self._handled = assigned_names(handlers)  # the variables that a failure may change
         exits = (ast.Break, ast.Return, ast.Raise)
         self._handlers_go_on = not any(isinstance(node, exits) for node in walk_scope(handlers))
@@ -108,7 +108,7 @@ class Window:
             if other is job or not doubtful.isdisjoint(step.predecessors):
                 has_begun = other.state in (JobState.RUNNING, JobState.DONE, JobState.FAILED)
                 is_void = any(not doubtful.isdisjoint(found) for found in step.inputs.values())
-                if other is job or is_void or self._handled & step.unit.reads or not has_begun:
+                if other is job or is_void or self._handled & step.task_node.reads or not has_begun:
                     self.drop(other)
                 doubtful.add(step)
 
@@ -186,8 +186,11 @@ class Window:
     def _show_earlier(self, job: StepJob) -> None:
         """The function never asks for the calls inside an expression whose value it takes."""
         for step in job.step.predecessors:
-            earlier = job.turn.jobs[step.unit.number]
-            if earlier.state is JobState.DONE and step.unit.statement is job.step.unit.statement:
+            earlier = job.turn.jobs[step.task_node.number]
+            if (
+                earlier.state is JobState.DONE
+                and step.task_node.statement is job.step.task_node.statement
+            ):
                 self._show_earlier(earlier)
                 earlier.result.deliver()
 
@@ -235,16 +238,16 @@ class Window:
     def _add_jobs(self, turn: Iteration) -> None:
         for name in self.carried.intersection(self._variables):
             turn.variables.setdefault(name, self._variables[name])
-        jobs = turn.jobs = {step.unit.number: StepJob(step, turn) for step in self.plan.steps}
+        jobs = turn.jobs = {step.task_node.number: StepJob(step, turn) for step in self.plan.steps}
         for job in jobs.values():
             for step in job.step.predecessors:
-                jobs[step.unit.number].dependents.append(job)
+                jobs[step.task_node.number].dependents.append(job)
         for job in [job for job in jobs.values() if not job.blockers]:
             self._make_ready(job)
         for job in jobs.values():
             if _is_stop(job.step):
                 self.is_scouting &= job.state is JobState.SKIPPED
-            for name in self.carried & job.step.unit.defines:
+            for name in self.carried & job.step.task_node.defines:
                 if name in job.values:
                     self._variables[name] = job.values[name]
                 elif job.state is not JobState.SKIPPED:
@@ -256,7 +259,9 @@ class Window:
             test = jobs[number]
             if test.state <= JobState.SKIPPED and bool(test.result.value) != answer:
                 return self.settle(job, JobState.SKIPPED)
-        if any(jobs[other.unit.number].state >= JobState.FAILED for other in step.predecessors):
+        if any(
+            jobs[other.task_node.number].state >= JobState.FAILED for other in step.predecessors
+        ):
             return self.settle(job, JobState.LEFT)
         try:
             job.inputs = {name: self._input(job, name) for name in self.site.inputs_of(step)}
@@ -271,14 +276,14 @@ class Window:
             reraise_if_from_handler()
             return self.give_back(job)
         self.finish(job, Result(value))
-        if step.unit.role is Role.RAISE:
+        if step.task_node.role is Role.RAISE:
             self._note_failure(job)
         return None
 
     def _input(self, job: StepJob, name: str) -> object:
         turn = job.turn
         for producer in job.step.inputs.get(name, ()):
-            source = turn.jobs[producer.unit.number]
+            source = turn.jobs[producer.task_node.number]
             if source.state is not JobState.SKIPPED:
                 if name not in source.values:
                     raise NotAhead
@@ -304,7 +309,7 @@ class Window:
     def finish(self, job: StepJob, result: Result) -> None:
         if job.state > JobState.RUNNING:
             return
-        job.result, unit = result, job.step.unit
+        job.result, unit = result, job.step.task_node
         if result.error is not None:
             self._note_failure(job)
             return self.settle(job, JobState.FAILED)
@@ -324,7 +329,7 @@ class Window:
                 self._make_ready(dependent)
 
     def _note_failure(self, job: StepJob) -> None:
-        if not (job.step.unit.attempts and self._handlers_go_on):
+        if not (job.step.task_node.attempts and self._handlers_go_on):
             self.failed_at = min(self.failed_at or job.place, job.place)
 
 
@@ -338,7 +343,7 @@ def settings_made(before: Context, after: Context) -> list[Callable[[], object]]
 
 
 def _is_stop(step: TaskStep) -> bool:
-    return step.unit.role is Role.STOP
+    return step.task_node.role is Role.STOP
 
 
 def _share_memory(one: object, other: object) -> bool:

@@ -47,7 +47,7 @@ class RemoteCaller:
         is_near = pool.where != "cluster"
         self._header = Header(
             token=uuid.uuid4().hex,
-            is_awaited=step.unit.is_awaited,
+            is_awaited=step.task_node.is_awaited,
             is_pure=pool.is_pure,
             compiles=compiles,
             is_exact=options.is_exact,

@@ -75,7 +75,7 @@ class OverlapRun:
 
     def needs_plan(self, first: int) -> bool:
         """In straight-line code: whether nothing from this unit on has been planned."""
-        return not (self.on and self._windows[-1].plan.steps[-1].unit.number >= first)
+        return not (self.on and self._windows[-1].plan.steps[-1].task_node.number >= first)
 
     def plan_from(self, first: int, variables: dict[str, object]) -> None:
         if self._use(self._site.open(variables, first=first) if self._site else None):
@@ -87,7 +87,7 @@ class OverlapRun:
         if not self.on:
             return True
         return not any(
-            step.unit.statement is start.statements[0]
-            or (step.unit.statement in start.statements and not step.unit.is_awaited)
+            step.task_node.statement is start.statements[0]
+            or (step.task_node.statement in start.statements and not step.task_node.is_awaited)
             for step in self._windows[-1].plan.steps
         )

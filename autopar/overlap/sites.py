@@ -45,7 +45,7 @@ def overlap_sites(plan: RegionPlan, owner: RewrittenFunction, handled: bool) -> 
     may_be_marked = functools.partial(_may_be_marked, scope)
     if isinstance(scope.source.node, ast.FunctionDef) and not any(map(may_be_marked, plan.calls)):
         return []
-    from autopar.analysis.concurrency.task_regions import find_stretches
+    from autopar.analysis.concurrency.task_regions import find_task_regions
 
     def consumes(call: ast.Call) -> ast.GeneratorExp | None:
         if isinstance(call.func, ast.Attribute) and isinstance(call.func.value, ast.Constant):
@@ -60,7 +60,7 @@ def overlap_sites(plan: RegionPlan, owner: RewrittenFunction, handled: bool) -> 
         return call in plan.calls or is_marked(scope.resolve(call.func))
 
     body = executable_body(scope.source)
-    stretches = find_stretches(body, may_be_marked, may_be_helper, consumes, handled=handled)
+    stretches = find_task_regions(body, may_be_marked, may_be_helper, consumes, handled=handled)
     return [OverlapSite(stretch, scope, owner) for stretch in stretches]
 
 
@@ -175,14 +175,14 @@ class OverlapSite:
                 return
 
     def _open(self, variables: dict[str, object], items: object, first: int) -> Window | None:
-        from autopar.analysis.concurrency.task_graph import plan_stretch
+        from autopar.analysis.concurrency.task_graph import plan_task_region
         from autopar.overlap import sources
 
         stretch, sample = self.stretch, {}
         items = sources.bare(items)
         if isinstance(stretch.target, ast.Name) and isinstance(items, list | tuple):
             sample = {stretch.target.id: items[0]} if type(items) in (list, tuple) and items else {}
-        plan = plan_stretch(stretch, self.scope, variables, first, sample)
+        plan = plan_task_region(stretch, self.scope, variables, first, sample)
         self._has_met_marks |= plan.has_marks
         reason = plan.reason
         if plan.steps:
@@ -198,7 +198,7 @@ class OverlapSite:
             Code.SMALL_WORK("it had too few calls for any to overlap"),
             plan.notes,
         )
-        self.colors |= {step.unit.number: step.color for step in plan.steps if step.is_call}
+        self.colors |= {step.task_node.number: step.color for step in plan.steps if step.is_call}
         self.expected_calls = operator.length_hint(items)
         return self._window(plan, variables)
 
@@ -259,11 +259,11 @@ class OverlapSite:
             scope = self.scope
             outer = scope.free if scope.source.is_module_level else frozenset()
             own = (scope.variables - outer) | target_names(self.stretch.target) | step.inputs.keys()
-            step.names = tuple(sorted(step.unit.reads & own))
+            step.names = tuple(sorted(step.task_node.reads & own))
         return step.names
 
     def evaluator_of(self, step: TaskStep) -> Callable[..., Any]:
-        key = step.unit.number, step.is_call, self.inputs_of(step)
+        key = step.task_node.number, step.is_call, self.inputs_of(step)
         if key not in self._evaluators:
             from autopar.overlap.steps import evaluator
 
@@ -273,9 +273,9 @@ class OverlapSite:
 
     def follow(self, step: TaskStep, callee: Callable[..., Any]) -> Any:
         """The callee as the function itself would call it, with its loops compiled."""
-        site = self.owner.site_at(step.unit.source_call)
+        site = self.owner.site_at(step.task_node.source_call)
         return site.follow(callee) if site and site.live else callee
 
     def reaches_kernels(self, step: TaskStep) -> bool:
-        site = self.owner.site_at(step.unit.source_call)
+        site = self.owner.site_at(step.task_node.source_call)
         return site is not None and site.reaches_kernels

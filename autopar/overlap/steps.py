@@ -38,7 +38,7 @@ def evaluator(
     source: FunctionSource, namespace: dict[str, Any], step: TaskStep, names: tuple[str, ...]
 ) -> Callable[..., Any]:
     """A function of `names` that gives the step's value, or for a call, a `PreparedCall`."""
-    unit = step.unit
+    unit = step.task_node
     value = _expression(unit)
     if step.is_call:
         call = unit.call
@@ -65,7 +65,7 @@ def _expression(unit: TaskNode) -> ast.expr:
 
 def check_inputs(step: TaskStep, inputs: Mapping[str, object]) -> None:
     """Raises NotAhead unless the iteration's own values are as harmless as the plan took them."""
-    unit = step.unit
+    unit = step.task_node
     updated = unit.form.target if isinstance(unit.form, ast.AugAssign) else None
     if isinstance(updated, ast.Name) and not pure_library.is_value(inputs[updated.id]):
         raise NotAhead
@@ -80,7 +80,7 @@ def check_inputs(step: TaskStep, inputs: Mapping[str, object]) -> None:
 
 
 def _only_reads_fields(step: TaskStep, name: str, thing: object) -> bool:
-    usage = step.unit.usage
+    usage = step.task_node.usage
     paths = [path for path in usage.operands | usage.passed if path[0] == name]
     is_marked = len(usage.calls) == 1 and step.kind is StepKind.MARKED
     if step.effects.calls_helper or (name,) in usage.operands:

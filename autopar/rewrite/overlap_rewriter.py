@@ -44,7 +44,7 @@ class OverlapRewriter:
         # The sites that have a unit in each statement, with the number of the first.
         self._cut_by: dict[ast.AST | None, dict[OverlapSite, int]] = defaultdict(dict)
         for site in sites:
-            for unit in site.stretch.units:
+            for unit in site.stretch.task_nodes:
                 self._cut_by[unit.statement].setdefault(site, unit.number)
                 if unit.role in _TAKEN:
                     self._takers[unit.node].append((site, unit.number))

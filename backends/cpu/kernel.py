@@ -102,7 +102,7 @@ class Kernel:
         self.set_threads(schedule.threads)
         settings = {
             state.GRAIN: schedule.grain,
-            state.FEWEST_BLOCKS: fewest,
+            state.FEWEST_CHUNKS: fewest,
         }
         for field, value in settings.items():
             self._words[field.offset // WORD] = value

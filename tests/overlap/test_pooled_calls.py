@@ -314,7 +314,7 @@ def test_calls_are_made_once_when_no_further_thread_can_start(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "place", ["analysis.concurrency.stages.plan_stretch", "overlap.window.Window.evaluate"]
+    "place", ["analysis.concurrency.stages.plan_task_region", "overlap.window.Window.evaluate"]
 )
 def test_an_error_from_a_signal_handler_is_not_swallowed(place, monkeypatch):
     def time_out(number, frame):

@@ -151,7 +151,7 @@ class Launches(StatementWriter):
         # A search begins on this thread, in case it ends soon, and ends here too.
         low, high = f.variable(I64, start), f.variable(I64, stop)
         with f.when(blocks > 1):
-            is_patient = state.FEWEST_BLOCKS(self.state).get().eq(1) & bool(plan.hit)
+            is_patient = state.FEWEST_CHUNKS(self.state).get().eq(1) & bool(plan.hit)
             high.set(is_patient.select(start + (stop - start) / blocks, start))
         with f.forever() as done, self.scope():
             self.bind(plan.low, (low.get(),))
@@ -191,7 +191,7 @@ class Launches(StatementWriter):
         grain = wanted.eq(0).select(grain, wanted)
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
         most = MOST_SHADOWED_BLOCKS if isinstance(plan.terms.accesses, Shadows) else most
-        blocks = f.variable(I64, state.FEWEST_BLOCKS(self.state).get())
+        blocks = f.variable(I64, state.FEWEST_CHUNKS(self.state).get())
         work, unit = self._work(plan, start, stop), grain.convert("sitofp", F64)
         with f.when(work > unit), self.scope():
             worthwhile = f.intrinsic("minnum", work / unit, most).convert("fptosi", I64)

@@ -49,7 +49,7 @@ class _FirstCall:
         caller, f, plan = self._caller, self._f, self._routine.plan
         if isinstance(plan, Forks):
             assert isinstance(caller, Launches)
-            force_parallel = state.FEWEST_BLOCKS(caller.state).get() > 1
+            force_parallel = state.FEWEST_CHUNKS(caller.state).get() > 1
             with f.when(abi.THREADS(caller.task).get() > 1):
                 if plan.sharing is Separation.NOTHING:
                     self._in_a_team_if_long(force_parallel)

@@ -96,7 +96,7 @@ THREADED = Field(112, I64)  # in the root task: the marks of the launches that u
 # The rest of a Task is the runtime's own.
 ROOT = Field(120, PTR)
 LAUNCH = Field(128, PTR)  # null in the root task
-BLOCK = Field(136, I64)
+CHUNK = Field(136, I64)
 ON_CALLER = Field(144, I64)  # whether the task runs on the thread that called the kernel
 ARENA = Field(152, PTR)  # the first of a list of buffers
 # Only the root task has these. Workers read them, so they lie a cache line from busier memory.
@@ -106,7 +106,7 @@ WAS_INTERRUPTED = Atomic(272)
 THREAD_STATE = Field(280, PTR)  # null while the caller holds the GIL
 NEXT_SIGNAL_CHECK = Field(288, I64)
 NEVER = (1 << 63) - 1
-GOVERNOR = 160  # six words that only the caller's thread uses, while no block runs
+THROTTLE = 160  # six words that only the caller's thread uses, while no block runs
 
 # A Control is an int64 array through which the host steers one call. With one, the kernel runs no
 # signal handler unless it is told to. The runtime by itself reads only the deadline.
@@ -128,7 +128,7 @@ def is_cancelled(control: np.ndarray[Any, Any] | None) -> bool:
 # The head of a Launch, which polls read; the pool lays out the rest.
 LOWEST_STOP = Atomic(0)  # blocks above this one are pointless
 OUTER_LAUNCH = Field(8, PTR)
-OUTER_BLOCK = Field(16, I64)
+OUTER_CHUNK = Field(16, I64)
 
 # A Buffer describes memory from malloc. Whoever takes that over leaves null and no capacity.
 BUFFER_BYTES = 40

@@ -174,7 +174,7 @@ def _define_begin_and_end(module: Module) -> None:
         abi.THREADS(task).set(f.intrinsic("smin", threads, thread_pool.MOST_THREADS))
         abi.CONTROL(task).set(control)
         abi.WAS_INTERRUPTED.store(task, 0)
-        for field in (abi.FAILURE_SITE, abi.THREADED, abi.LAUNCH, abi.BLOCK, abi.ARENA):
+        for field in (abi.FAILURE_SITE, abi.THREADED, abi.LAUNCH, abi.CHUNK, abi.ARENA):
             field(task).set(0)
         abi.THREAD_STATE(task).set(0)
         abi.NEXT_SIGNAL_CHECK(task).set(0)
@@ -239,11 +239,11 @@ def _define_poll(module: Module) -> None:
 def _follows_a_stop(f: Function, task: SsaValue) -> SsaValue:
     """Whether a lower block has stopped, in the task's launch or in one around it."""
     launch = f.variable(PTR, abi.LAUNCH(task).get())
-    block = f.variable(I64, abi.BLOCK(task).get())
+    block = f.variable(I64, abi.CHUNK(task).get())
     with f.forever() as end:
         f.jump_if(launch.get().eq(0), end)
         f.jump_if(abi.LOWEST_STOP.load(launch.get(), "acquire") < block.get(), end, rare=True)
-        block.set(abi.OUTER_BLOCK(launch.get()).get())
+        block.set(abi.OUTER_CHUNK(launch.get()).get())
         launch.set(abi.OUTER_LAUNCH(launch.get()).get())
     return launch.get().ne(0)
 

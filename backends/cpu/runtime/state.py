@@ -5,7 +5,7 @@ from __future__ import annotations
 from autopar.backends.llvm.builder import I64, WORD, Field
 from autopar.backends.schedule.options import MOST_KNOBS, MOST_TRIALS
 
-THREADS, GRAIN, FEWEST_BLOCKS = (Field(k * WORD, I64) for k in range(3))
+THREADS, GRAIN, FEWEST_CHUNKS = (Field(k * WORD, I64) for k in range(3))
 CALLS = Field(3 * WORD, I64)
 THREADED = Field(4 * WORD, I64)  # the marks of the loops that more than one thread was offered
 

@@ -100,7 +100,7 @@ def _define_stop(module: Module) -> None:
         task, status = f.arguments
         launch = abi.LAUNCH(task).get()
         stops_all = status.eq(abi.INTERRUPTED) | status.eq(abi.CANCELLED)
-        rank = stops_all.select(f.constant(I64, -1), abi.BLOCK(task).get())
+        rank = stops_all.select(f.constant(I64, -1), abi.CHUNK(task).get())
         with waiting(f) as (locked, _):
             with f.when(rank >= LOWEST_STOP.load(launch)):
                 f.ret()
@@ -121,7 +121,7 @@ def _define_run_block(module: Module) -> None:
         launch, budget = abi.LAUNCH(task).get(), abi.BUDGET(task)
         with f.when(block >= LOWEST_STOP.load(launch)):
             f.ret(0)
-        abi.BLOCK(task).set(block)
+        abi.CHUNK(task).set(block)
         budget.set(budget.get() - _BLOCK_COST)
         status = f.variable(I32, abi.OK)
         # A team's blocks may be long and never poll.
@@ -309,7 +309,7 @@ def _define_launch(module: Module) -> None:
         launch = f.reserve(f"[{_LAUNCH_BYTES} x i8]")
         LOWEST_STOP.store(launch, f.intrinsic("smax", blocks, 0))
         abi.OUTER_LAUNCH(launch).set(abi.LAUNCH(task).get())
-        abi.OUTER_BLOCK(launch).set(abi.BLOCK(task).get())
+        abi.OUTER_CHUNK(launch).set(abi.CHUNK(task).get())
         _BODY(launch).set(body)
         _ENV(launch).set(env)
         _ROOT(launch).set(root)

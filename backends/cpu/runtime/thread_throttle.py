@@ -31,9 +31,9 @@ _LONG_LAUNCH_NANOSECONDS = 40_000  # beyond doubt better with threads
 _CLEAR_GAIN = 1.05
 
 _LAUNCHES, _BLOCKS, _SINCE, _WINDOW, _IS_ALONE = (
-    Field(abi.GOVERNOR + k * WORD, I64) for k in range(5)
+    Field(abi.THROTTLE + k * WORD, I64) for k in range(5)
 )
-_RATE_WITH_THREADS = Field(abi.GOVERNOR + 5 * WORD, F64)
+_RATE_WITH_THREADS = Field(abi.THROTTLE + 5 * WORD, F64)
 
 
 def start(root: SsaValue) -> None:
