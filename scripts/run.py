@@ -5,6 +5,7 @@ usage: python3 scripts/run.py TASK [ARGUMENTS]
 
   example [NAME]   a script from examples/; image_pipeline by default
   test [...]       the tests, on every core; the arguments go to pytest
+  test --no-llvm   only those of the IR, the analyses and the passes, which take seconds
   bench [NAME] ... a module from benchmarks/; loops by default
   gpu [...]        on an NVIDIA GPU: the corpus, then the benchmarks against CuPy and JAX
   lint             ruff, mypy and import-linter
@@ -40,7 +41,8 @@ def example_commands(arguments):
 
 
 def test_commands(arguments):
-    return [[PYTHON, "-m", "pytest", "-n", "auto", *arguments]]
+    workers = [] if "--no-llvm" in arguments else ["-n", "auto"]
+    return [[PYTHON, "-m", "pytest", *workers, *arguments]]
 
 
 def bench_commands(arguments):

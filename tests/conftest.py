@@ -1,6 +1,7 @@
 """Settings for the whole test run."""
 
 import compileall
+import sys
 import tempfile
 
 import pytest
@@ -9,7 +10,37 @@ pytest.register_assert_rewrite("tests.support.agreement", "tests.support.sandbox
 pytest_plugins = ["tests.support.on_gpu"]
 
 
+# The tests that stop short of machine code, which `--no-llvm` selects.
+WITHOUT_LLVM = (
+    "analysis/ir",
+    "analysis/dataflow",
+    "analysis/dependence",
+    "analysis/passes",
+    "backends/loops",
+    "backends/parallel",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-llvm",
+        action="store_true",
+        help="only the tests of the IR, the analyses and the passes; importing llvmlite fails",
+    )
+
+
+def pytest_ignore_collect(collection_path, config):
+    if not config.getoption("no_llvm") or collection_path.is_dir():
+        return None
+    places = (config.rootpath / "tests" / place for place in WITHOUT_LLVM)
+    return None if any(map(collection_path.is_relative_to, places)) else True
+
+
 def pytest_configure(config):
+    if config.getoption("no_llvm"):
+        assert "llvmlite" not in sys.modules, "importing autopar has loaded LLVM"
+        sys.modules["llvmlite"] = None
+
     # Otherwise a crash in the compiler would pass as a fall back to CPython.
     config.addinivalue_line("filterwarnings", "error::autopar.base.errors.CompilerFault")
 
