@@ -192,7 +192,9 @@ def show_evolution(shape, generations=30):
     seconds, result, _ = best_time(
         fast, lambda: (to_card(start), generations, np.random.default_rng(1))
     )
-    kernels = (variant.kernel for site in program_of(fast).sites for variant in site.variants)
+    kernels = (
+        variant.kernel for site in program_of(fast).sites for variant in site.specialisations
+    )
     launches = sum(t.kernels for kernel in kernels for t in getattr(kernel, "tallies", ()))
     launches /= generations * (1 + ROUNDS)
     print(

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from autopar.analysis.source.functions import FunctionSource, original_of
 from autopar.base.options import Options, OptionValues, check_options, is_enabled
 from autopar.jit import registry
-from autopar.jit.function import CompilationUnit, families
-from autopar.jit.hotness_stub import family_behind_gate
+from autopar.jit.function import CompilationUnit, compilation_units
+from autopar.jit.hotness_stub import unit_behind_stub
 from autopar.jit.pickling import PickleHook
 
 if TYPE_CHECKING:
@@ -73,16 +73,16 @@ def program_of(decorated: object) -> DecoratedFunction:
     while isinstance(function, MethodType | staticmethod | classmethod):
         function = function.__func__
     if isinstance(function, FunctionType) and (
-        family := families.get(function) or family_behind_gate(function)
+        unit := compilation_units.get(function) or unit_behind_stub(function)
     ):
-        return _program(original_of(function), family)
+        return _program(original_of(function), unit)
     if not callable(function):
         raise TypeError(f"expected a function decorated with @autopar, not {decorated!r}")
     if id(function) in _left_alone:
         return DecoratedFunction(function, _left_alone[id(function)][0], None, [], is_enabled())
     name = getattr(function, "__qualname__", repr(function))
     wrapped = getattr(function, "__wrapped__", None)
-    if isinstance(wrapped, FunctionType) and wrapped in families:
+    if isinstance(wrapped, FunctionType) and wrapped in compilation_units:
         raise TypeError(
             f"{name} only wraps a function decorated with @autopar: use its __wrapped__"
         )
@@ -95,24 +95,24 @@ def known_programs() -> list[DecoratedFunction]:
     Of the code that `autopar run` took up, only what had enough work for the compiler is listed.
     """
     return [
-        _program(family.home, family)
-        for family in registry.all_families()
-        if not family.is_automatic
-        or any(site.variants for site in family.sites)
-        or any(site.is_promising for site in family.overlaps)
+        _program(unit.root_function, unit)
+        for unit in registry.all_units()
+        if not unit.is_automatic
+        or any(site.specialisations for site in unit.sites)
+        or any(site.is_promising for site in unit.overlaps)
     ]
 
 
-def _program(function: FunctionType, family: CompilationUnit) -> DecoratedFunction:
-    source = family.root.source
+def _program(function: FunctionType, unit: CompilationUnit) -> DecoratedFunction:
+    source = unit.root.source
     return DecoratedFunction(
         function,
-        family.options,
+        unit.options,
         source,
-        family.sites,
-        family.enabled,
-        family.is_closed,
-        family.overlaps,
+        unit.sites,
+        unit.enabled,
+        unit.is_closed,
+        unit.overlaps,
     )
 
 
@@ -144,17 +144,17 @@ def _leave_alone(function: object, options: Options) -> None:
 
 
 def _decorate_function(function: FunctionType, given: OptionValues) -> FunctionType:
-    earlier = families.get(function)
+    earlier = compilation_units.get(function)
     if earlier and earlier.is_automatic:
         earlier = None
     options = dataclasses.replace(earlier.options, **given) if earlier else Options(**given)
     if earlier and earlier.options == options:
         return function
     plain = original_of(function)
-    family = registry.family_for(plain, options, enabled=is_enabled())
-    decorated = family.root.decorate(plain)
+    unit = registry.unit_for(plain, options, enabled=is_enabled())
+    decorated = unit.root.decorate(plain)
     functools.update_wrapper(decorated, function)
     decorated.__dict__["__wrapped__"] = plain
     PickleHook.attach(decorated, options)
-    families[decorated] = family
+    compilation_units[decorated] = unit
     return decorated

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 
 from autopar.analysis.source.functions import is_rewritten, with_code
 from autopar.analysis.source.marks import mark
-from autopar.jit.function import families
+from autopar.jit.function import compilation_units
 
 _Marked = TypeVar("_Marked", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
 _NOT_GIVEN = object()
@@ -52,7 +52,7 @@ def independent(function: Any = _NOT_GIVEN, /, *, processes: bool = False) -> An
 
 def _twin(function: FunctionType) -> FunctionType:
     """A copy, so that `independent(f)` says nothing about other uses of `f`."""
-    if function in families or is_rewritten(function.__code__):
+    if function in compilation_units or is_rewritten(function.__code__):
         return function  # autopar changes its code as it goes, and would miss a copy
     twin = with_code(function, function.__code__)
     for name in functools.WRAPPER_ASSIGNMENTS:

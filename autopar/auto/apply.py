@@ -16,51 +16,53 @@ from autopar.analysis.source.functions import (
     nested_code,
     no_syntax_warnings,
 )
-from autopar.auto.module_loops import ModuleContext, with_loop_gates
+from autopar.auto.module_loops import ModuleContext, with_loop_stubs
 from autopar.base.options import Options
-from autopar.jit.function import families
-from autopar.jit.hotness_stub import gated, is_worth_a_gate
+from autopar.jit.function import compilation_units
+from autopar.jit.hotness_stub import is_worth_a_stub, stubbed
 from autopar.rewrite.recompile import with_nested_code
 from autopar.rewrite.static_cost import jumps_back
 
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
 
 
-def adopt_module(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
+def apply_to_module(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
     """Code that does what a module's does. `lines` are its source, or none to leave its loops."""
     statements = _parsed(lines, code) if _loops_at_top_level(code) else []
-    setting = ModuleContext(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
-    return _adopt(code, statements, setting)
+    context = ModuleContext(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
+    return _apply(code, statements, context)
 
 
-def adopt_input(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
-    """`adopt_module` for a prompt, which runs one of the statements in `lines` at a time."""
+def apply_to_input(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
+    """`apply_to_module` for a prompt, which runs one of the statements in `lines` at a time."""
     flags = code.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     for statement in _parsed(lines, code) if _loops_at_top_level(code) else []:
-        for unit, mode in (
+        for module, mode in (
             (ast.Module([statement], []), "exec"),
             (ast.Interactive([statement]), "single"),
         ):
             try:
                 with no_syntax_warnings():
-                    alone = compile(unit, code.co_filename, mode, flags, dont_inherit=True)
+                    alone = compile(module, code.co_filename, mode, flags, dont_inherit=True)
             except (SyntaxError, RecursionError):
                 continue
             if alone == code:
-                setting = ModuleContext(
+                context = ModuleContext(
                     code.co_filename, tuple(lines), flags, options, mode == "single"
                 )
-                return _adopt(code, [statement], setting)
-    return _with_function_gates(code, options)
+                return _apply(code, [statement], context)
+    return _with_function_stubs(code, options)
 
 
-def adopt_functions(namespace: dict[str, Any], options: Options) -> None:
-    """Puts gates on the functions and methods that a module has already defined."""
+def apply_to_functions(namespace: dict[str, Any], options: Options) -> None:
+    """Puts stubs on the functions and methods that a module has already defined."""
     for function in _defined_in(namespace):
         code = function.__code__
-        is_taken = is_rewritten(code) or function in families or is_installed(code.co_filename)
-        if function.__globals__ is namespace and not is_taken and is_worth_a_gate(code):
-            function.__code__ = gated(code, options)
+        is_taken = (
+            is_rewritten(code) or function in compilation_units or is_installed(code.co_filename)
+        )
+        if function.__globals__ is namespace and not is_taken and is_worth_a_stub(code):
+            function.__code__ = stubbed(code, options)
 
 
 def _defined_in(namespace: dict[str, Any]) -> Iterator[FunctionType]:
@@ -89,21 +91,21 @@ def _parsed(lines: Sequence[str], code: CodeType) -> list[ast.stmt]:
         return []
 
 
-def _adopt(code: CodeType, statements: Sequence[ast.stmt], setting: ModuleContext) -> CodeType:
+def _apply(code: CodeType, statements: Sequence[ast.stmt], context: ModuleContext) -> CodeType:
     with suppress(SyntaxError, RecursionError):  # a tree may nest less deeply than a text may
-        code = with_loop_gates(statements, setting) or code
-    return _with_function_gates(code, setting.options)
+        code = with_loop_stubs(statements, context) or code
+    return _with_function_stubs(code, context.options)
 
 
-def _with_function_gates(outer: CodeType, options: Options) -> CodeType:
+def _with_function_stubs(outer: CodeType, options: Options) -> CodeType:
     def replace(code: CodeType) -> CodeType:
         is_class = not code.co_flags & inspect.CO_NEWLOCALS
         if is_class or code.co_name.startswith("<generic parameters"):
-            return _with_function_gates(code, options)
-        # `types.coroutine` changes a flag of the code that it finds, which would be the gate's.
+            return _with_function_stubs(code, options)
+        # `types.coroutine` changes a flag of the code that it finds, which would be the stub's.
         may_be_changed = code.co_flags & inspect.CO_GENERATOR and "coroutine" in outer.co_names
-        if code.co_name in _COMPREHENSIONS or may_be_changed or not is_worth_a_gate(code):
+        if code.co_name in _COMPREHENSIONS or may_be_changed or not is_worth_a_stub(code):
             return code
-        return gated(code, options)
+        return stubbed(code, options)
 
     return with_nested_code(outer, replace)

@@ -9,7 +9,7 @@ from types import CodeType
 from typing import Any
 
 from autopar.analysis.source.text import remember, split_lines
-from autopar.auto.apply import adopt_input
+from autopar.auto.apply import apply_to_input
 from autopar.auto.script import new_main, status_for
 from autopar.base.options import Options
 
@@ -41,7 +41,7 @@ class _Console(code.InteractiveConsole):
         self._inputs += 1
         remember(code.co_filename, self._text)
         if self._options:
-            code = adopt_input(code, split_lines(self._text), self._options)
+            code = apply_to_input(code, split_lines(self._text), self._options)
         super().runcode(code)
 
     def raw_input(self, prompt: str = "") -> str:

@@ -11,9 +11,9 @@ from typing import Any
 
 from autopar.analysis.source.functions import is_installed, is_rewritten, original_of
 from autopar.analysis.source.scopes import as_module
-from autopar.auto.apply import adopt_functions, adopt_module
+from autopar.auto.apply import apply_to_functions, apply_to_module
 from autopar.base.options import Options
-from autopar.jit.function import families
+from autopar.jit.function import compilation_units
 from autopar.jit.hotness_stub import HiddenFrame
 from autopar.rewrite.static_cost import jumps_back
 
@@ -31,8 +31,8 @@ def uninstall() -> None:
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
 
 
-def adopt_loaded_modules() -> None:
-    """Puts gates on the functions of the user's modules that were imported before `install`."""
+def apply_to_loaded_modules() -> None:
+    """Puts stubs on the functions of the user's modules that were imported before `install`."""
     finder = next(finder for finder in sys.meta_path if isinstance(finder, _Finder))
     for name, module in list(sys.modules.items()):
         # Not `vars`, which would wake a module that is loaded lazily.
@@ -42,7 +42,7 @@ def adopt_loaded_modules() -> None:
             # `runpy` leaves a child's main module with a copy of the globals that its code uses.
             used = (f.__globals__ for f in list(namespace.values()) if type(f) is FunctionType)
             for own in {id(g): g for g in (namespace, *used) if g.get("__file__") == path}.values():
-                adopt_functions(own, finder.options)
+                apply_to_functions(own, finder.options)
 
 
 class _Finder:
@@ -98,13 +98,13 @@ class _Loader(SourceFileLoader):
         if jumps_back(code) or fullname.endswith("__main__"):
             linecache.checkcache(code.co_filename)
             lines = linecache.getlines(code.co_filename)
-        return adopt_module(code, lines, self._options)
+        return apply_to_module(code, lines, self._options)
 
 
 def _install_in_child(options: Options, packages: tuple[str, ...]) -> object:
     """Runs in a spawned process, which has imported the main module by now."""
     install(options, packages)
-    adopt_loaded_modules()
+    apply_to_loaded_modules()
     return next(finder for finder in sys.meta_path if isinstance(finder, _Finder))
 
 
@@ -128,7 +128,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     function, reader = arguments[0], sys._getframe().f_back
     name = reader.f_globals.get("__name__") if reader else None
     if type(function) is FunctionType and isinstance(name, str) and name.startswith("numba."):
-        family = families.get(function)
-        if is_rewritten(function.__code__) and (family is None or family.is_automatic):
+        unit = compilation_units.get(function)
+        if is_rewritten(function.__code__) and (unit is None or unit.is_automatic):
             function.__code__ = original_of(function).__code__
-            families.pop(function, None)
+            compilation_units.pop(function, None)

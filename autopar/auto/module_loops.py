@@ -2,9 +2,9 @@
 
 Each becomes
 
-    if GATE.is_hot():
-        with GATE:
-            GATE.run()
+    if STUB.is_hot():
+        with STUB:
+            STUB.run()
     else:
         <the loop>
 
@@ -40,7 +40,7 @@ from autopar.jit.hotness_stub import HiddenFrame
 from autopar.rewrite.recompile import Constants
 from autopar.rewrite.static_cost import HUGE, enough_steps, steps_in
 
-# What would mean something else inside a function, or would lose its gate there.
+# What would mean something else inside a function, or would lose its stub there.
 _NEED_THE_MODULES_FRAME = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint"})
 _ONLY_AT_THE_TOP = (
     *(ast.AnnAssign, ast.Global, ast.Await, ast.AsyncFor, ast.AsyncWith),
@@ -60,54 +60,54 @@ class ModuleContext:
     handled: bool = False  # a handler would see the state after an exception
 
 
-def with_loop_gates(statements: Sequence[ast.stmt], setting: ModuleContext) -> CodeType | None:
+def with_loop_stubs(statements: Sequence[ast.stmt], context: ModuleContext) -> CodeType | None:
     """Code that runs a module's statements, or None if they hold no loop that could be taken."""
     constants = Constants()
-    body = _gated_block(statements, setting, constants)
+    body = _stubbed_block(statements, context, constants)
     if not constants.by_placeholder:
         return None
-    unit = ast.Interactive(body) if setting.echoes else ast.Module(body, [])
-    mode = "single" if setting.echoes else "exec"
+    module = ast.Interactive(body) if context.echoes else ast.Module(body, [])
+    mode = "single" if context.echoes else "exec"
     with no_syntax_warnings():
-        code: CodeType = compile(unit, setting.filename, mode, setting.flags, dont_inherit=True)
+        code: CodeType = compile(module, context.filename, mode, context.flags, dont_inherit=True)
     return code.replace(co_consts=tuple(map(constants.restore, code.co_consts)))
 
 
-def _gated_block(
-    statements: Sequence[ast.stmt], setting: ModuleContext, constants: Constants
+def _stubbed_block(
+    statements: Sequence[ast.stmt], context: ModuleContext, constants: Constants
 ) -> list[ast.stmt]:
-    return [_gated(statement, setting, constants) for statement in statements]
+    return [_stubbed(statement, context, constants) for statement in statements]
 
 
-def _gated(statement: ast.stmt, setting: ModuleContext, constants: Constants) -> ast.stmt:
-    if _is_loop(statement, setting):
-        return _behind_gate(statement, constants.node(LoopStub(statement, setting)))
+def _stubbed(statement: ast.stmt, context: ModuleContext, constants: Constants) -> ast.stmt:
+    if _is_loop(statement, context):
+        return _behind_stub(statement, constants.node(LoopStub(statement, context)))
     if not isinstance(statement, ast.If | ast.With | ast.Try | ast.TryStar):
         return statement
     result: Any = copy.copy(statement)
-    inside = setting if isinstance(statement, ast.If) else replace(setting, handled=True)
+    inside = context if isinstance(statement, ast.If) else replace(context, handled=True)
     for field in ("body", "orelse", "finalbody"):
         if hasattr(statement, field):
-            setattr(result, field, _gated_block(getattr(statement, field), inside, constants))
-    gated: ast.stmt = result
-    return gated
+            setattr(result, field, _stubbed_block(getattr(statement, field), inside, constants))
+    stubbed: ast.stmt = result
+    return stubbed
 
 
-def _is_loop(statement: ast.stmt, setting: ModuleContext) -> bool:
+def _is_loop(statement: ast.stmt, context: ModuleContext) -> bool:
     if isinstance(statement, ast.For | ast.While):
         return True
-    if isinstance(statement, ast.Expr) and setting.echoes:
+    if isinstance(statement, ast.Expr) and context.echoes:
         return False
     return isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr) and any(
         isinstance(node, ast.ListComp | ast.GeneratorExp) for node in walk_scope([statement])
     )
 
 
-def _behind_gate(loop: ast.stmt, gate: ast.expr) -> ast.stmt:
+def _behind_stub(loop: ast.stmt, stub: ast.expr) -> ast.stmt:
     def call(method: str) -> ast.expr:
-        return ast.Call(ast.Attribute(gate, method, ast.Load()), [], [])
+        return ast.Call(ast.Attribute(stub, method, ast.Load()), [], [])
 
-    run = ast.With([ast.withitem(gate)], [ast.Expr(call("run"))])
+    run = ast.With([ast.withitem(stub)], [ast.Expr(call("run"))])
     choice = ast.If(call("is_hot"), [run], [])
     put_on_line(choice, loop.lineno)
     choice.orelse = [loop]
@@ -115,33 +115,33 @@ def _behind_gate(loop: ast.stmt, gate: ast.expr) -> ast.stmt:
 
 
 class LoopStub(HiddenFrame):
-    def __init__(self, loop: ast.stmt, setting: ModuleContext) -> None:
-        self._loop, self._setting = loop, setting
+    def __init__(self, loop: ast.stmt, context: ModuleContext) -> None:
+        self._loop, self._setting = loop, context
         self._ready: list[FunctionType] = []
 
     @property
     def run(self) -> Callable[[], None]:
-        # Handed over, as the collector would not see the globals from the code that holds the gate.
+        # Handed over, as the collector would not see the globals from the code that holds the stub.
         return self._ready.pop()
 
     def is_hot(self) -> bool:
-        frame, setting = sys._getframe(1), self._setting
+        frame, context = sys._getframe(1), self._setting
         namespace = frame.f_globals
         if frame.f_locals is not namespace:
             return False
-        force_parallel = setting.options.parallel == "always"
+        force_parallel = context.options.parallel == "always"
         if not force_parallel and steps_in([self._loop], {}, namespace, HUGE) < enough_steps():
             return False
         try:
-            family = self._family(namespace) if self._can_be_a_function(namespace) else None
+            unit = self._unit(namespace) if self._can_be_a_function(namespace) else None
         except (RecursionError, SyntaxError):  # Python's own limits on nesting
             return False
-        if family is None:
+        if unit is None:
             return False
-        registry.register(family)
-        if family.root.live:
-            self._ready.append(FunctionType(family.root.code, namespace))
-        return family.root.live
+        registry.register(unit)
+        if unit.root.live:
+            self._ready.append(FunctionType(unit.root.code, namespace))
+        return unit.root.live
 
     def _can_be_a_function(self, namespace: dict[str, Any]) -> bool:
         nodes = list(walk_scope([self._loop]))
@@ -154,14 +154,14 @@ class LoopStub(HiddenFrame):
             and _NEED_THE_MODULES_FRAME.isdisjoint(read_names([self._loop]))
         )
 
-    def _family(self, namespace: dict[str, Any]) -> CompilationUnit:
-        setting, source = self._setting, _as_function(self._loop, self._setting)
+    def _unit(self, namespace: dict[str, Any]) -> CompilationUnit:
+        context, source = self._setting, _as_function(self._loop, self._setting)
         return CompilationUnit(
             blank_function(source.code, namespace),
-            setting.options,
+            context.options,
             is_automatic=True,
             source=source,
-            handled=setting.handled,
+            handled=context.handled,
         )
 
 
@@ -180,7 +180,7 @@ def _echoing(nodes: Sequence[ast.AST], namespace: dict[str, Any]) -> Iterator[as
                 yield node
 
 
-def _as_function(loop: ast.stmt, setting: ModuleContext) -> FunctionSource:
+def _as_function(loop: ast.stmt, context: ModuleContext) -> FunctionSource:
     """To the planner the globals are cells: shared with other code, and perhaps unbound."""
 
     def parameters(names: Sequence[str]) -> ast.arguments:
@@ -190,8 +190,8 @@ def _as_function(loop: ast.stmt, setting: ModuleContext) -> FunctionSource:
     node = ast.copy_location(blank_def("<module>", parameters([]), [loop]), loop)
     declared = copy.copy(node)
     declared.body = [ast.Nonlocal(names), loop] if names else [loop]
-    unit = ast.Module([blank_def("<cells>", parameters(names), [declared])], [])
-    flags = setting.flags & FUTURE_FLAGS
-    compiled = compile_quietly(ast.fix_missing_locations(unit), setting.filename, flags)
+    module = ast.Module([blank_def("<cells>", parameters(names), [declared])], [])
+    flags = context.flags & FUTURE_FLAGS
+    compiled = compile_quietly(ast.fix_missing_locations(module), context.filename, flags)
     code = nested_code(nested_code(compiled)[0])[0].replace(co_qualname="<module>")
-    return FunctionSource(code, node, setting.filename, setting.lines, is_module_level=True)
+    return FunctionSource(code, node, context.filename, context.lines, is_module_level=True)

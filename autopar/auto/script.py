@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from autopar.analysis.source.text import remember, split_lines
-from autopar.auto.apply import adopt_module
+from autopar.auto.apply import apply_to_module
 from autopar.base.options import Options
 
 INTERRUPTED = -signal.SIGINT
@@ -95,7 +95,7 @@ def _execute(text: bytes, path: str, namespace: dict[str, Any], options: Options
     if options:
         if not os.path.isfile(path):  # a pipe cannot be read again
             remember(path, source)
-        code = adopt_module(code, split_lines(source), options)
+        code = apply_to_module(code, split_lines(source), options)
     exec(code, namespace)
 
 

@@ -22,7 +22,7 @@ def is_in_task() -> bool:
         return False
 
 
-async def compile_aside(compile_it: Callable[[], Any]) -> Any:
+async def compile_off_loop(compile_it: Callable[[], Any]) -> Any:
     """Compiles on another thread. If this is cancelled, that goes on for the next call's sake."""
     import asyncio
 
@@ -35,7 +35,7 @@ async def compile_aside(compile_it: Callable[[], Any]) -> Any:
     return await future
 
 
-async def run_aside(run: Callable[[], Any], control: Any) -> Any:
+async def run_off_loop(run: Callable[[], Any], control: Any) -> Any:
     """Calls a kernel on another thread. Cancellation stops it, and waits until it has stopped."""
     # Imported here, as only a program that already uses asyncio gets this far.
     import asyncio

@@ -30,10 +30,10 @@ _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GEN
 class CallSite:
     """One call in rewritten code. It swaps the callee for a private, rewritten clone."""
 
-    def __init__(self, call: HelperCall, owner: RewrittenFunction) -> None:
+    def __init__(self, call: HelperCall, rewritten: RewrittenFunction) -> None:
         self.live = True
         self._call = call
-        self._owner = owner
+        self._rewritten = rewritten
         self._callees: set[RewrittenFunction] = set()
         self._calls_left = PATIENCE
         self._hope_left = _REVIEWS_IN_HOPE
@@ -46,7 +46,7 @@ class CallSite:
     def follow(self, callee: object) -> object:
         """Something to call that does what `callee` does."""
         if self._is_retired:
-            self._owner.note_idle_entry()
+            self._rewritten.note_idle_entry()
             return callee
         self.has_run = True
         try:
@@ -68,7 +68,7 @@ class CallSite:
 
     def retire(self) -> None:
         self._is_retired = True
-        self._owner.retire(self)
+        self._rewritten.retire(self)
 
     def close(self) -> None:
         self.live, self._is_retired, self._callees = False, True, set()
@@ -77,7 +77,7 @@ class CallSite:
         handled = self._call.handled
         if function.__code__.co_flags & _RUNS_LATER and not self._call.awaited:
             handled = True  # whoever resumes it may do so under a handler
-        helper = self._owner.family.helper(function, handled)
+        helper = self._rewritten.unit.helper(function, handled)
         if helper is None:
             return function
         self._callees.add(helper)

@@ -122,9 +122,9 @@ def _described_iterator(thing: Any, bars: list[Any]) -> Description:
         if inner and not is_strict:
             return ("zip", *inner) if kind is zip else ("enumerate", *inner, parts[1])
     elif getattr(thing, "gi_suspended", True) is False and thing.gi_frame:
-        owner = thing.gi_frame.f_locals.get("self")
-        if _is_a_bar(owner) and thing.gi_code is type(owner).__iter__.__code__:
-            return _described(owner, bars, is_new=True)
+        bar = thing.gi_frame.f_locals.get("self")
+        if _is_a_bar(bar) and thing.gi_code is type(bar).__iter__.__code__:
+            return _described(bar, bars, is_new=True)
     raise _Opaque
 
 

@@ -42,14 +42,16 @@ MOST_HELPERS = 512
 _IDLE_ENTRIES_A_SITE = 500
 _PROMPT_REWRITES = 8
 
-families: weakref.WeakKeyDictionary[FunctionType, CompilationUnit] = weakref.WeakKeyDictionary()
+compilation_units: weakref.WeakKeyDictionary[FunctionType, CompilationUnit] = (
+    weakref.WeakKeyDictionary()
+)
 """Every function that the decorator has returned."""
 
 
 class CompilationUnit:
     """One decorated code object under one set of options, with the helpers that it has called.
 
-    An automatic family is one that `autopar run` made, where the user wrote no decorator.
+    An automatic compilation unit is one that `autopar run` made, where the user wrote no decorator.
     """
 
     def __init__(
@@ -66,23 +68,23 @@ class CompilationUnit:
         self.enabled = enabled
         self.is_automatic = is_automatic
         self.is_closed = False
-        self.home = _without_cell_contents(function)
+        self.root_function = _without_cell_contents(function)
         self.sites: list[RegionSite] = []
         self.overlaps: list[OverlapSite] = []
-        self.owners: list[RewrittenFunction] = []
+        self.functions: list[RewrittenFunction] = []
         # Each entry holds the code and the globals whose ids are in its key.
         self._helpers: dict[tuple[int, int, bool, bool], RewrittenFunction] = {}
         self.sliced_loops: set[ast.stmt] = set()  # those that run from their own heads
-        self.root = RewrittenFunction(self, self.home, handled, source)
+        self.root = RewrittenFunction(self, self.root_function, handled, source)
 
     def helper(self, function: FunctionType, handled: bool) -> RewrittenFunction | None:
         """The owner of a helper's rewritten code, or None if the helper is best called as it is."""
         is_independent = bool(function.__dict__) and is_marked(function)
         key = (id(function.__code__), id(function.__globals__), handled, is_independent)
-        owner = self._helpers.get(key)
-        if owner is not None:
-            return owner if owner.live and function not in families else None
-        if function in families or not is_user_code(function, self.home):
+        rewritten = self._helpers.get(key)
+        if rewritten is not None:
+            return rewritten if rewritten.live and function not in compilation_units else None
+        if function in compilation_units or not is_user_code(function, self.root_function):
             return None
         if is_rewritten(function.__code__):  # by `autopar run`, whose options a decorator overrides
             if self.is_automatic:
@@ -112,10 +114,10 @@ class CompilationUnit:
         The collector cannot see through a code object, so nothing else would ever free rewritten
         code, its sites, and the globals that they hold.
         """
-        for owner in list(self.owners):
-            owner.close()
-        self.is_closed, self.home = True, self.root.function
-        self.sites, self.overlaps, self.owners, self._helpers = [], [], [], {}
+        for rewritten in list(self.functions):
+            rewritten.close()
+        self.is_closed, self.root_function = True, self.root.function
+        self.sites, self.overlaps, self.functions, self._helpers = [], [], [], {}
 
 
 class RewrittenFunction:
@@ -123,14 +125,14 @@ class RewrittenFunction:
 
     def __init__(
         self,
-        family: CompilationUnit,
+        unit: CompilationUnit,
         function: FunctionType,
         handled: bool,
         source: FunctionSource | None = None,
     ) -> None:
-        self.family = family
-        self.options = family.options
-        self.home = family.home
+        self.unit = unit
+        self.options = unit.options
+        self.root_function = unit.root_function
         self.function = function
         self.source = source
         self.live = self.is_for_marked_helper = False
@@ -144,18 +146,18 @@ class RewrittenFunction:
         self._reusable_clone: FunctionType | None = None
         self._outer: RewrittenFunction | None = None
         self._nested: dict[int, RewrittenFunction] = {}  # by the id of their plain code
-        family.owners.append(self)
+        unit.functions.append(self)
         try:
             self.source = source or source_of(function)
-            if self.source and family.enabled:
+            if self.source and unit.enabled:
                 self._make_sites(self.source, handled)
         except Exception as error:
             self._give_up(error)
         self._rewrite()
         others = (CallSite, OverlapSite)
-        family.sites += [site for site in self._sites.values() if not isinstance(site, others)]
-        family.overlaps += self._overlaps()
-        if family.is_automatic and not (source and source.is_module_level):
+        unit.sites += [site for site in self._sites.values() if not isinstance(site, others)]
+        unit.overlaps += self._overlaps()
+        if unit.is_automatic and not (source and source.is_module_level):
             self._own_nested(function.__code__)
             self._publish()
 
@@ -236,11 +238,15 @@ class RewrittenFunction:
             functions.add(span.source.code)
             span = span.caller
         with compiler_lock:
-            others = (owner for family in list(families.values()) for owner in family.owners)
-            for owner in {self, *others}:
-                is_recursive = owner._plain_code in functions
-                for site in owner.live_sites():
-                    if is_recursive or (owner is self and isinstance(site, CallSite)):
+            others = (
+                rewritten
+                for unit in list(compilation_units.values())
+                for rewritten in unit.functions
+            )
+            for rewritten in {self, *others}:
+                is_recursive = rewritten._plain_code in functions
+                for site in rewritten.live_sites():
+                    if is_recursive or (rewritten is self and isinstance(site, CallSite)):
                         site.live = False
                         site.retire()
 
@@ -250,7 +256,7 @@ class RewrittenFunction:
         self._sites, self._retired, self._loop_bodies = {}, set(), ()
         self._nested, self._outer, self._plan = {}, None, None
         self._rewrite()
-        self.home = self.function = blank_function(self._plain_code, {})
+        self.root_function = self.function = blank_function(self._plain_code, {})
 
     def warn(self, task: str, error: Exception) -> None:
         code = self._plain_code
@@ -262,11 +268,11 @@ class RewrittenFunction:
         )
 
     def _make_sites(self, source: FunctionSource, handled: bool) -> None:
-        plan = self._plan = plan_regions(source, self.function, self.home, handled=handled)
+        plan = self._plan = plan_regions(source, self.function, self.root_function, handled=handled)
         self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
         self._sites |= {start: HeadSite(start, self) for start in plan.heads.values()}
         self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
-        self._sites |= {site.stretch: site for site in overlap_sites(plan, self, handled)}
+        self._sites |= {site.task_region: site for site in overlap_sites(plan, self, handled)}
 
     def _give_up(self, error: Exception) -> None:
         self._sites = {}
@@ -281,8 +287,8 @@ class RewrittenFunction:
                 continue
             if inner.co_flags & inspect.CO_NEWLOCALS and not inner.co_name.startswith("<"):
                 blank = blank_function(inner, self.function.__globals__)
-                owner = self._nested[id(inner)] = RewrittenFunction(self.family, blank, False)
-                owner._outer = self
+                rewritten = self._nested[id(inner)] = RewrittenFunction(self.unit, blank, False)
+                rewritten._outer = self
             else:
                 self._own_nested(inner)
 
@@ -294,23 +300,23 @@ class RewrittenFunction:
         if self._plan and self.live_sites():
             self._rewrites += 1
             try:
-                rewritten = rewrite(
+                result = rewrite(
                     self._plan, dict(self._sites), [s for s in self._overlaps() if s.live]
                 )
             except Exception as error:
                 if not self.live:  # else the code that it has is as right as it was
                     self._give_up(error)
             else:
-                self._own_code = rewritten.code
-                self._loop_bodies = [*self._loop_bodies, *rewritten.loop_bodies]
+                self._own_code = result.code
+                self._loop_bodies = [*self._loop_bodies, *result.loop_bodies]
         if not self.live_sites():
             self._own_code = self._plain_code
         self._publish()
 
     def _publish(self) -> None:
         def current(code: CodeType) -> CodeType:
-            owner = self._nested.get(id(code))
-            return owner.code if owner else with_nested_code(code, current)
+            rewritten = self._nested.get(id(code))
+            return rewritten.code if rewritten else with_nested_code(code, current)
 
         plain, former = self._plain_code, self.code
         self.code = with_nested_code(self._own_code, current) if self._nested else self._own_code

@@ -1,8 +1,8 @@
-"""Stand-in code that lets a function be rewritten only once it turns out hot.
+"""Stand-in code that lets a function be rewritten only once it visits out hot.
 
-Rewriting takes milliseconds, which most functions of a program would never repay. A gate takes
+Rewriting takes milliseconds, which most functions of a program would never repay. A stub takes
 microseconds to make. It passes calls on to the plain code until their work adds up, and then gives
-the function its rewritten code, after which the gate is gone.
+the function its rewritten code, after which the stub is gone.
 """
 
 from __future__ import annotations
@@ -30,22 +30,22 @@ from autopar.analysis.source.scopes import NestedFunction
 from autopar.analysis.source.text import possible_texts
 from autopar.base.options import Options
 from autopar.jit import registry
-from autopar.jit.function import CompilationUnit, families
+from autopar.jit.function import CompilationUnit, compilation_units
 from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, HotnessCounter, has_loop, steps_in
 
 MOST_COLD_CALLS = 500
 
-_SECONDS_OF_DOUBT, _SHARE_OF_DOUBT = 0.25, 0.05
+_BUDGET_SECONDS, _BUDGET_SHARE = 0.25, 0.05
 _ARITHMETIC = dis.opmap["BINARY_OP"]
-# Until it is hot, a function's caller is its gate. These could tell.
+# Until it is hot, a function's caller is its stub. These could tell.
 _LOOK_AT_CALLERS = frozenset(
     {"_getframe", "currentframe", "f_back", "inspect", "print_stack", "format_stack"}
     | {"extract_stack", "walk_stack", "stacklevel", "stack_info", "warn", "breakpoint", "set_trace"}
 )
-_GATE = "\0autopar gate"
+_STUB = "\0autopar stub"
 
 
-def is_worth_a_gate(code: CodeType) -> bool:
+def is_worth_a_stub(code: CodeType) -> bool:
     """Whether a function loops, recurses, or has arithmetic enough to fuse."""
     recurses = code.co_name in code.co_names
     has_work = has_loop(code) or recurses or code.co_code[::2].count(_ARITHMETIC) > 1
@@ -57,19 +57,19 @@ def looks_at_callers(code: CodeType) -> bool:
     return not _LOOK_AT_CALLERS.isdisjoint((*code.co_names, *keywords))
 
 
-def gated(plain: CodeType, options: Options, decorated: FunctionType | None = None) -> CodeType:
-    """Code with the signature, kind, name and docstring of `plain`, that calls on a gate.
+def stubbed(plain: CodeType, options: Options, decorated: FunctionType | None = None) -> CodeType:
+    """Code with the signature, kind, name and docstring of `plain`, that calls on a stub.
 
     `decorated` is the one function that will run it, if the user asked for autopar there.
     """
     count = plain.co_argcount + plain.co_kwonlyargcount
     count += (plain.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
-    template, gate = (
+    template, stub = (
         _template(count, len(plain.co_freevars)),
         HotnessStub(plain, options, decorated),
     )
     first = plain.co_consts[0] if plain.co_consts else None
-    constants = [gate if constant == _GATE else constant for constant in template.co_consts[1:]]
+    constants = [stub if constant == _STUB else constant for constant in template.co_consts[1:]]
     code = template.replace(
         co_argcount=plain.co_argcount,
         co_posonlyargcount=plain.co_posonlyargcount,
@@ -91,9 +91,9 @@ def gated(plain: CodeType, options: Options, decorated: FunctionType | None = No
     return code
 
 
-def family_behind_gate(function: FunctionType) -> CompilationUnit | None:
-    gate = _gate_of(function.__code__)
-    return gate.family_of(original_of(function)) if gate else None
+def unit_behind_stub(function: FunctionType) -> CompilationUnit | None:
+    stub = _stub_of(function.__code__)
+    return stub.unit_of(original_of(function)) if stub else None
 
 
 class HiddenFrame:
@@ -116,29 +116,29 @@ class _RewriteBudget:
         self.seconds_spent = 0.0
         self._began = time.perf_counter()
 
-    def is_given(self) -> bool:
+    def has_time_left(self) -> bool:
         elapsed = time.perf_counter() - self._began
-        return self.seconds_spent < _SECONDS_OF_DOUBT + _SHARE_OF_DOUBT * elapsed
+        return self.seconds_spent < _BUDGET_SECONDS + _BUDGET_SHARE * elapsed
 
 
-_benefit_of_doubt = _RewriteBudget()
+_rewrite_budget = _RewriteBudget()
 
 
 class HotnessStub:
-    """It holds no globals: the collector would not see them from the code that holds the gate."""
+    """It holds no globals: the collector would not see them from the code that holds the stub."""
 
     def __init__(self, plain: CodeType, options: Options, decorated: FunctionType | None) -> None:
         self.plain, self.options = plain, options
         self._decorated = decorated and weakref.ref(decorated)
-        self.warmth = HotnessCounter()
+        self.hotness = HotnessCounter()
         self.calls_running = self._hot_calls = 0
         self._body: list[ast.stmt] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HotnessStub, (self.plain, self.options, None)
 
-    def family_of(self, plain: FunctionType) -> CompilationUnit:
-        return registry.family_for(plain, self.options, is_automatic=self._decorated is None)
+    def unit_of(self, plain: FunctionType) -> CompilationUnit:
+        return registry.unit_for(plain, self.options, is_automatic=self._decorated is None)
 
     def open(self, scope: FunctionType, *values: Any) -> _StubCall:
         """`scope` has the globals and cells of the function that was called with these values."""
@@ -151,47 +151,47 @@ class HotnessStub:
         return _StubCall(self, function, values)
 
     def _is_hot(self, function: FunctionType, values: tuple[Any, ...]) -> bool:
-        warmth, options = self.warmth, self.options
+        hotness, options = self.hotness, self.options
         if self._hot_calls or options.parallel == "always" or options.strict:
             return True
         if self._decorated and not has_loop(self.plain):
-            return True  # its work is in helpers, which have no gates of their own
-        # Through a gate, a recursion would run out of stack at half the depth.
-        if self.calls_running or warmth.entries >= MOST_COLD_CALLS:
+            return True  # its work is in helpers, which have no stubs of their own
+        # Through a stub, a recursion would run out of stack at half the depth.
+        if self.calls_running or hotness.entries >= MOST_COLD_CALLS:
             return True
-        if warmth.wants_estimate(values):
+        if hotness.wants_estimate(values):
             if self._body is None:
                 self._body = _rough_body(function)
-            if self._body is None and _benefit_of_doubt.is_given():
+            if self._body is None and _rewrite_budget.has_time_left():
                 return True
             variables = dict(zip(self.plain.co_varnames, values, strict=False))
-            unknown = HUGE if _benefit_of_doubt.is_given() else 1
-            warmth.estimate = steps_in(self._body or (), variables, function.__globals__, unknown)
-        return warmth.add_entry()
+            unknown = HUGE if _rewrite_budget.has_time_left() else 1
+            hotness.estimate = steps_in(self._body or (), variables, function.__globals__, unknown)
+        return hotness.add_entry()
 
     def _promote(self, plain: FunctionType) -> CodeType:
-        from autopar.jit.pickling import PickleHook  # which in its turn makes gates
+        from autopar.jit.pickling import PickleHook  # which in its turn makes stubs
 
         started = time.perf_counter()
-        family = self.family_of(plain)
+        unit = self.unit_of(plain)
         self._hot_calls += 1
         # Calls still come if a search missed one. Searching takes long, so it is done ever less.
         if self._hot_calls.bit_count() == 1:
             for function in self._holders(plain.__globals__):
-                family.root.take_over(function)
-                families[function] = family
-                PickleHook.attach(function, self.options, family.is_automatic)
-        _benefit_of_doubt.seconds_spent += time.perf_counter() - started
-        return family.root.code
+                unit.root.take_over(function)
+                compilation_units[function] = unit
+                PickleHook.attach(function, self.options, unit.is_automatic)
+        _rewrite_budget.seconds_spent += time.perf_counter() - started
+        return unit.root.code
 
     def _holders(self, namespace: dict[str, Any]) -> list[FunctionType]:
-        """The functions behind this gate. Python has no way to ask which one is being called."""
+        """The functions behind this stub. Python has no way to ask which one is being called."""
 
         def is_holder(thing: Any) -> bool:
             return (
                 type(thing) is FunctionType
                 and thing.__globals__ is namespace
-                and _gate_of(thing.__code__) is self
+                and _stub_of(thing.__code__) is self
             )
 
         known = (
@@ -204,8 +204,8 @@ class HotnessStub:
 
 
 class _StubCall(HiddenFrame):
-    def __init__(self, gate: HotnessStub, function: FunctionType, values: tuple[Any, ...]) -> None:
-        code, self._gate, self.function = gate.plain, gate, function
+    def __init__(self, stub: HotnessStub, function: FunctionType, values: tuple[Any, ...]) -> None:
+        code, self._stub, self.function = stub.plain, stub, function
         named = code.co_argcount + code.co_kwonlyargcount
         self.arguments = values[: code.co_argcount]
         keyword_only = slice(code.co_argcount, named)
@@ -215,18 +215,18 @@ class _StubCall(HiddenFrame):
         if code.co_flags & inspect.CO_VARKEYWORDS:
             self.keywords |= values[-1]
         self._started = time.perf_counter()
-        gate.calls_running += 1
+        stub.calls_running += 1
 
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._gate.calls_running -= 1
-        self._gate.warmth.steps += (time.perf_counter() - self._started) * STEPS_A_SECOND
+        self._stub.calls_running -= 1
+        self._stub.hotness.steps += (time.perf_counter() - self._started) * STEPS_A_SECOND
         self.arguments, self.keywords = (), {}
         super().__exit__(kind, error, trace)
 
 
-def _gate_of(code: CodeType) -> HotnessStub | None:
+def _stub_of(code: CodeType) -> HotnessStub | None:
     return next(
         (constant for constant in code.co_consts[:4] if type(constant) is HotnessStub), None
     )
@@ -238,14 +238,14 @@ def _template(parameter_count: int, cell_count: int) -> CodeType:
     cells = "".join(f"c{k:04}, " for k in range(cell_count))
     tree = ast.parse(
         f"def outer({cells}):\n"
-        f" def gated({parameters}):\n"
+        f" def stubbed({parameters}):\n"
         f"  'Its docstring.'\n"
-        f"  with {_GATE!r}.open(lambda: ({cells}), {parameters}) as call:\n"
+        f"  with {_STUB!r}.open(lambda: ({cells}), {parameters}) as call:\n"
         f"   return call.function(*call.arguments, **call.keywords)\n"
     )
     put_on_line(tree, 1)
-    unit = compile(tree, "<autopar>", "exec", dont_inherit=True, optimize=0)
-    return nested_code(nested_code(unit)[0])[0]
+    module = compile(tree, "<autopar>", "exec", dont_inherit=True, optimize=0)
+    return nested_code(nested_code(module)[0])[0]
 
 
 def _named(namespace: dict[str, Any], qualified_name: str) -> Iterator[Any]:
@@ -272,7 +272,7 @@ def _rough_body(function: FunctionType) -> list[ast.stmt] | None:
     code = function.__code__
     inner = nested_code(code)
     if any(has_loop(c) and not c.co_name.startswith("<") for c in inner):
-        return None  # an inner function has no gate, and is rewritten with the one around it
+        return None  # an inner function has no stub, and is rewritten with the one around it
     last = max(end or 0 for _, end, _, _ in code.co_positions())
     lines = next(filter(None, possible_texts(code, function.__globals__)), ())
     text = "".join(lines[code.co_firstlineno - 1 : last])

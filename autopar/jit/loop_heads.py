@@ -36,7 +36,7 @@ _MAKE_AN_ITERATOR = frozenset(
 
 @dataclass(slots=True)
 class HeadVisit:
-    """One visit to the head. The variant that takes it tells the site what became of it."""
+    """One visit to the head. The specialisation that takes it tells the site what became of it."""
 
     site: HeadSite
     done: int | None = None  # the iterations that a kernel committed; None if CPython is to run one
@@ -68,11 +68,11 @@ class HeadVisit:
 class HeadSite(RegionSite):
     """Rewritten code passes a loop's iterable through `open`, and calls `resume` when `due`."""
 
-    def __init__(self, start: RegionStart, owner: RewrittenFunction) -> None:
-        super().__init__(start, owner)
+    def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
+        super().__init__(start, rewritten)
         loop, self.enter = start.statements[0], partial(self._extend, 0)  # it is hot once armed
         self.is_armed = False
-        # For a `for` loop: the turns that wait for their frames, by id. For a `while` loop: a bool.
+        # For a `for` loop, the pending visit of each frame, by id. For a `while` loop, a bool.
         self.due: Any = {} if isinstance(loop, ast.For) else False
         self.is_due: Callable[[], bool] = itertools.repeat(True).__next__
         self._is_new = isinstance(loop, ast.For) and _makes_an_iterator(loop.iter)
@@ -80,7 +80,7 @@ class HeadSite(RegionSite):
         self._most, self._since_cpython, self._for_cpython = _MOST_ITERATIONS, 0, 0
         self._failing: tuple[int, bool] | None = None  # among the next so many; and if the last
         self._gain, self._ceiling = 0.0, _MOST_ITERATIONS
-        if loop in owner.family.sliced_loops:
+        if loop in rewritten.unit.sliced_loops:
             self.arm()
 
     def arm(self) -> None:
@@ -111,26 +111,26 @@ class HeadSite(RegionSite):
         try:
             for cursor in cursors:
                 while first := tuple(itertools.islice(cursor.items, 1)):
-                    turn = HeadVisit(self, 0, cursor)
-                    while turn.done == 0:
-                        turn.done, self.due[frame] = None, turn
+                    visit = HeadVisit(self, 0, cursor)
+                    while visit.done == 0:
+                        visit.done, self.due[frame] = None, visit
                         yield first
-                    count = turn.done or self._leave_to_cpython()
+                    count = visit.done or self._leave_to_cpython()
                     for bar in bars:
-                        bar.update(turn.done or 1)
-                    if turn.done is None:
+                        bar.update(visit.done or 1)
+                    if visit.done is None:
                         yield _counted(itertools.islice(cursor.items, count - 1), bars)
-                    cursor.advance(count, taken=1 if turn.done else count)
+                    cursor.advance(count, taken=1 if visit.done else count)
         finally:
             for bar in bars:
                 bar.close()
 
     def resume(self, *inputs: object) -> Any:
         """As `enter`. The outcome's exit is `continue` unless the loop has ended."""
-        turn = HeadVisit(self) if self.due is True else self.due.pop(id(sys._getframe(1)), None)
-        if turn is None:
+        visit = HeadVisit(self) if self.due is True else self.due.pop(id(sys._getframe(1)), None)
+        if visit is None:
             return None
-        cursor, most, outcome = turn.cursor, self._most, None
+        cursor, most, outcome = visit.cursor, self._most, None
         if self._failing:
             among, is_exact = self._failing
             most = min(most, among - 1 if is_exact else among // 2)
@@ -138,7 +138,7 @@ class HeadSite(RegionSite):
             began = time.perf_counter_ns()
             place = (cursor.description, cursor.position) if cursor else (None, 0)
             most = min(most, cursor.remaining) if cursor else most
-            outcome = self.enter(*inputs, *place, most, turn)
+            outcome = self.enter(*inputs, *place, most, visit)
             self._gain -= time.perf_counter_ns() - began
         if outcome is None and not cursor:
             waiting = itertools.repeat(False, self._leave_to_cpython() - 1)
@@ -160,21 +160,21 @@ class HeadSite(RegionSite):
         self._failing = among, is_exact
 
     def _leave_to_cpython(self) -> int:
-        """How many iterations CPython is to run: twice as many as last time, while turns lose."""
+        """How many iterations CPython is to run: twice as many as last time, while visits lose."""
         self._for_cpython = 1 if self._gain > 0 else min(2 * self._for_cpython or 1, sys.maxsize)
         self._most = min(max(2 * self._since_cpython, _FEWEST_AFTER_A_FAILURE), self._ceiling)
         self._failing, self._since_cpython, self._gain = None, 0, 0.0
         return self._for_cpython
 
-    def _is_spoken_for(self) -> bool:
+    def _is_ruled_out(self) -> bool:
         return False
 
-    def _lead(self) -> None:
+    def _cover_later_sites(self) -> None:
         pass
 
-    def _add_variant(self, inputs: Any) -> None:
+    def _add_specialisation(self, inputs: Any) -> None:
         began = time.perf_counter_ns()
-        super()._add_variant(inputs)
+        super()._add_specialisation(inputs)
         self._gain += time.perf_counter_ns() - began  # a compile is no reason to stay in CPython
 
     def retire(self) -> None:

@@ -1,6 +1,6 @@
 """Keeps a function decorated when it is pickled by value, as joblib and Dask pickle closures.
 
-Its sites arrive dormant. The ticket in its `__dict__` then puts it behind a gate, as by then only
+Its sites arrive dormant. The ticket in its `__dict__` then puts it behind a stub, as by then only
 its code is sure to have arrived, and as a worker may be sent it anew with every small task.
 """
 
@@ -12,8 +12,8 @@ from typing import Any
 
 from autopar.analysis.source.functions import original_of
 from autopar.base.options import Options, is_enabled
-from autopar.jit.function import families
-from autopar.jit.hotness_stub import gated, looks_at_callers
+from autopar.jit.function import compilation_units
+from autopar.jit.hotness_stub import looks_at_callers, stubbed
 
 
 class PickleHook:
@@ -38,8 +38,8 @@ class PickleHook:
 def _arrive(
     function: FunctionType, plain: CodeType, options: Options, is_automatic: bool
 ) -> PickleHook:
-    if function not in families:  # else it came by name, and was decorated on import
+    if function not in compilation_units:  # else it came by name, and was decorated on import
         function.__code__ = plain
         if is_enabled() and not looks_at_callers(plain):
-            function.__code__ = gated(plain, options, None if is_automatic else function)
+            function.__code__ = stubbed(plain, options, None if is_automatic else function)
     return PickleHook(function, options, is_automatic)

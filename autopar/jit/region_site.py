@@ -1,4 +1,4 @@
-"""The place in rewritten code where a region may begin, and the chain of its variants."""
+"""The place in rewritten code where a region may begin, and the chain of its specialisations."""
 
 from __future__ import annotations
 
@@ -43,20 +43,22 @@ class RegionSite:
     Otherwise it gives the region's outcome or, where the statements await, an awaitable of that.
     """
 
-    def __init__(self, start: RegionStart, owner: RewrittenFunction) -> None:
-        self.start, self.owner = start, owner
+    def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
+        self.start, self.rewritten = start, rewritten
         self.live = True
-        self.variants: list[Specialisation] = []
+        self.specialisations: list[Specialisation] = []
         self.enter: Callable[..., Any] = partial(self._extend, 0)
         # What compiling would have saved so far, less what entering has wasted.
         self.nanoseconds_to_gain = 0.0
-        self.fallback = Fallback()  # for the variant that is made next
-        self.covered = 0  # how many statements were lowered for its latest variant
-        self._leader: RegionSite | None = None  # one that has lowered this one's statements too
+        self.fallback = Fallback()  # for the specialisation that is made next
+        self.covered = 0  # how many statements were lowered for its latest specialisation
+        self._covering_site: RegionSite | None = (
+            None  # one that has lowered this one's statements too
+        )
         self._is_retired = self._has_shown_work = False
-        self._warmth = HotnessCounter()
-        if owner.family.is_automatic and owner.options.parallel != "always":
-            self.enter = self._warm_up
+        self._hotness = HotnessCounter()
+        if rewritten.unit.is_automatic and rewritten.options.parallel != "always":
+            self.enter = self._count_hotness
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle_as_null_site(self)
@@ -65,137 +67,145 @@ class RegionSite:
     def is_promising(self) -> bool:
         """Whether its statements have compiled for some inputs, or have yet to be looked at."""
         is_waiting = self.is_cold and self._has_shown_work
-        return is_waiting or any(variant.count for variant in self.variants)
+        return is_waiting or any(specialisation.count for specialisation in self.specialisations)
 
     @property
     def has_compiled_in_vain(self) -> bool:
-        kernels = sum(bool(variant.kernel) for variant in self.variants)
+        kernels = sum(bool(specialisation.kernel) for specialisation in self.specialisations)
         return kernels > 1 and self.nanoseconds_to_gain < 0
 
     @property
     def is_cold(self) -> bool:
         """Whether it has run, but with too little work for the compiler to be asked."""
-        return bool(self._warmth.entries) and not self.variants
+        return bool(self._hotness.entries) and not self.specialisations
 
-    def _warm_up(self, *inputs: object) -> Any:
+    def _count_hotness(self, *inputs: object) -> Any:
         """Nobody asked for this code to be compiled, so it must first show that it has work."""
-        start, warmth = self.start, self._warmth
+        start, hotness = self.start, self._hotness
         try:
-            if warmth.wants_estimate(inputs):
+            if hotness.wants_estimate(inputs):
                 values = dict(zip(start.inputs, inputs, strict=True))
-                namespace = self.owner.function.__globals__
-                warmth.estimate = steps_in(start.statements, values, namespace, unknown=1)
-                self._has_shown_work |= warmth.estimate > 0
-            is_hot = warmth.add_entry()
-            if warmth.entries >= _ENTRIES_WITH_NO_WORK and not self._has_shown_work:
+                namespace = self.rewritten.function.__globals__
+                hotness.estimate = steps_in(start.statements, values, namespace, unknown=1)
+                self._has_shown_work |= hotness.estimate > 0
+            is_hot = hotness.add_entry()
+            if hotness.entries >= _ENTRIES_WITH_NO_WORK and not self._has_shown_work:
                 self.retire()
         except RecursionError:
             return None
         return self._extend(0, *inputs) if is_hot else None
 
     def _extend(self, position: int, *inputs: object) -> Any:
-        """Ends the chain: no variant before `position` suits these inputs."""
-        if self._is_spoken_for():
+        """Ends the chain: no specialisation before `position` suits these inputs."""
+        if self._is_ruled_out():
             return None
-        if self.start.may_suspend or self.owner.home.__code__.co_flags & inspect.CO_COROUTINE:
+        if (
+            self.start.may_suspend
+            or self.rewritten.root_function.__code__.co_flags & inspect.CO_COROUTINE
+        ):
             with suppress(RecursionError):
-                foresight = AsyncCost(self.start, self.owner.function, inputs)
+                cost = AsyncCost(self.start, self.rewritten.function, inputs)
                 is_free = self.start.may_suspend and offloading.is_in_task()
-                if is_free and foresight.awaits_long_work(is_marked=self.owner.is_independent):
-                    return self._extend_aside(position, inputs)
-                if self._would_hold_up_the_loop(foresight, inputs):
+                if is_free and cost.awaits_long_work(is_marked=self.rewritten.is_independent):
+                    return self._extend_off_loop(position, inputs)
+                if self._would_hold_up_the_loop(cost, inputs):
                     return None
-        variant = self._variant_at(position, inputs)
+        specialisation = self._specialisation_at(position, inputs)
         try:
-            return variant.enter(*inputs) if variant else None
+            return specialisation.enter(*inputs) if specialisation else None
         except BaseException:
             from autopar.compiler.tracebacks import hide_own_frames  # which loads NumPy
 
             hide_own_frames()
             raise
 
-    def _variant_at(self, position: int, inputs: Sequence[object]) -> Specialisation | None:
+    def _specialisation_at(self, position: int, inputs: Sequence[object]) -> Specialisation | None:
         with compiler_lock:
-            if len(self.variants) == position and self.live:
+            if len(self.specialisations) == position and self.live:
                 try:
                     with passing_on_their_errors():
-                        self._add_variant(inputs)
+                        self._add_specialisation(inputs)
                 except RecursionError:  # the user's own statements may still fit on the stack
                     return None
-            return self.variants[position] if position < len(self.variants) else None
+            return self.specialisations[position] if position < len(self.specialisations) else None
 
-    async def _extend_aside(self, position: int, inputs: Sequence[object]) -> Any:
-        variant = await offloading.compile_aside(partial(self._variant_at, position, inputs))
-        outcome = variant.enter(*inputs) if variant else None
+    async def _extend_off_loop(self, position: int, inputs: Sequence[object]) -> Any:
+        specialisation = await offloading.compile_off_loop(
+            partial(self._specialisation_at, position, inputs)
+        )
+        outcome = specialisation.enter(*inputs) if specialisation else None
         return outcome if outcome is None or type(outcome) is dict else await outcome
 
-    def _would_hold_up_the_loop(self, foresight: AsyncCost, inputs: Sequence[object]) -> bool:
+    def _would_hold_up_the_loop(self, cost: AsyncCost, inputs: Sequence[object]) -> bool:
         """Whether to spare code that does I/O the loading of the compiler, or a wait for it."""
-        options, first = self.owner.options, self.start.statements[0]
+        options, first = self.rewritten.options, self.start.statements[0]
         if options.parallel == "always" or options.strict:
             return False
         if "autopar.jit.specialise" in sys.modules and compiler_lock.acquire(blocking=False):
             compiler_lock.release()
             return False
-        if isinstance(first, ast.While) and not foresight.does_io([first]):
+        if isinstance(first, ast.While) and not cost.does_io([first]):
             return False
         if not (
             any(
-                site.stretch.is_awaited and site.is_promising for site in self.owner.family.overlaps
+                site.task_region.is_awaited and site.is_promising
+                for site in self.rewritten.unit.overlaps
             )
-            or foresight.does_io(self.start.source.node.body)
+            or cost.does_io(self.start.source.node.body)
         ):
             return False
-        if not foresight.does_io([first]):
+        if not cost.does_io([first]):
             unknown = HUGE if isinstance(first, ast.For | ast.While) else 1
-            self._warmth.estimate = self._steps_of_first(inputs, unknown)
-        if self._warmth.add_entry():
+            self._hotness.estimate = self._steps_of_first(inputs, unknown)
+        if self._hotness.add_entry():
             return False
-        if not self.variants:  # guessing is too slow to do at every entry
-            self.enter = self._pass if foresight.does_io([first]) else self._warm_up_in_task
+        if not self.specialisations:  # guessing is too slow to do at every entry
+            self.enter = self._pass if cost.does_io([first]) else self._count_hotness_in_task
         return True
 
     def _steps_of_first(self, inputs: Sequence[object], unknown: float) -> float:
         values = dict(zip(self.start.inputs, inputs, strict=True))
-        return steps_in(self.start.statements[:1], values, self.owner.function.__globals__, unknown)
+        return steps_in(
+            self.start.statements[:1], values, self.rewritten.function.__globals__, unknown
+        )
 
-    def _warm_up_in_task(self, *inputs: object) -> Any:
-        is_due = self._warmth.wants_estimate(inputs) or self._warmth.add_entry()
+    def _count_hotness_in_task(self, *inputs: object) -> Any:
+        is_due = self._hotness.wants_estimate(inputs) or self._hotness.add_entry()
         return self._extend(0, *inputs) if is_due else None
 
     def _pass(self, *inputs: object) -> Any:
         """For a statement that did I/O, while nothing has needed the compiler."""
-        self._warmth.entries += 1
-        is_due = "autopar.jit.specialise" in sys.modules and self._warmth.entries.bit_count() == 1
-        if self._warmth.entries >= _ENTRIES_WITH_NO_WORK and not is_due:
+        self._hotness.entries += 1
+        is_due = "autopar.jit.specialise" in sys.modules and self._hotness.entries.bit_count() == 1
+        if self._hotness.entries >= _ENTRIES_WITH_NO_WORK and not is_due:
             self.retire()
         return self._extend(0, *inputs) if is_due else None
 
-    def _is_spoken_for(self) -> bool:
+    def _is_ruled_out(self) -> bool:
         """Whether the leader has found too little work in these statements, and others besides."""
-        leader = self._leader
-        if leader is None or not leader.variants or not leader._covers(self):
+        covering = self._covering_site
+        if covering is None or not covering.specialisations or not covering._covers(self):
             return False
-        latest = leader.variants[-1]
-        if latest.may_have_loops and (latest.kernel or leader._is_retired or not latest.count):
+        latest = covering.specialisations[-1]
+        if latest.may_have_loops and (latest.kernel or covering._is_retired or not latest.count):
             return False
-        if leader._is_retired:
+        if covering._is_retired:
             self.retire()
-        self._warmth.entries += latest.may_have_loops
+        self._hotness.entries += latest.may_have_loops
         return True
 
-    def _lead(self) -> None:
+    def _cover_later_sites(self) -> None:
         """Without this, each of a run's statements would lower all those after it once more."""
-        sites = [site for site in self.owner.live_sites() if isinstance(site, RegionSite)]
+        sites = [site for site in self.rewritten.live_sites() if isinstance(site, RegionSite)]
         sites = [site for site in sites if not site.start.is_head]
         for site in filter(self._covers, sites) if len(sites) >= _MANY_SITES else ():
-            site._leader = self
+            site._covering_site = self
 
     def _covers(self, other: RegionSite) -> bool:
         statements = self.start.statements[: self.covered]
         return bool(statements) and _position(self) < _position(other) < _end_of(statements[-1])
 
-    def _add_variant(self, inputs: Sequence[object]) -> None:
+    def _add_specialisation(self, inputs: Sequence[object]) -> None:
         try:
             # Imported at the first entry, so that decorating a function loads no compiler.
             from autopar.jit.specialise import specialise_for
@@ -203,38 +213,38 @@ class RegionSite:
             raise
         except Exception as error:  # a module of the user's may hide one that the compiler needs
             self.retire()
-            self.owner.warn("load its compiler for", error)
+            self.rewritten.warn("load its compiler for", error)
             return
         self.covered = 0
-        variant = specialise_for(self, inputs)
-        variant.plain_seconds = self._steps_of_first(inputs, unknown=1) / STEPS_A_SECOND
-        variant.lead_to(partial(self._extend, len(self.variants) + 1))
-        if self.variants:
-            self.variants[-1].lead_to(variant.enter)
+        specialisation = specialise_for(self, inputs)
+        specialisation.plain_seconds = self._steps_of_first(inputs, unknown=1) / STEPS_A_SECOND
+        specialisation.chain_to(partial(self._extend, len(self.specialisations) + 1))
+        if self.specialisations:
+            self.specialisations[-1].chain_to(specialisation.enter)
         else:
-            self.enter = variant.enter
-        self.variants.append(variant)
-        self._lead()
+            self.enter = specialisation.enter
+        self.specialisations.append(specialisation)
+        self._cover_later_sites()
 
     def spend(self, nanoseconds: float) -> None:
-        """Notes a loss. A site that has lost too much in all turns itself off."""
+        """Notes a loss. A site that has lost too much in all visits itself off."""
         self.nanoseconds_to_gain -= nanoseconds
         if self.nanoseconds_to_gain < -_NANOSECONDS_OF_LOSS_TOLERATED:
             self.retire()
 
     def forget(self) -> None:
-        """Has the next entry make its variant anew. Calls that are under way keep theirs."""
-        if self.variants and self.live and not self._is_retired:
-            self.enter, self.variants = partial(self._extend, 0), []
+        """Has the next entry make its specialisation anew. Calls that are under way keep theirs."""
+        if self.specialisations and self.live and not self._is_retired:
+            self.enter, self.specialisations = partial(self._extend, 0), []
 
     def retire(self) -> None:
         """Leaves the statements to CPython from now on."""
-        self.enter, self._is_retired = self.owner.note_idle_entry, True
-        self.owner.retire(self)
+        self.enter, self._is_retired = self.rewritten.note_idle_entry, True
+        self.rewritten.retire(self)
 
     def close(self) -> None:
-        """Lets go of everything that its variants hold."""
-        self.live, self.enter, self.variants = False, self.owner.note_idle_entry, []
+        """Lets go of everything that its specialisations hold."""
+        self.live, self.enter, self.specialisations = False, self.rewritten.note_idle_entry, []
 
 
 def _position(site: RegionSite) -> tuple[int, int]:

@@ -25,9 +25,9 @@ from autopar.compiler import driver, guard_codegen
 from autopar.compiler.tracebacks import hide_own_frames, perform_at
 from autopar.jit.region_site import Fallback, RegionSite
 from autopar.jit.transactions import contention
-from autopar.jit.transactions.runner import Runner
+from autopar.jit.transactions.runner import TransactionRunner
 
-MOST_VARIANTS = 16
+MOST_SPECIALISATIONS = 16
 _CALLS_BEFORE_RETIRING = 1000
 _REPLAYS_TOLERATED = 3
 _RARELY = 8  # once in so many calls
@@ -63,13 +63,15 @@ class Specialisation:
         self.schedule, self.is_tuned = Schedule(1), False
         self.plain_seconds = 0.0  # a guess at one run of its first statement in CPython
         self.site = site
-        self._namespace = {**inputs.constants, "variant": self, "stay": self._stay}
+        self._namespace = {**inputs.constants, "specialisation": self, "interpret": self._interpret}
         self._define(inputs)
         self.enter: Callable[..., Any] = self._namespace["enter"]
 
     def _define(self, inputs: Inputs) -> None:
         steps = guard_codegen.without_conversions(inputs.steps)
-        source = guard_codegen.guarded_source(len(self.site.start.inputs), steps, ["return stay()"])
+        source = guard_codegen.guarded_source(
+            len(self.site.start.inputs), steps, ["return interpret()"]
+        )
         guard_codegen.define(source, self._namespace)
 
     @property
@@ -77,21 +79,21 @@ class Specialisation:
         """The calls that a kernel saw through, with no replay in CPython."""
         return self.kernel.calls - self._replays if self.kernel else 0
 
-    def lead_to(self, following: Callable[..., Any]) -> None:
+    def chain_to(self, following: Callable[..., Any]) -> None:
         self._namespace["following"] = following
 
     def source(self, kind: str) -> str:
         return ""
 
-    def _stay(self) -> None:
+    def _interpret(self) -> None:
         site, statement = self.site, self.site.start.statements[0]
         self.python_calls += 1
         if (
-            site.owner.options.strict
+            site.rewritten.options.strict
             and not site.start.is_head
             and self.may_have_loops
             and _is_loop(statement)
-            and not site.owner.overlaps_calls_in(statement)
+            and not site.rewritten.overlaps_calls_in(statement)
         ):
             line = self.reason_span.line if self.reason_span else statement.lineno
             raise NotCompiledError(
@@ -99,22 +101,24 @@ class Specialisation:
                 f"stays in CPython, because of line {line}: {self.reason}"
             )
         site.spend(0)
-        if self.python_calls % _CALLS_BEFORE_RETIRING == 0 and self._is_all_there_is():
+        if self.python_calls % _CALLS_BEFORE_RETIRING == 0 and self._is_site_useless():
             site.retire()
 
-    def _is_all_there_is(self) -> bool:
-        """Whether no variant compiles, or this one takes all new inputs and nearly all calls."""
-        variants = self.site.variants
+    def _is_site_useless(self) -> bool:
+        """True if nothing at the site compiles, or this catch-all takes nearly all its calls."""
+        specialisations = self.site.specialisations
         is_swamped = self.python_calls > _CALLS_BEFORE_RETIRING * sum(
-            v.native_calls for v in variants
+            v.native_calls for v in specialisations
         )
-        return not any(v.count for v in variants) or (len(variants) > MOST_VARIANTS and is_swamped)
+        return not any(v.count for v in specialisations) or (
+            len(specialisations) > MOST_SPECIALISATIONS and is_swamped
+        )
 
 
 class SlicedSpecialisation(Specialisation):
     """One whose first statement holds a loop that runs from its own head."""
 
-    def _stay(self) -> None:
+    def _interpret(self) -> None:
         pass
 
 
@@ -143,13 +147,13 @@ class CompiledSpecialisation(Specialisation):
         self._records = [list(inputs.native).index(path) for path in inputs.lent]
         work = plain_time(job.program.body, inputs.slowness)
         self._plain_time, self._is_guess = guard_codegen.estimator(work, job.program)
-        options = site.owner.options
+        options = site.rewritten.options
         self._counts_cost = options.parallel != "always" and not options.strict
         self._counts_cost &= not job.has_device_arrays  # with which CPython is far slower
         self._counts_cost &= not site.start.is_head  # which keeps its own account
         self._aborts = self._flagged = 0
-        self._has_given_up = self.has_stepped_aside = False
-        self._runner = None if self._is_direct else Runner(self, lowered, job)
+        self._has_given_up = self.is_bypassed = False
+        self._runner = None if self._is_direct else TransactionRunner(self, lowered, job)
         self.conclude: Any = self._namespace.get("conclude")  # see `running_source`
         self.is_valid: Any = self._namespace.get("is_valid")
         self._namespace.update(
@@ -196,9 +200,9 @@ class CompiledSpecialisation(Specialisation):
 
     def _would_run(self, inputs: Sequence[Any]) -> bool:
         """Whether the work is short enough to be one transaction."""
-        if self._runner is None or self.site.start.is_head or self._runner.runs_whole_aside:
+        if self._runner is None or self.site.start.is_head or self._runner.runs_whole_off_loop:
             return True
-        return self._runner.pacer.whole(inputs, is_contended=contention.survey()[1]) is not None
+        return self._runner.slicer.whole(inputs, is_contended=contention.survey()[1]) is not None
 
     def run_through(self, run: Callable[..., Any]) -> None:
         """Puts something else in the place of the kernel's own function."""
@@ -215,7 +219,7 @@ class CompiledSpecialisation(Specialisation):
         return float(cost)
 
     def _note_waste(self, nanoseconds: float) -> None:
-        """The site stays for now, as the next variant may well make up for it."""
+        """The site stays for now, as the next specialisation may well make up for it."""
         self.site.nanoseconds_to_gain -= nanoseconds * self._counts_cost
 
     def _note_loss(self, nanoseconds: float) -> None:
@@ -249,8 +253,8 @@ class CompiledSpecialisation(Specialisation):
         elif gain < 0 and self._counts_cost:
             self._note_loss(cost)
         elif site.nanoseconds_to_gain + gain > _WORTH_COMPILING or not self._counts_cost:
-            # The next variant is made for these inputs, which may differ much from the first ones.
-            self._step_aside()
+            # The next one is specialised for these inputs, which may differ much from the first.
+            self._bypass()
             return False
         else:
             site.nanoseconds_to_gain += gain
@@ -261,7 +265,7 @@ class CompiledSpecialisation(Specialisation):
     def _run_if_it_pays(self, control: object, *inputs: Any) -> tuple[None] | None:
         """Stands in for a direct kernel that there is none of, or that has been given up."""
         self.pays_to_run(inputs)
-        return None if self.has_stepped_aside else _NOT_RUN
+        return None if self.is_bypassed else _NOT_RUN
 
     def note_commit(self, inputs: Sequence[Any], nanoseconds: float, overhead: float) -> float:
         """Gives the nanoseconds that CPython would have taken."""
@@ -277,18 +281,18 @@ class CompiledSpecialisation(Specialisation):
         self._is_worth_slicing |= plain > _WORTH_COMPILING
         return float(plain)
 
-    def _step_aside(self) -> None:
+    def _bypass(self) -> None:
         """From now on passes every call along the chain, without converting its inputs first."""
         source = guard_codegen.guarded_source(len(self.site.start.inputs), [], ["break"])
         guard_codegen.define(source, self._namespace)
-        self.enter.__code__, self.has_stepped_aside = self._namespace["enter"].__code__, True
+        self.enter.__code__, self.is_bypassed = self._namespace["enter"].__code__, True
 
     def pass_on(self, arguments: Sequence[Any]) -> Any:
-        """Leaves the call to the variants after this one, as if a guard had failed."""
+        """Leaves the call to the specialisations after this one, as if a guard had failed."""
         return self._namespace["following"](*arguments)
 
     def fall_back(self, fallback: Fallback, arguments: Sequence[Any]) -> Any:
-        """The same, and if a new variant has to be made, it is a more careful one."""
+        """Like `pass_on`, but a new specialisation is compiled with `fallback`."""
         self.site.fallback = fallback
         try:
             return self.pass_on(arguments)
@@ -338,7 +342,7 @@ class CompiledSpecialisation(Specialisation):
         if self.site.start.is_head:
             retry = arguments[-1].fail(arguments[-2], iteration)
         elif reason != TOO_DEEP and (self._is_worth_slicing or not self._counts_cost):
-            self.site.owner.family.slice(loops)
+            self.site.rewritten.unit.slice(loops)
         if retry and iteration < 0:  # it is still looking for the iteration
             self.note_abort()
         else:
@@ -350,7 +354,7 @@ class CompiledSpecialisation(Specialisation):
         assert self.kernel
         self._flagged += 1
         if self._flagged > 1 and _RARELY * self._flagged > self.kernel.calls:
-            self._step_aside()
+            self._bypass()
         elif self._counts_cost and not self._is_worth_slicing:
             self._note_replay(WARNS, None)
             return None
@@ -364,7 +368,7 @@ class CompiledSpecialisation(Specialisation):
         self._replays += 1
         self.python_calls += 1
         if reason == TOO_DEEP:
-            self.site.owner.leave_recursion_to_cpython(span)
+            self.site.rewritten.leave_recursion_to_cpython(span)
         is_often = self._replays >= _REPLAYS_TOLERATED and 2 * self._replays > self.kernel.calls
         if is_often and not self.site.start.is_head:
             self._has_given_up, self._namespace["run"] = True, self._run_if_it_pays

@@ -1,4 +1,4 @@
-"""Makes the variant of a site that suits one call's inputs."""
+"""Makes the specialisation of a site that suits one call's inputs."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ from autopar.backends.schedule.options import Schedule
 from autopar.base.errors import CompilerFault, ScheduleWarning
 from autopar.base.options import default_threads
 from autopar.compiler import driver
-from autopar.jit.function import families
+from autopar.jit.function import compilation_units
 from autopar.jit.region_site import Fallback, RegionSite
 from autopar.jit.specialisation import (
-    MOST_VARIANTS,
+    MOST_SPECIALISATIONS,
     CompiledSpecialisation,
     SlicedSpecialisation,
     Specialisation,
@@ -39,7 +39,7 @@ from autopar.jit.specialisation import (
 from autopar.targets import cuda
 from autopar.tuning import lookup
 
-# Later variants keep their checks, so that they suit more inputs.
+# Later specialisations keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
 _OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.For, ast.While, ast.GeneratorExp, ast.ListComp)
 _QUICK_IN_NUMPY = frozenset(
@@ -48,19 +48,19 @@ _QUICK_IN_NUMPY = frozenset(
 
 
 def specialise_for(site: RegionSite, arguments: Sequence[Any]) -> Specialisation:
-    """A variant that suits the arguments. A fault in the compiler costs only a warning."""
-    if site.owner.options.target == "cuda":
+    """A specialisation that suits the arguments. A fault in the compiler costs only a warning."""
+    if site.rewritten.options.target == "cuda":
         cuda.require()
-    if len(site.variants) >= MOST_VARIANTS:
+    if len(site.specialisations) >= MOST_SPECIALISATIONS:
         return Specialisation(
             site,
             Inputs(()),
-            Code.CHANGING_INPUTS(f"its inputs have changed in kind {MOST_VARIANTS} times"),
+            Code.CHANGING_INPUTS(f"its inputs have changed in kind {MOST_SPECIALISATIONS} times"),
         )
     state = error_state()
     try:
         with np.errstate(all="ignore"):
-            return _variant_for(site, arguments, state)
+            return _specialise(site, arguments, state)
     except RecursionError:
         return Specialisation(site, Inputs(()), Code.TOO_LARGE("it nests too deeply"))
     except ScheduleWarning:  # which the user has made an error
@@ -72,9 +72,9 @@ def specialise_for(site: RegionSite, arguments: Sequence[Any]) -> Specialisation
         return Specialisation(site, Inputs(()), Code.FAULT(f"autopar has a fault: {error!r}"))
 
 
-def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Specialisation:
-    owner, fallback = site.owner, site.fallback
-    options = owner.options
+def _specialise(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Specialisation:
+    rewritten, fallback = site.rewritten, site.fallback
+    options = rewritten.options
     noticed = state.reported if options.is_exact else state.acted_on
     # Other machines' flags are out of reach.
     if (
@@ -85,14 +85,14 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
         fallback = replace(fallback, checks_each=True)
     request = LoweringRequest(
         site.start,
-        owner.function,
+        rewritten.function,
         options.is_exact,
-        partial(_objection, site),
+        partial(_why_not_inlined, site),
         fp_errors=noticed,
         has_fp_flags=not fallback.checks_each,
-        sliced_loops=owner.family.sliced_loops,
+        sliced_loops=rewritten.unit.sliced_loops,
         takes_device_arrays=options.target == "cuda",
-        is_independent=site.start.may_suspend and owner.is_independent,
+        is_independent=site.start.may_suspend and rewritten.is_independent,
     )
     if FpError.under in noticed:
         refusal = ExactBits("np.errstate asks for underflow to be noticed")
@@ -103,42 +103,44 @@ def _variant_for(site: RegionSite, arguments: Sequence[Any], state: ErrorState) 
     inputs = lowered.inputs
     inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
     try:
-        variant = _variant_of(site, lowered, fallback, is_exact=options.is_exact or bool(noticed))
+        specialisation = _from_lowered(
+            site, lowered, fallback, is_exact=options.is_exact or bool(noticed)
+        )
     finally:
         inputs.release()
-    if variant is None:
+    if specialisation is None:
         site.fallback = replace(fallback, checks_each=True)
         try:
-            return _variant_for(site, arguments, state)
+            return _specialise(site, arguments, state)
         finally:
             site.fallback = Fallback()
-    return variant
+    return specialisation
 
 
 def _lower(site: RegionSite, request: LoweringRequest, arguments: Sequence[Any]) -> Lowered:
     """Strings are compiled in as options, until they have had too many values for that."""
-    is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.variants)
-    if (is_idle or len(site.variants) >= _MOST_SPECIALISED) and str in map(type, arguments):
+    is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.specialisations)
+    if (is_idle or len(site.specialisations) >= _MOST_SPECIALISED) and str in map(type, arguments):
         lowered = lower_region(replace(request, takes_options=False), arguments)
         if lowered.count:
             return lowered
     return lower_region(request, arguments)
 
 
-def _variant_of(
+def _from_lowered(
     site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool
 ) -> Specialisation | None:
     """None if it is for a GPU, and must be lowered again to do without the processor's flags."""
-    options, inputs, refusal = site.owner.options, lowered.inputs, lowered.refusal
+    options, inputs, refusal = site.rewritten.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
         kind = SlicedSpecialisation if isinstance(refusal, RunsInSlices) else Specialisation
         return kind(site, inputs, refusal.reason, refusal.span)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
     if not has_loop(lowered.body) or is_idle:
-        variant = Specialisation(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
-        variant.may_have_loops = False
-        return variant
+        specialisation = Specialisation(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
+        specialisation.may_have_loops = False
+        return specialisation
     if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
         return Specialisation(
             site, inputs, Code.TOO_LARGE(f"it writes to arrays in over {MOST_STORES} places")
@@ -147,7 +149,7 @@ def _variant_of(
         return Specialisation(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
     try:
         program = pipeline.specialise(
-            lowered, exact=is_exact, hoists_checks=len(site.variants) < _MOST_SPECIALISED
+            lowered, exact=is_exact, hoists_checks=len(site.specialisations) < _MOST_SPECIALISED
         )
     except Unsupported as unsuited:
         return Specialisation(site, inputs, unsuited.reason)
@@ -189,9 +191,9 @@ def _is_best_left_to_numpy(lowered: Lowered) -> bool:
     return False
 
 
-def _objection(site: RegionSite, function: FunctionType) -> str | None:
-    family = families.get(function)
-    if family is None:
-        return None if is_user_code(function, site.owner.home) else "is not compiled"
-    is_stricter = family.options.is_exact and not site.owner.options.is_exact
+def _why_not_inlined(site: RegionSite, function: FunctionType) -> str | None:
+    unit = compilation_units.get(function)
+    if unit is None:
+        return None if is_user_code(function, site.rewritten.root_function) else "is not compiled"
+    is_stricter = unit.options.is_exact and not site.rewritten.options.is_exact
     return "keeps CPython's bits, which its caller does not" if is_stricter else None

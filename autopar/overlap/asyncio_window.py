@@ -27,17 +27,17 @@ class _ConcurrencyLimit:
         self.spare = concurrency - 1
 
 
-_budgets: dict[asyncio.Task[Any] | None, _ConcurrencyLimit] = {}
+_limits: dict[asyncio.Task[Any] | None, _ConcurrencyLimit] = {}
 
 
 class TaskWindow(PooledWindow):
     def __init__(self, site: OverlapSite, plan: TaskPlan, variables: dict[str, object]) -> None:
         super().__init__(site, plan, variables)
         self._loop = asyncio.get_running_loop()
-        self._limit = site.owner.options.concurrency
-        self._home = asyncio.current_task()
-        self._is_outermost = self._home not in _budgets
-        self._budget = _budgets.setdefault(self._home, _ConcurrencyLimit(self._limit))
+        self._limit = site.rewritten.options.concurrency
+        self._parent_task = asyncio.current_task()
+        self._is_outermost = self._parent_task not in _limits
+        self._shared_limit = _limits.setdefault(self._parent_task, _ConcurrencyLimit(self._limit))
         self._borrowed = 0
         self._ready: list[tuple[int, int, int, StepJob]] = []
         self._tasks: dict[StepJob, asyncio.Task[None]] = {}
@@ -45,18 +45,18 @@ class TaskWindow(PooledWindow):
         self._wake_up: asyncio.Future[None] | None = None
 
     def capacity(self) -> int:
-        if not self.site.stretch.repeats:
+        if not self.site.task_region.repeats:
             return 1
         # Only while the function waits for a slow call, and only to keep the others busy.
         is_starved = self._is_blocked() and not self._ready and len(self._tasks) < self._limit
-        return self._limit * (2 if is_starved else 1) - (self.turn is not None)
+        return self._limit * (2 if is_starved else 1) - (self.iteration is not None)
 
     def _is_blocked(self) -> bool:
         return self._wanted is not None and self._wanted.state <= JobState.RUNNING
 
     def start(self, job: StepJob) -> None:
         if job.step.task_node.is_awaited:
-            place = job.turn.index, job.step.color, job.step.task_node.number
+            place = job.iteration.index, job.step.color, job.step.task_node.number
             heapq.heappush(self._ready, (*place, job))
         elif job.step.follows_await:
             self.submit(job)
@@ -68,9 +68,9 @@ class TaskWindow(PooledWindow):
 
     def notify(self) -> None:
         with suppress(RuntimeError):  # the loop has been closed
-            self._loop.call_soon_threadsafe(self._on_news, context=self.context.copy())
+            self._loop.call_soon_threadsafe(self._on_result, context=self.context.copy())
 
-    def _on_news(self) -> None:
+    def _on_result(self) -> None:
         self.collect()
         self.pump()
         if self._wake_up and not self._wake_up.done() and not self._must_wait():
@@ -86,7 +86,7 @@ class TaskWindow(PooledWindow):
         own = self._is_blocked() or not self.plan.has_ordered_await
         needed = max(len(self._tasks) - own, 0)
         if needed < self._borrowed:
-            self._budget.spare += self._borrowed - needed
+            self._shared_limit.spare += self._borrowed - needed
             self._borrowed = needed
         while self._ready:
             job = self._ready[0][-1]
@@ -94,15 +94,15 @@ class TaskWindow(PooledWindow):
                 heapq.heappop(self._ready)
                 continue
             if self.failed_at and job.place > self.failed_at:
-                if job.turn.index > self.failed_at[0]:
+                if job.iteration.index > self.failed_at[0]:
                     return
                 heapq.heappop(self._ready)
                 self.settle(job, JobState.LEFT)
                 continue
             if len(self._tasks) + 1 - own > self._borrowed:
-                if self._budget.spare <= 0:
+                if self._shared_limit.spare <= 0:
                     return
-                self._budget.spare -= 1
+                self._shared_limit.spare -= 1
                 self._borrowed += 1
             heapq.heappop(self._ready)
             self._create_task(job)
@@ -111,7 +111,7 @@ class TaskWindow(PooledWindow):
         job.state, context = JobState.RUNNING, self.context.copy()
         outcome: list[Result | None] = []
         task = self._loop.create_task(self._await(job, outcome), context=context)
-        self._tasks[job], _budgets[task] = task, self._budget
+        self._tasks[job], _limits[task] = task, self._shared_limit
         task.add_done_callback(partial(self._on_done, job, outcome, context))
         if len(self._tasks) > 1 or self.plan.has_ordered_await:
             self.site.note_overlap("asyncio")
@@ -132,7 +132,7 @@ class TaskWindow(PooledWindow):
             outcome.append(failure(error))
 
     def _is_remote(self, call: Any) -> bool:
-        is_cluster = self.site.owner.options.target == "cluster" and is_marked(call.callee)
+        is_cluster = self.site.rewritten.options.target == "cluster" and is_marked(call.callee)
         return is_cluster and inspect.iscoroutinefunction(call.callee)
 
     async def _await_remotely(self, job: StepJob, call: Any) -> Result:
@@ -152,7 +152,7 @@ class TaskWindow(PooledWindow):
     def _on_done(
         self, job: StepJob, outcome: list[Result | None], context: Context, task: asyncio.Task[None]
     ) -> None:
-        del self._tasks[job], _budgets[task]
+        del self._tasks[job], _limits[task]
         if not task.cancelled():
             task.exception()  # Ctrl-C, which has stopped the loop already
         result = outcome.pop() if outcome else Result(error=asyncio.CancelledError())
@@ -162,7 +162,7 @@ class TaskWindow(PooledWindow):
             else:
                 result.held = [*result.held, *settings_made(self.context, context)]
                 self.finish(job, result)
-        self._on_news()
+        self._on_result()
 
     def drop(self, job: StepJob) -> None:
         super().drop(job)
@@ -174,7 +174,7 @@ class TaskWindow(PooledWindow):
         if job is None or job.state <= JobState.RUNNING:
             return job is not None
         # The calls that follow with no await of their own are waited for here.
-        others = job.turn.jobs.values() if job.state is JobState.DONE else ()
+        others = job.iteration.jobs.values() if job.state is JobState.DONE else ()
         return any(j.state is JobState.RUNNING and not j.step.task_node.is_awaited for j in others)
 
     async def wait(self, number: int) -> bool:
@@ -212,8 +212,8 @@ class TaskWindow(PooledWindow):
             self.leave_all()
         self.stop_dispatchers()
         if self._is_outermost:
-            _budgets.pop(self._home, None)
-        self._budget.spare += self._borrowed
+            _limits.pop(self._parent_task, None)
+        self._shared_limit.spare += self._borrowed
         self._borrowed = 0
 
     async def aclose(self) -> None:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from autopar.overlap.remote_calls import RemoteCaller
     from autopar.overlap.sites import OverlapSite
 
-Order: TypeAlias = tuple[PreparedCall, Callable[[Result | None], None]]
+Request: TypeAlias = tuple[PreparedCall, Callable[[Result | None], None]]
 """A call, and who gets its result. None tells the function to make the call itself."""
 
 # In seconds.
@@ -63,13 +63,13 @@ def note_in_pool(is_inside: bool) -> None:
 
 @dataclass(eq=False)
 class _Batch:
-    orders: list[Order]
+    requests: list[Request]
     is_remote: bool = False
     is_alone: bool = True
     began: float = field(default_factory=time.perf_counter)
     seconds: float = 0.0
     processor_seconds: float = 0.0
-    parcel: Any = None
+    pickled: Any = None
     future: Future[Any] | None = None
     claim: threading.Lock = field(default_factory=threading.Lock)  # taken by whoever makes them
 
@@ -78,24 +78,24 @@ class Dispatcher:
     """It has a thread of its own. Other threads use only `submit`, `stop` and the attributes."""
 
     def __init__(self, site: OverlapSite, step: TaskStep, context: Context) -> None:
-        options = site.owner.options
+        options = site.rewritten.options
         self._site, self._step, self._context, self._options = site, step, context, options
         self._cores = options.threads or default_threads()
-        self.appetite = 2 * self._cores
+        self.queue_depth = 2 * self._cores
         self.has_given_up = options.parallel == "never"
         self.was_too_quick = False
         self.ended: Future[None] = Future()
-        self._is_eager = options.parallel == "always"
+        self._is_forced = options.parallel == "always"
         self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._pending: deque[Order] = deque()
+        self._pending: deque[Request] = deque()
         self._running: set[_Batch] = set()
         self._is_stopped = self._is_started = self._is_measured = False
         self._threads = executors.pool_for(replace(options, target="cpu"), holds_gil=False)
         self._thread_count = 1
         self._remote: Pool | None = None
-        self._shipper: RemoteCaller | None = None
+        self._remote_caller: RemoteCaller | None = None
         self._is_warm = self._wants_processes = False
-        self._may_ship = step.kind is StepKind.MARKED
+        self._may_send = step.kind is StepKind.MARKED
         self._calls, self._busy, self._processor, self._per_call = 0, 0.0, 0.0, math.inf
         self._watched = self._held = self._shared_busy = self._shared_processor = 0.0
         self._remote_busy = self._packing = 0.0
@@ -128,8 +128,8 @@ class Dispatcher:
 
     def _serve(self) -> None:
         try:
-            if self._options.target == "cluster" and self._may_ship:
-                self._go_remote(eager=False)
+            if self._options.target == "cluster" and self._may_send:
+                self._go_remote(is_forced=False)
             if self._step.task_node.is_awaited and not self._remote:
                 self._give_up(Code.NOT_ON_CLUSTER("there is no cluster to use"))
         except Exception as error:
@@ -153,7 +153,7 @@ class Dispatcher:
 
     def _next_event(self) -> Any:
         if self._is_measured or not self._running:
-            is_unsure = (self._wants_processes or self._shipper) and self._running
+            is_unsure = (self._wants_processes or self._remote_caller) and self._running
             try:
                 return self._events.get(timeout=_PROBE if is_unsure else None)
             except queue.Empty:
@@ -185,10 +185,10 @@ class Dispatcher:
                 self._note_local(batch)
 
     def _note_local(self, batch: _Batch) -> None:
-        self._calls += len(batch.orders)
-        self._per_call = batch.seconds / len(batch.orders)
+        self._calls += len(batch.requests)
+        self._per_call = batch.seconds / len(batch.requests)
         is_quick = self._per_call < _TOO_QUICK
-        self._quick_calls = self._quick_calls + len(batch.orders) if is_quick else 0
+        self._quick_calls = self._quick_calls + len(batch.requests) if is_quick else 0
         if batch.is_alone:
             self._busy += batch.seconds
             self._processor += batch.processor_seconds
@@ -202,11 +202,11 @@ class Dispatcher:
         if self._has_drawn:
             return self._give_up(Code.SHARED_GENERATOR("its calls draw from one random stream"))
         is_all_quick = self._busy + self._shared_busy < _PROBE + _TOO_QUICK * self._calls
-        if self._quick_calls >= _CALLS_TO_JUDGE and is_all_quick and not self._is_eager:
+        if self._quick_calls >= _CALLS_TO_JUDGE and is_all_quick and not self._is_forced:
             self.was_too_quick = True
             return self._give_up(Code.SMALL_WORK("its calls are too quick to be worth handing out"))
         if not self._is_measured:
-            if self._watched < _PROBE and not (self._is_eager and self._per_call < _SAMPLE):
+            if self._watched < _PROBE and not (self._is_forced and self._per_call < _SAMPLE):
                 return None
             self._is_measured = True
             self._wants_processes = self._held > self._watched / 2
@@ -230,12 +230,12 @@ class Dispatcher:
         share_alone = (self._processor if self._busy else self._shared_processor) / busy
         if share_alone < 0.2 and not self._options.threads:
             self._thread_count = self._options.concurrency
-        elif self._shared_busy > 10 * _PROBE and self._may_ship and not self._wants_processes:
+        elif self._shared_busy > 10 * _PROBE and self._may_send and not self._wants_processes:
             share = self._shared_processor / self._shared_busy
             self._wants_processes = share_alone > 0.8 and share < 0.6
 
     def _consider_processes(self) -> None:
-        if not self._may_ship or self._cores == 1:
+        if not self._may_send or self._cores == 1:
             self._wants_processes = False
             return
         if any(inside.writes or inside.own_writes for _, _, inside in self._step.effects.marked):
@@ -246,17 +246,17 @@ class Dispatcher:
         spent = time.perf_counter() - self._began
         to_come = self._site.expected_calls * min(self._per_call, spent) - spent
         assert self._latest
-        is_pure = not self._has_leave([self._latest])
+        is_pure = not self._has_permission([self._latest])
         is_open = executors.has_processes(self._options, is_pure=is_pure)
-        if self._is_eager or is_open or max(spent, to_come) > _WORTH_PROCESSES:
+        if self._is_forced or is_open or max(spent, to_come) > _WORTH_PROCESSES:
             try:
                 self._admit([self._latest], is_pure=is_pure)
             except Unproved as obstacle:
-                return self._ask_for_leave(obstacle)
-            self._go_remote(eager=self._is_eager, is_pure=is_pure)
+                return self._suggest_processes(obstacle)
+            self._go_remote(is_forced=self._is_forced, is_pure=is_pure)
         return None
 
-    def _has_leave(self, calls: list[PreparedCall]) -> bool:
+    def _has_permission(self, calls: list[PreparedCall]) -> bool:
         callees = (*self._callees, *filter(is_marked, (call.callee for call in calls)))
         return all(map(allows_processes, callees))
 
@@ -265,26 +265,26 @@ class Dispatcher:
         if is_pure:
             self._proof.check(calls[0].shared_parts(self._step), are_shared=True)
             self._proof.check([tuple(call) for call in calls])
-        elif not self._has_leave(calls):
+        elif not self._has_permission(calls):
             raise Unproved("is marked otherwise than the calls before it")
 
     def _review_copies(self) -> None:
         """A pure call may be waiting for a flag that another thread or a signal handler sets."""
-        shipper, began = self._shipper, time.perf_counter()
-        if not (shipper and shipper.pool.is_pure) or began < self._review_due:
+        caller, began = self._remote_caller, time.perf_counter()
+        if not (caller and caller.pool.is_pure) or began < self._review_due:
             return
-        if self._proof.is_outdated() or shipper.is_outdated():
+        if self._proof.is_outdated() or caller.is_outdated():
             self._review_due = math.inf
             self._stay_here("what it reads was changed while its calls ran")
-            executors.discard(shipper.pool, kills=True)
+            executors.discard(caller.pool, kills=True)
         else:
             self._review_due = began + max(_PROBE, 10 * (time.perf_counter() - began))
 
-    def _ask_for_leave(self, obstacle: Unproved) -> None:
+    def _suggest_processes(self, obstacle: Unproved) -> None:
         words = f"processes=True would pay; it is not proved pure, as it {obstacle}"
         self._stay_here(words, Code.NEEDS_PROCESSES)
 
-    def _go_remote(self, *, eager: bool, is_pure: bool = False) -> None:
+    def _go_remote(self, *, is_forced: bool, is_pure: bool = False) -> None:
         with compiler_lock:  # or a child that is forked meanwhile gets half-imported modules
             import loky  # noqa: F401
 
@@ -304,15 +304,15 @@ class Dispatcher:
         if pool.where == "threads":  # there is no cluster to use
             return
         compiles = is_cluster or self._site.reaches_kernels(self._step)
-        self._shipper = RemoteCaller(
+        self._remote_caller = RemoteCaller(
             self._step, pool, self._options, self._context, compiles=compiles
         )
-        self._remote, self._is_measured, self._is_warm = pool, True, eager or is_cluster
+        self._remote, self._is_measured, self._is_warm = pool, True, is_forced or is_cluster
         if not self._is_warm:
             pool.executor.submit(ready).add_done_callback(self._events.put)
 
     def _stay_here(self, reason: str, code: Code = Code.NO_WORKERS) -> None:
-        self._may_ship = self._wants_processes = self._is_warm = False
+        self._may_send = self._wants_processes = self._is_warm = False
         self._remote, self._is_measured = None, True
         if self._thread_count == 1:
             self._give_up(code(f"it holds the GIL, and {reason}"))
@@ -322,7 +322,7 @@ class Dispatcher:
     def _give_up(self, reason: Reason) -> None:
         self.has_given_up = self._is_measured = True
         self._wants_processes = False
-        if not self._site.stretch.is_awaited:
+        if not self._site.task_region.is_awaited:
             self._site.reason, self._site.cause = reason, self._step.task_node
 
     def _hand_out(self) -> None:
@@ -336,9 +336,11 @@ class Dispatcher:
         size = max(1, min(int(_BATCH / max(self._per_call, 1e-6)), _LARGEST_BATCH))
         size = 1 if self._step.task_node.is_awaited else size if self._calls > 1 or remote else 1
         # A worker must find its next batch waiting, unless that could keep it from an idle one.
-        lanes = 2 * workers if remote and self._per_call < 5 * _BATCH else workers
-        self.appetite = max(2 * lanes * size, 4 * self._cores)
-        while self._pending and sum(b.is_remote == bool(remote) for b in self._running) < lanes:
+        most_batches = 2 * workers if remote and self._per_call < 5 * _BATCH else workers
+        self.queue_depth = max(2 * most_batches * size, 4 * self._cores)
+        while (
+            self._pending and sum(b.is_remote == bool(remote) for b in self._running) < most_batches
+        ):
             count = min(size, math.ceil(len(self._pending) / workers))
             batch = _Batch([self._pending.popleft() for _ in range(count)], bool(remote))
             try:
@@ -346,7 +348,7 @@ class Dispatcher:
             except BaseException:
                 # A pool that fails to start a thread has queued the batch all the same.
                 if batch.claim.acquire(blocking=False):
-                    self._pending.extendleft(reversed(batch.orders))
+                    self._pending.extendleft(reversed(batch.requests))
                 raise
             if future is None:
                 return self._hand_out()
@@ -362,10 +364,10 @@ class Dispatcher:
             other.is_alone = False
         future.add_done_callback(lambda done: self._events.put((batch, done)))
 
-    def _answer(self, order: Order, result: Result | None) -> None:
+    def _answer(self, request: Request, result: Result | None) -> None:
         with self._counting:
             self._answered += 1
-        order[1](result)
+        request[1](result)
 
     def _run_here(self, batch: _Batch) -> Future[None]:
         return self._threads.executor.submit(self._call_all, batch)
@@ -376,12 +378,12 @@ class Dispatcher:
         note_in_pool(True)
         results: list[Result | None] = []
         with thread_settings.adopted(self._thread_settings or []):
-            for call, _ in batch.orders:
+            for call, _ in batch.requests:
                 results.append(None if self._is_stopped else self._call(call, batch))
         self._watch_streams()
         self._streams = None
-        for order, result in zip(batch.orders, results, strict=True):
-            self._answer(order, result)
+        for request, result in zip(batch.requests, results, strict=True):
+            self._answer(request, result)
 
     def _call(self, call: PreparedCall, batch: _Batch) -> Result | None:
         context, callee = self._context.copy(), self._site.follow(self._step, call.callee)
@@ -396,67 +398,67 @@ class Dispatcher:
         return result
 
     def _send(self, batch: _Batch, pool: Pool) -> Future[Any] | None:
-        assert self._shipper
+        assert self._remote_caller
         began = time.thread_time()
-        calls = [call for call, _ in batch.orders]
+        calls = [call for call, _ in batch.requests]
         try:
             if pool.where != "cluster":  # naming a cluster is leave to use its processes
                 self._admit(calls, is_pure=pool.is_pure)
-            batch.parcel = self._shipper.pack(calls)
+            batch.pickled = self._remote_caller.pack(calls)
         except Unproved as obstacle:
-            self._pending.extendleft(reversed(batch.orders))
-            self._ask_for_leave(obstacle)
+            self._pending.extendleft(reversed(batch.requests))
+            self._suggest_processes(obstacle)
             return None
         except Exception as error:
             if pool.where == "cluster":
-                refusal = self._shipper.refusal(batch.orders[0][0], error)
-                for order in batch.orders:
-                    self._answer(order, Result(error=refusal))
+                refusal = self._remote_caller.refusal(batch.requests[0][0], error)
+                for request in batch.requests:
+                    self._answer(request, Result(error=refusal))
                 return None
-            self._pending.extendleft(reversed(batch.orders))
+            self._pending.extendleft(reversed(batch.requests))
             self._stay_here(f"its call cannot be pickled ({error})")
             return None
         self._packing += time.thread_time() - began
         return self._post(batch)
 
     def _post(self, batch: _Batch, *, with_shared: bool = False) -> Future[Any]:
-        assert self._shipper
+        assert self._remote_caller
         try:
-            return self._shipper.send(batch.parcel, with_shared=with_shared)
+            return self._remote_caller.send(batch.pickled, with_shared=with_shared)
         except Exception as error:
-            executors.discard(self._shipper.pool, kills=self._shipper.pool.is_pure)
+            executors.discard(self._remote_caller.pool, kills=self._remote_caller.pool.is_pure)
             failed: Future[Any] = Future()
             # A pool that fails to start a process has queued the batch all the same.
             failed.set_exception(error if isinstance(error, OSError) else NotAhead(repr(error)))
             return failed
 
     def _unpack(self, batch: _Batch, future: Future[Any]) -> None:
-        shipper, began = self._shipper, time.thread_time()
-        assert shipper
-        is_cluster = shipper.pool.where == "cluster"
+        caller, began = self._remote_caller, time.thread_time()
+        assert caller
+        is_cluster = caller.pool.where == "cluster"
         try:
             reply = future.result()
             if reply is None:  # that worker has not been sent what the calls share
                 return self._watch(batch, self._post(batch, with_shared=True))
-            results = shipper.unpack(batch.parcel, reply)
+            results = caller.unpack(batch.pickled, reply)
         except Exception as error:
             if isinstance(error, BrokenExecutor):
-                executors.discard(shipper.pool, kills=shipper.pool.is_pure)
-            is_given_back = shipper.pool.is_pure or isinstance(error, NotAhead)
-            for order in batch.orders:
-                self._answer(order, None if is_given_back else Result(error=error))
+                executors.discard(caller.pool, kills=caller.pool.is_pure)
+            is_given_back = caller.pool.is_pure or isinstance(error, NotAhead)
+            for request in batch.requests:
+                self._answer(request, None if is_given_back else Result(error=error))
             if is_cluster and not is_given_back:
                 return None
             return self._stay_here(f"the workers failed: {error!r}")
-        for order, result in zip(batch.orders, results, strict=True):
-            self._answer(order, result)
-        self._calls += len(batch.orders)
-        self._per_call = reply.seconds / len(batch.orders)
+        for request, result in zip(batch.requests, results, strict=True):
+            self._answer(request, result)
+        self._calls += len(batch.requests)
+        self._per_call = reply.seconds / len(batch.requests)
         self._remote_busy += reply.seconds
         self._packing += time.thread_time() - began + reply.overhead
         is_wasteful = self._packing > max(self._remote_busy, _WORTH_PROCESSES)
         if reply.objection:
             self._stay_here(reply.objection)
-        elif is_wasteful and not (is_cluster or self._is_eager):
+        elif is_wasteful and not (is_cluster or self._is_forced):
             self._stay_here("copying its arguments and results takes longer than its work")
         return None

@@ -44,9 +44,9 @@ def pool_for(options: Options, *, holds_gil: bool, is_pure: bool = False) -> Poo
         from autopar.targets.cluster.executor import ClusterExecutor
 
         with suppress(ClusterUnusable):
-            link = Connection()
+            connection = Connection()
             # Twice the threads, so that a worker has its next call at hand.
-            return Pool(ClusterExecutor(link), "cluster", 2 * max(link.threads, 1))
+            return Pool(ClusterExecutor(connection), "cluster", 2 * max(connection.threads, 1))
     workers = options.threads or default_threads()
     where: Where = "processes" if holds_gil else "threads"
     key = _key_of_processes(workers, is_pure) if holds_gil else where

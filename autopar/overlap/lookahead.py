@@ -43,10 +43,19 @@ class JobState(enum.IntEnum):
 class StepJob:
     """One step of one iteration."""
 
-    __slots__ = ("blockers", "dependents", "inputs", "result", "state", "step", "turn", "values")
+    __slots__ = (
+        "blockers",
+        "dependents",
+        "inputs",
+        "iteration",
+        "result",
+        "state",
+        "step",
+        "values",
+    )
 
-    def __init__(self, step: TaskStep, turn: Iteration) -> None:
-        self.step, self.turn, self.state = step, turn, JobState.WAITING
+    def __init__(self, step: TaskStep, iteration: Iteration) -> None:
+        self.step, self.iteration, self.state = step, iteration, JobState.WAITING
         self.blockers = len(step.predecessors)
         self.dependents: list[StepJob] = []
         self.inputs: dict[str, object] = {}
@@ -55,7 +64,7 @@ class StepJob:
 
     @property
     def place(self) -> tuple[int, int]:
-        return self.turn.index, self.step.task_node.number
+        return self.iteration.index, self.step.task_node.number
 
 
 class Iteration:
@@ -75,17 +84,17 @@ class Window:
 
     def __init__(self, site: OverlapSite, plan: TaskPlan, variables: dict[str, object]) -> None:
         self.site, self.plan = site, plan
-        self.turn: Iteration | None = None  # the one that the function is in
+        self.iteration: Iteration | None = None  # the one that the function is in
         self.ahead: deque[Iteration] = deque()
         self.context = copy_context()
-        self.is_scouting = True
+        self.is_looking_ahead = True
         self.failed_at: tuple[int, int] | None = None  # nothing after it is started
         self._variables = variables
         self.carried = {name for step in plan.steps for name in step.carried}
         self.unread: Iterator[object] = iter(())
         self._error: Exception | None = None  # from the items, for when the loop gets that far
         self._count = 0
-        handlers = [u.form for u in site.stretch.task_nodes if u.role is Role.HANDLER]
+        handlers = [u.form for u in site.task_region.task_nodes if u.role is Role.HANDLER]
         self._handled = assigned_names(handlers)  # the variables that a failure may change
         exits = (ast.Break, ast.Return, ast.Raise)
         self._handlers_go_on = not any(isinstance(node, exits) for node in walk_scope(handlers))
@@ -103,7 +112,7 @@ class Window:
         A call that has begun with other values stands, or the function would make it again.
         """
         doubtful = {job.step}
-        for other in job.turn.jobs.values():  # in the source's order
+        for other in job.iteration.jobs.values():  # in the source's order
             step = other.step
             if other is job or not doubtful.isdisjoint(step.predecessors):
                 has_begun = other.state in (JobState.RUNNING, JobState.DONE, JobState.FAILED)
@@ -114,8 +123,8 @@ class Window:
 
     def drop_waiting(self) -> None:
         """After an interruption, which may have come while one of them was being started."""
-        for turn in (*filter(None, [self.turn]), *self.ahead):
-            for job in turn.jobs.values():
+        for iteration in (*filter(None, [self.iteration]), *self.ahead):
+            for job in iteration.jobs.values():
                 if job.state is JobState.WAITING:
                     self.drop(job)
 
@@ -129,16 +138,16 @@ class Window:
             pass
 
     def may_begin(self) -> bool:
-        return self.is_scouting and not self.failed_at and len(self.ahead) < self.capacity()
+        return self.is_looking_ahead and not self.failed_at and len(self.ahead) < self.capacity()
 
     def items(self) -> Iterator[object]:
         while self.advance():
-            assert self.turn
-            yield self.turn.item
+            assert self.iteration
+            yield self.iteration.item
 
     def advance(self) -> bool:
         """Moves the function on to its next iteration. False if there is none."""
-        self.leave_turn()
+        self.leave_iteration()
         self.pump()
         if not self.ahead:
             if error := self._error:
@@ -147,46 +156,46 @@ class Window:
             item = next(self.unread, _NO_VALUE)
             if item is _NO_VALUE:
                 return False
-            self.is_scouting &= not self.carried  # it has missed this iteration's updates
+            self.is_looking_ahead &= not self.carried  # it has missed this iteration's updates
             self.ahead.append(Iteration(self._count, item))
             self._count += 1
-        self.turn = self.ahead.popleft()
+        self.iteration = self.ahead.popleft()
         return True
 
-    def leave_turn(self) -> None:
-        turn, self.turn = self.turn, None
-        if turn is None:
+    def leave_iteration(self) -> None:
+        iteration, self.iteration = self.iteration, None
+        if iteration is None:
             return
-        for job in turn.jobs.values():
+        for job in iteration.jobs.values():
             if job.state <= JobState.RUNNING:
                 self.drop(job)
             job.dependents = []
-        turn.jobs = {}  # a cycle would keep results alive until the next collection
-        if self.failed_at and self.failed_at[0] <= turn.index:
+        iteration.jobs = {}  # a cycle would keep results alive until the next collection
+        if self.failed_at and self.failed_at[0] <= iteration.index:
             self.failed_at = None
 
     def leave_all(self) -> None:
-        self.is_scouting = False
-        self.leave_turn()
+        self.is_looking_ahead = False
+        self.leave_iteration()
         while self.ahead:
-            self.turn = self.ahead.popleft()
-            self.leave_turn()
+            self.iteration = self.ahead.popleft()
+            self.leave_iteration()
 
     def job(self, number: int) -> StepJob | None:
-        return self.turn.jobs.get(number) if self.turn else None
+        return self.iteration.jobs.get(number) if self.iteration else None
 
     def take(self, number: int) -> Any:
-        assert self.turn
-        job = self.turn.jobs[number]
+        assert self.iteration
+        job = self.iteration.jobs[number]
         self._show_earlier(job)
-        if job.state is JobState.FAILED and not self.site.stretch.repeats:
+        if job.state is JobState.FAILED and not self.site.task_region.repeats:
             self.leave_all()
         return job.result.deliver()
 
     def _show_earlier(self, job: StepJob) -> None:
         """The function never asks for the calls inside an expression whose value it takes."""
         for step in job.step.predecessors:
-            earlier = job.turn.jobs[step.task_node.number]
+            earlier = job.iteration.jobs[step.task_node.number]
             if (
                 earlier.state is JobState.DONE
                 and step.task_node.statement is job.step.task_node.statement
@@ -199,46 +208,50 @@ class Window:
             item = next(self.unread, _NO_VALUE)
         except Exception as error:
             reraise_if_from_handler()
-            self._error, self.is_scouting = error, False
+            self._error, self.is_looking_ahead = error, False
             return False
         if item is _NO_VALUE:
             return False
-        turn = Iteration(self._count, item)
+        iteration = Iteration(self._count, item)
         self._count += 1
         try:
-            steps.bind(self.site.stretch.target, item, turn.variables)
-            if self.plan.writes_items and self._is_in_use(turn):
+            steps.bind(self.site.task_region.target, item, iteration.variables)
+            if self.plan.writes_items and self._is_in_use(iteration):
                 raise NotAhead
-            self._add_jobs(turn)
+            self._add_jobs(iteration)
         except NotAhead:
-            self.is_scouting &= not (self.carried or any(map(_is_stop, self.plan.steps)))
+            self.is_looking_ahead &= not (self.carried or any(map(_is_stop, self.plan.steps)))
         except BaseException:  # from a signal, and a handler in the loop may catch it
-            self.is_scouting = False
+            self.is_looking_ahead = False
             raise
         finally:
-            self.ahead.append(turn)
+            self.ahead.append(iteration)
         return True
 
-    def _is_in_use(self, turn: Iteration) -> bool:
+    def _is_in_use(self, iteration: Iteration) -> bool:
         """Whether an earlier iteration, which may yet change its item, has it or a part of it."""
         if self.plan.writes_into_items:
-            reach = Reach(turn.variables.values())
+            reach = Reach(iteration.variables.values())
             # Views of one array need not meet, so their bytes decide.
-            arrays = {items_slot(x) for x in turn.variables.values() if isinstance(x, np.ndarray)}
-            turn.slots = reach.slots - reach.foreign - arrays
-        mine = [value for value in turn.variables.values() if not pure_library.is_value(value)]
-        for other in (*self.ahead, *filter(None, [self.turn])) if mine else ():
-            if not turn.slots.isdisjoint(other.slots):
+            arrays = {
+                items_slot(x) for x in iteration.variables.values() if isinstance(x, np.ndarray)
+            }
+            iteration.slots = reach.slots - reach.foreign - arrays
+        mine = [value for value in iteration.variables.values() if not pure_library.is_value(value)]
+        for other in (*self.ahead, *filter(None, [self.iteration])) if mine else ():
+            if not iteration.slots.isdisjoint(other.slots):
                 return True
             for theirs in other.variables.values():
                 if any(value is theirs or _share_memory(value, theirs) for value in mine):
                     return True
         return False
 
-    def _add_jobs(self, turn: Iteration) -> None:
+    def _add_jobs(self, iteration: Iteration) -> None:
         for name in self.carried.intersection(self._variables):
-            turn.variables.setdefault(name, self._variables[name])
-        jobs = turn.jobs = {step.task_node.number: StepJob(step, turn) for step in self.plan.steps}
+            iteration.variables.setdefault(name, self._variables[name])
+        jobs = iteration.jobs = {
+            step.task_node.number: StepJob(step, iteration) for step in self.plan.steps
+        }
         for job in jobs.values():
             for step in job.step.predecessors:
                 jobs[step.task_node.number].dependents.append(job)
@@ -246,15 +259,15 @@ class Window:
             self._make_ready(job)
         for job in jobs.values():
             if _is_stop(job.step):
-                self.is_scouting &= job.state is JobState.SKIPPED
+                self.is_looking_ahead &= job.state is JobState.SKIPPED
             for name in self.carried & job.step.task_node.defines:
                 if name in job.values:
                     self._variables[name] = job.values[name]
                 elif job.state is not JobState.SKIPPED:
-                    self.is_scouting = False
+                    self.is_looking_ahead = False
 
     def _make_ready(self, job: StepJob) -> None:
-        jobs, step = job.turn.jobs, job.step
+        jobs, step = job.iteration.jobs, job.step
         for number, answer in step.conditions:
             test = jobs[number]
             if test.state <= JobState.SKIPPED and bool(test.result.value) != answer:
@@ -281,18 +294,18 @@ class Window:
         return None
 
     def _input(self, job: StepJob, name: str) -> object:
-        turn = job.turn
+        iteration = job.iteration
         for producer in job.step.inputs.get(name, ()):
-            source = turn.jobs[producer.task_node.number]
+            source = iteration.jobs[producer.task_node.number]
             if source.state is not JobState.SKIPPED:
                 if name not in source.values:
                     raise NotAhead
                 return source.values[name]
-        if name in turn.variables:
-            return turn.variables[name]
+        if name in iteration.variables:
+            return iteration.variables[name]
         if name.startswith("<"):
             return None  # the branch of a conditional expression that is not taken
-        is_stale = self.site.stretch.repeats and name in job.step.inputs
+        is_stale = self.site.task_region.repeats and name in job.step.inputs
         if is_stale or name not in self._variables:
             raise NotAhead
         return self._variables[name]

@@ -30,22 +30,22 @@ class PooledWindow(Window):
         super().__init__(site, plan, variables)
         self._dispatchers: dict[TaskStep, Dispatcher] = {}
         self._calls: dict[StepJob, PreparedCall] = {}
-        self._news: queue.SimpleQueue[tuple[StepJob, Result | None]] = queue.SimpleQueue()
-        self._is_resting = False
+        self._results: queue.SimpleQueue[tuple[StepJob, Result | None]] = queue.SimpleQueue()
+        self._is_paused = False
         self.has_paid = False
 
     def capacity(self) -> int:
-        appetites = [d.appetite for d in self._dispatchers.values() if not d.has_given_up]
-        self._is_resting = bool(self._dispatchers) and not appetites
-        return 0 if self._is_resting else max(appetites, default=2)
+        depths = [d.queue_depth for d in self._dispatchers.values() if not d.has_given_up]
+        self._is_paused = bool(self._dispatchers) and not depths
+        return 0 if self._is_paused else max(depths, default=2)
 
     def items(self) -> Iterator[object]:
         clock = time.perf_counter
         while self.advance():
-            assert self.turn
-            yield self.turn.item
-            if self._is_resting and not self.ahead and not self.carried and self.is_scouting:
-                self.leave_turn()
+            assert self.iteration
+            yield self.iteration.item
+            if self._is_paused and not self.ahead and not self.carried and self.is_looking_ahead:
+                self.leave_iteration()
                 may_resume = all(d.was_too_quick for d in self._dispatchers.values())
                 for item in self.unread:
                     started = clock()
@@ -101,7 +101,7 @@ class PooledWindow(Window):
 
     def _post(self, job: StepJob, result: Result | None) -> None:
         """Called on any thread."""
-        self._news.put((job, result))
+        self._results.put((job, result))
         self.notify()
 
     def notify(self) -> None:
@@ -111,8 +111,8 @@ class PooledWindow(Window):
         self.settle(job, JobState.LEFT)
 
     def collect(self) -> None:
-        while not self._news.empty():
-            self._receive(*self._news.get())
+        while not self._results.empty():
+            self._receive(*self._results.get())
 
     def _receive(self, job: StepJob, result: Result | None) -> None:
         if job.state is JobState.RUNNING:
@@ -128,7 +128,7 @@ class PooledWindow(Window):
             return False
         try:
             while job.state <= JobState.RUNNING:
-                self._receive(*self._news.get())
+                self._receive(*self._results.get())
                 self.collect()
                 self.pump()
         except BaseException:  # from a signal, and a handler in the loop may catch it

@@ -83,18 +83,18 @@ class RemoteCaller:
             f"globals that it uses cannot be pickled: {error}"
         )
 
-    def send(self, parcel: PickledBatch, *, with_shared: bool = False) -> Future[Any]:
+    def send(self, pickled: PickledBatch, *, with_shared: bool = False) -> Future[Any]:
         assert self._shared is not None
         self._sent += 1
         is_sent = with_shared or len(self._shared) < _SMALL_BYTES or self._sent == 1
         header = pickle.dumps(self._header)
-        return self.pool.executor.submit(work, header, self._shared * is_sent, parcel.data)
+        return self.pool.executor.submit(work, header, self._shared * is_sent, pickled.data)
 
-    def unpack(self, parcel: PickledBatch, answer: Answer) -> list[Result | None]:
+    def unpack(self, pickled: PickledBatch, answer: Answer) -> list[Result | None]:
         """None stands for a call that is still to be made."""
         if not answer.data:
-            return [None] * parcel.count
-        known = pickling.joined(self._objects, parcel.objects)
+            return [None] * pickled.count
+        known = pickling.joined(self._objects, pickled.objects)
         outcomes, edits = pickling.load(answer.data, known)[0]
         changes.apply(edits)
         return [outcome and _result(outcome) for outcome in outcomes]

@@ -35,7 +35,9 @@ _SEE_VARIABLES = frozenset(
 _NO_ITEMS: Any = object()
 
 
-def overlap_sites(plan: RegionPlan, owner: RewrittenFunction, handled: bool) -> list[OverlapSite]:
+def overlap_sites(
+    plan: RegionPlan, rewritten: RewrittenFunction, handled: bool
+) -> list[OverlapSite]:
     scope = plan.scope
     if not plan.calls and not isinstance(scope.source.node, ast.AsyncFunctionDef):
         return []
@@ -60,8 +62,8 @@ def overlap_sites(plan: RegionPlan, owner: RewrittenFunction, handled: bool) -> 
         return call in plan.calls or is_marked(scope.resolve(call.func))
 
     body = executable_body(scope.source)
-    stretches = find_task_regions(body, may_be_marked, may_be_helper, consumes, handled=handled)
-    return [OverlapSite(stretch, scope, owner) for stretch in stretches]
+    task_regions = find_task_regions(body, may_be_marked, may_be_helper, consumes, handled=handled)
+    return [OverlapSite(task_region, scope, rewritten) for task_region in task_regions]
 
 
 def _may_be_marked(scope: Scope, call: ast.Call) -> bool:
@@ -91,8 +93,8 @@ def _marks_in(lines: tuple[str, ...]) -> bool:
 class OverlapSite:
     """`open` gives a window that runs ahead of the function, or None, and keeps what to report."""
 
-    def __init__(self, stretch: TaskRegion, scope: Scope, owner: RewrittenFunction) -> None:
-        self.stretch, self.scope, self.owner = stretch, scope, owner
+    def __init__(self, task_region: TaskRegion, scope: Scope, rewritten: RewrittenFunction) -> None:
+        self.task_region, self.scope, self.rewritten = task_region, scope, rewritten
         self.live = True
         self.runs = self.declined = 0
         self.seconds = 0.0
@@ -114,19 +116,19 @@ class OverlapSite:
 
     def calls_marked_in(self, statement: ast.stmt) -> bool:
         nodes = set(ast.walk(statement))
-        calls = (unit.source_call for unit in self.stretch.calls if unit.node in nodes)
+        calls = (unit.source_call for unit in self.task_region.calls if unit.node in nodes)
         return any(is_marked(self.scope.resolve(call.func)) for call in calls)
 
     def run(self) -> OverlapRun:
         if self._is_retired:
-            self.owner.note_idle_entry()
+            self.rewritten.note_idle_entry()
         return OverlapRun(None if self._is_retired else self)
 
     def retire(self) -> None:
         # A loop that is under way would go on in its plain body, and make its calls again.
         if not self.runs:
             self._is_retired = True
-            self.owner.retire(self)
+            self.rewritten.retire(self)
 
     def close(self) -> None:
         self.live, self._is_retired, self._evaluators = False, True, {}
@@ -147,7 +149,7 @@ class OverlapSite:
                 pass
             except Exception as error:
                 reraise_if_from_handler()
-                self.owner.warn("overlap the calls in", error)
+                self.rewritten.warn("overlap the calls in", error)
                 self._paused_until = float("inf")
             if window is None:
                 self._note_try_in_vain()
@@ -161,15 +163,15 @@ class OverlapSite:
 
     def _note_try_in_vain(self) -> None:
         self._tries_in_vain += 1
-        if self._tries_in_vain >= _TRIES_IN_VAIN and self.owner.options.parallel != "always":
+        if self._tries_in_vain >= _TRIES_IN_VAIN and self.rewritten.options.parallel != "always":
             self._paused_until = max(self._paused_until, time.monotonic() + _PAUSE_SECONDS)
 
     def _explain_without_marks(self) -> None:
-        if self.declined or not self.stretch.is_awaited:
+        if self.declined or not self.task_region.is_awaited:
             return
         from autopar.analysis.concurrency.task_regions import hint_for
 
-        for unit in self.stretch.calls:
+        for unit in self.task_region.calls:
             if unit.is_awaited and not self.scope.qualified_name(unit.call.func).endswith(".sleep"):
                 self.cause, self.reason = unit, hint_for(unit)
                 return
@@ -178,20 +180,22 @@ class OverlapSite:
         from autopar.analysis.concurrency.task_graph import plan_task_region
         from autopar.overlap import sources
 
-        stretch, sample = self.stretch, {}
+        task_region, sample = self.task_region, {}
         items = sources.bare(items)
-        if isinstance(stretch.target, ast.Name) and isinstance(items, list | tuple):
-            sample = {stretch.target.id: items[0]} if type(items) in (list, tuple) and items else {}
-        plan = plan_task_region(stretch, self.scope, variables, first, sample)
+        if isinstance(task_region.target, ast.Name) and isinstance(items, list | tuple):
+            sample = (
+                {task_region.target.id: items[0]} if type(items) in (list, tuple) and items else {}
+            )
+        plan = plan_task_region(task_region, self.scope, variables, first, sample)
         self._has_met_marks |= plan.has_marks
         reason = plan.reason
         if plan.steps:
-            reason = self._objection_of_setting()
+            reason = self._why_not_here()
         if plan.steps and not reason and items is not _NO_ITEMS:
-            is_watched = stretch.is_handled and not self._makes_its_items(variables)
-            reason = sources.objection_to(items, plan, is_watched=is_watched)
+            is_watched = task_region.is_handled and not self._makes_its_items(variables)
+            reason = sources.why_not_read_ahead(items, plan, is_watched=is_watched)
         if reason or not plan.steps:
-            if reason and (stretch.repeats or not self.reason):
+            if reason and (task_region.repeats or not self.reason):
                 self.reason, self.cause = reason, plan.cause
             return None
         self.reason, self.notes = (
@@ -206,21 +210,21 @@ class OverlapSite:
         """Whether no variable leads to the iterator, or to one that it draws from."""
         from autopar.analysis.concurrency import reachability
 
-        items = self.stretch.items
+        items = self.task_region.items
         if not isinstance(items, ast.Call | ast.GeneratorExp):
             return False
         known = self.scope.function.__globals__ | variables
         reach = reachability.Reach(known.get(name) for name in read_names([items]))
         return not any(map(reachability.is_iterator, reach.objects.values()))
 
-    def _objection_of_setting(self) -> Reason:
+    def _why_not_here(self) -> Reason:
         from autopar.compiler.offloading import is_in_task
         from autopar.overlap.dispatcher import is_in_pool
 
-        options = self.owner.options
+        options = self.rewritten.options
         if options.concurrency == 1:
             return Code.OPTION("concurrency=1 is set")
-        if self.stretch.is_awaited:
+        if self.task_region.is_awaited:
             return (
                 NO_REASON
                 if is_in_task()
@@ -235,7 +239,7 @@ class OverlapSite:
         )
 
     def _window(self, plan: TaskPlan, variables: dict[str, object]) -> Window:
-        if self.stretch.is_awaited:
+        if self.task_region.is_awaited:
             from autopar.overlap.asyncio_window import TaskWindow
 
             return TaskWindow(self, plan, variables)
@@ -244,8 +248,10 @@ class OverlapSite:
         return PooledWindow(self, plan, variables)
 
     def note_overlap(self, where: str) -> None:
-        if where == "cluster" or not self.stretch.is_awaited or not self.where:
-            self.where = where if where == "cluster" or not self.stretch.is_awaited else "asyncio"
+        if where == "cluster" or not self.task_region.is_awaited or not self.where:
+            self.where = (
+                where if where == "cluster" or not self.task_region.is_awaited else "asyncio"
+            )
 
     def note_end(self, seconds: float, has_paid: bool) -> None:
         self.seconds += seconds
@@ -258,7 +264,11 @@ class OverlapSite:
         if step.names is None:
             scope = self.scope
             outer = scope.free if scope.source.is_module_level else frozenset()
-            own = (scope.variables - outer) | target_names(self.stretch.target) | step.inputs.keys()
+            own = (
+                (scope.variables - outer)
+                | target_names(self.task_region.target)
+                | step.inputs.keys()
+            )
             step.names = tuple(sorted(step.task_node.reads & own))
         return step.names
 
@@ -273,9 +283,9 @@ class OverlapSite:
 
     def follow(self, step: TaskStep, callee: Callable[..., Any]) -> Any:
         """The callee as the function itself would call it, with its loops compiled."""
-        site = self.owner.site_at(step.task_node.source_call)
+        site = self.rewritten.site_at(step.task_node.source_call)
         return site.follow(callee) if site and site.live else callee
 
     def reaches_kernels(self, step: TaskStep) -> bool:
-        site = self.owner.site_at(step.task_node.source_call)
+        site = self.rewritten.site_at(step.task_node.source_call)
         return site is not None and site.reaches_kernels

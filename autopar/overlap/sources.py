@@ -38,21 +38,21 @@ def split(items: Any) -> tuple[Iterable[object], Callable[[Iterable[object]], It
     """What to read ahead, and what to put around the items that the function gets in turn."""
     inner = bare(items)
 
-    def shown(turns: Iterable[object]) -> Iterable[object]:
-        return turns if inner is items else _with_bar(items, inner, turns)
+    def shown(in_order: Iterable[object]) -> Iterable[object]:
+        return in_order if inner is items else _with_bar(items, inner, in_order)
 
     return _Growing(inner) if type(inner) is list else inner, shown
 
 
-def _with_bar(bar: Any, own: object, turns: Iterable[object]) -> Iterator[object]:
-    bar.iterable = turns
+def _with_bar(bar: Any, own: object, in_order: Iterable[object]) -> Iterator[object]:
+    bar.iterable = in_order
     try:
         yield from bar
     finally:
         bar.iterable = own
 
 
-def objection_to(items: object, plan: TaskPlan, *, is_watched: bool) -> Reason:
+def why_not_read_ahead(items: object, plan: TaskPlan, *, is_watched: bool) -> Reason:
     """Why the items cannot be read ahead. `is_watched`: a handler could see how far that got."""
     slots = iterables.slots_read_by(items)
     kind = type(items).__name__

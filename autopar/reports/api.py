@@ -44,7 +44,9 @@ class Report:
     def __init__(self, program: DecoratedFunction, findings: Findings) -> None:
         self.findings = findings
         self._variants = [
-            (site.start, variant) for site in list(program.sites) for variant in list(site.variants)
+            (site.start, variant)
+            for site in list(program.sites)
+            for variant in list(site.specialisations)
         ]
 
     def to_dict(self) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class LoopInstances:
             twins[SourceRange.of(site.start.source, site.start.statements[0])].append(site)
         # In this order, the site of an expression has the last word over that of its statement.
         for first in sorted(twins, key=reading_order):
-            variants = [variant for site in twins[first] for variant in list(site.variants)]
+            variants = [variant for site in twins[first] for variant in list(site.specialisations)]
             self._read_site(twins[first][0], first, variants)
 
     def _read_site(
@@ -123,7 +123,7 @@ def _is_array_work(site: RegionSite, variants: list[Specialisation]) -> bool:
     working = [variant for variant in variants if variant.may_have_loops]
     if not working:
         return False
-    scope = Scope(site.start.source, site.owner.function)
+    scope = Scope(site.start.source, site.rewritten.function)
     first, *rest = site.start.statements
     if _shows_arrays(first, scope):
         return True

@@ -12,7 +12,7 @@ from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.source.functions import NO_SOURCE, FunctionSource, why_no_source
 from autopar.api.decorator import DecoratedFunction
 from autopar.base.options import Options, default_threads
-from autopar.jit.registry import MOST_COPIES, MOST_FAMILIES
+from autopar.jit.registry import MOST_COPIES, MOST_UNITS
 from autopar.reports.collect import LoopInstance, LoopInstances
 from autopar.reports.outline import (
     SourceRange,
@@ -49,7 +49,7 @@ def findings_of(program: DecoratedFunction) -> Findings:
     if program.is_closed:
         notice = (
             f"It has made way for newer functions, as autopar keeps {MOST_COPIES} loadings of one "
-            f"def and {MOST_FAMILIES:,} in all, so it runs in CPython as it is."
+            f"def and {MOST_UNITS:,} in all, so it runs in CPython as it is."
         )
         return Findings(name, options, notice)
     survey = _NestIndex(program, program.source)
@@ -71,7 +71,7 @@ def findings_of(program: DecoratedFunction) -> Findings:
 
 
 def _why_left_to_numba(program: DecoratedFunction) -> str:
-    variant = _most_telling(variant for site in program.sites for variant in site.variants)
+    variant = _most_telling(variant for site in program.sites for variant in site.specialisations)
     if variant is None:
         return "It has not run yet."
     place = f" (line {variant.reason_span.line})" if variant.reason_span else ""

@@ -26,8 +26,8 @@ def with_overlaps(
 
 
 def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
-    place = SourceRange.of(site.scope.source, site.stretch.node)
-    if not site.stretch.repeats:
+    place = SourceRange.of(site.scope.source, site.task_region.node)
+    if not site.task_region.repeats:
         is_inside = any(
             r.file == place.file and r.lines[0] <= place.line <= r.lines[1] for r in regions
         )
@@ -49,7 +49,7 @@ def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
 
 
 def _straight_line(site: OverlapSite, place: SourceRange) -> RegionRecord:
-    last = site.stretch.statements[-1]
+    last = site.task_region.statements[-1]
     lines = place.line, last.end_lineno or last.lineno
     blank = LoopRecord(
         place.file, *place.start, place.text, "expression", 0, "awaits", "python", NO_REASON
@@ -62,7 +62,7 @@ def _told(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
     if not site.where:
         return _declined(loop, site)
     widths = Counter(site.colors.values())
-    pattern = "pipeline" if len(widths) > 1 and site.stretch.repeats else "calls"
+    pattern = "pipeline" if len(widths) > 1 and site.task_region.repeats else "calls"
     if site.where == "asyncio":
         pattern = pattern.replace("calls", "awaits")
     elif site.where != "cluster":
@@ -72,10 +72,10 @@ def _told(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
         pattern=pattern,
         target=_TARGETS.get(site.where, "python"),
         parallel=True,
-        color=0 if site.stretch.repeats else widths.most_common(1)[0][0],
+        color=0 if site.task_region.repeats else widths.most_common(1)[0][0],
         reason=Code.CALL_ORDER("; ".join(site.notes)) if site.notes else NO_REASON,
         cause=None,
-        effect="await" if site.stretch.is_awaited else "opaque",
+        effect="await" if site.task_region.is_awaited else "opaque",
     )
 
 
@@ -89,7 +89,7 @@ def _declined(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
 def _led_by(region: RegionRecord, loop: LoopRecord, site: OverlapSite) -> RegionRecord:
     if not site.where:
         return replace(region, leader=loop)
-    declined = site.declined if site.stretch.repeats else 0
+    declined = site.declined if site.task_region.repeats else 0
     return replace(
         region,
         leader=loop,

@@ -104,20 +104,24 @@ class LoopBody:
 
 
 @dataclass(frozen=True)
-class Rewritten:
+class RewriteResult:
     code: CodeType
     loop_bodies: Sequence[LoopBody]
 
 
-def rewrite(plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[Any] = ()) -> Rewritten:
+def rewrite(
+    plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[Any] = ()
+) -> RewriteResult:
     """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
     rewriter = _Rewriter(plan, sites)
     if overlaps:
         from autopar.rewrite.overlap_rewriter import OverlapRewriter
 
-        rewriter.weaver = OverlapRewriter(overlaps, rewriter.constants, rewriter.meet)
+        rewriter.overlap_rewriter = OverlapRewriter(overlaps, rewriter.constants, rewriter.meet)
     body = rewriter.function_body()
-    return Rewritten(recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies)
+    return RewriteResult(
+        recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies
+    )
 
 
 def read_cell(reader: Callable[[], object]) -> object:
@@ -135,7 +139,7 @@ class _Rewriter:
         self._source = plan.scope.source
         self._site_at = sites
         self._sites: list[Site] = []  # those met so far, dead ones too
-        self.weaver: OverlapRewriter | None = None
+        self.overlap_rewriter: OverlapRewriter | None = None
 
     def meet(self, site: Site) -> None:
         self._sites.append(site)
@@ -160,8 +164,8 @@ class _Rewriter:
         for statement in without_declarations(statements):
             number = self._plan.numbers.get(statement)
             start = self._live_start(statement)
-            if self.weaver:
-                self.weaver.before(statement, result)
+            if self.overlap_rewriter:
+                self.overlap_rewriter.before(statement, result)
             if number is None or (start is None and number > reach):
                 result += self._statement(statement)
             else:
@@ -173,19 +177,23 @@ class _Rewriter:
                     reach = start.first + len(start.statements) - 1
                 either = self._run_or_skip(statement, number, number < reach)
                 result += self._at(statement, [either])
-            if self.weaver:
-                self.weaver.after(statement, result)
+            if self.overlap_rewriter:
+                self.overlap_rewriter.after(statement, result)
         return result or ([ast.Pass()] if statements else [])
 
     def _statement(self, statement: ast.stmt) -> list[ast.stmt]:
         result = self._node(statement)
-        woven = self.weaver.statement(statement, result) if self.weaver else [result]
+        statements = (
+            self.overlap_rewriter.statement(statement, result)
+            if self.overlap_rewriter
+            else [result]
+        )
         head = self._plan.heads.get(statement)
         # A head is no reason to keep a loop around it rewritten, so it is not among the sites met.
         if head and self._site_at[head].live:
             assert isinstance(result, ast.For | ast.While)
             self._add_head(result, head)
-        return woven
+        return statements
 
     def _add_head(self, loop: ast.For | ast.While, start: RegionStart) -> None:
         site, (source,) = self.constants.node(self._site_at[start]), start.statements
@@ -199,7 +207,10 @@ class _Rewriter:
             loop.iter = self._at(loop.iter, [_call(site, "open", loop.iter)])[0]
             loop.body = [*self._at(source, [ast.If(tests[0], resume, [])]), *loop.body]
             return
-        tests += [_call(site, "is_due"), *(self.weaver.is_idle(source) if self.weaver else ())]
+        tests += [
+            _call(site, "is_due"),
+            *(self.overlap_rewriter.is_idle(source) if self.overlap_rewriter else ()),
+        ]
         ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
         opening = [ast.If(ast.BoolOp(ast.And(), tests), resume, []), ending]
         loop.body, loop.test = [*self._at(source, opening), *loop.body], ast.Constant(True)
@@ -231,7 +242,11 @@ class _Rewriter:
             entry.append(ast.If(is_awaitable, [wait], []))
         if start.is_head:
             return entry
-        is_open = self.weaver.admitting(start, _live(site)) if self.weaver else _live(site)
+        is_open = (
+            self.overlap_rewriter.admitting(start, _live(site))
+            if self.overlap_rewriter
+            else _live(site)
+        )
         return [ast.If(is_open, entry, [_set_outcome(ast.Constant(None))])]
 
     def _entry_with_unbound_inputs(self, site: ast.expr, start: RegionStart) -> list[ast.stmt]:
@@ -314,11 +329,11 @@ class _Rewriter:
         is_call = isinstance(node, ast.Call) and node in self._plan.calls and self._is_live(node)
         if is_call and isinstance(node, ast.Call) and isinstance(result, ast.Call):
             self._follow(result, self.constants.node(self._site_at[node]))
-        if self.weaver:
-            result = self.weaver.comprehension(node, result)
+        if self.overlap_rewriter:
+            result = self.overlap_rewriter.comprehension(node, result)
         if start:
             result = self._offer(self.constants.node(self._site_at[start]), start, result)
-        return self.weaver.expression(node, result) if self.weaver else result
+        return self.overlap_rewriter.expression(node, result) if self.overlap_rewriter else result
 
     def _loop_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
         earlier_sites = len(self._sites)

@@ -37,28 +37,30 @@ class OverlapRewriter:
     ) -> None:
         self._constants, self._meet = constants, meet
         self._names = {site: f"<run{number}>" for number, site in enumerate(sites)}
-        self._own = {site.stretch.node: site for site in sites if site.stretch.repeats}
-        self._blocks = [site for site in sites if not site.stretch.repeats]
+        self._own = {site.task_region.node: site for site in sites if site.task_region.repeats}
+        self._blocks = [site for site in sites if not site.task_region.repeats]
         self._begun_at: dict[OverlapSite, int] = {}
         self._takers: dict[ast.AST, list[tuple[OverlapSite, int]]] = defaultdict(list)
         # The sites that have a unit in each statement, with the number of the first.
         self._cut_by: dict[ast.AST | None, dict[OverlapSite, int]] = defaultdict(dict)
         for site in sites:
-            for unit in site.stretch.task_nodes:
+            for unit in site.task_region.task_nodes:
                 self._cut_by[unit.statement].setdefault(site, unit.number)
                 if unit.role in _TAKEN:
                     self._takers[unit.node].append((site, unit.number))
 
     def before(self, statement: ast.stmt, block: list[ast.stmt]) -> None:
         for site in self._blocks:
-            if site.stretch.statements[0] is statement:
+            if site.task_region.statements[0] is statement:
                 self._begun_at[site] = len(block)
 
     def after(self, statement: ast.stmt, block: list[ast.stmt]) -> None:
         for site in self._blocks:
-            if site.stretch.statements[-1] is statement:
+            if site.task_region.statements[-1] is statement:
                 first = self._begun_at[site]
-                block[first:] = [self._within_run(site, block[first:], site.stretch.statements[0])]
+                block[first:] = [
+                    self._within_run(site, block[first:], site.task_region.statements[0])
+                ]
 
     def statement(self, source: ast.stmt, result: ast.stmt) -> list[ast.stmt]:
         statements = [result]
@@ -74,7 +76,7 @@ class OverlapRewriter:
                     0, _at(source, ast.Expr(self._call(site, "open", self._locals())))
                 )
         for site in self._own.values():
-            if site.stretch.statements[0] is source:
+            if site.task_region.statements[0] is source:
                 statements = [self._within_run(site, statements, source)]
         return [*self._planning(source), *statements]
 
@@ -82,10 +84,10 @@ class OverlapRewriter:
         """Straight-line code is planned anew after each await that had to keep its order."""
         cut_by = self._cut_by.get(statement, {})
         for site, first in cut_by.items():
-            awaited = [unit for unit in site.stretch.calls if unit.is_awaited]
+            awaited = [unit for unit in site.task_region.calls if unit.is_awaited]
             is_start = any(unit.statement is statement for unit in awaited[:-1])
-            if is_start and not site.stretch.repeats:
-                loops = [other for other in cut_by if other.stretch.repeats]
+            if is_start and not site.task_region.repeats:
+                loops = [other for other in cut_by if other.task_region.repeats]
                 tests: list[ast.expr] = [ast.UnaryOp(ast.Not(), self._on(s)) for s in loops]
                 tests.append(self._call(site, "needs_plan", ast.Constant(first)))
                 plan = self._call(site, "plan_from", ast.Constant(first), self._locals())
@@ -121,7 +123,7 @@ class OverlapRewriter:
             self._meet(site)
             key = ast.Constant(number)
             is_there: ast.expr = self._call(site, "has", key)
-            if Usage([source]).suspends and site.stretch.is_awaited:
+            if Usage([source]).suspends and site.task_region.is_awaited:
                 is_there = ast.Await(self._call(site, "wait", key))
             test = ast.BoolOp(ast.And(), [self._on(site), is_there])
             result = ast.copy_location(
@@ -134,7 +136,7 @@ class OverlapRewriter:
         name = self._names[site]
         run = ast.Call(ast.Attribute(self._constants.node(site), "run", ast.Load()), [], [])
         guarded = ast.Try(body, [], [], [ast.Delete([ast.Name(name, ast.Del())])])
-        kind = ast.AsyncWith if site.stretch.is_awaited else ast.With
+        kind = ast.AsyncWith if site.task_region.is_awaited else ast.With
         return _at(source, kind([ast.withitem(run, ast.Name(name, ast.Store()))], [guarded]))
 
     def _locals(self) -> ast.expr:

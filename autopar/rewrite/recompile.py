@@ -109,5 +109,5 @@ def _compile(source: FunctionSource, body: list[ast.stmt]) -> CodeType:
     cells = ast.arguments([], [ast.arg(name) for name in plain.co_freevars], None, [], [], None, [])
     module = ast.Module([blank_def("<cells>", cells, [function])], [])
     ast.fix_missing_locations(module)
-    unit = compile_quietly(module, plain.co_filename, plain.co_flags & FUTURE_FLAGS)
-    return nested_code(nested_code(unit)[0])[0]
+    compiled = compile_quietly(module, plain.co_filename, plain.co_flags & FUTURE_FLAGS)
+    return nested_code(nested_code(compiled)[0])[0]

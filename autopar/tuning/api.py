@@ -47,7 +47,7 @@ def tune(
 
     progress = Progress(budget, quiet=quiet)
     session = Session(float(budget), int(seed), progress)
-    recorder = Recorder(program.sites[0].owner.family if program.sites else None)
+    recorder = Recorder(program.sites[0].rewritten.unit if program.sites else None)
     with recorder.recording():
         call_on_copies(function, args, kwargs or {}, _SHARE_FOR_A_GENERATOR * budget)
     try:

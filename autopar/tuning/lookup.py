@@ -1,4 +1,4 @@
-"""Gives a new variant the tuned schedule that suits its function, its sizes and this machine."""
+"""Schedule lookup: the tuned schedule for a region, its size class and this machine."""
 
 from __future__ import annotations
 
@@ -61,9 +61,9 @@ def apply(
     return job, None
 
 
-def announce(site: RegionSite, variant: CompiledSpecialisation) -> None:
+def announce(site: RegionSite, specialisation: CompiledSpecialisation) -> None:
     for recorder in recorders:
-        recorder.watch(site, variant)
+        recorder.watch(site, specialisation)
 
 
 def with_genes(schedule: Schedule, genes: Mapping[Locus, Any]) -> Schedule:
@@ -155,8 +155,8 @@ def refresh(functions: Iterable[str]) -> None:
     """Has the functions of these names look for their schedules again at their next calls."""
     names = set(functions)
     with compiler_lock:
-        for family in registry.all_families():
-            for site in list(family.sites):
+        for unit in registry.all_units():
+            for site in list(unit.sites):
                 if loop_ids.name_of(site.start.source) in names:
                     site.forget()
 
@@ -164,7 +164,7 @@ def refresh(functions: Iterable[str]) -> None:
 def _entry_for(
     site: RegionSite, lowered: Lowered, job: driver.Job, inputs: Sequence[Any]
 ) -> Entry | None:
-    """Also makes the variant decline the sizes for which the answer would be another."""
+    """Also makes the specialisation decline the sizes for which the answer would be another."""
     source = site.start.source
     named = store.entries(loop_ids.name_of(source))
     if not named:

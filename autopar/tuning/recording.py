@@ -43,10 +43,10 @@ class Recording:
 
 
 class Recorder:
-    """The regions of `family` are compiled however little work they have."""
+    """The regions of `unit` are compiled however little work they have."""
 
-    def __init__(self, family: CompilationUnit | None = None) -> None:
-        self._family, self._lock = family, ProcessLock()
+    def __init__(self, unit: CompilationUnit | None = None) -> None:
+        self._unit, self._lock = unit, ProcessLock()
         self._recordings: dict[tuple[int, int], Recording] = {}
         self._undoing: list[Callable[[], None]] = []
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
@@ -63,12 +63,12 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         with compiler_lock:
-            for site in list(self._family.sites) if self._family else ():
+            for site in list(self._unit.sites) if self._unit else ():
                 site.forget()
-            for site in (site for family in registry.all_families() for site in family.sites):
-                for variant in site.variants:
-                    if isinstance(variant, CompiledSpecialisation):
-                        self.watch(site, variant)
+            for site in (site for unit in registry.all_units() for site in unit.sites):
+                for specialisation in site.specialisations:
+                    if isinstance(specialisation, CompiledSpecialisation):
+                        self.watch(site, specialisation)
             lookup.recorders.append(self)
         try:
             yield
@@ -79,15 +79,18 @@ class Recorder:
                     self._undoing.pop()()
 
     def insists_on(self, site: RegionSite) -> bool:
-        return site.owner.family is self._family
+        return site.rewritten.unit is self._unit
 
-    def watch(self, site: RegionSite, variant: CompiledSpecialisation) -> None:
-        if variant.kernel is None:
+    def watch(self, site: RegionSite, specialisation: CompiledSpecialisation) -> None:
+        if specialisation.kernel is None:
             return
-        run, classify = variant.kernel.run, lookup.size_classifier(variant.untuned.program)
+        run, classify = (
+            specialisation.kernel.run,
+            lookup.size_classifier(specialisation.untuned.program),
+        )
 
         def recorded(control: object, *inputs: Any) -> Any:
-            recording = self._recording(site, variant, classify(*inputs))
+            recording = self._recording(site, specialisation, classify(*inputs))
             copies = self._copies(recording, inputs)
             started = time.perf_counter()
             result = run(control, *inputs)
@@ -97,16 +100,16 @@ class Recorder:
                 self._room -= bytes_spanned(copies)
             return result
 
-        variant.run_through(recorded)
-        self._undoing.append(lambda: variant.run_through(run))
+        specialisation.run_through(recorded)
+        self._undoing.append(lambda: specialisation.run_through(run))
 
     def _recording(
-        self, site: RegionSite, variant: CompiledSpecialisation, size_class: int
+        self, site: RegionSite, specialisation: CompiledSpecialisation, size_class: int
     ) -> Recording:
-        key = id(variant), size_class
+        key = id(specialisation), size_class
         if key not in self._recordings:
             with self._lock():
-                self._recordings.setdefault(key, _described(site, variant, size_class))
+                self._recordings.setdefault(key, _described(site, specialisation, size_class))
         return self._recordings[key]
 
     def _copies(self, recording: Recording, inputs: Sequence[Any]) -> Sequence[Any] | None:
@@ -127,8 +130,10 @@ class Recorder:
         return None
 
 
-def _described(site: RegionSite, variant: CompiledSpecialisation, size_class: int) -> Recording:
-    source, first, job = site.start.source, site.start.statements[0], variant.untuned
+def _described(
+    site: RegionSite, specialisation: CompiledSpecialisation, size_class: int
+) -> Recording:
+    source, first, job = site.start.source, site.start.statements[0], specialisation.untuned
     blank = Entry(
         function=loop_ids.name_of(source),
         file=os.path.abspath(source.filename),
@@ -138,6 +143,8 @@ def _described(site: RegionSite, variant: CompiledSpecialisation, size_class: in
         hardware=lookup.hardware(job.schedule.threads, has_gpu=job.is_on_gpu),
         loops=(),
         options=lookup.options_of(job),
-        helpers=loop_ids.helpers_in(variant.spans),
+        helpers=loop_ids.helpers_in(specialisation.spans),
     )
-    return Recording(source, variant.spans, job, blank, f"{blank.function}, line {first.lineno}")
+    return Recording(
+        source, specialisation.spans, job, blank, f"{blank.function}, line {first.lineno}"
+    )

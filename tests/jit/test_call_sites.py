@@ -40,7 +40,7 @@ def test_functions_methods_and_closures_are_followed_without_patching(load):
     assert {name for name, _ in entered(fast)} == {"call", "square", "read", "make", "<lambda>"}
     assert vars(module) == before
     assert module.square.__code__ is code
-    assert {site.owner.home for site in program_of(fast).sites} == {module.call}
+    assert {site.rewritten.root_function for site in program_of(fast).sites} == {module.call}
 
 
 def test_changes_to_a_helper_are_noticed(load):

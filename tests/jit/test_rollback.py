@@ -14,7 +14,7 @@ from tests.support.agreement import assert_same, kernel_calls
 
 
 def fallbacks(fast):
-    variants = (v for site in program_of(fast).sites for v in site.variants if v.kernel)
+    variants = (v for site in program_of(fast).sites for v in site.specialisations if v.kernel)
     return {variant.fallback for variant in variants if variant.kernel.calls}
 
 
@@ -85,7 +85,9 @@ def test_a_rollback_leaves_what_another_thread_wrote_meanwhile(fn):
         fast(table.copy(), 1, 1 << 40)
         # Stands for the other thread, whose writes then fall between each kernel and its rollback.
         writes = []
-        for variant in (v for site in program_of(fast).sites for v in site.variants if v.kernel):
+        for variant in (
+            v for site in program_of(fast).sites for v in site.specialisations if v.kernel
+        ):
 
             def run(*inputs, real=variant.kernel.run):
                 result = real(*inputs)

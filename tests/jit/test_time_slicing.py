@@ -203,7 +203,9 @@ def residues(values, queue):
 def test_an_iteration_that_needs_cpython_costs_that_iteration():
     values = [1 << 40 if k % 20_000 == 7 else k for k in range(100_000)]
     fast = sliced(residues, lambda: (values, deque(maxlen=3)))
-    heads = [v for site in program_of(fast).sites if site.start.is_head for v in site.variants]
+    heads = [
+        v for site in program_of(fast).sites if site.start.is_head for v in site.specialisations
+    ]
     assert 0 < sum(variant.python_calls for variant in heads) <= 2 * 5
 
 

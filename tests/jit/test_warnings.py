@@ -109,7 +109,7 @@ def test_a_warning_that_is_hidden_costs_no_trip_to_cpython(fn, action):
     fast = autopar(parallel="always", threads=3)(fn)
 
     def trips():
-        return sum(v.python_calls for site in program_of(fast).sites for v in site.variants)
+        return sum(v.python_calls for site in program_of(fast).sites for v in site.specialisations)
 
     with warnings.catch_warnings(record=True):
         warnings.simplefilter(action)
@@ -132,7 +132,7 @@ def hashed(keys):
 
 def test_integers_that_wrap_warn_once_and_stay_compiled():
     fast = agree(hashed, lambda: (np.arange(5000),))
-    assert sum(v.python_calls for site in program_of(fast).sites for v in site.variants) < 5
+    assert sum(v.python_calls for site in program_of(fast).sites for v in site.specialisations) < 5
 
 
 def silenced(a, b):

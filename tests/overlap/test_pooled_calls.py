@@ -314,7 +314,8 @@ def test_calls_are_made_once_when_no_further_thread_can_start(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "place", ["analysis.concurrency.stages.plan_task_region", "overlap.window.Window.evaluate"]
+    "place",
+    ["analysis.concurrency.task_graph.plan_task_region", "overlap.lookahead.Window.evaluate"],
 )
 def test_an_error_from_a_signal_handler_is_not_swallowed(place, monkeypatch):
     def time_out(number, frame):

@@ -196,7 +196,7 @@ def test_constants_pickle_to_plain_behaviour(load):
 
 
 def test_a_fault_gives_one_warning_and_the_plain_function(load):
-    module = load("def f(x):\n    return x * x", sites=lambda start, owner: 1 / 0)
+    module = load("def f(x):\n    return x * x", sites=lambda start, rewritten: 1 / 0)
     with pytest.warns(CompilerFault, match="ZeroDivisionError") as seen:
         first, second = autopar(module.f), autopar(module.f)
     assert (len(seen), first(3), second(4), program_of(first).sites) == (1, 9, 16, [])

@@ -146,4 +146,4 @@ def _standing_in_for(fn, decorated):
 def kernel_calls(decorated, *, at_heads=False):
     """How often kernels were committed: those for whole regions, or those for slices of loops."""
     sites = (site for site in program_of(decorated).sites if site.start.is_head == at_heads)
-    return sum(variant.native_calls for site in sites for variant in site.variants)
+    return sum(variant.native_calls for site in sites for variant in site.specialisations)

@@ -41,7 +41,7 @@ class Declining:
 
     live = is_promising = True
     is_cold = False
-    variants = ()
+    specialisations = ()
 
     def close(self):
         self.live = False
@@ -49,9 +49,9 @@ class Declining:
     def forget(self):
         pass
 
-    def __init__(self, start, owner):
+    def __init__(self, start, rewritten):
         self.start = start
-        self.owner = owner
+        self.rewritten = rewritten
         self.offers = []
 
     def enter(self, *inputs):
@@ -63,7 +63,7 @@ class Quitting(Declining):
 
     def enter(self, *inputs):
         if not self.offers:
-            self.owner.retire(self)
+            self.rewritten.retire(self)
         super().enter(*inputs)
 
 
@@ -108,9 +108,9 @@ class Interpreting(Declining):
 
     opaque_names = frozenset({"locals", "vars", "eval", "super", "opaque"})
 
-    def __init__(self, start, owner):
+    def __init__(self, start, rewritten):
         self.start = start
-        self.owner = owner
+        self.rewritten = rewritten
         self.runs = 0
         self._functions = {}
 
@@ -172,5 +172,5 @@ class Interpreting(Declining):
         loop.body[2:3] = body
         namespace = {}
         code = compile(ast.fix_missing_locations(tree), start.source.filename, "exec")
-        exec(code, self.owner.function.__globals__, namespace)
+        exec(code, self.rewritten.function.__globals__, namespace)
         return lambda *inputs: namespace["region"](_Returned, UNBOUND, *inputs)

@@ -23,7 +23,7 @@ from autopar.backends.cpu.runtime import abi
 from autopar.compiler import driver, guard_codegen, offloading
 from autopar.jit.region_site import Fallback
 from autopar.jit.transactions import contention, fast_path, fp_warnings
-from autopar.jit.transactions.time_slicing import Budget, Pacer
+from autopar.jit.transactions.time_slicing import Budget, TimeSlicer
 from autopar.jit.transactions.transaction import Transaction
 from autopar.jit.transactions.undo import MOST_BYTES, Journal, Snapshot, UndoLog, WriteSets
 
@@ -42,12 +42,14 @@ class _Unsafe:
     fallback: Fallback | None
 
 
-class Runner:
-    """Takes the calls of a variant whose kernel has effects, or is costly to enter."""
+class TransactionRunner:
+    """Takes the calls of a specialisation whose kernel has effects, or is costly to enter."""
 
-    def __init__(self, variant: CompiledSpecialisation, lowered: Lowered, job: driver.Job) -> None:
-        program, inputs, start = job.program, lowered.inputs, variant.site.start
-        self._variant, self._job, self._effects = variant, job, lowered.effects
+    def __init__(
+        self, specialisation: CompiledSpecialisation, lowered: Lowered, job: driver.Job
+    ) -> None:
+        program, inputs, start = job.program, lowered.inputs, specialisation.site.start
+        self._specialisation, self._job, self._effects = specialisation, job, lowered.effects
         self._may_leave_loop = lowered.may_leave_loop and not job.has_device_arrays
         in_coroutines = {
             span.node
@@ -55,12 +57,12 @@ class Runner:
             if isinstance(span.source.node, ast.AsyncFunctionDef)
         }
         # A plain function cannot await its slices, which would hold up the event loop.
-        self.runs_whole_aside = self._may_leave_loop and not (
+        self.runs_whole_off_loop = self._may_leave_loop and not (
             self._effects.prints or in_coroutines.issuperset(self._effects.progressing)
         )
         self._is_remote = job.is_on_gpu or job.is_distributed
         work, is_guess = guard_codegen.estimator(work_of(program.body), program)
-        self.pacer = Pacer(work, self._effects, is_guess=is_guess, is_remote=self._is_remote)
+        self.slicer = TimeSlicer(work, self._effects, is_guess=is_guess, is_remote=self._is_remote)
         written = self._effects.written
         self._sets = WriteSets(write_sets(program, written, inputs.assumptions), program)
         self._read = [k for k in written if getattr(program.inputs[k], "is_read", True)]
@@ -99,60 +101,68 @@ class Runner:
         )
         outermost = [note for note in compiled.kernel.loops if not (note.depth or note.span)]
         if any(note.mark is not None for note in outermost):
-            self.pacer.threads = self._job.schedule.threads
+            self.slicer.threads = self._job.schedule.threads
         regroups = any(not _REGROUPED.isdisjoint(note.patterns) for note in outermost)
-        self.pacer.is_rigid = regroups and not self._job.program.exact
+        self.slicer.is_bit_stable = regroups and not self._job.program.exact
 
     def budget(self, inputs: Sequence[Any], *, is_contended: bool) -> Budget | None:
         """None if the statement is for CPython, whose loops then run from their heads."""
         if self._count is not None:
-            overhead = self._overhead + self._variant.entry_cost(inputs)
-            return self.pacer.slice(inputs, self._count, overhead, is_contended=is_contended)
-        if self.runs_whole_aside and offloading.is_in_task():
-            return self.pacer.unlimited(inputs)
-        budget = self.pacer.whole(inputs, is_contended=is_contended)
+            overhead = self._overhead + self._specialisation.entry_cost(inputs)
+            return self.slicer.slice(inputs, self._count, overhead, is_contended=is_contended)
+        if self.runs_whole_off_loop and offloading.is_in_task():
+            return self.slicer.unlimited(inputs)
+        budget = self.slicer.whole(inputs, is_contended=is_contended)
         if budget is None:
             self._slice_loops(is_contended)
         elif is_contended and self._effects.recursion_polls and contention.has_user_threads():
-            self.pacer.hurry(budget)
+            self.slicer.hurry(budget)
         return budget
 
     def _slice_loops(self, is_contended: bool) -> None:
-        self._variant.site.owner.family.slice(self.pacer.loops_to_slice(is_contended=is_contended))
+        self._specialisation.site.rewritten.unit.slice(
+            self.slicer.loops_to_slice(is_contended=is_contended)
+        )
 
     def __call__(
         self, inputs: Sequence[Any], hosts: Sequence[Any], arguments: Sequence[Any]
     ) -> Any:
         """What the site answers: an outcome, None for CPython, or an awaitable of either."""
-        variant, effects = self._variant, self._effects
-        if self._may_be_brief and self._work(*inputs) < fast_path.MOST_WORK and variant.is_in_use:
+        specialisation, effects = self._specialisation, self._effects
+        if (
+            self._may_be_brief
+            and self._work(*inputs) < fast_path.MOST_WORK
+            and specialisation.is_in_use
+        ):
             if not self._may_roll_back:
                 result = self._compiled.kernel.run(None, *inputs)
                 if result is None:
-                    return variant.pass_on(arguments)
-                return variant.conclude(result, *hosts) or variant.stopped(result, hosts, arguments)
+                    return specialisation.pass_on(arguments)
+                return specialisation.conclude(result, *hosts) or specialisation.stopped(
+                    result, hosts, arguments
+                )
             if fast_path.can_copy(arrays := [inputs[k] for k in effects.written]):
                 if result := fast_path.run_with_copies(self._compiled.kernel.run, inputs, arrays):
-                    return variant.conclude(result, *hosts)
-                variant.note_abort()
-        if self._count is None and not variant.pays_to_enter(inputs, self._least_overhead):
+                    return specialisation.conclude(result, *hosts)
+                specialisation.note_abort()
+        if self._count is None and not specialisation.pays_to_enter(inputs, self._least_overhead):
             return None
         began = time.perf_counter_ns()
-        is_seen = not effects.is_pure or effects.polls or self._records
-        signals, is_contended = contention.survey() if is_seen else (0, False)
+        is_observable = not effects.is_pure or effects.polls or self._records
+        signals, is_contended = contention.survey() if is_observable else (0, False)
         budget = self.budget(inputs, is_contended=is_contended)
         if budget is None:
             return None
         if self._count is not None:
             arguments = (*arguments[:-2], budget.count, arguments[-1])
-        if not variant.pays_to_run(budget.inputs):
-            return variant.pass_on(arguments) if variant.has_stepped_aside else None
-        is_aside = self._may_leave_loop and self._is_long(budget) and offloading.is_in_task()
-        transaction = self._transaction(budget, signals, is_contended or is_aside, is_aside)
+        if not specialisation.pays_to_run(budget.inputs):
+            return specialisation.pass_on(arguments) if specialisation.is_bypassed else None
+        is_off_loop = self._may_leave_loop and self._is_long(budget) and offloading.is_in_task()
+        transaction = self._transaction(budget, signals, is_contended or is_off_loop, is_off_loop)
         if isinstance(transaction, _Unsafe):
             return self._when_unsafe(transaction, budget, arguments)
-        if is_aside:
-            return self._run_aside(transaction, budget, signals, hosts, arguments)
+        if is_off_loop:
+            return self._run_off_loop(transaction, budget, signals, hosts, arguments)
         with transaction:
             result = transaction.run(self._compiled.kernel.run, budget.time_limit)
             outcome = self._commit(transaction, budget, result, hosts, arguments)
@@ -163,9 +173,9 @@ class Runner:
 
     def _is_long(self, budget: Budget) -> bool:
         waits_for_a_cluster = self._job.is_distributed and self._job.schedule.force_parallel
-        return waits_for_a_cluster or budget.expected >= _LONG or self.pacer.is_untried_guess
+        return waits_for_a_cluster or budget.expected >= _LONG or self.slicer.is_untried_guess
 
-    async def _run_aside(
+    async def _run_off_loop(
         self,
         transaction: Transaction,
         budget: Budget,
@@ -175,19 +185,19 @@ class Runner:
     ) -> Any:
         with transaction:
             run = partial(transaction.run, self._compiled.kernel.run, budget.time_limit)
-            result = await offloading.run_aside(run, transaction.control)
+            result = await offloading.run_off_loop(run, transaction.control)
             transaction.defer_signals(signals)
             outcome = self._commit(transaction, budget, result, hosts, arguments)
         outcome = outcome or self._after_rollback(transaction, budget, result, hosts, arguments)
         return await outcome if inspect.isawaitable(outcome) else outcome
 
     def _transaction(
-        self, budget: Budget, signals: int, is_contended: bool, is_aside: bool
+        self, budget: Budget, signals: int, is_contended: bool, is_off_loop: bool
     ) -> Transaction | _Unsafe:
         written, table = self._effects.written, self._warnings
         is_validated = self._effects.writes_back or self._shared_variables or self._records
         may_conflict = is_contended and bool(is_validated)
-        needs_all = budget.needs_abort or may_conflict or is_aside
+        needs_all = budget.needs_abort or may_conflict or is_off_loop
         needed, wanted, control = set(written if needs_all else self._at_risk), set[int](), None
         if table or self._job.program.reads_fp_flags:
             state = error_state()
@@ -197,7 +207,7 @@ class Runner:
                 wanted.update(self._read if is_merged and not is_contended else written)
             if not is_merged:
                 needed |= self._at_warnings
-            elif self._variant.fallback.checks_each:
+            elif self._specialisation.fallback.checks_each:
                 wanted |= self._at_warnings
             if is_merged:
                 is_ignored = fp_warnings.are_ignored(state)
@@ -222,18 +232,18 @@ class Runner:
             budget.inputs,
             control.copy(),
             undo,
-            self._lease(budget.inputs, is_exclusive=is_contended and not is_aside),
+            self._lease(budget.inputs, is_exclusive=is_contended and not is_off_loop),
             is_abortable=len(saved) == len(written),
             is_contended=is_contended,
             deferred_signals=signals
-            * (not is_aside and (self._commits or (bool(written) and not is_brief))),
+            * (not is_off_loop and (self._commits or (bool(written) and not is_brief))),
         )
         transaction.survives_memory_errors = saved >= self._at_allocations
         return transaction
 
     @property
     def _checks_each(self) -> bool:
-        return self._variant.fallback.checks_each
+        return self._specialisation.fallback.checks_each
 
     def _lease(self, inputs: Sequence[Any], *, is_exclusive: bool) -> Lease | None:
         records = [inputs[k] for k in self._records]
@@ -256,14 +266,14 @@ class Runner:
 
     def _when_unsafe(self, unsafe: _Unsafe, budget: Budget, arguments: Sequence[Any]) -> Any:
         """Fewer iterations may write less. Else another kernel is tried, or inner loops are."""
-        variant, fallback = self._variant, unsafe.fallback
+        specialisation, fallback = self._specialisation, unsafe.fallback
         is_dense = self._sets.inexact.isdisjoint(self._effects.written)
         if fallback and not (fallback.is_journaled and is_dense):
             if budget.count < 2 or not self._writes_less_in_halves(budget):
-                return variant.fall_back(fallback, arguments)
+                return specialisation.fall_back(fallback, arguments)
         elif budget.count < 2:
-            variant.note_too_large()
-            variant.site.owner.family.slice(self._effects.loops)
+            specialisation.note_too_large()
+            specialisation.site.rewritten.unit.slice(self._effects.loops)
             return None
         return arguments[-1].shrink(budget.count // 2)
 
@@ -284,9 +294,9 @@ class Runner:
     ) -> dict[Any, Any] | None:
         if result is None or result[0] is None or result[0] < 0:
             return None
-        variant = self._variant
+        specialisation = self._specialisation
         is_valid = partial(self._is_valid, result, hosts, arguments)
-        outcome = transaction.commit(is_valid, partial(variant.conclude, result, *hosts))
+        outcome = transaction.commit(is_valid, partial(specialisation.conclude, result, *hosts))
         if outcome is None:
             return None
         if self._warnings:
@@ -295,8 +305,10 @@ class Runner:
         if transaction.undo:
             waste = transaction.overhead - 4 * transaction.nanoseconds - 20e3
             self._wasted_on_snapshots = max(self._wasted_on_snapshots + waste, 0)
-        self.pacer.record(budget, transaction.nanoseconds)
-        gain = variant.note_commit(budget.inputs, transaction.nanoseconds, transaction.overhead)
+        self.slicer.record(budget, transaction.nanoseconds)
+        gain = specialisation.note_commit(
+            budget.inputs, transaction.nanoseconds, transaction.overhead
+        )
         if self._count is not None:
             arguments[-1].commit(budget.count, gain)
         return outcome
@@ -310,7 +322,7 @@ class Runner:
                     for name, k in self._shared_variables
                 ):
                     return False
-            return bool(self._variant.is_valid(result, *hosts))
+            return bool(self._specialisation.is_valid(result, *hosts))
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
             return False
 
@@ -320,7 +332,9 @@ class Runner:
         while frame.f_back and is_own_file(frame.f_code.co_filename):
             frame = frame.f_back
         return (
-            frame.f_globals if self._variant.site.start.source.is_module_level else frame.f_locals
+            frame.f_globals
+            if self._specialisation.site.start.source.is_module_level
+            else frame.f_locals
         )
 
     def _after_rollback(
@@ -331,36 +345,36 @@ class Runner:
         hosts: Sequence[Any],
         arguments: Sequence[Any],
     ) -> Any:
-        variant, code = self._variant, result and result[0]
+        specialisation, code = self._specialisation, result and result[0]
         if result is None:
-            return variant.pass_on(arguments)
+            return specialisation.pass_on(arguments)
         if code is None:
             return None
         if code == abi.WAS_CANCELLED:
-            variant.note_abort()
+            specialisation.note_abort()
             was_signalled = transaction.was_signalled
-            self.pacer.record_stop(budget, transaction.nanoseconds, was_signalled=was_signalled)
+            self.slicer.record_stop(budget, transaction.nanoseconds, was_signalled=was_signalled)
             if self._count is not None:
                 return arguments[-1].shrink(budget.count // 2)
-            if self.pacer.loops_to_slice(is_contended=transaction.is_contended):
+            if self.slicer.loops_to_slice(is_contended=transaction.is_contended):
                 self._slice_loops(transaction.is_contended)
                 return None
             if budget.time_limit:  # CPython makes this call, and kernels the shorter ones inside it
                 return None
         elif code >= 0 and self._count is not None:
             # A conflict at the commit is no iteration's fault, so fewer would not find one.
-            variant.note_conflict()
+            specialisation.note_conflict()
             return None
         elif code == abi.OUT_OF_MEMORY:
             is_full = isinstance(transaction.undo, Journal) and transaction.undo.is_full
             if not transaction.survives_memory_errors:
                 raise MemoryError("there is not enough memory for an array or a list")
             if is_full and self._count is not None:
-                variant.note_abort()
+                specialisation.note_abort()
                 return arguments[-1].shrink(budget.count // 4)
             if is_full:
-                variant.site.owner.family.slice(self._effects.loops)
-        elif variant.is_a_warning(code) and self._warnings.learn():
-            variant.note_abort()
-            return variant.enter(*arguments)
-        return variant.stopped(result, hosts, arguments)
+                specialisation.site.rewritten.unit.slice(self._effects.loops)
+        elif specialisation.is_a_warning(code) and self._warnings.learn():
+            specialisation.note_abort()
+            return specialisation.enter(*arguments)
+        return specialisation.stopped(result, hosts, arguments)

@@ -32,7 +32,7 @@ class Budget:
     count: int = 0  # of a slice's iterations
 
 
-class Pacer:
+class TimeSlicer:
     def __init__(
         self, work: Callable[..., float], effects: Effects, *, is_guess: bool, is_remote: bool
     ) -> None:
@@ -43,7 +43,7 @@ class Pacer:
         self._is_hurried = False  # signals keep coming
         self.threads = 1  # that its outermost loop may use
         # Its outermost loop regroups floats, whose bits must not depend on the clock.
-        self.is_rigid = False
+        self.is_bit_stable = False
 
     @property
     def is_untried_guess(self) -> bool:
@@ -51,7 +51,7 @@ class Pacer:
 
     @property
     def _has_time_limits(self) -> bool:
-        return not (self.is_rigid or self._is_remote)
+        return not (self.is_bit_stable or self._is_remote)
 
     def loops_to_slice(self, *, is_contended: bool) -> tuple[Any, ...]:
         return self._effects.progressing + self._effects.polling * is_contended
@@ -59,7 +59,7 @@ class Pacer:
     def _target(self, is_contended: bool) -> tuple[float, bool]:
         effects = self._effects
         is_urgent = effects.prints or self._is_hurried or (is_contended and bool(effects.polling))
-        is_urgent = is_urgent and not (self.is_rigid or self._is_remote)
+        is_urgent = is_urgent and not (self.is_bit_stable or self._is_remote)
         return (_URGENT_SLICE if is_urgent else self._slice), is_urgent
 
     def unlimited(self, inputs: Sequence[Any]) -> Budget:
@@ -106,16 +106,16 @@ class Pacer:
         if patience and (work(1) - fixed) * self._pace > patience:
             self._pace /= 1 + self._is_guess  # the next iteration may be nothing like the last
             return None
-        if not self.is_rigid:
+        if not self.is_bit_stable:
             longest = _LONGEST_URGENT_SLICE if is_urgent else _LONGEST_SLICE
             overhead += fixed * self._pace
             target = max(target, min(_OVERHEADS_A_SLICE * overhead, longest))
-        is_new_guess = self.is_untried_guess and not self.is_rigid
+        is_new_guess = self.is_untried_guess and not self.is_bit_stable
         wanted, count = target / self._pace / (_DOUBT if is_new_guess else 1), most
         while count > 1 and (amount := work(count) - fixed) > 1.1 * wanted:
             count = max(int(count * wanted / amount), 1)
         fewest = 1 if self.threads == 1 or is_urgent else self.threads * _ITERATIONS_A_THREAD
-        fewest = min(64 if self.is_rigid else fewest, most)
+        fewest = min(64 if self.is_bit_stable else fewest, most)
         limit = 3 * target + 2 * fixed * self._pace
         if count <= fewest or not self._has_time_limits:
             count, limit = max(count, fewest), patience and max(patience, limit)
@@ -133,7 +133,7 @@ class Pacer:
 
     def record(self, budget: Budget, nanoseconds: float) -> None:
         # A short or remote run says more of the fixed costs than of the pace, so never slows that.
-        if budget.work and not self.is_rigid:
+        if budget.work and not self.is_bit_stable:
             pace = max(nanoseconds / budget.work, self._pace / _DOUBT)
             is_telling = nanoseconds > 1e6 and not self._is_remote
             self._pace = pace if is_telling else min(pace, max(self._pace, _FIRST_PACE))

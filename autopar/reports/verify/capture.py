@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from autopar.analysis.source.functions import original_of
-from autopar.jit.function import families
+from autopar.jit.function import compilation_units
 from autopar.rewrite.static_cost import extent_of
 from autopar.tuning.dry_run import copies_of, live_things_in
 
@@ -60,9 +60,9 @@ class _CallRecorder:
         self._known = 0
 
     def see(self, frame: FrameType, event: str, argument: object) -> None:
-        if len(families) != self._known:
-            self._known = len(families)
-            places = (_place(function.__code__) for function in list(families))
+        if len(compilation_units) != self._known:
+            self._known = len(compilation_units)
+            places = (_place(function.__code__) for function in list(compilation_units))
             self._looks_left = dict.fromkeys(places, _MOST_CALLS_LOOKED_AT) | self._looks_left
         place = _place(frame.f_code)
         if self._looks_left.get(place) and _is_starting(frame):
@@ -72,7 +72,7 @@ class _CallRecorder:
 
     def _keep(self, frame: FrameType) -> None:
         code, variables = frame.f_code, dict(frame.f_locals)
-        function = next((f for f in list(families) if _runs_in(f, frame, variables)), None)
+        function = next((f for f in list(compilation_units) if _runs_in(f, frame, variables)), None)
         if function is None:
             return
         names, rest, extra = inspect.getargs(code)
@@ -80,7 +80,7 @@ class _CallRecorder:
         arguments += variables[rest] if rest else ()
         keywords = {name: variables[name] for name in names[code.co_argcount :]}
         keywords |= variables[extra] if extra else {}
-        extent, key = extent_of([*arguments, *keywords.values()]), families[function]
+        extent, key = extent_of([*arguments, *keywords.values()]), compilation_units[function]
         if key not in self.calls or extent > _GROWTH * self.calls[key].extent:
             if obstacle := obstacle_in({n: variables[n] for n in (*names, rest, extra) if n}):
                 self.calls.setdefault(key, CapturedCall(function, [], {}, -1.0, obstacle))

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from autopar.analysis.source.functions import is_user_code, nested_code, original_of
-from autopar.jit.function import families
+from autopar.jit.function import compilation_units
 from autopar.reports import wording
 from autopar.reports.verify.capture import CapturedCall, obstacle_in
 from autopar.reports.verify.compare import Difference, differences
@@ -59,7 +59,7 @@ def verify(call: CapturedCall) -> Verification:
         return Verification(name, "same", raised, 0.0, *times)
     words = f"{worst.place}: {worst.detail}"
     error = worst.error if math.isfinite(worst.error) else None
-    if worst.error <= worst.tolerance and not families[call.function].options.is_exact:
+    if worst.error <= worst.tolerance and not compilation_units[call.function].options.is_exact:
         return Verification(name, "rounding", words, error, *times)
     with _everything_plain():
         is_repeatable = _worst(plain, _run(call)) is None
@@ -157,7 +157,7 @@ def _no_input() -> Iterator[None]:
 @contextmanager
 def _everything_plain() -> Iterator[None]:
     """A plain function may well call decorated ones."""
-    rewritten = {function: function.__code__ for function in list(families)}
+    rewritten = {function: function.__code__ for function in list(compilation_units)}
     for function in rewritten:
         function.__code__ = original_of(function).__code__
     try:

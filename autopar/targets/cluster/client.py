@@ -94,7 +94,7 @@ class _OwnClient:
 _own = _OwnClient()
 atexit.register(_own.close)
 os.register_at_fork(after_in_child=_own.forget)
-_home = os.getpid()
+_first_pid = os.getpid()
 
 
 def _is_in_a_task() -> bool:
@@ -118,7 +118,7 @@ class Connection:
     def __init__(self) -> None:
         if _is_in_a_task():
             raise ClusterUnusable("it was called from a task that is on a cluster already")
-        if os.getpid() != _home:
+        if os.getpid() != _first_pid:
             raise ClusterUnusable("this process was forked from one that uses the cluster")
         try:
             self._client: Any = distributed.default_client()
@@ -131,7 +131,7 @@ class Connection:
                 "from an async function under @autopar"
             )
         self.workers: dict[str, int] = {}  # the threads of each, by its address
-        self._counted_at, self._staffed_at = -math.inf, time.monotonic()
+        self._counted_at, self._had_workers_at = -math.inf, time.monotonic()
         self.keep_count()
 
     def check(self) -> None:
@@ -170,9 +170,11 @@ class Connection:
         return sum(self.workers.values())
 
     @property
-    def is_deserted(self) -> bool:
+    def has_lost_all_workers(self) -> bool:
         """Whether there has been no worker for so long that the host had better do the work."""
-        return not self.workers and self._counted_at - self._staffed_at >= SECONDS_WITHOUT_WORKERS
+        return (
+            not self.workers and self._counted_at - self._had_workers_at >= SECONDS_WITHOUT_WORKERS
+        )
 
     def keep_count(self) -> None:
         """Brings `workers` up to date now and then. None is in reach while the loop is held up."""
@@ -188,7 +190,7 @@ class Connection:
         except OSError as error:
             raise self._unreachable(error) from error
         if self.workers:
-            self._staffed_at = self._counted_at
+            self._had_workers_at = self._counted_at
 
     def cancel(self, remotes: Sequence[Remote]) -> Outcome:
         """Tasks that have not begun never will."""

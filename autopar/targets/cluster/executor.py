@@ -33,8 +33,8 @@ _LOST = "a worker was lost after it had begun this call, which is not made a sec
 class ClusterExecutor(concurrent.futures.Executor):
     """A future raises NotAhead if its call has not been made, and never will be by a worker."""
 
-    def __init__(self, link: Connection) -> None:
-        self._link = link
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Outcome:
         call, promised = partial(function, *arguments, **keywords), concurrent.futures.Future[Any]()
@@ -53,20 +53,20 @@ class ClusterExecutor(concurrent.futures.Executor):
             promised.set_running_or_notify_cancel()
 
     def _result(self, promised: Outcome, call: Callable[[], Any]) -> Any:
-        link = self._link
-        while not link.workers:
-            if link.is_deserted or promised.cancelled():
+        connection = self._connection
+        while not connection.workers:
+            if connection.has_lost_all_workers or promised.cancelled():
                 raise NotAhead
             time.sleep(SECONDS_BETWEEN_LOOKS)
-            link.keep_count()
-        remote = link.submit("call", _call_once, call)
-        outcome = link.outcome_of(remote)
+            connection.keep_count()
+        remote = connection.submit("call", _call_once, call)
+        outcome = connection.outcome_of(remote)
         try:
             while not concurrent.futures.wait([outcome], SECONDS_BETWEEN_LOOKS).done:
                 if promised.cancelled():
                     return None
-                link.keep_count()
-                if link.is_deserted:
+                connection.keep_count()
+                if connection.has_lost_all_workers:
                     raise TaskLost
             return outcome.result()
         except TaskLost:
@@ -77,7 +77,7 @@ class ClusterExecutor(concurrent.futures.Executor):
 
     def _takes_back(self, remote: Remote) -> bool:
         try:
-            return bool(self._link.on_scheduler(_claim, remote.key))
+            return bool(self._connection.on_scheduler(_claim, remote.key))
         except Stalled:
             return False
 

@@ -38,7 +38,7 @@ _SECONDS_A_BYTE = 1e-9
 _LEAST_SECONDS = 0.01
 _BYTES_WORTH_A_TRY = 32e6  # less than a slice that fills its undo log
 # Even if eager, a loop that one call runs many times is sent only this often, unless that pays.
-_EAGER_LAUNCHES = 3
+_FORCED_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
 _TOO_BULKY = "sending its data would take longer than its work"
 
@@ -47,14 +47,16 @@ def build(program: ir.Program, schedule: Schedule) -> tuple[bytes, list[LoopNote
     """The host's machine code, what became of the loops, and what else a `ClusterKernel` needs."""
     from autopar.backends.cluster.codegen import ClusterEntryWriter, RemoteLoops
 
-    survey = RemoteLoops()
-    writer = partial(ClusterEntryWriter, survey=survey, force_parallel=schedule.force_parallel)
+    remote_loops = RemoteLoops()
+    writer = partial(
+        ClusterEntryWriter, survey=remote_loops, force_parallel=schedule.force_parallel
+    )
     text, notes = translate(program, schedule, writer)
     text = jit.portable_text(text)
     details = {
-        "text": text if survey.launches else "",
-        "launches": [asdict(launch) for launch in survey.launches],
-        "refusals": list(survey.refusals.items()),
+        "text": text if remote_loops.launches else "",
+        "launches": [asdict(launch) for launch in remote_loops.launches],
+        "refusals": list(remote_loops.refusals.items()),
     }
     return jit.compile_portable(text), notes, details
 
@@ -73,7 +75,7 @@ class ClusterKernel(Kernel):
         # For each launch, the seconds that a unit of its estimated work last took on the workers.
         self.paces: dict[int, float] = {}
         if self.launches:
-            self.run = partial(self._run_dealing, self.run)
+            self.run = partial(self._run_scheduled, self.run)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -95,7 +97,7 @@ class ClusterKernel(Kernel):
 
         return PortableKernel.of(self._text, self._names)
 
-    def _run_dealing(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
+    def _run_scheduled(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
         call = _KernelCall(self, control, inputs)
         token = dealer.set(call.deal)
         try:
@@ -126,14 +128,14 @@ class _KernelCall:
 
     def __init__(self, kernel: ClusterKernel, control: Array | None, inputs: Sequence[Any]):
         self._kernel, self._control, self._inputs = kernel, control, inputs
-        self._depot: SharedData | None = None
+        self._shared_data: SharedData | None = None
         self._offers: Counter[int] = Counter()
         self._started = time.perf_counter()
         self._seconds_allowed = 0.0  # what the launches that it kept here would have cost to send
 
     def end(self) -> None:
-        if self._depot:
-            self._depot.clear()
+        if self._shared_data:
+            self._shared_data.clear()
         # What was measured to be short may have grown with its data.
         if 0 < 2 * self._seconds_allowed < time.perf_counter() - self._started:
             self._kernel.paces.clear()
@@ -155,9 +157,9 @@ class _KernelCall:
         kernel = self._kernel
         self._offers[launch.number] += 1
         force_parallel = (
-            kernel.schedule.force_parallel and self._offers[launch.number] <= _EAGER_LAUNCHES
+            kernel.schedule.force_parallel and self._offers[launch.number] <= _FORCED_LAUNCHES
         )
-        task, shared, blocks = (
+        task, shared, chunks = (
             int(deal[member.offset // WORD])
             for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
         )
@@ -172,16 +174,16 @@ class _KernelCall:
             self._seconds_allowed += _LEAST_SECONDS
             return _TOO_SMALL
 
-        def iterations(stretch: range) -> Span:
+        def iterations(chunk_range: range) -> Span:
             ends = np.zeros((2, 2), np.int64)
-            for row, block in zip(ends, (stretch[:1], stretch[-1:]), strict=True):
-                kernel.steps.serve("locate", launch.number, shared, block, cursor=row)
+            for row, chunk in zip(ends, (chunk_range[:1], chunk_range[-1:]), strict=True):
+                kernel.steps.serve("locate", launch.number, shared, chunk, cursor=row)
             return int(ends[0, 0]), int(ends[1, 1])
 
         arrays = (thing for thing in self._inputs if isinstance(thing, np.ndarray))
         spans = [*map(np.lib.array_utils.byte_bounds, arrays), *buffers_of(task)]
-        packer = PayloadBuilder(launch, shared, spans, iterations(range(blocks)))
-        size = packer.total_bytes
+        payload = PayloadBuilder(launch, shared, spans, iterations(range(chunks)))
+        size = payload.total_bytes
         is_judged = not force_parallel and (is_measured or size > _BYTES_WORTH_A_TRY)
         if is_judged and seconds is not None and seconds < size * _SECONDS_A_BYTE:
             self._seconds_allowed += _LEAST_SECONDS + size * _SECONDS_A_BYTE
@@ -192,30 +194,30 @@ class _KernelCall:
         from autopar.targets.cluster.scheduler import LARGEST_MESSAGE, LaunchScheduler, SharedData
 
         try:
-            link = self._depot.link if self._depot else Connection()
+            connection = self._shared_data.connection if self._shared_data else Connection()
         except ClusterUnusable as unusable:
             return str(unusable)
-        block_bytes = packer.sliced_bytes(iterations(range(blocks // 2, blocks // 2 + 1)))
-        most = LARGEST_MESSAGE // 2 // block_bytes if block_bytes else blocks
-        stretches = stretches_of(blocks, link.threads, seconds, most)
-        needs = packer.needs([iterations(stretch) for stretch in stretches])
+        chunk_bytes = payload.sliced_bytes(iterations(range(chunks // 2, chunks // 2 + 1)))
+        most = LARGEST_MESSAGE // 2 // chunk_bytes if chunk_bytes else chunks
+        ranges = stretches_of(chunks, connection.threads, seconds, most)
+        needs = payload.needs([iterations(chunk_range) for chunk_range in ranges])
 
-        self._depot = self._depot or SharedData(link, kernel.code)
-        dealing = LaunchScheduler(
-            self._depot,
+        self._shared_data = self._shared_data or SharedData(connection, kernel.code)
+        scheduler = LaunchScheduler(
+            self._shared_data,
             kernel.steps,
             launch,
             shared,
-            packer.zones,
+            payload.zones,
             self._control,
             kernel.schedule.threads,
         )
-        served, stopped_at = dealing.run(stretches, needs)
+        served, stopped_at = scheduler.run(ranges, needs)
         deal[manifest.STATUS.offset // WORD] = served.status
         deal[manifest.STOPPED_AT.offset // WORD] = stopped_at
         if served.status == abi.FAILED:
             ctypes.memmove(task + abi.FAILURE_SITE.offset, served.failure, abi.FAILURE_BYTES)
-        kernel.paces[launch.number] = dealing.seconds / work
-        if dealing.done_remotely:
+        kernel.paces[launch.number] = scheduler.seconds / work
+        if scheduler.done_remotely:
             kernel.distributed.add(launch.mark)
-        return "" if dealing.done_remotely else "no worker finished any of its tasks"
+        return "" if scheduler.done_remotely else "no worker finished any of its tasks"

@@ -45,7 +45,7 @@ class PortableKernel:
         return cls(key, packed, names, cache.compiler_fingerprint(), version)
 
 
-def run(launch: str, code: PortableKernel, errand: Task, *further: MemoryCopy) -> TaskResult | None:
+def run(launch: str, code: PortableKernel, task: Task, *further: MemoryCopy) -> TaskResult | None:
     """None if the launch has been stopped."""
     control, thread = np.zeros(1, np.int64), threading.get_ident()
     with _lock():
@@ -53,7 +53,7 @@ def run(launch: str, code: PortableKernel, errand: Task, *further: MemoryCopy) -
             return None
         _running[thread] = launch, control
     try:
-        return errand.run(_steps_of(code), further, control)
+        return task.run(_steps_of(code), further, control)
     finally:
         with _lock():
             del _running[thread]
@@ -65,7 +65,7 @@ async def stop(launch: str) -> None:
         with _lock():
             if launch not in _stopped:
                 _stopped.append(launch)
-            flags = [flag for owner, flag in _running.values() if owner == launch]
+            flags = [flag for its_launch, flag in _running.values() if its_launch == launch]
         if not flags:
             return
         for flag in flags:
@@ -77,8 +77,8 @@ def hold(thing: object) -> object:
     return thing
 
 
-def join(box: Box, shape: tuple[int, ...], *chunks: Array) -> MemoryCopy:
-    return MemoryCopy(box, np.concatenate(chunks).reshape(shape))
+def join(box: Box, shape: tuple[int, ...], *pieces: Array) -> MemoryCopy:
+    return MemoryCopy(box, np.concatenate(pieces).reshape(shape))
 
 
 def _steps_of(code: PortableKernel) -> Steps:

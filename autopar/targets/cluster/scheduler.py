@@ -1,4 +1,4 @@
-"""Runs the blocks of one launch as tasks, and takes their results in the blocks' order."""
+"""Runs the chunks of one launch as tasks, and takes their results in the chunks' order."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ _ROUNDS_AHEAD = 4  # bounds the results that wait for an earlier one
 class SharedData:
     """What one call of a kernel has put on the cluster, for all of its tasks to use."""
 
-    def __init__(self, link: Connection, code: on_worker.PortableKernel) -> None:
-        self.link, self.code = link, link.submit("code", on_worker.hold, code)
+    def __init__(self, connection: Connection, code: on_worker.PortableKernel) -> None:
+        self.connection, self.code = connection, connection.submit("code", on_worker.hold, code)
         self._kept: dict[int, dict[Box, tuple[MemoryCopy, Remote]]] = {}
 
     def share(self, launch: int, boxes: Sequence[Box]) -> list[tuple[MemoryCopy, Remote]]:
@@ -46,17 +46,17 @@ class SharedData:
         for box in boxes:
             earlier = (kept[box] for kept in self._kept.values() if box in kept)
             found = next((pair for pair in earlier if pair[0].is_current()), None)
-            fresh[box] = found or (parcel := MemoryCopy.of(box), self.put(parcel))
+            fresh[box] = found or (copy := MemoryCopy.of(box), self.put(copy))
         self._kept[launch] = fresh
         return list(fresh.values())
 
-    def put(self, parcel: MemoryCopy) -> Remote:
-        data = parcel.data
+    def put(self, copy: MemoryCopy) -> Remote:
+        data = copy.data
         if data is None or data.nbytes <= LARGEST_MESSAGE:
-            return self.link.submit("input", on_worker.hold, parcel)
+            return self.connection.submit("input", on_worker.hold, copy)
         parts = np.array_split(data.ravel(), -(-data.nbytes // LARGEST_MESSAGE))
-        chunks = [self.link.submit("chunk", on_worker.hold, part) for part in parts]
-        return self.link.submit("input", on_worker.join, parcel.box, data.shape, *chunks)
+        pieces = [self.connection.submit("chunk", on_worker.hold, part) for part in parts]
+        return self.connection.submit("input", on_worker.join, copy.box, data.shape, *pieces)
 
     def clear(self) -> None:
         for remote in (self.code, *(r for kept in self._kept.values() for _, r in kept.values())):
@@ -65,16 +65,16 @@ class SharedData:
 
 @dataclass
 class _Submission:
-    errand: Task
+    task: Task
     worker: str | None
     remote: Remote
     outcome: Outcome
-    further: list[MemoryCopy]  # those that travel apart from the errand
+    further: list[MemoryCopy]  # those that travel apart from the task
 
 
 @dataclass
 class LaunchScheduler:
-    depot: SharedData
+    shared_data: SharedData
     steps: Steps
     launch: RemoteLoop
     shared: int
@@ -87,25 +87,25 @@ class LaunchScheduler:
     _pending: deque[_Submission] = field(default_factory=deque)
     _unanswered: int = 0  # tasks that may be running
 
-    def run(self, stretches: Sequence[range], needs: Sequence[Needs]) -> tuple[Served, int]:
-        """Gives the end of the first task to stop, or of the last, and the block that it got to."""
-        waiting = deque(zip(stretches, needs, strict=True))
-        common = self.depot.share(self.launch.number, needs[0].shared)
+    def run(self, ranges: Sequence[range], needs: Sequence[Needs]) -> tuple[Served, int]:
+        """Gives the end of the first task to stop, or of the last, and the chunk that it got to."""
+        waiting = deque(zip(ranges, needs, strict=True))
+        common = self.shared_data.share(self.launch.number, needs[0].shared)
         try:
             while True:
-                if self._pending and (receipt := self._receipt(self._pending[0])):
-                    task = self._pending.popleft()
-                    task.remote.release()
-                    served = self._take(task.errand.blocks, receipt)
+                if self._pending and (result := self._result_of(self._pending[0])):
+                    submission = self._pending.popleft()
+                    submission.remote.release()
+                    served = self._take(submission.task.blocks, result)
                     if served.status != abi.OK or not (waiting or self._pending):
-                        return served, task.errand.blocks.start + served.finished
+                        return served, submission.task.blocks.start + served.finished
                 elif abi.is_cancelled(self.control):
                     return Served(abi.CANCELLED, 0, b"", np.zeros(0)), 0
                 elif waiting and self._has_room():
-                    blocks, need = waiting.popleft()
-                    self._pending.append(self._send(blocks, need, common))
+                    chunks, need = waiting.popleft()
+                    self._pending.append(self._send(chunks, need, common))
                     if waiting and self.launch.has_relay:
-                        served = self._serve_here("advance", blocks, threads=self.threads)
+                        served = self._serve_here("advance", chunks, threads=self.threads)
                         if served.status != abi.OK:
                             return served, 0
                 else:
@@ -114,25 +114,25 @@ class LaunchScheduler:
             self._withdraw()
 
     def _busy(self) -> list[_Submission]:
-        return [task for task in self._pending if not task.outcome.done()]
+        return [submission for submission in self._pending if not submission.outcome.done()]
 
     def _has_room(self) -> bool:
-        room = _TASKS_A_THREAD * max(self.depot.link.threads, 1)
+        room = _TASKS_A_THREAD * max(self.shared_data.connection.threads, 1)
         return len(self._busy()) < room and len(self._pending) < _ROUNDS_AHEAD * room
 
     def _send(
-        self, blocks: range, need: Needs, common: list[tuple[MemoryCopy, Remote]]
+        self, chunks: range, need: Needs, common: list[tuple[MemoryCopy, Remote]]
     ) -> _Submission:
         inline, apart, size = [], list(common), 0
-        for parcel in map(MemoryCopy.of, sorted(need.inputs, key=lambda box: box.nbytes)):
-            size += parcel.__sizeof__()
+        for copy in map(MemoryCopy.of, sorted(need.inputs, key=lambda box: box.nbytes)):
+            size += copy.__sizeof__()
             if size <= LARGEST_MESSAGE:
-                inline.append(parcel)
+                inline.append(copy)
             else:
-                apart.append((parcel, self.depot.put(parcel)))
-        errand = Task(
+                apart.append((copy, self.shared_data.put(copy)))
+        task = Task(
             self.launch.number,
-            blocks,
+            chunks,
             self.shared,
             self.zones,
             need.links,
@@ -141,26 +141,35 @@ class LaunchScheduler:
             need.updated,
         )
         # Left to itself, Dask would queue every task on the worker that holds the shared inputs.
-        link, load = self.depot.link, Counter(task.worker for task in self._busy())
-        worker = min(link.workers, key=lambda w: load[w] / link.workers[w], default=None)
+        connection, load = (
+            self.shared_data.connection,
+            Counter(submission.worker for submission in self._busy()),
+        )
+        worker = min(
+            connection.workers, key=lambda w: load[w] / connection.workers[w], default=None
+        )
         placing = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        arguments = self._name, self.depot.code, errand, *(remote for _, remote in apart)
+        arguments = self._name, self.shared_data.code, task, *(remote for _, remote in apart)
         self._unanswered += 1
-        remote = link.submit("task", on_worker.run, *arguments, priority=-blocks.start, **placing)
-        return _Submission(errand, worker, remote, link.outcome_of(remote), [p for p, _ in apart])
+        remote = connection.submit(
+            "task", on_worker.run, *arguments, priority=-chunks.start, **placing
+        )
+        return _Submission(
+            task, worker, remote, connection.outcome_of(remote), [p for p, _ in apart]
+        )
 
     def _wait(self) -> None:
-        outcomes = [task.outcome for task in self._busy()]
+        outcomes = [submission.outcome for submission in self._busy()]
         concurrent.futures.wait(outcomes, SECONDS_BETWEEN_LOOKS, concurrent.futures.FIRST_COMPLETED)
-        self.depot.link.keep_count()
+        self.shared_data.connection.keep_count()
 
-    def _receipt(self, task: _Submission) -> TaskResult | None:
+    def _result_of(self, submission: _Submission) -> TaskResult | None:
         """None if it has yet to come. A task that the cluster cannot do is done here."""
-        link = self.depot.link
-        if task.outcome.done():
+        connection = self.shared_data.connection
+        if submission.outcome.done():
             self._unanswered -= 1
             try:
-                receipt: TaskResult = task.outcome.result()
+                result: TaskResult = submission.outcome.result()
             except (TaskLost, MemoryError):
                 pass
             except ClusterError:
@@ -171,35 +180,35 @@ class LaunchScheduler:
                     f"version of autopar as this program: {error!r}"
                 ) from error
             else:
-                if receipt.served.status != abi.NO_MEMORY:
+                if result.served.status != abi.NO_MEMORY:
                     self.done_remotely += 1
-                    return receipt
-        elif link.is_deserted:
-            task.outcome.cancel()
-            link.cancel([task.remote])
-            link.keep_count()
+                    return result
+        elif connection.has_lost_all_workers:
+            submission.outcome.cancel()
+            connection.cancel([submission.remote])
+            connection.keep_count()
         else:
             return None
-        return task.errand.run(self.steps, task.further, self.control)
+        return submission.task.run(self.steps, submission.further, self.control)
 
-    def _take(self, blocks: range, receipt: TaskResult) -> Served:
-        served = receipt.served
-        self.seconds += receipt.seconds
-        for change in receipt.changes:
+    def _take(self, chunks: range, result: TaskResult) -> Served:
+        served = result.served
+        self.seconds += result.seconds
+        for change in result.changes:
             change.apply()
         if served.status not in (abi.OK, abi.HIT, abi.FAILED):
             return served
-        merged = self._serve_here("merge", blocks[: served.finished], cursor=served.mail)
+        merged = self._serve_here("merge", chunks[: served.finished], cursor=served.mail)
         return served if merged.status == abi.OK else merged
 
     def _serve_here(
-        self, step: Step, blocks: range, *, cursor: Array | None = None, threads: int = 1
+        self, step: Step, chunks: range, *, cursor: Array | None = None, threads: int = 1
     ) -> Served:
         return self.steps.serve(
             step,
             self.launch.number,
             self.shared,
-            blocks,
+            chunks,
             control=self.control,
             cursor=cursor,
             threads=threads,
@@ -207,12 +216,12 @@ class LaunchScheduler:
 
     def _withdraw(self) -> None:
         """Waits until no task of this launch is running, unless the cluster is out of reach."""
-        link, tasks = self.depot.link, list(self._pending)
+        connection, submissions = self.shared_data.connection, list(self._pending)
         self._pending.clear()
-        for task in tasks:
-            task.outcome.cancel()
+        for submission in submissions:
+            submission.outcome.cancel()
         with contextlib.suppress(ClusterError, OSError):
-            if tasks:
-                link.cancel([task.remote for task in tasks])
+            if submissions:
+                connection.cancel([submission.remote for submission in submissions])
             if self._unanswered:
-                link.on_every_worker(on_worker.stop, self._name, seconds=_SECONDS_TO_STOP)
+                connection.on_every_worker(on_worker.stop, self._name, seconds=_SECONDS_TO_STOP)

@@ -89,7 +89,7 @@ def compare_every_bit(program, folder, *, force_parallel, sizes=GRID_SIZES):
 def _set_threads(decorated, threads):
     """Far cheaper than another decorated function, whose analysis would be done afresh."""
     for site in program_of(decorated).sites:
-        for variant in site.variants:
+        for variant in site.specialisations:
             if variant.kernel:
                 variant.kernel.set_threads(threads)
 

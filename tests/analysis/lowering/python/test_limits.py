@@ -65,7 +65,7 @@ def test_a_long_run_of_statements_is_not_lowered_once_for_each(tmp_path):
     module = load_module(tmp_path, in_a_loop(*["t += a[i]"] * 32, "repr(t)"))
     fast = autopar(module.f, parallel="always")
     assert fast(np.arange(3.0)) == 96
-    assert sum(len(site.variants) for site in program_of(fast).sites) < 8
+    assert sum(len(site.specialisations) for site in program_of(fast).sites) < 8
     # The statements that one site spoke for are compiled once their types give them work.
     rows = np.ones((2, 100))
     assert (fast(rows) == 64).all()
@@ -127,8 +127,8 @@ def test_new_classes_and_functions_stop_causing_compiles(tmp_path, monkeypatch):
         assert fast(setting, eval(f"lambda x: x + {k}"), a) == 4 * (k + 1)
 
     assert growth(step) < 500
-    assert max(len(site.variants) for site in program_of(fast).sites) == (
-        specialise.MOST_VARIANTS + 1
+    assert max(len(site.specialisations) for site in program_of(fast).sites) == (
+        specialise.MOST_SPECIALISATIONS + 1
     )
     assert "changed in kind 16 times" in str(explain(fast))
 
