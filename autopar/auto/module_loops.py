@@ -37,8 +37,9 @@ from autopar.base.options import Options
 from autopar.jit import registry
 from autopar.jit.function import CompilationUnit, blank_function
 from autopar.jit.hotness_stub import HiddenFrame
+from autopar.rewrite.hotness import enough_steps
 from autopar.rewrite.recompile import Constants
-from autopar.rewrite.static_cost import HUGE, enough_steps, steps_in
+from autopar.rewrite.static_cost import HUGE, steps_in
 
 # What would mean something else inside a function, or would lose its stub there.
 _NEED_THE_MODULES_FRAME = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint"})

@@ -31,7 +31,8 @@ from autopar.analysis.source.text import possible_texts
 from autopar.base.options import Options
 from autopar.jit import registry
 from autopar.jit.function import CompilationUnit, compilation_units
-from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, HotnessCounter, has_loop, steps_in
+from autopar.rewrite.hotness import HotnessCounter
+from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, has_loop, steps_in
 
 MOST_COLD_CALLS = 500
 

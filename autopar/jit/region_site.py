@@ -17,7 +17,8 @@ from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
 from autopar.rewrite.ast_rewriter import pickle_as_null_site
 from autopar.rewrite.async_cost import AsyncCost
-from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, HotnessCounter, steps_in
+from autopar.rewrite.hotness import HotnessCounter
+from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, steps_in
 
 if TYPE_CHECKING:
     from autopar.jit.function import RewrittenFunction

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.rollback_sets import written_inputs
@@ -23,9 +22,8 @@ from autopar.backends.parallel.fork_join import with_collections
 from autopar.backends.plan import Plan
 from autopar.backends.schedule.options import Schedule
 from autopar.compiler import driver
+from autopar.racing.array_copies import ArrayCopies
 from autopar.racing.witnesses import Race, races_in
-
-_ALIGNMENT = 64
 
 
 @dataclass
@@ -82,34 +80,8 @@ def bare_kernel(program: ir.Program) -> Kernel:
 
 
 def _with_copies(inputs: Sequence[Any], written: Collection[int]) -> list[Any]:
-    """Arrays that overlap a written one are copied with it, and overlap as they did."""
-    arrays = {id(a): a for a in inputs if type(a) is np.ndarray and a.size}
-    changing = {id(inputs[position]) for position in written}
-    groups: list[list[np.ndarray[Any, Any]]] = []
-    reached = 0
-    for array in sorted(arrays.values(), key=byte_bounds):
-        first, end = byte_bounds(array)
-        if first >= reached:
-            groups.append([])
-        groups[-1].append(array)
-        reached = max(reached, end)
-    copies: dict[int, Any] = {}
-    for group in groups:
-        if not changing.isdisjoint(map(id, group)):
-            copies.update(zip(map(id, group), _copied_together(group), strict=True))
-    return [copies.get(id(given), given) for given in inputs]
-
-
-def _copied_together(arrays: Sequence[np.ndarray[Any, Any]]) -> list[np.ndarray[Any, Any]]:
-    first, end = byte_bounds(arrays[0])[0], max(byte_bounds(array)[1] for array in arrays)
-    memory = np.empty(end - first + _ALIGNMENT, np.uint8)
-    shift = (first - memory.ctypes.data) % _ALIGNMENT - first
-    copies = []
-    for array in arrays:
-        copy = np.ndarray(
-            array.shape, array.dtype, memory, array.ctypes.data + shift, array.strides
-        )
-        copy[...] = array
-        copy.flags.writeable = array.flags.writeable
-        copies.append(copy)
-    return copies
+    """The inputs, with copies in place of the written arrays and of those that overlap them."""
+    # A generator's record is of a subclass, and is filled in place before each run.
+    arrays = [given if type(given) is np.ndarray else None for given in inputs]
+    copies = ArrayCopies(arrays, written).detach()
+    return [given if copy is None else copy for given, copy in zip(inputs, copies, strict=True)]

@@ -1,4 +1,4 @@
-"""Guesses, with no compiler loaded, whether a coroutine's statements compute at length or do I/O.
+"""Static cost of a coroutine: whether its statements compute at length or do I/O.
 
 A wrong guess costs time, or lets other tasks run during a compile that was not worth it.
 """
@@ -6,7 +6,6 @@ A wrong guess costs time, or lets other tasks run during a compile that was not 
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Iterable, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -16,12 +15,14 @@ from autopar.analysis.source import marks
 from autopar.analysis.source.functions import is_user_code, source_of
 from autopar.analysis.source.regions import RegionStart
 from autopar.analysis.source.scopes import Scope, walk_scope
-from autopar.rewrite.static_cost import HUGE, steps_in
+from autopar.rewrite.static_cost import HUGE, largest_of, steps_in
 
 _LONG_STEPS = 10_000
 
 
 class AsyncCost:
+    """Estimates for one region of a coroutine and its inputs, with no compiler loaded."""
+
     def __init__(self, start: RegionStart, function: FunctionType, inputs: Sequence[object]):
         self._start, self._home = start, function
         self._values = dict(zip(start.inputs, inputs, strict=True))
@@ -29,11 +30,15 @@ class AsyncCost:
         self._helpers: dict[FunctionType, Scope] = {}
 
     def does_io(self, statements: Iterable[ast.stmt]) -> bool:
-        """Whether they await anything but the user's coroutines that only compute."""
+        """Whether the statements await anything but the user's coroutines that only compute."""
         return self._does_io(statements, self._scope)
 
     def awaits_long_work(self, *, is_marked: bool) -> bool:
-        """Only if other tasks may run meanwhile, as they may in a marked coroutine."""
+        """Whether the region starts with long work, during which other tasks may run.
+
+        They may only if the coroutine, or a call in the region's first statement, is marked
+        `@independent`.
+        """
         statements: list[ast.stmt] = []
         for statement in self._start.statements:
             known = dict(self._helpers)
@@ -42,16 +47,16 @@ class AsyncCost:
                 break
             statements.append(statement)
         first = (n.func for n in walk_scope(statements[:1]) if isinstance(n, ast.Call))
-        # A later statement must wait for its turn.
+        # A marked call in a later statement does not count, as it cannot start yet.
         if not is_marked and not any(marks.is_marked(self._callee(f, self._scope)) for f in first):
             return False
-        if self._may_share_a_generator(statements):
+        if self._may_share_an_rng(statements):
             return False  # another task could draw during the compile, and take its numbers
         steps = steps_in(statements, self._values, self._home.__globals__, HUGE)
         # Any parameter of a helper may be given the largest thing in sight.
         mentioned = (n for n in walk_scope(statements) if isinstance(n, ast.Constant | ast.Name))
         named = (n.value if isinstance(n, ast.Constant) else self._resolve(n) for n in mentioned)
-        largest = max(named, key=_size, default=None)
+        largest = largest_of(named)
         for function, scope in self._helpers.items():
             given = dict.fromkeys(scope.parameters, largest)
             steps += steps_in(scope.source.node.body, given, function.__globals__, HUGE)
@@ -59,7 +64,7 @@ class AsyncCost:
                 return True
         return steps >= _LONG_STEPS
 
-    def _may_share_a_generator(self, statements: Sequence[ast.stmt]) -> bool:
+    def _may_share_an_rng(self, statements: Sequence[ast.stmt]) -> bool:
         bodies = [(scope.source.node.body, scope) for scope in self._helpers.values()]
         for body, scope in ((statements, self._scope), *bodies):
             for node in (n for n in walk_scope(body) if isinstance(n, ast.Name | ast.Attribute)):
@@ -67,7 +72,7 @@ class AsyncCost:
                 things = [found]
                 if isinstance(node, ast.Attribute):
                     things += (static_attribute(v, node.attr, None) for v in self._values.values())
-                if any(map(_is_a_generator, things)):
+                if any(map(_is_an_rng, things)):
                     return True
         return False
 
@@ -107,17 +112,9 @@ class AsyncCost:
         )
 
 
-def _is_a_generator(thing: Any) -> bool:
-    """Or a list of them, or a function such as `random.gauss`, which is a method of one."""
+def _is_an_rng(thing: Any) -> bool:
+    """Whether it is a random generator, a list of them, or a method such as `random.gauss`."""
     if type(thing) in (list, tuple) and thing:
         thing = thing[0]
     holder = thing.__self__ if type(thing) in (MethodType, BuiltinMethodType) else thing
     return type(holder).__module__.startswith(("random", "numpy.random."))
-
-
-def _size(thing: Any) -> float:
-    if type(thing) is getattr(sys.modules.get("numpy"), "ndarray", None):
-        return int(thing.size)
-    if type(thing) is list or type(thing) is tuple:
-        return len(thing) * max(_size(thing[0]), 1) if thing and thing[0] is not thing else 0
-    return abs(thing) if type(thing) is int else 0

@@ -1,7 +1,8 @@
-"""Guesses how much work some code is about to do, from its text and the values at hand.
+"""Static cost estimation on the AST: loop trip counts and work.
 
-`autopar run` asks this before it spends milliseconds on rewriting a function or loading the
-compiler. A wrong guess costs time, never correctness, and no code of the user's is run to make one.
+`steps_in` takes trip counts from the values at hand, and `assumed_work` assumes them, for source
+that is not run. A wrong estimate costs time, never correctness, and making one runs no code of the
+user's.
 """
 
 from __future__ import annotations
@@ -11,9 +12,8 @@ import dis
 import itertools
 import math
 import sys
-import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from autopar.analysis.common.static_attrs import static_attribute
 from autopar.analysis.source.functions import original_of
 from autopar.analysis.source.scopes import (
     Comprehension,
+    Loop,
     NestedScope,
     assigned_names,
     read_names,
@@ -32,19 +33,17 @@ from autopar.analysis.source.scopes import (
 STEPS_A_SECOND = 1e7
 _ELEMENTS_A_STEP = 50
 _STEPS_OF_A_LOOPING_CALL = 1000
-_LEAST_STEPS_AN_ENTRY = 20
-_BITS_OF_GROWTH = 3
-_SECONDS_BETWEEN_ESTIMATES = 10e-3
 _ITEMS_LOOKED_AT = 8
 HUGE = 1e18
-_MOST_PASSES = 1e11  # a larger number is not a count
-_BITS = 64
+_MOST_TRIPS = 1e11  # a larger number is not a count
+WORD_BITS = 64
+_ASSUMED_TRIPS = 10  # of a loop for which no value is at hand
 _SHRINK = (ast.FloorDiv, ast.RShift)
 
 _JUMPS_BACK = frozenset(
     code for name, code in dis.opmap.items() if "BACKWARD" in name and "NO_INTERRUPT" not in name
 )
-_CONTAINERS = (list, tuple, set, frozenset, deque, dict)
+CONTAINERS = (list, tuple, set, frozenset, deque, dict)
 _PASS_SIZES_ON = frozenset(
     {"len", "range", "enumerate", "zip", "reversed", "sorted", "list", "tuple", "set", "iter"}
     | {"int", "float", "abs", "round", "min", "max", "sum", "str", "dict", "map", "filter"}
@@ -54,6 +53,7 @@ _ABSENT = object()
 
 
 def jumps_back(code: CodeType) -> bool:
+    """Whether the code object itself has a backward jump, and so a loop."""
     return not _JUMPS_BACK.isdisjoint(code.co_code[::2])
 
 
@@ -63,59 +63,18 @@ def has_loop(code: CodeType) -> bool:
     return jumps_back(code) or any(map(has_loop, inner))
 
 
-def enough_steps() -> float:
-    """The work that pays for a closer look: more at first, as that loads the compiler."""
-    return 50e3 if "autopar.jit.specialise" in sys.modules else 300e3
-
-
-class HotnessCounter:
-    """Adds up the work of entries into some code. Estimating is slow, so it is done sparingly."""
-
-    def __init__(self) -> None:
-        self.entries = 0
-        self.estimate = self.steps = 0.0
-        self._scale = -1
-        self._interval = _SECONDS_BETWEEN_ESTIMATES
-        self._due = 0.0
-
-    def wants_estimate(self, inputs: Iterable[Any]) -> bool:
-        """True when an input has grown much, and ever more seldom for sizes that inputs hide."""
-        scale, now = 0, time.perf_counter()
-        array = getattr(sys.modules.get("numpy"), "ndarray", None)
-        for value in inputs:
-            kind = type(value)
-            if kind is int:
-                scale += min(value.bit_length(), _BITS)
-            elif kind is array or kind in _CONTAINERS:
-                scale += (value.size if kind is array else len(value)).bit_length()
-        if scale > self._scale:
-            self._scale = scale + _BITS_OF_GROWTH
-            return True
-        if now > self._due:
-            self._interval *= 2
-            self._due = now + self._interval
-            return True
-        return False
-
-    def add_entry(self) -> bool:
-        """Counts one more entry, as large as the last estimate, and says if the code is hot."""
-        self.entries += 1
-        self.steps += max(self.estimate, _LEAST_STEPS_AN_ENTRY)
-        return self.steps >= enough_steps()
-
-
 def steps_in(
     statements: Sequence[ast.stmt],
     variables: Mapping[str, object],
     namespace: Mapping[str, object],
     unknown: float,
 ) -> float:
-    """Zero for code with no loop, array or call of a Python function.
+    """The estimated steps of some statements; zero if they have no loop, array or Python call.
 
     `unknown` is the size to assume for what a call returns, or what an object iterates over.
     """
     try:
-        return _Estimator(variables, namespace, unknown).block(statements)
+        return _Estimator(variables, namespace, unknown).count(statements)
     except (RecursionError, RuntimeError):  # or another thread changed a container meanwhile
         return 0.0
 
@@ -126,7 +85,42 @@ def extent_of(values: Iterable[object]) -> float:
     return sum(max(size.trips, size.elements) for size in sizes)
 
 
+def largest_of(values: Iterable[object]) -> object:
+    """The int, array or nested sequence that stands for the most elements, if any."""
+    return max(values, key=_element_count, default=None)
+
+
+def with_loop_depths(node: ast.AST, depth: int = 0) -> Iterator[tuple[ast.AST, int]]:
+    """Each node of one scope, with the number of loops that repeat it."""
+    yield node, depth
+    repeats = len(node.generators) if isinstance(node, Comprehension) else isinstance(node, Loop)
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, Comprehension) or not isinstance(child, NestedScope):
+            is_once = child is getattr(node, "iter", None)
+            yield from with_loop_depths(
+                child,
+                max(depth - isinstance(node, ast.comprehension), 0) if is_once else depth + repeats,
+            )
+
+
+def assumed_work(depths: Iterable[int]) -> float:
+    """How often operations at these loop depths run in all, when no value is at hand."""
+    return float(sum(_ASSUMED_TRIPS**depth for depth in depths))
+
+
+def _element_count(value: Any) -> float:
+    kind = type(value)
+    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+        return int(value.size)
+    if kind is list or kind is tuple:
+        is_measurable = value and value[0] is not value
+        return len(value) * max(_element_count(value[0]), 1) if is_measurable else 0
+    return abs(value) if kind is int else 0
+
+
 class _Size(NamedTuple):
+    """The abstract value of an expression: its magnitude as a trip count and as an array."""
+
     trips: float = 1.0  # how long a loop over it, or up to it, may be
     elements: float = 0.0  # if it is or holds an array
     value: Any = _ABSENT
@@ -153,7 +147,7 @@ def _measure(value: Any, depth: int = 2) -> _Size:
         return _Size(max(value.shape, default=1), value.size, value)
     if issubclass(kind, getattr(numpy, "number", ())) and kind.__module__ == "numpy":
         return _measure(value.item())
-    if kind in _CONTAINERS:
+    if kind in CONTAINERS:
         items = itertools.islice(value.values() if kind is dict else value, _ITEMS_LOOKED_AT)
         inner = _largest(_measure(item, depth - 1) for item in items if depth and _has_size(item))
         return _Size(max(len(value), inner.trips), inner.elements, value)
@@ -165,11 +159,13 @@ def _loops(function: FunctionType) -> bool:
 
 
 def _has_size(item: object) -> bool:
-    """The floats in a container are data, which says nothing of how long a loop will be."""
+    """False for a float: in a container that is data, and says nothing of trip counts."""
     return type(item) is not float
 
 
 class _Estimator:
+    """An abstract interpreter that tracks sizes, and adds up steps times trip counts."""
+
     def __init__(
         self, variables: Mapping[str, object], namespace: Mapping[str, object], unknown: float
     ) -> None:
@@ -179,7 +175,7 @@ class _Estimator:
         self._repeats = 1.0
         self._loop_depth = 0
 
-    def block(self, statements: Iterable[ast.AST]) -> float:
+    def count(self, statements: Iterable[ast.AST]) -> float:
         for statement in statements:
             self._steps += self._repeats if self._loop_depth else 0
             self._statement(statement)
@@ -198,7 +194,7 @@ class _Estimator:
             case ast.For(target, items, body) | ast.AsyncFor(target, items, body):
                 self._repeat(self._iterate(target, items), body)
             case ast.While(_, body):
-                self._repeat(self._passes(node), body)
+                self._repeat(self._while_trips(node), body)
             case ast.expr():
                 self._size(node)
             case _ if not isinstance(node, NestedScope):
@@ -209,25 +205,25 @@ class _Estimator:
         size = self._size(items)
         self._bind(target, _Size(size.trips, size.elements / max(size.trips, 1)))
         is_object = size.value is not _ABSENT and size.trips == 1 and not size.elements
-        is_of_any_length = is_object and type(size.value) not in (*_CONTAINERS, range, str, bytes)
+        is_of_any_length = is_object and type(size.value) not in (*CONTAINERS, range, str, bytes)
         return self._unknown if is_of_any_length else size.trips
 
-    def _passes(self, loop: ast.While) -> float:
-        """As many as the largest thing that it mentions, unless it divides what it tests."""
+    def _while_trips(self, loop: ast.While) -> float:
+        """The size of the largest thing that the loop mentions, unless it divides what it tests."""
         tested = read_names([loop.test])
         for node in loop.body:
             if isinstance(node, ast.Assign | ast.AugAssign) and tested & assigned_names([node]):
                 steps = [node, node.value, *getattr(node.value, "elts", ())]
                 if any(isinstance(getattr(s, "op", 0), _SHRINK) for s in steps):
-                    return _BITS
+                    return WORD_BITS
         names = (node for node in ast.walk(loop) if isinstance(node, ast.Name | ast.Attribute))
-        mentioned = _largest(size for size in map(self._size, names) if size.trips < _MOST_PASSES)
+        mentioned = _largest(size for size in map(self._size, names) if size.trips < _MOST_TRIPS)
         return max(self._size(loop.test).trips, mentioned.trips, mentioned.elements)
 
     def _repeat(self, trips: float, body: Iterable[ast.AST]) -> None:
         outer, self._repeats = self._repeats, min(self._repeats * max(trips, 1), HUGE)
         self._loop_depth += 1
-        self.block(body)
+        self.count(body)
         self._repeats, self._loop_depth = outer, self._loop_depth - 1
 
     def _bind(self, target: ast.expr, size: _Size) -> None:

@@ -14,7 +14,8 @@ from autopar.analysis.common.lock import cached_property
 from autopar.analysis.dataflow.rollback_sets import written_inputs
 from autopar.backends.schedule.options import Schedule
 from autopar.compiler import cache, driver
-from autopar.tuning import loop_ids, snapshots
+from autopar.racing import array_copies
+from autopar.tuning import comparison, loop_ids
 from autopar.tuning.lookup import with_genes
 from autopar.tuning.measures import Genome, LoopProfile, Measure, genome_of
 from autopar.tuning.recording import Recording
@@ -43,7 +44,7 @@ class KernelBench:
         self._job, self._spans = recording.job, recording.spans
         self._inputs, program = recording.inputs, recording.job.program
         self._written = [program.inputs.index(given) for given in written_inputs(program)]
-        self._copies = snapshots.Copies(recording.inputs, self._written)
+        self._copies = array_copies.ArrayCopies(recording.inputs, self._written)
         self._built: dict[str, tuple[dict[str, Any], bytes]] = {}
         self._kernels: dict[Genome, driver.Compiled] = {}
         self._examined: dict[Genome, tuple[dict[Any, Any], tuple[Repair, ...]]] = {}
@@ -170,7 +171,7 @@ class KernelBench:
 
     @cached_property
     def _mass(self) -> float:
-        return snapshots.mass_of(self._inputs)
+        return comparison.mass_of(self._inputs)
 
     def _values(self, compiled: driver.Compiled) -> list[Any]:
         self._copies.restore()
@@ -178,20 +179,20 @@ class KernelBench:
         result = compiled.kernel.run(None, *inputs)
         if result is None or result[0] < 0:
             raise Disagrees
-        return snapshots.values_of(self._job.program, result, [inputs[k] for k in self._written])
+        return comparison.values_of(self._job.program, result, [inputs[k] for k in self._written])
 
     def _check(self, compiled: driver.Compiled) -> None:
         if self._agrees(compiled):
             return
         # Perhaps only in what nothing wrote. Blanking touches every page, so it is not the rule.
         del self._reference
-        with snapshots.blank_memory():
+        with comparison.blank_memory():
             if not self._agrees(compiled):
                 raise Disagrees
 
     def _agrees(self, compiled: driver.Compiled) -> bool:
         wanted, got = self._reference, self._values(compiled)
-        return snapshots.agree(wanted, got, is_exact=self._job.program.exact, mass=self._mass)
+        return comparison.agree(wanted, got, is_exact=self._job.program.exact, mass=self._mass)
 
     def _sample(self, compiled: driver.Compiled) -> float:
         """The seconds of one call, with the copies that its host would make for a replay."""
@@ -231,7 +232,7 @@ class KernelBench:
             started = time.perf_counter()
             np.copyto(target, source)
             best = min(best, time.perf_counter() - started)
-        size = snapshots.bytes_spanned([*self._inputs, *self._reference])
+        size = array_copies.bytes_spanned([*self._inputs, *self._reference])
         return best * size / (2 * _STREAM_BYTES)
 
     def _profile(self, compiled: driver.Compiled) -> dict[int, LoopProfile]:

@@ -29,7 +29,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.tuning.snapshots import Copies
+from autopar.racing.array_copies import ArrayCopies
 
 _LIVE = (asyncio.AbstractEventLoop, socket.socket, io.IOBase, Generator, Coroutine, AsyncGenerator)
 # A copy shares these, or has its own that harms nothing.
@@ -68,7 +68,7 @@ def copies_of(
     values, count = [*arguments, *keywords.values()], len(arguments)
     # `deepcopy` would pack a strided view, and part two that overlap.
     arrays = list(_arrays_in(values, set()))
-    memo = dict(zip(map(id, arrays), Copies(arrays).detach(), strict=True))
+    memo = dict(zip(map(id, arrays), ArrayCopies(arrays).detach(), strict=True))
     memo |= {id(thing): thing for thing in live_things_in(values)}
     values = [_copied(value, memo) for value in values]
     return values[:count], dict(zip(keywords, values[count:], strict=True))

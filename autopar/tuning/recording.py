@@ -21,9 +21,9 @@ from autopar.jit import registry
 from autopar.jit.function import CompilationUnit
 from autopar.jit.region_site import RegionSite
 from autopar.jit.specialisation import CompiledSpecialisation
+from autopar.racing.array_copies import ArrayCopies, bytes_spanned
 from autopar.tuning import lookup, loop_ids
 from autopar.tuning.file_format import Entry
-from autopar.tuning.snapshots import Copies, bytes_spanned
 
 _SHARE_OF_MEMORY = 0.25
 
@@ -123,7 +123,7 @@ class Recorder:
             return None
         try:
             if bytes_spanned(inputs) <= self._room:
-                return Copies(inputs).detach()
+                return ArrayCopies(inputs).detach()
         except MemoryError:
             pass
         recording.obstacle = "there is too little memory for a copy of its inputs"

@@ -31,12 +31,12 @@ def problem(suite, name):
     return kernel.plain, kernel.make(kernel.size)
 
 
-def random_breeder():
+def random_mutator():
     """It has the same genes, values, timing and duels, but no parents and no feedback."""
     from autopar.tuning.measures import DEFAULT, genome_of
     from autopar.tuning.mutation import Mutator, values_for
 
-    class RandomBreeder(Mutator):
+    class RandomMutator(Mutator):
         def __init__(self, rng, threads):
             self.rng, self.threads, self.values = rng, threads, {}
 
@@ -51,15 +51,15 @@ def random_breeder():
                 if values := values_for(locus, offered, self.threads):
                     self.values.setdefault(locus, values)
 
-    return RandomBreeder
+    return RandomMutator
 
 
 def tune(suite, name, budget, seed, search):
     from autopar.tuning import session
 
     plain, arguments = problem(suite, name)
-    breeder = random_breeder() if search == "random" else session.Breeder
-    with mock.patch.object(session, "Mutator", breeder):
+    mutator = random_mutator() if search == "random" else session.Mutator
+    with mock.patch.object(session, "Mutator", mutator):
         started = time.perf_counter()
         result = autopar.tune(
             autopar.autopar(plain), arguments, budget=float(budget), seed=int(seed), quiet=True

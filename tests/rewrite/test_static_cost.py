@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from autopar.analysis.common.static_attrs import static_attribute
-from autopar.rewrite.static_cost import HUGE, HotnessCounter, steps_in
+from autopar.rewrite.hotness import HotnessCounter
+from autopar.rewrite.static_cost import HUGE, steps_in
 
 HOT = 300_000
 

@@ -15,7 +15,8 @@ import pytest
 from autopar import ScheduleWarning, autopar, explain, export_schedules, load_schedules, tune
 from autopar.api.decorator import program_of
 from autopar.cli import main
-from autopar.tuning import lookup, search, session, snapshots, store
+from autopar.racing import array_copies
+from autopar.tuning import comparison, lookup, search, session, store
 from autopar.tuning.bench import KernelBench
 from autopar.tuning.measures import DEFAULT, genome_of
 from autopar.tuning.mutation import Mutator
@@ -452,7 +453,7 @@ def test_a_function_with_nothing_compiled_says_so(capsys):
 def test_copies_keep_strides_and_overlaps():
     base = np.arange(40.0).reshape(5, 8)
     originals = [base[::-1, ::2], base[1:], 7, np.broadcast_to(base[0, 0], (3,))]
-    copies = snapshots.Copies(originals, only=[0])
+    copies = array_copies.ArrayCopies(originals, only=[0])
     first, second, number, apart = copies.things
     assert (first.strides, number) == (originals[0].strides, 7) and apart is originals[3]
     first[0, 0] = -1
@@ -462,11 +463,11 @@ def test_copies_keep_strides_and_overlaps():
 
 
 def test_a_sum_that_cancels_may_be_regrouped():
-    mass = snapshots.mass_of([np.full(10_000, 0.5), 3, np.array([np.inf])])
+    mass = comparison.mass_of([np.full(10_000, 0.5), 3, np.array([np.inf])])
     noise, other_noise, error = ([np.array([value])] for value in (3e-13, -1e-13, 1e-4))
-    assert snapshots.agree(noise, other_noise, is_exact=False, mass=mass)
-    assert not snapshots.agree(noise, other_noise, is_exact=True, mass=mass)
-    assert not snapshots.agree(noise, error, is_exact=False, mass=mass)
+    assert comparison.agree(noise, other_noise, is_exact=False, mass=mass)
+    assert not comparison.agree(noise, other_noise, is_exact=True, mass=mass)
+    assert not comparison.agree(noise, error, is_exact=False, mass=mass)
 
 
 def test_a_generator_that_never_ends_is_closed():

@@ -1,4 +1,4 @@
-"""What the text of a loop suggests, with no types to go by: its pattern, weight and obstacles."""
+"""Syntactic pattern matching: a loop's likely pattern, weight and obstacles, with no types."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from autopar.analysis.source.scopes import (
     Comprehension,
     Loop,
-    NestedScope,
     read_names,
     target_names,
 )
+from autopar.rewrite.static_cost import assumed_work, with_loop_depths
 
-_A_LOOP = 10
 _LEAST_WEIGHT = 30
+_ARRAY_DEPTH, _RECURSION_DEPTH = 1, 2  # the loops that each is weighed as
 _FEWEST_ARRAY_OPERATIONS = 3
 # Importing these to look a function up runs nothing of the user's.
 _LOOKED_UP = frozenset(
@@ -47,11 +47,13 @@ class Names:
 
 @dataclass(frozen=True)
 class Guess:
+    """What the text of some code suggests. `weight` is its work at assumed trip counts."""
+
     node: ast.stmt | ast.expr
     pattern: str = ""
     weight: float = 0.0
     obstacle: str = ""
-    awaited: str = ""  # a function whose calls a loop awaits in turn
+    awaited: str = ""  # a function whose calls a loop awaits one at a time
 
     @property
     def is_worthwhile(self) -> bool:
@@ -59,13 +61,13 @@ class Guess:
 
 
 def guess_about(code: Sequence[ast.stmt | ast.expr], names: Names, function: str) -> Guess:
-    """Takes one loop, or statements that have none."""
-    nodes = [pair for part in code for pair in _with_depths(part, 0)]
+    """The guess for one loop, or for statements that have none, in the named function."""
+    nodes = [pair for part in code for pair in with_loop_depths(part)]
     operations = [(node, depth) for node, depth in nodes if _is_operation(node, names)]
     if not (code and isinstance(code[0], Loop | Comprehension)):
         return _about_straight_code(code, [node for node, _ in operations], names, function)
     calls = [node for node, depth in nodes if depth and isinstance(node, ast.Call)]
-    weight = float(sum(_A_LOOP**depth for _, depth in operations))
+    weight = assumed_work(depth for _, depth in operations)
     awaits = (node.value for node, depth in nodes if depth and isinstance(node, ast.Await))
     for call in (call for call in awaits if isinstance(call, ast.Call)):
         if weight < _LEAST_WEIGHT and not names.qualified(call.func).startswith("asyncio."):
@@ -83,31 +85,18 @@ def _about_straight_code(
     calls = [node for part in code for node in ast.walk(part) if isinstance(node, ast.Call)]
     for call in calls:
         if isinstance(call.func, ast.Name) and call.func.id == function.rpartition(".")[2]:
-            return Guess(call, "recursion", float(_A_LOOP**2 * len(operations)))
+            return Guess(call, "recursion", assumed_work(_RECURSION_DEPTH for _ in operations))
     in_numpy = [call for call in calls if names.qualified(call.func).startswith("numpy.")]
     computing = [node for node in operations if not isinstance(node, ast.Subscript)]
     stencils = (n for n in operations if isinstance(n, ast.Subscript) and _has_slice(n.slice))
     if len(computing) < _FEWEST_ARRAY_OPERATIONS or not (in_numpy or len(list(stencils)) > 2):
         return Guess(ast.Pass())
     busiest = max(code, key=lambda part: len(set(ast.walk(part)).intersection(computing)))
-    return Guess(busiest, "array expressions", float(_A_LOOP * len(computing)))
+    return Guess(busiest, "array expressions", assumed_work(_ARRAY_DEPTH for _ in computing))
 
 
 def _has_slice(index: ast.expr) -> bool:
     return any(isinstance(node, ast.Slice) for node in ast.walk(index))
-
-
-def _with_depths(node: ast.AST, depth: int) -> Iterator[tuple[ast.AST, int]]:
-    """Each node, and the number of loops that repeat it."""
-    yield node, depth
-    repeats = len(node.generators) if isinstance(node, Comprehension) else isinstance(node, Loop)
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, Comprehension) or not isinstance(child, NestedScope):
-            is_once = child is getattr(node, "iter", None)
-            yield from _with_depths(
-                child,
-                max(depth - isinstance(node, ast.comprehension), 0) if is_once else depth + repeats,
-            )
 
 
 def _is_operation(node: ast.AST, names: Names) -> bool:
@@ -145,7 +134,7 @@ def _is_compiled(name: str) -> bool:
 
 def _pattern(loop: ast.AST, inside: Sequence[ast.AST]) -> str:
     counters = target_names(getattr(loop, "target", None))
-    depth = 1 + max(depth for _, depth in _with_depths(loop, -1))
+    depth = 1 + max(depth for _, depth in with_loop_depths(loop, -1))
     found = dict.fromkeys(pattern for node in inside for pattern in _signs(node, counters))
     if isinstance(loop, ast.While):
         found = {"while": None, **found}

@@ -1,4 +1,4 @@
-"""How far apart two results are, and where."""
+"""Structural comparison of two results: where they differ, and by how much."""
 
 from __future__ import annotations
 
@@ -12,16 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autopar.tuning.comparison import have_one_type, largest_magnitude, paired_fields, tolerance_of
+
 
 class Difference(NamedTuple):
+    """One place at which the plain and the decorated result differ."""
+
     place: str
     error: float  # relative to the largest magnitude there; infinite if not a matter of rounding
     detail: str
-    tolerance: float = 0.0  # what regrouping may do to floats of this width
+    tolerance: float = 0.0  # what reassociation may do to floats of this width
 
 
 def differences(plain: Any, fast: Any, place: str) -> Iterator[Difference]:
-    """For an array, only its largest."""
+    """Every difference between two objects, though for an array only the largest."""
     return _Comparison().differences(plain, fast, place)
 
 
@@ -67,25 +71,23 @@ class _Comparison:
         else:
             yield from self.differences(_state(plain), _state(fast), f"the state of {place}")
 
-    def _in_arrays(self, plain: Any, fast: Any, place: str) -> Iterator[Difference]:
-        if (plain.dtype, plain.shape) != (fast.dtype, fast.shape):
-            yield _unlike(place, f"{plain.dtype}{plain.shape}", f"{fast.dtype}{fast.shape}")
-        elif plain.dtype.names:
-            for name in plain.dtype.names:
-                yield from self._in_arrays(plain[name], fast[name], f"{place}[{name!r}]")
-        elif plain.dtype.hasobject:
-            yield from self.differences(plain.tolist(), fast.tolist(), place)
-        elif (unequal := (plain != fast) & ((plain == plain) | (fast == fast))).any():
-            yield _in_elements(plain, fast, unequal, place)
+    def _in_arrays(self, whole_plain: Any, whole_fast: Any, name: str) -> Iterator[Difference]:
+        for plain, fast, place in paired_fields(whole_plain, whole_fast, name):
+            if not have_one_type(plain, fast):
+                yield _unlike(place, f"{plain.dtype}{plain.shape}", f"{fast.dtype}{fast.shape}")
+            elif plain.dtype.hasobject:
+                yield from self.differences(plain.tolist(), fast.tolist(), place)
+            elif (unequal := (plain != fast) & ((plain == plain) | (fast == fast))).any():
+                yield _in_elements(plain, fast, unequal, place)
 
 
 def _in_elements(plain: Any, fast: Any, unequal: Any, place: str) -> Difference:
     errors, tolerance = np.where(unequal, math.inf, 0.0), 0.0
     if plain.dtype.kind in "fc":
         with np.errstate(all="ignore"):
-            scale = np.abs(plain[np.isfinite(plain)]).max(initial=np.finfo(plain.dtype).tiny)
+            scale = largest_magnitude(plain, np.finfo(plain.dtype).tiny)
             errors = np.fmin(errors, np.abs(plain - fast) / scale)
-        tolerance = float(np.finfo(plain.dtype).eps) ** 0.5
+        tolerance = tolerance_of(plain.dtype)
     at = np.unravel_index(np.argmax(errors), plain.shape)
     cell = f"[{', '.join(map(str, at))}]" if at else ""
     return Difference(place + cell, float(errors[at]), _both(plain[at], fast[at]), tolerance)
@@ -96,7 +98,7 @@ def _keeps_its_state_elsewhere(thing: object) -> bool:
 
 
 def _state(thing: Any) -> object:
-    """What pickling would keep of it, or None where that cannot be had."""
+    """What pickling would keep of an object, or None where that cannot be had."""
     if hasattr(thing, "to_numpy"):
         parts = dict(thing.items()) if hasattr(thing, "columns") else thing.to_numpy()
         return parts, np.asarray(getattr(thing, "index", ()))
