@@ -13,7 +13,8 @@ from typing import Any, get_args
 
 from autopar.auto import import_hook, script
 from autopar.auto.command_line import CommandError, options_of, program_of, shell_status
-from autopar.base.options import Parallel, Target, is_enabled
+from autopar.base.options import Parallel, is_enabled
+from autopar.base.targets import TARGET_NAMES
 
 _RACE_FOUND, _USAGE_ERROR = 1, 2
 _PROGRAM = "(script.py | -m module) [args ...]"
@@ -152,7 +153,7 @@ def _add_cache(commands: Any) -> None:
 
 
 def _add_run_options(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--target", choices=get_args(Target), help="where kernels run")
+    parser.add_argument("--target", choices=TARGET_NAMES, help="where kernels run")
     parser.add_argument(
         "--parallel",
         choices=get_args(Parallel),

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
-Target: TypeAlias = Literal["auto", "cpu", "cuda", "cluster"]
+from autopar.base.targets import AUTO, CPU, TARGET_NAMES, TARGETS, TargetName, TargetTraits
+
 Parallel: TypeAlias = Literal["auto", "always", "never"]
 
 
 class OptionValues(TypedDict, total=False):
     """The options as keyword arguments."""
 
-    target: Target
+    target: TargetName
     parallel: Parallel
     threads: int | None
     exact: bool | None
@@ -27,7 +28,7 @@ class OptionValues(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Options:
-    target: Target = "auto"
+    target: TargetName = "auto"
     parallel: Parallel = "auto"
     threads: int | None = None
     exact: bool | None = None
@@ -38,9 +39,14 @@ class Options:
         check_options(vars(self))
 
     @property
+    def traits(self) -> TargetTraits:
+        """The properties of the chosen target. Under "auto" they are the CPU's."""
+        return TARGETS[CPU if self.target == AUTO else self.target]
+
+    @property
     def is_exact(self) -> bool:
-        """Whether floats keep CPython's bits. Naming a GPU gives leave for them not to."""
-        return self.target != "cuda" if self.exact is None else self.exact
+        """True if floats must keep CPython's bits. Without `exact`, the target decides."""
+        return self.traits.is_exact_by_default if self.exact is None else self.exact
 
 
 @dataclass(frozen=True)
@@ -50,15 +56,15 @@ class _Rule:
     description: str
 
 
-def _one_of(choices: object) -> _Rule:
-    *most, last = values = get_args(choices)
+def _one_of(values: tuple[str, ...]) -> _Rule:
+    *most, last = values
     return _Rule((str,), values.__contains__, f"{', '.join(map(repr, most))} or {last!r}")
 
 
 _FLAG = _Rule((bool,), lambda _: True, "True or False")
 _RULES = {
-    "target": _one_of(Target),
-    "parallel": _one_of(Parallel),
+    "target": _one_of(TARGET_NAMES),
+    "parallel": _one_of(get_args(Parallel)),
     "threads": _Rule(
         (int, type(None)), lambda n: n is None or n >= 1, "None or an integer of at least 1"
     ),

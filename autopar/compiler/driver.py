@@ -14,28 +14,12 @@ from autopar.analysis.dataflow.rollback_sets import inputs_to_save
 from autopar.analysis.ir.decisions import Locus
 from autopar.analysis.ir.printer import program_text
 from autopar.analysis.ir.traversal import walk
-from autopar.backends.cpu.kernel import Kernel, optimise, translate
+from autopar.backends.cpu.kernel import Kernel, optimise
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.llvm import jit
 from autopar.backends.schedule.options import LoopNote, Schedule
 from autopar.compiler import cache
-
-
-@dataclass(frozen=True)
-class Job:
-    program: ir.Program
-    schedule: Schedule
-    is_distributed: bool = False  # its parallel loops may run on a cluster
-    is_on_gpu: bool = False  # or on a GPU
-    has_device_arrays: bool = False  # among its inputs
-
-    @property
-    def key(self) -> str:
-        """The program has its helpers inlined, so a change to one of them changes this."""
-        settings = (self.schedule.structure, self.is_distributed)
-        return _digest(
-            program_text(self.program), repr((*settings, self.is_on_gpu, self.has_device_arrays))
-        )
+from autopar.compiler.target import Job, target_named
 
 
 @dataclass(frozen=True)
@@ -57,33 +41,32 @@ class Compiled:
         ]
 
 
+def cache_key(job: Job) -> str:
+    """The program has its helpers inlined, so a change to one of them changes the key."""
+    settings = job.schedule.structure, job.target, job.has_device_arrays
+    return _digest(program_text(job.program), repr(settings))
+
+
 def find(job: Job) -> Compiled | None:
-    entry = cache.load(job.key)
+    """Loads the job's kernel from the disk cache, if it is there."""
+    entry = cache.load(cache_key(job))
     return loaded(*entry, job.schedule) if entry else None
 
 
 def build(job: Job) -> Compiled:
+    """Compiles the job, caches the result and loads it."""
     entry = built(job)
-    cache.store(job.key, *entry)
+    cache.store(cache_key(job), *entry)
     return loaded(*entry, job.schedule)
 
 
 def built(job: Job) -> tuple[dict[str, Any], bytes]:
-    """What the host must know of the kernel, and its object code."""
-    program = cluster_details = gpu_details = None
-    if job.is_on_gpu:
-        from autopar.targets import cuda
-
-        program, code, notes, gpu_details = cuda.build(job)
-    # A kernel's failure is noticed late, when the host may have written to any input.
-    is_late = program is not None and any(map(_may_stop, walk(program.body)))
-    if program is None:
-        program = optimise(job.program, job.schedule)
-        code, notes, cluster_details = _machine_code(program, job)
-        for span in gpu_details["kept_on_host"] if gpu_details else ():
-            program.choices.offers[span, "device"] = {False: True, True: False}
-    # Only this machine's own threads can pass a warning.
-    is_local = not (is_late or job.is_distributed)
+    """Compiles the job to a cache entry: the metadata that the host needs, and the object code."""
+    artifact = target_named(job.target).build(job)
+    program = artifact.program
+    is_late = artifact.reports_failures_late and any(map(_may_stop, walk(program.body)))
+    # Only this machine's own threads can resume after a warning.
+    is_local = not (is_late or job.traits.is_distributed)
     stops = {
         "saved": bool if is_late else _fails if is_local else _may_stop,
         "saved_for_warnings": _may_stop,
@@ -94,45 +77,22 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
             name: [program.inputs.index(given) for given in inputs_to_save(program, may_stop)]
             for name, may_stop in stops.items()
         },
-        "loops": [note.to_json() for note in notes],
-        "cluster": cluster_details,
-        "gpu": gpu_details,
+        "loops": [note.to_json() for note in artifact.loops],
+        "target": job.target,
+        "details": artifact.details,
         "allocations": sorted({s.span.number for s in walk(program.body) if _is_an_array(s)}),
         "knobs": list(program.choices.knobs),
         "offers": [(*locus, [*found.items()]) for locus, found in program.choices.offers.items()],
         "remarks": list(program.choices.remarks),
     }
-    return metadata, code
+    return metadata, artifact.code
 
 
 def source_text(job: Job, kind: str) -> str:
-    if kind == "cuda":
-        from autopar.targets import cuda
-
-        return cuda.kernels_of(job)
-    program = optimise(job.program, job.schedule)
-    return program_text(program) if kind == "ir" else translate(program, job.schedule)[0]
-
-
-def _machine_code(program: ir.Program, job: Job) -> tuple[bytes, list[LoopNote], Any]:
-    if job.is_distributed:
-        from autopar.targets.cluster import kernel
-
-        return kernel.build(program, job.schedule)
-    text, notes = translate(program, job.schedule)
-    return jit.compile_object(text), notes, None
-
-
-def _kernel(code: bytes, loops: list[LoopNote], schedule: Schedule, metadata: Any) -> Kernel:
-    if gpu_details := metadata.get("gpu"):
-        from autopar.targets import cuda
-
-        return cuda.load(code, loops, schedule, gpu_details)
-    if cluster_details := metadata.get("cluster"):
-        from autopar.targets.cluster.kernel import ClusterKernel
-
-        return ClusterKernel(code, loops, schedule, cluster_details)
-    return Kernel(code, loops, schedule)
+    """The optimised IR if `kind` is "ir", and else the code of the target with that name."""
+    if kind == "ir":
+        return program_text(optimise(job.program, job.schedule))
+    return target_named(kind).source(job)
 
 
 def _may_stop(statement: ir.Stmt) -> bool:
@@ -162,7 +122,7 @@ def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compile
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
     knobs = [(span, gene) for span, gene in metadata["knobs"]]
     offers = {(span, gene): dict(options) for span, gene, options in metadata["offers"]}
-    kernel = _kernel(code, loops, schedule, metadata)
+    kernel = target_named(metadata["target"]).load(code, loops, schedule, metadata["details"])
     kernel.set_knobs(knobs, schedule)
     return Compiled(
         kernel,

@@ -22,6 +22,7 @@ from autopar.backends.cpu.runtime import abi
 from autopar.backends.schedule.options import Schedule
 from autopar.base.errors import CompilerFault, NotCompiledError
 from autopar.compiler import driver, guard_codegen
+from autopar.compiler.target import Job
 from autopar.compiler.tracebacks import hide_own_frames, perform_at
 from autopar.jit.region_site import Fallback, RegionSite
 from autopar.jit.transactions import contention
@@ -125,9 +126,7 @@ class SlicedSpecialisation(Specialisation):
 class CompiledSpecialisation(Specialisation):
     """One whose statements can be compiled, though perhaps that is not yet worth it."""
 
-    def __init__(
-        self, site: RegionSite, lowered: Lowered, job: driver.Job, fallback: Fallback
-    ) -> None:
+    def __init__(self, site: RegionSite, lowered: Lowered, job: Job, fallback: Fallback) -> None:
         inputs, effects, self.fallback = lowered.inputs, lowered.effects, fallback
         self._lowered: Lowered | None = lowered  # large, so kept only until `enter` is defined
         self._job = self.untuned = job

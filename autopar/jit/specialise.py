@@ -26,8 +26,9 @@ from autopar.analysis.source.scopes import Comprehension, Loop
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.schedule.options import Schedule
 from autopar.base.errors import CompilerFault, ScheduleWarning
-from autopar.base.options import default_threads
-from autopar.compiler import driver
+from autopar.base.options import Options, default_threads
+from autopar.base.targets import AUTO, CPU
+from autopar.compiler.target import Job, automatic_choice, target_named
 from autopar.jit.function import compilation_units
 from autopar.jit.region_site import Fallback, RegionSite
 from autopar.jit.specialisation import (
@@ -36,7 +37,6 @@ from autopar.jit.specialisation import (
     SlicedSpecialisation,
     Specialisation,
 )
-from autopar.targets import cuda
 from autopar.tuning import lookup
 
 # Later specialisations keep their checks, so that they suit more inputs.
@@ -49,8 +49,7 @@ _QUICK_IN_NUMPY = frozenset(
 
 def specialise_for(site: RegionSite, arguments: Sequence[Any]) -> Specialisation:
     """A specialisation that suits the arguments. A fault in the compiler costs only a warning."""
-    if site.rewritten.options.target == "cuda":
-        cuda.require()
+    target_named(_first_target(site.rewritten.options)).require()
     if len(site.specialisations) >= MOST_SPECIALISATIONS:
         return Specialisation(
             site,
@@ -76,12 +75,8 @@ def _specialise(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -
     rewritten, fallback = site.rewritten, site.fallback
     options = rewritten.options
     noticed = state.reported if options.is_exact else state.acted_on
-    # Other machines' flags are out of reach.
-    if (
-        options.target in ("cuda", "cluster")
-        or not native_library.FP_FLAGS
-        or not noticed >= NOTICED
-    ):
+    # A remote target's floating-point flags are out of reach.
+    if options.traits.is_remote or not native_library.FP_FLAGS or not noticed >= NOTICED:
         fallback = replace(fallback, checks_each=True)
     request = LoweringRequest(
         site.start,
@@ -91,7 +86,7 @@ def _specialise(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -
         fp_errors=noticed,
         has_fp_flags=not fallback.checks_each,
         sliced_loops=rewritten.unit.sliced_loops,
-        takes_device_arrays=options.target == "cuda",
+        takes_device_arrays=options.traits.uses_gpu,
         is_independent=site.start.may_suspend and rewritten.is_independent,
     )
     if FpError.under in noticed:
@@ -158,15 +153,12 @@ def _from_lowered(
     for span in lowered.spans:
         if isinstance(span.node, ast.For) and span.node.iter in lowered.pranges:
             schedule = schedule.with_genes(span.number, unproved=True, split=True)
-    is_distributed = options.target == "cluster" and options.parallel != "never"
     program = replace(program, is_journaled=fallback.is_journaled)
-    job = driver.Job(program, schedule, is_distributed)
+    job = Job(program, schedule, _first_target(options), inputs.has_device_arrays)
     samples = [inputs.sample_at(path) for path in inputs.native]
-    if options.target == "cuda":
-        job = replace(job, is_on_gpu=True, has_device_arrays=inputs.has_device_arrays)
-    elif options.target == "auto" and options.parallel != "never" and not fallback.is_journaled:
-        job = replace(job, is_on_gpu=cuda.is_clearly_better(job, samples))
-        if job.is_on_gpu and program.reads_fp_flags:
+    if options.target == AUTO and options.parallel != "never" and not fallback.is_journaled:
+        job = replace(job, target=automatic_choice(job, samples))
+        if job.traits.is_remote and program.reads_fp_flags:
             return None
     tuned, compiled = lookup.apply(site, lowered, job, samples)
     native = CompiledSpecialisation(site, lowered, tuned, fallback)
@@ -174,6 +166,12 @@ def _from_lowered(
     native.prepare(samples, compiled)
     lookup.announce(site, native)
     return native
+
+
+def _first_target(options: Options) -> str:
+    """The name of the target, before "auto" has looked at the work."""
+    has_nothing_to_send = options.traits.is_distributed and options.parallel == "never"
+    return CPU if options.target == AUTO or has_nothing_to_send else options.target
 
 
 def _only_looks_up(lowered: Lowered) -> bool:

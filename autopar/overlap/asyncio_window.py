@@ -132,7 +132,7 @@ class TaskWindow(PooledWindow):
             outcome.append(failure(error))
 
     def _is_remote(self, call: Any) -> bool:
-        is_cluster = self.site.rewritten.options.target == "cluster" and is_marked(call.callee)
+        is_cluster = self.site.rewritten.options.traits.is_distributed and is_marked(call.callee)
         return is_cluster and inspect.iscoroutinefunction(call.callee)
 
     async def _await_remotely(self, job: StepJob, call: Any) -> Result:

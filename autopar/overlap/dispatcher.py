@@ -128,7 +128,7 @@ class Dispatcher:
 
     def _serve(self) -> None:
         try:
-            if self._options.target == "cluster" and self._may_send:
+            if self._options.traits.is_distributed and self._may_send:
                 self._go_remote(is_forced=False)
             if self._step.task_node.is_awaited and not self._remote:
                 self._give_up(Code.NOT_ON_CLUSTER("there is no cluster to use"))
@@ -291,7 +291,7 @@ class Dispatcher:
             from autopar.overlap.remote_calls import RemoteCaller
             from autopar.overlap.worker import ready
 
-        is_cluster = self._options.target == "cluster" and not self._is_measured
+        is_cluster = self._options.traits.is_distributed and not self._is_measured
         options = self._options if is_cluster else replace(self._options, target="cpu")
         if not process_state.hash_seed() and process_state.calls_hash(self._callees):
             reason = "it calls `hash`, which gives other numbers in another process"

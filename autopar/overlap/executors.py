@@ -39,7 +39,7 @@ def pool_for(options: Options, *, holds_gil: bool, is_pure: bool = False) -> Poo
     Pools are shared and stay open. A caller never shuts one down. Pure calls have processes of
     their own, whose state no other call has changed.
     """
-    if options.target == "cluster":
+    if options.traits.is_distributed:
         from autopar.targets.cluster.client import ClusterUnusable, Connection
         from autopar.targets.cluster.executor import ClusterExecutor
 

@@ -230,7 +230,9 @@ class OverlapSite:
                 if is_in_task()
                 else Code.NO_WORKERS("its calls overlap only in an asyncio task")
             )
-        if options.parallel == "never" or (options.threads == 1 and options.target != "cluster"):
+        if options.parallel == "never" or (
+            options.threads == 1 and not options.traits.is_distributed
+        ):
             return Code.OPTION("its calls are kept to one thread by the options")
         return (
             Code.OTHER_LOOP("it runs inside a call that was itself handed out")

@@ -13,7 +13,9 @@ import numpy as np
 from autopar.analysis.common.lock import cached_property
 from autopar.analysis.dataflow.rollback_sets import written_inputs
 from autopar.backends.schedule.options import Schedule
+from autopar.base.targets import CPU
 from autopar.compiler import cache, driver
+from autopar.compiler.target import Job
 from autopar.racing import array_copies
 from autopar.tuning import comparison, loop_ids
 from autopar.tuning.lookup import with_genes
@@ -82,7 +84,7 @@ class KernelBench:
             self._check(compiled)
             # Where later calls will look for it.
             job = replace(self._job, schedule=self._schedule(genome))
-            cache.store(job.key, *self._entry(genome))
+            cache.store(driver.cache_key(job), *self._entry(genome))
         times: list[list[float]] = [[] for _ in kernels]
         end = time.perf_counter() + seconds
         for number in range(_MOST_ROUNDS_OF_A_DUEL):
@@ -99,15 +101,15 @@ class KernelBench:
     def _entry(self, genome: Genome) -> tuple[dict[str, Any], bytes]:
         return self._entry_of(replace(self._job, schedule=self._schedule(genome)))
 
-    def _entry_of(self, job: driver.Job) -> tuple[dict[str, Any], bytes]:
+    def _entry_of(self, job: Job) -> tuple[dict[str, Any], bytes]:
         job = replace(job, schedule=replace(job.schedule, explores=True))
-        structure = repr((job.schedule.structure, job.is_on_gpu))
+        structure = repr((job.schedule.structure, job.target))
         if structure not in self._built:
             # On disk too, or a crash would cost every compile so far.
-            entry = cache.load(job.key)
+            entry = cache.load(driver.cache_key(job))
             if entry is None:
                 entry = driver.built(job)
-                cache.store(job.key, *entry)
+                cache.store(driver.cache_key(job), *entry)
             self._built[structure] = entry
         return self._built[structure]
 
@@ -125,7 +127,7 @@ class KernelBench:
         for genome in genomes:
             (metadata, code), genes = self._entry(genome), dict(genome)
             numbers = tuple(genes.get((span, gene)) for span, gene in metadata["knobs"])
-            forms.add((code, repr(metadata["gpu"]), numbers))
+            forms.add((code, repr(metadata["details"]), numbers))
         return len(forms) == 1
 
     def _offers(self, compiled: driver.Compiled) -> dict[Any, list[Any]]:
@@ -163,7 +165,7 @@ class KernelBench:
 
     @cached_property
     def _reference(self) -> list[Any]:
-        entry = self._entry_of(replace(self._job, is_on_gpu=False))
+        entry = self._entry_of(replace(self._job, target=CPU))
         serial = driver.loaded(*entry, replace(self._job.schedule, threads=1))
         values = [value.copy() for value in self._values(serial)]
         self._serial_seconds = _nest_seconds(serial)

@@ -19,6 +19,7 @@ from autopar.backends.cuda import device
 from autopar.backends.llvm import jit
 from autopar.backends.schedule.options import Schedule
 from autopar.compiler import driver
+from autopar.compiler.target import Job
 from autopar.jit import registry
 from autopar.tuning import loop_ids, store
 from autopar.tuning.file_format import Damaged, Entry, Hardware
@@ -35,10 +36,10 @@ recorders: list[Recorder] = []
 
 
 def apply(
-    site: RegionSite, lowered: Lowered, job: driver.Job, inputs: Sequence[Any]
-) -> tuple[driver.Job, driver.Compiled | None]:
+    site: RegionSite, lowered: Lowered, job: Job, inputs: Sequence[Any]
+) -> tuple[Job, driver.Compiled | None]:
     """The job to run and, if it had to be compiled to be judged, its kernel."""
-    entry = None if job.is_distributed else _entry_for(site, lowered, job, inputs)
+    entry = None if job.traits.is_distributed else _entry_for(site, lowered, job, inputs)
     if entry:
         genes = genes_of(entry, lowered.spans)
         tuned = replace(job, schedule=with_genes(job.schedule, genes))
@@ -91,19 +92,19 @@ def hardware(threads: int, *, has_gpu: bool = False) -> Hardware:
     return Hardware(f"{platform.machine()} {jit.processor_name()}", threads, gpu)
 
 
-def options_of(job: driver.Job) -> dict[str, Any]:
+def options_of(job: Job) -> dict[str, Any]:
     """As stored. Without "exact", the entry was tuned under `exact=False`."""
     options = {"exact": job.program.exact, "parallel": job.schedule.force_parallel and "always"}
     return {name: value for name, value in options.items() if value}
 
 
-def _has_other_arithmetic(entry: Entry, job: driver.Job) -> bool:
+def _has_other_arithmetic(entry: Entry, job: Job) -> bool:
     return bool(entry.options.get("exact")) != job.program.exact
 
 
-def _is_for(entry: Entry, job: driver.Job) -> bool:
+def _is_for(entry: Entry, job: Job) -> bool:
     """No gene changes what `exact` promises, so an entry serves either arithmetic."""
-    is_for_machine = entry.hardware == hardware(job.schedule.threads, has_gpu=job.is_on_gpu)
+    is_for_machine = entry.hardware == hardware(job.schedule.threads, has_gpu=job.traits.uses_gpu)
     return is_for_machine and {**entry.options, "exact": None} == {**options_of(job), "exact": None}
 
 
@@ -161,9 +162,7 @@ def refresh(functions: Iterable[str]) -> None:
                     site.forget()
 
 
-def _entry_for(
-    site: RegionSite, lowered: Lowered, job: driver.Job, inputs: Sequence[Any]
-) -> Entry | None:
+def _entry_for(site: RegionSite, lowered: Lowered, job: Job, inputs: Sequence[Any]) -> Entry | None:
     """Also makes the specialisation decline the sizes for which the answer would be another."""
     source = site.start.source
     named = store.entries(loop_ids.name_of(source))

@@ -16,7 +16,7 @@ from typing import Any
 from autopar.analysis.common.lock import ProcessLock, compiler_lock
 from autopar.analysis.ir import Span
 from autopar.analysis.source.functions import FunctionSource
-from autopar.compiler import driver
+from autopar.compiler.target import Job
 from autopar.jit import registry
 from autopar.jit.function import CompilationUnit
 from autopar.jit.region_site import RegionSite
@@ -34,7 +34,7 @@ class Recording:
 
     source: FunctionSource
     spans: Sequence[Span]
-    job: driver.Job  # with no tuned gene
+    job: Job  # with no tuned gene
     blank: Entry  # what its entry will be, less the loops
     label: str
     inputs: Sequence[Any] = ()  # as they were before a call that reached an outcome
@@ -115,7 +115,7 @@ class Recorder:
     def _copies(self, recording: Recording, inputs: Sequence[Any]) -> Sequence[Any] | None:
         if not recording.obstacle:
             return None
-        if recording.job.is_distributed:
+        if recording.job.traits.is_distributed:
             recording.obstacle = "it is meant for a cluster"
             return None
         if recording.job.has_device_arrays:
@@ -140,7 +140,7 @@ def _described(
         source=loop_ids.digest_of(source),
         region=loop_ids.position_in(source, first) or "",
         size_class=size_class,
-        hardware=lookup.hardware(job.schedule.threads, has_gpu=job.is_on_gpu),
+        hardware=lookup.hardware(job.schedule.threads, has_gpu=job.traits.uses_gpu),
         loops=(),
         options=lookup.options_of(job),
         helpers=loop_ids.helpers_in(specialisation.spans),

@@ -59,7 +59,7 @@ class Session:
         region = _RegionListener(self, recording)
         self._regions.append(region)
         breeder = Mutator(self._rng, recording.job.schedule.threads)
-        worker = Worker(partial(KernelBench, recording), is_fresh=recording.job.is_on_gpu)
+        worker = Worker(partial(KernelBench, recording), is_fresh=recording.job.traits.uses_gpu)
         with closing(worker):
             search = Search(worker, breeder, region, time.monotonic, deadline)
             try:

@@ -21,6 +21,7 @@ from autopar.analysis.source.functions import is_own_file
 from autopar.analysis.source.regions import SLICE_INPUTS
 from autopar.backends.cpu.runtime import abi
 from autopar.compiler import driver, guard_codegen, offloading
+from autopar.compiler.target import Job
 from autopar.jit.region_site import Fallback
 from autopar.jit.transactions import contention, fast_path, fp_warnings
 from autopar.jit.transactions.time_slicing import Budget, TimeSlicer
@@ -45,9 +46,7 @@ class _Unsafe:
 class TransactionRunner:
     """Takes the calls of a specialisation whose kernel has effects, or is costly to enter."""
 
-    def __init__(
-        self, specialisation: CompiledSpecialisation, lowered: Lowered, job: driver.Job
-    ) -> None:
+    def __init__(self, specialisation: CompiledSpecialisation, lowered: Lowered, job: Job) -> None:
         program, inputs, start = job.program, lowered.inputs, specialisation.site.start
         self._specialisation, self._job, self._effects = specialisation, job, lowered.effects
         self._may_leave_loop = lowered.may_leave_loop and not job.has_device_arrays
@@ -60,7 +59,7 @@ class TransactionRunner:
         self.runs_whole_off_loop = self._may_leave_loop and not (
             self._effects.prints or in_coroutines.issuperset(self._effects.progressing)
         )
-        self._is_remote = job.is_on_gpu or job.is_distributed
+        self._is_remote = job.traits.is_remote
         work, is_guess = guard_codegen.estimator(work_of(program.body), program)
         self.slicer = TimeSlicer(work, self._effects, is_guess=is_guess, is_remote=self._is_remote)
         written = self._effects.written
@@ -172,7 +171,7 @@ class TransactionRunner:
         return outcome or self._after_rollback(transaction, budget, result, hosts, arguments)
 
     def _is_long(self, budget: Budget) -> bool:
-        waits_for_a_cluster = self._job.is_distributed and self._job.schedule.force_parallel
+        waits_for_a_cluster = self._job.traits.is_distributed and self._job.schedule.force_parallel
         return waits_for_a_cluster or budget.expected >= _LONG or self.slicer.is_untried_guess
 
     async def _run_off_loop(

@@ -6,13 +6,11 @@ import ctypes
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autopar.analysis import ir
 from autopar.analysis.common import reasons
 from autopar.analysis.common.lock import cached_property
 from autopar.analysis.common.reasons import NO_REASON, Reason
@@ -23,9 +21,8 @@ from autopar.backends.cluster.manifest import RemoteLoop, Step
 from autopar.backends.cluster.memory import Array, Box, Span, buffers_of
 from autopar.backends.cluster.partition import stretches_of
 from autopar.backends.cluster.payload import PayloadBuilder
-from autopar.backends.cpu.kernel import Kernel, translate
+from autopar.backends.cpu.kernel import Kernel
 from autopar.backends.cpu.runtime import abi
-from autopar.backends.llvm import jit
 from autopar.backends.llvm.builder import WORD
 from autopar.backends.schedule.options import LoopNote, Schedule
 
@@ -41,24 +38,6 @@ _BYTES_WORTH_A_TRY = 32e6  # less than a slice that fills its undo log
 _FORCED_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
 _TOO_BULKY = "sending its data would take longer than its work"
-
-
-def build(program: ir.Program, schedule: Schedule) -> tuple[bytes, list[LoopNote], dict[str, Any]]:
-    """The host's machine code, what became of the loops, and what else a `ClusterKernel` needs."""
-    from autopar.backends.cluster.codegen import ClusterEntryWriter, RemoteLoops
-
-    remote_loops = RemoteLoops()
-    writer = partial(
-        ClusterEntryWriter, survey=remote_loops, force_parallel=schedule.force_parallel
-    )
-    text, notes = translate(program, schedule, writer)
-    text = jit.portable_text(text)
-    details = {
-        "text": text if remote_loops.launches else "",
-        "launches": [asdict(launch) for launch in remote_loops.launches],
-        "refusals": list(remote_loops.refusals.items()),
-    }
-    return jit.compile_portable(text), notes, details
 
 
 class ClusterKernel(Kernel):
