@@ -19,7 +19,7 @@ from autopar.analysis.source.functions import source_of
 from autopar.analysis.source.regions import plan_regions
 from autopar.compiler import guard_codegen
 from autopar.racing.forwarding import forwarder
-from autopar.racing.numba_lowering import AsNumba, Notes
+from autopar.racing.numba_lowering import Notes, race_check_visitor
 from autopar.racing.numba_rules import ParallelLoop
 
 _Result = TypeVar("_Result")
@@ -68,7 +68,7 @@ class CallAnalysis(ABC, Generic[_Result]):
     def _variant_for(self, values: Sequence[Any]) -> Callable[..., _Result | None]:
         notes = Notes(self._loops)
         request = LoweringRequest(self._start, self._driver, False, _objection)
-        lowered = lower_region(request, values, partial(AsNumba, notes=notes))
+        lowered = lower_region(request, values, partial(race_check_visitor, notes))
         inputs, natives = lowered.inputs, ", ".join(lowered.inputs.native)
         steps = inputs.steps
         try:

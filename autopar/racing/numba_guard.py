@@ -13,6 +13,7 @@ import weakref
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from autopar.analysis.common.numba_wrapper import DispatcherWrapper
 from autopar.base.errors import CompilerFault
 from autopar.base.options import Options
 from autopar.racing.forwarding import forwarder
@@ -27,7 +28,7 @@ taken_over: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 """The plain functions whose parallel loops Numba no longer runs."""
 
 
-class GuardedDispatcher:
+class GuardedDispatcher(DispatcherWrapper):
     def __init__(self, parallel: Any, serial: Any) -> None:
         self.serial, self._parallel = serial, parallel
         self._prover: Prover | None = None

@@ -10,7 +10,7 @@ import ast
 import operator
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,7 @@ from autopar.analysis.ir.operations import PREDICATES
 from autopar.analysis.ir.traversal import assigned
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import registry
-from autopar.analysis.lowering.core.builder import Failure, InferenceState, InlinedScope
-from autopar.analysis.lowering.core.inputs import Inputs
+from autopar.analysis.lowering.core.builder import Builder, Failure, InlinedScope
 from autopar.analysis.lowering.core.scalars import store_into
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -37,11 +36,12 @@ from autopar.analysis.lowering.core.values import (
     View,
     python_int,
 )
+from autopar.analysis.lowering.core.visitor import Visitor
+from autopar.analysis.lowering.numba.inline_njit import PYTHON_AND_NJIT
 from autopar.analysis.lowering.numba.njit_arrays import NARROW
 from autopar.analysis.lowering.python import iteration
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.python.python_numbers import OUTGROWS, TOO_MANY_DIGITS
-from autopar.analysis.lowering.python.region import LoweringRequest, RegionLowering
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.scopes import Loop, assigned_names
 from autopar.backends.parallel.race_instrument import Counting, Mention
@@ -76,17 +76,28 @@ class Notes:
         return {loop.node: loop for loop in self.loops if loop.node and not loop.exit}
 
 
-class AsNumba(RegionLowering):
-    def __init__(
-        self,
-        request: LoweringRequest,
-        inputs: Inputs,
-        lessons: InferenceState,
-        count: int,
-        *,
-        notes: Notes,
-    ) -> None:
-        super().__init__(request, inputs, lessons, count)
+def race_check_visitor(notes: Notes) -> Visitor:
+    dialect = _RaceCheckDialect(notes)
+    return replace(
+        PYTHON_AND_NJIT,
+        require_callable=dialect.require_callable,
+        call=dialect.call,
+        attribute=dialect.attribute,
+        expression=dialect.expression,
+        loop=dialect.loop,
+        iterable=dialect.iterable,
+        statement=dialect.statement,
+        inline=dialect.inline,
+        load=dialect.load,
+        store=dialect.store,
+        keeps_check=dialect.keeps_check,
+    )
+
+
+class _RaceCheckDialect:
+    """The overrides, with the state that they share during one attempt at lowering."""
+
+    def __init__(self, notes: Notes) -> None:
         self._notes = notes
         loops = notes.nodes.values()
         self._ranges = {loop.node.iter for loop in loops if loop.node}
@@ -99,9 +110,9 @@ class AsNumba(RegionLowering):
         self._numbers: dict[object, int] = {}
         self._reduced: frozenset[str] = frozenset()  # the variable that this statement updates
 
-    def require_callable(self, callee: Value) -> None:
+    def require_callable(self, b: Builder, callee: Value) -> None:
         if not self._is_numbas(callee):
-            super().require_callable(callee)
+            PYTHON_AND_NJIT.require_callable(b, callee)
 
     def _is_numbas(self, callee: Value) -> bool:
         thing = _thing(callee)
@@ -110,110 +121,111 @@ class AsNumba(RegionLowering):
 
     def call(
         self,
+        b: Builder,
         callee: Value,
         arguments: Sequence[Value],
         keywords: Mapping[str, Value],
-        *,
-        is_awaited: bool = False,
+        is_awaited: bool,
     ) -> Value:
-        thing, inputs = _thing(callee), self.inputs
+        thing, inputs = _thing(callee), b.inputs
         if not self._is_numbas(callee):
-            return super().call(callee, arguments, keywords, is_awaited=is_awaited)
+            return PYTHON_AND_NJIT.call(b, callee, arguments, keywords, is_awaited)
         if isinstance(callee, PyObjectValue):
             inputs.guard(f"{callee.path} is {inputs.constant(thing)}")
         if is_dispatcher(thing):
             function = inputs.fetch(f"{inputs.constant(thing)}.py_func", thing.py_func, "function")
-            return super().call(function, arguments, keywords)
+            return PYTHON_AND_NJIT.call(b, function, arguments, keywords, False)
         if kind := _plain_container(thing):
-            return super().call(Constant(kind), arguments if isinstance(thing, type) else (), {})
+            return PYTHON_AND_NJIT.call(
+                b, Constant(kind), arguments if isinstance(thing, type) else (), {}, False
+            )
         if registry.name_of(thing) == _THREAD_COUNT:
             return inputs.fetch(f"{inputs.constant(thing)}()", thing(), "threads")
         if registry.name_of(thing) == _THREAD_ID:
-            number = self.read(ZERO, "thread")
-            self._notes.thread_ids.add(self.body[-1])
+            number = b.read(ZERO, "thread")
+            self._notes.thread_ids.add(b.body[-1])
             return python_int(number)
         return NONE if thing is print else arguments[0]
 
-    def _attribute(self, owner: Value, name: str) -> Value:
+    def attribute(self, b: Builder, owner: Value, name: str) -> Value:
         thing = _thing(owner)
         if isinstance(thing, type) and _plain_container(thing) and name.startswith("empty"):
             return Constant(getattr(thing, name))
-        return super()._attribute(owner, name)
+        return PYTHON_AND_NJIT.attribute(b, owner, name)
 
-    def value(self, node: ast.expr) -> Value:
-        value = self._as_int64(super().value(node))
+    def expression(self, b: Builder, node: ast.expr) -> Value:
+        value = self._as_int64(b, PYTHON_AND_NJIT.expression(b, node))
         types = sys.modules["numba.core.types"]
         if isinstance(value, PyObjectValue) and isinstance(
             value.sample, types.Number | types.Boolean
         ):
-            self.inputs.guard(f"{value.path} is {self.inputs.constant(value.sample)}")
+            b.inputs.guard(f"{value.path} is {b.inputs.constant(value.sample)}")
             return Constant(np.dtype(str(value.sample)).type)
         return value
 
-    def _as_int64(self, value: Value) -> Value:
+    def _as_int64(self, b: Builder, value: Value) -> Value:
         if isinstance(value, Scalar) and all(SCALAR_KINDS[t] in NARROW for t in value.types):
-            return python_int(self.let(cast(value.expr, ScalarType.I64)))
+            return python_int(b.let(cast(value.expr, ScalarType.I64)))
         return value
 
-    def check(self, condition: Expr, failure: Failure) -> None:
+    def keeps_check(self, condition: Expr, failure: Failure) -> bool:
         is_pythons = failure.reason in (OUTGROWS, TOO_MANY_DIGITS) or failure.action in _NEVER_RAISE
         tests = [p for p in subexpressions(condition) if getattr(p, "name", "") in PREDICATES]
         # No index counts on a test of floats, as the integer made of one is checked in its turn.
         is_on_floats = bool(tests) and all(
             isinstance(test, ir.Op) and test.operands[0].kind.is_inexact for test in tests
         )
-        if isinstance(condition, ir.Const) or not (is_pythons or is_on_floats):
-            super().check(condition, failure)
+        return isinstance(condition, ir.Const) or not (is_pythons or is_on_floats)
 
-    def loop(self, node: Loop, live: Live, part: LoopSlice | None = None) -> None:
+    def loop(self, b: Builder, node: Loop, live: Live, part: LoopSlice | None) -> None:
         if parallel := self._notes.nodes.get(node):
             self._notes.misuses_a_variable |= may_misuse_a_variable(parallel, live.after)
-        super().loop(node, live, part)
+        PYTHON_AND_NJIT.loop(b, node, live, part)
 
-    def iterable(self, node: ast.expr, *, is_async: bool) -> Value:
-        items = super().iterable(node, is_async=is_async)
+    def iterable(self, b: Builder, node: ast.expr, is_async: bool) -> Value:
+        items = PYTHON_AND_NJIT.iterable(b, node, is_async)
         if node not in self._ranges:
             return items
         numbers = (items.start, items.step) if isinstance(items, RangeValue) else (ZERO, ONE)
-        steps = tuple(ir.Assign(ir.Var("bound", n.kind), n, self.span) for n in numbers)
-        self.emit(ir.Block(ir.Label("counting"), steps, self.span, Counting()))
+        steps = tuple(ir.Assign(ir.Var("bound", n.kind), n, b.span) for n in numbers)
+        b.emit(ir.Block(ir.Label("counting"), steps, b.span, Counting()))
         # The axes of `pndindex` are all parallel, so they become one loop.
-        return iteration.indexed(self, items) if isinstance(items, IteratorValue) else items
+        return iteration.indexed(b, items) if isinstance(items, IteratorValue) else items
 
-    def statement(self, node: ast.stmt, live: Live) -> None:
+    def statement(self, b: Builder, node: ast.stmt, live: Live) -> None:
         if node not in self._updates:
-            return super().statement(node, live)
+            return PYTHON_AND_NJIT.statement(b, node, live)
         (name,) = self._reduced = assigned_names([node])
-        emitted, before = len(self.body), self.env.get((self.scope, name))
+        emitted, before = len(b.body), b.env.get((b.scope, name))
         try:
-            super().statement(node, live)
+            PYTHON_AND_NJIT.statement(b, node, live)
         finally:
             self._reduced = frozenset()
-        made = self.body[emitted:]
+        made = b.body[emitted:]
         own = {*assigned(made), before.base.owner if isinstance(before, View) else None}
         self._notes.reducing.update(t.statement for t in memory_accesses(made) if t.owner in own)
 
-    def _inline(
-        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+    def inline(
+        self, b: Builder, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
     ) -> Value:
         for name in sorted(bound):
-            self._mention(scope, name, writes=True)
-        is_outermost = self.scope is self.root
+            self._mention(b, scope, name, writes=True)
+        is_outermost = b.scope is b.root
         wanted = up_to_the_last_loop(body, self._notes.loops) if is_outermost else body
-        return super()._inline(scope, wanted, bound)
+        return PYTHON_AND_NJIT.inline(b, scope, wanted, bound)
 
-    def variable(self, name: str) -> Value:
-        value, scope = super().variable(name), self.scope
+    def load(self, b: Builder, name: str) -> Value:
+        value, scope = PYTHON_AND_NJIT.load(b, name), b.scope
         while name not in scope.names and scope.parent:
             scope = scope.parent
         if name not in self._reduced:
-            self._mention(scope, name, writes=False)
+            self._mention(b, scope, name, writes=False)
         return value
 
-    def bind_name(self, name: str, value: Value) -> None:
-        before = self.env.get((self.scope, name))
-        super().bind_name(name, value)
-        after = self.env.get((self.scope, name))
+    def store(self, b: Builder, name: str, value: Value) -> None:
+        before = b.env.get((b.scope, name))
+        PYTHON_AND_NJIT.store(b, name, value)
+        after = b.env.get((b.scope, name))
         if isinstance(after, View):
             self._notes.names.setdefault(after.base.owner, name)
         elif owner := getattr(after, "owner", None):
@@ -221,15 +233,15 @@ class AsNumba(RegionLowering):
         # An array that is reduced in place keeps its name and shape, which any iteration may use.
         is_same = isinstance(before, View) and isinstance(after, View) and before.base == after.base
         if not (is_same and name in self._reduced):
-            self._mention(self.scope, name, writes=True)
+            self._mention(b, b.scope, name, writes=True)
 
-    def _mention(self, scope: InlinedScope, name: str, *, writes: bool) -> None:
+    def _mention(self, b: Builder, scope: InlinedScope, name: str, *, writes: bool) -> None:
         is_functions = not (scope.parent or scope.is_routine)
         if is_functions and name in self._followed.get(scope.source.code, ()):
             route = scope.caller.route if scope.caller else ()
             number = self._numbers.setdefault((route, name), len(self._numbers))
             mention = Mention(number, name, writes, name in self._reduced)
-            self.emit(ir.Block(ir.Label("mention"), (), self.span, mention))
+            b.emit(ir.Block(ir.Label("mention"), (), b.span, mention))
 
 
 def _thing(value: Value) -> Any:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, plus, select
 from autopar.analysis.lowering.containers import classes, write_back
-from autopar.analysis.lowering.core import control, scalars
+from autopar.analysis.lowering.core import control, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -77,7 +77,7 @@ class Assignments:
         target = self._targets.setdefault(
             key, _Target(owner, place, initial is UNBOUND, is_compared)
         )
-        b.initial[key], value = initial, b.keepable(value, key[1])
+        b.initial[key], value = initial, variables.storable(b, value, key[1])
         if target.is_new:
             self._note_making(owner, key)
         elif not target.is_compared:

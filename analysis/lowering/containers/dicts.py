@@ -15,7 +15,7 @@ from autopar.analysis.lowering.containers import classes, dict_reductions, hash_
 from autopar.analysis.lowering.containers.hash_table import HashTable
 from autopar.analysis.lowering.containers.input_dicts import Settings, constant_key
 from autopar.analysis.lowering.containers.prelude import EMPTY
-from autopar.analysis.lowering.core import control, lists, registry, scalars
+from autopar.analysis.lowering.core import control, lists, registry, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import function, method
@@ -51,7 +51,7 @@ class DictValue(Record):
     @classmethod
     def of(cls, b: Builder, items: Mapping[str, Value]) -> Record:
         return b.outside.note_made(
-            cls(tuple(b.keepable(v, "item") for v in items.values()), tuple(items))
+            cls(tuple(variables.storable(b, v, "item") for v in items.values()), tuple(items))
         )
 
     def describe(self) -> str:
@@ -89,7 +89,7 @@ class DictValue(Record):
 
 @method(DictValue, "get")
 def _get_field(b: Builder, fields: DictValue, key: Value, default: Value = NONE, /) -> Value:
-    return fields.lookup(b, key, b.keepable(default, "default"))
+    return fields.lookup(b, key, variables.storable(b, default, "default"))
 
 
 @method(DictValue, "items")
@@ -196,7 +196,7 @@ class _RowOrNothing(ListView):
 
 @_method(*_DICTS)
 def _get(b: Builder, table: HashTable, key: Value, default: Value = NONE) -> Value:
-    sought, default = table.seek(b, key), b.keepable(default, "default")
+    sought, default = table.seek(b, key), variables.storable(b, default, "default")
     found = partial(table.value_at, b, sought.entry)
     values = table.lists[3]
     is_empty_tuple = isinstance(default, TupleValue) and not default.items
@@ -225,7 +225,7 @@ def _pop(b: Builder, table: HashTable, key: Value, default: Value | None = None)
     if default is None:
         table.require(b, sought)
         return take()
-    fallback = b.keepable(default, "default")
+    fallback = variables.storable(b, default, "default")
     return control.branch(b, sought.is_found, take, lambda: fallback)
 
 
@@ -268,7 +268,7 @@ def _remove(b: Builder, table: HashTable, item: Value) -> Value:
 
 def _fill(b: Builder, table: HashTable, pairs: Value) -> None:
     def put(pair: Value) -> None:
-        key, value = iteration.unpack(b, b.keepable(pair, "item"), 2)
+        key, value = iteration.unpack(b, variables.storable(b, pair, "item"), 2)
         table.set_item(b, key, value)
 
     iteration.each(b, pairs, put)
@@ -332,7 +332,7 @@ for _kind in (dict, set, Counter):
 
 @function(dict.fromkeys)
 def _fromkeys(b: Builder, keys: Value, value: Value = NONE, /) -> Value:
-    table, shared = hash_table.new(b, dict), b.keepable(value, "value")
+    table, shared = hash_table.new(b, dict), variables.storable(b, value, "value")
     iteration.each(b, keys, lambda key: table.set_item(b, key, shared))
     return table
 
@@ -353,7 +353,7 @@ def _most_common(b: Builder, table: HashTable, n: Value = NONE) -> Value:
 
 @function(defaultdict)
 def _defaultdict(b: Builder, factory: Value, /) -> Value:
-    b.require_callable(factory)
+    b.visitor.require_callable(b, factory)
     if not isinstance(factory, Constant | PyObjectValue | Closure):
         raise ContainerUse(f"the factory of a defaultdict is {factory.describe()}")
     return hash_table.new(b, defaultdict, factory)

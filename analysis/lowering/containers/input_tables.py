@@ -12,7 +12,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import integer, op
 from autopar.analysis.lowering.containers import columns, hash_table, input_lists, marshal
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.core import control, scalars
+from autopar.analysis.lowering.core import control, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import method
@@ -147,6 +147,6 @@ for _aspect in ("keys", "values", "items"):
 
 @method(InputDict, "get")
 def _get(b: Builder, table: InputDict, key: Value, default: Value = NONE, /) -> Value:
-    position, fallback = table.position_of(b, key), b.keepable(default, "default")
+    position, fallback = table.position_of(b, key), variables.storable(b, default, "default")
     is_found = op("ne", position, _ABSENT)
     return control.branch(b, is_found, lambda: table.values(b).item(position), lambda: fallback)

@@ -13,7 +13,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, is_nan, minus, negate, op, plus, times
 from autopar.analysis.lowering.containers import prelude, strings
 from autopar.analysis.lowering.containers.prelude import run
-from autopar.analysis.lowering.core import control, lists, scalars
+from autopar.analysis.lowering.core import control, lists, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method, operator_rule
@@ -194,7 +194,9 @@ def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexe
 
     def add(position: Expr) -> None:
         item = items.item(position)
-        rank = _orderable(b, item if key is NONE else b.keepable(b.call(key, [item], {}), "key"))
+        rank = _orderable(
+            b, item if key is NONE else variables.storable(b, b.call(key, [item], {}), "key")
+        )
         for target in (records, spare):
             lists.append(b, target, TupleValue((rank, python_int(position))))
 
@@ -237,7 +239,7 @@ def _bisect(
     *,
     key: Value = NONE,
 ) -> Value:
-    items = b.keepable(a, "items")
+    items = variables.storable(b, a, "items")
     count, low = iteration.length(b, items), scalars.as_index(b, lo)
     high = count if hi is NONE else scalars.as_index(b, hi)
     is_inside = op("and", op("le", 0, low), op("and", op("le", 0, high), op("le", high, count)))
@@ -299,7 +301,7 @@ def _heapreplace(b: Builder, heap: Value, item: Value, /) -> Value:
 
 @function(heapq.heappushpop)
 def _heappushpop(b: Builder, heap: Value, item: Value, /) -> Value:
-    items, item = as_list(b, heap), b.keepable(item, "item")
+    items, item = as_list(b, heap), variables.storable(b, item, "item")
 
     def with_items() -> Value:
         is_less = operators.binary(b, operator.lt, lists.item(b, items, ZERO), item)

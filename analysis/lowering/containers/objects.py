@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
-from autopar.analysis.lowering.core import registry
+from autopar.analysis.lowering.core import registry, variables
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.refusals import MixedTypes, PythonObject
 from autopar.analysis.lowering.core.values import (
@@ -179,7 +179,7 @@ class _PartialObject(classes.Instance):
 
     def set_attribute(self, b: Builder, name: str, value: Value) -> None:
         if not classes.sets_by_property(b, self.kind, self, name, value):
-            b.env[self.scope, name] = b.keepable(value, name)
+            b.env[self.scope, name] = variables.storable(b, value, name)
 
 
 def _bound(
@@ -201,7 +201,7 @@ def _bound(
         default = factory if has_factory else parameter.default
         value = given.get(name) or inputs.fetch(inputs.constant(default), default, name)
         is_made = has_factory and name not in given
-        values[name] = b.keepable(b.call(value, [], {}) if is_made else value, name)
+        values[name] = variables.storable(b, b.call(value, [], {}) if is_made else value, name)
     return values
 
 

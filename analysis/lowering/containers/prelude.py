@@ -28,7 +28,7 @@ _RUN = 8
 
 
 def routine(body: _Routine) -> _Routine:
-    FUNCTIONS[body] = lambda b, *arguments: b.run_routine(body, *arguments)
+    FUNCTIONS[body] = lambda b, *arguments: b.visitor.inline_prelude(b, body, arguments)
     return body
 
 

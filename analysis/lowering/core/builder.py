@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from autopar.analysis import ir
@@ -30,8 +29,10 @@ from autopar.analysis.lowering.core.values import (
     Value,
     Visit,
 )
+from autopar.analysis.lowering.core.visitor import Keywords, Visitor
 from autopar.analysis.source.functions import FunctionSource
-from autopar.analysis.source.scopes import Loop
+from autopar.analysis.source.liveness import Live
+from autopar.analysis.source.scopes import Loop, Names
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.containers.input_objects import InputObjects
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.core.deferred_calls import DeferredCalls
     from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
     from autopar.analysis.lowering.core.layouts import Layout
+    from autopar.analysis.lowering.numba.inline_njit import NjitCall
+    from autopar.analysis.lowering.python.recursion import Activation
 
 # Far above real code; a region that passes it is left to CPython before compiling takes long.
 MAX_STATEMENTS = 60_000
@@ -115,13 +118,28 @@ class InferenceState:
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
 
 
-class Builder(ABC):
+class Builder:
+    """All the state of one attempt at lowering a region. Lowering functions take it as `b`."""
+
     root: InlinedScope  # the region's own
     scope: InlinedScope
     span: Span
     outside: InputObjects
+    # Says why a function may not be inlined, or gives None if it may.
+    objection_to: Callable[[FunctionType], str | None]
 
-    def __init__(self, inputs: Inputs, lessons: InferenceState, *, exact: bool) -> None:
+    def __init__(
+        self, visitor: Visitor, inputs: Inputs, lessons: InferenceState, *, exact: bool
+    ) -> None:
+        self.visitor = visitor
+        # Bound here, as a method that forwards would cost a frame at each level of nesting.
+        self.value: Callable[[ast.expr], Value] = MethodType(visitor.expression, self)
+        self.test: Callable[[ast.expr], Expr] = MethodType(visitor.condition, self)
+        self.variable: Callable[[str], Value] = MethodType(visitor.load, self)
+        self.bind_name: Callable[[str, Value], None] = MethodType(visitor.store, self)
+        self.bind: Callable[[ast.expr, Value], None] = MethodType(visitor.assignment, self)
+        self.statement: Callable[[ast.stmt, Live], None] = MethodType(visitor.statement, self)
+        self.block: Callable[[Sequence[ast.stmt], Live], None] = MethodType(visitor.block, self)
         self.inputs, self.lessons = inputs, lessons
         self.assumptions: Assumptions = inputs.assumptions
         self.exact = exact
@@ -165,34 +183,35 @@ class Builder(ABC):
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
         self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges
         self.temporaries: dict[int, int] = {}  # by span: the bytes of the array that NumPy makes
+        # The variables that the region assigns and that closures made elsewhere may read.
+        self.rebound_cells: Names = frozenset()
+        self.sliced_loops: Collection[ast.stmt] = ()  # those that run from their own heads
+        self.awaits_independent = False  # a marked coroutine
+        self.inlined: tuple[Sequence[ast.stmt], ...] = ()  # the bodies that are being inlined
+        self.activations: tuple[Activation, ...] = ()
+        self.call_depth = 0  # in CPython's frames
+        self.recursive_count = 0  # of the recursive functions lowered so far
+        self.njit: NjitCall | None = None  # inside a function under `numba.njit`
         self._computed: dict[Expr, Var] = {}
         self._condition: Expr = TRUE
         self.inlining_budget = InliningBudget()
         self._emitted = 0
         self._span_of: dict[tuple[int, Span | None], Span] = {}
 
-    @abstractmethod
-    def require_callable(self, callee: Value) -> None:
-        """Refuses a function that has no lowering, before its arguments are looked at."""
-
-    @abstractmethod
-    def keepable(self, value: Value, name: str) -> Value:
-        """The value in a form that can be used at any later time, and any number of times."""
-
-    @abstractmethod
     def call(
         self,
         callee: Value,
         arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
+        keywords: Keywords,
         *,
         is_awaited: bool = False,
     ) -> Value:
         """Lowers a call of any kind of function."""
+        return self.visitor.call(self, callee, arguments, keywords, is_awaited)
 
-    @abstractmethod
-    def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
-        """Inlines one of autopar's own functions, as part of the expression being lowered."""
+    def kept_names(self, live: Names) -> Names:
+        """The live variables, with those that inner functions may read at any time."""
+        return live | self.scope.always_live
 
     @property
     def watchful(self) -> bool:
@@ -335,6 +354,8 @@ class Builder(ABC):
         raise PathEnded
 
     def check(self, condition: Expr, failure: Failure) -> None:
+        if not self.visitor.keeps_check(condition, failure):
+            return
         condition = op("or", negate(self._condition), condition)
         if condition == TRUE:
             return

@@ -394,8 +394,12 @@ class ListView(AnyList, Compound, ABC):
         return ()
 
 
+class AnyIterator(Value):
+    """A value that is used up by iterating over it."""
+
+
 @dataclass(frozen=True, eq=False)
-class Indexed(Value):
+class Indexed(AnyIterator):
     """An iterator that can go straight to any item. A negative `length` stands for zero."""
 
     length: Expr
@@ -407,7 +411,7 @@ class Indexed(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Unrolled(Value):
+class Unrolled(AnyIterator):
     """An iterator over a few items that are all at hand."""
 
     items: tuple[Value, ...]
@@ -423,7 +427,7 @@ Visit: TypeAlias = Callable[[Value], None]
 
 
 @dataclass(frozen=True, eq=False)
-class IteratorValue(Value):
+class IteratorValue(AnyIterator):
     """A generator. `run` emits its loops around a consumer that updates some keys."""
 
     run: Callable[[Visit, Sequence[Key]], None]
@@ -438,7 +442,7 @@ class IteratorValue(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class AsyncIteratorValue(Value):
+class AsyncIteratorValue(AnyIterator):
     items: IteratorValue
 
     def describe(self) -> str:

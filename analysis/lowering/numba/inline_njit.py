@@ -12,16 +12,18 @@ import math
 import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from autopar.analysis import ir
+from autopar.analysis.common.numba_wrapper import DispatcherWrapper
 from autopar.analysis.ir.algebra import cast, disjoint
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import registry, syntactic_uses, views
+from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumbaRules
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -39,9 +41,9 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.numba import njit_arrays
 from autopar.analysis.lowering.numba.njit_arrays import NARROW
-from autopar.analysis.lowering.numba.prange import DISPATCHER, PNDINDEX, PRANGE, SAFEGUARDED
-from autopar.analysis.lowering.python import exceptions, operators
-from autopar.analysis.lowering.python.recursion import Recursion
+from autopar.analysis.lowering.numba.prange import DISPATCHER, PNDINDEX, PRANGE
+from autopar.analysis.lowering.python import calls, exceptions, operators
+from autopar.analysis.lowering.python.visitor import PYTHON
 from autopar.analysis.source.functions import source_of
 from autopar.analysis.source.scopes import read_names
 
@@ -66,9 +68,17 @@ _ROUNDED_FUNCTIONS = frozenset(
 )
 
 
+@dataclass
+class NjitCall:
+    """The state of an inlined call of a function under `numba.njit`."""
+
+    may_widen: bool  # whether narrow integers may be taken as int64
+    updated: Value = NONE  # the left operand of the latest augmented assignment
+
+
 def _is_dispatcher(value: Value) -> bool:
-    kind = registry.name_of(type(value.sample)) if isinstance(value, PyObjectValue) else None
-    return kind in (DISPATCHER, SAFEGUARDED)
+    kind = type(value.sample) if isinstance(value, PyObjectValue) else object
+    return registry.name_of(kind) == DISPATCHER or issubclass(kind, DispatcherWrapper)
 
 
 def _is_parallel_range(callee: Value) -> bool:
@@ -81,127 +91,133 @@ class _Differs(NumbaRules):
         super().__init__(f"{what} may mean something else under `numba.njit`")
 
 
-class Jitted(Recursion):
-    _is_jitted = False
-    _may_widen = False  # whether narrow integers may be taken as int64
-    _updated: Value = NONE  # the left operand of the latest augmented assignment
+def _require_callable(b: Builder, callee: Value) -> None:
+    if _is_dispatcher(callee):
+        return
+    thing = callee.object if isinstance(callee, Constant) else None
+    is_for_arrays = isinstance(callee, Method) or thing in njit_arrays.FUNCTIONS
+    if b.njit and thing in _ROUNDED_FUNCTIONS:
+        b.refuse_if_exact("Numba's elementary functions")
+    elif b.njit and not (thing in _EXACT_FUNCTIONS or is_for_arrays or _is_parallel_range(callee)):
+        raise _Differs(f"a call of {callee.describe()}")
+    PYTHON.require_callable(b, callee)
 
-    def require_callable(self, callee: Value) -> None:
-        if _is_dispatcher(callee):
-            return
+
+def _call(
+    b: Builder,
+    callee: Value,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+    is_awaited: bool,
+) -> Value:
+    if b.njit and not (_is_dispatcher(callee) or _is_parallel_range(callee)):
         thing = callee.object if isinstance(callee, Constant) else None
-        is_for_arrays = isinstance(callee, Method) or thing in njit_arrays.FUNCTIONS
-        if self._is_jitted and thing in _ROUNDED_FUNCTIONS:
-            self.refuse_if_exact("Numba's elementary functions")
-        elif self._is_jitted and not (
-            thing in _EXACT_FUNCTIONS or is_for_arrays or _is_parallel_range(callee)
-        ):
-            raise _Differs(f"a call of {callee.describe()}")
-        super().require_callable(callee)
-
-    def call(
-        self,
-        callee: Value,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        *,
-        is_awaited: bool = False,
-    ) -> Value:
-        if self._is_jitted and not (_is_dispatcher(callee) or _is_parallel_range(callee)):
-            thing = callee.object if isinstance(callee, Constant) else None
-            on_numbers = not keywords and all(isinstance(a, Scalar) for a in arguments)
-            is_plain = on_numbers and thing and thing not in njit_arrays.FUNCTIONS
-            is_count = thing is len and isinstance(arguments[0], TupleValue)
-            if not (
-                is_plain or is_count or njit_arrays.is_same_call(self, callee, arguments, keywords)
-            ):
-                raise _Differs(f"this call of {callee.describe()}")
-        if not _is_dispatcher(callee):
-            return super().call(callee, arguments, keywords, is_awaited=is_awaited)
+        on_numbers = not keywords and all(isinstance(a, Scalar) for a in arguments)
+        is_plain = on_numbers and thing and thing not in njit_arrays.FUNCTIONS
+        is_count = thing is len and isinstance(arguments[0], TupleValue)
+        if not (is_plain or is_count or njit_arrays.is_same_call(b, callee, arguments, keywords)):
+            raise _Differs(f"this call of {callee.describe()}")
+    if not _is_dispatcher(callee):
+        return PYTHON.call(b, callee, arguments, keywords, is_awaited)
+    assert isinstance(callee, PyObjectValue)
+    if keywords or is_awaited:
+        raise _Differs("a call with keywords")
+    if issubclass(type(callee.sample), DispatcherWrapper):
+        callee = b.inputs.fetch(f"{callee.path}.serial", callee.sample.serial, "function")
         assert isinstance(callee, PyObjectValue)
-        if keywords or is_awaited:
-            raise _Differs("a call with keywords")
-        if registry.name_of(type(callee.sample)) == SAFEGUARDED:
-            callee = self.inputs.fetch(f"{callee.path}.serial", callee.sample.serial, "function")
-            assert isinstance(callee, PyObjectValue)
-        return self._call_dispatcher(callee, [_as_in_numba(self, a) for a in arguments])
+    return _call_dispatcher(b, callee, [_as_in_numba(b, a) for a in arguments])
 
-    def _call_dispatcher(self, callee: PyObjectValue, arguments: Sequence[Value]) -> Value:
-        dispatcher, inputs = callee.sample, self.inputs
-        inputs.guard(f"{callee.path} is {inputs.constant(dispatcher)}")
-        options = {name for name, value in dispatcher.targetoptions.items() if value}
-        if dispatcher.locals or "nopython" not in options or options - _HARMLESS_OPTIONS:
-            raise _Differs(f"with its options, `{dispatcher.__name__}`")
-        function = inputs.fetch(f"{callee.path}.py_func", dispatcher.py_func, "function")
-        source = source_of(dispatcher.py_func)
-        if source is None or source.code.co_freevars or source.code.co_argcount != len(arguments):
-            raise _Differs(f"this call of `{dispatcher.__name__}`")
-        assert isinstance(function, PyObjectValue)
-        _check_syntax(self, source.node.body)
-        overloads = _overloads(self, dispatcher, arguments)
-        for name in sorted(read_names(source.node.body) - set(source.code.co_varnames)):
-            _require_frozen(self, function, name, overloads)
-        signature = overloads[0].signature
-        given = [_converted(self, *pair) for pair in zip(arguments, signature.args, strict=True)]
-        outer = self._is_jitted, self._may_widen, self._updated
-        self._is_jitted, self._may_widen = True, all(map(njit_arrays.computes_widely, overloads))
-        try:
-            with exceptions.replaying(self):
-                exceptions.note_hidden_paths(self)
-                result = self._call_function(function, given, {}, False)
-        finally:
-            self._is_jitted, self._may_widen, self._updated = outer
-        return _converted(self, _as_in_numba(self, result), signature.return_type)
 
-    def value(self, node: ast.expr) -> Value:
-        match node:
-            case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if self._is_jitted:
-                value = self._multiplied_out(self.value(base), power)
-            case _:
-                value = super().value(node)
-        if not self._is_jitted or isinstance(
-            value, Constant | PyObjectValue | RangeValue | Method | IteratorValue
-        ):
-            return value
-        function = self.scope.source.node
-        if isinstance(value, ArrayValue) and not njit_arrays.is_same_use(value, node, function):
-            raise _Differs("this operation on a whole array")
-        parent = syntactic_uses.parents(function).get(node)
-        if isinstance(getattr(parent, "op", None), ast.Invert) and not _is_number(value):
-            raise _Differs("`~` of a bool")
-        is_added = isinstance(parent, ast.AugAssign)
-        if is_added and isinstance(value, View) and isinstance(self._updated, View):
-            is_apart = disjoint(value.base, self._updated.base)
-            self.replay_unless(is_apart, "Numba updates an array in place from a view of itself")
-        return _as_in_numba(self, value)
+def _call_dispatcher(b: Builder, callee: PyObjectValue, arguments: Sequence[Value]) -> Value:
+    dispatcher, inputs = callee.sample, b.inputs
+    inputs.guard(f"{callee.path} is {inputs.constant(dispatcher)}")
+    options = {name for name, value in dispatcher.targetoptions.items() if value}
+    if dispatcher.locals or "nopython" not in options or options - _HARMLESS_OPTIONS:
+        raise _Differs(f"with its options, `{dispatcher.__name__}`")
+    function = inputs.fetch(f"{callee.path}.py_func", dispatcher.py_func, "function")
+    source = source_of(dispatcher.py_func)
+    if source is None or source.code.co_freevars or source.code.co_argcount != len(arguments):
+        raise _Differs(f"this call of `{dispatcher.__name__}`")
+    assert isinstance(function, PyObjectValue)
+    _check_syntax(b, source.node.body)
+    overloads = _overloads(b, dispatcher, arguments)
+    for name in sorted(read_names(source.node.body) - set(source.code.co_varnames)):
+        _require_frozen(b, function, name, overloads)
+    signature = overloads[0].signature
+    given = [_converted(b, *pair) for pair in zip(arguments, signature.args, strict=True)]
+    outer, b.njit = b.njit, NjitCall(all(map(njit_arrays.computes_widely, overloads)))
+    try:
+        with exceptions.replaying(b):
+            exceptions.note_hidden_paths(b)
+            result = calls.call_function(b, function, given, {}, False)
+    finally:
+        b.njit = outer
+    return _converted(b, _as_in_numba(b, result), signature.return_type)
 
-    def _multiplied_out(self, base: Value, power: int) -> Value:
-        """Numba never calls `pow` for a whole constant, which `_check_syntax` holds to 2 or 3."""
-        square = operators.binary(self, operator.mul, base, base)
-        return square if power == 2 else operators.binary(self, operator.mul, base, square)
 
-    def left_operand(self, value: Value, action: ast.operator) -> Value:
-        if not self._is_jitted:
-            return value
-        self._updated = value
-        if isinstance(value, ArrayValue) and not (
-            value.kind in (ScalarType.I64, ScalarType.F64)
-            and isinstance(action, njit_arrays.ARITHMETIC)
-        ):
-            raise _Differs("this update of a whole array")
-        # NumPy wraps an element as Numba does when it stores it, which needs no check.
-        wraps = isinstance(action, ast.Add | ast.Sub | ast.Mult)
-        return value if wraps and _is_number(value) else _as_in_numba(self, value)
+def _expression(b: Builder, node: ast.expr) -> Value:
+    match node:
+        case ast.BinOp(base, ast.Pow(), ast.Constant(int(power))) if b.njit:
+            value = _multiplied_out(b, b.value(base), power)
+        case _:
+            value = PYTHON.expression(b, node)
+    if not b.njit or isinstance(
+        value, Constant | PyObjectValue | RangeValue | Method | IteratorValue
+    ):
+        return value
+    function = b.scope.source.node
+    if isinstance(value, ArrayValue) and not njit_arrays.is_same_use(value, node, function):
+        raise _Differs("this operation on a whole array")
+    parent = syntactic_uses.parents(function).get(node)
+    if isinstance(getattr(parent, "op", None), ast.Invert) and not _is_number(value):
+        raise _Differs("`~` of a bool")
+    is_added = isinstance(parent, ast.AugAssign)
+    if is_added and isinstance(value, View) and isinstance(b.njit.updated, View):
+        is_apart = disjoint(value.base, b.njit.updated.base)
+        b.replay_unless(is_apart, "Numba updates an array in place from a view of itself")
+    return _as_in_numba(b, value)
 
-    def bind_name(self, name: str, value: Value) -> None:
-        super().bind_name(name, _as_in_numba(self, value) if self._is_jitted else value)
+
+def _multiplied_out(b: Builder, base: Value, power: int) -> Value:
+    """Numba never calls `pow` for a whole constant, which `_check_syntax` holds to 2 or 3."""
+    square = operators.binary(b, operator.mul, base, base)
+    return square if power == 2 else operators.binary(b, operator.mul, base, square)
+
+
+def _left_operand(b: Builder, value: Value, action: ast.operator) -> Value:
+    if not b.njit:
+        return value
+    b.njit.updated = value
+    if isinstance(value, ArrayValue) and not (
+        value.kind in (ScalarType.I64, ScalarType.F64)
+        and isinstance(action, njit_arrays.ARITHMETIC)
+    ):
+        raise _Differs("this update of a whole array")
+    # NumPy wraps an element as Numba does when it stores it, which needs no check.
+    wraps = isinstance(action, ast.Add | ast.Sub | ast.Mult)
+    return value if wraps and _is_number(value) else _as_in_numba(b, value)
+
+
+def _store(b: Builder, name: str, value: Value) -> None:
+    PYTHON.store(b, name, _as_in_numba(b, value) if b.njit else value)
+
+
+# Python, with Numba's rules wherever `Builder.njit` is set.
+PYTHON_AND_NJIT = replace(
+    PYTHON,
+    expression=_expression,
+    left_operand=_left_operand,
+    store=_store,
+    require_callable=_require_callable,
+    call=_call,
+)
 
 
 def _is_number(value: Value) -> bool:
     return isinstance(value, Scalar) and value.expr.kind is not ScalarType.BOOL
 
 
-def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
+def _check_syntax(b: Builder, body: Sequence[ast.stmt]) -> None:
     for node in (node for statement in body for node in ast.walk(statement)):
         match node:
             case ast.BinOp(_, ast.Pow(), ast.Constant(power)) if power in (2, 3, 0.5):
@@ -222,12 +238,13 @@ def _check_syntax(b: Jitted, body: Sequence[ast.stmt]) -> None:
             raise _Differs(f"`{ast.unparse(node).splitlines()[0]}`")
 
 
-def _as_in_numba(b: Jitted, value: Value) -> Value:
+def _as_in_numba(b: Builder, value: Value) -> Value:
     """Numba has one kind of int and one of float, and makes a float of what may be either."""
     match value:
         case Scalar():
             kinds = {SCALAR_KINDS[option] for option in value.types}
-            kinds = {ScalarType.I64 if kind in NARROW and b._may_widen else kind for kind in kinds}
+            if b.njit and b.njit.may_widen:
+                kinds = {ScalarType.I64 if kind in NARROW else kind for kind in kinds}
             kinds = {ScalarType.F64} if kinds == {ScalarType.I64, ScalarType.F64} else kinds
             if len(kinds) == 1 and (kind := kinds.pop()) in _PYTHON_TYPES:
                 return Scalar(b.let(cast(value.expr, kind)), (_PYTHON_TYPES[kind],))
@@ -247,7 +264,7 @@ def _as_in_numba(b: Jitted, value: Value) -> Value:
     return value
 
 
-def _converted(b: Jitted, value: Value, declared: Any) -> Value:
+def _converted(b: Builder, value: Value, declared: Any) -> Value:
     """The value as an argument or a result of Numba's type, with any constant hidden."""
     types = sys.modules["numba.core.types"]
     declared = types.unliteral(declared)
@@ -269,7 +286,7 @@ def _converted(b: Jitted, value: Value, declared: Any) -> Value:
     raise _Differs(f"{value.describe()} as {declared}")
 
 
-def _type_of(b: Jitted, value: Value) -> Any:
+def _type_of(b: Builder, value: Value) -> Any:
     numba = sys.modules["numba"]
     if isinstance(value, ArrayValue):
         is_dense = not isinstance(value, View) or views.is_dense(b, value, range(value.ndim))
@@ -286,7 +303,7 @@ def _family(kind: Any) -> Any:
     return (kind.dtype, kind.ndim) if type(kind) is types.Array else types.unliteral(kind)
 
 
-def _overloads(b: Jitted, dispatcher: Any, arguments: Sequence[Value]) -> list[Any]:
+def _overloads(b: Builder, dispatcher: Any, arguments: Sequence[Value]) -> list[Any]:
     """The compiled versions that the call may reach. Like the call, it compiles one if need be."""
     given = tuple(_type_of(b, argument) for argument in arguments)
 
@@ -309,7 +326,7 @@ def _overloads(b: Jitted, dispatcher: Any, arguments: Sequence[Value]) -> list[A
     return suitable()
 
 
-def _accepts(b: Jitted, declared: Any, value: Value) -> bool:
+def _accepts(b: Builder, declared: Any, value: Value) -> bool:
     """Whether an explicit signature lets an array in, which depends on its layout and flags."""
     if not isinstance(value, View):
         return isinstance(value, Scalar)
@@ -320,7 +337,7 @@ def _accepts(b: Jitted, declared: Any, value: Value) -> bool:
 
 
 def _require_frozen(
-    b: Jitted, function: PyObjectValue, name: str, overloads: Sequence[Any]
+    b: Builder, function: PyObjectValue, name: str, overloads: Sequence[Any]
 ) -> None:
     """Numba keeps the value that a global had when it compiled, so that must still be its value."""
     namespace = function.sample.__globals__

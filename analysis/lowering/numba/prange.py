@@ -9,7 +9,6 @@ from autopar.analysis.lowering.core.registry import named
 from autopar.analysis.lowering.core.values import Constant, Value
 
 DISPATCHER = "numba.core.registry", "CPUDispatcher"
-SAFEGUARDED = "autopar.racing.numba_guard", "GuardedDispatcher"  # its `serial` is a dispatcher
 PRANGE, PNDINDEX = (("numba.misc.special", name) for name in ("prange", "pndindex"))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from autopar.analysis.ir.algebra import negate
 from autopar.analysis.lowering.containers import dicts
-from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core import scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OpaqueCall
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function
@@ -81,9 +81,9 @@ def keywords_in(b: Builder, mapping: Value) -> dict[str, Value]:
 
 @function(functools.partial)
 def _partial(b: Builder, callee: Value, /, *arguments: Value, **keywords: Value) -> Value:
-    b.require_callable(callee)
-    given = [b.keepable(argument, "argument") for argument in arguments]
-    named = {name: b.keepable(value, name) for name, value in keywords.items()}
+    b.visitor.require_callable(b, callee)
+    given = [variables.storable(b, argument, "argument") for argument in arguments]
+    named = {name: variables.storable(b, value, name) for name, value in keywords.items()}
     return Adapter(
         lambda more, more_named, is_awaited: b.call(
             callee, [*given, *more], {**named, **more_named}, is_awaited=is_awaited
@@ -103,7 +103,7 @@ def _getter(get: Callable[[Value, Value], Value], keys: Sequence[Value]) -> Adap
 
 @function(operator.itemgetter)
 def _itemgetter(b: Builder, first: Value, /, *others: Value) -> Value:
-    keys = [b.keepable(key, "key") for key in (first, *others)]
+    keys = [variables.storable(b, key, "key") for key in (first, *others)]
     return _getter(functools.partial(subscripts.get_item, b), keys)
 
 
@@ -124,7 +124,7 @@ def _binary(action: Callable[..., Any], b: Builder, left: Value, right: Value, /
 
 
 def _in_place(action: Callable[..., Any], b: Builder, left: Value, right: Value, /) -> Value:
-    return operators.in_place(b, action, b.keepable(left, "operand"), right)
+    return operators.in_place(b, action, variables.storable(b, left, "operand"), right)
 
 
 def _unary(action: Callable[..., Any], b: Builder, operand: Value, /) -> Value:

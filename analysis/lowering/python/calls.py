@@ -11,8 +11,8 @@ import numpy as np
 
 from autopar.analysis.common.limits import MOST_INLINED_CALLS
 from autopar.analysis.lowering.containers import dicts
-from autopar.analysis.lowering.core import control, registry
-from autopar.analysis.lowering.core.builder import InlinedScope
+from autopar.analysis.lowering.core import control, registry, variables
+from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.refusals import OpaqueCall, RealAwait, TooLarge, VariableUse
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -29,7 +29,6 @@ from autopar.analysis.lowering.core.values import (
     Visit,
 )
 from autopar.analysis.lowering.python import callables
-from autopar.analysis.lowering.python.statements import Statements
 from autopar.analysis.source.functions import original_of, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.marks import is_marked
@@ -57,210 +56,208 @@ def nonlocal_names(body: Sequence[ast.stmt]) -> Names:
     return frozenset(n for node in nodes if isinstance(node, ast.Nonlocal) for n in node.names)
 
 
-class Calls(Statements):
-    # Says why a function may not be inlined, or gives None if it may.
-    objection_to: Callable[[FunctionType], str | None]
-    awaits_independent = False  # a marked coroutine
-    _inlined: tuple[Sequence[ast.stmt], ...] = ()
+def require_callable(b: Builder, callee: Value) -> None:
+    match callables.unwrapped(b, callee):
+        case Constant(thing) if not registry.handler_of(thing):
+            raise OpaqueCall(f"`{_qualified_name(thing)}` is not compiled")
+        case PyObjectValue(_, sample) if type(sample) is not FunctionType:
+            name = getattr(sample, "__qualname__", None) if inspect.isbuiltin(sample) else None
+            raise OpaqueCall(f"it calls {f'`{name}`' if name else callee.describe()}")
 
-    def require_callable(self, callee: Value) -> None:
-        match callables.unwrapped(self, callee):
-            case Constant(thing) if not registry.handler_of(thing):
-                raise OpaqueCall(f"`{_qualified_name(thing)}` is not compiled")
-            case PyObjectValue(_, sample) if type(sample) is not FunctionType:
-                name = getattr(sample, "__qualname__", None) if inspect.isbuiltin(sample) else None
-                raise OpaqueCall(f"it calls {f'`{name}`' if name else callee.describe()}")
 
-    def call(
-        self,
-        callee: Value,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        *,
-        is_awaited: bool = False,
-    ) -> Value:
-        self.require_callable(callee)
-        callee = callables.unwrapped(self, callee)
-        if isinstance(callee, callables.Adapter):
-            return callee.lower(arguments, keywords, is_awaited)
-        if isinstance(callee, Bound):
-            return self.call(
-                callee.function, [callee.receiver, *arguments], keywords, is_awaited=is_awaited
-            )
-        if isinstance(callee, PyObjectValue):
-            return self._call_function(callee, arguments, keywords, is_awaited)
-        if is_awaited:
-            raise RealAwait(f"it awaits the result of {callee.describe()}")
-        match callee:
-            case Constant(thing) if handler := registry.handler_of(thing):
-                return registry.apply(handler, _qualified_name(thing), self, arguments, keywords)
-            case Method(receiver, name) if handler := registry.member(
-                registry.METHODS, receiver, name
-            ):
-                return registry.apply(handler, name, self, [receiver, *arguments], keywords)
-            case Closure(_, parameters, body, outer, defaults):
-                bound = self._bind(parameters, arguments, keywords, defaults.get)
-                names = _local_names(parameters, body)
-                return self._enter(
-                    lambda: InlinedScope(outer.source, outer.function, names, outer, self.span),
-                    body,
-                    bound,
-                )
-        raise OpaqueCall(f"it calls {callee.describe()}")
-
-    def _call_function(
-        self,
-        callee: PyObjectValue,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        is_awaited: bool,
-    ) -> Value:
-        inputs, function = self.inputs, callee.sample
-        if handler := registry.handler_of(function):
-            inputs.guard(f"{callee.path} is {inputs.constant(function)}")
-            return registry.apply(handler, _qualified_name(function), self, arguments, keywords)
-        # The code of a decorated function changes once nothing in it is left to compile.
-        code = original_of(function).__code__
-        is_same = f"{callee.path}.__code__ is {inputs.constant(code)}"
-        inputs.guard(f"{is_same} or {callee.path}.__code__ is {inputs.constant(function.__code__)}")
-        inputs.guard(f"{callee.path}.__globals__ is {inputs.constant(function.__globals__)}")
-        name = _qualified_name(function)
-        if objection := self.objection_to(function):
-            raise OpaqueCall(f"`{name}` {objection}")
-        source = source_of(function)
-        if source is None:
-            raise OpaqueCall(f"`{name}` {why_no_source(function)}")
-        if is_awaited != bool(code.co_flags & inspect.CO_COROUTINE):
-            raise RealAwait(
-                f"`{name}` is {'awaited but not async' if is_awaited else 'not awaited at once'}"
-            )
-        if is_awaited:
-            is_independent = is_marked(function)
-            inputs.guard(f"{inputs.constant(is_marked)}({callee.path}) is {is_independent}")
-            self.awaits_independent |= is_independent
-        parameters, body = source.node.args, source.node.body
-        bound = self._bind(parameters, arguments, keywords, lambda p: self._default(callee, p))
-        names = _local_names(parameters, body)
-        result = self._enter(
-            lambda: InlinedScope(source, callee, names, None, self.span), body, bound
+def lower_call(
+    b: Builder,
+    callee: Value,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+    is_awaited: bool,
+) -> Value:
+    b.visitor.require_callable(b, callee)
+    callee = callables.unwrapped(b, callee)
+    if isinstance(callee, callables.Adapter):
+        return callee.lower(arguments, keywords, is_awaited)
+    if isinstance(callee, Bound):
+        return b.call(
+            callee.function, [callee.receiver, *arguments], keywords, is_awaited=is_awaited
         )
-        if code.co_flags & inspect.CO_ASYNC_GENERATOR:
-            assert isinstance(result, IteratorValue)
-            return AsyncIteratorValue(result)
-        return result
+    if isinstance(callee, PyObjectValue):
+        return call_function(b, callee, arguments, keywords, is_awaited)
+    if is_awaited:
+        raise RealAwait(f"it awaits the result of {callee.describe()}")
+    match callee:
+        case Constant(thing) if handler := registry.handler_of(thing):
+            return registry.apply(handler, _qualified_name(thing), b, arguments, keywords)
+        case Method(receiver, name) if handler := registry.member(registry.METHODS, receiver, name):
+            return registry.apply(handler, name, b, [receiver, *arguments], keywords)
+        case Closure(_, parameters, body, outer, defaults):
+            bound = _bind(b, parameters, arguments, keywords, defaults.get)
+            names = _local_names(parameters, body)
+            return _enter(
+                b,
+                lambda: InlinedScope(outer.source, outer.function, names, outer, b.span),
+                body,
+                bound,
+            )
+    raise OpaqueCall(f"it calls {callee.describe()}")
 
-    def run_routine(self, routine: FunctionType, *arguments: Value) -> Value:
-        source = source_of(routine)
-        if source is None:
-            raise OpaqueCall("autopar's own source is not to be had")
-        parameters, body = source.node.args, source.node.body
-        scope = InlinedScope(
-            source, PyObjectValue("", routine), _local_names(parameters, body), None, self.span
+
+def call_function(
+    b: Builder,
+    callee: PyObjectValue,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+    is_awaited: bool,
+) -> Value:
+    inputs, function = b.inputs, callee.sample
+    if handler := registry.handler_of(function):
+        inputs.guard(f"{callee.path} is {inputs.constant(function)}")
+        return registry.apply(handler, _qualified_name(function), b, arguments, keywords)
+    # The code of a decorated function changes once nothing in it is left to compile.
+    code = original_of(function).__code__
+    is_same = f"{callee.path}.__code__ is {inputs.constant(code)}"
+    inputs.guard(f"{is_same} or {callee.path}.__code__ is {inputs.constant(function.__code__)}")
+    inputs.guard(f"{callee.path}.__globals__ is {inputs.constant(function.__globals__)}")
+    name = _qualified_name(function)
+    if objection := b.objection_to(function):
+        raise OpaqueCall(f"`{name}` {objection}")
+    source = source_of(function)
+    if source is None:
+        raise OpaqueCall(f"`{name}` {why_no_source(function)}")
+    if is_awaited != bool(code.co_flags & inspect.CO_COROUTINE):
+        raise RealAwait(
+            f"`{name}` is {'awaited but not async' if is_awaited else 'not awaited at once'}"
         )
-        scope.is_routine = True
-        bound = self._bind(parameters, arguments, {}, lambda _: None)
-        # A routine comes up again inside itself only through the user's comparisons and keys.
-        return Calls._inline(self, scope, list(body), bound)
+    if is_awaited:
+        is_independent = is_marked(function)
+        inputs.guard(f"{inputs.constant(is_marked)}({callee.path}) is {is_independent}")
+        b.awaits_independent |= is_independent
+    parameters, body = source.node.args, source.node.body
+    bound = _bind(b, parameters, arguments, keywords, lambda p: _default(b, callee, p))
+    names = _local_names(parameters, body)
+    result = _enter(b, lambda: InlinedScope(source, callee, names, None, b.span), body, bound)
+    if code.co_flags & inspect.CO_ASYNC_GENERATOR:
+        assert isinstance(result, IteratorValue)
+        return AsyncIteratorValue(result)
+    return result
 
-    def _enter(
-        self,
-        new_scope: Callable[[], InlinedScope],
-        body: Sequence[ast.stmt],
-        bound: Mapping[str, Value],
-    ) -> Value:
-        """Inlines a function now or, if it is a generator, around whatever consumes it."""
-        if not is_generator(body):
-            return self._inline(new_scope(), body, bound)
 
-        def run(visit: Visit, carried: Sequence[Key]) -> None:
-            consumer, span, scope, inlined = self.scope, self.span, new_scope(), self._inlined
+def inline_prelude(b: Builder, helper: FunctionType, arguments: Sequence[Value]) -> Value:
+    """Inlines a prelude helper, as part of the expression being lowered."""
+    source = source_of(helper)
+    if source is None:
+        raise OpaqueCall("autopar's own source is not to be had")
+    parameters, body = source.node.args, source.node.body
+    scope = InlinedScope(
+        source, PyObjectValue("", helper), _local_names(parameters, body), None, b.span
+    )
+    scope.is_routine = True
+    bound = _bind(b, parameters, arguments, {}, lambda _: None)
+    # A routine comes up again inside itself only through the user's comparisons and keys.
+    return inline(b, scope, list(body), bound)
 
-            def give(item: Value) -> None:
-                inside, self._inlined = self._inlined, inlined
-                try:
-                    with self.inside(consumer), self.at_span(span):
-                        visit(item)
-                finally:
-                    self._inlined = inside
 
-            scope.give, scope.consumer_keys = give, carried
-            # A generator that calls itself has no one place for its consumer, so it is no routine.
-            self.keepable(Calls._inline(self, scope, body, bound), "result")
+def _enter(
+    b: Builder,
+    new_scope: Callable[[], InlinedScope],
+    body: Sequence[ast.stmt],
+    bound: Mapping[str, Value],
+) -> Value:
+    """Inlines a function now or, if it is a generator, around whatever consumes it."""
+    if not is_generator(body):
+        return b.visitor.inline(b, new_scope(), body, bound)
 
-        return IteratorValue(run)
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        consumer, span, scope, inlined = b.scope, b.span, new_scope(), b.inlined
 
-    def _default(self, callee: PyObjectValue, parameter: str) -> Value | None:
-        function, code = callee.sample, callee.sample.__code__
-        position = code.co_varnames.index(parameter) - code.co_argcount
-        if parameter in (function.__kwdefaults__ or ()):
-            source = f"{callee.path}.__kwdefaults__[{parameter!r}]"
-            return self.inputs.fetch(source, function.__kwdefaults__[parameter], parameter)
-        if -len(function.__defaults__ or ()) <= position < 0:
-            source = f"{callee.path}.__defaults__[{position}]"
-            return self.inputs.fetch(source, function.__defaults__[position], parameter)
-        return None
+        def give(item: Value) -> None:
+            inside, b.inlined = b.inlined, inlined
+            try:
+                with b.inside(consumer), b.at_span(span):
+                    visit(item)
+            finally:
+                b.inlined = inside
 
-    def _bind(
-        self,
-        parameters: ast.arguments,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        default: Callable[[str], Value | None],
-    ) -> dict[str, Value]:
-        positional = [p.arg for p in (*parameters.posonlyargs, *parameters.args)]
-        by_keyword = [p.arg for p in (*parameters.args, *parameters.kwonlyargs)]
-        bound = dict(zip(positional, arguments, strict=False))
-        if parameters.vararg:
-            bound[parameters.vararg.arg] = TupleValue(tuple(arguments[len(positional) :]))
-        is_too_many = len(arguments) > len(positional) and not parameters.vararg
-        others = {name: value for name, value in keywords.items() if name not in by_keyword}
-        named = {name: value for name, value in keywords.items() if name not in others}
-        if is_too_many or (others and not parameters.kwarg) or bound.keys() & named.keys():
-            raise OpaqueCall("the arguments do not match the parameters")
-        bound |= named
-        if parameters.kwarg:
-            bound[parameters.kwarg.arg] = dicts.DictValue.of(self, others)
-        for name in dict.fromkeys(positional + by_keyword):
-            value = bound.get(name) or default(name)
-            if value is None:
-                raise OpaqueCall(f"no argument is given for `{name}`")
-            bound[name] = value
-        return {name: self.for_variable(value, name) for name, value in bound.items()}
+        scope.give, scope.consumer_keys = give, carried
+        # A generator that calls itself has no one place for its consumer, so it is no routine.
+        variables.storable(b, inline(b, scope, body, bound), "result")
 
-    def _inline(
-        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
-    ) -> Value:
-        if any(body is active for active in self._inlined):
-            raise OpaqueCall("the function calls itself")
-        if len(self._inlined) >= MAX_INLINING_DEPTH:
-            raise TooLarge(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
-        if not self.inlining_budget.allows(body[0]):
-            raise TooLarge(f"with its helpers, it makes over {MOST_INLINED_CALLS} calls")
-        if scope.parent and declared_names(body, ast.Global):
-            raise VariableUse("an inner function declares a global")
-        scope.nonlocals = nonlocal_names(body) & scope.names
-        scope.always_live = closed_over(body) | scope.nonlocals
-        self.env = self.env | {(scope, name): value for name, value in bound.items()}
-        returned = control.JoinPoint(scope, ())
-        scope.leave = lambda value: control.jump(self, returned, value)
-        *leading, last = body
-        returns_early = any(isinstance(node, ast.Return) for node in walk_scope(leading))
-        result = last.value if isinstance(last, ast.Return) and not returns_early else None
+    return IteratorValue(run)
 
-        def lower() -> Value:
-            if result is None:
-                self.block(body, Live())
-                return NONE
-            # With one way out, an array expression can be fused with what the caller does to it.
-            self.block(leading, Live(after=read_names([result])))
-            return self.value(result)
 
-        outer, self._inlined = self._inlined, (*self._inlined, body)
-        try:
-            with self.inside(scope), self.inlining_budget.inlining(scope.caller, body[0]):
-                return control.block(self, returned, lower)
-        finally:
-            self._inlined = outer
+def _default(b: Builder, callee: PyObjectValue, parameter: str) -> Value | None:
+    function, code = callee.sample, callee.sample.__code__
+    position = code.co_varnames.index(parameter) - code.co_argcount
+    if parameter in (function.__kwdefaults__ or ()):
+        source = f"{callee.path}.__kwdefaults__[{parameter!r}]"
+        return b.inputs.fetch(source, function.__kwdefaults__[parameter], parameter)
+    if -len(function.__defaults__ or ()) <= position < 0:
+        source = f"{callee.path}.__defaults__[{position}]"
+        return b.inputs.fetch(source, function.__defaults__[position], parameter)
+    return None
+
+
+def _bind(
+    b: Builder,
+    parameters: ast.arguments,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+    default: Callable[[str], Value | None],
+) -> dict[str, Value]:
+    positional = [p.arg for p in (*parameters.posonlyargs, *parameters.args)]
+    by_keyword = [p.arg for p in (*parameters.args, *parameters.kwonlyargs)]
+    bound = dict(zip(positional, arguments, strict=False))
+    if parameters.vararg:
+        bound[parameters.vararg.arg] = TupleValue(tuple(arguments[len(positional) :]))
+    is_too_many = len(arguments) > len(positional) and not parameters.vararg
+    others = {name: value for name, value in keywords.items() if name not in by_keyword}
+    named = {name: value for name, value in keywords.items() if name not in others}
+    if is_too_many or (others and not parameters.kwarg) or bound.keys() & named.keys():
+        raise OpaqueCall("the arguments do not match the parameters")
+    bound |= named
+    if parameters.kwarg:
+        bound[parameters.kwarg.arg] = dicts.DictValue.of(b, others)
+    for name in dict.fromkeys(positional + by_keyword):
+        value = bound.get(name) or default(name)
+        if value is None:
+            raise OpaqueCall(f"no argument is given for `{name}`")
+        bound[name] = value
+    return {name: variables.for_variable(b, value, name) for name, value in bound.items()}
+
+
+def inline(
+    b: Builder, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+) -> Value:
+    if any(body is active for active in b.inlined):
+        raise OpaqueCall("the function calls itself")
+    if len(b.inlined) >= MAX_INLINING_DEPTH:
+        raise TooLarge(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
+    if not b.inlining_budget.allows(body[0]):
+        raise TooLarge(f"with its helpers, it makes over {MOST_INLINED_CALLS} calls")
+    if scope.parent and declared_names(body, ast.Global):
+        raise VariableUse("an inner function declares a global")
+    scope.nonlocals = nonlocal_names(body) & scope.names
+    scope.always_live = closed_over(body) | scope.nonlocals
+    b.env = b.env | {(scope, name): value for name, value in bound.items()}
+    returned = control.JoinPoint(scope, ())
+    scope.leave = lambda value: control.jump(b, returned, value)
+    *leading, last = body
+    returns_early = any(isinstance(node, ast.Return) for node in walk_scope(leading))
+    result = last.value if isinstance(last, ast.Return) and not returns_early else None
+
+    def lower() -> Value:
+        if result is None:
+            b.block(body, Live())
+            return NONE
+        # With one way out, an array expression can be fused with what the caller does to it.
+        b.block(leading, Live(after=read_names([result])))
+        return b.value(result)
+
+    outer, b.inlined = b.inlined, (*b.inlined, body)
+    try:
+        with b.inside(scope), b.inlining_budget.inlining(scope.caller, body[0]):
+            return control.block(b, returned, lower)
+    finally:
+        b.inlined = outer
 
 
 def is_generator(body: Sequence[ast.stmt]) -> bool:

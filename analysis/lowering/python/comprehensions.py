@@ -5,26 +5,22 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from autopar.analysis.lowering.core import control
-from autopar.analysis.lowering.core.builder import InlinedScope
+from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.refusals import OddSyntax
 from autopar.analysis.lowering.core.values import DEAD, IteratorValue, Key, Value
 from autopar.analysis.lowering.python import iteration
 from autopar.analysis.source.scopes import target_names, walk_scope
 
-if TYPE_CHECKING:
-    from autopar.analysis.lowering.python.expressions import Expressions
-
 
 def stream(
-    b: Expressions,
+    b: Builder,
     node: ast.ListComp | ast.GeneratorExp,
     element: Callable[[ast.expr], Value] | None = None,
 ) -> IteratorValue:
     outer, span, (only, *more) = b.scope, b.span, node.generators
-    first = b.iterable(only.iter, is_async=bool(only.is_async))
+    first = b.visitor.iterable(b, only.iter, bool(only.is_async))
 
     def run(visit: Callable[[Value], None], carried: Sequence[Key], source: Value = first) -> None:
         consumer, consumer_span = b.scope, b.span
@@ -43,7 +39,7 @@ def stream(
                 control.branch(b, b.test(tests[0]), lambda: keep_if(tests[1:], depth), lambda: None)
             elif depth + 1 < len(node.generators):
                 inner = node.generators[depth + 1]
-                clause(depth + 1, b.iterable(inner.iter, is_async=bool(inner.is_async)))
+                clause(depth + 1, b.visitor.iterable(b, inner.iter, bool(inner.is_async)))
             else:
                 produce()
 

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -33,9 +33,6 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.source.liveness import Live, NameFlows
 from autopar.analysis.source.scopes import read_names, walk_scope
-
-if TYPE_CHECKING:
-    from autopar.analysis.lowering.python.statements import Statements
 
 _FLOWS = NameFlows(read_names)
 _HAVE_A_DOMAIN = "sqrt isqrt log log2 log10 log1p sin cos tan asin acos acosh atanh fmod"
@@ -125,7 +122,7 @@ def _refuse_yield(node: ast.stmt) -> None:
         raise HandlerForm("a generator yields inside `try` or `with`")
 
 
-def lower_try(b: Statements, node: ast.Try, live: Live) -> None:
+def lower_try(b: Builder, node: ast.Try, live: Live) -> None:
     _refuse_yield(node)
     if not node.finalbody:
         _catching(b, _clauses(b, node), node.body, node.orelse, live)
@@ -139,7 +136,7 @@ def lower_try(b: Statements, node: ast.Try, live: Live) -> None:
     b.block(node.finalbody, live)
 
 
-def _clauses(b: Statements, node: ast.Try) -> list[_Clause]:
+def _clauses(b: Builder, node: ast.Try) -> list[_Clause]:
     clauses = []
     for handler in node.handlers:
         if any(isinstance(n, ast.Call) for n in walk_scope([handler.type] if handler.type else [])):
@@ -150,7 +147,7 @@ def _clauses(b: Statements, node: ast.Try) -> list[_Clause]:
 
 
 def _catching(
-    b: Statements,
+    b: Builder,
     clauses: Sequence[_Clause],
     body: Sequence[ast.stmt],
     orelse: Sequence[ast.stmt],
@@ -195,7 +192,7 @@ def _catching(
     control.block(b, end, whole)
 
 
-def _run_handler(b: Statements, clause: _Clause, live: Live) -> None:
+def _run_handler(b: Builder, clause: _Clause, live: Live) -> None:
     """One that does not compile is left to CPython, for the calls that come to need it."""
     env, edges, outer = dict(b.env), len(b.edges), b.divert
 
@@ -223,7 +220,7 @@ def _run_handler(b: Statements, clause: _Clause, live: Live) -> None:
     b.body += handler
 
 
-def lower_with(b: Statements, node: ast.With, live: Live) -> None:
+def lower_with(b: Builder, node: ast.With, live: Live) -> None:
     _refuse_yield(node)
     outer = b.fp_errors, b.raises_fp_errors
     try:
@@ -232,7 +229,7 @@ def lower_with(b: Statements, node: ast.With, live: Live) -> None:
         b.fp_errors, b.raises_fp_errors = outer
 
 
-def _within(b: Statements, node: ast.With, live: Live) -> None:
+def _within(b: Builder, node: ast.With, live: Live) -> None:
     caught: list[type] = []
     for item in node.items:
         call = item.context_expr
@@ -252,7 +249,7 @@ def _within(b: Statements, node: ast.With, live: Live) -> None:
         b.block(node.body, live)
 
 
-def _set_error_state(b: Statements, call: ast.Call) -> None:
+def _set_error_state(b: Builder, call: ast.Call) -> None:
     settings = {k.arg: scalars.as_constant(b, b.value(k.value)) for k in call.keywords}
     if call.args or not settings.keys() <= {"all", *FpError.__members__}:
         raise HandlerForm("this form of `np.errstate` is not compiled")

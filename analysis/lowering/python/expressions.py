@@ -7,37 +7,28 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import negate
 from autopar.analysis.lowering.containers import dicts
-from autopar.analysis.lowering.core import arrays, control, registry
-from autopar.analysis.lowering.core.builder import Builder, InlinedScope
+from autopar.analysis.lowering.core import arrays, control, registry, variables
+from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import (
-    IteratorUse,
-    MixedTypes,
     OddSyntax,
     RealAwait,
-    VariableUse,
 )
 from autopar.analysis.lowering.core.values import (
     NONE,
-    UNBOUND,
     AsyncIteratorValue,
     Closure,
-    ConflictingValue,
     Constant,
     Formatted,
     Indexed,
-    IteratorValue,
     LazyArray,
-    OptionalValue,
     SliceValue,
-    StoredIterator,
     TupleValue,
-    Unrolled,
     Value,
     known,
     python_bool,
@@ -79,7 +70,6 @@ ACTIONS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotEq: operator.ne,
 }
 _OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call)
-_ITERATORS = (Indexed, Unrolled, IteratorValue, AsyncIteratorValue, asyncio_gather.Coroutines)
 # From this size on, CPython may build a set from a constant one, which gives another order.
 _FEWEST_FOLDED = 3
 _IN_WORDS = {
@@ -92,350 +82,297 @@ _IN_WORDS = {
 }
 
 
-def _read_unbound(name: str) -> None:
-    raise UnboundLocalError(
-        f"cannot access local variable '{name}' where it is not associated with a value"
+def lower_expression(b: Builder, node: ast.expr) -> Value:
+    with b.at(node):
+        result = _lower(b, node)
+        if isinstance(result, LazyArray) and isinstance(node, _OPERATIONS):
+            _note_temporary(b, result)
+        return arrays.settle(b, result) if b.lessons.eager else result
+
+
+def _note_temporary(b: Builder, array: LazyArray) -> None:
+    """For reports. A view is no new array, and an unknown length counts for nothing."""
+    if not (array.is_view or b.scope.is_routine):
+        lengths = (max(b.assumptions.sample(length) or 0, 0) for length in array.shape)
+        b.temporaries[b.span.number] = array.kind.size * math.prod(lengths)
+
+
+def materialised(b: Builder, node: ast.expr) -> Value:
+    return arrays.settle(b, b.value(node))
+
+
+def _lower(b: Builder, node: ast.expr) -> Value:
+    match node:
+        case ast.Constant(constant):
+            return known(constant)
+        case ast.Name(name):
+            return b.variable(name)
+        case ast.BinOp(left, action, right):
+            return _binary(b, ACTIONS[type(action)], b.value(left), b.value(right))
+        case ast.UnaryOp(ast.Not()):
+            return python_bool(b.test(node))
+        case ast.UnaryOp(action, operand):
+            return operators.unary(b, ACTIONS[type(action)], b.value(operand))
+        case ast.BoolOp(action, operands):
+            return _short_circuit(
+                b, isinstance(action, ast.And), operands, partial(materialised, b)
+            )
+        case ast.Compare(left, actions, rights):
+            return _compare(b, b.value(left), actions, rights)
+        case ast.IfExp(test, body, orelse):
+            return control.branch(
+                b, b.test(test), lambda: materialised(b, body), lambda: materialised(b, orelse)
+            )
+        case ast.Subscript(container, key):
+            return subscripts.get_item(b, b.value(container), b.value(key))
+        case ast.Slice(lower, upper, step):
+            return SliceValue(*(b.value(part) if part else NONE for part in (lower, upper, step)))
+        case ast.Attribute(owner, name):
+            return b.visitor.attribute(b, b.value(owner), name)
+        case ast.Call():
+            return _call(b, node, is_awaited=False)
+        case ast.Await(ast.Call() as call):
+            with b.at(call):
+                return _call(b, call, is_awaited=True)
+        case ast.Tuple(items):
+            return TupleValue(_spread(b, items))
+        case ast.List(items):
+            return _list(b, items)
+        case ast.ListComp():
+            slices = slice_lists.comprehension(b, node)
+            return slices or iteration.collect(b, comprehensions.stream(b, node))
+        case ast.GeneratorExp():
+            return (
+                AsyncIteratorValue(comprehensions.stream(b, node))
+                if comprehensions.is_async(node)
+                else comprehensions.stream(b, node)
+            )
+        case ast.Yield(item) if b.scope.give:
+            b.scope.give(b.value(item) if item else NONE)
+            return NONE
+        case ast.Dict(keys, values) if None not in keys:
+            pairs = (
+                TupleValue((materialised(b, k), materialised(b, v)))
+                for k, v in zip(keys, values, strict=True)
+                if k
+            )
+            return dicts.display(b, tuple(pairs))
+        case ast.DictComp():
+            return dicts.make(dict, b, comprehensions.stream(b, comprehensions.as_generator(node)))
+        case ast.SetComp():
+            return dicts.make(set, b, comprehensions.stream(b, comprehensions.as_generator(node)))
+        case ast.Set(items) if len(items) < _FEWEST_FOLDED:
+            return dicts.make(set, b, TupleValue(_spread(b, items)))
+        case ast.Lambda(arguments, body):
+            return lower_closure(b, "<lambda>", arguments, _returning(body))
+        case ast.JoinedStr(parts):
+            return Formatted(tuple(_formatted(b, part) for part in parts))
+        case ast.NamedExpr(target, inner):
+            value = variables.storable(b, b.value(inner), ast.unparse(target))
+            with b.inside(comprehensions.function_scope(b.scope)):
+                b.bind(target, value)
+            return value
+    raise OddSyntax(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
+
+
+def lower_attribute(b: Builder, owner: Value, name: str) -> Value:
+    if name == "format" and (template := formatting.text_of(owner)) is not None:
+        return callables.Adapter(lambda a, k, _: formatting.with_braces(b, template, a, k))
+    return subscripts.get_attribute(b, owner, name)
+
+
+def _binary(b: Builder, action: Callable[..., Any], left: Value, right: Value) -> Value:
+    if action is operator.mod and (template := formatting.text_of(left)) is not None:
+        return formatting.with_percent(b, template, right)
+    if action is operator.add and (text := formatting.joined(b, left, right)):
+        return text
+    if action is operator.or_ and (union := type_tests.union(left, right)):
+        return union
+    return operators.binary(b, action, left, right)
+
+
+def lower_condition(b: Builder, node: ast.expr) -> Expr:
+    """The truth of an expression whose value is not needed."""
+    with b.at(node):
+        match node:
+            case ast.UnaryOp(ast.Not(), operand):
+                return negate(b.test(operand))
+            case ast.BoolOp(action, operands):
+                is_and = isinstance(action, ast.And)
+                value = _short_circuit(b, is_and, operands, lambda n: python_bool(b.test(n)))
+                return operators.truth(b, value)
+        return operators.truth(b, b.value(node))
+
+
+def lower_assignment(b: Builder, target: ast.expr, value: Value) -> None:
+    with b.at(target):
+        match target:
+            case ast.Name(name):
+                b.bind_name(name, value)
+            case ast.Subscript(container, key):
+                subscripts.set_item(b, materialised(b, container), b.value(key), value)
+            case ast.Attribute(owner, name):
+                subscripts.set_attribute(b, b.value(owner), name, value)
+            case ast.Tuple(items) | ast.List(items):
+                value = arrays.settle(b, value)
+                stars = [k for k, item in enumerate(items) if isinstance(item, ast.Starred)]
+                parts = (
+                    iteration.unpack_with_rest(b, value, stars[0], len(items) - 1 - stars[0])
+                    if stars
+                    else iteration.unpack(b, value, len(items))
+                )
+                for item, part in zip(items, parts, strict=True):
+                    b.bind(item.value if isinstance(item, ast.Starred) else item, part)
+            case _:
+                raise OddSyntax(f"it assigns to `{ast.unparse(target)}`")
+
+
+def lower_closure(
+    b: Builder, name: str, arguments: ast.arguments, body: Sequence[ast.stmt]
+) -> Closure:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    pairs = [
+        *zip(
+            positional[len(positional) - len(arguments.defaults) :],
+            arguments.defaults,
+            strict=True,
+        ),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    return Closure(
+        name,
+        arguments,
+        body,
+        b.scope,
+        {p.arg: variables.storable(b, b.value(node), p.arg) for p, node in pairs if node},
     )
 
 
-class Expressions(Builder):
-    # The variables that the region assigns and that closures from outside may read.
-    rebound_cells: frozenset[str] = frozenset()
+def _list(b: Builder, nodes: Sequence[ast.expr]) -> Value:
+    if not any(isinstance(node, ast.Starred) for node in nodes):
+        return iteration.collect(b, TupleValue(_spread(b, nodes)))
+    items = iteration.collect(b, TupleValue(()))
+    for node in nodes:
+        is_starred = isinstance(node, ast.Starred)
+        value = b.value(node.value if isinstance(node, ast.Starred) else node)
+        iteration.extend(b, items, value if is_starred else TupleValue((value,)))
+    return items
 
-    def value(self, node: ast.expr) -> Value:
-        with self.at(node):
-            result = self._lower(node)
-            if isinstance(result, LazyArray) and isinstance(node, _OPERATIONS):
-                self._note_temporary(result)
-            return arrays.settle(self, result) if self.lessons.eager else result
 
-    def _note_temporary(self, array: LazyArray) -> None:
-        """For reports. A view is no new array, and an unknown length counts for nothing."""
-        if not (array.is_view or self.scope.is_routine):
-            lengths = (max(self.assumptions.sample(length) or 0, 0) for length in array.shape)
-            self.temporaries[self.span.number] = array.kind.size * math.prod(lengths)
+def _spread(b: Builder, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+    items: list[Value] = []
+    for node in nodes:
+        value = b.value(node.value if isinstance(node, ast.Starred) else node)
+        items += iteration.at_hand(b, value) if isinstance(node, ast.Starred) else [value]
+    return tuple(items)
 
-    def kept(self, node: ast.expr) -> Value:
-        return arrays.settle(self, self.value(node))
 
-    def _lower(self, node: ast.expr) -> Value:
-        match node:
-            case ast.Constant(constant):
-                return known(constant)
-            case ast.Name(name):
-                return self.variable(name)
-            case ast.BinOp(left, action, right):
-                return self._binary(ACTIONS[type(action)], self.value(left), self.value(right))
-            case ast.UnaryOp(ast.Not()):
-                return python_bool(self.test(node))
-            case ast.UnaryOp(action, operand):
-                return operators.unary(self, ACTIONS[type(action)], self.value(operand))
-            case ast.BoolOp(action, operands):
-                return self._short_circuit(isinstance(action, ast.And), operands, self.kept)
-            case ast.Compare(left, actions, rights):
-                return self._compare(self.value(left), actions, rights)
-            case ast.IfExp(test, body, orelse):
-                return control.branch(
-                    self, self.test(test), lambda: self.kept(body), lambda: self.kept(orelse)
-                )
-            case ast.Subscript(container, key):
-                return subscripts.get_item(self, self.value(container), self.value(key))
-            case ast.Slice(lower, upper, step):
-                return SliceValue(
-                    *(self.value(part) if part else NONE for part in (lower, upper, step))
-                )
-            case ast.Attribute(owner, name):
-                return self._attribute(self.value(owner), name)
-            case ast.Call():
-                return self._call(node, is_awaited=False)
-            case ast.Await(ast.Call() as call):
-                with self.at(call):
-                    return self._call(call, is_awaited=True)
-            case ast.Tuple(items):
-                return TupleValue(self._spread(items))
-            case ast.List(items):
-                return self._list(items)
-            case ast.ListComp():
-                slices = slice_lists.comprehension(self, node)
-                return slices or iteration.collect(self, comprehensions.stream(self, node))
-            case ast.GeneratorExp():
-                return (
-                    AsyncIteratorValue(comprehensions.stream(self, node))
-                    if comprehensions.is_async(node)
-                    else comprehensions.stream(self, node)
-                )
-            case ast.Yield(item) if self.scope.give:
-                self.scope.give(self.value(item) if item else NONE)
-                return NONE
-            case ast.Dict(keys, values) if None not in keys:
-                pairs = (
-                    TupleValue((self.kept(k), self.kept(v)))
-                    for k, v in zip(keys, values, strict=True)
-                    if k
-                )
-                return dicts.display(self, tuple(pairs))
-            case ast.DictComp():
-                return dicts.make(
-                    dict, self, comprehensions.stream(self, comprehensions.as_generator(node))
-                )
-            case ast.SetComp():
-                return dicts.make(
-                    set, self, comprehensions.stream(self, comprehensions.as_generator(node))
-                )
-            case ast.Set(items) if len(items) < _FEWEST_FOLDED:
-                return dicts.make(set, self, TupleValue(self._spread(items)))
-            case ast.Lambda(arguments, body):
-                return self.closure("<lambda>", arguments, _returning(body))
-            case ast.JoinedStr(parts):
-                return Formatted(tuple(map(self._formatted, parts)))
-            case ast.NamedExpr(target, inner):
-                value = self.keepable(self.value(inner), ast.unparse(target))
-                with self.inside(comprehensions.function_scope(self.scope)):
-                    self.bind(target, value)
-                return value
-        raise OddSyntax(f"{_IN_WORDS.get(type(node), type(node).__name__)} is not compiled")
+def _arguments(b: Builder, callee: Value, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+    if not registry.reads_lists_as_tuples(callee):
+        return _spread(b, nodes)
+    if nodes and isinstance(nodes[0], ast.ListComp):
+        with b.at(nodes[0]):
+            first = concatenate.comprehension(b, comprehensions.stream(b, nodes[0]))
+        return (first, *_spread(b, nodes[1:]))
+    return _spread(b, list(map(_as_tuple, nodes)))
 
-    def _attribute(self, owner: Value, name: str) -> Value:
-        if name == "format" and (template := formatting.text_of(owner)) is not None:
-            return callables.Adapter(lambda a, k, _: formatting.with_braces(self, template, a, k))
-        return subscripts.get_attribute(self, owner, name)
 
-    def _binary(self, action: Callable[..., Any], left: Value, right: Value) -> Value:
-        if action is operator.mod and (template := formatting.text_of(left)) is not None:
-            return formatting.with_percent(self, template, right)
-        if action is operator.add and (text := formatting.joined(self, left, right)):
-            return text
-        if action is operator.or_ and (union := type_tests.union(left, right)):
-            return union
-        return operators.binary(self, action, left, right)
+def _call(b: Builder, node: ast.Call, *, is_awaited: bool) -> Value:
+    callee = b.value(node.func)
+    if is_awaited and asyncio_gather.is_gather(callee):
+        return asyncio_gather.gather(b, callee, node)
+    match callee, node:
+        case Constant(builtins.zip), ast.Call(_, [ast.Starred(source)], []) if not is_awaited:
+            rows = b.value(source)
+            columns = zip_star.columns_of(b, rows)
+            return columns or b.call(callee, iteration.at_hand(b, rows), {})
+    arguments, keywords = b.visitor.arguments(b, callee, node)
+    result = b.call(callee, arguments, keywords, is_awaited=is_awaited)
+    match callee, node.args, arguments:
+        case Constant(builtins.next), [ast.Name(name), *_], [Indexed() as items, *_]:
+            if name in b.scope.names:
+                b.bind_name(name, iterators.remainder(items))
+    return result
 
-    def test(self, node: ast.expr) -> Expr:
-        """The truth of an expression whose value is not needed."""
-        with self.at(node):
-            match node:
-                case ast.UnaryOp(ast.Not(), operand):
-                    return negate(self.test(operand))
-                case ast.BoolOp(action, operands):
-                    is_and = isinstance(action, ast.And)
-                    value = self._short_circuit(
-                        is_and, operands, lambda n: python_bool(self.test(n))
-                    )
-                    return operators.truth(self, value)
-            return operators.truth(self, self.value(node))
 
-    def variable(self, name: str) -> Value:
-        scope: InlinedScope | None = self.scope
-        while scope and name not in scope.names:
-            scope = scope.parent
-        if scope is None:
-            function = self.scope.function
-            if self.scope.is_routine:
-                return known({**function.sample.__builtins__, **function.sample.__globals__}[name])
-            if name in function.sample.__code__.co_freevars:
-                if name in self.rebound_cells:
-                    raise VariableUse(f"a closure reads `{name}`, which the same code assigns")
-                return self.inputs.cell(function, name)
-            return self.inputs.global_name(function, name)
-        value = control.value_of(self, self.env, (scope, name))
-        if value is UNBOUND:
-            raise VariableUse(f"`{name}` has no value yet")
-        if isinstance(value, ConflictingValue):
-            raise MixedTypes(f"`{name}` has no one type: {value.reason}")
-        if isinstance(value, StoredIterator):
-            if (value.loop_depth, value.resized) != (self.loop_depth, len(self.resized)):
-                raise IteratorUse(f"the iterator in `{name}` is not used up at once")
-            self.env[scope, name] = ConflictingValue("it is an iterator that has been used before")
-            return value.iterator
-        if isinstance(value, OptionalValue) and value.absent is UNBOUND:
-            if scope is self.scope and name not in scope.source.code.co_freevars:
-                self.require(value.present, _read_unbound, Constant(name))
-            else:
-                self.replay_unless(value.present, f"`{name}` has no value")
-            return value.value
-        return value
+def lower_arguments(
+    b: Builder, callee: Value, node: ast.Call
+) -> tuple[Sequence[Value], dict[str, Value]]:
+    b.visitor.require_callable(b, callee)
+    arguments, keywords = _arguments(b, callee, node.args), dict[str, Value]()
+    for keyword in node.keywords:
+        value = b.value(keyword.value)
+        given = {keyword.arg: value} if keyword.arg else callables.keywords_in(b, value)
+        if not keywords.keys().isdisjoint(given):
+            raise OddSyntax("a keyword argument is given twice")
+        keywords |= given
+    return arguments, keywords
 
-    def bind(self, target: ast.expr, value: Value) -> None:
-        with self.at(target):
-            match target:
-                case ast.Name(name):
-                    self.bind_name(name, value)
-                case ast.Subscript(container, key):
-                    subscripts.set_item(self, self.kept(container), self.value(key), value)
-                case ast.Attribute(owner, name):
-                    subscripts.set_attribute(self, self.value(owner), name, value)
-                case ast.Tuple(items) | ast.List(items):
-                    value = arrays.settle(self, value)
-                    stars = [k for k, item in enumerate(items) if isinstance(item, ast.Starred)]
-                    parts = (
-                        iteration.unpack_with_rest(self, value, stars[0], len(items) - 1 - stars[0])
-                        if stars
-                        else iteration.unpack(self, value, len(items))
-                    )
-                    for item, part in zip(items, parts, strict=True):
-                        self.bind(item.value if isinstance(item, ast.Starred) else item, part)
-                case _:
-                    raise OddSyntax(f"it assigns to `{ast.unparse(target)}`")
 
-    def bind_name(self, name: str, value: Value) -> None:
-        scope = self.scope
-        while name not in scope.names and scope.parent:
-            scope = scope.parent
-        is_allowed = scope is self.scope or (name in scope.nonlocals and (scope, name) in self.env)
-        if name not in scope.names or not is_allowed:
-            raise VariableUse(f"it assigns to `{name}`, which belongs to another scope")
-        self.env[scope, name] = self.for_variable(value, name)
+def _short_circuit(
+    b: Builder, is_and: bool, operands: Sequence[ast.expr], lower: Callable[[ast.expr], Value]
+) -> Value:
+    first = lower(operands[0])
+    if len(operands) == 1:
+        return first
+    is_true = operators.truth(b, first)
+    goes_on = is_true if is_and else negate(is_true)
+    return control.branch(
+        b, goes_on, lambda: _short_circuit(b, is_and, operands[1:], lower), lambda: first
+    )
 
-    def for_variable(self, value: Value, name: str) -> Value:
-        if isinstance(value, _ITERATORS):
-            return StoredIterator(value, self.loop_depth, len(self.resized))
-        return self.keepable(value, name)
 
-    def keepable(self, value: Value, name: str) -> Value:
-        if _holds_iterator(value):
-            raise IteratorUse(f"an iterator is kept in `{name}`")
-        return arrays.settle(self, value, name)
-
-    def closure(self, name: str, arguments: ast.arguments, body: Sequence[ast.stmt]) -> Closure:
-        positional = [*arguments.posonlyargs, *arguments.args]
-        pairs = [
-            *zip(
-                positional[len(positional) - len(arguments.defaults) :],
-                arguments.defaults,
-                strict=True,
-            ),
-            *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
-        ]
-        return Closure(
-            name,
-            arguments,
-            body,
-            self.scope,
-            {p.arg: self.keepable(self.value(node), p.arg) for p, node in pairs if node},
+def _compare(
+    b: Builder, left: Value, actions: Sequence[ast.cmpop], rights: Sequence[ast.expr]
+) -> Value:
+    action, node = actions[0], rights[0]
+    is_membership = isinstance(action, ast.In | ast.NotIn)
+    is_display = is_membership and isinstance(node, ast.List | ast.Set) and len(actions) == 1
+    right = (
+        TupleValue(_spread(b, node.elts))
+        if is_display and isinstance(node, ast.List | ast.Set)
+        else b.value(node)
+    )
+    if type(action) in ACTIONS:
+        result = operators.binary(b, ACTIONS[type(action)], left, right)
+    else:
+        holds = (
+            operators.contains(b, right, left)
+            if is_membership
+            else operators.identical(b, left, right)
         )
-
-    def _list(self, nodes: Sequence[ast.expr]) -> Value:
-        if not any(isinstance(node, ast.Starred) for node in nodes):
-            return iteration.collect(self, TupleValue(self._spread(nodes)))
-        items = iteration.collect(self, TupleValue(()))
-        for node in nodes:
-            is_starred = isinstance(node, ast.Starred)
-            value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            iteration.extend(self, items, value if is_starred else TupleValue((value,)))
-        return items
-
-    def _spread(self, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
-        items: list[Value] = []
-        for node in nodes:
-            value = self.value(node.value if isinstance(node, ast.Starred) else node)
-            items += iteration.at_hand(self, value) if isinstance(node, ast.Starred) else [value]
-        return tuple(items)
-
-    def _arguments(self, callee: Value, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
-        if not registry.reads_lists_as_tuples(callee):
-            return self._spread(nodes)
-        if nodes and isinstance(nodes[0], ast.ListComp):
-            with self.at(nodes[0]):
-                first = concatenate.comprehension(self, comprehensions.stream(self, nodes[0]))
-            return (first, *self._spread(nodes[1:]))
-        return self._spread(list(map(_as_tuple, nodes)))
-
-    def _call(self, node: ast.Call, *, is_awaited: bool) -> Value:
-        callee = self.value(node.func)
-        if is_awaited and asyncio_gather.is_gather(callee):
-            return asyncio_gather.gather(self, callee, node)
-        match callee, node:
-            case Constant(builtins.zip), ast.Call(_, [ast.Starred(source)], []) if not is_awaited:
-                rows = self.value(source)
-                columns = zip_star.columns_of(self, rows)
-                return columns or self.call(callee, iteration.at_hand(self, rows), {})
-        arguments, keywords = self.arguments_of(callee, node)
-        result = self.call(callee, arguments, keywords, is_awaited=is_awaited)
-        match callee, node.args, arguments:
-            case Constant(builtins.next), [ast.Name(name), *_], [Indexed() as items, *_]:
-                if name in self.scope.names:
-                    self.bind_name(name, iterators.remainder(items))
+        result = python_bool(holds if isinstance(action, ast.In | ast.Is) else negate(holds))
+    if len(actions) == 1:
         return result
 
-    def arguments_of(
-        self, callee: Value, node: ast.Call
-    ) -> tuple[Sequence[Value], dict[str, Value]]:
-        self.require_callable(callee)
-        arguments, keywords = self._arguments(callee, node.args), dict[str, Value]()
-        for keyword in node.keywords:
-            value = self.value(keyword.value)
-            given = {keyword.arg: value} if keyword.arg else callables.keywords_in(self, value)
-            if not keywords.keys().isdisjoint(given):
-                raise OddSyntax("a keyword argument is given twice")
-            keywords |= given
-        return arguments, keywords
+    def rest() -> Value:
+        return arrays.settle(b, _compare(b, right, actions[1:], rights[1:]))
 
-    def _short_circuit(
-        self, is_and: bool, operands: Sequence[ast.expr], lower: Callable[[ast.expr], Value]
-    ) -> Value:
-        first = lower(operands[0])
-        if len(operands) == 1:
-            return first
-        is_true = operators.truth(self, first)
-        goes_on = is_true if is_and else negate(is_true)
-        return control.branch(
-            self, goes_on, lambda: self._short_circuit(is_and, operands[1:], lower), lambda: first
-        )
+    return control.branch(b, operators.truth(b, result), rest, lambda: result)
 
-    def _compare(
-        self, left: Value, actions: Sequence[ast.cmpop], rights: Sequence[ast.expr]
-    ) -> Value:
-        action, node = actions[0], rights[0]
-        is_membership = isinstance(action, ast.In | ast.NotIn)
-        is_display = is_membership and isinstance(node, ast.List | ast.Set) and len(actions) == 1
-        right = (
-            TupleValue(self._spread(node.elts))
-            if is_display and isinstance(node, ast.List | ast.Set)
-            else self.value(node)
-        )
-        if type(action) in ACTIONS:
-            result = operators.binary(self, ACTIONS[type(action)], left, right)
-        else:
-            holds = (
-                operators.contains(self, right, left)
-                if is_membership
-                else operators.identical(self, left, right)
+
+def lower_iterable(b: Builder, node: ast.expr, is_async: bool) -> Value:
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice) and not is_async:
+        with b.at(node):
+            sliced = subscripts.slice_to_iterate(
+                b, materialised(b, node.value), b.value(node.slice)
             )
-            result = python_bool(holds if isinstance(action, ast.In | ast.Is) else negate(holds))
-        if len(actions) == 1:
-            return result
-
-        def rest() -> Value:
-            return arrays.settle(self, self._compare(right, actions[1:], rights[1:]))
-
-        return control.branch(self, operators.truth(self, result), rest, lambda: result)
-
-    def iterable(self, node: ast.expr, *, is_async: bool) -> Value:
-        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice) and not is_async:
-            with self.at(node):
-                sliced = subscripts.slice_to_iterate(
-                    self, self.kept(node.value), self.value(node.slice)
-                )
-                return arrays.settle(self, sliced)
-        value = self.kept(node)
-        if not is_async:
-            return value
-        if not isinstance(value, AsyncIteratorValue):
-            raise RealAwait(f"`async for` runs over {value.describe()}")
-        return value.items
-
-    def _formatted(self, part: ast.expr) -> tuple[Value, int, str]:
-        if not isinstance(part, ast.FormattedValue):
-            return self.value(part), -1, ""
-        pieces = part.format_spec.values if isinstance(part.format_spec, ast.JoinedStr) else []
-        value = self.value(part.value)
-        spec = "".join(formatting.constant_text(self, self._formatted(piece)) for piece in pieces)
-        return formatting.part(self, value, part.conversion, spec)
+            return arrays.settle(b, sliced)
+    value = materialised(b, node)
+    if not is_async:
+        return value
+    if not isinstance(value, AsyncIteratorValue):
+        raise RealAwait(f"`async for` runs over {value.describe()}")
+    return value.items
 
 
-def _holds_iterator(value: Value) -> bool:
-    if isinstance(value, TupleValue):
-        return any(map(_holds_iterator, value.items))
-    return isinstance(value, _ITERATORS)
+def _formatted(b: Builder, part: ast.expr) -> tuple[Value, int, str]:
+    if not isinstance(part, ast.FormattedValue):
+        return b.value(part), -1, ""
+    pieces = part.format_spec.values if isinstance(part.format_spec, ast.JoinedStr) else []
+    value = b.value(part.value)
+    spec = "".join(formatting.constant_text(b, _formatted(b, piece)) for piece in pieces)
+    return formatting.part(b, value, part.conversion, spec)
 
 
 @cache

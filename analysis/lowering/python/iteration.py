@@ -13,7 +13,7 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir.traversal import walk
 from autopar.analysis.lowering.containers import classes, enums
-from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars
+from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.core.refusals import ContainerUse, IteratorUse, PythonObject
@@ -159,7 +159,11 @@ def one_for_each(b: Builder, source: Value, run: Callable[..., None]) -> Iterato
 
     def made_from(given: Sequence[Value]) -> list[Value]:
         made: list[Value] = []
-        run(lambda item: made.append(b.keepable(item, "item")), (), Unrolled(tuple(given)))
+        run(
+            lambda item: made.append(variables.storable(b, item, "item")),
+            (),
+            Unrolled(tuple(given)),
+        )
         return made
 
     def by_number() -> Indexed | None:

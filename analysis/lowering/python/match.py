@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, op
-from autopar.analysis.lowering.core import control
+from autopar.analysis.lowering.core import control, variables
+from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OddSyntax
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -25,14 +25,11 @@ from autopar.analysis.lowering.python import iteration, operators, type_tests
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.scopes import NO_NAMES, Names, assigned_names
 
-if TYPE_CHECKING:
-    from autopar.analysis.lowering.python.statements import Statements
-
 Captures = dict[str, Value]
 
 
-def lower_match(b: Statements, node: ast.Match, live: Live) -> None:
-    subject = b.keepable(b.value(node.subject), "subject")
+def lower_match(b: Builder, node: ast.Match, live: Live) -> None:
+    subject = variables.storable(b, b.value(node.subject), "subject")
 
     def attempt(cases: Sequence[ast.match_case]) -> None:
         if not cases:
@@ -59,7 +56,7 @@ def lower_match(b: Statements, node: ast.Match, live: Live) -> None:
     attempt(node.cases)
 
 
-def _fits(b: Statements, pattern: ast.pattern, subject: Value, captures: Captures) -> Expr:
+def _fits(b: Builder, pattern: ast.pattern, subject: Value, captures: Captures) -> Expr:
     match pattern:
         case ast.MatchValue(constant):
             return _equals(b, subject, b.value(constant))
@@ -87,7 +84,7 @@ def _fits(b: Statements, pattern: ast.pattern, subject: Value, captures: Capture
 
 
 def _all_fit(
-    b: Statements, parts: Sequence[ast.pattern], items: Sequence[Value], captures: Captures
+    b: Builder, parts: Sequence[ast.pattern], items: Sequence[Value], captures: Captures
 ) -> Expr:
     fits: Expr = TRUE if len(parts) == len(items) else FALSE
     for part, item in zip(parts, items, strict=True) if fits == TRUE else ():
@@ -95,7 +92,7 @@ def _all_fit(
     return b.let(fits)
 
 
-def _equals(b: Statements, subject: Value, wanted: Value) -> Expr:
+def _equals(b: Builder, subject: Value, wanted: Value) -> Expr:
     if isinstance(subject, OptionalValue) and wanted is not NONE:
         with b.only_if(subject.present):
             return op("and", subject.present, _equals(b, subject.value, wanted))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def variables(
-    b: RegionLowering, packer: Boxer, assigned: Names, visible: Names, *, is_over: bool
+    region: RegionLowering, packer: Boxer, assigned: Names, visible: Names, *, is_over: bool
 ) -> tuple[list[str], list[str]]:
     """The entries of the outcome's dict, and lines that add those which may have no value."""
     entries: list[str] = []
@@ -42,17 +42,17 @@ def variables(
         elif held is not UNBOUND and not isinstance(held, Unread):
             entries.append(f"{name!r}: {packer.source(held)}")
 
-    start, visibility = b.start, b.start._visibility
-    compiled, last = start.statements[: len(b.statements)], start.statements[b.position]
+    start, visibility = region.start, region.start._visibility
+    compiled, last = start.statements[: len(region.statements)], start.statements[region.position]
     optional, unseen = visibility.unnamed(compiled, last, visible & assigned)
     holding = visibility.may_hold_objects(compiled)
-    _end_before_a_release(b, holding)
+    _end_before_a_release(region, holding)
     for name in sorted(assigned):
-        held = b.env.get((b.root, name), UNBOUND)
+        held = region.b.env.get((region.b.root, name), UNBOUND)
         if name in visible and name not in optional:
             hand_back(name, held)
             continue
-        is_free = not is_over and _is_at_hand(b, held)
+        is_free = not is_over and _is_at_hand(region, held)
         if is_free or (name in visible and name not in unseen):
             # A value that cannot leave a kernel does not keep the region in CPython for this.
             with suppress(MixedTypes, NeededLater):
@@ -60,26 +60,26 @@ def variables(
                 continue
         is_rebound = held is not UNBOUND and not isinstance(held, Unread)
         if is_rebound and name in holding and not is_over:  # so the old object must be freed
-            entries.append(f"{name!r}: {b.inputs.constant(regions.UNBOUND)}")
+            entries.append(f"{name!r}: {region.b.inputs.constant(regions.UNBOUND)}")
     return entries, later
 
 
-def _end_before_a_release(b: RegionLowering, holding: Names) -> None:
+def _end_before_a_release(region: RegionLowering, holding: Names) -> None:
     """A kernel cannot free an object of Python's, for which `x = None` may be making room."""
-    for position, statement in enumerate(b.start.statements[: b.position]):
+    for position, statement in enumerate(region.start.statements[: region.position]):
         if is_release(statement) and (names := holding & assigned_names([statement])):
-            made = (s.span.route[-1] for s in walk(b.body) if isinstance(s, Allocate))
+            made = (s.span.route[-1] for s in walk(region.b.body) if isinstance(s, Allocate))
             if any(getattr(node, "lineno", 0) > statement.lineno for node in made):
-                b.position = position
+                region.position = position
                 raise VariableUse(f"it frees `{min(names)}` before more memory is taken")
 
 
-def _is_at_hand(b: RegionLowering, held: Value) -> bool:
+def _is_at_hand(region: RegionLowering, held: Value) -> bool:
     """Whether it costs a kernel nothing to hand back, for a debugger or to keep an object alive."""
     if isinstance(held, OptionalValue):
-        return not isinstance(held.value, Scalar) and _is_at_hand(b, held.value)
+        return not isinstance(held.value, Scalar) and _is_at_hand(region, held.value)
     if isinstance(held, Scalar):
-        return not b.start.in_loop  # where even that would add up
+        return not region.start.in_loop  # where even that would add up
     if isinstance(held, View):
         return held.whole == TRUE and getattr(held.base.owner, "role", "") == "input"
     return isinstance(held, PyObjectValue | Constant)

@@ -16,8 +16,8 @@ from autopar.analysis.ir.algebra import byte_limits, cast, integer, minus, op, p
 from autopar.analysis.ir.calls import free_variables, open_calls
 from autopar.analysis.ir.traversal import in_order, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.core import control, scalars, views
-from autopar.analysis.lowering.core.builder import Failure, InlinedScope
+from autopar.analysis.lowering.core import control, scalars, variables, views
+from autopar.analysis.lowering.core.builder import Builder, Failure, InlinedScope
 from autopar.analysis.lowering.core.layouts import (
     Fixed,
     Layout,
@@ -45,8 +45,7 @@ from autopar.analysis.lowering.core.values import (
     View,
     parts_in,
 )
-from autopar.analysis.lowering.python import exceptions
-from autopar.analysis.lowering.python.calls import Calls
+from autopar.analysis.lowering.python import calls, exceptions
 from autopar.analysis.source.regions import RegionStart, executable_body, without_declarations
 from autopar.analysis.source.scopes import Comprehension, parameter_names, walk_scope
 
@@ -110,7 +109,9 @@ class _LoweredBody:
 
 
 @dataclass(frozen=True)
-class _Activation:
+class Activation:
+    """A recursive function whose body is being lowered."""
+
     body: Sequence[ast.stmt]
     attempt: _LoweredBody
     env: dict[Key, Value]  # where the routine stands
@@ -118,281 +119,286 @@ class _Activation:
     call_depth: int
 
 
-class Recursion(Calls):
-    _activations: tuple[_Activation, ...] = ()
-    _call_depth = 0
-    _routine_count = 0
+def lower_call(
+    b: Builder,
+    callee: Value,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+    is_awaited: bool,
+) -> Value:
+    """Counts the frames that CPython would use, for the sake of its recursion limit."""
+    takes_a_frame = not hasattr(callee, "function")  # a bound method is called again
+    b.call_depth += takes_a_frame
+    try:
+        return calls.lower_call(b, callee, arguments, keywords, is_awaited)
+    finally:
+        b.call_depth -= takes_a_frame
 
-    def call(
-        self,
-        callee: Value,
-        arguments: Sequence[Value],
-        keywords: Mapping[str, Value],
-        *,
-        is_awaited: bool = False,
-    ) -> Value:
-        takes_a_frame = not hasattr(callee, "function")  # a bound method is called again
-        self._call_depth += takes_a_frame
-        try:
-            return super().call(callee, arguments, keywords, is_awaited=is_awaited)
-        finally:
-            self._call_depth -= takes_a_frame
 
-    def _inline(
-        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
-    ) -> Value:
-        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body)):
-            return super()._inline(scope, body, bound)  # each run has a consumer of its own
-        for activation in self._activations:
-            if activation.body is body:
-                with exceptions.calling_routine(self):
-                    return self._recur(activation, scope, bound)
-        if body[0] in self.lessons.recursive:
-            with exceptions.calling_routine(self):
-                return self._routine(scope, body, bound)
-        if any(body is active for active in self._inlined):
-            self.lessons.recursive[body[0]] = set()
-            raise Retry
-        return super()._inline(scope, body, bound)
+def inline_or_recur(
+    b: Builder, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+) -> Value:
+    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body)):
+        return calls.inline(b, scope, body, bound)  # each run has a consumer of its own
+    for activation in b.activations:
+        if activation.body is body:
+            with exceptions.calling_routine(b):
+                return _recur(b, activation, scope, bound)
+    if body[0] in b.lessons.recursive:
+        with exceptions.calling_routine(b):
+            return _lower_function(b, scope, body, bound)
+    if any(body is active for active in b.inlined):
+        b.lessons.recursive[body[0]] = set()
+        raise Retry
+    return calls.inline(b, scope, body, bound)
 
-    def as_first_call(self, start: RegionStart, statements: Sequence[ast.stmt]) -> Value | None:
-        """Where the statements are all of a recursive function: what that routine returns."""
-        scope, node = self.scope, start.source.node
-        if (
-            node.body[0] not in self.lessons.recursive
-            or list(statements) != without_declarations(executable_body(start.source))
-            or start.source.code.co_freevars
-        ):
-            return None
-        bound = {
-            name: control.value_of(self, self.env, (scope, name)) if name in start.inputs else NONE
-            for name in start.source.code.co_varnames
-            if name in parameter_names(node.args)
-        }
-        calls = (n for n in walk_scope(statements) if isinstance(n, ast.Call))
-        own = (c for c in calls if ast.unparse(c.func).rpartition(".")[2] == node.name)
-        with self.at(next(own, statements[0])):
-            inner = InlinedScope(scope.source, scope.function, scope.names, None, self.span)
-            return self._routine(inner, node.body, bound)
 
-    def _routine(
-        self, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
-    ) -> Value:
-        changing = self.lessons.recursive[body[0]]
-        signature = _InferredSignature(
-            {n: self._first_layout(bound[n]) for n in bound if n in changing}
-        )
-        self._routine_count += 1
-        self.has_work = True
-        name = f"{scope.source.code.co_name.strip('<>')}.{self._routine_count}"
-        env, edges, resized, label = self.env, len(self.edges), len(self.resized), ir.Label("back")
-        room, item_layouts = self._room_left(), dict(self.lessons.item_layouts)
-        shared_reads = self.inputs.shared_reads
-        for _ in range(_MAX_ROUNDS):
-            attempt = _LoweredBody(name, replace(scope, serial=ir.next_serial()), bound, signature)
-            with self.nested() as statements:
-                try:
-                    self._attempt(attempt, body, env, label)
-                except Unsupported:
-                    # What follows a call of unknown type was left out, which may be the cause.
-                    self._note_returns(attempt, self.edges[edges:])
-                    if attempt.is_settled and self.lessons.item_layouts == item_layouts:
-                        raise
-            if self.lessons.item_layouts != item_layouts:
-                raise Retry  # the signature holds lists from before they had such items
-            signature.resized = frozenset(self.resized[resized:])
-            signature.writes |= any(touch.writes for touch in memory_accesses(statements))
-            del self.edges[edges:]
-            self.env = dict(env)
-            if attempt.is_settled:
-                break
-        else:
-            raise MixedTypes("the types of its recursive calls keep changing")
-        if attempt.result is None:
-            raise OddSyntax("the function never returns")
-        self.recursion_reads_shared |= self.inputs.shared_reads > shared_reads
-        self._pass(attempt, bound, room)
-        self.emit(ir.Block(label, (self._completed(attempt, tuple(statements), label),), self.span))
-        return self._receive(attempt)
+def as_first_call(b: Builder, start: RegionStart, statements: Sequence[ast.stmt]) -> Value | None:
+    """Where the statements are all of a recursive function: what that routine returns."""
+    scope, node = b.scope, start.source.node
+    if (
+        node.body[0] not in b.lessons.recursive
+        or list(statements) != without_declarations(executable_body(start.source))
+        or start.source.code.co_freevars
+    ):
+        return None
+    bound = {
+        name: control.value_of(b, b.env, (scope, name)) if name in start.inputs else NONE
+        for name in start.source.code.co_varnames
+        if name in parameter_names(node.args)
+    }
+    made = (n for n in walk_scope(statements) if isinstance(n, ast.Call))
+    own = (c for c in made if ast.unparse(c.func).rpartition(".")[2] == node.name)
+    with b.at(next(own, statements[0])):
+        inner = InlinedScope(scope.source, scope.function, scope.names, None, b.span)
+        return _lower_function(b, inner, node.body, bound)
 
-    def _first_layout(self, value: Value) -> Layout:
-        layout = layout_of(self, value, ir.next_serial())
-        # Guessing that a length stays as it is would only add guards on the inputs.
-        if isinstance(layout, ViewLayout):
-            return replace(layout, shape=(None, *layout.shape[1:]))
-        return layout
 
-    def _attempt(
-        self,
-        attempt: _LoweredBody,
-        body: Sequence[ast.stmt],
-        env: dict[Key, Value],
-        label: ir.Label,
-    ) -> None:
-        room = self.read(attempt.room, "room")
-        with self.inside(attempt.scope), self.at(body[0]):
-            self.replay_unless(op("le", 0, room), TOO_DEEP)
-        self.env = env | {key: row.read(self) for key, row in attempt.before.items()}
-        bound = {**attempt.bound, **{name: row.read(self) for name, row in attempt.given.items()}}
-        activation = _Activation(body, attempt, env, room, self._call_depth)
-        outer, self._activations = self._activations, (*self._activations, activation)
-        self.loop_depth += 1
-        fresh, self.fresh = self.fresh, set()
-        try:
-            with suppress(PathEnded):
-                value = self.keepable(super()._inline(attempt.scope, body, bound), "result")
-                self._note_result(attempt, value)
-                self._note_shared(activation)
-                if attempt.is_settled and attempt.result:
-                    attempt.result.write(self, value)
-                    for key, row in attempt.after.items():
-                        row.write(self, control.value_of(self, self.env, key))
-                    pointers = (
-                        cell for cell in attempt.parameters if cell.kind is ScalarType.POINTER
-                    )
-                    cells = (*attempt.results, *pointers)
-                    self.emit(ir.Return(label, self.span, cells=cells, held=()))
-        finally:
-            self._activations = outer
-            self.loop_depth -= 1
-            self.fresh = fresh
-
-    def _recur(
-        self, activation: _Activation, scope: InlinedScope, bound: Mapping[str, Value]
-    ) -> Value:
-        attempt = activation.attempt
-        self._require_same_function(attempt.scope, scope)
-        changing = self.lessons.recursive[activation.body[0]]
-        new = {
-            n for n in bound if n not in changing and not self._is_same(bound[n], attempt.bound[n])
-        }
-        if new:
-            changing |= new
-            raise Retry
-        layouts = attempt.signature.parameters
-        for name in layouts:
-            layouts[name] = self._widened(attempt, layouts[name], bound[name], f"`{name}`")
-        self._note_shared(activation)
-        if attempt.result is None:
-            raise PathEnded
+def _lower_function(
+    b: Builder, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
+) -> Value:
+    changing = b.lessons.recursive[body[0]]
+    signature = _InferredSignature({n: _first_layout(b, bound[n]) for n in bound if n in changing})
+    b.recursive_count += 1
+    b.has_work = True
+    name = f"{scope.source.code.co_name.strip('<>')}.{b.recursive_count}"
+    env, edges, resized, label = b.env, len(b.edges), len(b.resized), ir.Label("back")
+    room, item_layouts = _room_left(b), dict(b.lessons.item_layouts)
+    shared_reads = b.inputs.shared_reads
+    for _ in range(_MAX_ROUNDS):
+        attempt = _LoweredBody(name, replace(scope, serial=ir.next_serial()), bound, signature)
+        with b.nested() as statements:
+            try:
+                _attempt(b, attempt, body, env, label)
+            except Unsupported:
+                # What follows a call of unknown type was left out, which may be the cause.
+                _note_returns(b, attempt, b.edges[edges:])
+                if attempt.is_settled and b.lessons.item_layouts == item_layouts:
+                    raise
+        if b.lessons.item_layouts != item_layouts:
+            raise Retry  # the signature holds lists from before they had such items
+        signature.resized = frozenset(b.resized[resized:])
+        signature.writes |= any(touch.writes for touch in memory_accesses(statements))
+        del b.edges[edges:]
+        b.env = dict(env)
         if attempt.is_settled:
-            self._pass(attempt, bound, self._room_left())
-            extents = (end for name in layouts for end in _extents(bound[name]))
-            call = ir.Call(attempt.name, attempt.parameters, attempt.results, self.span)
-            self.emit(replace(call, extents=tuple(extents), writes=attempt.signature.writes))
-        self.resized += attempt.signature.resized
-        return self._receive(attempt)
+            break
+    else:
+        raise MixedTypes("the types of its recursive calls keep changing")
+    if attempt.result is None:
+        raise OddSyntax("the function never returns")
+    b.recursion_reads_shared |= b.inputs.shared_reads > shared_reads
+    _pass(b, attempt, bound, room)
+    b.emit(ir.Block(label, (_completed(b, attempt, tuple(statements), label),), b.span))
+    return _receive(b, attempt)
 
-    def _is_same(self, one: Value, other: Value) -> bool:
-        if (
-            isinstance(one, PyObjectValue)
-            and isinstance(other, PyObjectValue)
-            and one.sample is other.sample
-        ):
-            if one.path != other.path:
-                self.inputs.guard(f"{one.path} is {other.path}")
-            return True
-        return one == other
 
-    def _require_same_function(self, first: InlinedScope, again: InlinedScope) -> None:
-        """Two closures of one `def` share their code, but not their variables."""
-        one, other = first.function, again.function
-        if first.parent is again.parent and self._is_same(one, other):
-            return
-        if (
-            first.parent
-            or one.sample.__closure__
-            or one.sample.__globals__ is not other.sample.__globals__
-        ):
-            raise OddSyntax("the function calls another closure of its own code")
+def _first_layout(b: Builder, value: Value) -> Layout:
+    layout = layout_of(b, value, ir.next_serial())
+    # Guessing that a length stays as it is would only add guards on the inputs.
+    if isinstance(layout, ViewLayout):
+        return replace(layout, shape=(None, *layout.shape[1:]))
+    return layout
 
-    def _widened(
-        self, attempt: _LoweredBody, layout: Layout | None, value: Value, what: str
-    ) -> Layout:
-        wider = layout_of(self, value, attempt.horizon)
-        wider = widen(self, layout, wider) if layout else wider
-        for part in _parts(wider):
-            if isinstance(part, Fixed) and isinstance(part.value, ConflictingValue):
-                reason = part.value.reason
-                raise MixedTypes(f"in its recursive calls, {what} has no one type: {reason}")
-            if isinstance(part, Fixed) and hasattr(part.value, "scope"):
-                raise OddSyntax(f"in its recursive calls, {what} is a function made anew")
-        return wider
 
-    def _note_result(self, attempt: _LoweredBody, value: Value) -> None:
-        signature = attempt.signature
-        signature.result = self._widened(attempt, signature.result, value, "the result")
+def _attempt(
+    b: Builder,
+    attempt: _LoweredBody,
+    body: Sequence[ast.stmt],
+    env: dict[Key, Value],
+    label: ir.Label,
+) -> None:
+    room = b.read(attempt.room, "room")
+    with b.inside(attempt.scope), b.at(body[0]):
+        b.replay_unless(op("le", 0, room), TOO_DEEP)
+    b.env = env | {key: row.read(b) for key, row in attempt.before.items()}
+    bound = {**attempt.bound, **{name: row.read(b) for name, row in attempt.given.items()}}
+    activation = Activation(body, attempt, env, room, b.call_depth)
+    outer, b.activations = b.activations, (*b.activations, activation)
+    b.loop_depth += 1
+    fresh, b.fresh = b.fresh, set()
+    try:
+        with suppress(PathEnded):
+            value = variables.storable(b, calls.inline(b, attempt.scope, body, bound), "result")
+            _note_result(b, attempt, value)
+            _note_shared(b, activation)
+            if attempt.is_settled and attempt.result:
+                attempt.result.write(b, value)
+                for key, row in attempt.after.items():
+                    row.write(b, control.value_of(b, b.env, key))
+                pointers = (cell for cell in attempt.parameters if cell.kind is ScalarType.POINTER)
+                cells = (*attempt.results, *pointers)
+                b.emit(ir.Return(label, b.span, cells=cells, held=()))
+    finally:
+        b.activations = outer
+        b.loop_depth -= 1
+        b.fresh = fresh
 
-    def _note_returns(self, attempt: _LoweredBody, edges: Sequence[control.Edge]) -> None:
-        for edge in edges:
-            if edge.meeting.scope is attempt.scope and edge.meeting.live == ():
-                self._note_result(attempt, edge.value)
 
-    def _note_shared(self, activation: _Activation) -> None:
-        """Finds the variables outside the function that it has assigned so far."""
-        attempt, shared = activation.attempt, activation.attempt.signature.shared
-        for key, value in self.env.items():
-            old = activation.env.get(key)
-            if key[0].serial < attempt.scope.serial and value is not old:
-                first = control.value_of(self, activation.env, key)
-                if key in shared or not (isinstance(old, Unread) and value is first):
-                    layout = shared.get(key) or layout_of(self, first, attempt.horizon)
-                    shared[key] = self._widened(attempt, layout, value, f"`{key[1]}`")
+def _recur(
+    b: Builder, activation: Activation, scope: InlinedScope, bound: Mapping[str, Value]
+) -> Value:
+    attempt = activation.attempt
+    _require_same_function(b, attempt.scope, scope)
+    changing = b.lessons.recursive[activation.body[0]]
+    new = {n for n in bound if n not in changing and not _is_same(b, bound[n], attempt.bound[n])}
+    if new:
+        changing |= new
+        raise Retry
+    layouts = attempt.signature.parameters
+    for name in layouts:
+        layouts[name] = _widened(b, attempt, layouts[name], bound[name], f"`{name}`")
+    _note_shared(b, activation)
+    if attempt.result is None:
+        raise PathEnded
+    if attempt.is_settled:
+        _pass(b, attempt, bound, _room_left(b))
+        extents = (end for name in layouts for end in _extents(bound[name]))
+        call = ir.Call(attempt.name, attempt.parameters, attempt.results, b.span)
+        b.emit(replace(call, extents=tuple(extents), writes=attempt.signature.writes))
+    b.resized += attempt.signature.resized
+    return _receive(b, attempt)
 
-    def _pass(self, attempt: _LoweredBody, bound: Mapping[str, Value], room: Expr) -> None:
-        self.emit(ir.Assign(attempt.room, room, self.span))
-        for name, row in attempt.given.items():
-            row.write(self, bound[name])
-        for key, row in attempt.before.items():
-            row.write(self, control.value_of(self, self.env, key))
 
-    def _receive(self, attempt: _LoweredBody) -> Value:
-        assert attempt.result
-        self.epoch += 1
-        self.env = self.env | {key: row.read(self) for key, row in attempt.after.items()}
-        return attempt.result.read(self)
+def _is_same(b: Builder, one: Value, other: Value) -> bool:
+    if (
+        isinstance(one, PyObjectValue)
+        and isinstance(other, PyObjectValue)
+        and one.sample is other.sample
+    ):
+        if one.path != other.path:
+            b.inputs.guard(f"{one.path} is {other.path}")
+        return True
+    return one == other
 
-    def _room_left(self) -> Expr:
-        """How many frames are left in the function being called: at most as many as in CPython."""
-        if self._activations:
-            last = self._activations[-1]
-            room, depth, entry = last.room, last.call_depth, last.attempt.scope.caller
-        else:
-            reads, source = self.inputs.shared_reads, f"{self.inputs.constant(frames_left)}()"
-            room = scalars.as_index(self, self.inputs.fetch(source, frames_left(), "room"))
-            self.inputs.shared_reads, depth, entry = reads, 0, None
-        spans = list(itertools.takewhile(lambda span: span is not entry, _callers(self.span)))
-        frames = max(self._call_depth - depth, len(spans)) + sum(map(_hidden_frames, spans))
-        return minus(room, frames)
 
-    def _completed(
-        self, attempt: _LoweredBody, body: ir.Body, label: ir.Label
-    ) -> ir.RecursiveFunction:
-        held = tuple(in_order(v for v in free_variables(body) if _is_plain_pointer(v)))
+def _require_same_function(b: Builder, first: InlinedScope, again: InlinedScope) -> None:
+    """Two closures of one `def` share their code, but not their variables."""
+    one, other = first.function, again.function
+    if first.parent is again.parent and _is_same(b, one, other):
+        return
+    if (
+        first.parent
+        or one.sample.__closure__
+        or one.sample.__globals__ is not other.sample.__globals__
+    ):
+        raise OddSyntax("the function calls another closure of its own code")
 
-        def completed(s: Stmt) -> ir.Body:
-            if isinstance(s, ir.Call) and s.name == attempt.name:
-                return (replace(s, held=held),)
-            if isinstance(s, ir.Return) and s.label is label:
-                return (replace(s, held=held),)
-            return _as_while(s) if isinstance(s, ir.For) and open_calls(s.body) else (s,)
 
-        integers = [
-            row.cells[0]
-            for row in attempt.given.values()
-            if isinstance(row.layout, ScalarLayout) and row.layout.kind is ScalarType.I64
-        ]
-        self.failures.append(Failure(self.span, None, (), _NOT_IN_PARALLEL))
-        return ir.RecursiveFunction(
-            rewrite(body, completed),
-            self.span,
-            name=attempt.name,
-            parameters=attempt.parameters,
-            results=attempt.results,
-            integers=tuple(integers),
-            undo=len(self.failures) - 1,
-            too_deep=next(s.failure for s in walk(body) if isinstance(s, ir.Check)),
-        )
+def _widened(
+    b: Builder, attempt: _LoweredBody, layout: Layout | None, value: Value, what: str
+) -> Layout:
+    wider = layout_of(b, value, attempt.horizon)
+    wider = widen(b, layout, wider) if layout else wider
+    for part in _parts(wider):
+        if isinstance(part, Fixed) and isinstance(part.value, ConflictingValue):
+            reason = part.value.reason
+            raise MixedTypes(f"in its recursive calls, {what} has no one type: {reason}")
+        if isinstance(part, Fixed) and hasattr(part.value, "scope"):
+            raise OddSyntax(f"in its recursive calls, {what} is a function made anew")
+    return wider
+
+
+def _note_result(b: Builder, attempt: _LoweredBody, value: Value) -> None:
+    signature = attempt.signature
+    signature.result = _widened(b, attempt, signature.result, value, "the result")
+
+
+def _note_returns(b: Builder, attempt: _LoweredBody, edges: Sequence[control.Edge]) -> None:
+    for edge in edges:
+        if edge.meeting.scope is attempt.scope and edge.meeting.live == ():
+            _note_result(b, attempt, edge.value)
+
+
+def _note_shared(b: Builder, activation: Activation) -> None:
+    """Finds the variables outside the function that it has assigned so far."""
+    attempt, shared = activation.attempt, activation.attempt.signature.shared
+    for key, value in b.env.items():
+        old = activation.env.get(key)
+        if key[0].serial < attempt.scope.serial and value is not old:
+            first = control.value_of(b, activation.env, key)
+            if key in shared or not (isinstance(old, Unread) and value is first):
+                layout = shared.get(key) or layout_of(b, first, attempt.horizon)
+                shared[key] = _widened(b, attempt, layout, value, f"`{key[1]}`")
+
+
+def _pass(b: Builder, attempt: _LoweredBody, bound: Mapping[str, Value], room: Expr) -> None:
+    b.emit(ir.Assign(attempt.room, room, b.span))
+    for name, row in attempt.given.items():
+        row.write(b, bound[name])
+    for key, row in attempt.before.items():
+        row.write(b, control.value_of(b, b.env, key))
+
+
+def _receive(b: Builder, attempt: _LoweredBody) -> Value:
+    assert attempt.result
+    b.epoch += 1
+    b.env = b.env | {key: row.read(b) for key, row in attempt.after.items()}
+    return attempt.result.read(b)
+
+
+def _room_left(b: Builder) -> Expr:
+    """How many frames are left in the function being called: at most as many as in CPython."""
+    if b.activations:
+        last = b.activations[-1]
+        room, depth, entry = last.room, last.call_depth, last.attempt.scope.caller
+    else:
+        reads, source = b.inputs.shared_reads, f"{b.inputs.constant(frames_left)}()"
+        room = scalars.as_index(b, b.inputs.fetch(source, frames_left(), "room"))
+        b.inputs.shared_reads, depth, entry = reads, 0, None
+    spans = list(itertools.takewhile(lambda span: span is not entry, _callers(b.span)))
+    frames = max(b.call_depth - depth, len(spans)) + sum(map(_hidden_frames, spans))
+    return minus(room, frames)
+
+
+def _completed(
+    b: Builder, attempt: _LoweredBody, body: ir.Body, label: ir.Label
+) -> ir.RecursiveFunction:
+    held = tuple(in_order(v for v in free_variables(body) if _is_plain_pointer(v)))
+
+    def completed(s: Stmt) -> ir.Body:
+        if isinstance(s, ir.Call) and s.name == attempt.name:
+            return (replace(s, held=held),)
+        if isinstance(s, ir.Return) and s.label is label:
+            return (replace(s, held=held),)
+        return _as_while(s) if isinstance(s, ir.For) and open_calls(s.body) else (s,)
+
+    integers = [
+        row.cells[0]
+        for row in attempt.given.values()
+        if isinstance(row.layout, ScalarLayout) and row.layout.kind is ScalarType.I64
+    ]
+    b.failures.append(Failure(b.span, None, (), _NOT_IN_PARALLEL))
+    return ir.RecursiveFunction(
+        rewrite(body, completed),
+        b.span,
+        name=attempt.name,
+        parameters=attempt.parameters,
+        results=attempt.results,
+        integers=tuple(integers),
+        undo=len(b.failures) - 1,
+        too_deep=next(s.failure for s in walk(body) if isinstance(s, ir.Check)),
+    )
 
 
 def _is_plain_pointer(variable: Var) -> bool:

@@ -18,7 +18,7 @@ from autopar.analysis.lowering import libraries  # noqa: F401
 from autopar.analysis.lowering.containers.input_objects import InputObjects
 from autopar.analysis.lowering.core import control, deferred_reads, fp_checks, scalars
 from autopar.analysis.lowering.core.boxing import Boxer
-from autopar.analysis.lowering.core.builder import Failure, InferenceState, InlinedScope
+from autopar.analysis.lowering.core.builder import Builder, Failure, InferenceState, InlinedScope
 from autopar.analysis.lowering.core.effects import Effects, effects_of, written_arrays
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupported
@@ -31,8 +31,9 @@ from autopar.analysis.lowering.core.values import (
     Unread,
     Value,
 )
-from autopar.analysis.lowering.numba.inline_njit import Jitted
-from autopar.analysis.lowering.python import rebinding
+from autopar.analysis.lowering.core.visitor import Visitor
+from autopar.analysis.lowering.numba.inline_njit import PYTHON_AND_NJIT
+from autopar.analysis.lowering.python import rebinding, recursion
 from autopar.analysis.lowering.python.calls import closed_over, nonlocal_names
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.python.statements import FLOWS, lives_in
@@ -94,7 +95,7 @@ class Lowered:
 def lower_region(
     request: LoweringRequest,
     arguments: Sequence[Any],
-    kind: Callable[..., RegionLowering] | None = None,
+    new_visitor: Callable[[], Visitor] = lambda: PYTHON_AND_NJIT,
 ) -> Lowered:
     """The result covers no statement at all if the first one has to run in CPython."""
     count, lessons, refusal = len(request.start.statements), InferenceState(), None
@@ -104,7 +105,7 @@ def lower_region(
         lessons.facts.update(("text", id(text)) for text in texts)
         inputs = Inputs(arguments, lessons.facts, conversions)
         inputs.takes_device_arrays = request.takes_device_arrays
-        lowering = (kind or RegionLowering)(request, inputs, lessons, count)
+        lowering = RegionLowering(request, inputs, lessons, count, new_visitor())
         try:
             return replace(lowering.run(), refusal=refusal)
         except Retry:
@@ -123,92 +124,99 @@ def lower_region(
     return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
 
 
-class RegionLowering(Jitted):
+class RegionLowering:
+    """One attempt at a region: its entry, its statements, and each way out of it."""
+
     def __init__(
-        self, request: LoweringRequest, inputs: Inputs, lessons: InferenceState, count: int
+        self,
+        request: LoweringRequest,
+        inputs: Inputs,
+        lessons: InferenceState,
+        count: int,
+        visitor: Visitor,
     ) -> None:
-        super().__init__(inputs, lessons, exact=request.exact)
-        self.fp_errors, self.has_fp_flags = request.fp_errors, request.has_fp_flags
-        self.sliced_loops, self.awaits_independent = request.sliced_loops, request.is_independent
+        b = self.b = Builder(visitor, inputs, lessons, exact=request.exact)
+        b.fp_errors, b.has_fp_flags = request.fp_errors, request.has_fp_flags
+        b.sliced_loops, b.awaits_independent = request.sliced_loops, request.is_independent
         start = self.start = request.start
-        self.outside = InputObjects(self)
-        self.objection_to = request.objection_to
+        b.outside = InputObjects(b)
+        b.objection_to = request.objection_to
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
         self.assigned = assigned_names(self.statements)
-        self.rebound_cells = self.assigned & start.captured
+        b.rebound_cells = self.assigned & start.captured
         if start.source.is_module_level:
             inputs.rebound_globals = request.function.__globals__, self.assigned
         function = PyObjectValue(inputs.constant(request.function), request.function)
-        self.scope = InlinedScope(start.source, function, start.variables, None, None)
-        self.scope.always_live = closed_over(self.statements) | start.captured
-        self.scope.leave = lambda value: self._leave(regions.RETURN, start.visible_on_return, value)
-        self.scope.loops.append(
+        b.scope = InlinedScope(start.source, function, start.variables, None, None)
+        b.scope.always_live = closed_over(self.statements) | start.captured
+        b.scope.leave = lambda value: self._leave(regions.RETURN, start.visible_on_return, value)
+        b.scope.loops.append(
             {
                 ast.Break: lambda: self._leave(regions.BREAK, start.visible_on_break),
                 ast.Continue: lambda: self._leave(regions.CONTINUE, start.visible_on_continue),
             }
         )
-        self.scope.nonlocals = nonlocal_names(self.statements) & self.assigned
+        b.scope.nonlocals = nonlocal_names(self.statements) & self.assigned
         self._last_statement = start.source.node.body[-1]
-        self.root = self.scope
-        self.span = self.span_of(self.statements[0])
-        self.failures.append(Failure(self.span, None, (), "a product of floats is not finite"))
-        self.env = {(self.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
+        b.root = b.scope
+        b.span = b.span_of(self.statements[0])
+        b.failures.append(Failure(b.span, None, (), "a product of floats is not finite"))
+        b.env = {(b.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
         self._exits: list[tuple[control.JoinPoint, int, int, Names]] = []
         self._unseen_failures = 0
         self._outcomes: list[BoxingCode] = []
 
     def run(self) -> Lowered:
+        b = self.b
         self._with_exits()
         raised = self._count_raised_natively()
-        self.failures[raised:] = [
-            replace(f, action=None, operands=()) for f in self.failures[raised:]
-        ]
-        packers = [Boxer(self) for _ in self.failures]
+        b.failures[raised:] = [replace(f, action=None, operands=()) for f in b.failures[raised:]]
+        packers = [Boxer(b) for _ in b.failures]
         failures = []
-        for failure, packer in zip(self.failures, packers, strict=True):
+        for failure, packer in zip(b.failures, packers, strict=True):
             operands = packer.source(TupleValue(failure.operands))
             failures.append((failure, BoxingCode(packer.format, [f"operands = {operands}"])))
 
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
-                replays = not self.failures[statement.failure].action
+                replays = not b.failures[statement.failure].action
                 operands = (*statement.operands, *packers[statement.failure].scalars)
                 return [replace(statement, operands=operands, replays=replays)]
             return [statement]
 
-        body = rewrite((*self.prologue, *self.body), completed)
-        deferred_reads.verify(self, body)
-        program = ir.Program(tuple(self.inputs.native.values()), (), body, self.exact)
-        fp_checks.require_flagged_results_used(self, program)
-        writes = self.outside.close(program)
+        body = rewrite((*b.prologue, *b.body), completed)
+        deferred_reads.verify(b, body)
+        program = ir.Program(tuple(b.inputs.native.values()), (), body, b.exact)
+        fp_checks.require_flagged_results_used(b, program)
+        writes = b.outside.close(program)
         self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
         count, effects = len(self.statements), self._effects(program)
         # `gather` suspends, but only work that nobody can see may be moved to that moment.
-        is_unseen = effects.is_pure and not self.inputs.lent
+        is_unseen = effects.is_pure and not b.inputs.lent
         return Lowered(
-            self.inputs,
+            b.inputs,
             count,
             body,
-            self.spans,
+            b.spans,
             self._outcomes,
             failures,
-            self.awaits_independent or (self.gathers and is_unseen),
+            b.awaits_independent or (b.gathers and is_unseen),
             effects,
-            bool(self.flagged),
-            pranges=self.pranges,
-            has_work=self.has_work,
-            temporaries=self.temporaries,
+            bool(b.flagged),
+            pranges=b.pranges,
+            has_work=b.has_work,
+            temporaries=b.temporaries,
         )
 
     def _effects(self, program: ir.Program) -> Effects:
+        b = self.b
         start, shared = self.start, self.start.captured - self._private_cells()
-        for span, loop in self.outer_loops.items():
+        for span, loop in b.outer_loops.items():
             if loop.statement and not span.caller and read_names([loop.statement]) & shared:
-                self.outer_loops[span] = replace(loop, reads_shared=True)
+                b.outer_loops[span] = replace(loop, reads_shared=True)
         variables = self.assigned & start.visible_on_exception - self._private_cells()
-        return effects_of(self, program, variables)
+        return effects_of(b, program, variables)
 
     def _private_cells(self) -> Names:
         """The function's own cells, where no other code is left to read them once it has ended."""
@@ -217,62 +225,66 @@ class RegionLowering(Jitted):
 
     def _count_raised_natively(self) -> int:
         """How many of the failures need no replay, as they come before any effect."""
-        inputs = tuple(self.inputs.native.values())
-        program = ir.Program(inputs, (), (*self.prologue, *self.body), self.exact)
-        has_effects = self.inputs.lent or written_arrays(self, program, Aliasing(program))
-        if has_effects or self.leaves_errors_to_cpython or self.start.is_head:
+        b = self.b
+        inputs = tuple(b.inputs.native.values())
+        program = ir.Program(inputs, (), (*b.prologue, *b.body), b.exact)
+        has_effects = b.inputs.lent or written_arrays(b, program, Aliasing(program))
+        if has_effects or b.leaves_errors_to_cpython or self.start.is_head:
             return 0
         return self._unseen_failures
 
     def _note_if_unseen(self) -> None:
         """Called after each statement, to find those that change nothing for a handler to see."""
+        b = self.b
         assigned = assigned_names(self.statements[: self.position + 1])
         visible = self.start.visible_on_exception - self._private_cells()
-        if not self.outside.writes_back and assigned.isdisjoint(visible):
-            self._unseen_failures = len(self.failures)
+        if not b.outside.writes_back and assigned.isdisjoint(visible):
+            self._unseen_failures = len(b.failures)
 
     def _with_exits(self) -> None:
         """Lowers the statements, and after them the ending of each jump out of the region."""
-        start, before, horizon = self.start, self.env, ir.next_serial()
+        b = self.b
+        start, before, horizon = self.start, b.env, ir.next_serial()
         after = start.visible_after[len(self.statements) - 1]
         live = Live(
             after, start.visible_on_return, start.visible_on_break, start.visible_on_continue
         )
-        self.env = dict(before)
-        with self.nested() as body, suppress(PathEnded):
+        b.env = dict(before)
+        with b.nested() as body, suppress(PathEnded):
             if start.is_head:
                 self._slice(live)
-            if result := self.as_first_call(start, self.statements):
+            if result := recursion.as_first_call(b, start, self.statements):
                 self._return(result)
             for position, around in enumerate(lives_in(self.statements, live)):
                 self.position = position
                 try:
-                    self.statement(self.statements[self.position], around)
+                    b.statement(self.statements[self.position], around)
                 finally:
                     self._note_if_unseen()
             self._finish(None, after, NONE)
         for meeting, position, kind, visible in self._exits:
             self.position = position
-            with self.nested() as outer, suppress(PathEnded):
-                self._finish(kind, visible, control.close(self, meeting, body, [], before, horizon))
+            with b.nested() as outer, suppress(PathEnded):
+                self._finish(kind, visible, control.close(b, meeting, body, [], before, horizon))
             body = outer
-        self.body += body
+        b.body += body
 
     def _slice(self, live: Live) -> NoReturn:
         """Ends with `continue` if the loop is to go on, and with `break` if it is over."""
+        b = self.b
         (loop,), start = self.statements, self.start
         assert isinstance(loop, ast.For | ast.While)
         description, first, count = (
-            control.value_of(self, self.env, (self.root, name)) for name in regions.SLICE_INPUTS[:3]
+            control.value_of(b, b.env, (b.root, name)) for name in regions.SLICE_INPUTS[:3]
         )
         part = LoopSlice(
             description,
-            scalars.as_index(self, first) if isinstance(loop, ast.For) else ZERO,
-            scalars.as_index(self, count),
+            scalars.as_index(b, first) if isinstance(loop, ast.For) else ZERO,
+            scalars.as_index(b, count),
             lambda: self._leave(regions.CONTINUE, start.visible_at_head),
         )
         # A handler may raise before the loop's `else`, or its next iteration, assigns anything.
-        self.loop(loop, replace(live, after=live.after | start.visible_at_head), part)
+        b.visitor.loop(b, loop, replace(live, after=live.after | start.visible_at_head), part)
         self._finish(regions.BREAK, live.after, NONE)
 
     def _return(self, result: Value) -> NoReturn:
@@ -282,16 +294,18 @@ class RegionLowering(Jitted):
         self._finish(regions.RETURN if returning else None, frozenset(), result)
 
     def _leave(self, kind: int, visible: Names, value: Value = NONE) -> NoReturn:
-        meeting = control.JoinPoint(self.root, visible)
-        is_nested = self.span.node is not self.statements[self.position]
+        b = self.b
+        meeting = control.JoinPoint(b.root, visible)
+        is_nested = b.span.node is not self.statements[self.position]
         if not is_nested:
             self._finish(kind, visible, value)
         self._exits.append((meeting, self.position, kind, visible))
-        control.jump(self, meeting, value)
+        control.jump(b, meeting, value)
 
     def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
-        packer = Boxer(self)
-        self.outside.hand_back_residents(packer)
+        b = self.b
+        packer = Boxer(b)
+        b.outside.hand_back_residents(packer)
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]
         if kind:
             entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
@@ -301,13 +315,11 @@ class RegionLowering(Jitted):
             visible -= self._private_cells()
         named, later = rebinding.variables(self, packer, self.assigned, visible, is_over=is_over)
         entries += named
-        later += self.outside.last_writes(packer)
-        later += [self.held.source(packer)] if self.held else []
+        later += b.outside.last_writes(packer)
+        later += [b.held.source(packer)] if b.held else []
         lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
-        self.emit(
-            ir.RegionExit(
-                len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), self.span
-            )
+        b.emit(
+            ir.RegionExit(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), b.span)
         )
         self._outcomes.append(BoxingCode(packer.format, lines, packer.validations))
         raise PathEnded

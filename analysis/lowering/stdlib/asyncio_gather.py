@@ -10,14 +10,15 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.host import event_loop
-from autopar.analysis.lowering.core import registry, syntactic_uses
+from autopar.analysis.lowering.core import registry, syntactic_uses, variables
+from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
 from autopar.analysis.lowering.core.refusals import RealAwait
 from autopar.analysis.lowering.core.values import (
+    AnyIterator,
     ConflictingValue,
     IteratorValue,
     Key,
@@ -29,12 +30,9 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.python import comprehensions, exceptions, iteration
 from autopar.analysis.source.scopes import read_names
 
-if TYPE_CHECKING:
-    from autopar.analysis.lowering.python.expressions import Expressions
-
 
 @dataclass(frozen=True, eq=False)
-class Coroutines(Value):
+class Coroutines(AnyIterator):
     """A list of coroutines that the next statement gathers."""
 
     node: ast.ListComp | ast.GeneratorExp
@@ -53,12 +51,12 @@ def is_gather(callee: Value) -> bool:
     return _is_of_asyncio(callee, "gather")
 
 
-def _guard_identity(b: Expressions, callee: Value) -> None:
+def _guard_identity(b: Builder, callee: Value) -> None:
     assert isinstance(callee, PyObjectValue)
     b.inputs.guard(f"{callee.path} is {b.inputs.constant(callee.sample)}")
 
 
-def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
+def gather(b: Builder, callee: Value, node: ast.Call) -> Value:
     _guard_identity(b, callee)
     is_alone = event_loop.was_alone.get(event_loop.is_alone())
     b.inputs.guard(f"{b.inputs.constant(event_loop.is_alone)}() is {is_alone}")
@@ -81,7 +79,7 @@ def gather(b: Expressions, callee: Value, node: ast.Call) -> Value:
         return _gather_few(b, node)
 
 
-def _coroutines(b: Expressions, node: ast.expr) -> Coroutines:
+def _coroutines(b: Builder, node: ast.expr) -> Coroutines:
     if isinstance(node, ast.ListComp | ast.GeneratorExp):
         return Coroutines(node, node)
     match node:
@@ -94,7 +92,7 @@ def _coroutines(b: Expressions, node: ast.expr) -> Coroutines:
     return made
 
 
-def _prepared(b: Expressions, call: ast.expr) -> Callable[[], Value]:
+def _prepared(b: Builder, call: ast.expr) -> Callable[[], Value]:
     """Makes a coroutine, and gives what runs it."""
     if not isinstance(call, ast.Call):
         raise RealAwait(f"it gathers `{ast.unparse(call)}`, which is no call")
@@ -104,18 +102,18 @@ def _prepared(b: Expressions, call: ast.expr) -> Callable[[], Value]:
             _guard_identity(b, callee)
             if len(call.args) == 1:
                 return _prepared(b, call.args[0])
-        arguments, keywords = b.arguments_of(callee, call)
-        kept = [b.keepable(argument, "argument") for argument in arguments]
-        named = {name: b.keepable(value, name) for name, value in keywords.items()}
+        arguments, keywords = b.visitor.arguments(b, callee, call)
+        kept = [variables.storable(b, argument, "argument") for argument in arguments]
+        named = {name: variables.storable(b, value, name) for name, value in keywords.items()}
 
     def run() -> Value:
         with b.at(call):
-            return b.keepable(b.call(callee, kept, named, is_awaited=True), "result")
+            return variables.storable(b, b.call(callee, kept, named, is_awaited=True), "result")
 
     return run
 
 
-def _gather_few(b: Expressions, node: ast.Call) -> Value:
+def _gather_few(b: Builder, node: ast.Call) -> Value:
     pending = [_prepared(b, argument) for argument in node.args]
     results = [run() for run in pending]
     parents = syntactic_uses.parents(b.span.source.node)
@@ -125,7 +123,7 @@ def _gather_few(b: Expressions, node: ast.Call) -> Value:
     return iteration.collect(b, TupleValue(tuple(results)))
 
 
-def _results(b: Expressions, node: ast.ListComp | ast.GeneratorExp) -> IteratorValue:
+def _results(b: Builder, node: ast.ListComp | ast.GeneratorExp) -> IteratorValue:
     """CPython makes all the coroutines first, so making them must be blind to running them."""
     snapshot = DeferredCopy(b, "`asyncio.gather`")
 

@@ -14,7 +14,14 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, all_of, integer, minus, op, plus
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.core import arrays, control, scalars, syntactic_uses, views
+from autopar.analysis.lowering.core import (
+    arrays,
+    control,
+    scalars,
+    syntactic_uses,
+    variables,
+    views,
+)
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
 from autopar.analysis.lowering.core.refusals import IteratorUse, TooLarge
@@ -169,7 +176,7 @@ def _zip_longest(b: Builder, first: Value, /, *others: Value, fillvalue: Value =
         raise IteratorUse("`zip_longest` is given an endless iterator")
     sources = [iteration.indexed(b, iterable) for iterable in (first, *others)]
     length = functools.reduce(functools.partial(b.op, "max"), (s.length for s in sources))
-    filler = b.keepable(fillvalue, "fillvalue")
+    filler = variables.storable(b, fillvalue, "fillvalue")
 
     def item_of(source: Indexed, k: Expr) -> Value:
         return control.branch(b, op("lt", k, source.length), lambda: source.item(k), lambda: filler)
@@ -216,7 +223,7 @@ def _count(b: Builder, start: Value = known(0), step: Value = known(1)) -> Value
 
 @function(itertools.repeat)
 def _repeat(b: Builder, object: Value, times: Value | None = None) -> Value:
-    item = b.keepable(object, "item")
+    item = variables.storable(b, object, "item")
     if times is None:
         return _endless(b, lambda _: item)
     return Indexed(b.op("max", scalars.as_index(b, times), 0), lambda _: item)

@@ -28,7 +28,7 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
-from autopar.analysis.lowering.core import arrays, control, lists, scalars
+from autopar.analysis.lowering.core import arrays, control, lists, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import IteratorUse
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function
@@ -251,7 +251,7 @@ def _fromiter(b: Builder, iter: Value, dtype: Value, count: Value = known(-1)) -
 
 @function(map)
 def _map(b: Builder, callee: Value, first: Value, /, *others: Value) -> Value:
-    b.require_callable(callee)
+    b.visitor.require_callable(b, callee)
     if others:
         return _starmap(b, callee, _zip(b, first, *others))
     return _mapped(b, first, lambda item: b.call(callee, [item], {}))
@@ -271,7 +271,7 @@ def _filter(wanted: bool, b: Builder, predicate: Value, iterable: Value, /) -> V
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         def offer(item: Value) -> None:
-            item = b.keepable(item, "item")
+            item = variables.storable(b, item, "item")
             holds = _holds(b, predicate, item)
             when(b, holds if wanted else negate(holds), lambda: visit(item))
 
@@ -304,7 +304,7 @@ def _takewhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         def offer(stop: Callable[[], NoReturn], item: Value) -> None:
-            item = b.keepable(item, "item")
+            item = variables.storable(b, item, "item")
             when(b, negate(operators.truth(b, b.call(predicate, [item], {}))), stop)
             visit(item)
 
@@ -321,7 +321,7 @@ def _dropwhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
         dropping = b.hidden_key("dropping", known(True))
 
         def offer(item: Value) -> None:
-            item = b.keepable(item, "item")
+            item = variables.storable(b, item, "item")
 
             def ask() -> None:
                 b.env[dropping] = python_bool(operators.truth(b, b.call(predicate, [item], {})))
@@ -400,7 +400,7 @@ def with_previous(
     state = b.hidden_key("state", start)
 
     def step(item: Value) -> None:
-        item, before = b.keepable(item, "item"), b.env[state]
+        item, before = variables.storable(b, item, "item"), b.env[state]
         if isinstance(before, OptionalValue) and before.absent is UNBOUND:
             held = before.value
             after = control.branch(b, before.present, lambda: advance(held, item), lambda: item)
@@ -415,16 +415,16 @@ def with_previous(
 
 def _split(b: Builder, items: Indexed) -> tuple[Value, Indexed]:
     """The first item, which must exist, and the others. Loops need no flag for those."""
-    return b.keepable(items.item(ZERO), "item"), remainder(items)
+    return variables.storable(b, items.item(ZERO), "item"), remainder(items)
 
 
 def _applying(b: Builder, callee: Value) -> Callable[[Value, Value], Value]:
-    return lambda total, item: b.keepable(b.call(callee, [total, item], {}), "total")
+    return lambda total, item: variables.storable(b, b.call(callee, [total, item], {}), "total")
 
 
 @function(functools.reduce)
 def _reduce(b: Builder, callee: Value, iterable: Value, initial: Value = UNBOUND, /) -> Value:
-    start, iterable = b.keepable(initial, "total"), source_of(b, iterable)
+    start, iterable = variables.storable(b, initial, "total"), source_of(b, iterable)
     if start is UNBOUND and not isinstance(iterable, TupleValue | Unrolled | IteratorValue):
         items = iteration.indexed(b, iterable)
         b.require(op("lt", 0, items.length), functools.reduce, NONE, known(()))
@@ -440,7 +440,7 @@ def _reduce(b: Builder, callee: Value, iterable: Value, initial: Value = UNBOUND
 
 @function(itertools.accumulate)
 def _accumulate(b: Builder, iterable: Value, func: Value = NONE, *, initial: Value = NONE) -> Value:
-    source, start = source_of(b, iterable), b.keepable(initial, "total")
+    source, start = source_of(b, iterable), variables.storable(b, initial, "total")
     advance = _applying(b, known(operator.add) if func is NONE else func)
     if isinstance(start, OptionalValue):
         raise IteratorUse("the `initial` of `accumulate` may or may not be None")
@@ -475,7 +475,9 @@ def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value
     fallback = default and arrays.settle(b, default)
 
     def look() -> Value:
-        iteration.each(b, iterator, lambda item: control.jump(b, found, b.keepable(item, "item")))
+        iteration.each(
+            b, iterator, lambda item: control.jump(b, found, variables.storable(b, item, "item"))
+        )
         if fallback is None:
             # A generator or coroutine on the way out turns StopIteration into RuntimeError.
             b.replay_unless(FALSE, "`next` finds no item")

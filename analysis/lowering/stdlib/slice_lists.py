@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.lowering.core import lists, scalars
+from autopar.analysis.lowering.core import arrays, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import (
@@ -23,9 +22,6 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.numpy import indexing
 from autopar.analysis.lowering.python import comprehensions, iteration
 from autopar.analysis.source.scopes import target_names
-
-if TYPE_CHECKING:
-    from autopar.analysis.lowering.python.expressions import Expressions
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ class Windows(ListView):
         return "a list of slices"
 
 
-def comprehension(b: Expressions, node: ast.ListComp) -> Windows | None:
+def comprehension(b: Builder, node: ast.ListComp) -> Windows | None:
     """The list, if the comprehension is of that kind."""
     match node.elt:
         case ast.Subscript(ast.Name(name), key) if _has_slice(key):
@@ -65,7 +61,7 @@ def comprehension(b: Expressions, node: ast.ListComp) -> Windows | None:
         with b.at(element):
             if b.variable(name) != array:
                 raise ContainerUse(f"`{name}` changes while it is sliced")
-            given = b.kept(key)
+            given = arrays.settle(b, b.value(key))
             parts = given.items if isinstance(given, TupleValue) else (given,)
             bounds = TupleValue(tuple(_bounds(b, part) for part in parts))
             indexing.get(b, array, given)  # for its checks
