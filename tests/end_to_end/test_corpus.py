@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from tests.support import ROOT
-from tests.support.agreement import EXPECTATIONS, assert_reproduces, is_exact, observe, shortfall
+from tests.support.agreement import assert_reproduces, is_exact, observe, shortfall
 
 CORPUS = ROOT / "tests" / "corpus"
 FILES = sorted([*CORPUS.glob("workloads/*.py"), *CORPUS.glob("semantics/*.py")])
@@ -26,14 +26,12 @@ def load_cases(path):
 FILE_OF = {name: path for path in FILES for name in load_cases(path)}
 
 
-# By default a case need only compile, as its sums keep their order. These stay in CPython.
-NOT_COMPILED = {
-    "arithmetic:large_arguments",  # np.exp, whose bits only NumPy's vector loop gives
-    "arithmetic:tiny_values_keep_their_digits",  # the same
-}
+# By default a case need only compile, as its sums keep their order. All but these must do that.
+NOT_COMPILED = set((CORPUS / "stays_in_cpython.txt").read_text("utf-8").splitlines())
 
 
-def assert_case(name, expect, **options):
+def assert_case(name, expect=None, **options):
+    """Without `expect`, the case must run as its label says."""
     case = load_cases(FILE_OF[name])[name]
     make_args, options = partial(case.make, False), {**options, **case.options}
     want = observe(case.fn, make_args, exact=is_exact(options))
@@ -41,7 +39,7 @@ def assert_case(name, expect, **options):
 
     report = assert_reproduces(want, case.fn, make_args, rtol=case.rtol, **options)
 
-    missed = shortfall(report, max(case.expect, expect, key=EXPECTATIONS.index))
+    missed = shortfall(report, expect or case.expect)
     assert not missed, missed
     for loop in (loop for region in report["regions"] for loop in region["loops"]):
         is_explained = loop["code"] not in ("", "nested-scope", "fault") and loop["line"]
@@ -55,7 +53,7 @@ def test_gives_the_same_bits_and_warnings(name):
 
 @pytest.mark.parametrize("name", FILE_OF)
 def test_agrees_closely_with_exact_false(name):
-    assert_case(name, "parallel", exact=False)
+    assert_case(name, exact=False)
 
 
 def test_the_list_names_only_real_cases():

@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import io
 import random
+import re
 import sys
 import traceback
 import warnings
@@ -147,3 +148,14 @@ def kernel_calls(decorated, *, at_heads=False):
     """How often kernels were committed: those for whole regions, or those for slices of loops."""
     sites = (site for site in program_of(decorated).sites if site.start.is_head == at_heads)
     return sum(variant.native_calls for site in sites for variant in site.specialisations)
+
+
+def ir_of(fn, *arguments, **options):
+    """The optimised IR of the kernels that one call compiles."""
+    decorated = autopar(parallel="always", **options)(fn)
+    decorated(*arguments)
+    return explain(decorated).source("ir")
+
+
+def top_level_nests(text):
+    return re.findall(r"^for .*\n(?: .*\n)+", text, re.MULTILINE)

@@ -52,3 +52,30 @@ def loops(code):
 def source_line(span):
     """The line of the test's function, without its indentation."""
     return span.source.lines[span.line - 1].strip()
+
+
+def outline(code):
+    """Only the loops, branches, allocations and writes, as in `new y; for i (store y)`."""
+    return "; ".join(filter(None, map(_outline, getattr(code, "body", code))))
+
+
+def _outline(s):
+    match s:
+        case ir.For():
+            return f"for {s.index.name} ({outline(s)})"
+        case ir.While():
+            return f"while ({outline(s)})"
+        case ir.Block():
+            return outline(s)
+        case ir.If():
+            then, otherwise = outline(s.then), outline(s.otherwise)
+            return (then or otherwise) and f"if ({then})" + (otherwise and f" else ({otherwise})")
+        case ir.Allocate():
+            return f"{'zeros' if s.zeroed else 'new'} {s.owner.name}"
+        case ir.Store():
+            return f"store {s.array.name}"
+        case ir.Append():
+            return "append"
+        case ir.Resize():
+            return "resize"
+    return ""

@@ -1,6 +1,7 @@
 """No gene may change an answer: what the passes offer is run against CPython."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -200,8 +201,11 @@ def test_a_matrix_that_another_argument_overlaps_is_not_copied(run_with):
         both = matrix(22, 22) / 8
         return both, both
 
-    granted = run_with(triangular_update, make_args, TRANSPOSED)
-    assert "transpose" not in granted
+    def make_separate_args():
+        return tuple(map(np.copy, make_args()))
+
+    assert "transpose" in run_with(triangular_update, make_separate_args, TRANSPOSED, exact=False)
+    assert "transpose" not in run_with(triangular_update, make_args, TRANSPOSED, exact=False)
 
 
 def test_a_copy_goes_back_bit_for_bit(run_with):
@@ -220,6 +224,8 @@ def test_the_default_shares_the_rows_of_a_triangle_once_it_is_large():
     decorated = autopar(strict=True, exact=False)(gram)
     for columns in (19, 70):
         assert np.array_equal(decorated(matrix(30, columns)), gram(matrix(30, columns)))
+    unrolled = r"^for .* select\(lt\(data_len\.\d+, \d+\), 0, quotient\("
+    assert re.search(unrolled, explain(decorated).source("ir"), re.MULTILINE)
 
 
 def test_the_default_keeps_a_column_of_a_cube_in_scratch():

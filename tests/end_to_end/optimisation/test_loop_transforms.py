@@ -1,10 +1,12 @@
 """Loops that are fused, tiled or pipelined give the plain answer, and really are restructured."""
 
+import re
+
 import numpy as np
 import pytest
 
 from autopar import autopar, explain
-from tests.support.agreement import assert_same
+from tests.support.agreement import assert_same, ir_of, top_level_nests
 
 
 def whole_numbers(*shape, seed=0):
@@ -19,12 +21,6 @@ def noise(*shape, seed=0):
 def patterns_in(report):
     loops = [loop for region in report["regions"] for loop in region["loops"] if loop["parallel"]]
     return {name for loop in loops for name in loop["pattern"].split(" + ")}
-
-
-def ir_of(fn, *arguments, **options):
-    fast = autopar(parallel="always", **options)(fn)
-    fast(*arguments)
-    return explain(fast).source("ir")
 
 
 def two_grids(a, b, steps):
@@ -165,6 +161,8 @@ def product_by_totals(a, b):
 def test_tiled_products_sum_in_order(fn, rows, inner, columns):
     matrices = noise(rows, inner), noise(inner, columns)
     assert_same(fn, lambda: matrices, exact=True, threads=2, expect="compiled")
+    if rows > 1:
+        assert ir_of(fn, *matrices, exact=True, threads=2).count("for tile.") == 3
 
 
 def both_products(a, x, y):
@@ -175,9 +173,10 @@ def test_products_over_one_matrix_share_a_pass():
     arguments = whole_numbers(203, 57), whole_numbers(57), whole_numbers(203)
     assert_same(both_products, lambda: arguments, rtol=0, threads=2, exact=False)
     # The matrix has one loop over its groups of four rows, and one over the rows left.
-    lines = ir_of(both_products, *arguments, exact=False).splitlines()
-    outermost = [line for line in lines if line.startswith("for ")]
-    assert sum("quotient" in line for line in outermost) == 2
+    nests = top_level_nests(ir_of(both_products, *arguments, threads=2, exact=False))
+    over_the_matrix = [nest for nest in nests if re.search(r"= a\.\d+\[", nest)]
+    assert len(over_the_matrix) == 2
+    assert all("= x." in nest and "= y." in nest for nest in over_the_matrix)
 
 
 def histogram(keys, weights):
@@ -190,8 +189,10 @@ def histogram(keys, weights):
 
 def test_scatters_get_private_copies():
     keys = np.random.default_rng(0).integers(-17, 17, 5000)
-    report = assert_same(histogram, lambda: (keys, whole_numbers(5000)), rtol=0, threads=3)
-    assert "scatter" in patterns_in(report)
+    report = assert_same(
+        histogram, lambda: (keys, whole_numbers(5000)), rtol=0, threads=3, exact=False
+    )
+    assert patterns_in(report) - {"map"} == {"scatter"}  # any other strategy adds its name
 
 
 def test_a_scatter_reports_its_first_bad_index():
@@ -238,6 +239,7 @@ def distances(a, b):
 def test_points_are_packed_without_changing_a_distance():
     points = whole_numbers(700, 5), whole_numbers(300, 5, seed=1)
     assert_same(distances, lambda: points, rtol=0, threads=2)
+    assert re.search(r"b\.\d+ = allocate", ir_of(distances, *points, threads=2))
 
 
 def two_recurrences(n, x, y):
@@ -263,7 +265,10 @@ def constant_powers(x):
 def test_constant_powers_are_within_two_ulp(dtype):
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, -1.0, 1.0, 4.0]
     x = np.array([*special, *np.exp(60 * noise(3000) - 30)], dtype)
-    results = autopar(parallel="always")(constant_powers)(x)
+    fast = autopar(parallel="always", exact=False)(constant_powers)
+    results = fast(x)
+    text = explain(fast).source("ir")
+    assert "sqrt(" in text and "pow(" not in text
     for got, want in zip(results, constant_powers(x.astype(np.longdouble)), strict=True):
         np.testing.assert_allclose(got, want.astype(dtype), rtol=2 * np.finfo(dtype).eps)
         assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
@@ -320,7 +325,12 @@ def seidel_across_memory(a):
 
 
 def test_a_wavefront_inside_a_parallel_loop_waits_for_nothing():
-    assert_same(seidel_across_memory, lambda: (noise(30, 70, 9),), rtol=0, threads=3)
+    # With a unit stride, an interchange alone would do, and there would be no wavefront.
+    def make_args():
+        return (noise(30, 70, 18)[:, :, ::2],)
+
+    assert_same(seidel_across_memory, make_args, rtol=0, threads=3)
+    assert "for wave" in ir_of(seidel_across_memory, *make_args(), threads=3)
 
 
 def divide_where_possible(out, divisors):
@@ -391,3 +401,4 @@ def test_rows_that_search_one_table_together_keep_their_first_ties(fn, length, c
         return points, table
 
     assert_same(fn, make, rtol=0, expect="compiled")
+    assert re.search(r"for .*quotient\(points_len\.\d+, [2-8]\)", ir_of(fn, *make()))
