@@ -30,6 +30,7 @@ from autopar.analysis.concurrency import pure_library
 from autopar.analysis.concurrency.lazy_numpy import np
 from autopar.analysis.concurrency.pure_library import ATOMS, is_value
 from autopar.analysis.source.functions import is_installed, nested_code, original_of
+from autopar.analysis.source.marks import is_forwarding_function
 from autopar.analysis.source.scopes import UNKNOWN
 
 Slot: TypeAlias = tuple[int, str]
@@ -292,8 +293,7 @@ class Reach:
             yield owner
 
     def _inside_function(self, function: FunctionType) -> Iterator[object]:
-        is_forwarder = function.__globals__.get("__name__") == "autopar.api.independent"
-        if not (is_users(function) or is_forwarder):
+        if not (is_users(function) or is_forwarding_function(function)):
             yield function.__dict__.get("__wrapped__")
             return
         names, namespace = names_in(original_of(function).__code__), function.__globals__

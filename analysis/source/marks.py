@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+import inspect
+from collections.abc import Callable
+from functools import partial, update_wrapper
 from types import FunctionType, MethodType
+from typing import Any
 
 from autopar.analysis.source.functions import original_of
 
@@ -35,3 +38,26 @@ def _processes_of(callee: object) -> bool | None:
         return None
     code, processes = callee.__dict__[_KEY]
     return bool(processes) if code is original_of(callee).__code__ else None
+
+
+def forwarding_function(target: Callable[..., Any]) -> FunctionType:
+    """A function that calls `target`, to carry the mark of a callable that cannot."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return target(*arguments, **keywords)
+
+    async def wait(*arguments: Any, **keywords: Any) -> Any:
+        return await target(*arguments, **keywords)
+
+    forwarder: Any = wait if inspect.iscoroutinefunction(target) else call
+    update_wrapper(forwarder, target, updated=())
+    for name in ("cache_info", "cache_clear"):
+        if hasattr(target, name):
+            setattr(forwarder, name, getattr(target, name))
+    assert isinstance(forwarder, FunctionType)
+    return forwarder
+
+
+def is_forwarding_function(function: FunctionType) -> bool:
+    # By name, as one that was pickled by value has a copy of these globals.
+    return bool(function.__globals__.get("__name__") == __name__)

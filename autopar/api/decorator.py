@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 from autopar.analysis.source.functions import FunctionSource, original_of
 from autopar.base.options import Options, OptionValues, check_options, is_enabled
 from autopar.jit import registry
-from autopar.jit.function import CompilationUnit, compilation_units
-from autopar.jit.hotness_stub import unit_behind_stub
-from autopar.jit.pickling import PickleHook
+from autopar.jit.decorated import compilation_units
+from autopar.jit.function import CompilationUnit
+from autopar.jit.hotness_stub import PickleHook, unit_behind_stub
 
 if TYPE_CHECKING:
     from autopar.jit.region_site import RegionSite
@@ -144,17 +142,7 @@ def _leave_alone(function: object, options: Options) -> None:
 
 
 def _decorate_function(function: FunctionType, given: OptionValues) -> FunctionType:
-    earlier = compilation_units.get(function)
-    if earlier and earlier.is_automatic:
-        earlier = None
-    options = dataclasses.replace(earlier.options, **given) if earlier else Options(**given)
-    if earlier and earlier.options == options:
-        return function
-    plain = original_of(function)
-    unit = registry.unit_for(plain, options, enabled=is_enabled())
-    decorated = unit.root.decorate(plain)
-    functools.update_wrapper(decorated, function)
-    decorated.__dict__["__wrapped__"] = plain
-    PickleHook.attach(decorated, options)
-    compilation_units[decorated] = unit
+    decorated = registry.decorate(function, **given)
+    if decorated is not function:
+        PickleHook.attach(decorated, compilation_units[decorated].options)
     return decorated

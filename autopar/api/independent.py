@@ -9,8 +9,8 @@ from types import FunctionType, MethodType
 from typing import Any, TypeVar, overload
 
 from autopar.analysis.source.functions import is_rewritten, with_code
-from autopar.analysis.source.marks import mark
-from autopar.jit.function import compilation_units
+from autopar.analysis.source.marks import forwarding_function, mark
+from autopar.jit.decorated import compilation_units
 
 _Marked = TypeVar("_Marked", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
 _NOT_GIVEN = object()
@@ -45,7 +45,7 @@ def independent(function: Any = _NOT_GIVEN, /, *, processes: bool = False) -> An
         raise TypeError(
             f"{name} is a generator, whose items come in turn: it cannot be independent"
         )
-    twin = _twin(function) if isinstance(function, FunctionType) else _forwarder(function)
+    twin = _twin(function) if isinstance(function, FunctionType) else forwarding_function(function)
     mark(twin, processes=processes)
     return twin
 
@@ -59,19 +59,3 @@ def _twin(function: FunctionType) -> FunctionType:
         setattr(twin, name, getattr(function, name))
     twin.__dict__.update(function.__dict__)
     return twin
-
-
-def _forwarder(target: Callable[..., Any]) -> FunctionType:
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        return target(*arguments, **keywords)
-
-    async def wait(*arguments: Any, **keywords: Any) -> Any:
-        return await target(*arguments, **keywords)
-
-    forwarder: Any = wait if inspect.iscoroutinefunction(target) else call
-    functools.update_wrapper(forwarder, target, updated=())
-    for name in ("cache_info", "cache_clear"):
-        if hasattr(target, name):
-            setattr(forwarder, name, getattr(target, name))
-    assert isinstance(forwarder, FunctionType)
-    return forwarder

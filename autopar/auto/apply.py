@@ -18,7 +18,7 @@ from autopar.analysis.source.functions import (
 )
 from autopar.auto.module_loops import ModuleContext, with_loop_stubs
 from autopar.base.options import Options
-from autopar.jit.function import compilation_units
+from autopar.jit.decorated import compilation_units
 from autopar.jit.hotness_stub import is_worth_a_stub, stubbed
 from autopar.rewrite.recompile import with_nested_code
 from autopar.rewrite.static_cost import jumps_back

@@ -13,7 +13,7 @@ from autopar.analysis.source.functions import is_installed, is_rewritten, origin
 from autopar.analysis.source.scopes import as_module
 from autopar.auto.apply import apply_to_functions, apply_to_module
 from autopar.base.options import Options
-from autopar.jit.function import compilation_units
+from autopar.jit.decorated import compilation_units
 from autopar.jit.hotness_stub import HiddenFrame
 from autopar.rewrite.static_cost import jumps_back
 

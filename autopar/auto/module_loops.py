@@ -160,6 +160,7 @@ class LoopStub(HiddenFrame):
         return CompilationUnit(
             blank_function(source.code, namespace),
             context.options,
+            registry.decorate,
             is_automatic=True,
             source=source,
             handled=context.handled,

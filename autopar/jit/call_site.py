@@ -9,7 +9,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import HelperCall
-from autopar.rewrite.ast_rewriter import pickle_as_null_site
+from autopar.rewrite.site_protocols import pickle_as_null_site
 
 if TYPE_CHECKING:
     from autopar.jit.function import RewrittenFunction

@@ -24,6 +24,7 @@ from autopar.analysis.source.regions import RegionPlan, plan_regions
 from autopar.base.errors import CompilerFault
 from autopar.base.options import Options
 from autopar.jit.call_site import CallSite
+from autopar.jit.decorated import compilation_units
 from autopar.jit.loop_heads import HeadSite
 from autopar.jit.region_site import RegionSite
 from autopar.overlap.sites import OverlapSite, overlap_sites
@@ -35,17 +36,13 @@ if TYPE_CHECKING:
     import ast
 
     from autopar.analysis.ir import Span
+    from autopar.overlap.jit_interface import Decorator
 
 MOST_HELPERS = 512
 
 # Rewriting costs about as much for each site as this many entries of a retired one.
 _IDLE_ENTRIES_A_SITE = 500
 _PROMPT_REWRITES = 8
-
-compilation_units: weakref.WeakKeyDictionary[FunctionType, CompilationUnit] = (
-    weakref.WeakKeyDictionary()
-)
-"""Every function that the decorator has returned."""
 
 
 class CompilationUnit:
@@ -58,6 +55,7 @@ class CompilationUnit:
         self,
         function: FunctionType,
         options: Options,
+        decorator: Decorator,
         *,
         enabled: bool = True,
         is_automatic: bool = False,
@@ -65,6 +63,7 @@ class CompilationUnit:
         handled: bool = False,
     ) -> None:
         self.options = options
+        self.decorator = decorator  # for helpers that run in worker processes
         self.enabled = enabled
         self.is_automatic = is_automatic
         self.is_closed = False
@@ -131,7 +130,7 @@ class RewrittenFunction:
         source: FunctionSource | None = None,
     ) -> None:
         self.unit = unit
-        self.options = unit.options
+        self.options, self.decorator = unit.options, unit.decorator
         self.root_function = unit.root_function
         self.function = function
         self.source = source

@@ -28,9 +28,10 @@ from autopar.analysis.source.functions import (
 )
 from autopar.analysis.source.scopes import NestedFunction
 from autopar.analysis.source.text import possible_texts
-from autopar.base.options import Options
+from autopar.base.options import Options, is_enabled
 from autopar.jit import registry
-from autopar.jit.function import CompilationUnit, compilation_units
+from autopar.jit.decorated import compilation_units
+from autopar.jit.function import CompilationUnit
 from autopar.rewrite.hotness import HotnessCounter
 from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, has_loop, steps_in
 
@@ -171,8 +172,6 @@ class HotnessStub:
         return hotness.add_entry()
 
     def _promote(self, plain: FunctionType) -> CodeType:
-        from autopar.jit.pickling import PickleHook  # which in its turn makes stubs
-
         started = time.perf_counter()
         unit = self.unit_of(plain)
         self._hot_calls += 1
@@ -225,6 +224,41 @@ class _StubCall(HiddenFrame):
         self._stub.hotness.steps += (time.perf_counter() - self._started) * STEPS_A_SECOND
         self.arguments, self.keywords = (), {}
         super().__exit__(kind, error, trace)
+
+
+class PickleHook:
+    """Keeps a function decorated when it is pickled by value, as by joblib or Dask.
+
+    Its sites arrive as null sites. This hook, in its `__dict__`, then puts it behind a stub: only
+    its code is sure to have arrived by then, and a worker may be sent it with every small task.
+    """
+
+    __slots__ = ("_function", "_is_automatic", "_options")
+
+    def __init__(self, function: FunctionType, options: Options, is_automatic: bool) -> None:
+        self._function = weakref.ref(function)
+        self._options, self._is_automatic = options, is_automatic
+
+    @classmethod
+    def attach(cls, function: FunctionType, options: Options, is_automatic: bool = False) -> None:
+        function.__dict__["__autopar__"] = cls(function, options, is_automatic)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function = self._function()
+        if function is None:  # `functools.wraps` has copied the hook to another
+            return type(None), ()
+        plain = original_of(function).__code__
+        return _unpickle, (function, plain, self._options, self._is_automatic)
+
+
+def _unpickle(
+    function: FunctionType, plain: CodeType, options: Options, is_automatic: bool
+) -> PickleHook:
+    if function not in compilation_units:  # else it came by name, and was decorated on import
+        function.__code__ = plain
+        if is_enabled() and not looks_at_callers(plain):
+            function.__code__ = stubbed(plain, options, None if is_automatic else function)
+    return PickleHook(function, options, is_automatic)
 
 
 def _stub_of(code: CodeType) -> HotnessStub | None:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import ast
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.source.regions import RegionStart
+from autopar.base import compiler_state
 from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
-from autopar.rewrite.ast_rewriter import pickle_as_null_site
+from autopar.jit.fallback import Fallback
 from autopar.rewrite.async_cost import AsyncCost
 from autopar.rewrite.hotness import HotnessCounter
+from autopar.rewrite.site_protocols import pickle_as_null_site
 from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, steps_in
 
 if TYPE_CHECKING:
@@ -28,14 +28,6 @@ if TYPE_CHECKING:
 _MANY_SITES = 24
 _ENTRIES_WITH_NO_WORK = 200
 _NANOSECONDS_OF_LOSS_TOLERATED = 20e6
-
-
-@dataclass(frozen=True)
-class Fallback:
-    """How a kernel is compiled where the usual one would not do. Each way is slower."""
-
-    checks_each: bool = False  # operation that may warn, in place of reading the processor's flags
-    is_journaled: bool = False  # in place of a snapshot
 
 
 class RegionSite:
@@ -142,7 +134,7 @@ class RegionSite:
         options, first = self.rewritten.options, self.start.statements[0]
         if options.parallel == "always" or options.strict:
             return False
-        if "autopar.jit.specialise" in sys.modules and compiler_lock.acquire(blocking=False):
+        if compiler_state.is_loaded and compiler_lock.acquire(blocking=False):
             compiler_lock.release()
             return False
         if isinstance(first, ast.While) and not cost.does_io([first]):
@@ -177,7 +169,7 @@ class RegionSite:
     def _pass(self, *inputs: object) -> Any:
         """For a statement that did I/O, while nothing has needed the compiler."""
         self._hotness.entries += 1
-        is_due = "autopar.jit.specialise" in sys.modules and self._hotness.entries.bit_count() == 1
+        is_due = compiler_state.is_loaded and self._hotness.entries.bit_count() == 1
         if self._hotness.entries >= _ENTRIES_WITH_NO_WORK and not is_due:
             self.retire()
         return self._extend(0, *inputs) if is_due else None

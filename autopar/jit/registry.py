@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Hashable
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable
 from types import FunctionType
+from typing import Unpack
 
 from autopar.analysis.common.lock import compiler_lock
-from autopar.base.options import Options
+from autopar.analysis.source.functions import original_of
+from autopar.base.options import Options, OptionValues, is_enabled
+from autopar.jit.decorated import compilation_units
 from autopar.jit.function import CompilationUnit
 
 MOST_UNITS = 4096
@@ -19,6 +24,23 @@ _units: dict[Hashable, CompilationUnit] = {}
 _copies: dict[Hashable, list[Hashable]] = {}
 
 
+def decorate(function: FunctionType, /, **given: Unpack[OptionValues]) -> FunctionType:
+    """A copy that runs under the JIT; or the function itself, if it has these options already."""
+    earlier = compilation_units.get(function)
+    if earlier and earlier.is_automatic:
+        earlier = None
+    options = dataclasses.replace(earlier.options, **given) if earlier else Options(**given)
+    if earlier and earlier.options == options:
+        return function
+    plain = original_of(function)
+    unit = unit_for(plain, options, enabled=is_enabled())
+    decorated = unit.root.decorate(plain)
+    functools.update_wrapper(decorated, function)
+    decorated.__dict__["__wrapped__"] = plain
+    compilation_units[decorated] = unit
+    return decorated
+
+
 def unit_for(
     plain: FunctionType, options: Options, *, enabled: bool = True, is_automatic: bool = False
 ) -> CompilationUnit:
@@ -27,7 +49,12 @@ def unit_for(
         return unit
     with compiler_lock:
         if key not in _units:
-            _add(key, CompilationUnit(plain, options, enabled=enabled, is_automatic=is_automatic))
+            _add(
+                key,
+                CompilationUnit(
+                    plain, options, decorate, enabled=enabled, is_automatic=is_automatic
+                ),
+            )
         return _units[key]
 
 
@@ -39,6 +66,16 @@ def register(unit: CompilationUnit) -> None:
 
 def all_units() -> list[CompilationUnit]:
     return list(_units.values())
+
+
+def forget_specialisations(names: Iterable[str]) -> None:
+    """Makes the functions with these qualified names specialise anew at their next calls."""
+    wanted = set(names)
+    with compiler_lock:
+        for unit in all_units():
+            for site in list(unit.sites):
+                if site.start.source.code.co_qualname in wanted:
+                    site.forget()
 
 
 def _place(unit: CompilationUnit) -> Hashable:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.dataflow.cost import plain_time
@@ -24,9 +24,12 @@ from autopar.base.errors import CompilerFault, NotCompiledError
 from autopar.compiler import driver, guard_codegen
 from autopar.compiler.target import Job
 from autopar.compiler.tracebacks import hide_own_frames, perform_at
-from autopar.jit.region_site import Fallback, RegionSite
+from autopar.jit.fallback import Fallback
 from autopar.jit.transactions import contention
 from autopar.jit.transactions.runner import TransactionRunner
+
+if TYPE_CHECKING:
+    from autopar.jit.region_site import RegionSite
 
 MOST_SPECIALISATIONS = 16
 _CALLS_BEFORE_RETIRING = 1000
@@ -45,6 +48,18 @@ _TYPICAL_GAIN, _GAIN_IN_HASHING = 30, 8
 
 # What stands for a kernel's result when it was not run.
 _NOT_RUN = (None,)
+
+
+class Observer(Protocol):
+    """Is told of each new compiled specialisation. The tuner records kernels' inputs this way."""
+
+    def insists_on(self, site: RegionSite) -> bool:
+        """True if the site's kernels must be compiled however little work they have."""
+
+    def watch(self, site: RegionSite, specialisation: CompiledSpecialisation, /) -> None: ...
+
+
+observers: list[Observer] = []
 
 
 class Specialisation:
@@ -174,10 +189,6 @@ class CompiledSpecialisation(Specialisation):
         return super().native_calls - self._aborts
 
     def source(self, kind: str) -> str:
-        if kind == "plan":
-            from autopar.reports.render.plan import plan_text
-
-            return plan_text(self.kernel.loops, self.spans, self.schedule) if self.kernel else ""
         return driver.source_text(self._job, kind)
 
     def prepare(self, inputs: Sequence[Any], compiled: driver.Compiled | None = None) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,19 +25,27 @@ from autopar.analysis.source.functions import is_user_code
 from autopar.analysis.source.scopes import Comprehension, Loop
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.schedule.options import Schedule
+from autopar.base import compiler_state
 from autopar.base.errors import CompilerFault, ScheduleWarning
 from autopar.base.options import Options, default_threads
 from autopar.base.targets import AUTO, CPU
+from autopar.compiler import driver
 from autopar.compiler.target import Job, automatic_choice, target_named
-from autopar.jit.function import compilation_units
-from autopar.jit.region_site import Fallback, RegionSite
+from autopar.jit.decorated import compilation_units
+from autopar.jit.fallback import Fallback
 from autopar.jit.specialisation import (
     MOST_SPECIALISATIONS,
     CompiledSpecialisation,
     SlicedSpecialisation,
     Specialisation,
+    observers,
 )
-from autopar.tuning import lookup
+from autopar.tuning_db import lookup
+
+if TYPE_CHECKING:
+    from autopar.jit.region_site import RegionSite
+
+compiler_state.is_loaded = True
 
 # Later specialisations keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
@@ -160,11 +168,14 @@ def _from_lowered(
         job = replace(job, target=automatic_choice(job, samples))
         if job.traits.is_remote and program.reads_fp_flags:
             return None
-    tuned, compiled = lookup.apply(site, lowered, job, samples)
+    tuned, compiled = lookup.apply(site.start, lowered, job, samples)
+    if compiled is None and any(observer.insists_on(site) for observer in observers):
+        compiled = driver.find(job) or driver.build(job)
     native = CompiledSpecialisation(site, lowered, tuned, fallback)
     native.untuned, native.is_tuned = job, tuned is not job
     native.prepare(samples, compiled)
-    lookup.announce(site, native)
+    for observer in observers:
+        observer.watch(site, native)
     return native
 
 

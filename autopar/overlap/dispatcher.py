@@ -50,16 +50,6 @@ _WORTH_PROCESSES = 0.3
 _CALLS_TO_JUDGE = 4
 _LARGEST_BATCH = 256
 
-_local = threading.local()
-
-
-def is_in_pool() -> bool:
-    return getattr(_local, "is_in_pool", False)
-
-
-def note_in_pool(is_inside: bool) -> None:
-    _local.is_in_pool = is_inside
-
 
 @dataclass(eq=False)
 class _Batch:
@@ -304,8 +294,9 @@ class Dispatcher:
         if pool.where == "threads":  # there is no cluster to use
             return
         compiles = is_cluster or self._site.reaches_kernels(self._step)
+        decorator = self._site.rewritten.decorator if compiles else None
         self._remote_caller = RemoteCaller(
-            self._step, pool, self._options, self._context, compiles=compiles
+            self._step, pool, self._options, self._context, decorator
         )
         self._remote, self._is_measured, self._is_warm = pool, True, is_forced or is_cluster
         if not self._is_warm:
@@ -375,7 +366,7 @@ class Dispatcher:
     def _call_all(self, batch: _Batch) -> None:
         if not batch.claim.acquire(blocking=False):
             return
-        note_in_pool(True)
+        executors.note_in_pool(True)
         results: list[Result | None] = []
         with thread_settings.adopted(self._thread_settings or []):
             for call, _ in batch.requests:

@@ -31,6 +31,16 @@ class Pool:
 
 _lock = threading.Lock()
 _executors: dict[object, Executor] = {}
+_local = threading.local()
+
+
+def is_in_pool() -> bool:
+    """True if this thread is making a call for a pool, so that nested calls must not fan out."""
+    return getattr(_local, "is_in_pool", False)
+
+
+def note_in_pool(is_inside: bool) -> None:
+    _local.is_in_pool = is_inside
 
 
 def pool_for(options: Options, *, holds_gil: bool, is_pure: bool = False) -> Pool:

@@ -21,6 +21,7 @@ from autopar.analysis.concurrency.task_graph import TaskStep
 from autopar.base.options import Options
 from autopar.overlap import changes, output, pickling, process_state
 from autopar.overlap.executors import Pool
+from autopar.overlap.jit_interface import Decorator
 from autopar.overlap.results import Result
 from autopar.overlap.steps import PreparedCall
 from autopar.overlap.worker import Answer, CallOutcome, Header, work
@@ -37,7 +38,12 @@ class PickledBatch:
 
 class RemoteCaller:
     def __init__(
-        self, step: TaskStep, pool: Pool, options: Options, context: Context, *, compiles: bool
+        self,
+        step: TaskStep,
+        pool: Pool,
+        options: Options,
+        context: Context,
+        decorator: Decorator | None,
     ) -> None:
         self.pool, self._step, self._sent = pool, step, 0
         self._shared: bytes | None = None
@@ -49,7 +55,7 @@ class RemoteCaller:
             token=uuid.uuid4().hex,
             is_awaited=step.task_node.is_awaited,
             is_pure=pool.is_pure,
-            compiles=compiles,
+            decorator=decorator,
             is_exact=options.is_exact,
             has_numpy_stream="numpy.random" in sys.modules,
             host=process_state.of_process() if is_near else None,

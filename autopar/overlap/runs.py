@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class OverlapRun:
     __slots__ = ("_began", "_site", "_windows", "has", "on", "take", "wait")
 
-    def __init__(self, site: OverlapSite | None) -> None:
+    def __init__(self, site: OverlapSite) -> None:
         self._site, self.on = site, False
         self._windows: list[Any] = []
         self._began = 0.0
@@ -52,7 +52,7 @@ class OverlapRun:
 
     def open(self, variables: dict[str, object]) -> bool:
         """For a loop whose items are not at hand yet, or that has none."""
-        if self._use(self._site.open(variables) if self._site else None):
+        if self._use(self._site.open(variables)):
             self._windows[-1].unread = itertools.repeat(None)
         return self.on
 
@@ -61,7 +61,7 @@ class OverlapRun:
         return self._windows[-1].items()  # type: ignore[no-any-return]
 
     def over(self, items: Iterable[object], variables: dict[str, object]) -> Iterable[object]:
-        if not self._use(self._site.open(variables, items=items) if self._site else None):
+        if not self._use(self._site.open(variables, items=items)):
             return items
         from autopar.overlap.sources import split
 
@@ -78,7 +78,7 @@ class OverlapRun:
         return not (self.on and self._windows[-1].plan.steps[-1].task_node.number >= first)
 
     def plan_from(self, first: int, variables: dict[str, object]) -> None:
-        if self._use(self._site.open(variables, first=first) if self._site else None):
+        if self._use(self._site.open(variables, first=first)):
             self._windows[-1].unread = iter([None])
             self._windows[-1].advance()
 

@@ -18,12 +18,12 @@ from autopar.analysis.source.regions import RegionPlan, executable_body
 from autopar.analysis.source.scopes import UNKNOWN, Scope, read_names, target_names
 from autopar.base.signal_handlers import reraise_if_from_handler
 from autopar.overlap.runs import OverlapRun
-from autopar.rewrite.ast_rewriter import pickle_as_null_site
+from autopar.rewrite.site_protocols import NullRun, pickle_as_null_site
 
 if TYPE_CHECKING:
     from autopar.analysis.concurrency.task_graph import TaskPlan, TaskStep
     from autopar.analysis.concurrency.task_regions import TaskNode, TaskRegion
-    from autopar.jit.function import RewrittenFunction
+    from autopar.overlap.jit_interface import EnclosingFunction
     from autopar.overlap.lookahead import Window
 
 _OPENINGS_BEFORE_RETIRING = 100
@@ -36,7 +36,7 @@ _NO_ITEMS: Any = object()
 
 
 def overlap_sites(
-    plan: RegionPlan, rewritten: RewrittenFunction, handled: bool
+    plan: RegionPlan, rewritten: EnclosingFunction, handled: bool
 ) -> list[OverlapSite]:
     scope = plan.scope
     if not plan.calls and not isinstance(scope.source.node, ast.AsyncFunctionDef):
@@ -93,7 +93,7 @@ def _marks_in(lines: tuple[str, ...]) -> bool:
 class OverlapSite:
     """`open` gives a window that runs ahead of the function, or None, and keeps what to report."""
 
-    def __init__(self, task_region: TaskRegion, scope: Scope, rewritten: RewrittenFunction) -> None:
+    def __init__(self, task_region: TaskRegion, scope: Scope, rewritten: EnclosingFunction) -> None:
         self.task_region, self.scope, self.rewritten = task_region, scope, rewritten
         self.live = True
         self.runs = self.declined = 0
@@ -119,10 +119,11 @@ class OverlapSite:
         calls = (unit.source_call for unit in self.task_region.calls if unit.node in nodes)
         return any(is_marked(self.scope.resolve(call.func)) for call in calls)
 
-    def run(self) -> OverlapRun:
+    def run(self) -> OverlapRun | NullRun:
         if self._is_retired:
             self.rewritten.note_idle_entry()
-        return OverlapRun(None if self._is_retired else self)
+            return NullRun()
+        return OverlapRun(self)
 
     def retire(self) -> None:
         # A loop that is under way would go on in its plain body, and make its calls again.
@@ -219,7 +220,7 @@ class OverlapSite:
 
     def _why_not_here(self) -> Reason:
         from autopar.compiler.offloading import is_in_task
-        from autopar.overlap.dispatcher import is_in_pool
+        from autopar.overlap.executors import is_in_pool
 
         options = self.rewritten.options
         if options.concurrency == 1:

@@ -22,6 +22,8 @@ import cloudpickle
 from autopar.analysis.concurrency.purity import other_than_data
 from autopar.overlap import output, pickling, process_state
 from autopar.overlap.changes import ArgumentSnapshot, Edit
+from autopar.overlap.executors import note_in_pool
+from autopar.overlap.jit_interface import Decorator
 from autopar.overlap.pickling import Objects
 from autopar.overlap.results import failure
 
@@ -37,7 +39,7 @@ class Header:
     token: str  # names what the calls of one step share
     is_awaited: bool
     is_pure: bool
-    compiles: bool
+    decorator: Decorator | None  # None if the callee has nothing to compile
     is_exact: bool
     has_numpy_stream: bool
     host: dict[str, Any] | None  # None on a cluster
@@ -165,18 +167,16 @@ def _obstacle(thing: object, known: Objects) -> str:
 
 
 def _compiled(callee: Any, header: Header) -> Any:
-    if not header.compiles or not isinstance(callee, FunctionType | MethodType):
-        return callee
-    from autopar.api.decorator import autopar
-
-    return autopar(callee, parallel="never", exact=header.is_exact)
+    if header.decorator and isinstance(callee, MethodType):
+        return MethodType(_compiled(callee.__func__, header), callee.__self__)
+    if header.decorator and isinstance(callee, FunctionType):
+        return header.decorator(callee, parallel="never", exact=header.is_exact)
+    return callee
 
 
 def _call(
     action: Callable[[], Any], header: Header, arithmetic: dict[str, Any], filters: list[Any]
 ) -> CallOutcome:
-    from autopar.overlap.dispatcher import note_in_pool
-
     outcome = CallOutcome()
     with ExitStack() as stack:
         note_in_pool(True)

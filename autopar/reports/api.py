@@ -10,6 +10,7 @@ from autopar.api.decorator import DecoratedFunction, program_of
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from autopar.jit.specialisation import Specialisation
     from autopar.reports.profiler import Samples
     from autopar.reports.records import Findings
 
@@ -73,7 +74,7 @@ class Report:
             f"{_COMMENT_SIGNS[kind]} {start.source.code.co_qualname}, "
             f"from line {start.statements[0].lineno}\n{text.rstrip()}\n"
             for start, variant in self._variants
-            if (text := variant.source(kind))
+            if (text := _source_of(variant, kind))
         ]
         if kind == "cuda":
             from autopar.targets.cuda import translation_unit
@@ -99,3 +100,12 @@ class Report:
     def __repr__(self) -> str:
         # At a prompt, `explain(f)` alone is a wish to read it.
         return str(self)
+
+
+def _source_of(specialisation: Specialisation, kind: SourceKind) -> str:
+    if kind != "plan":
+        return specialisation.source(kind)
+    from autopar.reports.render.plan import plan_text
+
+    kernel = specialisation.kernel
+    return plan_text(kernel.loops, specialisation.spans, specialisation.schedule) if kernel else ""

@@ -35,7 +35,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from autopar.analysis.source.regions import (
     BREAK,
@@ -53,6 +53,7 @@ from autopar.analysis.source.regions import (
 )
 from autopar.analysis.source.scopes import Loop, NestedScope, assigned_names, declared_names
 from autopar.rewrite.recompile import Constants, recompile
+from autopar.rewrite.site_protocols import Site, TaskSite, pickle_as_null_site
 
 if TYPE_CHECKING:
     from autopar.rewrite.overlap_rewriter import OverlapRewriter
@@ -60,34 +61,6 @@ if TYPE_CHECKING:
 _Node = TypeVar("_Node", bound=ast.AST)
 
 _OUTCOME = "<outcome>"  # no identifier, so none of the user's
-
-
-class Site(Protocol):
-    live: bool  # False once rewritten code need not call on it
-
-
-class NullSite:
-    """What sites and loop bodies become when a function is pickled by value: plain Python."""
-
-    live = due = False
-
-    def open(self, iterable: object) -> object:
-        return iterable
-
-    def enter(self, *inputs: object) -> None:
-        return None
-
-    def follow(self, callee: object) -> object:
-        return callee
-
-    def run(self) -> object:
-        from autopar.overlap.runs import OverlapRun
-
-        return OverlapRun(None)
-
-
-def pickle_as_null_site(constant: object) -> tuple[type[NullSite], tuple[()]]:
-    return NullSite, ()
 
 
 class LoopBody:
@@ -110,7 +83,7 @@ class RewriteResult:
 
 
 def rewrite(
-    plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[Any] = ()
+    plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[TaskSite] = ()
 ) -> RewriteResult:
     """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
     rewriter = _Rewriter(plan, sites)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+from autopar.base import compiler_state
 from autopar.rewrite.static_cost import CONTAINERS, WORD_BITS
 
 _LEAST_STEPS_AN_ENTRY = 20
@@ -16,7 +17,7 @@ _SECONDS_BETWEEN_ESTIMATES = 10e-3
 
 def enough_steps() -> float:
     """The steps at which code is hot. It is higher until the compiler has been loaded."""
-    return 50e3 if "autopar.jit.specialise" in sys.modules else 300e3
+    return 50e3 if compiler_state.is_loaded else 300e3
 
 
 class HotnessCounter:

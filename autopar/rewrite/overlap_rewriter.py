@@ -11,16 +11,14 @@ import ast
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from autopar.analysis.concurrency.name_uses import Usage
 from autopar.analysis.concurrency.task_regions import Role, flattened
 from autopar.analysis.source.regions import RegionStart
 from autopar.analysis.source.scopes import Comprehension
 from autopar.rewrite.recompile import Constants
-
-if TYPE_CHECKING:
-    from autopar.overlap.sites import OverlapSite
+from autopar.rewrite.site_protocols import TaskSite
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _TAKEN = (Role.CALL, Role.VALUE, Role.TEST, Role.CHECK)
@@ -31,18 +29,18 @@ class OverlapRewriter:
 
     def __init__(
         self,
-        sites: Sequence[OverlapSite],
+        sites: Sequence[TaskSite],
         constants: Constants,
-        meet: Callable[[OverlapSite], None],
+        meet: Callable[[TaskSite], None],
     ) -> None:
         self._constants, self._meet = constants, meet
         self._names = {site: f"<run{number}>" for number, site in enumerate(sites)}
         self._own = {site.task_region.node: site for site in sites if site.task_region.repeats}
         self._blocks = [site for site in sites if not site.task_region.repeats]
-        self._begun_at: dict[OverlapSite, int] = {}
-        self._takers: dict[ast.AST, list[tuple[OverlapSite, int]]] = defaultdict(list)
+        self._begun_at: dict[TaskSite, int] = {}
+        self._takers: dict[ast.AST, list[tuple[TaskSite, int]]] = defaultdict(list)
         # The sites that have a unit in each statement, with the number of the first.
-        self._cut_by: dict[ast.AST | None, dict[OverlapSite, int]] = defaultdict(dict)
+        self._cut_by: dict[ast.AST | None, dict[TaskSite, int]] = defaultdict(dict)
         for site in sites:
             for unit in site.task_region.task_nodes:
                 self._cut_by[unit.statement].setdefault(site, unit.number)
@@ -131,7 +129,7 @@ class OverlapRewriter:
             )
         return result
 
-    def _within_run(self, site: OverlapSite, body: list[ast.stmt], source: ast.stmt) -> ast.stmt:
+    def _within_run(self, site: TaskSite, body: list[ast.stmt], source: ast.stmt) -> ast.stmt:
         self._meet(site)
         name = self._names[site]
         run = ast.Call(ast.Attribute(self._constants.node(site), "run", ast.Load()), [], [])
@@ -145,10 +143,10 @@ class OverlapRewriter:
             ast.Attribute(self._constants.node(_Builtins), "locals", ast.Load()), [], []
         )
 
-    def _on(self, site: OverlapSite) -> ast.expr:
+    def _on(self, site: TaskSite) -> ast.expr:
         return ast.Attribute(ast.Name(self._names[site], ast.Load()), "on", ast.Load())
 
-    def _call(self, site: OverlapSite, method: str, *arguments: ast.expr) -> ast.expr:
+    def _call(self, site: TaskSite, method: str, *arguments: ast.expr) -> ast.expr:
         run = ast.Name(self._names[site], ast.Load())
         return ast.Call(ast.Attribute(run, method, ast.Load()), list(arguments), [])
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from autopar.api.decorator import program_of
 from autopar.base.options import default_threads
+from autopar.jit import registry
 from autopar.tuning.result import TuneResult
 
 _SHARE_FOR_A_GENERATOR = 0.25  # of the budget
@@ -64,7 +65,7 @@ def export_schedules(path: str | os.PathLike[str]) -> int:
     """Writes every tuned schedule to one JSON file, and says how many there are."""
     from pathlib import Path
 
-    from autopar.tuning import store
+    from autopar.tuning_db import store
 
     return store.export(Path(path))
 
@@ -76,11 +77,11 @@ def load_schedules(path: str | os.PathLike[str], *, any_hardware: bool = False) 
     """
     from pathlib import Path
 
-    from autopar.tuning import lookup, store
+    from autopar.tuning_db import lookup, store
 
     entries = lookup.take_up(Path(path), any_hardware=any_hardware, threads=default_threads())
     store.loaded |= {entry.identity: entry for entry in entries}
-    lookup.refresh(entry.function for entry in entries)
+    registry.forget_specialisations(entry.function for entry in entries)
     return len(entries)
 
 

@@ -17,11 +17,12 @@ from autopar.base.targets import CPU
 from autopar.compiler import cache, driver
 from autopar.compiler.target import Job
 from autopar.racing import array_copies
-from autopar.tuning import comparison, loop_ids
-from autopar.tuning.lookup import with_genes
+from autopar.tuning import comparison
 from autopar.tuning.measures import Genome, LoopProfile, Measure, genome_of
 from autopar.tuning.recording import Recording
 from autopar.tuning.result import Repair
+from autopar.tuning_db import loop_ids
+from autopar.tuning_db.lookup import with_genes
 
 # In seconds.
 _SHORTEST_SAMPLE = 1e-3

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from autopar.base.options import default_threads
 from autopar.compiler import cache
-from autopar.tuning import lookup, store
-from autopar.tuning.file_format import Entry
 from autopar.tuning.progress import Progress
 from autopar.tuning.recording import Recorder
 from autopar.tuning.session import Session
+from autopar.tuning_db import lookup, store
+from autopar.tuning_db.file_format import Entry
 
 
 def tune_program(run: Callable[[], int], budget: float, seed: int) -> int:

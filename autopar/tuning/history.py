@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from autopar.analysis.source.functions import FunctionSource
 from autopar.compiler import cache
-from autopar.tuning import loop_ids
+from autopar.tuning_db import loop_ids
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,10 @@ from autopar.compiler.target import Job
 from autopar.jit import registry
 from autopar.jit.function import CompilationUnit
 from autopar.jit.region_site import RegionSite
-from autopar.jit.specialisation import CompiledSpecialisation
+from autopar.jit.specialisation import CompiledSpecialisation, observers
 from autopar.racing.array_copies import ArrayCopies, bytes_spanned
-from autopar.tuning import lookup, loop_ids
-from autopar.tuning.file_format import Entry
+from autopar.tuning_db import lookup, loop_ids
+from autopar.tuning_db.file_format import Entry
 
 _SHARE_OF_MEMORY = 0.25
 
@@ -69,12 +69,12 @@ class Recorder:
                 for specialisation in site.specialisations:
                     if isinstance(specialisation, CompiledSpecialisation):
                         self.watch(site, specialisation)
-            lookup.recorders.append(self)
+            observers.append(self)
         try:
             yield
         finally:
             with compiler_lock:
-                lookup.recorders.remove(self)
+                observers.remove(self)
                 while self._undoing:
                     self._undoing.pop()()
 

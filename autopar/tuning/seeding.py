@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from autopar.analysis.ir.decisions import Locus
-from autopar.tuning import lookup, store
-from autopar.tuning.file_format import Entry
 from autopar.tuning.measures import Genome, Measure, genome_of
 from autopar.tuning.recording import Recording
+from autopar.tuning_db import lookup, store
+from autopar.tuning_db.file_format import Entry
 
 _MOST_SEEDS = 3
 

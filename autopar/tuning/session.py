@@ -11,9 +11,9 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from autopar.tuning import history, lookup, loop_ids, store
+from autopar.jit import registry
+from autopar.tuning import history
 from autopar.tuning.bench import KernelBench
-from autopar.tuning.file_format import TunedLoop
 from autopar.tuning.measures import Genome, Measure
 from autopar.tuning.mutation import Mutator
 from autopar.tuning.progress import Progress
@@ -22,6 +22,8 @@ from autopar.tuning.result import Repair, Trial, TuneResult
 from autopar.tuning.search import Search, Winner
 from autopar.tuning.seeding import seeds_for
 from autopar.tuning.worker import Worker
+from autopar.tuning_db import lookup, loop_ids, store
+from autopar.tuning_db.file_format import TunedLoop
 
 _LEAST_SHARE = 0.05  # of the kernels' time, for a region to be worth a search
 _SECONDS_AFTER_CTRL_C = 2.0
@@ -53,7 +55,7 @@ class Session:
                 now = time.monotonic()
                 self._search(recording, now + share * (self.started + self._budget - now))
         finally:
-            lookup.refresh(recording.blank.function for recording in hot)
+            registry.forget_specialisations(recording.blank.function for recording in hot)
 
     def _search(self, recording: Recording, deadline: float) -> None:
         region = _RegionListener(self, recording)

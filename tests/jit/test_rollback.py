@@ -9,7 +9,7 @@ import pytest
 
 from autopar import autopar
 from autopar.api.decorator import program_of
-from autopar.jit.region_site import Fallback
+from autopar.jit.fallback import Fallback
 from tests.support.agreement import assert_same, kernel_calls
 
 

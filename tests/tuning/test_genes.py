@@ -9,7 +9,7 @@ import pytest
 
 from autopar import autopar, explain
 from autopar.compiler import driver
-from autopar.tuning import lookup
+from autopar.tuning_db import lookup
 from tests.support.agreement import assert_reproduces, is_exact, observe
 
 _distinct = itertools.count(1000)
@@ -22,7 +22,7 @@ def run_with(monkeypatch):
     def run(fn, make_args, genes, **options):
         granted = set()
 
-        def apply(site, lowered, job, inputs):
+        def apply(start, lowered, job, inputs):
             wishes = {
                 (s.number, gene): value for s in lowered.spans for gene, value in genes.items()
             }

@@ -16,11 +16,12 @@ from autopar import ScheduleWarning, autopar, explain, export_schedules, load_sc
 from autopar.api.decorator import program_of
 from autopar.cli import main
 from autopar.racing import array_copies
-from autopar.tuning import comparison, lookup, search, session, store
+from autopar.tuning import comparison, search, session
 from autopar.tuning.bench import KernelBench
 from autopar.tuning.measures import DEFAULT, genome_of
 from autopar.tuning.mutation import Mutator
 from autopar.tuning.worker import Worker
+from autopar.tuning_db import lookup, store
 from tests.support import ROOT
 
 _distinct = itertools.count(2000)

@@ -22,7 +22,7 @@ from autopar.analysis.source.regions import SLICE_INPUTS
 from autopar.backends.cpu.runtime import abi
 from autopar.compiler import driver, guard_codegen, offloading
 from autopar.compiler.target import Job
-from autopar.jit.region_site import Fallback
+from autopar.jit.fallback import Fallback
 from autopar.jit.transactions import contention, fast_path, fp_warnings
 from autopar.jit.transactions.time_slicing import Budget, TimeSlicer
 from autopar.jit.transactions.transaction import Transaction

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autopar.analysis.source.scopes import Comprehension, Loop, NestedFunction, walk_scope
+from autopar.api.decorator import autopar
 from autopar.reports import wording
 from autopar.reports.static.patterns import Guess, Names, guess_about
 
 _MOST_SHOWN = 40
 _SKIPPED_FOLDERS = ("__pycache__", "site-packages", "node_modules", "build")
-_DECORATORS = ("autopar.autopar", "autopar.api.decorator.autopar")
+_DECORATORS = ("autopar.autopar", f"{autopar.__module__}.{autopar.__name__}")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from autopar.analysis.source.functions import original_of
-from autopar.jit.function import compilation_units
+from autopar.jit.decorated import compilation_units
 from autopar.rewrite.static_cost import extent_of
 from autopar.tuning.dry_run import copies_of, live_things_in
 

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from autopar.analysis.source.functions import is_user_code, nested_code, original_of
-from autopar.jit.function import compilation_units
+from autopar.jit.decorated import compilation_units
 from autopar.reports import wording
 from autopar.reports.verify.capture import CapturedCall, obstacle_in
 from autopar.reports.verify.compare import Difference, differences

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from autopar.base.errors import ScheduleWarning
 from autopar.compiler import cache
-from autopar.tuning.file_format import Damaged, Entry, as_text, parse
+from autopar.tuning_db.file_format import Damaged, Entry, as_text, parse
 
 # Those of `load_schedules`, by identity. They last as long as the process.
 loaded: dict[str, Entry] = {}

@@ -4,42 +4,34 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autopar.analysis import ir
-from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.ir.decisions import Locus
 from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.source.functions import FunctionSource
+from autopar.analysis.source.regions import RegionStart
 from autopar.backends.cuda import device
 from autopar.backends.llvm import jit
 from autopar.backends.schedule.options import Schedule
 from autopar.compiler import driver
 from autopar.compiler.target import Job
-from autopar.jit import registry
-from autopar.tuning import loop_ids, store
-from autopar.tuning.file_format import Damaged, Entry, Hardware
-
-if TYPE_CHECKING:
-    from autopar.jit.region_site import RegionSite
-    from autopar.jit.specialisation import CompiledSpecialisation
-    from autopar.tuning.recording import Recorder
+from autopar.tuning_db import loop_ids, store
+from autopar.tuning_db.file_format import Damaged, Entry, Hardware
 
 # An entry also serves the classes on either side of its own.
 _REACH = 1
 
-recorders: list[Recorder] = []
-
 
 def apply(
-    site: RegionSite, lowered: Lowered, job: Job, inputs: Sequence[Any]
+    start: RegionStart, lowered: Lowered, job: Job, inputs: Sequence[Any]
 ) -> tuple[Job, driver.Compiled | None]:
     """The job to run and, if it had to be compiled to be judged, its kernel."""
-    entry = None if job.traits.is_distributed else _entry_for(site, lowered, job, inputs)
+    entry = None if job.traits.is_distributed else _entry_for(start, lowered, job, inputs)
     if entry:
         genes = genes_of(entry, lowered.spans)
         tuned = replace(job, schedule=with_genes(job.schedule, genes))
@@ -57,14 +49,7 @@ def apply(
             if not _has_other_arithmetic(entry, job):
                 span, gene = lowered.spans[refused[0][0]], refused[0][1]
                 _ignore(entry, f"{gene}={genes[refused[0]]} is not legal for line {span.line}")
-    if any(recorder.insists_on(site) for recorder in recorders):
-        return job, driver.find(job) or driver.build(job)
     return job, None
-
-
-def announce(site: RegionSite, specialisation: CompiledSpecialisation) -> None:
-    for recorder in recorders:
-        recorder.watch(site, specialisation)
 
 
 def with_genes(schedule: Schedule, genes: Mapping[Locus, Any]) -> Schedule:
@@ -152,19 +137,11 @@ def take_up(path: Path, *, any_hardware: bool, threads: int) -> list[Entry]:
     return [new for old, new in sorted(pairs, key=lambda pair: pair[0] == pair[1])]
 
 
-def refresh(functions: Iterable[str]) -> None:
-    """Has the functions of these names look for their schedules again at their next calls."""
-    names = set(functions)
-    with compiler_lock:
-        for unit in registry.all_units():
-            for site in list(unit.sites):
-                if loop_ids.name_of(site.start.source) in names:
-                    site.forget()
-
-
-def _entry_for(site: RegionSite, lowered: Lowered, job: Job, inputs: Sequence[Any]) -> Entry | None:
+def _entry_for(
+    start: RegionStart, lowered: Lowered, job: Job, inputs: Sequence[Any]
+) -> Entry | None:
     """Also makes the specialisation decline the sizes for which the answer would be another."""
-    source = site.start.source
+    source = start.source
     named = store.entries(loop_ids.name_of(source))
     if not named:
         return None
@@ -172,9 +149,9 @@ def _entry_for(site: RegionSite, lowered: Lowered, job: Job, inputs: Sequence[An
     current = [entry for entry in named if entry.source == digest]
     if not current and (old := next((e for e in named if is_outdated(e, source)), None)):
         _ignore(old, "the function has changed since it was tuned")
-    suited = [e for e in current if _is_for(e, job) and _fits(e, site, lowered)]
+    suited = [e for e in current if _is_for(e, job) and _fits(e, start, lowered)]
     # Later ones prevail: the nearer class, this arithmetic, and then this very region.
-    region = loop_ids.position_in(source, site.start.statements[0])
+    region = loop_ids.position_in(source, start.statements[0])
     by_class = {
         entry.size_class + sign * distance: entry
         for distance in range(_REACH, -1, -1)
@@ -192,14 +169,14 @@ def _entry_for(site: RegionSite, lowered: Lowered, job: Job, inputs: Sequence[An
     return entry
 
 
-def _fits(entry: Entry, site: RegionSite, lowered: Lowered) -> bool:
+def _fits(entry: Entry, start: RegionStart, lowered: Lowered) -> bool:
     """Loops find their genes by position, so a later compiler may cut the regions otherwise."""
-    positions = set(loop_ids.positions_of(site.start.source).values())
+    positions = set(loop_ids.positions_of(start.source).values())
     for loop in entry.loops:
         if loop.position.partition(" > ")[0].removeprefix("value of ") not in positions:
             _ignore(entry, f"the function has no {loop.position!r}")
             return False
-    region = loop_ids.position_in(site.start.source, site.start.statements[0])
+    region = loop_ids.position_in(start.source, start.statements[0])
     if entry.region != region and not genes_of(entry, lowered.spans):
         return False
     for name, digest in loop_ids.helpers_in(lowered.spans).items():
