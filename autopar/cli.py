@@ -1,4 +1,4 @@
-"""The `autopar` command."""
+"""Command-line interface: argument parsing and dispatch for the `autopar` command."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Which calls in code that stays in CPython may run ahead of their turn."""
+"""Concurrency analysis: which calls in code that stays in CPython may run out of order."""

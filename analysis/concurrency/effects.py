@@ -1,4 +1,4 @@
-"""What a piece of source may do with the values at hand, followed into the user's functions."""
+"""Interprocedural effect analysis, by abstract interpretation of source over live values."""
 
 from __future__ import annotations
 
@@ -31,8 +31,10 @@ _DISPLAYS = (ast.List, ast.Tuple, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp, ast
 
 
 class Order(enum.IntEnum):
+    """How strictly some code must keep its place in program order."""
+
     FREE = 0  # nothing could tell when it ran, marked calls aside
-    TAME = 1  # it prints, or writes where `EffectAnalysis.writes` says
+    TRACKED = 1  # it prints, or writes where `EffectAnalysis.writes` says
     OPAQUE = 2
 
 
@@ -58,6 +60,12 @@ class AbstractValue:
 
 @dataclass
 class EffectAnalysis:
+    """The effects found so far: the slots read and written, and the marked calls made.
+
+    "Own" sets name variables of the iteration at hand. A marked call is one of a function under
+    `@independent`.
+    """
+
     order: Order = Order.FREE
     cause: str = ""  # the first thing that is as ordered as that
     reads: set[Slot] = field(default_factory=set)
@@ -82,7 +90,7 @@ def _quoted(node: ast.AST) -> str:
 
 
 class AbstractFrame:
-    """The variables of one function. Those that its code assigns are known by their sources."""
+    """The variables of one function. Those that its code assigns are known by what it assigns."""
 
     def __init__(
         self,
@@ -170,7 +178,7 @@ class AbstractFrame:
             if slot := self.slot_of(name):
                 found.writes.add(slot)
                 if self.callers:
-                    found.note(Order.TAME, f"assigning `{name}`")
+                    found.note(Order.TRACKED, f"assigning `{name}`")
         for call in usage.calls:
             self._call(call, found)
         return found
@@ -208,7 +216,7 @@ class AbstractFrame:
             self._operate(value, found, path)
 
     def _operate(self, value: AbstractValue, found: EffectAnalysis, cause: Path | ast.AST) -> None:
-        """Notes a use of a value that only reads, if it is plain data."""
+        """Notes a use of a value as an operand, which only reads it if it is plain data."""
         found.own_operands |= value.own
         if value.roots:
             found.reads |= Reach(value.roots).slots
@@ -229,7 +237,7 @@ class AbstractFrame:
         owner = self.value(target.value)
         if isinstance(target, ast.Attribute) and owner.exact is not UNKNOWN:
             found.writes |= reachability.attribute_slots(owner.exact, target.attr)
-            found.note(Order.TAME, target)
+            found.note(Order.TRACKED, target)
             if isinstance(getattr(type(owner.exact), target.attr, None), property):
                 self._write(replace(owner, exact=UNKNOWN), found, target)
         else:
@@ -248,7 +256,7 @@ class AbstractFrame:
         if not self.callers or not value.is_new:
             found.own_writes |= value.own
             if value.exact is UNKNOWN or not pure_library.is_value(value.exact):
-                found.note(Order.TAME, cause)
+                found.note(Order.TRACKED, cause)
         if reachability.is_container(value.exact):
             found.writes.add(reachability.items_slot(value.exact))
         elif not value.is_new:
@@ -271,14 +279,14 @@ class AbstractFrame:
             if not all(isinstance(part, ast.Call | Comprehension) for part in made):
                 found.note(Order.OPAQUE, call)
         elif pure_library.only_reports(callee):
-            found.note(Order.TAME, call)
+            found.note(Order.TRACKED, call)
         elif pure_library.is_pure(callee):
             self._compute(call, callee, given, found)
         elif not self._follow(callee, arguments, keywords, found, _quoted(call)):
             self._call_unseen(call, given, found)
 
     def _handed(self, argument: ast.expr) -> AbstractValue:
-        """What the stretch has in a variable is not new to a callee: its changes can be seen."""
+        """An argument's value. One in the task region's variables is not new: changes show."""
         value = self.value(argument)
         is_kept = not self.callers and isinstance(argument, ast.Name)
         return replace(value, is_new=False) if is_kept else value
@@ -334,7 +342,7 @@ class AbstractFrame:
         elif name in pure_library.WRITING_METHODS and is_data:
             self._write(receiver, found, call)
         elif pure_library.method_only_reports(thing, name):
-            found.note(Order.TAME, call)
+            found.note(Order.TRACKED, call)
         else:
             found.note(Order.OPAQUE, call)
             for value in (receiver, *given):
@@ -410,7 +418,7 @@ class AbstractFrame:
 
 
 def _changeable(roots: Iterable[object]) -> set[Slot]:
-    """What unseen code could change, but for a library's objects, which are its own affair."""
+    """The slots that unseen code could change from these roots, less a library's own objects."""
     reach = Reach(roots)
     return reach.slots - reach.foreign
 
@@ -436,7 +444,7 @@ def _bound(
     arguments: Sequence[AbstractValue],
     keywords: Mapping[str, AbstractValue],
 ) -> dict[str, AbstractValue]:
-    """The keyword "" stands for arguments that were unpacked, and may go to any parameter."""
+    """Binds arguments to parameters. The keyword "" stands for unpacked ones, which fit any."""
     positional = [parameter.arg for parameter in (*parameters.posonlyargs, *parameters.args)]
     defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
     defaults |= function.__kwdefaults__ or {}

@@ -1,4 +1,4 @@
-"""Whether a loop's items can be taken early without anyone telling."""
+"""Effect analysis of iterators: whether a loop's items can be read ahead unobserved."""
 
 from __future__ import annotations
 

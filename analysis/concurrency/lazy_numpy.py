@@ -1,4 +1,4 @@
-"""NumPy, without importing it: until the program has done so, none of its objects can turn up.
+"""Lazy NumPy proxy: until the program has imported NumPy, none of its objects can turn up.
 
 The import would take longer than all else that a first overlapped loop or a new worker does.
 """

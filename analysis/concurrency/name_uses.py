@@ -1,4 +1,4 @@
-"""What a piece of source reads, stores and calls, before any value is known."""
+"""Syntactic use-def summary: what source reads, stores and calls, before any value is known."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def part_of(whole: ast.expr) -> ast.expr:
 
 
 class Usage:
-    """The order of statements is left out: every part counts as if it might run at any time."""
+    """The flow-insensitive uses in some nodes: every part counts as if it might run at any time."""
 
     def __init__(self, nodes: Iterable[ast.AST]) -> None:
         self.operands: set[Path] = set()  # looked into, so that their type decides what runs

@@ -1,4 +1,4 @@
-"""The library functions, methods and values that can be used early without anyone telling."""
+"""Purity tables: the library functions, methods and values that have no observable effect."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ def makes_its_result(callee: object) -> bool:
 
 
 def only_awaits(callee: object) -> bool:
-    """Whether it only awaits the coroutines that it is given."""
+    """Whether a function only awaits the coroutines that it is given, as `asyncio.gather` does."""
     return name_of(callee) in _AWAITERS
 
 
@@ -142,7 +142,7 @@ def sleeps(callee: object) -> bool:
 
 
 def only_reports(callee: object) -> bool:
-    """Whether it prints or logs, which no later call depends on."""
+    """Whether a function only prints or logs, which no later call depends on."""
     module, _, short = name_of(callee).rpartition(".")
     return name_of(callee) in _OUTPUT or (module == "logging" and short in LOGGING_METHODS)
 
@@ -160,7 +160,7 @@ def is_a(thing: object, module: str, name: str) -> bool:
 
 
 def is_value(thing: object) -> bool:
-    """Whether it never changes, and nothing that it can be asked has an effect."""
+    """Whether an object is immutable, and none of its methods has an effect."""
     kind = type(thing)
     if kind in ATOMS or issubclass(kind, np.dtype):
         return True

@@ -1,4 +1,4 @@
-"""Proves a call pure by reachability: all that it can get at is plain data and fixed C functions.
+"""Purity proof by reachability: all that a call can get at is plain data and fixed C functions.
 
 Such a call gives the same in any process, and leaves no trace there. Libraries that are written in
 Python are left out, since a program can patch or configure them. So is the order of a set, which
@@ -59,11 +59,11 @@ _UNBOUND = object()
 
 
 class Unproved(Exception):
-    """What stands in the way, in words that follow "it"."""
+    """The proof failed. The message is a predicate for "it", such as "uses a NaN"."""
 
 
 class Proof:
-    """Remembers the functions and the shared data that it has been through."""
+    """An incremental purity proof, which remembers the functions and shared data it has covered."""
 
     def __init__(self) -> None:
         self._proved: dict[int, object] = {}
@@ -78,7 +78,7 @@ class Proof:
         )
 
     def check(self, things: Iterable[object], *, are_shared: bool = False) -> None:
-        """Raises Unproved unless any of them may be called with any of the others."""
+        """Raises Unproved unless it is pure to call any of the things with any of the others."""
         for thing in other_than_data(things, self._proved):
             if type(thing) is FunctionType and reachability.is_users(thing):
                 self._proved[id(thing)] = thing
@@ -113,7 +113,7 @@ def _outer_values(function: Any) -> dict[str, object]:
 
 
 def other_than_data(things: Iterable[object], known: Iterable[int] = ()) -> list[Any]:
-    """What they hold besides numbers, text, lists, tuples and dicts, which pickling keeps whole.
+    """What things hold besides numbers, text, lists, tuples and dicts, which pickling keeps whole.
 
     A NaN is among it, since containers compare those by identity.
     """

@@ -1,4 +1,4 @@
-"""Looks at live objects without running any of their code: what they hold, and if it is data."""
+"""Heap reachability: what live objects hold and if it is plain data, without running code."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def is_iterator(thing: object) -> bool:
 
 
 def is_plain(root: object) -> bool:
-    """Whether operators, builtins and the methods that only read can be used on all of it."""
+    """Whether operators, builtins and read-only methods run no user code on it or its contents."""
     pending, seen = [root], set[int]()
     while pending and len(seen) < _MOST_OBJECTS:
         thing = pending.pop()
@@ -173,14 +173,14 @@ def has_fields(thing: object) -> bool:
 
 
 def items_slot(thing: object) -> Slot:
-    """Views of an array share the slot of whatever owns their memory."""
+    """The slot of a container's items. Views of an array share that of their base."""
     while isinstance(thing, np.ndarray) and thing.base is not None:
         thing = getattr(thing.base, "base", thing.base) if _is_strided(thing) else thing.base
     return id(thing), ""
 
 
 def cell_slot(name: str) -> Slot:
-    """A running function's cells cannot be had, so all cells of one name count as one."""
+    """The slot of a closure cell. A running function's cannot be had, so one name is one slot."""
     return 0, name
 
 

@@ -78,7 +78,7 @@ class TaskPlan:
     has_ordered_await: bool = False
     writes: set[Slot] = field(default_factory=set)  # by the ordered steps
     writes_items: bool = False
-    writes_into_items: bool = False  # the same, less what the mark vouches for in ordered awaits
+    writes_into_items: bool = False  # the same, less what `@independent` covers in ordered awaits
     reads: set[Slot] = field(default_factory=set)  # by the steps
     marked_writes: set[Slot] = field(default_factory=set)
 
@@ -175,7 +175,7 @@ class _Graph:
         needed = self._needed()
         ordered = [step for step in marked if step.why_ordered]
         plan.notes = [
-            f"{_label(step.task_node)} keeps its turn: {step.why_ordered}" for step in ordered
+            f"{_label(step.task_node)} stays in order: {step.why_ordered}" for step in ordered
         ]
         if not self._overlaps(needed):
             if ordered:
@@ -292,7 +292,7 @@ class _Graph:
         if _marked_own_writes(earlier, suspected=True) & later.effects.own_operands:
             return True
         if earlier.effects.marked and later.effects.marked:
-            return False  # the mark speaks for the calls, if not for making their arguments
+            return False  # `@independent` covers the calls, but not making their arguments
         if not earlier.why_ordered and _marked_own_writes(later, suspected=True) & earlier.own:
             return True
         written = earlier.effects.own_writes | _marked_own_writes(earlier)
@@ -317,12 +317,12 @@ class _Graph:
         if has_opaque and effects.calls_helper and any(not name for _, name in effects.reads):
             yield "it is not marked itself, and reads data that an ordered call could change"
         for callee, _, inside in effects.marked:
-            # What a marked function itself writes is a tally that the user has vouched for.
-            tallies = {owner for owner, name in inside.writes if owner}
-            at_risk = {slot for slot in writes - inside.writes if slot[0] not in tallies}
+            # What a marked function itself writes is covered by its `@independent`.
+            self_written = {owner for owner, name in inside.writes if owner}
+            at_risk = {slot for slot in writes - inside.writes if slot[0] not in self_written}
             if at_risk & self._given_to_marked(step):
                 yield f"{changed} is given"
-            # An ordered await is what the mark lets it overtake.
+            # An ordered await is what `@independent` lets it overtake.
             for other in rivals:
                 own_names = set(filter(None, map(self._frame.slot_of, other.task_node.defines)))
                 if other.task_node.is_awaited:

@@ -1,1 +1,1 @@
-"""Finds races by running loops in order over shadow memory, and says how to mend them."""
+"""Dynamic race detection: runs loops in order over shadow memory, and proposes repairs."""

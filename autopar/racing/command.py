@@ -1,4 +1,4 @@
-"""`autopar check`: watches each call that a program makes of Numba's parallel code."""
+"""The `autopar check` command: race detection in each call of Numba's parallel code."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class Finding:
     obstacle: str = ""
 
     @property
-    def doubt(self) -> str:
-        """Why it cannot be called clean, though no race was seen."""
+    def why_unchecked(self) -> str:
+        """Why the loop cannot be called clean, though no race was seen."""
         if obstacle := self.loop.obstacle or self.obstacle:
             return obstacle
         if self.longest is None:
@@ -38,7 +38,7 @@ class Finding:
 
 
 class Checker:
-    """Races are written out as they are found, since the program may not survive them."""
+    """Checks jitted calls, and writes out each race at once, as the program may not survive it."""
 
     def __init__(self, output: TextIO) -> None:
         self._output, self._lock = output, ProcessLock()
@@ -49,7 +49,7 @@ class Checker:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Every jitted function is called through this class, whenever it was defined."""
+        """Patches Numba's dispatcher class, so that each call of a jitted function is checked."""
         from numba.core import config
         from numba.core.registry import CPUDispatcher
 
@@ -74,7 +74,7 @@ class Checker:
             del kind.__init__, kind.__call__
 
     def check(self, jitted: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
-        """Whether the call would race. It is not made."""
+        """Whether a call would race, found without making it."""
         passed = [jitted, *filter(is_dispatcher, (*arguments, *keywords.values()))]
         with self._lock():
             key = tuple(passed)
@@ -110,7 +110,7 @@ class Checker:
 
     @property
     def findings(self) -> list[Finding]:
-        """For every parallel loop of the program's own, called or not, and any other that was."""
+        """A finding for each parallel loop of the program's own, and any other that ran."""
         for jitted in self._jitted:
             for loop in parallel_loops(jitted):
                 self._finding(loop)
@@ -149,12 +149,16 @@ def _verdict(finding: Finding) -> tuple[str, str]:
         return "serial", f"cannot race: Numba runs it in order, because of line {loop.exit.lineno}"
     if loop.function in taken_over and finding.longest is None and not finding.obstacle:
         return "repaired", "cannot race: it runs under @autopar"
-    return ("not checked", f"was not checked: {finding.doubt}") if finding.doubt else ("clean", "")
+    return (
+        ("not checked", f"was not checked: {finding.why_unchecked}")
+        if finding.why_unchecked
+        else ("clean", "")
+    )
 
 
 @contextmanager
 def _on_one_thread(is_needed: bool) -> Iterator[None]:
-    """So that a race neither crashes the program nor sends it astray before its other loops."""
+    """Limits Numba to one thread, so that a race cannot derail the rest of the program."""
     numba = sys.modules["numba"]
     threads = numba.get_num_threads() if is_needed else None
     if threads:

@@ -1,4 +1,4 @@
-"""Runs a program with some of its loops watched, on copies of whatever it writes."""
+"""Race detection with shadow memory: runs instrumented loops on copies of what they write."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ class DetectorRun:
     races: list[Race] = field(default_factory=list)
     lengths: dict[ir.Span, int] = field(default_factory=dict)  # of each loop's longest run
     code: int = 0  # the kernel's: negative if it stopped early, as `abi` describes
-    is_spoilt: bool = False  # shadow memory ran out, so races may have been missed
+    is_incomplete: bool = False  # shadow memory ran out, so races may have been missed
 
 
 class Detector:
-    """The loops are those at the given spans. Two `commuting` statements never race."""
+    """Detects races in the loops at the given spans. Two `commuting` statements never race."""
 
     def __init__(
         self, program: ir.Program, spans: Collection[int], commuting: Collection[ir.Stmt] = ()
@@ -50,7 +50,7 @@ class Detector:
         self._levels = [(watched, bare_kernel(watched.program)) for watched in levels]
 
     def run(self, inputs: Sequence[Any]) -> DetectorRun | None:
-        """None if the program's assumptions do not hold. The inputs are left as they were."""
+        """The races for some inputs, which stay as they were; None if the program's guards fail."""
         run = DetectorRun()
         records = [given for given in inputs if isinstance(given, rng_state.RngRecord)]
         for watched, kernel in self._levels:
@@ -60,8 +60,11 @@ class Detector:
                 result = kernel.run(None, *copies, memory.address)
             if result is None:
                 return None
-            run.code, run.is_spoilt = min(run.code, result[0]), run.is_spoilt or memory.is_spoilt
-            run.races += races_in(watched, memory.meetings, self._commuting)
+            run.code, run.is_incomplete = (
+                min(run.code, result[0]),
+                run.is_incomplete or memory.is_incomplete,
+            )
+            run.races += races_in(watched, memory.collisions, self._commuting)
             for loop, length in zip(watched.loops, memory.lengths.tolist(), strict=True):
                 if length >= 0:
                     run.lengths[loop.span] = max(run.lengths.get(loop.span, 0), length)
@@ -69,7 +72,7 @@ class Detector:
 
 
 def bare_kernel(program: ir.Program) -> Kernel:
-    """With no plan and no pass, so that it makes the accesses of the source, in their order."""
+    """Compiles a program with no plan and no pass, so that its accesses are the source's."""
     dependences = Dependences(program)
     body = with_roots(with_collections(program.body), dependences.aliasing)
     code = jit.compile_object(entry.module_text(program, Plan(body, dependences, [])))

@@ -1,4 +1,4 @@
-"""Lowers the calls of a jitted function, once for each combination of types, and judges each."""
+"""Guarded specialisation of a Numba function's calls, for an analysis of each."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ from autopar.racing.numba_rules import ParallelLoop
 
 _Result = TypeVar("_Result")
 
-_MOST_VARIANTS = 32
+_MOST_SPECIALISATIONS = 32
 # What Numba does for a function of theirs is not what the function's source says.
 _LIBRARIES = ("numba", "numpy", "scipy")
 
 
 class CallAnalysis(ABC, Generic[_Result]):
+    """Lowers a jitted function once for each combination of types, and analyses its calls."""
+
     def __init__(self, jitted: Any, loops: Sequence[ParallelLoop]) -> None:
         self._loops = loops
         self._driver = forwarder(jitted.py_func, jitted, returns=False)
@@ -37,35 +39,35 @@ class CallAnalysis(ABC, Generic[_Result]):
         source = source_of(self._driver)
         assert source
         self._start = plan_regions(source, self._driver, self._driver).starts[source.node.body[0]]
-        self._variants: list[Callable[..., _Result | None]] = []
+        self._specialisations: list[Callable[..., _Result | None]] = []
 
     @abstractmethod
     def prepare(
         self, program: ir.Program, lowered: Lowered, notes: Notes
     ) -> Callable[..., _Result | None]:
-        """What takes the program's inputs, and gives None unless the assumptions hold for them."""
+        """A function that analyses the program's inputs, and gives None if its guards fail."""
 
     @abstractmethod
     def refused(self, reason: str) -> _Result: ...
 
-    def judge(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> _Result:
+    def analyse(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> _Result:
         try:
             bound = self._signature.bind(*arguments, **keywords)
         except TypeError as mismatch:
             return self.refused(f"the call does not fit its parameters: {mismatch}")
         bound.apply_defaults()
         values = [bound.arguments[name] for name in self._start.inputs]
-        for variant in self._variants:
-            if (result := variant(*values)) is not None:
+        for specialisation in self._specialisations:
+            if (result := specialisation(*values)) is not None:
                 return result
-        if len(self._variants) >= _MOST_VARIANTS:
-            return self.refused(f"its arguments have changed in kind {_MOST_VARIANTS} times")
+        if len(self._specialisations) >= _MOST_SPECIALISATIONS:
+            return self.refused(f"its arguments have changed in kind {_MOST_SPECIALISATIONS} times")
         with compiler_lock, np.errstate(all="ignore"):
-            self._variants.append(variant := self._variant_for(values))
-        result = variant(*values)
+            self._specialisations.append(specialisation := self._specialisation_for(values))
+        result = specialisation(*values)
         return self.refused("its arguments keep changing") if result is None else result
 
-    def _variant_for(self, values: Sequence[Any]) -> Callable[..., _Result | None]:
+    def _specialisation_for(self, values: Sequence[Any]) -> Callable[..., _Result | None]:
         notes = Notes(self._loops)
         request = LoweringRequest(self._start, self._driver, False, _objection)
         lowered = lower_region(request, values, partial(race_check_visitor, notes))

@@ -1,4 +1,4 @@
-"""Tells of a race in a `prange` loop: its witness, and what the user can do about it."""
+"""Race diagnostics: the witness of a race in a `prange` loop, and what to do about it."""
 
 from __future__ import annotations
 
@@ -47,27 +47,27 @@ def place(filename: str, line: int) -> str:
 
 def describe(race: Race) -> str:
     loop, first, second = race.loop, race.first, race.second
-    advice = _FOR_OTHERS.get((race.subject, race.remedy)) or _FOR_ELEMENTS[race.remedy]
-    heading = f"race in {loop.source.code.co_qualname}, on {_subject(race)}"
+    advice = _FOR_OTHERS.get((race.location_kind, race.remedy)) or _FOR_ELEMENTS[race.remedy]
+    heading = f"race in {loop.source.code.co_qualname}, on {_location(race)}"
     return "\n".join(
         [
             f"{place(loop.source.filename, loop.line)}: {heading}",
-            *_told(race, first),
-            *_told(race, second),
+            *_access_lines(race, first),
+            *_access_lines(race, second),
             f"    remedy ({race.remedy}): {advice.format(name=second.name, other=first.name)}",
         ]
     )
 
 
-def _subject(race: Race) -> str:
-    if race.subject is WatchedLoop.ELEMENT:
+def _location(race: Race) -> str:
+    if race.location_kind is WatchedLoop.ELEMENT:
         return f"{race.array}[{', '.join(map(str, race.cell))}]"
-    if race.subject is WatchedLoop.LENGTH:
+    if race.location_kind is WatchedLoop.LENGTH:
         return f"the length of {race.array}"
-    return race.array if race.subject is WatchedLoop.VARIABLE else "a random generator"
+    return race.array if race.location_kind is WatchedLoop.VARIABLE else "a random generator"
 
 
-def _told(race: Race, access: RacingAccess) -> list[str]:
+def _access_lines(race: Race, access: RacingAccess) -> list[str]:
     who = f"iteration {access.iteration}"
     if access.iteration is None:
         who = "an iteration" if access is race.first else "the code after the loop"

@@ -47,7 +47,7 @@ class GuardedDispatcher(DispatcherWrapper):
             return False
         try:
             self._prover = self._prover or Prover(self._parallel, parallel_loops(self._parallel))
-            return self._prover.judge(arguments, keywords)
+            return self._prover.analyse(arguments, keywords)
         except Exception as error:
             self._parallel, code = self.serial, self.serial.py_func.__code__
             message = f"autopar could not look for races in {code.co_qualname}: {error!r}"

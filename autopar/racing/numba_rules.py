@@ -1,4 +1,4 @@
-"""Reads from a function's source which loops Numba runs in parallel, and what it reduces there."""
+"""Numba's `prange` semantics: which source loops it parallelises, and their reductions."""
 
 from __future__ import annotations
 
@@ -17,7 +17,12 @@ from autopar.analysis.source.functions import nested_code, source_of, why_no_sou
 from autopar.analysis.source.liveness import NameFlows
 from autopar.analysis.source.scopes import Names, assigned_names, read_names, walk_scope
 
-_FAMILIES: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "+", ast.Mult: "*", ast.Div: "*"}
+_REDUCTION_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "+",
+    ast.Mult: "*",
+    ast.Div: "*",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +91,7 @@ def has_ranges(function: FunctionType) -> bool:
 
 
 def parallel_loops(dispatcher: Any) -> list[ParallelLoop]:
-    """Those that a call of it may run: its own, and those of the jitted functions that it names."""
+    """The parallel loops that a dispatcher may run: its own, and those of the ones it names."""
     loops: list[ParallelLoop] = []
     pending, seen = [(dispatcher, False)], set()
     while pending:
@@ -112,7 +117,7 @@ def loops_of(function: FunctionType) -> tuple[ParallelLoop, ...]:
 
 
 def _loops_in(node: ast.AST, function: FunctionType) -> Iterator[ParallelLoop]:
-    """Numba runs a parallel loop inside another in order."""
+    """The outermost parallel loops under a node, as Numba runs one inside another in order."""
     children = list(ast.iter_child_nodes(node))
     match node:
         case ast.For(iter=ast.Call(callee) as call) if _is_range(_resolved(callee, function)):
@@ -139,7 +144,7 @@ def _exits_in(body: list[ast.stmt], *, may_break: bool) -> Iterator[ast.stmt]:
 
 
 def _reductions_in(loop: ast.For) -> Iterator[ast.stmt]:
-    """A variable is reduced if all that assigns it is one kind of update of itself."""
+    """A loop's reductions: the updates of variables assigned by only one kind of self-update."""
     binders = [
         node
         for node in walk_scope(loop.body)
@@ -147,7 +152,7 @@ def _reductions_in(loop: ast.For) -> Iterator[ast.stmt]:
     ]
     statements = [node for node in walk_scope(loop.body) if isinstance(node, ast.stmt)]
     for name in sorted(assigned_names(loop.body) - assigned_names([loop.target])):
-        updates = {s: family for s in statements if (family := _update_of(name, s))}
+        updates = {s: operator for s in statements if (operator := _update_of(name, s))}
         count = sum(binder.id == name for binder in binders)
         if len(updates) == count and len(set(updates.values())) == 1:
             yield from updates
@@ -184,7 +189,7 @@ def up_to_the_last_loop(
 def _update_of(name: str, statement: ast.stmt) -> str | None:
     match statement:
         case ast.AugAssign(ast.Name(target), action, value) if target == name:
-            return None if _uses(value, name) else _FAMILIES.get(type(action))
+            return None if _uses(value, name) else _REDUCTION_OPERATORS.get(type(action))
         case ast.Assign([ast.Name(target)], value) if target == name:
             return _operation_on(name, value)
     return None
@@ -193,14 +198,17 @@ def _update_of(name: str, statement: ast.stmt) -> str | None:
 def _operation_on(name: str, value: ast.expr) -> str | None:
     match value:
         case ast.BinOp(left, action, right):
-            family, may_swap = _FAMILIES.get(type(action)), isinstance(action, ast.Add | ast.Mult)
-        case ast.Call(ast.Name("min" | "max" as family), [left, right], []):
+            operator, may_swap = (
+                _REDUCTION_OPERATORS.get(type(action)),
+                isinstance(action, ast.Add | ast.Mult),
+            )
+        case ast.Call(ast.Name("min" | "max" as operator), [left, right], []):
             may_swap = True
         case _:
             return None
     for own, other in [(left, right), *[(right, left)] * may_swap]:
         if isinstance(own, ast.Name) and own.id == name and not _uses(other, name):
-            return family
+            return operator
     return None
 
 

@@ -1,4 +1,4 @@
-"""Proves that a call of a jitted function has no race, so that Numba's parallel code may have it.
+"""Static proof of race freedom, so that a call may go to Numba's own parallel code.
 
 The code is only simplified. Any other pass could remove a write that Numba still makes.
 """

@@ -1,7 +1,7 @@
-"""Judges a schedule that asks for threads where the analysis found no proof, and mends it.
+"""Race repair: tests a schedule that asks for threads without a proof, and rewrites its genes.
 
-No verdict here is what makes a kernel right. The plan grants a wish only through a proof or a check
-at each call, so a witness just says which of those is worth a compile.
+No verdict here is what makes a kernel right. The planner grants such a request only through a proof
+or a check at each call, so a witness just says which of those is worth a compile.
 """
 
 from __future__ import annotations
@@ -56,12 +56,12 @@ class LoopRepair:
 
 @dataclass(frozen=True)
 class Examination:
-    schedule: Schedule  # mended, if there are any repairs
+    schedule: Schedule  # repaired, if there are any repairs
     repairs: tuple[LoopRepair, ...] = ()
 
 
 def examine(program: ir.Program, schedule: Schedule, inputs: Sequence[Any]) -> Examination:
-    """Runs the `unproved` loops of a specialised program over shadow memory, and mends any race.
+    """Runs the `unproved` loops of a specialised program over shadow memory, and repairs any race.
 
     The inputs are the kernel's, and are left as they were. This runs the user's code natively.
     """
@@ -72,18 +72,18 @@ def examine(program: ir.Program, schedule: Schedule, inputs: Sequence[Any]) -> E
         assert run
         races = [race for race in run.races if race.loop is loop]
         race = max(races, key=lambda race: list(Remedy).index(race.remedy))
-        way, schedule = _mended(program, schedule, race)
+        way, schedule = _repaired(program, schedule, race)
         repairs.append(LoopRepair(race, way))
     return Examination(schedule, tuple(repairs))
 
 
-def _mended(program: ir.Program, schedule: Schedule, race: Race) -> tuple[str, Schedule]:
+def _repaired(program: ir.Program, schedule: Schedule, race: Race) -> tuple[str, Schedule]:
     span = race.loop.number
     plain = schedule.with_genes(span, unproved=None, split=None, scatter=None)
     for way in _WAYS_BY_REMEDY[race.remedy]:
-        mended = plain.with_genes(span, **_WAYS[way])
-        if _is_granted(program, mended, span, way):
-            return way, mended
+        repaired = plain.with_genes(span, **_WAYS[way])
+        if _is_granted(program, repaired, span, way):
+            return way, repaired
     return _SERIAL, plain
 
 
@@ -102,7 +102,7 @@ def _is_granted(program: ir.Program, schedule: Schedule, span: int, way: str) ->
 
 
 def _with_carried_cells(program: ir.Program, spans: set[int]) -> ir.Program:
-    """Mentions each scalar that is no reduction or scan: as read, and as written if it changes."""
+    """Instruments each carried scalar that is no reduction or scan, so that it can race."""
     dependences, numbers = Dependences(program), dict[Var, int]()
 
     def mentioning(loop: Stmt) -> Body:

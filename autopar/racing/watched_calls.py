@@ -1,4 +1,4 @@
-"""Watches the parallel loops in one call of a jitted function, without the call's effects."""
+"""Race detection in one call of a Numba function, without the call's effects."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class WatchOutcome:
 
 class CallWatcher(CallAnalysis[WatchOutcome]):
     def watch(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> WatchOutcome:
-        return self.judge(
+        return self.analyse(
             list(map(_untyped, arguments)), {name: _untyped(v) for name, v in keywords.items()}
         )
 
@@ -86,7 +86,7 @@ class _WatchedKernel:
         return WatchOutcome(races, run.lengths, obstacle)
 
     def _name_of(self, race: Race, access: RacingAccess) -> str | None:
-        if race.subject in (WatchedLoop.VARIABLE, WatchedLoop.GENERATOR):
+        if race.location_kind in (WatchedLoop.VARIABLE, WatchedLoop.GENERATOR):
             return access.name
         if access.owner in self._names:
             return self._names[access.owner]
@@ -95,10 +95,10 @@ class _WatchedKernel:
                 is_shared = name not in assigned_names([race.loop.node])
                 if is_shared and access.span.caller is race.loop.caller:
                     return name
-        return None if race.subject is WatchedLoop.LENGTH else access.name
+        return None if race.location_kind is WatchedLoop.LENGTH else access.name
 
     def _obstacle(self, run: DetectorRun) -> str:
-        if run.is_spoilt or run.code == abi.OUT_OF_MEMORY:
+        if run.is_incomplete or run.code == abi.OUT_OF_MEMORY:
             return "memory ran out"
         if run.code > abi.FIRST_FAILURE:
             return ""
@@ -108,12 +108,12 @@ class _WatchedKernel:
 
 
 def _own_to_each_thread(lowered: Lowered, notes: Notes) -> Iterator[ir.Stmt]:
-    """Elements chosen by the thread's number, and `np.random` and `random` themselves."""
+    """The statements on thread-local state: elements chosen by thread id, and the global RNGs."""
     numbers = computed_from(lowered.body, notes.thread_ids.__contains__, ())
-    for touch in memory_accesses(lowered.body) if numbers else ():
-        parts = (touch.owner, *touch.indices, *(touch.array.parts if touch.array else ()))
+    for access in memory_accesses(lowered.body) if numbers else ():
+        parts = (access.owner, *access.indices, *(access.array.parts if access.array else ()))
         if any(part.variables & numbers for part in parts):
-            yield touch.statement
+            yield access.statement
     inputs = lowered.inputs
     shared = {
         given.array.owner

@@ -1,4 +1,4 @@
-"""Turns what shadow memory recorded into races, each with a witness and the remedy that suits."""
+"""Race classification: turns shadow-memory collisions into races, with witnesses and remedies."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Race:
     """Two accesses of one place, in the order in which the serial loop makes them."""
 
     loop: ir.Span
-    subject: WatchedLoop
+    location_kind: WatchedLoop
     cell: tuple[int, ...]  # the indices of an element, in the array of the second access
     first: RacingAccess
     second: RacingAccess
@@ -68,7 +68,7 @@ class Race:
 class _AccessPair:
     first: AccessSite
     second: AccessSite
-    meeting: Collision
+    collision: Collision
 
     @property
     def passes_a_value(self) -> bool:
@@ -76,13 +76,15 @@ class _AccessPair:
 
 
 def races_in(
-    watched: Watched, meetings: Sequence[Collision], commuting: Collection[ir.Stmt]
+    watched: Watched, collisions: Sequence[Collision], commuting: Collection[ir.Stmt]
 ) -> list[Race]:
-    """One for each array, list or variable in which the iterations of a loop meet."""
+    """One race for each array, list or variable in which the iterations of a loop collide."""
     groups: dict[object, list[_AccessPair]] = {}
-    for meeting in meetings:
-        pair = _AccessPair(watched.sites[meeting.first], watched.sites[meeting.second], meeting)
-        if not _is_harmless(pair, watched, commuting):
+    for collision in collisions:
+        pair = _AccessPair(
+            watched.sites[collision.first], watched.sites[collision.second], collision
+        )
+        if not _is_benign(pair, watched, commuting):
             memory = frozenset(map(_memory_of, (pair.first, pair.second)))
             groups.setdefault((pair.first.loop, memory), []).append(pair)
     # A list's items move as it grows, so only the race for its length means anything.
@@ -102,7 +104,7 @@ def _memory_of(site: AccessSite) -> object:
     return site.touch.owner if site.touch else site.name
 
 
-def _is_harmless(pair: _AccessPair, watched: Watched, commuting: Collection[ir.Stmt]) -> bool:
+def _is_benign(pair: _AccessPair, watched: Watched, commuting: Collection[ir.Stmt]) -> bool:
     first, second = pair.first, pair.second
     if first.statement in commuting and second.statement in commuting:
         return True
@@ -125,15 +127,15 @@ def _is_harmless(pair: _AccessPair, watched: Watched, commuting: Collection[ir.S
 def _race(pairs: Sequence[_AccessPair]) -> Race:
     lengths = [pair for pair in pairs if _is_length(pair)]
     pair = min(lengths or pairs, key=lambda p: (not p.passes_a_value, not p.second.loop))
-    first, second, meeting = pair.first, pair.second, pair.meeting
+    first, second, collision = pair.first, pair.second, pair.collision
     assert first.loop
     axes = len(second.touch.indices) if second.touch else 0
     return Race(
         first.loop.span,
         first.subject,
-        meeting.indices[:axes],
-        _access(first, meeting.first_iteration),
-        _access(second, meeting.second_iteration if second.loop else None),
+        collision.indices[:axes],
+        _access(first, collision.first_iteration),
+        _access(second, collision.second_iteration if second.loop else None),
         _remedy(pair, pairs),
     )
 
@@ -144,7 +146,7 @@ def _access(site: AccessSite, iteration: int | None) -> RacingAccess:
 
 
 def _name_of(site: AccessSite) -> str:
-    """Only inputs are sure to bear the user's names in the IR, but the source may tell."""
+    """The user's name for what a site accesses. The IR is sure to keep only those of inputs."""
     match site.statement.span.node, site.touch:
         case ast.Subscript(ast.Name(name), key), MemoryAccess(
             owner=ir.Var(role=role), indices=indices
@@ -181,7 +183,7 @@ def _remedy(witness: _AccessPair, pairs: Sequence[_AccessPair]) -> Remedy:
 
 
 def _as_witnessed(body: ir.Body, sites: Collection[AccessSite]) -> ir.Body:
-    """Without the mentions, and without the accesses that played no part in the race."""
+    """A loop body without instrumentation, and without accesses that played no part in the race."""
     witnessed = {site.statement for site in sites}
 
     def kept(s: ir.Stmt) -> ir.Body:

@@ -1,1 +1,1 @@
-"""Reports: gathering what became of each loop, and showing that as text, a page or JSON."""
+"""Optimisation reports: collecting what became of each loop, and rendering it as text or data."""

@@ -1,4 +1,4 @@
-"""`explain`: what became of the loops of a decorated function."""
+"""Optimisation report API: `explain` shows what became of the loops of a decorated function."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ def reports_on(
 
 
 class Report:
-    """A snapshot: later calls of the function do not change it. Print it to read it."""
+    """A function's optimisation report, which later calls do not change. Print it to read it."""
 
     def __init__(self, program: DecoratedFunction, findings: Findings) -> None:
         self.findings = findings
-        self._variants = [
-            (site.start, variant)
+        self._specialisations = [
+            (site.start, specialisation)
             for site in list(program.sites)
-            for variant in list(site.specialisations)
+            for specialisation in list(site.specialisations)
         ]
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,13 +57,13 @@ class Report:
         return function_document(self.findings)
 
     def to_html(self) -> str:
-        """One page that needs no other file."""
+        """The report as one web page that needs no other file."""
         from autopar.reports.render.html import page
 
         return page(self.findings.function, [self])
 
     def source(self, kind: SourceKind) -> str:
-        """For each region: "ir" for autopar's code, "plan" for its loops, "cpu" for LLVM's code.
+        """The generated code of each region: autopar's "ir", its loop "plan", or LLVM's for "cpu".
 
         "cuda" gives one whole translation unit. It needs no GPU, and any target will do.
         """
@@ -73,8 +73,8 @@ class Report:
         regions = [
             f"{_COMMENT_SIGNS[kind]} {start.source.code.co_qualname}, "
             f"from line {start.statements[0].lineno}\n{text.rstrip()}\n"
-            for start, variant in self._variants
-            if (text := _source_of(variant, kind))
+            for start, specialisation in self._specialisations
+            if (text := _source_of(specialisation, kind))
         ]
         if kind == "cuda":
             from autopar.targets.cuda import translation_unit
@@ -98,7 +98,7 @@ class Report:
         return as_text(self)
 
     def __repr__(self) -> str:
-        # At a prompt, `explain(f)` alone is a wish to read it.
+        # At a prompt, `explain(f)` alone should show the report.
         return str(self)
 
 

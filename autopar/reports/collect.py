@@ -1,4 +1,4 @@
-"""Reads a function's sites: how each place in the source ran, natively or in CPython."""
+"""Collection of run data: how each source loop ran, natively or in CPython."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class LoopInstance:
 
     place: SourceRange
     caller: Span | None
-    variant: Specialisation
+    specialisation: Specialisation
     calls: int
     note: LoopNote | None = None  # None if no loop is left of it
     was_threaded: bool = False
@@ -42,85 +42,105 @@ class LoopInstance:
 
     @property
     def after(self) -> list[SourceRange]:
-        """The loops that it must wait for. Those of NumPy are told by their statements."""
+        """The loops that this one depends on. An implicit loop is given by its statement."""
         notes = (
-            {note.span: note for note in self.variant.kernel.loops} if self.variant.kernel else {}
+            {note.span: note for note in self.specialisation.kernel.loops}
+            if self.specialisation.kernel
+            else {}
         )
         numbers = self.note.after if self.note else ()
-        places = (_loop_at(self.variant.spans[n], notes[n]) for n in numbers if n in notes)
+        places = (_loop_at(self.specialisation.spans[n], notes[n]) for n in numbers if n in notes)
         return [place for place in dict.fromkeys(places) if place != self.place]
 
 
 class LoopInstances:
-    """A snapshot, since other threads may go on calling the function."""
+    """A snapshot of a function's loop instances, as other threads may go on calling it."""
 
     def __init__(self, sites: Iterable[RegionSite]) -> None:
         self.native: list[LoopInstance] = []
         self.compiled: set[SourceRange] = set()  # everything that a kernel has taken in
-        # The loops and array expressions that some site answers for, entered or not.
-        self.variants_at: dict[SourceRange, list[Specialisation]] = {}
+        # The loops and array expressions that some site covers, entered or not.
+        self.specialisations_at: dict[SourceRange, list[Specialisation]] = {}
         self.has_run = False
         # A helper has one set of sites for calls under a handler and one for the rest.
-        twins: dict[SourceRange, list[RegionSite]] = defaultdict(list)
+        sites_at: dict[SourceRange, list[RegionSite]] = defaultdict(list)
         for site in list(sites):
-            twins[SourceRange.of(site.start.source, site.start.statements[0])].append(site)
-        # In this order, the site of an expression has the last word over that of its statement.
-        for first in sorted(twins, key=reading_order):
-            variants = [variant for site in twins[first] for variant in list(site.specialisations)]
-            self._read_site(twins[first][0], first, variants)
+            sites_at[SourceRange.of(site.start.source, site.start.statements[0])].append(site)
+        # In this order, the site of an expression overrides that of its statement.
+        for first in sorted(sites_at, key=reading_order):
+            specialisations = [
+                specialisation
+                for site in sites_at[first]
+                for specialisation in list(site.specialisations)
+            ]
+            self._read_site(sites_at[first][0], first, specialisations)
 
     def _read_site(
-        self, site: RegionSite, first: SourceRange, variants: list[Specialisation]
+        self, site: RegionSite, first: SourceRange, specialisations: list[Specialisation]
     ) -> None:
-        self.has_run |= bool(variants)
-        for variant in variants:
-            self._read_kernel(variant)
+        self.has_run |= bool(specialisations)
+        for specialisation in specialisations:
+            self._read_kernel(specialisation)
         places = list(own_loops(first))
-        if not places and header_of(first) == first and _is_array_work(site, variants):
+        if not places and header_of(first) == first and _is_array_work(site, specialisations):
             places = [statement_around(first) if site.start.is_expression else first]
         for place in places:
-            if variants or place not in self.variants_at:
-                self.variants_at[place] = variants
+            if specialisations or place not in self.specialisations_at:
+                self.specialisations_at[place] = specialisations
 
-    def _read_kernel(self, variant: Specialisation) -> None:
-        kernel, spans = variant.kernel, variant.spans
-        if kernel is None or not variant.native_calls:
+    def _read_kernel(self, specialisation: Specialisation) -> None:
+        kernel, spans = specialisation.kernel, specialisation.spans
+        if kernel is None or not specialisation.native_calls:
             return
         for note in kernel.loops:
-            host = _loop_at(spans[note.span], note)
+            surviving = _loop_at(spans[note.span], note)
             calls, was_threaded = (
-                min(kernel.nest_calls(note.nest), variant.native_calls),
+                min(kernel.nest_calls(note.nest), specialisation.native_calls),
                 kernel.was_threaded(note),
             )
             seconds = 0.0 if note.depth else kernel.nest_seconds(note.nest)
             caller = spans[note.span].caller
             self.native.append(
-                LoopInstance(host, caller, variant, calls, note, was_threaded, seconds)
+                LoopInstance(surviving, caller, specialisation, calls, note, was_threaded, seconds)
             )
-            for guest in (spans[number] for number in note.fused):
-                if (place := _loop_at(guest, note)) != host:
+            for merged in (spans[number] for number in note.fused):
+                if (place := _loop_at(merged, note)) != surviving:
                     self.native.append(
                         LoopInstance(
-                            place, guest.caller, variant, calls, note, was_threaded, 0.0, host
+                            place,
+                            merged.caller,
+                            specialisation,
+                            calls,
+                            note,
+                            was_threaded,
+                            0.0,
+                            surviving,
                         )
                     )
         for span in spans:
             place = place_of(span)
             self.compiled.add(place)
             if place.kind != "expression":
-                self.native.append(LoopInstance(place, span.caller, variant, variant.native_calls))
+                self.native.append(
+                    LoopInstance(place, span.caller, specialisation, specialisation.native_calls)
+                )
 
 
 def _loop_at(span: Span, note: LoopNote) -> SourceRange:
-    """The loops that NumPy or a builtin would run are told by the statement, not one by one."""
+    """The source range of a kernel's loop, or of its statement if the loop is implicit."""
     place = place_of(span)
     is_written_out = place.kind != "expression" and not note.from_numpy
     return place if is_written_out else statement_around(place)
 
 
-def _is_array_work(site: RegionSite, variants: list[Specialisation]) -> bool:
-    """A guess, as a variant tells only whether all of its statements together hold any work."""
-    working = [variant for variant in variants if variant.may_have_loops]
+def _is_array_work(site: RegionSite, specialisations: list[Specialisation]) -> bool:
+    """Guesses whether a site's first statement computes on arrays.
+
+    A specialisation records only whether all of its statements together hold any work.
+    """
+    working = [
+        specialisation for specialisation in specialisations if specialisation.may_have_loops
+    ]
     if not working:
         return False
     scope = Scope(site.start.source, site.rewritten.function)
@@ -129,10 +149,14 @@ def _is_array_work(site: RegionSite, variants: list[Specialisation]) -> bool:
         return True
     # Plain operators are array work if nothing else in the region accounts for its loops.
     return any(
-        variant.count
-        and all(place_of(span).kind == "expression" and not span.caller for span in variant.spans)
-        and not any(_shows_arrays(statement, scope) for statement in rest[: variant.count - 1])
-        for variant in working
+        specialisation.count
+        and all(
+            place_of(span).kind == "expression" and not span.caller for span in specialisation.spans
+        )
+        and not any(
+            _shows_arrays(statement, scope) for statement in rest[: specialisation.count - 1]
+        )
+        for specialisation in working
     )
 
 

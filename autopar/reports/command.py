@@ -1,4 +1,4 @@
-"""`autopar explain`: runs or reads what it is given, and writes the report in each form."""
+"""The `autopar explain` command: runs or reads its argument, and writes the report in each form."""
 
 from __future__ import annotations
 
@@ -51,27 +51,25 @@ def explain(request: argparse.Namespace) -> int:
     html_path = _checked_output(request.html, taken=[Path(name)])
     json_path = _checked_output(request.json, taken=[Path(name), html_path])
     stdout, process = sys.stdout, os.getpid()  # the script may redirect the one, and fork
-    outcome = _outcome(request, name, words)
+    result = _result_of(request, name, words)
     if os.getpid() != process:
-        return outcome.status
+        return result.status
     try:
         if html_path:
-            _write(html_path, html.page(name, outcome.reports, "\n\n".join(outcome.texts)))
+            _write(html_path, html.page(name, result.reports, "\n\n".join(result.texts)))
         if json_path:
-            findings = [report.findings for report in outcome.reports]
-            document = json_report.whole_document(
-                name, findings, outcome.candidates, outcome.checks
-            )
+            findings = [report.findings for report in result.reports]
+            document = json_report.whole_document(name, findings, result.candidates, result.checks)
             _write(json_path, json.dumps(document, indent=2) + "\n")
     finally:
         try:
-            _show(stdout, outcome, request.dump)
+            _show(stdout, result, request.dump)
         except OSError as error:
             raise CommandError(f"cannot print the report: {error.strerror}") from None
-    return outcome.status
+    return result.status
 
 
-def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _CommandResult:
+def _result_of(request: argparse.Namespace, name: str, words: Sequence[str]) -> _CommandResult:
     options, path = command_line.options_of(request), Path(name)
     if request.module is None and path.suffix == ".ipynb":
         raise CommandError(f"{name} is a notebook: call `autopar.explain(function)` in a cell")
@@ -79,7 +77,7 @@ def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _C
         _refuse_late_options(words)
         if options:
             import_hook.install(options, request.include or ())
-        return _about_function(loading.Subject(name, words[1:]), request)
+        return _about_function(loading.NamedFunction(name, words[1:]), request)
     must_run = request.run or request.module is not None or name == "-"
     if not must_run and _is_only_to_be_read(path):
         _refuse_late_options(words)
@@ -93,14 +91,14 @@ def _outcome(request: argparse.Namespace, name: str, words: Sequence[str]) -> _C
     assert program
     if options:
         import_hook.install(options, request.include or ())
-    outcome = _observed(lambda: program[1](options), known_programs, request.verify)
-    if not outcome.reports:
-        outcome.texts = [_why_nothing(name, outcome.status, was_applied=request.run)]
-    return outcome
+    result = _observed(lambda: program[1](options), known_programs, request.verify)
+    if not result.reports:
+        result.texts = [_why_nothing(name, result.status, was_applied=request.run)]
+    return result
 
 
 def _refuse_late_options(words: Sequence[str]) -> None:
-    """For when no script is run that they could be meant for."""
+    """Rejects autopar's options after the name, when no script is run that could take them."""
     for option in (word.partition("=")[0] for word in words[1:]):
         if option in _OWN_OPTIONS:
             raise CommandError(f"{option} must come before {words[0]}")
@@ -115,15 +113,15 @@ def _is_only_to_be_read(path: Path) -> bool:
     return not uses_autopar.imports_autopar(main, text)
 
 
-def _about_function(subject: loading.Subject, request: argparse.Namespace) -> _CommandResult:
-    if subject.has_arguments:
-        return _observed(subject.prepare_call(), lambda: [subject.program], request.verify)
-    if request.verify or (request.dump and not subject.is_decorated):
+def _about_function(function: loading.NamedFunction, request: argparse.Namespace) -> _CommandResult:
+    if function.has_arguments:
+        return _observed(function.prepare_call(), lambda: [function.program], request.verify)
+    if request.verify or (request.dump and not function.is_decorated):
         flag = "--verify" if request.verify else "--dump"
-        raise CommandError(f"{flag} needs a call, as in '{subject.name}(1000, steps=5)'")
-    if subject.is_decorated:
-        return _CommandResult(0, [subject.program], reports_on([subject.program]))
-    return _surveyed(subject.name, subject.candidates())
+        raise CommandError(f"{flag} needs a call, as in '{function.name}(1000, steps=5)'")
+    if function.is_decorated:
+        return _CommandResult(0, [function.program], reports_on([function.program]))
+    return _surveyed(function.name, function.candidates())
 
 
 def _surveyed(name: str, candidates: Sequence[survey.Candidate]) -> _CommandResult:
@@ -144,26 +142,26 @@ def _observed(
     if os.getpid() != process:
         return _CommandResult(command_line.shell_status(status))
     programs = programs_of()
-    outcome = _CommandResult(
+    result = _CommandResult(
         command_line.shell_status(status), programs, reports_on(programs, samples)
     )
     if busy := _unfinished_threads():
         # To verify is to swap the program's globals for copies, which those threads would see.
         nothing_more = ", and nothing was verified" * verifies
-        outcome.texts.append(
+        result.texts.append(
             f"The program ended with {', '.join(busy)} still running. Later work is not in this "
             f"report{nothing_more}.\nJoin the program's threads at its end to include it."
         )
     elif verifies and status != script.INTERRUPTED:
-        outcome.checks = list(map(verifier.verify, list(calls.values())))
-        outcome.texts.append(verifier.verification_text(outcome.checks))
-        if any(check.verdict == "different" for check in outcome.checks):
-            outcome.status = outcome.status or _DIFFERENCE_FOUND
-    return outcome
+        result.checks = list(map(verifier.verify, list(calls.values())))
+        result.texts.append(verifier.verification_text(result.checks))
+        if any(check.verdict == "different" for check in result.checks):
+            result.status = result.status or _DIFFERENCE_FOUND
+    return result
 
 
 def _unfinished_threads() -> list[str]:
-    """Those that Python will wait for. A pool's are left out, as they stay on when idle."""
+    """The names of the threads that Python will wait for, less a pool's, which stay when idle."""
     return [
         thread.name
         for thread in threading.enumerate()
@@ -178,15 +176,15 @@ def _unfinished_threads() -> list[str]:
 def _why_nothing(name: str, status: int, *, was_applied: bool) -> str:
     if was_applied:
         return f"No code of {name} had enough work to be worth compiling."
-    outcome = "failed before it decorated any" if status else "decorated no"
+    ending = "failed before it decorated any" if status else "decorated no"
     return (
-        f"{name} {outcome} function with @autopar, so there is nothing to explain.\n"
+        f"{name} {ending} function with @autopar, so there is nothing to explain.\n"
         "With --run, autopar applies itself to all of a program's own code."
     )
 
 
 def _checked_output(name: str | None, taken: Sequence[Path | None]) -> Path | None:
-    """Tries the file now, leaving it as it is, so that a long run is not wasted on a typo."""
+    """The path of an output file, tried now so that a long run is not wasted on a typo."""
     if name is None:
         return None
     if name == "-":
@@ -225,18 +223,16 @@ def _dump(program: DecoratedFunction, report: Report, kind: Literal["ast"] | Sou
     return f"--- {kind} of {report.findings.function} ---\n{text.rstrip() or '(none)'}"
 
 
-def _show(
-    stdout: TextIO, outcome: _CommandResult, dump: Literal["ast"] | SourceKind | None
-) -> None:
+def _show(stdout: TextIO, result: _CommandResult, dump: Literal["ast"] | SourceKind | None) -> None:
     if stdout.closed:
         return
     if isinstance(stdout, io.TextIOWrapper):
         stdout.reconfigure(errors="backslashreplace")  # source may hold what a pipe cannot encode
     console = Console(file=stdout, width=None if stdout.isatty() else WIDTH)
-    if outcome.reports:
+    if result.reports:
         console.print()
-        console.print(Listing([report.findings for report in outcome.reports]))
-    pairs = zip(outcome.programs, outcome.reports, strict=True)
+        console.print(Listing([report.findings for report in result.reports]))
+    pairs = zip(result.programs, result.reports, strict=True)
     dumps = [_dump(program, report, dump) for program, report in pairs] if dump else []
-    for text in [*dumps, *outcome.texts]:
-        console.out("\n" * bool(outcome.reports) + text, highlight=False)
+    for text in [*dumps, *result.texts]:
+        console.out("\n" * bool(result.reports) + text, highlight=False)

@@ -1,4 +1,4 @@
-"""Turns what a function's sites have seen into records, with each loop of a nest told once."""
+"""Report construction: groups loop instances into nests, with one record for each source loop."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from autopar.jit.registry import MOST_COPIES, MOST_UNITS
 from autopar.reports.collect import LoopInstance, LoopInstances
 from autopar.reports.outline import (
     SourceRange,
-    handover,
+    last_write_and_first_read,
     loops_around,
     loops_in,
     place_of,
@@ -25,14 +25,14 @@ from autopar.reports.outline import (
 )
 from autopar.reports.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
 from autopar.reports.savings import Saving, savings_of
-from autopar.tuning.history import courses_of
+from autopar.tuning.history import histories_of
 
 if TYPE_CHECKING:
     from autopar.jit.specialisation import Specialisation
 
 _NOT_RUN = Code.NOT_RUN("not run yet")
 _DISABLED = Code.OPTION("AUTOPAR_DISABLE is set")
-_COULD = "it could be spread over threads, but"
+_COULD = "it could be parallelised, but"
 _LEAST_SHARE_OF_GUESS = 0.01
 
 
@@ -52,8 +52,8 @@ def findings_of(program: DecoratedFunction) -> Findings:
             f"def and {MOST_UNITS:,} in all, so it runs in CPython as it is."
         )
         return Findings(name, options, notice)
-    survey = _NestIndex(program, program.source)
-    regions = survey.regions()
+    index = _NestIndex(program, program.source)
+    regions = index.regions()
     if program.overlaps:
         from autopar.reports.overlaps import with_overlaps
 
@@ -64,48 +64,52 @@ def findings_of(program: DecoratedFunction) -> Findings:
     elif not regions and hasattr(program.function, "py_func"):
         notice = _why_left_to_numba(program)
     elif not regions:
-        so_far = "" if survey.seen.has_run or not program.sites else " It has not run yet."
+        so_far = "" if index.instances.has_run or not program.sites else " It has not run yet."
         notice = f"No loop or array computation was found.{so_far}"
-    courses = (course for source in survey.sources for course in courses_of(source))
-    return Findings(name, options, notice, regions, survey.excerpts(regions), tuple(courses))
+    searches = (search for source in index.sources for search in histories_of(source))
+    return Findings(name, options, notice, regions, index.excerpts(regions), tuple(searches))
 
 
 def _why_left_to_numba(program: DecoratedFunction) -> str:
-    variant = _most_telling(variant for site in program.sites for variant in site.specialisations)
-    if variant is None:
+    specialisation = _most_informative(
+        specialisation for site in program.sites for specialisation in site.specialisations
+    )
+    if specialisation is None:
         return "It has not run yet."
-    place = f" (line {variant.reason_span.line})" if variant.reason_span else ""
+    place = f" (line {specialisation.reason_span.line})" if specialisation.reason_span else ""
     return (
         f"Numba's own code runs it, on one thread unless its loops are proved to have no race: "
-        f"{variant.reason}{place}."
+        f"{specialisation.reason}{place}."
     )
 
 
 class _NestIndex:
-    """Sorts the places of the source into nests, each known by its outermost place."""
+    """Groups a function's source ranges into loop nests, each keyed by its outermost range."""
 
     def __init__(self, program: DecoratedFunction, source: FunctionSource) -> None:
         self.program = program
-        self.seen = LoopInstances(program.sites)
+        self.instances = LoopInstances(program.sites)
         # Each nest's places, with their depth and their native copies: none for one in CPython.
         self._nests: dict[SourceRange, dict[SourceRange, tuple[int, list[LoopInstance]]]] = (
             defaultdict(dict)
         )
-        others = [place.source for place in self.seen.variants_at]
-        others += [sighting.place.source for sighting in self.seen.native]
+        others = [place.source for place in self.instances.specialisations_at]
+        others += [instance.place.source for instance in self.instances.native]
         self.sources = list(dict.fromkeys([source, *others]))
-        for sighting in self.seen.native:
-            self._add_native(sighting)
-        self._native = {sighting.place for sighting in self.seen.native}
+        for instance in self.instances.native:
+            self._add_native(instance)
+        self._native = {instance.place for instance in self.instances.native}
         written = [loop for source in self.sources for loop in loops_in(source)]
-        for place in sorted({*written, *self.seen.variants_at}, key=reading_order):
-            if place not in self._native and place not in self.seen.compiled:
+        for place in sorted({*written, *self.instances.specialisations_at}, key=reading_order):
+            if place not in self._native and place not in self.instances.compiled:
                 self._add_interpreted(place)
-        self._kernels = list(dict.fromkeys(sighting.variant for sighting in self.seen.native))
+        self._kernels = list(
+            dict.fromkeys(instance.specialisation for instance in self.instances.native)
+        )
         self._savings: dict[SourceRange, dict[Specialisation, list[Saving]]] = defaultdict(dict)
-        for variant in self._kernels:
-            for saving in savings_of(variant):
-                self._add_saving(variant, saving)
+        for specialisation in self._kernels:
+            for saving in savings_of(specialisation):
+                self._add_saving(specialisation, saving)
 
     def regions(self) -> tuple[RegionRecord, ...]:
         def order(outermost: SourceRange) -> tuple[object, ...]:
@@ -126,49 +130,54 @@ class _NestIndex:
                 shown.append(helper)
         return tuple(map(_excerpt, shown))
 
-    def _add_native(self, sighting: LoopInstance) -> None:
+    def _add_native(self, instance: LoopInstance) -> None:
         # The source decides, as peeling and interchange change which loop a kernel has outermost.
-        around = loops_around(sighting.place, sighting.caller)
-        chain = [*(loop for loop in around if loop in self.seen.compiled), sighting.place]
-        _, copies = self._nests[chain[0]].setdefault(sighting.place, (len(chain) - 1, []))
-        copies.append(sighting)
+        around = loops_around(instance.place, instance.caller)
+        chain = [*(loop for loop in around if loop in self.instances.compiled), instance.place]
+        _, copies = self._nests[chain[0]].setdefault(instance.place, (len(chain) - 1, []))
+        copies.append(instance)
 
     def _add_interpreted(self, place: SourceRange) -> None:
         chain = [*loops_around(place), place]
         outermost = next((loop for loop in chain if loop in self._nests), chain[0])
         self._nests[outermost][place] = len(chain) - 1 - chain.index(outermost), []
 
-    def _add_saving(self, variant: Specialisation, saving: Saving) -> None:
-        """A statement that has no loop left counts for the nest that computes its elements."""
+    def _add_saving(self, specialisation: Specialisation, saving: Saving) -> None:
+        """Credits a saved temporary to its own nest, or the one that computes its elements."""
         notes = {
             outermost: [
-                s.note for s in self._copies_in(outermost) if s.variant is variant and s.note
+                s.note
+                for s in self._copies_in(outermost)
+                if s.specialisation is specialisation and s.note
             ]
             for outermost in sorted(self._nests, key=reading_order)
         }
         own = [outermost for outermost in notes if notes[outermost]]
         holders = (o for place in saving.route for o in own if o.holds(place))
-        hosts = (o for o in own if any(saving.spans.intersection(n.computes) for n in notes[o]))
+        consumers = (o for o in own if any(saving.spans.intersection(n.computes) for n in notes[o]))
         later = (o for o in own if reading_order(o) > reading_order(saving.route[0]))
-        for outermost in [*holders, *hosts, *later, *own][:1]:
-            self._savings[outermost].setdefault(variant, []).append(saving)
+        for outermost in [*holders, *consumers, *later, *own][:1]:
+            self._savings[outermost].setdefault(specialisation, []).append(saving)
 
     def _copies_in(self, outermost: SourceRange) -> list[LoopInstance]:
-        return [sighting for _, copies in self._nests[outermost].values() for sighting in copies]
+        return [instance for _, copies in self._nests[outermost].values() for instance in copies]
 
     def _region(self, outermost: SourceRange) -> RegionRecord:
         nest = self._nests[outermost]
         places = sorted(nest, key=lambda p: (p != outermost, *self._position(p, nest[p][1])))
         loops = [self._loop(place, *nest[place]) for place in places]
-        copies, variants = self._copies_in(outermost), self.seen.variants_at.get(outermost, [])
-        python_calls = sum(variant.python_calls for variant in variants)
+        copies, specialisations = (
+            self._copies_in(outermost),
+            self.instances.specialisations_at.get(outermost, []),
+        )
+        python_calls = sum(specialisation.python_calls for specialisation in specialisations)
         guess = self._guessed_python_seconds(outermost)
         region = RegionRecord(
             function=outermost.source.code.co_qualname,
             file=outermost.file,
             lines=(outermost.line, outermost.last_line),
             loops=tuple(loops),
-            leader=loops[0],
+            representative=loops[0],
             calls=python_calls,
             python_calls=python_calls,
             python_seconds=guess,
@@ -176,18 +185,18 @@ class _NestIndex:
         )
         if not copies:
             return region
-        best = max(copies, key=_promise)
-        savings = self._savings[outermost].get(best.variant, [])
+        best = max(copies, key=_rank)
+        savings = self._savings[outermost].get(best.specialisation, [])
         saved = [size for saving in savings for size in saving.sizes]
         statements = dict.fromkeys(saving.route[0] for saving in savings)
         return replace(
             region,
-            leader=loops[places.index(best.place)],
+            representative=loops[places.index(best.place)],
             calls=_native_calls(nest[outermost][1]),
-            seconds=sum(sighting.seconds for sighting in copies),
+            seconds=sum(instance.seconds for instance in copies),
             fallback=self._loop(outermost, 0, []) if python_calls else None,
-            threads=best.variant.schedule.threads,
-            tuned=best.variant.is_tuned,
+            threads=best.specialisation.schedule.threads,
+            tuned=best.specialisation.is_tuned,
             temporaries_saved=len(saved),
             bytes_saved=sum(saved),
             absorbed=tuple(
@@ -196,17 +205,17 @@ class _NestIndex:
         )
 
     def _guessed_python_seconds(self, outermost: SourceRange) -> float:
-        """What its runs in CPython would take by the look of them, less the loops that compiled."""
+        """The static estimate of a nest's time in CPython, less its inner loops that compiled."""
         whole = inside = 0.0
-        for place, variants in self.seen.variants_at.items():
+        for place, specialisations in self.instances.specialisations_at.items():
             if place == outermost:
-                whole += sum(v.plain_seconds * v.python_calls for v in variants)
+                whole += sum(v.plain_seconds * v.python_calls for v in specialisations)
             elif outermost.holds(place):
-                inside += sum(v.plain_seconds * v.native_calls for v in variants)
+                inside += sum(v.plain_seconds * v.native_calls for v in specialisations)
         return max(whole - inside, whole * _LEAST_SHARE_OF_GUESS)
 
     def _position(self, place: SourceRange, copies: Sequence[LoopInstance]) -> list[object]:
-        """Puts a helper's loop where the helper is called."""
+        """A sort key that puts a helper's loop where the helper is called."""
         route, caller = [place], copies[0].caller if copies else None
         while caller:
             route.append(place_of(caller))
@@ -215,7 +224,7 @@ class _NestIndex:
 
     def _loop(self, place: SourceRange, depth: int, copies: Sequence[LoopInstance]) -> LoopRecord:
         if not copies:
-            refusal = _most_telling(self.seen.variants_at.get(place, []))
+            refusal = _most_informative(self.instances.specialisations_at.get(place, []))
             if refusal is None:
                 return _bare_record(place, depth, "python", self._why_never_offered(place))
             reason = (
@@ -225,18 +234,22 @@ class _NestIndex:
             )
             cause = Quote.of(place_of(refusal.reason_span)) if refusal.reason_span else None
             return replace(_bare_record(place, depth, "python", reason), cause=cause)
-        best = max(copies, key=_promise)
+        best = max(copies, key=_rank)
         record = _bare_record(place, depth, "cpu", self._why_one_thread(best))
         if best.note is None:
-            return replace(record, pattern="unrolled", kernel=self._kernels.index(best.variant))
+            return replace(
+                record, pattern="unrolled", kernel=self._kernels.index(best.specialisation)
+            )
         # The axes of an array expression, or the clauses of a comprehension, each add a pattern.
         parts = [
-            c for c in copies if c.variant is best.variant and bool(c.calls) == bool(best.calls)
+            c
+            for c in copies
+            if c.specialisation is best.specialisation and bool(c.calls) == bool(best.calls)
         ]
         notes = [c.note for c in parts if c.note] if place.kind != "loop" else [best.note]
         patterns = dict.fromkeys(pattern for note in notes for pattern in note.patterns)
-        assert best.variant.kernel
-        target, why_not_elsewhere = best.variant.kernel.placement(best.note)
+        assert best.specialisation.kernel
+        target, why_not_elsewhere = best.specialisation.kernel.placement(best.note)
         return replace(
             record,
             target=target,
@@ -248,19 +261,19 @@ class _NestIndex:
             fused_into=Quote.of(best.fused_into) if best.fused_into else None,
             effect=best.note.effect,
             after=tuple(map(Quote.of, best.after)),
-            kernel=self._kernels.index(best.variant),
-            schedule=best.variant.schedule.of(best.note.span).genes,
+            kernel=self._kernels.index(best.specialisation),
+            schedule=best.specialisation.schedule.of(best.note.span).genes,
         )
 
-    def _why_one_thread(self, sighting: LoopInstance) -> Reason:
-        note, options = sighting.note, self.program.options
-        if sighting.was_threaded:
+    def _why_one_thread(self, instance: LoopInstance) -> Reason:
+        note, options = instance.note, self.program.options
+        if instance.was_threaded:
             return NO_REASON
         if note is None:
             return Code.NO_LOOP_LEFT("it was short, unused, or merged into the code around it")
         if note.mark is None:
             return note.reason
-        if not sighting.calls:
+        if not instance.calls:
             return Code.NOT_RUN(f"{_COULD} no call has reached it")
         if options.parallel == "never":
             return Code.OPTION(f'{_COULD} parallel="never" is set')
@@ -279,51 +292,56 @@ class _NestIndex:
         cold = (site.start for site in list(self.program.sites) if site.is_cold)
         if any(SourceRange.of(start.source, start.statements[0]).holds(place) for start in cold):
             return Code.COLD("it has had too little work so far to be worth compiling")
-        has_run = self.seen.has_run or not self.program.sites
-        if place in self.seen.variants_at or not has_run:
+        has_run = self.instances.has_run or not self.program.sites
+        if place in self.instances.specialisations_at or not has_run:
             return _NOT_RUN
         return Code.NESTED_SCOPE(
             "it lies in a statement or nested function that is left to CPython"
         )
 
 
-def _promise(sighting: LoopInstance) -> tuple[bool, bool, bool, bool, bool]:
-    """Ranks the copies of a loop, or the loops of a nest: the highest speaks for them all."""
-    note = sighting.note
+def _rank(instance: LoopInstance) -> tuple[bool, bool, bool, bool, bool]:
+    """Orders the instances of a loop, or the loops of a nest. The highest represents them all."""
+    note = instance.note
     return (
-        sighting.was_threaded,
+        instance.was_threaded,
         note is not None,
-        sighting.calls > 0,
+        instance.calls > 0,
         note is not None and note.mark is not None,
-        sighting.fused_into is None,
+        instance.fused_into is None,
     )
 
 
-def _conflict(sighting: LoopInstance) -> tuple[Quote, Quote] | None:
-    note = sighting.note
+def _conflict(instance: LoopInstance) -> tuple[Quote, Quote] | None:
+    note = instance.note
     if note is None or note.conflict is None:
         return None
-    first, second = (place_of(sighting.variant.spans[number]) for number in note.conflict)
+    first, second = (place_of(instance.specialisation.spans[number]) for number in note.conflict)
     if first == second and first.kind == "loop":
-        # A variable that only changes hands, as in a swap, is copied by the loop itself in the IR.
-        first, second = handover(first, note.reason.split("`")[1::2]) or (first, second)
+        # A variable that is only moved, as in a swap, is copied by the loop itself in the IR.
+        first, second = last_write_and_first_read(first, note.reason.split("`")[1::2]) or (
+            first,
+            second,
+        )
     return Quote.of(first), Quote.of(second)
 
 
 def _native_calls(copies: Iterable[LoopInstance]) -> int:
-    """Each kernel and each call of a helper adds its calls. Copies made by the compiler do not."""
+    """A loop's native calls, summed over kernels and call sites but not the compiler's copies."""
     by_route: dict[tuple[int, int], list[LoopInstance]] = defaultdict(list)
-    for sighting in copies:
-        by_route[id(sighting.variant), id(sighting.caller)].append(sighting)
+    for instance in copies:
+        by_route[id(instance.specialisation), id(instance.caller)].append(instance)
     return sum(
         max((s.calls for s in route if s.note), default=route[0].calls)
         for route in by_route.values()
     )
 
 
-def _most_telling(variants: Iterable[Specialisation]) -> Specialisation | None:
-    """Of the variants that ran in CPython, one that will never compile, else the busiest."""
-    interpreted = (variant for variant in variants if variant.python_calls)
+def _most_informative(specialisations: Iterable[Specialisation]) -> Specialisation | None:
+    """Of the specialisations that ran in CPython, one that will never compile, else the busiest."""
+    interpreted = (
+        specialisation for specialisation in specialisations if specialisation.python_calls
+    )
     return max(interpreted, key=lambda v: (v.count == 0, v.python_calls), default=None)
 
 

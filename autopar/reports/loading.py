@@ -1,4 +1,4 @@
-"""Loads what `autopar explain` is pointed at, when that is no program to run."""
+"""Argument loading for `autopar explain`: files and folders to read, and `module:function`."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def tree_of(text: bytes, file: Path) -> ast.Module:
 
 
 def candidates_at(path: Path, *, with_followed: bool = False) -> list[survey.Candidate]:
-    """In a folder, a file that cannot be read costs only a warning."""
+    """The candidates in a file or folder. In a folder, an unreadable file costs only a warning."""
     found: list[survey.Candidate] = []
     try:
         files = list(survey.files_in(path))
@@ -58,8 +58,8 @@ def candidates_at(path: Path, *, with_followed: bool = False) -> list[survey.Can
     return found
 
 
-class Subject:
-    """`module:function`, perhaps with arguments in parentheses or as further words."""
+class NamedFunction:
+    """A function named as `module:function`, with any arguments in parentheses or as more words."""
 
     def __init__(self, text: str, words: Sequence[str]) -> None:
         parts = _FUNCTION.fullmatch(text)
@@ -96,7 +96,10 @@ class Subject:
         return [c for c in found if f"{c.function}.".startswith(f"{function.__qualname__}.")]
 
     def prepare_call(self) -> Callable[[], int]:
-        """Decorates the function if need be. The arguments see its module's globals, and `np`."""
+        """A thunk that makes the call, decorated, and gives an exit status.
+
+        The arguments are evaluated in the function's module, with `np` added.
+        """
         import numpy as np
 
         from autopar.tuning.dry_run import run_to_the_end
@@ -129,7 +132,7 @@ def _imported(name: str) -> Any:
 
 
 def _module_in(file: Path) -> Any:
-    """That very file, even if no `import` could name it, or its name is that of another module."""
+    """Imports that very file, even if no `import` could name it, or another module has its name."""
     name = file.stem.replace(".", "_")
     if name == file.stem and name not in sys.modules:
         found = importlib.util.find_spec(name)

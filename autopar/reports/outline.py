@@ -1,4 +1,4 @@
-"""Where the loops and statements of a function lie in its file, and which lie inside which."""
+"""Source ranges: where a function's loops and statements lie, and how they nest."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ Position: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True)
 class SourceRange:
-    """A stretch of a file.
+    """The extent of one statement or expression in a file.
 
-    Places compare by position, since a nested function has two trees: its own, and a part of the
+    Ranges compare by position, since a nested function has two trees: its own, and a part of the
     one around it.
     """
 
@@ -125,7 +125,9 @@ def own_loops(statement: SourceRange) -> Iterator[SourceRange]:
         yield from (loop for loop in loops_in(statement.source) if header.holds(loop))
 
 
-def handover(loop: SourceRange, names: Collection[str]) -> tuple[SourceRange, SourceRange] | None:
+def last_write_and_first_read(
+    loop: SourceRange, names: Collection[str]
+) -> tuple[SourceRange, SourceRange] | None:
     """The last statement in a loop that assigns one of the names, and the first that reads one."""
     mentions = [n for n in walk_scope([loop.node]) if isinstance(n, ast.Name) and n.id in names]
     writes = [node for node in mentions if isinstance(node.ctx, ast.Store)]

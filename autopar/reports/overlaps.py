@@ -1,4 +1,4 @@
-"""Adds to a report what became of the calls that might have overlapped."""
+"""Report records for task regions: whether their calls overlapped, and if not, why."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
                 continue
             if loop.target not in ("python", "asyncio") and not site.where:
                 continue
-            told = _told(loop, site)
-            loops = (*region.loops[:depth], told, *region.loops[depth + 1 :])
+            updated = _with_overlap(loop, site)
+            loops = (*region.loops[:depth], updated, *region.loops[depth + 1 :])
             regions[position] = replace(region, loops=loops)
             if site.where or (depth == 0 and not region.parallel):
-                regions[position] = _led_by(regions[position], told, site)
+                regions[position] = _represented_by(regions[position], updated, site)
             return
 
 
@@ -54,11 +54,13 @@ def _straight_line(site: OverlapSite, place: SourceRange) -> RegionRecord:
     blank = LoopRecord(
         place.file, *place.start, place.text, "expression", 0, "awaits", "python", NO_REASON
     )
-    loop, name = _told(blank, site), place.source.code.co_qualname
-    return _led_by(RegionRecord(name, place.file, lines, (loop,), loop, site.declined), loop, site)
+    loop, name = _with_overlap(blank, site), place.source.code.co_qualname
+    return _represented_by(
+        RegionRecord(name, place.file, lines, (loop,), loop, site.declined), loop, site
+    )
 
 
-def _told(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
+def _with_overlap(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
     if not site.where:
         return _declined(loop, site)
     widths = Counter(site.colors.values())
@@ -86,13 +88,13 @@ def _declined(loop: LoopRecord, site: OverlapSite) -> LoopRecord:
     return replace(loop, reason=site.reason, cause=cause)
 
 
-def _led_by(region: RegionRecord, loop: LoopRecord, site: OverlapSite) -> RegionRecord:
+def _represented_by(region: RegionRecord, loop: LoopRecord, site: OverlapSite) -> RegionRecord:
     if not site.where:
-        return replace(region, leader=loop)
+        return replace(region, representative=loop)
     declined = site.declined if site.task_region.repeats else 0
     return replace(
         region,
-        leader=loop,
+        representative=loop,
         calls=site.runs,
         seconds=site.seconds,
         python_calls=declined,

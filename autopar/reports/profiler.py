@@ -1,4 +1,4 @@
-"""Finds where a program spends its time in CPython, by looking at its stacks now and then."""
+"""Sampling profiler: finds where a program spends its time in CPython, from its stacks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MOST_TASKS = 16
 
 @contextmanager
 def sampling() -> Iterator[Samples]:
-    """The samples are filled in when the block ends."""
+    """Samples every thread's stack. The dict that it yields is filled in when the `with` ends."""
     live: Samples = defaultdict(float)
     result: Samples = {}
     running = _thread.allocate_lock()
@@ -59,7 +59,7 @@ def _stack(frame: FrameType | None) -> Stack:
 
 
 def _waiting_tasks(frame: FrameType) -> list[Stack]:
-    """While an event loop is idle, its time goes to the awaits at which its tasks have stopped."""
+    """If the frame is an idle event loop's, the stacks of the awaits at which its tasks wait."""
     asyncio, caller = sys.modules.get("asyncio"), frame.f_back
     if (
         asyncio

@@ -1,4 +1,4 @@
-"""What a report says, as plain data. `documents` turns it into JSON."""
+"""The report's data model, which every renderer reads."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class LoopRecord:
     depth: int
     pattern: str
     target: Target
-    reason: Reason  # why it was not spread over threads
+    reason: Reason  # why it was not parallelised
     color: int | None = None
     parallel: bool = False
     conflict: tuple[Quote, Quote] | None = None  # the two accesses that keep it serial
@@ -77,11 +77,11 @@ class RegionRecord:
     file: str
     lines: tuple[int, int]
     loops: tuple[LoopRecord, ...]  # the outermost comes first
-    leader: LoopRecord  # the one that speaks for them: a parallel one, if there is any
+    representative: LoopRecord  # shown for the nest: a parallel loop, if there is any
     calls: int  # on its target
     seconds: float = 0.0
     python_calls: int = 0
-    fallback: LoopRecord | None = None  # with a target other than CPython, tells of those calls
+    fallback: LoopRecord | None = None  # why those calls ran in CPython, if others did not
     python_seconds: float = 0.0
     is_estimate: bool = False  # that time was guessed from the source, and not measured
     share: float = 0.0
@@ -95,19 +95,19 @@ class RegionRecord:
 
     @property
     def target(self) -> Target:
-        return self.leader.target
+        return self.representative.target
 
     @property
     def parallel(self) -> bool:
-        return self.leader.parallel
+        return self.representative.parallel
 
     @property
     def reason(self) -> Reason:
-        return self.leader.reason
+        return self.representative.reason
 
     @property
     def outcome(self) -> Outcome:
-        return self.leader.outcome
+        return self.representative.outcome
 
     @property
     def total_seconds(self) -> float:
@@ -138,10 +138,12 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Findings:
+    """All that is reported on one decorated function."""
+
     function: str
     options: dict[str, object]  # those that differ from the defaults
     notice: str  # what holds for the whole function, such as that it has no source
     regions: tuple[RegionRecord, ...] = ()
     excerpts: tuple[Excerpt, ...] = ()  # the function, then the helpers that hold loops
-    courses: tuple[SearchHistory, ...] = ()  # the tuner's latest search of each region
+    searches: tuple[SearchHistory, ...] = ()  # the tuner's latest search of each region
     advice: tuple[Advice, ...] = ()  # the costliest first

@@ -1,4 +1,4 @@
-"""What each reason code means, and what a user can do about it. docs/reasons.md is made of this."""
+"""Diagnostics catalogue: each reason code's meaning and remedy. The docs' table is made from it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from autopar.analysis.common.reasons import Code, Reason
 
 
 class Help(NamedTuple):
-    """In a remedy, `{name}` is the first name that the reason quotes, and `{cause}` is the code."""
+    """A reason code's text. In `remedy`, `{name}` is a quoted name and `{cause}` the code."""
 
     meaning: str
     remedy: str
@@ -27,8 +27,8 @@ ONE_THREAD = {
         "Write the results to a second array, or give each iteration a row of its own.",
     ),
     Code.MAY_OVERLAP: Help(
-        "Whether iterations meet depends on offsets, or on views of one buffer. That is checked "
-        "each time that the loop begins.",
+        "Whether iterations conflict depends on offsets, or on views of one buffer. That is "
+        "checked each time that the loop begins.",
         "Read from a copy, or write the results to a second array.",
     ),
     Code.SCATTERED_UPDATES: Help(
@@ -211,7 +211,7 @@ NOT_OVERLAPPED = {
         "Make the calls in a comprehension of their own, and use the results in a second loop.",
     ),
     Code.READ_AHEAD: Help(
-        "The loop's items cannot be fetched before their turn.",
+        "The loop's items cannot be read ahead of their iteration.",
         "Put the items in a list first, and leave that list alone in the loop.",
     ),
     Code.NO_WORKERS: Help(
@@ -231,7 +231,7 @@ _LONGEST_QUOTE = 50
 
 
 def remedy_for(reason: Reason, cause: str, *, is_loop: bool) -> str:
-    """Empty where nothing needs doing. `cause` is the code that is to blame, if that is known."""
+    """The remedy for a reason, or "" if none is needed. `cause` is the code to blame, if known."""
     if reason.code not in HELP:
         return ""
     quoted = re.search(r"`[^`]+`", reason)

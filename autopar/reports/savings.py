@@ -1,4 +1,4 @@
-"""Counts the intermediate arrays that NumPy would have filled, and that a kernel does without."""
+"""Fusion savings: counts the temporary arrays that NumPy would fill and a kernel does without."""
 
 from __future__ import annotations
 
@@ -14,23 +14,23 @@ if TYPE_CHECKING:
 
 
 class Saving(NamedTuple):
-    """In one run of a statement, at the sizes for which its kernel was compiled."""
+    """The temporaries saved in one run of a statement, at the sizes it was compiled for."""
 
     route: tuple[SourceRange, ...]  # the statement, then the calls that lead to it
     sizes: list[int]
     spans: set[int]  # of its expressions
 
 
-def savings_of(variant: Specialisation) -> Iterator[Saving]:
-    """A lower bound: any array that a statement does make is taken for its largest."""
+def savings_of(specialisation: Specialisation) -> Iterator[Saving]:
+    """A lower bound on a kernel's savings: any array that it does make is taken as the largest."""
     sizes: dict[tuple[SourceRange, ...], list[int]] = defaultdict(list)
     spans: dict[tuple[SourceRange, ...], set[int]] = defaultdict(set)
-    for number, size in variant.temporaries.items():
-        route = _route(variant.spans[number])
+    for number, size in specialisation.temporaries.items():
+        route = _route(specialisation.spans[number])
         sizes[route].append(size)
         spans[route].add(number)
-    for number in variant.allocations:
-        if found := sizes.get(_route(variant.spans[number])):
+    for number in specialisation.allocations:
+        if found := sizes.get(_route(specialisation.spans[number])):
             found.remove(max(found))
     return (Saving(route, found, spans[route]) for route, found in sizes.items() if found)
 

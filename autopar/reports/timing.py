@@ -1,4 +1,4 @@
-"""Gives each region its share of the time, and ranks what is left in CPython or on one thread."""
+"""Time attribution: each region's share, and a ranking of what is left serial or in CPython."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _NOTHING_LEFT = (Code.NONE, Code.NOT_RUN, Code.NO_LOOP_LEFT)
 
 
 def with_shares(everything: Sequence[Findings], samples: Samples | None) -> list[Findings]:
-    """Shares are of all these functions together. Without samples, CPython's time is a guess."""
+    """The findings with advice, and shares of their joint time.
+
+    Without samples, the time in CPython is a static estimate.
+    """
     if samples is not None:
         everything = _measured(everything, samples)
     total = sum(region.total_seconds for findings in everything for region in findings.regions)
@@ -61,7 +64,7 @@ def _has_run(region: RegionRecord) -> bool:
 
 
 def _region_of(stack: Stack, innermost: dict[tuple[str, int], _Key]) -> _Key | None:
-    """None for time outside the regions, and for autopar's own: a compile, or a kernel."""
+    """The region to charge for a stack: None outside all, or in autopar's compiler or a kernel."""
     is_in_users_code = False
     for file, line in stack:
         if (file, line) in innermost:
@@ -77,9 +80,9 @@ def _advice_on(region: RegionRecord, total: float) -> Iterator[Advice]:
     is_interpreted = region.target == "python" and not region.parallel
     cases: list[tuple[Outcome, LoopRecord, float]] = []
     if is_interpreted:
-        cases.append(("CPython", region.leader, region.python_seconds))
-    elif not region.parallel and not region.leader.fused_into:
-        cases.append(("one thread", region.leader, region.seconds))
+        cases.append(("CPython", region.representative, region.python_seconds))
+    elif not region.parallel and not region.representative.fused_into:
+        cases.append(("one thread", region.representative, region.seconds))
     if region.fallback and not is_interpreted:
         cases.append(("CPython", region.fallback, region.python_seconds))
     for place, loop, seconds in cases:

@@ -1,4 +1,4 @@
-"""The wording that the listing and the page share."""
+"""Report wording that the terminal and HTML renderers share."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ class Phrase(NamedTuple):
 
 
 class Remark(NamedTuple):
+    """A loop's record with its region's: one annotation of a source line."""
+
     loop: LoopRecord
     region: RegionRecord
 
@@ -34,14 +36,14 @@ class Remark(NamedTuple):
 
     @property
     def outcome(self) -> Outcome | None:
-        """None for the other loops of a parallel nest, which are nothing to worry about."""
+        """The outcome to show; None for a serial loop of a parallel nest, which is no problem."""
         loop, region = self
         is_carried = region.parallel and loop.target == region.target and not loop.parallel
         return None if is_carried else loop.outcome
 
 
 def remarks_by_line(findings: Findings) -> dict[tuple[str, int], list[Remark]]:
-    """A helper's loop may have fared differently in different nests, so it may have several."""
+    """The remarks on each file and line. A helper's loop may have one for each nest it is in."""
     found: dict[tuple[str, int], list[Remark]] = {}
     for region in findings.regions:
         for loop in region.loops:
@@ -71,8 +73,8 @@ def summary(regions: Sequence[RegionRecord]) -> str:
     return f"{count(len(regions), 'region')}: {', '.join(shares)}{time}"
 
 
-def worth_telling(advice: Sequence[Advice]) -> list[Advice]:
-    """The costliest, and the next ones if they matter."""
+def worth_showing(advice: Sequence[Advice]) -> list[Advice]:
+    """The costliest piece of advice, and the next ones if their share matters."""
     others = (item for item in advice[1:MOST_ADVICE] if item.share >= _LEAST_SHARE_FOR_ADVICE)
     return [*advice[:1], *others]
 
@@ -110,7 +112,7 @@ def details(remark: Remark) -> Iterator[Phrase]:
         yield from map(Phrase, filter(None, [_time(region), _savings(region)]))
     if loop.fused_into:
         yield Phrase(f"fused into the loop at {where(loop.fused_into, loop)}")
-        return  # the rest is told there
+        return  # the rest is shown there
     yield from causes(loop)
     if loop.schedule:
         genes = ", ".join(f"{gene}={value}" for gene, value in loop.schedule.items())
@@ -124,7 +126,7 @@ def _time(region: RegionRecord) -> str:
     parts = []
     if region.total_seconds:
         parts.append(_cost(region.total_seconds, region.share, region.is_estimate))
-    if region.target != "python" and not region.leader.fused_into:
+    if region.target != "python" and not region.representative.fused_into:
         parts.append(count(region.calls, "call"))
         if region.threads:
             threads = f", up to {count(region.threads, 'thread')}" * region.parallel
@@ -159,7 +161,7 @@ def short_path(file: str) -> str:
 
 
 def printable(text: str) -> str:
-    """A control character in a string or a comment must not reach the terminal as a command."""
+    """Text without control characters, which must not reach the terminal as commands."""
     return "".join(c if c.isprintable() else " " for c in text.expandtabs(4))
 
 

@@ -1,1 +1,1 @@
-"""Searches for faster schedules, keeps the winners on disk, and applies them to later calls."""
+"""Autotuning: searches for faster schedules, stores the winners, and applies them later."""

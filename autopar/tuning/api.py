@@ -1,4 +1,4 @@
-"""`tune`, and the moving of its results between machines. The work is in `autopar.tuning`."""
+"""Autotuning API: `tune`, and the export and import of its results."""
 
 from __future__ import annotations
 

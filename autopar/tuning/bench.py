@@ -1,4 +1,4 @@
-"""Compiles, checks, times and profiles the schedules of one recorded region."""
+"""Fitness evaluation: compiles, checks, times and profiles one recorded region's schedules."""
 
 from __future__ import annotations
 
@@ -37,11 +37,13 @@ _STREAM_BYTES = 32 << 20
 
 
 class Disagrees(Exception):
+    """A schedule's kernel did not give the serial result."""
+
     pass
 
 
 class KernelBench:
-    """It runs the user's code natively, so it belongs in a process that can be lost."""
+    """Runs trials and duels. It runs the user's code natively, so it belongs in a child process."""
 
     def __init__(self, recording: Recording) -> None:
         self._job, self._spans = recording.job, recording.spans
@@ -55,7 +57,7 @@ class KernelBench:
 
     def trial(self, genome: Genome, beside: Genome) -> Measure:
         started = time.perf_counter()
-        genome, repairs = self._mended(genome)
+        genome, repairs = self._repaired(genome)
         schedule = self._schedule(genome)
         compiled = self._compiled(genome)
         compile_seconds = time.perf_counter() - started
@@ -74,7 +76,7 @@ class KernelBench:
             self._check(compiled)
         except Disagrees:
             return replace(measure, outcome="wrong")
-        relative, seconds = self._race(compiled, self._compiled(beside))
+        relative, seconds = self._time_paired(compiled, self._compiled(beside))
         return replace(measure, relative=relative, seconds=seconds, loops=self._profile(compiled))
 
     def duel(self, genomes: Sequence[Genome], seconds: float) -> list[list[float]]:
@@ -123,7 +125,7 @@ class KernelBench:
         return compiled
 
     def _is_same(self, *genomes: Genome) -> bool:
-        """Whether they have the same code, and the same numbers in it."""
+        """Whether the genomes compile to the same code, with the same numeric parameters."""
         forms = set()
         for genome in genomes:
             (metadata, code), genes = self._entry(genome), dict(genome)
@@ -132,7 +134,7 @@ class KernelBench:
         return len(forms) == 1
 
     def _offers(self, compiled: driver.Compiled) -> dict[Any, list[Any]]:
-        """Less those of loops that have no name by which to store them."""
+        """The genes that could change a kernel, less those of loops with no stable id."""
         given, alone = self._job.schedule.genes, self._job.schedule.threads == 1
         return {
             (span, gene): [option for option, departs in options.items() if departs]
@@ -142,26 +144,26 @@ class KernelBench:
             and not (alone and gene in ("threads", "unproved", "split"))
         }
 
-    def _mended(self, genome: Genome) -> tuple[Genome, tuple[Repair, ...]]:
-        """Runs the loops that it spreads without a proof over shadow memory."""
-        wishes = tuple(gene for gene in genome if gene[0][1] == "unproved" and gene[1])
-        if not wishes:
+    def _repaired(self, genome: Genome) -> tuple[Genome, tuple[Repair, ...]]:
+        """The genome with its races repaired, as found by running its `unproved` loops."""
+        requests = tuple(gene for gene in genome if gene[0][1] == "unproved" and gene[1])
+        if not requests:
             return genome, ()
-        if wishes not in self._examined:
+        if requests not in self._examined:
             from autopar.racing.repairs import examine
 
-            spans = {span for (span, _), _ in wishes}
-            bare = with_genes(replace(self._job.schedule, loops={}), dict(wishes))
+            spans = {span for (span, _), _ in requests}
+            bare = with_genes(replace(self._job.schedule, loops={}), dict(requests))
             found = examine(self._job.program, bare, self._inputs)
-            genes = dict.fromkeys(dict(wishes)) | found.schedule.genes
+            genes = dict.fromkeys(dict(requests)) | found.schedule.genes
             repairs = tuple(
                 Repair(
                     r.loop.source.filename, r.loop.line, r.array, r.cell, r.iterations, r.lines, way
                 )
                 for r, way in ((repair.race, repair.way) for repair in found.repairs)
             )
-            self._examined[wishes] = {k: v for k, v in genes.items() if k[0] in spans}, repairs
-        genes, repairs = self._examined[wishes]
+            self._examined[requests] = {k: v for k, v in genes.items() if k[0] in spans}, repairs
+        genes, repairs = self._examined[requests]
         return genome_of(genes | {k: v for k, v in genome if k[1] != "unproved"}), repairs
 
     @cached_property
@@ -210,8 +212,11 @@ class KernelBench:
             del saved, result
         return spent / count
 
-    def _race(self, one: driver.Compiled, other: driver.Compiled) -> tuple[float, float]:
-        """Taking turns cancels whatever else the machine is doing."""
+    def _time_paired(self, one: driver.Compiled, other: driver.Compiled) -> tuple[float, float]:
+        """The time of one kernel relative to another's, and its own in seconds.
+
+        Alternating the two cancels whatever else the machine is doing.
+        """
         if one is other:
             return 1.0, self._sample(one)
         mine, theirs, end = list[float](), list[float](), time.perf_counter() + _TRIAL
@@ -245,24 +250,26 @@ class KernelBench:
         loops: dict[int, LoopProfile] = {}
         for note in sorted(kernel.loops, key=lambda note: kernel.nest_seconds(note.nest)):
             spent, alone = seconds[note.span], self._serial_seconds.get(note.span)
-            signs = {
+            bottlenecks = {
                 remark
                 for span, remark in compiled.remarks
                 if any(n.nest == note.nest and n.span == span for n in kernel.loops)
             }
             if spent < 2 * self._streaming_seconds:
-                signs.add("bandwidth")
+                bottlenecks.add("bandwidth")
             elif alone and alone < spent * self._job.schedule.threads * _POOR_USE_OF_THREADS:
-                signs.add("imbalance")
+                bottlenecks.add("imbalance")
             else:
-                signs.add("arithmetic")
-            profile = LoopProfile(spent / total, " + ".join(note.patterns), frozenset(signs))
+                bottlenecks.add("arithmetic")
+            profile = LoopProfile(spent / total, " + ".join(note.patterns), frozenset(bottlenecks))
             loops |= dict.fromkeys((note.span, *note.fused), profile)
         # A loop that was inlined or rebuilt has no note, and is taken for the nearest that has.
         noted = dict(loops)
         for span in {span for span, _ in compiled.offers} - noted.keys() if noted else ():
             line = self._spans[span].line
-            nearest = min(noted, key=lambda n: (abs(self._spans[n].line - line), -noted[n].heat))
+            nearest = min(
+                noted, key=lambda n: (abs(self._spans[n].line - line), -noted[n].time_share)
+            )
             loops[span] = replace(noted[nearest], pattern="")
         return loops
 

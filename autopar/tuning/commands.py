@@ -1,4 +1,4 @@
-"""What `autopar tune` and `autopar cache` do, once their words have been read."""
+"""The `autopar tune` and `autopar cache` commands, after their arguments have been parsed."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def listing() -> str:
 
 
 def clear(*, kernels: bool, schedules: bool) -> str:
-    """Removes only files of autopar's own kinds."""
+    """Removes cached kernels or schedules, and no file of any other kind. Gives a summary."""
     removed = []
     for name, paths, is_wanted in (
         ("compiled kernel", _kernel_files(), kernels),

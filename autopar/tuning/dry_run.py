@@ -1,4 +1,4 @@
-"""Calls a function on copies of its arguments, for `tune` and `autopar explain --verify`."""
+"""Dry run: calls a function on copies of its arguments, for `tune` and `explain --verify`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,15 @@ from autopar.racing.array_copies import ArrayCopies
 
 _LIVE = (asyncio.AbstractEventLoop, socket.socket, io.IOBase, Generator, Coroutine, AsyncGenerator)
 # A copy shares these, or has its own that harms nothing.
-_HARMLESS = (type, ModuleType, FunctionType, FrameType, logging.Logger, io.StringIO, io.BytesIO)
+_SAFE_TO_REPEAT = (
+    type,
+    ModuleType,
+    FunctionType,
+    FrameType,
+    logging.Logger,
+    io.StringIO,
+    io.BytesIO,
+)
 
 
 def call_on_copies(
@@ -42,7 +50,7 @@ def call_on_copies(
     keywords: Mapping[str, Any],
     seconds: float = math.inf,
 ) -> None:
-    """A generator, which may never end, is closed after so many `seconds`."""
+    """Runs a call to its end on copied arguments. A generator is closed after `seconds`."""
     end = time.monotonic() + seconds
     if isinstance(function, MethodType):
         arguments, function = (function.__self__, *arguments), function.__func__
@@ -84,7 +92,7 @@ def run_to_the_end(result: Any) -> Any:
 def live_things_in(value: object) -> Iterator[object]:
     """What a second run would use up or write to, or a discarded copy might close."""
     seen, level = set(map(id, (sys.stdout, sys.stderr))), [value]
-    while level := [x for x in level if id(x) not in seen and not _is_a(x, _HARMLESS)]:
+    while level := [x for x in level if id(x) not in seen and not _is_a(x, _SAFE_TO_REPEAT)]:
         seen.update(map(id, level))
         yield from (thing for thing in level if _is_a(thing, _LIVE))
         inner = gc.get_referents(*(thing for thing in level if not _is_a(thing, _LIVE)))
@@ -92,7 +100,7 @@ def live_things_in(value: object) -> Iterator[object]:
 
 
 def _is_a(thing: object, kinds: tuple[type, ...]) -> bool:
-    """Unlike `isinstance`, it asks a proxy nothing."""
+    """`isinstance`, without asking a proxy for its class."""
     return issubclass(type(thing), kinds)
 
 
@@ -106,7 +114,7 @@ def _arrays_in(things: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _copied(value: Any, memo: dict[int, Any], depth: int = 0) -> Any:
-    """What cannot be copied, such as a lock or a file, is shared. What holds it is still copied."""
+    """A deep copy that shares what cannot be copied, such as a lock, but copies what holds it."""
     attempt = dict(memo)
     try:
         result = copy.deepcopy(value, attempt)

@@ -1,4 +1,4 @@
-"""How each search went, kept in the disk cache so that a later report can draw it."""
+"""Search history: each search's trials, kept in the disk cache so that a report can draw them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from autopar.tuning_db import loop_ids
 
 @dataclass(frozen=True)
 class SearchHistory:
-    """Times are in seconds from the start of tuning."""
+    """The trials and repairs of one region's search. Times are seconds from the start of tuning."""
 
     region: str
     speedup: float  # of the winner; 1.0 if the default was kept
@@ -20,20 +20,20 @@ class SearchHistory:
     repairs: list[tuple[float, str]]
 
 
-def keep(source: FunctionSource, course: SearchHistory) -> None:
-    """In the place of any earlier search of that region."""
-    courses = {known.region: vars(known) for known in [*courses_of(source), course]}
-    cache.store(_key(source), courses, b"")
+def keep(source: FunctionSource, search: SearchHistory) -> None:
+    """Stores a search's history, in place of any earlier one for that region."""
+    histories = {known.region: vars(known) for known in [*histories_of(source), search]}
+    cache.store(_key(source), histories, b"")
 
 
-def courses_of(source: FunctionSource) -> list[SearchHistory]:
+def histories_of(source: FunctionSource) -> list[SearchHistory]:
     entry = cache.load(_key(source))
     return [SearchHistory(**fields) for fields in entry[0].values()] if entry else []
 
 
 def _key(source: FunctionSource) -> str:
     parts = (
-        "courses",
+        "histories",
         cache.compiler_fingerprint(),
         loop_ids.name_of(source),
         loop_ids.digest_of(source),

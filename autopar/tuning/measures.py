@@ -1,4 +1,4 @@
-"""What the search proposes, and what it learns from trying that."""
+"""Genomes and fitness measurements: what the search proposes, and what it learns by trying that."""
 
 from __future__ import annotations
 
@@ -24,22 +24,24 @@ def is_numeric(locus: Locus) -> bool:
 
 
 def structure_of(genome: Genome) -> Genome:
-    """The part of it that needs a compile."""
+    """The genes of a genome that need a compile, which is all but the numeric ones."""
     return tuple(gene for gene in genome if not is_numeric(gene[0]))
 
 
 @dataclass(frozen=True)
 class LoopProfile:
-    heat: float = 0.0  # the share of the region's time that its nest takes
+    time_share: float = 0.0  # the share of the region's time that its nest takes
     pattern: str = ""
     # From the compiler: "strided", "not vectorised". From the clock: "bandwidth", "imbalance" or
     # "arithmetic", whichever holds its nest back.
-    signs: frozenset[str] = frozenset()
+    bottlenecks: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Measure:
-    genome: Genome  # as it ran: mended, and without the genes that were refused
+    """The result of one trial of a genome."""
+
+    genome: Genome  # as it ran: repaired, and without the genes that were refused
     outcome: Outcome
     relative: float = float("inf")  # its time, in that of the genome that ran beside it
     seconds: float = 0.0  # of one run
@@ -53,10 +55,10 @@ class Measure:
 
 
 class Bench(Protocol):
-    """Each method returns within `limit` seconds."""
+    """What evaluates genomes for the search. Each method returns within `limit` seconds."""
 
     def trial(self, genome: Genome, beside: Genome, limit: float) -> Measure:
         """Checks a genome against the serial result, and times it in turn with another."""
 
     def duel(self, genomes: Sequence[Genome], seconds: float, limit: float) -> list[list[float]]:
-        """For each, its time in every round. There is no round if any of them fails."""
+        """Times genomes in interleaved rounds: for each, its times. All are empty if any fails."""

@@ -1,4 +1,4 @@
-"""Makes new genomes from good ones, where the compiler's and the profile's feedback points."""
+"""Mutation and crossover of schedules, guided by feedback from the compiler and the profile."""
 
 from __future__ import annotations
 
@@ -18,25 +18,32 @@ from autopar.tuning.measures import (
 )
 
 _SIZES = sorted({*(1 << k for k in range(15)), *(3 << k for k in range(13))})
-_LADDERS = {
+_NUMERIC_VALUES = {
     "grain": [1000 << k for k in range(13)],
     "tile": [size for size in _SIZES if 4 <= size <= 256],
     "width": [size for size in _SIZES if size >= 2],
     "depth": [size for size in _SIZES if size <= 512],
 }
 # How likely a change of each gene is to pay, before anything is known.
-_PROMISE = {"transpose": 2.0, "unroll": 2.0, "tile": 2.0, "width": 3.0, "depth": 3.0}
-_PROMISE |= {"swap": 0.4, "sink": 0.4, "spread": 0.3, "fuse": 0.4, "inline": 0.4, "threads": 0.3}
-_PROMISE |= {"block": 2.0, "lanes": 3.0, "rows": 2.0, "device": 0.4}
-# And how much more so on each sign.
-_REMEDIES = {
+_PRIOR_WEIGHTS = {"transpose": 2.0, "unroll": 2.0, "tile": 2.0, "width": 3.0, "depth": 3.0}
+_PRIOR_WEIGHTS |= {
+    "swap": 0.4,
+    "sink": 0.4,
+    "spread": 0.3,
+    "fuse": 0.4,
+    "inline": 0.4,
+    "threads": 0.3,
+}
+_PRIOR_WEIGHTS |= {"block": 2.0, "lanes": 3.0, "rows": 2.0, "device": 0.4}
+# And how much more so on each bottleneck.
+_WEIGHTS_BY_BOTTLENECK = {
     "strided": dict.fromkeys(("swap", "sink", "transpose", "pack"), 4.0),
     "not vectorised": dict.fromkeys(("swap", "sink", "unroll", "fuse", "split"), 2.0),
     "bandwidth": dict.fromkeys(("fuse", "inline", "tiled", "depth", "width", "threads"), 2.0),
     "imbalance": dict.fromkeys(("grain", "spread", "threads", "scatter", "split", "unproved"), 2.5),
     "arithmetic": dict.fromkeys(("unroll", "vectors"), 2.0),
 }
-_COLD = 0.01
+_LEAST_TIME_SHARE = 0.01
 _CROSSING, _DROPPING, _STEPPING, _TWICE = 0.25, 0.1, 0.6, 0.25  # chances
 _HARMFUL = 1.1
 
@@ -44,7 +51,7 @@ _HARMFUL = 1.1
 def values_for(locus: Locus, offered: Sequence[Any], threads: int) -> Sequence[Any]:
     if locus[1] == "threads":
         return [size for size in _SIZES if size < threads]
-    return _LADDERS.get(locus[1], offered)
+    return _NUMERIC_VALUES.get(locus[1], offered)
 
 
 class Mutator:
@@ -54,7 +61,7 @@ class Mutator:
         self._credit: dict[Locus, float] = {}
 
     def child(self, ranked: Sequence[Measure], *, may_compile: bool) -> tuple[str, Genome, Genome]:
-        """How it came about, the genome, and its parent's. `ranked` has the best first."""
+        """A new genome, between its origin and its parent's genome. `ranked` has the best first."""
         parent = self._selected(ranked)
         if len(ranked) > 1 and self._rng.random() < _CROSSING:
             genome = self._crossed(parent, self._selected(ranked), may_compile)
@@ -70,7 +77,7 @@ class Mutator:
         return "mutation", genome_of(genes), parent.genome
 
     def learn(self, genome: Genome, parent: Genome, measure: Measure, slowdown: float) -> None:
-        """`slowdown` is against the parent, and infinite for one that could not be timed."""
+        """Updates the genes' weights. `slowdown` is against the parent, and infinite if untimed."""
         changed = [gene for gene in genome if gene not in parent]
         for locus, value in changed:
             # A refusal or a race would only come again.
@@ -80,11 +87,11 @@ class Mutator:
             self._credit[locus] = min(max(self._credit.get(locus, 1.0) * factor, 0.05), 4.0)
 
     def _selected(self, ranked: Sequence[Measure]) -> Measure:
-        """By a tournament of three."""
+        """Picks a parent by tournament selection among three."""
         return ranked[min(self._rng.randrange(len(ranked)) for _ in range(3))]
 
     def _crossed(self, one: Measure, other: Measure, may_compile: bool) -> Genome:
-        """A gene that only one parent has was chosen for a reason, so it is mostly kept."""
+        """Uniform crossover, which mostly keeps a gene that only one parent has."""
         genes = dict(one.genome)
         for locus, value in other.genome:
             is_usable = locus in one.offers and (may_compile or is_numeric(locus))
@@ -119,7 +126,11 @@ class Mutator:
     def _weight(self, locus: Locus, loops: Mapping[int, LoopProfile]) -> float:
         span, gene = locus
         loop = loops.get(span, LoopProfile())
-        weight = max(loop.heat, _COLD) * _PROMISE.get(gene, 1.0) * self._credit.get(locus, 1.0)
-        for sign in sorted(loop.signs):
-            weight *= _REMEDIES[sign].get(gene, 1.0)
+        weight = (
+            max(loop.time_share, _LEAST_TIME_SHARE)
+            * _PRIOR_WEIGHTS.get(gene, 1.0)
+            * self._credit.get(locus, 1.0)
+        )
+        for bottleneck in sorted(loop.bottlenecks):
+            weight *= _WEIGHTS_BY_BOTTLENECK[bottleneck].get(gene, 1.0)
         return weight

@@ -1,4 +1,4 @@
-"""Carries a recording to a fresh process, as CUDA cannot be used in a forked one."""
+"""Pickling of a recording for a fresh process, as CUDA cannot be used in a forked one."""
 
 from __future__ import annotations
 
@@ -16,23 +16,23 @@ from autopar.analysis import ir
 
 def packed(thing: object) -> bytes:
     stream = io.BytesIO()
-    packer = _RecordingPickler(stream, protocol=pickle.HIGHEST_PROTOCOL)
-    packer.dump(thing)
-    variables = {serial: _recipe(v) for serial, v in sorted(packer.variables.items())}
+    pickler = _RecordingPickler(stream, protocol=pickle.HIGHEST_PROTOCOL)
+    pickler.dump(thing)
+    variables = {serial: _constructor_call(v) for serial, v in sorted(pickler.variables.items())}
     return pickle.dumps((variables, stream.getvalue()))
 
 
 def unpacked(contents: bytes) -> Any:
-    """Expressions are made anew, as their hashes and serials hold for one process only."""
-    recipes, rest = pickle.loads(contents)
+    """Loads what `packed` gave. Expressions are rebuilt, as their hashes vary by process."""
+    calls, rest = pickle.loads(contents)
     # In their old order, by which the passes sort them.
-    variables = {serial: kind(*fields) for serial, (kind, fields) in recipes.items()}
+    variables = {serial: kind(*fields) for serial, (kind, fields) in calls.items()}
 
-    class Unpacker(pickle.Unpickler):
+    class RecordingUnpickler(pickle.Unpickler):
         def persistent_load(self, serial: int) -> Any:
             return variables[serial]
 
-    return Unpacker(io.BytesIO(rest)).load()
+    return RecordingUnpickler(io.BytesIO(rest)).load()
 
 
 class _RecordingPickler(pickle.Pickler):
@@ -48,7 +48,7 @@ class _RecordingPickler(pickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, ir.Expr):
-            return _recipe(thing)
+            return _constructor_call(thing)
         if isinstance(thing, CodeType):
             return marshal.loads, (marshal.dumps(thing),)
         if isinstance(thing, np.ndarray) and isinstance(memory := thing.base, np.ndarray):
@@ -58,6 +58,6 @@ class _RecordingPickler(pickle.Pickler):
         return NotImplemented
 
 
-def _recipe(expr: Any) -> tuple[type, tuple[Any, ...]]:
+def _constructor_call(expr: Any) -> tuple[type, tuple[Any, ...]]:
     fields = (field.name for field in dataclasses.fields(expr) if field.init)
     return type(expr), tuple(getattr(expr, name) for name in fields)

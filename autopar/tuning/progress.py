@@ -1,4 +1,4 @@
-"""The bar that shows how far a search has got. It appears only on a terminal or in a notebook."""
+"""Progress bar of a search. It appears only on a terminal or in a notebook."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Watches kernels run, and keeps a copy of the inputs of each, on which it can be tried again.
+"""Input recording: keeps a copy of each running kernel's inputs, on which to replay it.
 
 A kernel only computes: what a region prints or hands to Python is done by its host. Running the
 kernel alone therefore repeats no effect of the function.
@@ -43,7 +43,7 @@ class Recording:
 
 
 class Recorder:
-    """The regions of `unit` are compiled however little work they have."""
+    """Records the kernels that run. The given compilation unit compiles even with little work."""
 
     def __init__(self, unit: CompilationUnit | None = None) -> None:
         self._unit, self._lock = unit, ProcessLock()
@@ -54,7 +54,7 @@ class Recorder:
 
     @property
     def recordings(self) -> list[Recording]:
-        """The busiest come first. Of those that would share an entry, it stands for all."""
+        """The busiest recording for each stored entry, with the busiest of all first."""
         found: dict[str, Recording] = {}
         for recording in sorted(self._recordings.values(), key=lambda r: -r.seconds):
             found.setdefault(recording.blank.identity, recording)

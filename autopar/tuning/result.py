@@ -1,4 +1,4 @@
-"""What `tune` reports, as plain data."""
+"""Autotuning results: what `tune` reports, as plain data."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Repair:
 
 @dataclass(frozen=True)
 class TuneResult:
-    """Print it for the summary."""
+    """The outcome of a call of `tune`. Print it for the summary."""
 
     speedup: float  # of the compiled code, against the default; 1.0 if that was kept
     seconds: float
@@ -67,5 +67,5 @@ class TuneResult:
             verdict = f"The compiled code is now {self.speedup:.2f}x as fast as by default"
         lines = [f"{verdict}, after {effort}.", *(f"    {change}" for change in self.changes)]
         if self.repairs:
-            lines += ["Races that were found and mended:", *(f"    {r}" for r in self.repairs)]
+            lines += ["Races that were found and repaired:", *(f"    {r}" for r in self.repairs)]
         return "\n".join([*lines, *self.notes])

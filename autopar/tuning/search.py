@@ -1,4 +1,8 @@
-"""Evolves the schedule of one region until its time is up, and says which one has clearly won."""
+"""Genetic search for one region's schedule, within a time budget.
+
+A *trial* times a new genome briefly against its parent. A *duel* times the most promising ones
+again, in interleaved rounds with the default, and only that can make a winner.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +17,9 @@ from autopar.tuning.mutation import Mutator
 
 _POPULATION, _OF_ONE_STRUCTURE, _CHILDREN, _CHALLENGERS = 6, 3, 8, 3
 # The share of the time for compiles, and that after so many free trials in a row gained nothing.
-_SHARE_FOR_COMPILES, _SHARE_WHEN_DRY, _DRY = 0.65, 0.88, 8
+_SHARE_FOR_COMPILES, _SHARE_WHEN_STALLED, _STALL_TRIALS = 0.65, 0.88, 8
 _ATTEMPTS = 60  # at a child that has not been seen
-_COST_OF_A_GENE = 0.006  # so that those which do nothing are bred out
+_COST_OF_A_GENE = 0.006  # so that those which do nothing are selected against
 _CLEAR_GAIN, _SHARE_OF_ROUNDS = 1.03, 0.7
 _WORTH_A_DUEL = 1.015
 _ROUNDS, _ROUNDS_AT_LAST = 7, 15
@@ -29,24 +33,24 @@ class Winner:
 
 class Listener(Protocol):
     def tried(self, generation: int, origin: str, measure: Measure, speedup: float | None) -> None:
-        """`speedup` is against the default, and None for one that was not timed."""
+        """Reports a trial. `speedup` is against the default, and None if it was not timed."""
 
-    def crowned(self, winner: Winner | None) -> None:
-        """A genome has beaten the default in a duel or, given None, has lost the last one."""
+    def winner_changed(self, winner: Winner | None) -> None:
+        """Reports that a genome has beaten the default in a duel or, given None, lost the last."""
 
 
 class Search:
-    """Times are kept in units of the default's, as the machine's own speed drifts."""
+    """A steady-state genetic algorithm. Times are relative to the default's, as machines drift."""
 
     def __init__(
         self,
         bench: Bench,
-        breeder: Mutator,
+        mutator: Mutator,
         listener: Listener,
         clock: Callable[[], float],
         deadline: float,
     ) -> None:
-        self._bench, self._breeder, self._listener = bench, breeder, listener
+        self._bench, self._mutator, self._listener = bench, mutator, listener
         self._clock, self._deadline, self._started = clock, deadline, clock()
         self._measures: dict[Genome, Measure] = {}
         self._times: dict[Genome, float] = {}
@@ -59,7 +63,7 @@ class Search:
         self.is_settled = False  # by a last duel, or by there being no challenger
 
     def run(self, seeds: Callable[[Measure], Iterable[Genome]] = lambda _: ()) -> None:
-        """`seeds` gives the winners of similar kernels, as far as they fit the default's offers."""
+        """Searches until the deadline. `seeds` gives first guesses, given the default's measure."""
         self.default = self._try("default", DEFAULT, DEFAULT, self._deadline - self._clock())
         if self.default.outcome != "timed":
             return
@@ -68,7 +72,7 @@ class Search:
             if genome not in self._seen and self._has_time_for(genome):
                 self._try(origin, genome, DEFAULT, self._limit)
         self._challenge()
-        while self._breed():
+        while self._run_generation():
             self._challenge()
         self.conclude()
 
@@ -81,17 +85,19 @@ class Search:
         if self.winner is None:
             self.is_settled = len(self._times) > 1 and not self._challengers()
             return
-        # Picking the best of several flatters it, so the verdict comes from fresh rounds.
+        # The best of several timings is biased, so the verdict comes from fresh rounds.
         left = self._deadline - self._clock()
         pair = DEFAULT, self.winner.measure.genome
         wanted = min(self._duel_seconds(2, _ROUNDS_AT_LAST), left / 2)
         default, own = self._bench.duel(pair, wanted, left)
         if own:
             speedup, self.is_settled = _gain(default, own), True
-            self._crown(Winner(self.winner.measure, speedup) if _is_clear(default, own) else None)
+            self._set_winner(
+                Winner(self.winner.measure, speedup) if _is_clear(default, own) else None
+            )
 
-    def _breed(self) -> bool:
-        """One generation. False if there was no time for a child, or none left to have."""
+    def _run_generation(self) -> bool:
+        """Tries one generation. False if there was no time for a child, or no new one to make."""
         self._generation += 1
         for count in range(_CHILDREN):
             child = self._child()
@@ -108,10 +114,12 @@ class Search:
             is_free = structure_of(simpler) in self._structures
             if is_free and simpler not in self._seen and self._has_time_for(simpler):
                 return "mutation", simpler, best
-        is_due = share < (_SHARE_FOR_COMPILES if self._idle_trials < _DRY else _SHARE_WHEN_DRY)
+        is_due = share < (
+            _SHARE_FOR_COMPILES if self._idle_trials < _STALL_TRIALS else _SHARE_WHEN_STALLED
+        )
         for may_compile in (is_due, not is_due):
             for _ in range(_ATTEMPTS):
-                origin, genome, parent = self._breeder.child(ranked, may_compile=may_compile)
+                origin, genome, parent = self._mutator.child(ranked, may_compile=may_compile)
                 if genome not in self._seen and self._has_time_for(genome):
                     return origin, genome, parent
         return None
@@ -142,7 +150,7 @@ class Search:
         self._idle_trials = (
             0 if measure.relative * _CLEAR_GAIN < 1 else self._idle_trials + (not is_new)
         )
-        self._breeder.learn(genome, parent, measure, measure.relative)
+        self._mutator.learn(genome, parent, measure, measure.relative)
         self._listener.tried(self._generation, origin, measure, 1 / own if own else None)
         return measure
 
@@ -151,13 +159,13 @@ class Search:
         cost = self._cost(champion)
         bar = cost / (_WORTH_A_DUEL if self.winner else _CLEAR_GAIN)
         ranked = (g for g in sorted(self._times, key=self._cost) if g not in (champion, DEFAULT))
-        hopeful = (
+        promising = (
             genome
             for genome in ranked
             if self._dueled[genome] < 2
             and self._cost(genome) < (cost * _WORTH_A_DUEL if set(genome) < set(champion) else bar)
         )
-        return list(hopeful)[:_CHALLENGERS]
+        return list(promising)[:_CHALLENGERS]
 
     def _challenge(self) -> None:
         """Times the most promising again, and hands on at once one that is better than the best."""
@@ -170,7 +178,7 @@ class Search:
             return
         genomes = [DEFAULT, *champion, *challengers]
         wanted = min(self._duel_seconds(len(genomes), _ROUNDS), left / 2)
-        default, *others = self._bench.duel(genomes, wanted, min(left, wanted + 2 * self._patience))
+        default, *others = self._bench.duel(genomes, wanted, min(left, wanted + 2 * self._timeout))
         self._dueled.update(challengers)
         if not default:
             # The fault is most likely the newest best's, which must not spoil the next duel too.
@@ -181,11 +189,11 @@ class Search:
         clear = [genome for genome, own in rounds.items() if _is_clear(default, own)]
         if clear:
             best = min(clear, key=self._cost)
-            self._crown(Winner(self._measures[best], 1 / self._times[best]))
+            self._set_winner(Winner(self._measures[best], 1 / self._times[best]))
 
-    def _crown(self, winner: Winner | None) -> None:
+    def _set_winner(self, winner: Winner | None) -> None:
         self.winner = winner
-        self._listener.crowned(winner)
+        self._listener.winner_changed(winner)
 
     def _duel_seconds(self, count: int, rounds: int) -> float:
         assert self.default
@@ -193,20 +201,20 @@ class Search:
 
     @property
     def _reserve(self) -> float:
-        """For a last challenge and the verdict."""
+        """The seconds kept back for the last duels."""
         whole = self._deadline - self._started
         wanted = self._duel_seconds(2, _ROUNDS + _ROUNDS_AT_LAST) * 1.5
         return max(min(wanted, whole / 4), self._duel_seconds(2, 6))
 
     @property
-    def _patience(self) -> float:
-        """After so long, a trial is taken to hang."""
+    def _timeout(self) -> float:
+        """The seconds after which a trial is taken to hang."""
         assert self.default
         return 5 + 8 * self.default.compile_seconds + 30 * self.default.seconds
 
     @property
     def _limit(self) -> float:
-        return min(self._patience, self._deadline - self._clock() - self._reserve / 2)
+        return min(self._timeout, self._deadline - self._clock() - self._reserve / 2)
 
     def _has_time_for(self, genome: Genome) -> bool:
         assert self.default

@@ -1,4 +1,4 @@
-"""Finds, among the stored winners, first guesses for a region that is about to be tuned."""
+"""Warm start: seeds a region's search with stored winners."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOST_SEEDS = 3
 
 
 def seeds_for(recording: Recording, default: Measure) -> list[Genome]:
-    """Its own function's come first, then those of loops with the same patterns."""
+    """First guesses for a region: its own function's winners, then those of like patterns."""
     blank = recording.blank
 
     def distance(entry: Entry) -> tuple[Any, ...]:
@@ -34,7 +34,7 @@ def seeds_for(recording: Recording, default: Measure) -> list[Genome]:
 
 def _like(entry: Entry, default: Measure) -> Iterator[tuple[Locus, Any]]:
     for loop in (loop for loop in entry.loops if loop.pattern):
-        for span, profile in sorted(default.loops.items(), key=lambda item: -item[1].heat):
+        for span, profile in sorted(default.loops.items(), key=lambda item: -item[1].time_share):
             if profile.pattern == loop.pattern and _are_offered(span, loop.genes, default):
                 yield from (((span, gene), value) for gene, value in loop.genes.items())
                 break

@@ -1,4 +1,4 @@
-"""Shares a budget among recorded regions, searches each, and stores what wins."""
+"""Tuning session: shares a time budget among regions, searches each, and stores the winners."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Session:
         self._total = 0.0
 
     def run(self, recordings: Sequence[Recording]) -> None:
-        """They come with the busiest first."""
+        """Tunes the recordings that matter. They must come with the busiest first."""
         self._total = sum(recording.seconds for recording in recordings)
         hot = [
             r for r in recordings if r is recordings[0] or r.seconds >= _LEAST_SHARE * self._total
@@ -60,10 +60,10 @@ class Session:
     def _search(self, recording: Recording, deadline: float) -> None:
         region = _RegionListener(self, recording)
         self._regions.append(region)
-        breeder = Mutator(self._rng, recording.job.schedule.threads)
+        mutator = Mutator(self._rng, recording.job.schedule.threads)
         worker = Worker(partial(KernelBench, recording), is_fresh=recording.job.traits.uses_gpu)
         with closing(worker):
-            search = Search(worker, breeder, region, time.monotonic, deadline)
+            search = Search(worker, mutator, region, time.monotonic, deadline)
             try:
                 search.run(partial(seeds_for, recording))
             except KeyboardInterrupt:
@@ -71,7 +71,7 @@ class Session:
                 search.conclude(_SECONDS_AFTER_CTRL_C)
                 raise
             finally:
-                history.keep(recording.source, region.course)
+                history.keep(recording.source, region.search_history)
         region.close(search)
 
     @property
@@ -100,7 +100,7 @@ class _RegionListener:
         self._earlier = store.entries(recording.blank.function)
 
     @property
-    def course(self) -> history.SearchHistory:
+    def search_history(self) -> history.SearchHistory:
         repairs = [(seconds, text) for text, seconds in self._repairs.items()]
         speedup = self.winner.speedup if self.winner else 1.0
         return history.SearchHistory(self.recording.label, speedup, self._trials, repairs)
@@ -129,7 +129,7 @@ class _RegionListener:
         session.repairs |= dict.fromkeys(measure.repairs)
         session.progress.show(trial, len(session.trials), self.winner.speedup if self.winner else 1)
 
-    def crowned(self, winner: Winner | None) -> None:
+    def winner_changed(self, winner: Winner | None) -> None:
         self.winner, blank = winner, self.recording.blank
         if winner is None:
             store.remove(blank)

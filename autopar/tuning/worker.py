@@ -1,4 +1,4 @@
-"""Keeps a bench in a child process, where a crash or a hang costs one trial and nothing more."""
+"""Process isolation for trials: in a child, a crash or a hang costs one trial and nothing more."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _WorkerLost(Exception):
 
 
 class Worker:
-    """A `Bench`. Unless it `is_fresh`, the child is forked and finds its inputs where they are."""
+    """A `Bench` in a child process, which is forked with its inputs unless it `is_fresh`."""
 
     def __init__(self, make_bench: Callable[[], Any], *, is_fresh: bool = False) -> None:
         self._make_bench, self._is_fresh = make_bench, is_fresh

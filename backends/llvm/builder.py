@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text, with operators for arithmetic and `with` blocks for control flow."""
+"""LLVM IR builder: writes text, with operators for arithmetic and `with` for control flow."""
 
 from __future__ import annotations
 
@@ -242,11 +242,11 @@ class Function:
         return f"b{self._count}"
 
     def place(self, label: str) -> None:
-        """Starts the block `label`; the code before it falls through."""
+        """Starts the basic block `label`; the code before it falls through."""
         self._lines += [f"  br label %{label}", f"{label}:"]
 
     def terminate(self, instruction: str) -> None:
-        """Ends the block. Whatever follows before the next `place` is unreachable."""
+        """Ends the basic block. Whatever follows before the next `place` is unreachable."""
         self._lines += [f"  {instruction}", f"{self.label()}:"]
 
     def jump(self, label: str, suffix: str = "") -> None:
@@ -255,7 +255,7 @@ class Function:
     def jump_if(
         self, condition: SsaValue, label: str, *, rare: bool = False, whole: bool = False
     ) -> None:
-        """`whole` keeps LLVM from making a branch of each part of the condition."""
+        """A conditional branch. `whole` keeps LLVM from branching on each part of the condition."""
         following = self.label()
         odds = f", !prof {self.module.rare_branch()}" if rare else ""
         odds += f", !unpredictable {self.module.metadata()}" if whole else ""
@@ -267,7 +267,7 @@ class Function:
 
     @contextmanager
     def block(self) -> Iterator[str]:
-        """Yields the label of the block's end, for jumps out of it."""
+        """A labelled scope. Yields the label of its end, for jumps out of it."""
         end = self.label()
         yield end
         self.place(end)

@@ -1,4 +1,4 @@
-"""Compiles LLVM IR to object code for this machine, and links object code into this process."""
+"""JIT compilation and linking: LLVM IR to object code, and object code into this process."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def optimised_text(ir_text: str) -> str:
 
 
 def portable_text(ir_text: str) -> str:
-    """Optimised for this machine, which fixes how sums are grouped, but fit to compile anywhere."""
+    """IR optimised for this machine, which fixes how sums are grouped, but with no target set."""
     lines = optimised_text(ir_text).splitlines()
     return "\n".join(line for line in lines if not line.startswith("target "))
 
@@ -144,7 +144,10 @@ def _linker() -> binding.LLJIT:
 
 @functools.cache
 def _helpers() -> dict[str, int]:
-    """On Linux these are in a library that is loaded privately; macOS has them in libSystem."""
+    """The addresses of the compiler's arithmetic helpers.
+
+    On Linux they are in a library that is loaded privately; macOS has them in libSystem.
+    """
     try:
         library = ctypes.CDLL("libgcc_s.so.1")
     except OSError:

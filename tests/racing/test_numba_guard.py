@@ -106,7 +106,7 @@ def test_numba_keeps_its_threads_only_for_calls_that_are_proved():
 def test_no_racing_program_is_proved():
     def is_proved(case):
         jitted = numba.njit(parallel=True)(case.function)
-        return Prover(jitted, parallel_loops(jitted)).judge(case.make_args(), {})
+        return Prover(jitted, parallel_loops(jitted)).analyse(case.make_args(), {})
 
     assert not [case.name for case in RACING if is_proved(case)]
     assert is_proved(CLEAN[0])

@@ -64,7 +64,7 @@ class World:
     def tried(self, generation, origin, measure, speedup):
         self.history.append((origin, measure))
 
-    def crowned(self, winner):
+    def winner_changed(self, winner):
         self.crowns.append(winner)
 
 

@@ -1,4 +1,4 @@
-"""The page's charts: where the time went, and how the tuner's search progressed."""
+"""HTML and SVG charts: the time breakdown, and the autotuner's convergence curve."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 16, 26, 38
 
 
 def time_breakdown(regions: Sequence[tuple[RegionRecord, str]]) -> Markup:
-    """Takes each region with the id of its first line."""
+    """A bar chart of the regions' times. Each comes with the anchor of its first line."""
     timed = sorted((pair for pair in regions if pair[0].total_seconds), key=lambda p: -p[0].share)
     rows = [_bar(region, target) for region, target in timed[:_MOST_BARS]]
     if rest := timed[_MOST_BARS:]:
@@ -43,10 +43,10 @@ def _bar(region: RegionRecord, target: str) -> Markup:
     )
 
 
-def progress_curve(course: SearchHistory) -> Markup:
+def progress_curve(search: SearchHistory) -> Markup:
     """A dot for each trial that was timed, a cross for each other, and a number for each repair."""
-    gains = [gain for _, gain in course.trials if gain]
-    longest, highest = max((t for t, _ in course.trials), default=1.0), max([*gains, 1.0]) * 1.1
+    gains = [gain for _, gain in search.trials if gain]
+    longest, highest = max((t for t, _ in search.trials), default=1.0), max([*gains, 1.0]) * 1.1
 
     def x(seconds: float) -> float:
         return _LEFT + seconds / longest * (_WIDTH - _LEFT - _RIGHT)
@@ -63,7 +63,7 @@ def progress_curve(course: SearchHistory) -> Markup:
         for seconds in _ticks(longest)
     )
     best, curve = 1.0, f"M{x(0)} {y(1):.1f}"
-    for seconds, found in course.trials:
+    for seconds, found in search.trials:
         if found is None:
             shapes.append(tag("text", "x", x=x(seconds), y=y(0) - 2, text_anchor="middle"))
             continue
@@ -71,7 +71,7 @@ def progress_curve(course: SearchHistory) -> Markup:
         if found > best:
             best, curve = found, f"{curve}H{x(seconds):.1f}V{y(found):.1f}"
     shapes.append(tag("path", d=f"{curve}H{x(longest)}", class_="best"))
-    for number, (seconds, _) in enumerate(course.repairs, 1):
+    for number, (seconds, _) in enumerate(search.repairs, 1):
         shapes.append(tag("path", d=f"M{x(seconds):.1f} {_TOP - 6}V{y(0)}", class_="repair"))
         shapes.append(tag("text", f"repair {number}", x=x(seconds), y=_TOP - 11, text_anchor="end"))
     return tag(
@@ -81,7 +81,7 @@ def progress_curve(course: SearchHistory) -> Markup:
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
         width=_WIDTH,
         role="img",
-        aria_label=f"The gain of each of {len(course.trials)} trials over the default, by time",
+        aria_label=f"The gain of each of {len(search.trials)} trials over the default, by time",
     )
 
 

@@ -1,4 +1,4 @@
-"""Reports as one web page. It has no script and loads nothing, so it is safe to pass around."""
+"""HTML renderer: one web page with no script and no outside resource, safe to pass around."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _LEGEND = (
 
 
 def page(title: str, reports: Sequence[Report], preface: str = "", *, head: str = "") -> str:
-    """`preface` is plain text, shown as it is laid out."""
+    """The whole HTML document. `preface` is plain text, shown as it is laid out."""
     sections = [_Section(number, report) for number, report in enumerate(reports)]
     body: list[Content] = [tag("h1", "autopar: ", title), tag("pre", preface) if preface else ""]
     if sections:
@@ -56,7 +56,7 @@ def page(title: str, reports: Sequence[Report], preface: str = "", *, head: str 
 
 
 def framed(report: Report) -> str:
-    """For a notebook, whose styles and ids a frame keeps apart from the page's."""
+    """A report's page in an iframe, which keeps its styles and ids apart from a notebook's."""
     # Without a base, a link within the page would load the notebook into the frame.
     inner = page(report.findings.function, [report], head='<base href="about:srcdoc">')
     style = "width:100%;height:720px;border:1px solid #8888;resize:vertical"
@@ -66,7 +66,7 @@ def framed(report: Report) -> str:
 def _advice(sections: Sequence[_Section]) -> Content:
     owners = {id(item): section for section in sections for item in section.findings.advice}
     advice = ranked([item for section in sections for item in section.findings.advice])
-    items = [owners[id(item)].advice(item) for item in wording.worth_telling(advice)]
+    items = [owners[id(item)].advice(item) for item in wording.worth_showing(advice)]
     heading = tag("h2", "Costliest, of what is left in CPython or on one thread")
     return [heading, tag("ol", items, class_="advice")] if items else ""
 
@@ -91,7 +91,7 @@ def _glossary(everything: Sequence[Findings]) -> Content:
 
 
 class _Section:
-    """One function."""
+    """The part of the page for one function."""
 
     def __init__(self, number: int, report: Report) -> None:
         self._number, self._report, self.findings = number, report, report.findings
@@ -102,7 +102,7 @@ class _Section:
         return f"f{self._number}-{self._files.setdefault(file, len(self._files))}-{line}"
 
     def linking_rules(self) -> Iterator[str]:
-        """Pointing at a line lights up its node, and the other way round."""
+        """CSS by which pointing at a source line highlights its graph node, and the reverse."""
         for line in (self.anchor(*place) for place in self._remarks):
             node = f'[data-lines~="{line}"]'
             yield f"section:has(#{line}:is(:hover,:target)) {node} rect,"
@@ -134,7 +134,7 @@ class _Section:
                 if text
             ),
             tag("div", sources, graph if findings.regions else "", class_="linked"),
-            map(_search, findings.courses),
+            map(_search_section, findings.searches),
             self._generated() if any(region.threads for region in findings.regions) else "",
         )
 
@@ -184,23 +184,23 @@ def _phrase(phrase: Phrase) -> Markup:
 
 
 def _prose(text: str) -> Content:
-    """What is between backticks is code."""
+    """Text as markup, with what lies between backticks set as code."""
     return [tag("code", part) if k % 2 else part for k, part in enumerate(text.split("`"))]
 
 
-def _search(course: SearchHistory) -> Content:
+def _search_section(search: SearchHistory) -> Content:
     outcome = "The default was kept"
-    if course.speedup > 1:
-        outcome = f"The winner is {course.speedup:.2f}x as fast as the default"
+    if search.speedup > 1:
+        outcome = f"The winner is {search.speedup:.2f}x as fast as the default"
     caption = (
-        f"{outcome}, after {wording.count(len(course.trials), 'trial')}. A dot is a trial's gain "
+        f"{outcome}, after {wording.count(len(search.trials), 'trial')}. A dot is a trial's gain "
         "by a short timing, the line is the best so far, and an x is a trial that was not timed."
     )
-    repairs = [tag("li", text) for _, text in course.repairs]
+    repairs = [tag("li", text) for _, text in search.repairs]
     return [
-        tag("h3", f"Tuning of {course.region}"),
-        tag("figure", tag("div", charts.progress_curve(course)), tag("figcaption", caption)),
-        [tag("p", "Races that were found and mended:"), tag("ol", repairs)] if repairs else "",
+        tag("h3", f"Tuning of {search.region}"),
+        tag("figure", tag("div", charts.progress_curve(search)), tag("figcaption", caption)),
+        [tag("p", "Races that were found and repaired:"), tag("ol", repairs)] if repairs else "",
     ]
 
 

@@ -1,4 +1,4 @@
-"""Reports as JSON. `schema.json` describes it, and changes with it.
+"""JSON renderer. `schema.json` describes its output, and changes with it.
 
 Keys may be added. Any other change needs a new version.
 """
@@ -35,16 +35,16 @@ def function_document(findings: Findings) -> dict[str, Any]:
         "notice": findings.notice,
         "advice": list(map(_advice, findings.advice)),
         "regions": list(map(_region, findings.regions)),
-        "searches": _plain(findings.courses),
+        "searches": _plain(findings.searches),
     }
 
 
 def _region(region: RegionRecord) -> dict[str, Any]:
-    leader = _loop(region.leader)
+    representative = _loop(region.representative)
     in_python = region.fallback or (region.loops[0] if region.target == "python" else None)
     return {
-        **_fields(region, "leader", "fallback", "loops"),
-        **{key: leader[key] for key in ("pattern", "target", "parallel", "reason", "code")},
+        **_fields(region, "representative", "fallback", "loops"),
+        **{key: representative[key] for key in ("pattern", "target", "parallel", "reason", "code")},
         "python_reason": str(in_python.reason) if in_python and region.python_calls else "",
         "loops": list(map(_loop, region.loops)),
     }

@@ -1,4 +1,4 @@
-"""HTML and SVG elements. Whatever is not yet markup is escaped, so the user's text stays text."""
+"""HTML and SVG element builder, which escapes all text that is not yet markup."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Markup(str):
 
 
 def tag(name: str, *content: Content, **attributes: object) -> Markup:
-    """`class_` gives `class`, and `aria_label` gives `aria-label`. Empty ones are left out."""
+    """An element, less its empty attributes. `class_` gives `class`, `a_b` gives `a-b`."""
     pairs = (
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(_attribute(value))}"'
         for key, value in attributes.items()

@@ -1,4 +1,4 @@
-"""Draws a function's loops as its colored graph: a row for each color, and boxes within boxes."""
+"""Layered drawing of the dependence graph in SVG: a row for each color, with nested boxes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _GraphBox:
     def labels(self) -> list[str]:
         loop = self.remark.loop
         color = [] if loop.color is None else [f"color {loop.color}"]
-        fused = ", ".join(dict.fromkeys(str(guest.line) for guest in self.fused))
+        fused = ", ".join(dict.fromkeys(str(fused_loop.line) for fused_loop in self.fused))
         lines = [
             f"{loop.line}: {loop.text}",
             loop.pattern,
@@ -65,13 +65,13 @@ def _nodes(findings: Findings) -> list[_GraphBox]:
     roots: list[_GraphBox] = []
     at: dict[Quote, _GraphBox] = {}
     heads: list[_GraphBox] = []
-    guests: list[LoopRecord] = []
+    fused_loops: list[LoopRecord] = []
     for region in findings.regions:
         around = [head for head in heads if _holds(head.remark, region.loops[0])][-1:]
         path: list[tuple[int, _GraphBox]] = [(-1, head) for head in around]
         for loop in region.loops:
             if loop.fused_into:
-                guests.append(loop)
+                fused_loops.append(loop)
                 continue
             node = at[Quote(loop.file, loop.line, loop.column, loop.text)] = _GraphBox(
                 Remark(loop, region)
@@ -80,9 +80,9 @@ def _nodes(findings: Findings) -> list[_GraphBox]:
             (path[-1][1].inner if path else roots).append(node)
             path.append((loop.depth, node))
             heads += [node] * (loop is region.loops[0] and loop.target == "python")
-    for guest in guests:
-        if host := guest.fused_into and at.get(guest.fused_into):
-            host.fused.append(guest)
+    for fused_loop in fused_loops:
+        if surviving := fused_loop.fused_into and at.get(fused_loop.fused_into):
+            surviving.fused.append(fused_loop)
     for node in at.values():
         node.after = [at[quote] for quote in node.remark.loop.after if quote in at]
     return roots

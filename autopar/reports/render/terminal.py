@@ -1,4 +1,4 @@
-"""Lays reports out for a terminal: what to mend first, then the user's source with a margin."""
+"""Terminal renderer: the costliest findings first, then the annotated source listing."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def as_text(renderable: RenderableType) -> str:
 
 
 class Listing:
-    """A rich renderable. It is all ASCII but for the user's text, and no fact is told by hue."""
+    """Reports as a rich renderable: ASCII but for the user's text, and readable without hue."""
 
     def __init__(self, everything: Sequence[Findings]) -> None:
         self._everything = everything
@@ -40,7 +40,7 @@ class Listing:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         layout = _Columns(console, options.max_width)
         advice = ranked([item for findings in self._everything for item in findings.advice])
-        parts = [layout.advice(wording.worth_telling(advice))] if advice else []
+        parts = [layout.advice(wording.worth_showing(advice))] if advice else []
         for number, part in enumerate([*parts, *map(layout.function, self._everything)]):
             yield from [Text()] * bool(number)
             yield from part

@@ -1,4 +1,4 @@
-"""Lists the code that is worth decorating, from its text alone. Nothing of the user's is run."""
+"""Static survey: ranks the code that is worth decorating, without running any of it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Candidate:
 
 
 def files_in(path: Path) -> Iterator[Path]:
-    """Leaves out hidden folders, virtual environments and links to folders."""
+    """The Python files at a path, outside hidden or linked folders and virtual environments."""
     if not path.is_dir():
         yield path
         return
@@ -47,7 +47,7 @@ def files_in(path: Path) -> Iterator[Path]:
 
 
 def candidates_in(tree: ast.Module, file: str, *, with_followed: bool) -> Iterator[Candidate]:
-    """Without `with_followed`, it leaves out the helpers that decorated functions reach."""
+    """A module's undecorated candidates. Helpers of decorated functions need `with_followed`."""
     names, scopes = _names_in(tree), list(_scopes(tree, ""))
     covered = {function for function, node in scopes if _is_decorated(node, names)}
     if not with_followed:

@@ -1,4 +1,4 @@
-"""Tells, without running it, whether a program could meet `@autopar`."""
+"""Static import analysis: whether a program could reach `@autopar`, without running it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def parse(text: bytes, file: str) -> ast.Module:
 
 
 def imports_autopar(script: Path, text: bytes) -> bool:
-    """Follows its imports through the user's own files. An installed package is not looked into."""
+    """Whether a script imports autopar, directly or through files that are not installed."""
     folders = [str(script.resolve().parent), *sys.path[1:]]
     waiting, seen = [(script, text)], {script}
     while waiting:
@@ -46,7 +46,7 @@ def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
 
 
 def _files_of(name: str, folders: Sequence[str]) -> Iterator[Path]:
-    """Those of a module and of the packages around it."""
+    """The source files of a module and of the packages around it."""
     for part in name.split("."):
         spec = PathFinder.find_spec(part, folders)
         if spec is None or (spec.origin and is_installed(spec.origin)):

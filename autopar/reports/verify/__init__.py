@@ -1,1 +1,1 @@
-"""`autopar explain --verify`: compares a decorated call with the plain one."""
+"""Differential testing for `autopar explain --verify`: a decorated call against the plain one."""

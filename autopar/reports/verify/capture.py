@@ -1,4 +1,4 @@
-"""Keeps a copy of the largest arguments that each decorated function is called with."""
+"""Argument capture: keeps a copy of the largest arguments given to each decorated function."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ class CapturedCall:
 
 @contextmanager
 def capturing() -> Iterator[dict[object, CapturedCall]]:
-    """A decorated function has no wrapper to hook, so this has Python report each call."""
-    watcher = _CallRecorder()
-    sys.settrace(watcher.see)
-    threading.settrace(watcher.see)
+    """Captures calls with a trace function, as a decorated function has no wrapper to hook."""
+    recorder = _CallRecorder()
+    sys.settrace(recorder.see)
+    threading.settrace(recorder.see)
     try:
-        yield watcher.calls
+        yield recorder.calls
     finally:
         sys.settrace(None)
         threading.settrace(None)  # type: ignore[arg-type, unused-ignore]
@@ -93,7 +93,7 @@ def _place(code: CodeType) -> tuple[str, int]:
 
 
 def _is_starting(frame: FrameType) -> bool:
-    """As against a generator or a coroutine that is being resumed."""
+    """Whether a frame is at its function's start, and is not being resumed."""
     operation, where = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
     return operation == _RESUME and not where & 3
 

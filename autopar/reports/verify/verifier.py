@@ -1,4 +1,4 @@
-"""Runs a function plain and decorated on copies of one call's inputs, and compares the two."""
+"""Differential testing: runs a function plain and decorated on copies of one call's inputs."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ def _run(call: CapturedCall) -> _Execution:
 
 @contextmanager
 def _no_input() -> Iterator[None]:
-    """Its prompt would be hidden, so `input` must fail and not wait."""
+    """Makes `input` fail at once: its prompt would be hidden, so it must not wait."""
     stdin, sys.stdin = sys.stdin, io.StringIO()
     try:
         yield
@@ -156,7 +156,7 @@ def _no_input() -> Iterator[None]:
 
 @contextmanager
 def _everything_plain() -> Iterator[None]:
-    """A plain function may well call decorated ones."""
+    """Restores the original code of all decorated functions, since a plain one may call them."""
     rewritten = {function: function.__code__ for function in list(compilation_units)}
     for function in rewritten:
         function.__code__ = original_of(function).__code__

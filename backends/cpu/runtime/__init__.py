@@ -1,1 +1,1 @@
-"""The native runtime, which is compiled once for each machine."""
+"""The native runtime library of the CPU target, compiled once for each machine."""

@@ -1,4 +1,4 @@
-"""What kernels and the native runtime agree on: status codes, flags and record layouts.
+"""The ABI between kernels and the native runtime: status codes, flags and record layouts.
 
 The runtime exports:
 
@@ -6,7 +6,8 @@ The runtime exports:
     i32  autopar_poll(ptr task)
     void autopar_resume(ptr task)
     void autopar_end(ptr task)
-    i32  autopar_launch(ptr task, ptr body, ptr env, i64 blocks, i64 flags, i64 mark, ptr stop)
+    i32  autopar_launch(ptr task, ptr body, ptr env, i64 chunks, i64 flags, i64 threaded_bit,
+                        ptr stop)
     i32  autopar_wait(ptr task, ptr counter, i64 value)
     ptr  autopar_allocate(ptr task, i64 bytes, i64 zeroed, ptr roots, i64 root_count)
     i32  autopar_grow(ptr buffer, i64 bytes)
@@ -18,7 +19,7 @@ The runtime exports:
     i32  autopar_has_fp_flags(ptr results)
     ptr  autopar_result(i64 code, ptr words, i64 word_count, ptr escapes, i64 escape_count)
 
-A launch runs `i32 body(ptr task, ptr env, i64 block)` once for each block.
+A launch runs `i32 body(ptr task, ptr env, i64 chunk)` once for each chunk.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ FAILED = 1  # the task's failure record is filled
 HIT = 2  # a search found something
 INTERRUPTED = 3  # a signal handler raised, and its exception is pending
 CANCELLED = 4
-ABANDONED = 5  # an earlier block stopped, so this one is pointless
+ABANDONED = 5  # an earlier chunk stopped, so this one's result is not needed
 NO_MEMORY = 6
 
 # What Python calls, and the codes that it returns when it reaches no outcome.
@@ -47,8 +48,8 @@ OUT_OF_MEMORY, WAS_CANCELLED, FP_FLAGS_RAISED = -1, -2, -3
 FIRST_FAILURE = -4  # later ones count down
 
 # Flags of a launch.
-SERIAL = 1  # run every block on this thread, in order
-IN_ORDER = 2  # hand blocks out in increasing order
+SERIAL = 1  # run every chunk on this thread, in order
+IN_ORDER = 2  # hand chunks out in increasing order
 REPEATED = 4  # one of many from a loop of the root task, which may do better on one thread
 MOST_THREADS_SHIFT = 8  # above the flags: the most threads for this launch, or zero for all
 
@@ -91,7 +92,7 @@ FAILURE_WORDS = 16
 FAILURE_WORD_COUNT = 12
 FAILED_ITERATION = 1  # the word in which a replay may tell the index of the region's first loop
 FAILURE_BYTES = WORD * (1 + FAILURE_WORD_COUNT)  # the site and the words
-THREADED = Field(112, I64)  # in the root task: the marks of the launches that used workers
+THREADED = Field(112, I64)  # in the root task: the threaded bits of launches that used workers
 
 # The rest of a Task is the runtime's own.
 ROOT = Field(120, PTR)
@@ -106,7 +107,7 @@ WAS_INTERRUPTED = Atomic(272)
 THREAD_STATE = Field(280, PTR)  # null while the caller holds the GIL
 NEXT_SIGNAL_CHECK = Field(288, I64)
 NEVER = (1 << 63) - 1
-THROTTLE = 160  # six words that only the caller's thread uses, while no block runs
+THROTTLE = 160  # six words that only the caller's thread uses, while no chunk runs
 
 # A Control is an int64 array through which the host steers one call. With one, the kernel runs no
 # signal handler unless it is told to. The runtime by itself reads only the deadline.
@@ -121,12 +122,12 @@ CLOCK = {"linux": 6, "darwin": 5}.get(sys.platform, time.CLOCK_MONOTONIC)
 
 
 def is_cancelled(control: np.ndarray[Any, Any] | None) -> bool:
-    """For the parts of a kernel that wait in Python."""
+    """Whether a control record's deadline has passed, for kernel code that waits in Python."""
     return control is not None and 0 < control[0] <= time.clock_gettime_ns(CLOCK)
 
 
 # The head of a Launch, which polls read; the pool lays out the rest.
-LOWEST_STOP = Atomic(0)  # blocks above this one are pointless
+LOWEST_STOP = Atomic(0)  # chunks above this one need not run
 OUTER_LAUNCH = Field(8, PTR)
 OUTER_CHUNK = Field(16, I64)
 

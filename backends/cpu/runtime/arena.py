@@ -1,4 +1,4 @@
-"""Writes the allocator: an arena of buffers for each task, over a process-wide stock."""
+"""Arena allocator: a list of reusable buffers for each task, over a process-wide buffer cache."""
 
 from __future__ import annotations
 
@@ -26,27 +26,27 @@ from autopar.backends.llvm.builder import (
 SMALLEST_BYTES = 64
 LARGE_BYTES = 256 << 10  # from about here on, malloc hands freed pages back to the system
 MOST_DEAD_BUFFERS = 16
-STOCK_BYTES = 256 << 20
-STOCK_SLOTS = 8
-_HUGE_BYTES = STOCK_BYTES // 2
+CACHE_BYTES = 256 << 20
+CACHE_SLOTS = 8
+_HUGE_BYTES = CACHE_BYTES // 2
 _TOLERATED_WASTE = 4096  # besides half of the request
 _HUGE_PAGE_BYTES = 4 << 20
 _MADV_HUGEPAGE = 14
 
-# The stock keeps large freed memory, oldest first, so that the next call takes no page faults.
+# The cache keeps large freed buffers, oldest first, so that the next call takes no page faults.
 # Nobody waits for its lock: a thread that finds it taken uses malloc or free instead.
-_STOCK_LOCKED = Atomic(0)
-_STOCK_COUNT = Field(8, I64)
-_STOCK_TOTAL = Field(16, I64)
-_STOCK_ENTRIES = 24
+_CACHE_LOCKED = Atomic(0)
+_CACHE_COUNT = Field(8, I64)
+_CACHE_TOTAL = Field(16, I64)
+_CACHE_ENTRIES = 24
 _ENTRY_BYTES = 16  # DATA and CAPACITY, as in a Buffer
-_STOCK_RECORD_BYTES = _STOCK_ENTRIES + STOCK_SLOTS * _ENTRY_BYTES
+_CACHE_RECORD_BYTES = _CACHE_ENTRIES + CACHE_SLOTS * _ENTRY_BYTES
 
 
 def define(module: Module) -> None:
-    module.define_global("stock", f"internal global [{_STOCK_RECORD_BYTES} x i8] zeroinitializer")
-    _define_remove_from_stock(module)
-    _define_take_from_stock(module)
+    module.define_global("cache", f"internal global [{_CACHE_RECORD_BYTES} x i8] zeroinitializer")
+    _define_remove_from_cache(module)
+    _define_take_from_cache(module)
     _define_discard(module)
     _define_advise(module)
     _define_obtain(module)
@@ -78,31 +78,31 @@ def shed_excess(f: Function, buffer: SsaValue, used: SsaValue) -> None:
 
 
 def recover_from_fork(f: Function) -> None:
-    """Forgets the stock if another thread was changing it at the fork."""
-    stock = f.symbol("stock")
-    with f.when(_STOCK_LOCKED.load(stock).ne(0)):
-        _STOCK_COUNT(stock).set(0)
-        _STOCK_TOTAL(stock).set(0)
-        _STOCK_LOCKED.store(stock, 0)
+    """Forgets the cache if another thread was changing it at the fork."""
+    cache = f.symbol("cache")
+    with f.when(_CACHE_LOCKED.load(cache).ne(0)):
+        _CACHE_COUNT(cache).set(0)
+        _CACHE_TOTAL(cache).set(0)
+        _CACHE_LOCKED.store(cache, 0)
 
 
 def _fits(record: SsaValue, size: SsaValue) -> SsaValue:
-    """Sizes are unsigned throughout, so a negative one is merely too large."""
+    """Whether a buffer holds `size` bytes with little waste. A negative size counts as huge."""
     capacity = CAPACITY(record).get()
     is_snug = (capacity - size).compare("ule", (size >> 1) + _TOLERATED_WASTE)
     return capacity.compare("uge", size) & is_snug
 
 
-def _entry(stock: SsaValue, index: SsaValue) -> SsaValue:
-    return stock + _STOCK_ENTRIES + index * _ENTRY_BYTES
+def _entry(cache: SsaValue, index: SsaValue) -> SsaValue:
+    return cache + _CACHE_ENTRIES + index * _ENTRY_BYTES
 
 
 @contextmanager
-def _stock_if_free(f: Function) -> Iterator[SsaValue]:
-    stock = f.symbol("stock")
-    with f.when(_STOCK_LOCKED.replace(stock, 0, 1)):
-        yield stock
-        _STOCK_LOCKED.store(stock, 0, "release")
+def _cache_if_free(f: Function) -> Iterator[SsaValue]:
+    cache = f.symbol("cache")
+    with f.when(_CACHE_LOCKED.replace(cache, 0, 1)):
+        yield cache
+        _CACHE_LOCKED.store(cache, 0, "release")
 
 
 @contextmanager
@@ -125,39 +125,39 @@ def _each_dead_buffer(
         yield buffer
 
 
-def _define_remove_from_stock(module: Module) -> None:
-    with module.function("remove_from_stock", PTR, [I64], attributes="minsize noinline") as f:
+def _define_remove_from_cache(module: Module) -> None:
+    with module.function("remove_from_cache", PTR, [I64], attributes="minsize noinline") as f:
         (index,) = f.arguments
-        stock = f.symbol("stock")
-        entry = _entry(stock, index)
-        data, left = DATA(entry).get(), _STOCK_COUNT(stock).get() - 1
-        _STOCK_COUNT(stock).set(left)
-        _STOCK_TOTAL(stock).set(_STOCK_TOTAL(stock).get() - CAPACITY(entry).get())
+        cache = f.symbol("cache")
+        entry = _entry(cache, index)
+        data, left = DATA(entry).get(), _CACHE_COUNT(cache).get() - 1
+        _CACHE_COUNT(cache).set(left)
+        _CACHE_TOTAL(cache).set(_CACHE_TOTAL(cache).get() - CAPACITY(entry).get())
         f.call("memmove", PTR, entry, entry + _ENTRY_BYTES, (left - index) * _ENTRY_BYTES)
         f.ret(data)
 
 
 def _free_oldest(f: Function) -> None:
-    f.call("free", VOID, f.call("remove_from_stock", PTR, 0))
+    f.call("free", VOID, f.call("remove_from_cache", PTR, 0))
 
 
-def _define_take_from_stock(module: Module) -> None:
-    """Fills an empty buffer with the newest entry that fits, which is likeliest to be in cache."""
-    with module.function("take_from_stock", VOID, [PTR, I64, I1], attributes="minsize") as f:
+def _define_take_from_cache(module: Module) -> None:
+    """Fills an empty buffer from the newest entry that fits, the likeliest to be warm."""
+    with module.function("take_from_cache", VOID, [PTR, I64, I1], attributes="minsize") as f:
         buffer, size, will_grow = f.arguments
-        with _stock_if_free(f) as stock, f.block() as found:
-            count = _STOCK_COUNT(stock).get()
+        with _cache_if_free(f) as cache, f.block() as found:
+            count = _CACHE_COUNT(cache).get()
             with f.count(0, count) as age:
                 index = count - 1 - age
-                is_roomy = CAPACITY(_entry(stock, index)).get().compare("uge", size)
-                with f.when(_fits(_entry(stock, index), size) | (will_grow & is_roomy)):
-                    CAPACITY(buffer).set(CAPACITY(_entry(stock, index)).get())
-                    DATA(buffer).set(f.call("remove_from_stock", PTR, index))
+                is_roomy = CAPACITY(_entry(cache, index)).get().compare("uge", size)
+                with f.when(_fits(_entry(cache, index), size) | (will_grow & is_roomy)):
+                    CAPACITY(buffer).set(CAPACITY(_entry(cache, index)).get())
+                    DATA(buffer).set(f.call("remove_from_cache", PTR, index))
                     f.jump(found)
 
 
 def _define_discard(module: Module) -> None:
-    """Empties a buffer, into the stock if its memory is worth keeping."""
+    """Empties a buffer, into the cache if its memory is worth keeping."""
     with module.function(
         "autopar_discard", VOID, [PTR], exported=True, attributes="minsize noinline"
     ) as f:
@@ -165,14 +165,14 @@ def _define_discard(module: Module) -> None:
         data, capacity = f.variable(PTR, DATA(buffer).get()), CAPACITY(buffer).get()
         DATA(buffer).set(0)
         CAPACITY(buffer).set(0)
-        is_worth_keeping = (capacity >= LARGE_BYTES) & (capacity <= STOCK_BYTES)
-        with f.when(is_worth_keeping), _stock_if_free(f) as stock:
-            count, total = _STOCK_COUNT(stock), _STOCK_TOTAL(stock)
+        is_worth_keeping = (capacity >= LARGE_BYTES) & (capacity <= CACHE_BYTES)
+        with f.when(is_worth_keeping), _cache_if_free(f) as cache:
+            count, total = _CACHE_COUNT(cache), _CACHE_TOTAL(cache)
             with f.forever() as has_room:
-                is_light = total.get() + capacity <= STOCK_BYTES
-                f.jump_if((count.get() < STOCK_SLOTS) & is_light, has_room)
+                is_light = total.get() + capacity <= CACHE_BYTES
+                f.jump_if((count.get() < CACHE_SLOTS) & is_light, has_room)
                 _free_oldest(f)
-            entry = _entry(stock, count.get())
+            entry = _entry(cache, count.get())
             DATA(entry).set(data.get())
             CAPACITY(entry).set(capacity)
             count.set(count.get() + 1)
@@ -204,7 +204,7 @@ def _define_obtain(module: Module) -> None:
                 data.set(f.call("realloc", PTR, DATA(buffer).get(), size))
             f.jump_if(data.get().ne(0), obtained)
             made_room = f.variable(I1, 0)
-            with _stock_if_free(f) as stock, f.when(_STOCK_COUNT(stock).get() > 0):
+            with _cache_if_free(f) as cache, f.when(_CACHE_COUNT(cache).get() > 0):
                 _free_oldest(f)
                 made_room.set(1)
             with f.when(~made_room.get()):
@@ -241,17 +241,17 @@ def _define_replenish(module: Module) -> None:
         LENGTH(buffer).set(0)
         abi.PLACE(buffer).set(0)
         with f.when(is_large):
-            f.call("take_from_stock", VOID, buffer, size, f.constant(I1, 0))
+            f.call("take_from_cache", VOID, buffer, size, f.constant(I1, 0))
             with f.when(DATA(buffer).get().ne(0)):
                 _clear_if(f, zeroed, buffer, size)
                 f.ret(buffer)
         # Memory kept for later must not raise the peak of a program that has just grown.
         with (
             f.when(size.compare("uge", _HUGE_BYTES)),
-            _stock_if_free(f) as stock,
+            _cache_if_free(f) as cache,
             f.forever() as emptied,
         ):
-            f.jump_if(_STOCK_COUNT(stock).get().eq(0), emptied)
+            f.jump_if(_CACHE_COUNT(cache).get().eq(0), emptied)
             _free_oldest(f)
         f.ret(f.call("obtain", I1, buffer, room.get(), zeroed).select(buffer, 0))
 
@@ -288,7 +288,7 @@ def _define_grow(module: Module) -> None:
         with f.when(size.compare("uge", LARGE_BYTES)):
             spare = f.reserve(f"[{abi.BUFFER_BYTES} x i8]")
             DATA(spare).set(0)
-            f.call("take_from_stock", VOID, spare, doubled, f.constant(I1, 1))
+            f.call("take_from_cache", VOID, spare, doubled, f.constant(I1, 1))
             with f.when(DATA(spare).get().ne(0)):
                 f.call("memcpy", PTR, DATA(spare).get(), DATA(buffer).get(), capacity)
                 f.call("autopar_discard", VOID, buffer)

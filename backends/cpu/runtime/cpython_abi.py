@@ -1,7 +1,7 @@
-"""The runtime's dealings with Python objects: NumPy's layouts, and the tuple that a kernel returns.
+"""The CPython and NumPy C ABIs: object layouts, and boxing the tuple that a kernel returns.
 
 An array that escapes takes over its buffer's memory. It carries a NumPy memory handler of ours, so
-that when it dies a large block goes back to the stock, and the next call takes no page faults.
+that when it dies a large buffer goes to the arena's cache, and the next call takes no page faults.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ _OWNER, _IS_INPUT, _IS_WHOLE, _DATA, _TYPE_NUMBER, _ITEM_SIZE, _NDIM, _EXTENTS =
 )
 _ESCAPE_BYTES = WORD * len(ESCAPE_FIELDS)
 # Once a buffer's memory has been taken over, this holds the array that took it.
-_HEIR = Field(abi.LENGTH.offset, PTR)
+_OWNING_ARRAY = Field(abi.LENGTH.offset, PTR)
 
 _HANDLER_NAME = "autopar".ljust(127, "\0").replace("\0", "\\00")
 
@@ -68,7 +68,7 @@ def python_constant(f: Function, name: str) -> SsaValue:
 def define(module: Module) -> None:
     _define_handler(module)
     _define_new_array(module)
-    _define_inherit(module)
+    _define_transfer_ownership(module)
     _define_export(module)
     _define_result(module)
 
@@ -82,11 +82,13 @@ def _define_handler(module: Module) -> None:
         abi.DATA(buffer).set(f.arguments[1])
         abi.CAPACITY(buffer).set(f.arguments[2])
         f.call("autopar_discard", VOID, buffer)
-    routines = ", ".join(f"ptr @handler_{name}" for name in ("malloc", "calloc", "realloc", "free"))
+    functions = ", ".join(
+        f"ptr @handler_{name}" for name in ("malloc", "calloc", "realloc", "free")
+    )
     module.define_global(
         "handler",
         "internal global { [127 x i8], i8, ptr, ptr, ptr, ptr, ptr } "
-        f'{{ [127 x i8] c"{_HANDLER_NAME}", i8 1, ptr null, {routines} }}',
+        f'{{ [127 x i8] c"{_HANDLER_NAME}", i8 1, ptr null, {functions} }}',
     )
     module.define_global("handler_kind", 'internal constant [12 x i8] c"mem_handler\\00"')
     module.define_global("handler_capsule", "internal global ptr null")
@@ -117,9 +119,9 @@ def _define_new_array(module: Module) -> None:
         )
 
 
-def _define_inherit(module: Module) -> None:
-    """Gives an escape's buffer, unless it has an heir, to the escape or to a flat array."""
-    with module.function("inherit", VOID, [PTR], attributes="minsize noinline") as f:
+def _define_transfer_ownership(module: Module) -> None:
+    """Gives an escaping array's buffer an owning array, if it has none: itself or a flat base."""
+    with module.function("transfer_ownership", VOID, [PTR], attributes="minsize noinline") as f:
         (escape,) = f.arguments
         buffer, capsule = _OWNER(escape).get(), Field(0, PTR)(f.symbol("handler_capsule"))
         with f.when(buffer.eq(0) | _IS_INPUT(escape).get().ne(0)):
@@ -163,7 +165,7 @@ def _define_inherit(module: Module) -> None:
             arena.shed_excess(f, buffer, size.get())
             abi.DATA(buffer).set(0)
             abi.CAPACITY(buffer).set(0)
-            _HEIR(buffer).set(array)
+            _OWNING_ARRAY(buffer).set(array)
 
 
 def new_reference(thing: SsaValue) -> SsaValue:
@@ -172,17 +174,17 @@ def new_reference(thing: SsaValue) -> SsaValue:
 
 
 def _define_export(module: Module) -> None:
-    """A new reference to the object for an escape, or null with an exception set."""
+    """Boxes an escaping array: a new reference, or null with an exception set."""
     with module.function("export", PTR, [PTR], attributes="minsize noinline") as f:
         (escape,) = f.arguments
         base = f.variable(PTR, _OWNER(escape).get())
         with f.when(base.get().eq(0)):
             f.ret(new_reference(python_constant(f, "_Py_NoneStruct")))
         with f.when(_IS_INPUT(escape).get().eq(0)):
-            f.call("inherit", VOID, escape)
+            f.call("transfer_ownership", VOID, escape)
             with f.when(abi.DATA(base.get()).get().ne(0)):
                 f.ret(0)
-            base.set(_HEIR(base.get()).get())
+            base.set(_OWNING_ARRAY(base.get()).get())
         with f.when(_IS_WHOLE(escape).get().ne(0)):
             f.ret(new_reference(base.get()))
         described = (field(escape).get() for field in (_TYPE_NUMBER, _NDIM, _EXTENTS, _DATA))
@@ -219,7 +221,7 @@ def _define_result(module: Module) -> None:
         )
         # Whole arrays come first, so that each is the base of its views.
         with _each_escape(f, escapes, count) as (_, escape), f.when(_IS_WHOLE(escape).get().ne(0)):
-            f.call("inherit", VOID, escape)
+            f.call("transfer_ownership", VOID, escape)
         with _each_escape(f, escapes, count) as (position, escape):
             f.call("PyTuple_SetItem", I32, result, position + 2, f.call("export", PTR, escape))
         with _each_escape(f, escapes, count) as (_, escape):
@@ -228,8 +230,8 @@ def _define_result(module: Module) -> None:
                 f.when(buffer.ne(0) & _IS_INPUT(escape).get().eq(0)),
                 f.when(abi.DATA(buffer).get().eq(0)),
             ):
-                f.call("Py_DecRef", VOID, _HEIR(buffer).get())
-                _HEIR(buffer).set(0)
+                f.call("Py_DecRef", VOID, _OWNING_ARRAY(buffer).get())
+                _OWNING_ARRAY(buffer).set(0)
         with f.when(f.call("PyErr_Occurred", PTR).ne(0)):
             f.call("Py_DecRef", VOID, result)
             f.ret(0)

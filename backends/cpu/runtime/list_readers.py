@@ -1,4 +1,4 @@
-"""Native passes over a Python list, which are many times quicker than any that Python offers."""
+"""Native unboxing of Python lists, many times quicker than any pass that Python offers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def define(module: Module) -> None:
 
 
 def _define_scatter(module: Module) -> None:
-    """Stops with an exception set at a place that is not there."""
+    """Stores objects into nested lists, and stops with an exception set at a bad index."""
     with module.function(EXPORTS[-1], I64, [PTR, PTR, PTR, PTR, I64], exported=True) as f:
         lists, rows, places, objects, count = f.arguments
         rows, places = ARRAY_DATA(rows).get(), ARRAY_DATA(places).get()
@@ -38,7 +38,7 @@ def _define_scatter(module: Module) -> None:
 
 
 def _define_readers(module: Module) -> None:
-    """Each goes through at most `count` items, and gives how many suited before one did not."""
+    """Defines the readers: each takes up to `count` items of one type, and gives how many."""
     for name in _READERS:
         with module.function(name, I64, [PTR, PTR, I64, PTR], exported=True) as f:
             objects, kind, count, array = f.arguments

@@ -1,4 +1,4 @@
-"""The native runtime that kernels call: the life of a task, and what it needs of the platform."""
+"""The runtime library's core: task lifetime, polling, GIL release, spin-waits and float state."""
 
 from __future__ import annotations
 
@@ -225,7 +225,7 @@ def _define_poll(module: Module) -> None:
             f.call("release_gil", VOID, root)
         # Read first: whoever sees the stop that an interrupt or a cancellation caused then sees
         # its cause too.
-        is_pointless = _follows_a_stop(f, task)
+        is_abandoned = _follows_a_stop(f, task)
         with f.when(abi.WAS_INTERRUPTED.load(root).ne(0), rare=True):
             f.ret(abi.INTERRUPTED)
         control = abi.CONTROL(root).get()
@@ -233,17 +233,17 @@ def _define_poll(module: Module) -> None:
             deadline = abi.DEADLINE.load(control)
             with f.when(deadline.ne(0)), f.when(_now(f, abi.CLOCK) >= deadline, rare=True):
                 f.ret(abi.CANCELLED)
-        f.ret(is_pointless.select(f.constant(I32, abi.ABANDONED), abi.OK))
+        f.ret(is_abandoned.select(f.constant(I32, abi.ABANDONED), abi.OK))
 
 
 def _follows_a_stop(f: Function, task: SsaValue) -> SsaValue:
-    """Whether a lower block has stopped, in the task's launch or in one around it."""
+    """Whether a lower chunk has stopped, in the task's launch or in one around it."""
     launch = f.variable(PTR, abi.LAUNCH(task).get())
-    block = f.variable(I64, abi.CHUNK(task).get())
+    chunk = f.variable(I64, abi.CHUNK(task).get())
     with f.forever() as end:
         f.jump_if(launch.get().eq(0), end)
-        f.jump_if(abi.LOWEST_STOP.load(launch.get(), "acquire") < block.get(), end, rare=True)
-        block.set(abi.OUTER_CHUNK(launch.get()).get())
+        f.jump_if(abi.LOWEST_STOP.load(launch.get(), "acquire") < chunk.get(), end, rare=True)
+        chunk.set(abi.OUTER_CHUNK(launch.get()).get())
         launch.set(abi.OUTER_LAUNCH(launch.get()).get())
     return launch.get().ne(0)
 

@@ -1,10 +1,10 @@
-"""Shadow memory: for each address, the last write and the first read in this run of a loop.
+"""Race detection with shadow memory: each address's last write and first read in a loop's run.
 
-Each is a *mark*: the number of the iteration among all so far, and that of the site in the code.
-The loop runs in order on one thread, so an access races exactly if it finds the mark of an earlier
-iteration of the same run, and one of the two writes. Marks of earlier runs need no clearing.
+Each is kept as a *tag*: the number of the iteration among all so far, and that of the access site.
+The loop runs in order on one thread, so an access races exactly if it finds the tag of an earlier
+iteration of the same run, and one of the two writes. Tags of earlier runs need no clearing.
 
-A page has a pair of marks for every eight bytes, until a smaller access divides it more finely.
+A page has a pair of tags for every eight bytes, until a smaller access divides it more finely.
 """
 
 from __future__ import annotations
@@ -38,8 +38,10 @@ _PAGE_BYTES, _TABLE_LENGTH = 1 << _PAGE_BITS, 1 << _TABLE_BITS
 _WRITE, _READ, _PAIR_BYTES = Field(0, I64), Field(WORD, I64), 2 * WORD
 _SHIFT_MASK = 3  # a page's entry holds, in its low bits, the logarithm of the bytes to a pair
 
-# The words of the context, which every routine takes first, as an integer.
-_NOW, _FIRST, _START, _STEP, _COUNT, _IS_SPOILT, _SITES = (Field(k * WORD, I64) for k in range(7))
+# The words of the context, which every function takes first, as an integer.
+_NOW, _FIRST, _START, _STEP, _COUNT, _IS_INCOMPLETE, _SITES = (
+    Field(k * WORD, I64) for k in range(7)
+)
 _TABLE, _SEEN, _RECORDS, _LENGTHS = (Field(k * WORD, PTR) for k in range(7, 11))
 _CONTEXT_WORDS = 11
 
@@ -47,12 +49,12 @@ _MOST_RECORDS, _MOST_AXES = 4096, 8
 _RECORD_WORDS = 4 + _MOST_AXES  # two sites, their iterations, and the indices of the second
 _UNKNOWN = -(1 << 63)  # an iteration of an earlier run
 
-_ROUTINES = ("count_from", "begin", "next", "touch", "outlive", "note", "forget", "release")
+_EXPORTS = ("count_from", "begin", "next", "touch", "outlive", "note", "forget", "release")
 
 
 @dataclass(frozen=True)
 class Collision:
-    """The first time that one site met the mark of another."""
+    """The first time that one access site found the tag of another, from an earlier iteration."""
 
     first: int
     second: int
@@ -62,7 +64,7 @@ class Collision:
 
 
 class Shadow:
-    """The memory of one watched run. Use it as a context manager."""
+    """The shadow memory of one instrumented run. Use it as a context manager."""
 
     def __init__(self, sites: int, loops: int) -> None:
         self._release = _load()
@@ -84,12 +86,12 @@ class Shadow:
         self._release(self.address)
 
     @property
-    def is_spoilt(self) -> bool:
-        """Whether some access or meeting went unrecorded, for want of room."""
-        return bool(self._context[_IS_SPOILT.offset // WORD])
+    def is_incomplete(self) -> bool:
+        """Whether some access or collision went unrecorded, for want of room."""
+        return bool(self._context[_IS_INCOMPLETE.offset // WORD])
 
     @property
-    def meetings(self) -> list[Collision]:
+    def collisions(self) -> list[Collision]:
         rows = self._records[: self._context[_COUNT.offset // WORD]].tolist()
         return [
             Collision(first, second, None if early == _UNKNOWN else early, late, tuple(indices))
@@ -100,18 +102,24 @@ class Shadow:
 @cache
 def _load() -> Callable[[int], object]:
     module = Module()
-    for define in (_define_loops, _define_entry, _define_page, _define_meet, _define_accesses):
+    for define in (
+        _define_loops,
+        _define_entry,
+        _define_page,
+        _define_record_collision,
+        _define_accesses,
+    ):
         define(module)
     _define_forget(module)
     _define_release(module)
-    names = [f"shadow_{name}" for name in _ROUTINES]
+    names = [f"shadow_{name}" for name in _EXPORTS]
     addresses = dict(zip(names, jit.load(jit.compile_object(module.text()), *names), strict=True))
     jit.provide(addresses)
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(addresses["shadow_release"])
 
 
 def install() -> None:
-    """Lets kernels that call the routines be loaded."""
+    """Lets kernels that call the `shadow_*` functions be loaded."""
     _load()
 
 
@@ -141,7 +149,7 @@ def _zeroed(f: Function, context: SsaValue, size: SsaValue | int) -> SsaValue:
     """New memory. The function returns null if there is none."""
     memory = f.call("calloc", PTR, size, 1)
     with f.when(memory.eq(0), rare=True):
-        _IS_SPOILT(context).set(1)
+        _IS_INCOMPLETE(context).set(1)
         f.ret(0)
     return memory
 
@@ -190,17 +198,17 @@ def _define_page(module: Module) -> None:
         f.ret(place.load(I64))
 
 
-def _define_meet(module: Module) -> None:
-    """Records that a site met a mark, unless it has met that site's before."""
-    with module.function("meet", VOID, [PTR, I64, I64]) as f:
-        context, mark, site = f.arguments
-        other, count = mark & ((1 << _SITE_BITS) - 1), _COUNT(context).get()
+def _define_record_collision(module: Module) -> None:
+    """Records that a site found another's tag, once for each pair of sites."""
+    with module.function("record_collision", VOID, [PTR, I64, I64]) as f:
+        context, tag, site = f.arguments
+        other, count = tag & ((1 << _SITE_BITS) - 1), _COUNT(context).get()
         seen = Slot(_SEEN(context).get() + (other * _SITES(context).get() + site), I8)
         with f.when(seen.get().ne(0)):
             f.ret()
         seen.set(1)
         with f.when(count >= _MOST_RECORDS):
-            _IS_SPOILT(context).set(1)
+            _IS_INCOMPLETE(context).set(1)
             f.ret()
 
         def iteration(stamp: SsaValue) -> SsaValue:
@@ -209,14 +217,14 @@ def _define_meet(module: Module) -> None:
             return (position >= 0).select(value, _UNKNOWN)
 
         record = _RECORDS(context).get() + count * (_RECORD_WORDS * WORD)
-        words = other, site, iteration(mark >> _SITE_BITS), iteration(_NOW(context).get())
+        words = other, site, iteration(tag >> _SITE_BITS), iteration(_NOW(context).get())
         for k, word in enumerate(words):
             (record + k * WORD).store(word)
         _COUNT(context).set(count + 1)
 
 
 def _define_accesses(module: Module) -> None:
-    # An access inside a loop. It gives the number of the meetings that it has recorded.
+    # An access inside a loop. It gives the number of the collisions that it has recorded.
     with module.function("shadow_touch", I64, [I64] * 5, exported=True) as f:
         context, start, size, site, writes = _arguments(f)
         shift = f.intrinsic("cttz", start | size | WORD, f.constant(I1, 0))
@@ -228,9 +236,9 @@ def _define_accesses(module: Module) -> None:
             pair = _pair_at(entry, address.get())
             written, read = _WRITE(pair).get(), _READ(pair).get()
             with f.when((written >= first) & (written < now), rare=True):
-                f.call("meet", VOID, context, written, site)
+                f.call("record_collision", VOID, context, written, site)
             with f.when(writes.ne(0) & (read >= first) & (read < now), rare=True):
-                f.call("meet", VOID, context, read, site)
+                f.call("record_collision", VOID, context, read, site)
             _WRITE(pair).set(writes.ne(0).select(now | site, written))
             _READ(pair).set((writes.eq(0) & (read < first)).select(now | site, read))
             address.set(address.get() + (entry.like(1) << (entry & _SHIFT_MASK)))
@@ -243,7 +251,7 @@ def _define_accesses(module: Module) -> None:
         with f.when(entry.ne(0)):
             written = _WRITE(_pair_at(entry, place)).get()
             with f.when(written.ne(0)):
-                f.call("meet", VOID, context, written, site)
+                f.call("record_collision", VOID, context, written, site)
         f.ret(0)
     # Gives the latest few records one of their indices.
     with module.function("shadow_note", I64, [I64] * 4, exported=True) as f:
@@ -254,7 +262,7 @@ def _define_accesses(module: Module) -> None:
 
 
 def _define_forget(module: Module) -> None:
-    """For memory that is put to a new use."""
+    """Clears the tags of memory that is put to a new use."""
     with module.function("shadow_forget", I64, [I64] * 3, exported=True) as f:
         context, start, size = _arguments(f)
         address = f.variable(I64, start)

@@ -1,4 +1,4 @@
-"""Writes `autopar_stack_floor`: the lowest address that recursion on this thread may reach."""
+"""Stack overflow guard: the lowest address that recursion on this thread may reach."""
 
 from __future__ import annotations
 

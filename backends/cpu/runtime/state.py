@@ -1,4 +1,4 @@
-"""The words that a kernel shares with its Python object: the schedule, and what the calls did."""
+"""Kernel state layout: the words shared with Python, for the schedule and the call counters."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from autopar.backends.schedule.options import MOST_KNOBS, MOST_TRIALS
 
 THREADS, GRAIN, FEWEST_CHUNKS = (Field(k * WORD, I64) for k in range(3))
 CALLS = Field(3 * WORD, I64)
-THREADED = Field(4 * WORD, I64)  # the marks of the loops that more than one thread was offered
+THREADED = Field(4 * WORD, I64)  # the threaded bits of loops offered to workers
 
 KNOBS = 5 * WORD  # then a word for each numeric gene
 
-# Then a record for each trial, which `directed` lays out. It may hold memory from malloc.
+# Then a record for each adaptive choice, laid out by `directives`. It may hold memory from malloc.
 TRIALS, TRIAL_BYTES, TRIAL_KEPT = KNOBS + MOST_KNOBS * WORD, 7 * WORD, 0
 
 # Then one record for each outermost loop.

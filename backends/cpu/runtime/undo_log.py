@@ -1,4 +1,4 @@
-"""The native side of rollback: a journal of single stores, and a parallel copy for snapshots.
+"""Undo log for rollback: a journal of single stores, and a parallel copy for snapshots.
 
 A journal holds the address and the old bytes of each element that a kernel overwrites. Its entries
 are numbered by one counter, and each is taken after reading and before writing. So for any element
@@ -34,7 +34,7 @@ _CACHE_BITS = 14
 ENTRIES = CACHE + (1 << _CACHE_BITS)
 ENTRY_WORDS = 2  # the size above the address, and the old bytes
 _SIZE_SHIFT = 56
-_COPY_BLOCK_BYTES = 256 << 10
+_COPY_CHUNK_BYTES = 256 << 10
 LINE_BYTES = 64  # to which the target of a copy must be aligned
 _TARGET, _SOURCE, _BYTES = Field(0, PTR), Field(WORD, PTR), Field(2 * WORD, I64)
 
@@ -58,7 +58,7 @@ def install(addresses: Sequence[int]) -> None:
 
 
 def record(task: SsaValue, address: SsaValue, size: int) -> SsaValue:
-    """Comes before a store of at most a word. The status tells if there was no room."""
+    """Journals the old bytes before a store of at most a word. The status tells if it was full."""
     return task.function.call("autopar_journal", I32, task, address, size)
 
 
@@ -93,7 +93,10 @@ def _move(f: Function, target: SsaValue, source: SsaValue, size: SsaValue) -> No
 
 
 def _define_roll_back(module: Module) -> None:
-    """A kernel's private copies of an input have entries too, but their memory has been freed."""
+    """Undoes a journal's stores within one address range.
+
+    The range excludes a kernel's private copies of an input, whose memory has been freed.
+    """
     with module.function(EXPORTS[0], VOID, [PTR, I64, I64], exported=True) as f:
         journal, first, end = ARRAY_DATA(f.arguments[0]).get(), *f.arguments[1:]
         count = f.intrinsic("smin", *((journal + k * WORD).load(I64) for k in (COUNT, CAPACITY)))
@@ -107,10 +110,10 @@ def _define_roll_back(module: Module) -> None:
 
 
 def _define_copy(module: Module) -> None:
-    with module.function("copy_block", I32, [PTR, PTR, I64]) as f:
-        _, job, block = f.arguments
-        start = block * _COPY_BLOCK_BYTES
-        size = f.intrinsic("smin", _BYTES(job).get() - start, _COPY_BLOCK_BYTES)
+    with module.function("copy_chunk", I32, [PTR, PTR, I64]) as f:
+        _, job, chunk = f.arguments
+        start = chunk * _COPY_CHUNK_BYTES
+        size = f.intrinsic("smin", _BYTES(job).get() - start, _COPY_CHUNK_BYTES)
         target, source = _TARGET(job).get() + start, _SOURCE(job).get() + start
         # A snapshot is hardly ever read, so it should neither be fetched nor fill the cache.
         streaming = f", align {LINE_BYTES}, !nontemporal {module.metadata('i32 1')}"
@@ -129,7 +132,7 @@ def _define_copy(module: Module) -> None:
         _BYTES(job).set(size)
         f.call("autopar_begin", VOID, task, threads, f.constant(PTR, 0))
         abi.NEXT_SIGNAL_CHECK(task).set(abi.NEVER)
-        blocks, stopped_at = (size + (_COPY_BLOCK_BYTES - 1)) / _COPY_BLOCK_BYTES, f.reserve(I64)
-        f.call("autopar_launch", I32, task, f.symbol("copy_block"), job, blocks, 0, 0, stopped_at)
+        chunks, stopped_at = (size + (_COPY_CHUNK_BYTES - 1)) / _COPY_CHUNK_BYTES, f.reserve(I64)
+        f.call("autopar_launch", I32, task, f.symbol("copy_chunk"), job, chunks, 0, 0, stopped_at)
         f.call("autopar_resume", VOID, task)
         f.call("autopar_end", VOID, task)

@@ -1,4 +1,4 @@
-"""Elementary functions as straight-line LLVM IR, which the loop vectoriser can widen.
+"""Vector maths library: elementary functions as straight-line IR, which LLVM can vectorise.
 
 Each is within 2 ulp in `float` and `double`, and follows C99 for infinities, NaN and signed zeros.
 Only operations that IEEE 754 defines exactly are used, so scalar and vector code give the same

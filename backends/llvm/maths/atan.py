@@ -1,4 +1,4 @@
-"""asin, acos, atan and atan2, each a multiple of pi/4 plus an odd series in a small argument."""
+"""Inverse trigonometric functions, by range reduction to an odd series in a small argument."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _plus_arctangent(right_angles: SsaValue, t: SsaValue) -> SsaValue:
     return fma(right_angles, HALF_PI[t.type][0], t + _tail(right_angles, t, t * t, ATAN))
 
 
-def _fold_sine(x: SsaValue) -> tuple[SsaValue, SsaValue, SsaValue]:
+def _reduce_sine(x: SsaValue) -> tuple[SsaValue, SsaValue, SsaValue]:
     """Whether |x| > 1/2, and the t and square for which the series gives acos |x|, or else asin."""
     magnitude = fabs(x)
     outer = magnitude > 0.5
@@ -48,17 +48,17 @@ def _fold_sine(x: SsaValue) -> tuple[SsaValue, SsaValue, SsaValue]:
 
 
 def asin(x: SsaValue) -> SsaValue:
-    outer, t, square = _fold_sine(x)
+    outer, t, square = _reduce_sine(x)
     return copysign(_plus_arcsine(outer.select(x.like(-1.0), 0.0), t, square), x)
 
 
 def acos(x: SsaValue) -> SsaValue:
-    outer, t, square = _fold_sine(x)
+    outer, t, square = _reduce_sine(x)
     right_angles = outer.select((x < 0.0).select(x.like(2.0), 0.0), -1.0)
     return fabs(_plus_arcsine(right_angles, copysign(t, x), square))
 
 
-def _fold_slope(rise: SsaValue, run: SsaValue) -> tuple[SsaValue, SsaValue]:
+def _reduce_slope(rise: SsaValue, run: SsaValue) -> tuple[SsaValue, SsaValue]:
     """The right angles and the t with |right_angles pi/2 + atan(t)| = atan(rise / run)."""
     short, long = ordered(rise, run)
     diagonal = (short * (1 / _DIAGONAL_SLOPE) >= long) & (short > 0.0)
@@ -67,14 +67,14 @@ def _fold_slope(rise: SsaValue, run: SsaValue) -> tuple[SsaValue, SsaValue]:
 
 
 def atan(x: SsaValue) -> SsaValue:
-    right_angles, t = _fold_slope(fabs(x), x.like(1.0))
+    right_angles, t = _reduce_slope(fabs(x), x.like(1.0))
     return copysign(_plus_arctangent(right_angles, t), x)
 
 
 def atan2(y: SsaValue, x: SsaValue) -> SsaValue:
     rise, run = fabs(y), fabs(x)
     shrink = (rise + run > 2.0 ** format_of(x).bias).select(x.like(0.25), 1.0)
-    right_angles, t = _fold_slope(rise * shrink, run * shrink)
+    right_angles, t = _reduce_slope(rise * shrink, run * shrink)
     t = rise.eq(run).select(t.like(0.0), t)  # Two zeros or two infinities gave NaN.
     # On the left the angle is pi less that on the right, whose sign `right_angles` has.
     half_turn = (bits(x) < 0).select(flip_sign(x.like(-2.0), sign_bit(right_angles)), 0.0)

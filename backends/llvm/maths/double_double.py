@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two floats, for the steps where one rounding would be too many."""
+"""Double-double arithmetic: sums of two floats, for steps where one rounding is too many."""
 
 from __future__ import annotations
 

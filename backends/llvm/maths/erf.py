@@ -1,4 +1,4 @@
-"""erf and erfc, each by one formula for the whole range, since every lane pays for every piece."""
+"""Error functions, each by one formula for the whole range, as every lane pays for every piece."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operations on a `float` or `double` that every vector unit has, for the functions to build on.
+"""Floating-point primitives that every vector unit has, and polynomial evaluation.
 
 AVX2 can neither convert nor arithmetically shift 64-bit integers, so whole numbers pass between
 floats and bits through the low end of a large float's fraction.

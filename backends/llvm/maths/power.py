@@ -1,4 +1,4 @@
-"""Powers and roots."""
+"""Powers and roots: pow, hypot and cbrt."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""sin, cos and tan, from |x| = n pi/2 + r with |r| <= pi/4.
+"""Trigonometric functions, by Cody-Waite reduction to |x| = n pi/2 + r with |r| <= pi/4.
 
 They share every step but the last, so LLVM makes the sine and cosine of one angle for about the
 price of either.

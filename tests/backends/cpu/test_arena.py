@@ -187,7 +187,7 @@ def test_the_next_call_gets_a_large_temporary_back():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_process_keeps_no_more_than_the_stock_and_gives_that_up_in_need():
+def test_the_process_keeps_no_more_than_the_cache_and_gives_that_up_in_need():
     printed = run_python("""
         import resource
         from tests.backends.cpu.test_arena import MEGABYTE, Task, arena, native
@@ -203,7 +203,7 @@ def test_the_process_keeps_no_more_than_the_stock_and_gives_that_up_in_need():
             with Task() as task:
                 task.allocate(megabytes * MEGABYTE)
         # malloc reserves 64 MB for each worker that it has not met before.
-        print(size() - before < arena.STOCK_BYTES + 3 * 64 * MEGABYTE)
+        print(size() - before < arena.CACHE_BYTES + 3 * 64 * MEGABYTE)
         _, hard = resource.getrlimit(resource.RLIMIT_AS)
         resource.setrlimit(resource.RLIMIT_AS, (size() + 20 * MEGABYTE, hard))
         with Task() as task:

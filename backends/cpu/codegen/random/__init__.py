@@ -1,4 +1,4 @@
-"""Writes an `ir.RngOp` as a call of a routine, which each module defines once for each engine."""
+"""RNG code generation: an `ir.RngOp` becomes a call of a helper, defined once for each engine."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _CALLED: dict[str, Recipe] = {
 def write(values: ExpressionWriter, draw: ir.RngOp) -> None:
     bits = Bits(ENGINES[draw.engine], values.value(draw.state))
     keeps_to_its_record = all(operand.kind is not ScalarType.POINTER for operand in draw.operands)
-    result = bits.routine(
+    result = bits.call_helper(
         draw.action,
         type_of(ACTIONS[draw.action].kind),
         _INLINED.get(draw.action) or _CALLED[draw.action],

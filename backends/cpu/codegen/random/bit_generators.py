@@ -1,4 +1,4 @@
-"""The bit generators: their next output, and how to skip many outputs at once."""
+"""Bit generators (PCG64, SFC64, Philox, Mersenne twister): next output, and PCG jump-ahead."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def resized(number: SsaValue, type: str) -> SsaValue:
 
 @dataclass(frozen=True)
 class Bits:
-    """One generator's record, in the function being written."""
+    """A bit generator's state record, in the LLVM function being written."""
 
     engine: RngEngine
     record: SsaValue
@@ -78,7 +78,7 @@ class Bits:
                 f.ret(0 if given is None else given)
         return self.f.symbol(symbol)
 
-    def routine(
+    def call_helper(
         self,
         name: str,
         result: str,
@@ -122,8 +122,8 @@ def _pcg(bits: Bits) -> SsaValue:
     state = bits.wide(CORE) * PCG_MULTIPLIER + bits.wide(CORE + 2)
     bits.set_wide(CORE, state)
     high = resized(right(state, 64), I64)
-    folded = high ^ resized(state, I64)
-    return bits.f.intrinsic("fshr", folded, folded, right(high, 58))
+    mixed = high ^ resized(state, I64)
+    return bits.f.intrinsic("fshr", mixed, mixed, right(high, 58))
 
 
 def _pcg_dxsm(bits: Bits) -> SsaValue:
@@ -147,7 +147,7 @@ def _sfc(bits: Bits) -> SsaValue:
 def _philox(bits: Bits) -> SsaValue:
     used = bits.word(CORE + 10)
     with bits.f.when(used.get().compare("uge", 4)):
-        bits.routine("refill", I64, _refill_philox)
+        bits.call_helper("refill", I64, _refill_philox)
         used.set(0)
     position = used.get()
     used.set(position + 1)
@@ -183,7 +183,7 @@ def _twister(bits: Bits) -> SsaValue:
     with bits.f.when(
         position.get().compare("uge", bits.word(rng_ops.TEMPERED_END).get()), rare=True
     ):
-        position.set(bits.routine("refill", I64, _refill_twister))
+        position.set(bits.call_helper("refill", I64, _refill_twister))
     used.set(position.get() + 1)
     return _tempered(bits, position.get()).get()
 
@@ -195,7 +195,7 @@ def _two_from_twister(bits: Bits) -> tuple[SsaValue, SsaValue]:
     with f.block() as done:
         with f.when(position.compare("uge", f.intrinsic("usub.sat", end, 1)), rare=True):
             for output in outputs:
-                output.set(bits.routine("one_output", I32, _twister))
+                output.set(bits.call_helper("one_output", I32, _twister))
             f.jump(done)
         for k, output in enumerate(outputs):
             output.set(_tempered(bits, position + k).get())
@@ -224,11 +224,11 @@ def _twist(bits: Bits) -> None:
         y = (bits.key(index).get() & 0x80000000) | (bits.key(following).get() & 0x7FFFFFFF)
         bits.key(index).set(bits.key(distant).get() ^ right(y, 1) ^ (-(y & 1) & _TWISTER_MATRIX))
 
-    turn, last = TWISTER_LENGTH - _TWISTER_REACH, TWISTER_LENGTH - 1
-    with bits.f.count(0, turn) as k:
+    wrap_at, last = TWISTER_LENGTH - _TWISTER_REACH, TWISTER_LENGTH - 1
+    with bits.f.count(0, wrap_at) as k:
         renew(k, k + 1, k + _TWISTER_REACH)
-    with bits.f.count(turn, last) as k:
-        renew(k, k + 1, k - turn)
+    with bits.f.count(wrap_at, last) as k:
+        renew(k, k + 1, k - wrap_at)
     renew(last, 0, _TWISTER_REACH - 1)
 
 
@@ -245,7 +245,7 @@ def multiplier_of(engine: RngEngine) -> int:
 
 
 def advance(bits: Bits, count: SsaValue) -> None:
-    """Composes the generator's affine step with itself, by repeated squaring."""
+    """Jumps a PCG generator `count` outputs ahead, by repeated squaring of its affine step."""
     f = bits.f
     factor, term = f.variable(I128, multiplier_of(bits.engine)), f.variable(I128)
     term.set(bits.wide(CORE + 2))

@@ -1,8 +1,8 @@
-"""The gaussians of RandomState and of the `random` module, which come two at a time.
+"""Box-Muller and polar gaussians, which the `random` module and RandomState make two at a time.
 
-Most of a pair's cost is in transforming two uniform numbers, which needs no generator. So a block
-may *defer* that: in its turn it lists the uniform numbers, with the addresses at which their
-gaussians are wanted, and it finishes the list while the next block draws.
+Most of a pair's cost is in transforming two uniform numbers, which needs no generator. So a chunk
+may *defer* that: in its ordered section it lists the uniform numbers, with the addresses at which
+their gaussians are wanted, and it finishes the list while the next chunk draws.
 """
 
 from __future__ import annotations
@@ -46,9 +46,9 @@ def _from_point(x: SsaValue, y: SsaValue) -> _Two:
     return scale * y, scale * x
 
 
-def _from_angle(turn: SsaValue, reach: SsaValue) -> _Two:
-    angle = turn * math.tau
-    radius = turn.function.intrinsic("sqrt", -2.0 * from_libm("log", 1.0 - reach))
+def _from_angle(fraction: SsaValue, reach: SsaValue) -> _Two:
+    angle = fraction * math.tau
+    radius = fraction.function.intrinsic("sqrt", -2.0 * from_libm("log", 1.0 - reach))
     return from_libm("cos", angle) * radius, from_libm("sin", angle) * radius
 
 
@@ -88,7 +88,7 @@ def _pair(pairs: SsaValue, number: SsaValue) -> SsaValue:
 
 
 def _start(_: Bits, pairs: SsaValue) -> None:
-    """Empties a list of runs too, which keeps its count in the same place."""
+    """Empties a list of deferred pairs, or of `jump_ahead`'s runs, whose count lies there too."""
     _WHOLE(pairs).set(0)
     _HAS_HALF(pairs).set(0)
 
@@ -111,7 +111,7 @@ def _defer(method: _PairMethod, bits: Bits, pairs: SsaValue, address: SsaValue) 
 
 
 def _settle(method: _PairMethod, bits: Bits, pairs: SsaValue) -> None:
-    """At the end of a turn, the generator gets the gaussian that this block does not want."""
+    """As an ordered section ends, gives the generator the spare gaussian of an unfinished pair."""
     with bits.f.when(_HAS_HALF(pairs).get().ne(0)):
         pair = _pair(pairs, _WHOLE(pairs).get())
         first, second = method.gaussians(*(field(pair).get() for field in _UNIFORM))

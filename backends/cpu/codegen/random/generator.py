@@ -1,4 +1,4 @@
-"""The distributions of `np.random.Generator`. All but the commonest paths call NumPy's own code."""
+"""The distributions of `np.random.Generator`: inlined ziggurat fast paths, else NumPy's C code."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def _from_ziggurat(ziggurat: Ziggurat, bits: Bits) -> SsaValue:
         return call_numpy(inner, ziggurat.method, F64)
 
     with f.when(magnitude >= (row + WORD).load(I64), rare=True):
-        f.ret(bits.routine(f"rest_of_{ziggurat.method}", F64, put_back, output))
+        f.ret(bits.call_helper(f"rest_of_{ziggurat.method}", F64, put_back, output))
     value = magnitude.convert("sitofp", F64) * row.load(F64)
     if ziggurat.sign_shift is None:
         return value

@@ -1,4 +1,4 @@
-"""Bounded integers, by each library's own method of rejection."""
+"""Bounded random integers by rejection sampling: Lemire's method, masking and CPython's."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _bounded(
         return method(inner.next64, 64, limit)
 
     with f.when(most.compare("ugt", 0xFFFF_FFFF), rare=True):
-        f.ret(bits.routine(f"wide{method.__name__}", I64, wide, most, attributes=""))
+        f.ret(bits.call_helper(f"wide{method.__name__}", I64, wide, most, attributes=""))
     return method(bits.next32, 32, most)
 
 
@@ -74,7 +74,7 @@ def _bit(bits: Bits, most: SsaValue) -> SsaValue:
 
 
 def _getrandbits(bits: Bits, count: SsaValue) -> SsaValue:
-    """For a count from 0 to 63. The low word comes first."""
+    """`random.getrandbits`, for a count from 0 to 63. The low word is drawn first."""
     f = bits.f
     with f.when(count <= 0):
         f.ret(0)
@@ -88,7 +88,7 @@ def _below(bits: Bits, limit: SsaValue) -> SsaValue:
     f, limit = bits.f, bits.f.intrinsic("smax", limit, 1)
     count, value = 64 - f.intrinsic("ctlz", limit, f.constant(I1, 0)), f.variable(I64)
     with f.forever() as done:
-        value.set(bits.routine("bits", I64, _getrandbits, count, attributes="alwaysinline"))
+        value.set(bits.call_helper("bits", I64, _getrandbits, count, attributes="alwaysinline"))
         f.jump_if(value.get() < limit, done)
     return value.get()
 

@@ -1,4 +1,4 @@
-"""Leaps over a run of uniform draws in a block's turn, and makes them when the turn is over."""
+"""RNG jump-ahead: skips a run of uniform draws in the ordered section, and makes them after it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _entry(runs: SsaValue, number: SsaValue) -> SsaValue:
 
 
 def _fill(bits: Bits, address: SsaValue, length: SsaValue) -> None:
-    """Draws from a copy, which the numbers cannot overwrite and so can live in registers."""
+    """Stores uniform draws, made from a copy of the state so that it can live in registers."""
     own = Bits(bits.engine, bits.f.reserve(f"[{bits.engine.words} x i64]"))
     for k in range(bits.engine.core_words):
         own.word(CORE + k).set(bits.word(CORE + k).get())
@@ -41,7 +41,10 @@ def _defer(bits: Bits, runs: SsaValue, address: SsaValue, length: SsaValue) -> N
 
 
 def _finish(shared: Bits, runs: SsaValue) -> None:
-    """Reads only the increment of the generator, which another block may be moving on."""
+    """Makes the deferred runs.
+
+    It reads only the increment of the shared generator, which another chunk may be advancing.
+    """
     own = Bits(shared.engine, shared.f.reserve(f"[{shared.engine.words} x i64]"))
     own.set_wide(CORE + 2, shared.wide(CORE + 2))
     with shared.f.count(0, _RUNS(runs).get()) as number:

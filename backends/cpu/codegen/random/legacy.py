@@ -1,4 +1,4 @@
-"""The distributions of RandomState and of the `random` module, neither of which exports any.
+"""Legacy distributions: those of RandomState and the `random` module, which export no C code.
 
 Each expression keeps the library's order of operations, so that the bits are the same.
 """
@@ -35,7 +35,7 @@ def _sqrt(x: SsaValue) -> SsaValue:
 
 
 def _unit(bits: Bits) -> SsaValue:
-    return bits.routine("next_double", F64, Bits.unit, attributes="")
+    return bits.call_helper("next_double", F64, Bits.unit, attributes="")
 
 
 def _exponential(bits: Bits) -> SsaValue:
@@ -66,7 +66,7 @@ def _legacy_gamma(bits: Bits, shape: SsaValue) -> None:
     d = shape - 1.0 / 3.0
     c = 1.0 / _sqrt(9.0 * d)
     with f.forever():
-        x = bits.routine("polar", F64, gaussian_pairs.RECIPES["polar"])
+        x = bits.call_helper("polar", F64, gaussian_pairs.RECIPES["polar"])
         root = 1.0 + c * x
         with f.when(root > 0.0):
             v, u = root * root * root, _unit(bits)
@@ -86,7 +86,9 @@ def _legacy_beta(bits: Bits, a: SsaValue, b: SsaValue) -> SsaValue:
             greater = (log_x > log_y).select(log_x, log_y)
             log_x, log_y = log_x - greater, log_y - greater
             f.ret(_exp(log_x - _log(_exp(log_x) + _exp(log_y))))
-    first, second = (bits.routine("legacy_gamma", F64, _legacy_gamma, shape) for shape in (a, b))
+    first, second = (
+        bits.call_helper("legacy_gamma", F64, _legacy_gamma, shape) for shape in (a, b)
+    )
     return first / (first + second)
 
 

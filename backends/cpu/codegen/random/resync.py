@@ -1,9 +1,9 @@
-"""Makes a stretch of ziggurat draws before it is known where in the stream they begin.
+"""RNG resynchronisation: speculates ziggurat draws before their place in the stream is known.
 
 Nearly every draw takes one output, so draws that start at any output soon fall into step with the
-true ones. A block starts a little before its best guess, and notes the states near both ends of
-its stretch. In its turn it looks for the true state among them. If that is missing it draws afresh,
-so a guess never changes a number.
+true ones. A chunk starts a little before its best guess, draws onto a *tape*, and checkpoints the
+states near both ends. In its ordered section it looks for the true state among them. If that is
+missing it draws afresh, so a guess never changes a number.
 """
 
 from __future__ import annotations
@@ -39,45 +39,49 @@ def _own_copy(shared: Bits) -> Bits:
 
 
 def _drawer(action: str, own: Bits) -> Callable[[], SsaValue]:
-    return partial(own.routine, action, F64, getattr(generator, action), attributes="alwaysinline")
+    return partial(
+        own.call_helper, action, F64, getattr(generator, action), attributes="alwaysinline"
+    )
 
 
-def _notes(tape: SsaValue, count: SsaValue) -> tuple[SsaValue, SsaValue]:
+def _checkpoints(tape: SsaValue, count: SsaValue) -> tuple[SsaValue, SsaValue]:
     """Where the states before the first few draws are kept, and those `count` draws later."""
     heads = tape + (count + MOST_SLACK) * WORD
     return heads, heads + MOST_SLACK * _STATE_BYTES
 
 
-def _sketch(
+def _speculate(
     action: str, shared: Bits, tape: SsaValue, first: SsaValue, count: SsaValue
 ) -> SsaValue:
-    """Gives the slack: at how many places on the tape the block's draws may turn out to begin."""
+    """Fills the tape, and gives the slack: at how many places the true draws may begin on it."""
     f, ahead = shared.f, first - _PROGRESS.load(shared.record)
     with f.when(ahead <= 0):
         f.ret(0)
     own, distance = _own_copy(shared), ahead.convert("sitofp", F64)
-    doubt = f.intrinsic("sqrt", distance) * (_DEVIATIONS * _DEVIATION) + distance * _ERROR
-    margin = f.intrinsic("smin", doubt.convert("fptosi", I64) + _LEAST_MARGIN, MOST_SLACK // 2)
+    uncertainty = f.intrinsic("sqrt", distance) * (_DEVIATIONS * _DEVIATION) + distance * _ERROR
+    margin = f.intrinsic(
+        "smin", uncertainty.convert("fptosi", I64) + _LEAST_MARGIN, MOST_SLACK // 2
+    )
     guess = (distance * _OUTPUTS[action]).convert("fptosi", I64)
-    own.routine("advance", I64, advance, f.intrinsic("smax", guess - margin, 0))
+    own.call_helper("advance", I64, advance, f.intrinsic("smax", guess - margin, 0))
     slack, draw = margin * 2, _drawer(action, own)
     with f.count(0, count + slack) as k:
-        for notes, place in zip(_notes(tape, count), (k, k - count), strict=True):
+        for checkpoints, place in zip(_checkpoints(tape, count), (k, k - count), strict=True):
             with f.when(place.compare("ult", slack), rare=True):
                 state = own.word(CORE).address
-                f.call("memcpy", PTR, notes + place * _STATE_BYTES, state, _STATE_BYTES)
+                f.call("memcpy", PTR, checkpoints + place * _STATE_BYTES, state, _STATE_BYTES)
         (tape + k * WORD).store(draw())
     return slack
 
 
-def _stitch(
+def _resynchronise(
     action: str, shared: Bits, tape: SsaValue, first: SsaValue, count: SsaValue, slack: SsaValue
 ) -> SsaValue:
-    """Moves the generator past the block's draws, and gives the place of the first on the tape."""
+    """Moves the generator past the chunk's draws, and gives the place of the first on the tape."""
     f, own = shared.f, _own_copy(shared)
-    heads, tails = _notes(tape, count)
+    heads, tails = _checkpoints(tape, count)
 
-    def hand_on(state: SsaValue) -> None:
+    def publish(state: SsaValue) -> None:
         for k, word in enumerate(_STATE):
             word.store(shared.record, (state + k * WORD).load(I64))
         _PROGRESS.store(shared.record, first + count)
@@ -88,17 +92,17 @@ def _stitch(
             for half in range(2)
         )
         with f.when(low & high, rare=True):
-            hand_on(tails + k * _STATE_BYTES)
+            publish(tails + k * _STATE_BYTES)
             f.ret(k)
     draw = _drawer(action, own)
     with f.count(0, count) as k:
         (tape + k * WORD).store(draw())
-    hand_on(own.word(CORE).address)
+    publish(own.word(CORE).address)
     return f.constant(I64, 0)
 
 
 RECIPES: dict[str, Recipe] = {
     "start_stitching": lambda bits: _PROGRESS.store(bits.record, 0),
-    **{f"sketch_{action}": partial(_sketch, action) for action in _OUTPUTS},
-    **{f"stitch_{action}": partial(_stitch, action) for action in _OUTPUTS},
+    **{f"sketch_{action}": partial(_speculate, action) for action in _OUTPUTS},
+    **{f"stitch_{action}": partial(_resynchronise, action) for action in _OUTPUTS},
 }

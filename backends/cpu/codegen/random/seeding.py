@@ -1,4 +1,4 @@
-"""Seeds a record: through NumPy's SeedSequence, or in either of the twister's own two ways."""
+"""RNG seeding: NumPy's SeedSequence, and the Mersenne twister's own two ways."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _seed_from_sequence(bits: Bits, entropy_count: SsaValue, *numbers: SsaValue)
 
 
 def _seed_from_pool(bits: Bits, *pool: SsaValue) -> None:
-    """The record must be all zeros."""
+    """Seeds a record, which must be all zeros, from a SeedSequence's entropy pool."""
     hashed = _Hash(bits, 0x8B51F9DD, 0x58F38DED)
     if bits.engine is rng_ops.MT19937:
         with bits.f.count(0, TWISTER_LENGTH // _POOL) as group:
@@ -104,7 +104,7 @@ def _seed_from_word(bits: Bits, seed: SsaValue) -> None:
 
 
 def _seed_from_words(bits: Bits, seed: SsaValue) -> None:
-    """Takes the seed as an array of one 32-bit word, or of two if it needs them."""
+    """Seeds the twister from an array of one 32-bit word, or of two if the seed needs them."""
     f, last_place = bits.f, resized(right(seed, 32).ne(0), I64)
     _seed_from_word(bits, seed.like(19650218))
     position = f.variable(I64, 1)
