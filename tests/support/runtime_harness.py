@@ -127,7 +127,8 @@ def launch(rows, *, threads=4, flags=0, repeats=1, cancel=None, blocks=None):
 
 def run_python(source):
     """What the source prints in a fresh interpreter that has this module's names."""
-    program = "from tests.support.runtime_harness import *\n" + textwrap.dedent(source)
+    imports = "from pathlib import Path\nfrom tests.support.runtime_harness import *\n"
+    program = imports + textwrap.dedent(source)
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", program]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
