@@ -36,7 +36,7 @@ def remedies(findings):
 def test_it_finds_the_races_and_nothing_else(case):
     arguments = case.make_args()
     findings, _ = checked(case.function, *arguments)
-    assert [finding.doubt for finding in findings] == [""]
+    assert [finding.why_unchecked for finding in findings] == [""]
     assert remedies(findings) == case.races
     assert not difference(case.make_args(), arguments, 0, "arguments")
 

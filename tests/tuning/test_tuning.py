@@ -45,7 +45,7 @@ def rigged(monkeypatch, tmp_path):
     wanted = {"grain": 4000}
     monkeypatch.setattr(KernelBench, "_sample", sample)
     monkeypatch.setattr(session, "Mutator", Scripted)
-    monkeypatch.setattr(search.Search, "_patience", 200)
+    monkeypatch.setattr(search.Search, "_timeout", 200)
     monkeypatch.setattr(store, "directory", lambda: tmp_path / "schedules")
     monkeypatch.setattr(store, "loaded", {})
     monkeypatch.setattr(store, "_warned", set())
@@ -193,7 +193,7 @@ def test_a_region_that_returns_lists_can_be_tuned():
     assert result.speedup == pytest.approx(2)
 
 
-def test_a_racing_wish_is_mended_and_reported(rigged):
+def test_a_racing_request_is_repaired_and_reported(rigged):
     def chain(a, source):
         for i in range(len(source)):
             a[i] = a[source[i]] + 1.0
