@@ -1,4 +1,4 @@
-"""`@autopar`."""
+"""The `@autopar` decorator, and the lookup of what is known about a decorated function."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ _left_alone: dict[int, tuple[Options, object]] = {}
 
 @dataclass(frozen=True)
 class DecoratedFunction:
-    """What there is to know about a decorated function."""
+    """A read-only view of a decorated function's JIT state, for reports and the tuner."""
 
     function: Callable[..., Any]  # the plain one
     options: Options
     source: FunctionSource | None
-    sites: list[RegionSite]  # grows as helpers are followed
+    sites: list[RegionSite]  # grows as helpers are cloned
     enabled: bool  # False under AUTOPAR_DISABLE
-    is_closed: bool = False  # it has made way for newer functions
+    is_closed: bool = False  # it was evicted from the code cache
     overlaps: Sequence[OverlapSite] = ()
 
 
@@ -66,7 +66,7 @@ def autopar(function: Any = _NOT_GIVEN, /, **options: Unpack[OptionValues]) -> A
 
 
 def program_of(decorated: object) -> DecoratedFunction:
-    """The program behind a function or method that `autopar` returned."""
+    """The JIT state of a function or method that `autopar` returned. Else raises TypeError."""
     function = decorated
     while isinstance(function, MethodType | staticmethod | classmethod):
         function = function.__func__
@@ -88,9 +88,9 @@ def program_of(decorated: object) -> DecoratedFunction:
 
 
 def known_programs() -> list[DecoratedFunction]:
-    """Every function decorated so far, those since collected too. Closures of one def are one.
+    """Every function decorated so far, even if since collected. Closures of one def count once.
 
-    Of the code that `autopar run` took up, only what had enough work for the compiler is listed.
+    Of the code that `autopar run` applied itself to, only what became hot is listed.
     """
     return [
         _program(unit.root_function, unit)

@@ -1,4 +1,4 @@
-"""`@independent`."""
+"""The `@independent` annotation, by which the user asserts that calls may overlap."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def independent(function: Any = _NOT_GIVEN, /, *, processes: bool = False) -> An
     failure may already have run, but none is made twice. Anywhere else the mark does nothing.
 
     Calls that hold the GIL gain only in worker processes. They go there if they are proved pure, or
-    if `processes=True` gives leave to use processes that do not share this one's state.
+    if `processes=True` allows processes that do not share this one's state.
     """
     if type(processes) is not bool:
         raise TypeError(f"independent's processes must be True or False, not {processes!r}")
@@ -45,17 +45,19 @@ def independent(function: Any = _NOT_GIVEN, /, *, processes: bool = False) -> An
         raise TypeError(
             f"{name} is a generator, whose items come in turn: it cannot be independent"
         )
-    twin = _twin(function) if isinstance(function, FunctionType) else forwarding_function(function)
-    mark(twin, processes=processes)
-    return twin
+    marked = (
+        _copy_of(function) if isinstance(function, FunctionType) else forwarding_function(function)
+    )
+    mark(marked, processes=processes)
+    return marked
 
 
-def _twin(function: FunctionType) -> FunctionType:
+def _copy_of(function: FunctionType) -> FunctionType:
     """A copy, so that `independent(f)` says nothing about other uses of `f`."""
     if function in compilation_units or is_rewritten(function.__code__):
         return function  # autopar changes its code as it goes, and would miss a copy
-    twin = with_code(function, function.__code__)
+    marked = with_code(function, function.__code__)
     for name in functools.WRAPPER_ASSIGNMENTS:
-        setattr(twin, name, getattr(function, name))
-    twin.__dict__.update(function.__dict__)
-    return twin
+        setattr(marked, name, getattr(function, name))
+    marked.__dict__.update(function.__dict__)
+    return marked

@@ -1,4 +1,4 @@
-"""Applies autopar to code that has no decorator: a module about to run, or one that has run."""
+"""Whole-module instrumentation: puts hotness stubs on code that has no decorator."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
 
 
 def apply_to_module(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
-    """Code that does what a module's does. `lines` are its source, or none to leave its loops."""
+    """A module's code with stubs. Without its source `lines`, top-level loops get none."""
     statements = _parsed(lines, code) if _loops_at_top_level(code) else []
     context = ModuleContext(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
     return _apply(code, statements, context)
 
 
 def apply_to_input(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
-    """`apply_to_module` for a prompt, which runs one of the statements in `lines` at a time."""
+    """Like `apply_to_module`, for a prompt, which runs one statement of `lines` at a time."""
     flags = code.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     for statement in _parsed(lines, code) if _loops_at_top_level(code) else []:
         for module, mode in (

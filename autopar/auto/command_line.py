@@ -1,4 +1,4 @@
-"""Turns the words of a command into a program to run, and the options to run it with."""
+"""Command-line handling: from parsed arguments to a program to run, and its options."""
 
 from __future__ import annotations
 

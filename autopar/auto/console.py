@@ -1,4 +1,4 @@
-"""The prompt of `autopar run` with no program: Python's own, applying autopar to what is typed."""
+"""The REPL of `autopar run`: Python's own console, with autopar applied to each input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Applies autopar to the user's modules as they are imported, in child processes too."""
+"""An import hook that applies autopar to the user's modules, in child processes too."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from autopar.rewrite.static_cost import jumps_back
 
 
 def install(options: Options, packages: Collection[str] = ()) -> None:
-    """From now on adopts every module that is not installed, or that is in one of `packages`."""
+    """From now on applies autopar to modules that are not installed, or are in `packages`."""
     uninstall()
     finder = _Finder(options, tuple(packages))
     finders: list[Any] = sys.meta_path

@@ -1,4 +1,4 @@
-"""Lets the loops at the top level of a module be compiled, though their variables are globals.
+"""Outlining of top-level loops, to compile them though their variables are globals.
 
 Each becomes
 
@@ -116,6 +116,8 @@ def _behind_stub(loop: ast.stmt, stub: ast.expr) -> ast.stmt:
 
 
 class LoopStub(HiddenFrame):
+    """The hotness stub of one top-level loop."""
+
     def __init__(self, loop: ast.stmt, context: ModuleContext) -> None:
         self._loop, self._setting = loop, context
         self._ready: list[FunctionType] = []
@@ -183,7 +185,7 @@ def _echoing(nodes: Sequence[ast.AST], namespace: dict[str, Any]) -> Iterator[as
 
 
 def _as_function(loop: ast.stmt, context: ModuleContext) -> FunctionSource:
-    """To the planner the globals are cells: shared with other code, and perhaps unbound."""
+    """Outlines a loop. Its globals become cells: shared with other code, and perhaps unbound."""
 
     def parameters(names: Sequence[str]) -> ast.arguments:
         return ast.arguments([], list(map(ast.arg, names)), None, [], [], None, [])

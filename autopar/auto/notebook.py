@@ -1,4 +1,4 @@
-"""`%load_ext autopar`: applies autopar to IPython's cells, as `autopar run` does to a script."""
+"""The IPython extension: `%load_ext autopar` treats cells as `autopar run` treats a script."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a program in this process, as `python script.py` or `python -m module` would.
+"""Script runner: runs a program in this process, as `python script.py` or `python -m` would.
 
 Each function returns the exit status that Python would give, having printed what Python would
 print. With options, autopar is applied to the program's main module.
@@ -40,7 +40,7 @@ def run_input(text: bytes, arguments: Sequence[str], options: Options | None) ->
 
 
 def run_module(name: str, arguments: Sequence[str], options: Options | None) -> int:
-    """The module is adopted as any other is, by the loader that the import system finds for it."""
+    """Runs a module as `__main__`. The import hook applies autopar to it, as to any other."""
     new_main(["-m", *arguments], os.getcwd())
     # This is what `python -m` itself calls. `run_module` would take `__main__` away at the end.
     return status_of(partial(vars(runpy)["_run_module_as_main"], name))

@@ -1,4 +1,4 @@
-"""What autopar itself warns of and raises."""
+"""The exception and warning classes that autopar raises."""
 
 
 class CompilerFault(UserWarning):
@@ -18,4 +18,4 @@ class ScheduleWarning(UserWarning):
 
 
 class NotAhead(Exception):
-    """This step cannot run early after all, and is left to the function itself."""
+    """A step cannot run ahead of program order, so the function must execute it itself."""

@@ -1,4 +1,4 @@
-"""The decorator's options, and how many threads this process may use."""
+"""Option parsing and validation, and the default number of threads."""
 
 from __future__ import annotations
 
@@ -103,12 +103,16 @@ def _has_type(value: object, types: tuple[type, ...]) -> bool:
 
 
 def is_enabled() -> bool:
+    """False if the environment variable AUTOPAR_DISABLE is set."""
     return os.environ.get("AUTOPAR_DISABLE", "").strip().lower() in ("", "0", "false", "no")
 
 
 @functools.cache
 def default_threads() -> int:
-    """The cores that the affinity mask and the cgroup quota allow."""
+    """The cores that the affinity mask and the cgroup quota allow.
+
+    `loky.cpu_count` reads only the root cgroup, and importing it takes longer than all of autopar.
+    """
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     quotas = cgroup_quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))

@@ -1,4 +1,4 @@
-"""Keeps an exception that the user's signal handler raises from being taken for autopar's own."""
+"""Signal safety: errors from the user's signal handlers get past autopar's `except` clauses."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _ACTION_BYTES = 256  # more than any platform's struct sigaction
 
 
 def reraise_if_from_handler() -> None:
-    """For an `except` clause around a guard, which runs none of the user's code by itself."""
+    """Re-raises the exception being handled if a signal handler raised it.
+
+    For an `except` clause around code, such as a guard, that calls none of the user's code itself.
+    """
     error = sys.exception()
     entry: TracebackType | None = error.__traceback__ if error else None
     while error and entry and (entry := entry.tb_next):
@@ -24,7 +27,7 @@ def reraise_if_from_handler() -> None:
 
 
 def _is_a_handler(frame: FrameType) -> bool:
-    """Python gives a handler the frame that it interrupts, which is also its caller's."""
+    """True if the frame is a signal handler's, which is passed its own caller's frame."""
     for value in frame.f_locals.values():
         for argument in value if type(value) is tuple else (value,):
             if type(argument) is FrameType and argument is frame.f_back:
@@ -38,7 +41,7 @@ class _InFlight(BaseException):
 
 @contextmanager
 def passing_on_their_errors() -> Iterator[None]:
-    """Around a compile. Handlers run as usual, and what they raise comes out at its end."""
+    """Signal handlers run as usual inside the block, and what they raise comes out at its end."""
     raised: list[Exception] = []
 
     def wrapped(handler: Callable[..., Any]) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. Whatever goes wrong here costs a compile, and nothing more."""
+"""The on-disk compilation cache. Any failure here costs a compile, and nothing more."""
 
 from __future__ import annotations
 

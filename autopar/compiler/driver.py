@@ -1,4 +1,4 @@
-"""Gets the machine code for a program, from the disk cache or by compiling it."""
+"""The compiler driver: gets a kernel for a job, from the disk cache or from its target."""
 
 from __future__ import annotations
 
@@ -24,16 +24,18 @@ from autopar.compiler.target import Job, target_named
 
 @dataclass(frozen=True)
 class Compiled:
+    """A loaded kernel, with what its caller needs for rollback and for tuning."""
+
     kernel: Kernel
     saved: list[int]  # the positions of the inputs that may be written before a failure
     saved_for_warnings: list[int]  # and before a check that the kernel can be told to pass
     saved_for_memory: list[int]  # and before an allocation
-    offers: dict[Locus, dict[Any, bool]]  # as in `Choices`, and the knobs, which list no options
+    offers: dict[Locus, dict[Any, bool]]  # see `Decisions`; run-time parameters list none
     remarks: list[tuple[int, str]]
     allocations: list[int]  # the spans at which it makes arrays
 
     def refused(self, schedule: Schedule) -> list[Locus]:
-        """The genes for which the compiler had no place, or which the analysis ruled out."""
+        """The genes of the schedule that the compiler had no use for, or found illegal."""
         return [
             locus
             for locus, value in schedule.genes.items()
@@ -117,6 +119,7 @@ def _digest(*parts: str) -> str:
 
 
 def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
+    """Loads a cache entry as a callable kernel."""
     if not native_library.installed():
         install_runtime()
     loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
@@ -136,6 +139,7 @@ def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compile
 
 
 def install_runtime() -> None:
+    """Loads the native runtime library, which is compiled once a machine."""
     key = _digest("runtime")
     entry = cache.load(key)
     if entry is None:

@@ -1,4 +1,8 @@
-"""Writes the Python code around a kernel: the guards before it, and the outcomes after it."""
+"""Guard code generation: the Python that checks inputs before a kernel and boxes its results.
+
+The lowering records guards as `GuardStep`s (see `lowering.core.inputs`). Here they become one
+function, `enter`, for each specialisation.
+"""
 
 from __future__ import annotations
 
@@ -42,12 +46,13 @@ _TEMPLATES = {
 
 
 def define(source: str, namespace: dict[str, Any]) -> None:
+    """Executes generated source in the namespace."""
     namespace["reraise_if_from_handler"] = reraise_if_from_handler
     exec(compile(source, GENERATED_FILE, "exec"), namespace)
 
 
 def guarded_source(input_count: int, steps: Sequence[GuardStep], action: Sequence[str]) -> str:
-    """`enter`, which does the action if every guard holds, and else calls `following`.
+    """Source of `enter`, which does the action if every guard holds, and else calls `following`.
 
     The action either returns, or breaks to count as a guard that failed. `wasted` is then told how
     long any conversions took by `clock`.
@@ -68,7 +73,7 @@ def guarded_source(input_count: int, steps: Sequence[GuardStep], action: Sequenc
 
 
 def without_conversions(steps: Sequence[GuardStep]) -> list[GuardStep]:
-    """Those that neither convert an input nor use what a conversion gave."""
+    """The guard steps that neither convert an input nor use the result of a conversion."""
     kept, missing = list[GuardStep](), set[str | None]()
     for step in steps:
         if step.is_conversion or not missing.isdisjoint(_host_names([step.source] * bool(missing))):
@@ -81,10 +86,11 @@ def without_conversions(steps: Sequence[GuardStep]) -> list[GuardStep]:
 def running_source(
     lowered: Lowered, input_count: int, namespace: dict[str, Any], *, is_direct: bool
 ) -> str:
-    """`enter` for a region with a kernel, and `is_valid` and `conclude` for what that returns.
+    """Source of `enter` for a compiled region, and of `is_valid` and `conclude` for its result.
 
-    A direct one calls `run` as it would the kernel, and `stopped` for a result that is no outcome.
-    Any other leaves all that to `transact`. Both call `tidy` before they let an error through.
+    If `is_direct`, `enter` calls the kernel as `run`, and `stopped` for a result that is no
+    outcome. Otherwise it leaves both to `transact`. It calls `tidy` before it lets an error
+    through.
     """
     recipes = [*lowered.outcomes, *(recipe for _, recipe in lowered.failures)]
     hosts = _host_names(line for recipe in recipes for line in (*recipe.lines, *recipe.validations))
@@ -117,6 +123,7 @@ def _host_names(lines: Iterable[str]) -> list[str]:
 
 
 def operands_of(recipe: BoxingCode, words: bytes, names: dict[str, Any]) -> tuple[Any, ...]:
+    """Boxes the operands of a failed operation, from the words that the kernel returned."""
     scope = {**names, "w": struct.unpack_from(recipe.format, words)}
     define("\n".join(recipe.lines), scope)
     operands: tuple[Any, ...] = scope["operands"]
@@ -139,13 +146,14 @@ def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bo
 
 
 def python_source(expr: ir.Expr, program: ir.Program) -> str | None:
-    """For `function_of_inputs`: an integer or a bool, or None unless the inputs determine it."""
+    """Python for an int or bool expression, or None unless the inputs determine its value."""
     unknown: list[ir.Expr] = []
     source = _source(expr, _input_names(program), unknown)
     return None if unknown else source
 
 
 def function_of_inputs(source: str, program: ir.Program) -> Callable[..., Any]:
+    """Compiles an expression from `python_source` to a function of the kernel's inputs."""
     namespace: dict[str, Any] = {}
     parameters = _listed(f"n{k}" for k in range(len(program.inputs)))
     define(f"function = lambda {parameters}: {source}", namespace)
@@ -166,7 +174,7 @@ def _input_names(program: ir.Program) -> dict[ir.Expr, str]:
 
 
 def _source(expr: ir.Expr, names: dict[ir.Expr, str], unknown: list[ir.Expr]) -> str:
-    """Each part that it cannot tell counts as one, and is added to `unknown`."""
+    """Python for an expression. Each unknown part counts as one, and is added to `unknown`."""
     match expr:
         case ir.Const(_, int(number)):
             return f"({number})"

@@ -1,4 +1,4 @@
-"""Runs long awaited work off the event loop, so that other tasks go on meanwhile."""
+"""Offloading: compiles and runs kernels on an executor thread, to keep the event loop free."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def is_in_task() -> bool:
 
 
 async def compile_off_loop(compile_it: Callable[[], Any]) -> Any:
-    """Compiles on another thread. If this is cancelled, that goes on for the next call's sake."""
+    """Compiles on another thread. If cancelled, the compile goes on, for the next call to use."""
     import asyncio
 
     context = copy_context()

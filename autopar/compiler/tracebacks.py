@@ -1,4 +1,4 @@
-"""Raises a kernel's error in CPython, from frames that show the user's own lines."""
+"""Traceback reconstruction: raises a kernel's error from frames at the user's own lines."""
 
 from __future__ import annotations
 

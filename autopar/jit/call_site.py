@@ -1,4 +1,4 @@
-"""Follows calls made in CPython into the user's helpers, so that their loops get regions too."""
+"""Call-site interception: swaps the user's helpers for rewritten clones, which have sites."""
 
 from __future__ import annotations
 

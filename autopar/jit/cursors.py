@@ -41,7 +41,7 @@ class _Opaque(Exception):
 
 
 class Cursor:
-    """`position` is that of the item which CPython's iterator gave last."""
+    """A position in an iterable: that of the item which CPython's iterator gave last."""
 
     def __init__(self, description: Description, items: Iterator[Any] | None) -> None:
         """`items` is the iterator to advance, unless a new one can start at any position."""
@@ -63,9 +63,10 @@ class Cursor:
 
 
 def cursors_over(iterable: Any, bars: list[Any], *, is_new: bool) -> Iterable[Cursor] | None:
-    """Those that together give its items, or None. `bars` gets the progress bars around them.
+    """Cursors that together give the iterable's items, or None if it is opaque.
 
-    Only if it `is_new` is an iterator known to have no other user.
+    The progress bars around it are added to `bars`. Only if it `is_new` is an iterator known to
+    have no other user.
     """
     kind = type(iterable)
     if is_new and kind in _SELF_CONTAINED:

@@ -1,4 +1,4 @@
-"""Who owns the sites in rewritten code, and takes that code out of the way as they go quiet."""
+"""Per-function JIT state: compilation units, rewritten functions, and dead-site removal."""
 
 from __future__ import annotations
 
@@ -48,7 +48,8 @@ _PROMPT_REWRITES = 8
 class CompilationUnit:
     """One decorated code object under one set of options, with the helpers that it has called.
 
-    An automatic compilation unit is one that `autopar run` made, where the user wrote no decorator.
+    The decorated function is its root. An automatic unit is one that `autopar run` made, where the
+    user wrote no decorator.
     """
 
     def __init__(
@@ -77,7 +78,7 @@ class CompilationUnit:
         self.root = RewrittenFunction(self, self.root_function, handled, source)
 
     def helper(self, function: FunctionType, handled: bool) -> RewrittenFunction | None:
-        """The owner of a helper's rewritten code, or None if the helper is best called as it is."""
+        """A helper's rewritten form, or None if the helper is best called as it is."""
         is_independent = bool(function.__dict__) and is_marked(function)
         key = (id(function.__code__), id(function.__globals__), handled, is_independent)
         rewritten = self._helpers.get(key)
@@ -99,7 +100,7 @@ class CompilationUnit:
             return self._helpers[key] if self._helpers[key].live else None
 
     def slice(self, loops: Iterable[ast.stmt | None]) -> None:
-        """From now on CPython enters these loops, and the sites at their heads run them."""
+        """Switches these loops to on-stack replacement: CPython enters them, and kernels resume."""
         if new := set(filter(None, loops)) - self.sliced_loops:
             with compiler_lock:
                 self.sliced_loops |= new
@@ -120,7 +121,7 @@ class CompilationUnit:
 
 
 class RewrittenFunction:
-    """The rewritten code of one function, and the sites in it."""
+    """The instrumented code of one function, and the sites in it."""
 
     def __init__(
         self,
@@ -157,28 +158,29 @@ class RewrittenFunction:
         unit.sites += [site for site in self._sites.values() if not isinstance(site, others)]
         unit.overlaps += self._overlaps()
         if unit.is_automatic and not (source and source.is_module_level):
-            self._own_nested(function.__code__)
+            self._rewrite_nested(function.__code__)
             self._publish()
 
     @property
     def is_independent(self) -> bool:
-        """Whether each function that runs its code is marked."""
+        """True if every function that runs this code is marked `@independent`."""
         functions = list(self._decorated)
         return self.is_for_marked_helper or (bool(functions) and all(map(is_marked, functions)))
 
     def decorate(self, function: FunctionType) -> FunctionType:
-        """A twin of `function` that runs the rewritten code for as long as that is any use."""
-        twin = with_code(function, function.__code__)
-        self.take_over(twin)
-        return twin
+        """A copy of `function` that runs the rewritten code for as long as any site is live."""
+        copy = with_code(function, function.__code__)
+        self.take_over(copy)
+        return copy
 
     def take_over(self, function: FunctionType) -> None:
+        """Gives `function` the rewritten code, and keeps that up to date."""
         with compiler_lock:
             self._decorated.add(function)
             function.__code__ = self.code
 
     def clone(self, function: FunctionType) -> FunctionType:
-        """A twin of `function` for one call. One that would keep the user's values is not saved."""
+        """A rewritten copy of `function` for one call. One with the user's values is not kept."""
         if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
             return with_code(function, self.code)
         clone = self._reusable_clone
@@ -210,28 +212,28 @@ class RewrittenFunction:
             self._retired.add(site)
             if head := self._idle_head_of(site):
                 head.retire()
-            quiet = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
-            for body in quiet:
+            dead = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
+            for body in dead:
                 body.live = False
-            if not self.live_sites() or (quiet and self._rewrites <= _PROMPT_REWRITES):
+            if not self.live_sites() or (dead and self._rewrites <= _PROMPT_REWRITES):
                 self._rewrite()
 
     def _idle_head_of(self, site: object) -> HeadSite | None:
-        """Only a kernel for its loop can arm a head, and there will be none from now on."""
+        """The unarmed head site of a retiring site's loop, which nothing can arm any more."""
         start = getattr(site, "start", None)
         heads = self._plan.heads if self._plan and start and not start.is_head else {}
         head = self._sites.get(heads.get(start.statements[0])) if start else None
         return head if isinstance(head, HeadSite) and not head.is_armed else None
 
     def note_idle_entry(self, *inputs: object) -> None:
-        """What a retired site does, until enough has been wasted to pay for leaving it out."""
+        """Counts an entry into a retired site, and rewrites once those have cost as much."""
         self._idle_entries += 1
         if self._idle_entries > _IDLE_ENTRIES_A_SITE * len(self._sites):
             with compiler_lock:
                 self._rewrite()
 
     def leave_recursion_to_cpython(self, span: Span | None) -> None:
-        """Sites take frames of their own, so with them CPython would reach its limit sooner."""
+        """Retires the sites of a recursion, whose own frames would use up the stack sooner."""
         functions = set[CodeType]()
         while span and span.caller:
             functions.add(span.source.code)
@@ -279,8 +281,8 @@ class RewrittenFunction:
         if not isinstance(error, RecursionError):
             self.warn("rewrite", error)
 
-    def _own_nested(self, code: CodeType) -> None:
-        """Inner functions with loops are made with rewritten code, as no decorator will do it."""
+    def _rewrite_nested(self, code: CodeType) -> None:
+        """Rewrites the inner functions that have loops, as no decorator will."""
         for inner in code.co_consts:
             if not (isinstance(inner, CodeType) and has_loop(inner)):
                 continue
@@ -289,7 +291,7 @@ class RewrittenFunction:
                 rewritten = self._nested[id(inner)] = RewrittenFunction(self.unit, blank, False)
                 rewritten._outer = self
             else:
-                self._own_nested(inner)
+                self._rewrite_nested(inner)
 
     def _rewrite(self) -> None:
         """Builds the code anew, without the sites that have retired. Running calls keep theirs."""
@@ -313,6 +315,8 @@ class RewrittenFunction:
         self._publish()
 
     def _publish(self) -> None:
+        """Installs the current code in the decorated functions, and in the enclosing code."""
+
         def current(code: CodeType) -> CodeType:
             rewritten = self._nested.get(id(code))
             return rewritten.code if rewritten else with_nested_code(code, current)
@@ -335,7 +339,7 @@ def blank_function(code: CodeType, namespace: dict[str, Any]) -> FunctionType:
 
 
 def _without_cell_contents(function: FunctionType) -> FunctionType:
-    """Sites outlive any one closure of their code, so they must not keep its values alive."""
+    """The function less its cells' values and defaults, which its sites must not keep alive."""
     is_local = "<locals>" in function.__code__.co_qualname
     has_defaults = function.__defaults__ or function.__kwdefaults__
     if not function.__closure__ and not (is_local and has_defaults):

@@ -1,4 +1,4 @@
-"""Stand-in code that lets a function be rewritten only once it visits out hot.
+"""Hotness stubs (tier 0): stand-in code that has a function rewritten only once it is hot.
 
 Rewriting takes milliseconds, which most functions of a program would never repay. A stub takes
 microseconds to make. It passes calls on to the plain code until their work adds up, and then gives
@@ -60,7 +60,7 @@ def looks_at_callers(code: CodeType) -> bool:
 
 
 def stubbed(plain: CodeType, options: Options, decorated: FunctionType | None = None) -> CodeType:
-    """Code with the signature, kind, name and docstring of `plain`, that calls on a stub.
+    """Code with the signature, kind, name and docstring of `plain`, that calls a hotness stub.
 
     `decorated` is the one function that will run it, if the user asked for autopar there.
     """
@@ -112,7 +112,7 @@ class HiddenFrame:
 
 
 class _RewriteBudget:
-    """A function whose work cannot be foreseen is rewritten, until that has taken too long."""
+    """Bounds the time spent on rewriting functions whose work cannot be estimated."""
 
     def __init__(self) -> None:
         self.seconds_spent = 0.0
@@ -127,7 +127,10 @@ _rewrite_budget = _RewriteBudget()
 
 
 class HotnessStub:
-    """It holds no globals: the collector would not see them from the code that holds the stub."""
+    """Counts the work of a function's calls, and promotes the function when it is hot.
+
+    It holds no globals, as the collector cannot see them through the code that holds the stub.
+    """
 
     def __init__(self, plain: CodeType, options: Options, decorated: FunctionType | None) -> None:
         self.plain, self.options = plain, options
@@ -143,7 +146,7 @@ class HotnessStub:
         return registry.unit_for(plain, self.options, is_automatic=self._decorated is None)
 
     def open(self, scope: FunctionType, *values: Any) -> _StubCall:
-        """`scope` has the globals and cells of the function that was called with these values."""
+        """Begins a call with these arguments. `scope` has the globals and cells of the callee."""
         function = FunctionType(self.plain, scope.__globals__, None, None, scope.__closure__)
         try:
             if self._is_hot(function, values):
@@ -303,7 +306,7 @@ def _named(namespace: dict[str, Any], qualified_name: str) -> Iterator[Any]:
 
 
 def _rough_body(function: FunctionType) -> list[ast.stmt] | None:
-    """Its statements, unchecked, for an estimate. None if they cannot be told apart so quickly."""
+    """A function's statements, unverified, for an estimate. None if they are hard to find."""
     code = function.__code__
     inner = nested_code(code)
     if any(has_loop(c) and not c.co_name.startswith("<") for c in inner):

@@ -1,7 +1,7 @@
-"""On-stack replacement: the site at a loop's head, which runs the loop in slices.
+"""On-stack replacement: the site at a loop's head, which runs the loop in time slices.
 
 A region that would keep its effects back for too long, or in which an iteration fails, leaves its
-loop to CPython and arms the site at the head. At each turn there, a kernel runs some iterations and
+loop to CPython and arms the site at the head. At each visit, a kernel runs some iterations and
 commits them. CPython runs only the iterations that a kernel cannot, and signal handlers run
 between.
 """
@@ -36,7 +36,7 @@ _MAKE_AN_ITERATOR = frozenset(
 
 @dataclass(slots=True)
 class HeadVisit:
-    """One visit to the head. The specialisation that takes it tells the site what became of it."""
+    """One arrival at a loop's head, through which a specialisation reports on its slice."""
 
     site: HeadSite
     done: int | None = None  # the iterations that a kernel committed; None if CPython is to run one
@@ -47,17 +47,17 @@ class HeadVisit:
         self.site.note_commit(count, plain_nanoseconds)
 
     def retry(self) -> dict[int, int]:
-        """The outcome of a slice with no iteration."""
+        """The outcome of an empty slice, after which the head is visited again."""
         self.done = 0
         return {EXIT: CONTINUE}
 
     def shrink(self, most: int) -> dict[int, int] | None:
-        """The slice was too large. The next has at most so many iterations."""
+        """Retries after a slice that was too large, with at most `most` iterations."""
         self.site.limit(most)
         return self.retry() if most else None
 
     def fail(self, count: int, iteration: int = -1) -> dict[int, int] | None:
-        """Something stopped a slice of `count`, at the given iteration if that is known."""
+        """Handles a slice of `count` iterations that stopped, at `iteration` if that is known."""
         is_known = 0 <= iteration < count
         if count == 1 or iteration == 0:
             return None
@@ -66,7 +66,7 @@ class HeadVisit:
 
 
 class HeadSite(RegionSite):
-    """Rewritten code passes a loop's iterable through `open`, and calls `resume` when `due`."""
+    """The entry at a loop's head. `open` wraps its iterable, and `resume` runs when `due`."""
 
     def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
         super().__init__(start, rewritten)
@@ -107,7 +107,7 @@ class HeadSite(RegionSite):
     def _runs(
         self, cursors: Iterable[Cursor], bars: list[Any], frame: int, _keeps_alive: object
     ) -> Iterator[Iterable[Any]]:
-        """The items for CPython. A turn needs one too, as it is taken at the top of the body."""
+        """Yields runs of items for CPython. A visit takes one too, being at the top of the body."""
         try:
             for cursor in cursors:
                 while first := tuple(itertools.islice(cursor.items, 1)):
@@ -126,7 +126,7 @@ class HeadSite(RegionSite):
                 bar.close()
 
     def resume(self, *inputs: object) -> Any:
-        """As `enter`. The outcome's exit is `continue` unless the loop has ended."""
+        """Runs a slice, as `enter` runs a region. It exits by `continue` unless the loop ended."""
         visit = HeadVisit(self) if self.due is True else self.due.pop(id(sys._getframe(1)), None)
         if visit is None:
             return None
@@ -160,7 +160,7 @@ class HeadSite(RegionSite):
         self._failing = among, is_exact
 
     def _leave_to_cpython(self) -> int:
-        """How many iterations CPython is to run: twice as many as last time, while visits lose."""
+        """How many iterations CPython is to run: exponential back-off while slices lose time."""
         self._for_cpython = 1 if self._gain > 0 else min(2 * self._for_cpython or 1, sys.maxsize)
         self._most = min(max(2 * self._since_cpython, _FEWEST_AFTER_A_FAILURE), self._ceiling)
         self._failing, self._since_cpython, self._gain = None, 0, 0.0

@@ -1,4 +1,4 @@
-"""The place in rewritten code where a region may begin, and the chain of its specialisations."""
+"""Region sites: the inline cache of guarded specialisations at the start of each region."""
 
 from __future__ import annotations
 
@@ -31,9 +31,11 @@ _NANOSECONDS_OF_LOSS_TOLERATED = 20e6
 
 
 class RegionSite:
-    """`enter` takes the region's inputs. It gives None if CPython is to run the first statement.
+    """The entry to one region: a chain of specialisations, whose guards are tried in order.
 
-    Otherwise it gives the region's outcome or, where the statements await, an awaitable of that.
+    Rewritten code calls `enter` with the region's inputs. It returns None if CPython is to run the
+    first statement. Otherwise it returns the region's outcome or, where the statements await, an
+    awaitable of that.
     """
 
     def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
@@ -58,7 +60,7 @@ class RegionSite:
 
     @property
     def is_promising(self) -> bool:
-        """Whether its statements have compiled for some inputs, or have yet to be looked at."""
+        """True if the region has compiled for some inputs, or has work but is not yet hot."""
         is_waiting = self.is_cold and self._has_shown_work
         return is_waiting or any(specialisation.count for specialisation in self.specialisations)
 
@@ -69,11 +71,11 @@ class RegionSite:
 
     @property
     def is_cold(self) -> bool:
-        """Whether it has run, but with too little work for the compiler to be asked."""
+        """True if the region has run, but with too little work to load the compiler."""
         return bool(self._hotness.entries) and not self.specialisations
 
     def _count_hotness(self, *inputs: object) -> Any:
-        """Nobody asked for this code to be compiled, so it must first show that it has work."""
+        """`enter` for undecorated code, which is specialised only once it is hot."""
         start, hotness = self.start, self._hotness
         try:
             if hotness.wants_estimate(inputs):
@@ -89,7 +91,7 @@ class RegionSite:
         return self._extend(0, *inputs) if is_hot else None
 
     def _extend(self, position: int, *inputs: object) -> Any:
-        """Ends the chain: no specialisation before `position` suits these inputs."""
+        """Handles a cache miss: no specialisation before `position` accepts these inputs."""
         if self._is_ruled_out():
             return None
         if (
@@ -130,7 +132,7 @@ class RegionSite:
         return outcome if outcome is None or type(outcome) is dict else await outcome
 
     def _would_hold_up_the_loop(self, cost: AsyncCost, inputs: Sequence[object]) -> bool:
-        """Whether to spare code that does I/O the loading of the compiler, or a wait for it."""
+        """True if this is I/O code that should not block its event loop on the compiler."""
         options, first = self.rewritten.options, self.start.statements[0]
         if options.parallel == "always" or options.strict:
             return False
@@ -167,7 +169,7 @@ class RegionSite:
         return self._extend(0, *inputs) if is_due else None
 
     def _pass(self, *inputs: object) -> Any:
-        """For a statement that did I/O, while nothing has needed the compiler."""
+        """`enter` for a statement that did I/O, while nothing else has loaded the compiler."""
         self._hotness.entries += 1
         is_due = compiler_state.is_loaded and self._hotness.entries.bit_count() == 1
         if self._hotness.entries >= _ENTRIES_WITH_NO_WORK and not is_due:
@@ -175,7 +177,7 @@ class RegionSite:
         return self._extend(0, *inputs) if is_due else None
 
     def _is_ruled_out(self) -> bool:
-        """Whether the leader has found too little work in these statements, and others besides."""
+        """True if an earlier site already lowered these statements and found them too cheap."""
         covering = self._covering_site
         if covering is None or not covering.specialisations or not covering._covers(self):
             return False
@@ -188,7 +190,7 @@ class RegionSite:
         return True
 
     def _cover_later_sites(self) -> None:
-        """Without this, each of a run's statements would lower all those after it once more."""
+        """Points the sites inside this region at it, so that each does not lower the rest anew."""
         sites = [site for site in self.rewritten.live_sites() if isinstance(site, RegionSite)]
         sites = [site for site in sites if not site.start.is_head]
         for site in filter(self._covers, sites) if len(sites) >= _MANY_SITES else ():
@@ -220,13 +222,13 @@ class RegionSite:
         self._cover_later_sites()
 
     def spend(self, nanoseconds: float) -> None:
-        """Notes a loss. A site that has lost too much in all visits itself off."""
+        """Accounts for wasted time, and retires the site once it has lost too much in all."""
         self.nanoseconds_to_gain -= nanoseconds
         if self.nanoseconds_to_gain < -_NANOSECONDS_OF_LOSS_TOLERATED:
             self.retire()
 
     def forget(self) -> None:
-        """Has the next entry make its specialisation anew. Calls that are under way keep theirs."""
+        """Drops the specialisations. Calls that are under way keep theirs."""
         if self.specialisations and self.live and not self._is_retired:
             self.enter, self.specialisations = partial(self._extend, 0), []
 
@@ -236,7 +238,7 @@ class RegionSite:
         self.rewritten.retire(self)
 
     def close(self) -> None:
-        """Lets go of everything that its specialisations hold."""
+        """Frees the specialisations, for good."""
         self.live, self.enter, self.specialisations = False, self.rewritten.note_idle_entry, []
 
 

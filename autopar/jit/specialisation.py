@@ -1,4 +1,8 @@
-"""What a site does for inputs of one combination of types: run a kernel, or leave it to CPython."""
+"""Guarded specialisations: what a site does for one combination of input types.
+
+A kernel that cannot finish is replayed: its writes are rolled back, and CPython runs the statements
+again. That is deoptimisation with rollback.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +67,7 @@ observers: list[Observer] = []
 
 
 class Specialisation:
-    """By itself, one that leaves the first statement to CPython."""
+    """A guarded specialisation. The base class has no kernel and falls back to CPython."""
 
     kernel: Kernel | None = None
 
@@ -96,6 +100,7 @@ class Specialisation:
         return self.kernel.calls - self._replays if self.kernel else 0
 
     def chain_to(self, following: Callable[..., Any]) -> None:
+        """Sets what `enter` calls when a guard fails."""
         self._namespace["following"] = following
 
     def source(self, kind: str) -> str:
@@ -132,14 +137,14 @@ class Specialisation:
 
 
 class SlicedSpecialisation(Specialisation):
-    """One whose first statement holds a loop that runs from its own head."""
+    """A specialisation that leaves its loop to on-stack replacement (see `loop_heads`)."""
 
     def _interpret(self) -> None:
         pass
 
 
 class CompiledSpecialisation(Specialisation):
-    """One whose statements can be compiled, though perhaps that is not yet worth it."""
+    """A specialisation that can be compiled. It has a kernel once that is likely to pay."""
 
     def __init__(self, site: RegionSite, lowered: Lowered, job: Job, fallback: Fallback) -> None:
         inputs, effects, self.fallback = lowered.inputs, lowered.effects, fallback
@@ -215,13 +220,14 @@ class CompiledSpecialisation(Specialisation):
         return self._runner.slicer.whole(inputs, is_contended=contention.survey()[1]) is not None
 
     def run_through(self, run: Callable[..., Any]) -> None:
-        """Puts something else in the place of the kernel's own function."""
+        """Replaces the kernel's entry point with `run`, for example to record its calls."""
         assert self.kernel
         if self._namespace["run"] is self.kernel.run:
             self._namespace["run"] = run
         self.kernel.run = run
 
     def entry_cost(self, inputs: Sequence[Any]) -> float:
+        """The estimated nanoseconds for the guards and for unboxing these inputs."""
         cost = _ENTRY + _CONVERSION_STEP * self._conversions
         if self._tables or self._records:
             cost += sum(inputs[k].size * each for k, each in self._tables.items())
@@ -229,7 +235,7 @@ class CompiledSpecialisation(Specialisation):
         return float(cost)
 
     def _note_waste(self, nanoseconds: float) -> None:
-        """The site stays for now, as the next specialisation may well make up for it."""
+        """Accounts for lost time without retiring the site: a later gain may make up for it."""
         self.site.nanoseconds_to_gain -= nanoseconds * self._counts_cost
 
     def _note_loss(self, nanoseconds: float) -> None:
@@ -241,7 +247,7 @@ class CompiledSpecialisation(Specialisation):
         return not self._has_given_up
 
     def pays_to_enter(self, inputs: Sequence[Any], overhead: float) -> bool:
-        """Whether the work is worth a transaction, whose own nanoseconds have been measured."""
+        """True if the work exceeds a transaction's measured `overhead`, in nanoseconds."""
         if not (overhead and self._counts_cost) or self._is_guess:
             return True
         if self._plain_time(*inputs) > overhead:
@@ -251,7 +257,7 @@ class CompiledSpecialisation(Specialisation):
         return False
 
     def pays_to_run(self, inputs: Sequence[Any]) -> bool:
-        """With no kernel, it steps aside once CPython has spent as long as a compile takes."""
+        """True if the kernel should run. With none, tiers up once CPython has cost a compile."""
         if self.kernel and not (self._has_given_up or (self._counts_cost and not self._is_guess)):
             return True
         site, cost = self.site, self.entry_cost(inputs)
@@ -273,12 +279,12 @@ class CompiledSpecialisation(Specialisation):
         return False
 
     def _run_if_it_pays(self, control: object, *inputs: Any) -> tuple[None] | None:
-        """Stands in for a direct kernel that there is none of, or that has been given up."""
+        """Stands in for a directly called kernel that is not compiled, or has been given up."""
         self.pays_to_run(inputs)
         return None if self.is_bypassed else _NOT_RUN
 
     def note_commit(self, inputs: Sequence[Any], nanoseconds: float, overhead: float) -> float:
-        """Gives the nanoseconds that CPython would have taken."""
+        """Accounts for a committed run, and returns the nanoseconds CPython would have taken."""
         plain = self._typical_gain * max(nanoseconds - _KERNEL_CALL, 0)
         is_measured = self._is_guess and (self._tables or self.site.start.is_head)
         if not is_measured and (self._counts_cost or self.site.start.is_head):
@@ -292,7 +298,7 @@ class CompiledSpecialisation(Specialisation):
         return float(plain)
 
     def _bypass(self) -> None:
-        """From now on passes every call along the chain, without converting its inputs first."""
+        """Makes `enter` pass every call down the chain, without converting its inputs first."""
         source = guard_codegen.guarded_source(len(self.site.start.inputs), [], ["break"])
         guard_codegen.define(source, self._namespace)
         self.enter.__code__, self.is_bypassed = self._namespace["enter"].__code__, True
@@ -310,7 +316,7 @@ class CompiledSpecialisation(Specialisation):
             self.site.fallback = Fallback()
 
     def note_abort(self) -> None:
-        """A run was rolled back, and its work goes to another kernel."""
+        """Counts a run that was rolled back, and whose work goes to another kernel."""
         self._aborts += 1
 
     def note_conflict(self) -> None:
@@ -325,7 +331,7 @@ class CompiledSpecialisation(Specialisation):
         return is_failure and bool(self._failures[abi.FIRST_FAILURE - (code or 0)][0].warning)
 
     def stopped(self, result: Sequence[Any], hosts: Sequence[Any], arguments: Sequence[Any]) -> Any:
-        """For a run that has left no trace: raises its error, or gives the site's answer."""
+        """Deoptimises after a rollback: raises the kernel's error, or returns what `enter` must."""
         code, iteration, span = result[0], -1, None
         if code is None:
             return None
@@ -360,7 +366,7 @@ class CompiledSpecialisation(Specialisation):
         return retry
 
     def _after_fp_flags(self, arguments: Sequence[Any]) -> Any:
-        """NumPy may have a warning to give. A kernel that checks each operation can tell."""
+        """Retries with a kernel that checks each operation, as NumPy may have had a warning."""
         assert self.kernel
         self._flagged += 1
         if self._flagged > 1 and _RARELY * self._flagged > self.kernel.calls:

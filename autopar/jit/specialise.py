@@ -1,4 +1,4 @@
-"""Makes the specialisation of a site that suits one call's inputs."""
+"""Specialisation: lowers a region for one call's inputs, and chooses its target and schedule."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ def _specialise(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -
 
 
 def _lower(site: RegionSite, request: LoweringRequest, arguments: Sequence[Any]) -> Lowered:
-    """Strings are compiled in as options, until they have had too many values for that."""
+    """Lowers the region. String inputs are constants, until they have had too many values."""
     is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.specialisations)
     if (is_idle or len(site.specialisations) >= _MOST_SPECIALISED) and str in map(type, arguments):
         lowered = lower_region(replace(request, takes_options=False), arguments)
@@ -133,7 +133,7 @@ def _lower(site: RegionSite, request: LoweringRequest, arguments: Sequence[Any])
 def _from_lowered(
     site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool
 ) -> Specialisation | None:
-    """None if it is for a GPU, and must be lowered again to do without the processor's flags."""
+    """The specialisation; or None if a remote target needs a lowering without FP flags."""
     options, inputs, refusal = site.rewritten.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
         kind = SlicedSpecialisation if isinstance(refusal, RunsInSlices) else Specialisation
@@ -201,6 +201,7 @@ def _is_best_left_to_numpy(lowered: Lowered) -> bool:
 
 
 def _why_not_inlined(site: RegionSite, function: FunctionType) -> str | None:
+    """The reason why a callee must not be inlined into this region, if there is one."""
     unit = compilation_units.get(function)
     if unit is None:
         return None if is_user_code(function, site.rewritten.root_function) else "is not compiled"

@@ -1,1 +1,1 @@
-"""Runs `@independent` calls ahead of their turn: as tasks, on threads or in other processes."""
+"""Out-of-order execution of `@independent` calls: as tasks, on threads or in other processes."""

@@ -1,4 +1,4 @@
-"""A window whose calls are awaited, each in an asyncio task."""
+"""A look-ahead window for awaited calls, each of which runs in an asyncio task."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class _ConcurrencyLimit:
-    """The awaits that may be in flight besides one. Windows inside one another share it."""
+    """A semaphore for the awaits in flight besides the first. Nested windows share one."""
 
     def __init__(self, concurrency: int) -> None:
         self.spare = concurrency - 1
@@ -178,7 +178,7 @@ class TaskWindow(PooledWindow):
         return any(j.state is JobState.RUNNING and not j.step.task_node.is_awaited for j in others)
 
     async def wait(self, number: int) -> bool:
-        """Whether the function is to take this step's result, once that is known."""
+        """Waits for a step. Returns True if the function is to take its result."""
         job = self._wanted = self.job(number)
         if job is None:
             return False

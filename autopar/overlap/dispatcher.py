@@ -1,4 +1,4 @@
-"""Hands the calls of one step to threads or to other processes, as measuring them shows best.
+"""Adaptive dispatch: profiles a step's calls, then batches them to threads or processes.
 
 The first calls run on one thread while this one keeps asking for the GIL. Calls that turn out too
 quick are given back. Those that keep it waiting may go to processes, and the rest to threads.
@@ -65,7 +65,10 @@ class _Batch:
 
 
 class Dispatcher:
-    """It has a thread of its own. Other threads use only `submit`, `stop` and the attributes."""
+    """Dispatches one step's calls, on a thread of its own.
+
+    Other threads use only `submit`, `stop` and the attributes.
+    """
 
     def __init__(self, site: OverlapSite, step: TaskStep, context: Context) -> None:
         options = site.rewritten.options
@@ -208,12 +211,12 @@ class Dispatcher:
         return None
 
     def _watch_streams(self) -> None:
-        """For the first call, while the function waits: a library's draws do not show in source."""
+        """Notes if the first call drew from a global RNG, which its source may not show."""
         if (streams := self._streams) and process_state.has_drawn(streams):
             self._has_drawn = True
 
     def _review_threads(self) -> None:
-        """Threads that wait for I/O can be many. Those that wait for one another are no use."""
+        """Adds threads if the calls wait for I/O, and asks for processes if they contend."""
         busy = self._busy or self._shared_busy
         if not busy:
             return
@@ -251,7 +254,7 @@ class Dispatcher:
         return all(map(allows_processes, callees))
 
     def _admit(self, calls: list[PreparedCall], *, is_pure: bool) -> None:
-        """Raises Unproved unless they may go to processes of that kind."""
+        """Raises Unproved unless the calls may go to a pool with this purity."""
         if is_pure:
             self._proof.check(calls[0].shared_parts(self._step), are_shared=True)
             self._proof.check([tuple(call) for call in calls])
@@ -259,7 +262,7 @@ class Dispatcher:
             raise Unproved("is marked otherwise than the calls before it")
 
     def _review_copies(self) -> None:
-        """A pure call may be waiting for a flag that another thread or a signal handler sets."""
+        """Takes pure calls back if their shared data changed, as one may be polling a flag."""
         caller, began = self._remote_caller, time.perf_counter()
         if not (caller and caller.pool.is_pure) or began < self._review_due:
             return
@@ -368,7 +371,7 @@ class Dispatcher:
             return
         executors.note_in_pool(True)
         results: list[Result | None] = []
-        with thread_settings.adopted(self._thread_settings or []):
+        with thread_settings.applied(self._thread_settings or []):
             for call, _ in batch.requests:
                 results.append(None if self._is_stopped else self._call(call, batch))
         self._watch_streams()
@@ -393,7 +396,7 @@ class Dispatcher:
         began = time.thread_time()
         calls = [call for call, _ in batch.requests]
         try:
-            if pool.where != "cluster":  # naming a cluster is leave to use its processes
+            if pool.where != "cluster":  # naming a cluster is permission to use its processes
                 self._admit(calls, is_pure=pool.is_pure)
             batch.pickled = self._remote_caller.pack(calls)
         except Unproved as obstacle:

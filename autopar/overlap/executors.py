@@ -1,4 +1,4 @@
-"""Picks the pool that runs calls of `@independent` functions."""
+"""Executor selection: the thread pool, process pool or cluster for `@independent` calls."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_THREADS = 1024
 
 @dataclass(frozen=True)
 class Pool:
-    """Unless it is of threads, what is submitted is a function of this package and some bytes."""
+    """An executor and its kind. Other processes are sent only our own functions, and bytes."""
 
     executor: Executor
     where: Where
@@ -72,7 +72,7 @@ def has_processes(options: Options, *, is_pure: bool) -> bool:
 
 
 def _key_of_processes(workers: int, is_pure: bool) -> object:
-    """Workers inherit the standard streams' files, so redirecting those calls for new ones."""
+    """The key of a process pool. It has the standard streams' files, which workers inherit."""
     files: list[object] = []
     for descriptor in (1, 2):
         with suppress(OSError):  # it has been closed

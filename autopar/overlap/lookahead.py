@@ -1,4 +1,4 @@
-"""The iterations that have been begun ahead of the function, and the order of their steps.
+"""The look-ahead window: runs steps of later iterations early, and retires them in order.
 
 The function itself still runs every statement in the source's order. Where a step has been run for
 it, it takes the result instead. So its variables, handlers and ordered effects need no care here.
@@ -68,7 +68,7 @@ class StepJob:
 
 
 class Iteration:
-    """One iteration."""
+    """An iteration that has been begun: its item, its variables and a job for each step."""
 
     __slots__ = ("index", "item", "jobs", "slots", "variables")
 
@@ -80,7 +80,7 @@ class Iteration:
 
 
 class Window:
-    """Subclasses say how a call is started, and how to wait for one."""
+    """The iterations begun ahead of the function. Subclasses start calls and wait for them."""
 
     def __init__(self, site: OverlapSite, plan: TaskPlan, variables: dict[str, object]) -> None:
         self.site, self.plan = site, plan
@@ -107,7 +107,7 @@ class Window:
         job.state = JobState.LEFT
 
     def drop_with_dependents(self, job: StepJob) -> None:
-        """The function goes on without its value, so what was computed from that is void.
+        """Drops a job that the function goes on without, and what used its value.
 
         A call that has begun with other values stands, or the function would make it again.
         """
@@ -122,7 +122,7 @@ class Window:
                 doubtful.add(step)
 
     def drop_waiting(self) -> None:
-        """After an interruption, which may have come while one of them was being started."""
+        """Drops the jobs not yet started, as an interrupt may have come while one was starting."""
         for iteration in (*filter(None, [self.iteration]), *self.ahead):
             for job in iteration.jobs.values():
                 if job.state is JobState.WAITING:
@@ -185,6 +185,7 @@ class Window:
         return self.iteration.jobs.get(number) if self.iteration else None
 
     def take(self, number: int) -> Any:
+        """Returns the result of a step of the current iteration, or raises its error."""
         assert self.iteration
         job = self.iteration.jobs[number]
         self._show_earlier(job)
@@ -193,7 +194,7 @@ class Window:
         return job.result.deliver()
 
     def _show_earlier(self, job: StepJob) -> None:
-        """The function never asks for the calls inside an expression whose value it takes."""
+        """Delivers the effects of the calls inside a step's expression, which nobody takes."""
         for step in job.step.predecessors:
             earlier = job.iteration.jobs[step.task_node.number]
             if (
@@ -229,7 +230,7 @@ class Window:
         return True
 
     def _is_in_use(self, iteration: Iteration) -> bool:
-        """Whether an earlier iteration, which may yet change its item, has it or a part of it."""
+        """True if an earlier iteration may still change this one's item, or a part of it."""
         if self.plan.writes_into_items:
             reach = Reach(iteration.variables.values())
             # Views of one array need not meet, so their bytes decide.
@@ -315,26 +316,29 @@ class Window:
         return self.site.evaluator_of(job.step)(*inputs.values())
 
     def give_back(self, job: StepJob) -> None:
-        """For a step that raised with no effect: the function will raise the same in its turn."""
+        """Leaves a step that raised with no effect to the function, which will raise the same."""
         self._note_failure(job)
         self.settle(job, JobState.LEFT)
 
     def finish(self, job: StepJob, result: Result) -> None:
         if job.state > JobState.RUNNING:
             return
-        job.result, unit = result, job.step.task_node
+        job.result, task_node = result, job.step.task_node
         if result.error is not None:
             self._note_failure(job)
             return self.settle(job, JobState.FAILED)
-        job.values = {result_name(unit.number): result.value}
-        target = unit.form.target if isinstance(unit.form, ast.AugAssign) else unit.target
+        job.values = {result_name(task_node.number): result.value}
+        target = (
+            task_node.form.target if isinstance(task_node.form, ast.AugAssign) else task_node.target
+        )
         try:
             steps.bind(target, result.value, job.values)
         except NotAhead:
-            job.values = {result_name(unit.number): result.value}
+            job.values = {result_name(task_node.number): result.value}
         return self.settle(job, JobState.DONE)
 
     def settle(self, job: StepJob, state: JobState) -> None:
+        """Sets a job's final state, and starts the dependents that waited only for it."""
         job.state = state
         for dependent in job.dependents:
             dependent.blockers -= 1

@@ -1,4 +1,4 @@
-"""Record and replay of what a call in a worker prints, logs and warns of."""
+"""Output capture: records what a worker's call prints, logs and warns of, to show in order."""
 
 from __future__ import annotations
 

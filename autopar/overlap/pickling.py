@@ -1,4 +1,4 @@
-"""Pickles the user's code by value, and names the objects that both sides already have."""
+"""Pickling by value of the user's code, with persistent ids for objects that both sides have."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _registering = ProcessLock()
 
 
 class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
-    """Importing the user's module in a worker would run it again, and miss later changes to it."""
+    """Pickles the user's modules by value: an import would run them again, and miss changes."""
 
     def __init__(self, file: io.BytesIO, numbers: Mapping[int, int]) -> None:
         super().__init__(file)
@@ -83,7 +83,7 @@ class _Returning(_ByValue):
         return super().reducer_override(thing)
 
     def _reduce_error(self, error: BaseException) -> Any:
-        """Pickle would call the class with `args`, which need not suit its `__init__`."""
+        """Reduces an error without calling its class, whose `__init__` may not accept `args`."""
         kind = type(error)
         base: Any = next(c for c in kind.__mro__ if c.__module__ == "builtins")
         fields = {name: getattr(error, name) for name in _CHAIN} | vars(error)
@@ -103,7 +103,7 @@ class _Returning(_ByValue):
         return *made, (fields, frames), None, None, _fill_error
 
     def _portable(self, thing: object) -> object:
-        """Its repr stands in for what cannot travel."""
+        """The object, or its repr if it does not survive pickling."""
         parts = thing if type(thing) is list or type(thing) is tuple else [thing]
         if all(isinstance(part, BaseException | str | int | None) for part in parts):
             return thing
@@ -153,7 +153,7 @@ def _traceback(frames: list[tuple[str, int, str]]) -> TracebackType | None:
 
 
 def dump(thing: object, numbers: Mapping[int, int]) -> tuple[bytes, Objects]:
-    """The objects whose ids are in `numbers` are only named."""
+    """A pickle and the objects in it. Those whose ids are in `numbers` are only referred to."""
     file = io.BytesIO()
     pickler = _ByValue(file, numbers)
     pickler.finish(thing)

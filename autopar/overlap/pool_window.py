@@ -1,4 +1,4 @@
-"""A window whose calls are not awaited, and go to threads or to other processes."""
+"""A look-ahead window for blocking calls, which run on a thread pool or a process pool."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class PooledWindow(Window):
         return self._dispatchers[job.step]
 
     def _post(self, job: StepJob, result: Result | None) -> None:
-        """Called on any thread."""
+        """Queues a call's result. Any thread may call this."""
         self._results.put((job, result))
         self.notify()
 
@@ -123,6 +123,7 @@ class PooledWindow(Window):
         self._calls.pop(job, None)
 
     def has(self, number: int) -> bool:
+        """Waits for a step. Returns True if the function is to take its result."""
         job = self.job(number)
         if job is None:
             return False
@@ -143,7 +144,7 @@ class PooledWindow(Window):
             self.has_paid |= not dispatcher.was_too_quick
 
     def unfinished(self) -> list[Future[None]]:
-        """What ends when no call is running any more."""
+        """Futures that are all done once no call is running."""
         return [d.ended for d in self._dispatchers.values() if d.is_busy]
 
     def close(self, *, waits: bool) -> None:

@@ -1,4 +1,4 @@
-"""What a call depends on besides its arguments and globals, and another process would not have."""
+"""Process state that a call depends on: its capture, and its restoration in a worker."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ def of_process() -> dict[str, Any]:
     }
 
 
-def adopt(process: dict[str, Any]) -> None:
-    """A worker outlives the call that started it, and the caller's surroundings may change."""
+def restore(process: dict[str, Any]) -> None:
+    """Gives this worker the caller's process state, which may have changed since it started."""
     sys.path[:] = process["path"]
     os.chdir(process["folder"])
     sys.setrecursionlimit(process["depth"])
@@ -73,7 +73,7 @@ def enter(arithmetic: dict[str, Any], stack: ExitStack) -> None:
 
 
 def warning_filters() -> list[tuple[Any, ...]]:
-    """Those by which a warning raises. Whether any other is shown is for the caller to say."""
+    """The filters that turn a warning into an error. The caller applies the others itself."""
     filters = [("error" if f[0] == "error" else "default", *f[1:]) for f in warnings.filters]
     while filters and filters[-1][0] != "error":
         filters.pop()
@@ -81,7 +81,7 @@ def warning_filters() -> list[tuple[Any, ...]]:
 
 
 def random_streams() -> tuple[object, object]:
-    """Where those of `random` and `np.random` have got to."""
+    """The states of the global generators of `random` and `np.random`."""
     if "numpy.random" not in sys.modules:
         return random.getstate(), None
     state = np.random.get_state(legacy=False)
@@ -90,13 +90,13 @@ def random_streams() -> tuple[object, object]:
 
 
 def has_drawn(before: tuple[object, object]) -> bool:
-    """Since `random_streams`. A stream that did not exist by then had not been seeded."""
+    """True if a global generator has moved on from the states that `random_streams` gave."""
     now = random_streams()
     return now[0] != before[0] or before[1] not in (None, now[1])
 
 
 def hash_seed() -> str | None:
-    """The one that this process was started with, unless it is random."""
+    """The hash seed that this process was started with, or None if it is random."""
     if not sys.flags.hash_randomization:
         return "0"
     seed = os.environ.get("PYTHONHASHSEED", "")

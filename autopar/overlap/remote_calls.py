@@ -1,6 +1,6 @@
-"""Sends calls to other processes, and makes what comes back look as if it had run here.
+"""Remote procedure calls: sends calls to other processes, with the effects of local ones.
 
-A call may go if it is proved pure, or if the user has given leave. The user's functions travel by
+A call may go if it is proved pure, or if the user has allowed it. The user's functions travel by
 value, with the globals that they have now. Whatever of that comes back in a result is the caller's
 own object again.
 """
@@ -37,6 +37,8 @@ class PickledBatch:
 
 
 class RemoteCaller:
+    """Marshals the batches of one step, and unmarshals their answers."""
+
     def __init__(
         self,
         step: TaskStep,
@@ -97,7 +99,7 @@ class RemoteCaller:
         return self.pool.executor.submit(work, header, self._shared * is_sent, pickled.data)
 
     def unpack(self, pickled: PickledBatch, answer: Answer) -> list[Result | None]:
-        """None stands for a call that is still to be made."""
+        """Applies a batch's edits, and returns its results: None for a call that was not made."""
         if not answer.data:
             return [None] * pickled.count
         known = pickling.joined(self._objects, pickled.objects)

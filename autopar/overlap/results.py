@@ -1,4 +1,4 @@
-"""What comes of a call that ran ahead of its turn."""
+"""Buffered results of calls that ran ahead of program order."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(slots=True)
 class Result:
-    """A call's value or error, and what it did that must wait for its turn to be seen."""
+    """A call's value or error, and the effects that are held back until it is delivered."""
 
     value: Any = None
     error: BaseException | None = None
@@ -28,6 +28,6 @@ class Result:
 
 
 def failure(error: BaseException) -> Result:
-    """Drops the frame that caught it from the traceback."""
+    """The result of a call that raised, less the frame that caught the error."""
     trace = error.__traceback__
     return Result(error=BaseException.with_traceback(error, trace and trace.tb_next))

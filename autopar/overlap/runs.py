@@ -1,4 +1,4 @@
-"""One run of a stretch, as rewritten code sees it. With no window, it changes nothing."""
+"""The run-time interface of a task region: what rewritten code calls during one execution."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class OverlapRun:
+    """One execution of a task region. While `on` is False, it changes nothing."""
+
     __slots__ = ("_began", "_site", "_windows", "has", "on", "take", "wait")
 
     def __init__(self, site: OverlapSite) -> None:
@@ -51,7 +53,7 @@ class OverlapRun:
         return self.on
 
     def open(self, variables: dict[str, object]) -> bool:
-        """For a loop whose items are not at hand yet, or that has none."""
+        """Opens a window for a loop whose items are not at hand yet, or that has none."""
         if self._use(self._site.open(variables)):
             self._windows[-1].unread = itertools.repeat(None)
         return self.on
@@ -61,6 +63,7 @@ class OverlapRun:
         return self._windows[-1].items()  # type: ignore[no-any-return]
 
     def over(self, items: Iterable[object], variables: dict[str, object]) -> Iterable[object]:
+        """Opens a window over a loop's items, and returns what the loop must iterate instead."""
         if not self._use(self._site.open(variables, items=items)):
             return items
         from autopar.overlap.sources import split
@@ -74,7 +77,7 @@ class OverlapRun:
         return True
 
     def needs_plan(self, first: int) -> bool:
-        """In straight-line code: whether nothing from this unit on has been planned."""
+        """For straight-line code: True if no task node from `first` on has been planned."""
         return not (self.on and self._windows[-1].plan.steps[-1].task_node.number >= first)
 
     def plan_from(self, first: int, variables: dict[str, object]) -> None:
@@ -83,7 +86,7 @@ class OverlapRun:
             self._windows[-1].advance()
 
     def admits(self, start: RegionStart) -> bool:
-        """Whether a kernel may take these statements: it would not take the steps' results."""
+        """True if a kernel may run these statements, as no step in them is running ahead."""
         if not self.on:
             return True
         return not any(

@@ -1,4 +1,7 @@
-"""The place in rewritten code where calls may begin to overlap. It loads the rest on demand."""
+"""Overlap sites: the entry to a task region, whose calls may run ahead of program order.
+
+The rest of this package is imported on demand, so that decorating a function stays cheap.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +41,7 @@ _NO_ITEMS: Any = object()
 def overlap_sites(
     plan: RegionPlan, rewritten: EnclosingFunction, handled: bool
 ) -> list[OverlapSite]:
+    """A site for each task region of a function that may call an `@independent` one."""
     scope = plan.scope
     if not plan.calls and not isinstance(scope.source.node, ast.AsyncFunctionDef):
         return []
@@ -67,7 +71,7 @@ def overlap_sites(
 
 
 def _may_be_marked(scope: Scope, call: ast.Call) -> bool:
-    """A guess, made before the functions further down the file exist."""
+    """Guesses if a callee is `@independent`, before the rest of its file has run."""
     callee, known = call.func, scope.resolve(call.func)
     if is_marked(known):
         return True
@@ -91,7 +95,7 @@ def _marks_in(lines: tuple[str, ...]) -> bool:
 
 
 class OverlapSite:
-    """`open` gives a window that runs ahead of the function, or None, and keeps what to report."""
+    """The entry to one task region. It opens look-ahead windows, and keeps what to report."""
 
     def __init__(self, task_region: TaskRegion, scope: Scope, rewritten: EnclosingFunction) -> None:
         self.task_region, self.scope, self.rewritten = task_region, scope, rewritten
@@ -100,7 +104,7 @@ class OverlapSite:
         self.seconds = 0.0
         self.expected_calls = 0  # in its latest run, if the items can tell
         self.where = ""  # the last place in which its calls have overlapped
-        self.colors: dict[int, int] = {}  # of the calls that ran ahead, by unit
+        self.colors: dict[int, int] = {}  # of the calls that ran ahead, by task node
         self.reason, self.notes = NO_REASON, list[str]()
         self.cause: TaskNode | None = None
         self._is_retired = self._has_met_marks = False
@@ -116,7 +120,9 @@ class OverlapSite:
 
     def calls_marked_in(self, statement: ast.stmt) -> bool:
         nodes = set(ast.walk(statement))
-        calls = (unit.source_call for unit in self.task_region.calls if unit.node in nodes)
+        calls = (
+            task_node.source_call for task_node in self.task_region.calls if task_node.node in nodes
+        )
         return any(is_marked(self.scope.resolve(call.func)) for call in calls)
 
     def run(self) -> OverlapRun | NullRun:
@@ -137,6 +143,7 @@ class OverlapSite:
     def open(
         self, variables: dict[str, object], *, items: object = _NO_ITEMS, first: int = 0
     ) -> Window | None:
+        """Plans the region for these variables. Returns None if no call can run ahead."""
         own = dict(variables)
         if sys.version_info < (3, 13):
             variables.clear()  # the frame keeps this dict, and with it every value
@@ -172,9 +179,11 @@ class OverlapSite:
             return
         from autopar.analysis.concurrency.task_regions import hint_for
 
-        for unit in self.task_region.calls:
-            if unit.is_awaited and not self.scope.qualified_name(unit.call.func).endswith(".sleep"):
-                self.cause, self.reason = unit, hint_for(unit)
+        for task_node in self.task_region.calls:
+            if task_node.is_awaited and not self.scope.qualified_name(task_node.call.func).endswith(
+                ".sleep"
+            ):
+                self.cause, self.reason = task_node, hint_for(task_node)
                 return
 
     def _open(self, variables: dict[str, object], items: object, first: int) -> Window | None:

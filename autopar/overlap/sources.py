@@ -1,4 +1,4 @@
-"""A loop's items, as a window reads them."""
+"""Read-ahead of a loop's iterable: when that is safe, and how progress bars stay in step."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def bare(items: Any) -> Any:
 
 
 def split(items: Any) -> tuple[Iterable[object], Callable[[Iterable[object]], Iterable[object]]]:
-    """What to read ahead, and what to put around the items that the function gets in turn."""
+    """The iterable to read ahead, and a wrapper that puts its progress bar back on the loop."""
     inner = bare(items)
 
     def shown(in_order: Iterable[object]) -> Iterable[object]:

@@ -1,4 +1,4 @@
-"""Evaluates one step of a plan outside the function's frame, from the values of its inputs."""
+"""Step evaluation: runs one step of a task plan outside the function's frame."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _PACK = "<pack>"
 
 
 class PreparedCall(NamedTuple):
+    """A call whose callee and arguments have been evaluated."""
+
     callee: Callable[..., Any]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
@@ -38,35 +40,35 @@ def evaluator(
     source: FunctionSource, namespace: dict[str, Any], step: TaskStep, names: tuple[str, ...]
 ) -> Callable[..., Any]:
     """A function of `names` that gives the step's value, or for a call, a `PreparedCall`."""
-    unit = step.task_node
-    value = _expression(unit)
+    task_node = step.task_node
+    value = _expression(task_node)
     if step.is_call:
-        call = unit.call
+        call = task_node.call
         value = ast.Call(ast.Name(_PACK, ast.Load()), [call.func, *call.args], call.keywords)
     parameters = ast.arguments(
         [], [ast.arg(name) for name in (*names, _PACK)], None, [], [], None, []
     )
-    function = ast.copy_location(ast.Lambda(parameters, value), unit.node)
+    function = ast.copy_location(ast.Lambda(parameters, value), task_node.node)
     tree = ast.fix_missing_locations(ast.Module([ast.Expr(function)], []))
     code = nested_code(compile_quietly(tree, source.filename, 0))[0]
     return FunctionType(code.replace(co_name=source.code.co_name), namespace, None, (_pack,))
 
 
-def _expression(unit: TaskNode) -> ast.expr:
-    form = unit.form
+def _expression(task_node: TaskNode) -> ast.expr:
+    form = task_node.form
     if isinstance(form, ast.AugAssign) and isinstance(form.target, ast.Name):
         return ast.BinOp(ast.Name(form.target.id, ast.Load()), form.op, form.value)
     if not isinstance(form, ast.expr):
         return ast.Constant(True)  # a way out, which has been reached
-    if unit.role is Role.TEST:
+    if task_node.role is Role.TEST:
         return ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), form))
     return form
 
 
 def check_inputs(step: TaskStep, inputs: Mapping[str, object]) -> None:
     """Raises NotAhead unless the iteration's own values are as harmless as the plan took them."""
-    unit = step.task_node
-    updated = unit.form.target if isinstance(unit.form, ast.AugAssign) else None
+    task_node = step.task_node
+    updated = task_node.form.target if isinstance(task_node.form, ast.AugAssign) else None
     if isinstance(updated, ast.Name) and not pure_library.is_value(inputs[updated.id]):
         raise NotAhead
     for name in step.effects.own_operands.intersection(inputs):

@@ -1,4 +1,4 @@
-"""Copies thread-local settings from the caller's thread to those that make its calls."""
+"""Propagation of thread-local settings from the caller's thread to the pool's."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ _in_libraries: dict[str, list[threading.local]] = {}  # by module
 
 
 def of_this_thread(callees: Iterable[object]) -> Settings | None:
-    """None if the user's code keeps an object for this thread, which no copy could stand for.
+    """This thread's settings; or None if the user's code has a thread-local object.
 
-    Of what libraries keep, plain data is taken for settings, and the rest for a thread's own tools.
+    Of what libraries keep, plain data counts as settings, and the rest as the thread's own tools.
     """
     own = _among(reachability.Reach(callees).objects.values())
     settings = [(local, dict(vars(local))) for local in own]
@@ -51,7 +51,7 @@ def _among(things: Iterable[object]) -> list[threading.local]:
 
 
 @contextmanager
-def adopted(settings: Settings) -> Iterator[None]:
+def applied(settings: Settings) -> Iterator[None]:
     before = [dict(vars(local)) for local, _ in settings]
     for local, plain in settings:
         vars(local).update(copy.deepcopy(plain))

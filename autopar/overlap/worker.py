@@ -1,4 +1,4 @@
-"""Makes a batch of calls in a worker process, each at most once.
+"""The worker side of remote calls: runs a batch with at-most-once semantics.
 
 A worker may decline a batch before its first call. After that every call has an outcome, unless it
 was proved pure: that leaves no trace, so the caller can take it over at any point.
@@ -36,6 +36,8 @@ _received: dict[str, tuple[Any, Objects]] = {}
 
 @dataclass
 class Header:
+    """What a worker needs to know about all the calls of one step."""
+
     token: str  # names what the calls of one step share
     is_awaited: bool
     is_pure: bool
@@ -56,6 +58,8 @@ class CallOutcome:
 
 @dataclass
 class Answer:
+    """A worker's reply to one batch."""
+
     data: bytes = b""  # the outcomes and the edits, or nothing if the calls are left to the caller
     seconds: float = 0.0
     overhead: float = 0.0
@@ -63,11 +67,11 @@ class Answer:
 
 
 def ready() -> None:
-    """Its answer shows that a worker has started."""
+    """Does nothing. Its completion shows that a worker has started."""
 
 
 def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
-    """None asks for the shared part."""
+    """Runs a batch. Returns None if this worker must first be sent the `shared` data."""
     began = time.perf_counter()
     header: Header = pickle.loads(packed_header)
     entry = _received.get(header.token)
@@ -75,7 +79,7 @@ def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
         return None
     try:
         if header.host:
-            process_state.adopt(header.host)
+            process_state.restore(header.host)
         if differing := process_state.failed_probe(header.probes):
             return Answer(objection=f"a worker has another {differing}")
         entry = entry or _received.setdefault(header.token, pickling.load(shared, {}))
@@ -111,7 +115,7 @@ def work(packed_header: bytes, shared: bytes, data: bytes) -> Answer | None:
 
 
 def _state(calls: object) -> bytes | None:
-    """Shows changes inside a library's objects, which a snapshot does not look into."""
+    """A pickle of the calls, to reveal changes inside library objects that snapshots miss."""
     try:
         state: bytes = cloudpickle.dumps(calls)
     except Exception:
@@ -130,7 +134,7 @@ def _warn(outcome: CallOutcome, callee: object, loss: str) -> None:
 def _answer_if_plain(
     answer: Answer, outcomes: list[CallOutcome], edits: list[Edit], known: Objects
 ) -> None:
-    """An error or a warning is left for the caller to meet, in frames of its own."""
+    """Answers for pure calls. One that raised or warned is left for the caller to repeat."""
     kept = [None if o.error is not None or o.output else o for o in outcomes]
     if edits:
         answer.objection = _CHANGES

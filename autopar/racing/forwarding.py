@@ -1,4 +1,4 @@
-"""A jitted function is no Python function, so one is written that only passes its arguments on."""
+"""Generated wrappers: a Python function, with source, that forwards to a jitted one."""
 
 from __future__ import annotations
 

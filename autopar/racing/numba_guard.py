@@ -1,8 +1,8 @@
-"""`@autopar` on top of `@numba.njit(parallel=True)`: the loops get threads only where that is safe.
+"""Guarded dispatch for `@autopar` over `@numba.njit(parallel=True)`: threads only where safe.
 
-The answer is the one that Numba gives with `parallel=False`. So the function becomes a call of such
-a twin, which a region inlines if it can be sure of the same answer. A call that stays in CPython
-goes to Numba's parallel code if that is proved to have no race, and else to the twin.
+The answer is the one that Numba gives with `parallel=False`. So the function becomes a call of a
+serial copy, which a region inlines if it can be sure of the same answer. A call that stays in
+CPython goes to Numba's parallel code if that is proved to have no race, and else to the copy.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ taken_over: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
 
 class GuardedDispatcher(DispatcherWrapper):
+    """Calls Numba's parallel code if the call is proved free of races, and else the serial."""
+
     def __init__(self, parallel: Any, serial: Any) -> None:
         self.serial, self._parallel = serial, parallel
         self._prover: Prover | None = None
@@ -56,22 +58,22 @@ class GuardedDispatcher(DispatcherWrapper):
 
 
 def stand_in_for(jitted: Any, options: Options) -> FunctionType | None:
-    """None for anything but a jitted function with parallel loops of its own."""
+    """A Python function to decorate in place of a jitted one with parallel loops. Else None."""
     if not (is_dispatcher(jitted) and is_parallel(jitted) and has_ranges(jitted.py_func)):
         return None
-    plain, twin = jitted.py_func, _serial_twin(jitted)
+    plain, serial = jitted.py_func, _serial_copy(jitted)
     # Numba's threads take no notice of these options.
     is_restricted = options.exact or options.threads or options.parallel == "never"
-    function = forwarder(plain, twin if is_restricted else GuardedDispatcher(jitted, twin))
+    function = forwarder(plain, serial if is_restricted else GuardedDispatcher(jitted, serial))
     for attribute in _COPIED:
         setattr(function, attribute, getattr(plain, attribute))
     # With its type, other jitted functions can go on calling it.
-    vars(function).update(py_func=plain, _numba_type_=twin._numba_type_)
+    vars(function).update(py_func=plain, _numba_type_=serial._numba_type_)
     taken_over.add(plain)
     return function
 
 
-def _serial_twin(jitted: Any) -> Any:
+def _serial_copy(jitted: Any) -> Any:
     # It has no cache, as Numba's would hand it the parallel code. Fast math has no one answer.
     options = {
         name: value

@@ -1,4 +1,4 @@
-"""Rewrites a function so that it offers its regions to their sites before running them itself.
+"""AST instrumentation: rewrites a function to call a site before each region.
 
 Statement number j of a run becomes
 
@@ -64,7 +64,7 @@ _OUTCOME = "<outcome>"  # no identifier, so none of the user's
 
 
 class LoopBody:
-    """Chooses between a loop's rewritten body and its plain one, at each iteration."""
+    """A switch, read at each iteration, between a loop's rewritten body and its plain one."""
 
     __slots__ = ("live", "sites")
 
@@ -85,12 +85,14 @@ class RewriteResult:
 def rewrite(
     plan: RegionPlan, sites: Mapping[Any, Site], overlaps: Sequence[TaskSite] = ()
 ) -> RewriteResult:
-    """Builds the code for a plan, with a site for each start and call. Dead ones are left out."""
+    """Builds the instrumented code for a plan, leaving out the sites that are not live."""
     rewriter = _Rewriter(plan, sites)
     if overlaps:
         from autopar.rewrite.overlap_rewriter import OverlapRewriter
 
-        rewriter.overlap_rewriter = OverlapRewriter(overlaps, rewriter.constants, rewriter.meet)
+        rewriter.overlap_rewriter = OverlapRewriter(
+            overlaps, rewriter.constants, rewriter.note_site
+        )
     body = rewriter.function_body()
     return RewriteResult(
         recompile(plan.scope.source, body, rewriter.constants), rewriter.loop_bodies
@@ -114,7 +116,7 @@ class _Rewriter:
         self._sites: list[Site] = []  # those met so far, dead ones too
         self.overlap_rewriter: OverlapRewriter | None = None
 
-    def meet(self, site: Site) -> None:
+    def note_site(self, site: Site) -> None:
         self._sites.append(site)
 
     def function_body(self) -> list[ast.stmt]:
@@ -260,7 +262,7 @@ class _Rewriter:
         return list(map(rebind, sorted(assigned_names([statement]))))
 
     def _exits(self, statement: ast.stmt, *, has_slice: bool = False) -> list[ast.stmt]:
-        """With `has_slice` they stand in the loop's own body, where `continue` takes a new turn."""
+        """The jumps that an outcome may ask for. With `has_slice`, those inside the loop's body."""
         exits = self._plan.flows.of(statement).exits
         exits = exits & {ast.Return} | {ast.Continue} if has_slice else exits
         is_async_generator = self._source.code.co_flags & inspect.CO_ASYNC_GENERATOR

@@ -1,4 +1,4 @@
-"""Adds to rewritten code what lets it take the results of steps that ran ahead.
+"""AST instrumentation for overlapped calls: takes the results of steps that ran ahead.
 
 with SITE.run() as run:
     for url in run.over(urls, locals()):
@@ -25,27 +25,27 @@ _TAKEN = (Role.CALL, Role.VALUE, Role.TEST, Role.CHECK)
 
 
 class OverlapRewriter:
-    """Each method takes a node of the source, and what the rewriter has made of it so far."""
+    """Hooks for `ast_rewriter`. Each takes a source node, and its rewritten form so far."""
 
     def __init__(
         self,
         sites: Sequence[TaskSite],
         constants: Constants,
-        meet: Callable[[TaskSite], None],
+        note_site: Callable[[TaskSite], None],
     ) -> None:
-        self._constants, self._meet = constants, meet
+        self._constants, self._note_site = constants, note_site
         self._names = {site: f"<run{number}>" for number, site in enumerate(sites)}
         self._own = {site.task_region.node: site for site in sites if site.task_region.repeats}
         self._blocks = [site for site in sites if not site.task_region.repeats]
         self._begun_at: dict[TaskSite, int] = {}
         self._takers: dict[ast.AST, list[tuple[TaskSite, int]]] = defaultdict(list)
-        # The sites that have a unit in each statement, with the number of the first.
-        self._cut_by: dict[ast.AST | None, dict[TaskSite, int]] = defaultdict(dict)
+        # The sites that have a task node in each statement, with the number of the first.
+        self._sites_in: dict[ast.AST | None, dict[TaskSite, int]] = defaultdict(dict)
         for site in sites:
-            for unit in site.task_region.task_nodes:
-                self._cut_by[unit.statement].setdefault(site, unit.number)
-                if unit.role in _TAKEN:
-                    self._takers[unit.node].append((site, unit.number))
+            for task_node in site.task_region.task_nodes:
+                self._sites_in[task_node.statement].setdefault(site, task_node.number)
+                if task_node.role in _TAKEN:
+                    self._takers[task_node.node].append((site, task_node.number))
 
     def before(self, statement: ast.stmt, block: list[ast.stmt]) -> None:
         for site in self._blocks:
@@ -80,12 +80,12 @@ class OverlapRewriter:
 
     def _planning(self, statement: ast.stmt) -> list[ast.stmt]:
         """Straight-line code is planned anew after each await that had to keep its order."""
-        cut_by = self._cut_by.get(statement, {})
-        for site, first in cut_by.items():
-            awaited = [unit for unit in site.task_region.calls if unit.is_awaited]
-            is_start = any(unit.statement is statement for unit in awaited[:-1])
+        sites = self._sites_in.get(statement, {})
+        for site, first in sites.items():
+            awaited = [task_node for task_node in site.task_region.calls if task_node.is_awaited]
+            is_start = any(task_node.statement is statement for task_node in awaited[:-1])
             if is_start and not site.task_region.repeats:
-                loops = [other for other in cut_by if other.task_region.repeats]
+                loops = [other for other in sites if other.task_region.repeats]
                 tests: list[ast.expr] = [ast.UnaryOp(ast.Not(), self._on(s)) for s in loops]
                 tests.append(self._call(site, "needs_plan", ast.Constant(first)))
                 plan = self._call(site, "plan_from", ast.Constant(first), self._locals())
@@ -93,8 +93,9 @@ class OverlapRewriter:
         return []
 
     def admitting(self, start: RegionStart, test: ast.expr) -> ast.expr:
+        """Adds to a region's entry test that no step in its statements is running ahead."""
         constant = self._constants.node(_Start(start))
-        sites = self._cut_by.get(start.statements[0], {})
+        sites = self._sites_in.get(start.statements[0], {})
         tests = [self._call(site, "admits", constant) for site in sites]
         return ast.BoolOp(ast.And(), [test, *tests]) if tests else test
 
@@ -118,7 +119,7 @@ class OverlapRewriter:
 
     def expression(self, source: ast.expr, result: ast.expr) -> ast.expr:
         for site, number in self._takers.get(source, ()):
-            self._meet(site)
+            self._note_site(site)
             key = ast.Constant(number)
             is_there: ast.expr = self._call(site, "has", key)
             if Usage([source]).suspends and site.task_region.is_awaited:
@@ -130,7 +131,7 @@ class OverlapRewriter:
         return result
 
     def _within_run(self, site: TaskSite, body: list[ast.stmt], source: ast.stmt) -> ast.stmt:
-        self._meet(site)
+        self._note_site(site)
         name = self._names[site]
         run = ast.Call(ast.Attribute(self._constants.node(site), "run", ast.Load()), [], [])
         guarded = ast.Try(body, [], [], [ast.Delete([ast.Name(name, ast.Del())])])

@@ -1,4 +1,4 @@
-"""Compiles a new body for a function so that nothing else about its code changes."""
+"""Recompilation: gives a function's code object a new body, and keeps all else about it."""
 
 from __future__ import annotations
 

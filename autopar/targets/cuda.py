@@ -1,4 +1,4 @@
-"""Chooses whether a region goes to the GPU, and builds and loads it if so."""
+"""The CUDA target, with the cost model by which target="auto" chooses it."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ TARGET = CudaTarget()
 
 @remembered
 def _has_driver() -> bool:
-    """Far quicker to find out than to import CuPy."""
+    """True if an NVIDIA driver is installed, which is far quicker to test than importing CuPy."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -116,6 +116,7 @@ def _has_driver() -> bool:
 
 
 def _image(kernels: str, architecture: int) -> bytes:
+    """The device code for one architecture, from the disk cache or from NVRTC."""
     parts = (
         device.prelude(),
         kernels,

@@ -1,4 +1,4 @@
-"""The JSON in which tuned schedules are kept and passed around. docs/tuning.md describes it.
+"""The JSON format of tuned schedules, and its validation. docs/tuning.md describes it.
 
 A reader skips keys that it does not know, so keys may be added. Any other change needs a new
 version, and the old versions must still be read.
@@ -23,7 +23,7 @@ _KINDS = {str: "a string", int: "an integer", dict: "an object", list: "a list"}
 
 
 class Damaged(ValueError):
-    """Says what is wrong with a document or an entry."""
+    """A document or an entry is invalid. The message says how."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Entry:
 
     @property
     def identity(self) -> str:
-        """A newer entry takes the place of one with the same."""
+        """The key of the entry: a newer one with the same key replaces it."""
         parts = self.function, self.source, self.region, self.size_class, asdict(self.hardware)
         return json.dumps([*parts, self.options], sort_keys=True)
 

@@ -30,7 +30,7 @@ _REACH = 1
 def apply(
     start: RegionStart, lowered: Lowered, job: Job, inputs: Sequence[Any]
 ) -> tuple[Job, driver.Compiled | None]:
-    """The job to run and, if it had to be compiled to be judged, its kernel."""
+    """The job with its tuned schedule, if any, and the kernel compiled to check that schedule."""
     entry = None if job.traits.is_distributed else _entry_for(start, lowered, job, inputs)
     if entry:
         genes = genes_of(entry, lowered.spans)
@@ -59,7 +59,7 @@ def with_genes(schedule: Schedule, genes: Mapping[Locus, Any]) -> Schedule:
 
 
 def genes_of(entry: Entry, spans: Sequence[ir.Span]) -> dict[Locus, Any]:
-    """Those of its genes that belong to these places."""
+    """The entry's genes for the loops among these spans."""
     numbers = {loop_ids.position_of(span): span.number for span in spans}
     return {
         (numbers[loop.position], gene): value
@@ -70,7 +70,7 @@ def genes_of(entry: Entry, spans: Sequence[ir.Span]) -> dict[Locus, Any]:
 
 
 def hardware(threads: int, *, has_gpu: bool = False) -> Hardware:
-    """The GPU counts only for a region that uses it."""
+    """This machine as entries describe it. The GPU counts only for a region that uses it."""
     gpu = (
         "" if not has_gpu else "none" if device.what_is_missing() else f"sm_{device.architecture()}"
     )
@@ -78,7 +78,7 @@ def hardware(threads: int, *, has_gpu: bool = False) -> Hardware:
 
 
 def options_of(job: Job) -> dict[str, Any]:
-    """As stored. Without "exact", the entry was tuned under `exact=False`."""
+    """The job's options as entries store them. No "exact" means `exact=False`."""
     options = {"exact": job.program.exact, "parallel": job.schedule.force_parallel and "always"}
     return {name: value for name, value in options.items() if value}
 
@@ -88,7 +88,7 @@ def _has_other_arithmetic(entry: Entry, job: Job) -> bool:
 
 
 def _is_for(entry: Entry, job: Job) -> bool:
-    """No gene changes what `exact` promises, so an entry serves either arithmetic."""
+    """True if the entry suits the job's machine and options. `exact` plays no part."""
     is_for_machine = entry.hardware == hardware(job.schedule.threads, has_gpu=job.traits.uses_gpu)
     return is_for_machine and {**entry.options, "exact": None} == {**options_of(job), "exact": None}
 
@@ -113,7 +113,7 @@ def size_classifier(program: ir.Program) -> Callable[..., int]:
 
 
 def is_outdated(entry: Entry, source: FunctionSource) -> bool:
-    """Whether it was made for an earlier text of this function. Lambdas cannot be told apart."""
+    """True if the entry is for an earlier text of this function. Lambdas cannot be told apart."""
     return (
         entry.function == loop_ids.name_of(source)
         and not entry.function.endswith(">")
@@ -123,7 +123,7 @@ def is_outdated(entry: Entry, source: FunctionSource) -> bool:
 
 
 def take_up(path: Path, *, any_hardware: bool, threads: int) -> list[Entry]:
-    """The entries of an exported file. With `any_hardware`, they are made out for this machine."""
+    """Reads an exported file. With `any_hardware`, relabels its entries for this machine."""
     try:
         entries = store.read(path)
     except Damaged as damage:
@@ -140,7 +140,7 @@ def take_up(path: Path, *, any_hardware: bool, threads: int) -> list[Entry]:
 def _entry_for(
     start: RegionStart, lowered: Lowered, job: Job, inputs: Sequence[Any]
 ) -> Entry | None:
-    """Also makes the specialisation decline the sizes for which the answer would be another."""
+    """The best entry for these inputs. Adds a guard against sizes that call for another."""
     source = start.source
     named = store.entries(loop_ids.name_of(source))
     if not named:
@@ -170,7 +170,7 @@ def _entry_for(
 
 
 def _fits(entry: Entry, start: RegionStart, lowered: Lowered) -> bool:
-    """Loops find their genes by position, so a later compiler may cut the regions otherwise."""
+    """True if the entry has genes for this region's loops, which it finds by position."""
     positions = set(loop_ids.positions_of(start.source).values())
     for loop in entry.loops:
         if loop.position.partition(" > ")[0].removeprefix("value of ") not in positions:

@@ -1,4 +1,4 @@
-"""Names functions and their loops by the source alone, so that the names outlive the compiler.
+"""Stable ids for functions and loops, from the source alone, so that they outlive the compiler.
 
 Stored schedules hold these names. Nothing here may change without a new version of their format.
 """
@@ -23,14 +23,14 @@ def name_of(source: FunctionSource) -> str:
 
 
 def digest_of(source: FunctionSource) -> str:
-    """Comments, layout, the docstring, decorators and the signature's annotations play no part."""
+    """A function's hash, which ignores comments, layout, docstring, decorators and annotations."""
     parameters = [node.arg for node in ast.walk(source.node.args) if isinstance(node, ast.arg)]
     text = "\n".join([",".join(parameters), *map(ast.unparse, executable_body(source))])
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
 
 def position_in(source: FunctionSource, node: ast.AST) -> str | None:
-    """Such as `For 2`, for the second `for` statement. None for a node that was made up."""
+    """A node's id, such as `For 2` for the second `for`. None for a synthesised node."""
     known = positions_of(source)
     if node not in known and isinstance(node, ast.Return) and node.value in known:
         return f"value of {known[node.value]}"
@@ -52,7 +52,7 @@ def positions_of(source: FunctionSource) -> dict[ast.AST, str]:
 
 
 def position_of(span: Span) -> str | None:
-    """A loop in a helper is named through the call: `Call 1 > relax: For 2`."""
+    """A span's id. A loop in a helper is named through the call: `Call 1 > relax: For 2`."""
     own = position_in(span.source, span.node)
     if span.caller is None or own is None:
         return own

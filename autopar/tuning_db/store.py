@@ -1,4 +1,4 @@
-"""Tuned schedules on disk: a file for each entry, so that processes never write the same one."""
+"""The schedule store: a file for each entry, so that processes never write the same one."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def files(function: str | None = None) -> list[Path]:
 
 
 def entries(function: str | None = None) -> list[Entry]:
-    """Those of the functions with this name, or else all. One that is damaged costs a warning."""
+    """The entries for functions of this name, or else all. A damaged file costs a warning."""
     found = dict(loaded)
     for path in files(function):
         try:
@@ -61,7 +61,7 @@ def read(path: Path) -> list[Entry]:
 
 
 def save(entry: Entry) -> None:
-    """If the disk refuses, this process at least keeps the entry."""
+    """Writes an entry. If the disk refuses, raises, but keeps the entry for this process."""
     try:
         directory().mkdir(parents=True, exist_ok=True)
         write(_path(entry), [entry])
@@ -77,7 +77,7 @@ def remove(entry: Entry) -> None:
 
 
 def write(path: Path, contents: Iterable[Entry]) -> None:
-    """Readers see the old file or the new one, whatever happens meanwhile."""
+    """Writes entries atomically: readers see the old file or the new one."""
     text, path = as_text(contents), Path(os.path.realpath(path))
     if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
         path.write_text(text)
@@ -92,7 +92,7 @@ def write(path: Path, contents: Iterable[Entry]) -> None:
 
 
 def export(path: Path) -> int:
-    """Leaves out the folders of this machine. Overwrites only a file of schedules."""
+    """Writes all entries, less this machine's folders. Overwrites only a file of schedules."""
     if path.is_file() and (contents := path.read_bytes()).strip():
         try:
             parse(contents)

@@ -1,1 +1,1 @@
-"""Runs a kernel as a transaction: all of its effects appear at one moment, or none does."""
+"""Transactions: all of a kernel's effects appear at one moment, or none does."""

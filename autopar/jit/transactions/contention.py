@@ -1,4 +1,4 @@
-"""Which other code may run while a kernel does: other threads, and signal handlers."""
+"""Contention detection: whether other threads or signal handlers may run beside a kernel."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def has_user_threads() -> bool:
 
 
 def _only_serves_a_library(frame: FrameType | None) -> bool:
-    """An idle thread of the standard library's, such as a timer, waits to call the user's code."""
+    """True for a third-party thread with no user frame. A stdlib timer may yet call the user."""
     is_third_party = False
     while frame:
         filename, name = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))

@@ -1,4 +1,4 @@
-"""Gives NumPy's floating-point warnings for a kernel, where that needs no trip to CPython.
+"""Deferred warnings: gives NumPy's floating-point warnings for a kernel, without a replay.
 
 Under the usual filters a warning is shown once for each line. A kernel stops at the first, so that
 CPython gives it at the right moment. It may pass the later ones, which it only notes. The host then
@@ -55,7 +55,7 @@ class _Unhashable(str):
 
 
 def _filters_version() -> object:
-    """When it changes, Python forgets what it has shown. Only for filters that merge warnings."""
+    """The version of the warning filters. Python forgets what it has shown when that changes."""
     # Python stamps the registry first, and then fails to enter this text there, or to show it.
     registry: dict[Any, Any] = {}
     with suppress(TypeError):
@@ -87,13 +87,13 @@ class WarningTable:
         return bool(self._entries)
 
     def known(self) -> np.ndarray[Any, Any]:
-        """Passes those that have been shown."""
+        """A control record that lets the kernel pass the warnings that were already shown."""
         if self._version is not None and self._version != _filters_version():
             self._known, self._version = self.strict.copy(), None
         return self._known
 
     def learn(self) -> bool:
-        """Looks for more that have been shown, and tells whether there are any."""
+        """Adds the warnings that Python has shown since, and returns whether there were any."""
         if not may_be_merged(error_state()):
             return False
         table, version = _table_in(self.known()), _filters_version()
@@ -106,6 +106,7 @@ class WarningTable:
         return bool(np.count_nonzero(table) > before)
 
     def give(self, control: np.ndarray[Any, Any]) -> None:
+        """Issues each warning that the kernel passed."""
         table = _table_in(control).tobytes()
         place = table.find(abi.PASSED_WARNING)
         while place >= 0:

@@ -1,4 +1,4 @@
-"""Decides for how long a kernel runs, with what undo log, and what follows a rollback."""
+"""Transaction policy: how long a kernel runs, with what undo log, and what follows a rollback."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ _REGROUPED = frozenset({"reduction", "scan", "scatter"})
 
 @dataclass(frozen=True)
 class _Unsafe:
-    """The kernel cannot be undone within the bounds. Another may be: the one for `fallback`."""
+    """No bounded undo log suits this kernel. One compiled with `fallback` may do."""
 
     fallback: Fallback | None
 
 
 class TransactionRunner:
-    """Takes the calls of a specialisation whose kernel has effects, or is costly to enter."""
+    """Runs the calls of a specialisation whose kernel has effects, or is costly to enter."""
 
     def __init__(self, specialisation: CompiledSpecialisation, lowered: Lowered, job: Job) -> None:
         program, inputs, start = job.program, lowered.inputs, specialisation.site.start
@@ -105,7 +105,7 @@ class TransactionRunner:
         self.slicer.is_bit_stable = regroups and not self._job.program.exact
 
     def budget(self, inputs: Sequence[Any], *, is_contended: bool) -> Budget | None:
-        """None if the statement is for CPython, whose loops then run from their heads."""
+        """The next transaction's budget; or None, after switching the loops to time slices."""
         if self._count is not None:
             overhead = self._overhead + self._specialisation.entry_cost(inputs)
             return self.slicer.slice(inputs, self._count, overhead, is_contended=is_contended)
@@ -126,7 +126,7 @@ class TransactionRunner:
     def __call__(
         self, inputs: Sequence[Any], hosts: Sequence[Any], arguments: Sequence[Any]
     ) -> Any:
-        """What the site answers: an outcome, None for CPython, or an awaitable of either."""
+        """Runs the kernel. Returns an outcome, None for CPython, or an awaitable of either."""
         specialisation, effects = self._specialisation, self._effects
         if (
             self._may_be_brief
@@ -249,7 +249,7 @@ class TransactionRunner:
         return Lease(records, is_exclusive=is_exclusive) if records else None
 
     def _undo_log(self, budget: Budget, positions: set[int]) -> UndoLog | None:
-        """None too if no log of bounded size would restore only what the kernel wrote."""
+        """An undo log for these inputs. None if there are none, or no bounded log is exact."""
         inputs = budget.inputs
         if self._job.program.is_journaled:
             return Journal([inputs[k] for k in self._effects.written])
@@ -264,7 +264,7 @@ class TransactionRunner:
         return snapshot if snapshot.nbytes <= MOST_BYTES else None
 
     def _when_unsafe(self, unsafe: _Unsafe, budget: Budget, arguments: Sequence[Any]) -> Any:
-        """Fewer iterations may write less. Else another kernel is tried, or inner loops are."""
+        """Without an undo log, retries with fewer iterations, another kernel or inner loops."""
         specialisation, fallback = self._specialisation, unsafe.fallback
         is_dense = self._sets.inexact.isdisjoint(self._effects.written)
         if fallback and not (fallback.is_journaled and is_dense):
@@ -326,7 +326,7 @@ class TransactionRunner:
             return False
 
     def _variables(self) -> dict[str, Any]:
-        """Those of the function, whose frame is the nearest that is not autopar's."""
+        """The variables of the user's function: those of the nearest frame that is not ours."""
         frame = sys._getframe()
         while frame.f_back and is_own_file(frame.f_code.co_filename):
             frame = frame.f_back

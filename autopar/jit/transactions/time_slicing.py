@@ -24,6 +24,8 @@ _ITERATIONS_A_THREAD = 8
 
 @dataclass(slots=True)
 class Budget:
+    """The work and the time limit of one transaction."""
+
     inputs: Sequence[Any]
     work: float
     expected: float  # nanoseconds
@@ -33,6 +35,8 @@ class Budget:
 
 
 class TimeSlicer:
+    """Sizes one kernel's transactions, from its work estimate and its measured speed."""
+
     def __init__(
         self, work: Callable[..., float], effects: Effects, *, is_guess: bool, is_remote: bool
     ) -> None:
@@ -67,7 +71,7 @@ class TimeSlicer:
         return Budget(inputs, work, work * self._pace)
 
     def whole(self, inputs: Sequence[Any], *, is_contended: bool) -> Budget | None:
-        """None if the region would keep its effects back for too long."""
+        """The budget for the whole region, or None if that would delay its effects too long."""
         budget = self.unlimited(inputs)
         is_long = self.is_untried_guess or budget.expected > _URGENT_SLICE
         if is_contended and is_long and self._effects.delays_write_back:
@@ -87,14 +91,14 @@ class TimeSlicer:
         return budget
 
     def hurry(self, budget: Budget) -> None:
-        """For work that has no loop to slice, and must be left in time to see a flag."""
+        """Sets a deadline on work that has no loop to slice, but must stop to see a flag."""
         if self._has_time_limits:
             budget.time_limit, budget.needs_abort = _FIRST_LIMIT, True
 
     def slice(
         self, inputs: Sequence[Any], position: int, overhead: float, *, is_contended: bool
     ) -> Budget | None:
-        """The count at `position` is the most that it may take. None if even one is too long."""
+        """The budget for at most `inputs[position]` iterations. None if even one is too long."""
         inputs, most = list(inputs), inputs[position]
 
         def work(count: int) -> float:

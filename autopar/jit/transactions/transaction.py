@@ -1,4 +1,4 @@
-"""One call of a kernel, from the deferral of signals to the commit or the rollback."""
+"""The transaction: one call of a kernel, from deferring signals to commit or rollback."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _last_signalled_control: object = None
 
 
 class Transaction:
-    """Inside `with`, call `run` and then perhaps `commit`. Without that, it is rolled back."""
+    """Inside `with`, call `run` and then `commit`. Leaving without a commit rolls back."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Transaction:
             self._token = signals.defer(bits, self.control if self.is_abortable else None)
 
     def run(self, kernel: Callable[..., Any], time_limit: float) -> Any:
-        """The limit is in nanoseconds, or zero. It and signals stop only an abortable kernel."""
+        """Calls the kernel. Signals and `time_limit` (ns, or 0) stop only an abortable one."""
         deadline = 0
         if time_limit and self.is_abortable and not self.control[0]:
             deadline = self.control[0] = time.clock_gettime_ns(abi.CLOCK) + int(time_limit)
@@ -94,7 +94,7 @@ class Transaction:
     def commit(
         self, is_valid: Callable[[], bool], write_back: Callable[[], dict[Any, Any]]
     ) -> dict[Any, Any] | None:
-        """The outcome; or None, with nothing written, if other code has got in between."""
+        """Validates and writes back. Returns None, with nothing written, on a conflict."""
         began = time.perf_counter_ns()
         try:
             with _commit_lock(), commits.guarded(is_valid) if self.is_contended else nullcontext():

@@ -63,7 +63,7 @@ class WriteSets:
             self._ranges[position] = guard_codegen.function_of_inputs(f"[{listed}]", program)
 
     def boxes(self, position: int, inputs: Sequence[Any]) -> list[Slices]:
-        """Those that are not empty, cut to the array's shape."""
+        """The non-empty boxes that the kernel may write in one input, cut to its shape."""
         found = []
         for box in self._ranges[position](*inputs):
             slices = [
@@ -141,7 +141,7 @@ def _volume(box: Slices) -> int:
 
 
 def _cover(boxes: Sequence[Slices], array: Array) -> Sequence[Slices]:
-    """Parts of the array that hold the boxes: one if that wastes little, of whole rows if so."""
+    """Parts of the array that hold the boxes: whole rows or their hull, if that wastes little."""
     if not boxes:
         return boxes
     hull = tuple(
@@ -157,7 +157,7 @@ def _cover(boxes: Sequence[Slices], array: Array) -> Sequence[Slices]:
 
 
 class Journal:
-    """For a kernel that was compiled to fill one. It stops the kernel when it is full."""
+    """A log of old values that a kernel fills as it stores. The kernel stops when it is full."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self._arrays = arrays

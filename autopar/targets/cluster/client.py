@@ -1,4 +1,4 @@
-"""The way to the cluster: which Dask client to use, and how any thread may use it."""
+"""The Dask client: which one to use, and a thread-safe connection to it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _SECONDS_FOR_THE_LOOP = 1.0
 
 
 class ClusterUnusable(Exception):
-    """Why this call cannot wait for a cluster, and has to do its work itself."""
+    """This call cannot wait for a cluster, and must do its work locally. The message says why."""
 
 
 class TaskLost(Exception):
@@ -85,7 +85,7 @@ class _OwnClient:
             cluster.stop()
 
     def forget(self) -> None:
-        """In a forked child, where the client's thread is gone."""
+        """Drops the client in a forked child, where its thread is gone."""
         if self._cluster:
             self._cluster.let_go()
         self._lock, self._client, self._cluster = threading.Lock(), None, None
@@ -113,7 +113,7 @@ def _is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 class Connection:
-    """Its methods never touch the client's event loop except to schedule something there."""
+    """A blocking, thread-safe interface to a Dask client, which only schedules on its loop."""
 
     def __init__(self) -> None:
         if _is_in_a_task():
@@ -146,7 +146,7 @@ class Connection:
     def submit(
         self, name: str, function: Callable[..., Any], *arguments: Any, **how: Any
     ) -> Remote:
-        """The scheduler keeps the arguments, so it can run the task again if a worker is lost."""
+        """Submits a task. The scheduler keeps its arguments, to rerun it if a worker is lost."""
         self.check()
         key = f"autopar-{name}-{uuid.uuid4().hex}"
         remote: Remote = self._client.submit(function, *arguments, key=key, **how)
@@ -177,7 +177,7 @@ class Connection:
         )
 
     def keep_count(self) -> None:
-        """Brings `workers` up to date now and then. None is in reach while the loop is held up."""
+        """Refreshes `workers` if due. No worker counts while the client's event loop is blocked."""
         self.check()
         if time.monotonic() - self._counted_at < _SECONDS_BETWEEN_COUNTS:
             return
@@ -193,7 +193,7 @@ class Connection:
             self._had_workers_at = self._counted_at
 
     def cancel(self, remotes: Sequence[Remote]) -> Outcome:
-        """Tasks that have not begun never will."""
+        """Cancels tasks. Those that have not begun never will."""
         return self._schedule(lambda: self._client.cancel(list(remotes), asynchronous=True))
 
     def on_every_worker(

@@ -31,7 +31,7 @@ _LOST = "a worker was lost after it had begun this call, which is not made a sec
 
 
 class ClusterExecutor(concurrent.futures.Executor):
-    """A future raises NotAhead if its call has not been made, and never will be by a worker."""
+    """Runs calls on Dask. A future raises NotAhead if no worker has made its call, or will."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -1,4 +1,4 @@
-"""A kernel that sends its parallel loops to the cluster, where that can be done and pays."""
+"""Offloading of parallel loops: a kernel that sends them to the cluster where that pays."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _SECONDS_AN_INSTRUCTION = 0.25e-9
 _SECONDS_A_BYTE = 1e-9
 _LEAST_SECONDS = 0.01
 _BYTES_WORTH_A_TRY = 32e6  # less than a slice that fills its undo log
-# Even if eager, a loop that one call runs many times is sent only this often, unless that pays.
+# Under parallel="always", one call sends a loop only this many times, unless sending pays.
 _FORCED_LAUNCHES = 3
 _TOO_SMALL = "it has too little work to be worth sending, or a check at run time kept it whole"
 _TOO_BULKY = "sending its data would take longer than its work"
@@ -78,7 +78,7 @@ class ClusterKernel(Kernel):
 
     def _run_scheduled(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
         call = _KernelCall(self, control, inputs)
-        token = dealer.set(call.deal)
+        token = dealer.set(call.on_launch)
         try:
             return run(control, *inputs)
         finally:
@@ -103,7 +103,7 @@ class ClusterKernel(Kernel):
 
 
 class _KernelCall:
-    """One call of a kernel, which may make many launches."""
+    """The state of one call of a kernel. Each execution of a parallel loop in it is a launch."""
 
     def __init__(self, kernel: ClusterKernel, control: Array | None, inputs: Sequence[Any]):
         self._kernel, self._control, self._inputs = kernel, control, inputs
@@ -119,30 +119,31 @@ class _KernelCall:
         if 0 < 2 * self._seconds_allowed < time.perf_counter() - self._started:
             self._kernel.paces.clear()
 
-    def deal(self, address: int) -> None:
-        deal = (
+    def on_launch(self, address: int) -> None:
+        """Called by the kernel before a parallel loop, with the address of its launch record."""
+        record = (
             Box.between(address, address + manifest.DEAL_WORDS * WORD, WORD).view().view(np.int64)
         )
-        launch = self._kernel.launches[deal[manifest.NUMBER.offset // WORD]]
+        launch = self._kernel.launches[record[manifest.NUMBER.offset // WORD]]
         try:
-            reason = self._offer(launch, deal)
+            reason = self._offer(launch, record)
         except OutOfReach:
             reason = "it uses memory whose bounds are not known"
         if reason:
             self._kernel.reasons[launch.mark] = reason
 
-    def _offer(self, launch: RemoteLoop, deal: Array) -> str:
-        """Gives the reason if the launch is to be made on this machine."""
+    def _offer(self, launch: RemoteLoop, record: Array) -> str:
+        """Runs a launch on the cluster; or returns the reason why it must run on this machine."""
         kernel = self._kernel
         self._offers[launch.number] += 1
         force_parallel = (
             kernel.schedule.force_parallel and self._offers[launch.number] <= _FORCED_LAUNCHES
         )
         task, shared, chunks = (
-            int(deal[member.offset // WORD])
+            int(record[member.offset // WORD])
             for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
         )
-        work = max(float(deal.view(np.float64)[manifest.WORK.offset // WORD]), 1)
+        work = max(float(record.view(np.float64)[manifest.WORK.offset // WORD]), 1)
         # An estimate may be far too low, so a loop is sent once before it is judged by its time.
         is_measured = launch.number in kernel.paces
         is_guess = launch.is_open_ended and not is_measured
@@ -192,8 +193,8 @@ class _KernelCall:
             kernel.schedule.threads,
         )
         served, stopped_at = scheduler.run(ranges, needs)
-        deal[manifest.STATUS.offset // WORD] = served.status
-        deal[manifest.STOPPED_AT.offset // WORD] = stopped_at
+        record[manifest.STATUS.offset // WORD] = served.status
+        record[manifest.STOPPED_AT.offset // WORD] = stopped_at
         if served.status == abi.FAILED:
             ctypes.memmove(task + abi.FAILURE_SITE.offset, served.failure, abi.FAILURE_BYTES)
         kernel.paces[launch.number] = scheduler.seconds / work

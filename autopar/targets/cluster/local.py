@@ -1,4 +1,4 @@
-"""The cluster that autopar starts where the program has none: a worker a core, on loopback only.
+"""A local Dask cluster, for a program that has none: a worker a core, on loopback only.
 
 It lives in a process of its own, which ends when its input closes. So it does not outlive a program
 that is killed, and its workers do not import a script that lacks a `__main__` guard.
@@ -40,7 +40,7 @@ class LocalCluster:
             raise
 
     def let_go(self) -> None:
-        """It stops once every process that shares its input has done this."""
+        """Closes the cluster's input. It stops once every process that shares that has done so."""
         assert self._process.stdin
         self._process.stdin.close()
 

@@ -1,4 +1,4 @@
-"""What runs on a worker: it compiles a kernel once, runs tasks, and stops them when asked."""
+"""The worker side: compiles a kernel once, runs its tasks, and cancels them when asked."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class PortableKernel:
 
 
 def run(launch: str, code: PortableKernel, task: Task, *further: MemoryCopy) -> TaskResult | None:
-    """None if the launch has been stopped."""
+    """Runs one task of a launch. Returns None if the launch has been stopped."""
     control, thread = np.zeros(1, np.int64), threading.get_ident()
     with _lock():
         if launch in _stopped:
@@ -74,10 +74,12 @@ async def stop(launch: str) -> None:
 
 
 def hold(thing: object) -> object:
+    """The identity function, as a task that keeps data on the cluster."""
     return thing
 
 
 def join(box: Box, shape: tuple[int, ...], *pieces: Array) -> MemoryCopy:
+    """Reassembles a copy that was too large for one message."""
     return MemoryCopy(box, np.concatenate(pieces).reshape(shape))
 
 

@@ -1,4 +1,4 @@
-"""Keeps Dask from drawing the program's random numbers.
+"""RNG isolation: keeps Dask from drawing the program's random numbers.
 
 Dask picks peers, samples sizes and spaces its retries with the `random` module, on threads of the
 program's own process. A seeded program would then see other numbers after a call on the cluster

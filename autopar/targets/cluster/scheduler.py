@@ -1,4 +1,4 @@
-"""Runs the chunks of one launch as tasks, and takes their results in the chunks' order."""
+"""Task scheduling: runs the chunks of a parallel loop as tasks, and commits them in order."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class SharedData:
         self._kept: dict[int, dict[Box, tuple[MemoryCopy, Remote]]] = {}
 
     def share(self, launch: int, boxes: Sequence[Box]) -> list[tuple[MemoryCopy, Remote]]:
-        """Memory that has not changed since an earlier launch sent it is not sent again."""
+        """Puts memory on the cluster, except what an earlier launch sent and has not changed."""
         fresh = {}
         for box in boxes:
             earlier = (kept[box] for kept in self._kept.values() if box in kept)
@@ -74,6 +74,8 @@ class _Submission:
 
 @dataclass
 class LaunchScheduler:
+    """Schedules one launch: one execution of a parallel loop."""
+
     shared_data: SharedData
     steps: Steps
     launch: RemoteLoop
@@ -88,7 +90,7 @@ class LaunchScheduler:
     _unanswered: int = 0  # tasks that may be running
 
     def run(self, ranges: Sequence[range], needs: Sequence[Needs]) -> tuple[Served, int]:
-        """Gives the end of the first task to stop, or of the last, and the chunk that it got to."""
+        """Returns the status of the first task to stop, or the last, and the chunk it reached."""
         waiting = deque(zip(ranges, needs, strict=True))
         common = self.shared_data.share(self.launch.number, needs[0].shared)
         try:
@@ -164,7 +166,7 @@ class LaunchScheduler:
         self.shared_data.connection.keep_count()
 
     def _result_of(self, submission: _Submission) -> TaskResult | None:
-        """None if it has yet to come. A task that the cluster cannot do is done here."""
+        """The task's result, or None if it is pending. A task that the cluster loses runs here."""
         connection = self.shared_data.connection
         if submission.outcome.done():
             self._unanswered -= 1
