@@ -7,7 +7,7 @@ from autopar.analysis.lowering.containers import (
     deques,
     dicts,
     input_dicts,
-    input_tables,
+    input_lists,
     list_methods,
     objects,
     pandas,

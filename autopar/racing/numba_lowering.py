@@ -23,6 +23,7 @@ from autopar.analysis.ir.operations import PREDICATES
 from autopar.analysis.ir.traversal import assigned
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import registry
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder, Failure, InlinedScope
 from autopar.analysis.lowering.core.scalars import store_into
 from autopar.analysis.lowering.core.values import (
@@ -33,7 +34,6 @@ from autopar.analysis.lowering.core.values import (
     RangeValue,
     Scalar,
     Value,
-    View,
     python_int,
 )
 from autopar.analysis.lowering.core.visitor import Visitor

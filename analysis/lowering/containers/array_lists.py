@@ -14,10 +14,10 @@ from autopar.analysis.ir.types import kind_of_dtype
 from autopar.analysis.lowering.containers import columns, marshal, write_back
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.core import views
+from autopar.analysis.lowering.core.array_values import Axis, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS, Path
 from autopar.analysis.lowering.core.refusals import ContainerUse, NeededLater
-from autopar.analysis.lowering.core.values import Axis, View
 
 # Arrays that are larger than this on average are better compiled one by one, where they lie.
 _MOST_ELEMENTS = 1 << 15

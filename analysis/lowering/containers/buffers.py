@@ -13,17 +13,11 @@ from autopar.analysis.ir.algebra import cast
 from autopar.analysis.ir.types import PYTHON_KINDS
 from autopar.analysis.lowering.containers.input_objects import OPENERS
 from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListView
 from autopar.analysis.lowering.core.registry import method
-from autopar.analysis.lowering.core.values import (
-    ArrayValue,
-    ListView,
-    Masked,
-    PyObjectValue,
-    Scalar,
-    Value,
-    View,
-)
+from autopar.analysis.lowering.core.values import PyObjectValue, Scalar, Value
 from autopar.analysis.lowering.numpy import indexing
 
 _ARRAY_CODES = "bBhHiIlfd"

@@ -213,6 +213,8 @@ def truth(b: Builder, value: Value) -> Expr | None:
 class Instance(Compound):
     """An object whose class may define operations of its own."""
 
+    is_boxed = True
+
     def python_type(self, b: Builder) -> type:
         raise NotImplementedError
 

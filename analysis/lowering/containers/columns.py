@@ -23,6 +23,7 @@ from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.containers import enums, marshal, write_back
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS, Path
 from autopar.analysis.lowering.core.layouts import (
@@ -36,17 +37,15 @@ from autopar.analysis.lowering.core.layouts import (
     widen,
 )
 from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Choice,
     Constant,
     Origin,
-    PathEnded,
     PyObjectValue,
-    Retry,
     Value,
-    View,
     origin_of,
     parts_in,
 )

@@ -14,13 +14,8 @@ from autopar.analysis.lowering.containers.input_objects import RESIDENTS, Unboxe
 from autopar.analysis.lowering.core import control, list_storage, lists, nested_lists
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
-from autopar.analysis.lowering.core.values import (
-    ListValue,
-    Nesting,
-    PyObjectValue,
-    Value,
-    python_int,
-)
+from autopar.analysis.lowering.core.list_values import ListValue, Nesting
+from autopar.analysis.lowering.core.values import PyObjectValue, Value, python_int
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer

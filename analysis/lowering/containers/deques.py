@@ -15,11 +15,10 @@ from autopar.analysis.lowering.containers import columns, copy_in_out, prelude, 
 from autopar.analysis.lowering.containers.input_objects import OPENERS, RESIDENTS, UnboxedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListValue, ListView
 from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ListValue,
-    ListView,
     PyObjectValue,
     TupleValue,
     Value,

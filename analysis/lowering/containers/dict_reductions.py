@@ -21,11 +21,11 @@ from autopar.analysis.lowering.containers import hash_table
 from autopar.analysis.lowering.containers.hash_table import HashTable
 from autopar.analysis.lowering.containers.prelude import EMPTY
 from autopar.analysis.lowering.core import control, lists, scalars
+from autopar.analysis.lowering.core.array_values import ArrayValue
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import Unsupported
 from autopar.analysis.lowering.core.values import (
-    AnyList,
-    ArrayValue,
     Constant,
     Indexed,
     IteratorValue,

@@ -11,22 +11,20 @@ from typing import TYPE_CHECKING, Literal
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import any_of, integer, op
-from autopar.analysis.lowering.containers import classes, dict_reductions, hash_table, input_tables
+from autopar.analysis.lowering.containers import classes, dict_reductions, hash_table, input_lists
 from autopar.analysis.lowering.containers.hash_table import HashTable
 from autopar.analysis.lowering.containers.input_dicts import Settings, constant_key
 from autopar.analysis.lowering.containers.prelude import EMPTY
 from autopar.analysis.lowering.core import control, lists, registry, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue, ListView
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
-    AnyList,
     Closure,
     Compound,
     Constant,
-    ListValue,
-    ListView,
     PyObjectValue,
     Record,
     TupleValue,
@@ -280,7 +278,7 @@ def _update(b: Builder, table: HashTable, other: Value) -> Value:
     if isinstance(source, Settings):
         b.outside.move_in(source.host)
     is_mapping = isinstance(source, HashTable | DictValue) or classes.class_of(b, source) is dict
-    is_set = isinstance(source, input_tables.InputSet)
+    is_set = isinstance(source, input_lists.InputSet)
     # A dict takes whatever has `keys` for a mapping, whichever way that iterates.
     may_map = not is_mapping and table.kind is not set
     has_keys = may_map and hasattr(classes.class_of(b, other), "keys")

@@ -11,12 +11,11 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, integer, minus, op
 from autopar.analysis.ir.types import PYTHON_KINDS
 from autopar.analysis.lowering.containers import classes
-from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core import scalars, selection
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import ADOPTERS, Inputs, Path
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.values import Scalar, Unrolled, Value, known, python_int
-from autopar.analysis.lowering.python import iteration
 from autopar.analysis.lowering.python.python_numbers import COMPARISONS
 
 if TYPE_CHECKING:
@@ -90,7 +89,7 @@ class Member(classes.Instance):
         return scalars.as_scalar(b, self._each(b, lambda member: known(member._value_)))
 
     def _each(self, b: Builder, compute: Callable[[enum.Enum], Value]) -> Value:
-        return iteration.pick(b, list(map(compute, self.options)), self.integer(0))
+        return selection.pick(b, list(map(compute, self.options)), self.integer(0))
 
     def attribute(self, b: Builder, name: str) -> Value:
         inputs = b.inputs

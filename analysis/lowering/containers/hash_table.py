@@ -14,6 +14,7 @@ from autopar.analysis.lowering.containers import enums, prelude, set_order, stri
 from autopar.analysis.lowering.containers.prelude import EMPTY, run
 from autopar.analysis.lowering.core import boxing, control, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -22,7 +23,6 @@ from autopar.analysis.lowering.core.values import (
     Indexed,
     IteratorValue,
     Key,
-    ListValue,
     TupleValue,
     Value,
     known,

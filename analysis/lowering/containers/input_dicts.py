@@ -32,11 +32,11 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import method
+from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
     Constant,
-    PathEnded,
     PyObjectValue,
     Scalar,
     Value,

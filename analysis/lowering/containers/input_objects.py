@@ -19,12 +19,10 @@ from autopar.analysis.lowering.core import mapped_memory, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.identities import Identities
 from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.list_values import AnyList, ItemType, ListValue
 from autopar.analysis.lowering.core.values import (
-    AnyList,
     Compound,
     Constant,
-    ItemType,
-    ListValue,
     PyObjectValue,
     Record,
     Value,

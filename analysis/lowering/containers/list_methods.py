@@ -15,14 +15,13 @@ from autopar.analysis.lowering.containers import prelude, strings
 from autopar.analysis.lowering.containers.prelude import run
 from autopar.analysis.lowering.core import control, lists, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method, operator_rule
 from autopar.analysis.lowering.core.values import (
     NONE,
-    AnyList,
     Compound,
     Indexed,
-    ListValue,
     Scalar,
     SliceValue,
     TupleValue,

@@ -17,6 +17,7 @@ from autopar.analysis.lowering.containers import columns
 from autopar.analysis.lowering.containers.buffers import as_pythons, part_of
 from autopar.analysis.lowering.containers.input_objects import OPENERS
 from autopar.analysis.lowering.core import scalars, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.refusals import PythonObject
@@ -29,7 +30,6 @@ from autopar.analysis.lowering.core.values import (
     PyObjectValue,
     TupleValue,
     Value,
-    View,
     known,
     numpy_scalar,
     python_int,

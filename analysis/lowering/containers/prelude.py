@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from autopar.analysis.ir.algebra import op
 from autopar.analysis.lowering.core import lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function
-from autopar.analysis.lowering.core.values import NONE, AnyList, Value, python_bool
+from autopar.analysis.lowering.core.values import NONE, Value, python_bool
 from autopar.analysis.lowering.python import operators
 
 _Routine = TypeVar("_Routine", bound=Callable[..., Any])

@@ -12,8 +12,9 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers.prelude import EMPTY, routine, run, truncate
 from autopar.analysis.lowering.core import lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse
-from autopar.analysis.lowering.core.values import ListValue, TupleValue, Value, python_int
+from autopar.analysis.lowering.core.values import TupleValue, Value, python_int
 from autopar.analysis.lowering.python import iteration
 
 _MODULUS = (1 << 61) - 1

@@ -27,7 +27,8 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, marshal
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.input_objects import OPENERS
-from autopar.analysis.lowering.core import control, scalars, views
+from autopar.analysis.lowering.core import control, scalars, selection, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.refusals import TextWork
@@ -41,7 +42,6 @@ from autopar.analysis.lowering.core.values import (
     PyObjectValue,
     SliceValue,
     Value,
-    View,
     known,
     python_bool,
     python_int,
@@ -174,7 +174,7 @@ class _Either(StringValue):
             return replace(self, parts=text.parts, origin=text.origin)
         if isinstance(text, _Either):
             places = [known(self.columns.index(column)) for column in text.columns]
-            which = iteration.pick(b, places, text.integer(2))
+            which = selection.pick(b, places, text.integer(2))
             return replace(self, parts=(*text.parts[:2], which), origin=text.origin)
         if text and text.column in self.columns:
             which = known(self.columns.index(text.column))

@@ -13,11 +13,11 @@ from autopar.analysis.ir.algebra import FALSE, ONE, ZERO, dense_strides, integer
 from autopar.analysis.ir.types import kind_of_dtype
 from autopar.analysis.lowering.containers.input_objects import OPENERS
 from autopar.analysis.lowering.core import scalars, views
+from autopar.analysis.lowering.core.array_values import Axis, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import (
-    Axis,
     Compound,
     Constant,
     Indexed,
@@ -26,7 +26,6 @@ from autopar.analysis.lowering.core.values import (
     SliceValue,
     TupleValue,
     Value,
-    View,
     known,
     numpy_scalar,
     python_int,

@@ -25,17 +25,9 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.traversal import assigned, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, LazyArray, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import (
-    ArrayValue,
-    Indices,
-    Key,
-    LazyArray,
-    Masked,
-    TupleValue,
-    Value,
-    View,
-)
+from autopar.analysis.lowering.core.values import Key, TupleValue, Value
 
 
 def allocate(

@@ -17,7 +17,9 @@ from autopar.analysis.ir import Expr, ReturnedArray, Var
 from autopar.analysis.ir.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.core import identities, list_storage, nested_lists, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting
 from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater
 from autopar.analysis.lowering.core.values import (
     Choice,
@@ -25,9 +27,6 @@ from autopar.analysis.lowering.core.values import (
     ConflictingValue,
     Constant,
     Formatted,
-    ItemType,
-    ListValue,
-    Nesting,
     OptionalValue,
     Origin,
     PyObjectValue,
@@ -37,7 +36,6 @@ from autopar.analysis.lowering.core.values import (
     SliceValue,
     TupleValue,
     Value,
-    View,
     origin_of,
     parts_in,
 )

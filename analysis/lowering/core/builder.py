@@ -18,17 +18,10 @@ from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, negate, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.inputs import Inputs
+from autopar.analysis.lowering.core.list_values import ItemType, Nesting
 from autopar.analysis.lowering.core.refusals import ExactBits, TooLarge, Unsupported
-from autopar.analysis.lowering.core.values import (
-    ItemType,
-    Key,
-    Nesting,
-    PathEnded,
-    PyObjectValue,
-    Retry,
-    Value,
-    Visit,
-)
+from autopar.analysis.lowering.core.signals import PathEnded, Retry
+from autopar.analysis.lowering.core.values import Key, PyObjectValue, Value, Visit
 from autopar.analysis.lowering.core.visitor import Keywords, Visitor
 from autopar.analysis.source.functions import FunctionSource
 from autopar.analysis.source.liveness import Live
@@ -37,10 +30,10 @@ from autopar.analysis.source.scopes import Loop, Names
 if TYPE_CHECKING:
     from autopar.analysis.lowering.containers.input_objects import InputObjects
     from autopar.analysis.lowering.core.control import Edge
-    from autopar.analysis.lowering.core.deferred_calls import DeferredCalls
     from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
     from autopar.analysis.lowering.core.layouts import Layout
     from autopar.analysis.lowering.numba.inline_njit import NjitCall
+    from autopar.analysis.lowering.python.deferred_calls import DeferredCalls
     from autopar.analysis.lowering.python.recursion import Activation
 
 # Far above real code; a region that passes it is left to CPython before compiling takes long.

@@ -15,13 +15,13 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope, OuterLoop
 from autopar.analysis.lowering.core.layouts import Layout, layout_of, widen
 from autopar.analysis.lowering.core.refusals import MixedTypes
+from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     DEAD,
     NONE,
     UNBOUND,
     ConflictingValue,
     Key,
-    PathEnded,
     Unread,
     Value,
 )

@@ -37,11 +37,12 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType, kind_of_dtype
+from autopar.analysis.lowering.core import rng_inputs
+from autopar.analysis.lowering.core.array_values import Axis, View
 from autopar.analysis.lowering.core.refusals import PythonObject, VariableUse
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
-    Axis,
     Bound,
     Constant,
     Origin,
@@ -51,10 +52,8 @@ from autopar.analysis.lowering.core.values import (
     SliceValue,
     TupleValue,
     Value,
-    View,
     known,
 )
-from autopar.analysis.lowering.random import generators
 from autopar.analysis.source.regions import UNBOUND as UNBOUND_ARGUMENT
 
 MAX_TUPLE_LENGTH = 32
@@ -226,7 +225,7 @@ class Inputs:
         if name not in vars(module):
             raise VariableUse(f"`{module.__name__}.{name}` is not a plain attribute")
         is_library = module.__name__.partition(".")[0] in ("math", "cmath", "numpy")
-        is_library &= not generators.is_method_of_generator(vars(module)[name])
+        is_library &= not rng_inputs.is_method_of_generator(vars(module)[name])
         source = f"{self.constant(vars(module))}[{name!r}]"
         return self.fetch(source, vars(module)[name], name, is_fixed=is_library)
 
@@ -240,7 +239,7 @@ class Inputs:
         if type(found) is property:
             return self.fetch(f"type({owner.path}).{name}.fget", found.fget, name), True
         is_plain = type(found).__name__ in _PLAIN_DESCRIPTORS or not hasattr(found, "__get__")
-        is_plain |= generators.has_random_methods(owner.sample) and callable(found)
+        is_plain |= rng_inputs.has_random_methods(owner.sample) and callable(found)
         function = found.__func__ if type(found) is classmethod else found
         if not (is_plain or isinstance(function, types.FunctionType | staticmethod)):
             raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
@@ -323,8 +322,8 @@ class Inputs:
         if sample is None or sample is UNBOUND_ARGUMENT:
             self.guard(f"{path} is {self.constant(sample)}")
             return NONE if sample is None else UNBOUND
-        if generators.is_method_of_generator(sample):
-            return generators.adopt_method(self, path, sample)
+        if rng_inputs.is_method_of_generator(sample):
+            return rng_inputs.adopt_method(self, path, sample)
         if is_builtin or isinstance(sample, _SAME_AT_EVERY_CALL):
             self.guard(f"{path} is {self.constant(sample)}")
             if isinstance(sample, type):

@@ -11,9 +11,11 @@ from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Array, Const, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, constant, dense_strides, integer, op, select
 from autopar.analysis.ir.types import TAGGED_TYPES, ScalarType
-from autopar.analysis.lowering.containers.classes import Instance
 from autopar.analysis.lowering.core import scalars, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting
+from autopar.analysis.lowering.core.signals import Retry
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
@@ -22,17 +24,12 @@ from autopar.analysis.lowering.core.values import (
     Compound,
     ConflictingValue,
     Constant,
-    ItemType,
-    ListValue,
-    Nesting,
     OptionalValue,
     Origin,
     PyObjectValue,
-    Retry,
     Scalar,
     TupleValue,
     Value,
-    View,
 )
 
 _MAX_LITERALS = 8
@@ -416,8 +413,8 @@ def _strings(layout: Layout) -> tuple[str, ...]:
 
 def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
     """The layout that an input or a string takes when it shares a variable with the model."""
-    is_unopened = isinstance(other, CompoundLayout) and isinstance(other.form, Instance)
-    if not (is_unopened or isinstance(other, Fixed | ChoiceLayout)):
+    is_boxed = isinstance(other, CompoundLayout) and other.form.is_boxed
+    if not (is_boxed or isinstance(other, Fixed | ChoiceLayout)):
         return None
     value = other.rebuild(Var("part", kind) for kind in other.kinds())
     with b.nested():

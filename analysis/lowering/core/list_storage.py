@@ -10,8 +10,10 @@ from autopar.analysis.ir.algebra import FALSE, ZERO, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.layouts import is_plain_data, layout_of, widen
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, TooLarge
-from autopar.analysis.lowering.core.values import ItemType, ListValue, PathEnded, Retry, Value
+from autopar.analysis.lowering.core.signals import PathEnded, Retry
+from autopar.analysis.lowering.core.values import Value
 
 _DEEPEST = 4
 

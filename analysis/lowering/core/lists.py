@@ -21,22 +21,17 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType, kind_of_dtype
 from autopar.analysis.lowering.core import arrays, list_storage, nested_lists, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_storage import new
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue, ListView, Nesting
 from autopar.analysis.lowering.core.refusals import NumpyForm
+from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
-    AnyList,
-    ArrayValue,
     Indexed,
-    Indices,
-    ListValue,
-    ListView,
-    Nesting,
-    PathEnded,
     Scalar,
     TupleValue,
     Value,
-    View,
     numpy_scalar,
     python_bool,
 )

@@ -19,22 +19,18 @@ from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, minus, op, plus, sele
 from autopar.analysis.ir.traversal import bodies, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, copy_aliases, list_storage, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListValue, ListView, Nesting
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes
+from autopar.analysis.lowering.core.signals import Retry
 from autopar.analysis.lowering.core.values import (
-    ArrayValue,
     Compound,
     ConflictingValue,
-    ListValue,
-    ListView,
-    Masked,
-    Nesting,
     OptionalValue,
     Record,
-    Retry,
     TupleValue,
     Value,
-    View,
     numpy_scalar,
     parts_in,
     python_int,

@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 import ast
-import enum
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
-from autopar.analysis.ir import Array, Expr
-from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, constant, op
-from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
+from autopar.analysis.ir import Expr
+from autopar.analysis.ir.algebra import ZERO, constant, op
+from autopar.analysis.ir.types import SCALAR_KINDS
 from autopar.analysis.lowering.core.refusals import NeededLater, PythonObject
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number
     from autopar.analysis.lowering.core.builder import Builder, InlinedScope
-    from autopar.analysis.lowering.core.layouts import Layout
-
-
-class PathEnded(Exception):
-    """Control has left the statements being lowered, so that what follows is unreachable."""
-
-
-class Retry(Exception):
-    """Lowering has learnt something that it needed earlier, and must start again."""
+    from autopar.analysis.lowering.core.list_values import ListValue
 
 
 class Value:
@@ -155,6 +145,7 @@ class Compound(Value):
 
     parts: tuple[Value, ...]
     origin: Origin | None = field(default=None, compare=False, kw_only=True)
+    is_boxed: ClassVar[bool] = False  # an object that may take another form to share a variable
 
     def refuse(self, doing: str) -> NoReturn:
         raise PythonObject(f"it {doing} {self.describe()}")
@@ -262,136 +253,6 @@ class Formatted(Value):
 
     def describe(self) -> str:
         return "an f-string"
-
-
-Indices: TypeAlias = Sequence[Expr]
-
-
-class ArrayValue(Value):
-    """`ranks` orders the axes by stride, greatest first; an axis without a stride has None."""
-
-    kind: ScalarType
-    shape: tuple[Expr, ...]
-    ranks: tuple[int | None, ...]
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def describe(self) -> str:
-        return f"a {self.ndim}-d array of {self.kind.value}"
-
-
-@dataclass(frozen=True)
-class Axis:
-    """An index into memory: `offset`, plus `step` times the view's index on `source`."""
-
-    offset: Expr
-    source: int | None = None
-    step: Expr = ONE
-
-
-@dataclass(frozen=True)
-class View(ArrayValue):
-    """An array in memory. Where `whole` holds, it is the very object that owns `base`."""
-
-    base: Array
-    axes: tuple[Axis, ...]
-    shape: tuple[Expr, ...]
-    ranks: tuple[int | None, ...]
-    whole: Expr = TRUE
-    kind: ScalarType = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.__dict__.update(kind=self.base.kind)
-
-
-@dataclass(frozen=True, eq=False)
-class LazyArray(ArrayValue):
-    """An array that has not been computed: `at` emits the code for one element.
-
-    It is right only until the next write to memory, which `epoch` serves to notice.
-    """
-
-    kind: ScalarType
-    shape: tuple[Expr, ...]
-    ranks: tuple[int | None, ...]
-    at: Callable[[Indices], Expr]
-    epoch: int
-    is_part: bool = False  # NumPy would have a view with gaps or reversed axes here
-    is_view: bool = False  # or any view at all
-    is_magnitude: bool = False  # it holds absolute values, and so no -0.0
-
-
-@dataclass(frozen=True)
-class Masked(Value):
-    """`source[mask]`, not yet gathered, so that its length is not yet known."""
-
-    source: ArrayValue
-    mask: ArrayValue
-
-    def describe(self) -> str:
-        return "a selection by mask"
-
-
-class Nesting(enum.IntEnum):
-    """How a list keeps the lists inside its items. Each way allows more than the one before."""
-
-    SINK = 1  # end to end, never to be read
-    GRID = 2  # end to end, all of one length
-    RAGGED = 3  # anywhere, with a table of their extents
-
-
-@dataclass(eq=False)
-class ItemType:
-    """What the lists made at some places hold. `layout` is None until something is put in."""
-
-    places: frozenset[Hashable]
-    layout: Layout | None
-    was_read: bool = False
-    nesting: Nesting | None = None
-    inner: ItemType | None = None  # what the lists inside the items hold
-
-
-class AnyList(Value):
-    """A list, or a sequence with like operations. `lists` has the primitives."""
-
-    def python_type(self, b: Builder) -> type:
-        return list
-
-    def describe(self) -> str:
-        return "a list"
-
-
-@dataclass(frozen=True)
-class ListValue(AnyList):
-    """A list with memory of its own. If its items hold lists, `data` has the items of those."""
-
-    owner: Expr
-    items: ItemType
-    extents: Expr | None = None
-    data: ListValue | None = None
-
-
-@dataclass(frozen=True)
-class ListView(AnyList, Compound, ABC):
-    """A list whose items lie in something else. Indices are in bounds."""
-
-    @abstractmethod
-    def item(self, b: Builder, index: Expr) -> Value: ...
-
-    def put(self, b: Builder, index: Expr, value: Value) -> None:
-        self.refuse("assigns to an item of")
-
-    def append(self, b: Builder, value: Value) -> None:
-        self.refuse("lengthens")
-
-    def shorten(self, b: Builder, count: Expr) -> None:
-        self.refuse("shortens")
-
-    def storage(self) -> tuple[ListValue, ...]:
-        """The lists that are resized whenever this one is."""
-        return ()
 
 
 class AnyIterator(Value):

@@ -20,8 +20,9 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import ArrayValue, Axis, Indices, LazyArray, Retry, View
+from autopar.analysis.lowering.core.signals import Retry
 
 Ranks = tuple[int | None, ...]
 

@@ -23,11 +23,11 @@ from autopar.analysis.common.numba_wrapper import DispatcherWrapper
 from autopar.analysis.ir.algebra import cast, disjoint
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import registry, syntactic_uses, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumbaRules
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
     Constant,
     IteratorValue,
     Method,
@@ -37,7 +37,6 @@ from autopar.analysis.lowering.core.values import (
     SliceValue,
     TupleValue,
     Value,
-    View,
 )
 from autopar.analysis.lowering.numba import njit_arrays
 from autopar.analysis.lowering.numba.njit_arrays import NARROW

@@ -12,8 +12,9 @@ import numpy as np
 from autopar.analysis.ir import Const
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import syntactic_uses, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import ArrayValue, Constant, Method, Scalar, Value, View
+from autopar.analysis.lowering.core.values import Constant, Method, Scalar, Value
 
 # Numba widens these to 64 bits before it computes with them, unless both operands are unsigned.
 NARROW = frozenset(

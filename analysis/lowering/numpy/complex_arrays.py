@@ -14,8 +14,9 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, all_of, any_of, disjoint, negate, op, parts_of, product
 from autopar.analysis.lowering.core import views
+from autopar.analysis.lowering.core.array_values import ArrayValue, LazyArray, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import ArrayValue, LazyArray, Masked, Scalar, Value, View
+from autopar.analysis.lowering.core.values import Scalar, Value
 from autopar.analysis.lowering.numpy.ufuncs import VECTOR_LOOPS, Loop
 from autopar.analysis.lowering.python import complex_numbers
 

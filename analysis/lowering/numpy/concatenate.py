@@ -27,20 +27,17 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import function, method, takes_sequences
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
-    Axis,
     Constant,
-    Indices,
     IteratorValue,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
     numpy_scalar,
 )

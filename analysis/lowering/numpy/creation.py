@@ -12,6 +12,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import all_of, cast, op
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.core.registry import (
@@ -23,13 +24,10 @@ from autopar.analysis.lowering.core.registry import (
 )
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
     Constant,
-    Masked,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
     python_int,
 )

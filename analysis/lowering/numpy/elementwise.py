@@ -11,20 +11,18 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
-from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
-from autopar.analysis.lowering.core.values import (
+from autopar.analysis.lowering.core.array_values import (
     ArrayValue,
     Axis,
     Indices,
     LazyArray,
     Masked,
-    Retry,
-    Scalar,
-    Value,
     View,
-    numpy_scalar,
 )
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
+from autopar.analysis.lowering.core.signals import Retry
+from autopar.analysis.lowering.core.values import Scalar, Value, numpy_scalar
 from autopar.analysis.lowering.numpy import complex_arrays, ufuncs
 
 Operand = ArrayValue | Masked | Expr

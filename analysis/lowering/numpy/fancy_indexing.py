@@ -14,18 +14,10 @@ from autopar.analysis.ir.algebra import FALSE, ZERO, all_of, cast, disjoint, int
 from autopar.analysis.ir.traversal import assigned, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, syntactic_uses, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
-from autopar.analysis.lowering.core.values import (
-    ArrayValue,
-    Axis,
-    Indices,
-    Masked,
-    Value,
-    View,
-    known,
-    python_int,
-)
+from autopar.analysis.lowering.core.values import Value, known, python_int
 from autopar.analysis.lowering.numpy import elementwise
 
 

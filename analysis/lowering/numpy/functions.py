@@ -11,6 +11,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, cast, is_finite, is_nan, op, select
 from autopar.analysis.ir.types import NUMPY_KINDS, PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import WARNS, watch_floats
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
@@ -24,13 +25,9 @@ from autopar.analysis.lowering.core.registry import (
 )
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
-    Axis,
-    Masked,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
     numpy_scalar,
     python_bool,

@@ -6,19 +6,16 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, disjoint, integer, minus, op, plus, times
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
-    Axis,
     Constant,
-    Masked,
     Scalar,
     SliceValue,
     TupleValue,
     Value,
-    View,
     known,
     numpy_scalar,
 )

@@ -8,17 +8,11 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import cast, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import function, method
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    ArrayValue,
-    Indices,
-    Value,
-    known,
-    numpy_scalar,
-)
+from autopar.analysis.lowering.core.values import NONE, Value, known, numpy_scalar
 from autopar.analysis.lowering.numpy import elementwise, reductions, ufuncs
 from autopar.analysis.lowering.numpy.reshaping import diagonal_of, in_a_row
 

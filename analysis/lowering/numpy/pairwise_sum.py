@@ -27,15 +27,9 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import (
-    ArrayValue,
-    Indices,
-    Key,
-    LazyArray,
-    View,
-    numpy_scalar,
-)
+from autopar.analysis.lowering.core.values import Key, numpy_scalar
 
 _LANES, _LONGEST_RUN = 8, 128
 # Halves are uneven by up to a lane's worth, so runs this long on average are all short enough.

@@ -26,20 +26,17 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
-    Axis,
     Constant,
-    Indices,
     RangeValue,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
 )
 from autopar.analysis.lowering.numpy import elementwise, reshaping

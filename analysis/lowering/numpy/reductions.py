@@ -30,23 +30,18 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
-from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.fp_checks import WARNS, watch_total
-from autopar.analysis.lowering.core.refusals import LeftToLibrary, NumpyForm
-from autopar.analysis.lowering.core.values import (
-    NONE,
+from autopar.analysis.lowering.core.array_values import (
     ArrayValue,
     Axis,
     Indices,
-    Key,
     LazyArray,
     Masked,
-    Scalar,
-    Value,
     View,
-    known,
-    numpy_scalar,
 )
+from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.fp_checks import WARNS, watch_total
+from autopar.analysis.lowering.core.refusals import LeftToLibrary, NumpyForm
+from autopar.analysis.lowering.core.values import NONE, Key, Scalar, Value, known, numpy_scalar
 from autopar.analysis.lowering.numpy import elementwise, pairwise_sum, ufuncs
 
 Source = ArrayValue | Masked

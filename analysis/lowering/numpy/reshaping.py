@@ -22,19 +22,11 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import attribute, function, method
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    ArrayValue,
-    Axis,
-    LazyArray,
-    TupleValue,
-    Value,
-    View,
-    known,
-)
+from autopar.analysis.lowering.core.values import NONE, TupleValue, Value, known
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.numpy.reductions import normal_axis
 

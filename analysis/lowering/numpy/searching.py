@@ -13,18 +13,16 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, all_of, cast, is_nan, minus, negate, op, plus, select
 from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
     Constant,
-    Indices,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
     numpy_scalar,
 )

@@ -13,8 +13,8 @@ from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, integer, minus, negate, op, plus, select
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import View
 
 Record = Sequence[Expr]  # one element of each column
 Precedes = Callable[[Record, Record], Expr]  # whether the first belongs strictly before the second

@@ -23,18 +23,11 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, NumpyForm
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    ArrayValue,
-    Masked,
-    Scalar,
-    Value,
-    View,
-    numpy_scalar,
-)
+from autopar.analysis.lowering.core.values import NONE, Scalar, Value, numpy_scalar
 from autopar.analysis.lowering.numpy import elementwise, reductions, reshaping, sort_kernels
 
 # Past this length NumPy's vector sort makes up for the cost of calling it.

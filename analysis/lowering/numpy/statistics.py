@@ -11,20 +11,12 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, constant, is_nan, negate, op, select
 from autopar.analysis.ir.types import NUMPY_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import WARNS
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import Handler, function
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    ArrayValue,
-    Axis,
-    Masked,
-    Scalar,
-    Value,
-    known,
-    numpy_scalar,
-)
+from autopar.analysis.lowering.core.values import NONE, Scalar, Value, known, numpy_scalar
 from autopar.analysis.lowering.numpy import elementwise, reductions
 from autopar.analysis.lowering.numpy.reshaping import axis_of
 

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from autopar.analysis.ir.algebra import integer
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.scalars import as_index, is_integer
-from autopar.analysis.lowering.core.values import Constant, RangeValue, Scalar, Value, View
+from autopar.analysis.lowering.core.values import Constant, RangeValue, Scalar, Value
 from autopar.analysis.lowering.python.python_numbers import checked
 from autopar.analysis.source.scopes import Names, assigned_names
 

@@ -24,13 +24,8 @@ from autopar.analysis.ir.algebra import FALSE, negate
 from autopar.analysis.lowering.core import control, fp_checks, scalars
 from autopar.analysis.lowering.core.builder import Builder, Failure
 from autopar.analysis.lowering.core.refusals import HandlerForm, Unsupported
-from autopar.analysis.lowering.core.values import (
-    ConflictingValue,
-    Constant,
-    PathEnded,
-    TupleValue,
-    Value,
-)
+from autopar.analysis.lowering.core.signals import PathEnded
+from autopar.analysis.lowering.core.values import ConflictingValue, Constant, TupleValue, Value
 from autopar.analysis.source.liveness import Live, NameFlows
 from autopar.analysis.source.scopes import read_names, walk_scope
 

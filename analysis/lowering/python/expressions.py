@@ -14,6 +14,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import negate
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.core import arrays, control, registry, variables
+from autopar.analysis.lowering.core.array_values import LazyArray
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import (
     OddSyntax,
@@ -26,7 +27,6 @@ from autopar.analysis.lowering.core.values import (
     Constant,
     Formatted,
     Indexed,
-    LazyArray,
     SliceValue,
     TupleValue,
     Value,

@@ -9,25 +9,24 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.ir import Const, Expr
+from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir.traversal import walk
 from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars, variables
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_TUPLE_LENGTH
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse, IteratorUse, PythonObject
+from autopar.analysis.lowering.core.selection import pick
 from autopar.analysis.lowering.core.values import (
-    AnyList,
-    ArrayValue,
     Choice,
     Compound,
     Constant,
     Indexed,
     IteratorValue,
     Key,
-    ListValue,
-    Masked,
     PyObjectValue,
     RangeValue,
     Scalar,
@@ -102,17 +101,6 @@ def indexed(b: Builder, value: Value) -> Indexed:
         case TupleValue(items) | Unrolled(items) if items:
             return Indexed(integer(len(items)), lambda k: pick(b, items, k))
     raise PythonObject(f"it iterates over {value.describe()}")
-
-
-def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
-    if isinstance(index, Const):
-        return items[int(index.value)]
-    result = items[-1]
-    for position, item in enumerate(items[:-1]):
-        result = control.choose(
-            b, op("eq", index, position), arrays.settle(b, item), arrays.settle(b, result)
-        )
-    return result
 
 
 def length(b: Builder, value: Value) -> Expr:

@@ -21,8 +21,8 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import integer, minus, op, plus
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.values import (
-    AnyList,
     Constant,
     Indexed,
     IteratorValue,

@@ -14,32 +14,29 @@ from autopar.analysis.ir.algebra import FALSE, TRUE, all_of, any_of, cast, is_na
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.core import control, registry, scalars
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_TUPLE_LENGTH
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import (
     BigInteger,
     ContainerUse,
     NumpyForm,
     PythonObject,
 )
+from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
-    AnyList,
-    ArrayValue,
     Closure,
     Compound,
     Constant,
-    ListValue,
-    Masked,
     OptionalValue,
-    PathEnded,
     PyObjectValue,
     RangeValue,
     Record,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
     python_bool,
 )

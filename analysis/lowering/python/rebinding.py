@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autopar.analysis.ir import Allocate
 from autopar.analysis.ir.algebra import TRUE
 from autopar.analysis.ir.traversal import walk
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.boxing import Boxer
 from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater, VariableUse
 from autopar.analysis.lowering.core.values import (
@@ -19,7 +20,6 @@ from autopar.analysis.lowering.core.values import (
     Scalar,
     Unread,
     Value,
-    View,
 )
 from autopar.analysis.source import regions
 from autopar.analysis.source.scopes import Names, assigned_names

@@ -17,6 +17,7 @@ from autopar.analysis.ir.calls import free_variables, open_calls
 from autopar.analysis.ir.traversal import in_order, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, scalars, variables, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder, Failure, InlinedScope
 from autopar.analysis.lowering.core.layouts import (
     Fixed,
@@ -27,22 +28,19 @@ from autopar.analysis.lowering.core.layouts import (
     layout_of,
     widen,
 )
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue
 from autopar.analysis.lowering.core.refusals import MixedTypes, OddSyntax, Unsupported
+from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
     ConflictingValue,
-    ItemType,
     Key,
-    ListValue,
     OptionalValue,
-    PathEnded,
     PyObjectValue,
-    Retry,
     TupleValue,
     Unread,
     Value,
-    View,
     parts_in,
 )
 from autopar.analysis.lowering.python import calls, exceptions

@@ -22,15 +22,8 @@ from autopar.analysis.lowering.core.builder import Builder, Failure, InferenceSt
 from autopar.analysis.lowering.core.effects import Effects, effects_of, written_arrays
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupported
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    PathEnded,
-    PyObjectValue,
-    Retry,
-    TupleValue,
-    Unread,
-    Value,
-)
+from autopar.analysis.lowering.core.signals import PathEnded, Retry
+from autopar.analysis.lowering.core.values import NONE, PyObjectValue, TupleValue, Unread, Value
 from autopar.analysis.lowering.core.visitor import Visitor
 from autopar.analysis.lowering.numba.inline_njit import PYTHON_AND_NJIT
 from autopar.analysis.lowering.python import rebinding, recursion

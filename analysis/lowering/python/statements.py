@@ -13,6 +13,7 @@ from typing import NoReturn
 from autopar.analysis.ir.algebra import FALSE, negate, op
 from autopar.analysis.lowering.containers import dict_reductions
 from autopar.analysis.lowering.core import boxing, control, variables
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import (
     OddSyntax,
@@ -20,15 +21,8 @@ from autopar.analysis.lowering.core.refusals import (
     Unsupported,
     VariableUse,
 )
-from autopar.analysis.lowering.core.values import (
-    DEAD,
-    NONE,
-    Constant,
-    PathEnded,
-    Unread,
-    Value,
-    View,
-)
+from autopar.analysis.lowering.core.signals import PathEnded
+from autopar.analysis.lowering.core.values import DEAD, NONE, Constant, Unread, Value
 from autopar.analysis.lowering.python import exceptions, iteration, match, operators, subscripts
 from autopar.analysis.lowering.python.counted_while import Counted, counted_range
 from autopar.analysis.lowering.python.expressions import ACTIONS, lower_closure, materialised

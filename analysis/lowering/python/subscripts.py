@@ -17,15 +17,14 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import op, plus, times
 from autopar.analysis.lowering.containers import classes, enums, list_methods, objects, strings
 from autopar.analysis.lowering.core import arrays, lists, registry, scalars
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.values import (
-    AnyList,
-    ArrayValue,
     Compound,
     Constant,
     Indexed,
-    Masked,
     Method,
     PyObjectValue,
     RangeValue,
@@ -33,7 +32,6 @@ from autopar.analysis.lowering.core.values import (
     SliceValue,
     TupleValue,
     Value,
-    View,
     known,
 )
 from autopar.analysis.lowering.numpy import indexing

@@ -13,17 +13,15 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, any_of, negate, op
 from autopar.analysis.lowering.containers.classes import Instance
 from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
-    AnyList,
-    ArrayValue,
     Closure,
     Constant,
     Formatted,
-    ListValue,
-    Masked,
     OptionalValue,
     PyObjectValue,
     RangeValue,

@@ -13,10 +13,11 @@ from autopar.analysis.ir.algebra import all_of, integer, op
 from autopar.analysis.ir.rng_ops import ACTIONS
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import Value, View
+from autopar.analysis.lowering.core.rng_inputs import RngValue, require_known
+from autopar.analysis.lowering.core.values import Value
 from autopar.analysis.lowering.numpy import reshaping
-from autopar.analysis.lowering.random.generators import RngValue, require_known
 
 REFUSED = "the arguments of a random draw are invalid or extreme"
 POSITION = (0, 1 << 47)

@@ -19,17 +19,16 @@ from autopar.analysis.ir.algebra import between, cast, constant, is_finite, op
 from autopar.analysis.ir.rng_ops import ACTIONS
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
+from autopar.analysis.lowering.core.rng_inputs import NumpyGenerator, NumpyRandomState, RngValue
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
     Constant,
-    Indices,
     Scalar,
     TupleValue,
     Value,
-    View,
     known,
     python_float,
     python_int,
@@ -37,7 +36,6 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.random import emit
 from autopar.analysis.lowering.random.emit import has_no_sign, is_positive, method
-from autopar.analysis.lowering.random.generators import NumpyGenerator, NumpyRandomState, RngValue
 
 BOTH = (NumpyGenerator, NumpyRandomState)
 _COUNTS = frozenset({"n", "ngood", "nbad", "nsample"})

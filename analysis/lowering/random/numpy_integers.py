@@ -10,16 +10,15 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, minus, op, plus, product, times
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
+from autopar.analysis.lowering.core.rng_inputs import NumpyGenerator, NumpyRandomState, RngValue
 from autopar.analysis.lowering.core.values import (
     NONE,
-    ArrayValue,
     Constant,
-    Indices,
     Scalar,
     Value,
-    View,
     known,
     numpy_scalar,
     python_int,
@@ -27,7 +26,6 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.numpy import elementwise, indexing
 from autopar.analysis.lowering.random import emit, shuffle, weighted
 from autopar.analysis.lowering.random.emit import POSITION, draw, method, needs
-from autopar.analysis.lowering.random.generators import NumpyGenerator, NumpyRandomState, RngValue
 from autopar.analysis.lowering.random.numpy_distributions import BOTH, Sampler, parameter, sample
 from autopar.analysis.lowering.random.shuffle import Pick
 

@@ -8,20 +8,13 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import between, minus, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
+from autopar.analysis.lowering.core.array_values import Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    Indices,
-    Value,
-    View,
-    known,
-    python_float,
-    python_int,
-)
+from autopar.analysis.lowering.core.rng_inputs import NumpyGenerator, RngValue
+from autopar.analysis.lowering.core.values import NONE, Value, known, python_float, python_int
 from autopar.analysis.lowering.random import emit, shuffle
 from autopar.analysis.lowering.random.emit import draw, is_positive, method, needs
-from autopar.analysis.lowering.random.generators import NumpyGenerator, RngValue
 from autopar.analysis.lowering.random.numpy_distributions import (
     BOTH,
     Sampler,

@@ -16,6 +16,15 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, RandomForm
+from autopar.analysis.lowering.core.rng_inputs import (
+    NumpyGenerator,
+    NumpyRandomState,
+    RngValue,
+    StdlibRandom,
+    is_seed_sequence,
+    require_known,
+    source_of,
+)
 from autopar.analysis.lowering.core.values import (
     NONE,
     Constant,
@@ -26,15 +35,6 @@ from autopar.analysis.lowering.core.values import (
     Value,
 )
 from autopar.analysis.lowering.random.emit import draw, method, needs
-from autopar.analysis.lowering.random.generators import (
-    NumpyGenerator,
-    NumpyRandomState,
-    RngValue,
-    StdlibRandom,
-    is_seed_sequence,
-    require_known,
-    source_of,
-)
 
 POOL_WORDS = 4
 _WORD_BITS = 32

@@ -8,14 +8,12 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, minus, op, plus, select
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import RandomForm
 from autopar.analysis.lowering.core.values import (
-    AnyList,
-    ArrayValue,
-    Indices,
     Value,
-    View,
     known,
     python_bool,
     python_float,

@@ -13,14 +13,16 @@ from autopar.analysis.ir.algebra import FALSE, ZERO, between, cast, integer, op,
 from autopar.analysis.ir.rng_ops import RngEngine
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import input_objects
-from autopar.analysis.lowering.core import arrays, registry, scalars, views
+from autopar.analysis.lowering.core import arrays, registry, rng_inputs, scalars, views
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.list_values import ListView
 from autopar.analysis.lowering.core.refusals import RandomForm
-from autopar.analysis.lowering.core.values import ListView, PyObjectValue, Value, View, python_int
-from autopar.analysis.lowering.random import generators, seeding, shuffle
+from autopar.analysis.lowering.core.rng_inputs import NumpyGenerator, RngValue, Spawner
+from autopar.analysis.lowering.core.values import PyObjectValue, Value, python_int
+from autopar.analysis.lowering.random import seeding, shuffle
 from autopar.analysis.lowering.random.emit import needs
-from autopar.analysis.lowering.random.generators import NumpyGenerator, RngValue, Spawner
 from autopar.analysis.lowering.random.seeding import POOL_WORDS, EntropyPool, Seed
 
 _NANOSECONDS_A_POOL = 150
@@ -88,11 +90,11 @@ def _pools_of(sequences: Any) -> np.ndarray[Any, Any]:
 def _open(b: Builder, given: PyObjectValue) -> Value | None:
     items, inputs = given.sample, b.inputs
     first = items[0] if type(items) in (list, tuple) and items else None
-    if not (type(first) is np.random.SeedSequence or generators.is_generator(first)):
+    if not (type(first) is np.random.SeedSequence or rng_inputs.is_generator(first)):
         return None
     b.outside.touch(input_objects.ITEMS, given.path)
-    if generators.is_generator(first):
-        table, kind, engine = generators.family_of(inputs, b.outside.canonical(given))
+    if rng_inputs.is_generator(first):
+        table, kind, engine = rng_inputs.family_of(inputs, b.outside.canonical(given))
         return _Generators((table,), type(items), kind, engine)
     pools = inputs.derive(_pools_of, Path(given.path))
     return _Pools(
@@ -104,7 +106,7 @@ input_objects.OPENERS.insert(0, _open)
 
 
 def _children(b: Builder, parent: Seed, first: Expr, count: Expr) -> _Children:
-    generators.require_known(np.random.Generator, "spawn")
+    rng_inputs.require_known(np.random.Generator, "spawn")
     needs(b, between(0, count, _MOST_CHILDREN), op("le", op("add", first, count), _MOST_CHILDREN))
     numbers = (first, count, *parent.entropy, *parent.spawn_key)
     return _Children(tuple(map(python_int, numbers)), len(parent.entropy))
@@ -128,7 +130,7 @@ def _spawn_from_input(b: Builder, spawner: Spawner, /, n_children: Value) -> _Ch
         for name in ("entropy", "spawn_key")
     )
     counter, count = (
-        generators.counter_of(inputs, spawner.sequence),
+        rng_inputs.counter_of(inputs, spawner.sequence),
         scalars.as_index(b, n_children),
     )
     first = b.let(cast(views.element(b, counter, [ZERO]), ScalarType.I64))

@@ -12,20 +12,18 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, between, cast, minus, op, plus, select, times
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import RandomForm
+from autopar.analysis.lowering.core.rng_inputs import RngValue, StdlibRandom
 from autopar.analysis.lowering.core.values import (
     NONE,
-    AnyList,
-    ArrayValue,
     Indexed,
-    ListValue,
-    Masked,
     PyObjectValue,
     RangeValue,
     TupleValue,
     Value,
-    View,
     known,
     python_float,
     python_int,
@@ -34,7 +32,6 @@ from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.python import iteration, operators, subscripts
 from autopar.analysis.lowering.random import shuffle
 from autopar.analysis.lowering.random.emit import draw, is_positive, method, needs
-from autopar.analysis.lowering.random.generators import RngValue, StdlibRandom
 
 _ZERO, _ONE = known(0.0), known(1.0)
 _SMALL_SET, _SMALL_SAMPLE = 21, 5  # by which `sample` chooses between a list and a set

@@ -8,13 +8,14 @@ from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import ZERO, cast, minus, op, plus, product
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
+from autopar.analysis.lowering.core.array_values import Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import RandomForm
-from autopar.analysis.lowering.core.values import Indices, Scalar, Value, View, known, python_int
+from autopar.analysis.lowering.core.rng_inputs import RngValue
+from autopar.analysis.lowering.core.values import Scalar, Value, known, python_int
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.random import shuffle
 from autopar.analysis.lowering.random.emit import draw, needs
-from autopar.analysis.lowering.random.generators import RngValue
 from autopar.analysis.lowering.random.shuffle import Pick
 
 _TOLERANCE = 1e-8  # for a sum of probabilities: a little inside NumPy's own

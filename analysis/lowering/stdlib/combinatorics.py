@@ -22,6 +22,7 @@ from autopar.analysis.lowering.core import (
     variables,
     views,
 )
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
 from autopar.analysis.lowering.core.refusals import IteratorUse, TooLarge
@@ -29,16 +30,13 @@ from autopar.analysis.lowering.core.registry import FUNCTIONS, attribute, functi
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
-    ArrayValue,
     Compound,
     Indexed,
-    Indices,
     IteratorValue,
     Key,
     Scalar,
     TupleValue,
     Value,
-    View,
     Visit,
     known,
     numpy_scalar,

@@ -32,6 +32,7 @@ from autopar.analysis.lowering.core import arrays, control, lists, scalars, vari
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import IteratorUse
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function
+from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
@@ -39,7 +40,6 @@ from autopar.analysis.lowering.core.values import (
     IteratorValue,
     Key,
     OptionalValue,
-    PathEnded,
     TupleValue,
     Unrolled,
     Value,

@@ -26,11 +26,11 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import control, scalars
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import OpaqueCall
 from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
-    AnyList,
     Constant,
     Indexed,
     Key,

@@ -16,10 +16,11 @@ from autopar.analysis.ir.algebra import FALSE, ZERO, constant, op
 from autopar.analysis.ir.traversal import open_exits
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.deferred_calls import hold
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, OutputUse
 from autopar.analysis.lowering.core.registry import function, named
+from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
     Constant,
@@ -27,18 +28,17 @@ from autopar.analysis.lowering.core.values import (
     Indexed,
     IteratorValue,
     Key,
-    PathEnded,
     PyObjectValue,
     Scalar,
     TupleValue,
     Unrolled,
     Value,
-    View,
     Visit,
     known,
     python_int,
 )
 from autopar.analysis.lowering.python import formatting, iteration
+from autopar.analysis.lowering.python.deferred_calls import hold
 from autopar.analysis.lowering.stdlib import iterators
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}

@@ -7,18 +7,11 @@ from dataclasses import dataclass
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering.core import arrays, lists, scalars
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListValue, ListView
 from autopar.analysis.lowering.core.refusals import ContainerUse
-from autopar.analysis.lowering.core.values import (
-    NONE,
-    ListValue,
-    ListView,
-    SliceValue,
-    TupleValue,
-    Value,
-    View,
-    python_int,
-)
+from autopar.analysis.lowering.core.values import NONE, SliceValue, TupleValue, Value, python_int
 from autopar.analysis.lowering.numpy import indexing
 from autopar.analysis.lowering.python import comprehensions, iteration
 from autopar.analysis.source.scopes import target_names

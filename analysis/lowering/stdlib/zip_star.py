@@ -8,18 +8,11 @@ from typing import TYPE_CHECKING
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, op
 from autopar.analysis.lowering.core import control, lists, scalars
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue, ListView
 from autopar.analysis.lowering.core.refusals import ContainerUse
-from autopar.analysis.lowering.core.values import (
-    AnyList,
-    Indexed,
-    ListValue,
-    ListView,
-    TupleValue,
-    Value,
-    View,
-    python_int,
-)
+from autopar.analysis.lowering.core.values import Indexed, TupleValue, Value, python_int
 from autopar.analysis.lowering.python import iteration
 
 if TYPE_CHECKING:

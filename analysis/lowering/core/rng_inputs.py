@@ -14,8 +14,9 @@ import numpy as np
 from autopar.analysis.host import numpy_rng_symbols, rng_self_check, rng_state
 from autopar.analysis.ir import Array
 from autopar.analysis.ir.rng_ops import RngEngine
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.refusals import RandomForm
-from autopar.analysis.lowering.core.values import Compound, Method, PyObjectValue, Value, View
+from autopar.analysis.lowering.core.values import Compound, Method, PyObjectValue, Value
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.inputs import Inputs

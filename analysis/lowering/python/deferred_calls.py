@@ -15,10 +15,11 @@ from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, cast, constant, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, views
+from autopar.analysis.lowering.core.array_values import ArrayValue
 from autopar.analysis.lowering.core.boxing import Boxer
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OutputUse
-from autopar.analysis.lowering.core.values import ArrayValue, PyObjectValue, Value
+from autopar.analysis.lowering.core.values import PyObjectValue, Value
 from autopar.analysis.lowering.python import formatting
 
 _FIELDS = (ScalarType.I64, ScalarType.F64)  # each word of the log has room for either

@@ -1,0 +1,76 @@
+"""Abstract values for lists, and the types of their items."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from autopar.analysis.ir import Expr
+from autopar.analysis.lowering.core.values import Compound, Value
+
+if TYPE_CHECKING:
+    from autopar.analysis.lowering.core.builder import Builder
+    from autopar.analysis.lowering.core.layouts import Layout
+
+
+class Nesting(enum.IntEnum):
+    """How a list keeps the lists inside its items. Each way allows more than the one before."""
+
+    SINK = 1  # end to end, never to be read
+    GRID = 2  # end to end, all of one length
+    RAGGED = 3  # anywhere, with a table of their extents
+
+
+@dataclass(eq=False)
+class ItemType:
+    """What the lists made at some places hold. `layout` is None until something is put in."""
+
+    places: frozenset[Hashable]
+    layout: Layout | None
+    was_read: bool = False
+    nesting: Nesting | None = None
+    inner: ItemType | None = None  # what the lists inside the items hold
+
+
+class AnyList(Value):
+    """A list, or a sequence with like operations. `lists` has the primitives."""
+
+    def python_type(self, b: Builder) -> type:
+        return list
+
+    def describe(self) -> str:
+        return "a list"
+
+
+@dataclass(frozen=True)
+class ListValue(AnyList):
+    """A list with memory of its own. If its items hold lists, `data` has the items of those."""
+
+    owner: Expr
+    items: ItemType
+    extents: Expr | None = None
+    data: ListValue | None = None
+
+
+@dataclass(frozen=True)
+class ListView(AnyList, Compound, ABC):
+    """A list whose items lie in something else. Indices are in bounds."""
+
+    @abstractmethod
+    def item(self, b: Builder, index: Expr) -> Value: ...
+
+    def put(self, b: Builder, index: Expr, value: Value) -> None:
+        self.refuse("assigns to an item of")
+
+    def append(self, b: Builder, value: Value) -> None:
+        self.refuse("lengthens")
+
+    def shorten(self, b: Builder, count: Expr) -> None:
+        self.refuse("shortens")
+
+    def storage(self) -> tuple[ListValue, ...]:
+        """The lists that are resized whenever this one is."""
+        return ()

@@ -1,0 +1,16 @@
+"""The exceptions that steer lowering itself: the end of a path, and a restart."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+
+class PathEnded(Exception):
+    """Control has left the statements being lowered, so that what follows is unreachable."""
+
+
+class Retry(Exception):
+    """Lowering has learnt something that it needed earlier, and must start again."""
