@@ -21,7 +21,7 @@ OWNERS = {
     **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
     "Scalar": "Numbers",
     "Substring": "Strings and bytes",
-    "Character": "Single letters",
+    "Character": "Single characters",
     "TupleValue": "Named tuples",
     "_Pandas": "pandas",
     "NumpyGenerator": "`np.random.Generator`",

@@ -1,4 +1,4 @@
-"""Tells CuPy's arrays from NumPy's, without ever importing CuPy."""
+"""Detection of CuPy's device arrays, without ever importing CuPy."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ def is_on_device(thing: object) -> bool:
 
 
 def address_of(array: Any) -> int:
-    """That of the first element."""
+    """The device address of an array's first element."""
     return int(array.data.ptr if is_on_device(array) else array.__array_interface__["data"][0])
 
 

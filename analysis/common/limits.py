@@ -1,4 +1,4 @@
-"""How large a function may be. The limits lie above real code, and make giving up quick."""
+"""Size limits and the inlining budget. They lie above real code, and make giving up quick."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Locks that a forked child never inherits in a held state."""
+"""Fork-safe locks: a forked child never inherits one in a held state."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Why something stays in CPython or on one thread: a sentence, and a code for its kind.
+"""Reason codes: why something stays in CPython or on one thread, with a sentence for the user.
 
 The sentences may change from release to release. The codes are public, and never do.
 """

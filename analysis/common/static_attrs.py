@@ -1,4 +1,4 @@
-"""Looks at an object's attribute without running the user's code or slowing the object down."""
+"""Static attribute lookup, which runs no user code and does not slow the object down."""
 
 from __future__ import annotations
 

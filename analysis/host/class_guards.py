@@ -32,7 +32,7 @@ def is_patched(kind: type) -> bool:
 
 
 def _behaviour(kind: type) -> tuple[object, ...]:
-    """Its bases, and the names and members that lowering may take for granted.
+    """A class's bases, and the names and members that lowering may take for granted.
 
     Plain data is left out: a class may count its instances, and kernels read it at each call.
     """

@@ -1,4 +1,4 @@
-"""What a compiled `asyncio.gather` must know of the running event loop."""
+"""Event-loop queries for a compiled `asyncio.gather`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads and assigns the items of long lists by native code, once a back end has supplied some."""
+"""Native unboxing and boxing of the items of long lists, once a back end supplies the code."""
 
 from __future__ import annotations
 

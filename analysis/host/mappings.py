@@ -91,7 +91,7 @@ def is_mapped(array: Any) -> bool:
 
 
 def are_mirrors(first: Any, second: Any) -> bool:
-    """Whether they may share bytes that their addresses do not show them to share."""
+    """Whether two arrays may share bytes that their addresses do not show them to share."""
     holder = _holder(first)
     other_holder = None if holder is None else _holder(second)
     if other_holder is None or holder is other_holder:
@@ -123,7 +123,7 @@ def any_mirrors(some: Iterable[Any], others: Iterable[Any]) -> bool:
 
 
 def seen_through(array: Any, home: Any) -> np.ndarray[Any, Any]:
-    """The same elements at their addresses in the other array's mapping, or else a ValueError."""
+    """An array's elements at their addresses in another array's mapping, or else a ValueError."""
     holder, memory = _holder(array), _holder(home)
     if holder is None or not isinstance(memory, mmap.mmap):
         raise ValueError("one of them is not mapped")

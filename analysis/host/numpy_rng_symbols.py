@@ -1,4 +1,4 @@
-"""What kernels borrow from the installed NumPy: its C routines, and its ziggurats' tables."""
+"""NumPy's C symbols for random distributions, and its ziggurat tables, for kernels to use."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MARGIN = 1 << 12  # far above the rounding error of a ratio of two widths
 
 @cache
 def addresses() -> dict[str, int]:
-    """The routines by their names in C. Empty unless this build of NumPy exports them all."""
+    """The addresses of NumPy's C distributions, by name. Empty unless it exports them all."""
     try:
         library = ctypes.CDLL(importlib.import_module("numpy.random._generator").__file__)
         routines = {f"random_{name}": library[f"random_{name}"] for name in _NEEDED}

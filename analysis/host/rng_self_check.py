@@ -1,4 +1,4 @@
-"""Checks that the installed libraries draw as they did in the versions that the lowering follows.
+"""RNG self-check: the installed libraries must draw as the versions that lowering follows.
 
 NumPy and Python may each change how a method draws. So before a method is compiled, it is called
 a few times on a fixed seed, and a checksum of the results, their types and the state that is left

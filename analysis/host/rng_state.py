@@ -1,4 +1,4 @@
-"""Moves the state of a generator into a record and back, through its public interface.
+"""Copy-in and write-back of a random generator's state, through its public interface.
 
 A kernel draws from the record. So a region that is undone has nothing to restore: its record is
 just not handed back. NumPy's own locks are not held meanwhile, or a forked child would inherit

@@ -1,4 +1,4 @@
-"""Shows on a tqdm bar how far a running kernel has got."""
+"""Progress polling: shows on a tqdm bar how far a running kernel has got."""
 
 from __future__ import annotations
 

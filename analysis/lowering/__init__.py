@@ -1,1 +1,1 @@
-"""Turns Python statements and the live values at their entry into typed IR."""
+"""Lowering: abstract interpretation of Python statements on live inputs, which emits typed IR."""

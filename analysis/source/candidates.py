@@ -1,4 +1,4 @@
-"""Guesses from the text alone where native work could begin, and which calls may be the user's.
+"""Syntactic heuristics: where native work could begin, and which calls may be the user's.
 
 A wrong guess costs time, never correctness.
 """
@@ -48,7 +48,7 @@ class Candidates:
         return self._is_work(node) or any(map(self.holds_work, ast.iter_child_nodes(node)))
 
     def sets_up(self, statement: ast.stmt) -> bool:
-        """Whether it only names constants, sizes or empty lists, which kernels like to see."""
+        """Whether a statement only names constants, sizes or empty lists, which help a kernel."""
         if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
             return False
         return not self.holds_work(statement) and self._is_set_up(statement.value)

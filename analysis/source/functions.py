@@ -1,4 +1,4 @@
-"""Finds the syntax tree of a loaded function, and tells whose code a function is."""
+"""Source recovery: the syntax tree of a loaded function, and whether it is the user's code."""
 
 from __future__ import annotations
 import __future__

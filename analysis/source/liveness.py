@@ -37,7 +37,7 @@ class NameFlow:
         return NameFlow(self.reads | other.reads, assigns, completes, self.exits | other.exits)
 
     def perhaps(self) -> NameFlow:
-        """The same statements, when they may be skipped or cut short."""
+        """The flow of these statements when they may be skipped or cut short."""
         return NameFlow(self.reads, exits=self.exits)
 
 

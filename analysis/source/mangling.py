@@ -1,4 +1,4 @@
-"""Spells private names (`__bias` in a class) in a tree as the compiler will (`_Filter__bias`)."""
+"""Name mangling: rewrites private names as the compiler will, `__bias` to `_Filter__bias`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which functions the user has called independent."""
+"""The registry of the functions that are marked `@independent`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def mark(function: FunctionType, *, processes: bool) -> None:
 
 
 def is_marked(callee: object) -> bool:
-    """Whether it is a marked function, or one bound to an object or to some arguments."""
+    """Whether a callable is a marked function, or one bound to an object or to some arguments."""
     return _processes_of(callee) is not None
 
 

@@ -1,4 +1,4 @@
-"""Which calls may read their caller's variables, as `DataFrame.query` and debuggers do."""
+"""Frame-escape analysis: which calls may read their caller's variables, as debuggers do."""
 
 from __future__ import annotations
 

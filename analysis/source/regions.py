@@ -1,4 +1,4 @@
-"""Where regions may start in a function, and what each must take in and hand back.
+"""Region formation: where regions may start in a function, and their live-in and live-out names.
 
 How far a region extends depends on the types of live values, so it is decided at run time. Here
 each list of statements is only cut into runs that might compile, and a start is put wherever

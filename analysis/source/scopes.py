@@ -1,4 +1,4 @@
-"""Which names a piece of a function binds and reads, and what its other names stand for."""
+"""Scope analysis: which names a piece of a function binds and reads, and what the others mean."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The texts that a code object may have been compiled from. None is trusted until it is checked."""
+"""Source lookup: the texts that a code object may have been compiled from, all still unchecked."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which variables can still be observed: by name, through a cell, or through the frame.
+"""Escape analysis of variables: which can still be observed by name, by a cell or by the frame.
 
 Any opaque call may read every variable. A variable that nothing reads still holds its object.
 """
@@ -164,7 +164,7 @@ class Visibility:
 
 
 def is_release(node: ast.AST) -> bool:
-    """Whether it is `name = None`."""
+    """Whether a statement is `name = None`."""
     match node:
         case ast.Assign(targets, ast.Constant(None)):
             return all(isinstance(target, ast.Name) for target in targets)

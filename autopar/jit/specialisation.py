@@ -151,7 +151,9 @@ class CompiledSpecialisation(Specialisation):
         self._lowered: Lowered | None = lowered  # large, so kept only until `enter` is defined
         self._job = self.untuned = job
         has_warnings = any(failure.warning for failure, _ in lowered.failures)
-        needs_host = inputs.tables or inputs.lent or lowered.may_leave_loop or site.start.is_head
+        needs_host = (
+            inputs.tables or inputs.rng_records or lowered.may_leave_loop or site.start.is_head
+        )
         self._is_direct = effects.is_pure and not (needs_host or effects.polls or has_warnings)
         super().__init__(site, inputs, NO_REASON)
         self._lowered, self._loops = None, effects.loops
@@ -163,7 +165,7 @@ class CompiledSpecialisation(Specialisation):
         }
         self._typical_gain = _GAIN_IN_HASHING if inputs.hashes else _TYPICAL_GAIN
         self._conversions = sum(step.is_conversion for step in inputs.steps)
-        self._records = [list(inputs.native).index(path) for path in inputs.lent]
+        self._records = [list(inputs.native).index(path) for path in inputs.rng_records]
         work = plain_time(job.program.body, inputs.slowness)
         self._plain_time, self._is_guess = guard_codegen.estimator(work, job.program)
         options = site.rewritten.options

@@ -236,7 +236,7 @@ class _RaceCheckDialect:
             self._mention(b, b.scope, name, writes=True)
 
     def _mention(self, b: Builder, scope: InlinedScope, name: str, *, writes: bool) -> None:
-        is_functions = not (scope.parent or scope.is_routine)
+        is_functions = not (scope.parent or scope.is_prelude)
         if is_functions and name in self._followed.get(scope.source.code, ()):
             route = scope.caller.route if scope.caller else ()
             number = self._numbers.setdefault((route, name), len(self._numbers))

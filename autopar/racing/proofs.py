@@ -27,7 +27,7 @@ class Prover(CallAnalysis[bool]):
     def prepare(
         self, program: ir.Program, lowered: Lowered, notes: Notes
     ) -> Callable[..., bool | None]:
-        if lowered.inputs.tables or lowered.inputs.lent:
+        if lowered.inputs.tables or lowered.inputs.rng_records:
             raise TooLarge("looking at its arguments would take too long")
         assumptions = lowered.inputs.assumptions
         program = simplify(replace(program, body=rewrite(program.body, without_markers)), None)

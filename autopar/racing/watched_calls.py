@@ -117,7 +117,7 @@ def _own_to_each_thread(lowered: Lowered, notes: Notes) -> Iterator[ir.Stmt]:
     inputs = lowered.inputs
     shared = {
         given.array.owner
-        for path, (host, _) in inputs.lent.items()
+        for path, (host, _) in inputs.rng_records.items()
         if isinstance(host.sample, np.random.Generator)
         and isinstance(given := inputs.native[path], ir.ArrayInput)
     }

@@ -1,1 +1,1 @@
-"""Python's containers, strings and objects: those that a region makes, and those it is given."""
+"""Lowering of containers, strings and objects: those that a region makes, and its inputs."""

@@ -63,7 +63,7 @@ class AliasGuards:
                 self._is_not(holder, rebound, by_namespace=holder in owners)
 
     def _is_not(self, holder: Holder, module: dict[str, Any], *, by_namespace: bool) -> None:
-        (path, is_many), name = holder, self._inputs.constant_host(module).path
+        (path, is_many), name = holder, self._inputs.constant_object(module).path
         if is_many:
             self._require(marshal.require_absent, Path(name), self._group(holder, by_namespace))
         else:

@@ -1,4 +1,4 @@
-"""Arrays inside input lists and objects, which a kernel sees as parts of one copy of them all."""
+"""Packing of the arrays inside input lists and objects into one buffer, seen through views."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ def load(b: Builder, column: Column, place: Place) -> View:
             strides=dense_strides(whole.kind, lengths, range(ndim)),
         )
         view = views.view_of(array, views.ranks_of(range(ndim)), FALSE)
-    closing = b.outside.closings.setdefault(_close, partial(_close, b, {}))
-    assert isinstance(closing, partial)
-    closing.args[1][view.base.owner] = arrays, elements
+    finaliser = b.input_objects.finalisers.setdefault(_close, partial(_close, b, {}))
+    assert isinstance(finaliser, partial)
+    finaliser.args[1][view.base.owner] = arrays, elements
     return view
 
 
@@ -82,6 +82,6 @@ def _close(b: Builder, copies: _Copies, program: ir.Program) -> list[str]:
     lines = []
     for arrays, elements in (pair for owner, pair in copies.items() if owner in written):
         operands = arrays, elements, inputs.derive(np.copy, elements)
-        b.outside.validate(inputs.call_source(write_back.arrays_are_intact, *operands))
+        b.input_objects.validate(inputs.call_source(write_back.arrays_are_intact, *operands))
         lines.append(inputs.call_source(write_back.write_arrays, *operands))
     return lines

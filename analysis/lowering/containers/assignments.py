@@ -57,13 +57,13 @@ class Assignments:
     def __bool__(self) -> bool:
         return bool(self._targets)
 
-    def variable(self, host: PyObjectValue, name: str, *, is_item: bool = False) -> Key:
+    def variable(self, pyobject: PyObjectValue, name: str, *, is_item: bool = False) -> Key:
         b = self.b
-        if (host.path, is_item) not in self._scopes:
+        if (pyobject.path, is_item) not in self._scopes:
             scope = InlinedScope(b.scope.source, b.scope.function, frozenset(), None, None)
             scope.is_shared, scope.serial = True, -1
-            self._scopes[host.path, is_item] = scope
-        return self._scopes[host.path, is_item], name
+            self._scopes[pyobject.path, is_item] = scope
+        return self._scopes[pyobject.path, is_item], name
 
     def note_read(self, key: Key) -> Key:
         self._read.add(key)
@@ -98,7 +98,7 @@ class Assignments:
         return scalars.as_index(self.b, control.value_of(self.b, self.b.env, key))
 
     def _is_ranked(self, owner: PyObjectValue) -> bool:
-        return ("ranks attributes", id(owner.sample)) in self.b.lessons.facts
+        return ("ranks attributes", id(owner.sample)) in self.b.inference.facts
 
     def _note_making(self, owner: PyObjectValue, key: Key) -> None:
         """New attributes are made in the order of the text, unless another is possible."""
@@ -116,9 +116,9 @@ class Assignments:
         self._before |= {(key, k) for k in made[:position] if self._presence(k) != TRUE}
         self._after |= {(key, k) for k in made[position + 1 :] if self._presence(k) != FALSE}
         if any((second, first) in self._before for first, second in self._after):
-            b.learn(("ranks attributes", id(owner.sample)))
+            b.refine_and_restart(("ranks attributes", id(owner.sample)))
 
-    def last_writes(self, packer: Boxer) -> list[str]:
+    def last_writes(self, boxer: Boxer) -> list[str]:
         b, lines, ranked = self.b, [], dict[str, str]()
         for key, target in self._targets.items():
             value, place, owner = b.env.get(key, UNBOUND), target.place, target.owner.path
@@ -126,27 +126,27 @@ class Assignments:
                 continue
             old = "" if target.is_new else b.inputs.fetched[place]
             if key in self._read:
-                has_it = packer.call(classes.has_own, owner, repr(key[1]))
-                packer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
+                has_it = boxer.call(classes.has_own, owner, repr(key[1]))
+                boxer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
             is_item, was_read = self._scopes.get((owner, True)) is key[0], key in self._read
             name = key[1] if is_item else repr(key[1])
-            call = packer.call(write_back.assign, owner, "{}", "{}", str(is_item), str(was_read))
+            call = boxer.call(write_back.assign, owner, "{}", "{}", str(is_item), str(was_read))
             line = partial(call.format, name)
             if target.is_new and self._is_ranked(target.owner):
                 if owner not in ranked:
-                    ranked[owner] = packer.define("[]")
-                rank = packer.word(self._number(_beside(key, "rank")))
+                    ranked[owner] = boxer.define("[]")
+                rank = boxer.word(self._number(_beside(key, "rank")))
                 entry = f"{ranked[owner]}.append(({rank}, {{}}, {{}}, {was_read}))"
                 line = partial(entry.format, name)
             if isinstance(value, OptionalValue) and value.absent is UNBOUND:
-                lines.append(packer.if_bound(value, key[1], line))
+                lines.append(boxer.if_bound(value, key[1], line))
             elif target.is_compared:
-                new = packer.define(packer.source(value))
-                lines.append(f"if not {packer.call(write_back.is_same, new, old)}: {line(new)}")
+                new = boxer.define(boxer.source(value))
+                lines.append(f"if not {boxer.call(write_back.is_same, new, old)}: {line(new)}")
             else:
                 flag = scalars.as_scalar(b, b.env.get(_beside(key, "assigned"), known(True))).expr
-                test = "" if flag == TRUE else f"if {packer.word(flag)}: "
-                lines.append(test + line(packer.source(value)))
+                test = "" if flag == TRUE else f"if {boxer.word(flag)}: "
+                lines.append(test + line(boxer.source(value)))
         for owner, made in ranked.items():
-            lines.append(packer.call(write_back.make_attributes, owner, made))
+            lines.append(boxer.call(write_back.make_attributes, owner, made))
         return lines

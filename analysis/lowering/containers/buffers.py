@@ -1,4 +1,4 @@
-"""Sequences whose numbers already lie in memory: `bytearray`, `array.array` and `tolist`."""
+"""Buffer-backed sequences, read without unboxing: `bytearray`, `array.array` and `tolist`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import cast
 from autopar.analysis.ir.types import PYTHON_KINDS
-from autopar.analysis.lowering.containers.input_objects import OPENERS
+from autopar.analysis.lowering.containers.input_objects import UNBOXERS
 from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
@@ -64,8 +64,10 @@ def _elements(buffer: Any) -> np.ndarray[Any, Any]:
     return np.frombuffer(buffer, getattr(buffer, "typecode", "B"))
 
 
-def part_of(b: Builder, host: PyObjectValue, action: Any, name: str) -> Value:
-    return b.inputs.fetch(f"{b.inputs.constant(action)}({host.path})", action(host.sample), name)
+def part_of(b: Builder, pyobject: PyObjectValue, action: Any, name: str) -> Value:
+    return b.inputs.fetch(
+        f"{b.inputs.constant(action)}({pyobject.path})", action(pyobject.sample), name
+    )
 
 
 @method(ArrayValue, "tolist")
@@ -85,11 +87,11 @@ def _tolist(b: Builder, given: ArrayValue | Masked) -> Value:
     return result
 
 
-def _open(b: Builder, host: PyObjectValue) -> Value | None:
-    kind = type(host.sample)
-    if kind is bytearray or (kind is array.array and host.sample.typecode in _ARRAY_CODES):
-        return _BufferSequence((part_of(b, host, _elements, "items"),), kind)
+def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
+    kind = type(pyobject.sample)
+    if kind is bytearray or (kind is array.array and pyobject.sample.typecode in _ARRAY_CODES):
+        return _BufferSequence((part_of(b, pyobject, _elements, "items"),), kind)
     return None
 
 
-OPENERS.append(_open)
+UNBOXERS.append(_unbox)

@@ -1,4 +1,4 @@
-"""The members of the user's classes: methods, properties, operators and plain fields.
+"""Member lookup on the user's classes: methods, properties, operators and plain fields.
 
 Each class is guarded as a whole where it is first met: see `Inputs.watch`.
 """
@@ -63,7 +63,7 @@ def defines(b: Builder, kind: type, name: str, expected: object) -> bool:
 
 
 def is_named_tuple(kind: type) -> bool:
-    """Whether it is one that indexes, compares and iterates as a plain tuple does."""
+    """Whether a class is a named tuple that indexes, compares and iterates as tuples do."""
     if kind is tuple or not issubclass(kind, tuple) or not hasattr(kind, "_fields"):
         return False
     own = {name for base in kind.__mro__[:-2] for name in vars(base)}
@@ -247,6 +247,6 @@ def is_unbound_method(kind: type, name: str) -> bool:
 
 
 def require_inherited(things: Sequence[object], name: str) -> None:
-    """That no instance hides a static method or a class method."""
+    """Guards that no instance hides a static method or a class method."""
     if things and {*map(operator.attrgetter(name), things)} != {getattr(type(things[0]), name)}:
         raise TypeError(f"one has its own `{name}`")

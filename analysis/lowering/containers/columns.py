@@ -1,4 +1,4 @@
-"""Reads nested inputs a column at a time.
+"""Columnar (structure-of-arrays) unboxing of nested input containers.
 
 A column is every object that one route reaches from an input, such as the `x` of each item of a
 list. It is gathered only if the code looks at it, and one of numbers becomes an array.
@@ -80,21 +80,23 @@ class Column:
         return str(name) if step == "attribute" else ITEMS
 
 
-def column_of(b: Builder, host: PyObjectValue) -> Column:
-    return Column(id(b.outside.canonical(host).sample))
+def column_of(b: Builder, pyobject: PyObjectValue) -> Column:
+    return Column(id(b.input_objects.canonical(pyobject).sample))
 
 
 def root_of(b: Builder, column: Column) -> PyObjectValue:
-    if column.root not in b.outside.hosts and (host := b.outside.recalled(column.root)):
-        b.outside.canonical(host)
-    if column.root not in b.outside.hosts:
+    if column.root not in b.input_objects.pyobjects and (
+        pyobject := b.input_objects.recalled(column.root)
+    ):
+        b.input_objects.canonical(pyobject)
+    if column.root not in b.input_objects.pyobjects:
         raise PythonObject("it uses a part of an input before the input itself")
-    return b.outside.hosts[column.root]
+    return b.input_objects.pyobjects[column.root]
 
 
 def touch(b: Builder, holders: Column, slot: str, *, writes: bool = False) -> None:
     path = objects(b, holders) if holders.steps else root_of(b, holders).path
-    b.outside.touch(slot, path, is_many=bool(holders.steps), writes=writes)
+    b.input_objects.touch(slot, path, is_many=bool(holders.steps), writes=writes)
 
 
 def snapshot(b: Builder, container: Column) -> Path:
@@ -106,7 +108,7 @@ def snapshot(b: Builder, container: Column) -> Path:
     path, kind = Path(root.path), type(root.sample)
     if issubclass(kind, dict):
         return inputs.derive(dict.copy, path)
-    is_in_place = kind is list and not b.outside.is_resident(container.root)
+    is_in_place = kind is list and not b.input_objects.is_copied_in(container.root)
     if is_in_place and inputs.inspect(marshal.types_in, path) <= SCALAR_KINDS.keys():
         return path
     return path if kind is tuple else inputs.derive(list, path)
@@ -134,7 +136,7 @@ def objects(b: Builder, column: Column) -> Path:
             return contents
         holders = inputs.derive(marshal.boxed, contents)
     elif step in ("items", "values") and _is_ragged(b, parent):
-        b.learn(("gathers", parent))
+        b.refine_and_restart(("gathers", parent))
         both = _gathered(b, parent)
         return inputs.derive(operator.getitem, both, 1 + (step == "values"))
     else:
@@ -172,7 +174,7 @@ def require_objects(b: Builder, column: Column) -> None:
 
 
 def is_even(b: Builder, holders: Column) -> bool:
-    """Whether they are all equally long, so that their items take one more axis."""
+    """Whether a column's containers are equally long, so that their items take one more axis."""
     if len(shape_of(b, holders)) >= MAX_DIMENSIONS - 2:
         return False
     return len(b.inputs.inspect(marshal.lengths_in, objects(b, holders))) <= 1
@@ -184,7 +186,7 @@ def shape_of(b: Builder, column: Column) -> tuple[Path, ...]:
     parent, inputs = column.parent, b.inputs
     if column.steps[-1][0] in ("attribute", "entry"):
         return shape_of(b, parent)
-    if not parent.steps and b.outside.is_resident(column.root):
+    if not parent.steps and b.input_objects.is_copied_in(column.root):
         return (inputs.derive(len, snapshot(b, parent)),)
     if not parent.steps:
         return (inputs.derive(len, Path(root_of(b, column).path), is_quick=True),)
@@ -223,7 +225,7 @@ def bounded(b: Builder, count: Expr) -> Expr:
 def _extents(b: Builder, holders: Column) -> tuple[Path, Path]:
     type_of(b, holders)
     derive, shape = b.inputs.derive, shape_of(b, holders)
-    if ("gathers", holders) in b.lessons.facts:
+    if ("gathers", holders) in b.inference.facts:
         lengths = derive(marshal.lengths_among, _gathered(b, holders), *shape)
     else:
         lengths = derive(marshal.lengths_of, objects(b, holders), *shape)
@@ -253,32 +255,32 @@ def holds_numbers(b: Builder, column: Column) -> bool:
     found = types_in(b, column)
     if len(found) == 1 and enums.members_of(kind := next(iter(found))):
         position = ScalarLayout((int,), ScalarType.I64, None)
-        b.lessons.item_layouts[column] = CompoundLayout(enums.Member((), kind), (position,))
+        b.inference.item_layouts[column] = CompoundLayout(enums.Member((), kind), (position,))
     numeric = found - {NoneType}
-    return column in b.lessons.item_layouts or (bool(numeric) and numeric <= SCALAR_KINDS.keys())
+    return column in b.inference.item_layouts or (bool(numeric) and numeric <= SCALAR_KINDS.keys())
 
 
 def number_the_strings(b: Builder, column: Column) -> None:
     """If it holds a few different strings, makes them constants, which other constants can join."""
-    if column not in b.lessons.item_layouts and types_in(b, column) == {str}:
+    if column not in b.inference.item_layouts and types_in(b, column) == {str}:
         options = b.inputs.inspect(frozenset, objects(b, column))
         if len(options) <= _MOST_OPTIONS:
-            b.lessons.item_layouts[column] = ChoiceLayout(tuple(sorted(options)))
+            b.inference.item_layouts[column] = ChoiceLayout(tuple(sorted(options)))
             raise Retry
 
 
 def _layout(b: Builder, column: Column) -> Layout:
-    if column not in b.lessons.item_layouts:
+    if column not in b.inference.item_layouts:
         found = types_in(b, column)
         types = tuple(sorted(found - {NoneType}, key=TAGGED_TYPES.index))
         kind = reduce(scalars.common_kind, (SCALAR_KINDS[option] for option in types))
         has_nans = kind.is_inexact and b.inputs.inspect(marshal.has_nan, objects(b, column))
         origin = OriginLayout(True, True, column) if has_nans else OriginLayout()
         layout = ScalarLayout(types, kind, None, origin)
-        b.lessons.item_layouts[column] = (
+        b.inference.item_layouts[column] = (
             OptionalLayout(layout, NONE) if NoneType in found else layout
         )
-    return b.lessons.item_layouts[column]
+    return b.inference.item_layouts[column]
 
 
 def _encoding(layout: Layout) -> marshal.Encoding | None:
@@ -300,7 +302,7 @@ def _encoded(b: Builder, column: Column) -> Path:
     fields = derive(marshal.encoded, given, encoding, *shape_of(b, column))
     if not (encoding and encoding.has_nans):
         return fields
-    base = b.outside.identities.base_of(derive(marshal.nans_in, given, fields, encoding))
+    base = b.input_objects.identities.base_of(derive(marshal.nans_in, given, fields, encoding))
     return derive(marshal.numbered, fields, encoding, base)
 
 
@@ -315,7 +317,7 @@ def _fields(b: Builder, column: Column) -> list[View]:
 
 
 def load_number(b: Builder, column: Column, place: Place) -> Value:
-    b.outside.loads.setdefault(column, set()).add(place)
+    b.input_objects.loads.setdefault(column, set()).add(place)
     fields = [views.element(b, field, place) for field in _fields(b, column)]
     return _layout(b, column).rebuild(iter(fields))
 
@@ -327,14 +329,14 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
         number_the_strings(b, column)
     if not holds_numbers(b, column):
         return False
-    identities = b.outside.identities
-    held, value = _layout(b, column), identities.stowed(value, [column])
+    identities = b.input_objects.identities
+    held, value = _layout(b, column), identities.stored(value, [column])
     needed = widen(b, held, layout_of(b, value, 0))
     encoding = _encoding(needed)
     if encoding is None:
         return False
     if needed != held:
-        b.lessons.item_layouts[column] = needed
+        b.inference.item_layouts[column] = needed
         raise Retry
     for origin in filter(None, map(origin_of, parts_in(value))):
         identities.hand_out(origin, set(), in_container=True)
@@ -343,15 +345,15 @@ def store_number(b: Builder, column: Column, place: Place, value: Value) -> bool
     touch(b, column.parent, column.slot, writes=True)
     if column.steps == (("items", ""),):
         charge(b, column.parent, NANOSECONDS_AN_OBJECT)
-    b.outside.stores += column.steps[-1][0] == "items"
-    stores = b.outside.closings.setdefault(column, _Stores(b, column))
+    b.input_objects.stores += column.steps[-1][0] == "items"
+    stores = b.input_objects.finalisers.setdefault(column, _Stores(b, column))
     assert isinstance(stores, _Stores)
     stores.note(place)
     return True
 
 
 def _may_be_made(b: Builder, column: Column) -> bool:
-    """Whether it is an attribute for which some objects still have their class's default."""
+    """Whether a column is an attribute for which some objects still have the class's default."""
     (step, name), inputs = column.steps[-1], b.inputs
     default = inspect.getattr_static(type_of(b, column.parent), str(name), UNBOUND)
     if step != "attribute" or default is UNBOUND or isinstance(default, MemberDescriptorType):
@@ -365,7 +367,7 @@ def _may_be_made(b: Builder, column: Column) -> bool:
 
 @dataclass
 class _Stores:
-    """The closing of a column that is assigned in place.
+    """The finaliser of a column that is assigned in place.
 
     A cell that is read and then assigned is written back if it has changed, which leaves a sum
     into it a plain reduction. Any other store marks its cell. For an attribute that may have to
@@ -380,7 +382,7 @@ class _Stores:
     def note(self, place: Place) -> None:
         b, column = self.b, self.column
         self.is_ranked = _may_be_made(b, column)
-        if place in b.outside.loads.get(column, ()) and not self.is_ranked:
+        if place in b.input_objects.loads.get(column, ()) and not self.is_ranked:
             return
         dtype = np.int64 if self.is_ranked else np.bool_
         self.marks = b.inputs.derive(marshal.marks_for, _encoded(b, column), dtype)
@@ -402,30 +404,34 @@ class _Stores:
         fields, encoding = _encoded(b, column), _encoding(_layout(b, column))
         before = b.inputs.derive(marshal.copies_of, fields) if self._is_read else None
         parts = (objects(b, column.parent), encoding, fields, before)
-        pools = Path(b.outside.identities.pools_source if encoding and encoding.has_nans else "()")
+        pools = Path(
+            b.input_objects.identities.pools_source if encoding and encoding.has_nans else "()"
+        )
         cells = b.inputs.call_source(write_back.Cells, *parts, self.marks, pools)
         return b.inputs.call_source(function, Path(cells), *operands)
 
     @property
     def _is_read(self) -> bool:
-        return self.column in self.b.outside.loads
+        return self.column in self.b.input_objects.loads
 
     def __call__(self, _: ir.Program) -> list[str]:
         b, holders, (step, name) = self.b, self.column.parent, self.column.steps[-1]
         if step == "items":
             starts = _extents(b, holders)[0] if holders.steps and not is_even(b, holders) else None
-            b.outside.validate(self._call(write_back.items_are_intact, starts))
+            b.input_objects.validate(self._call(write_back.items_are_intact, starts))
             return [self._call(write_back.write_items, starts)]
         is_entry = step == "entry"
         if self._is_read:
             fetch = operator.getitem if is_entry else getattr
-            b.outside.validate(self._call(write_back.fields_are_intact, fetch, name))
+            b.input_objects.validate(self._call(write_back.fields_are_intact, fetch, name))
         if not self.is_ranked:
             return [
                 self._call(write_back.write_fields, operator.setitem if is_entry else setattr, name)
             ]
         # Each of an object's ranked columns writes one rank of them all.
-        every = (s for s in b.outside.closings.values() if isinstance(s, _Stores) and s.is_ranked)
+        every = (
+            s for s in b.input_objects.finalisers.values() if isinstance(s, _Stores) and s.is_ranked
+        )
         ranked = [stores for stores in every if stores.column.parent == holders]
         rank = [stores.column for stores in ranked].index(self.column) + 1
         return [

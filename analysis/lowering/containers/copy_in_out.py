@@ -10,7 +10,7 @@ from autopar.analysis.ir import Expr, Load
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, input_lists, write_back
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.containers.input_objects import RESIDENTS, UnboxedInput
+from autopar.analysis.lowering.containers.input_objects import COPIERS, CopiedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, nested_lists
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
@@ -51,7 +51,7 @@ def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> 
 
 def _as_at_entry(b: Builder, owner: Expr, kinds: list[ScalarType]) -> Expr:
     """A second buffer, with the records that this one has when the region begins."""
-    with b.at_entry(), b.chores():
+    with b.at_entry(), b.overhead_loops():
         twin, count = list_storage.buffer(b, "given"), list_storage.count_in(b, owner)
         arrays = list_storage.arrays_in(b, owner, kinds, count)
 
@@ -76,76 +76,76 @@ class Items:
     rows: Path | None  # see `copy_in`
     _twins: dict[Expr, Expr] = field(default_factory=dict)  # see `_as_at_entry`
 
-    def holders(self, host: PyObjectValue) -> tuple[tuple[Path, bool], ...]:
-        return ((Path(host.path), False), *([(self.rows, True)] if self.rows else []))
+    def holders(self, pyobject: PyObjectValue) -> tuple[tuple[Path, bool], ...]:
+        return ((Path(pyobject.path), False), *([(self.rows, True)] if self.rows else []))
 
     def _both(
-        self, packer: Boxer, owner: Expr, kinds: list[ScalarType], first: int | None = None
+        self, boxer: Boxer, owner: Expr, kinds: list[ScalarType], first: int | None = None
     ) -> str:
         """The fields of a buffer's records as they are, and as they were."""
         if kinds and owner not in self._twins:
             self._twins[owner] = _as_at_entry(self.b, owner, kinds)
         buffers = (owner, self._twins.get(owner, owner))
-        return ", ".join(packer.fields_source(buffer, kinds, first) for buffer in buffers)
+        return ", ".join(boxer.fields_source(buffer, kinds, first) for buffer in buffers)
 
-    def copy(self, packer: Boxer, *, of_rows: bool = False) -> str:
+    def copy(self, boxer: Boxer, *, of_rows: bool = False) -> str:
         """A `write_back.ListCopy` of the items, or of the items of its rows."""
         b, items = self.b, self.items.data if of_rows else self.items
         assert items
         items.items.was_read = True
         given = columns.objects(b, self.column.then("items") if of_rows else self.column)
-        count = packer.word(list_storage.count_in(b, items.owner))
-        fields = self._both(packer, items.owner, _kinds(items))
-        return packer.call(write_back.ListCopy, given, count, fields)
+        count = boxer.word(list_storage.count_in(b, items.owner))
+        fields = self._both(boxer, items.owner, _kinds(items))
+        return boxer.call(write_back.ListCopy, given, count, fields)
 
-    def adopt_rows(self, packer: Boxer, *, is_changed: bool) -> None:
+    def adopt_rows(self, boxer: Boxer, *, is_changed: bool) -> None:
         """Updates the rows that the region was given, and has them stand for their copies."""
         items, nesting = self.items, self.items.items.nesting
         if not self.rows:
             return
         assert items.extents
         is_ragged = nesting is Nesting.RAGGED
-        copies = packer.rows_source(items) if is_ragged else packer.source(items)
+        copies = boxer.rows_source(items) if is_ragged else boxer.source(items)
         if is_changed and nesting is not Nesting.SINK:
             extents = (
-                self._both(packer, items.extents, [*nested_lists.EXTENT], 2)
+                self._both(boxer, items.extents, [*nested_lists.EXTENT], 2)
                 if is_ragged
                 else "(), ()"
             )
-            both = packer.call(
-                write_back.InnerListsCopy, self.rows, self.copy(packer, of_rows=True), extents
+            both = boxer.call(
+                write_back.InnerListsCopy, self.rows, self.copy(boxer, of_rows=True), extents
             )
-            packer.validations.append(packer.call(write_back.rows_are_intact, both))
-            packer.definitions.append(packer.call(write_back.patch_rows, both, copies))
-        packer.definitions.append(packer.call(write_back.adopt_rows, self.rows, copies))
-        packer.define(packer.once(items.extents, copies))
+            boxer.validations.append(boxer.call(write_back.rows_are_intact, both))
+            boxer.definitions.append(boxer.call(write_back.patch_rows, both, copies))
+        boxer.definitions.append(boxer.call(write_back.adopt_rows, self.rows, copies))
+        boxer.define(boxer.once(items.extents, copies))
 
-    def at(self, packer: Boxer, positions: str) -> str:
+    def at(self, boxer: Boxer, positions: str) -> str:
         """A new list of the items at the positions, which are a name."""
         if not self.items.data:
-            return packer.items_source(self.items, positions)
-        return packer.call(write_back.picked, packer.source(self.items), positions)
+            return boxer.items_source(self.items, positions)
+        return boxer.call(write_back.picked, boxer.source(self.items), positions)
 
 
-def _resident_list(b: Builder, host: PyObjectValue) -> UnboxedInput:
-    column = columns.column_of(b, host).then("items")
-    items = list_storage.new_at(b, ("resident", column))
+def _copied_list(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
+    column = columns.column_of(b, pyobject).then("items")
+    items = list_storage.new_at(b, ("copied in", column))
     own = Items(b, column, items, copy_in(b, column, lambda _, item: lists.append(b, items, item)))
     columns.charge(b, column.parent, _NANOSECONDS_AN_ITEM)
 
-    def hand_back(packer: Boxer, is_changed: bool) -> None:
+    def hand_back(boxer: Boxer, is_changed: bool) -> None:
         if is_changed or items.items.nesting is Nesting.RAGGED:
-            own.adopt_rows(packer, is_changed=is_changed)
+            own.adopt_rows(boxer, is_changed=is_changed)
         if is_changed:
-            copy = own.copy(packer)
-            packer.validations.append(packer.call(write_back.list_is_intact, host.path, copy))
-            copy = packer.define(copy)
-            positions = packer.define(f"{copy}.written()")
-            objects = own.at(packer, positions)
-            packer.define(packer.call(write_back.patch_list, host.path, copy, positions, objects))
-        packer.stands_for(items, host.path)
+            copy = own.copy(boxer)
+            boxer.validations.append(boxer.call(write_back.list_is_intact, pyobject.path, copy))
+            copy = boxer.define(copy)
+            positions = boxer.define(f"{copy}.written()")
+            objects = own.at(boxer, positions)
+            boxer.define(boxer.call(write_back.patch_list, pyobject.path, copy, positions, objects))
+        boxer.stands_for(items, pyobject.path)
 
-    return UnboxedInput(items, (items,), own.holders(host), hand_back)
+    return CopiedInput(items, (items,), own.holders(pyobject), hand_back)
 
 
-RESIDENTS[list] = _resident_list
+COPIERS[list] = _copied_list

@@ -1,4 +1,4 @@
-"""`collections.deque`: a list whose first few places are unused."""
+"""Lowering of `collections.deque`, as a list with a head offset."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from autopar.analysis.host import commits
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.lowering.containers import columns, copy_in_out, prelude, write_back
-from autopar.analysis.lowering.containers.input_objects import OPENERS, RESIDENTS, UnboxedInput
+from autopar.analysis.lowering.containers.input_objects import COPIERS, UNBOXERS, CopiedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ListValue, ListView
@@ -57,11 +57,11 @@ class Deque(ListView):
         return tuple(part for part in self.parts if isinstance(part, ListValue))
 
     def note_resize(self, b: Builder) -> None:
-        if b.outside.may_be_resident(self.buffers[0]):
+        if b.input_objects.may_be_copied_in(self.buffers[0]):
             list_storage.set_count(b, self.buffers[3].owner, ONE)
 
     def note_move(self, b: Builder, distance: Expr) -> None:
-        if b.outside.may_be_resident(self.buffers[0]):
+        if b.input_objects.may_be_copied_in(self.buffers[0]):
             moved = self.buffers[2].owner
             list_storage.set_count(b, moved, plus(list_storage.count_in(b, moved), distance))
 
@@ -72,7 +72,7 @@ class Deque(ListView):
         lists.shorten(b, self.storage()[1], head)
 
     def length(self, b: Builder) -> Expr:
-        b.outside.inspected |= self.buffers[0].items.places
+        b.input_objects.inspected |= self.buffers[0].items.places
         return self._count(b)
 
     def _count(self, b: Builder) -> Expr:
@@ -91,7 +91,7 @@ class Deque(ListView):
             control.branch(b, self.is_overfull(b), lambda: self.drop_first(b), lambda: None)
 
     def shorten(self, b: Builder, count: Expr) -> None:
-        b.outside.inspected |= self.buffers[0].items.places
+        b.input_objects.inspected |= self.buffers[0].items.places
         self.note_resize(b)
         lists.shorten(b, self.storage()[0], plus(self.head(b), count))
 
@@ -109,10 +109,10 @@ class Deque(ListView):
         is_sparse = op("lt", plus(times(self._count(b), 2), _SLACK), head)
         control.branch(b, is_sparse, close_up, lambda: self.move_head(b, head))
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        items = f"{packer.items_source(self.storage()[0])}[{number(self.head(packer.b))}:]"
-        made = f"{packer.b.inputs.constant(deque)}({items}, {packer.source(self.parts[2])})"
-        return packer.once(self.storage()[1].owner, made)
+    def source(self, boxer: Boxer, number: Number) -> str:
+        items = f"{boxer.items_source(self.storage()[0])}[{number(self.head(boxer.b))}:]"
+        made = f"{boxer.b.inputs.constant(deque)}({items}, {boxer.source(self.parts[2])})"
+        return boxer.once(self.storage()[1].owner, made)
 
 
 def _limit(b: Builder, maxlen: Value) -> Value:
@@ -164,47 +164,47 @@ def _appendleft(b: Builder, queue: Deque, item: Value, /) -> Value:
     return NONE
 
 
-def _resident(b: Builder, host: PyObjectValue) -> UnboxedInput:
-    column = columns.column_of(b, host).then("items")
+def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
+    column = columns.column_of(b, pyobject).then("items")
     items, head, moved, resized = (list_storage.new_at(b, (role, column)) for role in _ROLES)
-    maxlen = _limit(b, b.inputs.fetch(f"{host.path}.maxlen", host.sample.maxlen, "maxlen"))
+    maxlen = _limit(b, b.inputs.fetch(f"{pyobject.path}.maxlen", pyobject.sample.maxlen, "maxlen"))
     rows = copy_in_out.copy_in(b, column, lambda _, item: lists.append(b, items, item))
-    own, path = copy_in_out.Items(b, column, items, rows), host.path
+    own, path = copy_in_out.Items(b, column, items, rows), pyobject.path
     list_storage.set_count(b, moved.owner, integer(_UNMOVED))
 
-    def patch(packer: Boxer) -> None:
+    def patch(boxer: Boxer) -> None:
         start, shift, was_resized = (
-            packer.word(minus(list_storage.count_in(b, counter.owner), zero))
+            boxer.word(minus(list_storage.count_in(b, counter.owner), zero))
             for counter, zero in ((head, 0), (moved, _UNMOVED), (resized, 0))
         )
-        if items.items.places.isdisjoint(b.outside.inspected):
+        if items.items.places.isdisjoint(b.input_objects.inspected):
             # It was only appended to, which cannot conflict with what other threads did.
             first = f"max({start}, len({columns.objects(b, column)}) - {shift})"
-            count = packer.word(lists.length(b, items))
-            added = own.at(packer, packer.define(packer.call(np.arange, first, count)))
-            packer.define(packer.call(commits.write, f"{path}.extend", added))
+            count = boxer.word(lists.length(b, items))
+            added = own.at(boxer, boxer.define(boxer.call(np.arange, first, count)))
+            boxer.define(boxer.call(commits.write, f"{path}.extend", added))
             return
-        queue = packer.call(write_back.DequeCopy, own.copy(packer), start, shift, was_resized)
-        packer.validations.append(packer.call(write_back.deque_is_intact, path, queue))
-        queue = packer.define(queue)
-        positions = packer.define(f"{queue}.written()")
-        objects = own.at(packer, positions)
-        packer.define(packer.call(write_back.patch_deque, path, queue, positions, objects))
+        queue = boxer.call(write_back.DequeCopy, own.copy(boxer), start, shift, was_resized)
+        boxer.validations.append(boxer.call(write_back.deque_is_intact, path, queue))
+        queue = boxer.define(queue)
+        positions = boxer.define(f"{queue}.written()")
+        objects = own.at(boxer, positions)
+        boxer.define(boxer.call(write_back.patch_deque, path, queue, positions, objects))
 
-    def hand_back(packer: Boxer, is_changed: bool) -> None:
-        own.adopt_rows(packer, is_changed=is_changed)
+    def hand_back(boxer: Boxer, is_changed: bool) -> None:
+        own.adopt_rows(boxer, is_changed=is_changed)
         if is_changed:
-            patch(packer)
-        packer.stands_for(head, path)
+            patch(boxer)
+        boxer.stands_for(head, path)
 
     queue = Deque((items, head, maxlen, moved, resized))
-    return UnboxedInput(queue, (items, head), own.holders(host), hand_back)
+    return CopiedInput(queue, (items, head), own.holders(pyobject), hand_back)
 
 
-def _open(b: Builder, host: PyObjectValue) -> None:
-    if type(host.sample) is deque:
-        b.outside.move_in(host)
+def _unbox(b: Builder, pyobject: PyObjectValue) -> None:
+    if type(pyobject.sample) is deque:
+        b.input_objects.copy_in(pyobject)
 
 
-RESIDENTS[deque] = _resident
-OPENERS.append(_open)
+COPIERS[deque] = _copied_input
+UNBOXERS.append(_unbox)

@@ -1,4 +1,4 @@
-"""Counting into a dict, in a form that threads can share.
+"""Dict reductions: loops that count or sum into a dict, in a form that threads can share.
 
 Each block of the items is counted into a dict of its own, and lists its entries. Those are then
 added up in order, so the keys come in the order in which the loop would first have met them.
@@ -56,7 +56,7 @@ def lowered_loop(b: Builder, loop: ast.For | ast.AsyncFor, iterable: Value, visi
         or name in b.scope.source.code.co_cellvars
     ):
         return False
-    table = b.outside.residence(control.value_of(b, b.env, key))
+    table = b.input_objects.copy_if_any(control.value_of(b, b.env, key))
     if not isinstance(table, HashTable):
         return False
 
@@ -102,25 +102,25 @@ def counted(b: Builder, table: HashTable, iterable: Value, count: Count, zero: t
         zero = zero or table.factory.object
     if (
         (zero is not int and zero is not float)
-        or fact in b.lessons.facts
+        or fact in b.inference.facts
         or b.loop_depth
         or b.divert
         or table.lists[0].owner not in _known_by_name(b)
     ):
         return False
-    source = b.outside.opened(iterable)
+    source = b.input_objects.unboxed(iterable)
     is_direct = isinstance(source, IteratorValue) and source.direct
     if not (is_direct or isinstance(source, RangeValue | ArrayValue | AnyList | Indexed)):
         return False
     try:
         items = iteration.indexed(b, source)
         if b.assumptions.decide(op("le", 2 << _BLOCK_BITS, items.length)) is False:
-            b.learn(fact)
+            b.refine_and_restart(fact)
         types = _in_blocks(b, table, items, count)
     except Unsupported:
         types = None
     if types is None or not _regroups_well(types, zero, exact=b.exact):
-        b.learn(fact)
+        b.refine_and_restart(fact)
     return True
 
 
@@ -161,17 +161,17 @@ def _in_blocks(b: Builder, table: HashTable, items: Indexed, count: Count) -> se
 
     def add(pair: Value) -> None:
         key, part = iteration.unpack(b, pair, 2)
-        sought = table.seek(b, key)
+        probe = table.seek(b, key)
 
         def add_on() -> None:
-            total = table.value_at(b, sought.entry)
+            total = table.value_at(b, probe.entry)
             types.update(*(v.types if isinstance(v, Scalar) else [object] for v in (total, part)))
-            table.assign(b, sought.entry, operators.binary(b, operator.add, total, part))
+            table.assign(b, probe.entry, operators.binary(b, operator.add, total, part))
 
         def begin() -> None:
-            table.add(b, sought, part)
+            table.add(b, probe, part)
 
-        control.branch(b, negate(sought.is_found), begin, add_on)
+        control.branch(b, negate(probe.is_found), begin, add_on)
 
     before, emitted = dict(b.env), len(b.body)
     control.loop(b, blocks, [], count_block)
@@ -192,7 +192,7 @@ def _known_by_name(b: Builder) -> set[Hashable]:
 def _keeps_to_itself(
     b: Builder, loop: Sequence[ir.Stmt], table: HashTable, entries: ir.Expr
 ) -> bool:
-    """Whether it runs to its end, changes nothing but `entries`, and cannot see the table."""
+    """Whether a loop runs to its end, changes nothing but `entries`, and cannot see the table."""
     inside = {s.owner for s in walk(loop) if isinstance(s, ir.Allocate)}
     others = _known_by_name(b) - {items.owner for items in table.lists}
     leaves = open_exits(loop) or any(isinstance(s, ir.RegionExit) for s in walk(loop))

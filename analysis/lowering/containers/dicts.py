@@ -1,4 +1,4 @@
-"""Making dicts and sets, and their methods."""
+"""Lowering of dict and set construction, and of their methods."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class DictValue(Record):
 
     @classmethod
     def of(cls, b: Builder, items: Mapping[str, Value]) -> Record:
-        return b.outside.note_made(
+        return b.input_objects.note_made(
             cls(tuple(variables.storable(b, v, "item") for v in items.values()), tuple(items))
         )
 
@@ -78,10 +78,8 @@ class DictValue(Record):
     def get_item(self, b: Builder, key: Value) -> Value:
         return self.lookup(b, key, None) if self.names else super().get_item(b, key)
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        entries = (
-            f"{name!r}: {packer.source(value, number)}" for name, value in self.items.items()
-        )
+    def source(self, boxer: Boxer, number: Number) -> str:
+        entries = (f"{name!r}: {boxer.source(value, number)}" for name, value in self.items.items())
         return f"{{{', '.join(entries)}}}"
 
 
@@ -176,7 +174,7 @@ class _RowOrNothing(ListView):
     def _row(self, b: Builder) -> AnyList:
         values = self.parts[1]
         assert isinstance(values, ListValue)
-        row = b.outside.opened(lists.item(b, values, self.integer(0)))
+        row = b.input_objects.unboxed(lists.item(b, values, self.integer(0)))
         assert isinstance(row, AnyList)
         return row
 
@@ -194,16 +192,16 @@ class _RowOrNothing(ListView):
 
 @_method(*_DICTS)
 def _get(b: Builder, table: HashTable, key: Value, default: Value = NONE) -> Value:
-    sought, default = table.seek(b, key), variables.storable(b, default, "default")
-    found = partial(table.value_at, b, sought.entry)
+    probe, default = table.seek(b, key), variables.storable(b, default, "default")
+    found = partial(table.value_at, b, probe.entry)
     values = table.lists[3]
     is_empty_tuple = isinstance(default, TupleValue) and not default.items
     if (is_empty_tuple or isinstance(default, ListValue)) and values.items.layout:
         with b.nested():
-            gives_list = isinstance(b.outside.opened(found()), AnyList)
+            gives_list = isinstance(b.input_objects.unboxed(found()), AnyList)
         if gives_list:
-            return _RowOrNothing((python_int(sought.entry), values, default))
-    return control.branch(b, sought.is_found, found, lambda: default)
+            return _RowOrNothing((python_int(probe.entry), values, default))
+    return control.branch(b, probe.is_found, found, lambda: default)
 
 
 @_method(*_DICTS)
@@ -213,18 +211,18 @@ def _setdefault(b: Builder, table: HashTable, key: Value, default: Value = NONE)
 
 @_method(*_DICTS)
 def _pop(b: Builder, table: HashTable, key: Value, default: Value | None = None) -> Value:
-    sought = table.seek(b, key)
+    probe = table.seek(b, key)
 
     def take() -> Value:
-        value = table.value_at(b, sought.entry)
-        table.remove(b, sought.entry)
+        value = table.value_at(b, probe.entry)
+        table.remove(b, probe.entry)
         return value
 
     if default is None:
-        table.require(b, sought)
+        table.require(b, probe)
         return take()
     fallback = variables.storable(b, default, "default")
-    return control.branch(b, sought.is_found, take, lambda: fallback)
+    return control.branch(b, probe.is_found, take, lambda: fallback)
 
 
 @_method(*_DICTS)
@@ -242,25 +240,25 @@ def _copy(b: Builder, table: HashTable) -> Value:
 
 @_method(set)
 def _add(b: Builder, table: HashTable, item: Value) -> Value:
-    sought = table.seek(b, item)
+    probe = table.seek(b, item)
 
     def add() -> None:
-        table.add(b, sought, None)
+        table.add(b, probe, None)
 
-    return control.branch(b, sought.is_found, lambda: None, add)
+    return control.branch(b, probe.is_found, lambda: None, add)
 
 
 @_method(set)
 def _discard(b: Builder, table: HashTable, item: Value) -> Value:
-    sought = table.seek(b, item)
-    return control.branch(b, sought.is_found, lambda: table.remove(b, sought.entry), lambda: None)
+    probe = table.seek(b, item)
+    return control.branch(b, probe.is_found, lambda: table.remove(b, probe.entry), lambda: None)
 
 
 @_method(set)
 def _remove(b: Builder, table: HashTable, item: Value) -> Value:
-    sought = table.seek(b, item)
-    table.require(b, sought)
-    table.remove(b, sought.entry)
+    probe = table.seek(b, item)
+    table.require(b, probe)
+    table.remove(b, probe.entry)
     return NONE
 
 
@@ -274,9 +272,9 @@ def _fill(b: Builder, table: HashTable, pairs: Value) -> None:
 
 @_method(set, *_DICTS)
 def _update(b: Builder, table: HashTable, other: Value) -> Value:
-    source = b.outside.opened(other)
+    source = b.input_objects.unboxed(other)
     if isinstance(source, Settings):
-        b.outside.move_in(source.host)
+        b.input_objects.copy_in(source.pyobject)
     is_mapping = isinstance(source, HashTable | DictValue) or classes.class_of(b, source) is dict
     is_set = isinstance(source, input_lists.InputSet)
     # A dict takes whatever has `keys` for a mapping, whichever way that iterates.

@@ -1,4 +1,4 @@
-"""The members of enumerations, each kept as its position among them."""
+"""Lowering of enum members, each represented by its ordinal."""
 
 from __future__ import annotations
 
@@ -103,8 +103,8 @@ class Member(classes.Instance):
             return self._each(b, fetch)
         return classes.member(b, self.kind, self, name)
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return f"{packer.b.inputs.constant(self.options)}[{number(self.integer(0))}]"
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return f"{boxer.b.inputs.constant(self.options)}[{number(self.integer(0))}]"
 
 
 def of_class(kind: Any, name: str) -> Member:

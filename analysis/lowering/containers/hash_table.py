@@ -1,4 +1,4 @@
-"""Dicts and sets: lists of entries in the order of insertion, and an open-addressed index."""
+"""Hash table with open addressing and insertion order, for dicts and sets."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
 
 def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
     """The key as it is kept, and a number that equal keys share."""
-    key = b.outside.opened(value)
+    key = b.input_objects.unboxed(value)
     if strings.is_text(key):
         return key, strings.hashed(b, key)
     if isinstance(key, TupleValue):
@@ -116,40 +116,40 @@ class HashTable(Compound):
         entry = run(b, prelude.find, *self.parts[:3], new.key, python_int(new.code))
         return Probe(new.key, new.code, scalars.as_index(b, entry))
 
-    def require(self, b: Builder, sought: Probe) -> None:
-        if boxing.can_report([sought.key]):
-            b.require(sought.is_found, _raise_key_error, sought.key, raises=KeyError)
+    def require(self, b: Builder, probe: Probe) -> None:
+        if boxing.can_report([probe.key]):
+            b.require(probe.is_found, _raise_key_error, probe.key, raises=KeyError)
         else:
-            b.replay_unless(sought.is_found, "a key is missing", raises=KeyError)
+            b.replay_unless(probe.is_found, "a key is missing", raises=KeyError)
 
     def value_at(self, b: Builder, entry: Expr) -> Value:
         return lists.item(b, self.lists[3], entry)
 
-    def add(self, b: Builder, sought: Probe, value: Value | None) -> Expr:
+    def add(self, b: Builder, probe: Probe, value: Value | None) -> Expr:
         """Makes an entry for a key that has none, and gives its number."""
         slots, codes, keys, values, _ = self.lists
         entry = lists.length(b, codes)
         if value:
             lists.append(b, values, value)
-        lists.append(b, keys, sought.key)
-        lists.append(b, codes, python_int(sought.code))
+        lists.append(b, keys, probe.key)
+        lists.append(b, codes, python_int(probe.code))
         run(b, prelude.index_entries, slots, codes, python_int(entry))
         return entry
 
     def assign(self, b: Builder, entry: Expr, value: Value) -> None:
         _, codes, _, values, _ = self.lists
         lists.put(b, values, entry, value)
-        if b.outside.may_be_resident(codes):
+        if b.input_objects.may_be_copied_in(codes):
             code = scalars.as_index(b, lists.item(b, codes, entry))
             lists.put(b, codes, entry, python_int(b.op("or", code, prelude.ASSIGNED)))
 
     def value_or_add(self, b: Builder, key: Value, make: Callable[[], Value]) -> Value:
-        sought = self.seek(b, key)
+        probe = self.seek(b, key)
         entry = control.branch(
             b,
-            sought.is_found,
-            lambda: python_int(sought.entry),
-            lambda: python_int(self.add(b, sought, make())),
+            probe.is_found,
+            lambda: python_int(probe.entry),
+            lambda: python_int(self.add(b, probe, make())),
         )
         return self.value_at(b, scalars.as_index(b, entry))
 
@@ -158,7 +158,7 @@ class HashTable(Compound):
         if self.kind is set and self.integer(5) == TRUE:
             raise ContainerUse(_ORDER_IS_LOST)  # found at the end otherwise, after many attempts
         for place in codes.items.places:
-            b.learn(("removes", place))
+            b.refine_and_restart(("removes", place))
         lists.put(b, codes, entry, known(EMPTY))
         count = plus(lists.length(b, removed), 1)
         lists.shorten(b, removed, count)
@@ -178,7 +178,7 @@ class HashTable(Compound):
         run(b, prelude.index_entries, *self.parts[:2], known(0))
 
     def has_removals(self, b: Builder) -> bool:
-        return any(("removes", place) in b.lessons.facts for place in self.lists[1].items.places)
+        return any(("removes", place) in b.inference.facts for place in self.lists[1].items.places)
 
     def require_order(self, b: Builder) -> None:
         """For a set that is handed back."""
@@ -193,13 +193,13 @@ class HashTable(Compound):
             return super().get_item(b, key)
         if self.factory is not NONE:
             return self.value_or_add(b, key, lambda: self._made_by_the_factory(b))
-        sought = self.seek(b, key)
+        probe = self.seek(b, key)
         if self.kind is Counter:
             return control.branch(
-                b, sought.is_found, lambda: self.value_at(b, sought.entry), lambda: known(0)
+                b, probe.is_found, lambda: self.value_at(b, probe.entry), lambda: known(0)
             )
-        self.require(b, sought)
-        return self.value_at(b, sought.entry)
+        self.require(b, probe)
+        return self.value_at(b, probe.entry)
 
     def _made_by_the_factory(self, b: Builder) -> Value:
         if isinstance(self.factory, Constant) and self.factory.object in (
@@ -218,7 +218,7 @@ class HashTable(Compound):
     def set_item(self, b: Builder, key: Value, value: Value) -> None:
         if self.kind is set:
             super().set_item(b, key, value)
-        sought = self.seek(b, key)
+        probe = self.seek(b, key)
         # Either way the value goes in at the end, so that a list in it is moved just once.
         values, count = self.lists[3], lists.length(b, self.lists[3])
         holds_list = boxing.holds_list(value) or values.data or getattr(value, "is_mutable", False)
@@ -226,21 +226,21 @@ class HashTable(Compound):
             lists.append(b, values, value)
 
         def overwrite() -> None:
-            self.assign(b, sought.entry, lists.item(b, values, count) if holds_list else value)
+            self.assign(b, probe.entry, lists.item(b, values, count) if holds_list else value)
             if holds_list:
                 lists.shorten(b, values, count)
 
         def add() -> None:
-            self.add(b, sought, None if holds_list else value)
+            self.add(b, probe, None if holds_list else value)
 
-        control.branch(b, sought.is_found, overwrite, add)
+        control.branch(b, probe.is_found, overwrite, add)
 
     def delete_item(self, b: Builder, key: Value) -> None:
         if self.kind in (set, Counter):
             super().delete_item(b, key)
-        sought = self.seek(b, key)
-        self.require(b, sought)
-        self.remove(b, sought.entry)
+        probe = self.seek(b, key)
+        self.require(b, probe)
+        self.remove(b, probe.entry)
 
     def entries(
         self, b: Builder, item: Callable[[Expr], Value], order: ListValue | None = None
@@ -279,7 +279,7 @@ class HashTable(Compound):
 
         def as_given() -> None:
             count = lists.length(b, keys)
-            b.replay_unless(op("eq", count, self.integer(6)), "a set from outside has grown")
+            b.replay_unless(op("eq", count, self.integer(6)), "an input set has grown")
             iteration.extend(b, order, Indexed(count, python_int))
 
         if is_given == TRUE:
@@ -293,23 +293,23 @@ class HashTable(Compound):
     def in_any_order(self, b: Builder) -> Value | None:
         return self.keys(b)
 
-    def contents_source(self, packer: Boxer) -> str:
+    def contents_source(self, boxer: Boxer) -> str:
         """An iterable from which the container can be filled."""
-        b, (_, codes, keys, _, _) = packer.b, self.lists
+        b, (_, codes, keys, _, _) = boxer.b, self.lists
         if self.kind is set:
             self.require_order(b)
-            return packer.source(keys)
-        pairs = f"zip({packer.source(keys)}, {packer.source(self.lists[3])})"
+            return boxer.source(keys)
+        pairs = f"zip({boxer.source(keys)}, {boxer.source(self.lists[3])})"
         if not self.has_removals(b):
             return pairs
-        return f"{b.inputs.constant(_still_there)}({pairs}, {packer.source(codes)})"
+        return f"{b.inputs.constant(_still_there)}({pairs}, {boxer.source(codes)})"
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        constant_of, contents = packer.b.inputs.constant, self.contents_source(packer)
+    def source(self, boxer: Boxer, number: Number) -> str:
+        constant_of, contents = boxer.b.inputs.constant, self.contents_source(boxer)
         arguments = contents if self.kind in (dict, set) else f"dict({contents})"
         if self.kind is defaultdict:
-            arguments = f"{packer.source(self.factory)}, {arguments}"
-        return packer.once(self.lists[0].owner, f"{constant_of(self.kind)}({arguments})")
+            arguments = f"{boxer.source(self.factory)}, {arguments}"
+        return boxer.once(self.lists[0].owner, f"{constant_of(self.kind)}({arguments})")
 
 
 def _still_there(pairs: Any, codes: list[int]) -> list[Any]:
@@ -333,7 +333,7 @@ def new(
     # With its type settled, a search of a table that is still empty needs no second attempt.
     lists.append(b, codes, python_int(b.read(integer(0))))
     lists.shorten(b, codes, ZERO)
-    with b.chores():
+    with b.overhead_loops():
         control.loop(
             b,
             integer(_SLACK),

@@ -1,4 +1,4 @@
-"""The dicts and sets that a region is given."""
+"""Input dicts and sets: access by constant keys in place, and otherwise copy-in and write-back."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from autopar.analysis.lowering.containers import (
 )
 from autopar.analysis.lowering.containers.columns import Place
 from autopar.analysis.lowering.containers.input_objects import (
+    COPIERS,
     ITEMS,
-    OPENERS,
-    RESIDENTS,
-    UnboxedInput,
+    UNBOXERS,
+    CopiedInput,
 )
 from autopar.analysis.lowering.core import list_storage, lists
 from autopar.analysis.lowering.core.builder import Builder
@@ -60,10 +60,10 @@ def constant_key(key: Value) -> str | int | None:
 
 @dataclass(frozen=True)
 class Settings(Compound):
-    """A dict from outside, read and assigned by constant keys. Any other use copies it in."""
+    """An input dict, read and assigned by constant keys. Any other use copies it in."""
 
     @property
-    def host(self) -> PyObjectValue:
+    def pyobject(self) -> PyObjectValue:
         assert isinstance(self.parts[0], PyObjectValue)
         return self.parts[0]
 
@@ -73,28 +73,28 @@ class Settings(Compound):
     def name_of(self, b: Builder, key: Value) -> str | int:
         name = constant_key(key)
         if name is None:
-            b.outside.move_in(self.host)
+            b.input_objects.copy_in(self.pyobject)
         assert name is not None
         return name
 
     def length(self, b: Builder) -> Expr:
-        host = b.outside.canonical(self.host)
-        b.outside.touch(ITEMS, host.path)
-        return columns.size(b, b.inputs.derive(len, Path(host.path), is_quick=True))
+        pyobject = b.input_objects.canonical(self.pyobject)
+        b.input_objects.touch(ITEMS, pyobject.path)
+        return columns.size(b, b.inputs.derive(len, Path(pyobject.path), is_quick=True))
 
     def iterator(self, b: Builder) -> Value:
         self.name_of(b, NONE)
         return super().iterator(b)
 
     def contains(self, b: Builder, item: Value) -> Expr:
-        name, host = self.name_of(b, item), b.outside.canonical(self.host)
-        b.outside.touch(ITEMS, host.path)
-        b.inputs.guard(f"{name!r} {'in' if name in host.sample else 'not in'} {host.path}")
+        name, pyobject = self.name_of(b, item), b.input_objects.canonical(self.pyobject)
+        b.input_objects.touch(ITEMS, pyobject.path)
+        b.inputs.guard(f"{name!r} {'in' if name in pyobject.sample else 'not in'} {pyobject.path}")
         b.inputs.shared_reads += 1
-        return TRUE if name in host.sample else FALSE
+        return TRUE if name in pyobject.sample else FALSE
 
     def get_item(self, b: Builder, key: Value) -> Value:
-        return objects.host_item(b, self.host, self.name_of(b, key)) or self._missing(b)
+        return objects.pyobject_item(b, self.pyobject, self.name_of(b, key)) or self._missing(b)
 
     def _missing(self, b: Builder) -> Value:
         b.replay_unless(FALSE, "a key is missing", raises=KeyError)
@@ -102,35 +102,37 @@ class Settings(Compound):
 
     def set_item(self, b: Builder, key: Value, value: Value) -> None:
         name = self.name_of(b, key)
-        if name not in self.host.sample:
-            b.outside.move_in(self.host)
-        objects.set_host_item(b, self.host, name, value)
+        if name not in self.pyobject.sample:
+            b.input_objects.copy_in(self.pyobject)
+        objects.set_pyobject_item(b, self.pyobject, name, value)
 
     def delete_item(self, b: Builder, key: Value) -> None:
-        b.outside.move_in(self.host)
+        b.input_objects.copy_in(self.pyobject)
 
     def attribute(self, b: Builder, name: str) -> Value:
-        b.outside.move_in(self.host)
+        b.input_objects.copy_in(self.pyobject)
         return super().attribute(b, name)
 
 
 @method(Settings, "get")
 def _get_setting(b: Builder, settings: Settings, key: Value, default: Value = NONE, /) -> Value:
-    return objects.host_item(b, settings.host, settings.name_of(b, key)) or default
+    return objects.pyobject_item(b, settings.pyobject, settings.name_of(b, key)) or default
 
 
-def _open(b: Builder, host: PyObjectValue) -> Value | None:
-    if type(host.sample) in (set, frozenset, Counter, defaultdict):
-        b.outside.move_in(host)
-    return Settings((host,)) if type(host.sample) is dict else None
+def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
+    if type(pyobject.sample) in (set, frozenset, Counter, defaultdict):
+        b.input_objects.copy_in(pyobject)
+    return Settings((pyobject,)) if type(pyobject.sample) is dict else None
 
 
-def _resident(b: Builder, host: PyObjectValue) -> UnboxedInput:
-    root, kind, path = columns.column_of(b, host), type(host.sample), host.path
+def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
+    root, kind, path = columns.column_of(b, pyobject), type(pyobject.sample), pyobject.path
     is_set = kind in (set, frozenset)
     factory: Value = NONE
     if kind is defaultdict:
-        factory = b.inputs.fetch(f"{path}.default_factory", host.sample.default_factory, "factory")
+        factory = b.inputs.fetch(
+            f"{path}.default_factory", pyobject.sample.default_factory, "factory"
+        )
     changed, keys = len(b.changed), root.then("items")
     count = columns.size(b, *columns.shape_of(b, keys))
     table = hash_table.new(
@@ -156,45 +158,43 @@ def _resident(b: Builder, host: PyObjectValue) -> UnboxedInput:
     own = copy_in_out.Items(b, column, table.lists[3], copy_in_out.copy_in(b, column, add))
     del b.changed[changed:]
 
-    def hand_back(packer: Boxer, is_changed: bool) -> None:
+    def hand_back(boxer: Boxer, is_changed: bool) -> None:
         if is_changed and kind is frozenset:
             raise ContainerUse("it changes a frozenset")
-        own.adopt_rows(packer, is_changed=is_changed)
+        own.adopt_rows(boxer, is_changed=is_changed)
         if is_changed and is_set:
-            _add_members(packer, path, table, columns.objects(b, keys))
+            _add_members(boxer, path, table, columns.objects(b, keys))
         elif is_changed:
-            _patch_dict(packer, path, table, own)
-        packer.stands_for(table.lists[0], path)
+            _patch_dict(boxer, path, table, own)
+        boxer.stands_for(table.lists[0], path)
 
-    return UnboxedInput(table, table.lists, own.holders(host), hand_back)
+    return CopiedInput(table, table.lists, own.holders(pyobject), hand_back)
 
 
-def _add_members(packer: Boxer, path: str, table: hash_table.HashTable, given: Path) -> None:
-    table.require_order(packer.b)
-    count = packer.word(lists.length(packer.b, table.lists[2]))
-    positions = packer.call(np.arange, f"len({given})", count)
-    packer.validations.append(
-        f"{path}.isdisjoint({packer.copies_source(table.lists[2], positions)})"
-    )
-    added = packer.items_source(table.lists[2], positions)
-    packer.define(packer.call(write_back.add_members, path, added))
+def _add_members(boxer: Boxer, path: str, table: hash_table.HashTable, given: Path) -> None:
+    table.require_order(boxer.b)
+    count = boxer.word(lists.length(boxer.b, table.lists[2]))
+    positions = boxer.call(np.arange, f"len({given})", count)
+    boxer.validations.append(f"{path}.isdisjoint({boxer.copies_source(table.lists[2], positions)})")
+    added = boxer.items_source(table.lists[2], positions)
+    boxer.define(boxer.call(write_back.add_members, path, added))
 
 
 def _patch_dict(
-    packer: Boxer, path: str, table: hash_table.HashTable, own: copy_in_out.Items
+    boxer: Boxer, path: str, table: hash_table.HashTable, own: copy_in_out.Items
 ) -> None:
-    b, (_, codes, keys, _, _) = packer.b, table.lists
+    b, (_, codes, keys, _, _) = boxer.b, table.lists
     given = (columns.objects(b, column) for column in (own.column.parent.then("items"), own.column))
-    entries = packer.call(
-        write_back.Entries, *given, f"*{packer.fields_source(codes.owner, [ScalarType.I64])}"
+    entries = boxer.call(
+        write_back.Entries, *given, f"*{boxer.fields_source(codes.owner, [ScalarType.I64])}"
     )
-    added = packer.copies_source(keys, f"{entries}.added")
-    packer.validations.append(packer.call(write_back.dict_is_intact, path, entries, added))
-    entries = packer.define(entries)
-    added = packer.items_source(keys, f"{entries}.added")
-    values = own.at(packer, packer.define(f"{entries}.written()"))
-    packer.define(packer.call(write_back.patch_dict, path, entries, added, values))
+    added = boxer.copies_source(keys, f"{entries}.added")
+    boxer.validations.append(boxer.call(write_back.dict_is_intact, path, entries, added))
+    entries = boxer.define(entries)
+    added = boxer.items_source(keys, f"{entries}.added")
+    values = own.at(boxer, boxer.define(f"{entries}.written()"))
+    boxer.define(boxer.call(write_back.patch_dict, path, entries, added, values))
 
 
-OPENERS.append(_open)
-RESIDENTS.update(dict.fromkeys((dict, set, frozenset, Counter, defaultdict), _resident))
+UNBOXERS.append(_unbox)
+COPIERS.update(dict.fromkeys((dict, set, frozenset, Counter, defaultdict), _copied_input))

@@ -1,4 +1,4 @@
-"""The lists that a region is given, and the objects in them, each known by its place."""
+"""Input lists, and the objects, sets and dicts in them, accessed by position in their columns."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from autopar.analysis.lowering.containers import (
     strings,
 )
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.containers.input_objects import ITEMS, OPENERS
+from autopar.analysis.lowering.containers.input_objects import ITEMS, UNBOXERS
 from autopar.analysis.lowering.core import control, list_storage, lists, scalars, variables, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, View
 from autopar.analysis.lowering.core.builder import Builder
@@ -62,7 +62,7 @@ def load(b: Builder, column: Column, place: Place) -> Value:
         return array_lists.load(b, column, place)
     if kind is str and b.inputs.inspect(marshal.lengths_in, columns.objects(b, column)) == {1}:
         return strings.text_at(b, column, place)
-    if kind is str and ("spelled", column) in b.lessons.facts:
+    if kind is str and ("as characters", column) in b.inference.facts:
         return strings.text_at(b, column, place)
     if kind is type(None):
         return known(None)
@@ -109,7 +109,7 @@ class Element(classes.Instance):
             raise MixedTypes("it looks at the items of a container, which are of several types")
         return kind
 
-    def opened(self, b: Builder) -> Value:
+    def unboxed(self, b: Builder) -> Value:
         kind = columns.type_of(b, self.column)
         if kind in (list, tuple):
             return InputList(self.parts, self.column)
@@ -118,9 +118,11 @@ class Element(classes.Instance):
         return strings.text_at(b, self.column, _place(self)) if kind in (str, bytes) else self
 
     def converted(self, b: Builder, other: Value) -> Compound | None:
-        """Strings from different places can share a variable only as letters."""
-        if columns.type_of(b, self.column) is str and strings.is_text(b.outside.opened(other)):
-            b.learn(("spelled", self.column))
+        """Strings from different places can share a variable only as runs of characters."""
+        if columns.type_of(b, self.column) is str and strings.is_text(
+            b.input_objects.unboxed(other)
+        ):
+            b.refine_and_restart(("as characters", self.column))
         return None
 
     def identity(self, b: Builder) -> Expr:
@@ -190,34 +192,34 @@ class Element(classes.Instance):
         if not columns.store_number(b, column, _place(self), value):
             raise ContainerUse(f"it stores {value.describe()} in an object from a container")
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        b = packer.b
+    def source(self, boxer: Boxer, number: Number) -> str:
+        b = boxer.b
         index = columns.flat_index_source(b, self.column, _place(self), number)
         return f"{columns.objects(b, self.column)}[{index}]"
 
 
 @dataclass(frozen=True)
 class InputList(ListView):
-    """A list or a long tuple from outside, read and written in place through its columns."""
+    """An input list or long tuple, read and written in place through its columns."""
 
     column: Column
 
     def describe(self) -> str:
-        return "a list from outside the compiled code"
+        return "an input list"
 
     def python_type(self, b: Builder) -> type:
         return Element(self.parts, self.column).python_type(b)
 
     def _contents(self, b: Builder) -> tuple[Expr, Callable[[Expr], Place]]:
         root = columns.root_of(b, self.column)
-        if not self.column.steps and root.path in b.outside.extensions:
-            if root.sample and ("counted", self.column) in b.lessons.facts:
+        if not self.column.steps and root.path in b.input_objects.extensions:
+            if root.sample and ("counted", self.column) in b.inference.facts:
                 raise ContainerUse("it reads an input list to which it adds arrays")
-            b.outside.move_in(root)
+            b.input_objects.copy_in(root)
         return columns.contents(b, self.column, _place(self))
 
     def length(self, b: Builder) -> Expr:
-        if ("counted", self.column) not in b.lessons.facts:
+        if ("counted", self.column) not in b.inference.facts:
             return self._contents(b)[0]
         root = columns.root_of(b, self.column)
         given = scalars.as_index(b, b.inputs.fetch(f"len({root.path})", len(root.sample), "length"))
@@ -229,36 +231,38 @@ class InputList(ListView):
     def put(self, b: Builder, index: Expr, value: Value) -> None:
         place = self._contents(b)[1](index)
         if not columns.store_number(b, self.column.then("items"), place, value):
-            self._move_in(b)
+            self._copy_in(b)
 
     def append(self, b: Builder, value: Value) -> None:
-        root, outside = columns.root_of(b, self.column), b.outside
-        if self.column.steps or outside.is_touched(ITEMS, root.path):
+        root, input_objects = columns.root_of(b, self.column), b.input_objects
+        if self.column.steps or input_objects.is_touched(ITEMS, root.path):
             if isinstance(value, ArrayValue) and not self.column.steps:
-                # A list of arrays cannot be moved in, but its length may be all that was needed.
-                b.learn(("counted", self.column))
-            self._move_in(b)
+                # A list of arrays cannot be copied in, but its length may be all that was needed.
+                b.refine_and_restart(("counted", self.column))
+            self._copy_in(b)
         lists.append(b, self._extension(b), value)
 
     def _extension(self, b: Builder) -> ListValue:
         """A list that is only appended to need not be converted."""
-        root, outside = columns.root_of(b, self.column), b.outside
-        if root.path not in outside.extensions:
+        root, input_objects = columns.root_of(b, self.column), b.input_objects
+        if root.path not in input_objects.extensions:
             with b.at_entry():
-                outside.extensions[root.path] = list_storage.new_at(b, ("extension", self.column))
-        return outside.extensions[root.path]
+                input_objects.extensions[root.path] = list_storage.new_at(
+                    b, ("extension", self.column)
+                )
+        return input_objects.extensions[root.path]
 
     def shorten(self, b: Builder, count: Expr) -> None:
-        self._move_in(b)
+        self._copy_in(b)
 
-    def _move_in(self, b: Builder) -> None:
+    def _copy_in(self, b: Builder) -> None:
         if len(self.column.steps) <= 1:
-            b.outside.move_in(columns.root_of(b, self.column))
-            b.learn(("rows", self.column.root))
+            b.input_objects.copy_in(columns.root_of(b, self.column))
+            b.refine_and_restart(("rows", self.column.root))
         raise ContainerUse("it rearranges a list that lies deep inside an input")
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return Element(self.parts, self.column).source(packer, number)
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return Element(self.parts, self.column).source(boxer, number)
 
 
 @dataclass(frozen=True)
@@ -302,8 +306,8 @@ class _Table(Compound):
     def contains(self, b: Builder, item: Value) -> Expr:
         return op("ne", self.position_of(b, item), _ABSENT)
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return Element(self.parts, self.column).source(packer, number)
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return Element(self.parts, self.column).source(boxer, number)
 
 
 @dataclass(frozen=True)
@@ -322,14 +326,14 @@ class InputDict(_Table):
         return "a dict from a container"
 
     def value_at(self, b: Builder, place: Place) -> Value:
-        values, closings = self.column.then("values"), b.outside.closings
+        values, finalisers = self.column.then("values"), b.input_objects.finalisers
 
         def require_unchanged(_: ir.Program) -> list[str]:
-            if any(isinstance(c, Column) and c.parent == self.column for c in closings):
+            if any(isinstance(c, Column) and c.parent == self.column for c in finalisers):
                 raise ContainerUse("it changes a dict from a container that it also goes through")
             return []
 
-        closings["unchanged", values] = require_unchanged
+        finalisers["unchanged", values] = require_unchanged
         return load(b, values, place)
 
     def values(self, b: Builder) -> Indexed:
@@ -361,8 +365,8 @@ class _TableView(_Table):
             super().contains(b, item) if self.aspect == "keys" else Compound.contains(self, b, item)
         )
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return f"{super().source(packer, number)}.{self.aspect}()"
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return f"{super().source(boxer, number)}.{self.aspect}()"
 
 
 def _view(aspect: str, b: Builder, table: InputDict) -> Value:
@@ -380,16 +384,18 @@ def _get(b: Builder, table: InputDict, key: Value, default: Value = NONE, /) -> 
     return control.branch(b, is_found, lambda: table.values(b).item(position), lambda: fallback)
 
 
-def _open(b: Builder, host: PyObjectValue) -> Value | None:
-    kind = type(host.sample)
+def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
+    kind = type(pyobject.sample)
     if kind in (list, tuple):
-        return InputList((), columns.column_of(b, host))
+        return InputList((), columns.column_of(b, pyobject))
     if classes.is_named_tuple(kind):
-        b.inputs.guard(f"len({host.path}) == {len(host.sample)}")
-        items = zip(host.sample._fields, host.sample, strict=True)
-        fetched = (b.inputs.fetch(f"{host.path}.{name}", item, name) for name, item in items)
-        return TupleValue(tuple(fetched), kind, origin=Origin.of_input(host.path, host.sample))
+        b.inputs.guard(f"len({pyobject.path}) == {len(pyobject.sample)}")
+        items = zip(pyobject.sample._fields, pyobject.sample, strict=True)
+        fetched = (b.inputs.fetch(f"{pyobject.path}.{name}", item, name) for name, item in items)
+        return TupleValue(
+            tuple(fetched), kind, origin=Origin.of_input(pyobject.path, pyobject.sample)
+        )
     return None
 
 
-OPENERS.append(_open)
+UNBOXERS.append(_unbox)

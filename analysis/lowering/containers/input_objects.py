@@ -1,4 +1,4 @@
-"""Keeps track of the containers and objects that a region is given.
+"""Unboxing, copy-in and write-back of a region's input containers and objects: the bookkeeping.
 
 A kernel works on copies of them, which the host writes back when it ends. That is sound only if
 nothing that it changes can be reached by two routes, and a guard makes sure of it.
@@ -39,7 +39,7 @@ ORDER = "[order]"
 
 
 @dataclass(frozen=True)
-class UnboxedInput:
+class CopiedInput:
     """An input container, copied into one of the region's own."""
 
     value: Value
@@ -47,31 +47,31 @@ class UnboxedInput:
     holders: tuple[
         tuple[Path, bool], ...
     ]  # the objects that it stands for; see `InputObjects.touch`
-    # Has the packer take the input for the copy, having first updated it if the flag is set.
+    # Has the boxer take the input for the copy, having first updated it if the flag is set.
     hand_back: Callable[[Boxer, bool], None]
 
 
 # Each gives the value through which to use an input, or None if the input is not of its sort.
-OPENERS: list[Callable[[Builder, PyObjectValue], Value | None]] = []
-RESIDENTS: dict[type, Callable[[Builder, PyObjectValue], UnboxedInput]] = {}
+UNBOXERS: list[Callable[[Builder, PyObjectValue], Value | None]] = []
+COPIERS: dict[type, Callable[[Builder, PyObjectValue], CopiedInput]] = {}
 
 
 @dataclass
 class InputObjects:
     b: Builder
-    hosts: dict[int, PyObjectValue] = field(default_factory=dict)  # by the id of the object
+    pyobjects: dict[int, PyObjectValue] = field(default_factory=dict)  # by the id of the object
     extensions: dict[str, ListValue] = field(default_factory=dict)  # to add to lists, by path
     # Called when the region's body is complete. Each gives lines for the host to run at the end.
-    closings: dict[Hashable, Callable[[ir.Program], list[str]]] = field(default_factory=dict)
+    finalisers: dict[Hashable, Callable[[ir.Program], list[str]]] = field(default_factory=dict)
     reads: int = 0  # of lists, dicts and the like
     stores: int = 0  # into the items of input lists
     loads: dict[Hashable, set[Hashable]] = field(default_factory=dict)  # of numbers, by column
     inspected: set[Hashable] = field(default_factory=set)  # the places of the deques looked into
-    _residents: dict[int, UnboxedInput] = field(default_factory=dict)
+    _copies: dict[int, CopiedInput] = field(default_factory=dict)
     _holders: dict[str, dict[tuple[Path, bool], bool]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    _packers: list[Boxer] = field(default_factory=list)  # of the region's outcomes
+    _boxers: list[Boxer] = field(default_factory=list)  # of the region's outcomes
     _originals: dict[int, Record] = field(default_factory=dict)
     _closes_with_writes: bool = False
 
@@ -79,67 +79,67 @@ class InputObjects:
         self.assignments = Assignments(self.b)
         self.identities = Identities(self.b)
 
-    def canonical(self, host: PyObjectValue) -> PyObjectValue:
-        """One host for each object, however it was reached."""
-        first = self.hosts.setdefault(id(host.sample), host)
-        if first.path != host.path:
-            self.b.inputs.guard(f"{host.path} is {first.path}")
+    def canonical(self, pyobject: PyObjectValue) -> PyObjectValue:
+        """The one value that stands for an input object, by whichever path it was reached."""
+        first = self.pyobjects.setdefault(id(pyobject.sample), pyobject)
+        if first.path != pyobject.path:
+            self.b.inputs.guard(f"{pyobject.path} is {first.path}")
         return first
 
     def recalled(self, identity: int) -> PyObjectValue | None:
         """An argument or a constant that an earlier attempt met, and this one has not yet."""
-        if identity in self.b.lessons.texts:
-            return self.b.inputs.constant_host(self.b.lessons.texts[identity])
+        if identity in self.b.inference.texts:
+            return self.b.inputs.constant_object(self.b.inference.texts[identity])
         return self.b.inputs.argument_that_is(identity)
 
-    def opened(self, value: Value) -> Value:
-        """The value, for a use that looks inside it."""
+    def unboxed(self, value: Value) -> Value:
+        """The value in a form whose items and attributes compiled code can reach."""
         value = scalars.present(self.b, value)
         self.reads += _may_change_size(value)
-        value = self.residence(value)
+        value = self.copy_if_any(value)
         if isinstance(value, Compound):
-            return value.opened(self.b)
+            return value.unboxed(self.b)
         if isinstance(value, PyObjectValue):
-            return next(filter(None, (opener(self.b, value) for opener in OPENERS)), value)
+            return next(filter(None, (unboxer(self.b, value) for unboxer in UNBOXERS)), value)
         return value
 
     def polled(self, value: Value) -> Value:
-        """The same, for a test of its size or its members, by which a container can be a flag."""
+        """Unboxes for a test of size or membership, by which a container can serve as a flag."""
         self.b.inputs.shared_reads += _may_change_size(value)
-        return self.opened(value)
+        return self.unboxed(value)
 
-    def residence(self, value: Value) -> Value:
+    def copy_if_any(self, value: Value) -> Value:
         """The region's own copy of an input, if it has one; and otherwise the value."""
-        if not isinstance(value, PyObjectValue) or not self.is_resident(id(value.sample)):
+        if not isinstance(value, PyObjectValue) or not self.is_copied_in(id(value.sample)):
             return value
-        host = self.canonical(value)
-        if id(host.sample) not in self._residents:
-            with self.b.at_entry(), self.b.chores():
-                self._residents[id(host.sample)] = RESIDENTS[type(host.sample)](self.b, host)
-        return self._residents[id(host.sample)].value
+        pyobject = self.canonical(value)
+        if id(pyobject.sample) not in self._copies:
+            with self.b.at_entry(), self.b.overhead_loops():
+                self._copies[id(pyobject.sample)] = COPIERS[type(pyobject.sample)](self.b, pyobject)
+        return self._copies[id(pyobject.sample)].value
 
     def as_data(self, text: Constant) -> Compound:
-        """A constant string as letters in memory. One that was an input stops being a constant."""
+        """A constant string as characters in memory. If an input, it stops being constant."""
         if id(text.object) in self.b.inputs.options:
-            self.b.learn(("text", id(text.object)))
-        self.b.lessons.texts[id(text.object)] = text.object
-        letters = self.opened(self.b.inputs.constant_host(text.object))
-        assert isinstance(letters, Compound)
-        return letters
+            self.b.refine_and_restart(("text", id(text.object)))
+        self.b.inference.texts[id(text.object)] = text.object
+        characters = self.unboxed(self.b.inputs.constant_object(text.object))
+        assert isinstance(characters, Compound)
+        return characters
 
     def text_source(self, text: str) -> str:
         """A string that was compiled in: this call's own object, if it is an input."""
         return self.b.inputs.options.get(id(text)) or self.b.inputs.constant(text)
 
-    def is_resident(self, identity: int) -> bool:
-        return ("resident", identity) in self.b.lessons.facts
+    def is_copied_in(self, identity: int) -> bool:
+        return ("copied in", identity) in self.b.inference.facts
 
-    def may_be_resident(self, items: ListValue) -> bool:
+    def may_be_copied_in(self, items: ListValue) -> bool:
         """Whether the list may be part of an input's copy."""
         return any(
             not items.items.places.isdisjoint(own.items.places)
-            for resident in self._residents.values()
-            for own in resident.lists
+            for copied in self._copies.values()
+            for own in copied.lists
         )
 
     @property
@@ -150,20 +150,20 @@ class InputObjects:
     def is_untouched(self) -> bool:
         """Whether the code so far surely leaves the host nothing to write back."""
         writes = (flag for holders in self._holders.values() for flag in holders.values())
-        kept = (self.assignments, self._residents, self.extensions, self.closings)
+        kept = (self.assignments, self._copies, self.extensions, self.finalisers)
         return not (any(kept) or any(writes) or self.stores)
 
     @property
     def writes_back(self) -> bool:
         """Whether the host will change some input container or object. Final after `close`."""
         writes = (flag for holders in self._holders.values() for flag in holders.values())
-        is_changed = any(map(self._is_changed, self._residents.values()))
+        is_changed = any(map(self._is_changed, self._copies.values()))
         return bool(self.extensions) or self._closes_with_writes or is_changed or any(writes)
 
-    def move_in(self, host: PyObjectValue) -> None:
-        """Starts over with a copy of the input, if it is a container that has none yet."""
-        if type(host.sample) in RESIDENTS:
-            self.b.learn(("resident", id(host.sample)))
+    def copy_in(self, pyobject: PyObjectValue) -> None:
+        """Restarts lowering with a copy of the input, if it is a container that has none yet."""
+        if type(pyobject.sample) in COPIERS:
+            self.b.refine_and_restart(("copied in", id(pyobject.sample)))
 
     def touch(self, slot: str, path: str, *, is_many: bool = False, writes: bool = False) -> None:
         """Notes a use of an attribute, or of the items, of one object or of a list of them."""
@@ -174,12 +174,12 @@ class InputObjects:
         return (path, False) in self._holders[slot]
 
     def validate(self, source: str) -> None:
-        """For a closing: adds to the validations of every outcome."""
-        for packer in self._packers:
-            packer.validations.append(source)
+        """Adds a test that must hold at commit, at every exit of the region. For finalisers."""
+        for boxer in self._boxers:
+            boxer.validations.append(source)
 
     def unless_unchanged(self, items: AnyList, fact: Hashable) -> None:
-        """Has the region start over with the fact, if it turns out to change such a list."""
+        """Restarts lowering with the fact, if it turns out to change such a list."""
         b, since = self.b, len(self.b.changed)
         held = [part.items for part in parts_in(items) if isinstance(part, ListValue)]
         stores = self.stores
@@ -189,10 +189,10 @@ class InputObjects:
             if any(places & kind.places for kind in b.changed[since:]) or (
                 not held and self.stores > stores
             ):
-                b.learn(fact)
+                b.refine_and_restart(fact)
             return []
 
-        self.closings[fact] = verify
+        self.finalisers[fact] = verify
 
     def note_made(self, record: Record) -> Record:
         self._originals[id(record)] = record
@@ -200,42 +200,42 @@ class InputObjects:
         return record
 
     def is_original(self, record: Record) -> bool:
-        """Whether it has been neither copied from path to path nor put in a container."""
+        """Whether a record has neither crossed a join point nor been put in a container."""
         return id(record) in self._originals
 
     def claim(self, record: Record) -> bool:
-        """Notes that it goes into a container. Tells whether that surely happens only once."""
+        """Notes that a record goes into a container. Tells whether that surely happens once."""
         return bool(self._originals.pop(id(record), None)) and id(record) in self.b.fresh
 
-    def _is_changed(self, resident: UnboxedInput) -> bool:
+    def _is_changed(self, copied: CopiedInput) -> bool:
         return any(
             not changed.places.isdisjoint(items.places)
             for changed in self.b.changed
-            for items in _item_types(resident)
+            for items in _item_types(copied)
         )
 
-    def hand_back_residents(self, packer: Boxer) -> None:
-        self._packers.append(packer)
-        packer.keeps_identities = True
-        for resident in self._residents.values():
-            resident.hand_back(packer, self._is_changed(resident))
+    def write_back_copies(self, boxer: Boxer) -> None:
+        self._boxers.append(boxer)
+        boxer.keeps_identities = True
+        for copied in self._copies.values():
+            copied.hand_back(boxer, self._is_changed(copied))
 
-    def last_writes(self, packer: Boxer) -> list[str]:
+    def last_writes(self, boxer: Boxer) -> list[str]:
         """The lines by which the host assigns attributes and items, and extends lists."""
-        lines = self.assignments.last_writes(packer)
+        lines = self.assignments.last_writes(boxer)
         for path, items in self.extensions.items():
-            lines.append(packer.call(commits.write, f"{path}.extend", packer.source(items)))
-        if self.b.held:
-            lines.append(packer.call(commits.finish))
+            lines.append(boxer.call(commits.write, f"{path}.extend", boxer.source(items)))
+        if self.b.deferred_calls:
+            lines.append(boxer.call(commits.finish))
         return lines
 
     def close(self, program: ir.Program) -> list[str]:
-        lines = [line for closing in self.closings.values() for line in closing(program)]
+        lines = [line for finaliser in self.finalisers.values() for line in finaliser(program)]
         self._closes_with_writes = bool(lines)
         mapped_memory.require_none(self.b.inputs, program)
-        for resident in self._residents.values():
-            for path, is_many in resident.holders:
-                self.touch(ITEMS, path, is_many=is_many, writes=self._is_changed(resident))
+        for copied in self._copies.values():
+            for path, is_many in copied.holders:
+                self.touch(ITEMS, path, is_many=is_many, writes=self._is_changed(copied))
         for extended in self.extensions:
             self.touch(ITEMS, extended, writes=True)
         self._keep_apart()
@@ -243,7 +243,9 @@ class InputObjects:
 
     def _keep_apart(self) -> None:
         inputs, objects = self.b.inputs, dict[Holder, bool]()
-        apart = AliasGuards(inputs, {host.path: host.sample for host in self.hosts.values()})
+        apart = AliasGuards(
+            inputs, {pyobject.path: pyobject.sample for pyobject in self.pyobjects.values()}
+        )
         for slot, holders in self._holders.items():
             apart.objects(holders, by_namespace=slot != ITEMS)
             for holder, writes in holders.items() if slot != ITEMS else ():
@@ -261,5 +263,5 @@ def _may_change_size(value: Value) -> bool:
     return isinstance(value, PyObjectValue) and issubclass(type(value.sample), kinds)
 
 
-def _item_types(resident: UnboxedInput) -> list[ItemType]:
-    return [kind for items in resident.lists for kind in (items.items, items.items.inner) if kind]
+def _item_types(copied: CopiedInput) -> list[ItemType]:
+    return [kind for items in copied.lists for kind in (items.items, items.items.inner) if kind]

@@ -1,4 +1,4 @@
-"""The methods of lists, and the library functions that sort, search and heap them."""
+"""Lowering of list methods, `sorted`, `bisect` and `heapq`."""
 
 from __future__ import annotations
 
@@ -37,10 +37,10 @@ _NO = known(False)
 
 
 def as_list(b: Builder, value: Value) -> AnyList:
-    opened = b.outside.opened(value)
-    if not isinstance(opened, AnyList) or opened.python_type(b) is not list:
+    unboxed = b.input_objects.unboxed(value)
+    if not isinstance(unboxed, AnyList) or unboxed.python_type(b) is not list:
         raise ContainerUse(f"it needs a list here, and has {value.describe()}")
-    return opened
+    return unboxed
 
 
 @method(AnyList, "append")
@@ -62,7 +62,7 @@ def _copy(b: Builder, items: AnyList) -> Value:
 
 def _copied(b: Builder, items: Value) -> ListValue:
     """A new list, of items that are all at hand and are taken once each."""
-    with b.outside.identities.copying(repeats=False):
+    with b.input_objects.identities.copying(repeats=False):
         return iteration.collect(b, items)
 
 
@@ -139,7 +139,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
 
 def _repeated(b: Builder, items: AnyList, count: Expr) -> Value:
     repeated = lists.new(b, "repeated")
-    with b.outside.identities.copying(repeats=True):
+    with b.input_objects.identities.copying(repeats=True):
         control.loop(b, count, [], lambda _: iteration.extend(b, repeated, items), from_numpy=True)
     return repeated
 
@@ -172,7 +172,7 @@ def delete(b: Builder, items: AnyList, key: Value) -> None:
 
 def _orderable(b: Builder, key: Value) -> Value:
     """A sort key that has a total order, so that every stable sort gives the same result."""
-    key = b.outside.opened(key)
+    key = b.input_objects.unboxed(key)
     if isinstance(key, TupleValue):
         return TupleValue(tuple(_orderable(b, part) for part in key.items))
     if isinstance(key, Scalar):
@@ -185,7 +185,7 @@ def _orderable(b: Builder, key: Value) -> Value:
 def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexed:
     """The items, sorted. Only their keys and positions are moved about."""
     is_reversed = bool(scalars.as_constant(b, reverse))
-    source = b.outside.opened(iterable)
+    source = b.input_objects.unboxed(iterable)
     unordered = source.in_any_order(b) if isinstance(source, Compound) and key is NONE else None
     is_list = isinstance(source, ListValue)
     items = iteration.indexed(b, source if is_list else iteration.collect(b, unordered or source))

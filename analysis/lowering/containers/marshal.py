@@ -1,4 +1,4 @@
-"""What the host runs before and after a kernel, to copy Python objects to arrays and back.
+"""Marshalling of Python objects to arrays and back, run before and after a kernel.
 
 A conversion that raises counts as a failed guard. None of them runs any of the user's code.
 """
@@ -65,7 +65,7 @@ def require_method(objects: Objects, name: str, function: object) -> None:
 
 
 def require_distinct(written: int, *groups: Objects) -> None:
-    """That no object in the first few groups occurs a second time in any group."""
+    """Guards that no object in the first few groups occurs a second time in any group."""
     if sum(map(len, groups)) <= _FEW:
         seen = set(map(id, chain.from_iterable(groups[:written])))
         others = map(id, chain.from_iterable(groups[written:]))
@@ -95,7 +95,7 @@ def require_absent(thing: object, objects: Objects) -> None:
 
 
 def require_no_namespace(tables: Objects, objects: Objects) -> None:
-    """That no dict is the `__dict__` of one of the objects. Such a dict has names for keys."""
+    """Guards that no dict is the `__dict__` of one of the objects. Those have names for keys."""
     may_be_one = len(tables) > 1 or any(type(next(iter(table), "")) is str for table in tables)
     if may_be_one and np.isin(_addresses(namespaces_of(objects)), _addresses(tables)).any():
         raise ValueError("a dict holds the attributes of an object")
@@ -306,7 +306,7 @@ def extents_of(arrays: Objects, *shape: int) -> Table:
 
 
 def require_separate_memory(written: int, *groups: Objects) -> None:
-    """That the arrays of the first few groups can be written, and share no byte with any other."""
+    """Guards that the arrays of the first few groups are writeable, and overlap no other."""
     changed, arrays = items_of(groups[:written]), items_of(groups)
     if not all(a.flags.writeable and (a.flags.forc or 0 not in a.strides) for a in changed):
         raise ValueError("an array is read-only")

@@ -1,4 +1,4 @@
-"""Objects: making them, and reading and assigning the attributes of those from outside."""
+"""Lowering of object construction, and of attribute access on input objects."""
 
 from __future__ import annotations
 
@@ -50,29 +50,31 @@ def assigned_value(b: Builder, key: Key) -> Value | None:
 
 
 def _holder_of(b: Builder, owner: PyObjectValue, name: str) -> PyObjectValue:
-    """One host for all the objects of a class that share the `__dict__` with this attribute."""
-    owner = b.outside.canonical(owner)
+    """One value for all the objects of a class that share the `__dict__` with this attribute."""
+    owner = b.input_objects.canonical(owner)
     kind = type(owner.sample)
-    twins = [host for host in b.outside.hosts.values() if type(host.sample) is kind]
+    twins = [
+        pyobject for pyobject in b.input_objects.pyobjects.values() if type(pyobject.sample) is kind
+    ]
     if len(twins) == 1 or not (kind.__dictoffset__ and classes.is_plain(kind)):
         return owner
-    first = next(host for host in twins if vars(host.sample) is vars(owner.sample))
+    first = next(pyobject for pyobject in twins if vars(pyobject.sample) is vars(owner.sample))
     if first is owner or hasattr(type(inspect.getattr_static(kind, name, None)), "__get__"):
         return owner
     b.inputs.guard(f"{owner.path}.__dict__ is {first.path}.__dict__")
     return first
 
 
-def host_attribute(b: Builder, owner: PyObjectValue, name: str) -> Value:
-    owner, assignments = _holder_of(b, owner, name), b.outside.assignments
-    b.outside.touch(name, owner.path)
+def pyobject_attribute(b: Builder, owner: PyObjectValue, name: str) -> Value:
+    owner, assignments = _holder_of(b, owner, name), b.input_objects.assignments
+    b.input_objects.touch(name, owner.path)
     if assigned := assigned_value(b, assignments.note_read(assignments.variable(owner, name))):
         return assigned
     value, is_getter = b.inputs.attribute(owner, name)
     return b.call(value, [owner], {}) if is_getter else value
 
 
-def set_host_attribute(b: Builder, owner: PyObjectValue, name: str, value: Value) -> None:
+def set_pyobject_attribute(b: Builder, owner: PyObjectValue, name: str, value: Value) -> None:
     owner, inputs = _holder_of(b, owner, name), b.inputs
     if isinstance(owner.sample, FunctionType) or not classes.is_plain(type(owner.sample)):
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")
@@ -81,34 +83,34 @@ def set_host_attribute(b: Builder, owner: PyObjectValue, name: str, value: Value
     has_it = classes.has_own(owner.sample, name)
     inputs.guard(f"{inputs.constant(classes.has_own)}({owner.path}, {name!r}) is {has_it}")
     initial = inputs.attribute(owner, name)[0] if has_it else UNBOUND
-    b.outside.touch(name, owner.path, writes=True)
+    b.input_objects.touch(name, owner.path, writes=True)
     if not has_it:
-        b.outside.touch(ORDER, owner.path, writes=True)
-    key = b.outside.assignments.variable(owner, name)
-    b.outside.assignments.assign(owner, key, f"{owner.path}.{name}", initial, value)
+        b.input_objects.touch(ORDER, owner.path, writes=True)
+    key = b.input_objects.assignments.variable(owner, name)
+    b.input_objects.assignments.assign(owner, key, f"{owner.path}.{name}", initial, value)
 
 
-def host_item(b: Builder, owner: PyObjectValue, name: str | int) -> Value | None:
+def pyobject_item(b: Builder, owner: PyObjectValue, name: str | int) -> Value | None:
     """The item of a dict of settings, or None if it has no such key."""
-    owner, inputs = b.outside.canonical(owner), b.inputs
-    b.outside.touch(ITEMS, owner.path)
+    owner, inputs = b.input_objects.canonical(owner), b.inputs
+    b.input_objects.touch(ITEMS, owner.path)
     if name not in owner.sample:
         inputs.guard(f"{name!r} not in {owner.path}")
         inputs.shared_reads += 1
         return None
-    key = b.outside.assignments.variable(owner, repr(name), is_item=True)
-    assigned = assigned_value(b, b.outside.assignments.note_read(key))
+    key = b.input_objects.assignments.variable(owner, repr(name), is_item=True)
+    assigned = assigned_value(b, b.input_objects.assignments.note_read(key))
     return assigned or inputs.fetch(f"{owner.path}[{name!r}]", owner.sample[name], "item")
 
 
-def set_host_item(b: Builder, owner: PyObjectValue, name: str | int, value: Value) -> None:
+def set_pyobject_item(b: Builder, owner: PyObjectValue, name: str | int, value: Value) -> None:
     """The dict must have the key."""
-    owner = b.outside.canonical(owner)
+    owner = b.input_objects.canonical(owner)
     place = f"{owner.path}[{name!r}]"
     initial = b.inputs.fetch(place, owner.sample[name], "item")
-    b.outside.touch(ITEMS, owner.path, writes=True)
-    key = b.outside.assignments.variable(owner, repr(name), is_item=True)
-    b.outside.assignments.assign(owner, key, place, initial, value)
+    b.input_objects.touch(ITEMS, owner.path, writes=True)
+    key = b.input_objects.assignments.variable(owner, repr(name), is_item=True)
+    b.input_objects.assignments.assign(owner, key, place, initial, value)
 
 
 def revived(kind: type, names: Sequence[str], values: Sequence[object]) -> object:
@@ -146,13 +148,13 @@ class Object(Record, classes.Instance):
             or type(other.sample) is not self.kind
         ):
             return None
-        parts = tuple(host_attribute(b, other, name) for name in self.names)
+        parts = tuple(pyobject_attribute(b, other, name) for name in self.names)
         return Object(
             parts, self.names, self.kind, origin=Origin.of_input(other.path, other.sample)
         )
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        values, constant = packer.source(TupleValue(self.parts), number), packer.b.inputs.constant
+    def source(self, boxer: Boxer, number: Number) -> str:
+        values, constant = boxer.source(TupleValue(self.parts), number), boxer.b.inputs.constant
         return f"{constant(revived)}({constant(self.kind)}, {self.names!r}, {values})"
 
 
@@ -169,7 +171,7 @@ class _PartialObject(classes.Instance):
     def python_type(self, b: Builder) -> type:
         return self.kind
 
-    def opened(self, b: Builder) -> Value:
+    def unboxed(self, b: Builder) -> Value:
         if not self.scope.is_shared:
             raise PythonObject(f"a {self.kind.__name__} gives itself away while it is being made")
         return self
@@ -211,7 +213,7 @@ def _named_tuple(kind: type, b: Builder, /, *arguments: Value, **keywords: Value
 
 def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
     scope = InlinedScope(b.scope.source, b.scope.function, frozenset(), None, None, is_shared=True)
-    draft, initialiser = (
+    partial_object, initialiser = (
         _PartialObject((_UNFINISHED,), kind, scope),
         inspect.getattr_static(kind, "__init__"),
     )
@@ -223,10 +225,12 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
             if _is_frozen(kind) and classes.is_field(kind, name):
                 b.env[scope, name] = value
             else:
-                draft.set_attribute(b, name, value)
+                partial_object.set_attribute(b, name, value)
         if "__post_init__" in initialiser.__code__.co_names:
-            b.call(classes.member(b, kind, draft, "__post_init__"), [], {})
-    elif b.call(classes.member(b, kind, draft, "__init__"), arguments, keywords) is not NONE:
+            b.call(classes.member(b, kind, partial_object, "__post_init__"), [], {})
+    elif (
+        b.call(classes.member(b, kind, partial_object, "__init__"), arguments, keywords) is not NONE
+    ):
         raise PythonObject(f"`__init__` of a {kind.__name__} returns a value")
     fields = {key[1]: value for key, value in b.env.items() if key[0] is scope}
     for value in fields.values():
@@ -238,7 +242,7 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
         raise PythonObject(f"a {kind.__name__} refers to itself")
     b.env = {key: value for key, value in b.env.items() if key[0] is not scope}
     scope.is_shared = False
-    return b.outside.note_made(Object(tuple(fields.values()), tuple(fields), kind))
+    return b.input_objects.note_made(Object(tuple(fields.values()), tuple(fields), kind))
 
 
 def _constructor_of(kind: object) -> registry.Handler | None:

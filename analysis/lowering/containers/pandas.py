@@ -1,4 +1,4 @@
-"""The series and frames of pandas, whose columns are only read: those of numbers in place."""
+"""Lowering of read-only pandas series and frames. Numeric columns are read in place."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from autopar.analysis.ir.algebra import cast, op
 from autopar.analysis.ir.types import kind_of_dtype
 from autopar.analysis.lowering.containers import columns
 from autopar.analysis.lowering.containers.buffers import as_pythons, part_of
-from autopar.analysis.lowering.containers.input_objects import OPENERS
+from autopar.analysis.lowering.containers.input_objects import UNBOXERS
 from autopar.analysis.lowering.core import scalars, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
@@ -77,7 +77,7 @@ class _Pandas(Compound):
     route: str = ""
 
     @property
-    def host(self) -> PyObjectValue:
+    def pyobject(self) -> PyObjectValue:
         assert isinstance(self.parts[0], PyObjectValue)
         return self.parts[0]
 
@@ -94,25 +94,25 @@ class _Pandas(Compound):
     def length(self, b: Builder) -> Expr:
         if self.route:
             super().length(b)
-        return columns.size(b, b.inputs.derive(len, Path(self.host.path), is_quick=True))
+        return columns.size(b, b.inputs.derive(len, Path(self.pyobject.path), is_quick=True))
 
     def numbers(self, b: Builder) -> View:
-        view = None if self.is_frame else part_of(b, self.host, _column, "column")
+        view = None if self.is_frame else part_of(b, self.pyobject, _column, "column")
         if not isinstance(view, View):
             raise PythonObject(f"{self.describe()} is no column of plain numbers")
         return view
 
     def cells(self, b: Builder, number: Callable[[Builder, View, Expr], Value]) -> Indexed:
         """Strings and other objects come as they are, and a number as the function makes it."""
-        if self.is_frame or not _holds_objects(self.host.sample):
+        if self.is_frame or not _holds_objects(self.pyobject.sample):
             view = self.numbers(b)
             return Indexed(view.shape[0], lambda k: number(b, view, k))
-        path = b.inputs.derive(_objects, Path(self.host.path), is_quick=True)
+        path = b.inputs.derive(_objects, Path(self.pyobject.path), is_quick=True)
         return iteration.indexed(b, PyObjectValue(path, b.inputs.sample_at(path)))
 
     def has_plain_index(self, b: Builder) -> bool:
-        counts = _counts_rows(self.host.sample)
-        b.inputs.guard(f"{b.inputs.constant(_counts_rows)}({self.host.path}) is {counts}")
+        counts = _counts_rows(self.pyobject.sample)
+        b.inputs.guard(f"{b.inputs.constant(_counts_rows)}({self.pyobject.path}) is {counts}")
         return counts
 
     def require_plain_index(self, b: Builder) -> None:
@@ -120,19 +120,19 @@ class _Pandas(Compound):
             raise PythonObject(f"the index of {self.describe()} is not 0, 1, 2, ...")
 
     def column(self, b: Builder, key: Value) -> Value:
-        name, frame = key.object if isinstance(key, Constant) else None, self.host.sample
+        name, frame = key.object if isinstance(key, Constant) else None, self.pyobject.sample
         if type(name) is not str or name not in frame.columns:
             return super().get_item(b, key)
         # One series for every attempt at lowering, since a list of its objects is known by its id.
-        series = b.inputs.inspect(operator.getitem, Path(self.host.path), name)
-        return b.inputs.fetch(f"{self.host.path}[{name!r}]", series, "column")
+        series = b.inputs.inspect(operator.getitem, Path(self.pyobject.path), name)
+        return b.inputs.fetch(f"{self.pyobject.path}[{name!r}]", series, "column")
 
     def _column_at(self, b: Builder, key: Value) -> Value:
-        position, frame = scalars.as_constant(b, key), self.host.sample
+        position, frame = scalars.as_constant(b, key), self.pyobject.sample
         if type(position) is not int or not -frame.shape[1] <= position < frame.shape[1]:
             return super().get_item(b, key)
         name = frame.columns[position]
-        b.inputs.guard(f"{self.host.path}.columns[{position}] == {b.inputs.constant(name)}")
+        b.inputs.guard(f"{self.pyobject.path}.columns[{position}] == {b.inputs.constant(name)}")
         return self.column(b, Constant(name))
 
     def _row_number(self, b: Builder, key: Value, count: Expr) -> Expr:
@@ -157,17 +157,17 @@ class _Pandas(Compound):
         if self.is_frame and self.route in ("loc", "iloc") and scalars.is_integer(key):
             index = self._row_number(b, key, _Pandas(self.parts, is_frame=True).length(b))
             dtype = _dtype_of_rows(b, self, _picked_row_dtype)
-            return _RowSeries((self.host, python_int(index)), dtype, is_picked=True)
+            return _RowSeries((self.pyobject, python_int(index)), dtype, is_picked=True)
         if self.is_frame and isinstance(key, TupleValue) and len(key.items) == 2:
             column = self.column if self.route in ("at", "loc") else self._column_at
-            series, key = b.outside.opened(column(b, key.items[1])), key.items[0]
+            series, key = b.input_objects.unboxed(column(b, key.items[1])), key.items[0]
         if not (isinstance(series, _Pandas) and scalars.is_integer(key)):
             return super().get_item(b, key)
         cells = series.cells(b, _as_numpys)
         return cells.item(self._row_number(b, key, cells.length))
 
     def attribute(self, b: Builder, name: str) -> Value:
-        sample = self.host.sample
+        sample = self.pyobject.sample
         if self.route:
             return super().attribute(b, name)
         if name in ("at", "iat", "loc", "iloc"):
@@ -216,7 +216,7 @@ class _RowTuple(Compound):
         if name == "Index" and self.has_index:
             frame.require_plain_index(b)
             return self.parts[1]
-        series = b.outside.opened(frame.column(b, known(name)))
+        series = b.input_objects.unboxed(frame.column(b, known(name)))
         if not isinstance(series, _Pandas) or name.startswith("_"):
             return super().attribute(b, name)
         return series.cells(b, as_pythons).item(self.integer(1))
@@ -227,11 +227,11 @@ def _itertuples(b: Builder, frame: _Pandas, index: Value = known(True)) -> Value
     if frame.route or not frame.is_frame:
         frame.refuse("calls `itertuples` of")
     has_index = bool(scalars.as_constant(b, index))
-    return Indexed(frame.length(b), lambda k: _RowTuple((frame.host, python_int(k)), has_index))
+    return Indexed(frame.length(b), lambda k: _RowTuple((frame.pyobject, python_int(k)), has_index))
 
 
 def _row_dtype(frame: Any) -> np.dtype[Any]:
-    """That of the series which `iterrows` makes of each row."""
+    """The dtype of the series which `iterrows` makes of each row."""
     dtype: np.dtype[Any] = frame.iloc[:0].to_numpy().dtype
     return dtype
 
@@ -241,7 +241,7 @@ def _picked_row_dtype(frame: Any) -> Any:
 
 
 def _dtype_of_rows(b: Builder, frame: _Pandas, find: Callable[[Any], Any]) -> np.dtype[Any]:
-    found = part_of(b, frame.host, find, "dtype")
+    found = part_of(b, frame.pyobject, find, "dtype")
     dtype = found.object if isinstance(found, Constant) else None
     if not (isinstance(dtype, np.dtype) and (dtype.kind == "O" or kind_of_dtype(dtype))):
         raise PythonObject("the rows of a DataFrame are of a dtype that is not compiled")
@@ -259,7 +259,7 @@ class _RowSeries(Compound):
         return "a row of a DataFrame"
 
     def get_item(self, b: Builder, key: Value) -> Value:
-        series = b.outside.opened(_Pandas(self.parts[:1], is_frame=True).column(b, key))
+        series = b.input_objects.unboxed(_Pandas(self.parts[:1], is_frame=True).column(b, key))
         if not isinstance(series, _Pandas):
             return super().get_item(b, key)
         kind = kind_of_dtype(self.dtype)
@@ -285,16 +285,16 @@ def _iterrows(b: Builder, frame: _Pandas) -> Value:
     def pair(k: Expr) -> Value:
         _note_slow_use(b)
         label = python_int(k) if is_counted else ConflictingValue("it is the label of a row")
-        return TupleValue((label, _RowSeries((frame.host, python_int(k)), dtype)))
+        return TupleValue((label, _RowSeries((frame.pyobject, python_int(k)), dtype)))
 
     return Indexed(frame.length(b), pair)
 
 
-def _open(b: Builder, host: PyObjectValue) -> Value | None:
-    kind, pandas = type(host.sample), sys.modules.get("pandas")
+def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
+    kind, pandas = type(pyobject.sample), sys.modules.get("pandas")
     if pandas and kind in (pandas.Series, pandas.DataFrame):
-        return _Pandas((host,), is_frame=kind is pandas.DataFrame)
+        return _Pandas((pyobject,), is_frame=kind is pandas.DataFrame)
     return None
 
 
-OPENERS.append(_open)
+UNBOXERS.append(_unbox)

@@ -1,4 +1,4 @@
-"""The algorithms behind containers, in Python that is only ever inlined.
+"""The prelude: container algorithms (merge sort, binary search, heaps) in Python to inline.
 
 Their indices and counters are not checked, so each caller must keep to the stated conditions.
 """
@@ -16,7 +16,7 @@ from autopar.analysis.lowering.core.registry import FUNCTIONS, function
 from autopar.analysis.lowering.core.values import NONE, Value, python_bool
 from autopar.analysis.lowering.python import operators
 
-_Routine = TypeVar("_Routine", bound=Callable[..., Any])
+_Helper = TypeVar("_Helper", bound=Callable[..., Any])
 
 EMPTY = -1  # a slot with no entry, and the code of an entry that has been removed
 # An entry's code has its hash in the lowest bits. In the copy of an input, those above hold one
@@ -28,7 +28,7 @@ _FEWEST_SLOTS = 8
 _RUN = 8
 
 
-def routine(body: _Routine) -> _Routine:
+def helper(body: _Helper) -> _Helper:
     FUNCTIONS[body] = lambda b, *arguments: b.visitor.inline_prelude(b, body, arguments)
     return body
 
@@ -48,13 +48,13 @@ def _same(b: Builder, first: Value, second: Value) -> Value:
 
 @function(truncate)
 def _truncate(b: Builder, items: Value, count: Value) -> Value:
-    opened = b.outside.opened(items)
-    assert isinstance(opened, AnyList)
-    lists.shorten(b, opened, op("max", scalars.as_index(b, count), 0))
+    unboxed = b.input_objects.unboxed(items)
+    assert isinstance(unboxed, AnyList)
+    lists.shorten(b, unboxed, op("max", scalars.as_index(b, count), 0))
     return NONE
 
 
-@routine
+@helper
 def position_of(items: Any, wanted: Any) -> int:
     for k in range(len(items)):
         if same(items[k], wanted):
@@ -62,7 +62,7 @@ def position_of(items: Any, wanted: Any) -> int:
     return -1
 
 
-@routine
+@helper
 def count_of(items: Any, wanted: Any) -> int:
     count = 0
     for k in range(len(items)):
@@ -71,7 +71,7 @@ def count_of(items: Any, wanted: Any) -> int:
     return count
 
 
-@routine
+@helper
 def are_equal(first: Any, second: Any) -> bool:
     if len(first) != len(second):
         return False
@@ -81,7 +81,7 @@ def are_equal(first: Any, second: Any) -> bool:
     return True
 
 
-@routine
+@helper
 def open_gap(items: Any, at: int, filler: Any, width: int) -> None:
     count = len(items)
     for _ in range(width):
@@ -90,7 +90,7 @@ def open_gap(items: Any, at: int, filler: Any, width: int) -> None:
         items[k + width] = items[k]
 
 
-@routine
+@helper
 def insert(items: Any, at: int, item: Any) -> None:
     items.append(item)
     last = len(items) - 1
@@ -100,21 +100,21 @@ def insert(items: Any, at: int, item: Any) -> None:
     items[at] = item
 
 
-@routine
+@helper
 def close_gap(items: Any, at: int, width: int) -> None:
     for k in range(at, len(items) - width):
         items[k] = items[k + width]
     truncate(items, len(items) - width)
 
 
-@routine
+@helper
 def reverse(items: Any) -> None:
     last = len(items) - 1
     for k in range((last + 1) // 2):
         items[k], items[last - k] = items[last - k], items[k]
 
 
-@routine
+@helper
 def sort_by_first(source: Any, target: Any) -> Any:
     """Merges back and forth between two equal lists of tuples. Returns the one that is sorted."""
     count = len(source)
@@ -142,7 +142,7 @@ def sort_by_first(source: Any, target: Any) -> Any:
     return source
 
 
-@routine
+@helper
 def bisect(items: Any, wanted: Any, low: int, high: int, key: Any, goes_right: bool) -> int:
     while low < high:
         middle = (low + high) >> 1
@@ -155,7 +155,7 @@ def bisect(items: Any, wanted: Any, low: int, high: int, key: Any, goes_right: b
 
 
 # The three heap routines make the comparisons that `heapq` makes, and so leave the same list.
-@routine
+@helper
 def rise(heap: Any, top: int, at: int) -> None:
     item = heap[at]
     while at > top:
@@ -167,7 +167,7 @@ def rise(heap: Any, top: int, at: int) -> None:
     heap[at] = item
 
 
-@routine
+@helper
 def sink(heap: Any, top: int) -> None:
     item, at, count = heap[top], top, len(heap)
     while 2 * at + 1 < count:
@@ -180,13 +180,13 @@ def sink(heap: Any, top: int) -> None:
     rise(heap, top, at)
 
 
-@routine
+@helper
 def heapify(heap: Any) -> None:
     for top in range(len(heap) // 2 - 1, -1, -1):
         sink(heap, top)
 
 
-@routine
+@helper
 def pop_least(heap: Any) -> Any:
     least, last = heap[0], heap[len(heap) - 1]
     truncate(heap, len(heap) - 1)
@@ -196,7 +196,7 @@ def pop_least(heap: Any) -> Any:
     return least
 
 
-@routine
+@helper
 def find(slots: Any, codes: Any, keys: Any, key: Any, code: int) -> int:
     """The number of the key's entry, or EMPTY. Some slot is always empty."""
     mask = len(slots) - 1
@@ -208,7 +208,7 @@ def find(slots: Any, codes: Any, keys: Any, key: Any, code: int) -> int:
         at = (at + 1) & mask
 
 
-@routine
+@helper
 def index_entries(slots: Any, codes: Any, first: int) -> None:
     """Gives slots to the entries from `first` on. From zero, it sizes and clears the slots too."""
     if first == 0 or 2 * len(codes) > len(slots):
@@ -226,7 +226,7 @@ def index_entries(slots: Any, codes: Any, first: int) -> None:
         slots[at] = entry
 
 
-@routine
+@helper
 def drop_removed(items: Any, codes: Any) -> None:
     kept = 0
     for entry in range(len(codes)):

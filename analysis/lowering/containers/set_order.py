@@ -1,4 +1,4 @@
-"""The order in which CPython goes through a set, found by filling a table as it does."""
+"""Emulation of CPython's set iteration order, by filling a hash table as it does."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import between, cast, constant, integer, op, select
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers.prelude import EMPTY, routine, run, truncate
+from autopar.analysis.lowering.containers.prelude import EMPTY, helper, run, truncate
 from autopar.analysis.lowering.core import lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ListValue
@@ -28,7 +28,7 @@ _UNSIGNED = (1 << (64 - _SHIFT)) - 1
 _LARGE = 50_000
 
 
-@routine
+@helper
 def _seat(table: Any, code: int, entry: int) -> None:
     mask = len(table) - 1
     start, rest = code & mask, code
@@ -41,7 +41,7 @@ def _seat(table: Any, code: int, entry: int) -> None:
         start = (5 * start + 1 + rest) & mask
 
 
-@routine
+@helper
 def _arrange(codes: Any, table: Any, order: Any) -> None:
     """Fills `order` with the numbers of distinct keys, which were added with these hashes."""
     size, done, has_grown = 8, 0, True

@@ -1,4 +1,4 @@
-"""Strings and bytes as data: read, sliced, compared and hashed, but never built."""
+"""Lowering of read-only strings and bytes: indexed, sliced, compared and hashed, never built."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, marshal
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.containers.input_objects import OPENERS
+from autopar.analysis.lowering.containers.input_objects import UNBOXERS
 from autopar.analysis.lowering.core import control, scalars, selection, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
@@ -53,14 +53,14 @@ from autopar.analysis.lowering.python.python_numbers import COMPARISONS
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number
 
-_NANOSECONDS_A_LETTER = 1
+_NANOSECONDS_A_CHARACTER = 1
 _LONGEST_UNROLLED = 64
 _HASH_FACTOR = 1_000_003
 
 
 @dataclass(frozen=True)
 class StringValue(Compound):
-    """A string or bytes, as a length and a code for each letter."""
+    """A string or bytes, as a length and a code for each character."""
 
     kind: type
 
@@ -70,16 +70,16 @@ class StringValue(Compound):
     def code(self, b: Builder, index: Expr) -> Expr:
         raise NotImplementedError
 
-    def letter(self, b: Builder, index: Expr) -> Value:
+    def character(self, b: Builder, index: Expr) -> Value:
         code = python_int(self.code(b, index))
         return Character((code,), str) if self.kind is str else code
 
     def iterator(self, b: Builder) -> Value:
-        return Indexed(self.length(b), partial(self.letter, b))
+        return Indexed(self.length(b), partial(self.character, b))
 
     def get_item(self, b: Builder, key: Value) -> Value:
         index, kind = scalars.as_index(b, key), known(self.kind)
-        return self.letter(b, indexing.position(b, index, self.length(b), _read_past_end, kind))
+        return self.character(b, indexing.position(b, index, self.length(b), _read_past_end, kind))
 
     def contains(self, b: Builder, item: Value) -> Expr:
         return contains(b, self, item)
@@ -103,19 +103,19 @@ class Character(StringValue):
         options = _options(other)
         if not options or any(len(option) != 1 for option in options):
             return None
-        return letter_of(_by_option(b, other, lambda option: integer(ord(option))))
+        return character_of(_by_option(b, other, lambda option: integer(ord(option))))
 
-    def source(self, packer: Boxer, number: Number) -> str:
+    def source(self, boxer: Boxer, number: Number) -> str:
         return f"chr({number(self.integer(0))})"
 
 
-def letter_of(code: Expr) -> Character:
+def character_of(code: Expr) -> Character:
     return Character((python_int(code),), str)
 
 
 @dataclass(frozen=True)
 class Substring(StringValue):
-    """A run of the letters of a column, all joined. The parts are its start and its length."""
+    """A run of a column's characters, all joined. The parts are its start and its length."""
 
     column: Column
 
@@ -144,9 +144,9 @@ class Substring(StringValue):
         parts = python_int(plus(self.integer(0), start)), python_int(count)
         return Substring(parts, self.kind, self.column)
 
-    def source(self, packer: Boxer, number: Number) -> str:
+    def source(self, boxer: Boxer, number: Number) -> str:
         start, length = (number(self.integer(k)) for k in range(2))
-        return f"{_joined(packer.b, self.column, self.kind)}[{start} : {start} + {length}]"
+        return f"{_joined(boxer.b, self.column, self.kind)}[{start} : {start} + {length}]"
 
 
 @dataclass(frozen=True)
@@ -188,9 +188,9 @@ class _Either(StringValue):
         columns = tuple(dict.fromkeys(self.columns + more))
         return _Either((python_int(ZERO),) * 3, self.kind, columns)
 
-    def source(self, packer: Boxer, number: Number) -> str:
+    def source(self, boxer: Boxer, number: Number) -> str:
         start, length, which = (number(self.integer(k)) for k in range(3))
-        wholes = ", ".join(_joined(packer.b, column, self.kind) for column in self.columns)
+        wholes = ", ".join(_joined(boxer.b, column, self.kind) for column in self.columns)
         return f"({wholes})[{which}][{start} : {start} + {length}]"
 
 
@@ -206,12 +206,12 @@ def _as_text(b: Builder, value: Value) -> Substring | _Either | None:
         start = _by_option(b, value, lambda o: integer(len("".join(options[: options.index(o)]))))
         assert isinstance(whole, Substring)
         part = whole.part(start, _by_option(b, value, lambda option: integer(len(option))))
-        pool = f"({''.join(b.outside.text_source(option) + ', ' for option in options)})"
+        pool = f"({''.join(b.input_objects.text_source(option) + ', ' for option in options)})"
         return replace(part, origin=Origin(options, value.index, pool))
     if isinstance(value, Constant) and is_text(value):
         value = as_data(b, value)
-    opened = b.outside.opened(value)
-    return opened if isinstance(opened, Substring | _Either) else None
+    unboxed = b.input_objects.unboxed(value)
+    return unboxed if isinstance(unboxed, Substring | _Either) else None
 
 
 @dataclass(frozen=True)
@@ -236,7 +236,7 @@ def _joined(b: Builder, column: Column, kind: type) -> Path:
 
 def _codes(b: Builder, column: Column, kind: type) -> View:
     path = b.inputs.derive(marshal.codes_of, _joined(b, column, kind))
-    codes = b.inputs.converted(path, _NANOSECONDS_A_LETTER, "letters")
+    codes = b.inputs.converted(path, _NANOSECONDS_A_CHARACTER, "characters")
     assert isinstance(codes, View)
     return codes
 
@@ -251,16 +251,16 @@ def text_at(b: Builder, column: Column, place: Place) -> StringValue:
     objects = columns.objects(b, column)
     if kind is str and b.inputs.inspect(marshal.lengths_in, objects) == {1}:
         b.inputs.derive(marshal.require_length, objects, 1)
-        return letter_of(text.code(b, ZERO))
+        return character_of(text.code(b, ZERO))
     return replace(text, origin=columns.origin_at(b, column, place))
 
 
-def _open(b: Builder, host: PyObjectValue) -> Value | None:
-    is_text = type(host.sample) in (str, bytes)
-    return text_at(b, columns.column_of(b, host), ()) if is_text else None
+def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
+    is_text = type(pyobject.sample) in (str, bytes)
+    return text_at(b, columns.column_of(b, pyobject), ()) if is_text else None
 
 
-OPENERS.append(_open)
+UNBOXERS.append(_unbox)
 
 
 def is_text(value: Value) -> bool:
@@ -269,9 +269,9 @@ def is_text(value: Value) -> bool:
 
 
 def as_data(b: Builder, constant: Constant) -> StringValue:
-    letters = b.outside.as_data(constant)
-    assert isinstance(letters, StringValue)
-    return letters
+    characters = b.input_objects.as_data(constant)
+    assert isinstance(characters, StringValue)
+    return characters
 
 
 def _options(value: Value) -> tuple[str, ...]:
@@ -291,8 +291,8 @@ def _by_option(b: Builder, value: Value, compute: Callable[[str], Expr]) -> Expr
     return result
 
 
-def with_spelling(b: Builder, value: Value, compute: Callable[[StringValue], Expr]) -> Expr:
-    with b.chores():
+def with_string(b: Builder, value: Value, compute: Callable[[StringValue], Expr]) -> Expr:
+    with b.overhead_loops():
         if isinstance(value, Choice):
             return _by_option(b, value, lambda option: compute(Literal((), str, option)))
         if isinstance(value, Constant):
@@ -366,7 +366,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
             and isinstance(other, StringValue)
             and id(one.object) in b.inputs.options
         ):
-            b.learn(("text", id(one.object)))
+            b.refine_and_restart(("text", id(one.object)))
 
     def compute(first: StringValue, second: StringValue) -> Expr:
         if isinstance(first, Literal) and isinstance(second, Literal) and first.kind is second.kind:
@@ -376,9 +376,7 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
             return equal if action is operator.eq else negate(equal)
         return COMPARISONS[action](_order(b, first, second), ZERO)
 
-    return python_bool(
-        with_spelling(b, left, lambda x: with_spelling(b, right, partial(compute, x)))
-    )
+    return python_bool(with_string(b, left, lambda x: with_string(b, right, partial(compute, x))))
 
 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
@@ -400,10 +398,10 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
             b, starts, lambda k: _matches_at(b, whole, scalars.as_index(b, k), part)
         )
 
-    wanted = b.outside.opened(item)
+    wanted = b.input_objects.unboxed(item)
     if not is_text(wanted):
         raise TextWork(f"it looks for {item.describe()} in a string")
-    return with_spelling(b, container, lambda text: with_spelling(b, wanted, partial(find, text)))
+    return with_string(b, container, lambda text: with_string(b, wanted, partial(find, text)))
 
 
 def hashed(b: Builder, value: Value) -> Expr:
@@ -418,7 +416,7 @@ def hashed(b: Builder, value: Value) -> Expr:
         iteration.each(b, _indices(text.length(b)), add, [total])
         return scalars.as_index(b, b.env[total])
 
-    return with_spelling(b, value, compute)
+    return with_string(b, value, compute)
 
 
 def _has_end(is_start: bool, b: Builder, text: Substring, end: Value, /) -> Value:
@@ -429,10 +427,10 @@ def _has_end(is_start: bool, b: Builder, text: Substring, end: Value, /) -> Valu
         start = ZERO if is_start else spare
         return _if(b, op("le", 0, spare), lambda: _matches_at(b, text, start, part))
 
-    opened = b.outside.opened(end)
-    if not is_text(opened):
+    unboxed = b.input_objects.unboxed(end)
+    if not is_text(unboxed):
         raise TextWork(f"it needs a string here, and has {end.describe()}")
-    return python_bool(with_spelling(b, opened, compute))
+    return python_bool(with_string(b, unboxed, compute))
 
 
 method(Substring, "startswith")(partial(_has_end, True))

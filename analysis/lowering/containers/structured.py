@@ -11,7 +11,7 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, ZERO, dense_strides, integer, op
 from autopar.analysis.ir.types import kind_of_dtype
-from autopar.analysis.lowering.containers.input_objects import OPENERS
+from autopar.analysis.lowering.containers.input_objects import UNBOXERS
 from autopar.analysis.lowering.core import scalars, views
 from autopar.analysis.lowering.core.array_values import Axis, View
 from autopar.analysis.lowering.core.builder import Builder
@@ -121,7 +121,10 @@ class Structured(Compound):
         if name := self._name(b, key):
             indexing.put(b, self.field(b, name), TupleValue(()), value)
             return
-        target, source = self._of(indexing.select(b, self.view, key).view), b.outside.opened(value)
+        target, source = (
+            self._of(indexing.select(b, self.view, key).view),
+            b.input_objects.unboxed(value),
+        )
         if isinstance(source, Structured) and source.dtype == self.dtype:
             for name in self.names:
                 target.set_item(b, known(name), source.get_item(b, known(name)))
@@ -155,8 +158,8 @@ def _first(view: View) -> View:
     return rest
 
 
-def _open(b: Builder, host: PyObjectValue) -> Value | None:
-    sample, inputs = host.sample, b.inputs
+def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
+    sample, inputs = pyobject.sample, b.inputs
     if type(sample) is not np.ndarray or not sample.dtype.names or sample.dtype.hasobject:
         return None
     fields = sample.dtype.fields or {}
@@ -165,11 +168,11 @@ def _open(b: Builder, host: PyObjectValue) -> Value | None:
         start + size > after for (start, size), (after, _) in pairwise(spans)
     ):
         return None
-    raw = inputs.fetch(f"{inputs.constant(bytes_of)}({host.path})", bytes_of(sample), "records")
+    raw = inputs.fetch(f"{inputs.constant(bytes_of)}({pyobject.path})", bytes_of(sample), "records")
     assert isinstance(raw, View)
     b.assumptions.equate(raw.shape[-1], integer(sample.itemsize))
     base = replace(raw.base, shape=raw.shape[:-1], strides=raw.base.strides[:-1])
     return Structured((views.view_of(base, raw.ranks[:-1], FALSE),), sample.dtype)
 
 
-OPENERS.append(_open)
+UNBOXERS.append(_unbox)

@@ -31,7 +31,7 @@ def picked(objects: Objects, positions: Table) -> list[Any]:
 
 
 def is_same(new: Any, old: Any) -> bool:
-    """Whether they are one object, or numbers of one type with the same bits."""
+    """Whether two values are one object, or numbers of one type with the same bits."""
     if new is old or type(new) is not type(old) or type(new) not in SCALAR_KINDS or new != old:
         return new is old
     return bool(new and not SCALAR_KINDS[type(new)].is_complex) or repr(new) == repr(old)

@@ -1,4 +1,4 @@
-"""Puts arrays in memory: allocation, and loops that compute and assign their elements."""
+"""Materialisation of arrays: allocation, and loops that compute and assign their elements."""
 
 from __future__ import annotations
 
@@ -125,13 +125,13 @@ def in_memory(b: Builder, array: ArrayValue | Masked, name: str = "array") -> Vi
     return array if isinstance(array, View) else copy(b, array, name=name)
 
 
-def settle(b: Builder, value: Value, name: str = "array") -> Value:
+def materialise(b: Builder, value: Value, name: str = "array") -> Value:
     """The value with every array in it computed, so that it can be kept."""
     if isinstance(value, LazyArray | Masked):
         return in_memory(b, value, name)
     if isinstance(value, TupleValue):
-        value = replace(value, items=tuple(settle(b, item, name) for item in value.items))
-    return b.outside.identities.named(value)
+        value = replace(value, items=tuple(materialise(b, item, name) for item in value.items))
+    return b.input_objects.identities.named(value)
 
 
 def assign(b: Builder, target: View, source: ArrayValue, mask: ArrayValue | None = None) -> None:
@@ -227,4 +227,4 @@ def as_copy(b: Builder, array: ArrayValue, order: Sequence[int] | None = None) -
     ranks = views.ranks_of(views.memory_order(array.ranks) if order is None else order)
     if isinstance(array, LazyArray):
         return replace(array, ranks=ranks)
-    return views.formula(b, array.kind, array.shape, ranks, lambda i: views.element(b, array, i))
+    return views.lazy_array(b, array.kind, array.shape, ranks, lambda i: views.element(b, array, i))

@@ -1,4 +1,4 @@
-"""Turns values into what a kernel hands back, and into Python source that rebuilds the objects.
+"""Boxing of results: the words that a kernel returns, and Python source that rebuilds objects.
 
 The source reads the kernel's scalars as `w[0]`, `w[1]`, ... and its arrays as `r[2]`, `r[3]`, ...
 """
@@ -128,14 +128,14 @@ class Boxer:
         if origin.pool:
             return f"{origin.pool}[{n}]"
         copy = self._copy_source(value, number)
-        if self.b.outside.identities.has_serials(origin):
+        if self.b.input_objects.identities.has_serials(origin):
             copy = f"{self._serials()}.table().setdefault({n} or object(), {copy})"
         given = f"{self._pools()}[{n} >> {identities.POOL_SHIFT}][{n} & {identities.PLACE_MASK}]"
         return f"({given} if {n} > 0 else {copy})"
 
     def _is_numbered(self, origin: Origin) -> bool:
         """Notes that it is handed out, and tells whether to look for the very object."""
-        tracker, container = self.b.outside.identities, self._container
+        tracker, container = self.b.input_objects.identities, self._container
         if self.keeps_identities and not (container and container.places in self._containers):
             tracker.hand_out(origin, self._makers, in_container=container is not None)
         return self.keeps_identities and origin.number is not None
@@ -147,7 +147,7 @@ class Boxer:
         return name
 
     def _pools(self) -> str:
-        return self._first("pools", self.b.outside.identities.pools_source)
+        return self._first("pools", self.b.input_objects.identities.pools_source)
 
     def _serials(self) -> str:
         return self._first("serials", self.call(identities.Serials))
@@ -165,13 +165,13 @@ class Boxer:
                     expr = cast(expr, SCALAR_KINDS[value.type])
                 return number(expr) if is_ready else f"{constant(value.type)}({number(expr)})"
             case Constant(str(text)):
-                return self.b.outside.text_source(text)
+                return self.b.input_objects.text_source(text)
             case Constant(thing) if type(thing) is not tuple:
                 return constant(thing)
             case PyObjectValue(path):
                 return path
             case Choice(options, index):
-                texts = "".join(f"{self.b.outside.text_source(text)}, " for text in options)
+                texts = "".join(f"{self.b.input_objects.text_source(text)}, " for text in options)
                 return f"({texts})[{number(index)}]"
             case OptionalValue(present, inner, Constant()) if not holds_list(inner):
                 # An absent record's fields are arbitrary, so it is built only if it is there.
@@ -240,7 +240,7 @@ class Boxer:
         if isinstance(value, View):
             return self._escape(ReturnedArray(views.flattened(value), value.whole, is_users=True))
         if isinstance(value, Record):
-            self._note_record(value, is_unique=self.b.outside.is_original(value))
+            self._note_record(value, is_unique=self.b.input_objects.is_original(value))
             return value.source(self, self.word)
         return self.once(value.owner, self.items_source(value))
 
@@ -335,7 +335,7 @@ class Boxer:
         return f"{columns[0]}.tolist()" if number.type in PYTHON_KINDS else f"list({columns[0]})"
 
     def _note_records_in(self, items: ListValue, record: Value) -> None:
-        may_repeat = any(("repeats", p) in self.b.lessons.facts for p in items.items.places)
+        may_repeat = any(("repeats", p) in self.b.inference.facts for p in items.items.places)
         for part in parts_in(record):
             if isinstance(part, Record):
                 if may_repeat and part.is_mutable:

@@ -1,4 +1,4 @@
-"""The state of one lowering: statements so far, variables' values, and ways to fail."""
+"""The IR builder: statements so far, the variable environment, and run-time checks."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class InlinedScope:
     nonlocals: frozenset[str] = frozenset()  # its variables that inner functions may assign
     leave: Callable[[Value], NoReturn] | None = None
     loops: list[dict[type[ast.stmt], Callable[[], NoReturn]]] = field(default_factory=list)
-    is_routine: bool = False  # one of autopar's own, whose indices and counters need no checks
+    is_prelude: bool = False  # one of autopar's own, whose indices and counters need no checks
     is_shared: bool = False  # it holds an object's attributes, which any call may assign
     serial: int = field(default_factory=ir.next_serial)
 
@@ -106,7 +106,7 @@ class InferenceState:
     recursive: dict[ast.stmt, set[str]] = field(default_factory=dict)
     nestings: dict[Hashable, Nesting] = field(default_factory=dict)
     texts: dict[int, str | bytes] = field(default_factory=dict)  # constants used as data, by id
-    facts: set[Hashable] = field(default_factory=set)  # see `Builder.learn`
+    facts: set[Hashable] = field(default_factory=set)  # see `Builder.refine_and_restart`
     eager: bool = False  # compute each array expression at once
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
 
@@ -117,12 +117,12 @@ class Builder:
     root: InlinedScope  # the region's own
     scope: InlinedScope
     span: Span
-    outside: InputObjects
+    input_objects: InputObjects
     # Says why a function may not be inlined, or gives None if it may.
     objection_to: Callable[[FunctionType], str | None]
 
     def __init__(
-        self, visitor: Visitor, inputs: Inputs, lessons: InferenceState, *, exact: bool
+        self, visitor: Visitor, inputs: Inputs, inference: InferenceState, *, exact: bool
     ) -> None:
         self.visitor = visitor
         # Bound here, as a method that forwards would cost a frame at each level of nesting.
@@ -133,7 +133,7 @@ class Builder:
         self.bind: Callable[[ast.expr, Value], None] = MethodType(visitor.assignment, self)
         self.statement: Callable[[ast.stmt, Live], None] = MethodType(visitor.statement, self)
         self.block: Callable[[Sequence[ast.stmt], Live], None] = MethodType(visitor.block, self)
-        self.inputs, self.lessons = inputs, lessons
+        self.inputs, self.inference = inputs, inference
         self.assumptions: Assumptions = inputs.assumptions
         self.exact = exact
         self.fp_errors: frozenset[FpError] = frozenset()  # those that must be noticed here
@@ -156,15 +156,15 @@ class Builder:
         self.written: list[Expr] = []  # the owner in each write so far
         self.loaded: list[Expr] = []  # and in each read
         self.leaves_errors_to_cpython = False  # whether every failure replays
-        self.held: DeferredCalls | None = None
+        self.deferred_calls: DeferredCalls | None = None
         # Inside `try`: deals with a check and gives None, or gives how it is to fail.
         self.divert: Callable[[Expr, Failure], Failure | None] | None = None
         self.numpy_depth = 0  # of the loops that the plain code runs inside NumPy
-        self.snapshots: list[DeferredCopy] = []  # each one again whenever it is read
+        self.deferred_copies: list[DeferredCopy] = []  # each one again whenever it is read
         self.epoch = 0
         self.loop_depth = 0  # of the user's own loops
-        self.has_work = False  # a loop that is more than a chore; see `chores`
-        self.is_chore = False
+        self.has_work = False  # a loop that is more than overhead; see `overhead_loops`
+        self.is_overhead = False
         self.has_approximate_float32 = False
         self.resized: list[ItemType] = []
         self.changed: list[ItemType] = []  # those too whose items were only assigned
@@ -207,29 +207,30 @@ class Builder:
         return live | self.scope.always_live
 
     @property
-    def watchful(self) -> bool:
+    def traps_fp(self) -> bool:
+        """Whether any floating-point error must be noticed here."""
         return bool(self.fp_errors)
 
-    def learn(self, *facts: Hashable) -> None:
-        """Starts over with the facts among the lessons, unless they are there already."""
-        if not self.lessons.facts.issuperset(facts):
-            self.lessons.facts.update(facts)
+    def refine_and_restart(self, *facts: Hashable) -> None:
+        """Adds facts to the inference state and restarts lowering, unless it has them already."""
+        if not self.inference.facts.issuperset(facts):
+            self.inference.facts.update(facts)
             raise Retry
 
     @contextmanager
-    def chores(self) -> Iterator[None]:
+    def overhead_loops(self) -> Iterator[None]:
         """Loops that only hash, compare or copy, as CPython does at least as fast in one step."""
-        outer, self.is_chore = self.is_chore, True
+        outer, self.is_overhead = self.is_overhead, True
         try:
             yield
         finally:
-            self.is_chore = outer
+            self.is_overhead = outer
 
     def at(self, node: ast.stmt | ast.expr) -> AbstractContextManager[None]:
         return self.at_span(self.span_of(node))
 
     def span_of(self, node: ast.stmt | ast.expr) -> Span:
-        if self.scope.is_routine:
+        if self.scope.is_prelude:
             return self.span
         place = (id(node), self.scope.caller)
         if place not in self._span_of:

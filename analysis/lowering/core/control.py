@@ -1,4 +1,4 @@
-"""Branches, jumps and loops, and the values that variables have where paths meet."""
+"""Structured control flow, with cells for phi nodes at join points and type widening in loops."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ class JoinPoint:
 
 @dataclass(eq=False)
 class Edge:
-    """One way to a meeting. `tail` will receive the assignments that end it."""
+    """One way to a join point. `tail` will receive the assignments that end it."""
 
-    meeting: JoinPoint
+    join_point: JoinPoint
     env: dict[Key, Value]
     value: Value
     tail: list[Stmt]
@@ -73,11 +73,11 @@ def _common_layout(b: Builder, values: Sequence[Value], horizon: int) -> Layout:
     return reduce(lambda x, y: widen(b, x, y), (layout_of(b, v, horizon) for v in values))
 
 
-def _meet(
+def _join(
     b: Builder, edges: Sequence[Edge], before: dict[Key, Value], horizon: int
 ) -> Callable[[], Value]:
     """Ends each edge by filling cells. The result reads them, once the edges have been emitted."""
-    meeting = edges[0].meeting
+    join_point = edges[0].join_point
     env = dict(before)
     rows: dict[Key, JoinCells] = {}
 
@@ -92,7 +92,9 @@ def _meet(
         if all(edge.env.get(key) is before.get(key) for edge in edges):
             continue
         is_dead = (
-            key[0] is meeting.scope and meeting.live is not None and key[1] not in meeting.live
+            key[0] is join_point.scope
+            and join_point.live is not None
+            and key[1] not in join_point.live
         )
         if is_dead or key[0].serial >= horizon:
             env[key] = DEAD
@@ -120,7 +122,7 @@ def branch(
     """Lowers one of two alternatives. Any array that they give must be in memory."""
     if isinstance(condition, Const):
         return (then if condition.value else otherwise)() or NONE
-    meeting, before, horizon = JoinPoint(b.scope, live), b.env, ir.next_serial()
+    join_point, before, horizon = JoinPoint(b.scope, live), b.env, ir.next_serial()
     arms: list[list[Stmt]] = []
     edges = []
     for lower in (then, otherwise):
@@ -129,7 +131,7 @@ def branch(
             arms.append(arm)
             try:
                 value = lower() or NONE
-                edges.append(Edge(meeting, b.env, value, arm))
+                edges.append(Edge(join_point, b.env, value, arm))
             except PathEnded:
                 pass
     if len(edges) == 1:
@@ -139,7 +141,7 @@ def branch(
         b.body += edge.tail
         b.env = edge.env
         return edge.value
-    arrive = _meet(b, edges, before, horizon) if edges else None
+    arrive = _join(b, edges, before, horizon) if edges else None
     b.emit(ir.If(condition, tuple(arms[0]), tuple(arms[1]), b.span))
     if arrive is None:
         raise PathEnded
@@ -162,49 +164,49 @@ def choose(b: Builder, condition: Expr, chosen: Value, otherwise: Value) -> Valu
     return value
 
 
-def jump(b: Builder, meeting: JoinPoint, value: Value = NONE) -> NoReturn:
-    b.edges.append(Edge(meeting, dict(b.env), value, []))
+def jump(b: Builder, join_point: JoinPoint, value: Value = NONE) -> NoReturn:
+    b.edges.append(Edge(join_point, dict(b.env), value, []))
     b.emit(ir.Exit(b.edges[-1].label, b.span))
     raise PathEnded
 
 
-def block(b: Builder, meeting: JoinPoint, lower: Callable[[], Value | None]) -> Value:
-    """Lowers code that may jump to the meeting, which comes right after it."""
+def block(b: Builder, join_point: JoinPoint, lower: Callable[[], Value | None]) -> Value:
+    """Lowers code that may jump to the join point, which comes right after it."""
     before, horizon = b.env, ir.next_serial()
     b.env = dict(before)
     fallen = []
     with b.nested() as body:
         try:
             value = lower() or NONE
-            fallen.append(Edge(meeting, b.env, value, body))
+            fallen.append(Edge(join_point, b.env, value, body))
         except PathEnded:
             pass
-    return close(b, meeting, body, fallen, before, horizon)
+    return close(b, join_point, body, fallen, before, horizon)
 
 
 def close(
     b: Builder,
-    meeting: JoinPoint,
+    join_point: JoinPoint,
     body: list[Stmt],
     fallen: list[Edge],
     before: dict[Key, Value],
     horizon: int,
 ) -> Value:
-    """Emits a block that began with the variables `before`, and continues at its meeting."""
-    jumps = {edge.label: edge for edge in b.edges if edge.meeting is meeting}
+    """Emits a block that began with the variables `before`, and continues at its join point."""
+    jumps = {edge.label: edge for edge in b.edges if edge.join_point is join_point}
     if not jumps:
         b.body += body
         if not fallen:
             raise PathEnded
         return fallen[0].value
-    arrive = _meet(b, [*jumps.values(), *fallen], before, horizon)
+    arrive = _join(b, [*jumps.values(), *fallen], before, horizon)
 
     def completed(statement: Stmt) -> list[Stmt]:
         if isinstance(statement, ir.Exit) and statement.label in jumps:
-            return [*jumps[statement.label].tail, ir.Exit(meeting.label, statement.span)]
+            return [*jumps[statement.label].tail, ir.Exit(join_point.label, statement.span)]
         return [statement]
 
-    b.emit(ir.Block(meeting.label, rewrite(tuple(body), completed), b.span))
+    b.emit(ir.Block(join_point.label, rewrite(tuple(body), completed), b.span))
     return arrive()
 
 
@@ -218,10 +220,10 @@ def loop(
 ) -> None:
     """Repeats a body `count` times, or until it jumps out, widening types until they settle."""
     before, horizon, span = b.env, ir.next_serial(), b.span
-    is_outermost = not (b.loop_depth or from_numpy or b.scope.is_routine)
-    shared_reads, is_late = b.inputs.shared_reads, is_outermost and b.outside.writes_back
-    container_reads = b.outside.reads
-    b.has_work |= not (b.is_chore or b.scope.is_routine)
+    is_outermost = not (b.loop_depth or from_numpy or b.scope.is_prelude)
+    shared_reads, is_late = b.inputs.shared_reads, is_outermost and b.input_objects.writes_back
+    container_reads = b.input_objects.reads
+    b.has_work |= not (b.is_overhead or b.scope.is_prelude)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
         rows = {key: JoinCells(key[1], layout) for key, layout in layouts.items()}
@@ -260,7 +262,7 @@ def loop(
     for key, row in rows.items():
         row.write(b, value_of(b, before, key))
     if is_outermost:
-        reads = b.inputs.shared_reads > shared_reads, b.outside.reads > container_reads
+        reads = b.inputs.shared_reads > shared_reads, b.input_objects.reads > container_reads
         b.outer_loops[span] = OuterLoop(b.outer_statement, tuple(rows), *reads, is_late)
     if count is None:
         b.emit(ir.While(tuple(body), span))

@@ -1,4 +1,4 @@
-"""Lets a copy stand for a list or array that has two names, provided that nothing tells them apart.
+"""Copies in place of aliases: a copy stands for a list or array if nothing tells them apart.
 
 That is how a history is kept: `path.append(state)`, and then on to a new `state`.
 """
@@ -30,9 +30,9 @@ class _CopyAlias:
 def freeze(
     b: Builder, what: str, owner: Expr, container: Expr | None, *, is_only: bool = False
 ) -> None:
-    closing = b.outside.closings.setdefault(_verify, partial(_verify, []))
-    assert isinstance(closing, partial)
-    closing.args[0].append(_CopyAlias(what, owner, container, b.read(ZERO), is_only))
+    finaliser = b.input_objects.finalisers.setdefault(_verify, partial(_verify, []))
+    assert isinstance(finaliser, partial)
+    finaliser.args[0].append(_CopyAlias(what, owner, container, b.read(ZERO), is_only))
 
 
 def _verify(twins: list[_CopyAlias], program: ir.Program) -> list[str]:

@@ -1,4 +1,4 @@
-"""Lets compiled code read memory later than CPython does, provided that nothing writes it between.
+"""Deferred reads: memory is read later than in CPython, provided that nothing writes it between.
 
 `itertools.product` copies its inputs first, for one, and a loop nest reads them as it goes.
 """
@@ -40,7 +40,7 @@ class DeferredCopy:
         self._owners.update(Counter(b.loaded[read:]) - self._aside[0])
         self._early.update(Counter(b.written[written:]) - self._aside[1])
         self._writes = slice(self._writes.start, None)
-        b.snapshots.append(self)
+        b.deferred_copies.append(self)
 
     @contextmanager
     def apart(self) -> Iterator[None]:
@@ -72,8 +72,8 @@ class DeferredCopy:
 
 
 def verify(b: Builder, body: ir.Body) -> None:
-    if b.snapshots:
+    if b.deferred_copies:
         aliasing = Aliasing(ir.Program(tuple(b.inputs.native.values()), (), body, b.exact))
         defined = assigned(body) | b.assumptions.samples.keys() | {ANYWHERE}
-        for snapshot in dict.fromkeys(b.snapshots):
-            snapshot.verify(aliasing, defined)
+        for deferred in dict.fromkeys(b.deferred_copies):
+            deferred.verify(aliasing, defined)

@@ -1,4 +1,4 @@
-"""What of a region's work other code could see before it ends, and what it could fail to see."""
+"""Effect analysis: what other code could see of a region early, and what the region could miss."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def written_arrays(b: Builder, program: ir.Program, aliasing: Aliasing) -> tuple
         position
         for position, (path, given) in enumerate(b.inputs.native.items())
         if isinstance(given, ir.ArrayInput) and given.array.owner in sources
-        if not (path in b.inputs.tables or path in b.inputs.lent)
+        if not (path in b.inputs.tables or path in b.inputs.rng_records)
         if given.array.owner not in b.scratch
     )
 
@@ -56,7 +56,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
     # What is made before the first statement is a copy of an input, or a log for the host.
     shared: set[ir.Expr] = {s.owner for s in walk(b.prologue) if isinstance(s, ir.Allocate)}
     for path, given in inputs.native.items():
-        if isinstance(given, ir.ArrayInput) and path not in inputs.lent:
+        if isinstance(given, ir.ArrayInput) and path not in inputs.rng_records:
             shared |= {given.array.owner} - b.scratch
 
     def is_shared(touch: MemoryAccess) -> bool:
@@ -90,7 +90,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
     )
     return Effects(
         written_arrays(b, program, aliasing),
-        b.outside.writes_back,
+        b.input_objects.writes_back,
         b.prints,
         variables,
         tuple(dict.fromkeys(seen.statement for seen in b.outer_loops.values() if seen.statement)),
@@ -98,7 +98,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         tuple(polling),
         may_wait,
         recursion_polls,
-        bool(b.outer_loops or b.lessons.recursive),
+        bool(b.outer_loops or b.inference.recursive),
         any(seen.follows_write_back for seen in b.outer_loops.values()),
     )
 

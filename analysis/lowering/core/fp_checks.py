@@ -1,4 +1,4 @@
-"""Detects the operations of which NumPy would warn.
+"""Floating-point exception checks, for the operations of which NumPy would warn.
 
 Usually the processor's floating-point flags do that for nothing, and a kernel that raised one is
 rolled back. Where that keeps happening, or cannot be done, each operation is checked instead.
@@ -29,7 +29,7 @@ from autopar.analysis.lowering.core.builder import Builder, Failure, FpWarning
 from autopar.analysis.passes.dead_code import remove_dead_code
 
 WARNS = "NumPy has a warning to give"
-CHECKS_EACH = "checks each operation"  # a lesson
+CHECKS_EACH = "checks each operation"  # a fact for the inference state
 # These ufuncs make nothing infinite or NaN that was not.
 _HARMLESS = frozenset(
     {"negative", "positive", "conjugate", "fabs", "absolute", "sign", "copysign"}
@@ -41,7 +41,7 @@ _PLAIN = frozenset({"add", "subtract", "multiply", "divide", "sqrt", "square", "
 
 def watch_floats(b: Builder, result: Expr, *operands: Expr, operation: str = "cast") -> Expr:
     """Notices a result that is infinite or NaN afresh. `operation` is NumPy's name for the step."""
-    if not (b.watchful and result.kind.is_inexact) or result in operands:
+    if not (b.traps_fp and result.kind.is_inexact) or result in operands:
         return result
     definition = b.definitions.get(result, result)
     name = definition.name if isinstance(definition, ir.Op) else ""
@@ -70,7 +70,7 @@ def watch_floats(b: Builder, result: Expr, *operands: Expr, operation: str = "ca
 
 def watch_total(b: Builder, total: Expr) -> Expr:
     """For a sum or a product, whose steps are not watched one by one."""
-    if b.watchful and total.kind.is_inexact and not _is_left_to_flags(b, total):
+    if b.traps_fp and total.kind.is_inexact and not _is_left_to_flags(b, total):
         b.replay_unless(is_finite(total), WARNS)
     return total
 
@@ -86,12 +86,14 @@ def require_flagged_results_used(b: Builder, program: ir.Program) -> None:
     if not b.flagged:
         return
     dead = assigned(program.body) - assigned(remove_dead_code(program).body)
-    b.learn(*((CHECKS_EACH, span.route) for result, span in b.flagged if result in dead))
+    b.refine_and_restart(
+        *((CHECKS_EACH, span.route) for result, span in b.flagged if result in dead)
+    )
 
 
 def _is_left_to_flags(b: Builder, result: Expr) -> bool:
-    lessons = b.lessons.facts
-    if not b.has_fp_flags or CHECKS_EACH in lessons or (CHECKS_EACH, b.span.route) in lessons:
+    inference = b.inference.facts
+    if not b.has_fp_flags or CHECKS_EACH in inference or (CHECKS_EACH, b.span.route) in inference:
         return False
     definition = b.definitions.get(result)
     if definition is not None and not definition.variables:  # LLVM would fold it

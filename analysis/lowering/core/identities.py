@@ -50,7 +50,7 @@ class Identities:
     _pools: dict[str, int] = field(default_factory=dict)
     _repeats: bool | None = None  # see `copying`
     _counter: Var | None = None
-    _stowed: set[Hashable] = field(default_factory=set)
+    _stored: set[Hashable] = field(default_factory=set)
 
     def base_of(self, pool: str) -> int:
         return self._pools.setdefault(pool, len(self._pools) + 1) << POOL_SHIFT
@@ -73,12 +73,12 @@ class Identities:
         b, maker = self.b, _Made(self.b.span.route)
         born = next((token for token in b.fresh if isinstance(token, _Pass)), _Pass())
         b.fresh.add(born)
-        serial = self._next_serial() if ("numbered", maker) in b.lessons.facts else None
+        serial = self._next_serial() if ("numbered", maker) in b.inference.facts else None
         assert isinstance(value, Scalar | Record | TupleValue)
         return replace(value, origin=Origin(maker, serial, born=born))
 
     def _next_serial(self) -> Expr:
-        b, is_shared = self.b, bool(self.b.lessons.recursive)  # each call has cells of its own
+        b, is_shared = self.b, bool(self.b.inference.recursive)  # each call has cells of its own
         if self._counter is None:
             if is_shared:
                 self._counter = Var("serials", ScalarType.POINTER)
@@ -96,16 +96,16 @@ class Identities:
         )
         return minus(ZERO, count)
 
-    def stowed(self, value: Value, places: Collection[Hashable]) -> Value:
+    def stored(self, value: Value, places: Collection[Hashable]) -> Value:
         """Notes that the value goes into a container, and whether it may do so repeatedly."""
         b, value = self.b, self.named(value)
         origin, repeats = origin_of(value), self._repeats
-        if origin and repeats is None and not (b.scope.is_routine or b.numpy_depth):
+        if origin and repeats is None and not (b.scope.is_prelude or b.numpy_depth):
             occasion = (origin.maker, origin.born, frozenset(places))
-            repeats = origin.born not in b.fresh or occasion in self._stowed
-            self._stowed.add(occasion)
+            repeats = origin.born not in b.fresh or occasion in self._stored
+            self._stored.add(occasion)
         if origin and repeats:
-            b.lessons.facts.add(("repeated", origin.maker))
+            b.inference.facts.add(("repeated", origin.maker))
         return value
 
     @contextmanager
@@ -119,10 +119,10 @@ class Identities:
 
     def unify(self, first: Hashable, second: Hashable) -> None:
         if first and second and first != second:
-            self.b.lessons.facts.add(("meet", first, second))
+            self.b.inference.facts.add(("meet", first, second))
 
     def _class_of(self, maker: Hashable) -> set[Hashable]:
-        facts = self.b.lessons.facts
+        facts = self.b.inference.facts
         edges = [set(fact[1:]) for fact in facts if isinstance(fact, tuple) and fact[0] == "meet"]
         makers = {maker}
         while more := [edge for edge in edges if len(edge & makers) == 1]:
@@ -130,7 +130,7 @@ class Identities:
         return makers
 
     def has_serials(self, origin: Origin) -> bool:
-        return any(("numbered", m) in self.b.lessons.facts for m in self._class_of(origin.maker))
+        return any(("numbered", m) in self.b.inference.facts for m in self._class_of(origin.maker))
 
     def hand_out(self, origin: Origin, others: set[Hashable], *, in_container: bool) -> None:
         """Starts over if the object needs a serial number. The others were handed out before."""
@@ -141,13 +141,13 @@ class Identities:
                 # Only a float that is NaN carries a number.
                 is_nan = np.isnan(b.inputs.sample_at(path))
                 b.inputs.guard(f"{path} {'!=' if is_nan else '=='} {path}")
-        may_repeat = in_container and any(("repeated", m) in b.lessons.facts for m in makers)
+        may_repeat = in_container and any(("repeated", m) in b.inference.facts for m in makers)
         if may_repeat or not others.isdisjoint(makers):
             facts = [("numbered", maker) for maker in makers if isinstance(maker, _Made)]
-            missing = [fact for fact in facts if fact not in b.lessons.facts]
-            b.lessons.facts.update(missing[1:])
+            missing = [fact for fact in facts if fact not in b.inference.facts]
+            b.inference.facts.update(missing[1:])
             for fact in missing[:1]:
-                b.learn(fact)
+                b.refine_and_restart(fact)
         others |= makers
 
 

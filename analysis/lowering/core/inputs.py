@@ -1,4 +1,4 @@
-"""Reads a region's inputs from live objects, and records how to read and guard them again.
+"""Input specialisation and guards: reads live objects, and records how to fetch and check them.
 
 The record is Python source: each step is a line that fetches a value or tests one.
 """
@@ -96,7 +96,7 @@ class Inputs:
     def __init__(
         self,
         arguments: Sequence[Any],
-        lessons: Collection[Hashable] = (),
+        facts: Collection[Hashable] = (),
         conversions: dict[Hashable, Any] | None = None,
     ) -> None:
         """Attempts at one region share `conversions`, so that each is done once."""
@@ -106,7 +106,7 @@ class Inputs:
         self.constants: dict[str, Any] = {}
         self.native: dict[str, ScalarInput | ArrayInput] = {}  # by path, in calling order
         # By the path of its record: each random generator or list of them, and its value.
-        self.lent: dict[str, tuple[PyObjectValue, Value]] = {}
+        self.rng_records: dict[str, tuple[PyObjectValue, Value]] = {}
         self.fetched: dict[str, str] = {}  # the path of each attribute and item, by its source
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
         self.slowness = 1.0  # of the plain code, against what its statements would suggest
@@ -124,7 +124,7 @@ class Inputs:
         self._watched: set[int] = set()
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
-        self._lessons = lessons
+        self._facts = facts
         self._equal_constants: dict[Any, Any] = {}
         self._derived: dict[str, Path] = {}
         self._values: dict[str, Value] = {}
@@ -257,7 +257,7 @@ class Inputs:
         self.fetched[f"{owner.path}.{name}"] = self.fetched[source]
         return value, False
 
-    def constant_host(self, thing: Any) -> PyObjectValue:
+    def constant_object(self, thing: Any) -> PyObjectValue:
         self._samples[self.constant(thing)] = thing
         return PyObjectValue(self.constant(thing), thing)
 
@@ -332,9 +332,7 @@ class Inputs:
         self.guard(f"type({path}) is {self.constant(kind)}")
         self.watch(kind)
         is_option = kind is str and len(sample) <= _LONGEST_OPTION
-        if (is_option and ("text", id(sample)) not in self._lessons) or isinstance(
-            sample, np.dtype
-        ):
+        if (is_option and ("text", id(sample)) not in self._facts) or isinstance(sample, np.dtype):
             self.options[id(sample)] = path
             self.guard(f"{path} == {self.constant(sample)}")
             return Constant(sample)

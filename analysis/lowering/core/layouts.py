@@ -1,4 +1,4 @@
-"""How values from different paths, or the items of a list, share one row of machine scalars."""
+"""The type lattice: layouts flatten values to machine scalars, and widen where paths join."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class OriginLayout:
         return [ScalarType.I64] * self.is_numbered
 
     def flatten(self, b: Builder, origin: Origin | None) -> list[Expr]:
-        return [b.outside.identities.number_of(origin)] if self.is_numbered else []
+        return [b.input_objects.identities.number_of(origin)] if self.is_numbered else []
 
     def rebuild(self, fields: Iterator[Expr]) -> Origin | None:
         number = next(fields) if self.is_numbered else None
@@ -87,7 +87,7 @@ class OriginLayout:
     def widened(self, b: Builder, other: OriginLayout) -> OriginLayout:
         if not (self.is_known and other.is_known):
             return self if self.is_known else other
-        b.outside.identities.unify(self.maker, other.maker)
+        b.input_objects.identities.unify(self.maker, other.maker)
         born = self.born if self.born is other.born else None
         return OriginLayout(True, self.is_numbered or other.is_numbered, self.maker, born)
 
@@ -164,11 +164,11 @@ class TupleLayout(Layout):
         return [kind for item in self.items for kind in item.kinds()] + self.origin.kinds()
 
     def flatten(self, b: Builder, value: TupleValue | PyObjectValue) -> list[Expr]:
-        opened = b.outside.opened(value)
-        assert isinstance(opened, TupleValue)
-        pairs = zip(self.items, opened.items, strict=True)
+        unboxed = b.input_objects.unboxed(value)
+        assert isinstance(unboxed, TupleValue)
+        pairs = zip(self.items, unboxed.items, strict=True)
         fields = [expr for layout, item in pairs for expr in layout.flatten(b, item)]
-        return fields + self.origin.flatten(b, opened.origin)
+        return fields + self.origin.flatten(b, unboxed.origin)
 
     def rebuild(self, fields: Iterator[Expr]) -> Value:
         items = tuple(item.rebuild(fields) for item in self.items)
@@ -185,7 +185,7 @@ class CompoundLayout(Layout):
         return TupleLayout(self.parts).kinds() + self.origin.kinds()
 
     def flatten(self, b: Builder, value: Value) -> list[Expr]:
-        value = b.outside.residence(value)
+        value = b.input_objects.copy_if_any(value)
         has_form = isinstance(value, Compound) and replace(value, parts=()) == self.form
         compound = (
             value if has_form and isinstance(value, Compound) else self.form.converted(b, value)
@@ -288,7 +288,7 @@ class ListLayout(Layout):
         return [ScalarType.POINTER, *nested]
 
     def flatten(self, b: Builder, value: ListValue | PyObjectValue) -> list[Expr]:
-        items = b.outside.residence(value)
+        items = b.input_objects.copy_if_any(value)
         assert isinstance(items, ListValue)
         nested = (
             [items.extents, *self.flatten(b, items.data)] if items.extents and items.data else []
@@ -307,7 +307,7 @@ class ListLayout(Layout):
 
 def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
     """`horizon` is the serial of the first variable that is out of scope where paths meet."""
-    value = b.outside.residence(value)
+    value = b.input_objects.copy_if_any(value)
     match value:
         case Scalar():
             literals = (value.expr.value,) if isinstance(value.expr, Const) else value.literals
@@ -398,9 +398,9 @@ def _keep_rows_apart(b: Builder, row: CompoundLayout) -> None:
     container = row.parts[0] if row.parts else None
     if isinstance(container, ListLayout) and container.items.nesting:
         facts = {("keeps rows", place) for place in container.places}
-        if not facts <= b.lessons.facts:
-            b.lessons.facts |= facts
-            b.lessons.nestings.update(dict.fromkeys(container.places, Nesting.SINK))
+        if not facts <= b.inference.facts:
+            b.inference.facts |= facts
+            b.inference.nestings.update(dict.fromkeys(container.places, Nesting.SINK))
             raise Retry
 
 
@@ -419,10 +419,10 @@ def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
     value = other.rebuild(Var("part", kind) for kind in other.kinds())
     with b.nested():
         if isinstance(value, PyObjectValue):
-            b.outside.move_in(value)
-            opened = b.outside.opened(value) if isinstance(model, TupleLayout) else None
-            if isinstance(opened, TupleValue):
-                return layout_of(b, opened, 0)
+            b.input_objects.copy_in(value)
+            unboxed = b.input_objects.unboxed(value) if isinstance(model, TupleLayout) else None
+            if isinstance(unboxed, TupleValue):
+                return layout_of(b, unboxed, 0)
         converted = model.form.converted(b, value) if isinstance(model, CompoundLayout) else None
         return layout_of(b, converted, 0) if converted else None
 
@@ -459,14 +459,14 @@ def _joined(b: Builder, first: ItemType, second: ItemType) -> ItemType | Layout:
     places, mine, other = first.places | second.places, first.layout, second.layout
     if first.nesting != second.nesting:
         nesting = max(filter(None, (first.nesting, second.nesting)))
-        b.lessons.nestings.update(dict.fromkeys(places, nesting))
+        b.inference.nestings.update(dict.fromkeys(places, nesting))
         raise Retry
     if mine != other:
         layout = widen(b, mine, other) if mine and other else mine or other
         assert layout
         if _is_unusable(layout):
             return layout
-        b.lessons.item_layouts.update(dict.fromkeys(places, layout))
+        b.inference.item_layouts.update(dict.fromkeys(places, layout))
         raise Retry
     if mine and other:
         widen(b, mine, other)  # which unifies the origins of their items
@@ -478,7 +478,7 @@ def _joined(b: Builder, first: ItemType, second: ItemType) -> ItemType | Layout:
 
 
 def is_plain_data(layout: Layout) -> bool:
-    """Whether it is made of numbers and constants alone, with no reference to memory."""
+    """Whether a layout is made of numbers and constants alone, with no reference to memory."""
     match layout:
         case OptionalLayout():
             return is_plain_data(layout.inner)

@@ -1,4 +1,4 @@
-"""A list's own memory: records of machine scalars, packed with no padding."""
+"""List storage: a growable buffer of records of machine scalars, packed with no padding."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def new_at(b: Builder, place: Hashable, depth: int = 1) -> ListValue:
     """The lists made at one place hold items of one layout, in every attempt at lowering."""
     if depth > _DEEPEST:
         raise TooLarge(f"its lists nest more than {_DEEPEST} deep")
-    owner, nesting = buffer(b, "list"), b.lessons.nestings.get(place)
-    items = ItemType(frozenset({place}), b.lessons.item_layouts.get(place), nesting=nesting)
+    owner, nesting = buffer(b, "list"), b.inference.nestings.get(place)
+    items = ItemType(frozenset({place}), b.inference.item_layouts.get(place), nesting=nesting)
     b.fresh.add(owner)
     if nesting is None:
         return ListValue(owner, items)
@@ -65,7 +65,7 @@ def fields_of(b: Builder, items: ListValue, value: Value) -> list[Expr]:
     needed = widen(b, held, given) if held else given
     if not is_plain_data(needed):
         raise MixedTypes(f"a container holds {value.describe()} among items of another form")
-    b.lessons.item_layouts.update(dict.fromkeys(items.items.places, needed))
+    b.inference.item_layouts.update(dict.fromkeys(items.items.places, needed))
     if needed != held and (held or items.items.was_read):
         raise Retry
     items.items.layout = needed

@@ -1,4 +1,4 @@
-"""The primitives of lists, whatever holds their items; and lists as arrays."""
+"""List primitives for every representation of a list, and conversion of lists to arrays."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def indexed(b: Builder, items: AnyList) -> Indexed:
 
 def to_array(b: Builder, value: Value, kind: ScalarType | None = None) -> ArrayValue:
     """What `np.array` makes of a list or tuple of numbers, or of equally long rows of them."""
-    value = b.outside.opened(value)
+    value = b.input_objects.unboxed(value)
     if isinstance(value, TupleValue) and value.items:
         items = new(b, "items")
         for part in value.items:
@@ -140,7 +140,7 @@ class _ListAsArray:
                     return list_storage.load(
                         b, _own(items), list_storage.columns(b, _own(items)), (ZERO,)
                     )
-                return b.outside.opened(item(b, items, ZERO))
+                return b.input_objects.unboxed(item(b, items, ZERO))
         except PathEnded:
             raise NumpyForm("it makes an array from a list that is always empty") from None
 
@@ -149,7 +149,7 @@ class _ListAsArray:
         steps = list(zip(indices, self.shape, strict=False))
         if self._width:
             steps[:2] = [(plus(times(indices[0], self._width), indices[1]), ZERO)]
-        value = b.outside.opened(item(b, found, steps[0][0]))
+        value = b.input_objects.unboxed(item(b, found, steps[0][0]))
         for position, (index, expected) in enumerate(steps[1:], 1):
             if isinstance(value, View):
                 for have, (_, want) in zip(value.shape, steps[position:], strict=True):
@@ -157,7 +157,7 @@ class _ListAsArray:
                 return numpy_scalar(views.element(b, value, [k for k, _ in steps[position:]]))
             is_alike = op("eq", length(b, _as_list(value)), expected)
             b.replay_unless(is_alike, "the rows of a list differ in length")
-            value = b.outside.opened(item(b, _as_list(value), index))
+            value = b.input_objects.unboxed(item(b, _as_list(value), index))
         return value
 
 

@@ -1,4 +1,4 @@
-"""Keeps a region from writing bytes that another of its inputs has at other addresses."""
+"""Virtual-aliasing guard: a region must not write bytes that another input maps elsewhere."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def require_none(inputs: Inputs, program: ir.Program) -> None:
     paths = {
         given.array.owner: Path(path)
         for path, given in inputs.native.items()
-        if isinstance(given, ir.ArrayInput) and path not in inputs.lent
+        if isinstance(given, ir.ArrayInput) and path not in inputs.rng_records
     }
     if len(paths) < 2 or inputs.has_device_arrays:
         return

@@ -1,4 +1,4 @@
-"""Lists inside lists.
+"""Flattening of nested lists into one data buffer, as a grid or with a table of extents.
 
 A container keeps the items of all its inner lists in one list of its own, `data`, so that memory
 never holds a pointer. Putting a list in a container thus moves it, which is sound only for one that
@@ -55,8 +55,8 @@ class InnerListRef(Compound):
     def describe(self) -> str:
         return "an array" if self.is_array else "a list"
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return packer.row_source(number(self.integer(0)))
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return boxer.row_source(number(self.integer(0)))
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,13 @@ class InnerList(ListView):
         if not self._is_in_grid(b) or data.data:
             put(b, data, plus(self._start(b), index), value)
             return
-        fields = list_storage.fields_of(b, data, _stowed(b, data, value))
+        fields = list_storage.fields_of(b, data, _stored(b, data, value))
         list_storage.store(b, self._grid(b), (self.integer(1), index), fields)
 
     def append(self, b: Builder, value: Value) -> None:
         outer, data, place = self.outer, _data(self.outer), (self.integer(1),)
         require(b, outer, Nesting.RAGGED)
-        fields = list_storage.fields_of(b, data, _stowed(b, data, value))
+        fields = list_storage.fields_of(b, data, _stored(b, data, value))
         start, count, room = (b.read(Load(field, place)) for field in _extents(b, outer))
 
         def move_to_the_end() -> None:
@@ -123,8 +123,8 @@ class InnerList(ListView):
         b.resized.append(_data(self.outer).items)
         b.changed.append(self.outer.items)
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return f"{packer.rows_source(self.outer)}[{number(self.integer(1))}]"
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return f"{boxer.rows_source(self.outer)}[{number(self.integer(1))}]"
 
     def _is_in_grid(self, b: Builder) -> bool:
         require(b, self.outer, Nesting.GRID)
@@ -164,7 +164,7 @@ def _extents(b: Builder, ragged: ListValue) -> list[Array]:
 def require(b: Builder, items: ListValue, nesting: Nesting) -> None:
     """Starts over unless the list keeps its rows in this way, or in one that allows more."""
     if (items.items.nesting or 0) < nesting:
-        b.lessons.nestings.update(dict.fromkeys(items.items.places, nesting))
+        b.inference.nestings.update(dict.fromkeys(items.items.places, nesting))
         raise Retry
 
 
@@ -203,13 +203,13 @@ def item(b: Builder, items: ListValue, index: Expr) -> Value:
 
 def put(b: Builder, items: ListValue, index: Expr, value: Value) -> None:
     _drop_a_row(b, items)
-    fields = list_storage.fields_of(b, items, _stowed(b, items, value))
+    fields = list_storage.fields_of(b, items, _stored(b, items, value))
     list_storage.store(b, list_storage.columns(b, items), (index,), fields)
     b.changed.append(items.items)
 
 
 def append(b: Builder, items: ListValue, value: Value) -> None:
-    list_storage.append(b, items, list_storage.fields_of(b, items, _stowed(b, items, value)))
+    list_storage.append(b, items, list_storage.fields_of(b, items, _stored(b, items, value)))
 
 
 def shorten(b: Builder, items: ListValue, count: Expr) -> None:
@@ -231,22 +231,22 @@ def _drop_a_row(b: Builder, items: ListValue) -> None:
         b.replay_unless(is_lean, "a container has dropped too many of its inner lists")
 
 
-def _stowed(b: Builder, items: ListValue, value: Value) -> Value:
+def _stored(b: Builder, items: ListValue, value: Value) -> Value:
     """The value, with each list or array in it moved into the container's data."""
 
-    def stow(part: Value) -> Value | None:
-        part = b.outside.residence(part)
-        if isinstance(part, Record) and part.is_mutable and not b.outside.claim(part):
-            b.lessons.facts.update(("repeats", place) for place in items.items.places)
+    def store_part(part: Value) -> Value | None:
+        part = b.input_objects.copy_if_any(part)
+        if isinstance(part, Record) and part.is_mutable and not b.input_objects.claim(part):
+            b.inference.facts.update(("repeats", place) for place in items.items.places)
         if isinstance(part, InnerList) and part.outer.owner == items.owner:
             require(b, items, Nesting.RAGGED)
             return InnerListRef(part.parts[1:])
         if isinstance(part, ArrayValue | Masked):
-            return _stow_array(b, items, part)
+            return _store_array(b, items, part)
         if not isinstance(part, ListValue):
             return None
         require(b, items, Nesting.SINK)
-        is_kept = any(("keeps rows", place) in b.lessons.facts for place in items.items.places)
+        is_kept = any(("keeps rows", place) in b.inference.facts for place in items.items.places)
         if (
             items.items.nesting is Nesting.SINK
             and not part.data
@@ -257,13 +257,13 @@ def _stowed(b: Builder, items: ListValue, value: Value) -> Value:
         if items.items.nesting is Nesting.GRID and not (part is value and _is_even(b, items, part)):
             require(b, items, Nesting.RAGGED)
         _claim(b, part.owner, "a list")
-        stowed, row = _move(b, items, part)
+        stored, row = _move(b, items, part)
         is_named_well = part is value or items.items.nesting is Nesting.RAGGED
         _rename(b, part, row if is_named_well else _MOVED)
         b.resized.append(part.items)
-        return stowed
+        return stored
 
-    return _with_origins(b, items, _mapped(value, stow))
+    return _with_origins(b, items, _mapped(value, store_part))
 
 
 def _with_origins(b: Builder, items: ListValue, value: Value) -> Value:
@@ -274,7 +274,7 @@ def _with_origins(b: Builder, items: ListValue, value: Value) -> Value:
             value = replace(value, parts=tuple(_with_origins(b, items, part) for part in parts))
         case OptionalValue(_, inner):
             return replace(value, value=_with_origins(b, items, inner))
-    return b.outside.identities.stowed(value, items.items.places)
+    return b.input_objects.identities.stored(value, items.items.places)
 
 
 _MOVED = ConflictingValue("it has been put in a container")
@@ -341,7 +341,7 @@ def _rename(b: Builder, moved: ListValue, replacement: Value) -> None:
     }
 
 
-def _stow_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> InnerListRef:
+def _store_array(b: Builder, items: ListValue, array: ArrayValue | Masked) -> InnerListRef:
     source = arrays.in_memory(b, array) if isinstance(array, Masked) else array
     if source.ndim > 1:
         raise ContainerUse(f"it puts {source.describe()} in a container")
@@ -395,8 +395,8 @@ def _note_width(b: Builder, grid: ListValue, width: Expr) -> None:
 def _is_even(b: Builder, grid: ListValue, row: ListValue) -> bool:
     """A guess, which is checked: whether each row that is put in here is as long as the rest."""
     routes = {("appended", place, b.span.route) for place in grid.items.places}
-    b.lessons.facts |= routes
-    for fact in b.lessons.facts - routes:
+    b.inference.facts |= routes
+    for fact in b.inference.facts - routes:
         if isinstance(fact, tuple) and fact[0] == "appended" and fact[1] in grid.items.places:
             return False
     made = {s.owner for s in walk(b.body) if isinstance(s, ir.Allocate)}
@@ -444,7 +444,7 @@ def filling(b: Builder, items: ListValue) -> Iterator[None]:
 
 
 def common_length(b: Builder, items: ListValue) -> Expr:
-    """That of the rows, which lie end to end. Unless they have one, the region is replayed."""
+    """The one length of rows that lie end to end. If they differ, the region is replayed."""
     (lengths,), count = list_storage.columns(b, items), list_storage.count_in(b, items.owner)
     size = list_storage.count_in(b, _data(items).owner)
     width = b.read(select(op("eq", count, 0), ZERO, op("floordiv", size, count)))

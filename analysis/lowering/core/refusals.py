@@ -1,4 +1,4 @@
-"""The ways in which lowering declines some code. Each message says why, in the user's terms."""
+"""Refusals: the exceptions by which lowering declines code. Each says why, in the user's terms."""
 
 from __future__ import annotations
 

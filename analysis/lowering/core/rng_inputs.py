@@ -1,4 +1,4 @@
-"""A generator as a value of the lowering, and how one from outside becomes an input."""
+"""Random generators as abstract values, and copy-in of the state of those that are inputs."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class StdlibRandom(RngValue):
 
 @dataclass(frozen=True)
 class Spawner(Value):
-    """A seed sequence from outside, as the receiver of a method."""
+    """An input seed sequence, as the receiver of a method."""
 
     sequence: PyObjectValue
 
@@ -121,7 +121,7 @@ def _common_form(generators: Sequence[Any]) -> tuple[type[RngValue], RngEngine] 
 
 def _guarded(inputs: Inputs, test: Callable[..., _Result], *given: PyObjectValue) -> _Result:
     """What a function makes of some inputs, which it must also make of those of later calls."""
-    result, paths = test(*(host.sample for host in given)), ", ".join(h.path for h in given)
+    result, paths = test(*(pyobject.sample for pyobject in given)), ", ".join(h.path for h in given)
     inputs.guard(f"{inputs.constant(test)}({paths}) == {inputs.constant(result)}")
     return result
 
@@ -147,13 +147,17 @@ def _are_one(first: Any, second: Any) -> bool:
     return first is second or (are_modern and not _are_apart(first, second))
 
 
-def _lent(inputs: Inputs, given: PyObjectValue, words: int) -> tuple[str, View]:
+def _new_record(inputs: Inputs, given: PyObjectValue, words: int) -> tuple[str, View]:
     making = f"{inputs.constant(rng_state.record_for)}({given.path}, {words})"
     return inputs.made_array(making, rng_state.record_for(given.sample, words), "generator")
 
 
 def _require_apart(inputs: Inputs, given: PyObjectValue) -> None:
-    others = [host for host, _ in inputs.lent.values() if not is_seed_sequence(host.sample)]
+    others = [
+        pyobject
+        for pyobject, _ in inputs.rng_records.values()
+        if not is_seed_sequence(pyobject.sample)
+    ]
     if (others or not is_generator(given.sample)) and not _guarded(
         inputs, _are_apart, given, *others
     ):
@@ -163,32 +167,32 @@ def _require_apart(inputs: Inputs, given: PyObjectValue) -> None:
 def source_of(inputs: Inputs, generator: PyObjectValue) -> RngValue:
     """Generators that share one stream share one record."""
     kind, engine = _require_compiled(_guarded(inputs, _form_of, generator))
-    for other, source in inputs.lent.values():
+    for other, source in inputs.rng_records.values():
         if isinstance(source, RngValue) and (
             other is generator or _guarded(inputs, _are_one, other, generator)
         ):
             return source
     _require_apart(inputs, generator)
-    record, view = _lent(inputs, generator, engine.words)
-    inputs.lent[record] = generator, (source := kind((view,), engine))
+    record, view = _new_record(inputs, generator, engine.words)
+    inputs.rng_records[record] = generator, (source := kind((view,), engine))
     return source
 
 
-def family_of(inputs: Inputs, generators: PyObjectValue) -> tuple[View, type[RngValue], RngEngine]:
+def table_of(inputs: Inputs, generators: PyObjectValue) -> tuple[View, type[RngValue], RngEngine]:
     """A table with the record of each generator in a list."""
     kind, engine = _require_compiled(_guarded(inputs, _common_form, generators))
-    for other, table in inputs.lent.values():
+    for other, table in inputs.rng_records.values():
         if other is generators and isinstance(table, View):
             return table, kind, engine
     _require_apart(inputs, generators)
-    record, table = _lent(inputs, generators, engine.words)
-    inputs.lent[record] = generators, table
+    record, table = _new_record(inputs, generators, engine.words)
+    inputs.rng_records[record] = generators, table
     return table, kind, engine
 
 
 def counter_of(inputs: Inputs, sequence: PyObjectValue) -> View:
     """How many children a seed sequence has spawned."""
-    for other, counter in inputs.lent.values():
+    for other, counter in inputs.rng_records.values():
         is_rival = isinstance(counter, View) and is_seed_sequence(other.sample)
         if (
             isinstance(counter, View)
@@ -196,13 +200,13 @@ def counter_of(inputs: Inputs, sequence: PyObjectValue) -> View:
             and _guarded(inputs, operator.is_, other, sequence)
         ):
             return counter
-    record, counter = _lent(inputs, sequence, 1)
-    inputs.lent[record] = sequence, counter
+    record, counter = _new_record(inputs, sequence, 1)
+    inputs.rng_records[record] = sequence, counter
     return counter
 
 
 def _is_plain(generator: random.Random) -> bool:
-    """Its methods call one another, so that replacing one changes the rest."""
+    """Whether no method is patched. They call one another, so replacing one changes the rest."""
     own, shared = vars(generator), vars(random.Random)
     is_patched = len(own) != 1 or "random" in shared or "getrandbits" in shared
     return not is_patched and type(own.get("gauss_next", 0)) in (float, types.NoneType)

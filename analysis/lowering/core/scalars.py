@@ -1,4 +1,4 @@
-"""Numbers whose type may be one of several, and conversions between types."""
+"""Tagged unions of numeric types, and conversions between scalar types."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def fits(number: Expr, kind: ScalarType) -> Expr:
 
 
 def embed(b: Builder, number: Expr, kind: ScalarType) -> Expr:
-    """The same number in another kind."""
+    """Converts a number to another scalar type. The region is replayed if that is inexact."""
     if not (
         kind.holds(number.kind) or (isinstance(number, Const) and represents(kind, number.value))
     ):

@@ -23,6 +23,6 @@ def pick(b: Builder, items: Sequence[Value], index: Expr) -> Value:
     result = items[-1]
     for position, item in enumerate(items[:-1]):
         result = control.choose(
-            b, op("eq", index, position), arrays.settle(b, item), arrays.settle(b, result)
+            b, op("eq", index, position), arrays.materialise(b, item), arrays.materialise(b, result)
         )
     return result

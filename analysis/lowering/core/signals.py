@@ -13,4 +13,4 @@ class PathEnded(Exception):
 
 
 class Retry(Exception):
-    """Lowering has learnt something that it needed earlier, and must start again."""
+    """The inference state has gained a fact that was needed earlier, so lowering restarts."""

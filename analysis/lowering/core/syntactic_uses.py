@@ -1,4 +1,4 @@
-"""What the source does with the expression being lowered.
+"""Syntactic use analysis: what the source does with the expression being lowered.
 
 The IR has no read-only arrays, so a view that NumPy protects is compiled only where the text shows
 that nothing could write to it or look at its flags.
@@ -28,12 +28,12 @@ def parents(function: ast.AST) -> dict[ast.AST, ast.AST]:
 
 
 def is_target(b: Builder) -> bool:
-    """Whether it is the target of an assignment, as `a[i]` is in `a[i] += 1`."""
+    """Whether the expression is the target of an assignment, as `a[i]` is in `a[i] += 1`."""
     return isinstance(getattr(b.span.node, "ctx", None), ast.Store)
 
 
 def is_plain_operand(b: Builder) -> bool:
-    """Whether it is in arithmetic with no call, where a 0-d array acts as its element does."""
+    """Whether the expression is in arithmetic with no call, where 0-d arrays act as scalars."""
     parent = parents(b.span.source.node).get(b.span.node)
     return (
         isinstance(parent, ast.BinOp)
@@ -48,7 +48,7 @@ def is_consumed(b: Builder) -> bool:
 
 
 def is_only_read(b: Builder) -> bool:
-    """Whether it is consumed at once, or given to a local variable that is only ever consumed."""
+    """Whether the expression is consumed at once, or through a local that is only consumed."""
     above = parents(b.span.source.node)
     match above.get(b.span.node):
         case ast.Assign([ast.Name(name)]) if name in b.span.source.code.co_varnames:

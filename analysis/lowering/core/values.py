@@ -1,4 +1,4 @@
-"""What a Python expression stands for while it is being lowered."""
+"""Abstract values: what a Python expression stands for while it is being lowered."""
 
 from __future__ import annotations
 
@@ -155,8 +155,8 @@ class Compound(Value):
         assert isinstance(part, Scalar)
         return part.expr
 
-    def opened(self, b: Builder) -> Value:
-        """What stands for it in a use that looks inside."""
+    def unboxed(self, b: Builder) -> Value:
+        """This value in a form whose items and attributes compiled code can reach."""
         return self
 
     def as_number(self, b: Builder) -> Scalar | None:
@@ -207,7 +207,7 @@ class Compound(Value):
         """A form into which values of both these forms can be converted. Its parts are ints."""
         return None
 
-    def source(self, packer: Boxer, number: Number) -> str:
+    def source(self, boxer: Boxer, number: Number) -> str:
         """Python source that builds the object, with `number` giving that of each scalar."""
         raise NeededLater(f"{self.describe()} is needed after the compiled code")
 

@@ -24,7 +24,7 @@ def load(b: Builder, name: str) -> Value:
         scope = scope.parent
     if scope is None:
         function = b.scope.function
-        if b.scope.is_routine:
+        if b.scope.is_prelude:
             return known({**function.sample.__builtins__, **function.sample.__globals__}[name])
         if name in function.sample.__code__.co_freevars:
             if name in b.rebound_cells:
@@ -70,7 +70,7 @@ def storable(b: Builder, value: Value, name: str) -> Value:
     """The value in a form that can be used at any later time, and any number of times."""
     if _holds_iterator(value):
         raise IteratorUse(f"an iterator is kept in `{name}`")
-    return arrays.settle(b, value, name)
+    return arrays.materialise(b, value, name)
 
 
 def _holds_iterator(value: Value) -> bool:

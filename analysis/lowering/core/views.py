@@ -1,4 +1,4 @@
-"""Arrays as functions from indices to elements: reading them, and rearranging their axes."""
+"""Strided views and lazy arrays: reading their elements, and rearranging their axes."""
 
 from __future__ import annotations
 
@@ -46,12 +46,12 @@ def element(b: Builder, array: ArrayValue, indices: Indices) -> Expr:
         return b.read(Load(array.base, locate(array.axes, indices)), array.base.name)
     assert isinstance(array, LazyArray)
     if array.epoch != b.epoch:
-        b.lessons.eager = True
+        b.inference.eager = True
         raise Retry
     return array.at(indices)
 
 
-def formula(
+def lazy_array(
     b: Builder, kind: ScalarType, shape: Sequence[Expr], ranks: Ranks, at: Callable[[Indices], Expr]
 ) -> LazyArray:
     return LazyArray(kind, tuple(shape), ranks, at, b.epoch)

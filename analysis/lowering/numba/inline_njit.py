@@ -1,4 +1,4 @@
-"""Inlines helpers under `numba.njit`, where that gives what Numba's own code would.
+"""Inlining of functions under `numba.njit`, where that gives what Numba's own code would.
 
 Numba computes on 64-bit numbers as Python does until an int overflows, an index is out of bounds or
 an operation has no answer. Each of those replays the region, so that Numba's code gets the call.
@@ -354,7 +354,7 @@ def _require_frozen(
 
 
 def _frozen_values(overload: Any, name: str) -> Iterator[object]:
-    """None are on record for code that Numba has loaded from its cache."""
+    """The values that Numba compiled in for a global. Code from its cache records none."""
     for block in getattr(overload.type_annotation, "blocks", {}).values():
         for source in (getattr(statement, "value", None) for statement in block.body):
             if type(source).__name__ == "Global" and getattr(source, "name", None) == name:

@@ -1,4 +1,4 @@
-"""Which uses of arrays mean the same under `numba.njit` as they do in NumPy."""
+"""Equivalence rules: which uses of arrays mean the same under `numba.njit` as in NumPy."""
 
 from __future__ import annotations
 

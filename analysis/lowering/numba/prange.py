@@ -1,4 +1,4 @@
-"""Numba's parallel ranges. In CPython they are plain ranges, so here they only state a wish."""
+"""Lowering of Numba's `prange` and `pndindex`, as plain ranges with a hint to parallelise."""
 
 from __future__ import annotations
 

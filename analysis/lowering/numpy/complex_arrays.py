@@ -1,4 +1,4 @@
-"""Finds out whether NumPy's vector loop is the one that multiplies some complex arrays.
+"""Prediction of whether NumPy's SIMD loop is the one that multiplies some complex arrays.
 
 Its scalar loop rounds in other places. Which of them runs depends on strides and on overlaps, and
 NumPy may swap two factors to reuse the memory of a temporary.

@@ -1,4 +1,4 @@
-"""NumPy's functions that build an array from pieces of others: joins, repeats, shifts, borders."""
+"""Lowering of NumPy's concatenation, stacking, repetition, shifts and padding."""
 
 from __future__ import annotations
 
@@ -290,7 +290,7 @@ def _roll(b: Builder, a: Value, shift: Value, axis: Value = NONE) -> Value:
         ]
         return views.element(b, source, moved)
 
-    return views.formula(
+    return views.lazy_array(
         b, source.kind, source.shape, views.ranks_of(views.kept_order(b, source)), at
     )
 
@@ -349,6 +349,6 @@ def _pad(
         return b.let(select(all_of(op("within", *place) for place in places), element, border))
 
     shape = [plus(n, *pair) for n, pair in zip(source.shape, widths, strict=True)]
-    return views.formula(
+    return views.lazy_array(
         b, source.kind, shape, views.ranks_of(views.c_unless_fortran(b, source)), at
     )

@@ -1,4 +1,4 @@
-"""NumPy's plain constructors and copies, and the attributes that describe an array."""
+"""Lowering of NumPy's array creation and copies, and of the attributes that describe an array."""
 
 from __future__ import annotations
 
@@ -188,7 +188,7 @@ def _copyto(b: Builder, dst: Value, src: Value, *, where: Value | None = None) -
     source = src if isinstance(src, Scalar) else elementwise.as_array(b, src)
     if isinstance(source, ArrayValue):
         elementwise.require_same_kind(source, dst.kind)
-        source = arrays.in_memory(b, source) if where and b.watchful else source
+        source = arrays.in_memory(b, source) if where and b.traps_fp else source
     elif any(np.result_type(dst.kind.dtype, t(0)) != dst.kind.dtype for t in source.types):
         raise NumpyForm(f"it copies {source.describe()} to {dst.describe()}")
     mask = elementwise.broadcast(b, elementwise.as_array(b, where), dst.shape) if where else None

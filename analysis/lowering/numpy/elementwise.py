@@ -1,4 +1,4 @@
-"""Broadcasting, and operations that apply to each element."""
+"""Broadcasting, and elementwise operations as lazy arrays."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ def combine(
         with b.at_span(span):
             return compute(*elements)
 
-    return views.formula(b, kind, shape, views.ranks_of(order), at)
+    return views.lazy_array(b, kind, shape, views.ranks_of(order), at)
 
 
 def kind_of(array: ArrayValue | Masked) -> ScalarType:
@@ -124,14 +124,14 @@ def _approximate_in_float32(b: Builder) -> None:
     Outside a loop, little is lost by leaving the operation to NumPy, which vectorises it too.
     """
     if not b.loop_depth:
-        if b.lessons.widens_float32:
+        if b.inference.widens_float32:
             raise ExactBits("its float32 result is widened, so it must have NumPy's last bit")
         b.has_approximate_float32 = True
 
 
 def _watch_widening(b: Builder, source: ScalarType, target: ScalarType) -> None:
     if b.has_approximate_float32 and source is ScalarType.F32 and target is ScalarType.F64:
-        b.lessons.widens_float32 = True
+        b.inference.widens_float32 = True
         raise Retry
 
 
@@ -183,7 +183,7 @@ def filled(b: Builder, value: Value, like: ArrayValue) -> ArrayValue:
     value = scalars.present(b, value)
     if isinstance(value, Scalar):
         number = scalars.as_element(b, value, like.kind)
-        return views.formula(b, like.kind, like.shape, like.ranks, lambda _: number)
+        return views.lazy_array(b, like.kind, like.shape, like.ranks, lambda _: number)
     array = as_array(b, value) if is_array(value) else lists.to_array(b, value, like.kind)
     result = converted(b, broadcast(b, array, like.shape), like.kind)
     assert isinstance(result, ArrayValue)

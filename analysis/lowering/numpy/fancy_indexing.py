@@ -1,4 +1,4 @@
-"""Reading and writing the elements that arrays of indices pick."""
+"""Fancy indexing: gathers and scatters through arrays of indices."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Selection:
 def nonzero(b: Builder, array: ArrayValue) -> list[View]:
     """The indices, along each axis, of the elements that are not zero."""
     if array.ndim == 1:
-        counted = views.formula(b, ScalarType.I64, array.shape, (0,), lambda indices: indices[0])
+        counted = views.lazy_array(b, ScalarType.I64, array.shape, (0,), lambda indices: indices[0])
         flags = elementwise.combine(
             b, ScalarType.BOOL, lambda each: cast(each, ScalarType.BOOL), [array]
         )
@@ -191,7 +191,7 @@ def _with_checks(b: Builder, chosen: Selection) -> Selection:
 def read(b: Builder, chosen: Selection) -> ArrayValue:
     """The indices are tested at once, so that the elements can be fetched where they are used."""
     view, picked = chosen.view, _walk(b, _with_checks(b, chosen), is_checked=True)
-    result = views.formula(
+    result = views.lazy_array(
         b,
         view.kind,
         picked.shape,
@@ -221,7 +221,7 @@ def write(
         chosen = replace(chosen, pickers=kept)
     picked = _walk(b, chosen, is_checked=is_checked)
     ranks = views.ranks_of(picked.order)
-    values = values_for(views.formula(b, target.kind, picked.shape, ranks, lambda _: ZERO))
+    values = values_for(views.lazy_array(b, target.kind, picked.shape, ranks, lambda _: ZERO))
     if is_checked:
         chosen = _with_checks(b, chosen)
 

@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions and reductions, as functions and as methods."""
+"""Lowering of NumPy's elementwise functions and reductions, as functions and as methods."""
 
 from __future__ import annotations
 
@@ -252,7 +252,7 @@ def _isclose(
     def call(ufunc: np.ufunc, *operands: Value) -> Value:
         return elementwise.apply(builder, ufunc, operands)
 
-    x, y = (arrays.settle(builder, elementwise.as_operand(builder, value)) for value in (a, b))
+    x, y = (arrays.materialise(builder, elementwise.as_operand(builder, value)) for value in (a, b))
     if isinstance(x, Scalar) and isinstance(y, Scalar):
         raise NumpyForm("np.isclose is compiled for arrays only")
     # Python's own numbers stay Python's here, which decides the type of the comparison.

@@ -1,4 +1,4 @@
-"""`np.histogram`, as a loop that threads can share."""
+"""Lowering of `np.histogram`, as an array reduction that threads can share."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ def _equal_bins(b: Builder, data: View, count: Expr, given: Value) -> tuple[View
     width, top = b.op("sub", last, first), minus(count, 1)
 
     def find(number: Expr) -> Expr:
-        """As NumPy does: a guess, which rounding may have put one bin off."""
+        """Finds a bin as NumPy does: a guess, which rounding may have put one bin off."""
         share = b.op("div", b.op("sub", number, first), width)
         guess = b.read(cast(b.op("mul", share, cast(count, ScalarType.F64)), ScalarType.I64))
         place = b.read(op("max", op("min", guess, top), 0))

@@ -1,4 +1,4 @@
-"""Subscripts of arrays: integers, slices, new axes, masks and arrays of indices."""
+"""Array indexing: integers, slices, new axes, masks and arrays of indices."""
 
 from __future__ import annotations
 
@@ -150,7 +150,7 @@ def _mask_for(
 def get(b: Builder, array: ArrayValue, key: Value) -> Value:
     if mask := _mask_for(b, array, key):
         # NumPy computes, and warns of, the elements that are not selected too.
-        return Masked(arrays.as_copy(b, arrays.in_memory(b, array) if b.watchful else array), mask)
+        return Masked(arrays.as_copy(b, arrays.in_memory(b, array) if b.traps_fp else array), mask)
     chosen = select(b, arrays.in_memory(b, array), key)
     if chosen.pickers:
         return fancy_indexing.read(b, chosen)

@@ -1,4 +1,4 @@
-"""The linear algebra that is cheap enough to fuse: norms, traces, and products of vectors."""
+"""Lowering of the linear algebra that is cheap to fuse: norms, traces and products of vectors."""
 
 from __future__ import annotations
 

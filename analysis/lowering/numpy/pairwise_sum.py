@@ -1,4 +1,4 @@
-"""Float sums in the very order that NumPy takes: pairwise summation.
+"""Pairwise summation of floats, in exactly NumPy's order.
 
 Along its innermost axis NumPy halves a run until it is short, and adds each short run in eight
 interleaved totals. Along any other axis it adds whole rows, one after another.

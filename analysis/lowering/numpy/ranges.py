@@ -1,4 +1,4 @@
-"""NumPy's constructors of ranges, grids, and diagonal and triangular matrices."""
+"""Lowering of NumPy's ranges, grids, and diagonal and triangular matrices, as lazy arrays."""
 
 from __future__ import annotations
 
@@ -91,7 +91,9 @@ def _whole_range(b: Builder, bounds: list[Expr], given: ScalarType | None) -> Va
     def at(indices: Indices) -> Expr:
         return b.let(cast(plus(start, times(indices[0], step)), kind))
 
-    return views.formula(b, kind, (iteration.length(b, RangeValue(start, stop, step)),), (0,), at)
+    return views.lazy_array(
+        b, kind, (iteration.length(b, RangeValue(start, stop, step)),), (0,), at
+    )
 
 
 def _float_range(b: Builder, start: Expr, stop: Expr, step: Expr) -> Value:
@@ -107,7 +109,7 @@ def _float_range(b: Builder, start: Expr, stop: Expr, step: Expr) -> Value:
         later = b.op("add", start, b.op("mul", cast(index, ScalarType.F64), gap))
         return b.let(select(op("eq", index, 0), start, select(op("eq", index, 1), second, later)))
 
-    return views.formula(b, ScalarType.F64, (count,), (0,), at)
+    return views.lazy_array(b, ScalarType.F64, (count,), (0,), at)
 
 
 @function(np.linspace)
@@ -136,7 +138,7 @@ def _linspace(
         point = b.let(select(op("eq", indices[0], final), last, point)) if is_closed else point
         return scalars.convert_element(b, point, kind)
 
-    return views.formula(b, kind, (count,), (0,), at)
+    return views.lazy_array(b, kind, (count,), (0,), at)
 
 
 def _banded(
@@ -144,7 +146,7 @@ def _banded(
 ) -> Value:
     shape = (modest(b, N, 0), modest(b, N if M is NONE else M, 0))
     shift, kind = modest(b, k), scalars.as_kind(b, dtype)
-    return views.formula(
+    return views.lazy_array(
         b, kind, shape, _C_MATRIX, lambda i: b.let(cast(op(name, i[1], plus(i[0], shift)), kind))
     )
 
@@ -168,7 +170,7 @@ def _triangle(is_lower: bool, b: Builder, m: Value, k: Value = known(0)) -> Valu
         is_kept = op("le", *(pair if is_lower else pair[::-1]))
         return b.let(select(is_kept, views.element(b, matrix, indices), constant(matrix.kind, 0)))
 
-    return views.formula(b, matrix.kind, matrix.shape, _C_MATRIX, at)
+    return views.lazy_array(b, matrix.kind, matrix.shape, _C_MATRIX, at)
 
 
 function(np.tril)(partial(_triangle, True))
@@ -209,7 +211,7 @@ def _fill_diagonal(b: Builder, a: Value, val: Value) -> Value:
 @function(np.diag_indices)
 def _diag_indices(b: Builder, n: Value) -> Value:
     counted = _whole_range(b, [ZERO, modest(b, n), ONE], None)
-    return TupleValue((arrays.settle(b, counted),) * 2)
+    return TupleValue((arrays.materialise(b, counted),) * 2)
 
 
 @function(np.indices)

@@ -1,4 +1,4 @@
-"""NumPy's reductions, over whole arrays or some of their axes."""
+"""Lowering of NumPy's reductions, over whole arrays or some of their axes."""
 
 from __future__ import annotations
 
@@ -374,7 +374,9 @@ def squared_size(b: Builder, element: Expr) -> Expr:
 def variance(
     b: Builder, a: Value, axis: Value = NONE, *, ddof: Value = known(0), keepdims: Value = _NO
 ) -> Value:
-    source, axes = prepare(b, a if isinstance(a, Masked) else arrays.settle(b, a), axis, keepdims)
+    source, axes = prepare(
+        b, a if isinstance(a, Masked) else arrays.materialise(b, a), axis, keepdims
+    )
     is_whole = isinstance(source, Masked) or len(axes.reduced) == source.ndim
     centre = mean(b, source) if is_whole else mean(b, source, axis, keepdims=known(True))
     gaps = elementwise.apply(b, np.subtract, [source, centre])

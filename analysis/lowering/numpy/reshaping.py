@@ -1,4 +1,4 @@
-"""NumPy's functions that show the same elements in another arrangement, if possible as a view."""
+"""Lowering of NumPy's reshapes, transposes and flips, if possible as views."""
 
 from __future__ import annotations
 

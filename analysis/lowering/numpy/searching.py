@@ -1,4 +1,4 @@
-"""NumPy's functions that find indices or go through them: searches, tables and scatters."""
+"""Lowering of NumPy's searches, table lookups and scatters."""
 
 from __future__ import annotations
 
@@ -96,7 +96,9 @@ def _at(ufunc: np.ufunc, b: Builder, a: Value, indices: Value, values: Value, /)
 
     def values_for(like: ArrayValue) -> ArrayValue:
         if isinstance(operand, Scalar):
-            return views.formula(b, _kind(operand), like.shape, like.ranks, lambda _: operand.expr)
+            return views.lazy_array(
+                b, _kind(operand), like.shape, like.ranks, lambda _: operand.expr
+            )
         return elementwise.broadcast(b, operand, like.shape)
 
     def update(*pair: Expr) -> Expr:

@@ -1,57 +1,25 @@
-"""Sorting and selection in the IR, for arrays that are short or that lie inside a parallel loop.
+"""Merge sort and quickselect in the IR, for short arrays and for those inside a parallel loop.
 
 Both stay in bounds and come to an end even where the order is inconsistent, as it is with NaN.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
-from autopar.analysis import ir
-from autopar.analysis.ir import Expr, Var
+from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, integer, minus, negate, op, plus, select
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.plain_loops import IndexCell, counted_loop, endless_loop
 
 Record = Sequence[Expr]  # one element of each column
 Precedes = Callable[[Record, Record], Expr]  # whether the first belongs strictly before the second
 
 # Moves the pivots about, so that no ordinary pattern in the data makes them all poor.
 _SCRAMBLE = 0x9E3779B1
-
-
-class _Counter:
-    """An index in a cell of its own."""
-
-    def __init__(self, b: Builder, name: str, start: Expr) -> None:
-        self._b, self._cell = b, Var(name, ScalarType.I64, "cell")
-        self.set(start)
-
-    def get(self) -> Expr:
-        return self._b.read(self._cell, self._cell.name)
-
-    def set(self, value: Expr) -> None:
-        self._b.emit(ir.Assign(self._cell, value, self._b.span))
-
-
-@contextmanager
-def _repeating(b: Builder) -> Iterator[Callable[[Expr], None]]:
-    """An endless loop. It gives a function that leaves it where a condition holds."""
-    label = ir.Label("done")
-    with b.nested() as body:
-        yield lambda ends: b.emit(ir.If(ends, (ir.Exit(label, b.span),), (), b.span))
-    b.emit(ir.Block(label, (ir.While(tuple(body), b.span),), b.span))
-
-
-@contextmanager
-def _counting(b: Builder, start: Expr, stop: Expr) -> Iterator[Expr]:
-    index = Var("i", ScalarType.I64)
-    with b.nested() as body:
-        yield index
-    b.emit(ir.For(index, start, stop, tuple(body), b.span, from_numpy=True))
 
 
 def _load(b: Builder, columns: Sequence[View], *indices: Expr) -> Record:
@@ -68,17 +36,17 @@ def sort(b: Builder, columns: Sequence[View], precedes: Precedes) -> None:
     (length,) = columns[0].shape
     # Each round of merging goes from one row of these to the other.
     rows = [arrays.allocate(b, c.kind, (integer(2), length), name="merged") for c in columns]
-    with _counting(b, ZERO, length) as index:
+    with counted_loop(b, ZERO, length) as index:
         _store(b, rows, _load(b, columns, index), ZERO, index)
-    width, side = _Counter(b, "width", ONE), _Counter(b, "side", ZERO)
-    with _repeating(b) as leave_if:
+    width, side = IndexCell(b, "width", ONE), IndexCell(b, "side", ZERO)
+    with endless_loop(b) as leave_if:
         run, source = width.get(), side.get()
         leave_if(op("le", length, run))
         _merge_runs(b, rows, source, run, precedes)
         width.set(plus(run, run))
         side.set(minus(1, source))
     source = side.get()
-    with _counting(b, ZERO, length) as index:
+    with counted_loop(b, ZERO, length) as index:
         _store(b, columns, _load(b, rows, source, index), index)
     b.epoch += 1
 
@@ -86,13 +54,13 @@ def sort(b: Builder, columns: Sequence[View], precedes: Precedes) -> None:
 def _merge_runs(
     b: Builder, rows: Sequence[View], source: Expr, run: Expr, precedes: Precedes
 ) -> None:
-    length, done = rows[0].shape[1], _Counter(b, "done", ZERO)
-    with _repeating(b) as leave_if:
+    length, done = rows[0].shape[1], IndexCell(b, "done", ZERO)
+    with endless_loop(b) as leave_if:
         start = done.get()
         leave_if(op("le", length, start))
         middle, end = (b.read(op("min", plus(start, *[run] * k), length)) for k in (1, 2))
-        taken = _Counter(b, "taken", start)
-        with _counting(b, start, end) as index:
+        taken = IndexCell(b, "taken", start)
+        with counted_loop(b, start, end) as index:
             left = taken.get()
             right = minus(plus(middle, index), left)
             # A run that is used up still offers a record, so that no branch is needed.
@@ -108,8 +76,8 @@ def _merge_runs(
 
 def partition(b: Builder, vector: View, rank: Expr) -> None:
     """Puts at `rank` the number that sorting would, with none greater before it or less after."""
-    low, high = _Counter(b, "low", ZERO), _Counter(b, "high", vector.shape[0])
-    with _repeating(b) as leave_if:
+    low, high = IndexCell(b, "low", ZERO), IndexCell(b, "high", vector.shape[0])
+    with endless_loop(b) as leave_if:
         start, stop = low.get(), high.get()
         size = minus(stop, start)
         leave_if(op("le", size, 1))
@@ -141,8 +109,8 @@ def _move_forward(
     b: Builder, vector: View, start: Expr, stop: Expr, belongs: Callable[[Expr], Expr]
 ) -> Expr:
     """Gathers some numbers at the front of a range, with no branch. Gives where they end."""
-    border = _Counter(b, "border", start)
-    with _counting(b, start, stop) as index:
+    border = IndexCell(b, "border", start)
+    with counted_loop(b, start, stop) as index:
         place = border.get()
         number, other = (views.element(b, vector, [k]) for k in (index, place))
         arrays.store(b, vector, [index], other)

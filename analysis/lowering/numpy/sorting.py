@@ -1,4 +1,4 @@
-"""NumPy's sorts, medians and percentiles, where a loop calls them again and again."""
+"""Lowering of NumPy's sorts, medians and percentiles, where a loop calls them repeatedly."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ def _sort_in_place(b: Builder, a: View, *, kind: Value = NONE) -> Value:
 def _sort(b: Builder, a: Value, *, kind: Value = NONE) -> Value:
     result, epoch = arrays.copy(b, _short_vector(b, a), name="sorted"), b.epoch
     _sort_in_place(b, result, kind=kind)
-    b.epoch = epoch  # no formula reads the copy
+    b.epoch = epoch  # no lazy array reads the copy
     return result
 
 
@@ -136,7 +136,7 @@ def _neighbours(b: Builder, vector: View, low: Expr, high: Expr) -> tuple[Expr, 
 
 
 def _unless_nan(b: Builder, has_nan: Expr, result: Expr) -> Expr:
-    if b.watchful:
+    if b.traps_fp:
         b.replay_unless(is_finite(result), "NumPy may have a warning to give")
     return b.let(select(has_nan, constant(result.kind, np.nan), result))
 

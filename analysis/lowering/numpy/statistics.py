@@ -1,4 +1,4 @@
-"""NumPy's statistics that are made of simpler reductions."""
+"""Lowering of NumPy's statistics that are composed of simpler reductions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What NumPy's ufuncs do to one element. NumPy itself is asked for the types."""
+"""Scalar semantics of NumPy's ufuncs. NumPy itself resolves the types."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ def _table_row(name: str, b: Builder, *operands: Expr) -> Expr:
         return operands[0]
     if kind.is_integer and name == "fmod":
         raise NumpyForm("np.fmod of integers is not compiled")
-    if kind.is_integer and name in ("floordiv", "mod") and b.watchful:
+    if kind.is_integer and name in ("floordiv", "mod") and b.traps_fp:
         x, y = operands
         wraps = op("and", op("eq", x, kind.least), op("eq", y, -1)) if kind.is_signed else FALSE
         b.replay_unless(negate(op("or", op("eq", y, 0), wraps)), WARNS)
@@ -213,7 +213,7 @@ def _extreme(name: str, keeps_nan: bool, b: Builder, x: Expr, y: Expr) -> Expr:
 
 @cache
 def _do_ties_go_to_the_second() -> bool:
-    """As with the instructions of x86. `np.fmax` and `np.fmin` vary along one array."""
+    """Whether ties give the second operand, as on x86. `np.fmax` and `np.fmin` vary in an array."""
     zeros = [np.resize(np.array([0.0, -0.0], dtype), 67) for dtype in "fd"]
     return all(
         (np.signbit(ufunc(-zero[::step], zero[::step])) == np.signbit(zero[::step])).all()

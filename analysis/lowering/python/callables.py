@@ -1,4 +1,4 @@
-"""Functions as values: `functools.partial`, the `operator` module and callable objects."""
+"""First-class functions: `functools.partial`, the `operator` module and callable objects."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Adapter(Value):
 
 
 def unwrapped(b: Builder, callee: Value) -> Value:
-    """What calling an object from outside comes down to; anything else is returned as it is."""
+    """What calling an input object comes down to; anything else is returned as it is."""
     if not isinstance(callee, PyObjectValue):
         return callee
     path, sample, fetch = callee.path, callee.sample, b.inputs.fetch
@@ -68,7 +68,7 @@ def _is_placeholder(argument: object) -> bool:
 
 def keywords_in(b: Builder, mapping: Value) -> dict[str, Value]:
     """What `**mapping` passes."""
-    mapping = b.outside.residence(mapping)
+    mapping = b.input_objects.copy_if_any(mapping)
     if isinstance(mapping, dicts.DictValue):
         return mapping.items
     if isinstance(mapping, PyObjectValue) and type(mapping.sample) is dict:

@@ -1,4 +1,4 @@
-"""Lowers calls: library functions through their handlers, and the user's own by inlining."""
+"""Call lowering: library functions through their handlers, and the user's own by inlining."""
 
 from __future__ import annotations
 
@@ -150,9 +150,9 @@ def inline_prelude(b: Builder, helper: FunctionType, arguments: Sequence[Value])
     scope = InlinedScope(
         source, PyObjectValue("", helper), _local_names(parameters, body), None, b.span
     )
-    scope.is_routine = True
+    scope.is_prelude = True
     bound = _bind(b, parameters, arguments, {}, lambda _: None)
-    # A routine comes up again inside itself only through the user's comparisons and keys.
+    # A prelude helper comes up again inside itself only through the user's comparisons and keys.
     return inline(b, scope, list(body), bound)
 
 
@@ -178,7 +178,7 @@ def _enter(
                 b.inlined = inside
 
         scope.give, scope.consumer_keys = give, carried
-        # A generator that calls itself has no one place for its consumer, so it is no routine.
+        # A generator that calls itself has no one place for its consumer, so it is inlined.
         variables.storable(b, inline(b, scope, body, bound), "result")
 
     return IteratorValue(run)

@@ -1,4 +1,4 @@
-"""Complex arithmetic with the very bits of CPython, of NumPy's scalars and of NumPy's arrays.
+"""Complex arithmetic, bit for bit as in CPython, NumPy's scalars and NumPy's arrays.
 
 All three use the textbook formulas, but each rounds in its own places, and a C compiler may fuse a
 product with a sum. So each formula is tried against the real thing, once, before it is relied on.
@@ -75,7 +75,7 @@ def quotient(b: Builder, x: Expr, y: Expr) -> Expr:
 
 
 def array_product(b: Builder, x: Expr, y: Expr) -> Expr:
-    """That of NumPy's vector loop. If it is fused, the order of the factors matters."""
+    """The product as in NumPy's vector loop. If that is fused, the order of the factors matters."""
     if not _are_arrays_fused():
         return b.op("mul", x, y)
     (p, q), (r, s) = parts_of(x), parts_of(y)
@@ -84,7 +84,7 @@ def array_product(b: Builder, x: Expr, y: Expr) -> Expr:
 
 
 def array_modulus(b: Builder, z: Expr) -> Expr:
-    """That of NumPy's vector loop, which does not call `hypot`."""
+    """The modulus as in NumPy's vector loop, which does not call `hypot`."""
     p, q = (b.op("abs", part) for part in parts_of(z))
     is_flat = op("lt", q, p)
     large, small = b.let(select(is_flat, p, q)), b.let(select(is_flat, q, p))

@@ -1,4 +1,4 @@
-"""Lowers comprehensions and generator expressions, as loops around what consumes their items."""
+"""Lowering of comprehensions and generator expressions, as loops around their consumers."""
 
 from __future__ import annotations
 

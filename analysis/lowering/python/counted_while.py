@@ -1,4 +1,4 @@
-"""Recognises a `while` loop that steps a counter toward a fixed bound, as `range` would."""
+"""Induction-variable recognition: a `while` loop that steps a counter to a bound is a `range`."""
 
 from __future__ import annotations
 

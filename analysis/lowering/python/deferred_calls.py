@@ -1,4 +1,4 @@
-"""Calls that a kernel only notes, and that the host makes, in order, when it commits the kernel.
+"""Deferred calls: a kernel logs them, and the host makes them in order when it commits.
 
 A region with any such call never raises by itself: it is rolled back, and CPython meets the error.
 """
@@ -41,16 +41,16 @@ class DeferredCalls:
         )
 
     def add(self, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> None:
-        packer = Boxer(self._b)
-        given = [self._argument(packer, argument) for argument in arguments]
-        given += [f"**{{{name!r}: {self._argument(packer, v)}}}" for name, v in keywords.items()]
-        if packer.arrays or packer.definitions:
+        boxer = Boxer(self._b)
+        given = [self._argument(boxer, argument) for argument in arguments]
+        given += [f"**{{{name!r}: {self._argument(boxer, v)}}}" for name, v in keywords.items()]
+        if boxer.arrays or boxer.definitions:
             raise OutputUse("it prints something that may change before the region ends")
-        self._begin(packer.format, f"{callee}({', '.join(given)})")
-        for word in packer.scalars:
+        self._begin(boxer.format, f"{callee}({', '.join(given)})")
+        for word in boxer.scalars:
             self._append(word)
 
-    def _argument(self, packer: Boxer, value: Value) -> str:
+    def _argument(self, boxer: Boxer, value: Value) -> str:
         b = self._b
         if isinstance(value, ArrayValue) and value.ndim == 1 and not value.kind.is_complex:
             words = Boxer(b)
@@ -65,7 +65,7 @@ class DeferredCalls:
             return "waiting.pop(0)"
         if not isinstance(value, PyObjectValue):
             formatting.examples(b, value)
-        return packer.source(value)
+        return boxer.source(value)
 
     def _begin(self, codes: str, source: str) -> None:
         self._append(integer(len(self._places)))
@@ -74,7 +74,7 @@ class DeferredCalls:
     def _append(self, word: Expr) -> None:
         self._b.emit(ir.Append(self._log, _fields(word), self._b.span))
 
-    def source(self, packer: Boxer) -> str:
+    def source(self, boxer: Boxer) -> str:
         """The line that makes the calls."""
         b, log = self._b, self._log
         data, count = (
@@ -92,7 +92,7 @@ class DeferredCalls:
             )
             for k, kind in enumerate(_FIELDS)
         )
-        words = (packer.source(views.view_of(column, (0,), FALSE)) for column in columns)
+        words = (boxer.source(views.view_of(column, (0,), FALSE)) for column in columns)
         return f"{b.inputs.constant(_perform)}({', '.join(words)}, [{''.join(self._places)}])"
 
 
@@ -120,9 +120,9 @@ def _perform(
             position += 1 + len(codes)
 
 
-def hold(
+def defer(
     b: Builder, callee: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
 ) -> None:
-    """`callee` is source for the host. No argument but a Host may be mutable."""
-    b.held, b.leaves_errors_to_cpython = b.held or DeferredCalls(b), True
-    b.held.add(callee, arguments, keywords)
+    """Logs a call. `callee` is Python source. Only a `PyObjectValue` argument may be mutable."""
+    b.deferred_calls, b.leaves_errors_to_cpython = b.deferred_calls or DeferredCalls(b), True
+    b.deferred_calls.add(callee, arguments, keywords)

@@ -1,4 +1,4 @@
-"""`try` and `with` inside compiled code.
+"""Exception handling: lowering of `try` and `with`.
 
 A check whose exception is known jumps straight to the handler for it. Any other failure that a
 handler might see replays the region in CPython.
@@ -104,8 +104,8 @@ def replaying(b: Builder) -> contextlib.AbstractContextManager[None]:
     return _diverting(b, lambda _, failure: _replay(b, failure) if failure.action else failure)
 
 
-def calling_routine(b: Builder) -> contextlib.AbstractContextManager[None]:
-    """A routine cannot jump to its caller's handler, so under one no error is raised natively."""
+def calling_recursive(b: Builder) -> contextlib.AbstractContextManager[None]:
+    """A recursive function cannot jump to its caller's handler, so under one all errors replay."""
     if b.divert:
         b.leaves_errors_to_cpython = True
         note_hidden_paths(b)
@@ -188,7 +188,7 @@ def _catching(
 
 
 def _run_handler(b: Builder, clause: _Clause, live: Live) -> None:
-    """One that does not compile is left to CPython, for the calls that come to need it."""
+    """Lowers an `except` clause. If that does not compile, the calls that reach it are replayed."""
     env, edges, outer = dict(b.env), len(b.edges), b.divert
 
     def chained(condition: Expr, failure: Failure) -> Failure | None:
@@ -259,4 +259,4 @@ def _set_error_state(b: Builder, call: ast.Call) -> None:
             raise HandlerForm(f"np.errstate({kind.name}={action!r}) is not compiled inside a loop")
     # The flags cannot tell what was raised here from what was raised elsewhere.
     if b.has_fp_flags:
-        b.learn(fp_checks.CHECKS_EACH)
+        b.refine_and_restart(fp_checks.CHECKS_EACH)

@@ -1,4 +1,4 @@
-"""Lowers expressions, and assignment to targets."""
+"""Lowering of expressions, and of assignment to targets."""
 
 from __future__ import annotations
 
@@ -87,18 +87,18 @@ def lower_expression(b: Builder, node: ast.expr) -> Value:
         result = _lower(b, node)
         if isinstance(result, LazyArray) and isinstance(node, _OPERATIONS):
             _note_temporary(b, result)
-        return arrays.settle(b, result) if b.lessons.eager else result
+        return arrays.materialise(b, result) if b.inference.eager else result
 
 
 def _note_temporary(b: Builder, array: LazyArray) -> None:
     """For reports. A view is no new array, and an unknown length counts for nothing."""
-    if not (array.is_view or b.scope.is_routine):
+    if not (array.is_view or b.scope.is_prelude):
         lengths = (max(b.assumptions.sample(length) or 0, 0) for length in array.shape)
         b.temporaries[b.span.number] = array.kind.size * math.prod(lengths)
 
 
 def materialised(b: Builder, node: ast.expr) -> Value:
-    return arrays.settle(b, b.value(node))
+    return arrays.materialise(b, b.value(node))
 
 
 def _lower(b: Builder, node: ast.expr) -> Value:
@@ -214,7 +214,7 @@ def lower_assignment(b: Builder, target: ast.expr, value: Value) -> None:
             case ast.Attribute(owner, name):
                 subscripts.set_attribute(b, b.value(owner), name, value)
             case ast.Tuple(items) | ast.List(items):
-                value = arrays.settle(b, value)
+                value = arrays.materialise(b, value)
                 stars = [k for k, item in enumerate(items) if isinstance(item, ast.Starred)]
                 parts = (
                     iteration.unpack_with_rest(b, value, stars[0], len(items) - 1 - stars[0])
@@ -346,7 +346,7 @@ def _compare(
         return result
 
     def rest() -> Value:
-        return arrays.settle(b, _compare(b, right, actions[1:], rights[1:]))
+        return arrays.materialise(b, _compare(b, right, actions[1:], rights[1:]))
 
     return control.branch(b, operators.truth(b, result), rest, lambda: result)
 
@@ -357,7 +357,7 @@ def lower_iterable(b: Builder, node: ast.expr, is_async: bool) -> Value:
             sliced = subscripts.slice_to_iterate(
                 b, materialised(b, node.value), b.value(node.slice)
             )
-            return arrays.settle(b, sliced)
+            return arrays.materialise(b, sliced)
     value = materialised(b, node)
     if not is_async:
         return value

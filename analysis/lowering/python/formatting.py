@@ -1,4 +1,4 @@
-"""Text that is made from numbers after the kernel has run: f-strings, `%`, `format` and `str`."""
+"""Deferred string formatting, done after the kernel has run: f-strings, `%`, `format`, `str`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Iterating: ranges, arrays, lists, tuples, generator expressions and their combinations."""
+"""Lowering of iteration over ranges, arrays, lists, tuples and generators."""
 
 from __future__ import annotations
 
@@ -71,9 +71,9 @@ def _iterates_by_generator(b: Builder, value: Value) -> bool:
 
 def source_of(b: Builder, iterable: Value) -> Value:
     """What a loop over the value takes its items from."""
-    value = b.outside.opened(iterable)
+    value = b.input_objects.unboxed(iterable)
     if isinstance(value, Constant) and type(value.object) in (str, bytes):
-        value = b.outside.as_data(value)
+        value = b.input_objects.as_data(value)
     if isinstance(value, Constant) and enums.members_of(value.object):
         return enums.all_of(value.object)
     if _iterates_by_generator(b, value):
@@ -104,13 +104,13 @@ def indexed(b: Builder, value: Value) -> Indexed:
 
 
 def length(b: Builder, value: Value) -> Expr:
-    value = b.outside.polled(value)
+    value = b.input_objects.polled(value)
     match value:
         case TupleValue():
             return integer(len(value.items))
         case Constant(str(text) | bytes(text)):
             if id(text) in b.inputs.options:
-                return b.outside.as_data(value).length(b)
+                return b.input_objects.as_data(value).length(b)
             return integer(len(text))
         case Choice(options, index):
             return scalars.as_index(b, pick(b, [known(len(option)) for option in options], index))
@@ -128,7 +128,7 @@ def length(b: Builder, value: Value) -> Expr:
 
 
 def in_turn(b: Builder, iterable: Value) -> Indexed | None:
-    """Its items by number, for a consumer that takes them all, once each and in order."""
+    """An iterable's items by index, for a consumer that takes them all, once each and in order."""
     iterable = source_of(b, iterable)
     if isinstance(iterable, IteratorValue) and not iterable.direct:
         return iterable.in_turn()
@@ -172,12 +172,12 @@ def each(
 
     `part` picks some of the items of a list, which may grow meanwhile.
     """
-    read = len(b.snapshots)
+    read = len(b.deferred_copies)
     try:
         _each(b, iterable, visit, carried, part)
     finally:
-        for snapshot in b.snapshots[read:]:
-            snapshot.end()
+        for deferred in b.deferred_copies[read:]:
+            deferred.end()
 
 
 def _each(
@@ -186,17 +186,17 @@ def _each(
     iterable = source_of(b, iterable)
     rolled = "rolled", b.span.route
     if isinstance(iterable, TupleValue | Unrolled) and not (
-        rolled in b.lessons.facts and _are_alike(iterable.items)
+        rolled in b.inference.facts and _are_alike(iterable.items)
     ):
-        for item in [arrays.settle(b, item) for item in iterable.items]:
+        for item in [arrays.materialise(b, item) for item in iterable.items]:
             resized = len(b.resized)
             visit(item)
             # Copies of a body that fills containers take long to compile, and gain nothing.
             if len(b.resized) >= resized + _MANY_RESIZES and _are_alike(iterable.items):
-                b.learn(rolled)
+                b.refine_and_restart(rolled)
     elif isinstance(iterable, IteratorValue):
         iterable.run(visit, carried)
-    elif ("grows", b.span.route) in b.lessons.facts and isinstance(iterable, AnyList):
+    elif ("grows", b.span.route) in b.inference.facts and isinstance(iterable, AnyList):
         _each_while_it_changes(b, iterable, visit, carried, part)
     else:
         items, resized, emitted = indexed(b, iterable), len(b.resized), len(b.body)
@@ -206,12 +206,12 @@ def _each(
             return
         is_list = isinstance(iterable, AnyList) and iterable.python_type(b) is list
         if is_list and _is_resized(b, items, resized):
-            b.learn(("grows", b.span.route))
+            b.refine_and_restart(("grows", b.span.route))
         require_fixed_length(b, items, resized)
 
 
 def _resizes_only_newer_lists(b: Builder, items: Value, loop: Sequence[ir.Stmt]) -> bool:
-    """As when a search fills its next frontier, which is of one type with the present one."""
+    """Whether a loop resizes only newer lists, as a search does when it fills its next frontier."""
     if not isinstance(items, ListValue) or items.data:
         return False
     statements = list(walk(loop))
@@ -325,7 +325,7 @@ def unpack_with_rest(b: Builder, value: Value, before: int, after: int) -> Seque
 
 
 def _first_few(b: Builder, stream: IteratorValue, count: int) -> ListValue:
-    """Its items in a list, but never one too many, as it may go on without end."""
+    """An iterator's first items in a list, and never one too many, as it may be endless."""
     taken = lists.new(b, "unpacked")
 
     def take(item: Value) -> None:

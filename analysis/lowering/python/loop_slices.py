@@ -1,4 +1,4 @@
-"""Lowers a slice of a loop: some of its iterations, entered at the loop's head.
+"""Loop slices for on-stack replacement: some of a loop's iterations, entered at its head.
 
 CPython has evaluated the iterable, so the kernel is given a description of it. That is a tuple:
 

@@ -1,4 +1,4 @@
-"""`match` on numbers, constant strings and tuples of them."""
+"""Lowering of `match` on numbers, constant strings and tuples of them."""
 
 from __future__ import annotations
 

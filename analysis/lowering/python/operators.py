@@ -1,4 +1,4 @@
-"""Python's operators and truth tests, on every kind of value."""
+"""Operator dispatch: Python's operators and truth tests, on every kind of value."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _LARGEST_FOLDED_EXPONENT = 1024
 
 
 def truth(b: Builder, value: Value) -> Expr:
-    value = value if isinstance(value, OptionalValue) else b.outside.polled(value)
+    value = value if isinstance(value, OptionalValue) else b.input_objects.polled(value)
     match value:
         case Scalar():
             return b.let(cast(value.expr, ScalarType.BOOL))
@@ -157,7 +157,7 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
 
 
 def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
-    left, right = b.outside.opened(left), b.outside.opened(right)
+    left, right = b.input_objects.unboxed(left), b.input_objects.unboxed(right)
     for rule in registry.OPERATORS:
         if result := rule(b, action, left, right):
             return result
@@ -204,7 +204,7 @@ def same_item(b: Builder, first: Value, second: Value) -> Expr:
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         both_nan = op("and", is_nan(first.expr), is_nan(second.expr))
         b.replay_unless(negate(both_nan), "NaN is compared inside a container")
-    elif classes.class_of(b, b.outside.opened(first)) and not classes.compares_by_identity(
+    elif classes.class_of(b, b.input_objects.unboxed(first)) and not classes.compares_by_identity(
         b, operator.eq, first, second
     ):
         raise ContainerUse(f"a container compares {first.describe()} with another")
@@ -230,7 +230,7 @@ def _ordered_lazily(
 
     def rest() -> Value:
         if any(
-            isinstance(b.outside.opened(item), classes.Instance | AnyList | Record)
+            isinstance(b.input_objects.unboxed(item), classes.Instance | AnyList | Record)
             for item in left[1:2]
         ):
             b.replay_unless(FALSE, "tuples tie until they come to objects")
@@ -254,7 +254,7 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
         if isinstance(other, Scalar) and other.types == (bool,) and isinstance(one, Scalar):
             is_bool = any_of(has for has, n in scalars.alternatives(one) if n.type is bool)
             return op("and", is_bool, op("eq", truth(b, one), other.expr))
-    left, right = b.outside.residence(left), b.outside.residence(right)
+    left, right = b.input_objects.copy_if_any(left), b.input_objects.copy_if_any(right)
     if classes.class_of(b, left) and classes.class_of(b, right):
         return op("eq", classes.identity(b, left), classes.identity(b, right))
     match left, right:
@@ -268,7 +268,7 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
 
 
 def contains(b: Builder, container: Value, item: Value) -> Expr:
-    container = b.outside.polled(container)
+    container = b.input_objects.polled(container)
     if isinstance(container, TupleValue):
         return b.let(any_of(same_item(b, item, member) for member in container.items))
     if isinstance(container, Constant) and type(container.object) in (str, bytes):
@@ -293,14 +293,14 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
         return elementwise.apply_into(b, ufuncs.OF_OPERATOR[action], [target, operand], target)
     if defined := classes.special(b, target, classes.special_name(action, "i"), operand):
         return defined
-    opened = b.outside.opened(target)
-    if isinstance(opened, AnyList) and opened.python_type(b) is not tuple:
+    unboxed = b.input_objects.unboxed(target)
+    if isinstance(unboxed, AnyList) and unboxed.python_type(b) is not tuple:
         if action is not operator.add or elementwise.is_array(operand):
             raise ContainerUse(f"it applies `{action.__name__}` in place to a list")
-        iteration.extend(b, opened, operand)
+        iteration.extend(b, unboxed, operand)
         return target
-    if isinstance(opened, Compound | PyObjectValue) and classes.has_method(
-        b, opened, classes.special_name(action, "i")
+    if isinstance(unboxed, Compound | PyObjectValue) and classes.has_method(
+        b, unboxed, classes.special_name(action, "i")
     ):
         raise PythonObject(f"it applies `{action.__name__}` in place to {target.describe()}")
     result = binary(b, action, target, operand)

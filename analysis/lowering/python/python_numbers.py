@@ -1,4 +1,4 @@
-"""Arithmetic on Python's own int, float, complex and bool."""
+"""Checked arithmetic on Python's own int, float, complex and bool."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ COMPARISONS: dict[Callable[..., Any], Callable[[Expr, Expr], Expr]] = {
 
 def checked(b: Builder, name: str, x: Expr, y: Expr) -> Expr:
     """The sum, difference or product of two Python ints."""
-    if not b.scope.is_routine:
+    if not b.scope.is_prelude:
         b.replay_unless(op(f"{name}_fits", x, y), OUTGROWS)
     # Under a waived check the result may wrap, so it must not pass for exact.
     return b.let(_UNCHECKED[name](x, y) if b.is_unconditional else op(name, x, y))

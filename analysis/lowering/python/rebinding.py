@@ -1,4 +1,4 @@
-"""Hands the variables that a region has assigned back to the function's frame."""
+"""Write-back of live-out variables from a region to its function's frame."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def variables(
-    region: RegionLowering, packer: Boxer, assigned: Names, visible: Names, *, is_over: bool
+    region: RegionLowering, boxer: Boxer, assigned: Names, visible: Names, *, is_over: bool
 ) -> tuple[list[str], list[str]]:
     """The entries of the outcome's dict, and lines that add those which may have no value."""
     entries: list[str] = []
@@ -38,9 +38,9 @@ def variables(
 
     def hand_back(name: str, held: Value) -> None:
         if isinstance(held, OptionalValue) and held.absent is UNBOUND:
-            later.append(packer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
+            later.append(boxer.if_bound(held, name, partial("result[{!r}] = {}".format, name)))
         elif held is not UNBOUND and not isinstance(held, Unread):
-            entries.append(f"{name!r}: {packer.source(held)}")
+            entries.append(f"{name!r}: {boxer.source(held)}")
 
     start, visibility = region.start, region.start._visibility
     compiled, last = start.statements[: len(region.statements)], start.statements[region.position]
@@ -75,7 +75,7 @@ def _end_before_a_release(region: RegionLowering, holding: Names) -> None:
 
 
 def _is_at_hand(region: RegionLowering, held: Value) -> bool:
-    """Whether it costs a kernel nothing to hand back, for a debugger or to keep an object alive."""
+    """Whether a value is free to hand back, for a debugger or to keep an object alive."""
     if isinstance(held, OptionalValue):
         return not isinstance(held.value, Scalar) and _is_at_hand(region, held.value)
     if isinstance(held, Scalar):

@@ -1,4 +1,4 @@
-"""Lowers a function that calls itself, directly or through others, to a routine."""
+"""Recursive functions: detection, and inference of their signatures to a fixed point."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def frames_left() -> int:
 
 @dataclass(eq=False)
 class _InferredSignature:
-    """What is known so far of the values that go into a routine, and that come out of it."""
+    """What is known so far of a recursive function's parameters and results."""
 
     parameters: dict[str, Layout]  # those that change from call to call
     shared: dict[Key, Layout] = field(default_factory=dict)  # the outer variables that it assigns
@@ -79,7 +79,7 @@ class _InferredSignature:
 
 
 class _LoweredBody:
-    """One lowering of a routine's body, with the cells for its signature as that then stood."""
+    """One lowering of a recursive function's body, with the cells for its signature so far."""
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class Activation:
 
     body: Sequence[ast.stmt]
     attempt: _LoweredBody
-    env: dict[Key, Value]  # where the routine stands
+    env: dict[Key, Value]  # where the function is defined
     room: Expr
     call_depth: int
 
@@ -140,22 +140,22 @@ def inline_or_recur(
         return calls.inline(b, scope, body, bound)  # each run has a consumer of its own
     for activation in b.activations:
         if activation.body is body:
-            with exceptions.calling_routine(b):
+            with exceptions.calling_recursive(b):
                 return _recur(b, activation, scope, bound)
-    if body[0] in b.lessons.recursive:
-        with exceptions.calling_routine(b):
+    if body[0] in b.inference.recursive:
+        with exceptions.calling_recursive(b):
             return _lower_function(b, scope, body, bound)
     if any(body is active for active in b.inlined):
-        b.lessons.recursive[body[0]] = set()
+        b.inference.recursive[body[0]] = set()
         raise Retry
     return calls.inline(b, scope, body, bound)
 
 
 def as_first_call(b: Builder, start: RegionStart, statements: Sequence[ast.stmt]) -> Value | None:
-    """Where the statements are all of a recursive function: what that routine returns."""
+    """Lowers a region that is the whole of a recursive function as a call of it. Else None."""
     scope, node = b.scope, start.source.node
     if (
-        node.body[0] not in b.lessons.recursive
+        node.body[0] not in b.inference.recursive
         or list(statements) != without_declarations(executable_body(start.source))
         or start.source.code.co_freevars
     ):
@@ -175,13 +175,13 @@ def as_first_call(b: Builder, start: RegionStart, statements: Sequence[ast.stmt]
 def _lower_function(
     b: Builder, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
 ) -> Value:
-    changing = b.lessons.recursive[body[0]]
+    changing = b.inference.recursive[body[0]]
     signature = _InferredSignature({n: _first_layout(b, bound[n]) for n in bound if n in changing})
     b.recursive_count += 1
     b.has_work = True
     name = f"{scope.source.code.co_name.strip('<>')}.{b.recursive_count}"
     env, edges, resized, label = b.env, len(b.edges), len(b.resized), ir.Label("back")
-    room, item_layouts = _room_left(b), dict(b.lessons.item_layouts)
+    room, item_layouts = _room_left(b), dict(b.inference.item_layouts)
     shared_reads = b.inputs.shared_reads
     for _ in range(_MAX_ROUNDS):
         attempt = _LoweredBody(name, replace(scope, serial=ir.next_serial()), bound, signature)
@@ -191,9 +191,9 @@ def _lower_function(
             except Unsupported:
                 # What follows a call of unknown type was left out, which may be the cause.
                 _note_returns(b, attempt, b.edges[edges:])
-                if attempt.is_settled and b.lessons.item_layouts == item_layouts:
+                if attempt.is_settled and b.inference.item_layouts == item_layouts:
                     raise
-        if b.lessons.item_layouts != item_layouts:
+        if b.inference.item_layouts != item_layouts:
             raise Retry  # the signature holds lists from before they had such items
         signature.resized = frozenset(b.resized[resized:])
         signature.writes |= any(touch.writes for touch in memory_accesses(statements))
@@ -258,7 +258,7 @@ def _recur(
 ) -> Value:
     attempt = activation.attempt
     _require_same_function(b, attempt.scope, scope)
-    changing = b.lessons.recursive[activation.body[0]]
+    changing = b.inference.recursive[activation.body[0]]
     new = {n for n in bound if n not in changing and not _is_same(b, bound[n], attempt.bound[n])}
     if new:
         changing |= new
@@ -324,7 +324,7 @@ def _note_result(b: Builder, attempt: _LoweredBody, value: Value) -> None:
 
 def _note_returns(b: Builder, attempt: _LoweredBody, edges: Sequence[control.Edge]) -> None:
     for edge in edges:
-        if edge.meeting.scope is attempt.scope and edge.meeting.live == ():
+        if edge.join_point.scope is attempt.scope and edge.join_point.live == ():
             _note_result(b, attempt, edge.value)
 
 

@@ -1,4 +1,4 @@
-"""Lowers as many of a region's statements as will compile."""
+"""The lowering driver: lowers the longest prefix of a region that compiles, with restarts."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class LoweringRequest:
 
 @dataclass(frozen=True)
 class BoxingCode:
-    """Python source that acts on what a kernel returned; see `outcomes`."""
+    """Python source that acts on what a kernel returned; see `boxing`."""
 
     format: str
     lines: Sequence[str]
@@ -91,14 +91,14 @@ def lower_region(
     new_visitor: Callable[[], Visitor] = lambda: PYTHON_AND_NJIT,
 ) -> Lowered:
     """The result covers no statement at all if the first one has to run in CPython."""
-    count, lessons, refusal = len(request.start.statements), InferenceState(), None
+    count, inference, refusal = len(request.start.statements), InferenceState(), None
     conversions: dict[Hashable, Any] = {}
     texts = [] if request.takes_options else [a for a in arguments if type(a) is str]
     for _ in range(_MAX_ATTEMPTS):
-        lessons.facts.update(("text", id(text)) for text in texts)
-        inputs = Inputs(arguments, lessons.facts, conversions)
+        inference.facts.update(("text", id(text)) for text in texts)
+        inputs = Inputs(arguments, inference.facts, conversions)
         inputs.takes_device_arrays = request.takes_device_arrays
-        lowering = RegionLowering(request, inputs, lessons, count, new_visitor())
+        lowering = RegionLowering(request, inputs, inference, count, new_visitor())
         try:
             return replace(lowering.run(), refusal=refusal)
         except Retry:
@@ -106,12 +106,12 @@ def lower_region(
             continue
         except (Unsupported, RecursionError) as error:
             inputs.release()
-            # What the dropped statements taught about containers would only cost the rest.
+            # Facts about the dropped statements' containers would only cost the rest.
             refusal = (
                 error.bare() if isinstance(error, Unsupported) else TooLarge("it nests too deeply")
             )
             count = lowering.position
-            lessons = InferenceState(recursive=lessons.recursive)
+            inference = InferenceState(recursive=inference.recursive)
         if count == 0:
             break
     return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
@@ -124,15 +124,15 @@ class RegionLowering:
         self,
         request: LoweringRequest,
         inputs: Inputs,
-        lessons: InferenceState,
+        inference: InferenceState,
         count: int,
         visitor: Visitor,
     ) -> None:
-        b = self.b = Builder(visitor, inputs, lessons, exact=request.exact)
+        b = self.b = Builder(visitor, inputs, inference, exact=request.exact)
         b.fp_errors, b.has_fp_flags = request.fp_errors, request.has_fp_flags
         b.sliced_loops, b.awaits_independent = request.sliced_loops, request.is_independent
         start = self.start = request.start
-        b.outside = InputObjects(b)
+        b.input_objects = InputObjects(b)
         b.objection_to = request.objection_to
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
@@ -165,16 +165,16 @@ class RegionLowering:
         self._with_exits()
         raised = self._count_raised_natively()
         b.failures[raised:] = [replace(f, action=None, operands=()) for f in b.failures[raised:]]
-        packers = [Boxer(b) for _ in b.failures]
+        boxers = [Boxer(b) for _ in b.failures]
         failures = []
-        for failure, packer in zip(b.failures, packers, strict=True):
-            operands = packer.source(TupleValue(failure.operands))
-            failures.append((failure, BoxingCode(packer.format, [f"operands = {operands}"])))
+        for failure, boxer in zip(b.failures, boxers, strict=True):
+            operands = boxer.source(TupleValue(failure.operands))
+            failures.append((failure, BoxingCode(boxer.format, [f"operands = {operands}"])))
 
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
                 replays = not b.failures[statement.failure].action
-                operands = (*statement.operands, *packers[statement.failure].scalars)
+                operands = (*statement.operands, *boxers[statement.failure].scalars)
                 return [replace(statement, operands=operands, replays=replays)]
             return [statement]
 
@@ -182,11 +182,11 @@ class RegionLowering:
         deferred_reads.verify(b, body)
         program = ir.Program(tuple(b.inputs.native.values()), (), body, b.exact)
         fp_checks.require_flagged_results_used(b, program)
-        writes = b.outside.close(program)
+        writes = b.input_objects.close(program)
         self._outcomes = [replace(o, lines=[*writes, *o.lines]) for o in self._outcomes]
         count, effects = len(self.statements), self._effects(program)
         # `gather` suspends, but only work that nobody can see may be moved to that moment.
-        is_unseen = effects.is_pure and not b.inputs.lent
+        is_unseen = effects.is_pure and not b.inputs.rng_records
         return Lowered(
             b.inputs,
             count,
@@ -221,7 +221,7 @@ class RegionLowering:
         b = self.b
         inputs = tuple(b.inputs.native.values())
         program = ir.Program(inputs, (), (*b.prologue, *b.body), b.exact)
-        has_effects = b.inputs.lent or written_arrays(b, program, Aliasing(program))
+        has_effects = b.inputs.rng_records or written_arrays(b, program, Aliasing(program))
         if has_effects or b.leaves_errors_to_cpython or self.start.is_head:
             return 0
         return self._unseen_failures
@@ -231,7 +231,7 @@ class RegionLowering:
         b = self.b
         assigned = assigned_names(self.statements[: self.position + 1])
         visible = self.start.visible_on_exception - self._private_cells()
-        if not b.outside.writes_back and assigned.isdisjoint(visible):
+        if not b.input_objects.writes_back and assigned.isdisjoint(visible):
             self._unseen_failures = len(b.failures)
 
     def _with_exits(self) -> None:
@@ -255,10 +255,10 @@ class RegionLowering:
                 finally:
                     self._note_if_unseen()
             self._finish(None, after, NONE)
-        for meeting, position, kind, visible in self._exits:
+        for join_point, position, kind, visible in self._exits:
             self.position = position
             with b.nested() as outer, suppress(PathEnded):
-                self._finish(kind, visible, control.close(b, meeting, body, [], before, horizon))
+                self._finish(kind, visible, control.close(b, join_point, body, [], before, horizon))
             body = outer
         b.body += body
 
@@ -288,33 +288,33 @@ class RegionLowering:
 
     def _leave(self, kind: int, visible: Names, value: Value = NONE) -> NoReturn:
         b = self.b
-        meeting = control.JoinPoint(b.root, visible)
+        join_point = control.JoinPoint(b.root, visible)
         is_nested = b.span.node is not self.statements[self.position]
         if not is_nested:
             self._finish(kind, visible, value)
-        self._exits.append((meeting, self.position, kind, visible))
-        control.jump(b, meeting, value)
+        self._exits.append((join_point, self.position, kind, visible))
+        control.jump(b, join_point, value)
 
     def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
         b = self.b
-        packer = Boxer(b)
-        b.outside.hand_back_residents(packer)
+        boxer = Boxer(b)
+        b.input_objects.write_back_copies(boxer)
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]
         if kind:
-            entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {packer.source(value)}")
+            entries.append(f"{regions.EXIT}: {kind}, {regions.VALUE}: {boxer.source(value)}")
         is_last = self.statements[self.position] is self._last_statement
         is_over = kind == regions.RETURN or (is_last and kind != regions.CONTINUE)
         if is_over:
             visible -= self._private_cells()
-        named, later = rebinding.variables(self, packer, self.assigned, visible, is_over=is_over)
+        named, later = rebinding.variables(self, boxer, self.assigned, visible, is_over=is_over)
         entries += named
-        later += b.outside.last_writes(packer)
-        later += [b.held.source(packer)] if b.held else []
-        lines = [*packer.definitions, f"result = {{{', '.join(entries)}}}", *later]
+        later += b.input_objects.last_writes(boxer)
+        later += [b.deferred_calls.source(boxer)] if b.deferred_calls else []
+        lines = [*boxer.definitions, f"result = {{{', '.join(entries)}}}", *later]
         b.emit(
-            ir.RegionExit(len(self._outcomes), tuple(packer.scalars), tuple(packer.arrays), b.span)
+            ir.RegionExit(len(self._outcomes), tuple(boxer.scalars), tuple(boxer.arrays), b.span)
         )
-        self._outcomes.append(BoxingCode(packer.format, lines, packer.validations))
+        self._outcomes.append(BoxingCode(boxer.format, lines, boxer.validations))
         raise PathEnded
 
     def _makes_every_closure(self) -> bool:

@@ -1,4 +1,4 @@
-"""Lowers statements."""
+"""Lowering of statements."""
 
 from __future__ import annotations
 
@@ -213,7 +213,7 @@ def _leave_to_cpython(b: Builder) -> NoReturn:
 
 def lower_loop(b: Builder, node: Loop, live: Live, part: LoopSlice | None) -> None:
     """With a `part`, control goes on only once the loop is over, and never to `else`."""
-    is_outermost = not (b.loop_depth or b.scope.give or b.scope.is_routine)
+    is_outermost = not (b.loop_depth or b.scope.give or b.scope.is_prelude)
     if is_outermost and not part and node in b.sliced_loops:
         raise RunsInSlices("it runs in slices, each entered at the loop's head")
     outer = b.outer_statement
@@ -306,7 +306,7 @@ def _loop(b: Builder, node: Loop, live: Live, part: LoopSlice | None) -> None:
 
 
 def _is_annotated(node: ast.FunctionDef) -> bool:
-    """Whether it has an annotation that could fail or have an effect when it is evaluated."""
+    """Whether evaluating one of a function's annotations could fail or have an effect."""
     annotations = [
         node.returns,
         *(a.annotation for a in ast.walk(node.args) if isinstance(a, ast.arg)),

@@ -1,4 +1,4 @@
-"""Subscripts and attributes, on every kind of value."""
+"""Dispatch of subscripts and attribute access, on every kind of value."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _write_past_end(_index: int, _length: int, container: type) -> None:
 
 def _place(b: Builder, key: Value, length: Expr, action: Callable[..., None], kind: type) -> Expr:
     index = scalars.as_index(b, key)
-    if b.scope.is_routine:
+    if b.scope.is_prelude:
         return index
     if kind is Iterable:
         b.replay_unless(op("within", b.op("wrap", index, length), length), "an index is too large")
@@ -62,7 +62,7 @@ def _place(b: Builder, key: Value, length: Expr, action: Callable[..., None], ki
 
 
 def get_item(b: Builder, container: Value, key: Value) -> Value:
-    container = b.outside.opened(container)
+    container = b.input_objects.unboxed(container)
     match container, key:
         case ArrayValue(), _:
             return indexing.get(b, container, key)
@@ -100,17 +100,20 @@ def sliced(b: Builder, container: AnyList, key: SliceValue) -> Indexed:
 
 def slice_to_iterate(b: Builder, container: Value, key: Value) -> Value:
     """A slice that only a loop sees. Of a list that the region never changes, it is no copy."""
-    opened = b.outside.opened(container)
-    is_list = isinstance(opened, AnyList) and opened.python_type(b) in (list, tuple)
-    if not (is_list and isinstance(key, SliceValue)) or ("copies", b.span.route) in b.lessons.facts:
+    unboxed = b.input_objects.unboxed(container)
+    is_list = isinstance(unboxed, AnyList) and unboxed.python_type(b) in (list, tuple)
+    if (
+        not (is_list and isinstance(key, SliceValue))
+        or ("copies", b.span.route) in b.inference.facts
+    ):
         return get_item(b, container, key)
-    assert isinstance(opened, AnyList)
-    b.outside.unless_unchanged(opened, ("copies", b.span.route))
-    return sliced(b, opened, key)
+    assert isinstance(unboxed, AnyList)
+    b.input_objects.unless_unchanged(unboxed, ("copies", b.span.route))
+    return sliced(b, unboxed, key)
 
 
 def set_item(b: Builder, container: Value, key: Value, value: Value) -> None:
-    container = b.outside.opened(container)
+    container = b.input_objects.unboxed(container)
     if isinstance(container, View):
         indexing.put(b, container, key, value)
     elif isinstance(container, AnyList) and isinstance(key, SliceValue):
@@ -128,12 +131,12 @@ def lies_in(b: Builder, item: View, container: Value) -> bool:
     """Whether an array that a subscript gave is the container's own memory, not a copy."""
     if isinstance(container, View):
         return item.base == container.base
-    opened = b.outside.opened(container)
-    return isinstance(opened, AnyList) and opened.python_type(b) is list
+    unboxed = b.input_objects.unboxed(container)
+    return isinstance(unboxed, AnyList) and unboxed.python_type(b) is list
 
 
 def delete_item(b: Builder, container: Value, key: Value) -> None:
-    container = b.outside.opened(container)
+    container = b.input_objects.unboxed(container)
     if isinstance(container, AnyList):
         list_methods.delete(b, container, key)
     elif isinstance(container, Compound):
@@ -144,11 +147,11 @@ def delete_item(b: Builder, container: Value, key: Value) -> None:
 
 def get_attribute(b: Builder, owner: Value, name: str) -> Value:
     owner = scalars.present(b, owner)
-    # The other fields of a named tuple from outside need not be looked at.
+    # The other fields of an input named tuple need not be looked at.
     if not (
         isinstance(owner, PyObjectValue) and name in getattr(type(owner.sample), "_fields", ())
     ):
-        owner = b.outside.opened(owner)
+        owner = b.input_objects.unboxed(owner)
     if handler := registry.member(registry.ATTRIBUTES, owner, name):
         return handler(b, owner)
     is_lacking = isinstance(owner, AnyList) and not hasattr(owner.python_type(b), name)
@@ -175,15 +178,15 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
         case Compound():
             return owner.attribute(b, name)
         case PyObjectValue():
-            return objects.host_attribute(b, owner, name)
+            return objects.pyobject_attribute(b, owner, name)
     raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
 
 
 def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
-    owner = b.outside.opened(owner)
+    owner = b.input_objects.unboxed(owner)
     if isinstance(owner, Compound):
         owner.set_attribute(b, name, value)
     elif isinstance(owner, PyObjectValue):
-        objects.set_host_attribute(b, owner, name, value)
+        objects.set_pyobject_attribute(b, owner, name, value)
     else:
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")

@@ -1,4 +1,4 @@
-"""`isinstance`, `type` and `callable`, which the types of a region mostly settle in advance."""
+"""Constant folding of `isinstance`, `type` and `callable`, by the types of a region."""
 
 from __future__ import annotations
 

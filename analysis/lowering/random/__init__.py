@@ -1,1 +1,1 @@
-"""Random draws: `np.random.Generator`, RandomState and its global functions, and `random`."""
+"""Lowering of random draws: `np.random.Generator`, RandomState and its functions, and `random`."""

@@ -1,4 +1,4 @@
-"""What the handlers of all three libraries share: registering, drawing, and filling arrays."""
+"""Emission of RNG operations, and the registration and array filling that all libraries share."""
 
 from __future__ import annotations
 

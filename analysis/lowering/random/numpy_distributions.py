@@ -1,4 +1,4 @@
-"""The distributions of NumPy's two kinds of generator.
+"""Lowering of the distributions of NumPy's `Generator` and `RandomState`.
 
 Locations and scales are applied in the IR, outside the draw itself. A parallel loop can then make
 its draws before it knows them.

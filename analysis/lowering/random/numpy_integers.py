@@ -1,4 +1,4 @@
-"""NumPy's bounded integers, and what it builds on them: choices, shuffles and permutations."""
+"""Lowering of NumPy's bounded random integers, choices, shuffles and permutations."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _picker(b: Builder, source: RngValue, action: str) -> shuffle.Picker:
 
 @method(BOTH, "shuffle")
 def _shuffle(b: Builder, source: RngValue, /, x: Value) -> Value:
-    items = arrays.settle(b, scalars.present(b, x))
+    items = arrays.materialise(b, scalars.present(b, x))
     if isinstance(items, View):
         # NumPy draws nothing to shuffle empty rows, though it does to permute them.
         needs(b, *(op("lt", 0, length) for length in items.shape[1:]))

@@ -1,4 +1,4 @@
-"""NumPy's distributions whose every draw is a vector."""
+"""Lowering of NumPy's multivariate distributions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Generators that a region makes or reseeds, as in `default_rng(seed + i)` for each iteration."""
+"""Seeding of generators inside a region, as in `default_rng(seed + i)` for each iteration."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Seed(Value):
 
 @dataclass(frozen=True)
 class EntropyPool(Value):
-    """A SeedSequence from outside, which has mixed its entropy already."""
+    """An input SeedSequence, which has mixed its entropy already."""
 
     words: tuple[Expr, ...]
 

@@ -1,4 +1,4 @@
-"""Shuffles, and samples with and without replacement, as loops around bounded draws."""
+"""Fisher-Yates shuffles, and sampling with and without replacement."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def positions(b: Builder, count: Expr) -> View:
 
 def shuffle(b: Builder, items: Value, pick: Picker, *, kept: Expr = ONE) -> None:
     """Fisher and Yates's, from the end down to the first few positions, which are `kept`."""
-    if not isinstance(b.outside.opened(items), View | AnyList):
+    if not isinstance(b.input_objects.unboxed(items), View | AnyList):
         raise RandomForm(f"it shuffles {items.describe()}")
     count = iteration.length(b, items)
 
@@ -81,7 +81,7 @@ class Taken:
         self._table = arrays.allocate(b, ScalarType.I64, [self._room], zeroed=True, name="taken")
 
     def add(self, position: Expr) -> Expr:
-        """Whether it is new."""
+        """Adds a position to the set, and tells whether it is new."""
         b, entry = self._b, self._b.let(plus(position, 1))
         start, found = op("shr", op("mul", entry, _SPREADER), 16), control.JoinPoint(b.scope, None)
         slot = b.hidden_key("slot", python_int(b.let(start)))

@@ -1,4 +1,4 @@
-"""Many generators at once: lists of generators or of seed sequences, and `spawn`."""
+"""Independent random streams: lists of generators or of seed sequences, and `spawn`."""
 
 from __future__ import annotations
 
@@ -87,14 +87,14 @@ def _pools_of(sequences: Any) -> np.ndarray[Any, Any]:
     return np.array([sequence.pool for sequence in sequences]).reshape(len(sequences), POOL_WORDS)
 
 
-def _open(b: Builder, given: PyObjectValue) -> Value | None:
+def _unbox(b: Builder, given: PyObjectValue) -> Value | None:
     items, inputs = given.sample, b.inputs
     first = items[0] if type(items) in (list, tuple) and items else None
     if not (type(first) is np.random.SeedSequence or rng_inputs.is_generator(first)):
         return None
-    b.outside.touch(input_objects.ITEMS, given.path)
+    b.input_objects.touch(input_objects.ITEMS, given.path)
     if rng_inputs.is_generator(first):
-        table, kind, engine = rng_inputs.family_of(inputs, b.outside.canonical(given))
+        table, kind, engine = rng_inputs.table_of(inputs, b.input_objects.canonical(given))
         return _Generators((table,), type(items), kind, engine)
     pools = inputs.derive(_pools_of, Path(given.path))
     return _Pools(
@@ -102,7 +102,7 @@ def _open(b: Builder, given: PyObjectValue) -> Value | None:
     )
 
 
-input_objects.OPENERS.insert(0, _open)
+input_objects.UNBOXERS.insert(0, _unbox)
 
 
 def _children(b: Builder, parent: Seed, first: Expr, count: Expr) -> _Children:
@@ -142,7 +142,9 @@ def _spawn_from_input(b: Builder, spawner: Spawner, /, n_children: Value) -> _Ch
 @registry.method(NumpyGenerator, "spawn")
 def _spawn_generators(b: Builder, parent: RngValue, /, n_children: Value) -> Value:
     inputs, engine = b.inputs, parent.engine
-    given = next((host for host, value in inputs.lent.values() if value == parent), None)
+    given = next(
+        (pyobject for pyobject, value in inputs.rng_records.values() if value == parent), None
+    )
     if given is None:
         raise RandomForm("it spawns from a generator that is not an input")
     sample = given.sample.bit_generator.seed_seq

@@ -1,4 +1,4 @@
-"""The methods of `random.Random`, of which the functions of the `random` module are bound ones."""
+"""Lowering of the methods of `random.Random`, and so of the functions of the `random` module."""
 
 from __future__ import annotations
 
@@ -183,7 +183,7 @@ def _randint(builder: Builder, source: RngValue, /, a: Value, b: Value) -> Value
 
 def _sequence(b: Builder, items: Value) -> tuple[Expr, Callable[[Expr], Value]]:
     """The length of a sequence, and its item at any position."""
-    items = arrays.settle(b, scalars.present(b, items))
+    items = arrays.materialise(b, scalars.present(b, items))
     if isinstance(items, PyObjectValue) and type(items.sample) is dict:
         raise RandomForm("it draws from a dict")
     count = iteration.length(b, items)
@@ -212,7 +212,7 @@ def _choice(b: Builder, source: RngValue, /, seq: Value) -> Value:
 
 @method(StdlibRandom, "shuffle")
 def _shuffle(b: Builder, source: RngValue, /, x: Value) -> Value:
-    items = arrays.settle(b, scalars.present(b, x))
+    items = arrays.materialise(b, scalars.present(b, x))
     if isinstance(items, View) and items.ndim > 1:
         raise RandomForm("`random.shuffle` overwrites rows of an array")
     shuffle.shuffle(b, items, lambda last: _below(b, source, plus(last, 1)))

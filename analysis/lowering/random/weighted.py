@@ -1,4 +1,4 @@
-"""NumPy's choices by a vector of probabilities, with and without replacement."""
+"""Weighted sampling as NumPy does it, with and without replacement."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`asyncio.gather` over coroutines that never suspend, which run to their ends in turn.
+"""Lowering of `asyncio.gather` over coroutines that never suspend, as a loop.
 
 Each coroutine is lowered where it is made, so that a comprehension of them is one loop. If one
 raises, the others still run, so every error is left to CPython.
@@ -73,7 +73,7 @@ def gather(b: Builder, callee: Value, node: ast.Call) -> Value:
                 made = _coroutines(b, many)
                 with b.at(made.loop):
                     results = iteration.collect(b, _results(b, made.node))
-                if b.outside.has_assignments:
+                if b.input_objects.has_assignments:
                     raise RealAwait("what it gathers may assign what later arguments read")
                 return results
         return _gather_few(b, node)
@@ -125,22 +125,22 @@ def _gather_few(b: Builder, node: ast.Call) -> Value:
 
 def _results(b: Builder, node: ast.ListComp | ast.GeneratorExp) -> IteratorValue:
     """CPython makes all the coroutines first, so making them must be blind to running them."""
-    snapshot = DeferredCopy(b, "`asyncio.gather`")
+    deferred = DeferredCopy(b, "`asyncio.gather`")
 
     def result(element: ast.expr) -> Value:
         run = _prepared(b, element)
-        with snapshot.apart():
+        with deferred.apart():
             return run()
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         def store(item: Value) -> None:
-            with snapshot.apart():
+            with deferred.apart():
                 visit(item)
 
         before, horizon = dict(b.env), ir.next_serial()
-        with snapshot.reading():
+        with deferred.reading():
             comprehensions.stream(b, node, result).run(store, carried)
-        snapshot.end()
+        deferred.end()
         for (scope, name), value in b.env.items():
             is_outer = scope.serial < horizon and (scope, name) not in carried
             if (

@@ -1,4 +1,4 @@
-"""Python's builtins, and the methods of numbers and lists."""
+"""Lowering of Python's builtins, and of the methods of numbers and lists."""
 
 from __future__ import annotations
 
@@ -79,18 +79,18 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
         return Unrolled(sequence.items[::-1])
     if isinstance(sequence, Indexed | Unrolled | IteratorValue):
         raise IteratorUse("an iterator cannot be reversed")
-    opened, source = b.outside.opened(sequence), iteration.source_of(b, sequence)
+    unboxed, source = b.input_objects.unboxed(sequence), iteration.source_of(b, sequence)
     if isinstance(source, IteratorValue) or (
-        isinstance(opened, Compound) and not opened.is_reversible
+        isinstance(unboxed, Compound) and not unboxed.is_reversible
     ):
-        raise OpaqueCall(f"it reverses {opened.describe()}")
+        raise OpaqueCall(f"it reverses {unboxed.describe()}")
     items = iteration.indexed(b, source)
     return Indexed(items.length, lambda k: items.item(minus(items.length, plus(k, 1))), items.lists)
 
 
 @function(sum)
 def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
-    total = b.hidden_key("total", arrays.settle(b, start))
+    total = b.hidden_key("total", arrays.materialise(b, start))
     first = b.env[total]
     may_compensate = b.exact and sys.version_info >= (3, 12)
     lost = [b.hidden_key("lost", python_float(_NOTHING_LOST))] if may_compensate else []
@@ -99,7 +99,7 @@ def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
     def add(item: Value) -> None:
         item_types.update(getattr(item, "types", [object]))
         before = b.env[total]
-        b.env[total] = arrays.settle(b, operators.binary(b, operator.add, before, item))
+        b.env[total] = arrays.materialise(b, operators.binary(b, operator.add, before, item))
         if lost and item_types & {float, complex}:
             if item_types != {float} or not _starts_a_sum_of_floats(first):
                 b.refuse_if_exact("the compensated `sum` of this Python")
@@ -145,7 +145,7 @@ def _extreme(
     beats = operator.lt if builtin is min else operator.gt
 
     def ranked(item: Value) -> Value:
-        item = arrays.settle(b, item)
+        item = arrays.materialise(b, item)
         return TupleValue(
             (item if key is NONE else b.call(key, [item], {}), item)[: 1 + (key is not NONE)]
         )
@@ -194,7 +194,7 @@ def _extreme(
     winner = found.value if isinstance(found, OptionalValue) else found
     assert isinstance(winner, TupleValue)
     if isinstance(found, OptionalValue) and default:
-        return control.choose(b, found.present, winner.items[-1], arrays.settle(b, default))
+        return control.choose(b, found.present, winner.items[-1], arrays.materialise(b, default))
     if isinstance(found, OptionalValue):
         b.require(found.present, builtin, known(()))
     return winner.items[-1]
@@ -242,9 +242,9 @@ def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
 
 @function(int)
 def _int(b: Builder, x: Value, /) -> Value:
-    opened = b.outside.opened(x)
-    if isinstance(opened, strings.Character):
-        return chars.digit(b, opened)
+    unboxed = b.input_objects.unboxed(x)
+    if isinstance(unboxed, strings.Character):
+        return chars.digit(b, unboxed)
     return whole_number("trunc", int, b, x)
 
 

@@ -1,4 +1,4 @@
-"""The iterators that stand for loop nests: products, combinations, windows and array indices."""
+"""Combinatoric iterators as loop nests: products, combinations, windows and array indices."""
 
 from __future__ import annotations
 
@@ -56,10 +56,10 @@ def _pool(b: Builder, iterable: Value, name: str) -> Indexed:
     iterable = iteration.source_of(b, iterable)
     if isinstance(iterable, IteratorValue) and (iterable.is_endless or not iterable.direct):
         iterable = iteration.collect(b, iterable)
-    items, snapshot = iteration.indexed(b, iterable), DeferredCopy(b, f"`{name}`")
+    items, deferred = iteration.indexed(b, iterable), DeferredCopy(b, f"`{name}`")
 
     def item(index: Expr) -> Value:
-        with snapshot.reading():
+        with deferred.reading():
             return items.item(index)
 
     return Indexed(b.op("max", items.length, 0), item, items.lists)

@@ -1,4 +1,4 @@
-"""Iterators made of other iterators: the builtins, `functools.reduce`, and ways to combine them.
+"""Iterator fusion: the builtins and `itertools` that wrap iterators, and `functools.reduce`.
 
 An iterator that can go straight to any item stays `Indexed`, so that a loop over it is a plain
 counted one. Any other is an `IteratorValue`, which emits its own loops around its consumer.
@@ -60,7 +60,7 @@ def source_of(b: Builder, iterable: Value) -> Value:
     """The iterator that `iter` would give, or the tuple itself."""
     iterable = iteration.source_of(b, iterable)
     if isinstance(iterable, TupleValue | Unrolled | IteratorValue):
-        return arrays.settle(b, iterable)
+        return arrays.materialise(b, iterable)
     return iteration.indexed(b, iterable)
 
 
@@ -290,7 +290,7 @@ def _compress(b: Builder, data: Value, selectors: Value) -> Value:
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         def offer(pair: Value) -> None:
-            item, selector = iteration.unpack(b, arrays.settle(b, pair), 2)
+            item, selector = iteration.unpack(b, arrays.materialise(b, pair), 2)
             when(b, operators.truth(b, selector), lambda: visit(item))
 
         iteration.each(b, pairs, offer, carried)
@@ -336,7 +336,7 @@ def _dropwhile(b: Builder, predicate: Value, iterable: Value, /) -> Value:
 
 @function(itertools.chain)
 def _chain(b: Builder, /, *iterables: Value) -> Value:
-    parts = [arrays.settle(b, iterable) for iterable in iterables]
+    parts = [arrays.materialise(b, iterable) for iterable in iterables]
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         for part in parts:
@@ -374,7 +374,7 @@ def _islice(b: Builder, iterable: Value, /, *bounds: Value) -> Value:
     def run(visit: Visit, carried: Sequence[Key]) -> None:
         def whole(leave: Callable[[], NoReturn]) -> None:
             def offer(position: Expr, item: Value) -> None:
-                item, ahead = arrays.settle(b, item), minus(position, first)
+                item, ahead = arrays.materialise(b, item), minus(position, first)
                 is_due = op("eq", b.op("mod", ahead, stride), 0)
                 is_reached = op("le", 0, ahead) if start else TRUE
                 when(b, op("and", is_reached, is_due), lambda: visit(item))
@@ -472,7 +472,7 @@ def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value
     if not isinstance(iterator, IteratorValue | Indexed | Unrolled):
         raise IteratorUse(f"it takes the next item of {iterator.describe()}")
     found = control.JoinPoint(b.scope, None)
-    fallback = default and arrays.settle(b, default)
+    fallback = default and arrays.materialise(b, default)
 
     def look() -> Value:
         iteration.each(

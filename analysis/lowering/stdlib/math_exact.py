@@ -1,4 +1,4 @@
-"""The functions on numbers that take more than an instruction or two to get exactly right."""
+"""Lowering of the numeric functions whose exact results need an algorithm, not an instruction."""
 
 from __future__ import annotations
 

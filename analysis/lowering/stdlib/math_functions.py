@@ -1,4 +1,4 @@
-"""The math and cmath modules."""
+"""Lowering of the `math` and `cmath` modules."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a hot loop tells the user: `print`, `logging` and tqdm's progress bars."""
+"""Deferred output: `print`, `logging` and tqdm's progress bars."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from autopar.analysis.lowering.core.values import (
     python_int,
 )
 from autopar.analysis.lowering.python import formatting, iteration
-from autopar.analysis.lowering.python.deferred_calls import hold
+from autopar.analysis.lowering.python.deferred_calls import defer
 from autopar.analysis.lowering.stdlib import iterators
 
 _LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40, "critical": 50}
@@ -78,7 +78,7 @@ def _print(
         is_open = f"{b.inputs.constant(_is_writable)}({file.path})"
         _insist(b, is_open, _is_writable(file.sample), "its file is not open")
     b.prints = True
-    hold(
+    defer(
         b, b.inputs.constant(print), values, {"sep": sep, "end": end, "file": file, "flush": flush}
     )
     return NONE
@@ -117,7 +117,7 @@ def _log(
 ) -> Value:
     _require_loop(b, "logging")
     if not _is_enabled(b, logger, level):
-        arrays.settle(b, TupleValue((msg, *args)))  # computing them may fail
+        arrays.materialise(b, TupleValue((msg, *args)))  # computing them may fail
         return NONE
     if scalars.as_constant(b, level) < _LEVELS["warning"]:
         raise OutputUse("it logs at a level that is enabled")
@@ -181,7 +181,7 @@ def _bar(make: Any, b: Builder, iterable: Value, desc: Value = NONE, **options: 
         if open_exits(b.body[emitted:]):
             raise OutputUse("a loop with a progress bar may end early")
         total = {} if isinstance(iterable, Indexed | IteratorValue) else {"total": count}
-        hold(b, f"{meter.path}.finish", [count], total | options)
+        defer(b, f"{meter.path}.finish", [count], total | options)
 
     return IteratorValue(run)
 
@@ -219,7 +219,7 @@ def _update(method: object, b: Builder, bar: Value, n: Value = known(1)) -> Valu
     if not (isinstance(bar, PyObjectValue) and is_statement):
         raise OutputUse("it uses what a progress bar returns")
     b.prints = True
-    hold(b, f"{bar.path}.update", [scalars.as_scalar(b, n)], {})
+    defer(b, f"{bar.path}.update", [scalars.as_scalar(b, n)], {})
     return NONE
 
 

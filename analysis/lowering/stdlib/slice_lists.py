@@ -1,4 +1,4 @@
-"""A list of slices of one array, as `[x[i : i + n] for i in ...]` makes. It keeps their bounds."""
+"""Lists of slices of one array, as `[x[i : i + n] for i in ...]` makes, stored as their bounds."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from autopar.analysis.source.scopes import target_names
 
 @dataclass(frozen=True)
 class Windows(ListView):
-    """Its parts are the array and a list of subscripts, in which a triple stands for a slice."""
+    """A list of slices. The parts are the array and the subscripts, with a triple for a slice."""
 
     def _subscripts(self) -> ListValue:
         assert isinstance(self.parts[1], ListValue)
@@ -54,7 +54,7 @@ def comprehension(b: Builder, node: ast.ListComp) -> Windows | None:
         with b.at(element):
             if b.variable(name) != array:
                 raise ContainerUse(f"`{name}` changes while it is sliced")
-            given = arrays.settle(b, b.value(key))
+            given = arrays.materialise(b, b.value(key))
             parts = given.items if isinstance(given, TupleValue) else (given,)
             bounds = TupleValue(tuple(_bounds(b, part) for part in parts))
             indexing.get(b, array, given)  # for its checks

@@ -1,4 +1,4 @@
-"""`zip(*rows)`, where the rows are too many to be taken one by one."""
+"""Transposition by `zip(*rows)`, where the rows are too many to unroll."""
 
 from __future__ import annotations
 
@@ -40,23 +40,23 @@ class LongTuple(ListView):
     def item(self, b: Builder, index: Expr) -> Value:
         return lists.item(b, self._items, index)
 
-    def source(self, packer: Boxer, number: Number) -> str:
-        return f"tuple({packer.source(self._items)})"
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return f"tuple({boxer.source(self._items)})"
 
 
 def columns_of(b: Builder, table: Value) -> Indexed | None:
     """Nothing if the rows are not in a list."""
-    rows = b.outside.opened(table)
+    rows = b.input_objects.unboxed(table)
     if not isinstance(rows, AnyList):
         return None
     # CPython takes the rows at once, and these are looked up again for each column.
     fact = "reread", b.span.route
-    if fact in b.lessons.facts:
+    if fact in b.inference.facts:
         return None
-    b.outside.unless_unchanged(rows, fact)
+    b.input_objects.unless_unchanged(rows, fact)
 
     def row(index: Expr) -> Indexed:
-        found = b.outside.opened(lists.item(b, rows, index))
+        found = b.input_objects.unboxed(lists.item(b, rows, index))
         if not isinstance(found, AnyList | TupleValue | View):
             raise ContainerUse(f"it zips {found.describe()} with others from a list")
         return iteration.indexed(b, found)

@@ -67,7 +67,7 @@ class TransactionRunner:
         self._read = [k for k in written if getattr(program.inputs[k], "is_read", True)]
         self._warnings = fp_warnings.WarningTable([failure for failure, _ in lowered.failures])
         paths = list(inputs.native)
-        self._records = [paths.index(path) for path in inputs.lent]
+        self._records = [paths.index(path) for path in inputs.rng_records]
         count = start.inputs.index(SLICE_INPUTS[2]) if start.is_head else None
         self._count = None if count is None else paths.index(f"a{count}")
         self._shared_variables = [
