@@ -30,10 +30,12 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if not config.getoption("no_llvm") or collection_path.is_dir():
-        return None
     places = (config.rootpath / "tests" / place for place in WITHOUT_LLVM)
-    return None if any(map(collection_path.is_relative_to, places)) else True
+    is_wanted = any(
+        collection_path.is_relative_to(place) or place.is_relative_to(collection_path)
+        for place in places
+    )
+    return True if config.getoption("no_llvm") and not is_wanted else None
 
 
 def pytest_configure(config):

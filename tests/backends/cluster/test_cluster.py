@@ -1,43 +1,27 @@
 """`target="cluster"` on two worker processes: the local bits, what travels, and lost workers."""
 
-import asyncio
-import hashlib
 import math
 import os
 import platform
 import random
 import signal
 import sys
-import threading
 from functools import partial
 
 import numpy as np
 import pytest
 
-from autopar import ClusterError, autopar, independent
-from tests.support import ROOT
+from autopar import autopar
 from tests.support.agreement import assert_reproduces, assert_same, observe
+from tests.support.cluster_programs import RATES, on_cluster, once_a_kernel_runs, paths, seeded
 from tests.support.clusters import (
     assert_nothing_is_left,
-    client_of,
-    distributed,
     record_traffic,
     regions_of,
-    running_kernels,
-    targets_of,
     wait_until,
 )
 
-FOR_EVER = 1 << 60
-on_cluster = partial(autopar, target="cluster", parallel="always")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def client():
-    with client_of(n_workers=2) as client:
-        folder = str(ROOT)
-        client.register_worker_callbacks(lambda: sys.path.append(folder))
-        yield client
+pytestmark = pytest.mark.usefixtures("client")
 
 
 def cut_finely(monkeypatch):
@@ -117,16 +101,6 @@ def darts(n, rng):
     return inside
 
 
-def paths(n, rng):
-    total = 0.0
-    for _ in range(n):
-        price = 1.0
-        for _ in range(20):
-            price *= math.exp(0.1 * rng.normal())
-        total += price
-    return total
-
-
 def claims(n, rng):
     losses = np.zeros(n)
     for year in range(n):
@@ -137,10 +111,6 @@ def claims(n, rng):
 
 def standard_draws(n):
     return [math.sin(random.gauss(0.0, 1.0)) for _ in range(n)]
-
-
-def seeded(n):
-    return lambda: (n, np.random.default_rng(3))
 
 
 PROGRAMS = {
@@ -354,137 +324,6 @@ def test_by_default_light_work_stays_here(size, reason):
     assert region["target"] == "cpu" and reason in region["reason"]
 
 
-def sweep(rates, steps):
-    out = np.empty(len(rates))
-    for k in range(len(rates)):
-        x = 0.3
-        for _ in range(steps):
-            x = rates[k] * x * (1 - x)
-        out[k] = x
-    return out
-
-
-RATES = np.linspace(3.6, 4.0, 64)
-
-
-def once_a_kernel_runs(client, act):
-    def watch():
-        busy = []
-
-        def look():
-            busy.extend(worker for worker, count in client.run(running_kernels).items() if count)
-            return busy
-
-        wait_until(look)
-        act(busy[0])
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    return watcher
-
-
-def test_ctrl_c_leaves_no_task_behind(client):
-    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    decorated = on_cluster(sweep)
-    watcher = once_a_kernel_runs(client, lambda _: os.kill(os.getpid(), signal.SIGUSR1))
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            decorated(RATES, FOR_EVER)
-    finally:
-        watcher.join()
-        signal.signal(signal.SIGUSR1, previous)
-    assert_nothing_is_left(client)
-    assert np.array_equal(decorated(RATES, 50), sweep(RATES, 50))
-
-
-def test_an_error_stops_later_tasks_that_would_never_end(client):
-    def climbs(steps):
-        out = np.zeros(len(steps))
-        for k in range(len(steps)):
-            x = math.sqrt(steps[k])
-            while x < 1e300:
-                x += math.sin(x) + 2
-            out[k] = x
-        return out
-
-    with pytest.raises(ValueError, match=r"math domain error|expected a nonnegative"):
-        on_cluster(climbs)(np.arange(-1.0, 63.0))
-    assert_nothing_is_left(client)
-
-
-@independent
-async def awaited_sweep(rates, steps):
-    return sweep(rates, steps)
-
-
-async def awaited_paths(n, rng):
-    return paths(n, rng)
-
-
-@independent
-async def marked_paths(n, rng):
-    return paths(n, rng)
-
-
-async def with_client(kind, client, work):
-    if kind == "sync":
-        return await work()
-    async with distributed.Client(client.scheduler.address, asynchronous=True):
-        return await work()
-
-
-@pytest.mark.parametrize("kind", ["sync", "asynchronous"])
-def test_awaiting_leaves_the_loop_free_and_cancelling_stops_every_task(kind, client):
-    decorated = on_cluster(awaited_sweep)
-
-    async def work():
-        task = asyncio.create_task(decorated(RATES, FOR_EVER))
-        look = partial(client.run, running_kernels)
-        await asyncio.to_thread(wait_until, lambda: any(look().values()))
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        assert not any((await asyncio.to_thread(look)).values())
-        return await decorated(RATES, 100)
-
-    assert np.array_equal(asyncio.run(with_client(kind, client, work)), sweep(RATES, 100))
-    assert_nothing_is_left(client)
-
-
-def test_tasks_that_share_a_generator_draw_in_the_order_that_they_began(client):
-    def gathered(fn):
-        async def work():
-            rng = np.random.default_rng(1)
-
-            async def plain_draw():
-                return rng.random()
-
-            return await asyncio.gather(fn(900, rng), plain_draw(), fn(700, rng), plain_draw())
-
-        return asyncio.run(work())
-
-    decorated = on_cluster(awaited_paths, exact=False)
-    assert gathered(decorated) == pytest.approx(gathered(awaited_paths), rel=1e-12)
-    assert targets_of(decorated) == {"cluster"}
-
-
-def test_monte_carlo_is_awaited_with_an_asynchronous_client(client):
-    decorated = on_cluster(marked_paths, exact=False, threads=3)
-    got = asyncio.run(with_client("asynchronous", client, lambda: decorated(*seeded(900)())))
-    assert got == pytest.approx(paths(*seeded(900)()), rel=1e-12)
-    assert targets_of(decorated) == {"cluster"}
-
-
-def test_a_call_that_would_block_the_asynchronous_client_runs_here(client):
-    decorated = on_cluster(sweep, threads=3)
-
-    async def work():
-        return decorated(RATES, 100)
-
-    assert np.array_equal(asyncio.run(with_client("asynchronous", client, work)), sweep(RATES, 100))
-    assert "holds up the event loop" in regions_of(decorated)[0]["reason"]
-
-
 def test_a_killed_worker_costs_no_result(client):
     def noisy_sweep(rates, table, steps, rng):
         out, total = np.empty(len(rates)), 0.0
@@ -513,71 +352,3 @@ def test_a_killed_worker_costs_no_result(client):
         watcher.join()
     assert killed
     wait_until(lambda: len(set(client.nthreads()) - set(killed)) == 2)
-
-
-@independent
-def digest(word, rounds):
-    """Plain Python that stays so. It tells which process made it."""
-    for _ in range(rounds):
-        word = hashlib.sha256(str(word).encode()).hexdigest()
-    return word, os.getpid()
-
-
-def digests(words):
-    return [digest(word, 3) for word in words]
-
-
-@independent
-def fatal(number, log):
-    """Kills the worker that meets the number 5."""
-    with open(log, "a") as file:
-        print(number, file=file)
-    if number == 5:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return hex(number)
-
-
-def test_independent_calls_run_on_the_workers(client):
-    decorated = on_cluster(digests)
-    got, want = decorated(range(40)), digests(range(40))
-    assert [word for word, _ in got] == [word for word, _ in want]
-    assert {pid for _, pid in got} <= set(client.run(os.getpid).values())
-    assert "cluster" in targets_of(decorated)
-    assert_nothing_is_left(client)
-
-
-def test_what_an_independent_call_prints_is_shown_in_its_turn(capsys):
-    @independent
-    def loud(number):
-        print("call", number)
-        return os.getpid()
-
-    def each(count):
-        return [loud(number) for number in range(count)]
-
-    assert os.getpid() not in on_cluster(each)(6)
-    assert capsys.readouterr().out == "".join(f"call {number}\n" for number in range(6))
-
-
-def test_an_argument_that_cannot_be_pickled_is_a_clear_error():
-    with pytest.raises(TypeError, match=r"digest cannot be sent to the cluster.*lock"):
-        on_cluster(digests)([threading.Lock(), threading.Lock()])
-
-
-def test_an_independent_call_is_not_made_again_when_its_worker_is_lost(client, tmp_path):
-    def names(count, log):
-        made = []
-        for number in range(count):
-            try:
-                made.append(fatal(number, log))
-            except ClusterError as error:
-                made.append(str(error))
-        return made
-
-    log = tmp_path / "calls"
-    made = on_cluster(names)(12, str(log))
-    assert "not made a second time" in made[5]
-    assert all(text == hex(number) or "was lost" in text for number, text in enumerate(made))
-    calls = log.read_text().split()
-    assert "5" in calls and len(calls) == len(set(calls))
-    client.wait_for_workers(2)
