@@ -19,7 +19,7 @@ from autopar.analysis.host import class_guards
 
 
 def compiled(fn):
-    """Decorations of one code object share their variants and counts, so this takes a copy."""
+    """Decorations of one code object share their specialisations, so this takes a copy."""
     copy = types.FunctionType(fn.__code__.replace(), fn.__globals__, closure=fn.__closure__)
     return autopar(parallel="always", threads=3)(copy)
 
@@ -180,7 +180,7 @@ def test_an_attribute_that_falls_to_getattr():
     assert_change_is_seen(scenario)
 
 
-def test_data_in_a_class_changes_with_no_new_variant():
+def test_data_in_a_class_changes_with_no_new_specialisation():
     kind, fn = type("Box", (), {"size": 0}), compiled(sizes)
     for kind.size in range(40):
         assert fn(kind()) == sizes(kind())

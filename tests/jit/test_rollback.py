@@ -14,8 +14,12 @@ from tests.support.agreement import assert_same, kernel_calls
 
 
 def fallbacks(fast):
-    variants = (v for site in program_of(fast).sites for v in site.specialisations if v.kernel)
-    return {variant.fallback for variant in variants if variant.kernel.calls}
+    specialisations = (
+        v for site in program_of(fast).sites for v in site.specialisations if v.kernel
+    )
+    return {
+        specialisation.fallback for specialisation in specialisations if specialisation.kernel.calls
+    }
 
 
 def part_of_a_row(table, row, last):
@@ -85,17 +89,17 @@ def test_a_rollback_leaves_what_another_thread_wrote_meanwhile(fn):
         fast(table.copy(), 1, 1 << 40)
         # Stands for the other thread, whose writes then fall between each kernel and its rollback.
         writes = []
-        for variant in (
+        for specialisation in (
             v for site in program_of(fast).sites for v in site.specialisations if v.kernel
         ):
 
-            def run(*inputs, real=variant.kernel.run):
+            def run(*inputs, real=specialisation.kernel.run):
                 result = real(*inputs)
                 writes.append(1)
                 table[is_free] += 1
                 return result
 
-            variant.run_through(run)
+            specialisation.run_through(run)
         fast(table, 1, 1 << 40)
     finally:
         done.set()

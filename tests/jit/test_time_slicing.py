@@ -206,7 +206,7 @@ def test_an_iteration_that_needs_cpython_costs_that_iteration():
     heads = [
         v for site in program_of(fast).sites if site.start.is_head for v in site.specialisations
     ]
-    assert 0 < sum(variant.python_calls for variant in heads) <= 2 * 5
+    assert 0 < sum(specialisation.python_calls for specialisation in heads) <= 2 * 5
 
 
 def factorial_digits(n, out):

@@ -267,7 +267,7 @@ def test_an_array_expression_is_one_loop_whatever_its_axes(module):
     ("options", "words"),
     [({"threads": 1}, "only one thread"), ({"parallel": "never"}, 'parallel="never"')],
 )
-def test_a_loop_that_could_be_spread_says_why_it_was_not(module, options, words):
+def test_a_loop_that_could_be_parallel_says_why_it_was_not(module, options, words):
     [region] = regions_of(report_after(module.squares, np.ones(3_000_000), **options))
 
     assert (region["target"], region["parallel"]) == ("cpu", False)

@@ -147,7 +147,9 @@ def _standing_in_for(fn, decorated):
 def kernel_calls(decorated, *, at_heads=False):
     """How often kernels were committed: those for whole regions, or those for slices of loops."""
     sites = (site for site in program_of(decorated).sites if site.start.is_head == at_heads)
-    return sum(variant.native_calls for site in sites for variant in site.specialisations)
+    return sum(
+        specialisation.native_calls for site in sites for specialisation in site.specialisations
+    )
 
 
 def ir_of(fn, *arguments, **options):

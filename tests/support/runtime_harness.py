@@ -17,7 +17,7 @@ from tests.support import ROOT
 FOREVER = 2**62
 MARK = 0b100
 
-# One row for each block. A body reads the first four members and writes the others.
+# One row for each chunk. A body reads the first four members and writes the others.
 ROW = np.dtype(
     [(name, "i8") for name in ("polls", "status", "awaited", "inner")]
     + [(name, "i8") for name in ("runs", "finished", "polled", "thread", "total")]
@@ -37,13 +37,13 @@ def _give_up_unless_ok(f, env, block, status):
 
 
 def _define_body(module):
-    """Waits for an earlier block or a later one, launches inner rows, polls, then returns."""
+    """Waits for an earlier chunk or a later one, launches inner rows, polls, then returns."""
     with module.function("body", I32, [PTR, PTR, I64]) as f:
         task, env, block = f.arguments
         member = functools.partial(_member, env, block)
         abi.Atomic(0).update(member("runs").address, "add", 1)
         member("thread").set(f.call("pthread_self", I64))
-        # Even a block that succeeds may scribble on its failure record.
+        # Even a chunk that succeeds may scribble on its failure record.
         abi.FAILURE_SITE(task).set(block + 1000)
         for word in range(abi.FAILURE_WORD_COUNT):
             (task + abi.FAILURE_WORDS + word * WORD).store(block * 100 + word)

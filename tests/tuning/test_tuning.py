@@ -62,8 +62,10 @@ def tuned(function, *arguments):
 
 
 def genes_in_use(decorated):
-    variants = (v for site in program_of(decorated).sites for v in site.specialisations if v.kernel)
-    return [sorted(gene for _, gene in v._job.schedule.genes) for v in variants]
+    specialisations = (
+        v for site in program_of(decorated).sites for v in site.specialisations if v.kernel
+    )
+    return [sorted(gene for _, gene in v._job.schedule.genes) for v in specialisations]
 
 
 def scale(x):

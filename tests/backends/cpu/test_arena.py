@@ -194,7 +194,7 @@ def test_the_process_keeps_no_more_than_the_cache_and_gives_that_up_in_need():
         def size():
             return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         rows = script(16)
-        rows["number"] = 1.0  # these blocks allocate
+        rows["number"] = 1.0  # these chunks allocate
         launch(rows, repeats=2000)
         native()
         before = size()

@@ -18,7 +18,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def needing_a_worker():
-    """Two blocks. The first waits for the second, which the caller therefore cannot reach."""
+    """Two chunks. The first waits for the second, which the caller therefore cannot reach."""
     rows = script(2)
     rows["awaited"][0] = 1
     return rows
@@ -26,24 +26,24 @@ def needing_a_worker():
 
 @each_dealing
 @pytest.mark.parametrize("threads", [0, 1, 2, 5, 32])
-@pytest.mark.parametrize("blocks", [0, 1, 2, 7, 33, 1000])
-def test_every_block_runs_once(blocks, threads, flags):
-    rows = script(blocks)
+@pytest.mark.parametrize("chunks", [0, 1, 2, 7, 33, 1000])
+def test_every_chunk_runs_once(chunks, threads, flags):
+    rows = script(chunks)
     rows["polls"] = 20
     result = launch(rows, threads=threads, flags=flags, repeats=40)
-    assert (result.status, result.stopped_at) == (abi.OK, blocks)
+    assert (result.status, result.stopped_at) == (abi.OK, chunks)
     assert (rows["runs"] == 40).all()
     assert len(set(rows["thread"])) <= max(threads, 1)
-    assert result.threaded == (MARK if min(threads, blocks) > 1 and flags != abi.SERIAL else 0)
+    assert result.threaded == (MARK if min(threads, chunks) > 1 and flags != abi.SERIAL else 0)
 
 
-def test_a_negative_number_of_blocks_is_none():
+def test_a_negative_number_of_chunks_is_none():
     result = launch(script(0), blocks=-3)
     assert (result.status, result.stopped_at) == (abi.OK, 0)
 
 
 @each_team
-def test_many_short_launches_lose_no_block(threads):
+def test_many_short_launches_lose_no_chunk(threads):
     rows = script(40)
     launch(rows, threads=threads, repeats=30_000)
     assert (rows["runs"] == 30_000).all()
@@ -51,7 +51,7 @@ def test_many_short_launches_lose_no_block(threads):
 
 def test_32_threads_run_at_once():
     rows = script(64)
-    rows["awaited"][:-2:2] = np.arange(2, 64, 2)  # each share's first block needs the next one's
+    rows["awaited"][:-2:2] = np.arange(2, 64, 2)  # each share's first chunk needs the next one's
     assert launch(rows, threads=32).status == abi.OK
     assert rows["total"][0] == sum(range(0, 64, 2))
 
@@ -68,7 +68,7 @@ def test_workers_wake_however_near_to_sleep_they_are():
 
 @each_dealing
 @each_team
-def test_the_lowest_stopped_block_wins(threads, flags):
+def test_the_lowest_stopped_chunk_wins(threads, flags):
     random = np.random.default_rng(threads)
     for _ in range(150):
         rows = script(random.integers(1, 200))
@@ -102,7 +102,7 @@ def test_a_serial_launch_starts_nothing_after_a_stop():
 
 
 @each_team
-def test_a_chained_scan(threads):
+def test_a_single_pass_scan(threads):
     rows = script(500)
     rows["awaited"] = np.arange(500) - 1
     rows["polls"] = 200
@@ -111,7 +111,7 @@ def test_a_chained_scan(threads):
 
 
 @each_team
-def test_a_wait_for_a_block_that_gave_up_ends(threads):
+def test_a_wait_for_a_chunk_that_gave_up_ends(threads):
     rows, inner = script(100), script(INNER_BLOCKS)
     rows["awaited"] = np.arange(100) - 1
     rows["inner"][40] = inner.ctypes.data
@@ -131,7 +131,7 @@ def test_nested_launches(flags):
     assert result.threaded == (1 if flags == abi.SERIAL else MARK)
 
 
-def test_a_stop_abandons_the_inner_launches_of_later_blocks():
+def test_a_stop_abandons_the_inner_launches_of_later_chunks():
     rows, both = script(2), script(2 * INNER_BLOCKS)
     both["polls"][INNER_BLOCKS + 1] = FOREVER
     both["awaited"][0] = INNER_BLOCKS
@@ -289,8 +289,8 @@ def test_workers_start_lazily_block_signals_and_sleep():
         def workers():
             started = set(os.listdir("/proc/self/task")) - before
             return [Path(f"/proc/self/task/{thread}/status").read_text() for thread in started]
-        for blocks, threads in (1, 8), (3, 8), (100, 8), (100, 2):
-            launch(script(blocks), threads=threads)
+        for chunks, threads in (1, 8), (3, 8), (100, 8), (100, 2):
+            launch(script(chunks), threads=threads)
             print(len(workers()))
         while not all("(sleeping)" in status for status in workers()):
             time.sleep(0.01)

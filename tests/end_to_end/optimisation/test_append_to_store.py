@@ -1,4 +1,4 @@
-"""A list that a rectangular nest fills is reserved once, so that the outer loop can be spread."""
+"""A list that a rectangular nest fills is reserved once, so that the outer loop can be parallel."""
 
 import itertools
 
@@ -60,7 +60,7 @@ def test_agrees_at_every_shape(fn):
 
 
 @pytest.mark.parametrize("fn", [pairs, table])
-def test_the_outer_loop_is_the_one_spread(fn):
+def test_the_outer_loop_is_the_parallel_one(fn):
     assert_same(fn, inputs(500, 1), threads=2, expect="parallel")
 
 

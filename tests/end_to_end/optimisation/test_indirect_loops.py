@@ -14,13 +14,13 @@ LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 
 
 @pytest.mark.parametrize("number", range(LONG_RUN or 8))
-def test_a_tangled_loop_agrees(number, tmp_path, monkeypatch):
+def test_an_indirect_loop_agrees(number, tmp_path, monkeypatch):
     for limit in ("_FAR_BYTES", "_FAR_BYTES_FOR_LIGHT_READS"):
         monkeypatch.setattr(prefetch, limit, 0)
     seed = random.SystemRandom().randrange(1 << 32) if LONG_RUN else number
     print(f"seed {seed}\n{source_of(seed)}")
-    path = tmp_path / "tangled.py"
+    path = tmp_path / "indirect.py"
     path.write_text(source_of(seed))
-    tangled = runpy.run_path(str(path))["tangled"]
+    indirect = runpy.run_path(str(path))["indirect"]
     for inputs in range(seed, seed + 4):
-        assert_same(tangled, lambda k=inputs: arguments_of(k), expect="compiled", threads=3)
+        assert_same(indirect, lambda k=inputs: arguments_of(k), expect="compiled", threads=3)

@@ -257,7 +257,7 @@ def push(indptr, indices, x):
     return out, total
 
 
-def test_blocks_cover_the_rows_whatever_the_row_pointers_hold():
+def test_chunks_cover_the_rows_whatever_the_row_pointers_hold():
     indptr, indices = graph()
     one_hub = np.r_[np.zeros(300, int), np.full(301, 3000)]
     for pointers in (indptr, indptr[::-1], one_hub, keys(601, 3000), indptr[:400]):
@@ -317,7 +317,7 @@ def two_hops(first, second, table, out):
             out[i] = table[first[i]]
 
 
-def test_looking_ahead_follows_no_index_that_the_loop_would_skip():
+def test_prefetching_follows_no_index_that_the_loop_would_skip():
     def make():
         first = keys(900, 300_000)
         first[::3] = 2**40

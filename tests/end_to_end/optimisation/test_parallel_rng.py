@@ -71,7 +71,7 @@ def gaussian_nest(rng, n, rows, columns):
 
 @pytest.mark.parametrize("n", [9, 3000])
 @pytest.mark.parametrize("engine", ["PCG64", "PCG64DXSM"])
-def test_ziggurat_draws_are_stitched(engine, n):
+def test_ziggurat_draws_are_resynchronised(engine, n):
     report = assert_same(gaussian_nest, lambda: (modern(engine), n, 19, 18), exact=True, threads=3)
     assert way_of(report) == STITCH
 
@@ -186,7 +186,7 @@ def paired(gaussian, rng, n):
 
 
 @pytest.mark.parametrize("library", ["legacy", "standard"])
-def test_pairs_of_gaussians_straddle_blocks(library):
+def test_pairs_of_gaussians_straddle_chunks(library):
     def fn(rng, n):
         gaussian = rng.normal if library == "legacy" else rng.gauss
         gaussian(0, 1)  # leaves the second of a pair behind
@@ -213,7 +213,7 @@ def with_runs(rng, n, length):
     "make", [modern, lambda: modern("PCG64DXSM"), lambda: np.random.RandomState(np.random.PCG64(1))]
 )
 @pytest.mark.filterwarnings("ignore:get_state and legacy")
-def test_runs_of_uniform_draws_are_leapt_over(make):
+def test_runs_of_uniform_draws_are_jumped_over(make):
     def fn(rng, n, length):
         return with_runs(rng, n, length)
 
@@ -436,7 +436,7 @@ def overflowing(rng, out, limit):
             out[i] = (limit + i) * 2 % 7 + rng.integers(i + 1)
 
 
-def test_a_replay_finds_no_trace_of_later_blocks():
+def test_a_replay_finds_no_trace_of_later_chunks():
     assert_same(overflowing, lambda: (modern(), np.zeros(900), 2**62 - 400), expect="same")
 
 

@@ -124,7 +124,7 @@ def previous_by_break(a):
 @pytest.mark.parametrize("fn", [previous_by_return, previous_by_break])
 def test_a_search_hands_on_what_only_its_early_end_reads(fn):
     decorated = autopar(parallel="always")(fn)
-    # Some of these places are the first of a block.
+    # Some of these places are the first of a chunk.
     for place in range(200):
         a = np.zeros(200)
         a[place] = 99
@@ -179,7 +179,7 @@ def test_a_scan_that_only_moves_floats_keeps_the_sign_of_zero(fn):
 
 
 @pytest.mark.parametrize("factor", [2.0, 0.5])
-def test_a_running_product_survives_a_block_whose_own_product_is_out_of_range(factor):
+def test_a_running_product_survives_a_chunk_whose_own_product_is_out_of_range(factor):
     def f(a):
         product = 1.0
         for i in range(len(a)):

@@ -91,7 +91,7 @@ def test_reductions(fn, make):
     assert_pattern(fn, lambda: (make(),), "reduction", exact=fn is not arithmetic_folds)
 
 
-def test_a_python_total_that_outgrows_64_bits_only_as_blocks_are_merged():
+def test_a_python_total_that_outgrows_64_bits_only_as_chunks_are_merged():
     assert_same(python_total, lambda: (np.full(N, 1000),), expect="same")
 
 

@@ -12,7 +12,7 @@ from autopar import autopar, explain
 from autopar.api.decorator import program_of
 from tests.support.agreement import is_exact, kernel_calls, observe, shortfall
 
-# Rows and columns. The first is compiled for, and the last reach strips and many blocks.
+# Rows and columns. The first is compiled for, and the last reach strips and many chunks.
 SIZES = ((67, 5), (0, 3), (1, 1), (2, 0), (3, 2), (9, 19), (301, 3), (5003, 2), (70_001, 1))
 # Rows, columns and steps. The larger give several trapezoids, rounds and waves.
 GRID_SIZES = ((41, 9, 37), (0, 3, 2), (1, 1, 1), (3, 4, 0), (5, 5, 3), (13, 4, 140), (150, 7, 11))
@@ -89,9 +89,9 @@ def compare_every_bit(program, folder, *, force_parallel, sizes=GRID_SIZES):
 def _set_threads(decorated, threads):
     """Far cheaper than another decorated function, whose analysis would be done afresh."""
     for site in program_of(decorated).sites:
-        for variant in site.specialisations:
-            if variant.kernel:
-                variant.kernel.set_threads(threads)
+        for each in site.specialisations:
+            if each.kernel:
+                each.kernel.set_threads(threads)
 
 
 def _loops_of(decorated):

@@ -1,4 +1,4 @@
-"""Programs for the passes that reorder loops: time steps, tables, products and serial chains.
+"""Programs for the passes that reorder loops: time steps, tables, products and recurrences.
 
 They call no elementary function, so but for the odd sum every bit must be CPython's.
 """

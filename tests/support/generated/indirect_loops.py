@@ -64,7 +64,7 @@ class _Writer:
 def source_of(seed):
     body = _Writer(random.Random(seed)).statements(0, False)
     lines = [
-        "def tangled(a, b, p, q, w, rows, out, n):",
+        "def indirect(a, b, p, q, w, rows, out, n):",
         "    s, log = w[0], []",
         "    for i in range(len(out)):",
         "        k, t = q[i], w[i]",

@@ -1,4 +1,4 @@
-"""Counting into a dict in blocks gives the loop's totals, types and order of keys."""
+"""Counting into a dict in chunks gives the loop's totals, types and order of keys."""
 
 from collections import Counter, defaultdict
 
@@ -111,7 +111,7 @@ def outgrows_64_bits(at, _):
 @pytest.mark.parametrize(
     "fn", [reads_an_alias, stops_early, catches_an_error, holds_an_int_already, outgrows_64_bits]
 )
-def test_what_could_tell_the_blocks_apart_is_right(fn):
+def test_what_could_tell_the_chunks_apart_is_right(fn):
     assert_same(fn, lambda: (keys(), amounts()), expect="same")
 
 
