@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Target:
+class _Destination:
     owner: PyObjectValue
     place: str  # as source
     is_new: bool
@@ -47,7 +47,7 @@ def _beside(key: Key, role: str) -> Key:
 class Assignments:
     b: Builder
     _scopes: dict[tuple[str, bool], InlinedScope] = field(default_factory=dict)
-    _targets: dict[Key, _Target] = field(default_factory=dict)
+    _targets: dict[Key, _Destination] = field(default_factory=dict)
     _read: set[Key] = field(default_factory=set)
     # Pairs of new attributes, of which the first may be made while the second is not there; and
     # pairs of which the first may be made while the second is.
@@ -75,7 +75,7 @@ class Assignments:
         b = self.b
         is_compared = key in self._read and (initial is NONE or isinstance(initial, Scalar))
         target = self._targets.setdefault(
-            key, _Target(owner, place, initial is UNBOUND, is_compared)
+            key, _Destination(owner, place, initial is UNBOUND, is_compared)
         )
         b.initial[key], value = initial, variables.storable(b, value, key[1])
         if target.is_new:
