@@ -6,15 +6,13 @@ The table is apart from the modules so that options can be checked without loadi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 TargetName: TypeAlias = Literal["auto", "cpu", "cuda", "cluster"]
 """For type checkers only. At run time the names come from `TARGETS`."""
 
 
-@dataclass(frozen=True)
-class TargetTraits:
+class TargetTraits(NamedTuple):
     module: str
     is_exact_by_default: bool = True  # floats keep CPython's bits unless `exact=False`
     is_automatic: bool = False  # target="auto" may choose it over the CPU
