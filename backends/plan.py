@@ -1,33 +1,36 @@
-"""Decides which loops are spread over threads, and records why the others are not."""
+"""Automatic parallelisation: turns loops into `ParallelFor`s, and records why the others are not.
+
+The planner walks the semantic graph, and each loop's node decides its plan:
+
+- a map, stencil, reduction, scan, filter or search is cut into chunks;
+- a scatter or a recurrence gets a strategy for irregular loops, if one suits it;
+- a recursion gets fork-join, if its calls are independent;
+- any other loop stays serial, and the loops inside it have their turn.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import get_args
 
 from autopar.analysis import ir
-from autopar.analysis.common.reasons import NO_REASON, Code
-from autopar.analysis.dataflow.cost import FEW_ITERATIONS, work_of
+from autopar.analysis.common.reasons import NO_REASON, Code, Reason
+from autopar.analysis.dataflow.cost import FEW_ITERATIONS, Work, work_of
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.array_reductions import (
-    ArrayReduction,
-    verdict_with_array_reductions,
-)
 from autopar.analysis.dependence.indirect import indirect_loop_of
-from autopar.analysis.dependence.patterns import patterns_of
+from autopar.analysis.dependence.patterns import Pattern
 from autopar.analysis.dependence.query import NEEDS_STATE, Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.ir.algebra import TRUE, minus, op
-from autopar.analysis.ir.calls import open_calls
+from autopar.analysis.ir.parallel import Chunks, ParallelFor
 from autopar.analysis.ir.traversal import has_loop, map_bodies, walk
-from autopar.backends.parallel.buffer_liveness import with_roots
-from autopar.backends.parallel.fork_join import planned_routine, with_collections
+from autopar.analysis.passes.manager import PassContext
+from autopar.backends.parallel.fork_join import planned_routine
 from autopar.backends.parallel.in_order import repeated_if_spoilt
 from autopar.backends.parallel.irregular.select import is_a_row, regroups_floats, strategy_for
 from autopar.backends.parallel.irregular.strategy import Strategy, StrategyContext
-from autopar.backends.parallel.parallel_for import Chunks, chunked
+from autopar.backends.parallel.parallel_for import chunked
 from autopar.backends.parallel.parallel_rng import RngPlan, with_rng_plans
 from autopar.backends.parallel.scan import StaysSerial
 from autopar.backends.schedule.builder import IrBuilder
@@ -41,15 +44,15 @@ from autopar.backends.schedule.options import (
     LoopNote,
     Scatter,
 )
+from autopar.backends.vector.inner_loops import SAME_ELEMENT, InnerLoops
 
-_PATTERNS = {
+_NAME_OF_KIND: dict[ir.Annotation | None, str] = {
     LoopKind.TILES: "tiles",
     LoopKind.TIME_TILES: "time tiles",
     LoopKind.STRIPS: "map",
     LoopKind.TASKS: "tasks",
     LoopKind.PIPELINE: "wavefront",
 }
-_SAME_ELEMENT = Code.SCATTERED_UPDATES("iterations update the same element")
 _UNREPORTED = (
     LoopKind.BOOKKEEPING,
     LoopKind.IN_STEP,
@@ -58,12 +61,9 @@ _UNREPORTED = (
     LoopKind.WINDOWS,
 )
 
-# Turns a loop that holds no other into what the target runs best. The flag says that it is nested.
-InnerLoopShaper = Callable[[ir.For, Verdict, Dependences, bool], Body]
-
 
 @dataclass(frozen=True)
-class TimedNest:
+class TimedNest(ir.Annotation):
     """The plan of a block that holds an outermost loop, which is counted and timed."""
 
     number: int
@@ -77,33 +77,50 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _Context:
+class _Position:
+    """Where a statement stands among the loops around it."""
+
     depth: int = 0  # among the loops that are reported
     is_nested: bool = False
-    may_spread: bool = True
+    may_parallelise: bool = True
     around: tuple[ir.For | ir.While, ...] = ()  # outermost first
-    is_in_shared: bool = False  # some loop around it may run on several threads
+    is_in_parallel: bool = False  # some loop around it may run on several threads
     # Those of the branches and blocks between it and the loop around it.
     color: int = 0
     after: tuple[int, ...] = ()
 
-    def at(self, node: graph.Node) -> _Context:
+    def at(self, node: graph.Node) -> _Position:
         awaited = (span.number for span in node.awaited_loops)
         return replace(self, color=self.color + node.color, after=(*self.after, *awaited))
 
-    def within(self, loop: ir.For | ir.While) -> _Context:
+    def within(self, loop: ir.For | ir.While) -> _Position:
         return replace(self, is_nested=True, around=(*self.around, loop), color=0, after=())
 
 
-def plan(
-    program: ir.Program, shape: InnerLoopShaper, *, force_parallel: bool, scatter: Scatter = "auto"
-) -> Plan:
-    program, relays = with_rng_plans(program, force_parallel=force_parallel)
-    planner = _Planner(Dependences(program), shape, force_parallel, scatter)
-    planner.relays = relays
-    body = planner.shaped(planner.body(program.body, _Context()), is_nested=False)
-    body = with_collections(body)
-    return Plan(with_roots(body, planner.dependences.aliasing), planner.dependences, planner.notes)
+@dataclass(frozen=True)
+class _Choice:
+    """How a loop gets threads. With both, the strategy serves if private copies would not pay."""
+
+    chunks: Chunks | None = None
+    strategy: Strategy | None = None
+    mark: int | None = None
+    reason: Reason = NO_REASON  # why it is serial, or may be
+
+
+class PlanningContext(PassContext):
+    def __init__(self, program: ir.Program, *, force_parallel: bool) -> None:
+        super().__init__(program, force_parallel=force_parallel)
+        self.notes: list[LoopNote] = []
+
+
+def parallelise(program: ir.Program, context: PlanningContext) -> ir.Program:
+    program, rng_plans = with_rng_plans(program, context)
+    if rng_plans:
+        context.program = program
+        context.invalidate()
+    planner = _Planner(context, rng_plans)
+    body = planner.body(program.body, _Position())
+    return replace(program, body=planner.inner_loops.vectorised(body, is_nested=False))
 
 
 def _out_of_step(statement: Stmt) -> Stmt:
@@ -114,311 +131,286 @@ def _out_of_step(statement: Stmt) -> Stmt:
 
 
 class _Planner:
-    def __init__(
-        self,
-        dependences: Dependences,
-        shape: InnerLoopShaper,
-        force_parallel: bool,
-        scatter: Scatter,
-    ) -> None:
-        self.dependences, self._shape, self._is_eager = dependences, shape, force_parallel
-        self.notes: list[LoopNote] = []
-        self.relays: dict[ir.Var, RngPlan] = {}
-        self._verdicts: dict[ir.Var, tuple[Verdict, list[ArrayReduction]]] = {}
-        self._scatter = scatter
+    def __init__(self, context: PlanningContext, rng_plans: dict[ir.Var, RngPlan]) -> None:
+        self._dependences, self._force_parallel = context.dependences, context.force_parallel
+        self._decisions, self._notes = context.program.choices, context.notes
+        self._rng_plans = rng_plans  # by the index of the loop
+        self.inner_loops = InnerLoops(self._dependences, self._classify)
+        self._classified: dict[ir.Var, graph.Classification] = {}
         self._nests = self._marks = self._trials = 0
 
-    def body(self, body: Body, context: _Context) -> Body:
+    def body(self, body: Body, position: _Position) -> Body:
         if not has_loop(body):
             return body
-        nodes = graph.build(body, self.dependences.aliasing)
-        return tuple(self._statement(node, context) for node in nodes)
+        nodes = graph.build(body, self._dependences, self._classify)
+        return tuple(self._statement(node, position) for node in nodes)
 
-    def _statement(self, node: graph.Node, context: _Context) -> Stmt:
+    def _classify(self, loop: ir.For) -> graph.Classification:
+        """Kept by index, as a loop's verdict also holds for each part of its range."""
+        if rng_plan := self._rng_plans.get(loop.index):
+            return graph.Classification(rng_plan.verdict, rng_plan.folds)
+        if loop.index not in self._classified:
+            found = graph.classify(self._dependences, loop)
+            # The draws of a parallel RNG plan are hidden from the analysis of an outer loop.
+            for inner in walk(loop.body) if self._rng_plans and not found.verdict.conflict else ():
+                if isinstance(inner, ir.For) and inner.index in self._rng_plans:
+                    conflict = Conflict(NEEDS_STATE, inner.span, inner.span)
+                    found = graph.Classification(Verdict(conflict), [])
+            self._classified[loop.index] = found
+        return self._classified[loop.index]
+
+    def _statement(self, node: graph.Node, position: _Position) -> Stmt:
         statement = node.statement
-        if not has_loop([statement]):
+        if not node.has_loop:
             return statement
-        context = context.at(node)
+        position = position.at(node)
         if not isinstance(statement, ir.For | ir.While):
-            return map_bodies(statement, partial(self.body, context=context))
-        if context.is_nested:
-            return self._loop(node, statement, context)
-        noted, planned = len(self.notes), self._loop(node, statement, context)
-        if len(self.notes) == noted:
+            return map_bodies(statement, partial(self.body, position=position))
+        noted = len(self._notes)
+        if isinstance(statement, ir.While):
+            planned = self._while(node, statement, position)
+        elif statement.plan is LoopKind.REMAINDER:
+            planned = statement
+        elif statement.plan in _UNREPORTED:
+            planned = replace(statement, body=self.body(statement.body, position.within(statement)))
+        else:
+            planned = self._for(node, position)
+        if position.is_nested or len(self._notes) == noted:
             return planned
         self._nests += 1
         return ir.Block(ir.Label("nest"), (planned,), planned.span, TimedNest(self._nests - 1))
 
-    def _loop(self, node: graph.Node, loop: ir.For | ir.While, context: _Context) -> Stmt:
-        if isinstance(loop, ir.For) and loop.plan in _UNREPORTED:
-            if loop.plan is LoopKind.REMAINDER:
-                return loop
-            return replace(loop, body=self.body(loop.body, context.within(loop)))
-        note = LoopNote(
-            span=loop.span.number,
+    def _note(self, node: graph.Node, position: _Position) -> LoopNote:
+        return LoopNote(
+            span=node.statement.span.number,
             fused=(),
             nest=self._nests,
-            depth=context.depth,
+            depth=position.depth,
             from_numpy=False,
-            patterns=("while",),
-            color=context.color,
+            patterns=()
+            if getattr(node.statement, "plan", None)
+            else tuple(map(str, node.patterns)),
+            color=position.color,
             mark=None,
             reason=DECIDES_EACH_PASS,
             conflict=None,
-            after=context.after,
-            effect=node.effect.value,
+            after=position.after,
+            effect=node.memory_use.value,
         )
-        inside = replace(context.within(loop), depth=context.depth + 1)
-        if isinstance(loop, ir.RecursiveFunction):
-            mark = min(self._marks, MOST_MARKS - 1) if context.may_spread else None
-            loop, note = planned_routine(loop, note, mark, self.dependences.aliasing)
-            self._marks += bool(loop.plan)
-            inside = replace(inside, may_spread=inside.may_spread and not loop.plan)
-        elif isinstance(loop, ir.While) and open_calls(loop.body):
-            note = replace(
-                note,
-                patterns=("recursion",),
-                reason=Code.DEPENDENT_CALLS("it holds a recursive call"),
-            )
-        if isinstance(loop, ir.While):
-            self.notes.append(note)
-            return replace(loop, body=self.body(loop.body, inside))
 
-        verdict, folds = self._verdict(loop)
-        blocks, clash = None, verdict.conflict
-        try:
-            blocks, reason = self._spread(loop, verdict, folds, context), NO_REASON
-        except StaysSerial as serial:
-            reason = serial.reason
-        patterns = [] if loop.plan else patterns_of(node, verdict, has_array_reductions=bool(folds))
-        relay = self.relays.get(loop.index)
-        patterns += [relay.pattern] if relay else []
-        outer = [getattr(around, "plan", None) for around in context.around[-1:]]
-        patterns += ["split"] * (LoopKind.WINDOWS in outer)
-        mark, strategy = blocks.mark if blocks else None, None
-        if clash or (blocks and blocks.folded):
-            strategy = self._strategy(loop, verdict, folds, context)
-        if strategy and (clash or strategy.name == self._scatter_of(loop)):
-            blocks, mark = None, self._new_mark() if mark is None else mark
-            patterns = ["scatter", strategy.name]
-            reason = Code.SCATTERED_UPDATES(f"{reason or _SAME_ELEMENT}; {strategy.in_vain}")
-        position = len(self.notes)
-        self.notes.append(
-            replace(
-                note,
-                fused=tuple(span.number for span in loop.fused),
-                computes=tuple({s.span.number for s in loop.body if isinstance(s, ir.Assign)}),
-                is_guarded=verdict.guard != TRUE,
-                from_numpy=loop.from_numpy,
-                patterns=tuple(patterns),
-                mark=mark,
-                reason=reason,
-                conflict=(clash.first.number, clash.second.number) if clash else None,
-            )
-        )
+    def _while(self, node: graph.Node, loop: ir.While, position: _Position) -> Stmt:
+        note = self._note(node, position)
+        inside = replace(position.within(loop), depth=position.depth + 1)
+        if isinstance(loop, ir.RecursiveFunction):
+            mark = self._next_mark if position.may_parallelise else None
+            loop, note = planned_routine(loop, note, mark, self._dependences.aliasing)
+            self._marks += bool(loop.plan)
+            inside = replace(inside, may_parallelise=inside.may_parallelise and not loop.plan)
+        elif Pattern.RECURSION in node.patterns:
+            note = replace(note, reason=Code.DEPENDENT_CALLS("it holds a recursive call"))
+        self._notes.append(note)
+        return replace(loop, body=self.body(loop.body, inside))
+
+    def _for(self, node: graph.Node, position: _Position) -> Stmt:
+        loop, choice = node.loop, self._choose(node, position)
+        chunks, rng_plan = choice.chunks, self._rng_plans.get(loop.index)
+        place = len(self._notes)
+        self._notes.append(self._note_of_choice(node, choice, position))
         # Where private copies would cost too much, the loops inside get their chance.
-        may_spread = context.may_spread and (not blocks or bool(folds)) and not relay
-        is_in_shared = context.is_in_shared or mark is not None
-        inside = replace(inside, may_spread=may_spread, is_in_shared=is_in_shared)
-        if loop.plan is LoopKind.PIPELINE and not blocks:
+        is_free_inside = not rng_plan and (not chunks or bool(node.array_reductions))
+        inside = replace(
+            position.within(loop),
+            depth=position.depth + 1,
+            may_parallelise=position.may_parallelise and is_free_inside,
+            is_in_parallel=position.is_in_parallel or choice.mark is not None,
+        )
+        if loop.plan is LoopKind.PIPELINE and not chunks:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
-        body = self.body(loop.body, inside)
+        serial = replace(loop, body=self.body(loop.body, inside))
         if loop.plan:
             # A loop that was rebuilt is named for the loops in it, and for how it runs.
-            inner = (n for n in self.notes[position:] if n.depth == inside.depth)
-            names = dict.fromkeys([*(p for n in inner for p in n.patterns), _PATTERNS[loop.plan]])
-            self.notes[position] = replace(self.notes[position], patterns=tuple(names))
-        planned = replace(loop, body=body)
-        shared = self._following(strategy, planned, mark) if strategy else None
-        if blocks:
-            whole = replace(loop, plan=self._completed(planned, blocks, context.is_nested, shared))
-            if relay:  # its body runs only in a block
-                return whole
-            run = repeated_if_spoilt(
-                (whole,), loop, verdict.recurrences, self.dependences, blocks.doubts
-            )
-            return ir.Block(ir.Label("regrouped"), run, loop.span) if len(run) > 1 else whole
-        return shared or planned
+            inner = (p for n in self._notes[place:] if n.depth == inside.depth for p in n.patterns)
+            names = tuple(dict.fromkeys([*inner, _NAME_OF_KIND[loop.plan]]))
+            self._notes[place] = replace(self._notes[place], patterns=names)
+        irregular = self._written(choice.strategy, serial, choice.mark) if choice.strategy else None
+        if not chunks:
+            return irregular or serial
+        parallel = ParallelFor.of(loop, self._completed(serial, chunks, position, irregular))
+        if rng_plan:  # its body runs only in a chunk
+            return parallel
+        run = repeated_if_spoilt(
+            (parallel,), loop, node.verdict.recurrences, self._dependences, chunks.doubts
+        )
+        return ir.Block(ir.Label("regrouped"), run, loop.span) if len(run) > 1 else parallel
 
-    def _new_mark(self) -> int:
+    def _choose(self, node: graph.Node, position: _Position) -> _Choice:
+        if conflict := node.verdict.conflict:
+            regular = _Choice(reason=conflict.reason)
+        else:
+            try:
+                chunks = self._chunks(node, position)
+            except StaysSerial as serial:
+                return _Choice(reason=serial.reason)
+            regular = _Choice(chunks, mark=chunks.mark)
+        has_private_copies = regular.chunks and regular.chunks.folded
+        strategy = self._strategy(node, position) if conflict or has_private_copies else None
+        if not strategy or not (conflict or strategy.name == self._scatter_gene(node.loop)):
+            return replace(regular, strategy=strategy)
+        reason = Code.SCATTERED_UPDATES(f"{regular.reason or SAME_ELEMENT}; {strategy.in_vain}")
+        mark = self._next_mark if regular.mark is None else regular.mark
+        self._marks += regular.mark is None
+        return _Choice(None, strategy, mark, reason)
+
+    def _note_of_choice(self, node: graph.Node, choice: _Choice, position: _Position) -> LoopNote:
+        loop, note, conflict = node.loop, self._note(node, position), node.verdict.conflict
+        patterns = list(note.patterns)
+        if rng_plan := self._rng_plans.get(loop.index):
+            patterns.append(rng_plan.pattern)
+        if any(getattr(outer, "plan", None) is LoopKind.WINDOWS for outer in position.around[-1:]):
+            patterns.append("split")
+        if choice.strategy and not choice.chunks:
+            patterns = [Pattern.SCATTER.value, choice.strategy.name]
+        return replace(
+            note,
+            fused=tuple(span.number for span in loop.fused),
+            computes=tuple({s.span.number for s in loop.body if isinstance(s, ir.Assign)}),
+            is_guarded=node.verdict.guard != TRUE,
+            from_numpy=loop.from_numpy,
+            patterns=tuple(patterns),
+            mark=choice.mark,
+            reason=choice.reason,
+            conflict=(conflict.first.number, conflict.second.number) if conflict else None,
+        )
+
+    @property
+    def _next_mark(self) -> int:
+        return min(self._marks, MOST_MARKS - 1)
+
+    def _chunks(self, node: graph.Node, position: _Position) -> Chunks:
+        """For a regular pattern. Raises StaysSerial where threads would not pay."""
+        loop = node.loop
+        if rng_plan := self._rng_plans.get(loop.index):
+            assert position.may_parallelise, "its body needs what the opening of a chunk prepares"
+            chunks = rng_plan.chunked(self._dependences, mark=self._next_mark)
+        else:
+            if not position.may_parallelise:
+                raise StaysSerial(SPREAD_OUTSIDE)
+            work = work_of([loop])
+            if objection := self._objection(loop, work, position):
+                raise StaysSerial(objection)
+            if loop.plan is not LoopKind.PIPELINE:
+                node = graph.Node(
+                    replace(loop, body=tuple(map(_out_of_step, loop.body))), self._classify
+                )
+            chunks = chunked(
+                node,
+                work,
+                self._dependences,
+                mark=self._next_mark,
+                force_parallel=self._force_parallel,
+            )
         self._marks += 1
-        return min(self._marks, MOST_MARKS) - 1
+        return chunks
 
-    def _strategy(
-        self, loop: ir.For, verdict: Verdict, folds: list[ArrayReduction], context: _Context
-    ) -> Strategy | None:
-        inner = [s for s in walk(loop.body) if isinstance(s, ir.For)]
-        # Whatever strategy grants this wish checks, at each call, that it keeps the answer.
-        may_wish = bool(verdict.conflict) and context.may_spread and not loop.from_numpy
-        is_wished = may_wish and self.dependences.program.choices.allows(
-            loop.span, "unproved", False
-        )
-        if (
-            not context.may_spread
-            or self._trials == MOST_TRIALS
-            or any(s.index in self.relays for s in (loop, *inner))
-            or any(s.plan for s in (loop, *inner) if s.plan is not LoopKind.REMAINDER)
-            or any(isinstance(outer, ir.RecursiveFunction) for outer in context.around)
-            or (context.is_in_shared and is_a_row(loop, context.around[-1]))
-            or not (tangle := indirect_loop_of(loop, self.dependences, is_wide=is_wished))
-        ):
-            return None
-        inside = [self._verdict(s) for s in inner if not s.plan]
-        verdicts = [tangle.rest, verdict, *(found for found, _ in inside)]
-        copied = (fold for _, found in inside for fold in found if fold.operation == "add")
-        regroups = any(map(regroups_floats, verdicts)) or any(
-            fold.array.kind.is_inexact for fold in copied
-        )
-        scatter = self._scatter_of(loop)
-        setting = StrategyContext(
-            tangle,
-            folds,
-            verdict,
-            self.dependences,
-            partial(self.shaped, is_nested=True),
-            is_rigid=not regroups,
-            force_parallel=self._is_eager,
-            is_forced=self._is_eager or scatter != "auto",
-            number=self._trials,
-            outermost=(*context.around, loop)[0],
-        )
-        strategy = strategy_for(setting, scatter)
-        self._trials += strategy is not None
-        return strategy
-
-    def _scatter_of(self, loop: ir.For) -> Scatter:
-        choices = self.dependences.program.choices
-        scatter: Scatter = choices.pick(loop.span, "scatter", self._scatter, get_args(Scatter))
-        return scatter
-
-    def _following(self, strategy: Strategy, serial: ir.For, mark: int | None) -> Stmt:
-        writer = IrBuilder(serial.span, self.dependences.aliasing, mark)
-        with writer.collecting() as body:
-            strategy.write(writer, serial)
-        return ir.Block(ir.Label(strategy.name), tuple(body), serial.span)
-
-    def _verdict(self, loop: ir.For) -> tuple[Verdict, list[ArrayReduction]]:
-        if relay := self.relays.get(loop.index):
-            return relay.verdict, relay.folds
-        if loop.index not in self._verdicts:
-            is_vouched_for = loop.plan in _PATTERNS
-            found = (
-                (Verdict(), [])
-                if is_vouched_for
-                else verdict_with_array_reductions(loop, self.dependences)
-            )
-            # A relay's draws are in its plan, where the analysis of an outer loop cannot see them.
-            for inner in walk(loop.body) if self.relays and not found[0].conflict else ():
-                if isinstance(inner, ir.For) and inner.index in self.relays:
-                    found = Verdict(Conflict(NEEDS_STATE, inner.span, inner.span)), []
-            self._verdicts[loop.index] = found
-        return self._verdicts[loop.index]
-
-    def _spread(
-        self, loop: ir.For, verdict: Verdict, folds: list[ArrayReduction], context: _Context
-    ) -> Chunks:
-        may_spread = context.may_spread
-        if relay := self.relays.get(loop.index):
-            assert may_spread, "its body needs what the opening of a block prepares"
-            self._marks += 1
-            return relay.spread(self.dependences, mark=min(self._marks, MOST_MARKS) - 1)
-        if verdict.conflict:
-            raise StaysSerial(verdict.conflict.reason)
-        if not may_spread:
-            raise StaysSerial(SPREAD_OUTSIDE)
-        work, length = work_of([loop]), minus(loop.stop, loop.start)
-        is_small = not self._is_eager and work.constant is not None and work.constant < 2 * GRAIN
+    def _objection(self, loop: ir.For, work: Work, position: _Position) -> Reason:
+        """Why a loop that may run in parallel should not, by the cost model or by its genes."""
+        length = minus(loop.stop, loop.start)
+        is_small = work.constant is not None and work.constant < 2 * GRAIN
         is_short = isinstance(length, ir.Const) and length.value <= FEW_ITERATIONS
         objection = NO_REASON
-        if is_small and not loop.plan:
+        if is_small and not (loop.plan or self._force_parallel):
             objection = Code.SMALL_WORK("it has too little work to share")
-        elif is_short and self._has_better(loop):
+        elif is_short and self._has_longer_parallel_loops(loop):
             objection = Code.OTHER_LOOP("a longer loop inside it is the one to spread")
         # The axes of an array expression share their genes, and this one is for the outermost.
-        is_axis = any(outer.span is loop.span for outer in context.around)
-        if not loop.plan and not is_axis and (objection or has_loop(loop.body)):
-            is_wanted = self.dependences.program.choices.allows(loop.span, "spread", not objection)
-            objection = (
-                NO_REASON
-                if is_wanted
-                else objection or Code.TUNED_SERIAL("its schedule leaves it on one thread")
-            )
-        if objection:
-            raise StaysSerial(objection)
-        if loop.plan is not LoopKind.PIPELINE:
-            loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
-        mark = min(self._marks, MOST_MARKS - 1)
-        blocks = chunked(
-            loop, verdict, folds, work, self.dependences, mark=mark, force_parallel=self._is_eager
-        )
-        self._marks += 1
-        return blocks
+        is_axis = any(outer.span is loop.span for outer in position.around)
+        if loop.plan or is_axis or not (objection or has_loop(loop.body)):
+            return objection
+        if self._decisions.allows(loop.span, "spread", not objection):
+            return NO_REASON
+        return objection or Code.TUNED_SERIAL("its schedule leaves it on one thread")
 
-    def _has_better(self, loop: ir.For) -> bool:
+    def _has_longer_parallel_loops(self, loop: ir.For) -> bool:
         inner = [s for s in loop.body if isinstance(s, ir.For | ir.While)]
         return bool(inner) and all(
             isinstance(s, ir.For)
             and not s.plan
             and work_of([s]).constant is None
-            and not self._verdict(s)[0].conflict
+            and not self._classify(s).verdict.conflict
             for s in inner
         )
 
     def _completed(
-        self, loop: ir.For, blocks: Chunks, is_nested: bool, without_copies: Stmt | None
+        self, loop: ir.For, chunks: Chunks, position: _Position, without_copies: Stmt | None
     ) -> Chunks:
-        """Shapes the inner loops of each version of a spread loop."""
-        chain, serial = blocks.chain, None
-        shaped = partial(self.shaped, is_nested=False)
-        if chain:
-            *start, summing = chain.summary
-            assert isinstance(summing, ir.For)
-            chain = replace(chain, summary=(*start, *self._summing(summing)))
-        # Inside another loop, even a launch of one block would cost too much.
-        needs_serial = (is_nested and not blocks.hint) or blocks.hit or blocks.folded
+        """Adds the serial version, and vectorises the inner loops of each version."""
+        vectorised, is_nested = self.inner_loops.vectorised, position.is_nested
+        scan = chunks.chain and self.inner_loops.vectorised_scan(chunks.chain)
+        # Inside another loop, even a launch of one chunk would cost too much.
+        needs_serial = (is_nested and not loop.plan) or chunks.hit or chunks.folded
+        serial: Body = ()
         if without_copies:
-            is_whole = op("lt", blocks.low, blocks.high)
-            serial = self.shaped(
-                (ir.If(is_whole, (without_copies,), (), loop.span),), is_nested=is_nested
-            )
-        elif needs_serial and loop.index not in self.relays:
-            serial = self.shaped(
-                (replace(loop, start=blocks.low, stop=blocks.high),), is_nested=is_nested
-            )
-        opening, body, merge = map(shaped, (blocks.opening, blocks.body, blocks.merge))
+            serial = (ir.If(op("lt", chunks.low, chunks.high), (without_copies,), (), loop.span),)
+        elif needs_serial and loop.index not in self._rng_plans:
+            serial = (replace(loop, start=chunks.low, stop=chunks.high),)
         return replace(
-            blocks,
-            opening=opening,
-            body=body,
-            merge=merge,
-            chain=chain,
+            chunks,
+            serial=vectorised(serial, is_nested=is_nested),
+            opening=vectorised(chunks.opening, is_nested=False),
+            body=vectorised(chunks.body, is_nested=False),
+            merge=vectorised(chunks.merge, is_nested=False),
+            chain=scan,
             is_nested=is_nested,
-            serial=serial,
-            outline=(*blocks.opening, *blocks.body),
+            outline=(*chunks.opening, *chunks.body),
         )
 
-    def _summing(self, loop: ir.For) -> Body:
-        if has_loop(loop.body):
-            return self.shaped((loop,), is_nested=False)
-        return self._shape(loop, self.dependences.verdict(loop), self.dependences, False)
+    def _strategy(self, node: graph.Node, position: _Position) -> Strategy | None:
+        """For a loop whose iterations may meet in elements that the data chooses."""
+        loop = node.loop
+        inner = [s for s in walk(loop.body) if isinstance(s, ir.For)]
+        # Whatever strategy grants this wish checks, at each call, that it keeps the answer.
+        may_wish = node.is_serial and position.may_parallelise and not loop.from_numpy
+        is_wished = may_wish and self._decisions.allows(loop.span, "unproved", False)
+        if (
+            not position.may_parallelise
+            or self._trials == MOST_TRIALS
+            or any(s.index in self._rng_plans for s in (loop, *inner))
+            or any(s.plan for s in (loop, *inner) if s.plan is not LoopKind.REMAINDER)
+            or any(isinstance(outer, ir.RecursiveFunction) for outer in position.around)
+            or (position.is_in_parallel and is_a_row(loop, position.around[-1]))
+            or not (indirect := indirect_loop_of(loop, self._dependences, is_wide=is_wished))
+        ):
+            return None
+        inside = [self._classify(s) for s in inner if not s.plan]
+        verdicts = [indirect.rest, node.verdict, *(each.verdict for each in inside)]
+        regroups = any(map(regroups_floats, verdicts)) or any(
+            reduction.operation == "add" and reduction.array.kind.is_inexact
+            for each in inside
+            for reduction in each.array_reductions
+        )
+        scatter = self._scatter_gene(loop)
+        context = StrategyContext(
+            indirect,
+            node.array_reductions,
+            node.verdict,
+            self._dependences,
+            partial(self.inner_loops.vectorised, is_nested=True),
+            is_rigid=not regroups,
+            force_parallel=self._force_parallel,
+            is_forced=self._force_parallel or scatter != "auto",
+            number=self._trials,
+            outermost=(*position.around, loop)[0],
+        )
+        strategy = strategy_for(context, scatter)
+        self._trials += strategy is not None
+        return strategy
 
-    def shaped(self, body: Body, *, is_nested: bool) -> Body:
-        result: list[Stmt] = []
-        for s in body:
-            if isinstance(s, ir.For) and isinstance(s.plan, Chunks):
-                result.append(s)
-            elif isinstance(s, ir.For) and not has_loop(s.body) and s.plan is LoopKind.COPYING:
-                self.dependences.live_after[s.index] = frozenset()
-                result += self._shape(replace(s, plan=None), Verdict(), self.dependences, is_nested)
-            elif isinstance(s, ir.For) and not has_loop(s.body) and not s.plan:
-                verdict, folds = self._verdict(s)
-                # Lanes, unlike blocks, have no private copies.
-                if folds:
-                    verdict = Verdict(Conflict(_SAME_ELEMENT, s.span, s.span))
-                lanes = self._shape(s, verdict, self.dependences, is_nested)
-                sums = [r for r in verdict.recurrences if r.operation == "add"]
-                result += repeated_if_spoilt(lanes, s, sums, self.dependences)
-            else:
-                inside = is_nested or isinstance(s, ir.For | ir.While)
-                result.append(map_bodies(s, partial(self.shaped, is_nested=inside)))
-        return tuple(result)
+    def _scatter_gene(self, loop: ir.For) -> Scatter:
+        scatter: Scatter = self._decisions.pick(loop.span, "scatter", "auto", get_args(Scatter))
+        return scatter
+
+    def _written(self, strategy: Strategy, serial: ir.For, mark: int | None) -> Stmt:
+        builder = IrBuilder(serial.span, self._dependences.aliasing, mark)
+        with builder.collecting() as body:
+            strategy.write(builder, serial)
+        return ir.Block(ir.Label(strategy.name), tuple(body), serial.span)

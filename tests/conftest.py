@@ -52,6 +52,7 @@ def pytest_configure(config):
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
     environment.setenv("AUTOPAR_CACHE_DIR", cache.name)
+    environment.setenv("AUTOPAR_PASSES", "verify")
     environment.delenv("AUTOPAR_DISABLE", raising=False)
 
     # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package anew.

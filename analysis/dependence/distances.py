@@ -15,7 +15,7 @@ from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
-from autopar.analysis.ir.algebra import TRUE, ZERO, linear_terms, minus
+from autopar.analysis.ir.algebra import ZERO, linear_terms, minus
 from autopar.analysis.ir.traversal import assigned, has_loop, open_exits, used, walk
 from autopar.analysis.ir.types import ScalarType
 
@@ -165,7 +165,7 @@ def _groups(
 
 def _has_no_order(sweep: SkewedLoop, dependences: Dependences) -> bool:
     verdict = dependences.verdict(only) if isinstance(only := sweep.body[0], ir.For) else None
-    return verdict is None or (verdict.is_free and verdict.guard == TRUE)
+    return verdict is None or (verdict.is_doall)
 
 
 def _is_new_each_step(group: list[tuple[SkewedLoop, MemoryAccess]], loop: ir.For) -> bool:

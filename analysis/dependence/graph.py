@@ -1,18 +1,30 @@
 """The semantic graph of a list of statements, and its coloring.
 
-A node's color is one more than that of its deepest earlier conflict. So nodes of one color may run
-in any order or at once, and running the colors in turn keeps the meaning of the source.
+A node is a statement, and an edge is a data or control dependence. A node's color is one more than
+that of the latest loop that it depends on. So nodes of one color may run in any order or at once,
+and running the colors in turn keeps the meaning of the source.
+
+A loop's node also carries its verdict and its patterns. Fusion, tiling, distribution, tasks and
+the parallel plan all decide from those and from the colors.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from enum import Enum
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
+from autopar.analysis.dependence.array_reductions import (
+    ArrayReduction,
+    verdict_with_array_reductions,
+)
+from autopar.analysis.dependence.patterns import Pattern, patterns_of
+from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body, Expr, Span, Stmt, Var
+from autopar.analysis.ir.calls import open_calls
 from autopar.analysis.ir.traversal import assigned, bodies, has_loop, open_exits, used, walk
 
 
@@ -22,30 +34,119 @@ class MemoryUse(Enum):
     INDIRECT = "indirect memory"  # at indices that were themselves loaded
 
 
-@dataclass(eq=False)
+class Classification(NamedTuple):
+    """A loop's verdict, which holds if each chunk has a private copy of these arrays."""
+
+    verdict: Verdict
+    array_reductions: list[ArrayReduction]
+
+
+Classifier = Callable[[ir.For], Classification]
+
+
+def classify(dependences: Dependences, loop: ir.For) -> Classification:
+    if loop.plan and loop.plan.is_proved_parallel:
+        return Classification(Verdict(), [])
+    return Classification(*verdict_with_array_reductions(loop, dependences))
+
+
 class Node:
-    statement: Stmt
-    defines: set[Var]
-    uses: set[Var]
-    accesses: list[MemoryAccess]
-    raises: bool
-    leaves: bool  # it may jump out of the list, or never end
-    protects: bool  # what follows may count on a check that it makes
-    producers: list[Node] = field(default_factory=list)  # by data edges
-    predecessors: list[Node] = field(default_factory=list)  # by data and control edges
-    consumers: list[Node] = field(default_factory=list)
-    color: int = 0
+    """Each of its summaries is computed when it is first needed."""
+
+    def __init__(self, statement: Stmt, classifier: Classifier) -> None:
+        self.statement, self._classifier = statement, classifier
+        self.producers: list[Node] = []  # by data edges
+        self.predecessors: list[Node] = []  # by data and control edges
+        self.color = 0
 
     @property
-    def effect(self) -> MemoryUse:
-        loads = {t.statement.target for t in self.accesses if isinstance(t.statement, ir.Assign)}
-        if any(index.variables & loads for touch in self.accesses for index in touch.indices):
+    def loop(self) -> ir.For:
+        assert isinstance(self.statement, ir.For)
+        return self.statement
+
+    @cached_property
+    def _classification(self) -> Classification:
+        return self._classifier(self.loop)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._classification.verdict
+
+    @property
+    def array_reductions(self) -> list[ArrayReduction]:
+        return self._classification.array_reductions
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether its iterations depend on one another in a way that no regular pattern covers."""
+        return self.verdict.conflict is not None
+
+    @cached_property
+    def patterns(self) -> tuple[Pattern, ...]:
+        """None for a statement that is no loop."""
+        if isinstance(self.statement, ir.While):
+            is_function = isinstance(self.statement, ir.RecursiveFunction)
+            recurs = is_function or open_calls(self.statement.body)
+            return (Pattern.RECURSION if recurs else Pattern.WHILE,)
+        if not isinstance(self.statement, ir.For):
+            return ()
+        return patterns_of(
+            self.statement,
+            self.verdict,
+            has_array_reductions=bool(self.array_reductions),
+            is_indirect=self.memory_use is MemoryUse.INDIRECT,
+        )
+
+    @cached_property
+    def defines(self) -> set[Var]:
+        return assigned([self.statement])
+
+    @cached_property
+    def uses(self) -> set[Var]:
+        return used([self.statement])
+
+    @cached_property
+    def accesses(self) -> list[MemoryAccess]:
+        return memory_accesses([self.statement])
+
+    @cached_property
+    def owners(self) -> set[Expr]:
+        return {access.owner for access in self.accesses}
+
+    @cached_property
+    def written_owners(self) -> set[Expr]:
+        return {access.owner for access in self.accesses if access.writes}
+
+    @cached_property
+    def checks(self) -> list[ir.Check]:
+        return [s for s in walk([self.statement]) if isinstance(s, ir.Check)]
+
+    @cached_property
+    def raises(self) -> bool:
+        return any(not check.replays for check in self.checks)
+
+    @cached_property
+    def leaves(self) -> bool:
+        """Whether it may jump out of the list, or never end."""
+        return bool(open_exits([self.statement])) or any(
+            isinstance(s, ir.RegionExit | ir.While | ir.Call) for s in walk([self.statement])
+        )
+
+    @property
+    def protects(self) -> bool:
+        """Whether what follows may count on a check that it makes."""
+        return bool(self.checks) and not isinstance(self.statement, ir.For)
+
+    @cached_property
+    def has_loop(self) -> bool:
+        return has_loop([self.statement])
+
+    @property
+    def memory_use(self) -> MemoryUse:
+        loads = {a.statement.target for a in self.accesses if isinstance(a.statement, ir.Assign)}
+        if any(index.variables & loads for access in self.accesses for index in access.indices):
             return MemoryUse.INDIRECT
         return MemoryUse.REGULAR if self.accesses else MemoryUse.PURE
-
-    @property
-    def has_effects(self) -> bool:
-        return bool(self.accesses) or self.raises or self.leaves or self.protects
 
     @property
     def awaited_loops(self) -> list[Span]:
@@ -61,8 +162,41 @@ class Node:
             seen.update(behind)
         return list(found)
 
-    def owners(self, *, written: bool = False) -> set[Expr]:
-        return {touch.owner for touch in self.accesses if touch.writes or not written}
+
+def node_of(statement: Stmt, dependences: Dependences) -> Node:
+    """A node with no edges, for a decision about one loop."""
+    return Node(statement, partial(classify, dependences))
+
+
+def classified(loop: ir.For, verdict: Verdict, array_reductions: list[ArrayReduction]) -> Node:
+    """The node of a loop whose verdict a transform has brought about."""
+    return Node(loop, lambda _: Classification(verdict, array_reductions))
+
+
+def build(body: Body, dependences: Dependences, classifier: Classifier | None = None) -> list[Node]:
+    """The colored graph, in the order of the statements."""
+    nodes: list[Node] = []
+    for statement in body:
+        node = Node(statement, classifier or partial(classify, dependences))
+        for earlier in nodes:
+            is_data = _shares_data(earlier, node, dependences.aliasing)
+            if is_data:
+                node.producers.append(earlier)
+            if is_data or _must_precede(earlier, node):
+                node.predecessors.append(earlier)
+        # Only loops take time worth scheduling, so only they move the color on.
+        node.color = max((p.color + p.has_loop for p in node.predecessors), default=0)
+        nodes.append(node)
+    return nodes
+
+
+def loops_by_color(nodes: list[Node]) -> list[list[Node]]:
+    """The `for` loops of each color that has any, lowest first."""
+    found: dict[int, list[Node]] = {}
+    for node in nodes:
+        if isinstance(node.statement, ir.For):
+            found.setdefault(node.color, []).append(node)
+    return [found[color] for color in sorted(found)]
 
 
 def _outermost_loops(statement: Stmt) -> Iterator[Span]:
@@ -74,53 +208,25 @@ def _outermost_loops(statement: Stmt) -> Iterator[Span]:
             yield from _outermost_loops(inner)
 
 
-def _node(statement: Stmt) -> Node:
-    inside = list(walk([statement]))
-    checks = [s for s in inside if isinstance(s, ir.Check)]
-    return Node(
-        statement,
-        assigned([statement]),
-        used([statement]),
-        memory_accesses([statement]),
-        raises=any(not check.replays for check in checks),
-        leaves=bool(open_exits([statement]))
-        or any(isinstance(s, ir.RegionExit | ir.While | ir.Call) for s in inside),
-        protects=bool(checks) and not isinstance(statement, ir.For),
-    )
-
-
 def _shares_data(earlier: Node, later: Node, aliasing: Aliasing) -> bool:
-    if earlier.defines & later.uses or later.defines & (earlier.uses | earlier.defines):
+    if not (
+        earlier.defines.isdisjoint(later.uses)
+        and later.defines.isdisjoint(earlier.uses)
+        and later.defines.isdisjoint(earlier.defines)
+    ):
         return True
     return any(
         aliasing.may_overlap(written, other)
         for writer, rival in ((earlier, later), (later, earlier))
-        for written in writer.owners(written=True)
-        for other in rival.owners()
+        for written in writer.written_owners
+        for other in rival.owners
     )
 
 
 def _must_precede(earlier: Node, later: Node) -> bool:
     if earlier.leaves or later.leaves:
         return True
-    allocates = isinstance(later.statement, ir.Allocate)
+    has_effects = later.accesses or later.raises or later.protects
+    needs_protection = bool(has_effects) or isinstance(later.statement, ir.Allocate)
     # A replay would find an earlier error itself, but a raised error would hide an earlier replay.
-    may_fail = earlier.raises or any(isinstance(s, ir.Check) for s in walk([earlier.statement]))
-    return (earlier.protects and (later.has_effects or allocates)) or (later.raises and may_fail)
-
-
-def build(body: Body, aliasing: Aliasing) -> list[Node]:
-    nodes: list[Node] = []
-    for statement in body:
-        node = _node(statement)
-        for earlier in nodes:
-            is_data = _shares_data(earlier, node, aliasing)
-            if is_data:
-                node.producers.append(earlier)
-                earlier.consumers.append(node)
-            if is_data or _must_precede(earlier, node):
-                node.predecessors.append(earlier)
-        # Only loops take time worth scheduling, so only they move the color on.
-        node.color = max((p.color + has_loop([p.statement]) for p in node.predecessors), default=0)
-        nodes.append(node)
-    return nodes
+    return (earlier.protects and needs_protection) or (later.raises and bool(earlier.checks))

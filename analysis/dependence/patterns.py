@@ -1,27 +1,43 @@
-"""Names what a loop does: a map, a stencil, a reduction, or several of them at once."""
+"""Pattern recognition: whether a loop is a map, a stencil, a reduction, or several at once."""
 
 from __future__ import annotations
 
+from enum import StrEnum
+
 from autopar.analysis import ir
-from autopar.analysis.dependence.graph import MemoryUse, Node
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dependence.query import Verdict, accesses_in
 from autopar.analysis.ir.algebra import linear_terms, minus, subexpressions
 from autopar.analysis.ir.traversal import assigned
 from autopar.analysis.ir.types import ScalarType
 
 
-def patterns_of(node: Node, verdict: Verdict, *, has_array_reductions: bool) -> list[str]:
-    loop = node.statement
-    assert isinstance(loop, ir.For)
+class Pattern(StrEnum):
+    """The values are the names in reports."""
+
+    MAP = "map"
+    STENCIL = "stencil"
+    SLIDING_WINDOW = "sliding window"
+    REDUCTION = "reduction"
+    SCAN = "scan"
+    FILTER = "filter"
+    SEARCH = "search"
+    SCATTER = "scatter"  # it writes at indices that it loads
+    RECURRENCE = "recurrence"  # any other dependence between iterations
+    WHILE = "while"
+    RECURSION = "recursion"
+
+
+def patterns_of(
+    loop: ir.For, verdict: Verdict, *, has_array_reductions: bool, is_indirect: bool
+) -> tuple[Pattern, ...]:
+    writes = [access for access in memory_accesses([loop]) if access.writes]
     if verdict.conflict:
-        writes_indirectly = node.effect is MemoryUse.INDIRECT and any(
-            t.writes for t in node.accesses
-        )
-        return ["scatter" if writes_indirectly else "recurrence"]
+        return (Pattern.SCATTER if is_indirect and writes else Pattern.RECURRENCE,)
     if has_array_reductions:
-        return ["scatter" if node.effect is MemoryUse.INDIRECT else "reduction"]
+        return (Pattern.SCATTER if is_indirect else Pattern.REDUCTION,)
     local = assigned(loop.body)
-    stores = [t for t in node.accesses if t.writes and t.array and t.owner not in local]
+    stores = [access for access in writes if access.array and access.owner not in local]
     # A tag only follows the number that it describes.
     reductions = [
         r
@@ -35,19 +51,19 @@ def patterns_of(node: Node, verdict: Verdict, *, has_array_reductions: bool) -> 
         )
     ]
     found = {
-        "search": verdict.is_search,
-        "filter": bool(verdict.appended),
-        "scan": bool(verdict.scans),
-        **({_neighbourhood(loop) or "map": bool(stores)} if not verdict.scans else {}),
-        "reduction": bool(reductions),
+        Pattern.SEARCH: verdict.is_search,
+        Pattern.FILTER: bool(verdict.appended),
+        Pattern.SCAN: bool(verdict.scans),
+        **({_neighbourhood(loop) or Pattern.MAP: bool(stores)} if not verdict.scans else {}),
+        Pattern.REDUCTION: bool(reductions),
     }
     names = [name for name, holds in found.items() if holds]
     if reductions and not stores and (neighbourhood := _neighbourhood(loop)):
         names.insert(0, neighbourhood)
-    return names or ["map"]
+    return tuple(names) or (Pattern.MAP,)
 
 
-def _neighbourhood(loop: ir.For) -> str | None:
+def _neighbourhood(loop: ir.For) -> Pattern | None:
     """Whether each iteration reads around its own position, at fixed offsets or in a window."""
     seen: dict[tuple[ir.Array, int], set[ir.Expr]] = {}
     is_window = False
@@ -63,8 +79,8 @@ def _neighbourhood(loop: ir.For) -> str | None:
                 seen.setdefault((array, axis), set()).add(index)
                 is_window |= any(inner.index in index.variables for inner in access.loops)
     if any(_are_shared(indices, loop.index) for indices in seen.values()):
-        return "stencil"
-    return "sliding window" if is_window else None
+        return Pattern.STENCIL
+    return Pattern.SLIDING_WINDOW if is_window else None
 
 
 def _are_shared(indices: set[ir.Expr], counter: ir.Var) -> bool:

@@ -83,6 +83,11 @@ class Verdict:
             self.conflict or self.recurrences or self.private or self.appended or self.is_search
         )
 
+    @property
+    def is_doall(self) -> bool:
+        """Whether they are independent with no guard either, so that a transform may rely on it."""
+        return self.is_free and self.guard == TRUE
+
 
 def without_exit_paths(loop: ir.For, exit_to: ir.Label) -> Body:
     """The body, with every path that is sure to leave the loop cut short by a jump to `exit_to`."""
@@ -123,8 +128,15 @@ def accesses_in(
 
 
 class Dependences:
+    """The analyses of one program. Each is computed when it is first needed, and then kept."""
+
     def __init__(self, program: ir.Program) -> None:
-        self.program, self.aliasing = program, Aliasing(program)
+        self.program = program
+        self._verdicts: dict[ir.For, Verdict] = {}
+
+    @cached_property
+    def aliasing(self) -> Aliasing:
+        return Aliasing(self.program)
 
     @cached_property
     def intervals(self) -> Intervals:
@@ -156,6 +168,11 @@ class Dependences:
             return []
 
     def verdict(self, loop: ir.For) -> Verdict:
+        if loop not in self._verdicts:
+            self._verdicts[loop] = self._analysed(loop)
+        return self._verdicts[loop]
+
+    def _analysed(self, loop: ir.For) -> Verdict:
         verdict = Verdict(is_search=bool(open_exits(loop.body)))
         body = without_exit_paths(loop, ir.Label("hit")) if verdict.is_search else loop.body
         try:

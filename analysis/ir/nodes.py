@@ -213,6 +213,21 @@ class StatementSignature:
     defines: tuple[str, ...] = ()  # each a variable or a tuple of them
     reads: tuple[str, ...] = ()  # each a tuple of cells
     bodies: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # each None, or a record with a signature of its own
+
+
+class Annotation:
+    """What a pass has decided about a statement, for later passes and the code generator."""
+
+    @property
+    def defines(self) -> tuple[Var, ...]:
+        """The variables that the code generator binds for the statement's bodies."""
+        return ()
+
+    @property
+    def is_proved_parallel(self) -> bool:
+        """Whether the transform that made the loop vouches for its independence."""
+        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -334,7 +349,7 @@ class For:
     span: Span
     from_numpy: bool = False  # whether the plain code runs it inside NumPy
     fused: tuple[Span, ...] = ()  # the other loops whose work this one does
-    plan: Any = None
+    plan: Annotation | None = None
 
     signature: ClassVar = StatementSignature(
         Effect.NONE, ("start", "stop"), defines=("index",), bodies=("body",)
@@ -356,7 +371,7 @@ class Block:
     label: Label
     body: Body
     span: Span
-    plan: Any = None
+    plan: Annotation | None = None
 
     signature: ClassVar = StatementSignature(Effect.NONE, bodies=("body",))
 
@@ -385,7 +400,7 @@ class RecursiveFunction(While):
     integers: tuple[Var, ...]  # the parameters that are the user's own ints
     too_deep: int  # the failure for when the stack runs out
     undo: int  # another failure that replays
-    plan: Any = None
+    plan: Annotation | None = None
 
 
 @dataclass(frozen=True, eq=False)

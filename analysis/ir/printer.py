@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import Field, fields, is_dataclass
+from enum import Enum
 from typing import assert_never
 
 from autopar.analysis.ir import nodes as ir
-from autopar.analysis.ir.traversal import bodies
+from autopar.analysis.ir.parallel import ParallelFor
+from autopar.analysis.ir.traversal import named_bodies
 
 
 class _Printer:
@@ -74,6 +77,15 @@ class _Printer:
                 return f"check {self.expr(s.condition)} else {action}({self.listed(s.operands)})"
             case ir.If():
                 return f"if {self.expr(s.condition)}:"
+            case ParallelFor(chunks=chunks):
+                ends, bounds = (
+                    self.listed((s.start, s.stop)),
+                    self.listed((chunks.low, chunks.high)),
+                )
+                guard = self.expr(chunks.guard)
+                return (
+                    f"parallel for {self.expr(s.index)} in range({ends}) by ({bounds}) if {guard}:"
+                )
             case ir.For():
                 return f"for {self.expr(s.index)} in range({self.listed((s.start, s.stop))}):"
             case ir.RecursiveFunction():
@@ -99,12 +111,38 @@ class _Printer:
             case _:
                 assert_never(s)
 
+    def annotation(self, thing: object) -> str:
+        """An annotation, or one of its fields."""
+        match thing:
+            case ir.Expr():
+                return self.expr(thing)
+            case ir.Array():
+                return self.array(thing)
+            case ir.Store():
+                return self.array(thing.array)
+            case Enum():
+                return thing.name
+            case dict():
+                return self.annotation(list(thing.items()))
+            case frozenset():
+                return self.annotation(sorted(thing, key=lambda expr: expr.key))
+            case list() | tuple():
+                return f"({', '.join(map(self.annotation, thing))})"
+            case ir.Annotation():
+                given: Iterable[Field[object]] = fields(thing) if is_dataclass(thing) else ()
+                changed = (f.name for f in given if getattr(thing, f.name) != f.default)
+                shown = (f"{name}={self.annotation(getattr(thing, name))}" for name in changed)
+                return f"{type(thing).__name__}({', '.join(shown)})"
+        return repr(thing)
+
     def body(self, body: ir.Body, indent: str = "") -> Iterator[str]:
         for statement in body:
+            if plan := getattr(statement, "plan", None):
+                yield f"{indent}@{self.annotation(plan)}"
             yield f"{indent}{self.head(statement)}  # {statement.span.number}"
-            for position, inner in enumerate(bodies(statement)):
+            for position, (name, inner) in enumerate(named_bodies(statement)):
                 if position and inner:
-                    yield f"{indent}else:"
+                    yield f"{indent}{'else' if name == 'otherwise' else name}:"
                 yield from self.body(inner, indent + "    ")
 
     def input(self, given: ir.ScalarInput | ir.ArrayInput) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeAlias, TypeVar, assert_never
+from typing import ClassVar, Protocol, TypeAlias, TypeVar, assert_never
 
 from autopar.analysis.ir.algebra import (
     map_array,
@@ -26,10 +26,12 @@ from autopar.analysis.ir.nodes import (
     Label,
     ListField,
     Load,
+    Program,
     RegionExit,
     Resize,
     ReturnedArray,
     RngOp,
+    StatementSignature,
     Stmt,
     Store,
     Var,
@@ -37,7 +39,15 @@ from autopar.analysis.ir.nodes import (
 )
 
 _Field: TypeAlias = "Expr | Array | ReturnedArray | tuple[_Field, ...]"
-_S = TypeVar("_S", bound=Stmt)
+
+
+class _Code(Protocol):
+    """A statement, or one of its `parts`."""
+
+    signature: ClassVar[StatementSignature]
+
+
+_S = TypeVar("_S", bound=_Code)
 
 
 def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
@@ -49,15 +59,44 @@ def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
     return new
 
 
+def named_bodies(code: _Code) -> Iterator[tuple[str, Body]]:
+    for name in code.signature.bodies:
+        yield name, getattr(code, name)
+    for name in code.signature.parts:
+        if part := getattr(code, name):
+            yield from ((f"{name}.{inner}", body) for inner, body in named_bodies(part))
+
+
 def bodies(statement: Stmt) -> tuple[Body, ...]:
-    names = statement.signature.bodies
-    return tuple([getattr(statement, name) for name in names]) if names else ()
+    signature = statement.signature
+    if not signature.bodies:
+        return ()
+    if signature.parts:
+        return tuple([body for _, body in named_bodies(statement)])
+    return tuple([getattr(statement, name) for name in signature.bodies])
 
 
 def map_bodies(statement: _S, change: Callable[[Body], Body]) -> _S:
-    if names := statement.signature.bodies:
-        return _rebuilt(statement, {name: change(getattr(statement, name)) for name in names})
-    return statement
+    signature = statement.signature
+    if not signature.bodies:
+        return statement
+    changes = {name: change(getattr(statement, name)) for name in signature.bodies}
+    for name in signature.parts:
+        if part := getattr(statement, name):
+            changes[name] = map_bodies(part, change)
+    return _rebuilt(statement, changes)
+
+
+def is_same(one: object, other: object) -> bool:
+    """Whether two programs, bodies or statements are equal, field by field."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    if isinstance(one, Program) or hasattr(one, "signature"):
+        fields = vars(other)
+        return all(is_same(value, fields[name]) for name, value in vars(one).items())
+    return one == other
 
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from autopar.analysis.ir import nodes as ir
 from autopar.analysis.ir.algebra import children, subexpressions
+from autopar.analysis.ir.parallel import Chunks, ParallelFor
 from autopar.analysis.ir.traversal import bodies, expressions, targets
 from autopar.analysis.ir.types import ScalarType
 
@@ -14,16 +15,21 @@ class InvalidProgram(Exception):
     pass
 
 
-def verify(program: ir.Program) -> None:
-    _verify(program.body, set(), frozenset(), set())
+def verify(program: ir.Program, *, is_planned: bool = False) -> None:
+    """In a planned program, the versions of a loop may assign the same variables."""
+    _verify(program.body, set(), frozenset(), None if is_planned else set())
 
 
 def _verify(
-    body: ir.Body, scope: set[ir.Var], labels: frozenset[ir.Label], seen: set[ir.Var]
-) -> None:
+    body: ir.Body, scope: set[ir.Var], labels: frozenset[ir.Label], seen: set[ir.Var] | None
+) -> set[ir.Var]:
+    """Gives the variables that are in scope at the end."""
     scope = set(scope)
     for statement in body:
-        for expr in expressions(statement):
+        # The roots of an allocation only name the variables that keep memory alive.
+        for expr in (
+            (statement.size,) if isinstance(statement, ir.Allocate) else expressions(statement)
+        ):
             _verify_expression(expr, isinstance(statement, ir.Assign), scope)
         match statement:
             case ir.Assign() if statement.target.kind is not statement.value.kind:
@@ -35,16 +41,44 @@ def _verify(
             case ir.Exit() if statement.label not in labels:
                 raise InvalidProgram(f"exit to {statement.label.name} from outside its block")
         defined = {target for target in targets(statement) if not target.is_cell}
-        if defined & seen:
-            raise InvalidProgram(f"{defined.pop().name} is assigned twice")
-        seen |= defined
+        if again := defined & (scope if seen is None else seen):
+            raise InvalidProgram(f"{again.pop().name} is assigned twice")
+        if seen is not None:
+            seen |= defined
+        if isinstance(statement, ParallelFor):
+            # A loop that draws is right only after what the opening of a chunk prepares.
+            defined |= _verify_chunks(statement.chunks, scope, labels)
         if isinstance(statement, ir.For):
             _verify(statement.body, scope | defined, labels, seen)
             continue
         inner = labels | {statement.label} if isinstance(statement, ir.Block) else labels
+        plan = getattr(statement, "plan", None)
         for nested in bodies(statement):
-            _verify(nested, scope, inner, seen)
+            _verify(nested, scope.union(plan.defines) if plan else scope, inner, seen)
         scope |= defined
+    return scope
+
+
+def _verify_chunks(chunks: Chunks, scope: set[ir.Var], labels: frozenset[ir.Label]) -> set[ir.Var]:
+    """Gives what the opening defines. A chunk is a function, which no jump may leave."""
+    launch = chunks.terms
+    for expr in (chunks.guard, chunks.work, chunks.folded, launch.blocks, launch.is_alone):
+        if expr:
+            _verify_expression(expr, False, scope)
+    if chunks.guard.kind is not ScalarType.BOOL:
+        raise InvalidProgram("the guard of a parallel loop is no bool")
+    if balance := chunks.balance:
+        _verify(balance.steps, scope | {balance.position}, frozenset(), None)
+    _verify(chunks.serial, scope | {chunks.low, chunks.high}, labels, None)
+    given = {chunks.low, chunks.high, chunks.is_last, *(each.own for each in chunks.extensions)}
+    ends = frozenset(filter(None, [chunks.hit]))
+    opened = _verify(chunks.opening, scope | given, ends, None)
+    if scan := chunks.chain:
+        summed = _verify(scan.summary, opened, ends | {scan.give_up}, None)
+        _verify(scan.advance, summed | {*scan.results.values()}, ends | {scan.give_up}, None)
+    _verify(chunks.body, opened, ends, None)
+    _verify(chunks.merge, opened | {*chunks.results.values()}, frozenset(), None)
+    return opened - scope - given
 
 
 def _verify_expression(expr: ir.Expr, is_assigned: bool, scope: set[ir.Var]) -> None:

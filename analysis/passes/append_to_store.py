@@ -10,18 +10,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
-from autopar.analysis.ir.algebra import integer, minus, op, plus, select, times
+from autopar.analysis.ir.algebra import (
+    integer,
+    minus,
+    op,
+    plus,
+    select,
+    times,
+)
 from autopar.analysis.ir.traversal import assigned, map_bodies, open_exits, reads, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.passes.scalar_replacement import reserve_lists
+from autopar.analysis.passes.manager import PassContext
 
 _TOO_MANY = 1 << 48  # items; reserving them runs out of memory
 
 
-def reserve_grids(program: ir.Program) -> ir.Program:
-    aliasing = Aliasing(program)
+def reserve_grids(program: ir.Program, context: PassContext) -> ir.Program:
+    aliasing = context.dependences.aliasing
 
     def visit(body: Body) -> Body:
         return tuple(new for statement in body for new in reserved(statement))
@@ -43,11 +50,11 @@ def reserve_grids(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def reserve_rows(program: ir.Program) -> ir.Program:
+def reserve_rows(program: ir.Program, context: PassContext) -> ir.Program:
     """Reserves the lists that a loop makes, whose lengths may then show a nest to be a box."""
     loops = (s for s in walk(program.body) if isinstance(s, ir.For))
     made = {s.owner for s in walk(loops) if isinstance(s, ir.Allocate)}
-    return reserve_lists(program, made) if made else program
+    return _with_lists_reserved(program, context, made) if made else program
 
 
 def _appends(
@@ -96,3 +103,64 @@ def _with_grid(nest: tuple[ir.For, ...], append: ir.Append) -> Body:
         Assign(data, op("offset", items, times(old, offsets[-1])), span),
         *rewrite(nest[:1], storing),
     )
+
+
+def reserve_lists(program: ir.Program, context: PassContext) -> ir.Program:
+    """Turns one `append` in every iteration into stores at known places."""
+    return _with_lists_reserved(program, context, None)
+
+
+def _with_lists_reserved(
+    program: ir.Program, context: PassContext, only: set[Var] | None
+) -> ir.Program:
+    aliasing = context.dependences.aliasing
+
+    def reserved(loop: Stmt) -> Body:
+        if not isinstance(loop, ir.For) or open_exits(loop.body):
+            return (loop,)
+        varying, every, span = assigned([loop]), memory_accesses(loop.body), loop.span
+        for append in loop.body:
+            if (
+                not isinstance(append, ir.Append)
+                or append.owner.variables & varying
+                or (only is not None and append.owner not in only)
+                or aliasing.may_be_null(append.owner)
+            ):
+                continue
+            if sum(aliasing.may_overlap(touch.owner, append.owner) for touch in every) > 1:
+                continue
+            old, data = (
+                Var("length", ScalarType.I64, limits=(0, 1 << 47)),
+                Var("items", ScalarType.POINTER),
+            )
+            length = plus(old, op("max", minus(loop.stop, loop.start), 0))
+            offsets = list(
+                itertools.accumulate((field.kind.size for field in append.fields), initial=0)
+            )
+            place = (plus(old, minus(loop.index, loop.start)),)
+            stores = [
+                ir.Store(
+                    ir.Array(
+                        "list",
+                        field.kind,
+                        append.owner,
+                        op("offset", data, integer(offset)),
+                        (length,),
+                        (integer(offsets[-1]),),
+                    ),
+                    place,
+                    field,
+                    append.span,
+                )
+                for field, offset in zip(append.fields, offsets, strict=False)
+            ]
+            body = tuple(new for s in loop.body for new in (stores if s is append else [s]))
+            return (
+                Assign(old, ir.ListField(append.owner, ScalarType.I64), span),
+                ir.Resize(append.owner, length, offsets[-1], span),
+                Assign(data, ir.ListField(append.owner, ScalarType.POINTER), span),
+                *reserved(replace(loop, body=body)),
+            )
+        return (loop,)
+
+    return replace(program, body=rewrite(program.body, reserved))

@@ -11,12 +11,13 @@ from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import constant, dense_strides, minus, product, times
 from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, reads, rewrite, walk
+from autopar.analysis.passes.manager import PassContext
 
 _MOST_SCALARS = 16
 _MOST_AXES = 5
 
 
-def contract(program: ir.Program) -> ir.Program:
+def contract_arrays(program: ir.Program, context: PassContext) -> ir.Program:
     return replace(program, body=_contracted(program.body))
 
 

@@ -10,10 +10,11 @@ from autopar.analysis.ir import Assign, Body
 from autopar.analysis.ir.algebra import ZERO, integer
 from autopar.analysis.ir.traversal import map_bodies, used
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 
 
-def elide_copies(program: ir.Program) -> ir.Program:
-    dependences = Dependences(program)
+def elide_copies(program: ir.Program, context: PassContext) -> ir.Program:
+    dependences = context.dependences
 
     def visit(body: Body) -> Body:
         result: list[ir.Stmt] = []

@@ -28,6 +28,7 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.traversal import assigned, open_exits, perfect_nest, reads, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
+from autopar.analysis.passes.manager import PassContext
 
 _WIDEST_MARGIN = 8
 
@@ -39,8 +40,8 @@ class _CopyBack:
     starts: tuple[Expr, ...]  # where the temporary lies in the grid
 
 
-def double_buffer(program: ir.Program) -> ir.Program:
-    aliasing = Aliasing(program)
+def double_buffer(program: ir.Program, context: PassContext) -> ir.Program:
+    aliasing = context.dependences.aliasing
 
     def doubled(loop: Stmt) -> Body:
         if isinstance(loop, ir.For) and not loop.from_numpy and not open_exits(loop.body):

@@ -44,6 +44,7 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 
 # In simple instructions, with vector lanes taken into account.
 _WRITE, _READ = 36, 16
@@ -71,8 +72,8 @@ class _Producer:
         return None
 
 
-def inline_temporaries(program: ir.Program) -> ir.Program:
-    aliasing = Aliasing(program)
+def substitute_temporaries(program: ir.Program, context: PassContext) -> ir.Program:
+    aliasing = context.dependences.aliasing
 
     def visit(body: Body) -> Body:
         if not has_loop(body):
@@ -95,7 +96,7 @@ def inline_temporaries(program: ir.Program) -> ir.Program:
     return replace(program, body=visit(program.body))
 
 
-def split_updates(program: ir.Program) -> ir.Program:
+def split_updates(program: ir.Program, context: PassContext) -> ir.Program:
     """Computes an update into a temporary of its own, where that frees others to be inlined.
 
     Those are the temporaries made from the very array that the update overwrites. It pays if there

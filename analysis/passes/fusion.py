@@ -7,24 +7,29 @@ from dataclasses import replace
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
 from autopar.analysis.dependence.graph import Node
-from autopar.analysis.dependence.query import Dependences, Verdict
+from autopar.analysis.dependence.patterns import Pattern
+from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body
 from autopar.analysis.ir.algebra import TRUE, minus
 from autopar.analysis.ir.traversal import map_bodies, perfect_nest, substituted, walk
+from autopar.analysis.passes.manager import PassContext
 
 _MAX_FUSED_STATEMENTS = 1500
+_ORDERED_PATTERNS = frozenset({Pattern.SCAN, Pattern.SEARCH})
 
 
-def fuse(program: ir.Program) -> ir.Program:
-    return replace(program, body=_Fuser(Dependences(program)).body(program.body))
+def fuse(program: ir.Program, context: PassContext) -> ir.Program:
+    return replace(program, body=_Fuser(context.dependences).body(program.body))
 
 
-def _can_join(verdict: Verdict) -> bool:
+def _stays_parallel(merged: Node) -> bool:
+    """Whether the merged loop needs no order, private scratch memory or guard."""
+    verdict = merged.verdict
     return (
-        not (verdict.conflict or verdict.is_search or verdict.private or verdict.scans)
+        not (merged.is_serial or verdict.private)
         and verdict.guard == TRUE
+        and _ORDERED_PATTERNS.isdisjoint(merged.patterns)
     )
 
 
@@ -51,8 +56,7 @@ def _clears_for_a_product(first: Node, second: Node) -> bool:
 
 def _needs_no_check(first: Node, second: Node) -> bool:
     """Whether the second loop reads only what the first does, and so is as safe."""
-    one, other = first.statement, second.statement
-    assert isinstance(one, ir.For) and isinstance(other, ir.For)
+    one, other = first.loop, second.loop
     if not all(isinstance(s, ir.Assign) for s in (*one.body, *other.body)):
         return False
     read = {(touch.array, touch.indices) for touch in first.accesses}
@@ -71,7 +75,7 @@ class _Fuser:
         return tuple(map_bodies(statement, self.body) for statement in body)
 
     def _fuse_one_pair(self, body: Body) -> Body | None:
-        nodes = graph.build(body, self._dependences.aliasing)
+        nodes = graph.build(body, self._dependences)
         loops = [node for node in nodes if isinstance(node.statement, ir.For)]
         for position, second in enumerate(loops):
             for first in reversed(loops[:position]):
@@ -89,8 +93,7 @@ class _Fuser:
         return None
 
     def _fused(self, nodes: list[Node], first: Node, second: Node) -> Body | None:
-        one, other = first.statement, second.statement
-        assert isinstance(one, ir.For) and isinstance(other, ir.For)
+        one, other = first.loop, second.loop
         between = nodes[nodes.index(first) + 1 : nodes.index(second)]
         waiting = [first]
         for node in between:
@@ -119,7 +122,7 @@ class _Fuser:
             other.span,
             "fuse",
             True,
-            lambda: _can_join(verdict_with_array_reductions(loop, self._dependences)[0]),
+            lambda: _stays_parallel(graph.node_of(loop, self._dependences)),
         ):
             live[one.index] = alone
             return None
@@ -129,14 +132,13 @@ class _Fuser:
 
     def _may_mix(self, first: Node, second: Node) -> bool:
         """Whether the two loops' iterations may alternate, as far as all but arrays goes."""
-        may_fail = any(isinstance(s, ir.Check) for s in walk([first.statement]))
         lists = [{t.owner for t in node.accesses if t.array is None} for node in (first, second)]
         overlap = self._dependences.aliasing.may_overlap
         return not (
             _clears_for_a_product(first, second)
             or first.leaves
             or second.leaves
-            or (second.raises and may_fail)
+            or (second.raises and first.checks)
             or first.defines & (second.uses | second.defines)
             or second.defines & first.uses
             or any(overlap(x, y) for x in lists[0] for y in lists[1])

@@ -34,17 +34,17 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 
 _LARGEST_STEP = 1 << 12
 
 
-def peel(program: ir.Program) -> ir.Program | None:
+def peel(program: ir.Program, context: PassContext) -> ir.Program:
     """Splits a loop where a flag or a tag gets the value that it then keeps.
 
     A total that starts as None, or as the int 0, is of one known type in the second part.
-    Gives None if no loop has such a flag.
     """
-    dependences = Dependences(program)
+    dependences = context.dependences
 
     def visit(body: Body) -> Body:
         result: list[ir.Stmt] = []
@@ -56,8 +56,7 @@ def peel(program: ir.Program) -> ir.Program | None:
                 result.append(map_bodies(statement, visit))
         return tuple(result)
 
-    body = visit(program.body)
-    return replace(program, body=body) if assigned(body) != assigned(program.body) else None
+    return replace(program, body=visit(program.body))
 
 
 def _settling(loop: ir.For, dependences: Dependences) -> tuple[Var, dict[Var, Expr]] | None:
@@ -153,9 +152,9 @@ def _peeled(loop: ir.For, flag: Var, settled: dict[Var, Expr]) -> list[ir.Stmt]:
     ]
 
 
-def close_counters(program: ir.Program) -> ir.Program:
+def substitute_inductions(program: ir.Program, context: PassContext) -> ir.Program:
     """Computes from the loop's index any int that each iteration moves by a constant."""
-    intervals = Dependences(program).intervals
+    intervals = context.dependences.intervals
 
     def closed(loop: ir.Stmt) -> Body:
         if not isinstance(loop, ir.For):
@@ -193,7 +192,7 @@ def close_counters(program: ir.Program) -> ir.Program:
     return replace(program, body=rewrite(program.body, closed))
 
 
-def share_cells(program: ir.Program) -> ir.Program:
+def coalesce_cells(program: ir.Program, context: PassContext) -> ir.Program:
     """Lets an inner loop carry a value in its outer loop's cell, where it only borrows it."""
     uses = Counter(v for s in walk(program.body) for v in reads(s))
 

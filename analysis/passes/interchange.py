@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import (
-    Aliasing,
     MemoryAccess,
     memory_accesses,
-    memory_accesses_of,
 )
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Expr, Stmt, Var
-from autopar.analysis.ir.algebra import TRUE, ZERO, byte_offset, minus, op, plus, substitute, times
+from autopar.analysis.ir.algebra import byte_offset, minus, plus, substitute
 from autopar.analysis.ir.traversal import (
     assigned,
     copied,
-    expressions,
     has_loop,
     perfect_nest,
     reads,
@@ -26,17 +24,7 @@ from autopar.analysis.ir.traversal import (
     used,
     walk,
 )
-
-
-def _inner_loop(outer: Stmt) -> ir.For | None:
-    """The one loop that makes up the body of another, if its range does not depend on that one."""
-    if (
-        isinstance(outer, ir.For)
-        and len(outer.body) == 1
-        and isinstance(inner := outer.body[0], ir.For)
-    ):
-        return None if outer.index in inner.start.variables | inner.stop.variables else inner
-    return None
+from autopar.analysis.passes.manager import PassContext
 
 
 def jumps(touch: MemoryAccess, index: Var) -> int:
@@ -70,9 +58,9 @@ def gains_from_lanes(loop: ir.For) -> bool:
     return is_strided and not any(jumps(touch, loop.index) for touch, _ in pairs)
 
 
-def accumulate_in_place(program: ir.Program) -> ir.Program:
+def accumulate_in_place(program: ir.Program, context: PassContext) -> ir.Program:
     """Keeps a matrix product's totals in the result, which makes of it a nest that can be tiled."""
-    aliasing = Aliasing(program)
+    aliasing = context.dependences.aliasing
 
     def in_place(outer: Stmt) -> Body:
         loops, body = perfect_nest(outer)
@@ -111,16 +99,16 @@ def accumulate_in_place(program: ir.Program) -> ir.Program:
     return replace(program, body=rewrite(program.body, in_place))
 
 
-def interchange(program: ir.Program) -> ir.Program:
+def interchange(program: ir.Program, context: PassContext) -> ir.Program:
     """Of the two innermost loops of a nest, puts inside the one that jumps about less."""
 
-    def gains(outer: ir.For, inner: ir.For, _: Dependences) -> bool:
+    def gains(outer: ir.For, inner: ir.For) -> bool:
         every = memory_accesses(inner.body)
         if program.exact and _keeps_sums_in_lanes(outer, inner, program.body):
             return False
         return sum(jumps(t, outer.index) - jumps(t, inner.index) for t in every) < 0
 
-    return _exchange(program, gains, is_deep=False)
+    return _where_it_gains(program, context.dependences, gains, is_deep=False)
 
 
 def _keeps_sums_in_lanes(outer: ir.For, inner: ir.For, body: Body) -> bool:
@@ -147,10 +135,10 @@ def _keeps_sums_in_lanes(outer: ir.For, inner: ir.For, body: Body) -> bool:
     )
 
 
-def bring_parallel_loops_out(program: ir.Program) -> ir.Program:
+def move_parallel_loops_out(program: ir.Program, context: PassContext) -> ir.Program:
     """Turns a nest inside out where a serial loop holds a parallel one that cuts across memory."""
 
-    def gains(outer: ir.For, inner: ir.For, dependences: Dependences) -> bool:
+    def gains(outer: ir.For, inner: ir.For) -> bool:
         loops, body = perfect_nest(outer)
         steps_along = (
             len(loops) == 3
@@ -159,122 +147,92 @@ def bring_parallel_loops_out(program: ir.Program) -> ir.Program:
             and not any(jumps(touch, outer.index) for touch in memory_accesses(body))
         )
         is_promising = steps_along or gains_from_lanes(inner)
-        return is_promising and bool(dependences.verdict(outer).conflict)
+        return is_promising and bool(context.dependences.verdict(outer).conflict)
 
-    return _exchange(program, gains, is_deep=True)
+    return _where_it_gains(program, context.dependences, gains, is_deep=True)
 
 
-def _exchange(
-    program: ir.Program, gains: Callable[[ir.For, ir.For, Dependences], bool], *, is_deep: bool
+def move_serial_loops_in(program: ir.Program, context: PassContext) -> ir.Program:
+    """Moves each serial loop inside an independent one, so that a GPU thread takes all its steps.
+
+    A sum down columns then needs no atomics, and a time loop over separate particles one launch.
+    """
+    dependences = context.dependences
+
+    def moved(outer: Stmt) -> Body:
+        if (
+            isinstance(outer, ir.For)
+            and (swapped := interchanged(outer, dependences))
+            and not dependences.carried(outer)
+            and dependences.verdict(outer).conflict
+            and is_legal(outer, swapped, dependences)
+            and program.choices.allows(outer.span, "swap", True)
+        ):
+            return (replace(swapped, body=moved(swapped.body[0])),)
+        return (outer,)
+
+    return replace(program, body=rewrite(program.body, moved))
+
+
+def _where_it_gains(
+    program: ir.Program,
+    dependences: Dependences,
+    gains: Callable[[ir.For, ir.For], bool],
+    *,
+    is_deep: bool,
 ) -> ir.Program:
-    dependences = Dependences(program)
-
-    def is_free(loop: ir.For) -> bool:
-        verdict = dependences.verdict(loop)
-        return verdict.is_free and verdict.guard == TRUE
-
-    def swapped(outer: Stmt) -> Body:
-        inner = _inner_loop(_made_perfect(outer, dependences))
-        if inner is None or not isinstance(outer, ir.For) or has_loop(inner.body) != is_deep:
+    def chosen(outer: Stmt) -> Body:
+        if not isinstance(outer, ir.For) or not (inner := perfect_inner_loop(outer, dependences)):
             return (outer,)
-        raises = any(isinstance(s, ir.Check) and not s.replays for s in walk(inner.body))
         # The axes of one array expression share their genes, so only the last two can be asked.
         is_nameless = is_deep and outer.span is inner.span
         if (
-            raises
+            has_loop(inner.body) != is_deep
             or is_nameless
-            or any(touch.array is None for touch in memory_accesses(inner.body))
+            or any(access.array is None for access in memory_accesses(inner.body))
+            or not (swapped := interchanged(outer, dependences))
         ):
             return (outer,)
-        exchanged = replace(inner, body=(replace(outer, body=inner.body),))
+        legality = partial(is_legal, outer, swapped, dependences)
+        is_taken = program.choices.allows(outer.span, "swap", gains(outer, inner), legality)
+        return (swapped if is_taken else outer,)
 
-        def is_legal() -> bool:
-            # If either loop's iterations keep to themselves throughout the nest, any order will do.
-            return not dependences.carried(inner) and (is_free(outer) or is_free(exchanged))
-
-        rule = gains(outer, inner, dependences)
-        return (exchanged if program.choices.allows(outer.span, "swap", rule, is_legal) else outer,)
-
-    return replace(program, body=rewrite(program.body, swapped))
+    return replace(program, body=rewrite(program.body, chosen))
 
 
-def _made_perfect(outer: Stmt, dependences: Dependences) -> Stmt:
-    """The loop with the values that its body starts by naming moved into the loop that follows."""
-    match outer:
-        case ir.For(body=(*names, ir.For() as inner)) if all(
-            isinstance(s, ir.Assign) for s in names
-        ):
-            written = [touch.owner for touch in memory_accesses([inner]) if touch.writes]
+def perfect_inner_loop(outer: ir.For, dependences: Dependences) -> ir.For | None:
+    """The one loop in the body, with the assignments before it sunk into it.
+
+    None unless that makes a perfect, rectangular nest with the same meaning.
+    """
+    match outer.body:
+        case (*names, ir.For() as inner) if all(isinstance(s, ir.Assign) for s in names):
+            varying = assigned([outer])
+            written = [access.owner for access in memory_accesses([inner]) if access.writes]
             is_stale = any(
-                dependences.aliasing.may_overlap(t.owner, w)
-                for t in memory_accesses(names)
-                for w in written
+                dependences.aliasing.may_overlap(access.owner, owner)
+                for access in memory_accesses(names)
+                for owner in written
             )
-            has_cells = any(variable.is_cell for variable in assigned(names) | used(names))
-            if not (is_stale or has_cells or assigned(names) & reads(inner)):
-                return replace(outer, body=(replace(inner, body=(*names, *inner.body)),))
-    return outer
+            has_cells = any(v.is_cell for v in assigned(names) | (used(names) & varying))
+            if not (is_stale or has_cells or varying & reads(inner)):
+                return replace(inner, body=(*names, *inner.body))
+    return None
 
 
-def collapse(program: ir.Program) -> ir.Program:
-    """Makes one loop of two that walk contiguous memory and use their indices for nothing else."""
-    return replace(program, body=rewrite(program.body, _collapsed))
+def interchanged(outer: ir.For, dependences: Dependences) -> ir.For | None:
+    """The nest with its two outer loops swapped, for `is_legal` to judge."""
+    inner = perfect_inner_loop(outer, dependences)
+    # The order of iterations decides which error is raised.
+    if inner is None or any(isinstance(s, ir.Check) and not s.replays for s in walk(inner.body)):
+        return None
+    return replace(inner, body=(replace(outer, body=inner.body),))
 
 
-def _collapsed(outer: Stmt) -> Body:
-    inner = _inner_loop(outer)
-    if (
-        inner is None
-        or not isinstance(outer, ir.For)
-        or has_loop(inner.body)
-        or {outer.start, inner.start} != {ZERO}
-    ):
-        return (outer,)
-    pair, flat, varying = {outer.index, inner.index}, replace(outer.index), assigned([outer])
-    merged: dict[Stmt, tuple[ir.Array, tuple[Expr, ...]]] = {}
-    for statement in walk(inner.body):
-        touch = next(memory_accesses_of(statement), None)
-        parts = list(expressions(statement))
-        if touch and touch.array and any(index.variables & pair for index in touch.indices):
-            array, indices = touch.array, touch.indices
-            if not pair <= set(indices) or sum(bool(i.variables & pair) for i in indices) > 2:
-                return (outer,)
-            slow, fast = indices.index(outer.index), indices.index(inner.index)
-            is_dense = (
-                array.strides[slow] == times(array.strides[fast], inner.stop)
-                and array.shape[fast] == inner.stop
-            )
-            if not is_dense or any(part.variables & varying for part in array.parts):
-                return (outer,)
-            shape = [
-                times(n, array.shape[slow]) if k == fast else n for k, n in enumerate(array.shape)
-            ]
-            rest = [k for k in range(len(shape)) if k != slow]
-            array = replace(
-                array,
-                shape=tuple(shape[k] for k in rest),
-                strides=tuple(array.strides[k] for k in rest),
-            )
-            merged[statement] = array, tuple(flat if k == fast else indices[k] for k in rest)
-            parts = [statement.value] if isinstance(statement, ir.Store) else []
-        if any(part.variables & pair for part in parts):
-            return (outer,)
-    # Unless some access is always made, nothing says that the product of the lengths is in range.
-    if not any(statement in merged for statement in inner.body):
-        return (outer,)
-
-    def flattened(s: Stmt) -> Body:
-        if s in merged and isinstance(s, ir.Store | ir.Assign):
-            array, indices = merged[s]
-            return (
-                replace(s, array=array, indices=indices)
-                if isinstance(s, ir.Store)
-                else replace(s, value=ir.Load(array, indices)),
-            )
-        return (s,)
-
-    count = times(op("max", outer.stop, 0), op("max", inner.stop, 0))
-    fused = tuple(dict.fromkeys((*outer.fused, inner.span, *inner.fused)))
-    return (
-        replace(outer, index=flat, stop=count, body=rewrite(inner.body, flattened), fused=fused),
+def is_legal(outer: ir.For, swapped: ir.For, dependences: Dependences) -> bool:
+    """If either loop's iterations are independent throughout the nest, any order will do."""
+    (steps,) = swapped.body
+    assert isinstance(steps, ir.For)
+    return not dependences.carried(swapped, steps.body) and (
+        dependences.verdict(outer).is_doall or dependences.verdict(swapped).is_doall
     )

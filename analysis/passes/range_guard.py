@@ -26,6 +26,7 @@ from autopar.analysis.ir.algebra import (
     subexpressions,
 )
 from autopar.analysis.ir.traversal import assigned, map_bodies, walk
+from autopar.analysis.passes.manager import PassContext
 
 
 def at_risk(body: Body, recurrences: Sequence[Recurrence]) -> list[Recurrence]:
@@ -49,10 +50,10 @@ def is_normal(product: Expr) -> Expr:
     return op("and", is_finite(product), is_large)
 
 
-def check_products(program: ir.Program) -> ir.Program:
+def guard_ranges(program: ir.Program, context: PassContext) -> ir.Program:
     if program.exact:
         return program
-    dependences = Dependences(program)
+    dependences = context.dependences
 
     def visit(body: Body, checked: frozenset[Var], may_be_spread: bool) -> Body:
         return tuple(new for s in body for new in guarded(s, checked, may_be_spread))

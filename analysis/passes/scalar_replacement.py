@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import replace
 from functools import partial
 
@@ -14,18 +13,18 @@ from autopar.analysis.ir.algebra import (
     all_of,
     constant,
     differs,
-    integer,
     minus,
     op,
-    plus,
     substitute,
 )
 from autopar.analysis.ir.traversal import assigned, open_exits, rewrite
-from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 
 
-def use_registers(program: ir.Program) -> ir.Program:
-    return replace(program, body=rewrite(program.body, partial(_in_registers, Aliasing(program))))
+def replace_scalars(program: ir.Program, context: PassContext) -> ir.Program:
+    return replace(
+        program, body=rewrite(program.body, partial(_in_registers, context.dependences.aliasing))
+    )
 
 
 def _in_registers(aliasing: Aliasing, loop: Stmt) -> Body:
@@ -135,58 +134,3 @@ def _previous_element(
     body = tuple(new for s in loop.body for new in changed.get(s, (s,)))
     first = tuple(substitute(index, {loop.index: loop.start}) for index in previous)
     return _preload(loop, array, first, cell), replace(loop, body=body), ()
-
-
-def reserve_lists(program: ir.Program, only: set[Var] | None = None) -> ir.Program:
-    """Turns one `append` in every iteration into stores at known places."""
-    aliasing = Aliasing(program)
-
-    def reserved(loop: Stmt) -> Body:
-        if not isinstance(loop, ir.For) or open_exits(loop.body):
-            return (loop,)
-        varying, every, span = assigned([loop]), memory_accesses(loop.body), loop.span
-        for append in loop.body:
-            if (
-                not isinstance(append, ir.Append)
-                or append.owner.variables & varying
-                or (only is not None and append.owner not in only)
-                or aliasing.may_be_null(append.owner)
-            ):
-                continue
-            if sum(aliasing.may_overlap(touch.owner, append.owner) for touch in every) > 1:
-                continue
-            old, data = (
-                Var("length", ScalarType.I64, limits=(0, 1 << 47)),
-                Var("items", ScalarType.POINTER),
-            )
-            length = plus(old, op("max", minus(loop.stop, loop.start), 0))
-            offsets = list(
-                itertools.accumulate((field.kind.size for field in append.fields), initial=0)
-            )
-            place = (plus(old, minus(loop.index, loop.start)),)
-            stores = [
-                ir.Store(
-                    ir.Array(
-                        "list",
-                        field.kind,
-                        append.owner,
-                        op("offset", data, integer(offset)),
-                        (length,),
-                        (integer(offsets[-1]),),
-                    ),
-                    place,
-                    field,
-                    append.span,
-                )
-                for field, offset in zip(append.fields, offsets, strict=False)
-            ]
-            body = tuple(new for s in loop.body for new in (stores if s is append else [s]))
-            return (
-                Assign(old, ir.ListField(append.owner, ScalarType.I64), span),
-                ir.Resize(append.owner, length, offsets[-1], span),
-                Assign(data, ir.ListField(append.owner, ScalarType.POINTER), span),
-                *reserved(replace(loop, body=body)),
-            )
-        return (loop,)
-
-    return replace(program, body=rewrite(program.body, reserved))

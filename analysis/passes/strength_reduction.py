@@ -18,12 +18,13 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.traversal import expressions, map_expressions, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 
 # The square of a radius in this range is far from overflow and underflow, in float32 too.
 _LEAST_RADIUS, _GREATEST_RADIUS = 2.0**-30, 2.0**30
 
 
-def cheapen(program: ir.Program) -> ir.Program:
+def reduce_strength(program: ir.Program, context: PassContext) -> ir.Program:
     if program.exact:
         return _with_filtered_moduli(program)
     keeps_pow = "pow" in decisive_functions(program.body)

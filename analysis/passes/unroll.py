@@ -9,6 +9,7 @@ from autopar.analysis import ir
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.ir.algebra import integer
 from autopar.analysis.ir.traversal import assigned, bodies, copied, has_loop, rewrite, walk
+from autopar.analysis.passes.manager import PassContext
 
 _MOST_IN_A_MAP, _MOST_ELSEWHERE = 16, 9
 _MAX_STATEMENTS = 400
@@ -29,7 +30,7 @@ def limits_of(body: ir.Body, most: int = _MOST_ELSEWHERE) -> Iterator[tuple[ir.F
             yield from limits_of(inner, inner_most)
 
 
-def unroll(program: ir.Program) -> ir.Program:
+def unroll(program: ir.Program, context: PassContext) -> ir.Program:
     limits = {loop.index: most for loop, most in limits_of(program.body)}
 
     def unrolled(loop: ir.Stmt) -> ir.Body:

@@ -17,9 +17,10 @@ from autopar.analysis.ir.algebra import ZERO, constant, minus, plus, times
 from autopar.analysis.ir.traversal import bodies, map_bodies, perfect_nest, used
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import _order_of as order_of
+from autopar.analysis.passes.manager import PassContext
 
 
-def clear_explicitly(program: ir.Program) -> ir.Program:
+def fill_zeros(program: ir.Program, context: PassContext) -> ir.Program:
     def visit(body: Body) -> Body:
         return tuple(
             new for k, s in enumerate(body) for new in _cleared(map_bodies(s, visit), body[k + 1 :])

@@ -160,7 +160,7 @@ def plan_regions(
 ) -> RegionPlan:
     """Plans `function`, which is `home` or a helper of it, called under a handler or not."""
     planner = _RegionPlanner(Scope(source, function), home)
-    place = _Position(planner.plan.scope.parameters, handled)
+    place = _RegionPosition(planner.plan.scope.parameters, handled)
     planner.block(executable_body(source), place)
     return planner.plan
 
@@ -179,12 +179,12 @@ def without_declarations(statements: Iterable[ast.stmt]) -> list[ast.stmt]:
 
 
 @dataclass(frozen=True)
-class _Position:
+class _RegionPosition:
     assigned: Names  # on every path to here
     handled: bool
     in_loop: bool = False
 
-    def after(self, names: Names) -> _Position:
+    def after(self, names: Names) -> _RegionPosition:
         return replace(self, assigned=self.assigned | names)
 
 
@@ -206,7 +206,7 @@ class _RegionPlanner:
                 case ast.Nonlocal(names):
                     self._maybe_bound.update(names)
 
-    def block(self, statements: Sequence[ast.stmt], place: _Position) -> None:
+    def block(self, statements: Sequence[ast.stmt], place: _RegionPosition) -> None:
         for is_run, group in groupby(without_declarations(statements), self._might_compile):
             run = tuple(group)
             if is_run:
@@ -240,7 +240,7 @@ class _RegionPlanner:
             return False
         return not self._outer_names or self._outer_names.isdisjoint(assigned_names([statement]))
 
-    def _start_at(self, window: tuple[ast.stmt, ...], place: _Position) -> None:
+    def _start_at(self, window: tuple[ast.stmt, ...], place: _RegionPosition) -> None:
         inputs = self.plan.flows.of_block(window).reads & self._scope.variables & self._maybe_bound
         self.plan.starts[window[0]] = self._start(
             window, self.plan.numbers[window[0]], inputs, place, is_expression=False
@@ -251,7 +251,7 @@ class _RegionPlanner:
         window: tuple[ast.stmt, ...],
         first: int,
         inputs: Names,
-        place: _Position,
+        place: _RegionPosition,
         *,
         is_expression: bool,
     ) -> RegionStart:
@@ -268,10 +268,10 @@ class _RegionPlanner:
             _visibility=self._visibility,
         )
 
-    def _maybe_unbound(self, names: Names, place: _Position) -> Names:
+    def _maybe_unbound(self, names: Names, place: _RegionPosition) -> Names:
         return names - (place.assigned - self._deletable)
 
-    def _look_inside(self, statement: ast.stmt, place: _Position) -> None:
+    def _look_inside(self, statement: ast.stmt, place: _RegionPosition) -> None:
         match statement:
             case ast.If(test, body, orelse):
                 self._header(test, place)
@@ -299,11 +299,11 @@ class _RegionPlanner:
             case ast.Assert(test):
                 self._expression(test, place)
 
-    def _header(self, node: ast.expr, place: _Position) -> None:
+    def _header(self, node: ast.expr, place: _RegionPosition) -> None:
         self._expression(node, place)
         self._maybe_bound |= assigned_names([node])
 
-    def _loop(self, loop: Loop, place: _Position) -> None:
+    def _loop(self, loop: Loop, place: _RegionPosition) -> None:
         self._maybe_bound |= assigned_names([loop])
         inside = replace(place, in_loop=True)
         if isinstance(loop, ast.While):
@@ -316,13 +316,13 @@ class _RegionPlanner:
         self.block(loop.body, inside)
         self.block(loop.orelse, place)
 
-    def _head_at(self, loop: Loop, inside: _Position) -> None:
+    def _head_at(self, loop: Loop, inside: _RegionPosition) -> None:
         reads = self.plan.flows.of_iteration(loop).reads
         inputs = reads & self._scope.variables & self._maybe_bound
         start = self._start((loop,), self.plan.numbers[loop], inputs, inside, is_expression=False)
         self.plan.heads[loop] = replace(start, inputs=start.inputs + SLICE_INPUTS, is_head=True)
 
-    def _try(self, statement: ast.Try | ast.TryStar, place: _Position) -> None:
+    def _try(self, statement: ast.Try | ast.TryStar, place: _RegionPosition) -> None:
         self.block(statement.body, replace(place, handled=True))
         watched = bool(statement.finalbody) or isinstance(statement, ast.TryStar)
         before_finally = replace(place, handled=place.handled or watched)
@@ -333,21 +333,21 @@ class _RegionPlanner:
         self.block(statement.orelse, before_finally.after(succeeded))
         self.block(statement.finalbody, place)
 
-    def _value(self, statement: ast.stmt, value: ast.expr, place: _Position) -> None:
+    def _value(self, statement: ast.stmt, value: ast.expr, place: _RegionPosition) -> None:
         # With only names as targets, the statement compiles whenever its value does.
         covered = statement in self.plan.starts and all(
             isinstance(target, ast.Name) for target in _targets(statement)
         )
         self._expression(value, place, covered=covered)
 
-    def _expression(self, root: ast.expr, place: _Position, *, covered: bool = False) -> None:
+    def _expression(self, root: ast.expr, place: _RegionPosition, *, covered: bool = False) -> None:
         taken = {root, *self._candidates.arithmetic_tree(root)} if covered else set()
         for node in _evaluated_in_place(root):
             if node not in taken and self._try_expression_start(node, place):
                 taken.update(self._candidates.arithmetic_tree(node))
         self._find_calls(root, place)
 
-    def _try_expression_start(self, node: ast.expr, place: _Position) -> bool:
+    def _try_expression_start(self, node: ast.expr, place: _RegionPosition) -> bool:
         if not self._candidates.is_region_expression(node):
             return False
         if any(
@@ -364,7 +364,7 @@ class _RegionPlanner:
         )
         return True
 
-    def _find_calls(self, root: ast.expr, place: _Position) -> None:
+    def _find_calls(self, root: ast.expr, place: _RegionPosition) -> None:
         pending: list[tuple[ast.AST, ast.AST | None, bool]] = [(root, None, place.handled)]
         while pending:
             node, parent, handled = pending.pop()

@@ -10,16 +10,15 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.rollback_sets import written_inputs
-from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.host import rng_state
+from autopar.backends import pipeline
 from autopar.backends.cpu.codegen import entry
 from autopar.backends.cpu.kernel import Kernel
 from autopar.backends.cpu.runtime import native_library, shadow_memory
 from autopar.backends.llvm import jit
 from autopar.backends.parallel import race_instrument
-from autopar.backends.parallel.buffer_liveness import with_roots
-from autopar.backends.parallel.fork_join import with_collections
-from autopar.backends.plan import Plan
+from autopar.backends.parallel.buffer_liveness import mark_live_buffers
+from autopar.backends.parallel.fork_join import free_dead_results
 from autopar.backends.schedule.options import Schedule
 from autopar.compiler import driver
 from autopar.racing.array_copies import ArrayCopies
@@ -72,14 +71,14 @@ class Detector:
 
 
 def bare_kernel(program: ir.Program) -> Kernel:
-    """Compiles a program with no plan and no pass, so that its accesses are the source's."""
-    dependences = Dependences(program)
-    body = with_roots(with_collections(program.body), dependences.aliasing)
-    code = jit.compile_object(entry.module_text(program, Plan(body, dependences, [])))
+    """Compiles a program with no optimisation and no threads, so its accesses are the source's."""
+    schedule = Schedule(threads=1)
+    planned = pipeline.plan(program, schedule, (free_dead_results, mark_live_buffers))
+    code = jit.compile_object(entry.module_text(program, planned))
     if not native_library.installed():
         driver.install_runtime()
     shadow_memory.install()
-    return Kernel(code, (), Schedule(threads=1))
+    return Kernel(code, (), schedule)
 
 
 def _with_copies(inputs: Sequence[Any], written: Collection[int]) -> list[Any]:

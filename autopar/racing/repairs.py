@@ -17,10 +17,9 @@ from autopar.analysis.dependence.recurrences import IrregularRecurrence, classif
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import op, parts_of
 from autopar.analysis.ir.traversal import rewrite
-from autopar.backends.cpu.codegen import vectorise
 from autopar.backends.cpu.kernel import optimise
 from autopar.backends.parallel.race_instrument import Mention
-from autopar.backends.plan import plan
+from autopar.backends.pipeline import plan
 from autopar.backends.schedule.options import Schedule
 from autopar.racing.detector import Detector
 from autopar.racing.witnesses import Race, Remedy
@@ -89,9 +88,7 @@ def _repaired(program: ir.Program, schedule: Schedule, race: Race) -> tuple[str,
 
 def _is_granted(program: ir.Program, schedule: Schedule, span: int, way: str) -> bool:
     optimised = optimise(program, schedule)
-    planned = plan(
-        optimised, vectorise.shape, force_parallel=schedule.force_parallel, scatter=schedule.scatter
-    )
+    planned = plan(optimised, schedule)
     notes = [note for note in planned.notes if span in (note.span, *note.fused)]
     shared = [note for note in notes if note.mark is not None]
     if way == "split":

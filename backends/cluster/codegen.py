@@ -13,6 +13,13 @@ from dataclasses import dataclass, field
 from autopar.analysis import ir
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import children, is_op
+from autopar.analysis.ir.parallel import (
+    DEFAULT_LAUNCH,
+    Chunks,
+    OrderedSection,
+    ParallelFor,
+    PrivateList,
+)
 from autopar.analysis.ir.traversal import assigned, reads, targets, used, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cluster import manifest
@@ -24,8 +31,7 @@ from autopar.backends.cpu.codegen.parallel_for import ChunkWriter, LaunchLayout
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.cpython_abi import python_constant
 from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Function, Module, SsaValue
-from autopar.backends.parallel.parallel_for import Chunks, OrderedSection, PrivateList
-from autopar.backends.schedule.directives import DEFAULT_LAUNCH, Directive
+from autopar.backends.schedule.directives import Directive
 from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 
 
@@ -52,17 +58,18 @@ class ClusterEntryWriter(EntryWriter):
         self._addresses = _address_holders(program.body)
         _define_serve(f.module)
 
-    def spread(self, loop: ir.For, plan: Chunks) -> None:
+    def parallel_for(self, loop: ParallelFor) -> None:
         self._ends = self.value(loop.start), self.value(loop.stop)
-        super().spread(loop, plan)
+        super().parallel_for(loop)
 
-    def deal(self, plan: Chunks, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
+    def deal(self, loop: ParallelFor, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
+        plan = loop.chunks
         try:
-            launch = self._describe_launch(plan, layout)
+            launch = self._describe_launch(loop, layout)
         except StaysLocal as refusal:
             if plan.mark is not None:
                 self._survey.refusals[plan.mark] = str(refusal)
-            return super().deal(plan, layout, *arguments)
+            return super().deal(loop, layout, *arguments)
         self._survey.launches.append(launch)
         f, (_, _, shared, blocks, *_, stopped_at) = self.f, arguments
         assert isinstance(blocks, SsaValue) and isinstance(stopped_at, SsaValue)
@@ -87,7 +94,7 @@ class ClusterEntryWriter(EntryWriter):
             self._call_dealer(deal)
             stopped_at.store(manifest.STOPPED_AT(deal).get())
         with f.when(status.get().eq(manifest.DECLINED)):
-            status.set(super().deal(plan, layout, *arguments).convert("sext", I64))
+            status.set(super().deal(loop, layout, *arguments).convert("sext", I64))
         return status.get().convert("trunc", I32)
 
     def _call_dealer(self, deal: SsaValue) -> None:
@@ -103,10 +110,11 @@ class ClusterEntryWriter(EntryWriter):
         for thing in (address, result.get()):
             f.call("Py_DecRef", VOID, thing)
 
-    def _describe_launch(self, plan: Chunks, layout: LaunchLayout) -> RemoteLoop:
+    def _describe_launch(self, loop: ParallelFor, layout: LaunchLayout) -> RemoteLoop:
+        plan = loop.chunks
         if plan.chain:
             raise StaysLocal("each block of a scan needs the total that the one before it left")
-        if plan.hint is LoopKind.PIPELINE:
+        if loop.plan is LoopKind.PIPELINE:
             raise StaysLocal("the blocks of a wavefront wait for one another")
         is_directed = (isinstance(getattr(s, "plan", None), Directive) for s in walk(plan.outline))
         if plan.terms != DEFAULT_LAUNCH or not plan.outline or any(is_directed):

@@ -25,13 +25,13 @@ from autopar.analysis.ir.algebra import (
     substitute,
     times,
 )
+from autopar.analysis.ir.parallel import Chunks, OrderedSection
 from autopar.analysis.ir.rng_ops import ENGINES
 from autopar.analysis.ir.traversal import bodies, open_exits, targets, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cluster.manifest import FootprintAccess, Term, Use
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import WORD
-from autopar.backends.parallel.parallel_for import Chunks, OrderedSection
 
 _LARGEST_RESOLVED = 200
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from autopar.analysis import ir, pipeline
+from autopar.analysis import ir
 from autopar.analysis.common.reasons import NO_REASON, Reason
 from autopar.analysis.host import numpy_rng_symbols
-from autopar.analysis.ir.decisions import Decisions, Locus
-from autopar.analysis.ir.verify import verify
+from autopar.analysis.ir.decisions import Locus
 from autopar.backends.cpu.runtime import state
 from autopar.backends.cpu.runtime.abi import ENTRY_NAME
 from autopar.backends.llvm import jit
@@ -43,29 +41,19 @@ _keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.
 
 def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
     # Imported here so that a start from the disk cache never loads ISL.
-    from autopar.backends.loops.distribute import split_loops
-    from autopar.backends.loops.heuristics import restructure
-    from autopar.backends.loops.register_tile import interleave_recurrences
+    from autopar.backends import pipeline
 
-    choices = Decisions(schedule.genes, explores=schedule.explores, has_knobs=True)
-    program = replace(program, choices=choices)
-    program = restructure(pipeline.optimise(program), force_parallel=schedule.force_parallel)
-    program = split_loops(pipeline.finish(program), force_parallel=schedule.force_parallel)
-    program = pipeline.apply(interleave_recurrences, program)
-    verify(program)
-    return program
+    return pipeline.optimise(program, schedule)
 
 
 def translate(
     program: ir.Program, schedule: Schedule, writer: Callable[..., Any] | None = None
 ) -> tuple[str, list[LoopNote]]:
     """The LLVM IR of an optimised program, and what became of its loops."""
-    from autopar.backends.cpu.codegen import entry, vectorise
-    from autopar.backends.plan import plan
+    from autopar.backends import pipeline
+    from autopar.backends.cpu.codegen import entry
 
-    planned = plan(
-        program, vectorise.shape, force_parallel=schedule.force_parallel, scatter=schedule.scatter
-    )
+    planned = pipeline.plan(program, schedule)
     return entry.module_text(program, planned, writer), planned.notes
 
 

@@ -19,6 +19,7 @@ from autopar.analysis.dependence.array_reductions import MARK, ArrayReduction
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import ZERO, dense_strides, integer, op, plus, product, times
+from autopar.analysis.ir.parallel import ScanPlan
 from autopar.analysis.ir.rng_ops import CORE, PCG64
 from autopar.analysis.ir.traversal import assigned, has_loop, open_exits
 from autopar.analysis.ir.types import ScalarType
@@ -29,7 +30,6 @@ from autopar.backends.cuda.grid_mapping import Grid, identity_of
 from autopar.backends.cuda.protocol import KernelLaunch, Shape
 from autopar.backends.cuda.scratch import Slab
 from autopar.backends.cuda.statements import CudaWriter, SharedCells
-from autopar.backends.parallel.scan import ScanPlan
 
 # CUDA allows a kernel 4 KiB of arguments.
 _MOST_ARGUMENTS = 512 - len(protocol.COMMON_PARAMETERS)

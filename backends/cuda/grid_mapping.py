@@ -31,6 +31,7 @@ from autopar.analysis.ir.algebra import (
     product,
 )
 from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.parallel import ScanPlan
 from autopar.analysis.ir.rng_ops import ENGINES
 from autopar.analysis.ir.traversal import (
     assigned,
@@ -42,13 +43,12 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.passes.interchange import jumps
+from autopar.analysis.passes.interchange import jumps, perfect_inner_loop
 from autopar.backends.cuda.expressions import StaysOnHost
-from autopar.backends.cuda.interchange import with_names_inside
 from autopar.backends.cuda.level_schedule import Level
 from autopar.backends.parallel.privatise import scratch_copy
 from autopar.backends.parallel.reductions import Partials, regroup
-from autopar.backends.parallel.scan import ScanPlan, StaysSerial, scan_plan_for
+from autopar.backends.parallel.scan import StaysSerial, scan_plan_for
 
 # The most items that a thread takes in a row. Each kernel has it as a parameter.
 RUN = Var("run", ScalarType.I64, "input")
@@ -254,7 +254,7 @@ class _GridBuilder:
         return loop, verdict
 
     def _next_level(self, loops: list[ir.For], outer: Verdict) -> tuple[ir.For, Expr] | None:
-        inner, varying = with_names_inside(loops[-1], self._dependences), assigned(loops[:1])
+        inner, varying = perfect_inner_loop(loops[-1], self._dependences), assigned(loops[:1])
         if inner is None or varying & reads(inner):
             return None
         verdict = self._verdict(inner)

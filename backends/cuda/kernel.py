@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from autopar.analysis import ir, pipeline
+from autopar.analysis import ir
 from autopar.analysis.common.device_arrays import is_on_device
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.dataflow.rollback_sets import written_inputs
-from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import walk
-from autopar.analysis.ir.verify import verify
 from autopar.backends.cpu import kernel as cpu
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import device
@@ -34,13 +32,11 @@ class Translation:
 
 def translate(program: ir.Program, schedule: Schedule) -> Translation:
     # Imported here so that a start from the disk cache never loads ISL.
-    from autopar.backends.cuda.interchange import exchange
+    from autopar.backends import pipeline
     from autopar.backends.cuda.level_schedule import with_levels
     from autopar.backends.cuda.placement import place
 
-    program = replace(program, choices=Decisions(schedule.genes, explores=schedule.explores))
-    program = pipeline.finish(pipeline.apply(exchange, pipeline.optimise(program)))
-    verify(program)
+    program = pipeline.optimise(program, schedule, pipeline.CUDA_PASSES, has_knobs=False)
     program = with_levels(program, force_parallel=schedule.force_parallel)
     placement = place(program, force_parallel=schedule.force_parallel)
     finishes = (s for s in walk(program.body) if isinstance(s, ir.RegionExit))

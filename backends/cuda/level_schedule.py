@@ -43,7 +43,7 @@ _LAST_WRITE, _LAST_USE = ZERO, ONE
 
 
 @dataclass(frozen=True)
-class Level:
+class Level(ir.Annotation):
     """The plan of a loop whose iterations do not meet in these arrays."""
 
     written: tuple[ir.Array, ...]

@@ -6,6 +6,7 @@ its work is small, or the device is out of memory. The CPU's planner then plans 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
@@ -15,7 +16,7 @@ from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
 from autopar.analysis.dataflow.libm_demand import decisive_functions
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.patterns import patterns_of
+from autopar.analysis.dependence.array_reductions import ArrayReduction
 from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, all_of, cast, constant, minus, op, product
@@ -104,7 +105,7 @@ class _Placer:
     def body(self, body: Body, *, is_outermost: bool = False) -> Body:
         if not has_loop(body):
             return body
-        nodes = graph.build(body, self._dependences.aliasing)
+        nodes = graph.build(body, self._dependences)
         return tuple(self._statement(node, is_outermost) for node in nodes)
 
     def _statement(self, node: graph.Node, is_outermost: bool) -> Stmt:
@@ -244,9 +245,7 @@ class _Placer:
         )
 
     def _take_notes(self, node: graph.Node, loop: ir.For, grid: Grid, number: int) -> None:
-        note = _note(
-            node, loop, grid.verdict, number, NO_REASON, has_array_reductions=bool(grid.folds)
-        )
+        note = _note(node, loop, grid.verdict, number, NO_REASON, array_reductions=grid.folds)
         patterns = (*note.patterns, *["jump-ahead draws"] * bool(grid.generators))
         if isinstance(loop.plan, Level):
             patterns = ("scatter", "colors")
@@ -257,7 +256,7 @@ class _Placer:
         spread = {each.index for each in grid.loops} | grid.shared.keys()
         for inner in walk(loop.body):
             if isinstance(inner, ir.For):
-                (own,) = graph.build((inner,), self._dependences.aliasing)
+                own = graph.node_of(inner, self._dependences)
                 verdict = self._dependences.verdict(inner)
                 reason = NO_REASON if inner.index in spread else SPREAD_OUTSIDE
                 if reason and verdict.conflict:
@@ -318,7 +317,7 @@ def _note(
     launch: int,
     reason: Reason,
     *,
-    has_array_reductions: bool = False,
+    array_reductions: Sequence[ArrayReduction] = (),
 ) -> LoopNote:
     clash = verdict.conflict
     return LoopNote(
@@ -327,13 +326,15 @@ def _note(
         nest=~launch,
         depth=1,
         from_numpy=loop.from_numpy,
-        patterns=tuple(patterns_of(node, verdict, has_array_reductions=has_array_reductions)),
+        patterns=tuple(
+            map(str, graph.classified(node.loop, verdict, list(array_reductions)).patterns)
+        ),
         color=node.color,
         mark=None if reason else 0,
         reason=reason,
         conflict=(clash.first.number, clash.second.number) if clash else None,
         after=tuple(span.number for span in node.awaited_loops),
-        effect=node.effect.value,
+        effect=node.memory_use.value,
     )
 
 

@@ -14,8 +14,8 @@ from itertools import combinations_with_replacement
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import cost_of, work_of
+from autopar.analysis.dependence import graph
 from autopar.analysis.dependence.affine import AffineQuery, LoopAccess, TooHard
-from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
 from autopar.analysis.dependence.query import Dependences, accesses_in, are_interleaved
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, negate, op, plus, times
@@ -31,7 +31,7 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.pipeline import clean
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.schedule.builder import IrBuilder
 from autopar.backends.schedule.loop_kinds import LoopKind
 
@@ -65,9 +65,9 @@ class _OverBudget(Exception):
     pass
 
 
-def split_loops(program: ir.Program, *, force_parallel: bool) -> ir.Program:
+def distribute(program: ir.Program, context: PassContext) -> ir.Program:
     """Splits those that are serial, where the schedule asks for it."""
-    dependences, choices = Dependences(program), program.choices
+    dependences, choices = context.dependences, program.choices
     if not any(choices.is_asked(s.span, "split") for s in walk(program.body)):
         return program
 
@@ -78,14 +78,14 @@ def split_loops(program: ir.Program, *, force_parallel: bool) -> ir.Program:
         if isinstance(s, ir.RecursiveFunction) or getattr(s, "plan", None):
             return (s,)
         if isinstance(s, ir.For) and choices.is_asked(s.span, "split"):
-            if not verdict_with_array_reductions(s, dependences)[0].conflict:
+            if not graph.node_of(s, dependences).is_serial:
                 return (s,)
-            stages = _split(s, dependences, force_parallel)
+            stages = _split(s, dependences, context.force_parallel)
             if stages and choices.allows(s.span, "split", False):
                 return stages
         return (map_bodies(s, visit),)
 
-    return clean(replace(program, body=visit(program.body)))
+    return replace(program, body=visit(program.body))
 
 
 def _split(loop: ir.For, dependences: Dependences, force_parallel: bool) -> Body | None:

@@ -6,32 +6,26 @@ from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import memory_accesses
-from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
+from autopar.analysis.dependence import graph
 from autopar.analysis.dependence.distances import skewed_body_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Stmt
-from autopar.analysis.ir.algebra import TRUE, op
+from autopar.analysis.ir.algebra import op
 from autopar.analysis.ir.traversal import (
     copied,
     has_loop,
     map_bodies,
     perfect_nest,
-    reads,
     rewrite,
     walk,
 )
-from autopar.analysis.passes.interchange import jumps
-from autopar.analysis.pipeline import apply, clean
+from autopar.analysis.passes.interchange import interchanged, is_legal, jumps
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.loops import wavefront
 from autopar.backends.loops.hoist_allocations import with_buffers_outside
-from autopar.backends.loops.outer_vectorise import sink
-from autopar.backends.loops.register_tile import jam_all
 from autopar.backends.loops.skew import SkewedNest
-from autopar.backends.loops.stage_array import pack
-from autopar.backends.loops.task_parallel import run_colors_together
 from autopar.backends.loops.tile import in_tiles, is_streaming
 from autopar.backends.loops.time_tile import in_trapezoids
-from autopar.backends.loops.transposing import transpose
 
 # From this many columns on, tiles of a column sum beat a private copy for each thread.
 _WIDE = 1 << 14
@@ -39,9 +33,8 @@ _NARROW = 1 << 8  # the same, where no rows pass through that tiles would cut in
 _LARGEST_COPIED = 1500
 
 
-def restructure(program: ir.Program, *, force_parallel: bool) -> ir.Program:
-    program = pack(clean(sink(apply(transpose, program))))
-    dependences = Dependences(program)
+def tile(program: ir.Program, context: PassContext) -> ir.Program:
+    dependences = context.dependences
 
     def visit(body: Body) -> Body:
         return tuple(new for statement in body for new in restructured(statement))
@@ -51,8 +44,9 @@ def restructure(program: ir.Program, *, force_parallel: bool) -> ir.Program:
             return (map_bodies(loop, visit),)
         if loop.plan:
             return (loop,)
-        verdict, folds = verdict_with_array_reductions(loop, dependences)
-        if not verdict.conflict and not folds:
+        node = graph.node_of(loop, dependences)
+        folds = node.array_reductions
+        if not node.is_serial and not folds:
             return (loop,)
         if not folds and (exchanged := _with_sweep_outside(loop, dependences)):
             within = Dependences(_with_loop_replaced(program, loop, (exchanged,)))
@@ -62,7 +56,7 @@ def restructure(program: ir.Program, *, force_parallel: bool) -> ir.Program:
                 replace(
                     exchanged,
                     body=_reordered(
-                        steps, (steps,), within, force_parallel, has_array_reductions=False
+                        steps, (steps,), within, context.force_parallel, has_array_reductions=False
                     )
                     or (steps,),
                 ),
@@ -70,16 +64,16 @@ def restructure(program: ir.Program, *, force_parallel: bool) -> ir.Program:
         as_it_stands = (loop if folds else map_bodies(loop, visit),)
         return (
             _reordered(
-                loop, as_it_stands, dependences, force_parallel, has_array_reductions=bool(folds)
+                loop,
+                as_it_stands,
+                dependences,
+                context.force_parallel,
+                has_array_reductions=bool(folds),
             )
             or as_it_stands
         )
 
-    program = clean(replace(program, body=visit(program.body)))
-    program = replace(
-        program, body=jam_all(program.body, Dependences(program), force_parallel=force_parallel)
-    )
-    return run_colors_together(program, force_parallel=force_parallel)
+    return replace(program, body=visit(program.body))
 
 
 def _reordered(
@@ -129,19 +123,13 @@ def _with_sweep_outside(loop: ir.For, dependences: Dependences) -> ir.For | None
     A tile can then be narrow on both of the nest's axes.
     """
     loops, body = perfect_nest(loop)
-    if len(loops) != 3 or loop.index in reads(loops[1]) or has_loop(body):
+    if len(loops) != 3 or has_loop(body) or any(isinstance(s, ir.Check) for s in walk(body)):
         return None
-    across = sum(jumps(touch, loops[2].index) for touch in memory_accesses(body) if touch.array)
-    exchanged = replace(loops[1], body=(replace(loop, body=(loops[2],)),))
-    if not across or dependences.carried(loop) or any(isinstance(s, ir.Check) for s in walk(body)):
+    is_strided = any(jumps(each, loops[2].index) for each in memory_accesses(body) if each.array)
+    swapped = interchanged(loop, dependences) if is_strided else None
+    if swapped is None or dependences.carried(loop) or not is_legal(loop, swapped, dependences):
         return None
-    verdict = dependences.verdict(exchanged)
-    is_legal = verdict.is_free and verdict.guard == TRUE
-    return (
-        exchanged
-        if is_legal and dependences.program.choices.allows(loop.span, "swap", True)
-        else None
-    )
+    return swapped if dependences.program.choices.allows(loop.span, "swap", True) else None
 
 
 def _with_loop_replaced(program: ir.Program, loop: ir.For, statements: Body) -> ir.Program:

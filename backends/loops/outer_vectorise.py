@@ -14,7 +14,7 @@ from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
-from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.ir.algebra import ZERO, integer, minus, op, plus, times
 from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import (
     assigned,
@@ -28,14 +28,15 @@ from autopar.analysis.ir.traversal import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import gains_from_lanes
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 from autopar.backends.schedule.runtime_params import tuned
 
 _WIDEST, _NARROWEST = 256, 16
 
 
-def sink(program: ir.Program) -> ir.Program:
-    dependences = Dependences(program)
+def vectorise_outer(program: ir.Program, context: PassContext) -> ir.Program:
+    dependences = context.dependences
 
     def visit(body: Body) -> Body:
         return tuple(
@@ -67,7 +68,7 @@ def _sinks(loop: ir.For, dependences: Dependences) -> bool:
 
     def is_legal() -> bool:
         verdict = dependences.verdict(loop)
-        return verdict.is_free and verdict.guard == TRUE
+        return verdict.is_doall
 
     def is_rule() -> bool:
         """Where a loop further in can sink too, that one has the shorter strips to keep."""

@@ -16,6 +16,7 @@ from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, ti
 from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, perfect_nest, reads, walk
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.loops.skew import Lines, ceiling
 from autopar.backends.loops.unroll_and_jam import aligned, is_ragged, shared_reads, unrolled
 from autopar.backends.schedule.loop_kinds import LoopKind
@@ -33,15 +34,20 @@ _MODERATE = 80  # for a body whose every load and store can be saved
 _ROWS, _DEPTH, _COLUMNS = 16, 64, 512  # a tile of the shared operand then fits a core's cache
 
 
-def jam_all(body: Body, dependences: Dependences, *, force_parallel: bool) -> Body:
+def tile_registers(program: ir.Program, context: PassContext) -> ir.Program:
+    body = _jam_all(program.body, context.dependences, force_parallel=context.force_parallel)
+    return replace(program, body=body)
+
+
+def _jam_all(body: Body, dependences: Dependences, *, force_parallel: bool) -> Body:
     return tuple(
         new for statement in body for new in _jammed(statement, dependences, force_parallel)
     )
 
 
-def interleave_recurrences(program: ir.Program) -> ir.Program:
+def interleave_recurrences(program: ir.Program, context: PassContext) -> ir.Program:
     """Runs several rows' serial loops side by side, so that each hides the others' latency."""
-    dependences = Dependences(program)
+    dependences = context.dependences
 
     def interleaved(loop: Stmt) -> Body:
         if (
@@ -55,7 +61,7 @@ def interleave_recurrences(program: ir.Program) -> ir.Program:
             )
             if all(s in loop.body for s in inner) and any(v.conflict or v.scans for v in verdicts):
                 verdict = dependences.verdict(loop)
-                if verdict.is_free and verdict.guard == TRUE:
+                if verdict.is_doall:
                     return unrolled(loop, _INNER_FACTOR)
         return (map_bodies(loop, visit),)
 
@@ -81,10 +87,10 @@ def _jammed(loop: Stmt, dependences: Dependences, force_parallel: bool) -> Body:
                 return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
         elif len(inner) == 1 and _has_reuse(inner[0]) and _keeps_to_columns(inner[0], dependences):
             verdict = dependences.verdict(loop)
-            if verdict.is_free and verdict.guard == TRUE:
+            if verdict.is_doall:
                 return _product(loop, inner[0], choices)
     within = map_bodies(
-        loop, partial(jam_all, dependences=dependences, force_parallel=force_parallel)
+        loop, partial(_jam_all, dependences=dependences, force_parallel=force_parallel)
     )
     if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_zipped(loop)):
         return (within,)
@@ -217,7 +223,7 @@ def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
 
 def _is_free(loop: ir.For, dependences: Dependences) -> bool:
     verdict, _ = verdict_with_array_reductions(loop, dependences)
-    return verdict.is_free and verdict.guard == TRUE
+    return verdict.is_doall
 
 
 def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:

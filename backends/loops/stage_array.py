@@ -22,14 +22,15 @@ from autopar.analysis.ir.traversal import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.schedule.loop_kinds import LoopKind
 
 _WORK_FOR_A_COPY = 200  # for each element
 _LARGEST_COPIED = 400
 
 
-def pack(program: ir.Program) -> ir.Program:
-    aliasing = Aliasing(program)
+def pack(program: ir.Program, context: PassContext) -> ir.Program:
+    aliasing = context.dependences.aliasing
 
     def visit(body: Body) -> Body:
         return tuple(_packed(s, aliasing, program.choices) or map_bodies(s, visit) for s in body)

@@ -7,26 +7,29 @@ from dataclasses import replace
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dependence import graph
-from autopar.analysis.dependence.array_reductions import verdict_with_array_reductions
+from autopar.analysis.dependence.patterns import Pattern
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import ONE, ZERO, integer, op
-from autopar.analysis.ir.traversal import has_loop, in_order, map_bodies, walk
+from autopar.analysis.ir.traversal import in_order, map_bodies, walk
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import GRAIN
 
 
-def run_colors_together(program: ir.Program, *, force_parallel: bool) -> ir.Program:
-    dependences = Dependences(program)
+def group_tasks(program: ir.Program, context: PassContext) -> ir.Program:
+    dependences = context.dependences
 
     def is_serial(loop: ir.For) -> bool:
         work = work_of([loop]).constant
-        if work is not None and not force_parallel:
+        if work is not None and not context.force_parallel:
             return work < 2 * GRAIN
-        verdict = verdict_with_array_reductions(loop, dependences)[0]
-        is_costly_scan = any(s.form == "linear" and s.cells[0].kind.is_float for s in verdict.scans)
-        return bool(verdict.conflict) or (is_costly_scan and not force_parallel)
+        node = graph.node_of(loop, dependences)
+        is_costly_scan = Pattern.SCAN in node.patterns and any(
+            scan.form == "linear" and scan.cells[0].kind.is_float for scan in node.verdict.scans
+        )
+        return node.is_serial or (is_costly_scan and not context.force_parallel)
 
     def is_task(node: graph.Node) -> bool:
         loops = [s for s in walk([node.statement]) if isinstance(s, ir.For)]
@@ -35,12 +38,8 @@ def run_colors_together(program: ir.Program, *, force_parallel: bool) -> ir.Prog
 
     def visit(body: Body) -> Body:
         while sum(isinstance(s, ir.For) and not s.plan for s in body) > 1:
-            nodes = graph.build(body, dependences.aliasing)
-            loops = [node for node in nodes if isinstance(node.statement, ir.For)]
-            colors = (
-                [node for node in loops if node.color == color]
-                for color in sorted({n.color for n in loops})
-            )
+            nodes = graph.build(body, dependences)
+            colors = graph.loops_by_color(nodes)
             groups = (list(filter(is_task, same)) for same in colors if len(same) > 1)
             group = next((group for group in groups if len(group) > 1), None)
             if group is None:
@@ -55,11 +54,10 @@ def _together(nodes: list[graph.Node], group: list[graph.Node], dependences: Dep
     first, last = nodes.index(group[0]), nodes.index(group[-1])
     between = [node for node in nodes[first:last] if node not in group]
     color, span, task = group[0].color, group[0].statement.span, Var("task", ScalarType.I64)
-    earlier = [n for n in between if n.color + has_loop([n.statement]) <= color]
+    earlier = [n for n in between if n.color + n.has_loop <= color]
     before, arms, after = list[Stmt](), list[Stmt](), list[Stmt]()
     for number, node in enumerate(group):
-        loop, handed = node.statement, list[Stmt]()
-        assert isinstance(loop, ir.For)
+        loop, handed = node.loop, list[Stmt]()
         # A block's cells are its own, so what is needed later comes back through memory.
         for cell in in_order(node.defines & dependences.live_after[loop.index]):
             owner, data, size = (

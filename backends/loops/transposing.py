@@ -24,6 +24,7 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.traversal import assigned, copied, has_loop, map_bodies, open_exits, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
+from autopar.analysis.passes.manager import PassContext
 from autopar.analysis.passes.zero_fill import is_whole
 from autopar.backends.schedule.loop_kinds import LoopKind
 
@@ -35,8 +36,8 @@ _BITS = {
 }
 
 
-def transpose(program: ir.Program) -> ir.Program:
-    dependences = Dependences(program)
+def transpose(program: ir.Program, context: PassContext) -> ir.Program:
+    dependences = context.dependences
 
     def visit(body: Body) -> Body:
         return tuple(_on_copies(s, dependences) or map_bodies(s, visit) for s in body)

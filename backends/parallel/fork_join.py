@@ -37,7 +37,7 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.parallel.parallel_for import Chunks
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.parallel.scan import StaysSerial
 from autopar.backends.schedule.options import LoopNote
 
@@ -57,7 +57,7 @@ class Separation(Enum):
 
 
 @dataclass(frozen=True)
-class Forks:
+class Forks(ir.Annotation):
     """The plan of a routine whose calls may run at once."""
 
     mark: int
@@ -78,26 +78,20 @@ class FreeDead(ir.Allocate):
     """Allocates nothing, but frees the memory that earlier calls returned and that has died."""
 
 
-def with_collections(body: Body) -> Body:
+def free_dead_results(program: ir.Program, context: PassContext) -> ir.Program:
+    """Before each recursive call that returns memory, frees what earlier ones returned."""
+
     def collected(s: Stmt) -> Body:
         if isinstance(s, ir.Call | ir.RecursiveFunction) and any(
             c.kind is ScalarType.POINTER for c in s.results
         ):
-            return FreeDead(
-                Var("no", ScalarType.POINTER), Var("no", ScalarType.POINTER), ZERO, False, s.span
-            ), s
-        plan = getattr(s, "plan", None)
-        if isinstance(s, ir.For) and isinstance(plan, Chunks):
-            serial = plan.serial and with_collections(plan.serial)
-            blocks = replace(plan, body=with_collections(plan.body), serial=serial)
-            return (replace(s, plan=blocks),)
+            unused = [Var("unused", ScalarType.POINTER) for _ in range(2)]
+            return FreeDead(unused[0], unused[1], ZERO, False, s.span), s
         return (s,)
 
-    return (
-        rewrite(body, collected)
-        if any(isinstance(s, ir.RecursiveFunction) for s in walk(body))
-        else body
-    )
+    if not any(isinstance(s, ir.RecursiveFunction) for s in walk(program.body)):
+        return program
+    return replace(program, body=rewrite(program.body, collected))
 
 
 def planned_routine(

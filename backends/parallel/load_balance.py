@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import permutations
 
 from autopar.analysis import ir
@@ -11,20 +11,11 @@ from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.dataflow.cost import UNKNOWN_LENGTH, work_expression, work_of
 from autopar.analysis.ir import Assign, Body, Expr, Load, Var
 from autopar.analysis.ir.algebra import TRUE, all_of, cast, is_op, minus, op, plus, substitute
+from autopar.analysis.ir.parallel import Balance
 from autopar.analysis.ir.traversal import assigned, reads, walk
 from autopar.analysis.ir.types import ScalarType
 
 _ENTRIES_A_ROW_COSTS = 3
-
-
-@dataclass(frozen=True)
-class Balance:
-    """After `steps`, `so_far` is the work before iteration `position`, up to a constant."""
-
-    position: Var
-    steps: Body
-    so_far: Expr
-    guard: Expr  # unless it holds, the steps must not run
 
 
 def balance_of(loop: ir.For, aliasing: Aliasing, *, has_few_blocks: bool) -> Balance | None:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import Work, work_expression
-from autopar.analysis.dependence.array_reductions import MARK, ArrayReduction
-from autopar.analysis.dependence.query import Dependences, Verdict, without_exit_paths
+from autopar.analysis.dependence.array_reductions import MARK
+from autopar.analysis.dependence.graph import Node
+from autopar.analysis.dependence.patterns import Pattern
+from autopar.analysis.dependence.query import Dependences, without_exit_paths
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
-from autopar.analysis.ir.algebra import TRUE, constant, op, plus
+from autopar.analysis.ir.algebra import op, plus
+from autopar.analysis.ir.parallel import (
+    Chunks,
+    PrivateList,
+)
 from autopar.analysis.ir.traversal import rewrite, walk
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.parallel.load_balance import Balance, balance_of
+from autopar.backends.parallel.load_balance import balance_of
 from autopar.backends.parallel.privatise import (
     PrivateArray,
     marking_once,
@@ -21,92 +26,11 @@ from autopar.backends.parallel.privatise import (
     scratch_copy,
 )
 from autopar.backends.parallel.reductions import regroup
-from autopar.backends.parallel.scan import ScanPlan, checks_as_exits, scan_plan_for
-from autopar.backends.schedule.directives import DEFAULT_LAUNCH, LaunchOptions
-from autopar.backends.schedule.loop_kinds import LoopKind
-
-
-@dataclass(frozen=True)
-class PrivateList:
-    """A list that the loop appends to. Each block fills `own`, and hands that over in turn."""
-
-    owner: Expr
-    own: Var
-    item_size: int
-
-
-class OrderedSection(ir.Block):
-    """A part of a block's opening that runs after the same part of the block before it."""
-
-
-@dataclass(frozen=True)
-class Chunks:
-    """The plan of a parallel loop. A block runs `body`, which counts from `low` up to `high`."""
-
-    mark: int | None
-    guard: Expr  # unless it holds, the loop runs as one block
-    work: Expr
-    is_open_ended: bool  # the work may be far above its estimate
-    low: Var
-    high: Var
-    is_last: Var
-    opening: Body  # makes the block's private arrays
-    private: tuple[Var, ...]  # their owners
-    folded: Expr | None  # how many elements of arrays `merge` combines
-    body: Body
-    results: dict[Var, Var]  # the cells that a block hands over, and their names in `merge`
-    merge: Body
-    cells: tuple[Var, ...]  # those that `merge` updates
-    extensions: tuple[PrivateList, ...]
-    chain: ScanPlan | None
-    # In a search, the block exits here if the loop may end in it. The loop then resumes there.
-    hit: ir.Label | None
-    hint: LoopKind | None
-    balance: Balance | None = None  # without one, the blocks are equally long
-    terms: LaunchOptions = DEFAULT_LAUNCH
-    is_nested: bool = False  # in a serial loop
-    serial: Body | None = None  # the loop from `low` to `high`, for use on the spot
-    outline: Body = ()  # `opening` and `body` as they were before their inner loops were shaped
-    doubts: tuple[Var, ...] = ()  # of `cells`, those that ask for the loop to be run again in order
-
-    @classmethod
-    def bare(
-        cls, mark: int | None, low: Var, high: Var, body: Body, terms: LaunchOptions
-    ) -> Chunks:
-        """For blocks that have nothing of their own, and whose number the terms give."""
-        return cls(
-            mark=mark,
-            guard=TRUE,
-            work=constant(ScalarType.F64, 0),
-            is_open_ended=False,
-            low=low,
-            high=high,
-            is_last=Var("is_last", ScalarType.BOOL),
-            opening=(),
-            private=(),
-            folded=None,
-            body=body,
-            results={},
-            merge=(),
-            cells=(),
-            extensions=(),
-            chain=None,
-            hit=None,
-            hint=None,
-            terms=terms,
-        )
-
-    @property
-    def takes_turns(self) -> bool:
-        """Whether each block merges its own results, when the one before it has."""
-        has_turn = any(isinstance(statement, OrderedSection) for statement in self.opening)
-        return has_turn or bool(self.chain or self.extensions or self.hit or self.folded)
+from autopar.backends.parallel.scan import checks_as_exits, scan_plan_for
 
 
 def chunked(
-    loop: ir.For,
-    verdict: Verdict,
-    folds: Sequence[ArrayReduction],
+    node: Node,
     work: Work,
     dependences: Dependences,
     *,
@@ -114,6 +38,7 @@ def chunked(
     force_parallel: bool,
 ) -> Chunks:
     """Raises StaysSerial where blocks cannot be made, or would not pay."""
+    loop, verdict, folds = node.loop, node.verdict, node.array_reductions
     first, last = dependences.intervals.of(loop.index)
     limits = (first, min(last + 1, ScalarType.I64.most))
     low, high = (
@@ -122,8 +47,12 @@ def chunked(
     )
     is_last, span = Var("is_last", ScalarType.BOOL), loop.span
     block = replace(loop, start=low, stop=high)
-    hit = ir.Label("hit") if verdict.is_search else None
-    chain = scan_plan_for(block, verdict, force_parallel=force_parallel) if verdict.scans else None
+    hit = ir.Label("hit") if Pattern.SEARCH in node.patterns else None
+    chain = (
+        scan_plan_for(block, verdict, force_parallel=force_parallel)
+        if Pattern.SCAN in node.patterns
+        else None
+    )
 
     # A search meets any error again when it resumes.
     body = checks_as_exits(without_exit_paths(loop, hit), hit) if hit else loop.body
@@ -174,7 +103,6 @@ def chunked(
         extensions,
         chain,
         hit,
-        loop.plan,
         balance_of(loop, dependences.aliasing, has_few_blocks=has_copies) if is_plain else None,
         doubts=tuple(partials.doubts),
     )

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, Work, work_expression, work_of
-from autopar.analysis.dependence import rng_slice
+from autopar.analysis.dependence import graph, rng_slice
 from autopar.analysis.dependence.array_reductions import (
     ArrayReduction,
     verdict_with_array_reductions,
@@ -38,6 +38,7 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
+from autopar.analysis.ir.parallel import Chunks, OrderedSection
 from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES, PAIRED, STITCHED, STITCHING_WORDS
 from autopar.analysis.ir.traversal import (
     assigned,
@@ -49,8 +50,8 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.passes.manager import PassContext
 from autopar.backends.parallel import parallel_for, rng_sinking
-from autopar.backends.parallel.parallel_for import Chunks, OrderedSection
 from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 from autopar.backends.schedule.options import GRAIN
 
@@ -79,12 +80,10 @@ class RngPlan:
     opening: list[Stmt] = field(default_factory=list)
     condition: Expr = TRUE  # unless it holds, the plain loop must run
 
-    def spread(self, dependences: Dependences, *, mark: int) -> Chunks:
+    def chunked(self, dependences: Dependences, *, mark: int) -> Chunks:
         span = self.loop.span
         blocks = parallel_for.chunked(
-            self.loop,
-            self.verdict,
-            self.folds,
+            graph.classified(self.loop, self.verdict, self.folds),
             self.work,
             dependences,
             mark=mark,
@@ -102,10 +101,11 @@ class RngPlan:
 
 
 def with_rng_plans(
-    program: ir.Program, *, force_parallel: bool
+    program: ir.Program, context: PassContext
 ) -> tuple[ir.Program, dict[Var, RngPlan]]:
     """Rewrites the outermost loops that only their draws keep serial. Each must then be spread."""
     relays: dict[Var, RngPlan] = {}
+    force_parallel = context.force_parallel
     if not _draws(program.body):
         return program, relays
 
@@ -119,7 +119,7 @@ def with_rng_plans(
             if relay := _relay_for(s, dependences, force_parallel=force_parallel):
                 relays[s.index] = relay
                 return either(s, relay, is_nested)
-            if not verdict_with_array_reductions(s, dependences)[0].conflict:
+            if not graph.node_of(s, dependences).is_serial:
                 return (s,)
         is_nested |= isinstance(s, ir.For | ir.While)
         return (map_bodies(s, lambda inner: visit(inner, is_nested, dependences)),)
@@ -133,7 +133,7 @@ def with_rng_plans(
             return spread
         return (ir.If(condition, spread, copied((loop,)), loop.span),)
 
-    return replace(program, body=visit(program.body, False, Dependences(program))), relays
+    return replace(program, body=visit(program.body, False, context.dependences)), relays
 
 
 def _draws(body: Sequence[Stmt]) -> bool:

@@ -25,7 +25,7 @@ _FIRST_VARIABLE = _WORD
 
 
 @dataclass(frozen=True)
-class Mention:
+class Mention(ir.Annotation):
     """The plan of an empty block, which stands where one of the user's variables is used."""
 
     variable: int  # its number
@@ -35,7 +35,7 @@ class Mention:
 
 
 @dataclass(frozen=True)
-class Counting:
+class Counting(ir.Annotation):
     """The plan of a block before a loop. It assigns the start and the step of the user's index."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.common.reasons import Code, Reason
@@ -20,6 +20,7 @@ from autopar.analysis.dependence.recurrences import (
 )
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, all_of, is_finite, negate, op
+from autopar.analysis.ir.parallel import ScanPlan
 from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import assigned, rewrite, walk
 from autopar.analysis.passes.range_guard import is_normal
@@ -34,25 +35,6 @@ class StaysSerial(Exception):
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason)
         self.reason = reason
-
-
-@dataclass(frozen=True)
-class ScanPlan:
-    """`summary` and then `advance` turn the cells' values before a block into those after it.
-
-    Either may exit to `give_up`, and the block then has to run to find them.
-    """
-
-    cells: tuple[Var, ...]
-    summary: Body
-    results: dict[Var, Var]  # the summary's cells, and their names in `advance`
-    advance: Body
-    give_up: ir.Label
-    is_done: Expr  # after `advance`: that running the block would change nothing else
-    # Of the blocks that are not done, only the last need be run: it overrides what the others find.
-    may_put_off: bool
-    is_exact: bool  # the summary gives the very bits that running the block would
-    is_cheap: bool
 
 
 def checks_as_exits(body: Iterable[Stmt], label: ir.Label) -> Body:

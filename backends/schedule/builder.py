@@ -20,10 +20,10 @@ from autopar.analysis.ir.algebra import (
     product,
     times,
 )
+from autopar.analysis.ir.parallel import Chunks, LaunchOptions, ParallelFor
 from autopar.analysis.ir.traversal import copied, in_order
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.parallel.parallel_for import Chunks
-from autopar.backends.schedule.directives import Directive, LaunchOptions, LibraryCall
+from autopar.backends.schedule.directives import Directive, LibraryCall
 from autopar.backends.schedule.loop_kinds import LoopKind
 
 
@@ -146,9 +146,11 @@ class IrBuilder:
         needed = in_order(plan.terms.needed_in_blocks)
         uses = (Assign(Var(v.name, v.kind), v, self.span) for v in needed)
         lists = (Assign(e.own, e.owner, self.span) for e in plan.extensions)
-        bounds = {plan.low: start, plan.high: stop}
-        body = (*uses, *lists, *copied((*plan.opening, *plan.body, *plan.merge), bounds))
-        self.emit(ir.For(Var("k", ScalarType.I64), start, stop, body, self.span, plan=plan))
+        bounds = {plan.low: start, plan.high: stop, plan.is_last: TRUE}
+        results = (Assign(name, cell, self.span) for cell, name in plan.results.items())
+        whole = (*uses, *plan.opening, *plan.body, *results, *plan.merge)
+        body = (*lists, *copied(whole, bounds))
+        self.emit(ParallelFor(Var("k", ScalarType.I64), start, stop, body, self.span, chunks=plan))
 
 
 def unshaped(statement: Stmt) -> Body:

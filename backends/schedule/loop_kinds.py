@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from autopar.analysis.ir import Var
+from autopar.analysis.ir import Annotation, Var
 from autopar.analysis.ir.types import ScalarType
 
 # How many threads the call may use. Nothing that could change a result's bits may depend on it.
@@ -13,7 +13,7 @@ THREADS = Var("threads", ScalarType.I64, "input", (1, 512))
 MOST_IN_STEP = 64  # the most iterations of a PIPELINE
 
 
-class LoopKind(Enum):
+class LoopKind(Annotation, Enum):
     TILES = auto()  # its iterations are independent, and each is worth a block
     TIME_TILES = auto()  # the same, for trapezoids or for triangles
     STRIPS = auto()  # its iterations are independent, but may be too small to share
@@ -26,3 +26,7 @@ class LoopKind(Enum):
     COPYING = auto()  # fills or merges a private array
     REMAINDER = auto()  # the few iterations that an unrolled loop leaves
     IN_ORDER = auto()  # a second run, seldom needed, in which nothing is regrouped
+
+    @property
+    def is_proved_parallel(self) -> bool:
+        return self.name in ("TILES", "TIME_TILES", "STRIPS", "TASKS", "PIPELINE")

@@ -71,7 +71,6 @@ class Schedule:
     threads: int
     force_parallel: bool = False  # spread every loop that may be, whether or not that pays
     grain: int = GRAIN
-    scatter: Scatter = "auto"
     loops: Mapping[int, LoopSchedule] = field(default_factory=dict)
     explores: bool = False  # find every option that is legal, which slows the compile
 
@@ -93,7 +92,7 @@ class Schedule:
     def structure(self) -> tuple[Any, ...]:
         """All of it that a compile depends on."""
         genes = [(key, value) for key, value in self.genes.items() if key[1] not in NUMERIC_GENES]
-        return self.force_parallel, self.scatter, self.explores, *genes
+        return self.force_parallel, self.explores, *genes
 
 
 @dataclass(frozen=True)

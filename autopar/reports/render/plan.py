@@ -9,7 +9,7 @@ from autopar.backends.schedule.options import LoopNote, Schedule
 
 
 def plan_text(notes: Sequence[LoopNote], spans: Sequence[Span], schedule: Schedule) -> str:
-    lines = [f"threads {schedule.threads}, grain {schedule.grain}, scatter {schedule.scatter}"]
+    lines = [f"threads {schedule.threads}, grain {schedule.grain}"]
     for note in notes:
         span, indent = spans[note.span], "    " * note.depth
         lines.append(f"{indent}line {span.line}: {span.text:.80}")

@@ -15,9 +15,9 @@ from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import arithmetic, helpers
 from autopar.backends.cpu.codegen.arithmetic import Parts, type_of
-from autopar.backends.cpu.codegen.vectorise import VectorPlan
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import I8, I64, PTR, Field, Function, Module, Slot, SsaValue
+from autopar.backends.vector.vectorise import VectorPlan
 
 NO_LANES = VectorPlan()
 

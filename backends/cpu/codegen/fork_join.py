@@ -63,7 +63,8 @@ class Team:
     def __init__(self, callee: Callee, module: Module) -> None:
         routine = callee.routine
         self.callee, self.name = callee, f"{callee.name}.team"
-        self.plan: Forks = routine.plan
+        assert isinstance(routine.plan, Forks)
+        self.plan = routine.plan
         self.argument_types = types_of(routine.parameters)
         calls = [s for s in walk(routine.body) if isinstance(s, ir.Call) and s.name == routine.name]
         compares = self.plan.sharing is Separation.ARGUMENTS

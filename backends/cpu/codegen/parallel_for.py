@@ -8,6 +8,16 @@ from contextlib import contextmanager
 from autopar.analysis import ir
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO
+from autopar.analysis.ir.parallel import (
+    Balance,
+    Chunks,
+    OrderedSection,
+    Owners,
+    ParallelFor,
+    PrivateList,
+    ScanPlan,
+    Shadows,
+)
 from autopar.analysis.ir.traversal import assigned, in_order, used
 from autopar.backends.cpu.codegen import directives
 from autopar.backends.cpu.codegen.expressions import CodegenUnit, ExpressionWriter, part_types
@@ -26,11 +36,8 @@ from autopar.backends.llvm.builder import (
     Function,
     SsaValue,
 )
-from autopar.backends.parallel.load_balance import Balance
-from autopar.backends.parallel.parallel_for import Chunks, OrderedSection, PrivateList
-from autopar.backends.parallel.scan import ScanPlan
 from autopar.backends.schedule import runtime_params
-from autopar.backends.schedule.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE, Owners, Shadows
+from autopar.backends.schedule.directives import MOST_SHADOWED_BLOCKS, NO_FAILURE
 from autopar.backends.schedule.loop_kinds import MOST_IN_STEP, LoopKind
 
 _MOST_BLOCKS = 256
@@ -139,14 +146,14 @@ class Launches(StatementWriter):
     def direct(self, block: ir.Block) -> None:
         directives.write(self, block, self.state)
 
-    def spread(self, loop: ir.For, plan: Chunks) -> None:
-        f, stop = self.f, self.value(loop.stop)
+    def parallel_for(self, loop: ParallelFor) -> None:
+        f, plan, stop = self.f, loop.chunks, self.value(loop.stop)
         start = f.intrinsic("smin", self.value(loop.start), stop)
-        blocks = self._block_count(plan, start, stop, loop.span)
+        blocks = self._block_count(loop, start, stop)
         threads = self._knob(loop.span, "threads")
-        if plan.serial is None:
+        if not plan.serial:
             with f.when(start < stop), self.scope():
-                self._launch(plan, start, stop, blocks, threads)
+                self._launch(loop, start, stop, blocks, threads)
             return
         # A search begins on this thread, in case it ends soon, and ends here too.
         low, high = f.variable(I64, start), f.variable(I64, stop)
@@ -159,7 +166,7 @@ class Launches(StatementWriter):
             self.body(plan.serial)
             f.jump_if(high.get().eq(stop), done)
             resume = self._launch(
-                plan, high.get(), stop, f.intrinsic("smin", blocks, stop - high.get()), threads
+                loop, high.get(), stop, f.intrinsic("smin", blocks, stop - high.get()), threads
             )
             low.set(resume)
             high.set(stop)
@@ -173,21 +180,19 @@ class Launches(StatementWriter):
             return self.f.constant(I64, 0)
         return state.knob(list(choices.knobs).index((span.number, gene)))(self.state).get()
 
-    def _block_count(
-        self, plan: Chunks, start: SsaValue, stop: SsaValue, span: ir.Span
-    ) -> SsaValue:
+    def _block_count(self, loop: ParallelFor, start: SsaValue, stop: SsaValue) -> SsaValue:
         """Depends on the sizes alone, so that the grouping of a total never depends on timing."""
-        f, length = self.f, stop - start
+        f, plan, length = self.f, loop.chunks, stop - start
         if plan.terms.blocks:
             return f.intrinsic("smin", self.value(plan.terms.blocks), length)
-        if plan.hint in (LoopKind.TILES, LoopKind.TIME_TILES, LoopKind.PIPELINE):
+        if loop.plan in (LoopKind.TILES, LoopKind.TIME_TILES, LoopKind.PIPELINE):
             return f.intrinsic("smin", length, _MOST_BLOCKS)
         grain = state.GRAIN(self.state).get() * (
             _GRAINS_IN_TURN if plan.takes_turns and not plan.folded else 1
         )
         # Between the launches of a serial loop the workers stay awake, so less work is worth one.
         grain >>= int(plan.is_nested)
-        wanted = self._knob(span, "grain")
+        wanted = self._knob(loop.span, "grain")
         grain = wanted.eq(0).select(grain, wanted)
         most = _MOST_BLOCKS_IN_TURN if plan.takes_turns else _MOST_BLOCKS
         most = MOST_SHADOWED_BLOCKS if isinstance(plan.terms.accesses, Shadows) else most
@@ -203,7 +208,7 @@ class Launches(StatementWriter):
                 # So few blocks share out evenly only if they are a power of two.
                 worthwhile = floor_power_of_two(f.intrinsic("smin", worthwhile, allowed))
             blocks.set(f.intrinsic("smax", blocks.get(), worthwhile))
-        if plan.is_open_ended and plan.serial is None:
+        if plan.is_open_ended and not plan.serial:
             blocks.set(f.intrinsic("smax", blocks.get(), _OPEN_ENDED_BLOCKS))
         if plan.guard != TRUE:
             with f.when(blocks.get() > 1), self.scope():
@@ -219,10 +224,15 @@ class Launches(StatementWriter):
         return work.get()
 
     def _launch(
-        self, plan: Chunks, start: SsaValue, stop: SsaValue, blocks: SsaValue, threads: SsaValue
+        self,
+        loop: ParallelFor,
+        start: SsaValue,
+        stop: SsaValue,
+        blocks: SsaValue,
+        threads: SsaValue,
     ) -> SsaValue:
         """Gives the first iteration that is still to be run."""
-        f, layout = self.f, LaunchLayout(plan)
+        f, plan, layout = self.f, loop.chunks, LaunchLayout(loop.chunks)
         name = f"block.{f.name}.{f.label()}"
         with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
             ChunkWriter(inner, plan, layout, self.unit).write()
@@ -242,7 +252,7 @@ class Launches(StatementWriter):
             _PUT_OFF(shared).set(0)
             layout.scanned.write(self, shared)
             layout.merged.write(self, shared)
-        elif plan.hint is LoopKind.PIPELINE:
+        elif loop.plan is LoopKind.PIPELINE:
             _RESULTS(shared).set(f.reserve(f"[{MOST_IN_STEP * _PROGRESS_BYTES} x i8]"))
             f.call(
                 "memset", PTR, _RESULTS(shared).get(), f.constant(I32, 0), blocks * _PROGRESS_BYTES
@@ -251,7 +261,7 @@ class Launches(StatementWriter):
             _RESULTS(shared).set(f.reserve(f"[{_MOST_BLOCKS * layout.results.end} x i8]"))
 
         flags, mark = (
-            abi.IN_ORDER * (plan.takes_turns or plan.hint is LoopKind.PIPELINE),
+            abi.IN_ORDER * (plan.takes_turns or loop.plan is LoopKind.PIPELINE),
             0 if plan.mark is None else 1 << plan.mark,
         )
         flags |= abi.REPEATED * plan.is_nested
@@ -260,7 +270,7 @@ class Launches(StatementWriter):
             _FIRST_FAILURE.store(shared, NO_FAILURE.value)
         abi.BUDGET(self.task).set(self.budget.get())
         status = self.deal(
-            plan,
+            loop,
             layout,
             self.task,
             f.symbol(name),
@@ -280,7 +290,7 @@ class Launches(StatementWriter):
             self._take_results(plan, layout, shared, blocks)
         return _boundary(shared, stopped_at.get())
 
-    def deal(self, plan: Chunks, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
+    def deal(self, loop: ParallelFor, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
         """Has every block run, and gives the status. The arguments are `autopar_launch`'s."""
         return self.f.call("autopar_launch", I32, *arguments)
 
@@ -318,7 +328,7 @@ class ChunkWriter(StatementWriter):
         if not (self._sharing and self._sharing.has_combined(s)):
             super().store_element(s)
 
-    def spread(self, loop: ir.For, plan: Chunks) -> None:
+    def parallel_for(self, loop: ParallelFor) -> None:
         raise NotImplementedError("the planner puts no parallel loop inside another")
 
     def _enter(self) -> None:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from autopar.analysis import ir
 from autopar.analysis.ir.algebra import substitute
+from autopar.analysis.ir.parallel import Atomics, Owners, Shadows
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import I1, I8, PTR, Module, SsaValue
-from autopar.backends.schedule.directives import Atomics, Owners, Shadows
 
 if TYPE_CHECKING:
     from autopar.backends.cpu.codegen.statements import StatementWriter

@@ -24,11 +24,11 @@ from autopar.analysis.ir.algebra import (
     usual_case,
 )
 from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.parallel import ParallelFor
 from autopar.analysis.ir.traversal import assigned, expressions, has_loop, is_pure, open_exits, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import directives, fp_flags, helpers, prefetch, random
 from autopar.backends.cpu.codegen.expressions import NO_LANES, CodegenUnit, ExpressionWriter
-from autopar.backends.cpu.codegen.vectorise import VectorPlan
 from autopar.backends.cpu.runtime import abi, undo_log
 from autopar.backends.llvm.builder import (
     F32,
@@ -43,10 +43,10 @@ from autopar.backends.llvm.builder import (
     SsaValue,
 )
 from autopar.backends.parallel.fork_join import Fork, FreeDead
-from autopar.backends.parallel.parallel_for import Chunks
 from autopar.backends.plan import TimedNest
 from autopar.backends.schedule.directives import Directive
 from autopar.backends.schedule.loop_kinds import LoopKind
+from autopar.backends.vector.vectorise import VectorPlan
 
 _COST_OF_A_TICK = 32
 _CHEAP_ITEM = 8
@@ -73,7 +73,7 @@ class StatementWriter(ExpressionWriter, ABC):
         self._kept_bits: dict[str, Slot] | None = None  # see `_keep`
 
     @abstractmethod
-    def spread(self, loop: ir.For, plan: Chunks) -> None: ...
+    def parallel_for(self, loop: ParallelFor) -> None: ...
 
     def recursive(self, statement: Stmt) -> None:
         from autopar.backends.cpu.codegen import recursion  # which builds on this class
@@ -144,9 +144,9 @@ class StatementWriter(ExpressionWriter, ABC):
                     self._check(s)
                 case ir.If():
                     self._if(s)
-                case ir.For(plan=Chunks() as plan):
+                case ParallelFor():
                     with self.scope():
-                        self.spread(s, plan)
+                        self.parallel_for(s)
                 case ir.For():
                     self._for(s, s.plan if isinstance(s.plan, VectorPlan) else NO_LANES)
                 case ir.While(inner):
@@ -156,7 +156,7 @@ class StatementWriter(ExpressionWriter, ABC):
                 case ir.Block(plan=Directive()):
                     self.direct(s)
                 case ir.Block(label, inner):
-                    if s.plan:
+                    if isinstance(s.plan, TimedNest):
                         self.start_nest(s.plan)
                     with self.labelled(label):
                         self.each(inner)

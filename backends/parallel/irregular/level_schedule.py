@@ -33,18 +33,13 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
+from autopar.analysis.ir.parallel import LaunchOptions
 from autopar.analysis.ir.traversal import assigned, copied, in_order, reads, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
 from autopar.backends.parallel.reductions import regroup
 from autopar.backends.schedule.builder import IrBuilder, flat, truncated, unshaped
-from autopar.backends.schedule.directives import (
-    NO_FAILURE,
-    Epoch,
-    LaunchOptions,
-    PersistentBuffer,
-    Rethrow,
-)
+from autopar.backends.schedule.directives import NO_FAILURE, Epoch, PersistentBuffer, Rethrow
 from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import GRAIN
 

@@ -29,12 +29,11 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.operations import TABLE
+from autopar.analysis.ir.parallel import Atomics, Chunks, LaunchOptions, Owners
 from autopar.analysis.ir.traversal import assigned, reads, rewrite, targets, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.irregular.strategy import Strategy
-from autopar.backends.parallel.parallel_for import Chunks
 from autopar.backends.schedule.builder import IrBuilder, unshaped
-from autopar.backends.schedule.directives import Atomics, LaunchOptions, Owners
 from autopar.backends.schedule.loop_kinds import THREADS
 
 # Owners all compute every index, so they gain only where the updates wait for memory.

@@ -35,6 +35,7 @@ from autopar.analysis.ir.algebra import (
     substitute,
     times,
 )
+from autopar.analysis.ir.parallel import LaunchOptions
 from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
@@ -53,7 +54,7 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.simplify import AbstractState, Simplifier
 from autopar.backends.parallel.irregular.strategy import Strategy
 from autopar.backends.schedule.builder import IrBuilder, truncated
-from autopar.backends.schedule.directives import NO_FAILURE, AdaptiveChoice, LaunchOptions
+from autopar.backends.schedule.directives import NO_FAILURE, AdaptiveChoice
 from autopar.backends.schedule.loop_kinds import THREADS
 from autopar.backends.schedule.options import GRAIN
 

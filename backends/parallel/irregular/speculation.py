@@ -28,12 +28,13 @@ from autopar.analysis.ir.algebra import (
     product,
     select,
 )
+from autopar.analysis.ir.parallel import LaunchOptions, Shadows
 from autopar.analysis.ir.traversal import rewrite
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.contraction import redirected
 from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
 from autopar.backends.schedule.builder import IrBuilder
-from autopar.backends.schedule.directives import NO_FAILURE, LaunchOptions, Rethrow, Shadows
+from autopar.backends.schedule.directives import NO_FAILURE, Rethrow
 from autopar.backends.schedule.loop_kinds import LoopKind
 
 # What watching costs, in simple instructions. The loop's own work must be more.

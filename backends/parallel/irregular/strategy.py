@@ -11,15 +11,17 @@ from typing import ClassVar
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.cost import work_expression, work_of
+from autopar.analysis.dependence import graph
 from autopar.analysis.dependence.array_reductions import ArrayReduction
 from autopar.analysis.dependence.indirect import IndirectLoop
 from autopar.analysis.dependence.query import Dependences, Verdict
 from autopar.analysis.ir import Body, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, cast, minus, op
+from autopar.analysis.ir.parallel import Chunks, LaunchOptions
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.parallel.parallel_for import Chunks, chunked
+from autopar.backends.parallel.parallel_for import chunked
 from autopar.backends.schedule.builder import IrBuilder
-from autopar.backends.schedule.directives import AdaptiveChoice, LaunchOptions
+from autopar.backends.schedule.directives import AdaptiveChoice
 from autopar.backends.schedule.options import GRAIN
 
 # With fewer iterations, or longer ones, the loops inside are the better ones to spread.
@@ -122,9 +124,7 @@ class Strategy(ABC):
         """The plan of a version of the loop, with its inner loops still to be shaped."""
         setting = self.setting
         plan = chunked(
-            loop,
-            replace(verdict, guard=TRUE),
-            folds,
+            graph.classified(loop, replace(verdict, guard=TRUE), folds),
             work_of([loop]),
             setting.dependences,
             mark=w.mark,

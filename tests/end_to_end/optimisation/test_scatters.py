@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from autopar.backends.schedule.options import Schedule
+from autopar.backends.schedule.options import LoopSchedule, Schedule
 from autopar.jit import specialise
 from tests.support.agreement import assert_same
 from tests.support.irregular_loops import assert_strategy, both_ends, floats, keys, smoothed_by_key
@@ -15,10 +15,11 @@ STRATEGIES = ("copies", "atomics", "owners", "colors")
 
 @pytest.fixture
 def use(monkeypatch):
-    """Picks the schedule's scatter strategy, and gives options that no other choice shares."""
+    """Sets every loop's `scatter` gene, and gives options that no other choice shares."""
 
     def pick(scatter):
-        monkeypatch.setattr(specialise, "Schedule", partial(Schedule, scatter=scatter))
+        loops = dict.fromkeys(range(1000), LoopSchedule(scatter=scatter))
+        monkeypatch.setattr(specialise, "Schedule", partial(Schedule, loops=loops))
         return {"threads": 2, "concurrency": 100 + STRATEGIES.index(scatter)}
 
     return pick

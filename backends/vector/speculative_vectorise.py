@@ -31,11 +31,11 @@ from autopar.analysis.ir.operations import PREDICATES
 from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import assigned, expressions, falls_through, rewrite, walk
 from autopar.analysis.ir.types import NUMPY_KINDS, ScalarType
-from autopar.backends.cpu.codegen.index_set_split import Interior
 from autopar.backends.llvm import maths
 from autopar.backends.llvm.maths.trig import LARGEST_ANGLE
 from autopar.backends.parallel.reductions import with_flag
 from autopar.backends.parallel.sum_bounds import SumBound, with_bound
+from autopar.backends.vector.index_set_split import Interior
 
 _NEARLY = 1 - 2.0**-40
 

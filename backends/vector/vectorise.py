@@ -30,12 +30,8 @@ from autopar.analysis.ir.traversal import assigned, in_order, open_exits, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import jumps
 from autopar.analysis.passes.simplify import AbstractState, Simplifier
-from autopar.backends.cpu.codegen.index_set_split import Interior
-from autopar.backends.cpu.codegen.speculative_vectorise import (
-    SpeculativeBody,
-    bet_on,
-    exits_as_checks,
-)
+from autopar.backends.vector.index_set_split import Interior
+from autopar.backends.vector.speculative_vectorise import SpeculativeBody, bet_on, exits_as_checks
 
 _STRIP = 1 << 14  # iterations between two looks at whether to stop
 _BET_STRIP = 1 << 11
@@ -49,7 +45,7 @@ _VECTORS = (0, 1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
-class VectorPlan:
+class VectorPlan(ir.Annotation):
     """The plan of an innermost loop."""
 
     is_independent: bool = False  # no iteration touches what another writes

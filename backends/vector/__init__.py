@@ -1,0 +1,1 @@
+"""Vectorisation of innermost loops: loop versioning, index-set splitting and speculation."""
