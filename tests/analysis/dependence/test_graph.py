@@ -3,14 +3,14 @@
 import pytest
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.dependence import graph
+from autopar.analysis.dependence.query import Dependences
 from tests.support.lowering import floats, ints, lower
 
 
 def loop_nodes(fn, *arguments):
     program = lower(fn, *arguments)
-    nodes = graph.build(program.body, Aliasing(program))
+    nodes = graph.build(program.body, Dependences(program))
     return [node for node in nodes if isinstance(node.statement, ir.For)]
 
 
@@ -110,4 +110,4 @@ def three_uses_of_memory(n, x, a, keys):
 
 def test_a_node_says_how_it_uses_memory():
     nodes = loop_nodes(three_uses_of_memory, 100, 0.5, floats(), ints())
-    assert [node.effect.name for node in nodes] == ["PURE", "REGULAR", "INDIRECT"]
+    assert [node.memory_use.name for node in nodes] == ["PURE", "REGULAR", "INDIRECT"]
