@@ -18,6 +18,7 @@ WITHOUT_LLVM = (
     "analysis/passes",
     "backends/loops",
     "backends/parallel",
+    "backends/test_pipeline.py",
 )
 
 

@@ -5,7 +5,8 @@ import inspect
 import numpy as np
 
 from autopar.analysis import ir, pipeline
-from autopar.analysis.ir.traversal import walk
+from autopar.analysis.ir.algebra import subexpressions
+from autopar.analysis.ir.traversal import expressions, walk
 from autopar.analysis.lowering.python.region import LoweringRequest, lower_region
 from autopar.analysis.source.functions import source_of
 from autopar.analysis.source.regions import executable_body, plan_regions
@@ -49,20 +50,26 @@ def loops(code):
     return statements(code, ir.For)
 
 
+def operations(program):
+    """The names of the operations in its expressions."""
+    exprs = (expr for s in walk(program.body) for expr in expressions(s))
+    return {part.name for expr in exprs for part in subexpressions(expr) if isinstance(part, ir.Op)}
+
+
 def source_line(span):
     """The line of the test's function, without its indentation."""
     return span.source.lines[span.line - 1].strip()
 
 
 def outline(code):
-    """Only the loops, branches, allocations and writes, as in `new y; for i (store y)`."""
+    """Only the loops, branches, allocations and writes, as in `new y; for (store y)`."""
     return "; ".join(filter(None, map(_outline, getattr(code, "body", code))))
 
 
 def _outline(s):
     match s:
         case ir.For():
-            return f"for {s.index.name} ({outline(s)})"
+            return f"for ({outline(s)})"
         case ir.While():
             return f"while ({outline(s)})"
         case ir.Block():

@@ -111,3 +111,73 @@ def three_uses_of_memory(n, x, a, keys):
 def test_a_node_says_how_it_uses_memory():
     nodes = loop_nodes(three_uses_of_memory, 100, 0.5, floats(), ints())
     assert [node.memory_use.name for node in nodes] == ["PURE", "REGULAR", "INDIRECT"]
+
+
+def a_map(a, b, keys):
+    for i in range(len(a)):
+        b[i] = a[i] * 2
+
+
+def a_stencil(a, b, keys):
+    for i in range(1, len(a) - 1):
+        b[i] = a[i - 1] + a[i + 1]
+
+
+def a_window(a, b, keys):
+    for i in range(len(a) - 40):
+        largest = 0.0
+        for j in range(40):
+            largest = max(largest, a[i + j])
+        b[i] = largest
+
+
+def a_map_and_a_reduction(a, b, keys):
+    count = 0
+    for i in range(len(a)):
+        b[i] = a[i] * 2
+        count += 1 if a[i] > 0.5 else 0
+    return count
+
+
+def a_scan(a, b, keys):
+    count = 0
+    for i in range(len(a)):
+        count += 1 if a[i] > 0.5 else 0
+        keys[i] = count
+
+
+def a_filter(a, b, keys):
+    return [x for x in a if x > 0.5]
+
+
+def a_scatter(a, b, keys):
+    for i in range(len(a)):
+        b[keys[i]] = a[i]
+
+
+def a_recurrence(a, b, keys):
+    for i in range(2, len(a)):
+        a[i] = a[i - 1] * a[i - 2]
+
+
+@pytest.mark.parametrize(
+    ("fn", "patterns", "is_serial"),
+    [
+        (a_map, ("map",), False),
+        (a_stencil, ("stencil",), False),
+        (a_window, ("sliding window",), False),
+        (a_map_and_a_reduction, ("map", "reduction"), False),
+        (a_scan, ("scan",), False),
+        (a_filter, ("filter",), False),
+        (a_scatter, ("scatter",), True),
+        (a_recurrence, ("recurrence",), True),
+    ],
+)
+def test_a_node_carries_its_verdict_and_its_patterns(fn, patterns, is_serial):
+    (node,) = loop_nodes(fn, floats(), floats(), ints())
+    assert (node.patterns, bool(node.verdict.conflict)) == (patterns, is_serial)
+
+
+def test_loops_are_grouped_by_color():
+    top, left, right, bottom = nodes = loop_nodes(diamond, floats())
+    assert graph.loops_by_color(nodes) == [[top], [left, right], [bottom]]
