@@ -100,7 +100,7 @@ def against_libm(name: str, type: str, results: Array, operands: list[Array]) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=sorted(maths.NAMES))
+    parser.add_argument("names", nargs="*", default=sorted(maths.names()))
     parser.add_argument("--scalar", action="store_true", help="time unvectorised code against libm")
     options = parser.parse_args()
     measure = against_libm if options.scalar else against_numpy

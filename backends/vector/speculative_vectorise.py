@@ -202,7 +202,7 @@ def _candidates(update: Expr, holders: frozenset[Var]) -> Iterator[Expr]:
 
 def _hard_angles(expr: Expr) -> Iterator[Expr]:
     for part in subexpressions(expr):
-        if isinstance(part, Op) and part.name in maths.PERIODIC & maths.NAMES:
+        if isinstance(part, Op) and part.name in maths.PERIODIC and part.name in maths.names():
             (angle,) = part.operands
             yield op("lt", LARGEST_ANGLE[angle.kind.size], op("abs", angle))
 

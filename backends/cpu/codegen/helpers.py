@@ -143,7 +143,7 @@ def _call_libm(name: str, *operands: SsaValue) -> SsaValue:
 
 def elementary(name: str, *operands: SsaValue, is_wide: bool) -> SsaValue:
     """Gives the same bits whether or not the loop is vectorised, so equal arguments agree."""
-    if name not in maths.NAMES:
+    if name not in maths.names():
         return from_libm(name, *operands)
     if is_wide:
         return maths.emit(name, *operands)[0]

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Callable
-
-from llvmlite import binding
+from functools import cache
 
 from autopar.backends.llvm.builder import SsaValue
 from autopar.backends.llvm.maths import atan, erf, exp, log, power, trig
@@ -48,14 +47,18 @@ PERIODIC = frozenset({"sin", "cos", "tan"})
 def _host_has_fma() -> bool:
     if platform.machine().lower() in ("aarch64", "arm64"):
         return True
+    from llvmlite import binding  # here, so that the passes run without LLVM
+
     try:
         return bool(binding.get_host_cpu_features().get("fma"))
     except RuntimeError:  # LLVM cannot list the features of every processor.
         return False
 
 
-# Without the instruction, each `llvm.fma` would be a slow library call.
-NAMES: frozenset[str] = frozenset(_BODIES if _host_has_fma() else ())
+@cache
+def names() -> frozenset[str]:
+    """Without the instruction, each `llvm.fma` would be a slow library call, so there are none."""
+    return frozenset(_BODIES if _host_has_fma() else ())
 
 
 def emit(name: str, *operands: SsaValue) -> tuple[SsaValue, SsaValue | None]:

@@ -15,7 +15,7 @@ from mpmath import mp
 from autopar.backends.llvm import jit, maths
 from autopar.backends.llvm.builder import F32, F64, I8, I64, PTR, VOID, Module
 
-pytestmark = pytest.mark.skipif(not maths.NAMES, reason="this processor has no FMA")
+pytestmark = pytest.mark.skipif(not maths.names(), reason="this processor has no FMA")
 
 DTYPES = {F64: np.float64, F32: np.float32}
 BINARY = {"atan2", "hypot", "pow"}
@@ -24,7 +24,7 @@ SAMPLES = 500
 LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 
 both_types = pytest.mark.parametrize("type", list(DTYPES))
-every_name = pytest.mark.parametrize("name", sorted(maths.NAMES))
+every_name = pytest.mark.parametrize("name", sorted(maths.names()))
 
 
 def arity(name):
