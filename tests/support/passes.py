@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from autopar.analysis.ir.traversal import is_same
+from autopar.analysis.ir.verify import verify
 from autopar.analysis.passes.manager import as_passes
 from autopar.backends import pipeline
 from autopar.backends.schedule.options import Schedule
@@ -22,12 +23,16 @@ def is_left_alone(transform, fn, *arguments, **options):
     return is_same(after.body, before.body)
 
 
-def _around(transform, fn, arguments, *, exact=True, force_parallel=True, **genes):
-    """The genes are asked for at every loop."""
+def _job(fn, arguments, *, exact=True, force_parallel=True, **genes):
+    """The program and its schedule, which asks for the genes at every loop."""
     schedule = Schedule(threads=4, force_parallel=force_parallel)
     for span in lowered(fn, *arguments, exact=exact).spans if genes else ():
         schedule = schedule.with_genes(span.number, **genes)
-    program = lower(fn, *arguments, exact=exact)
+    return lower(fn, *arguments, exact=exact), schedule
+
+
+def _around(transform, fn, arguments, **options):
+    program, schedule = _job(fn, arguments, **options)
     for passes in (pipeline.CPU_PASSES, pipeline.CUDA_PASSES):
         if split := _split_at(transform, passes):
             before = pipeline.optimise(program, schedule, split[0])
@@ -37,6 +42,7 @@ def _around(transform, fn, arguments, *, exact=True, force_parallel=True, **gene
     seen = []
 
     def record(program, context):
+        verify(program, is_planned=True)
         seen.append(program)
         return program
 
@@ -50,7 +56,10 @@ def _split_at(transform, entries):
     return next(((passes[:k], passes[k]) for k in places), None)
 
 
-def planned(fn, *arguments, exact=True, force_parallel=True, **settings):
+def planned(fn, *arguments, **options):
     """What the whole pipeline makes of the function for the CPU."""
-    schedule = Schedule(threads=4, force_parallel=force_parallel, **settings)
-    return pipeline.plan(pipeline.optimise(lower(fn, *arguments, exact=exact), schedule), schedule)
+    program, schedule = _job(fn, arguments, **options)
+    program = pipeline.optimise(program, schedule)
+    plan = pipeline.plan(program, schedule)
+    verify(replace(program, body=plan.body), is_planned=True)
+    return plan

@@ -1,14 +1,20 @@
 """Which loops become a `ParallelFor`, and what its chunks are given for each pattern."""
 
+from dataclasses import replace
+
 import pytest
 
 from autopar.analysis import ir
 from autopar.analysis.common.reasons import Code
 from autopar.analysis.ir.algebra import TRUE
 from autopar.analysis.ir.parallel import ParallelFor
+from autopar.analysis.ir.printer import program_text
+from autopar.analysis.ir.traversal import rewrite
+from autopar.analysis.ir.verify import InvalidProgram, verify
 from autopar.backends.parallel.buffer_liveness import mark_live_buffers
 from autopar.backends.plan import parallelise
 from autopar.backends.schedule.loop_kinds import LoopKind
+from tests.support.hand_built import finish, variable
 from tests.support.lowering import floats, ints, loops, source_line, statements
 from tests.support.passes import changed_by, planned
 
@@ -37,6 +43,24 @@ def test_only_the_outermost_independent_loop_becomes_parallel():
     chunk = loops(loop.chunks.body)[0]
     assert (chunk.start, chunk.stop) == (loop.chunks.low, loop.chunks.high)
     assert loop.chunks.guard == TRUE and not (loop.chunks.merge or loop.chunks.opening)
+
+
+@pytest.mark.parametrize("part", ["opening", "body", "merge", "serial"])
+def test_the_walker_printer_and_verifier_see_each_part_of_a_parallel_loop(part):
+    _, program = changed_by(parallelise, add_indices, floats(30, 30))
+    stray = finish(variable("stray"))
+
+    def spoilt(s):
+        if isinstance(s, ParallelFor):
+            return (replace(s, chunks=replace(s.chunks, **{part: (stray,)})),)
+        return (s,)
+
+    program = replace(program, body=rewrite(program.body, spoilt))
+
+    assert stray in statements(program, ir.RegionExit)
+    assert "finish 0(stray." in program_text(program)
+    with pytest.raises(InvalidProgram, match="stray is used out of scope"):
+        verify(program, is_planned=True)
 
 
 def from_the_mirrored_row(m):

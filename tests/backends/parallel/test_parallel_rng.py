@@ -5,9 +5,9 @@ import pytest
 
 from autopar.analysis import ir
 from autopar.analysis.ir.parallel import OrderedSection, ParallelFor
-from autopar.backends.plan import parallelise_draws
+from autopar.analysis.ir.traversal import assigned
 from tests.support.lowering import floats, statements
-from tests.support.passes import changed_by, is_left_alone, planned
+from tests.support.passes import planned
 
 
 def uniform(a, rng):
@@ -63,12 +63,10 @@ def test_the_draws_and_the_engine_choose_the_method(fn, engine, pattern, takes_t
 
 
 def test_a_loop_that_jumps_ahead_draws_from_a_copy_of_the_state():
-    before, after = changed_by(parallelise_draws, uniform, *arguments())
-    (shared,) = statements(before, ir.RngOp)
-    assert any(
-        s.action == shared.action and s.state != shared.state for s in statements(after, ir.RngOp)
-    )
+    (loop,) = statements(planned(uniform, *arguments()), ParallelFor)
+    draws = statements(loop.chunks.body, ir.RngOp)
+    assert draws and all(draw.state.variables & assigned(loop.chunks.opening) for draw in draws)
 
 
 def test_a_loop_that_is_serial_anyway_keeps_its_draws():
-    assert is_left_alone(parallelise_draws, random_logistic, *arguments())
+    assert not statements(planned(random_logistic, *arguments()), ParallelFor)
