@@ -1,4 +1,4 @@
-"""Parallel building blocks over flat arrays, for use by themselves or inside decorated code.
+"""Parallel primitives (reduce, scan, filter, sort) on flat arrays, alone or in decorated code.
 
 They are plain Python that autopar compiles. Each works in blocks of a fixed length, so a result
 never depends on the number of threads. A `combine` must be associative, and its results must fit

@@ -1,4 +1,4 @@
-"""Lowers a call of a jitted function to be watched: in order, and as near to Numba as matters.
+"""The lowering dialect for race detection: a jitted function in order, with Numba's semantics.
 
 Its results are thrown away. What counts is which elements it touches, so integers are as wide as
 Numba's and wrap as those do, and nothing is raised that Numba would let pass.
