@@ -12,6 +12,7 @@ from collections.abc import Callable
 from autopar.analysis import ir
 from autopar.analysis.ir.algebra import any_of, between, cast, op
 from autopar.analysis.ir.types import ScalarType
+from autopar.backends.cpu.codegen import recursion
 from autopar.backends.cpu.codegen.arithmetic import Parts
 from autopar.backends.cpu.codegen.expressions import CodegenUnit, ExpressionWriter, part_types
 from autopar.backends.cpu.codegen.parallel_for import Launches
@@ -46,7 +47,7 @@ def module_text(
         [PTR],
         "cold nounwind memory(argmem: readwrite, inaccessiblemem: readwrite)",
     )
-    unit = CodegenUnit(module, program, plan.dependences)
+    unit = CodegenUnit(module, program, plan.dependences, recursion.write)
     with module.function(abi.ENTRY_NAME, PTR, [PTR, PTR, I64], exported=True) as f:
         (writer or EntryWriter)(f, program, unit).write(plan.body)
     return module.text()

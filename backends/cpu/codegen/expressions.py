@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import memory_accesses
@@ -19,6 +20,9 @@ from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import I8, I64, PTR, Field, Function, Module, Slot, SsaValue
 from autopar.backends.vector.vectorise import VectorPlan
 
+if TYPE_CHECKING:
+    from autopar.backends.cpu.codegen.statements import StatementWriter
+
 NO_LANES = VectorPlan()
 
 
@@ -27,9 +31,19 @@ def part_types(kind: ScalarType) -> list[str]:
 
 
 class CodegenUnit:
-    """What holds for all the functions of one region."""
+    """What holds for all the functions of one region.
 
-    def __init__(self, module: Module, program: ir.Program, dependences: Dependences) -> None:
+    `write_recursion` is passed in because it builds on the statement writers that call it.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        program: ir.Program,
+        dependences: Dependences,
+        write_recursion: Callable[[StatementWriter, ir.Stmt], None],
+    ) -> None:
+        self.write_recursion = write_recursion
         aliasing = self.aliasing = dependences.aliasing
         self._module, self.intervals = module, dependences.intervals
         self.choices, self.reads_fp_flags = program.choices, program.reads_fp_flags

@@ -76,9 +76,7 @@ class StatementWriter(ExpressionWriter, ABC):
     def parallel_for(self, loop: ParallelFor) -> None: ...
 
     def recursive(self, statement: Stmt) -> None:
-        from autopar.backends.cpu.codegen import recursion  # which builds on this class
-
-        recursion.write(self, statement)
+        self.unit.write_recursion(self, statement)
 
     def finish(self, statement: ir.RegionExit) -> None:
         raise NotImplementedError("only the function that Python calls can end the region")

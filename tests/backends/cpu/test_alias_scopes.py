@@ -8,6 +8,7 @@ from autopar.analysis import ir
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir.algebra import ZERO
 from autopar.analysis.ir.types import ScalarType
+from autopar.backends.cpu.codegen import recursion
 from autopar.backends.cpu.codegen.expressions import CodegenUnit
 from autopar.backends.llvm.builder import Module
 from tests.support.hand_built import SIZE, SPAN, finish, loaded, program, vector
@@ -22,7 +23,7 @@ def test_llvm_is_not_told_that_a_loaded_pointer_is_apart(table):
     given, (array, fetching) = vector("given", "input"), loaded(table, ZERO)
     stores = (ir.Store(target, (ZERO,), SIZE, SPAN) for target in (given, array))
     whole, module = program((table, given), *fetching, *stores, finish()), Module()
-    unit = CodegenUnit(module, whole, Dependences(whole))
+    unit = CodegenUnit(module, whole, Dependences(whole), recursion.write)
     tags = [unit.scopes_of(a.owner) for a in (table, given, array)]
 
     def scopes(tag, role):
