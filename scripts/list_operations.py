@@ -1,4 +1,4 @@
-"""Writes docs/operations.md from the tables that the compiler itself looks calls up in."""
+"""Writes docs/reference/operations.md from the tables that the compiler itself looks calls up in."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from autopar.analysis.lowering import libraries  # noqa: F401
 from autopar.analysis.lowering.core import registry
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operations.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "operations.md"
 HEAD = """# Operations
 
 Every library function, method and attribute that compiles. A form of one that does not, such as a

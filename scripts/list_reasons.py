@@ -1,10 +1,10 @@
-"""Writes docs/reasons.md from the table that reports take their remedies from."""
+"""Writes docs/reference/reasons.md from the table that reports take their remedies from."""
 
 from pathlib import Path
 
 from autopar.reports import remedies
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "reasons.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "reasons.md"
 HEAD = """# Reason codes
 
 [`explain`](explain.md) gives every loop that is not parallel a reason and one of these codes.

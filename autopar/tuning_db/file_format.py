@@ -1,4 +1,4 @@
-"""The JSON format of tuned schedules, and its validation. docs/tuning.md describes it.
+"""The JSON format of tuned schedules, and its validation. See docs/reference/tuning.md.
 
 A reader skips keys that it does not know, so keys may be added. Any other change needs a new
 version, and the old versions must still be read.
