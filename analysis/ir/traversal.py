@@ -119,6 +119,18 @@ def rewrite(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     return tuple(new for statement in rebuilt for new in change(statement))
 
 
+def rewrite_top_down(body: Body, change: Callable[[Stmt], Iterable[Stmt] | None]) -> Body:
+    """Replaces each statement, outermost first. It enters those for which `change` gives None."""
+    result: list[Stmt] = []
+    for statement in body:
+        new = change(statement)
+        if new is None:
+            result.append(map_bodies(statement, lambda inner: rewrite_top_down(inner, change)))
+        else:
+            result += new
+    return tuple(result)
+
+
 def _flattened(fields: Iterable[_Field], found: list[Expr]) -> list[Expr]:
     for field in fields:
         if isinstance(field, Expr):

@@ -20,7 +20,14 @@ from autopar.analysis.ir.algebra import (
     select,
     times,
 )
-from autopar.analysis.ir.traversal import assigned, map_bodies, open_exits, reads, rewrite, walk
+from autopar.analysis.ir.traversal import (
+    assigned,
+    open_exits,
+    reads,
+    rewrite,
+    rewrite_top_down,
+    walk,
+)
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.manager import PassContext
 
@@ -30,10 +37,7 @@ _TOO_MANY = 1 << 48  # items; reserving them runs out of memory
 def reserve_grids(program: ir.Program, context: PassContext) -> ir.Program:
     aliasing = context.dependences.aliasing
 
-    def visit(body: Body) -> Body:
-        return tuple(new for statement in body for new in reserved(statement))
-
-    def reserved(loop: Stmt) -> Body:
+    def reserved(loop: Stmt) -> Body | None:
         if isinstance(loop, ir.For) and not open_exits(loop.body):
             varying, every = assigned([loop]), memory_accesses(loop.body)
             for nest, append in _appends((loop,), varying):
@@ -44,10 +48,10 @@ def reserve_grids(program: ir.Program, context: PassContext) -> ir.Program:
                     and sum(aliasing.may_overlap(t.owner, append.owner) for t in every) == 1
                 ):
                     *before, rest = _with_grid(nest, append)
-                    return (*before, *reserved(rest))
-        return (map_bodies(loop, visit),)
+                    return (*before, *rewrite_top_down((rest,), reserved))
+        return None
 
-    return replace(program, body=visit(program.body))
+    return replace(program, body=rewrite_top_down(program.body, reserved))
 
 
 def reserve_rows(program: ir.Program, context: PassContext) -> ir.Program:

@@ -26,10 +26,10 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.traversal import (
     assigned,
     copied,
-    map_bodies,
     open_exits,
     reads,
     rewrite,
+    rewrite_top_down,
     used,
     walk,
 )
@@ -46,17 +46,12 @@ def peel(program: ir.Program, context: PassContext) -> ir.Program:
     """
     dependences = context.dependences
 
-    def visit(body: Body) -> Body:
-        result: list[ir.Stmt] = []
-        for statement in body:
-            settling = _settling(statement, dependences) if isinstance(statement, ir.For) else None
-            if settling and isinstance(statement, ir.For):
-                result += _peeled(statement, *settling)
-            else:
-                result.append(map_bodies(statement, visit))
-        return tuple(result)
+    def peeled(s: ir.Stmt) -> Body | None:
+        if isinstance(s, ir.For) and (settling := _settling(s, dependences)):
+            return tuple(_peeled(s, *settling))
+        return None
 
-    return replace(program, body=visit(program.body))
+    return replace(program, body=rewrite_top_down(program.body, peeled))
 
 
 def _settling(loop: ir.For, dependences: Dependences) -> tuple[Var, dict[Var, Expr]] | None:

@@ -27,6 +27,7 @@ from autopar.analysis.ir.traversal import (
     map_bodies,
     open_exits,
     rewrite,
+    rewrite_top_down,
     used,
     walk,
 )
@@ -71,10 +72,7 @@ def distribute(program: ir.Program, context: PassContext) -> ir.Program:
     if not any(choices.is_asked(s.span, "split") for s in walk(program.body)):
         return program
 
-    def visit(body: Body) -> Body:
-        return tuple(new for statement in body for new in divided(statement))
-
-    def divided(s: Stmt) -> Body:
+    def divided(s: Stmt) -> Body | None:
         if isinstance(s, ir.RecursiveFunction) or getattr(s, "plan", None):
             return (s,)
         if isinstance(s, ir.For) and choices.is_asked(s.span, "split"):
@@ -83,9 +81,9 @@ def distribute(program: ir.Program, context: PassContext) -> ir.Program:
             stages = _split(s, dependences, context.force_parallel)
             if stages and choices.allows(s.span, "split", False):
                 return stages
-        return (map_bodies(s, visit),)
+        return None
 
-    return replace(program, body=visit(program.body))
+    return replace(program, body=rewrite_top_down(program.body, divided))
 
 
 def _split(loop: ir.For, dependences: Dependences, force_parallel: bool) -> Body | None:

@@ -14,9 +14,9 @@ from autopar.analysis.ir.algebra import op
 from autopar.analysis.ir.traversal import (
     copied,
     has_loop,
-    map_bodies,
     perfect_nest,
     rewrite,
+    rewrite_top_down,
     walk,
 )
 from autopar.analysis.passes.interchange import interchanged, is_legal, jumps
@@ -36,12 +36,9 @@ _LARGEST_COPIED = 1500
 def tile(program: ir.Program, context: PassContext) -> ir.Program:
     dependences = context.dependences
 
-    def visit(body: Body) -> Body:
-        return tuple(new for statement in body for new in restructured(statement))
-
-    def restructured(loop: Stmt) -> Body:
+    def restructured(loop: Stmt) -> Body | None:
         if not isinstance(loop, ir.For) or not has_loop(loop.body):
-            return (map_bodies(loop, visit),)
+            return None
         if loop.plan:
             return (loop,)
         node = graph.node_of(loop, dependences)
@@ -61,7 +58,9 @@ def tile(program: ir.Program, context: PassContext) -> ir.Program:
                     or (steps,),
                 ),
             )
-        as_it_stands = (loop if folds else map_bodies(loop, visit),)
+        as_it_stands = (
+            loop if folds else replace(loop, body=rewrite_top_down(loop.body, restructured)),
+        )
         return (
             _reordered(
                 loop,
@@ -73,7 +72,7 @@ def tile(program: ir.Program, context: PassContext) -> ir.Program:
             or as_it_stands
         )
 
-    return replace(program, body=visit(program.body))
+    return replace(program, body=rewrite_top_down(program.body, restructured))
 
 
 def _reordered(

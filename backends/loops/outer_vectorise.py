@@ -21,8 +21,8 @@ from autopar.analysis.ir.traversal import (
     copied,
     has_loop,
     in_order,
-    map_bodies,
     reads,
+    rewrite_top_down,
     used,
     walk,
 )
@@ -38,18 +38,12 @@ _WIDEST, _NARROWEST = 256, 16
 def vectorise_outer(program: ir.Program, context: PassContext) -> ir.Program:
     dependences = context.dependences
 
-    def visit(body: Body) -> Body:
-        return tuple(
-            new
-            for s in body
-            for new in (
-                _in_strips(s, program.choices)
-                if isinstance(s, ir.For) and _sinks(s, dependences)
-                else (map_bodies(s, visit),)
-            )
-        )
+    def moved_in(s: ir.Stmt) -> Body | None:
+        if isinstance(s, ir.For) and _sinks(s, dependences):
+            return _in_strips(s, program.choices)
+        return None
 
-    return replace(program, body=visit(program.body))
+    return replace(program, body=rewrite_top_down(program.body, moved_in))
 
 
 def _sinks(loop: ir.For, dependences: Dependences) -> bool:

@@ -14,7 +14,15 @@ from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, times
 from autopar.analysis.ir.decisions import Decisions
-from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, perfect_nest, reads, walk
+from autopar.analysis.ir.traversal import (
+    assigned,
+    has_loop,
+    map_bodies,
+    perfect_nest,
+    reads,
+    rewrite_top_down,
+    walk,
+)
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.manager import PassContext
 from autopar.backends.loops.skew import Lines, ceiling
@@ -49,7 +57,7 @@ def interleave_recurrences(program: ir.Program, context: PassContext) -> ir.Prog
     """Runs several rows' serial loops side by side, so that each hides the others' latency."""
     dependences = context.dependences
 
-    def interleaved(loop: Stmt) -> Body:
+    def interleaved(loop: Stmt) -> Body | None:
         if (
             isinstance(loop, ir.For)
             and not loop.plan
@@ -63,12 +71,9 @@ def interleave_recurrences(program: ir.Program, context: PassContext) -> ir.Prog
                 verdict = dependences.verdict(loop)
                 if verdict.is_doall:
                     return unrolled(loop, _INNER_FACTOR)
-        return (map_bodies(loop, visit),)
+        return None
 
-    def visit(body: Body) -> Body:
-        return tuple(new for statement in body for new in interleaved(statement))
-
-    return replace(program, body=visit(program.body))
+    return replace(program, body=rewrite_top_down(program.body, interleaved))
 
 
 def _jammed(loop: Stmt, dependences: Dependences, force_parallel: bool) -> Body:

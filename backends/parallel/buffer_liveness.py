@@ -9,7 +9,13 @@ from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.dataflow.liveness import live_after
 from autopar.analysis.ir import Body, Stmt, Var
 from autopar.analysis.ir.parallel import Chunks, OrderedSection, ParallelFor
-from autopar.analysis.ir.traversal import assigned, in_order, map_bodies, reads, walk
+from autopar.analysis.ir.traversal import (
+    assigned,
+    in_order,
+    reads,
+    rewrite_top_down,
+    walk,
+)
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.manager import PassContext
 
@@ -28,22 +34,19 @@ def _with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozens
             v for v in pointers if any(map(aliasing.is_allocated, aliasing.held_by(v)))
         )
 
-    def visit(statements: Body) -> Body:
-        return tuple(map(rooted, statements))
-
-    def rooted(s: Stmt) -> Stmt:
+    def rooted(s: Stmt) -> Body | None:
         if isinstance(s, ir.Allocate):
-            return replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner})))
+            return (replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner}))),)
         if not isinstance(s, ParallelFor):
-            return map_bodies(s, visit)
+            return None
         # Its allocations know what a jump out of the loop needs, which its end may not.
-        meaning = visit(s.body)
+        meaning = rewrite_top_down(s.body, rooted)
         needed = {v for a in walk(meaning) if isinstance(a, ir.Allocate) for v in reads(a)}
         local = {variable for variable in assigned(meaning) if not variable.is_cell}
         afterwards = owners(live[s.index] | (needed - local))
-        return replace(s, body=meaning, chunks=_in_chunks(s.chunks, aliasing, afterwards))
+        return (replace(s, body=meaning, chunks=_in_chunks(s.chunks, aliasing, afterwards)),)
 
-    return visit(body)
+    return rewrite_top_down(body, rooted)
 
 
 def _in_chunks(plan: Chunks, aliasing: Aliasing, afterwards: frozenset[Var]) -> Chunks:
