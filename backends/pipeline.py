@@ -32,9 +32,8 @@ from autopar.backends.loops.distribute import distribute
 from autopar.backends.loops.heuristics import tile
 from autopar.backends.loops.outer_vectorise import vectorise_outer
 from autopar.backends.loops.register_tile import interleave_recurrences, tile_registers
-from autopar.backends.loops.stage_array import pack
+from autopar.backends.loops.stage_array import pack, transpose
 from autopar.backends.loops.task_parallel import group_tasks
-from autopar.backends.loops.transposing import transpose
 from autopar.backends.parallel.buffer_liveness import mark_live_buffers
 from autopar.backends.parallel.fork_join import free_dead_results
 from autopar.backends.plan import Plan, PlanningContext, parallelise

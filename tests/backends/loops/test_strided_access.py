@@ -2,8 +2,7 @@
 
 from autopar.analysis import ir
 from autopar.backends.loops.outer_vectorise import vectorise_outer
-from autopar.backends.loops.stage_array import pack
-from autopar.backends.loops.transposing import transpose
+from autopar.backends.loops.stage_array import pack, transpose
 from autopar.backends.schedule.loop_kinds import LoopKind
 from tests.support.lowering import floats, loops, outline, source_line, statements
 from tests.support.passes import changed_by, is_left_alone
