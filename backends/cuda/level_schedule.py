@@ -6,11 +6,10 @@ the iterations of a level are independent, and each element sees its accesses in
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import memory_accesses, memory_accesses_of
+from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dataflow.taint import TaintFlow
@@ -22,24 +21,20 @@ from autopar.analysis.dependence.recurrences import Recurrence
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (
     ONE,
-    TRUE,
     ZERO,
-    all_of,
-    integer,
     minus,
-    negate,
     op,
     plus,
     times,
 )
 from autopar.analysis.ir.traversal import assigned, copied, map_bodies, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.schedule.builder import IrBuilder, unshaped
+from autopar.backends.parallel.irregular.level_inspector import MOST_ITERATIONS, LevelInspector
+from autopar.backends.schedule.builder import IrBuilder
 
-_NARROWEST_LEVELS, _FEWEST_ITERATIONS, _MOST_ITERATIONS = 1024, 16384, (1 << 31) - 2
+_NARROWEST_LEVELS, _FEWEST_ITERATIONS = 1024, 16384
 # Levels that serve only once must cost this many times less than the loop.
 _CHEAPER = 10
-_LAST_WRITE, _LAST_USE = ZERO, ONE
 
 
 @dataclass(frozen=True)
@@ -131,7 +126,7 @@ class _Levels:
                 minus(loop.stop, loop.start),
                 1 if force_parallel else _FEWEST_ITERATIONS,
             )
-            is_fit = op("and", op("le", fewest, length), op("le", length, _MOST_ITERATIONS))
+            is_fit = op("and", op("le", fewest, length), op("le", length, MOST_ITERATIONS))
             count = w.read(ir.Op("select", ScalarType.I64, (is_fit, length, ZERO)))
             self._order = w.array("order", ScalarType.I32, count)
             self._starts = w.array("starts", ScalarType.I32, plus(count, 2), zeroed=True)
@@ -157,48 +152,11 @@ class _Levels:
 
     def _assign(self, levels: ir.Array, give_up: ir.Label) -> Expr:
         """Numbers the levels from one, and counts each one's members in the place after its own."""
-        w, loop = self._w, self._loop
-        latest = {
-            array: w.array(
-                "latest", ScalarType.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
-            )
-            for array, axes in self._inspection.axes.items()
-        }
-
-        def for_each_access(iteration: Expr, act: Callable[[ir.Array, ir.Store], None]) -> None:
-            def checked(s: Stmt) -> Body:
-                with w.collecting() as statements:
-                    for touch in memory_accesses_of(s):
-                        assert touch.array
-                        shape = (latest[touch.array] if touch.writes else touch.array).shape
-                        inside = (
-                            op("within", *pair) for pair in zip(touch.indices, shape, strict=False)
-                        )
-                        w.leave(give_up, negate(all_of(inside)))
-                    if isinstance(s, ir.Store):
-                        act(latest[s.array], s)
-                    else:
-                        w.emit(*unshaped(s))
-                return tuple(statements)
-
-            index = {loop.index: plus(loop.start, iteration)}
-            w.emit(*rewrite(copied(self._inspection.body, index), checked))
-
-        def wait_for_rivals(table: ir.Array, access: ir.Store) -> None:
-            rival = _LAST_USE if access.value == TRUE else _LAST_WRITE
-            w.set(below, op("max", w.read(below), w.number(table, *access.indices, rival)))
-
-        def sign(table: ir.Array, access: ir.Store) -> None:
-            for role in (_LAST_USE, _LAST_WRITE)[: 1 + (access.value == TRUE)]:
-                place = (*access.indices, role)
-                w.store(table, place, op("max", w.number(table, *place), level))
-
+        w = self._w
+        inspector = LevelInspector(w, self._loop, self._inspection, give_up)
         depth = w.cell("deepest", ZERO)
         with w.count(ZERO, levels.shape[0]) as iteration:
-            below = w.cell("below", ZERO)
-            for_each_access(iteration, wait_for_rivals)
-            level = plus(w.read(below), 1)
-            for_each_access(iteration, sign)
+            level = inspector.assign_level(iteration, w.cell("below", ZERO))
             w.store(levels, (iteration,), level)
             self._increase(plus(level, 1), ONE)
             w.set(depth, op("max", w.read(depth), level))

@@ -8,14 +8,13 @@ computed from.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import memory_accesses, memory_accesses_of
 from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
 from autopar.analysis.dependence.inspector import Inspection, inspection_of
-from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (
     FALSE,
     ONE,
@@ -34,16 +33,17 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.parallel import LaunchOptions
-from autopar.analysis.ir.traversal import assigned, copied, in_order, reads, rewrite, walk
+from autopar.analysis.ir.traversal import assigned, in_order, reads, walk
 from autopar.analysis.ir.types import ScalarType
+from autopar.backends.parallel.irregular.level_inspector import MOST_ITERATIONS, LevelInspector
 from autopar.backends.parallel.irregular.strategy import Attempt, Strategy
 from autopar.backends.parallel.reductions import regroup
-from autopar.backends.schedule.builder import IrBuilder, flat, truncated, unshaped
+from autopar.backends.schedule.builder import IrBuilder, flat, truncated
 from autopar.backends.schedule.directives import NO_FAILURE, Epoch, PersistentBuffer, Rethrow
 from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import GRAIN
 
-_FEWEST_ITERATIONS, _MOST_ITERATIONS = 4096, (1 << 31) - 2
+_FEWEST_ITERATIONS = 4096
 _LIGHTEST_ITERATION = 24  # below this, reading the order costs what the threads gain
 _BLOCK_WORK, _MOST_BLOCKS, _EAGER_BLOCKS = GRAIN // 2, 255, 4
 _SHARED_AT_LEAST = 0.7  # of the work, or the colors are not worth their scattered order
@@ -55,7 +55,6 @@ _COMPARED_BYTES = 1 << 17  # by one block
 _SIZE, _STAMP, _STAGES = map(integer, (1, 2, 3))
 _HEAD_BYTES = 64
 _SCALAR_BYTES = 16
-_WRITER, _READER = ZERO, ONE
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class LevelSchedule(Strategy):
 
     def write(self, w: IrBuilder, serial: ir.For) -> None:
         is_large = self.if_sizes_allow(op("le", _FEWEST_ITERATIONS, self.length))
-        fits = op("le", self.length, _MOST_ITERATIONS)
+        fits = op("le", self.length, MOST_ITERATIONS)
         is_eligible = all_of([is_large, fits, self.tangle.rest.guard])
         with self.trial(w, is_eligible, serial, is_costly=True) as attempt:
             kept, _ = w.allocate("colors", integer(_HEAD_BYTES), zeroed=True)
@@ -240,40 +239,9 @@ class LevelSchedule(Strategy):
         give_up: ir.Label,
     ) -> Expr:
         """Fills in each iteration's color, and each color's size. Gives the highest color."""
-        latest = {
-            array: w.array(
-                "latest", ScalarType.I32, *(array.shape[k] for k in axes), integer(2), zeroed=True
-            )
-            for array, axes in self._inspection.axes.items()
-        }
+        inspector = LevelInspector(w, self.loop, self._inspection, give_up)
         top, floor, opened = (w.cell(name, ZERO) for name in ("top", "floor", "opened"))
         window = op("max", op("quotient", self.length, _WINDOWS), _FEWEST_ITERATIONS)
-
-        def replayed(iteration: Expr, on_mark: Callable[[ir.Array, ir.Store], None]) -> None:
-            def guarded(s: Stmt) -> Body:
-                with w.collecting() as statements:
-                    if isinstance(s, ir.Check):
-                        w.leave(give_up, negate(s.condition))
-                    elif isinstance(s, ir.Store):
-                        w.leave(give_up, _is_outside(latest[s.array], s.indices))
-                        on_mark(latest[s.array], s)
-                    else:
-                        if isinstance(s, Assign) and isinstance(s.value, ir.Load):
-                            w.leave(give_up, _is_outside(s.value.array, s.value.indices))
-                        w.emit(*unshaped(s))
-                return tuple(statements)
-
-            index = {self.loop.index: plus(self.loop.start, iteration)}
-            w.emit(*rewrite(copied(self._inspection.body, index), guarded))
-
-        def look(table: ir.Array, mark: ir.Store) -> None:
-            for role in (_WRITER, _READER)[: 1 + (mark.value == TRUE)]:
-                w.set(after, op("max", w.read(after), w.number(table, *mark.indices, role)))
-            w.add(seen, 1)
-
-        def note(table: ir.Array, mark: ir.Store) -> None:
-            place = (*mark.indices, _WRITER if mark.value == TRUE else _READER)
-            w.store(table, place, op("max", w.number(table, *place), color))
 
         with w.count(ZERO, self.length) as iteration:
             since, depth = minus(iteration, w.read(opened)), minus(w.read(top), w.read(floor))
@@ -281,9 +249,7 @@ class LevelSchedule(Strategy):
                 w.set(floor, w.read(top))
                 w.set(opened, iteration)
             after, seen = w.cell("after", w.read(floor)), w.cell("seen", ZERO)
-            replayed(iteration, look)
-            color = plus(w.read(after), 1)
-            replayed(iteration, note)
+            color = inspector.assign_level(iteration, after, seen)
             w.store(colors, (iteration,), color)
             for totals, amount in ((members, ONE), (accesses, w.read(seen))):
                 w.store(totals, (color,), plus(w.number(totals, color), amount))
@@ -336,11 +302,6 @@ def _is_mark(statement: Stmt) -> bool:
 def _layout(array: ir.Array, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """All that decides which element is meant, but for where the array lies."""
     return (*array.shape, *array.strides, *indices)
-
-
-def _is_outside(array: ir.Array, indices: tuple[Expr, ...]) -> Expr:
-    pairs = zip(indices, array.shape, strict=False)
-    return negate(all_of(op("within", index, length) for index, length in pairs))
 
 
 def _differs(w: IrBuilder, source: _InspectedBytes, copy: Expr) -> Expr:
