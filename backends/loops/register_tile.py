@@ -13,6 +13,7 @@ from autopar.analysis.dependence.distances import skewed_body_of
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, integer, minus, op, plus, times
+from autopar.analysis.ir.builder import StatementBuilder
 from autopar.analysis.ir.decisions import Decisions
 from autopar.analysis.ir.traversal import (
     assigned,
@@ -25,7 +26,7 @@ from autopar.analysis.ir.traversal import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.manager import PassContext
-from autopar.backends.loops.skew import Lines, ceiling
+from autopar.backends.loops.skew import ceiling
 from autopar.backends.loops.unroll_and_jam import aligned, is_ragged, shared_reads, unrolled
 from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import LARGEST_NUMBER
@@ -248,7 +249,7 @@ def _product(outer: ir.For, middle: ir.For, choices: Decisions) -> Body:
     inner = next(s for s in middle.body if isinstance(s, ir.For))
     is_tiled = outer.body == (middle,) and choices.allows(outer.span, "tiled", True)
     tiles: list[ir.For] = []
-    sizes = Lines(outer.span)
+    sizes = StatementBuilder(outer.span)
 
     def strip(loop: ir.For, gene: str, rule: int) -> ir.For:
         if not is_tiled:

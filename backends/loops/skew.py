@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -12,6 +12,7 @@ from autopar.analysis.dependence.distances import SkewedBody, SkewedLoop
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, integer, minus, op, plus, select, times
+from autopar.analysis.ir.builder import StatementBuilder
 from autopar.analysis.ir.traversal import assigned, copied, in_order, rewrite, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.schedule import runtime_params
@@ -31,17 +32,8 @@ def clamp(least: Expr | int, value: Expr, most: Expr | int) -> Expr:
     return op("max", op("min", value, most), least)
 
 
-class Lines(list[Stmt]):
-    """Statements being written."""
-
-    def __init__(self, span: ir.Span, start: Body = ()) -> None:
-        super().__init__(start)
-        self.span = span
-
-    def name(self, name: str, value: Expr, limits: tuple[int, int] | None = None) -> Var:
-        variable = Var(name, value.kind, limits=limits)
-        self.append(Assign(variable, value, self.span))
-        return variable
+class TileBuilder(StatementBuilder):
+    """Adds the sizes and edges of tiles, as variables with known limits."""
 
     def size(self, name: str, value: Expr) -> Var:
         """Names a count. Its limits keep the passes from writing it out at every use."""
@@ -74,13 +66,13 @@ class SkewedNest:
         self.moving = [sweep.loop for sweep in found.sweeps if sweep.loop]
         self._scalars = tuple(part for part in found.parts if not isinstance(part, SkewedLoop))
         array, axis = found.axes[0]
-        self.prologue = self.lines()
+        self.prologue = self.builder()
         self.extent = self.prologue.size("extent", op("max", array.shape[axis], 1))
         self.steps = self.prologue.size("steps", clamp(0, minus(loop.stop, loop.start), FAR))
         self.work_each = self.prologue.size("work", self._work_at_a_position())
 
-    def lines(self, start: Body = ()) -> Lines:
-        return Lines(self.loop.span, start)
+    def builder(self, start: Body = ()) -> TileBuilder:
+        return TileBuilder(self.loop.span, start)
 
     def tuned(self, gene: str, rule: Expr) -> Expr:
         return runtime_params.tuned(self.dependences.program.choices, self.loop.span, gene, rule)
@@ -115,7 +107,7 @@ class SkewedNest:
         )
         return op("max", plus(*(times(stride, len(origins(a.owner))) for stride, a in strides)), 1)
 
-    def keep_cells(self, out: Lines) -> Body:
+    def keep_cells(self, out: TileBuilder) -> Body:
         """Notes the cells' present values, and gives the statements that put those back."""
         cells = (variable for variable in in_order(assigned(self._scalars)) if variable.is_cell)
         return tuple(Assign(cell, out.name(cell.name, cell), out.span) for cell in cells)
@@ -178,7 +170,7 @@ class SkewedNest:
     def _steps(self, start: Expr, stop: Expr, body: Body, hint: LoopKind) -> Body:
         return copied((replace(self.loop, start=start, stop=stop, body=body, plan=hint),))
 
-    def counted(self, index: Var, count: Expr, body: list[Stmt], hint: LoopKind) -> ir.For:
+    def counted(self, index: Var, count: Expr, body: Iterable[Stmt], hint: LoopKind) -> ir.For:
         return replace(self.loop, index=index, start=ZERO, stop=count, body=tuple(body), plan=hint)
 
 

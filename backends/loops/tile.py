@@ -25,7 +25,7 @@ def is_streaming(loop: ir.For) -> bool:
 
 
 def in_tiles(r: SkewedNest) -> Body:
-    loop, out = r.loop, r.lines()
+    loop, out = r.loop, r.builder()
     is_flat = not any(has_loop(sweep.body) for sweep in r.moving)
     width = ceiling(integer(_STREAMING_WORK if is_streaming(loop) else _WORK), r.work_each)
     unit = _SHORTEST if is_flat and not r.force_parallel else 1
@@ -39,9 +39,9 @@ def in_tiles(r: SkewedNest) -> Body:
     width = out.size("width", r.tuned("width", select(r.has_work_for(2, r.steps), width, r.extent)))
     count = out.size("tiles", ceiling(r.extent, width))
 
-    tile, number = r.lines(r.keep_cells(out)), Var("tile", ScalarType.I64)
-    out += r.scalar_steps(loop.start, loop.stop, checks=True)
+    tile, number = r.builder(r.keep_cells(out)), Var("tile", ScalarType.I64)
+    out.emit(*r.scalar_steps(loop.start, loop.stop, checks=True))
     at_end = r.keep_cells(out)
     edges = tile.slice(number, count, r.found.first, width)
-    tile += r.steps_within(loop.start, loop.stop, lambda _: edges)
+    tile.emit(*r.steps_within(loop.start, loop.stop, lambda _: edges))
     return (*out, r.counted(number, count, tile, LoopKind.TILES), *at_end)

@@ -8,7 +8,7 @@ either, the steps go across together in waves, so that the rows in use stay in t
 from __future__ import annotations
 
 from autopar.analysis.dependence.distances import SkewedLoop
-from autopar.analysis.ir import Assign, Body, Expr, Var
+from autopar.analysis.ir import Body, Expr, Var
 from autopar.analysis.ir.algebra import ONE, TRUE, integer, minus, op, plus, select, times
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.loops.skew import SkewedNest, ceiling, clamp
@@ -23,7 +23,7 @@ _SLENDERNESS = 6
 
 def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     """`guards` hold where a sweep's iterations are independent. Where not, one thread goes on."""
-    loop, found, out = r.loop, r.found, r.lines()
+    loop, found, out = r.loop, r.found, r.builder()
     spread = max(found.lag + found.lead, 1)
     margin = max(s.delay for s in found.sweeps) + max(s.advance for s in found.sweeps)
     parts = clamp(1, THREADS, op("floordiv", r.extent, spread + margin))
@@ -55,19 +55,19 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     depth = out.size("depth", select(op("eq", parts, 1), depth, clamp(1, depth, slender)))
 
     number, phase, part = (Var(name, ScalarType.I64) for name in ("round", "phase", "part"))
-    body = r.lines()
+    body = r.builder()
     start = body.name("start", plus(loop.start, times(number, depth)))
     steps = body.size("steps", op("min", minus(loop.stop, start), depth))
-    shape = r.lines(r.keep_cells(body))
+    shape = r.builder(r.keep_cells(body))
     is_apart = Var("is_apart", ScalarType.BOOL, "cell")
 
     def guarded(sweep: SkewedLoop) -> Body:
-        lines = r.lines()
-        so_far = lines.name("is_apart", is_apart)
-        return (*lines, Assign(is_apart, op("and", so_far, guards.get(sweep, TRUE)), lines.span))
+        w = r.builder()
+        w.set(is_apart, op("and", w.read(is_apart), guards.get(sweep, TRUE)))
+        return tuple(w)
 
-    body.append(Assign(is_apart, TRUE, body.span))
-    body += r.scalar_steps(start, plus(start, steps), checks=True, instead=guarded)
+    body.set(is_apart, TRUE)
+    body.emit(*r.scalar_steps(start, plus(start, steps), checks=True, instead=guarded))
     count = body.size("count", select(body.name("is_apart", is_apart), parts, ONE))
     at_end = r.keep_cells(body)
 
@@ -84,7 +84,7 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     waves = shape.size(
         "waves", op("max", ceiling(plus(length, times(steps, found.lag), margin), width), 1)
     )
-    wave, wave_number = r.lines(r.keep_cells(shape)), Var("wave", ScalarType.I64)
+    wave, wave_number = r.builder(r.keep_cells(shape)), Var("wave", ScalarType.I64)
     wave_low, wave_high = wave.slice(wave_number, waves, origin, width)
 
     def positions(sweep: SkewedLoop) -> tuple[Expr, Expr]:
@@ -94,8 +94,8 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
         end = select(is_triangle, plus(high, ahead), minus(high, behind))
         return op("max", first, minus(wave_low, behind)), op("min", end, minus(wave_high, behind))
 
-    wave += r.steps_within(start, plus(start, steps), positions)
-    shape.append(r.counted(wave_number, waves, wave, LoopKind.BOOKKEEPING))
+    wave.emit(*r.steps_within(start, plus(start, steps), positions))
+    shape.emit(r.counted(wave_number, waves, wave, LoopKind.BOOKKEEPING))
     shapes = r.counted(part, minus(count, phase), shape, LoopKind.TIME_TILES)
-    body += [r.counted(phase, integer(2), [shapes], LoopKind.BOOKKEEPING), *at_end]
+    body.emit(r.counted(phase, integer(2), [shapes], LoopKind.BOOKKEEPING), *at_end)
     return (*out, r.counted(number, ceiling(r.steps, depth), body, LoopKind.BOOKKEEPING))

@@ -28,7 +28,7 @@ def is_worthwhile(r: SkewedNest) -> Expr:
 
 
 def in_a_pipeline(r: SkewedNest) -> Body:
-    loop, out = r.loop, r.lines()
+    loop, out = r.loop, r.builder()
     # A thread must be well across before the first of the others needs to follow it again.
     room = op("floordiv", r.extent, times(THREADS, 4))
     width = out.size("width", r.tuned("width", clamp(1, r.wave_width, room)))
@@ -38,21 +38,21 @@ def in_a_pipeline(r: SkewedNest) -> Body:
     most = op("max", times(op("floordiv", MOST_IN_STEP, THREADS), THREADS), MOST_IN_STEP // 2)
     length = out.size("length", times(most, depth))
 
-    number, block, body = Var("round", ScalarType.I64), Var("block", ScalarType.I64), r.lines()
+    number, block, body = Var("round", ScalarType.I64), Var("block", ScalarType.I64), r.builder()
     start = body.name("start", plus(loop.start, times(number, length)))
     steps = body.size("steps", op("min", minus(loop.stop, start), length))
     even = times(ceiling(steps, times(depth, THREADS)), THREADS)
     blocks = body.size("blocks", op("min", op("min", even, most), steps))
-    share = r.lines(r.keep_cells(body))
-    body += r.scalar_steps(start, plus(start, steps), checks=True)
+    share = r.builder(r.keep_cells(body))
+    body.emit(*r.scalar_steps(start, plus(start, steps), checks=True))
     at_end = r.keep_cells(body)
 
     first, end = (
         share.name("step", plus(start, op("floordiv", times(k, steps), blocks)))
         for k in (block, plus(block, 1))
     )
-    share += r.scalar_steps(start, first, checks=False)
-    wave, wave_number = r.lines(r.keep_cells(share)), Var("wave", ScalarType.I64)
+    share.emit(*r.scalar_steps(start, first, checks=False))
+    wave, wave_number = r.builder(r.keep_cells(share)), Var("wave", ScalarType.I64)
     # Every share goes from the first wave to the last, so that all agree on each one's number.
     reach = plus(r.extent, times(steps, r.found.lag), max(s.delay for s in r.found.sweeps))
     waves = share.size("waves", ceiling(reach, width))
@@ -62,7 +62,7 @@ def in_a_pipeline(r: SkewedNest) -> Body:
         behind = plus(times(minus(loop.index, start), r.found.lag), sweep.delay)
         return minus(low, behind), minus(high, behind)
 
-    wave += r.steps_within(first, end, positions)
-    share.append(r.counted(wave_number, waves, wave, LoopKind.IN_STEP))
-    body += [r.counted(block, blocks, share, LoopKind.PIPELINE), *at_end]
+    wave.emit(*r.steps_within(first, end, positions))
+    share.emit(r.counted(wave_number, waves, wave, LoopKind.IN_STEP))
+    body.emit(r.counted(block, blocks, share, LoopKind.PIPELINE), *at_end)
     return (*out, r.counted(number, ceiling(r.steps, length), body, LoopKind.BOOKKEEPING))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
@@ -16,10 +16,10 @@ from autopar.analysis.ir.algebra import (
     constant,
     dense_strides,
     op,
-    plus,
     product,
     times,
 )
+from autopar.analysis.ir.builder import StatementBuilder
 from autopar.analysis.ir.parallel import Chunks, LaunchOptions, ParallelFor
 from autopar.analysis.ir.traversal import copied, in_order
 from autopar.analysis.ir.types import ScalarType
@@ -32,39 +32,12 @@ def flat(name: str, kind: ScalarType, owner: Expr, data: Expr, shape: Sequence[E
     return ir.Array(name, kind, owner, data, tuple(shape), strides)
 
 
-class IrBuilder:
+class IrBuilder(StatementBuilder):
+    """Adds what a parallel plan needs: allocations, directives, counted loops and launches."""
+
     def __init__(self, span: ir.Span, aliasing: Aliasing, mark: int | None) -> None:
-        self.span, self._aliasing, self.mark = span, aliasing, mark
-        self._body: list[Stmt] = []
-
-    def emit(self, *statements: Stmt) -> None:
-        self._body += statements
-
-    def read(self, changing: Expr) -> Var:
-        variable = Var(getattr(changing, "name", "t"), changing.kind)
-        self.emit(Assign(variable, changing, self.span))
-        return variable
-
-    def set(self, cell: Var, value: Expr | int) -> None:
-        expr = value if isinstance(value, Expr) else constant(cell.kind, value)
-        self.emit(Assign(cell, expr, self.span))
-
-    def cell(self, name: str, initial: Expr) -> Var:
-        cell = Var(name, initial.kind, "cell")
-        self.set(cell, initial)
-        return cell
-
-    def add(self, cell: Var, amount: Expr | int) -> Expr:
-        total = plus(self.read(cell), amount)
-        self.set(cell, total)
-        return total
-
-    def number(self, array: ir.Array, *indices: Expr) -> Expr:
-        """An element of an array of integers, as an int64."""
-        return cast(self.read(ir.Load(array, indices)), ScalarType.I64)
-
-    def store(self, array: ir.Array, indices: Sequence[Expr], value: Expr) -> None:
-        self.emit(ir.Store(array, tuple(indices), cast(value, array.kind), self.span))
+        super().__init__(span)
+        self._aliasing, self.mark = aliasing, mark
 
     def allocate(self, name: str, size: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
         owner, data = Var(name, ScalarType.POINTER), Var(name, ScalarType.POINTER)
@@ -83,37 +56,8 @@ class IrBuilder:
             returned = self.cell(name, constant(result, 0))
         return self.read(returned)
 
-    def leave(self, label: ir.Label, condition: Expr = TRUE) -> None:
-        self.emit(ir.If(condition, (ir.Exit(label, self.span),), (), self.span))
-
-    @contextmanager
-    def collecting(self) -> Iterator[list[Stmt]]:
-        outer, self._body = self._body, []
-        yield self._body
-        self._body = outer
-
-    @contextmanager
-    def _inside(self, build: Callable[[Body], Stmt]) -> Iterator[None]:
-        with self.collecting() as body:
-            yield
-        self.emit(build(tuple(body)))
-
-    def when(self, condition: Expr) -> AbstractContextManager[None]:
-        return self._inside(lambda body: ir.If(condition, body, (), self.span))
-
     def directed(self, plan: Directive) -> AbstractContextManager[None]:
         return self._inside(lambda body: ir.Block(ir.Label("plan"), body, self.span, plan))
-
-    @contextmanager
-    def block(self) -> Iterator[ir.Label]:
-        label = ir.Label("end")
-        with self._inside(lambda body: ir.Block(label, body, self.span)):
-            yield label
-
-    @contextmanager
-    def forever(self) -> Iterator[ir.Label]:
-        with self.block() as label, self._inside(lambda body: ir.While(body, self.span)):
-            yield label
 
     @contextmanager
     def count(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from autopar.analysis import ir
@@ -10,7 +11,7 @@ from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.facts import Facts
 from autopar.analysis.dependence.query import Dependences, Verdict, without_exit_paths
 from autopar.analysis.dependence.recurrences import Recurrence
-from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
+from autopar.analysis.ir import Assign, Body, Expr, Var
 from autopar.analysis.ir.algebra import (
     TRUE,
     ZERO,
@@ -26,6 +27,7 @@ from autopar.analysis.ir.algebra import (
     select,
     substitute,
 )
+from autopar.analysis.ir.builder import StatementBuilder
 from autopar.analysis.ir.traversal import assigned, in_order, open_exits, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import jumps
@@ -176,12 +178,8 @@ def _in_strips(
     end: Expr,
     holes: list[Expr],
 ) -> Body:
-    span, stop = fast.span, fast.stop
-    position, done, following = (
-        Var("position", ScalarType.I64, "cell"),
-        ir.Label("done"),
-        ir.Label("strip"),
-    )
+    w, stop = StatementBuilder(fast.span), fast.stop
+    position = w.cell("position", fast.start)
     low, high, begins, ends = (
         Var(name, ScalarType.I64) for name in ("low", "high", "first", "end")
     )
@@ -195,49 +193,43 @@ def _in_strips(
         limit = select(op("le", low, hole), op("min", limit, op("max", hole, plus(low, 1))), limit)
     strip_length = _RISKY_STRIP if bet.is_risky else _BET_STRIP if bet.may_be_lost else _STRIP
     length = op("min", minus(limit, low), strip_length)
-    attempt = _attempt(replace(fast, start=low, stop=high), bet, following)
-    if slow:
-        attempt = (ir.If(is_fast, attempt, (), span), replace(slow, start=low, stop=high))
-    strip = (
-        Assign(low, position, span),
-        ir.If(op("le", stop, low), (ir.Exit(done, span),), (), span),
-        Assign(high, plus(low, length), span),
-        Assign(position, high, span),
-        ir.Block(following, attempt, span),
-    )
-    return (
-        Assign(position, fast.start, span),
-        Assign(begins, select(condition, first, stop), span),
-        Assign(ends, end, span),
-        ir.Block(done, (ir.While(strip, span),), span),
-    )
+    w.set(begins, select(condition, first, stop))
+    w.set(ends, end)
+    with w.forever() as done:
+        w.set(low, position)
+        w.leave(done, op("le", stop, low))
+        w.set(high, plus(low, length))
+        w.set(position, high)
+        with w.block() as following:
+            with w.when(is_fast) if slow else nullcontext():
+                _attempt(w, replace(fast, start=low, stop=high), bet, following)
+            if slow:
+                w.emit(replace(slow, start=low, stop=high))
+    return tuple(w)
 
 
-def _attempt(fast: ir.For, bet: SpeculativeBody, won: ir.Label) -> Body:
+def _attempt(w: StatementBuilder, fast: ir.For, bet: SpeculativeBody, won: ir.Label) -> None:
     """Runs a strip and exits to `won`, or falls through with every cell as it was."""
-    span = fast.span
     if not bet.may_be_lost:
-        return fast, ir.Exit(won, span)
+        w.emit(fast, ir.Exit(won, w.span))
+        return
     own = (*bet.flags, *(bound.magnitudes for bound in bet.bounds))
-    cells = [v for v in in_order(assigned(bet.body)) if v.is_cell and v not in own]
-    saved = [Var(cell.name, cell.kind) for cell in cells]
-    found: dict[Var, Var] = {cell: Var(cell.name, cell.kind) for cell in own}
+    saved = {v: w.read(v) for v in in_order(assigned(bet.body)) if v.is_cell and v not in own}
+    restore = [Assign(cell, value, w.span) for cell, value in saved.items()]
+    extremes = {extreme.cells[0] for extreme in bet.extremes}
+    has_nan = any_of(is_nan(value) for cell, value in saved.items() if cell in extremes)
+    for flag in bet.flags:
+        w.set(flag, has_nan)
+    for bound in bet.bounds:
+        w.set(bound.magnitudes, ZERO)
+    w.emit(replace(fast, body=bet.probe) if bet.probe else fast)
+    found = {cell: w.read(cell) for cell in dict.fromkeys(own)}
     raised = [
         *(found[flag] for flag in bet.flags),
-        *(negate(b.holds(saved[cells.index(b.total)], found[b.magnitudes])) for b in bet.bounds),
+        *(negate(b.holds(saved[b.total], found[b.magnitudes])) for b in bet.bounds),
     ]
-    restore = [Assign(cell, value, span) for cell, value in zip(cells, saved, strict=True)]
-    extremes = {extreme.cells[0] for extreme in bet.extremes}
-    is_spoilt = any_of(
-        is_nan(value) for cell, value in zip(cells, saved, strict=True) if cell in extremes
-    )
-    rest: list[Stmt] = [*restore, fast] if bet.probe else []
-    return (
-        *(Assign(value, cell, span) for cell, value in zip(cells, saved, strict=True)),
-        *(Assign(flag, is_spoilt, span) for flag in bet.flags),
-        *(Assign(bound.magnitudes, ZERO, span) for bound in bet.bounds),
-        replace(fast, body=bet.probe) if bet.probe else fast,
-        *(Assign(value, cell, span) for cell, value in found.items()),
-        ir.If(negate(any_of(raised)), (*rest, ir.Exit(won, span)), (), span),
-        *restore,
-    )
+    with w.when(negate(any_of(raised))):
+        if bet.probe:
+            w.emit(*restore, fast)
+        w.emit(ir.Exit(won, w.span))
+    w.emit(*restore)
