@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-import time
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
 from autopar.backends.cpu.codegen.arithmetic import type_of
+from autopar.backends.cpu.codegen.helpers import monotonic_nanoseconds
 from autopar.backends.cpu.runtime import abi, state
 from autopar.backends.llvm.builder import (
     F64,
     I1,
-    I32,
     I64,
     PTR,
     VOID,
     WORD,
     Field,
-    Function,
     SsaValue,
 )
 from autopar.backends.schedule import directives
@@ -94,7 +92,7 @@ def _write_trial(
         with f.when(wait <= 0):
             is_judged.set(1)
             is_on.set(1 if plan.is_forced else _choice(record, plan))
-            began.set(_now(f))
+            began.set(monotonic_nanoseconds(f))
     with writer.scope():
         writer.bind(plan.is_on, (is_on.get(),))
         writer.each(body)
@@ -104,7 +102,9 @@ def _write_trial(
             _LOSSES(record).set(losses)
             _WAIT(record).set((losses.like(1) << losses) - 2)
             f.jump(judged)
-        pace = (_now(f) - began.get()).convert("sitofp", F64) / writer.value(plan.work)
+        pace = (monotonic_nanoseconds(f) - began.get()).convert("sitofp", F64) / writer.value(
+            plan.work
+        )
         for best, applies in ((_BEST_WITH_THREADS, is_on.get()), (_BEST_ALONE, ~is_on.get())):
             with f.when(applies):
                 best(record).set(f.intrinsic("minnum", best(record).get(), pace))
@@ -121,9 +121,3 @@ def _choice(record: SsaValue, plan: directives.AdaptiveChoice) -> SsaValue:
     tries = runs.like(_THREADS_LAST if plan.is_costly_at_first else _THREADS_FIRST)
     has_won = _BEST_WITH_THREADS(record).get() * _CLEAR_GAIN < _BEST_ALONE(record).get()
     return (runs < _TRIES).select(((tries >> (runs & 7)) & 1).ne(0), has_won)
-
-
-def _now(f: Function) -> SsaValue:
-    timespec = f.reserve("[2 x i64]")
-    f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
-    return timespec.load(I64) * 1_000_000_000 + (timespec + WORD).load(I64)

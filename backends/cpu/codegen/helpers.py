@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import os
 import re
+import time
 from collections.abc import Callable
 from functools import cache
 
 from autopar.backends.llvm import maths
-from autopar.backends.llvm.builder import F32, F64, I1, SsaValue
+from autopar.backends.llvm.builder import F32, F64, I1, I32, I64, WORD, Function, SsaValue
 
 # An error that is this much larger and still rounds away is under 0.48 ulp.
 _ZIV_FACTOR = 0.5 / 0.48
@@ -156,3 +157,9 @@ def elementary(name: str, *operands: SsaValue, is_wide: bool) -> SsaValue:
         return result
 
     return _routine(f"scalar.{name}", operands[0].type, one_lane, *operands, attributes="noinline")
+
+
+def monotonic_nanoseconds(f: Function) -> SsaValue:
+    timespec = f.reserve("[2 x i64]")
+    f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
+    return timespec.load(I64) * 1_000_000_000 + (timespec + WORD).load(I64)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-
 from autopar.analysis import ir
 from autopar.analysis.ir.traversal import open_exits, walk
 from autopar.backends.cpu.codegen.fork_join import Team
@@ -15,10 +13,11 @@ from autopar.backends.cpu.codegen.functions import (
     read_cells,
     write_cells,
 )
+from autopar.backends.cpu.codegen.helpers import monotonic_nanoseconds
 from autopar.backends.cpu.codegen.parallel_for import Launches
 from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi, state
-from autopar.backends.llvm.builder import I32, I64, Function, Slot, SsaValue
+from autopar.backends.llvm.builder import I32, I64, Slot, SsaValue
 from autopar.backends.parallel.fork_join import Forks, FreeDead, Separation
 
 _TRIAL_BUDGET = 10_000
@@ -105,20 +104,14 @@ class _FirstCall:
         skips.set(skips.get() - 1)
         with f.when(((skips.get() < 0) | force_parallel) & is_distrusted.get().eq(0)):
             assert self._team
-            started = _now(f)
+            started = monotonic_nanoseconds(f)
             with f.when(~self._team.run(caller, self._record, self._arguments)):
                 is_distrusted.set(self._team.has_strayed())
                 caller.stop_unless_ok(f.call("autopar_poll", I32, caller.task))
                 abi.FAILURE_SITE(caller.task).set(self._team.failure())
                 caller.stop(abi.FAILED)
-            is_short = _now(f) - started < _WORTH_A_TEAM_NANOSECONDS
+            is_short = monotonic_nanoseconds(f) - started < _WORTH_A_TEAM_NANOSECONDS
             longer = f.intrinsic("smin", 2 * patience.get() + 1, _MOST_SKIPPED)
             patience.set(is_short.select(longer, 0))
             skips.set(patience.get())
             self._go_back()
-
-
-def _now(f: Function) -> SsaValue:
-    timespec = f.reserve("[2 x i64]")
-    f.call("clock_gettime", I32, f.constant(I32, time.CLOCK_MONOTONIC), timespec)
-    return timespec.load(I64) * 1_000_000_000 + (timespec + 8).load(I64)
