@@ -1,1 +1,1 @@
-"""How code runs: schedules, and the kernels made from them."""
+"""The back ends: loop transforms, parallel plans, and code generation for each target."""

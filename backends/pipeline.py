@@ -76,11 +76,13 @@ def optimise(
     schedule: Schedule,
     passes: Iterable[Entry[PassContext]] = CPU_PASSES,
     *,
-    has_knobs: bool = True,
+    has_runtime_params: bool = True,
 ) -> ir.Program:
     """`has_knobs` says that the target's kernels can read numeric genes when they run."""
-    decisions = Decisions(schedule.genes, explores=schedule.explores, has_knobs=has_knobs)
-    program = replace(program, choices=decisions)
+    decisions = Decisions(
+        schedule.genes, explores=schedule.explores, has_runtime_params=has_runtime_params
+    )
+    program = replace(program, decisions=decisions)
     context = PassContext(program, force_parallel=schedule.force_parallel)
     program = PassManager(context, clean_up).run(passes)
     verify(program)

@@ -5,7 +5,7 @@ The planner walks the semantic graph, and each loop's node decides its plan:
 - a map, stencil, reduction, scan, filter or search is cut into chunks;
 - a scatter or a recurrence gets a strategy for irregular loops, if one suits it;
 - a recursion gets fork-join, if its calls are independent;
-- any other loop stays serial, and the loops inside it have their turn.
+- any other loop stays serial, and the loops inside it are tried next.
 """
 
 from __future__ import annotations
@@ -26,8 +26,8 @@ from autopar.analysis.ir.algebra import TRUE, minus, op
 from autopar.analysis.ir.parallel import Chunks, ParallelFor
 from autopar.analysis.ir.traversal import has_loop, map_bodies, walk
 from autopar.analysis.passes.manager import PassContext
-from autopar.backends.parallel.fork_join import planned_routine
-from autopar.backends.parallel.in_order import repeated_if_spoilt
+from autopar.backends.parallel.fork_join import planned_recursion
+from autopar.backends.parallel.in_order import repeated_if_out_of_range
 from autopar.backends.parallel.irregular.select import is_a_row, regroups_floats, strategy_for
 from autopar.backends.parallel.irregular.strategy import Strategy, StrategyContext
 from autopar.backends.parallel.parallel_for import chunked
@@ -38,9 +38,9 @@ from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.schedule.options import (
     DECIDES_EACH_PASS,
     GRAIN,
-    MOST_MARKS,
-    MOST_TRIALS,
-    SPREAD_OUTSIDE,
+    MOST_ADAPTIVE_CHOICES,
+    MOST_THREADED_BITS,
+    PARALLEL_OUTSIDE,
     LoopNote,
     Scatter,
 )
@@ -98,12 +98,12 @@ class _Position:
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _Parallelisation:
     """How a loop gets threads. With both, the strategy serves if private copies would not pay."""
 
     chunks: Chunks | None = None
     strategy: Strategy | None = None
-    mark: int | None = None
+    threaded_bit: int | None = None
     reason: Reason = NO_REASON  # why it is serial, or may be
 
 
@@ -133,11 +133,11 @@ def _out_of_step(statement: Stmt) -> Stmt:
 class _Planner:
     def __init__(self, context: PlanningContext, rng_plans: dict[ir.Var, RngPlan]) -> None:
         self._dependences, self._force_parallel = context.dependences, context.force_parallel
-        self._decisions, self._notes = context.program.choices, context.notes
+        self._decisions, self._notes = context.program.decisions, context.notes
         self._rng_plans = rng_plans  # by the index of the loop
         self.inner_loops = InnerLoops(self._dependences, self._classify)
         self._classified: dict[ir.Var, graph.Classification] = {}
-        self._nests = self._marks = self._trials = 0
+        self._nests = self._threaded_bits = self._adaptive_choices = 0
 
     def body(self, body: Body, position: _Position) -> Body:
         if not has_loop(body):
@@ -148,7 +148,7 @@ class _Planner:
     def _classify(self, loop: ir.For) -> graph.Classification:
         """Kept by index, as a loop's verdict also holds for each part of its range."""
         if rng_plan := self._rng_plans.get(loop.index):
-            return graph.Classification(rng_plan.verdict, rng_plan.folds)
+            return graph.Classification(rng_plan.verdict, rng_plan.array_reductions)
         if loop.index not in self._classified:
             found = graph.classify(self._dependences, loop)
             # The draws of a parallel RNG plan are hidden from the analysis of an outer loop.
@@ -191,7 +191,7 @@ class _Planner:
             if getattr(node.statement, "plan", None)
             else tuple(map(str, node.patterns)),
             color=position.color,
-            mark=None,
+            threaded_bit=None,
             reason=DECIDES_EACH_PASS,
             conflict=None,
             after=position.after,
@@ -202,9 +202,9 @@ class _Planner:
         note = self._note(node, position)
         inside = replace(position.within(loop), depth=position.depth + 1)
         if isinstance(loop, ir.RecursiveFunction):
-            mark = self._next_mark if position.may_parallelise else None
-            loop, note = planned_routine(loop, note, mark, self._dependences.aliasing)
-            self._marks += bool(loop.plan)
+            threaded_bit = self._next_threaded_bit if position.may_parallelise else None
+            loop, note = planned_recursion(loop, note, threaded_bit, self._dependences.aliasing)
+            self._threaded_bits += bool(loop.plan)
             inside = replace(inside, may_parallelise=inside.may_parallelise and not loop.plan)
         elif Pattern.RECURSION in node.patterns:
             note = replace(note, reason=Code.DEPENDENT_CALLS("it holds a recursive call"))
@@ -222,7 +222,7 @@ class _Planner:
             position.within(loop),
             depth=position.depth + 1,
             may_parallelise=position.may_parallelise and is_free_inside,
-            is_in_parallel=position.is_in_parallel or choice.mark is not None,
+            is_in_parallel=position.is_in_parallel or choice.threaded_bit is not None,
         )
         if loop.plan is LoopKind.PIPELINE and not chunks:
             loop = replace(loop, body=tuple(map(_out_of_step, loop.body)))
@@ -232,36 +232,42 @@ class _Planner:
             inner = (p for n in self._notes[place:] if n.depth == inside.depth for p in n.patterns)
             names = tuple(dict.fromkeys([*inner, _NAME_OF_KIND[loop.plan]]))
             self._notes[place] = replace(self._notes[place], patterns=names)
-        irregular = self._written(choice.strategy, serial, choice.mark) if choice.strategy else None
+        irregular = (
+            self._written(choice.strategy, serial, choice.threaded_bit) if choice.strategy else None
+        )
         if not chunks:
             return irregular or serial
         parallel = ParallelFor.of(loop, self._completed(serial, chunks, position, irregular))
         if rng_plan:  # its body runs only in a chunk
             return parallel
-        run = repeated_if_spoilt(
+        run = repeated_if_out_of_range(
             (parallel,), loop, node.verdict.recurrences, self._dependences, chunks.doubts
         )
         return ir.Block(ir.Label("regrouped"), run, loop.span) if len(run) > 1 else parallel
 
-    def _choose(self, node: graph.Node, position: _Position) -> _Choice:
+    def _choose(self, node: graph.Node, position: _Position) -> _Parallelisation:
         if conflict := node.verdict.conflict:
-            regular = _Choice(reason=conflict.reason)
+            regular = _Parallelisation(reason=conflict.reason)
         else:
             try:
                 chunks = self._chunks(node, position)
             except StaysSerial as serial:
-                return _Choice(reason=serial.reason)
-            regular = _Choice(chunks, mark=chunks.mark)
-        has_private_copies = regular.chunks and regular.chunks.folded
+                return _Parallelisation(reason=serial.reason)
+            regular = _Parallelisation(chunks, threaded_bit=chunks.threaded_bit)
+        has_private_copies = regular.chunks and regular.chunks.reduced_elements
         strategy = self._strategy(node, position) if conflict or has_private_copies else None
         if not strategy or not (conflict or strategy.name == self._scatter_gene(node.loop)):
             return replace(regular, strategy=strategy)
         reason = Code.SCATTERED_UPDATES(f"{regular.reason or SAME_ELEMENT}; {strategy.in_vain}")
-        mark = self._next_mark if regular.mark is None else regular.mark
-        self._marks += regular.mark is None
-        return _Choice(None, strategy, mark, reason)
+        threaded_bit = (
+            self._next_threaded_bit if regular.threaded_bit is None else regular.threaded_bit
+        )
+        self._threaded_bits += regular.threaded_bit is None
+        return _Parallelisation(None, strategy, threaded_bit, reason)
 
-    def _note_of_choice(self, node: graph.Node, choice: _Choice, position: _Position) -> LoopNote:
+    def _note_of_choice(
+        self, node: graph.Node, choice: _Parallelisation, position: _Position
+    ) -> LoopNote:
         loop, note, conflict = node.loop, self._note(node, position), node.verdict.conflict
         patterns = list(note.patterns)
         if rng_plan := self._rng_plans.get(loop.index):
@@ -277,24 +283,24 @@ class _Planner:
             is_guarded=node.verdict.guard != TRUE,
             from_numpy=loop.from_numpy,
             patterns=tuple(patterns),
-            mark=choice.mark,
+            threaded_bit=choice.threaded_bit,
             reason=choice.reason,
             conflict=(conflict.first.number, conflict.second.number) if conflict else None,
         )
 
     @property
-    def _next_mark(self) -> int:
-        return min(self._marks, MOST_MARKS - 1)
+    def _next_threaded_bit(self) -> int:
+        return min(self._threaded_bits, MOST_THREADED_BITS - 1)
 
     def _chunks(self, node: graph.Node, position: _Position) -> Chunks:
         """For a regular pattern. Raises StaysSerial where threads would not pay."""
         loop = node.loop
         if rng_plan := self._rng_plans.get(loop.index):
             assert position.may_parallelise, "its body needs what the opening of a chunk prepares"
-            chunks = rng_plan.chunked(self._dependences, mark=self._next_mark)
+            chunks = rng_plan.chunked(self._dependences, threaded_bit=self._next_threaded_bit)
         else:
             if not position.may_parallelise:
-                raise StaysSerial(SPREAD_OUTSIDE)
+                raise StaysSerial(PARALLEL_OUTSIDE)
             work = work_of([loop])
             if objection := self._objection(loop, work, position):
                 raise StaysSerial(objection)
@@ -306,10 +312,10 @@ class _Planner:
                 node,
                 work,
                 self._dependences,
-                mark=self._next_mark,
+                threaded_bit=self._next_threaded_bit,
                 force_parallel=self._force_parallel,
             )
-        self._marks += 1
+        self._threaded_bits += 1
         return chunks
 
     def _objection(self, loop: ir.For, work: Work, position: _Position) -> Reason:
@@ -321,7 +327,7 @@ class _Planner:
         if is_small and not (loop.plan or self._force_parallel):
             objection = Code.SMALL_WORK("it has too little work to share")
         elif is_short and self._has_longer_parallel_loops(loop):
-            objection = Code.OTHER_LOOP("a longer loop inside it is the one to spread")
+            objection = Code.OTHER_LOOP("a longer loop inside it is the one to parallelise")
         # The axes of an array expression share their genes, and this one is for the outermost.
         is_axis = any(outer.span is loop.span for outer in position.around)
         if loop.plan or is_axis or not (objection or has_loop(loop.body)):
@@ -345,9 +351,9 @@ class _Planner:
     ) -> Chunks:
         """Adds the serial version, and vectorises the inner loops of each version."""
         vectorised, is_nested = self.inner_loops.vectorised, position.is_nested
-        scan = chunks.chain and self.inner_loops.vectorised_scan(chunks.chain)
+        scan = chunks.scan and self.inner_loops.vectorised_scan(chunks.scan)
         # Inside another loop, even a launch of one chunk would cost too much.
-        needs_serial = (is_nested and not loop.plan) or chunks.hit or chunks.folded
+        needs_serial = (is_nested and not loop.plan) or chunks.hit or chunks.reduced_elements
         serial: Body = ()
         if without_copies:
             serial = (ir.If(op("lt", chunks.low, chunks.high), (without_copies,), (), loop.span),)
@@ -359,7 +365,7 @@ class _Planner:
             opening=vectorised(chunks.opening, is_nested=False),
             body=vectorised(chunks.body, is_nested=False),
             merge=vectorised(chunks.merge, is_nested=False),
-            chain=scan,
+            scan=scan,
             is_nested=is_nested,
             outline=(*chunks.opening, *chunks.body),
         )
@@ -373,7 +379,7 @@ class _Planner:
         is_wished = may_wish and self._decisions.allows(loop.span, "unproved", False)
         if (
             not position.may_parallelise
-            or self._trials == MOST_TRIALS
+            or self._adaptive_choices == MOST_ADAPTIVE_CHOICES
             or any(s.index in self._rng_plans for s in (loop, *inner))
             or any(s.plan for s in (loop, *inner) if s.plan is not LoopKind.REMAINDER)
             or any(isinstance(outer, ir.RecursiveFunction) for outer in position.around)
@@ -395,22 +401,22 @@ class _Planner:
             node.verdict,
             self._dependences,
             partial(self.inner_loops.vectorised, is_nested=True),
-            is_rigid=not regroups,
+            is_bit_stable=not regroups,
             force_parallel=self._force_parallel,
             is_forced=self._force_parallel or scatter != "auto",
-            number=self._trials,
+            number=self._adaptive_choices,
             outermost=(*position.around, loop)[0],
         )
         strategy = strategy_for(context, scatter)
-        self._trials += strategy is not None
+        self._adaptive_choices += strategy is not None
         return strategy
 
     def _scatter_gene(self, loop: ir.For) -> Scatter:
         scatter: Scatter = self._decisions.pick(loop.span, "scatter", "auto", get_args(Scatter))
         return scatter
 
-    def _written(self, strategy: Strategy, serial: ir.For, mark: int | None) -> Stmt:
-        builder = IrBuilder(serial.span, self._dependences.aliasing, mark)
+    def _written(self, strategy: Strategy, serial: ir.For, threaded_bit: int | None) -> Stmt:
+        builder = IrBuilder(serial.span, self._dependences.aliasing, threaded_bit)
         with builder.collecting() as body:
             strategy.write(builder, serial)
         return ir.Block(ir.Label(strategy.name), tuple(body), serial.span)

@@ -1,4 +1,4 @@
-"""Which memory each array or list can lie in, and so which of them can overlap."""
+"""Alias analysis: which memory each array or list can lie in, and so which can overlap."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ Origins = frozenset[Expr]
 # The origin of a pointer that cannot be traced, such as one loaded from memory. It always comes
 # with every other origin, so it overlaps everything and is never private, dead or unshared.
 UNKNOWN = Var("unknown", ScalarType.POINTER, "input")
-# What a recursive call touches. It may overlap anything, yet it alone has no origins: the
-# routine's own statements, which are around the call, name all the memory.
+# What a recursive call accesses. It may overlap anything, yet it alone has no origins: the
+# function's own statements, which are around the call, name all the memory.
 ANYWHERE = Var("anywhere", ScalarType.POINTER, "input")
 _NOTHING: Origins = frozenset()
 _UNTRACED: Origins = frozenset({UNKNOWN})
@@ -50,7 +50,7 @@ class Aliasing:
                 self._origins.setdefault(target, _NOTHING)
                 if isinstance(statement, ir.Assign):
                     copies.append(statement)
-                elif not isinstance(statement, ir.Call):  # whose results the routine assigns
+                elif not isinstance(statement, ir.Call):  # whose results the function assigns
                     self._origins[target] = _UNTRACED
         changed = True
         while changed:
@@ -182,4 +182,4 @@ def memory_accesses_of(statement: ir.Stmt) -> Iterator[MemoryAccess]:
 
 
 def memory_accesses(body: Iterable[ir.Stmt]) -> list[MemoryAccess]:
-    return [touch for statement in walk(body) for touch in memory_accesses_of(statement)]
+    return [access for statement in walk(body) for access in memory_accesses_of(statement)]

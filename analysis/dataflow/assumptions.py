@@ -1,4 +1,4 @@
-"""Facts about a region's inputs that hold for this call, and that each later call must meet."""
+"""Guarded assumptions: facts about this call's inputs, which each later call must meet."""
 
 from __future__ import annotations
 

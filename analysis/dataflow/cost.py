@@ -1,4 +1,4 @@
-"""Estimates of work, natively and in CPython, as polynomials in the loops' lengths."""
+"""Cost model: work, natively and in CPython, as polynomials in the loops' lengths."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES
 from autopar.analysis.ir.traversal import assigned, bodies, expressions
 from autopar.analysis.ir.types import ScalarType
 
-# A loop this short makes poor blocks, so one inside it is preferred.
+# A loop this short makes poor chunks, so one inside it is preferred.
 FEW_ITERATIONS = 7
 
 UNKNOWN_LENGTH = 24

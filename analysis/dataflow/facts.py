@@ -1,4 +1,4 @@
-"""What is known to hold at a point in a program, and proofs of inequalities from it."""
+"""Path conditions: what holds at a point in a program, and proofs of inequalities from it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The least and greatest value that each integer can have, anywhere in a program."""
+"""Interval analysis: the least and greatest value of each integer, anywhere in a program."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the elementary functions whose last bit a program would make a whole unit of."""
+"""Demand analysis for libm: the elementary functions whose last bit can decide a result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which variables may still be read after each loop and each allocation."""
+"""Liveness analysis: which variables may still be read after each loop and each allocation."""
 
 from __future__ import annotations
 

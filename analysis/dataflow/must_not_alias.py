@@ -1,4 +1,4 @@
-"""Which pointer variables can hold the same memory at the same time.
+"""Must-not-alias analysis: which pointer variables never hold the same memory at once.
 
 Buffers that change places in every step may each be either allocation, yet never the same one.
 """
@@ -34,7 +34,7 @@ def always_apart(
                     scope = (*scope, target)
             match s:
                 case ir.Assign(target, value) if target in owners:
-                    sources = set(_choices(value))
+                    sources = set(_alternatives(value))
                     partners = sources.union(*(pair for pair in pairs if pair & sources)) - {target}
                     made = {frozenset((target, partner)) for partner in partners}
                     ever.update(made)
@@ -62,10 +62,10 @@ def always_apart(
     return frozenset(together - ever)
 
 
-def _choices(value: Expr) -> Iterator[Expr]:
+def _alternatives(value: Expr) -> Iterator[Expr]:
     if isinstance(value, ir.Op) and value.name == "select":
         for operand in value.operands[1:]:
-            yield from _choices(operand)
+            yield from _alternatives(operand)
     elif not isinstance(value, ir.Const):
         yield value
 

@@ -1,4 +1,4 @@
-"""Which inputs a region writes, and which of them a replay in CPython must first get back."""
+"""Rollback sets: the inputs that a region writes, and those to restore before a replay."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
     }
     # Past a check that always replays lies code that was never lowered.
     is_partial = any(replays(s) and expressions(s)[:1] == (FALSE,) for s in walk(program.body))
-    # After a stop, blocks that are further on may have drawn numbers that the replay will not.
+    # After a stop, chunks that are further on may have drawn numbers that the replay will not.
     is_partial |= any(isinstance(s, ir.RngOp) for s in walk(program.body))
 
     def noted(given: ir.ScalarInput | ir.ArrayInput) -> ir.ScalarInput | ir.ArrayInput:
@@ -44,8 +44,8 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
 
 
 def replays(statement: ir.Stmt) -> bool:
-    is_routine = isinstance(statement, ir.RecursiveFunction)  # which may run out of stack
-    return is_routine or (isinstance(statement, ir.Check) and statement.replays)
+    is_recursive = isinstance(statement, ir.RecursiveFunction)  # which may run out of stack
+    return is_recursive or (isinstance(statement, ir.Check) and statement.replays)
 
 
 def inputs_to_save(program: ir.Program, may_stop: Callable[[ir.Stmt], bool]) -> list[ir.ArrayInput]:
@@ -55,7 +55,7 @@ def inputs_to_save(program: ir.Program, may_stop: Callable[[ir.Stmt], bool]) -> 
     def visit(body: ir.Body, written: frozenset[ir.Expr]) -> None:
         for statement in body:
             inside = frozenset(
-                touch.owner for touch in memory_accesses([statement]) if touch.writes
+                access.owner for access in memory_accesses([statement]) if access.writes
             )
             if isinstance(statement, ir.If | ir.Block):
                 for inner in bodies(statement):

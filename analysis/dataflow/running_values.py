@@ -1,4 +1,4 @@
-"""Finds the uses of a running float that would turn a change in its last bit into a large one."""
+"""Sensitivity analysis: uses of a running float that magnify a change in its last bit."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How values flow through a loop's body, by data and by control."""
+"""Taint analysis: how values flow through a loop's body, by data and by control."""
 
 from __future__ import annotations
 

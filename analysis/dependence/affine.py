@@ -1,4 +1,4 @@
-"""Answers questions about affine accesses with ISL, the integer set library."""
+"""Polyhedral dependence testing: queries about affine accesses, answered by ISL."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ _LIMIT = 1 << 48
 
 @dataclass(frozen=True)
 class LoopAccess:
-    """A touch inside a loop, with the inner loops and conditions around it."""
+    """An access inside a loop, with the inner loops and conditions around it."""
 
-    touch: MemoryAccess
+    reference: MemoryAccess
     loops: tuple[ir.For, ...]
     conditions: tuple[Expr, ...]
     is_certain: bool  # nothing else decides whether it happens
@@ -217,13 +217,16 @@ class AffineQuery:
 
         If `is_ordered`, only an earlier iteration's `first` and a later one's `second` count.
         """
-        assert first.touch.array
+        assert first.reference.array
         a, in_first, _ = self._instances(first, "a")
         b, in_second, _ = self._instances(second, "b")
         both, names = in_first + in_second, [*a.values(), *b.values()]
         meeting, violations = ["a0 < b0" if is_ordered else "a0 != b0"], []
         for x, y, length in zip(
-            first.touch.indices, second.touch.indices, first.touch.array.shape, strict=True
+            first.reference.indices,
+            second.reference.indices,
+            first.reference.array.shape,
+            strict=True,
         ):
             both += self._at_least_zero([x, minus(length, plus(x, 1))], a)[0]
             both += self._at_least_zero([y, minus(length, plus(y, 1))], b)[0]
@@ -284,12 +287,12 @@ class AffineQuery:
         described = []
         for access in accesses:
             names, constraints, is_exact = self._instances(access, "a")
-            assert access.touch.array
+            assert access.reference.array
             for axis, (index, length) in enumerate(
-                zip(access.touch.indices, access.touch.array.shape, strict=True)
+                zip(access.reference.indices, access.reference.array.shape, strict=True)
             ):
                 constraints += self._at_least_zero(
-                    [minus(length, plus(index, 1))] * (not access.touch.writes), names
+                    [minus(length, plus(index, 1))] * (not access.reference.writes), names
                 )[0]
                 try:
                     constraints.append(f"e{axis} = {self._text(index, names)}")
@@ -297,8 +300,8 @@ class AffineQuery:
                     constraints.append(f"0 <= e{axis} < {self._text(length, names)}")
                     is_exact = False
             described.append((list(names.values()), constraints, is_exact))
-        elements = [f"e{axis}" for axis in range(len(accesses[0].touch.indices))]
-        running = self._instances(LoopAccess(accesses[0].touch, (), (), True), "a")[1]
+        elements = [f"e{axis}" for axis in range(len(accesses[0].reference.indices))]
+        running = self._instances(LoopAccess(accesses[0].reference, (), (), True), "a")[1]
         with _session():
             written = self._set([], ["0 = 1"], ["a0", *elements])
             at_any_time = self._set([], ["0 = 1"], ["a0", *elements])
@@ -309,12 +312,12 @@ class AffineQuery:
                 ):
                     if at != stage:
                         continue
-                    touched = self._set(indices[1:], constraints, ["a0", *elements])
-                    if not access.touch.writes and not touched.is_subset(written):
+                    accessed = self._set(indices[1:], constraints, ["a0", *elements])
+                    if not access.reference.writes and not accessed.is_subset(written):
                         return False
-                    if access.touch.writes:
-                        fresh = fresh.union(touched) if is_exact else fresh
-                        at_any_time = at_any_time.union(touched)
+                    if access.reference.writes:
+                        fresh = fresh.union(accessed) if is_exact else fresh
+                        at_any_time = at_any_time.union(accessed)
                 written = fresh
             # What any iteration may write, every iteration surely does, and so the last one does.
             ever = at_any_time.eliminate(islpy.dim_type.set, 0, 1)

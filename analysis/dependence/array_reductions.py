@@ -1,4 +1,4 @@
-"""Finds the arrays that a loop only accumulates into, as a column sum or a histogram does."""
+"""Array reduction recognition: arrays that a loop only accumulates into, as in a histogram."""
 
 from __future__ import annotations
 
@@ -38,11 +38,17 @@ def verdict_with_array_reductions(
 ) -> tuple[Verdict, list[ArrayReduction]]:
     """The verdict, given a private copy of each array listed. None is listed unless that helps."""
     verdict = dependences.verdict(loop)
-    folds = _folds_in(loop, dependences) if verdict.conflict and not open_exits(loop.body) else []
-    if folds:
-        otherwise = dependences.verdict(without_stores(loop, {fold.array for fold in folds}))
+    array_reductions = (
+        _array_reductions_in(loop, dependences)
+        if verdict.conflict and not open_exits(loop.body)
+        else []
+    )
+    if array_reductions:
+        otherwise = dependences.verdict(
+            without_stores(loop, {reduction.array for reduction in array_reductions})
+        )
         if not otherwise.conflict and not otherwise.scans:
-            return otherwise, folds
+            return otherwise, array_reductions
     return verdict, []
 
 
@@ -58,12 +64,12 @@ def without_stores(loop: ir.For, arrays: Collection[ir.Array]) -> ir.For:
 
 
 def rivals_of(array: ir.Array, every: list[MemoryAccess], aliasing: Aliasing) -> list[MemoryAccess]:
-    """The touches that may reach the array's elements."""
+    """The accesses that may reach the array's elements."""
     return [
-        touch
-        for touch in every
-        if aliasing.may_overlap(touch.owner, array.owner)
-        and not (touch.array and touch.array != array and are_interleaved(touch.array, array))
+        access
+        for access in every
+        if aliasing.may_overlap(access.owner, array.owner)
+        and not (access.array and access.array != array and are_interleaved(access.array, array))
     ]
 
 
@@ -73,7 +79,7 @@ def from_memory(body: Body) -> set[Var]:
     return TaintFlow(body).influenced(s.target for s in loads if isinstance(s, Assign))
 
 
-def fold_operation(array: ir.Array, body: Body) -> str | None:
+def reduction_operation(array: ir.Array, body: Body) -> str | None:
     """The operation with which the statements accumulate into the array, if that is all they do."""
     matcher = _UpdateMatcher(array)
     try:
@@ -83,19 +89,19 @@ def fold_operation(array: ir.Array, body: Body) -> str | None:
     return matcher.operations.pop() if len(matcher.operations) == 1 else None
 
 
-def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayReduction]:
+def _array_reductions_in(loop: ir.For, dependences: Dependences) -> list[ArrayReduction]:
     every, varying = memory_accesses(loop.body), assigned([loop])
-    folds = []
-    for array in dict.fromkeys(touch.array for touch in every if touch.writes):
+    array_reductions = []
+    for array in dict.fromkeys(access.array for access in every if access.writes):
         if array is None or any(part.variables & varying for part in array.parts):
             continue
         rivals = rivals_of(array, every, dependences.aliasing)
-        if any(touch.array != array for touch in rivals) or _follows_the_loop(
+        if any(access.array != array for access in rivals) or _follows_the_loop(
             rivals, loop.index, varying
         ):
             continue
         if _only_marks(loop, rivals, varying):
-            folds.append(ArrayReduction(array, MARK, {}))
+            array_reductions.append(ArrayReduction(array, MARK, {}))
             continue
         matcher = _UpdateMatcher(array)
         try:
@@ -112,12 +118,12 @@ def _folds_in(loop: ir.For, dependences: Dependences) -> list[ArrayReduction]:
                 for axis, index in enumerate(rivals[0].indices)
                 if not index.variables & varying and all(t.indices[axis] == index for t in rivals)
             }
-            folds.append(
+            array_reductions.append(
                 ArrayReduction(
                     array, operations.pop(), fixed, matcher.overflow, matcher.is_stepwise
                 )
             )
-    return folds
+    return array_reductions
 
 
 def _follows_the_loop(uses: list[MemoryAccess], counter: Var, varying: set[Var]) -> bool:

@@ -1,7 +1,7 @@
-"""Reads a serial loop's body as sweeps along one axis, each of which reaches only a little way.
+"""Dependence distances: reads a serial loop's body as stencil sweeps along one axis.
 
 Time steps over a grid have this form, and so do the rows of a dynamic program. Every iteration of
-a sweep has a *position* on the axis, and touches what the loop writes only at fixed distances from
+a sweep has a *position* on the axis, and accesses what the loop writes only at fixed distances from
 there. A later sweep may therefore follow an earlier one closely, instead of waiting for its end.
 """
 
@@ -27,8 +27,8 @@ class SkewedLoop:
     body: Body
     loop: ir.For | None = None  # the body's one loop, if that moves along the axis
     base: Expr = ZERO  # the position, less the loop's index if there is one
-    # For each group of arrays: the distances from the position at which it is touched, and written.
-    touched: dict[int, set[int]] = field(default_factory=dict)
+    # For each group of arrays: the distances from the position of its accesses, and of its writes.
+    accessed: dict[int, set[int]] = field(default_factory=dict)
     written: dict[int, set[int]] = field(default_factory=dict)
     delay: int = 0  # how far it must trail the first sweep of its step
     advance: int = 0  # the same, if they all went the other way
@@ -38,7 +38,7 @@ class SkewedLoop:
 class SkewedBody:
     parts: list[
         Stmt | SkewedLoop
-    ]  # the statements outside the sweeps touch nothing that is written
+    ]  # the statements outside the sweeps access nothing that is written
     axes: list[tuple[ir.Array, int]]  # an array of each group, and the axis that is swept
     first: Expr  # about the least position
     lag: int  # how far each step must trail the one before it
@@ -50,7 +50,7 @@ class SkewedBody:
 
     @property
     def are_positions_independent(self) -> bool:
-        return all(d == {0} for sweep in self.sweeps for d in sweep.touched.values())
+        return all(d == {0} for sweep in self.sweeps for d in sweep.accessed.values())
 
 
 class _NoDistance(Exception):
@@ -94,18 +94,18 @@ def _trailing(sweeps: Sequence[SkewedLoop], direction: int) -> tuple[list[int], 
 
 def _reaches(earlier: SkewedLoop, later: SkewedLoop, direction: int) -> Iterator[int]:
     """How far beyond its own position the later sweep may need the earlier one to have got."""
-    for mine, theirs in ((earlier.written, later.touched), (earlier.touched, later.written)):
+    for mine, theirs in ((earlier.written, later.accessed), (earlier.accessed, later.written)):
         for group in mine.keys() & theirs.keys():
             yield from (direction * (far - near) for far in theirs[group] for near in mine[group])
 
 
 def _parts(loop: ir.For, dependences: Dependences) -> list[Stmt | SkewedLoop]:
     """Statements with no loop that pass values from memory to one another make up one sweep."""
-    written = {touch.owner for touch in memory_accesses(loop.body) if touch.writes}
+    written = {access.owner for access in memory_accesses(loop.body) if access.writes}
     parts: list[Stmt | SkewedLoop] = []
     pending: list[Stmt] = []
     for position, statement in enumerate(loop.body):
-        owners = {touch.owner for touch in memory_accesses([statement])}
+        owners = {access.owner for access in memory_accesses([statement])}
         is_hot = any(
             dependences.aliasing.origins(x) & dependences.aliasing.origins(y)
             for x in owners
@@ -143,10 +143,10 @@ def _groups(
     """The uses of each set of arrays that may be the same memory, and of which some are written."""
     aliasing = dependences.aliasing
     rest = [
-        (sweep, touch)
+        (sweep, access)
         for sweep in sweeps
-        for touch in memory_accesses(sweep.body)
-        if not aliasing.origins(touch.owner) <= assigned(sweep.body)
+        for access in memory_accesses(sweep.body)
+        if not aliasing.origins(access.owner) <= assigned(sweep.body)
     ]
     while seed := next((use for use in rest if use[1].writes), None):
         owners, size = {seed[1].owner}, 0
@@ -158,7 +158,9 @@ def _groups(
             }
         group = [use for use in rest if use[1].owner in owners]
         rest = [use for use in rest if use[1].owner not in owners]
-        _require_same_layout({touch.array for _, touch in group if touch.array}, loop, dependences)
+        _require_same_layout(
+            {access.array for _, access in group if access.array}, loop, dependences
+        )
         if not (_is_new_each_step(group, loop) and _has_no_order(group[0][0], dependences)):
             yield group
 
@@ -171,12 +173,12 @@ def _has_no_order(sweep: SkewedLoop, dependences: Dependences) -> bool:
 def _is_new_each_step(group: list[tuple[SkewedLoop, MemoryAccess]], loop: ir.For) -> bool:
     """Whether one sweep alone uses it, in a slice for each step, and so waits for nothing."""
     varying = assigned([loop])
-    if len({sweep for sweep, _ in group}) > 1 or len({touch.array for _, touch in group}) > 1:
+    if len({sweep for sweep, _ in group}) > 1 or len({access.array for _, access in group}) > 1:
         return False
     return any(
         len(set(indices)) == 1
         and [a for a, _ in linear_terms(indices[0])[0] if a.variables & varying] == [loop.index]
-        for indices in zip(*(touch.indices for _, touch in group), strict=True)
+        for indices in zip(*(access.indices for _, access in group), strict=True)
     )
 
 
@@ -242,7 +244,7 @@ def _place(
             sweep.base = minus(minus(uses[0][2], offsets.get(uses[0][0], ZERO)), moving)
         if sweep.base.variables & assigned(sweep.body):
             raise _NoDistance
-        for group, touch, index in uses:
+        for group, access, index in uses:
             offset = minus(minus(index, moving), sweep.base)
             distance = minus(offset, offsets.setdefault(group, offset))
             if (
@@ -251,8 +253,8 @@ def _place(
                 or abs(distance.value) > _FARTHEST
             ):
                 raise _NoDistance
-            sweep.touched.setdefault(group, set()).add(distance.value)
-            if touch.writes:
+            sweep.accessed.setdefault(group, set()).add(distance.value)
+            if access.writes:
                 sweep.written.setdefault(group, set()).add(distance.value)
     arrays = [group[0][1].array for group in groups]
     return [(a, axis) for a, axis in zip(arrays, axes, strict=True) if a], minus(0, offsets[0])
@@ -264,10 +266,10 @@ def _axis_of(group: list[tuple[SkewedLoop, MemoryAccess]]) -> int:
     def depth(use: tuple[SkewedLoop, MemoryAccess]) -> int:
         return sum(isinstance(s, ir.For) for s in walk(use[0].body))
 
-    sweep, touch = max(group, key=depth)
+    sweep, access = max(group, key=depth)
     outer = sweep.body[0]
     counter: Var | None = outer.index if isinstance(outer, ir.For) else None
-    for axis, index in enumerate(touch.indices):
+    for axis, index in enumerate(access.indices):
         if counter in index.variables:
             return axis
     raise _NoDistance

@@ -1,4 +1,4 @@
-"""Finds the loops whose iterations depend on one another only where the data says so."""
+"""Indirect loops: those whose iterations depend on one another only where the data says so."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class IndirectLoop:
 
     @property
     def accesses(self) -> Work:
-        statements = {touch.statement for touch in self.uses}
+        statements = {access.statement for access in self.uses}
         return count_of([self.loop], statements.__contains__)
 
 
@@ -56,18 +56,18 @@ def indirect_loop_of(
     loaded = computed_from(loop.body, is_load, ())
     moving = computed_from(loop.body, lambda _: False, [loop.index])
     writes = (t for t in every if t.writes and not aliasing.origins(t.owner) <= varying)
-    written = tuple(dict.fromkeys(touch.array for touch in writes if touch.array))
+    written = tuple(dict.fromkeys(access.array for access in writes if access.array))
     arrays, uses = [], []
     for array in written:
         if any(part.variables & varying for part in array.parts):
             return None
         rivals = [t for t in rivals_of(array, every, aliasing) if t.array or t.writes]
-        is_indirect = any(index.variables & loaded for touch in rivals for index in touch.indices)
+        is_indirect = any(index.variables & loaded for access in rivals for index in access.indices)
         if not (is_indirect or (is_wide and _is_unproved(loop, array, written, dependences))):
             continue
-        stores = (touch for touch in rivals if touch.writes)
-        if any(touch.array != array for touch in rivals) or not all(
-            any(index.variables & moving for index in touch.indices) for touch in stores
+        stores = (access for access in rivals if access.writes)
+        if any(access.array != array for access in rivals) or not all(
+            any(index.variables & moving for index in access.indices) for access in stores
         ):
             return None
         arrays.append(array)

@@ -1,4 +1,4 @@
-"""Slices out of a loop the code that tells which elements each iteration may touch.
+"""Inspector slicing: the part of a loop that tells which elements each iteration may access.
 
 The slice runs before the loop, so it knows nothing that the loop writes. Where a branch or an inner
 loop hangs on such a value, it takes every path. It drops the loop's checks, so whoever runs it must
@@ -39,14 +39,14 @@ class Inspection:
     axes: dict[ir.Array, tuple[int, ...]]
 
 
-def inspection_of(tangle: IndirectLoop, dependences: Dependences) -> Inspection | None:
+def inspection_of(indirect: IndirectLoop, dependences: Dependences) -> Inspection | None:
     """None if the indices themselves hang on what the loop writes."""
-    loop, flow = tangle.loop, TaintFlow(tangle.loop.body)
+    loop, flow = indirect.loop, TaintFlow(indirect.loop.body)
     unknown = _unknown(loop, flow, dependences)
     moving = computed_from(loop.body, is_load, [loop.index])
     axes = {}
-    for array in tangle.arrays:
-        columns = zip(*(t.indices for t in tangle.uses if t.array == array), strict=True)
+    for array in indirect.arrays:
+        columns = zip(*(t.indices for t in indirect.uses if t.array == array), strict=True)
         # An axis that some access just runs along, as over a row, would tell little apart.
         axes[array] = tuple(
             axis
@@ -55,7 +55,7 @@ def inspection_of(tangle: IndirectLoop, dependences: Dependences) -> Inspection 
         )
         if not axes[array]:
             return None
-    slicer = _Slicer(flow, unknown, {touch.statement: touch for touch in tangle.uses}, axes)
+    slicer = _Slicer(flow, unknown, {access.statement: access for access in indirect.uses}, axes)
     body = tuple(slicer.body(loop.body))
     # A check may be all that keeps a `while` loop from running for ever.
     keeps_checks = any(isinstance(s, ir.While) for s in walk(body))
@@ -66,15 +66,15 @@ def inspection_of(tangle: IndirectLoop, dependences: Dependences) -> Inspection 
 def _unknown(loop: ir.For, flow: TaintFlow, dependences: Dependences) -> set[Var]:
     aliasing, varying = dependences.aliasing, assigned([loop])
     every = memory_accesses(loop.body)
-    written = {touch.owner for touch in every if touch.writes}
+    written = {access.owner for access in every if access.writes}
     unknown, size = set(dependences.carried(loop)), -1
-    for touch in every:
+    for access in every:
         if (
-            touch.array is None
-            or any(part.variables & varying for part in touch.array.parts)
-            or any(aliasing.may_overlap(owner, touch.owner) for owner in written)
+            access.array is None
+            or any(part.variables & varying for part in access.array.parts)
+            or any(aliasing.may_overlap(owner, access.owner) for owner in written)
         ):
-            unknown.update(targets(touch.statement))
+            unknown.update(targets(access.statement))
     while size != (size := len(unknown)):
         for s, control in flow.control.items():
             if isinstance(s, ir.Allocate) or unknown & reads(s):
@@ -102,9 +102,9 @@ class _Slicer:
     def body(self, body: Body) -> Iterator[Stmt]:
         for s in body:
             is_known = not self.unknown & reads(s)
-            if (touch := self.uses.get(s)) and touch.array:
-                key = tuple(touch.indices[axis] for axis in self.axes[touch.array])
-                yield ir.Store(touch.array, key, TRUE if touch.writes else FALSE, s.span)
+            if (access := self.uses.get(s)) and access.array:
+                key = tuple(access.indices[axis] for axis in self.axes[access.array])
+                yield ir.Store(access.array, key, TRUE if access.writes else FALSE, s.span)
             elif isinstance(s, Assign):
                 if s.target not in self.unknown:
                     yield s
@@ -127,7 +127,7 @@ def _staying_in(labels: set[ir.Label]) -> Callable[[Stmt], Body]:
 
 
 def _run_once(statement: Stmt) -> Body:
-    """A loop whose passes all touch the same elements says no more than one of them does."""
+    """A loop whose passes all access the same elements says no more than one of them does."""
     if (
         isinstance(statement, ir.For)
         and statement.index not in used(statement.body)

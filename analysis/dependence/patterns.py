@@ -68,9 +68,9 @@ def _neighbourhood(loop: ir.For) -> Pattern | None:
     seen: dict[tuple[ir.Array, int], set[ir.Expr]] = {}
     is_window = False
     for access in accesses_in(loop.body):
-        array = access.touch.array
+        array = access.reference.array
         for axis, index in enumerate(
-            access.touch.indices if array and not access.touch.writes else ()
+            access.reference.indices if array and not access.reference.writes else ()
         ):
             is_affine = not any(
                 isinstance(p, ir.Op) and p.name == "mul" for p in subexpressions(index)

@@ -1,4 +1,4 @@
-"""Foresees which scattered elements a later iteration of a loop will probably touch.
+"""Address slicing for software prefetch: the scattered elements that later iterations need.
 
 It is a guess for the cache's sake: it takes every branch, and only the start of an inner loop.
 """
@@ -72,15 +72,15 @@ class PrefetchPlan:
         return [variable for variable in self.loads if variable in needed]
 
 
-def foresight_of(loop: ir.For, aliasing: Aliasing) -> PrefetchPlan | None:
+def prefetch_plan_of(loop: ir.For, aliasing: Aliasing) -> PrefetchPlan | None:
     first = next((k for k, s in enumerate(loop.body) if _reads_along(s, loop)), None)
     if first is None or sum(1 for _ in walk(loop.body)) > _MOST_STATEMENTS:
         return None
-    seer = _AddressSlicer(loop, _readable(loop, first, aliasing))
-    seer.visit(loop.body, in_a_run=False)
-    in_order = seer.row_pointers()
-    places = [p for p in seer.places.values() if not seer.roots_of(p.offset) <= in_order]
-    loads = {variable: load for load, variable in seer.loads.items()}
+    slicer = _AddressSlicer(loop, _readable(loop, first, aliasing))
+    slicer.visit(loop.body, in_a_run=False)
+    in_order = slicer.row_pointers()
+    places = [p for p in slicer.places.values() if not slicer.roots_of(p.offset) <= in_order]
+    loads = {variable: load for load, variable in slicer.loads.items()}
     return PrefetchPlan(first + 1, loads, places[:_MOST_PLACES]) if places else None
 
 
@@ -96,12 +96,12 @@ def _reads_along(statement: Stmt, loop: ir.For) -> bool:
 def _readable(loop: ir.For, first: int, aliasing: Aliasing) -> set[ir.Array]:
     """A view may rest on a check that has not run, so only inputs are safe before their use."""
     every = memory_accesses(loop.body)
-    written = {touch.owner for touch in every if touch.writes}
+    written = {access.owner for access in every if access.writes}
     inputs = {(g.array.data, g.array.kind, g.array.shape) for g in aliasing.inputs}
-    used = {touch.array for s in loop.body[: first + 1] for touch in memory_accesses_of(s)}
+    used = {access.array for s in loop.body[: first + 1] for access in memory_accesses_of(s)}
     return {
         array
-        for array in {touch.array for touch in every}
+        for array in {access.array for access in every}
         if array is not None
         and array.kind.is_integer
         and (
@@ -182,10 +182,10 @@ class _AddressSlicer:
 
     def _access(self, statement: Stmt, in_a_run: bool) -> Load | None:
         """Notes the element if it is a scattered one."""
-        touch = next(memory_accesses_of(statement), None)
-        if not (touch and touch.array and isinstance(statement, Assign | ir.Store)):
+        access = next(memory_accesses_of(statement), None)
+        if not (access and access.array and isinstance(statement, Assign | ir.Store)):
             return None
-        array, found = touch.array, [self._value(index) for index in touch.indices]
+        array, found = access.array, [self._value(index) for index in access.indices]
         indices = tuple(index for index in found if index is not None)
         if len(indices) < len(found) or any(p.variables & self._varying for p in array.parts):
             return None
@@ -215,7 +215,7 @@ class _AddressSlicer:
         return found
 
     def row_pointers(self) -> set[Var]:
-        """Where one row ends the next begins, and the processor foresees that by itself."""
+        """Where one row ends the next begins, and the processor predicts that by itself."""
         roots = [(load, v) for load, v in self.loads.items() if self.depths.get(v) == 1]
         return {
             variable

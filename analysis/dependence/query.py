@@ -1,4 +1,4 @@
-"""The dependence query: whether the iterations of a loop may run at once, and on what terms."""
+"""The dependence query: whether a loop's iterations may run at once, and under what guard."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def accesses_in(
 ) -> Iterator[LoopAccess]:
     for s in body:
         yield from (
-            LoopAccess(touch, loops, conditions, is_certain) for touch in memory_accesses_of(s)
+            LoopAccess(access, loops, conditions, is_certain) for access in memory_accesses_of(s)
         )
         if isinstance(s, ir.If):
             yield from accesses_in(s.then, loops, (*conditions, s.condition), is_certain)
@@ -227,9 +227,9 @@ class Dependences:
             (stage, access)
             for stage, statement in enumerate(body)
             for access in accesses_in((statement,))
-            if not self.aliasing.origins(access.touch.owner) <= varying
+            if not self.aliasing.origins(access.reference.owner) <= varying
         ]
-        writes = [access for _, access in shared if access.touch.writes]
+        writes = [access for _, access in shared if access.reference.writes]
         if verdict.is_search and writes:
             leaves = next(
                 s
@@ -237,74 +237,77 @@ class Dependences:
                 if isinstance(s, ir.Exit) and s.label in open_exits(loop.body)
             )
             reason = Code.EARLY_EXIT("it may end early, so a later iteration must not write ahead")
-            raise _Serial(reason, leaves.span, writes[0].touch.statement.span)
-        question, guards, settled = AffineQuery(loop, varying, self.intervals), [], set()
+            raise _Serial(reason, leaves.span, writes[0].reference.statement.span)
+        query, guards, settled = AffineQuery(loop, varying, self.intervals), [], set()
         for write in writes:
             rivals = [
                 (at, a)
                 for at, a in shared
-                if self.aliasing.may_overlap(write.touch.owner, a.touch.owner)
+                if self.aliasing.may_overlap(write.reference.owner, a.reference.owner)
             ]
-            array = write.touch.array
+            array = write.reference.array
             if array is None:
                 self._append(
-                    write.touch, [a.touch for _, a in rivals], loop.index, varying, verdict
+                    write.reference, [a.reference for _, a in rivals], loop.index, varying, verdict
                 )
                 continue
             for _, other in rivals:
                 pair = frozenset(
-                    (a.touch.array, a.touch.indices, a.loops, a.conditions) for a in (write, other)
+                    (a.reference.array, a.reference.indices, a.loops, a.conditions)
+                    for a in (write, other)
                 )
-                if pair in settled or (other.touch.array is None and not other.touch.writes):
+                if pair in settled or (
+                    other.reference.array is None and not other.reference.writes
+                ):
                     continue
                 settled.add(pair)
-                if array in verdict.private and other.touch.array == array:
+                if array in verdict.private and other.reference.array == array:
                     continue
-                guard = self._independence(question, loop, varying, write, other)
-                if guard == FALSE and other.touch.array == array:
-                    same = [(at, a) for at, a in rivals if a.touch.array == array]
+                guard = self._independence(query, loop, varying, write, other)
+                if guard == FALSE and other.reference.array == array:
+                    same = [(at, a) for at, a in rivals if a.reference.array == array]
                     if len(same) == 1 and _has_own_place(write, body, flow, verdict):
                         continue
-                    if self._is_scratch(question, varying, array, same):
+                    if self._is_scratch(query, varying, array, same):
                         verdict.private.append(array)
                         continue
                 if guard == FALSE:
-                    raise _clash(write.touch, other.touch)
+                    raise _clash(write.reference, other.reference)
                 guards.append(guard)
         verdict.guard = all_of(guards)
 
     def _append(
         self,
-        touch: MemoryAccess,
+        access: MemoryAccess,
         rivals: Sequence[MemoryAccess],
         counter: Var,
         varying: set[Var],
         verdict: Verdict,
     ) -> None:
-        if isinstance(touch.statement, ir.RngOp):
-            if _has_own_generator(touch.statement, rivals, counter, varying):
+        if isinstance(access.statement, ir.RngOp):
+            if _has_own_generator(access.statement, rivals, counter, varying):
                 return
-            raise _Serial(NEEDS_STATE, touch.statement.span, touch.statement.span)
+            raise _Serial(NEEDS_STATE, access.statement.span, access.statement.span)
         for other in rivals:
-            is_append = isinstance(other.statement, ir.Append) and other.owner == touch.owner
-            if not is_append or touch.owner.variables & varying:
+            is_append = isinstance(other.statement, ir.Append) and other.owner == access.owner
+            if not is_append or access.owner.variables & varying:
                 raise _Serial(
                     Code.CHANGING_LIST("it uses a list that other iterations lengthen or shorten"),
-                    touch.statement.span,
+                    access.statement.span,
                     other.statement.span,
                 )
-        if touch.owner not in verdict.appended:
-            verdict.appended.append(touch.owner)
+        if access.owner not in verdict.appended:
+            verdict.appended.append(access.owner)
 
     def _independence(
         self,
-        question: AffineQuery,
+        query: AffineQuery,
         loop: ir.For,
         varying: set[Var],
         first: LoopAccess,
         second: LoopAccess,
     ) -> Expr:
-        one, other = first.touch.array, second.touch.array
+        one, other = first.reference.array, second.reference.array
         if (
             one is None
             or other is None
@@ -315,27 +318,27 @@ class Dependences:
             if are_interleaved(one, other):
                 return TRUE
             return FALSE if one.data == other.data else disjoint(one, other)
-        pairs = list(zip(first.touch.indices, second.touch.indices, strict=True))
+        pairs = list(zip(first.reference.indices, second.reference.indices, strict=True))
         if any(x == y and _moves_with(x, loop.index, varying) for x, y in pairs):
             return TRUE
         try:
-            return question.independence(first, second)
+            return query.independence(first, second)
         except TooHard:
             return FALSE
 
     def _is_scratch(
         self,
-        question: AffineQuery,
+        query: AffineQuery,
         varying: set[Var],
         array: ir.Array,
         same: Sequence[tuple[int, LoopAccess]],
     ) -> bool:
         if any(part.variables & varying for part in array.parts) or all(
-            a.touch.writes for _, a in same
+            a.reference.writes for _, a in same
         ):
             return False
         try:
-            return question.is_overwritten([a for _, a in same], [stage for stage, _ in same])
+            return query.is_overwritten([a for _, a in same], [stage for stage, _ in same])
         except TooHard:
             return False
 
@@ -348,7 +351,7 @@ class Dependences:
         written: list[MemoryAccess] = []
         for statement in body:
             inside = memory_accesses([statement])
-            written += [touch for touch in inside if touch.writes]
+            written += [access for access in inside if access.writes]
             for read in (t for t in inside if t.statement in needed):
                 for write in written:
                     if self.aliasing.may_overlap(write.owner, read.owner):
@@ -419,7 +422,7 @@ def _has_own_generator(
     """Whether each iteration draws from its own row of a table of generators."""
     match draw.state:
         case ir.Op("offset", _, (table, place)) if not table.variables & varying:
-            states = {getattr(touch.statement, "state", None) for touch in rivals}
+            states = {getattr(access.statement, "state", None) for access in rivals}
             return states == {draw.state} and _moves_with(place, counter, varying)
     return False
 
@@ -431,14 +434,14 @@ def _has_own_place(write: LoopAccess, body: Body, flow: TaintFlow, verdict: Verd
         steps = [s.value for holder in scan.holders for s in flow.assignments[holder]]
         if (
             scan.operation != "add"
-            or scan.form != "fold"
+            or scan.form != "associative"
             or write.loops
             or not all(map(_never_falls, steps))
         ):
             continue
         known: dict[Var, Expr] = {}
         start = _follow(body, write, cell, known)
-        for index in write.touch.indices:
+        for index in write.reference.indices:
             ahead = minus(substitute(index, known), start) if start else None
             risen = minus(_resolved(known[cell], write.conditions), start) if start else None
             if isinstance(ahead, ir.Const) and isinstance(risen, ir.Const) and risen.value > 0:

@@ -1,8 +1,8 @@
-"""Classifies the scalars that a loop carries from one iteration to the next.
+"""Reduction and scan recognition: classifies the scalars that a loop carries.
 
 The variables through which a cell's value passes are its *holders*. If every assignment to a
 holder has one of a few forms, the cell's final value can be put together from those of separate
-blocks of iterations, whatever path each iteration takes. That makes it a reduction or, if anything
+chunks of iterations, whatever path each iteration takes. That makes it a reduction or, if anything
 else looks at its running value, a scan.
 """
 
@@ -43,14 +43,14 @@ class Test:
 @dataclass(frozen=True)
 class Recurrence:
     """
-    fold: one associative `operation`.
+    associative: one `operation`.
     pick: the first cell keeps the best candidate by `test`; the others keep what came with it.
     last: whatever was assigned last.
     linear: the cells are sums of multiples of one another or, where `operation` is "min" or
     "max", extremes of one another plus offsets.
     """
 
-    form: Literal["fold", "pick", "last", "linear"]
+    form: Literal["associative", "pick", "last", "linear"]
     cells: tuple[Var, ...]
     holders: frozenset[Var]  # for a pick, those of its first cell
     operation: str = ""
@@ -127,21 +127,21 @@ class _RecurrenceMatcher:
         )
         return expr.operands[1:] if is_choice and isinstance(expr, Op) else ()
 
-    def fold_operations(self, expr: Expr) -> set[str]:
+    def reduction_operations(self, expr: Expr) -> set[str]:
         if self.is_holder(expr):
             return set()
-        if choices := self.free_choice(expr):
-            return self.fold_operations(choices[0]) | self.fold_operations(choices[1])
+        if decisions := self.free_choice(expr):
+            return self.reduction_operations(decisions[0]) | self.reduction_operations(decisions[1])
         if isinstance(expr, Affine):
             held = [term for term in expr.terms if not self.is_free(term[0])]
             if len(held) == 1 and held[0][1] == 1:
-                return {"add"} | self.fold_operations(held[0][0])
+                return {"add"} | self.reduction_operations(held[0][0])
         elif isinstance(expr, Op) and len(expr.operands) == 2:
             name, (first, second) = _INVERSES.get(expr.name, expr.name), expr.operands
             if TABLE[name].identity and self.is_free(second):
-                return {name} | self.fold_operations(first)
+                return {name} | self.reduction_operations(first)
             if TABLE[expr.name].identity and self.is_free(first):
-                return {name} | self.fold_operations(second)
+                return {name} | self.reduction_operations(second)
         raise _Mismatch
 
     def check_last(self, expr: Expr) -> None:
@@ -179,8 +179,8 @@ class _RecurrenceMatcher:
                 for taken, (new, old) in ((condition, arms), (negate(condition), arms[::-1])):
                     if taken in picks and self.is_free(new):
                         return taken, shape(old)
-            if choices := self.free_choice(expr):
-                return children(expr)[0], shape(choices[0]), shape(choices[1])
+            if decisions := self.free_choice(expr):
+                return children(expr)[0], shape(decisions[0]), shape(decisions[1])
             if tests is None:
                 raise _Mismatch
             taken, test, _, best = self.pick_of(expr)
@@ -201,8 +201,8 @@ class _RecurrenceMatcher:
         if self.is_holder(expr) or self.is_free(expr):
             return set()
         found: set[str] = set()
-        if choices := self.free_choice(expr):
-            parts = choices
+        if decisions := self.free_choice(expr):
+            parts = decisions
         elif extreme := extreme_of(expr):
             found, parts = {extreme[0]}, extreme[1:]
         elif isinstance(expr, Affine):
@@ -251,12 +251,14 @@ def _simple(flow: TaintFlow, cell: Var, others: Sequence[Var], exact: bool) -> R
     matcher = _RecurrenceMatcher(flow, [cell])
     holders = frozenset(matcher.holders)
     with suppress(_Mismatch):
-        operations = set().union(*(matcher.fold_operations(s.value) for s in matcher.assignments()))
+        operations = set().union(
+            *(matcher.reduction_operations(s.value) for s in matcher.assignments())
+        )
         rounds = cell.kind.is_inexact and operations & {"add", "mul"}
         if len(operations) == 1 and not (exact and rounds):
             checks = overflow_checks(flow, holders)
             return Recurrence(
-                "fold", (cell,), holders, operations.pop(), overflow=next(iter(checks), None)
+                "associative", (cell,), holders, operations.pop(), overflow=next(iter(checks), None)
             )
     with suppress(_Mismatch):
         for statement in matcher.assignments():
@@ -299,7 +301,7 @@ def linear_recurrence(flow: TaintFlow, cells: Sequence[Var], exact: bool) -> Rec
                 *(matcher.linear_operations(s.value) for s in matcher.assignments())
             )
             operation = next(iter(operations - {"scale"}), "add")
-            # A Python int that has overflowed would give later blocks a wrong start.
+            # A Python int that has overflowed would give later chunks a wrong start.
             may_wrap = operation == "add" and overflow_checks(flow, matcher.holders)
             if (
                 len(operations) <= 1
@@ -324,7 +326,9 @@ def _is_observed(
         return True
     # Partial results are checked on their own, and again as they are combined. That misses a
     # product of NumPy's ints that wraps, with a warning, before a factor of zero.
-    is_checked_in_parts = recurrence.form == "fold" and (recurrence.operation == "add" or not exact)
+    is_checked_in_parts = recurrence.form == "associative" and (
+        recurrence.operation == "add" or not exact
+    )
     own = overflow_checks(flow, recurrence.holders) if is_checked_in_parts else []
     own = [c for c in own if can_warn_later or not c.resumable]
     own = [c for c in own if _is_own_check(flow, c, recurrence, influenced)]

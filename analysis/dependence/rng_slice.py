@@ -1,4 +1,4 @@
-"""Separates a loop's draws from the rest of its work.
+"""RNG slicing: separates a loop's random draws from the rest of its work.
 
 A loop that draws from a generator made outside it is serial. But often all that decides which
 draws it makes is a small part of it, its *schedule of draws*, which can run ahead of the rest.
@@ -125,9 +125,9 @@ def schedule_of(
                 result += stop_unless(s.condition, s.span)
             elif s in needed:
                 # A check that was left out may have been what kept an index in bounds.
-                for touch in memory_accesses_of(s):
+                for access in memory_accesses_of(s):
                     pairs = zip(
-                        touch.indices, touch.array.shape if touch.array else (), strict=True
+                        access.indices, access.array.shape if access.array else (), strict=True
                     )
                     result += stop_unless(all_of(op("within", *pair) for pair in pairs), s.span)
                 result.append(map_bodies(s, kept))
@@ -148,7 +148,7 @@ def _needed(
     loop: ir.For, sites: list[DrawSite], around: dict[Stmt, tuple[Stmt, ...]], aliasing: Aliasing
 ) -> set[Stmt] | None:
     varying, shared = assigned([loop]), {site.draw for site in sites}
-    writes = [touch for touch in memory_accesses(loop.body) if touch.writes]
+    writes = [access for access in memory_accesses(loop.body) if access.writes]
     definitions: dict[ir.Var, list[Stmt]] = {}
     for statement in around:
         for target in targets(statement):
@@ -161,10 +161,10 @@ def _needed(
             needed.add(statement)
             pending += around[statement]
             pending += (s for variable in reads(statement) for s in definitions.pop(variable, ()))
-            for touch in () if statement in shared else memory_accesses_of(statement):
-                writers = [w for w in writes if aliasing.may_overlap(w.owner, touch.owner)]
+            for access in () if statement in shared else memory_accesses_of(statement):
+                writers = [w for w in writes if aliasing.may_overlap(w.owner, access.owner)]
                 is_shared = not all(_is_local(w.owner, varying, aliasing) for w in writers)
-                if is_shared or aliasing.may_be_null(touch.owner):
+                if is_shared or aliasing.may_be_null(access.owner):
                     return None
                 pending += (writer.statement for writer in writers)
         if not pending:

@@ -9,12 +9,12 @@ from functools import cache
 
 import numpy as np
 
-from autopar.analysis.ir.rng_ops import NUMPY_ROUTINES
+from autopar.analysis.ir.rng_ops import NUMPY_DISTRIBUTIONS
 
 PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 LAYERS = 256
 
-_NEEDED = (*NUMPY_ROUTINES, "standard_normal", "standard_exponential", "binomial_btpe")
+_NEEDED = (*NUMPY_DISTRIBUTIONS, "standard_normal", "standard_exponential", "binomial_btpe")
 _MODULUS = 1 << 128
 _MARGIN = 1 << 12  # far above the rounding error of a ratio of two widths
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis.ir.rng_ops import ENGINES, NUMPY_ROUTINES
+from autopar.analysis.ir.rng_ops import ENGINES, NUMPY_DISTRIBUTIONS
 
 _REPEATS = 12
 _WEIGHTS = [0.125, 0.5, 0.0, 0.375]
@@ -197,7 +197,7 @@ def is_as_known(library: type, name: str) -> bool:
 
 def checksum(library: type, name: str) -> int:
     # A routine that kernels call gives the right bits by itself, and those depend on libm.
-    is_borrowed = library is np.random.Generator and name in NUMPY_ROUTINES
+    is_borrowed = library is np.random.Generator and name in NUMPY_DISTRIBUTIONS
 
     def described(result: Any) -> str:
         array = np.asarray(result)

@@ -1,4 +1,4 @@
-"""Builds expressions in a canonical form, folding what is constant."""
+"""Constant folding and canonicalisation: the constructors of expressions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Questions about recursive routines and their calls."""
+"""Call analysis: queries about recursive functions and their calls."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from autopar.analysis.ir.traversal import assigned, bodies, falls_through, used
 
 
 def open_calls(body: Iterable[ir.Stmt]) -> list[ir.Call]:
-    """The calls of routines that lie around these statements."""
+    """The calls of recursive functions that lie around these statements."""
     found: list[ir.Call] = []
     for s in body:
         inside = [call for inner in bodies(s) for call in open_calls(inner)]

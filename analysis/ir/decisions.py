@@ -1,4 +1,4 @@
-"""Where a pass has several legal ways to go, it asks which to take, and so shows what can be tuned.
+"""Tunable decisions: a pass with several legal options asks here, which records them.
 
 An option is taken only if the dependence analysis allows it. What is asked for can therefore change
 the speed, and never the answer.
@@ -24,11 +24,13 @@ class Decisions:
         wanted: Mapping[Locus, Any] | None = None,
         *,
         explores: bool = False,
-        has_knobs: bool = False,
+        has_runtime_params: bool = False,
     ) -> None:
         self._wanted, self._explores = wanted or {}, explores
-        self.has_knobs = has_knobs  # the target can read numeric genes when it runs
-        self.knobs: dict[Locus, Var] = {}
+        self.has_runtime_params = (
+            has_runtime_params  # the target can read numeric genes when it runs
+        )
+        self.runtime_params: dict[Locus, Var] = {}
         # Each legal option, and whether it departs from the rule anywhere.
         self.offers: dict[Locus, dict[Any, bool]] = {}
         self.remarks: dict[tuple[int, str], None] = {}  # what holds a loop back, by its span

@@ -199,7 +199,7 @@ class Effect(Enum):
     """What a statement does, besides giving values to its targets and running its bodies."""
 
     NONE = auto()  # dead if they are
-    WRITE = auto()  # dead if nothing reads the memory; `aliasing.touches_of` says which
+    WRITE = auto()  # dead if nothing reads the memory; `alias.memory_accesses_of` says which
     VISIBLE = auto()  # never dead
     CONTROL = auto()  # decides what runs next, so even a slice of the program keeps it
 
@@ -405,13 +405,13 @@ class RecursiveFunction(While):
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """Runs the nearest routine of this name around it. No `For` lies between the two."""
+    """Runs the nearest function of this name around it. No `For` lies between the two."""
 
     name: str
     parameters: tuple[Var, ...]
     results: tuple[Var, ...]
     span: Span
-    held: tuple[Expr, ...] = ()  # the pointers from outside the routine that it uses
+    held: tuple[Expr, ...] = ()  # the pointers from outside the function that it uses
     extents: tuple[Expr, ...] = ()  # the first and the end address of each array or list passed
     writes: bool = True
 
@@ -422,7 +422,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Return(Exit):
-    """Goes back to the `Call`, or else leaves the block around the routine."""
+    """Goes back to the `Call`, or else leaves the block around the function."""
 
     cells: tuple[Var, ...]  # the results, and the parameters that point to the caller's memory
     held: tuple[Expr, ...]
@@ -482,4 +482,4 @@ class Program:
     exact: bool
     reads_fp_flags: bool = False  # at its end, in place of checking each operation that may warn
     is_journaled: bool = False  # each store to an input first saves what it overwrites
-    choices: Decisions = field(default_factory=Decisions, compare=False)  # one for each compile
+    decisions: Decisions = field(default_factory=Decisions, compare=False)  # one for each compile

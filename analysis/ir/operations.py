@@ -128,7 +128,7 @@ _ROWS = (
     _libm("erf", 30),
     _libm("erfc", 40),
     _libm("pow", 50),
-    _libm("hypot", 15, "hypot", in_math=False),  # math.hypot is CPython's own routine
+    _libm("hypot", 15, "hypot", in_math=False),  # math.hypot is CPython's own code
 )
 
 TABLE = {row.name: row for row in _ROWS}

@@ -1,4 +1,4 @@
-"""The parallel loop of the IR, and the records that it is made of."""
+"""The parallel-for statement of the IR, and the records that it is made of."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Owners:
 
 @dataclass(frozen=True)
 class Shadows:
-    """A block fails before it shares an element with another, unless both only read it."""
+    """A chunk fails before it shares an element with another, unless both only read it."""
 
     of: dict[Array, Array]  # a zeroed byte for each element
     is_watching: Expr
@@ -39,8 +39,8 @@ class Shadows:
 class LaunchOptions:
     """How a launch departs from the usual."""
 
-    blocks: Expr | None = None  # their number, if the work is not to decide it
-    is_alone: Expr = FALSE  # the blocks run in order, on this thread
+    chunks: Expr | None = None  # their number, if the work is not to decide it
+    is_alone: Expr = FALSE  # the chunks run in order, on this thread
     accesses: Atomics | Owners | Shadows | None = None
     # If given, a failure does not end the region. This cell gets the first failing `place`.
     failure: Var | None = None
@@ -49,7 +49,7 @@ class LaunchOptions:
     appends_rarely: bool = False
 
     @property
-    def needed_in_blocks(self) -> frozenset[Var]:
+    def needed_in_chunks(self) -> frozenset[Var]:
         exprs = [self.place]
         if isinstance(self.accesses, Shadows):
             exprs += [part for shadow in self.accesses.of.values() for part in shadow.parts]
@@ -64,9 +64,9 @@ DEFAULT_LAUNCH = LaunchOptions()
 
 @dataclass(frozen=True)
 class ScanPlan:
-    """`summary` and then `advance` turn the cells' values before a block into those after it.
+    """`summary` and then `advance` turn the cells' values before a chunk into those after it.
 
-    Either may exit to `give_up`, and the block then has to run to find them.
+    Either may exit to `give_up`, and the chunk then has to run to find them.
     """
 
     cells: tuple[Var, ...]
@@ -74,10 +74,10 @@ class ScanPlan:
     results: dict[Var, Var]  # the summary's cells, and their names in `advance`
     advance: Body
     give_up: ir.Label
-    is_done: Expr  # after `advance`: that running the block would change nothing else
-    # Of the blocks that are not done, only the last need be run: it overrides what the others find.
+    is_done: Expr  # after `advance`: that running the chunk would change nothing else
+    # Of the chunks that are not done, only the last need be run: it overrides what the others find.
     may_put_off: bool
-    is_exact: bool  # the summary gives the very bits that running the block would
+    is_exact: bool  # the summary gives the very bits that running the chunk would
     is_cheap: bool
 
     signature: ClassVar = StatementSignature(Effect.NONE, bodies=("summary", "advance"))
@@ -97,7 +97,7 @@ class Balance:
 
 @dataclass(frozen=True)
 class PrivateList:
-    """A list that the loop appends to. Each block fills `own`, and hands that over in turn."""
+    """A list that the loop appends to. Each chunk fills `own`, and hands that over in order."""
 
     owner: Expr
     own: Var
@@ -105,49 +105,49 @@ class PrivateList:
 
 
 class OrderedSection(ir.Block):
-    """A part of a block's opening that runs after the same part of the block before it."""
+    """A part of a chunk's opening that runs after the same part of the chunk before it."""
 
 
 @dataclass(frozen=True)
 class Chunks:
-    """The plan of a parallel loop. A block runs `body`, which counts from `low` up to `high`."""
+    """The plan of a parallel loop. A chunk runs `body`, which counts from `low` up to `high`."""
 
-    mark: int | None
-    guard: Expr  # unless it holds, the loop runs as one block
+    threaded_bit: int | None
+    guard: Expr  # unless it holds, the loop runs as one chunk
     work: Expr
     is_open_ended: bool  # the work may be far above its estimate
     low: Var
     high: Var
     is_last: Var
-    opening: Body  # makes the block's private arrays
+    opening: Body  # makes the chunk's private arrays
     private: tuple[Var, ...]  # their owners
-    folded: Expr | None  # how many elements of arrays `merge` combines
+    reduced_elements: Expr | None  # how many elements of arrays `merge` combines
     body: Body
-    results: dict[Var, Var]  # the cells that a block hands over, and their names in `merge`
+    results: dict[Var, Var]  # the cells that a chunk hands over, and their names in `merge`
     merge: Body
     cells: tuple[Var, ...]  # those that `merge` updates
-    extensions: tuple[PrivateList, ...]
-    chain: ScanPlan | None
-    # In a search, the block exits here if the loop may end in it. The loop then resumes there.
+    private_lists: tuple[PrivateList, ...]
+    scan: ScanPlan | None
+    # In a search, the chunk exits here if the loop may end in it. The loop then resumes there.
     hit: ir.Label | None
-    balance: Balance | None = None  # without one, the blocks are equally long
-    terms: LaunchOptions = DEFAULT_LAUNCH
+    balance: Balance | None = None  # without one, the chunks are equally long
+    options: LaunchOptions = DEFAULT_LAUNCH
     is_nested: bool = False  # in a serial loop
     serial: Body = ()  # the loop from `low` to `high`, for use on the spot
-    outline: Body = ()  # `opening` and `body` as they were before their inner loops were shaped
+    outline: Body = ()  # `opening` and `body` as they were before their inner loops were versioned
     doubts: tuple[Var, ...] = ()  # of `cells`, those that ask for the loop to be run again in order
 
     signature: ClassVar = StatementSignature(
-        Effect.NONE, bodies=("opening", "body", "merge", "serial"), parts=("chain", "balance")
+        Effect.NONE, bodies=("opening", "body", "merge", "serial"), parts=("scan", "balance")
     )
 
     @classmethod
     def bare(
-        cls, mark: int | None, low: Var, high: Var, body: Body, terms: LaunchOptions
+        cls, threaded_bit: int | None, low: Var, high: Var, body: Body, options: LaunchOptions
     ) -> Chunks:
-        """For blocks that have nothing of their own, and whose number the terms give."""
+        """For chunks that have nothing of their own, and whose number the options give."""
         return cls(
-            mark=mark,
+            threaded_bit=threaded_bit,
             guard=TRUE,
             work=constant(ScalarType.F64, 0),
             is_open_ended=False,
@@ -156,22 +156,26 @@ class Chunks:
             is_last=Var("is_last", ScalarType.BOOL),
             opening=(),
             private=(),
-            folded=None,
+            reduced_elements=None,
             body=body,
             results={},
             merge=(),
             cells=(),
-            extensions=(),
-            chain=None,
+            private_lists=(),
+            scan=None,
             hit=None,
-            terms=terms,
+            options=options,
         )
 
     @property
-    def takes_turns(self) -> bool:
-        """Whether each block merges its own results, when the one before it has."""
-        has_turn = any(isinstance(statement, OrderedSection) for statement in self.opening)
-        return has_turn or bool(self.chain or self.extensions or self.hit or self.folded)
+    def is_ordered(self) -> bool:
+        """Whether each chunk merges its own results, when the one before it has."""
+        has_ordered_section = any(
+            isinstance(statement, OrderedSection) for statement in self.opening
+        )
+        return has_ordered_section or bool(
+            self.scan or self.private_lists or self.hit or self.reduced_elements
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,4 +1,4 @@
-"""The IR as text. Equal programs print alike in every process, so the text keys the cache."""
+"""IR printer. Equal programs print alike in every process, so the text keys the cache."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What an `ir.Draw` can do, and the record that holds a generator's state while a kernel runs."""
+"""RNG operations: what an `ir.RngOp` can do, and the record that holds a generator's state."""
 
 from __future__ import annotations
 
@@ -10,26 +10,26 @@ from autopar.analysis.ir.types import ScalarType
 HAS_HALF, HALF = 0, 1  # the unused 32 bits of a 64-bit output
 HAS_GAUSSIAN, GAUSSIAN = 2, 3  # the second of a pair
 NARROW_LEFT, NARROW_BITS = 4, 5  # what one call for small integers has not yet used of 32 bits
-HAS_PENDING, PENDING = 6, 7  # an output that has been put back for NumPy's routine to take
+HAS_PENDING, PENDING = 6, 7  # an output that has been put back for NumPy's C function to take
 BINOMIAL = 8  # room for NumPy's `binomial_t`, which only spares it some arithmetic
 TEMPERED_END = 30  # the twister's outputs before this position are ready: all of them, or none
-PROGRESS = 31  # while draws are stitched: how many of them the state is past
+PROGRESS = 31  # during a resync: how many of them the state is past
 CORE = 32  # the engine's own state
 
 TWISTER_LENGTH = 624
 TEMPERED = CORE + 1 + TWISTER_LENGTH // 2  # where the twister's outputs are, after its state
-STITCHED = ("normal", "exponential")
-# A tape for stitching has room for this many more draws, and for twice as many states.
+RESYNCED = ("normal", "exponential")
+# A tape for a resync has room for this many more draws, and for twice as many states.
 MOST_SLACK = 2048
-STITCHING_WORDS = 5 * MOST_SLACK
+RESYNC_WORDS = 5 * MOST_SLACK
 # Gaussians that come in pairs, from two numbers that are cheap to draw and costly to transform.
 PAIRED = ("polar", "gauss")
 ENTRY_WORDS = 4  # in a list of draws that are deferred, whose head is as long
-SHORTEST_LEAP = 32  # fewer outputs are made sooner than they are skipped
+SHORTEST_JUMP_AHEAD = 32  # fewer outputs are made sooner than they are skipped
 # These leave nothing of a generator's earlier state.
 RESEEDING = ("seed_word", "seed_words")
 # These too take or drop the second gaussian of a pair.
-TOUCH_THE_SPARE = (*RESEEDING, "legacy_gamma", "legacy_beta")
+USE_THE_SPARE = (*RESEEDING, "legacy_gamma", "legacy_beta")
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,11 @@ class RngAction:
     kind: ScalarType  # of the result
     cost: float  # in simple instructions
     is_one_step: bool = False  # it always takes exactly one 64-bit output
-    takes_counts: bool = False  # it is NumPy's routine, and needs a `binomial_t`
+    takes_counts: bool = False  # it is NumPy's C function, and needs a `binomial_t`
 
 
 # NumPy exports these for C callers, each with the prefix `random_`.
-NUMPY_ROUTINES = {
+NUMPY_DISTRIBUTIONS = {
     **dict.fromkeys(
         (
             *("standard_gamma", "beta", "chisquare", "f", "standard_t"),
@@ -81,7 +81,7 @@ NUMPY_ROUTINES = {
 }
 
 ACTIONS = {
-    **NUMPY_ROUTINES,
+    **NUMPY_DISTRIBUTIONS,
     "unit": RngAction(ScalarType.F64, 6, is_one_step=True),
     "unit_f": RngAction(ScalarType.F32, 6),
     "normal": RngAction(ScalarType.F64, 10),
@@ -114,10 +114,10 @@ ACTIONS = {
     # These two take a tape, how many draws come before its own, and how many those are.
     **{
         f"{step}_{name}": RngAction(ScalarType.I64, 300)
-        for step in ("sketch", "stitch")
-        for name in STITCHED
+        for step in ("sketch", "resync")
+        for name in RESYNCED
     },
-    "start_stitching": RngAction(ScalarType.I64, 1),
+    "start_resync": RngAction(ScalarType.I64, 1),
     # These take a list. To defer also takes where the numbers are wanted, and how many for a run.
     "defer_unit": RngAction(ScalarType.I64, 150),
     "finish_unit": RngAction(ScalarType.I64, 1),

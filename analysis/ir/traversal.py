@@ -1,4 +1,4 @@
-"""Walks and rebuilds statements."""
+"""IR traversal: walks and rewrites statements, by their signatures."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ from autopar.analysis.ir.nodes import (
 _Field: TypeAlias = "Expr | Array | ReturnedArray | tuple[_Field, ...]"
 
 
-class _Code(Protocol):
+class _HasSignature(Protocol):
     """A statement, or one of its `parts`."""
 
     signature: ClassVar[StatementSignature]
 
 
-_S = TypeVar("_S", bound=_Code)
+_S = TypeVar("_S", bound=_HasSignature)
 
 
 def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
@@ -59,7 +59,7 @@ def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
     return new
 
 
-def named_bodies(code: _Code) -> Iterator[tuple[str, Body]]:
+def named_bodies(code: _HasSignature) -> Iterator[tuple[str, Body]]:
     for name in code.signature.bodies:
         yield name, getattr(code, name)
     for name in code.signature.parts:

@@ -1,4 +1,4 @@
-"""Checks the IR's rules, so that a faulty pass stops the compile instead of giving an answer."""
+"""IR verifier: a faulty pass stops the compile instead of giving an answer."""
 
 from __future__ import annotations
 
@@ -61,8 +61,14 @@ def _verify(
 
 def _verify_chunks(chunks: Chunks, scope: set[ir.Var], labels: frozenset[ir.Label]) -> set[ir.Var]:
     """Gives what the opening defines. A chunk is a function, which no jump may leave."""
-    launch = chunks.terms
-    for expr in (chunks.guard, chunks.work, chunks.folded, launch.blocks, launch.is_alone):
+    launch = chunks.options
+    for expr in (
+        chunks.guard,
+        chunks.work,
+        chunks.reduced_elements,
+        launch.chunks,
+        launch.is_alone,
+    ):
         if expr:
             _verify_expression(expr, False, scope)
     if chunks.guard.kind is not ScalarType.BOOL:
@@ -70,10 +76,10 @@ def _verify_chunks(chunks: Chunks, scope: set[ir.Var], labels: frozenset[ir.Labe
     if balance := chunks.balance:
         _verify(balance.steps, scope | {balance.position}, frozenset(), None)
     _verify(chunks.serial, scope | {chunks.low, chunks.high}, labels, None)
-    given = {chunks.low, chunks.high, chunks.is_last, *(each.own for each in chunks.extensions)}
+    given = {chunks.low, chunks.high, chunks.is_last, *(each.own for each in chunks.private_lists)}
     ends = frozenset(filter(None, [chunks.hit]))
     opened = _verify(chunks.opening, scope | given, ends, None)
-    if scan := chunks.chain:
+    if scan := chunks.scan:
         summed = _verify(scan.summary, opened, ends | {scan.give_up}, None)
         _verify(scan.advance, summed | {*scan.results.values()}, ends | {scan.give_up}, None)
     _verify(chunks.body, opened, ends, None)

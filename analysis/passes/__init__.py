@@ -1,1 +1,1 @@
-"""Rewrites of the IR that keep its meaning."""
+"""Target-independent optimisation passes, from IR to IR, and the pass manager."""

@@ -1,6 +1,6 @@
-"""Turns the one `append` at the heart of a rectangular nest into stores to a grid.
+"""Append-to-store conversion: a nest's one `append` becomes stores to reserved memory.
 
-The outermost loop of a sweep, as in `[f(a, b) for a in xs for b in ys]`, is then a plain map.
+The outermost loop of a grid, as in `[f(a, b) for a in xs for b in ys]`, is then a plain map.
 """
 
 from __future__ import annotations
@@ -131,7 +131,7 @@ def _with_lists_reserved(
                 or aliasing.may_be_null(append.owner)
             ):
                 continue
-            if sum(aliasing.may_overlap(touch.owner, append.owner) for touch in every) > 1:
+            if sum(aliasing.may_overlap(access.owner, append.owner) for access in every) > 1:
                 continue
             old, data = (
                 Var("length", ScalarType.I64, limits=(0, 1 << 47)),

@@ -48,10 +48,10 @@ def _collapsed(outer: Stmt) -> Body:
     pair, flat, varying = {outer.index, inner.index}, replace(outer.index), assigned([outer])
     merged: dict[Stmt, tuple[ir.Array, tuple[Expr, ...]]] = {}
     for statement in walk(inner.body):
-        touch = next(memory_accesses_of(statement), None)
+        access = next(memory_accesses_of(statement), None)
         parts = list(expressions(statement))
-        if touch and touch.array and any(index.variables & pair for index in touch.indices):
-            array, indices = touch.array, touch.indices
+        if access and access.array and any(index.variables & pair for index in access.indices):
+            array, indices = access.array, access.indices
             if not pair <= set(indices) or sum(bool(i.variables & pair) for i in indices) > 2:
                 return (outer,)
             slow, fast = indices.index(outer.index), indices.index(inner.index)

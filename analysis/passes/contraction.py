@@ -1,4 +1,4 @@
-"""Shrinks a temporary array to the part that one iteration uses: a row, or a few scalars."""
+"""Array contraction: shrinks a temporary to what one iteration uses, a row or a few scalars."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ def _plain_uses(allocation: ir.Allocate, rest: list[Stmt]) -> list[MemoryAccess]
     """Its loads and stores, if it has no other use and they all see it as the same array."""
     users = [s for s in walk(rest) if not reads(s).isdisjoint((allocation.owner, allocation.data))]
     uses = [
-        touch for s in users if isinstance(s, Assign | ir.Store) for touch in memory_accesses_of(s)
+        access
+        for s in users
+        if isinstance(s, Assign | ir.Store)
+        for access in memory_accesses_of(s)
     ]
     is_plain = all(
         t.array and t.array == uses[0].array and t.array.data == allocation.data for t in uses
@@ -60,7 +63,7 @@ def _as_cells(
 ) -> list[Stmt] | None:
     array = uses[0].array
     assert array
-    places = dict.fromkeys(touch.indices for touch in uses)
+    places = dict.fromkeys(access.indices for access in uses)
     if len(places) > _MOST_SCALARS or not all(
         isinstance(i, Const) for place in places for i in place
     ):
@@ -81,7 +84,7 @@ def _as_cells(
 
 def _sunk(allocation: ir.Allocate, uses: list[MemoryAccess], rest: list[Stmt]) -> list[Stmt] | None:
     """Moves it into the one loop that uses it, less the axis that the loop runs along."""
-    users = {touch.statement for touch in uses}
+    users = {access.statement for access in uses}
     homes = [s for s in rest if not users.isdisjoint(walk([s]))]
     loop, array = homes[0], uses[0].array
     assert array

@@ -1,4 +1,4 @@
-"""Lets a new vector take over the memory of the list that it would be copied from, if that dies."""
+"""Copy elision: a new vector takes over the memory of the dying list that it would copy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Removes the overflow checks of counts in an array, by value range analysis of its elements.
+"""Value range analysis of an array's elements, to remove the overflow checks of counts.
 
 An int64 that starts at zero and moves by small steps needs longer than any run to overflow.
 """
@@ -41,14 +41,14 @@ def drop_count_checks(program: ir.Program) -> ir.Program:
         return program
     aliasing = Aliasing(program)
     zeroed = {s.owner for s in statements if isinstance(s, ir.Allocate) and s.zeroed}
-    writes = [touch for touch in memory_accesses(program.body) if touch.writes]
+    writes = [access for access in memory_accesses(program.body) if access.writes]
 
     def holds_counts(array: ir.Array) -> bool:
         return aliasing.origins(array.owner) <= zeroed and all(
-            isinstance(s := touch.statement, ir.Store)
+            isinstance(s := access.statement, ir.Store)
             and s.array == array == stepped(s.value, ("add", "sub"))
-            for touch in writes
-            if aliasing.may_overlap(touch.owner, array.owner)
+            for access in writes
+            if aliasing.may_overlap(access.owner, array.owner)
         )
 
     def kept(s: Stmt) -> Body:

@@ -1,4 +1,4 @@
-"""Removes what no result, write or error depends on."""
+"""Dead code elimination: removes what no result, write or error depends on."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
         read = {
             origin
             for statement in walk(body)
-            for touch in memory_accesses_of(statement)
-            if not touch.writes
-            for origin in aliasing.origins(touch.owner)
+            for access in memory_accesses_of(statement)
+            if not access.writes
+            for origin in aliasing.origins(access.owner)
         }
         body = sliced(body, partial(_matters, aliasing=aliasing, read=read))
     return replace(program, body=body)
@@ -30,7 +30,7 @@ def remove_dead_code(program: ir.Program) -> ir.Program:
 def _matters(statement: Stmt, aliasing: Aliasing, read: set[Expr]) -> bool:
     if statement.signature.effect is Effect.WRITE:
         origins = (
-            o for touch in memory_accesses_of(statement) for o in aliasing.origins(touch.owner)
+            o for access in memory_accesses_of(statement) for o in aliasing.origins(access.owner)
         )
         return any(origin in read or not aliasing.is_allocated(origin) for origin in origins)
     return statement.signature.effect is Effect.VISIBLE

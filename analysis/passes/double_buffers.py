@@ -1,4 +1,4 @@
-"""Turns a time loop's update of a grid through a temporary into two grids that change places.
+"""Double buffering: a time loop swaps two grids instead of copying a temporary back.
 
 `u[1:-1] = f(u)` must compute the right side in full and then copy it. With a second grid, each step
 writes into the other one. Any other store goes to both, which keeps their margins alike without

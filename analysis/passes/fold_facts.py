@@ -1,4 +1,4 @@
-"""Simplifies an expression with what is known where it stands."""
+"""Context-sensitive constant folding: simplifies an expression with its path conditions."""
 
 from __future__ import annotations
 

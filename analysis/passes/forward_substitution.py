@@ -1,4 +1,4 @@
-"""Computes a temporary array's elements where they are read, if that beats a trip through memory.
+"""Forward substitution: computes a temporary array's elements where they are read.
 
 Unlike the merging of loops, this reaches through shifts, transposes and changes of shape.
 """
@@ -87,7 +87,7 @@ def substitute_temporaries(program: ir.Program, context: PassContext) -> ir.Prog
                 if program.reads_fp_flags and not _raises_the_same_flags(producer, rest):
                     continue
                 span, rule = producer.stores[0].span, _is_worthwhile(producer, rest)
-                if program.choices.allows(
+                if program.decisions.allows(
                     span, "inline", rule, partial(_is_modest, producer, rest)
                 ):
                     statements[position:] = _inlined(producer, rest)
@@ -113,11 +113,11 @@ def split_updates(program: ir.Program, context: PassContext) -> ir.Program:
                 and isinstance(store, ir.Store)
                 and all(isinstance(s, Assign) and not s.target.is_cell for s in steps)
             ):
-                later = {touch.owner for touch in memory_accesses(body[position + 1 :])}
+                later = {access.owner for access in memory_accesses(body[position + 1 :])}
                 wanted = {
-                    touch.array
-                    for touch in memory_accesses(inner)
-                    if not touch.writes and touch.owner not in later
+                    access.array
+                    for access in memory_accesses(inner)
+                    if not access.writes and access.owner not in later
                 }
                 made = {s.owner for s in result if isinstance(s, ir.Allocate)}
                 producers = [
@@ -227,18 +227,18 @@ def _is_only_source(
     if not made or made[0].data != array.data:
         return False
     pointers = {made[0].owner, made[0].data}
-    sources = {touch.owner for touch in memory_accesses(producer.body) if not touch.writes}
+    sources = {access.owner for access in memory_accesses(producer.body) if not access.writes}
     if array.owner in sources or any(pointers & reads(s) for s in walk(statements[:position])):
         return False
     is_stale = False
     for statement in statements[position + 1 :]:
-        written = {touch.owner for touch in memory_accesses([statement]) if touch.writes}
+        written = {access.owner for access in memory_accesses([statement]) if access.writes}
         is_stale = is_stale or any(aliasing.may_overlap(w, s) for w in written for s in sources)
         for user in (s for s in walk([statement]) if pointers & reads(s)):
-            touch = next(memory_accesses_of(user), None)
-            if is_stale or not isinstance(user, Assign) or touch is None or touch.array != array:
+            access = next(memory_accesses_of(user), None)
+            if is_stale or not isinstance(user, Assign) or access is None or access.array != array:
                 return False
-            if producer.recipe(touch.indices) is None:
+            if producer.recipe(access.indices) is None:
                 return False
     return True
 
@@ -248,7 +248,7 @@ def _readings(
 ) -> Iterator[tuple[MemoryAccess, tuple[Stmt, ...]]]:
     for statement in body:
         yield from (
-            (touch, loops) for touch in memory_accesses_of(statement) if touch.array == array
+            (access, loops) for access in memory_accesses_of(statement) if access.array == array
         )
         inside = (*loops, statement) if isinstance(statement, ir.For | ir.While) else loops
         for inner in bodies(statement):
@@ -275,12 +275,12 @@ def _raises_the_same_flags(producer: _Producer, rest: Body) -> bool:
     return len(corners) == 1 << len(producer.array.shape)
 
 
-def _ends_read(touch: MemoryAccess, loops: Sequence[Stmt]) -> list[list[bool]]:
+def _ends_read(access: MemoryAccess, loops: Sequence[Stmt]) -> list[list[bool]]:
     """For each axis, the ends that it reaches, the first as False; none if it has wide gaps."""
-    assert touch.array
+    assert access.array
     counted = {loop.index: loop for loop in loops if isinstance(loop, ir.For)}
     found = []
-    for index, length in zip(touch.indices, touch.array.shape, strict=True):
+    for index, length in zip(access.indices, access.array.shape, strict=True):
         moving = [counted[v] for v in index.variables if v in counted]
         first = substitute(index, {loop.index: loop.start for loop in moving})
         last = substitute(index, {loop.index: minus(loop.stop, 1) for loop in moving})
@@ -290,10 +290,10 @@ def _ends_read(touch: MemoryAccess, loops: Sequence[Stmt]) -> list[list[bool]]:
     return found
 
 
-def _visits_once(touch: MemoryAccess, loops: Sequence[Stmt]) -> bool:
+def _visits_once(access: MemoryAccess, loops: Sequence[Stmt]) -> bool:
     """Whether each of the loops moves the element that is read along an axis of its own."""
     counters = {loop.index for loop in loops if isinstance(loop, ir.For)}
-    moved = [index.variables & counters for index in touch.indices]
+    moved = [index.variables & counters for index in access.indices]
     if (
         len(counters) < len(loops)
         or any(len(m) > 1 for m in moved)
@@ -301,13 +301,13 @@ def _visits_once(touch: MemoryAccess, loops: Sequence[Stmt]) -> bool:
     ):
         return False
     computed = assigned(loops) - counters
-    atoms = (atom for index in touch.indices for atom, _ in linear_terms(index)[0])
+    atoms = (atom for index in access.indices for atom, _ in linear_terms(index)[0])
     return not any(atom.variables & computed for atom in atoms)
 
 
 def _is_recurrence(loop: Stmt) -> bool:
     every = memory_accesses([loop])
-    written = [touch for touch in every if touch.writes]
+    written = [access for access in every if access.writes]
     return any(
         t.array == w.array and t.indices != w.indices
         for t in every
@@ -318,7 +318,7 @@ def _is_recurrence(loop: Stmt) -> bool:
 
 def _is_modest(producer: _Producer, rest: Body) -> bool:
     """Whether the code stays of a size that can be compiled."""
-    places = {(touch.indices, loops) for touch, loops in _readings(rest, producer.array)}
+    places = {(access.indices, loops) for access, loops in _readings(rest, producer.array)}
     return len(places) / len(producer.stores) * len(producer.body) <= _LARGEST_RESULT or (
         _is_worthwhile(producer, rest)
     )
@@ -327,20 +327,22 @@ def _is_modest(producer: _Producer, rest: Body) -> bool:
 def _is_worthwhile(producer: _Producer, rest: Body) -> bool:
     readings = list(_readings(rest, producer.array))
     each = sum(cost_of(s) for s in producer.body if isinstance(s, Assign)) / len(producer.stores)
-    sources = {touch.array for touch in memory_accesses(producer.body) if not touch.writes}
+    sources = {access.array for access in memory_accesses(producer.body) if not access.writes}
     if not all(_visits_once(*reading) for reading in readings):
         return not sources and each <= _NEXT_TO_NOTHING
     # A recurrence computes one element at a time, where a loop of its own has vector lanes.
     if each > _RELOAD * 2 and any(_is_recurrence(loops[-1]) for _, loops in readings if loops):
         return False
-    evaluations = len({(touch.indices, loops) for touch, loops in readings}) / len(producer.stores)
+    evaluations = len({(access.indices, loops) for access, loops in readings}) / len(
+        producer.stores
+    )
     passes = len({loops for _, loops in readings})
     if evaluations * len(producer.body) > _LARGEST_RESULT:
         return False
     # Loops that read it as it was made can share its outer loop, and then a row of it will do.
     leading = (
-        (touch.indices[:1], [x.index for x in loops[:1] if isinstance(x, ir.For)])
-        for touch, loops in readings
+        (access.indices[:1], [x.index for x in loops[:1] if isinstance(x, ir.For)])
+        for access, loops in readings
     )
     if evaluations == passes > 1 and all(list(index) == counter for index, counter in leading):
         return each <= _RELOAD

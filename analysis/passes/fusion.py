@@ -1,4 +1,4 @@
-"""Merges loops over the same range, so that memory is read once and temporaries can vanish."""
+"""Loop fusion: merges loops over one range, so that memory is read once and temporaries go."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _share_data(first: Node, second: Node) -> bool:
 
 def _clears_for_a_product(first: Node, second: Node) -> bool:
     """A perfect nest of three loops can be tiled, which gains far more than merging would."""
-    only_writes = all(touch.writes for touch in first.accesses)
+    only_writes = all(access.writes for access in first.accesses)
     depths = [len(perfect_nest(node.statement)[0]) for node in (first, second)]
     return only_writes and depths == [2, 3]
 
@@ -59,9 +59,9 @@ def _needs_no_check(first: Node, second: Node) -> bool:
     one, other = first.loop, second.loop
     if not all(isinstance(s, ir.Assign) for s in (*one.body, *other.body)):
         return False
-    read = {(touch.array, touch.indices) for touch in first.accesses}
+    read = {(access.array, access.indices) for access in first.accesses}
     again = memory_accesses(substituted(other.body, {other.index: one.index}))
-    return all(touch.array and (touch.array, touch.indices) in read for touch in again)
+    return all(access.array and (access.array, access.indices) in read for access in again)
 
 
 class _Fuser:
@@ -118,7 +118,7 @@ class _Fuser:
         live = self._dependences.live_after
         alone, live[one.index] = live[one.index], live[one.index] | live[other.index]
         is_small = sum(1 for _ in walk([loop])) <= _MAX_FUSED_STATEMENTS
-        if not is_small or not self._dependences.program.choices.allows(
+        if not is_small or not self._dependences.program.decisions.allows(
             other.span,
             "fuse",
             True,

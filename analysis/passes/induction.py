@@ -1,4 +1,4 @@
-"""Rewrites the scalars that a loop carries, until they are in forms that can be regrouped."""
+"""Induction variable substitution and loop peeling, for the scalars that a loop carries."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reorders and merges perfect nests, so that the innermost loop runs long and at unit stride."""
+"""Loop interchange: reorders nests so that the innermost loop runs long and at unit stride."""
 
 from __future__ import annotations
 
@@ -27,15 +27,15 @@ from autopar.analysis.ir.traversal import (
 from autopar.analysis.passes.manager import PassContext
 
 
-def jumps(touch: MemoryAccess, index: Var) -> int:
+def jumps(access: MemoryAccess, index: Var) -> int:
     """The harm done when `index` is innermost: none if the access stays put or moves by one."""
-    assert touch.array
-    offset = byte_offset(touch.array, tuple(_unclamped(i, index) for i in touch.indices))
+    assert access.array
+    offset = byte_offset(access.array, tuple(_unclamped(i, index) for i in access.indices))
     step = minus(substitute(offset, {index: plus(index, 1)}), offset)
     return (
         0
-        if isinstance(step, ir.Const) and abs(step.value) <= touch.array.kind.size
-        else 1 + touch.writes
+        if isinstance(step, ir.Const) and abs(step.value) <= access.array.kind.size
+        else 1 + access.writes
     )
 
 
@@ -54,8 +54,8 @@ def gains_from_lanes(loop: ir.For) -> bool:
     computed = assigned(loop.body) - {s.index for s in loops}
     if any(not t.array or any(i.variables & computed for i in t.indices) for t, _ in pairs):
         return False
-    is_strided = any(jumps(touch, inner.index) for touch, inner in pairs)
-    return is_strided and not any(jumps(touch, loop.index) for touch, _ in pairs)
+    is_strided = any(jumps(access, inner.index) for access, inner in pairs)
+    return is_strided and not any(jumps(access, loop.index) for access, _ in pairs)
 
 
 def accumulate_in_place(program: ir.Program, context: PassContext) -> ir.Program:
@@ -121,13 +121,13 @@ def _keeps_sums_in_lanes(outer: ir.For, inner: ir.For, body: Body) -> bool:
     sums = [t for t in every if t.writes and t.array and t.array.kind.is_inexact]
     strided = [t for t in every if jumps(t, inner.index)]
 
-    def moves_with(loop: ir.For, touch: MemoryAccess) -> bool:
-        return any(loop.index in index.variables for index in touch.indices)
+    def moves_with(loop: ir.For, access: MemoryAccess) -> bool:
+        return any(loop.index in index.variables for index in access.indices)
 
     around = (s for s in walk(body) if isinstance(s, ir.For) and s.index is not outer.index)
     return (
-        any(not moves_with(outer, touch) for touch in sums)
-        and not any(touch.writes for touch in strided)
+        any(not moves_with(outer, access) for access in sums)
+        and not any(access.writes for access in strided)
         and any(
             outer.index in assigned(loop.body) and not any(moves_with(loop, t) for t in strided)
             for loop in around
@@ -143,8 +143,8 @@ def move_parallel_loops_out(program: ir.Program, context: PassContext) -> ir.Pro
         steps_along = (
             len(loops) == 3
             and not has_loop(body)
-            and any(jumps(touch, loops[2].index) for touch in memory_accesses(body))
-            and not any(jumps(touch, outer.index) for touch in memory_accesses(body))
+            and any(jumps(access, loops[2].index) for access in memory_accesses(body))
+            and not any(jumps(access, outer.index) for access in memory_accesses(body))
         )
         is_promising = steps_along or gains_from_lanes(inner)
         return is_promising and bool(context.dependences.verdict(outer).conflict)
@@ -166,7 +166,7 @@ def move_serial_loops_in(program: ir.Program, context: PassContext) -> ir.Progra
             and not dependences.carried(outer)
             and dependences.verdict(outer).conflict
             and is_legal(outer, swapped, dependences)
-            and program.choices.allows(outer.span, "swap", True)
+            and program.decisions.allows(outer.span, "swap", True)
         ):
             return (replace(swapped, body=moved(swapped.body[0])),)
         return (outer,)
@@ -194,7 +194,7 @@ def _where_it_gains(
         ):
             return (outer,)
         legality = partial(is_legal, outer, swapped, dependences)
-        is_taken = program.choices.allows(outer.span, "swap", gains(outer, inner), legality)
+        is_taken = program.decisions.allows(outer.span, "swap", gains(outer, inner), legality)
         return (swapped if is_taken else outer,)
 
     return replace(program, body=rewrite(program.body, chosen))

@@ -1,4 +1,4 @@
-"""Guards regrouped float sums and products against an overflow or underflow of their own making.
+"""Range guards: check reassociated float sums and products for overflow and underflow.
 
 A part of a sum may overflow although the running total does not. Where a loop can simply be run
 again, the CPU's planner does that, in order. This pass sends the others back to CPython.
@@ -38,7 +38,7 @@ def at_risk(body: Body, recurrences: Sequence[Recurrence]) -> list[Recurrence]:
     ]
 
 
-def is_spoilt(recurrence: Recurrence, before: Expr, after: Expr) -> Expr:
+def is_out_of_range(recurrence: Recurrence, before: Expr, after: Expr) -> Expr:
     """Whether the loop took the value out of range, which regrouping alone may have done."""
     is_in_range = is_normal if recurrence.operation == "mul" else is_finite
     return op("and", is_in_range(before), negate(is_in_range(after)))
@@ -55,15 +55,15 @@ def guard_ranges(program: ir.Program, context: PassContext) -> ir.Program:
         return program
     dependences = context.dependences
 
-    def visit(body: Body, checked: frozenset[Var], may_be_spread: bool) -> Body:
-        return tuple(new for s in body for new in guarded(s, checked, may_be_spread))
+    def visit(body: Body, checked: frozenset[Var], may_be_parallel: bool) -> Body:
+        return tuple(new for s in body for new in guarded(s, checked, may_be_parallel))
 
-    def guarded(s: ir.Stmt, checked: frozenset[Var], may_be_spread: bool) -> Body:
+    def guarded(s: ir.Stmt, checked: frozenset[Var], may_be_parallel: bool) -> Body:
         # Lanes regroup only sums.
         risky = [
             r
             for r in _at_risk_in(s, dependences)
-            if r.cells[0] not in checked and (may_be_spread or r.operation == "add")
+            if r.cells[0] not in checked and (may_be_parallel or r.operation == "add")
         ]
         opening: list[ir.Stmt] = []
         closing: list[ir.Stmt] = []
@@ -72,7 +72,7 @@ def guard_ranges(program: ir.Program, context: PassContext) -> ir.Program:
             (cell,) = recurrence.cells
             before, after = Var(cell.name, cell.kind), Var(cell.name, cell.kind)
             if not dependences.is_repeatable(s):
-                is_sound = negate(is_spoilt(recurrence, before, after))
+                is_sound = negate(is_out_of_range(recurrence, before, after))
             elif recurrence.operation == "mul":
                 is_sound = is_finite(after)  # for a GPU, which repeats nothing
             else:
@@ -82,8 +82,8 @@ def guard_ranges(program: ir.Program, context: PassContext) -> ir.Program:
             closing += [ir.Assign(after, cell, s.span), check]
             checked |= recurrence.holders
         if isinstance(s, ir.For):
-            may_be_spread = may_be_spread and _may_leave_the_threads(s, dependences)
-        return (*opening, map_bodies(s, lambda b: visit(b, checked, may_be_spread)), *closing)
+            may_be_parallel = may_be_parallel and _may_leave_the_threads(s, dependences)
+        return (*opening, map_bodies(s, lambda b: visit(b, checked, may_be_parallel)), *closing)
 
     return replace(program, body=visit(program.body, frozenset(), True))
 
@@ -97,7 +97,7 @@ def _at_risk_in(loop: ir.Stmt, dependences: Dependences) -> list[Recurrence]:
 
 
 def _may_leave_the_threads(loop: ir.For, dependences: Dependences) -> bool:
-    """Whether a product inside it may be cut into blocks, as the loop is short or serial."""
+    """Whether a product inside it may be cut into chunks, as the loop is short or serial."""
     inside = (r for s in walk(loop.body) for r in _at_risk_in(s, dependences))
     if not any(r.operation == "mul" for r in inside):
         return False

@@ -1,4 +1,4 @@
-"""Moves into scalars the memory that a loop uses as a scalar, so that its pattern can be seen."""
+"""Scalar replacement: keeps in a variable an element that a loop uses as a scalar."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def replace_scalars(program: ir.Program, context: PassContext) -> ir.Program:
 
 
 def _in_registers(aliasing: Aliasing, loop: Stmt) -> Body:
-    # A loop that a back end has made may run in blocks whose cells are never merged.
+    # A loop that a back end has made may run in chunks whose cells are never merged.
     if not isinstance(loop, ir.For) or loop.plan:
         return (loop,)
     varying, every = assigned(loop.body), memory_accesses(loop.body)
@@ -38,7 +38,7 @@ def _in_registers(aliasing: Aliasing, loop: Stmt) -> Body:
             p.variables & varying for p in (*array.parts, *write.indices)
         ):
             continue
-        rivals = [touch for touch in every if aliasing.may_overlap(touch.owner, write.owner)]
+        rivals = [access for access in every if aliasing.may_overlap(access.owner, write.owner)]
         if any(loop.index in part.variables for part in array.parts) or any(
             t.array != array for t in rivals
         ):
@@ -75,8 +75,8 @@ def _accumulator(
     loop: ir.For, array: ir.Array, write: MemoryAccess, rivals: list[MemoryAccess], is_shared: bool
 ) -> tuple[Body, ir.For, Body] | None:
     """An element that every iteration updates, as in `out[i] += a[i, k]` in the loop over k."""
-    mine = {touch.statement for touch in rivals if touch.indices == write.indices}
-    others = [touch for touch in rivals if touch.statement not in mine]
+    mine = {access.statement for access in rivals if access.indices == write.indices}
+    others = [access for access in rivals if access.statement not in mine]
     is_apart = all(
         any(op("ne", x, y) == TRUE for x, y in zip(t.indices, write.indices, strict=True))
         for t in others

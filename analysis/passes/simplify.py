@@ -1,4 +1,4 @@
-"""Propagates values and facts forward: removes proved checks, and flattens control flow."""
+"""Constant and copy propagation, redundant check elimination and if-conversion."""
 
 from __future__ import annotations
 
@@ -238,32 +238,32 @@ class Simplifier:
                 state.memory[ir.ListField(owner, ScalarType.I64)] = plus(length, 1)
             case ir.Call(results=results):
                 state.cells = {c: v for c, v in state.cells.items() if c not in results}
-            case ir.Return(label, cells=cells):  # the routine's other cells were its own
+            case ir.Return(label, cells=cells):  # the function's other cells were its own
                 known = {cell: value for cell, value in state.cells.items() if cell in cells}
                 self._arrivals.setdefault(label, []).append(known)
             case ir.Exit(label):
                 self._arrivals.setdefault(label, []).append(dict(state.cells))
 
     def _forget_memory(self, state: AbstractState, effects: Iterable[MemoryAccess]) -> None:
-        for touch in effects:
-            if touch.writes:
+        for access in effects:
+            if access.writes:
                 state.memory = {
-                    read: v for read, v in state.memory.items() if not self._changes(touch, read)
+                    read: v for read, v in state.memory.items() if not self._changes(access, read)
                 }
 
-    def _changes(self, touch: MemoryAccess, read: ir.Load | ir.ListField) -> bool:
+    def _changes(self, access: MemoryAccess, read: ir.Load | ir.ListField) -> bool:
         if isinstance(read, ir.ListField):
-            return touch.array is None and self.aliasing.may_overlap(touch.owner, read.owner)
-        if touch.array == read.array:
+            return access.array is None and self.aliasing.may_overlap(access.owner, read.owner)
+        if access.array == read.array:
             return not any(
-                op("ne", x, y) == TRUE for x, y in zip(touch.indices, read.indices, strict=True)
+                op("ne", x, y) == TRUE for x, y in zip(access.indices, read.indices, strict=True)
             )
-        return self.aliasing.may_overlap(touch.owner, read.array.owner)
+        return self.aliasing.may_overlap(access.owner, read.array.owner)
 
     def _forget(self, state: AbstractState, body: Body) -> None:
         """Drops what the statements may change."""
         self._forget_memory(
-            state, (_renamed(touch, self.values) for touch in memory_accesses(body))
+            state, (_renamed(access, self.values) for access in memory_accesses(body))
         )
         for variable in assigned(body):
             state.cells.pop(variable, None)
@@ -345,7 +345,9 @@ class Simplifier:
         """Moves what is the same in every iteration to before the loop."""
         varying = assigned([replace(loop, body=body)])
         resized = [
-            touch.owner for touch in memory_accesses(body) if touch.writes and touch.array is None
+            access.owner
+            for access in memory_accesses(body)
+            if access.writes and access.array is None
         ]
 
         def is_fixed(value: Expr) -> bool:
@@ -395,13 +397,13 @@ class Simplifier:
                 state.cells[cell] = value
 
 
-def _renamed(touch: MemoryAccess, values: dict[Var, Expr]) -> MemoryAccess:
-    """A touch whose indices are unknown, with its owner under its present name."""
+def _renamed(access: MemoryAccess, values: dict[Var, Expr]) -> MemoryAccess:
+    """An access whose indices are unknown, with its owner under its present name."""
     return replace(
-        touch,
-        owner=substitute(touch.owner, values),
+        access,
+        owner=substitute(access.owner, values),
         indices=(),
-        array=touch.array and replace(touch.array, shape=()),
+        array=access.array and replace(access.array, shape=()),
     )
 
 

@@ -1,4 +1,4 @@
-"""Compiles in the length of a short loop inside much work: a colour's channels, a point's axes.
+"""Trip count specialisation: compiles in the length of a short loop inside much work.
 
 An inner one can then be unrolled, and an outer one can leave the threads to a longer loop. Any
 other size stays an argument, so that a new shape needs no compile.

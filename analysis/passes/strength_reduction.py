@@ -1,4 +1,4 @@
-"""Replaces costly elementary functions by arithmetic, where a constant makes that as accurate."""
+"""Strength reduction: arithmetic for elementary functions, where that is as accurate."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Unrolls short loops of constant length, so that the loop around them can be vectorised."""
+"""Full loop unrolling of short constant loops, so that the loop around them can vectorise."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Clears a new array with a loop, which threads share and passes see, or not at all.
+"""Zero-fill lowering: clears a new array with a loop that passes can see, or not at all.
 
 An array that only gets scattered writes keeps the system's zeroed pages, which cost nothing until
-they are touched.
+they are accessed.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def _cleared(allocation: Stmt, rest: Body) -> Body:
     if not isinstance(allocation, ir.Allocate) or not allocation.zeroed:
         return (allocation,)
     stores = [(s, loops) for s, loops in _stores(rest) if s.array.data == allocation.data]
-    array = next((store.array for store, loops in stores if _sweeps(store, loops)), None)
+    array = next((store.array for store, loops in stores if _covers_its_array(store, loops)), None)
     order = order_of(array) if array else None
     # A view of part of it may be dense too, but does not have its size.
     if array is None or order is None or not is_whole(array, allocation):
@@ -69,7 +69,7 @@ def _stores(
             yield from _stores(bodies(s)[0], (*loops, s) if isinstance(s, ir.For) else loops)
 
 
-def _sweeps(store: ir.Store, loops: Sequence[ir.For]) -> bool:
+def _covers_its_array(store: ir.Store, loops: Sequence[ir.For]) -> bool:
     """Whether it reaches all of the array, but for a margin."""
     reaching = [
         next(
@@ -87,7 +87,7 @@ def _sweeps(store: ir.Store, loops: Sequence[ir.For]) -> bool:
 
 def _overwrites(statement: Stmt, array: ir.Array) -> bool:
     loops, body = perfect_nest(statement)
-    mine = [touch for touch in memory_accesses(body) if touch.owner == array.owner]
+    mine = [access for access in memory_accesses(body) if access.owner == array.owner]
     if len(mine) != 1 or not all(isinstance(s, ir.Assign | ir.Store | ir.Check) for s in body):
         return False
     ranges = {(loop.index, loop.stop) for loop in loops if loop.start == ZERO}

@@ -83,9 +83,9 @@ def built(job: Job) -> tuple[dict[str, Any], bytes]:
         "target": job.target,
         "details": artifact.details,
         "allocations": sorted({s.span.number for s in walk(program.body) if _is_an_array(s)}),
-        "knobs": list(program.choices.knobs),
-        "offers": [(*locus, [*found.items()]) for locus, found in program.choices.offers.items()],
-        "remarks": list(program.choices.remarks),
+        "knobs": list(program.decisions.runtime_params),
+        "offers": [(*locus, [*found.items()]) for locus, found in program.decisions.offers.items()],
+        "remarks": list(program.decisions.remarks),
     }
     return metadata, artifact.code
 
@@ -126,7 +126,7 @@ def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compile
     knobs = [(span, gene) for span, gene in metadata["knobs"]]
     offers = {(span, gene): dict(options) for span, gene, options in metadata["offers"]}
     kernel = target_named(metadata["target"]).load(code, loops, schedule, metadata["details"])
-    kernel.set_knobs(knobs, schedule)
+    kernel.set_runtime_params(knobs, schedule)
     return Compiled(
         kernel,
         metadata["saved"],

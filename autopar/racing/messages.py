@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from autopar.backends.parallel.race_instrument import WatchedLoop
+from autopar.backends.parallel.race_instrument import LocationKind
 from autopar.racing.witnesses import Race, RacingAccess, Remedy
 
 _FOR_ELEMENTS = {
@@ -22,21 +22,21 @@ _FOR_ELEMENTS = {
 }
 _FOR_OTHERS = {
     (
-        WatchedLoop.VARIABLE,
+        LocationKind.VARIABLE,
         Remedy.SERIAL,
     ): "each thread has its own `{name}`, and Numba combines them "
     "only if the loop does nothing with it but `+=`, `-=`, `*=`, `/=`, `min` or `max`; rewrite it "
     "so, or use `range`",
     (
-        WatchedLoop.VARIABLE,
+        LocationKind.VARIABLE,
         Remedy.LAST_WINS,
     ): "what a thread assigns to `{name}` may be lost, so make "
     "it a reduction with `+=`, `min` or `max`, or keep a result for each iteration",
     (
-        WatchedLoop.LENGTH,
+        LocationKind.LENGTH,
         Remedy.SPLIT,
     ): "keep a result for each iteration, and add those to `{name}` in a second loop, with `range`",
-    (WatchedLoop.GENERATOR, Remedy.SPLIT): "draw the numbers before the loop",
+    (LocationKind.GENERATOR, Remedy.SPLIT): "draw the numbers before the loop",
 }
 
 
@@ -60,11 +60,11 @@ def describe(race: Race) -> str:
 
 
 def _location(race: Race) -> str:
-    if race.location_kind is WatchedLoop.ELEMENT:
+    if race.location_kind is LocationKind.ELEMENT:
         return f"{race.array}[{', '.join(map(str, race.cell))}]"
-    if race.location_kind is WatchedLoop.LENGTH:
+    if race.location_kind is LocationKind.LENGTH:
         return f"the length of {race.array}"
-    return race.array if race.location_kind is WatchedLoop.VARIABLE else "a random generator"
+    return race.array if race.location_kind is LocationKind.VARIABLE else "a random generator"
 
 
 def _access_lines(race: Race, access: RacingAccess) -> list[str]:

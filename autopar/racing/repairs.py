@@ -90,9 +90,9 @@ def _is_granted(program: ir.Program, schedule: Schedule, span: int, way: str) ->
     optimised = optimise(program, schedule)
     planned = plan(optimised, schedule)
     notes = [note for note in planned.notes if span in (note.span, *note.fused)]
-    shared = [note for note in notes if note.mark is not None]
+    shared = [note for note in notes if note.threaded_bit is not None]
     if way == "split":
-        return bool(shared) and (span, "split") in optimised.choices.offers
+        return bool(shared) and (span, "split") in optimised.decisions.offers
     if way == "private copies":
         return any(note.conflict is None for note in shared)
     return any(way == "guard" or way in note.patterns for note in shared)

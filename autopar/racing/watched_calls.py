@@ -16,7 +16,7 @@ from autopar.analysis.ir.traversal import walk
 from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.source.scopes import assigned_names
 from autopar.backends.cpu.runtime import abi
-from autopar.backends.parallel.race_instrument import WatchedLoop
+from autopar.backends.parallel.race_instrument import LocationKind
 from autopar.racing.detector import Detector, DetectorRun
 from autopar.racing.jitted_calls import CallAnalysis, located
 from autopar.racing.numba_lowering import Notes
@@ -86,7 +86,7 @@ class _WatchedKernel:
         return WatchOutcome(races, run.lengths, obstacle)
 
     def _name_of(self, race: Race, access: RacingAccess) -> str | None:
-        if race.location_kind in (WatchedLoop.VARIABLE, WatchedLoop.GENERATOR):
+        if race.location_kind in (LocationKind.VARIABLE, LocationKind.GENERATOR):
             return access.name
         if access.owner in self._names:
             return self._names[access.owner]
@@ -95,7 +95,7 @@ class _WatchedKernel:
                 is_shared = name not in assigned_names([race.loop.node])
                 if is_shared and access.span.caller is race.loop.caller:
                     return name
-        return None if race.location_kind is WatchedLoop.LENGTH else access.name
+        return None if race.location_kind is LocationKind.LENGTH else access.name
 
     def _obstacle(self, run: DetectorRun) -> str:
         if run.is_incomplete or run.code == abi.OUT_OF_MEMORY:

@@ -10,13 +10,13 @@ from enum import StrEnum
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses_of
 from autopar.analysis.dataflow.taint import TaintFlow
-from autopar.analysis.dependence.array_reductions import fold_operation, from_memory
+from autopar.analysis.dependence.array_reductions import from_memory, reduction_operation
 from autopar.analysis.ir.traversal import assigned, rewrite, targets
 from autopar.backends.cpu.runtime.shadow_memory import Collision
 from autopar.backends.parallel.race_instrument import (
     AccessSite,
+    LocationKind,
     Watched,
-    WatchedLoop,
     without_markers,
 )
 
@@ -45,7 +45,7 @@ class Race:
     """Two accesses of one place, in the order in which the serial loop makes them."""
 
     loop: ir.Span
-    location_kind: WatchedLoop
+    location_kind: LocationKind
     cell: tuple[int, ...]  # the indices of an element, in the array of the second access
     first: RacingAccess
     second: RacingAccess
@@ -88,7 +88,7 @@ def races_in(
             memory = frozenset(map(_memory_of, (pair.first, pair.second)))
             groups.setdefault((pair.first.loop, memory), []).append(pair)
     # A list's items move as it grows, so only the race for its length means anything.
-    lists = {p.first.touch.owner for p, *_ in groups.values() if p.first.touch and _is_length(p)}
+    lists = {p.first.access.owner for p, *_ in groups.values() if p.first.access and _is_length(p)}
     return [
         _race(pairs)
         for pairs in groups.values()
@@ -97,28 +97,28 @@ def races_in(
 
 
 def _is_length(pair: _AccessPair) -> bool:
-    return pair.first.subject is WatchedLoop.LENGTH
+    return pair.first.subject is LocationKind.LENGTH
 
 
 def _memory_of(site: AccessSite) -> object:
-    return site.touch.owner if site.touch else site.name
+    return site.access.owner if site.access else site.name
 
 
 def _is_benign(pair: _AccessPair, watched: Watched, commuting: Collection[ir.Stmt]) -> bool:
     first, second = pair.first, pair.second
     if first.statement in commuting and second.statement in commuting:
         return True
-    if first.subject is WatchedLoop.VARIABLE:
+    if first.subject is LocationKind.VARIABLE:
         # Each thread has its own, and those of a reduction are combined when the loop ends.
         return not pair.passes_a_value or (first.is_reducing and not second.loop)
-    if not (first.writes and second.writes and first.touch and first.loop):
+    if not (first.writes and second.writes and first.access and first.loop):
         return False
     # As in `seen[k[i]] = True`: whichever write comes last, the element ends up the same.
     values = {
         site.statement.value if isinstance(site.statement, ir.Store) else None
         for site in watched.sites
-        if site.loop is first.loop and site.writes and site.touch
-        if watched.aliasing.may_overlap(site.touch.owner, first.touch.owner)
+        if site.loop is first.loop and site.writes and site.access
+        if watched.aliasing.may_overlap(site.access.owner, first.access.owner)
     }
     value = values.pop()
     return not values and value is not None and not value.variables & assigned([first.loop])
@@ -129,7 +129,7 @@ def _race(pairs: Sequence[_AccessPair]) -> Race:
     pair = min(lengths or pairs, key=lambda p: (not p.passes_a_value, not p.second.loop))
     first, second, collision = pair.first, pair.second, pair.collision
     assert first.loop
-    axes = len(second.touch.indices) if second.touch else 0
+    axes = len(second.access.indices) if second.access else 0
     return Race(
         first.loop.span,
         first.subject,
@@ -141,13 +141,13 @@ def _race(pairs: Sequence[_AccessPair]) -> Race:
 
 
 def _access(site: AccessSite, iteration: int | None) -> RacingAccess:
-    owner = site.touch.owner if site.touch else None
+    owner = site.access.owner if site.access else None
     return RacingAccess(_name_of(site), site.writes, iteration, site.statement.span, owner)
 
 
 def _name_of(site: AccessSite) -> str:
     """The user's name for what a site accesses. The IR is sure to keep only those of inputs."""
-    match site.statement.span.node, site.touch:
+    match site.statement.span.node, site.access:
         case ast.Subscript(ast.Name(name), key), MemoryAccess(
             owner=ir.Var(role=role), indices=indices
         ):
@@ -160,11 +160,11 @@ def _name_of(site: AccessSite) -> str:
 def _remedy(witness: _AccessPair, pairs: Sequence[_AccessPair]) -> Remedy:
     first, second, loop = witness.first, witness.second, witness.first.loop
     assert loop
-    if first.subject is WatchedLoop.VARIABLE:
+    if first.subject is LocationKind.VARIABLE:
         return Remedy.SERIAL if second.loop else Remedy.LAST_WINS
-    if not (first.touch and first.touch.array and second.touch):
+    if not (first.access and first.access.array and second.access):
         return Remedy.SPLIT
-    if first.touch.owner != second.touch.owner:
+    if first.access.owner != second.access.owner:
         return Remedy.GUARD
     sites = {site for pair in pairs for site in (pair.first, pair.second)}
     if all(site.writes for site in sites):
@@ -172,10 +172,10 @@ def _remedy(witness: _AccessPair, pairs: Sequence[_AccessPair]) -> Remedy:
     is_overwritten = any(pair.first.writes and pair.second.writes for pair in pairs)
     if not witness.passes_a_value:
         return Remedy.PRIVATISE if is_overwritten else Remedy.SPLIT
-    if is_overwritten and fold_operation(first.touch.array, _as_witnessed(loop.body, sites)):
+    if is_overwritten and reduction_operation(first.access.array, _as_witnessed(loop.body, sites)):
         return Remedy.REDUCE
     loaded = from_memory(loop.body)
-    if any(i.variables & loaded for s in sites if s.touch for i in s.touch.indices):
+    if any(i.variables & loaded for s in sites if s.access for i in s.access.indices):
         return Remedy.COLOR
     flow = TaintFlow(loop.body)
     is_circular = flow.depends(first.statement, flow.influenced(targets(second.statement)))
@@ -190,5 +190,5 @@ def _as_witnessed(body: ir.Body, sites: Collection[AccessSite]) -> ir.Body:
         is_idle = any(t.owner in owners for t in memory_accesses_of(s)) and s not in witnessed
         return () if is_idle else without_markers(s)
 
-    owners = {site.touch.owner for site in sites if site.touch}
+    owners = {site.access.owner for site in sites if site.access}
     return rewrite(body, kept)

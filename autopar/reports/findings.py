@@ -271,7 +271,7 @@ class _NestIndex:
             return NO_REASON
         if note is None:
             return Code.NO_LOOP_LEFT("it was short, unused, or merged into the code around it")
-        if note.mark is None:
+        if note.threaded_bit is None:
             return note.reason
         if not instance.calls:
             return Code.NOT_RUN(f"{_COULD} no call has reached it")
@@ -307,7 +307,7 @@ def _rank(instance: LoopInstance) -> tuple[bool, bool, bool, bool, bool]:
         instance.was_threaded,
         note is not None,
         instance.calls > 0,
-        note is not None and note.mark is not None,
+        note is not None and note.threaded_bit is not None,
         instance.fused_into is None,
     )
 

@@ -44,9 +44,9 @@ class CudaTarget(Target):
             return Artifact(program, code, loops, details, reports_failures_late=True)
         on_cpu = cpu.TARGET.build(job)
         # The tuner may still try these loops on the GPU.
-        for span, gene in program.choices.offers:
+        for span, gene in program.decisions.offers:
             if gene == "device":
-                on_cpu.program.choices.offers[span, gene] = {False: True, True: False}
+                on_cpu.program.decisions.offers[span, gene] = {False: True, True: False}
         return replace(on_cpu, details={"reasons": details["reasons"]})
 
     def load(

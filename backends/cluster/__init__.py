@@ -1,1 +1,1 @@
-"""Runs the blocks of a parallel loop in other processes, on copies of the memory that they use."""
+"""Distributed execution: runs a parallel loop's chunks in other processes, on copied memory."""

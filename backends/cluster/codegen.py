@@ -1,7 +1,7 @@
-"""Writes a region whose parallel loops offer their blocks to a dealer before using threads.
+"""Cluster code generation: parallel loops offer their chunks to a scheduler before threads.
 
-A worker runs the very statements that a thread would, over the same blocks. What a block would
-merge, it appends to its task's mail instead, and the host merges the mail in the blocks' order.
+A worker runs the very statements that a thread would, over the same chunks. What a chunk would
+merge, it appends to its task's mail instead, and the host merges the mail in the chunks' order.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ from autopar.backends.cluster.footprints import Footprint, StaysLocal
 from autopar.backends.cluster.manifest import RemoteLoop, Step
 from autopar.backends.cpu.codegen.entry import EntryWriter
 from autopar.backends.cpu.codegen.expressions import CodegenUnit
-from autopar.backends.cpu.codegen.parallel_for import ChunkWriter, LaunchLayout
+from autopar.backends.cpu.codegen.launch_layout import LaunchLayout
+from autopar.backends.cpu.codegen.parallel_for import ChunkWriter
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.cpython_abi import python_constant
 from autopar.backends.llvm.builder import I32, I64, PTR, VOID, WORD, Function, Module, SsaValue
@@ -37,7 +38,7 @@ from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 
 @dataclass
 class RemoteLoops:
-    """What became of the parallel loops of a region. The reasons go by the loops' marks."""
+    """What became of the parallel loops of a region. The reasons go by the loops' threaded bits."""
 
     launches: list[RemoteLoop] = field(default_factory=list)
     refusals: dict[int, str] = field(default_factory=dict)
@@ -54,7 +55,7 @@ class ClusterEntryWriter(EntryWriter):
         force_parallel: bool,
     ) -> None:
         super().__init__(f, program, unit)
-        self._survey, self._is_eager = survey, force_parallel
+        self._survey, self._force_parallel = survey, force_parallel
         self._addresses = _address_holders(program.body)
         _define_serve(f.module)
 
@@ -62,63 +63,68 @@ class ClusterEntryWriter(EntryWriter):
         self._ends = self.value(loop.start), self.value(loop.stop)
         super().parallel_for(loop)
 
-    def deal(self, loop: ParallelFor, layout: LaunchLayout, *arguments: SsaValue | int) -> SsaValue:
+    def schedule_chunks(
+        self, loop: ParallelFor, layout: LaunchLayout, *arguments: SsaValue | int
+    ) -> SsaValue:
         plan = loop.chunks
         try:
             launch = self._describe_launch(loop, layout)
         except StaysLocal as refusal:
-            if plan.mark is not None:
-                self._survey.refusals[plan.mark] = str(refusal)
-            return super().deal(loop, layout, *arguments)
+            if plan.threaded_bit is not None:
+                self._survey.refusals[plan.threaded_bit] = str(refusal)
+            return super().schedule_chunks(loop, layout, *arguments)
         self._survey.launches.append(launch)
-        f, (_, _, shared, blocks, *_, stopped_at) = self.f, arguments
-        assert isinstance(blocks, SsaValue) and isinstance(stopped_at, SsaValue)
+        f, (_, _, shared, chunks, *_, stopped_at) = self.f, arguments
+        assert isinstance(chunks, SsaValue) and isinstance(stopped_at, SsaValue)
         for step, writer in _WRITERS.items():
-            if step != "advance" or launch.has_relay:
+            if step != "advance" or launch.has_rng_plan:
                 name = manifest.step_name(step, launch.number)
                 with f.module.function(name, I32, [PTR, PTR, I64], exported=True) as inner:
                     writer(inner, plan, layout, self.unit).write()
 
-        deal, work = f.reserve(f"[{manifest.DEAL_WORDS} x i64]"), self._work(plan, *self._ends)
-        status, may_pay = manifest.STATUS(deal), self._is_eager or plan.is_open_ended
+        request, work = (
+            f.reserve(f"[{manifest.REQUEST_WORDS} x i64]"),
+            self._work(plan, *self._ends),
+        )
+        status, may_pay = manifest.STATUS(request), self._force_parallel or plan.is_open_ended
         status.set(manifest.DECLINED)
-        with f.when((blocks > 1) & ((work >= manifest.LEAST_WORK) | may_pay)):
+        with f.when((chunks > 1) & ((work >= manifest.LEAST_WORK) | may_pay)):
             for member, value in (
                 (manifest.TASK, self.task),
                 (manifest.SHARED, shared),
                 (manifest.NUMBER, launch.number),
-                (manifest.BLOCKS, blocks),
+                (manifest.CHUNKS, chunks),
                 (manifest.WORK, work),
             ):
-                member(deal).set(value)
-            self._call_dealer(deal)
-            stopped_at.store(manifest.STOPPED_AT(deal).get())
+                member(request).set(value)
+            self._call_scheduler(request)
+            stopped_at.store(manifest.STOPPED_AT(request).get())
         with f.when(status.get().eq(manifest.DECLINED)):
-            status.set(super().deal(loop, layout, *arguments).convert("sext", I64))
+            status.set(super().schedule_chunks(loop, layout, *arguments).convert("sext", I64))
         return status.get().convert("trunc", I32)
 
-    def _call_dealer(self, deal: SsaValue) -> None:
-        """An exception of the dealer's ends the region as one of a signal handler's does."""
+    def _call_scheduler(self, request: SsaValue) -> None:
+        """An exception of the scheduler's ends the region as one of a signal handler's does."""
         f = self.f
         f.call("autopar_resume", VOID, self.task)
-        address, result = f.call("PyLong_FromVoidPtr", PTR, deal), f.variable(PTR, 0)
+        address, result = f.call("PyLong_FromVoidPtr", PTR, request), f.variable(PTR, 0)
         with f.when(address.ne(0)):
-            dealer = python_constant(f, manifest.DEALER)
-            result.set(f.call("PyObject_CallOneArg", PTR, dealer, address))
+            scheduler = python_constant(f, manifest.SCHEDULER)
+            result.set(f.call("PyObject_CallOneArg", PTR, scheduler, address))
         with f.when(result.get().eq(0)):
-            manifest.STATUS(deal).set(abi.INTERRUPTED)
+            manifest.STATUS(request).set(abi.INTERRUPTED)
         for thing in (address, result.get()):
             f.call("Py_DecRef", VOID, thing)
 
     def _describe_launch(self, loop: ParallelFor, layout: LaunchLayout) -> RemoteLoop:
         plan = loop.chunks
-        if plan.chain:
-            raise StaysLocal("each block of a scan needs the total that the one before it left")
+        if plan.scan:
+            raise StaysLocal("each chunk of a scan needs the total that the one before it left")
         if loop.plan is LoopKind.PIPELINE:
-            raise StaysLocal("the blocks of a wavefront wait for one another")
+            raise StaysLocal("the chunks of a wavefront wait for one another")
         is_directed = (isinstance(getattr(s, "plan", None), Directive) for s in walk(plan.outline))
-        if plan.terms != DEFAULT_LAUNCH or not plan.outline or any(is_directed):
-            raise StaysLocal("its blocks update elements that the data chooses, in one memory")
+        if plan.options != DEFAULT_LAUNCH or not plan.outline or any(is_directed):
+            raise StaysLocal("its chunks update elements that the data chooses, in one memory")
         captured = layout.captured.offsets
         handed_over = [
             *plan.results,
@@ -133,7 +139,7 @@ class ClusterEntryWriter(EntryWriter):
         footprint = Footprint(plan, captured, self.unit.aliasing)
         return RemoteLoop(
             len(self._survey.launches),
-            plan.mark,
+            plan.threaded_bit,
             layout.captured.end,
             [
                 offset
@@ -142,12 +148,12 @@ class ClusterEntryWriter(EntryWriter):
             ],
             footprint.terms,
             footprint.accesses,
-            _has_relay(plan),
+            _has_rng_plan(plan),
             plan.is_open_ended,
         )
 
 
-def _has_relay(plan: Chunks) -> bool:
+def _has_rng_plan(plan: Chunks) -> bool:
     return any(isinstance(statement, OrderedSection) for statement in plan.opening)
 
 
@@ -178,7 +184,7 @@ def _needed_by_merge(plan: Chunks) -> list[Stmt]:
                 is_allocation = isinstance(statement, ir.Allocate)
                 needed |= set() if is_allocation else reads(statement)
         elif not needed.isdisjoint(assigned([statement])):
-            raise StaysLocal("merging its blocks needs what each of them prepares")
+            raise StaysLocal("merging its chunks needs what each of them prepares")
     return kept
 
 
@@ -188,9 +194,9 @@ def _define_serve(module: Module) -> None:
         (step, order), task = f.arguments, f.reserve(f"[{abi.TASK_BYTES} x i8]")
         threads, control = manifest.THREADS(order).get(), manifest.CONTROL(order).get()
         f.call("autopar_begin", VOID, task, threads, control)
-        blocks, stopped_at = manifest.BLOCKS(order).get(), manifest.STOPPED_AT(order).address
+        chunks, stopped_at = manifest.CHUNKS(order).get(), manifest.STOPPED_AT(order).address
         status = f.call(
-            "autopar_launch", I32, task, step, order, blocks, abi.IN_ORDER, 0, stopped_at
+            "autopar_launch", I32, task, step, order, chunks, abi.IN_ORDER, 0, stopped_at
         )
         f.call("autopar_resume", VOID, task)
         failure = abi.FAILURE_SITE(task).address
@@ -200,7 +206,7 @@ def _define_serve(module: Module) -> None:
 
 
 class _ExportedStep(ChunkWriter):
-    """Takes an order where a block takes the launch's record."""
+    """Takes an order where a chunk takes the launch's record."""
 
     def __init__(self, f: Function, plan: Chunks, layout: LaunchLayout, unit: CodegenUnit) -> None:
         super().__init__(f, plan, layout, unit)
@@ -210,7 +216,7 @@ class _ExportedStep(ChunkWriter):
         self._place_in_merge.set(self._number)
 
     @contextmanager
-    def _in_block(self) -> Iterator[None]:
+    def _in_chunk(self) -> Iterator[None]:
         self._enter()
         yield
         self.f.place(self.exit)
@@ -219,8 +225,8 @@ class _ExportedStep(ChunkWriter):
 
     @contextmanager
     def _as_if_on(self, threads: int) -> Iterator[None]:
-        """A turn does less where it knows that no other block can be waiting for it."""
-        if THREADS not in self._layout.captured.offsets or not _has_relay(self._plan):
+        """An ordered section does less where it knows that no other chunk can be waiting for it."""
+        if THREADS not in self._layout.captured.offsets or not _has_rng_plan(self._plan):
             yield
             return
         before = self.parts(THREADS)
@@ -230,18 +236,18 @@ class _ExportedStep(ChunkWriter):
 
 
 class _RunChunks(_ExportedStep):
-    """A task's blocks run in order on one thread, so each finds that its turn has come."""
+    """A task's chunks run in order on one thread, so none waits for another."""
 
-    def _await_turn(self, turn: abi.Atomic, place: SsaValue) -> None:
+    def _await_order(self, counter: abi.Atomic, place: SsaValue) -> None:
         return
 
     def _run_opening(self) -> None:
         with self._as_if_on(1):
             super()._run_opening()
 
-    def _open(self, extension: PrivateList) -> SsaValue:
-        buffer = super()._open(extension)
-        self.bind(extension.own, (buffer,))
+    def _open(self, private_list: PrivateList) -> SsaValue:
+        buffer = super()._open(private_list)
+        self.bind(private_list.own, (buffer,))
         return buffer
 
     def _hand_over(self, buffers: list[SsaValue]) -> None:
@@ -251,8 +257,8 @@ class _RunChunks(_ExportedStep):
         for s in _needed_by_merge(self._plan):
             if isinstance(s, ir.Allocate):
                 self._post(self.value(s.data), self.value(s.size))
-        for extension, buffer in zip(self._plan.extensions, buffers, strict=True):
-            size = self.head(buffer, abi.LENGTH) * extension.item_size
+        for private_list, buffer in zip(self._plan.private_lists, buffers, strict=True):
+            size = self.head(buffer, abi.LENGTH) * private_list.item_size
             self._post(self.head(buffer, abi.DATA), size)
 
     def _room(self, size: SsaValue) -> SsaValue:
@@ -272,7 +278,7 @@ class _RunChunks(_ExportedStep):
 class _Merge(_ExportedStep):
     def write(self) -> None:
         f, plan, cursor = self.f, self._plan, manifest.CURSOR(self._order)
-        with self._in_block():
+        with self._in_chunk():
             self._layout.results.read(self, cursor.get())
             cursor.set(cursor.get() + self._layout.results.end)
             for s in _needed_by_merge(plan):
@@ -282,11 +288,11 @@ class _Merge(_ExportedStep):
                 else:
                     self.each([s])
             buffers = []
-            for extension in plan.extensions:
+            for private_list in plan.private_lists:
                 buffers.append(f.reserve(f"[{abi.BUFFER_BYTES} x i8]"))
                 data, size = self._take()
                 abi.DATA(buffers[-1]).set(data)
-                abi.LENGTH(buffers[-1]).set(size / max(extension.item_size, 1))
+                abi.LENGTH(buffers[-1]).set(size / max(private_list.item_size, 1))
             self._hand_over(buffers)
 
     def _take(self) -> tuple[SsaValue, SsaValue]:
@@ -298,13 +304,13 @@ class _Merge(_ExportedStep):
 
 class _Advance(_ExportedStep):
     def write(self) -> None:
-        with self._in_block(), self._as_if_on(2):
+        with self._in_chunk(), self._as_if_on(2):
             self._run_opening()
 
 
 class _Locate(_ExportedStep):
     def write(self) -> None:
-        with self._in_block():
+        with self._in_chunk():
             for k, end in enumerate((self._plan.low, self._plan.high)):
                 (manifest.CURSOR(self._order).get() + k * WORD).store(self.value(end))
 

@@ -1,4 +1,4 @@
-"""Calls the steps that a cluster kernel exports, on the host or on a worker."""
+"""Entry points: calls the steps that a cluster kernel exports, on the host or on a worker."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ from autopar.backends.llvm.builder import WORD
 # It keeps the GIL, and raises the exception that a signal handler may have left.
 _Serve = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
-dealer: ContextVar[Callable[[int], None]] = ContextVar("dealer")
-"""Takes the deals of the kernel that this thread is running."""
+launch_handler: ContextVar[Callable[[int], None]] = ContextVar("launch_handler")
+"""Takes the launch requests of the kernel that this thread is running."""
 
 
-def _deal(address: int) -> None:
-    dealer.get()(address)
+def _schedule(address: int) -> None:
+    launch_handler.get()(address)
 
 
-jit.provide({manifest.DEALER: id(_deal)})
+jit.provide({manifest.SCHEDULER: id(_schedule)})
 
 
 @dataclass(frozen=True)
 class Served:
     status: int
-    finished: int  # how many blocks came before the one that stopped, if any did
+    finished: int  # how many chunks came before the one that stopped, if any did
     failure: bytes
     mail: Array
 
@@ -51,7 +51,7 @@ class Steps:
         step: Step,
         number: int,
         shared: int,
-        blocks: range,
+        chunks: range,
         *,
         control: Array | None = None,
         cursor: Array | None = None,
@@ -60,8 +60,8 @@ class Steps:
         order = np.zeros(manifest.ORDER_WORDS, np.int64)
         for member, value in (
             (manifest.SHARED, shared),
-            (manifest.FIRST, blocks.start),
-            (manifest.BLOCKS, len(blocks)),
+            (manifest.FIRST, chunks.start),
+            (manifest.CHUNKS, len(chunks)),
             (manifest.THREADS, threads),
             (manifest.CONTROL, 0 if control is None else control.ctypes.data),
             (manifest.CURSOR, 0 if cursor is None else cursor.ctypes.data),

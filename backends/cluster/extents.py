@@ -1,4 +1,4 @@
-"""Turns a launch's footprint into boxes of memory, for one call and one stretch of iterations."""
+"""Footprint evaluation: the boxes of memory for one call and one range of iterations."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ANYTHING = -(1 << 63), 1 << 64
 
 
 class OutOfReach(Exception):
-    """A block would touch memory that is neither an input nor the kernel's own."""
+    """A chunk would access memory that is neither an input nor the kernel's own."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Extents:
         self._known: dict[int, Interval] = {}
 
     def of(self, access: FootprintAccess) -> Extent | None:
-        """None if it touches nothing."""
+        """None if it accesses nothing."""
         if any(map(self._is_empty, access.loops)):
             return None
         root = address = self._interval(access.root)[0]
@@ -76,8 +76,8 @@ class Extents:
 
     def _runs_in_full(self, loop: int) -> bool:
         _, start, stop, _ = self._terms[loop]
-        is_the_block = (self._terms[start], self._terms[stop]) == (["low"], ["high"])
-        return is_the_block or (self._is_fixed(start) and self._is_fixed(stop))
+        is_the_chunk = (self._terms[start], self._terms[stop]) == (["low"], ["high"])
+        return is_the_chunk or (self._is_fixed(start) and self._is_fixed(stop))
 
     def _is_covered(self, access: FootprintAccess) -> bool:
         """Whether each index runs through every value between its ends, whatever the others are."""

@@ -1,4 +1,4 @@
-"""Works out which memory the blocks of a parallel loop touch, as a function of their iterations.
+"""Footprint analysis: the memory that a loop's chunks access, as a function of their range.
 
 Conditions are ignored and whatever cannot be followed takes any value, so a footprint may be too
 large but never too small.
@@ -37,12 +37,12 @@ _LARGEST_RESOLVED = 200
 
 _Loops: TypeAlias = tuple[ir.For, ...]
 _Axis: TypeAlias = tuple[Expr, Expr, Expr | None]  # an index, a stride and a length
-# The term of an address from outside the block, and the way from there: None if it is not known.
+# The term of an address from outside the chunk, and the way from there: None if it is not known.
 _Place: TypeAlias = tuple[int, tuple[_Axis, ...] | None]
 
 
 class StaysLocal(Exception):
-    """Why the blocks of a loop cannot run in another process."""
+    """Why the chunks of a loop cannot run in another process."""
 
 
 class Footprint:
@@ -57,17 +57,19 @@ class Footprint:
             for target in targets(statement):
                 self._definitions.setdefault(target, []).append(statement)
         self._inherited = exposed(body)
-        self._written = [touch.owner for touch in memory_accesses(body) if touch.writes]
+        self._written = [
+            memory_access.owner for memory_access in memory_accesses(body) if memory_access.writes
+        ]
         self._certain = _certain_stores(body, ())
-        self._relayed: set[int] = set()
+        self._rng_states: set[int] = set()
         for statement in walk(s for s in body if isinstance(s, OrderedSection)):
-            self._relayed.update(self._passed_on_by(statement))
+            self._rng_states.update(self._passed_on_by(statement))
         found = (a for s, loops in _placed(body, ()) for a in self._accesses(s, loops))
         self.accesses = list({repr(access): access for access in found}.values())
 
     def _passed_on_by(self, statement: Stmt) -> list[int]:
         if isinstance(statement, ir.Store) and self._places(statement.array.data):
-            raise StaysLocal("its blocks take turns to write to an array")
+            raise StaysLocal("its chunks write to an array one after another")
         places = self._places(statement.state) if isinstance(statement, ir.RngOp) else []
         return [root for root, _ in places]
 
@@ -121,7 +123,7 @@ class Footprint:
         else:
             terms = [[part and self.term(part) for part in axis] for axis in (*way, *axes)]
         counters = [self._term_of(loop, ScalarType.I64) for loop in loops]
-        use = "relay" if root in self._relayed else use
+        use = "rng" if root in self._rng_states else use
         return FootprintAccess(root, way is not None, terms, size, counters, use, None)
 
     def _steps(self, index: Expr) -> list[list[int]]:
@@ -144,12 +146,12 @@ class Footprint:
         return all(v in self._captured and v not in self._definitions for v in expr.variables)
 
     def _value_of(self, variable: Var) -> Expr | None:
-        """A relay's opening repeats some of the body's statements."""
+        """An RNG plan's opening repeats some of the body's statements."""
         values = {getattr(s, "value", None) for s in self._definitions.get(variable, ())}
         return values.pop() if len(values) == 1 and not variable.is_cell else None
 
     def _resolved(self, expr: Expr) -> Expr:
-        """With the block's own variables replaced by their values, where those are pure."""
+        """With the chunk's own variables replaced by their values, where those are pure."""
         while expr.size < _LARGEST_RESOLVED:
             values = {
                 variable: value
@@ -164,7 +166,7 @@ class Footprint:
         return expr
 
     def _is_a_choice(self, pointer: Expr) -> bool:
-        """Whether it may point into the block's own memory, or into one of several arrays."""
+        """Whether it may point into the chunk's own memory, or into one of several arrays."""
         if isinstance(pointer, Var) and pointer in self._definitions:
             value = self._value_of(pointer)
             return value is None or self._is_a_choice(value)
@@ -173,7 +175,7 @@ class Footprint:
         return is_op(pointer, "select")
 
     def _places(self, pointer: Expr, seen: set[Var] | None = None) -> list[_Place]:
-        """Where outside the block's own memory a pointer may point."""
+        """Where outside the chunk's own memory a pointer may point."""
         match pointer:
             case ir.Const():
                 return []

@@ -1,4 +1,4 @@
-"""Boxes of a process's memory, named by their addresses, and copies of them in another process."""
+"""Memory replication: strided boxes of a process's memory, and their copies in another."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Decides what travels: the memory that all tasks share, and each task's own slices of the rest."""
+"""Data distribution: the memory broadcast to all tasks, and each task's slices of the rest."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class PayloadBuilder:
         return _bytes_in(extent.box for extent in self._whole if extent)
 
     def sliced_bytes(self, iterations: Span) -> int:
-        """What these iterations touch of the memory that is dealt out in slices."""
+        """What these iterations access of the memory that is distributed in slices."""
         pairs = zip(self._extents(iterations), self._whole, strict=True)
         return _bytes_in(
             part.box for part, whole in pairs if part and whole and part.box != whole.box
@@ -55,7 +55,7 @@ class PayloadBuilder:
         for k, (access, whole) in enumerate(zip(self._launch.accesses, self._whole, strict=True)):
             sent = sum(e.box.nbytes for row in extents if (e := row[k]) and not e.is_covered)
             is_large = whole and _SMALLEST_SHARED <= whole.box.nbytes <= sent / _OVERLAP_TOLERATED
-            if whole and is_large and access.use != "relay":
+            if whole and is_large and access.use != "rng":
                 common[k] = whole.box
         shared = coalesced(common.values())
         return [self._needs(row, common, shared, row is extents[-1]) for row in extents]
@@ -77,7 +77,7 @@ class PayloadBuilder:
             if use == "write" and any(other.holds(box) for other in overwritten):
                 continue
             # The host moves a generator past the draws of every task but the last.
-            if use in ("write", "update") or (use == "relay" and is_last):
+            if use in ("write", "update") or (use == "rng" and is_last):
                 updated.append(box)
             if use == "head":
                 links.add(box.address + abi.DATA.offset)

@@ -1,4 +1,4 @@
-"""A stateless task: some blocks of a loop, copies of what they read, and what they leave behind."""
+"""A stateless task: some chunks of a loop, copies of what they read, and what they leave behind."""
 
 from __future__ import annotations
 
@@ -64,28 +64,28 @@ class TaskResult:
 @dataclass(frozen=True)
 class Task:
     launch: int
-    blocks: range
+    chunks: range
     shared: int  # the address of the launch's record
     zones: list[Span]
     links: list[int]
-    parcels: list[MemoryCopy]
+    copies: list[MemoryCopy]
     overwritten: list[Box]
     updated: list[Box]
 
     def run(self, steps: Steps, further: Sequence[MemoryCopy], control: Array | None) -> TaskResult:
-        mirror = Replicas(list(self._replicas([*further, *self.parcels])))
+        replicas = Replicas(list(self._replicas([*further, *self.copies])))
         for link in self.links:
-            pointer = mirror.view(Box(link, WORD, ()))
-            pointer[0] = mirror.translate(int(pointer[0]))
-        before = [mirror.view(box).copy() for box in self.updated]
-        started, record = time.perf_counter(), mirror.translate(self.shared)
-        served = steps.serve("run", self.launch, record, self.blocks, control=control)
+            pointer = replicas.view(Box(link, WORD, ()))
+            pointer[0] = replicas.translate(int(pointer[0]))
+        before = [replicas.view(box).copy() for box in self.updated]
+        started, record = time.perf_counter(), replicas.translate(self.shared)
+        served = steps.serve("run", self.launch, record, self.chunks, control=control)
         seconds = time.perf_counter() - started
         if served.status != abi.OK:  # after which a box that is to be overwritten has gaps
             return TaskResult(served, [], seconds)
-        changes = [Change(box, None, mirror.view(box).copy()) for box in self.overwritten]
+        changes = [Change(box, None, replicas.view(box).copy()) for box in self.overwritten]
         for box, old in zip(self.updated, before, strict=True):
-            new = mirror.view(box)
+            new = replicas.view(box)
             differs = new != old
             if differs.all():
                 changes.append(Change(box, None, new.copy()))
@@ -93,18 +93,18 @@ class Task:
                 changes.append(Change(box, np.packbits(differs), new[differs]))
         return TaskResult(served, changes, seconds)
 
-    def _replicas(self, parcels: Sequence[MemoryCopy]) -> Iterator[Replica]:
+    def _replicas(self, copies: Sequence[MemoryCopy]) -> Iterator[Replica]:
         written = [*self.links, *(box.address for box in (*self.overwritten, *self.updated))]
         for zone in self.zones:
-            inside = [parcel for parcel in parcels if zone[0] <= parcel.box.address < zone[1]]
+            inside = [copy for copy in copies if zone[0] <= copy.box.address < zone[1]]
             stays = len(inside) == 1 and not any(zone[0] <= place < zone[1] for place in written)
             if stays and (kept := inside[0].replica) and kept.zone == zone:
                 yield kept
                 continue
             replica = Replica(zone)
-            for parcel in inside:
-                if parcel.data is not None:
-                    parcel.box.view(replica.shift)[...] = parcel.data
+            for copy in inside:
+                if copy.data is not None:
+                    copy.box.view(replica.shift)[...] = copy.data
             if stays:
                 inside[0].replica = replica
             yield replica

@@ -1,1 +1,1 @@
-"""Multicore kernels, written as LLVM IR and compiled by llvmlite."""
+"""The CPU target: multicore kernels, written as LLVM IR and compiled by llvmlite."""

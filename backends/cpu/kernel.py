@@ -1,4 +1,4 @@
-"""A compiled region: its object code, and that code loaded as a Python callable."""
+"""CPU kernels: a region's object code, and that code loaded as a Python callable."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from autopar.backends.llvm import jit
 from autopar.backends.llvm.builder import WORD, Field
 from autopar.backends.schedule.options import LARGEST_NUMBER, LoopNote, Schedule
 
-_FEWEST_EAGER_BLOCKS = 4
+_FEWEST_FORCED_CHUNKS = 4
 _METH_FASTCALL = 0x80
 
 
@@ -73,8 +73,8 @@ def _definition(object_code: bytes) -> _MethodDefinition:
 
 
 def _free_what_is_kept(words: np.ndarray[Any, Any]) -> None:
-    first = state.TRIALS + state.TRIAL_KEPT
-    for offset in range(first, state.NESTS, state.TRIAL_BYTES):
+    first = state.ADAPTIVE_CHOICES + state.PERSISTENT_BUFFER
+    for offset in range(first, state.NESTS, state.ADAPTIVE_CHOICE_BYTES):
         if address := int(words[offset // WORD]):
             ctypes.CDLL(None).free(ctypes.c_void_p(address))
 
@@ -86,7 +86,7 @@ class Kernel:
         self.loops = loops
         nests = 1 + max((loop.nest for loop in loops), default=0)
         self._words = np.zeros((state.NESTS + nests * state.NEST_BYTES) // WORD, np.int64)
-        fewest = _FEWEST_EAGER_BLOCKS if schedule.force_parallel else 1
+        fewest = _FEWEST_FORCED_CHUNKS if schedule.force_parallel else 1
         self.set_threads(schedule.threads)
         settings = {
             state.GRAIN: schedule.grain,
@@ -102,11 +102,11 @@ class Kernel:
     def set_threads(self, threads: int) -> None:
         self._words[state.THREADS.offset // WORD] = min(threads, 1 << 30)
 
-    def set_knobs(self, knobs: Sequence[Locus], schedule: Schedule) -> None:
+    def set_runtime_params(self, runtime_params: Sequence[Locus], schedule: Schedule) -> None:
         genes = schedule.genes
-        for number, locus in enumerate(knobs):
+        for number, locus in enumerate(runtime_params):
             value = min(max(genes.get(locus, 0), 0), LARGEST_NUMBER)
-            self._words[state.knob(number).offset // WORD] = value
+            self._words[state.runtime_param(number).offset // WORD] = value
 
     def _read(self, field: Field, base: int = 0) -> int:
         return int(self._words[(base + field.offset) // WORD])
@@ -122,7 +122,9 @@ class Kernel:
         return self._read(state.NEST_NANOSECONDS, state.NESTS + nest * state.NEST_BYTES) / 1e9
 
     def was_threaded(self, loop: LoopNote) -> bool:
-        return loop.mark is not None and bool(self._read(state.THREADED) >> loop.mark & 1)
+        return loop.threaded_bit is not None and bool(
+            self._read(state.THREADED) >> loop.threaded_bit & 1
+        )
 
     def placement(self, loop: LoopNote) -> tuple[Any, Reason]:
         """The target that a loop ran on and, if that is not the one asked for, why."""

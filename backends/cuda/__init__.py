@@ -1,1 +1,1 @@
-"""Runs the parallel loops of a region as CUDA kernels, and the rest of it natively on the host."""
+"""The CUDA target: a region's parallel loops run as CUDA kernels, and the rest on the host."""

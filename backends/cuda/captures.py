@@ -1,4 +1,4 @@
-"""What a kernel takes from the host: its arguments, the buffers behind them, and its conditions."""
+"""Capture analysis: a kernel's arguments, the buffers behind them, and its conditions."""
 
 from __future__ import annotations
 
@@ -30,8 +30,8 @@ class Captures:
                 self._values.setdefault(s.target, []).append(s.value)
             elif isinstance(s, ir.Allocate):
                 self._local |= {s.owner, s.data}
-        for touch in memory_accesses(body):
-            self._note(touch)
+        for access in memory_accesses(body):
+            self._note(access)
 
     def is_invariant(self, expr: Expr) -> bool:
         return self.varying.isdisjoint(expr.variables)
@@ -40,18 +40,18 @@ class Captures:
         sources = self._aliasing.sources(owner)
         return bool(sources) and sources <= self._local
 
-    def _note(self, touch: MemoryAccess) -> None:
-        owner = touch.owner
-        if self.is_local(owner) or isinstance(touch.statement, ir.RngOp):
+    def _note(self, access: MemoryAccess) -> None:
+        owner = access.owner
+        if self.is_local(owner) or isinstance(access.statement, ir.RngOp):
             return
         if not self.is_invariant(owner) or self._aliasing.is_unknown(owner):
             raise StaysOnHost("which array it uses depends on the iteration")
-        if touch.array is None:
-            if touch.writes or self._aliasing.may_be_null(owner):
+        if access.array is None:
+            if access.writes or self._aliasing.may_be_null(owner):
                 raise StaysOnHost("it changes the length of a list that other iterations use")
             return
-        self.owners[owner] = self.owners.get(owner, False) or touch.writes
-        for part in self._parts(touch.array.data, set()):
+        self.owners[owner] = self.owners.get(owner, False) or access.writes
+        for part in self._parts(access.array.data, set()):
             if part.kind is ScalarType.POINTER and self._owner_of.setdefault(part, owner) != owner:
                 self.conditions[op("eq", self._owner_of[part], owner)] = None
 

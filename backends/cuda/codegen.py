@@ -1,4 +1,4 @@
-"""Writes the kernels of one launch.
+"""CUDA code generation: the kernels of one launch.
 
     NAME_find    in a search: the first item at which the loop may end
     NAME_sum     in a scan: what each block, or each thread, does to the running values
@@ -44,20 +44,22 @@ class Kernels:
     ) -> None:
         self._name, self._grid, body = name, grid, grid.partials.body
         self.captures = Captures(body, {loop.index for loop in grid.loops}, dependences.aliasing)
-        self.captures.varying |= assigned(grid.chain.summary) if grid.chain else set()
+        self.captures.varying |= assigned(grid.scan.summary) if grid.scan else set()
         self.slab = Slab(body, grid.loops, self.captures, dependences)
         self._w = CudaWriter(grid, self.captures, self.slab, from_libm)
         # The host knows these. The other cells are assigned before they are read.
         self._given = {*grid.results}
-        self._copied = [fold for fold in grid.folds if _is_worth_a_copy(fold)]
+        self._copied = [
+            reduction for reduction in grid.array_reductions if _is_worth_a_copy(reduction)
+        ]
         self._bodies: dict[str, list[str]] = {}
         self._state_bytes = self._scan_bytes = 0
         self.shape = self._shape()
         if grid.hit:
             self._write_find()
-        if grid.chain:
-            self._write_sum(grid.chain)
-            self._write_carry(grid.chain)
+        if grid.scan:
+            self._write_sum(grid.scan)
+            self._write_carry(grid.scan)
         if not grid.hit or grid.reduced:
             self._write_main()
         if grid.reduced:
@@ -69,7 +71,7 @@ class Kernels:
 
     def _shape(self) -> Shape:
         grid = self._grid
-        if grid.chain:
+        if grid.scan:
             # The product of some other stretch than a thread's own might overflow unnoticed.
             is_joinable = all(
                 scan.form != "linear"
@@ -78,8 +80,12 @@ class Kernels:
             )
             return "scan" if is_joinable else "linear"
         if grid.reduced:
-            return "fold" if all(r.form == "fold" for r in grid.verdict.recurrences) else "ordered"
-        is_bare = not (grid.shared or grid.folds or grid.generators or self.slab.slots)
+            return (
+                "reduction"
+                if all(r.form == "associative" for r in grid.verdict.recurrences)
+                else "ordered"
+            )
+        is_bare = not (grid.shared or grid.array_reductions or grid.generators or self.slab.slots)
         return "tiles" if is_bare and len(grid.loops) > 1 else "map"
 
     @property
@@ -100,7 +106,7 @@ class Kernels:
             result_words=sum(word_count(cell.kind) for cell in grid.results),
             state_bytes=self._state_bytes,
             scan_bytes=self._scan_bytes,
-            may_give_up=bool(grid.chain and open_exits((*grid.chain.summary, *grid.chain.advance))),
+            may_give_up=bool(grid.scan and open_exits((*grid.scan.summary, *grid.scan.advance))),
             may_fail=self._w.may_fail or self._w.polls,
             may_share=bool(grid.shared),
             prefers_teams=grid.prefers_teams,
@@ -136,12 +142,12 @@ class Kernels:
         w.lines, w.cells = [], {}
         yield
         lines, w.lines = w.lines, []
-        w.line("if (status && ap::is_skipped(status, turn)) return;")
+        w.line("if (status && ap::is_skipped(status, parity)) return;")
         w.line("const ap::Team team(lanes);")
         if self.slab.slots:
             w.line("char* const slab = slabs + team.number * slab_bytes;")
         w.line("i64 item = ap::LAST;")
-        if self._grid.chain:
+        if self._grid.scan:
             w.line("bool gave_up = false;")
         for cell in list(w.cells):
             value = self.captures.name(cell) if cell in self._given else "{}"
@@ -195,34 +201,34 @@ class Kernels:
                 w.body(partials.body)
             w.is_finding = False
 
-    def _scan_state(self, chain: ScanPlan) -> SharedCells:
+    def _scan_state(self, scan: ScanPlan) -> SharedCells:
         w = self._w
         if self.shape == "scan":
-            w.jumps[chain.give_up] = "gave_up = true;"
-            state = w.state(chain.results, chain.advance, gives_up=True)
+            w.jumps[scan.give_up] = "gave_up = true;"
+            state = w.state(scan.results, scan.advance, gives_up=True)
         else:
-            state = SharedCells(w, w.fresh("Summary"), "", list(chain.results), [])
+            state = SharedCells(w, w.fresh("Summary"), "", list(scan.results), [])
             state.declare(gives_up=True)
-        self._scan_bytes = max(state.most_bytes, 8 * sum(word_count(c.kind) for c in chain.cells))
+        self._scan_bytes = max(state.most_bytes, 8 * sum(word_count(c.kind) for c in scan.cells))
         return state
 
-    def _summarise(self, chain: ScanPlan) -> None:
+    def _summarise(self, scan: ScanPlan) -> None:
         """Leaves in the summary's cells what this thread's items do."""
-        w, loop, end = self._w, chain.summary[-1], self._w.fresh("summed")
+        w, loop, end = self._w, scan.summary[-1], self._w.fresh("summed")
         assert isinstance(loop, ir.For)
-        w.jumps[chain.give_up] = f"gave_up = true; goto {end};"
+        w.jumps[scan.give_up] = f"gave_up = true; goto {end};"
         with w.braces():
-            w.body(chain.summary[:-1])
+            w.body(scan.summary[:-1])
             with w.leaving_by(f"goto {end};"), self._each_item(in_runs=True):
                 w.body(loop.body)
         if any(end in line for line in w.lines):
             w.line(f"{end}:;")
 
-    def _write_sum(self, chain: ScanPlan) -> None:
+    def _write_sum(self, scan: ScanPlan) -> None:
         w = self._w
         with self._kernel("_sum"):
-            state = self._scan_state(chain)
-            self._summarise(chain)
+            state = self._scan_state(scan)
+            self._summarise(scan)
             if self.shape == "linear":
                 w.line(state.store("partials", "team.number", state.packed()))
                 return
@@ -233,18 +239,18 @@ class Kernels:
         w.line(f"const auto total = ap::across_block({state.packed()}, team.size, {state.join});")
         w.line(f"if (!threadIdx.x) {state.store('partials', 'blockIdx.x', 'total')}")
 
-    def _write_carry(self, chain: ScanPlan) -> None:
+    def _write_carry(self, scan: ScanPlan) -> None:
         with self._kernel("_carry"):
-            state = self._scan_state(chain)
+            state = self._scan_state(scan)
             if self.shape == "linear":
-                self._carry_in_turn(chain, state)
+                self._carry_in_order(scan, state)
             else:
-                self._carry_together(chain, state)
+                self._carry_together(scan, state)
 
-    def _carry_together(self, chain: ScanPlan, state: SharedCells) -> None:
+    def _carry_together(self, scan: ScanPlan, state: SharedCells) -> None:
         w = self._w
         w.line(f"const auto initial = {state.packed()};")
-        w.body(chain.summary[:-1])
+        w.body(scan.summary[:-1])
         w.line(f"const auto nothing = {state.packed()};")
         each = self._join_own_partials(state, "nothing")
         w.line(f"own = ap::before_thread(initial, own, nothing, {state.join});")
@@ -253,7 +259,7 @@ class Kernels:
             w.line(f"own = {state.join}(own, {state.load('partials', 'k')});")
         w.line("if (own.gave_up) ap::store<i64>(results, 1);")
         with w.braces("if (threadIdx.x == blockDim.x - 1)"):
-            state.unpack("own", chain.cells)
+            state.unpack("own", scan.cells)
             self._report(self._grid.scanned)
 
     def _join_own_partials(self, state: SharedCells, nothing: str) -> str:
@@ -267,15 +273,15 @@ class Kernels:
         w.line(f"{head} own = {state.join}(own, {state.load('partials', 'k')});")
         return head
 
-    def _carry_in_turn(self, chain: ScanPlan, summary: SharedCells) -> None:
+    def _carry_in_order(self, scan: ScanPlan, summary: SharedCells) -> None:
         w, start = self._w, self._start_state()
-        w.jumps[chain.give_up] = "ap::store<i64>(results, 1); return;"
+        w.jumps[scan.give_up] = "ap::store<i64>(results, 1); return;"
         with w.braces("for (i64 k = 0; k * run < items; ++k)"):
             w.line(start.store("starts", "k", start.packed()))
             w.line(f"const auto summary = {summary.load('partials', 'k')};")
-            w.line(f"if (summary.gave_up) {{ {w.jumps[chain.give_up]} }}")
-            summary.unpack("summary", chain.results, chain.results.__getitem__)
-            w.body(chain.advance)
+            w.line(f"if (summary.gave_up) {{ {w.jumps[scan.give_up]} }}")
+            summary.unpack("summary", scan.results, scan.results.__getitem__)
+            w.body(scan.advance)
         self._report(self._grid.scanned)
 
     def _start_state(self) -> SharedCells:
@@ -283,18 +289,18 @@ class Kernels:
         start.declare(gives_up=False)
         return start
 
-    def _begin_scan(self, chain: ScanPlan) -> None:
+    def _begin_scan(self, scan: ScanPlan) -> None:
         w, scanned = self._w, self._grid.scanned
         if self.shape == "linear":
             start = self._start_state()
             with w.braces("if (team.number * run < items)"):
                 start.unpack(start.load("starts", "team.number"), scanned)
             return
-        state = self._scan_state(chain)
+        state = self._scan_state(scan)
         with w.braces():
-            w.body(chain.summary[:-1])
+            w.body(scan.summary[:-1])
         w.line(f"const auto nothing = {state.packed()};")
-        self._summarise(chain)
+        self._summarise(scan)
         first = state.load("starts", "blockIdx.x")
         state.unpack(
             f"ap::before_thread({first}, {state.packed()}, nothing, {state.join})", scanned
@@ -309,8 +315,8 @@ class Kernels:
     def _write_main(self) -> None:
         w, grid = self._w, self._grid
         with self._kernel(""):
-            if grid.chain:
-                self._begin_scan(grid.chain)
+            if grid.scan:
+                self._begin_scan(grid.scan)
             state = self._reduction_state() if grid.reduced else None
             w.body(grid.partials.opening)
             self._open_copies()
@@ -320,7 +326,7 @@ class Kernels:
                     w.line(seek)
                 w.body(grid.partials.body)
             self._merge_copies()
-            if grid.chain:
+            if grid.scan:
                 # So that a total has the bits of the last running value.
                 with w.braces("if (team.number == (items - 1) / run)"):
                     self._report(grid.scanned)
@@ -361,30 +367,30 @@ class Kernels:
         return seeks
 
     def _for_each_copy(self, write: Callable[[ArrayReduction, str], None]) -> None:
-        for fold in self._copied:
+        for reduction in self._copied:
             size, end = (
-                fold.array.kind.size,
-                self._w.text(times(product(fold.array.shape), fold.array.kind.size)),
+                reduction.array.kind.size,
+                self._w.text(times(product(reduction.array.shape), reduction.array.kind.size)),
             )
             with self._w.braces(
                 f"for (i64 k = threadIdx.x * {size}; k < {end}; k += blockDim.x * {size})"
             ):
-                write(fold, f"{self._w.accumulators[fold.array]} + k")
+                write(reduction, f"{self._w.accumulators[reduction.array]} + k")
 
     def _open_copies(self) -> None:
         """Each block accumulates in its shared memory, after the states of its warps."""
         w = self._w
         offset: Expr = integer(protocol.WARP * max(self._state_bytes, self._scan_bytes))
-        for fold in self._copied:
+        for reduction in self._copied:
             name = w.fresh("accumulators")
             shared = f"(char*)shared_words + {w.text(offset)}"
-            w.line(f"char* const {name} = has_copies ? {shared} : {w.text(fold.array.data)};")
-            w.accumulators[fold.array], offset = name, plus(offset, _bytes_of(fold))
+            w.line(f"char* const {name} = has_copies ? {shared} : {w.text(reduction.array.data)};")
+            w.accumulators[reduction.array], offset = name, plus(offset, _bytes_of(reduction))
         if self._copied:
             with w.braces("if (has_copies)"):
                 self._for_each_copy(
-                    lambda fold, address: w.line(
-                        f"ap::store({address}, {w.text(identity_of(fold))});"
+                    lambda reduction, address: w.line(
+                        f"ap::store({address}, {w.text(identity_of(reduction))});"
                     )
                 )
                 w.line("__syncthreads();")
@@ -392,14 +398,17 @@ class Kernels:
     def _merge_copies(self) -> None:
         w = self._w
 
-        def merge(fold: ArrayReduction, address: str) -> None:
-            kind = fold.array.kind
+        def merge(reduction: ArrayReduction, address: str) -> None:
+            kind = reduction.array.kind
             w.line(f"const auto part = ap::load<{type_of(kind)}>({address});")
             words = (
-                expressions.to_words(kind, text) for text in ("part", w.text(identity_of(fold)))
+                expressions.to_words(kind, text)
+                for text in ("part", w.text(identity_of(reduction)))
             )
             with w.braces(f"if ({' || '.join(map('{} != {}'.format, *words))})"):
-                w.combine(fold, f"{w.text(fold.array.data)} + k", "part", is_uniform=False)
+                w.combine(
+                    reduction, f"{w.text(reduction.array.data)} + k", "part", is_uniform=False
+                )
 
         if self._copied:
             with w.braces("if (has_copies)"):
@@ -407,12 +416,12 @@ class Kernels:
                 self._for_each_copy(merge)
 
 
-def _is_worth_a_copy(fold: ArrayReduction) -> bool:
-    array = fold.array
+def _is_worth_a_copy(reduction: ArrayReduction) -> bool:
+    array = reduction.array
     is_dense = array.strides == dense_strides(array.kind, array.shape, range(len(array.shape)))
-    return is_dense and fold.operation != MARK
+    return is_dense and reduction.operation != MARK
 
 
-def _bytes_of(fold: ArrayReduction) -> Expr:
+def _bytes_of(reduction: ArrayReduction) -> Expr:
     """Rounded up to whole words."""
-    return op("and", plus(times(product(fold.array.shape), fold.array.kind.size), 7), -8)
+    return op("and", plus(times(product(reduction.array.shape), reduction.array.kind.size), 7), -8)

@@ -1,4 +1,4 @@
-"""Finds CuPy and a GPU, and compiles CUDA C. This and `queues` make nearly every call of CuPy."""
+"""Device access: finds CuPy and a GPU, and compiles CUDA C. With `streams`, it wraps CuPy."""
 
 from __future__ import annotations
 

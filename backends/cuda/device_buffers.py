@@ -1,4 +1,4 @@
-"""The device's copies of a call's buffers, each moved only when the other side needs it."""
+"""Host-device coherence: each buffer of a call moves only when the other side needs it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The IR's expressions as CUDA C. The functions in `ap::` are those of `prelude.cuh`."""
+"""Expression code generation for CUDA C. The functions in `ap::` are those of `prelude.cuh`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _ON_BOOLS = {**_BITWISE, "min": "&", "max": "|", "mul": "&", "add": "^", "sub": "^"}
 _ON_FLOATS = {"add": "+", "ordered_add": "+", "sub": "-", "mul": "*", "div": "/"}
-_FLOAT_ROUTINES = {
+_FLOAT_HELPERS = {
     **{"min": "ap::lesser", "max": "ap::greater"},
     **{"mod": "ap::float_mod", "floordiv": "ap::float_floordiv"},
 }
@@ -26,14 +26,14 @@ _EXACT_FUNCTIONS = {
     "abs": "fabs",
     "fma": "fma",
 }
-_INTEGER_ROUTINES = frozenset(
+_INTEGER_HELPERS = frozenset(
     {
         *("add", "sub", "mul", "neg", "abs", "min", "max", "shl", "shr", "wrap", "within"),
         *("floordiv", "mod", "quotient", "remainder", "power", "bit_length", "bit_count"),
         *("add_fits", "sub_fits", "mul_fits", "power_fits"),
     }
 )
-_COMPLEX_ROUTINES = frozenset({"add", "sub", "mul", "div", "neg", "eq", "ne"})
+_COMPLEX_HELPERS = frozenset({"add", "sub", "mul", "div", "neg", "eq", "ne"})
 
 
 class StaysOnHost(Exception):
@@ -119,7 +119,7 @@ def operation(name: str, kind: ScalarType, operands: Sequence[str]) -> str:
         return f"({high} <= {other_low} || {other_high} <= {low})"
     if name == "identical":
         return f"(ap::word((f64){x}) == ap::word((f64){y}))"
-    if name == "complex" or (kind.is_complex and name in _COMPLEX_ROUTINES):
+    if name == "complex" or (kind.is_complex and name in _COMPLEX_HELPERS):
         return f"ap::{name}({listed})"
     if name == "real" or (kind.is_complex and name == "imag"):
         return f"{x}.{name[:2]}" if kind.is_complex else x
@@ -130,15 +130,15 @@ def operation(name: str, kind: ScalarType, operands: Sequence[str]) -> str:
     if kind.is_integer and name in (*_BITWISE, "not"):
         text = f"~{x}" if name == "not" else f"{x} {_BITWISE[name]} {y}"
         return f"(({type_of(kind)})({text}))"
-    if kind.is_integer and name in _INTEGER_ROUTINES:
+    if kind.is_integer and name in _INTEGER_HELPERS:
         return f"ap::{name}({listed})"
     if kind.is_float:
         if name in _ON_FLOATS or name == "neg":
             return f"(-{x})" if name == "neg" else f"({x} {_ON_FLOATS[name]} {y})"
         if name == "binade":
             return f"ap::number(ap::word({x}) & 0x7ff0000000000000ULL)"
-        if name in _FLOAT_ROUTINES:
-            return f"{_FLOAT_ROUTINES[name]}({listed})"
+        if name in _FLOAT_HELPERS:
+            return f"{_FLOAT_HELPERS[name]}({listed})"
         if name in _EXACT_FUNCTIONS or TABLE[name].in_libm:
             return f"{_EXACT_FUNCTIONS.get(name, name)}{'f' * (kind is ScalarType.F32)}({listed})"
     if name.startswith("libm_"):

@@ -1,4 +1,4 @@
-"""Turns a parallel loop, with the parallel loops right inside it, into numbered items of work."""
+"""Grid mapping: a nest of parallel loops becomes numbered items of work."""
 
 from __future__ import annotations
 
@@ -68,11 +68,11 @@ class AppendCounter:
 class Grid:
     loops: list[ir.For]
     verdict: Verdict
-    folds: list[ArrayReduction]
+    array_reductions: list[ArrayReduction]
     partials: Partials  # its body is what an item does
     guard: Expr
     hit: ir.Label | None = None
-    chain: ScanPlan | None = None
+    scan: ScanPlan | None = None
     cursors: list[AppendCounter] = field(default_factory=list)
     # One draw from each generator, with how many an item makes.
     generators: dict[ir.RngOp, Expr] = field(default_factory=dict)
@@ -102,10 +102,10 @@ def length_of(loop: ir.For) -> Expr:
     return op("max", minus(loop.stop, loop.start), 0)
 
 
-def identity_of(fold: ArrayReduction) -> ir.Const:
-    identity = TABLE[fold.operation].identity
+def identity_of(reduction: ArrayReduction) -> ir.Const:
+    identity = TABLE[reduction.operation].identity
     assert identity
-    return constant(fold.array.kind, identity(fold.array.kind))
+    return constant(reduction.array.kind, identity(reduction.array.kind))
 
 
 def grid_for(loop: ir.For, dependences: Dependences) -> Grid:
@@ -117,12 +117,12 @@ class _GridBuilder:
     def __init__(self, loop: ir.For, dependences: Dependences) -> None:
         self._loop, self._dependences = loop, dependences
         self._sites = rng_slice.shared_sites(loop, dependences.aliasing)
-        self._folds: list[ArrayReduction] = []
+        self._array_reductions: list[ArrayReduction] = []
 
     def _verdict(self, loop: ir.For) -> Verdict:
         as_data = rng_slice.with_draws_as_data(loop, self._sites)
-        folded = {fold.array for fold in self._folds}
-        return self._dependences.verdict(without_stores(as_data, folded))
+        reduced = {reduction.array for reduction in self._array_reductions}
+        return self._dependences.verdict(without_stores(as_data, reduced))
 
     def grid(self) -> Grid:
         loop, dependences = self._loop, self._dependences
@@ -133,11 +133,11 @@ class _GridBuilder:
         as_data = rng_slice.with_draws_as_data(loop, self._sites)
         if isinstance(loop.plan, Level):
             as_data = without_stores(as_data, loop.plan.written)
-        verdict, self._folds = verdict_with_array_reductions(as_data, dependences)
+        verdict, self._array_reductions = verdict_with_array_reductions(as_data, dependences)
         if verdict.conflict:
             raise StaysOnHost(verdict.conflict.reason)
         self._require_countable_draws(verdict)
-        if not all(fold.is_stepwise for fold in self._folds):
+        if not all(reduction.is_stepwise for reduction in self._array_reductions):
             raise StaysOnHost("it updates an element twice from one reading")
         hit = ir.Label("hit") if verdict.is_search else None
         loop = replace(loop, body=without_exit_paths(loop, hit)) if hit else loop
@@ -152,16 +152,18 @@ class _GridBuilder:
             guards.append(found[1])
         body = self._with_private_copies(loops[-1], verdict)
         partials = regroup(body, [r for r in verdict.recurrences if not r.is_scan], loop.span)
-        grid = Grid(loops, verdict, self._folds, partials, all_of(guards), hit, cursors=cursors)
+        grid = Grid(
+            loops, verdict, self._array_reductions, partials, all_of(guards), hit, cursors=cursors
+        )
         if verdict.scans:
             try:
-                grid.chain = scan_plan_for(
+                grid.scan = scan_plan_for(
                     replace(loop, start=ZERO, stop=RUN), verdict, force_parallel=True
                 )
             except StaysSerial as serial:
                 raise StaysOnHost(str(serial)) from None
             # A summary writes nothing, so its checks would find such a buffer empty.
-            if any(isinstance(s, ir.Allocate) for s in walk(grid.chain.summary)):
+            if any(isinstance(s, ir.Allocate) for s in walk(grid.scan.summary)):
                 raise StaysOnHost("its scan or filter looks at a buffer that the iteration makes")
         elif self._sites:
             grid.generators = self._generators(len(loops) - 1)
@@ -212,9 +214,9 @@ class _GridBuilder:
     def _from_identity(self, s: Stmt) -> Body:
         """What is then stored to an accumulator is the part that an atomic combines with it."""
         if isinstance(s, Assign) and isinstance(s.value, ir.Load):
-            for fold in self._folds:
-                if s.value.array == fold.array and fold.operation != MARK:
-                    return (replace(s, value=identity_of(fold)),)
+            for reduction in self._array_reductions:
+                if s.value.array == reduction.array and reduction.operation != MARK:
+                    return (replace(s, value=identity_of(reduction)),)
         return (s,)
 
     def _cursor(self, owner: Expr) -> AppendCounter:

@@ -1,4 +1,4 @@
-"""Writes the host's part of a region: the CPU's entry, with launches and moves of data in it.
+"""Host code generation: the CPU's entry function, with launches and data transfers in it.
 
 After the inputs it takes the session, which it calls with messages, and the table of places.
 """
@@ -124,14 +124,14 @@ class Driver(entry.EntryWriter):
 
     def each(self, body: Iterable[Stmt]) -> None:
         for s in body:
-            for touch in memory_accesses_of(s) if self._is_driving else ():
-                if touch.array is None and touch.writes and not isinstance(s, ir.Append):
+            for access in memory_accesses_of(s) if self._is_driving else ():
+                if access.array is None and access.writes and not isinstance(s, ir.Append):
                     is_resize = isinstance(s, ir.Resize)
                     self._take(
-                        touch.owner, writes=True, unless=Residence.NOWHERE if is_resize else None
+                        access.owner, writes=True, unless=Residence.NOWHERE if is_resize else None
                     )
             if self._is_driving and isinstance(s, ir.Allocate) and s.owner in self._movable:
-                # Its host memory is never touched unless the host comes to need it.
+                # Its host memory is never accessed unless the host comes to need it.
                 super().each([ir.Allocate(s.owner, s.data, s.size, False, s.span, s.roots)])
                 abi.PLACE(self.value(s.owner)).set(
                     Residence.ZEROED if s.zeroed else Residence.NOWHERE

@@ -1,4 +1,4 @@
-"""A region with launches: its host code and CUDA C, and both loaded as a Python callable."""
+"""CUDA kernels: a region's host code and CUDA C, and both loaded as a Python callable."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def translate(program: ir.Program, schedule: Schedule) -> Translation:
     from autopar.backends.cuda.level_schedule import with_levels
     from autopar.backends.cuda.placement import place
 
-    program = pipeline.optimise(program, schedule, pipeline.CUDA_PASSES, has_knobs=False)
+    program = pipeline.optimise(program, schedule, pipeline.CUDA_PASSES, has_runtime_params=False)
     program = with_levels(program, force_parallel=schedule.force_parallel)
     placement = place(program, force_parallel=schedule.force_parallel)
     finishes = (s for s in walk(program.body) if isinstance(s, ir.RegionExit))
@@ -54,7 +54,7 @@ def translate(program: ir.Program, schedule: Schedule) -> Translation:
 def host_code(translation: Translation, schedule: Schedule) -> tuple[str, list[LoopNote]]:
     from autopar.backends.cuda.host import Driver
 
-    offers = translation.program.choices.offers
+    offers = translation.program.decisions.offers
     of_launches = set(offers)
     text, notes = cpu.translate(translation.placed, schedule, Driver)
     # How a launch's loop would run on the host is not worth the tuner's trials.
@@ -146,13 +146,13 @@ class DeviceKernel(HostKernel):
         return self.tallies[~nest].seconds if nest < 0 else super().nest_seconds(nest)
 
     def was_threaded(self, loop: LoopNote) -> bool:
-        return loop.mark is not None if loop.nest < 0 else super().was_threaded(loop)
+        return loop.threaded_bit is not None if loop.nest < 0 else super().was_threaded(loop)
 
     def placement(self, loop: LoopNote) -> tuple[Any, Reason]:
         if loop.nest < 0:
             return "cuda", NO_REASON
         for note in self._device_loops:
-            if note.span == loop.span and note.mark is not None:
+            if note.span == loop.span and note.threaded_bit is not None:
                 why = self.tallies[~note.nest].why_declined or _NOT_WORTHWHILE
                 return "cpu", Code.NOT_ON_GPU(f"not on the GPU, as {why}")
         return super().placement(loop)

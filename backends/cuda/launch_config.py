@@ -1,4 +1,4 @@
-"""How many threads a launch has. That depends on sizes and genes alone, and so do a sum's bits."""
+"""Launch configuration. It depends on sizes and genes alone, and so do a sum's bits."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from autopar.backends.cuda.protocol import SHARED_BYTES, WARP, KernelLaunch
 
 THREADS_IN_A_BLOCK = 256
-_MOST_BLOCKS, _MOST_FOLDING_BLOCKS, _MOST_ORDERED_BLOCKS = 1 << 13, 1 << 10, 1 << 16
+_MOST_BLOCKS, _MOST_REDUCING_BLOCKS, _MOST_ORDERED_BLOCKS = 1 << 13, 1 << 10, 1 << 16
 _MOST_GRID_ROWS = 65535
 _ROWS_IN_A_TILE = 4
 # One thread carries a linear recurrence past all of these.
 _MOST_SUMMARIES, _SHORTEST_SUMMARY = 1 << 13, 32
 _CHEAP_ITEMS = 4  # for each thread, if they hold no loop and the threads must then join
-_DRAWING_ITEMS = 32  # the same, to pay for a thread's first leap
+_DRAWING_ITEMS = 32  # the same, to pay for a thread's first jump-ahead
 _FULL_DEVICE = 1 << 15  # threads
 _SLAB_BYTES = 256 << 20
 _ITEMS_FOR_A_COPIED_BYTE = 0.25
@@ -68,13 +68,13 @@ def geometry(
     elif shape in ("ordered", "scan") and not has_copies:
         most_teams = _MOST_ORDERED_BLOCKS * in_a_block
     else:
-        is_folding = shape != "map" or has_copies
-        most_teams = (_MOST_FOLDING_BLOCKS if is_folding else _MOST_BLOCKS) * in_a_block
+        is_reducing = shape != "map" or has_copies
+        most_teams = (_MOST_REDUCING_BLOCKS if is_reducing else _MOST_BLOCKS) * in_a_block
     most_teams = min(most_teams, max(_SLAB_BYTES // max(slab, 1), 1))
     run = max(each, _parts(items, most_teams))
     teams = _parts(items, run)
     blocks = _parts(teams, in_a_block)
-    if shape in ("map", "fold") or launch.is_search:
+    if shape in ("map", "reduction") or launch.is_search:
         teams = min(blocks * in_a_block, items)  # as they take their items in strides
     return Geometry(
         (blocks,), (block,), run, lanes, teams, shared + copied * has_copies, has_copies

@@ -1,4 +1,4 @@
-"""Runs a loop whose index arrays decide its dependences as one launch for each level.
+"""Level scheduling on the GPU: an indirect loop runs as one launch for each level.
 
 The host gives each iteration a level above those of the earlier ones that it meets in memory. So
 the iterations of a level are independent, and each element sees its accesses in the loop's order.
@@ -59,7 +59,7 @@ def with_levels(program: ir.Program, *, force_parallel: bool) -> ir.Program:
             if levels := _levels_for(s, dependences, force_parallel):
                 is_steady = parent is not None and levels.are_steady_in(parent)
                 pays = force_parallel or is_steady or levels.are_cheap
-                if program.choices.allows(s.span, "spread", pays):
+                if program.decisions.allows(s.span, "spread", pays):
                     ahead += levels.finding * is_steady
                     return (*levels.finding * (not is_steady), *levels.running())
         own: list[Stmt] = []
@@ -74,26 +74,28 @@ def _levels_for(loop: ir.For, dependences: Dependences, force_parallel: bool) ->
     # An iteration that never ends might be run ahead of one that fails.
     if any(isinstance(s, ir.While) for s in walk(loop.body)):
         return None
-    tangle = indirect_loop_of(loop, dependences)
-    if tangle is None or any(
+    indirect = indirect_loop_of(loop, dependences)
+    if indirect is None or any(
         dependences.aliasing.may_be_null(t.owner) for t in memory_accesses([loop])
     ):
         return None
-    rest = tangle.rest
+    rest = indirect.rest
     if rest.conflict or rest.scans or rest.private or rest.appended:
         return None
     flow = TaintFlow(loop.body)
     if not all(_takes_any_order(recurrence, flow) for recurrence in rest.recurrences):
         return None
-    inspection = inspection_of(tangle, dependences)
-    return _Levels(tangle, inspection, dependences, force_parallel) if inspection else None
+    inspection = inspection_of(indirect, dependences)
+    return _Levels(indirect, inspection, dependences, force_parallel) if inspection else None
 
 
 def _takes_any_order(recurrence: Recurrence, flow: TaintFlow) -> bool:
     test, cells = recurrence.test, recurrence.cells
     if test and (test.name != "lt" or test.is_negated):
         return False
-    return recurrence.form == "fold" or all(_is_a_flag(cell, flow) for cell in cells[bool(test) :])
+    return recurrence.form == "associative" or all(
+        _is_a_flag(cell, flow) for cell in cells[bool(test) :]
+    )
 
 
 def _is_a_flag(cell: Var, flow: TaintFlow) -> bool:
@@ -112,13 +114,17 @@ def _is_a_flag(cell: Var, flow: TaintFlow) -> bool:
 class _Levels:
     def __init__(
         self,
-        tangle: IndirectLoop,
+        indirect: IndirectLoop,
         inspection: Inspection,
         dependences: Dependences,
         force_parallel: bool,
     ) -> None:
-        self._tangle, self._inspection, self._aliasing = tangle, inspection, dependences.aliasing
-        loop = self._loop = tangle.loop
+        self._indirect, self._inspection, self._aliasing = (
+            indirect,
+            inspection,
+            dependences.aliasing,
+        )
+        loop = self._loop = indirect.loop
         w = self._w = IrBuilder(loop.span, self._aliasing, None)
         self.are_cheap = _CHEAPER * work_of(inspection.body).typical < work_of(loop.body).typical
         with w.collecting() as finding:
@@ -143,8 +149,10 @@ class _Levels:
         self.finding: Body = tuple(finding)
 
     def are_steady_in(self, outer: Stmt) -> bool:
-        written = [touch.owner for touch in memory_accesses([outer]) if touch.writes]
-        read = (touch.owner for touch in memory_accesses(self._inspection.body) if not touch.writes)
+        written = [access.owner for access in memory_accesses([outer]) if access.writes]
+        read = (
+            access.owner for access in memory_accesses(self._inspection.body) if not access.writes
+        )
         is_changed = any(
             self._aliasing.may_overlap(one, other) for one in read for other in written
         )
@@ -176,7 +184,7 @@ class _Levels:
             w.store(self._order, (self._increase(w.number(levels, iteration), ONE),), iteration)
 
     def running(self) -> Body:
-        w, loop, rest = self._w, self._loop, self._tangle.rest
+        w, loop, rest = self._w, self._loop, self._indirect.rest
         extremes = [r.cells[0] for r in rest.recurrences if r.test and r.cells[0].kind.is_float]
         with w.collecting() as by_level:
             before = [w.read(cell) for cell in extremes]
@@ -186,7 +194,7 @@ class _Levels:
                 with w.collecting() as body:
                     index = w.read(plus(loop.start, w.number(self._order, place)))
                     w.emit(*rewrite(copied(loop.body, {loop.index: index}), _replaying))
-                plan = Level(self._tangle.written)
+                plan = Level(self._indirect.written)
                 w.emit(
                     replace(loop, index=place, start=first, stop=end, body=tuple(body), plan=plan)
                 )

@@ -1,4 +1,4 @@
-"""Decides which loops become launches, and marks what the host must do around the others.
+"""Offload placement: which loops become launches, and what the host does around the others.
 
 Every loop stays in the program, as what runs when its launch is not made: because its guard fails,
 its work is small, or the device is out of memory. The CPU's planner then plans what is left.
@@ -37,10 +37,10 @@ from autopar.backends.cuda.expressions import StaysOnHost
 from autopar.backends.cuda.grid_mapping import Grid, grid_for
 from autopar.backends.cuda.level_schedule import Level
 from autopar.backends.cuda.protocol import KERNEL_PREFIX, WARP, KernelLaunch
-from autopar.backends.schedule.builder import unshaped
+from autopar.backends.schedule.builder import unversioned
 from autopar.backends.schedule.directives import Directive
 from autopar.backends.schedule.loop_kinds import LoopKind
-from autopar.backends.schedule.options import DECIDES_EACH_PASS, SPREAD_OUTSIDE, LoopNote
+from autopar.backends.schedule.options import DECIDES_EACH_PASS, PARALLEL_OUTSIDE, LoopNote
 
 # In simple instructions. With less, the host is done before a launch has begun.
 WORTH_A_LAUNCH = 100_000
@@ -86,19 +86,19 @@ class Placement:
 
 def place(program: ir.Program, *, force_parallel: bool) -> Placement:
     placer = _Placer(program, force_parallel)
-    body = rewrite(placer.body(program.body, is_outermost=True), _in_the_cpus_terms)
+    body = rewrite(placer.body(program.body, is_outermost=True), _for_the_host)
     return replace(placer.placement, program=replace(program, body=body))
 
 
-def _in_the_cpus_terms(s: Stmt) -> Body:
+def _for_the_host(s: Stmt) -> Body:
     is_level = isinstance(s, ir.For) and isinstance(s.plan, Level)
-    return unshaped(s) if is_level else (s,)
+    return unversioned(s) if is_level else (s,)
 
 
 class _Placer:
     def __init__(self, program: ir.Program, force_parallel: bool) -> None:
-        self.placement, self._is_eager = Placement(program), force_parallel
-        self._dependences, self._choices = Dependences(program), program.choices
+        self.placement, self._force_parallel = Placement(program), force_parallel
+        self._dependences, self._decisions = Dependences(program), program.decisions
         in_libm = (name for name, row in TABLE.items() if row.in_libm)
         self._from_libm = frozenset(in_libm if program.exact else decisive_functions(program.body))
 
@@ -110,7 +110,7 @@ class _Placer:
 
     def _statement(self, node: graph.Node, is_outermost: bool) -> Stmt:
         s = node.statement
-        if _holds_a_routine(s):
+        if _holds_recursion(s):
             self.placement.reasons[s.span.number] = "it is a recursion"
             return self._on_host(s)
         if not isinstance(s, ir.For | ir.While):
@@ -123,7 +123,7 @@ class _Placer:
             except StaysOnHost as refusal:
                 self.placement.reasons[s.span.number] = str(refusal)
         driver = self._driving(node, s)
-        if driver is None or isinstance(s, ir.While) or self._is_eager or not is_outermost:
+        if driver is None or isinstance(s, ir.While) or self._force_parallel or not is_outermost:
             return driver or self._on_host(s)
         # With small steps, the CPU's own plan for the whole nest is the better one.
         steps = op("mul", cast(minus(s.stop, s.start), ScalarType.F64), WORTH_A_LAUNCH)
@@ -159,7 +159,7 @@ class _Placer:
                 t for t in every if aliasing.held_by(variable) and reaches(variable, t.owner)
             ]
             if reached:
-                owners[variable] = any(touch.writes for touch in reached)
+                owners[variable] = any(access.writes for access in reached)
         body = copied((statement,)) if is_copy else (statement,)
         return ir.Block(ir.Label("on_host"), body, statement.span, OnHost(owners))
 
@@ -168,7 +168,7 @@ class _Placer:
         grid = grid_for(loop, self._dependences)
         name = f"{KERNEL_PREFIX}{number}_line{span.line}"
         kernels = Kernels(name, grid, self._dependences, self._from_libm)
-        if not self._choices.allows(span, "device", True):
+        if not self._decisions.allows(span, "device", True):
             raise StaysOnHost("its schedule keeps it on the CPU")
         launch = self._with_genes(kernels, span)
         self.placement.launches.append(launch)
@@ -180,11 +180,13 @@ class _Placer:
         threads = op("mul", items, WARP if grid.shared else 1)
         fits = (op("sub_fits", each.stop, each.start) for each in grid.loops)
         is_possible = all_of([grid.guard, *fits, *captures.conditions, op("lt", 0, items)])
-        has_other_way = has_loop(grid.partials.body) and (not self._is_eager or grid.guard != TRUE)
+        has_other_way = has_loop(grid.partials.body) and (
+            not self._force_parallel or grid.guard != TRUE
+        )
         earlier = list(self.placement.launched)
         driver = self._driving(node, loop) if has_other_way else None
         self.placement.launched = [*earlier, loop]
-        if driver and not self._is_eager:
+        if driver and not self._force_parallel:
             is_short = op("lt", work, op("mul", items, WORTH_A_LAUNCH))
             is_possible = all_of(
                 [is_possible, op("or", op("le", _ENOUGH_THREADS, threads), is_short)]
@@ -195,7 +197,7 @@ class _Placer:
             Var("is_done", ScalarType.BOOL, "input"),
             Var("hit", ScalarType.I64, "input", (0, ScalarType.I64.most)) if grid.hit else None,
             is_possible,
-            TRUE if self._is_eager else is_large,
+            TRUE if self._force_parallel else is_large,
             (work, _shared_length(loop, grid), kernels.slab.size, kernels.copied_bytes),
             grid.lengths,
             captures.owners,
@@ -208,7 +210,7 @@ class _Placer:
         return ir.Block(ir.Label("offload"), (either,), span, offload)
 
     def _with_genes(self, kernels: Kernels, span: ir.Span) -> KernelLaunch:
-        launch, pick = kernels.launch(), self._choices.pick
+        launch, pick = kernels.launch(), self._decisions.pick
         launch = replace(launch, block=pick(span, "block", 0, (64, 128, 256, 512)))
         if launch.may_share:
             launch = replace(launch, lanes=pick(span, "lanes", 0, (1, 4, 8, WARP)))
@@ -226,7 +228,7 @@ class _Placer:
             def inner_loops_on_host(body: Body) -> Body:
                 return tuple(
                     self._on_host(s)
-                    if isinstance(s, ir.For | ir.While) or _holds_a_routine(s)
+                    if isinstance(s, ir.For | ir.While) or _holds_recursion(s)
                     else map_bodies(s, inner_loops_on_host)
                     for s in body
                 )
@@ -245,7 +247,9 @@ class _Placer:
         )
 
     def _take_notes(self, node: graph.Node, loop: ir.For, grid: Grid, number: int) -> None:
-        note = _note(node, loop, grid.verdict, number, NO_REASON, array_reductions=grid.folds)
+        note = _note(
+            node, loop, grid.verdict, number, NO_REASON, array_reductions=grid.array_reductions
+        )
         patterns = (*note.patterns, *["jump-ahead draws"] * bool(grid.generators))
         if isinstance(loop.plan, Level):
             patterns = ("scatter", "colors")
@@ -253,12 +257,12 @@ class _Placer:
             has_scan = len(grid.scanned) > len(grid.cursors)
             patterns = ("filter", *(p for p in patterns if p != "scan" or has_scan))
         self.placement.notes.append(replace(note, depth=0, patterns=patterns))
-        spread = {each.index for each in grid.loops} | grid.shared.keys()
+        parallel = {each.index for each in grid.loops} | grid.shared.keys()
         for inner in walk(loop.body):
             if isinstance(inner, ir.For):
                 own = graph.node_of(inner, self._dependences)
                 verdict = self._dependences.verdict(inner)
-                reason = NO_REASON if inner.index in spread else SPREAD_OUTSIDE
+                reason = NO_REASON if inner.index in parallel else PARALLEL_OUTSIDE
                 if reason and verdict.conflict:
                     reason = verdict.conflict.reason
                 found = _note(
@@ -276,7 +280,7 @@ class _Placer:
                         span=inner.span.number,
                         fused=(),
                         patterns=("while",),
-                        mark=None,
+                        threaded_bit=None,
                         reason=DECIDES_EACH_PASS,
                     )
                 )
@@ -302,8 +306,8 @@ def _renamed(statement: Stmt) -> Body:
     return rewrite((copy,), renamed)
 
 
-def _holds_a_routine(statement: Stmt) -> bool:
-    """A routine and the block that it returns through are written together."""
+def _holds_recursion(statement: Stmt) -> bool:
+    """A recursive function and the block that it returns through are written together."""
     inside = (
         (s for body in bodies(statement) for s in body) if isinstance(statement, ir.Block) else ()
     )
@@ -330,7 +334,7 @@ def _note(
             map(str, graph.classified(node.loop, verdict, list(array_reductions)).patterns)
         ),
         color=node.color,
-        mark=None if reason else 0,
+        threaded_bit=None if reason else 0,
         reason=reason,
         conflict=(clash.first.number, clash.second.number) if clash else None,
         after=tuple(span.number for span in node.awaited_loops),

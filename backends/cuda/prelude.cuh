@@ -290,22 +290,22 @@ const i64 LAST = 0x7fffffffffffffffLL;
 
 // Launches take turns with two flags, so that a failure stops the launches after its own, and
 // none of the blocks of its own, where an earlier iteration may yet fail.
-INLINE bool is_skipped(char* status, i64 turn) {
-    if (!load<i64>(status + FAILED + 8 * (1 - turn))) return false;
-    if (threadIdx.x == 0 && threadIdx.y == 0) store<i64>(status + FAILED + 8 * turn, 1);
+INLINE bool is_skipped(char* status, i64 parity) {
+    if (!load<i64>(status + FAILED + 8 * (1 - rotation))) return false;
+    if (threadIdx.x == 0 && threadIdx.y == 0) store<i64>(status + FAILED + 8 * parity, 1);
     return true;
 }
 
 // Places count down from LAST, so that a zeroed record holds none.
-INLINE bool is_pointless(char* status, i64 turn, i64 item) {
+INLINE bool is_pointless(char* status, i64 parity, i64 item) {
     if (!latest(status + STOP)) return latest(status + ITEM) > LAST - item;
-    store<i64>(status + FAILED + 8 * turn, 1);  // or later launches would use unfinished work
+    store<i64>(status + FAILED + 8 * parity, 1);  // or later launches would use unfinished work
     return true;
 }
 
 // Keeps the failure that comes first in the serial order.
 __device__ __noinline__ void fail(
-    char* status, i64 turn, i64 item, i64 step, i64 site, const i64* operands, int count
+    char* status, i64 parity, i64 item, i64 step, i64 site, const i64* operands, int count
 ) {
     for (bool is_done = false; !is_done && latest(status + ITEM) <= LAST - item;) {
         if (atomicCAS(at<u64>(status + LOCK), 0ULL, 1ULL) != 0) continue;
@@ -316,7 +316,7 @@ __device__ __noinline__ void fail(
             store(status + STEP, LAST - step);
             store(status + SITE, site);
             for (int k = 0; k < count; ++k) store(status + OPERANDS + 8 * k, operands[k]);
-            store<i64>(status + FAILED + 8 * turn, 1);
+            store<i64>(status + FAILED + 8 * parity, 1);
         }
         __threadfence();
         atomicExch(at<u64>(status + LOCK), 0ULL);
@@ -371,8 +371,8 @@ template <bool is_dxsm> struct Pcg {
             output = (old.high ^ old.high >> 32) * multiplier().low;
             output = (output ^ output >> 48) * (old.low | 1);
         } else {
-            const u64 folded = state.high ^ state.low, turn = state.high >> 58;
-            output = folded >> turn | folded << (-turn & 63);
+            const u64 folded = state.high ^ state.low, rotation = state.high >> 58;
+            output = folded >> rotation | folded << (-rotation & 63);
         }
         return (f64)(i64)(output >> 11) * (1.0 / 9007199254740992.0);
     }

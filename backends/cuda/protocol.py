@@ -1,4 +1,4 @@
-"""What a region's native host code, its kernels and the Python between them agree on.
+"""The host-device protocol: what native host code, kernels and Python agree on.
 
 The host code runs everything but the kernels, and only ever holds host addresses. For each buffer
 a word says where its contents are. When that word is in the way, or to launch, the host code calls
@@ -51,10 +51,10 @@ KERNEL_PREFIX = "autopar_kernel"
 WARP, MOST_THREADS, SHARED_BYTES = 32, 512, 48 << 10
 SLOT_HEAD_BYTES = 16  # of a buffer that a team makes: a list's length, then padding
 
-Shape: TypeAlias = Literal["map", "tiles", "fold", "ordered", "scan", "linear"]
+Shape: TypeAlias = Literal["map", "tiles", "reduction", "ordered", "scan", "linear"]
 # What every kernel takes before its own arguments.
 COMMON_PARAMETERS = (
-    *("char* status", "i64 turn", "char* results", "char* partials", "char* starts"),
+    *("char* status", "i64 parity", "char* results", "char* partials", "char* starts"),
     *("char* slabs", "i64 slab_bytes", "i64 items", "i64 run", "i64 lanes", "i64 blocks"),
     "i64 has_copies",
 )

@@ -1,4 +1,4 @@
-"""Lays out the buffers that an iteration makes, in a slab of device memory that each team has."""
+"""Scratch memory layout: an iteration's buffers lie in its team's slab of device memory."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One call of a region: answers the messages of its host code, and hands its results back."""
+"""The CUDA runtime for one call: answers the host code's messages, and returns its results."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class DeviceCall:
         self._loaded, self._queue = loaded, LaunchQueue(loaded.graphs, control)
         self.table = np.zeros(protocol.FIRST_INPUT_PLACE + len(inputs), np.int64)
         self.inputs = list(inputs)
-        self._mirrors: dict[int, DeviceBuffer] = {}  # by owner
+        self._device_buffers: dict[int, DeviceBuffer] = {}  # by owner
         self._originals: dict[int, Any] = {}  # the CuPy arrays, by the owners that stand for them
         arrays = {
             k: x for k, x in enumerate(inputs) if isinstance(x, np.ndarray) or is_on_device(x)
@@ -71,12 +71,12 @@ class DeviceCall:
         for given in self._given:
             for k, array in given.arrays.items():
                 self.inputs[k] = array = shadows.setdefault(id(inputs[k]), array)
-                self._mirrors[id(array)] = given
+                self._device_buffers[id(array)] = given
                 if given.is_resident:
                     self._originals[id(array)] = inputs[k]
         self._scratch: Any = None
         self._status: Any = None
-        self._scratch_bytes = self._turn = self._unchecked = 0
+        self._scratch_bytes = self._parity = self._unchecked = 0
         self._may_fail = any(launch.may_fail for launch in loaded.launches)
         self._made: set[int] = set()
         self.has_made_news = False  # some launch has been made for the first time
@@ -92,11 +92,13 @@ class DeviceCall:
             case HostRequest.LAUNCH:
                 reply = self._launch(words, *struct.unpack_from("2d", message, 2 * _WORD))
             case HostRequest.TAKE:
-                self._take(self._mirror(words[1]), writes=bool(words[2]))
+                self._take(self._device_buffer(words[1]), writes=bool(words[2]))
             case HostRequest.READ:
-                self._read(self._mirror(words[1]), *words[2:])
+                self._read(self._device_buffer(words[1]), *words[2:])
             case HostRequest.WRITE:
-                self._write(self._mirror(words[1]), words[2], message[4 * _WORD :][: words[3]])
+                self._write(
+                    self._device_buffer(words[1]), words[2], message[4 * _WORD :][: words[3]]
+                )
             case HostRequest.CHECK:
                 self.check()
             case HostRequest.FINISH:
@@ -108,10 +110,10 @@ class DeviceCall:
         if self._latest:
             self._latest.seconds += time.perf_counter() - began
 
-    def _mirror(self, owner: int) -> DeviceBuffer:
-        if owner not in self._mirrors:
-            self._mirrors[owner] = Allocation(self._queue, owner)
-        return self._mirrors[owner]
+    def _device_buffer(self, owner: int) -> DeviceBuffer:
+        if owner not in self._device_buffers:
+            self._device_buffers[owner] = Allocation(self._queue, owner)
+        return self._device_buffers[owner]
 
     def check(self) -> None:
         """Must come before the host uses anything that a kernel has made."""
@@ -123,36 +125,44 @@ class DeviceCall:
             code = abi.FIRST_FAILURE - int(status[protocol.STATUS_SITE])
             raise Failed(code, status[protocol.STATUS_OPERANDS :].tobytes())
 
-    def _take(self, mirror: DeviceBuffer, *, writes: bool) -> None:
-        if mirror.place == Residence.DEVICE:
+    def _take(self, device_buffer: DeviceBuffer, *, writes: bool) -> None:
+        if device_buffer.place == Residence.DEVICE:
             self.check()
-        mirror.to_host(writes=writes)
+        device_buffer.to_host(writes=writes)
 
-    def _read(self, mirror: DeviceBuffer, address: int, size: int) -> None:
-        if mirror.place == Residence.DEVICE and mirror.is_worth_leaving():
+    def _read(self, device_buffer: DeviceBuffer, address: int, size: int) -> None:
+        if device_buffer.place == Residence.DEVICE and device_buffer.is_worth_leaving():
             self.check()
-            self._queue.download(address, mirror.address + address - mirror.host, size)
+            self._queue.download(
+                address, device_buffer.address + address - device_buffer.host, size
+            )
         else:
-            self._take(mirror, writes=False)
+            self._take(device_buffer, writes=False)
 
-    def _write(self, mirror: DeviceBuffer, address: int, value: bytes) -> None:
+    def _write(self, device_buffer: DeviceBuffer, address: int, value: bytes) -> None:
         """The host goes on to write its own copy."""
-        is_small = mirror.size <= SMALL_BYTES
-        if mirror.place >= Residence.NOWHERE and not is_small and self._reserve([mirror], 0):
-            mirror.to_device(writes=True)
-        if mirror.place == Residence.DEVICE or (mirror.place == Residence.BOTH and not is_small):
+        is_small = device_buffer.size <= SMALL_BYTES
+        if (
+            device_buffer.place >= Residence.NOWHERE
+            and not is_small
+            and self._reserve([device_buffer], 0)
+        ):
+            device_buffer.to_device(writes=True)
+        if device_buffer.place == Residence.DEVICE or (
+            device_buffer.place == Residence.BOTH and not is_small
+        ):
             source = np.frombuffer(value, np.uint8)
-            target = mirror.address + address - mirror.host
+            target = device_buffer.address + address - device_buffer.host
             self._queue.upload(target, source.ctypes.data, len(value))
         else:
-            self._take(mirror, writes=True)
+            self._take(device_buffer, writes=True)
 
     def _reserve(self, needed: Sequence[DeviceBuffer], scratch: int) -> bool:
         """Whether the device has room, once all that is not needed has gone back to the host."""
         for is_last_try in (False, True):
             try:
-                for mirror in needed:
-                    mirror.reserve()
+                for device_buffer in needed:
+                    device_buffer.reserve()
                 if self._may_fail and self._status is None:
                     self._status = self._queue.allocate(protocol.STATUS_WORDS * _WORD)
                     self._queue.zero(self._status.ptr, protocol.STATUS_WORDS * _WORD)
@@ -161,10 +171,10 @@ class DeviceCall:
                     self._scratch, self._scratch_bytes = None, 0
                     self._scratch, self._scratch_bytes = self._queue.allocate(scratch), scratch
             except MemoryError:
-                for mirror in () if is_last_try else self._mirrors.values():
-                    if mirror.memory is not None and mirror not in needed:
-                        self._take(mirror, writes=True)
-                        mirror.release()
+                for device_buffer in () if is_last_try else self._device_buffers.values():
+                    if device_buffer.memory is not None and device_buffer not in needed:
+                        self._take(device_buffer, writes=True)
+                        device_buffer.release()
             else:
                 return True
         return False
@@ -179,12 +189,18 @@ class DeviceCall:
         if number in self._out_of_memory or math.prod(lengths) > _MOST_ITEMS:
             return None
         self._latest = tally
-        mirrors = [self._mirror(owner) if owner else None for owner in owners]
+        device_buffers = [self._device_buffer(owner) if owner else None for owner in owners]
         lists = [k for k, _ in launch.lists]
-        needed = {k: mirror for k, mirror in enumerate(mirrors) if mirror and k not in lists}
-        for mirror in needed.values() if is_large else ():
-            mirror.note_large_use()
-        if not is_large and not any([mirror.is_worth_leaving() for mirror in needed.values()]):
+        needed = {
+            k: device_buffer
+            for k, device_buffer in enumerate(device_buffers)
+            if device_buffer and k not in lists
+        }
+        for device_buffer in needed.values() if is_large else ():
+            device_buffer.note_large_use()
+        if not is_large and not any(
+            [device_buffer.is_worth_leaving() for device_buffer in needed.values()]
+        ):
             return None
         arguments = rest[launch.depth + len(owners) :]
         job = _SizedLaunch(
@@ -193,8 +209,8 @@ class DeviceCall:
         if not self._reserve(list(needed.values()), job.scratch_bytes):
             self._note_lack_of_memory(number)
             return None
-        for k, mirror in needed.items():
-            mirror.to_device(writes=launch.writes[k])
+        for k, device_buffer in needed.items():
+            device_buffer.to_device(writes=launch.writes[k])
         for position, k in launch.pointers:
             if k in needed:
                 arguments[position] += needed[k].address - needed[k].host
@@ -207,7 +223,7 @@ class DeviceCall:
                 tally.why_declined = _GAVE_UP
                 return None
             counts = found[len(found) - len(lists) :]
-            if lists and not self._extend(job, mirrors, counts, _Grow(grow)):
+            if lists and not self._extend(job, device_buffers, counts, _Grow(grow)):
                 self._note_lack_of_memory(number)
                 return None
         self.has_made_news |= not tally.calls
@@ -225,9 +241,9 @@ class DeviceCall:
         """Launches one kernel, on the job's grid or as one block of the given size."""
         launch, shape = job.launch, job.geometry
         base = self._scratch.ptr if job.scratch_bytes else 0
-        self._turn ^= self._may_fail
+        self._parity ^= self._may_fail
         arguments = (
-            *(self._status.ptr if self._may_fail else 0, self._turn),
+            *(self._status.ptr if self._may_fail else 0, self._parity),
             *(base + offset for offset in job.offsets),
             *(job.slab, job.items, shape.run, shape.lanes, shape.grid[0], int(shape.has_copies)),
             *job.arguments,
@@ -270,20 +286,22 @@ class DeviceCall:
     def _extend(
         self,
         job: _SizedLaunch,
-        mirrors: Sequence[DeviceBuffer | None],
+        device_buffers: Sequence[DeviceBuffer | None],
         counts: Sequence[int],
         grow: Any,
     ) -> bool:
         """Makes room in the lists. Their lengths change only if there is room in all."""
         growing = []
         for (k, item_size), count in zip(job.launch.lists, counts, strict=True):
-            items = mirrors[k]
+            items = device_buffers[k]
             assert isinstance(items, Allocation)
             self._take(items, writes=True)
             if grow(items.owner, (items.length + count) * item_size) != abi.OK:
                 return False
             growing.append((k, items, item_size, count))
-        if not self._reserve([mirror for mirror in mirrors if mirror], 0):
+        if not self._reserve(
+            [device_buffer for device_buffer in device_buffers if device_buffer], 0
+        ):
             return False
         for k, items, item_size, count in growing:
             self._queue.upload(items.address, items.host, items.length * item_size)
@@ -309,17 +327,17 @@ class DeviceCall:
         for position, (owner, is_users) in enumerate(zip(owners, kinds, strict=True), 2):
             if not owner:
                 continue
-            mirror = self._mirror(owner)
-            if isinstance(mirror, Allocation) and self._originals and is_users:
-                mirror.reserve()
-                mirror.to_device(writes=False)
-                start = mirror.memory + (mirror.address - mirror.memory.ptr)
-                self._escapes[position] = start, mirror.host
+            device_buffer = self._device_buffer(owner)
+            if isinstance(device_buffer, Allocation) and self._originals and is_users:
+                device_buffer.reserve()
+                device_buffer.to_device(writes=False)
+                start = device_buffer.memory + (device_buffer.address - device_buffer.memory.ptr)
+                self._escapes[position] = start, device_buffer.host
             elif owner in self._originals and is_users:
                 shadow = next(x for x in self.inputs if id(x) == owner)
                 self._escapes[position] = self._originals[owner].data, address_of(shadow)
             else:
-                self._take(mirror, writes=False)
+                self._take(device_buffer, writes=False)
 
     def conclude(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
         """Leaves each input where its owner expects it. The arena's buffers are gone by now."""

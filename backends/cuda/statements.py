@@ -1,4 +1,4 @@
-"""Writes the statements of an item as CUDA C.
+"""Statement code generation for CUDA C: the work of one item.
 
 The lanes of a team all run them and hold the same values, but for the loops that they share.
 """
@@ -41,7 +41,11 @@ class CudaWriter:
         self.streams: dict[Expr, str] = {}  # by the address of a generator's state
         self._names: dict[object, str] = {RUN: "run"}
         self._depth = 1
-        self._folds = {fold.array: fold for fold in grid.folds if fold.operation != MARK}
+        self._array_reductions = {
+            reduction.array: reduction
+            for reduction in grid.array_reductions
+            if reduction.operation != MARK
+        }
         self._leave, self._step = "goto stopped;", "0"
         self._is_in_shared_loop = False
 
@@ -108,8 +112,8 @@ class CudaWriter:
         return f"{data} + {self.text(byte_offset(array, indices))}"
 
     def _load(self, array: ir.Array, indices: Sequence[Expr]) -> str:
-        routine = "load" if self.captures.is_aligned(array) else "load_packed"
-        return f"ap::{routine}<{type_of(array.kind)}>({self._address(array, indices)})"
+        helper = "load" if self.captures.is_aligned(array) else "load_packed"
+        return f"ap::{helper}<{type_of(array.kind)}>({self._address(array, indices)})"
 
     def define(self, variable: Var, text: str) -> None:
         declaration = "" if variable.is_cell else f"{type_of(variable.kind)} const "
@@ -189,13 +193,13 @@ class CudaWriter:
         if words:
             self.line(f"const i64 operands[] = {{{', '.join(words)}}};")
         given = f"operands, {len(words)}" if words else "0, 0"
-        self.line(f"ap::fail(status, turn, item, {self._step}, {check.failure}, {given});")
+        self.line(f"ap::fail(status, parity, item, {self._step}, {check.failure}, {given});")
         if self._leave:
             self.line(self._leave)
 
     def _while(self, body: Body) -> None:
         self.polls, passes = True, self.fresh("passes")
-        is_pointless = "ap::is_pointless(status, turn, item)"
+        is_pointless = "ap::is_pointless(status, parity, item)"
         if self.is_finding:
             is_pointless += " || ap::is_past_hit(results, item)"
         if self._is_uniform:
@@ -207,33 +211,35 @@ class CudaWriter:
 
     def _store(self, s: ir.Store) -> None:
         address, value = self._address(s.array, s.indices), self.text(s.value)
-        if fold := self._folds.get(s.array):
-            self.combine(fold, address, value, is_uniform=self._is_uniform)
+        if reduction := self._array_reductions.get(s.array):
+            self.combine(reduction, address, value, is_uniform=self._is_uniform)
             return
-        routine = "store" if self.captures.is_aligned(s.array) else "store_packed"
-        store = f"ap::{routine}<{type_of(s.array.kind)}>({address}, {value});"
+        helper = "store" if self.captures.is_aligned(s.array) else "store_packed"
+        store = f"ap::{helper}<{type_of(s.array.kind)}>({address}, {value});"
         self.line(
             f"team.sync(); if (!team.lane) {store} team.sync();" if self._is_uniform else store
         )
 
-    def combine(self, fold: ArrayReduction, address: str, value: str, *, is_uniform: bool) -> None:
-        kind = fold.array.kind
-        if not self.captures.is_aligned(fold.array) or (
-            kind.is_complex and fold.operation != "add"
+    def combine(
+        self, reduction: ArrayReduction, address: str, value: str, *, is_uniform: bool
+    ) -> None:
+        kind = reduction.array.kind
+        if not self.captures.is_aligned(reduction.array) or (
+            kind.is_complex and reduction.operation != "add"
         ):
             raise StaysOnHost("no atomic instruction can update its accumulators")
-        change = expressions.operation(fold.operation, kind, ["old", value])
+        change = expressions.operation(reduction.operation, kind, ["old", value])
         changing = f"[&]({type_of(kind)} old) {{ return {change}; }}"
         text = f"ap::update<{type_of(kind)}>({address}, {changing})"
-        if fold.operation == "add" and kind is not ScalarType.BOOL:
+        if reduction.operation == "add" and kind is not ScalarType.BOOL:
             text = f"ap::add_to({address}, ({type_of(kind)}){value})"
         mine = "!team.lane" if is_uniform else "true"
-        if fold.overflow is None:
+        if reduction.overflow is None:
             self.line(f"if ({mine}) {text};" if is_uniform else f"{text};")
             return
         # Nothing reads the accumulator in this launch, so the team may as well go on.
         with self.braces(f"if ({mine} && !ap::add_fits({text}, {value}))"), self.leaving_by(""):
-            self.fail(fold.overflow)
+            self.fail(reduction.overflow)
 
     def _allocate(self, s: ir.Allocate) -> None:
         slots, slot = self.slab.slots[s.owner], self.fresh("slot")
@@ -268,7 +274,7 @@ class CudaWriter:
                 self.line(f"const auto before = {state.packed()};")
                 self.body(partials.opening)
             head = f"for (i64 {i} = first + team.lane; {i} < stop; {i} += team.size)"
-            if any(r.form != "fold" for r in recurrences):
+            if any(r.form != "associative" for r in recurrences):
                 self.line("const i64 each = (ap::max(stop - first, 0LL) + lanes - 1) / lanes;")
                 self.line("const i64 from = first + team.lane * each;")
                 head = f"for (i64 {i} = from; {i} < ap::min(from + each, stop); ++{i})"

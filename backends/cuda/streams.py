@@ -1,4 +1,4 @@
-"""Puts one call's work on the caller's stream, in order, and replays repeated runs as graphs."""
+"""CUDA streams and graphs: orders one call's work, and replays repeated runs as graphs."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from llvmlite import binding
 
 from autopar.analysis.common.lock import compiler_lock
 
-# Routines that LLVM calls for arithmetic that has no instruction.
+# Functions that LLVM calls for arithmetic that has no instruction.
 _HELPERS = (
     *("__divti3", "__udivti3", "__modti3", "__umodti3", "__powisf2", "__powidf2"),
     *("__floattisf", "__floattidf", "__floatuntisf", "__floatuntidf"),

@@ -1,4 +1,4 @@
-"""Splits a serial loop into several, so that the part of its work that needs no order has none.
+"""Loop distribution: splits a serial loop, so that the work that needs no order is parallel.
 
 Each statement gets a *stage*, which is never before that of a statement that it must follow,
 whether in its own iteration or in an earlier one. Each stage then becomes a loop, and the values
@@ -37,11 +37,13 @@ from autopar.backends.schedule.builder import IrBuilder
 from autopar.backends.schedule.loop_kinds import LoopKind
 
 # The stages take turns over so many iterations, which bounds the memory for what waits.
-_WINDOW, _EAGER_WINDOW = 1 << 16, 1 << 10
-_MOST_STEPS, _MOST_STAGES, _MOST_QUESTIONS = 200, 4, 400
+_WINDOW, _FORCED_WINDOW = 1 << 16, 1 << 10
+_MOST_STEPS, _MOST_STAGES, _MOST_QUERIES = 200, 4, 400
 _A_WAITING_VALUE = 12  # in simple instructions: what it costs to hand one to another core
 _CHEAP = 2  # a step that costs no more than this is done again instead
-_INDIVISIBLE = ir.RegionExit | ir.RecursiveFunction | ir.RngOp  # relays share out a loop that draws
+_INDIVISIBLE = (
+    ir.RegionExit | ir.RecursiveFunction | ir.RngOp
+)  # an RNG plan parallelises a loop that draws
 
 
 @dataclass(eq=False)
@@ -68,18 +70,18 @@ class _OverBudget(Exception):
 
 def distribute(program: ir.Program, context: PassContext) -> ir.Program:
     """Splits those that are serial, where the schedule asks for it."""
-    dependences, choices = context.dependences, program.choices
-    if not any(choices.is_asked(s.span, "split") for s in walk(program.body)):
+    dependences, decisions = context.dependences, program.decisions
+    if not any(decisions.is_asked(s.span, "split") for s in walk(program.body)):
         return program
 
     def divided(s: Stmt) -> Body | None:
         if isinstance(s, ir.RecursiveFunction) or getattr(s, "plan", None):
             return (s,)
-        if isinstance(s, ir.For) and choices.is_asked(s.span, "split"):
+        if isinstance(s, ir.For) and decisions.is_asked(s.span, "split"):
             if not graph.node_of(s, dependences).is_serial:
                 return (s,)
             stages = _split(s, dependences, context.force_parallel)
-            if stages and choices.allows(s.span, "split", False):
+            if stages and decisions.allows(s.span, "split", False):
                 return stages
         return None
 
@@ -135,9 +137,9 @@ def _steps_in(body: Body, conditions: tuple[Expr, ...]) -> Iterator[_Atom]:
 class _Ordering:
     def __init__(self, loop: ir.For, dependences: Dependences) -> None:
         self._aliasing, self._varying = dependences.aliasing, assigned([loop])
-        self._question = AffineQuery(loop, self._varying, dependences.intervals)
+        self._query = AffineQuery(loop, self._varying, dependences.intervals)
         self._carried = set(dependences.carried(loop))
-        self._questions = 0
+        self._queries = 0
 
     def connect(self, steps: list[_Atom]) -> None:
         for early, late in combinations_with_replacement(steps, 2):
@@ -163,7 +165,7 @@ class _Ordering:
     def _by_memory(self, early: _Atom, late: _Atom) -> None:
         for first in early.accesses:
             for second in late.accesses:
-                one, other = first.touch, second.touch
+                one, other = first.reference, second.reference
                 if not (one.writes or other.writes):
                     continue
                 if not self._aliasing.may_overlap(one.owner, other.owner):
@@ -178,16 +180,16 @@ class _Ordering:
                     early.follows(late, is_carried=True)
 
     def _may_meet_later(self, first: LoopAccess, second: LoopAccess) -> bool:
-        one, other = first.touch.array, second.touch.array
+        one, other = first.reference.array, second.reference.array
         if not (one and other) or any(p.variables & self._varying for p in one.parts + other.parts):
             return True
         if one != other:
             return not are_interleaved(one, other)
-        self._questions += 1
-        if self._questions > _MOST_QUESTIONS:
+        self._queries += 1
+        if self._queries > _MOST_QUERIES:
             raise _OverBudget
         try:
-            return self._question.independence(first, second, is_ordered=True) != TRUE
+            return self._query.independence(first, second, is_ordered=True) != TRUE
         except TooHard:
             return True
 
@@ -224,7 +226,9 @@ class _Partitions:
             for step in steps
             if isinstance(step.statement, Assign) and not step.statement.target.is_cell
         }
-        self._written = {a.touch.owner for step in steps for a in step.accesses if a.touch.writes}
+        self._written = {
+            a.reference.owner for step in steps for a in step.accesses if a.reference.writes
+        }
         self._members: dict[int, set[_Atom]] = {}  # with those that are done again there
         self._waiting: dict[int, set[Var]] = {}  # what each stage takes from an array
         for stage in sorted({step.stage for step in steps}, reverse=True):
@@ -256,7 +260,7 @@ class _Partitions:
             return False
         if any(v.kind is ScalarType.POINTER for v in (step.defines | step.uses) & self._varying):
             return False
-        owners = (access.touch.owner for access in step.accesses)
+        owners = (access.reference.owner for access in step.accesses)
         is_stale = any(self._aliasing.may_overlap(o, w) for o in owners for w in self._written)
         return not is_stale and cost_of(s) <= _CHEAP
 
@@ -269,7 +273,7 @@ class _Partitions:
         return 1 < len(self._members) <= _MOST_STAGES and work[0] > least
 
     def written(self, force_parallel: bool) -> Body:
-        loop, window = self._loop, _EAGER_WINDOW if force_parallel else _WINDOW
+        loop, window = self._loop, _FORCED_WINDOW if force_parallel else _WINDOW
         w = IrBuilder(loop.span, self._aliasing, None)
         length = op("max", minus(loop.stop, loop.start), 0)
         with w.collecting() as body:

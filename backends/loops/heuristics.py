@@ -1,4 +1,4 @@
-"""Chooses whether each serial loop runs in tiles, in trapezoids, in a pipeline or as it is."""
+"""Tiling heuristics: whether a serial loop gets tiles, time tiles, a wavefront or none."""
 
 from __future__ import annotations
 
@@ -42,10 +42,10 @@ def tile(program: ir.Program, context: PassContext) -> ir.Program:
         if loop.plan:
             return (loop,)
         node = graph.node_of(loop, dependences)
-        folds = node.array_reductions
-        if not node.is_serial and not folds:
+        array_reductions = node.array_reductions
+        if not node.is_serial and not array_reductions:
             return (loop,)
-        if not folds and (exchanged := _with_sweep_outside(loop, dependences)):
+        if not array_reductions and (exchanged := _inside_out(loop, dependences)):
             within = Dependences(_with_loop_replaced(program, loop, (exchanged,)))
             (steps,) = exchanged.body
             assert isinstance(steps, ir.For)
@@ -59,7 +59,9 @@ def tile(program: ir.Program, context: PassContext) -> ir.Program:
                 ),
             )
         as_it_stands = (
-            loop if folds else replace(loop, body=rewrite_top_down(loop.body, restructured)),
+            loop
+            if array_reductions
+            else replace(loop, body=rewrite_top_down(loop.body, restructured)),
         )
         return (
             _reordered(
@@ -67,7 +69,7 @@ def tile(program: ir.Program, context: PassContext) -> ir.Program:
                 as_it_stands,
                 dependences,
                 context.force_parallel,
-                has_array_reductions=bool(folds),
+                has_array_reductions=bool(array_reductions),
             )
             or as_it_stands
         )
@@ -93,8 +95,8 @@ def _reordered(
     loops = [sweep.loop for sweep in found.sweeps if sweep.loop] if found else []
     if not found or not loops or (has_array_reductions and not found.are_positions_independent):
         return None
-    choices = dependences.program.choices
-    if not choices.allows(loop.span, "tiled", True):
+    decisions = dependences.program.decisions
+    if not decisions.allows(loop.span, "tiled", True):
         return None
     reordering = SkewedNest(bare, found, dependences, force_parallel=force_parallel)
     verdicts = {sweep: dependences.verdict(sweep.loop) for sweep in found.sweeps if sweep.loop}
@@ -116,7 +118,7 @@ def _reordered(
     )
 
 
-def _with_sweep_outside(loop: ir.For, dependences: Dependences) -> ir.For | None:
+def _inside_out(loop: ir.For, dependences: Dependences) -> ir.For | None:
     """Turns a loop inside out where it steps along memory and the nest in it cuts across.
 
     A tile can then be narrow on both of the nest's axes.
@@ -128,7 +130,7 @@ def _with_sweep_outside(loop: ir.For, dependences: Dependences) -> ir.For | None
     swapped = interchanged(loop, dependences) if is_strided else None
     if swapped is None or dependences.carried(loop) or not is_legal(loop, swapped, dependences):
         return None
-    return swapped if dependences.program.choices.allows(loop.span, "swap", True) else None
+    return swapped if dependences.program.decisions.allows(loop.span, "swap", True) else None
 
 
 def _with_loop_replaced(program: ir.Program, loop: ir.For, statements: Body) -> ir.Program:

@@ -1,4 +1,4 @@
-"""Takes the allocations out of a loop's body, so that its steps share a few buffers."""
+"""Allocation hoisting: takes allocations out of a loop, so that its steps share buffers."""
 
 from __future__ import annotations
 

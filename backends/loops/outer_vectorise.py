@@ -1,4 +1,4 @@
-"""Moves a parallel loop inside the loops that it holds, where those stride across memory.
+"""Outer-loop vectorisation: moves a parallel loop inside inner loops that stride memory.
 
 A strip of its iterations then advances together, each in a vector lane. The scalars that an
 iteration kept between inner loops become short arrays. Every sum keeps its order.
@@ -40,7 +40,7 @@ def vectorise_outer(program: ir.Program, context: PassContext) -> ir.Program:
 
     def moved_in(s: ir.Stmt) -> Body | None:
         if isinstance(s, ir.For) and _sinks(s, dependences):
-            return _in_strips(s, program.choices)
+            return _in_strips(s, program.decisions)
         return None
 
     return replace(program, body=rewrite_top_down(program.body, moved_in))
@@ -69,10 +69,10 @@ def _sinks(loop: ir.For, dependences: Dependences) -> bool:
         deep = (s for s in inner if has_loop(s.body))
         return gains_from_lanes(loop) and all(dependences.verdict(s).conflict for s in deep)
 
-    return dependences.program.choices.allows(loop.span, "sink", is_rule(), is_legal)
+    return dependences.program.decisions.allows(loop.span, "sink", is_rule(), is_legal)
 
 
-def _in_strips(loop: ir.For, choices: Decisions) -> Body:
+def _in_strips(loop: ir.For, decisions: Decisions) -> Body:
     span, number = loop.span, Var("strip", ScalarType.I64)
     length = op("max", minus(loop.stop, loop.start), 0)
     width = Var("width", ScalarType.I64, limits=(_NARROWEST, _WIDEST))
@@ -87,7 +87,7 @@ def _in_strips(loop: ir.For, choices: Decisions) -> Body:
         *strip.distributed(loop.body),
     )
     count = op("floordiv", plus(length, width, -1), width)
-    wanted = tuned(choices, span, "tile", rounded)
+    wanted = tuned(decisions, span, "tile", rounded)
     return (
         Assign(width, op("max", op("min", wanted, _WIDEST), _NARROWEST), span),
         replace(loop, index=number, start=ZERO, stop=count, body=body, plan=LoopKind.STRIPS),

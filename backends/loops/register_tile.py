@@ -1,4 +1,4 @@
-"""Tiles loop nests for registers and for the cache, where iterations use the same elements."""
+"""Register and cache tiling of loop nests whose iterations use the same elements."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def interleave_recurrences(program: ir.Program, context: PassContext) -> ir.Prog
         if (
             isinstance(loop, ir.For)
             and not loop.plan
-            and not program.choices.is_asked(loop.span, "unroll")
+            and not program.decisions.is_asked(loop.span, "unroll")
             and (inner := _plain_inner_loops(loop, _MODERATE))
         ):
             verdicts = (
@@ -78,46 +78,46 @@ def interleave_recurrences(program: ir.Program, context: PassContext) -> ir.Prog
 
 
 def _jammed(loop: Stmt, dependences: Dependences, force_parallel: bool) -> Body:
-    choices = dependences.program.choices
+    decisions = dependences.program.decisions
     if (
         isinstance(loop, ir.For)
         and loop.plan is LoopKind.STEPS
         and _has_reuse(loop, _MODERATE)
         and _repeats_a_map(loop, dependences)
     ):
-        return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
+        return unrolled(loop, decisions.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
     if isinstance(loop, ir.For) and loop.plan in (None, LoopKind.STEPS) and _has_reuse(loop):
         inner = [s for s in loop.body if isinstance(s, ir.For)]
         if not any(has_loop(s.body) for s in inner):
             if _is_free(loop, dependences) or _keeps_to_columns(loop, dependences):
-                return unrolled(loop, choices.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
+                return unrolled(loop, decisions.pick(loop.span, "unroll", _INNER_FACTOR, _FACTORS))
         elif len(inner) == 1 and _has_reuse(inner[0]) and _keeps_to_columns(inner[0], dependences):
             verdict = dependences.verdict(loop)
             if verdict.is_doall:
-                return _product(loop, inner[0], choices)
+                return _product(loop, inner[0], decisions)
     within = map_bodies(
         loop, partial(_jam_all, dependences=dependences, force_parallel=force_parallel)
     )
-    if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_zipped(loop)):
+    if not (isinstance(loop, ir.For) and isinstance(within, ir.For) and _may_be_jammed(loop)):
         return (within,)
     rule = _INNER_FACTOR if _is_a_triangular_product(loop, dependences) else 1
     rule = _OUTER_FACTOR if _solves_in_scratch(loop, dependences) else rule
     rule = _LANES_FACTOR if _picks_from_a_table(loop, dependences) else rule
-    if rule == 1 and not choices.is_open(loop.span, "unroll"):
+    if rule == 1 and not decisions.is_open(loop.span, "unroll"):
         return (within,)
     verdict = dependences.verdict(loop)
     if not verdict.is_free or verdict.guard != TRUE:
         return (within,)
     size = sum(1 for _ in walk(within.body))
     factors = [factor for factor in _FACTORS if factor == 1 or factor * size <= _LARGEST_RESULT]
-    factor = choices.pick(loop.span, "unroll", rule if rule in factors else 1, factors)
+    factor = decisions.pick(loop.span, "unroll", rule if rule in factors else 1, factors)
     if factor == 1:
         return (within,)
-    fewest = factor if force_parallel or choices.is_asked(loop.span, "unroll") else _FEWEST_ROWS
+    fewest = factor if force_parallel or decisions.is_asked(loop.span, "unroll") else _FEWEST_ROWS
     return unrolled(aligned(within, dependences.intervals), factor, fewest=fewest)
 
 
-def _may_be_zipped(loop: ir.For) -> bool:
+def _may_be_jammed(loop: ir.For) -> bool:
     inside = list(walk(loop.body))
     return (
         not loop.plan
@@ -194,10 +194,10 @@ def _has_reuse(loop: ir.For, most_cost: float = _LIGHT) -> bool:
     varying = assigned([loop])
     counters = {s.index for s in walk(loop.body) if isinstance(s, ir.For)}
     return any(
-        inner.index in (moved := {v for index in touch.indices for v in index.variables & varying})
+        inner.index in (moved := {v for index in access.indices for v in index.variables & varying})
         and moved <= counters
         for inner in _plain_inner_loops(loop, most_cost)
-        for touch in memory_accesses(inner.body)
+        for access in memory_accesses(inner.body)
     )
 
 
@@ -218,11 +218,11 @@ def _repeats_a_map(loop: ir.For, dependences: Dependences) -> bool:
         and not has_loop(body)
         and not any(variable.is_cell for variable in assigned(body))
         and all(
-            (touch.array, touch.indices) == (write.array, write.indices)
+            (access.array, access.indices) == (write.array, write.indices)
             and counters == set(write.indices)
             for write in every
-            for touch in every
-            if write.writes and dependences.aliasing.may_overlap(write.owner, touch.owner)
+            for access in every
+            if write.writes and dependences.aliasing.may_overlap(write.owner, access.owner)
         )
     )
 
@@ -244,10 +244,10 @@ def _keeps_to_columns(loop: ir.For, dependences: Dependences) -> bool:
     )
 
 
-def _product(outer: ir.For, middle: ir.For, choices: Decisions) -> Body:
+def _product(outer: ir.For, middle: ir.For, decisions: Decisions) -> Body:
     """A nest like that of a matrix product. Each element is still updated in the same order."""
     inner = next(s for s in middle.body if isinstance(s, ir.For))
-    is_tiled = outer.body == (middle,) and choices.allows(outer.span, "tiled", True)
+    is_tiled = outer.body == (middle,) and decisions.allows(outer.span, "tiled", True)
     tiles: list[ir.For] = []
     sizes = StatementBuilder(outer.span)
 
@@ -256,7 +256,7 @@ def _product(outer: ir.For, middle: ir.For, choices: Decisions) -> Body:
             return loop
         number = Var("tile", ScalarType.I64)
         size = sizes.name(
-            gene, tuned(choices, outer.span, gene, integer(rule)), (1, LARGEST_NUMBER)
+            gene, tuned(decisions, outer.span, gene, integer(rule)), (1, LARGEST_NUMBER)
         )
         count = ceiling(op("max", minus(loop.stop, loop.start), 0), size)
         plan = LoopKind.BOOKKEEPING if tiles else LoopKind.STRIPS
@@ -267,11 +267,11 @@ def _product(outer: ir.For, middle: ir.For, choices: Decisions) -> Body:
     rows, columns = strip(outer, "tile", _ROWS), strip(inner, "width", _COLUMNS)
     depth = strip(middle, "depth", _DEPTH)
     depth = replace(depth, body=tuple(columns if s is inner else s for s in middle.body))
-    steps = unrolled(depth, choices.pick(middle.span, "unroll", _INNER_FACTOR, _FACTORS))
+    steps = unrolled(depth, decisions.pick(middle.span, "unroll", _INNER_FACTOR, _FACTORS))
     rows = replace(
         rows, body=tuple(new for s in outer.body for new in (steps if s is middle else (s,)))
     )
-    body = unrolled(rows, choices.pick(outer.span, "unroll", _OUTER_FACTOR, _FACTORS[:4]))
+    body = unrolled(rows, decisions.pick(outer.span, "unroll", _OUTER_FACTOR, _FACTORS[:4]))
     for tile in reversed(tiles):
         body = (replace(tile, body=body),)
     return (*sizes, *body)

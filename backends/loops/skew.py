@@ -1,4 +1,4 @@
-"""The parts from which a loop of sweeps is rebuilt in another order. No bit of a result changes."""
+"""Loop skewing: the parts from which a loop of stencil sweeps is reordered, bit for bit."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class SkewedNest:
         return TileBuilder(self.loop.span, start)
 
     def tuned(self, gene: str, rule: Expr) -> Expr:
-        return runtime_params.tuned(self.dependences.program.choices, self.loop.span, gene, rule)
+        return runtime_params.tuned(self.dependences.program.decisions, self.loop.span, gene, rule)
 
     def _work_at_a_position(self) -> Expr:
         varying = assigned([self.loop])
@@ -167,11 +167,13 @@ class SkewedNest:
                 return True
         return False
 
-    def _steps(self, start: Expr, stop: Expr, body: Body, hint: LoopKind) -> Body:
-        return copied((replace(self.loop, start=start, stop=stop, body=body, plan=hint),))
+    def _steps(self, start: Expr, stop: Expr, body: Body, loop_kind: LoopKind) -> Body:
+        return copied((replace(self.loop, start=start, stop=stop, body=body, plan=loop_kind),))
 
-    def counted(self, index: Var, count: Expr, body: Iterable[Stmt], hint: LoopKind) -> ir.For:
-        return replace(self.loop, index=index, start=ZERO, stop=count, body=tuple(body), plan=hint)
+    def counted(self, index: Var, count: Expr, body: Iterable[Stmt], loop_kind: LoopKind) -> ir.For:
+        return replace(
+            self.loop, index=index, start=ZERO, stop=count, body=tuple(body), plan=loop_kind
+        )
 
 
 def _unchecked(body: Body) -> Body:

@@ -51,7 +51,7 @@ _BITS = {
 
 def pack(program: ir.Program, context: PassContext) -> ir.Program:
     aliasing = context.dependences.aliasing
-    body = rewrite_top_down(program.body, lambda s: _packed(s, aliasing, program.choices))
+    body = rewrite_top_down(program.body, lambda s: _packed(s, aliasing, program.decisions))
     return replace(program, body=body)
 
 
@@ -71,21 +71,21 @@ def _pays_for_copies(nest: ir.For, arrays: Iterable[ir.Array]) -> Expr:
     return op("lt", op("mul", size, _WORK_FOR_A_COPY), work_expression(work_of([nest])))
 
 
-def _packed(nest: Stmt, aliasing: Aliasing, choices: Decisions) -> Body | None:
+def _packed(nest: Stmt, aliasing: Aliasing, decisions: Decisions) -> Body | None:
     if not isinstance(nest, ir.For) or not _may_be_versioned(nest):
         return None
     written, varying = {t.owner for t in memory_accesses(nest.body) if t.writes}, assigned([nest])
     axes: dict[ir.Array, set[int | None]] = {}
-    for touch, loops in _innermost_reads(nest.body, (nest,)):
-        assert touch.array
+    for access, loops in _innermost_reads(nest.body, (nest,)):
+        assert access.array
         moving = [
-            axis for axis, index in enumerate(touch.indices) if loops[-1].index in index.variables
+            axis for axis, index in enumerate(access.indices) if loops[-1].index in index.variables
         ]
-        moved = {variable for index in touch.indices for variable in index.variables & varying}
+        moved = {variable for index in access.indices for variable in index.variables & varying}
         counters = {loop.index for loop in loops}
         if moving:
             is_reread = len(moving) == 1 and moved < counters
-            axes.setdefault(touch.array, set()).add(moving[0] if is_reread else None)
+            axes.setdefault(access.array, set()).add(moving[0] if is_reread else None)
     for array, (axis, *others) in axes.items():
         if (
             axis is None
@@ -98,7 +98,7 @@ def _packed(nest: Stmt, aliasing: Aliasing, choices: Decisions) -> Body | None:
             aliasing.may_overlap(array.owner, w) for w in written
         ):
             continue
-        if not choices.allows(nest.span, "pack", True):
+        if not decisions.allows(nest.span, "pack", True):
             return None
         copy = _TransposedCopy(array, axis, nest.span)
         staged = (*copy.making(), *copied(redirected((nest,), array, copy.array)))
@@ -112,11 +112,11 @@ def _innermost_reads(
     for statement in body:
         if isinstance(statement, ir.For) and not has_loop(statement.body):
             reads = (
-                touch
-                for touch in memory_accesses(statement.body)
-                if touch.array and not touch.writes
+                access
+                for access in memory_accesses(statement.body)
+                if access.array and not access.writes
             )
-            yield from ((touch, (*loops, statement)) for touch in reads)
+            yield from ((access, (*loops, statement)) for access in reads)
             continue
         inside = (*loops, statement) if isinstance(statement, ir.For) else loops
         for inner in bodies(statement):
@@ -133,11 +133,11 @@ def _transposed(nest: Stmt, dependences: Dependences) -> Body | None:
         for array in _walked_by_column(nest)
         if (exists := _may_be_copied(array, nest, dependences))
     }
-    written = {touch.array for touch in memory_accesses(nest.body) if touch.writes}
-    choices = dependences.program.choices
+    written = {access.array for access in memory_accesses(nest.body) if access.writes}
+    decisions = dependences.program.decisions
     # Elsewhere, packing what is only read, or sinking a parallel loop, does without a copy back.
     rule = not written.isdisjoint(found) and bool(dependences.verdict(nest).conflict)
-    if not found or not choices.allows(nest.span, "transpose", rule):
+    if not found or not decisions.allows(nest.span, "transpose", rule):
         return None
     before, after = list[Stmt](), list[Stmt]()
     body: Body = (nest,)
@@ -149,7 +149,7 @@ def _transposed(nest: Stmt, dependences: Dependences) -> Body | None:
         after += copy.returning() if array in written else ()
         body = redirected(body, array, copy.array)
     conditions = list(found.values())
-    if not choices.is_asked(nest.span, "transpose"):
+    if not decisions.is_asked(nest.span, "transpose"):
         conditions.append(_pays_for_copies(nest, found))
     return (ir.If(all_of(conditions), (*before, *copied(body), *after), (nest,), nest.span),)
 
@@ -163,9 +163,9 @@ def _walked_by_column(nest: ir.For) -> Iterator[ir.Array]:
     strided: dict[ir.Array, bool] = {}
     for loop in walk(nest.body):
         if isinstance(loop, ir.For) and not has_loop(loop.body):
-            for touch in memory_accesses(loop.body):
-                if (array := touch.array) and len(array.shape) == 2:
-                    for index, stride in zip(touch.indices, array.strides, strict=True):
+            for access in memory_accesses(loop.body):
+                if (array := access.array) and len(array.shape) == 2:
+                    for index, stride in zip(access.indices, array.strides, strict=True):
                         if loop.index in index.variables:
                             is_across = stride != integer(array.kind.size)
                             strided[array] = strided.get(array, True) and is_across

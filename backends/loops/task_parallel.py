@@ -1,4 +1,4 @@
-"""Runs loops of one color at once, where none of them could use more than one thread by itself."""
+"""Task parallelism: runs loops of one color at once, where each is serial by itself."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _together(nodes: list[graph.Node], group: list[graph.Node], dependences: Dep
     before, arms, after = list[Stmt](), list[Stmt](), list[Stmt]()
     for number, node in enumerate(group):
         loop, handed = node.loop, list[Stmt]()
-        # A block's cells are its own, so what is needed later comes back through memory.
+        # A chunk's cells are its own, so what is needed later comes back through memory.
         for cell in in_order(node.defines & dependences.live_after[loop.index]):
             owner, data, size = (
                 Var(cell.name, ScalarType.POINTER),

@@ -1,4 +1,4 @@
-"""Sweeps whose positions are independent: each tile of them goes through all the steps alone."""
+"""Loop tiling of sweeps with independent positions: each tile takes all the steps alone."""
 
 from __future__ import annotations
 

@@ -24,9 +24,9 @@ _SLENDERNESS = 6
 def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     """`guards` hold where a sweep's iterations are independent. Where not, one thread goes on."""
     loop, found, out = r.loop, r.found, r.builder()
-    spread = max(found.lag + found.lead, 1)
+    slope = max(found.lag + found.lead, 1)
     margin = max(s.delay for s in found.sweeps) + max(s.advance for s in found.sweeps)
-    parts = clamp(1, THREADS, op("floordiv", r.extent, spread + margin))
+    parts = clamp(1, THREADS, op("floordiv", r.extent, slope + margin))
     parts = out.size(
         "parts", select(r.has_work_for(2, op("min", r.steps, _FEWEST_STEPS)), parts, ONE)
     )
@@ -50,7 +50,7 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     depth = select(op("le", _FEWEST_STEPS, near_depth), near_depth, far_depth)
     depth = r.tuned("depth", clamp(2, select(fits, integer(_MOST_STEPS), depth), _MOST_STEPS))
     slender = op(
-        "floordiv", minus(part_width, margin), spread * (1 if r.force_parallel else _SLENDERNESS)
+        "floordiv", minus(part_width, margin), slope * (1 if r.force_parallel else _SLENDERNESS)
     )
     depth = out.size("depth", select(op("eq", parts, 1), depth, clamp(1, depth, slender)))
 
@@ -58,7 +58,7 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
     body = r.builder()
     start = body.name("start", plus(loop.start, times(number, depth)))
     steps = body.size("steps", op("min", minus(loop.stop, start), depth))
-    shape = r.builder(r.keep_cells(body))
+    trapezoid = r.builder(r.keep_cells(body))
     is_apart = Var("is_apart", ScalarType.BOOL, "cell")
 
     def guarded(sweep: SkewedLoop) -> Body:
@@ -73,18 +73,18 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
 
     # A triangle stands on the upper edge of a trapezoid.
     is_triangle = op("eq", phase, 1)
-    low, high = shape.slice(part, count, found.first, part_width)
-    low = shape.position("low", select(is_triangle, high, low))
-    origin = shape.position(
+    low, high = trapezoid.slice(part, count, found.first, part_width)
+    low = trapezoid.position("low", select(is_triangle, high, low))
+    origin = trapezoid.position(
         "origin", select(is_triangle, high, plus(found.first, times(part, part_width)))
     )
     length = select(
         is_triangle, times(steps, found.lead), select(op("eq", count, 1), r.extent, part_width)
     )
-    waves = shape.size(
+    waves = trapezoid.size(
         "waves", op("max", ceiling(plus(length, times(steps, found.lag), margin), width), 1)
     )
-    wave, wave_number = r.builder(r.keep_cells(shape)), Var("wave", ScalarType.I64)
+    wave, wave_number = r.builder(r.keep_cells(trapezoid)), Var("wave", ScalarType.I64)
     wave_low, wave_high = wave.slice(wave_number, waves, origin, width)
 
     def positions(sweep: SkewedLoop) -> tuple[Expr, Expr]:
@@ -95,7 +95,7 @@ def in_trapezoids(r: SkewedNest, guards: dict[SkewedLoop, Expr]) -> Body:
         return op("max", first, minus(wave_low, behind)), op("min", end, minus(wave_high, behind))
 
     wave.emit(*r.steps_within(start, plus(start, steps), positions))
-    shape.emit(r.counted(wave_number, waves, wave, LoopKind.BOOKKEEPING))
-    shapes = r.counted(part, minus(count, phase), shape, LoopKind.TIME_TILES)
-    body.emit(r.counted(phase, integer(2), [shapes], LoopKind.BOOKKEEPING), *at_end)
+    trapezoid.emit(r.counted(wave_number, waves, wave, LoopKind.BOOKKEEPING))
+    trapezoids = r.counted(part, minus(count, phase), trapezoid, LoopKind.TIME_TILES)
+    body.emit(r.counted(phase, integer(2), [trapezoids], LoopKind.BOOKKEEPING), *at_end)
     return (*out, r.counted(number, ceiling(r.steps, depth), body, LoopKind.BOOKKEEPING))

@@ -1,4 +1,4 @@
-"""Interleaves several independent iterations of a loop, so that they share the loops inside."""
+"""Unroll-and-jam: interleaves independent iterations, so that they share their inner loops."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def unrolled(loop: ir.For, factor: int, *, fewest: int | None = None) -> Body:
         groups = select(op("lt", length, fewest), ZERO, groups)
     first = plus(loop.start, times(group, factor))
     copies = [_own_cells(copied(loop.body, {loop.index: plus(first, k)})) for k in range(factor)]
-    body = tuple(_zipped(copies, is_needed=fewest is None))
+    body = tuple(_jammed(copies, is_needed=fewest is None))
     rest = plus(loop.start, times(groups, factor))
     return (
         replace(loop, index=group, start=ZERO, stop=groups, body=body),
@@ -67,10 +67,10 @@ def shared_reads(inner: ir.For, outer: ir.For) -> int:
     """How many of the inner loop's runs of elements are the same in every outer iteration."""
     own = {outer.index} | {v for v in assigned(outer.body) if v.kind is ScalarType.POINTER}
     return sum(
-        any(inner.index in index.variables for index in touch.indices)
-        and not any(part.variables & own for part in (*touch.indices, *touch.array.parts))
-        for touch in memory_accesses(inner.body)
-        if touch.array and not touch.writes
+        any(inner.index in index.variables for index in access.indices)
+        and not any(part.variables & own for part in (*access.indices, *access.array.parts))
+        for access in memory_accesses(inner.body)
+        if access.array and not access.writes
     )
 
 
@@ -92,7 +92,7 @@ def _own_cells(body: Body) -> Body:
     return rewrite(body, renamed)
 
 
-def _zipped(copies: Sequence[Body], *, is_needed: bool) -> Iterator[Stmt]:
+def _jammed(copies: Sequence[Body], *, is_needed: bool) -> Iterator[Stmt]:
     """Statements between loops stay together, so that no update of an element is cut in two.
 
     Unless it `is_needed` that all the loops merge, those that would gain nothing stay apart.
@@ -124,7 +124,7 @@ def _merged(loops: Sequence[ir.For], *, is_needed: bool) -> Iterator[Stmt]:
                 (replace(loop, stop=op("min", loop.stop, start), plan=LoopKind.REMAINDER),)
             )
     bodies = [copied(loop.body, {loop.index: first.index}) for loop in loops]
-    yield replace(first, start=start, stop=stop, body=tuple(_zipped(bodies, is_needed=is_needed)))
+    yield replace(first, start=start, stop=stop, body=tuple(_jammed(bodies, is_needed=is_needed)))
     for loop, offset in zip(loops, stops, strict=True):
         if offset > min(stops):
             yield from copied(
@@ -144,7 +144,7 @@ def _read_alike(loops: Sequence[ir.For]) -> bool:
         return False
     theirs = memory_accesses(substituted(other.body, {other.index: one.index}))
     return any(
-        (mine.array, mine.indices) == (touch.array, touch.indices)
+        (mine.array, mine.indices) == (access.array, access.indices)
         and any(one.index in index.variables for index in mine.indices)
-        for mine, touch in zip(memory_accesses(one.body), theirs, strict=True)
+        for mine, access in zip(memory_accesses(one.body), theirs, strict=True)
     )

@@ -1,4 +1,4 @@
-"""Serial sweeps, as in Gauss-Seidel or a dynamic program, run by several threads in a pipeline.
+"""Wavefront pipelining of serial sweeps, as in Gauss-Seidel or a dynamic program.
 
 A thread carries a few steps across the positions together, each trailing the one before, and the
 next thread follows it, a wave behind, with the next few steps.
@@ -38,18 +38,18 @@ def in_a_pipeline(r: SkewedNest) -> Body:
     most = op("max", times(op("floordiv", MOST_IN_STEP, THREADS), THREADS), MOST_IN_STEP // 2)
     length = out.size("length", times(most, depth))
 
-    number, block, body = Var("round", ScalarType.I64), Var("block", ScalarType.I64), r.builder()
+    number, chunk, body = Var("round", ScalarType.I64), Var("chunk", ScalarType.I64), r.builder()
     start = body.name("start", plus(loop.start, times(number, length)))
     steps = body.size("steps", op("min", minus(loop.stop, start), length))
     even = times(ceiling(steps, times(depth, THREADS)), THREADS)
-    blocks = body.size("blocks", op("min", op("min", even, most), steps))
+    chunks = body.size("chunks", op("min", op("min", even, most), steps))
     share = r.builder(r.keep_cells(body))
     body.emit(*r.scalar_steps(start, plus(start, steps), checks=True))
     at_end = r.keep_cells(body)
 
     first, end = (
-        share.name("step", plus(start, op("floordiv", times(k, steps), blocks)))
-        for k in (block, plus(block, 1))
+        share.name("step", plus(start, op("floordiv", times(k, steps), chunks)))
+        for k in (chunk, plus(chunk, 1))
     )
     share.emit(*r.scalar_steps(start, first, checks=False))
     wave, wave_number = r.builder(r.keep_cells(share)), Var("wave", ScalarType.I64)
@@ -64,5 +64,5 @@ def in_a_pipeline(r: SkewedNest) -> Body:
 
     wave.emit(*r.steps_within(first, end, positions))
     share.emit(r.counted(wave_number, waves, wave, LoopKind.IN_STEP))
-    body.emit(r.counted(block, blocks, share, LoopKind.PIPELINE), *at_end)
+    body.emit(r.counted(chunk, chunks, share, LoopKind.PIPELINE), *at_end)
     return (*out, r.counted(number, ceiling(r.steps, length), body, LoopKind.BOOKKEEPING))

@@ -1,4 +1,4 @@
-"""Tells each allocation which earlier ones are still in use, so that it can reuse the rest."""
+"""Buffer liveness: tells each allocation which earlier ones are live, so it reuses the rest."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozens
 
 
 def _in_chunks(plan: Chunks, aliasing: Aliasing, afterwards: frozenset[Var]) -> Chunks:
-    """A block has an arena of its own. Only the serial version shares its caller's."""
+    """A chunk has an arena of its own. Only the serial version shares its caller's."""
     private, made = frozenset(plan.private), list[Var]()
     opening: list[Stmt] = []
     for s in plan.opening:
@@ -62,7 +62,7 @@ def _in_chunks(plan: Chunks, aliasing: Aliasing, afterwards: frozenset[Var]) -> 
         plan,
         opening=tuple(opening),
         body=_with_roots(plan.body, aliasing, private),
-        chain=plan.chain
-        and replace(plan.chain, summary=_with_roots(plan.chain.summary, aliasing, private)),
+        scan=plan.scan
+        and replace(plan.scan, summary=_with_roots(plan.scan.summary, aliasing, private)),
         serial=_with_roots(plan.serial, aliasing, afterwards),
     )

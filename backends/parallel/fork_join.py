@@ -1,6 +1,6 @@
-"""Decides whether the calls of a recursive routine may run at once, and how to find them early.
+"""Fork-join parallelism: whether a recursive function's calls may run at once, and how.
 
-Just before a run of the routine makes its first call, a *scout* goes ahead: a copy of the code up
+Just before a run of the function makes its first call, a *spawn slice* runs: a copy of the code up
 to the last call, less everything that depends on their results. It only notes each call's
 arguments, for other threads to take up. The real code then gets its results from them, in order.
 """
@@ -58,9 +58,9 @@ class Separation(Enum):
 
 @dataclass(frozen=True)
 class Forks(ir.Annotation):
-    """The plan of a routine whose calls may run at once."""
+    """The plan of a recursive function whose calls may run at once."""
 
-    mark: int
+    threaded_bit: int
     sharing: Separation
     windowed: frozenset[Expr] = frozenset()  # the owners whose first axis is divided
     start: Var | None = None  # the parameter at which a call's window begins
@@ -68,9 +68,9 @@ class Forks(ir.Annotation):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fork(ir.Block):
-    """An empty block, where the scout sets out. Any jump out of the scout ends it."""
+    """An empty block, where the spawn slice runs. Any jump out of the slice ends it."""
 
-    scout: Body
+    spawn_slice: Body
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,54 +94,60 @@ def free_dead_results(program: ir.Program, context: PassContext) -> ir.Program:
     return replace(program, body=rewrite(program.body, collected))
 
 
-def planned_routine(
-    routine: ir.RecursiveFunction, note: LoopNote, mark: int | None, aliasing: Aliasing
+def planned_recursion(
+    function: ir.RecursiveFunction, note: LoopNote, threaded_bit: int | None, aliasing: Aliasing
 ) -> tuple[ir.RecursiveFunction, LoopNote]:
-    """With no `mark`, something around the routine has the threads."""
-    if most_calls(routine.body, routine.name) < 2:
+    """With no `threaded_bit`, something around the function has the threads."""
+    if most_calls(function.body, function.name) < 2:
         reason = Code.DEPENDENT_CALLS("each call makes at most one more")
-        return routine, replace(note, patterns=("recursion",), reason=reason)
+        return function, replace(note, patterns=("recursion",), reason=reason)
     note = replace(note, patterns=("tree recursion",))
     try:
-        if mark is None:
+        if threaded_bit is None:
             raise StaysSerial(
-                Code.OTHER_LOOP("a loop or a recursion around it is the one to spread")
+                Code.OTHER_LOOP("a loop or a recursion around it is the one to parallelise")
             )
-        forker = _Forker(routine, aliasing)
-        plan, body = forker.plan(mark), forker.with_forks(routine.body)
+        forker = _Forker(function, aliasing)
+        plan, body = forker.plan(threaded_bit), forker.with_forks(function.body)
     except StaysSerial as serial:
-        return routine, replace(note, reason=serial.reason)
-    return replace(routine, body=body, plan=plan), replace(note, mark=mark, reason=NO_REASON)
+        return function, replace(note, reason=serial.reason)
+    return replace(function, body=body, plan=plan), replace(
+        note, threaded_bit=threaded_bit, reason=NO_REASON
+    )
 
 
 class _Forker:
-    def __init__(self, routine: ir.RecursiveFunction, aliasing: Aliasing) -> None:
-        self._routine, self._aliasing = routine, aliasing
-        self._local = assigned(routine.body)
-        self._touches = _memory_uses(routine.body)
-        self._outer = used(routine.body) - self._local - set(routine.parameters)
-        foreign = self._pointers_from(self._outer | set(routine.parameters))
-        self._written = {t.owner for t in self._touches if t.writes and t.owner.variables & foreign}
+    def __init__(self, function: ir.RecursiveFunction, aliasing: Aliasing) -> None:
+        self._function, self._aliasing = function, aliasing
+        self._local = assigned(function.body)
+        self._accesses = _memory_uses(function.body)
+        self._outer = used(function.body) - self._local - set(function.parameters)
+        foreign = self._pointers_from(self._outer | set(function.parameters))
+        self._written = {
+            t.owner for t in self._accesses if t.writes and t.owner.variables & foreign
+        }
 
     def _pointers_from(self, sources: set[Var]) -> set[Var]:
         """The pointers that may come from some variables, or from memory."""
         found, size = {variable for variable in sources if variable.kind is ScalarType.POINTER}, -1
-        moves = _pointer_moves(self._routine.body)
+        moves = _pointer_moves(self._function.body)
         while size != (size := len(found)):
             found.update(
                 s.target for s in moves if isinstance(s.value, ir.Load) or s.value.variables & found
             )
         return found
 
-    def _is_shared(self, touch: MemoryAccess) -> bool:
+    def _is_shared(self, access: MemoryAccess) -> bool:
         """By origins alone, as what one run has just made may be another's argument."""
-        own, written = self._origins(touch), map(self._aliasing.origins, self._written)
+        own, written = self._origins(access), map(self._aliasing.origins, self._written)
         return any(own & origins or not (own and origins) for origins in written)
 
-    def plan(self, mark: int) -> Forks:
-        routine = self._routine
-        statements = list(walk(routine.body))
-        if open_calls([routine]) or any(open_calls([s]) for s in statements if _is_routine(s)):
+    def plan(self, threaded_bit: int) -> Forks:
+        function = self._function
+        statements = list(walk(function.body))
+        if open_calls([function]) or any(
+            open_calls([s]) for s in statements if _is_recursive_function(s)
+        ):
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("its calls pass through another recursive function")
             )
@@ -150,29 +156,33 @@ class _Forker:
                 Code.DEPENDENT_CALLS("its calls have effects that must keep their order")
             )
         if not self._written:
-            return Forks(mark, Separation.NOTHING)
-        shared = [touch for touch in self._touches if self._is_shared(touch)]
+            return Forks(threaded_bit, Separation.NOTHING)
+        shared = [access for access in self._accesses if self._is_shared(access)]
         outer = self._pointers_from(self._outer)
         if self._can_be_undone():
             if not any((t.array.data if t.array else t.owner).variables & outer for t in shared):
-                return Forks(mark, Separation.ARGUMENTS)
+                return Forks(threaded_bit, Separation.ARGUMENTS)
             start = self._start_of_range(shared)
             if start and all(map(self._is_outer, shared)) and self._have_one_indexing(shared):
-                return Forks(mark, Separation.WINDOWS, frozenset(t.owner for t in shared), start)
+                return Forks(
+                    threaded_bit, Separation.WINDOWS, frozenset(t.owner for t in shared), start
+                )
         raise StaysSerial(_SAME_MEMORY)
 
     def _can_be_undone(self) -> bool:
         """An input that is never read is not saved, so it must get no value from a stale read."""
         sources = {origin for owner in self._written for origin in self._aliasing.sources(owner)}
         is_unsaved = any(g.array.owner in sources and not g.is_read for g in self._aliasing.inputs)
-        return not is_unsaved or all(t.writes for t in self._touches if self._is_shared(t))
+        return not is_unsaved or all(t.writes for t in self._accesses if self._is_shared(t))
 
     def _have_one_indexing(self, shared: list[MemoryAccess]) -> bool:
         """Whether different first indices are sure to mean different memory."""
-        inner = set(walk(filter(_is_routine, walk(self._routine.body))))  # which check no window
+        inner = set(
+            walk(filter(_is_recursive_function, walk(self._function.body)))
+        )  # which check no window
         if any(t.statement in inner or (t.writes and t.array is None) for t in shared):
             return False
-        lists = {touch.owner for touch in shared if touch.array and touch.array.name == "list"}
+        lists = {access.owner for access in shared if access.array and access.array.name == "list"}
         forms = {
             (t.owner, t.array.strides if t.owner in lists else t.array) for t in shared if t.array
         }
@@ -190,16 +200,16 @@ class _Forker:
 
     def _start_of_range(self, shared: list[MemoryAccess]) -> Var | None:
         """A guess: the first parameter that one call passes on, and the others set further on."""
-        moves = [s for s in walk(self._routine.body) if isinstance(s, ir.Assign | ir.Call)]
+        moves = [s for s in walk(self._function.body) if isinstance(s, ir.Assign | ir.Call)]
         ends = []
-        for cell in self._routine.integers:
+        for cell in self._function.integers:
             readings = (s for s in moves if isinstance(s, ir.Assign) and s.value is cell)
             own: Expr | None = next((s.target for s in readings), None)
             steps, value = list[Expr](), own
             for s in moves if own else ():
                 if isinstance(s, ir.Assign) and s.target is cell:
                     value = s.value
-                elif isinstance(s, ir.Call) and s.name == self._routine.name:
+                elif isinstance(s, ir.Call) and s.name == self._function.name:
                     assert value and own
                     steps.append(minus(value, own))
             if [step for step in steps if isinstance(step, ir.Const)] == [ZERO]:
@@ -209,15 +219,15 @@ class _Forker:
             derived.update(
                 s.target
                 for s in moves
-                if isinstance(s, ir.Assign) and s.target not in self._routine.parameters
+                if isinstance(s, ir.Assign) and s.target not in self._function.parameters
                 if not isinstance(s.value, ir.Load) and s.value.variables & derived
             )
-        indices = (touch.indices[0] for touch in shared if touch.writes and touch.indices)
+        indices = (access.indices[0] for access in shared if access.writes and access.indices)
         return ends[0] if ends and all(index.variables & derived for index in indices) else None
 
     def with_forks(self, body: Body) -> Body:
-        """The statements, with a scout before each stretch that may make several calls."""
-        name = self._routine.name
+        """The statements, with a spawn slice before each stretch that may make several calls."""
+        name = self._function.name
         for position, s in enumerate(body):
             if not open_calls([s]):
                 continue
@@ -228,17 +238,22 @@ class _Forker:
                 return (*body[:position], map_bodies(s, self.with_forks), *self.with_forks(rest))
             if most_calls((s, *rest), name) < 2:
                 return body
-            scout = self._scout(_up_to_last_call((s, *rest)), (s, *rest))
-            return (*body[:position], Fork(ir.Label("fork"), (), s.span, scout=scout), s, *rest)
+            spawn_slice = self._spawn_slice(_up_to_last_call((s, *rest)), (s, *rest))
+            return (
+                *body[:position],
+                Fork(ir.Label("fork"), (), s.span, spawn_slice=spawn_slice),
+                s,
+                *rest,
+            )
         return body
 
-    def _scout(self, stretch: Body, rest: Body) -> Body:
+    def _spawn_slice(self, stretch: Body, rest: Body) -> Body:
         if any(map(self._is_shared, _memory_uses(stretch))):
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("between its calls, it uses memory that they write")
             )
         flow = TaintFlow(stretch)
-        unknown, spoilt = self._unknown(stretch, flow)
+        unknown, clobbered = self._unknown(stretch, flow)
         leaving = open_exits(stretch)
         calls = open_calls(stretch)
         jumps = [s for s in flow.control if isinstance(s, ir.Exit) and s.label in leaving]
@@ -251,8 +266,11 @@ class _Forker:
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("one call needs what another returns or assigns")
             )
-        given = [*self._routine.parameters, *(t.owner for t in self._touches if self._is_outer(t))]
-        if any(self._aliasing.reached_by(pointer) & spoilt for pointer in given):
+        given = [
+            *self._function.parameters,
+            *(t.owner for t in self._accesses if self._is_outer(t)),
+        ]
+        if any(self._aliasing.reached_by(pointer) & clobbered for pointer in given):
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("between its calls, it changes memory that they use")
             )
@@ -267,50 +285,54 @@ class _Forker:
                 )
                 writes = {o for t in memory_accesses_of(s) if t.writes for o in self._origins(t)}
                 is_unknown = isinstance(s, ir.Assign) and s.target in unknown
-                if not (flow.depends(s, unknown) or is_unknown or ends_unknown or writes & spoilt):
+                if not (
+                    flow.depends(s, unknown) or is_unknown or ends_unknown or writes & clobbered
+                ):
                     yield map_bodies(s, lambda inner: tuple(known(inner)))
                 elif _may_vouch_for_others(s, unknown):
                     yield ir.Exit(ir.Label("lost"), s.span)
 
         needed = (ir.Check, ir.Store, ir.Append, ir.Resize)
-        scout = sliced(tuple(known(stretch)), lambda s: isinstance(s, needed))
-        if most_calls(scout, self._routine.name) < 2:
+        spawn_slice = sliced(tuple(known(stretch)), lambda s: isinstance(s, needed))
+        if most_calls(spawn_slice, self._function.name) < 2:
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("one call's result decides whether another is made")
             )
-        loops = (s for s in walk(scout) if isinstance(s, ir.For | ir.While) and not open_calls([s]))
+        loops = (
+            s for s in walk(spawn_slice) if isinstance(s, ir.For | ir.While) and not open_calls([s])
+        )
         if any(isinstance(s, ir.Allocate) for s in walk(loops)):
             raise StaysSerial(
                 Code.DEPENDENT_CALLS("between its calls, a loop makes arrays or lists")
             )
-        self._check_copies(rest, {s.owner for s in walk(scout) if isinstance(s, ir.Allocate)})
-        return scout
+        self._check_copies(rest, {s.owner for s in walk(spawn_slice) if isinstance(s, ir.Allocate)})
+        return spawn_slice
 
-    def _origins(self, touch: MemoryAccess) -> frozenset[Expr]:
-        return self._aliasing.origins(touch.owner)
+    def _origins(self, access: MemoryAccess) -> frozenset[Expr]:
+        return self._aliasing.origins(access.owner)
 
-    def _is_outer(self, touch: MemoryAccess) -> bool:
-        return not touch.owner.variables & self._local
+    def _is_outer(self, access: MemoryAccess) -> bool:
+        return not access.owner.variables & self._local
 
     def _unknown(self, stretch: Body, flow: TaintFlow) -> tuple[set[Var], set[Expr]]:
-        """The variables, and the origins of the memory, that the scout cannot know."""
+        """The variables, and the origins of the memory, that the spawn slice cannot know."""
         made = {s.owner for s in walk(stretch) if isinstance(s, ir.Allocate)}
-        unknown, spoilt, size = set(self._routine.results), set[Expr](), -1
+        unknown, clobbered, size = set(self._function.results), set[Expr](), -1
         every = _memory_uses(stretch)
-        while size != (size := len(unknown) + len(spoilt)):
+        while size != (size := len(unknown) + len(clobbered)):
             unknown = flow.influenced(unknown)
-            for touch in every:
-                if touch.writes and (
-                    touch.owner not in made or flow.depends(touch.statement, unknown)
+            for access in every:
+                if access.writes and (
+                    access.owner not in made or flow.depends(access.statement, unknown)
                 ):
-                    spoilt |= self._origins(touch)
-                elif isinstance(touch.statement, ir.Assign) and self._origins(touch) & spoilt:
-                    unknown.add(touch.statement.target)
-        return unknown, spoilt
+                    clobbered |= self._origins(access)
+                elif isinstance(access.statement, ir.Assign) and self._origins(access) & clobbered:
+                    unknown.add(access.statement.target)
+        return unknown, clobbered
 
     def _check_copies(self, body: Body, owners: set[Var]) -> None:
-        """A call gets the scout's copy of a new argument, so nothing may use that afterwards."""
-        passed = {o for cell in self._routine.parameters for o in self._aliasing.reached_by(cell)}
+        """A call gets the slice's copy of a new argument, so nothing may use that afterwards."""
+        passed = {o for cell in self._function.parameters for o in self._aliasing.reached_by(cell)}
         for position, s in enumerate(body):
             for inner in bodies(s):
                 self._check_copies(inner, owners)
@@ -318,7 +340,7 @@ class _Forker:
                 later = body[position + 1 :]
                 call = next((k for k, c in enumerate(later) if open_calls([c])), len(later))
                 is_moved = any(
-                    move.target not in self._routine.parameters
+                    move.target not in self._function.parameters
                     and s.owner in self._aliasing.held_by(move.value)
                     for move in _pointer_moves(later[:call])
                 )
@@ -332,10 +354,10 @@ class _Forker:
 
 
 def _memory_uses(body: Body) -> list[MemoryAccess]:
-    return [touch for touch in memory_accesses(body) if not isinstance(touch.statement, ir.Call)]
+    return [access for access in memory_accesses(body) if not isinstance(access.statement, ir.Call)]
 
 
-def _is_routine(statement: Stmt) -> bool:
+def _is_recursive_function(statement: Stmt) -> bool:
     return isinstance(statement, ir.RecursiveFunction)
 
 

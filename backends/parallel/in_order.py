@@ -1,4 +1,4 @@
-"""Re-executes a loop in order when a regrouped sum or product may have left its range."""
+"""Serial re-execution of a loop whose reassociated sum or product may have left its range."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from autopar.analysis.dependence.recurrences import Recurrence
 from autopar.analysis.ir import Assign, Body, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, any_of
 from autopar.analysis.ir.traversal import assigned, in_order, map_bodies
-from autopar.analysis.passes.range_guard import at_risk, is_spoilt
+from autopar.analysis.passes.range_guard import at_risk, is_out_of_range
 from autopar.backends.schedule.loop_kinds import LoopKind
 
 
-def repeated_if_spoilt(
+def repeated_if_out_of_range(
     regrouped: Body,
     loop: ir.For,
     recurrences: Sequence[Recurrence],
@@ -31,15 +31,15 @@ def repeated_if_spoilt(
         return regrouped
     before = {v: Var(v.name, v.kind) for v in in_order(assigned(loop.body)) if v.is_cell}
     after = {v: Var(v.name, v.kind) for v in (*(r.cells[0] for r in risky), *doubts)}
-    spoilt = (is_spoilt(r, before[r.cells[0]], after[r.cells[0]]) for r in risky)
-    is_any_spoilt = any_of([*spoilt, *(after[doubt] for doubt in doubts)])
+    out_of_range = (is_out_of_range(r, before[r.cells[0]], after[r.cells[0]]) for r in risky)
+    needs_rerun = any_of([*out_of_range, *(after[doubt] for doubt in doubts)])
     restore = (Assign(cell, value, span) for cell, value in before.items())
     return (
         *(Assign(value, cell, span) for cell, value in before.items()),
         *(Assign(doubt, FALSE, span) for doubt in doubts),
         *regrouped,
         *(Assign(value, cell, span) for cell, value in after.items()),
-        ir.If(is_any_spoilt, (*restore, _as_written(loop)), (), span),
+        ir.If(needs_rerun, (*restore, _as_written(loop)), (), span),
     )
 
 

@@ -1,4 +1,4 @@
-"""Sums up a block of a linear recurrence as a small matrix, without knowing where it starts.
+"""Parallel linear recurrences: sums up a chunk as a small matrix, whatever its start.
 
 Each holder becomes a row: one coefficient for each cell's starting value, and a constant. In a
 max-plus or min-plus recurrence, "sum" is the extreme and "product" is addition.
@@ -89,7 +89,7 @@ class _Summary:
         return constant(self._kind, {"add": 0, "min": far, "max": -far}[self._add])
 
     def _offset_limit(self, iterations: Expr, offsets_each: int) -> Expr:
-        """A power of two so small that all of a block's offsets sum to under `_largest`."""
+        """A power of two so small that all of a chunk's offsets sum to under `_largest`."""
         spare = minus(
             self._largest.bit_length() - 1, op("bit_length", times(iterations, offsets_each))
         )
@@ -205,7 +205,7 @@ class _Summary:
 
 
 def _cancels_little(terms: list[Expr], states: list[Expr]) -> Expr:
-    """Whether the terms are not far larger than the values before and after the block.
+    """Whether the terms are not far larger than the values before and after the chunk.
 
     In `s = 2 * s - 1` they grow as 2**n while `s` stays at 1, and their sum is only rounding.
     """

@@ -1,4 +1,4 @@
-"""Measures a loop whose iterations are uneven, so that it can be cut by work and not by count."""
+"""Static load balancing: cuts a loop of uneven iterations by work and not by count."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from autopar.analysis.ir.types import ScalarType
 _ENTRIES_A_ROW_COSTS = 3
 
 
-def balance_of(loop: ir.For, aliasing: Aliasing, *, has_few_blocks: bool) -> Balance | None:
-    """With many blocks, stealing makes up for a steady slope, but not for a few heavy rows."""
-    return _by_rows(loop, aliasing) or (_by_slope(loop) if has_few_blocks else None)
+def balance_of(loop: ir.For, aliasing: Aliasing, *, has_few_chunks: bool) -> Balance | None:
+    """With many chunks, stealing makes up for a steady slope, but not for a few heavy rows."""
+    return _by_rows(loop, aliasing) or (_by_slope(loop) if has_few_chunks else None)
 
 
 def _by_rows(loop: ir.For, aliasing: Aliasing) -> Balance | None:

@@ -1,12 +1,12 @@
-"""Lets the blocks of a parallel loop share a generator, and still get the serial loop's numbers.
+"""Parallel RNG: each chunk gets its exact part of the serial stream of random numbers.
 
 There are five ways, of which the first that applies is taken:
 
-- Reseed: where each iteration seeds the generator, each block has a generator of its own.
-- Jump: each block works out how many outputs come before its own, and skips them in one leap.
-- Stitch: each block draws from a guessed place in the stream, and in its turn finds the true one.
-- Tape: blocks take turns to make their draws and note them, and then compute at the same time.
-- Copy: in its turn a block copies the generator, and moves the original past its own draws.
+- Reseed: where each iteration seeds the generator, each chunk has a generator of its own.
+- Jump: each chunk works out how many outputs come before its own, and jumps ahead past them.
+- Resync: each chunk draws from a guessed place in the stream, and finds the true one in order.
+- Tape: chunks make and note their draws in order, and then compute at the same time.
+- Copy: in order, each chunk copies the generator, and moves the original past its own draws.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.parallel import Chunks, OrderedSection
-from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES, PAIRED, STITCHED, STITCHING_WORDS
+from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES, PAIRED, RESYNC_WORDS, RESYNCED
 from autopar.analysis.ir.traversal import (
     assigned,
     copied,
@@ -55,23 +55,23 @@ from autopar.backends.parallel import parallel_for, rng_sinking
 from autopar.backends.schedule.loop_kinds import THREADS, LoopKind
 from autopar.backends.schedule.options import GRAIN
 
-_RESEED, _JUMP, _STITCH = "reseeded draws", "jump-ahead draws", "stitched draws"
+_RESEED, _JUMP, _RESYNC = "reseeded draws", "jump-ahead draws", "stitched draws"
 _TAPE, _COPY = "draws in turn", "draws skipped in turn"
 _WORD = 8
 _MOST_TAPED = 1 << 20  # draws of one iteration
 _TYPICAL_LENGTH = 100
-# The greatest share of a loop's work that may be done in turn. A copy does that share twice.
+# The greatest share of a loop's work that may be done in order. A copy does that share twice.
 _SHARE_FOR_A_TAPE, _SHARE_FOR_A_COPY = 0.6, 0.35
-_WORTH_A_JUMP, _WORTH_TURNS = 4 * GRAIN, 32 * GRAIN
+_WORTH_A_JUMP, _WORTH_AN_ORDERED_SECTION = 4 * GRAIN, 32 * GRAIN
 
 
 @dataclass
 class RngPlan:
-    """A loop whose body is right only in a block that has run `opening`."""
+    """A loop whose body is right only in a chunk that has run `opening`."""
 
     loop: ir.For
     verdict: Verdict
-    folds: list[ArrayReduction]
+    array_reductions: list[ArrayReduction]
     work: Work
     low: Var
     high: Var
@@ -80,60 +80,62 @@ class RngPlan:
     opening: list[Stmt] = field(default_factory=list)
     condition: Expr = TRUE  # unless it holds, the plain loop must run
 
-    def chunked(self, dependences: Dependences, *, mark: int) -> Chunks:
+    def chunked(self, dependences: Dependences, *, threaded_bit: int) -> Chunks:
         span = self.loop.span
-        blocks = parallel_for.chunked(
-            graph.classified(self.loop, self.verdict, self.folds),
+        chunks = parallel_for.chunked(
+            graph.classified(self.loop, self.verdict, self.array_reductions),
             self.work,
             dependences,
-            mark=mark,
+            threaded_bit=threaded_bit,
             force_parallel=False,
         )
-        bounds = Assign(self.low, blocks.low, span), Assign(self.high, blocks.high, span)
+        bounds = Assign(self.low, chunks.low, span), Assign(self.high, chunks.high, span)
         owners = (s.owner for s in self.opening if isinstance(s, ir.Allocate))
         return replace(
-            blocks,
-            opening=(*bounds, *self.opening, *blocks.opening),
-            private=(*owners, *blocks.private),
-            # Blocks of equal length keep a tape short.
-            balance=None if self.pattern in (_STITCH, _TAPE) else blocks.balance,
+            chunks,
+            opening=(*bounds, *self.opening, *chunks.opening),
+            private=(*owners, *chunks.private),
+            # Chunks of equal length keep a tape short.
+            balance=None if self.pattern in (_RESYNC, _TAPE) else chunks.balance,
         )
 
 
 def with_rng_plans(
     program: ir.Program, context: PassContext
 ) -> tuple[ir.Program, dict[Var, RngPlan]]:
-    """Rewrites the outermost loops that only their draws keep serial. Each must then be spread."""
-    relays: dict[Var, RngPlan] = {}
+    """Rewrites the outermost loops that only their draws keep serial. Each must get threads."""
+    rng_plans: dict[Var, RngPlan] = {}
     force_parallel = context.force_parallel
     if not _draws(program.body):
-        return program, relays
+        return program, rng_plans
 
     def visit(body: Body, is_nested: bool, dependences: Dependences) -> Body:
-        return tuple(new for s in body for new in relayed(s, is_nested, dependences))
+        return tuple(new for s in body for new in with_rng_plan(s, is_nested, dependences))
 
-    def relayed(s: Stmt, is_nested: bool, dependences: Dependences) -> Body:
+    def with_rng_plan(s: Stmt, is_nested: bool, dependences: Dependences) -> Body:
         if not _draws([s]) or isinstance(s, ir.RecursiveFunction) or getattr(s, "plan", None):
             return (s,)
         if isinstance(s, ir.For):
-            if relay := _relay_for(s, dependences, force_parallel=force_parallel):
-                relays[s.index] = relay
-                return either(s, relay, is_nested)
+            if rng_plan := _rng_plan_for(s, dependences, force_parallel=force_parallel):
+                rng_plans[s.index] = rng_plan
+                return either(s, rng_plan, is_nested)
             if not graph.node_of(s, dependences).is_serial:
                 return (s,)
         is_nested |= isinstance(s, ir.For | ir.While)
         return (map_bodies(s, lambda inner: visit(inner, is_nested, dependences)),)
 
-    def either(loop: ir.For, relay: RngPlan, is_nested: bool) -> Body:
-        condition, spread = relay.condition, (*relay.before, relay.loop)
+    def either(loop: ir.For, rng_plan: RngPlan, is_nested: bool) -> Body:
+        condition, parallel = rng_plan.condition, (*rng_plan.before, rng_plan.loop)
         if not force_parallel and (is_nested or condition != TRUE):
-            least = _WORTH_A_JUMP if relay.pattern in (_RESEED, _JUMP) else _WORTH_TURNS
+            least = (
+                _WORTH_A_JUMP if rng_plan.pattern in (_RESEED, _JUMP) else _WORTH_AN_ORDERED_SECTION
+            )
             condition = op("and", condition, op("lt", least, work_expression(work_of([loop]))))
         if condition == TRUE:
-            return spread
-        return (ir.If(condition, spread, copied((loop,)), loop.span),)
+            return parallel
+        return (ir.If(condition, parallel, copied((loop,)), loop.span),)
 
-    return replace(program, body=visit(program.body, False, context.dependences)), relays
+    return replace(program, body=visit(program.body, False, context.dependences)), rng_plans
 
 
 def _draws(body: Sequence[Stmt]) -> bool:
@@ -144,7 +146,9 @@ def _typical(work: Work) -> float:
     return sum(weight * _TYPICAL_LENGTH ** len(lengths) for lengths, weight in work.terms.items())
 
 
-def _relay_for(loop: ir.For, dependences: Dependences, *, force_parallel: bool) -> RngPlan | None:
+def _rng_plan_for(
+    loop: ir.For, dependences: Dependences, *, force_parallel: bool
+) -> RngPlan | None:
     aliasing, varying, work = dependences.aliasing, assigned([loop]), work_of([loop])
     sites, length = rng_slice.shared_sites(loop, aliasing), minus(loop.stop, loop.start)
     generators = list({(s.draw.owner, s.draw.state): s.draw for s in sites}.values())
@@ -158,7 +162,7 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, force_parallel: bool) 
     is_reseeded = rng_slice.are_reseeded(loop, sites)
     if not sites or is_small or (is_short and not is_reseeded) or is_unclear:
         return None
-    verdict, folds = verdict_with_array_reductions(
+    verdict, array_reductions = verdict_with_array_reductions(
         rng_slice.with_draws_as_data(loop, sites), dependences
     )
     # To warn of a sum that wraps, the loop would have to be run again.
@@ -171,10 +175,10 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, force_parallel: bool) 
         Var("low", ScalarType.I64, limits=limits),
         Var("high", ScalarType.I64, limits=limits),
     )
-    relay = RngPlan(loop, verdict, folds, work, low, high)
+    rng_plan = RngPlan(loop, verdict, array_reductions, work, low, high)
     if is_reseeded:
-        _reseed(relay, generators)
-        return relay
+        _reseed(rng_plan, generators)
+        return rng_plan
     stop = ir.Label("failing")
     schedule = rng_slice.schedule_of(loop, sites, aliasing, stop)
     if schedule is None:
@@ -185,11 +189,16 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, force_parallel: bool) 
     is_counted = is_boxed and not may_skip and all(map(_can_be_counted, sites))
     actions = {site.draw.action for site in sites}
     if is_counted and all(ACTIONS[action].is_one_step for action in actions):
-        _jump(relay, sites, generators)
-        return relay
-    if is_counted and not folds and len(generators) == len(actions) == 1 and actions <= {*STITCHED}:
-        _stitch(relay, sites)
-        return relay
+        _jump(rng_plan, sites, generators)
+        return rng_plan
+    if (
+        is_counted
+        and not array_reductions
+        and len(generators) == len(actions) == 1
+        and actions <= {*RESYNCED}
+    ):
+        _resync(rng_plan, sites)
+        return rng_plan
 
     def share_of(body: Body) -> float:
         return (
@@ -197,13 +206,13 @@ def _relay_for(loop: ir.For, dependences: Dependences, *, force_parallel: bool) 
         )
 
     deferred = rng_sinking.deferrable(sites, schedule)
-    in_turn = rng_sinking.with_deferred(schedule, deferred, None)
-    # A loop with private copies of an array has few blocks, whose tapes would be long.
-    if is_boxed and not folds and share_of(in_turn) <= _SHARE_FOR_A_TAPE:
-        _tape(relay, sites, schedule, stop, deferred)
+    ordered = rng_sinking.with_deferred(schedule, deferred, None)
+    # A loop with private copies of an array has few chunks, whose tapes would be long.
+    if is_boxed and not array_reductions and share_of(ordered) <= _SHARE_FOR_A_TAPE:
+        _tape(rng_plan, sites, schedule, stop, deferred)
     elif share_of(schedule) <= _SHARE_FOR_A_COPY:
-        _copy(relay, generators, schedule, stop)
-    return relay if relay.pattern else None
+        _copy(rng_plan, generators, schedule, stop)
+    return rng_plan if rng_plan.pattern else None
 
 
 def _can_be_counted(site: DrawSite) -> bool:
@@ -240,73 +249,77 @@ def _drawing_from(body: Body, states: dict[Expr, Expr]) -> Body:
     return rewrite(body, redirected)
 
 
-def _reseed(relay: RngPlan, generators: list[ir.RngOp]) -> None:
-    """The last block has the generator itself, and so leaves it as the last iteration does."""
-    loop, states = relay.loop, dict[Expr, Expr]()
-    is_last = op("le", loop.stop, relay.high)
+def _reseed(rng_plan: RngPlan, generators: list[ir.RngOp]) -> None:
+    """The last chunk has the generator itself, and so leaves it as the last iteration does."""
+    loop, states = rng_plan.loop, dict[Expr, Expr]()
+    is_last = op("le", loop.stop, rng_plan.high)
     for generator in generators:
-        own, _ = _duplicate(generator, relay.opening, zeroed=True)
+        own, _ = _duplicate(generator, rng_plan.opening, zeroed=True)
         state = states[generator.state] = Var("state", ScalarType.POINTER)
-        relay.opening.append(Assign(state, select(is_last, generator.state, own.state), loop.span))
-    relay.loop, relay.pattern = replace(loop, body=_drawing_from(loop.body, states)), _RESEED
+        rng_plan.opening.append(
+            Assign(state, select(is_last, generator.state, own.state), loop.span)
+        )
+    rng_plan.loop, rng_plan.pattern = replace(loop, body=_drawing_from(loop.body, states)), _RESEED
 
 
-def _jump(relay: RngPlan, sites: list[DrawSite], generators: list[ir.RngOp]) -> None:
-    loop, states, held = relay.loop, dict[Expr, Expr](), list[Stmt]()
+def _jump(rng_plan: RngPlan, sites: list[DrawSite], generators: list[ir.RngOp]) -> None:
+    loop, states, held = rng_plan.loop, dict[Expr, Expr](), list[Stmt]()
     for generator in generators:
         each = plus(*(product(_lengths(s)) for s in sites if s.draw.state == generator.state))
         # The generator moves first, so that an error does not leave it where it was.
         everything = op("mul", op("max", minus(loop.stop, loop.start), 0), each)
-        origin, owner = _duplicate(generator, relay.before)
+        origin, owner = _duplicate(generator, rng_plan.before)
         held.append(_holding(owner, loop.span))
-        relay.before += (
+        rng_plan.before += (
             _act(origin, "copy", generator.state),
             _act(generator, "advance", everything),
         )
-        own, _ = _duplicate(generator, relay.opening)
-        relay.opening += [
+        own, _ = _duplicate(generator, rng_plan.opening)
+        rng_plan.opening += [
             _act(own, "copy", origin.state),
-            _act(own, "advance", op("mul", minus(relay.low, loop.start), each)),
+            _act(own, "advance", op("mul", minus(rng_plan.low, loop.start), each)),
         ]
         states[generator.state] = own.state
-    relay.loop = replace(loop, body=(*held, *_drawing_from(loop.body, states)))
-    relay.pattern = _JUMP
+    rng_plan.loop = replace(loop, body=(*held, *_drawing_from(loop.body, states)))
+    rng_plan.pattern = _JUMP
 
 
-def _ahead(relay: RngPlan, schedule: Body, stop: ir.Label) -> ir.Block:
-    """The schedule for all the iterations of a block."""
-    loop = replace(relay.loop, start=relay.low, stop=relay.high, body=schedule)
+def _ahead(rng_plan: RngPlan, schedule: Body, stop: ir.Label) -> ir.Block:
+    """The schedule for all the iterations of a chunk."""
+    loop = replace(rng_plan.loop, start=rng_plan.low, stop=rng_plan.high, body=schedule)
     unreported = rewrite(
         (loop,), lambda s: (replace(s, plan=LoopKind.BOOKKEEPING) if isinstance(s, ir.For) else s,)
     )
     return ir.Block(stop, unreported, loop.span)
 
 
-def _new_tape(relay: RngPlan, words: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
-    """Gives an owner that stands for the tapes of all blocks, and the memory of this block's."""
+def _new_tape(rng_plan: RngPlan, words: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
+    """Gives an owner that stands for the tapes of all chunks, and the memory of this chunk's."""
     whole, owner, memory = (Var("tape", ScalarType.POINTER) for _ in range(3))
-    span = relay.loop.span
-    relay.before.append(ir.Allocate(whole, Var("unused", ScalarType.POINTER), ZERO, False, span))
-    relay.opening.append(ir.Allocate(owner, memory, times(words, _WORD), zeroed, span))
+    span = rng_plan.loop.span
+    rng_plan.before.append(ir.Allocate(whole, Var("unused", ScalarType.POINTER), ZERO, False, span))
+    rng_plan.opening.append(ir.Allocate(owner, memory, times(words, _WORD), zeroed, span))
     return whole, memory
 
 
-def _read_from_tape(relay: RngPlan, sites: list[DrawSite], places: dict[ir.RngOp, ir.Load]) -> None:
+def _read_from_tape(
+    rng_plan: RngPlan, sites: list[DrawSite], places: dict[ir.RngOp, ir.Load]
+) -> None:
     def reading(s: Stmt) -> Body:
         if isinstance(s, ir.RngOp) and s in places:
             return (Assign(s.target, places[s], s.span),)
         return () if any(s is site.draw for site in sites) else (s,)
 
-    loop, owners = relay.loop, dict.fromkeys(site.draw.owner for site in sites)
+    loop, owners = rng_plan.loop, dict.fromkeys(site.draw.owner for site in sites)
     held = (_holding(owner, loop.span) for owner in owners)
-    relay.loop = replace(loop, body=(*held, *rewrite(loop.body, reading)))
+    rng_plan.loop = replace(loop, body=(*held, *rewrite(loop.body, reading)))
     counts = (_count_is_modest(_lengths(site)) for site in sites if site.draw in places)
-    relay.condition = all_of([relay.verdict.guard, *counts])
+    rng_plan.condition = all_of([rng_plan.verdict.guard, *counts])
 
 
-def _stitch(relay: RngPlan, sites: list[DrawSite]) -> None:
+def _resync(rng_plan: RngPlan, sites: list[DrawSite]) -> None:
     """The tape holds the draws in their order."""
-    loop, generator = relay.loop, sites[0].draw
+    loop, generator = rng_plan.loop, sites[0].draw
 
     def draws_in(around: Sequence[ir.For], among: Sequence[DrawSite]) -> Expr:
         """How many draws some sites make in one iteration of the last of these nested loops."""
@@ -316,45 +329,50 @@ def _stitch(relay: RngPlan, sites: list[DrawSite]) -> None:
 
     each = draws_in([], sites)
     first, count = (
-        times(minus(*ends), each) for ends in ((relay.low, loop.start), (relay.high, relay.low))
+        times(minus(*ends), each)
+        for ends in ((rng_plan.low, loop.start), (rng_plan.high, rng_plan.low))
     )
-    whole, memory = _new_tape(relay, plus(count, STITCHING_WORDS))
+    whole, memory = _new_tape(rng_plan, plus(count, RESYNC_WORDS))
     sketch = _act(generator, f"sketch_{generator.action}", memory, first, count)
-    stitch = _act(generator, f"stitch_{generator.action}", memory, first, count, sketch.target)
+    resync = _act(generator, f"resync_{generator.action}", memory, first, count, sketch.target)
     start, found = Var("start", ScalarType.I64), Var("found", ScalarType.I64, "cell")
-    relay.before.append(_act(generator, "start_stitching"))
-    relay.opening += [
+    rng_plan.before.append(_act(generator, "start_resync"))
+    rng_plan.opening += [
         sketch,
         OrderedSection(
-            ir.Label("turn"), (stitch, Assign(found, stitch.target, loop.span)), loop.span
+            ir.Label("ordered"), (resync, Assign(found, resync.target, loop.span)), loop.span
         ),
         Assign(start, found, loop.span),
     ]
     data = op("offset", memory, times(start, _WORD))
     array, places = ir.Array("drawn", ScalarType.F64, whole, data, (count,), (integer(_WORD),)), {}
     for k, site in enumerate(sites):
-        place, nest = times(minus(loop.index, relay.low), each), site.loops
+        place, nest = times(minus(loop.index, rng_plan.low), each), site.loops
         for depth, inner in enumerate(nest):
             beside = [other for other in sites[:k] if inner not in other.loops]
             done = times(minus(inner.index, inner.start), draws_in(nest[: depth + 1], sites))
             place = plus(place, draws_in(nest[:depth], beside), done)
         places[site.draw] = ir.Load(array, (plus(place, draws_in(nest, sites[:k])),))
-    _read_from_tape(relay, sites, places)
-    relay.pattern = _STITCH
+    _read_from_tape(rng_plan, sites, places)
+    rng_plan.pattern = _RESYNC
 
 
 def _tape(
-    relay: RngPlan, sites: list[DrawSite], schedule: Body, stop: ir.Label, deferred: list[DrawSite]
+    rng_plan: RngPlan,
+    sites: list[DrawSite],
+    schedule: Body,
+    stop: ir.Label,
+    deferred: list[DrawSite],
 ) -> None:
     """Each draw has a place of its own for every point of its box, whether or not it is made."""
-    loop, rows, wanted = relay.loop, minus(relay.high, relay.low), used(relay.loop.body)
+    loop, rows, wanted = rng_plan.loop, minus(rng_plan.high, rng_plan.low), used(rng_plan.loop.body)
     taped = (site for site in sites if site.draw.target in wanted or site in deferred)
     shapes = {site: (rows, *_lengths(site)) for site in taped}
-    # A loop that bets on its checks reads on past a failure, and may use what it finds as an index.
+    # A speculative loop reads on past a failed check, and may use what it finds as an index.
     may_have_gaps = stop in open_exits(schedule)
     has_integers = any(site.draw.target.kind is ScalarType.I64 for site in shapes)
     words = plus(*map(product, shapes.values()))
-    whole, memory = _new_tape(relay, words, zeroed=may_have_gaps and has_integers)
+    whole, memory = _new_tape(rng_plan, words, zeroed=may_have_gaps and has_integers)
     places, start = dict[ir.RngOp, ir.Load](), plus(0)
     for site, shape in shapes.items():
         data, strides = (
@@ -363,15 +381,15 @@ def _tape(
         )
         array = ir.Array("drawn", site.draw.target.kind, whole, data, shape, strides)
         inner = (minus(each.index, each.start) for each in site.loops)
-        places[site.draw] = ir.Load(array, (minus(loop.index, relay.low), *inner))
+        places[site.draw] = ir.Load(array, (minus(loop.index, rng_plan.low), *inner))
         start = plus(start, times(product(shape), _WORD))
 
     lists, settling, finishing = dict[ir.RngOp, Var](), list[Stmt](), list[Stmt]()
     for group in rng_sinking.groups(deferred):
         draw, room = group[0].draw, rng_sinking.words_to_list(group, shapes)
-        entries = _new_tape(relay, room)[1]
+        entries = _new_tape(rng_plan, room)[1]
         lists.update({site.draw: entries for site in group})
-        relay.opening.append(_act(draw, "start_deferring", entries))
+        rng_plan.opening.append(_act(draw, "start_deferring", entries))
         settling += [_act(draw, f"settle_{draw.action}", entries)] * (draw.action in PAIRED)
         finishing.append(_act(draw, f"finish_{draw.action}", entries))
 
@@ -380,13 +398,16 @@ def _tape(
             return s, ir.Store(places[s].array, places[s].indices, s.target, s.span)
         return (s,)
 
-    in_turn = rng_sinking.with_deferred(
+    ordered = rng_sinking.with_deferred(
         schedule, deferred, lambda draw: (lists[draw], places[draw])
     )
-    ahead = _ahead(relay, rewrite(in_turn, noting), stop)
-    relay.opening += [OrderedSection(ir.Label("turn"), (ahead, *settling), loop.span), *finishing]
-    _read_from_tape(relay, sites, places)
-    relay.pattern = _TAPE
+    ahead = _ahead(rng_plan, rewrite(ordered, noting), stop)
+    rng_plan.opening += [
+        OrderedSection(ir.Label("ordered"), (ahead, *settling), loop.span),
+        *finishing,
+    ]
+    _read_from_tape(rng_plan, sites, places)
+    rng_plan.pattern = _TAPE
 
 
 def _count_is_modest(lengths: Sequence[Expr]) -> Expr:
@@ -395,15 +416,15 @@ def _count_is_modest(lengths: Sequence[Expr]) -> Expr:
     return all_of(op("le", count, _MOST_TAPED) for count in (*lengths, *products))
 
 
-def _copy(relay: RngPlan, generators: list[ir.RngOp], schedule: Body, stop: ir.Label) -> None:
-    loop, span, states = relay.loop, relay.loop.span, dict[Expr, Expr]()
-    # Where no other block can be waiting, the body itself moves the generator on.
-    is_awaited, copies = op("and", op("lt", 1, THREADS), op("lt", relay.high, loop.stop)), []
+def _copy(rng_plan: RngPlan, generators: list[ir.RngOp], schedule: Body, stop: ir.Label) -> None:
+    loop, span, states = rng_plan.loop, rng_plan.loop.span, dict[Expr, Expr]()
+    # Where no other chunk can be waiting, the body itself moves the generator on.
+    is_awaited, copies = op("and", op("lt", 1, THREADS), op("lt", rng_plan.high, loop.stop)), []
     for generator in generators:
-        own, _ = _duplicate(generator, relay.opening)
+        own, _ = _duplicate(generator, rng_plan.opening)
         copies.append(_act(own, "copy", generator.state))
         state = states[generator.state] = Var("state", ScalarType.POINTER)
-        relay.opening.append(Assign(state, select(is_awaited, own.state, generator.state), span))
-    turn = ir.If(is_awaited, (*copies, _ahead(relay, schedule, stop)), (), span)
-    relay.opening.append(OrderedSection(ir.Label("turn"), (turn,), span))
-    relay.loop, relay.pattern = replace(loop, body=_drawing_from(loop.body, states)), _COPY
+        rng_plan.opening.append(Assign(state, select(is_awaited, own.state, generator.state), span))
+    section = ir.If(is_awaited, (*copies, _ahead(rng_plan, schedule, stop)), (), span)
+    rng_plan.opening.append(OrderedSection(ir.Label("ordered"), (section,), span))
+    rng_plan.loop, rng_plan.pattern = replace(loop, body=_drawing_from(loop.body, states)), _COPY

@@ -1,4 +1,4 @@
-"""Gives each block its own copy of a scratch array, or of an array that it accumulates into."""
+"""Array privatisation: each chunk gets its own copy of a scratch or reduction array."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class PrivateArray:
 
 
 def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> PrivateArray:
-    """The last block uses the array itself, and so leaves in it what the last iteration would."""
+    """The last chunk uses the array itself, and so leaves in it what the last iteration would."""
     owner, memory, data = (Var(array.name, ScalarType.POINTER) for _ in range(3))
     first, end = byte_limits(array)
     start = op("offset", memory, minus(cast(array.data, ScalarType.I64), first))
@@ -52,20 +52,20 @@ def scratch_copy(array: ir.Array, body: Body, is_last: Var, span: ir.Span) -> Pr
 
 
 def partial_array(
-    fold: ArrayReduction, body: Body, is_first: Expr, span: ir.Span, *, is_shared: bool
+    reduction: ArrayReduction, body: Body, is_first: Expr, span: ir.Span, *, is_shared: bool
 ) -> PrivateArray:
-    """The first block needs no copy if the array is laid out as one, since the others wait."""
-    array, identity = fold.array, TABLE[fold.operation].identity
+    """The first chunk needs no copy if the array is laid out as one, since the others wait."""
+    array, identity = reduction.array, TABLE[reduction.operation].identity
     assert identity
     owner, memory, data = (Var(array.name, ScalarType.POINTER) for _ in range(3))
-    shape = tuple(n for axis, n in enumerate(array.shape) if axis not in fold.fixed)
+    shape = tuple(n for axis, n in enumerate(array.shape) if axis not in reduction.fixed)
     own = replace(
         array, data=data, shape=shape, strides=dense_strides(array.kind, shape, range(len(shape)))
     )
     is_copy = negate(is_first) if own.strides == array.strides else TRUE
     indices = tuple(Var("k", ScalarType.I64) for _ in shape)
     moving = iter(indices)
-    place = tuple(fold.fixed.get(axis) or next(moving) for axis in range(len(array.shape)))
+    place = tuple(reduction.fixed.get(axis) or next(moving) for axis in range(len(array.shape)))
 
     def for_each_element(*statements: Stmt) -> Body:
         for index, length in reversed(list(zip(indices, shape, strict=True))):
@@ -73,25 +73,31 @@ def partial_array(
         return copied(statements)
 
     total, part = Var("total", array.kind), Var("part", array.kind)
-    fits = [replace(fold.overflow, condition=op("add_fits", total, part))] if fold.overflow else []
+    fits = (
+        [replace(reduction.overflow, condition=op("add_fits", total, part))]
+        if reduction.overflow
+        else []
+    )
     nothing = constant(array.kind, identity(array.kind))
     update: Body = (
         Assign(total, ir.Load(array, place), span),
         *fits,
-        ir.Store(array, place, op(fold.operation, total, part), span),
+        ir.Store(array, place, op(reduction.operation, total, part), span),
     )
-    if is_shared:  # other threads may be updating the elements that the block left alone
+    if is_shared:  # other threads may be updating the elements that the chunk left alone
         update = (ir.If(differs(part, nothing), update, (), span),)
     merge = for_each_element(Assign(part, ir.Load(own, indices), span), *update)
     fill = for_each_element(ir.Store(own, indices, nothing, span))
-    exists = all_of(op("within", index, array.shape[axis]) for axis, index in fold.fixed.items())
+    exists = all_of(
+        op("within", index, array.shape[axis]) for axis, index in reduction.fixed.items()
+    )
     size = select(is_copy, times(product(shape), array.kind.size), ZERO)
     opening = (
         ir.Allocate(owner, memory, size, False, span),
         Assign(data, select(is_copy, memory, array.data), span),
         ir.If(is_copy, fill, (), span),
     )
-    body = redirected(body, array, own, tuple(fold.fixed))
+    body = redirected(body, array, own, tuple(reduction.fixed))
     merged = (ir.If(op("and", is_copy, exists), merge, (), span),)
     return PrivateArray(owner, opening, body, merged, product(shape))
 

@@ -1,4 +1,4 @@
-"""Instruments a program, so that one serial run tells shadow memory what some loops touch."""
+"""Race instrumentation: one serial run reports some loops' accesses to shadow memory."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Counting(ir.Annotation):
     """The plan of a block before a loop. It assigns the start and the step of the user's index."""
 
 
-class WatchedLoop(Enum):
+class LocationKind(Enum):
     ELEMENT = auto()
     VARIABLE = auto()
     LENGTH = auto()  # of a list
@@ -51,11 +51,11 @@ class AccessSite:
     """One access in the code."""
 
     statement: Stmt
-    subject: WatchedLoop
+    subject: LocationKind
     name: str
     writes: bool
     loop: ir.For | None  # None for a read of a variable after the loop
-    touch: MemoryAccess | None = None
+    access: MemoryAccess | None = None
     is_reducing: bool = False
 
 
@@ -112,9 +112,9 @@ class _Instrumenter:
         self._shared: set[Stmt] = set()  # the accesses of the present loop that could race
         self._origins: set[Expr] = set()  # and their memory
 
-    def _call(self, w: IrBuilder, routine: str, *arguments: Expr) -> Var:
+    def _call(self, w: IrBuilder, helper: str, *arguments: Expr) -> Var:
         words = (cast(argument, ScalarType.I64) for argument in arguments)
-        return w.call(f"shadow_{routine}", ScalarType.I64, self.context, *words)
+        return w.call(f"shadow_{helper}", ScalarType.I64, self.context, *words)
 
     def _site(self, site: AccessSite) -> Expr:
         self.sites.append(site)
@@ -135,7 +135,7 @@ class _Instrumenter:
                 case ir.Block(plan=Mention(writes=True) as mention):
                     self._call(w, "forget", _place_of(mention), integer(_WORD))
                 case ir.Block(plan=Mention(name=name) as mention):
-                    site = self._site(AccessSite(s, WatchedLoop.VARIABLE, name, False, None))
+                    site = self._site(AccessSite(s, LocationKind.VARIABLE, name, False, None))
                     self._call(w, "outlive", _place_of(mention), site)
                 case _:
                     inner = depth - (isinstance(s, ir.For) and _is_among(s, self._spans))
@@ -145,14 +145,14 @@ class _Instrumenter:
     def _loop(self, w: IrBuilder, loop: ir.For) -> None:
         aliasing, varying = self.aliasing, assigned(loop.body)
         every = [
-            touch
-            for touch in memory_accesses(loop.body)
-            if not isinstance(touch.statement, ir.Call | ir.RegionExit)
-            if not (origins := aliasing.origins(touch.owner)) or not origins <= varying
+            access
+            for access in memory_accesses(loop.body)
+            if not isinstance(access.statement, ir.Call | ir.RegionExit)
+            if not (origins := aliasing.origins(access.owner)) or not origins <= varying
         ]
-        written = {touch.owner for touch in every if touch.writes}
+        written = {access.owner for access in every if access.writes}
         shared = [t for t in every if any(aliasing.may_overlap(t.owner, o) for o in written)]
-        self._shared = {touch.statement for touch in shared}
+        self._shared = {access.statement for access in shared}
         self._origins = {origin for t in shared for origin in aliasing.origins(t.owner)}
         self._call(w, "begin", integer(len(self.loops)), minus(loop.stop, loop.start))
         self.loops.append(loop)
@@ -173,9 +173,9 @@ class _Instrumenter:
         match s:
             case ir.Block(plan=Mention(_, name, writes, is_reducing) as mention):
                 site = AccessSite(
-                    s, WatchedLoop.VARIABLE, name, writes, self.loops[-1], None, is_reducing
+                    s, LocationKind.VARIABLE, name, writes, self.loops[-1], None, is_reducing
                 )
-                self._touch(w, site, _place_of(mention), _WORD)
+                self._record_access(w, site, _place_of(mention), _WORD)
             case ir.Block(plan=Counting()):
                 pass
             case ir.Allocate() if s.owner in self._origins:
@@ -188,23 +188,23 @@ class _Instrumenter:
             case _:
                 w.emit(map_bodies(s, self._inside))
 
-    def _access(self, w: IrBuilder, touch: MemoryAccess) -> None:
-        s, array, loop = touch.statement, touch.array, self.loops[-1]
+    def _access(self, w: IrBuilder, access: MemoryAccess) -> None:
+        s, array, loop = access.statement, access.array, self.loops[-1]
         if array:
-            site = AccessSite(s, WatchedLoop.ELEMENT, array.name, touch.writes, loop, touch)
-            address = plus(cast(array.data, ScalarType.I64), byte_offset(array, touch.indices))
-            fresh = self._touch(w, site, address, array.kind.size)
+            site = AccessSite(s, LocationKind.ELEMENT, array.name, access.writes, loop, access)
+            address = plus(cast(array.data, ScalarType.I64), byte_offset(array, access.indices))
+            fresh = self._record_access(w, site, address, array.kind.size)
             with w.when(op("ne", fresh, ZERO)):
-                for axis, index in enumerate(touch.indices):
+                for axis, index in enumerate(access.indices):
                     self._call(w, "note", fresh, integer(axis), index)
             return
-        subject = WatchedLoop.GENERATOR if isinstance(s, ir.RngOp) else WatchedLoop.LENGTH
+        subject = LocationKind.GENERATOR if isinstance(s, ir.RngOp) else LocationKind.LENGTH
         site = AccessSite(
-            s, subject, getattr(touch.owner, "name", "items"), touch.writes, loop, touch
+            s, subject, getattr(access.owner, "name", "items"), access.writes, loop, access
         )
-        self._touch(w, site, s.state if isinstance(s, ir.RngOp) else touch.owner, _WORD)
+        self._record_access(w, site, s.state if isinstance(s, ir.RngOp) else access.owner, _WORD)
 
-    def _touch(self, w: IrBuilder, site: AccessSite, address: Expr, size: int) -> Var:
+    def _record_access(self, w: IrBuilder, site: AccessSite, address: Expr, size: int) -> Var:
         return self._call(
             w, "touch", address, integer(size), self._site(site), integer(site.writes)
         )

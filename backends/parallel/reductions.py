@@ -1,4 +1,4 @@
-"""Splits a reduction into what each block of iterations computes, and how those are merged."""
+"""Parallel reduction: what each chunk of iterations computes, and how those are merged."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from autopar.backends.parallel.sum_bounds import with_bound
 
 @dataclass
 class Partials:
-    """A block runs `opening`, then `body` for each iteration. `merge` takes the blocks in order."""
+    """A chunk runs `opening`, then `body` for each iteration. `merge` takes the chunks in order."""
 
     body: Body
     span: Span
     opening: list[Stmt] = field(default_factory=list)
-    # For each cell that a block hands over, the name under which `merge` receives its value.
+    # For each cell that a chunk hands over, the name under which `merge` receives its value.
     results: dict[Var, Var] = field(default_factory=dict)
     merge: list[Stmt] = field(default_factory=list)
     # Cells that `merge` turns true if the loop must be run again in order, to give a warning.
@@ -84,7 +84,7 @@ def with_flag(
 def regroup(
     body: Body, recurrences: Sequence[Recurrence], span: Span, *, finds_wraps: bool = False
 ) -> Partials:
-    """A block sees each cell as it was before the loop, unless `opening` sets it.
+    """A chunk sees each cell as it was before the loop, unless `opening` sets it.
 
     With `finds_wraps`, `merge` also notices a running sum of integers that may have overflowed
     only for a while. The result is right then, but NumPy would have warned.
@@ -111,7 +111,7 @@ def _bounded(partials: Partials, recurrence: Recurrence) -> Recurrence:
     return replace(recurrence, overflow=None)
 
 
-def _fold(partials: Partials, recurrence: Recurrence) -> None:
+def _associative(partials: Partials, recurrence: Recurrence) -> None:
     (cell,), name = recurrence.cells, recurrence.operation
     identity = TABLE[name].identity
     assert identity
@@ -147,10 +147,10 @@ def _pick(partials: Partials, recurrence: Recurrence) -> None:
         # Under such a test anything beats NaN and NaN beats anything, which wipes out the past.
         partials.start(best, constant(best.kind, math.nan))
         wins = op("or", wins, _flag(partials, recurrence, is_nan))
-    # Under a strict test, a block that took nothing cannot win with the value that it began with.
+    # Under a strict test, a chunk that took nothing cannot win with the value that it began with.
     if test.is_negated or test.name != "lt":
         wins = op("and", wins, _flag(partials, recurrence))
     _take_if(partials, wins, recurrence.cells)
 
 
-_FORMS = {"fold": _fold, "last": _last, "pick": _pick}
+_FORMS = {"associative": _associative, "last": _last, "pick": _pick}

@@ -1,7 +1,7 @@
-"""Shortens a block's turn at a generator, by leaving until afterwards what needs no turn.
+"""Code sinking out of a generator's ordered section, which shortens the serial part.
 
-A pair of gaussians needs its turn only for two uniform numbers, and a run of uniform numbers only
-for the generator to leap over it. The block lists such work, and then fills in its tape.
+A pair of gaussians needs the ordered section only for two uniform numbers, and a run of uniform
+numbers only for a jump-ahead. The chunk lists such work, and then fills in its tape.
 """
 
 from __future__ import annotations
@@ -13,7 +13,13 @@ from autopar.analysis import ir
 from autopar.analysis.dependence.rng_slice import DrawSite
 from autopar.analysis.ir import Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import byte_offset, minus, op, plus, product, substitute, times
-from autopar.analysis.ir.rng_ops import ENGINES, ENTRY_WORDS, PAIRED, SHORTEST_LEAP, TOUCH_THE_SPARE
+from autopar.analysis.ir.rng_ops import (
+    ENGINES,
+    ENTRY_WORDS,
+    PAIRED,
+    SHORTEST_JUMP_AHEAD,
+    USE_THE_SPARE,
+)
 from autopar.analysis.ir.traversal import rewrite, used, walk
 from autopar.analysis.ir.types import ScalarType
 
@@ -24,7 +30,7 @@ def deferrable(sites: Sequence[DrawSite], schedule: Body) -> list[DrawSite]:
     hindered = {
         draw.state
         for draw in (site.draw for site in sites)
-        if draw.action in TOUCH_THE_SPARE or (draw.action in PAIRED and draw.target in needed)
+        if draw.action in USE_THE_SPARE or (draw.action in PAIRED and draw.target in needed)
     }
     in_runs = {s.body[0] for s in walk(schedule) if _is_a_run(s) and isinstance(s, ir.For)}
     return [
@@ -38,7 +44,7 @@ def _is_a_run(statement: Stmt) -> bool:
     match statement:
         case ir.For(_, start, stop, (ir.RngOp(action="unit", engine=engine),)):
             length = minus(stop, start)
-            is_short = isinstance(length, ir.Const) and length.value < SHORTEST_LEAP
+            is_short = isinstance(length, ir.Const) and length.value < SHORTEST_JUMP_AHEAD
             return ENGINES[engine].can_jump and not is_short
     return False
 
@@ -54,7 +60,7 @@ def groups(deferred: Sequence[DrawSite]) -> list[list[DrawSite]]:
 def words_to_list(group: Sequence[DrawSite], shapes: Mapping[DrawSite, Sequence[Expr]]) -> Expr:
     """Besides an entry for each whole pair or run, there is a head, and perhaps half a pair."""
     draws = plus(*(product(shapes[site]) for site in group))
-    fewest_an_entry = 2 if group[0].draw.action in PAIRED else SHORTEST_LEAP
+    fewest_an_entry = 2 if group[0].draw.action in PAIRED else SHORTEST_JUMP_AHEAD
     return times(plus(op("floordiv", draws, fewest_an_entry), 2), ENTRY_WORDS)
 
 

@@ -1,4 +1,4 @@
-"""Runs a scan in blocks: each sums itself up, passes the running state on, then does its work."""
+"""Parallel scan: each chunk sums itself up, passes the running state on, then does its work."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def scan_plan_for(loop: ir.For, verdict: Verdict, *, force_parallel: bool) -> Sc
     else:
         partials = regroup(loop.body, scans, loop.span)
         for scan in scans:
-            # A block's own part may leave the range of floats where the running value would not.
+            # A chunk's own part may leave the range of floats where the running value would not.
             if scan.rounds:
                 is_in_range = is_normal if scan.operation == "mul" else is_finite
                 in_range = is_in_range(partials.result(scan.cells[0]))
@@ -92,13 +92,13 @@ def scan_plan_for(loop: ir.For, verdict: Verdict, *, force_parallel: bool) -> Sc
     ):
         raise StaysSerial(
             Code.RUNNING_VALUE(
-                f"finding `{cells[0].name}` for each block would cost as much as the loop"
+                f"finding `{cells[0].name}` for each chunk would cost as much as the loop"
             )
         )
 
     is_done: Expr = FALSE
     if whole and not dropped:
-        # Only a block in which the best changes need be run, to find what comes with it.
+        # Only a chunk in which the best changes need be run, to find what comes with it.
         with_companions = [r.cells[0] for r in watchers if len(r.cells) > 1]
         before = {cell: Var(cell.name, cell.kind) for cell in with_companions}
         partials.merge[:0] = [Assign(value, cell, loop.span) for cell, value in before.items()]

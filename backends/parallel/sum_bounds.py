@@ -1,7 +1,7 @@
-"""Hoists the overflow checks of an integer sum out of its loop, by the triangle inequality.
+"""Overflow check hoisting for an integer sum, by the triangle inequality.
 
 A running total strays from its start by no more than the sum of its terms' magnitudes. That sum is
-a plain reduction, so lanes and blocks can compute it, whereas the checks need each running total.
+a plain reduction, so lanes and chunks can compute it, whereas the checks need each running total.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class SumBound:
 
 def with_bound(body: Body, recurrence: Recurrence) -> tuple[Body, SumBound | None]:
     """Puts an update of the bound in place of each check, if the recurrence is a checked sum."""
-    is_sum = recurrence.form == "fold" and recurrence.operation == "add"
+    is_sum = recurrence.form == "associative" and recurrence.operation == "add"
     if not (is_sum and recurrence.overflow) or recurrence.is_scan:
         return body, None
     (total,) = recurrence.cells

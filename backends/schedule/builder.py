@@ -1,4 +1,4 @@
-"""Writes the statements that a plan adds around a loop, with `with` blocks for control flow."""
+"""The IR builder for parallel plans: writes the statements that a plan adds around a loop."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ def flat(name: str, kind: ScalarType, owner: Expr, data: Expr, shape: Sequence[E
 class IrBuilder(StatementBuilder):
     """Adds what a parallel plan needs: allocations, directives, counted loops and launches."""
 
-    def __init__(self, span: ir.Span, aliasing: Aliasing, mark: int | None) -> None:
+    def __init__(self, span: ir.Span, aliasing: Aliasing, threaded_bit: int | None) -> None:
         super().__init__(span)
-        self._aliasing, self.mark = aliasing, mark
+        self._aliasing, self.threaded_bit = aliasing, threaded_bit
 
     def allocate(self, name: str, size: Expr, *, zeroed: bool = False) -> tuple[Var, Var]:
         owner, data = Var(name, ScalarType.POINTER), Var(name, ScalarType.POINTER)
@@ -61,10 +61,10 @@ class IrBuilder(StatementBuilder):
 
     @contextmanager
     def count(
-        self, start: Expr, stop: Expr, hint: LoopKind = LoopKind.BOOKKEEPING
+        self, start: Expr, stop: Expr, loop_kind: LoopKind = LoopKind.BOOKKEEPING
     ) -> Iterator[Var]:
         index = Var("k", ScalarType.I64)
-        with self._inside(lambda body: ir.For(index, start, stop, body, self.span, plan=hint)):
+        with self._inside(lambda body: ir.For(index, start, stop, body, self.span, plan=loop_kind)):
             yield index
 
     def copy(self, source: ir.Array, target: ir.Array, *indices: Expr) -> None:
@@ -76,20 +76,22 @@ class IrBuilder(StatementBuilder):
 
     @contextmanager
     def together(
-        self, start: Expr, stop: Expr, terms: LaunchOptions, *, is_reported: bool = True
+        self, start: Expr, stop: Expr, options: LaunchOptions, *, is_reported: bool = True
     ) -> Iterator[Var]:
         """A loop whose iterations are independent and hand nothing over."""
         low, high = Var("low", ScalarType.I64), Var("high", ScalarType.I64)
         with self.collecting() as body, self.count(low, high) as index:
             yield index
-        plan = Chunks.bare(self.mark if is_reported else None, low, high, tuple(body), terms)
+        plan = Chunks.bare(
+            self.threaded_bit if is_reported else None, low, high, tuple(body), options
+        )
         self.launch(start, stop, replace(plan, is_nested=is_reported))
 
     def launch(self, start: Expr, stop: Expr, plan: Chunks) -> None:
         """The loop's own body is never run. It only shows what memory is still in use."""
-        needed = in_order(plan.terms.needed_in_blocks)
+        needed = in_order(plan.options.needed_in_chunks)
         uses = (Assign(Var(v.name, v.kind), v, self.span) for v in needed)
-        lists = (Assign(e.own, e.owner, self.span) for e in plan.extensions)
+        lists = (Assign(e.own, e.owner, self.span) for e in plan.private_lists)
         bounds = {plan.low: start, plan.high: stop, plan.is_last: TRUE}
         results = (Assign(name, cell, self.span) for cell, name in plan.results.items())
         whole = (*uses, *plan.opening, *plan.body, *results, *plan.merge)
@@ -97,7 +99,7 @@ class IrBuilder(StatementBuilder):
         self.emit(ParallelFor(Var("k", ScalarType.I64), start, stop, body, self.span, chunks=plan))
 
 
-def unshaped(statement: Stmt) -> Body:
+def unversioned(statement: Stmt) -> Body:
     """For `rewrite`: keeps a loop as it is, with no fast version."""
     if isinstance(statement, ir.For):
         return (replace(statement, plan=LoopKind.BOOKKEEPING),)

@@ -1,4 +1,4 @@
-"""What the plans of irregular loops ask of a back end, beyond the IR's own statements."""
+"""Directives: what the plans of indirect loops ask of a back end, beyond the IR."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class PersistentBuffer(Directive):
     Its first word is not the block's to use.
     """
 
-    number: int  # that of the trial
+    number: int  # that of the adaptive choice
     buffer: Var
     is_wanted: Expr
 
@@ -58,7 +58,7 @@ class LibraryCall(Directive):
 
 @dataclass(frozen=True)
 class Epoch(Directive):
-    """The block assigns one variable. It gets a positive number that the trial has never given."""
+    """The block assigns one variable. It gets a positive number that is new for this `number`."""
 
     number: int
 
@@ -67,4 +67,4 @@ class Rethrow(Directive):
     """Ends the region with the last failure that a launch caught."""
 
 
-MOST_SHADOWED_BLOCKS = 32
+MOST_SHADOWED_CHUNKS = 32

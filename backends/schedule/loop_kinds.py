@@ -1,4 +1,4 @@
-"""What the passes that restructure loops tell the planner about the loops that they make."""
+"""Loop kinds: what the passes that restructure loops tell the planner about them."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ MOST_IN_STEP = 64  # the most iterations of a PIPELINE
 
 
 class LoopKind(Annotation, Enum):
-    TILES = auto()  # its iterations are independent, and each is worth a block
+    TILES = auto()  # its iterations are independent, and each is worth a chunk
     TIME_TILES = auto()  # the same, for trapezoids or for triangles
     STRIPS = auto()  # its iterations are independent, but may be too small to share
     TASKS = auto()  # each iteration runs one of several independent loops
-    PIPELINE = auto()  # each iteration is a block, and holds an IN_STEP loop
-    IN_STEP = auto()  # each iteration waits until the block before has done that iteration
+    PIPELINE = auto()  # each iteration is a chunk, and holds an IN_STEP loop
+    IN_STEP = auto()  # each iteration waits until the chunk before has done that iteration
     STEPS = auto()  # the user's serial loop, or part of it, inside a tile or a wave
     WINDOWS = auto()  # each iteration runs the parts of a split loop, over some of its iterations
     BOOKKEEPING = auto()  # serial, and none of the user's

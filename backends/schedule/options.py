@@ -1,4 +1,4 @@
-"""How a region is to run, and what the planner made of each loop: plain data, apart from the IR."""
+"""Schedules and loop notes: how a region is to run, and what the planner made of each loop."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-# The work in a block, in simple instructions: some microseconds, against one to deal it out.
+# The work in a chunk, in simple instructions: some microseconds, against one to schedule it.
 from autopar.analysis.common.reasons import Code, Reason
 
 GRAIN = 24_000
-MOST_MARKS = 64
-MOST_KNOBS = 96  # numeric genes, in one region
+MOST_THREADED_BITS = 64
+MOST_RUNTIME_PARAMS = 96  # numeric genes, in one region
 LARGEST_NUMBER = 1 << 30  # that a gene may have
-MOST_TRIALS = 16  # of strategies for irregular loops, in one region
+MOST_ADAPTIVE_CHOICES = 16  # of strategies for irregular loops, in one region
 
 # How threads update elements that the data chooses. One that does not suit a loop means "auto".
 Scatter: TypeAlias = Literal["auto", "copies", "atomics", "owners", "colors"]
@@ -28,7 +28,7 @@ class LoopSchedule:
 
     # These need a compile.
     spread: bool | None = None  # False leaves the threads to the loops inside it
-    unproved: bool | None = None  # spread it though no proof was found, if a repair makes that safe
+    unproved: bool | None = None  # parallelise it with no proof, if a repair makes that safe
     split: bool | None = None  # make loops of its own for the statements that keep it serial
     swap: bool | None = None  # exchange it with the loop inside it
     sink: bool | None = None  # move it inside its inner loops, a strip at a time
@@ -47,7 +47,7 @@ class LoopSchedule:
 
     # Kernels read these when they run.
     threads: int | None = None
-    grain: int | None = None  # the work in a block
+    grain: int | None = None  # the work in a chunk
     tile: int | None = None  # its own iterations in a tile or a strip
     width: int | None = None  # the iterations of its innermost loops in a tile or a wave
     depth: int | None = None  # the steps in one pass through memory
@@ -61,7 +61,7 @@ NUMERIC_GENES = frozenset({"threads", "grain", "tile", "width", "depth"})
 _BY_RULE = LoopSchedule()
 
 DECIDES_EACH_PASS = Code.WHILE_LOOP("each pass decides whether there is another")
-SPREAD_OUTSIDE = Code.OTHER_LOOP("a loop around it is the one to spread")
+PARALLEL_OUTSIDE = Code.OTHER_LOOP("a loop around it is the one to parallelise")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Schedule:
     """How one region runs. `loops` goes by the numbers of their spans."""
 
     threads: int
-    force_parallel: bool = False  # spread every loop that may be, whether or not that pays
+    force_parallel: bool = False  # parallelise every loop that may be, even at a loss
     grain: int = GRAIN
     loops: Mapping[int, LoopSchedule] = field(default_factory=dict)
     explores: bool = False  # find every option that is legal, which slows the compile
@@ -106,12 +106,12 @@ class LoopNote:
     from_numpy: bool
     patterns: tuple[str, ...]
     color: int  # among the statements beside it
-    mark: int | None  # if it is dealt out in blocks: the bit that records that threads took part
+    threaded_bit: int | None  # if it runs in chunks: the bit that says threads took part
     reason: Reason  # if it is not, or only when that pays: why
     conflict: tuple[int, int] | None  # the two accesses that keep it serial
     after: tuple[int, ...] = ()  # the loops beside it that it must wait for
     effect: str = ""  # the value of a `graph.Effect`
-    is_guarded: bool = False  # its blocks run at once only if a check at entry allows
+    is_guarded: bool = False  # its chunks run at once only if a check at entry allows
     computes: tuple[int, ...] = ()  # the expressions that it evaluates itself
 
     def to_json(self) -> dict[str, Any]:

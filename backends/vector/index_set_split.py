@@ -1,4 +1,4 @@
-"""Finds the part of a loop's range in which its border cases do not arise.
+"""Index-set splitting: the part of a loop's range in which its border cases do not arise.
 
 There no index wraps, is clamped or is out of bounds, so the body needs no test for that.
 """
@@ -105,8 +105,8 @@ class Interior:
     def resolved(self, body: Body) -> Body:
         """The body as it is in the interior, which this narrows to suit."""
         self.take_note_of(body)
-        for touch in memory_accesses(body):
-            for index in touch.indices:
+        for access in memory_accesses(body):
+            for index in access.indices:
                 self._settle_index(index)
         for statement in walk(body):
             if isinstance(statement, ir.Check):

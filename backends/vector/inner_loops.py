@@ -12,9 +12,9 @@ from autopar.analysis.dependence.query import Conflict, Dependences, Verdict
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.ir.parallel import ParallelFor, ScanPlan
 from autopar.analysis.ir.traversal import has_loop, map_bodies
-from autopar.backends.parallel.in_order import repeated_if_spoilt
+from autopar.backends.parallel.in_order import repeated_if_out_of_range
 from autopar.backends.schedule.loop_kinds import LoopKind
-from autopar.backends.vector.vectorise import shape
+from autopar.backends.vector.vectorise import vectorise
 
 SAME_ELEMENT = Code.SCATTERED_UPDATES("iterations update the same element")
 
@@ -31,15 +31,15 @@ class InnerLoops:
                 result.append(s)
             elif isinstance(s, ir.For) and not has_loop(s.body) and s.plan is LoopKind.COPYING:
                 dependences.live_after[s.index] = frozenset()
-                result += shape(replace(s, plan=None), Verdict(), dependences, is_nested)
+                result += vectorise(replace(s, plan=None), Verdict(), dependences, is_nested)
             elif isinstance(s, ir.For) and not has_loop(s.body) and not s.plan:
                 verdict, array_reductions = self._classify(s)
                 # Vector lanes, unlike chunks, have no private copies.
                 if array_reductions:
                     verdict = Verdict(Conflict(SAME_ELEMENT, s.span, s.span))
-                versions = shape(s, verdict, dependences, is_nested)
+                versions = vectorise(s, verdict, dependences, is_nested)
                 sums = [r for r in verdict.recurrences if r.operation == "add"]
-                result += repeated_if_spoilt(versions, s, sums, dependences)
+                result += repeated_if_out_of_range(versions, s, sums, dependences)
             else:
                 inside = is_nested or isinstance(s, ir.For | ir.While)
                 result.append(map_bodies(s, partial(self.vectorised, is_nested=inside)))
@@ -52,5 +52,5 @@ class InnerLoops:
         if has_loop(loop.body):
             versions = self.vectorised((loop,), is_nested=False)
         else:
-            versions = shape(loop, self._dependences.verdict(loop), self._dependences, False)
+            versions = vectorise(loop, self._dependences.verdict(loop), self._dependences, False)
         return replace(scan, summary=(*start, *versions))

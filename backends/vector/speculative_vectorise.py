@@ -1,4 +1,4 @@
-"""Lets an inner loop vectorise by betting, for a strip of iterations, that nothing rare happens.
+"""Speculative vectorisation: assumes, for a strip of iterations, that nothing rare happens.
 
 A failed check, an exit, a new best value or a huge angle only raises a flag. The strip is then run
 again by the ordinary loop.
@@ -43,7 +43,7 @@ _NEARLY = 1 - 2.0**-40
 @dataclass(frozen=True)
 class SpeculativeBody:
     body: Body
-    flags: tuple[Var, ...]  # the bet is lost if any of these cells turns true
+    flags: tuple[Var, ...]  # the speculation fails if any of these cells turns true
     # If the body's writes cannot be done over: a first pass that only finds the flags.
     probe: Body | None
     extremes: tuple[Recurrence, ...] = ()  # it is lost from the start if one of these is NaN
@@ -63,7 +63,7 @@ def exits_as_checks(body: Body, label: ir.Label) -> Body:
     return rewrite(body, checking)
 
 
-def bet_on(
+def speculate(
     body: Body,
     recurrences: list[Recurrence],
     interior: Interior,
@@ -94,7 +94,7 @@ def bet_on(
     extremes = [
         r
         for r in recurrences
-        if r.form == "fold" and r.operation in ("min", "max") and r.cells[0].kind.is_float
+        if r.form == "associative" and r.operation in ("min", "max") and r.cells[0].kind.is_float
     ]
     holders = frozenset[Var]().union(*(r.holders for r in extremes))
 
@@ -118,11 +118,13 @@ def bet_on(
         body, changed = with_flag(body, pick)
         body = _without_assignments(body, pick.cells)
         flags.append(changed)
-    bet = SpeculativeBody(body, tuple(flags), None, tuple(extremes), bool(picks), tuple(bounds))
-    if not bet.may_be_lost or _can_be_done_over(body):
-        return bet
+    speculation = SpeculativeBody(
+        body, tuple(flags), None, tuple(extremes), bool(picks), tuple(bounds)
+    )
+    if not speculation.may_be_lost or _can_be_done_over(body):
+        return speculation
     probe = sliced(body, lambda _: False, [*flags, *(bound.magnitudes for bound in bounds)])
-    return replace(bet, probe=probe) if _reads_first(probe, body, aliasing) else None
+    return replace(speculation, probe=probe) if _reads_first(probe, body, aliasing) else None
 
 
 def _with_saturation(body: Body) -> Body:
@@ -212,16 +214,16 @@ def _without_assignments(body: Body, cells: tuple[Var, ...]) -> Body:
 
 
 def _can_be_done_over(body: Body) -> bool:
-    """Whether the ordinary loop would see the same values, and overwrite what a lost bet left."""
+    """Whether the ordinary loop would see the same values, and overwrite a failed strip."""
     every = memory_accesses(body)
-    read = {touch.array for touch in every if not touch.writes}
+    read = {access.array for access in every if not access.writes}
     computed, certain = assigned(body), _certain_stores(body)
     return all(
-        (touch.array, touch.indices) in certain
-        and touch.array not in read
-        and not any(i.variables & computed for i in touch.indices)
-        for touch in every
-        if touch.writes
+        (access.array, access.indices) in certain
+        and access.array not in read
+        and not any(i.variables & computed for i in access.indices)
+        for access in every
+        if access.writes
     )
 
 
@@ -238,11 +240,11 @@ def _certain_stores(body: Body) -> set[tuple[ir.Array, tuple[Expr, ...]]]:
 
 def _reads_first(probe: Body, body: Body, aliasing: Aliasing) -> bool:
     needed, written = set(walk(probe)), list[Expr]()
-    for touch in memory_accesses(body):
-        if touch.writes:
-            written.append(touch.owner)
-        elif touch.statement in needed and any(
-            aliasing.may_overlap(touch.owner, w) for w in written
+    for access in memory_accesses(body):
+        if access.writes:
+            written.append(access.owner)
+        elif access.statement in needed and any(
+            aliasing.may_overlap(access.owner, w) for w in written
         ):
             return False
     return True

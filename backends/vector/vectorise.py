@@ -1,4 +1,4 @@
-"""Shapes an innermost loop: a fast version for vector lanes, and the original for all else."""
+"""Vectorisation by loop versioning: a fast innermost loop, and the original for all else."""
 
 from __future__ import annotations
 
@@ -33,12 +33,16 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.interchange import jumps
 from autopar.analysis.passes.simplify import AbstractState, Simplifier
 from autopar.backends.vector.index_set_split import Interior
-from autopar.backends.vector.speculative_vectorise import SpeculativeBody, bet_on, exits_as_checks
+from autopar.backends.vector.speculative_vectorise import (
+    SpeculativeBody,
+    exits_as_checks,
+    speculate,
+)
 
 _STRIP = 1 << 14  # iterations between two looks at whether to stop
-_BET_STRIP = 1 << 11
-_RISKY_STRIP = 1 << 9  # for a bet that will be lost sooner or later
-# A search often ends at once, and a best value changes often at first, so no bet is made on these.
+_SPECULATIVE_STRIP = 1 << 11
+_RISKY_STRIP = 1 << 9  # for a speculation that will fail sooner or later
+# A search often ends at once, and a best value changes often at first, so these run unspeculated.
 _WARM_UP = 64
 _LARGEST_COPIED = 2000
 # A nested loop this light cannot run for long over one axis of an array.
@@ -50,7 +54,7 @@ _VECTORS = (0, 1, 2, 4, 8)
 class VectorPlan(ir.Annotation):
     """The plan of an innermost loop."""
 
-    is_independent: bool = False  # no iteration touches what another writes
+    is_independent: bool = False  # no iteration accesses what another writes
     regrouped: frozenset[Var] = (
         frozenset()
     )  # the holders of float totals, and of extremes free of NaN
@@ -60,7 +64,7 @@ class VectorPlan(ir.Annotation):
     vectors: int | None = None  # in flight, if LLVM is not to decide
 
 
-def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: bool) -> Body:
+def vectorise(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: bool) -> Body:
     if sum(1 for _ in walk(loop.body)) > _LARGEST_COPIED or any(
         isinstance(s, ir.Allocate) for s in walk(loop.body)
     ):
@@ -68,44 +72,50 @@ def shape(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: b
     resizes = any(isinstance(s, ir.Append | ir.Resize | ir.RngOp) for s in walk(loop.body))
     can_widen = not (verdict.conflict or verdict.scans or verdict.private or resizes)
     plain = VectorPlan(regrouped=_totals(verdict.recurrences))
-    interior, bet = _widened(loop, dependences) if can_widen else (None, None)
-    if interior and bet:
-        totals = _totals(dependences.recurrences(loop, bet.body))
-        guard, lanes = (
+    interior, speculation = _widened(loop, dependences) if can_widen else (None, None)
+    if interior and speculation:
+        totals = _totals(dependences.recurrences(loop, speculation.body))
+        guard, vector_plan = (
             verdict.guard,
             VectorPlan(
                 is_independent=True,
-                regrouped=totals.union(*(r.holders for r in bet.extremes)),
+                regrouped=totals.union(*(r.holders for r in speculation.extremes)),
                 is_wide=True,
             ),
         )
     else:
-        interior, guard, lanes = Interior(loop, dependences.intervals), TRUE, plain
-        bet = SpeculativeBody(_simplified(interior.resolved(loop.body), dependences), (), None)
-    if lanes.is_wide and not lanes.regrouped and not bet.may_be_lost:
-        lanes = replace(lanes, aligned=_main_store(replace(loop, body=bet.body)))
-    choices = dependences.program.choices
-    if lanes.is_wide:
+        interior, guard, vector_plan = Interior(loop, dependences.intervals), TRUE, plain
+        speculation = SpeculativeBody(
+            _simplified(interior.resolved(loop.body), dependences), (), None
+        )
+    if vector_plan.is_wide and not vector_plan.regrouped and not speculation.may_be_lost:
+        vector_plan = replace(
+            vector_plan, aligned=_main_store(replace(loop, body=speculation.body))
+        )
+    decisions = dependences.program.decisions
+    if vector_plan.is_wide:
         # LLVM would take the flags for a reduction, and several vectors of bytes leave a long tail.
-        stored = [s.array.kind.size for s in walk(bet.body) if isinstance(s, ir.Store)]
-        rule = 1 if bet.flags and stored and max(stored) <= 2 else None
-        lanes = replace(lanes, vectors=choices.pick(loop.span, "vectors", rule, _VECTORS))
+        stored = [s.array.kind.size for s in walk(speculation.body) if isinstance(s, ir.Store)]
+        rule = 1 if speculation.flags and stored and max(stored) <= 2 else None
+        vector_plan = replace(
+            vector_plan, vectors=decisions.pick(loop.span, "vectors", rule, _VECTORS)
+        )
     else:
-        choices.remark(loop.span, "not vectorised")
-    if any(touch.array and jumps(touch, loop.index) for touch in memory_accesses(loop.body)):
-        choices.remark(loop.span, "strided")
-    fast = replace(loop, body=bet.body, plan=lanes)
+        decisions.remark(loop.span, "not vectorised")
+    if any(access.array and jumps(access, loop.index) for access in memory_accesses(loop.body)):
+        decisions.remark(loop.span, "strided")
+    fast = replace(loop, body=speculation.body, plan=vector_plan)
     slow = replace(loop, plan=replace(plain, is_rare=not interior.is_doubtful))
     condition, first, end = interior.limits()
     condition = op("and", guard, condition)
-    if bet.is_risky:
+    if speculation.is_risky:
         first = op("max", first, plus(loop.start, _WARM_UP))
-    if bet.may_be_lost or interior.has_borders:
-        return _in_strips(fast, bet, slow, condition, first, end, interior.holes)
+    if speculation.may_be_lost or interior.has_borders:
+        return _in_strips(fast, speculation, slow, condition, first, end, interior.holes)
     whole = (
         (fast,)
         if _is_brief(fast, is_nested)
-        else _in_strips(fast, bet, None, TRUE, loop.start, loop.stop, [])
+        else _in_strips(fast, speculation, None, TRUE, loop.start, loop.stop, [])
     )
     covers = all_of([condition, op("le", first, loop.start), op("le", loop.stop, end)])
     if covers == TRUE:
@@ -132,8 +142,8 @@ def _main_store(loop: ir.For) -> ir.Store | None:
 
 
 def _totals(recurrences: list[Recurrence]) -> frozenset[Var]:
-    folds = (r.holders for r in recurrences if r.operation == "add" and not r.is_scan)
-    return frozenset[Var]().union(*folds)
+    sums = (r.holders for r in recurrences if r.operation == "add" and not r.is_scan)
+    return frozenset[Var]().union(*sums)
 
 
 def _simplified(body: Body, dependences: Dependences) -> Body:
@@ -152,10 +162,12 @@ def _widened(loop: ir.For, dependences: Dependences) -> tuple[Interior, Speculat
     body = _simplified(interior.resolved(_simplified(body, dependences)), dependences)
     body = _simplified(interior.with_loads_hoisted(body, dependences.aliasing), dependences)
     recurrences = dependences.recurrences(loop, body)
-    bet = bet_on(
+    speculation = speculate(
         body, recurrences, interior, dependences.aliasing, is_exact=dependences.program.exact
     )
-    return interior, bet and replace(bet, is_risky=bet.is_risky or bool(open_exits(loop.body)))
+    return interior, speculation and replace(
+        speculation, is_risky=speculation.is_risky or bool(open_exits(loop.body))
+    )
 
 
 def _is_brief(loop: ir.For, is_nested: bool) -> bool:
@@ -171,7 +183,7 @@ def _is_brief(loop: ir.For, is_nested: bool) -> bool:
 
 def _in_strips(
     fast: ir.For,
-    bet: SpeculativeBody,
+    speculation: SpeculativeBody,
     slow: ir.For | None,
     condition: Expr,
     first: Expr,
@@ -191,7 +203,13 @@ def _in_strips(
     )
     for hole in holes:
         limit = select(op("le", low, hole), op("min", limit, op("max", hole, plus(low, 1))), limit)
-    strip_length = _RISKY_STRIP if bet.is_risky else _BET_STRIP if bet.may_be_lost else _STRIP
+    strip_length = (
+        _RISKY_STRIP
+        if speculation.is_risky
+        else _SPECULATIVE_STRIP
+        if speculation.may_be_lost
+        else _STRIP
+    )
     length = op("min", minus(limit, low), strip_length)
     w.set(begins, select(condition, first, stop))
     w.set(ends, end)
@@ -202,34 +220,38 @@ def _in_strips(
         w.set(position, high)
         with w.block() as following:
             with w.when(is_fast) if slow else nullcontext():
-                _attempt(w, replace(fast, start=low, stop=high), bet, following)
+                _attempt(w, replace(fast, start=low, stop=high), speculation, following)
             if slow:
                 w.emit(replace(slow, start=low, stop=high))
     return tuple(w)
 
 
-def _attempt(w: StatementBuilder, fast: ir.For, bet: SpeculativeBody, won: ir.Label) -> None:
+def _attempt(
+    w: StatementBuilder, fast: ir.For, speculation: SpeculativeBody, won: ir.Label
+) -> None:
     """Runs a strip and exits to `won`, or falls through with every cell as it was."""
-    if not bet.may_be_lost:
+    if not speculation.may_be_lost:
         w.emit(fast, ir.Exit(won, w.span))
         return
-    own = (*bet.flags, *(bound.magnitudes for bound in bet.bounds))
-    saved = {v: w.read(v) for v in in_order(assigned(bet.body)) if v.is_cell and v not in own}
+    own = (*speculation.flags, *(bound.magnitudes for bound in speculation.bounds))
+    saved = {
+        v: w.read(v) for v in in_order(assigned(speculation.body)) if v.is_cell and v not in own
+    }
     restore = [Assign(cell, value, w.span) for cell, value in saved.items()]
-    extremes = {extreme.cells[0] for extreme in bet.extremes}
+    extremes = {extreme.cells[0] for extreme in speculation.extremes}
     has_nan = any_of(is_nan(value) for cell, value in saved.items() if cell in extremes)
-    for flag in bet.flags:
+    for flag in speculation.flags:
         w.set(flag, has_nan)
-    for bound in bet.bounds:
+    for bound in speculation.bounds:
         w.set(bound.magnitudes, ZERO)
-    w.emit(replace(fast, body=bet.probe) if bet.probe else fast)
+    w.emit(replace(fast, body=speculation.probe) if speculation.probe else fast)
     found = {cell: w.read(cell) for cell in dict.fromkeys(own)}
     raised = [
-        *(found[flag] for flag in bet.flags),
-        *(negate(b.holds(saved[b.total], found[b.magnitudes])) for b in bet.bounds),
+        *(found[flag] for flag in speculation.flags),
+        *(negate(b.holds(saved[b.total], found[b.magnitudes])) for b in speculation.bounds),
     ]
     with w.when(negate(any_of(raised))):
-        if bet.probe:
+        if speculation.probe:
             w.emit(*restore, fast)
         w.emit(ir.Exit(won, w.span))
     w.emit(*restore)

@@ -99,7 +99,7 @@ class TransactionRunner:
             or self._job.program.reads_fp_flags
         )
         outermost = [note for note in compiled.kernel.loops if not (note.depth or note.span)]
-        if any(note.mark is not None for note in outermost):
+        if any(note.threaded_bit is not None for note in outermost):
             self.slicer.threads = self._job.schedule.threads
         regroups = any(not _REGROUPED.isdisjoint(note.patterns) for note in outermost)
         self.slicer.is_bit_stable = regroups and not self._job.program.exact

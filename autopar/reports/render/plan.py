@@ -21,7 +21,7 @@ def _facts(note: LoopNote, spans: Sequence[Span], schedule: Schedule) -> Iterato
     def lines_of(numbers: Sequence[int]) -> str:
         return ", ".join(dict.fromkeys(f"line {spans[number].line}" for number in numbers))
 
-    way = "on one thread" if note.mark is None else "in chunks"
+    way = "on one thread" if note.threaded_bit is None else "in chunks"
     yield f"{' + '.join(note.patterns) or 'loop'}, color {note.color}, {note.effect}, {way}"
     if note.after:
         yield f"after {lines_of(note.after)}"

@@ -15,7 +15,7 @@ from autopar.analysis.common import reasons
 from autopar.analysis.common.lock import cached_property
 from autopar.analysis.common.reasons import NO_REASON, Reason
 from autopar.backends.cluster import manifest
-from autopar.backends.cluster.entry_points import Steps, dealer
+from autopar.backends.cluster.entry_points import Steps, launch_handler
 from autopar.backends.cluster.extents import OutOfReach
 from autopar.backends.cluster.manifest import RemoteLoop, Step
 from autopar.backends.cluster.memory import Array, Box, Span, buffers_of
@@ -49,7 +49,9 @@ class ClusterKernel(Kernel):
         self.launches = [RemoteLoop.from_json(fields) for fields in details["launches"]]
         # By the loops' marks: those that workers have run, and why the others stayed here.
         self.distributed: set[int | None] = set()
-        self.reasons: dict[int | None, str] = {launch.mark: _TOO_SMALL for launch in self.launches}
+        self.reasons: dict[int | None, str] = {
+            launch.threaded_bit: _TOO_SMALL for launch in self.launches
+        }
         self.reasons |= dict(details["refusals"])
         # For each launch, the seconds that a unit of its estimated work last took on the workers.
         self.paces: dict[int, float] = {}
@@ -63,7 +65,7 @@ class ClusterKernel(Kernel):
             manifest.step_name(step, launch.number)
             for launch in self.launches
             for step in steps
-            if step != "advance" or launch.has_relay
+            if step != "advance" or launch.has_rng_plan
         ]
 
     @cached_property
@@ -78,27 +80,29 @@ class ClusterKernel(Kernel):
 
     def _run_scheduled(self, run: Callable[..., Any], control: Array | None, *inputs: Any) -> Any:
         call = _KernelCall(self, control, inputs)
-        token = dealer.set(call.on_launch)
+        token = launch_handler.set(call.on_launch)
         try:
             return run(control, *inputs)
         finally:
-            dealer.reset(token)
+            launch_handler.reset(token)
             call.end()
 
     def was_threaded(self, loop: LoopNote) -> bool:
-        return loop.mark in self.distributed or super().was_threaded(loop)
+        return loop.threaded_bit in self.distributed or super().was_threaded(loop)
 
     def placement(self, loop: LoopNote) -> tuple[str, Reason]:
         position = next(k for k, other in enumerate(self.loops) if other is loop)
         depth = loop.depth + 1
         for other in reversed(self.loops[: position + 1]):
             if other.depth < depth:  # the loop itself, then each one around it
-                if other.mark is not None and other.mark in self.distributed:
+                if other.threaded_bit is not None and other.threaded_bit in self.distributed:
                     return "cluster", NO_REASON
                 depth = other.depth
-        if loop.mark is None:
+        if loop.threaded_bit is None:
             return "cpu", NO_REASON
-        reason = self.reasons.get(loop.mark, "its threads share their work through one memory")
+        reason = self.reasons.get(
+            loop.threaded_bit, "its threads share their work through one memory"
+        )
         return "cpu", reasons.Code.NOT_ON_CLUSTER(f"it stayed on this machine: {reason}")
 
 
@@ -122,7 +126,9 @@ class _KernelCall:
     def on_launch(self, address: int) -> None:
         """Called by the kernel before a parallel loop, with the address of its launch record."""
         record = (
-            Box.between(address, address + manifest.DEAL_WORDS * WORD, WORD).view().view(np.int64)
+            Box.between(address, address + manifest.REQUEST_WORDS * WORD, WORD)
+            .view()
+            .view(np.int64)
         )
         launch = self._kernel.launches[record[manifest.NUMBER.offset // WORD]]
         try:
@@ -130,7 +136,7 @@ class _KernelCall:
         except OutOfReach:
             reason = "it uses memory whose bounds are not known"
         if reason:
-            self._kernel.reasons[launch.mark] = reason
+            self._kernel.reasons[launch.threaded_bit] = reason
 
     def _offer(self, launch: RemoteLoop, record: Array) -> str:
         """Runs a launch on the cluster; or returns the reason why it must run on this machine."""
@@ -141,7 +147,7 @@ class _KernelCall:
         )
         task, shared, chunks = (
             int(record[member.offset // WORD])
-            for member in (manifest.TASK, manifest.SHARED, manifest.BLOCKS)
+            for member in (manifest.TASK, manifest.SHARED, manifest.CHUNKS)
         )
         work = max(float(record.view(np.float64)[manifest.WORK.offset // WORD]), 1)
         # An estimate may be far too low, so a loop is sent once before it is judged by its time.
@@ -199,5 +205,5 @@ class _KernelCall:
             ctypes.memmove(task + abi.FAILURE_SITE.offset, served.failure, abi.FAILURE_BYTES)
         kernel.paces[launch.number] = scheduler.seconds / work
         if scheduler.done_remotely:
-            kernel.distributed.add(launch.mark)
+            kernel.distributed.add(launch.threaded_bit)
         return "" if scheduler.done_remotely else "no worker finished any of its tasks"

@@ -98,15 +98,15 @@ class LaunchScheduler:
                 if self._pending and (result := self._result_of(self._pending[0])):
                     submission = self._pending.popleft()
                     submission.remote.release()
-                    served = self._take(submission.task.blocks, result)
+                    served = self._take(submission.task.chunks, result)
                     if served.status != abi.OK or not (waiting or self._pending):
-                        return served, submission.task.blocks.start + served.finished
+                        return served, submission.task.chunks.start + served.finished
                 elif abi.is_cancelled(self.control):
                     return Served(abi.CANCELLED, 0, b"", np.zeros(0)), 0
                 elif waiting and self._has_room():
                     chunks, need = waiting.popleft()
                     self._pending.append(self._send(chunks, need, common))
-                    if waiting and self.launch.has_relay:
+                    if waiting and self.launch.has_rng_plan:
                         served = self._serve_here("advance", chunks, threads=self.threads)
                         if served.status != abi.OK:
                             return served, 0

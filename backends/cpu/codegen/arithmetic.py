@@ -1,4 +1,4 @@
-"""The IR's operations as LLVM instructions. A complex number is a pair of values, all else one."""
+"""Instruction selection: the IR's operations in LLVM. A complex number is a pair of values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Writes the directives in the plans of irregular loops."""
+"""Directive lowering: adaptive choices, persistent buffers, epochs and library calls."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from autopar.backends.schedule import directives
 if TYPE_CHECKING:
     from autopar.backends.cpu.codegen.statements import StatementWriter
 
-# A trial's record. Calls from several threads may mix up its figures, which only costs time.
-_KEPT, _STAMPS = abi.Atomic(state.TRIAL_KEPT), abi.Atomic(WORD)
+# An adaptive choice's record. Concurrent calls may mix up its figures, which only costs time.
+_KEPT, _STAMPS = abi.Atomic(state.PERSISTENT_BUFFER), abi.Atomic(WORD)
 _RUNS, _WAIT, _LOSSES = (Field(k * WORD, I64) for k in (2, 3, 4))
 _BEST_ALONE, _BEST_WITH_THREADS = (Field(k * WORD, F64) for k in (5, 6))
 
@@ -42,7 +42,7 @@ def write(writer: StatementWriter, block: ir.Block, shared_state: SsaValue | Non
 
     def record_of(number: int) -> SsaValue:
         assert shared_state is not None
-        return shared_state + (state.TRIALS + number * state.TRIAL_BYTES)
+        return shared_state + (state.ADAPTIVE_CHOICES + number * state.ADAPTIVE_CHOICE_BYTES)
 
     match plan:
         case directives.LibraryCall(name):
@@ -54,12 +54,12 @@ def write(writer: StatementWriter, block: ir.Block, shared_state: SsaValue | Non
         case directives.Epoch(number):
             writer.bind(assigns[0].target, (_STAMPS.update(record_of(number), "add", 1) + 1,))
         case directives.PersistentBuffer():
-            _write_kept(writer, plan, block.body, record_of(plan.number))
+            _write_persistent_buffer(writer, plan, block.body, record_of(plan.number))
         case directives.AdaptiveChoice():
-            _write_trial(writer, plan, block.body, record_of(plan.number))
+            _write_adaptive_choice(writer, plan, block.body, record_of(plan.number))
 
 
-def _write_kept(
+def _write_persistent_buffer(
     writer: StatementWriter, plan: directives.PersistentBuffer, body: ir.Body, record: SsaValue
 ) -> None:
     """The call holds the memory in its arena meanwhile, so no other shares it and none leaks it."""
@@ -80,7 +80,7 @@ def _write_kept(
         f.call("free", VOID, other.convert("inttoptr", PTR))
 
 
-def _write_trial(
+def _write_adaptive_choice(
     writer: StatementWriter, plan: directives.AdaptiveChoice, body: ir.Body, record: SsaValue
 ) -> None:
     f = writer.f

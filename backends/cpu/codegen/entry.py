@@ -1,4 +1,4 @@
-"""Writes a region as a function that Python calls directly.
+"""Entry function generation: a region as a function that Python calls directly.
 
 It takes a control record (see `abi`) or None, and the inputs, whose types the caller has
 checked. It returns None if an assumption fails, and otherwise `(code, words, *arrays)`. The code is
@@ -15,7 +15,7 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import recursion
 from autopar.backends.cpu.codegen.arithmetic import Parts
 from autopar.backends.cpu.codegen.expressions import CodegenUnit, ExpressionWriter, part_types
-from autopar.backends.cpu.codegen.parallel_for import Launches
+from autopar.backends.cpu.codegen.parallel_for import LaunchWriter
 from autopar.backends.cpu.runtime import abi, cpython_abi, state
 from autopar.backends.cpu.runtime.cpython_abi import python_constant
 from autopar.backends.llvm.builder import (
@@ -108,7 +108,7 @@ def _scalar(thing: SsaValue, given: ir.ScalarInput, declined: str) -> Parts:
     )
 
 
-class EntryWriter(Launches):
+class EntryWriter(LaunchWriter):
     def __init__(self, f: Function, program: ir.Program, unit: CodegenUnit) -> None:
         task, shared_state = (
             f.reserve(f"[{abi.TASK_BYTES} x i8]"),
@@ -129,8 +129,8 @@ class EntryWriter(Launches):
         f, task, declined = self.f, self.task, self.f.label()
         _unbox(self, self._program, declined)
         self.bind(THREADS, (abi.THREADS(task).get(),))
-        for number, variable in enumerate(self.unit.choices.knobs.values()):
-            self.bind(variable, (state.knob(number)(self.state).get(),))
+        for number, variable in enumerate(self.unit.decisions.runtime_params.values()):
+            self.bind(variable, (state.runtime_param(number)(self.state).get(),))
         self.body(body)
         f.terminate("unreachable")
 

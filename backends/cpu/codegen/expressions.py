@@ -1,4 +1,4 @@
-"""Writes expressions, and reads and writes of cells and memory, into one LLVM function."""
+"""Expression code generation: values, cells, loads and stores in one LLVM function."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from autopar.backends.vector.vectorise import VectorPlan
 if TYPE_CHECKING:
     from autopar.backends.cpu.codegen.statements import StatementWriter
 
-NO_LANES = VectorPlan()
+SCALAR_PLAN = VectorPlan()
 
 
 def part_types(kind: ScalarType) -> list[str]:
@@ -46,13 +46,13 @@ class CodegenUnit:
         self.write_recursion = write_recursion
         aliasing = self.aliasing = dependences.aliasing
         self._module, self.intervals = module, dependences.intervals
-        self.choices, self.reads_fp_flags = program.choices, program.reads_fp_flags
+        self.decisions, self.reads_fp_flags = program.decisions, program.reads_fp_flags
         self.journaled = {given.array.owner for given in aliasing.inputs if program.is_journaled}
         names = TABLE if program.exact else decisive_functions(program.body)
         self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
         domain = module.distinct_metadata()
         origins = {
-            o for touch in memory_accesses(program.body) for o in aliasing.origins(touch.owner)
+            o for access in memory_accesses(program.body) for o in aliasing.origins(access.owner)
         }
         ordered: list[Expr | None] = [None, *sorted(origins, key=lambda origin: origin.key)]
         self._scopes = {origin: module.distinct_metadata(domain) for origin in ordered}
@@ -70,7 +70,7 @@ class CodegenUnit:
 class ExpressionWriter:
     def __init__(self, f: Function, unit: CodegenUnit) -> None:
         self.f, self.unit = f, unit
-        self.lanes, self.access_group = NO_LANES, ""
+        self.vector_plan, self.access_group = SCALAR_PLAN, ""
         self._known: dict[Expr, Parts] = {}
         self._cells: dict[Var, list[Slot]] = {}
 
@@ -119,9 +119,9 @@ class ExpressionWriter:
         return self._known[expr]
 
     def assign(self, target: Var, value: Expr) -> None:
-        if target in self.lanes.regrouped and target.kind.is_inexact:
+        if target in self.vector_plan.regrouped and target.kind.is_inexact:
             for part in subexpressions(value):
-                is_step = not self.lanes.regrouped.isdisjoint(part.variables)
+                is_step = not self.vector_plan.regrouped.isdisjoint(part.variables)
                 self.parts(part, "reassoc" if is_step else "")
         self.bind(target, self.parts(value))
 
@@ -140,7 +140,7 @@ class ExpressionWriter:
         values = [value for (value,) in operands]
         if expr.name in self.unit.from_libm:
             return (helpers.from_libm(expr.name, *values),)
-        return (helpers.elementary(expr.name, *values, is_wide=self.lanes.is_wide),)
+        return (helpers.elementary(expr.name, *values, is_wide=self.vector_plan.is_wide),)
 
     def head(self, buffer: SsaValue, field: Field) -> SsaValue:
         return (buffer + field.offset).load(

@@ -1,8 +1,8 @@
-"""Writes the version of a recursive routine that shares its calls among threads.
+"""Fork-join code generation: a recursive function that shares its calls among threads.
 
-One launch gives each thread a block. The first makes the first call, and the others take *jobs*,
-the calls that scouts have noted, from a queue. A job lies in the frame of the run that noted it,
-which does it too unless another thread was first. Any failure stops the whole team.
+One launch gives each thread a chunk. The first makes the first call, and the others take *jobs*,
+the calls that spawn slices have noted, from a queue. A job lies in the frame of the run that
+noted it, which does it too unless another thread was first. Any failure stops the whole team.
 
 A job carries credit, which it divides among its own jobs. With none left, it notes no more. A job
 that another thread takes gets fresh credit, so that work is split further where threads are idle.
@@ -53,7 +53,7 @@ _NEXT, _PREVIOUS = Atomic(0), Field(8, PTR)
 _LOCKED, _HAS_FAILED, _HAS_STRAYED, _IS_TOO_DEEP = (Atomic(WORD * k) for k in range(2, 6))
 _RECORD, _FIRST_JOB = Field(48, PTR), 128
 
-# A job. Its arguments, its results and the addresses that it may touch follow.
+# A job. Its arguments, its results and the addresses that it may access follow.
 _STAGE, _QUEUED, _TAKEN, _DONE = Atomic(16), 0, 1, 2
 _CREDIT, _LOW, _HIGH, _BUFFERS = Field(24, I64), Field(32, I64), Field(40, I64), Field(48, PTR)
 _ARGUMENTS = 56
@@ -61,26 +61,28 @@ _ARGUMENTS = 56
 
 class Team:
     def __init__(self, callee: Callee, module: Module) -> None:
-        routine = callee.routine
+        function = callee.function
         self.callee, self.name = callee, f"{callee.name}.team"
-        assert isinstance(routine.plan, Forks)
-        self.plan = routine.plan
-        self.argument_types = types_of(routine.parameters)
-        calls = [s for s in walk(routine.body) if isinstance(s, ir.Call) and s.name == routine.name]
+        assert isinstance(function.plan, Forks)
+        self.plan = function.plan
+        self.argument_types = types_of(function.parameters)
+        calls = [
+            s for s in walk(function.body) if isinstance(s, ir.Call) and s.name == function.name
+        ]
         compares = self.plan.sharing is Separation.ARGUMENTS
         self.extent_count = max(len(call.extents) for call in calls) // 2 if compares else 0
         self.results = _ARGUMENTS + WORD * len(self.argument_types)
         self.extents = self.results + WORD * (len(callee.result_types) - 1)
         self.job_bytes = self.extents + 2 * WORD * self.extent_count
-        forks = (s for s in walk(routine.body) if isinstance(s, Fork))
-        has_loop = any(isinstance(s, ir.While) for fork in forks for s in walk(fork.scout))
+        forks = (s for s in walk(function.body) if isinstance(s, Fork))
+        has_loop = any(isinstance(s, ir.While) for fork in forks for s in walk(fork.spawn_slice))
         self.most_jobs = _MOST_JOBS if has_loop else len(calls)
         parameters = [PTR, PTR, I64, *self.argument_types, I64, I64, I64]
         with module.function(self.name, callee.result_type, parameters, attributes="noinline") as f:
             _ForkingWriter(f, self).write(looks_around=True)
         self._define_do(module)
         self._define_finish(module)
-        self._define_block(module)
+        self._define_chunk(module)
 
     def run(
         self, caller: StatementWriter, record: SsaValue, arguments: Sequence[SsaValue]
@@ -97,22 +99,22 @@ class Team:
         TEAM(record).set(team)
         self.describe(job, arguments, f.constant(I64, ScalarType.I64.least), ScalarType.I64.most)
         _CREDIT(job).set(threads * _CREDIT_A_THREAD)
-        stopped_at, block = f.variable(I64), f.symbol(f"{self.name}.block")
-        flags, mark = abi.IN_ORDER, 1 << self.plan.mark
+        stopped_at, chunk = f.variable(I64), f.symbol(f"{self.name}.chunk")
+        flags, threaded_bit = abi.IN_ORDER, 1 << self.plan.threaded_bit
         status = f.call(
             "autopar_launch",
             I32,
             caller.task,
-            block,
+            chunk,
             team,
             threads,
             flags,
-            mark,
+            threaded_bit,
             stopped_at.address,
         )
         adopt(f, caller.task, _BUFFERS(job).get())
         caller.stop_unless_ok(status)
-        write_cells(caller, self.callee.routine.results, self.results_of(job))
+        write_cells(caller, self.callee.function.results, self.results_of(job))
         return _HAS_FAILED.load(team).eq(0)
 
     def has_strayed(self) -> SsaValue:
@@ -121,8 +123,8 @@ class Team:
 
     def failure(self) -> SsaValue:
         """After `run` has failed: the failure that replays the region."""
-        routine, is_too_deep = self.callee.routine, _IS_TOO_DEEP.load(self._team)
-        return is_too_deep.ne(0).select(is_too_deep.like(routine.too_deep), routine.undo)
+        function, is_too_deep = self.callee.function, _IS_TOO_DEEP.load(self._team)
+        return is_too_deep.ne(0).select(is_too_deep.like(function.too_deep), function.undo)
 
     def describe(
         self, job: SsaValue, arguments: Sequence[SsaValue], low: SsaValue, high: SsaValue | int
@@ -164,7 +166,7 @@ class Team:
                 _stop_team(task, record)
             with (
                 f.when(code.get().eq(-abi.FAILED)),
-                f.when(abi.FAILURE_SITE(task).get().eq(self.callee.routine.too_deep)),
+                f.when(abi.FAILURE_SITE(task).get().eq(self.callee.function.too_deep)),
             ):
                 _IS_TOO_DEEP.store(TEAM(record).get(), 1)
             abi.BUDGET(task).set(f.intrinsic("smax", code.get(), 0))
@@ -202,13 +204,13 @@ class Team:
                 with f.when(rounds.get() > _YIELDS):
                     f.call("usleep", I32, f.constant(I32, _NAP_MICROSECONDS))
 
-    def _define_block(self, module: Module) -> None:
-        with module.function(f"{self.name}.block", I32, [PTR, PTR, I64]) as f:
+    def _define_chunk(self, module: Module) -> None:
+        with module.function(f"{self.name}.chunk", I32, [PTR, PTR, I64]) as f:
             task, team, _ = f.arguments
             record, job = f.reserve(f"[{self.callee.size} x i8]"), team + _FIRST_JOB
             f.call("memcpy", PTR, record, _RECORD(team).get(), self.callee.size)
             FLOOR(record).set(f.call("autopar_stack_floor", PTR))
-            # Whichever block comes first makes the first call, so that none waits for it in vain.
+            # Whichever chunk comes first makes the first call, so that none waits for it in vain.
             with f.when(_STAGE.replace(job, _QUEUED, _TAKEN)):
                 f.call(f"{self.name}.do", VOID, task, record, job)
             f.call(f"{self.name}.finish", VOID, task, record, job)
@@ -229,7 +231,7 @@ def _locked(f: Function, team: SsaValue) -> Iterator[None]:
 
 
 def _stop_team(task: SsaValue, record: SsaValue) -> None:
-    """Every poll in the launch then finds its block pointless."""
+    """Every poll in the launch then finds its chunk pointless."""
     _HAS_FAILED.store(TEAM(record).get(), 1)
     abi.LOWEST_STOP.store(abi.LAUNCH(task).get(), -1, "release")
 
@@ -241,8 +243,8 @@ class _ForkingWriter(FunctionWriter):
         self._credit, self._low, self._high = f.arguments[-3:]
         self._jobs = f.reserve(f"[{team.most_jobs * team.job_bytes} x i8]")
         self._count, self._finished = f.zeroed_variable(I64), f.zeroed_variable(I64)
-        self._copies = f.zeroed_variable(PTR)  # what the scout allocated
-        self._scout_end: str | None = None
+        self._copies = f.zeroed_variable(PTR)  # what the spawn slice allocated
+        self._slice_end: str | None = None
 
     def _job(self, number: SsaValue) -> SsaValue:
         return self._jobs + number * self._team.job_bytes
@@ -259,11 +261,11 @@ class _ForkingWriter(FunctionWriter):
         f = self.f
         if isinstance(statement, Fork):
             with f.when((self._credit > 1) & self._count.get().eq(0)), self.scope():
-                self._scout(statement.scout)
+                self._spawn_slice(statement.spawn_slice)
                 self._publish()
         elif not isinstance(statement, ir.Call):
             super().recursive(statement)
-        elif self._scout_end:
+        elif self._slice_end:
             self._note(statement)
         else:
             with f.block() as called:
@@ -279,26 +281,26 @@ class _ForkingWriter(FunctionWriter):
                         f.jump(called)
                 self.call(self.callee, self._team.name, self._credit >> 1, self._low, self._high)
 
-    def _scout(self, scout: ir.Body) -> None:
+    def _spawn_slice(self, spawn_slice: ir.Body) -> None:
         """A check that fails only ends it, as the real code will come to that too."""
-        f, cells = self.f, [v for v in in_order(assigned(scout)) if v.is_cell]
+        f, cells = self.f, [v for v in in_order(assigned(spawn_slice)) if v.is_cell]
         saved, labels, exit = read_cells(self, cells), dict(self._labels), self.exit
         own_buffers = abi.ARENA(self.task).get()
-        with f.block() as self._scout_end, self.scope():
-            self.exit = self._scout_end
-            self._labels.update(dict.fromkeys(open_exits(scout), self._scout_end))
-            self.each(scout)
+        with f.block() as self._slice_end, self.scope():
+            self.exit = self._slice_end
+            self._labels.update(dict.fromkeys(open_exits(spawn_slice), self._slice_end))
+            self.each(spawn_slice)
         abi.ARENA(self.task).set(own_buffers)
         self._labels.clear()
         self._labels.update(labels)
-        self.exit, self._scout_end = exit, None
+        self.exit, self._slice_end = exit, None
         write_cells(self, cells, saved)
 
     def _allocate(self, s: ir.Allocate) -> None:
-        if self._scout_end:
+        if self._slice_end:
             abi.ARENA(self.task).set(0)
         super()._allocate(s)
-        if self._scout_end:
+        if self._slice_end:
             abi.NEXT_BUFFER(self.value(s.owner)).set(self._copies.get())
             self._copies.set(self.value(s.owner))
 
@@ -310,8 +312,8 @@ class _ForkingWriter(FunctionWriter):
             end = self.value(call.extents[k]) if k < len(call.extents) else start.like(0)
             (job + (team.extents + k * WORD)).store(end)
         self._count.set(self._count.get() + 1)
-        assert self._scout_end
-        self.f.jump_if(self._count.get().eq(team.most_jobs), self._scout_end)
+        assert self._slice_end
+        self.f.jump_if(self._count.get().eq(team.most_jobs), self._slice_end)
 
     def _publish(self) -> None:
         f, team, count = self.f, TEAM(self.record).get(), self._count.get()

@@ -1,4 +1,4 @@
-"""Keeps the floating-point flags true: every operation of the source must really be done.
+"""Floating-point exception flags: makes LLVM keep every operation that may raise one.
 
 LLVM takes arithmetic to have no effect. It would compute an arm of a choice only where that is
 chosen, and so lose the division by zero in `np.where(b != 0, a / b, 0)`, of which NumPy warns.

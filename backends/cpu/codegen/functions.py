@@ -1,4 +1,4 @@
-"""Writes a recursive routine as a native function.
+"""Function code generation: a recursive function as a native one.
 
 The function takes the task, a record of what it needs from outside, the budget and the parameters.
 It gives back the budget, or else a status as a negative number, and then the results. Each run
@@ -17,7 +17,7 @@ from autopar.analysis.ir.traversal import walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen.arithmetic import Parts
 from autopar.backends.cpu.codegen.expressions import part_types
-from autopar.backends.cpu.codegen.parallel_for import Launches
+from autopar.backends.cpu.codegen.parallel_for import LaunchWriter
 from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import (
@@ -34,13 +34,13 @@ from autopar.backends.llvm.builder import (
 from autopar.backends.parallel.fork_join import Fork
 
 # The head of the record. The variables follow.
-FLOOR, STATE, IS_TRIAL, TEAM = Field(0, PTR), Field(8, PTR), Field(16, I64), Field(24, PTR)
+FLOOR, STATE, IS_PROBE, TEAM = Field(0, PTR), Field(8, PTR), Field(16, I64), Field(24, PTR)
 _HEAD_BYTES = 32
 
-# Statuses that never leave the statement that calls the routine.
+# Statuses that never leave the statement that calls the function.
 TOO_LONG, _FIRST_JUMP = 99, 100
 _MOST_INLINED = 80  # statements
-_MOST_IN_A_GLANCE = 20  # simple instructions
+_MOST_IN_A_BASE_CASE = 20  # simple instructions
 _REPEATABLE = ir.Assign | ir.Check | ir.If | ir.Block | ir.Exit
 
 
@@ -58,16 +58,16 @@ def write_cells(values: StatementWriter, cells: Sequence[Var], parts: Sequence[S
 
 
 class Callee:
-    """One routine, as those who call it see it."""
+    """One recursive function, as those who call it see it."""
 
-    def __init__(self, routine: ir.RecursiveFunction, caller: StatementWriter) -> None:
-        self.routine, self.unit = routine, caller.unit
-        self.name = f"routine.{caller.f.name}.{caller.f.label()}"
+    def __init__(self, function: ir.RecursiveFunction, caller: StatementWriter) -> None:
+        self.function, self.unit = function, caller.unit
+        self.name = f"function.{caller.f.name}.{caller.f.label()}"
         self.record = Var("record", ScalarType.POINTER)
         outer = caller.callee if isinstance(caller, FunctionWriter) else None
-        self.visible: dict[str, Callee] = {**(outer.visible if outer else {}), routine.name: self}
+        self.visible: dict[str, Callee] = {**(outer.visible if outer else {}), function.name: self}
         self.jumps: dict[ir.Label, int] = outer.jumps if outer else {}  # the status for each
-        self.result_types = [I64, *types_of(routine.results)]
+        self.result_types = [I64, *types_of(function.results)]
         self.offsets: dict[Var, int] = {}
         self.size = _HEAD_BYTES
 
@@ -85,19 +85,19 @@ class Callee:
         return self.jumps.setdefault(label, _FIRST_JUMP + len(self.jumps))
 
     def define(self, module: Module) -> None:
-        """Two things halve the calls: a small routine is inlined once, and so is a base case."""
-        statements = list(walk(self.routine.body))
+        """Two things halve the calls: a small function is inlined once, and so is a base case."""
+        statements = list(walk(self.function.body))
         is_small = len(statements) <= _MOST_INLINED and not any(
             isinstance(s, ir.For | ir.RecursiveFunction | ir.Allocate) for s in statements
         )
-        signature = self.result_type, [PTR, PTR, I64, *types_of(self.routine.parameters)]
-        twin, glance = f"{self.name}.twin", f"{self.name}.glance"
+        signature = self.result_type, [PTR, PTR, I64, *types_of(self.function.parameters)]
+        twin, base_case = f"{self.name}.twin", f"{self.name}.base_case"
         with module.function(self.name, *signature, attributes="noinline") as f:
-            FunctionWriter(f, self, twin if is_small else glance).write(looks_around=True)
+            FunctionWriter(f, self, twin if is_small else base_case).write(looks_around=True)
         if is_small:
             with module.function(twin, *signature, attributes="alwaysinline") as f:
-                FunctionWriter(f, self, glance).write(looks_around=False)
-        with module.function(glance, *signature, attributes="alwaysinline") as f:
+                FunctionWriter(f, self, base_case).write(looks_around=False)
+        with module.function(base_case, *signature, attributes="alwaysinline") as f:
             _InlinedBaseCase(f, self, self.name).write(looks_around=False)
 
     def fill_record(self, caller: StatementWriter) -> SsaValue:
@@ -105,9 +105,9 @@ class Callee:
         f = caller.f
         record = f.reserve(f"[{self.size} x i8]")
         FLOOR(record).set(f.call("autopar_stack_floor", PTR))
-        STATE(record).set(caller.state if isinstance(caller, Launches) else 0)
-        IS_TRIAL(record).set(
-            IS_TRIAL(caller.record).get() if isinstance(caller, FunctionWriter) else 0
+        STATE(record).set(caller.state if isinstance(caller, LaunchWriter) else 0)
+        IS_PROBE(record).set(
+            IS_PROBE(caller.record).get() if isinstance(caller, FunctionWriter) else 0
         )
         for variable, offset in self.offsets.items():
             for k, part in enumerate(caller.parts(variable)):
@@ -120,16 +120,16 @@ class Callee:
         return [f.emit(type, f"extractvalue {returned}, {k}") for k, type in fields]
 
 
-class FunctionWriter(Launches):
-    """Writes the body of a routine. Its own calls go to the function `following`."""
+class FunctionWriter(LaunchWriter):
+    """Writes the body of a function. Its own calls go to the function `following`."""
 
     def __init__(self, f: Function, callee: Callee, following: str) -> None:
         task, self.record, budget = f.arguments[:3]
         super().__init__(f, task, STATE(self.record).get(), callee.unit)
-        self.callee, self.following, routine = callee, following, callee.routine
+        self.callee, self.following, function = callee, following, callee.function
         self.budget.set(budget)
         self.bind(callee.record, (self.record,))
-        self._outer_cells = free_variables(routine.body) - set(routine.parameters)
+        self._outer_cells = free_variables(function.body) - set(function.parameters)
         self._fetched: dict[Var, Parts] = {}
         self._labels = self._jumps = _Jumps(f)
         self._returning = f.label()
@@ -148,18 +148,18 @@ class FunctionWriter(Launches):
         return self._fetched[expr]
 
     def write(self, *, looks_around: bool) -> None:
-        f, routine = self.f, self.callee.routine
-        count = len(types_of(routine.parameters))
-        write_cells(self, routine.parameters, f.arguments[3 : 3 + count])
+        f, function = self.f, self.callee.function
+        count = len(types_of(function.parameters))
+        write_cells(self, function.parameters, f.arguments[3 : 3 + count])
         outer = abi.ARENA(self.task).get() if self._allocates() else None
         if outer is not None:
             abi.ARENA(self.task).set(0)
         if looks_around:
             here = f.call("llvm.stacksave.p0", PTR)
             with f.when(here.compare("ult", FLOOR(self.record).get()), rare=True):
-                self.fail(routine.too_deep)
-            self.tick(routine.body)
-        self.body(routine.body)
+                self.fail(function.too_deep)
+            self.tick(function.body)
+        self.body(function.body)
         f.terminate("unreachable")
         for label, place in self._jumps.outward.items():
             f.place(place)
@@ -170,16 +170,16 @@ class FunctionWriter(Launches):
         f.place(self._returning)
         self.wind_up(has_failed=False)
         left = f.intrinsic("smax", self.budget.get(), 0) if self._may_overspend() else None
-        self._leave(self.budget.get() if left is None else left, routine.results, outer)
+        self._leave(self.budget.get() if left is None else left, function.results, outer)
 
     def _allocates(self) -> bool:
-        return any(isinstance(s, ir.Allocate) for s in walk(self.callee.routine.body)) or any(
-            call.name != self.callee.routine.name for call in open_calls(self.callee.routine.body)
+        return any(isinstance(s, ir.Allocate) for s in walk(self.callee.function.body)) or any(
+            call.name != self.callee.function.name for call in open_calls(self.callee.function.body)
         )
 
     def _may_overspend(self) -> bool:
         return any(
-            isinstance(s, ir.For | ir.RecursiveFunction) for s in walk(self.callee.routine.body)
+            isinstance(s, ir.For | ir.RecursiveFunction) for s in walk(self.callee.function.body)
         )
 
     def wind_up(self, *, has_failed: bool) -> None:
@@ -200,7 +200,7 @@ class FunctionWriter(Launches):
         self.stop(abi.FAILED)
 
     def poll(self) -> None:
-        with self.f.when(IS_TRIAL(self.record).get().ne(0)):
+        with self.f.when(IS_PROBE(self.record).get().ne(0)):
             self.stop(TOO_LONG)
         super().poll()
 
@@ -217,17 +217,17 @@ class FunctionWriter(Launches):
                 super().recursive(statement)
 
     def call(self, callee: Callee, name: str, *extra: SsaValue) -> None:
-        arguments = read_cells(self, callee.routine.parameters)
+        arguments = read_cells(self, callee.function.parameters)
         record, budget = self.value(callee.record), self.budget.get()
         code, *results = callee.invoke(self.f, name, self.task, record, budget, *arguments, *extra)
         with self.f.when(code < 0, rare=True):
             self.stop((-code).convert("trunc", I32))
         self.budget.set(code)
-        write_cells(self, callee.routine.results, results)
+        write_cells(self, callee.function.results, results)
 
 
 class _InlinedBaseCase(FunctionWriter):
-    """Writes the start of a routine. At the first effect, or much work, it calls the whole."""
+    """Writes the start of a function. At the first effect, or much work, it calls the whole."""
 
     _cost = 0.0
 
@@ -238,7 +238,7 @@ class _InlinedBaseCase(FunctionWriter):
         cost = self._cost
         for s in body:
             self._cost += cost_of(s)
-            if self._cost > _MOST_IN_A_GLANCE or not isinstance(s, _REPEATABLE):
+            if self._cost > _MOST_IN_A_BASE_CASE or not isinstance(s, _REPEATABLE):
                 self._call_the_whole()
                 break
             super().each([s])
@@ -253,7 +253,7 @@ class _InlinedBaseCase(FunctionWriter):
 
 
 class _Jumps(dict[ir.Label, str]):
-    """A function's labels. One that it lacks lies outside the routine."""
+    """A function's labels. One that it lacks lies outside the function."""
 
     def __init__(self, f: Function) -> None:
         self._f = f

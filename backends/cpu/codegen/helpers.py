@@ -1,4 +1,4 @@
-"""Operations too long to spell out at each use, defined once in each module that needs them."""
+"""LLVM helpers: operations too long to write at each use, defined once in each module."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MODEST_SQUARE = 2.0**128
 _MARGIN = 2.0**-40  # relative: far above the rounding errors of a square and of `hypot`
 
 
-def _routine(
+def _helper(
     name: str, result: str, body: Callable[..., SsaValue], *operands: SsaValue, attributes: str = ""
 ) -> SsaValue:
     caller, symbol = operands[0].function, f"{name}.{operands[0].type}"
@@ -54,7 +54,7 @@ def integer_power(name: str, base: SsaValue, exponent: SsaValue) -> SsaValue:
             has_wrapped.set(has_wrapped.get() | wraps)
         return result.get() if name == "power" else ~has_wrapped.get()
 
-    return _routine(name, base.type if name == "power" else I1, by_squaring, base, exponent)
+    return _helper(name, base.type if name == "power" else I1, by_squaring, base, exponent)
 
 
 def _remainder(x: SsaValue, y: SsaValue) -> SsaValue:
@@ -88,13 +88,13 @@ def float_division(name: str, dividend: SsaValue, divisor: SsaValue) -> SsaValue
         whole = quotient.eq(0).select(f.intrinsic("copysign", x.like(0), x / y), whole)
         return y.eq(0).select(x / y, whole)
 
-    return _routine(name, dividend.type, divide, dividend, divisor)
+    return _helper(name, dividend.type, divide, dividend, divisor)
 
 
 def from_libm(name: str, *operands: SsaValue) -> SsaValue:
     x, y = operands[0], operands[-1]
     if name == "pow" and x.type == F64 and y.ref == x.like(2).ref and _is_pow_within_bound():
-        return _routine("square", F64, _square, x, attributes="alwaysinline")
+        return _helper("square", F64, _square, x, attributes="alwaysinline")
     return _call_libm(name, *operands)
 
 
@@ -119,7 +119,7 @@ def hypot_against(x: SsaValue, y: SsaValue, radius: SsaValue) -> SsaValue:
             f.ret(_call_libm("hypot", x, y))
         return guess
 
-    return _routine("hypot_against", F64, filtered, x, y, radius, attributes="alwaysinline")
+    return _helper("hypot_against", F64, filtered, x, y, radius, attributes="alwaysinline")
 
 
 @cache
@@ -156,7 +156,7 @@ def elementary(name: str, *operands: SsaValue, is_wide: bool) -> SsaValue:
                 result.function.ret(from_libm(name, *arguments))
         return result
 
-    return _routine(f"scalar.{name}", operands[0].type, one_lane, *operands, attributes="noinline")
+    return _helper(f"scalar.{name}", operands[0].type, one_lane, *operands, attributes="noinline")
 
 
 def monotonic_nanoseconds(f: Function) -> SsaValue:

@@ -1,4 +1,4 @@
-"""Asks the cache for the scattered elements that a loop will need some iterations from now."""
+"""Software prefetching of the scattered elements that a loop needs some iterations later."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from autopar.analysis.dependence.prefetch import (
     LINE_BYTES,
     PrefetchAddress,
     PrefetchPlan,
-    foresight_of,
+    prefetch_plan_of,
 )
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -40,18 +40,18 @@ _FOR_READING, _INTO_EVERY_CACHE, _DATA = 0, 3, 1
 
 
 def write_body(writer: StatementWriter, loop: ir.For) -> None:
-    seen = foresight_of(loop, writer.unit.aliasing)
+    seen = prefetch_plan_of(loop, writer.unit.aliasing)
     # In a row that was reached by a jump, the entries ahead mostly belong to rows that are not due.
-    if not seen or any(load.array.data in writer.foreseen for load in seen.loads.values()):
+    if not seen or any(load.array.data in writer.prefetched for load in seen.loads.values()):
         writer.body(loop.body)
         return
-    outer = writer.foreseen
+    outer = writer.prefetched
     with writer.scope():
         writer.each(loop.body[: seen.position])
         _look_ahead(writer, loop, seen)
-        writer.foreseen |= {place.array.data for place in seen.places if place.begins_a_run}
+        writer.prefetched |= {place.array.data for place in seen.places if place.begins_a_run}
         writer.each(loop.body[seen.position :])
-    writer.foreseen = outer
+    writer.prefetched = outer
 
 
 def _look_ahead(writer: StatementWriter, loop: ir.For, seen: PrefetchPlan) -> None:
@@ -59,7 +59,7 @@ def _look_ahead(writer: StatementWriter, loop: ir.For, seen: PrefetchPlan) -> No
     arrays = dict.fromkeys(place.array for place in seen.places)
     work = work_of(loop.body).typical
     only_reads = not any(
-        touch.writes and touch.array in arrays for touch in memory_accesses(loop.body)
+        access.writes and access.array in arrays for access in memory_accesses(loop.body)
     )
     far = _FAR_BYTES_FOR_LIGHT_READS if only_reads and work <= _LIGHT else _FAR_BYTES
     is_far = any_of(op("lt", far, times(product(a.shape), a.kind.size)) for a in arrays)

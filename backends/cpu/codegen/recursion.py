@@ -1,4 +1,4 @@
-"""Writes the first call of a recursive routine, on one thread or with a team."""
+"""Recursion entry: the first call of a recursive function, on one thread or with a team."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from autopar.analysis import ir
 from autopar.analysis.ir.traversal import open_exits, walk
 from autopar.backends.cpu.codegen.fork_join import Team
 from autopar.backends.cpu.codegen.functions import (
-    IS_TRIAL,
+    IS_PROBE,
     TOO_LONG,
     Callee,
     keep_only,
@@ -14,13 +14,13 @@ from autopar.backends.cpu.codegen.functions import (
     write_cells,
 )
 from autopar.backends.cpu.codegen.helpers import monotonic_nanoseconds
-from autopar.backends.cpu.codegen.parallel_for import Launches
+from autopar.backends.cpu.codegen.parallel_for import LaunchWriter
 from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi, state
 from autopar.backends.llvm.builder import I32, I64, Slot, SsaValue
 from autopar.backends.parallel.fork_join import Forks, FreeDead, Separation
 
-_TRIAL_BUDGET = 10_000
+_PROBE_BUDGET = 10_000
 _WORTH_A_TEAM_NANOSECONDS = 60_000
 _MOST_SKIPPED = 4096
 
@@ -34,20 +34,20 @@ def write(caller: StatementWriter, statement: ir.Stmt) -> None:
 
 
 class _FirstCall:
-    def __init__(self, caller: StatementWriter, routine: ir.RecursiveFunction) -> None:
-        self._caller, self._routine, self._f = caller, routine, caller.f
-        self._callee = Callee(routine, caller)
+    def __init__(self, caller: StatementWriter, function: ir.RecursiveFunction) -> None:
+        self._caller, self._function, self._f = caller, function, caller.f
+        self._callee = Callee(function, caller)
         self._callee.define(caller.f.module)
-        self._team = Team(self._callee, caller.f.module) if routine.plan else None
+        self._team = Team(self._callee, caller.f.module) if function.plan else None
         self._record = self._callee.fill_record(caller)
-        self._arguments = read_cells(caller, routine.parameters)
-        returns = (s for s in walk(routine.body) if isinstance(s, ir.Return))
-        self._back = {s.label for s in returns} & open_exits(routine.body)
+        self._arguments = read_cells(caller, function.parameters)
+        returns = (s for s in walk(function.body) if isinstance(s, ir.Return))
+        self._back = {s.label for s in returns} & open_exits(function.body)
 
     def write(self) -> None:
-        caller, f, plan = self._caller, self._f, self._routine.plan
+        caller, f, plan = self._caller, self._f, self._function.plan
         if isinstance(plan, Forks):
-            assert isinstance(caller, Launches)
+            assert isinstance(caller, LaunchWriter)
             force_parallel = state.FEWEST_CHUNKS(caller.state).get() > 1
             with f.when(abi.THREADS(caller.task).get() > 1):
                 if plan.sharing is Separation.NOTHING:
@@ -61,13 +61,13 @@ class _FirstCall:
         code, *results = callee.invoke(
             self._f, callee.name, caller.task, self._record, budget, *self._arguments
         )
-        write_cells(caller, self._routine.results, results)
+        write_cells(caller, self._function.results, results)
         return code
 
     def _conclude(self, code: SsaValue) -> None:
         caller, f = self._caller, self._f
         with f.when(code < 0, rare=True):
-            for label in sorted(open_exits(self._routine.body) - self._back, key=lambda x: x.name):
+            for label in sorted(open_exits(self._function.body) - self._back, key=lambda x: x.name):
                 f.jump_if(code.eq(-self._callee.status_for(label)), caller.place_of(label))
             caller.stop((-code).convert("trunc", I32))
         caller.budget.set(code)
@@ -82,11 +82,11 @@ class _FirstCall:
         """With nothing to undo, it can begin again: with threads, or to find the first error."""
         caller, f = self._caller, self._f
         with f.when(~force_parallel):
-            IS_TRIAL(self._record).set(1)
-            code = self._run(f.constant(I64, _TRIAL_BUDGET))
-            IS_TRIAL(self._record).set(0)
+            IS_PROBE(self._record).set(1)
+            code = self._run(f.constant(I64, _PROBE_BUDGET))
+            IS_PROBE(self._record).set(0)
             with f.when(code >= 0):
-                caller.budget.set(caller.budget.get() - (_TRIAL_BUDGET - code))
+                caller.budget.set(caller.budget.get() - (_PROBE_BUDGET - code))
                 self._go_back()
             with f.when(code.ne(-TOO_LONG)):
                 self._conclude(code)

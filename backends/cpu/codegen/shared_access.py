@@ -1,4 +1,4 @@
-"""Writes a block's accesses to an array that other blocks may be updating at the same time."""
+"""Shared accesses: atomics, owner-computes filters and shadow marks in a chunk's code."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _Entry = TypeVar("_Entry")
 
 # Others' updates go to several slots, so that each need not wait for the one before it.
 _SCRATCH_SLOTS, _SLOT_BYTES = 32, 16
-# A shadow holds one of these, or else twice the block's number from one, plus one if it wrote.
+# A shadow holds one of these, or else twice the chunk's number from one, plus one if it wrote.
 _FREE, _READ_BY_MANY = 0, 1
 
 
@@ -32,9 +32,9 @@ def _entry(table: Mapping[ir.Array, _Entry], array: ir.Array) -> _Entry | None:
 
 class SharedAccess:
     def __init__(
-        self, writer: StatementWriter, rule: Atomics | Owners | Shadows, block: SsaValue
+        self, writer: StatementWriter, rule: Atomics | Owners | Shadows, chunk: SsaValue
     ) -> None:
-        self._writer, self._rule, self._block = writer, rule, block
+        self._writer, self._rule, self._chunk = writer, rule, chunk
         size = _SCRATCH_SLOTS * _SLOT_BYTES
         self._scratch = {
             array: writer.f.reserve(f"[{size} x i8]")
@@ -48,7 +48,7 @@ class SharedAccess:
         address = writer.address(array, indices)
         if isinstance(rule, Shadows) and (shadow := _entry(rule.of, array)):
             with writer.f.when(writer.value(rule.is_watching)), writer.scope():
-                self._claim(writer.address(shadow, indices), writes=writes)
+                self._reserve(writer.address(shadow, indices), writes=writes)
         elif isinstance(rule, Owners) and (axis := _entry(rule.axes, array)) is not None:
             index, scratch = writer.value(indices[axis]), _entry(self._scratch, array)
             assert scratch is not None
@@ -71,14 +71,14 @@ class SharedAccess:
             writer.f.emit(value.type, f"atomicrmw {name} {address}, {value} monotonic")
         return bool(name)
 
-    def _claim(self, shadow: SsaValue, *, writes: bool) -> None:
+    def _reserve(self, shadow: SsaValue, *, writes: bool) -> None:
         f = self._writer.f
-        reader, seen = ((self._block + 1) * 2).convert("trunc", I8), _look_at(shadow)
+        reader, seen = ((self._chunk + 1) * 2).convert("trunc", I8), _look_at(shadow)
         is_mine = seen.eq(reader | 1)
         is_allowed = is_mine if writes else is_mine | seen.eq(reader) | seen.eq(_READ_BY_MANY)
         with f.when(~is_allowed):
-            _define_claim(f.module)
-            with f.when(~f.call("claim", I1, shadow, reader, f.constant(I1, writes)), rare=True):
+            _define_reserve(f.module)
+            with f.when(~f.call("reserve", I1, shadow, reader, f.constant(I1, writes)), rare=True):
                 self._writer.stop(abi.FAILED)
 
 
@@ -86,11 +86,11 @@ def _look_at(shadow: SsaValue) -> SsaValue:
     return shadow.function.emit(I8, f"load atomic i8, {shadow} monotonic, align 1")
 
 
-def _define_claim(module: Module) -> None:
-    """False if another block has written the element or, for a write, has read it."""
-    if module.defines("claim"):
+def _define_reserve(module: Module) -> None:
+    """False if another chunk has written the element or, for a write, has read it."""
+    if module.defines("reserve"):
         return
-    with module.function("claim", I1, [PTR, I8, I1], attributes="noinline") as f, f.forever():
+    with module.function("reserve", I1, [PTR, I8, I1], attributes="noinline") as f, f.forever():
         shadow, reader, writes = f.arguments
         seen = _look_at(shadow)
         is_free = seen.eq(_FREE) | seen.eq(reader)

@@ -1,4 +1,4 @@
-"""Writes planned statements into one LLVM function."""
+"""Statement code generation: planned statements in one LLVM function."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from autopar.analysis.ir.parallel import ParallelFor
 from autopar.analysis.ir.traversal import assigned, expressions, has_loop, is_pure, open_exits, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import directives, fp_flags, helpers, prefetch, random
-from autopar.backends.cpu.codegen.expressions import NO_LANES, CodegenUnit, ExpressionWriter
+from autopar.backends.cpu.codegen.expressions import SCALAR_PLAN, CodegenUnit, ExpressionWriter
 from autopar.backends.cpu.runtime import abi, undo_log
 from autopar.backends.llvm.builder import (
     F32,
@@ -59,7 +59,7 @@ class StatementWriter(ExpressionWriter, ABC):
 
     appends_rarely = False
     looks_ahead = True
-    foreseen: frozenset[Expr] = frozenset()  # the arrays whose rows a loop around has asked for
+    prefetched: frozenset[Expr] = frozenset()  # the arrays whose rows a loop around has asked for
 
     def __init__(self, f: Function, task: SsaValue, unit: CodegenUnit) -> None:
         super().__init__(f, unit)
@@ -85,7 +85,7 @@ class StatementWriter(ExpressionWriter, ABC):
         raise NotImplementedError("only the function that Python calls holds outermost loops")
 
     def in_step(self, wave: SsaValue) -> AbstractContextManager[None]:
-        raise NotImplementedError("only a block can follow another")
+        raise NotImplementedError("only a chunk can follow another")
 
     def direct(self, block: ir.Block) -> None:
         directives.write(self, block, None)
@@ -146,7 +146,7 @@ class StatementWriter(ExpressionWriter, ABC):
                     with self.scope():
                         self.parallel_for(s)
                 case ir.For():
-                    self._for(s, s.plan if isinstance(s.plan, VectorPlan) else NO_LANES)
+                    self._for(s, s.plan if isinstance(s.plan, VectorPlan) else SCALAR_PLAN)
                 case ir.While(inner):
                     with self.f.forever():
                         self.body(inner)
@@ -295,35 +295,37 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.f.jump(end)
             self.body(branch.otherwise)
 
-    def _for(self, loop: ir.For, lanes: VectorPlan) -> None:
+    def _for(self, loop: ir.For, vector_plan: VectorPlan) -> None:
         f, module, hints = self.f, self.f.module, []
         start, stop = self.value(loop.start), self.value(loop.stop)
-        if lanes.aligned:
-            start = self._run_to_boundary(loop, lanes.aligned, start, stop)
-        outer = self.lanes, self.access_group, self._iteration, self._kept_bits
-        self.lanes = lanes
+        if vector_plan.aligned:
+            start = self._run_to_boundary(loop, vector_plan.aligned, start, stop)
+        outer = self.vector_plan, self.access_group, self._iteration, self._kept_bits
+        self.vector_plan = vector_plan
         self._kept_bits = None if has_loop(loop.body) or open_exits(loop.body) else {}
-        if lanes.is_independent:
+        if vector_plan.is_independent:
             group = module.distinct_metadata(names_itself=False)
             self.access_group = f", !llvm.access.group {group}"
             hints.append(module.metadata('!"llvm.loop.parallel_accesses"', group))
-        if lanes.vectors is not None:
-            count = f"i32 {max(lanes.vectors, 1)}"
+        if vector_plan.vectors is not None:
+            count = f"i32 {max(vector_plan.vectors, 1)}"
             hints.append(module.metadata('!"llvm.loop.interleave.count"', count))
-            if not lanes.vectors:
+            if not vector_plan.vectors:
                 hints.append(module.metadata('!"llvm.loop.vectorize.width"', "i32 1"))
-        elif lanes.is_wide and (size := _elementary_size(loop.body, self.unit.from_libm)):
+        elif vector_plan.is_wide and (size := _elementary_size(loop.body, self.unit.from_libm)):
             # Their long chains of dependent steps overlap only if LLVM lays two side by side.
             hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 2"))
             if size < WORD:
                 hints.append(
                     module.metadata('!"llvm.loop.vectorize.width"', f"i32 {_VECTOR_BYTES // size}")
                 )
-        if lanes.is_rare or lanes is NO_LANES:
+        if vector_plan.is_rare or vector_plan is SCALAR_PLAN:
             hints.append(module.metadata('!"llvm.loop.vectorize.width"', "i32 1"))
             hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 1"))
             hints.append(module.metadata('!"llvm.loop.unroll.disable"'))
-        counts_each = lanes is NO_LANES or lanes.is_rare or bool(open_exits(loop.body))
+        counts_each = (
+            vector_plan is SCALAR_PLAN or vector_plan.is_rare or bool(open_exits(loop.body))
+        )
         if not counts_each:
             self.budget.set(
                 self.budget.get() - f.intrinsic("smax", stop - start, 0) * _ticks(loop.body)
@@ -336,7 +338,7 @@ class StatementWriter(ExpressionWriter, ABC):
             if loop.span.number == 0 and not loop.from_numpy:
                 self._iteration = index
             with self.in_step(index) if loop.plan is LoopKind.IN_STEP else nullcontext():
-                if self.looks_ahead and not (lanes.is_wide or lanes.is_rare):
+                if self.looks_ahead and not (vector_plan.is_wide or vector_plan.is_rare):
                     prefetch.write_body(self, loop)
                 else:
                     self.body(loop.body)
@@ -344,7 +346,7 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.tick(loop.body)
         for bits in self._kept_bits.values() if self._kept_bits else ():
             f.do(f"store volatile {bits.get()}, {f.reserve(bits.type)}")
-        self.lanes, self.access_group, self._iteration, self._kept_bits = outer
+        self.vector_plan, self.access_group, self._iteration, self._kept_bits = outer
 
     def _run_to_boundary(
         self, loop: ir.For, store: ir.Store, start: SsaValue, stop: SsaValue

@@ -2,7 +2,7 @@
 
 Each thread has a worker slot; the caller's is the first. The caller fills in a launch record on its
 stack and offers it to some slots with a release store. A worker accepts by a compare-and-swap
-that acquires, and only then may touch the record. It leaves with a release store, which the
+that acquires, and only then may access the record. It leaves with a release store, which the
 caller acquires: that makes the chunks' writes visible and lets the record go. The caller
 withdraws an offer by a compare-and-swap too, so it waits only for workers that accepted.
 

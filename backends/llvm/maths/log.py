@@ -39,7 +39,7 @@ from autopar.backends.llvm.maths.floats import (
 
 
 def _log1p_tail(f: SsaValue, addend: SsaValue) -> SsaValue:
-    """log(1 + f) - f + addend. As 2 s = f - s f, the rounding of s touches only this small part."""
+    """log(1 + f) - f + addend. As 2 s = f - s f, the rounding of s affects only this small part."""
     s = f / (f + 2.0)
     square = s * s
     return fma(s, fma(square, polynomial(square, LOG[f.type]), -f), addend)

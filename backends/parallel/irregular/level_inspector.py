@@ -14,7 +14,7 @@ from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, all_of, integer, negate, op, plus
 from autopar.analysis.ir.traversal import copied, rewrite
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.schedule.builder import IrBuilder, unshaped
+from autopar.backends.schedule.builder import IrBuilder, unversioned
 
 MOST_ITERATIONS = (1 << 31) - 2  # so that levels and places fit an int32
 _WRITER, _READER = ZERO, ONE
@@ -66,7 +66,7 @@ class LevelInspector:
                 else:
                     if isinstance(s, Assign) and isinstance(s.value, ir.Load):
                         w.leave(give_up, _is_outside(s.value.array, s.value.indices))
-                    w.emit(*unshaped(s))
+                    w.emit(*unversioned(s))
             return tuple(statements)
 
         index = {self._loop.index: plus(self._loop.start, iteration)}

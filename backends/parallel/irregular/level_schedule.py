@@ -1,7 +1,7 @@
-"""Colors a loop's iterations from its index arrays when it runs, and runs each color at once.
+"""Inspector-executor level scheduling: runs each level of an indirect loop at once.
 
-An iteration's color is one more than that of the last one that it depends on, so every element
-sees its reads and writes in the loop's order. Colors too small to share are run together, in that
+An iteration's level is one more than that of the last one that it depends on, so every element
+sees its reads and writes in the loop's order. Levels too small to share are run together, in that
 order, as one *stage*. The stages are kept from call to call, beside a copy of all that they were
 computed from.
 """
@@ -45,12 +45,12 @@ from autopar.backends.schedule.options import GRAIN
 
 _FEWEST_ITERATIONS = 4096
 _LIGHTEST_ITERATION = 24  # below this, reading the order costs what the threads gain
-_BLOCK_WORK, _MOST_BLOCKS, _EAGER_BLOCKS = GRAIN // 2, 255, 4
-_SHARED_AT_LEAST = 0.7  # of the work, or the colors are not worth their scattered order
-# Colors start afresh in each of so many windows, which keeps a stage's iterations close together,
-# unless the colors so far hold fewer iterations than this each.
-_WINDOWS, _WIDE_COLOR = 32, 128
-_COMPARED_BYTES = 1 << 17  # by one block
+_CHUNK_WORK, _MOST_CHUNKS, _FORCED_CHUNKS = GRAIN // 2, 255, 4
+_SHARED_AT_LEAST = 0.7  # of the work, or the levels are not worth their scattered order
+# Levels start afresh in each of so many windows, which keeps a stage's iterations close together,
+# unless the levels so far hold fewer iterations than this each.
+_WINDOWS, _WIDE_LEVEL = 32, 128
+_COMPARED_BYTES = 1 << 17  # by one chunk
 # The words at the head of what is kept.
 _SIZE, _STAMP, _STAGES = map(integer, (1, 2, 3))
 _HEAD_BYTES = 64
@@ -59,7 +59,7 @@ _SCALAR_BYTES = 16
 
 @dataclass(frozen=True)
 class _InspectedBytes:
-    """Some bytes that the colors were computed from."""
+    """Some bytes that the levels were computed from."""
 
     owner: Expr
     data: Expr
@@ -72,18 +72,18 @@ class _Stages:
     head: ir.Array
     order: ir.Array  # the iterations, counted from the loop's start, and rising in each stage
     ends: ir.Array
-    blocks: ir.Array
+    chunks: ir.Array
 
 
 class LevelSchedule(Strategy):
     name = "colors"
-    in_vain = "coloring its iterations has not paid"
+    in_vain = "scheduling its iterations by level has not paid"
 
     def applies(self) -> bool:
-        rest = self.tangle.rest
+        rest = self.indirect.rest
         if rest.conflict or rest.scans or rest.private or rest.appended:
             return False
-        inspection = inspection_of(self.tangle, self.setting.dependences)
+        inspection = inspection_of(self.indirect, self.context.dependences)
         if inspection:
             self._inspection: Inspection = inspection
         return inspection is not None
@@ -94,18 +94,18 @@ class LevelSchedule(Strategy):
     def write(self, w: IrBuilder, serial: ir.For) -> None:
         is_large = self.if_sizes_allow(op("le", _FEWEST_ITERATIONS, self.length))
         fits = op("le", self.length, MOST_ITERATIONS)
-        is_eligible = all_of([is_large, fits, self.tangle.rest.guard])
-        with self.trial(w, is_eligible, serial, is_costly=True) as attempt:
-            kept, _ = w.allocate("colors", integer(_HEAD_BYTES), zeroed=True)
+        is_eligible = all_of([is_large, fits, self.indirect.rest.guard])
+        with self.adaptive_choice(w, is_eligible, serial, is_costly=True) as attempt:
+            kept, _ = w.allocate("levels", integer(_HEAD_BYTES), zeroed=True)
             is_done = w.cell("is_done", FALSE)
-            with w.directed(PersistentBuffer(self.setting.number, kept, attempt.is_on)):
+            with w.directed(PersistentBuffer(self.context.number, kept, attempt.is_on)):
                 with w.when(attempt.is_on):
                     self._bring_up_to_date(w, kept, attempt)
                 head = self._stages(w, kept, ZERO).head
-                is_colored = op("lt", 0, w.number(head, _STAGES))
-                with w.when(is_colored if self.setting.is_rigid else TRUE):
-                    stages = self._stages(w, kept, select(is_colored, self.length, ZERO))
-                    self._run(w, stages, is_colored)
+                has_levels = op("lt", 0, w.number(head, _STAGES))
+                with w.when(has_levels if self.context.is_bit_stable else TRUE):
+                    stages = self._stages(w, kept, select(has_levels, self.length, ZERO))
+                    self._run(w, stages, has_levels)
                     w.set(is_done, TRUE)
             w.leave(attempt.done, w.read(is_done))
 
@@ -125,7 +125,7 @@ class LevelSchedule(Strategy):
         )
 
     def _sources(self, w: IrBuilder) -> list[_InspectedBytes]:
-        loop, body, setting = self.loop, self._inspection.body, self.setting
+        loop, body, context = self.loop, self._inspection.body, self.context
         arrays = dict.fromkeys(t.array for t in memory_accesses(body) if t.array and not t.writes)
         exprs = [loop.start, loop.stop]
         for s in walk(body):
@@ -141,13 +141,13 @@ class LevelSchedule(Strategy):
             w.store(slot, (ZERO,), w.read(scalar))
 
         sources = [_InspectedBytes(owner, data, size, False)]
-        varying = assigned([setting.outermost])
-        written = {touch.owner for touch in memory_accesses([setting.outermost]) if touch.writes}
+        varying = assigned([context.outermost])
+        written = {access.owner for access in memory_accesses([context.outermost]) if access.writes}
         for array in arrays:
             first, end = byte_limits(array)
             is_empty = any_of(op("le", length, 0) for length in array.shape)
             is_steady = not any(part.variables & varying for part in array.parts) and not any(
-                setting.dependences.aliasing.may_overlap(owner, array.owner) for owner in written
+                context.dependences.aliasing.may_overlap(owner, array.owner) for owner in written
             )
             start = op("offset", array.data, minus(first, cast(array.data, ScalarType.I64)))
             size_of_it = w.read(select(is_empty, ZERO, minus(end, first)))
@@ -172,38 +172,38 @@ class LevelSchedule(Strategy):
                 w.leave(is_current)
             for word in (_SIZE, _STAGES):
                 w.store(head, (word,), ZERO)
-            w.set(attempt.lost, not self.setting.is_forced)
+            w.set(attempt.lost, not self.context.is_forced)
             stages = self._inspect(w, kept, size, is_current)
             for source, place in zip(sources, places, strict=False):
                 w.read(source.owner)
                 target = op("offset", stages.head.data, place)
                 w.call("memcpy", ScalarType.POINTER, target, source.data, source.size)
-            with w.directed(Epoch(self.setting.number)):
+            with w.directed(Epoch(self.context.number)):
                 w.set(trusted, 0)
             w.store(stages.head, (_STAMP,), w.read(trusted))
             w.store(stages.head, (_SIZE,), size)
 
     def _inspect(self, w: IrBuilder, kept: Var, size: Expr, give_up: ir.Label) -> _Stages:
-        length, is_forced = self.length, self.setting.is_forced
-        colors = w.array("colors", ScalarType.I32, length)
+        length, is_forced = self.length, self.context.is_forced
+        levels = w.array("levels", ScalarType.I32, length)
         members, accesses = (
             w.array(name, ScalarType.I64, plus(length, 1), zeroed=True)
             for name in ("members", "load")
         )
-        top = self._color(w, colors, members, accesses, give_up)
-        marks = count_of([replace(self.loop, body=self._inspection.body)], _is_mark)
-        work_a_mark = w.read(op("div", self.work, op("max", work_expression(marks), 1.0)))
+        top = self._assign_levels(w, levels, members, accesses, give_up)
+        access_count = count_of([replace(self.loop, body=self._inspection.body)], _is_access)
+        work_an_access = w.read(op("div", self.work, op("max", work_expression(access_count), 1.0)))
 
-        def blocks_for(color: Expr) -> Expr:
-            work = op("mul", cast(w.number(accesses, color), ScalarType.F64), work_a_mark)
-            fewest = _EAGER_BLOCKS if self.setting.force_parallel else 1
-            wanted = truncated(op("div", work, _BLOCK_WORK), fewest, _MOST_BLOCKS)
-            return w.read(op("min", wanted, w.number(members, color)))
+        def chunks_for(level: Expr) -> Expr:
+            work = op("mul", cast(w.number(accesses, level), ScalarType.F64), work_an_access)
+            fewest = _FORCED_CHUNKS if self.context.force_parallel else 1
+            wanted = truncated(op("div", work, _CHUNK_WORK), fewest, _MOST_CHUNKS)
+            return w.read(op("min", wanted, w.number(members, level)))
 
         shared, total = w.cell("shared", ZERO), w.cell("total", ZERO)
-        with w.count(ONE, plus(top, 1)) as color:
-            load = plus(w.number(accesses, color), 1)
-            w.add(shared, select(op("lt", 1, blocks_for(color)), load, ZERO))
+        with w.count(ONE, plus(top, 1)) as level:
+            load = plus(w.number(accesses, level), 1)
+            w.add(shared, select(op("lt", 1, chunks_for(level)), load, ZERO))
             w.add(total, load)
         least = op("mul", cast(w.read(total), ScalarType.F64), 0 if is_forced else _SHARED_AT_LEAST)
         w.leave(give_up, op("le", cast(w.read(shared), ScalarType.F64), least))
@@ -212,53 +212,53 @@ class LevelSchedule(Strategy):
         stages = self._stages(w, kept, length)
         last, placed = w.cell("last", integer(-1)), w.cell("placed", ZERO)
         was_shared = w.cell("was_shared", TRUE)
-        with w.count(ONE, plus(top, 1)) as color:
-            blocks, first = blocks_for(color), w.read(placed)
-            with w.when(op("or", op("lt", 1, blocks), w.read(was_shared))):
+        with w.count(ONE, plus(top, 1)) as level:
+            chunks, first = chunks_for(level), w.read(placed)
+            with w.when(op("or", op("lt", 1, chunks), w.read(was_shared))):
                 stage = w.add(last, 1)
-                w.store(stages.blocks, (stage,), blocks)
+                w.store(stages.chunks, (stage,), chunks)
                 w.store(stages.ends, (stage,), first)
-            w.set(was_shared, op("lt", 1, blocks))
-            w.set(placed, plus(first, w.number(members, color)))
-            w.store(members, (color,), w.read(last))
+            w.set(was_shared, op("lt", 1, chunks))
+            w.set(placed, plus(first, w.number(members, level)))
+            w.store(members, (level,), w.read(last))
         # Each stage's start moves on as it is filled, and so becomes its end.
         with w.count(ZERO, length) as iteration:
-            stage = w.number(members, w.number(colors, iteration))
+            stage = w.number(members, w.number(levels, iteration))
             place = w.number(stages.ends, stage)
             w.store(stages.order, (place,), iteration)
             w.store(stages.ends, (stage,), plus(place, 1))
         w.store(stages.head, (_STAGES,), plus(w.read(last), 1))
         return stages
 
-    def _color(
+    def _assign_levels(
         self,
         w: IrBuilder,
-        colors: ir.Array,
+        levels: ir.Array,
         members: ir.Array,
         accesses: ir.Array,
         give_up: ir.Label,
     ) -> Expr:
-        """Fills in each iteration's color, and each color's size. Gives the highest color."""
+        """Fills in each iteration's level, and each level's size. Gives the highest level."""
         inspector = LevelInspector(w, self.loop, self._inspection, give_up)
         top, floor, opened = (w.cell(name, ZERO) for name in ("top", "floor", "opened"))
         window = op("max", op("quotient", self.length, _WINDOWS), _FEWEST_ITERATIONS)
 
         with w.count(ZERO, self.length) as iteration:
             since, depth = minus(iteration, w.read(opened)), minus(w.read(top), w.read(floor))
-            with w.when(op("le", op("max", window, times(depth, _WIDE_COLOR)), since)):
+            with w.when(op("le", op("max", window, times(depth, _WIDE_LEVEL)), since)):
                 w.set(floor, w.read(top))
                 w.set(opened, iteration)
             after, seen = w.cell("after", w.read(floor)), w.cell("seen", ZERO)
-            color = inspector.assign_level(iteration, after, seen)
-            w.store(colors, (iteration,), color)
+            level = inspector.assign_level(iteration, after, seen)
+            w.store(levels, (iteration,), level)
             for totals, amount in ((members, ONE), (accesses, w.read(seen))):
-                w.store(totals, (color,), plus(w.number(totals, color), amount))
-            w.set(top, op("max", w.read(top), color))
+                w.store(totals, (level,), plus(w.number(totals, level), amount))
+            w.set(top, op("max", w.read(top), level))
         return w.read(top)
 
-    def _run(self, w: IrBuilder, stages: _Stages, is_colored: Expr) -> None:
+    def _run(self, w: IrBuilder, stages: _Stages, has_levels: Expr) -> None:
         """Each iteration's part in a reduction is put aside, and those are combined in order."""
-        loop, recurrences = self.loop, self.tangle.rest.recurrences
+        loop, recurrences = self.loop, self.indirect.rest.recurrences
         partials = regroup(loop.body, recurrences, w.span)
         before = {cell: w.read(cell) for r in recurrences for cell in r.cells}
         parts = {cell: w.array(cell.name, cell.kind, self.length) for cell in partials.results}
@@ -266,21 +266,21 @@ class LevelSchedule(Strategy):
         reached = w.cell("reached", ZERO)
         with w.count(ZERO, op("max", w.number(stages.head, _STAGES), 1)) as stage:
             start, limit = w.read(reached), w.read(failure)
-            stop = select(is_colored, w.number(stages.ends, stage), self.length)
-            blocks = select(is_colored, w.number(stages.blocks, stage), ONE)
+            stop = select(has_levels, w.number(stages.ends, stage), self.length)
+            chunks = select(has_levels, w.number(stages.chunks, stage), ONE)
             w.set(reached, stop)
             with w.together(
-                start, stop, LaunchOptions(blocks, failure=failure, place=current)
+                start, stop, LaunchOptions(chunks, failure=failure, place=current)
             ) as k:
-                listed = w.number(stages.order, select(is_colored, k, ZERO))
-                iteration = w.read(select(is_colored, listed, k))
+                listed = w.number(stages.order, select(has_levels, k, ZERO))
+                iteration = w.read(select(has_levels, listed, k))
                 # After a failure, only an earlier iteration can hold the error to report.
                 with w.when(op("lt", iteration, limit)):
                     w.set(current, iteration)
                     w.set(loop.index, plus(loop.start, iteration))
                     for cell, value in before.items():
                         w.set(cell, value)
-                    w.emit(*partials.opening, *self.setting.shaped(partials.body))
+                    w.emit(*partials.opening, *self.context.versioned(partials.body))
                     for cell, array in parts.items():
                         w.store(array, (iteration,), w.read(cell))
         with w.when(op("ne", w.read(failure), NO_FAILURE)), w.directed(Rethrow()):
@@ -295,7 +295,7 @@ def _at(scalar: int) -> Expr:
     return integer(scalar * _SCALAR_BYTES)
 
 
-def _is_mark(statement: Stmt) -> bool:
+def _is_access(statement: Stmt) -> bool:
     return isinstance(statement, ir.Store)
 
 
@@ -314,8 +314,8 @@ def _differs(w: IrBuilder, source: _InspectedBytes, copy: Expr) -> Expr:
         return compare(ZERO, source.size)
     pieces = op("quotient", plus(source.size, _COMPARED_BYTES - 1), _COMPARED_BYTES)
     failure = w.cell("failure", NO_FAILURE)
-    terms = LaunchOptions(op("min", pieces, _MOST_BLOCKS), failure=failure)
-    with w.together(ZERO, pieces, terms, is_reported=False) as piece:
+    options = LaunchOptions(op("min", pieces, _MOST_CHUNKS), failure=failure)
+    with w.together(ZERO, pieces, options, is_reported=False) as piece:
         start = times(piece, _COMPARED_BYTES)
         differs = compare(start, op("min", minus(source.size, start), _COMPARED_BYTES))
         w.emit(ir.Check(negate(differs), ir.REGROUPING_FAILURE, (), True, w.span))

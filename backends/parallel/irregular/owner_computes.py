@@ -1,4 +1,4 @@
-"""Two ways to update scattered elements with no private copies: by owner, and atomically."""
+"""Owner-computes and atomics: two ways to update scattered elements with no private copies."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ from autopar.analysis.ir.parallel import Atomics, Chunks, LaunchOptions, Owners
 from autopar.analysis.ir.traversal import assigned, reads, rewrite, targets, walk
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.parallel.irregular.strategy import Strategy
-from autopar.backends.schedule.builder import IrBuilder, unshaped
+from autopar.backends.schedule.builder import IrBuilder, unversioned
 from autopar.backends.schedule.loop_kinds import THREADS
 
 # Owners all compute every index, so they gain only where the updates wait for memory.
 LIGHT_ACCESS = 16
 _BYTES_PAST_CACHE = 4 << 20
-_MOST_OWNERS, _EAGER_OWNERS = 8, 4
+_MOST_OWNERS, _FORCED_OWNERS = 8, 4
 _STRIPE_BITS = 9  # elements go to the owners in stripes, so that a crowded range is shared too
 _ATOMIC_OPERATIONS = frozenset({"add", "and", "or", "xor", "min", "max"})
 
@@ -51,19 +51,19 @@ class OwnerComputes(Strategy):
     in_vain = "dividing the elements among threads has not paid"
 
     def applies(self) -> bool:
-        loop, aliasing = self.loop, self.setting.dependences.aliasing
+        loop, aliasing = self.loop, self.context.dependences.aliasing
         every, loaded = memory_accesses(loop.body), computed_from(loop.body, is_load, ())
         if any(isinstance(s, ir.Allocate | ir.Append | ir.Resize) for s in walk(loop.body)):
             return False
         self._axes: dict[ir.Array, int] = {}
         self._keys: dict[Stmt, Expr] = {}  # the index that decides whose each access is
-        for array in self.tangle.written:
-            uses = [touch for touch in rivals_of(array, every, aliasing) if touch.array]
-            if any(touch.array != array for touch in uses):
+        for array in self.indirect.written:
+            uses = [access for access in rivals_of(array, every, aliasing) if access.array]
+            if any(access.array != array for access in uses):
                 return False
             scattered = (k for t in uses for k, i in enumerate(t.indices) if i.variables & loaded)
             axis = self._axes[array] = min(scattered, default=0)
-            self._keys.update({touch.statement: touch.indices[axis] for touch in uses})
+            self._keys.update({access.statement: access.indices[axis] for access in uses})
         flow = TaintFlow(loop.body)
         return all(self._stays_with_owner(key, flow) for key in set(self._keys.values()))
 
@@ -71,11 +71,13 @@ class OwnerComputes(Strategy):
         """Whether what is loaded at this index matters only to the elements at this index."""
         loads = (s for s, other in self._keys.items() if other == key and is_load(s))
         private = flow.influenced(variable for s in loads for variable in targets(s))
-        if private.intersection(self.setting.dependences.carried(self.loop)):
+        if private.intersection(self.context.dependences.carried(self.loop)):
             return False
         always_replays = all(s.replays for s in flow.control if isinstance(s, ir.Check))
         for s in flow.control:
-            if any(i.variables & private for touch in memory_accesses([s]) for i in touch.indices):
+            if any(
+                i.variables & private for access in memory_accesses([s]) for i in access.indices
+            ):
                 return False
             if (
                 isinstance(s, ir.For | ir.While)
@@ -96,18 +98,18 @@ class OwnerComputes(Strategy):
         return self.work_an_access <= LIGHT_ACCESS
 
     def write(self, w: IrBuilder, serial: ir.For) -> None:
-        size = plus(*(times(product(a.shape), a.kind.size) for a in self.tangle.arrays))
+        size = plus(*(times(product(a.shape), a.kind.size) for a in self.indirect.arrays))
         is_eligible = self.if_sizes_allow(op("le", _BYTES_PAST_CACHE, size))
-        with self.trial(w, is_eligible, serial) as attempt:
+        with self.adaptive_choice(w, is_eligible, serial) as attempt:
             most = op("shl", ONE, minus(op("bit_length", op("min", THREADS, _MOST_OWNERS)), 1))
-            wanted = integer(_EAGER_OWNERS) if self.setting.force_parallel else most
+            wanted = integer(_FORCED_OWNERS) if self.context.force_parallel else most
             owners = w.read(select(attempt.is_on, wanted, ONE))
             w.launch(ZERO, owners, self._plan(w, owners))
             w.leave(attempt.done)
 
     def _plan(self, w: IrBuilder, owners: Var) -> Chunks:
         owner, end, index = (Var(name, ScalarType.I64) for name in ("owner", "end", "index"))
-        stripe = index if self.setting.force_parallel else op("shr", index, _STRIPE_BITS)
+        stripe = index if self.context.force_parallel else op("shr", index, _STRIPE_BITS)
         is_own = op("eq", op("and", stripe, minus(owners, 1)), owner)
 
         def if_own(s: Stmt) -> Body:
@@ -116,13 +118,15 @@ class OwnerComputes(Strategy):
                 return (replace(s, condition=op("or", is_other, s.condition)),)
             return (s,)
 
-        body = self.setting.shaped((replace(self.loop, body=rewrite(self.loop.body, if_own)),))
-        terms = LaunchOptions(owners, accesses=Owners(self._axes, index, is_own))
+        body = self.context.versioned((replace(self.loop, body=rewrite(self.loop.body, if_own)),))
+        options = LaunchOptions(owners, accesses=Owners(self._axes, index, is_own))
         # Every owner arrives at the same scalars.
-        cells = self.setting.dependences.carried(self.loop)
+        cells = self.context.dependences.carried(self.loop)
         results = {cell: Var(cell.name, cell.kind) for cell in cells}
         merge = tuple(Assign(cell, result, w.span) for cell, result in results.items())
-        return replace(Chunks.bare(w.mark, owner, end, body, terms), results=results, merge=merge)
+        return replace(
+            Chunks.bare(w.threaded_bit, owner, end, body, options), results=results, merge=merge
+        )
 
 
 def _is_about_values(check: ir.Check, always_replays: bool) -> bool:
@@ -149,17 +153,19 @@ class AtomicUpdates(Strategy):
     in_vain = "atomic updates have not paid"
 
     def applies(self) -> bool:
-        self._folds = [fold for fold in self.setting.folds if fold.operation != MARK]
-        return bool(self._folds) and all(
-            fold.array.kind.is_integer
-            and fold.operation in _ATOMIC_OPERATIONS
-            and fold.is_stepwise
-            and not fold.overflow
-            for fold in self._folds
+        self._array_reductions = [
+            reduction for reduction in self.context.array_reductions if reduction.operation != MARK
+        ]
+        return bool(self._array_reductions) and all(
+            reduction.array.kind.is_integer
+            and reduction.operation in _ATOMIC_OPERATIONS
+            and reduction.is_stepwise
+            and not reduction.overflow
+            for reduction in self._array_reductions
         )
 
     def write(self, w: IrBuilder, serial: ir.For) -> None:
-        operations = {fold.array: fold.operation for fold in self._folds}
+        operations = {reduction.array: reduction.operation for reduction in self._array_reductions}
 
         def from_nothing(s: Stmt) -> Body:
             if isinstance(s, Assign) and isinstance(s.value, ir.Load):
@@ -173,13 +179,17 @@ class AtomicUpdates(Strategy):
             for array in operations
             for part in (array.data, *array.strides)
         )
-        verdict = self.setting.verdict
+        verdict = self.context.verdict
         is_eligible = all_of([self.if_sizes_allow(), is_aligned, verdict.guard])
-        with self.trial(w, is_eligible, serial) as attempt:
+        with self.adaptive_choice(w, is_eligible, serial) as attempt:
             loop = replace(self.loop, body=rewrite(self.loop.body, from_nothing))
-            marks = [fold for fold in self.setting.folds if fold.operation == MARK]
-            terms = LaunchOptions(is_alone=negate(attempt.is_on), accesses=Atomics(operations))
-            plan = self.blocks_of(w, loop, verdict, marks, terms)
+            marks = [
+                reduction
+                for reduction in self.context.array_reductions
+                if reduction.operation == MARK
+            ]
+            options = LaunchOptions(is_alone=negate(attempt.is_on), accesses=Atomics(operations))
+            plan = self.chunks_of(w, loop, verdict, marks, options)
             # A fast version may run some iterations twice, which these stores would not survive.
-            w.launch(loop.start, loop.stop, replace(plan, body=rewrite(plan.body, unshaped)))
+            w.launch(loop.start, loop.stop, replace(plan, body=rewrite(plan.body, unversioned)))
             w.leave(attempt.done)

@@ -1,4 +1,4 @@
-"""Picks the strategy for a loop whose iterations may meet in elements that the data chooses."""
+"""Strategy selection for an indirect loop, whose data decides where its iterations meet."""
 
 from __future__ import annotations
 
@@ -23,39 +23,39 @@ from autopar.backends.schedule.options import Scatter
 _SMALL_TABLE = 1 << 12
 
 
-def strategy_for(setting: StrategyContext, scatter: Scatter) -> Strategy | None:
+def strategy_for(context: StrategyContext, scatter: Scatter) -> Strategy | None:
     """Where copies would do, the strategy is for the sizes at which they would cost too much."""
     asked = [
-        kind(setting)
+        kind(context)
         for kind in (AtomicUpdates, OwnerComputes, LevelSchedule)
         if kind.name == scatter
     ]
     if asked and asked[0].applies():
         return asked[0]
-    sizes = [product(array.shape) for array in setting.tangle.arrays]
+    sizes = [product(array.shape) for array in context.indirect.arrays]
     is_small = all(isinstance(size, ir.Const) and size.value < _SMALL_TABLE for size in sizes)
-    if setting.folds and (setting.is_forced or is_small):
+    if context.array_reductions and (context.is_forced or is_small):
         return None
-    for strategy in _by_preference(setting):
-        if (setting.is_forced or strategy.may_pay()) and strategy.applies():
+    for strategy in _by_preference(context):
+        if (context.is_forced or strategy.may_pay()) and strategy.applies():
             return strategy
     return None
 
 
-def _by_preference(setting: StrategyContext) -> Iterator[Strategy]:
-    yield Reservations(setting)
-    owners = OwnerComputes(setting)
+def _by_preference(context: StrategyContext) -> Iterator[Strategy]:
+    yield Reservations(context)
+    owners = OwnerComputes(context)
     is_light = owners.work_an_access <= LIGHT_ACCESS
     if is_light:
         yield owners
-    yield AtomicUpdates(setting)
-    coloring = LevelSchedule(setting)
-    yield coloring
+    yield AtomicUpdates(context)
+    by_levels = LevelSchedule(context)
+    yield by_levels
     if not is_light:
         yield owners
-    # What can be inspected is not worth a bet.
-    if not coloring.applies():
-        yield Speculation(setting)
+    # What can be inspected is not worth a speculation.
+    if not by_levels.applies():
+        yield Speculation(context)
 
 
 def regroups_floats(verdict: Verdict) -> bool:

@@ -1,6 +1,6 @@
-"""Thread-level speculation with buffered writes: blocks run on the bet that no two of them meet.
+"""Thread-level speculation with buffered writes: chunks assume that no two of them meet.
 
-They work on copies, of which only the written elements are committed, and only if the bet holds.
+They work on copies, of which only the written elements are committed, and only if that holds.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class _WriteBuffer:
 
 
 class Speculation(Strategy):
-    """A block claims each element before it touches it, so none ever sees another's writes."""
+    """A chunk reserves each element before it accesses it, so none ever sees another's writes."""
 
     name = "speculation"
     in_vain = "speculating has not paid"
@@ -59,13 +59,13 @@ class Speculation(Strategy):
     def applies(self) -> bool:
         # Any other loop is a container's own, such as the one that fills a dict's index.
         is_users = isinstance(self.loop.span.node, ast.For | ast.While)
-        every, aliasing = memory_accesses(self.loop.body), self.setting.dependences.aliasing
+        every, aliasing = memory_accesses(self.loop.body), self.context.dependences.aliasing
         has_one_name = all(
-            touch.array == array or not (touch.array or touch.writes)
-            for array in self.tangle.written
-            for touch in rivals_of(array, every, aliasing)
+            access.array == array or not (access.array or access.writes)
+            for array in self.indirect.written
+            for access in rivals_of(array, every, aliasing)
         )
-        rest = self.tangle.rest
+        rest = self.indirect.rest
         return is_users and has_one_name and not (rest.conflict or rest.scans)
 
     def may_pay(self) -> bool:
@@ -73,38 +73,40 @@ class Speculation(Strategy):
 
     def write(self, w: IrBuilder, serial: ir.For) -> None:
         elements = cast(
-            plus(*(product(array.shape) for array in self.tangle.written)), ScalarType.F64
+            plus(*(product(array.shape) for array in self.indirect.written)), ScalarType.F64
         )
-        accesses = work_expression(self.tangle.accesses)
+        accesses = work_expression(self.indirect.accesses)
         cost = op("add", op("mul", accesses, _AN_ACCESS), op("mul", elements, _AN_ELEMENT))
         is_large = self.if_sizes_allow(op("le", cost, self.work))
-        size = plus(*(plus(_extent(a), product(a.shape)) for a in self.tangle.written))
-        is_eligible = all_of([is_large, op("le", size, _MOST_BYTES), self.tangle.rest.guard])
-        with self.trial(w, is_eligible, serial) as attempt:
+        size = plus(*(plus(_extent(a), product(a.shape)) for a in self.indirect.written))
+        is_eligible = all_of([is_large, op("le", size, _MOST_BYTES), self.indirect.rest.guard])
+        with self.adaptive_choice(w, is_eligible, serial) as attempt:
             self._attempt(w, attempt)
 
     def _attempt(self, w: IrBuilder, attempt: Attempt) -> None:
-        loop, tangle, setting = self.loop, self.tangle, self.setting
-        buffers = {array: _buffer(w, array, attempt.is_on) for array in tangle.written}
+        loop, indirect, context = self.loop, self.indirect, self.context
+        buffers = {array: _buffer(w, array, attempt.is_on) for array in indirect.written}
         lengths = {
-            owner: w.read(ir.ListField(owner, ScalarType.I64)) for owner in tangle.rest.appended
+            owner: w.read(ir.ListField(owner, ScalarType.I64)) for owner in indirect.rest.appended
         }
         watching = w.cell("watching", attempt.is_on)
-        # Unless the loop is rigid, the same blocks run again in order, to group totals as they did.
+        # Unless the loop is bit-stable, the same chunks run again in order, to group totals alike.
         with w.forever() as given_up:
             is_watching, failure = w.read(watching), w.cell("failure", NO_FAILURE)
             body, used = loop.body, {}
             for array, buffer in buffers.items():
                 data = w.read(select(is_watching, buffer.copy.data, array.data))
-                if array not in tangle.arrays:
+                if array not in indirect.arrays:
                     body = _marking(body, array, buffer.marks, is_watching)
                 used[array] = replace(array, data=data)
                 body = redirected(body, array, used[array])
-            shadows = {used[array]: buffers[array].marks for array in tangle.arrays}
-            terms = LaunchOptions(None, negate(is_watching), Shadows(shadows, is_watching), failure)
-            rest = replace(tangle.rest, private=[used[array] for array in tangle.rest.private])
-            plan = self.blocks_of(w, replace(loop, body=body), rest, [], terms)
-            w.launch(loop.start, loop.stop, replace(plan, body=setting.shaped(plan.body)))
+            shadows = {used[array]: buffers[array].marks for array in indirect.arrays}
+            options = LaunchOptions(
+                None, negate(is_watching), Shadows(shadows, is_watching), failure
+            )
+            rest = replace(indirect.rest, private=[used[array] for array in indirect.rest.private])
+            plan = self.chunks_of(w, replace(loop, body=body), rest, [], options)
+            w.launch(loop.start, loop.stop, replace(plan, body=context.versioned(plan.body)))
             has_held = op("eq", w.read(failure), NO_FAILURE)
             with w.when(op("and", has_held, is_watching)):
                 for array, buffer in buffers.items():
@@ -116,7 +118,7 @@ class Speculation(Strategy):
             w.emit(*(ir.Resize(owner, length, 0, w.span) for owner, length in lengths.items()))
             w.set(attempt.lost, TRUE)
             w.set(watching, FALSE)
-            if setting.is_rigid:
+            if context.is_bit_stable:
                 w.leave(given_up)
 
 

@@ -173,10 +173,10 @@ def smoothed(a):
 @pytest.mark.parametrize(
     ("fn", "form", "cells", "is_scan"),
     [
-        (total, "fold", ["result"], False),
+        (total, "associative", ["result"], False),
         (best_place, "pick", ["best", "place"], False),
         (last_positive, "last", ["place"], False),
-        (running_total, "fold", ["result"], True),
+        (running_total, "associative", ["result"], True),
         (smoothed, "linear", ["level"], True),
     ],
 )

@@ -312,7 +312,7 @@ def test_a_loop_that_cannot_be_distributed_runs_here_with_the_reason():
     report = assert_same(running_totals, lambda: (np.arange(9_000),), target="cluster", threads=2)
     (region,) = report["regions"]
     assert region["target"] == "cpu"
-    assert "stayed on this machine: each block of a scan" in region["reason"]
+    assert "stayed on this machine: each chunk of a scan" in region["reason"]
 
 
 @pytest.mark.parametrize(("size", "reason"), [(1000, "too little work"), (10**7, "its data")])

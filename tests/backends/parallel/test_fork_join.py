@@ -19,7 +19,7 @@ def nested(n):
 
 def test_independent_calls_are_forked():
     plan = planned(fibonacci, 20)
-    assert statements(plan, Fork) and plan.notes[0].mark is not None
+    assert statements(plan, Fork) and plan.notes[0].threaded_bit is not None
     assert not statements(plan, FreeDead)
 
 

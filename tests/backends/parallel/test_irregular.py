@@ -12,7 +12,7 @@ def strategy_in(plan):
 
 
 def accesses_in(plan):
-    return {type(loop.chunks.terms.accesses) for loop in statements(plan, ParallelFor)}
+    return {type(loop.chunks.options.accesses) for loop in statements(plan, ParallelFor)}
 
 
 def scatter_add(keys, weights, totals):

@@ -136,7 +136,7 @@ def smoothed(a, out):
     [(count_up, ints(), "count", True), (smoothed, floats(), "level", False)],
 )
 def test_a_scan_summarises_each_chunk_without_writing(fn, out, cell, is_exact):
-    scan = chunks_of(fn, floats(), out, exact=False).chain
+    scan = chunks_of(fn, floats(), out, exact=False).scan
     assert ([c.name for c in scan.cells], scan.is_exact) == ([cell], is_exact)
     assert loops(scan.summary) and not statements(scan.summary, ir.Store)
 
@@ -147,7 +147,7 @@ def large_ones(a):
 
 def test_each_chunk_of_a_filter_appends_to_its_own_list():
     chunks = chunks_of(large_ones, floats())
-    (private,) = chunks.extensions
+    (private,) = chunks.private_lists
     assert {s.owner for s in statements(chunks.body, ir.Append)} == {private.own}
 
 
@@ -180,12 +180,12 @@ def histogram(keys, counts):
 def test_scratch_is_privatised_and_never_merged():
     chunks = chunks_of(through_scratch, floats(30, 30), floats(30))
     assert len(chunks.private) == 1 and statements(chunks.opening, ir.Allocate)
-    assert not chunks.folded
+    assert not chunks.reduced_elements
 
 
 def test_the_private_copies_of_an_array_reduction_are_merged():
     chunks = chunks_of(histogram, ints(), ints())
-    assert len(chunks.private) == 1 and chunks.folded
+    assert len(chunks.private) == 1 and chunks.reduced_elements
     assert {s.array.name for s in statements(chunks.merge, ir.Store)} == {"counts"}
 
 

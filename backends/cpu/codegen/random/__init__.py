@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES, NUMPY_ROUTINES
+from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES, NUMPY_DISTRIBUTIONS
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen.arithmetic import type_of
 from autopar.backends.cpu.codegen.expressions import ExpressionWriter
@@ -29,7 +29,7 @@ _INLINED: dict[str, Recipe] = {
     **gaussian_pairs.DEFERRING,
 }
 _CALLED: dict[str, Recipe] = {
-    **{name: partial(generator.from_numpy, name) for name in NUMPY_ROUTINES},
+    **{name: partial(generator.from_numpy, name) for name in NUMPY_DISTRIBUTIONS},
     **legacy.RECIPES,
     **gaussian_pairs.RECIPES,
     **jump_ahead.RECIPES,

@@ -17,7 +17,7 @@ def unit_float32(bits: Bits) -> SsaValue:
 
 
 def call_numpy(bits: Bits, name: str, result: str, *operands: SsaValue) -> SsaValue:
-    """Calls one of NumPy's routines, with a `bitgen_t` that draws from the record."""
+    """Calls one of NumPy's C functions, with a `bitgen_t` that draws from the record."""
     next64 = bits.define("next64", I64, _pending_or_next, [], "")
     members = (
         bits.record,
@@ -33,7 +33,7 @@ def call_numpy(bits: Bits, name: str, result: str, *operands: SsaValue) -> SsaVa
 
 
 def from_numpy(name: str, bits: Bits, *operands: SsaValue) -> SsaValue:
-    action = rng_ops.NUMPY_ROUTINES[name]
+    action = rng_ops.NUMPY_DISTRIBUTIONS[name]
     scratch = [bits.word(rng_ops.BINOMIAL).address] * action.takes_counts
     return call_numpy(bits, name, type_of(action.kind), *operands, *scratch)
 

@@ -28,7 +28,7 @@ def _fill(bits: Bits, address: SsaValue, length: SsaValue) -> None:
 
 
 def _defer(bits: Bits, runs: SsaValue, address: SsaValue, length: SsaValue) -> None:
-    with bits.f.when(length < rng_ops.SHORTEST_LEAP):
+    with bits.f.when(length < rng_ops.SHORTEST_JUMP_AHEAD):
         _fill(bits, address, length)
         bits.f.ret(0)
     entry = _entry(runs, _RUNS(runs).get())

@@ -102,7 +102,7 @@ def _resynchronise(
 
 
 RECIPES: dict[str, Recipe] = {
-    "start_stitching": lambda bits: _PROGRESS.store(bits.record, 0),
+    "start_resync": lambda bits: _PROGRESS.store(bits.record, 0),
     **{f"sketch_{action}": partial(_speculate, action) for action in _OUTPUTS},
-    **{f"stitch_{action}": partial(_resynchronise, action) for action in _OUTPUTS},
+    **{f"resync_{action}": partial(_resynchronise, action) for action in _OUTPUTS},
 }
