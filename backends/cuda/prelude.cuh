@@ -291,7 +291,7 @@ const i64 LAST = 0x7fffffffffffffffLL;
 // Launches take turns with two flags, so that a failure stops the launches after its own, and
 // none of the blocks of its own, where an earlier iteration may yet fail.
 INLINE bool is_skipped(char* status, i64 parity) {
-    if (!load<i64>(status + FAILED + 8 * (1 - rotation))) return false;
+    if (!load<i64>(status + FAILED + 8 * (1 - parity))) return false;
     if (threadIdx.x == 0 && threadIdx.y == 0) store<i64>(status + FAILED + 8 * parity, 1);
     return true;
 }
