@@ -112,6 +112,14 @@ def _is_running_here(loop: asyncio.AbstractEventLoop) -> bool:
         return False
 
 
+async def _shielded(awaitable: Awaitable[Any]) -> Any:
+    """As `asyncio.shield`, but an error that comes after a cancellation is not logged."""
+    task = asyncio.ensure_future(awaitable)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([task])
+    return task.result()
+
+
 class Connection:
     """A blocking, thread-safe interface to a Dask client, which only schedules on its loop."""
 
@@ -153,9 +161,14 @@ class Connection:
         return remote
 
     def outcome_of(self, remote: Remote) -> Outcome:
+        """Fetches a task's result. Cancelling the outcome affects no other fetch."""
+
         async def result() -> Any:
             try:
-                return await remote
+                await remote.exception()  # waits for the task, and may safely be cancelled
+                # Dask batches a client's fetches. A batch that is cancelled before it is sent
+                # stays the current one, and cancels every later fetch.
+                return await _shielded(remote)
             except distributed.KilledWorker as error:
                 raise TaskLost(str(error)) from None
             except distributed.client.FutureCancelledError as error:

@@ -1,6 +1,7 @@
 """Interrupts, errors and asyncio on a cluster: no task is left behind."""
 
 import asyncio
+import gc
 import math
 import os
 import signal
@@ -62,6 +63,28 @@ def test_an_error_stops_later_tasks_that_would_never_end(client):
     with pytest.raises(ValueError, match=r"math domain error|expected a nonnegative"):
         on_cluster(climbs)(np.arange(-1.0, 63.0))
     assert_nothing_is_left(client)
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_cancelling_a_queued_fetch_spares_all_others(client, is_released, caplog):
+    from autopar.targets.cluster.client import Connection
+
+    with distributed.Client(client.scheduler.address) as own:
+        own._gather_semaphore = gate = asyncio.Semaphore(0)
+        connection = Connection()
+        remotes = [connection.submit("call", abs, number) for number in (-1, -2)]
+        cancelled, kept = map(connection.outcome_of, remotes)
+        wait_until(lambda: len(own._gather_keys or ()) == 2)
+        cancelled.cancel()
+        if is_released:
+            remotes[0].release()
+            wait_until(lambda: remotes[0].key not in client.cluster.scheduler.tasks)
+        own.sync(asyncio.sleep, 0.05)
+        own.loop.add_callback(gate.release)
+        assert kept.result(30) == 2
+        assert own.submit(abs, -3).result(30) == 3
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 @independent
