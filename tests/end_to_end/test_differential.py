@@ -8,6 +8,7 @@ in the test's folder. `-k` picks a mode.
 import os
 import random
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
@@ -18,7 +19,12 @@ from tests.support.generated.comparison import (
     compare_with_cpython,
 )
 from tests.support.generated.containers import write_container_program
-from tests.support.generated.disturbances import compare_under_signals, compare_with_a_second_thread
+from tests.support.generated.disturbances import (
+    _history,
+    _Run,
+    compare_under_signals,
+    compare_with_a_second_thread,
+)
 from tests.support.generated.draws import write_drawing_program
 from tests.support.generated.failures import with_failing_iterations
 from tests.support.generated.grids import write_grid_program
@@ -118,6 +124,15 @@ def test_programs_agree_and_most_compile(mode, first, tmp_path, monkeypatch):
                 raise
     print(mode.__name__, dict(counts))
     assert counts["compiled"] > counts["run"] / 2
+
+
+@pytest.mark.parametrize("text", ["", "1", "10", "10 ", "10 2", "10 20", "10 20\n"])
+def test_a_handler_may_see_a_print_between_its_writes_but_not_inside_one(text):
+    program, size = written(1)[0], (3, 2)
+    times, _ = _history(program, lambda *_: print(10, 20), size)
+    run = _Run(program, size)
+    run.call(lambda *_: print(text, end=""), nullcontext())
+    assert (run.state() in times) == (text not in ("1", "10 2"))
 
 
 def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):

@@ -25,11 +25,18 @@ class _Interrupt(BaseException):
     pass
 
 
+class _TracedOutput(io.StringIO):
+    """`print` runs signal handlers between its writes, which a tracer sees only if in Python."""
+
+    def write(self, text):
+        return super().write(text)
+
+
 class _Run:
     """One call, with all that a signal handler could see of it."""
 
-    def __init__(self, program, size):
-        self._arguments, self._printed = program.arguments.make(*size), io.StringIO()
+    def __init__(self, program, size, output=io.StringIO):
+        self._arguments, self._printed = program.arguments.make(*size), output()
         self._draws = "random." in program.source
         random.seed(0)
         np.random.seed(0)
@@ -57,7 +64,8 @@ def _digest(value):
 
 def _history(program, fn, size):
     """When CPython is in each state in which it could run a handler, and its last state."""
-    run, times, clock = _Run(program, size), defaultdict(list), iter(range(sys.maxsize))
+    run = _Run(program, size, _TracedOutput)
+    times, clock = defaultdict(list), iter(range(sys.maxsize))
 
     def note(*_):
         times[run.state()].append(next(clock))
