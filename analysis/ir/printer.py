@@ -91,7 +91,7 @@ class _Printer:
             case ir.RecursiveFunction():
                 cells = f"({self.listed(s.parameters)}) -> ({self.listed(s.results)})"
                 others = f"ints ({self.listed(s.integers)}) replays {s.too_deep}, {s.undo}"
-                return f"routine {s.name}{cells} {others}:"
+                return f"function {s.name}{cells} {others}:"
             case ir.Call():
                 return f"call {s.name} within ({self.listed(s.extents)})"
             case ir.Return():

@@ -206,5 +206,5 @@ class _Instrumenter:
 
     def _record_access(self, w: IrBuilder, site: AccessSite, address: Expr, size: int) -> Var:
         return self._call(
-            w, "touch", address, integer(size), self._site(site), integer(site.writes)
+            w, "access", address, integer(size), self._site(site), integer(site.writes)
         )

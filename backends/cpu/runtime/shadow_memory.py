@@ -49,7 +49,7 @@ _MOST_RECORDS, _MOST_AXES = 4096, 8
 _RECORD_WORDS = 4 + _MOST_AXES  # two sites, their iterations, and the indices of the second
 _UNKNOWN = -(1 << 63)  # an iteration of an earlier run
 
-_EXPORTS = ("count_from", "begin", "next", "touch", "outlive", "note", "forget", "release")
+_EXPORTS = ("count_from", "begin", "next", "access", "outlive", "note", "forget", "release")
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ def _define_record_collision(module: Module) -> None:
 
 def _define_accesses(module: Module) -> None:
     # An access inside a loop. It gives the number of the collisions that it has recorded.
-    with module.function("shadow_touch", I64, [I64] * 5, exported=True) as f:
+    with module.function("shadow_access", I64, [I64] * 5, exported=True) as f:
         context, start, size, site, writes = _arguments(f)
         shift = f.intrinsic("cttz", start | size | WORD, f.constant(I1, 0))
         first, now = (field(context).get() << _SITE_BITS for field in (_FIRST, _NOW))
