@@ -103,7 +103,7 @@ def test_a_worker_with_other_versions_refuses(change, message):
 
     code = dataclasses.replace(on_worker.PortableKernel.of("", []), **change)
     with pytest.raises(ClusterError, match=message):
-        on_worker.run("launch", code, on_worker.Errand(0, range(1), 0, [], [], [], [], []))
+        on_worker.run("launch", code, on_worker.Task(0, range(1), 0, [], [], [], [], []))
 
 
 def test_a_call_from_a_task_runs_on_that_worker():
