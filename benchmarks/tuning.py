@@ -1,21 +1,16 @@
 """Measures what `tune` gains on fifteen kernels, against the default and against other searches."""
 
 import argparse
-import io
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-# The commit whose default schedules the gains are measured against.
-BASELINE = "390970643c3929e3cf9b8ca2127e4bf4a4f4533a"
-
-# Named before any search was run: the seven where autopar lost to a peer, and eight where it won.
+# Fixed ahead of any search, so that the mean gain is not that of a lucky selection.
 ARRAY_KERNELS = (
     *("covariance", "vertical_advection", "trmm", "gram_schmidt", "durbin", "spmv", "trisolv"),
     *("heat_3d", "floyd_warshall"),
@@ -73,30 +68,18 @@ class Lab:
         return [1e3 * min(times[process]) for process in processes]
 
     def _start(self, name, contender, words):
-        path = [self._baseline(), ROOT] if contender == "before" else [ROOT]
         settings = {
-            "PYTHONPATH": os.pathsep.join(map(str, path)),
+            "PYTHONPATH": str(ROOT),
             "AUTOPAR_CACHE_DIR": str(self.folder / name / contender),
         }
         return subprocess.Popen(
             [sys.executable, "-m", "benchmarks.harness.tuning_worker", *words],
-            cwd=path[0],
+            cwd=ROOT,
             env=os.environ | settings,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
-
-    def _baseline(self):
-        folder = self.folder / "baseline"
-        if not folder.exists():
-            words = ["git", "archive", self.options.baseline, "autopar", "analysis", "backends"]
-            archive = subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE)
-            if archive.returncode:
-                sys.exit("the baseline's commit is not in this clone: name one with --baseline")
-            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-                files.extractall(folder, filter="data")
-        return folder
 
 
 def row(*cells):
@@ -109,21 +92,17 @@ def heading(*cells):
 
 
 def gain(lab, names, options):
-    """The default as it was, the default as it is, and the tuned schedule."""
-    heading(
-        *("Kernel", "Before", "Default", "Tuned", "Default's gain", "Tuning's gain", "Both"),
-        *("Trials", "Seconds"),
-    )
-    ratios, changes = [], []
+    """The default schedule, and the tuned one."""
+    heading("Kernel", "Default", "Tuned", "Gain", "Trials", "Seconds")
+    gains, changes = [], []
     for name in names:
         summary = lab.tune(name, "tuned", options.budget)
-        before, default, tuned = times = lab.time(name, ["before", "default", "tuned"])
-        ratios.append((before / default, default / tuned, before / tuned))
-        cells = *(f"{time:.2f}" for time in times), *(f"{ratio:.2f}x" for ratio in ratios[-1])
+        default, tuned = lab.time(name, ["default", "tuned"])
+        gains.append(default / tuned)
+        cells = f"{default:.2f}", f"{tuned:.2f}", f"{gains[-1]:.2f}x"
         row(name, *cells, summary["trials"], f"{summary['seconds']:.1f}")
         changes += summary["changes"]
-    means = (f"{statistics.geometric_mean(column):.2f}x" for column in zip(*ratios, strict=True))
-    row("Geometric mean", "", "", "", *means, "", "")
+    row("Geometric mean", "", "", f"{statistics.geometric_mean(gains):.2f}x", "", "")
     print("", *changes, sep="\n")
 
 
@@ -172,8 +151,6 @@ def main():
         command.add_argument("--budget", type=float, default=30.0, help="seconds for each search")
         command.add_argument("--rounds", type=int, default=12, help="in each timing afterwards")
         command.set_defaults(run=run, usual=SUITES if run is gain else COMPARED)
-        if run is gain:
-            command.add_argument("--baseline", default=BASELINE, metavar="COMMIT")
         if run is random:
             command.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args()

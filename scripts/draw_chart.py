@@ -7,22 +7,24 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PAGE = DOCS / "chart.svg"
 
-# For each table: its heading there, its title here, its base, and a label for each other column.
+# For each table: its heading there, its suite, its title here, its base, and a label for each peer.
 PANELS = [
     (
         "Array kernels",
+        "arrays",
         "32 NumPy kernels, against NumPy",
         "NumPy",
         {"DaCe": "DaCe, by hand", "JAX": "JAX, by hand", "Numba": "Numba, by hand"},
     ),
     (
         "Loop kernels",
+        "loops",
         "19 Python loops, against CPython",
         "Python",
         {"Numba": "Numba, unchanged", "Numba by hand": "Numba, by hand"},
     ),
 ]
-WIDTH, LABELS, LONGEST, ROW = 380, 138, 180, 24
+WIDTH, LABELS, LONGEST, ROW = 380, 148, 170, 24
 
 
 def columns_under(heading):
@@ -37,10 +39,24 @@ def mean_gain(base, times):
     return statistics.geometric_mean(float(a) / float(b) for a, b in pairs)
 
 
-def panel(left, heading, title, base, labels):
+def default_times(suite, kernels):
+    """The times with CPython's bits, which have a table of their own."""
+    columns = columns_under("The cost of the same bits")
+    keys = zip(columns["Suite"], columns["Kernel"], strict=True)
+    times = dict(zip(keys, columns["Default"], strict=True))
+    return [times[suite, kernel.removesuffix(r" \*")] for kernel in kernels]
+
+
+def mean_gains(heading, suite, base, peers):
     columns = columns_under(heading)
-    labels = {**labels, "autopar": "autopar, unchanged"}
-    gains = {label: mean_gain(columns[base], columns[name]) for name, label in labels.items()}
+    times = {label: columns[name] for name, label in peers.items()}
+    times["autopar, exact=False"] = columns["autopar"]
+    times["autopar, default"] = default_times(suite, columns["Kernel"])
+    return {label: mean_gain(columns[base], column) for label, column in times.items()}
+
+
+def panel(left, heading, suite, title, base, peers):
+    gains = mean_gains(heading, suite, base, peers)
     yield f'<text x="{left + 12}" y="24" font-weight="600">{title}</text>'
     for row, (label, gain) in enumerate(sorted(gains.items(), key=lambda pair: -pair[1])):
         y, length = 38 + row * ROW, LONGEST * gain / max(gains.values())
@@ -52,7 +68,7 @@ def panel(left, heading, title, base, labels):
 
 
 def page():
-    size = f'width="{WIDTH * len(PANELS)}" height="140"'
+    size = f'width="{WIDTH * len(PANELS)}" height="164"'
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif"',

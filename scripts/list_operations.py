@@ -1,4 +1,4 @@
-"""Writes docs/reference/operations.md from the tables that the compiler itself looks calls up in."""
+"""Writes docs/reference/operations.md from the tables in which the compiler looks calls up."""
 
 from collections import defaultdict
 from pathlib import Path

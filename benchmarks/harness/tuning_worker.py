@@ -1,7 +1,4 @@
-"""A process of the tuning benchmark. It tunes one kernel, or times it whenever it reads a line.
-
-`time` must also work with the autopar of the baseline, which has no tuner.
-"""
+"""A process of the tuning benchmark. It tunes one kernel, or times it whenever it reads a line."""
 
 import copy
 import json
@@ -12,6 +9,9 @@ from unittest import mock
 import numpy as np
 
 import autopar
+from autopar.tuning import session
+from autopar.tuning.measures import DEFAULT, genome_of
+from autopar.tuning.mutation import Mutator, values_for
 from benchmarks.harness.measure import PAUSE_SECONDS, agree
 
 _MOST_RANDOM_GENES = 4
@@ -33,8 +33,6 @@ def problem(suite, name):
 
 def random_mutator():
     """It has the same genes, values, timing and duels, but no parents and no feedback."""
-    from autopar.tuning.measures import DEFAULT, genome_of
-    from autopar.tuning.mutation import Mutator, values_for
 
     class RandomMutator(Mutator):
         def __init__(self, rng, threads):
@@ -55,8 +53,6 @@ def random_mutator():
 
 
 def tune(suite, name, budget, seed, search):
-    from autopar.tuning import session
-
     plain, arguments = problem(suite, name)
     mutator = random_mutator() if search == "random" else session.Mutator
     with mock.patch.object(session, "Mutator", mutator):
