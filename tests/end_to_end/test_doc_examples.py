@@ -14,6 +14,12 @@ IMPORTS = "import numpy as np\nfrom autopar import autopar, explain\n"
 # What a page takes as given, and then calls for the functions that it only defines.
 AROUND = {
     "README.md": ("", "assert explain(diffuse).to_dict()['regions'][0]['target'] == 'cpu'"),
+    "architecture.md": (
+        "",
+        f"page = open({str(ROOT / 'docs/internals/architecture.md')!r}, encoding='utf-8').read()\n"
+        "plan = explain(drawdown).source('plan').splitlines()\n"
+        "assert all(line in page for line in plan if line.startswith('  - ')), plan",
+    ),
     "async.md": (
         """
         import asyncio, contextlib, types
