@@ -18,7 +18,7 @@ AROUND = {
         "",
         f"page = open({str(ROOT / 'docs/internals/architecture.md')!r}, encoding='utf-8').read()\n"
         "plan = explain(drawdown).source('plan').splitlines()\n"
-        "assert all(line in page for line in plan if line.startswith('  - ')), plan",
+        "assert all(line in page for line in plan if 'color' in line), plan",
     ),
     "async.md": (
         """
