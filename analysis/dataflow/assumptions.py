@@ -32,9 +32,13 @@ class Assumptions:
         return bool(truth)
 
     def equate(self, first: Expr, second: Expr) -> None:
-        """Assumes that two lengths are equal, and from then on writes both the same way."""
+        """Assumes that two lengths are equal, and from then on writes both the same way.
+
+        They may mention variables of the region, if earlier equalities make those cancel out.
+        """
+        first, second = self.canonical(first), self.canonical(second)
         self.assume(op("eq", first, second))
-        terms, offset = linear_terms(minus(self.canonical(first), self.canonical(second)))
+        terms, offset = linear_terms(minus(first, second))
         if terms and isinstance(terms[-1][0], Var) and abs(terms[-1][1]) == 1:
             variable, sign = terms[-1][0], -terms[-1][1]
             value = linear(((atom, sign * factor) for atom, factor in terms[:-1]), sign * offset)
