@@ -17,6 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 from autopar.analysis.common.limits import excess_of
+from autopar.analysis.source.installed import is_installed as is_installed
 from autopar.analysis.source.mangling import PrivateClassError, mangled_copy
 from autopar.analysis.source.text import possible_texts
 
@@ -170,19 +171,6 @@ def _is_users(filename: str, namespace: Mapping[str, Any], home: FunctionType) -
 def _top_package(namespace: Mapping[str, Any]) -> str:
     name = namespace.get("__package__") or namespace.get("__name__")
     return name.partition(".")[0] if isinstance(name, str) else ""
-
-
-@functools.lru_cache(maxsize=1024)
-def is_installed(filename: str) -> bool:
-    """Whether a file is part of the standard library, or of an installed package."""
-    if filename.startswith("<"):
-        return filename.startswith("<frozen ")
-    path = os.path.realpath(filename)
-    standard_library = os.path.dirname(os.path.realpath(ast.__file__))
-    return path.startswith(standard_library + os.sep) or not {
-        "site-packages",
-        "dist-packages",
-    }.isdisjoint(path.split(os.sep))
 
 
 def is_own_file(filename: str) -> bool:

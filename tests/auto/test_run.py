@@ -289,9 +289,10 @@ def test_child_processes_work_and_are_compiled_too(sandbox, method):
 
 
 def test_installed_code_is_left_alone_unless_it_is_included(sandbox):
-    sandbox.write("site-packages/tool.py", "def total(n): return sum(k % 7 for k in range(n))")
+    sandbox.write("vendor/tool.py", "def total(n): return sum(k % 7 for k in range(n))")
+    sandbox.write("vendor/tool-1.0.dist-info/RECORD", "tool.py,,")
     sandbox.write(
-        "job.py", "import sys; sys.path.append('site-packages')\nimport tool\nprint(tool.total(9))"
+        "job.py", "import sys; sys.path.append('vendor')\nimport tool\nprint(tool.total(9))"
     )
     assert not sandbox.compiled("job.py", options=ALWAYS)
     assert sandbox.compiled("job.py", options=(*ALWAYS, "--include", "tool"))
