@@ -14,7 +14,7 @@ MOST_NESTED_LOOPS: Final = 12
 MOST_NESTED_BLOCKS: Final = 16  # Python allows 20, and the rewriter adds some of its own
 MOST_DEPTH: Final = 100
 MOST_INLINED_CALLS: Final = 500  # in one region
-MOST_STORES: Final = 300  # in one region, where each pair of them may be compared
+MOST_STORES: Final = 300  # in a function or a region, where each pair may be compared
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _BLOCKS = (*_LOOPS, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.ExceptHandler)
@@ -22,17 +22,20 @@ _BLOCKS = (*_LOOPS, ast.With, ast.AsyncWith, ast.Try, ast.TryStar, ast.ExceptHan
 
 def excess_of(function: ast.AST) -> str:
     """The limit that a function is past, as words to follow its name; empty if there is none."""
-    statements = nodes = 0
+    statements = nodes = stores = 0
     pending = [(child, 1, 0, 0) for child in ast.iter_child_nodes(function)]
     while pending:
         node, depth, loops, blocks = pending.pop()
         nodes += 1
         statements += isinstance(node, ast.stmt)
+        stores += isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
         loops += isinstance(node, _LOOPS) + len(getattr(node, "generators", ()))
         if isinstance(node, _BLOCKS):
             blocks += len(getattr(node, "items", [node]))
         if statements > MOST_STATEMENTS:
             return f"has over {MOST_STATEMENTS:,} statements"
+        if stores > MOST_STORES:
+            return f"assigns to items in over {MOST_STORES} places"
         if nodes > MOST_NODES:
             return f"has over {MOST_NODES:,} nodes in its syntax tree"
         if loops > MOST_NESTED_LOOPS:

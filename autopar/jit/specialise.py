@@ -14,10 +14,8 @@ import numpy as np
 
 from autopar.analysis import pipeline
 from autopar.analysis.common.fp_errors import NOTICED, ErrorState, FpError, error_state
-from autopar.analysis.common.limits import MOST_STORES
 from autopar.analysis.common.reasons import Code
-from autopar.analysis.ir import Store
-from autopar.analysis.ir.traversal import has_loop, walk
+from autopar.analysis.ir.traversal import has_loop
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
 from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
@@ -144,10 +142,6 @@ def _from_lowered(
         specialisation = Specialisation(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
         specialisation.may_have_loops = False
         return specialisation
-    if sum(isinstance(statement, Store) for statement in walk(lowered.body)) > MOST_STORES:
-        return Specialisation(
-            site, inputs, Code.TOO_LARGE(f"it writes to arrays in over {MOST_STORES} places")
-        )
     if not is_forced and _is_best_left_to_numpy(lowered):
         return Specialisation(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
     try:

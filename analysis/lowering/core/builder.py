@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
-from autopar.analysis.common.limits import InliningBudget
+from autopar.analysis.common.limits import MOST_STORES, InliningBudget
 from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Span, Stmt, Var
@@ -39,6 +39,11 @@ if TYPE_CHECKING:
 # Far above real code; a region that passes it is left to CPython before compiling takes long.
 MAX_STATEMENTS = 60_000
 MAX_EXPRESSION_SIZE = 40
+
+
+def limit_stores(count: int) -> None:
+    if count > MOST_STORES:
+        raise TooLarge(f"it writes to arrays in over {MOST_STORES} places")
 
 
 @dataclass(eq=False)
@@ -189,6 +194,7 @@ class Builder:
         self._condition: Expr = TRUE
         self.inlining_budget = InliningBudget()
         self._emitted = 0
+        self._storing: set[Span] = set()  # a loop is lowered again until its types settle
         self._span_of: dict[tuple[int, Span | None], Span] = {}
 
     def call(
@@ -285,6 +291,9 @@ class Builder:
         self._emitted += 1
         if self._emitted > MAX_STATEMENTS:
             raise TooLarge(f"with its helpers, it needs over {MAX_STATEMENTS} operations")
+        if isinstance(statement, ir.Store):
+            self._storing.add(statement.span)
+            limit_stores(len(self._storing))
         self.body.append(statement)
         for touch in memory_accesses_of(statement):
             (self.written if touch.writes else self.loaded).append(touch.owner)

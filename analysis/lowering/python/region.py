@@ -13,12 +13,18 @@ from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
 from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.ir.algebra import ZERO
-from autopar.analysis.ir.traversal import rewrite
+from autopar.analysis.ir.traversal import rewrite, walk
 from autopar.analysis.lowering import libraries  # noqa: F401
 from autopar.analysis.lowering.containers.input_objects import InputObjects
 from autopar.analysis.lowering.core import control, deferred_reads, fp_checks, scalars
 from autopar.analysis.lowering.core.boxing import Boxer
-from autopar.analysis.lowering.core.builder import Builder, Failure, InferenceState, InlinedScope
+from autopar.analysis.lowering.core.builder import (
+    Builder,
+    Failure,
+    InferenceState,
+    InlinedScope,
+    limit_stores,
+)
 from autopar.analysis.lowering.core.effects import Effects, effects_of, written_arrays
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupported
@@ -157,7 +163,7 @@ class RegionLowering:
         b.failures.append(Failure(b.span, None, (), "a product of floats is not finite"))
         b.env = {(b.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
         self._exits: list[tuple[control.JoinPoint, int, int, Names]] = []
-        self._unseen_failures = 0
+        self._unseen_failures = self._stores = 0
         self._outcomes: list[BoxingCode] = []
 
     def run(self) -> Lowered:
@@ -234,6 +240,22 @@ class RegionLowering:
         if not b.input_objects.writes_back and assigned.isdisjoint(visible):
             self._unseen_failures = len(b.failures)
 
+    def _statement(self, live: Live) -> None:
+        b, first = self.b, len(self.b.body)
+        try:
+            b.statement(self.statements[self.position], live)
+        except PathEnded:
+            self._count_stores(b.body[first:])
+            raise
+        finally:
+            self._note_if_unseen()
+        self._count_stores(b.body[first:])
+
+    def _count_stores(self, body: Sequence[ir.Stmt]) -> None:
+        """The builder counts only places in the source, of which each may write many times."""
+        self._stores += sum(isinstance(statement, ir.Store) for statement in walk(body))
+        limit_stores(self._stores)
+
     def _with_exits(self) -> None:
         """Lowers the statements, and after them the ending of each jump out of the region."""
         b = self.b
@@ -250,10 +272,7 @@ class RegionLowering:
                 self._return(result)
             for position, around in enumerate(lives_in(self.statements, live)):
                 self.position = position
-                try:
-                    b.statement(self.statements[self.position], around)
-                finally:
-                    self._note_if_unseen()
+                self._statement(around)
             self._finish(None, after, NONE)
         for join_point, position, kind, visible in self._exits:
             self.position = position

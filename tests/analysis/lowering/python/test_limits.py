@@ -44,7 +44,9 @@ PAST_A_LIMIT = {
     "`with` over 16 deep": nested("with memoryview(a):", 18),
     "nest more than 24 deep": helpers(40, 1),
     "makes over 500 calls": helpers(22, 2),
-    "in over 300 places": in_a_loop(*["a[i] = a[i - 1] + 1"] * 301),
+    "assigns to items in over 300 places": in_a_loop(*["a[i] = a[i - 1] + 1"] * 301),
+    "writes to arrays in over 300 places": "def step(a, i): a[i] = a[i - 1]; a[i] += 1\n"
+    + in_a_loop(*["step(a, i)"] * 151),
     "`big` has over 1,000": "def big(x):\n" + "    x += 1\n" * 1001 + in_a_loop("big(a[i])"),
 }
 
@@ -54,6 +56,11 @@ def test_past_a_limit_it_falls_back_with_the_reason(tmp_path, reason):
     report = assert_same(load_module(tmp_path, PAST_A_LIMIT[reason]).f, one_array, expect="same")
     assert reason in str(report)
     assert all(region["target"] == "python" for region in report["regions"])
+
+
+def test_too_many_writes_in_the_text_are_refused_before_any_lowering(tmp_path):
+    module = load_module(tmp_path, in_a_loop(*["a[i] = a[i - 1] + 1"] * 301))
+    assert functions.source_of(module.f) is None
 
 
 @pytest.mark.parametrize("text", [nested("for _ in range(len(a) - 2):", 11), helpers(23, 1)])
