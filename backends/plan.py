@@ -10,11 +10,12 @@ The planner walks the semantic graph, and each loop's node decides its plan:
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import get_args
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, Work, work_of
 from autopar.analysis.dependence import graph

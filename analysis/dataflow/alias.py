@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import assert_never
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.must_not_alias import Pairs, always_apart
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.traversal import targets, walk

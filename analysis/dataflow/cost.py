@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import assert_never
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.ir.algebra import cast, constant, minus, op, plus, subexpressions, substitute
 from autopar.analysis.ir.operations import TABLE

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import islpy
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.dataflow.alias import MemoryAccess
 from autopar.analysis.dataflow.facts import inequalities

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.query import Dependences, Verdict, are_interleaved

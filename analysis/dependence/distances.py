@@ -8,9 +8,10 @@ there. A later sweep may therefore follow an earlier one closely, instead of wai
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dependence.query import Dependences

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.cost import Work, count_of
 from autopar.analysis.dependence.array_reductions import rivals_of, without_stores

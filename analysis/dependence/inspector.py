@@ -8,9 +8,9 @@ test each index.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.indirect import IndirectLoop, computed_from, is_load

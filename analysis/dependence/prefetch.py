@@ -6,10 +6,11 @@ It is a guess for the cache's sake: it takes every branch, and only the start of
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import combinations
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Expr, Load, Stmt, Var
 from autopar.analysis.ir.algebra import (

@@ -11,10 +11,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.running_values import sensitive_use
 from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.ir import Affine, Expr, Op, Var

@@ -7,9 +7,10 @@ draws it makes is a small part of it, its *schedule of draws*, which can run ahe
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.ir import Body, Expr, Stmt

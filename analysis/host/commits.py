@@ -12,9 +12,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import chain, starmap
 from typing import Any
+
+from autopar.analysis.common.lazy_dataclass import dataclass
 
 
 class CommitConflict(Exception):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.rng_ops import NUMPY_DISTRIBUTIONS
 
 PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.nodes import Expr, Op
 from autopar.analysis.ir.types import ScalarType
 

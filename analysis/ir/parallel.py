@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import nodes as ir
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, constant
 from autopar.analysis.ir.nodes import Array, Body, Effect, Expr, StatementSignature, Var

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.types import ScalarType
 
 # A record is an array of 64-bit words. These are positions in it.

@@ -8,10 +8,11 @@ storing to an element that the plain code leaves alone, and that another thread 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import dropwhile
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.ir import Assign, Body, Const, Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import (

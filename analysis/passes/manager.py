@@ -10,10 +10,10 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.printer import program_text
 from autopar.analysis.ir.traversal import is_same
 from autopar.analysis.ir.verify import InvalidProgram, verify

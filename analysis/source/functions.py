@@ -12,10 +12,10 @@ import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.limits import excess_of
 from autopar.analysis.source.installed import is_installed as is_installed
 from autopar.analysis.source.mangling import PrivateClassError, mangled_copy

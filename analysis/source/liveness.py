@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.source.scopes import NO_NAMES, Loop, Names, assigned_names, target_names
 
 

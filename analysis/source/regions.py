@@ -17,11 +17,12 @@ from __future__ import annotations
 import ast
 import enum
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import dropwhile, groupby
 from types import FunctionType
 from typing import Final
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.lock import cached_property
 from autopar.analysis.source.candidates import Candidates
 from autopar.analysis.source.functions import FunctionSource

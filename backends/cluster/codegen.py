@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import children, is_op
 from autopar.analysis.ir.parallel import (

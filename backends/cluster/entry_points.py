@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cluster import manifest
 from autopar.backends.cluster.manifest import Step
 from autopar.backends.cluster.memory import Array, Box

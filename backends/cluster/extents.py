@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.intervals import Interval, of_operation
 from autopar.analysis.ir.operations import TABLE
 from autopar.backends.cluster.manifest import FootprintAccess, RemoteLoop

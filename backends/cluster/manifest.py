@@ -11,9 +11,9 @@ address of a launch request.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.llvm.builder import F64, I64, PTR, WORD, Field
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cluster.extents import Extent, Extents
 from autopar.backends.cluster.manifest import RemoteLoop
 from autopar.backends.cluster.memory import Box, Span, Zones, coalesced

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cluster.entry_points import Served, Steps
 from autopar.backends.cluster.memory import Array, Box, Replica, Replicas, Span
 from autopar.backends.cpu.runtime import abi

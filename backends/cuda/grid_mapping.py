@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.liveness import exposed
 from autopar.analysis.dependence import rng_slice

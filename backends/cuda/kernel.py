@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from autopar.analysis import ir
 from autopar.analysis.common.device_arrays import is_on_device
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.dataflow.rollback_sets import written_inputs
 from autopar.analysis.ir.traversal import walk

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cuda.protocol import SHARED_BYTES, WARP, KernelLaunch
 
 THREADS_IN_A_BLOCK = 256

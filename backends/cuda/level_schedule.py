@@ -6,9 +6,10 @@ the iterations of a level are independent, and each element sees its accesses in
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dataflow.liveness import exposed

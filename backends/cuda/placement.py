@@ -7,9 +7,10 @@ its work is small, or the device is out of memory. The CPU's planner then plans 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.reasons import NO_REASON, Code, Reason
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import count_of, work_expression, work_of

@@ -7,9 +7,10 @@ the session with a message of 64-bit words, of which the first is a `HostRequest
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal, TypeAlias
+
+from autopar.analysis.common.lazy_dataclass import dataclass
 
 
 class Residence(IntEnum):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body, Expr, Var
 from autopar.analysis.ir.algebra import ZERO, cast, constant, minus, op, plus, substitute, times

@@ -7,12 +7,13 @@ import math
 import struct
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from autopar.analysis.common.device_arrays import address_of, is_on_device
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cuda import device, protocol
 from autopar.backends.cuda.device_buffers import Allocation, DeviceBuffer, Given, overlapping

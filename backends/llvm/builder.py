@@ -5,8 +5,9 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from autopar.analysis.common.lazy_dataclass import dataclass
 
 I1, I8, I16, I32, I64 = "i1", "i8", "i16", "i32", "i64"
 F32, F64, PTR, VOID = "float", "double", "ptr", "void"

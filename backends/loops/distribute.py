@@ -9,10 +9,11 @@ is for the planner to prove afterwards.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import combinations_with_replacement
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.cost import cost_of, work_of
 from autopar.analysis.dependence import graph
 from autopar.analysis.dependence.affine import AffineQuery, LoopAccess, TooHard

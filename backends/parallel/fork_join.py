@@ -8,10 +8,11 @@ arguments, for other threads to take up. The real code then gets its results fro
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.reasons import NO_REASON, Code
 from autopar.analysis.dataflow.alias import (
     Aliasing,

@@ -13,9 +13,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, Work, work_expression, work_of
 from autopar.analysis.dependence import graph, rng_slice
 from autopar.analysis.dependence.array_reductions import (

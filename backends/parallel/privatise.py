@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dependence.array_reductions import ArrayReduction
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import (

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dependence.recurrences import Recurrence
 from autopar.analysis.ir import Assign, Body, Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, constant, is_nan, negate, op, select

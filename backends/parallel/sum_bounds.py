@@ -6,9 +6,8 @@ a plain reduction, so lanes and chunks can compute it, whereas the checks need e
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.recurrences import Recurrence, overflow_checks
 from autopar.analysis.ir import Assign, Body, Expr, Stmt, Var

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import integer
 from autopar.analysis.ir.types import ScalarType

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, TypeAlias
+
+from autopar.analysis.common.lazy_dataclass import dataclass
 
 # The work in a chunk, in simple instructions: some microseconds, against one to schedule it.
 from autopar.analysis.common.reasons import Code, Reason

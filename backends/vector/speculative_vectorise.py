@@ -7,11 +7,12 @@ again by the ordinary loop.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.dataflow.taint import TaintFlow
 from autopar.analysis.dependence.recurrences import Recurrence

@@ -6,10 +6,11 @@ it has changed; any other has a flag that tells whether it was assigned.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, plus, select
 from autopar.analysis.lowering.containers import classes, write_back

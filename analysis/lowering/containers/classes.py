@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
 from typing import Any
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, op

@@ -9,7 +9,6 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 from types import MemberDescriptorType, NoneType
 from typing import Any, Literal, TypeAlias
@@ -17,6 +16,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select, times
 from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr, Load
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, input_lists, write_back

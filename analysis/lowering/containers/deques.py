@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import commits
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, integer, minus, op, plus, times

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, plus
 from autopar.analysis.ir.types import ScalarType

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, MutableMapping, MutableSequence, MutableSet
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import commits
 from autopar.analysis.lowering.containers.alias_guards import AliasGuards, Holder
 from autopar.analysis.lowering.containers.assignments import Assignments

@@ -6,7 +6,6 @@ A conversion that raises counts as a failed guard. None of them runs any of the 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
 from operator import attrgetter, contains, itemgetter, ne
 from types import NoneType
@@ -15,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import list_access, mappings
 from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.core import identities

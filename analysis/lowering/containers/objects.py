@@ -6,11 +6,12 @@ import dataclasses
 import inspect
 from abc import ABCMeta
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from types import FunctionType, WrapperDescriptorType
 from typing import TYPE_CHECKING
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import registry, variables

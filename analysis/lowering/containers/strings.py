@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import (
     FALSE,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, ZERO, dense_strides, integer, op
 from autopar.analysis.ir.types import kind_of_dtype

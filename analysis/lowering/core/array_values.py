@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, TypeAlias
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Array, Expr
 from autopar.analysis.ir.algebra import ONE, TRUE
 from autopar.analysis.ir.types import ScalarType

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.limits import MOST_STORES, InliningBudget
 from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.dataflow.assumptions import Assumptions

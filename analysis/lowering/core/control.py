@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import reduce
 from typing import NoReturn
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, negate, select
 from autopar.analysis.ir.traversal import rewrite

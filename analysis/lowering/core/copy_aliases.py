@@ -6,10 +6,10 @@ That is how a history is kept: `path.append(state)`, and then on to a new `state
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import ANYWHERE, Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.ir.traversal import assigned, bodies, open_exits, walk
 from autopar.analysis.lowering.core.builder import Builder, OuterLoop

@@ -12,7 +12,7 @@ import types
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from types import NoneType
 from typing import Any
@@ -21,6 +21,7 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.common import device_arrays
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute, static_attribute
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.host import class_guards, mappings

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Array, Const, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, constant, dense_strides, integer, op, select

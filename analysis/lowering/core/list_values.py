@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.lowering.core.values import Compound, Value
 

@@ -10,10 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, minus, op, plus, select, times
 from autopar.analysis.ir.traversal import bodies, walk

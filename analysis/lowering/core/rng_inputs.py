@@ -6,11 +6,11 @@ import operator
 import random
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import numpy_rng_symbols, rng_self_check, rng_state
 from autopar.analysis.ir import Array
 from autopar.analysis.ir.rng_ops import RngEngine

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, constant, op
 from autopar.analysis.ir.types import SCALAR_KINDS

@@ -12,13 +12,14 @@ import math
 import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.numba_wrapper import DispatcherWrapper
 from autopar.analysis.ir.algebra import cast, disjoint
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, all_of, cast, disjoint, integer, op, select
 from autopar.analysis.ir.traversal import assigned, walk

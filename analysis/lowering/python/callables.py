@@ -6,10 +6,10 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.algebra import negate
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.core import scalars, variables

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.algebra import integer
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder

@@ -11,7 +11,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -19,6 +19,7 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import NOTICED, FpError
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, negate
 from autopar.analysis.lowering.core import control, fp_checks, scalars

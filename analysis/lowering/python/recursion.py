@@ -7,9 +7,10 @@ import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import byte_limits, cast, integer, minus, op, plus

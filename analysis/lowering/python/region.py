@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.ir.algebra import ZERO
 from autopar.analysis.ir.traversal import rewrite, walk

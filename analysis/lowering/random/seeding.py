@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import random
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr, rng_ops
 from autopar.analysis.ir.algebra import between, cast, integer, op
 from autopar.analysis.ir.rng_ops import RngEngine

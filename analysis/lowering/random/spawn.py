@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ZERO, between, cast, integer, op, plus, times
 from autopar.analysis.ir.rng_ops import RngEngine

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import event_loop
 from autopar.analysis.lowering.core import registry, syntactic_uses, variables
 from autopar.analysis.lowering.core.builder import Builder

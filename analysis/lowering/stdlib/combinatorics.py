@@ -7,10 +7,10 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, all_of, integer, minus, op, plus
 from autopar.analysis.ir.types import ScalarType

@@ -26,11 +26,11 @@ from __future__ import annotations
 
 import sys
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.llvm.builder import I1, I64, PTR, WORD, Field, Operand, SsaValue
 
 # Statuses, each an i32.

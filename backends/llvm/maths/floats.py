@@ -7,8 +7,8 @@ floats and bits through the low end of a large float's fraction.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.llvm.builder import F32, F64, I32, I64, Operand, SsaValue
 
 

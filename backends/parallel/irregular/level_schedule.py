@@ -8,9 +8,10 @@ computed from.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses, memory_accesses_of
 from autopar.analysis.dataflow.cost import count_of, work_expression, work_of
 from autopar.analysis.dependence.inspector import Inspection, inspection_of

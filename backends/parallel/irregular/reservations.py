@@ -8,9 +8,10 @@ against the memory as it was when the window began. The few that remain then run
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_of
 from autopar.analysis.dataflow.facts import Facts

@@ -6,9 +6,10 @@ They work on copies, of which only the written elements are committed, and only 
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.dataflow.cost import work_expression
 from autopar.analysis.dependence.array_reductions import rivals_of

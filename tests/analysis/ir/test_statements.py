@@ -7,6 +7,7 @@ import typing
 import pytest
 
 from autopar.analysis import ir
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.liveness import exposed
@@ -54,7 +55,7 @@ def test_a_new_statement_is_not_ignored(use):
 
 
 def test_rebuilding_keeps_a_new_field():
-    @dataclasses.dataclass(frozen=True, eq=False)
+    @dataclass(frozen=True, eq=False)
     class Likely(ir.If):
         odds: float = 0.5
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host.numpy_rng_symbols import PCG_MULTIPLIER
 from autopar.analysis.ir import rng_ops
 from autopar.analysis.ir.rng_ops import CORE, TWISTER_LENGTH, RngEngine

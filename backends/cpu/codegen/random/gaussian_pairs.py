@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import rng_ops
 from autopar.backends.cpu.codegen.helpers import from_libm
 from autopar.backends.cpu.codegen.random.bit_generators import Bits, Recipe
