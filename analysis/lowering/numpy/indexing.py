@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from autopar.analysis.ir import Expr
+from autopar.analysis.ir import Expr, algebra
 from autopar.analysis.ir.algebra import ONE, ZERO, disjoint, integer, minus, op, plus, times
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses, views
@@ -12,6 +12,7 @@ from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.values import (
     NONE,
     Constant,
+    OptionalValue,
     Scalar,
     SliceValue,
     TupleValue,
@@ -50,6 +51,13 @@ def slice_of(b: Builder, key: SliceValue, length: Expr) -> tuple[Expr, Expr, Exp
     def bound(given: Value, default: Expr) -> Expr:
         if given is NONE:
             return default
+        # As in `a[k : k - 1 or None]`. Its sign is sure to change, so nothing is assumed of it.
+        if isinstance(given, OptionalValue) and given.absent is NONE:
+            with b.only_if(given.present):
+                index = scalars.as_index(b, given.value)
+            from_end, from_start = op("max", low, plus(index, length)), op("min", index, high)
+            clipped = algebra.select(op("lt", index, 0), from_end, from_start)
+            return b.let(algebra.select(given.present, clipped, default))
         index = scalars.as_index(b, given)
         is_negative = b.assumptions.decide(op("lt", index, 0))
         if is_negative is None:
