@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from autopar.analysis.ir import Const, Expr, Var
-from autopar.analysis.ir.algebra import TRUE, linear, linear_terms, minus, negate, op, substitute
+from autopar.analysis.ir.algebra import (
+    TRUE,
+    linear,
+    linear_terms,
+    map_children,
+    minus,
+    negate,
+    op,
+    substitute,
+)
 
 
 class Assumptions:
@@ -11,13 +20,21 @@ class Assumptions:
         self.samples: dict[Var, Expr] = {}  # each input's value in this call
         self.conditions: dict[Expr, None] = {}
         self.equalities: dict[Var, Expr] = {}
+        self._values: dict[Expr, Expr] = {}
 
     def sample(self, expr: Expr) -> int | None:
         """The value in this call of an integer or bool that depends on inputs alone."""
-        if not all(variable in self.samples for variable in expr.variables):
+        if not self.samples.keys() >= expr.variables:
             return None
-        value = substitute(expr, self.samples)
+        value = self._evaluated(expr)
         return value.value if isinstance(value, Const) else None
+
+    def _evaluated(self, expr: Expr) -> Expr:
+        if isinstance(expr, Var):
+            return self.samples[expr]
+        if expr not in self._values:
+            self._values[expr] = map_children(expr, self._evaluated) if expr.variables else expr
+        return self._values[expr]
 
     def assume(self, condition: Expr) -> None:
         if condition != TRUE:

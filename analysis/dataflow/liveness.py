@@ -6,7 +6,7 @@ from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.ir import Body, Label, Var
-from autopar.analysis.ir.traversal import reads, targets
+from autopar.analysis.ir.traversal import open_exits, reads, summary, targets
 
 Live = frozenset[Var]
 _NONE: Live = frozenset()
@@ -22,6 +22,12 @@ def live_after(body: Body) -> dict[Var, Live]:
 def exposed(body: Body) -> Live:
     """The variables that the statements may read before they assign them."""
     return _live_before(body, _NONE, {}, None)
+
+
+@summary
+def _exposed_inside(loop: ir.Stmt) -> Live:
+    assert isinstance(loop, ir.For | ir.While)
+    return exposed(loop.body)
 
 
 def _live_before(
@@ -43,9 +49,11 @@ def _live_before(
                 live = _NONE
             case ir.For(body=inner) | ir.While(inner):
                 after = live if isinstance(statement, ir.For) else _NONE
-                live = after | _live_before(inner, _NONE, exits, None).difference(
-                    targets(statement)
-                )
+                if open_exits(inner):
+                    inside = _live_before(inner, _NONE, exits, None)
+                else:
+                    inside = _exposed_inside(statement)
+                live = after | inside.difference(targets(statement))
                 if found is not None:
                     _live_before(inner, live, exits, found)
             case ir.Assign() | ir.Store() | ir.Allocate() | ir.Append() | ir.Resize():

@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from autopar.analysis.ir.nodes import Affine, Array, Const, Expr, ListField, Load, Op, Var
 from autopar.analysis.ir.operations import COMPARISONS, PREDICATES, TABLE
 from autopar.analysis.ir.types import ScalarType
+
+_Function = TypeVar("_Function", bound=Callable[..., Expr])
+
+
+def _memoised(function: _Function) -> _Function:
+    """The same index arithmetic comes up in every statement, and again in every pass."""
+    return lru_cache(maxsize=4096, typed=True)(function)  # type: ignore[return-value]
 
 
 def constant(kind: ScalarType, value: Any) -> Const:
@@ -61,14 +68,17 @@ def _as_expr(value: Expr | int) -> Expr:
     return integer(value) if isinstance(value, int) else value
 
 
+@_memoised
 def plus(*values: Expr | int) -> Expr:
     return linear((_as_expr(value), 1) for value in values)
 
 
+@_memoised
 def minus(left: Expr | int, right: Expr | int) -> Expr:
     return linear(((_as_expr(left), 1), (_as_expr(right), -1)))
 
 
+@_memoised
 def times(left: Expr | int, right: Expr | int) -> Expr:
     """The product of int64 values that is known not to overflow."""
     a, b = _as_expr(left), _as_expr(right)
@@ -96,6 +106,7 @@ def is_op(expr: Expr, name: str) -> bool:
     return isinstance(expr, Op) and expr.name == name
 
 
+@_memoised
 def negate(condition: Expr) -> Expr:
     if isinstance(condition, Const):
         return constant(ScalarType.BOOL, not condition.value)
@@ -166,8 +177,16 @@ def cast(value: Expr, kind: ScalarType) -> Expr:
 
 def op(name: str, *operands: Expr | int | float) -> Expr:
     """Applies an operation. A bare number takes the kind of the other operands."""
-    kind = next(operand.kind for operand in operands if isinstance(operand, Expr))
-    values = tuple(o if isinstance(o, Expr) else constant(kind, o) for o in operands)
+    for operand in operands:
+        if not isinstance(operand, Expr):
+            kind = next(o.kind for o in operands if isinstance(o, Expr))
+            return _op(name, *[o if isinstance(o, Expr) else constant(kind, o) for o in operands])
+    return _op(name, *operands)  # type: ignore[arg-type]
+
+
+@_memoised
+def _op(name: str, *values: Expr) -> Expr:
+    kind = values[0].kind
     if name == "not" and kind is ScalarType.BOOL:
         return negate(values[0])
     if name in PREDICATES:
@@ -307,7 +326,7 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     if isinstance(expr, Var):
         return values.get(expr, expr)
-    if not any(variable in values for variable in expr.variables):
+    if values.keys().isdisjoint(expr.variables):
         return expr
     return map_children(expr, lambda child: substitute(child, values))
 
@@ -335,6 +354,7 @@ def byte_offset(array: Array, indices: Sequence[Expr]) -> Expr:
     return plus(*map(times, indices, array.strides))
 
 
+@lru_cache(maxsize=256)
 def byte_limits(array: Array) -> tuple[Expr, Expr]:
     """The addresses of the array's first byte and of the byte after its last."""
     lasts = (op("max", minus(length, 1), 0) for length in array.shape)

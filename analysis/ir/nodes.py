@@ -17,13 +17,15 @@ from __future__ import annotations
 
 import ast
 import itertools
+import struct
 from collections.abc import Iterable
 from dataclasses import field
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.decisions import Decisions
+from autopar.analysis.ir.interning import InternTable
 from autopar.analysis.ir.types import ScalarType
 
 if TYPE_CHECKING:
@@ -42,44 +44,56 @@ def next_serial() -> int:
 
 
 class Expr:
-    """Expressions are immutable, and equal when they have the same structure."""
+    """Expressions are immutable, and equal when they have the same structure.
+
+    The pure ones are hash-consed, so that for them equality is identity.
+    """
 
     kind: ScalarType
     variables: frozenset[Var]
     size: int
     # Identifies the expression, and sorts it by its most recently made variable.
     key: tuple[int, str, tuple[Any, ...]]
-    _hash: int
 
     def _describe(self, label: str, parts: Iterable[Expr]) -> None:
-        parts = tuple(parts)
-        self.__dict__.update(
-            variables=frozenset().union(*(part.variables for part in parts)),
-            size=1 + sum(part.size for part in parts),
-            key=(
-                max((part.key[0] for part in parts), default=-2 * _BEFORE_ALL),
-                label,
-                tuple(part.key for part in parts),
-            ),
-            _hash=hash((label, parts)),
-        )
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expr) and self._hash == other._hash and self.key == other.key
-        )
+        variables, size, newest, keys = _NO_VARIABLES, 1, -2 * _BEFORE_ALL, []
+        for part in parts:
+            if not part.variables <= variables:
+                variables = variables | part.variables if variables else part.variables
+                newest = max(newest, part.key[0])
+            size += part.size
+            keys.append(part.key)
+        self.__dict__.update(variables=variables, size=size, key=(newest, label, tuple(keys)))
 
 
-@dataclass(frozen=True, eq=False)
+_NO_VARIABLES: frozenset[Var] = frozenset()
+_Pure = TypeVar("_Pure", bound=Expr)
+_pure = InternTable()
+
+
+def _made(cls: type[_Pure], label: str, parts: Iterable[Expr], **fields: object) -> _Pure:
+    expr = object.__new__(cls)
+    expr.__dict__.update(fields)
+    expr._describe(label, parts)
+    return expr
+
+
+@dataclass(frozen=True, eq=False, init=False)
 class Const(Expr):
     kind: ScalarType
     value: Any
 
-    def __post_init__(self) -> None:
-        self._describe(f"{self.kind.value} {self.value!r}", ())
+    def __new__(cls, kind: ScalarType, value: Any) -> Const:
+        # Equal numbers may differ in type or in the sign of a zero, and NaNs in their bits.
+        key = kind, value if type(value) is int else repr(value), value == value or _bits(value)
+        found: Const | None = _pure.get(key)
+        return found or _pure.add(
+            key, _made(cls, f"{kind.value} {value!r}", (), kind=kind, value=value)
+        )
+
+
+def _bits(number: complex) -> bytes:
+    return struct.pack("dd", number.real, number.imag)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,22 +102,20 @@ class Var(Expr):
     kind: ScalarType
     role: Literal["plain", "cell", "input"] = "plain"
     limits: tuple[int, int] | None = None
+    is_cell: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         serial = next_serial() - (_BEFORE_ALL if self.role == "input" else 0)
-        self.__dict__.update(size=1, key=(serial, "", ()), _hash=serial)
-        self.__dict__.update(variables=frozenset((self,)))
+        self.__dict__.update(
+            size=1, key=(serial, "", ()), variables=frozenset((self,)), is_cell=self.role == "cell"
+        )
 
     @property
     def serial(self) -> int:
         return self.key[0]
 
-    @property
-    def is_cell(self) -> bool:
-        return self.role == "cell"
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Op(Expr):
     """An operation of `operations.TABLE`. Integers wrap."""
 
@@ -111,11 +123,16 @@ class Op(Expr):
     kind: ScalarType
     operands: tuple[Expr, ...]
 
-    def __post_init__(self) -> None:
-        self._describe(f"{self.name} {self.kind.value}", self.operands)
+    def __new__(cls, name: str, kind: ScalarType, operands: tuple[Expr, ...]) -> Op:
+        key = name, kind, operands
+        found: Op | None = _pure.get(key)
+        return found or _pure.add(
+            key,
+            _made(cls, f"{name} {kind.value}", operands, name=name, kind=kind, operands=operands),
+        )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Affine(Expr):
     """An int64 linear form that is known, or has been checked, not to overflow."""
 
@@ -123,9 +140,31 @@ class Affine(Expr):
     constant: int
     kind: ScalarType = field(default=ScalarType.I64, init=False)
 
-    def __post_init__(self) -> None:
-        factors = [factor for _, factor in self.terms]
-        self._describe(f"sum {factors} {self.constant}", (atom for atom, _ in self.terms))
+    def __new__(cls, terms: tuple[tuple[Expr, int], ...], constant: int) -> Affine:
+        found: Affine | None = _pure.get((terms, constant))
+        if found:
+            return found
+        label, atoms = f"sum {[factor for _, factor in terms]} {constant}", [a for a, _ in terms]
+        return _pure.add(
+            (terms, constant), _made(cls, label, atoms, terms=terms, constant=constant)
+        )
+
+
+class _Read(Expr):
+    """A read of memory. It is not hash-consed, as equal ones may have different names."""
+
+    _hash: int
+
+    def _describe(self, label: str, parts: Iterable[Expr]) -> None:
+        parts = tuple(parts)
+        super()._describe(label, parts)
+        self.__dict__.update(_hash=hash((label, parts)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Read) and self._hash == other._hash and self.key == other.key
 
 
 @dataclass(frozen=True)
@@ -145,7 +184,7 @@ class Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Load(Expr):
+class Load(_Read):
     """One element. The indices are in bounds and not negative."""
 
     array: Array
@@ -158,7 +197,7 @@ class Load(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class ListField(Expr):
+class ListField(_Read):
     """The current address of a list's items, or their number."""
 
     owner: Expr

@@ -8,6 +8,7 @@ from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import nodes as ir
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, constant
 from autopar.analysis.ir.nodes import Array, Body, Effect, Expr, StatementSignature, Var
+from autopar.analysis.ir.traversal import fields_of
 from autopar.analysis.ir.types import ScalarType
 
 
@@ -194,4 +195,4 @@ class ParallelFor(ir.For):
 
     @classmethod
     def of(cls, loop: ir.For, chunks: Chunks) -> ParallelFor:
-        return cls(**vars(loop), chunks=chunks)
+        return cls(**fields_of(loop), chunks=chunks)

@@ -16,7 +16,8 @@ def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] 
     for statement in walk(body):
         for target in targets(statement):
             definitions.setdefault(target, []).append(statement)
-        parents.update((child, statement) for inner in bodies(statement) for child in inner)
+        for inner in bodies(statement):
+            parents.update(dict.fromkeys(inner, statement))
         if is_wanted(statement) or statement.signature.effect is Effect.CONTROL:
             pending.append(statement)
     pending += [statement for variable in wanted for statement in definitions.pop(variable, ())]
@@ -26,7 +27,8 @@ def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] 
         if statement not in needed:
             needed.add(statement)
             pending += [parents[statement]] if statement in parents else []
-            pending += [s for variable in reads(statement) for s in definitions.pop(variable, ())]
+            for variable in reads(statement):
+                pending += definitions.pop(variable, ())
 
     def keep(statements: Body) -> Body:
         return tuple(map_bodies(s, keep) for s in statements if s in needed)

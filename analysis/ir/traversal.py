@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import ClassVar, Protocol, TypeAlias, TypeVar, assert_never
+from functools import wraps
+from operator import is_
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar, assert_never
 
 from autopar.analysis.ir.algebra import (
     map_array,
@@ -50,12 +52,42 @@ class _HasSignature(Protocol):
 _S = TypeVar("_S", bound=_HasSignature)
 
 
+_Summary = TypeVar("_Summary")
+_NO_VARIABLES: frozenset[Var] = frozenset()
+_LOOPS = (For, While, Call)
+_SUMMARIES = "_summaries"
+
+
+def summary(compute: Callable[[Stmt], _Summary]) -> Callable[[Stmt], _Summary]:
+    """Keeps the result with the statement, which never changes. The result must be immutable."""
+
+    @wraps(compute)
+    def kept(statement: Stmt) -> _Summary:
+        known = statement.__dict__.get(_SUMMARIES)
+        if known is None:
+            known = statement.__dict__[_SUMMARIES] = {}
+        found: _Summary | None = known.get(compute)
+        if found is None:
+            found = known[compute] = compute(statement)
+        return found
+
+    return kept
+
+
+def fields_of(statement: object) -> dict[str, Any]:
+    fields = vars(statement).copy()
+    fields.pop(_SUMMARIES, None)
+    return fields
+
+
 def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
     """As `dataclasses.replace`, which takes several times as long, in every pass."""
     if not changes:
         return statement
     new = object.__new__(type(statement))
-    vars(new).update(vars(statement), **changes)
+    fields = new.__dict__
+    fields.update(statement.__dict__, **changes)
+    fields.pop(_SUMMARIES, None)
     return new
 
 
@@ -80,10 +112,15 @@ def map_bodies(statement: _S, change: Callable[[Body], Body]) -> _S:
     signature = statement.signature
     if not signature.bodies:
         return statement
-    changes = {name: change(getattr(statement, name)) for name in signature.bodies}
+    # A statement that stays the same keeps its summaries, and its verdict.
+    changes: dict[str, object] = {}
+    for name in signature.bodies:
+        new = change(old := getattr(statement, name))
+        if len(new) != len(old) or not all(map(is_, new, old)):
+            changes[name] = new
     for name in signature.parts:
-        if part := getattr(statement, name):
-            changes[name] = map_bodies(part, change)
+        if (part := getattr(statement, name)) and (changed := map_bodies(part, change)) is not part:
+            changes[name] = changed
     return _rebuilt(statement, changes)
 
 
@@ -95,28 +132,37 @@ def is_same(one: object, other: object) -> bool:
         return len(one) == len(other) and all(map(is_same, one, other))
     if isinstance(one, Program) or hasattr(one, "signature"):
         fields = vars(other)
-        return all(is_same(value, fields[name]) for name, value in vars(one).items())
+        pairs = fields_of(one).items()
+        return all(value is fields[name] or is_same(value, fields[name]) for name, value in pairs)
     return one == other
 
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
     """Every statement, each before those inside it."""
-    # With nested generators, each statement would cost as much as its depth.
-    pending = [iter(body)]
-    while pending:
-        for statement in pending[-1]:
-            yield statement
-            if inner := bodies(statement):
-                pending += map(iter, reversed(inner))
-                break
-        else:
-            pending.pop()
+    for statement in body:
+        yield statement
+        if statement.signature.bodies:
+            yield from _inside(statement)
+
+
+@summary
+def _inside(statement: Stmt) -> tuple[Stmt, ...]:
+    return tuple([each for body in bodies(statement) for each in walk(body)])
+
+
+def size_of(body: Iterable[Stmt]) -> int:
+    """The number of statements, with those inside them."""
+    return sum(1 + len(_inside(s)) if s.signature.bodies else 1 for s in body)
 
 
 def rewrite(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     """Replaces each statement, innermost first, with what `change` makes of it."""
-    rebuilt = (map_bodies(statement, lambda inner: rewrite(inner, change)) for statement in body)
-    return tuple(new for statement in rebuilt for new in change(statement))
+    result: list[Stmt] = []
+    for statement in body:
+        if statement.signature.bodies:
+            statement = map_bodies(statement, lambda inner: rewrite(inner, change))
+        result += change(statement)
+    return tuple(result)
 
 
 def rewrite_top_down(body: Body, change: Callable[[Stmt], Iterable[Stmt] | None]) -> Body:
@@ -168,13 +214,20 @@ def map_expressions(statement: _S, change: Callable[[Expr], Expr]) -> _S:
 
 
 def reads(statement: Stmt) -> frozenset[Var]:
-    found = frozenset[Var]().union(*[expr.variables for expr in expressions(statement)])
+    return statement.value.variables if type(statement) is Assign else _reads(statement)
+
+
+@summary
+def _reads(statement: Stmt) -> frozenset[Var]:
+    found = _NO_VARIABLES.union(*[expr.variables for expr in expressions(statement)])
     for name in statement.signature.reads:
         found = found.union(getattr(statement, name))
     return found
 
 
 def targets(statement: Stmt) -> tuple[Var, ...]:
+    if type(statement) is Assign:
+        return (statement.target,)
     found: tuple[Var, ...] = ()
     for name in statement.signature.defines:
         field = getattr(statement, name)
@@ -183,11 +236,24 @@ def targets(statement: Stmt) -> tuple[Var, ...]:
 
 
 def assigned(body: Iterable[Stmt]) -> set[Var]:
-    return {target for statement in walk(body) for target in targets(statement)}
+    found: set[Var] = set()
+    for statement in body:
+        found.update(_assigned(statement) if statement.signature.bodies else targets(statement))
+    return found
+
+
+@summary
+def _assigned(statement: Stmt) -> frozenset[Var]:
+    return frozenset(targets(statement)).union(*map(assigned, bodies(statement)))
 
 
 def used(body: Iterable[Stmt]) -> set[Var]:
-    return {variable for statement in walk(body) for variable in reads(statement)}
+    return set[Var]().union(*[_used(s) if s.signature.bodies else reads(s) for s in body])
+
+
+@summary
+def _used(statement: Stmt) -> frozenset[Var]:
+    return reads(statement).union(*map(used, bodies(statement)))
 
 
 def in_order(variables: Iterable[Var]) -> list[Var]:
@@ -196,9 +262,19 @@ def in_order(variables: Iterable[Var]) -> list[Var]:
 
 def open_exits(body: Iterable[Stmt]) -> set[Label]:
     """The labels outside these statements to which they may jump."""
-    statements = list(walk(body))
-    inside = {s.label for s in statements if isinstance(s, Block)}
-    return {s.label for s in statements if isinstance(s, Exit)} - inside
+    found: set[Label] = set()
+    for statement in body:
+        if statement.signature.bodies:
+            found |= _open_exits(statement)
+        elif isinstance(statement, Exit):
+            found.add(statement.label)
+    return found
+
+
+@summary
+def _open_exits(statement: Stmt) -> frozenset[Label]:
+    found = frozenset[Label]().union(*map(open_exits, bodies(statement)))
+    return found - {statement.label} if isinstance(statement, Block) else found
 
 
 def falls_through(body: Body) -> bool:
@@ -222,7 +298,7 @@ def falls_through(body: Body) -> bool:
 
 
 def has_loop(body: Iterable[Stmt]) -> bool:
-    return any(isinstance(statement, For | While | Call) for statement in walk(body))
+    return any(isinstance(statement, _LOOPS) for statement in walk(body))
 
 
 def perfect_nest(statement: Stmt) -> tuple[list[For], Body]:

@@ -24,6 +24,8 @@ class ScalarType(Enum):
     C128 = "complex128"
     POINTER = "pointer"
 
+    __hash__ = object.__hash__  # `Enum`'s is written in Python
+
     def __init__(self, name: str) -> None:
         self.dtype: np.dtype[Any] = np.dtype("uintp" if name == "pointer" else name)
         self.size: int = self.dtype.itemsize

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from autopar.analysis.ir import nodes as ir
-from autopar.analysis.ir.algebra import children, subexpressions
+from autopar.analysis.ir.algebra import children
 from autopar.analysis.ir.parallel import Chunks, ParallelFor
 from autopar.analysis.ir.traversal import bodies, expressions, targets
 from autopar.analysis.ir.types import ScalarType
@@ -88,15 +90,24 @@ def _verify_chunks(chunks: Chunks, scope: set[ir.Var], labels: frozenset[ir.Labe
 
 
 def _verify_expression(expr: ir.Expr, is_assigned: bool, scope: set[ir.Var]) -> None:
-    for part in subexpressions(expr):
-        changes = isinstance(part, ir.Load | ir.ListField) or (
-            isinstance(part, ir.Var) and part.is_cell
-        )
-        if changes and not (is_assigned and part is expr):
-            raise InvalidProgram("a cell or memory is read inside an expression")
-        if isinstance(part, ir.Var) and part.role == "plain" and part not in scope:
-            raise InvalidProgram(f"{part.name} is used out of scope")
-        if isinstance(part, ir.Op | ir.Affine) and getattr(part, "name", "") not in _MIXED_OPERANDS:
-            kinds = {child.kind for child in children(part)}
-            if len(kinds) > 1 or (isinstance(part, ir.Affine) and kinds != {ScalarType.I64}):
-                raise InvalidProgram(f"operands of mixed kinds in {part.key[1]}")
+    for variable in expr.variables - scope:
+        if variable.role == "plain":
+            raise InvalidProgram(f"{variable.name} is used out of scope")
+    for part in children(expr) if is_assigned and _changes(expr) else (expr,):
+        _verify_pure(part)
+
+
+def _changes(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Load | ir.ListField) or (isinstance(expr, ir.Var) and expr.is_cell)
+
+
+@lru_cache(maxsize=4096)
+def _verify_pure(expr: ir.Expr) -> None:
+    if _changes(expr):
+        raise InvalidProgram("a cell or memory is read inside an expression")
+    for child in children(expr):
+        _verify_pure(child)
+    if isinstance(expr, ir.Op | ir.Affine) and getattr(expr, "name", "") not in _MIXED_OPERANDS:
+        kinds = {child.kind for child in children(expr)}
+        if len(kinds) > 1 or (isinstance(expr, ir.Affine) and kinds != {ScalarType.I64}):
+            raise InvalidProgram(f"operands of mixed kinds in {expr.key[1]}")

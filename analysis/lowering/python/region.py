@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
+from functools import cached_property
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -164,6 +165,7 @@ class RegionLowering:
         b.failures.append(Failure(b.span, None, (), "a product of floats is not finite"))
         b.env = {(b.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
         self._exits: list[tuple[control.JoinPoint, int, int, Names]] = []
+        self._assigned_so_far: set[str] = set()
         self._unseen_failures = self._stores = 0
         self._outcomes: list[BoxingCode] = []
 
@@ -211,13 +213,14 @@ class RegionLowering:
 
     def _effects(self, program: ir.Program) -> Effects:
         b = self.b
-        start, shared = self.start, self.start.captured - self._private_cells()
+        start, shared = self.start, self.start.captured - self._private_cells
         for span, loop in b.outer_loops.items():
             if loop.statement and not span.caller and read_names([loop.statement]) & shared:
                 b.outer_loops[span] = replace(loop, reads_shared=True)
-        variables = self.assigned & start.visible_on_exception - self._private_cells()
+        variables = self.assigned & start.visible_on_exception - self._private_cells
         return effects_of(b, program, variables)
 
+    @cached_property
     def _private_cells(self) -> Names:
         """The function's own cells, where no other code is left to read them once it has ended."""
         own = self.start.captured.intersection(self.start.source.code.co_cellvars)
@@ -236,9 +239,9 @@ class RegionLowering:
     def _note_if_unseen(self) -> None:
         """Called after each statement, to find those that change nothing for a handler to see."""
         b = self.b
-        assigned = assigned_names(self.statements[: self.position + 1])
-        visible = self.start.visible_on_exception - self._private_cells()
-        if not b.input_objects.writes_back and assigned.isdisjoint(visible):
+        self._assigned_so_far |= assigned_names([self.statements[self.position]])
+        visible = self.start.visible_on_exception - self._private_cells
+        if not b.input_objects.writes_back and self._assigned_so_far.isdisjoint(visible):
             self._unseen_failures = len(b.failures)
 
     def _statement(self, live: Live) -> None:
@@ -325,7 +328,7 @@ class RegionLowering:
         is_last = self.statements[self.position] is self._last_statement
         is_over = kind == regions.RETURN or (is_last and kind != regions.CONTINUE)
         if is_over:
-            visible -= self._private_cells()
+            visible -= self._private_cells
         named, later = rebinding.variables(self, boxer, self.assigned, visible, is_over=is_over)
         entries += named
         later += b.input_objects.last_writes(boxer)
