@@ -9,9 +9,9 @@ from typing import assert_never
 
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
-from autopar.analysis.dataflow.must_not_alias import Pairs, always_apart
+from autopar.analysis.dataflow.must_not_alias import MustNotAlias
 from autopar.analysis.ir import Expr, Var
-from autopar.analysis.ir.traversal import targets, walk
+from autopar.analysis.ir.traversal import bodies, summary, targets, walk
 from autopar.analysis.ir.types import ScalarType
 
 # The inputs and the allocating statements, each named by its owner variable. A constant stands
@@ -23,6 +23,8 @@ UNKNOWN = Var("unknown", ScalarType.POINTER, "input")
 # What a recursive call accesses. It may overlap anything, yet it alone has no origins: the
 # function's own statements, which are around the call, name all the memory.
 ANYWHERE = Var("anywhere", ScalarType.POINTER, "input")
+_POINTER = ScalarType.POINTER
+_READS = (ir.Load, ir.ListField)
 _NOTHING: Origins = frozenset()
 _UNTRACED: Origins = frozenset({UNKNOWN})
 
@@ -39,14 +41,16 @@ class Aliasing:
         self._overlaps = {given.array.owner: given.overlaps for given in self.inputs}
         copies = []
         for position, statement in enumerate(walk(program.body)):
-            defined = targets(statement)
+            defined = [target for target in targets(statement) if target.kind is _POINTER]
+            if not defined:
+                continue
             self._position.update(dict.fromkeys(defined, position))
             if isinstance(statement, ir.Allocate):
                 self._origins[statement.owner] = frozenset({statement.owner})
                 self._origins[statement.data] = _NOTHING
                 self._allocated.add(statement.owner)
                 continue
-            for target in (target for target in defined if target.kind is ScalarType.POINTER):
+            for target in defined:
                 self._origins.setdefault(target, _NOTHING)
                 if isinstance(statement, ir.Assign):
                     copies.append(statement)
@@ -61,18 +65,23 @@ class Aliasing:
                     self._origins[copy.target] |= found
                     changed = True
         self._body = program.body
+        self._known_origins: dict[Expr, Origins] = {}
+        self._known_overlaps: dict[tuple[Expr, Expr], bool] = {}
         self._owners = {v for v, found in self._origins.items() if found and UNKNOWN not in found}
 
     @cached_property
-    def _apart(self) -> Pairs:
+    def _apart(self) -> MustNotAlias:
         owners = [given.array.owner for given in self.inputs]
-        shared = (frozenset(p) for p in combinations(owners, 2) if self._may_ever_overlap(*p))
-        return always_apart(self._body, self._owners, owners, frozenset(shared))
+        shared = (p for p in combinations(owners, 2) if self._may_ever_overlap(*p))
+        return MustNotAlias(self._body, self._owners, owners, shared)
 
     def origins(self, owner: Expr) -> Origins:
         """Its sources, and the inputs that overlap those."""
-        sources = self.sources(owner)
-        return sources.union(*(self._overlaps.get(source, ()) for source in sources))
+        if (found := self._known_origins.get(owner)) is None:
+            sources = self.sources(owner)
+            found = sources.union(*(self._overlaps.get(source, ()) for source in sources))
+            self._known_origins[owner] = found
+        return found
 
     def sources(self, owner: Expr) -> Origins:
         """What the owner can be."""
@@ -107,16 +116,24 @@ class Aliasing:
 
     def is_unknown(self, owner: Expr) -> bool:
         """Whether it may overlap anything."""
-        return owner is ANYWHERE or UNKNOWN in self.sources(owner)
+        return owner is ANYWHERE or UNKNOWN in self.origins(owner)
 
     def adopt(self, variable: Var, value: Expr) -> None:
         """Takes note of a variable that a pass has made since."""
-        self._origins[variable] = self._traced(value)
+        found = self._traced(value)
+        if self._origins.get(variable) != found:
+            self._origins[variable] = found
+            self._forget_answers()
 
     def note_allocation(self, owner: Var) -> None:
         """Takes note of memory that a plan has added since."""
         self._origins[owner], self._position[owner] = frozenset({owner}), -1
         self._allocated.add(owner)
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        self._known_origins.clear()
+        self._known_overlaps.clear()
 
     def may_be_null(self, owner: Expr) -> bool:
         return any(isinstance(o, ir.Const) or o is UNKNOWN for o in self.sources(owner))
@@ -130,9 +147,13 @@ class Aliasing:
 
     def may_overlap(self, first: Expr, second: Expr) -> bool:
         """Whether they can share memory, with the values that they have at the same time."""
-        if not self._may_ever_overlap(first, second):
-            return False
-        return first == second or frozenset((first, second)) not in self._apart
+        if first is second:
+            return True
+        if (found := self._known_overlaps.get((first, second))) is None:
+            found = self._may_ever_overlap(first, second)
+            found = found and not self._apart.are_apart(first, second)
+            self._known_overlaps[first, second] = found
+        return found
 
     def _may_ever_overlap(self, first: Expr, second: Expr) -> bool:
         if first == second or self.is_unknown(first) or self.is_unknown(second):
@@ -182,4 +203,14 @@ def memory_accesses_of(statement: ir.Stmt) -> Iterator[MemoryAccess]:
 
 
 def memory_accesses(body: Iterable[ir.Stmt]) -> list[MemoryAccess]:
-    return [access for statement in walk(body) for access in memory_accesses_of(statement)]
+    found: list[MemoryAccess] = []
+    for statement in body:
+        if type(statement) is not ir.Assign or isinstance(statement.value, _READS):
+            found += _all_accesses(statement)
+    return found
+
+
+@summary
+def _all_accesses(statement: ir.Stmt) -> tuple[MemoryAccess, ...]:
+    inner = (access for body in bodies(statement) for access in memory_accesses(body))
+    return (*memory_accesses_of(statement), *inner)

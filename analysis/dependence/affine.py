@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import islpy
 
@@ -18,7 +18,6 @@ from autopar.analysis.dataflow.intervals import Intervals
 from autopar.analysis.ir import Expr, Op, Var
 from autopar.analysis.ir.algebra import (
     FALSE,
-    TRUE,
     all_of,
     between,
     children,
@@ -69,6 +68,34 @@ def _session() -> Iterator[None]:
             yield
         except islpy.Error as error:
             raise TooHard from error
+
+
+class _Constraint(NamedTuple):
+    factors: dict[str, int]  # by parameter
+    offset: int
+    is_equality: bool
+
+
+@lru_cache(maxsize=512)
+def _conflicts(meeting: str, roomy: str) -> list[list[_Constraint]] | None:
+    """The parameters of the first set, as a union of pieces; None if they include the second's.
+
+    The answers are kept, as loops of one form ask the same, and so does one loop after each pass.
+    """
+    with _session():
+        conflicts = islpy.Set(meeting, _context())
+        if conflicts.is_empty():
+            return []
+        if islpy.Set(roomy, _context()).is_subset(conflicts):
+            return None
+        pieces = conflicts.remove_divs().coalesce().get_basic_sets()
+        return [list(map(_constraint, piece.get_constraints())) for piece in pieces]
+
+
+def _constraint(given: Any) -> _Constraint:
+    factors = {name: int(str(f)) for name, f in given.get_coefficients_by_name().items()}
+    offset = factors.pop(1, 0)  # the constant term goes by the name 1
+    return _Constraint(factors, offset, given.is_equality())
 
 
 class _NotAffine(Exception):
@@ -145,9 +172,12 @@ class AffineQuery:
                 constraints.append(f"{self._text(minus(*part.operands), names)} != 0")
         return names, constraints, is_exact and access.is_certain and all(map(inequalities, parts))
 
-    def _set(
+    def _set(self, names: Sequence[str], constraints: Sequence[str], kept: Sequence[str]) -> Any:
+        return islpy.Set(self._set_text(names, constraints, kept), _context())
+
+    def _set_text(
         self, names: Sequence[str], constraints: Sequence[str], kept: Sequence[str] = ()
-    ) -> Any:
+    ) -> str:
         """Must be called when all the constraints that are to be combined have been written."""
         limits = []
         for expr, name in self._parameters.items():
@@ -156,9 +186,7 @@ class AffineQuery:
         body = " and ".join(["0 = 0", *limits, *constraints])
         quantified = f"exists {', '.join(names)} : {body}" if names else body
         head = f"[{', '.join(kept)}]" if kept else ""
-        return islpy.Set(
-            f"[{', '.join(self._parameters.values())}] -> {{ {head} : {quantified} }}", _context()
-        )
+        return f"[{', '.join(self._parameters.values())}] -> {{ {head} : {quantified} }}"
 
     def _split(self, index: Expr) -> tuple[Expr, Expr, Expr] | None:
         """Reads a flattened index as row * width + column, with a width that stays fixed."""
@@ -245,31 +273,24 @@ class AffineQuery:
             roomy += self._at_least_zero(
                 [minus(n, _ROOMY) for n in spans if n.variables and self._is_fixed(n)], indices
             )[0]
-        with _session():
-            conflicts = self._set(names, [*both, f"({trouble})"])
-            if conflicts.is_empty():
-                return TRUE
-            if self._set(names, both + roomy).is_subset(conflicts):
-                return FALSE
-            return self._outside(conflicts.remove_divs().coalesce())
+        conflicts = _conflicts(
+            self._set_text(names, [*both, f"({trouble})"]), self._set_text(names, both + roomy)
+        )
+        return FALSE if conflicts is None else self._outside(conflicts)
 
-    def _outside(self, conflicts: Any) -> Expr:
+    def _outside(self, conflicts: Sequence[Sequence[_Constraint]]) -> Expr:
         parameters = {name: expr for expr, name in self._parameters.items()}
         pieces, used = [], set[str]()
-        for piece in conflicts.get_basic_sets():
+        for piece in conflicts:
             constraints = []
-            for constraint in piece.get_constraints():
-                factors = {
-                    name: int(str(f)) for name, f in constraint.get_coefficients_by_name().items()
-                }
-                offset = factors.pop(1, 0)  # the constant term goes by the name 1
+            for factors, offset, is_equality in piece:
                 if abs(offset) > _LIMIT or any(
                     abs(factor) > 1 << 10 for factor in factors.values()
                 ):
                     return FALSE
                 used |= factors.keys()
                 form = linear(((parameters[name], f) for name, f in factors.items()), offset)
-                constraints.append(op("eq" if constraint.is_equality() else "le", 0, form))
+                constraints.append(op("eq" if is_equality else "le", 0, form))
             pieces.append(negate(all_of(constraints)))
         wide = [
             expr

@@ -10,13 +10,15 @@ the parallel plan all decide from those and from the colors.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import cached_property, partial
+from itertools import compress
 from typing import NamedTuple
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
+from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dependence.array_reductions import (
     ArrayReduction,
     verdict_with_array_reductions,
@@ -137,6 +139,11 @@ class Node:
         """Whether what follows may count on a check that it makes."""
         return bool(self.checks) and not isinstance(self.statement, ir.For)
 
+    @property
+    def needs_protection(self) -> bool:
+        has_effects = self.accesses or self.raises or self.protects
+        return bool(has_effects) or isinstance(self.statement, ir.Allocate)
+
     @cached_property
     def has_loop(self) -> bool:
         return has_loop([self.statement])
@@ -175,19 +182,64 @@ def classified(loop: ir.For, verdict: Verdict, array_reductions: list[ArrayReduc
 
 def build(body: Body, dependences: Dependences, classifier: Classifier | None = None) -> list[Node]:
     """The colored graph, in the order of the statements."""
-    nodes: list[Node] = []
-    for statement in body:
-        node = Node(statement, classifier or partial(classify, dependences))
-        for earlier in nodes:
-            is_data = _shares_data(earlier, node, dependences.aliasing)
-            if is_data:
-                node.producers.append(earlier)
-            if is_data or _must_precede(earlier, node):
-                node.predecessors.append(earlier)
-        # Only loops take time worth scheduling, so only they move the color on.
-        node.color = max((p.color + p.has_loop for p in node.predecessors), default=0)
-        nodes.append(node)
-    return nodes
+    return Grapher(dependences, classifier).build(body)
+
+
+class Grapher:
+    """Builds the graphs of a list that changes. Each graph takes over the last one's nodes."""
+
+    def __init__(self, dependences: Dependences, classifier: Classifier | None = None) -> None:
+        self._aliasing = dependences.aliasing
+        self._classifier = classifier or partial(classify, dependences)
+        self._nodes: dict[Stmt, Node] = {}
+        self._overlapping: dict[Expr, set[Expr]] = {}  # among the owners that have been met
+
+    def build(self, body: Body) -> list[Node]:
+        known = self._nodes
+        nodes = [known.pop(s) if s in known else Node(s, self._classifier) for s in body]
+        self._nodes = {node.statement: node for node in nodes}
+        for node in nodes:
+            for owner in node.owners - self._overlapping.keys():
+                self._meet(owner)
+        # The places of the nodes so far, as bits: by variable or owner, and by property.
+        defining, using, writing, accessing = (defaultdict[Expr, int](int) for _ in range(4))
+        leaving = protecting = checking = 0
+        for place, node in enumerate(nodes):
+            bit, data = 1 << place, 0
+            for variable in node.uses:
+                data |= defining[variable]
+            for variable in node.defines:
+                data |= defining[variable] | using[variable]
+                defining[variable] |= bit
+            for variable in node.uses:
+                using[variable] |= bit
+            for owner in node.owners:
+                rivals = accessing if owner in node.written_owners else writing
+                for other in self._overlapping[owner]:
+                    data |= rivals[other]
+            for owner in node.owners:
+                accessing[owner] |= bit
+                writing[owner] |= bit * (owner in node.written_owners)
+            # A replay would find an earlier error itself, but a raised one would hide a replay.
+            control = leaving | protecting * node.needs_protection | checking * node.raises
+            node.producers = _chosen(nodes, data & bit - 1)
+            node.predecessors = _chosen(nodes, (-1 if node.leaves else data | control) & bit - 1)
+            # Only loops take time worth scheduling, so only they move the color on.
+            node.color = max([p.color + p.has_loop for p in node.predecessors], default=0)
+            leaving |= bit * node.leaves
+            protecting |= bit * node.protects
+            checking |= bit * bool(node.checks)
+        return nodes
+
+    def _meet(self, owner: Expr) -> None:
+        found = {other for other in self._overlapping if self._aliasing.may_overlap(owner, other)}
+        for other in found:
+            self._overlapping[other].add(owner)
+        self._overlapping[owner] = found | {owner}
+
+
+def _chosen(nodes: list[Node], bits: int) -> list[Node]:
+    return list(compress(nodes, map("1".__eq__, reversed(bin(bits))))) if bits else []
 
 
 def loops_by_color(nodes: list[Node]) -> list[list[Node]]:
@@ -206,27 +258,3 @@ def _outermost_loops(statement: Stmt) -> Iterator[Span]:
     for body in bodies(statement):
         for inner in body:
             yield from _outermost_loops(inner)
-
-
-def _shares_data(earlier: Node, later: Node, aliasing: Aliasing) -> bool:
-    if not (
-        earlier.defines.isdisjoint(later.uses)
-        and later.defines.isdisjoint(earlier.uses)
-        and later.defines.isdisjoint(earlier.defines)
-    ):
-        return True
-    return any(
-        aliasing.may_overlap(written, other)
-        for writer, rival in ((earlier, later), (later, earlier))
-        for written in writer.written_owners
-        for other in rival.owners
-    )
-
-
-def _must_precede(earlier: Node, later: Node) -> bool:
-    if earlier.leaves or later.leaves:
-        return True
-    has_effects = later.accesses or later.raises or later.protects
-    needs_protection = bool(has_effects) or isinstance(later.statement, ir.Allocate)
-    # A replay would find an earlier error itself, but a raised error would hide an earlier replay.
-    return (earlier.protects and needs_protection) or (later.raises and bool(earlier.checks))

@@ -14,7 +14,6 @@ from autopar.analysis.dataflow.alias import (
     Aliasing,
     MemoryAccess,
     memory_accesses,
-    memory_accesses_of,
 )
 from autopar.analysis.dataflow.intervals import Intervals
 from autopar.analysis.dataflow.liveness import exposed, live_after
@@ -114,10 +113,10 @@ def accesses_in(
     is_certain: bool = True,
 ) -> Iterator[LoopAccess]:
     for s in body:
-        yield from (
-            LoopAccess(access, loops, conditions, is_certain) for access in memory_accesses_of(s)
-        )
-        if isinstance(s, ir.If):
+        if not s.signature.bodies:
+            for access in memory_accesses((s,)):
+                yield LoopAccess(access, loops, conditions, is_certain)
+        elif isinstance(s, ir.If):
             yield from accesses_in(s.then, loops, (*conditions, s.condition), is_certain)
             yield from accesses_in(
                 s.otherwise, loops, (*conditions, negate(s.condition)), is_certain
@@ -126,6 +125,21 @@ def accesses_in(
             yield from accesses_in(s.body, (*loops, s), conditions, is_certain)
         elif isinstance(s, ir.While | ir.Block):
             yield from accesses_in(s.body, loops, conditions, False)
+
+
+class _Rivals(dict[Expr, list[tuple[int, LoopAccess]]]):
+    """By owner, those of a loop's accesses that may overlap it, in their order."""
+
+    def __init__(self, accesses: list[tuple[int, LoopAccess]], aliasing: Aliasing) -> None:
+        self._accesses, self._aliasing = accesses, aliasing
+        self._places: dict[Expr, list[int]] = {}
+        for place, (_, access) in enumerate(accesses):
+            self._places.setdefault(access.reference.owner, []).append(place)
+
+    def __missing__(self, owner: Expr) -> list[tuple[int, LoopAccess]]:
+        overlap, places = self._aliasing.may_overlap, self._places
+        found = sorted(k for other in places if overlap(owner, other) for k in places[other])
+        return self.setdefault(owner, [self._accesses[k] for k in found])
 
 
 class Dependences:
@@ -240,12 +254,9 @@ class Dependences:
             reason = Code.EARLY_EXIT("it may end early, so a later iteration must not write ahead")
             raise _Serial(reason, leaves.span, writes[0].reference.statement.span)
         query, guards, settled = AffineQuery(loop, varying, self.intervals), [], set()
+        rivals_of = _Rivals(shared, self.aliasing)
         for write in writes:
-            rivals = [
-                (at, a)
-                for at, a in shared
-                if self.aliasing.may_overlap(write.reference.owner, a.reference.owner)
-            ]
+            rivals = rivals_of[write.reference.owner]
             array = write.reference.array
             if array is None:
                 self._append(

@@ -6,23 +6,18 @@ from dataclasses import replace
 from functools import partial
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, memory_accesses_of
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses, memory_accesses_of
 from autopar.analysis.ir import Effect, Expr, Stmt
 from autopar.analysis.ir.slicing import sliced
-from autopar.analysis.ir.traversal import walk
+from autopar.analysis.ir.traversal import size_of
 
 
 def remove_dead_code(program: ir.Program) -> ir.Program:
     aliasing = Aliasing(program)
     body, size = program.body, -1
-    while size != (size := sum(1 for _ in walk(body))):
-        read = {
-            origin
-            for statement in walk(body)
-            for access in memory_accesses_of(statement)
-            if not access.writes
-            for origin in aliasing.origins(access.owner)
-        }
+    while size != (size := size_of(body)):
+        owners = {access.owner for access in memory_accesses(body) if not access.writes}
+        read = set[Expr]().union(*map(aliasing.origins, owners))
         body = sliced(body, partial(_matters, aliasing=aliasing, read=read))
     return replace(program, body=body)
 

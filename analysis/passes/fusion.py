@@ -12,10 +12,11 @@ from autopar.analysis.dependence.patterns import Pattern
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body
 from autopar.analysis.ir.algebra import TRUE, minus
-from autopar.analysis.ir.traversal import map_bodies, perfect_nest, substituted, walk
+from autopar.analysis.ir.traversal import map_bodies, perfect_nest, size_of, substituted
 from autopar.analysis.passes.manager import PassContext
 
 _MAX_FUSED_STATEMENTS = 1500
+_WINDOW = 32  # loops
 _ORDERED_PATTERNS = frozenset({Pattern.SCAN, Pattern.SEARCH})
 
 
@@ -35,6 +36,8 @@ def _stays_parallel(merged: Node) -> bool:
 
 def _share_data(first: Node, second: Node) -> bool:
     """Whether they use the same array, other than in rows that are far apart, as two edges are."""
+    if first.owners.isdisjoint(second.owners):
+        return False
     varying = first.defines | second.defines
 
     def are_near(one: MemoryAccess, other: MemoryAccess) -> bool:
@@ -70,44 +73,57 @@ class _Fuser:
         self._refused: set[tuple[ir.Stmt, ir.Stmt]] = set()
 
     def body(self, body: Body) -> Body:
-        while sum(isinstance(s, ir.For) for s in body) > 1 and (fused := self._fuse_one_pair(body)):
-            body = fused
-        return tuple(map_bodies(statement, self.body) for statement in body)
+        """Takes a window of the loops at a time, as the search is cubic in their number."""
+        done: list[ir.Stmt] = []
+        window: Body = ()
+        loops = 0
+        for statement in body:
+            if isinstance(statement, ir.For) and loops == _WINDOW:
+                window = self._all_fused(window)
+                kept = [k for k, s in enumerate(window) if isinstance(s, ir.For)][-_WINDOW // 2 :]
+                done += window[: kept[0]]
+                window, loops = window[kept[0] :], len(kept)
+            window += (statement,)
+            loops += isinstance(statement, ir.For)
+        return tuple(map_bodies(s, self.body) for s in (*done, *self._all_fused(window)))
 
-    def _fuse_one_pair(self, body: Body) -> Body | None:
-        nodes = graph.build(body, self._dependences)
+    def _all_fused(self, body: Body) -> Body:
+        grapher = graph.Grapher(self._dependences)
+        while sum(isinstance(s, ir.For) for s in body) > 1:
+            if not (fused := self._fuse_one_pair(grapher.build(body))):
+                break
+            body = fused
+        return body
+
+    def _fuse_one_pair(self, nodes: list[Node]) -> Body | None:
         loops = [node for node in nodes if isinstance(node.statement, ir.For)]
         for position, second in enumerate(loops):
             for first in reversed(loops[:position]):
                 # With a color between theirs, some other loop may have to run between the two.
                 if second.color - first.color > 1 and first in second.predecessors:
                     continue
-                if (
-                    first.statement,
-                    second.statement,
-                ) in self._refused or not _share_data(first, second):
+                if (first.statement, second.statement) in self._refused:
                     continue
-                if fused := self._fused(nodes, first, second):
+                if _share_data(first, second) and (fused := self._fused(nodes, first, second)):
                     return fused
                 self._refused.add((first.statement, second.statement))
         return None
 
     def _fused(self, nodes: list[Node], first: Node, second: Node) -> Body | None:
         one, other = first.loop, second.loop
+        if (one.start, one.stop) != (other.start, other.stop):
+            return None
         between = nodes[nodes.index(first) + 1 : nodes.index(second)]
-        waiting = [first]
+        waiting, held = [first], {first}
         for node in between:
-            if any(earlier in waiting for earlier in node.predecessors):
+            if not held.isdisjoint(node.predecessors):
                 waiting.append(node)
+                held.add(node)
         awaited = second.producers if _needs_no_check(first, second) else second.predecessors
-        is_blocked = any(earlier in waiting[1:] for earlier in awaited) or any(
+        is_blocked = not (held - {first}).isdisjoint(awaited) or any(
             node.leaves for node in waiting[1:]
         )
-        if (
-            is_blocked
-            or (one.start, one.stop) != (other.start, other.stop)
-            or not self._may_mix(first, second)
-        ):
+        if is_blocked or not self._may_mix(first, second):
             return None
         loop = replace(
             one,
@@ -117,7 +133,7 @@ class _Fuser:
         )
         live = self._dependences.live_after
         alone, live[one.index] = live[one.index], live[one.index] | live[other.index]
-        is_small = sum(1 for _ in walk([loop])) <= _MAX_FUSED_STATEMENTS
+        is_small = size_of([loop]) <= _MAX_FUSED_STATEMENTS
         if not is_small or not self._dependences.program.decisions.allows(
             other.span,
             "fuse",
@@ -126,7 +142,7 @@ class _Fuser:
         ):
             live[one.index] = alone
             return None
-        before = nodes[: nodes.index(first)] + [node for node in between if node not in waiting]
+        before = nodes[: nodes.index(first)] + [node for node in between if node not in held]
         after = waiting[1:] + nodes[nodes.index(second) + 1 :]
         return (*(node.statement for node in before), loop, *(node.statement for node in after))
 

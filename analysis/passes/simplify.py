@@ -111,7 +111,7 @@ class Simplifier:
                     self._effect(statement, state, out)
                 case _:
                     assert_never(statement)
-            if not falls_through(tuple(out[-1:])):
+            if out and type(out[-1]) is not ir.Assign and not falls_through((out[-1],)):
                 break
 
     def _name(
@@ -263,11 +263,12 @@ class Simplifier:
 
     def _forget(self, state: AbstractState, body: Body) -> None:
         """Drops what the statements may change."""
-        self._forget_memory(
-            state, (_renamed(access, self.values) for access in memory_accesses(body))
-        )
-        for variable in assigned(body):
-            state.cells.pop(variable, None)
+        if state.memory:
+            writes = {(a.owner, a.array is None): a for a in memory_accesses(body) if a.writes}
+            self._forget_memory(state, (_renamed(a, self.values) for a in writes.values()))
+        if state.cells:
+            for variable in assigned(body):
+                state.cells.pop(variable, None)
 
     def _if(self, statement: ir.If, state: AbstractState, out: list[Stmt]) -> None:
         condition, span = self.expression(statement.condition, state), statement.span
