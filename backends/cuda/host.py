@@ -61,6 +61,8 @@ def _define_ask(caller: Function) -> None:
 
 
 class Driver(entry.EntryWriter):
+    may_split = False  # only this function knows where the data is
+
     def __init__(self, f: Function, program: ir.Program, unit: CodegenUnit) -> None:
         super().__init__(f, program, unit)
         _define_ask(f)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,8 +15,14 @@ I1, I8, I16, I32, I64 = "i1", "i8", "i16", "i32", "i64"
 F32, F64, PTR, VOID = "float", "double", "ptr", "void"
 WORD = 8
 
+# The attribute of a function that holds no loop worth optimising. It compiles ten times as fast.
+GLUE = '"autopar-glue"'
+# The mark of a module that needs good machine code, but none of the optimiser's passes.
+AS_WRITTEN = "; as written"
+
 Operand: TypeAlias = "SsaValue | int | float"
 
+_METADATA = re.compile(r"!(\d+)")
 _OVERLOAD_SUFFIX = {F32: "f32", F64: "f64", PTR: "p0"}
 
 
@@ -161,6 +169,7 @@ class Function:
     def __init__(self, module: Module, name: str, result: str, parameters: Sequence[str]) -> None:
         self.module, self.name, self.result = module, name, result
         self.arguments = [SsaValue(self, kind, f"%a{k}") for k, kind in enumerate(parameters)]
+        self.is_glue = False
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._count = 0
@@ -315,6 +324,9 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
         self._metadata: dict[str, str] = {}
+        self._nodes: list[str] = []  # the same, by number
+        self._shared: dict[str, str] = {}
+        self._numbers = itertools.count()
 
     def defines(self, name: str) -> bool:
         return name in self._definitions
@@ -340,18 +352,56 @@ class Module:
         self._definitions[name] = ""
         yield function
         linkage = "" if exported else "internal"
-        self._definitions[name] = function.text(linkage, f"nounwind {attributes}")
+        glue = f" {GLUE}" * function.is_glue
+        self._definitions[name] = function.text(linkage, f"nounwind {attributes}{glue}")
+
+    @contextmanager
+    def shared_function(
+        self, prefix: str, result: str, parameters: Sequence[str], *, attributes: str = ""
+    ) -> Iterator[Function]:
+        """Afterwards its `name` is that of the first function that was written just like it."""
+        first_own = len(self._metadata)
+        name = f"{prefix}.{next(self._numbers)}"
+        with self.function(name, result, parameters, attributes=attributes) as function:
+            yield function
+        text = self._definitions[name].replace(f"@{name}(", "", 1)
+        function.name = self._shared.setdefault(self._anonymous(text, first_own), name)
+        if function.name != name:
+            del self._definitions[name]
+
+    def _anonymous(self, text: str, first_own: int) -> str:
+        """Spells out metadata, and numbers anew the distinct nodes from `first_own` on."""
+        spelled: dict[str, str] = {}
+        own = itertools.count()
+
+        def spell(reference: re.Match[str]) -> str:
+            name, number = reference[0], int(reference[1])
+            if name not in spelled:
+                node = self._nodes[number].partition(" ;")[0]
+                is_distinct = node.startswith("distinct")
+                if is_distinct and number < first_own:
+                    return name
+                spelled[name] = f"own{next(own)}" if is_distinct else ""
+                spelled[name] += _METADATA.sub(spell, node)
+            return spelled[name]
+
+        return _METADATA.sub(spell, text)
 
     def metadata(self, *members: str) -> str:
         """The name of the node with these members."""
-        return self._metadata.setdefault(f"!{{{', '.join(members)}}}", f"!{len(self._metadata)}")
+        return self._node(f"!{{{', '.join(members)}}}")
+
+    def _node(self, text: str) -> str:
+        if text not in self._metadata:
+            self._metadata[text] = f"!{len(self._nodes)}"
+            self._nodes.append(text)
+        return self._metadata[text]
 
     def distinct_metadata(self, *members: str, names_itself: bool = True) -> str:
         """A node unlike any other. Loops and alias scopes must list themselves first."""
         name = f"!{len(self._metadata)}"
         listed = ", ".join((name, *members) if names_itself else members)
-        self._metadata[f"distinct !{{{listed}}} ; {name}"] = name
-        return name
+        return self._node(f"distinct !{{{listed}}} ; {name}")
 
     def rare_branch(self) -> str:
         return self.metadata('!"branch_weights"', "i32 1", "i32 4000")

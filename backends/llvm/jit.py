@@ -12,6 +12,7 @@ import llvmlite
 from llvmlite import binding
 
 from autopar.analysis.common.lock import compiler_lock
+from autopar.backends.llvm.builder import AS_WRITTEN, GLUE
 
 # Functions that LLVM calls for arithmetic that has no instruction.
 _HELPERS = (
@@ -103,19 +104,45 @@ def _prepared(ir_text: str, optimise: bool) -> Iterator[binding.ModuleRef]:
         ):
             module.verify()
             if optimise:
-                _optimise(module, machine)
+                _optimise(module, machine, is_as_written=AS_WRITTEN in ir_text)
             yield module
 
 
-def _optimise(module: binding.ModuleRef, machine: binding.TargetMachine) -> None:
+def _optimise(
+    module: binding.ModuleRef, machine: binding.TargetMachine, *, is_as_written: bool
+) -> None:
     with binding.create_pipeline_tuning_options(speed_level=3) as tuning:
         tuning.loop_vectorization = True
         tuning.slp_vectorization = True
-        with (
-            binding.create_pass_builder(machine, tuning) as builder,
-            builder.getModulePassManager() as passes,
-        ):
-            passes.run(module, builder)
+        for function in module.functions:
+            is_glue = any(GLUE.encode() in attributes for attributes in function.attributes)
+            if is_glue or (is_as_written and not function.is_declaration):
+                _tidy(function, machine, tuning)
+            if is_glue:  # later passes skip it, and it gets the quick instruction selector
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
+        if not is_as_written:
+            with (
+                binding.create_pass_builder(machine, tuning) as builder,
+                builder.getModulePassManager() as passes,
+            ):
+                passes.run(module, builder)
+
+
+def _tidy(
+    function: binding.ValueRef,
+    machine: binding.TargetMachine,
+    tuning: binding.PipelineTuningOptions,
+) -> None:
+    """Puts variables in registers, and drops needless jumps and unused values."""
+    with (
+        binding.create_pass_builder(machine, tuning) as builder,
+        binding.create_new_function_pass_manager() as passes,
+    ):
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(function, builder)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from autopar.analysis import ir
 from autopar.analysis.ir.algebra import any_of, between, cast, op
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.cpu.codegen import recursion
+from autopar.backends.cpu.codegen import outlining, recursion
 from autopar.backends.cpu.codegen.arithmetic import Parts
 from autopar.backends.cpu.codegen.expressions import CodegenUnit, ExpressionWriter, part_types
 from autopar.backends.cpu.codegen.parallel_for import LaunchWriter
@@ -57,37 +57,48 @@ def _argument(f: Function, position: int) -> SsaValue:
     return (f.arguments[1] + position * WORD).load(PTR)
 
 
-def _unbox(values: ExpressionWriter, program: ir.Program, declined: str) -> None:
+def _unbox(
+    values: ExpressionWriter, program: ir.Program, declined: str, *, is_guarded: bool
+) -> None:
     f = values.f
     for position, given in enumerate(program.inputs, 1):
         thing = _argument(f, position)
         if isinstance(given, ir.ScalarInput):
             values.bind(given.variable, _scalar(thing, given, declined))
-            limited: tuple[ir.Expr, ...] = (given.variable,)
-        else:
-            array = given.array
-            values.bind(array.owner, (thing,))
-            values.bind(array.data, (cpython_abi.ARRAY_DATA(thing).get(),))
-            values.bind(
-                given.writeable,
-                ((cpython_abi.ARRAY_FLAGS(thing).get() & cpython_abi.WRITEABLE).ne(0),),
-            )
-            for field, variables in (
-                (cpython_abi.ARRAY_SHAPE, array.shape),
-                (cpython_abi.ARRAY_STRIDES, array.strides),
-            ):
-                for axis, variable in enumerate(variables):
-                    values.bind(variable, ((field(thing).get() + axis * WORD).load(I64),))
-            limited = (*array.shape, *array.strides)
-        for variable in limited:
-            if isinstance(variable, ir.Var) and variable.limits:
-                f.jump_if(
-                    ~values.value(between(variable.limits[0], variable, variable.limits[1])),
-                    declined,
-                    rare=True,
-                )
-    for assumption in program.assumptions:
-        f.jump_if(~values.value(assumption), declined, rare=True)
+            continue
+        array = given.array
+        values.bind(array.owner, (thing,))
+        values.bind(array.data, (cpython_abi.ARRAY_DATA(thing).get(),))
+        flags = cpython_abi.ARRAY_FLAGS(thing).get()
+        values.bind(given.writeable, ((flags & cpython_abi.WRITEABLE).ne(0),))
+        for field, variables in (
+            (cpython_abi.ARRAY_SHAPE, array.shape),
+            (cpython_abi.ARRAY_STRIDES, array.strides),
+        ):
+            words = field(thing).get()
+            for axis, variable in enumerate(variables):
+                limits = variable.limits if is_guarded and isinstance(variable, ir.Var) else None
+                ends = limits and f.module.metadata(f"i64 {limits[0]}", f"i64 {limits[1] + 1}")
+                word = (words + axis * WORD).load(I64, f", !range {ends}" if ends else "")
+                values.bind(variable, (word,))
+
+
+def _limits(given: ir.ScalarInput | ir.ArrayInput) -> list[tuple[ir.Var, tuple[int, int]]]:
+    parts = (given.variable,) if isinstance(given, ir.ScalarInput) else given.array.parts
+    return [(v, v.limits) for v in parts if isinstance(v, ir.Var) and v.limits]
+
+
+def _write_guard(f: Function, program: ir.Program, unit: CodegenUnit) -> None:
+    """Whether the inputs meet the assumptions, which can outnumber the region's statements."""
+    values, declined = ExpressionWriter(f, unit), f.label()
+    f.is_glue = True
+    _unbox(values, program, declined, is_guarded=False)
+    limits = (between(low, v, high) for g in program.inputs for v, (low, high) in _limits(g))
+    for condition in (*limits, *program.assumptions):
+        f.jump_if(~values.value(condition), declined, rare=True)
+    f.ret(1)
+    f.place(declined)
+    f.ret(0)
 
 
 def _scalar(thing: SsaValue, given: ir.ScalarInput, declined: str) -> Parts:
@@ -109,6 +120,8 @@ def _scalar(thing: SsaValue, given: ir.ScalarInput, declined: str) -> Parts:
 
 
 class EntryWriter(LaunchWriter):
+    may_split = True
+
     def __init__(self, f: Function, program: ir.Program, unit: CodegenUnit) -> None:
         task, shared_state = (
             f.reserve(f"[{abi.TASK_BYTES} x i8]"),
@@ -127,7 +140,13 @@ class EntryWriter(LaunchWriter):
 
     def write(self, body: ir.Body) -> None:
         f, task, declined = self.f, self.task, self.f.label()
-        _unbox(self, self._program, declined)
+        with f.module.function("guard", I32, [PTR, PTR]) as guard:
+            _write_guard(guard, self._program, self.unit)
+        f.jump_if(f.call("guard", I32, *f.arguments[:2]).eq(0), declined, rare=True)
+        _unbox(self, self._program, declined, is_guarded=True)
+        self.is_split = self.may_split and outlining.is_large(self._program.body)
+        self.outlined = outlining.to_outline(body) if self.is_split else set()
+        f.is_glue = outlining.is_glue(body, self.outlined)
         self.bind(THREADS, (abi.THREADS(task).get(),))
         for number, variable in enumerate(self.unit.decisions.runtime_params.values()):
             self.bind(variable, (state.runtime_param(number)(self.state).get(),))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import memory_accesses
+from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
 from autopar.analysis.dataflow.libm_demand import decisive_functions
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Expr, Var
@@ -50,26 +50,46 @@ class CodegenUnit:
         self.journaled = {given.array.owner for given in aliasing.inputs if program.is_journaled}
         names = TABLE if program.exact else decisive_functions(program.body)
         self.from_libm = frozenset(names)  # the elementary functions that must have libm's bits
-        domain = module.distinct_metadata()
-        origins = {
-            o for access in memory_accesses(program.body) for o in aliasing.origins(access.owner)
-        }
-        ordered: list[Expr | None] = [None, *sorted(origins, key=lambda origin: origin.key)]
-        self._scopes = {origin: module.distinct_metadata(domain) for origin in ordered}
+        self._domain = module.distinct_metadata()
+        owners = {access.owner for access in memory_accesses(program.body)}
+        self._origins = frozenset[Expr]().union(*map(aliasing.origins, owners))
+        self._scopes = [module.distinct_metadata(self._domain) for _ in (None, *self._origins)]
+        self.alias_scopes = self.scopes_within(program.body)
 
-    def scopes_of(self, owner: Expr | None) -> str:
+    def scopes_within(self, body: Iterable[ir.Stmt]) -> AliasScopes:
+        """For a function that holds these statements, and is never inlined."""
+        origins: dict[Expr | None, None] = {None: None}
+        for owner in dict.fromkeys(access.owner for access in memory_accesses(body)):
+            found = self.aliasing.origins(owner) & self._origins
+            origins.update(dict.fromkeys(sorted(found, key=lambda origin: origin.key)))
+        scopes = dict(zip(origins, self._scopes, strict=False))
+        return AliasScopes(self._module, self.aliasing, scopes)
+
+
+class AliasScopes:
+    """LLVM searches these lists at each query, so a function names only the memory that it uses."""
+
+    def __init__(self, module: Module, aliasing: Aliasing, scopes: dict[Expr | None, str]) -> None:
+        self._module, self._aliasing, self._scopes = module, aliasing, scopes
+        self._suffixes: dict[Expr | None, str] = {}
+
+    def of(self, owner: Expr | None) -> str:
         """Tells LLVM what an owner's elements, or given None a list's head, cannot overlap."""
-        origins = self.aliasing.origins(owner) if owner else {None}
+        origins = self._aliasing.origins(owner) if owner else {None}
         if not origins or not origins <= self._scopes.keys():
             return ""
-        inside = self._module.metadata(*(s for o, s in self._scopes.items() if o in origins))
-        outside = self._module.metadata(*(s for o, s in self._scopes.items() if o not in origins))
-        return f", !alias.scope {inside}, !noalias {outside}"
+        if owner not in self._suffixes:
+            inside = self._module.metadata(*(s for o, s in self._scopes.items() if o in origins))
+            outside = self._module.metadata(
+                *(s for o, s in self._scopes.items() if o not in origins)
+            )
+            self._suffixes[owner] = f", !alias.scope {inside}, !noalias {outside}"
+        return self._suffixes[owner]
 
 
 class ExpressionWriter:
     def __init__(self, f: Function, unit: CodegenUnit) -> None:
-        self.f, self.unit = f, unit
+        self.f, self.unit, self.alias_scopes = f, unit, unit.alias_scopes
         self.vector_plan, self.access_group = SCALAR_PLAN, ""
         self._known: dict[Expr, Parts] = {}
         self._cells: dict[Var, list[Slot]] = {}
@@ -144,11 +164,11 @@ class ExpressionWriter:
 
     def head(self, buffer: SsaValue, field: Field) -> SsaValue:
         return (buffer + field.offset).load(
-            field.type, self.unit.scopes_of(None) + self.access_group
+            field.type, self.alias_scopes.of(None) + self.access_group
         )
 
     def set_length(self, buffer: SsaValue, length: SsaValue) -> None:
-        (buffer + abi.LENGTH.offset).store(length, self.unit.scopes_of(None))
+        (buffer + abi.LENGTH.offset).store(length, self.alias_scopes.of(None))
 
     def address(self, array: ir.Array, indices: tuple[Expr, ...]) -> SsaValue:
         address = self.value(array.data)
@@ -165,7 +185,7 @@ class ExpressionWriter:
         return self.address(array, indices)
 
     def _suffix(self, owner: Expr) -> str:
-        return f", align 1{self.unit.scopes_of(owner)}{self.access_group}"
+        return f", align 1{self.alias_scopes.of(owner)}{self.access_group}"
 
     def _load(self, array: ir.Array, indices: tuple[Expr, ...]) -> Parts:
         address = self.element(array, indices, writes=False)

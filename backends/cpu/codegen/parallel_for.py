@@ -18,9 +18,10 @@ from autopar.analysis.ir.parallel import (
     ScanPlan,
     Shadows,
 )
-from autopar.backends.cpu.codegen import directives
+from autopar.backends.cpu.codegen import directives, outlining
 from autopar.backends.cpu.codegen.expressions import CodegenUnit
 from autopar.backends.cpu.codegen.launch_layout import LaunchLayout
+from autopar.backends.cpu.codegen.outlining import SplittingWriter
 from autopar.backends.cpu.codegen.shared_access import SharedAccess
 from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi, state
@@ -78,8 +79,10 @@ def _work_before(writer: StatementWriter, balance: Balance, position: SsaValue) 
         return writer.value(balance.so_far)
 
 
-class LaunchWriter(StatementWriter):
+class LaunchWriter(SplittingWriter):
     """Statements among which there may be parallel loops."""
+
+    is_split = False  # see `outlining`
 
     def __init__(
         self, f: Function, task: SsaValue, shared_state: SsaValue, unit: CodegenUnit
@@ -95,9 +98,10 @@ class LaunchWriter(StatementWriter):
         start = f.intrinsic("smin", self.value(loop.start), stop)
         chunks = self._chunk_count(loop, start, stop)
         threads = self._runtime_param(loop.span, "threads")
-        if not plan.serial:
-            with f.when(start < stop), self.scope():
-                self._launch(loop, start, stop, chunks, threads)
+        is_direct = bool(plan.serial) and self.is_split and outlining.chunk_can_stand_in(plan)
+        if is_direct or not plan.serial:
+            with f.when(start < stop), self.scope(), f.block() as done:
+                self._launch(loop, start, stop, chunks, threads, done if is_direct else None)
             return
         # A search begins on this thread, in case it ends soon, and ends here too.
         low, high = f.variable(I64, start), f.variable(I64, stop)
@@ -176,12 +180,20 @@ class LaunchWriter(StatementWriter):
         stop: SsaValue,
         chunks: SsaValue,
         threads: SsaValue,
+        if_direct: str | None = None,
     ) -> SsaValue:
-        """Gives the first iteration that is still to be run."""
+        """Gives the first iteration that is still to be run.
+
+        With `if_direct`, a lone chunk is simply called, and control then goes to that label.
+        """
         f, plan, layout = self.f, loop.chunks, LaunchLayout(loop.chunks)
-        name = f"chunk.{f.name}.{f.label()}"
-        with f.module.function(name, I32, [PTR, PTR, I64]) as inner:
-            ChunkWriter(inner, plan, layout, self.unit).write()
+        with f.module.shared_function(
+            "chunk", I32, [PTR, PTR, I64], attributes="noinline"
+        ) as inner:
+            writer = ChunkWriter(inner, plan, layout, self.unit)
+            if loop.plan is LoopKind.TIME_TILES and outlining.is_large(loop.body, is_tile=True):
+                writer.split()
+            writer.write()
         shared, stopped_at = f.reserve(f"[{layout.captured.end} x i8]"), f.variable(I64)
         for field, value in (
             (_START, start),
@@ -191,6 +203,10 @@ class LaunchWriter(StatementWriter):
         ):
             field(shared).set(value)
         layout.captured.write(self, shared)
+        if if_direct:
+            with f.when(chunks <= 1):
+                self.call_with_budget(inner.name, shared, 0)
+                f.jump(if_direct)
         if plan.is_ordered:
             _SCAN_ORDER.store(shared, 0)
             _MERGE_ORDER.store(shared, 0)
@@ -219,7 +235,7 @@ class LaunchWriter(StatementWriter):
             loop,
             layout,
             self.task,
-            f.symbol(name),
+            f.symbol(inner.name),
             shared,
             chunks,
             alone | flags | (threads << abi.MOST_THREADS_SHIFT),
@@ -257,7 +273,7 @@ class LaunchWriter(StatementWriter):
                 self.body(plan.merge)
 
 
-class ChunkWriter(StatementWriter):
+class ChunkWriter(SplittingWriter):
     def __init__(self, f: Function, plan: Chunks, layout: LaunchLayout, unit: CodegenUnit) -> None:
         task, self._shared, self._number = f.arguments
         super().__init__(f, task, unit)
@@ -266,6 +282,11 @@ class ChunkWriter(StatementWriter):
         rule, self.appends_rarely = plan.options.accesses, plan.options.appends_rarely
         self._sharing = SharedAccess(self, rule, self._number) if rule else None
         self.looks_ahead = not isinstance(rule, Owners)  # which would fetch each other's elements
+        self.alias_scopes = unit.scopes_within(layout.statements)
+
+    def split(self) -> None:
+        self.outlined = outlining.to_outline(self._plan.body)
+        self.f.is_glue = outlining.is_glue(tuple(self._layout.statements), self.outlined)
 
     def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> SsaValue:
         if self._sharing:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import assert_never
@@ -60,6 +60,7 @@ class StatementWriter(ExpressionWriter, ABC):
     appends_rarely = False
     looks_ahead = True
     prefetched: frozenset[Expr] = frozenset()  # the arrays whose rows a loop around has asked for
+    outlined: Collection[Stmt] = ()  # the loops that get functions of their own
 
     def __init__(self, f: Function, task: SsaValue, unit: CodegenUnit) -> None:
         super().__init__(f, unit)
@@ -77,6 +78,9 @@ class StatementWriter(ExpressionWriter, ABC):
 
     def recursive(self, statement: Stmt) -> None:
         self.unit.write_recursion(self, statement)
+
+    def call_outlined(self, nest: Stmt) -> None:
+        raise NotImplementedError("only the entry function and chunks are split")
 
     def finish(self, statement: ir.RegionExit) -> None:
         raise NotImplementedError("only the function that Python calls can end the region")
@@ -119,6 +123,8 @@ class StatementWriter(ExpressionWriter, ABC):
         kept = fp_flags.results_to_keep(body) if self.unit.reads_fp_flags else set()
         for s in body:
             match s:
+                case _ if s in self.outlined:
+                    self.call_outlined(s)
                 case ir.Assign(target, value):
                     self.assign(target, value)
                     for part in self.parts(target) if target in kept else ():

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.abi import ARENA, CAPACITY, DATA, LENGTH, NEXT_BUFFER, Atomic
 from autopar.backends.llvm.builder import (
+    GLUE,
     I1,
     I32,
     I64,
@@ -126,7 +127,7 @@ def _each_dead_buffer(
 
 
 def _define_remove_from_cache(module: Module) -> None:
-    with module.function("remove_from_cache", PTR, [I64], attributes="minsize noinline") as f:
+    with module.function("remove_from_cache", PTR, [I64], attributes=GLUE) as f:
         (index,) = f.arguments
         cache = f.symbol("cache")
         entry = _entry(cache, index)
@@ -143,7 +144,7 @@ def _free_oldest(f: Function) -> None:
 
 def _define_take_from_cache(module: Module) -> None:
     """Fills an empty buffer from the newest entry that fits, the likeliest to be warm."""
-    with module.function("take_from_cache", VOID, [PTR, I64, I1], attributes="minsize") as f:
+    with module.function("take_from_cache", VOID, [PTR, I64, I1], attributes=GLUE) as f:
         buffer, size, will_grow = f.arguments
         with _cache_if_free(f) as cache, f.block() as found:
             count = _CACHE_COUNT(cache).get()
@@ -158,9 +159,7 @@ def _define_take_from_cache(module: Module) -> None:
 
 def _define_discard(module: Module) -> None:
     """Empties a buffer, into the cache if its memory is worth keeping."""
-    with module.function(
-        "autopar_discard", VOID, [PTR], exported=True, attributes="minsize noinline"
-    ) as f:
+    with module.function("autopar_discard", VOID, [PTR], exported=True, attributes=GLUE) as f:
         (buffer,) = f.arguments
         data, capacity = f.variable(PTR, DATA(buffer).get()), CAPACITY(buffer).get()
         DATA(buffer).set(0)
@@ -194,7 +193,7 @@ def _define_advise(module: Module) -> None:
 
 def _define_obtain(module: Module) -> None:
     """Gives a buffer `size` bytes from the C library, keeping its contents; false if it cannot."""
-    with module.function("obtain", I1, [PTR, I64, I1], attributes="minsize noinline") as f:
+    with module.function("obtain", I1, [PTR, I64, I1], attributes=GLUE) as f:
         buffer, size, zeroed = f.arguments
         data = f.variable(PTR)
         with f.forever() as obtained:
@@ -218,7 +217,7 @@ def _define_obtain(module: Module) -> None:
 def _define_replenish(module: Module) -> None:
     """The slow path of allocation, for when no dead buffer fits."""
     parameters = [PTR, I64, I1, PTR, I64, I1]
-    with module.function("replenish", PTR, parameters, attributes="minsize noinline") as f:
+    with module.function("replenish", PTR, parameters, attributes=GLUE) as f:
         task, size, zeroed, roots, root_count, is_crowded = f.arguments
         is_large = size.compare("uge", LARGE_BYTES)
         empty, room = f.variable(PTR, 0), f.variable(I64, size)
@@ -300,7 +299,7 @@ def _define_grow(module: Module) -> None:
 
 
 def _define_free_arena(module: Module) -> None:
-    with module.function("free_arena", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function("free_arena", VOID, [PTR], attributes=GLUE) as f:
         (task,) = f.arguments
         with _each_buffer(f, task) as buffer:
             f.call("autopar_discard", VOID, buffer)

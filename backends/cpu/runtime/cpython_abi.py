@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 from autopar.backends.cpu.runtime import abi, arena
 from autopar.backends.llvm.builder import (
+    GLUE,
     I32,
     I64,
     PTR,
@@ -96,9 +97,7 @@ def _define_handler(module: Module) -> None:
 
 def _define_new_array(module: Module) -> None:
     """An array over memory that it does not own, or null with an exception set."""
-    with module.function(
-        "new_array", PTR, [I64, I64, PTR, PTR, I32], attributes="minsize noinline"
-    ) as f:
+    with module.function("new_array", PTR, [I64, I64, PTR, PTR, I32], attributes=GLUE) as f:
         type_number, ndim, extents, data, flags = f.arguments
         dtype = f.call("numpy_dtype", PTR, type_number.convert("trunc", I32))
         array_type, strides = python_constant(f, "numpy_array_type"), extents + ndim * WORD
@@ -121,7 +120,7 @@ def _define_new_array(module: Module) -> None:
 
 def _define_transfer_ownership(module: Module) -> None:
     """Gives an escaping array's buffer an owning array, if it has none: itself or a flat base."""
-    with module.function("transfer_ownership", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function("transfer_ownership", VOID, [PTR], attributes=GLUE) as f:
         (escape,) = f.arguments
         buffer, capsule = _OWNER(escape).get(), Field(0, PTR)(f.symbol("handler_capsule"))
         with f.when(buffer.eq(0) | _IS_INPUT(escape).get().ne(0)):
@@ -175,7 +174,7 @@ def new_reference(thing: SsaValue) -> SsaValue:
 
 def _define_export(module: Module) -> None:
     """Boxes an escaping array: a new reference, or null with an exception set."""
-    with module.function("export", PTR, [PTR], attributes="minsize noinline") as f:
+    with module.function("export", PTR, [PTR], attributes=GLUE) as f:
         (escape,) = f.arguments
         base = f.variable(PTR, _OWNER(escape).get())
         with f.when(base.get().eq(0)):
@@ -205,7 +204,7 @@ def _each_escape(
 def _define_result(module: Module) -> None:
     """Builds `(code, words as bytes, *arrays)`. The caller holds the GIL."""
     with module.function(
-        "autopar_result", PTR, [I64, PTR, I64, PTR, I64], exported=True, attributes="minsize"
+        "autopar_result", PTR, [I64, PTR, I64, PTR, I64], exported=True, attributes=GLUE
     ) as f:
         code, words, word_count, escapes, count = f.arguments
         result = f.call("PyTuple_New", PTR, count + 2)

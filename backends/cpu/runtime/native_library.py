@@ -23,6 +23,8 @@ from autopar.backends.cpu.runtime import (
 )
 from autopar.backends.llvm import jit
 from autopar.backends.llvm.builder import (
+    AS_WRITTEN,
+    GLUE,
     I8,
     I32,
     I64,
@@ -79,7 +81,7 @@ def runtime_ir() -> str:
     signals.define(module)
     stack.define(module)
     undo_log.define(module)
-    return module.text()
+    return f"{AS_WRITTEN}\n{module.text()}"
 
 
 def install(object_code: bytes) -> None:
@@ -200,7 +202,7 @@ def _define_gil_handover(module: Module) -> None:
 
 
 def _define_check_signals(module: Module) -> None:
-    with module.function("check_signals", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function("check_signals", VOID, [PTR], attributes=GLUE) as f:
         (root,) = f.arguments
         # Python runs handlers only on its main thread. Any other would queue for the GIL in vain
         # and, at exit, be ended while workers still use its stack.

@@ -14,7 +14,7 @@ from typing import Any
 
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.cpython_abi import ARRAY_DATA, new_reference, python_constant
-from autopar.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, SsaValue
+from autopar.backends.llvm.builder import GLUE, I32, I64, PTR, VOID, Function, Module, SsaValue
 
 EXPORTS = ("autopar_defer_signals",)
 # How long a kernel may go on after a signal, in the hope of reaching its commit.
@@ -69,14 +69,14 @@ def _saved(position: SsaValue) -> SsaValue:
 
 
 def _define_resend(module: Module) -> None:
-    with module.function("resend_signals", VOID, [], attributes="minsize noinline") as f:
+    with module.function("resend_signals", VOID, [], attributes=GLUE) as f:
         pending = _PENDING.update(f.symbol("deferral"), "xchg", 0, "seq_cst")
         with f.when(pending.ne(0)), f.count(0, _SIGNALS) as k, f.when(_has(pending, k)):
             f.call("kill", I32, f.call("getpid", I32), _number(k))
 
 
 def _define_handler(module: Module) -> None:
-    with module.function("note_signal", VOID, [I32], attributes="minsize") as f:
+    with module.function("note_signal", VOID, [I32], attributes=GLUE) as f:
         state, position = f.symbol("deferral"), f.arguments[0].convert("zext", I64) - 1
         _PENDING.update(state, "or", position.like(1) << position, "seq_cst")
         control = _DEADLINE.load(state).convert("inttoptr", PTR)
@@ -91,7 +91,7 @@ def _define_handler(module: Module) -> None:
 
 
 def _define_end(module: Module) -> None:
-    with module.function("end_deferral", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function("end_deferral", VOID, [PTR], attributes=GLUE) as f:
         state = f.symbol("deferral")
         deferred = _DEFERRED.load(state)
         with f.count(0, _SIGNALS) as k, f.when(_has(deferred, k)):
@@ -102,7 +102,7 @@ def _define_end(module: Module) -> None:
 
 
 def _define_defer(module: Module) -> None:
-    with module.function(EXPORTS[0], PTR, [I64, PTR], exported=True, attributes="minsize") as f:
+    with module.function(EXPORTS[0], PTR, [I64, PTR], exported=True, attributes=GLUE) as f:
         wanted, control = f.arguments
         state, none = f.symbol("deferral"), python_constant(f, "_Py_NoneStruct")
         with f.when(wanted.eq(0) | _DEFERRED.load(state).ne(0)):

@@ -17,7 +17,18 @@ from contextlib import contextmanager
 
 from autopar.backends.cpu.runtime import abi, arena, thread_throttle
 from autopar.backends.cpu.runtime.abi import LOWEST_STOP, Atomic
-from autopar.backends.llvm.builder import I1, I32, I64, PTR, VOID, Field, Function, Module, SsaValue
+from autopar.backends.llvm.builder import (
+    GLUE,
+    I1,
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Field,
+    Function,
+    Module,
+    SsaValue,
+)
 
 MOST_THREADS = 512
 _STACK_BYTES = 32 << 20
@@ -96,7 +107,7 @@ def _worker_slot(f: Function, number: SsaValue) -> SsaValue:
 
 def _define_stop(module: Module) -> None:
     """Records that a chunk gave a status other than OK, unless a lower one has."""
-    with module.function("stop", VOID, [PTR, I32], attributes="minsize noinline") as f:
+    with module.function("stop", VOID, [PTR, I32], attributes=GLUE) as f:
         task, status = f.arguments
         launch = abi.LAUNCH(task).get()
         stops_all = status.eq(abi.INTERRUPTED) | status.eq(abi.CANCELLED)
@@ -189,7 +200,7 @@ def _define_sleep(module: Module) -> None:
     full fence in between, so one sees the other's write. The mutex then keeps the caller's signal
     from falling between the worker's look and its wait.
     """
-    with module.function("sleep_until_offer", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function("sleep_until_offer", VOID, [PTR], attributes=GLUE) as f:
         (slot,) = f.arguments
         f.call("pthread_mutex_lock", I32, slot + _MUTEX)
         with f.forever() as offered:
@@ -204,7 +215,7 @@ def _define_sleep(module: Module) -> None:
 
 
 def _define_wake(module: Module) -> None:
-    with module.function("wake", VOID, [PTR], attributes="minsize noinline") as f:
+    with module.function("wake", VOID, [PTR], attributes=GLUE) as f:
         (slot,) = f.arguments
         f.call("pthread_mutex_lock", I32, slot + _MUTEX)
         _ASLEEP.store(slot, 0)
@@ -236,7 +247,7 @@ def _define_worker(module: Module) -> None:
 
 def _define_spawn_workers(module: Module) -> None:
     """Starts workers until there are as many as wanted, or the system refuses."""
-    with module.function("spawn_workers", VOID, [I64], attributes="minsize noinline") as f:
+    with module.function("spawn_workers", VOID, [I64], attributes=GLUE) as f:
         (wanted,) = f.arguments
         workers, null = _WORKERS(f.symbol("pool")), f.constant(PTR, 0)
         attributes, blocked, previous = (f.reserve(_OPAQUE) for _ in range(3))

@@ -24,7 +24,7 @@ def test_llvm_is_not_told_that_a_loaded_pointer_is_apart(table):
     stores = (ir.Store(target, (ZERO,), SIZE, SPAN) for target in (given, array))
     whole, module = program((table, given), *fetching, *stores, finish()), Module()
     unit = CodegenUnit(module, whole, Dependences(whole), recursion.write)
-    tags = [unit.scopes_of(a.owner) for a in (table, given, array)]
+    tags = [unit.alias_scopes.of(a.owner) for a in (table, given, array)]
 
     def scopes(tag, role):
         number = re.search(rf"!{role} (!\d+)", tag)

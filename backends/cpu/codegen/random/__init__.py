@@ -49,6 +49,6 @@ def write(values: ExpressionWriter, draw: ir.RngOp) -> None:
         _INLINED.get(draw.action) or _CALLED[draw.action],
         *map(values.value, draw.operands),
         attributes="alwaysinline" if draw.action in _INLINED else "noinline",
-        scopes=values.unit.scopes_of(draw.owner) if keeps_to_its_record else "",
+        scopes=values.alias_scopes.of(draw.owner) if keeps_to_its_record else "",
     )
     values.bind(draw.target, (result,))
