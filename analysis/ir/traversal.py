@@ -58,6 +58,12 @@ _LOOPS = (For, While, Call)
 _SUMMARIES = "_summaries"
 
 
+class _Summaries(dict[object, Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its keys cannot be pickled, and another process can work the values out again."""
+        return _Summaries, ()
+
+
 def summary(compute: Callable[[Stmt], _Summary]) -> Callable[[Stmt], _Summary]:
     """Keeps the result with the statement, which never changes. The result must be immutable."""
 
@@ -65,7 +71,7 @@ def summary(compute: Callable[[Stmt], _Summary]) -> Callable[[Stmt], _Summary]:
     def kept(statement: Stmt) -> _Summary:
         known = statement.__dict__.get(_SUMMARIES)
         if known is None:
-            known = statement.__dict__[_SUMMARIES] = {}
+            known = statement.__dict__[_SUMMARIES] = _Summaries()
         found: _Summary | None = known.get(compute)
         if found is None:
             found = known[compute] = compute(statement)
