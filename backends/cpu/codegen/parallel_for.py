@@ -18,6 +18,7 @@ from autopar.analysis.ir.parallel import (
     ScanPlan,
     Shadows,
 )
+from autopar.analysis.ir.traversal import has_loop
 from autopar.backends.cpu.codegen import directives, outlining
 from autopar.backends.cpu.codegen.expressions import CodegenUnit
 from autopar.backends.cpu.codegen.launch_layout import LaunchLayout
@@ -285,7 +286,9 @@ class ChunkWriter(SplittingWriter):
         self.alias_scopes = unit.scopes_within(layout.statements)
 
     def split(self) -> None:
-        self.outlined = outlining.to_outline(self._plan.body)
+        """A tile's window on a single axis is too short to be worth a call."""
+        nests = outlining.to_outline(self._plan.body)
+        self.outlined = {s for s in nests if isinstance(s, ir.For) and has_loop(s.body)}
         self.f.is_glue = outlining.is_glue(tuple(self._layout.statements), self.outlined)
 
     def element(self, array: ir.Array, indices: tuple[Expr, ...], *, writes: bool) -> SsaValue:
