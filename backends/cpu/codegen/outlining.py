@@ -21,7 +21,7 @@ from autopar.backends.schedule.loop_kinds import LoopKind
 # Of innermost loops of array operations. So many compile quickly enough in one function.
 _MOST_IN_THE_ENTRY = 32  # where they may be so short that a call would slow them
 _MOST_IN_A_TILE = 8
-_MOVABLE = (ir.Assign, ir.Store, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
+_MOVABLE = (ir.Assign, ir.Store, ir.Allocate, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
 
 
 def is_large(body: Body, *, is_tile: bool = False) -> bool:
@@ -32,7 +32,11 @@ def is_large(body: Body, *, is_tile: bool = False) -> bool:
 def chunk_can_stand_in(plan: Chunks) -> bool:
     """Whether a direct call of the only chunk does just what the loop's serial version would."""
     has_state = plan.is_ordered or plan.opening or plan.results or plan.merge
-    return not has_state and plan.options == DEFAULT_LAUNCH and _is_movable(plan.body)
+    # Its allocations count on an arena of their own, and might reuse the caller's buffers.
+    allocates = any(isinstance(s, ir.Allocate) for s in walk(plan.body))
+    return (
+        not (has_state or allocates) and plan.options == DEFAULT_LAUNCH and _is_movable(plan.body)
+    )
 
 
 def _is_movable(body: Body) -> bool:
@@ -43,23 +47,30 @@ def _is_movable(body: Body) -> bool:
     return not open_exits(body)
 
 
-def _is_an_array_operation(s: Stmt) -> bool:
-    """A `While` may be one that has been cut into strips."""
-    if isinstance(s, ir.While):
-        loops = [inner for inner in walk(s.body) if isinstance(inner, ir.For)]
-        return bool(loops) and all(loop.from_numpy for loop in loops)
-    return isinstance(s, ir.For) and s.from_numpy and not isinstance(s.plan, LoopKind)
+def _is_an_array_operation(loop: ir.For | ir.While) -> bool:
+    """Or a few of them in one loop, as over strips, or over the rows of a tile."""
+    if isinstance(getattr(loop, "plan", None), LoopKind):
+        return False
+    if isinstance(loop, ir.For) and loop.from_numpy:
+        return True
+    inner = [s for s in walk(loop.body) if isinstance(s, ir.For) and not has_loop(s.body)]
+    return 0 < len(inner) <= _MOST_IN_A_TILE and all(s.from_numpy for s in inner)
 
 
-def to_outline(body: Body) -> set[Stmt]:
+def to_outline(body: Body, *, is_repeated: bool = False) -> set[Stmt]:
+    """The array operations, and any other small loop that is in no loop itself."""
     found: set[Stmt] = set()
     for s in body:
-        if _is_an_array_operation(s) and _is_movable((s,)):
+        if isinstance(s, ParallelFor):
+            found |= to_outline(s.chunks.serial, is_repeated=is_repeated)
+        elif not isinstance(s, ir.For | ir.While):
+            found.update(*(to_outline(inner, is_repeated=is_repeated) for inner in bodies(s)))
+        elif _is_movable((s,)) and (
+            _is_an_array_operation(s) or not (is_repeated or is_large(s.body, is_tile=True))
+        ):
             found.add(s)
-        elif isinstance(s, ParallelFor):
-            found |= to_outline(s.chunks.serial)
         elif not isinstance(s, ir.RecursiveFunction):
-            found.update(*map(to_outline, bodies(s)))
+            found |= to_outline(s.body, is_repeated=True)
     return found
 
 

@@ -287,7 +287,7 @@ class ChunkWriter(SplittingWriter):
 
     def split(self) -> None:
         """A tile's window on a single axis is too short to be worth a call."""
-        nests = outlining.to_outline(self._plan.body)
+        nests = outlining.to_outline(self._plan.body, is_repeated=True)
         self.outlined = {s for s in nests if isinstance(s, ir.For) and has_loop(s.body)}
         self.f.is_glue = outlining.is_glue(tuple(self._layout.statements), self.outlined)
 

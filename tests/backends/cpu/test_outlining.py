@@ -39,6 +39,12 @@ def relax(u, v, steps):
         u[1:-1] = 0.25 * (v[2:] + v[:-2])
 
 
+def in_place(u, v, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.25 * (v[2:, 1:-1] + v[:-2, 1:-1] + u[1:-1, :-2])
+        v[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + v[1:-1, :-2])
+
+
 def settle(u, v, picks, steps):
     peak = 0.0
     for _ in range(steps):
@@ -68,10 +74,11 @@ def test_a_small_region_keeps_its_loops_in_the_entry():
 
 @pytest.mark.usefixtures("every_region_is_large")
 class TestLargeRegions:
-    def test_time_tiles_call_their_sweeps(self):
-        optimised, glue = functions(relax, floats(40, 40), floats(40, 40), 9)
-        assert set(optimised) == {"nest"} and "chunk" in glue
-        assert_same(relax, lambda: (floats(90, 40), floats(90, 40), 9))
+    @pytest.mark.parametrize("step", [relax, in_place])
+    def test_time_tiles_call_their_sweeps(self, step):
+        optimised, glue = functions(step, floats(40, 40), floats(40, 40), 9)
+        assert "nest" in optimised and "chunk" in glue
+        assert_same(step, lambda: (floats(90, 40), floats(90, 40), 9))
 
     def test_a_hot_scalar_loop_is_still_optimised(self):
         assert "region" in functions(mostly_scalar, floats(), 10)[0]
