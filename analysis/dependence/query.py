@@ -323,7 +323,7 @@ class Dependences:
         if (
             one is None
             or other is None
-            or any(p.variables & varying for p in (*one.parts, *other.parts))
+            or not (varying.isdisjoint(one.variables) and varying.isdisjoint(other.variables))
         ):
             return FALSE
         if one != other:

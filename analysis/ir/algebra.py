@@ -300,7 +300,10 @@ def subexpressions(expr: Expr) -> Iterator[Expr]:
 
 def map_array(array: Array, change: Callable[[Expr], Expr]) -> Array:
     shape, strides = tuple(map(change, array.shape)), tuple(map(change, array.strides))
-    return Array(array.name, array.kind, change(array.owner), change(array.data), shape, strides)
+    owner, data = change(array.owner), change(array.data)
+    if (owner, data, *shape, *strides) == array.parts:
+        return array
+    return Array(array.name, array.kind, owner, data, shape, strides)
 
 
 def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
@@ -317,7 +320,8 @@ def map_children(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
             terms = tuple((change(atom), factor) for atom, factor in expr.terms)
             return expr if terms == expr.terms else linear(terms, expr.constant)
         case Load():
-            return Load(map_array(expr.array, change), tuple(map(change, expr.indices)))
+            array, indices = map_array(expr.array, change), tuple(map(change, expr.indices))
+            return expr if array is expr.array and indices == expr.indices else Load(array, indices)
         case ListField():
             return ListField(change(expr.owner), expr.kind)
     return expr

@@ -21,6 +21,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import field
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from autopar.analysis.common.lazy_dataclass import dataclass
@@ -167,20 +168,34 @@ class _Read(Expr):
         return isinstance(other, _Read) and self._hash == other._hash and self.key == other.key
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Array:
     """Strided memory. `owner` is the input object or the allocation that it lies in."""
 
-    name: str = field(compare=False)
+    name: str  # which plays no part in equality
     kind: ScalarType
     owner: Expr
     data: Expr
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]  # in bytes
+    parts: tuple[Expr, ...] = field(init=False, repr=False)
 
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return (self.owner, self.data, *self.shape, *self.strides)
+    def __post_init__(self) -> None:
+        self.__dict__["parts"] = (self.owner, self.data, *self.shape, *self.strides)
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return _NO_VARIABLES.union(*[part.variables for part in self.parts])
+
+    def __hash__(self) -> int:
+        return hash(self.parts)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is Array
+            and self.parts == other.parts
+            and (self.kind, len(self.shape)) == (other.kind, len(other.shape))
+        )
 
 
 @dataclass(frozen=True, eq=False)

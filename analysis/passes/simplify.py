@@ -84,6 +84,10 @@ class Simplifier:
     def substituted(self, expr: Expr) -> Expr:
         return substitute(expr, self.values)
 
+    def _array(self, array: ir.Array) -> ir.Array:
+        is_settled = self.values.keys().isdisjoint(array.variables)
+        return array if is_settled else map_array(array, self.substituted)
+
     def expression(self, expr: Expr, state: AbstractState, *, is_required: bool = False) -> Expr:
         return fold(self.substituted(expr), state.facts, self.aliasing, is_required=is_required)
 
@@ -151,7 +155,9 @@ class Simplifier:
             return
         if isinstance(value, ir.Load):
             indices = tuple(self.expression(index, state) for index in value.indices)
-            value = ir.Load(map_array(value.array, self.substituted), indices)
+            array = self._array(value.array)
+            if array is not value.array or indices != value.indices:
+                value = ir.Load(array, indices)
         elif isinstance(value, ir.ListField):
             value = ir.ListField(self.substituted(value.owner), value.kind)
         remembered: dict[Any, Expr] = state.cells if isinstance(value, Var) else state.memory
@@ -214,10 +220,7 @@ class Simplifier:
     def _effect(self, statement: Stmt, state: AbstractState, out: list[Stmt]) -> None:
         if isinstance(statement, ir.Store):
             indices = tuple(self.expression(index, state) for index in statement.indices)
-            array, value = (
-                map_array(statement.array, self.substituted),
-                self.expression(statement.value, state),
-            )
+            array, value = self._array(statement.array), self.expression(statement.value, state)
             statement = replace(statement, array=array, indices=indices, value=value)
         else:
             statement = map_expressions(statement, lambda expr: self.expression(expr, state))

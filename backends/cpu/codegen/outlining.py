@@ -6,6 +6,8 @@ optimising, and operations of one form share their code.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from autopar.analysis import ir
 from autopar.analysis.ir import Body, Stmt
 from autopar.analysis.ir.parallel import DEFAULT_LAUNCH, Chunks, ParallelFor
@@ -74,7 +76,7 @@ def to_outline(body: Body, *, is_repeated: bool = False) -> set[Stmt]:
     return found
 
 
-def is_glue(body: Body, outlined: set[Stmt]) -> bool:
+def is_glue(body: Body, outlined: Collection[Stmt]) -> bool:
     """Whether each loop among the statements is sure to spend its time in other functions."""
 
     def calls(statements: Body) -> bool:
