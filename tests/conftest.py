@@ -53,6 +53,7 @@ def pytest_configure(config):
     environment = pytest.MonkeyPatch()
     config.add_cleanup(environment.undo)
     environment.setenv("AUTOPAR_CACHE_DIR", cache.name)
+    environment.setenv("AUTOPAR_COMPILE", "wait")
     environment.setenv("AUTOPAR_PASSES", "verify")
     environment.delenv("AUTOPAR_DISABLE", raising=False)
 

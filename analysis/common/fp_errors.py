@@ -38,8 +38,12 @@ class ErrorState:
 # Without that private name, every call sees a new object and decodes afresh.
 _variable = getattr(importlib.import_module("numpy._core.umath"), "_extobj_contextvar", None)
 _settings: Callable[[], object] = _variable.get if _variable else object
-_interned = cache(ErrorState)
 _last: tuple[object, ErrorState] = (None, ErrorState(frozenset(), frozenset()))
+
+
+@cache
+def interned_state(reported: frozenset[FpError], acted_on: frozenset[FpError]) -> ErrorState:
+    return ErrorState(reported, acted_on)
 
 
 def error_state() -> ErrorState:
@@ -50,5 +54,5 @@ def error_state() -> ErrorState:
         return state
     actions = {FpError[kind]: action for kind, action in np.geterr().items() if action != "ignore"}
     acted_on = frozenset(kind for kind, action in actions.items() if action != "warn")
-    _last = _settings(), _interned(frozenset(actions), acted_on)
+    _last = _settings(), interned_state(frozenset(actions), acted_on)
     return _last[1]

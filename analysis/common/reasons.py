@@ -60,6 +60,8 @@ class Code(Enum):
     # It can be compiled, and ran in CPython all the same.
     NOT_RUN = "not-run"
     COLD = "cold"
+    COMPILING = "compiling"
+    SLOWER = "slower"
     LIBRARY = "library"
     CONVERSION = "conversion"
     CHANGING_INPUTS = "changing-inputs"
@@ -86,3 +88,9 @@ class Reason(str):
 
 
 NO_REASON = Code.NONE("")
+
+
+WARNS = "NumPy has a warning to give"
+
+
+TOO_DEEP = "the recursion comes near to the limit of Python or of the stack"

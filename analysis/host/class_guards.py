@@ -31,7 +31,7 @@ def is_patched(kind: type) -> bool:
     )
 
 
-def _behaviour(kind: type) -> tuple[object, ...]:
+def behaviour(kind: type) -> tuple[object, ...]:
     """A class's bases, and the names and members that lowering may take for granted.
 
     Plain data is left out: a class may count its instances, and kernels read it at each call.
@@ -66,19 +66,19 @@ def _tags_can_be_read() -> bool:
 class ClassGuard:
     """Holds while `tag.value == seen`, and otherwise if `holds()`."""
 
-    __slots__ = ("_behaviour", "_kind", "seen", "tag")
+    __slots__ = ("_behaviour", "kind", "seen", "tag")
 
     def __init__(self, kind: type) -> None:
-        self._kind = kind  # which keeps the tag's memory alive
+        self.kind = kind  # which keeps the tag's memory alive
         self.tag = ctypes.c_uint()
         if _tags_can_be_read():
             self.tag = ctypes.c_uint.from_address(id(kind) + _TAG_OFFSET)
         self.seen = _renewed(kind, self.tag)
-        self._behaviour = _behaviour(kind)
+        self._behaviour = behaviour(kind)
 
     def holds(self) -> bool:
         # The tag is read first, so that a change by another thread meanwhile is not vouched for.
-        version, now = _renewed(self._kind, self.tag), _behaviour(self._kind)
+        version, now = _renewed(self.kind, self.tag), behaviour(self.kind)
         is_same = list(map(id, now)) == list(map(id, self._behaviour))
         self.seen = version if is_same else _NO_TAG
         return is_same

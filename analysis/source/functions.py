@@ -84,7 +84,7 @@ def is_rewritten(code: CodeType) -> bool:
 
 def original_of(function: FunctionType) -> FunctionType:
     """The plain function behind a decorated function or a clone; any other function itself."""
-    code = _plain_code(function.__code__)
+    code = plain_code(function.__code__)
     wrapped = function.__dict__.get("__wrapped__")
     if (
         isinstance(wrapped, FunctionType)
@@ -143,7 +143,7 @@ def nested_code(code: CodeType) -> list[CodeType]:
 
 
 def _look_up(function: FunctionType) -> FunctionSource | str:
-    code = _plain_code(function.__code__)
+    code = plain_code(function.__code__)
     entry = _sources.get(id(code))
     if entry is None:
         # A program may go on making functions with `exec` for ever.
@@ -154,7 +154,14 @@ def _look_up(function: FunctionType) -> FunctionSource | str:
     return entry[1]
 
 
-def _plain_code(code: CodeType) -> CodeType:
+def known_source(code: CodeType) -> FunctionSource | None:
+    """The source that has been found for equal code from the same file, if any has."""
+    found = (source for _, source in list(_sources.values()) if not isinstance(source, str))
+    return next((s for s in found if (s.code, s.filename) == (code, code.co_filename)), None)
+
+
+def plain_code(code: CodeType) -> CodeType:
+    """The code that `code` is a rewriting of; any other code itself."""
     entry = _rewrites.get(id(code))
     return entry[1] if entry else code
 

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field, replace
 from itertools import dropwhile, groupby
 from types import FunctionType
-from typing import Final
+from typing import Final, TypeAlias
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.lock import cached_property
@@ -51,6 +51,8 @@ BREAK: Final = 2
 CONTINUE: Final = 3
 
 LONGEST_WINDOW: Final = 64
+
+LoopId: TypeAlias = tuple[int | None, ...]
 
 SLICE_INPUTS: Final = ("<items>", "<first>", "<count>", "<slice>")
 """The last inputs of a start at a loop's head, which its site supplies."""
@@ -164,6 +166,11 @@ def plan_regions(
     place = _RegionPosition(planner.plan.scope.parameters, handled)
     planner.block(executable_body(source), place)
     return planner.plan
+
+
+def loop_id(loop: ast.stmt) -> LoopId:
+    """Names a loop in every process. Two loops that share a name only run in slices together."""
+    return loop.lineno, loop.col_offset, loop.end_lineno, loop.end_col_offset
 
 
 def executable_body(source: FunctionSource) -> list[ast.stmt]:

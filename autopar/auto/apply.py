@@ -20,8 +20,8 @@ from autopar.auto.module_loops import ModuleContext, with_loop_stubs
 from autopar.base.options import Options
 from autopar.jit.decorated import compilation_units
 from autopar.jit.hotness_stub import is_worth_a_stub, stubbed
+from autopar.rewrite.bytecode import jumps_back
 from autopar.rewrite.recompile import with_nested_code
-from autopar.rewrite.static_cost import jumps_back
 
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
 

@@ -15,7 +15,7 @@ from autopar.auto.apply import apply_to_functions, apply_to_module
 from autopar.base.options import Options
 from autopar.jit.decorated import compilation_units
 from autopar.jit.hotness_stub import HiddenFrame
-from autopar.rewrite.static_cost import jumps_back
+from autopar.rewrite.bytecode import jumps_back
 
 
 def install(options: Options, packages: Collection[str] = ()) -> None:

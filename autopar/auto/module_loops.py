@@ -2,7 +2,7 @@
 
 Each becomes
 
-    if STUB.is_hot():
+    if STUB.is_ready():
         with STUB:
             STUB.run()
     else:
@@ -33,14 +33,14 @@ from autopar.analysis.source.functions import (
     put_on_line,
 )
 from autopar.analysis.source.scopes import assigned_names, read_names, walk_scope
+from autopar.base import overhead
 from autopar.base.options import Options
 from autopar.jit import registry
 from autopar.jit.function import CompilationUnit, blank_function
 from autopar.jit.hotness_stub import HiddenFrame
-from autopar.rewrite.hotness import enough_steps
 from autopar.rewrite.recompile import Constants
-from autopar.rewrite.static_cost import HUGE, steps_in
 
+_NANOSECONDS_TO_OUTLINE = 3e6
 # What would mean something else inside a function, or would lose its stub there.
 _NEED_THE_MODULES_FRAME = frozenset({"locals", "vars", "dir", "exec", "eval", "breakpoint"})
 _ONLY_AT_THE_TOP = (
@@ -109,7 +109,7 @@ def _behind_stub(loop: ast.stmt, stub: ast.expr) -> ast.stmt:
         return ast.Call(ast.Attribute(stub, method, ast.Load()), [], [])
 
     run = ast.With([ast.withitem(stub)], [ast.Expr(call("run"))])
-    choice = ast.If(call("is_hot"), [run], [])
+    choice = ast.If(call("is_ready"), [run], [])
     put_on_line(choice, loop.lineno)
     choice.orelse = [loop]
     return choice
@@ -127,16 +127,16 @@ class LoopStub(HiddenFrame):
         # Handed over, as the collector would not see the globals from the code that holds the stub.
         return self._ready.pop()
 
-    def is_hot(self) -> bool:
+    def is_ready(self) -> bool:
         frame, context = sys._getframe(1), self._setting
         namespace = frame.f_globals
         if frame.f_locals is not namespace:
             return False
-        force_parallel = context.options.parallel == "always"
-        if not force_parallel and steps_in([self._loop], {}, namespace, HUGE) < enough_steps():
+        if not (context.options.waits or overhead.affords(_NANOSECONDS_TO_OUTLINE)):
             return False
         try:
-            unit = self._unit(namespace) if self._can_be_a_function(namespace) else None
+            with overhead.charged("rewriting"):
+                unit = self._unit(namespace) if self._can_be_a_function(namespace) else None
         except (RecursionError, SyntaxError):  # Python's own limits on nesting
             return False
         if unit is None:

@@ -48,6 +48,21 @@ class Options:
         """True if floats must keep CPython's bits. Without `exact`, the target decides."""
         return self.traits.is_exact_by_default if self.exact is None else self.exact
 
+    @property
+    def is_forced(self) -> bool:
+        """True if the user has asked for kernels, whatever they cost."""
+        return self.parallel == "always" or self.strict or self.target != AUTO
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the clock decides what runs. It may only if no result could tell."""
+        return self.is_exact and not self.is_forced
+
+    @property
+    def waits(self) -> bool:
+        """Whether a region is compiled on the caller's thread, as soon as it has the work."""
+        return waits_for_compiles() or not self.is_timed
+
 
 @dataclass(frozen=True)
 class _Rule:
@@ -100,6 +115,14 @@ def _has_type(value: object, types: tuple[type, ...]) -> bool:
     except TypeCheckError:
         return False
     return True
+
+
+def waits_for_compiles() -> bool:
+    """What the environment variable AUTOPAR_COMPILE asks for."""
+    value = os.environ.get("AUTOPAR_COMPILE", "").strip().lower()
+    if value not in ("", "background", "wait"):
+        raise ValueError(f"AUTOPAR_COMPILE must be 'background' or 'wait', not {value!r}")
+    return value == "wait"
 
 
 def is_enabled() -> bool:

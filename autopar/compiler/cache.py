@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import hashlib
 import json
@@ -9,9 +10,12 @@ import os
 import re
 import stat
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+Entry: TypeAlias = tuple[dict[str, Any], bytes]  # metadata and code
 
 SIZE_LIMIT = 512 * 2**20
 
@@ -22,6 +26,7 @@ _ENTRY_SUFFIX = ".kernel"
 _PARTIAL_SUFFIX = ".partial"
 _SECONDS_BETWEEN_TRIMS = 60
 _SECONDS_UNTIL_ABANDONED = 3600
+_SECONDS_FOR_A_TURN, _SECONDS_BETWEEN_TRIES = 20, 0.02
 
 
 def directory() -> Path:
@@ -68,6 +73,33 @@ def store(key: str, metadata: dict[str, Any], code: bytes) -> None:
             partial.unlink()
 
 
+def made_once(key: str, make: Callable[[], Entry]) -> Entry:
+    """The entry, made and stored if need be. Of several processes, the others wait for one."""
+    if entry := load(key):
+        return entry
+    with _turn(key):
+        if (entry := load(key)) is None:
+            entry = make()
+            store(key, *entry)
+    return entry
+
+
+@contextmanager
+def _turn(key: str) -> Iterator[None]:
+    """Holds a lock on the key where one can be had in time. A stopped process may hold it."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = stack.enter_context(open(directory() / "locks", "ab"))
+            for _ in range(int(_SECONDS_FOR_A_TURN / _SECONDS_BETWEEN_TRIES)):
+                with suppress(BlockingIOError):
+                    # Unlike `flock`, this belongs to the process, so no forked child keeps it.
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:7], 16))
+                    break
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+        yield
+
+
 def trim(folder: Path, limit: int) -> None:
     """Drops the least recently used entries beyond `limit` bytes, and abandoned writes."""
     entries = []
@@ -88,10 +120,23 @@ def trim(folder: Path, limit: int) -> None:
 
 @functools.cache
 def compiler_fingerprint() -> str:
-    """A digest of autopar's own source, so that a changed compiler misses the old entries."""
-    package = Path(__file__).parents[1]
-    digest = hashlib.sha256()
-    # In a checkout, the subpackages are links.
+    """A digest of the sizes and times of autopar's files, so that a change misses the cache."""
+    stamps, folders = [], [os.path.dirname(os.path.dirname(__file__))]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.name.endswith((".py", ".pyc")):
+                    status = entry.stat()
+                    stamps.append((entry.name, status.st_size, status.st_mtime_ns))
+                elif entry.name != "__pycache__" and entry.is_dir():  # in a checkout, by a link
+                    folders.append(entry.path)
+    return hashlib.sha256(repr(sorted(stamps)).encode()).hexdigest()
+
+
+@functools.cache
+def source_digest() -> str:
+    """A digest of autopar's source, which is the same on every machine that has this version."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
     for folder, subfolders, names in os.walk(package, followlinks=True):
         subfolders[:] = sorted(name for name in subfolders if name != "__pycache__")
         for path in (Path(folder, name) for name in sorted(names)):

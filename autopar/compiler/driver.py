@@ -2,51 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
-import sys
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.rollback_sets import inputs_to_save
-from autopar.analysis.ir.decisions import Locus
 from autopar.analysis.ir.printer import program_text
 from autopar.analysis.ir.traversal import walk
-from autopar.backends.cpu.kernel import Kernel, optimise
-from autopar.backends.cpu.runtime import native_library
-from autopar.backends.llvm import jit
-from autopar.backends.schedule.options import LoopNote, Schedule
+from autopar.backends.cpu.kernel import optimise
 from autopar.compiler import cache
+from autopar.compiler.loader import Compiled, digest, loaded
 from autopar.compiler.target import Job, target_named
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """A loaded kernel, with what its caller needs for rollback and for tuning."""
-
-    kernel: Kernel
-    saved: list[int]  # the positions of the inputs that may be written before a failure
-    saved_for_warnings: list[int]  # and before a check that the kernel can be told to pass
-    saved_for_memory: list[int]  # and before an allocation
-    offers: dict[Locus, dict[Any, bool]]  # see `Decisions`; run-time parameters list none
-    remarks: list[tuple[int, str]]
-    allocations: list[int]  # the spans at which it makes arrays
-
-    def refused(self, schedule: Schedule) -> list[Locus]:
-        """The genes of the schedule that the compiler had no use for, or found illegal."""
-        return [
-            locus
-            for locus, value in schedule.genes.items()
-            if locus not in self.offers or value not in (self.offers[locus] or [value])
-        ]
 
 
 def cache_key(job: Job) -> str:
     """The program has its helpers inlined, so a change to one of them changes the key."""
     settings = job.schedule.structure, job.target, job.has_device_arrays
-    return _digest(program_text(job.program), repr(settings))
+    return digest(program_text(job.program), repr(settings))
 
 
 def find(job: Job) -> Compiled | None:
@@ -57,9 +29,7 @@ def find(job: Job) -> Compiled | None:
 
 def build(job: Job) -> Compiled:
     """Compiles the job, caches the result and loads it."""
-    entry = built(job)
-    cache.store(cache_key(job), *entry)
-    return loaded(*entry, job.schedule)
+    return loaded(*cache.made_once(cache_key(job), partial(built, job)), job.schedule)
 
 
 def built(job: Job) -> tuple[dict[str, Any], bytes]:
@@ -111,38 +81,3 @@ def _allocates(statement: ir.Stmt) -> bool:
 
 def _is_an_array(statement: ir.Stmt) -> bool:
     return isinstance(statement, ir.Allocate) and not isinstance(statement.size, ir.Const)
-
-
-def _digest(*parts: str) -> str:
-    platform = (cache.compiler_fingerprint(), jit.host_signature(), sys.version, sys.abiflags)
-    return hashlib.sha256("\0".join((*platform, np.__version__, *parts)).encode()).hexdigest()
-
-
-def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:
-    """Loads a cache entry as a callable kernel."""
-    if not native_library.installed():
-        install_runtime()
-    loops = [LoopNote.from_json(fields) for fields in metadata["loops"]]
-    knobs = [(span, gene) for span, gene in metadata["knobs"]]
-    offers = {(span, gene): dict(options) for span, gene, options in metadata["offers"]}
-    kernel = target_named(metadata["target"]).load(code, loops, schedule, metadata["details"])
-    kernel.set_runtime_params(knobs, schedule)
-    return Compiled(
-        kernel,
-        metadata["saved"],
-        metadata["saved_for_warnings"],
-        metadata["saved_for_memory"],
-        offers | {locus: {} for locus in knobs},
-        [(span, remark) for span, remark in metadata["remarks"]],
-        metadata["allocations"],
-    )
-
-
-def install_runtime() -> None:
-    """Loads the native runtime library, which is compiled once a machine."""
-    key = _digest("runtime")
-    entry = cache.load(key)
-    if entry is None:
-        entry = {}, jit.compile_object(native_library.runtime_ir())
-        cache.store(key, *entry)
-    native_library.install(entry[1])

@@ -14,14 +14,18 @@ from textwrap import indent
 from typing import Any
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.cost import Work
+from autopar.analysis.dataflow.cost import Work, plain_time, work_of
+from autopar.analysis.dataflow.write_sets import WriteBox, write_sets
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.core.builder import Failure
 from autopar.analysis.lowering.core.inputs import GuardStep
 from autopar.analysis.lowering.python.region import BoxingCode, Lowered
-from autopar.analysis.source.functions import GENERATED_FILE
-from autopar.base.signal_handlers import reraise_if_from_handler
+from autopar.analysis.source.regions import SLICE_INPUTS, RegionStart, loop_id
+from autopar.compiler.host_code import HostCode, Stop, WarningSite, compiled
+from autopar.compiler.target import Job
 
 _HOST_NAME = re.compile(r"[av]\d+")
+_COMPARED = re.compile(r" is (?:not )?(k\d+)\b(?!\.)")
 _TEMPLATES = {
     "mul": "({} * {})",
     "add": "({} + {})",
@@ -45,10 +49,97 @@ _TEMPLATES = {
 }
 
 
-def define(source: str, namespace: dict[str, Any]) -> None:
-    """Executes generated source in the namespace."""
-    namespace["reraise_if_from_handler"] = reraise_if_from_handler
-    exec(compile(source, GENERATED_FILE, "exec"), namespace)
+def host_code(
+    lowered: Lowered, job: Job, start: RegionStart, *, checks_each: bool, is_tuned: bool
+) -> HostCode:
+    program, inputs, effects = job.program, lowered.inputs, lowered.effects
+    stops = [_stop(failure, boxing) for failure, boxing in lowered.failures]
+    needs_host = inputs.tables or inputs.rng_records or lowered.may_leave_loop or start.is_head
+    has_warnings = any(stop.warning for stop in stops)
+    is_direct = effects.is_pure and not (needs_host or effects.polls or has_warnings)
+    constants, paths = dict(inputs.constants), list(inputs.native)
+    plain, plain_is_guess = _work_source(plain_time(program.body, inputs.slowness), program)
+    work, work_is_guess = (
+        ("0", False) if is_direct else _work_source(work_of(program.body), program)
+    )
+    boxes = {} if is_direct else write_sets(program, effects.written, inputs.assumptions)
+    ranges = {position: _ranges_source(found, program) for position, found in boxes.items()}
+    listed = _listed(f"{k}: {_lambda(source, program)}" for k, (source, _) in ranges.items())
+    source = (
+        f"{running_source(lowered, len(start.inputs), constants, is_direct=is_direct)}"
+        f"plain_time = {_lambda(plain, program)}\n"
+        f"work = {_lambda(work, program)}\n"
+        f"write_ranges = {{{listed}}}\n"
+    )
+    may_leave_loop = lowered.may_leave_loop and not job.has_device_arrays
+    # A plain function cannot await its slices, which would hold up the event loop.
+    awaitable = {
+        loop_id(span.node)
+        for span in lowered.spans
+        if isinstance(span.source.node, ast.AsyncFunctionDef) and isinstance(span.node, ast.stmt)
+    }
+    return HostCode(
+        code=compiled(source),
+        constants=constants,
+        compared=frozenset(_COMPARED.findall(source)).intersection(constants),
+        statements=lowered.count,
+        stops=stops,
+        effects=effects,
+        is_direct=is_direct,
+        tables={k: inputs.tables[path] for k, path in enumerate(paths) if path in inputs.tables},
+        conversions=sum(step.is_conversion for step in inputs.steps),
+        hashes=inputs.hashes,
+        rng_records=[paths.index(path) for path in inputs.rng_records],
+        slice_length=paths.index(f"a{start.inputs.index(SLICE_INPUTS[2])}")
+        if start.is_head
+        else None,
+        read=[k for k in effects.written if getattr(program.inputs[k], "is_read", True)],
+        inexact=frozenset(k for k, (_, is_exact) in ranges.items() if not is_exact),
+        plain_time_is_guess=plain_is_guess,
+        work_is_guess=work_is_guess,
+        may_leave_loop=may_leave_loop,
+        runs_whole_off_loop=may_leave_loop
+        and not (effects.prints or awaitable.issuperset(effects.progressing)),
+        is_exact=program.exact,
+        is_journaled=program.is_journaled,
+        reads_fp_flags=program.reads_fp_flags,
+        checks_each=checks_each,
+        has_device_arrays=job.has_device_arrays,
+        target=job.target,
+        schedule=job.schedule,
+        is_tuned=is_tuned,
+    )
+
+
+def _stop(failure: Failure, boxing: BoxingCode) -> Stop:
+    span, warning = failure.span, failure.warning
+    place = span.source.code.co_filename, span.line
+    return Stop(
+        span.number,
+        failure.action,
+        failure.reason,
+        failure.loop and loop_id(failure.loop),
+        warning and WarningSite(warning.operation, warning.namespace, *place),
+        boxing.format,
+        "\n".join(boxing.lines),
+    )
+
+
+def _ranges_source(boxes: Sequence[WriteBox], program: ir.Program) -> tuple[str, bool]:
+    """Python for the ends of the boxes on each axis, and whether those are exact."""
+
+    def ends_source(ends: tuple[ir.Expr, ir.Expr] | None) -> str:
+        sources = [_known_source(end, program) for end in ends or ()]
+        return f"({sources[0]}, {sources[1]})" if ends and all(sources) else "None"
+
+    ranges = [list(map(ends_source, box.ranges)) for box in boxes]
+    tests = [[_known_source(test, program) for test in box.conditions] for box in boxes]
+    is_known = not any("None" in axes for axes in ranges) and all(map(all, tests))
+    listed = ", ".join(
+        f"*[[{', '.join(axes)}]] * all([{', '.join(filter(None, known))}])"
+        for axes, known in zip(ranges, tests, strict=True)
+    )
+    return f"[{listed}]", is_known and all(box.is_exact for box in boxes)
 
 
 def guarded_source(input_count: int, steps: Sequence[GuardStep], action: Sequence[str]) -> str:
@@ -96,12 +187,12 @@ def running_source(
     hosts = _host_names(line for recipe in recipes for line in (*recipe.lines, *recipe.validations))
     conclusion, validation = ["code = r[0]"], ["code = r[0]"]
     for code, recipe in enumerate(lowered.outcomes):
-        namespace[f"unpack{code}"] = struct.Struct(recipe.format).unpack
-        words = [f"w = unpack{code}(r[1])"] * bool(recipe.format)
+        namespace[f"words{code}"] = struct.Struct(recipe.format)
+        words = [f"w = words{code}.unpack(r[1])"] * bool(recipe.format)
         holds = " and ".join(f"({test})" for test in recipe.validations) or "True"
         conclusion += [f"if code == {code}:", _block([*words, *recipe.lines, "return result"])]
         validation += [f"if code == {code}:", _block([*words, f"return {holds}"])]
-    namespace["host_names"] = hosts
+    namespace["host_names"] = tuple(hosts)
     natives = _listed(lowered.inputs.native)
     given = f"({_listed(hosts)}), ({_listed(f'a{k}' for k in range(input_count))})"
     last = f"return stopped(r, {given})" if is_direct else f"return transact(({natives}), {given})"
@@ -122,16 +213,14 @@ def _host_names(lines: Iterable[str]) -> list[str]:
     return sorted({n.id for n in nodes if isinstance(n, ast.Name) and _HOST_NAME.fullmatch(n.id)})
 
 
-def operands_of(recipe: BoxingCode, words: bytes, names: dict[str, Any]) -> tuple[Any, ...]:
-    """Boxes the operands of a failed operation, from the words that the kernel returned."""
-    scope = {**names, "w": struct.unpack_from(recipe.format, words)}
-    define("\n".join(recipe.lines), scope)
-    operands: tuple[Any, ...] = scope["operands"]
-    return operands
+def estimator(work: Work, program: ir.Program) -> Callable[..., float]:
+    """The work as a function of the kernel's inputs."""
+    estimate: Callable[..., float] = eval(_lambda(_work_source(work, program)[0], program))
+    return estimate
 
 
-def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bool]:
-    """The work as a function of the kernel's inputs, and whether that is only a guess."""
+def _work_source(work: Work, program: ir.Program) -> tuple[str, bool]:
+    """Python for the work, and whether that is only a guess."""
     names, unknown = _input_names(program), list[ir.Expr]()
 
     def length(expr: ir.Expr) -> str:
@@ -141,24 +230,19 @@ def estimator(work: Work, program: ir.Program) -> tuple[Callable[..., float], bo
         " * ".join([repr(float(weight)), *map(length, lengths)])
         for lengths, weight in work.terms.items()
     )
-    estimate = function_of_inputs(f"sum(({_listed(terms)}))", program)
-    return estimate, work.is_guess or bool(unknown)
+    return f"sum(({_listed(terms)}))", work.is_guess or bool(unknown)
 
 
-def python_source(expr: ir.Expr, program: ir.Program) -> str | None:
+def _known_source(expr: ir.Expr, program: ir.Program) -> str | None:
     """Python for an int or bool expression, or None unless the inputs determine its value."""
     unknown: list[ir.Expr] = []
     source = _source(expr, _input_names(program), unknown)
     return None if unknown else source
 
 
-def function_of_inputs(source: str, program: ir.Program) -> Callable[..., Any]:
-    """Compiles an expression from `python_source` to a function of the kernel's inputs."""
-    namespace: dict[str, Any] = {}
-    parameters = _listed(f"n{k}" for k in range(len(program.inputs)))
-    define(f"function = lambda {parameters}: {source}", namespace)
-    function: Callable[..., Any] = namespace["function"]
-    return function
+def _lambda(source: str, program: ir.Program) -> str:
+    """An expression as a function of the kernel's inputs."""
+    return f"lambda {_listed(f'n{k}' for k in range(len(program.inputs)))}: {source}"
 
 
 def _input_names(program: ir.Program) -> dict[ir.Expr, str]:

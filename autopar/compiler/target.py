@@ -6,12 +6,14 @@ import importlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from autopar.analysis import ir
 from autopar.backends.cpu.kernel import Kernel
 from autopar.backends.schedule.options import LoopNote, Schedule
 from autopar.base.targets import CPU, TARGETS, TargetTraits
+
+if TYPE_CHECKING:
+    from autopar.analysis import ir
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import FrameType, FunctionType, TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from autopar.analysis.ir import Span
 from autopar.analysis.source.functions import is_own_file
 from autopar.base.errors import CompilerFault
+
+if TYPE_CHECKING:
+    from autopar.analysis.ir import Span
 
 
 def perform_at(span: Span, action: Callable[[], Any]) -> None:

@@ -14,18 +14,24 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-import numpy as np
-
 Description: TypeAlias = tuple[Any, ...]
 
-_SEQUENCES = (list, tuple, str, bytes, np.ndarray)
+_SEQUENCES = (list, tuple, str, bytes)
 _TABLES = (dict, set, frozenset)
 _ASPECTS: dict[type, str | None] = {
     **dict.fromkeys((type({}.keys()), type(iter({})), type(iter(set())))),
     **dict.fromkeys((type({}.values()), type(iter({}.values()))), "values"),
     **dict.fromkeys((type({}.items()), type(iter({}.items()))), "items"),
 }
-_SAMPLES: tuple[Iterable[Any], ...] = ([], (), "", "é", b"", range(0), np.empty(0))
+
+
+class _Indexed:
+    """Has the iterator that an array has."""
+
+    __getitem__ = operator.getitem
+
+
+_SAMPLES: tuple[Any, ...] = ([], (), "", "é", b"", range(0), _Indexed())
 _SEQUENCE_ITERATORS = frozenset(type(iter(sample)) for sample in _SAMPLES)
 _REVERSED: tuple[type, ...] = (type(reversed([])), reversed)
 # These have copied their inputs, so taking items early has no effect.
@@ -79,12 +85,17 @@ def cursors_over(iterable: Any, bars: list[Any], *, is_new: bool) -> Iterable[Cu
     return [Cursor(description, None if _is_seekable(description) else _iterator(description, 0))]
 
 
+def _sequences() -> tuple[Any, ...]:
+    array = getattr(sys.modules.get("numpy"), "ndarray", None)
+    return (*_SEQUENCES, array) if array else _SEQUENCES
+
+
 def _described(thing: Any, bars: list[Any], *, is_new: bool) -> Description:
     kind = type(thing)
     if kind is range:
         return "range", thing.start, thing.stop, thing.step
-    if (kind in _SEQUENCES and getattr(thing, "shape", None) != ()) or issubclass(kind, _TABLES):
-        if kind.__iter__ in (base.__iter__ for base in (*_SEQUENCES, *_TABLES)):
+    if (kind in _sequences() and getattr(thing, "shape", None) != ()) or issubclass(kind, _TABLES):
+        if kind.__iter__ in (base.__iter__ for base in (*_sequences(), *_TABLES)):
             return None, thing
     elif kind in _ASPECTS and (is_new or not isinstance(thing, Iterator)):
         table = next((held for held in gc.get_referents(thing) if isinstance(held, _TABLES)), None)
@@ -111,7 +122,7 @@ def _described_iterator(thing: Any, bars: list[Any]) -> Description:
         _, (sequence,), *place = thing.__reduce__()
         if kind in _SEQUENCE_ITERATORS and not any(place):
             return _described(sequence, bars, is_new=False)
-        if type(sequence) in _SEQUENCES and kind in _REVERSED and place == [len(sequence) - 1]:
+        if type(sequence) in _sequences() and kind in _REVERSED and place == [len(sequence) - 1]:
             return "reversed", sequence, len(sequence)
     elif kind in (enumerate, zip):
         _, parts, *is_strict = thing.__reduce__()

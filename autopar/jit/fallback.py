@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Fallback:
+class Fallback(NamedTuple):
     checks_each: bool = False  # test each operation that may warn, instead of reading FP flags
     is_journaled: bool = False  # log each store for rollback, instead of taking a snapshot

@@ -20,7 +20,8 @@ from autopar.analysis.source.functions import (
     with_code,
 )
 from autopar.analysis.source.marks import is_marked
-from autopar.analysis.source.regions import RegionPlan, plan_regions
+from autopar.analysis.source.regions import LoopId, RegionPlan, loop_id, plan_regions
+from autopar.base import overhead
 from autopar.base.errors import CompilerFault
 from autopar.base.options import Options
 from autopar.jit.call_site import CallSite
@@ -29,8 +30,8 @@ from autopar.jit.loop_heads import HeadSite
 from autopar.jit.region_site import RegionSite
 from autopar.overlap.sites import OverlapSite, overlap_sites
 from autopar.rewrite.ast_rewriter import LoopBody, rewrite
+from autopar.rewrite.bytecode import has_loop
 from autopar.rewrite.recompile import with_nested_code
-from autopar.rewrite.static_cost import has_loop
 
 if TYPE_CHECKING:
     import ast
@@ -43,6 +44,14 @@ MOST_HELPERS = 512
 # Rewriting costs about as much for each site as this many entries of a retired one.
 _IDLE_ENTRIES_A_SITE = 500
 _PROMPT_REWRITES = 8
+_NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 0.5e6, 3e3
+_SHARE_FOR_THE_UNMEASURED = 0.7
+
+
+def affords_rewriting(code: CodeType, *, is_measured: bool = False) -> bool:
+    """Code that has not been timed yet gets only a part of the budget."""
+    cost = _NANOSECONDS_TO_REWRITE + _NANOSECONDS_FOR_A_BYTE * len(code.co_code)
+    return overhead.affords(cost, share=1 if is_measured else _SHARE_FOR_THE_UNMEASURED)
 
 
 class CompilationUnit:
@@ -67,6 +76,8 @@ class CompilationUnit:
         self.decorator = decorator  # for helpers that run in worker processes
         self.enabled = enabled
         self.is_automatic = is_automatic
+        self.waits, self.is_timed = options.waits, options.is_timed
+        self.stores_kernels = not options.is_forced
         self.is_closed = False
         self.root_function = _without_cell_contents(function)
         self.sites: list[RegionSite] = []
@@ -74,7 +85,7 @@ class CompilationUnit:
         self.functions: list[RewrittenFunction] = []
         # Each entry holds the code and the globals whose ids are in its key.
         self._helpers: dict[tuple[int, int, bool, bool], RewrittenFunction] = {}
-        self.sliced_loops: set[ast.stmt] = set()  # those that run from their own heads
+        self.sliced_loops: set[LoopId] = set()  # those that run from their own heads
         self.root = RewrittenFunction(self, self.root_function, handled, source)
 
     def helper(self, function: FunctionType, handled: bool) -> RewrittenFunction | None:
@@ -94,18 +105,20 @@ class CompilationUnit:
             if key not in self._helpers:
                 if len(self._helpers) >= MOST_HELPERS or self.is_closed:
                     return None
+                if not (self.waits or affords_rewriting(function.__code__)):
+                    return None
                 blank = _without_cell_contents(function)
                 self._helpers[key] = RewrittenFunction(self, blank, handled)
                 self._helpers[key].is_for_marked_helper = is_independent
             return self._helpers[key] if self._helpers[key].live else None
 
-    def slice(self, loops: Iterable[ast.stmt | None]) -> None:
+    def slice(self, loops: Iterable[LoopId | None]) -> None:
         """Switches these loops to on-stack replacement: CPython enters them, and kernels resume."""
         if new := set(filter(None, loops)) - self.sliced_loops:
             with compiler_lock:
                 self.sliced_loops |= new
                 for site in self.sites:
-                    if isinstance(site, HeadSite) and site.start.statements[0] in new:
+                    if isinstance(site, HeadSite) and loop_id(site.start.statements[0]) in new:
                         site.arm()
 
     def close(self) -> None:
@@ -147,10 +160,13 @@ class RewrittenFunction:
         self._outer: RewrittenFunction | None = None
         self._nested: dict[int, RewrittenFunction] = {}  # by the id of their plain code
         unit.functions.append(self)
+        self.faults: set[str] = set()  # those of the compiler that have been warned of
+        self._is_suspended = False
         try:
-            self.source = source or source_of(function)
-            if self.source and unit.enabled:
-                self._make_sites(self.source, handled)
+            with overhead.charged("rewriting"):
+                self.source = source or source_of(function)
+                if self.source and unit.enabled:
+                    self._make_sites(self.source, handled)
         except Exception as error:
             self._give_up(error)
         self._rewrite()
@@ -196,6 +212,17 @@ class RewrittenFunction:
         site = self._sites.get(node)
         return site if isinstance(site, CallSite) else None
 
+    def sites_at(self, statements: Iterable[ast.stmt]) -> list[RegionSite]:
+        starts = self._plan.starts if self._plan else {}
+        sites = (self._sites.get(starts.get(statement)) for statement in statements)
+        return [site for site in sites if isinstance(site, RegionSite)]
+
+    def suspend(self, is_suspended: bool) -> None:
+        """Has new calls run the plain code for a while, or the rewritten code again."""
+        if is_suspended != self._is_suspended:
+            self._is_suspended = is_suspended
+            self._publish()
+
     def overlaps_calls_in(self, statement: ast.stmt) -> bool:
         """Whether a statement's loop calls a function that is marked independent."""
         return any(site.calls_marked_in(statement) for site in self._overlaps())
@@ -210,20 +237,14 @@ class RewrittenFunction:
         """Notes that a site will do nothing from now on."""
         with compiler_lock:
             self._retired.add(site)
-            if head := self._idle_head_of(site):
+            # Nothing can arm the head of its loop any more.
+            if (head := getattr(site, "head", None)) and not (head.is_armed or head.is_compiling):
                 head.retire()
             dead = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
             for body in dead:
                 body.live = False
             if not self.live_sites() or (dead and self._rewrites <= _PROMPT_REWRITES):
                 self._rewrite()
-
-    def _idle_head_of(self, site: object) -> HeadSite | None:
-        """The unarmed head site of a retiring site's loop, which nothing can arm any more."""
-        start = getattr(site, "start", None)
-        heads = self._plan.heads if self._plan and start and not start.is_head else {}
-        head = self._sites.get(heads.get(start.statements[0])) if start else None
-        return head if isinstance(head, HeadSite) and not head.is_armed else None
 
     def note_idle_entry(self, *inputs: object) -> None:
         """Counts an entry into a retired site, and rewrites once those have cost as much."""
@@ -272,6 +293,10 @@ class RewrittenFunction:
         plan = self._plan = plan_regions(source, self.function, self.root_function, handled=handled)
         self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
         self._sites |= {start: HeadSite(start, self) for start in plan.heads.values()}
+        for loop, start in plan.heads.items():
+            region, head = self._sites[plan.starts[loop]], self._sites[start]
+            assert isinstance(region, RegionSite) and isinstance(head, HeadSite)
+            region.head = head
         self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
         self._sites |= {site.task_region: site for site in overlap_sites(plan, self, handled)}
 
@@ -288,6 +313,8 @@ class RewrittenFunction:
                 continue
             if inner.co_flags & inspect.CO_NEWLOCALS and not inner.co_name.startswith("<"):
                 blank = blank_function(inner, self.function.__globals__)
+                if not (self.unit.waits or affords_rewriting(inner)):
+                    continue
                 rewritten = self._nested[id(inner)] = RewrittenFunction(self.unit, blank, False)
                 rewritten._outer = self
             else:
@@ -298,12 +325,14 @@ class RewrittenFunction:
         self._idle_entries = 0
         for site in self._sites.values():
             site.live = site.live and site not in self._retired
-        if self._plan and self.live_sites():
+        # Without the budget, the dead sites stay in the code, where each costs one test.
+        is_affordable = not self._rewrites or self.unit.waits or affords_rewriting(self._plain_code)
+        if self._plan and self.live_sites() and is_affordable:
             self._rewrites += 1
             try:
-                result = rewrite(
-                    self._plan, dict(self._sites), [s for s in self._overlaps() if s.live]
-                )
+                with overhead.charged("rewriting"):
+                    overlaps = [site for site in self._overlaps() if site.live]
+                    result = rewrite(self._plan, dict(self._sites), overlaps)
             except Exception as error:
                 if not self.live:  # else the code that it has is as right as it was
                     self._give_up(error)
@@ -322,9 +351,10 @@ class RewrittenFunction:
             return rewritten.code if rewritten else with_nested_code(code, current)
 
         plain, former = self._plain_code, self.code
-        self.code = with_nested_code(self._own_code, current) if self._nested else self._own_code
-        self.live, self._reusable_clone = self.code is not plain, None
-        if self.live:
+        own = plain if self._is_suspended else self._own_code
+        self.code = with_nested_code(own, current) if self._nested else own
+        self.live, self._reusable_clone = self.code is not plain or self._is_suspended, None
+        if self.code is not plain:
             record_rewrite(self.code, plain)
         for function in list(self._decorated):
             if function.__code__ is former:

@@ -1,8 +1,9 @@
 """Hotness stubs (tier 0): stand-in code that has a function rewritten only once it is hot.
 
 Rewriting takes milliseconds, which most functions of a program would never repay. A stub takes
-microseconds to make. It passes calls on to the plain code until their work adds up, and then gives
-the function its rewritten code, after which the stub is gone.
+microseconds to make. It times calls of the plain code, and then gives the function its rewritten
+code, or its plain code for good. A function with a loop is rewritten at its first call if the
+budget allows, as that call may be its only one.
 """
 
 from __future__ import annotations
@@ -20,24 +21,21 @@ from typing import Any
 
 from autopar.analysis.source.functions import (
     nested_code,
-    no_syntax_warnings,
     original_of,
     put_on_line,
     record_rewrite,
     with_code,
 )
-from autopar.analysis.source.scopes import NestedFunction
-from autopar.analysis.source.text import possible_texts
+from autopar.base import overhead
 from autopar.base.options import Options, is_enabled
 from autopar.jit import registry
 from autopar.jit.decorated import compilation_units
-from autopar.jit.function import CompilationUnit
-from autopar.rewrite.hotness import HotnessCounter
-from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, has_loop, steps_in
+from autopar.jit.function import CompilationUnit, affords_rewriting
+from autopar.rewrite.bytecode import has_loop
 
 MOST_COLD_CALLS = 500
 
-_BUDGET_SECONDS, _BUDGET_SHARE = 0.25, 0.05
+_WARM, _SHORTEST_CALL = 2e6, 10e3  # nanoseconds
 _ARITHMETIC = dis.opmap["BINARY_OP"]
 # Until it is hot, a function's caller is its stub. These could tell.
 _LOOK_AT_CALLERS = frozenset(
@@ -111,23 +109,8 @@ class HiddenFrame:
             BaseException.with_traceback(error, trace.tb_next)
 
 
-class _RewriteBudget:
-    """Bounds the time spent on rewriting functions whose work cannot be estimated."""
-
-    def __init__(self) -> None:
-        self.seconds_spent = 0.0
-        self._began = time.perf_counter()
-
-    def has_time_left(self) -> bool:
-        elapsed = time.perf_counter() - self._began
-        return self.seconds_spent < _BUDGET_SECONDS + _BUDGET_SHARE * elapsed
-
-
-_rewrite_budget = _RewriteBudget()
-
-
 class HotnessStub:
-    """Counts the work of a function's calls, and promotes the function when it is hot.
+    """Times a function's calls, and promotes the function when it is hot.
 
     It holds no globals, as the collector cannot see them through the code that holds the stub.
     """
@@ -135,9 +118,8 @@ class HotnessStub:
     def __init__(self, plain: CodeType, options: Options, decorated: FunctionType | None) -> None:
         self.plain, self.options = plain, options
         self._decorated = decorated and weakref.ref(decorated)
-        self.hotness = HotnessCounter()
-        self.calls_running = self._hot_calls = 0
-        self._body: list[ast.stmt] | None = None
+        self._is_promoted = False
+        self.calls = self.nanoseconds = self.calls_running = self._hot_calls = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return HotnessStub, (self.plain, self.options, None)
@@ -149,34 +131,32 @@ class HotnessStub:
         """Begins a call with these arguments. `scope` has the globals and cells of the callee."""
         function = FunctionType(self.plain, scope.__globals__, None, None, scope.__closure__)
         try:
-            if self._is_hot(function, values):
+            if self._is_worth_rewriting():
                 function = with_code(function, self._promote(function))
+            # Through a stub, a recursion would run out of stack at half the depth.
+            elif self.calls_running or self.calls >= MOST_COLD_CALLS:
+                self._demote(function)
         except RecursionError:  # the user's own call may still fit on the stack
             pass
         return _StubCall(self, function, values)
 
-    def _is_hot(self, function: FunctionType, values: tuple[Any, ...]) -> bool:
-        hotness, options = self.hotness, self.options
-        if self._hot_calls or options.parallel == "always" or options.strict:
+    def _is_worth_rewriting(self) -> bool:
+        if self._is_promoted or self.options.waits:
             return True
-        if self._decorated and not has_loop(self.plain):
-            return True  # its work is in helpers, which have no stubs of their own
-        # Through a stub, a recursion would run out of stack at half the depth.
-        if self.calls_running or hotness.entries >= MOST_COLD_CALLS:
-            return True
-        if hotness.wants_estimate(values):
-            if self._body is None:
-                self._body = _rough_body(function)
-            if self._body is None and _rewrite_budget.has_time_left():
-                return True
-            variables = dict(zip(self.plain.co_varnames, values, strict=False))
-            unknown = HUGE if _rewrite_budget.has_time_left() else 1
-            hotness.estimate = steps_in(self._body or (), variables, function.__globals__, unknown)
-        return hotness.add_entry()
+        is_warm = self.nanoseconds > max(_WARM, _SHORTEST_CALL * self.calls)
+        # The work of a decorated function may be in helpers, which have no stubs of their own.
+        may_have_work = self._decorated or self.calls_running or has_loop(self.plain)
+        return bool(is_warm or may_have_work) and affords_rewriting(self.plain, is_measured=is_warm)
+
+    def _demote(self, plain: FunctionType) -> None:
+        self._hot_calls += 1
+        if self._hot_calls.bit_count() == 1:
+            with overhead.charged("rewriting"):
+                for function in self._holders(plain.__globals__):
+                    function.__code__ = self.plain
 
     def _promote(self, plain: FunctionType) -> CodeType:
-        started = time.perf_counter()
-        unit = self.unit_of(plain)
+        unit, self._is_promoted = self.unit_of(plain), True
         self._hot_calls += 1
         # Calls still come if a search missed one. Searching takes long, so it is done ever less.
         if self._hot_calls.bit_count() == 1:
@@ -184,7 +164,6 @@ class HotnessStub:
                 unit.root.take_over(function)
                 compilation_units[function] = unit
                 PickleHook.attach(function, self.options, unit.is_automatic)
-        _rewrite_budget.seconds_spent += time.perf_counter() - started
         return unit.root.code
 
     def _holders(self, namespace: dict[str, Any]) -> list[FunctionType]:
@@ -217,14 +196,15 @@ class _StubCall(HiddenFrame):
             self.arguments += values[named]
         if code.co_flags & inspect.CO_VARKEYWORDS:
             self.keywords |= values[-1]
-        self._started = time.perf_counter()
+        self._started = time.perf_counter_ns()
         stub.calls_running += 1
 
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._stub.calls_running -= 1
-        self._stub.hotness.steps += (time.perf_counter() - self._started) * STEPS_A_SECOND
+        self._stub.calls += 1
+        self._stub.nanoseconds += time.perf_counter_ns() - self._started
         self.arguments, self.keywords = (), {}
         super().__exit__(kind, error, trace)
 
@@ -303,23 +283,3 @@ def _named(namespace: dict[str, Any], qualified_name: str) -> Iterator[Any]:
             pending.append(thing.__func__)
         elif inner := inspect.getattr_static(thing, "__wrapped__", None):
             pending.append(inner)
-
-
-def _rough_body(function: FunctionType) -> list[ast.stmt] | None:
-    """A function's statements, unverified, for an estimate. None if they are hard to find."""
-    code = function.__code__
-    inner = nested_code(code)
-    if any(has_loop(c) and not c.co_name.startswith("<") for c in inner):
-        return None  # an inner function has no stub, and is rewritten with the one around it
-    last = max(end or 0 for _, end, _, _ in code.co_positions())
-    lines = next(filter(None, possible_texts(code, function.__globals__)), ())
-    text = "".join(lines[code.co_firstlineno - 1 : last])
-    try:
-        with no_syntax_warnings():
-            tree = ast.parse(f"if 1:\n{text}" if text[:1].isspace() else text)
-    except (SyntaxError, ValueError, MemoryError):
-        return None
-    for node in ast.walk(tree):
-        if isinstance(node, NestedFunction):
-            return [ast.Expr(node.body)] if isinstance(node, ast.Lambda) else node.body
-    return None

@@ -4,6 +4,9 @@ A region that would keep its effects back for too long, or in which an iteration
 loop to CPython and arms the site at the head. At each visit, a kernel runs some iterations and
 commits them. CPython runs only the iterations that a kernel cannot, and signal handlers run
 between.
+
+The head of a long loop is also visited every few milliseconds while there is no kernel. That times
+the iterations, and lets a kernel from the helper take over in mid-loop.
 """
 
 from __future__ import annotations
@@ -13,13 +16,18 @@ import itertools
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from autopar.analysis.source.regions import CONTINUE, EXIT, RegionStart
+from autopar.analysis.source.regions import CONTINUE, EXIT, RegionStart, loop_id
+from autopar.base import overhead
+from autopar.jit.profiling import STRIKES
+from autopar.jit.promotion import Heat
 from autopar.jit.region_site import RegionSite
+from autopar.jit.specialisation import Specialisation
+from autopar.jit.stopwatch import Pace
 
 if TYPE_CHECKING:
     from autopar.jit.cursors import Cursor
@@ -28,6 +36,10 @@ if TYPE_CHECKING:
 _MOST_ITERATIONS = (1 << 31) - 1
 _FEWEST_AFTER_A_FAILURE = 64
 _GROWTH = 8
+# In nanoseconds.
+_FIRST_SLICE = _LONGEST_WITHOUT_A_VISIT = 50e6
+_LOSS_TOLERATED, _MOST_CREDIT = 10e6, 500e6
+_BACK_OFF = 10  # how many times as long as a loss CPython then runs
 _MAKE_AN_ITERATOR = frozenset(
     {"enumerate", "zip", "reversed", "tqdm", "trange", "count", "repeat", "product"}
     | {"permutations", "combinations", "combinations_with_replacement"}
@@ -70,8 +82,13 @@ class HeadSite(RegionSite):
 
     def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
         super().__init__(start, rewritten)
-        loop, self.enter = start.statements[0], partial(self._extend, 0)  # it is hot once armed
-        self.is_armed = False
+        loop = start.statements[0]
+        self.is_armed = self._is_watched = False
+        self.pace = Pace()
+        self._is_timed = rewritten.unit.is_timed
+        self._balance, self._strikes, self._ahead = 0.0, 0, 0
+        self._excluded = self._rests_until = 0
+        self.kernel_time = self.saved = 0.0
         # For a `for` loop, the pending visit of each frame, by id. For a `while` loop, a bool.
         self.due: Any = {} if isinstance(loop, ast.For) else False
         self.is_due: Callable[[], bool] = itertools.repeat(True).__next__
@@ -80,7 +97,7 @@ class HeadSite(RegionSite):
         self._most, self._since_cpython, self._for_cpython = _MOST_ITERATIONS, 0, 0
         self._failing: tuple[int, bool] | None = None  # among the next so many; and if the last
         self._gain, self._ceiling = 0.0, _MOST_ITERATIONS
-        if loop in rewritten.unit.sliced_loops:
+        if loop_id(loop) in rewritten.unit.sliced_loops:
             self.arm()
 
     def arm(self) -> None:
@@ -88,11 +105,37 @@ class HeadSite(RegionSite):
         if self.due is False:
             self.due = self.live
 
-    def open(self, iterable: Any) -> Any:
-        if not self.is_armed:
-            return iterable
-        from autopar.jit.cursors import cursors_over  # which loads NumPy
+    def watch(self, is_watched: bool) -> None:
+        """For the run of the loop that is about to begin."""
+        self._is_watched = is_watched and not (self._is_retired or self.loop_refusal)
+        self.pace.begin()
+        if isinstance(self.due, bool):
+            self.due = self.is_armed or self._is_watched
+            self.is_due = itertools.repeat(True).__next__
 
+    def heat(self) -> Heat:
+        # Of a loop that is seldom long, the region before it is the one to compile.
+        total = self.pace.total if self.is_armed else self.pace.in_this_run
+        return Heat(total, self.pace.in_this_run, self._ahead * self.pace.each)
+
+    def signature_of(self, inputs: Sequence[object]) -> str:
+        return super().signature_of(inputs[:-3])
+
+    def note_kernel(self) -> None:
+        self.arm()
+        if self.pace.each:
+            self._most = min(max(int(_FIRST_SLICE / self.pace.each), 1), self._ceiling)
+
+    def note_refusal(self, refusal: Specialisation) -> None:
+        if not self._last:
+            self.retire()
+
+    def open(self, iterable: Any) -> Any:
+        if not (self.is_armed or self._is_watched):
+            return iterable
+        from autopar.jit.cursors import cursors_over
+
+        self.pace.begin()
         bars: list[Any] = []
         cursors = cursors_over(iterable, bars, is_new=self._is_new)
         if cursors is None:
@@ -134,20 +177,46 @@ class HeadSite(RegionSite):
         if self._failing:
             among, is_exact = self._failing
             most = min(most, among - 1 if is_exact else among // 2)
-        if most:
-            began = time.perf_counter_ns()
+        began = time.perf_counter_ns()
+        self.pace.note_visit(began)
+        if most and not self._is_resting(began):
+            self._excluded, self._ahead = 0, cursor.remaining if cursor else 0
             place = (cursor.description, cursor.position) if cursor else (None, 0)
-            most = min(most, cursor.remaining) if cursor else most
-            outcome = self.enter(*inputs, *place, most, visit)
-            self._gain -= time.perf_counter_ns() - began
+            self.may_promote = True
+            outcome = self.enter(*inputs, *place, min(most, self._ahead or most), visit)
+            self._settle(time.perf_counter_ns() - began - self._excluded, visit.done or 0)
         if outcome is None and not cursor:
             waiting = itertools.repeat(False, self._leave_to_cpython() - 1)
             self.is_due = itertools.chain(waiting, itertools.repeat(True)).__next__
         return outcome
 
+    def _is_resting(self, now: int) -> bool:
+        return now < self._rests_until
+
+    def _exclude(self, nanoseconds: int) -> None:
+        self._excluded += nanoseconds  # a compile is no reason to stay in CPython
+
+    def _settle(self, nanoseconds: int, iterations: int) -> None:
+        """Weighs a visit against CPython's measured pace, and gives up on kernels that lose."""
+        self._gain -= nanoseconds
+        self.kernel_time += nanoseconds * bool(iterations)
+        if not (self._is_timed and self._last and self.pace.each):
+            return
+        plain = iterations * self.pace.each
+        self.saved += plain - nanoseconds
+        self._balance = min(self._balance + plain - nanoseconds, _MOST_CREDIT)
+        if self.saved > 0 and iterations:
+            self.note_time(self.kernel_time + self.saved, 1 + self.saved / self.kernel_time)
+        if self._balance < -_LOSS_TOLERATED:
+            loss, self._balance, self._strikes = -self._balance, 0, self._strikes + 1
+            overhead.charge("losing", loss)
+            self._rests_until = time.perf_counter_ns() + int(_BACK_OFF * loss)
+            if self._strikes >= STRIKES:
+                self.lose(nanoseconds / plain if plain else 0)
+
     def note_commit(self, count: int, plain_nanoseconds: float) -> None:
         self._since_cpython += count
-        self._gain += plain_nanoseconds
+        self._gain += count * self.pace.each or plain_nanoseconds
         self._ceiling = min(self._ceiling + self._ceiling // _GROWTH + 1, _MOST_ITERATIONS)
         self._most = min(self._most * _GROWTH, self._ceiling)
         if failing := self._failing:
@@ -161,9 +230,21 @@ class HeadSite(RegionSite):
 
     def _leave_to_cpython(self) -> int:
         """How many iterations CPython is to run: exponential back-off while slices lose time."""
+        now = time.perf_counter_ns()
+        if self._is_retired:
+            return sys.maxsize
+        if self._is_resting(now) or not (self._last or self.waits):
+            return self.pace.next_run(now)
         self._for_cpython = 1 if self._gain > 0 else min(2 * self._for_cpython or 1, sys.maxsize)
+        if not self.waits:  # a kernel for other inputs may be on its way
+            self._for_cpython = min(
+                self._for_cpython, max(self.pace.iterations_in(_LONGEST_WITHOUT_A_VISIT), 1)
+            )
         self._most = min(max(2 * self._since_cpython, _FEWEST_AFTER_A_FAILURE), self._ceiling)
         self._failing, self._since_cpython, self._gain = None, 0, 0.0
+        self.pace.note_run(
+            now, self._for_cpython if self._for_cpython > _FEWEST_AFTER_A_FAILURE else 0
+        )
         return self._for_cpython
 
     def _is_ruled_out(self) -> bool:
@@ -172,13 +253,8 @@ class HeadSite(RegionSite):
     def _cover_later_sites(self) -> None:
         pass
 
-    def _add_specialisation(self, inputs: Any) -> None:
-        began = time.perf_counter_ns()
-        super()._add_specialisation(inputs)
-        self._gain += time.perf_counter_ns() - began  # a compile is no reason to stay in CPython
-
     def retire(self) -> None:
-        self.is_armed = False
+        self.is_armed = self._is_watched = False
         if self.due is True:
             self.due = False
         super().retire()

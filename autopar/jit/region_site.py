@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, MutableSequence, Sequence
 from contextlib import suppress
 from functools import partial
+from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
+from autopar.analysis.common.device_arrays import is_on_device
 from autopar.analysis.common.lock import compiler_lock
+from autopar.analysis.common.reasons import Code, Reason
 from autopar.analysis.source.regions import RegionStart
-from autopar.base import compiler_state
+from autopar.base import overhead
+from autopar.base.errors import CompilerFault
 from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
+from autopar.jit import helper, verdicts
 from autopar.jit.fallback import Fallback
-from autopar.rewrite.async_cost import AsyncCost
-from autopar.rewrite.hotness import HotnessCounter
+from autopar.jit.profiling import RegionProfile
+from autopar.jit.promotion import Heat, Promoter
+from autopar.jit.specialisation import MOST_SPECIALISATIONS, Specialisation, observers
+from autopar.jit.stopwatch import Stopwatch
 from autopar.rewrite.site_protocols import pickle_as_null_site
-from autopar.rewrite.static_cost import HUGE, STEPS_A_SECOND, steps_in
 
 if TYPE_CHECKING:
     from autopar.jit.function import RewrittenFunction
-    from autopar.jit.specialisation import Specialisation
+    from autopar.jit.loop_heads import HeadSite
 
 # In a function with fewer, each site looks for itself, which makes for a fuller report.
 _MANY_SITES = 24
-_ENTRIES_WITH_NO_WORK = 200
 _NANOSECONDS_OF_LOSS_TOLERATED = 20e6
 
 
@@ -40,29 +45,52 @@ class RegionSite:
 
     def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
         self.start, self.rewritten = start, rewritten
-        self.live = True
-        self.specialisations: list[Specialisation] = []
-        self.enter: Callable[..., Any] = partial(self._extend, 0)
-        # What compiling would have saved so far, less what entering has wasted.
+        self.live, self.is_asleep = True, False
+        self.head: HeadSite | None = None  # of its first statement, if that is a loop
+        self.specialisations: list[Specialisation] = []  # those in the chain, and stored refusals
+        self.chain: Callable[..., Any] = partial(self._miss, None)
+        self._first: Specialisation | None = None
+        self._last: Specialisation | None = None
+        self.may_promote = False  # whether the next miss may start a compile
+        # What compiling would have saved so far, less what entering has wasted, by the estimates.
         self.nanoseconds_to_gain = 0.0
         self.fallback = Fallback()  # for the specialisation that is made next
         self.covered = 0  # how many statements were lowered for its latest specialisation
-        self._covering_site: RegionSite | None = (
-            None  # one that has lowered this one's statements too
-        )
-        self._is_retired = self._has_shown_work = False
-        self._hotness = HotnessCounter()
-        if rewritten.unit.is_automatic and rewritten.options.parallel != "always":
-            self.enter = self._count_hotness
+        self.why_retired: Reason | None = None  # if the clock decided that
+        self._covering_site: RegionSite | None = None  # one that has lowered its statements too
+        self._is_retired = self._has_device_arrays = False
+        self._promoter: Promoter | None = None
+        self._signature = ""  # of the inputs for which its latest kernel was made
+        self._following: list[RegionSite] | None = None
+        is_profiled = rewritten.unit.is_timed and not start.is_head
+        self.profile = RegionProfile(self) if is_profiled else None
+        self.stopwatch = self.profile.stopwatch if self.profile else Stopwatch()
+        self.stamps: MutableSequence[int] | None = self.stopwatch.stamps if is_profiled else None
+        self.enter: Callable[..., Any] = self.profile.enter if self.profile else self.chain
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle_as_null_site(self)
 
     @property
+    def waits(self) -> bool:
+        """Whether a miss compiles at once, on the caller's thread."""
+        # CPython is far slower with CuPy's arrays, and the tuner needs the kernels that it times.
+        return self.rewritten.unit.waits or self._has_device_arrays or bool(observers)
+
+    @property
     def is_promising(self) -> bool:
-        """True if the region has compiled for some inputs, or has work but is not yet hot."""
-        is_waiting = self.is_cold and self._has_shown_work
-        return is_waiting or any(specialisation.count for specialisation in self.specialisations)
+        """True if the region has compiled for some inputs, or has run and has no verdict yet."""
+        is_undecided = self.has_run and not (self.specialisations or self._is_retired)
+        return is_undecided or any(each.count for each in self.specialisations)
+
+    @property
+    def has_run(self) -> bool:
+        return self._promoter is not None or bool(self.specialisations)
+
+    @property
+    def is_compiling(self) -> bool:
+        """True if it is hot, and is waiting for the helper or for the budget."""
+        return bool(self._promoter and self._promoter.is_waiting) and not self._is_retired
 
     @property
     def has_compiled_in_vain(self) -> bool:
@@ -70,123 +98,162 @@ class RegionSite:
         return kernels > 1 and self.nanoseconds_to_gain < 0
 
     @property
-    def is_cold(self) -> bool:
-        """True if the region has run, but with too little work to load the compiler."""
-        return bool(self._hotness.entries) and not self.specialisations
+    def promoter(self) -> Promoter:
+        if self._promoter is None:
+            with overhead.charged("loading"):
+                self._promoter = Promoter(self)
+        return self._promoter
 
-    def _count_hotness(self, *inputs: object) -> Any:
-        """`enter` for undecorated code, which is specialised only once it is hot."""
-        start, hotness = self.start, self._hotness
-        try:
-            if hotness.wants_estimate(inputs):
-                values = dict(zip(start.inputs, inputs, strict=True))
-                namespace = self.rewritten.function.__globals__
-                hotness.estimate = steps_in(start.statements, values, namespace, unknown=1)
-                self._has_shown_work |= hotness.estimate > 0
-            is_hot = hotness.add_entry()
-            if hotness.entries >= _ENTRIES_WITH_NO_WORK and not self._has_shown_work:
-                self.retire()
-        except RecursionError:
-            return None
-        return self._extend(0, *inputs) if is_hot else None
+    @property
+    def stored_speedup(self) -> float:
+        return self._promoter.history.speedup if self._promoter else 0
 
-    def _extend(self, position: int, *inputs: object) -> Any:
-        """Handles a cache miss: no specialisation before `position` accepts these inputs."""
-        if self._is_ruled_out():
+    def following(self, count: int | None = None) -> list[RegionSite]:
+        """The sites of the later statements that the region may take in, or of its first few."""
+        if self._following is None:
+            self._following = self.rewritten.sites_at(self.start.statements[1:])
+        end = self.start.first + (len(self.start.statements) if count is None else count)
+        return [site for site in self._following if site.start.first < end]
+
+    def signature_of(self, inputs: Sequence[object]) -> str:
+        return f"{verdicts.signature_of(inputs)} {self.fallback}"
+
+    def heat(self) -> Heat:
+        assert self.profile
+        return self.profile.heat()
+
+    def _miss(self, last: Specialisation | None, *inputs: object) -> Any:
+        """Handles inputs that no specialisation up to `last` accepts."""
+        if self.may_promote and not self._promoter:
+            self._has_device_arrays = any(map(is_on_device, inputs))
+        if not self.waits:
+            if not self.may_promote:
+                return None
+        elif self._is_ruled_out():
             return None
-        if (
-            self.start.may_suspend
-            or self.rewritten.root_function.__code__.co_flags & inspect.CO_COROUTINE
-        ):
-            with suppress(RecursionError):
-                cost = AsyncCost(self.start, self.rewritten.function, inputs)
-                is_free = self.start.may_suspend and offloading.is_in_task()
-                if is_free and cost.awaits_long_work(is_marked=self.rewritten.is_independent):
-                    return self._extend_off_loop(position, inputs)
-                if self._would_hold_up_the_loop(cost, inputs):
-                    return None
-        specialisation = self._specialisation_at(position, inputs)
+        elif self.start.may_suspend and self._may_compile_off_loop(inputs):
+            return self._miss_off_loop(last, inputs)
         try:
+            specialisation = self._after(last, inputs)
             return specialisation.enter(*inputs) if specialisation else None
         except BaseException:
-            from autopar.compiler.tracebacks import hide_own_frames  # which loads NumPy
+            from autopar.compiler.tracebacks import hide_own_frames
 
             hide_own_frames()
             raise
 
-    def _specialisation_at(self, position: int, inputs: Sequence[object]) -> Specialisation | None:
-        with compiler_lock:
-            if len(self.specialisations) == position and self.live:
-                try:
-                    with passing_on_their_errors():
-                        self._add_specialisation(inputs)
-                except RecursionError:  # the user's own statements may still fit on the stack
-                    return None
-            return self.specialisations[position] if position < len(self.specialisations) else None
+    def _after(
+        self, last: Specialisation | None, inputs: Sequence[object]
+    ) -> Specialisation | None:
+        """The specialisation that follows `last` in the chain, if there is one by now."""
+        began, waits, self.may_promote = perf_counter_ns(), self.waits, False
+        if not compiler_lock.acquire(blocking=waits):
+            return None
+        try:
+            if self._last is last and self.live and not self._is_retired:
+                # The user's own statements may still fit on the stack.
+                with suppress(RecursionError), passing_on_their_errors():
+                    self._add(
+                        self._stored_or_new(inputs) if waits else self._advanced(inputs), inputs
+                    )
+            return last.successor if last else self._first
+        finally:
+            compiler_lock.release()
+            self._exclude(perf_counter_ns() - began)
 
-    async def _extend_off_loop(self, position: int, inputs: Sequence[object]) -> Any:
-        specialisation = await offloading.compile_off_loop(
-            partial(self._specialisation_at, position, inputs)
+    def _exclude(self, nanoseconds: int) -> None:
+        if self.profile:
+            self.profile.exclude(nanoseconds)
+
+    def _advanced(self, inputs: Sequence[object]) -> Specialisation | None:
+        if len(self.specialisations) > MOST_SPECIALISATIONS:
+            return None
+        if self.head and (refusal := self.head.loop_refusal):
+            self.note_refusal(refusal)
+            return None
+        found = self.promoter.advance(inputs, self.heat())
+        if (
+            self.promoter.is_waiting
+            and self.profile
+            and self.profile.is_frequent
+            and not self._last
+        ):
+            self._sleep()
+        return found
+
+    def _stored_or_new(self, inputs: Sequence[object]) -> Specialisation | None:
+        is_stored = self.rewritten.unit.stores_kernels and not observers
+        return (is_stored and self.promoter.stored_kernel(inputs)) or self.specialised(
+            inputs, is_hot=False
         )
+
+    def specialised(self, inputs: Sequence[object], *, is_hot: bool) -> Specialisation | None:
+        """Compiles on this thread. Unless it `is_hot`, only if the estimated work is worth that."""
+        with overhead.charged("compiling"):
+            try:
+                from autopar.jit.specialise import kernel_verdict, specialise_for
+            except RecursionError:
+                raise
+            except Exception as error:  # a module of the user's may hide one that is needed
+                self.retire()
+                self.rewritten.warn("load its compiler for", error)
+                return None
+            self.covered = 0
+            specialisation = specialise_for(self, inputs, is_hot=is_hot)
+            if self.rewritten.unit.stores_kernels and not observers:
+                if verdict := kernel_verdict(specialisation, inputs, self.signature_of(inputs)):
+                    self.promoter.keep(verdict, is_in_use=True)
+        return specialisation
+
+    def _add(self, specialisation: Specialisation | None, inputs: Sequence[object]) -> None:
+        if specialisation is None:
+            return
+        specialisation.chain_to(partial(self._miss, specialisation))
+        if self._last:
+            self._last.chain_to(specialisation.enter)
+            self._last.successor = specialisation
+        else:
+            self.chain, self._first = specialisation.enter, specialisation
+            self.enter = self.profile.enter if self.profile else self.chain
+        self._last = specialisation
+        self.specialisations.append(specialisation)
+        if specialisation.kernel:
+            self._signature = self.signature_of(inputs)
+            self.note_kernel()
+        self._cover_later_sites()
+
+    def note_kernel(self) -> None:
+        if self.profile:
+            self.profile.note_kernel()
+
+    def _may_compile_off_loop(self, inputs: Sequence[object]) -> bool:
+        from autopar.rewrite.suspension import SuspensionAnalysis
+
+        with suppress(RecursionError):
+            analysis = SuspensionAnalysis(self.start, self.rewritten.function, inputs)
+            is_marked = self.rewritten.is_independent
+            return offloading.is_in_task() and analysis.awaits_marked_work(is_marked=is_marked)
+        return False
+
+    async def _miss_off_loop(self, last: Specialisation | None, inputs: Sequence[object]) -> Any:
+        specialisation = await offloading.compile_off_loop(partial(self._after, last, inputs))
         outcome = specialisation.enter(*inputs) if specialisation else None
         return outcome if outcome is None or type(outcome) is dict else await outcome
-
-    def _would_hold_up_the_loop(self, cost: AsyncCost, inputs: Sequence[object]) -> bool:
-        """True if this is I/O code that should not block its event loop on the compiler."""
-        options, first = self.rewritten.options, self.start.statements[0]
-        if options.parallel == "always" or options.strict:
-            return False
-        if compiler_state.is_loaded and compiler_lock.acquire(blocking=False):
-            compiler_lock.release()
-            return False
-        if isinstance(first, ast.While) and not cost.does_io([first]):
-            return False
-        if not (
-            any(
-                site.task_region.is_awaited and site.is_promising
-                for site in self.rewritten.unit.overlaps
-            )
-            or cost.does_io(self.start.source.node.body)
-        ):
-            return False
-        if not cost.does_io([first]):
-            unknown = HUGE if isinstance(first, ast.For | ast.While) else 1
-            self._hotness.estimate = self._steps_of_first(inputs, unknown)
-        if self._hotness.add_entry():
-            return False
-        if not self.specialisations:  # guessing is too slow to do at every entry
-            self.enter = self._pass if cost.does_io([first]) else self._count_hotness_in_task
-        return True
-
-    def _steps_of_first(self, inputs: Sequence[object], unknown: float) -> float:
-        values = dict(zip(self.start.inputs, inputs, strict=True))
-        return steps_in(
-            self.start.statements[:1], values, self.rewritten.function.__globals__, unknown
-        )
-
-    def _count_hotness_in_task(self, *inputs: object) -> Any:
-        is_due = self._hotness.wants_estimate(inputs) or self._hotness.add_entry()
-        return self._extend(0, *inputs) if is_due else None
-
-    def _pass(self, *inputs: object) -> Any:
-        """`enter` for a statement that did I/O, while nothing else has loaded the compiler."""
-        self._hotness.entries += 1
-        is_due = compiler_state.is_loaded and self._hotness.entries.bit_count() == 1
-        if self._hotness.entries >= _ENTRIES_WITH_NO_WORK and not is_due:
-            self.retire()
-        return self._extend(0, *inputs) if is_due else None
 
     def _is_ruled_out(self) -> bool:
         """True if an earlier site already lowered these statements and found them too cheap."""
         covering = self._covering_site
-        if covering is None or not covering.specialisations or not covering._covers(self):
+        if covering is None or not covering._last or not covering._covers(self):
             return False
-        latest = covering.specialisations[-1]
+        latest = covering._last
         if latest.may_have_loops and (latest.kernel or covering._is_retired or not latest.count):
             return False
         if covering._is_retired:
             self.retire()
-        self._hotness.entries += latest.may_have_loops
+        if latest.may_have_loops:
+            self.why_retired = latest.reason or Code.COLD(
+                "it has too little work to be worth compiling"
+            )
         return True
 
     def _cover_later_sites(self) -> None:
@@ -200,26 +267,44 @@ class RegionSite:
         statements = self.start.statements[: self.covered]
         return bool(statements) and _position(self) < _position(other) < _end_of(statements[-1])
 
-    def _add_specialisation(self, inputs: Sequence[object]) -> None:
-        try:
-            # Imported at the first entry, so that decorating a function loads no compiler.
-            from autopar.jit.specialise import specialise_for
-        except RecursionError:
-            raise
-        except Exception as error:  # a module of the user's may hide one that the compiler needs
-            self.retire()
-            self.rewritten.warn("load its compiler for", error)
-            return
-        self.covered = 0
-        specialisation = specialise_for(self, inputs)
-        specialisation.plain_seconds = self._steps_of_first(inputs, unknown=1) / STEPS_A_SECOND
-        specialisation.chain_to(partial(self._extend, len(self.specialisations) + 1))
-        if self.specialisations:
-            self.specialisations[-1].chain_to(specialisation.enter)
-        else:
-            self.enter = specialisation.enter
-        self.specialisations.append(specialisation)
-        self._cover_later_sites()
+    def watch_loop(self, is_long: bool) -> None:
+        """Has the head of its loop time the next run of that loop as it goes, or not."""
+        if self.head and not self.waits:
+            self.head.watch(is_long and not self.loop_refusal)
+
+    @property
+    def loop_refusal(self) -> Specialisation | None:
+        """One that holds for its loop whether that is entered before its head or at it."""
+        return next((each for each in self.specialisations if each.rules_out_the_loop), None)
+
+    def note_refusal(self, refusal: Specialisation) -> None:
+        """A site that is seldom entered stays, as other inputs may compile."""
+        if refusal.reason.code is Code.SLOWER or (self.profile and self.profile.is_frequent):
+            if not self._last:
+                self.retire()
+
+    def note_time(self, nanoseconds: float, speedup: float) -> None:
+        if self._promoter:
+            self._promoter.note_time(nanoseconds, speedup)
+
+    def lose(self, ratio: float) -> None:
+        """Retires a site whose kernels took `ratio` times as long as CPython, or never ran."""
+        text = f"its kernel took {ratio:.1f} times as long as CPython"
+        reason = Code.SLOWER(text if ratio else "trying its kernel only cost time")
+        if self.rewritten.unit.stores_kernels:
+            self.promoter.note_loss(self._signature, reason)
+        self.give_up(reason)
+
+    def give_up(self, reason: Reason) -> None:
+        self.why_retired = reason
+        self.retire()
+
+    def warn_of_fault(self, message: str) -> None:
+        """Warns once for a function, however many of its regions meet the fault."""
+        if message not in self.rewritten.faults:
+            self.rewritten.faults.add(message)
+            filename, line = self.start.source.code.co_filename, self.start.statements[0].lineno
+            warnings.warn_explicit(message, CompilerFault, filename, line)
 
     def spend(self, nanoseconds: float) -> None:
         """Accounts for wasted time, and retires the site once it has lost too much in all."""
@@ -227,19 +312,47 @@ class RegionSite:
         if self.nanoseconds_to_gain < -_NANOSECONDS_OF_LOSS_TOLERATED:
             self.retire()
 
+    def _sleep(self) -> None:
+        """Stops timing until the helper is free. A recursion gets its plain code back meanwhile."""
+        self.is_asleep, self.live = True, False
+        self.stopwatch.abandon(perf_counter_ns())
+        if self.stopwatch.is_reentered:
+            self.rewritten.suspend(True)
+        if not helper.wake_later(self._wake):
+            self._wake()
+
+    def _wake(self) -> None:
+        with compiler_lock:
+            if self.is_asleep and self.profile:
+                self.stopwatch.abandon(perf_counter_ns())
+                self.is_asleep, self.live = False, not self._is_retired
+                self.profile.review_soon()
+            self.rewritten.suspend(False)
+
     def forget(self) -> None:
         """Drops the specialisations. Calls that are under way keep theirs."""
-        if self.specialisations and self.live and not self._is_retired:
-            self.enter, self.specialisations = partial(self._extend, 0), []
+        if (self.live or self.is_asleep) and not self._is_retired:
+            self.chain, self._last, self.specialisations = partial(self._miss, None), None, []
+            self._first = None
+            self.enter, self._promoter = self.profile.enter if self.profile else self.chain, None
+            if self.profile:
+                self.profile.review_soon()
 
     def retire(self) -> None:
         """Leaves the statements to CPython from now on."""
         self.enter, self._is_retired = self.rewritten.note_idle_entry, True
+        self.is_asleep = False
+        helper.withdraw(self._promoter)
+        self.stopwatch.stop(perf_counter_ns())
+        self.stamps = None if self.stamps is None else self.stopwatch.stamps
         self.rewritten.retire(self)
 
     def close(self) -> None:
         """Frees the specialisations, for good."""
         self.live, self.enter, self.specialisations = False, self.rewritten.note_idle_entry, []
+        self.chain, self._last, self.is_asleep, self._following = self.enter, None, False, []
+        self._first = None
+        helper.withdraw(self._promoter)
 
 
 def _position(site: RegionSite) -> tuple[int, int]:

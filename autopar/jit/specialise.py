@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,8 @@ import numpy as np
 
 from autopar.analysis import pipeline
 from autopar.analysis.common.fp_errors import NOTICED, ErrorState, FpError, error_state
-from autopar.analysis.common.reasons import Code
+from autopar.analysis.common.reasons import Code, Reason
+from autopar.analysis.ir import Span
 from autopar.analysis.ir.traversal import has_loop
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
@@ -23,27 +25,28 @@ from autopar.analysis.source.functions import is_user_code
 from autopar.analysis.source.scopes import Comprehension, Loop
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.schedule.options import Schedule
-from autopar.base import compiler_state
 from autopar.base.errors import CompilerFault, ScheduleWarning
 from autopar.base.options import Options, default_threads
 from autopar.base.targets import AUTO, CPU
-from autopar.compiler import driver
+from autopar.compiler import driver, guard_codegen, ir_pickling, loader
+from autopar.compiler.host_code import DebugInfo
+from autopar.compiler.relocation import NotRelocatable
 from autopar.compiler.target import Job, automatic_choice, target_named
+from autopar.jit.compiled import CompiledSpecialisation
 from autopar.jit.decorated import compilation_units
 from autopar.jit.fallback import Fallback
 from autopar.jit.specialisation import (
     MOST_SPECIALISATIONS,
-    CompiledSpecialisation,
     SlicedSpecialisation,
     Specialisation,
     observers,
 )
+from autopar.jit.verdicts import Verdict, users_files
 from autopar.tuning_db import lookup
 
 if TYPE_CHECKING:
     from autopar.jit.region_site import RegionSite
 
-compiler_state.is_loaded = True
 
 # Later specialisations keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
@@ -53,37 +56,101 @@ _QUICK_IN_NUMPY = frozenset(
 )
 
 
-def specialise_for(site: RegionSite, arguments: Sequence[Any]) -> Specialisation:
-    """A specialisation that suits the arguments. A fault in the compiler costs only a warning."""
+def specialise_for(site: RegionSite, arguments: Sequence[Any], *, is_hot: bool) -> Specialisation:
+    """A specialisation that suits the arguments. A fault in the compiler costs only a warning.
+
+    It gets a kernel if the region `is_hot` by measurement, or if the estimated work is worth one.
+    """
     target_named(_first_target(site.rewritten.options)).require()
     if len(site.specialisations) >= MOST_SPECIALISATIONS:
-        return Specialisation(
-            site,
-            Inputs(()),
-            Code.CHANGING_INPUTS(f"its inputs have changed in kind {MOST_SPECIALISATIONS} times"),
-        )
+        text = f"its inputs have changed in kind {MOST_SPECIALISATIONS} times"
+        return Specialisation(site, Code.CHANGING_INPUTS(text))
     state = error_state()
     try:
         with np.errstate(all="ignore"):
-            return _specialise(site, arguments, state)
+            return _specialise(site, arguments, state, is_hot)
     except RecursionError:
-        return Specialisation(site, Inputs(()), Code.TOO_LARGE("it nests too deeply"))
+        return Specialisation(site, Code.TOO_LARGE("it nests too deeply"))
     except ScheduleWarning:  # which the user has made an error
         raise
     except Exception as error:
-        code, line = site.start.source.code, site.start.statements[0].lineno
-        message = f"autopar could not compile part of {code.co_qualname}: {error!r}"
-        warnings.warn_explicit(message, CompilerFault, code.co_filename, line)
-        return Specialisation(site, Inputs(()), Code.FAULT(f"autopar has a fault: {error!r}"))
+        name = site.start.source.code.co_qualname
+        site.warn_of_fault(f"autopar could not compile part of {name}: {error!r}")
+        return Specialisation(site, Code.FAULT(f"autopar has a fault: {error!r}"))
 
 
-def _specialise(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -> Specialisation:
+def verdict_for(site: RegionSite, arguments: Sequence[Any], signature: str) -> Verdict:
+    """Compiles a hot region for another process."""
+    began = time.process_time_ns()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        site.rewritten.faults.clear()
+        made = specialise_for(site, arguments, is_hot=True)
+    ours = (CompilerFault, ScheduleWarning)
+    given = tuple((w.category.__name__, str(w.message)) for w in caught if w.category in ours)
+    if verdict := kernel_verdict(made, arguments, signature):
+        return verdict._replace(warnings=given)
+    if made.kernel:  # its code is in the cache, so only the lowering is done again
+        cost = time.process_time_ns() - began
+        return Verdict("compile here", signature, files=users_files(), nanoseconds=cost)
+    reason = made.reason or Code.COLD("it runs in slices, from the head of its loop")
+    span = None if made.count else made.reason_span
+    where = ir_pickling.packed(DebugInfo((span,), {}), site.start.source) if span else b""
+    return Verdict(
+        "refusal",
+        signature,
+        reason.code.value,
+        str(reason),
+        made.may_have_loops,
+        debug_info=where,
+        files=users_files(),
+        warnings=given,
+    )
+
+
+def kernel_verdict(
+    made: Specialisation, arguments: Sequence[Any], signature: str
+) -> Verdict | None:
+    """None unless it has a kernel for this machine's processor that can be relocated."""
+    if not (isinstance(made, CompiledSpecialisation) and made.compiled and made.host.target == CPU):
+        return None
+    from autopar.compiler import reference_pickler  # which imports cloudpickle
+
+    host, site = made.host, made.site
+    constants = [*host.constants.values(), *(s.warning.namespace for s in host.stops if s.warning)]
+    compared = {id(host.constants[name]) for name in host.compared}
+    roots = site.rewritten.function, *arguments
+    try:
+        stored = reference_pickler.dumps((host, made.compiled.entry), roots, constants, compared)
+        debug_info = ir_pickling.packed(made.debug_info, site.start.source)
+    except (NotRelocatable, RecursionError):
+        return None
+    return Verdict(
+        "kernel", signature, host=loader.digest().encode() + stored, debug_info=debug_info
+    )
+
+
+def _refusal(
+    site: RegionSite,
+    inputs: Inputs,
+    reason: Reason,
+    span: Span | None = None,
+    kind: type[Specialisation] = Specialisation,
+) -> Specialisation:
+    steps = guard_codegen.without_conversions(inputs.steps)
+    source = guard_codegen.guarded_source(len(site.start.inputs), steps, ["return interpret()"])
+    return kind(site, reason, span, source, inputs.constants)
+
+
+def _specialise(
+    site: RegionSite, arguments: Sequence[Any], state: ErrorState, is_hot: bool
+) -> Specialisation:
     rewritten, fallback = site.rewritten, site.fallback
     options = rewritten.options
     noticed = state.reported if options.is_exact else state.acted_on
     # A remote target's floating-point flags are out of reach.
     if options.traits.is_remote or not native_library.FP_FLAGS or not noticed >= NOTICED:
-        fallback = replace(fallback, checks_each=True)
+        fallback = fallback._replace(checks_each=True)
     request = LoweringRequest(
         site.start,
         rewritten.function,
@@ -105,14 +172,14 @@ def _specialise(site: RegionSite, arguments: Sequence[Any], state: ErrorState) -
     inputs.guard(f"{inputs.constant(error_state)}() is {inputs.constant(state)}")
     try:
         specialisation = _from_lowered(
-            site, lowered, fallback, is_exact=options.is_exact or bool(noticed)
+            site, lowered, fallback, is_exact=options.is_exact or bool(noticed), is_hot=is_hot
         )
     finally:
         inputs.release()
     if specialisation is None:
-        site.fallback = replace(fallback, checks_each=True)
+        site.fallback = fallback._replace(checks_each=True)
         try:
-            return _specialise(site, arguments, state)
+            return _specialise(site, arguments, state, is_hot)
         finally:
             site.fallback = Fallback()
     return specialisation
@@ -129,27 +196,27 @@ def _lower(site: RegionSite, request: LoweringRequest, arguments: Sequence[Any])
 
 
 def _from_lowered(
-    site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool
+    site: RegionSite, lowered: Lowered, fallback: Fallback, *, is_exact: bool, is_hot: bool
 ) -> Specialisation | None:
     """The specialisation; or None if a remote target needs a lowering without FP flags."""
     options, inputs, refusal = site.rewritten.options, lowered.inputs, lowered.refusal
     if refusal and not lowered.count:
         kind = SlicedSpecialisation if isinstance(refusal, RunsInSlices) else Specialisation
-        return kind(site, inputs, refusal.reason, refusal.span)
+        return _refusal(site, inputs, refusal.reason, refusal.span, kind)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
     if not has_loop(lowered.body) or is_idle:
-        specialisation = Specialisation(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
+        specialisation = _refusal(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
         specialisation.may_have_loops = False
         return specialisation
     if not is_forced and _is_best_left_to_numpy(lowered):
-        return Specialisation(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
+        return _refusal(site, inputs, Code.LIBRARY("by itself, this runs as fast in NumPy"))
     try:
         program = pipeline.specialise(
             lowered, exact=is_exact, hoists_checks=len(site.specialisations) < _MOST_SPECIALISED
         )
     except Unsupported as unsuited:
-        return Specialisation(site, inputs, unsuited.reason)
+        return _refusal(site, inputs, unsuited.reason)
     threads = 1 if options.parallel == "never" else options.threads or default_threads()
     schedule = Schedule(threads, force_parallel=options.parallel == "always")
     for span in lowered.spans:
@@ -165,9 +232,18 @@ def _from_lowered(
     tuned, compiled = lookup.apply(site.start, lowered, job, samples)
     if compiled is None and any(observer.insists_on(site) for observer in observers):
         compiled = driver.find(job) or driver.build(job)
-    native = CompiledSpecialisation(site, lowered, tuned, fallback)
-    native.untuned, native.is_tuned = job, tuned is not job
-    native.prepare(samples, compiled)
+    host = guard_codegen.host_code(
+        lowered, tuned, site.start, checks_each=fallback.checks_each, is_tuned=tuned is not job
+    )
+    native = CompiledSpecialisation(
+        site, host, DebugInfo(lowered.spans, lowered.temporaries, tuned, job)
+    )
+    is_wanted = is_hot or native.is_worth_compiling(samples)
+    compiled = compiled or driver.find(tuned)
+    if compiled is None and is_wanted and native.would_run(samples):
+        compiled = driver.build(tuned)
+    if compiled:
+        native.load(compiled)
     for observer in observers:
         observer.watch(site, native)
     return native

@@ -20,7 +20,7 @@ from autopar.backends.parallel import race_instrument
 from autopar.backends.parallel.buffer_liveness import mark_live_buffers
 from autopar.backends.parallel.fork_join import free_dead_results
 from autopar.backends.schedule.options import Schedule
-from autopar.compiler import driver
+from autopar.compiler import loader
 from autopar.racing.array_copies import ArrayCopies
 from autopar.racing.witnesses import Race, races_in
 
@@ -76,7 +76,7 @@ def bare_kernel(program: ir.Program) -> Kernel:
     planned = pipeline.plan(program, schedule, (free_dead_results, mark_live_buffers))
     code = jit.compile_object(entry.module_text(program, planned))
     if not native_library.installed():
-        driver.install_runtime()
+        loader.install_runtime()
     shadow_memory.install()
     return Kernel(code, (), schedule)
 

@@ -17,7 +17,7 @@ from autopar.analysis.lowering.core.refusals import NumbaRules, Unsupported
 from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
 from autopar.analysis.source.functions import source_of
 from autopar.analysis.source.regions import plan_regions
-from autopar.compiler import guard_codegen
+from autopar.compiler import guard_codegen, host_code
 from autopar.racing.forwarding import forwarder
 from autopar.racing.numba_lowering import Notes, race_check_visitor
 from autopar.racing.numba_rules import ParallelLoop
@@ -86,7 +86,7 @@ class CallAnalysis(ABC, Generic[_Result]):
             inputs.release()
         namespace = {**inputs.constants, "run": run, "following": lambda *_: None}
         source = guard_codegen.guarded_source(len(values), steps, [f"return run({natives})"])
-        guard_codegen.define(source, namespace)
+        host_code.define(source, namespace)
         enter: Callable[..., _Result | None] = namespace["enter"]
         return enter
 

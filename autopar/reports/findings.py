@@ -209,9 +209,18 @@ class _NestIndex:
         whole = inside = 0.0
         for place, specialisations in self.instances.specialisations_at.items():
             if place == outermost:
-                whole += sum(v.plain_seconds * v.python_calls for v in specialisations)
+                whole += (
+                    sum(site.stopwatch.total for site in {v.site for v in specialisations}) / 1e9
+                )
             elif outermost.holds(place):
-                inside += sum(v.plain_seconds * v.native_calls for v in specialisations)
+                inside += (
+                    sum(
+                        s.profile.kernel_time
+                        for s in {v.site for v in specialisations}
+                        if s.profile
+                    )
+                    / 1e9
+                )
         return max(whole - inside, whole * _LEAST_SHARE_OF_GUESS)
 
     def _position(self, place: SourceRange, copies: Sequence[LoopInstance]) -> list[object]:
@@ -289,7 +298,7 @@ class _NestIndex:
     def _why_never_offered(self, place: SourceRange) -> Reason:
         if not self.program.enabled:
             return _DISABLED
-        cold = (site.start for site in list(self.program.sites) if site.is_cold)
+        cold = (site.start for site in list(self.program.sites) if site.has_run or site.why_retired)
         if any(SourceRange.of(start.source, start.statements[0]).holds(place) for start in cold):
             return Code.COLD("it has had too little work so far to be worth compiling")
         has_run = self.instances.has_run or not self.program.sites

@@ -182,6 +182,14 @@ NOT_WORTHWHILE = {
         "Compiling would so far have cost more than it saved.",
         'It compiles by itself once it has more work. `parallel="always"` compiles it at once.',
     ),
+    Code.COMPILING: Help(
+        "It is hot, and its kernel was not ready yet.",
+        "Nothing: a later call, or the next run, has the kernel. AUTOPAR_COMPILE=wait waits for it.",
+    ),
+    Code.SLOWER: Help(
+        "Its kernel was timed against CPython, with its guards and conversions, and lost.",
+        "Keep the data in NumPy arrays, or give each call more work.",
+    ),
     Code.LIBRARY: Help("NumPy, BLAS or CPython does this one step as fast.", ""),
     Code.CONVERSION: Help(
         "Copying lists, dicts or objects in and out would take longer than the loop.",

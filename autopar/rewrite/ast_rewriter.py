@@ -24,6 +24,14 @@ A loop that can be entered at its head (see `loop_heads`) also gets
                 <assign the variables; then return, break or continue>
         <body>
 
+Where a site has `stamps`, its statement is timed (see `jit.stopwatch`):
+
+    try:
+        <statement j>
+    finally:
+        if SITE_j.live:
+            SITE_j.stamps.append(perf_counter_ns())
+
 `outcome` is unbound whenever the user's code runs, so no `locals()` shows it.
 """
 
@@ -32,11 +40,13 @@ from __future__ import annotations
 import ast
 import copy
 import inspect
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from autopar.analysis.common.limits import MOST_NESTED_BLOCKS
 from autopar.analysis.source.regions import (
     BREAK,
     CONTINUE,
@@ -61,6 +71,10 @@ if TYPE_CHECKING:
 _Node = TypeVar("_Node", bound=ast.AST)
 
 _OUTCOME = "<outcome>"  # no identifier, so none of the user's
+
+
+class _Clock:
+    now = time.perf_counter_ns
 
 
 class LoopBody:
@@ -115,6 +129,8 @@ class _Rewriter:
         self._site_at = sites
         self._sites: list[Site] = []  # those met so far, dead ones too
         self.overlap_rewriter: OverlapRewriter | None = None
+        # Each timer is a block, of which Python allows only so many inside one another.
+        self._spare_blocks = max(MOST_NESTED_BLOCKS - _nesting(self._source.node), 0)
 
     def note_site(self, site: Site) -> None:
         self._sites.append(site)
@@ -150,7 +166,7 @@ class _Rewriter:
                         entry = [ast.If(_no_outcome(), [_forget(), *entry], [])]
                     result += self._at(statement, entry)
                     reach = start.first + len(start.statements) - 1
-                either = self._run_or_skip(statement, number, number < reach)
+                either = self._run_or_skip(statement, number, number < reach, start)
                 result += self._at(statement, [either])
             if self.overlap_rewriter:
                 self.overlap_rewriter.after(statement, result)
@@ -196,7 +212,7 @@ class _Rewriter:
 
     def _is_live(self, place: RegionStart | ast.Call) -> bool:
         self._sites.append(self._site_at[place])
-        return self._sites[-1].live
+        return _is_kept(self._sites[-1])
 
     def _entry(self, start: RegionStart) -> list[ast.stmt]:
         site = self.constants.node(self._site_at[start])
@@ -241,14 +257,34 @@ class _Rewriter:
             _forget_on_error(_set_outcome(_enter(site, start, inputs))),
         ]
 
-    def _run_or_skip(self, statement: ast.stmt, number: int, more_follow: bool) -> ast.stmt:
-        run = [_forget(), *self._statement(statement)]
+    def _run_or_skip(
+        self, statement: ast.stmt, number: int, more_follow: bool, start: RegionStart | None
+    ) -> ast.stmt:
+        run = [_forget(), *self._timed(statement, start)]
         skip, exits = self._rebinding(statement), self._exits(statement)
         if not more_follow:
             return ast.If(_no_outcome(), run, [*skip, *exits, _forget()])
         is_last = _compare(_item(STOP), ast.Eq(), ast.Constant(number))
         skip.append(ast.If(is_last, [*exits, _set_outcome(ast.Constant(None))], []))
         return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
+
+    def _timed(self, statement: ast.stmt, start: RegionStart | None) -> list[ast.stmt]:
+        stamp = start and self._stamp(start)
+        if stamp is None or not self._spare_blocks:
+            return self._statement(statement)
+        self._spare_blocks -= 1
+        body = self._statement(statement)
+        self._spare_blocks += 1
+        return [ast.Try(body, [], [], self._at(statement, [ast.Expr(stamp)]))]
+
+    def _stamp(self, start: RegionStart) -> ast.expr | None:
+        """`SITE.live and SITE.stamps.append(perf_counter_ns())`"""
+        if getattr(self._site_at[start], "stamps", None) is None:
+            return None
+        site = self.constants.node(self._site_at[start])
+        now = _call(self.constants.node(_Clock), "now")
+        stamps = ast.Attribute(site, "stamps", ast.Load())
+        return ast.BoolOp(ast.And(), [_live(site), _call(stamps, "append", now)])
 
     def _rebinding(self, statement: ast.stmt) -> list[ast.stmt]:
         def rebind(name: str) -> ast.stmt:
@@ -315,7 +351,7 @@ class _Rewriter:
         rewritten = self._block(body)
         sites = self._sites[earlier_sites:]
         # Once some have gone, the rest are of use or seldom reached: a switch would only cost.
-        if not sites or not all(site.live for site in sites):
+        if not sites or not all(map(_is_kept, sites)):
             return rewritten
         switch = LoopBody(sites)
         self.loop_bodies.append(switch)
@@ -327,7 +363,10 @@ class _Rewriter:
         inputs = [self._cell(n) if n in start.maybe_unbound else _load(n) for n in start.inputs]
         padding = [ast.Constant(None)] * VALUE
         entry = ast.BoolOp(ast.And(), [_live(site), _call(site, "enter", *inputs)])
-        either = [entry, ast.Tuple([*padding, expression], ast.Load())]
+        either = [
+            entry,
+            ast.Tuple([*padding, expression, *filter(None, [self._stamp(start)])], ast.Load()),
+        ]
         value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), ast.Load())
         return self._at(expression, [value])[0]
 
@@ -359,6 +398,13 @@ class _Rewriter:
         return nodes
 
 
+def _nesting(node: ast.AST) -> int:
+    """At least the depth of the blocks that CPython's compiler counts."""
+    inner = (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
+    own = 3 if isinstance(node, ast.Try | ast.TryStar) else isinstance(node, Loop)
+    return own + 2 * len(getattr(node, "items", ())) + max(map(_nesting, inner), default=0)
+
+
 def _plain_block(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
     """The statements as written, less the declarations that were moved to the top."""
     return [_plain(statement) for statement in without_declarations(statements)] or [ast.Pass()]
@@ -374,6 +420,10 @@ def _plain(node: _Node) -> _Node:
         elif field in ("handlers", "cases"):
             setattr(result, field, [_plain(clause) for clause in value])
     return result
+
+
+def _is_kept(site: Site) -> bool:
+    return site.live or getattr(site, "is_asleep", False)
 
 
 def _is_block(value: object) -> bool:

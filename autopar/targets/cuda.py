@@ -73,7 +73,7 @@ class CudaTarget(Target):
             return False
 
         def amount(work: Work) -> float:
-            return guard_codegen.estimator(work, program)[0](*inputs)
+            return guard_codegen.estimator(work, program)(*inputs)
 
         work = amount(work_of(program.body))
         on_cpu = work / (_CORE_INSTRUCTIONS * job.schedule.threads)

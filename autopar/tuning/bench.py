@@ -14,7 +14,7 @@ from autopar.analysis.common.lock import cached_property
 from autopar.analysis.dataflow.rollback_sets import written_inputs
 from autopar.backends.schedule.options import Schedule
 from autopar.base.targets import CPU
-from autopar.compiler import cache, driver
+from autopar.compiler import cache, driver, loader
 from autopar.compiler.target import Job
 from autopar.racing import array_copies
 from autopar.tuning import comparison
@@ -51,7 +51,7 @@ class KernelBench:
         self._written = [program.inputs.index(given) for given in written_inputs(program)]
         self._copies = array_copies.ArrayCopies(recording.inputs, self._written)
         self._built: dict[str, tuple[dict[str, Any], bytes]] = {}
-        self._kernels: dict[Genome, driver.Compiled] = {}
+        self._kernels: dict[Genome, loader.Compiled] = {}
         self._examined: dict[Genome, tuple[dict[Any, Any], tuple[Repair, ...]]] = {}
         self._serial_seconds: dict[int, float] = {}  # of each loop's nest, by its span
 
@@ -116,9 +116,9 @@ class KernelBench:
             self._built[structure] = entry
         return self._built[structure]
 
-    def _compiled(self, genome: Genome) -> driver.Compiled:
+    def _compiled(self, genome: Genome) -> loader.Compiled:
         compiled = self._kernels.pop(genome, None)
-        compiled = compiled or driver.loaded(*self._entry(genome), self._schedule(genome))
+        compiled = compiled or loader.loaded(*self._entry(genome), self._schedule(genome))
         self._kernels[genome] = compiled
         if len(self._kernels) > _KEPT_KERNELS:
             del self._kernels[next(iter(self._kernels))]
@@ -133,7 +133,7 @@ class KernelBench:
             forms.add((code, repr(metadata["details"]), numbers))
         return len(forms) == 1
 
-    def _offers(self, compiled: driver.Compiled) -> dict[Any, list[Any]]:
+    def _offers(self, compiled: loader.Compiled) -> dict[Any, list[Any]]:
         """The genes that could change a kernel, less those of loops with no stable id."""
         given, alone = self._job.schedule.genes, self._job.schedule.threads == 1
         return {
@@ -169,7 +169,7 @@ class KernelBench:
     @cached_property
     def _reference(self) -> list[Any]:
         entry = self._entry_of(replace(self._job, target=CPU))
-        serial = driver.loaded(*entry, replace(self._job.schedule, threads=1))
+        serial = loader.loaded(*entry, replace(self._job.schedule, threads=1))
         values = [value.copy() for value in self._values(serial)]
         self._serial_seconds = _nest_seconds(serial)
         return values
@@ -178,7 +178,7 @@ class KernelBench:
     def _mass(self) -> float:
         return comparison.mass_of(self._inputs)
 
-    def _values(self, compiled: driver.Compiled) -> list[Any]:
+    def _values(self, compiled: loader.Compiled) -> list[Any]:
         self._copies.restore()
         inputs = self._copies.things
         result = compiled.kernel.run(None, *inputs)
@@ -186,7 +186,7 @@ class KernelBench:
             raise Disagrees
         return comparison.values_of(self._job.program, result, [inputs[k] for k in self._written])
 
-    def _check(self, compiled: driver.Compiled) -> None:
+    def _check(self, compiled: loader.Compiled) -> None:
         if self._agrees(compiled):
             return
         # Perhaps only in what nothing wrote. Blanking touches every page, so it is not the rule.
@@ -195,11 +195,11 @@ class KernelBench:
             if not self._agrees(compiled):
                 raise Disagrees
 
-    def _agrees(self, compiled: driver.Compiled) -> bool:
+    def _agrees(self, compiled: loader.Compiled) -> bool:
         wanted, got = self._reference, self._values(compiled)
         return comparison.agree(wanted, got, is_exact=self._job.program.exact, mass=self._mass)
 
-    def _sample(self, compiled: driver.Compiled) -> float:
+    def _sample(self, compiled: loader.Compiled) -> float:
         """The seconds of one call, with the copies that its host would make for a replay."""
         run, inputs = compiled.kernel.run, self._copies.things
         spent, count, end = 0.0, 0, time.perf_counter() + _SHORTEST_SAMPLE
@@ -212,7 +212,7 @@ class KernelBench:
             del saved, result
         return spent / count
 
-    def _time_paired(self, one: driver.Compiled, other: driver.Compiled) -> tuple[float, float]:
+    def _time_paired(self, one: loader.Compiled, other: loader.Compiled) -> tuple[float, float]:
         """The time of one kernel relative to another's, and its own in seconds.
 
         Alternating the two cancels whatever else the machine is doing.
@@ -243,7 +243,7 @@ class KernelBench:
         size = array_copies.bytes_spanned([*self._inputs, *self._reference])
         return best * size / (2 * _STREAM_BYTES)
 
-    def _profile(self, compiled: driver.Compiled) -> dict[int, LoopProfile]:
+    def _profile(self, compiled: loader.Compiled) -> dict[int, LoopProfile]:
         kernel, seconds = compiled.kernel, _nest_seconds(compiled)
         nests = {note.nest for note in kernel.loops}
         total = sum(map(kernel.nest_seconds, nests)) / kernel.calls or 1.0
@@ -274,7 +274,7 @@ class KernelBench:
         return loops
 
 
-def _nest_seconds(compiled: driver.Compiled) -> dict[int, float]:
+def _nest_seconds(compiled: loader.Compiled) -> dict[int, float]:
     """For each loop, the time that the busiest nest with a copy of it takes in a call."""
     kernel, seconds = compiled.kernel, dict[int, float]()
     for note in kernel.loops:

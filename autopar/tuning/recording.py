@@ -18,9 +18,10 @@ from autopar.analysis.ir import Span
 from autopar.analysis.source.functions import FunctionSource
 from autopar.compiler.target import Job
 from autopar.jit import registry
+from autopar.jit.compiled import CompiledSpecialisation
 from autopar.jit.function import CompilationUnit
 from autopar.jit.region_site import RegionSite
-from autopar.jit.specialisation import CompiledSpecialisation, observers
+from autopar.jit.specialisation import observers
 from autopar.racing.array_copies import ArrayCopies, bytes_spanned
 from autopar.tuning_db import lookup, loop_ids
 from autopar.tuning_db.file_format import Entry

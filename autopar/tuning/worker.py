@@ -14,7 +14,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
-from autopar.tuning import pickling
+from autopar.compiler import ir_pickling
 from autopar.tuning.measures import Genome, Measure
 from autopar.tuning.result import Outcome
 
@@ -87,7 +87,7 @@ class Worker:
                     ours,
                 )
             if self._is_fresh:
-                ours.send_bytes(pickling.packed(self._make_bench))
+                ours.send_bytes(ir_pickling.packed(self._make_bench))
         return self._child[1]
 
     def _fork(self, theirs: Connection, ours: Connection) -> int:
@@ -113,7 +113,7 @@ def serve_input() -> NoReturn:
     """Runs in a fresh child, whose standard input is its connection."""
     connection = Connection(0)
     contents = connection.recv_bytes()
-    _serve(lambda: pickling.unpacked(contents)(), connection, None)
+    _serve(lambda: ir_pickling.unpacked(contents)(), connection, None)
 
 
 def _serve(

@@ -18,7 +18,7 @@ from autopar.analysis.source.regions import RegionStart
 from autopar.backends.cuda import device
 from autopar.backends.llvm import jit
 from autopar.backends.schedule.options import Schedule
-from autopar.compiler import driver
+from autopar.compiler import driver, loader
 from autopar.compiler.target import Job
 from autopar.tuning_db import loop_ids, store
 from autopar.tuning_db.file_format import Damaged, Entry, Hardware
@@ -29,7 +29,7 @@ _REACH = 1
 
 def apply(
     start: RegionStart, lowered: Lowered, job: Job, inputs: Sequence[Any]
-) -> tuple[Job, driver.Compiled | None]:
+) -> tuple[Job, loader.Compiled | None]:
     """The job with its tuned schedule, if any, and the kernel compiled to check that schedule."""
     entry = None if job.traits.is_distributed else _entry_for(start, lowered, job, inputs)
     if entry:

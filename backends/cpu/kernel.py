@@ -6,19 +6,20 @@ import ctypes
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autopar.analysis import ir
 from autopar.analysis.common.reasons import NO_REASON, Reason
-from autopar.analysis.host import numpy_rng_symbols
-from autopar.analysis.ir.decisions import Locus
 from autopar.backends.cpu.runtime import state
 from autopar.backends.cpu.runtime.abi import ENTRY_NAME
 from autopar.backends.llvm import jit
 from autopar.backends.llvm.builder import WORD, Field
 from autopar.backends.schedule.options import LARGEST_NUMBER, LoopNote, Schedule
+
+if TYPE_CHECKING:
+    from autopar.analysis import ir
+    from autopar.analysis.ir.decisions import Locus
 
 _FEWEST_FORCED_CHUNKS = 4
 _METH_FASTCALL = 0x80
@@ -60,6 +61,8 @@ def translate(
 def link(object_code: bytes, *names: str) -> tuple[int, ...]:
     """Loads a region's code, and gives the addresses of some of its functions."""
     if b"random_" in object_code:
+        from autopar.analysis.host import numpy_rng_symbols
+
         jit.provide(numpy_rng_symbols.addresses())
     return jit.load(object_code, *names)
 

@@ -26,6 +26,7 @@ from autopar.analysis.lowering.core.values import Key, PyObjectValue, Value, Vis
 from autopar.analysis.lowering.core.visitor import Keywords, Visitor
 from autopar.analysis.source.functions import FunctionSource
 from autopar.analysis.source.liveness import Live
+from autopar.analysis.source.regions import LoopId
 from autopar.analysis.source.scopes import Loop, Names
 
 if TYPE_CHECKING:
@@ -184,7 +185,7 @@ class Builder:
         self.temporaries: dict[int, int] = {}  # by span: the bytes of the array that NumPy makes
         # The variables that the region assigns and that closures made elsewhere may read.
         self.rebound_cells: Names = frozenset()
-        self.sliced_loops: Collection[ast.stmt] = ()  # those that run from their own heads
+        self.sliced_loops: Collection[LoopId] = ()  # those that run from their own heads
         self.awaits_independent = False  # a marked coroutine
         self.inlined: tuple[Sequence[ast.stmt], ...] = ()  # the bodies that are being inlined
         self.activations: tuple[Activation, ...] = ()

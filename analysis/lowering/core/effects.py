@@ -8,33 +8,11 @@ from collections.abc import Iterator
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
+from autopar.analysis.host.effects import Effects
 from autopar.analysis.ir.traversal import assigned, bodies, open_exits, walk
 from autopar.analysis.lowering.core.builder import Builder, OuterLoop
-from autopar.analysis.source.scopes import Loop, Names
-
-
-@dataclass(frozen=True)
-class Effects:
-    written: tuple[int, ...] = ()  # the positions, among the kernel's inputs, of the user's arrays
-    writes_back: bool = False  # to containers or attributes
-    prints: bool = False
-    variables: Names = frozenset()  # those it assigns that a handler or another function can read
-    loops: tuple[Loop, ...] = ()  # the outermost loop statements
-    # An outermost loop has one of those effects as it goes. Its statement is None if it has none.
-    progressing: tuple[Loop | None, ...] = ()
-    polling: tuple[Loop | None, ...] = ()  # these read again and again what other code can change
-    may_wait: bool = False  # and one of them may end sooner or later because of that
-    recursion_polls: bool = False  # a recursive function reads such a thing
-    is_open_ended: bool = False  # it has loops or recursion of the user's, not just NumPy's
-    delays_write_back: bool = False  # from before one of those until after it
-
-    @property
-    def is_pure(self) -> bool:
-        return not (self.written or self.writes_back or self.prints or self.progressing)
-
-    @property
-    def polls(self) -> bool:
-        return bool(self.polling) or self.recursion_polls
+from autopar.analysis.source.regions import LoopId, loop_id
+from autopar.analysis.source.scopes import Names
 
 
 def written_arrays(b: Builder, program: ir.Program, aliasing: Aliasing) -> tuple[int, ...]:
@@ -62,7 +40,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
     def is_shared(touch: MemoryAccess) -> bool:
         return not shared.isdisjoint(aliasing.sources(touch.owner))
 
-    progressing, polling, may_wait = list[Loop | None](), list[Loop | None](), False
+    progressing, polling, may_wait = list[LoopId | None](), list[LoopId | None](), False
     for loop, seen in _outer_loops(b, program.body):
         uses = list(filter(is_shared, memory_accesses([loop])))
         keeps = any(
@@ -70,7 +48,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
             for scope, name in seen.carried
         )
         if keeps or any(touch.writes for touch in uses):
-            progressing.append(seen.statement)
+            progressing.append(seen.statement and loop_id(seen.statement))
         # A test on a constant, such as None, leaves no trace in the kernel.
         nodes = ast.walk(seen.statement) if seen.statement else ()
         may_end_early = any(map(_may_end_early, walk([loop]))) or any(
@@ -80,7 +58,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         stepping = _dependents_of_index(loop) if may_end_early else assigned([loop])
         polls = seen.reads_shared or (may_end_early and seen.reads_containers)
         if polls or any(_may_be_a_flag(touch, stepping, aliasing) for touch in uses):
-            polling.append(seen.statement)
+            polling.append(seen.statement and loop_id(seen.statement))
             may_wait |= may_end_early
     recursion_polls = b.recursion_reads_shared or any(
         is_shared(touch) and _may_be_a_flag(touch, assigned([s]), aliasing)
@@ -93,7 +71,11 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         b.input_objects.writes_back,
         b.prints,
         variables,
-        tuple(dict.fromkeys(seen.statement for seen in b.outer_loops.values() if seen.statement)),
+        tuple(
+            dict.fromkeys(
+                loop_id(seen.statement) for seen in b.outer_loops.values() if seen.statement
+            )
+        ),
         tuple(progressing),
         tuple(polling),
         may_wait,

@@ -10,6 +10,7 @@ import ast
 
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
+from autopar.analysis.common.reasons import WARNS
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import (
     TRUE,
@@ -28,7 +29,6 @@ from autopar.analysis.ir.traversal import assigned
 from autopar.analysis.lowering.core.builder import Builder, Failure, FpWarning
 from autopar.analysis.passes.dead_code import remove_dead_code
 
-WARNS = "NumPy has a warning to give"
 CHECKS_EACH = "checks each operation"  # a fact for the inference state
 # These ufuncs make nothing infinite or NaN that was not.
 _HARMLESS = frozenset(

@@ -55,6 +55,7 @@ from autopar.analysis.lowering.core.values import (
     Value,
     known,
 )
+from autopar.analysis.source.functions import plain_code
 from autopar.analysis.source.regions import UNBOUND as UNBOUND_ARGUMENT
 
 MAX_TUPLE_LENGTH = 32
@@ -167,7 +168,9 @@ class Inputs:
     def guard_signature(self, function: types.FunctionType) -> None:
         """For a function that is not inlined, but whose parameters and defaults are used."""
         name, defaults = self.constant(function), function.__kwdefaults__ or {}
-        for field in ("__code__", "__defaults__", "__kwdefaults__"):
+        code = self.constant(plain_code(function.__code__))
+        self.guard(f"{self.constant(plain_code)}({name}.__code__) is {code}")
+        for field in ("__defaults__", "__kwdefaults__"):
             self.guard(f"{name}.{field} is {self.constant(getattr(function, field))}")
         for key, default in defaults.items():
             self.guard(f"{name}.__kwdefaults__[{key!r}] is {self.constant(default)}")

@@ -7,13 +7,14 @@ from functools import partial, reduce
 
 import numpy as np
 
+from autopar.analysis.common.reasons import WARNS
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, cast, is_finite, is_nan, op, select
 from autopar.analysis.ir.types import NUMPY_KINDS, PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, registry, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.fp_checks import WARNS, watch_floats
+from autopar.analysis.lowering.core.fp_checks import watch_floats
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.core.registry import (
     FUNCTIONS,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.common.reasons import WARNS
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -39,7 +40,7 @@ from autopar.analysis.lowering.core.array_values import (
     View,
 )
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.fp_checks import WARNS, watch_total
+from autopar.analysis.lowering.core.fp_checks import watch_total
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, NumpyForm
 from autopar.analysis.lowering.core.values import NONE, Key, Scalar, Value, known, numpy_scalar
 from autopar.analysis.lowering.numpy import elementwise, pairwise_sum, ufuncs

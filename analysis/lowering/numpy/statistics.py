@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
+from autopar.analysis.common.reasons import WARNS
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, cast, constant, is_nan, negate, op, select
 from autopar.analysis.ir.types import NUMPY_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.fp_checks import WARNS
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import Handler, function
 from autopar.analysis.lowering.core.values import NONE, Scalar, Value, known, numpy_scalar

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.common.reasons import WARNS
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -27,7 +28,7 @@ from autopar.analysis.ir.algebra import (
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType, kind_of_dtype
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.fp_checks import WARNS, watch_floats, watch_overflow
+from autopar.analysis.lowering.core.fp_checks import watch_floats, watch_overflow
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.scalars import fits
 from autopar.analysis.lowering.core.values import Scalar, known, numpy_scalar

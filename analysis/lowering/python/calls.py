@@ -29,7 +29,7 @@ from autopar.analysis.lowering.core.values import (
     Visit,
 )
 from autopar.analysis.lowering.python import callables
-from autopar.analysis.source.functions import original_of, source_of, why_no_source
+from autopar.analysis.source.functions import plain_code, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.marks import is_marked
 from autopar.analysis.source.scopes import (
@@ -113,9 +113,8 @@ def call_function(
         inputs.guard(f"{callee.path} is {inputs.constant(function)}")
         return registry.apply(handler, _qualified_name(function), b, arguments, keywords)
     # The code of a decorated function changes once nothing in it is left to compile.
-    code = original_of(function).__code__
-    is_same = f"{callee.path}.__code__ is {inputs.constant(code)}"
-    inputs.guard(f"{is_same} or {callee.path}.__code__ is {inputs.constant(function.__code__)}")
+    code, current = inputs.constant(plain_code(function.__code__)), f"{callee.path}.__code__"
+    inputs.guard(f"{current} is {code} or {inputs.constant(plain_code)}({current}) is {code}")
     inputs.guard(f"{callee.path}.__globals__ is {inputs.constant(function.__globals__)}")
     name = _qualified_name(function)
     if objection := b.objection_to(function):

@@ -11,6 +11,7 @@ from dataclasses import field, replace
 
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.common.reasons import TOO_DEEP
 from autopar.analysis.dataflow.alias import memory_accesses
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import byte_limits, cast, integer, minus, op, plus
@@ -48,7 +49,6 @@ from autopar.analysis.lowering.python import calls, exceptions
 from autopar.analysis.source.regions import RegionStart, executable_body, without_declarations
 from autopar.analysis.source.scopes import Comprehension, parameter_names, walk_scope
 
-TOO_DEEP = "the recursion comes near to the limit of Python or of the stack"
 _NOT_IN_PARALLEL = "a recursive call that ran beside others failed, or reached into their range"
 _MAX_ROUNDS = 16
 # For the frames that nothing counts: helpers that lead to no recursive call, and NumPy's own.

@@ -14,6 +14,7 @@ from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing
+from autopar.analysis.host.effects import Effects
 from autopar.analysis.ir.algebra import ZERO
 from autopar.analysis.ir.traversal import rewrite, walk
 from autopar.analysis.lowering import libraries  # noqa: F401
@@ -27,7 +28,7 @@ from autopar.analysis.lowering.core.builder import (
     InlinedScope,
     limit_stores,
 )
-from autopar.analysis.lowering.core.effects import Effects, effects_of, written_arrays
+from autopar.analysis.lowering.core.effects import effects_of, written_arrays
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupported
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
@@ -61,7 +62,7 @@ class LoweringRequest:
     objection_to: Callable[[FunctionType], str | None]
     fp_errors: frozenset[FpError] = frozenset()  # those that the kernel must notice
     has_fp_flags: bool = False  # and whether it may leave that to the processor's flags
-    sliced_loops: Collection[ast.stmt] = ()
+    sliced_loops: Collection[regions.LoopId] = ()
     takes_options: bool = True  # else the strings among its own inputs are data
     takes_device_arrays: bool = False
     is_independent: bool = False  # the function is a marked coroutine
@@ -85,7 +86,7 @@ class Lowered:
     outcomes: list[BoxingCode] = field(default_factory=list)  # each ends by setting `result`
     failures: list[tuple[Failure, BoxingCode]] = field(default_factory=list)  # these set `operands`
     may_leave_loop: bool = False  # other tasks may run while its kernel does
-    effects: Effects = field(default_factory=Effects)
+    effects: Effects = field(default_factory=lambda: Effects())
     reads_fp_flags: bool = False
     refusal: Unsupported | None = None  # why the next statement is not covered
     pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`

@@ -29,6 +29,7 @@ from autopar.analysis.lowering.python.expressions import ACTIONS, lower_closure,
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.stdlib import asyncio_gather
 from autopar.analysis.source.liveness import Live, NameFlows
+from autopar.analysis.source.regions import loop_id
 from autopar.analysis.source.scopes import Loop, assigned_names, read_names
 
 _IN_WORDS = {
@@ -214,7 +215,7 @@ def _leave_to_cpython(b: Builder) -> NoReturn:
 def lower_loop(b: Builder, node: Loop, live: Live, part: LoopSlice | None) -> None:
     """With a `part`, control goes on only once the loop is over, and never to `else`."""
     is_outermost = not (b.loop_depth or b.scope.give or b.scope.is_prelude)
-    if is_outermost and not part and node in b.sliced_loops:
+    if is_outermost and not part and loop_id(node) in b.sliced_loops:
         raise RunsInSlices("it runs in slices, each entered at the loop's head")
     outer = b.outer_statement
     b.outer_statement = node if is_outermost else outer

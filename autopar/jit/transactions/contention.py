@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps each handler in an enum, slowly
 import _thread
+import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from types import FrameType
 
 from autopar.analysis.source.functions import is_installed, is_own_file
 
 _SIGNALS = tuple(sorted(int(number) for number in signal.valid_signals() if number <= 64))
 _last: tuple[list[object], int, bool] = ([], 0, False)
+_own_threads: set[int] = set()
+os.register_at_fork(after_in_child=_own_threads.clear)
 
 
 def _handlers() -> tuple[list[object], int, bool]:
@@ -25,6 +29,29 @@ def _handlers() -> tuple[list[object], int, bool]:
     return _last
 
 
+def start_own_thread(target: Callable[[], object]) -> None:
+    """Starts a thread that runs none of the user's code, and that `threading` does not list."""
+
+    def run() -> None:
+        _own_threads.add(_thread.get_ident())
+        try:
+            target()
+        finally:
+            _own_threads.discard(_thread.get_ident())
+
+    _thread.start_new_thread(run, ())
+
+
+def are_user_threads_waiting() -> bool:
+    """Whether every other thread is autopar's, or is in the standard library, as when it waits."""
+    frames = sys._current_frames()
+    others = (
+        f for thread, f in frames.items() if thread not in {_thread.get_ident(), *_own_threads}
+    )
+    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in others)
+    return not has_user_threads() or sys.stdlib_module_names.issuperset(packages)
+
+
 def is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
@@ -34,7 +61,7 @@ def survey() -> tuple[int, bool]:
     if not is_main_thread():
         return 0, True
     _, bits, has_users_handler = _handlers()
-    return bits, has_users_handler or _thread._count() > 0
+    return bits, has_users_handler or _thread._count() > len(_own_threads)
 
 
 def has_user_threads() -> bool:
@@ -43,7 +70,7 @@ def has_user_threads() -> bool:
     Notebooks, progress bars and test runners keep threads of their own, which touch no user's
     array.
     """
-    if not _thread._count():
+    if _thread._count() <= len(_own_threads):
         return False
     frames = sys._current_frames()
     del frames[threading.get_ident()]

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.common.fp_errors import ErrorState, FpError, error_state
-from autopar.analysis.lowering.core.builder import Failure
 from autopar.backends.cpu.runtime import abi
+from autopar.compiler.host_code import Stop
 
 _last: tuple[list[Any], str] = ([], "default")
 
@@ -66,16 +66,11 @@ def _filters_version() -> object:
 class WarningTable:
     """The part of a kernel's control record that says which warnings it may pass."""
 
-    def __init__(self, failures: Sequence[Failure]) -> None:
+    def __init__(self, stops: Sequence[Stop]) -> None:
         self._entries = {
-            number * abi.WARNING_KINDS + kind: (
-                kind,
-                f.span,
-                f.warning.operation,
-                f.warning.namespace,
-            )
-            for number, f in enumerate(failures)
-            if f.warning
+            number * abi.WARNING_KINDS + kind: (kind, stop.warning)
+            for number, stop in enumerate(stops)
+            if stop.warning
             for kind in FpError
         }
         words = abi.CONTROL_WORDS + (max(self._entries, default=-1) + 8) // 8
@@ -98,9 +93,9 @@ class WarningTable:
             return False
         table, version = _table_in(self.known()), _filters_version()
         before = np.count_nonzero(table)
-        for place, (kind, span, operation, namespace) in self._entries.items():
+        for place, (kind, (operation, namespace, _, line)) in self._entries.items():
             registry = namespace.get("__warningregistry__", {})
-            is_shown = registry.get((kind.message(operation), RuntimeWarning, span.line))
+            is_shown = registry.get((kind.message(operation), RuntimeWarning, line))
             if is_shown and registry.get("version") == version:
                 table[place], self._version = abi.PASS_WARNING, version
         return bool(np.count_nonzero(table) > before)
@@ -110,12 +105,12 @@ class WarningTable:
         table = _table_in(control).tobytes()
         place = table.find(abi.PASSED_WARNING)
         while place >= 0:
-            kind, span, operation, namespace = self._entries[place]
+            kind, (operation, namespace, filename, line) = self._entries[place]
             warnings.warn_explicit(
                 kind.message(operation),
                 RuntimeWarning,
-                span.source.code.co_filename,
-                span.line,
+                filename,
+                line,
                 namespace.get("__name__", "<string>"),
                 namespace.setdefault("__warningregistry__", {}),
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import inspect
 import sys
 import time
@@ -12,16 +11,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.common.fp_errors import error_state
-from autopar.analysis.dataflow.cost import work_of
-from autopar.analysis.dataflow.write_sets import write_sets
 from autopar.analysis.host import mappings
-from autopar.analysis.host.rng_state import Lease
-from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.source.functions import is_own_file
-from autopar.analysis.source.regions import SLICE_INPUTS
 from autopar.backends.cpu.runtime import abi
-from autopar.compiler import driver, guard_codegen, offloading
-from autopar.compiler.target import Job
+from autopar.base.targets import TARGETS
+from autopar.compiler import offloading
+from autopar.compiler.loader import Compiled
 from autopar.jit.fallback import Fallback
 from autopar.jit.transactions import contention, fast_path, fp_warnings
 from autopar.jit.transactions.time_slicing import Budget, TimeSlicer
@@ -29,7 +24,8 @@ from autopar.jit.transactions.transaction import Transaction
 from autopar.jit.transactions.undo import MOST_BYTES, Journal, Snapshot, UndoLog, WriteSets
 
 if TYPE_CHECKING:
-    from autopar.jit.specialisation import CompiledSpecialisation
+    from autopar.analysis.host.rng_state import Lease
+    from autopar.jit.compiled import CompiledSpecialisation
 
 _LONG = 1e6  # nanoseconds
 _WORTH_A_JOURNAL = 50e6  # the nanoseconds lost to snapshots that pay for another compile
@@ -46,30 +42,15 @@ class _Unsafe:
 class TransactionRunner:
     """Runs the calls of a specialisation whose kernel has effects, or is costly to enter."""
 
-    def __init__(self, specialisation: CompiledSpecialisation, lowered: Lowered, job: Job) -> None:
-        program, inputs, start = job.program, lowered.inputs, specialisation.site.start
-        self._specialisation, self._job, self._effects = specialisation, job, lowered.effects
-        self._may_leave_loop = lowered.may_leave_loop and not job.has_device_arrays
-        in_coroutines = {
-            span.node
-            for span in lowered.spans
-            if isinstance(span.source.node, ast.AsyncFunctionDef)
-        }
-        # A plain function cannot await its slices, which would hold up the event loop.
-        self.runs_whole_off_loop = self._may_leave_loop and not (
-            self._effects.prints or in_coroutines.issuperset(self._effects.progressing)
-        )
-        self._is_remote = job.traits.is_remote
-        work, is_guess = guard_codegen.estimator(work_of(program.body), program)
+    def __init__(self, specialisation: CompiledSpecialisation, namespace: dict[str, Any]) -> None:
+        host, start, work = specialisation.host, specialisation.site.start, namespace["work"]
+        self._specialisation, self._host, self._effects = specialisation, host, host.effects
+        self._may_leave_loop, self._traits = host.may_leave_loop, TARGETS[host.target]
+        self._is_remote, is_guess = self._traits.is_remote, host.work_is_guess
         self.slicer = TimeSlicer(work, self._effects, is_guess=is_guess, is_remote=self._is_remote)
-        written = self._effects.written
-        self._sets = WriteSets(write_sets(program, written, inputs.assumptions), program)
-        self._read = [k for k in written if getattr(program.inputs[k], "is_read", True)]
-        self._warnings = fp_warnings.WarningTable([failure for failure, _ in lowered.failures])
-        paths = list(inputs.native)
-        self._records = [paths.index(path) for path in inputs.rng_records]
-        count = start.inputs.index(SLICE_INPUTS[2]) if start.is_head else None
-        self._count = None if count is None else paths.index(f"a{count}")
+        self._sets = WriteSets(namespace["write_ranges"], host.inexact)
+        self._warnings = fp_warnings.WarningTable(host.stops)
+        self._records, self._count = host.rng_records, host.slice_length
         self._shared_variables = [
             (name, position)
             for position, name in enumerate(start.inputs)
@@ -81,11 +62,11 @@ class TransactionRunner:
         )
         self._overhead = self._least_overhead = self._wasted_on_snapshots = 0.0
         self._work, self._may_be_brief = work, False
-        needs_host = self._commits or self._records or self._may_leave_loop or inputs.tables
-        is_odd = is_guess or start.is_head or self._is_remote or program.is_journaled
+        needs_host = self._commits or self._records or self._may_leave_loop or host.tables
+        is_odd = is_guess or start.is_head or self._is_remote or host.is_journaled
         self._is_simple = not (needs_host or is_odd)
 
-    def load(self, compiled: driver.Compiled) -> None:
+    def load(self, compiled: Compiled) -> None:
         written = set(self._effects.written)
         self._compiled = compiled
         self._at_risk = written.intersection(compiled.saved)
@@ -93,23 +74,20 @@ class TransactionRunner:
         self._at_allocations = written.intersection(compiled.saved_for_memory)
         self._may_be_brief = self._is_simple
         self._may_roll_back = bool(
-            self._at_risk
-            or self._at_allocations
-            or self._warnings
-            or self._job.program.reads_fp_flags
+            self._at_risk or self._at_allocations or self._warnings or self._host.reads_fp_flags
         )
         outermost = [note for note in compiled.kernel.loops if not (note.depth or note.span)]
         if any(note.threaded_bit is not None for note in outermost):
-            self.slicer.threads = self._job.schedule.threads
+            self.slicer.threads = self._host.schedule.threads
         regroups = any(not _REGROUPED.isdisjoint(note.patterns) for note in outermost)
-        self.slicer.is_bit_stable = regroups and not self._job.program.exact
+        self.slicer.is_bit_stable = regroups and not self._host.is_exact
 
     def budget(self, inputs: Sequence[Any], *, is_contended: bool) -> Budget | None:
         """The next transaction's budget; or None, after switching the loops to time slices."""
         if self._count is not None:
             overhead = self._overhead + self._specialisation.entry_cost(inputs)
             return self.slicer.slice(inputs, self._count, overhead, is_contended=is_contended)
-        if self.runs_whole_off_loop and offloading.is_in_task():
+        if self._host.runs_whole_off_loop and offloading.is_in_task():
             return self.slicer.unlimited(inputs)
         budget = self.slicer.whole(inputs, is_contended=is_contended)
         if budget is None:
@@ -171,7 +149,7 @@ class TransactionRunner:
         return outcome or self._after_rollback(transaction, budget, result, hosts, arguments)
 
     def _is_long(self, budget: Budget) -> bool:
-        waits_for_a_cluster = self._job.traits.is_distributed and self._job.schedule.force_parallel
+        waits_for_a_cluster = self._traits.is_distributed and self._host.schedule.force_parallel
         return waits_for_a_cluster or budget.expected >= _LONG or self.slicer.is_untried_guess
 
     async def _run_off_loop(
@@ -198,15 +176,15 @@ class TransactionRunner:
         may_conflict = is_contended and bool(is_validated)
         needs_all = budget.needs_abort or may_conflict or is_off_loop
         needed, wanted, control = set(written if needs_all else self._at_risk), set[int](), None
-        if table or self._job.program.reads_fp_flags:
+        if table or self._host.reads_fp_flags:
             state = error_state()
             is_merged = fp_warnings.may_be_merged(state)
-            if self._job.program.reads_fp_flags:
+            if self._host.reads_fp_flags:
                 # CPython will write the same elements again, unless the warning is an error.
-                wanted.update(self._read if is_merged and not is_contended else written)
+                wanted.update(self._host.read if is_merged and not is_contended else written)
             if not is_merged:
                 needed |= self._at_warnings
-            elif self._specialisation.fallback.checks_each:
+            elif self._host.checks_each:
                 wanted |= self._at_warnings
             if is_merged:
                 is_ignored = fp_warnings.are_ignored(state)
@@ -216,10 +194,10 @@ class TransactionRunner:
         if undo is None and saved:
             if needed and (self._is_remote or (undo := self._undo_log(budget, needed)) is None):
                 return _Unsafe(None if self._is_remote else Fallback(self._checks_each, True))
-            if self._job.program.reads_fp_flags:
+            if self._host.reads_fp_flags:
                 return _Unsafe(Fallback(True, False))
             saved = needed
-        if self._job.program.is_journaled:
+        if self._host.is_journaled:
             saved = set(written)
         if control is None:
             control = table.strict
@@ -242,16 +220,19 @@ class TransactionRunner:
 
     @property
     def _checks_each(self) -> bool:
-        return self._specialisation.fallback.checks_each
+        return self._host.checks_each
 
     def _lease(self, inputs: Sequence[Any], *, is_exclusive: bool) -> Lease | None:
-        records = [inputs[k] for k in self._records]
-        return Lease(records, is_exclusive=is_exclusive) if records else None
+        if not self._records:
+            return None
+        from autopar.analysis.host.rng_state import Lease  # which imports the IR
+
+        return Lease([inputs[k] for k in self._records], is_exclusive=is_exclusive)
 
     def _undo_log(self, budget: Budget, positions: set[int]) -> UndoLog | None:
         """An undo log for these inputs. None if there are none, or no bounded log is exact."""
         inputs = budget.inputs
-        if self._job.program.is_journaled:
+        if self._host.is_journaled:
             return Journal([inputs[k] for k in self._effects.written])
         if not positions:
             return None
@@ -260,7 +241,7 @@ class TransactionRunner:
             is_wasteful = self._wasted_on_snapshots > _WORTH_A_JOURNAL
             if is_shared or is_wasteful or contention.has_user_threads():
                 return None
-        snapshot = Snapshot(self._sets, inputs, sorted(positions), self._job.schedule.threads)
+        snapshot = Snapshot(self._sets, inputs, sorted(positions), self._host.schedule.threads)
         return snapshot if snapshot.nbytes <= MOST_BYTES else None
 
     def _when_unsafe(self, unsafe: _Unsafe, budget: Budget, arguments: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autopar.analysis.lowering.core.effects import Effects
+from autopar.analysis.host.effects import Effects
 
 # In nanoseconds. A slice is urgent if somebody may be waiting for its output, or it for a flag.
 _URGENT_SLICE, _SLICE, _REMOTE_SLICE = 30e6, 200e6, 2e9

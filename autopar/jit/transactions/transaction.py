@@ -5,17 +5,19 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autopar.analysis.common.lock import ProcessLock
 from autopar.analysis.host import commits
-from autopar.analysis.host.rng_state import Lease
 from autopar.analysis.source.regions import DEFERRAL
 from autopar.backends.cpu.runtime import abi, signals
 from autopar.backends.llvm.builder import WORD
 from autopar.jit.transactions.undo import Journal, UndoLog
+
+if TYPE_CHECKING:
+    from autopar.analysis.host.rng_state import Lease
 
 _commit_lock = ProcessLock()  # makes validation and write-back one step for other kernels
 # A signal may arrive on another thread as its deferral ends, and then still writes the deadline.

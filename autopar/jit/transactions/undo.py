@@ -9,10 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from autopar.analysis import ir
-from autopar.analysis.dataflow.write_sets import WriteBox
 from autopar.backends.cpu.runtime import undo_log
-from autopar.compiler import guard_codegen
 
 MOST_BYTES = 64 << 20
 _JOURNAL_ENTRIES = 2 << 20
@@ -46,21 +43,8 @@ class UndoLog(Protocol):
 class WriteSets:
     """A kernel's write sets, as functions of its inputs."""
 
-    def __init__(self, boxes: Mapping[int, Sequence[WriteBox]], program: ir.Program) -> None:
-        self.inexact = {k for k, found in boxes.items() if not all(b.is_exact for b in found)}
-        self._ranges: dict[int, Callable[..., Any]] = {}
-        for position, found in boxes.items():
-            source = [[_range_source(each, program) for each in box.ranges] for box in found]
-            tests = [
-                [guard_codegen.python_source(c, program) for c in box.conditions] for box in found
-            ]
-            if any("None" in axes for axes in source) or not all(map(all, tests)):
-                self.inexact.add(position)
-            listed = ", ".join(
-                f"*[[{', '.join(axes)}]] * all([{', '.join(filter(None, known))}])"
-                for axes, known in zip(source, tests, strict=True)
-            )
-            self._ranges[position] = guard_codegen.function_of_inputs(f"[{listed}]", program)
+    def __init__(self, ranges: Mapping[int, Callable[..., Any]], inexact: frozenset[int]) -> None:
+        self._ranges, self.inexact = ranges, inexact
 
     def boxes(self, position: int, inputs: Sequence[Any]) -> list[Slices]:
         """The non-empty boxes that the kernel may write in one input, cut to its shape."""
@@ -73,11 +57,6 @@ class WriteSets:
             if all(part.start < part.stop for part in slices):
                 found.append(tuple(slices))
         return found
-
-
-def _range_source(ends: tuple[ir.Expr, ir.Expr] | None, program: ir.Program) -> str:
-    sources = [guard_codegen.python_source(end, program) for end in ends or ()]
-    return f"({sources[0]}, {sources[1]})" if ends and all(sources) else "None"
 
 
 class Snapshot:

@@ -6,16 +6,16 @@ import ast
 import functools
 import importlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from autopar.analysis.source.scopes import (
     Comprehension,
     Loop,
+    NestedScope,
     read_names,
     target_names,
 )
-from autopar.rewrite.static_cost import assumed_work, with_loop_depths
 
 _LEAST_WEIGHT = 30
 _ARRAY_DEPTH, _RECURSION_DEPTH = 1, 2  # the loops that each is weighed as
@@ -168,3 +168,24 @@ def _is_shifted(node: ast.AST, counters: frozenset[str]) -> bool:
         case ast.Slice(ast.Constant(), None) | ast.Slice(None, ast.UnaryOp()):
             return True
     return False
+
+
+_ASSUMED_TRIPS = 10  # of a loop for which no value is at hand
+
+
+def with_loop_depths(node: ast.AST, depth: int = 0) -> Iterator[tuple[ast.AST, int]]:
+    """Each node of one scope, with the number of loops that repeat it."""
+    yield node, depth
+    repeats = len(node.generators) if isinstance(node, Comprehension) else isinstance(node, Loop)
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, Comprehension) or not isinstance(child, NestedScope):
+            is_once = child is getattr(node, "iter", None)
+            yield from with_loop_depths(
+                child,
+                max(depth - isinstance(node, ast.comprehension), 0) if is_once else depth + repeats,
+            )
+
+
+def assumed_work(depths: Iterable[int]) -> float:
+    """How often operations at these loop depths run in all, when no value is at hand."""
+    return float(sum(_ASSUMED_TRIPS**depth for depth in depths))

@@ -14,7 +14,6 @@ from typing import Any
 
 from autopar.analysis.source.functions import original_of
 from autopar.jit.decorated import compilation_units
-from autopar.rewrite.static_cost import extent_of
 from autopar.tuning.dry_run import copies_of, live_things_in
 
 _GROWTH = 2  # that makes a later call worth copying in the place of an earlier one
@@ -80,7 +79,10 @@ class _CallRecorder:
         arguments += variables[rest] if rest else ()
         keywords = {name: variables[name] for name in names[code.co_argcount :]}
         keywords |= variables[extra] if extra else {}
-        extent, key = extent_of([*arguments, *keywords.values()]), compilation_units[function]
+        extent, key = (
+            sum(map(_extent, [*arguments, *keywords.values()])),
+            compilation_units[function],
+        )
         if key not in self.calls or extent > _GROWTH * self.calls[key].extent:
             if obstacle := obstacle_in({n: variables[n] for n in (*names, rest, extra) if n}):
                 self.calls.setdefault(key, CapturedCall(function, [], {}, -1.0, obstacle))
@@ -90,6 +92,18 @@ class _CallRecorder:
 
 def _place(code: CodeType) -> tuple[str, int]:
     return code.co_filename, code.co_firstlineno
+
+
+def _extent(value: Any, depth: int = 2) -> float:
+    """A size by which to compare one call's arguments with another's."""
+    kind = type(value)
+    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+        return float(value.size)
+    if kind in (list, tuple) and value and depth:
+        return len(value) + _extent(value[0], depth - 1)
+    if kind in (list, tuple, dict, set, str, bytes):
+        return len(value)
+    return float(min(abs(value), 1 << 60)) if kind is int and depth == 2 else 0.0
 
 
 def _is_starting(frame: FrameType) -> bool:

@@ -18,7 +18,7 @@ from autopar.backends.cluster.task import MemoryCopy, Task, TaskResult
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.llvm import jit
 from autopar.base.errors import ClusterError
-from autopar.compiler import cache, driver
+from autopar.compiler import cache, loader
 
 _SECONDS_BETWEEN_LOOKS = 0.005
 
@@ -42,7 +42,7 @@ class PortableKernel:
     def of(cls, text: str, names: list[str]) -> PortableKernel:
         version = np.__version__ if "@random_" in text else None
         key, packed = hashlib.sha256(text.encode()).hexdigest(), zlib.compress(text.encode())
-        return cls(key, packed, names, cache.compiler_fingerprint(), version)
+        return cls(key, packed, names, cache.source_digest(), version)
 
 
 def run(launch: str, code: PortableKernel, task: Task, *further: MemoryCopy) -> TaskResult | None:
@@ -86,7 +86,7 @@ def join(box: Box, shape: tuple[int, ...], *pieces: Array) -> MemoryCopy:
 def _steps_of(code: PortableKernel) -> Steps:
     if steps := _loaded.get(code.key):
         return steps
-    if code.fingerprint != cache.compiler_fingerprint():
+    if code.fingerprint != cache.source_digest():
         raise ClusterError("a worker has another version of autopar than this program")
     if code.numpy_version not in (None, np.__version__):
         raise ClusterError(
@@ -96,7 +96,7 @@ def _steps_of(code: PortableKernel) -> Steps:
     with compiler_lock:
         if code.key not in _loaded:
             if not native_library.installed():
-                driver.install_runtime()
+                loader.install_runtime()
             _loaded[code.key] = Steps(_object_code(code), code.names)
         return _loaded[code.key]
 

@@ -1,7 +1,4 @@
-"""Static cost of a coroutine: whether its statements compute at length or do I/O.
-
-A wrong guess costs time, or lets other tasks run during a compile that was not worth it.
-"""
+"""Static analysis of a coroutine: whether other tasks may run while its region is compiled."""
 
 from __future__ import annotations
 
@@ -15,13 +12,10 @@ from autopar.analysis.source import marks
 from autopar.analysis.source.functions import is_user_code, source_of
 from autopar.analysis.source.regions import RegionStart
 from autopar.analysis.source.scopes import Scope, walk_scope
-from autopar.rewrite.static_cost import HUGE, largest_of, steps_in
-
-_LONG_STEPS = 10_000
 
 
-class AsyncCost:
-    """Estimates for one region of a coroutine and its inputs, with no compiler loaded."""
+class SuspensionAnalysis:
+    """Looks at one region of a coroutine and its inputs, with no compiler loaded."""
 
     def __init__(self, start: RegionStart, function: FunctionType, inputs: Sequence[object]):
         self._start, self._home = start, function
@@ -33,8 +27,8 @@ class AsyncCost:
         """Whether the statements await anything but the user's coroutines that only compute."""
         return self._does_io(statements, self._scope)
 
-    def awaits_long_work(self, *, is_marked: bool) -> bool:
-        """Whether the region starts with long work, during which other tasks may run.
+    def awaits_marked_work(self, *, is_marked: bool) -> bool:
+        """Whether the region starts with work during whose compile other tasks may run.
 
         They may only if the coroutine, or a call in the region's first statement, is marked
         `@independent`.
@@ -52,17 +46,7 @@ class AsyncCost:
             return False
         if self._may_share_an_rng(statements):
             return False  # another task could draw during the compile, and take its numbers
-        steps = steps_in(statements, self._values, self._home.__globals__, HUGE)
-        # Any parameter of a helper may be given the largest thing in sight.
-        mentioned = (n for n in walk_scope(statements) if isinstance(n, ast.Constant | ast.Name))
-        named = (n.value if isinstance(n, ast.Constant) else self._resolve(n) for n in mentioned)
-        largest = largest_of(named)
-        for function, scope in self._helpers.items():
-            given = dict.fromkeys(scope.parameters, largest)
-            steps += steps_in(scope.source.node.body, given, function.__globals__, HUGE)
-            if function.__name__ in function.__code__.co_names:  # it calls itself
-                return True
-        return steps >= _LONG_STEPS
+        return bool(statements)
 
     def _may_share_an_rng(self, statements: Sequence[ast.stmt]) -> bool:
         bodies = [(scope.source.node.body, scope) for scope in self._helpers.values()]

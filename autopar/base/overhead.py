@@ -1,0 +1,63 @@
+"""The overhead budget: what autopar may spend on the program's own threads, and what it has spent.
+
+A process may take a tenth longer than the plain one, plus 0.1 s. Starting up and the timers in
+rewritten code take part of that, and all other work asks here first.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter_ns
+from typing import Literal, TypeAlias, get_args
+
+Activity: TypeAlias = Literal["rewriting", "forking", "loading", "compiling", "losing"]
+
+_ALLOWANCE = 60e6  # nanoseconds
+_SHARE = 0.07
+
+by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
+_began = perf_counter_ns()
+_charging = threading.local()
+
+
+def spent() -> float:
+    """In nanoseconds."""
+    return sum(by_activity.values())
+
+
+def affords(nanoseconds: float, *, ahead: float = 0, share: float = 1) -> bool:
+    """Whether that much more fits into a `share` of the budget.
+
+    `ahead` is how much longer the program is expected to run.
+    """
+    lifetime = perf_counter_ns() - _began + ahead
+    return spent() + nanoseconds <= share * (_ALLOWANCE + _SHARE * lifetime)
+
+
+def charge(activity: Activity, nanoseconds: float) -> None:
+    by_activity[activity] += nanoseconds
+
+
+@contextmanager
+def charged(activity: Activity) -> Iterator[None]:
+    """Charges the time inside, unless an enclosing `with` does."""
+    is_outermost, began = not getattr(_charging, "is_on", False), perf_counter_ns()
+    _charging.is_on = True
+    try:
+        yield
+    finally:
+        if is_outermost:
+            _charging.is_on = False
+            charge(activity, perf_counter_ns() - began)
+
+
+def _start_afresh() -> None:
+    global _began
+    _began = perf_counter_ns()
+    by_activity.update(dict.fromkeys(by_activity, 0.0))
+
+
+os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,229 @@
+"""The helper process: a fork that compiles one region while the program goes on.
+
+A fork has the live objects that lowering needs, so the program's own thread neither imports the
+compiler nor runs it. There is one helper at a time. It is no child of the program, has a low
+priority, and ends as soon as the program's end of their pipe is closed.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from autopar.base import overhead
+from autopar.jit.transactions import contention
+
+# With this niceness a helper gets a twentieth of a core that the program needs.
+_NICENESS = 13
+_MOST_CPU_SECONDS = 120
+_MOST_FAILURES = 3
+# In nanoseconds. After a fork, the first write to each page is a fault.
+_FORK, _FAULTS_FOR_A_MEGABYTE = 3e6, 0.15e6
+_GRACE = 15e6  # for which a short statement waits, in case one around it wants the helper
+_LONG_ENOUGH_TO_GO_FIRST = 10e6
+_NAP_SECONDS = 0.1
+# These start threads or pin memory in ways that do not survive a fork.
+_FORK_UNSAFE = ("mpi4py.MPI", "grpc", "cupy")
+
+
+class _State:
+    def __init__(self) -> None:
+        self.pipe: int | None = None  # from the helper that is running
+        self.free_since = self.failures = 0
+        self.claims: dict[object, tuple[float, int]] = {}  # a priority, and when it was first made
+        self.sleepers: list[Callable[[], None]] = []
+        self.has_alarm = False
+
+
+_state = _State()
+is_inside = False
+
+
+def is_available() -> bool:
+    """Whether a fork would go unnoticed by the program, and is allowed."""
+    if _state.failures >= _MOST_FAILURES or is_inside or not hasattr(os, "fork"):
+        return False
+    if callable(signal.getsignal(signal.SIGCHLD)) or not sys.modules.keys().isdisjoint(
+        _FORK_UNSAFE
+    ):
+        return False
+    # OpenBLAS stops its threads at a fork, and a call that another thread has begun would hang.
+    return "numpy" not in sys.modules or contention.are_user_threads_waiting()
+
+
+def claim(claimant: object, priority: float) -> bool:
+    """Whether it is the claimant's turn. The longest statement, so the outermost, goes first."""
+    state, now = _state, time.perf_counter_ns()
+    since = state.claims.get(claimant, (0, now))[1]
+    state.claims[claimant] = priority, since
+    if state.pipe is not None or not overhead.affords(_FORK + _cost_of_faults()):
+        return False
+    waited = now - max(since, state.free_since)
+    is_first = priority >= max(other for other, _ in list(state.claims.values()))
+    if not is_first and waited > 3 * _GRACE:
+        state.claims = {claimant: (priority, since)}  # the others have not come back
+    return waited > 3 * _GRACE or (
+        is_first and (waited > _GRACE or priority > _LONG_ENOUGH_TO_GO_FIRST)
+    )
+
+
+def withdraw(claimant: object) -> None:
+    _state.claims.pop(claimant, None)
+
+
+def is_busy() -> bool:
+    return _state.pipe is not None
+
+
+def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
+    """Runs the task in a helper. `done` is called on another thread, with b"" if it failed."""
+    state = _state
+    with overhead.charged("forking"):
+        try:
+            state.pipe = _forked(task)
+            contention.start_own_thread(lambda: _receive(state, done))
+        except (OSError, RuntimeError):
+            state.failures = _MOST_FAILURES
+            _close(state)
+            done(b"")
+            return
+    overhead.charge("forking", _cost_of_faults())
+
+
+def wake_later(wake: Callable[[], None]) -> bool:
+    """Calls `wake` on another thread, once the helper is free or after a moment."""
+    state = _state
+    state.sleepers.append(wake)
+    if state.pipe is None and not state.has_alarm:
+        state.has_alarm = True
+        try:
+            contention.start_own_thread(lambda: _nap(state))
+        except RuntimeError:
+            state.has_alarm = False
+            state.sleepers.remove(wake)
+            return False
+    return True
+
+
+def _cost_of_faults() -> float:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return _FAULTS_FOR_A_MEGABYTE * resident / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+
+
+def _nap(state: _State) -> None:
+    time.sleep(_NAP_SECONDS)
+    state.has_alarm = False
+    if state.pipe is None:
+        _wake_all(state)
+
+
+def _receive(state: _State, done: Callable[[bytes], None]) -> None:
+    parts = []
+    with suppress(OSError):
+        while state.pipe is not None and (part := os.read(state.pipe, 1 << 20)):
+            parts.append(part)
+    reply = b"".join(parts)
+    is_whole = len(reply) > 8 and int.from_bytes(reply[:8]) == len(reply) - 8
+    state.failures += not is_whole
+    try:
+        done(reply[8:] if is_whole else b"")
+    finally:
+        _close(state)
+        _wake_all(state)
+
+
+def _close(state: _State) -> None:
+    pipe, state.pipe, state.free_since = state.pipe, None, time.perf_counter_ns()
+    if pipe is not None:
+        with suppress(OSError):
+            os.close(pipe)
+
+
+def _wake_all(state: _State) -> None:
+    while state.sleepers:
+        state.sleepers.pop()()
+
+
+def _forked(task: Callable[[], bytes]) -> int:
+    """Forks twice, so that the program's own `os.wait` never finds the helper."""
+    reading, writing = os.pipe()
+    # The helper must run none of the program's handlers, and collect none of its garbage.
+    mask, was_collecting = (
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()),
+        gc.isenabled(),
+    )
+    gc.disable()
+    try:
+        child = os.fork()
+        if not child:
+            _serve(task, writing)
+        with suppress(ChildProcessError):
+            os.waitpid(child, 0)
+    except BaseException:
+        os.close(reading)
+        raise
+    finally:
+        os.close(writing)
+        if was_collecting:
+            gc.enable()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return reading
+
+
+def _serve(task: Callable[[], bytes], pipe: int) -> NoReturn:
+    global is_inside
+    try:
+        sys.settrace(None)
+        sys.setprofile(None)
+        null = os.open(os.devnull, os.O_RDWR)
+        if pipe < 3:
+            pipe = os.dup2(pipe, null + 3)
+        for standard in range(3):
+            os.dup2(null, standard)
+        os.closerange(3, pipe)
+        os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
+        if not os.fork():
+            is_inside = True
+            gc.freeze()
+            _step_aside()
+            contention.start_own_thread(lambda: _end_with_the_program(pipe))
+            reply = task()
+            with open(pipe, "wb") as file:
+                file.write(len(reply).to_bytes(8) + reply)
+    finally:
+        os._exit(0)
+
+
+def _step_aside() -> None:
+    """If processors or memory run short, the helper is the one to suffer."""
+    with suppress(OSError, ValueError):
+        os.nice(_NICENESS)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_CPU, (_MOST_CPU_SECONDS, _MOST_CPU_SECONDS))
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
+def _end_with_the_program(pipe: int) -> None:
+    watch = select.poll()
+    watch.register(pipe, select.POLLHUP)  # an error, as when no reader is left, is always reported
+    watch.poll()
+    os._exit(0)
+
+
+def _forget_the_parents_helper() -> None:
+    global _state
+    inherited, _state = _state, _State()
+    _close(inherited)
+    _wake_all(inherited)
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_helper)

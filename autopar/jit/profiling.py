@@ -1,0 +1,214 @@
+"""The profiling tier: times a region in CPython and as a kernel, and keeps whichever is faster."""
+
+from __future__ import annotations
+
+from time import perf_counter_ns
+from typing import TYPE_CHECKING, Any
+
+from autopar.analysis.common.reasons import Code
+from autopar.base import overhead
+from autopar.jit.promotion import Heat
+from autopar.jit.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from autopar.jit.region_site import RegionSite
+
+# In nanoseconds.
+_FIRST_INTERVAL, _LONGEST_INTERVAL = 1_000_000, 20_000_000
+_SHORTEST_REGION = 8e3  # of one run in CPython; entering a kernel would take much of that
+_FREQUENT = 100e3  # a statement that takes less is slowed by its timer
+_EPOCH = 8e6
+_LONG_LOOP = 20e6
+_ENTRIES_REVIEWED = 8
+_RUNS_TO_TELL = 500
+_FIRST_PATIENCE = 20  # how many times as long as a trial a kernel runs before that trial
+_UNMEASURED_SPEEDUP = 20
+STRIKES = 2
+
+
+class RegionProfile:
+    """`enter` stands in front of a site's specialisations."""
+
+    def __init__(self, site: RegionSite) -> None:
+        self._site, self.stopwatch = site, Stopwatch()
+        self._review_at, self._interval, self._reviews = 0, _FIRST_INTERVAL, 0
+        self.tries_kernels = False  # at every entry, and not only after a review
+        self._spent = self._hits = 0  # in the specialisations, since the last review
+        self.kernel_time = 0.0  # in all, with guards and conversions
+        self.saved = 0.0  # by the kernels, as far as that has been measured
+        self._race = _Race(site, self)
+
+    @property
+    def is_frequent(self) -> bool:
+        watch = self.stopwatch
+        return watch.is_reentered or (watch.runs > _ENTRIES_REVIEWED and watch.mean < _FREQUENT)
+
+    def enter(self, *inputs: object) -> Any:
+        began = perf_counter_ns()
+        try:
+            is_offered = began >= self._review_at and self._review(began)
+            if is_offered or self.tries_kernels:
+                began = perf_counter_ns()
+                outcome = self._site.chain(*inputs)
+                now = perf_counter_ns()
+                self._spent += now - began
+                if outcome is not None:
+                    self._hits += 1
+                    return outcome
+                began = now
+        except BaseException as error:
+            # A kernel's error, whose traceback has the user's frames alone.
+            BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
+            raise
+        self.stopwatch.stamps.append(-began)
+        return None
+
+    def exclude(self, nanoseconds: int) -> None:
+        """Takes a compile or a fork out of the time of the entry during which it happens."""
+        self._spent -= nanoseconds
+
+    def note_kernel(self) -> None:
+        self.tries_kernels = True
+        self._race.start()
+
+    def review_soon(self) -> None:
+        self._review_at = 0
+
+    def heat(self) -> Heat:
+        """Of the statements that the region may take in, unless the first is hardly any of that."""
+        watch, others = self.stopwatch, [site.stopwatch for site in self._site.following()]
+        running = watch.running_for(perf_counter_ns())
+        own, rest = watch.total + running, sum(other.total for other in others)
+        if own * 4 * (1 + len(others)) < rest:
+            return Heat(own, watch.mean)
+        return Heat(own + rest, max(running, watch.mean + sum(other.mean for other in others)))
+
+    def covered(self) -> list[Stopwatch]:
+        """Those of the statements that its kernels take in."""
+        count = max(each.count for each in self._site.specialisations)
+        return [self.stopwatch, *(site.stopwatch for site in self._site.following(count))]
+
+    def collect(self) -> None:
+        spent, hits, self._spent, self._hits = max(self._spent, 0), self._hits, 0, 0
+        before = self.stopwatch.total
+        self.stopwatch.collect()
+        if hits:
+            self.stopwatch.add(spent, hits)
+            self.kernel_time += spent
+        self._race.add(spent, hits, self.stopwatch.total - before)
+
+    def _review(self, now: int) -> bool:
+        """Whether this entry goes to the specialisations, and so may start a compile."""
+        site, watch = self._site, self.stopwatch
+        self._reviews += 1
+        if self._reviews > _ENTRIES_REVIEWED:
+            self._review_at = now + self._interval
+            self._interval = min(self._interval * 9 // 8, _LONGEST_INTERVAL)
+        try:
+            self.collect()
+            has_kernel = any(each.kernel for each in site.specialisations)
+            if has_kernel and not watch.is_reentered and not self._race.goes_on():
+                self.tries_kernels = False
+                return False
+            self.tries_kernels = has_kernel or site.waits
+            if (
+                not self.tries_kernels
+                and watch.runs >= _RUNS_TO_TELL
+                and self.heat().each < _SHORTEST_REGION
+            ):
+                site.give_up(Code.SMALL_WORK("one run of it takes too little time for a kernel"))
+                return False
+            is_growing = watch.last > max(2 * watch.before_last, _FREQUENT)
+            site.watch_loop(
+                self._reviews <= _ENTRIES_REVIEWED or watch.last > _LONG_LOOP or is_growing
+            )
+        except RecursionError:  # the user's own statements may still fit on the stack
+            return False
+        site.may_promote = True
+        return True
+
+
+class _Race:
+    """Compares epochs of a site's kernels with trials of its statements in CPython."""
+
+    def __init__(self, site: RegionSite, profile: RegionProfile) -> None:
+        self._site, self._profile = site, profile
+        self._spent = self._hits = self._missed = 0  # in this epoch
+        self._plain: float | None = None  # for one entry
+        self._is_fresh = self._has_begun = False  # whether `_plain` is from just before this epoch
+        self._trial_began: float | None = None  # as the overhead spent by then
+        self._speedup = self._since_trial = 0.0
+        self._patience, self._strikes = _FIRST_PATIENCE, 0
+
+    def add(self, spent: int, hits: int, missed: int) -> None:
+        self._spent, self._hits = self._spent + spent, self._hits + hits
+        self._missed += missed
+
+    def start(self) -> None:
+        """As the first kernel arrives. What CPython has run so far is the first trial."""
+        if not self._has_begun:
+            self._has_begun = True
+            self._measure_plain()
+
+    def goes_on(self) -> bool:
+        """False during a trial, and once the kernels have lost."""
+        if self._trial_began is not None:
+            return self._has_trial_ended(self._trial_began)
+        if self._spent < _EPOCH:
+            return True
+        spent, hits, plain, is_fresh = self._spent, self._hits, self._plain, self._is_fresh
+        tolerated = self._missed / 30
+        self._spent = self._hits = self._missed = 0
+        self._is_fresh, self._since_trial = False, self._since_trial + spent
+        if plain is not None:
+            self._profile.saved += hits * plain - spent
+            if spent - hits * plain > tolerated:
+                return self._after_a_loss(spent, hits * plain, is_fresh)
+            if is_fresh:
+                self._strikes, self._speedup = 0, hits * plain / spent
+        site = self._site
+        speedup = self._speedup or site.stored_speedup or self._presumed_speedup(spent, hits)
+        site.note_time(self._profile.kernel_time * speedup, self._speedup)
+        if self._since_trial < self._patience * max(speedup * spent / max(hits, 1), _EPOCH / 2):
+            return True
+        self._patience *= 2
+        return self._begin_trial()
+
+    def _presumed_speedup(self, spent: int, hits: int) -> float:
+        """With no measurement, kernels that are short or that convert their inputs are in doubt."""
+        converts = any(each.converts for each in self._site.specialisations)
+        return 1 if converts or spent < hits * _FREQUENT else _UNMEASURED_SPEEDUP
+
+    def _after_a_loss(self, spent: int, plain: float, is_fresh: bool) -> bool:
+        """The calls may have grown since CPython was timed, so only a fresh time counts."""
+        if is_fresh:
+            self._strikes += 1
+            overhead.charge("losing", spent - plain)
+        if self._strikes < STRIKES:
+            return self._begin_trial()
+        self._site.lose(spent / plain if plain else 0)
+        return False
+
+    def _begin_trial(self) -> bool:
+        self._trial_began = overhead.spent()
+        for watch in self._profile.covered():
+            watch.restart()
+        return False
+
+    def _has_trial_ended(self, began: float) -> bool:
+        watches = self._profile.covered()
+        for watch in watches:
+            watch.collect()
+        length = sum(watch.recent_total for watch in watches)
+        if length < _EPOCH / 2:
+            return False
+        if overhead.spent() - began > length / 10:  # a compile inside has made it look slow
+            return self._begin_trial()
+        self._trial_began, self._since_trial = None, 0
+        self._measure_plain()
+        return True
+
+    def _measure_plain(self) -> None:
+        self._spent = self._hits = self._missed = 0
+        if self._profile.stopwatch.runs:
+            self._plain, self._is_fresh = sum(watch.mean for watch in self._profile.covered()), True

@@ -1,0 +1,180 @@
+"""Tier-up: gets a hot region its kernel, from the store or from the helper, within the budget."""
+
+from __future__ import annotations
+
+import marshal
+import sys
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from autopar.analysis.common.lock import compiler_lock
+from autopar.analysis.common.reasons import Code, Reason
+from autopar.base import errors, overhead
+from autopar.base.signal_handlers import passing_on_their_errors
+from autopar.jit import helper, verdicts
+from autopar.jit.specialisation import Specialisation, StoredRefusal
+from autopar.jit.verdicts import Verdict
+
+if TYPE_CHECKING:
+    from autopar.jit.region_site import RegionSite
+
+# In nanoseconds.
+HOT = 20e6
+_LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 60e6
+_COMPILING = 1e9  # where no helper can say
+
+_is_runtime_loaded = False
+
+
+class Heat(NamedTuple):
+    """What has been measured of a region in CPython, in nanoseconds."""
+
+    total: float
+    each: float  # of one run
+    ahead: float = 0  # the rest of the loop that is running
+
+
+class Promoter:
+    """One site's verdicts, and its dealings with the helper."""
+
+    def __init__(self, site: RegionSite) -> None:
+        self._site, self._key = site, verdicts.key_of(site)
+        self.history = verdicts.load(self._key)
+        self._used: set[bytes] = set()  # the kernels that have been loaded, or found stale
+        self._refused: dict[str, StoredRefusal] = {}  # by signature
+        self._hot_at, self._requests = HOT, 0
+        self._noted = 0.0
+        self._reply: Verdict | None = None
+        self._is_awaiting = False
+        self.is_waiting = False  # it is hot, and its kernel may yet come
+
+    def stored_kernel(self, inputs: Sequence[object]) -> Specialisation | None:
+        """One that has not been tried yet, whatever loading it costs."""
+        signature = self._site.signature_of(inputs)
+        return next(filter(None, (self._loaded(v, inputs) for v in self._kernels(signature))), None)
+
+    def advance(self, inputs: Sequence[object], heat: Heat) -> Specialisation | None:
+        """The next step for inputs that no specialisation takes. It may give a new one."""
+        site, signature = self._site, self._site.signature_of(inputs)
+        self._take_reply()
+        self.is_waiting = is_hot = heat.total >= self._hot_at
+        if self._is_awaiting and helper.is_busy():
+            return None
+        self._is_awaiting = False
+        verdict = self._current(signature)
+        if verdict and verdict.kind == "refusal":
+            self.is_waiting = False
+            self.refuse(verdict)
+        elif self._kernels(signature):
+            self.note_time(heat.total + heat.ahead)
+            if self._affords_loading(heat) and (loaded := self.stored_kernel(inputs)):
+                self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
+                return loaded
+        elif is_hot and (verdict or not helper.is_available()):
+            if overhead.affords(verdict.nanoseconds if verdict else _COMPILING, ahead=heat.ahead):
+                self.is_waiting, self._hot_at = False, 2 * heat.total
+                return site.specialised(inputs, is_hot=True)
+        elif is_hot and helper.claim(self, heat.each):
+            helper.withdraw(self)
+            self.history = verdicts.load(self._key)  # another process may have been quicker
+            if not (self._current(signature) or self._kernels(signature)):
+                self._is_awaiting, self._requests = True, self._requests + 1
+                task = partial(self._compile, inputs, signature, heat)
+                helper.start(task, partial(self._receive, signature))
+        return None
+
+    def keep(self, verdict: Verdict, *, is_in_use: bool = False) -> None:
+        if is_in_use:
+            self._used.add(verdict.host)
+        self.history = self.history.with_verdict(verdict)
+        verdicts.store(self._key, self.history)
+
+    def note_time(self, nanoseconds: float, speedup: float = 0) -> None:
+        """Tells later processes how much is at stake. It writes once for each doubling."""
+        if nanoseconds > max(2 * self._noted, HOT) and self.history.verdicts:
+            self._noted, speedup = nanoseconds, speedup or self.history.speedup
+            self.history = self.history._replace(nanoseconds=nanoseconds, speedup=speedup)
+            verdicts.store(self._key, self.history)
+
+    def note_loss(self, signature: str, reason: Reason) -> None:
+        files = verdicts.users_files()
+        self.keep(Verdict("refusal", signature, reason.code.value, str(reason), files=files))
+
+    def refuse(self, verdict: Verdict) -> None:
+        helper.withdraw(self)
+        if verdict.signature not in self._refused:
+            self._refused[verdict.signature] = StoredRefusal(self._site, verdict)
+            self._site.specialisations.append(self._refused[verdict.signature])
+        self._site.note_refusal(self._refused[verdict.signature])
+
+    def _current(self, signature: str) -> Verdict | None:
+        found = (
+            v for v in self.history.verdicts if v.kind != "kernel" and v.signature == signature
+        )
+        return next((verdict for verdict in found if verdict.is_current), None)
+
+    def _kernels(self, signature: str) -> list[Verdict]:
+        kernels = (v for v in self.history.verdicts if v.kind == "kernel")
+        return [v for v in kernels if v.signature == signature and v.host not in self._used]
+
+    def _affords_loading(self, heat: Heat) -> bool:
+        needs_numpy = "numpy" not in sys.modules
+        cost = (
+            _LOADING
+            + _LOADING_THE_RUNTIME * (not _is_runtime_loaded)
+            + _LOADING_NUMPY * needs_numpy
+        )
+        # The last process may have had far more work than this one, which could not pay for NumPy.
+        earlier = 0 if needs_numpy and heat.total < HOT / 4 else self.history.nanoseconds
+        at_stake = max(heat.total + heat.ahead, earlier)
+        if earlier > 2 * cost and self.history.speedup > 2:
+            return True
+        return 2 * at_stake > cost and overhead.affords(cost, ahead=at_stake - heat.total)
+
+    def _loaded(self, verdict: Verdict, inputs: Sequence[object]) -> Specialisation | None:
+        global _is_runtime_loaded
+        self._used.add(verdict.host)
+        with overhead.charged("loading"), compiler_lock:
+            try:
+                with passing_on_their_errors():
+                    from autopar.jit.compiled import relocated
+
+                    _is_runtime_loaded = True
+                    return relocated(self._site, verdict, inputs)
+            except RecursionError:
+                self._used.discard(verdict.host)
+            except Exception as error:  # a module of the user's may hide one that is needed
+                self._site.rewritten.warn("load a kernel for", error)
+        return None
+
+    def _compile(self, inputs: Sequence[object], signature: str, heat: Heat) -> bytes:
+        """Runs in the helper."""
+        from autopar.jit.specialise import verdict_for
+
+        verdict = verdict_for(self._site, inputs, signature)
+        history = verdicts.load(self._key).with_verdict(verdict)
+        at_stake = max(history.nanoseconds, heat.total + heat.ahead)
+        verdicts.store(self._key, history._replace(nanoseconds=at_stake))
+        return marshal.dumps(tuple(verdict))
+
+    def _receive(self, signature: str, reply: bytes) -> None:
+        """Runs on another thread."""
+        if reply:
+            self._reply = Verdict(*marshal.loads(reply))
+        elif helper.is_available():
+            text = "the process that compiled it did not finish"
+            self._reply = Verdict("refusal", signature, Code.TOO_LARGE.value, text)
+
+    def _take_reply(self) -> None:
+        reply, self._reply = self._reply, None
+        if reply is None:
+            return
+        self._is_awaiting, self.history = False, self.history.with_verdict(reply)
+        self._used.discard(reply.host if self._requests < 3 else b"")
+        for category, message in reply.warnings:
+            if category == errors.CompilerFault.__name__:
+                self._site.warn_of_fault(message)
+            else:
+                warnings.warn(message, errors.ScheduleWarning, stacklevel=2)

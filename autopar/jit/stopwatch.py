@@ -1,0 +1,109 @@
+"""Profiling by time stamps: how long a statement takes in CPython.
+
+A site appends the negated time as it hands its statement to CPython, and the rewritten code appends
+the time at which that ends. Both are calls of C functions. The stamps are paired up later.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+from collections import deque
+from collections.abc import MutableSequence
+
+_BETWEEN_VISITS, _REMEMBERED = 4e6, 50e6  # nanoseconds
+_GROWTH = 8
+
+
+class Stopwatch:
+    """Times are in nanoseconds. Of nested runs, as in a recursion, only the outermost counts."""
+
+    def __init__(self) -> None:
+        self.stamps: MutableSequence[int] = []
+        self.total = self.last = self.before_last = 0
+        self.runs = 0
+        self.is_reentered = False
+        self.mean = 0.0  # of an entry since `restart`, or else of those before it
+        self.recent_total = self._recent_entries = 0
+        self._opened: list[int] = []
+
+    def collect(self) -> None:
+        stamps, opened = list(self.stamps), self._opened
+        if isinstance(self.stamps, list):
+            del self.stamps[: len(stamps)]
+        total = runs = 0
+        for stamp in stamps:
+            if stamp < 0:
+                self.is_reentered |= bool(opened)
+                opened.append(stamp)
+            elif opened:
+                began = opened.pop()
+                if not opened:
+                    self.before_last, self.last = self.last, stamp + began
+                    total, runs = total + self.last, runs + 1
+        self.total, self.runs = self.total + total, self.runs + runs
+        self.add(total, runs)
+
+    def add(self, nanoseconds: int, entries: int) -> None:
+        """Counts towards the mean, as the time of a kernel that ran the statement does too."""
+        self.recent_total += nanoseconds
+        self._recent_entries += entries
+        if self._recent_entries:
+            self.mean = self.recent_total / self._recent_entries
+
+    def running_for(self, now: int) -> int:
+        return now + self._opened[0] if self._opened else 0
+
+    def restart(self) -> None:
+        self.collect()
+        self.recent_total = self._recent_entries = 0
+
+    def abandon(self, now: int) -> None:
+        """For runs whose ends will not be stamped."""
+        self.collect()
+        self.total += self.running_for(now)
+        self._opened.clear()
+
+    def stop(self, now: int) -> None:
+        self.abandon(now)
+        self.stamps = deque(maxlen=0)
+
+
+class Pace:
+    """The nanoseconds that CPython takes for iterations, from the times between visits."""
+
+    def __init__(self) -> None:
+        self.total = self.in_this_run = self.each = 0.0
+        self._recent = self._recent_count = 0.0
+        self._left_at = self._count = self._last_count = 0
+
+    def begin(self) -> None:
+        self.in_this_run, self._count, self._last_count = 0.0, 0, 0
+
+    def note_run(self, now: int, count: int) -> None:
+        self._left_at, self._count = now, count
+
+    def note_visit(self, now: int) -> None:
+        if self._count:
+            taken, kept = now - self._left_at, 0.5 if self._recent > _REMEMBERED else 1
+            self.total, self.in_this_run = self.total + taken, self.in_this_run + taken
+            self._recent = kept * self._recent + taken
+            self._recent_count = kept * self._recent_count + self._count
+            self.each, self._last_count, self._count = (
+                self._recent / self._recent_count,
+                self._count,
+                0,
+            )
+
+    def iterations_in(self, nanoseconds: float) -> int:
+        return int(nanoseconds / self.each) if self.each else sys.maxsize
+
+    def next_run(self, now: int) -> int:
+        """How many iterations CPython is to run before the next visit."""
+        count = max(min(self.iterations_in(_BETWEEN_VISITS), _GROWTH * self._last_count), 1)
+        self.note_run(now, count)
+        return count
