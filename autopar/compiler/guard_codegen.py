@@ -118,8 +118,8 @@ def _stop(failure: Failure, boxing: BoxingCode) -> Stop:
         span.number,
         failure.action,
         failure.reason,
-        failure.loop and loop_id(failure.loop),
-        warning and WarningSite(warning.operation, warning.namespace, *place),
+        loop_id(failure.loop) if failure.loop else None,
+        WarningSite(warning.operation, warning.namespace, *place) if warning else None,
         boxing.format,
         "\n".join(boxing.lines),
     )

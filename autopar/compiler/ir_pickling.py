@@ -84,7 +84,7 @@ def _span(number: int, source: FunctionSource, node: Any, caller: ir.Span | None
 
 
 @functools.lru_cache(maxsize=16)
-def _nodes_of(source: FunctionSource) -> list[ast.AST]:
+def _nodes_of(source: FunctionSource) -> list[Any]:
     return list(ast.walk(source.node))
 
 

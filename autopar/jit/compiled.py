@@ -55,7 +55,7 @@ def relocated(
     if platform.decode() != loader.digest():
         return None
     try:
-        host, entry = relocation.loads(stored, (site.rewritten.function, *inputs))
+        host, (metadata, code) = relocation.loads(stored, (site.rewritten.function, *inputs))
     except relocation.Stale:
         return None
     # A literal that CPython has interned is told from a copy by `is`.
@@ -66,7 +66,7 @@ def relocated(
         constants=texts | {k: v for k, v in host.constants.items() if k not in texts}
     )
     specialisation = CompiledSpecialisation(site, host, verdict.debug_info)
-    specialisation.load(loader.loaded(*entry, host.schedule))
+    specialisation.load(loader.loaded(metadata, code, host.schedule))
     return specialisation
 
 

@@ -182,10 +182,12 @@ class RegionSite:
         return found
 
     def _stored_or_new(self, inputs: Sequence[object]) -> Specialisation | None:
-        is_stored = self.rewritten.unit.stores_kernels and not observers
-        return (is_stored and self.promoter.stored_kernel(inputs)) or self.specialised(
-            inputs, is_hot=False
-        )
+        stored = self.promoter.stored_kernel(inputs) if self._stores_kernels else None
+        return stored or self.specialised(inputs, is_hot=False)
+
+    @property
+    def _stores_kernels(self) -> bool:
+        return self.rewritten.unit.stores_kernels and not observers
 
     def specialised(self, inputs: Sequence[object], *, is_hot: bool) -> Specialisation | None:
         """Compiles on this thread. Unless it `is_hot`, only if the estimated work is worth that."""
@@ -200,9 +202,10 @@ class RegionSite:
                 return None
             self.covered = 0
             specialisation = specialise_for(self, inputs, is_hot=is_hot)
-            if self.rewritten.unit.stores_kernels and not observers:
-                if verdict := kernel_verdict(specialisation, inputs, self.signature_of(inputs)):
-                    self.promoter.keep(verdict, is_in_use=True)
+            if self._stores_kernels and (
+                verdict := kernel_verdict(specialisation, inputs, self.signature_of(inputs))
+            ):
+                self.promoter.keep(verdict, is_in_use=True)
         return specialisation
 
     def _add(self, specialisation: Specialisation | None, inputs: Sequence[object]) -> None:
@@ -279,9 +282,9 @@ class RegionSite:
 
     def note_refusal(self, refusal: Specialisation) -> None:
         """A site that is seldom entered stays, as other inputs may compile."""
-        if refusal.reason.code is Code.SLOWER or (self.profile and self.profile.is_frequent):
-            if not self._last:
-                self.retire()
+        is_frequent = self.profile and self.profile.is_frequent
+        if (is_frequent or refusal.reason.code is Code.SLOWER) and not self._last:
+            self.retire()
 
     def note_time(self, nanoseconds: float, speedup: float) -> None:
         if self._promoter:

@@ -184,7 +184,7 @@ NOT_WORTHWHILE = {
     ),
     Code.COMPILING: Help(
         "It is hot, and its kernel was not ready yet.",
-        "Nothing: a later call, or the next run, has the kernel. AUTOPAR_COMPILE=wait waits for it.",
+        "None is needed: a later call or run has the kernel. AUTOPAR_COMPILE=wait waits for it.",
     ),
     Code.SLOWER: Help(
         "Its kernel was timed against CPython, with its guards and conversions, and lost.",

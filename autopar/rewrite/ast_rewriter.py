@@ -269,7 +269,7 @@ class _Rewriter:
         return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
 
     def _timed(self, statement: ast.stmt, start: RegionStart | None) -> list[ast.stmt]:
-        stamp = start and self._stamp(start)
+        stamp = self._stamp(start) if start else None
         if stamp is None or not self._spare_blocks:
             return self._statement(statement)
         self._spare_blocks -= 1

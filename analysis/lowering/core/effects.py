@@ -48,7 +48,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
             for scope, name in seen.carried
         )
         if keeps or any(touch.writes for touch in uses):
-            progressing.append(seen.statement and loop_id(seen.statement))
+            progressing.append(loop_id(seen.statement) if seen.statement else None)
         # A test on a constant, such as None, leaves no trace in the kernel.
         nodes = ast.walk(seen.statement) if seen.statement else ()
         may_end_early = any(map(_may_end_early, walk([loop]))) or any(
@@ -58,7 +58,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         stepping = _dependents_of_index(loop) if may_end_early else assigned([loop])
         polls = seen.reads_shared or (may_end_early and seen.reads_containers)
         if polls or any(_may_be_a_flag(touch, stepping, aliasing) for touch in uses):
-            polling.append(seen.statement and loop_id(seen.statement))
+            polling.append(loop_id(seen.statement) if seen.statement else None)
             may_wait |= may_end_early
     recursion_polls = b.recursion_reads_shared or any(
         is_shared(touch) and _may_be_a_flag(touch, assigned([s]), aliasing)

@@ -113,8 +113,9 @@ def call_function(
         inputs.guard(f"{callee.path} is {inputs.constant(function)}")
         return registry.apply(handler, _qualified_name(function), b, arguments, keywords)
     # The code of a decorated function changes once nothing in it is left to compile.
-    code, current = inputs.constant(plain_code(function.__code__)), f"{callee.path}.__code__"
-    inputs.guard(f"{current} is {code} or {inputs.constant(plain_code)}({current}) is {code}")
+    code, current = plain_code(function.__code__), f"{callee.path}.__code__"
+    is_same = f"is {inputs.constant(code)}"
+    inputs.guard(f"{current} {is_same} or {inputs.constant(plain_code)}({current}) {is_same}")
     inputs.guard(f"{callee.path}.__globals__ is {inputs.constant(function.__globals__)}")
     name = _qualified_name(function)
     if objection := b.objection_to(function):
