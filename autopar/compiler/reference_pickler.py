@@ -67,7 +67,7 @@ def _by_name(thing: Any) -> Path | None:
         candidates: list[Path] = [(thing.__name__,)]
     elif type(thing) is dict:
         candidates = [(thing.get("__name__"), ("globals", None))]
-    elif type(thing) in (FunctionType, type(len), type(np.sum)) or issubclass(type(thing), type):
+    elif type(thing).__name__ in relocation.FUNCTIONS or issubclass(type(thing), type):
         first, *rest = thing.__qualname__.split(".")
         steps = (("globals", None), ("item", first), *(("member", name) for name in rest))
         candidates = [(thing.__module__, *steps)]
@@ -185,6 +185,8 @@ class _ReferencePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return interned_state, (thing.reported, thing.acted_on)
         if kind is CodeType:
             return marshal.loads, (marshal.dumps(thing),)
+        if isinstance(thing, np.dtype) and thing.isbuiltin == 1:
+            return np.dtype, (thing.char,)  # which gives the one that arrays share
         if kind is struct.Struct:
             return struct.Struct, (thing.format,)
         return super().reducer_override(thing)

@@ -27,8 +27,8 @@ from autopar.analysis.source.functions import plain_code
 Path: TypeAlias = tuple[Any, ...]  # a root, and then steps; see `_STEPS`
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes)
+FUNCTIONS = ("function", "builtin_function_or_method", "_ArrayFunctionDispatcher", "cython_function_or_method")
 _ITEMS_SEARCHED = 8
-_ABSENT = object()
 _CODE_FIELDS = (
     *("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount"),
     *("co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable", "co_qualname"),
@@ -193,6 +193,8 @@ def _parts(thing: Any, inner: Callable[[Any], Hashable]) -> Sequence[Hashable]:
     for base in (int, float, complex, str, bytes):
         if issubclass(kind, base):
             return [inner(kind), base.__repr__(thing)]
+    if kind.__name__ in FUNCTIONS:
+        return [_version(str(thing.__module__)), thing.__qualname__]
     if kind.__name__ in _MUTABLE or class_guards.can_change(kind):
         return [inner(kind)]
     if callable(thing) or any("__get__" in vars(base) for base in kind.__mro__):
