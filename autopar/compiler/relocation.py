@@ -27,7 +27,12 @@ from autopar.analysis.source.functions import plain_code
 Path: TypeAlias = tuple[Any, ...]  # a root, and then steps; see `_STEPS`
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes)
-FUNCTIONS = ("function", "builtin_function_or_method", "_ArrayFunctionDispatcher", "cython_function_or_method")
+FUNCTIONS = (
+    "function",
+    "builtin_function_or_method",
+    "_ArrayFunctionDispatcher",
+    "cython_function_or_method",
+)
 _ITEMS_SEARCHED = 8
 _CODE_FIELDS = (
     *("co_code", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_argcount"),

@@ -123,6 +123,7 @@ class CompiledSpecialisation(Specialisation):
     def is_worth_compiling(self, inputs: Sequence[Any]) -> bool:
         """By the estimated work of a call with these inputs, and of those before it."""
         plain_nanoseconds = self._plain_time(*inputs)
+        self.estimated_nanoseconds = max(plain_nanoseconds, _WORTH_COMPILING)
         self._is_worth_slicing = self._is_guess or plain_nanoseconds > _WORTH_COMPILING
         gain = self.site.nanoseconds_to_gain + plain_nanoseconds - self.entry_cost(inputs)
         is_hopeful = self._is_guess and not self.site.has_compiled_in_vain

@@ -67,9 +67,10 @@ class Promoter:
         if verdict and verdict.kind == "refusal":
             self.is_waiting = False
             self.refuse(verdict)
-        elif self._kernels(signature):
+        elif kernels := self._kernels(signature):
             self.note_time(heat.total + heat.ahead)
-            if self._affords_loading(heat) and (loaded := self.stored_kernel(inputs)):
+            is_as_large = verdicts.scale_of(inputs) + 1 >= kernels[0].scale
+            if self._affords_loading(heat, is_as_large) and (loaded := self.stored_kernel(inputs)):
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
         elif is_hot and (verdict or not helper.is_available()):
@@ -85,9 +86,13 @@ class Promoter:
                 helper.start(task, partial(self._receive, signature))
         return None
 
-    def keep(self, verdict: Verdict, *, is_in_use: bool = False) -> None:
-        if is_in_use:
-            self._used.add(verdict.host)
+    def keep_compiled(self, kernel: Verdict, nanoseconds: float) -> None:
+        """Stores a kernel that this process has made, for so much estimated work."""
+        self._used.add(kernel.host)
+        self.history = self.history._replace(nanoseconds=max(self.history.nanoseconds, nanoseconds))
+        self._keep(kernel)
+
+    def _keep(self, verdict: Verdict) -> None:
         self.history = self.history.with_verdict(verdict)
         verdicts.store(self._key, self.history)
 
@@ -100,7 +105,7 @@ class Promoter:
 
     def note_loss(self, signature: str, reason: Reason) -> None:
         files = verdicts.users_files()
-        self.keep(Verdict("refusal", signature, reason.code.value, str(reason), files=files))
+        self._keep(Verdict("refusal", signature, reason.code.value, str(reason), files=files))
 
     def refuse(self, verdict: Verdict) -> None:
         helper.withdraw(self)
@@ -119,17 +124,17 @@ class Promoter:
         kernels = (v for v in self.history.verdicts if v.kind == "kernel")
         return [v for v in kernels if v.signature == signature and v.host not in self._used]
 
-    def _affords_loading(self, heat: Heat) -> bool:
+    def _affords_loading(self, heat: Heat, is_as_large: bool) -> bool:
         needs_numpy = "numpy" not in sys.modules
         cost = (
             _LOADING
             + _LOADING_THE_RUNTIME * (not _is_runtime_loaded)
             + _LOADING_NUMPY * needs_numpy
         )
-        # The last process may have had far more work than this one, which could not pay for NumPy.
-        earlier = 0 if needs_numpy and heat.total < HOT / 4 else self.history.nanoseconds
+        # The last process may have had far more work than this one.
+        earlier = self.history.nanoseconds if is_as_large or heat.total > HOT / 4 else 0
         at_stake = max(heat.total + heat.ahead, earlier)
-        if earlier > 2 * cost and self.history.speedup > 2:
+        if earlier > cost and not 0 < self.history.speedup < 2 and self._requests == 0:
             return True
         return 2 * at_stake > cost and overhead.affords(cost, ahead=at_stake - heat.total)
 

@@ -205,7 +205,7 @@ class RegionSite:
             if self._stores_kernels and (
                 verdict := kernel_verdict(specialisation, inputs, self.signature_of(inputs))
             ):
-                self.promoter.keep(verdict, is_in_use=True)
+                self.promoter.keep_compiled(verdict, specialisation.estimated_nanoseconds)
         return specialisation
 
     def _add(self, specialisation: Specialisation | None, inputs: Sequence[object]) -> None:

@@ -47,6 +47,7 @@ class Specialisation:
     kernel: Kernel | None = None
     schedule: Schedule
     converts = is_tuned = rules_out_the_loop = False
+    estimated_nanoseconds = 0.0  # in CPython, of the call that it was made for
     allocations: Sequence[int] = ()  # see `Compiled`
 
     def __init__(

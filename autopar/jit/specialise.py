@@ -41,7 +41,7 @@ from autopar.jit.specialisation import (
     Specialisation,
     observers,
 )
-from autopar.jit.verdicts import Verdict, users_files
+from autopar.jit.verdicts import Verdict, scale_of, users_files
 from autopar.tuning_db import lookup
 
 if TYPE_CHECKING:
@@ -126,7 +126,11 @@ def kernel_verdict(
     except (NotRelocatable, RecursionError):
         return None
     return Verdict(
-        "kernel", signature, host=loader.digest().encode() + stored, debug_info=debug_info
+        "kernel",
+        signature,
+        host=loader.digest().encode() + stored,
+        debug_info=debug_info,
+        scale=scale_of(arguments),
     )
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache as remembered
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from autopar.analysis.source.functions import is_installed, is_own_file
 from autopar.base.options import default_threads
@@ -38,6 +38,7 @@ class Verdict(NamedTuple):
     debug_info: bytes = b""
     files: tuple[Stamp, ...] = ()
     nanoseconds: float = 0  # that it took to reach
+    scale: int = 0  # of the inputs for which a kernel was made
     warnings: tuple[tuple[str, str], ...] = ()  # the name of a category, and a message
 
     @property
@@ -102,6 +103,18 @@ def store(key: str, history: History) -> None:
 def signature_of(inputs: Iterable[object]) -> str:
     """The inputs' types, roughly. It needs no compiler, and runs none of the user's code."""
     return " ".join(map(_type_of, inputs))
+
+
+def scale_of(inputs: Iterable[object]) -> int:
+    """Grows with the logarithms of the inputs' sizes."""
+    array, scale = getattr(sys.modules.get("numpy"), "ndarray", None), 0
+    things: Iterable[Any] = inputs
+    for thing in things:
+        if type(thing) in (list, tuple, dict, set, str, bytes):
+            scale += len(thing).bit_length()
+        elif type(thing) is int or type(thing) is array:
+            scale += int(thing if type(thing) is int else thing.size).bit_length()
+    return scale
 
 
 def _type_of(thing: object, depth: int = 2) -> str:

@@ -110,7 +110,7 @@ BATCHES = [
 @pytest.mark.parametrize(("mode", "first"), BATCHES)
 def test_programs_agree_and_most_compile(mode, first, tmp_path, monkeypatch):
     # By default, only work that takes far longer than these programs is compiled, or sliced.
-    monkeypatch.setattr("autopar.jit.specialisation._WORTH_COMPILING", -1e9)
+    monkeypatch.setattr("autopar.jit.compiled._WORTH_COMPILING", -1e9)
     counts = Counter()
     for seed in range(first, first + BATCH):
         with monkeypatch.context() as patch:

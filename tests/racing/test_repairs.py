@@ -24,17 +24,15 @@ def examined(monkeypatch):
     """Has each region run with the schedule that comes of examining it; lists the repairs."""
     repairs = []
 
-    class Mended(specialise.CompiledSpecialisation):
-        def __init__(self, site, lowered, job, *rest):
-            inputs = [lowered.inputs.sample_at(path) for path in lowered.inputs.native]
-            wishing = job.schedule
-            for span in job.schedule.loops:
-                wishing = wishing.with_genes(span, split=None)
-            examination = examine(job.program, wishing, inputs)
-            repairs.extend(examination.repairs)
-            super().__init__(site, lowered, replace(job, schedule=examination.schedule), *rest)
+    def mended(start, lowered, job, inputs):
+        wishing = job.schedule
+        for span in job.schedule.loops:
+            wishing = wishing.with_genes(span, split=None)
+        examination = examine(job.program, wishing, inputs)
+        repairs.extend(examination.repairs)
+        return replace(job, schedule=examination.schedule), None
 
-    monkeypatch.setattr(specialise, "CompiledSpecialisation", Mended)
+    monkeypatch.setattr(specialise.lookup, "apply", mended)
     return repairs
 
 

@@ -40,7 +40,8 @@ class Declining:
     """Leaves everything to CPython, and records what it was offered."""
 
     live = is_promising = True
-    is_cold = False
+    has_run = is_compiling = False
+    why_retired = None
     specialisations = ()
 
     def close(self):

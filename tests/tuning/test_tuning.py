@@ -65,7 +65,7 @@ def genes_in_use(decorated):
     specialisations = (
         v for site in program_of(decorated).sites for v in site.specialisations if v.kernel
     )
-    return [sorted(gene for _, gene in v._job.schedule.genes) for v in specialisations]
+    return [sorted(gene for _, gene in v.job.schedule.genes) for v in specialisations]
 
 
 def scale(x):

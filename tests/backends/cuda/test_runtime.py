@@ -221,7 +221,7 @@ def test_few_long_rows_are_launched_one_by_one(card):
 def test_the_schedule_sets_the_block_and_the_lanes(card):
     fast, xs = on_gpu(long_series), np.arange(70.0)
     fast(xs, 50)
-    job = next(v for site in program_of(fast).sites for v in site.specialisations if v.kernel)._job
+    job = next(v for site in program_of(fast).sites for v in site.specialisations if v.kernel).job
     offers = driver.build(job).offers
     assert {"block", "lanes", "device"} <= {gene for _, gene in offers}
     span = next(span for span, gene in offers if gene == "lanes")

@@ -1,0 +1,289 @@
+"""The default tiering, in whole programs: measure, compile in a helper, and store the verdict."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+PRELUDE = """
+import os, sys, time
+from autopar import autopar
+from autopar.api.decorator import program_of
+from autopar.jit import helper
+
+helper._NICENESS = 0  # or other tests would starve it
+forks = []
+sys.addaudithook(lambda event, _: forks.append(event) if event == "os.fork" else None)
+
+def specialisations(function):
+    return [each for site in program_of(function).sites for each in site.specialisations]
+
+def kernel_calls(function):
+    return sum(each.native_calls for each in specialisations(function))
+
+def until(is_done, function, *arguments):
+    '''Calls it as a patient user would, and checks each answer.'''
+    expected = function.__wrapped__(*arguments)
+    while not is_done(function):
+        assert function(*arguments) == expected
+        time.sleep(0.01)
+    return expected
+
+def has_compiler():
+    return "autopar.jit.specialise" in sys.modules
+"""
+TOTAL = """
+@autopar
+def total(n):
+    s = 0
+    for i in range(n):
+        s += i * i % 7
+    return s
+"""
+OPAQUE = """
+@autopar
+def joined(n):
+    text = ""
+    for i in range(n):
+        text = os.path.join(text[-3:], str(i))
+    return text
+"""
+
+
+@pytest.fixture
+def run(sandbox):
+    def output(*parts, mode="background", words=()):
+        text, path = "".join(map(textwrap.dedent, (PRELUDE, *parts))), sandbox.folder / "job.py"
+        if not (path.exists() and path.read_text() == text):  # an edit ends the stored refusals
+            path.write_text(text)
+        settings = {"AUTOPAR_COMPILE": mode, "AUTOPAR_CACHE_DIR": str(sandbox.folder / "cache")}
+        status, printed, errors = sandbox.python(*words, "job.py", **settings)
+        assert (status, errors) == (0, "")
+        return printed.split()
+
+    return output
+
+
+def test_cold_code_forks_nothing_and_loads_nothing(run):
+    shown = 'print(total(10), len(forks), has_compiler(), "numpy" in sys.modules)'
+    assert run(TOTAL, shown) == ["19", "0", "False", "False"]
+
+
+def test_a_hot_function_gets_a_kernel_though_its_process_loads_no_compiler(run):
+    shown = "print(until(kernel_calls, total, 70_000), has_compiler())"
+    assert run(TOTAL, shown) == ["140000", "False"]
+
+
+def test_a_kernel_takes_over_in_mid_loop(run):
+    """CPython would not finish within the sandbox's limit."""
+    assert run(TOTAL, "print(total(2_100_000_000), has_compiler())") == ["4200000000", "False"]
+
+
+def test_a_kernel_takes_over_in_a_while_loop_under_autopar_run(run):
+    script = """
+    def count(n):
+        s = 0
+        while n:
+            s, n = s + n % 3, n - 1
+        return s
+    print(count(3_000_000_000))
+    """
+    assert run(script, words=("-m", "autopar", "run")) == ["3000000000"]
+
+
+def test_a_kernel_takes_over_in_mid_recursion(run):
+    script = """
+    @autopar
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+    print(fibonacci(46))
+    """
+    assert run(script) == ["1836311903"]
+
+
+@pytest.mark.parametrize("mode", ["background", "wait"])
+def test_a_warm_start_needs_neither_helper_nor_compiler(run, mode):
+    script = TOTAL, "until(kernel_calls, total, 2_000_000)\nprint(len(forks), has_compiler())"
+    run(*script, mode="wait")
+    assert run(*script, mode=mode) == ["0", "False"]
+
+
+def test_a_refusal_is_stored_with_its_reason(run):
+    script = """
+    until(specialisations, joined, 3000)
+    (refusal,) = specialisations(joined)
+    print(len(forks), refusal.reason.code.value, "os.path.join" in refusal.reason_span.text)
+    """
+    cold, warm = run(OPAQUE, script), run(OPAQUE, script)
+    assert (cold[0], warm[0]) == ("1", "0")
+    assert cold[1:] == warm[1:] and cold[2] == "True"
+
+
+CHANGES = {
+    "helper": "def weight(i): return i * {}",
+    "default": "def weight(i, by={}): return i * by",
+    "keyword default": "def weight(i, *, by={}): return i * by",
+    "method": "class W:\n def __call__(self, i): return i * {}\nweight = W()",
+    "enum": "import enum\nclass W(enum.Enum):\n BY = {}\ndef weight(i): return i * W.BY.value",
+    "field": (
+        "import dataclasses\n@dataclasses.dataclass\nclass W:\n by: int = {}\n"
+        "def weight(i): return i * W().by"
+    ),
+}
+
+
+@pytest.mark.parametrize("source", CHANGES.values(), ids=CHANGES)
+def test_a_stored_kernel_is_not_used_for_changed_code(run, sandbox, source):
+    script = """
+    from weights import weight
+    @autopar
+    def total(n):
+        s = 0
+        for i in range(n):
+            s += weight(i)
+        return s
+    print(total(1_000_001), kernel_calls(total) > 0, has_compiler())
+    """
+    for factor, compiles in ((2, True), (2, False), (30, True)):
+        sandbox.write("weights.py", source.format(factor))
+        expected = [str(factor * 500_000_500_000), "True", str(compiles)]
+        assert run(script, mode="wait") == expected
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        "def ban(): raise PermissionError\nos.fork = ban\n",
+        "os.register_at_fork(after_in_child=lambda: os._exit(1))\n",
+    ],
+    ids=["banned", "crashes"],
+)
+def test_without_a_helper_the_answers_stay_right(run, mishap):
+    script = """
+    print(until(lambda f: not helper.is_available() or specialisations(f), total, 70_000))
+    print(total(70_000), kernel_calls(total))
+    """
+    assert run(mishap, TOTAL, script) == ["140000", "140000", "0"]
+
+
+def test_the_program_does_not_notice_the_helper(run, sandbox):
+    script = """
+    import gc, signal, tempfile, threading
+    log = open("log.txt", "w")
+    log.write("once")
+    signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+    gc.disable()
+    garbage = [tempfile.TemporaryDirectory()]
+    garbage.append(garbage)
+    folder = garbage[0].name
+    del garbage
+    until(kernel_calls, total, 70_000)
+    try:
+        os.wait()
+    except ChildProcessError:
+        print("childless")
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    print(threading.active_count(), os.path.isdir(folder), gc.isenabled(), len(blocked))
+    """
+    assert run(TOTAL, script, words=("-W", "ignore")) == ["childless", "1", "True", "False", "0"]
+    assert (sandbox.folder / "log.txt").read_text() == "once"
+
+
+def test_the_helper_ends_with_a_program_that_is_killed(sandbox):
+    script = """
+    from autopar.jit.promotion import Promoter
+    def stall(*_):
+        with open("pid.partial", "w") as file:
+            file.write(str(os.getpid()))
+        os.rename("pid.partial", "pid")
+        time.sleep(1000)
+    Promoter._compile = stall
+    until(lambda _: os.path.exists("pid"), total, 70_000)
+    os.kill(os.getpid(), 9)
+    """
+    sandbox.write("job.py", PRELUDE + TOTAL + textwrap.dedent(script))
+    cache = str(sandbox.folder / "cache")
+    assert sandbox.python("job.py", AUTOPAR_COMPILE="", AUTOPAR_CACHE_DIR=cache)[0] == -9
+    command = ["ps", "-o", "stat=", "-p", (sandbox.folder / "pid").read_text()]
+    for _ in range(600):
+        state = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+        if state[:1] in ("", "Z"):
+            break
+        time.sleep(0.1)
+    assert state[:1] in ("", "Z")
+
+
+def test_a_kernel_that_loses_is_retired_and_stays_so(run):
+    script = """
+    sites = program_of(total).sites
+    def is_decided(_):
+        for each in specialisations(total):
+            if each.kernel and not hasattr(each, "is_slowed"):
+                each.is_slowed = True
+                each.run_through(lambda *a, run=each.kernel.run: time.sleep(0.2) or run(*a))
+        return total.__code__ is total.__wrapped__.__code__
+    while not is_decided(total):
+        total(20_000)
+    reasons = [*(site.why_retired for site in sites), *(s.reason for s in specialisations(total))]
+    print(any(r and r.code.value == "slower" for r in reasons), kernel_calls(total) > 0, forks > [])
+    """
+    assert run(TOTAL, script) == ["True", "True", "True"]
+    assert run(TOTAL, script) == ["True", "False", "False"]
+
+
+def test_a_step_of_microseconds_gets_its_plain_code_back(run):
+    script = """
+    while total.__code__ is not total.__wrapped__.__code__:
+        total(3)
+    print(kernel_calls(total), has_compiler())
+    """
+    assert run(TOTAL, script) == ["0", "False"]
+
+
+def test_a_fault_in_the_helper_gives_one_warning(run):
+    script = """
+    import warnings
+    from autopar.analysis import pipeline
+    pipeline.specialise = None
+    @autopar
+    def twice(n):
+        s = 0
+        for i in range(n):
+            s += i % 7
+        print(end=str(object())[:0])
+        for i in range(n):
+            s += i % 5
+        return s
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        until(lambda f: len({each.site for each in specialisations(f)}) > 1, twice, 50_000)
+    print(*(warning.category.__name__ for warning in caught))
+    """
+    assert run(script) == ["CompilerFault"]
+
+
+def test_processes_that_share_a_cache_compile_a_kernel_once(tmp_path):
+    script = """
+    import sys, time
+    from autopar.compiler import cache
+    def make():
+        print("made")
+        time.sleep(1)
+        return {}, b"code"
+    assert cache.made_once("ab" * 32, make) == ({}, b"code")
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    environment = os.environ | {"AUTOPAR_CACHE_DIR": str(tmp_path)}
+    crowd = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) for _ in range(3)]
+    assert b"".join(process.communicate()[0] for process in crowd).split() == [b"made"]
+    assert [process.returncode for process in crowd] == [0] * 3
+
+
+def test_an_unknown_mode_is_named(sandbox):
+    sandbox.write("job.py", PRELUDE + TOTAL)
+    status, _, errors = sandbox.python("job.py", AUTOPAR_COMPILE="later")
+    assert status == 1
+    assert "AUTOPAR_COMPILE must be 'background' or 'wait', not 'later'" in errors
