@@ -14,6 +14,7 @@ from autopar.analysis.lowering.containers import (
     prelude,
     set_order,
     strings,
+    structured,
 )
 from autopar.analysis.lowering.numba import prange
 from autopar.analysis.lowering.numpy import (

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator
 
 from autopar.analysis import ir
-from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess, memory_accesses
 from autopar.analysis.host.effects import Effects
 from autopar.analysis.ir.traversal import assigned, bodies, open_exits, walk

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import dis
 import io
 import random
 import signal
@@ -69,11 +70,21 @@ def _history(program, fn, size):
 
     def note(*_):
         times[run.state()].append(next(clock))
-        return note
+
+    has_called = False
+
+    def trace(frame, event, _):
+        """A handler also runs after each call, and a profiler sees none of Cython's."""
+        nonlocal has_called
+        frame.f_trace_opcodes = True
+        if has_called or event != "opcode":
+            note()
+        has_called = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("CALL")
+        return trace
 
     @contextlib.contextmanager
     def tracing():
-        sys.settrace(note)
+        sys.settrace(trace)
         sys.setprofile(note)
         try:
             yield
