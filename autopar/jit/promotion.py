@@ -156,9 +156,15 @@ class Promoter:
 
     def _compile(self, inputs: Sequence[object], signature: str, heat: Heat) -> bytes:
         """Runs in the helper."""
-        from autopar.jit.specialise import verdict_for
+        try:
+            from autopar.jit.specialise import verdict_for
 
-        verdict = verdict_for(self._site, inputs, signature)
+            verdict = verdict_for(self._site, inputs, signature)
+        except Exception as error:  # a module of the user's may hide one that the compiler needs
+            name, text = self._site.start.source.code.co_qualname, f"autopar has a fault: {error!r}"
+            warning = errors.CompilerFault.__name__, f"autopar could not compile {name}: {error!r}"
+            fault = Verdict("refusal", signature, Code.FAULT.value, text, warnings=(warning,))
+            return marshal.dumps(tuple(fault))
         history = verdicts.load(self._key).with_verdict(verdict)
         at_stake = max(history.nanoseconds, heat.total + heat.ahead)
         verdicts.store(self._key, history._replace(nanoseconds=at_stake))
