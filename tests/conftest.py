@@ -72,6 +72,12 @@ def sandbox(tmp_path):
 
 
 @pytest.fixture
+def in_background(monkeypatch):
+    """The default tiering, in which the clock decides when a kernel takes over."""
+    monkeypatch.delenv("AUTOPAR_COMPILE")
+
+
+@pytest.fixture
 def short_slices(monkeypatch):
     """Has loops that take microseconds run in slices, as those that take seconds do."""
     for name in ("_SLICE", "_URGENT_SLICE"):

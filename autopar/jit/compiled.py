@@ -23,6 +23,7 @@ from autopar.jit.fallback import Fallback
 from autopar.jit.specialisation import Specialisation
 from autopar.jit.transactions import contention
 from autopar.jit.transactions.runner import TransactionRunner
+from autopar.jit.verdicts import context_of
 
 if TYPE_CHECKING:
     from autopar.analysis.ir import Span
@@ -52,7 +53,7 @@ def relocated(
 ) -> CompiledSpecialisation | None:
     """A kernel that another process made. None unless it suits this machine and these objects."""
     platform, stored = verdict.host[:64], verdict.host[64:]
-    if platform.decode() != loader.digest():
+    if platform.decode() != loader.digest(context_of(site.start)):
         return None
     try:
         host, (metadata, code) = relocation.loads(stored, (site.rewritten.function, *inputs))

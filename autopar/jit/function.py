@@ -238,7 +238,7 @@ class RewrittenFunction:
         with compiler_lock:
             self._retired.add(site)
             # Nothing can arm the head of its loop any more.
-            if (head := getattr(site, "head", None)) and not (head.is_armed or head.is_compiling):
+            if (head := getattr(site, "head", None)) and not head.is_armed:
                 head.retire()
             dead = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
             for body in dead:

@@ -118,6 +118,8 @@ class RegionProfile:
             ):
                 site.give_up(Code.SMALL_WORK("one run of it takes too little time for a kernel"))
                 return False
+            if not has_kernel and watch.recent_entries >= _RUNS_TO_TELL:
+                watch.restart()  # so that a slow start is forgotten
             is_growing = watch.last > max(2 * watch.before_last, _FREQUENT)
             site.watch_loop(
                 self._reviews <= _ENTRIES_REVIEWED or watch.last > _LONG_LOOP or is_growing

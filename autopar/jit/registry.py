@@ -12,6 +12,7 @@ from typing import Unpack
 from autopar.analysis.common.lock import compiler_lock
 from autopar.analysis.source.functions import original_of
 from autopar.base.options import Options, OptionValues, is_enabled
+from autopar.jit import verdicts
 from autopar.jit.decorated import compilation_units
 from autopar.jit.function import CompilationUnit
 
@@ -68,10 +69,14 @@ def all_units() -> list[CompilationUnit]:
     return list(_units.values())
 
 
-def forget_specialisations(names: Iterable[str]) -> None:
-    """Makes the functions with these qualified names specialise anew at their next calls."""
+def forget_specialisations(names: Iterable[str], loaded: str = "") -> None:
+    """Makes the functions with these qualified names specialise anew at their next calls.
+
+    `loaded` describes any schedules that are not on disk.
+    """
     wanted = set(names)
     with compiler_lock:
+        verdicts.note_schedules(loaded)
         for unit in all_units():
             for site in list(unit.sites):
                 if site.start.source.code.co_qualname in wanted:

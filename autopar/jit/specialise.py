@@ -41,7 +41,7 @@ from autopar.jit.specialisation import (
     Specialisation,
     observers,
 )
-from autopar.jit.verdicts import Verdict, scale_of, users_files
+from autopar.jit.verdicts import Verdict, context_of, scale_of, users_files
 from autopar.tuning_db import lookup
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def kernel_verdict(
     return Verdict(
         "kernel",
         signature,
-        host=loader.digest().encode() + stored,
+        host=loader.digest(context_of(site.start)).encode() + stored,
         debug_info=debug_info,
         scale=scale_of(arguments),
     )

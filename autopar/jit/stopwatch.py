@@ -28,7 +28,7 @@ class Stopwatch:
         self.runs = 0
         self.is_reentered = False
         self.mean = 0.0  # of an entry since `restart`, or else of those before it
-        self.recent_total = self._recent_entries = 0
+        self.recent_total = self.recent_entries = 0
         self._opened: list[int] = []
 
     def collect(self) -> None:
@@ -51,16 +51,16 @@ class Stopwatch:
     def add(self, nanoseconds: int, entries: int) -> None:
         """Counts towards the mean, as the time of a kernel that ran the statement does too."""
         self.recent_total += nanoseconds
-        self._recent_entries += entries
-        if self._recent_entries:
-            self.mean = self.recent_total / self._recent_entries
+        self.recent_entries += entries
+        if self.recent_entries:
+            self.mean = self.recent_total / self.recent_entries
 
     def running_for(self, now: int) -> int:
         return now + self._opened[0] if self._opened else 0
 
     def restart(self) -> None:
         self.collect()
-        self.recent_total = self._recent_entries = 0
+        self.recent_total = self.recent_entries = 0
 
     def abandon(self, now: int) -> None:
         """For runs whose ends will not be stamped."""

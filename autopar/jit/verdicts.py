@@ -9,10 +9,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache as remembered
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from autopar.analysis.source.functions import is_installed, is_own_file
-from autopar.base.options import default_threads
+from autopar.analysis.source.functions import FunctionSource, is_installed, is_own_file
+from autopar.analysis.source.regions import RegionStart
+from autopar.base.options import Options, default_threads
 from autopar.compiler import cache
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 Stamp = tuple[str, int, int]  # a file, its size and its time
 _MOST_KEPT = 8
+
+_loaded_schedules: set[str] = set()
 
 
 class Verdict(NamedTuple):
@@ -65,28 +69,45 @@ class History(NamedTuple):
 
 def key_of(site: RegionSite) -> str:
     start, rewritten = site.start, site.rewritten
-    first, code = start.statements[0], start.source.code
-    lines = start.source.lines[code.co_firstlineno - 1 : start.source.node.end_lineno]
+    first = start.statements[0]
+    place = start.first, first.lineno, first.col_offset, start.is_head, start.handled
+    parts = _function_key(start.source, rewritten.options), rewritten.is_independent, place
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@lru_cache(maxsize=64)
+def _function_key(source: FunctionSource, options: Options) -> bytes:
+    code = source.code
+    lines = source.lines[min(code.co_firstlineno, source.node.lineno) - 1 : source.node.end_lineno]
     schedules = _stamp.__wrapped__(str(cache.directory().with_name("schedules")))
+    setting = cache.compiler_fingerprint(), sys.version, sys.flags.optimize, default_threads()
     parts = (
-        *(cache.compiler_fingerprint(), sys.version, default_threads(), schedules),
-        *(rewritten.options, rewritten.is_independent, start.handled, start.is_head, start.inputs),
-        *(
-            start.source.filename,
-            code.co_qualname,
-            lines,
-            start.first,
-            first.lineno,
-            first.col_offset,
-        ),
-        # What is visible after a region hangs on what its function's global names stand for.
-        [sorted(names) for names in start.visible_after]
-        if not start.is_head
-        else sorted(start.visible_at_head),
-        *map(sorted, (start.visible_on_return, start.visible_on_exception)),
-        len(start.statements),
+        setting,
+        schedules,
+        sorted(_loaded_schedules - {""}),
+        options,
+        source.filename,
+        code.co_qualname,
+        lines,
     )
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+    return hashlib.sha256(ascii(parts).encode()).digest()
+
+
+def note_schedules(loaded: str) -> None:
+    """The tuned schedules have changed, on disk or by what is `loaded` for this process alone."""
+    _loaded_schedules.add(loaded)
+    _function_key.cache_clear()
+
+
+def context_of(start: RegionStart) -> str:
+    """What a kernel takes for granted of its place. That depends on what global names hold."""
+    exits = start.visible_on_return, start.visible_on_exception
+    jumps = start.visible_on_break, start.visible_on_continue
+    after = (start.visible_at_head,) * start.is_head + start.visible_after
+    names = map(
+        sorted, (start.maybe_unbound, start.captured, start.variables, *exits, *jumps, *after)
+    )
+    return ascii((start.inputs, start.in_loop, *names))
 
 
 def load(key: str) -> History:

@@ -81,7 +81,7 @@ def load_schedules(path: str | os.PathLike[str], *, any_hardware: bool = False) 
 
     entries = lookup.take_up(Path(path), any_hardware=any_hardware, threads=default_threads())
     store.loaded |= {entry.identity: entry for entry in entries}
-    registry.forget_specialisations(entry.function for entry in entries)
+    registry.forget_specialisations((entry.function for entry in entries), repr(entries))
     return len(entries)
 
 

@@ -84,10 +84,12 @@ def test_many_processes_see_only_whole_entries():
 
 
 def test_the_fingerprint_follows_the_source(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "compiler" / "cache.py"))
     (tmp_path / "backends").mkdir()
-    digests = []
-    for text in ("x = 1", "x = 2", "x = 1"):
+    digests, fingerprints = [], []
+    for text in ("x = 1", "x = 22", "x = 1"):
         (tmp_path / "backends" / "emit.py").write_text(text)
-        digests.append(cache.compiler_fingerprint.__wrapped__())
+        digests.append(cache.source_digest.__wrapped__())
+        fingerprints.append(cache.compiler_fingerprint.__wrapped__())
+    assert fingerprints[0] != fingerprints[1] != fingerprints[2]
     assert digests[0] == digests[2] != digests[1]

@@ -52,8 +52,10 @@ def test_long_awaited_work_compiles_and_runs_off_the_loop(function, monkeypatch)
     assert asyncio.run(decorated(1000)) == pytest.approx(asyncio.run(function(1000)))
 
 
-def test_short_work_never_suspends():
-    assert not lets_others_in(autopar(awaits_a_helper, parallel="always"), 10)
+def test_short_work_suspends_only_for_its_compile():
+    decorated = autopar(awaits_a_helper, parallel="always")
+    asyncio.run(decorated(10))
+    assert not lets_others_in(decorated, 10)
 
 
 @pytest.mark.parametrize("exact", [None, False])
@@ -113,6 +115,7 @@ def test_a_gather_lets_timers_and_cancellation_in(caller, error):
     asyncio.run(main(decorated))
 
 
+@pytest.mark.usefixtures("in_background")
 def test_a_loop_of_io_loads_no_compiler(sandbox):
     printed = sandbox.output(
         """

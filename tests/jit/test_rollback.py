@@ -18,7 +18,9 @@ def fallbacks(fast):
         v for site in program_of(fast).sites for v in site.specialisations if v.kernel
     )
     return {
-        specialisation.fallback for specialisation in specialisations if specialisation.kernel.calls
+        Fallback(specialisation.host.checks_each, specialisation.host.is_journaled)
+        for specialisation in specialisations
+        if specialisation.kernel.calls
     }
 
 
