@@ -7,6 +7,7 @@ optimising, and operations of one form share their code.
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.ir import Body, Stmt
@@ -103,6 +104,8 @@ def is_glue(body: Body, outlined: Collection[Stmt]) -> bool:
 
 class SplittingWriter(StatementWriter):
     def call_outlined(self, nest: Stmt) -> None:
+        if isinstance(nest, ir.For):  # so that loops which differ only in their range share code
+            nest = replace(nest, start=self._named(nest.start), stop=self._named(nest.stop))
         changed = assigned([nest])
         variables = [v for v in in_order_of_use([nest]) if v.is_cell or v not in changed]
         given = VariableRecord(variables)
@@ -116,6 +119,13 @@ class SplittingWriter(StatementWriter):
         given.write(self, record)
         self.call_with_budget(inner.name, record)
         results.read(self, record)
+
+    def _named(self, bound: ir.Expr) -> ir.Expr:
+        if isinstance(bound, ir.Const | ir.Var):
+            return bound
+        variable = ir.Var("bound", bound.kind)
+        self.bind(variable, self.parts(bound))
+        return variable
 
     def call_with_budget(self, name: str, *arguments: SsaValue | int) -> None:
         """Calls a function that takes the task first, and gives a status."""
