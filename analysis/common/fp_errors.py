@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
 import numpy as np
+
+from autopar.analysis.common.lazy_dataclass import dataclass
 
 
 class FpError(IntEnum):

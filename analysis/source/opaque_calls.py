@@ -6,9 +6,6 @@ import ast
 import collections
 import functools
 import io
-import logging
-import pathlib
-import random
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -25,6 +22,10 @@ _INSPECTING_FUNCTIONS = frozenset({"bmat", "who"})
 
 @cache
 def _plain_methods() -> frozenset[str]:
+    import logging
+    import pathlib
+    import random
+
     import numpy as np
 
     kinds = (

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.source.functions import FunctionSource, original_of
 from autopar.base.options import Options, OptionValues, check_options, is_enabled
 from autopar.jit import registry

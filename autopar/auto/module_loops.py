@@ -18,10 +18,11 @@ import ast
 import copy
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import CodeType, FunctionType
 from typing import Any
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.limits import excess_of
 from autopar.analysis.source.functions import (
     FUTURE_FLAGS,

@@ -6,10 +6,10 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.base.targets import AUTO, CPU, TARGET_NAMES, TARGETS, TargetName, TargetTraits
 
 Parallel: TypeAlias = Literal["auto", "always", "never"]

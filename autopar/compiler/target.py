@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.cpu.kernel import Kernel
 from autopar.backends.schedule.options import LoopNote, Schedule
 from autopar.base.targets import CPU, TARGETS, TargetTraits

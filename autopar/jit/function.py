@@ -46,6 +46,7 @@ _IDLE_ENTRIES_A_SITE = 500
 _PROMPT_REWRITES = 8
 _NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 0.5e6, 3e3
 _SHARE_FOR_THE_UNMEASURED = 0.7
+_BRIEF = 50e3  # nanoseconds
 
 
 def affords_rewriting(code: CodeType, *, is_measured: bool = False) -> bool:
@@ -217,11 +218,28 @@ class RewrittenFunction:
         sites = (self._sites.get(starts.get(statement)) for statement in statements)
         return [site for site in sites if isinstance(site, RegionSite)]
 
-    def suspend(self, is_suspended: bool) -> None:
-        """Has new calls run the plain code for a while, or the rewritten code again."""
+    def switch_to_plain_where_idle(self) -> None:
+        """Has loop bodies, and new calls, run their plain code while no site there is at work."""
+        for body in self._loop_bodies:
+            body.live = self._has_work_in(body.sites)
+        is_suspended = bool(self.live_sites()) and not self._has_work_in(list(self._sites.values()))
         if is_suspended != self._is_suspended:
             self._is_suspended = is_suspended
             self._publish()
+
+    def _has_work_in(self, sites: Sequence[Any]) -> bool:
+        """In brief code, even idle sites cost too much to be kept for a branch that may yet run."""
+        regions = [s for s in sites if isinstance(s, RegionSite) and not s.start.is_head]
+        timed = [site.stopwatch.mean for site in regions if site.stopwatch.total or site.is_asleep]
+        is_brief = not self.unit.waits and bool(timed) and sum(timed) < _BRIEF
+        return any(
+            site.is_armed
+            if isinstance(site, HeadSite)
+            else not getattr(site, "is_asleep", False)
+            and (getattr(site, "has_run", True) or not is_brief)
+            for site in sites
+            if site not in self._retired
+        )
 
     def overlaps_calls_in(self, statement: ast.stmt) -> bool:
         """Whether a statement's loop calls a function that is marked independent."""
@@ -240,10 +258,12 @@ class RewrittenFunction:
             # Nothing can arm the head of its loop any more.
             if (head := getattr(site, "head", None)) and not head.is_armed:
                 head.retire()
-            dead = [b for b in self._loop_bodies if b.live and self._retired.issuperset(b.sites)]
-            for body in dead:
-                body.live = False
-            if not self.live_sites() or (dead and self._rewrites <= _PROMPT_REWRITES):
+            were_live = [body for body in self._loop_bodies if body.live]
+            self.switch_to_plain_where_idle()
+            dead = [body for body in were_live if self._retired.issuperset(body.sites)]
+            if not self.live_sites() or (
+                dead and self.unit.waits and self._rewrites <= _PROMPT_REWRITES
+            ):
                 self._rewrite()
 
     def note_idle_entry(self, *inputs: object) -> None:
@@ -297,8 +317,13 @@ class RewrittenFunction:
             region, head = self._sites[plan.starts[loop]], self._sites[start]
             assert isinstance(region, RegionSite) and isinstance(head, HeadSite)
             region.head = head
-        self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
-        self._sites |= {site.task_region: site for site in overlap_sites(plan, self, handled)}
+        overlaps = overlap_sites(plan, self, handled)
+        # Under `autopar run`, each helper has a stub of its own.
+        if overlaps or self.unit.waits or not self.unit.is_automatic:
+            self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
+        else:
+            plan.calls.clear()
+        self._sites |= {site.task_region: site for site in overlaps}
 
     def _give_up(self, error: Exception) -> None:
         self._sites = {}
@@ -327,7 +352,7 @@ class RewrittenFunction:
             site.live = site.live and site not in self._retired
         # Without the budget, the dead sites stay in the code, where each costs one test.
         is_affordable = not self._rewrites or self.unit.waits or affords_rewriting(self._plain_code)
-        if self._plan and self.live_sites() and is_affordable:
+        if self._plan and self.live_sites() and is_affordable and not self._is_suspended:
             self._rewrites += 1
             try:
                 with overhead.charged("rewriting"):
@@ -340,7 +365,7 @@ class RewrittenFunction:
                 self._own_code = result.code
                 self._loop_bodies = [*self._loop_bodies, *result.loop_bodies]
         if not self.live_sites():
-            self._own_code = self._plain_code
+            self._own_code, self._is_suspended = self._plain_code, False
         self._publish()
 
     def _publish(self) -> None:

@@ -70,9 +70,8 @@ def claim(claimant: object, priority: float) -> bool:
     is_first = priority >= max(other for other, _ in list(state.claims.values()))
     if not is_first and waited > 3 * _GRACE:
         state.claims = {claimant: (priority, since)}  # the others have not come back
-    return waited > 3 * _GRACE or (
-        is_first and (waited > _GRACE or priority > _LONG_ENOUGH_TO_GO_FIRST)
-    )
+    is_due = waited > _GRACE or priority > _LONG_ENOUGH_TO_GO_FIRST or since < state.free_since
+    return waited > 3 * _GRACE or (is_first and is_due)
 
 
 def withdraw(claimant: object) -> None:

@@ -163,7 +163,8 @@ class HotnessStub:
             for function in self._holders(plain.__globals__):
                 unit.root.take_over(function)
                 compilation_units[function] = unit
-                PickleHook.attach(function, self.options, unit.is_automatic)
+                if not unit.is_automatic or self.nanoseconds > _WARM or self.options.waits:
+                    PickleHook.attach(function, self.options, unit.is_automatic)
         return unit.root.code
 
     def _holders(self, namespace: dict[str, Any]) -> list[FunctionType]:

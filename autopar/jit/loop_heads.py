@@ -104,6 +104,8 @@ class HeadSite(RegionSite):
         self.is_armed = self.live
         if self.due is False:
             self.due = self.live
+        if self.rewritten.live:
+            self.rewritten.switch_to_plain_where_idle()
 
     def watch(self, is_watched: bool) -> None:
         """For the run of the loop that is about to begin."""

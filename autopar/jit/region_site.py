@@ -316,21 +316,20 @@ class RegionSite:
             self.retire()
 
     def _sleep(self) -> None:
-        """Stops timing until the helper is free. A recursion gets its plain code back meanwhile."""
+        """Stops timing until the helper is free."""
         self.is_asleep, self.live = True, False
         self.stopwatch.abandon(perf_counter_ns())
-        if self.stopwatch.is_reentered:
-            self.rewritten.suspend(True)
+        self.rewritten.switch_to_plain_where_idle()
         if not helper.wake_later(self._wake):
             self._wake()
 
     def _wake(self) -> None:
         with compiler_lock:
             if self.is_asleep and self.profile:
-                self.stopwatch.abandon(perf_counter_ns())
+                self.stopwatch.resume(perf_counter_ns())
                 self.is_asleep, self.live = False, not self._is_retired
                 self.profile.review_soon()
-            self.rewritten.suspend(False)
+                self.rewritten.switch_to_plain_where_idle()
 
     def forget(self) -> None:
         """Drops the specialisations. Calls that are under way keep theirs."""

@@ -123,12 +123,17 @@ def kernel_verdict(
     try:
         stored = reference_pickler.dumps((host, made.compiled.entry), roots, constants, compared)
         debug_info = ir_pickling.packed(made.debug_info, site.start.source)
+        platform = loader.digest(context_of(site.start)).encode()
     except (NotRelocatable, RecursionError):
+        return None
+    except Exception as error:
+        name = site.start.source.code.co_qualname
+        site.warn_of_fault(f"autopar could not store a kernel of {name}: {error!r}")
         return None
     return Verdict(
         "kernel",
         signature,
-        host=loader.digest(context_of(site.start)).encode() + stored,
+        host=platform + stored,
         debug_info=debug_info,
         scale=scale_of(arguments),
     )

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 from collections import deque
 from collections.abc import MutableSequence
+from time import perf_counter_ns
 
 _BETWEEN_VISITS, _REMEMBERED = 4e6, 50e6  # nanoseconds
 _GROWTH = 8
@@ -30,6 +31,7 @@ class Stopwatch:
         self.mean = 0.0  # of an entry since `restart`, or else of those before it
         self.recent_total = self.recent_entries = 0
         self._opened: list[int] = []
+        self._made_at = self._paused_at = perf_counter_ns()
 
     def collect(self) -> None:
         stamps, opened = list(self.stamps), self._opened
@@ -67,6 +69,13 @@ class Stopwatch:
         self.collect()
         self.total += self.running_for(now)
         self._opened.clear()
+        self._paused_at = now
+
+    def resume(self, now: int) -> None:
+        """After `abandon`. The statement is taken to have had its usual share of the time."""
+        self.stamps.clear()
+        share = self.total / max(self._paused_at - self._made_at, self.total, 1)
+        self.total += int(share * (now - self._paused_at))
 
     def stop(self, now: int) -> None:
         self.abandon(now)

@@ -103,7 +103,7 @@ def context_of(start: RegionStart) -> str:
     """What a kernel takes for granted of its place. That depends on what global names hold."""
     exits = start.visible_on_return, start.visible_on_exception
     jumps = start.visible_on_break, start.visible_on_continue
-    after = (start.visible_at_head,) * start.is_head + start.visible_after
+    after = ((start.visible_at_head,) if start.is_head else ()) + start.visible_after
     names = map(
         sorted, (start.maybe_unbound, start.captured, start.variables, *exits, *jumps, *after)
     )

@@ -42,10 +42,10 @@ import copy
 import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.limits import MOST_NESTED_BLOCKS
 from autopar.analysis.source.regions import (
     BREAK,

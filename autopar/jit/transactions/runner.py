@@ -6,11 +6,11 @@ import inspect
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.common.fp_errors import error_state
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import mappings
 from autopar.analysis.source.functions import is_own_file
 from autopar.backends.cpu.runtime import abi
