@@ -10,6 +10,7 @@ import pytest
 
 from autopar.analysis.source.regions import BREAK, CONTINUE, EXIT, RETURN, STOP, UNBOUND, VALUE
 from autopar.analysis.source.scopes import assigned_names, read_names
+from autopar.jit.stopwatch import Stopwatch
 
 
 def load_module(folder, text):
@@ -40,7 +41,8 @@ class Declining:
     """Leaves everything to CPython, and records what it was offered."""
 
     live = is_promising = True
-    has_run = is_compiling = False
+    has_run = is_compiling = is_asleep = False
+    stopwatch = Stopwatch()
     why_retired = None
     specialisations = ()
 
