@@ -33,13 +33,14 @@ def is_large(body: Body, *, is_tile: bool = False) -> bool:
 
 
 def chunk_can_stand_in(plan: Chunks) -> bool:
-    """Whether a direct call of the only chunk does just what the loop's serial version would."""
+    """Whether a lone chunk does just what the loop's serial version would."""
     has_state = plan.is_ordered or plan.opening or plan.results or plan.merge
-    # Its allocations count on an arena of their own, and might reuse the caller's buffers.
-    allocates = any(isinstance(s, ir.Allocate) for s in walk(plan.body))
-    return (
-        not (has_state or allocates) and plan.options == DEFAULT_LAUNCH and _is_movable(plan.body)
-    )
+    return not has_state and plan.options == DEFAULT_LAUNCH and _is_movable(plan.body)
+
+
+def needs_a_launch(plan: Chunks) -> bool:
+    """A chunk's allocations count on an arena of their own, and might reuse a caller's buffers."""
+    return any(isinstance(s, ir.Allocate) for s in walk(plan.body))
 
 
 def _is_movable(body: Body) -> bool:

@@ -99,8 +99,9 @@ class LaunchWriter(SplittingWriter):
         start = f.intrinsic("smin", self.value(loop.start), stop)
         chunks = self._chunk_count(loop, start, stop)
         threads = self._runtime_param(loop.span, "threads")
-        is_direct = bool(plan.serial) and self.is_split and outlining.chunk_can_stand_in(plan)
-        if is_direct or not plan.serial:
+        stands_in = bool(plan.serial) and self.is_split and outlining.chunk_can_stand_in(plan)
+        if stands_in or not plan.serial:
+            is_direct = stands_in and not outlining.needs_a_launch(plan)
             with f.when(start < stop), self.scope(), f.block() as done:
                 self._launch(loop, start, stop, chunks, threads, done if is_direct else None)
             return

@@ -1,6 +1,7 @@
 """A large region is split into small functions, of which equal ones are compiled once."""
 
 import re
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -45,6 +46,13 @@ def in_place(u, v, steps):
         v[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + v[1:-1, :-2])
 
 
+def with_edges(u, v, steps):
+    for _ in range(steps):
+        u[0, 0] = v[-1, -1]
+        u[1:-1, 1:-1] = 0.25 * (v[2:, 1:-1] + v[:-2, 1:-1] + u[1:-1, :-2])
+        v[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + v[1:-1, :-2])
+
+
 def settle(u, v, picks, steps):
     peak = 0.0
     for _ in range(steps):
@@ -79,6 +87,18 @@ class TestLargeRegions:
         optimised, glue = functions(step, floats(40, 40), floats(40, 40), 9)
         assert "nest" in optimised and "chunk" in glue
         assert_same(step, lambda: (floats(90, 40), floats(90, 40), 9))
+
+    @pytest.mark.parametrize("parallel", ["always", "never"])
+    def test_a_chunk_with_buffers_stands_in_for_the_serial_loop(self, parallel):
+        arguments = floats(20, 30), floats(20, 30), 4
+        assert "nest" not in functions(with_edges, *arguments)[0]
+        assert_same(
+            with_edges,
+            lambda: deepcopy(arguments),
+            expect="compiled",
+            parallel=parallel,
+            strict=True,
+        )
 
     def test_a_hot_scalar_loop_is_still_optimised(self):
         assert "region" in functions(mostly_scalar, floats(), 10)[0]
