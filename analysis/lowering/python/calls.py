@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-
-import numpy as np
 
 from autopar.analysis.common.limits import MOST_INLINED_CALLS
 from autopar.analysis.lowering.containers import dicts
@@ -29,9 +28,10 @@ from autopar.analysis.lowering.core.values import (
     Visit,
 )
 from autopar.analysis.lowering.python import callables
-from autopar.analysis.source.functions import plain_code, source_of, why_no_source
+from autopar.analysis.source.functions import is_installed, plain_code, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.marks import is_marked
+from autopar.analysis.source.public_names import abbreviated, public_name
 from autopar.analysis.source.scopes import (
     Names,
     NestedFunction,
@@ -272,14 +272,16 @@ def _local_names(parameters: ast.arguments, body: Sequence[ast.stmt]) -> Names:
 def _qualified_name(thing: object) -> str:
     if isinstance(thing, tuple):
         return f"np.{thing[0].__name__}.{thing[1]}"
-    module = "numpy" if isinstance(thing, np.ufunc) else getattr(thing, "__module__", None) or ""
+    exported = public_name(thing)
+    if exported.startswith(("np.", "math.")) or (exported and _is_from_a_library(exported)):
+        return exported
+    module = getattr(thing, "__module__", None) or ""
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", type(thing).__name__)
-    is_library = module.partition(".")[0] in (
-        "numpy",
-        "math",
-        "cmath",
-        "asyncio",
-        "scipy",
-        "random",
-    )
-    return f"{module.replace('numpy', 'np')}.{name}" if is_library else str(name)
+    is_known = module.partition(".")[0] in ("numpy", "asyncio", "scipy", "random")
+    return abbreviated(f"{module}.{name}") if is_known else str(name)
+
+
+def _is_from_a_library(name: str) -> bool:
+    """The user's own functions and classes go by their bare names."""
+    file = getattr(sys.modules.get(name.rpartition(".")[0]), "__dict__", {}).get("__file__")
+    return not name.startswith("__main__.") and (not isinstance(file, str) or is_installed(file))
