@@ -10,6 +10,9 @@ Outcome: TypeAlias = Literal[
     "timed", "no change", "refused", "wrong", "failed", "crashed", "timed out"
 ]
 
+# The program is serial and has no race. Only the search's own request for threads would make one.
+REPAIRS_HEADING = "Loops whose iterations share data, and how the search kept them right:"
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -27,7 +30,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Repair:
-    """A loop that raced when the search asked for threads without a proof, and what was done."""
+    """A conflict that the search met on asking for threads without a proof, and what was done."""
 
     file: str
     line: int
@@ -67,5 +70,5 @@ class TuneResult:
             verdict = f"The compiled code is now {self.speedup:.2f}x as fast as by default"
         lines = [f"{verdict}, after {effort}.", *(f"    {change}" for change in self.changes)]
         if self.repairs:
-            lines += ["Races that were found and repaired:", *(f"    {r}" for r in self.repairs)]
+            lines += [REPAIRS_HEADING, *(f"    {r}" for r in self.repairs)]
         return "\n".join([*lines, *self.notes])
