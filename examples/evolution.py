@@ -3,12 +3,17 @@
 Every generation has the very bits that the plain function gives it.
 """
 
+import os
 import sys
 import time
 
 import numpy as np
 
 from autopar import autopar, explain
+
+# By default, calls run in CPython until a helper process has compiled them. This script times its
+# first few calls, so it has the first one wait for the kernel.
+os.environ.setdefault("AUTOPAR_COMPILE", "wait")
 
 
 def rosenbrock(x):

@@ -7,6 +7,7 @@ Needs fastapi and httpx. Run it as it is for a comparison, or serve it:
 
 import asyncio
 import math
+import os
 import sys
 import time
 
@@ -14,6 +15,11 @@ import httpx
 from fastapi import FastAPI
 
 from autopar import autopar, explain, independent
+
+# By default, requests run in CPython until a helper process has compiled them. The comparison times
+# the first few, so it has the first one wait for the kernel.
+if __name__ == "__main__":
+    os.environ.setdefault("AUTOPAR_COMPILE", "wait")
 
 app = FastAPI()
 

@@ -4,6 +4,7 @@ Needs aiohttp.
 """
 
 import asyncio
+import os
 import sys
 import time
 
@@ -12,6 +13,10 @@ import numpy as np
 from aiohttp import web
 
 from autopar import autopar, explain, independent
+
+# By default, calls run in CPython until a helper process has compiled them. This script times its
+# first few calls, so it has the first one wait for the kernel.
+os.environ.setdefault("AUTOPAR_COMPILE", "wait")
 
 
 @independent

@@ -1,11 +1,16 @@
 """Heat spreading through a plate: a serial time loop around a parallel stencil."""
 
+import os
 import sys
 import time
 
 import numpy as np
 
 from autopar import autopar, explain
+
+# By default, calls run in CPython until a helper process has compiled them. This script times its
+# first few calls, so it has the first one wait for the kernel.
+os.environ.setdefault("AUTOPAR_COMPILE", "wait")
 
 
 @autopar

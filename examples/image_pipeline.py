@@ -2,12 +2,17 @@
 
 import asyncio
 import math
+import os
 import sys
 import time
 
 import numpy as np
 
 from autopar import autopar, explain
+
+# By default, calls run in CPython until a helper process has compiled them. This script times its
+# first few calls, so it has the first one wait for the kernel.
+os.environ.setdefault("AUTOPAR_COMPILE", "wait")
 
 
 async def blur(image, sigma):

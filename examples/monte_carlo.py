@@ -1,12 +1,17 @@
 """Prices a barrier option by simulation. All threads share one generator, in the serial order."""
 
 import math
+import os
 import sys
 import time
 
 import numpy as np
 
 from autopar import autopar, explain
+
+# By default, calls run in CPython until a helper process has compiled them. This script times its
+# first few calls, so it has the first one wait for the kernel.
+os.environ.setdefault("AUTOPAR_COMPILE", "wait")
 
 
 @autopar
