@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps each answer in an enum, slowly
 import ctypes
 import signal
 import sys
@@ -12,6 +13,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 _ACTION_BYTES = 256  # more than any platform's struct sigaction
+_SIGNALS = tuple(_signal.valid_signals())
 
 
 def reraise_if_from_handler() -> None:
@@ -54,11 +56,11 @@ def passing_on_their_errors() -> Iterator[None]:
 
         return call
 
-    swapped: dict[signal.Signals, tuple[Any, Any]] = {}
+    swapped: dict[int, tuple[Any, Any]] = {}
     try:
         try:
-            for number in signal.valid_signals() if _may_set_handlers() else ():
-                handler = signal.getsignal(number)
+            for number in _SIGNALS if _may_set_handlers() else ():
+                handler = _signal.getsignal(number)
                 if callable(handler) and handler is not signal.default_int_handler:
                     swapped[number] = handler, wrapped(handler)
                     _replace(number, swapped[number][1])
