@@ -61,6 +61,8 @@ class Code(Enum):
     NOT_RUN = "not-run"
     COLD = "cold"
     COMPILING = "compiling"
+    UNWATCHED = "unwatched"
+    CALLBACK = "callback"
     SLOWER = "slower"
     LIBRARY = "library"
     CONVERSION = "conversion"

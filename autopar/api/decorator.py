@@ -38,6 +38,7 @@ class DecoratedFunction:
     enabled: bool  # False under AUTOPAR_DISABLE
     is_closed: bool = False  # it was evicted from the code cache
     overlaps: Sequence[OverlapSite] = ()
+    is_automatic: bool = False  # `autopar run` took it on, with no decorator
 
 
 @overload
@@ -87,15 +88,16 @@ def program_of(decorated: object) -> DecoratedFunction:
     raise TypeError(f"{name} is not decorated with @autopar")
 
 
-def known_programs() -> list[DecoratedFunction]:
+def known_programs(*, with_cold: bool = False) -> list[DecoratedFunction]:
     """Every function decorated so far, even if since collected. Closures of one def count once.
 
-    Of the code that `autopar run` applied itself to, only what became hot is listed.
+    Of the code that `autopar run` applied itself to, only what became hot is listed by default.
     """
     return [
         _program(unit.root_function, unit)
         for unit in registry.all_units()
-        if not unit.is_automatic
+        if with_cold
+        or not unit.is_automatic
         or any(site.specialisations for site in unit.sites)
         or any(site.is_promising for site in unit.overlaps)
     ]
@@ -111,6 +113,7 @@ def _program(function: FunctionType, unit: CompilationUnit) -> DecoratedFunction
         unit.enabled,
         unit.is_closed,
         unit.overlaps,
+        unit.is_automatic,
     )
 
 

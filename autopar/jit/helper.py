@@ -87,7 +87,7 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
     state = _state
     with overhead.charged("forking"):
         try:
-            state.pipe = _forked(task)
+            state.pipe = forked(task)
             contention.start_own_thread(lambda: _receive(state, done))
         except (OSError, RuntimeError):
             state.failures = _MOST_FAILURES
@@ -112,9 +112,13 @@ def wake_later(wake: Callable[[], None]) -> bool:
     return True
 
 
-def _cost_of_faults() -> float:
+def resident_megabytes() -> float:
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return _FAULTS_FOR_A_MEGABYTE * resident / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    return resident / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+
+
+def _cost_of_faults() -> float:
+    return _FAULTS_FOR_A_MEGABYTE * resident_megabytes()
 
 
 def _nap(state: _State) -> None:
@@ -129,14 +133,18 @@ def _receive(state: _State, done: Callable[[bytes], None]) -> None:
     with suppress(OSError):
         while state.pipe is not None and (part := os.read(state.pipe, 1 << 20)):
             parts.append(part)
-    reply = b"".join(parts)
-    is_whole = len(reply) > 8 and int.from_bytes(reply[:8]) == len(reply) - 8
-    state.failures += not is_whole
+    reply = reply_in(b"".join(parts))
+    state.failures += not reply
     try:
-        done(reply[8:] if is_whole else b"")
+        done(reply)
     finally:
         _close(state)
         _wake_all(state)
+
+
+def reply_in(message: bytes) -> bytes:
+    """What a helper's task returned, or b"" if not all of that came through its pipe."""
+    return message[8:] if int.from_bytes(message[:8]) == len(message) - 8 else b""
 
 
 def _close(state: _State) -> None:
@@ -151,7 +159,7 @@ def _wake_all(state: _State) -> None:
         state.sleepers.pop()()
 
 
-def _forked(task: Callable[[], bytes]) -> int:
+def forked(task: Callable[[], bytes], niceness: int = _NICENESS) -> int:
     """Forks twice, so that the program's own `os.wait` never finds the helper."""
     reading, writing = os.pipe()
     # The helper must run none of the program's handlers, and collect none of its garbage.
@@ -163,7 +171,7 @@ def _forked(task: Callable[[], bytes]) -> int:
     try:
         child = os.fork()
         if not child:
-            _serve(task, writing)
+            _serve(task, writing, niceness)
         with suppress(ChildProcessError):
             os.waitpid(child, 0)
     except BaseException:
@@ -177,7 +185,7 @@ def _forked(task: Callable[[], bytes]) -> int:
     return reading
 
 
-def _serve(task: Callable[[], bytes], pipe: int) -> NoReturn:
+def _serve(task: Callable[[], bytes], pipe: int, niceness: int) -> NoReturn:
     global is_inside
     try:
         sys.settrace(None)
@@ -192,7 +200,7 @@ def _serve(task: Callable[[], bytes], pipe: int) -> NoReturn:
         if not os.fork():
             is_inside = True
             gc.freeze()
-            _step_aside()
+            _step_aside(niceness)
             contention.start_own_thread(lambda: _end_with_the_program(pipe))
             reply = task()
             with open(pipe, "wb") as file:
@@ -201,10 +209,10 @@ def _serve(task: Callable[[], bytes], pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def _step_aside() -> None:
+def _step_aside(niceness: int) -> None:
     """If processors or memory run short, the helper is the one to suffer."""
     with suppress(OSError, ValueError):
-        os.nice(_NICENESS)
+        os.nice(niceness)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (_MOST_CPU_SECONDS, _MOST_CPU_SECONDS))
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:

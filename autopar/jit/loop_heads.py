@@ -89,6 +89,7 @@ class HeadSite(RegionSite):
         self._balance, self._strikes, self._ahead = 0.0, 0, 0
         self._excluded = self._rests_until = 0
         self.kernel_time = self.saved = 0.0
+        self.iterations = 0  # that its kernels have run
         # For a `for` loop, the pending visit of each frame, by id. For a `while` loop, a bool.
         self.due: Any = {} if isinstance(loop, ast.For) else False
         self.is_due: Callable[[], bool] = itertools.repeat(True).__next__
@@ -217,6 +218,7 @@ class HeadSite(RegionSite):
                 self.lose(nanoseconds / plain if plain else 0)
 
     def note_commit(self, count: int, plain_nanoseconds: float) -> None:
+        self.iterations += count
         self._since_cpython += count
         self._gain += count * self.pace.each or plain_nanoseconds
         self._ceiling = min(self._ceiling + self._ceiling // _GROWTH + 1, _MOST_ITERATIONS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +25,8 @@ HOT = 20e6
 _LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 60e6
 _COMPILING = 1e9  # where no helper can say
 
+# They are told of each hot site that has no verdict yet. See `snapshots`.
+watchers: list[Callable[[RegionSite, Sequence[object], Heat], None]] = []
 _is_runtime_loaded = False
 
 
@@ -60,6 +62,8 @@ class Promoter:
         site, signature = self._site, self._site.signature_of(inputs)
         self._take_reply()
         self.is_waiting = is_hot = heat.total >= self._hot_at
+        for watcher in watchers if is_hot and not self.has_verdict else ():
+            watcher(site, inputs, heat)
         if self._is_awaiting and helper.is_busy():
             return None
         self._is_awaiting = False
@@ -82,9 +86,26 @@ class Promoter:
             self.history = verdicts.load(self._key)  # another process may have been quicker
             if not (self._current(signature) or self._kernels(signature)):
                 self._is_awaiting, self._requests = True, self._requests + 1
-                task = partial(self._compile, inputs, signature, heat)
-                helper.start(task, partial(self._receive, signature))
+                helper.start(*self.request(inputs, heat))
         return None
+
+    def request(
+        self, inputs: Sequence[object], heat: Heat
+    ) -> tuple[Callable[[], bytes], Callable[[bytes], None]]:
+        """The task for a helper, and what is to be done with its reply."""
+        signature = self._site.signature_of(inputs)
+        return partial(self._compile, inputs, signature, heat), partial(self._receive, signature)
+
+    @property
+    def has_verdict(self) -> bool:
+        return bool(self._reply or self._site.specialisations) or any(
+            verdict.is_current for verdict in self.history.verdicts
+        )
+
+    def unused_verdict(self) -> Verdict | None:
+        """For reports: the latest one, which may have come after the site's last entry."""
+        known = (self._reply, *verdicts.load(self._key).verdicts)
+        return next((verdict for verdict in known if verdict and verdict.is_current), None)
 
     def keep_compiled(self, kernel: Verdict, nanoseconds: float) -> None:
         """Stores a kernel that this process has made, for so much estimated work."""

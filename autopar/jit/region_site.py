@@ -57,6 +57,7 @@ class RegionSite:
         self.fallback = Fallback()  # for the specialisation that is made next
         self.covered = 0  # how many statements were lowered for its latest specialisation
         self.why_retired: Reason | None = None  # if the clock decided that
+        self.preparing_time = 0  # the nanoseconds spent here on compiling, forking and loading
         self._covering_site: RegionSite | None = None  # one that has lowered its statements too
         self._is_retired = self._has_device_arrays = False
         self._promoter: Promoter | None = None
@@ -159,7 +160,9 @@ class RegionSite:
             return last.successor if last else self._first
         finally:
             compiler_lock.release()
-            self._exclude(perf_counter_ns() - began)
+            taken = perf_counter_ns() - began
+            self.preparing_time += taken
+            self._exclude(taken)
 
     def _exclude(self, nanoseconds: int) -> None:
         if self.profile:
@@ -318,6 +321,7 @@ class RegionSite:
     def _sleep(self) -> None:
         """Stops timing until the helper is free."""
         self.is_asleep, self.live = True, False
+        self.watch_loop(False)  # no review will come to end that
         self.stopwatch.abandon(perf_counter_ns())
         self.rewritten.switch_to_plain_where_idle()
         if not helper.wake_later(self._wake):

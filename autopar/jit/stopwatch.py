@@ -88,7 +88,7 @@ class Pace:
     def __init__(self) -> None:
         self.total = self.in_this_run = self.each = 0.0
         self._recent = self._recent_count = 0.0
-        self._left_at = self._count = self._last_count = 0
+        self.iterations = self._left_at = self._count = self._last_count = 0
 
     def begin(self) -> None:
         self.in_this_run, self._count, self._last_count = 0.0, 0, 0
@@ -100,6 +100,7 @@ class Pace:
         if self._count:
             taken, kept = now - self._left_at, 0.5 if self._recent > _REMEMBERED else 1
             self.total, self.in_this_run = self.total + taken, self.in_this_run + taken
+            self.iterations += self._count
             self._recent = kept * self._recent + taken
             self._recent_count = kept * self._recent_count + self._count
             self.each, self._last_count, self._count = (
