@@ -86,6 +86,9 @@ def _add_explain(commands: Any) -> None:
         "worth decorating. The exit status is the program's, or 1 if --verify finds a difference.",
         allow_abbrev=False,
     )
+    explain.add_argument(
+        "--all", action="store_true", help="show every loop in its source, however little it cost"
+    )
     explain.add_argument("--html", metavar="FILE", help="also write the report as one web page")
     explain.add_argument("--json", metavar="FILE", help="also write the report as JSON")
     explain.add_argument(

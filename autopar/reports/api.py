@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from autopar.api.decorator import DecoratedFunction, program_of
@@ -11,7 +10,6 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from autopar.jit.specialisation import Specialisation
-    from autopar.reports.profiler import Samples
     from autopar.reports.records import Findings
 
 SourceKind: TypeAlias = Literal["cpu", "cuda", "ir", "plan"]
@@ -21,29 +19,32 @@ _COMMENT_SIGNS = {"cpu": ";", "cuda": "//", "ir": "#", "plan": "#"}
 # Imports are put off, so that a program that never asks for a report does not pay for them.
 
 
-def explain(function: object) -> Report:
+def explain(function: object, *, fold: bool = True) -> Report:
     """What the calls of a decorated function have done so far; before any, what its source shows.
 
+    The text of a long report shows only what matters, unless `fold` is false.
     Raises TypeError if the function is not decorated with `@autopar`.
     """
-    return reports_on([program_of(function)])[0]
+    return report_on(program_of(function), fold=fold)
 
 
-def reports_on(
-    programs: Sequence[DecoratedFunction], samples: Samples | None = None
-) -> list[Report]:
-    """Reports whose shares of the time add up to one between them."""
+def report_on(program: DecoratedFunction, *, fold: bool = True) -> Report:
     from autopar.reports.findings import findings_of
     from autopar.reports.timing import with_shares
 
-    return list(map(Report, programs, with_shares(list(map(findings_of, programs)), samples)))
+    return Report(program, with_shares(findings_of(program)), fold=fold)
 
 
 class Report:
     """A function's optimisation report, which later calls do not change. Print it to read it."""
 
-    def __init__(self, program: DecoratedFunction, findings: Findings) -> None:
-        self.findings = findings
+    def __init__(
+        self, program: DecoratedFunction, findings: Findings, *, fold: bool = True
+    ) -> None:
+        from autopar.reports.records import Overview
+
+        self.findings, self._folds = findings, fold
+        self.overview = Overview(findings.account, findings.advice)
         self._specialisations = [
             (site.start, specialisation)
             for site in list(program.sites)
@@ -60,7 +61,7 @@ class Report:
         """The report as one web page that needs no other file."""
         from autopar.reports.render.html import page
 
-        return page(self.findings.function, [self])
+        return page(self.findings.function, self.overview, [self])
 
     def source(self, kind: SourceKind) -> str:
         """The generated code of each region: autopar's "ir", its loop "plan", or LLVM's for "cpu".
@@ -90,7 +91,7 @@ class Report:
     def __rich__(self) -> RenderableType:
         from autopar.reports.render.terminal import Listing
 
-        return Listing([self.findings])
+        return Listing(self.overview, [self.findings], "`explain(..., fold=False)`" * self._folds)
 
     def __str__(self) -> str:
         from autopar.reports.render.terminal import as_text

@@ -64,6 +64,7 @@ class LoopInstances:
         self.has_run = False
         # A helper has one set of sites for calls under a handler and one for the rest.
         sites_at: dict[SourceRange, list[RegionSite]] = defaultdict(list)
+        self.sites_at: dict[SourceRange, list[RegionSite]] = {}  # by the keys of the above
         for site in list(sites):
             sites_at[SourceRange.of(site.start.source, site.start.statements[0])].append(site)
         # In this order, the site of an expression overrides that of its statement.
@@ -73,20 +74,22 @@ class LoopInstances:
                 for site in sites_at[first]
                 for specialisation in list(site.specialisations)
             ]
-            self._read_site(sites_at[first][0], first, specialisations)
+            self._read_site(sites_at[first], first, specialisations)
 
     def _read_site(
-        self, site: RegionSite, first: SourceRange, specialisations: list[Specialisation]
+        self, sites: list[RegionSite], first: SourceRange, specialisations: list[Specialisation]
     ) -> None:
-        self.has_run |= bool(specialisations)
+        site, has_run = sites[0], any(each.has_run for each in sites)
+        self.has_run |= has_run
         for specialisation in specialisations:
             self._read_kernel(specialisation)
         places = list(own_loops(first))
         if not places and header_of(first) == first and _is_array_work(site, specialisations):
             places = [statement_around(first) if site.start.is_expression else first]
         for place in places:
-            if specialisations or place not in self.specialisations_at:
-                self.specialisations_at[place] = specialisations
+            is_new = place not in self.sites_at or (has_run and not self.specialisations_at[place])
+            if specialisations or is_new:
+                self.specialisations_at[place], self.sites_at[place] = specialisations, sites
 
     def _read_kernel(self, specialisation: Specialisation) -> None:
         kernel, spans = specialisation.kernel, specialisation.spans

@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TextIO
@@ -19,9 +19,11 @@ from rich.console import Console
 from autopar.api.decorator import DecoratedFunction, known_programs
 from autopar.auto import command_line, import_hook, script
 from autopar.auto.command_line import CommandError
+from autopar.jit.snapshots import taking_snapshots
 from autopar.reports import loading
-from autopar.reports.api import Report, SourceKind, reports_on
+from autopar.reports.api import Report, SourceKind, report_on
 from autopar.reports.profiler import sampling
+from autopar.reports.records import Overview
 from autopar.reports.render import html, json_report
 from autopar.reports.render.terminal import WIDTH, Listing
 from autopar.reports.static import survey, uses_autopar
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from autopar.reports.verify.verifier import Verification
 
 _DIFFERENCE_FOUND = 1
-_OWN_OPTIONS = ("--html", "--json", "--dump", "--verify", "--run")
+_OWN_OPTIONS = ("--all", "--html", "--json", "--dump", "--verify", "--run")
 
 
 @dataclass
@@ -40,6 +42,7 @@ class _CommandResult:
     reports: Sequence[Report] = ()
     candidates: Sequence[survey.Candidate] = ()
     checks: Sequence[Verification] = ()
+    overview: Overview = field(default_factory=lambda: Overview(None, ()))
     texts: list[str] = field(default_factory=list)  # whatever is said beside the reports
 
 
@@ -56,14 +59,19 @@ def explain(request: argparse.Namespace) -> int:
         return result.status
     try:
         if html_path:
-            _write(html_path, html.page(name, result.reports, "\n\n".join(result.texts)))
+            _write(
+                html_path,
+                html.page(name, result.overview, result.reports, "\n\n".join(result.texts)),
+            )
         if json_path:
             findings = [report.findings for report in result.reports]
-            document = json_report.whole_document(name, findings, result.candidates, result.checks)
+            document = json_report.whole_document(
+                name, result.overview, findings, result.candidates, result.checks
+            )
             _write(json_path, json.dumps(document, indent=2) + "\n")
     finally:
         try:
-            _show(stdout, result, request.dump)
+            _show(stdout, result, request.dump, folds=not request.all)
         except OSError as error:
             raise CommandError(f"cannot print the report: {error.strerror}") from None
     return result.status
@@ -91,7 +99,9 @@ def _result_of(request: argparse.Namespace, name: str, words: Sequence[str]) -> 
     assert program
     if options:
         import_hook.install(options, request.include or ())
-    result = _observed(lambda: program[1](options), known_programs, request.verify)
+    result = _observed(
+        lambda: program[1](options), lambda: known_programs(with_cold=True), request.verify
+    )
     if not result.reports:
         result.texts = [_why_nothing(name, result.status, was_applied=request.run)]
     return result
@@ -120,7 +130,8 @@ def _about_function(function: loading.NamedFunction, request: argparse.Namespace
         flag = "--verify" if request.verify else "--dump"
         raise CommandError(f"{flag} needs a call, as in '{function.name}(1000, steps=5)'")
     if function.is_decorated:
-        return _CommandResult(0, [function.program], reports_on([function.program]))
+        report = report_on(function.program)
+        return _CommandResult(0, [function.program], [report], overview=report.overview)
     return _surveyed(function.name, function.candidates())
 
 
@@ -133,18 +144,24 @@ def _observed(
     run: Callable[[], int], programs_of: Callable[[], list[DecoratedFunction]], verifies: bool
 ) -> _CommandResult:
     process = os.getpid()
-    with sampling() as samples, ExitStack() as stack:
+    with ExitStack() as stack:
         if verifies:  # these load NumPy, which a program may want to configure first
             from autopar.reports.verify import capture, verifier
 
             calls = stack.enter_context(capture.capturing())
-        status = run()
+        snapshots = stack.enter_context(taking_snapshots())
+        with sampling() as profile:
+            status = run()
+        if status != script.INTERRUPTED and os.getpid() == process:
+            with suppress(KeyboardInterrupt):  # the report can do without
+                snapshots.finish()
     if os.getpid() != process:
         return _CommandResult(command_line.shell_status(status))
-    programs = programs_of()
-    result = _CommandResult(
-        command_line.shell_status(status), programs, reports_on(programs, samples)
-    )
+    from autopar.reports import whole_program  # which loads NumPy
+
+    overview, pairs = whole_program.reports_on(programs_of(), profile)
+    programs, reports = [program for program, _ in pairs], [report for _, report in pairs]
+    result = _CommandResult(command_line.shell_status(status), programs, reports, overview=overview)
     if busy := _unfinished_threads():
         # To verify is to swap the program's globals for copies, which those threads would see.
         nothing_more = ", and nothing was verified" * verifies
@@ -178,7 +195,7 @@ def _why_nothing(name: str, status: int, *, was_applied: bool) -> str:
         return f"No code of {name} had enough work to be worth compiling."
     ending = "failed before it decorated any" if status else "decorated no"
     return (
-        f"{name} {ending} function with @autopar, so there is nothing to explain.\n"
+        f"{name} {ending} function with @autopar.\n"
         "With --run, autopar applies itself to all of a program's own code."
     )
 
@@ -223,16 +240,19 @@ def _dump(program: DecoratedFunction, report: Report, kind: Literal["ast"] | Sou
     return f"--- {kind} of {report.findings.function} ---\n{text.rstrip() or '(none)'}"
 
 
-def _show(stdout: TextIO, result: _CommandResult, dump: Literal["ast"] | SourceKind | None) -> None:
+def _show(
+    stdout: TextIO, result: _CommandResult, dump: Literal["ast"] | SourceKind | None, *, folds: bool
+) -> None:
     if stdout.closed:
         return
     if isinstance(stdout, io.TextIOWrapper):
         stdout.reconfigure(errors="backslashreplace")  # source may hold what a pipe cannot encode
     console = Console(file=stdout, width=None if stdout.isatty() else WIDTH)
-    if result.reports:
+    if has_listing := bool(result.reports or result.overview.account):
+        everything = [report.findings for report in result.reports]
         console.print()
-        console.print(Listing([report.findings for report in result.reports]))
+        console.print(Listing(result.overview, everything, "--all" * folds))
     pairs = zip(result.programs, result.reports, strict=True)
     dumps = [_dump(program, report, dump) for program, report in pairs] if dump else []
     for text in [*dumps, *result.texts]:
-        console.out("\n" * bool(result.reports) + text, highlight=False)
+        console.out("\n" * has_listing + text, highlight=False)

@@ -13,6 +13,7 @@ from autopar.analysis.source.functions import NO_SOURCE, FunctionSource, why_no_
 from autopar.api.decorator import DecoratedFunction
 from autopar.base.options import Options, default_threads
 from autopar.jit.registry import MOST_COPIES, MOST_UNITS
+from autopar.reports import account
 from autopar.reports.collect import LoopInstance, LoopInstances
 from autopar.reports.outline import (
     SourceRange,
@@ -23,8 +24,17 @@ from autopar.reports.outline import (
     reading_order,
     whole,
 )
-from autopar.reports.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord, Target
+from autopar.reports.own_times import with_own_times
+from autopar.reports.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord
 from autopar.reports.savings import Saving, savings_of
+from autopar.reports.site_reasons import (
+    COLD,
+    UNDECIDED,
+    Explanation,
+    explanation_of,
+    most_informative,
+)
+from autopar.reports.static.reach import Body
 from autopar.tuning.history import histories_of
 
 if TYPE_CHECKING:
@@ -33,7 +43,6 @@ if TYPE_CHECKING:
 _NOT_RUN = Code.NOT_RUN("not run yet")
 _DISABLED = Code.OPTION("AUTOPAR_DISABLE is set")
 _COULD = "it could be parallelised, but"
-_LEAST_SHARE_OF_GUESS = 0.01
 
 
 def findings_of(program: DecoratedFunction) -> Findings:
@@ -52,6 +61,7 @@ def findings_of(program: DecoratedFunction) -> Findings:
             f"def and {MOST_UNITS:,} in all, so it runs in CPython as it is."
         )
         return Findings(name, options, notice)
+    measured = account.of_function(program)
     index = _NestIndex(program, program.source)
     regions = index.regions()
     if program.overlaps:
@@ -67,12 +77,18 @@ def findings_of(program: DecoratedFunction) -> Findings:
         so_far = "" if index.instances.has_run or not program.sites else " It has not run yet."
         notice = f"No loop or array computation was found.{so_far}"
     searches = (search for source in index.sources for search in histories_of(source))
-    return Findings(name, options, notice, regions, index.excerpts(regions), tuple(searches))
+    return Findings(
+        *(name, options, notice, regions, index.excerpts(regions), tuple(searches)),
+        account=measured if measured.seconds else None,
+        is_exact=program.options.is_exact,
+        is_timed=program.options.is_timed,
+        waits=program.options.waits,
+    )
 
 
 def _why_left_to_numba(program: DecoratedFunction) -> str:
-    specialisation = _most_informative(
-        specialisation for site in program.sites for specialisation in site.specialisations
+    specialisation = most_informative(
+        [specialisation for site in program.sites for specialisation in site.specialisations]
     )
     if specialisation is None:
         return "It has not run yet."
@@ -89,6 +105,9 @@ class _NestIndex:
     def __init__(self, program: DecoratedFunction, source: FunctionSource) -> None:
         self.program = program
         self.instances = LoopInstances(program.sites)
+        self._namespaces = {
+            site.start.source: site.rewritten.function.__globals__ for site in list(program.sites)
+        }
         # Each nest's places, with their depth and their native copies: none for one in CPython.
         self._nests: dict[SourceRange, dict[SourceRange, tuple[int, list[LoopInstance]]]] = (
             defaultdict(dict)
@@ -115,7 +134,8 @@ class _NestIndex:
         def order(outermost: SourceRange) -> tuple[object, ...]:
             return self.sources.index(outermost.source), reading_order(outermost)
 
-        return tuple(self._region(outermost) for outermost in sorted(self._nests, key=order))
+        regions = {place: self._region(place) for place in sorted(self._nests, key=order)}
+        return tuple(with_own_times(regions, self.instances.sites_at, list(self.program.sites)))
 
     def excerpts(self, regions: Sequence[RegionRecord]) -> tuple[Excerpt, ...]:
         lines = {(loop.file, loop.line) for region in regions for loop in region.loops}
@@ -171,7 +191,11 @@ class _NestIndex:
             self.instances.specialisations_at.get(outermost, []),
         )
         python_calls = sum(specialisation.python_calls for specialisation in specialisations)
-        guess = self._guessed_python_seconds(outermost)
+        sites = self.instances.sites_at.get(outermost, [])
+        if not any(site.waits for site in sites):  # then no specialisation counts the misses
+            runs = sum(site.stopwatch.runs or bool(site.stopwatch.total) for site in sites)
+            python_calls = max(python_calls, runs)
+        namespace = self._namespaces.get(outermost.source)
         region = RegionRecord(
             function=outermost.source.code.co_qualname,
             file=outermost.file,
@@ -180,8 +204,8 @@ class _NestIndex:
             representative=loops[0],
             calls=python_calls,
             python_calls=python_calls,
-            python_seconds=guess,
-            is_estimate=guess > 0,
+            python_seconds=self._python_seconds(outermost) if python_calls or not copies else 0.0,
+            origin=None if namespace is None else (Body(outermost.source, namespace), outermost),
         )
         if not copies:
             return region
@@ -204,24 +228,10 @@ class _NestIndex:
             ),
         )
 
-    def _guessed_python_seconds(self, outermost: SourceRange) -> float:
-        """The static estimate of a nest's time in CPython, less its inner loops that compiled."""
-        whole = inside = 0.0
-        for place, specialisations in self.instances.specialisations_at.items():
-            if place == outermost:
-                whole += (
-                    sum(site.stopwatch.total for site in {v.site for v in specialisations}) / 1e9
-                )
-            elif outermost.holds(place):
-                inside += (
-                    sum(
-                        s.profile.kernel_time
-                        for s in {v.site for v in specialisations}
-                        if s.profile
-                    )
-                    / 1e9
-                )
-        return max(whole - inside, whole * _LEAST_SHARE_OF_GUESS)
+    def _python_seconds(self, place: SourceRange) -> float:
+        """By its sites' stopwatches, so with all that ran inside it."""
+        sites = self.instances.sites_at.get(place, [])
+        return sum(site.stopwatch.total for site in sites) / 1e9
 
     def _position(self, place: SourceRange, copies: Sequence[LoopInstance]) -> list[object]:
         """A sort key that puts a helper's loop where the helper is called."""
@@ -233,18 +243,15 @@ class _NestIndex:
 
     def _loop(self, place: SourceRange, depth: int, copies: Sequence[LoopInstance]) -> LoopRecord:
         if not copies:
-            refusal = _most_informative(self.instances.specialisations_at.get(place, []))
-            if refusal is None:
-                return _bare_record(place, depth, "python", self._why_never_offered(place))
-            reason = (
-                refusal.reason
-                if refusal.may_have_loops
-                else Code.SMALL_WORK("it is too short to be worth compiling")
+            found = self._explanation(place)
+            reason, span = found or (self._why_never_offered(place), None)
+            return replace(
+                LoopRecord.bare(place, depth, "python", reason),
+                cause=Quote.of(place_of(span)) if span else None,
+                python_seconds=self._python_seconds(place),
             )
-            cause = Quote.of(place_of(refusal.reason_span)) if refusal.reason_span else None
-            return replace(_bare_record(place, depth, "python", reason), cause=cause)
         best = max(copies, key=_rank)
-        record = _bare_record(place, depth, "cpu", self._why_one_thread(best))
+        record = LoopRecord.bare(place, depth, "cpu", self._why_one_thread(best))
         if best.note is None:
             return replace(
                 record, pattern="unrolled", kernel=self._kernels.index(best.specialisation)
@@ -274,6 +281,16 @@ class _NestIndex:
             schedule=best.specialisation.schedule.of(best.note.span).genes,
         )
 
+    def _explanation(self, place: SourceRange) -> Explanation | None:
+        """With no verdict of its own, a loop has that of a loop inside it which stayed there."""
+        sites_at = self.instances.sites_at
+        found = explanation_of(sites_at.get(place, []))
+        if (found and found.reason != UNDECIDED) or self.program.options.waits:
+            return found
+        inner = (p for p in sites_at if place.repeats(p) and p not in self._native)
+        others = filter(None, (explanation_of(sites_at[p]) for p in inner))
+        return next((other for other in others if other.holds_further_out), found)
+
     def _why_one_thread(self, instance: LoopInstance) -> Reason:
         note, options = instance.note, self.program.options
         if instance.was_threaded:
@@ -300,7 +317,7 @@ class _NestIndex:
             return _DISABLED
         cold = (site.start for site in list(self.program.sites) if site.has_run or site.why_retired)
         if any(SourceRange.of(start.source, start.statements[0]).holds(place) for start in cold):
-            return Code.COLD("it has had too little work so far to be worth compiling")
+            return COLD
         has_run = self.instances.has_run or not self.program.sites
         if place in self.instances.specialisations_at or not has_run:
             return _NOT_RUN
@@ -343,28 +360,6 @@ def _native_calls(copies: Iterable[LoopInstance]) -> int:
     return sum(
         max((s.calls for s in route if s.note), default=route[0].calls)
         for route in by_route.values()
-    )
-
-
-def _most_informative(specialisations: Iterable[Specialisation]) -> Specialisation | None:
-    """Of the specialisations that ran in CPython, one that will never compile, else the busiest."""
-    interpreted = (
-        specialisation for specialisation in specialisations if specialisation.python_calls
-    )
-    return max(interpreted, key=lambda v: (v.count == 0, v.python_calls), default=None)
-
-
-def _bare_record(place: SourceRange, depth: int, target: Target, reason: Reason) -> LoopRecord:
-    return LoopRecord(
-        file=place.file,
-        line=place.line,
-        column=place.start[1],
-        text=place.text,
-        kind=place.kind,
-        depth=depth,
-        pattern="array expression" if place.kind == "expression" else place.kind,
-        target=target,
-        reason=reason,
     )
 
 

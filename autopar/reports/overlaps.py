@@ -51,9 +51,8 @@ def _add(regions: list[RegionRecord], site: OverlapSite) -> None:
 def _straight_line(site: OverlapSite, place: SourceRange) -> RegionRecord:
     last = site.task_region.statements[-1]
     lines = place.line, last.end_lineno or last.lineno
-    blank = LoopRecord(
-        place.file, *place.start, place.text, "expression", 0, "awaits", "python", NO_REASON
-    )
+    blank = replace(LoopRecord.bare(place, 0, "python", NO_REASON), kind="expression")
+    blank = replace(blank, pattern="awaits", last_line=lines[1])
     loop, name = _with_overlap(blank, site), place.source.code.co_qualname
     return _represented_by(
         RegionRecord(name, place.file, lines, (loop,), loop, site.declined), loop, site
@@ -100,5 +99,4 @@ def _represented_by(region: RegionRecord, loop: LoopRecord, site: OverlapSite) -
         python_calls=declined,
         fallback=_declined(loop, site) if declined else None,
         python_seconds=0.0,
-        is_estimate=False,
     )

@@ -10,6 +10,7 @@ from autopar.reports.outline import Kind, SourceRange
 from autopar.reports.remedies import remedy_for
 
 if TYPE_CHECKING:
+    from autopar.reports.static.reach import Body
     from autopar.tuning.history import SearchHistory
 
 Target: TypeAlias = Literal["python", "cpu", "cuda", "cluster", "asyncio"]
@@ -52,6 +53,14 @@ class LoopRecord:
     after: tuple[Quote, ...] = ()  # the loops of its kernel that it must wait for
     kernel: int | None = None  # the same for the loops of one function that are compiled together
     schedule: dict[str, Any] = field(default_factory=dict)  # the genes that are not by rule
+    last_line: int = 0
+    python_seconds: float = 0.0  # as far as it has been measured, with all that it holds
+
+    @classmethod
+    def bare(cls, place: SourceRange, depth: int, target: Target, reason: Reason) -> LoopRecord:
+        pattern = "array expression" if place.kind == "expression" else place.kind
+        where = place.file, *place.start, place.text
+        return cls(*where, place.kind, depth, pattern, target, reason, last_line=place.last_line)
 
     @property
     def code(self) -> str:
@@ -83,7 +92,6 @@ class RegionRecord:
     python_calls: int = 0
     fallback: LoopRecord | None = None  # why those calls ran in CPython, if others did not
     python_seconds: float = 0.0
-    is_estimate: bool = False  # that time was guessed from the source, and not measured
     share: float = 0.0
     threads: int = 0  # the most that its kernel may use
     tuned: bool = False
@@ -92,6 +100,7 @@ class RegionRecord:
     absorbed: tuple[
         Quote, ...
     ] = ()  # other statements, whose elements it computes as it needs them
+    origin: tuple[Body, SourceRange] | None = field(default=None, compare=False, repr=False)
 
     @property
     def target(self) -> Target:
@@ -115,6 +124,37 @@ class RegionRecord:
 
 
 @dataclass(frozen=True)
+class Blocker:
+    """One thing that keeps a loop in CPython."""
+
+    reason: Reason
+    places: tuple[Quote, ...]
+    remedy: str
+    seconds: float = 0.0  # inside those calls, if there was a sampler
+
+
+@dataclass(frozen=True)
+class Account:
+    """Where the time went, in seconds. None stands for what was not measured apart."""
+
+    seconds: float
+    kernels: float
+    cpython: float | None
+    own: float  # autopar's cost, on the program's thread
+    own_parts: dict[str, float]  # those that have clocks of their own
+    saved: float  # by the kernels that were timed against CPython
+    kernels_compared: float  # their part of `kernels`
+    libraries: float | None = None
+    imports: float | None = None  # a part of `libraries`
+    waiting: float | None = None
+
+    @property
+    def gain(self) -> float:
+        """Against plain Python, were the kernels that have not been compared no faster than it."""
+        return self.saved - self.own
+
+
+@dataclass(frozen=True)
 class Advice:
     """Something that is left in CPython or on one thread, and what it costs."""
 
@@ -123,7 +163,9 @@ class Advice:
     outcome: Outcome
     seconds: float
     share: float
-    is_estimate: bool
+    is_timed: bool = True
+    blockers: tuple[Blocker, ...] = ()  # the costliest first
+    opportunities: tuple[str, ...] = ()  # where an option or a mark would pay
 
 
 @dataclass(frozen=True)
@@ -147,3 +189,15 @@ class Findings:
     excerpts: tuple[Excerpt, ...] = ()  # the function, then the helpers that hold loops
     searches: tuple[SearchHistory, ...] = ()  # the tuner's latest search of each region
     advice: tuple[Advice, ...] = ()  # the costliest first
+    account: Account | None = None  # by its own sites
+    is_exact: bool = True
+    is_timed: bool = True  # its sites time their statements in CPython
+    waits: bool = False  # it compiles on its caller's thread
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What a report opens with, be it on one function or on a whole program."""
+
+    account: Account | None
+    advice: tuple[Advice, ...]  # the costliest first

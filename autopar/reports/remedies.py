@@ -94,8 +94,8 @@ ONE_THREAD = {
 NOT_COMPILED = {
     Code.OPAQUE_CALL: Help(
         "The code calls a function that is neither yours nor among the compiled operations.",
-        "Move {cause} out of the loop, write it with compiled operations, or put it in a function "
-        "marked `@independent`.",
+        "Call {cause} before or after the loop, once for all the items, or write it with compiled "
+        "operations. Failing that, give the work around it a loop of its own.",
     ),
     Code.PYTHON_OBJECT: Help(
         "The code works on a value that has no native form, such as a `Fraction`, an array of "
@@ -112,7 +112,8 @@ NOT_COMPILED = {
     ),
     Code.NUMPY_FORM: Help(
         "The NumPy operation compiles, but not with these arguments, shapes or dtypes.",
-        "Compute {cause} before the loop, or write it with plain arrays and default arguments.",
+        "Write {cause} with whole arrays of one shape and with default arguments, or compute it "
+        "before the loop if it does not change.",
     ),
     Code.CONTAINER: Help(
         "A list, dict or set is used in a way that a native copy could not mirror.",
@@ -179,12 +180,23 @@ NOT_COMPILED = {
 NOT_WORTHWHILE = {
     Code.NOT_RUN: Help("No call has reached the loop.", ""),
     Code.COLD: Help(
-        "Compiling would so far have cost more than it saved.",
+        "It has taken too little time so far to repay compiling.",
         'It compiles by itself once it has more work. `parallel="always"` compiles it at once.',
     ),
     Code.COMPILING: Help(
-        "It is hot, and its kernel was not ready yet.",
-        "None is needed: a later call or run has the kernel. AUTOPAR_COMPILE=wait waits for it.",
+        "It is hot, and ran before its kernel or its refusal was ready.",
+        "Set `AUTOPAR_COMPILE=wait` for one run, which compiles before running. Later runs keep "
+        "the kernel.",
+    ),
+    Code.UNWATCHED: Help(
+        "The loop is in no decorated function, nor in a helper that one calls directly. Under "
+        "`autopar run`, its function's calls were too short to watch, or the budget was spent.",
+        "Put `@autopar` on the function that holds the loop.",
+    ),
+    Code.CALLBACK: Help(
+        "The loop is inside a library, which calls your code for each step.",
+        "If it goes through items or rows, write that as your own loop, or on whole arrays. If it "
+        "is a solver, put `@autopar` on the function that it calls, where that has a loop.",
     ),
     Code.SLOWER: Help(
         "Its kernel was timed against CPython, with its guards and conversions, and lost.",
@@ -234,6 +246,51 @@ NOT_OVERLAPPED = {
 
 HELP = ONE_THREAD | NOT_COMPILED | NOT_WORTHWHILE | NOT_OVERLAPPED
 
+_AS_CODES = (
+    "Work on character codes, as in `np.frombuffer(text.encode(), np.uint8)`, or do the string "
+    "work in a loop before or after this one."
+)
+# For calls that are not compiled, by the start of the name.
+_REWRITES = {
+    "np.einsum": "Write the sum with `*`, `@` and `.sum(axis=...)`, or give `np.einsum` the loop's "
+    "axis too, and call it once.",
+    "np.linalg.": "If the matrices do not depend on earlier iterations, stack them and call it "
+    "once. If they are 2 by 2 or 3 by 3, write the formula out.",
+    "scipy.special.expit": "Write it as `1 / (1 + np.exp(-x))`.",
+    "scipy.special.erf": "On single numbers, use `math.erf` or `math.erfc`.",
+    "scipy.stats.": "Write the formula out with `math` or NumPy. On small inputs, most of such a "
+    "call goes on checking its arguments.",
+    "copy.": "Make the copy yourself: call the class, or use `list(x)` or `x.copy()`.",
+    "time.sleep": "Put each iteration's work in a function marked `@independent`, so that the "
+    "waits overlap.",
+    "time.": "Read the clock outside the loop.",
+    "re.": _AS_CODES,
+}
+# For reasons to which their code's remedy does not apply, by a pattern in their text.
+_SPECIAL_CASES = (
+    (Code.TEXT, r"^`\.\w+` of a str", _AS_CODES),
+    (Code.PYTHON_OBJECT, r"^`\.\w+` of a str", _AS_CODES),
+    (
+        Code.PYTHON_OBJECT,
+        r"^it assigns to `\.\w+` of an? \w+$",
+        "Objects that a loop makes are fixed once `__init__` returns. Set the field there, or "
+        "make the objects in a statement of their own, before the loops that change them.",
+    ),
+    (
+        Code.PYTHON_OBJECT,
+        r"object has no attribute",
+        "Give every object that attribute in `__init__`, with a value of its later type.",
+    ),
+    (
+        Code.PYTHON_OBJECT,
+        r"^it applies .* to a set",
+        "Go through one set and test its items with `in`, as in `sum(x in b for x in a)`.",
+    ),
+    (Code.CONTAINER, "f-string|type str", "Keep numbers in the loop, and make the text after it."),
+    (Code.EXACT_BITS, "^only NumPy", "Set `exact=False` if the last bits do not matter."),
+    (Code.COMPILING, "^it compiles", "Run it again. The kernel is now in the cache."),
+    (Code.COMPILING, "too small", 'Set `parallel="always"`, which compiles at any size.'),
+)
 _OUTSIDE_LOOPS = "Give {cause} a statement of its own, so that the arithmetic around it compiles."
 _LONGEST_QUOTE = 50
 
@@ -243,6 +300,31 @@ def remedy_for(reason: Reason, cause: str, *, is_loop: bool) -> str:
     if reason.code not in HELP:
         return ""
     quoted = re.search(r"`[^`]+`", reason)
+    if quoted and reason.code is Code.OPAQUE_CALL:
+        name = quoted.group().strip("`")
+        if rewrite := next((_REWRITES[key] for key in _REWRITES if name.startswith(key)), None):
+            return rewrite
+        if name.endswith(".__getitem__"):
+            return "Before the loop, copy what it looks up into plain dicts, lists or arrays."
+        cause = cause or name
+    if reason.code is Code.COMPILING and reason.startswith("it compiles"):
+        return "Run it again. The kernel is now in the cache."
+    if reason.code is Code.COMPILING and "too small" in reason:
+        return 'Set `parallel="always"`, which compiles at any size.'
+    if reason.code is Code.PYTHON_OBJECT and re.fullmatch(
+        r"it assigns to `\.\w+` of an? \w+", reason
+    ):
+        return (
+            "Objects that a loop makes are fixed once `__init__` returns. Set the field there, or "
+            "make the objects in a statement of their own, before the loops that change them."
+        )
+    if reason.code is Code.CONTAINER and re.search("f-string|type str", reason):
+        return "Keep numbers in the loop, and make the text after it."
+    if reason.code is Code.EXACT_BITS and reason.startswith("only NumPy"):
+        return "Set `exact=False` if the last bits do not matter."
+    for code, pattern, remedy in _SPECIAL_CASES:
+        if reason.code is code and re.search(pattern, reason):
+            return remedy
     is_short = 0 < len(cause) <= _LONGEST_QUOTE and not cause.endswith((":", "..."))
     is_a_call = not is_loop and reason.code in (Code.OPAQUE_CALL, Code.NUMPY_FORM)
     return (_OUTSIDE_LOOPS if is_a_call else HELP[reason.code].remedy).format(

@@ -7,10 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from autopar.reports.records import Advice, Findings, LoopRecord, Outcome, Quote, RegionRecord
+from autopar.analysis.common.reasons import Code
+from autopar.reports.records import (
+    Account,
+    Advice,
+    Blocker,
+    Findings,
+    LoopRecord,
+    Outcome,
+    Quote,
+    RegionRecord,
+)
 
-MOST_ADVICE = 3
-_LEAST_SHARE_FOR_ADVICE = 0.02
+MOST_ADVICE = 5
+_LEAST_SHARE_FOR_ADVICE = 0.04
+_MOST_LINES_NAMED = 4
 _PLACES: dict[Outcome, str] = {
     "parallel": "parallel",
     "one thread": "on one thread",
@@ -22,6 +33,7 @@ class Phrase(NamedTuple):
     words: str
     quote: str = ""  # source text, to follow them
     code: str = ""  # a reason code, to follow them
+    label: str = ""  # to go before them, in bold
 
 
 class Remark(NamedTuple):
@@ -75,16 +87,92 @@ def summary(regions: Sequence[RegionRecord]) -> str:
 
 def worth_showing(advice: Sequence[Advice]) -> list[Advice]:
     """The costliest piece of advice, and the next ones if their share matters."""
-    others = (item for item in advice[1:MOST_ADVICE] if item.share >= _LEAST_SHARE_FOR_ADVICE)
+    rest = advice[1:MOST_ADVICE]
+    others = (item for item in rest if item.share >= _LEAST_SHARE_FOR_ADVICE or not item.is_timed)
     return [*advice[:1], *others]
 
 
 def headline(advice: Advice) -> str:
     loop = advice.loop
-    place = f"{short_path(loop.file)}:{loop.line}, in {advice.function}, {_PLACES[advice.outcome]}"
+    place = f"{short_path(loop.file)}:{loop.line}, in {advice.function}"
+    if loop.reason.code not in (Code.LIBRARY, Code.CALLBACK):
+        place += f", {_PLACES[advice.outcome]}"
     if not advice.seconds:
         return place
-    return f"{place}: {_cost(advice.seconds, advice.share, advice.is_estimate)}"
+    return f"{place}: {_cost(advice.seconds, advice.share)}"
+
+
+def counsel(advice: Advice) -> Iterator[Phrase]:
+    """Why a loop is where it is, and what to do. Blockers with one remedy come together."""
+    loop, blockers = advice.loop, advice.blockers
+    is_one = len(blockers) == 1 and blockers[0].reason == loop.reason
+    if not blockers or is_one or loop.reason.code is Code.UNWATCHED:
+        yield from causes(loop)
+        yield from [Phrase(loop.remedy, label="Remedy: ")] * bool(loop.remedy)
+    groups: dict[str, list[Blocker]] = {}
+    for blocker in () if is_one else blockers:
+        groups.setdefault(blocker.remedy, []).append(blocker)
+    for remedy, group in groups.items():
+        for blocker in _merged(group):
+            lines = list(dict.fromkeys(where(place, loop) for place in blocker.places))
+            more = ", ..." * (len(lines) > _MOST_LINES_NAMED)
+            place = ", ".join(lines[:_MOST_LINES_NAMED]).replace(", line ", ", ") + more
+            words = f"{blocker.reason} ({place})" if place else blocker.reason
+            yield Phrase(words, code=blocker.reason.code.value, label="- ")
+        yield from [Phrase(remedy, label="  Remedy: ")] * bool(remedy)
+    yield from (Phrase(text, label="Hint: ") for text in advice.opportunities)
+
+
+def _merged(group: Sequence[Blocker]) -> Sequence[Blocker]:
+    """All that only needs `exact=False` makes one entry."""
+    start = "only NumPy or CPython gives the very bits of "
+    if len(group) == 1 or not all(blocker.reason.startswith(start) for blocker in group):
+        return group
+    reason = start + ", ".join(blocker.reason.removeprefix(start) for blocker in group)
+    places = sorted({p for blocker in group for p in blocker.places}, key=lambda p: p.line)
+    return [Blocker(Code.EXACT_BITS(reason), tuple(places), "", sum(b.seconds for b in group))]
+
+
+def account_heading(account: Account) -> str:
+    if account.waiting is None:
+        return f"Measured time: {duration(account.seconds)}"
+    return f"Wall time: {duration(account.seconds)}"
+
+
+def account_rows(account: Account) -> Iterator[tuple[str, float | None, str]]:
+    """Each part's name, its seconds if they are known, and a remark."""
+    yield "kernels", account.kernels, ""
+    if account.cpython is None:
+        yield "CPython", None, "not timed under these options; `autopar explain` times it"
+    elif account.waiting is None:
+        yield "CPython", account.cpython, "with its library calls and waits"
+    else:
+        imports = f"{duration(account.imports)} in imports" if account.imports else ""
+        yield "CPython", account.cpython, ""
+        yield "libraries", account.libraries, imports
+        yield "waiting", account.waiting, ""
+    parts = (f"{name} {duration(seconds)}" for name, seconds in account.own_parts.items())
+    yield "autopar", account.own, ", ".join(parts)
+
+
+def balance(account: Account) -> str:
+    """The gain or loss against plain Python, as far as it has been measured."""
+    cost, untimed = duration(account.own), account.kernels - account.kernels_compared
+    if not account.kernels:
+        return f"Loss: {cost}, which is autopar's own cost. No kernel ran." * bool(account.own)
+    if not account.kernels_compared:
+        return (
+            f"Gain: not measured, as no kernel was timed against CPython. autopar cost {cost}. "
+            "`autopar explain --verify` compares them."
+        )
+    verb = "saved" if account.saved >= 0 else "lost"
+    text = (
+        f"{'Gain' if account.gain >= 0 else 'Loss'}: {duration(abs(account.gain))}. Kernels {verb} "
+        f"{duration(abs(account.saved))} at CPython's measured pace, and autopar cost {cost}."
+    )
+    if untimed > account.kernels / 10:
+        text += f" That leaves out {duration(untimed)} of kernels that were not timed against it."
+    return text
 
 
 def verdict(loop: LoopRecord) -> str:
@@ -125,7 +213,7 @@ def details(remark: Remark) -> Iterator[Phrase]:
 def _time(region: RegionRecord) -> str:
     parts = []
     if region.total_seconds:
-        parts.append(_cost(region.total_seconds, region.share, region.is_estimate))
+        parts.append(_cost(region.total_seconds, region.share))
     if region.target != "python" and not region.representative.fused_into:
         parts.append(count(region.calls, "call"))
         if region.threads:
@@ -134,8 +222,8 @@ def _time(region: RegionRecord) -> str:
     return "; ".join(parts)
 
 
-def _cost(seconds: float, share: float, is_estimate: bool) -> str:
-    return f"{'about ' * is_estimate}{duration(seconds)}, {percent(share)} of the time"
+def _cost(seconds: float, share: float) -> str:
+    return f"{duration(seconds)}, {percent(share)} of the time"
 
 
 def _savings(region: RegionRecord) -> str:
@@ -174,6 +262,8 @@ def percent(share: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if not seconds:
+        return "0 s"
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

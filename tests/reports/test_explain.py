@@ -322,10 +322,16 @@ def test_what_costs_most_comes_first_with_its_remedy(module, tmp_path):
     advice, text = report.to_dict()["advice"][0], " ".join(str(report).split())
 
     assert (advice["line"], advice["outcome"]) == (line_of("for row in rows"), "CPython")
-    assert advice["is_estimate"]
+    assert (advice["is_timed"], advice["seconds"]) == (False, 0)  # it has no stopwatch
     assert advice["cause"]["text"] in advice["remedy"]
     assert text.index(f"[{advice['code']}]") < text.index("Remedy:") < text.index("def logged")
     assert sum(region["share"] for region in report.to_dict()["regions"]) == pytest.approx(1)
+
+
+def test_a_running_total_is_a_scan_in_the_margin(tmp_path):
+    module = load_module(tmp_path, "import numpy as np\ndef run(a):\n    return np.cumsum(a)\n")
+
+    assert re.search(r"scan +cpu +3 \|", str(report_after(module.run, np.arange(1000))))
 
 
 def test_fusion_is_counted_in_arrays_and_bytes(module):

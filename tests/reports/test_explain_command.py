@@ -7,7 +7,6 @@ import jsonschema
 import numpy as np
 import pytest
 
-from autopar.reports import timing
 from autopar.reports.verify.compare import differences
 
 SCHEMA = json.loads(resources.files("autopar.reports.render").joinpath("schema.json").read_text())
@@ -278,14 +277,6 @@ def test_words_that_would_be_ignored_are_refused(sandbox, words, complaint):
 
     assert status == 2
     assert complaint in errors
-
-
-def test_autopars_own_time_is_not_charged_to_a_loop():
-    region = ("job.py", (3, 4))
-    compiling = (("<string>", 2), (timing.__file__, 1), ("job.py", 3))
-
-    assert timing._region_of(compiling, {("job.py", 3): region}) is None
-    assert timing._region_of(compiling[::2], {("job.py", 3): region}) == region
 
 
 class Point:

@@ -42,22 +42,22 @@ location.hash = chosen.getAttribute("href");
 document.body.textContent = JSON.stringify({
     isDark: lightness(paper) < 0.3,
     contrast: Math.min(
-        ...all("a:not(.node), pre span, b, figcaption, th").map(
+        ...all("a:not(.node), pre span, b, figcaption, .headings").map(
             e => contrast(style(e).color, style(behind(e)).backgroundColor)),
         ...all(".node").map(
-            e => contrast(...["text", "rect"].map(part => style(e.querySelector(part)).fill)))),
+            e => contrast(style(e).color, style(e).backgroundColor))),
     deadLinks: all("a").filter(
         a => !document.getElementById(a.getAttribute("href").slice(1))).length,
-    spilled: all(".node text").filter(
-        e => e.getBBox().x + e.getBBox().width > e.parentNode.querySelector("rect").getBBox().width
-    ).length,
+    spilled: all(".node").filter(e => e.scrollWidth > e.clientWidth).length,
+    offLine: all(".node").filter(e => Math.abs(e.getBoundingClientRect().top
+        - document.querySelector(e.getAttribute("href")).getBoundingClientRect().top) > 2).length,
     isTooWide: document.documentElement.scrollWidth > innerWidth,
     images: all("img").length,
     target: document.querySelector(":target").textContent,
-    isLit: style(chosen.querySelector("rect")).fill
+    isLit: style(chosen).backgroundColor
         == style(document.querySelector(":target")).backgroundColor,
     borders: new Set(
-        all(".node rect").map(e => style(e).strokeWidth + style(e).strokeDasharray)).size,
+        all(".node").map(e => style(e).borderWidth + style(e).borderStyle)).size,
     arrows: all(".arrow").length,
     dots: all(".curve circle").length,
     text: document.body.textContent,
@@ -96,6 +96,7 @@ def test_it_is_readable_and_linked(report, tmp_path, is_dark, width):
     assert (found["deadLinks"], found["spilled"], found["isTooWide"]) == (0, 0, False)
     assert "for _ in range(3):" in found["target"]
     assert found["isLit"]
+    assert found["offLine"] == 0  # each box begins on its loop's line
     assert found["borders"] == 3  # parallel, one thread and CPython differ in more than hue
     assert found["arrows"] >= 2
     assert (found["images"], found["dots"]) == (0, 2)

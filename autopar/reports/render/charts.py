@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from autopar.reports import wording
-from autopar.reports.records import RegionRecord
+from autopar.reports.records import Account, RegionRecord
 from autopar.reports.render.markup import Markup, tag
 
 if TYPE_CHECKING:
@@ -16,6 +16,18 @@ if TYPE_CHECKING:
 _MOST_BARS = 12
 _WIDTH, _HEIGHT = 640, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 16, 26, 38
+
+
+def account_table(account: Account) -> Markup:
+    rows = []
+    for name, seconds, remark in wording.account_rows(account):
+        share = (seconds or 0) / (account.seconds or 1)
+        style = {"kernels": "parallel", "CPython": "cpython"}.get(name, "carried")
+        bar = tag("span", class_=style, style=f"width:{100 * share:.2f}%") if seconds else ""
+        figures = ("", "") if seconds is None else (wording.duration(seconds), f"{share:.0%}")
+        label = tag("td", name, f" ({remark})" * bool(remark))
+        rows.append(tag("tr", label, tag("td", bar, class_="bar"), (tag("td", f) for f in figures)))
+    return tag("table", rows, class_="times")
 
 
 def time_breakdown(regions: Sequence[tuple[RegionRecord, str]]) -> Markup:
@@ -38,7 +50,7 @@ def _bar(region: RegionRecord, target: str) -> Markup:
         tag("td", tag("a", f"{region.function}, line {region.lines[0]}", href=f"#{target}")),
         tag("td", region.outcome),
         tag("td", bars, class_="bar"),
-        tag("td", "about " * region.is_estimate, wording.duration(region.total_seconds)),
+        tag("td", wording.duration(region.total_seconds)),
         tag("td", wording.percent(region.share)),
     )
 

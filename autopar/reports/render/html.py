@@ -13,12 +13,12 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from autopar.reports import wording
-from autopar.reports.records import Advice, Excerpt, Findings
+from autopar.reports.records import Account, Advice, Excerpt, Findings, Overview
 from autopar.reports.remedies import HELP
-from autopar.reports.render import charts, svg_graph
+from autopar.reports.render import charts, graph
 from autopar.reports.render.markup import Content, Markup, tag
-from autopar.reports.timing import ranked
 from autopar.reports.wording import Phrase, Remark
+from autopar.tuning.result import REPAIRS_HEADING
 
 if TYPE_CHECKING:
     from autopar.reports.api import Report, SourceKind
@@ -36,19 +36,21 @@ _CODE: dict[SourceKind, str] = {
     "cuda": "CUDA code",
 }
 _LEGEND = (
-    "Loops of one color, side by side, need nothing from one another. A solid arrow is a "
-    "dependence; a dashed one is the order of the source. A thick border is parallel, a thin one "
-    "is on one thread, and a dashed one is in CPython."
+    "A box spans its loop's lines. Loops of one color, in one box, need nothing from one another. "
+    "A solid arrow is a dependence; a dashed one is the order of the source. A thick border is "
+    "parallel, a thin one is on one thread, and a dashed one is in CPython."
 )
 
 
-def page(title: str, reports: Sequence[Report], preface: str = "", *, head: str = "") -> str:
+def page(
+    title: str, overview: Overview, reports: Sequence[Report], preface: str = "", *, head: str = ""
+) -> str:
     """The whole HTML document. `preface` is plain text, shown as it is laid out."""
     sections = [_Section(number, report) for number, report in enumerate(reports)]
     body: list[Content] = [tag("h1", "autopar: ", title), tag("pre", preface) if preface else ""]
-    if sections:
-        body += [_advice(sections), _times(sections), [s.markup() for s in sections]]
-        body.append(_glossary([report.findings for report in reports]))
+    body += [_account(overview.account), _advice(overview.advice, sections), _times(sections)]
+    body += [section.markup() for section in sections]
+    body.append(_glossary([report.findings for report in reports], overview.advice))
     style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
     style += "".join(rule for section in sections for rule in section.linking_rules())
     heading = [Markup(_HEAD + head), tag("title", f"autopar: {title}"), tag("style", Markup(style))]
@@ -58,15 +60,29 @@ def page(title: str, reports: Sequence[Report], preface: str = "", *, head: str 
 def framed(report: Report) -> str:
     """A report's page in an iframe, which keeps its styles and ids apart from a notebook's."""
     # Without a base, a link within the page would load the notebook into the frame.
-    inner = page(report.findings.function, [report], head='<base href="about:srcdoc">')
+    inner = page(
+        report.findings.function, report.overview, [report], head='<base href="about:srcdoc">'
+    )
     style = "width:100%;height:720px;border:1px solid #8888;resize:vertical"
     return f'<iframe title="autopar report" style="{style}" srcdoc="{html.escape(inner)}"></iframe>'
 
 
-def _advice(sections: Sequence[_Section]) -> Content:
+def _account(account: Account | None) -> Content:
+    if account is None:
+        return ""
+    heading = tag("h2", wording.account_heading(account))
+    return [heading, charts.account_table(account), tag("p", _prose(wording.balance(account)))]
+
+
+def _advice(advice: Sequence[Advice], sections: Sequence[_Section]) -> Content:
     owners = {id(item): section for section in sections for item in section.findings.advice}
-    advice = ranked([item for section in sections for item in section.findings.advice])
-    items = [owners[id(item)].advice(item) for item in wording.worth_showing(advice)]
+    items = []
+    for item in wording.worth_showing(advice):
+        loop, owner = item.loop, owners.get(id(item))
+        target = f"#{owner.anchor(loop.file, loop.line)}" if owner else ""
+        headline = tag("a" if owner else "b", wording.headline(item), href=target)
+        phrases = [Phrase("", loop.text), *wording.counsel(item)]
+        items.append(tag("li", headline, map(_phrase, phrases)))
     heading = tag("h2", "Costliest, of what is left in CPython or on one thread")
     return [heading, tag("ol", items, class_="advice")] if items else ""
 
@@ -80,12 +96,14 @@ def _times(sections: Sequence[_Section]) -> Content:
     return [tag("h2", "Where the time went"), charts.time_breakdown(regions)] if regions else ""
 
 
-def _glossary(everything: Sequence[Findings]) -> Content:
+def _glossary(everything: Sequence[Findings], advice: Sequence[Advice]) -> Content:
     regions = [region for findings in everything for region in findings.regions]
     loops = [loop for region in regions for loop in (*region.loops, region.fallback) if loop]
+    reasons = [loop.reason for loop in (*loops, *(item.loop for item in advice))]
+    reasons += (blocker.reason for item in advice for blocker in item.blockers)
     entries = [
         [tag("dt", tag("code", code.value), id=code.value), tag("dd", _prose(HELP[code].meaning))]
-        for code in dict.fromkeys(loop.reason.code for loop in loops if loop.reason)
+        for code in dict.fromkeys(reason.code for reason in reasons if reason)
     ]
     return [tag("h2", "Reason codes"), tag("dl", entries)] if entries else ""
 
@@ -105,26 +123,11 @@ class _Section:
         """CSS by which pointing at a source line highlights its graph node, and the reverse."""
         for line in (self.anchor(*place) for place in self._remarks):
             node = f'[data-lines~="{line}"]'
-            yield f"section:has(#{line}:is(:hover,:target)) {node} rect,"
-            yield f"section:has({node}:hover) #{line}{{fill:var(--mark);background:var(--mark)}}\n"
-
-    def advice(self, item: Advice) -> Markup:
-        loop = item.loop
-        return tag(
-            "li",
-            tag("a", wording.headline(item), href=f"#{self.anchor(loop.file, loop.line)}"),
-            map(_phrase, [Phrase("", loop.text), *wording.causes(loop)]),
-            tag("div", tag("b", "Remedy: "), _prose(loop.remedy)) if loop.remedy else "",
-        )
+            yield f"section:has(#{line}:is(:hover,:target)) {node},"
+            yield f"section:has({node}:hover) #{line}{{background:var(--mark)}}\n"
 
     def markup(self) -> Markup:
         findings = self.findings
-        sources = tag("div", map(self._excerpt, findings.excerpts), class_="sources")
-        graph = tag(
-            "figure",
-            tag("div", svg_graph.graph_of(findings, self.anchor)),
-            tag("figcaption", _LEGEND),
-        )
         return tag(
             "section",
             tag("h2", wording.title(findings)),
@@ -133,29 +136,42 @@ class _Section:
                 for text in (findings.notice, wording.summary(findings.regions))
                 if text
             ),
-            tag("div", sources, graph if findings.regions else "", class_="linked"),
+            map(self._excerpt, findings.excerpts),
+            tag("p", _LEGEND, class_="legend") if findings.regions else "",
             map(_search_section, findings.searches),
             self._generated() if any(region.threads for region in findings.regions) else "",
         )
 
-    def _excerpt(self, excerpt: Excerpt) -> Markup:
+    def _excerpt(self, excerpt: Excerpt) -> Content:
+        """One grid holds the lines and the graph, so that they line up however the text wraps."""
         place = f"{wording.short_path(excerpt.file)}:{excerpt.first_line}, in {excerpt.function}"
-        headings = (tag("th", word) for word in ("color", "pattern", "target", "", ""))
+        words = (tag("div", word) for word in ("color", "pattern", "target"))
         lines = enumerate(_highlighted(excerpt.lines), excerpt.first_line)
-        rows = (self._row(excerpt.file, number, code) for number, code in lines)
-        return tag("table", tag("caption", place), tag("tr", headings), rows, class_="source")
+        rows = (self._row(excerpt, number, code) for number, code in lines)
+        shapes = graph.graph_of(excerpt, self._remarks, self.anchor)
+        headings = tag("div", words, class_="line headings")
+        return [tag("h3", place), tag("div", headings, rows, shapes, class_="source")]
 
-    def _row(self, file: str, number: int, code: Markup) -> Markup:
+    def _row(self, excerpt: Excerpt, number: int, code: Markup) -> Markup:
+        file = excerpt.file
         remarks, anchor = self._remarks.get((file, number), []), self.anchor(file, number)
-        margin = [tag("td")] * 3
+        margin = [tag("div")] * 3
         if remarks:
             loop = remarks[0].loop
-            color = f"chip color{(loop.color or 0) % svg_graph.COLORS}"
+            color = f"chip color{(loop.color or 0) % graph.COLORS}"
             chip = "" if loop.color is None else tag("span", str(loop.color), class_=color)
-            margin = [tag("td", part) for part in (chip, loop.pattern, loop.target)]
+            margin = [tag("div", part) for part in (chip, loop.pattern, loop.target)]
         notes = (_note(remark, is_crowded=len(remarks) > 1) for remark in remarks)
-        link = tag("td", tag("a", str(number), href=f"#{anchor}"), class_="number")
-        return tag("tr", margin, link, tag("td", tag("pre", code or " "), notes), id=anchor)
+        link = tag("div", tag("a", str(number), href=f"#{anchor}"), class_="number")
+        return tag(
+            "div",
+            margin,
+            link,
+            tag("div", tag("pre", code or " "), notes),
+            id=anchor,
+            class_="line",
+            style=f"grid-row:{graph.row_of(number, excerpt)}",
+        )
 
     def _generated(self) -> Iterator[Markup]:
         yield tag("h3", "Generated code")
@@ -171,7 +187,7 @@ def _note(remark: Remark, *, is_crowded: bool) -> Markup:
         _phrase(Phrase("", loop.text)) if is_crowded else "",
         tag("b", heading) if heading else "",
         map(_phrase, wording.details(remark)),
-        class_=f"note {svg_graph.style_of(remark)}",
+        class_=f"note {graph.style_of(remark)}",
     )
 
 
@@ -180,7 +196,9 @@ def _phrase(phrase: Phrase) -> Markup:
     code = (
         [" ", tag("a", phrase.code, href=f"#{phrase.code}", class_="code")] if phrase.code else ""
     )
-    return tag("div", _prose(phrase.words), quote, code)
+    label = tag("b", phrase.label) if phrase.label else ""
+    is_indented = phrase.label.startswith(" ")
+    return tag("div", label, _prose(phrase.words), quote, code, class_="indented" * is_indented)
 
 
 def _prose(text: str) -> Content:
@@ -200,7 +218,7 @@ def _search_section(search: SearchHistory) -> Content:
     return [
         tag("h3", f"Tuning of {search.region}"),
         tag("figure", tag("div", charts.progress_curve(search)), tag("figcaption", caption)),
-        [tag("p", "Races that were found and repaired:"), tag("ol", repairs)] if repairs else "",
+        [tag("p", REPAIRS_HEADING), tag("ol", repairs)] if repairs else "",
     ]
 
 

@@ -9,18 +9,24 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from autopar.reports.records import Advice, Findings, LoopRecord, RegionRecord
+from autopar.reports.records import Account, Advice, Findings, LoopRecord, Overview, RegionRecord
 
 FORMAT, VERSION = "autopar report", 1
 
 
 def whole_document(
-    script: str, everything: Sequence[Findings], candidates: object, checks: object
+    script: str,
+    overview: Overview,
+    everything: Sequence[Findings],
+    candidates: object,
+    checks: object,
 ) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "version": VERSION,
         "script": script,
+        "account": _account(overview.account),
+        "advice": list(map(_advice, overview.advice)),
         "functions": list(map(function_document, everything)),
         "candidates": _plain(candidates),
         "checks": _plain(checks),
@@ -33,6 +39,7 @@ def function_document(findings: Findings) -> dict[str, Any]:
         "function": findings.function,
         "options": dict(findings.options),
         "notice": findings.notice,
+        "account": _account(findings.account),
         "advice": list(map(_advice, findings.advice)),
         "regions": list(map(_region, findings.regions)),
         "searches": _plain(findings.searches),
@@ -43,7 +50,8 @@ def _region(region: RegionRecord) -> dict[str, Any]:
     representative = _loop(region.representative)
     in_python = region.fallback or (region.loops[0] if region.target == "python" else None)
     return {
-        **_fields(region, "representative", "fallback", "loops"),
+        **_fields(region, "representative", "fallback", "loops", "origin"),
+        "is_estimate": False,
         **{key: representative[key] for key in ("pattern", "target", "parallel", "reason", "code")},
         "python_reason": str(in_python.reason) if in_python and region.python_calls else "",
         "loops": list(map(_loop, region.loops)),
@@ -51,13 +59,22 @@ def _region(region: RegionRecord) -> dict[str, Any]:
 
 
 def _loop(loop: LoopRecord) -> dict[str, Any]:
-    return {**_fields(loop), "code": loop.code, "remedy": loop.remedy}
+    return {**_fields(loop, "python_seconds"), "code": loop.code, "remedy": loop.remedy}
 
 
 def _advice(advice: Advice) -> dict[str, Any]:
     loop = _loop(advice.loop)
     keys = ("file", "line", "text", "reason", "code", "remedy", "conflict", "cause")
-    return {**_fields(advice, "loop"), **{key: loop[key] for key in keys}}
+    return {
+        **_fields(advice, "loop"),
+        **{key: loop[key] for key in keys},
+        "is_estimate": False,
+        "blockers": [{**_fields(b), "code": b.reason.code.value} for b in advice.blockers],
+    }
+
+
+def _account(account: Account | None) -> dict[str, Any] | None:
+    return {**_fields(account), "gain": account.gain} if account else None
 
 
 def _fields(record: object, *left_out: str) -> dict[str, Any]:

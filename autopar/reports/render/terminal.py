@@ -10,9 +10,8 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.syntax import Syntax
 from rich.text import Text
 
-from autopar.reports import wording
-from autopar.reports.records import Advice, Excerpt, Findings
-from autopar.reports.timing import ranked
+from autopar.reports import folding, wording
+from autopar.reports.records import Account, Advice, Excerpt, Findings, Overview, RegionRecord
 from autopar.reports.wording import Phrase, Remark
 
 WIDTH = 120
@@ -34,14 +33,22 @@ def as_text(renderable: RenderableType) -> str:
 class Listing:
     """Reports as a rich renderable: ASCII but for the user's text, and readable without hue."""
 
-    def __init__(self, everything: Sequence[Findings]) -> None:
-        self._everything = everything
+    def __init__(self, overview: Overview, everything: Sequence[Findings], unfolding: str) -> None:
+        """`unfolding` is how to ask for the whole of a long report. If it is empty, none folds."""
+        self._overview, self._everything, self._unfolding = overview, everything, unfolding
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        layout = _Columns(console, options.max_width)
-        advice = ranked([item for findings in self._everything for item in findings.advice])
-        parts = [layout.advice(wording.worth_showing(advice))] if advice else []
-        for number, part in enumerate([*parts, *map(layout.function, self._everything)]):
+        layout, everything = _Columns(console, options.max_width), self._everything
+        account, advice = self._overview.account, self._overview.advice
+        advice = tuple(wording.worth_showing(advice) if self._unfolding else advice)
+        parts = [layout.account(account)] if account else []
+        parts += [layout.advice(advice)] if advice else []
+        if self._unfolding and folding.is_long(everything):
+            shown, rest = folding.folded(everything, advice)
+            parts += [*map(layout.folded_function, shown), layout.rest(rest, self._unfolding)]
+        else:
+            parts += map(layout.function, everything)
+        for number, part in enumerate(parts):
             yield from [Text()] * bool(number)
             yield from part
 
@@ -57,12 +64,46 @@ class _Columns:
             lines = [
                 Text(wording.headline(item), style=f"bold {_STYLES[item.outcome]}"),
                 _styled(Phrase("", item.loop.text)),
-                *map(_styled, wording.causes(item.loop)),
             ]
-            if item.loop.remedy:
-                lines.append(Text.assemble(("Remedy: ", "bold"), item.loop.remedy))
-            for index, part in enumerate(self._wrapped(lines, self._width - 3)):
-                yield Text.assemble("   " if index else f"{rank}. ", part)
+            phrases = map(_styled, wording.counsel(item))
+            hanging = (part for phrase in phrases for part in self._hanging(phrase))
+            for index, part in enumerate([*self._wrapped(lines, self._width - 4), *hanging]):
+                yield Text.assemble(" " * len(f"{rank}. ") if index else f"{rank}. ", part)
+
+    def _hanging(self, text: Text) -> Iterator[Text]:
+        indent = "  " * text.plain.startswith(("- ", "  Remedy"))
+        for index, part in enumerate(self._wrapped([text], self._width - 4 - len(indent))):
+            yield Text.assemble(indent * bool(index), part)
+
+    def account(self, account: Account) -> Iterator[Text]:
+        yield Text(wording.account_heading(account), style="bold")
+        for name, seconds, remark in wording.account_rows(account):
+            time = "" if seconds is None else wording.duration(seconds)
+            share = "" if seconds is None else f"{seconds / (account.seconds or 1):.0%}"
+            row = Text.assemble(f"  {name:<9} {time:>9} {share:>4}  ", (remark, "dim"))
+            yield from self._wrapped([row], self._width)
+        yield from self._wrapped(map(Text, filter(None, [wording.balance(account)])), self._width)
+
+    def folded_function(self, findings: Findings) -> Iterator[Text]:
+        """Only the lines that have a remark."""
+        yield Text(wording.printable(wording.title(findings)), style="bold")
+        yield from self._wrapped(map(Text, filter(None, [findings.notice])), self._width)
+        remarks = wording.remarks_by_line(findings)
+        for excerpt in findings.excerpts:
+            numbers = range(excerpt.first_line, excerpt.first_line + len(excerpt.lines))
+            if any((excerpt.file, number) in remarks for number in numbers):
+                place = f"{wording.short_path(excerpt.file)}, in {excerpt.function}"
+                yield from self._wrapped([Text(wording.printable(place), style="dim")], self._width)
+                yield from self._annotated(excerpt, remarks, is_folded=True)
+
+    def rest(self, regions: Sequence[RegionRecord], unfolding: str) -> Iterator[Text]:
+        text = f"{unfolding} shows every loop, in its source."
+        if regions:
+            share = wording.percent(sum(region.share for region in regions))
+            text = (
+                f"Folded: {wording.count(len(regions), 'more region')}, {share} of the time. {text}"
+            )
+        yield from self._wrapped([Text(text, style="dim")], self._width)
 
     def function(self, findings: Findings) -> Iterator[Text]:
         yield Text(wording.printable(wording.title(findings)), style="bold")
@@ -77,7 +118,11 @@ class _Columns:
             yield from self._annotated(excerpt, remarks)
 
     def _annotated(
-        self, excerpt: Excerpt, remarks: dict[tuple[str, int], list[Remark]]
+        self,
+        excerpt: Excerpt,
+        remarks: dict[tuple[str, int], list[Remark]],
+        *,
+        is_folded: bool = False,
     ) -> Iterator[Text]:
         digits = len(str(excerpt.first_line + len(excerpt.lines) - 1)) + 1
         blank = Text(_MARGIN.format("", "", "") if self._has_margin else "")
@@ -88,10 +133,12 @@ class _Columns:
             line.rstrip()
             return line
 
-        if self._has_margin:
+        if self._has_margin and not is_folded:
             yield Text(_MARGIN.format("color", "pattern", "target").rstrip(), style="dim")
         for number, code in enumerate(_highlighted(excerpt.lines), excerpt.first_line):
             here = remarks.get((excerpt.file, number), [])
+            if is_folded and not here:
+                continue
             margin = _margin(here[0]) if here and self._has_margin else blank
             for index, part in enumerate(self._wrapped([code], room)):
                 yield row(blank, "", part) if index else row(margin, number, part)
@@ -139,14 +186,15 @@ def _margin(remark: Remark) -> Text:
 
 
 def _brief(pattern: str) -> str:
-    first = pattern.partition(" + ")[0]
+    # NumPy's scans begin with a map, which copies the first item.
+    first = pattern.replace("map + scan", "scan").partition(" + ")[0]
     return first if len(first) <= 10 else first.split()[0].replace("comprehension", "loop")[:10]
 
 
 def _styled(phrase: Phrase) -> Text:
     code = f" [{phrase.code}]" if phrase.code else ""
     words, quote = map(wording.printable, (phrase.words, phrase.quote))
-    return Text.assemble(words, (quote, "cyan"), (code, "dim"))
+    return Text.assemble((phrase.label, "bold"), words, (quote, "cyan"), (code, "dim"))
 
 
 def _highlighted(lines: Sequence[str]) -> list[Text]:
