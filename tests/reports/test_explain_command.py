@@ -169,7 +169,7 @@ def test_verify_compares_copies_of_the_largest_inputs(sandbox):
         """
         + "peek(1), peek(50), peek(2)",
     )
-    printed, _, document = explained(sandbox, "--verify", "job.py", status=1)
+    printed, _, document = explained(sandbox, "--verify", "--all", "job.py", status=1)
     checks = {check["function"]: check for check in document["checks"]}
 
     assert {name: check["verdict"] for name, check in checks.items()} == {
