@@ -26,7 +26,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self.stamps: MutableSequence[int] = []
         self.total = self.last = self.before_last = 0
-        self.runs = 0
+        self.runs = self._assumed = 0
         self.is_reentered = False
         self.mean = 0.0  # of an entry since `restart`, or else of those before it
         self.recent_total = self.recent_entries = 0
@@ -75,7 +75,13 @@ class Stopwatch:
         """After `abandon`. The statement is taken to have had its usual share of the time."""
         self.stamps.clear()
         share = self.total / max(self._paused_at - self._made_at, self.total, 1)
-        self.total += int(share * (now - self._paused_at))
+        assumed = int(share * (now - self._paused_at))
+        self.total, self._assumed = self.total + assumed, self._assumed + assumed
+
+    @property
+    def measured(self) -> int:
+        """For reports: `total`, without what `resume` has assumed."""
+        return self.total - self._assumed
 
     def stop(self, now: int) -> None:
         self.abandon(now)

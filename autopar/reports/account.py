@@ -65,7 +65,7 @@ def of_function(program: DecoratedFunction) -> Account:
     preparing = sum(site.preparing_time for site in sites) / 1e9
     own, (saved, compared, entering_compared) = entering + preparing, _comparison(sites)
     outermost = _outermost([site for site in sites if site.start.source is program.source])
-    timed = sum(s.stopwatch.total + s.preparing_time + entry_seconds(s) * 1e9 for s in outermost)
+    timed = sum(s.stopwatch.measured + s.preparing_time + entry_seconds(s) * 1e9 for s in outermost)
     cpython = max(timed / 1e9 - kernels - own, 0) if program.options.is_timed else None
     return Account(
         seconds=kernels + own + (cpython or 0),

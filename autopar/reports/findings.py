@@ -231,7 +231,7 @@ class _NestIndex:
     def _python_seconds(self, place: SourceRange) -> float:
         """By its sites' stopwatches, so with all that ran inside it."""
         sites = self.instances.sites_at.get(place, [])
-        return sum(site.stopwatch.total for site in sites) / 1e9
+        return sum(site.stopwatch.measured for site in sites) / 1e9
 
     def _position(self, place: SourceRange, copies: Sequence[LoopInstance]) -> list[object]:
         """A sort key that puts a helper's loop where the helper is called."""
