@@ -8,19 +8,17 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from time import perf_counter_ns
 from typing import Literal, TypeAlias, get_args
 
-Activity: TypeAlias = Literal["rewriting", "forking", "loading", "compiling", "losing"]
+Activity: TypeAlias = Literal["rewriting", "profiling", "forking", "loading", "compiling", "losing"]
 
 _ALLOWANCE = 60e6  # nanoseconds
 _SHARE = 0.07
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()
-_charging = threading.local()
+_thread = threading.local()
 
 
 def spent() -> float:
@@ -41,17 +39,20 @@ def charge(activity: Activity, nanoseconds: float) -> None:
     by_activity[activity] += nanoseconds
 
 
-@contextmanager
-def charged(activity: Activity) -> Iterator[None]:
-    """Charges the time inside, unless an enclosing `with` does."""
-    is_outermost, began = not getattr(_charging, "is_on", False), perf_counter_ns()
-    _charging.is_on = True
-    try:
-        yield
-    finally:
-        if is_outermost:
-            _charging.is_on = False
-            charge(activity, perf_counter_ns() - began)
+class charged:
+    """Charges the time inside a `with`, less what is charged within it."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+
+    def __enter__(self) -> None:
+        self._began = perf_counter_ns() - getattr(_thread, "charged", 0)
+
+    def __exit__(self, *error: object) -> None:
+        charged_so_far = getattr(_thread, "charged", 0)
+        own = perf_counter_ns() - charged_so_far - self._began
+        _thread.charged = charged_so_far + own
+        by_activity[self._activity] += own
 
 
 def _start_afresh() -> None:

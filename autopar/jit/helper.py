@@ -29,7 +29,8 @@ _MOST_FAILURES = 3
 _FORK, _FAULTS_FOR_A_MEGABYTE = 3e6, 0.15e6
 _GRACE = 15e6  # for which a short statement waits, in case one around it wants the helper
 _LONG_ENOUGH_TO_GO_FIRST = 10e6
-_NAP_SECONDS = 0.1
+_FIRST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.03, 0.3
+_WOKEN_AT_ONCE = 3
 # These start threads or pin memory in ways that do not survive a fork.
 _FORK_UNSAFE = ("mpi4py.MPI", "grpc", "cupy")
 
@@ -39,7 +40,7 @@ class _State:
         self.pipe: int | None = None  # from the helper that is running
         self.free_since = self.failures = 0
         self.claims: dict[object, tuple[float, int]] = {}  # a priority, and when it was first made
-        self.sleepers: list[Callable[[], None]] = []
+        self.sleepers: list[tuple[float, Callable[[], None]]] = []
         self.has_alarm = False
 
 
@@ -68,8 +69,8 @@ def claim(claimant: object, priority: float) -> bool:
         return False
     waited = now - max(since, state.free_since)
     is_first = priority >= max(other for other, _ in list(state.claims.values()))
-    if not is_first and waited > 3 * _GRACE:
-        state.claims = {claimant: (priority, since)}  # the others have not come back
+    if not is_first and waited > 3 * _GRACE:  # those before it have not come back
+        state.claims = {c: claim for c, claim in list(state.claims.items()) if claim[0] <= priority}
     is_due = waited > _GRACE or priority > _LONG_ENOUGH_TO_GO_FIRST or since < state.free_since
     return waited > 3 * _GRACE or (is_first and is_due)
 
@@ -97,17 +98,17 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
     overhead.charge("forking", _cost_of_faults())
 
 
-def wake_later(wake: Callable[[], None]) -> bool:
-    """Calls `wake` on another thread, once the helper is free or after a moment."""
+def wake_later(wake: Callable[[], None], priority: float) -> bool:
+    """Calls `wake` on another thread when the helper is free, after those of a higher priority."""
     state = _state
-    state.sleepers.append(wake)
+    state.sleepers.append((priority, wake))
     if state.pipe is None and not state.has_alarm:
         state.has_alarm = True
         try:
-            contention.start_own_thread(lambda: _nap(state))
+            contention.start_own_thread(lambda: _wake_in_turn(state))
         except RuntimeError:
             state.has_alarm = False
-            state.sleepers.remove(wake)
+            state.sleepers.remove((priority, wake))
             return False
     return True
 
@@ -121,11 +122,18 @@ def _cost_of_faults() -> float:
     return _FAULTS_FOR_A_MEGABYTE * resident_megabytes()
 
 
-def _nap(state: _State) -> None:
-    time.sleep(_NAP_SECONDS)
-    state.has_alarm = False
-    if state.pipe is None:
-        _wake_all(state)
+def _wake_in_turn(state: _State) -> None:
+    """Only a few at a time, as most would go back to sleep, and waking costs the program time."""
+    nap = _FIRST_NAP_SECONDS
+    while True:
+        time.sleep(nap)
+        nap = min(1.5 * nap, _LONGEST_NAP_SECONDS)
+        if state.pipe is None:
+            _wake(state, _WOKEN_AT_ONCE)
+        state.has_alarm = False
+        if state.pipe is not None or not state.sleepers:
+            return
+        state.has_alarm = True
 
 
 def _receive(state: _State, done: Callable[[bytes], None]) -> None:
@@ -139,7 +147,10 @@ def _receive(state: _State, done: Callable[[bytes], None]) -> None:
         done(reply)
     finally:
         _close(state)
-        _wake_all(state)
+        _wake(state, _WOKEN_AT_ONCE)
+    if state.sleepers and not state.has_alarm:
+        state.has_alarm = True
+        _wake_in_turn(state)
 
 
 def reply_in(message: bytes) -> bytes:
@@ -154,9 +165,11 @@ def _close(state: _State) -> None:
             os.close(pipe)
 
 
-def _wake_all(state: _State) -> None:
-    while state.sleepers:
-        state.sleepers.pop()()
+def _wake(state: _State, count: int) -> None:
+    for sleeper in sorted(state.sleepers, key=lambda sleeper: -sleeper[0])[:count]:
+        with suppress(ValueError):
+            state.sleepers.remove(sleeper)
+            sleeper[1]()
 
 
 def forked(task: Callable[[], bytes], niceness: int = _NICENESS) -> int:
@@ -230,7 +243,7 @@ def _forget_the_parents_helper() -> None:
     global _state
     inherited, _state = _state, _State()
     _close(inherited)
-    _wake_all(inherited)
+    _wake(inherited, len(inherited.sleepers))
 
 
 os.register_at_fork(after_in_child=_forget_the_parents_helper)

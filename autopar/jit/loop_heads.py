@@ -39,6 +39,7 @@ _GROWTH = 8
 # In nanoseconds.
 _FIRST_SLICE = _LONGEST_WITHOUT_A_VISIT = 50e6
 _LOSS_TOLERATED, _MOST_CREDIT = 10e6, 500e6
+_FIRST_LOOK = 0.5e6  # after which a stored kernel is looked for
 _BACK_OFF = 10  # how many times as long as a loss CPython then runs
 _MAKE_AN_ITERATOR = frozenset(
     {"enumerate", "zip", "reversed", "tqdm", "trange", "count", "repeat", "product"}
@@ -185,7 +186,7 @@ class HeadSite(RegionSite):
         if most and not self._is_resting(began):
             self._excluded, self._ahead = 0, cursor.remaining if cursor else 0
             place = (cursor.description, cursor.position) if cursor else (None, 0)
-            self.may_promote = True
+            self.may_promote = self.is_armed or self.pace.in_this_run > _FIRST_LOOK
             outcome = self.enter(*inputs, *place, min(most, self._ahead or most), visit)
             self._settle(time.perf_counter_ns() - began - self._excluded, visit.done or 0)
         if outcome is None and not cursor:

@@ -19,7 +19,7 @@ _SHORTEST_REGION = 8e3  # of one run in CPython; entering a kernel would take mu
 _FREQUENT = 100e3  # a statement that takes less is slowed by its timer
 _EPOCH = 8e6
 _LONG_LOOP = 20e6
-_ENTRIES_REVIEWED = 8
+_ENTRIES_REVIEWED, _FIRST_RUNS_WATCHED = 8, 3
 _RUNS_TO_TELL = 500
 _FIRST_PATIENCE = 20  # how many times as long as a trial a kernel runs before that trial
 _UNMEASURED_SPEEDUP = 20
@@ -120,10 +120,11 @@ class RegionProfile:
                 return False
             if not has_kernel and watch.recent_entries >= _RUNS_TO_TELL:
                 watch.restart()  # so that a slow start is forgotten
-            is_growing = watch.last > max(2 * watch.before_last, _FREQUENT)
-            site.watch_loop(
-                self._reviews <= _ENTRIES_REVIEWED or watch.last > _LONG_LOOP or is_growing
-            )
+            is_growing = watch.last > max(3 * watch.before_last, _LONG_LOOP / 20)
+            is_long = self._reviews <= _FIRST_RUNS_WATCHED or watch.last > _LONG_LOOP or is_growing
+            site.watch_loop(is_long)
+            if is_long and site.head:
+                self.review_soon()  # so that the next run is judged anew
         except RecursionError:  # the user's own statements may still fit on the stack
             return False
         site.may_promote = True

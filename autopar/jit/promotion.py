@@ -49,7 +49,7 @@ class Promoter:
         self._hot_at, self._requests = HOT, 0
         self._noted = 0.0
         self._reply: Verdict | None = None
-        self._is_awaiting = False
+        self.is_awaiting = False  # the helper is compiling it
         self.is_waiting = False  # it is hot, and its kernel may yet come
 
     def stored_kernel(self, inputs: Sequence[object]) -> Specialisation | None:
@@ -59,14 +59,16 @@ class Promoter:
 
     def advance(self, inputs: Sequence[object], heat: Heat) -> Specialisation | None:
         """The next step for inputs that no specialisation takes. It may give a new one."""
-        site, signature = self._site, self._site.signature_of(inputs)
         self._take_reply()
         self.is_waiting = is_hot = heat.total >= self._hot_at
         for watcher in watchers if is_hot and not self.has_verdict else ():
-            watcher(site, inputs, heat)
-        if self._is_awaiting and helper.is_busy():
+            watcher(self._site, inputs, heat)
+        if self.is_awaiting and helper.is_busy():
             return None
-        self._is_awaiting = False
+        self.is_awaiting = False
+        if not (is_hot or self.history.verdicts):
+            return None
+        site, signature = self._site, self._site.signature_of(inputs)
         verdict = self._current(signature)
         if verdict and verdict.kind == "refusal":
             self.is_waiting = False
@@ -85,7 +87,7 @@ class Promoter:
             helper.withdraw(self)
             self.history = verdicts.load(self._key)  # another process may have been quicker
             if not (self._current(signature) or self._kernels(signature)):
-                self._is_awaiting, self._requests = True, self._requests + 1
+                self.is_awaiting, self._requests = True, self._requests + 1
                 helper.start(*self.request(inputs, heat))
         return None
 
@@ -203,7 +205,7 @@ class Promoter:
         reply, self._reply = self._reply, None
         if reply is None:
             return
-        self._is_awaiting, self.history = False, self.history.with_verdict(reply)
+        self.is_awaiting, self.history = False, self.history.with_verdict(reply)
         self._used.discard(reply.host if self._requests < 3 else b"")
         for category, message in reply.warnings:
             if category == errors.CompilerFault.__name__:

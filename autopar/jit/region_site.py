@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import warnings
 from collections.abc import Callable, MutableSequence, Sequence
 from contextlib import suppress
@@ -101,7 +102,7 @@ class RegionSite:
     @property
     def promoter(self) -> Promoter:
         if self._promoter is None:
-            with overhead.charged("loading"):
+            with overhead.charged("profiling"):
                 self._promoter = Promoter(self)
         return self._promoter
 
@@ -153,7 +154,7 @@ class RegionSite:
         try:
             if self._last is last and self.live and not self._is_retired:
                 # The user's own statements may still fit on the stack.
-                with suppress(RecursionError), passing_on_their_errors():
+                with suppress(RecursionError):
                     self._add(
                         self._stored_or_new(inputs) if waits else self._advanced(inputs), inputs
                     )
@@ -174,14 +175,16 @@ class RegionSite:
         if self.head and (refusal := self.head.loop_refusal):
             self.note_refusal(refusal)
             return None
-        found = self.promoter.advance(inputs, self.heat())
+        heat = self.heat()
+        with overhead.charged("profiling"):
+            found = self.promoter.advance(inputs, heat)
         if (
             self.promoter.is_waiting
             and self.profile
             and self.profile.is_frequent
             and not self._last
         ):
-            self._sleep()
+            self._sleep(math.inf if self.promoter.is_awaiting else heat.each)
         return found
 
     def _stored_or_new(self, inputs: Sequence[object]) -> Specialisation | None:
@@ -194,7 +197,7 @@ class RegionSite:
 
     def specialised(self, inputs: Sequence[object], *, is_hot: bool) -> Specialisation | None:
         """Compiles on this thread. Unless it `is_hot`, only if the estimated work is worth that."""
-        with overhead.charged("compiling"):
+        with overhead.charged("compiling"), passing_on_their_errors():
             try:
                 from autopar.jit.specialise import kernel_verdict, specialise_for
             except RecursionError:
@@ -318,17 +321,19 @@ class RegionSite:
         if self.nanoseconds_to_gain < -_NANOSECONDS_OF_LOSS_TOLERATED:
             self.retire()
 
-    def _sleep(self) -> None:
+    def _sleep(self, priority: float) -> None:
         """Stops timing until the helper is free."""
         self.is_asleep, self.live = True, False
         self.watch_loop(False)  # no review will come to end that
         self.stopwatch.abandon(perf_counter_ns())
-        self.rewritten.switch_to_plain_where_idle()
-        if not helper.wake_later(self._wake):
+        self.watch_loop(False)
+        with overhead.charged("profiling"):
+            self.rewritten.switch_to_plain_where_idle()
+        if not helper.wake_later(self._wake, priority):
             self._wake()
 
     def _wake(self) -> None:
-        with compiler_lock:
+        with compiler_lock, overhead.charged("profiling"):
             if self.is_asleep and self.profile:
                 self.stopwatch.resume(perf_counter_ns())
                 self.is_asleep, self.live = False, not self._is_retired
