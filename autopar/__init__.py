@@ -1,12 +1,15 @@
 """Runs ordinary Python and NumPy functions on every core, with CPython's answer."""
 
-from autopar.api.decorator import autopar
-from autopar.api.independent import independent
-from autopar.auto.notebook import load_ipython_extension, unload_ipython_extension
-from autopar.base.errors import ClusterError, CompilerFault, NotCompiledError, ScheduleWarning
-from autopar.reports.api import Report, explain
-from autopar.tuning.api import export_schedules, load_schedules, tune
-from autopar.tuning.result import TuneResult
+from autopar.base import overhead as _overhead
+
+with _overhead.charged("starting"):
+    from autopar.api.decorator import autopar
+    from autopar.api.independent import independent
+    from autopar.auto.notebook import load_ipython_extension, unload_ipython_extension
+    from autopar.base.errors import ClusterError, CompilerFault, NotCompiledError, ScheduleWarning
+    from autopar.reports.api import Report, explain
+    from autopar.tuning.api import export_schedules, load_schedules, tune
+    from autopar.tuning.result import TuneResult
 
 __all__ = [
     "ClusterError",

@@ -31,7 +31,13 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    request = _parser().parse_args(argv)
+    match list(sys.argv[1:] if argv is None else argv):
+        case ["run", first, *rest] if not first.startswith("-"):
+            # Building the parser would take a tenth of all the time that a short program can spare.
+            unset = dict.fromkeys(("target", "parallel", "threads", "exact", "include", "module"))
+            request = argparse.Namespace(command="run", words=[first, *rest], **unset)
+        case words:
+            request = _parser().parse_args(words)
     try:
         commands = {"run": _run, "explain": _explain, "check": _check}
         return (commands | {"tune": _tune, "cache": _cache})[request.command](request)

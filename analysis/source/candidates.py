@@ -16,6 +16,7 @@ from autopar.analysis.source.scopes import (
     NestedScope,
     Scope,
     assigned_names,
+    children_of,
     target_names,
     walk_scope,
 )
@@ -45,7 +46,7 @@ class Candidates:
             return self.holds_work(node.test)
         if isinstance(node, ast.AnnAssign):
             return node.value is not None and any(map(self.holds_work, (node.target, node.value)))
-        return self._is_work(node) or any(map(self.holds_work, ast.iter_child_nodes(node)))
+        return self._is_work(node) or any(map(self.holds_work, children_of(node)))
 
     def sets_up(self, statement: ast.stmt) -> bool:
         """Whether a statement only names constants, sizes or empty lists, which help a kernel."""

@@ -35,6 +35,7 @@ from autopar.analysis.source.scopes import (
     NestedScope,
     Scope,
     assigned_names,
+    children_of,
     read_names,
     target_names,
     walk_scope,
@@ -385,7 +386,7 @@ class _RegionPlanner:
                 # Whoever takes the generator may run it under a handler.
                 consumed = isinstance(parent, ast.Call) and self._scope.consumed_generator(parent)
                 handled = handled or consumed is not node
-            pending += ((child, node, handled) for child in ast.iter_child_nodes(node))
+            pending += ((child, node, handled) for child in children_of(node))
 
 
 def _can_be_entered_at_its_head(loop: Loop) -> bool:
@@ -420,4 +421,4 @@ def _evaluated_in_place(node: ast.AST) -> Iterator[ast.expr]:
         if isinstance(node, Comprehension):
             pending.append(node.generators[0].iter)
         elif not isinstance(node, NestedScope):
-            pending += reversed(list(ast.iter_child_nodes(node)))
+            pending += reversed(list(children_of(node)))

@@ -19,6 +19,8 @@ Loop: TypeAlias = ast.For | ast.AsyncFor | ast.While
 NO_NAMES: Names = frozenset()
 UNKNOWN = object()
 
+_BIND_NOTHING = (ast.expr_context, ast.operator, ast.BinOp, ast.Call, ast.Constant, ast.Subscript)
+_LEAVES = (ast.Name, ast.Constant, ast.expr_context, ast.operator)
 # These run a generator to its end, or drop it, before they return.
 _CONSUMING_BUILTINS = frozenset(
     {"sum", "min", "max", "any", "all", "list", "tuple", "set", "frozenset", "dict", "sorted"}
@@ -34,8 +36,20 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         yield node
         if isinstance(node, NestedScope):
             pending += _evaluated_outside(node)
-        elif not isinstance(node, ast.Name | ast.Constant):
-            pending += ast.iter_child_nodes(node)
+        elif not isinstance(node, _LEAVES):
+            pending += children_of(node)
+
+
+def children_of(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, which takes three times as long, at each function's first call."""
+    children: list[ast.AST] = []
+    for field in node._fields:
+        value = getattr(node, field, None)
+        if isinstance(value, ast.AST):
+            children.append(value)
+        elif type(value) is list:
+            children += [item for item in value if isinstance(item, ast.AST)]
+    return children
 
 
 def assigned_names(nodes: Iterable[ast.AST]) -> Names:
@@ -43,6 +57,8 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Names:
     names: set[str] = set()
     not_bindings: set[ast.AST] = set()
     for node in walk_scope(nodes):
+        if isinstance(node, _BIND_NOTHING):
+            continue
         match node:
             case ast.Name(name, ast.Store() | ast.Del()) if node not in not_bindings:
                 names.add(name)
@@ -87,7 +103,7 @@ def read_names(nodes: Iterable[ast.AST]) -> Names:
         else:
             if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 names.add(node.target.id)
-            pending += ast.iter_child_nodes(node)
+            pending += children_of(node)
     return frozenset(names)
 
 
@@ -109,7 +125,14 @@ def parameter_names(arguments: ast.arguments) -> Names:
 
 def declared_names(nodes: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> Names:
     """The names in the `global` or `nonlocal` statements among these nodes."""
-    return NO_NAMES.union(*(node.names for node in walk_scope(nodes) if isinstance(node, kind)))
+    names, pending = set[str](), list(nodes)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, kind):
+            names.update(node.names)
+        elif not isinstance(node, ast.expr | NestedScope):
+            pending += children_of(node)
+    return frozenset(names)
 
 
 class Scope:

@@ -1,7 +1,7 @@
 """The overhead budget: what autopar may spend on the program's own threads, and what it has spent.
 
-A process may take a tenth longer than the plain one, plus 0.1 s. Starting up and the timers in
-rewritten code take part of that, and all other work asks here first.
+A process may take a tenth longer than the plain one, plus 0.1 s. The timers in rewritten
+code take part of that, and all other work asks here first.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ import threading
 from time import perf_counter_ns
 from typing import Literal, TypeAlias, get_args
 
-Activity: TypeAlias = Literal["rewriting", "profiling", "forking", "loading", "compiling", "losing"]
+Activity: TypeAlias = Literal[
+    "starting", "rewriting", "profiling", "forking", "loading", "compiling", "losing"
+]
 
-_ALLOWANCE = 60e6  # nanoseconds
+_ALLOWANCE = 85e6  # nanoseconds
 _SHARE = 0.07
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
@@ -32,7 +34,10 @@ def affords(nanoseconds: float, *, ahead: float = 0, share: float = 1) -> bool:
     `ahead` is how much longer the program is expected to run.
     """
     lifetime = perf_counter_ns() - _began + ahead
-    return spent() + nanoseconds <= share * (_ALLOWANCE + _SHARE * lifetime)
+    # Where even importing is slow, some room must be left or nothing would ever be measured.
+    starting = by_activity["starting"]
+    budget = max(_ALLOWANCE - starting, _ALLOWANCE / 2) + _SHARE * (lifetime - starting)
+    return spent() - starting + nanoseconds <= share * budget
 
 
 def charge(activity: Activity, nanoseconds: float) -> None:

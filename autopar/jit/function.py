@@ -44,7 +44,7 @@ MOST_HELPERS = 512
 # Rewriting costs about as much for each site as this many entries of a retired one.
 _IDLE_ENTRIES_A_SITE = 1500
 _PROMPT_REWRITES = 8
-_NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 0.5e6, 3e3
+_NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 1e6, 10e3
 _SHARE_FOR_THE_UNMEASURED = 0.7
 _BRIEF = 50e3  # nanoseconds
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import gc
 import math
 import warnings
-from collections.abc import Callable, MutableSequence, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
@@ -197,7 +198,7 @@ class RegionSite:
 
     def specialised(self, inputs: Sequence[object], *, is_hot: bool) -> Specialisation | None:
         """Compiles on this thread. Unless it `is_hot`, only if the estimated work is worth that."""
-        with overhead.charged("compiling"), passing_on_their_errors():
+        with overhead.charged("compiling"), passing_on_their_errors(), _without_collections():
             try:
                 from autopar.jit.specialise import kernel_verdict, specialise_for
             except RecursionError:
@@ -364,6 +365,18 @@ class RegionSite:
         self.chain, self._last, self.is_asleep, self._following = self.enter, None, False, []
         self._first = None
         helper.withdraw(self._promoter)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes many objects that stay, which collections would walk in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _position(site: RegionSite) -> tuple[int, int]:

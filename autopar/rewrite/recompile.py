@@ -15,6 +15,7 @@ from autopar.analysis.source.functions import (
     compile_quietly,
     nested_code,
 )
+from autopar.analysis.source.scopes import children_of
 
 
 class Constants:
@@ -84,6 +85,23 @@ def _original_nested_code(source: FunctionSource) -> dict[CodeType, CodeType]:
     return originals
 
 
+def _fix_missing_locations(tree: ast.AST) -> None:
+    """As in `ast`, which takes a third of the time of rewriting."""
+    pending = [(tree, {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0})]
+    while pending:
+        node, around = pending.pop()
+        if node._attributes:
+            fields = vars(node)
+            if fields.get("end_col_offset") is None or "lineno" not in fields:
+                fields.update(around | {k: v for k, v in fields.items() if v is not None})
+            if isinstance(node, ast.Name | ast.Constant):
+                continue
+            around = {name: fields[name] for name in around}
+        pending += [
+            (child, around) for child in children_of(node) if child._fields or child._attributes
+        ]
+
+
 def _compile(source: FunctionSource, body: list[ast.stmt]) -> CodeType:
     plain, node = source.code, source.node
     if source.is_module_level and plain.co_freevars:
@@ -108,6 +126,6 @@ def _compile(source: FunctionSource, body: list[ast.stmt]) -> CodeType:
 
     cells = ast.arguments([], [ast.arg(name) for name in plain.co_freevars], None, [], [], None, [])
     module = ast.Module([blank_def("<cells>", cells, [function])], [])
-    ast.fix_missing_locations(module)
+    _fix_missing_locations(module)
     compiled = compile_quietly(module, plain.co_filename, plain.co_flags & FUTURE_FLAGS)
     return nested_code(nested_code(compiled)[0])[0]

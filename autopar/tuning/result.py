@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
+
+from autopar.analysis.common.lazy_dataclass import dataclass
 
 Outcome: TypeAlias = Literal[
     "timed", "no change", "refused", "wrong", "failed", "crashed", "timed out"
