@@ -88,7 +88,7 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
     state = _state
     with overhead.charged("forking"):
         try:
-            state.pipe = forked(task)
+            state.pipe = forked(task, _NICENESS)
             contention.start_own_thread(lambda: _receive(state, done))
         except (OSError, RuntimeError):
             state.failures = _MOST_FAILURES
@@ -172,7 +172,7 @@ def _wake(state: _State, count: int) -> None:
             sleeper[1]()
 
 
-def forked(task: Callable[[], bytes], niceness: int = _NICENESS) -> int:
+def forked(task: Callable[[], bytes], niceness: int) -> int:
     """Forks twice, so that the program's own `os.wait` never finds the helper."""
     reading, writing = os.pipe()
     # The helper must run none of the program's handlers, and collect none of its garbage.

@@ -54,6 +54,7 @@ class HeadVisit:
     site: HeadSite
     done: int | None = None  # the iterations that a kernel committed; None if CPython is to run one
     cursor: Cursor | None = None
+    for_cpython: int = 0  # how many iterations CPython is to run, once that has been decided
 
     def commit(self, count: int, plain_nanoseconds: float) -> None:
         self.done = count
@@ -162,7 +163,7 @@ class HeadSite(RegionSite):
                     while visit.done == 0:
                         visit.done, self.due[frame] = None, visit
                         yield first
-                    count = visit.done or self._leave_to_cpython()
+                    count = visit.done or visit.for_cpython or self._leave_to_cpython()
                     for bar in bars:
                         bar.update(visit.done or 1)
                     if visit.done is None:
@@ -189,7 +190,9 @@ class HeadSite(RegionSite):
             self.may_promote = self.is_armed or self.pace.in_this_run > _FIRST_LOOK
             outcome = self.enter(*inputs, *place, min(most, self._ahead or most), visit)
             self._settle(time.perf_counter_ns() - began - self._excluded, visit.done or 0)
-        if outcome is None and not cursor:
+        if outcome is None and cursor:
+            visit.for_cpython = self._leave_to_cpython()
+        elif outcome is None:
             waiting = itertools.repeat(False, self._leave_to_cpython() - 1)
             self.is_due = itertools.chain(waiting, itertools.repeat(True)).__next__
         return outcome

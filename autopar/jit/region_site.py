@@ -327,7 +327,6 @@ class RegionSite:
         self.is_asleep, self.live = True, False
         self.watch_loop(False)  # no review will come to end that
         self.stopwatch.abandon(perf_counter_ns())
-        self.watch_loop(False)
         with overhead.charged("profiling"):
             self.rewritten.switch_to_plain_where_idle()
         if not helper.wake_later(self._wake, priority):

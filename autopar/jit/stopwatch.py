@@ -7,11 +7,6 @@ the time at which that ends. Both are calls of C functions. The stamps are paire
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
 from collections import deque
 from collections.abc import MutableSequence
 from time import perf_counter_ns
