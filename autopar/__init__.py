@@ -2,7 +2,7 @@
 
 from autopar.base import overhead as _overhead
 
-with _overhead.charged("starting"):
+with _overhead.charged_in_bulk("starting"):
     from autopar.api.decorator import autopar
     from autopar.api.independent import independent
     from autopar.auto.notebook import load_ipython_extension, unload_ipython_extension

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -224,6 +225,7 @@ def _run(request: argparse.Namespace) -> int:
         from autopar.auto.console import run_console
 
         return run_console(options)
+    gc.freeze()  # or the program's collections, and the last one at exit, would walk autopar too
     status = program[1](options)
     if status == script.INTERRUPTED:
         script.end_by_interrupt()

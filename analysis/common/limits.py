@@ -27,6 +27,8 @@ def excess_of(function: ast.AST) -> str:
     while pending:
         node, depth, loops, blocks = pending.pop()
         nodes += 1
+        if type(node) is ast.Name and depth <= MOST_DEPTH:
+            continue
         statements += isinstance(node, ast.stmt)
         stores += isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
         loops += isinstance(node, _LOOPS) + len(getattr(node, "generators", ()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import weakref
 from collections.abc import Collection, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import TypeAlias
@@ -26,6 +27,9 @@ _CONSUMING_BUILTINS = frozenset(
     {"sum", "min", "max", "any", "all", "list", "tuple", "set", "frozenset", "dict", "sorted"}
 )
 _CONSUMING_FUNCTIONS = frozenset({"math.fsum", "math.prod", "numpy.fromiter"})
+
+# Planning and rewriting ask about each statement many times, within the overhead budget.
+_assigned: weakref.WeakKeyDictionary[ast.AST, Names] = weakref.WeakKeyDictionary()
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -54,9 +58,15 @@ def children_of(node: ast.AST) -> list[ast.AST]:
 
 def assigned_names(nodes: Iterable[ast.AST]) -> Names:
     """The names that these nodes may bind or delete in the scope of their function."""
+    return NO_NAMES.union(*map(_assigned_by, nodes))
+
+
+def _assigned_by(root: ast.AST) -> Names:
+    if root in _assigned:
+        return _assigned[root]
     names: set[str] = set()
     not_bindings: set[ast.AST] = set()
-    for node in walk_scope(nodes):
+    for node in walk_scope([root]):
         if isinstance(node, _BIND_NOTHING):
             continue
         match node:
@@ -77,7 +87,8 @@ def assigned_names(nodes: Iterable[ast.AST]) -> Names:
                 | ast.MatchMapping(rest=str(name))
             ):
                 names.add(name)
-    return frozenset(names)
+    _assigned[root] = frozenset(names)
+    return _assigned[root]
 
 
 def read_names(nodes: Iterable[ast.AST]) -> Names:

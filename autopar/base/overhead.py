@@ -6,6 +6,7 @@ code take part of that, and all other work asks here first.
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 from time import perf_counter_ns
@@ -15,7 +16,7 @@ Activity: TypeAlias = Literal[
     "starting", "rewriting", "profiling", "forking", "loading", "compiling", "losing"
 ]
 
-_ALLOWANCE = 85e6  # nanoseconds
+_ALLOWANCE = 75e6  # nanoseconds. Starting the command and exiting take the rest of the 0.1 s.
 _SHARE = 0.07
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
@@ -58,6 +59,20 @@ class charged:
         own = perf_counter_ns() - charged_so_far - self._began
         _thread.charged = charged_so_far + own
         by_activity[self._activity] += own
+
+
+class charged_in_bulk(charged):
+    """For work that makes many objects, which collections would walk in vain."""
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._was_collecting = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *error: object) -> None:
+        if self._was_collecting:
+            gc.enable()
+        super().__exit__()
 
 
 def _start_afresh() -> None:

@@ -45,14 +45,16 @@ MOST_HELPERS = 512
 _IDLE_ENTRIES_A_SITE = 1500
 _PROMPT_REWRITES = 8
 _NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 1e6, 10e3
-_SHARE_FOR_THE_UNMEASURED = 0.7
+_SHARE_FOR_THE_UNMEASURED = 0.8
 _BRIEF = 50e3  # nanoseconds
 
 
-def affords_rewriting(code: CodeType, *, is_measured: bool = False) -> bool:
+def affords_rewriting(code: CodeType, *, is_measured: bool = False, ahead: float = 0) -> bool:
     """Code that has not been timed yet gets only a part of the budget."""
     cost = _NANOSECONDS_TO_REWRITE + _NANOSECONDS_FOR_A_BYTE * len(code.co_code)
-    return overhead.affords(cost, share=1 if is_measured else _SHARE_FOR_THE_UNMEASURED)
+    return overhead.affords(
+        cost, ahead=ahead, share=1 if is_measured else _SHARE_FOR_THE_UNMEASURED
+    )
 
 
 class CompilationUnit:
@@ -164,7 +166,7 @@ class RewrittenFunction:
         self.faults: set[str] = set()  # those of the compiler that have been warned of
         self._is_suspended = False
         try:
-            with overhead.charged("rewriting"):
+            with overhead.charged_in_bulk("rewriting"):
                 self.source = source or source_of(function)
                 if self.source and unit.enabled:
                     self._make_sites(self.source, handled)
@@ -355,7 +357,7 @@ class RewrittenFunction:
         if self._plan and self.live_sites() and is_affordable and not self._is_suspended:
             self._rewrites += 1
             try:
-                with overhead.charged("rewriting"):
+                with overhead.charged_in_bulk("rewriting"):
                     overlaps = [site for site in self._overlaps() if site.live]
                     result = rewrite(self._plan, dict(self._sites), overlaps)
             except Exception as error:

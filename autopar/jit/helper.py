@@ -28,7 +28,7 @@ _MOST_FAILURES = 3
 # In nanoseconds. After a fork, the first write to each page is a fault.
 _FORK, _FAULTS_FOR_A_MEGABYTE = 3e6, 0.15e6
 _GRACE = 15e6  # for which a short statement waits, in case one around it wants the helper
-_LONG_ENOUGH_TO_GO_FIRST = 10e6
+LONG_ENOUGH_TO_GO_FIRST = 10e6
 _FIRST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.03, 0.3
 _WOKEN_AT_ONCE = 3
 # These start threads or pin memory in ways that do not survive a fork.
@@ -65,13 +65,13 @@ def claim(claimant: object, priority: float) -> bool:
     state, now = _state, time.perf_counter_ns()
     since = state.claims.get(claimant, (0, now))[1]
     state.claims[claimant] = priority, since
-    if state.pipe is not None or not overhead.affords(_FORK + _cost_of_faults()):
+    if not _could_start(state):
         return False
     waited = now - max(since, state.free_since)
     is_first = priority >= max(other for other, _ in list(state.claims.values()))
     if not is_first and waited > 3 * _GRACE:  # those before it have not come back
         state.claims = {c: claim for c, claim in list(state.claims.items()) if claim[0] <= priority}
-    is_due = waited > _GRACE or priority > _LONG_ENOUGH_TO_GO_FIRST or since < state.free_since
+    is_due = waited > _GRACE or priority > LONG_ENOUGH_TO_GO_FIRST or since < state.free_since
     return waited > 3 * _GRACE or (is_first and is_due)
 
 
@@ -118,6 +118,10 @@ def resident_megabytes() -> float:
     return resident / (1 << 20 if sys.platform == "darwin" else 1 << 10)
 
 
+def _could_start(state: _State) -> bool:
+    return state.pipe is None and overhead.affords(_FORK + _cost_of_faults())
+
+
 def _cost_of_faults() -> float:
     return _FAULTS_FOR_A_MEGABYTE * resident_megabytes()
 
@@ -128,7 +132,7 @@ def _wake_in_turn(state: _State) -> None:
     while True:
         time.sleep(nap)
         nap = min(1.5 * nap, _LONGEST_NAP_SECONDS)
-        if state.pipe is None:
+        if _could_start(state):
             _wake(state, _WOKEN_AT_ONCE)
         state.has_alarm = False
         if state.pipe is not None or not state.sleepers:

@@ -3,19 +3,20 @@
 Rewriting takes milliseconds, which most functions of a program would never repay. A stub takes
 microseconds to make. It times calls of the plain code, and then gives the function its rewritten
 code, or its plain code for good. A function with a loop is rewritten at its first call if the
-budget allows, as that call may be its only one.
+budget allows, as that call may be its only one. If it was wanted and the budget did not allow, a
+function gets its stub back later, and the next process is told how long a call took.
 """
 
 from __future__ import annotations
 
 import ast
 import dis
-import functools
 import gc
 import inspect
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
@@ -28,14 +29,13 @@ from autopar.analysis.source.functions import (
 )
 from autopar.base import overhead
 from autopar.base.options import Options, is_enabled
-from autopar.jit import registry
+from autopar.jit import helper, registry, verdicts
 from autopar.jit.decorated import compilation_units
 from autopar.jit.function import CompilationUnit, affords_rewriting
 from autopar.rewrite.bytecode import has_loop
 
-MOST_COLD_CALLS = 500
-
-_WARM, _SHORTEST_CALL = 2e6, 10e3  # nanoseconds
+_MOST_COLD_CALLS = 200
+_WARM, _SHORTEST_CALL, _LONG_CALL = 2e6, 10e3, 300e6  # nanoseconds
 _ARITHMETIC = dis.opmap["BINARY_OP"]
 # Until it is hot, a function's caller is its stub. These could tell.
 _LOOK_AT_CALLERS = frozenset(
@@ -118,7 +118,7 @@ class HotnessStub:
     def __init__(self, plain: CodeType, options: Options, decorated: FunctionType | None) -> None:
         self.plain, self.options = plain, options
         self._decorated = decorated and weakref.ref(decorated)
-        self._is_promoted = False
+        self._is_due, self._has_loop = options.waits, has_loop(plain)
         self.calls = self.nanoseconds = self.calls_running = self._hot_calls = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,29 +134,55 @@ class HotnessStub:
             if self._is_worth_rewriting():
                 function = with_code(function, self._promote(function))
             # Through a stub, a recursion would run out of stack at half the depth.
-            elif self.calls_running or self.calls >= MOST_COLD_CALLS:
+            elif self.calls_running or self.calls >= _MOST_COLD_CALLS:
                 self._demote(function)
         except RecursionError:  # the user's own call may still fit on the stack
             pass
         return _StubCall(self, function, values)
 
+    @property
+    def _is_warm(self) -> bool:
+        return self.nanoseconds > max(_WARM, _SHORTEST_CALL * self.calls)
+
     def _is_worth_rewriting(self) -> bool:
-        if self._is_promoted or self.options.waits:
+        if self._is_due:
             return True
-        is_warm = self.nanoseconds > max(_WARM, _SHORTEST_CALL * self.calls)
+        is_warm = self._is_warm
         # The work of a decorated function may be in helpers, which have no stubs of their own.
-        may_have_work = self._decorated or self.calls_running or has_loop(self.plain)
-        return bool(is_warm or may_have_work) and affords_rewriting(self.plain, is_measured=is_warm)
+        if not (is_warm or self._decorated or self.calls_running or self._has_loop):
+            return False
+        if affords_rewriting(self.plain, is_measured=is_warm):
+            return True
+        if self.calls or self.calls_running:
+            return False
+        with overhead.charged("profiling"):
+            earlier = verdicts.load(verdicts.key_of_code(self.plain)).nanoseconds
+        return affords_rewriting(self.plain, ahead=earlier)
+
+    def end_call(self, nanoseconds: int) -> None:
+        if nanoseconds > _LONG_CALL and not (self.calls or self._is_due):
+            history = verdicts.History(nanoseconds=nanoseconds)
+            verdicts.store(verdicts.key_of_code(self.plain), history)
+        self.calls_running -= 1
+        self.calls += 1
+        self.nanoseconds += nanoseconds
 
     def _demote(self, plain: FunctionType) -> None:
         self._hot_calls += 1
         if self._hot_calls.bit_count() == 1:
             with overhead.charged("rewriting"):
                 for function in self._holders(plain.__globals__):
-                    function.__code__ = self.plain
+                    stub_code, function.__code__ = function.__code__, self.plain
+                    if self._is_warm or self.calls_running:
+                        again = partial(self._restore, weakref.ref(function), stub_code)
+                        helper.wake_later(again, self.nanoseconds / max(self.calls, 1))
+
+    def _restore(self, holder: Callable[[], FunctionType | None], stub_code: CodeType) -> None:
+        if (function := holder()) and function.__code__ is self.plain:
+            self._hot_calls, function.__code__ = 0, stub_code
 
     def _promote(self, plain: FunctionType) -> CodeType:
-        unit, self._is_promoted = self.unit_of(plain), True
+        unit, self._is_due = self.unit_of(plain), True
         self._hot_calls += 1
         # Calls still come if a search missed one. Searching takes long, so it is done ever less.
         if self._hot_calls.bit_count() == 1:
@@ -203,9 +229,7 @@ class _StubCall(HiddenFrame):
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._stub.calls_running -= 1
-        self._stub.calls += 1
-        self._stub.nanoseconds += time.perf_counter_ns() - self._started
+        self._stub.end_call(time.perf_counter_ns() - self._started)
         self.arguments, self.keywords = (), {}
         super().__exit__(kind, error, trace)
 
@@ -251,7 +275,7 @@ def _stub_of(code: CodeType) -> HotnessStub | None:
     )
 
 
-@functools.cache
+@cache
 def _template(parameter_count: int, cell_count: int) -> CodeType:
     parameters = "".join(f"p{k}, " for k in range(parameter_count))
     cells = "".join(f"c{k:04}, " for k in range(cell_count))

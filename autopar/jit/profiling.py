@@ -15,12 +15,15 @@ if TYPE_CHECKING:
 
 # In nanoseconds.
 _FIRST_INTERVAL, _LONGEST_INTERVAL = 1_000_000, 20_000_000
+_LONGEST_INTERVAL_WHILE_PLAIN = 200_000_000
+_TIMER = 700  # for one run
 _SHORTEST_REGION = 8e3  # of one run in CPython; entering a kernel would take much of that
 _FREQUENT = 100e3  # a statement that takes less is slowed by its timer
 _EPOCH = 8e6
 _LONG_LOOP = 20e6
-_ENTRIES_REVIEWED, _FIRST_RUNS_WATCHED = 8, 3
+_FEW_RUNS, _FIRST_RUNS_WATCHED = 8, 3
 _RUNS_TO_TELL = 500
+_MOST_STAMPS = 2 * _RUNS_TO_TELL
 _FIRST_PATIENCE = 20  # how many times as long as a trial a kernel runs before that trial
 _UNMEASURED_SPEEDUP = 20
 STRIKES = 2
@@ -41,12 +44,13 @@ class RegionProfile:
     @property
     def is_frequent(self) -> bool:
         watch = self.stopwatch
-        return watch.is_reentered or (watch.runs > _ENTRIES_REVIEWED and watch.mean < _FREQUENT)
+        return watch.is_reentered or (watch.runs > _FEW_RUNS and watch.mean < _FREQUENT)
 
     def enter(self, *inputs: object) -> Any:
         began = perf_counter_ns()
         try:
-            is_offered = began >= self._review_at and self._review(began)
+            is_due = began >= self._review_at or len(self.stopwatch.stamps) > _MOST_STAMPS
+            is_offered = is_due and self._review(began)
             if is_offered or self.tries_kernels:
                 began = perf_counter_ns()
                 outcome = self._site.chain(*inputs)
@@ -68,7 +72,7 @@ class RegionProfile:
         self._spent -= nanoseconds
 
     def note_kernel(self) -> None:
-        self.tries_kernels = True
+        self.tries_kernels, self._interval, self._review_at = True, _FIRST_INTERVAL, 0
         self._race.start()
 
     def review_soon(self) -> None:
@@ -91,6 +95,7 @@ class RegionProfile:
     def collect(self) -> None:
         spent, hits, self._spent, self._hits = max(self._spent, 0), self._hits, 0, 0
         before = self.stopwatch.total
+        overhead.charge("profiling", _TIMER * len(self.stopwatch.stamps) / 2)
         self.stopwatch.collect()
         if hits:
             self.stopwatch.add(spent, hits)
@@ -99,35 +104,38 @@ class RegionProfile:
 
     def _review(self, now: int) -> bool:
         """Whether this entry goes to the specialisations, and so may start a compile."""
-        site, watch = self._site, self.stopwatch
-        self._reviews += 1
-        if self._reviews > _ENTRIES_REVIEWED:
-            self._review_at = now + self._interval
-            self._interval = min(self._interval * 9 // 8, _LONGEST_INTERVAL)
         try:
-            self.collect()
-            has_kernel = any(each.kernel for each in site.specialisations)
-            if has_kernel and not watch.is_reentered and not self._race.goes_on():
-                self.tries_kernels = False
-                return False
-            self.tries_kernels = has_kernel or site.waits
-            if (
-                not self.tries_kernels
-                and watch.runs >= _RUNS_TO_TELL
-                and self.heat().each < _SHORTEST_REGION
-            ):
-                site.give_up(Code.SMALL_WORK("one run of it takes too little time for a kernel"))
-                return False
-            if not has_kernel and watch.recent_entries >= _RUNS_TO_TELL:
-                watch.restart()  # so that a slow start is forgotten
-            is_growing = watch.last > max(3 * watch.before_last, _LONG_LOOP / 20)
-            is_long = self._reviews <= _FIRST_RUNS_WATCHED or watch.last > _LONG_LOOP or is_growing
-            site.watch_loop(is_long)
-            if is_long and site.head:
-                self.review_soon()  # so that the next run is judged anew
+            with overhead.charged("profiling"):
+                is_offered = self._site.may_promote = self._reviewed(now)
         except RecursionError:  # the user's own statements may still fit on the stack
             return False
-        site.may_promote = True
+        return is_offered
+
+    def _reviewed(self, now: int) -> bool:
+        site, watch = self._site, self.stopwatch
+        has_kernel = any(each.kernel for each in site.specialisations)
+        self._reviews += 1
+        if has_kernel:
+            self._interval = min(self._interval * 9 // 8, _LONGEST_INTERVAL)
+        else:  # a function may have dozens of such sites
+            self._interval = min(self._interval * 2, _LONGEST_INTERVAL_WHILE_PLAIN)
+        self._review_at = now + self._interval
+        self.collect()
+        if has_kernel and not watch.is_reentered and not self._race.goes_on():
+            self.tries_kernels = False
+            return False
+        self.tries_kernels = has_kernel or site.waits
+        if not self.tries_kernels:
+            if watch.runs >= _RUNS_TO_TELL and self.heat().each < _SHORTEST_REGION:
+                site.give_up(Code.SMALL_WORK("one run of it takes too little time for a kernel"))
+                return False
+            if watch.recent_entries >= _RUNS_TO_TELL:
+                watch.restart()  # so that a slow start is forgotten
+        is_growing = watch.last > max(3 * watch.before_last, _LONG_LOOP / 20)
+        is_long = self._reviews <= _FIRST_RUNS_WATCHED or watch.last > _LONG_LOOP or is_growing
+        site.watch_loop(is_long)
+        if is_long and site.head:
+            self.review_soon()  # so that the next run is judged anew
         return True
 
 

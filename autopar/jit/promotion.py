@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import math
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # In nanoseconds.
 HOT = 20e6
-_LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 60e6
+_LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 80e6
 _COMPILING = 1e9  # where no helper can say
 
 # They are told of each hot site that has no verdict yet. See `snapshots`.
@@ -75,8 +76,8 @@ class Promoter:
             self.refuse(verdict)
         elif kernels := self._kernels(signature):
             self.note_time(heat.total + heat.ahead)
-            is_as_large = verdicts.scale_of(inputs) + 1 >= kernels[0].scale
-            if self._affords_loading(heat, is_as_large) and (loaded := self.stored_kernel(inputs)):
+            is_affordable = self._affords_loading(kernels[0], inputs, heat)
+            if is_affordable and (loaded := self.stored_kernel(inputs)):
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
         elif is_hot and (verdict or not helper.is_available()):
@@ -147,7 +148,7 @@ class Promoter:
         kernels = (v for v in self.history.verdicts if v.kind == "kernel")
         return [v for v in kernels if v.signature == signature and v.host not in self._used]
 
-    def _affords_loading(self, heat: Heat, is_as_large: bool) -> bool:
+    def _affords_loading(self, kernel: Verdict, inputs: Sequence[object], heat: Heat) -> bool:
         needs_numpy = "numpy" not in sys.modules
         cost = (
             _LOADING
@@ -155,16 +156,18 @@ class Promoter:
             + _LOADING_NUMPY * needs_numpy
         )
         # The last process may have had far more work than this one.
+        is_as_large = verdicts.scale_of(inputs) + 1 >= kernel.scale
         earlier = self.history.nanoseconds if is_as_large or heat.total > HOT / 4 else 0
         at_stake = max(heat.total + heat.ahead, earlier)
-        if earlier > cost and not 0 < self.history.speedup < 2 and self._requests == 0:
+        speedup = self.history.speedup or (1 if kernel.converts else math.inf)
+        if earlier * (1 - 1 / speedup) > cost and self._requests == 0:
             return True
         return 2 * at_stake > cost and overhead.affords(cost, ahead=at_stake - heat.total)
 
     def _loaded(self, verdict: Verdict, inputs: Sequence[object]) -> Specialisation | None:
         global _is_runtime_loaded
         self._used.add(verdict.host)
-        with overhead.charged("loading"), compiler_lock:
+        with overhead.charged_in_bulk("loading"), compiler_lock:
             try:
                 with passing_on_their_errors():
                     from autopar.jit.compiled import relocated
@@ -200,6 +203,8 @@ class Promoter:
         elif helper.is_available():
             text = "the process that compiled it did not finish"
             self._reply = Verdict("refusal", signature, Code.TOO_LARGE.value, text)
+        if self._site.profile:
+            self._site.profile.review_soon()
 
     def _take_reply(self) -> None:
         reply, self._reply = self._reply, None

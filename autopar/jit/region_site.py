@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-import gc
 import math
 import warnings
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, MutableSequence, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
@@ -178,14 +177,14 @@ class RegionSite:
             return None
         heat = self.heat()
         with overhead.charged("profiling"):
-            found = self.promoter.advance(inputs, heat)
-        if (
-            self.promoter.is_waiting
-            and self.profile
-            and self.profile.is_frequent
-            and not self._last
-        ):
-            self._sleep(math.inf if self.promoter.is_awaiting else heat.each)
+            promoter = self.promoter
+            found = promoter.advance(inputs, heat)
+        if self.profile and not (found or self._last or self._is_retired):
+            is_short = self.profile.is_frequent or 0 < heat.each < helper.LONG_ENOUGH_TO_GO_FIRST
+            if is_short and (promoter.is_waiting or not overhead.affords(0)):
+                self._sleep(math.inf if promoter.is_awaiting else heat.each)
+            elif promoter.is_waiting:
+                self.profile.review_soon()
         return found
 
     def _stored_or_new(self, inputs: Sequence[object]) -> Specialisation | None:
@@ -198,7 +197,7 @@ class RegionSite:
 
     def specialised(self, inputs: Sequence[object], *, is_hot: bool) -> Specialisation | None:
         """Compiles on this thread. Unless it `is_hot`, only if the estimated work is worth that."""
-        with overhead.charged("compiling"), passing_on_their_errors(), _without_collections():
+        with overhead.charged_in_bulk("compiling"), passing_on_their_errors():
             try:
                 from autopar.jit.specialise import kernel_verdict, specialise_for
             except RecursionError:
@@ -323,7 +322,7 @@ class RegionSite:
             self.retire()
 
     def _sleep(self, priority: float) -> None:
-        """Stops timing until the helper is free."""
+        """Stops timing until the helper is free, and the budget has room for it."""
         self.is_asleep, self.live = True, False
         self.watch_loop(False)  # no review will come to end that
         self.stopwatch.abandon(perf_counter_ns())
@@ -364,18 +363,6 @@ class RegionSite:
         self.chain, self._last, self.is_asleep, self._following = self.enter, None, False, []
         self._first = None
         helper.withdraw(self._promoter)
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The compiler makes many objects that stay, which collections would walk in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _position(site: RegionSite) -> tuple[int, int]:

@@ -136,6 +136,7 @@ def kernel_verdict(
         host=platform + stored,
         debug_info=debug_info,
         scale=scale_of(arguments),
+        converts=made.converts,
     )
 
 

@@ -12,6 +12,7 @@ from collections.abc import MutableSequence
 from time import perf_counter_ns
 
 _BETWEEN_VISITS, _REMEMBERED = 4e6, 50e6  # nanoseconds
+_SWAMPED = 1e6  # the time of a shorter run is largely that of the visit before it
 _GROWTH = 8
 
 
@@ -100,6 +101,7 @@ class Pace:
     def note_visit(self, now: int) -> None:
         if self._count:
             taken, kept = now - self._left_at, 0.5 if self._recent > _REMEMBERED else 1
+            kept *= self._recent > _SWAMPED
             self.total, self.in_this_run = self.total + taken, self.in_this_run + taken
             self.iterations += self._count
             self._recent = kept * self._recent + taken

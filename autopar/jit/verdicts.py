@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache as remembered
 from functools import lru_cache
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from autopar.analysis.source.functions import FunctionSource, is_installed, is_own_file
@@ -43,6 +44,7 @@ class Verdict(NamedTuple):
     files: tuple[Stamp, ...] = ()
     nanoseconds: float = 0  # that it took to reach
     scale: int = 0  # of the inputs for which a kernel was made
+    converts: bool = False  # whether that kernel's inputs are converted at each call
     warnings: tuple[tuple[str, str], ...] = ()  # the name of a category, and a message
 
     @property
@@ -73,6 +75,11 @@ def key_of(site: RegionSite) -> str:
     place = start.first, first.lineno, first.col_offset, start.is_head, start.handled
     parts = _function_key(start.source, rewritten.options), rewritten.is_independent, place
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def key_of_code(code: CodeType) -> str:
+    """For a function that has no sites yet."""
+    return hashlib.sha256(ascii((code.co_filename, code.co_qualname)).encode()).hexdigest()
 
 
 @lru_cache(maxsize=64)

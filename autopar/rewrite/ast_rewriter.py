@@ -38,7 +38,6 @@ Where a site has `stamps`, its statement is timed (see `jit.stopwatch`):
 from __future__ import annotations
 
 import ast
-import copy
 import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -70,6 +69,7 @@ if TYPE_CHECKING:
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
+_LOAD, _STORE = ast.Load(), ast.Store()
 _OUTCOME = "<outcome>"  # no identifier, so none of the user's
 
 
@@ -146,7 +146,7 @@ class _Rewriter:
         mentions = [
             _load(n) for n in self._source.code.co_varnames if n in self._plan.scope.variables
         ]
-        never = ast.If(ast.Constant(False), [ast.Expr(ast.Tuple(mentions, ast.Load()))], [])
+        never = ast.If(ast.Constant(False), [ast.Expr(ast.Tuple(mentions, _LOAD))], [])
         return [*prologue, *self._at(body[0], [never]), *self._block(body)]
 
     def _block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -193,7 +193,7 @@ class _Rewriter:
             *self._entry(start),
             ast.If(_no_outcome(), [_forget()], [*self._rebinding(source), *leave]),
         ]
-        tests: list[ast.expr] = [ast.Attribute(site, "due", ast.Load())]
+        tests: list[ast.expr] = [ast.Attribute(site, "due", _LOAD)]
         if isinstance(loop, ast.For):
             loop.iter = self._at(loop.iter, [_call(site, "open", loop.iter)])[0]
             loop.body = [*self._at(source, [ast.If(tests[0], resume, [])]), *loop.body]
@@ -221,7 +221,7 @@ class _Rewriter:
         else:
             entry = [_set_outcome(_enter(site, start, list(map(_load, start.inputs))))]
         if start.may_suspend:
-            kind = ast.Attribute(_load(_OUTCOME), "__class__", ast.Load())
+            kind = ast.Attribute(_load(_OUTCOME), "__class__", _LOAD)
             is_awaitable = ast.BoolOp(
                 ast.And(),
                 [
@@ -245,14 +245,14 @@ class _Rewriter:
         doubtful = sorted(start.maybe_unbound)
         gather: list[ast.stmt] = []
         for slot, name in enumerate(doubtful):
-            store = ast.Subscript(_load(_OUTCOME), ast.Constant(slot), ast.Store())
+            store = ast.Subscript(_load(_OUTCOME), ast.Constant(slot), _STORE)
             unbound = ast.ExceptHandler(self.constants.node(NameError), None, [ast.Pass()])
             gather.append(ast.Try([ast.Assign([store], _load(name))], [unbound], [], []))
         inputs = [_item(doubtful.index(n)) if n in doubtful else _load(n) for n in start.inputs]
         # Starred, because the compiler would fold a longer list of placeholders into one tuple.
-        blanks = ast.Starred(self.constants.node((UNBOUND,) * len(doubtful)), ast.Load())
+        blanks = ast.Starred(self.constants.node((UNBOUND,) * len(doubtful)), _LOAD)
         return [
-            _set_outcome(ast.List([blanks], ast.Load())),
+            _set_outcome(ast.List([blanks], _LOAD)),
             *gather,
             _forget_on_error(_set_outcome(_enter(site, start, inputs))),
         ]
@@ -283,14 +283,14 @@ class _Rewriter:
             return None
         site = self.constants.node(self._site_at[start])
         now = _call(self.constants.node(_Clock), "now")
-        stamps = ast.Attribute(site, "stamps", ast.Load())
+        stamps = ast.Attribute(site, "stamps", _LOAD)
         return ast.BoolOp(ast.And(), [_live(site), _call(stamps, "append", now)])
 
     def _rebinding(self, statement: ast.stmt) -> list[ast.stmt]:
         def rebind(name: str) -> ast.stmt:
             is_unbound = _compare(_load(name), ast.Is(), self.constants.node(UNBOUND))
             steps: list[ast.stmt] = [
-                ast.Assign([ast.Name(name, ast.Store())], _item(name)),
+                ast.Assign([ast.Name(name, _STORE)], _item(name)),
                 ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []),
             ]
             return ast.If(_compare(ast.Constant(name), ast.In(), _load(_OUTCOME)), steps, [])
@@ -319,7 +319,7 @@ class _Rewriter:
         """A copy of a node with everything inside it rewritten."""
         if isinstance(node, NestedScope | ast.Name | ast.Constant) or not node._fields:
             return node
-        result = copy.copy(node)
+        result = _shallow_copy(node)
         for field, value in ast.iter_fields(node):
             if field == "body" and isinstance(node, Loop):
                 value = self._loop_body(value)
@@ -365,9 +365,9 @@ class _Rewriter:
         entry = ast.BoolOp(ast.And(), [_live(site), _call(site, "enter", *inputs)])
         either = [
             entry,
-            ast.Tuple([*padding, expression, *filter(None, [self._stamp(start)])], ast.Load()),
+            ast.Tuple([*padding, expression, *filter(None, [self._stamp(start)])], _LOAD),
         ]
-        value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), ast.Load())
+        value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), _LOAD)
         return self._at(expression, [value])[0]
 
     def _cell(self, name: str) -> ast.expr:
@@ -413,12 +413,19 @@ def _plain_block(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
 def _plain(node: _Node) -> _Node:
     if isinstance(node, NestedScope):
         return node
-    result = copy.copy(node)
+    result = _shallow_copy(node)
     for field, value in ast.iter_fields(node):
         if _is_block(value):
             setattr(result, field, _plain_block(value))
         elif field in ("handlers", "cases"):
             setattr(result, field, [_plain(clause) for clause in value])
+    return result
+
+
+def _shallow_copy(node: _Node) -> _Node:
+    """As `copy.copy`, which takes five times as long."""
+    result = ast.AST.__new__(type(node))
+    result.__dict__.update(node.__dict__)
     return result
 
 
@@ -448,19 +455,19 @@ def _enter(site: ast.expr, start: RegionStart, inputs: Sequence[ast.expr]) -> as
 
 
 def _load(name: str) -> ast.expr:
-    return ast.Name(name, ast.Load())
+    return ast.Name(name, _LOAD)
 
 
 def _live(site: ast.expr) -> ast.expr:
-    return ast.Attribute(site, "live", ast.Load())
+    return ast.Attribute(site, "live", _LOAD)
 
 
 def _item(key: int | str) -> ast.expr:
-    return ast.Subscript(_load(_OUTCOME), ast.Constant(key), ast.Load())
+    return ast.Subscript(_load(_OUTCOME), ast.Constant(key), _LOAD)
 
 
 def _call(receiver: ast.expr, method: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(ast.Attribute(receiver, method, ast.Load()), list(arguments), [])
+    return ast.Call(ast.Attribute(receiver, method, _LOAD), list(arguments), [])
 
 
 def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
@@ -472,7 +479,7 @@ def _no_outcome() -> ast.expr:
 
 
 def _set_outcome(value: ast.expr) -> ast.stmt:
-    return ast.Assign([ast.Name(_OUTCOME, ast.Store())], value)
+    return ast.Assign([ast.Name(_OUTCOME, _STORE)], value)
 
 
 def _forget() -> ast.stmt:

@@ -15,7 +15,9 @@ from autopar.analysis.source.functions import (
     compile_quietly,
     nested_code,
 )
-from autopar.analysis.source.scopes import children_of
+
+_LEAVES = frozenset({ast.Name, ast.Constant, ast.Pass, ast.Break, ast.Continue})
+_WITHOUT_LOCATIONS = frozenset({str, type(None), ast.Load, ast.Store, ast.Is, ast.In, ast.Eq})
 
 
 class Constants:
@@ -85,21 +87,23 @@ def _original_nested_code(source: FunctionSource) -> dict[CodeType, CodeType]:
     return originals
 
 
-def _fix_missing_locations(tree: ast.AST) -> None:
-    """As in `ast`, which takes a third of the time of rewriting."""
-    pending = [(tree, {"lineno": 1, "col_offset": 0, "end_lineno": 1, "end_col_offset": 0})]
-    while pending:
-        node, around = pending.pop()
-        if node._attributes:
-            fields = vars(node)
-            if fields.get("end_col_offset") is None or "lineno" not in fields:
-                fields.update(around | {k: v for k, v in fields.items() if v is not None})
-            if isinstance(node, ast.Name | ast.Constant):
-                continue
-            around = {name: fields[name] for name in around}
-        pending += [
-            (child, around) for child in children_of(node) if child._fields or child._attributes
-        ]
+def _fix_missing_locations(node: ast.AST, around: dict[str, int]) -> None:
+    """As in `ast`, where it takes as long as all the rest of rewriting."""
+    fields = node.__dict__
+    if "lineno" in fields:
+        if "end_col_offset" not in fields:
+            fields.update(around | fields)
+        around = {name: fields[name] for name in around}
+    elif node._attributes:
+        fields.update(around)
+    for name in node._fields:
+        value = fields.get(name)
+        for child in value if type(value) is list else (value,):
+            if type(child) in _LEAVES:
+                if "lineno" not in child.__dict__:
+                    child.__dict__.update(around)
+            elif type(child) not in _WITHOUT_LOCATIONS and isinstance(child, ast.AST):
+                _fix_missing_locations(child, around)
 
 
 def _compile(source: FunctionSource, body: list[ast.stmt]) -> CodeType:
@@ -126,6 +130,6 @@ def _compile(source: FunctionSource, body: list[ast.stmt]) -> CodeType:
 
     cells = ast.arguments([], [ast.arg(name) for name in plain.co_freevars], None, [], [], None, [])
     module = ast.Module([blank_def("<cells>", cells, [function])], [])
-    _fix_missing_locations(module)
+    _fix_missing_locations(module, dict(lineno=1, col_offset=0, end_lineno=1, end_col_offset=0))
     compiled = compile_quietly(module, plain.co_filename, plain.co_flags & FUTURE_FLAGS)
     return nested_code(nested_code(compiled)[0])[0]
