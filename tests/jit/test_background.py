@@ -224,7 +224,8 @@ def test_a_kernel_that_loses_is_retired_and_stays_so(run):
             if each.kernel and not hasattr(each, "is_slowed"):
                 each.is_slowed = True
                 each.run_through(lambda *a, run=each.kernel.run: time.sleep(0.2) or run(*a))
-        return total.__code__ is total.__wrapped__.__code__
+        is_plain = total.__code__ is total.__wrapped__.__code__
+        return is_plain and not any(site.is_asleep for site in sites)
     while not is_decided(total):
         total(20_000)
     reasons = [*(site.why_retired for site in sites), *(s.reason for s in specialisations(total))]
