@@ -30,6 +30,7 @@ from autopar.analysis.passes.zero_fill import fill_zeros
 from autopar.analysis.pipeline import clean_up
 from autopar.backends.loops.distribute import distribute
 from autopar.backends.loops.heuristics import tile
+from autopar.backends.loops.hoist_exits import hoist_exits
 from autopar.backends.loops.outer_vectorise import vectorise_outer
 from autopar.backends.loops.register_tile import interleave_recurrences, tile_registers
 from autopar.backends.loops.stage_array import pack, transpose
@@ -54,7 +55,7 @@ EARLY_PASSES: Passes = (
 LATE_PASSES: Passes = (collapse, replace_scalars, guard_ranges)
 
 CPU_PASSES: Passes = (
-    *EARLY_PASSES,
+    hoist_exits, *EARLY_PASSES,
     transpose, vectorise_outer, pack,
     Pass(tile, if_changed=(clean_up,)), tile_registers, group_tasks,
     *LATE_PASSES,

@@ -369,6 +369,9 @@ class Check:
 
     A `resumable` one stands for a warning, whose kind is its operand. Where the host allows that
     kind, the failure is only noted, so later statements must not count on the condition.
+
+    One that `ends_slice` is a side exit from a loop that was entered at its head. It may fail
+    early, if it tells the host in which iteration it would have.
     """
 
     condition: Expr
@@ -377,6 +380,7 @@ class Check:
     replays: bool
     span: Span
     resumable: bool = False
+    ends_slice: bool = False
 
     signature: ClassVar = StatementSignature(Effect.VISIBLE, ("condition", "operands"))
 

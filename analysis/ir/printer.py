@@ -71,9 +71,8 @@ class _Printer:
                 operands = self.listed((s.owner, s.state, *s.operands))
                 return f"{self.declare(s.target)} = draw {s.engine}.{s.action}({operands})"
             case ir.Check():
-                action = (
-                    f"{'warn' if s.resumable else 'replay' if s.replays else 'raise'} {s.failure}"
-                )
+                verb = "warn" if s.resumable else "replay" if s.replays else "raise"
+                action = f"{'leave' if s.ends_slice else verb} {s.failure}"
                 return f"check {self.expr(s.condition)} else {action}({self.listed(s.operands)})"
             case ir.If():
                 return f"if {self.expr(s.condition)}:"

@@ -6,13 +6,14 @@ A wrong guess costs time, never correctness.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType
 
 from autopar.analysis.source.functions import is_user_code, is_user_module
 from autopar.analysis.source.scopes import (
     UNKNOWN,
     Comprehension,
+    Loop,
     NestedScope,
     Scope,
     assigned_names,
@@ -209,6 +210,15 @@ class Candidates:
             if self._scope.is_builtin(items.func, ("enumerate",)) and isinstance(target, ast.Tuple):
                 return frozenset().union(*map(target_names, target.elts[1:]))
         return target_names(target)
+
+
+def may_report(branch: Sequence[ast.stmt]) -> bool:
+    """Whether a branch looks as if it plots, saves or logs: no loop, and a call for its effect."""
+    nodes = list(walk_scope(branch))
+    return not any(isinstance(node, Loop) for node in nodes) and any(
+        isinstance(node, ast.With) or (isinstance(node, ast.Expr) and type(node.value) is ast.Call)
+        for node in nodes
+    )
 
 
 def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr | None]]:

@@ -320,7 +320,7 @@ class _RegionPlanner:
         else:
             self._expression(loop.iter, place)
             inside = inside.after(target_names(loop.target))
-        if loop in self.plan.starts and _can_be_entered_at_its_head(loop):
+        if loop in self.plan.starts and can_be_entered_at_its_head(loop):
             self._head_at(loop, inside)
         self.block(loop.body, inside)
         self.block(loop.orelse, place)
@@ -389,7 +389,7 @@ class _RegionPlanner:
             pending += ((child, node, handled) for child in children_of(node))
 
 
-def _can_be_entered_at_its_head(loop: Loop) -> bool:
+def can_be_entered_at_its_head(loop: Loop) -> bool:
     """A `for` loop binds its first item twice, and a `while` loop's test moves into its body."""
     if not without_declarations(loop.body):
         return False

@@ -60,11 +60,16 @@ class Visibility:
         )
 
     def unnamed(
-        self, compiled: Sequence[ast.stmt], last: ast.stmt, names: Names
+        self,
+        compiled: Sequence[ast.stmt],
+        skipped: Iterable[ast.stmt],
+        last: ast.stmt,
+        names: Names,
     ) -> tuple[Names, Names]:
         """Those of some visible variables that no code is known to read once `last` is left.
 
         The second set holds those that only the calls in the compiled statements might read.
+        The `skipped` ones lie among those, but are left to CPython.
         """
         calls, released = self._opaque_calls, self._released
         if not (names and (calls or released)):
@@ -72,7 +77,7 @@ class Visibility:
         optional = names & (self._near(last, calls) | released) - self._near(last, frozenset())
         if not optional:
             return NO_NAMES, NO_NAMES
-        outside = calls.difference(walk_scope(compiled))
+        outside = calls.difference(walk_scope(compiled)) | calls.intersection(walk_scope(skipped))
         return optional, optional - self._near(last, outside) - released
 
     def may_hold_objects(self, compiled: Sequence[ast.stmt]) -> Names:

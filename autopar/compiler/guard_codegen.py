@@ -122,6 +122,7 @@ def _stop(failure: Failure, boxing: BoxingCode) -> Stop:
         WarningSite(warning.operation, warning.namespace, *place) if warning else None,
         boxing.format,
         "\n".join(boxing.lines),
+        failure.is_side_exit,
     )
 
 

@@ -37,6 +37,7 @@ class Stop(NamedTuple):
     warning: WarningSite | None
     format: str  # of the words that the kernel returns
     boxing: str  # source that sets `operands` from those words, `w`
+    is_side_exit: bool
 
     def operands(self, words: bytes, names: dict[str, Any]) -> tuple[Any, ...]:
         scope = {**names, "w": struct.unpack_from(self.format, words)}

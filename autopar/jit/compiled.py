@@ -116,6 +116,11 @@ class CompiledSpecialisation(Specialisation):
     def native_calls(self) -> int:
         return super().native_calls - self._aborts
 
+    @property
+    def side_exits(self) -> Sequence[tuple[Reason, Span]]:
+        exits = (stop for stop in self.host.stops if stop.is_side_exit)
+        return [(s.reason, self.spans[s.span]) for s in exits if isinstance(s.reason, Reason)]
+
     def source(self, kind: str) -> str:
         from autopar.compiler import driver
 
@@ -265,11 +270,13 @@ class CompiledSpecialisation(Specialisation):
         if code == abi.FP_FLAGS_RAISED:
             return self._after_fp_flags(arguments)
         loops: Sequence[Any] = self.host.effects.loops
+        is_side_exit = False
         if code > abi.FIRST_FAILURE:
             reason = _STOPS.get(code, _CONFLICTS)
         else:
             failure = self.host.stops[abi.FIRST_FAILURE - code]
             reason, span, loops = failure.reason or _RAISES, failure.span, [failure.loop]
+            is_side_exit = failure.is_side_exit
             if failure.action:
                 names = self._namespace | dict(
                     zip(self._namespace["host_names"], hosts, strict=True)
@@ -292,6 +299,10 @@ class CompiledSpecialisation(Specialisation):
             self.note_abort()
         else:
             self._note_replay(reason, span)
+        if is_side_exit and self._has_given_up and all(loops):
+            # The statements before that loop get a kernel of their own.
+            self.site.rewritten.unit.slice(loops)
+            self._bypass()
         return retry
 
     def _after_fp_flags(self, arguments: Sequence[Any]) -> Any:
@@ -314,6 +325,6 @@ class CompiledSpecialisation(Specialisation):
         self.python_calls += 1
         if reason == TOO_DEEP:
             self.site.rewritten.leave_recursion_to_cpython(self.reason_span)
-        is_often = self._replays >= _REPLAYS_TOLERATED and 2 * self._replays > self.kernel.calls
+        is_often = self._replays >= _REPLAYS_TOLERATED and self._replays > self.native_calls
         if is_often and not self.site.start.is_head:
             self._has_given_up, self._namespace["run"] = True, self._run_if_it_pays

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import CONTINUE, EXIT, RegionStart, loop_id
 from autopar.base import overhead
+from autopar.jit.failure_forecast import FailureForecast
 from autopar.jit.profiling import STRIKES
 from autopar.jit.promotion import Heat
 from autopar.jit.region_site import RegionSite
@@ -100,6 +101,7 @@ class HeadSite(RegionSite):
         self._most, self._since_cpython, self._for_cpython = _MOST_ITERATIONS, 0, 0
         self._failing: tuple[int, bool] | None = None  # among the next so many; and if the last
         self._gain, self._ceiling = 0.0, _MOST_ITERATIONS
+        self._forecast = FailureForecast()
         if loop_id(loop) in rewritten.unit.sliced_loops:
             self.arm()
 
@@ -182,6 +184,8 @@ class HeadSite(RegionSite):
         if self._failing:
             among, is_exact = self._failing
             most = min(most, among - 1 if is_exact else among // 2)
+        else:
+            most = min(most, self._forecast.most(self._since_cpython))
         began = time.perf_counter_ns()
         self.pace.note_visit(began)
         if most and not self._is_resting(began):
@@ -206,6 +210,7 @@ class HeadSite(RegionSite):
     def _settle(self, nanoseconds: int, iterations: int) -> None:
         """Weighs a visit against CPython's measured pace, and gives up on kernels that lose."""
         self._gain -= nanoseconds
+        self._forecast.note_rollback(nanoseconds if self._failing and not iterations else 0)
         self.kernel_time += nanoseconds * bool(iterations)
         if not (self._is_timed and self._last and self.pace.each):
             return
@@ -249,6 +254,7 @@ class HeadSite(RegionSite):
                 self._for_cpython, max(self.pace.iterations_in(_LONGEST_WITHOUT_A_VISIT), 1)
             )
         self._most = min(max(2 * self._since_cpython, _FEWEST_AFTER_A_FAILURE), self._ceiling)
+        self._forecast.note_gap(self._since_cpython)
         self._failing, self._since_cpython, self._gain = None, 0, 0.0
         self.pace.note_run(
             now, self._for_cpython if self._for_cpython > _FEWEST_AFTER_A_FAILURE else 0

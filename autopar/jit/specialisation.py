@@ -8,6 +8,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from autopar.analysis.common.reasons import Code, Reason
+from autopar.analysis.source.regions import loop_id
 from autopar.analysis.source.scopes import Comprehension
 from autopar.base.errors import NotCompiledError
 from autopar.compiler import host_code
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 MOST_SPECIALISATIONS = 16
 _CALLS_BEFORE_RETIRING = 1000
 # These say nothing against the same loop when it is entered elsewhere.
-_OF_ONE_ENTRY = (Code.SLOWER, Code.COLD, Code.TOO_LARGE, Code.NEEDED_LATER, Code.ITERATOR)
+_OF_ONE_ENTRY = (
+    *(Code.SLOWER, Code.COLD, Code.TOO_LARGE),
+    *(Code.NEEDED_LATER, Code.ITERATOR, Code.REPLAYED),
+)
 
 
 class Observer(Protocol):
@@ -90,6 +94,11 @@ class Specialisation:
         """The calls that a kernel saw through, with no replay in CPython."""
         return self.kernel.calls - self._replays if self.kernel else 0
 
+    @property
+    def side_exits(self) -> Sequence[tuple[Reason, Span]]:
+        """The branches that its kernel leaves to CPython: why, and the code to blame."""
+        return ()
+
     def chain_to(self, following: Callable[..., Any]) -> None:
         """Sets what `enter` calls when a guard fails."""
         self._namespace["following"] = following
@@ -131,7 +140,7 @@ class SlicedSpecialisation(Specialisation):
     """A specialisation that leaves its loop to on-stack replacement (see `loop_heads`)."""
 
     def _interpret(self) -> None:
-        pass
+        _arm_the_head(self.site)
 
 
 class StoredRefusal(Specialisation):
@@ -144,6 +153,8 @@ class StoredRefusal(Specialisation):
             verdict.debug_info or self._debug_info,
         )
         self.rules_out_the_loop = self.reason.code not in _OF_ONE_ENTRY
+        if self.reason.code is Code.REPLAYED:  # see `RunsInSlices`
+            _arm_the_head(site)
 
     @property
     def spans(self) -> Sequence[Span]:
@@ -152,6 +163,11 @@ class StoredRefusal(Specialisation):
     @property
     def reason_span(self) -> Span | None:
         return next(iter(self.debug_info.spans), None)
+
+
+def _arm_the_head(site: RegionSite) -> None:
+    if site.head:
+        site.rewritten.unit.slice([loop_id(site.start.statements[0])])
 
 
 def _is_loop(statement: ast.stmt) -> bool:

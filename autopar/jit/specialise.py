@@ -171,6 +171,7 @@ def _specialise(
         sliced_loops=rewritten.unit.sliced_loops,
         takes_device_arrays=options.traits.uses_gpu,
         is_independent=site.start.may_suspend and rewritten.is_independent,
+        takes_side_exits=True,
     )
     if FpError.under in noticed:
         refusal = ExactBits("np.errstate asks for underflow to be noticed")

@@ -25,7 +25,7 @@ from autopar.reports.outline import (
     whole,
 )
 from autopar.reports.own_times import with_own_times
-from autopar.reports.records import Excerpt, Findings, LoopRecord, Quote, RegionRecord
+from autopar.reports.records import Excerpt, ExitRecord, Findings, LoopRecord, Quote, RegionRecord
 from autopar.reports.savings import Saving, savings_of
 from autopar.reports.site_reasons import (
     COLD,
@@ -252,6 +252,7 @@ class _NestIndex:
             )
         best = max(copies, key=_rank)
         record = LoopRecord.bare(place, depth, "cpu", self._why_one_thread(best))
+        record = replace(record, exits=() if depth else _exits(place, best))
         if best.note is None:
             return replace(
                 record, pattern="unrolled", kernel=self._kernels.index(best.specialisation)
@@ -336,6 +337,15 @@ def _rank(instance: LoopInstance) -> tuple[bool, bool, bool, bool, bool]:
         note is not None and note.threaded_bit is not None,
         instance.fused_into is None,
     )
+
+
+def _exits(loop: SourceRange, instance: LoopInstance) -> tuple[ExitRecord, ...]:
+    found = (
+        ExitRecord(reason, Quote.of(place_of(span)))
+        for reason, span in instance.specialisation.side_exits
+        if span.caller and loop in loops_around(place_of(span.caller), span.caller.caller)
+    )
+    return tuple(dict.fromkeys(found))
 
 
 def _conflict(instance: LoopInstance) -> tuple[Quote, Quote] | None:

@@ -32,6 +32,14 @@ class Quote:
 
 
 @dataclass(frozen=True)
+class ExitRecord:
+    """A branch of a compiled loop whose iterations run in CPython."""
+
+    reason: Reason
+    cause: Quote
+
+
+@dataclass(frozen=True)
 class LoopRecord:
     """One loop, comprehension or array expression of the source."""
 
@@ -53,6 +61,7 @@ class LoopRecord:
     after: tuple[Quote, ...] = ()  # the loops of its kernel that it must wait for
     kernel: int | None = None  # the same for the loops of one function that are compiled together
     schedule: dict[str, Any] = field(default_factory=dict)  # the genes that are not by rule
+    exits: tuple[ExitRecord, ...] = ()  # on the outermost loop only
     last_line: int = 0
     python_seconds: float = 0.0  # as far as it has been measured, with all that it holds
 

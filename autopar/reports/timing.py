@@ -153,7 +153,9 @@ def _advice_on(region: RegionRecord, total: float, *, is_timed: bool) -> Iterato
     elif not region.parallel and not region.representative.fused_into:
         cases.append(("one thread", region.representative, region.seconds))
     if region.fallback and not is_interpreted:
-        cases.append(("CPython", region.fallback, region.python_seconds))
+        is_exit = any(each.reason == region.fallback.reason for each in region.loops[0].exits)
+        if not is_exit or region.python_seconds > region.seconds:
+            cases.append(("CPython", region.fallback, region.python_seconds))
     for place, loop, seconds in cases:
         if loop.reason.code not in _NOTHING_LEFT:
             is_known = is_timed or place != "CPython" or loop.reason.code in (*_PARTS, Code.COLD)

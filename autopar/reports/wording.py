@@ -202,6 +202,9 @@ def details(remark: Remark) -> Iterator[Phrase]:
         yield Phrase(f"fused into the loop at {where(loop.fused_into, loop)}")
         return  # the rest is shown there
     yield from causes(loop)
+    for reason, cause in ((each.reason, each.cause) for each in loop.exits):
+        words = f"exits to CPython for the iterations that reach {where(cause, loop)}: {reason}"
+        yield Phrase(words, code=reason.code.value)
     if loop.schedule:
         genes = ", ".join(f"{gene}={value}" for gene, value in loop.schedule.items())
         yield Phrase(f"schedule: {genes}")

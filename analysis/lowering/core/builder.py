@@ -13,6 +13,7 @@ from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.limits import MOST_STORES, InliningBudget
+from autopar.analysis.common.reasons import Reason
 from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Span, Stmt, Var
@@ -102,6 +103,18 @@ class Failure:
     )
     warning: FpWarning | None = None
     loop: Loop | None = None  # the outermost loop statement around it
+    is_side_exit: bool = False
+
+
+@dataclass(frozen=True)
+class SideExit:
+    """A branch that is left to CPython; see `side_exits`."""
+
+    reason: Reason
+    source: FunctionSource  # of the cause
+    cause: ast.stmt | ast.expr
+    statements: Sequence[ast.stmt]
+    is_scheduled: bool  # see `Odds`
 
 
 @dataclass
@@ -116,6 +129,12 @@ class InferenceState:
     facts: set[Hashable] = field(default_factory=set)  # see `Builder.refine_and_restart`
     eager: bool = False  # compute each array expression at once
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
+    # By the route of an `if`, and the outcome of its test.
+    exits: dict[Hashable, SideExit] = field(default_factory=dict)
+
+    def forget_facts(self) -> None:
+        """For when some statements are dropped, whose facts would only cost the rest."""
+        vars(self).update(vars(InferenceState(recursive=self.recursive, exits=self.exits)))
 
 
 class Builder:
@@ -186,6 +205,9 @@ class Builder:
         # The variables that the region assigns and that closures made elsewhere may read.
         self.rebound_cells: Names = frozenset()
         self.sliced_loops: Collection[LoopId] = ()  # those that run from their own heads
+        self.takes_side_exits = False
+        self.side_exits: list[SideExit] = []
+        self.assumes_flags = False  # in the present test, what the inputs alone decide
         self.awaits_independent = False  # a marked coroutine
         self.inlined: tuple[Sequence[ast.stmt], ...] = ()  # the bodies that are being inlined
         self.activations: tuple[Activation, ...] = ()

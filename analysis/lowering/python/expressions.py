@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import negate
+from autopar.analysis.ir.algebra import FALSE, TRUE, negate
 from autopar.analysis.lowering.containers import dicts
 from autopar.analysis.lowering.core import arrays, control, registry, variables
 from autopar.analysis.lowering.core.array_values import LazyArray
@@ -201,7 +201,13 @@ def lower_condition(b: Builder, node: ast.expr) -> Expr:
                 is_and = isinstance(action, ast.And)
                 value = _short_circuit(b, is_and, operands, lambda n: python_bool(b.test(n)))
                 return operators.truth(b, value)
-        return operators.truth(b, b.value(node))
+        assumes, b.assumes_flags = b.assumes_flags, False  # not in the helpers that it calls
+        try:
+            truth = operators.truth(b, b.value(node))
+        finally:
+            b.assumes_flags = assumes
+        holds = b.assumptions.decide(truth) if assumes else None
+        return truth if holds is None else TRUE if holds else FALSE
 
 
 def lower_assignment(b: Builder, target: ast.expr, value: Value) -> None:

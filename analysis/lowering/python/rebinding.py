@@ -44,7 +44,8 @@ def variables(
 
     start, visibility = region.start, region.start._visibility
     compiled, last = start.statements[: len(region.statements)], start.statements[region.position]
-    optional, unseen = visibility.unnamed(compiled, last, visible & assigned)
+    skipped = (s for side_exit in region.b.side_exits for s in side_exit.statements)
+    optional, unseen = visibility.unnamed(compiled, skipped, last, visible & assigned)
     holding = visibility.may_hold_objects(compiled)
     _end_before_a_release(region, holding)
     for name in sorted(assigned):

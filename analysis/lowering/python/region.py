@@ -66,6 +66,7 @@ class LoweringRequest:
     takes_options: bool = True  # else the strings among its own inputs are data
     takes_device_arrays: bool = False
     is_independent: bool = False  # the function is a marked coroutine
+    takes_side_exits: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,12 +116,11 @@ def lower_region(
             continue
         except (Unsupported, RecursionError) as error:
             inputs.release()
-            # Facts about the dropped statements' containers would only cost the rest.
             refusal = (
                 error.bare() if isinstance(error, Unsupported) else TooLarge("it nests too deeply")
             )
             count = lowering.position
-            inference = InferenceState(recursive=inference.recursive)
+            inference.forget_facts()
         if count == 0:
             break
     return Lowered(inputs, 0, refusal=refusal or MixedTypes("its types do not settle"))
@@ -140,6 +140,7 @@ class RegionLowering:
         b = self.b = Builder(visitor, inputs, inference, exact=request.exact)
         b.fp_errors, b.has_fp_flags = request.fp_errors, request.has_fp_flags
         b.sliced_loops, b.awaits_independent = request.sliced_loops, request.is_independent
+        b.takes_side_exits = request.takes_side_exits
         start = self.start = request.start
         b.input_objects = InputObjects(b)
         b.objection_to = request.objection_to
@@ -183,9 +184,15 @@ class RegionLowering:
 
         def completed(statement: ir.Stmt) -> list[ir.Stmt]:
             if isinstance(statement, ir.Check):
-                replays = not b.failures[statement.failure].action
+                failure = b.failures[statement.failure]
+                replays, ends_slice = (
+                    not failure.action,
+                    failure.is_side_exit and self.start.is_head,
+                )
                 operands = (*statement.operands, *boxers[statement.failure].scalars)
-                return [replace(statement, operands=operands, replays=replays)]
+                return [
+                    replace(statement, operands=operands, replays=replays, ends_slice=ends_slice)
+                ]
             return [statement]
 
         body = rewrite((*b.prologue, *b.body), completed)

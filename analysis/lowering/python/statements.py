@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
@@ -23,7 +24,14 @@ from autopar.analysis.lowering.core.refusals import (
 )
 from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import DEAD, NONE, Constant, Unread, Value
-from autopar.analysis.lowering.python import exceptions, iteration, match, operators, subscripts
+from autopar.analysis.lowering.python import (
+    exceptions,
+    iteration,
+    match,
+    operators,
+    side_exits,
+    subscripts,
+)
 from autopar.analysis.lowering.python.counted_while import Counted, counted_range
 from autopar.analysis.lowering.python.expressions import ACTIONS, lower_closure, materialised
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
@@ -38,6 +46,7 @@ _IN_WORDS = {
     ast.ImportFrom: "a relative `import`",
     ast.ClassDef: "a class definition",
 }
+_IN_SLICES = "it runs in slices, each entered at the loop's head"
 FLOWS = NameFlows(read_names)
 
 
@@ -50,8 +59,19 @@ def lives_in(statements: Sequence[ast.stmt], live: Live) -> list[Live]:
 
 
 def lower_block(b: Builder, statements: Sequence[ast.stmt], live: Live) -> None:
-    for statement, around in zip(statements, lives_in(statements, live), strict=False):
-        b.statement(statement, around)
+    with ExitStack() as arms:
+        for position, around in enumerate(lives_in(statements, live) if statements else ()):
+            b.statement(statement := statements[position], around)
+            if isinstance(statement, ast.If) and side_exits.skips_the_rest(statement):
+                rest = statements[position + 1 :]
+                arms.enter_context(side_exits.arm(b, statement, False, rest))
+
+
+def _arm(b: Builder, node: ast.If, outcome: bool, live: Live) -> None:
+    statements = node.body if outcome else node.orelse
+    if statements:
+        with side_exits.arm(b, node, outcome, statements):
+            lower_block(b, statements, live)
 
 
 def lower_statement(b: Builder, node: ast.stmt, live: Live) -> None:
@@ -75,9 +95,9 @@ def _lower(b: Builder, node: ast.stmt, live: Live) -> None:
             iteration.each(b, materialised(b, source), b.scope.give, b.scope.consumer_keys)
         case ast.Expr(source):
             materialised(b, source)
-        case ast.If(test, body, orelse):
-            arms = (lambda: lower_block(b, body, live), lambda: lower_block(b, orelse, live))
-            control.branch(b, b.test(test), *arms, b.kept_names(live.after))
+        case ast.If():
+            arms = partial(_arm, b, node, True, live), partial(_arm, b, node, False, live)
+            control.branch(b, side_exits.test_of(b, node), *arms, b.kept_names(live.after))
         case ast.For() | ast.AsyncFor() | ast.While():
             b.visitor.loop(b, node, live, None)
         case ast.Try():
@@ -215,14 +235,21 @@ def _leave_to_cpython(b: Builder) -> NoReturn:
 def lower_loop(b: Builder, node: Loop, live: Live, part: LoopSlice | None) -> None:
     """With a `part`, control goes on only once the loop is over, and never to `else`."""
     is_outermost = not (b.loop_depth or b.scope.give or b.scope.is_prelude)
-    if is_outermost and not part and loop_id(node) in b.sliced_loops:
-        raise RunsInSlices("it runs in slices, each entered at the loop's head")
-    outer = b.outer_statement
+    is_whole = is_outermost and not part
+    if is_whole and loop_id(node) in b.sliced_loops:
+        raise RunsInSlices(_IN_SLICES)
+    outer, has_ended = b.outer_statement, False
     b.outer_statement = node if is_outermost else outer
     try:
         _loop(b, node, live, part)
+    except PathEnded:
+        has_ended = True
     finally:
         b.outer_statement = outer
+    if is_whole and any(side_exit.is_scheduled for side_exit in b.side_exits):
+        raise RunsInSlices(_IN_SLICES)
+    if has_ended:
+        raise PathEnded
 
 
 def _loop(b: Builder, node: Loop, live: Live, part: LoopSlice | None) -> None:

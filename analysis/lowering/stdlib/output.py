@@ -12,7 +12,7 @@ from typing import Any
 
 from autopar.analysis.host import tqdm_meter
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import FALSE, ZERO, constant, op
+from autopar.analysis.ir.algebra import ZERO, constant, op
 from autopar.analysis.ir.traversal import open_exits
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses
@@ -20,7 +20,6 @@ from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import LeftToLibrary, OutputUse
 from autopar.analysis.lowering.core.registry import function, named
-from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
     Constant,
@@ -119,22 +118,12 @@ def _log(
     if not _is_enabled(b, logger, level):
         arrays.materialise(b, TupleValue((msg, *args)))  # computing them may fail
         return NONE
-    if scalars.as_constant(b, level) < _LEVELS["warning"]:
-        raise OutputUse("it logs at a level that is enabled")
-    return _warn(b)
+    raise OutputUse("it logs at a level that is enabled")
 
 
 @function(warnings.warn)
 def _warn(b: Builder, /, *arguments: Value, **options: Value) -> Value:
-    """A warning under a condition is taken to be rare, and CPython runs the calls that give one."""
-    _require_loop(b, "warn")
-    parents = syntactic_uses.parents(b.span.source.node)
-    if not isinstance(
-        parents.get(parents.get(b.span.node, b.span.node)), ast.If | ast.ExceptHandler
-    ):
-        raise OutputUse("it gives a warning in each pass")
-    b.replay_unless(FALSE, "it has a warning to give")
-    raise PathEnded
+    raise OutputUse("it gives a warning")
 
 
 def _log_at(

@@ -59,7 +59,13 @@ def _region(region: RegionRecord) -> dict[str, Any]:
 
 
 def _loop(loop: LoopRecord) -> dict[str, Any]:
-    return {**_fields(loop, "python_seconds"), "code": loop.code, "remedy": loop.remedy}
+    exits = [{**_fields(each), "code": each.reason.code.value} for each in loop.exits]
+    return {
+        **_fields(loop, "python_seconds"),
+        "code": loop.code,
+        "remedy": loop.remedy,
+        "exits": exits,
+    }
 
 
 def _advice(advice: Advice) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 
 from autopar.analysis.common.reasons import Code, Reason
-from autopar.analysis.source.scopes import UNKNOWN
+from autopar.analysis.source.scopes import UNKNOWN, Loop
 from autopar.reports.outline import SourceRange
 from autopar.reports.static.reach import Body, reached_from, repeated_part, users_function
 
@@ -30,7 +30,7 @@ def blockers_in(
     body: Body, node: ast.AST, *, is_exact: bool
 ) -> Iterator[tuple[Reason, SourceRange]]:
     """Each with its place, which for a call is the whole call."""
-    for owner, part in reached_from(body, repeated_part(node)):
+    for owner, part in reached_from(body, repeated_part(node), skips_exits=isinstance(node, Loop)):
         reason = None
         match part:
             case ast.Call(callee):

@@ -11,6 +11,7 @@ from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any
 
+from autopar.analysis.source.candidates import may_report
 from autopar.analysis.source.functions import FunctionSource, is_installed, original_of, source_of
 from autopar.analysis.source.public_names import abbreviated, public_name
 from autopar.analysis.source.scopes import UNKNOWN, as_module, assigned_names, parameter_names
@@ -88,8 +89,13 @@ def users_function(thing: Any) -> FunctionType | None:
     return original_of(thing)
 
 
-def reached_from(body: Body, code: Sequence[ast.AST]) -> Iterator[tuple[Body, ast.AST]]:
-    """Each node of the code and of the functions that it names, but for error handling."""
+def reached_from(
+    body: Body, code: Sequence[ast.AST], *, skips_exits: bool = False
+) -> Iterator[tuple[Body, ast.AST]]:
+    """Each node of the code and of the functions that it names, but for error handling.
+
+    With `skips_exits`, also but for the branches that a kernel would likely leave to CPython.
+    """
     waiting, seen = [(body, node) for node in reversed(code)], set[object](code)
     bodies = {body.source: body}
     while waiting:
@@ -98,6 +104,8 @@ def reached_from(body: Body, code: Sequence[ast.AST]) -> Iterator[tuple[Body, as
             continue
         yield body, node
         parts = [node.test] if isinstance(node, ast.Assert) else list(ast.iter_child_nodes(node))
+        if skips_exits and isinstance(node, ast.If) and may_report(node.body):
+            parts = [node.test, *node.orelse]
         following = [(body, part) for part in parts]
         functions: Sequence[FunctionType | None] = ()
         match node:
