@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import platform
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
@@ -27,6 +28,9 @@ class FpError(IntEnum):
 
 NOTICED = frozenset({FpError.divide, FpError.over, FpError.invalid})
 """Those that compiled code can detect."""
+
+CAN_READ_FLAGS = platform.machine() in ("x86_64", "amd64", "arm64", "aarch64")
+"""Whether kernels know where this processor notes them."""
 
 
 @dataclass(frozen=True)

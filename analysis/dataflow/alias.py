@@ -11,6 +11,7 @@ from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.must_not_alias import MustNotAlias
 from autopar.analysis.ir import Expr, Var
+from autopar.analysis.ir.algebra import ONE, integer
 from autopar.analysis.ir.traversal import bodies, summary, targets, walk
 from autopar.analysis.ir.types import ScalarType
 
@@ -171,7 +172,7 @@ class Aliasing:
 
 @dataclass(frozen=True)
 class MemoryAccess:
-    """A statement's use of memory. `array` is None for a use of a list's length, or a draw."""
+    """A statement's use of memory. `array` is None for a list's length, or an opaque write."""
 
     statement: ir.Stmt
     owner: Expr
@@ -190,6 +191,11 @@ def memory_accesses_of(statement: ir.Stmt) -> Iterator[MemoryAccess]:
             yield MemoryAccess(statement, owner, None, (), False)
         case ir.Append(owner) | ir.Resize(owner) | ir.RngOp(owner=owner):
             yield MemoryAccess(statement, owner, None, (), True)
+        case ir.ExternalCall():
+            for array in (each for each in statement.inputs if isinstance(each, ir.Array)):
+                indices = (statement.cursor,) * (len(array.shape) + 1)
+                yield MemoryAccess(statement, array.owner, _as_bytes(array), indices, False)
+            yield from (MemoryAccess(statement, a.owner, None, (), True) for a in statement.outputs)
         case ir.Call():
             yield MemoryAccess(statement, ANYWHERE, None, (), statement.writes)
         case ir.RegionExit(arrays=escapes):
@@ -200,6 +206,12 @@ def memory_accesses_of(statement: ir.Stmt) -> Iterator[MemoryAccess]:
             pass
         case _:
             assert_never(statement)
+
+
+def _as_bytes(array: ir.Array) -> ir.Array:
+    """No load or store uses this form, so no pass takes the access for one that it can redirect."""
+    shape, strides = (*array.shape, integer(array.kind.size)), (*array.strides, ONE)
+    return ir.Array(array.name, ScalarType.U8, array.owner, array.data, shape, strides)
 
 
 def memory_accesses(body: Iterable[ir.Stmt]) -> list[MemoryAccess]:

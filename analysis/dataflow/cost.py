@@ -55,6 +55,8 @@ def cost_of(statement: Stmt) -> float:
             return 4
         case ir.RngOp():
             return ACTIONS[statement.action].cost + ENGINES[statement.engine].extra_cost
+        case ir.ExternalCall():
+            return statement.cost
         case ir.Assign() | ir.Resize() | ir.Check() | ir.Call() | ir.RegionExit():
             pass
         case ir.If() | ir.For() | ir.While() | ir.Block() | ir.Exit():
@@ -100,6 +102,7 @@ def plain_time(statements: Iterable[Stmt], slowness: float = 1) -> Work:
         if isinstance(statement, ir.RngOp):
             return _NANOSECONDS_TO_DRAW
         starts_numpy = isinstance(statement, ir.For) and statement.from_numpy
+        starts_numpy |= isinstance(statement, ir.ExternalCall) and not statement.is_elementwise
         return _NANOSECONDS_TO_CALL_NUMPY if starts_numpy else _NANOSECONDS_INTERPRETED * slowness
 
     return _estimate(tuple(statements), weight)
@@ -110,8 +113,18 @@ def _estimate(body: ir.Body, weight: Callable[[Stmt, bool], float]) -> Work:
     varying, typical = assigned(body), dict[Var, Expr]()
     is_guess = False
 
-    def visit(statements: ir.Body, lengths: tuple[Expr, ...], scale: float, in_numpy: bool) -> None:
+    def within(
+        length: Expr | None, lengths: tuple[Expr, ...], scale: float
+    ) -> tuple[tuple[Expr, ...], float]:
         nonlocal is_guess
+        if isinstance(length, ir.Const):
+            return lengths, scale * max(length.value, 0)
+        if length is None or length.variables & varying or any(v.is_cell for v in length.variables):
+            is_guess = True
+            return lengths, scale * UNKNOWN_LENGTH
+        return (*lengths, length), scale
+
+    def visit(statements: ir.Body, lengths: tuple[Expr, ...], scale: float, in_numpy: bool) -> None:
         for s in statements:
             terms[lengths] = terms.get(lengths, 0) + scale * weight(s, in_numpy)
             if isinstance(s, ir.Assign) and s.target.kind is ScalarType.I64:
@@ -122,6 +135,15 @@ def _estimate(body: ir.Body, weight: Callable[[Stmt, bool], float]) -> Work:
                     else substitute(s.value, typical)
                 )
                 typical.setdefault(s.target, value if value.size < _LARGEST_LENGTH else s.target)
+            if isinstance(s, ir.ExternalCall) and s.extents:
+                # The library's own loops, each step of which is like a simple instruction.
+                share = weight(s, True) / s.cost
+                inner_lengths, inner_scale = lengths, scale * share
+                for extent in s.extents:
+                    inner_lengths, inner_scale = within(
+                        substitute(extent, typical), inner_lengths, inner_scale
+                    )
+                terms[inner_lengths] = terms.get(inner_lengths, 0) + inner_scale
             if not isinstance(s, ir.For | ir.While):
                 for inner in bodies(s):
                     visit(inner, lengths, scale * (0.75 if isinstance(s, ir.If) else 1), in_numpy)
@@ -132,17 +154,7 @@ def _estimate(body: ir.Body, weight: Callable[[Stmt, bool], float]) -> Work:
                 length = minus(stop, start)
                 typical[s.index] = op("shr", plus(start, stop), 1)
             inside = in_numpy or (isinstance(s, ir.For) and s.from_numpy)
-            if isinstance(length, ir.Const):
-                visit(s.body, lengths, scale * max(length.value, 0), inside)
-            elif (
-                length is None
-                or length.variables & varying
-                or any(v.is_cell for v in length.variables)
-            ):
-                is_guess = True
-                visit(s.body, lengths, scale * UNKNOWN_LENGTH, inside)
-            else:
-                visit(s.body, (*lengths, length), scale, inside)
+            visit(s.body, *within(length, lengths, scale), inside)
 
     visit(body, (), 1, False)
     return Work({lengths: total for lengths, total in terms.items() if total}, is_guess)

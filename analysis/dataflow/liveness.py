@@ -58,7 +58,7 @@ def _live_before(
                     _live_before(inner, live, exits, found)
             case ir.Assign() | ir.Store() | ir.Allocate() | ir.Append() | ir.Resize():
                 pass
-            case ir.RngOp() | ir.Check() | ir.Call():
+            case ir.RngOp() | ir.ExternalCall() | ir.Check() | ir.Call():
                 pass
             case _:
                 assert_never(statement)

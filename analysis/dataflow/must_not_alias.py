@@ -94,7 +94,7 @@ class MustNotAlias:
                     pairs = self._after(inner, pairs, scope) | self._arrivals.pop(label, 0)
                 case ir.Exit(label):
                     self._arrivals[label] = self._arrivals.get(label, 0) | pairs
-                case ir.Store() | ir.Append() | ir.Resize() | ir.RngOp():
+                case ir.Store() | ir.Append() | ir.Resize() | ir.RngOp() | ir.ExternalCall():
                     pass
                 case ir.Check() | ir.Call() | ir.RegionExit():
                     pass

@@ -28,7 +28,7 @@ def with_reads_noted(program: ir.Program) -> ir.Program:
     read = {
         t.owner
         for t in memory_accesses(program.body)
-        if not t.writes and isinstance(t.statement, ir.Assign)
+        if not t.writes and isinstance(t.statement, ir.Assign | ir.ExternalCall)
     }
     # Past a check that always replays lies code that was never lowered.
     is_partial = any(replays(s) and expressions(s)[:1] == (FALSE,) for s in walk(program.body))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 
 from autopar.analysis import ir
@@ -25,7 +25,9 @@ from autopar.analysis.ir.algebra import (
     FALSE,
     TRUE,
     all_of,
+    conjuncts,
     disjoint,
+    integer,
     linear_terms,
     minus,
     negate,
@@ -44,7 +46,17 @@ from autopar.analysis.ir.types import ScalarType
 
 NEEDS_STATE = Code.SHARED_GENERATOR("each draw needs the state that the one before it left")
 
-_REPEATABLE = (ir.Assign, ir.Store, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
+_REPEATABLE = (
+    ir.Assign,
+    ir.Store,
+    ir.Check,
+    ir.If,
+    ir.For,
+    ir.While,
+    ir.Block,
+    ir.Exit,
+    ir.ExternalCall,
+)
 
 
 @dataclass(frozen=True)
@@ -275,7 +287,7 @@ class Dependences:
                 settled.add(pair)
                 if array in verdict.private and other.reference.array == array:
                     continue
-                guard = self._independence(query, loop, varying, write, other)
+                guard = self._independence(query, loop, varying, write, _located(other, array))
                 if guard == FALSE and other.reference.array == array:
                     same = [(at, a) for at, a in rivals if a.reference.array == array]
                     if len(same) == 1 and _has_own_place(write, body, flow, verdict):
@@ -286,6 +298,12 @@ class Dependences:
                 if guard == FALSE:
                     raise _clash(write.reference, other.reference)
                 guards.append(guard)
+        # Threads of the library's own, under each of the loop's, would oversubscribe the cores.
+        for call in (s for s in walk(body) if isinstance(s, ir.ExternalCall)):
+            if call.is_alone == FALSE:
+                reason = Code.LIBRARY("the library that it calls uses threads of its own")
+                raise _Serial(reason, call.span, call.span)
+            guards += [part for part in conjuncts(call.is_alone) if not part.variables & varying]
         verdict.guard = all_of(guards)
 
     def _append(
@@ -300,6 +318,8 @@ class Dependences:
             if _has_own_generator(access.statement, rivals, counter, varying):
                 return
             raise _Serial(NEEDS_STATE, access.statement.span, access.statement.span)
+        if isinstance(access.statement, ir.ExternalCall):
+            raise _clash(access, access)
         for other in rivals:
             is_append = isinstance(other.statement, ir.Append) and other.owner == access.owner
             if not is_append or access.owner.variables & varying:
@@ -382,6 +402,24 @@ class Dependences:
                     statement.span,
                     statement.span,
                 )
+
+
+def _located(access: LoopAccess, array: ir.Array) -> LoopAccess:
+    """What a library call reads of an array, in that array's own indices where they are known."""
+    call, read = access.reference.statement, access.reference.array
+    if isinstance(call, ir.ExternalCall) and read:
+        views = (each for each in call.inputs if isinstance(each, ir.Array))
+        sections = {
+            section
+            for view, section in zip(views, call.sections, strict=True)
+            if (view.data, view.shape, view.strides)
+            == (read.data, read.shape[:-1], read.strides[:-1])
+        }
+        base, place = sections.pop()
+        if base == array and not sections:
+            indices = tuple(call.cursor if index == integer(-1) else index for index in place)
+            return replace(access, reference=replace(access.reference, array=base, indices=indices))
+    return access
 
 
 def _clash(write: MemoryAccess, other: MemoryAccess) -> _Serial:

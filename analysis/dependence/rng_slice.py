@@ -27,7 +27,7 @@ from autopar.analysis.ir.traversal import (
 )
 
 _UNDERSTOOD = (
-    *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.RngOp, ir.Check),
+    *(ir.Assign, ir.Store, ir.Allocate, ir.Append, ir.Resize, ir.RngOp, ir.Check, ir.ExternalCall),
     *(ir.If, ir.For, ir.While, ir.Block, ir.Exit),
 )
 

@@ -314,6 +314,7 @@ class Allocate:
     zeroed: bool
     span: Span
     roots: tuple[Expr, ...] = ()
+    is_scratch: bool = False  # on the stack, and dead by the next such allocation
 
     signature: ClassVar = StatementSignature(
         Effect.NONE, ("size", "roots"), defines=("owner", "data")
@@ -358,6 +359,43 @@ class RngOp:
     signature: ClassVar = StatementSignature(
         Effect.VISIBLE, ("owner", "state", "operands"), defines=("target",)
     )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExternalCall:
+    """Runs the inner loop of a ufunc or gufunc, whose address `symbol` gets at load time.
+
+    The loop's operands are `inputs`, `outputs` and `results`, in this order; `lengths` and `steps`
+    are as in NumPy's C interface. It reads the arrays among the inputs, writes the outputs, which
+    are allocated for it, and has no other effect. Not even the floating-point flags change:
+    `status` gets a bit for each `FpError` that it met.
+    """
+
+    symbol: str
+    inputs: tuple[Expr | Array, ...]
+    outputs: tuple[Array, ...] = ()
+    results: tuple[Var, ...] = ()
+    lengths: tuple[Expr, ...]
+    steps: tuple[Expr, ...]
+    status: Var
+    cursor: Var  # has no value: to the analyses it is the index of any element that is read
+    # For each input array, the array that it is a view of, and its indices there; -1 is any index.
+    sections: tuple[tuple[Array, tuple[Expr, ...]], ...] = ()
+    cost: float  # in simple instructions, to which each unit of the product of `extents` adds one
+    extents: tuple[Expr, ...] = ()
+    is_alone: Expr  # that it is too small for the library to use threads of its own
+    span: Span
+
+    signature: ClassVar = StatementSignature(
+        Effect.WRITE,
+        ("inputs", "outputs", "lengths", "steps", "sections", "extents", "is_alone"),
+        defines=("results", "status", "cursor"),
+    )
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether it is a function from numbers to numbers."""
+        return not (self.outputs or self.sections)
 
 
 @dataclass(frozen=True, eq=False)
@@ -510,7 +548,9 @@ class RegionExit:
     signature: ClassVar = StatementSignature(Effect.VISIBLE, ("scalars", "arrays"))
 
 
-_Simple: TypeAlias = Assign | Store | Allocate | Append | Resize | RngOp | Check | Call
+_Simple: TypeAlias = (
+    Assign | Store | Allocate | Append | Resize | RngOp | ExternalCall | Check | Call
+)
 Stmt: TypeAlias = _Simple | If | For | While | Block | Exit | RegionExit
 Body: TypeAlias = tuple[Stmt, ...]
 

@@ -70,6 +70,11 @@ class _Printer:
             case ir.RngOp():
                 operands = self.listed((s.owner, s.state, *s.operands))
                 return f"{self.declare(s.target)} = draw {s.engine}.{s.action}({operands})"
+            case ir.ExternalCall():
+                results = ", ".join(map(self.declare, (*s.results, s.status)))
+                operands = self.annotation((*s.inputs, *s.outputs))
+                layout = f"lengths ({self.listed(s.lengths)}) steps ({self.listed(s.steps)})"
+                return f"{results} = {s.symbol}{operands} {layout}"
             case ir.Check():
                 verb = "warn" if s.resumable else "replay" if s.replays else "raise"
                 action = f"{'leave' if s.ends_slice else verb} {s.failure}"

@@ -23,6 +23,7 @@ from autopar.analysis.ir.nodes import (
     Check,
     Exit,
     Expr,
+    ExternalCall,
     For,
     If,
     Label,
@@ -298,6 +299,8 @@ def falls_through(body: Body) -> bool:
         case Block():
             return falls_through(last.body) or last.label in open_exits(last.body)
         case Assign() | Store() | Allocate() | Append() | Resize() | RngOp() | Call() | For():
+            return True
+        case ExternalCall():
             return True
         case _:
             assert_never(last)

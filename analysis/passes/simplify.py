@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import field, replace
 from typing import Any, assert_never
 
@@ -41,6 +41,8 @@ from autopar.analysis.ir.traversal import (
     map_bodies,
     map_expressions,
     open_exits,
+    reads,
+    targets,
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.count_ranges import drop_count_checks
@@ -67,10 +69,15 @@ class AbstractState:
     cells: dict[Var, Expr] = field(default_factory=dict)
     computed: dict[Expr, Expr] = field(default_factory=dict)
     memory: dict[ir.Load | ir.ListField, Expr] = field(default_factory=dict)
+    called: dict[Hashable, ir.ExternalCall] = field(default_factory=dict)
 
     def copy(self) -> AbstractState:
         return AbstractState(
-            self.facts.copy(), dict(self.cells), dict(self.computed), dict(self.memory)
+            self.facts.copy(),
+            dict(self.cells),
+            dict(self.computed),
+            dict(self.memory),
+            dict(self.called),
         )
 
 
@@ -111,6 +118,8 @@ class Simplifier:
                     self._block(statement, state, out)
                 case ir.Store() | ir.Allocate() | ir.Append() | ir.Resize() | ir.RngOp():
                     self._effect(statement, state, out)
+                case ir.ExternalCall():
+                    self._external_call(statement, state, out)
                 case ir.Call() | ir.Exit() | ir.RegionExit():
                     self._effect(statement, state, out)
                 case _:
@@ -216,6 +225,17 @@ class Simplifier:
             case ir.Op("add" | "mul", _, operands):
                 return list({p: None for operand in operands for p in self._signed_parts(operand)})
         return [number]
+
+    def _external_call(self, call: ir.ExternalCall, state: AbstractState, out: list[Stmt]) -> None:
+        if call.is_elementwise:
+            call = map_expressions(call, lambda expr: self.expression(expr, state))
+            earlier = state.called.setdefault((call.symbol, call.inputs, call.steps), call)
+            if earlier is call:
+                out.append(call)
+            else:
+                self.values.update(zip(targets(call), targets(earlier), strict=True))
+        else:
+            self._effect(call, state, out)
 
     def _effect(self, statement: Stmt, state: AbstractState, out: list[Stmt]) -> None:
         if isinstance(statement, ir.Store):
@@ -377,6 +397,9 @@ class Simplifier:
                 ):
                     varying.discard(s.target)
                     out.append(s)
+                elif is_certain and _is_invariant_call(s, varying):
+                    varying.difference_update(targets(s))
+                    out.append(s)
                 elif isinstance(s, ir.If | ir.Block):
                     kept.append(map_bodies(s, lambda inner: sift(inner, False)))
                 else:
@@ -400,6 +423,10 @@ class Simplifier:
         for cell, value in arrivals[0].items() if arrivals else ():
             if not value.variables & inside and all(other.get(cell) == value for other in arrivals):
                 state.cells[cell] = value
+
+
+def _is_invariant_call(s: Stmt, varying: set[Var]) -> bool:
+    return isinstance(s, ir.ExternalCall) and s.is_elementwise and varying.isdisjoint(reads(s))
 
 
 def _renamed(access: MemoryAccess, values: dict[Var, Expr]) -> MemoryAccess:

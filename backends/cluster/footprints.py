@@ -92,6 +92,8 @@ class Footprint:
                 for operand in (o for o in s.operands if o.kind is ScalarType.POINTER):
                     for root, _ in self._places(operand):
                         yield self._access((root, None), (), 1, "update", loops)
+            case ir.ExternalCall():
+                raise StaysLocal("it calls a library whose last bits vary from machine to machine")
             case Assign() | ir.Allocate() | ir.Append() | ir.Resize() | ir.Check():
                 pass
             case ir.If() | ir.For() | ir.While() | ir.Block() | ir.Exit():

@@ -64,6 +64,10 @@ def link(object_code: bytes, *names: str) -> tuple[int, ...]:
         from autopar.analysis.host import numpy_rng_symbols
 
         jit.provide(numpy_rng_symbols.addresses())
+    if b"ufunc." in object_code:
+        from autopar.analysis.host import inner_loops
+
+        jit.provide(inner_loops.addresses(object_code))
     return jit.load(object_code, *names)
 
 

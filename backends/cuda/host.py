@@ -132,6 +132,8 @@ class Driver(entry.EntryWriter):
                     self._take(
                         access.owner, writes=True, unless=Residence.NOWHERE if is_resize else None
                     )
+                elif isinstance(s, ir.ExternalCall):
+                    self._take(access.owner, writes=False)
             if self._is_driving and isinstance(s, ir.Allocate) and s.owner in self._movable:
                 # Its host memory is never accessed unless the host comes to need it.
                 super().each([ir.Allocate(s.owner, s.data, s.size, False, s.span, s.roots)])

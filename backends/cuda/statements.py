@@ -160,6 +160,8 @@ class CudaWriter:
                     self.line(f"ap::store<i64>({self.text(owner)}, {self.text(length)});")
                 case ir.RngOp(target, state=state):
                     self.define(target, f"{self.streams[state]}.unit()")
+                case ir.ExternalCall():
+                    raise StaysOnHost("it calls a library that runs on the CPU only")
                 case ir.RegionExit() | ir.Call():
                     raise StaysOnHost("it may end the region")
                 case _:

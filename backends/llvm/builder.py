@@ -204,10 +204,10 @@ class Function:
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
 
-    def reserve(self, type: str) -> SsaValue:
+    def reserve(self, type: str, alignment: int = WORD) -> SsaValue:
         """Stack memory that lasts for the whole call."""
         self._count += 1
-        self._allocas.append(f"  %v{self._count} = alloca {type}, align 8")
+        self._allocas.append(f"  %v{self._count} = alloca {type}, align {alignment}")
         return SsaValue(self, PTR, f"%v{self._count}")
 
     def variable(self, type: str, initial: Operand | None = None) -> Slot:

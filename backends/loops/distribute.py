@@ -43,7 +43,7 @@ _MOST_STEPS, _MOST_STAGES, _MOST_QUERIES = 200, 4, 400
 _A_WAITING_VALUE = 12  # in simple instructions: what it costs to hand one to another core
 _CHEAP = 2  # a step that costs no more than this is done again instead
 _INDIVISIBLE = (
-    ir.RegionExit | ir.RecursiveFunction | ir.RngOp
+    ir.RegionExit | ir.RecursiveFunction | ir.RngOp | ir.ExternalCall
 )  # an RNG plan parallelises a loop that draws
 
 

@@ -35,7 +35,7 @@ def _with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozens
         )
 
     def rooted(s: Stmt) -> Body | None:
-        if isinstance(s, ir.Allocate):
+        if isinstance(s, ir.Allocate) and not s.is_scratch:
             return (replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner}))),)
         if not isinstance(s, ParallelFor):
             return None

@@ -183,11 +183,22 @@ class _Instrumenter:
                 w.emit(s)
                 self._call(w, "forget", s.owner, integer(_WORD))
                 self._call(w, "forget", s.data, s.size)
+            case ir.ExternalCall() if s in self._shared:
+                for array in (each for each in s.inputs if isinstance(each, ir.Array)):
+                    self._read_all(w, s, array)
+                w.emit(s)
             case _ if s in self._shared:
                 self._access(w, next(memory_accesses_of(s)))
                 w.emit(s)
             case _:
                 w.emit(map_bodies(s, self._inside))
+
+    def _read_all(self, w: IrBuilder, s: Stmt, array: ir.Array, *indices: Expr) -> None:
+        if len(indices) == len(array.shape):
+            self._access(w, MemoryAccess(s, array.owner, array, indices, False))
+            return
+        with w.count(ZERO, array.shape[len(indices)]) as index:
+            self._read_all(w, s, array, *indices, index)
 
     def _access(self, w: IrBuilder, access: MemoryAccess) -> None:
         s, array, loop = access.statement, access.array, self.loops[-1]

@@ -49,6 +49,7 @@ _LARGEST_COPIED = 2000
 # A nested loop this light cannot run for long over one axis of an array.
 _LIGHT = 40
 _VECTORS = (0, 1, 2, 4, 8)
+_OPAQUE = (ir.Append, ir.Resize, ir.RngOp, ir.ExternalCall)
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ def vectorise(loop: ir.For, verdict: Verdict, dependences: Dependences, is_neste
         isinstance(s, ir.Allocate) for s in walk(loop.body)
     ):
         return (loop,)
-    resizes = any(isinstance(s, ir.Append | ir.Resize | ir.RngOp) for s in walk(loop.body))
-    can_widen = not (verdict.conflict or verdict.scans or verdict.private or resizes)
+    is_opaque = any(isinstance(s, _OPAQUE) for s in walk(loop.body))
+    can_widen = not (verdict.conflict or verdict.scans or verdict.private or is_opaque)
     plain = VectorPlan(regrouped=_totals(verdict.recurrences))
     interior, speculation = _widened(loop, dependences) if can_widen else (None, None)
     if interior and speculation:

@@ -73,6 +73,7 @@ class LazyArray(ArrayValue):
     is_part: bool = False  # NumPy would have a view with gaps or reversed axes here
     is_view: bool = False  # or any view at all
     is_magnitude: bool = False  # it holds absolute values, and so no -0.0
+    may_be_reversed: bool = False  # it is a part, with an axis that may run backwards
 
 
 @dataclass(frozen=True)

@@ -226,5 +226,5 @@ def as_copy(b: Builder, array: ArrayValue, order: Sequence[int] | None = None) -
     """A new array with the same elements, to be computed when it is needed."""
     ranks = views.ranks_of(views.memory_order(array.ranks) if order is None else order)
     if isinstance(array, LazyArray):
-        return replace(array, ranks=ranks)
+        return replace(array, ranks=ranks, may_be_reversed=False)
     return views.lazy_array(b, array.kind, array.shape, ranks, lambda i: views.element(b, array, i))

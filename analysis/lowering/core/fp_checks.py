@@ -7,6 +7,7 @@ rolled back. Where that keeps happening, or cannot be done, each operation is ch
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 
 from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import FpError
@@ -75,6 +76,20 @@ def watch_total(b: Builder, total: Expr) -> Expr:
     return total
 
 
+def watch_status(b: Builder, status: Expr, ufunc_name: str = "") -> None:
+    """For the errors that an `ExternalCall` reports."""
+    if ufunc_name == _callee_name(b.span.node) and not b.raises_fp_errors:
+        for error in sorted(b.fp_errors):
+            warning = FpWarning(ufunc_name, b.namespaces[b.span.source], integer(error))
+            b.check(has_none_of(status, [error]), Failure(b.span, None, (), WARNS, warning=warning))
+    elif b.traps_fp:
+        b.replay_unless(has_none_of(status, b.fp_errors), WARNS)
+
+
+def has_none_of(status: Expr, errors: Iterable[FpError]) -> Expr:
+    return op("eq", op("and", status, sum(1 << error for error in errors)), 0)
+
+
 def watch_overflow(b: Builder, fits: Expr, operation: str) -> None:
     """For NumPy's integer scalars, which warn when they wrap around."""
     if FpError.over in b.fp_errors:
@@ -116,6 +131,11 @@ def _is_written_out(node: ast.AST, operation: str) -> bool:
         case ast.BinOp(op=action) | ast.AugAssign(op=action) | ast.UnaryOp(action):
             is_power = operation == "scalar power"
             return is_power or (name in _PLAIN and not isinstance(action, ast.MatMult))
+    return name in _PLAIN and _callee_name(node) == name
+
+
+def _callee_name(node: ast.AST) -> str | None:
+    match node:
         case ast.Call(ast.Attribute(_, callee) | ast.Name(callee)):
-            return name in _PLAIN and callee == name
-    return False
+            return callee
+    return None

@@ -75,6 +75,7 @@ def rearranged(array: ArrayValue, axes: Sequence[Axis], shape: Sequence[Expr]) -
             array.epoch,
             is_part,
             is_view=True,
+            may_be_reversed=array.may_be_reversed or any(op("lt", 0, a.step) != TRUE for a in axes),
         )
     assert isinstance(array, View)
 

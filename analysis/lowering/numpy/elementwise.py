@@ -23,7 +23,7 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
 from autopar.analysis.lowering.core.signals import Retry
 from autopar.analysis.lowering.core.values import Scalar, Value, numpy_scalar
-from autopar.analysis.lowering.numpy import complex_arrays, ufuncs
+from autopar.analysis.lowering.numpy import complex_arrays, loop_layouts, ufuncs
 
 Operand = ArrayValue | Masked | Expr
 
@@ -135,19 +135,29 @@ def _watch_widening(b: Builder, source: ScalarType, target: ScalarType) -> None:
         raise Retry
 
 
-def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value]) -> Value:
-    operands = [as_operand(b, value) for value in values]
-    numbers = [operand for operand in operands if isinstance(operand, Scalar)]
-    if len(numbers) == len(operands):
-        return scalars.for_each_type(b, lambda *each: ufuncs.on_scalars(b, ufunc, *each), *numbers)
+def _loop_for(
+    ufunc: np.ufunc, operands: Sequence[ArrayValue | Masked | Scalar], output: int = 0
+) -> ufuncs.Loop:
     options = [o.types if isinstance(o, Scalar) else (kind_of(o).dtype.type,) for o in operands]
     loops = {
-        ufuncs.resolve(ufunc, [types[k % len(types)] for types in options])
+        ufuncs.resolve(ufunc, [types[k % len(types)] for types in options], output)
         for k in range(max(map(len, options)))
     }
     if len(loops) > 1:
         raise MixedTypes("the dtype of the result depends on which type a number has")
-    loop = complex_arrays.vetted(b, loops.pop(), operands)
+    return loops.pop()
+
+
+def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value], output: int = 0) -> Value:
+    """`output` says which of a ufunc's several results is wanted."""
+    operands = [as_operand(b, value) for value in values]
+    numbers = [operand for operand in operands if isinstance(operand, Scalar)]
+    if len(numbers) == len(operands):
+        return scalars.for_each_type(
+            b, lambda *each: ufuncs.on_scalars(b, ufunc, *each, output=output), *numbers
+        )
+    loop = complex_arrays.vetted(b, _loop_for(ufunc, operands, output), operands)
+    loop = loop_layouts.vetted(b, loop, operands)
     if loop.result is ScalarType.F32 and ufunc in ufuncs.APPROXIMATE and not b.exact:
         _approximate_in_float32(b)
     for operand, kind in zip(operands, loop.operands, strict=True):
@@ -197,8 +207,10 @@ def require_same_kind(result: Value, kind: ScalarType) -> None:
 
 
 def apply_into(b: Builder, ufunc: np.ufunc, values: Sequence[Value], out: View) -> View:
-    result = apply(b, ufunc, values)
+    operands = [as_operand(b, value) for value in values]
+    result = apply(b, ufunc, operands)
     require_same_kind(result, out.kind)
+    loop_layouts.require_apart(b, _loop_for(ufunc, operands), operands, out)
     complex_arrays.require_apart(b, ufunc, values, out)
     arrays.assign(b, out, filled(b, result, out))
     return out

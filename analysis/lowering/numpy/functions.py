@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.numpy import (
     elementwise,
+    products,
     reductions,
     reshaping,
     searching,
@@ -50,11 +51,23 @@ _EXACT_POWERS = 22  # of ten, in a float
 def _ufunc(ufunc: np.ufunc, b: Builder, *operands: Value, out: Value = NONE) -> Value:
     if len(operands) == ufunc.nin + 1 and out is NONE:
         operands, out = operands[:-1], operands[-1]
+    if out is NONE and ufunc.nout > 1:
+        given = [arrays.materialise(b, operand) for operand in operands]
+        return TupleValue(tuple(elementwise.apply(b, ufunc, given, k) for k in range(ufunc.nout)))
     if out is NONE:
         return elementwise.apply(b, ufunc, operands)
-    if not isinstance(out, View):
+    if not isinstance(out, View) or ufunc.nout > 1:
         raise NumpyForm(f"`out` is {out.describe()}")
     return elementwise.apply_into(b, ufunc, operands, out)
+
+
+@cache
+def _handler_for(ufunc: np.ufunc) -> Handler:
+    return partial(_ufunc, ufunc)
+
+
+def _any_ufunc(thing: object) -> Handler | None:
+    return _handler_for(thing) if isinstance(thing, np.ufunc) and ufuncs.is_known(thing) else None
 
 
 def _outer(ufunc: np.ufunc, b: Builder, a: Value, other: Value, /) -> Value:
@@ -369,6 +382,7 @@ for _name, _reduced in (
     ("all", np.logical_and),
 ):
     FUNCTIONS[_reduced, "reduce"] = partial(_reduce, _REDUCTIONS[_name])
+registry.FINDERS.append(_any_ufunc)
 for _each in ufuncs.LOOPS:
     FUNCTIONS[_each] = partial(_ufunc, _each)
     if _each.nin == 2:
@@ -385,12 +399,13 @@ FUNCTIONS.update(
         np.clip: partial(_with_out, _clip, "np.clip"),
         np.real: partial(_part, "real"),
         np.imag: partial(_part, "imag"),
-        np.dot: reductions.dot,
-        np.matmul: reductions.dot,
+        np.dot: products.dot,
+        np.matmul: products.matmul,
+        np.vecdot: products.vecdot,
         np.outer: partial(_outer, np.multiply),
     }
 )
 METHODS[ArrayValue, "clip"] = partial(_with_out, _clip_method, "clip")
-METHODS[ArrayValue, "dot"] = METHODS[Masked, "dot"] = reductions.dot
+METHODS[ArrayValue, "dot"] = METHODS[Masked, "dot"] = products.dot
 for _name in ("conj", "conjugate"):
     METHODS[ArrayValue, _name] = partial(_ufunc, np.conjugate)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import cast, integer, op
+from autopar.analysis.ir.algebra import FALSE, cast, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
-from autopar.analysis.lowering.core.array_values import ArrayValue, Indices
+from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import NONE, Value, known, numpy_scalar
-from autopar.analysis.lowering.numpy import elementwise, reductions, ufuncs
+from autopar.analysis.lowering.numpy import elementwise, external, products, reductions, ufuncs
 from autopar.analysis.lowering.numpy.reshaping import diagonal_of, in_a_row
 
 
@@ -28,6 +30,8 @@ def _norm(
     kind = elementwise.kind_of(source)
     kind = kind if kind.is_inexact else ScalarType.F64
     if (order, count) in ((None, 1), (None, 2), (2, 1), ("fro", 2)) or ord is axis is NONE:
+        if b.exact and axis is NONE and not axes.keep:
+            return elementwise.apply(b, np.sqrt, [_squares_by_blas(b, source, kind)])
         squares = elementwise.combine(
             b, kind.part, lambda e: reductions.squared_size(b, b.let(cast(e, kind))), [source]
         )
@@ -51,6 +55,23 @@ def _norm(
     return reductions.fold(b, elementwise.as_array(b, sizes), axes, "max", kind.part)
 
 
+def _squares_by_blas(b: Builder, source: ArrayValue | Masked, kind: ScalarType) -> Value:
+    array = elementwise.as_array(b, elementwise.converted(b, source, kind))
+    order = views.kept_order(b, array)
+    is_dense = isinstance(array, View) and views.is_dense(b, array, order)
+    dense = external.as_numpy_has_it(b, array) if is_dense else arrays.copy(b, array, order)
+    flat = replace(
+        views.flattened(dense),
+        kind=kind.part,
+        shape=(arrays.size_of(dense),),
+        strides=(integer(kind.size),),
+    )
+    starts = [op("offset", flat.data, integer(k)) for k in range(0, kind.size, kind.part.size)]
+    parts = [views.view_of(replace(flat, data=start), (0,), FALSE) for start in starts]
+    totals = [products.matmul(b, part, part) for part in parts]
+    return elementwise.apply(b, np.add, totals) if kind.is_complex else totals[0]
+
+
 @function(np.trace)
 @method(ArrayValue, "trace")
 def _trace(b: Builder, a: Value, offset: Value = known(0)) -> Value:
@@ -60,14 +81,25 @@ def _trace(b: Builder, a: Value, offset: Value = known(0)) -> Value:
 @function(np.inner)
 def _inner(b: Builder, a: Value, other: Value, /) -> Value:
     left, right = elementwise.as_array(b, a), elementwise.as_array(b, other)
-    return reductions.dot(b, left, views.transposed(right, range(right.ndim)[::-1]))
+    axes = list(range(right.ndim))
+    return products.dot(b, left, views.transposed(right, axes[:-2] + axes[-2:][::-1]))
 
 
 @function(np.vdot)
 def _vdot(b: Builder, a: Value, other: Value, /) -> Value:
-    left, right = (in_a_row(b, elementwise.as_array(b, each)) for each in (a, other))
+    given = [elementwise.as_array(b, each) for each in (a, other)]
+    if b.exact and any(each.kind.is_inexact for each in given):
+        return _vdot_by_blas(b, *given)
+    left, right = (in_a_row(b, each) for each in given)
     conjugated = elementwise.apply(b, np.conjugate, [left]) if left.kind.is_complex else left
-    return reductions.dot(b, conjugated, right)
+    return products.dot(b, conjugated, right)
+
+
+def _vdot_by_blas(b: Builder, left: ArrayValue, right: ArrayValue) -> Value:
+    given = [external.as_numpy_has_it(b, each) for each in (left, right)]
+    if not all(each.ndim == 1 or views.is_dense(b, each, range(each.ndim)) for each in given):
+        b.refuse_if_exact("np.vdot of matrices that are not in C order")
+    return products.vecdot(b, *(in_a_row(b, each) for each in given))
 
 
 @function(np.cross)

@@ -14,7 +14,6 @@ from autopar.analysis.ir.algebra import (
     FALSE,
     ONE,
     ZERO,
-    all_of,
     cast,
     constant,
     integer,
@@ -41,7 +40,7 @@ from autopar.analysis.lowering.core.array_values import (
 )
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import watch_total
-from autopar.analysis.lowering.core.refusals import LeftToLibrary, NumpyForm
+from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.values import NONE, Key, Scalar, Value, known, numpy_scalar
 from autopar.analysis.lowering.numpy import elementwise, pairwise_sum, ufuncs
 
@@ -49,8 +48,6 @@ Source = ArrayValue | Masked
 _NO = known(False)
 # Totals of these are kept wider, which makes them at least as accurate as NumPy's pairwise sums.
 _WIDER = {ScalarType.F32: ScalarType.F64, ScalarType.C64: ScalarType.C128}
-# Up to this side, plain loops multiply two matrices in about the time that a call of BLAS takes.
-_SMALL_MATRIX = 12
 
 
 @dataclass(frozen=True)
@@ -392,38 +389,6 @@ def deviation(
     b: Builder, a: Value, axis: Value = NONE, *, ddof: Value = known(0), keepdims: Value = _NO
 ) -> Value:
     return elementwise.apply(b, np.sqrt, [variance(b, a, axis, ddof=ddof, keepdims=keepdims)])
-
-
-def _small_product(b: Builder, left: ArrayValue, right: ArrayValue) -> Value:
-    lengths = (*left.shape, right.shape[1])
-    if not b.assumptions.decide(all_of(op("le", n, _SMALL_MATRIX) for n in lengths)):
-        raise LeftToLibrary("the product of two matrices is left to NumPy's BLAS")
-    elementwise.require_equal(b, left.shape[1], right.shape[0])
-    shape = (left.shape[0], right.shape[1], left.shape[1])
-    factors = [
-        views.rearranged(arrays.in_memory(b, matrix), [Axis(ZERO, k) for k in axes], shape)
-        for matrix, axes in ((left, (0, 2)), (right, (2, 1)))
-    ]
-    products = elementwise.as_array(b, elementwise.apply(b, np.multiply, factors))
-    name = "or" if products.kind is ScalarType.BOOL else "add"
-    return fold(b, arrays.as_copy(b, products, range(3)), Axes((2,), False), name, products.kind)
-
-
-def dot(b: Builder, a: Value, other: Value, /) -> Value:
-    """The product of two vectors, or of a matrix and a vector, or of two small matrices."""
-    left, right = elementwise.as_array(b, a), elementwise.as_array(b, other)
-    if left.ndim == right.ndim == 2:
-        return _small_product(b, left, right)
-    if sorted((left.ndim, right.ndim)) not in ([1, 1], [1, 2]):
-        raise LeftToLibrary("a product of stacks of matrices is left to NumPy's BLAS")
-    elementwise.require_equal(b, left.shape[-1], right.shape[0])
-    summed = left.ndim - 1
-    if right.ndim == 2:
-        left = views.rearranged(left, [Axis(ZERO, 0)], (left.shape[0], ONE))
-    products = elementwise.apply(b, np.multiply, [left, right])
-    assert isinstance(products, ArrayValue)
-    name = "or" if products.kind is ScalarType.BOOL else "add"
-    return fold(b, products, Axes((summed,), False), name, products.kind)
 
 
 def accumulate(ufunc: np.ufunc, b: Builder, a: Value, axis: Value, dtype: Value) -> Value:

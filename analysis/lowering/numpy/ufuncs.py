@@ -12,10 +12,12 @@ import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.reasons import WARNS
+from autopar.analysis.host import inner_loops
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import (
     FALSE,
     TRUE,
+    all_of,
     cast,
     constant,
     is_finite,
@@ -32,10 +34,12 @@ from autopar.analysis.lowering.core.fp_checks import watch_floats, watch_overflo
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.scalars import fits
 from autopar.analysis.lowering.core.values import Scalar, known, numpy_scalar
+from autopar.analysis.lowering.numpy import external
 from autopar.analysis.lowering.python import complex_numbers, python_numbers
 
 TWO_ZEROS = "NumPy has its own way to choose between 0.0 and -0.0"
 _LARGEST_EXPONENT = 708.0
+_SHORTCUTS = (-1, 0.5, 2)  # the exponents for which NumPy divides, takes a root or multiplies
 _WEAK = (int, float, complex)
 _COMPARISONS = {
     np.less: operator.lt,
@@ -72,8 +76,33 @@ class Loop:
 
     ufunc: np.ufunc
     operands: tuple[ScalarType, ...]
-    result: ScalarType
+    results: tuple[ScalarType, ...]
+    output: int = 0  # which of those is wanted
     body: Callable[..., Expr] | None = None  # in place of the one in `LOOPS`
+    directions: tuple[tuple[int, int], ...] = ()  # see `external.on_numbers`
+
+    @property
+    def result(self) -> ScalarType:
+        return self.results[self.output]
+
+    def calls_out(self, b: Builder, operands: Sequence[Expr | None]) -> bool:
+        """Whether the library's own loop is to run. None stands for an operand yet to be read."""
+        ufunc, kind = self.ufunc, self.operands[0]
+        if self.body:
+            return False
+        if ufunc not in LOOPS or (kind.is_complex and ufunc not in _ON_COMPLEX):
+            return True
+        if ufunc is np.power:
+            exponent = operands[1]
+            if kind.is_complex:
+                return b.exact or not exponent or python_numbers.small_exponent(exponent) is None
+            is_simple = isinstance(exponent, Const) and exponent.value in (0, 1, *_SHORTCUTS)
+            return b.exact and kind.is_float and not is_simple
+        if ufunc in (np.fmod, np.reciprocal):
+            return not kind.is_float
+        # NumPy leaves these two to the C library.
+        is_libm = ufunc is np.hypot or (ufunc is np.exp and kind is ScalarType.C128)
+        return b.exact and ufunc in APPROXIMATE and not is_libm
 
     def convert(self, b: Builder, position: int, number: Scalar) -> Expr:
         kind, expr = self.operands[position], number.expr
@@ -84,8 +113,25 @@ class Loop:
         return watch_floats(b, b.let(cast(expr, kind)), expr)
 
     def apply(self, b: Builder, *operands: Expr, prefix: str = "") -> Expr:
+        if self.calls_out(b, operands):
+            directions = dict(self.directions)
+            if self.ufunc is np.power and b.exact:
+                _mind_shortcuts(
+                    b, operands[1], is_one_number=1 in directions, is_operator=bool(prefix)
+                )
+            return external.on_numbers(b, self.ufunc, operands, self.results, directions)[
+                self.output
+            ]
         result = b.let(cast((self.body or LOOPS[self.ufunc])(b, *operands), self.result))
         return watch_floats(b, result, *operands, operation=prefix + self.ufunc.__name__)
+
+
+def _mind_shortcuts(b: Builder, exponent: Expr, *, is_one_number: bool, is_operator: bool) -> None:
+    """NumPy takes them for floats if a stride is zero, and for complex arrays under `**` only."""
+    is_sure = is_operator if exponent.kind.is_complex else is_one_number
+    if not is_sure and (is_one_number or exponent.kind.is_float):
+        is_plain = all_of(op("ne", exponent, special) for special in _SHORTCUTS)
+        b.replay_unless(is_plain, "NumPy may take a shortcut for this exponent")
 
 
 def _convert(dtype: np.dtype[Any], number: int) -> None:
@@ -100,32 +146,42 @@ def _resolve(ufunc: np.ufunc, types: tuple[type, ...]) -> Loop | None:
         return Loop(
             ufunc,
             tuple(k if k is ScalarType.U64 else ScalarType.I64 for k in kinds),
-            ScalarType.BOOL,
+            (ScalarType.BOOL,),
         )
     given = [t if t in _WEAK else kind.dtype for t, kind in zip(types, kinds, strict=True)]
     try:
-        found = [kind_of_dtype(dtype) for dtype in ufunc.resolve_dtypes((*given, None))]
+        found = [
+            kind_of_dtype(dtype) for dtype in ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
+        ]
     except TypeError:
         return None
     resolved = [kind for kind in found if kind]
-    return Loop(ufunc, tuple(resolved[:-1]), resolved[-1]) if resolved == found else None
+    operands, results = tuple(resolved[: ufunc.nin]), tuple(resolved[ufunc.nin :])
+    return Loop(ufunc, operands, results) if resolved == found else None
 
 
-def resolve(ufunc: np.ufunc, types: Sequence[type]) -> Loop:
-    loop = _resolve(ufunc, tuple(types)) if ufunc in LOOPS and len(types) == ufunc.nin else None
-    takes_complex = ufunc in _ON_COMPLEX
-    if loop is None or (loop.operands[0].is_complex and not takes_complex):
+def is_known(ufunc: np.ufunc) -> bool:
+    return ufunc in LOOPS or (not ufunc.signature and bool(inner_loops.library_of(ufunc)))
+
+
+def resolve(ufunc: np.ufunc, types: Sequence[type], output: int = 0) -> Loop:
+    loop = _resolve(ufunc, tuple(types)) if is_known(ufunc) and len(types) == ufunc.nin else None
+    if loop is None:
+        prefix = "scipy.special." if inner_loops.library_of(ufunc) == "special" else "np."
         names = " and ".join(option.__name__ for option in types)
-        raise NumpyForm(f"np.{ufunc.__name__} of {names} is not compiled")
-    return loop
+        raise NumpyForm(f"{prefix}{ufunc.__name__} of {names} is not compiled")
+    return replace(loop, output=output) if output else loop
 
 
-def on_scalars(b: Builder, ufunc: np.ufunc, *numbers: Scalar, is_operator: bool = False) -> Scalar:
+def on_scalars(
+    b: Builder, ufunc: np.ufunc, *numbers: Scalar, is_operator: bool = False, output: int = 0
+) -> Scalar:
     """A ufunc on numbers of one type each. NumPy's operators on scalars have their own code."""
-    loop = resolve(ufunc, [number.type for number in numbers])
+    loop = resolve(ufunc, [number.type for number in numbers], output)
+    loop = replace(loop, directions=((1, 0),)) if ufunc is np.power else loop
     operands = [loop.convert(b, k, number) for k, number in enumerate(numbers)]
     if b.exact and loop.operands[0].is_complex:
-        loop = _on_complex_scalars(b, loop, is_operator)
+        loop = _on_complex_scalars(b, loop, operands, is_operator)
     if is_operator and ufunc is np.power and loop.result.is_float:
         result = python_numbers.float_power(b, *operands)
         return numpy_scalar(watch_floats(b, result, *operands, operation="scalar power"))
@@ -138,7 +194,11 @@ def on_scalars(b: Builder, ufunc: np.ufunc, *numbers: Scalar, is_operator: bool 
     return numpy_scalar(loop.apply(b, *operands, prefix="scalar " * is_operator))
 
 
-def _on_complex_scalars(b: Builder, loop: Loop, is_operator: bool) -> Loop:
+def _on_complex_scalars(
+    b: Builder, loop: Loop, operands: Sequence[Expr], is_operator: bool
+) -> Loop:
+    if loop.ufunc is np.power and python_numbers.small_exponent(operands[1]) is None:
+        return loop
     # Of the ufuncs, only np.square takes a lone number to its scalar loop.
     is_operator |= loop.ufunc is np.square
     body = (_SCALAR_OPERATORS if is_operator else VECTOR_LOOPS).get(loop.ufunc)
@@ -150,8 +210,6 @@ def _on_complex_scalars(b: Builder, loop: Loop, is_operator: bool) -> Loop:
 
 def _table_row(name: str, b: Builder, *operands: Expr) -> Expr:
     kind = operands[0].kind
-    if TABLE[name].in_libm and name != "hypot":  # the one that NumPy always leaves to libm
-        b.refuse_if_exact(f"np.{TABLE[name].numpy}")
     if kind.is_complex and name in ("mul", "abs"):
         b.refuse_if_exact("complex arithmetic on arrays that NumPy may round in two ways")
     if kind.is_complex and name == "div" and b.exact:
@@ -165,8 +223,6 @@ def _table_row(name: str, b: Builder, *operands: Expr) -> Expr:
         return operands[0]
     if not kind.is_signed and not kind.is_inexact and name == "abs":
         return operands[0]
-    if kind.is_integer and name == "fmod":
-        raise NumpyForm("np.fmod of integers is not compiled")
     if kind.is_integer and name in ("floordiv", "mod") and b.traps_fp:
         x, y = operands
         wraps = op("and", op("eq", x, kind.least), op("eq", y, -1)) if kind.is_signed else FALSE
@@ -186,7 +242,6 @@ def _compare(action: Callable[..., Any], b: Builder, x: Expr, y: Expr) -> Expr:
 
 def _power(b: Builder, x: Expr, y: Expr) -> Expr:
     if x.kind.is_complex:
-        b.refuse_if_exact("np.power of complex numbers")
         count = python_numbers.complex_exponent(y)
         return python_numbers.multiplied_out(partial(b.op, "mul"), x, count)
     exponent = python_numbers.small_exponent(y)
@@ -197,7 +252,6 @@ def _power(b: Builder, x: Expr, y: Expr) -> Expr:
         return python_numbers.multiplied_out(lambda p, q: b.op("mul", p, q), x, exponent)
     if isinstance(y, Const) and y.value in (0.5, -1):
         return b.op("sqrt", x) if y.value == 0.5 else b.op("div", 1, x)
-    b.refuse_if_exact("np.power")
     return python_numbers.float_power(b, x, y)
 
 
@@ -238,12 +292,6 @@ def _scaled(ufunc: np.ufunc, b: Builder, x: Expr) -> Expr:
     return b.op("mul", x, float(ufunc(x.kind.dtype.type(1))))
 
 
-def _reciprocal(b: Builder, x: Expr) -> Expr:
-    if not x.kind.is_float:
-        raise NumpyForm("np.reciprocal is compiled for floats only")
-    return b.op("div", 1, x)
-
-
 def conjugate(b: Builder, z: Expr) -> Expr:
     return b.op("complex", op("real", z), op("neg", op("imag", z))) if z.kind.is_complex else z
 
@@ -257,9 +305,7 @@ def polar(b: Builder, size: Expr, angle: Expr) -> Expr:
 
 
 def exponential(b: Builder, x: Expr) -> Expr:
-    if x.kind is not ScalarType.C128:
-        b.refuse_if_exact("np.exp")
-    elif b.exact:
+    if b.exact:
         b.replay_unless(op("le", op("real", x), _LARGEST_EXPONENT), "an exponential is huge")
     if x.kind.is_complex:
         return polar(b, b.op("exp", op("real", x)), b.op("imag", x))
@@ -272,7 +318,7 @@ LOOPS: dict[np.ufunc, Callable[..., Expr]] = {
     np.exp: exponential,
     np.power: _power,
     np.square: lambda b, x: _table_row("mul", b, x, x),
-    np.reciprocal: _reciprocal,
+    np.reciprocal: lambda b, x: b.op("div", 1, x),
     np.positive: lambda b, x: x,
     np.fabs: partial(_table_row, "abs"),
     np.sign: _sign,

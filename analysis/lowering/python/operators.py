@@ -40,12 +40,14 @@ from autopar.analysis.lowering.core.values import (
     known,
     python_bool,
 )
-from autopar.analysis.lowering.numpy import elementwise, reductions, ufuncs
+from autopar.analysis.lowering.numpy import elementwise, products, ufuncs
 from autopar.analysis.lowering.python import iteration, python_numbers
 
 Action = Callable[..., Any]
 _INT64_AND_EITHER = {(np.int64,), (int, np.int64)}
 _EQUALITIES = (operator.eq, operator.ne)
+# What NumPy's `**` on an array does in place of `np.power`.
+_POWER_SHORTCUTS = {known(2): np.square, known(-1): np.reciprocal, known(0.5): np.sqrt}
 _LARGEST_FOLDED_EXPONENT = 1024
 
 
@@ -143,13 +145,18 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
     if defined := classes.operate(b, action, left, right):
         return defined
     if action is operator.matmul:
-        return reductions.dot(b, left, right)
+        return products.matmul(b, left, right)
     if isinstance(left, ArrayValue | Masked) or isinstance(right, ArrayValue | Masked):
         if action is operator.pow and isinstance(left, ArrayValue) and left.kind is ScalarType.BOOL:
             raise NumpyForm("it raises an array of bools to a power")
         is_complex = isinstance(left, ArrayValue | Masked) and elementwise.kind_of(left).is_complex
-        if action is operator.pow and is_complex and right == known(2):
-            return elementwise.apply(b, np.square, [left])  # as NumPy's operator does
+        if (
+            action is operator.pow
+            and is_complex
+            and isinstance(right, Scalar)
+            and right in _POWER_SHORTCUTS
+        ):
+            return elementwise.apply(b, _POWER_SHORTCUTS[right], [left])
         return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [left, right])
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return _on_numbers(b, action, left, right)

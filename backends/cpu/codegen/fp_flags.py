@@ -31,7 +31,7 @@ def results_to_keep(body: Sequence[Stmt]) -> set[Var]:
             needed |= _always_evaluated(s.value)
         elif isinstance(s, ir.If | ir.Check):
             needed |= _always_evaluated(s.condition)
-        elif isinstance(s, ir.Append | ir.RegionExit):
+        elif isinstance(s, ir.Append | ir.ExternalCall | ir.RegionExit):
             needed |= reads(s)
         overwritten.update((t.array, t.indices) for t in walk([s]) if isinstance(t, ir.Store))
     return kept

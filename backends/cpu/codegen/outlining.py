@@ -24,7 +24,18 @@ from autopar.backends.schedule.loop_kinds import LoopKind
 # Of innermost loops of array operations. So many compile quickly enough in one function.
 _MOST_IN_THE_ENTRY = 32  # where they may be so short that a call would slow them
 _MOST_IN_A_TILE = 8
-_MOVABLE = (ir.Assign, ir.Store, ir.Allocate, ir.Check, ir.If, ir.For, ir.While, ir.Block, ir.Exit)
+_MOVABLE = (
+    ir.Assign,
+    ir.Store,
+    ir.Allocate,
+    ir.Check,
+    ir.If,
+    ir.For,
+    ir.While,
+    ir.Block,
+    ir.Exit,
+    ir.ExternalCall,
+)
 
 
 def is_large(body: Body, *, is_tile: bool = False) -> bool:
@@ -40,7 +51,7 @@ def chunk_can_stand_in(plan: Chunks) -> bool:
 
 def needs_a_launch(plan: Chunks) -> bool:
     """A chunk's allocations count on an arena of their own, and might reuse a caller's buffers."""
-    return any(isinstance(s, ir.Allocate) for s in walk(plan.body))
+    return any(isinstance(s, ir.Allocate) and not s.is_scratch for s in walk(plan.body))
 
 
 def _is_movable(body: Body) -> bool:

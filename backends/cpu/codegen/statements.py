@@ -19,6 +19,7 @@ from autopar.analysis.ir.algebra import (
     is_op,
     linear_terms,
     op,
+    product,
     subexpressions,
     times,
     usual_case,
@@ -27,7 +28,14 @@ from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.parallel import ParallelFor
 from autopar.analysis.ir.traversal import assigned, expressions, has_loop, is_pure, open_exits, walk
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.cpu.codegen import directives, fp_flags, helpers, prefetch, random
+from autopar.backends.cpu.codegen import (
+    directives,
+    external_calls,
+    fp_flags,
+    helpers,
+    prefetch,
+    random,
+)
 from autopar.backends.cpu.codegen.expressions import SCALAR_PLAN, CodegenUnit, ExpressionWriter
 from autopar.backends.cpu.runtime import abi, undo_log
 from autopar.backends.llvm.builder import (
@@ -48,7 +56,8 @@ from autopar.backends.schedule.directives import Directive
 from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.vector.vectorise import VectorPlan
 
-_COST_OF_A_TICK = 32
+_TICK_BITS = 5
+_COST_OF_A_TICK = 1 << _TICK_BITS
 _CHEAP_ITEM = 8
 _VECTOR_BYTES, _WORTH_ALIGNING = 32, 1024
 _MODEST = 1 << 56
@@ -144,6 +153,8 @@ class StatementWriter(ExpressionWriter, ABC):
                     self.set_length(self.value(owner), self.value(length))
                 case ir.RngOp():
                     random.write(self, s)
+                case ir.ExternalCall():
+                    self._call_external(s)
                 case ir.Check():
                     self._check(s)
                 case ir.If():
@@ -194,7 +205,21 @@ class StatementWriter(ExpressionWriter, ABC):
             for offset in range(0, size, WORD):
                 self.stop_unless_ok(undo_log.record(self.task, address + offset, min(size, WORD)))
 
+    def _call_external(self, call: ir.ExternalCall) -> None:
+        if call.extents:
+            # Polling first lets other threads have the GIL during a long call, as NumPy does.
+            left = self.budget.get() - (self.value(product(call.extents)) >> _TICK_BITS)
+            self.budget.set(left)
+            with self.f.when(left < 0, rare=True):
+                self.poll()
+        external_calls.write(self, call)
+
     def _allocate(self, s: ir.Allocate) -> None:
+        if s.is_scratch:
+            assert isinstance(s.size, ir.Const)
+            for pointer in (s.owner, s.data):
+                self.bind(pointer, (self.scratch("strips", s.size.value),))
+            return
         f, roots = self.f, self.words([self.value(root) for root in s.roots])
         buffer = f.call(
             "autopar_allocate",

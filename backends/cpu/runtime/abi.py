@@ -17,6 +17,7 @@ The runtime exports:
     i32  autopar_journal(ptr task, ptr address, i64 size)
     i32  autopar_warn(ptr task, i64 place)
     i32  autopar_has_fp_flags(ptr results)
+    i64  autopar_call_loop(ptr loop, ptr operands, ptr lengths, ptr steps)
     ptr  autopar_result(i64 code, ptr words, i64 word_count, ptr escapes, i64 escape_count)
 
 A launch runs `i32 body(ptr task, ptr env, i64 chunk)` once for each chunk.

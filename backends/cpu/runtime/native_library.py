@@ -8,6 +8,7 @@ import platform
 import threading
 import time
 
+from autopar.analysis.common.fp_errors import FpError
 from autopar.analysis.common.lock import compiler_lock
 from autopar.backends.cpu.runtime import (
     abi,
@@ -41,7 +42,7 @@ EXPORTS = (
     *("autopar_begin", "autopar_poll", "autopar_resume", "autopar_end"),
     *("autopar_launch", "autopar_wait", "autopar_allocate", "autopar_grow"),
     *("autopar_discard", "autopar_lap", "autopar_result", "autopar_stack_floor"),
-    *("autopar_warn", "autopar_has_fp_flags", *undo_log.KERNEL_EXPORTS),
+    *("autopar_warn", "autopar_has_fp_flags", "autopar_call_loop", *undo_log.KERNEL_EXPORTS),
 )
 
 _SIGNAL_CHECK_NANOSECONDS = 50_000_000
@@ -55,6 +56,11 @@ _IS_X86 = platform.machine() in ("x86_64", "amd64")
 _IS_ARM = platform.machine() in ("arm64", "aarch64")
 # Invalid operation, division by zero and overflow, in the word that `float_state` gives.
 FP_FLAGS = 0b1101 if _IS_X86 else 0b111 if _IS_ARM else 0
+_FLAG_OF = {
+    FpError.invalid: 1,
+    FpError.divide: 4 if _IS_X86 else 2,
+    FpError.over: 8 if _IS_X86 else 4,
+}
 
 _installed = False
 
@@ -71,6 +77,7 @@ def runtime_ir() -> str:
     _define_poll(module)
     _define_wait(module)
     _define_warnings(module)
+    _define_call_loop(module)
     _define_reset(module)
     _define_lap(module)
     arena.define(module)
@@ -291,6 +298,33 @@ def _define_warnings(module: Module) -> None:
         with f.when(byte.get().eq(abi.PASS_WARNING)):
             byte.set(abi.PASSED_WARNING)
         f.ret(byte.get().eq(abi.STOP_AT_WARNING).select(f.constant(I32, abi.FAILED), abi.OK))
+
+
+def _define_call_loop(module: Module) -> None:
+    """Runs a ufunc's inner loop. Returns a bit for each `FpError`, and keeps the kernel's flags.
+
+    The C library's functions also see the x87 flags, which is where NumPy notes some overflows.
+    """
+    with module.function("autopar_call_loop", I64, [PTR] * 4, exported=True) as f:
+        record, *operands = f.arguments
+        watched, own = f.constant(I32, FP_FLAGS), f.call("float_state", I64) & FP_FLAGS
+
+        def take_flags() -> SsaValue:
+            raised = f.call("fetestexcept", I32, watched)
+            with f.when(raised.ne(0), rare=True):
+                f.call("feclearexcept", I32, watched)
+            return raised.convert("zext", I64)
+
+        take_flags()
+        f.call(record.load(PTR), VOID, *operands, (record + WORD).load(PTR))
+        raised = take_flags()
+        with f.when((raised | own).eq(0)):
+            f.ret(0)
+        f.call("set_float_state", VOID, f.call("float_state", I64) | own)
+        errors = f.constant(I64, 0)
+        for error, flag in _FLAG_OF.items():
+            errors |= (raised & flag).ne(0).convert("zext", I64) << int(error)
+        f.ret(errors)
 
 
 def _define_reset(module: Module) -> None:
