@@ -24,21 +24,19 @@ _LEAST_FOR_WORKERS = 0.3  # seconds, below which no worker process is started
 _MOST_OF_THE_TIME = 0.8
 
 
-def completed(
-    advice: Advice, body: Body, place: SourceRange, samples: Sequence[Sample], *, is_exact: bool
-) -> Advice:
+def completed(advice: Advice, body: Body, place: SourceRange, samples: Sequence[Sample]) -> Advice:
     """The advice with its blockers and its opportunities. `samples` are those charged to it."""
     loop = advice.loop
     code, is_undecided = loop.reason.code, loop.reason == UNDECIDED
     is_refused = code in NOT_COMPILED and code is not Code.NESTED_SCOPE
     found: list[tuple[Reason, SourceRange]] = []
     if advice.outcome == "CPython" and (is_refused or is_undecided or code is Code.UNWATCHED):
-        found = list(blockers_in(body, place.node, is_exact=is_exact))
+        found = list(blockers_in(body, place.node))
     blockers = _grouped(found, samples, place)
     same = next((each for each in blockers if _is_the_same(each, advice)), None)
     if is_refused and same is None:
         blockers.insert(0, Blocker(loop.reason, (loop.cause,) if loop.cause else (), loop.remedy))
-    elif is_refused and same and code is not Code.EXACT_BITS:  # the compiler knows the types
+    elif is_refused and same:  # the compiler knows the types
         blockers[blockers.index(same)] = replace(same, reason=loop.reason, remedy=loop.remedy)
     # One that is no call has no time to rank it by. The compiler met it, so it goes first.
     first = blockers[0] if is_refused and same is None else None
@@ -81,10 +79,7 @@ def _inside(samples: Sequence[Sample], calls: Sequence[SourceRange]) -> list[Sam
 
 def _is_the_same(blocker: Blocker, advice: Advice) -> bool:
     """Whether the survey has found what the compiler gave as its reason."""
-    reason, cause = advice.loop.reason, advice.loop.cause
-    if reason.code is Code.EXACT_BITS:
-        lines = {place.line for place in blocker.places}
-        return blocker.reason.code is reason.code and cause is not None and cause.line in lines
+    reason = advice.loop.reason
     names = [re.findall(r"`(?:[^`]*\.)?(\w+)`", text)[:1] for text in (reason, blocker.reason)]
     return bool(names[0]) and names[0] == names[1]
 

@@ -80,7 +80,6 @@ def findings_of(program: DecoratedFunction) -> Findings:
     return Findings(
         *(name, options, notice, regions, index.excerpts(regions), tuple(searches)),
         account=measured if measured.seconds else None,
-        is_exact=program.options.is_exact,
         is_timed=program.options.is_timed,
         waits=program.options.waits,
     )

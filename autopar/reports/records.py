@@ -199,7 +199,6 @@ class Findings:
     searches: tuple[SearchHistory, ...] = ()  # the tuner's latest search of each region
     advice: tuple[Advice, ...] = ()  # the costliest first
     account: Account | None = None  # by its own sites
-    is_exact: bool = True
     is_timed: bool = True  # its sites time their statements in CPython
     waits: bool = False  # it compiles on its caller's thread
 

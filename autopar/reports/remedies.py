@@ -256,8 +256,6 @@ _REWRITES = {
     "axis too, and call it once.",
     "np.linalg.": "If the matrices do not depend on earlier iterations, stack them and call it "
     "once. If they are 2 by 2 or 3 by 3, write the formula out.",
-    "scipy.special.expit": "Write it as `1 / (1 + np.exp(-x))`.",
-    "scipy.special.erf": "On single numbers, use `math.erf` or `math.erfc`.",
     "scipy.stats.": "Write the formula out with `math` or NumPy. On small inputs, most of such a "
     "call goes on checking its arguments.",
     "copy.": "Make the copy yourself: call the class, or use `list(x)` or `x.copy()`.",

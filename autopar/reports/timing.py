@@ -59,7 +59,7 @@ def with_samples(
         seconds = sum(sample.seconds for sample in samples)
         if seconds >= max(_LEAST_SHARE_TO_SURVEY * total, _NOT_COLD / 5):
             item = Advice(place.source.code.co_qualname, loop, "CPython", seconds, seconds / total)
-            elsewhere.append(completed(item, body, place, samples, is_exact=True))
+            elsewhere.append(completed(item, body, place, samples))
     return [_advised(findings, total, charged) for findings in everything], elsewhere
 
 
@@ -133,7 +133,7 @@ def _advised(
                 samples = charged.get(_key(region), [])
                 before, item = (
                     item.loop,
-                    completed(item, *region.origin, samples, is_exact=findings.is_exact),
+                    completed(item, *region.origin, samples),
                 )
                 region = _with_loops(region, partial(_swapped, before, item.loop))
             advice.append(item)

@@ -113,7 +113,7 @@ def counsel(advice: Advice) -> Iterator[Phrase]:
     for blocker in () if is_one else blockers:
         groups.setdefault(blocker.remedy, []).append(blocker)
     for remedy, group in groups.items():
-        for blocker in _merged(group):
+        for blocker in group:
             lines = list(dict.fromkeys(where(place, loop) for place in blocker.places))
             more = ", ..." * (len(lines) > _MOST_LINES_NAMED)
             place = ", ".join(lines[:_MOST_LINES_NAMED]).replace(", line ", ", ") + more
@@ -121,16 +121,6 @@ def counsel(advice: Advice) -> Iterator[Phrase]:
             yield Phrase(words, code=blocker.reason.code.value, label="- ")
         yield from [Phrase(remedy, label="  Remedy: ")] * bool(remedy)
     yield from (Phrase(text, label="Hint: ") for text in advice.opportunities)
-
-
-def _merged(group: Sequence[Blocker]) -> Sequence[Blocker]:
-    """All that only needs `exact=False` makes one entry."""
-    start = "only NumPy or CPython gives the very bits of "
-    if len(group) == 1 or not all(blocker.reason.startswith(start) for blocker in group):
-        return group
-    reason = start + ", ".join(blocker.reason.removeprefix(start) for blocker in group)
-    places = sorted({p for blocker in group for p in blocker.places}, key=lambda p: p.line)
-    return [Blocker(Code.EXACT_BITS(reason), tuple(places), "", sum(b.seconds for b in group))]
 
 
 def account_heading(account: Account) -> str:

@@ -13,18 +13,18 @@ PARTS = ("kernels", "cpython", "libraries", "waiting", "own")
 PROGRAM = """
 import time
 import numpy as np
-from scipy import optimize, special
-from scipy.special import betaln
+from scipy import linalg, optimize
+from scipy.linalg import hilbert
 from autopar import autopar
 
 def density(x):
-    return betaln(x, 2.0) + np.linalg.det(np.eye(2))
+    return hilbert(2)[0, 0] + np.linalg.cond(x * np.eye(2))
 
 @autopar
 def blocked(until):
     total = 0.0
     while time.monotonic() < until:
-        total += special.gammaln(2.5) + density(1.5) + np.exp(0.5)
+        total += linalg.bandwidth(np.eye(2))[0] + density(1.5) + np.exp(0.5)
         if total < -1e300:
             raise ValueError(" ".join(["never"]))
     return total
@@ -64,10 +64,9 @@ def test_a_whole_program(sandbox):
     assert min(account["waiting"], account["libraries"], account["cpython"]) > 0
     assert account["gain"] == -account["own"]
     assert {blocker["reason"].split("`")[1] for blocker in advice["blocked"]["blockers"]} == {
-        *("time.monotonic", "scipy.special.gammaln", "scipy.special.betaln"),
-        *("np.linalg.det", "np.exp"),
+        *("time.monotonic", "scipy.linalg.bandwidth", "scipy.linalg.hilbert"),
+        "np.linalg.cond",
     }
-    assert advice["blocked"]["blockers"][-1]["code"] == "exact-bits"
     assert not advice["blocked"]["opportunities"]
     assert "`@independent` on `fetch` would pay" in advice["waits"]["opportunities"][0]
     assert advice["slow"]["code"] == "unwatched"
@@ -108,10 +107,10 @@ def test_inexactness_is_offered_where_it_is_all_that_is_missing(sandbox):
         @autopar
         def decay(a):
             for _ in range(50):
-                a = np.exp(-a) * np.cos(a)
+                a = np.exp(-a) * np.cos(a[:, ::-1])
         until = time.monotonic() + 0.4
         while time.monotonic() < until:
-            decay(np.ones(10_000))
+            decay(np.ones((100, 100)))
         """,
     )
     printed, _, _ = explained(sandbox, "job.py")

@@ -6,7 +6,6 @@ Lowering stops at the first. This has no types, so it names only what compiles f
 from __future__ import annotations
 
 import ast
-import functools
 import sys
 from collections.abc import Iterator
 
@@ -18,7 +17,6 @@ from autopar.reports.static.reach import Body, reached_from, repeated_part, user
 # These are lowered in place, and so are in no table.
 _OTHER_METHODS = frozenset({"format", "from_iterable", "fromkeys", "__init__"})
 _OF_STRINGS = frozenset(dir(str)) - frozenset(dir(list)) - frozenset(dir(dict))
-_IN_BLAS = frozenset({"np.dot", "np.matmul", "np.inner", "np.vdot"})
 _SYNTAX: dict[type[ast.AST], str] = {
     ast.TryStar: "`except*`",
     ast.AsyncWith: "`async with`",
@@ -26,24 +24,20 @@ _SYNTAX: dict[type[ast.AST], str] = {
 }
 
 
-def blockers_in(
-    body: Body, node: ast.AST, *, is_exact: bool
-) -> Iterator[tuple[Reason, SourceRange]]:
+def blockers_in(body: Body, node: ast.AST) -> Iterator[tuple[Reason, SourceRange]]:
     """Each with its place, which for a call is the whole call."""
     for owner, part in reached_from(body, repeated_part(node), skips_exits=isinstance(node, Loop)):
         reason = None
         match part:
             case ast.Call(callee):
-                reason = _of_call(owner, callee, is_exact)
-            case ast.BinOp(op=ast.MatMult()) if is_exact:
-                reason = _inexact("`@` on floats")
+                reason = _of_call(owner, callee)
             case _ if type(part) in _SYNTAX:
                 reason = Code.SYNTAX(f"{_SYNTAX[type(part)]} is not compiled")
         if reason and isinstance(part, ast.stmt | ast.expr):
             yield reason, SourceRange.of(owner.source, part)
 
 
-def _of_call(body: Body, callee: ast.expr, is_exact: bool) -> Reason | None:
+def _of_call(body: Body, callee: ast.expr) -> Reason | None:
     thing, name = body.resolve(callee), body.full_name(callee)
     if thing is UNKNOWN:
         if not isinstance(callee, ast.Attribute) or _is_a_known_method(callee.attr, name):
@@ -57,11 +51,7 @@ def _of_call(body: Body, callee: ast.expr, is_exact: bool) -> Reason | None:
         return None
     if not _has_a_lowering(thing):
         return Code.OPAQUE_CALL(f"`{name or ast.unparse(callee)}` is not compiled")
-    return _inexact(f"`{name}`") if is_exact and name in _left_to_numpy() else None
-
-
-def _inexact(what: str) -> Reason:
-    return Code.EXACT_BITS(f"only NumPy or CPython gives the very bits of {what}")
+    return None
 
 
 def _is_numbas(thing: object) -> bool:
@@ -97,11 +87,3 @@ def _has_a_lowering(thing: object) -> bool:
         return registry.handler_of(thing) is not None
     except TypeError:  # it only claims to be hashable
         return False
-
-
-@functools.cache
-def _left_to_numpy() -> frozenset[str]:
-    from autopar.analysis.ir.operations import TABLE
-
-    in_libm = (row for row in TABLE.values() if row.in_libm and row.name != "hypot")
-    return _IN_BLAS | {f"np.{row.numpy}" for row in in_libm if row.name != "pow"} - {"np.fmod"}
