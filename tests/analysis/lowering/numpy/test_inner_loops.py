@@ -152,9 +152,13 @@ def test_a_loop_that_would_call_python_is_not_called():
     assert_same(truncating, lambda: (data(50),), expect="same")
 
 
+def decayed(x):
+    return np.exp(-x)
+
+
 def test_a_failed_self_check_leaves_the_code_to_numpy(monkeypatch):
     monkeypatch.setattr(loop_self_check, "is_elementwise", lambda *_: False)
-    compiled = autopar(parallel="always")(overflow_before)
+    compiled = autopar(parallel="always")(decayed)
     with warnings.catch_warnings(action="error"):
         assert (compiled(np.zeros(5)) == 1).all()
     assert not kernel_calls(compiled)
