@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from autopar.analysis.lowering import libraries  # noqa: F401
 from autopar.analysis.lowering.core import registry
 
@@ -15,7 +17,7 @@ from the compiler's tables.
 """
 # What users call the things that each class of value stands for.
 OWNERS = {
-    **dict.fromkeys(("ArrayValue", "Masked", "View"), "Arrays"),
+    **dict.fromkeys(("ArrayValue", "Masked", "View", "ZeroDim"), "Arrays"),
     **dict.fromkeys(("HashTable", "InputDict", "Settings", "DictValue"), "Dicts and sets"),
     **dict.fromkeys(("AnyList", "Deque"), "Lists and deques"),
     **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
@@ -54,6 +56,7 @@ def page():
         if not module.startswith("autopar") or module == "autopar.primitives":
             is_optional = module.startswith(("numba", "tqdm"))
             functions[f"`{module.partition('.')[0] if is_optional else module}`"].add(name)
+    functions["`numpy`"] |= {k for k, v in vars(np).items() if registry.subscript_of(v)}
     for kind, name in [*registry.METHODS, *registry.ATTRIBUTES]:
         members[OWNERS[kind.__name__]].add(name)
     tables = table("Functions", "Module", functions), table("Methods and attributes", "Of", members)

@@ -18,9 +18,12 @@ from autopar.analysis.lowering.containers import (
 )
 from autopar.analysis.lowering.numba import prange
 from autopar.analysis.lowering.numpy import (
+    calculus,
     concatenate,
     creation,
+    einsum,
     functions,
+    grids,
     histogram,
     linalg,
     ranges,

@@ -189,6 +189,8 @@ class Builder:
         self.deferred_copies: list[DeferredCopy] = []  # each one again whenever it is read
         self.epoch = 0
         self.loop_depth = 0  # of the user's own loops
+        # The open loops over short ranges, by index: the fact that would unroll each.
+        self.short_loops: dict[Expr, Hashable] = {}
         self.has_work = False  # a loop that is more than overhead; see `overhead_loops`
         self.is_overhead = False
         self.has_approximate_float32 = False

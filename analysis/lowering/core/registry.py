@@ -24,6 +24,8 @@ ATTRIBUTES: dict[tuple[type, str], Handler] = {}
 FINDERS: list[Callable[[object], Handler | None]] = []
 # Each takes the builder, an operator and its two operands. It gives None if they are not its own.
 OPERATORS: list[Callable[..., Value | None]] = []
+# For the objects of a library that exist to be subscripted. The handler takes the key.
+SUBSCRIPTS: dict[object, Handler] = {}
 BY_NAME: dict[Any, Handler] = {}
 _TAKING_SEQUENCES: set[Handler] = set()
 
@@ -59,6 +61,10 @@ def handler_of(thing: object) -> Handler | None:
     if listed and _is_genuine(thing):
         return listed
     return next(filter(None, (find(thing) for find in FINDERS)), None)
+
+
+def subscript_of(thing: object) -> Handler | None:
+    return next((handler for owner, handler in SUBSCRIPTS.items() if owner is thing), None)
 
 
 def _is_genuine(thing: object) -> bool:

@@ -40,6 +40,7 @@ from autopar.analysis.lowering.core.values import (
     Value,
     known,
 )
+from autopar.analysis.lowering.core.zero_dim import ZeroDim, opened
 
 TAG_KIND = ScalarType.U8
 EXACT_IN_A_FLOAT = 1 << 53
@@ -165,7 +166,7 @@ def is_integer(value: Value, *, or_bool: bool = False) -> bool:
 
 def as_index(b: Builder, value: Value) -> Expr:
     """What `operator.index` gives."""
-    number = as_real(b, value)
+    number = as_real(b, opened(value))
     if not is_integer(number, or_bool=True):
         raise PythonObject(f"it needs an integer here, and has {number.describe()}")
     b.replay_unless(fits(number.expr, ScalarType.I64), "an integer outgrows 64 bits")
@@ -173,7 +174,7 @@ def as_index(b: Builder, value: Value) -> Expr:
 
 
 def as_float(b: Builder, value: Value) -> Expr:
-    number = as_real(b, value)
+    number = as_real(b, opened(value))
     if any(SCALAR_KINDS[option].is_complex for option in number.types):
         raise PythonObject(f"it needs a real number here, and has {number.describe()}")
     return b.let(cast(number.expr, ScalarType.F64))
@@ -192,6 +193,7 @@ def as_constant(b: Builder, value: Value) -> Any:
         if sample is not None:
             b.assumptions.assume(op("eq", value.expr, sample))
             return value.type(sample)
+        b.refine_and_restart(*(f for v, f in b.short_loops.items() if v in value.expr.variables))
     raise PythonObject(f"it needs a constant here, and has {value.describe()}")
 
 
@@ -236,6 +238,8 @@ def as_element(b: Builder, value: Value, kind: ScalarType) -> Expr:
             expr = cast(expr, ScalarType.F64)
         return Scalar(watch_floats(b, b.let(cast(expr, kind)), expr), (kind.dtype.type,))
 
+    if isinstance(value, ZeroDim) and (kind.is_inexact or kind.holds(value.kind)):
+        value = value.number
     return for_each_type(b, convert, as_real(b, value)).expr
 
 

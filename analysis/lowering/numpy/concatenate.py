@@ -26,6 +26,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
+from autopar.analysis.lowering.containers import frozen_lists
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
@@ -107,10 +108,12 @@ def comprehension(b: Builder, stream: IteratorValue) -> Value:
     return StackedRows(views.view_of(stack, views.ranks_of(order), FALSE))
 
 
-def _pieces(b: Builder, sequence: Value) -> list[ArrayValue]:
+def _pieces(b: Builder, sequence: Value, *, or_numbers: bool = False) -> list[ArrayValue]:
+    sequence = frozen_lists.as_tuple(sequence)
     if not isinstance(sequence, TupleValue) or not sequence.items:
         raise NumpyForm(f"the arrays to join are in {sequence.describe()}")
-    return [elementwise.as_array(b, item) for item in sequence.items]
+    convert = elementwise.at_least_1d if or_numbers else elementwise.as_array
+    return [convert(b, item) for item in sequence.items]
 
 
 def _joint_order(b: Builder, pieces: Sequence[ArrayValue]) -> Sequence[int]:
@@ -174,7 +177,28 @@ def _concatenate(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Valu
 
 @function(np.append)
 def _append(b: Builder, arr: Value, values: Value, axis: Value = NONE) -> Value:
-    return _concatenate(b, TupleValue((arr, values)), axis)
+    pieces = _pieces(b, TupleValue((arr, values)), or_numbers=axis is NONE)
+    return _concatenate(b, TupleValue(tuple(pieces)), axis)
+
+
+@function(np.delete)
+def _delete(b: Builder, arr: Value, obj: Value, axis: Value = NONE) -> Value:
+    array = arrays.in_memory(b, elementwise.as_array(b, arr))
+    order = views.c_unless_fortran(b, array) if axis is not NONE else (0,)
+    source, along = (
+        (in_a_row(b, array), 0) if axis is NONE else (array, axis_of(b, axis, array.ndim))
+    )
+    length = source.shape[along]
+    place = b.op("wrap", modest(b, obj), length)
+    b.replay_unless(op("within", place, length), "an index is out of bounds")
+
+    def part(start: Expr, count: Expr) -> ArrayValue:
+        axes = [Axis(start if k == along else ZERO, k) for k in range(source.ndim)]
+        shape = [count if k == along else n for k, n in enumerate(source.shape)]
+        return views.rearranged(source, axes, shape)
+
+    after = plus(place, 1)
+    return joined(b, [part(ZERO, place), part(after, minus(length, after))], along, order)
 
 
 @takes_sequences
@@ -189,7 +213,7 @@ def _stack(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
 @takes_sequences
 @function(np.hstack)
 def _hstack(b: Builder, tup: Value) -> Value:
-    pieces = _pieces(b, tup)
+    pieces = _pieces(b, tup, or_numbers=True)
     return joined(b, pieces, min(pieces[0].ndim - 1, 1))
 
 

@@ -9,14 +9,16 @@ from functools import partial
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import all_of, cast, op
+from autopar.analysis.ir.algebra import ZERO, all_of, cast, op
 from autopar.analysis.ir.types import SCALAR_KINDS, ScalarType
+from autopar.analysis.lowering.containers import frozen_lists
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
-from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
+from autopar.analysis.lowering.core.array_values import ArrayValue, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
 from autopar.analysis.lowering.core.registry import (
     FUNCTIONS,
+    METHODS,
     attribute,
     function,
     method,
@@ -25,33 +27,46 @@ from autopar.analysis.lowering.core.registry import (
 from autopar.analysis.lowering.core.values import (
     NONE,
     Constant,
+    RangeValue,
     Scalar,
     TupleValue,
     Value,
     known,
+    numpy_scalar,
     python_int,
 )
+from autopar.analysis.lowering.core.zero_dim import ZeroDim, opened
 from autopar.analysis.lowering.numpy import concatenate, elementwise, reshaping
 
 _C, _KEEP = Constant("C"), Constant("K")
 
 
 @attribute(ArrayValue, "shape")
-@attribute(Masked, "shape")
 @function(np.shape)
 def _shape(b: Builder, a: Value) -> Value:
-    return TupleValue(tuple(map(python_int, elementwise.as_array(b, a).shape)))
+    lengths = () if isinstance(a, Scalar | ZeroDim) else elementwise.as_array(b, a).shape
+    return TupleValue(tuple(map(python_int, lengths)))
 
 
 @attribute(ArrayValue, "size")
-@attribute(Masked, "size")
+@function(np.size)
 def _size(b: Builder, a: Value) -> Value:
-    return python_int(arrays.size_of(elementwise.as_array(b, a)))
+    return python_int(arrays.size_of(elementwise.at_least_1d(b, a)))
 
 
 @attribute(ArrayValue, "ndim")
-def _ndim(b: Builder, a: ArrayValue) -> Value:
-    return known(a.ndim)
+@function(np.ndim)
+def _ndim(b: Builder, a: Value) -> Value:
+    return known(0 if isinstance(a, Scalar | ZeroDim) else elementwise.as_array(b, a).ndim)
+
+
+@method(ArrayValue, "item")
+@method(ZeroDim, "item")
+def _item(b: Builder, a: Value, /) -> Value:
+    array = elementwise.at_least_1d(b, a)
+    views.insist(b, op("eq", arrays.size_of(array), 1), "an array has more than one item")
+    number = numpy_scalar(views.element(b, array, [ZERO] * array.ndim))
+    return METHODS[Scalar, "item"](b, number)
 
 
 @attribute(ArrayValue, "dtype")
@@ -108,6 +123,11 @@ for _name, _fill in (("empty", None), ("zeros", known(0)), ("ones", known(1))):
     FUNCTIONS[getattr(np, f"{_name}_like")] = partial(_like, _fill)
 
 
+@function(np.ndarray)
+def _ndarray(b: Builder, shape: Value, dtype: Value = NONE, *, order: Value = _C) -> Value:
+    return _shaped(None, b, shape, dtype, order)
+
+
 @function(np.full)
 def _full(
     b: Builder, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C
@@ -127,7 +147,14 @@ def _full_like(b: Builder, a: Value, fill_value: Value, dtype: Value = NONE) -> 
 
 @takes_sequences
 @function(np.array)
-def _array(b: Builder, object: Value, dtype: Value = NONE) -> Value:
+def _array(b: Builder, object: Value, dtype: Value = NONE, *, copy: Value = known(True)) -> Value:
+    if scalars.as_constant(b, copy) is not True:
+        raise NumpyForm("np.array is compiled with `copy=True` only")
+    object = frozen_lists.as_tuple(scalars.present(b, object))
+    if isinstance(object, Scalar | ZeroDim):
+        return _zero_dim(b, object, dtype)
+    if isinstance(object, RangeValue) and dtype is NONE:
+        return elementwise.as_array(b, object)
     if isinstance(object, concatenate.StackedRows) and dtype is NONE:
         return arrays.as_copy(b, object.stack)
     if isinstance(object, TupleValue) and any(map(elementwise.is_array, object.items)):
@@ -141,7 +168,16 @@ def _array(b: Builder, object: Value, dtype: Value = NONE) -> Value:
     return _astype(b, array, Constant(array.kind.dtype) if dtype is NONE else dtype)
 
 
-@function(np.asarray)
+def _zero_dim(b: Builder, value: Scalar | ZeroDim, dtype: Value) -> ZeroDim:
+    if dtype is NONE:
+        return ZeroDim.of(scalars.as_scalar(b, elementwise.as_strong(b, value)))
+    kind, number = scalars.as_kind(b, dtype), scalars.as_scalar(b, opened(value))
+    if not (kind.is_inexact or all(kind.holds(SCALAR_KINDS[option]) for option in number.types)):
+        raise NumpyForm(f"it makes a 0-d array of {kind.value} from {value.describe()}")
+    return ZeroDim.of(numpy_scalar(scalars.as_element(b, number, kind)))
+
+
+@function(np.asarray, np.asanyarray)
 def _asarray(b: Builder, a: Value, dtype: Value = NONE) -> Value:
     if isinstance(a, ArrayValue) and (dtype is NONE or scalars.as_kind(b, dtype) is a.kind):
         return a
@@ -191,8 +227,6 @@ def _copyto(b: Builder, dst: Value, src: Value, *, where: Value | None = None) -
         source = arrays.in_memory(b, source) if where and b.traps_fp else source
     elif any(np.result_type(dst.kind.dtype, t(0)) != dst.kind.dtype for t in source.types):
         raise NumpyForm(f"it copies {source.describe()} to {dst.describe()}")
-    mask = elementwise.broadcast(b, elementwise.as_array(b, where), dst.shape) if where else None
-    if mask and mask.kind is not ScalarType.BOOL:
-        raise NumpyForm(f"`where` is {mask.describe()}")
+    mask = elementwise.as_mask(b, where, dst.shape) if where else None
     arrays.assign(b, dst, elementwise.filled(b, source, dst), mask)
     return NONE

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ONE, ZERO, op
-from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.ir.algebra import ONE, ZERO, cast, constant, op, select
+from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, lists, scalars, views
 from autopar.analysis.lowering.core.array_values import (
     ArrayValue,
@@ -21,8 +21,16 @@ from autopar.analysis.lowering.core.array_values import (
 )
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
+from autopar.analysis.lowering.core.registry import FUNCTIONS
 from autopar.analysis.lowering.core.signals import Retry
-from autopar.analysis.lowering.core.values import Scalar, Value, numpy_scalar
+from autopar.analysis.lowering.core.values import (
+    RangeValue,
+    Scalar,
+    Value,
+    numpy_scalar,
+    python_int,
+)
+from autopar.analysis.lowering.core.zero_dim import ZeroDim, opened
 from autopar.analysis.lowering.numpy import complex_arrays, loop_layouts, ufuncs
 
 Operand = ArrayValue | Masked | Expr
@@ -37,12 +45,54 @@ def as_array(b: Builder, value: Value) -> ArrayValue:
     value = scalars.present(b, value)
     if isinstance(value, Masked):
         return arrays.gather(b, value)
+    if isinstance(value, RangeValue):
+        bounds = map(python_int, (value.start, value.stop, value.step))
+        numbers = as_array(b, FUNCTIONS[np.arange](b, *bounds))
+        views.insist(b, op("lt", 0, numbers.shape[0]), "an empty range becomes an array")
+        return numbers
     return value if isinstance(value, ArrayValue) else lists.to_array(b, value)
 
 
 def as_operand(b: Builder, value: Value) -> ArrayValue | Masked | Scalar:
-    value = scalars.present(b, value)
+    value = opened(scalars.present(b, value))
     return value if isinstance(value, Masked | Scalar) else as_array(b, value)
+
+
+def as_strong(b: Builder, value: Value) -> ArrayValue | Scalar:
+    """The operand as a function sees it that starts by making an array of it."""
+    value = opened(scalars.present(b, value))
+    if not isinstance(value, Scalar):
+        return as_array(b, value)
+    kinds = {SCALAR_KINDS[option] for option in value.types}
+    if len(kinds) > 1:
+        raise MixedTypes("the dtype of the result depends on which type a number has")
+    return numpy_scalar(b.let(cast(value.expr, kinds.pop())))
+
+
+def at_least_1d(b: Builder, value: Value) -> ArrayValue:
+    array = as_strong(b, value)
+    if isinstance(array, ArrayValue):
+        return array
+    return views.lazy_array(b, array.expr.kind, (ONE,), (0,), lambda _: array.expr)
+
+
+def as_mask(b: Builder, where: Value, shape: Sequence[Expr]) -> ArrayValue:
+    mask = at_least_1d(b, where)
+    if mask.kind is not ScalarType.BOOL:
+        raise NumpyForm(f"`where` is {mask.describe()}")
+    return broadcast(b, mask, shape)
+
+
+def promoted(operands: Sequence[ArrayValue | Masked | Scalar]) -> ScalarType:
+    """The dtype that NumPy gives a mixture of these. Python's numbers adapt to the rest."""
+    options = [o.types if isinstance(o, Scalar) else (kind_of(o).dtype.type,) for o in operands]
+    dtypes = {
+        np.result_type(*(types[k % len(types)](0) for types in options))
+        for k in range(max(map(len, options)))
+    }
+    if len(dtypes) > 1:
+        raise MixedTypes("the dtype of the result depends on which type a number has")
+    return NUMPY_KINDS[dtypes.pop().type]
 
 
 def require_equal(b: Builder, first: Expr, second: Expr) -> None:
@@ -191,7 +241,7 @@ def converted(b: Builder, array: ArrayValue | Masked, kind: ScalarType) -> Array
 def filled(b: Builder, value: Value, like: ArrayValue) -> ArrayValue:
     """The value as it would be assigned to all of `like`: converted, and broadcast."""
     value = scalars.present(b, value)
-    if isinstance(value, Scalar):
+    if isinstance(value, Scalar | ZeroDim):
         number = scalars.as_element(b, value, like.kind)
         return views.lazy_array(b, like.kind, like.shape, like.ranks, lambda _: number)
     array = as_array(b, value) if is_array(value) else lists.to_array(b, value, like.kind)
@@ -213,4 +263,27 @@ def apply_into(b: Builder, ufunc: np.ufunc, values: Sequence[Value], out: View) 
     loop_layouts.require_apart(b, _loop_for(ufunc, operands), operands, out)
     complex_arrays.require_apart(b, ufunc, values, out)
     arrays.assign(b, out, filled(b, result, out))
+    return out
+
+
+def apply_where(
+    b: Builder, ufunc: np.ufunc, values: Sequence[Value], out: View, where: Value
+) -> View:
+    """Where the mask is false the operands count as one, so that nothing there fails or warns."""
+    mask = as_mask(b, where, out.shape)
+
+    def harmless(operand: ArrayValue | Masked | Scalar) -> Value:
+        if isinstance(operand, Scalar):
+            return operand
+        array, one = arrays.in_memory(b, operand), constant(kind_of(operand), 1)
+        if array.kind.is_complex:
+            raise NumpyForm("`where` is not compiled for complex numbers")
+        pair = [mask, broadcast(b, array, out.shape)]
+        return combine(b, array.kind, lambda is_set, x: b.let(select(is_set, x, one)), pair)
+
+    operands = [as_operand(b, arrays.materialise(b, value)) for value in values]
+    loop_layouts.require_apart(b, _loop_for(ufunc, operands, 0), operands, out)
+    result = apply(b, ufunc, list(map(harmless, operands)))
+    require_same_kind(result, out.kind)
+    arrays.assign(b, out, filled(b, result, out), mask)
     return out

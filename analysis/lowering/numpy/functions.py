@@ -34,8 +34,10 @@ from autopar.analysis.lowering.core.values import (
     python_bool,
     python_float,
 )
+from autopar.analysis.lowering.core.zero_dim import ZeroDim
 from autopar.analysis.lowering.numpy import (
     elementwise,
+    masked_reductions,
     products,
     reductions,
     reshaping,
@@ -48,16 +50,21 @@ from autopar.analysis.lowering.python import operators
 _EXACT_POWERS = 22  # of ten, in a float
 
 
-def _ufunc(ufunc: np.ufunc, b: Builder, *operands: Value, out: Value = NONE) -> Value:
+def _ufunc(
+    ufunc: np.ufunc, b: Builder, *operands: Value, out: Value = NONE, where: Value | None = None
+) -> Value:
     if len(operands) == ufunc.nin + 1 and out is NONE:
         operands, out = operands[:-1], operands[-1]
-    if out is NONE and ufunc.nout > 1:
+    if out is NONE and where is None:
+        if ufunc.nout == 1:
+            return elementwise.apply(b, ufunc, operands)
         given = [arrays.materialise(b, operand) for operand in operands]
         return TupleValue(tuple(elementwise.apply(b, ufunc, given, k) for k in range(ufunc.nout)))
-    if out is NONE:
-        return elementwise.apply(b, ufunc, operands)
+    out = arrays.materialise(b, out)
     if not isinstance(out, View) or ufunc.nout > 1:
         raise NumpyForm(f"`out` is {out.describe()}")
+    if where:
+        return elementwise.apply_where(b, ufunc, operands, out, where)
     return elementwise.apply_into(b, ufunc, operands, out)
 
 
@@ -119,6 +126,13 @@ def _with_out(
     return out
 
 
+def _reduction(name: str, b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
+    handler = _REDUCTIONS[name]
+    if "where" in keywords or "initial" in keywords:
+        handler = _MASKED_REDUCTIONS[name]
+    return _with_out(handler, name, b, *arguments, **keywords)
+
+
 def _reduce(
     handler: Handler,
     b: Builder,
@@ -128,20 +142,6 @@ def _reduce(
     keepdims: Value = known(False),
 ) -> Value:
     return handler(b, array, axis, keepdims=keepdims)
-
-
-def _promoted(operands: list[ArrayValue | Masked | Scalar]) -> ScalarType:
-    """The dtype that NumPy gives a mixture of these. Python's numbers adapt to the rest."""
-    options = [
-        o.types if isinstance(o, Scalar) else (elementwise.kind_of(o).dtype.type,) for o in operands
-    ]
-    dtypes = {
-        np.result_type(*(types[k % len(types)](0) for types in options))
-        for k in range(max(map(len, options)))
-    }
-    if len(dtypes) > 1:
-        raise MixedTypes("the dtype of the result depends on which type a number has")
-    return NUMPY_KINDS[dtypes.pop().type]
 
 
 def _as_elements(
@@ -166,13 +166,16 @@ def _where(
     if y is None:
         raise NumpyForm("np.where needs both choices, or neither")
     test, *choices = (elementwise.as_operand(b, value) for value in (condition, x, y))
-    if all(isinstance(operand, Scalar) for operand in (test, *choices)):
-        raise NumpyForm("np.where of three numbers gives a 0-d array")
-    kind = _promoted(choices)
+    kind = elementwise.promoted(choices)
     operands = [test.expr if isinstance(test, Scalar) else test, *_as_elements(b, choices, kind)]
-    return elementwise.combine(
-        b, kind, lambda c, p, q: b.let(select(cast(c, ScalarType.BOOL), p, q)), operands
-    )
+
+    def choose(*each: Expr) -> Expr:
+        return b.let(select(cast(each[0], ScalarType.BOOL), *each[1:]))
+
+    numbers = [operand for operand in operands if isinstance(operand, Expr)]
+    if len(numbers) == len(operands):
+        return ZeroDim.of(numpy_scalar(choose(*numbers)))
+    return elementwise.combine(b, kind, choose, operands)
 
 
 @takes_sequences
@@ -187,7 +190,7 @@ def _select(b: Builder, condlist: Value, choicelist: Value, default: Value = kno
         item if isinstance(item, Scalar) else elementwise.as_array(b, item)
         for item in (*choicelist.items, default)
     ]
-    kind = _promoted(choices)
+    kind = elementwise.promoted(choices)
 
     def choose(*elements: Expr) -> Expr:
         pairs = list(zip(elements[: len(tests)], elements[len(tests) : -1], strict=True))
@@ -212,7 +215,7 @@ def _clip(b: Builder, a: Value, a_min: Value, a_max: Value) -> Value:
     first = operands[0]
     if isinstance(first, Scalar) and first.tag is None and first.type in PYTHON_KINDS:
         operands[0] = numpy_scalar(first.expr)
-    kind = _promoted(operands)
+    kind = elementwise.promoted(operands)
     if kind.is_complex or kind is ScalarType.BOOL:
         raise NumpyForm(f"np.clip of {kind.value} is not compiled")
     has_fixed_bounds = all(isinstance(bound, Scalar) for bound in operands[1:])
@@ -241,7 +244,11 @@ def _clip_method(b: Builder, a: Value, min: Value = NONE, max: Value = NONE) -> 
 @method(ArrayValue, "round")
 def _round(b: Builder, a: Value, decimals: Value = known(0)) -> Value:
     operand, places = elementwise.as_operand(b, a), scalars.as_constant(b, decimals)
-    if not _promoted([operand]).is_float or type(places) is not int or abs(places) > _EXACT_POWERS:
+    if (
+        not elementwise.promoted([operand]).is_float
+        or type(places) is not int
+        or abs(places) > _EXACT_POWERS
+    ):
         raise NumpyForm("np.round is compiled for floats only")
     if not places:
         return elementwise.apply(b, np.rint, [operand])
@@ -274,7 +281,7 @@ def _isclose(
         if not set(y.types) <= PYTHON_KINDS.keys():
             raise MixedTypes("the dtype of the result depends on which type a number has")
         y = python_float(scalars.as_float(builder, y))
-    elif not _promoted([elementwise.as_operand(builder, y)]).is_inexact:
+    elif not elementwise.promoted([elementwise.as_operand(builder, y)]).is_inexact:
         y = call(np.multiply, y, known(1.0))
     for tolerance in (rtol, atol):
         builder.replay_unless(is_finite(scalars.as_float(builder, tolerance)), WARNS)
@@ -295,6 +302,17 @@ def _isclose(
 def _allclose(b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
     flags = registry.apply(_isclose, "np.allclose", b, arguments, keywords)
     return python_bool(scalars.as_scalar(b, reductions.truth("and", b, flags)).expr)
+
+
+@function(np.array_equal)
+def _array_equal(b: Builder, a1: Value, a2: Value) -> Value:
+    pair = [elementwise.as_array(b, each) for each in (a1, a2)]
+    if pair[0].ndim != pair[1].ndim:
+        return known(False)
+    for first, second in zip(pair[0].shape, pair[1].shape, strict=True):
+        elementwise.require_equal(b, first, second)
+    are_equal = reductions.truth("and", b, elementwise.apply(b, np.equal, pair))
+    return python_bool(scalars.as_scalar(b, are_equal).expr)
 
 
 @function(np.nan_to_num)
@@ -368,11 +386,17 @@ _REDUCTIONS: dict[str, Handler] = {
     "cumsum": partial(_cumulative, np.add),
     "cumprod": partial(_cumulative, np.multiply),
 }
-for _name, _handler in _REDUCTIONS.items():
-    FUNCTIONS[getattr(np, _name)] = partial(_with_out, _handler, f"np.{_name}")
-    METHODS[ArrayValue, _name] = METHODS[Masked, _name] = partial(_with_out, _handler, _name)
-for _name in ("sum", "mean", "var", "std"):
-    FUNCTIONS[getattr(np, f"nan{_name}")] = partial(statistics.without_nan, _REDUCTIONS[_name])
+_MASKED_REDUCTIONS = {
+    name: partial(masked_reductions.reduce_where, name, plain)
+    for name, plain in _REDUCTIONS.items()
+}
+for _name in _REDUCTIONS:
+    FUNCTIONS[getattr(np, _name)] = partial(_reduction, _name)
+    METHODS[ArrayValue, _name] = METHODS[Masked, _name] = partial(_reduction, _name)
+for _name, _stand_in in (("prod", 1), ("cumsum", 0), ("cumprod", 1)):
+    FUNCTIONS[getattr(np, f"nan{_name}")] = partial(
+        statistics.with_nan_as, _stand_in, _REDUCTIONS[_name]
+    )
 for _name, _reduced in (
     ("sum", np.add),
     ("prod", np.multiply),
@@ -393,8 +417,8 @@ for _type, _kind in NUMPY_KINDS.items():
     FUNCTIONS[_type] = partial(_scalar_type, _kind)
 FUNCTIONS.update(
     {
-        np.amin: _REDUCTIONS["min"],
-        np.amax: _REDUCTIONS["max"],
+        np.amin: FUNCTIONS[np.min],
+        np.amax: FUNCTIONS[np.max],
         np.count_nonzero: reductions.count_nonzero,
         np.clip: partial(_with_out, _clip, "np.clip"),
         np.real: partial(_part, "real"),

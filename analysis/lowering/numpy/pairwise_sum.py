@@ -79,15 +79,20 @@ def prepared(b: Builder, array: ArrayValue, reduced: Sequence[int]) -> ArrayValu
         view = arrays.in_memory(b, array)
         if len(reduced) < array.ndim or not views.is_dense(b, view, order):
             return None
-        flat, size = views.flattened(view), integer(array.kind.size)
-        line = Array(flat.name, flat.kind, flat.owner, flat.data, (arrays.size_of(view),), (size,))
-        array, order, reduced = views.view_of(line, (0,)), (0,), (0,)
+        array, order, reduced = as_a_line(view), (0,), (0,)
     if order[-1] not in reduced:
         # NumPy drops an axis of length one, which would make another the innermost.
         views.insist(b, op("lt", 1, array.shape[order[-1]]), _OTHER_ORDER)
     if isinstance(array, View):
         _insist_on_layout(b, views.flattened(array), order[-1])
     return array
+
+
+def as_a_line(view: View) -> View:
+    """The elements of a dense array, in the order of their addresses."""
+    flat, size = views.flattened(view), integer(view.kind.size)
+    line = Array(flat.name, flat.kind, flat.owner, flat.data, (arrays.size_of(view),), (size,))
+    return views.view_of(line, (0,))
 
 
 def _insist_on_layout(b: Builder, array: Array, innermost: int) -> None:

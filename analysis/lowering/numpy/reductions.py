@@ -68,7 +68,8 @@ def prepare(b: Builder, value: Value, axis: Value, keepdims: Value) -> tuple[Sou
     keep, given = bool(scalars.as_constant(b, keepdims)), scalars.as_constant(b, axis)
     if isinstance(value, Masked) and given is None and not keep:
         return value, Axes(tuple(range(value.source.ndim)), False)
-    array = elementwise.as_array(b, value)
+    is_whole = given is None and not keep
+    array = (elementwise.at_least_1d if is_whole else elementwise.as_array)(b, value)
     listed = range(array.ndim) if given is None else given if type(given) is tuple else [given]
     reduced = tuple(sorted({normal_axis(k, array.ndim) for k in listed}))
     if len(reduced) != len(listed) or not reduced:
@@ -132,7 +133,7 @@ def fold(
     if len(inner) == array.ndim and not axes.keep:
         return numpy_scalar(_watched(b, name, total_at(None)))
     shape = [ONE if axis in axes.reduced else n for axis, n in enumerate(array.shape)]
-    result, spread = _allocate_result(b, kind, shape, order, axes)
+    result, spread = allocate_result(b, kind, shape, order, axes)
     if order[-1] in axes.reduced:
         arrays.fill(b, spread, lambda indices: _watched(b, name, total_at(indices)))
         return result
@@ -184,7 +185,7 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
     if array.ndim == 1 and not axes.keep:
         return numpy_scalar(total_at([ZERO]))
     shape = [ONE if axis == along else n for axis, n in enumerate(array.shape)]
-    result, spread = _allocate_result(b, kind, shape, order, axes)
+    result, spread = allocate_result(b, kind, shape, order, axes)
     arrays.fill(b, spread, total_at)
     return result
 
@@ -217,7 +218,7 @@ def _watched(b: Builder, name: str, total: Expr) -> Expr:
     return watch_total(b, total) if name in ("add", "mul") else total
 
 
-def _allocate_result(
+def allocate_result(
     b: Builder, kind: ScalarType, shape: Sequence[Expr], order: Sequence[int], axes: Axes
 ) -> tuple[View, View]:
     """The result, and a view of it that has an axis of length one for each reduced axis."""
@@ -339,7 +340,7 @@ def position_of_extreme(
     if len(axes.reduced) == array.ndim and not axes.keep:
         return numpy_scalar(position_at(None))
     shape = [ONE if k in axes.reduced else n for k, n in enumerate(array.shape)]
-    result, spread = _allocate_result(b, ScalarType.I64, shape, range(array.ndim), axes)
+    result, spread = allocate_result(b, ScalarType.I64, shape, range(array.ndim), axes)
     arrays.fill(b, spread, position_at)
     return result
 

@@ -27,6 +27,7 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import attribute, function, method
 from autopar.analysis.lowering.core.values import NONE, TupleValue, Value, known
+from autopar.analysis.lowering.core.zero_dim import ZeroDim
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.numpy.reductions import normal_axis
 
@@ -132,9 +133,22 @@ def _expand_dims(b: Builder, a: Value, axis: Value) -> Value:
     return with_new_axes(array, distinct_axes(b, axis, array.ndim + len(items_of(axis))))
 
 
+@function(np.atleast_1d)
+def _atleast_1d(b: Builder, a: Value, /) -> Value:
+    if isinstance(a, ZeroDim):
+        raise NumpyForm("it takes a view of a 0-d array")
+    return elementwise.at_least_1d(b, a)
+
+
+@function(np.atleast_2d)
+def _atleast_2d(b: Builder, a: Value, /) -> Value:
+    array = elementwise.as_array(b, _atleast_1d(b, a))
+    return with_new_axes(array, [0]) if array.ndim == 1 else array
+
+
 @function(np.squeeze)
 @method(ArrayValue, "squeeze")
-def _squeeze(b: Builder, a: Value, axis: Value = NONE) -> Value:
+def squeeze(b: Builder, a: Value, axis: Value = NONE) -> Value:
     array = elementwise.as_array(b, a)
     if axis is NONE:
         removed = [k for k, n in enumerate(array.shape) if views.expect(b, op("eq", n, 1), False)]
@@ -203,11 +217,8 @@ def _densely(view: View, lengths: Sequence[Expr]) -> View:
 def _regrouped(b: Builder, view: View, lengths: Sequence[Expr]) -> View | None:
     """The view with another shape, if strides can express that: just when NumPy makes no copy."""
 
-    def holds(condition: Expr) -> bool:
-        truth = b.assumptions.decide(condition)
-        if truth is None:
-            raise NumpyForm("whether reshaping makes a copy depends on sizes found on the way")
-        return truth
+    def holds(condition: Expr, likely: bool = False) -> bool:
+        return views.expect(b, b.assumptions.canonical(condition), likely)
 
     flat = views.flattened(view)
     old = [k for k, n in enumerate(view.shape) if not holds(op("eq", n, 1))]
@@ -215,13 +226,15 @@ def _regrouped(b: Builder, view: View, lengths: Sequence[Expr]) -> View | None:
     strides: list[Expr] = [ZERO] * len(lengths)
     places: dict[int, tuple[int, int]] = {}
     while old:
+        if not new:
+            raise NumpyForm(_MISFIT)
         sources, targets = [old.pop(0)], [new.pop(0)]
-        while True:
+        while old or new:
             have = product(view.shape[k] for k in sources)
             want = product(lengths[k] for k in targets)
-            if holds(op("eq", have, want)):
+            if old and new and holds(op("eq", have, want), likely=True):
                 break
-            if holds(op("lt", want, have)):
+            if not old or (new and holds(op("lt", want, have))):
                 targets.append(new.pop(0))
                 continue
             sources.append(old.pop(0))
@@ -245,6 +258,13 @@ def reshaped(b: Builder, array: ArrayValue, lengths: Sequence[Expr]) -> ArrayVal
     view = arrays.in_memory(b, array)
     if view.ndim == len(lengths) == 1:
         return replace(view, whole=FALSE)
+    if view.ndim == 1:  # any shape suits a single stride
+        flat = views.flattened(view)
+        strides = (times(flat.strides[0], product(lengths[k + 1 :])) for k in range(len(lengths)))
+        ranks = (None,) * len(lengths) if view.ranks[0] is None else tuple(range(len(lengths)))
+        return views.view_of(
+            replace(flat, shape=tuple(lengths), strides=tuple(strides)), ranks, FALSE
+        )
     if views.is_contiguous(b, view, range(view.ndim)):
         return _densely(view, lengths)
     return _regrouped(b, view, lengths) or _densely(arrays.copy(b, view, range(view.ndim)), lengths)

@@ -10,12 +10,23 @@ from functools import cache, partial
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ZERO, all_of, cast, is_nan, minus, negate, op, plus, select
-from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
+from autopar.analysis.ir.algebra import (
+    ZERO,
+    all_of,
+    cast,
+    constant,
+    is_nan,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+)
+from autopar.analysis.ir.types import NUMPY_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.refusals import MixedTypes, NumpyForm
+from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -27,27 +38,17 @@ from autopar.analysis.lowering.core.values import (
     numpy_scalar,
 )
 from autopar.analysis.lowering.numpy import (
+    concatenate,
     elementwise,
     fancy_indexing,
     indexing,
     reductions,
     ufuncs,
 )
-from autopar.analysis.lowering.numpy.reshaping import axis_of, in_a_row, modest
+from autopar.analysis.lowering.numpy.reshaping import axis_of, in_a_row, items_of, modest
 
 # A table is tested for order at each use, which for one number pays only if the table is short.
 _SHORT_TABLE = 256
-
-
-def _strong(b: Builder, value: Value) -> ArrayValue | Scalar:
-    """The operand as a function sees it that starts by making an array of it."""
-    value = scalars.present(b, value)
-    if not isinstance(value, Scalar):
-        return elementwise.as_array(b, value)
-    kinds = {SCALAR_KINDS[option] for option in value.types}
-    if len(kinds) > 1:
-        raise MixedTypes("the dtype of the result depends on which type a number has")
-    return numpy_scalar(b.let(cast(value.expr, kinds.pop())))
 
 
 def _kind(operand: ArrayValue | Scalar) -> ScalarType:
@@ -65,10 +66,33 @@ def _flatnonzero(b: Builder, a: Value) -> Value:
     return fancy_indexing.nonzero(b, in_a_row(b, elementwise.as_array(b, a)))[0]
 
 
+@function(np.argwhere)
+def _argwhere(b: Builder, a: Value) -> Value:
+    columns = fancy_indexing.nonzero(b, elementwise.as_array(b, a))
+    return views.transposed(concatenate.stacked(b, columns, 0, range(2)), (1, 0))
+
+
+@function(np.unravel_index)
+def _unravel_index(b: Builder, indices: Value, shape: Value) -> Value:
+    if not scalars.is_integer(indices):
+        raise NumpyForm("np.unravel_index is compiled for one index only")
+    rest, places = scalars.as_index(b, indices), list[Value]()
+    is_inside = op("le", 0, rest)
+    for length in reversed([modest(b, item, 1) for item in items_of(shape)]):
+        places.insert(0, numpy_scalar(b.op("mod", rest, length)))
+        rest = b.op("floordiv", rest, length)
+    size: Expr = constant(ScalarType.F64, 1)
+    for item in items_of(shape):
+        size = b.op("mul", size, scalars.as_float(b, item))
+    is_inside = op("and", is_inside, op("lt", size, 2.0**62))
+    b.replay_unless(op("and", is_inside, op("eq", rest, 0)), "an index is out of bounds")
+    return TupleValue(tuple(places))
+
+
 @function(np.take)
 @method(ArrayValue, "take")
 def _take(b: Builder, a: Value, indices: Value, axis: Value = NONE) -> Value:
-    array, picks = elementwise.as_array(b, a), _strong(b, indices)
+    array, picks = elementwise.as_array(b, a), elementwise.as_strong(b, indices)
     array, along = (
         (in_a_row(b, array), 0) if axis is NONE else (array, axis_of(b, axis, array.ndim))
     )
@@ -82,7 +106,7 @@ def _take(b: Builder, a: Value, indices: Value, axis: Value = NONE) -> Value:
 def _at(ufunc: np.ufunc, b: Builder, a: Value, indices: Value, values: Value, /) -> Value:
     if not isinstance(a, View):
         raise NumpyForm(f"np.{ufunc.__name__}.at changes {a.describe()}")
-    operand, kind = _strong(b, values), a.kind
+    operand, kind = elementwise.as_strong(b, values), a.kind
     loop = ufuncs.resolve(ufunc, [kind.dtype.type, _kind(operand).dtype.type])
     wraps = kind.is_integer and loop.result.is_integer
     if not (wraps or np.can_cast(loop.result.dtype, kind.dtype, "same_kind")):
@@ -201,7 +225,7 @@ def _numpy_bisects() -> bool:
 @function(np.searchsorted)
 @method(ArrayValue, "searchsorted")
 def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Constant("left")) -> Value:
-    table, keys = arrays.in_memory(b, elementwise.as_array(b, a)), _strong(b, v)
+    table, keys = arrays.in_memory(b, elementwise.as_array(b, a)), elementwise.as_strong(b, v)
     kind = NUMPY_KINDS[np.promote_types(table.kind.dtype, _kind(keys).dtype).type]
     end = scalars.as_constant(b, side)
     if table.ndim > 1 or kind.is_complex or kind is ScalarType.BOOL or end not in ("left", "right"):
@@ -219,11 +243,37 @@ def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Constant("left")
     return _for_each(b, keys, ScalarType.I64, look_up)
 
 
+@function(np.digitize)
+def _digitize(b: Builder, x: Value, bins: Value, right: Value = known(False)) -> Value:
+    table, keys = arrays.in_memory(b, elementwise.as_array(b, bins)), elementwise.as_strong(b, x)
+    kind = NUMPY_KINDS[np.promote_types(table.kind.dtype, _kind(keys).dtype).type]
+    if table.ndim > 1 or kind.is_complex or kind is ScalarType.BOOL:
+        raise NumpyForm("this use of np.digitize is not compiled")
+    is_closed_above, (length,) = bool(scalars.as_constant(b, right)), table.shape
+    views.insist(b, op("lt", 0, length), "there are no bins")
+    # NumPy finds the direction in float64, and takes bins that are all equal to rise.
+    first, last = (
+        b.let(cast(views.element(b, table, [k]), ScalarType.F64)) for k in (ZERO, minus(length, 1))
+    )
+    falls = b.let(op("lt", last, first))
+    require_sorted(b, table, lambda p, q: select(falls, op("le", q, p), op("le", p, q)))
+
+    def look_up(key: Expr) -> Expr:
+        def is_before(element: Expr) -> Expr:
+            x, y = b.let(cast(element, kind)), b.let(cast(key, kind))
+            is_below = _sorts_before(x, y) if is_closed_above else negate(_sorts_before(y, x))
+            return op("ne", is_below, falls)
+
+        return count_before(b, table, is_before)
+
+    return _for_each(b, keys, ScalarType.I64, look_up)
+
+
 @function(np.interp)
 def _interp(
     b: Builder, x: Value, xp: Value, fp: Value, left: Value = NONE, right: Value = NONE
 ) -> Value:
-    keys = _strong(b, x)
+    keys = elementwise.as_strong(b, x)
     knots, heights = (arrays.in_memory(b, elementwise.as_array(b, given)) for given in (xp, fp))
     if (
         knots.ndim > 1

@@ -7,12 +7,13 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, negate
-from autopar.analysis.lowering.containers import dicts
+from autopar.analysis.lowering.containers import dicts, frozen_lists
 from autopar.analysis.lowering.core import arrays, control, registry, variables
 from autopar.analysis.lowering.core.array_values import LazyArray
 from autopar.analysis.lowering.core.builder import Builder
@@ -27,9 +28,11 @@ from autopar.analysis.lowering.core.values import (
     Constant,
     Formatted,
     Indexed,
+    Key,
     SliceValue,
     TupleValue,
     Value,
+    Visit,
     known,
     python_bool,
 )
@@ -139,8 +142,7 @@ def _lower(b: Builder, node: ast.expr) -> Value:
         case ast.List(items):
             return _list(b, items)
         case ast.ListComp():
-            slices = slice_lists.comprehension(b, node)
-            return slices or iteration.collect(b, comprehensions.stream(b, node))
+            return slice_lists.comprehension(b, node) or _list_comprehension(b, node)
         case ast.GeneratorExp():
             return (
                 AsyncIteratorValue(comprehensions.stream(b, node))
@@ -254,9 +256,29 @@ def lower_closure(
     )
 
 
+def _frozen(b: Builder, items: TupleValue) -> Value:
+    kept = tuple(variables.storable(b, item, "item") for item in items.items)
+    return frozen_lists.FrozenList(kept, len(kept))
+
+
+def _list_comprehension(b: Builder, node: ast.ListComp) -> Value:
+    stream = comprehensions.stream(b, node)
+    if not stream.unrolled:
+        return iteration.collect(b, stream)
+    if (frozen_lists.HOLDS_ARRAYS, b.span.route) in b.inference.facts:
+        return _frozen(b, stream.unrolled())
+
+    def run(visit: Visit, carried: Sequence[Key]) -> None:
+        stream.run(frozen_lists.noticing_arrays(b, visit), carried)
+
+    return iteration.collect(b, replace(stream, run=run))
+
+
 def _list(b: Builder, nodes: Sequence[ast.expr]) -> Value:
     if not any(isinstance(node, ast.Starred) for node in nodes):
-        return iteration.collect(b, TupleValue(_spread(b, nodes)))
+        given = TupleValue(_spread(b, nodes))
+        is_deep = any(map(frozen_lists.is_too_deep, given.items))
+        return _frozen(b, given) if is_deep else iteration.collect(b, given)
     items = iteration.collect(b, TupleValue(()))
     for node in nodes:
         is_starred = isinstance(node, ast.Starred)

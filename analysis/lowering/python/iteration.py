@@ -16,7 +16,7 @@ from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.core import arrays, control, lists, nested_lists, scalars, variables
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.inputs import MAX_TUPLE_LENGTH
+from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS, MAX_TUPLE_LENGTH
 from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse, IteratorUse, PythonObject
 from autopar.analysis.lowering.core.selection import pick
@@ -184,9 +184,12 @@ def _each(
     b: Builder, iterable: Value, visit: Visit, carried: Sequence[Key], part: LoopSlice | None
 ) -> None:
     iterable = source_of(b, iterable)
-    rolled = "rolled", b.span.route
+    rolled, unrolled = ("rolled", b.span.route), ("unrolled", b.span.route)
+    is_short = not part and _is_a_short_range(b, iterable)
+    if is_short and unrolled in b.inference.facts:
+        iterable = Unrolled(tuple(at_hand(b, iterable)))
     if isinstance(iterable, TupleValue | Unrolled) and not (
-        rolled in b.inference.facts and _are_alike(iterable.items)
+        rolled in b.inference.facts and _are_alike(iterable.items) and not is_short
     ):
         for item in [arrays.materialise(b, item) for item in iterable.items]:
             resized = len(b.resized)
@@ -201,13 +204,32 @@ def _each(
     else:
         items, resized, emitted = indexed(b, iterable), len(b.resized), len(b.body)
         items = part.among(b, items) if part else items
-        control.loop(b, items.length, carried, lambda k: visit(items.item(k)))
+
+        def step(index: Expr) -> None:
+            outer = b.short_loops
+            b.short_loops = outer | {index: unrolled} if is_short else outer
+            try:
+                visit(items.item(index))
+            finally:
+                b.short_loops = outer
+
+        control.loop(b, items.length, carried, step)
         if _resizes_only_newer_lists(b, iterable, b.body[emitted:]):
             return
         is_list = isinstance(iterable, AnyList) and iterable.python_type(b) is list
         if is_list and _is_resized(b, items, resized):
             b.refine_and_restart(("grows", b.span.route))
         require_fixed_length(b, items, resized)
+
+
+def _is_a_short_range(b: Builder, iterable: Value) -> bool:
+    """One that can be unrolled if its body needs the index as a constant, as for an axis."""
+    if not isinstance(iterable, RangeValue):
+        return False
+    start, stop, step = map(b.assumptions.sample, (iterable.start, iterable.stop, iterable.step))
+    return (
+        start is not None and stop is not None and step == 1 and 0 < stop - start <= MAX_DIMENSIONS
+    )
 
 
 def _resizes_only_newer_lists(b: Builder, items: Value, loop: Sequence[ir.Stmt]) -> bool:

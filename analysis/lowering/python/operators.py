@@ -40,10 +40,12 @@ from autopar.analysis.lowering.core.values import (
     known,
     python_bool,
 )
+from autopar.analysis.lowering.core.zero_dim import ZeroDim
 from autopar.analysis.lowering.numpy import elementwise, products, ufuncs
 from autopar.analysis.lowering.python import iteration, python_numbers
 
 Action = Callable[..., Any]
+_AnyArray = ArrayValue | Masked | ZeroDim
 _INT64_AND_EITHER = {(np.int64,), (int, np.int64)}
 _EQUALITIES = (operator.eq, operator.ne)
 # What NumPy's `**` on an array does in place of `np.power`.
@@ -130,7 +132,7 @@ def _on_numbers(b: Builder, action: Action, *numbers: Scalar) -> Value:
 
 
 def unary(b: Builder, action: Action, value: Value) -> Value:
-    if elementwise.is_array(value):
+    if elementwise.is_array(value) or isinstance(value, ZeroDim):
         return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [value])
     defined = classes.special(b, scalars.present(b, value), classes.special_name(action))
     return defined or _on_numbers(b, action, scalars.as_scalar(b, value))
@@ -146,8 +148,9 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
         return defined
     if action is operator.matmul:
         return products.matmul(b, left, right)
-    if isinstance(left, ArrayValue | Masked) or isinstance(right, ArrayValue | Masked):
-        if action is operator.pow and isinstance(left, ArrayValue) and left.kind is ScalarType.BOOL:
+    if isinstance(left, _AnyArray) or isinstance(right, _AnyArray):
+        has_bools = isinstance(left, ArrayValue | ZeroDim) and left.kind is ScalarType.BOOL
+        if action is operator.pow and has_bools:
             raise NumpyForm("it raises an array of bools to a power")
         is_complex = isinstance(left, ArrayValue | Masked) and elementwise.kind_of(left).is_complex
         if (

@@ -85,6 +85,8 @@ def get_item(b: Builder, container: Value, key: Value) -> Value:
             return sequence.item(_place(b, key, length, _read_past_end, kind))
         case Compound(), _:
             return container.get_item(b, key)
+        case Constant(thing), _ if handler := registry.subscript_of(thing):
+            return handler(b, key)
         case Constant(), _ if strings.is_text(container):
             return strings.as_data(b, container).get_item(b, key)
         case PyObjectValue(), _ if item := classes.special(b, container, "__getitem__", key):
@@ -152,6 +154,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
         isinstance(owner, PyObjectValue) and name in getattr(type(owner.sample), "_fields", ())
     ):
         owner = b.input_objects.unboxed(owner)
+    if isinstance(owner, Masked) and not registry.member(registry.METHODS, owner, name):
+        owner = arrays.gather(b, owner)
     if handler := registry.member(registry.ATTRIBUTES, owner, name):
         return handler(b, owner)
     is_lacking = isinstance(owner, AnyList) and not hasattr(owner.python_type(b), name)

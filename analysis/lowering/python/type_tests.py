@@ -32,10 +32,12 @@ from autopar.analysis.lowering.core.values import (
     known,
     python_bool,
 )
+from autopar.analysis.lowering.core.zero_dim import ZeroDim
 
 _TYPES: dict[type[Value], type] = {
     ArrayValue: np.ndarray,
     Masked: np.ndarray,
+    ZeroDim: np.ndarray,
     RangeValue: range,
     SliceValue: slice,
     Formatted: str,
@@ -118,6 +120,6 @@ def _callable(b: Builder, value: Value, /) -> Value:
 
 @function(np.isscalar)
 def _isscalar(b: Builder, element: Value) -> Value:
-    if not isinstance(element, Scalar | ArrayValue | ListValue | TupleValue):
+    if not isinstance(element, Scalar | ArrayValue | ZeroDim | ListValue | TupleValue):
         raise PythonObject(f"it asks whether {element.describe()} is a scalar")
     return known(isinstance(element, Scalar))

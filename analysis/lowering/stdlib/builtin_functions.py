@@ -45,6 +45,7 @@ from autopar.analysis.lowering.core.values import (
     python_float,
     python_int,
 )
+from autopar.analysis.lowering.core.zero_dim import opened
 from autopar.analysis.lowering.numpy import ufuncs
 from autopar.analysis.lowering.python import iteration, operators
 from autopar.analysis.lowering.stdlib.math_functions import whole_number
@@ -245,7 +246,7 @@ def _int(b: Builder, x: Value, /) -> Value:
     unboxed = b.input_objects.unboxed(x)
     if isinstance(unboxed, strings.Character):
         return chars.digit(b, unboxed)
-    return whole_number("trunc", int, b, x)
+    return whole_number("trunc", int, b, opened(x))
 
 
 @function(bool)
