@@ -252,8 +252,6 @@ _AS_CODES = (
 )
 # For calls that are not compiled, by the start of the name.
 _REWRITES = {
-    "np.einsum": "Write the sum with `*`, `@` and `.sum(axis=...)`, or give `np.einsum` the loop's "
-    "axis too, and call it once.",
     "np.linalg.": "If the matrices do not depend on earlier iterations, stack them and call it "
     "once. If they are 2 by 2 or 3 by 3, write the formula out.",
     "scipy.stats.": "Write the formula out with `math` or NumPy. On small inputs, most of such a "

@@ -282,7 +282,7 @@ def apply_where(
         return combine(b, array.kind, lambda is_set, x: b.let(select(is_set, x, one)), pair)
 
     operands = [as_operand(b, arrays.materialise(b, value)) for value in values]
-    loop_layouts.require_apart(b, _loop_for(ufunc, operands, 0), operands, out)
+    loop_layouts.require_apart(b, _loop_for(ufunc, operands), operands, out)
     result = apply(b, ufunc, list(map(harmless, operands)))
     require_same_kind(result, out.kind)
     arrays.assign(b, out, filled(b, result, out), mask)
