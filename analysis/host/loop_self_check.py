@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -99,3 +100,27 @@ def is_dot_as_known(symbol: str, dtype: np.dtype[Any]) -> bool:
         lefts, rights = forms(samples(dtype, (m, n), 0)), forms(samples(dtype, (n, p), 1))
         pairs += [(left, right) for left in lefts for right in rights]
     return all(have_same_bits(np.dot(x, y), called(u, v)) for (x, u), (y, v) in pairs)
+
+
+@cache
+def is_wrapper_of(gufunc: np.ufunc, function: Callable[..., Any], dtype: np.dtype[Any]) -> bool:
+    """Whether a function of `np.linalg` gives what its gufunc does."""
+    matrix = samples(dtype, (5, 5), 0) + 9 * np.eye(5)
+    right = samples(dtype, (5,) if gufunc.__name__ == "solve1" else (5, 2), 1)
+    operands = [matrix, right, 1e-15][: gufunc.nin]
+    results = gufunc(*operands), function(*operands)
+    return have_same_bits(*(each[0] if isinstance(each, tuple) else each for each in results))
+
+
+@cache
+def are_transforms_as_known(dtype: np.dtype[Any]) -> bool:
+    """Whether `np.fft` is its gufuncs, and gives a row the same bits alone as among others."""
+    gufuncs, rows = (
+        importlib.import_module("numpy.fft._pocketfft_umath"),
+        samples(dtype, (9, 42), 0),
+    )
+    whole = np.fft.fft(rows)
+    transforms = np.fft.fft, np.fft.irfft, lambda each: np.fft.rfft(each.real)
+    return have_same_bits(whole, gufuncs.fft(rows, 1, out=np.empty_like(whole))) and all(
+        have_same_bits(transform(rows), [*map(transform, rows)]) for transform in transforms
+    )

@@ -134,7 +134,7 @@ def recurses(out):
 def ends_with_a_solver(a):
     for i in prange(len(a)):
         a[i, i] += 1
-    return np.linalg.det(a)
+    return np.linalg.cond(a)
 
 
 def leaves_early(out):
@@ -144,9 +144,9 @@ def leaves_early(out):
         out[0] = i
 
 
-def takes_determinants(a):
+def takes_condition_numbers(a):
     for i in prange(len(a)):
-        a[i, 0, 0] = np.linalg.det(a[i])
+        a[i, 0, 0] = np.linalg.cond(a[i])
 
 
 def runs_past_the_end(out):
@@ -173,7 +173,7 @@ def lengthens_rows(out):
         (ends_with_a_solver, (3, 3), "1 clean"),
         (leaves_early, 9, "Numba runs it in order"),
         (recurses, 1, "not checked: it never ran more than one iteration"),
-        (takes_determinants, (4, 2, 2), "`np.linalg.det` is not compiled"),
+        (takes_condition_numbers, (4, 2, 2), "`np.linalg.cond` is not compiled"),
         (runs_past_the_end, 9, "`out[i + 1]` raises an exception"),
         (names_its_range, 9, "not checked: its range does not stand at the head"),
         (lengthens_rows, 9, "it changes a list inside another container"),

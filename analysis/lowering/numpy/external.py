@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,18 @@ from autopar.analysis import ir
 from autopar.analysis.common.fp_errors import CAN_READ_FLAGS
 from autopar.analysis.host import inner_loops, loop_self_check
 from autopar.analysis.ir import Expr, Var
-from autopar.analysis.ir.algebra import ONE, TRUE, ZERO, cast, integer, op
+from autopar.analysis.ir.algebra import (
+    ONE,
+    TRUE,
+    ZERO,
+    cast,
+    integer,
+    linear_terms,
+    minus,
+    op,
+    plus,
+    times,
+)
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, fp_checks, views
@@ -24,6 +36,7 @@ from autopar.analysis.lowering.core.signals import Retry
 # In simple instructions.
 _COSTS = {row.numpy: row.cost for row in TABLE.values() if row.in_libm}
 _UFUNC_COST, _SPECIAL_COST, _GUFUNC_COST = 40, 150, 200
+_BLOCK = 32  # of a stack's items, in one call
 # SciPy's loops that may warn or raise, for which they take the GIL: some of Boost's distributions,
 # and those that truncate a float where they want an integer.
 _MAY_USE_PYTHON = ("_", "nc", "chndtr", "chdtriv", "stdtr", "fdtr", "pdtrik", "sph_harm")
@@ -107,11 +120,16 @@ def as_numpy_has_it(b: Builder, array: ArrayValue) -> View:
         raise Retry
     view = arrays.in_memory(b, array)
     if view.base.owner not in b.inputs.allocated:
-        flat, size = views.flattened(view), view.kind.part.size
-        parts = (cast(view.base.data, ScalarType.I64), *view.base.strides)
-        for part in parts if flat.shape else ():
-            views.insist(b, op("eq", op("and", part, size - 1), 0), "an array is not aligned")
+        for part in (cast(view.base.data, ScalarType.I64), *view.base.strides):
+            if not _is_a_multiple(part, view.kind.part.size):
+                is_aligned = op("eq", op("and", part, view.kind.part.size - 1), 0)
+                views.insist(b, is_aligned, "an array is not aligned")
     return view
+
+
+def _is_a_multiple(number: Expr, size: int) -> bool:
+    terms, offset = linear_terms(number)
+    return not any(n % size for n in (offset, *(factor for _, factor in terms)))
 
 
 def on_arrays(
@@ -122,60 +140,80 @@ def on_arrays(
     *,
     extents: Sequence[Expr],
     is_alone: Expr = TRUE,
-    lengths: Mapping[str, Expr] | None = None,
 ) -> tuple[Expr, ...]:
     """Runs a gufunc, whose outputs must be new, and gives those results that are numbers.
 
-    The operands have the same outer shape. `watch` checks the status. A core length that no array
-    has is one, unless it is among `lengths`.
+    The arrays have the same outer shape. `watch` checks the status.
     """
-    kinds = [o.value if isinstance(o.value, ScalarType) else o.value.kind for o in operands]
-    symbol = symbol_for(b, ufunc, kinds)
-    first, letters = operands[0].value, "".join(operand.core for operand in operands)
+    first, core = operands[0]
     assert isinstance(first, View)
-    outer = first.shape[: first.ndim - len(operands[0].core)]
-    sizes = dict.fromkeys(letters, ONE) | dict(lengths or {})
-    for value, core in operands:
-        if isinstance(value, View) and core:
-            sizes = {**sizes, **dict(zip(core, value.shape[-len(core) :], strict=True))}
-    results = tuple(Var(ufunc.__name__, v) for v, _ in operands if isinstance(v, ScalarType))
-    # The loop itself runs along the last of the outer axes.
-    looped = max(len(outer) - 1, 0)
+    outer = first.shape[: first.ndim - len(core)]
+    if not outer:
+        return _call(b, ufunc, operands, None, watch, extents, is_alone)
 
+    # Each block of a stack has outputs of its own, so that the blocks are a parallel loop.
     def visit(indices: Indices) -> None:
-        parts = [_part(v, indices) if isinstance(v, View) else v for v, _ in operands]
-        flat = [views.flattened(v) if isinstance(v, View) else v for v in parts]
-        along, within = list[Expr](), list[Expr]()
-        for each, (_, core) in zip(flat, operands, strict=True):
-            strides = each.strides if isinstance(each, ir.Array) else (ZERO,) * (1 + len(core))
-            along.append(strides[0] if outer else ZERO)
-            within += strides[len(strides) - len(core) :]
-        call = ir.ExternalCall(
-            symbol=symbol,
-            inputs=tuple(v for v in flat[: ufunc.nin] if not isinstance(v, ScalarType)),
-            outputs=tuple(v for v in flat[ufunc.nin :] if isinstance(v, ir.Array)),
-            results=results,
-            lengths=(outer[-1] if outer else ONE, *sizes.values()),
-            steps=(*along, *within),
-            status=Var("status", ScalarType.I64),
-            cursor=Var("cursor", ScalarType.I64),
-            sections=tuple(_section(v) for v in parts[: ufunc.nin] if isinstance(v, View)),
-            cost=_GUFUNC_COST,
-            extents=(*outer[-1:], *extents),
-            is_alone=is_alone,
-            span=b.span,
-        )
-        b.emit(call)
-        watch(call.status)
+        start = times(indices[-1], _BLOCK)
+        count = op("min", minus(outer[-1], start), _BLOCK)
+        parts = [
+            Operand(_part(v, indices[:-1], start, count) if isinstance(v, View) else v, core)
+            for v, core in operands
+        ]
+        targets = [v for v, _ in parts[ufunc.nin :] if isinstance(v, View)]
+        made = [arrays.allocate(b, v.kind, v.shape, views.memory_order(v.ranks)) for v in targets]
+        outputs = map(Operand, made, (core for _, core in parts[ufunc.nin :]))
+        _call(b, ufunc, [*parts[: ufunc.nin], *outputs], count, watch, extents, is_alone)
+        for target, block in zip(targets, made, strict=True):
+            arrays.fill(b, target, partial(views.element, b, block))
 
-    arrays.each_index(b, outer[:looped], range(looped), visit)
-    return results
+    blocks = op("floordiv", plus(outer[-1], _BLOCK - 1), _BLOCK)
+    arrays.each_index(b, (*outer[:-1], blocks), range(len(outer)), visit)
+    return ()
 
 
-def _part(view: View, indices: Indices) -> View:
-    rest = view.shape[len(indices) :]
-    axes = [*map(Axis, indices), *(Axis(ZERO, k) for k in range(len(rest)))]
-    part = views.rearranged(view, axes, rest)
+def _call(
+    b: Builder,
+    ufunc: np.ufunc,
+    operands: Sequence[Operand],
+    count: Expr | None,
+    watch: Callable[[Expr], None],
+    extents: Sequence[Expr],
+    is_alone: Expr,
+) -> tuple[Expr, ...]:
+    """With a `count`, each array has one outer axis of that length."""
+    lengths: dict[str, Expr] = {}
+    flat = [views.flattened(v) if isinstance(v, View) else v for v, _ in operands]
+    along, within = list[Expr](), list[Expr]()
+    for each, (_, core) in zip(flat, operands, strict=True):
+        strides = each.strides if isinstance(each, ir.Array) else (ZERO,) * (1 + len(core))
+        along.append(strides[0] if count else ZERO)
+        within += strides[len(strides) - len(core) :]
+        if isinstance(each, ir.Array) and core:
+            lengths.update(zip(core, each.shape[-len(core) :], strict=True))
+    call = ir.ExternalCall(
+        symbol=symbol_for(b, ufunc, [v if isinstance(v, ScalarType) else v.kind for v in flat]),
+        inputs=tuple(v for v in flat[: ufunc.nin] if not isinstance(v, ScalarType)),
+        outputs=tuple(v for v in flat[ufunc.nin :] if isinstance(v, ir.Array)),
+        results=tuple(Var(ufunc.__name__, v) for v in flat if isinstance(v, ScalarType)),
+        lengths=(count or ONE, *lengths.values()),
+        steps=(*along, *within),
+        status=Var("status", ScalarType.I64),
+        cursor=Var("cursor", ScalarType.I64),
+        sections=tuple(_section(v) for v, _ in operands[: ufunc.nin] if isinstance(v, View)),
+        cost=_GUFUNC_COST,
+        extents=(count or ONE, *extents),
+        is_alone=is_alone,
+        span=b.span,
+    )
+    b.emit(call)
+    watch(call.status)
+    return call.results
+
+
+def _part(view: View, indices: Indices, start: Expr, count: Expr) -> View:
+    shape = (count, *view.shape[len(indices) + 1 :])
+    axes = [*map(Axis, indices), Axis(start, 0), *(Axis(ZERO, k) for k in range(1, len(shape)))]
+    part = views.rearranged(view, axes, shape)
     assert isinstance(part, View)
     return part
 

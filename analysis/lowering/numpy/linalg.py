@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import FALSE, cast, integer, op
+from autopar.analysis.ir.algebra import FALSE, ONE, cast, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, Masked, View
@@ -15,8 +16,16 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import function, method
 from autopar.analysis.lowering.core.values import NONE, Value, known, numpy_scalar
-from autopar.analysis.lowering.numpy import elementwise, external, products, reductions, ufuncs
+from autopar.analysis.lowering.numpy import (
+    elementwise,
+    external,
+    lapack,
+    products,
+    reductions,
+    ufuncs,
+)
 from autopar.analysis.lowering.numpy.reshaping import diagonal_of, in_a_row
+from autopar.analysis.lowering.python import operators
 
 
 @function(np.linalg.norm)
@@ -29,9 +38,13 @@ def _norm(
     order, count = scalars.as_constant(b, ord), len(axes.reduced)
     kind = elementwise.kind_of(source)
     kind = kind if kind.is_inexact else ScalarType.F64
-    if (order, count) in ((None, 1), (None, 2), (2, 1), ("fro", 2)) or ord is axis is NONE:
-        if b.exact and axis is NONE and not axes.keep:
-            return elementwise.apply(b, np.sqrt, [_squares_by_blas(b, source, kind)])
+    is_euclidean = (order, count) in ((None, 1), (None, 2), (2, 1), ("fro", 2))
+    if is_euclidean or ord is axis is NONE:
+        if b.exact and axis is NONE:
+            length = elementwise.apply(b, np.sqrt, [_squares_by_blas(b, source, kind)])
+            ones, number = [ONE] * count, scalars.as_scalar(b, length).expr
+            kept = views.lazy_array(b, kind.part, ones, tuple(range(count)), lambda _: number)
+            return kept if axes.keep else length
         squares = elementwise.combine(
             b, kind.part, lambda e: reductions.squared_size(b, b.let(cast(e, kind))), [source]
         )
@@ -44,15 +57,28 @@ def _norm(
         )
         return elementwise.apply(b, np.sqrt, [total])
     is_matrix = count == 2 and axis is NONE and not axes.keep
-    if order not in (1, np.inf) or not (count == 1 or is_matrix):
+    is_known = count == 1 and type(order) in (int, float)
+    if not (is_known or (is_matrix and order in (1, 2, np.inf, "nuc"))):
         raise NumpyForm(f"np.linalg.norm with ord={order!r} is not compiled")
     views.insist(b, op("lt", 0, reductions.count_of(b, source, axes)), "it reduces an empty array")
+    if is_matrix and order in (2, "nuc"):
+        values = lapack.svd(b, source, compute_uv=known(False))
+        return reductions.extreme("max", b, values) if order == 2 else reductions.total(b, values)
     sizes = elementwise.apply(b, np.absolute, [elementwise.converted(b, source, kind)])
     if is_matrix:
         return reductions.extreme("max", b, reductions.total(b, sizes, known(int(order != 1))))
+    if abs(order) == np.inf:
+        name = "max" if order > 0 else "min"
+        return reductions.fold(b, elementwise.as_array(b, sizes), axes, name, kind.part)
+    if order == 0:
+        flags = elementwise.as_array(b, elementwise.apply(b, np.not_equal, [source, known(0)]))
+        return reductions.summed(b, elementwise.converted(b, flags, kind.part), axes, kind.part)
+    powers = sizes if order == 1 else elementwise.apply(b, np.power, [sizes, known(order)])
+    total = reductions.summed(b, elementwise.as_array(b, powers), axes, kind.part)
     if order == 1:
-        return reductions.summed(b, elementwise.as_array(b, sizes), axes, kind.part)
-    return reductions.fold(b, elementwise.as_array(b, sizes), axes, "max", kind.part)
+        return total
+    root = known(np.reciprocal(order, dtype=kind.part.dtype))
+    return operators.binary(b, operator.pow, total, root)
 
 
 def _squares_by_blas(b: Builder, source: ArrayValue | Masked, kind: ScalarType) -> Value:
