@@ -280,7 +280,9 @@ def open_exits(body: Iterable[Stmt]) -> set[Label]:
 
 @summary
 def _open_exits(statement: Stmt) -> frozenset[Label]:
-    found = frozenset[Label]().union(*map(open_exits, bodies(statement)))
+    # Its parts have labels of their own, and no other way out than its bodies have.
+    own = (getattr(statement, name) for name in statement.signature.bodies)
+    found = frozenset[Label]().union(*map(open_exits, own))
     return found - {statement.label} if isinstance(statement, Block) else found
 
 

@@ -20,10 +20,19 @@ def is_installed(filename: str) -> bool:
     """
     if filename.startswith("<"):
         return filename.startswith("<frozen ")
-    path = os.path.realpath(filename)
-    if path.startswith(_standard_library()) or any(map(_is_site_folder, _folders_above(path))):
+    # This is asked of each module that a program imports, and their folders are few.
+    folder, name = os.path.split(filename)
+    is_direct = os.path.isabs(folder) and not os.path.islink(filename)
+    path = os.path.join(_resolved(folder), name) if is_direct else os.path.realpath(filename)
+    if _is_the_interpreters(os.path.dirname(path)):
         return True
     return any(_is_recorded(path, root) for root in _import_roots(path))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_the_interpreters(folder: str) -> bool:
+    path = os.path.join(folder, "_")
+    return path.startswith(_standard_library()) or any(map(_is_site_folder, _folders_above(path)))
 
 
 @functools.cache

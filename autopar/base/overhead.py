@@ -17,7 +17,7 @@ Activity: TypeAlias = Literal[
 ]
 
 _ALLOWANCE = 75e6  # nanoseconds. Starting the command and exiting take the rest of the 0.1 s.
-_SHARE = 0.07
+_SHARE = 0.05
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()

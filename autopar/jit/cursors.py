@@ -59,6 +59,14 @@ class Cursor:
     def remaining(self) -> int:
         return max(_length(self.description) - self.position, 1)
 
+    def run_of(self, count: int) -> tuple[Iterator[Any], int]:
+        """The rest of `count` items that begin here, and how many `items` will then have given."""
+        match self.description:
+            case "range", start, stop, step:  # which is faster than a slice of its iterator
+                after = self.position + 1
+                return iter(range(start, stop, step)[after : after + count - 1]), 1
+        return itertools.islice(self.items, count - 1), count
+
     def advance(self, count: int, *, taken: int) -> None:
         """Moves past `count` items, of which `items` has given the first few."""
         self.position += count

@@ -27,6 +27,7 @@ from autopar.base.options import Options
 from autopar.jit.call_site import CallSite
 from autopar.jit.decorated import compilation_units
 from autopar.jit.loop_heads import HeadSite
+from autopar.jit.profiling import FEW_RUNS
 from autopar.jit.region_site import RegionSite
 from autopar.overlap.sites import OverlapSite, overlap_sites
 from autopar.rewrite.ast_rewriter import LoopBody, rewrite
@@ -46,7 +47,7 @@ _IDLE_ENTRIES_A_SITE = 1500
 _PROMPT_REWRITES = 8
 _NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 1e6, 10e3
 _SHARE_FOR_THE_UNMEASURED = 0.8
-_BRIEF = 50e3  # nanoseconds
+_BRIEF = 10e3  # nanoseconds
 
 
 def affords_rewriting(code: CodeType, *, is_measured: bool = False, ahead: float = 0) -> bool:
@@ -222,23 +223,27 @@ class RewrittenFunction:
 
     def switch_to_plain_where_idle(self) -> None:
         """Has loop bodies, and new calls, run their plain code while no site there is at work."""
+        in_loops: set[object] = set()
         for body in self._loop_bodies:
-            body.live = self._has_work_in(body.sites)
-        is_suspended = bool(self.live_sites()) and not self._has_work_in(list(self._sites.values()))
+            body.live = self._has_work_in(body.sites, body.own_sites)
+            in_loops.update(body.sites)
+        sites = list(self._sites.values())
+        own = [site for site in sites if site not in in_loops]
+        is_suspended = len(sites) > len(self._retired) and not self._has_work_in(sites, own)
         if is_suspended != self._is_suspended:
             self._is_suspended = is_suspended
             self._publish()
 
-    def _has_work_in(self, sites: Sequence[Any]) -> bool:
-        """In brief code, even idle sites cost too much to be kept for a branch that may yet run."""
-        regions = [s for s in sites if isinstance(s, RegionSite) and not s.start.is_head]
-        timed = [site.stopwatch.mean for site in regions if site.stopwatch.total or site.is_asleep]
-        is_brief = not self.unit.waits and bool(timed) and sum(timed) < _BRIEF
+    def _has_work_in(self, sites: Sequence[Any], own: Sequence[Any]) -> bool:
+        """`own` are those outside its inner loops, which slow each run of it even when idle."""
+        regions = [site for site in own if isinstance(site, RegionSite) and site.profile]
+        idle = [s.stopwatch for s in regions if s.is_asleep or s in self._retired]
+        is_brief = not self.unit.waits and (
+            any(watch.is_reentered for watch in idle)
+            or any(watch.runs > FEW_RUNS and watch.mean < _BRIEF for watch in idle)
+        )
         return any(
-            site.is_armed
-            if isinstance(site, HeadSite)
-            else not getattr(site, "is_asleep", False)
-            and (getattr(site, "has_run", True) or not is_brief)
+            site.is_at_work(is_brief) if isinstance(site, RegionSite) else True
             for site in sites
             if site not in self._retired
         )

@@ -41,6 +41,7 @@ class _State:
         self.free_since = self.failures = 0
         self.claims: dict[object, tuple[float, int]] = {}  # a priority, and when it was first made
         self.sleepers: list[tuple[float, Callable[[], None]]] = []
+        self.woken: list[Callable[[], None]] = []
         self.has_alarm = False
 
 
@@ -100,17 +101,16 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
 
 def wake_later(wake: Callable[[], None], priority: float) -> bool:
     """Calls `wake` on another thread when the helper is free, after those of a higher priority."""
-    state = _state
-    state.sleepers.append((priority, wake))
-    if state.pipe is None and not state.has_alarm:
-        state.has_alarm = True
-        try:
-            contention.start_own_thread(lambda: _wake_in_turn(state))
-        except RuntimeError:
-            state.has_alarm = False
-            state.sleepers.remove((priority, wake))
-            return False
-    return True
+    _state.sleepers.append((priority, wake))
+    if not (is_set := _set_alarm(_state)):
+        _state.sleepers.remove((priority, wake))
+    return is_set
+
+
+def after_a_nap(check: Callable[[], None]) -> None:
+    """Calls `check` on another thread, when those that were just woken have had time to run."""
+    _state.woken.append(check)
+    _set_alarm(_state)
 
 
 def resident_megabytes() -> float:
@@ -126,16 +126,30 @@ def _cost_of_faults() -> float:
     return _FAULTS_FOR_A_MEGABYTE * resident_megabytes()
 
 
+def _set_alarm(state: _State) -> bool:
+    if not state.has_alarm:
+        state.has_alarm = True
+        try:
+            contention.start_own_thread(lambda: _wake_in_turn(state))
+        except RuntimeError:
+            state.has_alarm = False
+    return state.has_alarm
+
+
 def _wake_in_turn(state: _State) -> None:
     """Only a few at a time, as most would go back to sleep, and waking costs the program time."""
     nap = _FIRST_NAP_SECONDS
     while True:
-        time.sleep(nap)
+        time.sleep(_FIRST_NAP_SECONDS)
+        checks, state.woken = state.woken, []
+        for check in checks:
+            check()
+        time.sleep(nap - _FIRST_NAP_SECONDS)
         nap = min(1.5 * nap, _LONGEST_NAP_SECONDS)
         if _could_start(state):
             _wake(state, _WOKEN_AT_ONCE)
         state.has_alarm = False
-        if state.pipe is not None or not state.sleepers:
+        if not (state.sleepers or state.woken):
             return
         state.has_alarm = True
 
@@ -152,9 +166,6 @@ def _receive(state: _State, done: Callable[[bytes], None]) -> None:
     finally:
         _close(state)
         _wake(state, _WOKEN_AT_ONCE)
-    if state.sleepers and not state.has_alarm:
-        state.has_alarm = True
-        _wake_in_turn(state)
 
 
 def reply_in(message: bytes) -> bytes:

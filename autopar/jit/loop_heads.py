@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 import sys
 import time
 import weakref
@@ -23,15 +24,17 @@ from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import CONTINUE, EXIT, RegionStart, loop_id
 from autopar.base import overhead
+from autopar.jit import helper
+from autopar.jit.cursors import Cursor, cursors_over
 from autopar.jit.failure_forecast import FailureForecast
 from autopar.jit.profiling import STRIKES
 from autopar.jit.promotion import Heat
 from autopar.jit.region_site import RegionSite
 from autopar.jit.specialisation import Specialisation
 from autopar.jit.stopwatch import Pace
+from autopar.rewrite.site_protocols import as_one_run
 
 if TYPE_CHECKING:
-    from autopar.jit.cursors import Cursor
     from autopar.jit.function import RewrittenFunction
 
 _MOST_ITERATIONS = (1 << 31) - 1
@@ -41,6 +44,7 @@ _GROWTH = 8
 _FIRST_SLICE = _LONGEST_WITHOUT_A_VISIT = 50e6
 _LOSS_TOLERATED, _MOST_CREDIT = 10e6, 500e6
 _FIRST_LOOK = 0.5e6  # after which a stored kernel is looked for
+_SHORT = 2e3  # of an iteration
 _BACK_OFF = 10  # how many times as long as a loss CPython then runs
 _MAKE_AN_ITERATOR = frozenset(
     {"enumerate", "zip", "reversed", "tqdm", "trange", "count", "repeat", "product"}
@@ -83,6 +87,8 @@ class HeadVisit:
 class HeadSite(RegionSite):
     """The entry at a loop's head. `open` wraps its iterable, and `resume` runs when `due`."""
 
+    __slots__ = ("due",)  # which is read at each iteration
+
     def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
         super().__init__(start, rewritten)
         loop = start.statements[0]
@@ -120,6 +126,9 @@ class HeadSite(RegionSite):
             self.due = self.is_armed or self._is_watched
             self.is_due = itertools.repeat(True).__next__
 
+    def is_at_work(self, is_brief: bool) -> bool:
+        return self.is_armed
+
     def heat(self) -> Heat:
         # Of a loop that is seldom long, the region before it is the one to compile.
         total = self.pace.total if self.is_armed else self.pace.in_this_run
@@ -138,21 +147,26 @@ class HeadSite(RegionSite):
             self.retire()
 
     def open(self, iterable: Any) -> Any:
-        if not (self.is_armed or self._is_watched):
-            return iterable
-        from autopar.jit.cursors import cursors_over
+        runs = (self.is_armed or self._is_watched) and self._visited_runs(iterable)
+        return itertools.chain.from_iterable(runs) if runs else iterable
 
+    def runs(self, iterable: Any) -> Iterator[Iterable[Any]]:
+        """For an unswitched loop: what `open` would chain together."""
+        runs = (self.is_armed or self._is_watched) and self._visited_runs(iterable)
+        return runs or as_one_run(iterable)
+
+    def _visited_runs(self, iterable: Any) -> Iterator[Iterable[Any]] | None:
         self.pace.begin()
         bars: list[Any] = []
         cursors = cursors_over(iterable, bars, is_new=self._is_new)
         if cursors is None:
-            return iterable
+            return None
         self._failing, self._for_cpython = None, self._for_cpython // 2
-        frame, cleanup = id(sys._getframe(1)), list[object]()
+        frame, cleanup = id(sys._getframe(2)), list[object]()
         runs = self._runs(cursors, bars, frame, cleanup)
         # In C: a signal handler's exception would be lost in a finaliser that calls anything.
         cleanup.append(weakref.ref(runs, partial(self.due.pop, frame)))
-        return itertools.chain.from_iterable(runs)
+        return runs
 
     def _runs(
         self, cursors: Iterable[Cursor], bars: list[Any], frame: int, _keeps_alive: object
@@ -168,9 +182,11 @@ class HeadSite(RegionSite):
                     count = visit.done or visit.for_cpython or self._leave_to_cpython()
                     for bar in bars:
                         bar.update(visit.done or 1)
+                    taken = 1
                     if visit.done is None:
-                        yield _counted(itertools.islice(cursor.items, count - 1), bars)
-                    cursor.advance(count, taken=1 if visit.done else count)
+                        run, taken = cursor.run_of(count)
+                        yield _counted(run, bars)
+                    cursor.advance(count, taken=taken)
         finally:
             for bar in bars:
                 bar.close()
@@ -196,10 +212,22 @@ class HeadSite(RegionSite):
             self._settle(time.perf_counter_ns() - began - self._excluded, visit.done or 0)
         if outcome is None and cursor:
             visit.for_cpython = self._leave_to_cpython()
+        elif outcome is None and self._is_only_waiting():
+            self.due = not helper.wake_later(self._resume_visits, self._priority())
         elif outcome is None:
             waiting = itertools.repeat(False, self._leave_to_cpython() - 1)
             self.is_due = itertools.chain(waiting, itertools.repeat(True)).__next__
         return outcome
+
+    def _is_only_waiting(self) -> bool:
+        """Then a `while` loop need not count its iterations, which slows a short one."""
+        return self.is_compiling and not (self._last or self.waits) and self.pace.each < _SHORT
+
+    def _priority(self) -> float:
+        return math.inf if self.promoter.is_awaiting else self.pace.in_this_run
+
+    def _resume_visits(self) -> None:
+        self.due = self.is_armed or self._is_watched
 
     def _is_resting(self, now: int) -> bool:
         return now < self._rests_until

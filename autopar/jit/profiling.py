@@ -21,7 +21,7 @@ _SHORTEST_REGION = 8e3  # of one run in CPython; entering a kernel would take mu
 _FREQUENT = 100e3  # a statement that takes less is slowed by its timer
 _EPOCH = 8e6
 _LONG_LOOP = 20e6
-_FEW_RUNS, _FIRST_RUNS_WATCHED = 8, 3
+FEW_RUNS, _FIRST_RUNS_WATCHED = 8, 3
 _RUNS_TO_TELL = 500
 _MOST_STAMPS = 2 * _RUNS_TO_TELL
 _FIRST_PATIENCE = 20  # how many times as long as a trial a kernel runs before that trial
@@ -44,7 +44,12 @@ class RegionProfile:
     @property
     def is_frequent(self) -> bool:
         watch = self.stopwatch
-        return watch.is_reentered or (watch.runs > _FEW_RUNS and watch.mean < _FREQUENT)
+        return watch.is_reentered or (watch.runs > FEW_RUNS and watch.mean < _FREQUENT)
+
+    @property
+    def is_due_for_a_recount(self) -> bool:
+        """Ever less often, the function asks anew which of its sites are at work."""
+        return self._reviews > 1 and self._reviews.bit_count() == 1
 
     def enter(self, *inputs: object) -> Any:
         began = perf_counter_ns()

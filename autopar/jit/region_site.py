@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # In a function with fewer, each site looks for itself, which makes for a fuller report.
 _MANY_SITES = 24
+_SHARE_WORTH_TIMING = 0.1
 _NANOSECONDS_OF_LOSS_TOLERATED = 20e6
 
 
@@ -60,7 +61,7 @@ class RegionSite:
         self.why_retired: Reason | None = None  # if the clock decided that
         self.preparing_time = 0  # the nanoseconds spent here on compiling, forking and loading
         self._covering_site: RegionSite | None = None  # one that has lowered its statements too
-        self._is_retired = self._has_device_arrays = False
+        self._is_retired = self._has_device_arrays = self._was_just_woken = False
         self._promoter: Promoter | None = None
         self._signature = ""  # of the inputs for which its latest kernel was made
         self._following: list[RegionSite] | None = None
@@ -93,6 +94,14 @@ class RegionSite:
     def is_compiling(self) -> bool:
         """True if it is hot, and is waiting for the helper or for the budget."""
         return bool(self._promoter and self._promoter.is_waiting) and not self._is_retired
+
+    def is_at_work(self, is_brief: bool) -> bool:
+        """Whether the code around it must stay rewritten. That takes more where it `is_brief`."""
+        if self.is_asleep:
+            return False
+        if not is_brief or self._last or self.is_compiling or self._was_just_woken:
+            return True
+        return not self.specialisations and self.stopwatch.share > _SHARE_WORTH_TIMING
 
     @property
     def has_compiled_in_vain(self) -> bool:
@@ -175,7 +184,7 @@ class RegionSite:
         if self.head and (refusal := self.head.loop_refusal):
             self.note_refusal(refusal)
             return None
-        heat = self.heat()
+        heat, self._was_just_woken = self.heat(), False
         with overhead.charged("profiling"):
             promoter = self.promoter
             found = promoter.advance(inputs, heat)
@@ -185,6 +194,8 @@ class RegionSite:
                 self._sleep(math.inf if promoter.is_awaiting else heat.each)
             elif promoter.is_waiting:
                 self.profile.review_soon()
+            if not self.is_asleep and self.profile.is_due_for_a_recount:
+                self.rewritten.switch_to_plain_where_idle()
         return found
 
     def _stored_or_new(self, inputs: Sequence[object]) -> Specialisation | None:
@@ -335,9 +346,16 @@ class RegionSite:
         with compiler_lock, overhead.charged("profiling"):
             if self.is_asleep and self.profile:
                 self.stopwatch.resume(perf_counter_ns())
-                self.is_asleep, self.live = False, not self._is_retired
+                self.is_asleep, self.live, self._was_just_woken = False, not self._is_retired, True
                 self.profile.review_soon()
                 self.rewritten.switch_to_plain_where_idle()
+                helper.after_a_nap(self._sleep_if_unreached)
+
+    def _sleep_if_unreached(self) -> None:
+        """Or a branch that is seldom taken would keep its function rewritten."""
+        with compiler_lock:
+            if self._was_just_woken and self.live and not self._is_retired:
+                self._sleep(0)
 
     def forget(self) -> None:
         """Drops the specialisations. Calls that are under way keep theirs."""

@@ -75,6 +75,12 @@ class Stopwatch:
         self.total, self._assumed = self.total + assumed, self._assumed + assumed
 
     @property
+    def share(self) -> float:
+        """Of the time since its function was rewritten."""
+        now = perf_counter_ns()
+        return (self.total + self.running_for(now)) / max(now - self._made_at, 1)
+
+    @property
     def measured(self) -> int:
         """For reports: `total`, without what `resume` has assumed."""
         return self.total - self._assumed

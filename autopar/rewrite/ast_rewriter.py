@@ -24,6 +24,19 @@ A loop that can be entered at its head (see `loop_heads`) also gets
                 <assign the variables; then return, break or continue>
         <body>
 
+A short innermost loop would be slowed by those tests, so it is unswitched between two visits of
+its head. A `while` loop gets a plain copy that runs `while not HEAD.due`. A `for` loop becomes
+
+    for HANDOVER.run in HEAD.runs(xs):
+        if HEAD.due or BODY.live:
+            for x in HANDOVER.__dict__.pop("run"):
+                <as above>
+            else:
+                continue
+        else:
+            <the same, with the plain body>
+        break
+
 Where a site has `stamps`, its statement is timed (see `jit.stopwatch`):
 
     try:
@@ -60,9 +73,15 @@ from autopar.analysis.source.regions import (
     executable_body,
     without_declarations,
 )
-from autopar.analysis.source.scopes import Loop, NestedScope, assigned_names, declared_names
+from autopar.analysis.source.scopes import (
+    Loop,
+    NestedScope,
+    assigned_names,
+    declared_names,
+    walk_scope,
+)
 from autopar.rewrite.recompile import Constants, recompile
-from autopar.rewrite.site_protocols import Site, TaskSite, pickle_as_null_site
+from autopar.rewrite.site_protocols import HANDOVER, Site, TaskSite, pickle_as_null_site
 
 if TYPE_CHECKING:
     from autopar.rewrite.overlap_rewriter import OverlapRewriter
@@ -70,6 +89,7 @@ if TYPE_CHECKING:
 _Node = TypeVar("_Node", bound=ast.AST)
 
 _LOAD, _STORE = ast.Load(), ast.Store()
+_MOST_TIGHT_STATEMENTS = 10
 _OUTCOME = "<outcome>"  # no identifier, so none of the user's
 
 
@@ -80,11 +100,12 @@ class _Clock:
 class LoopBody:
     """A switch, read at each iteration, between a loop's rewritten body and its plain one."""
 
-    __slots__ = ("live", "sites")
+    __slots__ = ("live", "own_sites", "sites")
 
-    def __init__(self, sites: Sequence[Site]) -> None:
+    def __init__(self, sites: Sequence[Site], inner: Sequence[LoopBody]) -> None:
         self.live = True
         self.sites = sites
+        self.own_sites = list(set(sites).difference(*(body.sites for body in inner)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle_as_null_site(self)
@@ -173,20 +194,81 @@ class _Rewriter:
         return result or ([ast.Pass()] if statements else [])
 
     def _statement(self, statement: ast.stmt) -> list[ast.stmt]:
-        result = self._node(statement)
+        head = self._plan.heads.get(statement)
+        # A head is no reason to keep a loop around it rewritten, so it is not among the sites met.
+        has_head = head and _is_kept(self._site_at[head])
+        unswitches = bool(has_head and self._spare_blocks) and self._is_tight(statement)
+        self._spare_blocks -= unswitches
+        switches, result = len(self.loop_bodies), self._node(statement)
+        self._spare_blocks += unswitches
         statements = (
             self.overlap_rewriter.statement(statement, result)
             if self.overlap_rewriter
             else [result]
         )
-        head = self._plan.heads.get(statement)
-        # A head is no reason to keep a loop around it rewritten, so it is not among the sites met.
-        if head and self._site_at[head].live:
-            assert isinstance(result, ast.For | ast.While)
-            self._add_head(result, head)
+        if head and has_head:
+            assert isinstance(result, ast.For | ast.While) and isinstance(statement, Loop)
+            inner = self.loop_bodies[switches:]
+            # Without a switch, the body has no sites, or only such as are of use.
+            plain = _plain_block(statement.body) if inner and unswitches else result.body
+            if unswitches and isinstance(result, ast.While):
+                self._add_head(result, head, self._unswitched_while(result, head, inner, plain))
+            else:
+                self._add_head(result, head)
+                if unswitches and isinstance(result, ast.For):
+                    return [self._unswitched_for(result, head, inner, plain)]
         return statements
 
-    def _add_head(self, loop: ast.For | ast.While, start: RegionStart) -> None:
+    def _is_tight(self, loop: ast.stmt) -> bool:
+        if self.overlap_rewriter or not isinstance(loop, Loop) or loop.orelse:
+            return False
+        inside = [node for node in walk_scope(loop.body) if isinstance(node, ast.stmt)]
+        return len(inside) <= _MOST_TIGHT_STATEMENTS and not any(
+            isinstance(node, Loop | NestedScope) for node in inside
+        )
+
+    def _needs_sites(self, start: RegionStart, switches: Sequence[LoopBody]) -> ast.expr:
+        due = ast.Attribute(self.constants.node(self._site_at[start]), "due", _LOAD)
+        lives = [_live(self.constants.node(switch)) for switch in switches]
+        return ast.BoolOp(ast.Or(), [due, *lives]) if lives else due
+
+    def _unswitched_for(
+        self, loop: ast.For, start: RegionStart, switches: Sequence[LoopBody], plain: list[ast.stmt]
+    ) -> ast.stmt:
+        site, (source,) = self.constants.node(self._site_at[start]), start.statements
+        assert isinstance(source, ast.For) and isinstance(loop.iter, ast.Call)
+        handover = self.constants.node(HANDOVER)
+        run = _call(ast.Attribute(handover, "__dict__", _LOAD), "pop", ast.Constant("run"))
+        ast.copy_location(run, source.iter)
+
+        def over_a_run(body: list[ast.stmt]) -> list[ast.stmt]:
+            return [ast.copy_location(ast.For(loop.target, run, body, [ast.Continue()]), source)]
+
+        needs_sites = self._needs_sites(start, switches)
+        either = ast.If(needs_sites, over_a_run(loop.body), over_a_run(plain))
+        runs = ast.copy_location(_call(site, "runs", *loop.iter.args), loop.iter)
+        target = ast.Attribute(handover, "run", _STORE)
+        return self._at(source, [ast.For(target, runs, [either, ast.Break()], [])])[0]
+
+    def _unswitched_while(
+        self,
+        loop: ast.While,
+        start: RegionStart,
+        switches: Sequence[LoopBody],
+        plain: list[ast.stmt],
+    ) -> list[ast.stmt]:
+        is_left_alone = ast.UnaryOp(ast.Not(), self._needs_sites(start, ()))
+        ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
+        inner = ast.While(is_left_alone, [ending, *plain], [ast.Continue()])
+        is_idle = ast.UnaryOp(ast.Not(), self._needs_sites(start, switches))
+        return [ast.If(is_idle, [inner, ast.Break()], [])]
+
+    def _add_head(
+        self,
+        loop: ast.For | ast.While,
+        start: RegionStart,
+        before_the_test: Sequence[ast.stmt] = (),
+    ) -> None:
         site, (source,) = self.constants.node(self._site_at[start]), start.statements
         leave = [*self._exits(source, has_slice=True), _forget(), ast.Break()]
         resume = [
@@ -203,7 +285,7 @@ class _Rewriter:
             *(self.overlap_rewriter.is_idle(source) if self.overlap_rewriter else ()),
         ]
         ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
-        opening = [ast.If(ast.BoolOp(ast.And(), tests), resume, []), ending]
+        opening = [ast.If(ast.BoolOp(ast.And(), tests), resume, []), *before_the_test, ending]
         loop.body, loop.test = [*self._at(source, opening), *loop.body], ast.Constant(True)
 
     def _live_start(self, node: ast.stmt | ast.expr) -> RegionStart | None:
@@ -347,13 +429,13 @@ class _Rewriter:
         return self.overlap_rewriter.expression(node, result) if self.overlap_rewriter else result
 
     def _loop_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        earlier_sites = len(self._sites)
+        earlier_sites, earlier_bodies = len(self._sites), len(self.loop_bodies)
         rewritten = self._block(body)
         sites = self._sites[earlier_sites:]
         # Once some have gone, the rest are of use or seldom reached: a switch would only cost.
         if not sites or not all(map(_is_kept, sites)):
             return rewritten
-        switch = LoopBody(sites)
+        switch = LoopBody(sites, self.loop_bodies[earlier_bodies:])
         self.loop_bodies.append(switch)
         live = _live(self.constants.node(switch))
         return self._at(body[0], [ast.If(live, rewritten, _plain_block(body))])

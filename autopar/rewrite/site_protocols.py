@@ -5,8 +5,9 @@ A site is an object that rewritten code holds as a constant, and calls at one pl
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Protocol
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from autopar.analysis.concurrency.task_regions import TaskRegion
@@ -20,6 +21,21 @@ class TaskSite(Site, Protocol):
     """A site at which calls may run ahead of program order."""
 
     task_region: TaskRegion
+
+
+class Handover(threading.local):
+    """Takes a run of items from one `for` to the next, where a variable would show in `locals`."""
+
+    def __reduce__(self) -> tuple[type[Handover], tuple[()]]:
+        return Handover, ()
+
+
+HANDOVER = Handover()
+
+
+def as_one_run(iterable: Any) -> Iterator[Any]:
+    """It lets go of the iterable, as a `for` loop does once it has the iterator."""
+    return map(list.pop, [[iterable]])
 
 
 class NullRun:
@@ -62,6 +78,8 @@ class NullSite:
 
     def open(self, iterable: object) -> object:
         return iterable
+
+    runs = staticmethod(as_one_run)
 
     def enter(self, *inputs: object) -> None:
         return None

@@ -288,3 +288,56 @@ def test_an_unknown_mode_is_named(sandbox):
     status, _, errors = sandbox.python("job.py", AUTOPAR_COMPILE="later")
     assert status == 1
     assert "AUTOPAR_COMPILE must be 'background' or 'wait', not 'later'" in errors
+
+
+TIGHT = """
+class Pages:
+    def __iter__(self):
+        return iter(range(3))
+    def __del__(self):
+        print("freed")
+
+def tight(items, stop):
+    seen, n = [], 0
+    for page in Pages():
+        print(page, sorted(locals()))
+    for item in items:
+        if item % 3 == 0:
+            continue
+        if item == stop:
+            break
+        seen.append(item.__add__(1))
+    while (n := n + 1) < 400_000:
+        if n % 3 == 0:
+            continue
+        if n == stop:
+            break
+        yield n.__add__(item)
+    yield sum(seen), seen[-1], item, n
+
+for items in (range(600_000), range(600_000, 0, -2), list(range(600_000)), iter(range(600_000))):
+    for stop in (350_002, -1):
+        print(hash(tuple(tight(items, stop))))
+"""
+
+
+def test_short_loops_that_stay_in_cpython_keep_their_meaning(run):
+    assert run(TIGHT, words=("-m", "autopar", "run")) == run(TIGHT)
+
+
+def test_a_function_that_the_budget_turned_away_is_compiled_later(run):
+    script = """
+    from autopar.base import overhead
+    from autopar.jit import registry
+
+    def total(n):
+        return sum(i * i % 7 for i in range(n))
+
+    overhead.charge("losing", 1e12)
+    print({total(7_000) for _ in range(300)}, len(registry.all_units()))
+    overhead.charge("losing", -1e12)
+    sites = lambda: (site for unit in registry.all_units() for site in unit.sites)
+    while not any(each.native_calls for site in sites() for each in site.specialisations):
+        assert int(str(total(7_000))) == 14_000 and os.getpid()
+    """
+    assert run(script, words=("-m", "autopar", "run")) == ["{14000}", "0"]

@@ -249,3 +249,15 @@ def hanoi(n, source, spare, target):
 )
 def test_recursion_with_generators_and_printing(function, make, expect):
     assert_same(function, make, expect=expect, threads=3)
+
+
+def gap_after(cells, start):
+    for k in range(start + 1, len(cells)):
+        if cells[k]:
+            return k - start
+    return len(cells) - start - 1 + gap_after(cells, -1)
+
+
+def test_a_parallel_search_inside_a_recursion():
+    cells = np.arange(5000) == 1234
+    assert_same(gap_after, lambda: (cells, 2000), expect="parallel", threads=3)
