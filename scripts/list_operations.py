@@ -25,7 +25,8 @@ OWNERS = {
     "Substring": "Strings and bytes",
     "Character": "Single characters",
     "TupleValue": "Named tuples",
-    "_Pandas": "pandas",
+    **dict.fromkeys(("Frame", "Series", "Rolling", "_ColumnNames"), "pandas tables"),
+    **dict.fromkeys(("Timestamp", "Timedelta"), "pandas times"),
     "NumpyGenerator": "`np.random.Generator`",
     "NumpyRandomState": "`np.random`, `RandomState`",
     "StdlibRandom": "`random`, `random.Random`",
@@ -54,7 +55,7 @@ def page():
     functions, members = defaultdict(set), defaultdict(set)
     for module, name in [*map(place_and_name, registry.FUNCTIONS), *registry.BY_NAME]:
         if not module.startswith("autopar") or module == "autopar.primitives":
-            is_optional = module.startswith(("numba", "tqdm"))
+            is_optional = module.startswith(("numba", "pandas", "tqdm"))
             functions[f"`{module.partition('.')[0] if is_optional else module}`"].add(name)
     functions["`numpy`"] |= {k for k, v in vars(np).items() if registry.subscript_of(v)}
     for kind, name in [*registry.METHODS, *registry.ATTRIBUTES]:

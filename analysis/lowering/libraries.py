@@ -10,7 +10,6 @@ from autopar.analysis.lowering.containers import (
     input_lists,
     list_methods,
     objects,
-    pandas,
     prelude,
     set_order,
     strings,
@@ -34,6 +33,7 @@ from autopar.analysis.lowering.numpy import (
     sorting,
     statistics,
 )
+from autopar.analysis.lowering.pandas import apply
 from autopar.analysis.lowering.python import callables, formatting, type_tests
 from autopar.analysis.lowering.random import (
     numpy_distributions,

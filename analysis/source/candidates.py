@@ -9,6 +9,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType
 
+from autopar.analysis.source import drivers
 from autopar.analysis.source.functions import is_user_code, is_user_module
 from autopar.analysis.source.scopes import (
     UNKNOWN,
@@ -39,6 +40,30 @@ class Candidates:
         self._verdicts: dict[ast.expr, bool] = {}
         self._find_scalars()
 
+    def may_begin_a_region(self, statement: ast.stmt) -> bool:
+        """One that calls a solver or pandas' `apply` would only keep the compiler from the rest."""
+        if isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return):
+            calls = (node for node in walk_scope([statement]) if isinstance(node, ast.Call))
+            if any(map(self._is_surely_a_driver, calls)):
+                return False
+        return self.holds_work(statement)
+
+    def _is_surely_a_driver(self, call: ast.Call) -> bool:
+        if not self.may_call_back(call):
+            return False
+        if (callee := self._scope.resolve(call.func)) is not UNKNOWN:
+            return type(callee) is FunctionType
+        parts = (getattr(part, "attr", "") for part in ast.walk(call.func))
+        return drivers.table_of(call) is not None or "groupby" in parts
+
+    def may_call_back(self, call: ast.Call) -> bool:
+        if not drivers.may_call_back(call):
+            return False
+        callee = self._scope.resolve(call.func)
+        if type(callee) is FunctionType:
+            return str(callee.__module__).startswith(drivers.SOLVER_PACKAGES)
+        return callee is UNKNOWN
+
     def holds_work(self, node: ast.AST) -> bool:
         """Whether a statement holds a loop, a call or an operation that might be on arrays."""
         if isinstance(node, NestedScope | ast.Raise):
@@ -66,7 +91,7 @@ class Candidates:
 
     def is_region_expression(self, node: ast.expr) -> bool:
         """Whether an expression may be worth compiling apart from its statement."""
-        if isinstance(node, ast.ListComp):
+        if isinstance(node, ast.ListComp) or drivers.table_of(node):
             return True
         if isinstance(node, ast.Call) and any(isinstance(a, ast.GeneratorExp) for a in node.args):
             return True

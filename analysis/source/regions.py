@@ -141,6 +141,7 @@ class HelperCall:
 
     handled: bool
     awaited: bool
+    may_call_back: bool = False  # the user's function may be among the arguments instead
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,7 @@ class _RegionPlanner:
                 self.plan.numbers.update((statement, self._number()) for statement in run)
             for index, statement in enumerate(run):
                 if is_run and (
-                    self._candidates.holds_work(statement) or self._leads_in(run, index)
+                    self._candidates.may_begin_a_region(statement) or self._leads_in(run, index)
                 ):
                     self._start_at(run[index : index + LONGEST_WINDOW], place)
                 self._look_inside(statement, place)
@@ -379,9 +380,11 @@ class _RegionPlanner:
             node, parent, handled = pending.pop()
             if isinstance(node, NestedScope):
                 continue
-            if isinstance(node, ast.Call) and self._candidates.may_call_user_code(node):
-                is_awaited = isinstance(parent, ast.Await)
-                self.plan.calls[node] = HelperCall(handled, is_awaited)
+            if isinstance(node, ast.Call):
+                calls_back = self._candidates.may_call_back(node)
+                if calls_back or self._candidates.may_call_user_code(node):
+                    is_awaited = isinstance(parent, ast.Await)
+                    self.plan.calls[node] = HelperCall(handled, is_awaited, calls_back)
             if isinstance(node, ast.GeneratorExp):
                 # Whoever takes the generator may run it under a handler.
                 consumed = isinstance(parent, ast.Call) and self._scope.consumed_generator(parent)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
+from autopar.analysis.source.drivers import names_a_driver
 from autopar.analysis.source.functions import (
     FUTURE_FLAGS,
     is_installed,
@@ -80,7 +81,8 @@ def _defined_in(namespace: dict[str, Any]) -> Iterator[FunctionType]:
 
 
 def _loops_at_top_level(code: CodeType) -> bool:
-    return jumps_back(code) or any(c.co_name in _COMPREHENSIONS[:2] for c in nested_code(code))
+    has_comprehension = any(c.co_name in _COMPREHENSIONS[:2] for c in nested_code(code))
+    return jumps_back(code) or has_comprehension or names_a_driver(code.co_names)
 
 
 def _parsed(lines: Sequence[str], code: CodeType) -> list[ast.stmt]:

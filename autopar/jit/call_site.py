@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import HelperCall
+from autopar.jit.callbacks import takes_clones
 from autopar.rewrite.site_protocols import pickle_as_null_site
 
 if TYPE_CHECKING:
@@ -50,16 +54,22 @@ class CallSite:
             return callee
         self.has_run = True
         try:
-            if type(callee) is FunctionType:
-                callee = self._clone(callee)
-            elif type(callee) is MethodType and type(callee.__func__) is FunctionType:
-                callee = MethodType(self._clone(callee.__func__), callee.__self__)
+            callee = _swapped(callee, self._clone)
             self._calls_left -= 1
             if self._calls_left <= 0:
                 self._review()
         except RecursionError:  # the user's own call may still fit on the stack
             pass
         return callee
+
+    def bind(self, callee: Any, /, *arguments: object, **keywords: object) -> Callable[[], object]:
+        """A call that may be a driver's, with clones for its callbacks. It adds no frame."""
+        with suppress(RecursionError):
+            if not self._is_retired and takes_clones(callee, keywords):
+                arguments = (*(_swapped(a, self._callback) for a in arguments[:1]), *arguments[1:])
+                keywords = {name: _swapped(a, self._callback) for name, a in keywords.items()}
+        callee = self.follow(callee)
+        return partial(operator.call, callee, *arguments, **keywords)
 
     @property
     def reaches_kernels(self) -> bool:
@@ -82,6 +92,16 @@ class CallSite:
             return function
         self._callees.add(helper)
         return helper.clone(function)
+
+    def _callback(self, function: FunctionType) -> FunctionType:
+        """A driver may catch errors. It calls many times, so the clone's code is kept current."""
+        helper = self._rewritten.unit.helper(function, True)
+        if helper is None:
+            return function
+        self._callees.add(helper)
+        clone = helper.decorate(function)
+        clone.__dict__ = function.__dict__  # where `solve_ivp` finds whether an event is terminal
+        return clone
 
     def _review(self) -> None:
         self._calls_left = PATIENCE
@@ -110,3 +130,11 @@ class CallSite:
                     pending += site._callees
                 else:
                     yield site
+
+
+def _swapped(thing: object, clone: Callable[[FunctionType], FunctionType]) -> object:
+    if type(thing) is FunctionType:
+        return clone(thing)
+    if type(thing) is MethodType and type(thing.__func__) is FunctionType:
+        return MethodType(clone(thing.__func__), thing.__self__)
+    return thing

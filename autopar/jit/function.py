@@ -326,10 +326,10 @@ class RewrittenFunction:
             region.head = head
         overlaps = overlap_sites(plan, self, handled)
         # Under `autopar run`, each helper has a stub of its own.
-        if overlaps or self.unit.waits or not self.unit.is_automatic:
-            self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
-        else:
-            plan.calls.clear()
+        if self.unit.is_automatic and not (overlaps or self.unit.waits):
+            for node in [node for node, call in plan.calls.items() if not call.may_call_back]:
+                del plan.calls[node]
+        self._sites |= {node: CallSite(call, self) for node, call in plan.calls.items()}
         self._sites |= {site.task_region: site for site in overlaps}
 
     def _give_up(self, error: Exception) -> None:

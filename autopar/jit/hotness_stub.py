@@ -20,6 +20,7 @@ from functools import cache, partial
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
+from autopar.analysis.source.drivers import names_a_driver, names_a_loaded_driver
 from autopar.analysis.source.functions import (
     nested_code,
     original_of,
@@ -46,10 +47,10 @@ _STUB = "\0autopar stub"
 
 
 def is_worth_a_stub(code: CodeType) -> bool:
-    """Whether a function loops, recurses, or has arithmetic enough to fuse."""
+    """Whether a function loops, recurses, has arithmetic enough to fuse, or passes callbacks."""
     recurses = code.co_name in code.co_names
     has_work = has_loop(code) or recurses or code.co_code[::2].count(_ARITHMETIC) > 1
-    return has_work and not looks_at_callers(code)
+    return (has_work or names_a_driver(code.co_names)) and not looks_at_callers(code)
 
 
 def looks_at_callers(code: CodeType) -> bool:
@@ -119,6 +120,7 @@ class HotnessStub:
         self.plain, self.options = plain, options
         self._decorated = decorated and weakref.ref(decorated)
         self._is_due, self._has_loop = options.waits, has_loop(plain)
+        self._names_a_driver = names_a_driver(plain.co_names)
         self.calls = self.nanoseconds = self.calls_running = self._hot_calls = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,7 +151,10 @@ class HotnessStub:
             return True
         is_warm = self._is_warm
         # The work of a decorated function may be in helpers, which have no stubs of their own.
-        if not (is_warm or self._decorated or self.calls_running or self._has_loop):
+        loops = self._has_loop or (
+            self._names_a_driver and names_a_loaded_driver(self.plain.co_names)
+        )
+        if not (is_warm or self._decorated or self.calls_running or loops):
             return False
         if affords_rewriting(self.plain, is_measured=is_warm):
             return True

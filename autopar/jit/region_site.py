@@ -19,7 +19,7 @@ from autopar.base import overhead
 from autopar.base.errors import CompilerFault
 from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
-from autopar.jit import helper, verdicts
+from autopar.jit import helper, table_loops, verdicts
 from autopar.jit.fallback import Fallback
 from autopar.jit.profiling import RegionProfile
 from autopar.jit.promotion import Heat, Promoter
@@ -185,6 +185,8 @@ class RegionSite:
             self.note_refusal(refusal)
             return None
         heat, self._was_just_woken = self.heat(), False
+        if least := table_loops.least_time(self.start, inputs, self.rewritten.function.__globals__):
+            heat = Heat(heat.total + least, max(heat.each, least), least)
         with overhead.charged("profiling"):
             promoter = self.promoter
             found = promoter.advance(inputs, heat)

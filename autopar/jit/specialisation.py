@@ -8,6 +8,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from autopar.analysis.common.reasons import Code, Reason
+from autopar.analysis.source.drivers import goes_over_rows
 from autopar.analysis.source.regions import loop_id
 from autopar.analysis.source.scopes import Comprehension
 from autopar.base.errors import NotCompiledError
@@ -176,4 +177,4 @@ def _is_loop(statement: ast.stmt) -> bool:
     is_comprehension = isinstance(value, Comprehension) or any(
         isinstance(p, ast.GeneratorExp) for p in parts
     )
-    return isinstance(statement, ast.For | ast.While) or is_comprehension
+    return isinstance(statement, ast.For | ast.While) or is_comprehension or goes_over_rows(value)

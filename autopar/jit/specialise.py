@@ -22,7 +22,8 @@ from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
 from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
 from autopar.analysis.source.functions import is_user_code
-from autopar.analysis.source.scopes import Comprehension, Loop
+from autopar.analysis.source.regions import RegionStart
+from autopar.analysis.source.scopes import Comprehension, Loop, target_names, walk_scope
 from autopar.backends.cpu.runtime import native_library
 from autopar.backends.schedule.options import Schedule
 from autopar.base.errors import CompilerFault, ScheduleWarning
@@ -199,11 +200,24 @@ def _specialise(
 def _lower(site: RegionSite, request: LoweringRequest, arguments: Sequence[Any]) -> Lowered:
     """Lowers the region. String inputs are constants, until they have had too many values."""
     is_idle = site.start.in_loop and not all(v.may_have_loops for v in site.specialisations)
+    is_idle = is_idle or _takes_a_string_from_a_loop(site.start, arguments)
     if (is_idle or len(site.specialisations) >= _MOST_SPECIALISED) and str in map(type, arguments):
         lowered = lower_region(replace(request, takes_options=False), arguments)
         if lowered.count:
             return lowered
     return lower_region(request, arguments)
+
+
+def _takes_a_string_from_a_loop(start: RegionStart, arguments: Sequence[Any]) -> bool:
+    """Such a string, as the key of a group is, will be another at the next entry."""
+    texts = {
+        name for name, given in zip(start.inputs, arguments, strict=True) if type(given) is str
+    }
+    loops = (node for node in walk_scope(start.source.node.body) if isinstance(node, ast.For))
+    return bool(start.in_loop and texts) and any(
+        texts & target_names(loop.target) and start.statements[0] in walk_scope(loop.body)
+        for loop in loops
+    )
 
 
 def _from_lowered(

@@ -195,8 +195,9 @@ NOT_WORTHWHILE = {
     ),
     Code.CALLBACK: Help(
         "The loop is inside a library, which calls your code for each step.",
-        "If it goes through items or rows, write that as your own loop, or on whole arrays. If it "
-        "is a solver, put `@autopar` on the function that it calls, where that has a loop.",
+        "If it goes through items or rows, write that as your own loop, or on whole arrays. The "
+        "functions passed to SciPy's solvers and to pandas' `apply` are followed. For any other "
+        "library, put `@autopar` on the function that it calls, where that has a loop.",
     ),
     Code.SLOWER: Help(
         "Its kernel was timed against CPython, with its guards and conversions, and lost.",

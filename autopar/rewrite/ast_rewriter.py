@@ -421,7 +421,8 @@ class _Rewriter:
         result = self._node(node)
         is_call = isinstance(node, ast.Call) and node in self._plan.calls and self._is_live(node)
         if is_call and isinstance(node, ast.Call) and isinstance(result, ast.Call):
-            self._follow(result, self.constants.node(self._site_at[node]))
+            site = self.constants.node(self._site_at[node])
+            self._follow(result, site, binds=self._plan.calls[node].may_call_back)
         if self.overlap_rewriter:
             result = self.overlap_rewriter.comprehension(node, result)
         if start:
@@ -456,10 +457,15 @@ class _Rewriter:
         reader = ast.Lambda(ast.arguments([], [], None, [], [], None, []), _load(name))
         return ast.Call(self.constants.node(read_cell), [reader], [])
 
-    def _follow(self, call: ast.Call, site: ast.expr) -> None:
+    def _follow(self, call: ast.Call, site: ast.expr, *, binds: bool) -> None:
+        """`SITE.follow(f)(x)`, or for a call that may call back, `SITE.bind(f, x)()`"""
         callee = call.func
         followed: ast.expr = _call(site, "follow", callee)
-        if _is_dotted_name(callee):
+        if binds:
+            bind = ast.Attribute(site, "bind", ast.Load())
+            followed = ast.Call(bind, [callee, *call.args], call.keywords)
+            call.args, call.keywords = [], []
+        elif _is_dotted_name(callee):
             followed = ast.IfExp(_live(site), followed, callee)
         call.func = self._at(callee, [followed])[0]
         # CPython puts a method call in a chain on the line of the method's name.

@@ -5,8 +5,10 @@ A site is an object that rewritten code holds as a constant, and calls at one pl
 
 from __future__ import annotations
 
+import operator
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -86,6 +88,9 @@ class NullSite:
 
     def follow(self, callee: object) -> object:
         return callee
+
+    def bind(self, callee: Any, /, *arguments: object, **keywords: object) -> Callable[[], object]:
+        return partial(operator.call, callee, *arguments, **keywords)
 
     def run(self) -> NullRun:
         return NullRun()

@@ -195,14 +195,18 @@ class Boxer:
             case View() | ListValue() | Record() if number == self.word or not isinstance(
                 value, Record
             ):
-                if id(value) not in self._shared:
-                    self._shared[id(value)] = value, self.define(self._build(value))
-                return self._shared[id(value)][1]
+                return self.shared(value, partial(self._build, value))
             case Compound():
                 return value.source(self, number)
             case ConflictingValue(reason):
                 raise MixedTypes(f"a variable that is needed afterwards has no one type: {reason}")
         raise NeededLater(f"{value.describe()} is needed after the compiled code")
+
+    def shared(self, value: Value, build: Callable[[], str]) -> str:
+        """A name for an object that is built once, however many variables hold the value."""
+        if id(value) not in self._shared:
+            self._shared[id(value)] = value, self.define(build())
+        return self._shared[id(value)][1]
 
     def if_bound(self, value: OptionalValue, name: str, line: Callable[[str], str]) -> str:
         """A line that uses a variable's value, and runs only if it has one."""

@@ -193,6 +193,7 @@ class Builder:
         self.short_loops: dict[Expr, Hashable] = {}
         self.has_work = False  # a loop that is more than overhead; see `overhead_loops`
         self.is_overhead = False
+        self.skips_refusals = False  # in a pass over a loop's body that only looks for types
         self.has_approximate_float32 = False
         self.resized: list[ItemType] = []
         self.changed: list[ItemType] = []  # those too whose items were only assigned

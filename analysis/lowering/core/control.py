@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import field
-from functools import reduce
+from functools import partial, reduce
 from typing import NoReturn
 
 from autopar.analysis import ir
@@ -15,7 +15,7 @@ from autopar.analysis.ir.traversal import rewrite
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope, OuterLoop
 from autopar.analysis.lowering.core.layouts import Layout, layout_of, widen
-from autopar.analysis.lowering.core.refusals import MixedTypes
+from autopar.analysis.lowering.core.refusals import MixedTypes, Unsupported
 from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     DEAD,
@@ -25,6 +25,7 @@ from autopar.analysis.lowering.core.values import (
     Key,
     Unread,
     Value,
+    parts_in,
 )
 
 _MAX_WIDENINGS = 12
@@ -211,6 +212,29 @@ def close(
     return arrive()
 
 
+def _beyond_none(
+    b: Builder, layouts: dict[Key, Layout], horizon: int, lower: Callable[[], None]
+) -> dict[Key, Layout]:
+    """Finds what else the variables may hold that are None on entry, as a `best` often is.
+
+    The body was refused, perhaps on a path that is taken only once they are something else. So it
+    is lowered for its types alone, and each path ends at the first statement that is refused.
+    """
+    if not any(part is NONE for key in layouts for part in parts_in(b.env[key])):
+        return layouts
+    outer, b.skips_refusals = b.skips_refusals, True
+    try:
+        lower()
+    except (PathEnded, Unsupported):
+        return layouts
+    finally:
+        b.skips_refusals = outer
+    return {
+        key: widen(b, layout, layout_of(b, value_of(b, b.env, key), horizon))
+        for key, layout in layouts.items()
+    }
+
+
 def loop(
     b: Builder,
     count: Expr | None,
@@ -231,6 +255,7 @@ def loop(
         index, jumps = Var("i", ScalarType.I64), len(b.edges)
         with b.nested() as body:
             b.env = before | {key: row.read(b) for key, row in rows.items()}
+            at_head = dict(b.env)
             b.numpy_depth += from_numpy
             b.loop_depth += not from_numpy
             fresh, b.fresh = b.fresh, set()
@@ -238,6 +263,14 @@ def loop(
                 lower(index)
             except PathEnded:
                 break
+            except Unsupported:
+                b.env, b.fresh = at_head, set()
+                wider = _beyond_none(b, layouts, horizon, partial(lower, index))
+                if wider == layouts:
+                    raise
+                layouts = wider
+                del b.edges[jumps:]
+                continue
             finally:
                 b.numpy_depth -= from_numpy
                 b.loop_depth -= not from_numpy

@@ -29,6 +29,7 @@ from autopar.analysis.lowering.core.values import (
     Compound,
     ConflictingValue,
     OptionalValue,
+    PyObjectValue,
     Record,
     TupleValue,
     Value,
@@ -237,6 +238,8 @@ def _stored(b: Builder, items: ListValue, value: Value) -> Value:
 
     def store_part(part: Value) -> Value | None:
         part = b.input_objects.copy_if_any(part)
+        if isinstance(part, PyObjectValue) and type(part.sample) is str:
+            return b.input_objects.unboxed(part)
         if isinstance(part, Record) and part.is_mutable and not b.input_objects.claim(part):
             b.inference.facts.update(("repeats", place) for place in items.items.places)
         if isinstance(part, InnerList) and part.outer.owner == items.owner:

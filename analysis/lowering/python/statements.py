@@ -75,8 +75,13 @@ def _arm(b: Builder, node: ast.If, outcome: bool, live: Live) -> None:
 
 
 def lower_statement(b: Builder, node: ast.stmt, live: Live) -> None:
-    with b.at(node):
-        _lower(b, node, live)
+    try:
+        with b.at(node):
+            _lower(b, node, live)
+    except Unsupported:
+        if b.skips_refusals:
+            raise PathEnded from None
+        raise
 
 
 def _lower(b: Builder, node: ast.stmt, live: Live) -> None:

@@ -1,0 +1,1 @@
+"""Lowering of pandas: tables, their rows and cells, dates, and `apply`."""

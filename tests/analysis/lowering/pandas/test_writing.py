@@ -1,0 +1,165 @@
+"""Assignment to the cells of DataFrames and Series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support.frames import Twins
+
+DAYS = pd.date_range("2020-02-27", periods=5)
+
+
+def table(index=None):
+    columns = {
+        "x": [0.5, -1.5, np.nan, 4.0, 2.25],
+        "n": [3, 1, 4, 1, 5],
+        "small": np.ones(5, np.float32),
+        "flag": False,
+        "word": ["a", "bb", "bb", "c", "a"],
+        "day": DAYS.to_numpy(),
+    }
+    return pd.DataFrame(columns, index=index)
+
+
+def by_every_indexer(frame, series):
+    for i in range(1, len(frame)):
+        frame.loc[i, "x"] = 0.9 * frame.loc[i - 1, "x"] + frame["n"][i - 1]
+        frame.at[i, "n"] += frame.n.iloc[i - 1]
+        frame.iat[i, 2] = 0.1 * i
+        frame.iloc[-i, frame.columns.get_loc("flag")] = frame.iloc[i]["n"] > 5
+        frame.loc[i, "day"] = frame.loc[i - 1, "day"]
+        if i != 2:
+            frame.loc[i, "word"] = "up" if frame.at[i, "x"] > 0 else "down"
+        series[i] = series.iloc[i - 1] + 2.0
+
+
+def test_every_indexer_writes_what_later_reads_see():
+    assert Twins(by_every_indexer).agree(lambda: (table(), pd.Series(range(5), dtype="i2"))) == 1
+
+
+def by_labels(frame):
+    for label, row in frame.iterrows():
+        frame.loc[label, "x"] = row["x"] + row.n
+        frame.at[label, "n"] = frame.loc[label, "n"] + (row["x"] > 1)  # the row is as it was
+
+
+@pytest.mark.parametrize(
+    "index", [range(7, 12), [9, 2, 7, 30, -4], DAYS[::-1], ["v", "ww", "x", "y", "z"]]
+)
+def test_rows_are_found_by_their_labels(index):
+    twins = Twins(by_labels)
+    assert twins.agree(lambda: (table(index),)) == 1
+    twins.agree(lambda: (table(pd.Index(index)[[0, 1, 1, 2, 3]]),))
+
+
+def storing(frame, name, value, rows):
+    for i in rows:
+        frame.loc[i, name] = value
+
+
+@pytest.mark.parametrize(
+    ("name", "taken", "others"),
+    [
+        ("n", 2.0, [2.5, np.nan, 1e300]),
+        ("x", 3, [2**60 + 1, True]),
+        ("small", np.float64(0.5), [np.float64(0.1), 1e300]),
+        ("flag", True, [1]),
+    ],
+)
+def test_pandas_has_the_last_word_on_a_value_that_does_not_fit(name, taken, others):
+    twins = Twins(storing)
+    assert twins.agree(lambda: (table(), name, taken, range(3))) == 1
+    twins.agree(lambda: (table(), name, taken, range(3, 7)))  # which adds rows
+    twins.agree(lambda: (table(), name, taken, range(0)))
+    for value in others:
+        twins.agree(lambda value=value: (table(), name, value, range(3)))
+
+
+def adding_columns(frame, least):
+    for row in frame.itertuples():
+        if row.n > least + 3:
+            frame.loc[row.Index, "large"] = row.n
+        if row.n > least:
+            frame.loc[row.Index, "label"] = "odd" if row.n % 2 else "even"
+            frame.loc[row.Index, "half"] = row.n / 2
+            frame.loc[row.Index, "half"] += frame.shape[1]
+
+
+def test_columns_are_added_in_the_order_of_their_first_cells():
+    twins = Twins(adding_columns)
+    for least in (-1, 1, 9):
+        assert twins.agree(lambda least=least: (table(), least)) == 1
+    assert twins.agree(lambda: (table()[:1], -1)) == 1
+
+
+def doubling(frame, other):
+    for i in range(1, len(frame)):
+        frame.loc[i, "x"] = 2 * other[i - 1]
+
+
+def test_views_see_the_writes_and_copies_do_not():
+    def with_a_view():
+        frame = table()
+        return frame, frame["x"].to_numpy()
+
+    def with_a_copy():
+        frame = table()
+        return frame, frame["x"]
+
+    def with_a_view_that_is_not_used():
+        frame = table()
+        return frame, np.arange(5.0), frame["x"].to_numpy()
+
+    twins = Twins(lambda frame, other, *_: doubling(frame, other))
+    assert twins.agree(with_a_view_that_is_not_used) == 1
+    assert twins.agree(with_a_copy) == 1
+    twins.agree(with_a_view)
+
+
+def ahead_of_the_loop(frame):
+    for row in frame.itertuples():
+        frame.at[min(row.Index + 1, 4), "x"] = row.x + 1
+
+
+def through_a_kept_column(frame):
+    kept = frame["x"]
+    for i in range(1, len(frame)):
+        frame.loc[i, "x"] = kept[i - 1]
+
+
+def chained(frame):
+    for i in range(len(frame)):
+        frame["x"][i] = 0.0
+
+
+def failing_midway(frame):
+    for i in range(len(frame)):
+        frame.loc[i, "n"] = 10 // (3 - i)
+
+
+@pytest.mark.parametrize(
+    "function", [ahead_of_the_loop, through_a_kept_column, chained, failing_midway]
+)
+def test_awkward_writes_do_what_they_do_in_cpython(function):
+    Twins(function).agree(lambda: (table(),))
+
+
+def trading(frame, name):
+    trades = []
+    held, best, since = False, None, None
+    for label, row in frame.iterrows():
+        if not held:
+            held, best, since = True, row["x"], row["day"]
+            continue
+        best = max(best, row["x"])
+        if (row["day"] - since).days > 1:
+            frame.loc[label, "small"] = best
+            trades.append({"name": name, "day": row["day"], "best": best})
+            held = False
+    return trades, best, since
+
+
+def test_variables_that_begin_as_none_compile():
+    twins = Twins(trading)
+    assert twins.agree(lambda: (table(), "first")) == 1
+    twins.agree(lambda: (table()[:0], "first"))
