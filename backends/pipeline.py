@@ -79,7 +79,7 @@ def optimise(
     *,
     has_runtime_params: bool = True,
 ) -> ir.Program:
-    """`has_knobs` says that the target's kernels can read numeric genes when they run."""
+    """`has_runtime_params` says that the target's kernels can read numeric genes when they run."""
     decisions = Decisions(
         schedule.genes, explores=schedule.explores, has_runtime_params=has_runtime_params
     )

@@ -58,7 +58,7 @@ def in_a_new_process(name):
     with tempfile.TemporaryDirectory() as cache:
         output = subprocess.check_output(
             [sys.executable, "-m", "benchmarks.compile_time", "--child", name],
-            env=environment_for(cache) | {"AUTOPAR_COMPILE": "wait"},
+            env=environment_for(cache),
             timeout=LIMIT_SECONDS,
         )
     return json.loads(output)

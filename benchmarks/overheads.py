@@ -16,6 +16,7 @@ from pathlib import Path
 from benchmarks.harness.machine import describe_machine, print_machine
 
 PROBES = Path(__file__).parent / "probes"
+TIERED_PROBES = {"nothing_compiles"}  # the others need a kernel at their first call
 HEAVY_MODULES = {"numba", "cupy"}
 UNITS = {"s": 1.0, "ms": 1e3, "µs": 1e6}
 PROBE_LIMIT_SECONDS = 120
@@ -35,15 +36,15 @@ for k in range(int(sys.argv[1])):
 """
 
 
-def environment_for(cache):
-    environment = os.environ | {"AUTOPAR_CACHE_DIR": str(cache)}
+def environment_for(cache, mode="wait"):
+    environment = os.environ | {"AUTOPAR_CACHE_DIR": str(cache), "AUTOPAR_COMPILE": mode}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return environment
 
 
 @contextlib.contextmanager
 def started(probe, cache, *arguments):
-    environment = environment_for(cache)
+    environment = environment_for(cache, "background" if probe in TIERED_PROBES else "wait")
     command = [sys.executable, PROBES / f"{probe}.py", *arguments]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -69,10 +70,10 @@ def ask(probe, cache, *arguments):
 
 
 def first_call(cache):
-    """Seconds from process start to result, and in the call alone."""
+    """Seconds from process start to result, in the call alone, and since NumPy was imported."""
     start = time.monotonic()  # the one clock that two processes share
     reply = ask("first_call", cache)
-    return reply["finished at"] - start, reply["seconds"]
+    return reply["finished at"] - start, reply["seconds"], reply["since numpy"]
 
 
 def interrupt_delay(cache):
@@ -86,7 +87,7 @@ def interrupt_delay(cache):
 
 def script_seconds(script, arguments, cache):
     """The least processor time of a script, under Python and under `autopar run`."""
-    environment = environment_for(cache)
+    environment = environment_for(cache, "background")
 
     def once(*launcher):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -127,6 +128,7 @@ def measure_once(cache):
         ("empty cache: the call alone", "s"): cold[1],
         ("disk cache: process start to result", "s"): cached[0],
         ("disk cache: the call alone", "s"): cached[1],
+        ("disk cache: import autopar, and the call", "ms"): cached[2],
         ("whole warm call, 32 elements: plain Python", "µs"): warm["python"],
         ('whole warm call, 32 elements: parallel="never"', "µs"): warm["never"],
         ("whole warm call, 32 elements: defaults", "µs"): warm["defaults"],

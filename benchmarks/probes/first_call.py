@@ -5,7 +5,10 @@ import time
 
 import numpy as np
 
-from autopar import autopar, explain
+x, y = np.ones(2_000_000), np.ones(2_000_000)
+has_numpy = time.monotonic()
+
+from autopar import autopar, explain  # noqa: E402
 
 
 @autopar
@@ -14,11 +17,11 @@ def axpy(a, x, y):
         y[i] += a * x[i]
 
 
-x, y = np.ones(2_000_000), np.ones(2_000_000)
 start = time.monotonic()
 axpy(2.0, x, y)
 finish = time.monotonic()
 
 assert (y == 3.0).all()
 assert any(region["target"] == "cpu" for region in explain(axpy).to_dict()["regions"])
-print(json.dumps({"seconds": finish - start, "finished at": finish}))
+reply = {"seconds": finish - start, "since numpy": finish - has_numpy, "finished at": finish}
+print(json.dumps(reply))
