@@ -120,7 +120,7 @@ def steps_from(thing: Any) -> Iterator[tuple[tuple[str, Any], Any]]:
     elif issubclass(kind, type):
         steps += (("base", k) for k in range(1, len(thing.__mro__)))
         steps += (("member", name) for name in vars(thing) if class_guards.can_change(thing))
-    elif class_guards.can_change(kind):
+    elif class_guards.can_change(kind) and not _is_of_pandas(kind):  # which fills caches lazily
         yield from ((("attribute", k), v) for k, v in instance_attributes(thing).items())
     for step in (*steps, ("type", None)):
         try:
@@ -180,7 +180,9 @@ def _parts(thing: Any, inner: Callable[[Any], Hashable]) -> Sequence[Hashable]:
         module = str(thing.__globals__.get("__name__"))
         return [_version(module), *map(inner, (thing.__code__, thing.__defaults__, named))]
     if issubclass(kind, type):
-        members = class_guards.behaviour(thing) if class_guards.can_change(thing) else ()
+        # pandas' classes are large, and gain members as they are used. Its version says enough.
+        is_described = class_guards.can_change(thing) and not _is_of_pandas(thing)
+        members = class_guards.behaviour(thing) if is_described else ()
         parts = (tuple(m.items()) if type(m) is dict else m for m in members)
         return [_version(str(thing.__module__)), thing.__qualname__, *map(inner, parts)]
     if issubclass(kind, ModuleType):
@@ -209,6 +211,10 @@ def _parts(thing: Any, inner: Callable[[Any], Hashable]) -> Sequence[Hashable]:
     if package == "numpy" or kind.__name__ in ("mappingproxy", "_abc_data", "TextIOWrapper"):
         return []
     raise NotRelocatable(f"it depends on a {kind.__name__} object")
+
+
+def _is_of_pandas(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] == "pandas"
 
 
 def _version(module: str) -> tuple[str, object]:
