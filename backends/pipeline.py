@@ -37,6 +37,7 @@ from autopar.backends.loops.stage_array import pack, transpose
 from autopar.backends.loops.task_parallel import group_tasks
 from autopar.backends.parallel.buffer_liveness import mark_live_buffers
 from autopar.backends.parallel.fork_join import free_dead_results
+from autopar.backends.parallel.stack_allocation import allocate_on_stack
 from autopar.backends.plan import Plan, PlanningContext, parallelise
 from autopar.backends.schedule.options import Schedule
 
@@ -67,6 +68,7 @@ CUDA_PASSES: Passes = (*EARLY_PASSES, move_serial_loops_in, *LATE_PASSES)
 PLANNING_PASSES: tuple[Entry[PlanningContext], ...] = (
     Pass(parallelise, is_planning=True),
     Pass(free_dead_results, is_planning=True),
+    Pass(allocate_on_stack, is_planning=True),
     Pass(mark_live_buffers, is_planning=True),
 )
 # fmt: on

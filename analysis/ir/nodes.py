@@ -314,7 +314,8 @@ class Allocate:
     zeroed: bool
     span: Span
     roots: tuple[Expr, ...] = ()
-    is_scratch: bool = False  # on the stack, and dead by the next such allocation
+    # Scratch is on the stack too, and is dead by the next allocation of scratch.
+    place: Literal["arena", "stack", "scratch"] = "arena"
 
     signature: ClassVar = StatementSignature(
         Effect.NONE, ("size", "roots"), defines=("owner", "data")

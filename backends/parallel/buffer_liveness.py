@@ -27,15 +27,18 @@ def mark_live_buffers(program: ir.Program, context: PassContext) -> ir.Program:
 def _with_roots(body: Body, aliasing: Aliasing, always: frozenset[Var] = frozenset()) -> Body:
     """`always` holds the owners that outlive these statements."""
     live = live_after(body)
+    on_stack = {s.owner for s in walk(body) if isinstance(s, ir.Allocate) and s.place != "arena"}
 
     def owners(variables: frozenset[Var]) -> frozenset[Var]:
-        pointers = (variable for variable in variables if variable.kind is ScalarType.POINTER)
+        pointers = (
+            variable for variable in variables - on_stack if variable.kind is ScalarType.POINTER
+        )
         return always.union(
             v for v in pointers if any(map(aliasing.is_allocated, aliasing.held_by(v)))
         )
 
     def rooted(s: Stmt) -> Body | None:
-        if isinstance(s, ir.Allocate) and not s.is_scratch:
+        if isinstance(s, ir.Allocate) and s.place == "arena":
             return (replace(s, roots=tuple(in_order(owners(live[s.owner]) - {s.owner}))),)
         if not isinstance(s, ParallelFor):
             return None

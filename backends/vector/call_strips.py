@@ -112,7 +112,7 @@ class _Strips:
         self._lane = (minus(loop.index, self._low),)
         owner, data = Var("strip", ScalarType.POINTER), Var("strip_data", ScalarType.POINTER)
         self._w.emit(
-            ir.Allocate(owner, data, integer(_SCRATCH_BYTES), False, loop.span, is_scratch=True)
+            ir.Allocate(owner, data, integer(_SCRATCH_BYTES), False, loop.span, place="scratch")
         )
         dependences.aliasing.note_allocation(owner)
         numbers = _numbers(calls)

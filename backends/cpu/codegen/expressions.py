@@ -93,9 +93,9 @@ class ExpressionWriter:
         self.vector_plan, self.access_group = SCALAR_PLAN, ""
         self._known: dict[Expr, Parts] = {}
         self._cells: dict[Var, list[Slot]] = {}
-        self._scratch: dict[tuple[str, int], SsaValue] = {}
+        self._scratch: dict[tuple[str | Var, int], SsaValue] = {}
 
-    def scratch(self, purpose: str, size: int) -> SsaValue:
+    def scratch(self, purpose: str | Var, size: int) -> SsaValue:
         """Stack memory that all of the function's uses for one purpose share."""
         if (purpose, size) not in self._scratch:
             self._scratch[purpose, size] = self.f.reserve(f"[{size} x i8]", alignment=64)

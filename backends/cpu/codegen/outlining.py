@@ -51,7 +51,7 @@ def chunk_can_stand_in(plan: Chunks) -> bool:
 
 def needs_a_launch(plan: Chunks) -> bool:
     """A chunk's allocations count on an arena of their own, and might reuse a caller's buffers."""
-    return any(isinstance(s, ir.Allocate) and not s.is_scratch for s in walk(plan.body))
+    return any(isinstance(s, ir.Allocate) and s.place == "arena" for s in walk(plan.body))
 
 
 def _is_movable(body: Body) -> bool:

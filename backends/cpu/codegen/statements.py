@@ -215,10 +215,13 @@ class StatementWriter(ExpressionWriter, ABC):
         external_calls.write(self, call)
 
     def _allocate(self, s: ir.Allocate) -> None:
-        if s.is_scratch:
+        if s.place != "arena":
             assert isinstance(s.size, ir.Const)
-            for pointer in (s.owner, s.data):
-                self.bind(pointer, (self.scratch("strips", s.size.value),))
+            memory = self.scratch(s.owner if s.place == "stack" else s.place, s.size.value)
+            if s.place == "stack":  # even for `np.empty`, as LLVM takes a read of garbage for a bug
+                self.f.call("memset", PTR, memory, self.f.constant(I32, 0), s.size.value)
+            self.bind(s.owner, (memory,))
+            self.bind(s.data, (memory,))
             return
         f, roots = self.f, self.words([self.value(root) for root in s.roots])
         buffer = f.call(

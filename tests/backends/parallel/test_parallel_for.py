@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from autopar.analysis import ir
@@ -12,6 +13,7 @@ from autopar.analysis.ir.printer import program_text
 from autopar.analysis.ir.traversal import rewrite
 from autopar.analysis.ir.verify import InvalidProgram, verify
 from autopar.backends.parallel.buffer_liveness import mark_live_buffers
+from autopar.backends.parallel.stack_allocation import allocate_on_stack
 from autopar.backends.plan import parallelise
 from autopar.backends.schedule.loop_kinds import LoopKind
 from tests.support.hand_built import finish, variable
@@ -209,6 +211,19 @@ def three_arrays(a):
     second = first[::-1].copy()
     second[0] = 2.0
     return second[::-1].copy()
+
+
+def small_products(a):
+    kept = np.ones(3)
+    for i in range(len(a)):
+        kept = (np.eye(3) * a[i]) @ kept
+    return kept
+
+
+def test_a_small_array_that_does_not_escape_is_on_the_stack():
+    _, after = changed_by(allocate_on_stack, small_products, floats())
+    places = {s.owner.name: s.place for s in statements(after, ir.Allocate)}
+    assert places["product"] == "arena" and "stack" in places.values()
 
 
 def test_an_allocation_knows_which_earlier_ones_are_live():
