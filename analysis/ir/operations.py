@@ -101,9 +101,8 @@ _ROWS = (
     # Of x, y and r: a number that compares with r, and with infinity, as hypot(x, y) does.
     Operation("hypot_against", 8),
     Operation("fmod", 30, math="fmod", numpy="fmod"),
-    # For random draws, whose bits must not change: a sum that is never regrouped, and libm's own.
+    # For random draws, whose bits must not change: a sum that is never regrouped.
     Operation("ordered_add"),
-    *(Operation(f"libm_{name}", 30) for name in ("exp", "log", "pow")),
     _libm("exp", 15, "exp"),
     _libm("exp2", 15, "exp2"),
     _libm("expm1", 20, "expm1"),
@@ -132,6 +131,8 @@ _ROWS = (
 )
 
 TABLE = {row.name: row for row in _ROWS}
+# The C library's own, where `exact=False` must not put an approximation.
+TABLE |= {f"libm_{r.name}": Operation(f"libm_{r.name}", 30) for r in _ROWS if r.in_libm}
 COMPARISONS = frozenset({"lt", "le", "eq", "ne"})
 OVERFLOW_TESTS = frozenset({"add_fits", "sub_fits", "mul_fits", "power_fits"})
 PREDICATES = COMPARISONS | OVERFLOW_TESTS | {"within", "disjoint", "identical"}

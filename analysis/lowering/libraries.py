@@ -49,5 +49,6 @@ from autopar.analysis.lowering.stdlib import (
     iterators,
     math_exact,
     math_functions,
+    math_special,
     output,
 )

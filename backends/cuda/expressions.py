@@ -142,5 +142,5 @@ def operation(name: str, kind: ScalarType, operands: Sequence[str]) -> str:
         if name in _EXACT_FUNCTIONS or TABLE[name].in_libm:
             return f"{_EXACT_FUNCTIONS.get(name, name)}{'f' * (kind is ScalarType.F32)}({listed})"
     if name.startswith("libm_"):
-        raise StaysOnHost("a random draw needs the very bits of the host's C library")
+        raise StaysOnHost("it needs the very bits of the host's C library")
     raise StaysOnHost(f"the GPU has no `{name}` for {kind.value}")

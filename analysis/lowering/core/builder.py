@@ -18,6 +18,7 @@ from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import FALSE, TRUE, negate, op
+from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.list_values import ItemType, Nesting
@@ -343,7 +344,9 @@ class Builder:
         return self._computed[expr]
 
     def op(self, name: str, *operands: Expr | int | float) -> Expr:
-        return self.let(op(name, *operands))
+        # A formula of the prelude would magnify the error of an approximation.
+        is_strict = self.scope.is_prelude and TABLE[name].in_libm
+        return self.let(op(f"libm_{name}" if is_strict else name, *operands))
 
     def hidden_key(self, name: str, value: Value) -> Key:
         """A variable that the user cannot name, such as the total of a `sum`."""

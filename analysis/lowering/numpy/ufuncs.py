@@ -240,9 +240,15 @@ def _compare(action: Callable[..., Any], b: Builder, x: Expr, y: Expr) -> Expr:
     return select(op("lt", signed, 0), TRUE if answer else FALSE, as_unsigned)
 
 
+def _whole(exponent: Expr) -> int:
+    count = python_numbers.small_exponent(exponent)
+    assert count is not None, "any other is left to NumPy's loop"
+    return count
+
+
 def _power(b: Builder, x: Expr, y: Expr) -> Expr:
     if x.kind.is_complex:
-        count = python_numbers.complex_exponent(y)
+        count = _whole(y)
         return python_numbers.multiplied_out(partial(b.op, "mul"), x, count)
     exponent = python_numbers.small_exponent(y)
     if x.kind.is_integer and exponent is None:
@@ -345,9 +351,7 @@ VECTOR_LOOPS: dict[np.ufunc, Callable[..., Expr]] = {
 }
 _SCALAR_OPERATORS: dict[np.ufunc, Callable[..., Expr]] = {
     np.multiply: lambda b, x, y: b.op("mul", x, y),
-    np.power: lambda b, z, n: complex_numbers.scalar_power(
-        b, z, python_numbers.complex_exponent(n)
-    ),
+    np.power: lambda b, z, n: complex_numbers.scalar_power(b, z, _whole(n)),
     np.absolute: python_numbers.modulus,
 }
 APPROXIMATE = frozenset(

@@ -24,9 +24,8 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.refusals import OddSyntax
 from autopar.analysis.lowering.core.scalars import EXACT_IN_A_FLOAT
-from autopar.analysis.lowering.core.values import Scalar
+from autopar.analysis.lowering.core.values import Constant, Scalar
 from autopar.analysis.lowering.python import complex_numbers
 
 OUTGROWS = Code.BIG_INTEGER("an integer outgrows 64 bits")
@@ -159,15 +158,17 @@ def _float_power(b: Builder, x: Expr, y: Expr, left: Scalar, right: Scalar) -> E
     return result
 
 
-def complex_exponent(y: Expr) -> int:
-    exponent = small_exponent(y)
-    if exponent is None:
-        raise OddSyntax("it raises a complex number to a power that is no small whole constant")
-    return exponent
+def complex_power(z: complex, w: complex) -> complex:
+    """Stands for `**` in the registry, as its lowering is built on this module."""
+    return z**w
 
 
 def _complex_power(b: Builder, x: Expr, y: Expr) -> Expr:
-    exponent, multiply = complex_exponent(y), partial(b.op, "mul")
+    exponent, multiply = small_exponent(y), partial(b.op, "mul")
+    if exponent is None:
+        power = b.call(Constant(complex_power), [Scalar(z, (complex,)) for z in (x, y)], {})
+        assert isinstance(power, Scalar)
+        return power.expr
     if b.exact:
         result = complex_numbers.by_squaring(multiply, constant(x.kind, 1), x, exponent)
     else:
