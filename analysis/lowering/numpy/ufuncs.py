@@ -131,6 +131,8 @@ def _mind_shortcuts(b: Builder, exponent: Expr, *, is_one_number: bool, is_opera
     is_sure = is_operator if exponent.kind.is_complex else is_one_number
     if not is_sure and (is_one_number or exponent.kind.is_float):
         is_plain = all_of(op("ne", exponent, special) for special in _SHORTCUTS)
+        if is_plain == FALSE:
+            b.refuse_if_exact("this power of a complex array")
         b.replay_unless(is_plain, "NumPy may take a shortcut for this exponent")
 
 

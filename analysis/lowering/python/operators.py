@@ -152,18 +152,18 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
         has_bools = isinstance(left, ArrayValue | ZeroDim) and left.kind is ScalarType.BOOL
         if action is operator.pow and has_bools:
             raise NumpyForm("it raises an array of bools to a power")
-        is_complex = isinstance(left, ArrayValue | Masked) and elementwise.kind_of(left).is_complex
-        if (
-            action is operator.pow
-            and is_complex
-            and isinstance(right, Scalar)
-            and right in _POWER_SHORTCUTS
-        ):
-            return elementwise.apply(b, _POWER_SHORTCUTS[right], [left])
-        return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [left, right])
+        return elementwise.apply(b, *_as_a_ufunc(action, left, right))
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return _on_numbers(b, action, left, right)
     return _on_others(b, action, left, right)
+
+
+def _as_a_ufunc(action: Action, left: Value, right: Value) -> tuple[np.ufunc, list[Value]]:
+    is_complex = isinstance(left, ArrayValue | Masked) and elementwise.kind_of(left).is_complex
+    is_power = action is operator.pow and is_complex and isinstance(right, Scalar)
+    if is_power and right in _POWER_SHORTCUTS:
+        return _POWER_SHORTCUTS[right], [left]
+    return ufuncs.OF_OPERATOR[action], [left, right]
 
 
 def _on_others(b: Builder, action: Action, left: Value, right: Value) -> Value:
@@ -300,7 +300,7 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
     if action is operator.matmul:
         raise NumpyForm("`@=` is not compiled")
     if isinstance(target, View):
-        return elementwise.apply_into(b, ufuncs.OF_OPERATOR[action], [target, operand], target)
+        return elementwise.apply_into(b, *_as_a_ufunc(action, target, operand), target)
     if defined := classes.special(b, target, classes.special_name(action, "i"), operand):
         return defined
     unboxed = b.input_objects.unboxed(target)
