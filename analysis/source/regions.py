@@ -205,7 +205,6 @@ class _RegionPlanner:
         self._candidates = Candidates(scope, home)
         self._visibility = Visibility(scope, home)
         self._next_number = 0
-        self._outer_names = scope.declared_global | scope.free
         self._deletable = set(scope.free)
         # Grows in the order of the text, and by a whole loop at its head.
         self._maybe_bound = set(scope.parameters | scope.free)
@@ -248,7 +247,7 @@ class _RegionPlanner:
             return True
         if any(map(_ends_a_run, walk_scope([statement]))):
             return False
-        return not self._outer_names or self._outer_names.isdisjoint(assigned_names([statement]))
+        return not self._scope.free or self._scope.free.isdisjoint(assigned_names([statement]))
 
     def _start_at(self, window: tuple[ast.stmt, ...], place: _RegionPosition) -> None:
         inputs = self.plan.flows.of_block(window).reads & self._scope.variables & self._maybe_bound

@@ -40,9 +40,16 @@ class AliasGuards:
             self._require(marshal.require_distinct, sum(groups.values()), *ordered)
 
     def dicts(
-        self, containers: Holders, objects: Holders, modules: Iterable[dict[str, Any]]
+        self,
+        containers: Holders,
+        objects: Holders,
+        modules: Iterable[dict[str, Any]],
+        assigned: Iterable[dict[str, Any]],
     ) -> None:
-        """No dict is the `__dict__` of an object, or a module's, if either way changes it."""
+        """No dict is the `__dict__` of an object, or a module's, if either way changes it.
+
+        The region reads the globals of the `modules`, and writes to those of the `assigned` ones.
+        """
         inputs = self._inputs
         dicts = {h: writes for h, writes in containers.items() if isinstance(self._first(h), dict)}
         owners = {h: w for h, w in objects.items() if hasattr(self._first(h), "__dict__")}
@@ -58,8 +65,8 @@ class AliasGuards:
                 self._is_not(holder, module, by_namespace=False)
             for holder in (holder for holder, writes in owners.items() if writes):
                 self._is_not(holder, module, by_namespace=True)
-        if (rebound := inputs.rebound_globals[0]) and isinstance(rebound, dict):
-            for holder in {**dicts, **owners}:
+        for rebound in (inputs.rebound_globals[0], *assigned):
+            for holder in {**dicts, **owners} if rebound else ():
                 self._is_not(holder, rebound, by_namespace=holder in owners)
 
     def _is_not(self, holder: Holder, module: dict[str, Any], *, by_namespace: bool) -> None:

@@ -6,6 +6,7 @@ it has changed; any other has a flag that tells whether it was assigned.
 
 from __future__ import annotations
 
+import operator
 from dataclasses import field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,9 +17,11 @@ from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, plus, select
 from autopar.analysis.lowering.containers import classes, write_back
 from autopar.analysis.lowering.core import control, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope
+from autopar.analysis.lowering.core.refusals import MixedTypes
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
+    ConflictingValue,
     Key,
     OptionalValue,
     PyObjectValue,
@@ -42,6 +45,17 @@ class _Destination:
 
 def _beside(key: Key, role: str) -> Key:
     return key[0], f"{key[1]} ({role})"
+
+
+def assigned_value(b: Builder, key: Key) -> Value | None:
+    """What the region has put in an attribute or item, if anything."""
+    value = b.env.get(key)
+    if isinstance(value, ConflictingValue):
+        raise MixedTypes(f"`{key[1]}` has no one type: {value.reason}")
+    if isinstance(value, OptionalValue) and value.absent is UNBOUND:
+        b.replay_unless(value.present, f"`{key[1]}` has no value")
+        return value.value
+    return value
 
 
 @dataclass
@@ -69,6 +83,9 @@ class Assignments:
     def note_read(self, key: Key) -> Key:
         self._read.add(key)
         return key
+
+    def was_read(self, key: Key) -> bool:
+        return key in self._read
 
     def assign(
         self, owner: PyObjectValue, key: Key, place: str, initial: Value, value: Value
@@ -126,18 +143,18 @@ class Assignments:
             if value is UNBOUND:
                 continue
             old = "" if target.is_new else b.inputs.fetched[place]
-            if key in self._read:
-                has_it = boxer.call(classes.has_own, owner, repr(key[1]))
-                boxer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
             is_item, was_read = self._scopes.get((owner, True)) is key[0], key in self._read
             name = key[1] if is_item else repr(key[1])
+            if was_read:
+                has_it = boxer.call(operator.contains if is_item else classes.has_own, owner, name)
+                boxer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
             call = boxer.call(write_back.assign, owner, "{}", "{}", str(is_item), str(was_read))
             line = partial(call.format, name)
             if target.is_new and self._is_ranked(target.owner):
                 if owner not in ranked:
                     ranked[owner] = boxer.define("[]")
                 rank = boxer.word(self._number(_beside(key, "rank")))
-                entry = f"{ranked[owner]}.append(({rank}, {{}}, {{}}, {was_read}))"
+                entry = f"{ranked[owner]}.append(({rank}, {{}}, {{}}, {is_item}, {was_read}))"
                 line = partial(entry.format, name)
             if isinstance(value, OptionalValue) and value.absent is UNBOUND:
                 lines.append(boxer.if_bound(value, key[1], line))

@@ -16,6 +16,7 @@ from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import commits
 from autopar.analysis.lowering.containers.alias_guards import AliasGuards, Holder
 from autopar.analysis.lowering.containers.assignments import Assignments
+from autopar.analysis.lowering.containers.global_variables import GlobalVariables
 from autopar.analysis.lowering.core import mapped_memory, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.identities import Identities
@@ -78,6 +79,7 @@ class InputObjects:
 
     def __post_init__(self) -> None:
         self.assignments = Assignments(self.b)
+        self.globals = GlobalVariables(self.b)
         self.identities = Identities(self.b)
 
     def canonical(self, pyobject: PyObjectValue) -> PyObjectValue:
@@ -256,7 +258,7 @@ class InputObjects:
             for name, thing in inputs.constants.items()
             if type(thing) is dict and any(s.source.startswith(f"{name}[") for s in inputs.steps)
         ]
-        apart.dicts(self._holders[ITEMS], objects, modules)
+        apart.dicts(self._holders[ITEMS], objects, modules, self.globals.namespaces.values())
 
 
 def _may_change_size(value: Value) -> bool:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.lowering.containers import classes
+from autopar.analysis.lowering.containers.assignments import assigned_value
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import registry, variables
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope
@@ -22,8 +23,6 @@ from autopar.analysis.lowering.core.values import (
     UNBOUND,
     Compound,
     ConflictingValue,
-    Key,
-    OptionalValue,
     Origin,
     PyObjectValue,
     Record,
@@ -37,17 +36,6 @@ if TYPE_CHECKING:
 
 
 _UNFINISHED = ConflictingValue("it is still being made")
-
-
-def assigned_value(b: Builder, key: Key) -> Value | None:
-    """What the region has put in an attribute or item, if anything."""
-    value = b.env.get(key)
-    if isinstance(value, ConflictingValue):
-        raise MixedTypes(f"`{key[1]}` has no one type: {value.reason}")
-    if isinstance(value, OptionalValue) and value.absent is UNBOUND:
-        b.replay_unless(value.present, f"`{key[1]}` has no value")
-        return value.value
-    return value
 
 
 def _holder_of(b: Builder, owner: PyObjectValue, name: str) -> PyObjectValue:

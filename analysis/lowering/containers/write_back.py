@@ -385,7 +385,7 @@ def dict_is_intact(target: dict[Any, Any], entries: Entries, added: Objects) -> 
     return is_clear and _are_identical(now, picked(entries.values, places))
 
 
-def make_attributes(thing: object, made: Iterable[tuple[int, str, object, bool]]) -> None:
+def make_attributes(thing: object, made: Iterable[tuple[int, str, object, bool, bool]]) -> None:
     """Each comes with its rank in the order of making."""
-    for _, name, value, was_read in sorted(made, key=operator.itemgetter(0)):
-        assign(thing, name, value, False, was_read)
+    for _, name, value, is_item, was_read in sorted(made, key=operator.itemgetter(0)):
+        assign(thing, name, value, is_item, was_read)

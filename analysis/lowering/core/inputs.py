@@ -117,7 +117,7 @@ class Inputs:
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions
         # A module whose variables the region assigns. They keep their old values until it ends.
-        self.rebound_globals: tuple[object, frozenset[str]] = {}, frozenset()
+        self.rebound_globals: tuple[dict[str, Any], frozenset[str]] = {}, frozenset()
         # Whether CuPy's arrays count as arrays, and whether any has been met.
         self.takes_device_arrays = self.has_device_arrays = False
         # The owners of the inputs that are passed at their addresses in another input's mapping.

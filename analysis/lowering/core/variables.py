@@ -30,7 +30,8 @@ def load(b: Builder, name: str) -> Value:
             if name in b.rebound_cells:
                 raise VariableUse(f"a closure reads `{name}`, which the same code assigns")
             return b.inputs.cell(function, name)
-        return b.inputs.global_name(function, name)
+        assigned = b.input_objects.globals.assigned(function.sample.__globals__, name)
+        return assigned or b.inputs.global_name(function, name)
     value = control.value_of(b, b.env, (scope, name))
     if value is UNBOUND:
         raise VariableUse(f"`{name}` has no value yet")
@@ -54,6 +55,9 @@ def store(b: Builder, name: str, value: Value) -> None:
     scope = b.scope
     while name not in scope.names and scope.parent:
         scope = scope.parent
+    function = scope.function.sample
+    if scope is b.scope and name not in scope.names and name not in function.__code__.co_freevars:
+        return b.input_objects.globals.assign(function.__globals__, name, value)
     is_allowed = scope is b.scope or (name in scope.nonlocals and (scope, name) in b.env)
     if name not in scope.names or not is_allowed:
         raise VariableUse(f"it assigns to `{name}`, which belongs to another scope")

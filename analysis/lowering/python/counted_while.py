@@ -47,6 +47,7 @@ def counted_range(
     may_skip = any(isinstance(node, ast.Continue) for s in before for node in ast.walk(s))
     others = [loop.test, *(statement for statement in loop.body if statement is not stepping[0])]
     changed = assigned_names(others).union(*(scope.nonlocals for scope, _ in b.env))
+    changed |= b.input_objects.globals.names
     if may_skip or name in changed or not _is_fixed(bound, changed | {name}, lower):
         return None
     start, limit = lower(counter), lower(bound)

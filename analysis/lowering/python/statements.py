@@ -146,7 +146,9 @@ def _defers_coroutines(b: Builder, node: ast.stmt, live: Live) -> bool:
     function = b.scope.source.node
     is_async = isinstance(function, ast.AsyncFunctionDef)
     made = asyncio_gather.coroutines_made_by(node, function) if is_async else None
-    if not made or b.kept_names(live.after) & assigned_names([node]) - {made[0]}:
+    if not made or made[0] not in b.scope.names:
+        return False
+    if b.kept_names(live.after) & assigned_names([node]) - {made[0]}:
         return False
     b.env[b.scope, made[0]] = variables.for_variable(b, made[1], made[0])
     return True

@@ -36,6 +36,7 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.numpy import indexing
 from autopar.analysis.lowering.python import iteration
+from autopar.analysis.source.functions import is_installed
 
 _MAKES_IT_EMPTY: dict[type, tuple[object]] = {range: (0,), array.array: ("b",)}
 
@@ -164,7 +165,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
         return Method(owner, name)
     match owner:
         case Constant(types.ModuleType() as module):
-            return b.inputs.module_attribute(module, name)
+            assigned = b.input_objects.globals.assigned(vars(module), name)
+            return assigned or b.inputs.module_attribute(module, name)
         case Constant(np.ufunc() as ufunc) if (ufunc, name) in registry.FUNCTIONS:
             return Constant((ufunc, name))
         case Constant(itertools.chain) if name == "from_iterable":
@@ -186,11 +188,18 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
     raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
 
 
+def _is_users_module(thing: object) -> bool:
+    file = vars(thing).get("__file__") if type(thing) is types.ModuleType else None
+    return isinstance(file, str) and not is_installed(file)
+
+
 def set_attribute(b: Builder, owner: Value, name: str, value: Value) -> None:
     owner = b.input_objects.unboxed(owner)
     if isinstance(owner, Compound):
         owner.set_attribute(b, name, value)
     elif isinstance(owner, PyObjectValue):
         objects.set_pyobject_attribute(b, owner, name, value)
+    elif isinstance(owner, Constant) and _is_users_module(owner.object) and name[:2] != "__":
+        b.input_objects.globals.assign(vars(owner.object), name, value)
     else:
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")

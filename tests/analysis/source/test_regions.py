@@ -85,7 +85,8 @@ def test_a_run_ends_at_what_cannot_compile_but_a_loop_always_starts(starts):
     """)
     assert {line: len(start.statements) for line, start in found.items()} == {
         "x = a * b": 2,
-        "for i in a:": 1,
+        "for i in a:": 3,
+        "G = a * b": 2,
         "z = a + b": 1,
     }
 
