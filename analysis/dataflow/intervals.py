@@ -138,7 +138,7 @@ def of_operation(name: str, operands: list[Interval]) -> Interval | None:
             return 0, max(b, 0) // max(c, 1)
         case "mod":
             return min(c + 1, 0), max(d - 1, 0)
-        case "remainder":
+        case "remainder" | "mul_mod":
             return 0, max(d - 1, 0)
         case "and" if a >= 0 or c >= 0:
             return 0, min(high for low, high in operands if low >= 0)

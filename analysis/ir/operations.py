@@ -53,6 +53,8 @@ _ROWS = (
     # The same for an integer that is not negative, and a positive divisor.
     Operation("quotient", 6, lambda a, b: a // b if b else 0),
     Operation("remainder", 6, lambda a, b: a % b if b else 0),
+    # The exact product of two int64s, modulo a positive one.
+    Operation("mul_mod", 30, lambda a, b, m: a * b % max(m, 1)),
     Operation("power", 10, lambda a, b: pow(a, max(b, 0), 1 << 64)),  # of integers
     Operation("neg", 1, operator.neg, numpy="negative"),
     Operation("abs", 1, abs, math="fabs", numpy="absolute"),

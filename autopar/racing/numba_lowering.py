@@ -91,6 +91,7 @@ def race_check_visitor(notes: Notes) -> Visitor:
         load=dialect.load,
         store=dialect.store,
         keeps_check=dialect.keeps_check,
+        has_big_ints=False,
     )
 
 

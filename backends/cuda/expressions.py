@@ -30,7 +30,7 @@ _INTEGER_HELPERS = frozenset(
     {
         *("add", "sub", "mul", "neg", "abs", "min", "max", "shl", "shr", "wrap", "within"),
         *("floordiv", "mod", "quotient", "remainder", "power", "bit_length", "bit_count"),
-        *("add_fits", "sub_fits", "mul_fits", "power_fits"),
+        *("add_fits", "sub_fits", "mul_fits", "power_fits", "mul_mod"),
     }
 )
 _COMPLEX_HELPERS = frozenset({"add", "sub", "mul", "div", "neg", "eq", "ne"})

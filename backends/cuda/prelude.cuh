@@ -95,6 +95,18 @@ template <class T> INLINE bool mul_fits(T a, T b) { return mul((u64)a, (u64)b) =
 INLINE bool mul_fits(i64 a, i64 b) { return __mul64hi(a, b) == mul(a, b) >> 63; }
 INLINE bool mul_fits(u64 a, u64 b) { return __umul64hi(a, b) == 0; }
 
+// By long division, a bit at a time. The modulus is below 2^63, so doubling a residue cannot wrap.
+INLINE i64 mul_mod(i64 a, i64 b, i64 modulus) {
+    const u64 m = (u64)max(modulus, (i64)1), x = (u64)mod(a, (i64)m), y = (u64)mod(b, (i64)m);
+    const u64 low = x * y;
+    u64 rest = __umul64hi(x, y);
+    for (int bit = 63; bit >= 0; --bit) {
+        rest = 2 * rest + (low >> bit & 1);
+        if (rest >= m) rest -= m;
+    }
+    return (i64)rest;
+}
+
 template <class T> INLINE T raised(T square, T exponent, bool& fits) {
     T result = 1;
     for (u64 left = bits(exponent);;) {

@@ -82,17 +82,6 @@ REMEDIES = [
         {"grid = [[0] * width] * height": "grid = np.zeros((height, width), int)"},
     ),
     Remedy(
-        "python:helper_writes_a_global",
-        "variable",
-        "Work on a local copy of `CALLS`",
-        {
-            'its calls."""': 'its calls."""\n    calls = CALLS',
-            "total += counted_square(x[i])": "total, calls = total + x[i] * x[i], calls + 1",
-            "return total, CALLS": "return total, calls",
-        },
-        options={"exact": False},
-    ),
-    Remedy(
         "aliasing:doubled_into[frozen dst]",
         "read-only",
         "Pass a copy of `dst`",

@@ -42,3 +42,4 @@ class Visitor:
     inline: Callable[[Builder, InlinedScope, Sequence[ast.stmt], Keywords], Value]
     inline_prelude: Callable[[Builder, FunctionType, Sequence[Value]], Value]
     keeps_check: Callable[[Expr, Failure], bool]  # whether a run-time check is emitted at all
+    has_big_ints: bool = True  # else they wrap, as Numba's do

@@ -42,6 +42,7 @@ from autopar.analysis.lowering.python import (
     comprehensions,
     formatting,
     iteration,
+    modular,
     operators,
     subscripts,
     type_tests,
@@ -111,7 +112,9 @@ def _lower(b: Builder, node: ast.expr) -> Value:
         case ast.Name(name):
             return b.variable(name)
         case ast.BinOp(left, action, right):
-            return _binary(b, ACTIONS[type(action)], b.value(left), b.value(right))
+            apply = ACTIONS[type(action)]
+            found = modular.operands(b, node, apply, b.value(left), b.value(right))
+            return _binary(b, apply, *found) if isinstance(found, tuple) else found
         case ast.UnaryOp(ast.Not()):
             return python_bool(b.test(node))
         case ast.UnaryOp(action, operand):

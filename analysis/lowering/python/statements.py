@@ -28,6 +28,7 @@ from autopar.analysis.lowering.python import (
     exceptions,
     iteration,
     match,
+    modular,
     operators,
     side_exits,
     subscripts,
@@ -180,7 +181,8 @@ def _augment(b: Builder, node: ast.AugAssign) -> None:
     action, target = ACTIONS[type(node.op)], node.target
     if isinstance(target, ast.Name):
         current = b.visitor.left_operand(b, b.variable(target.id), node.op)
-        b.bind(target, operators.in_place(b, action, current, b.value(node.value)))
+        found = modular.operands(b, node, action, current, b.value(node.value))
+        b.bind(target, operators.in_place(b, action, *found) if isinstance(found, tuple) else found)
         return
     if isinstance(target, ast.Attribute):
         owner = materialised(b, target.value)

@@ -13,7 +13,6 @@ from autopar.analysis.ir.algebra import (
     ONE,
     ZERO,
     all_of,
-    between,
     cast,
     is_finite,
     is_infinite,
@@ -232,12 +231,15 @@ def _pow(b: Builder, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if any(scalars.as_scalar(b, n).types != (int,) for n in (base, exp, mod)):
         raise OpaqueCall("`pow` with a modulus is compiled for Python's ints only")
     x, exponent, modulus = (scalars.as_index(b, n) for n in (base, exp, mod))
-    is_usual = op("and", op("le", 0, exponent), between(1, modulus, _LARGEST_MODULUS))
-    b.replay_unless(is_usual, "a modulus outgrows 32 bits, or `pow` has to invert")
+    is_usual = op("and", op("le", 0, exponent), op("lt", 0, modulus))
+    b.replay_unless(is_usual, "a modulus is not positive, or `pow` has to invert")
+    is_narrow = b.assumptions.decide(op("le", modulus, _LARGEST_MODULUS))
     result = b.hidden_key("power", python_int(b.op("mod", ONE, modulus)))
     square = b.hidden_key("square", python_int(b.op("mod", x, modulus)))
 
     def times(first: Expr, second: Expr) -> Expr:
+        if not is_narrow:
+            return b.read(op("mul_mod", first, second, modulus))
         wide = b.op("mul", cast(first, ScalarType.U64), cast(second, ScalarType.U64))
         return b.read(cast(b.op("mod", wide, cast(modulus, ScalarType.U64)), ScalarType.I64))
 

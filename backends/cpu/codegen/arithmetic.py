@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from autopar.analysis.ir.types import ScalarType
 from autopar.backends.cpu.codegen import helpers
+from autopar.backends.cpu.codegen.mul_mod import mul_mod
 from autopar.backends.llvm.builder import F32, F64, I1, I64, PTR, SsaValue
 
 Parts: TypeAlias = tuple[SsaValue, ...]
@@ -58,6 +59,8 @@ def apply(name: str, kind: ScalarType, operands: list[Parts], *, flags: str = ""
     if name == "disjoint":
         low, high, other_low, other_high = values[2:]
         return ((high <= other_low) | (other_high <= low),)
+    if name == "mul_mod":
+        return (mul_mod(*values),)
     if name == "identical":
         first, second = (value.convert("bitcast", f"i{8 * kind.size}") for value in values)
         return (first.eq(second),)
