@@ -45,6 +45,7 @@ from autopar.analysis.lowering.random import (
 )
 from autopar.analysis.lowering.stdlib import (
     builtin_functions,
+    cached_functions,
     combinatorics,
     iterators,
     math_exact,

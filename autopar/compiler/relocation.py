@@ -15,7 +15,7 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
@@ -47,6 +47,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     property: ("fget", "fset"),
     partial: ("func", "args", "keywords"),
+    type(cache(abs)): ("__wrapped__",),
 }
 # Kernels read the contents of these at each call.
 _MUTABLE = ("list", "dict", "set", "deque", "bytearray", "array", "ndarray", "object")

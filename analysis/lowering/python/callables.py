@@ -29,6 +29,8 @@ from autopar.analysis.lowering.python import operators, subscripts
 
 _MOST_KEYWORDS = 64
 _BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift"
+# By the type of a callable object: what gives its `Adapter`.
+WRAPPERS: dict[type, Callable[[Builder, PyObjectValue], Value]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,8 @@ def unwrapped(b: Builder, callee: Value) -> Value:
         keys = fetch(f"{path}.__reduce__()[1]", sample.__reduce__()[1], "key")
         if isinstance(keys, TupleValue):
             return FUNCTIONS[type(sample)](b, *keys.items)
+    if adapter := WRAPPERS.get(type(sample)):
+        return adapter(b, callee)
     method = inspect.getattr_static(type(sample), "__call__", None)
     if type(method) is FunctionType:
         return Bound(fetch(f"type({path}).__call__", method, "__call__"), callee)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
 from autopar.analysis.ir import Expr, Span
 from autopar.analysis.ir.algebra import FALSE
@@ -53,12 +54,12 @@ def arm(b: Builder, node: ast.If, outcome: bool, statements: Sequence[ast.stmt])
     """For lowering the statements that run when the test has this outcome."""
     route, env = b.span_of(node).route, dict(b.env)
     if statements and (known := b.inference.exits.get((route, outcome))):
-        _leave(b, node, known)
+        leave(b, b.span_of(node), known)
     try:
         yield
     except refusals.Unsupported as refusal:
         exits, b.env = b.inference.exits, env
-        if (route, not outcome) in exits or len(exits) >= _MOST_EXITS or not _may_leave(b):
+        if (route, not outcome) in exits or len(exits) >= _MOST_EXITS or not may_leave(b):
             raise
         odds = odds_of(b, node.test)
         odds = odds if outcome else odds.negated()
@@ -73,7 +74,7 @@ def arm(b: Builder, node: ast.If, outcome: bool, statements: Sequence[ast.stmt])
         raise Retry from None
 
 
-def _may_leave(b: Builder) -> bool:
+def may_leave(b: Builder) -> bool:
     return b.takes_side_exits and b.loop_depth > 0 and not (b.scope.is_prelude or b.njit)
 
 
@@ -99,9 +100,9 @@ def _side_exit(
     return SideExit(refusal.reason, source, place or node.test, statements, odds.is_scheduled)
 
 
-def _leave(b: Builder, node: ast.If, side_exit: SideExit) -> None:
-    # The cause may lie in a helper. It is reached through the `if`.
-    span = Span(len(b.spans), side_exit.source, side_exit.cause, b.span_of(node))
+def leave(b: Builder, at: Span, side_exit: SideExit) -> NoReturn:
+    # The cause may lie in a helper. It is reached through the place of the exit.
+    span = Span(len(b.spans), side_exit.source, side_exit.cause, at)
     b.spans.append(span)
     b.side_exits.append(side_exit)
     with b.at_span(span):
