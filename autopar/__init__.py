@@ -5,6 +5,7 @@ from autopar.base import overhead as _overhead
 with _overhead.charged_in_bulk("starting"):
     from autopar.api.decorator import autopar
     from autopar.api.independent import independent
+    from autopar.api.overload import overload
     from autopar.auto.notebook import load_ipython_extension, unload_ipython_extension
     from autopar.base.errors import ClusterError, CompilerFault, NotCompiledError, ScheduleWarning
     from autopar.reports.api import Report, explain
@@ -24,6 +25,7 @@ __all__ = [
     "independent",
     "load_ipython_extension",
     "load_schedules",
+    "overload",
     "tune",
     "unload_ipython_extension",
 ]

@@ -19,6 +19,7 @@ import numpy as np
 
 from autopar.analysis.common.fp_errors import ErrorState, interned_state
 from autopar.analysis.host.class_guards import ClassGuard
+from autopar.analysis.source import overloads
 from autopar.analysis.source.functions import is_installed, is_own_file
 from autopar.compiler import relocation
 from autopar.compiler.relocation import ATOMS, NotRelocatable, Path
@@ -139,6 +140,9 @@ class _ReferencePickler(cloudpickle.Pickler):  # type: ignore[misc]
         for constant in constants:
             if path := _by_name(constant):
                 self._search.add(constant, path)
+        listed = (overloads.__name__, ("globals", None), ("item", "bodies"))
+        for position, body in enumerate(overloads.bodies):  # most have no name of their own
+            self._search.add(body, (*listed, ("item", position)))
 
     def persistent_id(self, thing: Any) -> tuple[Path, bytes | None] | None:
         if type(thing) in ATOMS and (id(thing) not in self._compared or thing is None):

@@ -21,6 +21,7 @@ from autopar.analysis.ir.traversal import has_loop
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
 from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
+from autopar.analysis.source import overloads
 from autopar.analysis.source.functions import is_user_code
 from autopar.analysis.source.regions import RegionStart
 from autopar.analysis.source.scopes import Comprehension, Loop, target_names, walk_scope
@@ -299,6 +300,7 @@ def _why_not_inlined(site: RegionSite, function: FunctionType) -> str | None:
     """The reason why a callee must not be inlined into this region, if there is one."""
     unit = compilation_units.get(function)
     if unit is None:
-        return None if is_user_code(function, site.rewritten.root_function) else "is not compiled"
+        is_followed = is_user_code(function, site.rewritten.root_function)
+        return None if is_followed or overloads.is_beside_a_body(function) else "is not compiled"
     is_stricter = unit.options.is_exact and not site.rewritten.options.is_exact
     return "keeps CPython's bits, which its caller does not" if is_stricter else None

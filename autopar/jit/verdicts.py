@@ -13,6 +13,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from autopar.analysis.source import overloads
 from autopar.analysis.source.functions import FunctionSource, is_installed, is_own_file
 from autopar.analysis.source.regions import RegionStart
 from autopar.base.options import Options, default_threads
@@ -74,7 +75,7 @@ def key_of(site: RegionSite) -> str:
     first = start.statements[0]
     place = start.first, first.lineno, first.col_offset, start.is_head, start.handled
     parts = _function_key(start.source, rewritten.options), rewritten.is_independent, place
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    return hashlib.sha256(repr((parts, overloads.digest)).encode()).hexdigest()
 
 
 def key_of_code(code: CodeType) -> str:

@@ -95,7 +95,8 @@ NOT_COMPILED = {
     Code.OPAQUE_CALL: Help(
         "The code calls a function that is neither yours nor among the compiled operations.",
         "Call {cause} before or after the loop, once for all the items, or write it with compiled "
-        "operations. Failing that, give the work around it a loop of its own.",
+        "operations, in place or under `@overload`. Failing that, give the work around it a loop "
+        "of its own.",
     ),
     Code.PYTHON_OBJECT: Help(
         "The code works on a value that has no native form, such as a `Fraction`, an array of "

@@ -27,7 +27,7 @@ from autopar.analysis.lowering.core.values import (
     Value,
     Visit,
 )
-from autopar.analysis.lowering.python import callables
+from autopar.analysis.lowering.python import callables, overloaded_calls
 from autopar.analysis.source.functions import is_installed, plain_code, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.marks import is_marked
@@ -57,7 +57,7 @@ def nonlocal_names(body: Sequence[ast.stmt]) -> Names:
 
 
 def require_callable(b: Builder, callee: Value) -> None:
-    match callables.unwrapped(b, callee):
+    match callables.unwrapped(b, overloaded_calls.substituted(b, callee)):
         case Constant(thing) if not registry.handler_of(thing):
             raise OpaqueCall(f"`{_qualified_name(thing)}` is not compiled")
         case PyObjectValue(_, sample) if type(sample) is not FunctionType:
@@ -73,7 +73,7 @@ def lower_call(
     is_awaited: bool,
 ) -> Value:
     b.visitor.require_callable(b, callee)
-    callee = callables.unwrapped(b, callee)
+    callee = callables.unwrapped(b, overloaded_calls.substituted(b, callee))
     if isinstance(callee, callables.Adapter):
         return callee.lower(arguments, keywords, is_awaited)
     if isinstance(callee, Bound):

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from autopar.analysis.common.reasons import Code, Reason
+from autopar.analysis.source import overloads
 from autopar.analysis.source.scopes import UNKNOWN, Loop
 from autopar.reports.outline import SourceRange
 from autopar.reports.static.reach import Body, reached_from, repeated_part, users_function
@@ -39,6 +40,8 @@ def blockers_in(body: Body, node: ast.AST) -> Iterator[tuple[Reason, SourceRange
 
 def _of_call(body: Body, callee: ast.expr) -> Reason | None:
     thing, name = body.resolve(callee), body.full_name(callee)
+    if overloads.body_for(thing) or _may_be_an_overloaded_method(callee):
+        return None
     if thing is UNKNOWN:
         if not isinstance(callee, ast.Attribute) or _is_a_known_method(callee.attr, name):
             return None
@@ -52,6 +55,11 @@ def _of_call(body: Body, callee: ast.expr) -> Reason | None:
     if not _has_a_lowering(thing):
         return Code.OPAQUE_CALL(f"`{name or ast.unparse(callee)}` is not compiled")
     return None
+
+
+def _may_be_an_overloaded_method(callee: ast.expr) -> bool:
+    suffix = f".{callee.attr}" if isinstance(callee, ast.Attribute) else None
+    return suffix is not None and any(each.name.endswith(suffix) for each in overloads.in_force())
 
 
 def _is_numbas(thing: object) -> bool:

@@ -10,13 +10,14 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
-from autopar.analysis.source.functions import is_user_code, nested_code, original_of
+from autopar.analysis.source import overloads
+from autopar.analysis.source.functions import is_user_code, nested_code, original_of, plain_code
 from autopar.jit.decorated import compilation_units
 from autopar.reports import wording
 from autopar.reports.verify.capture import CapturedCall, obstacle_in
@@ -36,6 +37,7 @@ class Verification:
     plain_seconds: float
     seconds: float
     speedup: float
+    overloads: tuple[str, ...] = ()  # the functions for which its kernels used one
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,17 @@ class _Execution:
 
 
 def verify(call: CapturedCall) -> Verification:
+    return replace(_compared(call), overloads=_overloads_used(call.function))
+
+
+def _overloads_used(function: FunctionType) -> tuple[str, ...]:
+    sites = compilation_units[function].sites if overloads.digest else ()
+    made = (each for site in sites for each in site.specialisations if each.native_calls)
+    inlined = {span.source.code for each in made for span in each.spans}
+    return tuple(o.name for o in overloads.in_force() if plain_code(o.body.__code__) in inlined)
+
+
+def _compared(call: CapturedCall) -> Verification:
     name = call.function.__qualname__
     outer = {v.name: v.get() for v in _outer_variables(original_of(call.function))}
     if obstacle := call.obstacle or obstacle_in(outer):
@@ -92,7 +105,10 @@ def verification_text(checks: Sequence[Verification]) -> str:
             "    {} ({} plain, {} decorated)".format(speed, *times),
         ]
         lines += [f"    {check.difference}"] * bool(check.difference)
-        if check.verdict == "different" and check.error:
+        if check.overloads:
+            advice = ", so check those first" * (check.verdict == "different")
+            lines.append(f"    It ran the overloads of {', '.join(check.overloads)}{advice}.")
+        elif check.verdict == "different" and check.error:
             lines.append(
                 "    If the result is the same without exact=False, the code magnifies rounding."
             )
