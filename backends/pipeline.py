@@ -22,6 +22,7 @@ from autopar.analysis.passes.interchange import (
     move_parallel_loops_out,
     move_serial_loops_in,
 )
+from autopar.analysis.passes.invariant_branches import hoist_branches
 from autopar.analysis.passes.manager import Entry, Pass, PassContext, PassManager
 from autopar.analysis.passes.range_guard import guard_ranges
 from autopar.analysis.passes.scalar_replacement import replace_scalars
@@ -46,7 +47,8 @@ Passes = tuple[Entry[PassContext], ...]
 # fmt: off
 EARLY_PASSES: Passes = (
     Pass(peel, repeats=3, if_changed=(clean_up,)), reduce_strength, substitute_inductions,
-    elide_copies, reserve_grids, reserve_rows, reserve_grids, reserve_lists, fill_zeros,
+    hoist_branches, elide_copies,
+    reserve_grids, reserve_rows, reserve_grids, reserve_lists, fill_zeros,
     split_updates, substitute_temporaries, double_buffer, fuse, contract_arrays,
     coalesce_cells, accumulate_in_place, interchange,
     # Nests that stepped through all of memory can then share their outer loops.

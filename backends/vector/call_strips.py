@@ -224,8 +224,20 @@ class _Strips:
             cursor=replace(call.cursor),
         )
         self._w.emit(whole)
-        if call.status in used(self._loop.body):
+        statements = list(walk(self._loop.body))
+        users = tuple(s for s in statements if call.status in reads(s))
+        are_warnings = all(
+            isinstance(s, ir.Check) and s.resumable and s in self._loop.body for s in users
+        )
+        if are_warnings and used(users) <= {call.status} and not any(map(_ends_midway, statements)):
+            # It does not matter which element a warning is for.
+            self._w.emit(*substituted(users, {call.status: whole.status}))
+        elif users:
             self._w.leave(troubled, op("ne", whole.status, ZERO))
+
+
+def _ends_midway(s: Stmt) -> bool:
+    return isinstance(s, ir.RegionExit) or (isinstance(s, ir.Check) and not s.replays)
 
 
 def _has_no_effect(s: Stmt) -> bool:

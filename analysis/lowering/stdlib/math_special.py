@@ -79,8 +79,9 @@ def _by_formula(
     if not _is_as_known(own, formula, kind):
         b.refuse_if_exact(f"`{own.__name__}` in this build of Python")
     convert = scalars.as_float if kind is float else _as_complex
-    given = (Scalar(convert(b, argument), (kind,)) for argument in arguments)
-    result = scalars.as_scalar(b, prelude.run(b, formula, *given)).expr
+    given = [Scalar(convert(b, argument), (kind,)) for argument in arguments]
+    with b.only_if(FALSE):  # a formula keeps to the domains of its steps
+        result = scalars.as_scalar(b, prelude.run(b, formula, *given)).expr
     b.replay_unless(is_finite(result), _EXTREME)
     return Scalar(result, (kind,))
 

@@ -112,6 +112,23 @@ def test_warnings(bad):
         assert_same(warning_of, make, expect="same")
 
 
+def entropy(p):
+    return np.where(p > 0, -p * np.log(np.abs(p)), 0.0)
+
+
+def test_a_warning_that_has_been_shown_costs_no_replay():
+    compiled, p = autopar(parallel="always")(entropy), data(2000)
+    p[1500] = 0
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        results = [compiled(p) for _ in range(4)]
+        assert all((each == entropy(p)).all() for each in results)
+    assert [str(each.message) for each in shown] == [
+        "divide by zero encountered in log",
+        "invalid value encountered in multiply",
+    ]
+    assert kernel_calls(compiled)
+
+
 def overflow_before(x):
     return np.exp(-(x * 1e308 * 1e308))
 
