@@ -303,7 +303,12 @@ class Dependences:
             if call.is_alone == FALSE:
                 reason = Code.LIBRARY("the library that it calls uses threads of its own")
                 raise _Serial(reason, call.span, call.span)
-            guards += [part for part in conjuncts(call.is_alone) if not part.variables & varying]
+            # A size that changes from one iteration to the next is usually greatest at an end.
+            ends = (
+                substitute(call.is_alone, {loop.index: k})
+                for k in (loop.start, minus(loop.stop, 1))
+            )
+            guards += [p for end in ends for p in conjuncts(end) if not p.variables & varying]
         verdict.guard = all_of(guards)
 
     def _append(

@@ -53,10 +53,14 @@ def is_elementwise(symbol: str, ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ..
         whole = called(given)
         spread = [np.repeat(each, 3)[::3] for each in given]
         gaps = tuple(np.zeros(2 * count, each.dtype)[::2] for each in whole)
+        own = given[0].copy()
         fixed = [*given[:-1], np.full_like(given[-1], given[-1][0])]
         return (
             agrees(ufunc(*given), whole)
             and agrees(ufunc(*spread, out=gaps), whole)
+            and (
+                dtypes[ufunc.nin :] != dtypes[:1] or agrees(ufunc(own, *given[1:], out=own), whole)
+            )
             and (ufunc.nin == 1 or agrees(ufunc(*given[:-1], given[-1][0]), called(fixed)))
             and all(
                 agrees(ufunc(*(each[k] for each in given)), [each[k] for each in whole])

@@ -47,6 +47,16 @@ def test_a_racing_loop_runs_repaired(case):
     assert_same(case.function, case.make_args, expect=case.expect, exact=not regroups)
 
 
+def smoothed_in_place(a, weights):
+    for i in prange(len(a) - 2):
+        a[i] = np.dot(a[i : i + 3], weights)
+
+
+def test_it_sees_what_a_library_call_reads():
+    findings, _ = checked(smoothed_in_place, floats(50), floats(3))
+    assert list(remedies(findings)) == ["a"]
+
+
 def test_a_witness_names_the_cell_the_iterations_and_the_lines():
     def shifts(a):
         for i in prange(3, len(a)):

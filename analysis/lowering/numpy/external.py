@@ -30,7 +30,7 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, fp_checks, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.refusals import ExactBits, NumpyForm
+from autopar.analysis.lowering.core.refusals import ExactBits, LeftToLibrary, NumpyForm
 from autopar.analysis.lowering.core.signals import Retry
 
 # In simple instructions.
@@ -54,6 +54,8 @@ class Operand(NamedTuple):
 
 
 def symbol_for(b: Builder, ufunc: np.ufunc, kinds: Sequence[ScalarType]) -> str:
+    if b.inputs.has_device_arrays:
+        raise LeftToLibrary(f"`{ufunc.__name__}` is left to CuPy")
     symbol = inner_loops.symbol_of(ufunc, [kind.dtype for kind in kinds])
     if not (symbol and CAN_READ_FLAGS):
         raise NumpyForm(f"the inner loop of `{ufunc.__name__}` cannot be called")

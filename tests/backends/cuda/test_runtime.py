@@ -108,6 +108,21 @@ def test_cupy_arrays_are_neither_copied_nor_waited_for_and_use_the_callers_strea
     assert {used for _, _, used in card.launched} == {stream}
 
 
+def projected(a, w):
+    total = 0.0
+    for _ in range(3):
+        a = a * 0.5 + 1
+        total += (a @ w @ w.T * 2).sum()
+    return total
+
+
+def test_a_library_call_on_the_host_sees_what_the_device_wrote(cupy):
+    a, w = np.arange(6000.0).reshape(200, 30), np.eye(30)
+    fast = on_gpu(projected)
+    assert fast(a, w) == pytest.approx(projected(a, w))
+    assert [region["target"] for region in explain(fast).to_dict()["regions"]] == ["cuda"]
+
+
 def chained(a):
     a *= 2
     for i in range(1, len(a)):

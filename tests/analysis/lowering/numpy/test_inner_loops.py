@@ -34,6 +34,8 @@ def test_arrays(dtype):
 
 
 def strided(x):
+    np.log1p(x[::2], out=x[::2])
+    x **= 1.5
     return np.exp(x[::-1]), np.log(x[::3]), np.arctan((x * 3)[::-1]), x[::-1] ** 1.7
 
 
@@ -47,7 +49,6 @@ def reversed_rows(x):
 
 def shifted_in_place(x):
     np.exp(x[1:], out=x[:-1])
-    x **= 1.5
 
 
 @pytest.mark.parametrize("function", [reversed_rows, shifted_in_place])

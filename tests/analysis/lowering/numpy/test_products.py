@@ -95,6 +95,16 @@ def test_a_loop_is_parallel_only_if_calls_read_their_own_rows():
     assert not report["regions"][0]["loops"][0]["parallel"]
 
 
+def traces(stack):
+    return [(matrix @ matrix)[0, 0] for matrix in stack]
+
+
+def test_a_loop_leaves_the_cores_to_large_products():
+    for side, is_parallel in ((80, False), (20, True)):
+        report = assert_native(traces, lambda side=side: (data(20, side, side),))
+        assert report["regions"][0]["parallel"] == is_parallel
+
+
 def stepped(u, w, steps):
     total = 0.0
     for _ in range(steps):
