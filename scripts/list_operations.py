@@ -55,7 +55,9 @@ def page():
     functions, members = defaultdict(set), defaultdict(set)
     for module, name in [*map(place_and_name, registry.FUNCTIONS), *registry.BY_NAME]:
         if not module.startswith("autopar") or module == "autopar.primitives":
-            is_optional = module.startswith(("numba", "pandas", "tqdm"))
+            is_optional = module.startswith(
+                ("numba", "pandas", "scipy.integrate", "scipy.stats", "tqdm")
+            )
             functions[f"`{module.partition('.')[0] if is_optional else module}`"].add(name)
     functions["`numpy`"] |= {k for k, v in vars(np).items() if registry.subscript_of(v)}
     for kind, name in [*registry.METHODS, *registry.ATTRIBUTES]:

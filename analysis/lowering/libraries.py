@@ -43,6 +43,7 @@ from autopar.analysis.lowering.random import (
     spawn,
     stdlib_random,
 )
+from autopar.analysis.lowering.scipy import solve_ivp, stats
 from autopar.analysis.lowering.stdlib import (
     builtin_functions,
     cached_functions,

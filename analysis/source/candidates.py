@@ -44,12 +44,12 @@ class Candidates:
         """One that calls a solver or pandas' `apply` would only keep the compiler from the rest."""
         if isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return):
             calls = (node for node in walk_scope([statement]) if isinstance(node, ast.Call))
-            if any(map(self._is_surely_a_driver, calls)):
+            if any(map(self._stays_in_a_library, calls)):
                 return False
         return self.holds_work(statement)
 
-    def _is_surely_a_driver(self, call: ast.Call) -> bool:
-        if not self.may_call_back(call):
+    def _stays_in_a_library(self, call: ast.Call) -> bool:
+        if not self.may_call_back(call) or drivers.may_compile_whole(call):
             return False
         if (callee := self._scope.resolve(call.func)) is not UNKNOWN:
             return type(callee) is FunctionType

@@ -19,6 +19,8 @@ _SOLVERS = frozenset(
     | {"fixed_quad"}
 )
 SOLVER_PACKAGES = ("scipy.optimize", "scipy.integrate")
+COMPILED_METHODS = ("RK45", "RK23")  # of `solve_ivp`
+_STAY_IN_SCIPY = frozenset({"events", "dense_output", "vectorized", "jac"})
 _PANDAS_METHODS = frozenset({"apply", "map", "transform", "agg", "aggregate", "filter"})
 
 
@@ -72,3 +74,12 @@ def goes_over_rows(node: ast.AST | None) -> bool:
             axes = [*arguments[1:2], *(k.value for k in keywords if k.arg == "axis")]
             return any(isinstance(a, ast.Constant) and a.value in (1, "columns") for a in axes)
     return False
+
+
+def may_compile_whole(call: ast.Call) -> bool:
+    """Whether it is a form of `solve_ivp` whose steps compile too."""
+    if getattr(call.func, "id", getattr(call.func, "attr", "")) != "solve_ivp":
+        return False
+    methods = [*call.args[3:4], *(k.value for k in call.keywords if k.arg == "method")]
+    is_other = any(isinstance(m, ast.Constant) and m.value not in COMPILED_METHODS for m in methods)
+    return not is_other and _STAY_IN_SCIPY.isdisjoint(keyword.arg for keyword in call.keywords)

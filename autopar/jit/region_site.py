@@ -19,12 +19,13 @@ from autopar.base import overhead
 from autopar.base.errors import CompilerFault
 from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
-from autopar.jit import helper, table_loops, verdicts
+from autopar.jit import helper, verdicts
 from autopar.jit.fallback import Fallback
 from autopar.jit.profiling import RegionProfile
-from autopar.jit.promotion import Heat, Promoter
+from autopar.jit.promotion import HOT, Heat, Promoter
 from autopar.jit.specialisation import MOST_SPECIALISATIONS, Specialisation, observers
 from autopar.jit.stopwatch import Stopwatch
+from autopar.jit.table_use import table_use
 from autopar.rewrite.site_protocols import pickle_as_null_site
 
 if TYPE_CHECKING:
@@ -185,7 +186,12 @@ class RegionSite:
             self.note_refusal(refusal)
             return None
         heat, self._was_just_woken = self.heat(), False
-        if least := table_loops.least_time(self.start, inputs, self.rewritten.function.__globals__):
+        least, method = table_use(self.start, inputs, self.rewritten.function.__globals__)
+        if method and heat.total > HOT:
+            text, code = f"`.{method}` of a pandas table is not compiled", Code.LIBRARY.value
+            self.promoter.refuse(verdicts.Verdict("refusal", self.signature_of(inputs), code, text))
+            return None
+        if least:
             heat = Heat(heat.total + least, max(heat.each, least), least)
         with overhead.charged("profiling"):
             promoter = self.promoter

@@ -21,7 +21,9 @@ def described(thing):
         return type(thing), thing.name, repr(thing.dtype), list(map(described, thing))
     if isinstance(thing, dict):
         return described(list(thing.items()))
-    if isinstance(thing, list | tuple | np.ndarray):
+    if isinstance(thing, np.ndarray):
+        return thing.dtype, thing.flags.c_contiguous, list(map(described, thing))
+    if isinstance(thing, list | tuple):
         return type(thing), list(map(described, thing))
     return type(thing), repr(thing), getattr(thing, "unit", None)
 

@@ -66,6 +66,16 @@ class StackedRows(Value):
         return "a list of arrays"
 
 
+@dataclass(frozen=True)
+class _EndToEnd(Value):
+    """A list comprehension of vectors that may differ in length, kept only as its elements."""
+
+    elements: View
+
+    def describe(self) -> str:
+        return "a list of arrays that may differ in length"
+
+
 def comprehension(b: Builder, stream: IteratorValue) -> Value:
     """A list comprehension that goes straight to a function that makes an array of it."""
     horizon, epoch = ir.next_serial(), b.epoch
@@ -93,7 +103,8 @@ def comprehension(b: Builder, stream: IteratorValue) -> Value:
     if form is None:
         return numbers
     kind, shape = form
-    if len(forms) > 1 or any(n.key[0] >= horizon for n in shape):
+    is_ragged = any(n.key[0] >= horizon for n in shape)
+    if len(forms) > 1 or (is_ragged and len(shape) > 1):
         raise NumpyForm("the arrays in a list may differ in shape or dtype")
     if b.epoch != epoch and any(isinstance(item, View) for item in seen):
         raise NumpyForm("an array may change after it has been put in a list")
@@ -102,10 +113,18 @@ def comprehension(b: Builder, stream: IteratorValue) -> Value:
         for field in (ScalarType.POINTER, ScalarType.I64)
     )
     b.replay_unless(op("lt", 0, total), "an empty list becomes an array")
-    shape = (b.op("floordiv", total, product(shape)), *shape)
+    shape = (total,) if is_ragged else (b.op("floordiv", total, product(shape)), *shape)
     order = range(len(shape))
     stack = Array("rows", kind, elements, data, shape, dense_strides(kind, shape, order))
-    return StackedRows(views.view_of(stack, views.ranks_of(order), FALSE))
+    return (_EndToEnd if is_ragged else StackedRows)(
+        views.view_of(stack, views.ranks_of(order), FALSE)
+    )
+
+
+def _vectors_joined(b: Builder, sequence: Value) -> Value | None:
+    if isinstance(sequence, StackedRows) and sequence.stack.ndim == 2:
+        return arrays.as_copy(b, in_a_row(b, sequence.stack))
+    return arrays.as_copy(b, sequence.elements) if isinstance(sequence, _EndToEnd) else None
 
 
 def _pieces(b: Builder, sequence: Value, *, or_numbers: bool = False) -> list[ArrayValue]:
@@ -169,6 +188,8 @@ def stacked(
 @takes_sequences
 @function(np.concatenate)
 def _concatenate(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
+    if axis == known(0) and (vector := _vectors_joined(b, sequence)):
+        return vector
     pieces = _pieces(b, sequence)
     if axis is NONE:
         return joined(b, [in_a_row(b, piece) for piece in pieces], 0)
@@ -213,6 +234,8 @@ def _stack(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
 @takes_sequences
 @function(np.hstack)
 def _hstack(b: Builder, tup: Value) -> Value:
+    if vector := _vectors_joined(b, tup):
+        return vector
     pieces = _pieces(b, tup, or_numbers=True)
     return joined(b, pieces, min(pieces[0].ndim - 1, 1))
 

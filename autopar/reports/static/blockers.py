@@ -74,7 +74,9 @@ def _is_a_known_method(method: str, full_name: str) -> bool:
         ufunc = vars(sys.modules["numpy"]).get(full_name.split(".")[1])
         return (ufunc, method) in registry.FUNCTIONS or full_name.startswith("np.random.")
     if full_name.startswith("scipy."):
-        return False
+        from autopar.analysis.lowering.scipy.densities import DENSITIES
+
+        return tuple(full_name.removeprefix("scipy.stats.").split(".")) in DENSITIES
     names = {name for _, name in registry.METHODS} | _OTHER_METHODS
     names |= {name.rpartition(".")[2] for _, name in registry.BY_NAME}
     return method in names or method in ("debug", "info", "warning", "error", "critical", "log")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.lowering.numpy.test_functions import assert_whole, matrix
-from tests.support.agreement import assert_same
+from tests.support.agreement import assert_native, assert_same
 
 
 def displays(a):
@@ -50,3 +50,15 @@ def changing(a):
 @pytest.mark.parametrize("fn", [ragged, no_rows, changing])
 def test_left_to_numpy(fn):
     assert_same(fn, lambda: (matrix(),), expect="same")
+
+
+def resampled(values, starts):
+    total = 0.0
+    for width in range(1, 4):
+        total += np.concatenate([values[s : s + width] for s in starts])[-1]
+        total += np.hstack([values[:3] * s for s in starts])[-4]
+    return total
+
+
+def test_a_comprehension_of_vectors_is_joined():
+    assert_native(resampled, lambda: (np.arange(9.0) ** 2, np.array([4, 8, 0, 20])))

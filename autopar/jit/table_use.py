@@ -1,0 +1,97 @@
+"""What can be told of a statement that uses a pandas table, with no compiler and no timing.
+
+No head is visited during a loop over rows, and it often runs just once. So its kernel can be asked
+for only at its entry, on a lower bound for its time. And a call of most of pandas' methods is slow
+enough to be hot, but would keep the helper busy just to be refused.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from autopar.analysis.common.static_attrs import static_attribute
+from autopar.analysis.source import drivers
+from autopar.analysis.source.regions import RegionStart
+from autopar.analysis.source.scopes import walk_scope
+
+# The nanoseconds that pandas takes at least, for each row.
+_TO_MAKE_A_SERIES, _TO_INDEX, _TO_CALL, _TO_ITERATE = 10e3, 4e3, 300, 200
+_INDEXERS = ("loc", "iloc", "at", "iat")
+_COMPILED = frozenset({"apply", "map", "rolling", "iterrows", "itertuples", "to_numpy"})
+
+
+class TableUse(NamedTuple):
+    least_time: float = 0  # in nanoseconds
+    other_method: str = ""  # one that it calls, and that is not compiled
+
+
+def table_use(
+    start: RegionStart, inputs: Sequence[object], namespace: Mapping[str, Any]
+) -> TableUse:
+    """Of a region's first statement. It runs none of the user's code."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or start.is_head:
+        return TableUse()
+    kinds = [vars(pandas).get(kind) for kind in ("DataFrame", "Series")]
+
+    def table_at(name: str, *attributes: str) -> tuple[Any, Sequence[str]]:
+        """The first on the way, if any, and the attributes that are taken of that."""
+        thing = inputs[start.inputs.index(name)] if name in start.inputs else namespace.get(name)
+        for position in range(len(attributes) + 1):
+            if any(type(thing) is kind for kind in kinds):
+                return thing, attributes[position:]
+            thing = static_attribute(thing, "".join(attributes[position : position + 1]), None)
+        return None, ()
+
+    for names in _methods_called(start.statements[0]):
+        if len(table_at(*names)[1]) == 1:
+            return TableUse(other_method=names[-1])
+    names, each = _loop_in(start.statements[0]) or ([""], 0)
+    table = table_at(*names)[0]
+    return TableUse(0 if table is None else each * len(table))
+
+
+@lru_cache(maxsize=256)
+def _methods_called(statement: ast.stmt) -> list[list[str]]:
+    """As dotted names, but for those that may be compiled."""
+    is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return)
+    calls = (node for node in walk_scope([statement] * is_simple) if isinstance(node, ast.Call))
+    dotted = (_dotted(call.func) for call in calls if isinstance(call.func, ast.Attribute))
+    return [names for names in dotted if names and names[-1] not in _COMPILED]
+
+
+@lru_cache(maxsize=256)
+def _loop_in(statement: ast.stmt) -> tuple[list[str], float] | None:
+    """The dotted name that leads to the table, and the time for a row."""
+    each: float
+    match statement:
+        case ast.Return(ast.Call(callee) as call) if table := drivers.table_of(call):
+            is_rolling = isinstance(callee, ast.Attribute) and callee.value is not table
+            each = _TO_INDEX if is_rolling or drivers.goes_over_rows(call) else _TO_CALL
+        case ast.For(_, ast.Call(ast.Attribute(table, "iterrows"))):
+            each = _TO_MAKE_A_SERIES
+        case ast.For(_, table):
+            parts = (part for part in ast.walk(statement) if isinstance(part, ast.Subscript))
+            indexes = any(getattr(part.value, "attr", "") in _INDEXERS for part in parts)
+            each = _TO_INDEX if indexes else _TO_ITERATE
+        case _:
+            return None
+    names = _dotted(table)
+    return (names, each) if names else None
+
+
+def _dotted(node: ast.expr) -> list[str]:
+    match node:
+        case ast.Name(name):
+            return [name]
+        case ast.Attribute(owner, name):
+            return [*names, name] if (names := _dotted(owner)) else []
+        case ast.Subscript(owner, ast.Constant()) | ast.Call(ast.Attribute(owner, "itertuples")):
+            return _dotted(owner)
+        case ast.Call(ast.Name("zip" | "enumerate"), [owner, *_]):
+            return _dotted(owner)
+    return []
