@@ -44,6 +44,7 @@ _GROWTH = 8
 _FIRST_SLICE = _LONGEST_WITHOUT_A_VISIT = 50e6
 _LOSS_TOLERATED, _MOST_CREDIT = 10e6, 500e6
 _FIRST_LOOK = 0.5e6  # after which a stored kernel is looked for
+_TRIAL = 0.5e6  # of CPython, after the first failure and at each doubling of their number
 _SHORT = 2e3  # of an iteration
 _BACK_OFF = 10  # how many times as long as a loss CPython then runs
 _MAKE_AN_ITERATOR = frozenset(
@@ -107,7 +108,7 @@ class HeadSite(RegionSite):
         self._most, self._since_cpython, self._for_cpython = _MOST_ITERATIONS, 0, 0
         self._failing: tuple[int, bool] | None = None  # among the next so many; and if the last
         self._gain, self._ceiling = 0.0, _MOST_ITERATIONS
-        self._forecast = FailureForecast()
+        self._forecast, self._failures = FailureForecast(), 0
         if loop_id(loop) in rewritten.unit.sliced_loops:
             self.arm()
 
@@ -284,6 +285,12 @@ class HeadSite(RegionSite):
         self._most = min(max(2 * self._since_cpython, _FEWEST_AFTER_A_FAILURE), self._ceiling)
         self._forecast.note_gap(self._since_cpython)
         self._failing, self._since_cpython, self._gain = None, 0, 0.0
+        self._failures += 1
+        # The pace may rest on a first iteration that was nothing like the rest, as one that plots.
+        if self._is_timed and self.pace.each and self._failures.bit_count() == 1:
+            count = max(self._for_cpython, self.pace.iterations_in(_TRIAL))
+            self.pace.note_run(now, count)
+            return count
         self.pace.note_run(
             now, self._for_cpython if self._for_cpython > _FEWEST_AFTER_A_FAILURE else 0
         )

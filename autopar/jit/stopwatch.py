@@ -107,7 +107,7 @@ class Pace:
     def note_visit(self, now: int) -> None:
         if self._count:
             taken, kept = now - self._left_at, 0.5 if self._recent > _REMEMBERED else 1
-            kept *= self._recent > _SWAMPED
+            kept *= self._recent > _SWAMPED and _GROWTH * taken > self._count * self.each
             self.total, self.in_this_run = self.total + taken, self.in_this_run + taken
             self.iterations += self._count
             self._recent = kept * self._recent + taken
