@@ -1,5 +1,6 @@
 """Rare branches that cannot be compiled: CPython runs the iterations that take them."""
 
+import asyncio
 import json
 import logging
 import sys
@@ -178,3 +179,64 @@ def test_logging_at_an_enabled_level(caplog):
         assert decorated(np.arange(350), logger) == logged(np.arange(350), logger)
     assert caplog.messages[:4] == caplog.messages[4:]
     assert kernel_calls(decorated, at_heads=True)
+
+
+def drawing(rng, history, log):
+    walk, best = 0.0, None
+    for step, size in enumerate([1.0, 0.5] * 400):
+        walk += size * rng.normal()
+        history.append(walk)
+        print(step % 3)
+        if best is None or walk > best:
+            best = walk
+        if step & 127 == 5:
+            log.append(json.dumps([rng.random(), best, len(history)]))
+            history.clear()
+            walk = 0
+            if step > 600:
+                break
+            continue
+        history.append(size)
+    else:
+        log.append("ended")
+    return walk, best, step, size
+
+
+def handling(rng, history, log):
+    errors = 0
+    for step in range(900):
+        try:
+            history.append(7 // (step % 300))
+            if step % 200 == 199:
+                log.append(json.loads("{" * (step > 500) + "1"))
+        except (ZeroDivisionError, ValueError):
+            errors += 1
+    return errors
+
+
+def inside_an_inner_loop(rng, history, log):
+    grid = rng.random((300, 8))
+    out = np.zeros_like(grid)
+    for y in range(len(grid)):
+        for x in range(8):
+            out[y, x] = grid[y, x] * 2
+            if grid[y, x] > 0.998:
+                log.append(json.dumps([y, x, out.sum()]))
+                grid[y + 1 :] *= 0.9999
+    return out
+
+
+async def awaiting(rng, history, log):
+    total = 0
+    for step in range(500):
+        total += step
+        if step % 100 == 0:
+            await asyncio.sleep(0)
+            log.append(total)
+    return total
+
+
+@pytest.mark.parametrize("fn", [drawing, handling, inside_an_inner_loop, awaiting])
+def test_the_branch_sees_and_changes_true_state(fn):
+    report = assert_same(fn, lambda: (np.random.default_rng(3), [], []), expect="compiled")
+    assert exits_of(report)

@@ -46,7 +46,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
             (scope.is_shared and scope.serial < 0) or (scope is b.root and name in variables)
             for scope, name in seen.carried
         )
-        if keeps or any(touch.writes for touch in uses):
+        if keeps or any(touch.writes for touch in uses) or _may_lose_its_work(b, loop, seen):
             progressing.append(loop_id(seen.statement) if seen.statement else None)
         # A test on a constant, such as None, leaves no trace in the kernel.
         nodes = ast.walk(seen.statement) if seen.statement else ()
@@ -82,6 +82,15 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
         bool(b.outer_loops or b.inference.recursive),
         any(seen.follows_write_back for seen in b.outer_loops.values()),
     )
+
+
+def _may_lose_its_work(b: Builder, loop: ir.Stmt, seen: OuterLoop) -> bool:
+    """A side exit rolls back all that has not been committed, so a long loop needs slices."""
+    match seen.statement:
+        case ast.While() | ast.For(iter=ast.Call(ast.Name("range"))):
+            checks = (s for s in walk([loop]) if isinstance(s, ir.Check))
+            return any(b.failures[check.failure].is_side_exit for check in checks)
+    return False
 
 
 def _outer_loops(b: Builder, body: ir.Body) -> Iterator[tuple[ir.Stmt, OuterLoop]]:
