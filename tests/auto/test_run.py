@@ -186,7 +186,43 @@ def test_module_variables_are_as_python_leaves_them(sandbox):
         """,
     )
     regions = sandbox.compiled("job.py", options=ALWAYS)
-    assert 12 in [region["lines"][0] for region in regions]
+    assert {12, 17, 19, 21, 23} <= {region["lines"][0] for region in regions}
+
+
+def test_a_top_level_loop_shares_its_variables_with_its_helpers(sandbox):
+    sandbox.write(
+        "job.py",
+        """
+        import json
+        import numpy as np
+        def force(): return -u * t + step
+        def advance():
+            global t, u, late
+            t += 0.25
+            if step % 3: u = u * 0.5
+            if step > 250: late = step
+        def below():
+            k = 0
+            while k < limit:
+                yield k
+                k += 1
+        u, t, last, limit, total = np.arange(5.0), 0, 2.0, 3, 0
+        def previous(): return last
+        for step in range(300):
+            u = u + 0.01 * force() + previous()
+            advance()
+            t, last = t * 0.5, t
+            if step % 100 == 99:
+                print(json.dumps([t, u[0]]))
+                late = 0
+        for k in below():
+            limit += k < 5
+            total += k
+        print(u, t, last, late, limit, total)
+        """,
+    )
+    regions = sandbox.compiled("job.py", options=ALWAYS)
+    assert {17, 24} <= {region["lines"][0] for region in regions}
 
 
 def test_a_handler_in_a_caller_sees_what_python_would_leave(sandbox):

@@ -201,12 +201,7 @@ class Inputs:
         self.shared_reads += is_data and not is_fixed
         return self._values[source]
 
-    def _refuse_if_rebound(self, namespace: object, name: str) -> None:
-        if namespace is self.rebound_globals[0] and name in self.rebound_globals[1]:
-            raise VariableUse(f"a function reads the global `{name}`, which the same code assigns")
-
     def global_name(self, function: PyObjectValue, name: str) -> Value:
-        self._refuse_if_rebound(function.sample.__globals__, name)
         namespace = self.constant(function.sample.__globals__)
         if name in function.sample.__globals__:
             return self.fetch(f"{namespace}[{name!r}]", function.sample.__globals__[name], name)
@@ -225,7 +220,6 @@ class Inputs:
         return self.fetch(f"{function.path}.__closure__[{position}].cell_contents", sample, name)
 
     def module_attribute(self, module: types.ModuleType, name: str) -> Value:
-        self._refuse_if_rebound(vars(module), name)
         if name not in vars(module):
             raise VariableUse(f"`{module.__name__}.{name}` is not a plain attribute")
         is_library = module.__name__.partition(".")[0] in ("math", "cmath", "numpy")

@@ -32,6 +32,10 @@ def load(b: Builder, name: str) -> Value:
             return b.inputs.cell(function, name)
         assigned = b.input_objects.globals.assigned(function.sample.__globals__, name)
         return assigned or b.inputs.global_name(function, name)
+    return load_from(b, scope, name)
+
+
+def load_from(b: Builder, scope: InlinedScope, name: str) -> Value:
     value = control.value_of(b, b.env, (scope, name))
     if value is UNBOUND:
         raise VariableUse(f"`{name}` has no value yet")

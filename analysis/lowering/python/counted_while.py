@@ -48,6 +48,8 @@ def counted_range(
     others = [loop.test, *(statement for statement in loop.body if statement is not stepping[0])]
     changed = assigned_names(others).union(*(scope.nonlocals for scope, _ in b.env))
     changed |= b.input_objects.globals.names
+    if b.scope.give:  # a top-level loop that consumes the generator may assign its globals
+        changed |= b.inputs.rebound_globals[1]
     if may_skip or name in changed or not _is_fixed(bound, changed | {name}, lower):
         return None
     start, limit = lower(counter), lower(bound)

@@ -166,6 +166,7 @@ class RegionLowering:
         b.span = b.span_of(self.statements[0])
         b.failures.append(Failure(b.span, None, (), "a product of floats is not finite"))
         b.env = {(b.scope, name): Unread(k) for k, name in enumerate(start.inputs)}
+        b.input_objects.globals.open(is_one_statement=count == 1)
         self._exits: list[tuple[control.JoinPoint, int, int, Names]] = []
         self._assigned_so_far: set[str] = set()
         self._unseen_failures = self._stores = 0

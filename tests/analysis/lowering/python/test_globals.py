@@ -116,6 +116,23 @@ def test_the_globals_end_as_in_cpython(fn):
     assert states[1] == states[2] == state()
 
 
+def test_numba_keeps_the_value_that_it_compiled_in():
+    numba = pytest.importorskip("numba")
+    fresh_globals()
+    frozen = numba.njit(lambda: limit)
+
+    def raising(n):
+        global limit
+        total = 0
+        for _ in range(n):
+            limit += 1
+            total += frozen()
+        return total
+
+    assert frozen() == 5
+    assert autopar(parallel="always")(raising)(4) == 20
+
+
 def scale(times):
     global field
     for _ in range(times):
