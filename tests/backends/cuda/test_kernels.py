@@ -32,6 +32,15 @@ def test_integers_wrap_divide_and_shift_as_numpys(dtype):
     assert_same_on_gpu(integer_rules, lambda: (values[:, None].copy(), values.copy()))
 
 
+def wide_products(a, out):
+    for i in range(len(a)):
+        out[i] = (int(a[i]) * int(a[-1 - i]) - 3) % (2**61 - 1)
+
+
+def test_products_that_pass_64_bits_before_a_remainder():
+    assert_same_on_gpu(wide_products, lambda: (integers(-(2**63), 2**63, 99), np.zeros(99, int)))
+
+
 def float_rules(a, b):
     return a * b + a, a / b, a // b, a % b, np.maximum(a, b), np.sqrt(a), np.rint(a), a < b
 
