@@ -114,6 +114,8 @@ def order_of(index: Any, labels: Cells) -> Cells:
 def row_dtype(frame: Any) -> np.dtype[Any]:
     """Of the series that `iterrows` makes of each row."""
     dtype: np.dtype[Any] = frame.iloc[:0].to_numpy().dtype
+    is_sure = dtype == "O" or all(isinstance(each, np.dtype) for each in frame.dtypes)
+    _require(is_sure, "the dtype of the rows depends on which cells are missing")
     return dtype
 
 

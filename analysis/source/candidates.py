@@ -6,6 +6,7 @@ A wrong guess costs time, never correctness.
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType
 
@@ -62,7 +63,8 @@ class Candidates:
         callee = self._scope.resolve(call.func)
         if type(callee) is FunctionType:
             return str(callee.__module__).startswith(drivers.SOLVER_PACKAGES)
-        return callee is UNKNOWN
+        is_method = isinstance(call.func, ast.Attribute) and call.func.attr not in drivers.SOLVERS
+        return callee is UNKNOWN and (not is_method or "pandas" in sys.modules)
 
     def holds_work(self, node: ast.AST) -> bool:
         """Whether a statement holds a loop, a call or an operation that might be on arrays."""

@@ -9,7 +9,7 @@ import ast
 import sys
 from collections.abc import Iterable
 
-_SOLVERS = frozenset(
+SOLVERS = frozenset(
     {"minimize", "minimize_scalar", "least_squares", "leastsq", "curve_fit", "basinhopping"}
     | {"differential_evolution", "dual_annealing", "shgo", "direct", "brute", "golden", "brent"}
     | {"fmin", "fmin_bfgs", "fmin_cg", "fmin_l_bfgs_b", "fmin_ncg", "fmin_powell", "fmin_slsqp"}
@@ -26,20 +26,25 @@ _PANDAS_METHODS = frozenset({"apply", "map", "transform", "agg", "aggregate", "f
 
 def names_a_driver(names: Iterable[str]) -> bool:
     """Whether code with these names may call one, once its library has been imported."""
-    return any(name in _SOLVERS or name in _PANDAS_METHODS for name in names)
+    return any(name in SOLVERS or name in _PANDAS_METHODS for name in names)
 
 
 def names_a_loaded_driver(names: Iterable[str]) -> bool:
     has_solvers = not sys.modules.keys().isdisjoint(SOLVER_PACKAGES)
     has_pandas = "pandas" in sys.modules
     return any(
-        (has_solvers and n in _SOLVERS) or (has_pandas and n in _PANDAS_METHODS) for n in names
+        (has_solvers and n in SOLVERS) or (has_pandas and n in _PANDAS_METHODS) for n in names
     )
+
+
+def mentions_a_library(lines: Iterable[str]) -> bool:
+    """For a module that has yet to run its imports."""
+    return any("import" in line and ("pandas" in line or "scipy" in line) for line in lines)
 
 
 def may_call_back(node: ast.AST) -> bool:
     match node:
-        case ast.Call(ast.Name(name)) if name not in _SOLVERS:
+        case ast.Call(ast.Name(name)) if name not in SOLVERS:
             return False
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), arguments, keywords):
             given = [*arguments[:1], *(keyword.value for keyword in keywords)]

@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
-from autopar.analysis.source.drivers import names_a_driver
+from autopar.analysis.source.drivers import mentions_a_library, names_a_driver
 from autopar.analysis.source.functions import (
     FUTURE_FLAGS,
     is_installed,
@@ -29,7 +29,7 @@ _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<setcomp>", "<dictcomp>")
 
 def apply_to_module(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
     """A module's code with stubs. Without its source `lines`, top-level loops get none."""
-    statements = _parsed(lines, code) if _loops_at_top_level(code) else []
+    statements = _parsed(lines, code) if _loops_at_top_level(code, lines) else []
     context = ModuleContext(code.co_filename, tuple(lines), code.co_flags & FUTURE_FLAGS, options)
     return _apply(code, statements, context)
 
@@ -37,7 +37,7 @@ def apply_to_module(code: CodeType, lines: Sequence[str], options: Options) -> C
 def apply_to_input(code: CodeType, lines: Sequence[str], options: Options) -> CodeType:
     """Like `apply_to_module`, for a prompt, which runs one statement of `lines` at a time."""
     flags = code.co_flags & FUTURE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    for statement in _parsed(lines, code) if _loops_at_top_level(code) else []:
+    for statement in _parsed(lines, code) if _loops_at_top_level(code, lines) else []:
         for module, mode in (
             (ast.Module([statement], []), "exec"),
             (ast.Interactive([statement]), "single"),
@@ -80,9 +80,10 @@ def _defined_in(namespace: dict[str, Any]) -> Iterator[FunctionType]:
                 pending += vars(thing).values()
 
 
-def _loops_at_top_level(code: CodeType) -> bool:
+def _loops_at_top_level(code: CodeType, lines: Sequence[str]) -> bool:
     has_comprehension = any(c.co_name in _COMPREHENSIONS[:2] for c in nested_code(code))
-    return jumps_back(code) or has_comprehension or names_a_driver(code.co_names)
+    has_driver = names_a_driver(code.co_names) and mentions_a_library(lines)
+    return jumps_back(code) or has_comprehension or has_driver
 
 
 def _parsed(lines: Sequence[str], code: CodeType) -> list[ast.stmt]:

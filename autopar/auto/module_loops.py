@@ -24,7 +24,7 @@ from typing import Any
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.limits import excess_of
-from autopar.analysis.source.drivers import may_call_back
+from autopar.analysis.source.drivers import may_call_back, mentions_a_library
 from autopar.analysis.source.functions import (
     FUTURE_FLAGS,
     FunctionSource,
@@ -102,7 +102,8 @@ def _is_loop(statement: ast.stmt, context: ModuleContext) -> bool:
     if isinstance(statement, ast.Expr) and context.echoes:
         return False
     return isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr) and any(
-        isinstance(node, ast.ListComp | ast.GeneratorExp) or may_call_back(node)
+        isinstance(node, ast.ListComp | ast.GeneratorExp)
+        or (may_call_back(node) and mentions_a_library(context.lines))
         for node in walk_scope([statement])
     )
 

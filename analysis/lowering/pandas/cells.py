@@ -253,7 +253,8 @@ def row_of(b: Builder, table: PyObjectValue, label: Value) -> Expr:
     if isinstance(label, Element) and dtype.kind == "O":
         objects = b.inputs.derive(frames.objects_in, labels.path(b), is_quick=True)
         own = columns.Column(id(b.inputs.sample_at(objects))).then("items")
-        if label.column == own and label.python_type(b) is str:
+        is_own = label.column == own and columns.root_of(b, own).path == objects
+        if is_own and label.python_type(b) is str:
             b.inputs.derive(frames.require_unique, Path(index.path), is_quick=True)
             return label.integer(0)
     elif (
