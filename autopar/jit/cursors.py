@@ -14,6 +14,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
+from autopar.jit import table_cursors
+
 Description: TypeAlias = tuple[Any, ...]
 
 _SEQUENCES = (list, tuple, str, bytes)
@@ -99,6 +101,8 @@ def _sequences() -> tuple[Any, ...]:
 
 
 def _described(thing: Any, bars: list[Any], *, is_new: bool) -> Description:
+    if (labels := table_cursors.labels_in(thing)) is not None:
+        thing = labels
     kind = type(thing)
     if kind is range:
         return "range", thing.start, thing.stop, thing.step
@@ -145,6 +149,8 @@ def _described_iterator(thing: Any, bars: list[Any]) -> Description:
         bar = thing.gi_frame.f_locals.get("self")
         if _is_a_bar(bar) and thing.gi_code is type(bar).__iter__.__code__:
             return _described(bar, bars, is_new=True)
+        if (frame := table_cursors.frame_behind(thing)) is not None:
+            return "iterrows", frame
     raise _Opaque
 
 
@@ -194,6 +200,8 @@ def _iterator(description: Description, position: int) -> Iterator[Any]:
             return enumerate(_iterator(inner, position), start + position)
         case "zip", *parts:
             return zip(*(_iterator(part, position) for part in parts), strict=False)
+        case "iterrows", frame:
+            return table_cursors.rows_from(frame, position)
         case "reversed", sequence, length:
             items = reversed(sequence)
             items.__setstate__(max(length - 1 - position, -1))

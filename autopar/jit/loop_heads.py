@@ -48,7 +48,7 @@ _TRIAL = 0.5e6  # of CPython, after the first failure and at each doubling of th
 _SHORT = 2e3  # of an iteration
 _BACK_OFF = 10  # how many times as long as a loss CPython then runs
 _MAKE_AN_ITERATOR = frozenset(
-    {"enumerate", "zip", "reversed", "tqdm", "trange", "count", "repeat", "product"}
+    {"enumerate", "zip", "reversed", "tqdm", "trange", "count", "repeat", "product", "iterrows"}
     | {"permutations", "combinations", "combinations_with_replacement"}
 )
 

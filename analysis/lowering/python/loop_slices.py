@@ -5,6 +5,7 @@ CPython has evaluated the iterable, so the kernel is given a description of it. 
     (None, items)                   a sequence, a dict or a set
     ("range", start, stop, step)
     ("values" or "items", mapping)
+    ("iterrows", frame)
     ("reversed", sequence, length)
     ("enumerate", description, start)
     ("zip", description, ...)
@@ -74,7 +75,7 @@ def _iterable(b: Builder, description: Value) -> Value:
             if abs(b.assumptions.sample(step) or 0) <= _LARGEST_FIXED_STEP:
                 step = integer(scalars.as_constant(b, rest[1]))
             return RangeValue(start, stop, step)
-        case "values" | "items" as aspect:
+        case "values" | "items" | "iterrows" as aspect:
             return b.call(subscripts.get_attribute(b, source, aspect), [], {})
         case "reversed":
             is_same = op("eq", iteration.length(b, source), scalars.as_index(b, rest[0]))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.support.agreement import kernel_calls
 from tests.support.frames import Twins
 
 DAYS = pd.date_range("2020-02-27", periods=5)
@@ -163,3 +164,24 @@ def test_variables_that_begin_as_none_compile():
     twins = Twins(trading)
     assert twins.agree(lambda: (table(), "first")) == 1
     twins.agree(lambda: (table()[:0], "first"))
+
+
+def with_a_rare_failure(frame, by_index):
+    total = 0.0
+    for k, (label, row) in enumerate(frame.iterrows()):
+        total += row["x"]
+        frame.loc[(label + 7) % 300, "x"] = total  # which the later row does not show
+        frame.loc[label + (k == 299), "n"] = k  # which at last adds a row
+    for label in by_index.index:
+        by_index[label + (label == 280) * 100] = total
+    return total
+
+
+@pytest.mark.parametrize("others", [{"n": 0.0}, {"n": 0, "word": "text"}])
+def test_a_loop_over_rows_or_labels_is_entered_at_its_head(others):
+    def arguments():
+        return pd.DataFrame({"x": np.arange(300.0), **others}), pd.Series(np.zeros(300))
+
+    twins = Twins(with_a_rare_failure)
+    twins.agree(arguments)
+    assert kernel_calls(twins.decorated, at_heads=True) >= 2

@@ -1,0 +1,45 @@
+"""What lets a loop over a pandas index, or over `iterrows`, be entered at any of its iterations."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_FEWEST_ROWS = 256  # a copy of fewer would cost more than entering in mid-loop could gain
+_FIRST_BATCH, _LARGEST_BATCH = 32, 8192
+
+
+def labels_in(thing: Any) -> range | list[int] | None:
+    """The items of an index of integers."""
+    pandas = vars(sys.modules["pandas"]) if "pandas" in sys.modules else {}
+    if type(thing) is pandas.get("RangeIndex"):
+        return range(thing.start, thing.stop, thing.step)
+    return thing.tolist() if type(thing) is pandas.get("Index") and thing.dtype == "i8" else None
+
+
+def frame_behind(generator: Any) -> Any:
+    """For `iterrows` before its first row, a copy of the frame. Rows show no later assignment."""
+    pandas: Any = sys.modules.get("pandas")
+    frame = generator.gi_frame.f_locals.get("self")
+    if type(frame) is not getattr(pandas, "DataFrame", ()) or len(frame) < _FEWEST_ROWS:
+        return None
+    is_iterrows = generator.gi_code is getattr(type(frame).iterrows, "__code__", None)
+    if not is_iterrows or int(pandas.__version__.partition(".")[0]) < 3:
+        return None
+    # With other dtypes, that of a row may depend on the cells of other rows.
+    kinds = sys.modules["numpy"].dtype, pandas.StringDtype
+    if not all(isinstance(dtype, kinds) for dtype in frame.dtypes):
+        return None
+    if frame.index.dtype.kind not in "iM":  # a kernel finds other labels only in their own frame
+        return None
+    # The rows of a single block share its memory, which copy-on-write then keeps as it is.
+    return frame.copy(deep=not frame._mgr.is_single_block)
+
+
+def rows_from(frame: Any, position: int) -> Iterator[Any]:
+    """In batches, as `iterrows` converts every cell before it gives the first row."""
+    count = _FIRST_BATCH
+    while position < len(frame):
+        yield from frame.iloc[position : position + count].iterrows()
+        position, count = position + count, min(4 * count, _LARGEST_BATCH)
