@@ -18,6 +18,7 @@ from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.dataflow.cost import cost_of
 from autopar.analysis.dataflow.facts import Facts
 from autopar.analysis.dataflow.intervals import Intervals
+from autopar.analysis.dataflow.known_memory import KnownMemory
 from autopar.analysis.ir import Body, Const, Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import (
     TRUE,
@@ -68,7 +69,7 @@ class AbstractState:
     facts: Facts
     cells: dict[Var, Expr] = field(default_factory=dict)
     computed: dict[Expr, Expr] = field(default_factory=dict)
-    memory: dict[ir.Load | ir.ListField, Expr] = field(default_factory=dict)
+    memory: KnownMemory = field(default_factory=KnownMemory)
     called: dict[Hashable, ir.ExternalCall] = field(default_factory=dict)
 
     def copy(self) -> AbstractState:
@@ -76,7 +77,7 @@ class AbstractState:
             self.facts.copy(),
             dict(self.cells),
             dict(self.computed),
-            dict(self.memory),
+            self.memory.copy(),
             dict(self.called),
         )
 
@@ -169,9 +170,9 @@ class Simplifier:
                 value = ir.Load(array, indices)
         elif isinstance(value, ir.ListField):
             value = ir.ListField(self.substituted(value.owner), value.kind)
-        remembered: dict[Any, Expr] = state.cells if isinstance(value, Var) else state.memory
-        if value in remembered:
-            self.values[target] = remembered[value]
+        remembered: Any = state.cells if isinstance(value, Var) else state.memory
+        if (earlier := remembered.get(value)) is not None:
+            self.values[target] = earlier
         else:
             out.append(ir.Assign(target, value, span))
             remembered[value] = target
@@ -271,18 +272,7 @@ class Simplifier:
     def _forget_memory(self, state: AbstractState, effects: Iterable[MemoryAccess]) -> None:
         for access in effects:
             if access.writes:
-                state.memory = {
-                    read: v for read, v in state.memory.items() if not self._changes(access, read)
-                }
-
-    def _changes(self, access: MemoryAccess, read: ir.Load | ir.ListField) -> bool:
-        if isinstance(read, ir.ListField):
-            return access.array is None and self.aliasing.may_overlap(access.owner, read.owner)
-        if access.array == read.array:
-            return not any(
-                op("ne", x, y) == TRUE for x, y in zip(access.indices, read.indices, strict=True)
-            )
-        return self.aliasing.may_overlap(access.owner, read.array.owner)
+                state.memory.forget(access, self.aliasing)
 
     def _forget(self, state: AbstractState, body: Body) -> None:
         """Drops what the statements may change."""

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.liveness import exposed
-from autopar.analysis.ir.algebra import integer
-from autopar.analysis.ir.traversal import assigned, bodies, copied, has_loop, rewrite, walk
+from autopar.analysis.ir.algebra import integer, minus
+from autopar.analysis.ir.traversal import assigned, bodies, copied, has_loop, rewrite, size_of, walk
 from autopar.analysis.passes.manager import PassContext
 
 _MOST_IN_A_MAP, _MOST_ELSEWHERE = 16, 9
 _MAX_STATEMENTS = 400
+# Past this growth of the whole program, only loops too short for vector lanes are unrolled.
+_MOST_ADDED, _TOO_SHORT_FOR_LANES = 2500, 4
 
 
 def limits_of(body: ir.Body, most: int = _MOST_ELSEWHERE) -> Iterator[tuple[ir.For, int]]:
@@ -30,8 +32,17 @@ def limits_of(body: ir.Body, most: int = _MOST_ELSEWHERE) -> Iterator[tuple[ir.F
             yield from limits_of(inner, inner_most)
 
 
+def _growth(loop: ir.For, most: int) -> int:
+    length = minus(loop.stop, loop.start)
+    if not isinstance(length, ir.Const) or not 1 < length.value <= most or has_loop(loop.body):
+        return 0
+    return int(length.value - 1) * size_of(loop.body)
+
+
 def unroll(program: ir.Program, context: PassContext) -> ir.Program:
-    limits = {loop.index: most for loop, most in limits_of(program.body)}
+    loops = list(limits_of(program.body))
+    is_bloated = sum(_growth(loop, most) for loop, most in loops) > _MOST_ADDED
+    limits = {loop.index: _TOO_SHORT_FOR_LANES if is_bloated else most for loop, most in loops}
 
     def unrolled(loop: ir.Stmt) -> ir.Body:
         match loop:

@@ -29,7 +29,7 @@ from autopar.analysis.ir.traversal import (
     walk,
 )
 from autopar.analysis.ir.types import ScalarType
-from autopar.backends.vector.vectorise import VectorPlan, vectorise
+from autopar.backends.vector.vectorise import VectorPlan, may_be_padded, vectorise
 
 _SCRATCH_BYTES = 24 << 10  # with the loop's own data, about a first-level cache
 _GAP = 64  # between buffers, so that NumPy sees no overlap
@@ -109,6 +109,7 @@ class _Strips:
         self._loop, self._calls, self._dependences = loop, calls, dependences
         self._w, self._capacity = StatementBuilder(loop.span), _capacity(calls)
         self._low, self._high = Var("low", ScalarType.I64), Var("high", ScalarType.I64)
+        self._is_padded = may_be_padded(loop, dependences)
         self._lane = (minus(loop.index, self._low),)
         owner, data = Var("strip", ScalarType.POINTER), Var("strip_data", ScalarType.POINTER)
         self._w.emit(
@@ -146,7 +147,11 @@ class _Strips:
                             self._call(call, troubled)
                     body = sliced(self._body, lambda s: s not in self._gathered)
                     rest = replace(loop, start=low, stop=high, body=body)
-                    w.emit(*vectorise(rest, verdict, self._dependences, True))
+                    w.emit(
+                        *vectorise(
+                            rest, verdict, self._dependences, True, is_padded=self._is_padded
+                        )
+                    )
                     w.emit(ir.Exit(following, w.span))
                 w.emit(replace(loop, start=low, stop=high, plan=VectorPlan(is_rare=True)))
         return tuple(w)
@@ -207,7 +212,9 @@ class _Strips:
         )
         (loop,) = copied((replace(self._loop, start=self._low, stop=self._high, body=leaving),))
         assert isinstance(loop, ir.For)
-        self._w.emit(replace(loop, plan=VectorPlan(is_independent=True)))
+        self._w.emit(
+            replace(loop, plan=VectorPlan(is_independent=True, hides_length=self._is_padded))
+        )
 
     def _call(self, call: ExternalCall, troubled: ir.Label) -> None:
         inputs = tuple(

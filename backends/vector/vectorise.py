@@ -21,6 +21,7 @@ from autopar.analysis.ir.algebra import (
     byte_offset,
     integer,
     is_nan,
+    is_op,
     minus,
     negate,
     op,
@@ -48,6 +49,7 @@ _WARM_UP = 64
 _LARGEST_COPIED = 2000
 # A nested loop this light cannot run for long over one axis of an array.
 _LIGHT = 40
+_SHORTEST_UNPADDED = 16  # LLVM gives a shorter loop no scalar remainder
 _VECTORS = (0, 1, 2, 4, 8)
 _OPAQUE = (ir.Append, ir.Resize, ir.RngOp, ir.ExternalCall)
 
@@ -64,9 +66,32 @@ class VectorPlan(ir.Annotation):
     aligned: ir.Store | None = None  # a few iterations run first, to bring this to a boundary
     is_rare: bool = False  # not worth vectorising or unrolling
     vectors: int | None = None  # in flight, if LLVM is not to decide
+    hides_length: bool = False  # see `may_be_padded`
 
 
-def vectorise(loop: ir.For, verdict: Verdict, dependences: Dependences, is_nested: bool) -> Body:
+def may_be_padded(loop: ir.For, dependences: Dependences) -> bool:
+    """Whether LLVM, if it knew the length, might fill a last vector with zeros and divide by them.
+
+    That would raise a floating-point flag, which is taken for one of NumPy's warnings.
+    """
+    _, longest = dependences.intervals.of(minus(loop.stop, loop.start))
+    values = (s.value for s in walk(loop.body) if isinstance(s, Assign))
+    return (
+        dependences.program.reads_fp_flags
+        and longest < _SHORTEST_UNPADDED
+        and any(is_op(value, "div") for value in values)
+    )
+
+
+def vectorise(
+    loop: ir.For,
+    verdict: Verdict,
+    dependences: Dependences,
+    is_nested: bool,
+    *,
+    is_padded: bool = False,
+) -> Body:
+    """`is_padded` is for a strip of a loop that `may_be_padded`."""
     if sum(1 for _ in walk(loop.body)) > _LARGEST_COPIED or any(
         isinstance(s, ir.Allocate) for s in walk(loop.body)
     ):
@@ -106,6 +131,8 @@ def vectorise(loop: ir.For, verdict: Verdict, dependences: Dependences, is_neste
         decisions.remark(loop.span, "not vectorised")
     if any(access.array and jumps(access, loop.index) for access in memory_accesses(loop.body)):
         decisions.remark(loop.span, "strided")
+    if is_padded or may_be_padded(loop, dependences):
+        vector_plan = replace(vector_plan, hides_length=True, aligned=None)
     fast = replace(loop, body=speculation.body, plan=vector_plan)
     slow = replace(loop, plan=replace(plain, is_rare=not interior.is_doubtful))
     condition, first, end = interior.limits()

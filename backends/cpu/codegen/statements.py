@@ -332,6 +332,10 @@ class StatementWriter(ExpressionWriter, ABC):
     def _for(self, loop: ir.For, vector_plan: VectorPlan) -> None:
         f, module, hints = self.f, self.f.module, []
         start, stop = self.value(loop.start), self.value(loop.stop)
+        if vector_plan.hides_length:
+            slot = f.reserve(stop.type)
+            f.do(f"store volatile {stop}, {slot}")
+            stop = f.emit(stop.type, f"load volatile {stop.type}, {slot}")
         if vector_plan.aligned:
             start = self._run_to_boundary(loop, vector_plan.aligned, start, stop)
         outer = self.vector_plan, self.access_group, self._iteration, self._kept_bits
@@ -346,6 +350,8 @@ class StatementWriter(ExpressionWriter, ABC):
             hints.append(module.metadata('!"llvm.loop.interleave.count"', count))
             if not vector_plan.vectors:
                 hints.append(module.metadata('!"llvm.loop.vectorize.width"', "i32 1"))
+        elif vector_plan.hides_length:
+            hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 1"))
         elif vector_plan.is_wide and (size := _elementary_size(loop.body, self.unit.from_libm)):
             # Their long chains of dependent steps overlap only if LLVM lays two side by side.
             hints.append(module.metadata('!"llvm.loop.interleave.count"', "i32 2"))
