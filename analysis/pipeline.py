@@ -19,6 +19,7 @@ from autopar.analysis.lowering.python.region import Lowered
 from autopar.analysis.passes.dead_code import remove_dead_code
 from autopar.analysis.passes.manager import Entry, Pass, PassContext, PassManager
 from autopar.analysis.passes.simplify import simplify
+from autopar.analysis.passes.specialise_flags import with_flags_fixed
 from autopar.analysis.passes.specialise_trips import fix_short_lengths
 from autopar.analysis.passes.unroll import unroll
 
@@ -40,7 +41,12 @@ def note_reads(program: ir.Program, context: PassContext) -> ir.Program:
 
 
 def bind_known_values(program: ir.Program, context: SpecialisingContext) -> ir.Program:
-    return replace(program, body=substituted(program.body, context.assumptions.equalities))
+    body = (
+        with_flags_fixed(program.body, context.assumptions)
+        if context.hoists_checks
+        else program.body
+    )
+    return replace(program, body=substituted(body, context.assumptions.equalities))
 
 
 def hoist_checks(program: ir.Program, context: SpecialisingContext) -> ir.Program:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
+from itertools import product
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
@@ -11,7 +13,7 @@ from autopar.analysis.dependence.graph import Node
 from autopar.analysis.dependence.patterns import Pattern
 from autopar.analysis.dependence.query import Dependences
 from autopar.analysis.ir import Body
-from autopar.analysis.ir.algebra import TRUE, minus
+from autopar.analysis.ir.algebra import TRUE, is_op, minus
 from autopar.analysis.ir.traversal import map_bodies, perfect_nest, size_of, substituted
 from autopar.analysis.passes.manager import PassContext
 
@@ -57,6 +59,20 @@ def _clears_for_a_product(first: Node, second: Node) -> bool:
     return only_writes and depths == [2, 3]
 
 
+def _wraps_around(writer: Node, reader: Node) -> bool:
+    """Whether one fills an array that the other rolls along their axis. No query is needed then."""
+    rolled = {
+        (access.array, axis)
+        for access in reader.accesses
+        for axis, index in enumerate(access.indices)
+        if (is_op(index, "mod") or is_op(index, "remainder"))
+        and reader.loop.index in index.variables
+    }
+    return bool(rolled) and any(
+        _row_of(access, writer.loop)[2] in rolled for access in writer.accesses if access.writes
+    )
+
+
 def _needs_no_check(first: Node, second: Node) -> bool:
     """Whether the second loop reads only what the first does, and so is as safe."""
     one, other = first.loop, second.loop
@@ -67,10 +83,18 @@ def _needs_no_check(first: Node, second: Node) -> bool:
     return all(access.array and (access.array, access.indices) in read for access in again)
 
 
+def _row_of(access: MemoryAccess, loop: ir.For) -> tuple[ir.Expr, bool, Hashable]:
+    """Its owner, whether it writes, and its array with the axis that the loop's index picks."""
+    is_own = access.array and loop.index in access.indices
+    row = (access.array, access.indices.index(loop.index)) if is_own else None
+    return access.owner, access.writes, row
+
+
 class _Fuser:
     def __init__(self, dependences: Dependences) -> None:
         self._dependences = dependences
         self._refused: set[tuple[ir.Stmt, ir.Stmt]] = set()
+        self._doall: set[ir.For] = set()
 
     def body(self, body: Body) -> Body:
         """Takes a window of the loops at a time, as the search is cubic in their number."""
@@ -138,7 +162,10 @@ class _Fuser:
             other.span,
             "fuse",
             True,
-            lambda: _stays_parallel(graph.node_of(loop, self._dependences)),
+            lambda: (
+                self._is_plainly_doall(loop, first, second)
+                or _stays_parallel(graph.node_of(loop, self._dependences))
+            ),
         ):
             live[one.index] = alone
             return None
@@ -146,12 +173,29 @@ class _Fuser:
         after = waiting[1:] + nodes[nodes.index(second) + 1 :]
         return (*(node.statement for node in before), loop, *(node.statement for node in after))
 
+    def _is_plainly_doall(self, merged: ir.For, first: Node, second: Node) -> bool:
+        """Whether two independent loops meet only in the same row of each array.
+
+        That spares a dependence query of the whole body at each merge of a long chain.
+        """
+        if not all(node.loop in self._doall or node.verdict.is_doall for node in (first, second)):
+            return False
+        overlap = self._dependences.aliasing.may_overlap
+        rows = [{_row_of(t, node.loop) for t in node.accesses} for node in (first, second)]
+        for (owner, writes, row), (other, also_writes, other_row) in product(*rows):
+            if (writes or also_writes) and (not row or row != other_row) and overlap(owner, other):
+                return False
+        self._doall.add(merged)
+        return True
+
     def _may_mix(self, first: Node, second: Node) -> bool:
         """Whether the two loops' iterations may alternate, as far as all but arrays goes."""
         lists = [{t.owner for t in node.accesses if t.array is None} for node in (first, second)]
         overlap = self._dependences.aliasing.may_overlap
         return not (
             _clears_for_a_product(first, second)
+            or _wraps_around(first, second)
+            or _wraps_around(second, first)
             or first.leaves
             or second.leaves
             or (second.raises and first.checks)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -74,6 +74,11 @@ class LazyArray(ArrayValue):
     is_view: bool = False  # or any view at all
     is_magnitude: bool = False  # it holds absolute values, and so no -0.0
     may_be_reversed: bool = False  # it is a part, with an axis that may run backwards
+    recipe: Hashable = None  # if not None, arrays with equal recipes have the same elements
+
+
+def recipe_of(value: Value) -> Hashable:
+    return value.recipe if isinstance(value, LazyArray) and value.recipe else value
 
 
 @dataclass(frozen=True)

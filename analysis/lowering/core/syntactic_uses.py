@@ -32,6 +32,20 @@ def is_target(b: Builder) -> bool:
     return isinstance(getattr(b.span.node, "ctx", None), ast.Store)
 
 
+def is_assigned_to_items(b: Builder) -> bool:
+    """Whether the expression is part of a statement such as `a[mask] = f(x[mask])`."""
+    above = parents(b.span.source.node)
+    node: ast.AST = b.span.node
+    while not isinstance(node, ast.stmt) and node in above:
+        node = above[node]
+    match node:
+        case ast.Assign([ast.Subscript(slice=key)]) | ast.AugAssign(ast.Subscript(slice=key)):
+            keys = (n.slice for n in ast.walk(node) if isinstance(n, ast.Subscript))
+            is_repeated = sum(ast.dump(other) == ast.dump(key) for other in keys) > 1
+            return is_repeated or isinstance(node, ast.AugAssign)
+    return False
+
+
 def is_plain_operand(b: Builder) -> bool:
     """Whether the expression is in arithmetic with no call, where 0-d arrays act as scalars."""
     parent = parents(b.span.source.node).get(b.span.node)

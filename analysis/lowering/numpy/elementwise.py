@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ONE, ZERO, cast, constant, op, select
+from autopar.analysis.ir.algebra import ONE, ZERO, cast, op, select
 from autopar.analysis.ir.types import NUMPY_KINDS, SCALAR_KINDS, ScalarType
-from autopar.analysis.lowering.core import arrays, lists, scalars, views
+from autopar.analysis.lowering.core import arrays, lists, scalars, syntactic_uses, views
 from autopar.analysis.lowering.core.array_values import (
     ArrayValue,
     Axis,
@@ -18,6 +18,7 @@ from autopar.analysis.lowering.core.array_values import (
     LazyArray,
     Masked,
     View,
+    recipe_of,
 )
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import ExactBits, MixedTypes, NumpyForm
@@ -34,6 +35,8 @@ from autopar.analysis.lowering.core.zero_dim import ZeroDim, opened
 from autopar.analysis.lowering.numpy import complex_arrays, loop_layouts, ufuncs
 
 Operand = ArrayValue | Masked | Expr
+# Masks are often there to keep these from the numbers at which they are not defined.
+_PARTIAL = frozenset({np.divide, np.reciprocal, np.sqrt, np.power, np.log, np.log2, np.log10})
 
 
 def is_array(value: Value) -> bool:
@@ -144,7 +147,11 @@ def combine(
 ) -> ArrayValue | Masked:
     """The array of `compute` on the elements of the operands, of which some may be numbers."""
     masks = [operand.mask for operand in operands if isinstance(operand, Masked)]
-    if masks and not any(isinstance(o, ArrayValue) for o in operands) and len(set(masks)) == 1:
+    if (
+        masks
+        and not any(isinstance(o, ArrayValue) for o in operands)
+        and len(set(map(recipe_of, masks))) == 1
+    ):
         inner = combine(
             b, kind, compute, [o.source if isinstance(o, Masked) else o for o in operands]
         )
@@ -198,6 +205,38 @@ def _loop_for(
     return loops.pop()
 
 
+def _with_selections_ready(
+    b: Builder, loop: ufuncs.Loop, operands: list[ArrayValue | Masked | Scalar]
+) -> list[ArrayValue | Masked | Scalar]:
+    """A selection is computed at the places that its mask leaves out too, unless it is gathered.
+
+    That is too costly for a library's loop, unless it saves scattering the results again. There
+    the operands count as one, so that they raise no floating-point flag.
+    """
+    if not any(isinstance(operand, Masked) for operand in operands):
+        return operands
+    if loop.calls_out(b, [o.expr if isinstance(o, Scalar) else None for o in operands]):
+        if not syntactic_uses.is_assigned_to_items(b):
+            return [arrays.gather(b, o) if isinstance(o, Masked) else o for o in operands]
+    elif not (b.traps_fp and loop.result.is_inexact and loop.ufunc in _PARTIAL):
+        return operands
+    return [
+        replace(o, source=_or_one(b, o.source, o.mask)) if isinstance(o, Masked) else o
+        for o in operands
+    ]
+
+
+def _or_one(b: Builder, array: ArrayValue, mask: ArrayValue) -> ArrayValue:
+    """The one is an input, or LLVM would move the next operation inside the choice."""
+    given = b.inputs.converted(b.inputs.derive(int, 1, is_quick=True), 0, "one")
+    one = b.let(cast(scalars.as_scalar(b, given).expr, array.kind))
+
+    def choose(element: Expr, is_set: Expr) -> Expr:
+        return b.let(select(op("ne", is_set, op("eq", one, 0)), element, one))
+
+    return as_array(b, combine(b, array.kind, choose, [array, mask]))
+
+
 def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value], output: int = 0) -> Value:
     """`output` says which of a ufunc's several results is wanted."""
     operands = [as_operand(b, value) for value in values]
@@ -208,6 +247,7 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value], output: int = 0)
         )
     loop = complex_arrays.vetted(b, _loop_for(ufunc, operands, output), operands)
     loop = loop_layouts.vetted(b, loop, operands)
+    operands = _with_selections_ready(b, loop, operands)
     if loop.result is ScalarType.F32 and ufunc in ufuncs.APPROXIMATE and not b.exact:
         _approximate_in_float32(b)
     for operand, kind in zip(operands, loop.operands, strict=True):
@@ -224,8 +264,9 @@ def apply(b: Builder, ufunc: np.ufunc, values: Sequence[Value], output: int = 0)
 
     ready = [converted(k, o) if isinstance(o, Scalar) else o for k, o in enumerate(operands)]
     result = combine(b, loop.result, compute, ready)
-    if ufunc in (np.absolute, np.fabs) and isinstance(result, LazyArray):
-        result = replace(result, is_magnitude=True)
+    if isinstance(result, LazyArray):
+        recipe = (ufunc, output, b.epoch, *map(recipe_of, operands))
+        result = replace(result, recipe=recipe, is_magnitude=ufunc in (np.absolute, np.fabs))
     # An integer power can raise, and must do so now, whatever becomes of its elements.
     may_raise = ufunc is np.power and loop.result.is_integer and not numbers
     return arrays.in_memory(b, result) if may_raise else result
@@ -275,11 +316,9 @@ def apply_where(
     def harmless(operand: ArrayValue | Masked | Scalar) -> Value:
         if isinstance(operand, Scalar):
             return operand
-        array, one = arrays.in_memory(b, operand), constant(kind_of(operand), 1)
-        if array.kind.is_complex:
+        if kind_of(operand).is_complex:
             raise NumpyForm("`where` is not compiled for complex numbers")
-        pair = [mask, broadcast(b, array, out.shape)]
-        return combine(b, array.kind, lambda is_set, x: b.let(select(is_set, x, one)), pair)
+        return _or_one(b, broadcast(b, arrays.in_memory(b, operand), out.shape), mask)
 
     operands = [as_operand(b, arrays.materialise(b, value)) for value in values]
     loop_layouts.require_apart(b, _loop_for(ufunc, operands), operands, out)

@@ -6,7 +6,7 @@ from autopar.analysis.ir import Expr, algebra
 from autopar.analysis.ir.algebra import ONE, ZERO, disjoint, integer, minus, op, plus, times
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses, views
-from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked, View
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked, View, recipe_of
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.values import (
@@ -171,7 +171,7 @@ def get(b: Builder, array: ArrayValue, key: Value) -> Value:
 
 
 def put(b: Builder, array: View, key: Value, value: Value) -> None:
-    is_aligned = isinstance(value, Masked) and value.mask == key
+    is_aligned = isinstance(value, Masked) and recipe_of(value.mask) == recipe_of(key)
     needs_no_count = is_aligned or isinstance(value, Scalar)
     if needs_no_count and (mask := _mask_for(b, array, key, of_rows=not is_aligned)):
         source = value.source if isinstance(value, Masked) else _castable(b, value, array.kind)

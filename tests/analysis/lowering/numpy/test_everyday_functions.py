@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.support.agreement import assert_same
+from autopar import autopar
+from autopar.api.decorator import program_of
+from tests.support.agreement import assert_same, kernel_calls
+from tests.support.lowering import loops, lower
 
 
 def data(*shape, dtype=np.float64, gaps=0.0):
@@ -223,3 +226,53 @@ def lists_of_planes(q, n):
 
 def test_a_short_list_of_arrays():
     assert_compiled(lists_of_planes, lambda: (data(6, 7), 3))
+
+
+def assert_no_flag_is_raised(fn, *arguments):
+    decorated = autopar(parallel="always")(fn)
+    decorated(*arguments)
+    assert kernel_calls(decorated) + kernel_calls(decorated, at_heads=True)
+    assert not any(site.fallback.checks_each for site in program_of(decorated).sites)
+
+
+def under_masks(a, b):
+    for _ in range(2):
+        a[a > 0] = 1.0 / a[a > 0]
+        b[b > 0] = b[b > 0] ** -1.5
+        total = np.sum(np.log(a[a > 0]))
+    return total
+
+
+def test_what_a_mask_leaves_out_raises_no_flag():
+    def make():
+        return np.triu(data(20, 20)), np.tril(data(20, 20))
+
+    assert_compiled(under_masks, make)
+    assert_no_flag_is_raised(under_masks, *make())
+
+
+def short_rows(a, b, scale):
+    for _ in range(40):
+        a[...] = np.tanh(a / b) / b * scale + 1
+
+
+def test_short_rows_raise_no_flag():
+    assert_no_flag_is_raised(short_rows, np.ones((60, 50, 15)), np.ones((60, 50, 15)), np.ones(15))
+
+
+def smoothed(q, is_limited):
+    for _ in range(2):
+        slope = np.roll(q, 1) - q
+        if is_limited:
+            for _ in (0, 1, 2, 3):
+                slope = np.minimum(slope, np.roll(slope, 1))
+        q = q + slope
+    return q
+
+
+def test_an_option_is_compiled_in():
+    decorated = autopar(parallel="always")(smoothed)
+    for is_limited in (False, True, False):
+        assert np.array_equal(decorated(data(9), is_limited), smoothed(data(9), is_limited))
+    assert kernel_calls(decorated)
+    assert len(loops(lower(smoothed, data(9), False))) < len(loops(lower(smoothed, data(9), True)))
