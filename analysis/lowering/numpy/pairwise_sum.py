@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from autopar.analysis.ir import Array, Expr
+from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import (
     ONE,
     ZERO,
@@ -84,7 +84,7 @@ def prepared(b: Builder, array: ArrayValue, reduced: Sequence[int]) -> ArrayValu
         # NumPy drops an axis of length one, which would make another the innermost.
         views.insist(b, op("lt", 1, array.shape[order[-1]]), _OTHER_ORDER)
     if isinstance(array, View):
-        _insist_on_layout(b, views.flattened(array), order[-1])
+        _insist_on_layout(b, array, order[-1])
     return array
 
 
@@ -95,10 +95,13 @@ def as_a_line(view: View) -> View:
     return views.view_of(line, (0,))
 
 
-def _insist_on_layout(b: Builder, array: Array, innermost: int) -> None:
+def _insist_on_layout(b: Builder, view: View, innermost: int) -> None:
+    array = views.flattened(view)
     # Unaligned elements would pass through a buffer, in pieces.
-    places = (cast(array.data, ScalarType.I64), *array.strides)
-    for place in places:
+    # An allocation is aligned, and a test of its address would keep it from being contracted.
+    is_allocated = array.owner in b.inputs.allocated and isinstance(view.base.data, Var)
+    addresses = () if is_allocated else (cast(array.data, ScalarType.I64),)
+    for place in (*addresses, *array.strides):
         b.replay_unless(op("eq", op("and", place, array.kind.size - 1), 0), _OTHER_ORDER)
     step = op("abs", array.strides[innermost])
     is_least = all_of(
