@@ -22,6 +22,7 @@ OWNERS = {
     **dict.fromkeys(("AnyList", "Deque"), "Lists and deques"),
     **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
     "Scalar": "Numbers",
+    "Times": "`datetime64`, `timedelta64`",
     "Substring": "Strings and bytes",
     "Character": "Single characters",
     "TupleValue": "Named tuples",
@@ -54,10 +55,10 @@ def table(title, first_column, names_by_place):
 def page():
     functions, members = defaultdict(set), defaultdict(set)
     for module, name in [*map(place_and_name, registry.FUNCTIONS), *registry.BY_NAME]:
-        if not module.startswith("autopar") or module == "autopar.primitives":
-            is_optional = module.startswith(
-                ("numba", "pandas", "scipy.integrate", "scipy.stats", "tqdm")
-            )
+        if module.startswith("scipy.sparse"):
+            members["CSR and CSC matrices"].add(name.partition(".")[2].removeprefix("get_"))
+        elif not module.startswith("autopar") or module == "autopar.primitives":
+            is_optional = module.startswith(("numba", "pandas", "scipy", "tqdm"))
             functions[f"`{module.partition('.')[0] if is_optional else module}`"].add(name)
     functions["`numpy`"] |= {k for k, v in vars(np).items() if registry.subscript_of(v)}
     for kind, name in [*registry.METHODS, *registry.ATTRIBUTES]:

@@ -19,6 +19,8 @@ from autopar.analysis.lowering.numba import prange
 from autopar.analysis.lowering.numpy import (
     calculus,
     concatenate,
+    contractions,
+    convolution,
     creation,
     einsum,
     fourier,
@@ -32,6 +34,7 @@ from autopar.analysis.lowering.numpy import (
     searching,
     sorting,
     statistics,
+    time_functions,
 )
 from autopar.analysis.lowering.pandas import apply
 from autopar.analysis.lowering.python import callables, formatting, type_tests
@@ -43,7 +46,7 @@ from autopar.analysis.lowering.random import (
     spawn,
     stdlib_random,
 )
-from autopar.analysis.lowering.scipy import solve_ivp, stats
+from autopar.analysis.lowering.scipy import logsumexp, solve_ivp, sparse, stats
 from autopar.analysis.lowering.stdlib import (
     builtin_functions,
     cached_functions,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ZERO, constant, op
+from autopar.analysis.ir.algebra import FALSE, ZERO, constant, op
 from autopar.analysis.ir.types import SCALAR_KINDS
 from autopar.analysis.lowering.core.refusals import NeededLater, PythonObject
 
@@ -162,6 +162,19 @@ class Compound(Value):
 
     def as_number(self, b: Builder) -> Scalar | None:
         """The int that it is too, if its class derives from `int`."""
+        return None
+
+    @property
+    def is_immutable(self) -> bool:
+        """Whether `+=` and the like make a new value, as they do of a number."""
+        return False
+
+    def is_like_nan(self) -> Expr:
+        """Whether it is unequal to itself, though a container would find it by identity."""
+        return FALSE
+
+    def operated(self, b: Builder, action: Callable[..., Any]) -> Value | None:
+        """What a unary operator makes of it, if that is compiled."""
         return None
 
     def in_any_order(self, b: Builder) -> Value | None:

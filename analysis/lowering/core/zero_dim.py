@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import cast
+from autopar.analysis.ir.algebra import cast, is_nan
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.values import (
@@ -41,6 +41,9 @@ class ZeroDim(Compound):
 
     def describe(self) -> str:
         return f"a 0-d array of {self.kind.value}"
+
+    def is_like_nan(self) -> Expr:
+        return is_nan(self.number.expr)
 
     def truth(self, b: Builder) -> Expr:
         return b.let(cast(self.number.expr, ScalarType.BOOL))

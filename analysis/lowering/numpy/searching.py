@@ -225,17 +225,22 @@ def _numpy_bisects() -> bool:
 @function(np.searchsorted)
 @method(ArrayValue, "searchsorted")
 def _searchsorted(b: Builder, a: Value, v: Value, side: Value = Constant("left")) -> Value:
+    return search(b, a, v, side, lambda number: number)
+
+
+def search(b: Builder, a: Value, v: Value, side: Value, rank: Callable[[Expr], Expr]) -> Value:
+    """`np.searchsorted`, in the order of the numbers' ranks."""
     table, keys = arrays.in_memory(b, elementwise.as_array(b, a)), elementwise.as_strong(b, v)
     kind = NUMPY_KINDS[np.promote_types(table.kind.dtype, _kind(keys).dtype).type]
     end = scalars.as_constant(b, side)
     if table.ndim > 1 or kind.is_complex or kind is ScalarType.BOOL or end not in ("left", "right"):
         raise NumpyForm("this use of np.searchsorted is not compiled")
     if not (isinstance(keys, Scalar) and _numpy_bisects()):
-        require_sorted(b, table, lambda x, y: negate(_sorts_before(y, x)))
+        require_sorted(b, table, lambda x, y: negate(_sorts_before(rank(y), rank(x))))
 
     def look_up(key: Expr) -> Expr:
         def is_before(element: Expr) -> Expr:
-            x, y = b.let(cast(element, kind)), b.let(cast(key, kind))
+            x, y = (rank(b.let(cast(number, kind))) for number in (element, key))
             return _sorts_before(x, y) if end == "left" else negate(_sorts_before(y, x))
 
         return count_before(b, table, is_before)

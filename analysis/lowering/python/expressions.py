@@ -332,7 +332,8 @@ def lower_arguments(
     b.visitor.require_callable(b, callee)
     arguments, keywords = _arguments(b, callee, node.args), dict[str, Value]()
     for keyword in node.keywords:
-        value = b.value(keyword.value)
+        is_sequence = keyword.arg != "dtype" and registry.reads_lists_as_tuples(callee)
+        value = b.value(_as_tuple(keyword.value) if is_sequence else keyword.value)
         given = {keyword.arg: value} if keyword.arg else callables.keywords_in(b, value)
         if not keywords.keys().isdisjoint(given):
             raise OddSyntax("a keyword argument is given twice")
@@ -409,7 +410,7 @@ def _formatted(b: Builder, part: ast.expr) -> tuple[Value, int, str]:
 @cache
 def _as_tuple(node: ast.expr) -> ast.expr:
     """A list display as a tuple, which unlike a list may hold arrays."""
-    if not isinstance(node, ast.List) or not node.elts:
+    if not isinstance(node, ast.List | ast.Tuple) or not node.elts:
         return node
     return ast.copy_location(ast.Tuple(list(map(_as_tuple, node.elts)), ast.Load()), node)
 

@@ -135,6 +135,8 @@ def unary(b: Builder, action: Action, value: Value) -> Value:
     if elementwise.is_array(value) or isinstance(value, ZeroDim):
         return elementwise.apply(b, ufuncs.OF_OPERATOR[action], [value])
     defined = classes.special(b, scalars.present(b, value), classes.special_name(action))
+    if not defined and isinstance(unboxed := b.input_objects.unboxed(value), Compound):
+        defined = unboxed.operated(b, action)
     return defined or _on_numbers(b, action, scalars.as_scalar(b, value))
 
 
@@ -218,6 +220,8 @@ def same_item(b: Builder, first: Value, second: Value) -> Expr:
         b, operator.eq, first, second
     ):
         raise ContainerUse(f"a container compares {first.describe()} with another")
+    elif isinstance(item := b.input_objects.unboxed(first), Compound):
+        b.replay_unless(negate(item.is_like_nan()), "NaN is compared inside a container")
     return truth(b, binary(b, operator.eq, first, second))
 
 
@@ -309,6 +313,8 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
             raise ContainerUse(f"it applies `{action.__name__}` in place to a list")
         iteration.extend(b, unboxed, operand)
         return target
+    if isinstance(unboxed, Compound) and unboxed.is_immutable:
+        return binary(b, action, target, operand)
     if isinstance(unboxed, Compound | PyObjectValue) and classes.has_method(
         b, unboxed, classes.special_name(action, "i")
     ):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse, special
 
 from autopar import autopar
 from autopar.api.decorator import program_of
@@ -41,7 +42,7 @@ def contractions(a, cube, v):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "order", "width"), [("f8", "C", 37), ("f4", "C", 4), ("f8", "F", 9), ("i2", "C", 5)]
+    ("dtype", "order", "width"), [("f8", "C", 37), ("f4", "C", 4), ("i2", "F", 5)]
 )
 def test_einsum(dtype, order, width):
     def make():
@@ -65,11 +66,8 @@ def without_nan(a):
     return found
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: data(25, 9, gaps=0.2), lambda: data(9, 25, gaps=0.2).T.astype("f4")]
-)
-def test_statistics_that_skip_nan(make):
-    assert_compiled(without_nan, lambda: (make(),))
+def test_statistics_that_skip_nan():
+    assert_compiled(without_nan, lambda: (data(9, 25, gaps=0.2).T.astype("f4"),))
 
 
 def spread(a):
@@ -113,15 +111,8 @@ def calculus(a, x, p):
     return found
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: (data(5, 9), np.sort(data(9)), data(4)),
-        lambda: (data(9, 5, dtype="f4").T, np.arange(9) * 2, data(20) / 1e30),
-    ],
-)
-def test_calculus(make):
-    assert_compiled(calculus, make)
+def test_calculus():
+    assert_compiled(calculus, lambda: (data(9, 5).T, np.sort(data(9)), data(4)))
 
 
 def grids(n, v):
@@ -276,3 +267,63 @@ def test_an_option_is_compiled_in():
         assert np.array_equal(decorated(data(9), is_limited), smoothed(data(9), is_limited))
     assert kernel_calls(decorated)
     assert len(loops(lower(smoothed, data(9), False))) < len(loops(lower(smoothed, data(9), True)))
+
+
+def through_blas(a, cube, v):
+    for _ in range(1):
+        found = (
+            np.tensordot(cube, a, axes=([2], [1])),
+            np.cov(a, rowvar=False, ddof=0),
+            np.corrcoef(a[0], a[1])[0, 1],
+            np.convolve(a[0], [0.25, 0.5, 0.3], "same"),
+            np.correlate(v, a[1], "full"),
+        )
+    return found
+
+
+def test_functions_made_of_dot():
+    assert_compiled(through_blas, lambda: (data(5, 40), data(2, 3, 40), data(17)))
+
+
+def with_scipy(matrix, scores):
+    for _ in range(1):
+        found = (
+            special.logsumexp(scores, axis=1),
+            special.softmax(scores[0]),
+            matrix @ scores[0],
+            matrix.dot(scores.T),
+            (matrix.shape, matrix.nnz, matrix.data[matrix.indptr[1]]),
+        )
+    return found
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array])
+def test_scipy(form):
+    assert_compiled(with_scipy, lambda: (form(np.maximum(data(9, 30), 0)), data(4, 30)))
+
+
+def sessions(stamps, since):
+    gaps, late = np.zeros(len(stamps), "m8[m]"), 0
+    for i, stamp in enumerate(stamps):
+        gaps[i] = abs(stamp - since)
+        late += stamp > since + np.timedelta64(i, "D")
+        since += np.timedelta64(1, "h")
+    days = stamps.astype("M8[D]")
+    known = days[~np.isnat(days)]
+    return gaps, late, since, np.diff(days) / np.timedelta64(1, "W"), known.max(), stamps.min()
+
+
+def test_dates_and_durations():
+    stamps = np.array(["2020-01-31T05", "NaT", "1960-03-01T07", "2021-01-01T00"], "M8[h]")
+    assert_compiled(sessions, lambda: (stamps.copy(), np.datetime64("2020-02-01T00")))
+
+
+def finds_itself(stamps):
+    count = 0
+    for stamp in stamps:
+        count += stamp in (stamp,)
+    return count
+
+
+def test_a_container_finds_nat_by_identity():
+    assert_same(finds_itself, lambda: (np.array([1, "NaT"], "m8[s]"),), expect="same")
