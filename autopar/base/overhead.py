@@ -21,6 +21,7 @@ _SHARE = 0.05
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()
+_credit = 0.0
 _thread = threading.local()
 
 
@@ -38,11 +39,17 @@ def affords(nanoseconds: float, *, ahead: float = 0, share: float = 1) -> bool:
     # Where even importing is slow, some room must be left or nothing would ever be measured.
     starting = by_activity["starting"]
     budget = max(_ALLOWANCE - starting, _ALLOWANCE / 2) + _SHARE * (lifetime - starting)
-    return spent() - starting + nanoseconds <= share * budget
+    return spent() - starting + nanoseconds <= share * (budget + _credit)
 
 
 def charge(activity: Activity, nanoseconds: float) -> None:
     by_activity[activity] += nanoseconds
+
+
+def credit(nanoseconds: float) -> None:
+    """Adds to the budget some of the time that a kernel saves."""
+    global _credit
+    _credit += nanoseconds
 
 
 class charged:
@@ -76,8 +83,8 @@ class charged_in_bulk(charged):
 
 
 def _start_afresh() -> None:
-    global _began
-    _began = perf_counter_ns()
+    global _began, _credit
+    _began, _credit = perf_counter_ns(), 0.0
     by_activity.update(dict.fromkeys(by_activity, 0.0))
 
 

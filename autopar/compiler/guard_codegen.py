@@ -18,7 +18,7 @@ from autopar.analysis.dataflow.cost import Work, plain_time, work_of
 from autopar.analysis.dataflow.write_sets import WriteBox, write_sets
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Failure
-from autopar.analysis.lowering.core.inputs import GuardStep
+from autopar.analysis.lowering.core.inputs import TABLE_SLOWNESS, GuardStep
 from autopar.analysis.lowering.python.region import BoxingCode, Lowered
 from autopar.analysis.source.regions import SLICE_INPUTS, RegionStart, loop_id
 from autopar.compiler.host_code import HostCode, Stop, WarningSite, compiled
@@ -89,6 +89,7 @@ def host_code(
         tables={k: inputs.tables[path] for k, path in enumerate(paths) if path in inputs.tables},
         conversions=sum(step.is_conversion for step in inputs.steps),
         hashes=inputs.hashes,
+        indexes_tables=inputs.slowness >= TABLE_SLOWNESS,
         rng_records=[paths.index(path) for path in inputs.rng_records],
         slice_length=paths.index(f"a{start.inputs.index(SLICE_INPUTS[2])}")
         if start.is_head

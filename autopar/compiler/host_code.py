@@ -59,6 +59,7 @@ class HostCode(NamedTuple):
     tables: Mapping[int, float]  # by position: the nanoseconds to convert an element
     conversions: int
     hashes: bool
+    indexes_tables: bool  # which takes pandas far longer than any conversion
     rng_records: Sequence[int]
     slice_length: int | None  # at a loop's head, the position of the number of iterations
     read: Sequence[int]  # the written inputs that the source also reads

@@ -78,7 +78,7 @@ class CompiledSpecialisation(Specialisation):
         super().__init__(site, NO_REASON, None, host.code, host.constants)
         self.host, self._debug_info, self._stop_span = host, debug_info, -1
         self.count, self.schedule, self.is_tuned = host.statements, host.schedule, host.is_tuned
-        self.converts = bool(host.conversions)
+        self.converts = bool(host.conversions) and not host.indexes_tables
         self.compiled: Compiled | None = None
         self._tables, self._records = host.tables, host.rng_records
         self._typical_gain = _GAIN_IN_HASHING if host.hashes else _TYPICAL_GAIN

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # In nanoseconds.
 HOT = 20e6
 _LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 80e6
+_TO_FIND_ANOTHER = 30e6  # by rewriting and timing the next function
 _COMPILING = 1e9  # where no helper can say
 
 # They are told of each hot site that has no verdict yet. See `snapshots`.
@@ -76,8 +77,11 @@ class Promoter:
             self.refuse(verdict)
         elif kernels := self._kernels(signature):
             self.note_time(heat.total + heat.ahead)
+            saving, spent = self._expected_saving(kernels[0], inputs, heat), overhead.spent()
             is_affordable = self._affords_loading(kernels[0], inputs, heat)
             if is_affordable and (loaded := self.stored_kernel(inputs)):
+                # Or the first kernel would leave no budget with which to find the others.
+                overhead.credit(min(saving, overhead.spent() - spent + _TO_FIND_ANOTHER))
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
         elif is_hot and (verdict or not helper.is_available()):
@@ -155,14 +159,21 @@ class Promoter:
             + _LOADING_THE_RUNTIME * (not _is_runtime_loaded)
             + _LOADING_NUMPY * needs_numpy
         )
-        # The last process may have had far more work than this one.
-        is_as_large = verdicts.scale_of(inputs) + 1 >= kernel.scale
-        earlier = self.history.nanoseconds if is_as_large or heat.total > HOT / 4 else 0
-        at_stake = max(heat.total + heat.ahead, earlier)
-        speedup = self.history.speedup or (1 if kernel.converts else math.inf)
-        if earlier * (1 - 1 / speedup) > cost and self._requests == 0:
+        at_stake = max(heat.total + heat.ahead, self._earlier_time(kernel, inputs, heat))
+        if self._expected_saving(kernel, inputs, heat) > cost:
             return True
         return 2 * at_stake > cost and overhead.affords(cost, ahead=at_stake - heat.total)
+
+    def _earlier_time(self, kernel: Verdict, inputs: Sequence[object], heat: Heat) -> float:
+        """The last process may have had far more work than this one."""
+        is_as_large = verdicts.scale_of(inputs) + 1 >= kernel.scale
+        return self.history.nanoseconds if is_as_large or heat.total > HOT / 4 else 0
+
+    def _expected_saving(self, kernel: Verdict, inputs: Sequence[object], heat: Heat) -> float:
+        """Of a kernel that an earlier process made."""
+        speedup = self.history.speedup or (1 if kernel.converts else math.inf)
+        saving = self._earlier_time(kernel, inputs, heat) * (1 - 1 / speedup)
+        return 0 if self._requests else max(saving, 0)
 
     def _loaded(self, verdict: Verdict, inputs: Sequence[object]) -> Specialisation | None:
         global _is_runtime_loaded

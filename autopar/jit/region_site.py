@@ -186,9 +186,9 @@ class RegionSite:
             self.note_refusal(refusal)
             return None
         heat, self._was_just_woken = self.heat(), False
-        least, method = table_use(self.start, inputs, self.rewritten.function.__globals__)
-        if method and heat.total > HOT:
-            text, code = f"`.{method}` of a pandas table is not compiled", Code.LIBRARY.value
+        least, part = table_use(self.start, inputs, self.rewritten.function.__globals__)
+        if part and heat.total > HOT:
+            text, code = f"`{part}` is left to pandas", Code.LIBRARY.value
             self.promoter.refuse(verdicts.Verdict("refusal", self.signature_of(inputs), code, text))
             return None
         if least:

@@ -26,7 +26,7 @@ _COMPILED = frozenset({"apply", "map", "rolling", "iterrows", "itertuples", "to_
 
 class TableUse(NamedTuple):
     least_time: float = 0  # in nanoseconds
-    other_method: str = ""  # one that it calls, and that is not compiled
+    left_to_pandas: str = ""  # the text of a part that is not compiled
 
 
 def table_use(
@@ -47,21 +47,29 @@ def table_use(
             thing = static_attribute(thing, "".join(attributes[position : position + 1]), None)
         return None, ()
 
-    for names in _methods_called(start.statements[0]):
-        if len(table_at(*names)[1]) == 1:
-            return TableUse(other_method=names[-1])
+    for names, node in _suspects_in(start.statements[0]):
+        table, attributes = table_at(*names)
+        is_a_field = isinstance(node, ast.Subscript) and type(table) is kinds[1] and not attributes
+        if is_a_field or (isinstance(node, ast.Attribute) and len(attributes) == 1):
+            return TableUse(left_to_pandas=ast.unparse(node))
     names, each = _loop_in(start.statements[0]) or ([""], 0)
     table = table_at(*names)[0]
     return TableUse(0 if table is None else each * len(table))
 
 
 @lru_cache(maxsize=256)
-def _methods_called(statement: ast.stmt) -> list[list[str]]:
-    """As dotted names, but for those that may be compiled."""
+def _suspects_in(statement: ast.stmt) -> list[tuple[list[str], ast.expr]]:
+    """The methods that it calls and the items that it takes by a string, with dotted names."""
     is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr | ast.Return)
-    calls = (node for node in walk_scope([statement] * is_simple) if isinstance(node, ast.Call))
-    dotted = (_dotted(call.func) for call in calls if isinstance(call.func, ast.Attribute))
-    return [names for names in dotted if names and names[-1] not in _COMPILED]
+    parts = [statement.test] if isinstance(statement, ast.If) else [statement] * is_simple
+    suspects: list[ast.expr] = []
+    for node in walk_scope(parts):
+        match node:
+            case ast.Call(ast.Attribute(_, name) as method) if name not in _COMPILED:
+                suspects.append(method)
+            case ast.Subscript(_, ast.Constant(str())):
+                suspects.append(node)
+    return [(names, node) for node in suspects if (names := _dotted(node))]
 
 
 @lru_cache(maxsize=256)

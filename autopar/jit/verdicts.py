@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
     files: tuple[Stamp, ...] = ()
     nanoseconds: float = 0  # that it took to reach
     scale: int = 0  # of the inputs for which a kernel was made
-    converts: bool = False  # whether that kernel's inputs are converted at each call
+    converts: bool = False  # whether that kernel's conversions may cost what it gains
     warnings: tuple[tuple[str, str], ...] = ()  # the name of a category, and a message
 
     @property
@@ -137,9 +137,10 @@ def signature_of(inputs: Iterable[object]) -> str:
 def scale_of(inputs: Iterable[object]) -> int:
     """Grows with the logarithms of the inputs' sizes."""
     array, scale = getattr(sys.modules.get("numpy"), "ndarray", None), 0
+    tables = [getattr(sys.modules.get("pandas"), name, None) for name in ("DataFrame", "Series")]
     things: Iterable[Any] = inputs
     for thing in things:
-        if type(thing) in (list, tuple, dict, set, str, bytes):
+        if type(thing) in (list, tuple, dict, set, str, bytes, *tables):
             scale += len(thing).bit_length()
         elif type(thing) is int or type(thing) is array:
             scale += int(thing if type(thing) is int else thing.size).bit_length()

@@ -341,3 +341,23 @@ def test_a_function_that_the_budget_turned_away_is_compiled_later(run):
         assert int(str(total(7_000))) == 14_000 and os.getpid()
     """
     assert run(script, words=("-m", "autopar", "run")) == ["{14000}", "0"]
+
+
+ROWS = """
+import pandas as pd
+
+@autopar
+def flagged(frame):
+    return frame.apply(lambda row: row["x"] > 9 and row["day"].month == 2, axis=1).sum()
+
+frame = pd.DataFrame({"x": range(8000), "day": pd.date_range("2020", periods=8000)})
+print(flagged(frame), kernel_calls(flagged))
+while helper.is_busy():
+    time.sleep(0.01)
+print(has_compiler())
+"""
+
+
+def test_a_loop_of_pandas_that_runs_once_has_its_kernel_in_the_next_process(run):
+    total, *first = run(ROWS)
+    assert (first, run(ROWS)) == (["0", "False"], [total, "1", "False"])

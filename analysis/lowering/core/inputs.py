@@ -60,6 +60,7 @@ from autopar.analysis.source.regions import UNBOUND as UNBOUND_ARGUMENT
 
 MAX_TUPLE_LENGTH = 32
 MAX_DIMENSIONS = 8
+TABLE_SLOWNESS = 30  # of a loop that has pandas pick rows or cells; see `Inputs.slowness`
 # Products of two such numbers need no overflow check. Larger inputs get their own kernel.
 _SMALL = (1 << 31) - 1
 _ADDRESSES = 1 << 47

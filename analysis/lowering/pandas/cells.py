@@ -22,7 +22,7 @@ from autopar.analysis.lowering.containers.input_objects import ITEMS
 from autopar.analysis.lowering.core import scalars, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.inputs import TABLE_SLOWNESS, Path
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.registry import named, operator_rule
 from autopar.analysis.lowering.core.values import (
@@ -43,14 +43,13 @@ from autopar.analysis.lowering.python import iteration, operators, subscripts
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number
 
-_SLOWNESS = 30
 NO_ROW = "a row is missing"
 
 
 def note_slow_use(b: Builder) -> None:
     """To pick out a row or a cell takes pandas microseconds."""
     if b.loop_depth:
-        b.inputs.slowness = _SLOWNESS
+        b.inputs.slowness = TABLE_SLOWNESS
 
 
 def fetched(b: Builder, conversion: Callable[..., Any], *operands: Any) -> Value:
