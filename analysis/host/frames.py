@@ -43,6 +43,12 @@ def require_column(frame: Any, name: str) -> None:
     _require(type(names.get_loc(name)) is int, f"several columns are named {name!r}")
 
 
+def selection(frame: Any, names: Sequence[str]) -> Any:
+    for name in names:
+        require_column(frame, name)
+    return frame[list(names)]
+
+
 def _is_string_dtype(dtype: Any) -> bool:
     return type(dtype).__name__ == "StringDtype"
 

@@ -98,7 +98,9 @@ def _dotted(node: ast.expr) -> list[str]:
             return [name]
         case ast.Attribute(owner, name):
             return [*names, name] if (names := _dotted(owner)) else []
-        case ast.Subscript(owner, ast.Constant()) | ast.Call(ast.Attribute(owner, "itertuples")):
+        case ast.Subscript(owner, ast.Constant() | ast.List()) | ast.Call(
+            ast.Attribute(owner, "itertuples")
+        ):
             return _dotted(owner)
         case ast.Call(ast.Name("zip" | "enumerate"), [owner, *_]):
             return _dotted(owner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,11 @@ from autopar.analysis.host import frames
 from autopar.analysis.host.frames import Name
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, op, plus
-from autopar.analysis.lowering.containers.input_objects import UNBOXERS
+from autopar.analysis.lowering.containers.input_objects import ITEMS, UNBOXERS
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.list_values import ListValue
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.registry import method
 from autopar.analysis.lowering.core.values import (
@@ -162,10 +164,24 @@ def _to_numpy(b: Builder, series: Series) -> Value:
 
 @dataclass(frozen=True)
 class Frame(_Table):
+    """A selection of columns is made once at entry, however often the code makes it."""
+
+    is_selection: bool = False
+
     def describe(self) -> str:
         return "a DataFrame"
 
+    def _selection(self, b: Builder, names: tuple[str, ...]) -> Value:
+        if writes.assigned_names(b, self.table):
+            raise PythonObject("it selects columns of a DataFrame to which it assigns")
+        path = b.inputs.derive(frames.selection, Path(self.table.path), names, is_quick=True)
+        table = b.input_objects.canonical(PyObjectValue(path, b.inputs.sample_at(path)))
+        b.input_objects.touch(ITEMS, self.table.path)
+        return Frame((table,), is_selection=True)
+
     def get_item(self, b: Builder, key: Value) -> Value:
+        if isinstance(key, ListValue) and (names := _names_in(b.span.node)):
+            return self._selection(b, names)
         column = rows.column_named(b, self.table, key)
         if not writes.is_assigned(b, column):
             b.inputs.derive(
@@ -199,6 +215,8 @@ class Frame(_Table):
         return writes.current(b, *self._cell(b, key, route))
 
     def store(self, b: Builder, key: Value, route: str, value: Value) -> None:
+        if self.is_selection:
+            self.refuse("assigns to a selection of the columns of")
         column, row = self._cell(b, key, route)
         if route != "loc" and writes.is_new(column):
             raise PythonObject(f"it adds a column to a DataFrame through `.{route}`")
@@ -218,6 +236,18 @@ class Frame(_Table):
             return super().attribute(b, name)
         b.inputs.guard(f"({name!r} in {path}.__dict__) is {name in vars(frame)}")
         return super().attribute(b, name) if name in vars(frame) else self.get_item(b, known(name))
+
+
+def _names_in(node: ast.AST) -> tuple[str, ...]:
+    """Those of `frame[["a", "b"]]`."""
+    items = (
+        node.slice.elts
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.List)
+        else []
+    )
+    names = [item.value for item in items if isinstance(item, ast.Constant)]
+    strings = tuple(name for name in names if isinstance(name, str))
+    return strings if len(strings) == len(items) else ()
 
 
 @method(Frame, "itertuples")

@@ -44,9 +44,9 @@ def test_the_result_has_the_dtype_and_index_that_pandas_gives(function):
 
 
 def test_rows_of_numbers_have_one_dtype():
-    twins = Twins(lambda frame: frame.apply(lambda row: row["n"] * 2, axis=1))
-    assert twins.agree(lambda: (table()[["x", "n"]],)) == 1
-    twins.agree(lambda: (table()[["x", "n"]].astype({"n": "Int64"}),))
+    twins = Twins(lambda frame: frame[["x", "n"]].apply(lambda row: row["n"] * 2, axis=1))
+    assert twins.agree(lambda: (table(),)) == 1
+    twins.agree(lambda: (table().astype({"n": "Int64"}),))
 
 
 def drawdown(window):
