@@ -11,7 +11,7 @@ import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import ode_results
-from autopar.analysis.ir.algebra import TRUE, op
+from autopar.analysis.ir.algebra import TRUE, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, View
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from autopar.analysis.ir import Expr
     from autopar.analysis.lowering.core.boxing import Boxer, Number
 
+_LONGEST_FIXED = 256
 _OTHER_SHAPE = "a vector that `solve_ivp` is given has another length than the state"
 
 
@@ -76,6 +77,14 @@ def _vector(b: Builder, given: Value, *, keeps_integers: bool = False) -> View:
         array = b.call(Constant(np.asarray), [array, Constant(float)], {})
     assert isinstance(array, ArrayValue)
     return arrays.in_memory(b, array)
+
+
+def _fix_if_short(b: Builder, length: Expr) -> None:
+    """Loops of a known, short length need no threaded versions, and compile far sooner."""
+    if 0 < (b.assumptions.sample(length) or 0) <= _LONGEST_FIXED:
+        for part in sorted(b.assumptions.canonical(length).variables, key=lambda v: v.key):
+            if part.kind is ScalarType.I64 and (size := b.assumptions.sample(part)) is not None:
+                b.assumptions.equate(part, integer(size))
 
 
 def _limit(b: Builder, given: Value) -> Value:
@@ -123,6 +132,7 @@ def _solve_ivp(
         raise OpaqueCall(f"the `args` of `solve_ivp` are {extra.describe()}, and no tuple")
     extra = arrays.materialise(b, extra)
     state = _vector(b, y0)
+    _fix_if_short(b, state.shape[0])
 
     def slope_at(given: Sequence[Value], _: Mapping[str, Value], is_awaited: bool) -> Value:
         assert isinstance(extra, TupleValue)
@@ -164,7 +174,7 @@ def _tableau(b: Builder, method: str) -> Value:
         if not isinstance(value, View):
             return known(scalars.as_constant(b, value))
         for length in value.shape:
-            scalars.as_constant(b, Scalar(length, (int,)))
+            _fix_if_short(b, length)
         return value
 
     return TupleValue(tuple(map(part, runge_kutta.TABLEAU)))

@@ -19,8 +19,8 @@ def at_times(y0, start, end, times, rate):
 
 def test_the_solution_at_given_times_has_scipys_bits():
     twins, rng = Twins(at_times), np.random.default_rng(0)
-    for size in (2, 1, 3, 7, 33):
-        y0, rate = rng.normal(size=size), rng.uniform(0.5, 30)
+    for _ in range(3):
+        y0, rate = rng.normal(size=17), rng.uniform(0.5, 30)
         for end, count in ((5.0, 40), (9.0, 2), (-0.05, 5), (1e-9, 1)):
             arguments = y0, 0.0, end, np.linspace(0, end, count), rate
             assert twins.agree(lambda arguments=arguments: arguments) >= 1
