@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -50,6 +52,7 @@ _LARGEST_COPIED = 2000
 # A nested loop this light cannot run for long over one axis of an array.
 _LIGHT = 40
 _SHORTEST_UNPADDED = 16  # LLVM gives a shorter loop no scalar remainder
+_SHORT_STENCIL = 24  # statements
 _VECTORS = (0, 1, 2, 4, 8)
 _OPAQUE = (ir.Append, ir.Resize, ir.RngOp, ir.ExternalCall)
 
@@ -67,6 +70,7 @@ class VectorPlan(ir.Annotation):
     is_rare: bool = False  # not worth vectorising or unrolling
     vectors: int | None = None  # in flight, if LLVM is not to decide
     hides_length: bool = False  # see `may_be_padded`
+    hides_index: bool = False  # see `_is_a_long_stencil`
 
 
 def may_be_padded(loop: ir.For, dependences: Dependences) -> bool:
@@ -131,6 +135,8 @@ def vectorise(
         decisions.remark(loop.span, "not vectorised")
     if any(access.array and jumps(access, loop.index) for access in memory_accesses(loop.body)):
         decisions.remark(loop.span, "strided")
+    if vector_plan.is_wide and _is_a_long_stencil(replace(loop, body=speculation.body)):
+        vector_plan = replace(vector_plan, hides_index=True)
     if is_padded or may_be_padded(loop, dependences):
         vector_plan = replace(vector_plan, hides_length=True, aligned=None)
     fast = replace(loop, body=speculation.body, plan=vector_plan)
@@ -151,6 +157,21 @@ def vectorise(
         return whole
     # Counted one iteration at a time, so it needs no strips.
     return (ir.If(covers, whole, (replace(slow, plan=replace(plain, is_rare=True)),), loop.span),)
+
+
+def _is_a_long_stencil(loop: ir.For) -> bool:
+    """Whether a long body reads neighbouring elements of one row.
+
+    LLVM would carry those, and what is computed from them, from one iteration to the next, and
+    then often find no way to vectorise the loop.
+    """
+    shifts = defaultdict[Hashable, set[Expr]](set)
+    for access in memory_accesses(loop.body) if len(loop.body) > _SHORT_STENCIL else ():
+        others = tuple(index for index in access.indices if loop.index not in index.variables)
+        for gap in (minus(index, loop.index) for index in access.indices):
+            if isinstance(gap, ir.Const) and not access.writes:
+                shifts[access.array, others].add(gap)
+    return any(len(found) > 1 for found in shifts.values())
 
 
 def _main_store(loop: ir.For) -> ir.Store | None:

@@ -333,9 +333,8 @@ class StatementWriter(ExpressionWriter, ABC):
         f, module, hints = self.f, self.f.module, []
         start, stop = self.value(loop.start), self.value(loop.stop)
         if vector_plan.hides_length:
-            slot = f.reserve(stop.type)
-            f.do(f"store volatile {stop}, {slot}")
-            stop = f.emit(stop.type, f"load volatile {stop.type}, {slot}")
+            stop = self._opaque(stop)
+        zero = self._opaque(stop.like(0)) if vector_plan.hides_index else None
         if vector_plan.aligned:
             start = self._run_to_boundary(loop, vector_plan.aligned, start, stop)
         outer = self.vector_plan, self.access_group, self._iteration, self._kept_bits
@@ -374,7 +373,7 @@ class StatementWriter(ExpressionWriter, ABC):
             f.count(start, stop, f", !llvm.loop {module.distinct_metadata(*hints)}") as index,
             self.scope(),
         ):
-            self.bind(loop.index, (index,))
+            self.bind(loop.index, (index if zero is None else index.binary("add nsw", zero),))
             if loop.span.number == 0 and not loop.from_numpy:
                 self._iteration = index
             with self.in_step(index) if loop.plan is LoopKind.IN_STEP else nullcontext():
@@ -387,6 +386,12 @@ class StatementWriter(ExpressionWriter, ABC):
         for bits in self._kept_bits.values() if self._kept_bits else ():
             f.do(f"store volatile {bits.get()}, {f.reserve(bits.type)}")
         self.vector_plan, self.access_group, self._iteration, self._kept_bits = outer
+
+    def _opaque(self, value: SsaValue) -> SsaValue:
+        """The same value, of which LLVM knows nothing."""
+        slot = self.f.reserve(value.type)
+        self.f.do(f"store volatile {value}, {slot}")
+        return self.f.emit(value.type, f"load volatile {value.type}, {slot}")
 
     def _run_to_boundary(
         self, loop: ir.For, store: ir.Store, start: SsaValue, stop: SsaValue
