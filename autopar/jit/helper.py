@@ -7,15 +7,18 @@ priority, and ends as soon as the program's end of their pipe is closed.
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import resource
 import select
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from autopar.base import overhead
@@ -36,7 +39,11 @@ _FORK_UNSAFE = ("mpi4py.MPI", "grpc", "cupy")
 
 
 class _State:
+    """All that the threads here refer to. They outlive the program, and must keep none of it."""
+
     def __init__(self) -> None:
+        self.calling_back, self.has_ended = threading.Lock(), False
+        self.done: Callable[[bytes], None] | None = None
         self.pipe: int | None = None  # from the helper that is running
         self.free_since = self.failures = 0
         self.claims: dict[object, tuple[float, int]] = {}  # a priority, and when it was first made
@@ -89,8 +96,8 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
     state = _state
     with overhead.charged("forking"):
         try:
-            state.pipe = forked(task, _NICENESS)
-            contention.start_own_thread(lambda: _receive(state, done))
+            state.pipe, state.done = forked(task, _NICENESS), done
+            contention.start_own_thread(partial(_receive, state))
         except (OSError, RuntimeError):
             state.failures = _MOST_FAILURES
             _close(state)
@@ -110,7 +117,8 @@ def wake_later(wake: Callable[[], None], priority: float) -> bool:
 def after_a_nap(check: Callable[[], None]) -> None:
     """Calls `check` on another thread, when those that were just woken have had time to run."""
     _state.woken.append(check)
-    _set_alarm(_state)
+    if not _set_alarm(_state):
+        _state.woken.remove(check)
 
 
 def resident_megabytes() -> float:
@@ -119,7 +127,8 @@ def resident_megabytes() -> float:
 
 
 def _could_start(state: _State) -> bool:
-    return state.pipe is None and overhead.affords(_FORK + _cost_of_faults())
+    is_free = state.pipe is None and not state.has_ended
+    return is_free and overhead.affords(_FORK + _cost_of_faults())
 
 
 def _cost_of_faults() -> float:
@@ -127,10 +136,12 @@ def _cost_of_faults() -> float:
 
 
 def _set_alarm(state: _State) -> bool:
+    if state.has_ended:
+        return False
     if not state.has_alarm:
         state.has_alarm = True
         try:
-            contention.start_own_thread(lambda: _wake_in_turn(state))
+            contention.start_own_thread(partial(_wake_in_turn, state))
         except RuntimeError:
             state.has_alarm = False
     return state.has_alarm
@@ -141,31 +152,33 @@ def _wake_in_turn(state: _State) -> None:
     nap = _FIRST_NAP_SECONDS
     while True:
         time.sleep(_FIRST_NAP_SECONDS)
-        checks, state.woken = state.woken, []
-        for check in checks:
-            check()
+        with state.calling_back:
+            for _ in range(len(state.woken)):
+                state.woken.pop(0)()
         time.sleep(nap - _FIRST_NAP_SECONDS)
         nap = min(1.5 * nap, _LONGEST_NAP_SECONDS)
-        if _could_start(state):
-            _wake(state, _WOKEN_AT_ONCE)
+        with state.calling_back:
+            _wake(state, _WOKEN_AT_ONCE * _could_start(state))
         state.has_alarm = False
         if not (state.sleepers or state.woken):
             return
         state.has_alarm = True
 
 
-def _receive(state: _State, done: Callable[[bytes], None]) -> None:
+def _receive(state: _State) -> None:
     parts = []
     with suppress(OSError):
         while state.pipe is not None and (part := os.read(state.pipe, 1 << 20)):
             parts.append(part)
     reply = reply_in(b"".join(parts))
     state.failures += not reply
-    try:
-        done(reply)
-    finally:
-        _close(state)
-        _wake(state, _WOKEN_AT_ONCE)
+    with state.calling_back:
+        try:
+            if state.done:
+                state.done(reply)
+        finally:
+            _close(state)
+            _wake(state, _WOKEN_AT_ONCE)
 
 
 def reply_in(message: bytes) -> bytes:
@@ -174,6 +187,7 @@ def reply_in(message: bytes) -> bytes:
 
 
 def _close(state: _State) -> None:
+    state.done = None
     pipe, state.pipe, state.free_since = state.pipe, None, time.perf_counter_ns()
     if pipe is not None:
         with suppress(OSError):
@@ -252,6 +266,17 @@ def _end_with_the_program(pipe: int) -> None:
     watch.register(pipe, select.POLLHUP)  # an error, as when no reader is left, is always reported
     watch.poll()
     os._exit(0)
+
+
+@atexit.register
+def _let_go_of_the_program() -> None:
+    """Or its globals would outlive it, and a file left open in one never be flushed."""
+    state = _state
+    # A callback may be waiting for a daemon thread's long compile.
+    is_between_calls = state.calling_back.acquire(timeout=_LONGEST_NAP_SECONDS)
+    state.has_ended, state.done, state.claims, state.sleepers, state.woken = True, None, {}, [], []
+    if is_between_calls:
+        state.calling_back.release()
 
 
 def _forget_the_parents_helper() -> None:

@@ -214,7 +214,10 @@ class HeadSite(RegionSite):
         if outcome is None and cursor:
             visit.for_cpython = self._leave_to_cpython()
         elif outcome is None and self._is_only_waiting():
-            self.due = not helper.wake_later(self._resume_visits, self._priority())
+            self.due = False  # first, as the other thread may set it at any moment
+            self.pace.pause(time.perf_counter_ns())
+            if not helper.wake_later(self._resume_visits, self._priority()):
+                self._resume_visits()
         elif outcome is None:
             waiting = itertools.repeat(False, self._leave_to_cpython() - 1)
             self.is_due = itertools.chain(waiting, itertools.repeat(True)).__next__

@@ -97,18 +97,26 @@ class Pace:
         self.total = self.in_this_run = self.each = 0.0
         self._recent = self._recent_count = 0.0
         self.iterations = self._left_at = self._count = self._last_count = 0
+        self._is_paused = False
 
     def begin(self) -> None:
-        self.in_this_run, self._count, self._last_count = 0.0, 0, 0
+        self.in_this_run, self._count, self._last_count, self._is_paused = 0.0, 0, 0, False
+
+    def pause(self, now: int) -> None:
+        """The time until the next visit counts, though its iterations are not known."""
+        self._left_at, self._count, self._is_paused = now, 0, True
 
     def note_run(self, now: int, count: int) -> None:
         self._left_at, self._count = now, count
 
     def note_visit(self, now: int) -> None:
-        if self._count:
-            taken, kept = now - self._left_at, 0.5 if self._recent > _REMEMBERED else 1
-            kept *= self._recent > _SWAMPED and _GROWTH * taken > self._count * self.each
+        taken = now - self._left_at
+        if self._count or self._is_paused:
             self.total, self.in_this_run = self.total + taken, self.in_this_run + taken
+            self._is_paused = False
+        if self._count:
+            kept = 0.5 if self._recent > _REMEMBERED else 1
+            kept *= self._recent > _SWAMPED and _GROWTH * taken > self._count * self.each
             self.iterations += self._count
             self._recent = kept * self._recent + taken
             self._recent_count = kept * self._recent_count + self._count

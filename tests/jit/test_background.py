@@ -192,6 +192,18 @@ def test_the_program_does_not_notice_the_helper(run, sandbox):
     assert (sandbox.folder / "log.txt").read_text() == "once"
 
 
+@pytest.mark.parametrize("size", [20_000, 2_000_000])
+def test_a_file_left_open_is_flushed_though_the_helper_is_at_work(run, sandbox, size):
+    script = f"""
+    log = open("log.txt", "w")
+    log.write("kept")
+    while not helper.is_busy():
+        total({size})
+    """
+    run(TOTAL, script)
+    assert (sandbox.folder / "log.txt").read_text() == "kept"
+
+
 def test_the_helper_ends_with_a_program_that_is_killed(sandbox):
     script = """
     from autopar.jit.promotion import Promoter

@@ -43,7 +43,7 @@ class Declining:
     live = is_promising = True
     has_run = is_compiling = is_asleep = False
     stopwatch = Stopwatch()
-    why_retired = None
+    why_retired = profile = None
     specialisations = ()
 
     def close(self):
@@ -51,6 +51,9 @@ class Declining:
 
     def forget(self):
         pass
+
+    def is_at_work(self, is_brief):
+        return True
 
     def __init__(self, start, rewritten):
         self.start = start

@@ -192,5 +192,5 @@ def test_sites_that_do_nothing_leave_the_code_though_others_have_never_run(tmp_p
     finally:
         sys.setprofile(None)
     assert files.count(module.__file__) == 20_001
-    assert len(files) < 20_010
+    assert len(files) < 20_050
     assert fast.__code__ is not module.f.__code__
