@@ -18,7 +18,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import NoReturn
 
 from autopar.base import overhead
@@ -132,7 +132,13 @@ def _could_start(state: _State) -> bool:
 
 
 def _cost_of_faults() -> float:
-    return _FAULTS_FOR_A_MEGABYTE * resident_megabytes()
+    return _FAULTS_FOR_A_MEGABYTE * _megabytes_in(int(time.monotonic() / _LONGEST_NAP_SECONDS))
+
+
+@lru_cache(maxsize=1)
+def _megabytes_in(period: int) -> float:
+    """On a busy machine Linux ends a time slice at that call, and the wait would be charged."""
+    return resident_megabytes()
 
 
 def _set_alarm(state: _State) -> bool:

@@ -131,6 +131,7 @@ class Pace:
 
     def next_run(self, now: int) -> int:
         """How many iterations CPython is to run before the next visit."""
-        count = max(min(self.iterations_in(_BETWEEN_VISITS), _GROWTH * self._last_count), 1)
+        interval = min(max(self.in_this_run / _GROWTH, _BETWEEN_VISITS), _REMEMBERED)
+        count = max(min(self.iterations_in(interval), _GROWTH * self._last_count), 1)
         self.note_run(now, count)
         return count
