@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.ir.algebra import (
@@ -153,6 +154,16 @@ def insist(b: Builder, condition: Expr, reason: str) -> None:
         b.assumptions.assume(condition)
     else:
         b.replay_unless(condition, reason)
+
+
+def insist_on_distinct_strides(b: Builder, view: View, reason: str) -> None:
+    """Of two axes with equal strides, their ranks do not tell which NumPy takes first."""
+    order, strides = memory_order(view.ranks), flattened(view).strides
+    moving = [] if is_dense(b, view, order) else [k for k in order if view.ranks[k] is not None]
+    for slow, fast in pairwise(moving):
+        is_moot = op("le", op("min", view.shape[slow], view.shape[fast]), 1)
+        is_less = op("lt", op("abs", strides[fast]), op("abs", strides[slow]))
+        insist(b, op("or", is_moot, is_less), reason)
 
 
 def is_contiguous(b: Builder, view: View, order: Sequence[int]) -> bool:

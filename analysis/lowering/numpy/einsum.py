@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import pairwise
 
 import numpy as np
 
@@ -66,23 +65,13 @@ def _spread(b: Builder, view: View, term: Labels, labels: Labels) -> ArrayValue:
     spread = views.rearranged(view, axes, [lengths.get(label, ONE) for label in labels])
     order = views.memory_order(view.ranks)
     if len(lengths) == len(term):
-        if not views.is_dense(b, view, order):
-            _insist_on_distinct_strides(b, view, order)
+        views.insist_on_distinct_strides(b, view, _OTHER_ORDER)
         return spread
     if not views.is_dense(b, view, order):
         raise NumpyForm("np.einsum takes a diagonal of an array with gaps")
     assert isinstance(spread, View)
     slowest = {term[axis]: order.index(axis) for axis in reversed(order)}
     return replace(spread, ranks=tuple(map(slowest.get, labels)))
-
-
-def _insist_on_distinct_strides(b: Builder, view: View, order: Sequence[int]) -> None:
-    """Of two axes with equal strides, their labels decide which NumPy takes first."""
-    strides = views.flattened(view).strides
-    for slow, fast in pairwise(k for k in order if view.ranks[k] is not None):
-        is_moot = op("le", op("min", view.shape[slow], view.shape[fast]), 1)
-        is_less = op("lt", op("abs", strides[fast]), op("abs", strides[slow]))
-        views.insist(b, op("or", is_moot, is_less), _OTHER_ORDER)
 
 
 def _without_units(array: ArrayValue, units: Sequence[bool]) -> View:

@@ -27,13 +27,14 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
-from autopar.analysis.lowering.core.array_values import ArrayValue, Indices, LazyArray, View
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import Key, numpy_scalar
 
 _LANES, _LONGEST_RUN = 8, 128
 # Halves are uneven by up to a lane's worth, so runs this long on average are all short enough.
 _AVERAGE_RUN = _LONGEST_RUN - 2 * _LANES
+_BUFFER = 8192  # elements, unless `np.setbufsize` has been called
 _OTHER_ORDER = "NumPy sums an array of this shape or layout in another order"
 
 Term = Callable[[Expr], Expr]
@@ -64,15 +65,80 @@ def is_as_known() -> bool:
     return [x.hex() for x in found] == [(0.0 + model(run.tolist())).hex() for run in runs]
 
 
+@cache
+def _are_buffers_as_known() -> bool:
+    """Whether this NumPy sums a matrix with gaps in pieces of whole rows that fill its buffer."""
+    numbers = np.tan(np.arange(40_000.0))
+    with np.errstate():
+        np.setbufsize(_BUFFER)
+        for width in (37, 3001, 5000, 9999):
+            gappy = numbers[: len(numbers) // (width + 1) * (width + 1)].reshape(-1, width + 1)[
+                :, 1:
+            ]
+            step, found = max(_BUFFER // width, 1), 0.0
+            for start in range(0, len(gappy), step):
+                found += gappy[start : start + step].copy().sum()
+            if found != gappy.sum():
+                return False
+        block = numbers[:8000].reshape(20, 20, 20)[::-2, 1:, :17]
+        return bool(block.sum() == block.copy().sum())
+
+
+def is_orderly(array: ArrayValue) -> bool:
+    """Whether it has floats, and strides whose order is known."""
+    is_plain = not (isinstance(array, LazyArray) and array.is_part)
+    pairs = zip(array.ranks, array.shape, strict=True)
+    is_broadcast = any(rank is None and n != ONE for rank, n in pairs)
+    return array.kind.is_float and is_plain and not is_broadcast and is_as_known()
+
+
+def total_with_gaps(b: Builder, view: View) -> Expr | None:
+    """The sum of all of an array that NumPy copies to a buffer, as many rows at a time as fit."""
+    if not _are_buffers_as_known():
+        return None
+    is_usual = np.getbufsize() == _BUFFER
+    b.inputs.guard(f"({b.inputs.constant(np.getbufsize)}() == {_BUFFER}) is {is_usual}")
+    if not is_usual:
+        return None
+    order, size = views.memory_order(view.ranks), arrays.size_of(view)
+    _insist_on_layout(b, view, order[-1])
+    views.insist_on_distinct_strides(b, view, _OTHER_ORDER)
+    is_small = op("le", size, _BUFFER)
+    if view.ndim > 2 and b.assumptions.decide(is_small) is False:
+        return None
+    if view.ndim > 2 or b.assumptions.decide(is_small):
+        views.insist(b, is_small, _OTHER_ORDER)
+        return _total_of_a_copy(b, view)
+    rows = views.transposed(view, order)
+    assert isinstance(rows, View)
+    (height, width), (down, across) = rows.shape, views.flattened(rows).strides
+    has_gaps = op("and", op("lt", 1, width), op("ne", down, times(across, width)))
+    fitting = select(has_gaps, op("floordiv", _BUFFER, op("max", width, 1)), height)
+    step = b.read(op("max", fitting, 1))
+    pieces = arrays.allocate(b, view.kind, [b.op("floordiv", plus(height, step, -1), step)])
+
+    def piece(indices: Indices) -> Expr:
+        start = b.read(times(indices[0], step))
+        count = b.read(op("max", op("min", step, minus(height, start)), 0))
+        part = views.rearranged(rows, [Axis(start, 0), Axis(ZERO, 1)], (count, width))
+        return _total_of_a_copy(b, part)
+
+    arrays.fill(b, pieces, piece)
+    zero = constant(view.kind, 0)
+    return _one_by_one(b, zero, ZERO, pieces.shape[0], lambda k: views.element(b, pieces, [k]))
+
+
+def _total_of_a_copy(b: Builder, array: ArrayValue) -> Expr:
+    line = as_a_line(arrays.copy(b, array, name="buffer"))
+    return total(b, array.kind, line.shape[0], lambda k: views.element(b, line, [k]))
+
+
 def prepared(b: Builder, array: ArrayValue, reduced: Sequence[int]) -> ArrayValue | None:
     """The array, once it is sure to be summed as this module or row by row. Else None.
 
     Where all of several axes are reduced, the result is a vector.
     """
-    is_plain = not (isinstance(array, LazyArray) and array.is_part)
-    if not (array.kind.is_float and is_plain and is_as_known()):
-        return None
-    if any(rank is None and n != ONE for rank, n in zip(array.ranks, array.shape, strict=True)):
+    if not is_orderly(array):
         return None
     order = views.memory_order(array.ranks)
     if len(reduced) > 1:

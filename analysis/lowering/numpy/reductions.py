@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from autopar.analysis.ir.algebra import (
     FALSE,
     ONE,
     ZERO,
+    all_of,
     cast,
     constant,
+    dense_strides,
     integer,
     is_nan,
     minus,
@@ -161,15 +164,16 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
     if b.exact and kind is ScalarType.F64 and not elementwise.kind_of(source).is_inexact:
         return _whole_sum(b, source, axes)
     is_wanted = b.exact and kind.is_float and elementwise.kind_of(source) is kind
+    if is_wanted and isinstance(source, ArrayValue) and len(axes.reduced) > 1:
+        return _summed_over_several(b, source, axes) or fold(b, source, axes, "add", kind)
+    axes = Axes((0,), False) if is_wanted and isinstance(source, Masked) else axes
     array = (
         pairwise_sum.prepared(b, elementwise.as_array(b, source), axes.reduced)
         if is_wanted
         else None
     )
-    is_flattened = isinstance(source, Masked) or len(axes.reduced) > 1
-    if array is None or (is_flattened and axes.keep):
+    if array is None:
         return fold(b, source, axes, "add", kind)
-    axes = Axes((0,), False) if is_flattened else axes
     (along,), order = axes.reduced, views.memory_order(array.ranks)
     if order[-1] != along:
         return fold(b, array, axes, "add", kind, is_in_order=True)
@@ -188,6 +192,52 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
     result, spread = allocate_result(b, kind, shape, order, axes)
     arrays.fill(b, spread, total_at)
     return result
+
+
+def _summed_over_several(b: Builder, array: ArrayValue, axes: Axes) -> Scalar | ArrayValue | None:
+    """NumPy takes the summed axes that come last in memory as one, and the others in order."""
+    if not pairwise_sum.is_orderly(array):
+        return None
+    view, kind, order = arrays.in_memory(b, array), array.kind, views.memory_order(array.ranks)
+    kept = [axis for axis in order if axis not in axes.reduced]
+    if not views.is_dense(b, view, order):
+        whole = None if kept else pairwise_sum.total_with_gaps(b, view)
+        if whole is None:
+            return None
+        return _as_result(b, numpy_scalar(_watched(b, "add", whole)), array.ndim, axes)
+    if not kept:
+        found = summed(b, pairwise_sum.as_a_line(view), Axes((0,), False), kind)
+        assert isinstance(found, Scalar)
+        return _as_result(b, found, array.ndim, axes)
+    # An axis of length one would let those on either side of it join.
+    are_long = all_of(op("lt", 1, view.shape[axis]) for axis in kept)
+    if are_long == FALSE or b.assumptions.decide(are_long) is False:
+        return None
+    views.insist(b, are_long, "an array has an unusual shape")
+    outer = order[: order.index(kept[-1]) + 1]
+    if len(outer) < array.ndim:
+        lengths = [
+            *(view.shape[k] for k in outer),
+            product(view.shape[k] for k in order[len(outer) :]),
+        ]
+        strides = dense_strides(kind, lengths, range(len(lengths)))
+        merged = replace(views.flattened(view), shape=tuple(lengths), strides=strides)
+        rows = views.view_of(merged, tuple(range(len(lengths))))
+        runs = elementwise.as_array(b, summed(b, rows, Axes((len(outer),), False), kind))
+        shape = [n if k in outer else ONE for k, n in enumerate(view.shape)]
+        spread = views.rearranged(runs, [Axis(ZERO, k) for k in outer], shape)
+        assert isinstance(spread, View)
+        # The summed axes of length one go first, so that the innermost stays one that is kept.
+        view = replace(spread, ranks=views.ranks_of([*order[len(outer) :], *outer]))
+    return fold(b, view, axes, "add", kind, is_in_order=True)
+
+
+def _as_result(b: Builder, total: Scalar, ndim: int, axes: Axes) -> Scalar | ArrayValue:
+    if not axes.keep:
+        return total
+    return views.lazy_array(
+        b, total.expr.kind, [ONE] * ndim, tuple(range(ndim)), lambda _: total.expr
+    )
 
 
 def _whole_sum(b: Builder, source: Source, axes: Axes) -> Scalar | ArrayValue:

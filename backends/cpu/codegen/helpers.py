@@ -76,7 +76,12 @@ def float_division(name: str, dividend: SsaValue, divisor: SsaValue) -> SsaValue
     """Python's and NumPy's `//` or `%`: from C's exact remainder, moved to the divisor's side."""
 
     def divide(x: SsaValue, y: SsaValue) -> SsaValue:
-        f, remainder = x.function, _remainder(x, y)
+        f = x.function
+        if name == "mod":
+            # Periodic boundaries seldom have more than one period to take off, which is exact.
+            with f.when((-y < x) & (x * 0.5 < y)):
+                f.ret(x + (x < 0).select(y, (x < y).select(x.like(0), -y)))
+        remainder = _remainder(x, y)
         is_on_wrong_side = remainder.ne(0) & ((y < 0) ^ (remainder < 0))
         if name == "mod":
             moved = is_on_wrong_side.select(remainder + y, remainder)

@@ -81,3 +81,15 @@ def test_the_builtin_sum_is_compensated_where_this_python_does_that(start):
     rows = [*data(40, 30).tolist(), [1e100, 1.0, -1e100], [np.inf, 1.0], [-0.0], [1e308] * 3, []]
     expect = "compiled" if type(start) is float else "same"
     assert_same(builtin_sums, lambda: ([*map(list, rows)], start), expect=expect)
+
+
+def over_several_axes(grid, blocks):
+    for k in range(2, 3):
+        found = grid[1:-1, 1:-1].sum(), grid[k : k + 4, :k].mean(), blocks[::2, 1:].sum()
+        found += blocks.sum(axis=(1, 3)), blocks.sum(axis=(0, 1), keepdims=True)
+    return found
+
+
+def test_over_several_axes():
+    report = assert_same(over_several_axes, lambda: (data(150, 200), data(4, 3, 5, 20)))
+    assert not any(region["python_calls"] for region in report["regions"])
