@@ -38,7 +38,8 @@ def behaviour(kind: type) -> tuple[object, ...]:
     """
     members = {name: value for base in kind.__mro__[::-1] for name, value in vars(base).items()}
     found: list[object] = [type(kind), *kind.__mro__]
-    for name, value in members.items():
+    # SciPy's sparse classes get their methods in an order that differs from process to process.
+    for name, value in sorted(members.items(), key=lambda item: str(item[0])):
         is_special = isinstance(name, str) and (name.startswith("__") or name == "_fields")
         is_code = any("__get__" in vars(base) for base in type(value).__mro__)
         if (is_special or is_code or type(value) is kind) and name not in _INERT:

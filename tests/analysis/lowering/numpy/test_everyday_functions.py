@@ -8,6 +8,7 @@ from autopar import autopar
 from autopar.api.decorator import program_of
 from tests.support.agreement import assert_same, kernel_calls
 from tests.support.lowering import loops, lower
+from tests.support.passes import planned
 
 
 def data(*shape, dtype=np.float64, gaps=0.0):
@@ -327,3 +328,19 @@ def finds_itself(stamps):
 
 def test_a_container_finds_nat_by_identity():
     assert_same(finds_itself, lambda: (np.array([1, "NaT"], "m8[s]"),), expect="same")
+
+
+def flux(left, right):
+    speed = np.maximum(np.abs(left), np.abs(right)) + np.sqrt(left * left + right * right + 1)
+    return (left * left + right * right) / 4 - speed * (right - left) / 2
+
+
+def conserved(q, out):
+    for _ in range(2):
+        out[1:-1] = q[1:-1] - 0.1 * (flux(q[1:-1], q[2:]) - flux(q[:-2], q[1:-1])) * q[2:] * q[:-2]
+
+
+def test_a_long_stencil_hides_its_index_from_llvm():
+    assert_compiled(conserved, lambda: (data(99), np.zeros(99)))
+    plans = [loop.plan for loop in loops(planned(conserved, data(99), np.zeros(99)))]
+    assert any(getattr(plan, "hides_index", False) for plan in plans)
