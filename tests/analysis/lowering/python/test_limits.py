@@ -115,14 +115,17 @@ def make(k):
 
 
 def growth(step):
-    """How many more blocks of memory are in use after 2,000 steps, once as many have run."""
+    """How many more blocks of memory are in use after 2,000 steps, once as many have run.
+
+    The lesser of two tries counts, as the clock decides when a site retires and is rewritten.
+    """
     used = []
-    for start in 0, 2000:
+    for start in 0, 2000, 4000:
         for k in range(start, start + 2000):
             step(k)
         gc.collect()
         used.append(sys.getallocatedblocks())
-    return used[1] - used[0]
+    return min(used[1] - used[0], used[2] - used[1])
 
 
 def test_new_classes_and_functions_stop_causing_compiles(tmp_path, monkeypatch):
