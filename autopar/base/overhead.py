@@ -17,7 +17,8 @@ Activity: TypeAlias = Literal[
 ]
 
 _ALLOWANCE = 75e6  # nanoseconds. Starting the command and exiting take the rest of the 0.1 s.
-_SHARE = 0.05
+_SHARE = 0.03
+_SHARE_FOR_A_KERNEL = 0.07  # which, unlike a search for one, is likely to pay
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()
@@ -30,7 +31,9 @@ def spent() -> float:
     return sum(by_activity.values())
 
 
-def affords(nanoseconds: float, *, ahead: float = 0, share: float = 1) -> bool:
+def affords(
+    nanoseconds: float, *, ahead: float = 0, share: float = 1, is_for_a_kernel: bool = False
+) -> bool:
     """Whether that much more fits into a `share` of the budget.
 
     `ahead` is how much longer the program is expected to run.
@@ -38,7 +41,8 @@ def affords(nanoseconds: float, *, ahead: float = 0, share: float = 1) -> bool:
     lifetime = perf_counter_ns() - _began + ahead
     # Where even importing is slow, some room must be left or nothing would ever be measured.
     starting = by_activity["starting"]
-    budget = max(_ALLOWANCE - starting, _ALLOWANCE / 2) + _SHARE * (lifetime - starting)
+    rate = _SHARE_FOR_A_KERNEL if is_for_a_kernel else _SHARE
+    budget = max(_ALLOWANCE - starting, _ALLOWANCE / 2) + rate * (lifetime - starting)
     return spent() - starting + nanoseconds <= share * (budget + _credit)
 
 

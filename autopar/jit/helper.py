@@ -29,7 +29,7 @@ _NICENESS = 13
 _MOST_CPU_SECONDS = 120
 _MOST_FAILURES = 3
 # In nanoseconds. After a fork, the first write to each page is a fault.
-_FORK, _FAULTS_FOR_A_MEGABYTE = 3e6, 0.15e6
+_FORK, _FAULTS_FOR_A_MEGABYTE = 4e6, 0.2e6
 _GRACE = 15e6  # for which a short statement waits, in case one around it wants the helper
 LONG_ENOUGH_TO_GO_FIRST = 10e6
 _FIRST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.03, 0.3

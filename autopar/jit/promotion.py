@@ -85,7 +85,11 @@ class Promoter:
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
         elif is_hot and (verdict or not helper.is_available()):
-            if overhead.affords(verdict.nanoseconds if verdict else _COMPILING, ahead=heat.ahead):
+            if overhead.affords(
+                verdict.nanoseconds if verdict else _COMPILING,
+                ahead=heat.ahead,
+                is_for_a_kernel=True,
+            ):
                 self.is_waiting, self._hot_at = False, 2 * heat.total
                 return site.specialised(inputs, is_hot=True)
         elif is_hot and helper.claim(self, heat.each):
@@ -162,7 +166,9 @@ class Promoter:
         at_stake = max(heat.total + heat.ahead, self._earlier_time(kernel, inputs, heat))
         if self._expected_saving(kernel, inputs, heat) > cost:
             return True
-        return 2 * at_stake > cost and overhead.affords(cost, ahead=at_stake - heat.total)
+        return 2 * at_stake > cost and overhead.affords(
+            cost, ahead=at_stake - heat.total, is_for_a_kernel=True
+        )
 
     def _earlier_time(self, kernel: Verdict, inputs: Sequence[object], heat: Heat) -> float:
         """The last process may have had far more work than this one."""
