@@ -18,6 +18,7 @@ from autopar.base.options import Parallel, is_enabled
 from autopar.base.targets import TARGET_NAMES
 
 _RACE_FOUND, _USAGE_ERROR = 1, 2
+_LARGE_BLOCK = 16 << 20
 _PROGRAM = "(script.py | -m module) [args ...]"
 
 
@@ -225,6 +226,9 @@ def _run(request: argparse.Namespace) -> int:
         from autopar.auto.console import run_console
 
         return run_console(options)
+    # After freeing so large a block, glibc keeps smaller ones for reuse. Otherwise the layout of
+    # the heap, which autopar disturbs, decides whether each temporary array takes page faults.
+    bytes(_LARGE_BLOCK)
     gc.freeze()  # or the program's collections, and the last one at exit, would walk autopar too
     status = program[1](options)
     if status == script.INTERRUPTED:

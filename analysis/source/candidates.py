@@ -34,8 +34,8 @@ _NOT_ELEMENTWISE = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
 
 
 class Candidates:
-    def __init__(self, scope: Scope, home: FunctionType) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, home: FunctionType, *, may_have_arrays: bool = True) -> None:
+        self._scope, self._may_have_arrays = scope, may_have_arrays
         self._home = home
         self._scalars: set[str] = set()
         self._verdicts: dict[ast.expr, bool] = {}
@@ -146,11 +146,11 @@ class Candidates:
             case ast.For() | ast.AsyncFor() | ast.While():
                 return True
             case ast.BinOp() | ast.UnaryOp() | ast.Compare():
-                return not self._is_scalar(node)
+                return self._may_have_arrays and not self._is_scalar(node)
             case ast.AugAssign(target, _, value):
-                return not (self._is_scalar(target) and self._is_scalar(value))
+                return self._may_have_arrays and not all(map(self._is_scalar, (target, value)))
             case ast.Subscript(ctx=ast.Store()):
-                return True
+                return self._may_have_arrays
             case ast.Call(callee):
                 if self._scope.qualified_name(callee) in _LOOPS_IN_MATH:
                     return True

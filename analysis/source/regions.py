@@ -162,9 +162,10 @@ def plan_regions(
     home: FunctionType,
     *,
     handled: bool = False,
+    may_have_arrays: bool = True,
 ) -> RegionPlan:
     """Plans `function`, which is `home` or a helper of it, called under a handler or not."""
-    planner = _RegionPlanner(Scope(source, function), home)
+    planner = _RegionPlanner(Scope(source, function), home, may_have_arrays)
     place = _RegionPosition(planner.plan.scope.parameters, handled)
     planner.block(executable_body(source), place)
     return planner.plan
@@ -199,10 +200,10 @@ class _RegionPosition:
 
 
 class _RegionPlanner:
-    def __init__(self, scope: Scope, home: FunctionType) -> None:
+    def __init__(self, scope: Scope, home: FunctionType, may_have_arrays: bool) -> None:
         self.plan = RegionPlan(scope, NameFlows(read_names))
         self._scope = scope
-        self._candidates = Candidates(scope, home)
+        self._candidates = Candidates(scope, home, may_have_arrays=may_have_arrays)
         self._visibility = Visibility(scope, home)
         self._next_number = 0
         self._deletable = set(scope.free)

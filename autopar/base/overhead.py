@@ -16,7 +16,7 @@ Activity: TypeAlias = Literal[
     "starting", "rewriting", "profiling", "forking", "loading", "compiling", "losing"
 ]
 
-_ALLOWANCE = 75e6  # nanoseconds. Starting the command and exiting take the rest of the 0.1 s.
+_ALLOWANCE, MARGIN = 72e6, 18e6  # nanoseconds
 _SHARE = 0.03
 _SHARE_FOR_A_KERNEL = 0.07  # which, unlike a search for one, is likely to pay
 
@@ -31,10 +31,8 @@ def spent() -> float:
     return sum(by_activity.values())
 
 
-def affords(
-    nanoseconds: float, *, ahead: float = 0, share: float = 1, is_for_a_kernel: bool = False
-) -> bool:
-    """Whether that much more fits into a `share` of the budget.
+def affords(nanoseconds: float, *, ahead: float = 0, is_for_a_kernel: bool = False) -> bool:
+    """Whether that much more fits into the budget.
 
     `ahead` is how much longer the program is expected to run.
     """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
@@ -46,16 +47,13 @@ MOST_HELPERS = 512
 _IDLE_ENTRIES_A_SITE = 1500
 _PROMPT_REWRITES = 8
 _NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 1e6, 10e3
-_SHARE_FOR_THE_UNMEASURED = 0.8
 _BRIEF = 10e3  # nanoseconds
 
 
-def affords_rewriting(code: CodeType, *, is_measured: bool = False, ahead: float = 0) -> bool:
-    """Code that has not been timed yet gets only a part of the budget."""
+def affords_rewriting(code: CodeType, *, is_last_chance: bool = False, ahead: float = 0) -> bool:
+    """Code that may never be called again can also have the budget's safety margin."""
     cost = _NANOSECONDS_TO_REWRITE + _NANOSECONDS_FOR_A_BYTE * len(code.co_code)
-    return overhead.affords(
-        cost, ahead=ahead, share=1 if is_measured else _SHARE_FOR_THE_UNMEASURED
-    )
+    return overhead.affords(cost - overhead.MARGIN * is_last_chance, ahead=ahead)
 
 
 class CompilationUnit:
@@ -224,17 +222,19 @@ class RewrittenFunction:
     def switch_to_plain_where_idle(self) -> None:
         """Has loop bodies, and new calls, run their plain code while no site there is at work."""
         in_loops: set[object] = set()
-        for body in self._loop_bodies:
-            body.live = self._has_work_in(body.sites, body.own_sites)
+        skipped: set[object] = set()
+        for body in self._loop_bodies:  # the inner ones come first
+            body.live = self._has_work_in(set(body.sites) - skipped, body.own_sites)
             in_loops.update(body.sites)
-        sites = list(self._sites.values())
-        own = [site for site in sites if site not in in_loops]
-        is_suspended = len(sites) > len(self._retired) and not self._has_work_in(sites, own)
+            skipped.update(() if body.live else body.sites)
+        sites = set(self._sites.values())
+        is_idle = not self._has_work_in(sites - skipped, sites - in_loops)
+        is_suspended = is_idle and len(sites) > len(self._retired)
         if is_suspended != self._is_suspended:
             self._is_suspended = is_suspended
             self._publish()
 
-    def _has_work_in(self, sites: Sequence[Any], own: Sequence[Any]) -> bool:
+    def _has_work_in(self, sites: Iterable[Any], own: Iterable[Any]) -> bool:
         """`own` are those outside its inner loops, which slow each run of it even when idle."""
         regions = [site for site in own if isinstance(site, RegionSite) and site.profile]
         idle = [s.stopwatch for s in regions if s.is_asleep or s in self._retired]
@@ -317,7 +317,16 @@ class RewrittenFunction:
         )
 
     def _make_sites(self, source: FunctionSource, handled: bool) -> None:
-        plan = self._plan = plan_regions(source, self.function, self.root_function, handled=handled)
+        # Under `autopar run` this happens at a call, by when arrays would have brought NumPy in.
+        is_called = self.unit.is_automatic and not self.unit.waits
+        has_numpy = "numpy" in sys.modules or "numpy" in source.code.co_names
+        plan = self._plan = plan_regions(
+            source,
+            self.function,
+            self.root_function,
+            handled=handled,
+            may_have_arrays=has_numpy or not is_called,
+        )
         self._sites |= {start: RegionSite(start, self) for start in plan.starts.values()}
         self._sites |= {start: HeadSite(start, self) for start in plan.heads.values()}
         for loop, start in plan.heads.items():

@@ -49,7 +49,7 @@ class _State:
         self.claims: dict[object, tuple[float, int]] = {}  # a priority, and when it was first made
         self.sleepers: list[tuple[float, Callable[[], None]]] = []
         self.woken: list[Callable[[], None]] = []
-        self.has_alarm = False
+        self.has_alarm = self.has_started = False
 
 
 _state = _State()
@@ -103,6 +103,7 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
             _close(state)
             done(b"")
             return
+    state.has_started = True
     overhead.charge("forking", _cost_of_faults())
 
 
@@ -128,7 +129,8 @@ def resident_megabytes() -> float:
 
 def _could_start(state: _State) -> bool:
     is_free = state.pipe is None and not state.has_ended
-    return is_free and overhead.affords(_FORK + _cost_of_faults())
+    is_promising = not state.has_started  # the first is for the outermost hot statement
+    return is_free and overhead.affords(_FORK + _cost_of_faults(), is_for_a_kernel=is_promising)
 
 
 def _cost_of_faults() -> float:

@@ -20,7 +20,7 @@ from functools import cache, partial
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
-from autopar.analysis.source.drivers import names_a_driver, names_a_loaded_driver
+from autopar.analysis.source.drivers import names_a_driver
 from autopar.analysis.source.functions import (
     nested_code,
     original_of,
@@ -149,17 +149,13 @@ class HotnessStub:
     def _is_worth_rewriting(self) -> bool:
         if self._is_due:
             return True
-        is_warm = self._is_warm
         # The work of a decorated function may be in helpers, which have no stubs of their own.
-        loops = self._has_loop or (
-            self._names_a_driver and names_a_loaded_driver(self.plain.co_names)
-        )
-        if not (is_warm or self._decorated or self.calls_running or loops):
+        if not (self._is_warm or self._decorated or self.calls_running or self._has_loop):
             return False
-        if affords_rewriting(self.plain, is_measured=is_warm):
-            return True
         if self.calls or self.calls_running:
-            return False
+            return affords_rewriting(self.plain)
+        if affords_rewriting(self.plain, is_last_chance=True):
+            return True
         with overhead.charged("profiling"):
             earlier = verdicts.load(verdicts.key_of_code(self.plain)).nanoseconds
         return affords_rewriting(self.plain, ahead=earlier)
