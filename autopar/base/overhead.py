@@ -41,7 +41,7 @@ def affords(nanoseconds: float, *, ahead: float = 0, is_for_a_kernel: bool = Fal
     starting = by_activity["starting"]
     rate = _SHARE_FOR_A_KERNEL if is_for_a_kernel else _SHARE
     budget = max(_ALLOWANCE - starting, _ALLOWANCE / 2) + rate * (lifetime - starting)
-    return spent() - starting + nanoseconds <= share * (budget + _credit)
+    return spent() - starting + nanoseconds <= budget + _credit
 
 
 def charge(activity: Activity, nanoseconds: float) -> None:
