@@ -50,10 +50,13 @@ _NANOSECONDS_TO_REWRITE, _NANOSECONDS_FOR_A_BYTE = 1e6, 10e3
 _BRIEF = 10e3  # nanoseconds
 
 
+def cost_of_rewriting(code: CodeType) -> float:
+    return _NANOSECONDS_TO_REWRITE + _NANOSECONDS_FOR_A_BYTE * len(code.co_code)
+
+
 def affords_rewriting(code: CodeType, *, is_last_chance: bool = False, ahead: float = 0) -> bool:
     """Code that may never be called again can also have the budget's safety margin."""
-    cost = _NANOSECONDS_TO_REWRITE + _NANOSECONDS_FOR_A_BYTE * len(code.co_code)
-    return overhead.affords(cost - overhead.MARGIN * is_last_chance, ahead=ahead)
+    return overhead.affords(cost_of_rewriting(code) - overhead.MARGIN * is_last_chance, ahead=ahead)
 
 
 class CompilationUnit:

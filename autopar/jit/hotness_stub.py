@@ -32,11 +32,13 @@ from autopar.base import overhead
 from autopar.base.options import Options, is_enabled
 from autopar.jit import helper, registry, verdicts
 from autopar.jit.decorated import compilation_units
-from autopar.jit.function import CompilationUnit, affords_rewriting
+from autopar.jit.function import CompilationUnit, affords_rewriting, cost_of_rewriting
+from autopar.jit.table_use import least_time_of
 from autopar.rewrite.bytecode import has_loop
 
 _MOST_COLD_CALLS = 200
 _WARM, _SHORTEST_CALL, _LONG_CALL = 2e6, 10e3, 300e6  # nanoseconds
+_SHARE_OF_A_CALL = 0.04  # that rewriting may take beyond the budget, by a bound on the call's time
 _ARITHMETIC = dis.opmap["BINARY_OP"]
 # Until it is hot, a function's caller is its stub. These could tell.
 _LOOK_AT_CALLERS = frozenset(
@@ -133,7 +135,7 @@ class HotnessStub:
         """Begins a call with these arguments. `scope` has the globals and cells of the callee."""
         function = FunctionType(self.plain, scope.__globals__, None, None, scope.__closure__)
         try:
-            if self._is_worth_rewriting():
+            if self._is_worth_rewriting(values):
                 function = with_code(function, self._promote(function))
             # Through a stub, a recursion would run out of stack at half the depth.
             elif self.calls_running or self.calls >= _MOST_COLD_CALLS:
@@ -146,7 +148,7 @@ class HotnessStub:
     def _is_warm(self) -> bool:
         return self.nanoseconds > max(_WARM, _SHORTEST_CALL * self.calls)
 
-    def _is_worth_rewriting(self) -> bool:
+    def _is_worth_rewriting(self, values: tuple[Any, ...]) -> bool:
         if self._is_due:
             return True
         # The work of a decorated function may be in helpers, which have no stubs of their own.
@@ -155,6 +157,8 @@ class HotnessStub:
         if self.calls or self.calls_running:
             return affords_rewriting(self.plain)
         if affords_rewriting(self.plain, is_last_chance=True):
+            return True
+        if cost_of_rewriting(self.plain) < _SHARE_OF_A_CALL * least_time_of(self.plain, values):
             return True
         with overhead.charged("profiling"):
             earlier = verdicts.load(verdicts.key_of_code(self.plain)).nanoseconds

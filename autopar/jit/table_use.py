@@ -11,6 +11,7 @@ import ast
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import CodeType
 from typing import Any, NamedTuple
 
 from autopar.analysis.common.static_attrs import static_attribute
@@ -19,9 +20,18 @@ from autopar.analysis.source.regions import RegionStart
 from autopar.analysis.source.scopes import walk_scope
 
 # The nanoseconds that pandas takes at least, for each row.
-_TO_MAKE_A_SERIES, _TO_INDEX, _TO_CALL, _TO_ITERATE = 10e3, 4e3, 300, 200
+_TO_MAKE_A_SERIES, _TO_INDEX, _TO_CALL, _TO_ITERATE = 15e3, 4e3, 300, 200
 _INDEXERS = ("loc", "iloc", "at", "iat")
 _COMPILED = frozenset({"apply", "map", "rolling", "iterrows", "itertuples", "to_numpy"})
+
+
+def least_time_of(code: CodeType, arguments: Sequence[object]) -> float:
+    """Of a call, if its function goes over the rows of the longest frame that it is given."""
+    kind = getattr(sys.modules.get("pandas"), "DataFrame", None)
+    frames: list[Any] = [argument for argument in arguments if type(argument) is kind]
+    each = _TO_INDEX * ("apply" in code.co_names and ("axis",) in code.co_consts)
+    each = _TO_MAKE_A_SERIES if "iterrows" in code.co_names else each
+    return each * max(map(len, frames), default=0)
 
 
 class TableUse(NamedTuple):

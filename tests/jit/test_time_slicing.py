@@ -261,3 +261,23 @@ def test_regrouped_sums_do_not_depend_on_the_clock(short_slices):
         totals.update(fast(a, []) for _ in range(3))
         assert kernel_calls(fast, at_heads=True) > 3
     assert len(totals) == 1
+
+
+def keeping_a_history(n, path):
+    state = np.zeros(2)
+    for i in range(n):
+        state = state / 2 + i
+        path.append(state)
+
+
+def changing_the_last_state(n, path):
+    state = np.zeros(2)
+    for i in range(n):
+        state = state / 2 + i
+        path.append(state)
+    state[0] = -1
+
+
+def test_a_history_is_kept_across_slices(short_slices):
+    sliced(keeping_a_history, lambda: (3000, []))
+    sliced(changing_the_last_state, lambda: (3000, []), least=0)

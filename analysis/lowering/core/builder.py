@@ -204,6 +204,8 @@ class Builder:
         self.filling: set[Expr] = set()  # the lists that a comprehension is making
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
+        # The owners of the arrays that a slice hands back only for the loop to go on with.
+        self.for_next_slice: set[Expr] = set()
         self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges
         self.temporaries: dict[int, int] = {}  # by span: the bytes of the array that NumPy makes
         # The variables that the region assigns and that closures made elsewhere may read.

@@ -30,16 +30,19 @@ class _CopyAlias:
 def freeze(
     b: Builder, what: str, owner: Expr, container: Expr | None, *, is_only: bool = False
 ) -> None:
-    finaliser = b.input_objects.finalisers.setdefault(_verify, partial(_verify, []))
+    finaliser = b.input_objects.finalisers.setdefault(_verify, partial(_verify, [], b))
     assert isinstance(finaliser, partial)
     finaliser.args[0].append(_CopyAlias(what, owner, container, b.read(ZERO), is_only))
 
 
-def _verify(twins: list[_CopyAlias], program: ir.Program) -> list[str]:
+def _verify(twins: list[_CopyAlias], b: Builder, program: ir.Program) -> list[str]:
     aliasing, everything = Aliasing(program), memory_accesses(program.body)
     defined = {target for statement in walk(program.body) for target in targets(statement)}
     ends = (touch for touch in everything if isinstance(touch.statement, ir.RegionExit))
-    escaping = frozenset[Expr]().union(*(aliasing.origins(touch.owner) for touch in ends))
+    handed_out = {touch.owner for touch in ends}
+    escaping = frozenset[Expr]().union(*map(aliasing.origins, handed_out))
+    # What only later iterations can reach is as safe as it is in this kernel, which has them all.
+    exposed = frozenset[Expr]().union(*map(aliasing.origins, handed_out - b.for_next_slice))
     # The others come from a pass through a loop that was lowered again.
     for twin in (twin for twin in twins if twin.since in defined):
         origins, early = (
@@ -52,11 +55,10 @@ def _verify(twins: list[_CopyAlias], program: ir.Program) -> list[str]:
             )
             if touch.writes and is_same and id(touch.statement) not in early:
                 raise ContainerUse(f"it changes {twin.what} that a container holds too")
-        is_hidden = escaping.isdisjoint(origins)
-        if twin.container is None and not is_hidden:
+        if twin.container is None and not escaping.isdisjoint(origins):
             raise NeededLater(f"{twin.what} from a list is needed after the compiled code")
         is_out = twin.container and not escaping.isdisjoint(aliasing.origins(twin.container))
-        if is_out and not (twin.is_only and is_hidden):
+        if is_out and not (twin.is_only and exposed.isdisjoint(origins)):
             raise ContainerUse(f"it puts {twin.what} in a container, and more may hold it")
     return []
 

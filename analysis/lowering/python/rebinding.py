@@ -52,6 +52,8 @@ def variables(
         held = region.b.env.get((region.b.root, name), UNBOUND)
         if name in visible and name not in optional:
             hand_back(name, held)
+            if isinstance(held, View) and _is_only_for_the_loop(region, name):
+                region.b.for_next_slice.add(held.base.owner)
             continue
         is_free = not is_over and _is_at_hand(region, held)
         if is_free or (name in visible and name not in unseen):
@@ -63,6 +65,16 @@ def variables(
         if is_rebound and name in holding and not is_over:  # so the old object must be freed
             entries.append(f"{name!r}: {region.b.inputs.constant(regions.UNBOUND)}")
     return entries, later
+
+
+def _is_only_for_the_loop(region: RegionLowering, name: str) -> bool:
+    """Whether, after a slice, no code can see a variable but that which the kernel holds."""
+    start = region.start
+    if not start.is_head or region.b.side_exits:
+        return False
+    loop = start.statements[0]
+    outside = start.visible_after[0], start.visible_on_return, start.visible_on_exception
+    return not getattr(loop, "orelse", ()) and not any(name in names for names in outside)
 
 
 def _end_before_a_release(region: RegionLowering, holding: Names) -> None:
