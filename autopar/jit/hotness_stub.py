@@ -20,7 +20,7 @@ from functools import cache, partial
 from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
-from autopar.analysis.source.drivers import names_a_driver
+from autopar.analysis.source.drivers import names_a_driver, names_a_loaded_driver
 from autopar.analysis.source.functions import (
     nested_code,
     original_of,
@@ -152,7 +152,8 @@ class HotnessStub:
         if self._is_due:
             return True
         # The work of a decorated function may be in helpers, which have no stubs of their own.
-        if not (self._is_warm or self._decorated or self.calls_running or self._has_loop):
+        drives = self._names_a_driver and names_a_loaded_driver(self.plain.co_names)
+        if not (self._is_warm or self._decorated or self.calls_running or self._has_loop or drives):
             return False
         if self.calls or self.calls_running:
             return affords_rewriting(self.plain)

@@ -38,6 +38,7 @@ class Heat(NamedTuple):
     total: float
     each: float  # of one run
     ahead: float = 0  # the rest of the loop that is running
+    is_promising: bool = False  # it goes over a table's rows, where a kernel gains much
 
 
 class Promoter:
@@ -92,7 +93,7 @@ class Promoter:
             ):
                 self.is_waiting, self._hot_at = False, 2 * heat.total
                 return site.specialised(inputs, is_hot=True)
-        elif is_hot and helper.claim(self, heat.each):
+        elif is_hot and helper.claim(self, heat.each, is_promising=heat.is_promising):
             helper.withdraw(self)
             self.history = verdicts.load(self._key)  # another process may have been quicker
             if not (self._current(signature) or self._kernels(signature)):

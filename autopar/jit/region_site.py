@@ -192,7 +192,7 @@ class RegionSite:
             self.promoter.refuse(verdicts.Verdict("refusal", self.signature_of(inputs), code, text))
             return None
         if least:
-            heat = Heat(heat.total + least, max(heat.each, least), least)
+            heat = Heat(heat.total + least, max(heat.each, least), least, is_promising=True)
         with overhead.charged("profiling"):
             promoter = self.promoter
             found = promoter.advance(inputs, heat)

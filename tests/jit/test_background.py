@@ -373,3 +373,9 @@ print(has_compiler())
 def test_a_loop_of_pandas_that_runs_once_has_its_kernel_in_the_next_process(run):
     total, *first = run(ROWS)
     assert (first, run(ROWS)) == (["0", "False"], [total, "1", "False"])
+
+
+def test_autopar_run_finds_the_apply_of_a_function_that_is_called_once(run):
+    script = ROWS.replace("@autopar\n", "")
+    total, *_ = run(script, words=("-m", "autopar", "run"))
+    assert run(script, words=("-m", "autopar", "run")) == [total, "1", "False"]
