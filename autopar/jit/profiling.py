@@ -92,10 +92,16 @@ class RegionProfile:
             return Heat(own, watch.mean)
         return Heat(own + rest, max(running, watch.mean + sum(other.mean for other in others)))
 
-    def covered(self) -> list[Stopwatch]:
+    def covered(self) -> list[RegionProfile]:
         """Those of the statements that its kernels take in."""
         count = max(each.count for each in self._site.specialisations)
-        return [self.stopwatch, *(site.stopwatch for site in self._site.following(count))]
+        return [self, *(site.profile for site in self._site.following(count) if site.profile)]
+
+    def join_trial(self) -> None:
+        """Or a loser would be measured against the losers that it hides."""
+        if self._race.has_begun and self.stopwatch.mean < _FIRST_INTERVAL:
+            self._race.begin_trial(is_leading=False)
+        self.stopwatch.restart()
 
     def collect(self) -> None:
         spent, hits, self._spent, self._hits = max(self._spent, 0), self._hits, 0, 0
@@ -130,7 +136,7 @@ class RegionProfile:
             self.tries_kernels = False
             return False
         self.tries_kernels = has_kernel or site.waits
-        if not self.tries_kernels:
+        if not has_kernel:
             if watch.runs >= _RUNS_TO_TELL and self.heat().each < _SHORTEST_REGION:
                 site.give_up(Code.SMALL_WORK("one run of it takes too little time for a kernel"))
                 return False
@@ -144,6 +150,10 @@ class RegionProfile:
         return True
 
 
+def _spent_on_pauses() -> float:
+    return overhead.spent() - overhead.by_activity["profiling"]
+
+
 class _Race:
     """Compares epochs of a site's kernels with trials of its statements in CPython."""
 
@@ -151,7 +161,7 @@ class _Race:
         self._site, self._profile = site, profile
         self._spent = self._hits = self._missed = 0  # in this epoch
         self._plain: float | None = None  # for one entry
-        self._is_fresh = self._has_begun = False  # whether `_plain` is from just before this epoch
+        self._is_fresh = self.has_begun = False  # whether `_plain` is from just before this epoch
         self._trial_began: float | None = None  # as the overhead spent by then
         self._speedup = self._since_trial = 0.0
         self._patience, self._strikes = _FIRST_PATIENCE, 0
@@ -161,10 +171,15 @@ class _Race:
         self._missed += missed
 
     def start(self) -> None:
-        """As the first kernel arrives. What CPython has run so far is the first trial."""
-        if not self._has_begun:
-            self._has_begun = True
+        """As the first kernel arrives. What CPython has run so far is the first trial.
+
+        A short statement gets a new one, as its time may be that of a compile inside it.
+        """
+        if not self.has_begun:
+            self.has_begun, watch = True, self._profile.stopwatch
             self._measure_plain()
+            if watch.runs > FEW_RUNS and watch.mean < _EPOCH / 2:
+                self.begin_trial()
 
     def goes_on(self) -> bool:
         """False during a trial, and once the kernels have lost."""
@@ -188,7 +203,7 @@ class _Race:
         if self._since_trial < self._patience * max(speedup * spent / max(hits, 1), _EPOCH / 2):
             return True
         self._patience *= 2
-        return self._begin_trial()
+        return self.begin_trial()
 
     def _presumed_speedup(self, spent: int, hits: int) -> float:
         """With no measurement, kernels that are short or that convert their inputs are in doubt."""
@@ -201,25 +216,27 @@ class _Race:
             self._strikes += 1
             overhead.charge("losing", spent - plain)
         if self._strikes < STRIKES:
-            return self._begin_trial()
+            return self.begin_trial()
         self._site.lose(spent / plain if plain else 0)
         return False
 
-    def _begin_trial(self) -> bool:
-        self._trial_began = overhead.spent()
-        for watch in self._profile.covered():
-            watch.restart()
+    def begin_trial(self, *, is_leading: bool = True) -> bool:
+        self._trial_began = _spent_on_pauses()
+        self._profile.tries_kernels = False
+        self._profile.stopwatch.restart()
+        for profile in self._profile.covered()[1:] if is_leading else ():
+            profile.join_trial()
         return False
 
     def _has_trial_ended(self, began: float) -> bool:
-        watches = self._profile.covered()
+        watches = [profile.stopwatch for profile in self._profile.covered()]
         for watch in watches:
             watch.collect()
         length = sum(watch.recent_total for watch in watches)
         if length < _EPOCH / 2:
             return False
-        if overhead.spent() - began > length / 10:  # a compile inside has made it look slow
-            return self._begin_trial()
+        if _spent_on_pauses() - began > length / 10:  # a compile inside has made it look slow
+            return self.begin_trial()
         self._trial_began, self._since_trial = None, 0
         self._measure_plain()
         return True
@@ -227,4 +244,7 @@ class _Race:
     def _measure_plain(self) -> None:
         self._spent = self._hits = self._missed = 0
         if self._profile.stopwatch.runs:
-            self._plain, self._is_fresh = sum(watch.mean for watch in self._profile.covered()), True
+            self._plain, self._is_fresh = (
+                sum(each.stopwatch.mean for each in self._profile.covered()),
+                True,
+            )
