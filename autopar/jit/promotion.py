@@ -82,7 +82,9 @@ class Promoter:
             is_affordable = self._affords_loading(kernels[0], inputs, heat)
             if is_affordable and (loaded := self.stored_kernel(inputs)):
                 # Or the first kernel would leave no budget with which to find the others.
-                overhead.credit(min(saving, overhead.spent() - spent + _TO_FIND_ANOTHER))
+                overhead.credit(
+                    min(saving, overhead.spent() - spent + _TO_FIND_ANOTHER + saving / 10)
+                )
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
         elif is_hot and (verdict or not helper.is_available()):
