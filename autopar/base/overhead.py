@@ -19,6 +19,7 @@ Activity: TypeAlias = Literal[
 _ALLOWANCE, MARGIN = 72e6, 18e6  # nanoseconds
 _SHARE = 0.03
 _SHARE_FOR_A_KERNEL = 0.07  # which, unlike a search for one, is likely to pay
+SHARE_OF_A_SAVING = 0.1
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()

@@ -68,12 +68,12 @@ def is_available() -> bool:
     return "numpy" not in sys.modules or contention.are_user_threads_waiting()
 
 
-def claim(claimant: object, priority: float, *, is_promising: bool = False) -> bool:
+def claim(claimant: object, priority: float, *, ahead: float, is_promising: bool) -> bool:
     """Whether it is the claimant's turn. The longest statement, so the outermost, goes first."""
     state, now = _state, time.perf_counter_ns()
     since = state.claims.get(claimant, (0, now))[1]
     state.claims[claimant] = priority, since
-    if not _could_start(state, is_promising=is_promising):
+    if not _could_start(state, ahead=ahead, is_promising=is_promising):
         return False
     waited = now - max(since, state.free_since)
     is_first = priority >= max(other for other, _ in list(state.claims.values()))
@@ -127,10 +127,12 @@ def resident_megabytes() -> float:
     return resident / (1 << 20 if sys.platform == "darwin" else 1 << 10)
 
 
-def _could_start(state: _State, *, is_promising: bool = False) -> bool:
+def _could_start(state: _State, *, ahead: float = 0, is_promising: bool = False) -> bool:
     is_free = state.pipe is None and not state.has_ended
     is_promising |= not state.has_started  # the first is for the outermost hot statement
-    return is_free and overhead.affords(_FORK + _cost_of_faults(), is_for_a_kernel=is_promising)
+    return is_free and overhead.affords(
+        _FORK + _cost_of_faults(), ahead=ahead, is_for_a_kernel=is_promising
+    )
 
 
 def _cost_of_faults() -> float:

@@ -23,6 +23,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import CONTINUE, EXIT, RegionStart, loop_id
+from autopar.analysis.source.scopes import Loop, NestedScope, children_of
 from autopar.base import overhead
 from autopar.jit import helper
 from autopar.jit.cursors import Cursor, cursors_over
@@ -103,6 +104,7 @@ class HeadSite(RegionSite):
         # For a `for` loop, the pending visit of each frame, by id. For a `while` loop, a bool.
         self.due: Any = {} if isinstance(loop, ast.For) else False
         self.is_due: Callable[[], bool] = itertools.repeat(True).__next__
+        self._may_end_early = _may_end_early(loop)
         self._is_new = isinstance(loop, ast.For) and _makes_an_iterator(loop.iter)
         # Several calls may be in the loop at once and mix these up, which only costs time.
         self._most, self._since_cpython, self._for_cpython = _MOST_ITERATIONS, 0, 0
@@ -133,7 +135,10 @@ class HeadSite(RegionSite):
     def heat(self) -> Heat:
         # Of a loop that is seldom long, the region before it is the one to compile.
         total = self.pace.total if self.is_armed else self.pace.in_this_run
-        return Heat(total, self.pace.in_this_run, self._ahead * self.pace.each)
+        ahead = self._ahead * self.pace.each
+        if self._may_end_early:
+            ahead = min(ahead, self.pace.in_this_run)
+        return Heat(total, self.pace.in_this_run, ahead)
 
     def signature_of(self, inputs: Sequence[object]) -> str:
         return super().signature_of(inputs[:-3])
@@ -248,6 +253,7 @@ class HeadSite(RegionSite):
             return
         plain = iterations * self.pace.each
         self.saved += plain - nanoseconds
+        overhead.credit(overhead.SHARE_OF_A_SAVING * max(plain - nanoseconds, 0))
         self._balance = min(self._balance + plain - nanoseconds, _MOST_CREDIT)
         if self.saved > 0 and iterations:
             self.note_time(self.kernel_time + self.saved, 1 + self.saved / self.kernel_time)
@@ -320,6 +326,17 @@ def _counted(items: Iterator[Any], bars: list[Any]) -> Iterator[Any]:
                 bar.update()
 
     return updating() if bars else items
+
+
+def _may_end_early(node: ast.AST, *, is_inner: bool = False) -> bool:
+    """Whether a loop has a `break` of its own, or a `return`."""
+    return any(
+        isinstance(child, ast.Return)
+        or (isinstance(child, ast.Break) and not is_inner)
+        or _may_end_early(child, is_inner=is_inner or isinstance(child, Loop))
+        for child in children_of(node)
+        if not isinstance(child, ast.expr | NestedScope)
+    )
 
 
 def _makes_an_iterator(node: ast.expr) -> bool:

@@ -193,6 +193,7 @@ class _Race:
         self._is_fresh, self._since_trial = False, self._since_trial + spent
         if plain is not None:
             self._profile.saved += hits * plain - spent
+            overhead.credit(overhead.SHARE_OF_A_SAVING * max(hits * plain - spent, 0))
             if spent - hits * plain > tolerated:
                 return self._after_a_loss(spent, hits * plain, is_fresh)
             if is_fresh:

@@ -83,7 +83,13 @@ class Promoter:
             if is_affordable and (loaded := self.stored_kernel(inputs)):
                 # Or the first kernel would leave no budget with which to find the others.
                 overhead.credit(
-                    min(saving, overhead.spent() - spent + _TO_FIND_ANOTHER + saving / 10)
+                    min(
+                        saving,
+                        overhead.spent()
+                        - spent
+                        + _TO_FIND_ANOTHER
+                        + saving * overhead.SHARE_OF_A_SAVING,
+                    )
                 )
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
@@ -95,7 +101,9 @@ class Promoter:
             ):
                 self.is_waiting, self._hot_at = False, 2 * heat.total
                 return site.specialised(inputs, is_hot=True)
-        elif is_hot and helper.claim(self, heat.each, is_promising=heat.is_promising):
+        elif is_hot and helper.claim(
+            self, heat.each, ahead=heat.ahead, is_promising=heat.is_promising
+        ):
             helper.withdraw(self)
             self.history = verdicts.load(self._key)  # another process may have been quicker
             if not (self._current(signature) or self._kernels(signature)):
