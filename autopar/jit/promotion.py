@@ -175,7 +175,9 @@ class Promoter:
             + _LOADING_NUMPY * needs_numpy
         )
         at_stake = max(heat.total + heat.ahead, self._earlier_time(kernel, inputs, heat))
-        if self._expected_saving(kernel, inputs, heat) > cost:
+        # After a fork that the budget has paid for, so little more is never worth saving.
+        is_paid_for = self._requests > 0 and cost == _LOADING
+        if is_paid_for or self._expected_saving(kernel, inputs, heat) > cost:
             return True
         return 2 * at_stake > cost and overhead.affords(
             cost, ahead=at_stake - heat.total, is_for_a_kernel=True
