@@ -226,16 +226,20 @@ def _version(module: str) -> tuple[str, object]:
 
 def loads(data: bytes, roots: Sequence[Any]) -> Any:
     """Raises Stale unless every reference leads to the equal of what it led to."""
+    return _Linker(data, roots).load()
 
-    class Linker(pickle.Unpickler):
-        def persistent_load(self, reference: tuple[Path, bytes | None]) -> Any:
-            path, expected = reference
-            thing = followed(path, roots)
-            try:
-                if expected is None or fingerprint(thing) == expected:
-                    return thing
-            except NotRelocatable as error:
-                raise Stale from error
-            raise Stale
 
-    return Linker(io.BytesIO(data)).load()
+class _Linker(pickle.Unpickler):
+    def __init__(self, data: bytes, roots: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._roots = roots
+
+    def persistent_load(self, reference: tuple[Path, bytes | None]) -> Any:
+        path, expected = reference
+        thing = followed(path, self._roots)
+        try:
+            if expected is None or fingerprint(thing) == expected:
+                return thing
+        except NotRelocatable as error:
+            raise Stale from error
+        raise Stale

@@ -245,11 +245,13 @@ class RewrittenFunction:
             any(watch.is_reentered for watch in idle)
             or any(watch.runs > FEW_RUNS and watch.mean < _BRIEF for watch in idle)
         )
-        return any(
-            site.is_at_work(is_brief) if isinstance(site, RegionSite) else True
-            for site in sites
-            if site not in self._retired
-        )
+        return any(self._is_at_work(site, is_brief) for site in sites)
+
+    def _is_at_work(self, site: Any, is_brief: bool) -> bool:
+        if getattr(getattr(site, "head", None), "is_armed", False):
+            return True
+        is_live = site not in self._retired
+        return is_live and (not isinstance(site, RegionSite) or site.is_at_work(is_brief))
 
     def overlaps_calls_in(self, statement: ast.stmt) -> bool:
         """Whether a statement's loop calls a function that is marked independent."""

@@ -204,6 +204,28 @@ def test_a_file_left_open_is_flushed_though_the_helper_is_at_work(run, sandbox, 
     assert (sandbox.folder / "log.txt").read_text() == "kept"
 
 
+def test_tiering_up_keeps_no_input_alive(run):
+    script = """
+    import gc, weakref
+    import numpy as np
+
+    @autopar
+    def doubled(values):
+        for i in range(len(values)):
+            values[i] *= 2
+
+    gc.disable()
+    kept = 0
+    while kernel_calls(doubled) < 2:
+        values = np.ones(20_000)
+        doubled(values)
+        reference, values = weakref.ref(values), None
+        kept += reference() is not None
+    print(kept)
+    """
+    assert run(script) == ["0"]
+
+
 def test_the_helper_ends_with_a_program_that_is_killed(sandbox):
     script = """
     from autopar.jit.promotion import Promoter

@@ -44,10 +44,7 @@ def start_own_thread(target: Callable[[], object]) -> None:
 
 def are_user_threads_waiting() -> bool:
     """Whether every other thread is autopar's, or is in the standard library, as when it waits."""
-    frames = sys._current_frames()
-    others = (
-        f for thread, f in frames.items() if thread not in {_thread.get_ident(), *_own_threads}
-    )
+    others = (frame for thread, frame in _other_frames().items() if thread not in _own_threads)
     packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in others)
     return not has_user_threads() or sys.stdlib_module_names.issuperset(packages)
 
@@ -72,9 +69,13 @@ def has_user_threads() -> bool:
     """
     if _thread._count() <= len(_own_threads):
         return False
+    return not all(map(_only_serves_a_library, _other_frames().values()))
+
+
+def _other_frames() -> dict[int, FrameType]:
     frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    return not all(map(_only_serves_a_library, frames.values()))
+    del frames[threading.get_ident()]  # a cycle, which would keep every caller's objects alive
+    return frames
 
 
 def _only_serves_a_library(frame: FrameType | None) -> bool:
