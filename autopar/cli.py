@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import os
 import sys
@@ -229,7 +230,9 @@ def _run(request: argparse.Namespace) -> int:
     # After freeing so large a block, glibc keeps smaller ones for reuse. Otherwise the layout of
     # the heap, which autopar disturbs, decides whether each temporary array takes page faults.
     bytes(_LARGE_BLOCK)
-    gc.freeze()  # or the program's collections, and the last one at exit, would walk autopar too
+    gc.freeze()  # or the program's collections would walk autopar too
+    # A frozen cache, as `typing` has, would keep the program's classes, and so its open files.
+    atexit.register(gc.unfreeze)
     status = program[1](options)
     if status == script.INTERRUPTED:
         script.end_by_interrupt()

@@ -155,6 +155,12 @@ class RegionPlan:
     heads: dict[ast.stmt, RegionStart] = field(default_factory=dict)
     calls: dict[ast.Call, HelperCall] = field(default_factory=dict)
 
+    def detach(self, blank: FunctionType) -> None:
+        """Lets go of the function and its globals, and refers to `blank` instead."""
+        self.scope.function = blank
+        for visibility in {start._visibility for start in self.starts.values()}:
+            visibility.detach(blank)
+
 
 def plan_regions(
     source: FunctionSource,

@@ -44,6 +44,9 @@ class Visibility:
         self._reaches_frames: dict[int, bool] = {}
         self._analyses: dict[frozenset[ast.AST], tuple[NameFlows, dict[ast.stmt, Live]]] = {}
 
+    def detach(self, home: FunctionType) -> None:
+        self._home = home
+
     @cached_property
     def captured(self) -> Names:
         return self._scope.captured()

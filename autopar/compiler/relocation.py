@@ -21,7 +21,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 from autopar.analysis.common.static_attrs import static_attribute
-from autopar.analysis.host import class_guards
+from autopar.analysis.host import class_guards, inner_loops
 from autopar.analysis.source.functions import plain_code
 
 Path: TypeAlias = tuple[Any, ...]  # a root, and then steps; see `_STEPS`
@@ -205,6 +205,8 @@ def _parts(thing: Any, inner: Callable[[Any], Hashable]) -> Sequence[Hashable]:
         return [_version(str(thing.__module__)), thing.__qualname__]
     if kind.__name__ in _MUTABLE or class_guards.can_change(kind):
         return [inner(kind)]
+    if kind.__name__ == "ufunc":  # SciPy has namesakes of NumPy's, with other bits
+        return [inner_loops.library_of(thing), thing.__name__]
     if callable(thing) or any("__get__" in vars(base) for base in kind.__mro__):
         return [getattr(thing, "__qualname__", None), getattr(thing, "__name__", None)]
     if (package == "numpy" and " at 0x" not in repr(thing)) or kind.__name__ in _SHOWN_BY_REPR:
@@ -233,10 +235,14 @@ class _Linker(pickle.Unpickler):
     def __init__(self, data: bytes, roots: Sequence[Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._roots = roots
+        self._paths: dict[int, tuple[Path, Any]] = {}  # by the id of the object beside each
 
     def persistent_load(self, reference: tuple[Path, bytes | None]) -> Any:
         path, expected = reference
         thing = followed(path, self._roots)
+        # Each object was given one path, and a kernel takes two objects to be two.
+        if self._paths.setdefault(id(thing), (path, thing))[0] != path:
+            raise Stale
         try:
             if expected is None or fingerprint(thing) == expected:
                 return thing

@@ -42,6 +42,7 @@ _SELF_CONTAINED = (
     *(itertools.combinations, itertools.combinations_with_replacement),
 )
 _BATCH = 1 << 16
+_ENDLESS = 1 << 50  # more iterations than CPython could run
 
 
 class _Opaque(Exception):
@@ -59,7 +60,7 @@ class Cursor:
 
     @property
     def remaining(self) -> int:
-        return max(_length(self.description) - self.position, 1)
+        return min(max(_length(self.description) - self.position, 1), _ENDLESS)
 
     def run_of(self, count: int) -> tuple[Iterator[Any], int]:
         """The rest of `count` items that begin here, and how many `items` will then have given."""
@@ -111,7 +112,12 @@ def _described(thing: Any, bars: list[Any], *, is_new: bool) -> Description:
             return None, thing
     elif kind in _ASPECTS and (is_new or not isinstance(thing, Iterator)):
         table = next((held for held in gc.get_referents(thing) if isinstance(held, _TABLES)), None)
-        if table is not None and operator.length_hint(thing) == len(table):
+        # As in `super().items()`, the view may not be the one that the table's own class gives.
+        is_plain = all(
+            any(getattr(type(table), name, 0) is getattr(base, name, None) for base in _TABLES)
+            for name in ("__iter__", "__len__", _ASPECTS[kind] or "__iter__")
+        )
+        if table is not None and is_plain and operator.length_hint(thing) == len(table):
             return _ASPECTS[kind], table
     elif is_new and _is_a_bar(thing):
         bars.append(thing)
@@ -128,8 +134,9 @@ def _described_iterator(thing: Any, bars: list[Any]) -> Description:
         numbers = repr(thing).removeprefix("count(").removesuffix(")").split(", ")
         if all(number.lstrip("-").isdigit() for number in numbers):
             start, step = map(int, [*numbers, "1"][:2])
-            if step:
-                return "range", start, (1 if step > 0 else -1) << 62, step
+            stop = (1 if step > 0 else -1) << 62
+            if step and (stop - start) // step >= _ENDLESS:
+                return "range", start, stop, step
     elif kind in _SEQUENCE_ITERATORS or kind in _REVERSED:
         _, (sequence,), *place = thing.__reduce__()
         if kind in _SEQUENCE_ITERATORS and not any(place):
@@ -210,6 +217,6 @@ def _iterator(description: Description, position: int) -> Iterator[Any]:
             if position:
                 items.__setstate__(position)
         case aspect, table:
-            items = iter(getattr(table, aspect)())
+            items = iter(getattr(dict, aspect)(table))
     result: Iterator[Any] = items
     return result

@@ -126,14 +126,14 @@ class CompilationUnit:
                     if isinstance(site, HeadSite) and loop_id(site.start.statements[0]) in new:
                         site.arm()
 
-    def close(self) -> None:
+    def close(self, *, is_exit: bool = False) -> None:
         """Gives its functions their plain code back, for good.
 
         The collector cannot see through a code object, so nothing else would ever free rewritten
         code, its sites, and the globals that they hold.
         """
         for rewritten in list(self.functions):
-            rewritten.close()
+            rewritten.close(is_exit)
         self.is_closed, self.root_function = True, self.root.function
         self.sites, self.overlaps, self.functions, self._helpers = [], [], [], {}
 
@@ -304,13 +304,18 @@ class RewrittenFunction:
                         site.live = False
                         site.retire()
 
-    def close(self) -> None:
+    def close(self, is_exit: bool) -> None:
+        blank = blank_function(self._plain_code, {})
         for site in self._sites.values():
             site.close()
+        # A closure, a generator or a traceback may still hold the code, and so its sites. Calls
+        # that are running ahead need their globals to the end.
+        if self._plan and (is_exit or not self._overlaps()):
+            self._plan.detach(blank)
         self._sites, self._retired, self._loop_bodies = {}, set(), ()
         self._nested, self._outer, self._plan = {}, None, None
         self._rewrite()
-        self.root_function = self.function = blank_function(self._plain_code, {})
+        self.root_function = self.function = blank
 
     def warn(self, task: str, error: Exception) -> None:
         code = self._plain_code

@@ -15,13 +15,16 @@ import select
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
+from time import monotonic, perf_counter_ns, sleep  # the program may patch the module
 from typing import NoReturn
 
+from autopar.analysis.source.functions import no_syntax_warnings
 from autopar.base import overhead
+from autopar.base.signal_handlers import reraise_if_from_handler
+from autopar.jit import fork_safety
 from autopar.jit.transactions import contention
 
 # With this niceness a helper gets a twentieth of a core that the program needs.
@@ -38,13 +41,34 @@ _WOKEN_AT_ONCE = 3
 _FORK_UNSAFE = ("mpi4py.MPI", "grpc", "cupy")
 
 
+class Pipe:
+    """The program's end. A program that closes all its files may give the number to another."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self._status = number, os.fstat(number)
+
+    def read(self) -> bytes:
+        try:
+            return os.read(self.number, 1 << 20) if self._is_open() else b""
+        except OSError:
+            return b""
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if self._is_open():
+                os.close(self.number)
+
+    def _is_open(self) -> bool:
+        return os.path.samestat(os.fstat(self.number), self._status)
+
+
 class _State:
     """All that the threads here refer to. They outlive the program, and must keep none of it."""
 
     def __init__(self) -> None:
         self.calling_back, self.has_ended = threading.Lock(), False
         self.done: Callable[[bytes], None] | None = None
-        self.pipe: int | None = None  # from the helper that is running
+        self.pipe: Pipe | None = None  # from the helper that is running
         self.free_since = self.failures = 0
         self.claims: dict[object, tuple[float, int]] = {}  # a priority, and when it was first made
         self.sleepers: list[tuple[float, Callable[[], None]]] = []
@@ -65,18 +89,19 @@ def is_available() -> bool:
     ):
         return False
     # OpenBLAS stops its threads at a fork, and a call that another thread has begun would hang.
-    return "numpy" not in sys.modules or contention.are_user_threads_waiting()
+    is_idle = "numpy" not in sys.modules or contention.are_user_threads_waiting()
+    return is_idle and fork_safety.are_hooks_harmless()
 
 
 def claim(claimant: object, priority: float, *, ahead: float, is_promising: bool) -> bool:
     """Whether it is the claimant's turn. The longest statement, so the outermost, goes first."""
-    state, now = _state, time.perf_counter_ns()
+    state, now = _state, perf_counter_ns()
     since = state.claims.get(claimant, (0, now))[1]
     state.claims[claimant] = priority, since
     if not _could_start(state, ahead=ahead, is_promising=is_promising):
         return False
     waited = now - max(since, state.free_since)
-    is_first = priority >= max(other for other, _ in list(state.claims.values()))
+    is_first = all(priority >= other for other, _ in list(state.claims.values()))
     if not is_first and waited > 3 * _GRACE:  # those before it have not come back
         state.claims = {c: claim for c, claim in list(state.claims.items()) if claim[0] <= priority}
     is_due = waited > _GRACE or priority > LONG_ENOUGH_TO_GO_FIRST or since < state.free_since
@@ -98,10 +123,11 @@ def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
         try:
             state.pipe, state.done = forked(task, _NICENESS), done
             contention.start_own_thread(partial(_receive, state))
-        except (OSError, RuntimeError):
+        except Exception:  # an audit hook may forbid forks with any error
             state.failures = _MOST_FAILURES
             _close(state)
             done(b"")
+            reraise_if_from_handler()
             return
     state.has_started = True
     overhead.charge("forking", _cost_of_faults())
@@ -136,7 +162,7 @@ def _could_start(state: _State, *, ahead: float = 0, is_promising: bool = False)
 
 
 def _cost_of_faults() -> float:
-    return _FAULTS_FOR_A_MEGABYTE * _megabytes_in(int(time.monotonic() / _LONGEST_NAP_SECONDS))
+    return _FAULTS_FOR_A_MEGABYTE * _megabytes_in(int(monotonic() / _LONGEST_NAP_SECONDS))
 
 
 @lru_cache(maxsize=1)
@@ -161,11 +187,11 @@ def _wake_in_turn(state: _State) -> None:
     """Only a few at a time, as most would go back to sleep, and waking costs the program time."""
     nap = _FIRST_NAP_SECONDS
     while True:
-        time.sleep(_FIRST_NAP_SECONDS)
+        sleep(_FIRST_NAP_SECONDS)
         with state.calling_back:
             for _ in range(len(state.woken)):
                 state.woken.pop(0)()
-        time.sleep(nap - _FIRST_NAP_SECONDS)
+        sleep(nap - _FIRST_NAP_SECONDS)
         nap = min(1.5 * nap, _LONGEST_NAP_SECONDS)
         with state.calling_back:
             _wake(state, _WOKEN_AT_ONCE * _could_start(state))
@@ -176,11 +202,7 @@ def _wake_in_turn(state: _State) -> None:
 
 
 def _receive(state: _State) -> None:
-    parts = []
-    with suppress(OSError):
-        while state.pipe is not None and (part := os.read(state.pipe, 1 << 20)):
-            parts.append(part)
-    reply = reply_in(b"".join(parts))
+    reply = reply_in(b"".join(iter(state.pipe.read, b"")) if state.pipe else b"")
     state.failures += not reply
     with state.calling_back:
         try:
@@ -198,10 +220,9 @@ def reply_in(message: bytes) -> bytes:
 
 def _close(state: _State) -> None:
     state.done = None
-    pipe, state.pipe, state.free_since = state.pipe, None, time.perf_counter_ns()
-    if pipe is not None:
-        with suppress(OSError):
-            os.close(pipe)
+    pipe, state.pipe, state.free_since = state.pipe, None, perf_counter_ns()
+    if pipe:
+        pipe.close()
 
 
 def _wake(state: _State, count: int) -> None:
@@ -211,7 +232,7 @@ def _wake(state: _State, count: int) -> None:
             sleeper[1]()
 
 
-def forked(task: Callable[[], bytes], niceness: int) -> int:
+def forked(task: Callable[[], bytes], niceness: int) -> Pipe:
     """Forks twice, so that the program's own `os.wait` never finds the helper."""
     reading, writing = os.pipe()
     # The helper must run none of the program's handlers, and collect none of its garbage.
@@ -221,9 +242,12 @@ def forked(task: Callable[[], bytes], niceness: int) -> int:
     )
     gc.disable()
     try:
-        child = os.fork()
+        held = fork_safety.thread_local_values()
+        with no_syntax_warnings():  # Python 3.12 deprecates a fork beside threads
+            child = os.fork()
         if not child:
             _serve(task, writing, niceness)
+        del held
         with suppress(ChildProcessError):
             os.waitpid(child, 0)
     except BaseException:
@@ -234,7 +258,7 @@ def forked(task: Callable[[], bytes], niceness: int) -> int:
         if was_collecting:
             gc.enable()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return reading
+    return Pipe(reading)
 
 
 def _serve(task: Callable[[], bytes], pipe: int, niceness: int) -> NoReturn:

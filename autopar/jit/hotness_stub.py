@@ -149,6 +149,8 @@ class HotnessStub:
         return self.nanoseconds > max(_WARM, _SHORTEST_CALL * self.calls)
 
     def _is_worth_rewriting(self, values: tuple[Any, ...]) -> bool:
+        if registry.has_ended:
+            return False
         if self._is_due:
             return True
         # The work of a decorated function may be in helpers, which have no stubs of their own.
@@ -166,7 +168,7 @@ class HotnessStub:
         return affords_rewriting(self.plain, ahead=earlier)
 
     def end_call(self, nanoseconds: int) -> None:
-        if nanoseconds > _LONG_CALL and not (self.calls or self._is_due):
+        if nanoseconds > _LONG_CALL and not (self.calls or self._is_due or registry.has_ended):
             history = verdicts.History(nanoseconds=nanoseconds)
             verdicts.store(verdicts.key_of_code(self.plain), history)
         self.calls_running -= 1

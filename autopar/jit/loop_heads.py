@@ -54,6 +54,19 @@ _MAKE_AN_ITERATOR = frozenset(
 )
 
 
+class _Probe:
+    """Passes an iterable on as `HeadSite` does."""
+
+    def open(self, iterable: object) -> int:
+        return self._visited_runs(iterable)
+
+    def _visited_runs(self, iterable: object) -> int:
+        return sys.getrefcount(iterable)
+
+
+_REFERENCES_TO_A_NEW_ONE = _Probe().open(object())
+
+
 @dataclass(slots=True)
 class HeadVisit:
     """One arrival at a loop's head, through which a specialisation reports on its slice."""
@@ -163,8 +176,10 @@ class HeadSite(RegionSite):
 
     def _visited_runs(self, iterable: Any) -> Iterator[Iterable[Any]] | None:
         self.pace.begin()
+        # A call that goes by such a name may yet return an iterator that others hold.
+        is_new = self._is_new and sys.getrefcount(iterable) <= _REFERENCES_TO_A_NEW_ONE
         bars: list[Any] = []
-        cursors = cursors_over(iterable, bars, is_new=self._is_new)
+        cursors = cursors_over(iterable, bars, is_new=is_new)
         if cursors is None:
             return None
         self._failing, self._for_cpython = None, self._for_cpython // 2
@@ -193,13 +208,17 @@ class HeadSite(RegionSite):
                         run, taken = cursor.run_of(count)
                         yield _counted(run, bars)
                     cursor.advance(count, taken=taken)
+        except RuntimeError as error:  # of a dict that has changed, which is the loop's own error
+            BaseException.with_traceback(error, error.__traceback__ and error.__traceback__.tb_next)
+            raise
         finally:
             for bar in bars:
                 bar.close()
 
     def resume(self, *inputs: object) -> Any:
         """Runs a slice, as `enter` runs a region. It exits by `continue` unless the loop ended."""
-        visit = HeadVisit(self) if self.due is True else self.due.pop(id(sys._getframe(1)), None)
+        due = self.due  # which another thread may have cleared since the loop read it
+        visit = HeadVisit(self) if due is True else (due or {}).pop(id(sys._getframe(1)), None)
         if visit is None:
             return None
         cursor, most, outcome = visit.cursor, self._most, None

@@ -23,6 +23,7 @@ MOST_COPIES = 64
 # Both are oldest first. Each unit holds the code and the globals whose ids are in its key.
 _units: dict[Hashable, CompilationUnit] = {}
 _copies: dict[Hashable, list[Hashable]] = {}
+has_ended = False  # only exit handlers and finalisers run now, for which nothing is rewritten
 
 
 def decorate(function: FunctionType, /, **given: Unpack[OptionValues]) -> FunctionType:
@@ -113,8 +114,10 @@ def _drop(key: Hashable) -> None:
 @atexit.register
 def _drop_all() -> None:
     """Or the program's globals would outlive it, and a file left open in one never be flushed."""
+    global has_ended
+    has_ended = True
     # Without the lock, which a daemon thread may hold for a long compile.
     for unit in all_units():
-        unit.close()
+        unit.close(is_exit=True)
     _units.clear()
     _copies.clear()

@@ -18,6 +18,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from autopar.analysis.source.scopes import Loop, walk_scope
+from autopar.base.signal_handlers import reraise_if_from_handler
 from autopar.jit import helper, promotion
 from autopar.jit.promotion import Heat, Promoter
 
@@ -31,7 +32,7 @@ _ASLEEP, _WANTED, _DISMISSED = range(3)
 
 class _Snapshot(NamedTuple):
     number: int
-    pipe: int
+    pipe: helper.Pipe
     done: Callable[[bytes], None]
 
 
@@ -63,8 +64,11 @@ class Snapshots:
             self._covered.update(walk_scope([statement]))
             number, (task, done) = min(free), promoter.request(inputs, heat)
             self._orders[number] = _ASLEEP
-            with suppress(OSError):
+            try:
                 pipe = helper.forked(partial(self._on_order, number, task), niceness=0)
+            except Exception:  # an audit hook may forbid forks with any error
+                reraise_if_from_handler()
+            else:
                 self._taken[promoter] = _Snapshot(number, pipe, done)
 
     def finish(self) -> None:
@@ -87,8 +91,7 @@ class Snapshots:
     def _dismiss(self, promoter: Promoter) -> None:
         snapshot = self._taken.pop(promoter)
         self._orders[snapshot.number] = _DISMISSED
-        with suppress(OSError):
-            os.close(snapshot.pipe)
+        snapshot.pipe.close()
 
     def _on_order(self, number: int, task: Callable[[], bytes]) -> bytes:
         while self._orders[number] == _ASLEEP:
@@ -112,11 +115,11 @@ def _depth_of(site: RegionSite) -> int:
     return sum(site.start.statements[0] in walk_scope(loop.body) for loop in loops)
 
 
-def _parts(pipe: int, deadline: float) -> Iterator[bytes]:
+def _parts(pipe: helper.Pipe, deadline: float) -> Iterator[bytes]:
     watch = select.poll()
-    watch.register(pipe, select.POLLIN)
+    watch.register(pipe.number, select.POLLIN)
     with suppress(OSError):
         while watch.poll(max(deadline - time.monotonic(), 0) * 1000):
-            if not (part := os.read(pipe, 1 << 20)):
+            if not (part := pipe.read()):
                 return
             yield part

@@ -153,13 +153,64 @@ def test_a_stored_kernel_is_not_used_for_changed_code(run, sandbox, source):
         assert run(script, mode="wait") == expected
 
 
+def test_a_stored_kernel_is_not_used_where_the_same_code_means_something_else(run):
+    pytest.importorskip("scipy")
+    script = """
+    import abc, numpy, scipy.special
+    def new_class():
+        class Local: pass
+        return Local
+    class Base(abc.ABC): pass
+    First, Second, expm1 = new_class(), new_class(), scipy.special.expm1
+    class Plain: pass
+    if os.path.exists("later"):
+        Second, expm1 = First, numpy.expm1
+    else:
+        Base.register(Plain)
+        open("later", "w").close()
+
+    @autopar(parallel="never")
+    def aliased(n):
+        return sum(i if First is Second else i % 3 for i in range(n))
+    @autopar(parallel="never")
+    def registered(n, thing=Plain()):
+        return sum(i if isinstance(thing, Base) else i % 3 for i in range(n))
+    @autopar(parallel="never")
+    def namesake(n):
+        return sum(float(expm1(i % 97 * 0.037)) * 2.0**53 % 1024 for i in range(n))
+    for function, n in ((aliased, 2_000_000), (registered, 2_000_000), (namesake, 400_000)):
+        print(function(n) == function.__wrapped__(n) and kernel_calls(function) > 0)
+    """
+    assert run(script, mode="wait") + run(script, mode="wait") == ["True"] * 6
+
+
+def test_loading_a_kernel_keeps_none_of_its_inputs(run):
+    script = """
+    import gc, weakref
+    class Job:
+        size = 2_000_000
+    @autopar
+    def total(job):
+        return sum(i * i % 7 for i in range(job.size))
+    gc.disable()
+    job = Job()
+    watch = weakref.ref(job)
+    total(job)
+    del job
+    print(kernel_calls(total), has_compiler(), watch() is None)
+    """
+    run(script, mode="wait")
+    assert run(script, mode="wait") == ["1", "False", "True"]
+
+
 @pytest.mark.parametrize(
     "mishap",
     [
         "def ban(): raise PermissionError\nos.fork = ban\n",
-        "os.register_at_fork(after_in_child=lambda: os._exit(1))\n",
+        "sys.addaudithook(lambda event, _: 1 / (event != 'os.fork'))\n",
+        "helper._step_aside = lambda _: os._exit(1)\n",
     ],
-    ids=["banned", "crashes"],
+    ids=["banned", "audited", "crashes"],
 )
 def test_without_a_helper_the_answers_stay_right(run, mishap):
     script = """
@@ -190,6 +241,107 @@ def test_the_program_does_not_notice_the_helper(run, sandbox):
     """
     assert run(TOTAL, script, words=("-W", "ignore")) == ["childless", "1", "True", "False", "0"]
     assert (sandbox.folder / "log.txt").read_text() == "once"
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        "os.register_at_fork(after_in_child=lambda: print(flush=True))",
+        "os.register_at_fork(before=lock.acquire, after_in_parent=lock.release)",
+    ],
+)
+def test_the_programs_fork_hooks_are_not_run(run, hook):
+    script = f"""
+    import asyncio, concurrent.futures.thread, logging, random, threading
+    print(helper.is_available())
+    lock = threading.Lock()
+    {hook}
+    with lock:
+        for _ in range(20):
+            total(200_000)
+    print(len(forks))
+    """
+    assert run(TOTAL, script) == ["True", "0"]
+
+
+def test_the_helper_finalises_nothing_that_other_threads_hold(run, sandbox):
+    script = """
+    import concurrent.futures, tempfile, threading
+    class Own(threading.local): pass
+    logs, folders = threading.local(), Own()
+    def prepare():
+        logs.file, folders.one = open("log.txt", "w"), tempfile.TemporaryDirectory()
+        logs.file.write("once")
+        return folders.one.name
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        folder = pool.submit(prepare).result()
+        until(lambda _: forks, total, 70_000)
+        print(os.path.isdir(folder))
+    """
+    assert run(TOTAL, script) == ["True"]
+    assert (sandbox.folder / "log.txt").read_text() == "once"
+
+
+def test_a_file_that_takes_the_number_of_the_helpers_pipe_is_left_alone(run):
+    script = """
+    helper.start(lambda: time.sleep(0.2) or b"done", lambda reply: None)
+    time.sleep(0.05)
+    os.closerange(3, 100)
+    files = [open("job.py") for _ in range(4)]
+    while helper.is_busy():
+        time.sleep(0.01)
+    print({file.read(7).strip() for file in files})
+    """
+    assert run(script) == ["{'import'}"]
+
+
+def test_autopars_threads_take_no_signal_and_call_no_mock(run):
+    script = """
+    import signal
+    naps, sleep, woken = [], time.sleep, []
+    time.sleep = naps.append
+    helper.after_a_nap(lambda: woken.append(sleep(0.2)))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    os.kill(os.getpid(), signal.SIGUSR1)
+    while not woken:
+        sleep(0.01)
+    print(signal.sigwait([signal.SIGUSR1]).name, len(naps))
+    """
+    assert run(script) == ["SIGUSR1", "0"]
+
+
+def test_a_while_loop_survives_its_head_being_switched_off_by_another_thread(run):
+    script = """
+    @autopar
+    def halved(n):
+        while n > 1:
+            n //= 2
+    head = program_of(halved).sites[0].head
+    print(head.due, head.resume(8))
+    """
+    assert run(script) == ["False", "None"]
+
+
+LEFT_AT_EXIT = {
+    "generator": "def g(n):\n for i in range(n):\n  yield sum(range(i))\nkept = g(9)\nnext(kept)",
+    "closure": (
+        "def make(n):\n def f(k):\n  for i in range(k): k += i * n\n"
+        " for i in range(n): f(i)\n return f\nkept = make(3)"
+    ),
+    "traceback": (
+        "def f(n):\n for i in range(n): n += 1 // (i - 3)\n"
+        "try: f(9)\nexcept Exception as error: kept = error"
+    ),
+    "typing": "import typing\nclass A:\n def f(self): pass\ntyping.Optional[A]",
+    "finaliser": "class A:\n def __del__(self):\n  for i in range(3): i += 1\nkept = A()",
+}
+
+
+@pytest.mark.parametrize("source", LEFT_AT_EXIT.values(), ids=LEFT_AT_EXIT)
+def test_a_file_left_open_is_flushed_whatever_else_is_left(sandbox, source):
+    sandbox.write("job.py", f"log = open('log.txt', 'w')\nlog.write('kept')\n{source}")
+    assert sandbox.autopar("run", "job.py", AUTOPAR_COMPILE="background") == (0, "", "")
+    assert (sandbox.folder / "log.txt").read_text() == "kept"
 
 
 @pytest.mark.parametrize("size", [20_000, 2_000_000])
@@ -357,6 +509,75 @@ for items in (range(600_000), range(600_000, 0, -2), list(range(600_000)), iter(
 
 def test_short_loops_that_stay_in_cpython_keep_their_meaning(run):
     assert run(TIGHT, words=("-m", "autopar", "run")) == run(TIGHT)
+
+
+WATCHED = """
+import collections, itertools, traceback
+from autopar.base import overhead
+overhead.credit(1e10)
+
+class Multi(dict):
+    def items(self):
+        return [(key, values[0]) for key, values in super().items()]
+    def __iter__(self):
+        return iter(sorted(super().keys()))
+
+class Tickets:
+    numbers = itertools.count(5)
+    def count(self):
+        return self.numbers
+
+ordered, table, members, tickets = collections.OrderedDict(a=1, b=2), {1: 1}, {1, 2}, Tickets()
+ordered.move_to_end("a")
+shadowed = collections.Counter(a=1)
+shadowed.items = None
+
+def from_afar():
+    for n in itertools.count(10**20):
+        return n
+def in_strides():
+    for n in itertools.count(0, -(10**18)):
+        if n < -(10**20):
+            return n
+def endless():
+    for n in range(10**400):
+        if n.real > 300_000:
+            return n
+def bases_items():
+    for pair in dict.items(Multi(b=[1], a=[2])):
+        yield pair
+def bases_keys():
+    for key in dict.keys(Multi(b=[1], a=[2])):
+        yield key
+def bases_values():
+    for value in dict.values(ordered):
+        yield value
+def hidden_items():
+    for pair in dict.items(shadowed):
+        yield pair
+def shared():
+    for n in tickets.count():
+        if n > 8:
+            return next(tickets.numbers)
+def growing():
+    for key in table:
+        table[key + 1] = 1
+def shrinking():
+    for member in members:
+        members.discard(member)
+
+print(from_afar(), in_strides(), endless(), shared())
+print(*bases_items(), *bases_keys(), *bases_values(), *hidden_items())
+for function in (growing, shrinking):
+    try:
+        function()
+    except RuntimeError as error:
+        print(error, *traceback.extract_tb(error.__traceback__))
+"""
+
+
+def test_a_loop_that_is_being_timed_gets_the_same_items(run):
+    assert run(WATCHED, words=("-m", "autopar", "run")) == run(WATCHED)
 
 
 def test_a_function_that_the_budget_turned_away_is_compiled_later(run):

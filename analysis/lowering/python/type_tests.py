@@ -95,8 +95,8 @@ def is_instance(b: Builder, value: Value, classes: Value) -> Expr:
 
 def _is_among(b: Builder, kind: type, wanted: tuple[type, ...]) -> bool:
     answer = issubclass(kind, wanted)
-    if not answer and abc.ABCMeta in map(type, wanted):  # it may yet be registered
-        b.inputs.guard(f"not {b.inputs.call_source(issubclass, kind, wanted)}")
+    if abc.ABCMeta in map(type, wanted):  # it may yet be registered, or not be in a later process
+        b.inputs.guard(f"{b.inputs.call_source(issubclass, kind, wanted)} is {answer}")
     return answer
 
 

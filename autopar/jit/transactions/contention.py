@@ -39,7 +39,13 @@ def start_own_thread(target: Callable[[], object]) -> None:
         finally:
             _own_threads.discard(_thread.get_ident())
 
-    _thread.start_new_thread(run, ())
+    # It inherits the mask. Or it would take the signals that the program blocks and waits for.
+    mask = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        _signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        _thread.start_new_thread(run, ())
+    finally:
+        _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def are_user_threads_waiting() -> bool:
