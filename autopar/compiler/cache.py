@@ -9,10 +9,10 @@ import json
 import os
 import re
 import stat
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from time import sleep, time  # the program may patch the module
 from typing import Any, TypeAlias
 
 Entry: TypeAlias = tuple[dict[str, Any], bytes]  # metadata and code
@@ -96,7 +96,7 @@ def _turn(key: str) -> Iterator[None]:
                     # Unlike `flock`, this belongs to the process, so no forked child keeps it.
                     fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:7], 16))
                     break
-                time.sleep(_SECONDS_BETWEEN_TRIES)
+                sleep(_SECONDS_BETWEEN_TRIES)
         yield
 
 
@@ -163,7 +163,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _age(status: os.stat_result) -> float:
-    return abs(time.time() - status.st_mtime)
+    return abs(time() - status.st_mtime)
 
 
 def _trim_if_due(folder: Path) -> None:

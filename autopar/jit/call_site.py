@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import operator
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from time import perf_counter  # the program may patch the module
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +41,7 @@ class CallSite:
         self._callees: set[RewrittenFunction] = set()
         self._calls_left = PATIENCE
         self._hope_left = _REVIEWS_IN_HOPE
-        self._reviewed_at = time.perf_counter()
+        self._reviewed_at = perf_counter()
         self.has_run = self._is_retired = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,7 +105,7 @@ class CallSite:
 
     def _review(self) -> None:
         self._calls_left = PATIENCE
-        then, self._reviewed_at = self._reviewed_at, time.perf_counter()
+        then, self._reviewed_at = self._reviewed_at, perf_counter()
         ahead = list(self._sites_ahead())
         if any(not isinstance(site, CallSite) and site.is_promising for site in ahead):
             return

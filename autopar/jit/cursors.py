@@ -12,6 +12,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from types import GeneratorType
 from typing import Any, TypeAlias
 
 from autopar.jit import table_cursors
@@ -152,7 +153,7 @@ def _described_iterator(thing: Any, bars: list[Any]) -> Description:
         ]
         if inner and not is_strict:
             return ("zip", *inner) if kind is zip else ("enumerate", *inner, parts[1])
-    elif getattr(thing, "gi_suspended", True) is False and thing.gi_frame:
+    elif kind is GeneratorType and not thing.gi_suspended and thing.gi_frame:
         bar = thing.gi_frame.f_locals.get("self")
         if _is_a_bar(bar) and thing.gi_code is type(bar).__iter__.__code__:
             return _described(bar, bars, is_new=True)

@@ -25,6 +25,7 @@ from autopar.analysis.source.regions import LoopId, RegionPlan, loop_id, plan_re
 from autopar.base import overhead
 from autopar.base.errors import CompilerFault
 from autopar.base.options import Options
+from autopar.base.signal_handlers import reraise_if_from_handler
 from autopar.jit.call_site import CallSite
 from autopar.jit.decorated import compilation_units
 from autopar.jit.loop_heads import HeadSite
@@ -173,6 +174,7 @@ class RewrittenFunction:
                 if self.source and unit.enabled:
                     self._make_sites(self.source, handled)
         except Exception as error:
+            _pass_on_a_handlers(error)
             self._give_up(error)
         self._rewrite()
         others = (CallSite, OverlapSite)
@@ -385,6 +387,7 @@ class RewrittenFunction:
                     overlaps = [site for site in self._overlaps() if site.live]
                     result = rewrite(self._plan, dict(self._sites), overlaps)
             except Exception as error:
+                _pass_on_a_handlers(error)
                 if not self.live:  # else the code that it has is as right as it was
                     self._give_up(error)
             else:
@@ -412,6 +415,11 @@ class RewrittenFunction:
                 function.__code__ = self.code
         if self._outer:
             self._outer._publish()
+
+
+def _pass_on_a_handlers(error: Exception) -> None:
+    if not isinstance(error, RecursionError):  # which leaves no stack for the test
+        reraise_if_from_handler()
 
 
 def blank_function(code: CodeType, namespace: dict[str, Any]) -> FunctionType:

@@ -200,6 +200,7 @@ class HeadSite(RegionSite):
                     while visit.done == 0:
                         visit.done, self.due[frame] = None, visit
                         yield first
+                    del first  # which the loop may be the last to hold
                     count = visit.done or visit.for_cpython or self._leave_to_cpython()
                     for bar in bars:
                         bar.update(visit.done or 1)

@@ -112,7 +112,7 @@ class RegionSite:
     @property
     def promoter(self) -> Promoter:
         if self._promoter is None:
-            with overhead.charged("profiling"):
+            with overhead.charged("profiling"), passing_on_their_errors():
                 self._promoter = Promoter(self)
         return self._promoter
 

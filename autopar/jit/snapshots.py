@@ -11,10 +11,10 @@ import math
 import mmap
 import os
 import select
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from time import monotonic, sleep  # the program may patch the module
 from typing import TYPE_CHECKING, NamedTuple
 
 from autopar.analysis.source.scopes import Loop, walk_scope
@@ -45,7 +45,7 @@ class Snapshots:
 
     def note_waiting(self, site: RegionSite, inputs: Sequence[object], heat: Heat) -> None:
         """Takes one snapshot for each nest, of its outermost statement if that comes in time."""
-        now, statement, promoter = time.monotonic(), site.start.statements[0], site.promoter
+        now, statement, promoter = monotonic(), site.start.statements[0], site.promoter
         if statement in self._covered or os.getpid() != self._process:
             return
         if statement not in self._due:
@@ -73,16 +73,16 @@ class Snapshots:
 
     def finish(self) -> None:
         """Waits for the verdicts that are still missing, which later runs then have too."""
-        deadline = time.monotonic() + _LONGEST_WAIT
+        deadline = monotonic() + _LONGEST_WAIT
         wanted = [each for promoter, each in self._taken.items() if not promoter.has_verdict]
         for snapshot in wanted:
             self._orders[snapshot.number] = _WANTED
         for snapshot in wanted:
             if reply := helper.reply_in(b"".join(_parts(snapshot.pipe, deadline))):
                 snapshot.done(reply)
-        deadline = time.monotonic() + _WAIT_FOR_THE_HELPER * (not wanted)
-        while helper.is_busy() and time.monotonic() < deadline:
-            time.sleep(_POLL)
+        deadline = monotonic() + _WAIT_FOR_THE_HELPER * (not wanted)
+        while helper.is_busy() and monotonic() < deadline:
+            sleep(_POLL)
 
     def close(self) -> None:
         for promoter in list(self._taken) if os.getpid() == self._process else ():
@@ -95,7 +95,7 @@ class Snapshots:
 
     def _on_order(self, number: int, task: Callable[[], bytes]) -> bytes:
         while self._orders[number] == _ASLEEP:
-            time.sleep(_POLL)
+            sleep(_POLL)
         return task() if self._orders[number] == _WANTED else b""
 
 
@@ -119,7 +119,7 @@ def _parts(pipe: helper.Pipe, deadline: float) -> Iterator[bytes]:
     watch = select.poll()
     watch.register(pipe.number, select.POLLIN)
     with suppress(OSError):
-        while watch.poll(max(deadline - time.monotonic(), 0) * 1000):
+        while watch.poll(max(deadline - monotonic(), 0) * 1000):
             if not (part := pipe.read()):
                 return
             yield part

@@ -12,7 +12,7 @@ _FIRST_BATCH, _LARGEST_BATCH = 32, 8192
 
 def labels_in(thing: Any) -> range | list[int] | None:
     """The items of an index of integers."""
-    pandas = vars(sys.modules["pandas"]) if "pandas" in sys.modules else {}
+    pandas = getattr(sys.modules.get("pandas"), "__dict__", {})
     if type(thing) is pandas.get("RangeIndex"):
         return range(thing.start, thing.stop, thing.step)
     return thing.tolist() if type(thing) is pandas.get("Index") and thing.dtype == "i8" else None

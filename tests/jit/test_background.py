@@ -310,6 +310,32 @@ def test_autopars_threads_take_no_signal_and_call_no_mock(run):
     assert run(script) == ["SIGUSR1", "0"]
 
 
+@pytest.mark.parametrize(
+    "step", ["function.plan_regions", "function.rewrite", "verdicts.os.scandir"]
+)
+def test_a_timeout_is_not_lost_in_autopars_own_work(run, step):
+    script = f"""
+    import signal
+    from autopar.jit import function, verdicts
+    def time_out(*_):
+        raise TimeoutError
+    def interrupted(*arguments, step={step}, **keywords):
+        signal.raise_signal(signal.SIGALRM)
+        return step(*arguments, **keywords)
+    signal.signal(signal.SIGALRM, time_out)
+    {step} = interrupted
+    def total(n):
+        return sum(i * i % 7 for i in range(n))
+    try:
+        total = autopar(total)
+        for _ in range(20):
+            total(100_000)
+    except TimeoutError:
+        print("timed out")
+    """
+    assert run(script) == ["timed", "out"]
+
+
 def test_a_while_loop_survives_its_head_being_switched_off_by_another_thread(run):
     script = """
     @autopar
@@ -559,6 +585,24 @@ def shared():
     for n in tickets.count():
         if n > 8:
             return next(tickets.numbers)
+class Noisy:
+    def __getattr__(self, name):
+        print("asked for", name)
+    def __iter__(self):
+        return self
+    def __next__(self):
+        raise StopIteration
+    def __del__(self):
+        print("freed")
+def released(items):
+    for k, item in zip(range(3), items):
+        items[k] = None
+    for k, item in enumerate(Noisy()):
+        pass
+def emptied(items, k=0):
+    for item in items:
+        items[k], k = None, k + 1
+        print(k)
 def growing():
     for key in table:
         table[key + 1] = 1
@@ -566,6 +610,9 @@ def shrinking():
     for member in members:
         members.discard(member)
 
+sys.modules["pandas"] = None
+released([Noisy() for _ in range(3)])
+emptied([Noisy() for _ in range(20)])
 print(from_afar(), in_strides(), endless(), shared())
 print(*bases_items(), *bases_keys(), *bases_values(), *hidden_items())
 for function in (growing, shrinking):
