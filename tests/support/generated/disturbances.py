@@ -170,7 +170,7 @@ def compare_with_a_second_thread(program, folder, chance, **options):
                 second.start()
                 _call_often(decorated, got, 0, calls, results[0])
                 second.join()
-        assert results == wanted, f"{n=}{program}"
+        assert results == wanted, f"{n=} {results=} {wanted=}{program}"
         assert by_owner(got) == by_owner(want), f"{n=}{program}"
     path.unlink()
     return how_it_ran(decorated)
