@@ -231,10 +231,11 @@ class HeadSite(RegionSite):
         began = time.perf_counter_ns()
         self.pace.note_visit(began)
         if most and not self._is_resting(began):
-            self._excluded, self._ahead = 0, cursor.remaining if cursor else 0
+            ahead = cursor.remaining if cursor else 0
+            self._excluded, self._ahead = 0, ahead
             place = (cursor.description, cursor.position) if cursor else (None, 0)
             self.may_promote = self.is_armed or self.pace.in_this_run > _FIRST_LOOK
-            outcome = self.enter(*inputs, *place, min(most, self._ahead or most), visit)
+            outcome = self.enter(*inputs, *place, min(most, ahead or most), visit)
             self._settle(time.perf_counter_ns() - began - self._excluded, visit.done or 0)
         if outcome is None and cursor:
             visit.for_cpython = self._leave_to_cpython()
@@ -306,24 +307,21 @@ class HeadSite(RegionSite):
             return sys.maxsize
         if self._is_resting(now) or not (self._last or self.waits):
             return self.pace.next_run(now)
-        self._for_cpython = 1 if self._gain > 0 else min(2 * self._for_cpython or 1, sys.maxsize)
+        count = 1 if self._gain > 0 else min(2 * self._for_cpython or 1, sys.maxsize)
         if not self.waits:  # a kernel for other inputs may be on its way
-            self._for_cpython = min(
-                self._for_cpython, max(self.pace.iterations_in(_LONGEST_WITHOUT_A_VISIT), 1)
-            )
+            count = min(count, max(self.pace.iterations_in(_LONGEST_WITHOUT_A_VISIT), 1))
+        self._for_cpython = count  # which another thread may halve to zero at any moment
         self._most = min(max(2 * self._since_cpython, _FEWEST_AFTER_A_FAILURE), self._ceiling)
         self._forecast.note_gap(self._since_cpython)
         self._failing, self._since_cpython, self._gain = None, 0, 0.0
         self._failures += 1
         # The pace may rest on a first iteration that was nothing like the rest, as one that plots.
         if self._is_timed and self.pace.each and self._failures.bit_count() == 1:
-            count = max(self._for_cpython, self.pace.iterations_in(_TRIAL))
+            count = max(count, self.pace.iterations_in(_TRIAL))
             self.pace.note_run(now, count)
             return count
-        self.pace.note_run(
-            now, self._for_cpython if self._for_cpython > _FEWEST_AFTER_A_FAILURE else 0
-        )
-        return self._for_cpython
+        self.pace.note_run(now, count if count > _FEWEST_AFTER_A_FAILURE else 0)
+        return count
 
     def _is_ruled_out(self) -> bool:
         return False

@@ -281,3 +281,19 @@ def changing_the_last_state(n, path):
 def test_a_history_is_kept_across_slices(short_slices):
     sliced(keeping_a_history, lambda: (3000, []))
     sliced(changing_the_last_state, lambda: (3000, []), least=0)
+
+
+def outgrows_now_and_then(items):
+    total = 0
+    for item in items:
+        total = (total * 31 + (item << 60 if item % 50 == 9 else item)) % 1009
+    return total
+
+
+def test_another_thread_may_open_the_loop_while_a_failure_is_handled(monkeypatch):
+    fast, items = autopar(outgrows_now_and_then, parallel="always"), list(range(500))
+    head = next(site for site in program_of(fast).sites if site.start.is_head)
+    opened = []
+    monkeypatch.setattr(head.pace, "note_run", lambda *_: opened.append(head.open([])))
+    assert fast(items) == outgrows_now_and_then(items)
+    assert opened
