@@ -7,6 +7,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import bulk
 from autopar.analysis.ir import Expr, Load
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, input_lists, write_back
@@ -16,6 +17,7 @@ from autopar.analysis.lowering.core import control, list_storage, lists, nested_
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.list_values import ListValue, Nesting
+from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import PyObjectValue, Value, python_int
 
 if TYPE_CHECKING:
@@ -105,6 +107,10 @@ class Items:
         if not self.rows:
             return
         assert items.extents
+        if pool := list_storage.pool_of(self.b, items):
+            if pool.given not in (None, self.column) or pool.extents in boxer.rows_built:
+                raise ContainerUse("it mixes the inner lists of two inputs that it rearranges")
+            pool.given = self.column
         is_ragged = nesting is Nesting.RAGGED
         copies = boxer.rows_source(items) if is_ragged else boxer.source(items)
         if is_changed and nesting is not Nesting.SINK:
@@ -125,7 +131,7 @@ class Items:
         """A new list of the items at the positions, which are a name."""
         if not self.items.data:
             return boxer.items_source(self.items, positions)
-        return boxer.call(write_back.picked, boxer.source(self.items), positions)
+        return boxer.call(bulk.picked, boxer.source(self.items), positions)
 
 
 def _copied_list(b: Builder, pyobject: PyObjectValue) -> CopiedInput:

@@ -220,7 +220,8 @@ class InputObjects:
     def write_back_copies(self, boxer: Boxer) -> None:
         self._boxers.append(boxer)
         boxer.keeps_identities = True
-        for copied in self._copies.values():
+        # Those with inner lists come first, as the others may have been given some of them.
+        for copied in sorted(self._copies.values(), key=lambda copied: -len(copied.holders)):
             copied.hand_back(boxer, self._is_changed(copied))
 
     def last_writes(self, boxer: Boxer) -> list[str]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from autopar.analysis.host import commits, list_access
+from autopar.analysis.host.bulk import picked
 from autopar.analysis.ir.types import SCALAR_KINDS
 from autopar.analysis.lowering.containers import marshal, prelude
 from autopar.analysis.lowering.containers.marshal import Encoding, Objects, Table
@@ -24,10 +25,6 @@ Fields: TypeAlias = Sequence[Table]
 
 _MISSING = object()
 _ASSIGNED = prelude.ASSIGNED >> prelude.HASH_BITS
-
-
-def picked(objects: Objects, positions: Table) -> list[Any]:
-    return list(map(objects.__getitem__, positions.tolist()))
 
 
 def is_same(new: Any, old: Any) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autopar.analysis.host import bulk
 from autopar.analysis.ir import Expr, ReturnedArray, Var
 from autopar.analysis.ir.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, ScalarType
@@ -101,6 +102,7 @@ class Boxer:
         self._container: ItemType | None = None  # whose items are being handed out
         self._containers: set[Hashable] = set()  # the places of those that have been
         self._row_template = ""
+        self.rows_built: set[Expr] = set()  # the extents of the ragged lists whose rows have been
         self._records: dict[Record, bool] = {}  # by form: whether each one so far is unique
 
     @property
@@ -119,9 +121,10 @@ class Boxer:
 
     def source(self, value: Value, number: Number | None = None) -> str:
         number, origin = number or self.word, origin_of(value)
-        # The rows inside a record are read from a stream, so each must be built.
+        # Rows that lie end to end are read from a stream, so each must be built.
         has_rows = any(isinstance(part, nested_lists.InnerListRef) for part in parts_in(value))
-        if origin is None or has_rows or not self._is_numbered(origin):
+        is_ragged = self._container and self._container.nesting is Nesting.RAGGED
+        if origin is None or (has_rows and not is_ragged) or not self._is_numbered(origin):
             return self._copy_source(value, number)
         assert origin.number
         n = number(origin.number)
@@ -270,11 +273,12 @@ class Boxer:
         if items.items.nesting is not Nesting.RAGGED:
             # An input may not have been given its new rows yet, but its copy has them.
             return self.once(items.extents, self.source(items))
+        self.rows_built.add(items.extents)
         count = list_storage.count_in(self.b, items.extents)
         extents = list_storage.arrays_in(self.b, items.extents, nested_lists.EXTENT, count)
         starts, lengths = (self._escape(ReturnedArray(field, FALSE)) for field in extents[:2])
-        operands = f"{self.source(items.data)}, {starts}, {lengths}"
-        return self.define(self.once(items.extents, f"{self.b.inputs.constant(_cut)}({operands})"))
+        rows = self.call(bulk.rows_at, self.source(items.data), starts, lengths)
+        return self.define(self.once(items.extents, rows))
 
     def row_source(self, handle: str) -> str:
         return self._row_template.format(handle)
@@ -316,6 +320,10 @@ class Boxer:
                     identities.restored, numbers, columns[-1], self._pools(), self._serials()
                 )
             return numbers
+        if isinstance(record, nested_lists.InnerListRef) and items.data and not record.is_array:
+            if items.items.nesting is Nesting.RAGGED:
+                return self.call(bulk.picked, self.rows_source(items), *columns)
+            return self.call(bulk.rows_end_to_end, self.source(items.data), *columns)
         self._row_template = self._template_for_rows(items, record) if items.data else ""
 
         def field(expr: Expr) -> str:
@@ -325,7 +333,10 @@ class Boxer:
         if items.data or origin is None:
             return _for_each(self.source(record, field), columns)
         if not self._is_numbered(origin):
-            return _for_each(self._copy_source(record, field), columns)
+            copy = self._copy_source(record, field)
+            if copy == f"({''.join(f'{field(name)}, ' for name in names)})":
+                return self.call(bulk.tuples_of, *(f"{column}.tolist()" for column in columns))
+            return _for_each(copy, columns)
         picked = [f"{column}[at]" for column in columns[:-1] or columns]
         copies = f"lambda at: {_for_each(self._copy_source(record, field), picked)}"
         return self.call(identities.gathered, copies, columns[-1], self._pools(), self._serials())
@@ -368,11 +379,6 @@ class Boxer:
 
 def _for_each(item: str, columns: Sequence[str]) -> str:
     return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"
-
-
-def _cut(data: list[Any], starts: np.ndarray[Any, Any], lengths: np.ndarray[Any, Any]) -> list[Any]:
-    pairs = zip(starts.tolist(), lengths.tolist(), strict=True)
-    return [data[start : start + length] for start, length in pairs]
 
 
 class _Pieces:

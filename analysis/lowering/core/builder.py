@@ -21,7 +21,7 @@ from autopar.analysis.ir.algebra import FALSE, TRUE, negate, op
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.inputs import Inputs
-from autopar.analysis.lowering.core.list_values import ItemType, Nesting
+from autopar.analysis.lowering.core.list_values import ItemType, Nesting, RowPool
 from autopar.analysis.lowering.core.refusals import ExactBits, TooLarge, Unsupported
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import Key, PyObjectValue, Value, Visit
@@ -126,6 +126,8 @@ class InferenceState:
     # For each recursive function, by its first statement: the parameters that its calls change.
     recursive: dict[ast.stmt, set[str]] = field(default_factory=dict)
     nestings: dict[Hashable, Nesting] = field(default_factory=dict)
+    # For each place whose lists share their rows with others: the one that names their pool.
+    pooled: dict[Hashable, Hashable] = field(default_factory=dict)
     texts: dict[int, str | bytes] = field(default_factory=dict)  # constants used as data, by id
     facts: set[Hashable] = field(default_factory=set)  # see `Builder.refine_and_restart`
     eager: bool = False  # compute each array expression at once
@@ -204,6 +206,7 @@ class Builder:
         self.filling: set[Expr] = set()  # the lists that a comprehension is making
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
+        self.row_pools: dict[Hashable, RowPool] = {}  # see `InferenceState.pooled`
         # The owners of the arrays that a slice hands back only for the loop to go on with.
         self.for_next_slice: set[Expr] = set()
         self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges

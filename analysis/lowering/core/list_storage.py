@@ -10,7 +10,7 @@ from autopar.analysis.ir.algebra import FALSE, ZERO, integer, op
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.layouts import is_plain_data, layout_of, widen
-from autopar.analysis.lowering.core.list_values import ItemType, ListValue
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting, RowPool
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, TooLarge
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import Value
@@ -31,9 +31,46 @@ def new_at(b: Builder, place: Hashable, depth: int = 1) -> ListValue:
     b.fresh.add(owner)
     if nesting is None:
         return ListValue(owner, items)
-    extents, data = buffer(b, "extents"), new_at(b, (place, "inner"), depth + 1)
+    if nesting is Nesting.RAGGED and place in b.inference.pooled:
+        pool = _pool_named(b, b.inference.pooled[place], depth)
+        extents, data = pool.extents, pool.data
+    else:
+        extents, data = buffer(b, "extents"), new_at(b, (place, "inner"), depth + 1)
     items.inner = data.items
     return ListValue(owner, items, extents, data)
+
+
+def _pool_named(b: Builder, name: Hashable, depth: int) -> RowPool:
+    if name not in b.row_pools:
+        with b.at_entry():
+            data = new_at(b, (name, "inner"), depth + 1)
+            b.row_pools[name] = RowPool(buffer(b, "extents"), data, buffer(b, "longest"))
+    return b.row_pools[name]
+
+
+def pool_of(b: Builder, items: ListValue) -> RowPool | None:
+    """The pool in which the list surely keeps its rows."""
+    name, *others = {b.inference.pooled.get(place) for place in items.items.places}
+    is_pooled = items.items.nesting is Nesting.RAGGED and not others
+    return b.row_pools.get(name) if is_pooled else None
+
+
+def pool_mates(b: Builder, *lists: ListValue) -> frozenset[Hashable]:
+    """Their places, and those of all the lists that may hold a row of theirs."""
+    pooled, places = b.inference.pooled, [p for items in lists for p in items.items.places]
+    names = {pooled[place] for place in places if place in pooled}
+    return frozenset(places).union(place for place, name in pooled.items() if name in names)
+
+
+def share_rows(b: Builder, first: ListValue, second: ListValue) -> None:
+    """Starts over unless the two keep their rows in one pool."""
+    pool, inference = pool_of(b, first), b.inference
+    if pool and pool is pool_of(b, second):
+        return
+    places, own = pool_mates(b, first, second), next(iter(first.items.places))
+    inference.pooled.update(dict.fromkeys(places, inference.pooled.get(own, own)))
+    inference.nestings.update(dict.fromkeys(places, Nesting.RAGGED))
+    raise Retry
 
 
 def buffer(b: Builder, name: str) -> Var:

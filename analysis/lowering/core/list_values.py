@@ -55,6 +55,16 @@ class ListValue(AnyList):
     data: ListValue | None = None
 
 
+@dataclass(eq=False)
+class RowPool:
+    """The extents and data that several containers share, so that a row can be in any of them."""
+
+    extents: Expr
+    data: ListValue
+    longest: Expr  # a counter: the greatest length that any of the containers has had
+    given: Hashable = None  # the input whose rows come first
+
+
 @dataclass(frozen=True)
 class ListView(AnyList, Compound, ABC):
     """A list whose items lie in something else. Indices are in bounds."""

@@ -3,7 +3,10 @@
 A container keeps the items of all its inner lists in one list of its own, `data`, so that memory
 never holds a pointer. Putting a list in a container thus moves it, which is sound only for one that
 nothing else holds; a name for it then stands for the row. Any other, and every array, is copied and
-must never change again; see `frozen`.
+must never change again; see `copy_aliases`.
+
+Containers that take rows from one another keep them in one pool, which lasts as long as the region.
+Each holds only the numbers of its rows, so a row may be in several, and is one list in them all.
 """
 
 from __future__ import annotations
@@ -22,7 +25,7 @@ from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core import arrays, control, copy_aliases, list_storage, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.list_values import ListValue, ListView, Nesting
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue, ListView, Nesting
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes
 from autopar.analysis.lowering.core.signals import Retry
 from autopar.analysis.lowering.core.values import (
@@ -88,7 +91,7 @@ class InnerList(ListView):
 
     def put(self, b: Builder, index: Expr, value: Value) -> None:
         data = _data(self.outer)
-        b.changed.append(self.outer.items)
+        self._note_change(b)
         if not self._is_in_grid(b) or data.data:
             put(b, data, plus(self._start(b), index), value)
             return
@@ -123,10 +126,13 @@ class InnerList(ListView):
         require(b, self.outer, Nesting.RAGGED)
         list_storage.store(b, _extents(b, self.outer)[1:2], (self.integer(1),), (count,))
         b.resized.append(_data(self.outer).items)
-        b.changed.append(self.outer.items)
+        self._note_change(b)
 
     def source(self, boxer: Boxer, number: Number) -> str:
         return f"{boxer.rows_source(self.outer)}[{number(self.integer(1))}]"
+
+    def _note_change(self, b: Builder) -> None:
+        b.changed.append(ItemType(list_storage.pool_mates(b, self.outer), None))
 
     def _is_in_grid(self, b: Builder) -> bool:
         require(b, self.outer, Nesting.GRID)
@@ -212,6 +218,9 @@ def put(b: Builder, items: ListValue, index: Expr, value: Value) -> None:
 
 def append(b: Builder, items: ListValue, value: Value) -> None:
     list_storage.append(b, items, list_storage.fields_of(b, items, _stored(b, items, value)))
+    if pool := list_storage.pool_of(b, items):
+        lengths = (list_storage.count_in(b, owner) for owner in (items.owner, pool.longest))
+        list_storage.set_count(b, pool.longest, b.op("max", *lengths))
 
 
 def shorten(b: Builder, items: ListValue, count: Expr) -> None:
@@ -225,12 +234,18 @@ def _drop_a_row(b: Builder, items: ListValue) -> None:
     items.items.was_read = True
     if items.data and items.extents:
         require(b, items, Nesting.RAGGED)
-        owners = (items.owner, items.extents, items.data.owner)
-        kept, made, size = (list_storage.count_in(b, owner) for owner in owners)
-        is_lean = op(
-            "or", op("le", made, times(kept, 4)), op("le", plus(size, made), _MOST_DROPPED_ITEMS)
-        )
-        b.replay_unless(is_lean, "a container has dropped too many of its inner lists")
+        _require_few_dropped(b, items)
+
+
+def _require_few_dropped(b: Builder, ragged: ListValue) -> None:
+    assert ragged.extents
+    pool = list_storage.pool_of(b, ragged)
+    owners = (pool.longest if pool else ragged.owner, ragged.extents, _data(ragged).owner)
+    kept, made, size = (list_storage.count_in(b, owner) for owner in owners)
+    is_lean = op(
+        "or", op("le", made, times(kept, 4)), op("le", plus(size, made), _MOST_DROPPED_ITEMS)
+    )
+    b.replay_unless(is_lean, "a container has dropped too many of its inner lists")
 
 
 def _stored(b: Builder, items: ListValue, value: Value) -> Value:
@@ -242,7 +257,9 @@ def _stored(b: Builder, items: ListValue, value: Value) -> Value:
             return b.input_objects.unboxed(part)
         if isinstance(part, Record) and part.is_mutable and not b.input_objects.claim(part):
             b.inference.facts.update(("repeats", place) for place in items.items.places)
-        if isinstance(part, InnerList) and part.outer.owner == items.owner:
+        if isinstance(part, InnerList):
+            if part.outer.owner != items.owner:
+                list_storage.share_rows(b, part.outer, items)
             require(b, items, Nesting.RAGGED)
             return InnerListRef(part.parts[1:])
         if isinstance(part, ArrayValue | Masked):
@@ -295,6 +312,8 @@ def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[InnerListRef
     assert items.extents
     number = list_storage.count_in(b, items.extents if nesting is Nesting.RAGGED else items.owner)
     if nesting is Nesting.RAGGED:
+        if not b.inference.pooled.keys().isdisjoint(items.items.places):
+            _require_few_dropped(b, items)  # the rows of a pool outlive their containers
         b.emit(
             ir.Append(items.extents, (list_storage.count_in(b, data.owner), count, count), b.span)
         )
@@ -315,11 +334,9 @@ def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[InnerListRef
 
 
 def _copy_of(b: Builder, row: Value) -> Value | None:
-    """A row of a list that is itself being moved."""
-    if not isinstance(row, InnerList):
+    """A row of a list that is itself being moved. One that others may hold goes by its number."""
+    if not isinstance(row, InnerList) or row.outer.items.nesting is Nesting.RAGGED:
         return None
-    if row.outer.items.nesting is Nesting.RAGGED:
-        raise ContainerUse("it puts a list of uneven or shared rows in a container")
     copy = list_storage.new(b, "moved", *row.outer.items.places)
 
     def add(k: Expr) -> None:

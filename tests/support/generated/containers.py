@@ -31,6 +31,7 @@ _STARTS = {
         "[[j + e for j in range(3)] for e in numbers]; [[0] * 3 for _ in range(n)]; "
         "[[1, 2, 3]] * n; [[e] * (1 + e % 3) for e in numbers]"
     ),
+    "kept": words("[]; []; [[7, 8, 9]]"),
     "pairs": words("[]; [(e, e / 2) for e in numbers]"),
     "table": words("{}; {1: 2, 3: 4}; Counter(); defaultdict(int); {e: 0 for e in numbers}"),
     "groups": words("defaultdict(list); {e: [] for e in range(-9, 12)}"),
@@ -67,6 +68,8 @@ _RULES = {
         *words("rows[<index>].append(<value>); rows.append([i, <value>, 2]); rows[i].reverse()"),
         *words("rows[i], rows[0] = rows[0], rows[i]; rows[i] = rows[i - 1]; rows[i].sort()"),
         *words("rows[i] = rows[<index>][:]; rows[i] = [e + 1 for e in rows[<index>]]"),
+        *words("kept.append(rows[<index>]); kept.extend(rows[i : i + 2]); kept += [[i], rows[i]]"),
+        *words("kept.extend([[i, e, 1] for e in range(i % 3)]); kept = sorted(rows, key=sum)[:2]"),
         *words("pairs.append((<value>, i / 2)); table[<key>] = <value>; table[<key>] += 1"),
         *words("table[<key1>] = table.get(<key1>, 0) + <value>; s += table.pop(<key>, 1)"),
         *words("s += table.setdefault(<key>, i); groups[<key>].append(<value>)"),
@@ -86,6 +89,8 @@ _RULES = {
         "if <key1> in table:\n    del table[<key1>]",
         "row = rows[<index>]\n<simple>\nrow[<column>] += 1",
         "row = [i, <value>, 0]\nrows.append(row)\n<simple>\nrow[0] = -1",
+        "batch = [[i, 1, 2]]\nbatch.append([<value>])\nkept += batch\n<simple>\nbatch[0][0] -= 1",
+        "kept.append(rows[i])\n<simple>\nkept[-1][<column>] += 1\nrows[0] = kept[0]",
         "other = points[<index>]\n<simple>\nother.x -= 1",
         "other = <list>\n<simple>\nother.append(i)",
         "for e in rows[<index>][:3]:\n    s += e\n    <simple>",
