@@ -13,7 +13,7 @@ import numpy as np
 
 Column: TypeAlias = np.ndarray[Any, Any]
 
-_FEW = 500  # too few to bring about a collection by themselves
+_FEW = 500  # too few to bring about a collection, or to pay for a short cut
 
 
 def _listed(items: Iterable[Any], count: int) -> list[Any]:
@@ -39,16 +39,28 @@ def _listed(items: Iterable[Any], count: int) -> list[Any]:
     return made
 
 
-def rows_at(data: list[Any], starts: Column, lengths: Column) -> list[list[Any]]:
+def rows_at(data: list[Any] | Column, starts: Column, lengths: Column) -> list[list[Any]]:
+    """An array's numbers become Python's."""
+    count = len(starts)
+    if not isinstance(data, list):
+        if count >= _FEW and (lengths == (width := lengths[0])).all():
+            is_packed = (np.diff(starts) == width).all()
+            places = slice(starts[0], starts[-1] + width)
+            grid = data[places if is_packed else starts[:, None] + np.arange(width)]
+            rows = map(np.ndarray.tolist, [grid.reshape(count, width)])
+            return _listed(chain.from_iterable(rows), count)
+        data = data.tolist()
     spans = map(slice, starts.tolist(), (starts + lengths).tolist())
-    return _listed(map(getitem, repeat(data), spans), len(starts))
+    return _listed(map(getitem, repeat(data), spans), count)
 
 
-def rows_end_to_end(data: list[Any], lengths: Column) -> list[list[Any]]:
+def rows_end_to_end(data: list[Any] | Column, lengths: Column) -> list[list[Any]]:
     return rows_at(data, lengths.cumsum() - lengths, lengths)
 
 
 def picked(objects: Sequence[Any], positions: Column) -> list[Any]:
+    if len(objects) == len(positions) >= _FEW and (positions == np.arange(len(objects))).all():
+        return list(objects)
     return list(map(objects.__getitem__, positions.tolist()))
 
 

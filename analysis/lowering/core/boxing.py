@@ -20,6 +20,7 @@ from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, 
 from autopar.analysis.lowering.core import identities, list_storage, nested_lists, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.layouts import ScalarLayout
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting
 from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater
 from autopar.analysis.lowering.core.values import (
@@ -277,8 +278,19 @@ class Boxer:
         count = list_storage.count_in(self.b, items.extents)
         extents = list_storage.arrays_in(self.b, items.extents, nested_lists.EXTENT, count)
         starts, lengths = (self._escape(ReturnedArray(field, FALSE)) for field in extents[:2])
-        rows = self.call(bulk.rows_at, self.source(items.data), starts, lengths)
+        rows = self.call(bulk.rows_at, self._data_source(items.data), starts, lengths)
         return self.define(self.once(items.extents, rows))
+
+    def _data_source(self, data: ListValue) -> str:
+        """The items of some rows. Plain numbers stay in an array, of which NumPy makes lists."""
+        layout = data.items.layout
+        if (
+            isinstance(layout, ScalarLayout)
+            and not layout.origin.is_known
+            and layout.kinds() == [PYTHON_KINDS.get(layout.types[0])]
+        ):
+            return self._escape(ReturnedArray(list_storage.columns(self.b, data)[0], FALSE))
+        return self.source(data)
 
     def row_source(self, handle: str) -> str:
         return self._row_template.format(handle)
@@ -323,7 +335,7 @@ class Boxer:
         if isinstance(record, nested_lists.InnerListRef) and items.data and not record.is_array:
             if items.items.nesting is Nesting.RAGGED:
                 return self.call(bulk.picked, self.rows_source(items), *columns)
-            return self.call(bulk.rows_end_to_end, self.source(items.data), *columns)
+            return self.call(bulk.rows_end_to_end, self._data_source(items.data), *columns)
         self._row_template = self._template_for_rows(items, record) if items.data else ""
 
         def field(expr: Expr) -> str:

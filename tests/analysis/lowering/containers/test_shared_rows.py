@@ -183,10 +183,18 @@ def test_rows_are_built_without_collections_and_leave_the_collector_alone(is_on)
     gc.callbacks.append(note := lambda phase, _: phases.append(phase))
     (gc.enable if is_on else gc.disable)()
     try:
-        rows = bulk.rows_end_to_end(list(range(60_000)), np.full(20_000, 3))
+        rows = bulk.rows_end_to_end(np.arange(60_000), np.full(20_000, 3))
         assert gc.isenabled() == is_on
     finally:
         gc.enable()
         gc.callbacks.remove(note)
     assert phases.count("start") <= 2
     assert rows == np.arange(60_000).reshape(-1, 3).tolist()
+
+
+@pytest.mark.parametrize(("step", "width"), [(3, 3), (4, 3), (-3, 3), (0, 0), (1, 0), (0, 2)])
+def test_even_rows_are_cut_wherever_they_lie(step, width):
+    starts, data = 3000 + step * np.arange(600), np.arange(6000.0)
+    rows = bulk.rows_at(data, starts, np.full(600, width))
+    assert rows == [data[start : start + width].tolist() for start in starts]
+    assert len(set(map(id, rows))) == 600
