@@ -4,6 +4,7 @@ import _thread
 import asyncio
 import contextlib
 import math
+import random
 import signal
 import threading
 import time
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from autopar import autopar, explain, independent
+from autopar.analysis.host.rng_state import Lease
 from tests.support.agreement import kernel_calls
 
 FOR_EVER = 1 << 60
@@ -318,3 +320,28 @@ def test_cancelling_a_marked_coroutine_keeps_whole_steps():
 
     asyncio.run(main())
     assert seen[0].min() == seen[0].max() == a.max()
+
+
+def draws_from_two_generators(n):
+    total = 0.0
+    for _ in range(n):
+        total += random.random() * np.random.random()
+    return total
+
+
+def test_a_handler_waits_until_every_generator_has_its_state_back(monkeypatch):
+    def states():
+        return random.getstate(), np.random.get_state()[2]
+
+    def hand_back(lease, *, validates, original=Lease.hand_back):
+        original(lease, validates=validates)
+        signal.raise_signal(signal.SIGUSR1)
+
+    seen = []
+    monkeypatch.setattr(Lease, "hand_back", hand_back)
+    previous = signal.signal(signal.SIGUSR1, lambda *_: seen.append(states()))
+    try:
+        autopar(draws_from_two_generators, parallel="always")(10)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert seen == [states()]

@@ -205,6 +205,7 @@ class TransactionRunner:
             control = table.lenient
         # A handler that runs right after a brief kernel sees a true state, unless that is undone.
         is_brief = budget.expected < _LONG and not (budget.needs_abort or self._records or undo)
+        has_steps = bool(self._commits or self._records or (written and not is_brief))
         transaction = Transaction(
             budget.inputs,
             control.copy(),
@@ -212,8 +213,7 @@ class TransactionRunner:
             self._lease(budget.inputs, is_exclusive=is_contended and not is_off_loop),
             is_abortable=len(saved) == len(written),
             is_contended=is_contended,
-            deferred_signals=signals
-            * (not is_off_loop and (self._commits or (bool(written) and not is_brief))),
+            deferred_signals=signals * (has_steps and not is_off_loop),
         )
         transaction.survives_memory_errors = saved >= self._at_allocations
         return transaction
