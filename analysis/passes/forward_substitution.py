@@ -31,6 +31,7 @@ from autopar.analysis.ir.algebra import (
     substitute,
     times,
 )
+from autopar.analysis.ir.operations import may_raise_flags
 from autopar.analysis.ir.slicing import sliced
 from autopar.analysis.ir.traversal import (
     assigned,
@@ -265,7 +266,7 @@ def _raises_the_same_flags(producer: _Producer, rest: Body) -> bool:
     values = (s.value for s in producer.body if isinstance(s, Assign))
     if not any(
         isinstance(value, ir.Op)
-        and value.name in ("div", "sqrt", "pow")
+        and (value.name in ("div", "sqrt", "pow") or _is_narrowing(value))
         and value.operands[-1 if value.name == "div" else 0].variables & varying
         for value in values
     ):
@@ -274,6 +275,10 @@ def _raises_the_same_flags(producer: _Producer, rest: Body) -> bool:
     # Each reading leaves out a margin at most, so between them they cover what their corners do.
     corners = {corner for each in ends for corner in itertools.product(*each)}
     return len(corners) == 1 << len(producer.array.shape)
+
+
+def _is_narrowing(value: ir.Op) -> bool:
+    return value.name == "cast" and may_raise_flags(value)
 
 
 def _ends_read(access: MemoryAccess, loops: Sequence[Stmt]) -> list[list[bool]]:

@@ -331,6 +331,14 @@ def test_complex_arrays_warn_as_in_numpy():
     assert_same(overflowing, lambda: (np.full(50, 1.7e308 + 1.7e308j),), expect="same")
 
 
+def test_a_cast_warns_of_the_elements_that_are_never_read():
+    def head(a, b):
+        return a.astype("f4")[:10] % b
+
+    assert_same(head, lambda: (np.arange(16.0), np.arange(1.0, 11)), expect="compiled")
+    assert_same(head, lambda: (np.r_[np.ones(15), 1e300], np.arange(1.0, 11)), expect="same")
+
+
 def test_a_sum_of_python_ints_may_outgrow_64_bits():
     assert_native(total, lambda: ([2**40, -(2**41)] * 50_000,), expect="parallel")
     assert_same(total, lambda: ([2**62] * 50_000,), expect="same")
