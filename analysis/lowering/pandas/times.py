@@ -77,6 +77,9 @@ class Time(Compound):
     def is_missing(self) -> Expr:
         return op("eq", self.integer(0), _NOT_A_TIME)
 
+    def is_like_nan(self) -> Expr:
+        return self.is_missing
+
     def converted(self, b: Builder, other: Value) -> Compound | None:
         time = b.input_objects.unboxed(other) if isinstance(other, PyObjectValue) else None
         is_alike = isinstance(time, Time) and (type(time), time.unit) == (type(self), self.unit)

@@ -82,3 +82,17 @@ def test_strings_may_be_missing():
         return pd.DataFrame({"word": ["a", None, "bb", ""], "kind": kinds, "x": [1, None, 2, 3]})
 
     assert Twins(with_gaps).agree(lambda: (table(),)) == 1
+
+
+def in_containers(frame):
+    times, matches = [], 0
+    for t in frame["at"]:
+        times.append(t)
+        matches += (t, 1) == (t, 1)
+    return matches, times.count(times[0]), times[0] in times
+
+
+def test_a_container_finds_nat_by_its_identity():
+    twins = Twins(in_containers)
+    assert twins.agree(lambda: (moments(),)) == 1
+    twins.agree(lambda: (moments(has_gaps=True),))
