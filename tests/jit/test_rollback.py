@@ -186,3 +186,15 @@ def test_no_large_array_is_copied():
         tracemalloc.stop()
     assert a[-1] == rescale(np.array([rescale(np.ones(1))]))
     assert kernel_calls(fast) + kernel_calls(fast, at_heads=True) >= 3
+
+
+def test_a_call_that_a_kernel_declines_is_no_rollback():
+    def invert(a):
+        for i in range(len(a)):
+            a[i] = 1 / a[i]
+
+    decorated = autopar(parallel="always")(invert)
+    decorated(np.ones(40))
+    for _ in range(3):
+        decorated(np.ones(80)[::2])
+    assert kernel_calls(decorated) == 4

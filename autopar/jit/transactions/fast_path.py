@@ -23,13 +23,12 @@ def can_copy(arrays: Sequence[Any]) -> bool:
 
 
 def run_with_copies(run: Callable[..., Any], inputs: Sequence[Any], arrays: Sequence[Any]) -> Any:
-    """The result of a kernel that got to its end. Else None, and the arrays are as they were."""
+    """The kernel's result. Unless it got to its end, the arrays are as they were."""
     copies, result = [array.copy("K") for array in arrays], None
     try:
         result = run(None, *inputs)
     finally:
         if result is None or result[0] < 0:
-            result = None
             for array, copy in zip(arrays, copies, strict=True):
                 array[...] = copy
     return result

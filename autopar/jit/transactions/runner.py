@@ -119,7 +119,10 @@ class TransactionRunner:
                     result, hosts, arguments
                 )
             if fast_path.can_copy(arrays := [inputs[k] for k in effects.written]):
-                if result := fast_path.run_with_copies(self._compiled.kernel.run, inputs, arrays):
+                result = fast_path.run_with_copies(self._compiled.kernel.run, inputs, arrays)
+                if result is None:
+                    return specialisation.pass_on(arguments)
+                if result[0] >= 0:
                     return specialisation.conclude(result, *hosts)
                 specialisation.note_abort()
         if self._count is None and not specialisation.pays_to_enter(inputs, self._least_overhead):
