@@ -221,7 +221,9 @@ class Promoter:
             warning = errors.CompilerFault.__name__, f"autopar could not compile {name}: {error!r}"
             fault = Verdict("refusal", signature, Code.FAULT.value, text, warnings=(warning,))
             return marshal.dumps(tuple(fault))
-        history = verdicts.load(self._key).with_verdict(verdict)
+        history = verdicts.load(self._key)
+        # A kernel for the flag's other value stays.
+        history = history.with_verdict(verdict) if verdict.is_lasting else history
         at_stake = max(history.nanoseconds, heat.total + heat.ahead)
         verdicts.store(self._key, history._replace(nanoseconds=at_stake))
         return marshal.dumps(tuple(verdict))

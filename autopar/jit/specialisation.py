@@ -51,7 +51,7 @@ class Specialisation:
 
     kernel: Kernel | None = None
     schedule: Schedule
-    converts = is_tuned = rules_out_the_loop = False
+    converts = is_tuned = rules_out_the_loop = rests_on_a_flag = False
     estimated_nanoseconds = 0.0  # in CPython, of the call that it was made for
     allocations: Sequence[int] = ()  # see `Compiled`
 

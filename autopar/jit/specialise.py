@@ -107,6 +107,7 @@ def verdict_for(site: RegionSite, arguments: Sequence[Any], signature: str) -> V
         debug_info=where,
         files=users_files(),
         warnings=given,
+        is_lasting=not made.rests_on_a_flag,
     )
 
 
@@ -151,7 +152,9 @@ def _refusal(
 ) -> Specialisation:
     steps = guard_codegen.without_conversions(inputs.steps)
     source = guard_codegen.guarded_source(len(site.start.inputs), steps, ["return interpret()"])
-    return kind(site, reason, span, source, inputs.constants)
+    refusal = kind(site, reason, span, source, inputs.constants)
+    refusal.rests_on_a_flag = inputs.rests_on_a_flag
+    return refusal
 
 
 def _specialise(

@@ -47,6 +47,7 @@ class Verdict(NamedTuple):
     scale: int = 0  # of the inputs for which a kernel was made
     converts: bool = False  # whether that kernel's conversions may cost what it gains
     warnings: tuple[tuple[str, str], ...] = ()  # the name of a category, and a message
+    is_lasting: bool = True  # a refusal that is due to a flag holds for this process alone
 
     @property
     def is_current(self) -> bool:
@@ -126,7 +127,8 @@ def load(key: str) -> History:
 
 
 def store(key: str, history: History) -> None:
-    cache.store(key, {}, marshal.dumps((list(map(tuple, history.verdicts)), *history[1:])))
+    lasting = [tuple(verdict) for verdict in history.verdicts if verdict.is_lasting]
+    cache.store(key, {}, marshal.dumps((lasting, *history[1:])))
 
 
 def signature_of(inputs: Iterable[object]) -> str:

@@ -122,6 +122,25 @@ def test_a_refusal_is_stored_with_its_reason(run):
     assert cold[1:] == warm[1:] and cold[2] == "True"
 
 
+def test_a_refusal_for_a_flag_that_is_on_is_not_stored(run):
+    script = """
+    @autopar
+    def total(n, is_verbose):
+        s = 0
+        for i in range(n):
+            s += i * i % 7
+            if is_verbose:
+                os.path.join("a", "b")
+        return s
+
+    is_verbose = not os.path.exists("ran")
+    open("ran", "w").close()
+    until(specialisations, total, 20_000, is_verbose)
+    print(specialisations(total)[0].kernel is not None)
+    """
+    assert (run(script), run(script)) == (["False"], ["True"])
+
+
 CHANGES = {
     "helper": "def weight(i): return i * {}",
     "default": "def weight(i, by={}): return i * by",

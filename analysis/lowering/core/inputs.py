@@ -114,6 +114,7 @@ class Inputs:
         self.tables: dict[str, float] = {}  # the nanoseconds to convert an element, by path
         self.slowness = 1.0  # of the plain code, against what its statements would suggest
         self.hashes = False  # whether it looks things up, at which CPython is quick
+        self.rests_on_a_flag = False  # whether a refusal may be due to a value, and not to a type
         self.options: dict[int, str] = {}  # by id: the paths of the strings taken as constants
         self.unaliased: dict[Expr, Expr] = {}  # by owner: that no two elements share a byte
         self.shared_reads = 0  # of data that other code can rebind, as against functions

@@ -117,6 +117,7 @@ def _period(b: Builder, node: ast.expr) -> int:
 
 def _guard_flags(b: Builder, truth: Expr) -> None:
     """If the region is refused because a flag is on, that says nothing of calls where it is off."""
+    b.inputs.rests_on_a_flag |= bool(truth.variables)
     for path, given in b.inputs.native.items():
         flag = given.variable if isinstance(given, ir.ScalarInput) else None
         if flag and flag.kind is ScalarType.BOOL and truth.variables == {flag}:
