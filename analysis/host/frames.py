@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autopar.analysis.host import commits
+from autopar.analysis.host import commits, iterated_frames
 
 Name: TypeAlias = str | None
 Cells: TypeAlias = np.ndarray[Any, Any]
@@ -171,7 +171,8 @@ def require_rows_as_they_are(frame: Any) -> None:
 def row_at(frame: Any, position: int, is_picked: bool) -> Any:
     if is_picked:
         return frame.iloc[position]
-    return next(frame.iloc[position : position + 1].iterrows())[1]
+    _, row = next(frame.iloc[position : position + 1].iterrows())
+    return iterated_frames.as_pandas_gives_it(row, frame)
 
 
 def timestamp(ticks: int, unit: Any) -> Any:
@@ -229,7 +230,34 @@ def require_assignable(table: Any, name: Name, takes_strings: bool) -> None:
 
 
 def _is_copied_on_write(table: Any, name: Name) -> bool:
-    return not table._mgr._has_no_reference(0 if name is None else table.columns.get_loc(name))
+    place = 0 if name is None else table.columns.get_loc(name)
+    return _has_a_row_out(table) or not table._mgr._has_no_reference(place)
+
+
+def _has_a_row_out(table: Any) -> bool:
+    """Whether a loop over `iterrows` is under way, whose row would be a reference to the table."""
+    return bool(iterated_frames.snapshots_of(table) and table._mgr.is_single_block)
+
+
+def require_unseen_by_rows(table: Any, *assigned: Name) -> None:
+    """No write is made in place, in memory from which a loop over `iterrows` takes its rows."""
+    if len(assigned) == 1 and table._mgr.is_single_block:
+        return
+    for snapshot in iterated_frames.snapshots_of(table):
+        for name in (name for name in assigned if name in table.columns):
+            is_shared = np.shares_memory(cells_of(table, name), snapshot.to_numpy())
+            _require(not is_shared, "a column that is assigned is one that `iterrows` goes over")
+
+
+def require_unshared(frame: Any, kept: Name, *assigned: Name) -> None:
+    """The column that is kept, or with no name a row, is no view of an assigned column's block."""
+    names, blocks = frame.columns, frame._mgr.blknos
+    written = {blocks[names.get_loc(name)] for name in assigned if name in names}
+    if kept is None:
+        is_shared = written and frame._mgr.is_single_block
+    else:
+        is_shared = kept in names and blocks[names.get_loc(kept)] in written
+    _require(not is_shared, "a row or a column is kept while cells that it shares are assigned")
 
 
 def require_apart(table: Any, name: Name, cells: Cells, *others: Cells) -> None:
@@ -256,7 +284,7 @@ def write_back(table: Any, columns: Sequence[Assigned], holds_a_row: bool) -> No
 
 def _assign(table: Any, columns: Sequence[Assigned], holds_a_row: bool) -> None:
     """pandas makes the assignments, so that they copy what its own would."""
-    held = table.iloc[0] if holds_a_row and len(table) else None
+    held = table.iloc[0] if (holds_a_row or _has_a_row_out(table)) and len(table) else None
     for name, cells, marks, form, rank in sorted(columns, key=lambda column: column[-1]):
         rows = np.flatnonzero(marks)
         if not len(rows):

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from autopar.analysis.host import iterated_frames
+
 _FEWEST_ROWS = 256  # a copy of fewer would cost more than entering in mid-loop could gain
 _FIRST_BATCH, _LARGEST_BATCH = 32, 8192
 
@@ -19,7 +21,7 @@ def labels_in(thing: Any) -> range | list[int] | None:
 
 
 def frame_behind(generator: Any) -> Any:
-    """For `iterrows` before its first row, a copy of the frame. Rows show no later assignment."""
+    """For `iterrows` before its first row, a snapshot of the frame."""
     pandas: Any = sys.modules.get("pandas")
     frame = generator.gi_frame.f_locals.get("self")
     if type(frame) is not getattr(pandas, "DataFrame", ()) or len(frame) < _FEWEST_ROWS:
@@ -33,13 +35,13 @@ def frame_behind(generator: Any) -> Any:
         return None
     if frame.index.dtype.kind not in "iM":  # a kernel finds other labels only in their own frame
         return None
-    # The rows of a single block share its memory, which copy-on-write then keeps as it is.
-    return frame.copy(deep=not frame._mgr.is_single_block)
+    return iterated_frames.snapshot_of(frame)
 
 
 def rows_from(frame: Any, position: int) -> Iterator[Any]:
     """In batches, as `iterrows` converts every cell before it gives the first row."""
     count = _FIRST_BATCH
     while position < len(frame):
-        yield from frame.iloc[position : position + count].iterrows()
+        for label, row in frame.iloc[position : position + count].iterrows():
+            yield label, iterated_frames.as_pandas_gives_it(row, frame)
         position, count = position + count, min(4 * count, _LARGEST_BATCH)

@@ -25,7 +25,7 @@ from autopar.analysis.lowering.core.values import (
     numpy_scalar,
     python_int,
 )
-from autopar.analysis.lowering.pandas import cells, writes
+from autopar.analysis.lowering.pandas import cells, references, writes
 from autopar.analysis.lowering.pandas.cells import Column
 
 if TYPE_CHECKING:
@@ -134,6 +134,7 @@ class _RowSeries(_Row):
 def picked(b: Builder, frame: PyObjectValue, row: Expr) -> Value:
     if writes.new_names(b, frame):
         raise PythonObject("it picks a row of a DataFrame to which it adds a column")
+    references.note_taken(b, frame, None, writes.assigned_names(b, frame))
     dtype = row_dtype(b, frame, frames.picked_row_dtype)
     held = (writes.current(b, Column(frame, n), row) for n in _read_through(b, frame, "picked"))
     return _RowSeries((frame, python_int(row), *held), dtype, is_picked=True)
@@ -149,5 +150,5 @@ def begin_iteration(b: Builder, frame: PyObjectValue) -> None:
 def as_series(b: Builder, frame: PyObjectValue, row: Expr, dtype: np.dtype[Any]) -> Value:
     cells.note_slow_use(b)
     if writes.assigned_names(b, frame):
-        writes.writes_to(b, frame).holds_a_row = True
+        writes.writes_to(b, frame).note_iterated_row()
     return _RowSeries(_iterated(b, frame, row), dtype)

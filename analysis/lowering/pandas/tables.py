@@ -32,7 +32,7 @@ from autopar.analysis.lowering.core.values import (
     python_int,
 )
 from autopar.analysis.lowering.numpy import indexing
-from autopar.analysis.lowering.pandas import cells, rows, writes
+from autopar.analysis.lowering.pandas import cells, references, rows, writes
 from autopar.analysis.lowering.pandas.cells import Column
 
 if TYPE_CHECKING:
@@ -183,6 +183,7 @@ class Frame(_Table):
         if isinstance(key, ListValue) and (names := _names_in(b.span.node)):
             return self._selection(b, names)
         column = rows.column_named(b, self.table, key)
+        references.note_taken(b, self.table, column.name, writes.assigned_names(b, self.table))
         if not writes.is_assigned(b, column):
             b.inputs.derive(
                 frames.require_column, Path(self.table.path), column.name, is_quick=True

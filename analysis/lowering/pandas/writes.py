@@ -5,6 +5,7 @@ Which columns a region assigns is a fact that restarts lowering, so every read k
 
 from __future__ import annotations
 
+import ast
 from dataclasses import field
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,7 @@ from autopar.analysis.lowering.core.values import (
     known,
     numpy_scalar,
 )
+from autopar.analysis.lowering.pandas import references
 from autopar.analysis.lowering.pandas.cells import Column, by_row
 from autopar.analysis.lowering.pandas.times import Time, time_of
 
@@ -79,7 +81,9 @@ class Writes:
     b: Builder
     table: PyObjectValue
     log: list[Name] = field(default_factory=list)  # the column of each assignment lowered so far
-    holds_a_row: bool = False  # as `iterrows` does, for which pandas may copy before it writes
+    # The loops over `iterrows`, whose row has pandas copy before it writes.
+    _row_loops: set[ast.AST] = field(default_factory=set)
+    _places: list[ir.Span] = field(default_factory=list)  # of the assignments
     _copies: dict[Name, _WorkingCopy] = field(default_factory=dict)
 
     def _view(self, path: Path, name: str) -> View:
@@ -122,6 +126,16 @@ class Writes:
             raise PythonObject(f"it adds over {_MOST_NEW_COLUMNS} columns to a DataFrame")
         return ranks, (integer(place),)
 
+    def note_iterated_row(self) -> None:
+        self._row_loops.add(references.statement_at(self.b.span))
+
+    def _holds_a_row(self) -> bool:
+        """Such a row has only the first write copy its column. See `iterated_frames`."""
+        are_inside = all(references.is_in(self._row_loops, place) for place in self._places)
+        if self._row_loops and not (are_inside and len(self._copies) == 1):
+            references.require_unshared(self.b, self.table, None, list(self._copies))
+        return bool(self._row_loops)
+
     def columns_made(self) -> Expr:
         names = new_names(self.b, self.table)
         return views.element(self.b, self._rank(names[0])[0], (ZERO,)) if names else ZERO
@@ -152,6 +166,7 @@ class Writes:
         arrays.store(b, cells, (row,), self._encoded(column, copy, cells.kind, value))
         arrays.store(b, self._view(copy.marks, "assigned"), (row,), TRUE)
         self.log.append(name)
+        self._places.append(b.span)
         if is_new(column):
             ranks, place = self._rank(name)
             rank, count = views.element(b, ranks, place), views.element(b, ranks, (ZERO,))
@@ -180,6 +195,7 @@ class Writes:
     def __call__(self, _: ir.Program) -> list[str]:
         b, table = self.b, Path(self.table.path)
         index = b.inputs.derive(frames.index_of, table, is_quick=True)
+        b.inputs.derive(frames.require_unseen_by_rows, table, *self._copies, is_quick=True)
         entries = []
         for name, copy in self._copies.items():
             column, before, rank = Column(self.table, name), None, "0"
@@ -195,7 +211,7 @@ class Writes:
             b.input_objects.validate(test)
             entries.append(f"({name!r}, {copy.cells}, {copy.marks}, {form!r}, {rank}), ")
         listed = Path(f"[{''.join(entries)}]")
-        return [b.inputs.call_source(frames.write_back, table, listed, self.holds_a_row)]
+        return [b.inputs.call_source(frames.write_back, table, listed, self._holds_a_row())]
 
     def _keep_apart(self, column: Column) -> None:
         b, inputs = self.b, self.b.inputs

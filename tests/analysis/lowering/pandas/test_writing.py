@@ -185,3 +185,86 @@ def test_a_loop_over_rows_or_labels_is_entered_at_its_head(others):
     twins = Twins(with_a_rare_failure)
     twins.agree(arguments)
     assert kernel_calls(twins.decorated, at_heads=True) >= 2
+
+
+def keeping_a_row(frame):
+    for i in range(len(frame)):
+        row = frame.iloc[i]
+        frame.loc[i, "x"] = row["y"]
+
+
+def keeping_a_column(frame):
+    column = frame["y"]
+    for i in range(len(frame)):
+        frame.loc[i, "x"] = column[i]
+
+
+def writing_before_iterrows(frame):
+    for _ in range(2):
+        frame.loc[0, "x"] = 7.0
+        for label, row in frame.iterrows():
+            frame.loc[label, "x"] = row["y"]
+
+
+def keeping_nothing(frame):
+    for i, y in enumerate(frame["y"]):
+        frame.loc[i, "x"] = frame.iloc[i]["y"] + frame["y"].iloc[i] + y
+
+
+def within_iterrows(frame):
+    for label, row in frame.iterrows():
+        frame.loc[label, "x"] = row["y"]
+
+
+@pytest.mark.parametrize(
+    ("function", "kernels_for_one_block"),
+    [
+        (keeping_a_row, 0),
+        (keeping_a_column, None),
+        (writing_before_iterrows, None),
+        (keeping_nothing, 1),
+        (within_iterrows, 1),
+    ],
+)
+def test_a_view_misses_the_writes_for_which_pandas_copies(function, kernels_for_one_block):
+    def in_one_block():
+        frame = pd.DataFrame(np.arange(8.0).reshape(4, 2), columns=["x", "y"])
+        return frame, frame["x"].to_numpy()
+
+    def in_two_blocks():
+        frame = pd.DataFrame({"y": np.arange(4.0)})
+        frame["x"] = 0.0
+        return frame, frame["x"].to_numpy()
+
+    twins = Twins(lambda frame, view: function(frame))
+    assert twins.agree(in_two_blocks) == 1
+    assert kernels_for_one_block in (twins.agree(in_one_block), None)
+
+
+def to_a_second_column(frame, view):
+    for label, row in frame.iterrows():
+        frame.loc[label, "x"] = row["z"]
+        if label > 1:
+            frame.loc[label, "y"] = -1.0
+
+
+def ahead_in_a_second_column(frame, view):
+    total = 0.0
+    for label, row in frame.iterrows():
+        total += row["y"]
+        if label == 5:
+            frame["w"] = 0.0
+        if 7 < label < len(frame) - 1:
+            frame.loc[label + 1, "y"] = -1.0
+    return total
+
+
+@pytest.mark.parametrize("function", [to_a_second_column, ahead_in_a_second_column])
+def test_iterrows_of_one_block_has_only_the_first_write_copy(function):
+    def arguments():
+        frame = pd.DataFrame(np.arange(900.0).reshape(300, 3), columns=["x", "y", "z"])
+        return frame, frame["y"].to_numpy()
+
+    twins = Twins(function)
+    for _ in range(2):
+        twins.agree(arguments)
