@@ -222,11 +222,26 @@ def require_extensible(frame: Any, name: str) -> None:
 
 def require_assignable(table: Any, name: Name, takes_strings: bool) -> None:
     _require_copy_on_write()
+    _require(
+        not _is_shared_with_a_series(table, name), "a Series shares the cells that are assigned"
+    )
     dtype = _series(table, name).dtype
     if takes_strings:
         _require(dtype == "O" or _is_string_dtype(dtype), f"a column is of the dtype {dtype}")
     elif not _is_copied_on_write(table, name):
         _require(np.asarray(_series(table, name)._values).flags.writeable, "a column is read-only")
+
+
+def _is_shared_with_a_series(table: Any, name: Name) -> bool:
+    """Whether a write then copies depends on when the region lets go of the row or the column."""
+    if name is None:
+        own = table._mgr.blocks[0]
+    else:
+        require_column(table, name)
+        own = table._mgr.blocks[table._mgr.blknos[table.columns.get_loc(name)]]
+    holders = (reference() for reference in own.refs.referenced_blocks)
+    is_shared = any(each is not own and getattr(each, "ndim", 0) == 1 for each in holders)
+    return is_shared and not _has_a_row_out(table)
 
 
 def _is_copied_on_write(table: Any, name: Name) -> bool:
@@ -258,6 +273,11 @@ def require_unshared(frame: Any, kept: Name, *assigned: Name) -> None:
     else:
         is_shared = kept in names and blocks[names.get_loc(kept)] in written
     _require(not is_shared, "a row or a column is kept while cells that it shares are assigned")
+
+
+def require_no_overlap(cells: Cells, *written: Cells) -> None:
+    is_shared = any(np.shares_memory(cells, other) for other in written)
+    _require(not is_shared, "a column shares its memory with an array or a column that is assigned")
 
 
 def require_apart(table: Any, name: Name, cells: Cells, *others: Cells) -> None:

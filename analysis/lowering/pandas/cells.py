@@ -5,12 +5,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.dataflow.rollback_sets import written_inputs
 from autopar.analysis.host import frames
 from autopar.analysis.host.frames import Name
 from autopar.analysis.ir import Expr
@@ -95,6 +98,7 @@ class Column:
     def view(self, b: Builder) -> View:
         path = self.stored(b)
         array = b.inputs.fetch(path, b.inputs.sample_at(path), _identifier(self.name))
+        b.input_objects.finalisers["unwritten", path] = partial(_require_unwritten, b, path)
         return by_row(b, self.table, array)
 
     def cell(self, b: Builder, row: Expr, *, is_pythons: bool, within: View | None = None) -> Value:
@@ -121,6 +125,15 @@ class Column:
                 text = _item(b, derive(frames.strings_in, cells, gaps, is_quick=True), row)
                 return _TextOrGap((python_bool(is_gap), text, python_int(row)), objects)
         return _item(b, objects, row)
+
+
+def _require_unwritten(b: Builder, cells: Path, program: ir.Program) -> list[str]:
+    """pandas copies cells into rows before a kernel would read them, so no array may write them."""
+    inputs, written = b.inputs, written_inputs(program)
+    paths = (Path(path) for path, given in inputs.native.items() if given in written)
+    if arrays := [path for path in paths if path not in (*inputs.tables, *inputs.rng_records)]:
+        inputs.derive(frames.require_no_overlap, cells, *arrays, is_quick=True)
+    return []
 
 
 def _item(b: Builder, objects: Path, row: Expr) -> Value:

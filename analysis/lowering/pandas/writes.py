@@ -226,7 +226,7 @@ class Writes:
             for name, copy in writes._copies.items():
                 other = Column(writes.table, name)
                 if copy.texts is None and not is_new(other) and other.stored(b) != own:
-                    others.append(other.stored(b))
+                    inputs.derive(frames.require_no_overlap, own, other.stored(b), is_quick=True)
         if others:
             operands = Path(self.table.path), column.name, own, *others
             inputs.derive(frames.require_apart, *operands, is_quick=True)

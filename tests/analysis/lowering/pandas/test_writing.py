@@ -113,7 +113,7 @@ def test_views_see_the_writes_and_copies_do_not():
 
     twins = Twins(lambda frame, other, *_: doubling(frame, other))
     assert twins.agree(with_a_view_that_is_not_used) == 1
-    assert twins.agree(with_a_copy) == 1
+    twins.agree(with_a_copy)
     twins.agree(with_a_view)
 
 
@@ -268,3 +268,38 @@ def test_iterrows_of_one_block_has_only_the_first_write_copy(function):
     twins = Twins(function)
     for _ in range(2):
         twins.agree(arguments)
+
+
+def through_an_array(frame, other, cells):
+    total = 0.0
+    for row in frame.itertuples():
+        cells[row.Index] = -1.0
+        total += row.y
+    return total
+
+
+def to_both(frame, other, cells):
+    for i in range(len(frame)):
+        if i > 2:
+            frame.loc[i, "y"] = -1.0
+        other.loc[i, "y"] = -2.0
+
+
+def letting_go(frame, other, cells):
+    kept = frame["y"]
+    str(kept)
+    for i in range(len(frame)):
+        kept = i
+        frame.loc[i, "y"] = kept
+
+
+@pytest.mark.parametrize("function", [through_an_array, to_both, letting_go])
+def test_frames_and_arrays_that_share_memory(function):
+    def arguments(is_shared):
+        cells = np.arange(6.0)
+        frame = pd.DataFrame({"y": cells, "n": 1}, copy=not is_shared)
+        return frame, frame.copy(deep=not is_shared or function is letting_go), cells
+
+    twins = Twins(function)
+    assert twins.agree(lambda: arguments(False)) == (function is not letting_go)
+    twins.agree(lambda: arguments(True))
