@@ -103,6 +103,8 @@ def _method(*kinds: type) -> Callable[[Callable[..., Value]], Callable[..., Valu
         def checked(b: Builder, table: HashTable, /, *arguments: Value) -> Value:
             if table.kind not in kinds:
                 table.attribute(b, name)
+            if table.is_marked(b, hash_table.FROZEN):
+                raise ContainerUse("it changes a frozenset")
             return registry.apply(handler, name, b, [table, *arguments], {})
 
         method(HashTable, name)(checked)

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers import enums, prelude, set_order, strings
+from autopar.analysis.lowering.containers import enums, long_tuples, prelude, set_order, strings
 from autopar.analysis.lowering.containers.prelude import EMPTY, run
 from autopar.analysis.lowering.core import boxing, control, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ListValue
-from autopar.analysis.lowering.core.refusals import ContainerUse
+from autopar.analysis.lowering.core.refusals import ContainerUse, NeededLater
 from autopar.analysis.lowering.core.values import (
     NONE,
     Compound,
@@ -38,6 +38,8 @@ _GOLDEN = constant(ScalarType.I64, 0x9E37_79B9_7F4A_7C15)
 _HASHES = prelude.HASH >> 1  # so that none is that of a removed entry
 _SLACK = 8
 _ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
+# Facts for the inference state, about the sets made at a place.
+FROZEN, UNORDERED = "frozen", "unordered"
 
 
 def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
@@ -51,6 +53,10 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
         for _, part in parts:
             code = b.op("xor", _scrambled(b, code), part)
         return replace(key, items=tuple(item for item, _ in parts)), code
+    if long_tuples.is_long(b, key):
+        return key, long_tuples.folded(
+            b, key, ZERO, lambda code, item: b.op("xor", _scrambled(b, code), as_key(b, item)[1])
+        )
     if key is NONE:
         return key, ZERO
     if isinstance(key, enums.Member):
@@ -95,6 +101,7 @@ class HashTable(Compound):
 
     kind: type
     factory: Value = NONE  # of a defaultdict
+    changes_in_place: ClassVar[bool] = True
 
     def describe(self) -> str:
         return f"a {self.kind.__name__}"
@@ -178,13 +185,22 @@ class HashTable(Compound):
             lists.shorten(b, items, ZERO)
         run(b, prelude.index_entries, *self.parts[:2], known(0))
 
+    def mark(self, b: Builder, fact: str) -> None:
+        """For a table that nothing has used yet."""
+        b.inference.facts.update((fact, place) for place in self.lists[1].items.places)
+
+    def is_marked(self, b: Builder, fact: str) -> bool:
+        return any((fact, place) in b.inference.facts for place in self.lists[1].items.places)
+
     def has_removals(self, b: Builder) -> bool:
-        return any(("removes", place) in b.inference.facts for place in self.lists[1].items.places)
+        return self.is_marked(b, "removes")
 
     def require_order(self, b: Builder) -> None:
         """For a set that is handed back."""
         if self.has_removals(b):
             raise ContainerUse(_ORDER_IS_LOST)
+        if self.is_marked(b, UNORDERED):
+            raise NeededLater("a result of set algebra is needed after the compiled code")
 
     def contains(self, b: Builder, item: Value) -> Expr:
         return self.seek(b, item).is_found
@@ -276,6 +292,8 @@ class HashTable(Compound):
             return self.keys(b)
         if self.has_removals(b):
             raise ContainerUse("it relies on the order of a set from which it removes items")
+        if self.is_marked(b, UNORDERED):
+            raise ContainerUse("it relies on the order of a result of set algebra")
         keys, is_given, order = self.lists[2], self.integer(5), lists.new(b, "order")
 
         def as_given() -> None:

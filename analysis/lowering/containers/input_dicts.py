@@ -31,7 +31,6 @@ from autopar.analysis.lowering.containers.input_objects import (
 from autopar.analysis.lowering.core import list_storage, lists
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
-from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.registry import method
 from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
@@ -143,6 +142,8 @@ def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
         lambda role: list_storage.new_at(b, (role, root)),
         count,
     )
+    if kind is frozenset:
+        table.mark(b, hash_table.FROZEN)
     columns.number_the_strings(b, keys)
 
     def add(place: Place, value: Value) -> None:
@@ -160,8 +161,6 @@ def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
     del b.changed[changed:]
 
     def hand_back(boxer: Boxer, is_changed: bool) -> None:
-        if is_changed and kind is frozenset:
-            raise ContainerUse("it changes a frozenset")
         own.adopt_rows(boxer, is_changed=is_changed)
         if is_changed and is_set:
             _add_members(boxer, path, table, columns.objects(b, keys))

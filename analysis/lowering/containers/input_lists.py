@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -255,6 +256,9 @@ class InputList(ListView):
     def shorten(self, b: Builder, count: Expr) -> None:
         self._copy_in(b)
 
+    def identified(self, b: Builder) -> Value:
+        return replace(self, origin=columns.origin_at(b, self.column, _place(self)))
+
     def _copy_in(self, b: Builder) -> None:
         if len(self.column.steps) <= 1:
             b.input_objects.copy_in(columns.root_of(b, self.column))
@@ -312,6 +316,8 @@ class _Table(Compound):
 
 @dataclass(frozen=True)
 class InputSet(_Table):
+    changes_in_place: ClassVar[bool] = True
+
     def describe(self) -> str:
         return "a set from a container"
 

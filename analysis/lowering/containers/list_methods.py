@@ -11,7 +11,7 @@ from typing import Any
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, is_nan, minus, negate, op, plus, times
-from autopar.analysis.lowering.containers import prelude, strings
+from autopar.analysis.lowering.containers import long_tuples, prelude, strings
 from autopar.analysis.lowering.containers.prelude import run
 from autopar.analysis.lowering.core import control, lists, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
@@ -177,6 +177,8 @@ def _orderable(b: Builder, key: Value) -> Value:
         return TupleValue(tuple(_orderable(b, part) for part in key.items))
     if isinstance(key, Scalar):
         b.replay_unless(negate(is_nan(key.expr)), "NaN is sorted")
+    elif long_tuples.is_long(b, key):
+        long_tuples.each_item(b, key, partial(_orderable, b))
     elif not strings.is_text(key):
         raise ContainerUse(f"it sorts by {key.describe()}")
     return key

@@ -82,6 +82,14 @@ def are_equal(first: Any, second: Any) -> bool:
 
 
 @helper
+def first_difference(first: Any, second: Any) -> int:
+    for k in range(min(len(first), len(second))):
+        if not same(first[k], second[k]):
+            return k
+    return -1
+
+
+@helper
 def open_gap(items: Any, at: int, filler: Any, width: int) -> None:
     count = len(items)
     for _ in range(width):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import between, cast, constant, integer, op, select
+from autopar.analysis.ir.algebra import between, cast, integer, op, select
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.containers import long_tuples
 from autopar.analysis.lowering.containers.prelude import EMPTY, helper, run, truncate
 from autopar.analysis.lowering.core import lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -73,14 +74,18 @@ def _suits_this_python() -> bool:
     return [keys[entry] for entry in order] == list(set(keys))
 
 
+def _with_item(b: Builder, so_far: Expr, item: Value) -> Expr:
+    lane = b.op("mul", cast(_hash(b, item), ScalarType.U64), _PRIME_2)
+    total = b.op("add", cast(so_far, ScalarType.U64), lane)
+    rotated = b.op("or", b.op("shl", total, 31), b.op("shr", total, 33))
+    return b.read(cast(b.op("mul", rotated, _PRIME_1), ScalarType.I64))
+
+
 def _hash(b: Builder, key: Value) -> Expr:
-    if isinstance(key, TupleValue):
-        total: Expr = constant(ScalarType.U64, _PRIME_5)
-        for item in key.items:
-            total = b.op("add", total, b.op("mul", cast(_hash(b, item), ScalarType.U64), _PRIME_2))
-            rotated = b.op("or", b.op("shl", total, 31), b.op("shr", total, 33))
-            total = b.op("mul", rotated, _PRIME_1)
-        code = b.read(cast(b.op("add", total, len(key.items) ^ _LENGTH_MASK), ScalarType.I64))
+    if isinstance(key, TupleValue) or long_tuples.is_long(b, key):
+        total = long_tuples.folded(b, key, integer(_PRIME_5), partial(_with_item, b))
+        length = b.op("xor", cast(iteration.length(b, key), ScalarType.U64), _LENGTH_MASK)
+        code = b.read(cast(b.op("add", cast(total, ScalarType.U64), length), ScalarType.I64))
         b.replay_unless(op("ne", code, -1), "a tuple has a reserved hash")
         return code
     if not scalars.is_integer(key, or_bool=True):

@@ -297,11 +297,11 @@ class Boxer:
 
     def items_source(self, items: ListValue, positions: str = "") -> str:
         """A new list of the items. If it holds no lists, an array of positions can pick some."""
-        outer, self._container = self._container, items.items
+        outer, template, self._container = self._container, self._row_template, items.items
         try:
             return self._items_source(items, positions)
         finally:
-            self._container = outer
+            self._container, self._row_template = outer, template
             self._containers |= {items.items.places} if self.keeps_identities else set()
 
     def copies_source(self, items: ListValue, positions: str) -> str:

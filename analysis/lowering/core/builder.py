@@ -21,7 +21,7 @@ from autopar.analysis.ir.algebra import FALSE, TRUE, negate, op
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.inputs import Inputs
-from autopar.analysis.lowering.core.list_values import ItemType, Nesting, RowPool
+from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting, RowPool
 from autopar.analysis.lowering.core.refusals import ExactBits, TooLarge, Unsupported
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import Key, PyObjectValue, Value, Visit
@@ -207,6 +207,7 @@ class Builder:
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
         self.row_pools: dict[Hashable, RowPool] = {}  # see `InferenceState.pooled`
+        self.tuple_pool: ListValue | None = None  # see `long_tuples`
         # The owners of the arrays that a slice hands back only for the loop to go on with.
         self.for_next_slice: set[Expr] = set()
         self.pranges: set[ast.AST] = set()  # the calls of Numba's parallel ranges
@@ -367,6 +368,11 @@ class Builder:
             yield
         finally:
             self._condition = outer
+
+    @property
+    def condition(self) -> Expr:
+        """Where it is false, the values at hand may be arbitrary; see `only_if`."""
+        return self._condition
 
     @property
     def is_unconditional(self) -> bool:

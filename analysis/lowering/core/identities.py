@@ -21,6 +21,7 @@ from autopar.analysis.ir import Const, Expr, Var
 from autopar.analysis.ir.algebra import ZERO, minus, plus
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListView
 from autopar.analysis.lowering.core.values import (
     Origin,
     Record,
@@ -69,13 +70,14 @@ class Identities:
         """The value, from the point on where it can be used twice."""
         is_nan = isinstance(value, Scalar) and _is_nan(value.expr)
         is_frozen = isinstance(value, Record) and not value.is_mutable
+        is_frozen |= isinstance(value, ListView) and value.is_immutable
         if origin_of(value) or not (is_nan or is_frozen or isinstance(value, TupleValue)):
             return value
         b, maker = self.b, _Made(self.b.span.route)
         born = next((token for token in b.fresh if isinstance(token, _Pass)), _Pass())
         b.fresh.add(born)
         serial = self._next_serial() if ("numbered", maker) in b.inference.facts else None
-        assert isinstance(value, Scalar | Record | TupleValue)
+        assert isinstance(value, Scalar | Record | TupleValue | ListView)
         return replace(value, origin=Origin(maker, serial, born=born))
 
     def _next_serial(self) -> Expr:

@@ -415,7 +415,9 @@ def _strings(layout: Layout) -> tuple[str, ...]:
 def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
     """The layout that an input or a string takes when it shares a variable with the model."""
     is_boxed = isinstance(other, CompoundLayout) and other.form.is_boxed
-    if not (is_boxed or isinstance(other, Fixed | ChoiceLayout)):
+    is_open = isinstance(model, CompoundLayout) and model.form.takes_other_forms
+    is_taken = is_open and isinstance(other, TupleLayout | CompoundLayout)
+    if not (is_boxed or is_taken or isinstance(other, Fixed | ChoiceLayout)):
         return None
     value = other.rebuild(Var("part", kind) for kind in other.kinds())
     with b.nested():

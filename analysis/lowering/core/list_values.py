@@ -81,6 +81,10 @@ class ListView(AnyList, Compound, ABC):
     def shorten(self, b: Builder, count: Expr) -> None:
         self.refuse("shortens")
 
+    def identified(self, b: Builder) -> Value:
+        """With its origin, for a copy that is to stand for it."""
+        return self
+
     def storage(self) -> tuple[ListValue, ...]:
         """The lists that are resized whenever this one is."""
         return ()

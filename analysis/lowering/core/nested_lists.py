@@ -255,6 +255,8 @@ def _stored(b: Builder, items: ListValue, value: Value) -> Value:
         part = b.input_objects.copy_if_any(part)
         if isinstance(part, PyObjectValue) and type(part.sample) is str:
             return b.input_objects.unboxed(part)
+        if isinstance(part, Compound) and (plain := part.as_item(b)):
+            return plain
         if isinstance(part, Record) and part.is_mutable and not b.input_objects.claim(part):
             b.inference.facts.update(("repeats", place) for place in items.items.places)
         if isinstance(part, InnerList):

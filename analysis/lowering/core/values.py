@@ -147,6 +147,8 @@ class Compound(Value):
     parts: tuple[Value, ...]
     origin: Origin | None = field(default=None, compare=False, kw_only=True)
     is_boxed: ClassVar[bool] = False  # an object that may take another form to share a variable
+    changes_in_place: ClassVar[bool] = False  # under `|=` and the like, so `|` cannot stand in
+    takes_other_forms: ClassVar[bool] = False  # whether `converted` is for more than those
 
     def refuse(self, doing: str) -> NoReturn:
         raise PythonObject(f"it {doing} {self.describe()}")
@@ -215,6 +217,10 @@ class Compound(Value):
 
     def converted(self, b: Builder, other: Value) -> Compound | None:
         """A value of another sort in the form of this one, if that keeps its meaning."""
+        return None
+
+    def as_item(self, b: Builder) -> Value | None:
+        """The form in which a container holds it, if that is another."""
         return None
 
     def joined(self, other: Compound) -> Compound | None:

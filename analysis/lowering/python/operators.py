@@ -243,10 +243,9 @@ def _ordered_lazily(
         return known(action(len(left), len(right)))
 
     def rest() -> Value:
-        if any(
-            isinstance(b.input_objects.unboxed(item), classes.Instance | AnyList | Record)
-            for item in left[1:2]
-        ):
+        following = b.input_objects.unboxed(left[1]) if left[1:] else NONE
+        is_tuple = isinstance(following, AnyList) and following.python_type(b) is tuple
+        if isinstance(following, classes.Instance | AnyList | Record) and not is_tuple:
             b.replay_unless(FALSE, "tuples tie until they come to objects")
             raise PathEnded
         return _ordered_lazily(b, action, left[1:], right[1:])
@@ -315,6 +314,8 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
         return target
     if isinstance(unboxed, Compound) and unboxed.is_immutable:
         return binary(b, action, target, operand)
+    if isinstance(unboxed, Compound) and unboxed.changes_in_place:
+        raise ContainerUse(f"it applies `{action.__name__}` in place to {unboxed.describe()}")
     if isinstance(unboxed, Compound | PyObjectValue) and classes.has_method(
         b, unboxed, classes.special_name(action, "i")
     ):

@@ -15,7 +15,14 @@ import numpy as np
 
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import op, plus, times
-from autopar.analysis.lowering.containers import classes, enums, list_methods, objects, strings
+from autopar.analysis.lowering.containers import (
+    classes,
+    enums,
+    list_methods,
+    long_tuples,
+    objects,
+    strings,
+)
 from autopar.analysis.lowering.core import arrays, lists, registry, scalars
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
@@ -78,6 +85,8 @@ def get_item(b: Builder, container: Value, key: Value) -> Value:
                 return items[index]
         case AnyList(), SliceValue() if container.python_type(b) is list:
             return iteration.collect(b, sliced(b, container, key))
+        case AnyList(), SliceValue() if long_tuples.is_long(b, container):
+            return long_tuples.sliced(b, container, key)
         case TupleValue() | AnyList() | RangeValue(), _:
             sequence = iteration.indexed(b, container)
             kind: type = range if isinstance(container, RangeValue) else tuple

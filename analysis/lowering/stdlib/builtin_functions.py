@@ -220,12 +220,6 @@ def _list(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
     return iteration.collect(b, iterable)
 
 
-@function(tuple)
-def _tuple(b: Builder, iterable: Value = TupleValue(()), /) -> Value:
-    is_itself = isinstance(iterable, TupleValue) and iterable.kind is tuple
-    return iterable if is_itself else TupleValue(tuple(iteration.at_hand(b, iterable)))
-
-
 @function(abs)
 def _abs(b: Builder, x: Value, /) -> Value:
     return operators.unary(b, abs, x)

@@ -2,46 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, op
+from autopar.analysis.lowering.containers.long_tuples import LongTuple
 from autopar.analysis.lowering.core import control, lists, scalars
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.list_values import AnyList, ListValue, ListView
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import Indexed, TupleValue, Value, python_int
 from autopar.analysis.lowering.python import iteration
-
-if TYPE_CHECKING:
-    from autopar.analysis.lowering.core.boxing import Boxer, Number
-
-
-@dataclass(frozen=True)
-class LongTuple(ListView):
-    """A tuple whose length only the kernel knows. The part is a list of its items."""
-
-    @property
-    def _items(self) -> ListValue:
-        assert isinstance(self.parts[0], ListValue)
-        return self.parts[0]
-
-    def describe(self) -> str:
-        return "a tuple"
-
-    def python_type(self, b: Builder) -> type:
-        return tuple
-
-    def length(self, b: Builder) -> Expr:
-        return lists.length(b, self._items)
-
-    def item(self, b: Builder, index: Expr) -> Value:
-        return lists.item(b, self._items, index)
-
-    def source(self, boxer: Boxer, number: Number) -> str:
-        return f"tuple({boxer.source(self._items)})"
 
 
 def columns_of(b: Builder, table: Value) -> Indexed | None:
