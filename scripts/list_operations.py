@@ -18,7 +18,9 @@ from the compiler's tables.
 # What users call the things that each class of value stands for.
 OWNERS = {
     **dict.fromkeys(("ArrayValue", "Masked", "View", "ZeroDim"), "Arrays"),
-    **dict.fromkeys(("HashTable", "InputDict", "Settings", "DictValue"), "Dicts and sets"),
+    **dict.fromkeys(
+        ("HashTable", "InputDict", "InputSet", "Settings", "DictValue"), "Dicts and sets"
+    ),
     **dict.fromkeys(("AnyList", "Deque"), "Lists and deques"),
     **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
     "Scalar": "Numbers",

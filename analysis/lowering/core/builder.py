@@ -207,6 +207,7 @@ class Builder:
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
         self.row_pools: dict[Hashable, RowPool] = {}  # see `InferenceState.pooled`
+        self.changed_by_loops: set[Hashable] = set()  # places, in the region's earlier statements
         self.tuple_pool: ListValue | None = None  # see `long_tuples`
         # The owners of the arrays that a slice hands back only for the loop to go on with.
         self.for_next_slice: set[Expr] = set()

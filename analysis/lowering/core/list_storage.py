@@ -67,6 +67,12 @@ def share_rows(b: Builder, first: ListValue, second: ListValue) -> None:
     pool, inference = pool_of(b, first), b.inference
     if pool and pool is pool_of(b, second):
         return
+    for items in (first.items, second.items):
+        # A pool would make that loop serial. The next region can take its rows as inputs.
+        if items.nesting is not Nesting.RAGGED and items.places & b.changed_by_loops:
+            raise ContainerUse(
+                "it moves inner lists between containers, after a loop has made them"
+            )
     places, own = pool_mates(b, first, second), next(iter(first.items.places))
     inference.pooled.update(dict.fromkeys(places, inference.pooled.get(own, own)))
     inference.nestings.update(dict.fromkeys(places, Nesting.RAGGED))

@@ -255,6 +255,7 @@ class RegionLowering:
 
     def _statement(self, live: Live) -> None:
         b, first = self.b, len(self.b.body)
+        changes, loops = len(b.changed), len(b.outer_loops)
         try:
             b.statement(self.statements[self.position], live)
         except PathEnded:
@@ -263,6 +264,8 @@ class RegionLowering:
         finally:
             self._note_if_unseen()
         self._count_stores(b.body[first:])
+        if len(b.outer_loops) > loops:
+            b.changed_by_loops.update(*(items.places for items in b.changed[changes:]))
 
     def _count_stores(self, body: Sequence[ir.Stmt]) -> None:
         """The builder counts only places in the source, of which each may write many times."""

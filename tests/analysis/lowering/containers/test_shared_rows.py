@@ -37,7 +37,8 @@ def changed_through_either(n):
 
 
 def selected(n):
-    rows = [[i * 7 % 5, i] for i in range(n)]
+    rows = [[i * 7 % 5, i] + [0] * (i % 2) for i in range(n)]
+    rows.reverse()
     best = sorted(rows, key=lambda row: row[0])[:3]
     odd = [row for row in rows if row[1] % 2]
     for row in best + odd:
@@ -78,6 +79,7 @@ def three_deep(n):
 
 def slice_of_a_shared_row(n):
     rows, total = [[i, 1, 2, 3] for i in range(n)], 0
+    rows.reverse()
     others = rows[:]
     for i in range(n):
         for x in rows[i][1:]:
@@ -100,6 +102,15 @@ def slice_of_a_shared_row(n):
 )
 def test_rows_keep_their_identity(function):
     assert_native(function, lambda: (200,))
+
+
+def test_an_earlier_loop_that_makes_the_rows_stays_parallel():
+    def best_few(values):
+        rows = [[value * value, value] for value in values]
+        best = sorted(rows, key=sum)[:3]
+        return rows, best
+
+    assert_same(best_few, lambda: (np.arange(50.0) % 7,))
 
 
 def drained(todo, done):
