@@ -23,6 +23,7 @@ class Remedy:
     edits: dict = field(default_factory=dict)
     arguments: object = None  # turns the case's arguments into those to pass
     options: dict = None
+    spoiled: dict = field(default_factory=dict)  # edits without which it needs no remedy
 
 
 REMEDIES = [
@@ -80,6 +81,9 @@ REMEDIES = [
         "container",
         "Use an array",
         {"grid = [[0] * width] * height": "grid = np.zeros((height, width), int)"},
+        spoiled={
+            "[[0] * width] * height": "(lambda row: [row for _ in range(height)])([0] * width)"
+        },
     ),
     Remedy(
         "aliasing:doubled_into[frozen dst]",
@@ -118,7 +122,7 @@ def case_in(folder, name, edits):
 
 @pytest.mark.parametrize("remedy", REMEDIES, ids=lambda remedy: remedy.case)
 def test_the_remedy_makes_the_loop_parallel(tmp_path, remedy):
-    case = case_in(tmp_path, remedy.case, {})
+    case = case_in(tmp_path, remedy.case, remedy.spoiled)
     make = partial(case.make, False)
     decorated = autopar(case.fn, parallel="always", threads=2, **case.options)
     observe(decorated, make)

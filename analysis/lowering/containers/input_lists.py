@@ -232,7 +232,7 @@ class InputList(ListView):
     def put(self, b: Builder, index: Expr, value: Value) -> None:
         place = self._contents(b)[1](index)
         if not columns.store_number(b, self.column.then("items"), place, value):
-            self._copy_in(b)
+            self.copy_in(b)
 
     def append(self, b: Builder, value: Value) -> None:
         root, input_objects = columns.root_of(b, self.column), b.input_objects
@@ -240,7 +240,7 @@ class InputList(ListView):
             if isinstance(value, ArrayValue) and not self.column.steps:
                 # A list of arrays cannot be copied in, but its length may be all that was needed.
                 b.refine_and_restart(("counted", self.column))
-            self._copy_in(b)
+            self.copy_in(b)
         lists.append(b, self._extension(b), value)
 
     def _extension(self, b: Builder) -> ListValue:
@@ -254,12 +254,12 @@ class InputList(ListView):
         return input_objects.extensions[root.path]
 
     def shorten(self, b: Builder, count: Expr) -> None:
-        self._copy_in(b)
+        self.copy_in(b)
 
     def identified(self, b: Builder) -> Value:
         return replace(self, origin=columns.origin_at(b, self.column, _place(self)))
 
-    def _copy_in(self, b: Builder) -> None:
+    def copy_in(self, b: Builder) -> None:
         if len(self.column.steps) <= 1:
             b.input_objects.copy_in(columns.root_of(b, self.column))
             b.refine_and_restart(("rows", self.column.root))

@@ -21,6 +21,7 @@ from autopar.analysis.lowering.core import mapped_memory, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.identities import Identities
 from autopar.analysis.lowering.core.inputs import Path
+from autopar.analysis.lowering.core.layouts import holds_boxed
 from autopar.analysis.lowering.core.list_values import AnyList, ItemType, ListValue
 from autopar.analysis.lowering.core.values import (
     Compound,
@@ -165,7 +166,11 @@ class InputObjects:
 
     def copy_in(self, pyobject: PyObjectValue) -> None:
         """Restarts lowering with a copy of the input, if it is a container that has none yet."""
-        if type(pyobject.sample) in COPIERS:
+        if type(pyobject.sample) in COPIERS and not self.is_copied_in(id(pyobject.sample)):
+            # Containers that held its objects by position will now hold their copies.
+            layouts = self.b.inference.item_layouts
+            for place in [place for place, layout in layouts.items() if holds_boxed(layout)]:
+                del layouts[place]
             self.b.refine_and_restart(("copied in", id(pyobject.sample)))
 
     def touch(self, slot: str, path: str, *, is_many: bool = False, writes: bool = False) -> None:

@@ -31,6 +31,7 @@ from autopar.analysis.lowering.core.values import (
     Scalar,
     TupleValue,
     Value,
+    parts_in,
 )
 
 _MAX_LITERALS = 8
@@ -492,3 +493,8 @@ def is_plain_data(layout: Layout) -> bool:
         case Fixed():
             return isinstance(layout.value, Constant)
     return isinstance(layout, ScalarLayout | ChoiceLayout)
+
+
+def holds_boxed(layout: Layout) -> bool:
+    value = layout.rebuild(constant(kind, 0) for kind in layout.kinds())
+    return any(isinstance(part, Compound) and part.is_boxed for part in parts_in(value))

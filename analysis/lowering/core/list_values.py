@@ -81,6 +81,9 @@ class ListView(AnyList, Compound, ABC):
     def shorten(self, b: Builder, count: Expr) -> None:
         self.refuse("shortens")
 
+    def copy_in(self, b: Builder) -> None:
+        """If it lies in an input, starts over with a copy of that."""
+
     def identified(self, b: Builder) -> Value:
         """With its origin, for a copy that is to stand for it."""
         return self

@@ -60,6 +60,13 @@ class InnerListRef(Compound):
     def describe(self) -> str:
         return "an array" if self.is_array else "a list"
 
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        """An input's own rows can lie beside new ones once it has been copied in."""
+        given = b.input_objects.unboxed(other)
+        if isinstance(given, ListView) and given.python_type(b) is list and not self.is_array:
+            given.copy_in(b)
+        return None
+
     def source(self, boxer: Boxer, number: Number) -> str:
         return boxer.row_source(number(self.integer(0)))
 

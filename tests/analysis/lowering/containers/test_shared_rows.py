@@ -2,6 +2,7 @@
 
 import gc
 import heapq
+import random
 from collections import defaultdict, deque
 
 import numpy as np
@@ -165,6 +166,22 @@ def test_the_rows_of_an_input_move_as_themselves():
     queue, (rows, before) = deque(), twice(pairs())
     autopar(parallel="always", strict=True)(into_an_empty_queue)(queue, rows)
     assert list(map(id, queue)) == list(map(id, before))
+
+
+def evolved(population, generations):
+    for generation in range(generations):
+        survivors = sorted(population, key=sum)[:2]
+        while len(survivors) < 6:
+            child = population[random.randrange(6)][:]
+            child[generation % 3] += 1
+            survivors += [child, random.choice(population)]
+        population = survivors
+        population[0][0] += 1
+    return population
+
+
+def test_given_rows_lie_beside_new_ones():
+    assert_native(evolved, lambda: ([[k, 1, 2] for k in range(6)], 3))
 
 
 def test_new_rows_go_into_two_inputs():
