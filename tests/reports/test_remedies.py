@@ -81,9 +81,7 @@ REMEDIES = [
         "container",
         "Use an array",
         {"grid = [[0] * width] * height": "grid = np.zeros((height, width), int)"},
-        spoiled={
-            "[[0] * width] * height": "(lambda row: [row for _ in range(height)])([0] * width)"
-        },
+        spoiled={"[[0] * width] * height": "(lambda row: [row, row] * (height // 2))([0] * width)"},
     ),
     Remedy(
         "aliasing:doubled_into[frozen dst]",
