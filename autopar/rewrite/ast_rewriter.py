@@ -24,18 +24,7 @@ A loop that can be entered at its head (see `loop_heads`) also gets
                 <assign the variables; then return, break or continue>
         <body>
 
-A short innermost loop would be slowed by those tests, so it is unswitched between two visits of
-its head. A `while` loop gets a plain copy that runs `while not HEAD.due`. A `for` loop becomes
-
-    for HANDOVER.run in HEAD.runs(xs):
-        if HEAD.due or BODY.live:
-            for x in HANDOVER.__dict__.pop("run"):
-                <as above>
-            else:
-                continue
-        else:
-            <the same, with the plain body>
-        break
+A short innermost loop is also unswitched (see `unswitching`).
 
 Where a site has `stamps`, its statement is timed (see `jit.stopwatch`):
 
@@ -78,19 +67,29 @@ from autopar.analysis.source.scopes import (
     NestedScope,
     assigned_names,
     declared_names,
-    walk_scope,
 )
+from autopar.rewrite import unswitching
 from autopar.rewrite.recompile import Constants, recompile
 from autopar.rewrite.site_protocols import HANDOVER, Site, TaskSite, pickle_as_null_site
+from autopar.rewrite.syntax import (
+    LOAD,
+    OUTCOME,
+    STORE,
+    compare,
+    forget_outcome,
+    forgetting_on_error,
+    is_live,
+    load,
+    method_call,
+    no_outcome,
+    outcome_item,
+    set_outcome,
+)
 
 if TYPE_CHECKING:
     from autopar.rewrite.overlap_rewriter import OverlapRewriter
 
 _Node = TypeVar("_Node", bound=ast.AST)
-
-_LOAD, _STORE = ast.Load(), ast.Store()
-_MOST_TIGHT_STATEMENTS = 10
-_OUTCOME = "<outcome>"  # no identifier, so none of the user's
 
 
 class _Clock:
@@ -165,9 +164,9 @@ class _Rewriter:
                 prologue.append(kind(sorted(names)))
         # `locals()` lists variables in the order of their first mention, even in dead code.
         mentions = [
-            _load(n) for n in self._source.code.co_varnames if n in self._plan.scope.variables
+            load(n) for n in self._source.code.co_varnames if n in self._plan.scope.variables
         ]
-        never = ast.If(ast.Constant(False), [ast.Expr(ast.Tuple(mentions, _LOAD))], [])
+        never = ast.If(ast.Constant(False), [ast.Expr(ast.Tuple(mentions, LOAD))], [])
         return [*prologue, *self._at(body[0], [never]), *self._block(body)]
 
     def _block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -184,7 +183,7 @@ class _Rewriter:
                 if start:
                     entry = self._entry(start)
                     if number <= reach:
-                        entry = [ast.If(_no_outcome(), [_forget(), *entry], [])]
+                        entry = [ast.If(no_outcome(), [forget_outcome(), *entry], [])]
                     result += self._at(statement, entry)
                     reach = start.first + len(start.statements) - 1
                 either = self._run_or_skip(statement, number, number < reach, start)
@@ -197,7 +196,8 @@ class _Rewriter:
         head = self._plan.heads.get(statement)
         # A head is no reason to keep a loop around it rewritten, so it is not among the sites met.
         has_head = head and _is_kept(self._site_at[head])
-        unswitches = bool(has_head and self._spare_blocks) and self._is_tight(statement)
+        unswitches = bool(has_head and self._spare_blocks and not self.overlap_rewriter)
+        unswitches = unswitches and unswitching.is_tight(statement)
         self._spare_blocks -= unswitches
         switches, result = len(self.loop_bodies), self._node(statement)
         self._spare_blocks += unswitches
@@ -206,62 +206,22 @@ class _Rewriter:
             if self.overlap_rewriter
             else [result]
         )
-        if head and has_head:
-            assert isinstance(result, ast.For | ast.While) and isinstance(statement, Loop)
-            inner = self.loop_bodies[switches:]
-            # Without a switch, the body has no sites, or only such as are of use.
-            plain = _plain_block(statement.body) if inner and unswitches else result.body
-            if unswitches and isinstance(result, ast.While):
-                self._add_head(result, head, self._unswitched_while(result, head, inner, plain))
-            else:
-                self._add_head(result, head)
-                if unswitches and isinstance(result, ast.For):
-                    return [self._unswitched_for(result, head, inner, plain)]
-        return statements
-
-    def _is_tight(self, loop: ast.stmt) -> bool:
-        if self.overlap_rewriter or not isinstance(loop, Loop) or loop.orelse:
-            return False
-        inside = [node for node in walk_scope(loop.body) if isinstance(node, ast.stmt)]
-        return len(inside) <= _MOST_TIGHT_STATEMENTS and not any(
-            isinstance(node, Loop | NestedScope) for node in inside
-        )
-
-    def _needs_sites(self, start: RegionStart, switches: Sequence[LoopBody]) -> ast.expr:
-        due = ast.Attribute(self.constants.node(self._site_at[start]), "due", _LOAD)
-        lives = [_live(self.constants.node(switch)) for switch in switches]
-        return ast.BoolOp(ast.Or(), [due, *lives]) if lives else due
-
-    def _unswitched_for(
-        self, loop: ast.For, start: RegionStart, switches: Sequence[LoopBody], plain: list[ast.stmt]
-    ) -> ast.stmt:
-        site, (source,) = self.constants.node(self._site_at[start]), start.statements
-        assert isinstance(source, ast.For) and isinstance(loop.iter, ast.Call)
+        if not (head and has_head):
+            return statements
+        assert isinstance(result, ast.For | ast.While) and isinstance(statement, Loop)
+        if not unswitches:
+            self._add_head(result, head)
+            return statements
+        site = self.constants.node(self._site_at[head])
+        lives = [is_live(self.constants.node(switch)) for switch in self.loop_bodies[switches:]]
+        # Without a switch, the body has no sites, or only such as are of use.
+        plain = _plain_block(statement.body) if lives else result.body
+        if isinstance(result, ast.While):
+            self._add_head(result, head, unswitching.plain_while(result, site, lives, plain))
+            return statements
+        self._add_head(result, head)
         handover = self.constants.node(HANDOVER)
-        run = _call(ast.Attribute(handover, "__dict__", _LOAD), "pop", ast.Constant("run"))
-        ast.copy_location(run, source.iter)
-
-        def over_a_run(body: list[ast.stmt]) -> list[ast.stmt]:
-            return [ast.copy_location(ast.For(loop.target, run, body, [ast.Continue()]), source)]
-
-        needs_sites = self._needs_sites(start, switches)
-        either = ast.If(needs_sites, over_a_run(loop.body), over_a_run(plain))
-        runs = ast.copy_location(_call(site, "runs", *loop.iter.args), loop.iter)
-        target = ast.Attribute(handover, "run", _STORE)
-        return self._at(source, [ast.For(target, runs, [either, ast.Break()], [])])[0]
-
-    def _unswitched_while(
-        self,
-        loop: ast.While,
-        start: RegionStart,
-        switches: Sequence[LoopBody],
-        plain: list[ast.stmt],
-    ) -> list[ast.stmt]:
-        is_left_alone = ast.UnaryOp(ast.Not(), self._needs_sites(start, ()))
-        ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
-        inner = ast.While(is_left_alone, [ending, *plain], [ast.Continue()])
-        is_idle = ast.UnaryOp(ast.Not(), self._needs_sites(start, switches))
-        return [ast.If(is_idle, [inner, ast.Break()], [])]
+        return self._at(statement, [unswitching.by_runs(result, site, lives, plain, handover)])
 
     def _add_head(
         self,
@@ -270,18 +230,18 @@ class _Rewriter:
         before_the_test: Sequence[ast.stmt] = (),
     ) -> None:
         site, (source,) = self.constants.node(self._site_at[start]), start.statements
-        leave = [*self._exits(source, has_slice=True), _forget(), ast.Break()]
+        leave = [*self._exits(source, has_slice=True), forget_outcome(), ast.Break()]
         resume = [
             *self._entry(start),
-            ast.If(_no_outcome(), [_forget()], [*self._rebinding(source), *leave]),
+            ast.If(no_outcome(), [forget_outcome()], [*self._rebinding(source), *leave]),
         ]
-        tests: list[ast.expr] = [ast.Attribute(site, "due", _LOAD)]
+        tests: list[ast.expr] = [ast.Attribute(site, "due", LOAD)]
         if isinstance(loop, ast.For):
-            loop.iter = self._at(loop.iter, [_call(site, "open", loop.iter)])[0]
+            loop.iter = self._at(loop.iter, [method_call(site, "open", loop.iter)])[0]
             loop.body = [*self._at(source, [ast.If(tests[0], resume, [])]), *loop.body]
             return
         tests += [
-            _call(site, "is_due"),
+            method_call(site, "is_due"),
             *(self.overlap_rewriter.is_idle(source) if self.overlap_rewriter else ()),
         ]
         ending = ast.If(loop.test, [ast.Pass()], [ast.Break()])
@@ -301,54 +261,56 @@ class _Rewriter:
         if start.maybe_unbound:
             entry = self._entry_with_unbound_inputs(site, start)
         else:
-            entry = [_set_outcome(_enter(site, start, list(map(_load, start.inputs))))]
+            entry = [set_outcome(_enter(site, start, list(map(load, start.inputs))))]
         if start.may_suspend:
-            kind = ast.Attribute(_load(_OUTCOME), "__class__", _LOAD)
+            kind = ast.Attribute(load(OUTCOME), "__class__", LOAD)
             is_awaitable = ast.BoolOp(
                 ast.And(),
                 [
-                    _compare(_load(_OUTCOME), ast.IsNot(), ast.Constant(None)),
-                    _compare(kind, ast.IsNot(), self.constants.node(dict)),
+                    compare(load(OUTCOME), ast.IsNot(), ast.Constant(None)),
+                    compare(kind, ast.IsNot(), self.constants.node(dict)),
                 ],
             )
-            wait = _forget_on_error(_set_outcome(ast.Await(_load(_OUTCOME))))
+            wait = forgetting_on_error(set_outcome(ast.Await(load(OUTCOME))))
             entry.append(ast.If(is_awaitable, [wait], []))
         if start.is_head:
             return entry
         is_open = (
-            self.overlap_rewriter.admitting(start, _live(site))
+            self.overlap_rewriter.admitting(start, is_live(site))
             if self.overlap_rewriter
-            else _live(site)
+            else is_live(site)
         )
-        return [ast.If(is_open, entry, [_set_outcome(ast.Constant(None))])]
+        return [ast.If(is_open, entry, [set_outcome(ast.Constant(None))])]
 
     def _entry_with_unbound_inputs(self, site: ast.expr, start: RegionStart) -> list[ast.stmt]:
         """Gathers the doubtful inputs in a list, which borrows the outcome's variable."""
         doubtful = sorted(start.maybe_unbound)
         gather: list[ast.stmt] = []
         for slot, name in enumerate(doubtful):
-            store = ast.Subscript(_load(_OUTCOME), ast.Constant(slot), _STORE)
+            store = ast.Subscript(load(OUTCOME), ast.Constant(slot), STORE)
             unbound = ast.ExceptHandler(self.constants.node(NameError), None, [ast.Pass()])
-            gather.append(ast.Try([ast.Assign([store], _load(name))], [unbound], [], []))
-        inputs = [_item(doubtful.index(n)) if n in doubtful else _load(n) for n in start.inputs]
+            gather.append(ast.Try([ast.Assign([store], load(name))], [unbound], [], []))
+        inputs = [
+            outcome_item(doubtful.index(n)) if n in doubtful else load(n) for n in start.inputs
+        ]
         # Starred, because the compiler would fold a longer list of placeholders into one tuple.
-        blanks = ast.Starred(self.constants.node((UNBOUND,) * len(doubtful)), _LOAD)
+        blanks = ast.Starred(self.constants.node((UNBOUND,) * len(doubtful)), LOAD)
         return [
-            _set_outcome(ast.List([blanks], _LOAD)),
+            set_outcome(ast.List([blanks], LOAD)),
             *gather,
-            _forget_on_error(_set_outcome(_enter(site, start, inputs))),
+            forgetting_on_error(set_outcome(_enter(site, start, inputs))),
         ]
 
     def _run_or_skip(
         self, statement: ast.stmt, number: int, more_follow: bool, start: RegionStart | None
     ) -> ast.stmt:
-        run = [_forget(), *self._timed(statement, start)]
+        run = [forget_outcome(), *self._timed(statement, start)]
         skip, exits = self._rebinding(statement), self._exits(statement)
         if not more_follow:
-            return ast.If(_no_outcome(), run, [*skip, *exits, _forget()])
-        is_last = _compare(_item(STOP), ast.Eq(), ast.Constant(number))
-        skip.append(ast.If(is_last, [*exits, _set_outcome(ast.Constant(None))], []))
-        return ast.If(_no_outcome(), [*run, _set_outcome(ast.Constant(None))], skip)
+            return ast.If(no_outcome(), run, [*skip, *exits, forget_outcome()])
+        is_last = compare(outcome_item(STOP), ast.Eq(), ast.Constant(number))
+        skip.append(ast.If(is_last, [*exits, set_outcome(ast.Constant(None))], []))
+        return ast.If(no_outcome(), [*run, set_outcome(ast.Constant(None))], skip)
 
     def _timed(self, statement: ast.stmt, start: RegionStart | None) -> list[ast.stmt]:
         stamp = self._stamp(start) if start else None
@@ -364,18 +326,18 @@ class _Rewriter:
         if getattr(self._site_at[start], "stamps", None) is None:
             return None
         site = self.constants.node(self._site_at[start])
-        now = _call(self.constants.node(_Clock), "now")
-        stamps = ast.Attribute(site, "stamps", _LOAD)
-        return ast.BoolOp(ast.And(), [_live(site), _call(stamps, "append", now)])
+        now = method_call(self.constants.node(_Clock), "now")
+        stamps = ast.Attribute(site, "stamps", LOAD)
+        return ast.BoolOp(ast.And(), [is_live(site), method_call(stamps, "append", now)])
 
     def _rebinding(self, statement: ast.stmt) -> list[ast.stmt]:
         def rebind(name: str) -> ast.stmt:
-            is_unbound = _compare(_load(name), ast.Is(), self.constants.node(UNBOUND))
+            is_unbound = compare(load(name), ast.Is(), self.constants.node(UNBOUND))
             steps: list[ast.stmt] = [
-                ast.Assign([ast.Name(name, _STORE)], _item(name)),
+                ast.Assign([ast.Name(name, STORE)], outcome_item(name)),
                 ast.If(is_unbound, [ast.Delete([ast.Name(name, ast.Del())])], []),
             ]
-            return ast.If(_compare(ast.Constant(name), ast.In(), _load(_OUTCOME)), steps, [])
+            return ast.If(compare(ast.Constant(name), ast.In(), load(OUTCOME)), steps, [])
 
         return list(map(rebind, sorted(assigned_names([statement]))))
 
@@ -384,15 +346,17 @@ class _Rewriter:
         exits = self._plan.flows.of(statement).exits
         exits = exits & {ast.Return} | {ast.Continue} if has_slice else exits
         is_async_generator = self._source.code.co_flags & inspect.CO_ASYNC_GENERATOR
-        value = None if is_async_generator else _call(_load(_OUTCOME), "get", ast.Constant(VALUE))
+        value = (
+            None if is_async_generator else method_call(load(OUTCOME), "get", ast.Constant(VALUE))
+        )
         ways: list[tuple[type[ast.stmt], int, list[ast.stmt]]] = [
-            (ast.Return, RETURN, [ast.Try([ast.Return(value)], [], [], [_forget()])]),
-            (ast.Break, BREAK, [_forget(), ast.Break()]),
-            (ast.Continue, CONTINUE, [_forget(), ast.Continue()]),
+            (ast.Return, RETURN, [ast.Try([ast.Return(value)], [], [], [forget_outcome()])]),
+            (ast.Break, BREAK, [forget_outcome(), ast.Break()]),
+            (ast.Continue, CONTINUE, [forget_outcome(), ast.Continue()]),
         ]
-        taken = _call(_load(_OUTCOME), "get", ast.Constant(EXIT))
+        taken = method_call(load(OUTCOME), "get", ast.Constant(EXIT))
         return [
-            ast.If(_compare(taken, ast.Eq(), ast.Constant(code)), leave, [])
+            ast.If(compare(taken, ast.Eq(), ast.Constant(code)), leave, [])
             for kind, code, leave in ways
             if kind in exits
         ]
@@ -438,35 +402,35 @@ class _Rewriter:
             return rewritten
         switch = LoopBody(sites, self.loop_bodies[earlier_bodies:])
         self.loop_bodies.append(switch)
-        live = _live(self.constants.node(switch))
+        live = is_live(self.constants.node(switch))
         return self._at(body[0], [ast.If(live, rewritten, _plain_block(body))])
 
     def _offer(self, site: ast.expr, start: RegionStart, expression: ast.expr) -> ast.expr:
         """`(SITE.live and SITE.enter(a, b) or (None, None, <expression>))[VALUE]`"""
-        inputs = [self._cell(n) if n in start.maybe_unbound else _load(n) for n in start.inputs]
+        inputs = [self._cell(n) if n in start.maybe_unbound else load(n) for n in start.inputs]
         padding = [ast.Constant(None)] * VALUE
-        entry = ast.BoolOp(ast.And(), [_live(site), _call(site, "enter", *inputs)])
+        entry = ast.BoolOp(ast.And(), [is_live(site), method_call(site, "enter", *inputs)])
         either = [
             entry,
-            ast.Tuple([*padding, expression, *filter(None, [self._stamp(start)])], _LOAD),
+            ast.Tuple([*padding, expression, *filter(None, [self._stamp(start)])], LOAD),
         ]
-        value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), _LOAD)
+        value = ast.Subscript(ast.BoolOp(ast.Or(), either), ast.Constant(VALUE), LOAD)
         return self._at(expression, [value])[0]
 
     def _cell(self, name: str) -> ast.expr:
-        reader = ast.Lambda(ast.arguments([], [], None, [], [], None, []), _load(name))
+        reader = ast.Lambda(ast.arguments([], [], None, [], [], None, []), load(name))
         return ast.Call(self.constants.node(read_cell), [reader], [])
 
     def _follow(self, call: ast.Call, site: ast.expr, *, binds: bool) -> None:
         """`SITE.follow(f)(x)`, or for a call that may call back, `SITE.bind(f, x)()`"""
         callee = call.func
-        followed: ast.expr = _call(site, "follow", callee)
+        followed: ast.expr = method_call(site, "follow", callee)
         if binds:
             bind = ast.Attribute(site, "bind", ast.Load())
             followed = ast.Call(bind, [callee, *call.args], call.keywords)
             call.args, call.keywords = [], []
         elif _is_dotted_name(callee):
-            followed = ast.IfExp(_live(site), followed, callee)
+            followed = ast.IfExp(is_live(site), followed, callee)
         call.func = self._at(callee, [followed])[0]
         # CPython puts a method call in a chain on the line of the method's name.
         if isinstance(callee, ast.Attribute) and _is_simple_call(call):
@@ -538,41 +502,5 @@ def _is_simple_call(call: ast.Call) -> bool:
 
 def _enter(site: ast.expr, start: RegionStart, inputs: Sequence[ast.expr]) -> ast.expr:
     if start.is_head:
-        return _call(site, "resume", *inputs[: -len(SLICE_INPUTS)])
-    return _call(site, "enter", *inputs)
-
-
-def _load(name: str) -> ast.expr:
-    return ast.Name(name, _LOAD)
-
-
-def _live(site: ast.expr) -> ast.expr:
-    return ast.Attribute(site, "live", _LOAD)
-
-
-def _item(key: int | str) -> ast.expr:
-    return ast.Subscript(_load(_OUTCOME), ast.Constant(key), _LOAD)
-
-
-def _call(receiver: ast.expr, method: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(ast.Attribute(receiver, method, _LOAD), list(arguments), [])
-
-
-def _compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.expr:
-    return ast.Compare(left, [operator], [right])
-
-
-def _no_outcome() -> ast.expr:
-    return _compare(_load(_OUTCOME), ast.Is(), ast.Constant(None))
-
-
-def _set_outcome(value: ast.expr) -> ast.stmt:
-    return ast.Assign([ast.Name(_OUTCOME, _STORE)], value)
-
-
-def _forget() -> ast.stmt:
-    return ast.Delete([ast.Name(_OUTCOME, ast.Del())])
-
-
-def _forget_on_error(statement: ast.stmt) -> ast.stmt:
-    return ast.Try([statement], [ast.ExceptHandler(None, None, [_forget(), ast.Raise()])], [], [])
+        return method_call(site, "resume", *inputs[: -len(SLICE_INPUTS)])
+    return method_call(site, "enter", *inputs)

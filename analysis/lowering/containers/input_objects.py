@@ -151,13 +151,6 @@ class InputObjects:
         return bool(self.assignments)
 
     @property
-    def is_untouched(self) -> bool:
-        """Whether the code so far surely leaves the host nothing to write back."""
-        writes = (flag for holders in self._holders.values() for flag in holders.values())
-        kept = (self.assignments, self._copies, self.extensions, self.finalisers)
-        return not (any(kept) or any(writes) or self.stores)
-
-    @property
     def writes_back(self) -> bool:
         """Whether the host will change some input container or object. Final after `close`."""
         writes = (flag for holders in self._holders.values() for flag in holders.values())
