@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from autopar import autopar
-from tests.support.agreement import assert_same
+from tests.analysis.passes.test_invariant_branches import normalised
+from tests.support.agreement import assert_native, assert_same
+from tests.support.lowering import floats
 
 
 def test_a_peeled_loop_still_sets_a_flag_that_only_its_break_leaves():
@@ -188,3 +190,8 @@ def test_a_running_product_survives_a_chunk_whose_own_product_is_out_of_range(fa
 
     factors = np.repeat([factor, 1, 1 / factor, 1], [1000, 1000, 2000, 4000])
     assert_same(f, lambda: (factors.copy(),), rtol=0, exact=False)
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_hoisted_branch_assigns_nothing_when_its_loop_is_empty(count):
+    assert_native(normalised, lambda: (floats(), 2.5, count))
