@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -16,6 +17,7 @@ _Array: TypeAlias = np.ndarray[Any, Any]
 # Odd, so that vectors leave a tail. SciPy's loops have no vectors, and some are slow.
 _SAMPLES, _FEW_SAMPLES = 203, 3
 _LONE_CALLS = 24
+_MANY_SAMPLES = 4000  # at which another implementation is sure to round some result otherwise
 
 
 def samples(dtype: np.dtype[Any], shape: Sequence[int], seed: int) -> _Array:
@@ -68,6 +70,31 @@ def is_elementwise(symbol: str, ufunc: np.ufunc, dtypes: tuple[np.dtype[Any], ..
                 for k in range(min(count, _LONE_CALLS))
             )
         )
+
+
+@cache
+def is_left_to_libm(symbol: str) -> bool:
+    """Whether a float64 loop of NumPy's gives what the C library does."""
+    name, dtype = symbol.split(".")[2], np.dtype(float)
+    function = math.pow if name == "power" else getattr(math, name)
+    given = [0.01 + 5 * samples(dtype, [_MANY_SAMPLES], k) for k in range(getattr(np, name).nin)]
+    operands = [*given, np.zeros(_MANY_SAMPLES)]
+    inner_loops.run(symbol, operands, [_MANY_SAMPLES], [dtype.itemsize] * len(operands))
+    return have_same_bits(operands[-1], [*map(function, *(each.tolist() for each in given))])
+
+
+@cache
+def is_sum_as_known(symbol: str, dtype: np.dtype[Any]) -> bool:
+    """Whether the loop of `np.add`, told to accumulate, is `np.sum`."""
+
+    def called(terms: _Array) -> _Array:
+        total = np.zeros((), dtype)
+        inner_loops.run(symbol, [total, terms, total], [len(terms)], [0, *terms.strides, 0])
+        return total
+
+    terms = np.tan(3 * samples(dtype, [9001], 0))
+    runs = terms, terms[:0], terms[:5], terms[:77], terms[::-7]
+    return all(have_same_bits(run.sum(), called(run)) for run in runs)
 
 
 @cache

@@ -384,6 +384,7 @@ class ExternalCall:
     sections: tuple[tuple[Array, tuple[Expr, ...]], ...] = ()
     cost: float  # in simple instructions, to which each unit of the product of `extents` adds one
     extents: tuple[Expr, ...] = ()
+    accumulates: bool = False  # its result lies where its first input does, as in `ufunc.reduce`
     is_alone: Expr  # that it is too small for the library to use threads of its own
     span: Span
 

@@ -74,7 +74,7 @@ class _Printer:
                 results = ", ".join(map(self.declare, (*s.results, s.status)))
                 operands = self.annotation((*s.inputs, *s.outputs))
                 layout = f"lengths ({self.listed(s.lengths)}) steps ({self.listed(s.steps)})"
-                return f"{results} = {s.symbol}{operands} {layout}"
+                return f"{results} = {s.symbol}{'.reduce' * s.accumulates}{operands} {layout}"
             case ir.Check():
                 verb = "warn" if s.resumable else "replay" if s.replays else "raise"
                 action = f"{'leave' if s.ends_slice else verb} {s.failure}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,7 +44,11 @@ class Compiled(NamedTuple):
 def digest(*parts: str) -> str:
     """A cache key for machine code, which also depends on the processor and the versions."""
     platform = (cache.compiler_fingerprint(), jit.host_signature(), sys.version, sys.abiflags)
-    return hashlib.sha256("\0".join((*platform, np.__version__, *parts)).encode()).hexdigest()
+    # These choose NumPy's inner loops, whose bits a kernel may have checked and then counts on.
+    loops = (os.environ.get(f"NPY_{verb}_CPU_FEATURES", "") for verb in ("ENABLE", "DISABLE"))
+    return hashlib.sha256(
+        "\0".join((*platform, np.__version__, *loops, *parts)).encode()
+    ).hexdigest()
 
 
 def loaded(metadata: dict[str, Any], code: bytes, schedule: Schedule) -> Compiled:

@@ -44,6 +44,7 @@ from autopar.backends.schedule.loop_kinds import LoopKind
 _WORK_FOR_A_COPY = 200  # for each element
 _LARGEST_COPIED = 400
 _BAND = 8  # rows that are copied together, so that a cache line of the copy is filled at once
+_NARROW_ROW = 32  # bytes
 _BITS = {
     kind.size: kind for kind in (ScalarType.I8, ScalarType.I16, ScalarType.I32, ScalarType.I64)
 }
@@ -102,6 +103,8 @@ def _packed(nest: Stmt, aliasing: Aliasing, decisions: Decisions) -> Body | None
             return None
         copy = _TransposedCopy(array, axis, nest.span)
         staged = (*copy.making(), *copied(redirected((nest,), array, copy.array)))
+        if _is_narrow(array) and nest.from_numpy and nest.stop == array.shape[axis]:
+            return staged  # of all pairs of rows, beside which the copy is never much
         return (ir.If(_pays_for_copies(nest, [array]), staged, (nest,), nest.span),)
     return None
 
@@ -169,7 +172,13 @@ def _walked_by_column(nest: ir.For) -> Iterator[ir.Array]:
                         if loop.index in index.variables:
                             is_across = stride != integer(array.kind.size)
                             strided[array] = strided.get(array, True) and is_across
-    return (a for a, is_across in strided.items() if is_across and a.kind.size in _BITS)
+    found = (a for a, is_across in strided.items() if is_across and a.kind.size in _BITS)
+    return (array for array in found if not _is_narrow(array))
+
+
+def _is_narrow(array: ir.Array) -> bool:
+    """Whether its rows are so short, as points in space are, that a column wastes little cache."""
+    return all(isinstance(s, ir.Const) and abs(s.value) <= _NARROW_ROW for s in array.strides)
 
 
 def _may_be_copied(array: ir.Array, nest: ir.For, dependences: Dependences) -> Expr | None:

@@ -33,7 +33,7 @@ from autopar.backends.vector.vectorise import VectorPlan, may_be_padded, vectori
 
 _SCRATCH_BYTES = 24 << 10  # with the loop's own data, about a first-level cache
 _GAP = 64  # between buffers, so that NumPy sees no overlap
-_LONGEST, _SHORTEST = 512, 16
+LONGEST_STRIP, _SHORTEST = 512, 16
 _FEWEST_ITERATIONS = 3
 
 
@@ -101,7 +101,7 @@ def _numbers(calls: Sequence[ExternalCall]) -> list[Expr]:
 def _capacity(calls: Sequence[ExternalCall]) -> int:
     numbers = _numbers(calls)
     most = (_SCRATCH_BYTES - _GAP * len(numbers)) // sum(n.kind.size for n in numbers)
-    return min(most - most % _SHORTEST, _LONGEST)
+    return min(most - most % _SHORTEST, LONGEST_STRIP)
 
 
 class _Strips:

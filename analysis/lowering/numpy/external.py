@@ -18,6 +18,7 @@ from autopar.analysis.ir.algebra import (
     TRUE,
     ZERO,
     cast,
+    constant,
     integer,
     linear_terms,
     minus,
@@ -111,6 +112,35 @@ def on_numbers(
     b.emit(call)
     fp_checks.watch_status(b, call.status, name)
     return call.results
+
+
+def can_sum(b: Builder, kind: ScalarType) -> bool:
+    symbol = inner_loops.symbol_of(np.add, [kind.dtype] * 3)
+    is_local = CAN_READ_FLAGS and not b.inputs.takes_device_arrays
+    return bool(symbol and is_local and loop_self_check.is_sum_as_known(symbol, kind.dtype))
+
+
+def summed(b: Builder, line: View) -> Expr:
+    """What `np.sum` gives for a vector."""
+    terms, total = views.flattened(line), Var("total", line.kind)
+    call = ir.ExternalCall(
+        symbol=symbol_for(b, np.add, [line.kind] * 3),
+        inputs=(constant(line.kind, 0), terms),
+        results=(total,),
+        lengths=terms.shape,
+        steps=(ZERO, *terms.strides, ZERO),
+        status=Var("status", ScalarType.I64),
+        cursor=Var("cursor", ScalarType.I64),
+        sections=(_section(line),),
+        cost=_UFUNC_COST,
+        extents=terms.shape,
+        accumulates=True,
+        is_alone=TRUE,
+        span=b.span,
+    )
+    b.emit(call)
+    fp_checks.watch_status(b, call.status)
+    return total
 
 
 def as_numpy_has_it(b: Builder, array: ArrayValue) -> View:

@@ -30,10 +30,12 @@ from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Indices, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import Key, numpy_scalar
+from autopar.analysis.lowering.numpy import external
 
 _LANES, _LONGEST_RUN = 8, 128
 # Halves are uneven by up to a lane's worth, so runs this long on average are all short enough.
 _AVERAGE_RUN = _LONGEST_RUN - 2 * _LANES
+_LONGEST_CALLED = 1 << 16
 _BUFFER = 8192  # elements, unless `np.setbufsize` has been called
 _OTHER_ORDER = "NumPy sums an array of this shape or layout in another order"
 
@@ -181,6 +183,16 @@ def _insist_on_layout(b: Builder, view: View, innermost: int) -> None:
 def is_tiny(b: Builder, count: Expr) -> bool:
     """Whether one plain loop will do. Otherwise `total` asks for a term in many places."""
     return bool(b.assumptions.decide(op("lt", count, _LANES)))
+
+
+def is_best_called(b: Builder, kind: ScalarType, count: Expr) -> bool:
+    """Whether NumPy's own loop should sum a run: it is as fast, and leaves six loops uncompiled.
+
+    A short run is quicker in line, and a very long one is worth threads.
+    """
+    is_short, is_long = op("le", count, _LONGEST_RUN), op("lt", _LONGEST_CALLED, count)
+    decide = b.assumptions.decide
+    return external.can_sum(b, kind) and not decide(is_short) and not decide(is_long)
 
 
 def total(b: Builder, kind: ScalarType, count: Expr, term: Term) -> Expr:

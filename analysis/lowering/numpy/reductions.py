@@ -45,7 +45,7 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.fp_checks import watch_total
 from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.values import NONE, Key, Scalar, Value, known, numpy_scalar
-from autopar.analysis.lowering.numpy import elementwise, pairwise_sum, ufuncs
+from autopar.analysis.lowering.numpy import elementwise, external, pairwise_sum, ufuncs
 
 Source = ArrayValue | Masked
 _NO = known(False)
@@ -178,13 +178,18 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
     if order[-1] != along:
         return fold(b, array, axes, "add", kind, is_in_order=True)
 
-    terms = array if pairwise_sum.is_tiny(b, array.shape[along]) else arrays.in_memory(b, array)
+    length, is_repeated = array.shape[along], b.loop_depth or array.ndim > 1
+    is_called = is_repeated and pairwise_sum.is_best_called(b, kind, length)
+    terms = array if is_called or pairwise_sum.is_tiny(b, length) else arrays.in_memory(b, array)
 
     def total_at(fixed: Indices) -> Expr:
+        if is_called:
+            return external.summed(b, _line(b, terms, fixed, along))
+
         def term(k: Expr) -> Expr:
             return views.element(b, terms, [*fixed[:along], k, *fixed[along + 1 :]])
 
-        return _watched(b, "add", pairwise_sum.total(b, kind, array.shape[along], term))
+        return _watched(b, "add", pairwise_sum.total(b, kind, length, term))
 
     if array.ndim == 1 and not axes.keep:
         return numpy_scalar(total_at([ZERO]))
@@ -192,6 +197,15 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
     result, spread = allocate_result(b, kind, shape, order, axes)
     arrays.fill(b, spread, total_at)
     return result
+
+
+def _line(b: Builder, array: ArrayValue, fixed: Indices, along: int) -> View:
+    """A temporary's row is copied, as one that a library reads cannot be contracted or inlined."""
+    axes = [Axis(ZERO, 0) if k == along else Axis(index) for k, index in enumerate(fixed)]
+    line = views.rearranged(array, axes, [array.shape[along]])
+    if isinstance(line, View) and (array.ndim == 1 or line.base.owner not in b.inputs.allocated):
+        return line
+    return arrays.copy(b, line, name="terms")
 
 
 def _summed_over_several(b: Builder, array: ArrayValue, axes: Axes) -> Scalar | ArrayValue | None:

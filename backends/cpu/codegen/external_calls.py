@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from autopar.analysis import ir
 from autopar.analysis.ir.types import ScalarType
+from autopar.backends.cpu.codegen import certified_calls
 from autopar.backends.cpu.codegen.expressions import ExpressionWriter, part_types
 from autopar.backends.llvm.builder import I8, I64, WORD, SsaValue
 
@@ -33,13 +34,16 @@ def write(values: ExpressionWriter, call: ir.ExternalCall) -> None:
         else:
             addresses.append(free)
             free += _NUMBER_BYTES
+    if call.accumulates:
+        addresses[-1] = addresses[0]
     for operand, address in zip(call.inputs, addresses, strict=False):
         for k, part in enumerate(values.parts(operand) if isinstance(operand, ir.Expr) else ()):
             stored = part.convert("zext", I8) if operand.kind is ScalarType.BOOL else part
             (address + k * operand.kind.part.size).store(stored)
     f.module.define_global(call.symbol, "external global i8")
     layout = [table([values.value(word) for word in words]) for words in (call.lengths, call.steps)]
-    status = f.call("autopar_call_loop", I64, f.symbol(call.symbol), table(addresses), *layout)
+    caller = certified_calls.caller_for(f.module, call) or "autopar_call_loop"
+    status = f.call(caller, I64, f.symbol(call.symbol), table(addresses), *layout)
     values.bind(call.status, (status,))
     for result, address in zip(reversed(call.results), reversed(addresses), strict=False):
         values.bind(result, _loaded(address, result.kind))

@@ -98,7 +98,7 @@ def float_division(name: str, dividend: SsaValue, divisor: SsaValue) -> SsaValue
 
 def from_libm(name: str, *operands: SsaValue) -> SsaValue:
     x, y = operands[0], operands[-1]
-    if name == "pow" and x.type == F64 and y.ref == x.like(2).ref and _is_pow_within_bound():
+    if name == "pow" and x.type == F64 and y.ref == x.like(2).ref and is_libm_within_bounds():
         return _helper("square", F64, _square, x, attributes="alwaysinline")
     return _call_libm(name, *operands)
 
@@ -128,8 +128,10 @@ def hypot_against(x: SsaValue, y: SsaValue, radius: SsaValue) -> SsaValue:
 
 
 @cache
-def _is_pow_within_bound() -> bool:
-    """Since version 2.28, glibc's is within 0.515 ulp of a modest result."""
+def is_libm_within_bounds() -> bool:
+    """Since version 2.28, glibc's `pow` is within 0.515 ulp of a modest result, and its other
+    elementary functions are as `maths.certified` takes them to be.
+    """
     try:
         version = os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (AttributeError, OSError, ValueError):

@@ -52,13 +52,18 @@ def beyond_reduction(x: SsaValue) -> SsaValue:
     return fabs(x) > by_precision(x, LARGEST_ANGLE[8], LARGEST_ANGLE[4])
 
 
-def _reduce(x: SsaValue) -> _ReducedAngle:
+def reduced_angle(x: SsaValue) -> tuple[SsaValue, Pair]:
+    """The low bits of n, and r."""
     first, second, third = HALF_PI[x.type]
     magnitude = fabs(x)
     n, quadrant = nearest_whole(magnitude, 2 / math.pi)
     middle = exact_product(n, x.like(-second))
     r, low = exact_sum(fma(n, -first, magnitude), middle.high)
-    low += fma(n, -third, middle.low)
+    return quadrant, Pair(r, low + fma(n, -third, middle.low))
+
+
+def _reduce(x: SsaValue) -> _ReducedAngle:
+    quadrant, (r, low) = reduced_angle(x)
     square = fma(r, r, (r + r) * low)
     sine = Pair(r, fma(r * square, polynomial(square, SIN[x.type]), low))
     cosine = add_product(x.like(1.0), square, polynomial(square, COS[x.type]))

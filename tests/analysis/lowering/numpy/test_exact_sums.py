@@ -93,3 +93,16 @@ def over_several_axes(grid, blocks):
 def test_over_several_axes():
     report = assert_same(over_several_axes, lambda: (data(150, 200), data(4, 3, 5, 20)))
     assert not any(region["python_calls"] for region in report["regions"])
+
+
+def repeated(x, scale):
+    found = []
+    for k in range(2):
+        scaled = x * scale
+        found.append(scaled.sum(axis=1)[k] + x[k, ::-1].sum() + x[k][x[k] > 9e9].sum())
+    return found
+
+
+@pytest.mark.parametrize(("scale", "expect"), [(2.0, "compiled"), (1.5e308, "same")])
+def test_sums_that_numpys_own_loop_makes(scale, expect):
+    assert_same(repeated, lambda: (np.abs(np.sin(data(5, 333))), scale), expect=expect)

@@ -181,3 +181,23 @@ def test_a_failed_self_check_leaves_the_code_to_numpy(monkeypatch):
         assert (compiled(np.zeros(5)) == 1).all()
     assert not kernel_calls(compiled)
     assert "not known" in str(explain(compiled))
+
+
+def left_to_libm(x, y, p):
+    return np.exp(x), np.sin(x), np.cos(x), x**y, x**p
+
+
+@pytest.mark.parametrize("p", [-1.5, 3.0])
+def test_vector_lanes_round_as_the_c_library_does(p):
+    def make():
+        rng, count = np.random.default_rng(3), 200_000
+        edges = [0.0, 5e-324, 1e-200, 0.5, 1.0, 2.0, 3.0, 700.0, 709.9, 745.0, 746.0, 1e300, np.inf]
+        edges += [np.nan, *(-x for x in edges)]
+        x = rng.normal(size=count) * 10.0 ** rng.integers(-2, 3, count)
+        x = np.concatenate([x, np.arange(999) * np.pi / 2, np.repeat(edges, len(edges))])
+        y = np.resize(rng.normal(size=999) * 3, len(x))
+        y[::5], y[-(len(edges) ** 2) :] = np.round(y[::5]), np.tile(edges, len(edges))
+        return x, np.where(np.isin(y, [-1, 0.5, 2]), 4, y), p
+
+    with np.errstate(all="ignore"):
+        assert_native(left_to_libm, make)
