@@ -10,6 +10,7 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.dataflow.assumptions import Assumptions
+from autopar.analysis.dataflow.cost import array_operations
 from autopar.analysis.dataflow.rollback_sets import with_reads_noted, written_inputs
 from autopar.analysis.ir.algebra import disjoint, op
 from autopar.analysis.ir.traversal import substituted
@@ -22,6 +23,8 @@ from autopar.analysis.passes.simplify import simplify
 from autopar.analysis.passes.specialise_flags import with_flags_fixed
 from autopar.analysis.passes.specialise_trips import fix_short_lengths
 from autopar.analysis.passes.unroll import unroll
+
+_DWARFS_A_CALL = 5000  # simple instructions
 
 
 class SpecialisingContext(PassContext):
@@ -78,7 +81,15 @@ def specialise(lowered: Lowered, *, exact: bool, hoists_checks: bool) -> ir.Prog
     assume_separate_memory(program, lowered)
     if not all(map(assumptions.sample, assumptions.conditions)):
         raise InvalidProgram("an assumption fails for the very inputs that it was made for")
-    return replace(program, assumptions=tuple(assumptions.conditions))
+    is_coarse = _is_coarse(program, assumptions)
+    return replace(program, assumptions=tuple(assumptions.conditions), is_coarse=is_coarse)
+
+
+def _is_coarse(program: ir.Program, assumptions: Assumptions) -> bool:
+    """Only a hint. On shorter arrays the kernel pays for a call at each operation."""
+    repeated = [s for s in program.body if not (isinstance(s, ir.For) and s.from_numpy)]
+    count, work = (each.at(assumptions.sample) for each in array_operations(repeated))
+    return work > _DWARFS_A_CALL * count > 0
 
 
 def assume_separate_memory(program: ir.Program, lowered: Lowered) -> None:

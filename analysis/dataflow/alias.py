@@ -12,7 +12,7 @@ from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.must_not_alias import MustNotAlias
 from autopar.analysis.ir import Expr, Var
 from autopar.analysis.ir.algebra import ONE, integer
-from autopar.analysis.ir.traversal import bodies, summary, targets, walk
+from autopar.analysis.ir.traversal import bodies, summary, targets
 from autopar.analysis.ir.types import ScalarType
 
 # The inputs and the allocating statements, each named by its owner variable. A constant stands
@@ -30,6 +30,25 @@ _NOTHING: Origins = frozenset()
 _UNTRACED: Origins = frozenset({UNKNOWN})
 
 
+_Definition = tuple[ir.Stmt, tuple[Var, ...]]
+
+
+def _pointer_definitions(body: Iterable[ir.Stmt]) -> list[_Definition]:
+    """Each statement that gives values to pointers, with those, in the order of `walk`."""
+    found: list[_Definition] = []
+    for statement in body:
+        if type(statement) is not ir.Assign or statement.target.kind is _POINTER:
+            found += _pointers_defined_in(statement)
+    return found
+
+
+@summary
+def _pointers_defined_in(statement: ir.Stmt) -> tuple[_Definition, ...]:
+    own = tuple(target for target in targets(statement) if target.kind is _POINTER)
+    inner = (each for body in bodies(statement) for each in _pointer_definitions(body))
+    return ((statement, own), *inner) if own else tuple(inner)
+
+
 class Aliasing:
     def __init__(self, program: ir.Program) -> None:
         self._origins: dict[Expr, Origins] = {}
@@ -41,10 +60,7 @@ class Aliasing:
             self._origins[given.array.data] = _NOTHING
         self._overlaps = {given.array.owner: given.overlaps for given in self.inputs}
         copies = []
-        for position, statement in enumerate(walk(program.body)):
-            defined = [target for target in targets(statement) if target.kind is _POINTER]
-            if not defined:
-                continue
+        for position, (statement, defined) in enumerate(_pointer_definitions(program.body)):
             self._position.update(dict.fromkeys(defined, position))
             if isinstance(statement, ir.Allocate):
                 self._origins[statement.owner] = frozenset({statement.owner})
@@ -157,11 +173,12 @@ class Aliasing:
         return found
 
     def _may_ever_overlap(self, first: Expr, second: Expr) -> bool:
-        if first == second or self.is_unknown(first) or self.is_unknown(second):
+        one, other = self.origins(first), self.origins(second)
+        if first == second or ANYWHERE in (first, second) or UNKNOWN in one or UNKNOWN in other:
             return True
-        if self._is_newer(first, second) or self._is_newer(second, first):
+        if one.isdisjoint(other) or self._is_newer(first, second) or self._is_newer(second, first):
             return False
-        return any(not isinstance(o, ir.Const) for o in self.origins(first) & self.origins(second))
+        return any(not isinstance(o, ir.Const) for o in one & other)
 
     def _is_newer(self, allocation: Expr, other: Expr) -> bool:
         """Memory made after a variable got its value cannot be what that variable points to."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import assert_never
 
@@ -11,7 +12,7 @@ from autopar.analysis.ir import Expr, Stmt, Var
 from autopar.analysis.ir.algebra import cast, constant, minus, op, plus, subexpressions, substitute
 from autopar.analysis.ir.operations import TABLE
 from autopar.analysis.ir.rng_ops import ACTIONS, ENGINES
-from autopar.analysis.ir.traversal import assigned, bodies, expressions
+from autopar.analysis.ir.traversal import assigned, bodies, expressions, summary
 from autopar.analysis.ir.types import ScalarType
 
 # A loop this short makes poor chunks, so one inside it is preferred.
@@ -43,7 +44,15 @@ class Work:
         """With every length taken as an unknown one is."""
         return sum(weight * UNKNOWN_LENGTH ** len(key) for key, weight in self.terms.items())
 
+    def at(self, sample: Callable[[Expr], int | None]) -> float:
+        """For one call's inputs. A length that they do not decide counts as zero."""
+        return sum(
+            weight * math.prod(max(sample(length) or 0, 0) for length in key)
+            for key, weight in self.terms.items()
+        )
 
+
+@summary
 def cost_of(statement: Stmt) -> float:
     """Roughly how many simple instructions the statement itself takes."""
     match statement:
@@ -81,6 +90,15 @@ def work_of(statements: Iterable[Stmt]) -> Work:
 def count_of(statements: Iterable[Stmt], counts: Callable[[Stmt], bool]) -> Work:
     """How often some of the statements run."""
     return _estimate(tuple(statements), lambda statement, _: float(counts(statement)))
+
+
+def array_operations(statements: Iterable[Stmt]) -> tuple[Work, Work]:
+    """How many of NumPy's operations they run, and the native work in those."""
+    body = tuple(statements)
+    return (
+        _estimate(body, lambda s, inside: isinstance(s, ir.For) and s.from_numpy and not inside),
+        _estimate(body, lambda s, inside: cost_of(s) if inside else 0),
+    )
 
 
 def work_expression(work: Work) -> Expr:

@@ -58,6 +58,7 @@ class Facts:
         # For an atom and a sign: expressions that are no more (1), or no less (-1), than it.
         self._bounds: dict[tuple[Expr, int], tuple[Expr, ...]] = {}
         self._steps = 0
+        self.folded: dict[tuple[Expr, bool], Expr] = {}  # by `fold`, since the last new fact
 
     def copy(self) -> Facts:
         other = Facts(self.intervals, self._assumptions)
@@ -66,6 +67,7 @@ class Facts:
 
     def learn(self, condition: Expr) -> None:
         for part in conjuncts(condition):
+            self.folded.clear()
             self._truths[part], self._truths[negate(part)] = TRUE, FALSE
             for form in inequalities(part):
                 self.learn_nonnegative(form)
@@ -74,6 +76,7 @@ class Facts:
         terms, offset = linear_terms(form)
         if not terms:
             return
+        self.folded.clear()
         atom, factor = terms[-1]
         rest = linear(terms[:-1], offset)
         if abs(factor) == 1:

@@ -3,52 +3,59 @@
 from __future__ import annotations
 
 from autopar.analysis import ir
-from autopar.analysis.dataflow.alias import Aliasing, MemoryAccess
+from autopar.analysis.dataflow.alias import Aliasing
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, op
 
 Read = ir.Load | ir.ListField
 
 
-def _owner(read: Read) -> Expr:
-    return read.owner if isinstance(read, ir.ListField) else read.array.owner
-
-
 class KnownMemory:
     """Grouped by owner, so that a write costs no time for each element known of other arrays."""
 
     def __init__(self) -> None:
-        self._groups: dict[Expr, dict[Read, Expr]] = {}
+        self._elements: dict[Expr, dict[ir.Load, Expr]] = {}
+        # Every allocation leaves one of these, and a store of an element never changes it.
+        self._heads: dict[ir.ListField, Expr] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._groups)
+        return bool(self._elements or self._heads)
 
     def copy(self) -> KnownMemory:
         twin = KnownMemory()
-        twin._groups = dict(self._groups)  # a group is replaced, never changed
+        twin._elements = dict(self._elements)  # a group is replaced, never changed
+        twin._heads = dict(self._heads)
         return twin
 
     def get(self, read: Read) -> Expr | None:
-        return self._groups.get(_owner(read), {}).get(read)
+        if isinstance(read, ir.ListField):
+            return self._heads.get(read)
+        group = self._elements.get(read.array.owner)
+        return group.get(read) if group else None
 
     def __setitem__(self, read: Read, value: Expr) -> None:
-        self._groups[_owner(read)] = {**self._groups.get(_owner(read), {}), read: value}
+        if isinstance(read, ir.ListField):
+            self._heads[read] = value
+        else:
+            owner = read.array.owner
+            self._elements[owner] = {**self._elements.get(owner, {}), read: value}
 
-    def forget(self, write: MemoryAccess, aliasing: Aliasing) -> None:
-        """Drops what the write may change."""
-        for owner, group in list(self._groups.items()):
-            if owner == write.owner or aliasing.may_overlap(write.owner, owner):
-                kept = {r: v for r, v in group.items() if not _changes(write, r, aliasing)}
-                if kept:
-                    self._groups[owner] = kept
-                else:
-                    del self._groups[owner]
+    def forget(self, written: Expr, aliasing: Aliasing, *, resizes: bool) -> None:
+        """Drops what any write to this owner's memory may change."""
+        for owner in [o for o in self._elements if aliasing.may_overlap(written, o)]:
+            del self._elements[owner]
+        if resizes:
+            heads = self._heads.items()
+            self._heads = {h: v for h, v in heads if not aliasing.may_overlap(written, h.owner)}
+
+    def store(self, place: ir.Load, value: Expr, aliasing: Aliasing) -> None:
+        """Other elements of the same array stay known."""
+        owner = place.array.owner
+        kept = {r: v for r, v in self._elements.get(owner, {}).items() if _are_apart(place, r)}
+        self.forget(owner, aliasing, resizes=False)
+        self._elements[owner] = kept | {place: value}
 
 
-def _changes(write: MemoryAccess, read: Read, aliasing: Aliasing) -> bool:
-    if isinstance(read, ir.ListField):
-        return write.array is None and aliasing.may_overlap(write.owner, read.owner)
-    if write.array == read.array:
-        pairs = zip(write.indices, read.indices, strict=True)
-        return not any(op("ne", x, y) == TRUE for x, y in pairs)
-    return aliasing.may_overlap(write.owner, read.array.owner)
+def _are_apart(written: ir.Load, read: ir.Load) -> bool:
+    pairs = zip(written.indices, read.indices, strict=True)
+    return written.array == read.array and any(op("ne", x, y) == TRUE for x, y in pairs)

@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-import islpy
-
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.lock import compiler_lock
@@ -50,8 +48,16 @@ class LoopAccess:
 
 
 @cache
+def _isl() -> Any:
+    """Most loops of array code need no query, and the import takes as long as a small compile."""
+    import islpy
+
+    return islpy
+
+
+@cache
 def _context() -> Any:
-    context = islpy.Context()
+    context = _isl().Context()
     context.set_max_operations(_MAX_OPERATIONS)
     return context
 
@@ -66,7 +72,7 @@ def _session() -> Iterator[None]:
         _context().reset_operations()
         try:
             yield
-        except islpy.Error as error:
+        except _isl().Error as error:
             raise TooHard from error
 
 
@@ -83,10 +89,10 @@ def _conflicts(meeting: str, roomy: str) -> list[list[_Constraint]] | None:
     The answers are kept, as loops of one form ask the same, and so does one loop after each pass.
     """
     with _session():
-        conflicts = islpy.Set(meeting, _context())
+        conflicts = _isl().Set(meeting, _context())
         if conflicts.is_empty():
             return []
-        if islpy.Set(roomy, _context()).is_subset(conflicts):
+        if _isl().Set(roomy, _context()).is_subset(conflicts):
             return None
         pieces = conflicts.remove_divs().coalesce().get_basic_sets()
         return [list(map(_constraint, piece.get_constraints())) for piece in pieces]
@@ -173,7 +179,7 @@ class AffineQuery:
         return names, constraints, is_exact and access.is_certain and all(map(inequalities, parts))
 
     def _set(self, names: Sequence[str], constraints: Sequence[str], kept: Sequence[str]) -> Any:
-        return islpy.Set(self._set_text(names, constraints, kept), _context())
+        return _isl().Set(self._set_text(names, constraints, kept), _context())
 
     def _set_text(
         self, names: Sequence[str], constraints: Sequence[str], kept: Sequence[str] = ()
@@ -341,7 +347,7 @@ class AffineQuery:
                         at_any_time = at_any_time.union(accessed)
                 written = fresh
             # What any iteration may write, every iteration surely does, and so the last one does.
-            ever = at_any_time.eliminate(islpy.dim_type.set, 0, 1)
+            ever = at_any_time.eliminate(_isl().dim_type.set, 0, 1)
             return bool(
                 ever.intersect(self._set([], running, ["a0", *elements])).is_subset(written)
             )

@@ -13,11 +13,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
 from autopar.analysis import ir
+from autopar.analysis.common.lock import cached_property
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses
 from autopar.analysis.dependence.array_reductions import (
     ArrayReduction,
@@ -106,6 +107,14 @@ class Node:
     @cached_property
     def uses(self) -> set[Var]:
         return used([self.statement])
+
+    @cached_property
+    def outer_variables(self) -> tuple[set[Var], set[Var]]:
+        """Those that it uses and defines, less the plain ones that only its own bodies can see."""
+        if not self.statement.signature.bodies:
+            return self.uses, self.defines
+        local = {variable for variable in self.defines if not variable.is_cell}
+        return self.uses - local, self.defines - local
 
     @cached_property
     def accesses(self) -> list[MemoryAccess]:
@@ -206,12 +215,13 @@ class Grapher:
         leaving = protecting = checking = 0
         for place, node in enumerate(nodes):
             bit, data = 1 << place, 0
-            for variable in node.uses:
+            uses, defines = node.outer_variables
+            for variable in uses:
                 data |= defining[variable]
-            for variable in node.defines:
+            for variable in defines:
                 data |= defining[variable] | using[variable]
                 defining[variable] |= bit
-            for variable in node.uses:
+            for variable in uses:
                 using[variable] |= bit
             for owner in node.owners:
                 rivals = accessing if owner in node.written_owners else writing

@@ -583,4 +583,5 @@ class Program:
     exact: bool
     reads_fp_flags: bool = False  # at its end, in place of checking each operation that may warn
     is_journaled: bool = False  # each store to an input first saves what it overwrites
+    is_coarse: bool = False  # it repeats array operations that take far longer than a call
     decisions: Decisions = field(default_factory=Decisions, compare=False)  # one for each compile

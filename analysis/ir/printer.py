@@ -165,7 +165,8 @@ def _limits(variables: Iterable[ir.Expr]) -> str:
 
 def program_text(program: ir.Program) -> str:
     printer = _Printer()
-    lines = [mode for mode in ("exact", "reads_fp_flags", "is_journaled") if getattr(program, mode)]
+    modes = "exact", "reads_fp_flags", "is_journaled", "is_coarse"
+    lines = [mode for mode in modes if getattr(program, mode)]
     lines += [printer.input(given) for given in program.inputs]
     lines += [f"assume {printer.expr(assumption)}" for assumption in program.assumptions]
     statements = list(printer.body(program.body))

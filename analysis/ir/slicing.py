@@ -16,7 +16,7 @@ def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] 
     for statement in walk(body):
         for target in targets(statement):
             definitions.setdefault(target, []).append(statement)
-        for inner in bodies(statement):
+        for inner in bodies(statement) if statement.signature.bodies else ():
             parents.update(dict.fromkeys(inner, statement))
         if is_wanted(statement) or statement.signature.effect is Effect.CONTROL:
             pending.append(statement)
@@ -31,6 +31,7 @@ def sliced(body: Body, is_wanted: Callable[[Stmt], bool], wanted: Iterable[Var] 
                 pending += definitions.pop(variable, ())
 
     def keep(statements: Body) -> Body:
-        return tuple(map_bodies(s, keep) for s in statements if s in needed)
+        kept = [s for s in statements if s in needed]
+        return tuple([map_bodies(s, keep) if s.signature.bodies else s for s in kept])
 
     return keep(body)

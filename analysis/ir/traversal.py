@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from functools import wraps
 from operator import is_
@@ -66,16 +66,16 @@ class _Summaries(dict[object, Any]):
 
 
 def summary(compute: Callable[[Stmt], _Summary]) -> Callable[[Stmt], _Summary]:
-    """Keeps the result with the statement, which never changes. The result must be immutable."""
+    """Keeps the result with the statement, which never changes. All callers share the result."""
 
     @wraps(compute)
     def kept(statement: Stmt) -> _Summary:
         known = statement.__dict__.get(_SUMMARIES)
         if known is None:
             known = statement.__dict__[_SUMMARIES] = _Summaries()
-        found: _Summary | None = known.get(compute)
-        if found is None:
-            found = known[compute] = compute(statement)
+        if compute not in known:
+            known[compute] = compute(statement)
+        found: _Summary = known[compute]
         return found
 
     return kept
@@ -96,6 +96,26 @@ def _rebuilt(statement: _S, changes: Mapping[str, object]) -> _S:
     fields.update(statement.__dict__, **changes)
     fields.pop(_SUMMARIES, None)
     return new
+
+
+def updated(statement: _S, reusable: set[Any], **fields: object) -> _S:
+    """The statement with these fields. If it has them, and is reusable, it keeps its summaries.
+
+    It then leaves the set: analyses tell statements apart by identity, so none may stand twice.
+    """
+    if statement not in reusable:
+        return _rebuilt(statement, fields)
+    for name, new in fields.items():
+        old = getattr(statement, name)
+        # Equal arrays and loads may differ in name, so only a tuple is compared by its items.
+        if new is not old and not (type(new) is tuple and _are_identical(new, old)):
+            return _rebuilt(statement, fields)
+    reusable.remove(statement)
+    return statement
+
+
+def _are_identical(first: tuple[object, ...], second: tuple[object, ...]) -> bool:
+    return len(first) == len(second) and all(map(is_, first, second))
 
 
 def named_bodies(code: _HasSignature) -> Iterator[tuple[str, Body]]:
@@ -123,7 +143,7 @@ def map_bodies(statement: _S, change: Callable[[Body], Body]) -> _S:
     changes: dict[str, object] = {}
     for name in signature.bodies:
         new = change(old := getattr(statement, name))
-        if len(new) != len(old) or not all(map(is_, new, old)):
+        if not _are_identical(new, old):
             changes[name] = new
     for name in signature.parts:
         if (part := getattr(statement, name)) and (changed := map_bodies(part, change)) is not part:
@@ -255,12 +275,27 @@ def _assigned(statement: Stmt) -> frozenset[Var]:
 
 
 def used(body: Iterable[Stmt]) -> set[Var]:
-    return set[Var]().union(*[_used(s) if s.signature.bodies else reads(s) for s in body])
+    return set[Var]().union(*map(used_by, body))
+
+
+def used_by(statement: Stmt) -> frozenset[Var]:
+    """What it reads, with the statements inside it."""
+    return _used(statement) if statement.signature.bodies else reads(statement)
 
 
 @summary
 def _used(statement: Stmt) -> frozenset[Var]:
     return reads(statement).union(*map(used, bodies(statement)))
+
+
+def readers(body: Iterable[Stmt], variables: Set[Var]) -> Iterator[Stmt]:
+    """The statements that read any of the variables, in the order of `walk`."""
+    for statement in body:
+        if not variables.isdisjoint(used_by(statement)):
+            if not variables.isdisjoint(reads(statement)):
+                yield statement
+            for inner in bodies(statement):
+                yield from readers(inner, variables)
 
 
 def in_order(variables: Iterable[Var]) -> list[Var]:
@@ -309,7 +344,15 @@ def falls_through(body: Body) -> bool:
 
 
 def has_loop(body: Iterable[Stmt]) -> bool:
-    return any(isinstance(statement, _LOOPS) for statement in walk(body))
+    for statement in body:
+        if isinstance(statement, _LOOPS) or (statement.signature.bodies and _has_loop(statement)):
+            return True
+    return False
+
+
+@summary
+def _has_loop(statement: Stmt) -> bool:
+    return any(map(has_loop, bodies(statement)))
 
 
 def perfect_nest(statement: Stmt) -> tuple[list[For], Body]:

@@ -10,7 +10,7 @@ from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import MemoryAccess, memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import constant, dense_strides, minus, product, times
-from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, reads, rewrite, walk
+from autopar.analysis.ir.traversal import assigned, has_loop, map_bodies, readers, rewrite, used_by
 from autopar.analysis.passes.manager import PassContext
 
 _MOST_SCALARS = 16
@@ -41,7 +41,7 @@ def _contracted(body: Body) -> Body:
 
 def _plain_uses(allocation: ir.Allocate, rest: list[Stmt]) -> list[MemoryAccess]:
     """Its loads and stores, if it has no other use and they all see it as the same array."""
-    users = [s for s in walk(rest) if not reads(s).isdisjoint((allocation.owner, allocation.data))]
+    users = list(readers(rest, {allocation.owner, allocation.data}))
     uses = [
         access
         for s in users
@@ -84,8 +84,7 @@ def _as_cells(
 
 def _sunk(allocation: ir.Allocate, uses: list[MemoryAccess], rest: list[Stmt]) -> list[Stmt] | None:
     """Moves it into the one loop that uses it, less the axis that the loop runs along."""
-    users = {access.statement for access in uses}
-    homes = [s for s in rest if not users.isdisjoint(walk([s]))]
+    homes = [s for s in rest if allocation.data in used_by(s)]
     loop, array = homes[0], uses[0].array
     assert array
     if len(homes) > 1 or not isinstance(loop, ir.For):

@@ -34,6 +34,12 @@ def fold(expr: Expr, facts: Facts, aliasing: Aliasing, *, is_required: bool = Fa
         return Const(expr.kind, low) if low == high else expr
     if not isinstance(expr, Op | Affine):
         return expr
+    if (folded := facts.folded.get((expr, is_required))) is None:
+        folded = facts.folded[expr, is_required] = _folded(expr, facts, aliasing, is_required)
+    return folded
+
+
+def _folded(expr: Expr, facts: Facts, aliasing: Aliasing, is_required: bool) -> Expr:
     name = expr.name if isinstance(expr, Op) else ""
     if isinstance(expr, Op) and name == "disjoint":
         return expr if aliasing.may_overlap(*expr.operands[:2]) else TRUE

@@ -40,10 +40,11 @@ from autopar.analysis.ir.traversal import (
     has_loop,
     map_bodies,
     perfect_nest,
-    reads,
+    readers,
     rewrite,
+    summary,
     used,
-    walk,
+    used_by,
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.manager import PassContext
@@ -64,14 +65,20 @@ class _Producer:
     body: Body
     stores: tuple[ir.Store, ...]  # several where a short axis has been unrolled
 
-    def recipe(self, wanted: Sequence[Expr]) -> tuple[Body, dict[Var, Expr]] | None:
-        """The statements up to the store of an element, and the values of the loops' indices."""
+    def store_of(self, wanted: Sequence[Expr]) -> ir.Store | None:
         for store in self.stores:
-            pairs = list(zip(store.indices, wanted, strict=True))
+            pairs = zip(store.indices, wanted, strict=True)
             if all(own == index or own in self.indices for own, index in pairs):
-                values = {own: index for own, index in pairs if isinstance(own, Var)}
-                return sliced(self.body, {store}.__contains__), values
+                return store
         return None
+
+    def recipe(self, wanted: Sequence[Expr]) -> tuple[Body, dict[Var, Expr]]:
+        """The statements up to the store of an element, and the values of the loops' indices."""
+        store = self.store_of(wanted)
+        assert store
+        pairs = zip(store.indices, wanted, strict=True)
+        values = {own: index for own, index in pairs if isinstance(own, Var)}
+        return sliced(self.body, {store}.__contains__), values
 
 
 def substitute_temporaries(program: ir.Program, context: PassContext) -> ir.Program:
@@ -106,7 +113,10 @@ def split_updates(program: ir.Program, context: PassContext) -> ir.Program:
     """
 
     def visit(body: Body) -> Body:
+        if not has_loop(body):
+            return body
         result: list[Stmt] = []
+        last_use = {a.owner: k for k, s in enumerate(body) for a in memory_accesses([s])}
         for position, statement in enumerate(map_bodies(s, visit) for s in body):
             loops, inner = perfect_nest(statement)
             *steps, store = inner or (None,)
@@ -115,11 +125,10 @@ def split_updates(program: ir.Program, context: PassContext) -> ir.Program:
                 and isinstance(store, ir.Store)
                 and all(isinstance(s, Assign) and not s.target.is_cell for s in steps)
             ):
-                later = {access.owner for access in memory_accesses(body[position + 1 :])}
                 wanted = {
                     access.array
                     for access in memory_accesses(inner)
-                    if not access.writes and access.owner not in later
+                    if not access.writes and last_use.get(access.owner, 0) <= position
                 }
                 made = {s.owner for s in result if isinstance(s, ir.Allocate)}
                 producers = [
@@ -195,6 +204,7 @@ def _through_a_temporary(loops: Sequence[ir.For], body: Body, store: ir.Store) -
     return (ir.Allocate(owner, data, size, False, span), *computing, *copied(copying))
 
 
+@summary
 def _producer(statement: Stmt) -> _Producer | None:
     loops, body = perfect_nest(statement)
     stores = tuple(s for s in body if isinstance(s, ir.Store))
@@ -230,25 +240,27 @@ def _is_only_source(
         return False
     pointers = {made[0].owner, made[0].data}
     sources = {access.owner for access in memory_accesses(producer.body) if not access.writes}
-    if array.owner in sources or any(pointers & reads(s) for s in walk(statements[:position])):
+    if array.owner in sources or any(readers(statements[:position], pointers)):
         return False
-    is_stale = False
-    for statement in statements[position + 1 :]:
-        written = {access.owner for access in memory_accesses([statement]) if access.writes}
-        is_stale = is_stale or any(aliasing.may_overlap(w, s) for w in written for s in sources)
-        for user in (s for s in walk([statement]) if pointers & reads(s)):
-            access = next(memory_accesses_of(user), None)
-            if is_stale or not isinstance(user, Assign) or access is None or access.array != array:
-                return False
-            if producer.recipe(access.indices) is None:
-                return False
-    return True
+    rest = statements[position + 1 :]
+    while rest and pointers.isdisjoint(used_by(rest[-1])):
+        rest = rest[:-1]
+    for user in readers(rest, pointers):
+        access = next(memory_accesses_of(user), None)
+        if not isinstance(user, Assign) or access is None or access.array != array:
+            return False
+        if producer.store_of(access.indices) is None:
+            return False
+    written = {access.owner for access in memory_accesses(rest) if access.writes}
+    return not any(aliasing.may_overlap(w, s) for w in written for s in sources)
 
 
 def _readings(
     body: Body, array: ir.Array, loops: tuple[Stmt, ...] = ()
 ) -> Iterator[tuple[MemoryAccess, tuple[Stmt, ...]]]:
     for statement in body:
+        if not array.variables <= used_by(statement):
+            continue
         yield from (
             (access, loops) for access in memory_accesses_of(statement) if access.array == array
         )
@@ -361,11 +373,12 @@ def _inlined(producer: _Producer, rest: Body) -> Body:
     def computed(statement: Stmt) -> Body:
         match statement:
             case Assign(target, ir.Load(array, indices)) if array == producer.array:
-                recipe = producer.recipe(indices)
-                assert recipe
-                *steps, store = copied(*recipe)
+                *steps, store = copied(*producer.recipe(indices))
                 assert isinstance(store, ir.Store)
                 return (*steps, Assign(target, store.value, statement.span))
         return (statement,)
 
-    return rewrite(rest, computed)
+    def inlined(s: Stmt) -> Body:
+        return rewrite((s,), computed) if producer.array.variables <= used_by(s) else (s,)
+
+    return tuple(each for s in rest for each in inlined(s))

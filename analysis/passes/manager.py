@@ -35,7 +35,7 @@ class PassContext:
     def dependences(self) -> Dependences:
         """Aliases, value ranges, liveness and the verdicts of loops, each computed on demand."""
         if self._dependences is None:
-            # Imported here so that a start from the disk cache never loads ISL.
+            # Imported here so that a start from the disk cache never loads the dependence query.
             from autopar.analysis.dependence.query import Dependences
 
             self._dependences = Dependences(self.program)

@@ -10,7 +10,6 @@ from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.alias import (
     Aliasing,
-    MemoryAccess,
     memory_accesses,
     memory_accesses_of,
 )
@@ -43,7 +42,11 @@ from autopar.analysis.ir.traversal import (
     map_expressions,
     open_exits,
     reads,
+    summary,
     targets,
+    updated,
+    used_by,
+    walk,
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.passes.count_ranges import drop_count_checks
@@ -59,6 +62,8 @@ def simplify(program: ir.Program, assumptions: Assumptions | None = None) -> ir.
     facts = Facts(Intervals(program.body), assumptions)
     simplifier = Simplifier(Aliasing(program), assumptions)
     simplifier.values.update(assumptions.equalities if assumptions else {})
+    simplifier.reusable.update(walk(program.body))
+    simplifier.premises = len(program.assumptions), assumptions is None
     for assumption in program.assumptions:
         facts.learn(simplifier.substituted(assumption))
     return replace(program, body=simplifier.body(program.body, AbstractState(facts)))
@@ -86,6 +91,8 @@ class Simplifier:
     def __init__(self, aliasing: Aliasing, assumptions: Assumptions | None = None) -> None:
         self.aliasing, self.assumptions = aliasing, assumptions
         self.values: dict[Var, Expr] = {}
+        self.reusable: set[Stmt] = set()  # see `updated`
+        self.premises: Hashable = None  # all that it knows of the inputs
         self._definitions: dict[Expr, Expr] = {}
         self._arrivals: dict[ir.Label, list[dict[Var, Expr]]] = {}
 
@@ -97,7 +104,8 @@ class Simplifier:
         return array if is_settled else map_array(array, self.substituted)
 
     def expression(self, expr: Expr, state: AbstractState, *, is_required: bool = False) -> Expr:
-        return fold(self.substituted(expr), state.facts, self.aliasing, is_required=is_required)
+        expr = substitute(expr, self.values)
+        return fold(expr, state.facts, self.aliasing, is_required=is_required)
 
     def body(self, body: Iterable[Stmt], state: AbstractState) -> Body:
         out: list[Stmt] = []
@@ -128,10 +136,9 @@ class Simplifier:
             if out and type(out[-1]) is not ir.Assign and not falls_through((out[-1],)):
                 break
 
-    def _name(
-        self, value: Expr, target: Var, span: Span, state: AbstractState, out: list[Stmt]
-    ) -> Expr:
-        """An atom or a small index expression that has this value."""
+    def _name(self, value: Expr, source: ir.Assign, state: AbstractState, out: list[Stmt]) -> Expr:
+        """An atom or a small index expression that has this value, in place of the source's."""
+        target = source.target
         # A variable with limits of its own is worth more than the expression that it stands for.
         is_index = (
             value.kind in (ScalarType.I64, ScalarType.BOOL)
@@ -147,7 +154,7 @@ class Simplifier:
             variable = Var(target.name, target.kind) if target.is_cell else target
             if variable.kind is ScalarType.POINTER:
                 self.aliasing.adopt(variable, value)
-            out.append(ir.Assign(variable, value, span))
+            out.append(updated(source, self.reusable, target=variable, value=value))
             state.computed[value], self._definitions[variable] = variable, value
         return state.computed[value]
 
@@ -155,12 +162,12 @@ class Simplifier:
         target, value, span = statement.target, statement.value, statement.span
         if is_pure(statement):
             value = self._unconditional(self.expression(value, state), span, state, out)
-            value = self._name(value, target, span, state, out)
+            value = self._name(value, statement, state, out)
             if not target.is_cell:
                 if value is not target:
                     self.values[target] = value
             elif state.cells.get(target) != value:
-                out.append(ir.Assign(target, value, span))
+                out.append(updated(statement, self.reusable, value=value))
                 state.cells[target] = value
             return
         if isinstance(value, ir.Load):
@@ -169,12 +176,12 @@ class Simplifier:
             if array is not value.array or indices != value.indices:
                 value = ir.Load(array, indices)
         elif isinstance(value, ir.ListField):
-            value = ir.ListField(self.substituted(value.owner), value.kind)
+            value = self.substituted(value)
         remembered: Any = state.cells if isinstance(value, Var) else state.memory
         if (earlier := remembered.get(value)) is not None:
             self.values[target] = earlier
         else:
-            out.append(ir.Assign(target, value, span))
+            out.append(updated(statement, self.reusable, value=value))
             remembered[value] = target
 
     def _unconditional(
@@ -194,9 +201,8 @@ class Simplifier:
                 identity = TABLE[update.name].identity
                 nothing = constant(value.kind, identity(value.kind) if identity else 0.0)
                 term = select(taken, update.operands[1], nothing)
-                return op(
-                    update.name, kept, self._name(term, Var("term", value.kind), span, state, out)
-                )
+                naming = ir.Assign(Var("term", value.kind), term, span)
+                return op(update.name, kept, self._name(term, naming, state, out))
         return value
 
     def _check(self, check: ir.Check, state: AbstractState, out: list[Stmt]) -> None:
@@ -212,7 +218,7 @@ class Simplifier:
             self.assumptions.assume(condition)
         elif condition != TRUE:
             operands = tuple(map(self.substituted, check.operands))
-            out.append(replace(check, condition=condition, operands=operands))
+            out.append(updated(check, self.reusable, condition=condition, operands=operands))
         if not check.resumable:
             state.facts.learn(condition)
 
@@ -242,7 +248,13 @@ class Simplifier:
         if isinstance(statement, ir.Store):
             indices = tuple(self.expression(index, state) for index in statement.indices)
             array, value = self._array(statement.array), self.expression(statement.value, state)
-            statement = replace(statement, array=array, indices=indices, value=value)
+            out.append(updated(statement, self.reusable, array=array, indices=indices, value=value))
+            state.memory.store(ir.Load(array, indices), value, self.aliasing)
+            return
+        if isinstance(statement, ir.Allocate) and not statement.roots:
+            statement = updated(
+                statement, self.reusable, size=self.expression(statement.size, state)
+            )
         else:
             statement = map_expressions(statement, lambda expr: self.expression(expr, state))
         out.append(statement)
@@ -251,10 +263,10 @@ class Simplifier:
             if isinstance(statement, ir.Append)
             else None
         )
-        self._forget_memory(state, memory_accesses_of(statement))
+        for access in memory_accesses_of(statement):
+            if access.writes:
+                state.memory.forget(access.owner, self.aliasing, resizes=True)
         match statement:
-            case ir.Store(array, indices, value):
-                state.memory[ir.Load(array, indices)] = value
             case ir.Allocate(owner):
                 state.memory[ir.ListField(owner, ScalarType.I64)] = ZERO
             case ir.Resize(owner, count):
@@ -269,16 +281,13 @@ class Simplifier:
             case ir.Exit(label):
                 self._arrivals.setdefault(label, []).append(dict(state.cells))
 
-    def _forget_memory(self, state: AbstractState, effects: Iterable[MemoryAccess]) -> None:
-        for access in effects:
-            if access.writes:
-                state.memory.forget(access, self.aliasing)
-
     def _forget(self, state: AbstractState, body: Body) -> None:
         """Drops what the statements may change."""
         if state.memory:
-            writes = {(a.owner, a.array is None): a for a in memory_accesses(body) if a.writes}
-            self._forget_memory(state, (_renamed(a, self.values) for a in writes.values()))
+            for owner, resizes in {
+                (a.owner, a.array is None) for a in memory_accesses(body) if a.writes
+            }:
+                state.memory.forget(self.substituted(owner), self.aliasing, resizes=resizes)
         if state.cells:
             for variable in assigned(body):
                 state.cells.pop(variable, None)
@@ -308,7 +317,9 @@ class Simplifier:
             inside: set[Var] = set()
         else:
             out.append(
-                replace(statement, condition=condition, then=arms[0], otherwise=arms[1])
+                updated(
+                    statement, self.reusable, condition=condition, then=arms[0], otherwise=arms[1]
+                )
                 if arms[0]
                 else replace(statement, condition=tests[1], then=arms[1], otherwise=())
             )
@@ -325,12 +336,15 @@ class Simplifier:
         return ir.If(condition, arm, (), span)
 
     def _loop(self, loop: ir.For | ir.While, state: AbstractState, out: list[Stmt]) -> None:
+        if self._is_settled(loop, state):
+            self._forget(state, loop.body)
+            out.append(loop)
+            return
+        given = loop
         if isinstance(loop, ir.For):
-            loop = replace(
-                loop,
-                start=self.expression(loop.start, state),
-                stop=self.expression(loop.stop, state),
-            )
+            start, stop = self.expression(loop.start, state), self.expression(loop.stop, state)
+            if start is not loop.start or stop is not loop.stop:
+                loop = replace(loop, start=start, stop=stop)
             if state.facts.proves(minus(loop.start, loop.stop)):
                 return
             if not falls_through(loop.body):
@@ -345,20 +359,39 @@ class Simplifier:
             inner.facts.learn_nonnegative(minus(loop.index, loop.start))
             inner.facts.learn_nonnegative(minus(loop.stop, plus(loop.index, 1)))
         body = self._hoisted(self.body(loop.body, inner), loop, state, out)
-        out.append(replace(loop, body=body))
+        out.append(updated(loop, self.reusable, body=body))
         # A tag that each iteration sets the same way is known afterwards, if there was one.
         tags = {
             c: v for c, v in inner.cells.items() if isinstance(v, Const) and c not in state.cells
         }
+        if out[-1] is given and not tags and not open_exits(body):
+            _settled_under(given).add(self.premises)
         if isinstance(loop, ir.For) and tags.keys() & assigned(body):
             has_run = state.facts.proves(minus(loop.stop, plus(loop.start, 1)), may_assume=True)
             state.cells.update(tags if has_run else {})
+
+    def _is_settled(self, loop: ir.For | ir.While, state: AbstractState) -> bool:
+        """Whether an earlier run left the loop as it was, and nothing new is known of its operands.
+
+        A pass changes few of a long program's loops, and simplifying the rest would only take time.
+        """
+        if not self.reusable or self.premises not in _settled_under(loop):
+            return False
+        operands, statements = used_by(loop), list(walk([loop]))
+        is_settled = (
+            self.values.keys().isdisjoint(operands)
+            and assigned(loop.body).issuperset(state.cells.keys() & operands)
+            and self.reusable.issuperset(statements)
+        )
+        if is_settled:
+            self.reusable.difference_update(statements)
+        return is_settled
 
     def _hoisted(
         self, body: Body, loop: ir.For | ir.While, state: AbstractState, out: list[Stmt]
     ) -> Body:
         """Moves what is the same in every iteration to before the loop."""
-        varying = assigned([replace(loop, body=body)])
+        varying = assigned(body).union(targets(loop))
         resized = [
             access.owner
             for access in memory_accesses(body)
@@ -406,7 +439,7 @@ class Simplifier:
         inner = state.copy()
         self._arrivals[block.label] = []
         body = self.body(source, inner)
-        out.append(replace(block, body=body))
+        out.append(updated(block, self.reusable, body=body))
         self._forget(state, body)
         arrivals = self._arrivals[block.label] + [inner.cells] * falls_through(body)
         inside = assigned(body)
@@ -415,18 +448,14 @@ class Simplifier:
                 state.cells[cell] = value
 
 
+@summary
+def _settled_under(loop: Stmt) -> set[Hashable]:
+    """The premises with which simplifying it has changed nothing."""
+    return set()
+
+
 def _is_invariant_call(s: Stmt, varying: set[Var]) -> bool:
     return isinstance(s, ir.ExternalCall) and s.is_elementwise and varying.isdisjoint(reads(s))
-
-
-def _renamed(access: MemoryAccess, values: dict[Var, Expr]) -> MemoryAccess:
-    """An access whose indices are unknown, with its owner under its present name."""
-    return replace(
-        access,
-        owner=substitute(access.owner, values),
-        indices=(),
-        array=access.array and replace(access.array, shape=()),
-    )
 
 
 def _without_exits(body: Body, label: ir.Label) -> Body:

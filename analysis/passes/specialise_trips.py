@@ -6,8 +6,6 @@ other size stays an argument, so that a new shape needs no compile.
 
 from __future__ import annotations
 
-import math
-
 from autopar.analysis import ir
 from autopar.analysis.dataflow.assumptions import Assumptions
 from autopar.analysis.dataflow.cost import FEW_ITERATIONS, work_of
@@ -21,8 +19,7 @@ _MUCH_WORK = 1e6
 def fix_short_lengths(program: ir.Program, assumptions: Assumptions) -> None:
     """Adds the lengths to the assumptions, from which the next simplification takes them."""
     for nest in program.body:
-        terms = work_of([nest]).terms.items()
-        work = sum(w * math.prod(max(assumptions.sample(n) or 0, 0) for n in ns) for ns, w in terms)
+        work = work_of([nest]).at(assumptions.sample)
         for loop, most in limits_of((nest,)) if work > _MUCH_WORK else ():
             length = minus(loop.stop, loop.start)
             sample = assumptions.sample(length) if _is_an_axis(length, program) else None

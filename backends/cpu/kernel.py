@@ -41,7 +41,7 @@ _keep_for_ever = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.
 
 
 def optimise(program: ir.Program, schedule: Schedule) -> ir.Program:
-    # Imported here so that a start from the disk cache never loads ISL.
+    # Imported here so that a start from the disk cache never loads the passes.
     from autopar.backends import pipeline
 
     return pipeline.optimise(program, schedule)

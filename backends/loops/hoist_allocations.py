@@ -7,7 +7,7 @@ from dataclasses import replace
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import memory_accesses_of
 from autopar.analysis.ir import Assign, Body, Stmt, Var
-from autopar.analysis.ir.traversal import assigned, reads, walk
+from autopar.analysis.ir.traversal import assigned, readers, walk
 
 
 def with_buffers_outside(loop: ir.For) -> tuple[Body, ir.For] | None:
@@ -55,8 +55,8 @@ def _lifetime(owner: Var, body: Body) -> int | None:
     """At most how many steps see one allocation, if it moves from cell to cell in every step."""
     holders, size = {owner}, 0
     while size != (size := len(holders)):
-        for s in walk(body):
-            if holders & reads(s) and not next(memory_accesses_of(s), None):
+        for s in readers(body, holders):
+            if not next(memory_accesses_of(s), None):
                 if not (isinstance(s, Assign) and isinstance(s.value, Var) and s in body):
                     return None
                 holders.add(s.target)

@@ -19,7 +19,8 @@ def total(a):
     return sum(weight(x) for x in a)
 
 result = total(np.arange(5))
-print(result, explain(total).to_dict()["regions"][0]["target"], "islpy" in sys.modules)
+has_compiled = "autopar.backends.pipeline" in sys.modules
+print(result, explain(total).to_dict()["regions"][0]["target"], has_compiled)
 """
 
 

@@ -191,6 +191,7 @@ class Builder:
         self.numpy_depth = 0  # of the loops that the plain code runs inside NumPy
         self.deferred_copies: list[DeferredCopy] = []  # each one again whenever it is read
         self.epoch = 0
+        self.unbound_reads = 0  # of variables that may have no value
         self.loop_depth = 0  # of the user's own loops
         # The open loops over short ranges, by index: the fact that would unroll each.
         self.short_loops: dict[Expr, Hashable] = {}

@@ -11,7 +11,7 @@ from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Const, Expr, Stmt, Var
 from autopar.analysis.ir.algebra import ZERO, negate, select
-from autopar.analysis.ir.traversal import rewrite
+from autopar.analysis.ir.traversal import open_exits, rewrite
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope, OuterLoop
 from autopar.analysis.lowering.core.layouts import Layout, layout_of, widen
@@ -23,6 +23,7 @@ from autopar.analysis.lowering.core.values import (
     UNBOUND,
     ConflictingValue,
     Key,
+    OptionalValue,
     Unread,
     Value,
     parts_in,
@@ -235,6 +236,12 @@ def _beyond_none(
     }
 
 
+def _is_a_private_local(b: Builder, key: Key) -> bool:
+    """Whether only its function's own statements can read it."""
+    scope, name = key
+    return scope is b.scope and name not in scope.always_live and not scope.source.is_module_level
+
+
 def loop(
     b: Builder,
     count: Expr | None,
@@ -253,6 +260,7 @@ def loop(
     for _ in range(_MAX_WIDENINGS):
         rows = {key: JoinCells(key[1], layout) for key, layout in layouts.items()}
         index, jumps = Var("i", ScalarType.I64), len(b.edges)
+        unbound_reads = b.unbound_reads
         with b.nested() as body:
             b.env = before | {key: row.read(b) for key, row in rows.items()}
             at_head = dict(b.env)
@@ -284,6 +292,11 @@ def loop(
                 if (key[0].is_shared or key[1] in key[0].nonlocals) and key[0].serial < horizon
                 if key not in layouts and value is not before.get(key)
             }
+            # A body that only assigns a new variable would be lowered just the same again.
+            for key in layouts if b.unbound_reads == unbound_reads else ():
+                is_new = at_head[key] is UNBOUND and _is_a_private_local(b, key)
+                if is_new and not isinstance(last[key], OptionalValue) and not open_exits(body):
+                    layouts[key], rows[key] = wider[key], JoinCells(key[1], wider[key])
             if wider == layouts:
                 for key, row in rows.items():
                     row.layout = wider[key]

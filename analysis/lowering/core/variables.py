@@ -37,6 +37,7 @@ def load(b: Builder, name: str) -> Value:
 
 def load_from(b: Builder, scope: InlinedScope, name: str) -> Value:
     value = control.value_of(b, b.env, (scope, name))
+    b.unbound_reads += value is UNBOUND or getattr(value, "absent", None) is UNBOUND
     if value is UNBOUND:
         raise VariableUse(f"`{name}` has no value yet")
     if isinstance(value, ConflictingValue):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from autopar.analysis.ir import Array, Expr, Load
@@ -108,6 +109,7 @@ def flattened(view: View) -> Array:
     return Array(base.name, base.kind, base.owner, data, view.shape, tuple(strides))
 
 
+@lru_cache(maxsize=256)
 def memory_order(*operands: Ranks) -> tuple[int, ...]:
     """The axes from slowest to fastest, as NumPy orders them for the result of these operands.
 

@@ -99,6 +99,8 @@ def promoted(operands: Sequence[ArrayValue | Masked | Scalar]) -> ScalarType:
 
 
 def require_equal(b: Builder, first: Expr, second: Expr) -> None:
+    if first is second:
+        return
     assumptions = b.assumptions
     is_equal = op("eq", assumptions.canonical(first), assumptions.canonical(second))
     if assumptions.sample(is_equal):
@@ -159,7 +161,10 @@ def combine(
         return Masked(inner, masks[0])
     gathered = [arrays.gather(b, o) if isinstance(o, Masked) else o for o in operands]
     shape = common_shape(b, [o for o in gathered if isinstance(o, ArrayValue)])
-    sources = [broadcast(b, o, shape) if isinstance(o, ArrayValue) else o for o in gathered]
+    sources = [
+        broadcast(b, o, shape) if isinstance(o, ArrayValue) and o.shape != shape else o
+        for o in gathered
+    ]
     order = views.memory_order(*(o.ranks for o in sources if isinstance(o, ArrayValue)))
     span = b.span
 

@@ -144,7 +144,8 @@ class EntryWriter(LaunchWriter):
             _write_guard(guard, self._program, self.unit)
         f.jump_if(f.call("guard", I32, *f.arguments[:2]).eq(0), declined, rare=True)
         _unbox(self, self._program, declined, is_guarded=True)
-        self.is_split = self.may_split and outlining.is_large(self._program.body)
+        is_worth_it = self._program.is_coarse or outlining.is_large(self._program.body)
+        self.is_split = self.may_split and is_worth_it
         self.outlined = outlining.to_outline(body) if self.is_split else set()
         f.is_glue = outlining.is_glue(body, self.outlined)
         self.bind(THREADS, (abi.THREADS(task).get(),))

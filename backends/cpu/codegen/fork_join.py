@@ -27,6 +27,7 @@ from autopar.backends.cpu.codegen.functions import (
     types_of,
     write_cells,
 )
+from autopar.backends.cpu.codegen.root_table import RootTable
 from autopar.backends.cpu.codegen.statements import StatementWriter
 from autopar.backends.cpu.runtime import abi
 from autopar.backends.cpu.runtime.abi import Atomic
@@ -296,10 +297,10 @@ class _ForkingWriter(FunctionWriter):
         self.exit, self._slice_end = exit, None
         write_cells(self, cells, saved)
 
-    def _allocate(self, s: ir.Allocate) -> None:
+    def _allocate(self, s: ir.Allocate, table: RootTable) -> None:
         if self._slice_end:
             abi.ARENA(self.task).set(0)
-        super()._allocate(s)
+        super()._allocate(s, table)
         if self._slice_end:
             abi.NEXT_BUFFER(self.value(s.owner)).set(self._copies.get())
             self._copies.set(self.value(s.owner))

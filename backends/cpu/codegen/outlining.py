@@ -35,6 +35,7 @@ _MOVABLE = (
     ir.Block,
     ir.Exit,
     ir.ExternalCall,
+    ir.RngOp,
 )
 
 
@@ -72,8 +73,12 @@ def _is_an_array_operation(loop: ir.For | ir.While) -> bool:
     return 0 < len(inner) <= _MOST_IN_A_TILE and all(s.from_numpy for s in inner)
 
 
+def _is_a_call(s: Stmt) -> bool:
+    return isinstance(s, ParallelFor) or (isinstance(s, ir.For) and s.from_numpy)
+
+
 def to_outline(body: Body, *, is_repeated: bool = False) -> set[Stmt]:
-    """The array operations, and any other small loop that is in no loop itself."""
+    """The array operations, and any other small loop that runs no more often than those."""
     found: set[Stmt] = set()
     for s in body:
         if isinstance(s, ParallelFor):
@@ -85,7 +90,7 @@ def to_outline(body: Body, *, is_repeated: bool = False) -> set[Stmt]:
         ):
             found.add(s)
         elif not isinstance(s, ir.RecursiveFunction):
-            found |= to_outline(s.body, is_repeated=True)
+            found |= to_outline(s.body, is_repeated=not any(map(_is_a_call, s.body)))
     return found
 
 

@@ -37,6 +37,7 @@ from autopar.backends.cpu.codegen import (
     random,
 )
 from autopar.backends.cpu.codegen.expressions import SCALAR_PLAN, CodegenUnit, ExpressionWriter
+from autopar.backends.cpu.codegen.root_table import RootTable
 from autopar.backends.cpu.runtime import abi, undo_log
 from autopar.backends.llvm.builder import (
     F32,
@@ -130,6 +131,7 @@ class StatementWriter(ExpressionWriter, ABC):
         """Writes the statements, and leaves their variables in scope."""
         body = tuple(body)
         kept = fp_flags.results_to_keep(body) if self.unit.reads_fp_flags else set()
+        roots = RootTable(self, body)
         for s in body:
             match s:
                 case _ if s in self.outlined:
@@ -144,7 +146,7 @@ class StatementWriter(ExpressionWriter, ABC):
                 case ir.RecursiveFunction() | ir.Call() | ir.Return() | FreeDead() | Fork():
                     self.recursive(s)
                 case ir.Allocate():
-                    self._allocate(s)
+                    self._allocate(s, roots)
                 case ir.Append():
                     self._append(s, TRUE)
                 case ir.Resize(owner, length, item_size):
@@ -214,7 +216,7 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.poll()
         external_calls.write(self, call)
 
-    def _allocate(self, s: ir.Allocate) -> None:
+    def _allocate(self, s: ir.Allocate, table: RootTable) -> None:
         if s.place != "arena":
             assert isinstance(s.size, ir.Const)
             memory = self.scratch(s.owner if s.place == "stack" else s.place, s.size.value)
@@ -223,7 +225,7 @@ class StatementWriter(ExpressionWriter, ABC):
             self.bind(s.owner, (memory,))
             self.bind(s.data, (memory,))
             return
-        f, roots = self.f, self.words([self.value(root) for root in s.roots])
+        f, roots = self.f, table.holding(s.roots)
         buffer = f.call(
             "autopar_allocate",
             PTR,

@@ -85,7 +85,7 @@ def test_the_text_depends_on_dtypes_strides_and_aliasing():
     assert len({program_text(lower(scale, *arguments)) for arguments in calls}) == len(calls)
 
 
-@pytest.mark.parametrize("mode", ["exact", "reads_fp_flags", "is_journaled"])
+@pytest.mark.parametrize("mode", ["exact", "reads_fp_flags", "is_journaled", "is_coarse"])
 def test_the_text_depends_on_each_mode(mode):
     on, off = (replace(program((), finish()), **{mode: flag}) for flag in (True, False))
     assert program_text(on) != program_text(off)

@@ -111,3 +111,27 @@ class TestLargeRegions:
 
         expect = "same" if last_pick else "compiled"
         assert_same(settle, arguments, expect=expect, parallel=parallel, strict=not last_pick)
+
+
+def stirred(u, rng, steps):
+    total = 0.0
+    for _ in range(steps):
+        a = np.cumsum(u)
+        b = a[::-1] + u
+        c = np.cumsum(b) + rng.standard_normal(len(u))
+        d = np.cumsum(c[::-1] * a)
+        if total > 0:
+            a = np.cumsum(d - b)
+        u, c = np.cumsum(a + d) / 1e20 + u, u
+        total += c[0] + b[1]
+    return u, total
+
+
+def test_a_loop_over_long_arrays_is_split_however_small_it_is():
+    assert "region" in functions(with_edges, floats(9, 9), floats(9, 9), 4)[0]
+    assert "region" in functions(with_edges, floats(90, 90), floats(90, 90), 4)[1]
+
+
+def test_a_split_loop_keeps_its_live_buffers_and_its_draws():
+    assert lower(stirred, floats(9000), np.random.default_rng(1), 4).is_coarse
+    assert_same(stirred, lambda: (floats(9000), np.random.default_rng(1), 4), strict=True)

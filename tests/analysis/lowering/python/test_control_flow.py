@@ -170,3 +170,19 @@ def test_text_of_a_list_from_outside():
 
 def test_one_list_given_twice():
     assert_same(appends_to_both, lambda: (*[[]] * 2, np.arange(3)), expect="same")
+
+
+def last_values(a, n):
+    for i in range(n):
+        always = a[i] * 2
+        for j in range(3):
+            inner = a[: j + 1] + always
+        if a[i] > 0.5:
+            sometimes = i
+    return always, inner, sometimes
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 50])
+def test_variables_that_a_loop_assigns_first(n):
+    expect = "compiled" if n > 1 else "same"
+    assert_same(last_values, lambda: (np.arange(50) % 3 * 0.6, n), expect=expect)
