@@ -202,7 +202,9 @@ class Dispatcher:
             if self._watched < _PROBE and not (self._is_forced and self._per_call < _SAMPLE):
                 return None
             self._is_measured = True
-            self._wants_processes = self._held > self._watched / 2
+            # Calls that mostly sleep are not what kept it waiting, on a loaded machine.
+            is_idle = self._calls > 0 and self._processor < self._busy / 10
+            self._wants_processes = self._held > self._watched / 2 and not is_idle
             self._thread_count = 1 if self._wants_processes else self._cores
         if self._thread_count > 1 and not self._remote:
             self._review_threads()

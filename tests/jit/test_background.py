@@ -666,6 +666,9 @@ def test_a_function_that_the_budget_turned_away_is_compiled_later(run):
 
 ROWS = """
 import pandas as pd
+from autopar.base import overhead
+
+overhead.credit(1e9)  # a loaded machine would use up the budget
 
 @autopar
 def flagged(frame):

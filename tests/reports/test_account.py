@@ -81,7 +81,7 @@ def test_a_verdict_that_the_program_did_not_wait_for(sandbox):
         from fractions import Fraction
         from autopar import autopar
         from autopar.jit import helper
-        helper.claim = lambda *_: False  # its turn never comes
+        helper.claim = lambda *_, **__: False  # its turn never comes
         @autopar
         def double(items):
             total = 0
@@ -104,12 +104,14 @@ def test_inexactness_is_offered_where_it_is_all_that_is_missing(sandbox):
         import time
         import numpy as np
         from autopar import autopar
+        from autopar.jit import helper
+        helper._NICENESS = 0  # or other tests would starve it
         @autopar
         def decay(a):
             for _ in range(50):
                 a = np.exp(-a) * np.cos(a[:, ::-1])
         until = time.monotonic() + 0.4
-        while time.monotonic() < until:
+        while time.monotonic() < until or helper.is_busy():
             decay(np.ones((100, 100)))
         """,
     )
