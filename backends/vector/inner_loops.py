@@ -15,6 +15,7 @@ from autopar.analysis.ir.traversal import has_loop, map_bodies
 from autopar.backends.parallel.in_order import repeated_if_out_of_range
 from autopar.backends.schedule.loop_kinds import LoopKind
 from autopar.backends.vector.call_strips import in_strips
+from autopar.backends.vector.filter_probes import with_probes
 from autopar.backends.vector.vectorise import vectorise
 
 SAME_ELEMENT = Code.SCATTERED_UPDATES("iterations update the same element")
@@ -38,8 +39,10 @@ class InnerLoops:
                 # Vector lanes, unlike chunks, have no private copies.
                 if array_reductions:
                     verdict = Verdict(Conflict(SAME_ELEMENT, s.span, s.span))
-                versions = in_strips(s, verdict, dependences) or vectorise(
-                    s, verdict, dependences, is_nested
+                versions = (
+                    in_strips(s, verdict, dependences)
+                    or with_probes(s, verdict, dependences)
+                    or vectorise(s, verdict, dependences, is_nested)
                 )
                 sums = [r for r in verdict.recurrences if r.operation == "add"]
                 result += repeated_if_out_of_range(versions, s, sums, dependences)

@@ -419,10 +419,17 @@ def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: ScalarT
     return elementwise.combine(b, kind, lambda element: b.op("div", element, divisor), [totals])
 
 
+def _gathered_for_sums(b: Builder, value: Value) -> Value:
+    """An exact sum gathers a selection anyway, and then its count needs no pass of its own."""
+    if isinstance(value, Masked) and b.exact and value.source.kind.is_float:
+        return arrays.gather(b, value)
+    return value
+
+
 def mean(
     b: Builder, a: Value, axis: Value = NONE, dtype: Value = NONE, *, keepdims: Value = _NO
 ) -> Value:
-    source, axes = prepare(b, a, axis, keepdims)
+    source, axes = prepare(b, _gathered_for_sums(b, a), axis, keepdims)
     kind = _result_kind(b, np.mean, source, dtype)
     if not kind.is_inexact:
         raise NumpyForm(f"a mean in {kind.value} is not compiled")
@@ -437,9 +444,8 @@ def squared_size(b: Builder, element: Expr) -> Expr:
 def variance(
     b: Builder, a: Value, axis: Value = NONE, *, ddof: Value = known(0), keepdims: Value = _NO
 ) -> Value:
-    source, axes = prepare(
-        b, a if isinstance(a, Masked) else arrays.materialise(b, a), axis, keepdims
-    )
+    kept = _gathered_for_sums(b, a) if isinstance(a, Masked) else arrays.materialise(b, a)
+    source, axes = prepare(b, kept, axis, keepdims)
     is_whole = isinstance(source, Masked) or len(axes.reduced) == source.ndim
     centre = mean(b, source) if is_whole else mean(b, source, axis, keepdims=known(True))
     gaps = elementwise.apply(b, np.subtract, [source, centre])
