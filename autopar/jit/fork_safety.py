@@ -6,7 +6,7 @@ import _thread
 import gc
 import os
 import threading
-from functools import partial
+from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -14,6 +14,7 @@ from autopar.analysis.source.functions import is_installed, is_own_file
 from autopar.jit.transactions import contention
 
 _INERT_OWNERS = (_thread.RLock, set, dict, list)
+_CACHED_FUNCTION = type(cache(len))
 
 
 def _marker() -> None:
@@ -36,6 +37,8 @@ def _is_harmless(hook: Any) -> bool:
     if type(hook) is FunctionType:
         return is_installed(hook.__code__.co_filename) or is_own_file(hook.__code__.co_filename)
     owner = hook.__self__ if type(hook) is BuiltinFunctionType else None
+    if type(owner) is _CACHED_FUNCTION and hook.__name__ == "cache_clear":  # as Matplotlib's is
+        return _is_harmless(vars(owner).get("__wrapped__"))
     if type(owner) is _thread.LockType:
         return not owner.locked()  # this thread may be the one that holds it
     return type(owner) in _INERT_OWNERS

@@ -271,7 +271,8 @@ def test_the_program_does_not_notice_the_helper(run, sandbox):
 )
 def test_the_programs_fork_hooks_are_not_run(run, hook):
     script = f"""
-    import asyncio, concurrent.futures.thread, logging, random, threading
+    import asyncio, concurrent.futures.thread, functools, logging, random, threading
+    os.register_at_fork(after_in_child=functools.cache(random.seed).cache_clear)  # as in Matplotlib
     print(helper.is_available())
     lock = threading.Lock()
     {hook}
