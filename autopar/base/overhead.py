@@ -16,14 +16,15 @@ Activity: TypeAlias = Literal[
     "starting", "rewriting", "profiling", "forking", "loading", "compiling", "losing"
 ]
 
-_ALLOWANCE, MARGIN = 72e6, 18e6  # nanoseconds
+_ALLOWANCE, MARGIN = 64e6, 18e6  # nanoseconds
+_ALLOWANCE_OF_A_CHILD = 16e6  # its parent, which may be waiting for it, has spent the rest
 _SHARE = 0.03
 _SHARE_FOR_A_KERNEL = 0.07  # which, unlike a search for one, is likely to pay
 SHARE_OF_A_SAVING = 0.1
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()
-_credit = 0.0
+_allowance, _credit = _ALLOWANCE, 0.0
 _thread = threading.local()
 
 
@@ -41,7 +42,7 @@ def affords(nanoseconds: float, *, ahead: float = 0, is_for_a_kernel: bool = Fal
     # Where even importing is slow, some room must be left or nothing would ever be measured.
     starting = by_activity["starting"]
     rate = _SHARE_FOR_A_KERNEL if is_for_a_kernel else _SHARE
-    budget = max(_ALLOWANCE - starting, _ALLOWANCE / 2) + rate * (lifetime - starting)
+    budget = max(_allowance - starting, _allowance / 2) + rate * (lifetime - starting)
     return spent() - starting + nanoseconds <= budget + _credit
 
 
@@ -86,8 +87,8 @@ class charged_in_bulk(charged):
 
 
 def _start_afresh() -> None:
-    global _began, _credit
-    _began, _credit = perf_counter_ns(), 0.0
+    global _began, _allowance, _credit
+    _began, _allowance, _credit = perf_counter_ns(), _ALLOWANCE_OF_A_CHILD, 0.0
     by_activity.update(dict.fromkeys(by_activity, 0.0))
 
 

@@ -149,7 +149,7 @@ class HeadSite(RegionSite):
         # Of a loop that is seldom long, the region before it is the one to compile.
         total = self.pace.total if self.is_armed else self.pace.in_this_run
         ahead = self._ahead * self.pace.each
-        if self._may_end_early:
+        if self._may_end_early or not self.pace.is_confirmed:
             ahead = min(ahead, self.pace.in_this_run)
         return Heat(total, self.pace.in_this_run, ahead)
 
@@ -274,7 +274,8 @@ class HeadSite(RegionSite):
             return
         plain = iterations * self.pace.each
         self.saved += plain - nanoseconds
-        overhead.credit(overhead.SHARE_OF_A_SAVING * max(plain - nanoseconds, 0))
+        saving = min(plain - nanoseconds, math.inf if self.pace.is_confirmed else nanoseconds)
+        overhead.credit(overhead.SHARE_OF_A_SAVING * max(saving, 0))
         self._balance = min(self._balance + plain - nanoseconds, _MOST_CREDIT)
         if self.saved > 0 and iterations:
             self.note_time(self.kernel_time + self.saved, 1 + self.saved / self.kernel_time)

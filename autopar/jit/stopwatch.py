@@ -99,6 +99,11 @@ class Pace:
         self.iterations = self._left_at = self._count = self._last_count = 0
         self._is_paused = False
 
+    @property
+    def is_confirmed(self) -> bool:
+        """A first iteration may take a thousand times the rest, as when it touches new pages."""
+        return self.iterations > 1
+
     def begin(self) -> None:
         self.in_this_run, self._count, self._last_count, self._is_paused = 0.0, 0, 0, False
 

@@ -284,6 +284,20 @@ def test_the_programs_fork_hooks_are_not_run(run, hook):
     assert run(TOTAL, script) == ["True", "0"]
 
 
+def test_a_slow_first_iteration_buys_no_compile(run):
+    script = """
+    helper.is_available = lambda: False
+    @autopar
+    def total(n):
+        s = 0
+        for i in range(n):
+            s += i if i else time.sleep(0.1) or 0
+        return s
+    print(total(5000), has_compiler())
+    """
+    assert run(script) == ["12497500", "False"]
+
+
 def test_the_helper_finalises_nothing_that_other_threads_hold(run, sandbox):
     script = """
     import concurrent.futures, tempfile, threading
