@@ -18,7 +18,7 @@ Activity: TypeAlias = Literal[
 
 _ALLOWANCE, MARGIN = 64e6, 18e6  # nanoseconds
 _ALLOWANCE_OF_A_CHILD = 16e6  # its parent, which may be waiting for it, has spent the rest
-_SHARE = 0.03
+_SHARE = 0.02
 _SHARE_FOR_A_KERNEL = 0.07  # which, unlike a search for one, is likely to pay
 SHARE_OF_A_SAVING = 0.1
 
