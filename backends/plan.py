@@ -172,7 +172,7 @@ class _Planner:
             planned = self._while(node, statement, position)
         elif statement.plan is LoopKind.REMAINDER:
             planned = statement
-        elif statement.plan in _UNREPORTED:
+        elif statement.plan in _UNREPORTED or statement.on_characters:
             planned = replace(statement, body=self.body(statement.body, position.within(statement)))
         else:
             planned = self._for(node, position)
@@ -341,7 +341,7 @@ class _Planner:
         inner = [s for s in loop.body if isinstance(s, ir.For | ir.While)]
         return bool(inner) and all(
             isinstance(s, ir.For)
-            and not s.plan
+            and not (s.plan or s.on_characters)
             and work_of([s]).constant is None
             and not self._classify(s).verdict.conflict
             for s in inner

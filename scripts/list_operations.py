@@ -25,7 +25,7 @@ OWNERS = {
     **dict.fromkeys(("Seed", "Spawner"), "`SeedSequence`, bit generators"),
     "Scalar": "Numbers",
     "Times": "`datetime64`, `timedelta64`",
-    "Substring": "Strings and bytes",
+    "StringValue": "Strings and bytes",
     "Character": "Single characters",
     "TupleValue": "Named tuples",
     **dict.fromkeys(("Frame", "Series", "Rolling", "_ColumnNames"), "pandas tables"),
@@ -40,7 +40,9 @@ def place_and_name(function):
     """The public module of an entry in the table of functions, and its name there."""
     if isinstance(function, tuple):
         return f"numpy.ufunc.{function[1]}", function[0].__name__
-    module = getattr(function, "__module__", None) or function.__self__.__module__
+    module = getattr(function, "__module__", None) or getattr(
+        function.__self__, "__module__", "builtins"
+    )
     if module.startswith("numpy.random"):
         module = "numpy.random"
     return module.lstrip("_"), getattr(function, "__qualname__", function.__name__)

@@ -449,6 +449,7 @@ class For:
     from_numpy: bool = False  # whether the plain code runs it inside NumPy
     fused: tuple[Span, ...] = ()  # the other loops whose work this one does
     plan: Annotation | None = None
+    on_characters: bool = False  # it is part of one operation on a string, so too short to share
 
     signature: ClassVar = StatementSignature(
         Effect.NONE, ("start", "stop"), defines=("index",), bodies=("body",)

@@ -14,6 +14,8 @@ from autopar.analysis.lowering.containers import (
     prelude,
     set_algebra,
     set_order,
+    string_building,
+    string_searching,
     strings,
     structured,
 )

@@ -22,6 +22,7 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.traversal import (
     assigned,
+    bodies,
     open_exits,
     reads,
     rewrite,
@@ -114,13 +115,27 @@ def reserve_lists(program: ir.Program, context: PassContext) -> ir.Program:
     return _with_lists_reserved(program, context, None)
 
 
+def _copies_to_containers(body: Body, around: Body | None) -> Iterator[Var]:
+    """Loops that add a string to a buffer from outside the loop around them, by their indices.
+
+    That loop can be parallel only as long as it does not read the buffer's length.
+    """
+    for s in body:
+        if around and isinstance(s, ir.For) and s.on_characters:
+            owners = {append.owner for append in s.body if isinstance(append, ir.Append)}
+            if not owners <= assigned(around):
+                yield s.index
+        for inner in bodies(s):
+            yield from _copies_to_containers(inner, inner if isinstance(s, ir.For) else around)
+
+
 def _with_lists_reserved(
     program: ir.Program, context: PassContext, only: set[Var] | None
 ) -> ir.Program:
-    aliasing = context.dependences.aliasing
+    aliasing, kept = context.dependences.aliasing, set(_copies_to_containers(program.body, None))
 
     def reserved(loop: Stmt) -> Body:
-        if not isinstance(loop, ir.For) or open_exits(loop.body):
+        if not isinstance(loop, ir.For) or open_exits(loop.body) or loop.index in kept:
             return (loop,)
         varying, every, span = assigned([loop]), memory_accesses(loop.body), loop.span
         for append in loop.body:

@@ -234,7 +234,7 @@ def _from_lowered(
         return _refusal(site, inputs, refusal.reason, refusal.span, kind)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
-    if not has_loop(lowered.body) or is_idle:
+    if not has_loop(lowered.body) or is_idle or lowered.is_only_text:
         specialisation = _refusal(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
         specialisation.may_have_loops = False
         return specialisation

@@ -125,7 +125,7 @@ NOT_COMPILED = {
         "Move the loop into a function that returns only numbers, arrays or lists of them.",
     ),
     Code.TEXT: Help(
-        "The code builds or formats a string.",
+        "The code formats floats or objects, or does other work on strings that is not compiled.",
         "Keep numbers in the loop, and make the text of {cause} after it.",
     ),
     Code.OUTPUT: Help(

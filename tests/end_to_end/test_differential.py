@@ -32,6 +32,7 @@ from tests.support.generated.idioms import write_idiomatic_program
 from tests.support.generated.keyed import write_keyed_program
 from tests.support.generated.programs import write_program
 from tests.support.generated.recursions import write_recursive_program
+from tests.support.generated.texts import write_text_program
 
 LONG_RUN = int(os.environ.get("AUTOPAR_FUZZ", "0"))
 FIRST_SEED = int(os.environ.get("AUTOPAR_SEED", "0"))
@@ -50,6 +51,7 @@ FAMILIES = (
 )
 # Quick ones, which between them have every pattern.
 GRID_SEEDS = (4, 6, 7, 8, 14, 19, 29, 41, 46, 55)
+STRING_SEEDS = (19, 20, 21, 23, 25, 27, 28, 29, 30, 34)
 
 
 def written(seed, *, fails=False):
@@ -97,9 +99,14 @@ def on_grids(seed, folder):
     return compare_every_bit(program, folder, force_parallel=seed % 4 != 0, sizes=GRID_SIZES[:6])
 
 
+def on_strings(seed, folder):
+    program = write_text_program(random.Random(seed))
+    return compare_with_cpython(program, folder, SIZES[:3] + SIZES[5:7], **ON_THREADS)
+
+
 MODES = (at_default_options, failing, signalled, with_a_second_thread, on_threads, regrouped)
 # Grids take longest, so the long mode has half as many of them, and the short one its own seeds.
-TURNS = (*MODES, *MODES, on_grids) if LONG_RUN else MODES
+TURNS = (*MODES, *MODES, on_strings, on_grids) if LONG_RUN else MODES
 BATCHES = [
     pytest.param(mode, first, id=f"{mode.__name__}-{first}")
     for number in range(LONG_RUN // BATCH or len(TURNS))
@@ -144,6 +151,11 @@ def test_most_seeded_programs_compile_and_use_threads_and_all_agree(tmp_path):
         )
     assert counts["compiled"] >= 0.9 * counts["run"]
     assert counts["parallel"] > 0.5 * counts["run"]
+
+
+def test_seeded_programs_on_strings_compile_and_agree(tmp_path):
+    counts = sum((on_strings(seed, tmp_path) for seed in STRING_SEEDS), Counter())
+    assert counts["compiled"] == counts["run"]
 
 
 def test_seeded_grid_programs_reach_every_reordering_and_agree(tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, MutableMapping, MutableSequence, MutableSet
 from dataclasses import field
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
@@ -18,14 +19,18 @@ from autopar.analysis.lowering.containers.alias_guards import AliasGuards, Holde
 from autopar.analysis.lowering.containers.assignments import Assignments
 from autopar.analysis.lowering.containers.global_variables import GlobalVariables
 from autopar.analysis.lowering.core import mapped_memory, scalars
+from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.identities import Identities
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.layouts import holds_boxed
 from autopar.analysis.lowering.core.list_values import AnyList, ItemType, ListValue
 from autopar.analysis.lowering.core.values import (
+    MAKES_TEXT,
+    Choice,
     Compound,
     Constant,
+    Formatted,
     PyObjectValue,
     Record,
     Value,
@@ -70,6 +75,10 @@ class InputObjects:
     stores: int = 0  # into the items of input lists
     loads: dict[Hashable, set[Hashable]] = field(default_factory=dict)  # of numbers, by column
     inspected: set[Hashable] = field(default_factory=set)  # the places of the deques looked into
+    texts: dict[Path, None] = field(
+        default_factory=dict
+    )  # the strings that its characters are from
+    indexes: dict[Hashable, View] = field(default_factory=dict)  # see `inner_index`
     _copies: dict[int, CopiedInput] = field(default_factory=dict)
     _holders: dict[str, dict[tuple[Path, bool], bool]] = field(
         default_factory=lambda: defaultdict(dict)
@@ -114,6 +123,8 @@ class InputObjects:
 
     def copy_if_any(self, value: Value) -> Value:
         """The region's own copy of an input, if it has one; and otherwise the value."""
+        if isinstance(value, Formatted) and value.can_be_made:
+            self.b.refine_and_restart(MAKES_TEXT)  # it is needed before the kernel ends
         if not isinstance(value, PyObjectValue) or not self.is_copied_in(id(value.sample)):
             return value
         pyobject = self.canonical(value)
@@ -122,8 +133,12 @@ class InputObjects:
                 self._copies[id(pyobject.sample)] = COPIERS[type(pyobject.sample)](self.b, pyobject)
         return self._copies[id(pyobject.sample)].value
 
-    def as_data(self, text: Constant) -> Compound:
+    def as_data(self, text: Constant | Choice) -> Compound:
         """A constant string as characters in memory. If an input, it stops being constant."""
+        if isinstance(text, Choice):
+            chosen = self.as_data(Constant(end_to_end(text.options))).converted(self.b, text)
+            assert chosen
+            return chosen
         if id(text.object) in self.b.inputs.options:
             self.b.refine_and_restart(("text", id(text.object)))
         self.b.inference.texts[id(text.object)] = text.object
@@ -173,6 +188,11 @@ class InputObjects:
 
     def is_touched(self, slot: str, path: str) -> bool:
         return (path, False) in self._holders[slot]
+
+    def is_written(self, pyobject: PyObjectValue) -> bool:
+        """Whether the items of an input may change. Final once the region's body is complete."""
+        is_assigned = self._holders[ITEMS].get((Path(pyobject.path), False), False)
+        return is_assigned or self.is_copied_in(id(pyobject.sample))
 
     def validate(self, source: str) -> None:
         """Adds a test that must hold at commit, at every exit of the region. For finalisers."""
@@ -258,6 +278,12 @@ class InputObjects:
             if type(thing) is dict and any(s.source.startswith(f"{name}[") for s in inputs.steps)
         ]
         apart.dicts(self._holders[ITEMS], objects, modules, self.globals.namespaces.values())
+
+
+@lru_cache(maxsize=256)
+def end_to_end(options: tuple[str, ...]) -> str:
+    """One object for every attempt at lowering, since a column is known by its id."""
+    return "".join(options)
 
 
 def _may_change_size(value: Value) -> bool:

@@ -6,6 +6,7 @@ import bisect
 import heapq
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -192,6 +193,7 @@ def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexe
     is_list = isinstance(source, ListValue)
     items = iteration.indexed(b, source if is_list else iteration.collect(b, unordered or source))
     records, spare = lists.new(b, "keys"), lists.new(b, "spare keys")
+    spare = replace(spare, characters=records.characters)  # so that merging copies no string
 
     def add(position: Expr) -> None:
         item = items.item(position)
@@ -306,7 +308,7 @@ def _heappushpop(b: Builder, heap: Value, item: Value, /) -> Value:
 
     def with_items() -> Value:
         is_less = operators.binary(b, operator.lt, lists.item(b, items, ZERO), item)
-        replace = partial(_heapreplace, b, items, item)
-        return control.branch(b, operators.truth(b, is_less), replace, lambda: item)
+        exchange = partial(_heapreplace, b, items, item)
+        return control.branch(b, operators.truth(b, is_less), exchange, lambda: item)
 
     return control.branch(b, op("lt", 0, lists.length(b, items)), with_items, lambda: item)

@@ -22,6 +22,7 @@ from autopar.analysis.lowering.core.refusals import ContainerUse, IteratorUse, P
 from autopar.analysis.lowering.core.registry import function, operator_rule
 from autopar.analysis.lowering.core.values import (
     NONE,
+    Characters,
     Compound,
     Indexed,
     OptionalValue,
@@ -115,8 +116,8 @@ def _pooled(b: Builder, source: Value) -> _PooledTuple:
     def add(given: Value) -> None:
         item = given if isinstance(given, OptionalValue) else b.input_objects.unboxed(given)
         for part in parts_in(item):
-            is_plain = isinstance(part, Scalar | TupleValue | OptionalValue) or part is NONE
-            if not (is_plain or strings.is_text(part)):
+            is_plain = isinstance(part, Scalar | TupleValue | OptionalValue | Characters)
+            if not (is_plain or part is NONE or strings.is_text(part)):
                 raise ContainerUse(f"it keeps a tuple of any length that holds {part.describe()}")
         lists.append(b, pool, item)
 

@@ -168,12 +168,6 @@ def joined(texts: Objects, kind: type) -> Any:
     return kind().join(texts)
 
 
-def codes_of(text: str | bytes) -> Table:
-    if isinstance(text, bytes):
-        return np.frombuffer(text, np.uint8)
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.uint32)
-
-
 @dataclass(frozen=True)
 class Encoding:
     """How numbers lie in arrays: whether each is there, its value, and its type if that varies."""

@@ -1,14 +1,15 @@
-"""Lowering of read-only strings and bytes: indexed, sliced, compared and hashed, never built."""
+"""The forms of strings and bytes in a kernel; their indexing, slicing, comparing and hashing."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import texts
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -23,18 +24,20 @@ from autopar.analysis.ir.algebra import (
     op,
     plus,
     select,
+    times,
 )
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import columns, marshal
 from autopar.analysis.lowering.containers.columns import Column, Place
-from autopar.analysis.lowering.containers.input_objects import UNBOXERS
-from autopar.analysis.lowering.core import control, scalars, selection, views
+from autopar.analysis.lowering.containers.input_objects import UNBOXERS, end_to_end
+from autopar.analysis.lowering.core import control, scalars, selection, text_storage, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.refusals import TextWork
-from autopar.analysis.lowering.core.registry import method, operator_rule
+from autopar.analysis.lowering.core.registry import operator_rule
 from autopar.analysis.lowering.core.values import (
+    Characters,
     Choice,
     Compound,
     Constant,
@@ -68,6 +71,10 @@ class StringValue(Compound):
     def describe(self) -> str:
         return "a string" if self.kind is str else "a bytes object"
 
+    @property
+    def is_immutable(self) -> bool:
+        return True
+
     def code(self, b: Builder, index: Expr) -> Expr:
         raise NotImplementedError
 
@@ -79,11 +86,17 @@ class StringValue(Compound):
         return Indexed(self.length(b), partial(self.character, b))
 
     def get_item(self, b: Builder, key: Value) -> Value:
+        if isinstance(key, SliceValue):
+            return _sliced(b, self, key)
         index, kind = scalars.as_index(b, key), known(self.kind)
         return self.character(b, indexing.position(b, index, self.length(b), _read_past_end, kind))
 
     def contains(self, b: Builder, item: Value) -> Expr:
         return contains(b, self, item)
+
+    def part(self, b: Builder, start: Expr, count: Expr) -> StringValue:
+        """Some of its characters, as an object that nothing has seen."""
+        return built(b, self.kind, count, lambda k: self.code(b, plus(start, k)))
 
 
 def _read_past_end(_index: int, _length: int, kind: type) -> None:
@@ -94,6 +107,8 @@ def _read_past_end(_index: int, _length: int, kind: type) -> None:
 class Character(StringValue):
     """A string of length one. The part is its code."""
 
+    takes_other_forms: ClassVar[bool] = True
+
     def length(self, b: Builder) -> Expr:
         return ONE
 
@@ -103,7 +118,7 @@ class Character(StringValue):
     def converted(self, b: Builder, other: Value) -> Compound | None:
         options = _options(other)
         if not options or any(len(option) != 1 for option in options):
-            return None
+            return None if isinstance(other, MadeString) else _as_made(b, other, str)
         return character_of(_by_option(b, other, lambda option: integer(ord(option))))
 
     def source(self, boxer: Boxer, number: Number) -> str:
@@ -115,10 +130,97 @@ def character_of(code: Expr) -> Character:
 
 
 @dataclass(frozen=True)
+class MadeString(StringValue):
+    """One that the region made, and the form that any other can take. The part is its codes."""
+
+    takes_other_forms: ClassVar[bool] = True
+    has_identity: ClassVar[bool] = True
+
+    @classmethod
+    def at(cls, kind: type, owner: Expr, start: Expr, length: Expr) -> MadeString:
+        return cls((Characters(owner, start, length),), kind)
+
+    @property
+    def run(self) -> Characters:
+        assert isinstance(self.parts[0], Characters)
+        return self.parts[0]
+
+    def length(self, b: Builder) -> Expr:
+        return self.run.length
+
+    def code(self, b: Builder, index: Expr) -> Expr:
+        return text_storage.code(b, self.run, index)
+
+    def part(self, b: Builder, start: Expr, count: Expr) -> StringValue:
+        return self.at(self.kind, self.run.owner, plus(self.run.start, start), count)
+
+    def converted(self, b: Builder, other: Value) -> Compound | None:
+        return _as_made(b, other, self.kind)
+
+    def source(self, boxer: Boxer, number: Number) -> str:
+        return boxer.source(self.run, number) + ".encode('latin-1')" * (self.kind is bytes)
+
+
+def built(b: Builder, kind: type, count: Expr, code_at: Callable[[Expr], Expr]) -> MadeString:
+    owner, count = text_storage.new(b), select(b.condition, count, ZERO)
+    write_each(b, owner, count, code_at)
+    return MadeString.at(kind, owner, ZERO, count)
+
+
+def written_to(b: Builder, kind: type, owner: Expr) -> MadeString:
+    """All that a buffer has been given."""
+    return MadeString.at(kind, owner, ZERO, text_storage.size(b, owner))
+
+
+def write(b: Builder, owner: Expr, text: StringValue) -> None:
+    """Appends a string to a buffer, which may be its own."""
+    write_each(b, owner, text.length(b), partial(text.code, b))
+
+
+def write_each(b: Builder, owner: Expr, count: Expr, code_at: Callable[[Expr], Expr]) -> None:
+    text_storage.repeat(b, count, lambda k: text_storage.append(b, owner, code_at(k)))
+
+
+def copied(b: Builder, text: StringValue) -> MadeString:
+    return replace(built(b, text.kind, text.length(b), partial(text.code, b)), origin=text.origin)
+
+
+def _as_made(b: Builder, value: Value, kind: type) -> MadeString | None:
+    text = operand(b, value) if kind_of(b, value) is kind else None
+    return text if text is None or isinstance(text, MadeString) else copied(b, text)
+
+
+def result(b: Builder, made: StringValue, *alternatives: tuple[Expr, Origin | None]) -> StringValue:
+    """A new object; but under each condition CPython gives an operand itself. The last one wins."""
+    identities = b.input_objects.identities
+    named = identities.named(replace(made, origin=None))
+    assert isinstance(named, StringValue) and named.origin
+    origin = named.origin
+    for is_given, given in alternatives:
+        origin = identities.either(is_given, given, origin)
+    return replace(named, origin=origin)
+
+
+def piece(b: Builder, text: StringValue, start: Expr, count: Expr) -> StringValue:
+    is_whole = op("eq", count, text.length(b))
+    return result(b, text.part(b, start, count), (is_whole, text.origin))
+
+
+def _sliced(b: Builder, text: StringValue, key: SliceValue) -> StringValue:
+    start, step, count = indexing.slice_of(b, key, text.length(b))
+    if step == ONE:
+        return piece(b, text, start, count)
+    made = built(b, text.kind, count, lambda k: text.code(b, plus(start, times(k, step))))
+    is_whole = op("and", op("eq", step, 1), op("eq", count, text.length(b)))
+    return result(b, made, (is_whole, text.origin))
+
+
+@dataclass(frozen=True)
 class Substring(StringValue):
     """A run of a column's characters, all joined. The parts are its start and its length."""
 
     column: Column
+    has_identity: ClassVar[bool] = True
 
     def length(self, b: Builder) -> Expr:
         return self.integer(1)
@@ -127,21 +229,13 @@ class Substring(StringValue):
         codes = _codes(b, self.column, self.kind)
         return b.let(cast(views.element(b, codes, (plus(self.integer(0), index),)), ScalarType.I64))
 
-    def get_item(self, b: Builder, key: Value) -> Value:
-        if not isinstance(key, SliceValue):
-            return super().get_item(b, key)
-        start, step, count = indexing.slice_of(b, key, self.length(b))
-        if step != ONE:
-            raise TextWork("it slices a string with a step")
-        return self.part(start, count)
-
     def converted(self, b: Builder, other: Value) -> Compound | None:
         return _as_text(b, other)
 
     def joined(self, other: Compound) -> Compound | None:
         return _Either((), self.kind, (self.column,)).joined(other)
 
-    def part(self, start: Expr, count: Expr) -> Substring:
+    def part(self, b: Builder, start: Expr, count: Expr) -> Substring:
         parts = python_int(plus(self.integer(0), start)), python_int(count)
         return Substring(parts, self.kind, self.column)
 
@@ -155,6 +249,11 @@ class _Either(StringValue):
     """A text from one of several columns. The parts are its start, its length, and which."""
 
     columns: tuple[Column, ...]
+    has_identity: ClassVar[bool] = True
+
+    def part(self, b: Builder, start: Expr, count: Expr) -> StringValue:
+        parts = python_int(plus(self.integer(0), start)), python_int(count), self.parts[2]
+        return replace(self, parts=parts, origin=None)
 
     def length(self, b: Builder) -> Expr:
         return self.integer(1)
@@ -195,18 +294,12 @@ class _Either(StringValue):
         return f"({wholes})[{which}][{start} : {start} + {length}]"
 
 
-@lru_cache(maxsize=256)
-def _end_to_end(options: tuple[str, ...]) -> str:
-    """One object for every attempt at lowering, since a column is known by its id."""
-    return "".join(options)
-
-
 def _as_text(b: Builder, value: Value) -> Substring | _Either | None:
     if isinstance(value, Choice):
-        options, whole = value.options, as_data(b, Constant(_end_to_end(value.options)))
+        options, whole = value.options, as_data(b, Constant(end_to_end(value.options)))
         start = _by_option(b, value, lambda o: integer(len("".join(options[: options.index(o)]))))
         assert isinstance(whole, Substring)
-        part = whole.part(start, _by_option(b, value, lambda option: integer(len(option))))
+        part = whole.part(b, start, _by_option(b, value, lambda option: integer(len(option))))
         pool = f"({''.join(b.input_objects.text_source(option) + ', ' for option in options)})"
         return replace(part, origin=Origin(options, value.index, pool))
     if isinstance(value, Constant) and is_text(value):
@@ -223,7 +316,8 @@ class Literal(StringValue):
         return integer(len(self.text))
 
     def code(self, b: Builder, index: Expr) -> Expr:
-        if isinstance(index, Const):
+        # A path that is never taken may have any index.
+        if isinstance(index, Const) and 0 <= index.value < len(self.text):
             return integer(ord(self.text[index.value : index.value + 1]))
         return as_data(b, Constant(self.text)).code(b, index)
 
@@ -236,7 +330,8 @@ def _joined(b: Builder, column: Column, kind: type) -> Path:
 
 
 def _codes(b: Builder, column: Column, kind: type) -> View:
-    path = b.inputs.derive(marshal.codes_of, _joined(b, column, kind))
+    b.input_objects.texts[whole := _joined(b, column, kind)] = None
+    path = b.inputs.derive(texts.codes_of, whole)
     codes = b.inputs.converted(path, _NANOSECONDS_A_CHARACTER, "characters")
     assert isinstance(codes, View)
     return codes
@@ -247,13 +342,18 @@ def text_at(b: Builder, column: Column, place: Place) -> StringValue:
     assert kind
     if not column.steps:
         (length,) = _codes(b, column, kind).shape
-        return Substring((python_int(ZERO), python_int(length)), kind, column)
+        origin = _origin_of_whole(columns.root_of(b, column).path)
+        return Substring((python_int(ZERO), python_int(length)), kind, column, origin=origin)
     text = Substring(tuple(map(python_int, columns.extent(b, column, place))), kind, column)
     objects = columns.objects(b, column)
     if kind is str and b.inputs.inspect(marshal.lengths_in, objects) == {1}:
         b.inputs.derive(marshal.require_length, objects, 1)
         return character_of(text.code(b, ZERO))
     return replace(text, origin=columns.origin_at(b, column, place))
+
+
+def _origin_of_whole(path: str) -> Origin:
+    return Origin(None, ZERO, f"({path},)")
 
 
 def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
@@ -269,10 +369,51 @@ def is_text(value: Value) -> bool:
     return is_constant or isinstance(value, StringValue | Choice)
 
 
-def as_data(b: Builder, constant: Constant) -> StringValue:
+def kind_of(b: Builder, value: Value) -> type | None:
+    """`str` or `bytes`, if it is one of them. Nothing is converted."""
+    match value:
+        case StringValue():
+            return value.kind
+        case Choice():
+            return str
+        case Constant(thing) | PyObjectValue(_, thing):
+            kind: type | None = type(thing)
+        case Compound() if value.is_boxed and (column := getattr(value, "column", None)):
+            kind = columns.type_of(b, column)
+        case _:
+            return None
+    return kind if kind in (str, bytes) else None
+
+
+def operand(b: Builder, value: Value, kind: type | None = None) -> StringValue:
+    """The value, which must be a string, or bytes if that is the kind."""
+    text = b.input_objects.unboxed(value)
+    if isinstance(text, Choice):
+        text = as_data(b, text)
+    elif isinstance(text, Constant) and is_text(text):
+        is_input = id(text.object) in b.inputs.options
+        text = as_data(b, text) if is_input else _literal(b, text.object)
+    if not isinstance(text, StringValue) or text.kind is not (kind or text.kind):
+        wanted = "bytes" if kind is bytes else "a string"
+        raise TextWork(f"it needs {wanted} here, and has {text.describe()}")
+    return text
+
+
+def _literal(b: Builder, text: str | bytes) -> Literal:
+    path = Path(b.inputs.constant_object(text).path)
+    if not texts.is_ascii(text):
+        b.input_objects.texts[path] = None
+    return Literal((), type(text), text, origin=_origin_of_whole(path))
+
+
+def as_data(b: Builder, constant: Constant | Choice) -> StringValue:
     characters = b.input_objects.as_data(constant)
     assert isinstance(characters, StringValue)
     return characters
+
+
+def in_memory(b: Builder, text: StringValue) -> StringValue:
+    return as_data(b, Constant(text.text)) if isinstance(text, Literal) else text
 
 
 def _options(value: Value) -> tuple[str, ...]:
@@ -293,7 +434,7 @@ def _by_option(b: Builder, value: Value, compute: Callable[[str], Expr]) -> Expr
 
 
 def with_string(b: Builder, value: Value, compute: Callable[[StringValue], Expr]) -> Expr:
-    with b.overhead_loops():
+    with b.character_loops():
         if isinstance(value, Choice):
             return _by_option(b, value, lambda option: compute(Literal((), str, option)))
         if isinstance(value, Constant):
@@ -308,7 +449,7 @@ def _indices(count: Expr) -> Value:
     return Indexed(count, python_int)
 
 
-def _matches_at(b: Builder, text: StringValue, start: Expr, part: StringValue) -> Expr:
+def matches_at(b: Builder, text: StringValue, start: Expr, part: StringValue) -> Expr:
     """The part must fit in the text."""
 
     def differs(index: Value) -> Expr:
@@ -321,7 +462,7 @@ def _matches_at(b: Builder, text: StringValue, start: Expr, part: StringValue) -
     return negate(iteration.search(b, _indices(count), differs))
 
 
-def _if(b: Builder, condition: Expr, then: Callable[[], Expr]) -> Expr:
+def and_then(b: Builder, condition: Expr, then: Callable[[], Expr]) -> Expr:
     outcome = control.branch(b, condition, lambda: python_bool(then()), lambda: known(False))
     return scalars.as_scalar(b, outcome).expr
 
@@ -330,7 +471,7 @@ def _equal(b: Builder, first: StringValue, second: StringValue) -> Expr:
     if first.kind is not second.kind:
         raise TextWork("it compares a string with bytes")
     is_as_long = op("eq", first.length(b), second.length(b))
-    return _if(b, is_as_long, lambda: _matches_at(b, first, ZERO, second))
+    return and_then(b, is_as_long, lambda: matches_at(b, first, ZERO, second))
 
 
 def _order(b: Builder, first: StringValue, second: StringValue) -> Expr:
@@ -393,10 +534,10 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
         ):
             codes = (text.code(b, integer(k)) for k in range(len(text.text)))
             return b.let(any_of(op("eq", part.integer(0), code) for code in codes))
-        whole = as_data(b, Constant(text.text)) if isinstance(text, Literal) else text
+        whole = in_memory(b, text)
         starts = Indexed(plus(minus(whole.length(b), part.length(b)), 1), python_int)
         return iteration.search(
-            b, starts, lambda k: _matches_at(b, whole, scalars.as_index(b, k), part)
+            b, starts, lambda k: matches_at(b, whole, scalars.as_index(b, k), part)
         )
 
     wanted = b.input_objects.unboxed(item)
@@ -418,21 +559,3 @@ def hashed(b: Builder, value: Value) -> Expr:
         return scalars.as_index(b, b.env[total])
 
     return with_string(b, value, compute)
-
-
-def _has_end(is_start: bool, b: Builder, text: Substring, end: Value, /) -> Value:
-    def compute(part: StringValue) -> Expr:
-        if part.kind is not text.kind:
-            raise TextWork("it compares a string with bytes")
-        spare = minus(text.length(b), part.length(b))
-        start = ZERO if is_start else spare
-        return _if(b, op("le", 0, spare), lambda: _matches_at(b, text, start, part))
-
-    unboxed = b.input_objects.unboxed(end)
-    if not is_text(unboxed):
-        raise TextWork(f"it needs a string here, and has {end.describe()}")
-    return python_bool(with_string(b, unboxed, compute))
-
-
-method(Substring, "startswith")(partial(_has_end, True))
-method(Substring, "endswith")(partial(_has_end, False))

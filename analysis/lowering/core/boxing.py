@@ -13,17 +13,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autopar.analysis.host import bulk
+from autopar.analysis.host import bulk, texts
 from autopar.analysis.ir import Expr, ReturnedArray, Var
 from autopar.analysis.ir.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, ScalarType
-from autopar.analysis.lowering.core import identities, list_storage, nested_lists, views
+from autopar.analysis.lowering.core import (
+    identities,
+    list_storage,
+    nested_lists,
+    text_storage,
+    views,
+)
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.layouts import ScalarLayout
+from autopar.analysis.lowering.core.layouts import NO_STORE, ScalarLayout
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting
 from autopar.analysis.lowering.core.refusals import MixedTypes, NeededLater
 from autopar.analysis.lowering.core.values import (
+    Characters,
     Choice,
     Compound,
     ConflictingValue,
@@ -175,8 +182,11 @@ class Boxer:
             case PyObjectValue(path):
                 return path
             case Choice(options, index):
-                texts = "".join(f"{self.b.input_objects.text_source(text)}, " for text in options)
-                return f"({texts})[{number(index)}]"
+                listed = "".join(f"{self.b.input_objects.text_source(text)}, " for text in options)
+                return f"({listed})[{number(index)}]"
+            case Characters():
+                # In a container, the strings have taken the place of their starts.
+                return number(value.start) if value.owner == NO_STORE else self._decoded(value)
             case OptionalValue(present, inner, Constant()) if not holds_list(inner):
                 # An absent record's fields are arbitrary, so it is built only if it is there.
                 for part in parts_in(inner) if number == self.word else ():
@@ -205,6 +215,29 @@ class Boxer:
             case ConflictingValue(reason):
                 raise MixedTypes(f"a variable that is needed afterwards has no one type: {reason}")
         raise NeededLater(f"{value.describe()} is needed after the compiled code")
+
+    def _decoded(self, run: Characters) -> str:
+        """It is copied, as it may be a small part of its buffer, or absent and have none."""
+        b, copy = self.b, text_storage.new(self.b)
+        text_storage.extend(b, copy, run)
+        return self.call(texts.decoded, self._codes_source(copy))
+
+    def _codes_source(self, owner: Expr) -> str:
+        codes = text_storage.array(self.b, owner, text_storage.size(self.b, owner))
+        return self._escape(ReturnedArray(codes, FALSE))
+
+    def _put_strings(
+        self, items: ListValue, columns: list[str], fields: Sequence[tuple[int, int]]
+    ) -> None:
+        """Replaces each column of starts by its strings. `fields` has it, and that of lengths."""
+        assert items.characters
+        codes = self._codes_source(items.characters)
+        lengths = f"[{', '.join(columns[length] for _, length in fields)}]"
+        is_addressed = text_storage.has_addresses(self.b, items.items)
+        for k, (start, length) in enumerate(fields):
+            counted = self.call(texts.starts_end_to_end, lengths, str(k))
+            starts = columns[start] if is_addressed else counted
+            columns[start] = self.call(texts.strings_at, codes, starts, columns[length])
 
     def shared(self, value: Value, build: Callable[[], str]) -> str:
         """A name for an object that is built once, however many variables hold the value."""
@@ -326,6 +359,11 @@ class Boxer:
             return f"[{self.source(record, str)} for _ in {each}]"
         chosen = f"[{positions}]" if positions else ""
         columns = [self._escape(ReturnedArray(field, FALSE)) + chosen for field in fields]
+        if runs := [part for part in parts_in(record) if isinstance(part, Characters)]:
+            if positions:
+                text_storage.require_addresses(b, items.items)
+            places = [(names.index(run.start), names.index(run.length)) for run in runs]
+            self._put_strings(items, columns, places)
         if isinstance(record, Scalar) and (numbers := self._numbers_source(record, columns)):
             if record.origin and self._is_numbered(record.origin):
                 return self.call(

@@ -128,6 +128,7 @@ class InferenceState:
     nestings: dict[Hashable, Nesting] = field(default_factory=dict)
     # For each place whose lists share their rows with others: the one that names their pool.
     pooled: dict[Hashable, Hashable] = field(default_factory=dict)
+    addressed: set[Hashable] = field(default_factory=set)  # places; see `text_storage`
     texts: dict[int, str | bytes] = field(default_factory=dict)  # constants used as data, by id
     facts: set[Hashable] = field(default_factory=set)  # see `Builder.refine_and_restart`
     eager: bool = False  # compute each array expression at once
@@ -196,7 +197,7 @@ class Builder:
         # The open loops over short ranges, by index: the fact that would unroll each.
         self.short_loops: dict[Expr, Hashable] = {}
         self.has_work = False  # a loop that is more than overhead; see `overhead_loops`
-        self.is_overhead = False
+        self.is_overhead = self.on_characters = False
         self.skips_refusals = False  # in a pass over a loop's body that only looks for types
         self.has_approximate_float32 = False
         self.resized: list[ItemType] = []
@@ -204,6 +205,7 @@ class Builder:
         self.initial: dict[Key, Value] = {}  # for the keys of shared scopes that `env` lacks
         # What was made in the present pass through the innermost loop, and is in no container yet.
         self.fresh: set[Hashable] = set()
+        self.pass_start = 0  # a serial from when that pass began
         self.filling: set[Expr] = set()  # the lists that a comprehension is making
         self.sides: set[Expr] = set()  # the buffers whose lengths are a grid's height or width
         self.moved: set[Expr] = set()  # the lists whose items now lie in a container
@@ -267,6 +269,16 @@ class Builder:
             yield
         finally:
             self.is_overhead = outer
+
+    @contextmanager
+    def character_loops(self) -> Iterator[None]:
+        """Overhead loops that make up one operation on strings; see `ir.For.on_characters`."""
+        outer, self.on_characters = self.on_characters, True
+        try:
+            with self.overhead_loops():
+                yield
+        finally:
+            self.on_characters = outer
 
     def at(self, node: ast.stmt | ast.expr) -> AbstractContextManager[None]:
         return self.at_span(self.span_of(node))

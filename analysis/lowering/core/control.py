@@ -267,6 +267,7 @@ def loop(
             b.numpy_depth += from_numpy
             b.loop_depth += not from_numpy
             fresh, b.fresh = b.fresh, set()
+            outer_start, b.pass_start = b.pass_start, ir.next_serial()
             try:
                 lower(index)
             except PathEnded:
@@ -282,7 +283,7 @@ def loop(
             finally:
                 b.numpy_depth -= from_numpy
                 b.loop_depth -= not from_numpy
-                b.fresh = fresh
+                b.fresh, b.pass_start = fresh, outer_start
             last = {key: value_of(b, b.env, key) for key in layouts}
             wider = {k: widen(b, layouts[k], layout_of(b, last[k], horizon)) for k in layouts}
             # Which attributes and nonlocals it assigns is known once its calls have been followed.
@@ -314,5 +315,5 @@ def loop(
     if count is None:
         b.emit(ir.While(tuple(body), span))
         raise PathEnded
-    b.emit(ir.For(index, ZERO, count, tuple(body), span, from_numpy))
+    b.emit(ir.For(index, ZERO, count, tuple(body), span, from_numpy, on_characters=b.on_characters))
     b.env = before | {key: row.read(b) for key, row in rows.items()}

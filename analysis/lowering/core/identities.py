@@ -18,11 +18,12 @@ from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import list_access
 from autopar.analysis.ir import Const, Expr, Var
-from autopar.analysis.ir.algebra import ZERO, minus, plus
+from autopar.analysis.ir.algebra import FALSE, ZERO, minus, plus, select
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ListView
 from autopar.analysis.lowering.core.values import (
+    Compound,
     Origin,
     Record,
     Scalar,
@@ -40,10 +41,6 @@ PLACE_MASK = (1 << POOL_SHIFT) - 1
 
 class _Made(NamedTuple):
     route: Hashable
-
-
-class _Pass:
-    """Stands, among what is fresh, for the present pass through the innermost loop."""
 
 
 @dataclass
@@ -71,14 +68,24 @@ class Identities:
         is_nan = isinstance(value, Scalar) and _is_nan(value.expr)
         is_frozen = isinstance(value, Record) and not value.is_mutable
         is_frozen |= isinstance(value, ListView) and value.is_immutable
+        is_frozen |= isinstance(value, Compound) and value.has_identity
         if origin_of(value) or not (is_nan or is_frozen or isinstance(value, TupleValue)):
             return value
         b, maker = self.b, _Made(self.b.span.route)
-        born = next((token for token in b.fresh if isinstance(token, _Pass)), _Pass())
-        b.fresh.add(born)
         serial = self._next_serial() if ("numbered", maker) in b.inference.facts else None
-        assert isinstance(value, Scalar | Record | TupleValue | ListView)
-        return replace(value, origin=Origin(maker, serial, born=born))
+        assert isinstance(value, Scalar | Compound | TupleValue)
+        return replace(value, origin=Origin(maker, serial, born=ir.next_serial()))
+
+    def either(self, is_given: Expr, given: Origin | None, made: Origin) -> Origin:
+        """For a result that is an operand itself where the condition holds, and else is new."""
+        if given is None or is_given == FALSE:
+            return made
+        if not given.pool:
+            self.unify(made.maker, given.maker)
+        number = select(is_given, self.number_of(given), self.number_of(made))
+        is_numbered = given.number is not None or made.number is not None
+        born = min(serial for serial in (given.born, made.born) if serial is not None)
+        return Origin(made.maker, self.b.let(number) if is_numbered else None, born=born)
 
     def _next_serial(self) -> Expr:
         b, is_shared = self.b, bool(self.b.inference.recursive)  # each call has cells of its own
@@ -104,8 +111,8 @@ class Identities:
         b, value = self.b, self.named(value)
         origin, repeats = origin_of(value), self._repeats
         if origin and repeats is None and not (b.scope.is_prelude or b.numpy_depth):
-            occasion = (origin.maker, origin.born, frozenset(places))
-            repeats = origin.born not in b.fresh or occasion in self._stored
+            occasion = (origin.maker, b.pass_start, frozenset(places))
+            repeats = (origin.born or 0) <= b.pass_start or occasion in self._stored
             self._stored.add(occasion)
         if origin and repeats:
             b.inference.facts.add(("repeated", origin.maker))

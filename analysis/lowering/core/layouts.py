@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from dataclasses import field, replace
+from itertools import islice
 from typing import Any
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.assumptions import Assumptions
-from autopar.analysis.ir import Array, Const, Expr, Var
+from autopar.analysis.ir import Array, Const, Expr, Var, next_serial
 from autopar.analysis.ir.algebra import FALSE, TRUE, constant, dense_strides, integer, op, select
 from autopar.analysis.ir.types import TAGGED_TYPES, ScalarType
-from autopar.analysis.lowering.core import scalars, views
+from autopar.analysis.lowering.core import scalars, text_storage, views
 from autopar.analysis.lowering.core.array_values import View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting
@@ -20,6 +21,7 @@ from autopar.analysis.lowering.core.signals import Retry
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
+    Characters,
     Choice,
     Closure,
     Compound,
@@ -35,6 +37,7 @@ from autopar.analysis.lowering.core.values import (
 )
 
 _MAX_LITERALS = 8
+NO_STORE = constant(ScalarType.POINTER, 0)
 
 
 class Layout(ABC):
@@ -70,11 +73,16 @@ class OriginLayout:
     is_known: bool = False
     is_numbered: bool = False
     maker: Hashable = field(default=None, compare=False)
-    born: object = field(default=None, compare=False)
+    born: int = field(default=0, compare=False)
+    has_maker: bool = False  # a constant has none, so that it ties no others together
 
     @classmethod
     def of(cls, origin: Origin | None) -> OriginLayout:
-        return cls(True, origin.number is not None, origin.maker, origin.born) if origin else cls()
+        if origin is None:
+            return cls()
+        # An input keeps its number however old it is.
+        born = next_serial() if origin.born is None else origin.born
+        return cls(True, origin.number is not None, origin.maker, born, origin.maker is not None)
 
     def kinds(self) -> list[ScalarType]:
         return [ScalarType.I64] * self.is_numbered
@@ -90,8 +98,11 @@ class OriginLayout:
         if not (self.is_known and other.is_known):
             return self if self.is_known else other
         b.input_objects.identities.unify(self.maker, other.maker)
-        born = self.born if self.born is other.born else None
-        return OriginLayout(True, self.is_numbered or other.is_numbered, self.maker, born)
+        return replace(
+            self if self.has_maker else other,
+            is_numbered=self.is_numbered or other.is_numbered,
+            born=min(self.born, other.born),
+        )
 
 
 @dataclass(frozen=True)
@@ -224,6 +235,27 @@ class ChoiceLayout(Layout):
 
 
 @dataclass(frozen=True)
+class CharactersLayout(Layout):
+    """In a container's record it has no field for its buffer, which is the container's `store`."""
+
+    is_stored: bool = False
+    store: Expr = field(default=NO_STORE, compare=False)
+    is_addressed: bool = field(default=True, compare=False)
+
+    def kinds(self) -> list[ScalarType]:
+        return [ScalarType.POINTER] * (not self.is_stored) + [ScalarType.I64] * 2
+
+    def flatten(self, b: Builder, value: Characters) -> list[Expr]:
+        if not self.is_stored:
+            return [value.owner, value.start, value.length]
+        start = text_storage.kept_in(b, self.store, value, is_addressed=self.is_addressed)
+        return [start, select(b.condition, value.length, integer(0))]
+
+    def rebuild(self, fields: Iterator[Expr]) -> Value:
+        return Characters(self.store if self.is_stored else next(fields), *islice(fields, 2))
+
+
+@dataclass(frozen=True)
 class ViewLayout(Layout):
     """Whatever is None here differs from path to path, and takes a field."""
 
@@ -287,7 +319,7 @@ class ListLayout(Layout):
     def kinds(self) -> list[ScalarType]:
         inner = self.items.inner
         nested = [ScalarType.POINTER, *ListLayout(inner.places, inner).kinds()] if inner else []
-        return [ScalarType.POINTER, *nested]
+        return [ScalarType.POINTER] * (1 + self.items.has_characters) + nested
 
     def flatten(self, b: Builder, value: ListValue | PyObjectValue) -> list[Expr]:
         items = b.input_objects.copy_if_any(value)
@@ -295,16 +327,15 @@ class ListLayout(Layout):
         nested = (
             [items.extents, *self.flatten(b, items.data)] if items.extents and items.data else []
         )
-        return [items.owner, *nested]
+        return [items.owner, *filter(None, [items.characters]), *nested]
 
     def rebuild(self, fields: Iterator[Expr]) -> ListValue:
         owner, inner = next(fields), self.items.inner
+        characters = next(fields) if self.items.has_characters else None
         if inner is None:
-            return ListValue(owner, self.items)
-        extents = next(fields)
-        return ListValue(
-            owner, self.items, extents, ListLayout(inner.places, inner).rebuild(fields)
-        )
+            return ListValue(owner, self.items, characters=characters)
+        extents, data = next(fields), ListLayout(inner.places, inner).rebuild(fields)
+        return ListValue(owner, self.items, extents, data, characters)
 
 
 def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
@@ -327,6 +358,8 @@ def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
             return CompoundLayout(form, parts, OriginLayout.of(value.origin))
         case Choice():
             return ChoiceLayout(value.options)
+        case Characters():
+            return CharactersLayout()
         case ListValue():
             return ListLayout(value.items.places, value.items)
         case View():
@@ -375,6 +408,8 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             return CompoundLayout(replace(both, parts=()), (number,) * len(both.parts), origin)
         case ViewLayout(), ViewLayout() if (first.kind, first.order) == (second.kind, second.order):
             return first.widened(second, b.assumptions)
+        case CharactersLayout(), CharactersLayout():
+            return first
         case ListLayout(), ListLayout():
             return _widen_lists(b, first, second)
         case Fixed(Constant() as x), Fixed(Constant() as y) if _same_constant(x.object, y.object):
@@ -413,6 +448,11 @@ def _strings(layout: Layout) -> tuple[str, ...]:
     return layout.options if isinstance(layout, ChoiceLayout) else ()
 
 
+def _is_input_string(layout: Layout) -> bool:
+    value = layout.value if isinstance(layout, Fixed) else None
+    return isinstance(value, PyObjectValue) and type(value.sample) is str
+
+
 def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
     """The layout that an input or a string takes when it shares a variable with the model."""
     is_boxed = isinstance(other, CompoundLayout) and other.form.is_boxed
@@ -427,6 +467,8 @@ def _in_the_form_of(b: Builder, model: Layout, other: Layout) -> Layout | None:
             unboxed = b.input_objects.unboxed(value) if isinstance(model, TupleLayout) else None
             if isinstance(unboxed, TupleValue):
                 return layout_of(b, unboxed, 0)
+            if _is_input_string(other) and (_strings(model) or _is_input_string(model)):
+                return layout_of(b, b.input_objects.unboxed(value), 0)
         converted = model.form.converted(b, value) if isinstance(model, CompoundLayout) else None
         return layout_of(b, converted, 0) if converted else None
 
@@ -476,9 +518,41 @@ def _joined(b: Builder, first: ItemType, second: ItemType) -> ItemType | Layout:
         widen(b, mine, other)  # which unifies the origins of their items
     inner = _joined(b, first.inner, second.inner) if first.inner and second.inner else None
     # The lists that it joins cannot see a first item that comes later, so that must start over.
-    return (
-        inner if isinstance(inner, Layout) else ItemType(places, mine, True, first.nesting, inner)
-    )
+    if isinstance(inner, Layout):
+        return inner
+    return ItemType(places, mine, True, first.nesting, inner, first.has_characters)
+
+
+def as_stored(layout: Layout, store: Expr = NO_STORE, *, is_addressed: bool = True) -> Layout:
+    """The layout of a container's records. What they hold may have been made at any time."""
+
+    def stored(part: Layout) -> Layout:
+        match part:
+            case CharactersLayout():
+                return CharactersLayout(True, store, is_addressed)
+            case OptionalLayout(inner):
+                return replace(part, inner=stored(inner))
+            case TupleLayout(items, _, origin):
+                return replace(part, items=tuple(map(stored, items)), origin=aged(origin))
+            case CompoundLayout(_, parts, origin):
+                return replace(part, parts=tuple(map(stored, parts)), origin=aged(origin))
+            case ScalarLayout(origin=origin) if origin.born:
+                return replace(part, origin=aged(origin))
+        return part
+
+    def aged(origin: OriginLayout) -> OriginLayout:
+        return replace(origin, born=0) if origin.born else origin
+
+    return stored(layout)
+
+
+def holds_characters(layout: Layout | None) -> bool:
+    match layout:
+        case OptionalLayout(inner):
+            return holds_characters(inner)
+        case TupleLayout(parts) | CompoundLayout(_, parts):
+            return any(map(holds_characters, parts))
+    return isinstance(layout, CharactersLayout)
 
 
 def is_plain_data(layout: Layout) -> bool:
@@ -492,7 +566,7 @@ def is_plain_data(layout: Layout) -> bool:
             return all(map(is_plain_data, layout.parts))
         case Fixed():
             return isinstance(layout.value, Constant)
-    return isinstance(layout, ScalarLayout | ChoiceLayout)
+    return isinstance(layout, ScalarLayout | ChoiceLayout | CharactersLayout)
 
 
 def holds_boxed(layout: Layout) -> bool:

@@ -8,12 +8,19 @@ from autopar.analysis import ir
 from autopar.analysis.ir import Array, Expr, ListField, Load, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, integer, op
 from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.core import text_storage
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.layouts import is_plain_data, layout_of, widen
+from autopar.analysis.lowering.core.layouts import (
+    as_stored,
+    holds_characters,
+    is_plain_data,
+    layout_of,
+    widen,
+)
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting, RowPool
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, TooLarge
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
-from autopar.analysis.lowering.core.values import Value
+from autopar.analysis.lowering.core.values import MAKES_TEXT, Value
 
 _DEEPEST = 4
 
@@ -29,15 +36,17 @@ def new_at(b: Builder, place: Hashable, depth: int = 1) -> ListValue:
     owner, nesting = buffer(b, "list"), b.inference.nestings.get(place)
     items = ItemType(frozenset({place}), b.inference.item_layouts.get(place), nesting=nesting)
     b.fresh.add(owner)
+    items.has_characters = MAKES_TEXT in b.inference.facts
+    characters = text_storage.new(b) if items.has_characters else None
     if nesting is None:
-        return ListValue(owner, items)
+        return ListValue(owner, items, characters=characters)
     if nesting is Nesting.RAGGED and place in b.inference.pooled:
         pool = _pool_named(b, b.inference.pooled[place], depth)
         extents, data = pool.extents, pool.data
     else:
         extents, data = buffer(b, "extents"), new_at(b, (place, "inner"), depth + 1)
     items.inner = data.items
-    return ListValue(owner, items, extents, data)
+    return ListValue(owner, items, extents, data, characters)
 
 
 def _pool_named(b: Builder, name: Hashable, depth: int) -> RowPool:
@@ -98,20 +107,30 @@ def set_count(b: Builder, owner: Expr, count: Expr) -> None:
     b.emit(ir.Resize(owner, count, 0, b.span))
 
 
-def fields_of(b: Builder, items: ListValue, value: Value) -> list[Expr]:
-    """The value as a record of this list. If the list's records are too narrow, starts over."""
+def fields_of(b: Builder, items: ListValue, value: Value, *, is_last: bool = False) -> list[Expr]:
+    """The value as a record of this list. If the list's records are too narrow, starts over.
+
+    One that `is_last` must be appended next, and just once.
+    """
     if items.owner in b.moved:
         raise ContainerUse("a list is changed after it has been put in a container")
     given, held = layout_of(b, value, 0), items.items.layout
     if not is_plain_data(given):
         raise ContainerUse(f"it puts {value.describe()} in a container")
-    needed = widen(b, held, given) if held else given
+    needed = as_stored(widen(b, held, given) if held else given)
     if not is_plain_data(needed):
         raise MixedTypes(f"a container holds {value.describe()} among items of another form")
     b.inference.item_layouts.update(dict.fromkeys(items.items.places, needed))
+    if holds_characters(needed):
+        b.refine_and_restart(MAKES_TEXT)
     if needed != held and (held or items.items.was_read):
         raise Retry
     items.items.layout = needed
+    if not is_last:
+        text_storage.require_addresses(b, items.items)
+    if items.characters and holds_characters(needed):
+        is_addressed = text_storage.has_addresses(b, items.items)
+        needed = as_stored(needed, items.characters, is_addressed=is_addressed)
     return needed.flatten(b, value)
 
 
@@ -148,8 +167,11 @@ def columns(b: Builder, items: ListValue) -> list[Array]:
 
 
 def load(b: Builder, items: ListValue, arrays: Sequence[Array], indices: tuple[Expr, ...]) -> Value:
-    assert items.items.layout
-    return items.items.layout.rebuild(iter([b.read(Load(a, indices), "item") for a in arrays]))
+    layout = items.items.layout
+    assert layout
+    text_storage.require_addresses(b, items.items)
+    layout = as_stored(layout, items.characters) if items.characters else layout
+    return layout.rebuild(iter([b.read(Load(a, indices), "item") for a in arrays]))
 
 
 def store(

@@ -33,6 +33,7 @@ class ItemType:
     was_read: bool = False
     nesting: Nesting | None = None
     inner: ItemType | None = None  # what the lists inside the items hold
+    has_characters: bool = False  # see `ListValue`
 
 
 class AnyList(Value):
@@ -53,6 +54,7 @@ class ListValue(AnyList):
     items: ItemType
     extents: Expr | None = None
     data: ListValue | None = None
+    characters: Expr | None = None  # the buffer for its new strings; see `text_storage`
 
 
 @dataclass(eq=False)

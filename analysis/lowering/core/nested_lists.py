@@ -22,9 +22,17 @@ from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.ir.algebra import FALSE, TRUE, ZERO, minus, op, plus, select, times
 from autopar.analysis.ir.traversal import bodies, walk
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.core import arrays, control, copy_aliases, list_storage, views
+from autopar.analysis.lowering.core import (
+    arrays,
+    control,
+    copy_aliases,
+    list_storage,
+    text_storage,
+    views,
+)
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.layouts import holds_characters
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, ListView, Nesting
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes
 from autopar.analysis.lowering.core.signals import Retry
@@ -49,6 +57,7 @@ _LEAST_ROOM = 4
 _LONGEST_COPIED = 256  # of the arrays that are copied each time that they are taken from a list
 # Rows that have been dropped keep their memory until the container dies, but only up to a point.
 _MOST_DROPPED_ITEMS = 1 << 24
+_MOST_DROPPED_CHARACTERS, _LONG_STRING = 1 << 25, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -224,7 +233,8 @@ def put(b: Builder, items: ListValue, index: Expr, value: Value) -> None:
 
 
 def append(b: Builder, items: ListValue, value: Value) -> None:
-    list_storage.append(b, items, list_storage.fields_of(b, items, _stored(b, items, value)))
+    fields = list_storage.fields_of(b, items, _stored(b, items, value), is_last=True)
+    list_storage.append(b, items, fields)
     if pool := list_storage.pool_of(b, items):
         lengths = (list_storage.count_in(b, owner) for owner in (items.owner, pool.longest))
         list_storage.set_count(b, pool.longest, b.op("max", *lengths))
@@ -239,6 +249,12 @@ def shorten(b: Builder, items: ListValue, count: Expr) -> None:
 
 def _drop_a_row(b: Builder, items: ListValue) -> None:
     items.items.was_read = True
+    text_storage.require_addresses(b, items.items)
+    if items.characters and holds_characters(items.items.layout):
+        room = times(list_storage.count_in(b, items.owner), _LONG_STRING)
+        size = text_storage.size(b, items.characters)
+        is_lean = op("le", size, plus(room, _MOST_DROPPED_CHARACTERS))
+        b.replay_unless(is_lean, "a container has dropped too many of its strings")
     if items.data and items.extents:
         require(b, items, Nesting.RAGGED)
         _require_few_dropped(b, items)

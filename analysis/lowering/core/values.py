@@ -62,7 +62,7 @@ class Origin:
     maker: Hashable
     number: Expr | None = None
     pool: str | None = None
-    born: object = None  # in which pass through a loop, if the region made it
+    born: int | None = None  # a serial from no later than when it was made, if the region made it
 
     @classmethod
     def of_input(cls, path: str, sample: object) -> Origin:
@@ -149,6 +149,7 @@ class Compound(Value):
     is_boxed: ClassVar[bool] = False  # an object that may take another form to share a variable
     changes_in_place: ClassVar[bool] = False  # under `|=` and the like, so `|` cannot stand in
     takes_other_forms: ClassVar[bool] = False  # whether `converted` is for more than those
+    has_identity: ClassVar[bool] = False  # though it is held by value; see `identities`
 
     def refuse(self, doing: str) -> NoReturn:
         raise PythonObject(f"it {doing} {self.describe()}")
@@ -178,6 +179,10 @@ class Compound(Value):
     def operated(self, b: Builder, action: Callable[..., Any]) -> Value | None:
         """What a unary operator makes of it, if that is compiled."""
         return None
+
+    def updated(self, b: Builder, action: Callable[..., Any], operand: Value) -> bool:
+        """Applies `|=` or the like to it in place, if that is compiled."""
+        return False
 
     def in_any_order(self, b: Builder) -> Value | None:
         """Its items, for a use that does not depend on their order."""
@@ -266,10 +271,27 @@ class RangeValue(Value):
 
 
 @dataclass(frozen=True)
+class Characters(Value):
+    """A run of code points in a buffer; see `text_storage`."""
+
+    owner: Expr
+    start: Expr
+    length: Expr
+
+    def describe(self) -> str:
+        return "a string that it made"
+
+
+# A fact for the inference state: that lists can hold new strings, and formatting makes them.
+MAKES_TEXT = "makes text"
+
+
+@dataclass(frozen=True)
 class Formatted(Value):
     """An f-string. Each part is a value, its conversion (`!r` is 114), and its format."""
 
     parts: tuple[tuple[Value, int, str], ...]
+    can_be_made: bool = False  # by a kernel, and not only by the host afterwards
 
     def describe(self) -> str:
         return "an f-string"

@@ -6,20 +6,23 @@ A region with any such call never raises by itself: it is rolled back, and CPyth
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from autopar.analysis import ir
+from autopar.analysis.host import texts
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, cast, constant, integer, op
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.core import arrays, views
+from autopar.analysis.lowering.containers.strings import MadeString
+from autopar.analysis.lowering.core import arrays, text_storage, views
 from autopar.analysis.lowering.core.array_values import ArrayValue
 from autopar.analysis.lowering.core.boxing import Boxer
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OutputUse
-from autopar.analysis.lowering.core.values import PyObjectValue, Value
+from autopar.analysis.lowering.core.values import Formatted, PyObjectValue, TupleValue, Value
 from autopar.analysis.lowering.python import formatting
 
 _FIELDS = (ScalarType.I64, ScalarType.F64)  # each word of the log has room for either
@@ -65,7 +68,22 @@ class DeferredCalls:
             return "waiting.pop(0)"
         if not isinstance(value, PyObjectValue):
             formatting.examples(b, value)
-        return boxer.source(value)
+        return boxer.source(self._with_strings_logged(value))
+
+    def _with_strings_logged(self, value: Value) -> Value:
+        """A string that the region made is logged as a vector is."""
+        b, logged = self._b, self._with_strings_logged
+        match value:
+            case Formatted(parts):
+                return Formatted(tuple((logged(part), c, spec) for part, c, spec in parts))
+            case TupleValue(items):
+                return replace(value, items=tuple(map(logged, items)))
+            case MadeString():
+                self._begin("*q", f"waiting.append({b.inputs.constant(texts.decoded)}(w))")
+                self._append(value.length(b))
+                text_storage.repeat(b, value.length(b), lambda k: self._append(value.code(b, k)))
+                return PyObjectValue("waiting.pop(0)", "")
+        return value
 
     def _begin(self, codes: str, source: str) -> None:
         self._append(integer(len(self._places)))

@@ -6,14 +6,14 @@ import ast
 import builtins
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, negate
-from autopar.analysis.lowering.containers import dicts, frozen_lists
+from autopar.analysis.lowering.containers import dicts, frozen_lists, strings
 from autopar.analysis.lowering.core import arrays, control, registry, variables
 from autopar.analysis.lowering.core.array_values import LazyArray
 from autopar.analysis.lowering.core.builder import Builder
@@ -26,7 +26,6 @@ from autopar.analysis.lowering.core.values import (
     AsyncIteratorValue,
     Closure,
     Constant,
-    Formatted,
     Indexed,
     Key,
     SliceValue,
@@ -171,7 +170,7 @@ def _lower(b: Builder, node: ast.expr) -> Value:
         case ast.Lambda(arguments, body):
             return lower_closure(b, "<lambda>", arguments, _returning(body))
         case ast.JoinedStr(parts):
-            return Formatted(tuple(_formatted(b, part) for part in parts))
+            return formatting.formatted(b, *(_formatted(b, part) for part in parts))
         case ast.NamedExpr(target, inner):
             value = variables.storable(b, b.value(inner), ast.unparse(target))
             with b.inside(comprehensions.function_scope(b.scope)):
@@ -183,7 +182,18 @@ def _lower(b: Builder, node: ast.expr) -> Value:
 def lower_attribute(b: Builder, owner: Value, name: str) -> Value:
     if name == "format" and (template := formatting.text_of(owner)) is not None:
         return callables.Adapter(lambda a, k, _: formatting.with_braces(b, template, a, k))
+    is_str = isinstance(owner, Constant) and owner.object is str
+    if is_str and (strings.StringValue, name) in registry.METHODS:
+        return callables.Adapter(lambda a, k, _: _call_on_first(b, name, a, k))
     return subscripts.get_attribute(b, owner, name)
+
+
+def _call_on_first(
+    b: Builder, name: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    """As in `key=str.lower`."""
+    receiver = strings.operand(b, arguments[0] if arguments else NONE, str)
+    return b.call(subscripts.get_attribute(b, receiver, name), arguments[1:], keywords)
 
 
 def _binary(b: Builder, action: Callable[..., Any], left: Value, right: Value) -> Value:

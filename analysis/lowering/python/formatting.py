@@ -1,20 +1,21 @@
-"""Deferred string formatting, done after the kernel has run: f-strings, `%`, `format`, `str`."""
+"""Formatting (f-strings, `%`, `format`, `str`), which is left to the host unless needed sooner."""
 
 from __future__ import annotations
 
+import ast
 import itertools
 import re
 import string
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from autopar.analysis.lowering.containers.input_lists import Element
-from autopar.analysis.lowering.containers.strings import Character
-from autopar.analysis.lowering.core import scalars
+from autopar.analysis.lowering.containers import numerals, strings
+from autopar.analysis.lowering.core import scalars, syntactic_uses
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import TextWork
 from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
-    Choice,
+    MAKES_TEXT,
     Constant,
     Formatted,
     OptionalValue,
@@ -22,6 +23,7 @@ from autopar.analysis.lowering.core.values import (
     TupleValue,
     Value,
     python_float,
+    python_int,
 )
 
 Part = tuple[Value, int, str]
@@ -42,10 +44,8 @@ def examples(b: Builder, value: Value) -> list[object]:
             return [""]
         case TupleValue(items, kind) if kind is tuple:
             return [tuple(examples(b, item) for item in items)]
-        case Choice() | Character():
-            return [""]
-        case Element() if value.python_type(b) is str:
-            return [""]
+    if strings.kind_of(b, value) is str:
+        return [""]
     raise TextWork(f"it makes text of {value.describe()}")
 
 
@@ -61,6 +61,22 @@ def part(b: Builder, value: Value, conversion: int = AS_IT_IS, spec: str = "") -
     return value, conversion, spec
 
 
+def formatted(b: Builder, *parts: Part) -> Value:
+    can_be_made = all(numerals.can_format(b, *each) for each in parts)
+    if can_be_made and MAKES_TEXT in b.inference.facts and not _is_only_shown(b):
+        return numerals.formatted(b, parts)
+    return Formatted(parts, can_be_made)
+
+
+def _is_only_shown(b: Builder) -> bool:
+    """A guess, that the host can make the text: it is an argument of `print` or of an exception."""
+    above = syntactic_uses.parents(b.span.source.node)
+    call = above.get(b.span.node)
+    if not isinstance(call, ast.Call):
+        return isinstance(call, ast.Assert) and call.msg is b.span.node
+    return getattr(call.func, "id", "") == "print" or isinstance(above.get(call), ast.Raise)
+
+
 def text_of(value: Value) -> str | None:
     return value.object if isinstance(value, Constant) and type(value.object) is str else None
 
@@ -73,14 +89,14 @@ def constant_text(b: Builder, piece: Part) -> str:
     return format(scalars.as_constant(b, value), spec)
 
 
-def joined(b: Builder, left: Value, right: Value) -> Formatted | None:
+def joined(b: Builder, left: Value, right: Value) -> Value | None:
     """`left + right`, if both are text and one is still to be made."""
     are_text = all(isinstance(v, Formatted) or text_of(v) is not None for v in (left, right))
     is_pending = isinstance(left, Formatted) or isinstance(right, Formatted)
-    return Formatted((part(b, left), part(b, right))) if are_text and is_pending else None
+    return formatted(b, part(b, left), part(b, right)) if are_text and is_pending else None
 
 
-def with_percent(b: Builder, template: str, given: Value) -> Formatted:
+def with_percent(b: Builder, template: str, given: Value) -> Value:
     values = list(given.items if isinstance(given, TupleValue) else [scalars.present(b, given)])
     parts, position = [], 0
     for field in _PERCENT.finditer(template):
@@ -94,7 +110,7 @@ def with_percent(b: Builder, template: str, given: Value) -> Formatted:
             raise TextWork("`%` is given too few values")
     if values or (isinstance(given, OptionalValue) and isinstance(given.value, TupleValue)):
         raise TextWork("`%` is given too many values")
-    return Formatted((*parts, part(b, Constant(template[position:]))))
+    return formatted(b, *parts, part(b, Constant(template[position:])))
 
 
 def _percent_field(
@@ -115,7 +131,7 @@ def _percent_field(
 
 def with_braces(
     b: Builder, template: str, arguments: Sequence[Value], keywords: Mapping[str, Value]
-) -> Formatted:
+) -> Value:
     """`template.format(...)`, where each field is a plain name or number."""
     fields = {**keywords, **{str(k): value for k, value in enumerate(arguments)}}
     try:
@@ -131,17 +147,17 @@ def with_braces(
             if is_mixed or not value or "{" in (spec or "") or (conversion or "s") not in "sra":
                 raise TextWork(f"the field `{{{name}}}` is not compiled")
             parts.append(part(b, value, ord(conversion) if conversion else AS_IT_IS, spec or ""))
-    return Formatted(tuple(parts))
+    return formatted(b, *parts)
 
 
 @function(str)
 def _str(b: Builder, object: Value) -> Value:
-    return Formatted((part(b, object, ord("s")),))
+    return formatted(b, part(b, object, ord("s")))
 
 
 @function(repr)
 def _repr(b: Builder, thing: Value, /) -> Value:
-    return Formatted((part(b, thing, ord("r")),))
+    return formatted(b, part(b, thing, ord("r")))
 
 
 @function(format)
@@ -149,4 +165,12 @@ def _format(b: Builder, value: Value, spec: Value = Constant(""), /) -> Value:
     text = text_of(spec)
     if text is None:
         raise TextWork("the format is computed")
-    return Formatted((part(b, value, AS_IT_IS, text),))
+    return formatted(b, part(b, value, AS_IT_IS, text))
+
+
+def _in_base(spec: str, b: Builder, number: Value, /) -> Value:
+    return formatted(b, part(b, python_int(scalars.as_index(b, number)), AS_IT_IS, spec))
+
+
+for _builtin, _spec in ((bin, "#b"), (oct, "#o"), (hex, "#x")):
+    function(_builtin)(partial(_in_base, _spec))

@@ -72,7 +72,8 @@ def _iterates_by_generator(b: Builder, value: Value) -> bool:
 def source_of(b: Builder, iterable: Value) -> Value:
     """What a loop over the value takes its items from."""
     value = b.input_objects.unboxed(iterable)
-    if isinstance(value, Constant) and type(value.object) in (str, bytes):
+    is_text = isinstance(value, Constant) and type(value.object) in (str, bytes)
+    if isinstance(value, Choice) or (isinstance(value, Constant) and is_text):
         value = b.input_objects.as_data(value)
     if isinstance(value, Constant) and enums.members_of(value.object):
         return enums.all_of(value.object)

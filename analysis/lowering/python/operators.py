@@ -27,6 +27,7 @@ from autopar.analysis.lowering.core.refusals import (
 from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
+    Choice,
     Closure,
     Compound,
     Constant,
@@ -69,7 +70,7 @@ def truth(b: Builder, value: Value) -> Expr:
             return TRUE if value.object else FALSE
         case TupleValue():
             return TRUE if value.items else FALSE
-        case ListValue() | RangeValue():
+        case ListValue() | RangeValue() | Choice():
             return op("lt", 0, iteration.length(b, value))
         case Compound():
             return value.truth(b)
@@ -284,7 +285,8 @@ def contains(b: Builder, container: Value, item: Value) -> Expr:
     container = b.input_objects.polled(container)
     if isinstance(container, TupleValue):
         return b.let(any_of(same_item(b, item, member) for member in container.items))
-    if isinstance(container, Constant) and type(container.object) in (str, bytes):
+    is_text = isinstance(container, Constant) and type(container.object) in (str, bytes)
+    if is_text or isinstance(container, Choice):
         return truth(b, _on_others(b, operator.contains, container, item))
     if isinstance(container, Compound) and not isinstance(container, AnyList):
         return container.contains(b, item)
@@ -315,6 +317,8 @@ def in_place(b: Builder, action: Action, target: Value, operand: Value) -> Value
     if isinstance(unboxed, Compound) and unboxed.is_immutable:
         return binary(b, action, target, operand)
     if isinstance(unboxed, Compound) and unboxed.changes_in_place:
+        if unboxed.updated(b, action, operand):
+            return target
         raise ContainerUse(f"it applies `{action.__name__}` in place to {unboxed.describe()}")
     if isinstance(unboxed, Compound | PyObjectValue) and classes.has_method(
         b, unboxed, classes.special_name(action, "i")

@@ -35,6 +35,7 @@ from autopar.analysis.lowering.core.refusals import MixedTypes, OddSyntax, Unsup
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import (
     NONE,
+    Characters,
     Compound,
     ConflictingValue,
     Key,
@@ -236,6 +237,7 @@ def _attempt(
     outer, b.activations = b.activations, (*b.activations, activation)
     b.loop_depth += 1
     fresh, b.fresh = b.fresh, set()
+    outer_start, b.pass_start = b.pass_start, ir.next_serial()
     try:
         with suppress(PathEnded):
             value = variables.storable(b, calls.inline(b, attempt.scope, body, bound), "result")
@@ -251,7 +253,7 @@ def _attempt(
     finally:
         b.activations = outer
         b.loop_depth -= 1
-        b.fresh = fresh
+        b.fresh, b.pass_start = fresh, outer_start
 
 
 def _recur(
@@ -427,11 +429,12 @@ def _extents(value: Value) -> Iterator[Expr]:
     """Two addresses for each piece of memory that the value gives access to."""
     if isinstance(value, View):
         yield from byte_limits(views.flattened(value))
-    elif isinstance(value, ListValue):
-        yield from (cast(value.owner, ScalarType.I64), plus(cast(value.owner, ScalarType.I64), 1))
+    elif isinstance(value, ListValue | Characters):
+        for owner in filter(None, (value.owner, getattr(value, "characters", None))):
+            yield from (cast(owner, ScalarType.I64), plus(cast(owner, ScalarType.I64), 1))
     elif isinstance(value, TupleValue | Compound | OptionalValue):
         for part in itertools.islice(parts_in(value), 1, None):
-            if isinstance(part, View | ListValue):
+            if isinstance(part, View | ListValue | Characters):
                 yield from _extents(part)
 
 

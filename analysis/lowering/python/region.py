@@ -92,6 +92,7 @@ class Lowered:
     refusal: Unsupported | None = None  # why the next statement is not covered
     pranges: set[ast.AST] = field(default_factory=set)  # see `Builder`
     has_work: bool = True  # see `Builder`
+    is_only_text: bool = False  # it has no work but single operations on strings
     temporaries: dict[int, int] = field(default_factory=dict)  # see `Builder`
 
 
@@ -217,6 +218,8 @@ class RegionLowering:
             bool(b.flagged),
             pranges=b.pranges,
             has_work=b.has_work,
+            is_only_text=not b.has_work
+            and any(isinstance(s, ir.For) and s.on_characters for s in walk(body)),
             temporaries=b.temporaries,
         )
 

@@ -29,6 +29,7 @@ from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.values import (
+    Choice,
     Compound,
     Constant,
     Indexed,
@@ -97,7 +98,7 @@ def get_item(b: Builder, container: Value, key: Value) -> Value:
             return container.get_item(b, key)
         case Constant(thing), _ if handler := registry.subscript_of(thing):
             return handler(b, key)
-        case Constant(), _ if strings.is_text(container):
+        case Constant() | Choice(), _ if strings.is_text(container):
             return strings.as_data(b, container).get_item(b, key)
         case PyObjectValue(), _ if item := classes.special(b, container, "__getitem__", key):
             return item
@@ -164,6 +165,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
         isinstance(owner, PyObjectValue) and name in getattr(type(owner.sample), "_fields", ())
     ):
         owner = b.input_objects.unboxed(owner)
+    if strings.is_text(owner) and (strings.StringValue, name) in registry.METHODS:
+        owner = strings.operand(b, owner)
     if isinstance(owner, Masked) and not registry.member(registry.METHODS, owner, name):
         owner = arrays.gather(b, owner)
     if handler := registry.member(registry.ATTRIBUTES, owner, name):
@@ -182,6 +185,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return Constant(itertools.chain.from_iterable)
         case Constant(builtins.dict) if name == "fromkeys":
             return Constant(dict.fromkeys)
+        case Constant(builtins.str) if name == "maketrans":
+            return Constant(str.maketrans)
         case Constant(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
             return known(getattr(dtype, name))
         case Constant(kind) if enums.members_of(kind):

@@ -12,6 +12,7 @@ import numpy as np
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, any_of, negate, op
 from autopar.analysis.lowering.containers.classes import Instance
+from autopar.analysis.lowering.containers.strings import StringValue
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked
 from autopar.analysis.lowering.core.builder import Builder
@@ -19,6 +20,7 @@ from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
+    Choice,
     Closure,
     Constant,
     Formatted,
@@ -41,6 +43,7 @@ _TYPES: dict[type[Value], type] = {
     RangeValue: range,
     SliceValue: slice,
     Formatted: str,
+    Choice: str,
     Closure: types.FunctionType,
 }
 
@@ -57,7 +60,7 @@ def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
             return [(TRUE, type(thing))]
         case PyObjectValue(_, sample) if sample.__class__ is type(sample):
             return [(TRUE, type(sample))]
-        case TupleValue(_, kind):
+        case TupleValue(_, kind) | StringValue(_, kind):
             return [(TRUE, kind)]
         case AnyList() | Instance() if value.python_type(b) is not Iterable:
             return [(TRUE, value.python_type(b))]

@@ -22,7 +22,7 @@ from autopar.analysis.ir.algebra import (
     select,
 )
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
-from autopar.analysis.lowering.containers import chars, strings
+from autopar.analysis.lowering.containers import chars, numerals, strings
 from autopar.analysis.lowering.core import arrays, control, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import IteratorUse, OpaqueCall
@@ -240,6 +240,8 @@ def _int(b: Builder, x: Value, /) -> Value:
     unboxed = b.input_objects.unboxed(x)
     if isinstance(unboxed, strings.Character):
         return chars.digit(b, unboxed)
+    if strings.is_text(unboxed):
+        return numerals.parsed(b, strings.operand(b, unboxed))
     return whole_number("trunc", int, b, opened(x))
 
 

@@ -60,7 +60,7 @@ def _print(
     flush: Value = known(False),
 ) -> Value:
     _require_loop(b, "print")
-    if any(isinstance(value, PyObjectValue) for value in values):
+    if any(isinstance(value, PyObjectValue) and type(value.sample) is not str for value in values):
         raise OutputUse("it prints an object")
     for text in (sep, end):
         if not (

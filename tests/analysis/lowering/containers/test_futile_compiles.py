@@ -6,13 +6,13 @@ from tests.support.agreement import assert_native, assert_same
 
 def count_words(text):
     counts = {}
-    for word in text.split():
+    for word in text.splitlines():
         counts[word] = counts.get(word, 0) + 1
     return counts
 
 
 def test_a_lone_lookup_in_an_opaque_loop_gets_no_kernel():
-    text = " ".join(str(k % 50) for k in range(500))
+    text = "\n".join(str(k % 50) for k in range(500))
     decorated = autopar(count_words)
     assert decorated(text) == count_words(text)
     assert {region["target"] for region in explain(decorated).to_dict()["regions"]} == {"python"}

@@ -86,6 +86,6 @@ def test_errors_and_other_forms_are_left_to_pandas(function):
 
 
 def test_strict_counts_a_loop_over_rows():
-    strict = autopar(strict=True)(lambda frame: frame.apply(lambda row: row.word.upper(), axis=1))
-    with pytest.raises(NotCompiledError, match="upper"):
+    strict = autopar(strict=True)(lambda frame: frame.apply(lambda row: row.word.title(), axis=1))
+    with pytest.raises(NotCompiledError, match="title"):
         strict(table())
