@@ -228,14 +228,18 @@ def _pop(b: Builder, table: HashTable, key: Value, default: Value | None = None)
     return control.branch(b, probe.is_found, take, lambda: fallback)
 
 
-@_method(*_DICTS)
+@_method(set, *_DICTS)
 def _clear(b: Builder, table: HashTable) -> Value:
+    if table.kind is set:
+        table.lose_order(b)
     table.clear(b)
     return NONE
 
 
-@_method(*_DICTS)
+@_method(set, *_DICTS)
 def _copy(b: Builder, table: HashTable) -> Value:
+    if table.kind is set:
+        return make(set, b, table)
     copy = hash_table.new(b, table.kind, table.factory)
     _fill(b, copy, _items(b, table))
     return copy
@@ -280,6 +284,8 @@ def _update(b: Builder, table: HashTable, other: Value) -> Value:
         b.input_objects.copy_in(source.pyobject)
     is_mapping = isinstance(source, HashTable | DictValue) or classes.class_of(b, source) is dict
     is_set = isinstance(source, input_lists.InputSet)
+    if table.updated(b, operator.or_, source):  # both are sets
+        return NONE
     # A dict takes whatever has `keys` for a mapping, whichever way that iterates.
     may_map = not is_mapping and table.kind is not set
     has_keys = may_map and hasattr(classes.class_of(b, other), "keys")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,9 +12,16 @@ from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers import enums, long_tuples, prelude, set_order, strings
+from autopar.analysis.lowering.containers import (
+    enums,
+    long_tuples,
+    prelude,
+    set_order,
+    strings,
+    write_back,
+)
 from autopar.analysis.lowering.containers.prelude import EMPTY, run
-from autopar.analysis.lowering.core import boxing, control, lists, scalars
+from autopar.analysis.lowering.core import boxing, control, lists, registry, scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ListValue
 from autopar.analysis.lowering.core.refusals import ContainerUse, NeededLater
@@ -37,9 +45,15 @@ if TYPE_CHECKING:
 _GOLDEN = constant(ScalarType.I64, 0x9E37_79B9_7F4A_7C15)
 _HASHES = prelude.HASH >> 1  # so that none is that of a removed entry
 _SLACK = 8
-_ORDER_IS_LOST = "the order of a set from which it removes items cannot be kept"
 # Facts for the inference state, about the sets made at a place.
-FROZEN, UNORDERED = "frozen", "unordered"
+FROZEN, UNORDERED, LOGGED = "frozen", "unordered", "logged"
+_LONGEST_LOG = 1 << 23
+_IN_PLACE = {
+    operator.or_: operator.ior,
+    operator.and_: operator.iand,
+    operator.sub: operator.isub,
+    operator.xor: operator.ixor,
+}
 
 
 def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
@@ -72,6 +86,12 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
     return key, b.op("xor", whole, b.read(cast(fraction, ScalarType.I64)))
 
 
+def hashed(b: Builder, value: Value) -> tuple[Value, Expr]:
+    """The key as it is kept, and 31 well-mixed bits."""
+    key, mixed = as_key(b, value)
+    return key, b.op("and", _scrambled(b, mixed), _HASHES)
+
+
 def _scrambled(b: Builder, code: Expr) -> Expr:
     spread = b.op("mul", code, _GOLDEN)
     return b.op("and", b.op("xor", spread, b.op("shr", spread, 32)), ScalarType.I64.most)
@@ -96,7 +116,9 @@ class Probe:
 class HashTable(Compound):
     """The parts are five lists; the length of the last counts the entries that were removed.
 
-    A set has two more: whether it is the copy of an input, and how many items that had.
+    A set has two more: whether it is the copy of an input, and how many items that had. If it is
+    handed back after removals, its values are a log of each member added or removed. The host does
+    the same to the real set, which is the only way to leave that in CPython's order.
     """
 
     kind: type
@@ -116,8 +138,7 @@ class HashTable(Compound):
 
     def absent(self, b: Builder, value: Value) -> Probe:
         """A key that is known to have no entry."""
-        key, mixed = as_key(b, value)
-        return Probe(key, b.op("and", _scrambled(b, mixed), _HASHES), integer(EMPTY))
+        return Probe(*hashed(b, value), integer(EMPTY))
 
     def seek(self, b: Builder, value: Value) -> Probe:
         new = self.absent(b, value)
@@ -133,16 +154,23 @@ class HashTable(Compound):
     def value_at(self, b: Builder, entry: Expr) -> Value:
         return lists.item(b, self.lists[3], entry)
 
-    def add(self, b: Builder, probe: Probe, value: Value | None) -> Expr:
+    def add(self, b: Builder, probe: Probe, value: Value | None, *, is_given: bool = False) -> Expr:
         """Makes an entry for a key that has none, and gives its number."""
         slots, codes, keys, values, _ = self.lists
         entry = lists.length(b, codes)
         if value:
             lists.append(b, values, value)
+        if self.is_marked(b, LOGGED) and not is_given:
+            self._log(b, probe.key, is_added=True)
         lists.append(b, keys, probe.key)
         lists.append(b, codes, python_int(probe.code))
         run(b, prelude.index_entries, slots, codes, python_int(entry))
         return entry
+
+    def _log(self, b: Builder, member: Value, *, is_added: bool) -> None:
+        is_short = op("lt", lists.length(b, self.lists[3]), _LONGEST_LOG)
+        b.replay_unless(is_short, "a set that it hands back is changed millions of times")
+        lists.append(b, self.lists[3], TupleValue((member, known(is_added))))
 
     def assign(self, b: Builder, entry: Expr, value: Value) -> None:
         _, codes, _, values, _ = self.lists
@@ -163,10 +191,10 @@ class HashTable(Compound):
 
     def remove(self, b: Builder, entry: Expr) -> None:
         slots, codes, keys, values, removed = self.lists
-        if self.kind is set and self.integer(5) == TRUE:
-            raise ContainerUse(_ORDER_IS_LOST)  # found at the end otherwise, after many attempts
-        for place in codes.items.places:
-            b.refine_and_restart(("removes", place))
+        is_given = self.kind is set and self.integer(5) == TRUE
+        self.mark_from_the_start(b, "removes", *[LOGGED] * is_given)
+        if self.is_marked(b, LOGGED):
+            self._log(b, lists.item(b, keys, entry), is_added=False)
         lists.put(b, codes, entry, known(EMPTY))
         count = plus(lists.length(b, removed), 1)
         lists.shorten(b, removed, count)
@@ -189,6 +217,20 @@ class HashTable(Compound):
         """For a table that nothing has used yet."""
         b.inference.facts.update((fact, place) for place in self.lists[1].items.places)
 
+    def mark_from_the_start(self, b: Builder, *facts: str) -> None:
+        places = self.lists[1].items.places
+        b.refine_and_restart(*((fact, place) for fact in facts for place in places))
+
+    def lose_order(self, b: Builder) -> None:
+        """For a change to a set, after which CPython's order is not known."""
+        if not b.loop_depth:
+            raise ContainerUse(
+                "outside a loop, CPython changes a set by another, and keeps the order"
+            )
+        if b.input_objects.may_be_copied_in(self.lists[1]):
+            raise ContainerUse("it changes an input set by another set, which loses its order")
+        self.mark_from_the_start(b, UNORDERED)
+
     def is_marked(self, b: Builder, fact: str) -> bool:
         return any((fact, place) in b.inference.facts for place in self.lists[1].items.places)
 
@@ -197,10 +239,10 @@ class HashTable(Compound):
 
     def require_order(self, b: Builder) -> None:
         """For a set that is handed back."""
-        if self.has_removals(b):
-            raise ContainerUse(_ORDER_IS_LOST)
         if self.is_marked(b, UNORDERED):
             raise NeededLater("a result of set algebra is needed after the compiled code")
+        if self.has_removals(b):
+            self.mark_from_the_start(b, LOGGED)
 
     def contains(self, b: Builder, item: Value) -> Expr:
         return self.seek(b, item).is_found
@@ -309,6 +351,13 @@ class HashTable(Compound):
             b, lambda k: lists.item(b, keys, scalars.as_index(b, lists.item(b, order, k))), order
         )
 
+    def updated(self, b: Builder, action: Callable[..., Any], operand: Value) -> bool:
+        unboxed = b.input_objects.unboxed(operand)
+        if not (self.kind is set and isinstance(unboxed, Compound) and unboxed.changes_in_place):
+            return False
+        rules = (rule(b, _IN_PLACE[action], self, unboxed) for rule in registry.OPERATORS)
+        return action in _IN_PLACE and any(rules)
+
     def in_any_order(self, b: Builder) -> Value | None:
         return self.keys(b)
 
@@ -316,7 +365,6 @@ class HashTable(Compound):
         """An iterable from which the container can be filled."""
         b, (_, codes, keys, _, _) = boxer.b, self.lists
         if self.kind is set:
-            self.require_order(b)
             return boxer.source(keys)
         pairs = f"zip({boxer.source(keys)}, {boxer.source(self.lists[3])})"
         if not self.has_removals(b):
@@ -324,6 +372,11 @@ class HashTable(Compound):
         return f"{b.inputs.constant(_still_there)}({pairs}, {boxer.source(codes)})"
 
     def source(self, boxer: Boxer, number: Number) -> str:
+        if self.kind is set:
+            self.require_order(boxer.b)
+        if self.is_marked(boxer.b, LOGGED):
+            made = boxer.call(write_back.set_from_log, boxer.source(self.lists[3]))
+            return boxer.once(self.lists[0].owner, made)
         constant_of, contents = boxer.b.inputs.constant, self.contents_source(boxer)
         arguments = contents if self.kind in (dict, set) else f"dict({contents})"
         if self.kind is defaultdict:

@@ -148,7 +148,7 @@ def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
 
     def add(place: Place, value: Value) -> None:
         if is_set:
-            table.add(b, table.absent(b, value), None)
+            table.add(b, table.absent(b, value), None, is_given=True)
             return
         new = table.absent(b, input_lists.load(b, keys, place))
         origin = b.op("shl", plus(place[0], 1), prelude.HASH_BITS)
@@ -163,7 +163,7 @@ def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
     def hand_back(boxer: Boxer, is_changed: bool) -> None:
         own.adopt_rows(boxer, is_changed=is_changed)
         if is_changed and is_set:
-            _add_members(boxer, path, table, columns.objects(b, keys))
+            _patch_set(boxer, path, table, columns.objects(b, keys))
         elif is_changed:
             _patch_dict(boxer, path, table, own)
         boxer.stands_for(table.lists[0], path)
@@ -171,8 +171,13 @@ def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
     return CopiedInput(table, table.lists, own.holders(pyobject), hand_back)
 
 
-def _add_members(boxer: Boxer, path: str, table: hash_table.HashTable, given: Path) -> None:
+def _patch_set(boxer: Boxer, path: str, table: hash_table.HashTable, given: Path) -> None:
     table.require_order(boxer.b)
+    if table.is_marked(boxer.b, hash_table.LOGGED):
+        copies = boxer.copies_source(table.lists[3], "")
+        boxer.validations.append(boxer.call(write_back.set_is_intact, path, copies))
+        boxer.define(boxer.call(write_back.patch_set, path, boxer.items_source(table.lists[3])))
+        return
     count = boxer.word(lists.length(boxer.b, table.lists[2]))
     positions = boxer.call(np.arange, f"len({given})", count)
     boxer.validations.append(f"{path}.isdisjoint({boxer.copies_source(table.lists[2], positions)})")

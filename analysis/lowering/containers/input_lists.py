@@ -18,6 +18,7 @@ from autopar.analysis.lowering.containers import (
     classes,
     columns,
     hash_table,
+    inner_index,
     marshal,
     strings,
 )
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _LONGEST_TUPLE = 8
-_LARGEST_SEARCHED = 128  # up to here, looking at every key is as quick as CPython's hashing
+_LARGEST_SEARCHED = 16  # up to here, looking at every key is as quick as hashing
 _ABSENT = integer(-1)
 
 
@@ -271,7 +272,7 @@ class InputList(ListView):
 
 @dataclass(frozen=True)
 class _Table(Compound):
-    """A read-only set or dict inside an input, searched linearly. The parts are its place."""
+    """A read-only set or dict inside an input. The parts are its place."""
 
     column: Column
 
@@ -291,6 +292,9 @@ class _Table(Compound):
 
     def position_of(self, b: Builder, key: Value) -> Expr:
         tables = columns.objects(b, self.column)
+        if max(b.inputs.inspect(marshal.lengths_in, tables), default=0) > _LARGEST_SEARCHED:
+            key_at = partial(self.key_at, b)
+            return inner_index.position_of(b, self.column, _place(self), key_at, key)
         b.inputs.derive(marshal.require_short, tables, _LARGEST_SEARCHED)
         wanted, keys = hash_table.as_key(b, key)[0], self.iterator(b)
         found = control.JoinPoint(b.scope, None)

@@ -368,6 +368,29 @@ def add_members(target: set[Any], added: Objects) -> None:
     commits.write(target.update, added)
 
 
+def _changes(log: Sequence[tuple[Any, bool]]) -> tuple[Iterable[Any], Objects]:
+    """A method of `set` and a member, for each entry."""
+    are_added = map(operator.itemgetter(1), log)
+    return map((set.discard, set.add).__getitem__, are_added), marshal.entries_of(log, 0)
+
+
+def set_from_log(log: Sequence[tuple[Any, bool]]) -> set[Any]:
+    made, (actions, members) = set[Any](), _changes(log)
+    deque(map(operator.call, actions, repeat(made), members), 0)
+    return made
+
+
+def patch_set(target: set[Any], log: Sequence[tuple[Any, bool]]) -> None:
+    actions, members = _changes(log)
+    commits.watch(target.__contains__, members)
+    commits.write_each(operator.call, actions, repeat(target), members)
+
+
+def set_is_intact(target: set[Any], log: Sequence[tuple[Any, bool]]) -> bool:
+    was_absent = dict(reversed(log))
+    return all(map(operator.ne, map(target.__contains__, was_absent), was_absent.values()))
+
+
 def assign(owner: Any, name: Any, value: object, is_item: bool, was_read: bool) -> None:
     if was_read and commits.is_guarded():
         commits.watch(dict.get if is_item else getattr, [owner], [name], [_MISSING])

@@ -94,6 +94,7 @@ _RULES = {
         *("<simple>",) * 16,
         *("if <test>:\n    <step>", "if <test>:\n    <simple>\nelse:\n    <simple>") * 2,
         "if ys:\n    s += ys.pop()",
+        "own = {i % 4}\nown |= <set>\nown ^= <set>\nown -= <set>\nys += sorted(own)",
         "if len(ys) > 2:\n    del ys[<small>]",
         "if queue:\n    s += queue.popleft()",
         "if heap:\n    s += heapq.heappop(heap)",
