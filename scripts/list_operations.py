@@ -17,6 +17,7 @@ from the compiler's tables.
 """
 # What users call the things that each class of value stands for.
 OWNERS = {
+    "_Frozen": "Frozen distributions",
     **dict.fromkeys(("ArrayValue", "Masked", "View", "ZeroDim"), "Arrays"),
     **dict.fromkeys(
         ("HashTable", "InputDict", "InputSet", "Settings", "DictValue"), "Dicts and sets"

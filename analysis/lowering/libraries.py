@@ -22,6 +22,7 @@ from autopar.analysis.lowering.containers import (
 from autopar.analysis.lowering.numba import prange
 from autopar.analysis.lowering.numpy import (
     calculus,
+    composites,
     concatenate,
     contractions,
     convolution,
@@ -43,6 +44,7 @@ from autopar.analysis.lowering.numpy import (
 from autopar.analysis.lowering.pandas import apply
 from autopar.analysis.lowering.python import callables, formatting, type_tests
 from autopar.analysis.lowering.random import (
+    multivariate_normal,
     numpy_distributions,
     numpy_integers,
     numpy_vectors,

@@ -16,8 +16,8 @@ import numpy as np
 from autopar.analysis import pipeline
 from autopar.analysis.common.fp_errors import NOTICED, ErrorState, FpError, error_state
 from autopar.analysis.common.reasons import Code, Reason
-from autopar.analysis.ir import Span
-from autopar.analysis.ir.traversal import has_loop
+from autopar.analysis.ir import Assign, ExternalCall, Op, Span
+from autopar.analysis.ir.traversal import has_loop, walk
 from autopar.analysis.lowering.core.inputs import Inputs
 from autopar.analysis.lowering.core.refusals import ExactBits, RunsInSlices, Unsupported
 from autopar.analysis.lowering.python.region import Lowered, LoweringRequest, lower_region
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 
 # Later specialisations keep their checks, so that they suit more inputs.
 _MOST_SPECIALISED = 4
+_LONG_FORMULA, _STEPS_IN_A_CALL = 64, 4  # operations on floats
 _OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.For, ast.While, ast.GeneratorExp, ast.ListComp)
 _QUICK_IN_NUMPY = frozenset(
     {"all", "any", "argmax", "argmin", "astype", "copy", "count_nonzero", "dot", "roll"}
@@ -234,7 +235,8 @@ def _from_lowered(
         return _refusal(site, inputs, refusal.reason, refusal.span, kind)
     is_forced = options.parallel == "always" or options.strict or inputs.has_device_arrays
     is_idle = _only_looks_up(lowered) or not (is_forced or lowered.has_work)
-    if not has_loop(lowered.body) or is_idle or lowered.is_only_text:
+    is_idle |= not has_loop(lowered.body) or lowered.is_only_text
+    if is_idle and not _is_a_long_formula(site, lowered):
         specialisation = _refusal(site, inputs, Code.NO_LOOP_LEFT("it has no loop"))
         specialisation.may_have_loops = False
         return specialisation
@@ -288,6 +290,18 @@ def _only_looks_up(lowered: Lowered) -> bool:
     """Whether its loops merely copy a dict in and search it, as for a lone `totals[key] += 1`."""
     works = (isinstance(span.node, Loop | Comprehension | ast.Call) for span in lowered.spans)
     return lowered.inputs.hashes and not any(works)
+
+
+def _is_a_long_formula(site: RegionSite, lowered: Lowered) -> bool:
+    """Whether it has no loop but much arithmetic, as the function that a solver calls may have."""
+    if site.start.in_loop or has_loop(lowered.body):
+        return False
+    statements = list(walk(lowered.body))
+    values = (s.value for s in statements if isinstance(s, Assign))
+    steps = sum(isinstance(value, Op) and value.kind.is_inexact for value in values)
+    return (
+        steps + _STEPS_IN_A_CALL * sum(type(s) is ExternalCall for s in statements) >= _LONG_FORMULA
+    )
 
 
 def _is_best_left_to_numpy(lowered: Lowered) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir import Expr
@@ -10,7 +10,7 @@ from autopar.analysis.ir.algebra import integer
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.array_values import ArrayValue
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.values import Compound, TupleValue, Value
+from autopar.analysis.lowering.core.values import Compound, Scalar, TupleValue, Value
 
 HOLDS_ARRAYS = "holds arrays"  # a fact for the inference state, with the route of a comprehension
 
@@ -38,6 +38,12 @@ class FrozenList(Compound):
 def is_too_deep(item: Value) -> bool:
     """Whether it is an array that a list's own memory has no room for."""
     return isinstance(item, ArrayValue) and item.ndim > 1
+
+
+def suits(items: Sequence[Value]) -> bool:
+    """Whether a list display has no other form, as `[vector, number]` has none."""
+    is_mixed = all(any(isinstance(item, sort) for item in items) for sort in (ArrayValue, Scalar))
+    return is_mixed or any(map(is_too_deep, items))
 
 
 def noticing_arrays(b: Builder, visit: Callable[[Value], None]) -> Callable[[Value], None]:

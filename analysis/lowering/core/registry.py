@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OpaqueCall
-from autopar.analysis.lowering.core.values import Constant, Value
+from autopar.analysis.lowering.core.values import Constant, Method, Value
 
 # Takes the builder, then the call's arguments under the names that the library gives them.
 Handler = Callable[..., Value]
@@ -101,6 +101,8 @@ def takes_sequences(handler: _Handler) -> _Handler:
 
 
 def reads_lists_as_tuples(callee: Value) -> bool:
+    if isinstance(callee, Method):
+        return member(METHODS, callee.receiver, callee.name) in _TAKING_SEQUENCES
     thing = callee.object if isinstance(callee, Constant) else None
     return isinstance(thing, Hashable) and FUNCTIONS.get(thing) in _TAKING_SEQUENCES
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from functools import lru_cache
+from types import ModuleType
 
 import numpy as np
 
@@ -92,3 +93,18 @@ def _is_consumed(b: Builder, node: ast.AST) -> bool:
             callee = vars(np).get(name) if is_numpy and module not in b.scope.names else None
             return isinstance(callee, np.ufunc) or any(callee is f for f in _READING_FUNCTIONS)
     return False
+
+
+def callee_of(b: Builder, node: ast.expr) -> object:
+    """What a call calls, if it names a global or a member of a module. Otherwise None."""
+
+    def named(part: ast.expr) -> object:
+        code = b.span.source.code
+        match part:
+            case ast.Name(name) if name not in (*b.scope.names, *code.co_freevars):
+                return None if b.scope.parent else b.scope.function.sample.__globals__.get(name)
+            case ast.Attribute(owner, name) if type(module := named(owner)) is ModuleType:
+                return vars(module).get(name)
+        return None
+
+    return named(node.func) if isinstance(node, ast.Call) else None

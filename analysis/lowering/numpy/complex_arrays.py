@@ -6,14 +6,18 @@ NumPy may swap two factors to reuse the memory of a temporary.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from autopar.analysis.host import loop_self_check
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, all_of, any_of, disjoint, negate, op, parts_of, product
-from autopar.analysis.lowering.core import views
+from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.lowering.core import syntactic_uses, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, LazyArray, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import Scalar, Value
@@ -21,6 +25,7 @@ from autopar.analysis.lowering.numpy.ufuncs import VECTOR_LOOPS, Loop
 from autopar.analysis.lowering.python import complex_numbers
 
 _SMALLEST_REUSED = 256 * 1024  # bytes: NumPy's NPY_MIN_ELIDE_BYTES
+_TRANSFORMS = ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn", "rfft", "rfft2", "rfftn")
 _OTHER_LOOP = "NumPy rounds complex numbers in this layout in another way"
 
 _Operand = ArrayValue | Masked | Scalar
@@ -66,6 +71,8 @@ def _product(b: Builder, loop: Loop, left: _Operand, right: _Operand) -> Callabl
     views.insist(b, any_of(op("ne", product(shape), 1) for shape in lengths), _OTHER_LOOP)
     if left is right or not (isinstance(right, ArrayValue) and _may_be_reused(b, right, loop)):
         return complex_numbers.array_product
+    if (is_swapped := _is_swapped(b, left, right)) is not None:
+        return _swapped if is_swapped else complex_numbers.array_product
     is_real = not (left.expr if isinstance(left, Scalar) else left).kind.is_complex
     return _scaled if is_real else None
 
@@ -77,8 +84,70 @@ def _may_be_reused(b: Builder, array: ArrayValue, loop: Loop) -> bool:
         is_input = getattr(array.base.owner, "role", None) == "input"
         if is_input or b.assumptions.decide(negate(array.whole)):
             return False
-    is_small = op("lt", product(array.shape), _SMALLEST_REUSED // array.kind.size)
-    return not b.assumptions.decide(is_small)
+    return not b.assumptions.decide(_is_small(array))
+
+
+def _is_small(array: ArrayValue) -> Expr:
+    return op("lt", product(array.shape), _SMALLEST_REUSED // array.kind.size)
+
+
+def _is_swapped(b: Builder, left: ArrayValue | Scalar, right: ArrayValue) -> bool | None:
+    """Whether NumPy computes `right *= left`, as the right is a large temporary. None if unsure."""
+    match b.span.node if not b.scope.is_prelude else None:
+        case ast.AugAssign(op=ast.Mult()) if isinstance(left, View):
+            return False
+        case ast.BinOp(_, ast.Mult(), ast.Name()):
+            return False
+        case ast.BinOp(first, ast.Mult(), second) if _is_temporary(b, right, second):
+            pass
+        case _:
+            return None
+    if isinstance(left, ArrayValue):
+        if left.ndim != right.ndim:
+            return False
+        pairs = zip(left.shape, right.shape, strict=True)
+        are_alike = b.assumptions.decide(all_of(op("eq", *pair) for pair in pairs))
+        if not are_alike:
+            return are_alike
+        if left.kind is right.kind and not _is_held(left, first):
+            return False if _is_temporary(b, left, first) else None
+    if b.assumptions.decide(_is_small(right)) is not False:
+        return None
+    types = left.types if isinstance(left, Scalar) else (left.kind.dtype.type,)
+    found = {_swaps(each, right.kind, is_array=not isinstance(left, Scalar)) for each in types}
+    return found.pop() if len(found) == 1 else None
+
+
+def _is_held(array: ArrayValue, node: ast.expr) -> bool:
+    is_input = isinstance(array, View) and getattr(array.base.owner, "role", None) == "input"
+    return is_input or isinstance(node, ast.Name)
+
+
+def _is_temporary(b: Builder, array: ArrayValue, node: ast.expr) -> bool:
+    """Whether it surely owns its memory, and only the expression refers to it."""
+    callee = syntactic_uses.callee_of(b, node)
+    is_transform = any(callee is getattr(np.fft, name) for name in _TRANSFORMS)
+    is_computed = isinstance(node, ast.BinOp | ast.UnaryOp) or isinstance(callee, np.ufunc)
+    return is_transform or (is_computed and isinstance(array, LazyArray) and bool(array.recipe))
+
+
+@cache
+def _swaps(factor_type: type, kind: ScalarType, *, is_array: bool) -> bool | None:
+    """NumPy reuses a temporary only where it can walk the C stack, so this one is tried."""
+    if not issubclass(factor_type, complex | np.complexfloating):
+        return None  # the order hardly shows
+    z = loop_self_check.samples(kind.dtype, [_SMALLEST_REUSED // kind.size], 0)
+    factor = np.roll(z, 1).astype(factor_type) if is_array else factor_type(z[1])
+    found = factor * z.copy()
+    is_kept, is_swapped = (
+        loop_self_check.have_same_bits(found, np.multiply(*pair))
+        for pair in ((factor, z), (z, factor))
+    )
+    return False if is_kept else is_swapped or None
+
+
+def _swapped(b: Builder, x: Expr, y: Expr) -> Expr:
+    return complex_numbers.array_product(b, y, x)
 
 
 def _scaled(b: Builder, factor: Expr, z: Expr) -> Expr:

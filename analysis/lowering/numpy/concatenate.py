@@ -127,7 +127,7 @@ def _vectors_joined(b: Builder, sequence: Value) -> Value | None:
     return arrays.as_copy(b, sequence.elements) if isinstance(sequence, _EndToEnd) else None
 
 
-def _pieces(b: Builder, sequence: Value, *, or_numbers: bool = False) -> list[ArrayValue]:
+def pieces_of(b: Builder, sequence: Value, *, or_numbers: bool = False) -> list[ArrayValue]:
     sequence = frozen_lists.as_tuple(sequence)
     if not isinstance(sequence, TupleValue) or not sequence.items:
         raise NumpyForm(f"the arrays to join are in {sequence.describe()}")
@@ -190,7 +190,7 @@ def stacked(
 def _concatenate(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
     if axis == known(0) and (vector := _vectors_joined(b, sequence)):
         return vector
-    pieces = _pieces(b, sequence)
+    pieces = pieces_of(b, sequence)
     if axis is NONE:
         return joined(b, [in_a_row(b, piece) for piece in pieces], 0)
     return joined(b, pieces, axis_of(b, axis, pieces[0].ndim))
@@ -198,7 +198,7 @@ def _concatenate(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Valu
 
 @function(np.append)
 def _append(b: Builder, arr: Value, values: Value, axis: Value = NONE) -> Value:
-    pieces = _pieces(b, TupleValue((arr, values)), or_numbers=axis is NONE)
+    pieces = pieces_of(b, TupleValue((arr, values)), or_numbers=axis is NONE)
     return _concatenate(b, TupleValue(tuple(pieces)), axis)
 
 
@@ -227,7 +227,7 @@ def _delete(b: Builder, arr: Value, obj: Value, axis: Value = NONE) -> Value:
 def _stack(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
     if isinstance(sequence, StackedRows) and sequence.stack.ndim == 2 and axis == known(0):
         return arrays.as_copy(b, sequence.stack)
-    pieces = _pieces(b, sequence)
+    pieces = pieces_of(b, sequence)
     return stacked(b, pieces, axis_of(b, axis, pieces[0].ndim + 1))
 
 
@@ -236,26 +236,36 @@ def _stack(b: Builder, sequence: Value, /, axis: Value = known(0)) -> Value:
 def _hstack(b: Builder, tup: Value) -> Value:
     if vector := _vectors_joined(b, tup):
         return vector
-    pieces = _pieces(b, tup, or_numbers=True)
+    pieces = pieces_of(b, tup, or_numbers=True)
     return joined(b, pieces, min(pieces[0].ndim - 1, 1))
 
 
 @takes_sequences
 @function(np.vstack)
 def _vstack(b: Builder, tup: Value) -> Value:
-    return joined(b, [with_new_axes(p, [0]) if p.ndim == 1 else p for p in _pieces(b, tup)], 0)
+    return joined(b, [with_new_axes(p, [0]) if p.ndim == 1 else p for p in pieces_of(b, tup)], 0)
 
 
 @takes_sequences
 @function(np.column_stack)
 def _column_stack(b: Builder, tup: Value) -> Value:
-    return joined(b, [with_new_axes(p, [1]) if p.ndim == 1 else p for p in _pieces(b, tup)], 1)
+    return joined(b, [with_new_axes(p, [1]) if p.ndim == 1 else p for p in pieces_of(b, tup)], 1)
 
 
 @function(np.diff)
-def _diff(b: Builder, a: Value, n: Value = known(1), axis: Value = known(-1)) -> Value:
+def _diff(
+    b: Builder,
+    a: Value,
+    n: Value = known(1),
+    axis: Value = known(-1),
+    prepend: Value | None = None,
+    append: Value | None = None,
+) -> Value:
     array, count = elementwise.as_array(b, a), scalars.as_constant(b, n)
     along = axis_of(b, axis, array.ndim)
+    if prepend or append:
+        pieces = (each for each in (prepend, array, append) if each)
+        array = joined(b, [elementwise.at_least_1d(b, each) for each in pieces], along)
     if type(count) is not int or not 1 <= count <= _MAX_DIFFERENCES:
         raise NumpyForm(f"np.diff with n={count!r} is not compiled")
     ufunc = np.not_equal if array.kind.dtype == bool else np.subtract

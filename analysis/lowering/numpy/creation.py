@@ -119,15 +119,17 @@ def _like(
 
 
 for _name, _fill in (("empty", None), ("zeros", known(0)), ("ones", known(1))):
-    FUNCTIONS[getattr(np, _name)] = partial(_shaped, _fill)
+    FUNCTIONS[getattr(np, _name)] = takes_sequences(partial(_shaped, _fill))
     FUNCTIONS[getattr(np, f"{_name}_like")] = partial(_like, _fill)
 
 
+@takes_sequences
 @function(np.ndarray)
 def _ndarray(b: Builder, shape: Value, dtype: Value = NONE, *, order: Value = _C) -> Value:
     return _shaped(None, b, shape, dtype, order)
 
 
+@takes_sequences
 @function(np.full)
 def _full(
     b: Builder, shape: Value, fill_value: Value, dtype: Value = NONE, order: Value = _C

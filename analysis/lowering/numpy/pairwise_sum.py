@@ -87,11 +87,11 @@ def _are_buffers_as_known() -> bool:
 
 
 def is_orderly(array: ArrayValue) -> bool:
-    """Whether it has floats, and strides whose order is known."""
+    """Whether it has floats or complex numbers, and strides whose order is known."""
     is_plain = not (isinstance(array, LazyArray) and array.is_part)
     pairs = zip(array.ranks, array.shape, strict=True)
     is_broadcast = any(rank is None and n != ONE for rank, n in pairs)
-    return array.kind.is_float and is_plain and not is_broadcast and is_as_known()
+    return array.kind.is_inexact and is_plain and not is_broadcast and is_as_known()
 
 
 def total_with_gaps(b: Builder, view: View) -> Expr | None:

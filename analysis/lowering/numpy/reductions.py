@@ -163,7 +163,8 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
     """What `np.add.reduce` gives, with its very bits if those are asked for."""
     if b.exact and kind is ScalarType.F64 and not elementwise.kind_of(source).is_inexact:
         return _whole_sum(b, source, axes)
-    is_wanted = b.exact and kind.is_float and elementwise.kind_of(source) is kind
+    is_known = kind.is_float or (kind.is_complex and external.can_sum(b, kind))
+    is_wanted = b.exact and is_known and elementwise.kind_of(source) is kind
     if is_wanted and isinstance(source, ArrayValue) and len(axes.reduced) > 1:
         return _summed_over_several(b, source, axes) or fold(b, source, axes, "add", kind)
     axes = Axes((0,), False) if is_wanted and isinstance(source, Masked) else axes
@@ -179,7 +180,7 @@ def summed(b: Builder, source: Source, axes: Axes, kind: ScalarType) -> Scalar |
         return fold(b, array, axes, "add", kind, is_in_order=True)
 
     length, is_repeated = array.shape[along], b.loop_depth or array.ndim > 1
-    is_called = is_repeated and pairwise_sum.is_best_called(b, kind, length)
+    is_called = kind.is_complex or (is_repeated and pairwise_sum.is_best_called(b, kind, length))
     terms = array if is_called or pairwise_sum.is_tiny(b, length) else arrays.in_memory(b, array)
 
     def total_at(fixed: Indices) -> Expr:
@@ -215,7 +216,7 @@ def _summed_over_several(b: Builder, array: ArrayValue, axes: Axes) -> Scalar | 
     view, kind, order = arrays.in_memory(b, array), array.kind, views.memory_order(array.ranks)
     kept = [axis for axis in order if axis not in axes.reduced]
     if not views.is_dense(b, view, order):
-        whole = None if kept else pairwise_sum.total_with_gaps(b, view)
+        whole = None if kept or kind.is_complex else pairwise_sum.total_with_gaps(b, view)
         if whole is None:
             return None
         return _as_result(b, numpy_scalar(_watched(b, "add", whole)), array.ndim, axes)
@@ -414,6 +415,10 @@ def _divided(b: Builder, totals: Scalar | ArrayValue, count: Expr, kind: ScalarT
     if b.exact and kind is ScalarType.F32:
         b.replay_unless(op("le", count, 1 << 24), "NumPy divides by so large a count in float64")
     divisor = b.let(cast(count, kind))
+    if b.exact and kind.is_complex:
+        if kind is ScalarType.C64:
+            b.refuse_if_exact("a mean of complex64 numbers")
+        return elementwise.apply(b, np.divide, [totals, numpy_scalar(divisor)])
     if isinstance(totals, Scalar):
         return numpy_scalar(b.op("div", totals.expr, divisor))
     return elementwise.combine(b, kind, lambda element: b.op("div", element, divisor), [totals])
@@ -451,6 +456,8 @@ def variance(
     gaps = elementwise.apply(b, np.subtract, [source, centre])
     assert isinstance(gaps, ArrayValue | Masked)
     kind = elementwise.kind_of(gaps).part
+    if elementwise.kind_of(gaps).is_complex:
+        b.refuse_if_exact("a variance of complex numbers")
     squares = elementwise.combine(b, kind, lambda gap: squared_size(b, gap), [gaps])
     freedom = minus(count_of(b, source, axes), scalars.as_index(b, ddof))
     return _divided(b, summed(b, squares, axes, kind), freedom, kind)

@@ -25,7 +25,7 @@ from autopar.analysis.lowering.core import arrays, scalars, syntactic_uses, view
 from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, LazyArray, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
-from autopar.analysis.lowering.core.registry import attribute, function, method
+from autopar.analysis.lowering.core.registry import attribute, function, method, takes_sequences
 from autopar.analysis.lowering.core.values import NONE, TupleValue, Value, known
 from autopar.analysis.lowering.core.zero_dim import ZeroDim
 from autopar.analysis.lowering.numpy import elementwise
@@ -270,6 +270,7 @@ def reshaped(b: Builder, array: ArrayValue, lengths: Sequence[Expr]) -> ArrayVal
     return _regrouped(b, view, lengths) or _densely(arrays.copy(b, view, range(view.ndim)), lengths)
 
 
+@takes_sequences
 @function(np.reshape)
 def _reshape(b: Builder, a: Value, shape: Value, /) -> Value:
     array = elementwise.as_array(b, a)
@@ -287,6 +288,7 @@ def _reshape(b: Builder, a: Value, shape: Value, /) -> Value:
     return reshaped(b, array, lengths)
 
 
+@takes_sequences
 @method(ArrayValue, "reshape")
 def _reshape_method(b: Builder, a: ArrayValue, *shape: Value) -> Value:
     return _reshape(b, a, shape[0] if len(shape) == 1 else TupleValue(shape))

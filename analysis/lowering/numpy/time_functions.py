@@ -19,7 +19,14 @@ from autopar.analysis.lowering.core import arrays, registry, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import NumpyForm
-from autopar.analysis.lowering.core.registry import FUNCTIONS, METHODS, Handler, function, method
+from autopar.analysis.lowering.core.registry import (
+    FUNCTIONS,
+    METHODS,
+    Handler,
+    function,
+    method,
+    takes_sequences,
+)
 from autopar.analysis.lowering.core.values import (
     NONE,
     Constant,
@@ -244,6 +251,6 @@ for _name in ("min", "max"):
     _extend(_name, method(Times, _name)(partial(_extreme, _name)))
 for _name in ("empty", "zeros"):
     _plain = FUNCTIONS[getattr(np, _name)]
-    FUNCTIONS[getattr(np, _name)] = partial(_by_dtype, _plain, f"np.{_name}")
+    FUNCTIONS[getattr(np, _name)] = takes_sequences(partial(_by_dtype, _plain, f"np.{_name}"))
     _extend(f"{_name}_like", partial(_like, FUNCTIONS[getattr(np, f"{_name}_like")]))
 METHODS[ArrayValue, "astype"] = partial(_by_dtype, METHODS[ArrayValue, "astype"], "astype")

@@ -290,8 +290,7 @@ def _list_comprehension(b: Builder, node: ast.ListComp) -> Value:
 def _list(b: Builder, nodes: Sequence[ast.expr]) -> Value:
     if not any(isinstance(node, ast.Starred) for node in nodes):
         given = TupleValue(_spread(b, nodes))
-        is_deep = any(map(frozen_lists.is_too_deep, given.items))
-        return _frozen(b, given) if is_deep else iteration.collect(b, given)
+        return _frozen(b, given) if frozen_lists.suits(given.items) else iteration.collect(b, given)
     items = iteration.collect(b, TupleValue(()))
     for node in nodes:
         is_starred = isinstance(node, ast.Starred)

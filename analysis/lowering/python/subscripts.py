@@ -189,6 +189,8 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return Constant(str.maketrans)
         case Constant(np.dtype() as dtype) if name in ("type", "itemsize", "kind"):
             return known(getattr(dtype, name))
+        case Constant(np.finfo() as limits) if name in ("eps", "tiny", "max", "min", "resolution"):
+            return known(getattr(limits, name))
         case Constant(kind) if enums.members_of(kind):
             return enums.of_class(kind, name)
         case Constant(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):

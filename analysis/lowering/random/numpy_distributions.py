@@ -167,6 +167,9 @@ def _register(
         ]
         return _as_python(sample(b, source, formula, numbers, shape))
 
+    for kind in kinds:
+        registry.takes_sequences(registry.METHODS[kind, name])
+
 
 def _distribution(*kinds: type[RngValue]) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autopar.analysis.lowering.containers.prelude import helper
+from autopar.analysis.lowering.numpy.models import expect
 
 _ROOT_OF_TAU = math.sqrt(math.tau)
 _LOG_ROOT_OF_TAU = math.log(_ROOT_OF_TAU)
@@ -27,6 +28,16 @@ def _normal(special: Any, z: Any) -> Any:
 @helper
 def _normal_cumulative(special: Any, z: Any) -> Any:
     return special.ndtr(z)
+
+
+@helper
+def _normal_survival(special: Any, z: Any) -> Any:
+    return special.ndtr(-z)
+
+
+@helper
+def _normal_quantile(special: Any, q: Any) -> Any:
+    return special.ndtri(q)
 
 
 @helper
@@ -74,6 +85,11 @@ def _poisson_log(special: Any, k: Any, mu: Any) -> Any:
 
 
 @helper
+def _poisson(special: Any, k: Any, mu: Any) -> Any:
+    return np.minimum(np.exp(_poisson_log(special, k, mu)), 1.0)
+
+
+@helper
 def _binomial_log(special: Any, k: Any, n: Any, p: Any) -> Any:
     if not (n >= 0 and np.rint(n) == n and 0 <= p <= 1):
         return np.float64(np.nan)
@@ -95,6 +111,8 @@ DENSITIES = {
     ("norm", "logpdf"): Density(_normal_log),
     ("norm", "pdf"): Density(_normal),
     ("norm", "cdf"): Density(_normal_cumulative),
+    ("norm", "sf"): Density(_normal_survival),
+    ("norm", "ppf"): Density(_normal_quantile),
     ("expon", "logpdf"): Density(_exponential_log, (), (0.0, math.inf)),
     ("expon", "pdf"): Density(_exponential, (), (0.0, math.inf)),
     ("uniform", "logpdf"): Density(_uniform_log, (), (0.0, 1.0)),
@@ -103,6 +121,7 @@ DENSITIES = {
     ("gamma", "pdf"): Density(_gamma, ("a",), (0.0, math.inf)),
     ("beta", "logpdf"): Density(_beta_log, ("a", "b"), (0.0, 1.0)),
     ("poisson", "logpmf"): Density(_poisson_log, ("mu",)),
+    ("poisson", "pmf"): Density(_poisson, ("mu",)),
     ("binom", "logpmf"): Density(_binomial_log, ("n", "p")),
 }
 
@@ -110,10 +129,14 @@ DENSITIES = {
 @helper
 def evaluate(special: Any, method: str, formula: Any, support: Any, numbers: Any) -> Any:
     """The numbers are float64: the point, the shapes, the location, and any scale."""
-    if method == "logpmf":
+    if method in ("logpmf", "pmf"):
         k = numbers[0] - numbers[-1]
         return np.float64(np.nan) if k != k else formula(special, k, *numbers[1:-1])
     shapes, scale = numbers[1:-2], numbers[-1]
+    if method == "ppf":
+        # SciPy also scales the infinite ends of the support, and may warn of that.
+        expect(0 < scale < np.inf and abs(numbers[-2]) < np.inf)
+        return formula(special, numbers[0]) * scale + numbers[-2]
     z = (numbers[0] - numbers[-2]) / scale
     is_valid = scale > 0 and z == z
     for shape in shapes:
@@ -122,7 +145,20 @@ def evaluate(special: Any, method: str, formula: Any, support: Any, numbers: Any
         return np.float64(np.nan)
     if z < support[0] or z > support[1]:
         return np.float64(-np.inf if method == "logpdf" else 0.0)
-    standard = formula(special, z, *shapes)
-    if method == "cdf":
+    return _scaled(method, formula(special, z, *shapes), scale)
+
+
+@helper
+def evaluate_plainly(special: Any, method: str, formula: Any, support: Any, numbers: Any) -> Any:
+    """For a density of the whole line. With no branch, its calls can take strips of an array."""
+    scale = numbers[2]
+    z = (numbers[0] - numbers[1]) / scale
+    expect((scale > 0) & (z == z))
+    return _scaled(method, formula(special, z), scale)
+
+
+@helper
+def _scaled(method: str, standard: Any, scale: Any) -> Any:
+    if method in ("cdf", "sf"):
         return standard
     return standard - np.log(scale) if method == "logpdf" else standard / scale

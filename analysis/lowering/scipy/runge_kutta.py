@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.lowering.containers.prelude import helper
-from autopar.analysis.lowering.scipy.models import expect
+from autopar.analysis.lowering.numpy.models import expect
 
 TABLEAU = ("A", "B", "C", "E", "P", "error_estimator_order")
 _LEAST_RTOL = 100 * 2.0**-52

@@ -29,8 +29,9 @@ from autopar.analysis.lowering.core.values import (
     numpy_scalar,
     python_float,
 )
+from autopar.analysis.lowering.numpy import models
 from autopar.analysis.lowering.python import callables, iteration, operators
-from autopar.analysis.lowering.scipy import models, runge_kutta
+from autopar.analysis.lowering.scipy import runge_kutta
 from autopar.analysis.source.drivers import COMPILED_METHODS
 
 if TYPE_CHECKING:

@@ -23,7 +23,8 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.containers import chars, numerals, strings
-from autopar.analysis.lowering.core import arrays, control, scalars
+from autopar.analysis.lowering.core import arrays, control, scalars, views
+from autopar.analysis.lowering.core.array_values import ArrayValue, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import IteratorUse, OpaqueCall
 from autopar.analysis.lowering.core.registry import FUNCTIONS, attribute, function, method
@@ -46,7 +47,7 @@ from autopar.analysis.lowering.core.values import (
     python_int,
 )
 from autopar.analysis.lowering.core.zero_dim import opened
-from autopar.analysis.lowering.numpy import ufuncs
+from autopar.analysis.lowering.numpy import indexing, ufuncs
 from autopar.analysis.lowering.python import iteration, operators
 from autopar.analysis.lowering.stdlib.math_functions import whole_number
 
@@ -91,6 +92,8 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
 
 @function(sum)
 def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
+    if isinstance(iterable, ArrayValue) and iterable.ndim > 1 and isinstance(start, Scalar):
+        iterable, start = _after_the_first_row(b, arrays.in_memory(b, iterable), start)
     total = b.hidden_key("total", arrays.materialise(b, start))
     first = b.env[total]
     may_compensate = b.exact and sys.version_info >= (3, 12)
@@ -118,6 +121,13 @@ def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
         lambda: operators.binary(b, operator.add, result, python_float(error)),
         lambda: result,
     )
+
+
+def _after_the_first_row(b: Builder, rows: View, start: Scalar) -> tuple[Value, Value]:
+    """The other rows, and the total so far, which from then on is an array."""
+    views.insist(b, op("lt", 0, rows.shape[0]), "it sums an array that has no rows")
+    rest = indexing.get(b, rows, SliceValue(known(1), NONE, NONE))
+    return rest, operators.binary(b, operator.add, start, indexing.row(b, rows, ZERO))
 
 
 def _starts_a_sum_of_floats(start: Value) -> bool:

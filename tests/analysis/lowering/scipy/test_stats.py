@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import stats
 
+from tests.support.agreement import assert_native
 from tests.support.frames import Twins
 
 
@@ -40,3 +41,22 @@ def test_vectors_are_taken_element_by_element():
     twins.agree(lambda: (counts[:1], rates, stats.norm))
     clipped = type(stats.norm)(a=0.0, name="clipped")
     twins.agree(lambda: (counts, rates, clipped))
+
+
+def tails_and_draws(grid, row, rng):
+    for k in range(1, len(grid)):
+        frozen = stats.norm(row, scale=k)
+        tails = stats.norm.sf(grid.T), frozen.pdf(grid), stats.norm.ppf(grid[0, k], 1, k)
+        drawn = stats.norm.rvs(row, k), stats.expon.rvs(size=2, random_state=rng)
+        numbers = stats.poisson.pmf(k, 2.5), stats.uniform.rvs(2)
+    return tails, drawn, numbers
+
+
+def test_matrices_frozen_distributions_and_draws():
+    def make():
+        np.random.seed(2)
+        grid = np.random.rand(4, 6)
+        grid[0, :3] = 0.0, 1.0, 2.0
+        return grid, np.arange(1, 7), np.random.default_rng(3)
+
+    assert_native(tails_and_draws, make, parallel="never", strict=True)

@@ -23,7 +23,7 @@ def expect(condition: object) -> None:
 
 @function(expect)
 def _expect(b: Builder, condition: Value) -> Value:
-    b.replay_unless(operators.truth(b, condition), "SciPy has an unusual case to deal with")
+    b.replay_unless(operators.truth(b, condition), "a library has an unusual case to deal with")
     return NONE
 
 
