@@ -120,6 +120,12 @@ class LoopInstances:
                             surviving,
                         )
                     )
+        if not kernel.loops and all(place_of(span).kind == "expression" for span in spans):
+            start = specialisation.site.start  # of a long formula
+            first = SourceRange.of(start.source, start.statements[0])
+            self.native.append(
+                LoopInstance(first, None, specialisation, specialisation.native_calls)
+            )
         for span in spans:
             place = place_of(span)
             self.compiled.add(place)

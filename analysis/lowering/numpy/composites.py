@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ONE, ZERO, between, minus, op, plus, times
+from autopar.analysis.ir.algebra import ONE, ZERO, minus, op, plus, times
 from autopar.analysis.lowering.containers.frozen_lists import FrozenList
 from autopar.analysis.lowering.containers.prelude import helper
 from autopar.analysis.lowering.core import arrays, scalars, views
@@ -102,7 +102,7 @@ def _insert(b: Builder, arr: Value, obj: Value, values: Value) -> Value:
     if vector.ndim > 1 or elementwise.promoted([vector, number]) is not vector.kind:
         raise NumpyForm("np.insert is compiled for a vector, and a number of its own type")
     (length,), index = vector.shape, modest(b, obj)
-    views.insist(b, between(times(length, -1), index, length), "an index is out of bounds")
+    views.insist(b, op("le", op("abs", index), length), "an index is out of bounds")
     place, element = b.op("wrap", index, length), scalars.as_element(b, number, vector.kind)
     new = views.lazy_array(b, vector.kind, (ONE,), (0,), lambda _: element)
     pieces = [_part(vector, 0, ZERO, place), new, _part(vector, 0, place, minus(length, place))]

@@ -102,6 +102,8 @@ def _nanvar(
     array = arrays.in_memory(b, elementwise.as_array(b, a))
     if not array.kind.is_inexact:
         return reductions.variance(b, array, axis, ddof=ddof, keepdims=keepdims)
+    if array.kind.is_complex:
+        b.refuse_if_exact("a variance of complex numbers")
     _, axes = reductions.prepare(b, array, axis, keepdims)
     is_whole = len(axes.reduced) == array.ndim
     centres, counts = _mean_and_count(b, array, axis, known(not is_whole))

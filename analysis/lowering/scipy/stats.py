@@ -201,9 +201,8 @@ def _name_of(b: Builder, distribution: Value, method: str) -> str:
 def _model_agrees(name: str, method: str) -> bool:
     """On a grid that has points inside and outside the support, and invalid parameters."""
     density, count = DENSITIES[name, method], len(DENSITIES[name, method].shapes)
-    places: list[tuple[float, ...]] = [(0.0, 1.0), (-1.0, 2.7), (0.0, -1.0)][
-        : 2 + (method != "ppf")
-    ]
+    places: list[tuple[float, ...]] = [(0.0, 1.0), (-1.0, 2.7), (0.0, -1.0)]
+    places = places[:-1] if method == "ppf" else places  # which declines an invalid scale
     grid = np.array(
         [
             (*numbers, *place[: len(_parameters(name, method)) - count])

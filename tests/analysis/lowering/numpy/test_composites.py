@@ -52,7 +52,13 @@ def waves(z, phase, c):
         z = np.fft.ifft2(np.exp(-1j * phase) * np.fft.fft2(z))
         z = z * np.exp(1j * phase) + (z + 1) * z + c * (z - 2) + z[0, 1] * -z + z[0] * (z + 3)
         z *= np.exp(0.5j * phase)
-        sums = z.sum(), z.mean(axis=0), (z * 2).sum(axis=1), z[z.real > 0].mean(), z[0, :3].sum()
+        sums = (
+            z.sum(),
+            z.mean(axis=0),
+            (z * 2).sum(axis=1),
+            z[z.real > 0].mean(),
+            np.nanmean(z[0, :3]),
+        )
     return z, sums
 
 
