@@ -24,6 +24,7 @@ from autopar.analysis.ir import Body, Expr, Span, Var
 from autopar.analysis.ir.algebra import (
     FALSE,
     TRUE,
+    ZERO,
     all_of,
     conjuncts,
     disjoint,
@@ -356,7 +357,7 @@ class Dependences:
                 return TRUE
             return FALSE if one.data == other.data else disjoint(one, other)
         pairs = list(zip(first.reference.indices, second.reference.indices, strict=True))
-        if any(x == y and _moves_with(x, loop.index, varying) for x, y in pairs):
+        if any(_never_meet(x, y, loop.index, varying) for x, y in pairs):
             return TRUE
         try:
             return query.independence(first, second)
@@ -469,6 +470,18 @@ def _field_of(data: Expr) -> tuple[Expr, int]:
 def _moves_with(index: Expr, counter: Var, varying: set[Var]) -> bool:
     """Whether the index is different in every iteration."""
     return [atom for atom, _ in linear_terms(index)[0] if atom.variables & varying] == [counter]
+
+
+def _never_meet(first: Expr, second: Expr, counter: Var, varying: set[Var]) -> bool:
+    """The ZIV and strong SIV tests, which settle most pairs of indices without ISL."""
+    gap = minus(first, second) if first != second else ZERO
+    if not isinstance(gap, ir.Const):
+        return False
+    if varying.isdisjoint(first.variables):
+        return bool(gap.value)
+    if not _moves_with(first, counter, varying):
+        return False
+    return not gap.value or bool(gap.value % dict(linear_terms(first)[0])[counter])
 
 
 def _has_own_generator(

@@ -9,9 +9,10 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, get_args
 
+from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.backends.schedule.options import LARGEST_NUMBER, NUMERIC_GENES, LoopSchedule, Scatter
 
 FORMAT, VERSION = "autopar schedules", 1

@@ -39,6 +39,20 @@ def odd_from_even(a):
         a[2 * i + 1] = a[2 * i]
 
 
+def even_from_next_even(a):
+    for i in range(len(a) // 2 - 1):
+        a[2 * i] = a[2 * i + 2]
+
+
+def row_from_shifted_row(m):
+    for i in range(m.shape[1] - 1):
+        m[0, i] = m[1, i + 1]
+
+
+def test_a_gap_of_whole_steps_is_a_dependence():
+    assert verdict_of(even_from_next_even, floats()).conflict
+
+
 def upper_from_lower(m):
     for i in range(len(m)):
         for j in range(i):
@@ -62,6 +76,7 @@ def with_own_scratch(m):
     [
         (in_place, floats()),
         (odd_from_even, floats()),
+        (row_from_shifted_row, floats(30, 30)),
         (upper_from_lower, floats(30, 30)),
         (along_each_row, floats(30, 30)),
         (with_own_scratch, floats(30, 30)),
