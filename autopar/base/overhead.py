@@ -18,12 +18,14 @@ Activity: TypeAlias = Literal[
 
 _ALLOWANCE, MARGIN = 64e6, 18e6  # nanoseconds
 _ALLOWANCE_OF_A_CHILD = 16e6  # its parent, which may be waiting for it, has spent the rest
-_SHARE = 0.02
+# Costs that cannot be timed, as of cold caches, take most of a short program's tenth.
+_SHARE, _FURTHER_SHARE, _SHORT_LIFETIME = 0.02, 0.035, 1.5e9
 _SHARE_FOR_A_KERNEL = 0.07  # which, unlike a search for one, is likely to pay
 SHARE_OF_A_SAVING = 0.1
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()
+_least_lifetime = 0.0
 _allowance, _credit = _ALLOWANCE, 0.0
 _thread = threading.local()
 
@@ -38,12 +40,21 @@ def affords(nanoseconds: float, *, ahead: float = 0, is_for_a_kernel: bool = Fal
 
     `ahead` is how much longer the program is expected to run.
     """
-    lifetime = perf_counter_ns() - _began + ahead
-    # Where even importing is slow, some room must be left or nothing would ever be measured.
     starting = by_activity["starting"]
-    rate = _SHARE_FOR_A_KERNEL if is_for_a_kernel else _SHARE
-    budget = max(_allowance - starting, _allowance / 2) + rate * (lifetime - starting)
+    lifetime = max(perf_counter_ns() - _began + ahead, _least_lifetime) - starting
+    if is_for_a_kernel:
+        share = _SHARE_FOR_A_KERNEL * lifetime
+    else:
+        share = _SHARE * lifetime + _FURTHER_SHARE * max(lifetime - _SHORT_LIFETIME, 0)
+    # Where even importing is slow, some room must be left or nothing would ever be measured.
+    budget = max(_allowance - starting, _allowance / 2) + share
     return spent() - starting + nanoseconds <= budget + _credit
+
+
+def expect(nanoseconds: float) -> None:
+    """Notes that a running loop would take CPython so much longer."""
+    global _least_lifetime
+    _least_lifetime = max(_least_lifetime, perf_counter_ns() - _began + nanoseconds)
 
 
 def charge(activity: Activity, nanoseconds: float) -> None:
@@ -87,8 +98,9 @@ class charged_in_bulk(charged):
 
 
 def _start_afresh() -> None:
-    global _began, _allowance, _credit
-    _began, _allowance, _credit = perf_counter_ns(), _ALLOWANCE_OF_A_CHILD, 0.0
+    global _began, _least_lifetime, _allowance, _credit
+    _began, _least_lifetime = perf_counter_ns(), 0.0
+    _allowance, _credit = _ALLOWANCE_OF_A_CHILD, 0.0
     by_activity.update(dict.fromkeys(by_activity, 0.0))
 
 

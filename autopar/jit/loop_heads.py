@@ -29,7 +29,7 @@ from autopar.jit import helper
 from autopar.jit.cursors import Cursor, cursors_over
 from autopar.jit.failure_forecast import FailureForecast
 from autopar.jit.profiling import STRIKES
-from autopar.jit.promotion import Heat
+from autopar.jit.promotion import HOT, Heat
 from autopar.jit.region_site import RegionSite
 from autopar.jit.specialisation import Specialisation
 from autopar.jit.stopwatch import Pace
@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 _MOST_ITERATIONS = (1 << 31) - 1
 _FEWEST_AFTER_A_FAILURE = 64
 _GROWTH = 8
+_MOST_EXTRAPOLATED = 30  # times as long as a loop has been timed
 # In nanoseconds.
 _FIRST_SLICE = _LONGEST_WITHOUT_A_VISIT = 50e6
 _LOSS_TOLERATED, _MOST_CREDIT = 10e6, 500e6
@@ -151,6 +152,9 @@ class HeadSite(RegionSite):
         ahead = self._ahead * self.pace.each
         if self._may_end_early or not self.pace.is_confirmed:
             ahead = min(ahead, self.pace.in_this_run)
+        elif self.pace.in_this_run > HOT:
+            # The statements inside it need the budget if it is refused. Its pace may yet quicken.
+            overhead.expect(min(ahead, _MOST_EXTRAPOLATED * self.pace.in_this_run))
         return Heat(total, self.pace.in_this_run, ahead)
 
     def signature_of(self, inputs: Sequence[object]) -> str:
