@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _FIRST_INTERVAL, _LONGEST_INTERVAL = 1_000_000, 20_000_000
 _LONGEST_INTERVAL_WHILE_PLAIN = 200_000_000
 _TIMER = 700  # for one run
+_ENTRY = 1500  # of a kernel's entry, outside its own timer: its inputs, and taking its outcome
 _SHORTEST_REGION = 8e3  # of one run in CPython; entering a kernel would take much of that
 _FREQUENT = 100e3  # a statement that takes less is slowed by its timer
 _EPOCH = 8e6
@@ -85,7 +87,8 @@ class RegionProfile:
 
     def heat(self) -> Heat:
         """Of the statements that the region may take in, unless the first is hardly any of that."""
-        watch, others = self.stopwatch, [site.stopwatch for site in self._site.following()]
+        within_reach = takewhile(lambda site: not site.loop_refusal, self._site.following())
+        watch, others = self.stopwatch, [site.stopwatch for site in within_reach]
         running = watch.running_for(perf_counter_ns())
         own, rest = watch.total + running, sum(other.total for other in others)
         if own * 4 * (1 + len(others)) < rest:
@@ -187,7 +190,8 @@ class _Race:
             return self._has_trial_ended(self._trial_began)
         if self._spent < _EPOCH:
             return True
-        spent, hits, plain, is_fresh = self._spent, self._hits, self._plain, self._is_fresh
+        hits, plain, is_fresh = self._hits, self._plain, self._is_fresh
+        spent = self._spent + hits * _ENTRY
         tolerated = self._missed / 30
         self._spent = self._hits = self._missed = 0
         self._is_fresh, self._since_trial = False, self._since_trial + spent
@@ -245,7 +249,6 @@ class _Race:
     def _measure_plain(self) -> None:
         self._spent = self._hits = self._missed = 0
         if self._profile.stopwatch.runs:
-            self._plain, self._is_fresh = (
-                sum(each.stopwatch.mean for each in self._profile.covered()),
-                True,
-            )
+            means = (each.stopwatch.mean for each in self._profile.covered())
+            self._plain = sum(max(mean - _TIMER / 2, mean / 2) for mean in means)
+            self._is_fresh = True

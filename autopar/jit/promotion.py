@@ -30,6 +30,7 @@ _COMPILING = 1e9  # where no helper can say
 # They are told of each hot site that has no verdict yet. See `snapshots`.
 watchers: list[Callable[[RegionSite, Sequence[object], Heat], None]] = []
 _is_runtime_loaded = False
+_blockers: dict[verdicts.Position, Verdict] = {}  # of the refusals so far
 
 
 class Heat(NamedTuple):
@@ -93,6 +94,12 @@ class Promoter:
                 )
                 self.is_waiting, self._hot_at = False, heat.total + HOT * 2**self._requests
                 return loaded
+        elif is_hot and not (self._refused or watchers) and (known := _blocker_in(site)):
+            # No helper need find that again. Other inputs may take another path, and get one.
+            self.is_waiting = False
+            known = known._replace(signature=signature, debug_info=b"", is_lasting=False)
+            self.history = self.history.with_verdict(known)
+            self.refuse(known)
         elif is_hot and (verdict or not helper.is_available()):
             if overhead.affords(
                 verdict.nanoseconds if verdict else _COMPILING,
@@ -153,6 +160,7 @@ class Promoter:
     def refuse(self, verdict: Verdict) -> None:
         helper.withdraw(self)
         if verdict.signature not in self._refused:
+            _blockers.update(dict.fromkeys(verdict.blockers, verdict))
             self._refused[verdict.signature] = StoredRefusal(self._site, verdict)
             self._site.specialisations.append(self._refused[verdict.signature])
         self._site.note_refusal(self._refused[verdict.signature])
@@ -231,7 +239,8 @@ class Promoter:
     def _receive(self, signature: str, reply: bytes) -> None:
         """Runs on another thread."""
         if reply:
-            self._reply = Verdict(*marshal.loads(reply))
+            verdict = self._reply = Verdict(*marshal.loads(reply))
+            _blockers.update(dict.fromkeys(verdict.blockers, verdict))
         elif helper.is_available():
             text = "the process that compiled it did not finish"
             self._reply = Verdict("refusal", signature, Code.TOO_LARGE.value, text)
@@ -249,3 +258,11 @@ class Promoter:
                 self._site.warn_of_fault(message)
             else:
                 warnings.warn(message, errors.ScheduleWarning, stacklevel=2)
+
+
+def _blocker_in(site: RegionSite) -> Verdict | None:
+    """The refusal of another region, for a call that this one's first statement leads to."""
+    first, file = site.start.statements[0], site.start.source.filename
+    begin, end = (first.lineno, first.col_offset), (first.end_lineno, first.end_col_offset)
+    inside = (v for at, v in list(_blockers.items()) if at[0] == file and begin <= at[1:] < end)
+    return next(inside, None)

@@ -43,7 +43,7 @@ from autopar.jit.specialisation import (
     Specialisation,
     observers,
 )
-from autopar.jit.verdicts import Verdict, context_of, scale_of, users_files
+from autopar.jit.verdicts import Position, Verdict, context_of, scale_of, users_files
 from autopar.tuning_db import lookup
 
 if TYPE_CHECKING:
@@ -99,6 +99,7 @@ def verdict_for(site: RegionSite, arguments: Sequence[Any], signature: str) -> V
     reason = made.reason or Code.COLD("it runs in slices, from the head of its loop")
     span = None if made.count else made.reason_span
     where = ir_pickling.packed(DebugInfo((span,), {}), site.start.source) if span else b""
+    is_blocked = reason.code is Code.OPAQUE_CALL and not made.rests_on_a_flag
     return Verdict(
         "refusal",
         signature,
@@ -109,7 +110,14 @@ def verdict_for(site: RegionSite, arguments: Sequence[Any], signature: str) -> V
         files=users_files(),
         warnings=given,
         is_lasting=not made.rests_on_a_flag,
+        blockers=_positions(span) if is_blocked else (),
     )
+
+
+def _positions(span: Span | None) -> tuple[Position, ...]:
+    if span is None:
+        return ()
+    return (span.source.filename, span.node.lineno, span.node.col_offset), *_positions(span.caller)
 
 
 def kernel_verdict(

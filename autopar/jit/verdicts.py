@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from autopar.jit.region_site import RegionSite
 
 Stamp = tuple[str, int, int]  # a file, its size and its time
+Position = tuple[str, int, int]  # a file, a line and a column
 _MOST_KEPT = 8
 
 _loaded_schedules: set[str] = set()
@@ -48,6 +49,7 @@ class Verdict(NamedTuple):
     converts: bool = False  # whether that kernel's conversions may cost what it gains
     warnings: tuple[tuple[str, str], ...] = ()  # the name of a category, and a message
     is_lasting: bool = True  # a refusal that is due to a flag holds for this process alone
+    blockers: tuple[Position, ...] = ()  # of a call that never compiles, and the calls around it
 
     @property
     def is_current(self) -> bool:

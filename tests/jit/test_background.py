@@ -122,6 +122,23 @@ def test_a_refusal_is_stored_with_its_reason(run):
     assert cold[1:] == warm[1:] and cold[2] == "True"
 
 
+def test_one_helper_answers_for_every_loop_around_a_call_that_never_compiles(run):
+    script = """
+    from autopar.base import overhead
+    overhead.credit(1e12)
+    @autopar
+    def joined(n):
+        for i in range(n):
+            for j in range(300):
+                text = os.path.join(str(i), str(j))
+        return text
+    loops = [site for site in program_of(joined).sites if site.head]
+    until(lambda _: all(site.specialisations for site in loops), joined, 30)
+    print(len(loops), len(forks))
+    """
+    assert run(script) == ["2", "1"]
+
+
 def test_a_refusal_for_a_flag_that_is_on_is_not_stored(run):
     script = """
     @autopar
