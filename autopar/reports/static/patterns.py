@@ -26,10 +26,7 @@ _LOOKED_UP = frozenset(
     | {"numpy", "operator", "random"}
 )
 _LIBRARIES = sys.stdlib_module_names | {"PIL", "cv2", "httpx", "matplotlib", "requests", "scipy"}
-_OPAQUE_METHODS = frozenset(
-    {"decode", "encode", "execute", "join", "lower", "read", "readline", "replace", "split"}
-    | {"strip", "upper", "write"}
-)
+_OPAQUE_METHODS = frozenset({"decode", "encode", "execute", "read", "readline", "write"})
 
 
 @dataclass(frozen=True)
