@@ -148,6 +148,8 @@ class Promoter:
 
     def note_time(self, nanoseconds: float, speedup: float = 0) -> None:
         """Tells later processes how much is at stake. It writes once for each doubling."""
+        if speedup and not self.history.speedup:  # on which loading the kernel again may depend
+            nanoseconds, self._noted = max(nanoseconds, self._noted), 0
         if nanoseconds > max(2 * self._noted, HOT) and self.history.verdicts:
             self._noted, speedup = nanoseconds, speedup or self.history.speedup
             self.history = self.history._replace(nanoseconds=nanoseconds, speedup=speedup)
