@@ -42,7 +42,7 @@ from autopar.analysis.lowering.numpy import (
     time_functions,
 )
 from autopar.analysis.lowering.pandas import apply
-from autopar.analysis.lowering.python import callables, formatting, type_tests
+from autopar.analysis.lowering.python import callables, formatting, inheritance, type_tests
 from autopar.analysis.lowering.random import (
     multivariate_normal,
     numpy_distributions,

@@ -269,15 +269,9 @@ _SPECIAL_CASES = (
     (Code.TEXT, r"^`\.\w+` of a str", _AS_CODES),
     (Code.PYTHON_OBJECT, r"^`\.\w+` of a str", _AS_CODES),
     (
-        Code.PYTHON_OBJECT,
-        r"^it assigns to `\.\w+` of an? \w+$",
-        "Objects that a loop makes are fixed once `__init__` returns. Set the field there, or "
-        "make the objects in a statement of their own, before the loops that change them.",
-    ),
-    (
-        Code.PYTHON_OBJECT,
-        r"object has no attribute",
-        "Give every object that attribute in `__init__`, with a value of its later type.",
+        Code.CONTAINER,
+        r"^it puts .* in `\.\w+` of an? \w+$",
+        "Keep that value outside the object, in a list or array that an attribute indexes.",
     ),
     (
         Code.PYTHON_OBJECT,
@@ -309,13 +303,6 @@ def remedy_for(reason: Reason, cause: str, *, is_loop: bool) -> str:
         return "Run it again. The kernel is now in the cache."
     if reason.code is Code.COMPILING and "too small" in reason:
         return 'Set `parallel="always"`, which compiles at any size.'
-    if reason.code is Code.PYTHON_OBJECT and re.fullmatch(
-        r"it assigns to `\.\w+` of an? \w+", reason
-    ):
-        return (
-            "Objects that a loop makes are fixed once `__init__` returns. Set the field there, or "
-            "make the objects in a statement of their own, before the loops that change them."
-        )
     if reason.code is Code.CONTAINER and re.search("f-string|type str", reason):
         return "Keep numbers in the loop, and make the text after it."
     if reason.code is Code.EXACT_BITS and reason.startswith("only NumPy"):

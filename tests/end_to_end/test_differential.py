@@ -27,6 +27,7 @@ from tests.support.generated.disturbances import (
 )
 from tests.support.generated.draws import write_drawing_program
 from tests.support.generated.failures import with_failing_iterations
+from tests.support.generated.graphs import write_graph_program
 from tests.support.generated.grids import write_grid_program
 from tests.support.generated.idioms import write_idiomatic_program
 from tests.support.generated.keyed import write_keyed_program
@@ -104,9 +105,18 @@ def on_strings(seed, folder):
     return compare_with_cpython(program, folder, SIZES[:3] + SIZES[5:7], **ON_THREADS)
 
 
+def on_objects(seed, folder):
+    chance, options = random.Random(seed), ON_THREADS if seed % 2 else {}
+    program = write_graph_program(chance)
+    program = with_failing_iterations(program, chance) if seed % 3 == 0 else program
+    if seed % 8 == 4:
+        return compare_under_signals(program, folder, chance)
+    return compare_with_cpython(program, folder, SIZES[: 6 if LONG_RUN else 2], **options)
+
+
 MODES = (at_default_options, failing, signalled, with_a_second_thread, on_threads, regrouped)
 # Grids take longest, so the long mode has half as many of them, and the short one its own seeds.
-TURNS = (*MODES, *MODES, on_strings, on_grids) if LONG_RUN else MODES
+TURNS = (*MODES, *MODES, on_strings, on_objects, on_grids) if LONG_RUN else (*MODES, on_objects)
 BATCHES = [
     pytest.param(mode, first, id=f"{mode.__name__}-{first}")
     for number in range(LONG_RUN // BATCH or len(TURNS))

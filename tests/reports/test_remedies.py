@@ -81,7 +81,7 @@ REMEDIES = [
         "container",
         "Use an array",
         {"grid = [[0] * width] * height": "grid = np.zeros((height, width), int)"},
-        spoiled={"[[0] * width] * height": "(lambda row: [row, row] * (height // 2))([0] * width)"},
+        spoiled={"grid[i][j] += i + j": "grid[i][j] += i + j; del grid[i][width::2]"},
     ),
     Remedy(
         "aliasing:doubled_into[frozen dst]",

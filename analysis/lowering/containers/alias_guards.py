@@ -17,9 +17,11 @@ _TWO_ROUTES = "it changes a list or object that it also reaches another way"
 
 
 class AliasGuards:
-    def __init__(self, inputs: Inputs, samples: Mapping[str, Any]) -> None:
-        """The samples are those of the single objects."""
-        self._inputs, self._samples = inputs, samples
+    def __init__(
+        self, inputs: Inputs, samples: Mapping[str, Any], classes: Mapping[Path, type]
+    ) -> None:
+        """The samples are those of the single objects, and the classes those of whole tables."""
+        self._inputs, self._samples, self._classes = inputs, samples, classes
 
     def objects(self, holders: Holders, *, by_namespace: bool = False) -> None:
         """Objects that share a `__dict__` count as one where their attributes lie in that."""
@@ -79,6 +81,8 @@ class AliasGuards:
 
     def _first(self, holder: Holder) -> object:
         path, is_many = holder
+        if kind := self._classes.get(path):
+            return [] if kind is list else object.__new__(kind)
         return (
             next(iter(self._inputs.sample_at(path)), None) if is_many else self._samples.get(path)
         )

@@ -7,35 +7,39 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import product
 from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
 from typing import Any
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import TRUE, op
-from autopar.analysis.ir.types import PYTHON_KINDS
+from autopar.analysis.ir.algebra import TRUE, cast, negate, op
+from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import Path
-from autopar.analysis.lowering.core.refusals import PythonObject
+from autopar.analysis.lowering.core.refusals import MixedTypes, PythonObject
 from autopar.analysis.lowering.core.values import (
+    NONE,
     UNBOUND,
     Bound,
     Compound,
     Constant,
+    OptionalValue,
     PyObjectValue,
     Scalar,
     Value,
     python_bool,
 )
 
-_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
-_REFLECTIONS = {f"__{name}__": f"__r{name}__" for name in _OPERATORS} | {
+_COMPARISONS = {  # and their reflections
     "__lt__": "__gt__",
     "__gt__": "__lt__",
     "__le__": "__ge__",
     "__ge__": "__le__",
+    "__eq__": "__eq__",
+    "__ne__": "__ne__",
 }
 _TUPLES_BEHAVIOUR = frozenset(
     {*vars(tuple), "__init__", "__setattr__", "__bool__", "__reversed__", "__array__"}
@@ -109,6 +113,8 @@ def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
 
     if found is not UNBOUND and not hasattr(type(found), "__get__"):
         return inputs.fetch(inputs.call_source(_lookup, kind, name), found, name)
+    if found is vars(object)["__class__"] and receiver and class_of(b, receiver) is kind:
+        return Constant(kind)
     if type(found) is FunctionType:
         return Bound(fixed(found), receiver) if receiver else fixed(found)
     if type(found) is property and receiver:
@@ -142,21 +148,42 @@ def class_of(b: Builder, value: Value) -> type | None:
     return kind
 
 
+def classes_of(b: Builder, value: Value) -> tuple[type, ...]:
+    """Like `class_of`, for a value that may be of several."""
+    if not isinstance(value, Instance):
+        return tuple(filter(None, [class_of(b, value)]))
+    kinds = tuple(kind for _, kind in value.possible_types(b))
+    for kind in kinds:
+        b.inputs.watch(kind)
+    return kinds
+
+
+def special_method(b: Builder, receiver: Value, name: str) -> Value | None:
+    """A special method, if the receiver's class defines it in Python."""
+    kinds = classes_of(b, receiver)
+    have_it = [type(_lookup(kind, name)) is FunctionType for kind in kinds]
+    if not any(have_it):
+        return None
+    if not all(have_it):
+        raise MixedTypes(f"it needs `{name}` of {receiver.describe()}, and not each has that")
+    if isinstance(receiver, Instance):
+        return receiver.method(b, name)
+    return member(b, kinds[0], receiver, name)
+
+
 def special(b: Builder, receiver: Value, name: str, *arguments: Value) -> Value | None:
     """Calls a special method, if the receiver's class defines it in Python."""
-    kind = class_of(b, receiver)
-    if kind is None or type(_lookup(kind, name)) is not FunctionType:
-        return None
-    result = b.call(member(b, kind, receiver, name), arguments, {})
+    method = special_method(b, receiver, name)
+    result = method and b.call(method, arguments, {})
     if isinstance(result, PyObjectValue) and result.sample is NotImplemented:
-        raise PythonObject(f"`{name}` of a {kind.__name__} gives NotImplemented")
+        raise PythonObject(f"`{name}` of {receiver.describe()} gives NotImplemented")
     return result
 
 
 def has_method(b: Builder, receiver: Value, name: str) -> bool:
     """True too where its class is not known."""
-    kind = class_of(b, receiver)
-    return kind is None or _lookup(kind, name) is not UNBOUND
+    kinds = classes_of(b, receiver)
+    return not kinds or any(_lookup(kind, name) is not UNBOUND for kind in kinds)
 
 
 def identity(b: Builder, value: Value) -> Expr:
@@ -172,24 +199,44 @@ def special_name(action: Callable[..., Any], prefix: str = "") -> str:
 
 
 def operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) -> Value | None:
-    name, kinds = special_name(action), (class_of(b, left), class_of(b, right))
-    if compares_by_identity(b, action, left, right):
-        return python_bool(op(action.__name__, identity(b, left), identity(b, right)))
-    if kinds[0] and kinds[1] and kinds[0] is not kinds[1] and issubclass(kinds[1], kinds[0]):
-        return None  # the subclass would be asked first
+    name, kinds = special_name(action), (classes_of(b, left), classes_of(b, right))
+    reflected = _COMPARISONS.get(name) or special_name(action, "r")
+    for own, other in product(*kinds):
+        differs = name in _COMPARISONS or _lookup(other, reflected) is not _lookup(own, reflected)
+        if other is not own and issubclass(other, own) and differs:
+            return None  # the subclass would be asked first
     if isinstance(left, Scalar) and set(left.types) <= PYTHON_KINDS.keys() and kinds[1]:
-        is_number = issubclass(kinds[1], tuple(PYTHON_KINDS))
-        return None if is_number else special(b, right, _REFLECTIONS.get(name, ""), left)
+        is_number = any(issubclass(kind, tuple(PYTHON_KINDS)) for kind in kinds[1])
+        return None if is_number else special(b, right, reflected, left)
+    if kinds[0] and name in _COMPARISONS and _inherit(kinds[0], name):
+        if name != "__ne__":
+            return special(b, right, reflected, left)
+        equal = special(b, left, "__eq__", right)
+        return equal and python_bool(negate(_as_bool(equal, "__eq__")))
     return special(b, left, name, right)
 
 
-def compares_by_identity(b: Builder, action: Callable[..., Any], *operands: Value) -> bool:
-    kinds = [class_of(b, operand) for operand in operands]
-    return action in (operator.eq, operator.ne) and all(
-        kind and _lookup(kind, name) is vars(object)[name]
-        for kind in kinds
-        for name in ("__eq__", "__ne__")
+def _inherit(kinds: Sequence[type], name: str) -> bool:
+    return all(_lookup(kind, name) is vars(object)[name] for kind in kinds)
+
+
+def _as_bool(result: Value, name: str) -> Expr:
+    if not (isinstance(result, Scalar) and result.types == (bool,)):
+        raise PythonObject(f"`{name}` gives {result.describe()}")
+    return cast(result.expr, ScalarType.BOOL)
+
+
+def compares_by_identity(b: Builder, *operands: Value) -> bool:
+    """Whether `==` is `is` for them, as they are None or have no equality of their own."""
+    inner = (value.value if isinstance(value, OptionalValue) else value for value in operands)
+    kinds = [classes_of(b, value) for value in inner if value is not NONE]
+    return bool(kinds) and all(
+        each and _inherit(each, "__eq__") and _inherit(each, "__ne__") for each in kinds
     )
+
+
+def hashes_by_identity(b: Builder, value: Value) -> bool:
+    return compares_by_identity(b, value) and _inherit(classes_of(b, value), "__hash__")
 
 
 def length(b: Builder, sized: Value) -> Expr | None:
@@ -201,12 +248,16 @@ def length(b: Builder, sized: Value) -> Expr | None:
 
 
 def truth(b: Builder, value: Value) -> Expr | None:
-    kind = class_of(b, value)
-    if kind and all(_lookup(kind, name) is UNBOUND for name in ("__bool__", "__len__")):
+    kinds = classes_of(b, value)
+    if kinds and not (has_method(b, value, "__bool__") or has_method(b, value, "__len__")):
         return TRUE
-    if kind and _lookup(kind, "__bool__") is UNBOUND and (count := length(b, value)):
-        return op("lt", 0, count)
-    return None
+    if isinstance(value, Instance) and len(kinds) > 1:
+        return _as_bool(value.by_class(b, lambda one: python_bool(one.truth(b))), "__bool__")
+    if has_method(b, value, "__bool__"):
+        result = special(b, value, "__bool__")
+        return _as_bool(result, "__bool__") if result else None
+    count = length(b, value)
+    return count and op("lt", 0, count)
 
 
 @dataclass(frozen=True)
@@ -217,6 +268,22 @@ class Instance(Compound):
 
     def python_type(self, b: Builder) -> type:
         raise NotImplementedError
+
+    def possible_types(self, b: Builder) -> list[tuple[Expr, type]]:
+        """Each class that it may have, with the condition under which it has it."""
+        return [(TRUE, self.python_type(b))]
+
+    def by_class(self, b: Builder, use: Callable[[Any], Value | None]) -> Value:
+        """Lowers `use` of it once for each class that it may have."""
+        return use(self) or NONE
+
+    def method(self, b: Builder, name: str) -> Value:
+        """One that each of those classes has, whatever the instance itself holds."""
+        return member(b, self.python_type(b), self, name)
+
+    def contains(self, b: Builder, item: Value) -> Expr:
+        found = special(b, self, "__contains__", item)
+        return _as_bool(found, "__contains__") if found else super().contains(b, item)
 
     def identity(self, b: Builder) -> Expr:
         self.refuse("asks for the identity of")

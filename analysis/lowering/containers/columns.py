@@ -96,6 +96,7 @@ def root_of(b: Builder, column: Column) -> PyObjectValue:
 
 def touch(b: Builder, holders: Column, slot: str, *, writes: bool = False) -> None:
     path = objects(b, holders) if holders.steps else root_of(b, holders).path
+    b.input_objects.columns[Path(path)] = holders
     b.input_objects.touch(slot, path, is_many=bool(holders.steps), writes=writes)
 
 

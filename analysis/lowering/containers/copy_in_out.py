@@ -33,6 +33,7 @@ def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> 
     Those lists are then returned.
     """
     has_rows = columns.type_of(b, column) is list if not columns.holds_numbers(b, column) else False
+    has_rows &= not b.heap.holds("same lists", column, column)
     changed, resized = len(b.changed), len(b.resized)
 
     def copy(index: Expr) -> None:
@@ -49,7 +50,10 @@ def copy_in(b: Builder, column: Column, add: Callable[[Place, Value], None]) -> 
         (length,) = columns.shape_of(b, column)
         control.loop(b, columns.size(b, length), [], copy, from_numpy=True)
     del b.changed[changed:], b.resized[resized:]
-    return columns.objects(b, column) if has_rows else None
+    if not has_rows:
+        return None
+    b.input_objects.columns[columns.objects(b, column)] = column
+    return columns.objects(b, column)
 
 
 def _as_at_entry(b: Builder, owner: Expr, kinds: list[ScalarType]) -> Expr:

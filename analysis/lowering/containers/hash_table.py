@@ -13,6 +13,7 @@ from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import (
+    classes,
     enums,
     long_tuples,
     prelude,
@@ -75,6 +76,8 @@ def as_key(b: Builder, value: Value) -> tuple[Value, Expr]:
         return key, ZERO
     if isinstance(key, enums.Member):
         return key, scalars.as_index(b, key.as_number(b) or key.parts[0])
+    if classes.hashes_by_identity(b, key):
+        return key, b.heap.hash_of(key)
     number = scalars.as_scalar(b, key)
     if number.expr.kind.is_complex:
         raise ContainerUse("a key is a complex number")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -37,6 +38,7 @@ from autopar.analysis.lowering.core.values import (
     Constant,
     Indexed,
     Method,
+    OptionalValue,
     Origin,
     PyObjectValue,
     Scalar,
@@ -57,6 +59,8 @@ _ABSENT = integer(-1)
 
 def load(b: Builder, column: Column, place: Place) -> Value:
     columns.require_objects(b, column)
+    if row := b.heap.element(column, place):
+        return row
     if columns.holds_numbers(b, column):
         return columns.load_number(b, column, place)
     kind = columns.type_of(b, column)
@@ -76,7 +80,18 @@ def load(b: Builder, column: Column, place: Place) -> Value:
             fields = (column.then("entry", k) for k in range(length))
             items = tuple(_field(b, field, place) for field in fields)
             return TupleValue(items, kind, origin=columns.origin_at(b, column, place))
-    return Element(tuple(map(python_int, place)), column)
+    return (
+        Element(tuple(map(python_int, place)), column) if kind else _of_any_type(b, column, place)
+    )
+
+
+def _of_any_type(b: Builder, column: Column, place: Place) -> Value:
+    objects, shape = columns.objects(b, column), columns.shape_of(b, column)
+    are_there = b.inputs.derive(marshal.are_there, objects, *shape)
+    is_there = views.element(
+        b, columns.table(b, are_there, column, columns.NANOSECONDS_AN_OBJECT), place
+    )
+    return OptionalValue(is_there, Element(tuple(map(python_int, place)), column), NONE)
 
 
 def _field(b: Builder, column: Column, place: Place) -> Value:
@@ -84,7 +99,7 @@ def _field(b: Builder, column: Column, place: Place) -> Value:
     try:
         return load(b, column, place)
     except Unsupported:
-        return Element(tuple(map(python_int, place)), column)
+        return _of_any_type(b, column, place)
 
 
 def _is_computed(b: Builder, key: Value) -> bool:
@@ -108,11 +123,14 @@ class Element(classes.Instance):
     def python_type(self, b: Builder) -> type:
         kind = columns.type_of(b, self.column)
         if kind is None:
+            b.heap.wish_for_rows(self)
             raise MixedTypes("it looks at the items of a container, which are of several types")
         return kind
 
     def unboxed(self, b: Builder) -> Value:
         kind = columns.type_of(b, self.column)
+        if kind is None:
+            b.heap.wish_for_rows(self)
         if kind in (list, tuple):
             return InputList(self.parts, self.column)
         if kind in (set, frozenset):
@@ -145,11 +163,21 @@ class Element(classes.Instance):
             elif classes.is_unbound_method(kind, name):
                 b.inputs.derive(classes.require_inherited, columns.objects(b, self.column), name)
             return member
-        return load(b, self.column.then("attribute", name), _place(self))
+        with self._or_in_a_table(b):
+            return load(b, self.column.then("attribute", name), _place(self))
+
+    @contextmanager
+    def _or_in_a_table(self, b: Builder) -> Iterator[None]:
+        try:
+            yield
+        except Unsupported:
+            b.heap.wish_for_rows(self)
+            raise
 
     def set_attribute(self, b: Builder, name: str, value: Value) -> None:
         if not classes.sets_by_property(b, self.python_type(b), self, name, value):
-            self._store(b, self.column.then("attribute", name), value)
+            with self._or_in_a_table(b):
+                self._store(b, self.column.then("attribute", name), value)
 
     def get_item(self, b: Builder, key: Value) -> Value:
         if self.python_type(b) is not dict:
@@ -264,6 +292,7 @@ class InputList(ListView):
         if len(self.column.steps) <= 1:
             b.input_objects.copy_in(columns.root_of(b, self.column))
             b.refine_and_restart(("rows", self.column.root))
+        b.heap.wish_for_rows(self)
         raise ContainerUse("it rearranges a list that lies deep inside an input")
 
     def source(self, boxer: Boxer, number: Number) -> str:

@@ -1,7 +1,8 @@
 """Unboxing, copy-in and write-back of a region's input containers and objects: the bookkeeping.
 
 A kernel works on copies of them, which the host writes back when it ends. That is sound only if
-nothing that it changes can be reached by two routes, and a guard makes sure of it.
+nothing that it changes can be reached by two routes, and a guard makes sure of it. What can be
+gets a row in a table instead; see `heap`.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from autopar.analysis.lowering.core.identities import Identities
 from autopar.analysis.lowering.core.inputs import Path
 from autopar.analysis.lowering.core.layouts import holds_boxed
 from autopar.analysis.lowering.core.list_values import AnyList, ItemType, ListValue
+from autopar.analysis.lowering.core.refusals import ContainerUse
 from autopar.analysis.lowering.core.values import (
     MAKES_TEXT,
     Choice,
@@ -79,6 +81,8 @@ class InputObjects:
         default_factory=dict
     )  # the strings that its characters are from
     indexes: dict[Hashable, View] = field(default_factory=dict)  # see `inner_index`
+    columns: dict[Path, Hashable] = field(default_factory=dict)  # of the holders that are many
+    classes: dict[Path, type] = field(default_factory=dict)  # of those that may be none at all
     _copies: dict[int, CopiedInput] = field(default_factory=dict)
     _holders: dict[str, dict[tuple[Path, bool], bool]] = field(
         default_factory=lambda: defaultdict(dict)
@@ -170,6 +174,7 @@ class InputObjects:
         """Whether the host will change some input container or object. Final after `close`."""
         writes = (flag for holders in self._holders.values() for flag in holders.values())
         is_changed = any(map(self._is_changed, self._copies.values()))
+        is_changed |= self.b.heap.writes_back
         return bool(self.extensions) or self._closes_with_writes or is_changed or any(writes)
 
     def copy_in(self, pyobject: PyObjectValue) -> None:
@@ -201,9 +206,11 @@ class InputObjects:
 
     def unless_unchanged(self, items: AnyList, fact: Hashable) -> None:
         """Restarts lowering with the fact, if it turns out to change such a list."""
-        b, since = self.b, len(self.b.changed)
+        # A recursive call may make the changes that come earlier in its text.
+        b, is_recursive = self.b, bool(self.b.activations)
+        since = 0 if is_recursive else len(b.changed)
         held = [part.items for part in parts_in(items) if isinstance(part, ListValue)]
-        stores = self.stores
+        stores = 0 if is_recursive else self.stores
 
         def verify(_: ir.Program) -> list[str]:
             places = {place for kind in held for place in kind.places}
@@ -247,6 +254,7 @@ class InputObjects:
         lines = self.assignments.last_writes(boxer)
         for path, items in self.extensions.items():
             lines.append(boxer.call(commits.write, f"{path}.extend", boxer.source(items)))
+        lines += self.b.heap.last_writes(boxer)
         if self.b.deferred_calls:
             lines.append(boxer.call(commits.finish))
         return lines
@@ -265,11 +273,14 @@ class InputObjects:
 
     def _keep_apart(self) -> None:
         inputs, objects = self.b.inputs, dict[Holder, bool]()
-        apart = AliasGuards(
-            inputs, {pyobject.path: pyobject.sample for pyobject in self.pyobjects.values()}
-        )
+        samples = {pyobject.path: pyobject.sample for pyobject in self.pyobjects.values()}
+        apart = AliasGuards(inputs, samples, self.classes)
         for slot, holders in self._holders.items():
-            apart.objects(holders, by_namespace=slot != ITEMS)
+            try:
+                apart.objects(holders, by_namespace=slot != ITEMS)
+            except ContainerUse:
+                self.b.heap.wish_to_share(holders)
+                raise
             for holder, writes in holders.items() if slot != ITEMS else ():
                 objects[holder] = writes or objects.get(holder, False)
         modules = [

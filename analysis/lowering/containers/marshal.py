@@ -160,6 +160,10 @@ def starts_of(lengths: Table) -> Table:
     return starts
 
 
+def are_there(objects: Objects, *shape: int) -> Table:
+    return np.array([thing is not None for thing in objects], bool).reshape(shape)
+
+
 def identities_of(objects: Objects, *shape: int) -> Table:
     return np.fromiter(map(id, objects), np.int64, len(objects)).reshape(shape)
 

@@ -12,17 +12,25 @@ from types import FunctionType, WrapperDescriptorType
 from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
-from autopar.analysis.lowering.containers import classes
+from autopar.analysis.common.static_attrs import class_attribute
+from autopar.analysis.host import class_guards
+from autopar.analysis.lowering.containers import classes, revival
 from autopar.analysis.lowering.containers.assignments import assigned_value
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import registry, variables
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope
-from autopar.analysis.lowering.core.refusals import MixedTypes, PythonObject
+from autopar.analysis.lowering.core.refusals import (
+    ContainerUse,
+    MixedTypes,
+    OpaqueCall,
+    PythonObject,
+)
 from autopar.analysis.lowering.core.values import (
     NONE,
     UNBOUND,
     Compound,
     ConflictingValue,
+    OptionalValue,
     Origin,
     PyObjectValue,
     Record,
@@ -35,6 +43,7 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 
+_DEEPEST_BY_VALUE = 2  # of instances inside others of their class, which soon become a tree
 _UNFINISHED = ConflictingValue("it is still being made")
 
 
@@ -75,6 +84,8 @@ def set_pyobject_attribute(b: Builder, owner: PyObjectValue, name: str, value: V
     b.input_objects.touch(name, owner.path, writes=True)
     if not has_it:
         b.input_objects.touch(ORDER, owner.path, writes=True)
+        if hasattr(type(owner.sample), name):  # a variable cannot stand for it and the default
+            b.heap.wish_for_rows(owner)
     key = b.input_objects.assignments.variable(owner, name)
     b.input_objects.assignments.assign(owner, key, f"{owner.path}.{name}", initial, value)
 
@@ -102,19 +113,14 @@ def set_pyobject_item(b: Builder, owner: PyObjectValue, name: str | int, value: 
     b.input_objects.assignments.assign(owner, key, place, initial, value)
 
 
-def revived(kind: type, names: Sequence[str], values: Sequence[object]) -> object:
-    thing: object = object.__new__(kind)
-    for name, value in zip(names, values, strict=True):
-        object.__setattr__(thing, name, value)
-    return thing
-
-
 def _is_frozen(kind: type) -> bool:
     return bool(getattr(vars(kind).get("__dataclass_params__"), "frozen", False))
 
 
 @dataclass(frozen=True)
 class Object(Record, classes.Instance):
+    """An instance that is held by value, and so takes no memory."""
+
     kind: type
 
     @property
@@ -128,7 +134,17 @@ class Object(Record, classes.Instance):
         return self.kind
 
     def attribute(self, b: Builder, name: str) -> Value:
-        return self.items.get(name) or classes.member(b, self.kind, self, name)
+        if name in self.names:
+            return self.items[name]
+        b.heap.require_inherited(self.kind, name)
+        if class_attribute(self.kind, name, UNBOUND) is UNBOUND:
+            b.heap.wish_for_rows(self)  # it may be given the attribute later
+        return classes.member(b, self.kind, self, name)
+
+    def set_attribute(self, b: Builder, name: str, value: Value) -> None:
+        if not classes.sets_by_property(b, self.kind, self, name, value):
+            b.heap.wish_for_rows(self)
+            super().set_attribute(b, name, value)
 
     def converted(self, b: Builder, other: Value) -> Compound | None:
         if (
@@ -136,23 +152,27 @@ class Object(Record, classes.Instance):
             or not isinstance(other, PyObjectValue)
             or type(other.sample) is not self.kind
         ):
-            return None
+            return b.heap.by_value(self, other)
         parts = tuple(pyobject_attribute(b, other, name) for name in self.names)
         return Object(
             parts, self.names, self.kind, origin=Origin.of_input(other.path, other.sample)
         )
 
     def source(self, boxer: Boxer, number: Number) -> str:
-        values, constant = boxer.source(TupleValue(self.parts), number), boxer.b.inputs.constant
-        return f"{constant(revived)}({constant(self.kind)}, {self.names!r}, {values})"
+        kind = boxer.b.inputs.constant(self.kind)
+        build = boxer.call(revival.reviver, kind, repr(self.names))
+        name = boxer.names.setdefault(build, f"build{len(boxer.names)}")
+        values = ", ".join(boxer.source(part, number) for part in self.parts)
+        return f"{boxer.first(name, build)}({values})"
 
 
 @dataclass(frozen=True)
-class _PartialObject(classes.Instance):
+class PartialObject(classes.Instance):
     """An object inside its `__init__`, whose attributes are variables of a scope of their own."""
 
     kind: type
     scope: InlinedScope = field(compare=False)
+    order: list[str] = field(default_factory=list, compare=False)  # in which it gains attributes
 
     def describe(self) -> str:
         return f"a {self.kind.__name__} that is still being made"
@@ -162,6 +182,7 @@ class _PartialObject(classes.Instance):
 
     def unboxed(self, b: Builder) -> Value:
         if not self.scope.is_shared:
+            b.heap.wish_for_rows(self)
             raise PythonObject(f"a {self.kind.__name__} gives itself away while it is being made")
         return self
 
@@ -170,7 +191,20 @@ class _PartialObject(classes.Instance):
 
     def set_attribute(self, b: Builder, name: str, value: Value) -> None:
         if not classes.sets_by_property(b, self.kind, self, name, value):
-            b.env[self.scope, name] = variables.storable(b, value, name)
+            self.assign(b, name, variables.storable(b, value, name))
+
+    def assign(self, b: Builder, name: str, value: Value) -> None:
+        self.order.extend({name}.difference(self.order))
+        held, place = [b.env.get((self.scope, own)) for own in self.order], self.order.index(name)
+        if not _is_sure(held[place]) and (
+            not all(map(_is_sure, held[:place])) or any(held[place + 1 :])
+        ):
+            raise MixedTypes(f"the attributes of a {self.kind.__name__} depend on the path taken")
+        b.env[self.scope, name] = value
+
+
+def _is_sure(attribute: Value | None) -> bool:
+    return attribute is not None and getattr(attribute, "absent", None) is not UNBOUND
 
 
 def _bound(
@@ -201,37 +235,76 @@ def _named_tuple(kind: type, b: Builder, /, *arguments: Value, **keywords: Value
 
 
 def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) -> Value:
+    if b.heap.holds("early", kind):
+        row = b.heap.allocate(kind, {})
+        _initialise(b, kind, row, arguments, keywords)
+        return row
     scope = InlinedScope(b.scope.source, b.scope.function, frozenset(), None, None, is_shared=True)
-    partial_object, initialiser = (
-        _PartialObject((_UNFINISHED,), kind, scope),
-        inspect.getattr_static(kind, "__init__"),
-    )
-    if dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>":
-        values = _bound(b, kind, "__init__", arguments, keywords)
-        if list(values) != [declared.name for declared in dataclasses.fields(kind)]:
-            raise PythonObject(f"the fields of `{kind.__name__}` are not its arguments")
-        for name, value in values.items():
-            if _is_frozen(kind) and classes.is_field(kind, name):
-                b.env[scope, name] = value
-            else:
-                partial_object.set_attribute(b, name, value)
-        if "__post_init__" in initialiser.__code__.co_names:
-            b.call(classes.member(b, kind, partial_object, "__post_init__"), [], {})
-    elif (
-        b.call(classes.member(b, kind, partial_object, "__init__"), arguments, keywords) is not NONE
-    ):
-        raise PythonObject(f"`__init__` of a {kind.__name__} returns a value")
-    fields = {key[1]: value for key, value in b.env.items() if key[0] is scope}
-    for value in fields.values():
-        if isinstance(value, ConflictingValue) or getattr(value, "absent", None) is UNBOUND:
-            raise MixedTypes(f"the attributes of a {kind.__name__} depend on the path taken")
-    if any(
-        isinstance(part, _PartialObject) for value in fields.values() for part in parts_in(value)
-    ):
-        raise PythonObject(f"a {kind.__name__} refers to itself")
+    unfinished = PartialObject((_UNFINISHED,), kind, scope)
+    try:
+        _initialise(b, kind, unfinished, arguments, keywords)
+        fields = _attributes_of(b, unfinished)
+    except (MixedTypes, PythonObject, ContainerUse):
+        if not (b.heap.has_wishes or _is_frozen(kind)):  # it may have to exist while it is made
+            b.heap.wish_for_rows(unfinished)
+        raise
     b.env = {key: value for key, value in b.env.items() if key[0] is not scope}
     scope.is_shared = False
-    return b.input_objects.note_made(Object(tuple(fields.values()), tuple(fields), kind))
+    if b.heap.holds("allocated", kind):
+        return b.heap.allocate(kind, fields)
+    made = Object(tuple(fields.values()), tuple(fields), kind)
+    if _nesting(made, kind) > _DEEPEST_BY_VALUE:
+        b.heap.insist(("allocated", kind))
+    return b.input_objects.identities.made(made)
+
+
+def _initialise(
+    b: Builder,
+    kind: type,
+    thing: classes.Instance,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> None:
+    initialiser = inspect.getattr_static(kind, "__init__")
+    if type(initialiser) is not FunctionType:
+        if arguments or keywords:
+            raise OpaqueCall(f"`{kind.__name__}` takes no arguments")
+    elif dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>":
+        values = _bound(b, kind, "__init__", arguments, keywords)
+        if list(values) != [declared.name for declared in dataclasses.fields(kind)]:
+            raise OpaqueCall(f"the fields of `{kind.__name__}` are not its arguments")
+        for name, value in values.items():
+            if (
+                isinstance(thing, PartialObject)
+                and _is_frozen(kind)
+                and classes.is_field(kind, name)
+            ):
+                thing.assign(b, name, value)
+            else:
+                thing.set_attribute(b, name, value)
+        if "__post_init__" in initialiser.__code__.co_names:
+            b.call(thing.method(b, "__post_init__"), [], {})
+    elif b.call(thing.method(b, "__init__"), arguments, keywords) is not NONE:
+        raise OpaqueCall(f"`__init__` of a {kind.__name__} returns a value")
+
+
+def _attributes_of(b: Builder, thing: PartialObject) -> dict[str, Value]:
+    keys = ((thing.scope, name) for name in thing.order)
+    fields = {key[1]: b.env[key] for key in keys if key in b.env}
+    for value in fields.values():
+        if isinstance(value, ConflictingValue) or not _is_sure(value):
+            raise MixedTypes(f"the attributes of a {thing.kind.__name__} depend on the path taken")
+        for part in (part for part in parts_in(value) if isinstance(part, PartialObject)):
+            b.heap.wish_for_rows(part)
+            raise PythonObject(f"a {part.kind.__name__} gives itself away while it is being made")
+    return fields
+
+
+def _nesting(value: Value, kind: type) -> int:
+    inside = (value.value,) if isinstance(value, OptionalValue) else getattr(value, "parts", ())
+    inside = value.items if isinstance(value, TupleValue) else inside
+    deepest = max((_nesting(part, kind) for part in inside if isinstance(part, Value)), default=0)
+    return deepest + (isinstance(value, Object) and value.kind is kind)
 
 
 def _constructor_of(kind: object) -> registry.Handler | None:
@@ -243,7 +316,12 @@ def _constructor_of(kind: object) -> registry.Handler | None:
     allocator = inspect.getattr_static(kind, "__new__")
     is_ordinary = allocator is vars(object)["__new__"] and classes.is_plain(kind) and not hooks[1]
     is_watched = not isinstance(inspect.getattr_static(kind, "__setattr__"), WrapperDescriptorType)
-    if is_ordinary and type(hooks[0]) is FunctionType and (_is_frozen(kind) or not is_watched):
+    is_bare = hooks[0] is vars(object)["__init__"] and class_guards.can_change(kind)
+    if (
+        is_ordinary
+        and (is_bare or type(hooks[0]) is FunctionType)
+        and (_is_frozen(kind) or not is_watched)
+    ):
         return partial(_construct, kind)
     return None
 

@@ -34,7 +34,7 @@ def is_same(new: Any, old: Any) -> bool:
     return bool(new and not SCALAR_KINDS[type(new)].is_complex) or repr(new) == repr(old)
 
 
-def _assign_items(
+def assign_items(
     lists: Objects, rows: Table, places: Table, objects: list[Any], *, were_read: bool = True
 ) -> None:
     if commits.is_guarded() and were_read:
@@ -44,7 +44,7 @@ def _assign_items(
     commits.write(*list_access.scattering(lists, rows, places, objects))
 
 
-def _resize(target: list[Any], length: int, old_length: int, added: Objects) -> None:
+def resize(target: list[Any], length: int, old_length: int, added: Objects) -> None:
     if length != old_length:
         commits.watch_items(target)
         commits.write(target.__delitem__, slice(length, old_length))
@@ -55,7 +55,7 @@ def _are_identical(first: Iterable[object], second: Iterable[object]) -> bool:
     return all(map(operator.is_, first, second))
 
 
-def _differs(after: Iterable[Table], before: Iterable[Table], count: int) -> Table:
+def differing(after: Iterable[Table], before: Iterable[Table], count: int) -> Table:
     """For each of so many records, whether any bit of any field does."""
     differs = np.zeros(count, bool)
     for pair in zip(after, before, strict=True) if count else ():
@@ -82,7 +82,7 @@ class Cells(NamedTuple):
     def written(self) -> Table:
         is_written = self.marks is not None and self.marks.reshape(-1) != 0
         if self.before is not None:
-            is_written = is_written | _differs(self.fields, self.before, self.fields[0].size)
+            is_written = is_written | differing(self.fields, self.before, self.fields[0].size)
         return np.flatnonzero(is_written)
 
     def objects_at(self, positions: Table) -> list[Any]:
@@ -94,7 +94,7 @@ class Cells(NamedTuple):
     def were(self, positions: Table, objects: Objects) -> bool:
         assert self.before is not None
         now = marshal.encoded(objects, self.encoding, len(objects))
-        return not _differs(now, _at(self.before[: len(now)], positions), len(objects)).any()
+        return not differing(now, _at(self.before[: len(now)], positions), len(objects)).any()
 
     def places(self, positions: Table, starts: Table | None) -> tuple[Table, Table]:
         """Which holder each item is in, and where. With no starts, they are all equally long."""
@@ -119,7 +119,7 @@ class Cells(NamedTuple):
 def write_items(cells: Cells, starts: Table | None) -> None:
     positions = cells.written()
     places, objects = cells.places(positions, starts), cells.objects_at(positions)
-    _assign_items(cells.holders, *places, objects, were_read=cells.before is not None)
+    assign_items(cells.holders, *places, objects, were_read=cells.before is not None)
 
 
 def items_are_intact(cells: Cells, starts: Table | None) -> bool:
@@ -155,7 +155,7 @@ def write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
 
 
 def _write_arrays(arrays: Objects, elements: Table, before: Table) -> None:
-    differs, start = _differs([elements], [before], elements.size), 0
+    differs, start = differing([elements], [before], elements.size), 0
     if not differs.all():
         _write_parts_of_arrays(arrays, elements, differs)
         return
@@ -177,7 +177,7 @@ def _write_parts_of_arrays(arrays: Objects, elements: Table, differs: Table) -> 
 
 def arrays_are_intact(arrays: Objects, elements: Table, before: Table) -> bool:
     now = np.concatenate(arrays, axis=None)
-    ours, theirs = (_differs([changed], [before], before.size) for changed in (elements, now))
+    ours, theirs = (differing([changed], [before], before.size) for changed in (elements, now))
     return not (ours & theirs).any()
 
 
@@ -196,7 +196,7 @@ class ListCopy(NamedTuple):
             _at(self.after, slice(start, stop)),
             _at(self.before, slice(start + shift, stop + shift)),
         )
-        return start + np.flatnonzero(_differs(*pair, stop - start))
+        return start + np.flatnonzero(differing(*pair, stop - start))
 
     def written(self) -> Table:
         return np.concatenate([self.changed(), np.arange(len(self.given), self.length)])
@@ -206,8 +206,8 @@ def patch_list(target: list[Any], copy: ListCopy, positions: Table, objects: lis
     """The objects are those at the positions that were written."""
     inside = len(objects) - max(copy.length - len(copy.given), 0)
     if inside:
-        _assign_items([target], np.zeros(inside, np.int64), positions[:inside], objects)
-    _resize(target, copy.length, len(copy.given), objects[inside:] if inside else objects)
+        assign_items([target], np.zeros(inside, np.int64), positions[:inside], objects)
+    resize(target, copy.length, len(copy.given), objects[inside:] if inside else objects)
 
 
 def list_is_intact(target: list[Any], copy: ListCopy) -> bool:
@@ -238,7 +238,7 @@ class InnerListsCopy(NamedTuple):
         rows = np.repeat(np.arange(count), common)
         places = np.arange(len(rows)) - marshal.starts_of(common)[rows]
         after = _at(self.items.after, starts[rows] + places)
-        differs = _differs(after, _at(self.items.before, old_starts[rows] + places), len(rows))
+        differs = differing(after, _at(self.items.before, old_starts[rows] + places), len(rows))
         resized = np.flatnonzero(lengths != old_lengths)
         return rows[differs], places[differs], resized, old_lengths[resized]
 
@@ -248,9 +248,9 @@ def patch_rows(rows: InnerListsCopy, copies: list[list[Any]]) -> None:
         return
     numbers, places, resized, lengths = rows.changes()
     objects = list(map(operator.getitem, picked(copies, numbers), places.tolist()))
-    _assign_items(rows.given, numbers, places, objects)
+    assign_items(rows.given, numbers, places, objects)
     for number, length in zip(resized.tolist(), lengths.tolist(), strict=True):
-        _resize(rows.given[number], len(copies[number]), length, copies[number][length:])
+        resize(rows.given[number], len(copies[number]), length, copies[number][length:])
 
 
 def rows_are_intact(rows: InnerListsCopy) -> bool:

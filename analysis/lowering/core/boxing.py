@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autopar.analysis.host import bulk, texts
-from autopar.analysis.ir import Expr, ReturnedArray, Var
+from autopar.analysis.ir import Array, Expr, ReturnedArray, Var
 from autopar.analysis.ir.algebra import FALSE, cast, parts_of
 from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, ScalarType
 from autopar.analysis.lowering.core import (
@@ -109,6 +109,7 @@ class Boxer:
         self._makers: set[Hashable] = set()  # of those handed out so far
         self._container: ItemType | None = None  # whose items are being handed out
         self._containers: set[Hashable] = set()  # the places of those that have been
+        self.names: dict[str, str] = {}  # of the functions that build objects, by their source
         self._row_template = ""
         self.rows_built: set[Expr] = set()  # the extents of the ragged lists whose rows have been
         self._records: dict[Record, bool] = {}  # by form: whether each one so far is unique
@@ -132,7 +133,11 @@ class Boxer:
         # Rows that lie end to end are read from a stream, so each must be built.
         has_rows = any(isinstance(part, nested_lists.InnerListRef) for part in parts_in(value))
         is_ragged = self._container and self._container.nesting is Nesting.RAGGED
-        if origin is None or (has_rows and not is_ragged) or not self._is_numbered(origin):
+        is_streamed = has_rows and not is_ragged
+        is_mutable = isinstance(value, Record) and value.is_mutable
+        if origin and is_streamed and is_mutable and self._is_numbered(origin):
+            raise NeededLater(f"{value.describe()} that it made may be in several places")
+        if origin is None or is_streamed or not self._is_numbered(origin):
             return self._copy_source(value, number)
         assert origin.number
         n = number(origin.number)
@@ -140,8 +145,8 @@ class Boxer:
             return f"{origin.pool}[{n}]"
         copy = self._copy_source(value, number)
         if self.b.input_objects.identities.has_serials(origin):
-            copy = f"{self._serials()}.table().setdefault({n} or object(), {copy})"
-        given = f"{self._pools()}[{n} >> {identities.POOL_SHIFT}][{n} & {identities.PLACE_MASK}]"
+            copy = f"{self.serials()}.table().setdefault({n} or object(), {copy})"
+        given = f"{self.pools()}[{n} >> {identities.POOL_SHIFT}][{n} & {identities.PLACE_MASK}]"
         return f"({given} if {n} > 0 else {copy})"
 
     def _is_numbered(self, origin: Origin) -> bool:
@@ -151,17 +156,20 @@ class Boxer:
             tracker.hand_out(origin, self._makers, in_container=container is not None)
         return self.keeps_identities and origin.number is not None
 
-    def _first(self, name: str, source: str) -> str:
+    def hand_out_in_container(self, origin: Origin) -> None:
+        self.b.input_objects.identities.hand_out(origin, self._makers, in_container=True)
+
+    def first(self, name: str, source: str) -> str:
         """Defines a name ahead of all other lines, in the place of any earlier definition."""
         others = [line for line in self.definitions if not line.startswith(f"{name} = ")]
         self.definitions[:] = [f"{name} = {source}", *others]
         return name
 
-    def _pools(self) -> str:
-        return self._first("pools", self.b.input_objects.identities.pools_source)
+    def pools(self) -> str:
+        return self.first("pools", self.b.input_objects.identities.pools_source)
 
-    def _serials(self) -> str:
-        return self._first("serials", self.call(identities.Serials))
+    def serials(self) -> str:
+        return self.first("serials", self.call(identities.Serials))
 
     def _copy_source(self, value: Value, number: Number) -> str:
         constant = self.b.inputs.constant
@@ -273,6 +281,9 @@ class Boxer:
         self.definitions.append(f"made[{address}] = {path}")
         self._shared[id(items)] = items, path
 
+    def array_source(self, array: Array) -> str:
+        return self._escape(ReturnedArray(array, FALSE))
+
     def _escape(self, escape: ReturnedArray) -> str:
         self.arrays.append(escape)
         return f"r[{FIRST_ARRAY + len(self.arrays) - 1}]"
@@ -291,11 +302,13 @@ class Boxer:
         return f"(made[{address}] if {address} in made else made.setdefault({address}, {source}))"
 
     def _address(self, owner: Expr) -> str:
-        self._first("made", "{}")
+        self.first("made", "{}")
         return self.word(owner)
 
     def _note_record(self, record: Record, *, is_unique: bool) -> None:
-        """A record is rebuilt from its fields, so one with two names would become two."""
+        """A record with no origin is rebuilt from its fields, so two names would give two."""
+        if record.origin:
+            return
         form = replace(record, parts=())
         if record.is_mutable and form in self._records and not (is_unique and self._records[form]):
             raise NeededLater(f"{record.describe()} that it made may have two names afterwards")
@@ -367,7 +380,7 @@ class Boxer:
         if isinstance(record, Scalar) and (numbers := self._numbers_source(record, columns)):
             if record.origin and self._is_numbered(record.origin):
                 return self.call(
-                    identities.restored, numbers, columns[-1], self._pools(), self._serials()
+                    identities.restored, numbers, columns[-1], self.pools(), self.serials()
                 )
             return numbers
         if isinstance(record, nested_lists.InnerListRef) and items.data and not record.is_array:
@@ -389,7 +402,7 @@ class Boxer:
             return _for_each(copy, columns)
         picked = [f"{column}[at]" for column in columns[:-1] or columns]
         copies = f"lambda at: {_for_each(self._copy_source(record, field), picked)}"
-        return self.call(identities.gathered, copies, columns[-1], self._pools(), self._serials())
+        return self.call(identities.gathered, copies, columns[-1], self.pools(), self.serials())
 
     def _numbers_source(self, number: Scalar, columns: Sequence[str]) -> str | None:
         """A list of them all in one step, if there is a way."""
@@ -403,7 +416,7 @@ class Boxer:
         may_repeat = any(("repeats", p) in self.b.inference.facts for p in items.items.places)
         for part in parts_in(record):
             if isinstance(part, Record):
-                if may_repeat and part.is_mutable:
+                if may_repeat and part.is_mutable and not part.origin:
                     raise NeededLater(f"{part.describe()} that it made may be in several places")
                 self._note_record(part, is_unique=True)
 

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.core.control import Edge
     from autopar.analysis.lowering.core.deferred_reads import DeferredCopy
     from autopar.analysis.lowering.core.layouts import Layout
+    from autopar.analysis.lowering.heap.heap import Heap
+    from autopar.analysis.lowering.heap.schema import Schema
     from autopar.analysis.lowering.numba.inline_njit import NjitCall
     from autopar.analysis.lowering.python.deferred_calls import DeferredCalls
     from autopar.analysis.lowering.python.recursion import Activation
@@ -131,6 +133,7 @@ class InferenceState:
     addressed: set[Hashable] = field(default_factory=set)  # places; see `text_storage`
     texts: dict[int, str | bytes] = field(default_factory=dict)  # constants used as data, by id
     facts: set[Hashable] = field(default_factory=set)  # see `Builder.refine_and_restart`
+    schema: Schema | None = None  # of the tables of objects
     eager: bool = False  # compute each array expression at once
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
     # By the route of an `if`, and the outcome of its test.
@@ -148,6 +151,7 @@ class Builder:
     scope: InlinedScope
     span: Span
     input_objects: InputObjects
+    heap: Heap
     # Says why a function may not be inlined, or gives None if it may.
     objection_to: Callable[[FunctionType], str | None]
 

@@ -14,7 +14,7 @@ from autopar.analysis.ir.algebra import ZERO, negate, select
 from autopar.analysis.ir.traversal import open_exits, rewrite
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope, OuterLoop
-from autopar.analysis.lowering.core.layouts import Layout, layout_of, widen
+from autopar.analysis.lowering.core.layouts import Layout, aged, layout_of, widen
 from autopar.analysis.lowering.core.refusals import MixedTypes, Unsupported
 from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
@@ -258,8 +258,8 @@ def loop(
     b.has_work |= not (b.is_overhead or b.scope.is_prelude)
     layouts = {key: layout_of(b, value_of(b, before, key), horizon) for key in carried}
     for _ in range(_MAX_WIDENINGS):
-        rows = {key: JoinCells(key[1], layout) for key, layout in layouts.items()}
-        index, jumps = Var("i", ScalarType.I64), len(b.edges)
+        rows = {key: JoinCells(key[1], aged(layout)) for key, layout in layouts.items()}
+        index, jumps, events = Var("i", ScalarType.I64), len(b.edges), len(b.heap.events)
         unbound_reads = b.unbound_reads
         with b.nested() as body:
             b.env = before | {key: row.read(b) for key, row in rows.items()}
@@ -300,8 +300,9 @@ def loop(
                     layouts[key], rows[key] = wider[key], JoinCells(key[1], wider[key])
             if wider == layouts:
                 for key, row in rows.items():
-                    row.layout = wider[key]
+                    row.layout = aged(wider[key])
                     row.write(b, last[key])
+                b.heap.end_iteration(events, last.values())
                 break
         layouts = wider
         del b.edges[jumps:]

@@ -1,8 +1,11 @@
-"""Provenance tracking for the immutable objects that a kernel holds by value.
+"""Provenance tracking for the objects that a kernel holds by value.
 
 A tuple, frozen record, string or NaN that came from an input carries a positive number, by which
 the host finds that very object. One that the region made carries a negative serial number, but
 only if it may be handed out twice. A unification-based analysis, as in Steensgaard's, tells which.
+
+So does an instance of any class that the region never changes. As later code may, such an object
+is taken to repeat unless it goes into just one container, once, in the pass in which it is made.
 """
 
 from __future__ import annotations
@@ -30,6 +33,7 @@ from autopar.analysis.lowering.core.values import (
     TupleValue,
     Value,
     origin_of,
+    parts_in,
 )
 
 Pools: TypeAlias = Sequence[Sequence[Any]]
@@ -48,6 +52,7 @@ class Identities:
     b: Builder
     _pools: dict[str, int] = field(default_factory=dict)
     _repeats: bool | None = None  # see `copying`
+    _moves: bool = False  # see `moving`
     _counter: Var | None = None
     _stored: set[Hashable] = field(default_factory=set)
 
@@ -87,6 +92,20 @@ class Identities:
         born = min(serial for serial in (given.born, made.born) if serial is not None)
         return Origin(made.maker, self.b.let(number) if is_numbered else None, born=born)
 
+    def made(self, record: Record) -> Value:
+        """An instance that has just been constructed."""
+        if not record.is_mutable:
+            return record
+        b, maker, birth = self.b, _Made(self.b.span.route), object()
+        b.fresh.add(birth)
+        serial = self._next_serial() if ("numbered", maker) in b.inference.facts else None
+        return replace(record, origin=Origin(maker, serial, births=frozenset({birth})))
+
+    def is_fresh(self, value: Value) -> bool:
+        """Whether no container can hold any of the instances in it."""
+        origins = filter(None, map(origin_of, parts_in(value)))
+        return all(origin.births <= self.b.fresh for origin in origins if origin.births)
+
     def _next_serial(self) -> Expr:
         b, is_shared = self.b, bool(self.b.inference.recursive)  # each call has cells of its own
         if self._counter is None:
@@ -110,7 +129,10 @@ class Identities:
         """Notes that the value goes into a container, and whether it may do so repeatedly."""
         b, value = self.b, self.named(value)
         origin, repeats = origin_of(value), self._repeats
-        if origin and repeats is None and not (b.scope.is_prelude or b.numpy_depth):
+        if origin and origin.births is not None:
+            repeats = not (self._moves or origin.births <= b.fresh)
+            b.fresh -= origin.births
+        elif origin and repeats is None and not (b.scope.is_prelude or b.numpy_depth):
             occasion = (origin.maker, b.pass_start, frozenset(places))
             repeats = (origin.born or 0) <= b.pass_start or occasion in self._stored
             self._stored.add(occasion)
@@ -126,6 +148,15 @@ class Identities:
             yield
         finally:
             self._repeats = outer
+
+    @contextmanager
+    def moving(self) -> Iterator[None]:
+        """Around a copy from a list that is never used again."""
+        outer, self._moves = self._moves, True
+        try:
+            yield
+        finally:
+            self._moves = outer
 
     def unify(self, first: Hashable, second: Hashable) -> None:
         if first and second and first != second:

@@ -69,6 +69,7 @@ _THIN, _MANY = 4, 512
 # A string this short is taken for an option, and compiled in, until it is used as data.
 _LONGEST_OPTION = 40
 _SAME_AT_EVERY_CALL = (type, types.ModuleType, np.ufunc, type(np.sum), types.EllipsisType)
+_FIRST_PROMISE = 1_000_000  # above the number of any step
 _PLAIN_DESCRIPTORS = ("member_descriptor", "_tuplegetter")
 # Written in Python, yet lowered by handlers that know only their original methods.
 _LIBRARY_CLASSES = (Counter, random.Random)
@@ -125,6 +126,9 @@ class Inputs:
         # The owners of the inputs that are passed at their addresses in another input's mapping.
         self.remapped: set[Expr] = set()
         self.allocated: set[Expr] = set()  # the owners of the arrays that are known to be no inputs
+        # Gives the value of an input that is a row of a table, and otherwise None.
+        self.adopt_object: Callable[[Path, Any], Value | None] | None = None
+        self._promises = itertools.count(_FIRST_PROMISE)
         self._watched: set[int] = set()
         self._arguments = arguments
         self._samples: dict[str, Any] = {}
@@ -146,7 +150,7 @@ class Inputs:
         for value in self._values.values():
             if isinstance(value, PyObjectValue):
                 vars(value)["sample"] = None
-        self._arguments = ()
+        self._arguments, self.adopt_object = (), None
         self._samples.clear()
         self._conversions = {}
 
@@ -290,6 +294,16 @@ class Inputs:
             self._samples[path] = sample
         return self._derived[source]
 
+    def promise(self, stand_in: Any) -> Path:
+        """The path of an object whose step is added later, by `fulfil`."""
+        path = Path(f"v{next(self._promises)}")
+        self._samples[path] = stand_in
+        return path
+
+    def fulfil(self, path: Path, source: str, sample: Any, *, is_conversion: bool = False) -> None:
+        self.steps.append(GuardStep(source, path, is_conversion))
+        self._samples[path] = sample
+
     def call_source(self, function: Callable[..., Any], *operands: Any) -> str:
         def source(operand: Any) -> str:
             if type(operand) in (Path, str, int, bool):
@@ -357,6 +371,8 @@ class Inputs:
         if kind is types.MethodType:
             function = self.fetch(f"{path}.__func__", sample.__func__, name)
             return Bound(function, self.fetch(f"{path}.__self__", sample.__self__, "self"))
+        if self.adopt_object and (row := self.adopt_object(Path(path), sample)):
+            return row
         adopted = (adopt(self, Path(path), sample) for adopt in ADOPTERS)
         return next(filter(None, adopted), None) or PyObjectValue(path, sample)
 

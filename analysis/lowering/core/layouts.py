@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import field, replace
 from itertools import islice
 from typing import Any
@@ -38,6 +38,7 @@ from autopar.analysis.lowering.core.values import (
 
 _MAX_LITERALS = 8
 NO_STORE = constant(ScalarType.POINTER, 0)
+_LONG_AGO = frozenset({object()})  # a birth that is never fresh; see `Origin`
 
 
 class Layout(ABC):
@@ -75,6 +76,7 @@ class OriginLayout:
     maker: Hashable = field(default=None, compare=False)
     born: int = field(default=0, compare=False)
     has_maker: bool = False  # a constant has none, so that it ties no others together
+    births: frozenset[object] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, origin: Origin | None) -> OriginLayout:
@@ -82,7 +84,8 @@ class OriginLayout:
             return cls()
         # An input keeps its number however old it is.
         born = next_serial() if origin.born is None else origin.born
-        return cls(True, origin.number is not None, origin.maker, born, origin.maker is not None)
+        is_numbered, has_maker = origin.number is not None, origin.maker is not None
+        return cls(True, is_numbered, origin.maker, born, has_maker, origin.births)
 
     def kinds(self) -> list[ScalarType]:
         return [ScalarType.I64] * self.is_numbered
@@ -92,7 +95,11 @@ class OriginLayout:
 
     def rebuild(self, fields: Iterator[Expr]) -> Origin | None:
         number = next(fields) if self.is_numbered else None
-        return Origin(self.maker, number, born=self.born) if self.is_known else None
+        return (
+            Origin(self.maker, number, born=self.born, births=self.births)
+            if self.is_known
+            else None
+        )
 
     def widened(self, b: Builder, other: OriginLayout) -> OriginLayout:
         if not (self.is_known and other.is_known):
@@ -102,7 +109,12 @@ class OriginLayout:
             self if self.has_maker else other,
             is_numbered=self.is_numbered or other.is_numbered,
             born=min(self.born, other.born),
+            births=None if self.births is None else self.births.union(other.births or ()),
         )
+
+    def aged(self, births: frozenset[object] = _LONG_AGO) -> OriginLayout:
+        """For an instance that has come through memory, round a loop or out of a recursive call."""
+        return self if self.births is None else replace(self, births=births)
 
 
 @dataclass(frozen=True)
@@ -381,6 +393,24 @@ def layout_of(b: Builder, value: Value, horizon: int) -> Layout:
     return Fixed(ConflictingValue(f"it holds {value.describe()} that depends on the path taken"))
 
 
+def with_origins(layout: Layout, change: Callable[[Layout, OriginLayout], OriginLayout]) -> Layout:
+    """The layout, with the origins of its tuples and compounds changed."""
+    match layout:
+        case OptionalLayout(inner):
+            return replace(layout, inner=with_origins(inner, change))
+        case TupleLayout(items, kind, origin):
+            items = tuple(with_origins(item, change) for item in items)
+            return TupleLayout(items, kind, change(layout, origin))
+        case CompoundLayout(form, parts, origin):
+            parts = tuple(with_origins(part, change) for part in parts)
+            return CompoundLayout(form, parts, change(layout, origin))
+    return layout
+
+
+def aged(layout: Layout, births: frozenset[object] = _LONG_AGO) -> Layout:
+    return with_origins(layout, lambda _, origin: origin.aged(births))
+
+
 def widen(b: Builder, first: Layout, second: Layout) -> Layout:
     """A layout that covers both."""
     for absent in (UNBOUND, NONE):
@@ -425,7 +455,8 @@ def widen(b: Builder, first: Layout, second: Layout) -> Layout:
             _keep_rows_apart(b, one)
         if alike := _in_the_form_of(b, one, other_layout):
             return widen(b, one, alike)
-    either, otherwise = _describe(first), _describe(second)
+    b.heap.wish_to_meet(example_of(first), example_of(second))
+    either, otherwise = example_of(first).describe(), example_of(second).describe()
     otherwise = "one that is laid out in another way" if otherwise == either else otherwise
     return Fixed(ConflictingValue(f"it may be {either} or {otherwise}"))
 
@@ -489,8 +520,9 @@ def _is_unusable(layout: Layout) -> bool:
     return isinstance(layout, Fixed) and isinstance(layout.value, ConflictingValue)
 
 
-def _describe(layout: Layout) -> str:
-    return layout.rebuild(constant(kind, 0) for kind in layout.kinds()).describe()
+def example_of(layout: Layout) -> Value:
+    """A value of the layout, for its form alone."""
+    return layout.rebuild(constant(kind, 0) for kind in layout.kinds())
 
 
 def _widen_lists(b: Builder, first: ListLayout, second: ListLayout) -> Layout:
@@ -533,15 +565,15 @@ def as_stored(layout: Layout, store: Expr = NO_STORE, *, is_addressed: bool = Tr
             case OptionalLayout(inner):
                 return replace(part, inner=stored(inner))
             case TupleLayout(items, _, origin):
-                return replace(part, items=tuple(map(stored, items)), origin=aged(origin))
+                return replace(part, items=tuple(map(stored, items)), origin=old(origin))
             case CompoundLayout(_, parts, origin):
-                return replace(part, parts=tuple(map(stored, parts)), origin=aged(origin))
+                return replace(part, parts=tuple(map(stored, parts)), origin=old(origin))
             case ScalarLayout(origin=origin) if origin.born:
-                return replace(part, origin=aged(origin))
+                return replace(part, origin=old(origin))
         return part
 
-    def aged(origin: OriginLayout) -> OriginLayout:
-        return replace(origin, born=0) if origin.born else origin
+    def old(origin: OriginLayout) -> OriginLayout:
+        return (replace(origin, born=0) if origin.born else origin).aged()
 
     return stored(layout)
 
@@ -570,5 +602,4 @@ def is_plain_data(layout: Layout) -> bool:
 
 
 def holds_boxed(layout: Layout) -> bool:
-    value = layout.rebuild(constant(kind, 0) for kind in layout.kinds())
-    return any(isinstance(part, Compound) and part.is_boxed for part in parts_in(value))
+    return any(isinstance(p, Compound) and p.is_boxed for p in parts_in(example_of(layout)))

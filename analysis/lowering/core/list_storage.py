@@ -20,7 +20,7 @@ from autopar.analysis.lowering.core.layouts import (
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, Nesting, RowPool
 from autopar.analysis.lowering.core.refusals import ContainerUse, MixedTypes, TooLarge
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
-from autopar.analysis.lowering.core.values import MAKES_TEXT, Value
+from autopar.analysis.lowering.core.values import MAKES_TEXT, PyObjectValue, Value, parts_in
 
 _DEEPEST = 4
 
@@ -116,6 +116,9 @@ def fields_of(b: Builder, items: ListValue, value: Value, *, is_last: bool = Fal
         raise ContainerUse("a list is changed after it has been put in a container")
     given, held = layout_of(b, value, 0), items.items.layout
     if not is_plain_data(given):
+        for part in parts_in(value):
+            if isinstance(part, PyObjectValue):
+                b.heap.wish_for_rows(part)
         raise ContainerUse(f"it puts {value.describe()} in a container")
     needed = as_stored(widen(b, held, given) if held else given)
     if not is_plain_data(needed):
@@ -131,6 +134,7 @@ def fields_of(b: Builder, items: ListValue, value: Value, *, is_last: bool = Fal
     if items.characters and holds_characters(needed):
         is_addressed = text_storage.has_addresses(b, items.items)
         needed = as_stored(needed, items.characters, is_addressed=is_addressed)
+    b.heap.note_link(items.owner, value)
     return needed.flatten(b, value)
 
 

@@ -93,3 +93,10 @@ class ListView(AnyList, Compound, ABC):
     def storage(self) -> tuple[ListValue, ...]:
         """The lists that are resized whenever this one is."""
         return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedStorage(ListValue):
+    """Stands for the memory of many lists, so that a loop can watch the length of just `view`."""
+
+    view: ListView

@@ -11,7 +11,7 @@ Each holds only the numbers of its rows, so a row may be in several, and is one 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -276,11 +276,13 @@ def _stored(b: Builder, items: ListValue, value: Value) -> Value:
 
     def store_part(part: Value) -> Value | None:
         part = b.input_objects.copy_if_any(part)
+        b.heap.note_item(items, part)
         if isinstance(part, PyObjectValue) and type(part.sample) is str:
             return b.input_objects.unboxed(part)
         if isinstance(part, Compound) and (plain := part.as_item(b)):
             return plain
-        if isinstance(part, Record) and part.is_mutable and not b.input_objects.claim(part):
+        is_untracked = isinstance(part, Record) and part.is_mutable and not part.origin
+        if isinstance(part, Record) and is_untracked and not b.input_objects.claim(part):
             b.inference.facts.update(("repeats", place) for place in items.items.places)
         if isinstance(part, InnerList):
             if part.outer.owner != items.owner:
@@ -302,34 +304,37 @@ def _stored(b: Builder, items: ListValue, value: Value) -> Value:
             return _move(b, items, part)[0]
         if items.items.nesting is Nesting.GRID and not (part is value and _is_even(b, items, part)):
             require(b, items, Nesting.RAGGED)
-        _claim(b, part.owner, "a list")
-        stored, row = _move(b, items, part)
+        _claim(b, part)
+        with b.input_objects.identities.moving():
+            stored, row = _move(b, items, part)
         is_named_well = part is value or items.items.nesting is Nesting.RAGGED
         _rename(b, part, row if is_named_well else _MOVED)
         b.resized.append(part.items)
         return stored
 
-    return _with_origins(b, items, _mapped(value, store_part))
+    return with_origins(b, items.items.places, _mapped(value, store_part))
 
 
-def _with_origins(b: Builder, items: ListValue, value: Value) -> Value:
+def with_origins(b: Builder, places: Collection[Hashable], value: Value) -> Value:
+    """The value, as it goes into a container that was made at one of the places."""
     match value:
         case TupleValue(parts):
-            value = replace(value, items=tuple(_with_origins(b, items, part) for part in parts))
+            value = replace(value, items=tuple(with_origins(b, places, part) for part in parts))
         case Record(parts):
-            value = replace(value, parts=tuple(_with_origins(b, items, part) for part in parts))
+            value = replace(value, parts=tuple(with_origins(b, places, part) for part in parts))
         case OptionalValue(_, inner):
-            return replace(value, value=_with_origins(b, items, inner))
-    return b.input_objects.identities.stored(value, items.items.places)
+            return replace(value, value=with_origins(b, places, inner))
+    return b.input_objects.identities.stored(value, places)
 
 
 _MOVED = ConflictingValue("it has been put in a container")
 
 
-def _claim(b: Builder, owner: Expr, what: str) -> None:
-    if owner not in b.fresh:
-        raise ContainerUse(f"it puts {what} in a container, and something else may hold it too")
-    b.fresh.remove(owner)
+def _claim(b: Builder, items: ListValue) -> None:
+    if items.owner not in b.fresh:
+        b.heap.wish_for_rows(items)
+        raise ContainerUse("it puts a list in a container, and something else may hold it too")
+    b.fresh.remove(items.owner)
 
 
 def _move(b: Builder, items: ListValue, source: ListValue) -> tuple[InnerListRef, InnerList]:

@@ -63,6 +63,8 @@ class Origin:
     number: Expr | None = None
     pool: str | None = None
     born: int | None = None  # a serial from no later than when it was made, if the region made it
+    # For an instance that later code could change: a token for each construction it may come from.
+    births: frozenset[object] | None = None
 
     @classmethod
     def of_input(cls, path: str, sample: object) -> Origin:
@@ -239,7 +241,7 @@ class Compound(Value):
 
 @dataclass(frozen=True)
 class Record(Compound):
-    """A dict or an object that the region made, and whose fields never change."""
+    """A dict or an object that is held by value, as its fields never change."""
 
     names: tuple[str, ...]
 

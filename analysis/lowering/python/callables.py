@@ -11,7 +11,7 @@ from typing import Any
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.ir.algebra import negate
-from autopar.analysis.lowering.containers import dicts
+from autopar.analysis.lowering.containers import classes, dicts
 from autopar.analysis.lowering.core import scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.refusals import OpaqueCall
@@ -19,6 +19,7 @@ from autopar.analysis.lowering.core.registry import FUNCTIONS, function
 from autopar.analysis.lowering.core.values import (
     Bound,
     Constant,
+    OptionalValue,
     PyObjectValue,
     TupleValue,
     Value,
@@ -45,6 +46,10 @@ class Adapter(Value):
 
 def unwrapped(b: Builder, callee: Value) -> Value:
     """What calling an input object comes down to; anything else is returned as it is."""
+    if isinstance(callee, OptionalValue) and isinstance(callee.value, classes.Instance):
+        callee = scalars.present(b, callee)
+    if isinstance(callee, classes.Instance):
+        return classes.special_method(b, callee, "__call__") or callee
     if not isinstance(callee, PyObjectValue):
         return callee
     path, sample, fetch = callee.path, callee.sample, b.inputs.fetch

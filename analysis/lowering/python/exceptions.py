@@ -124,12 +124,31 @@ def lower_try(b: Builder, node: ast.Try, live: Live) -> None:
         _catching(b, _clauses(b, node), node.body, node.orelse, live)
         return
     parts = (node.body, node.orelse, *(handler.body for handler in node.handlers))
-    if any(_FLOWS.of_block(part).exits for part in parts):
+    if any(set(_FLOWS.of_block(part).exits) - {ast.Return} for part in parts):
         raise HandlerForm("it jumps through `finally`")
-    inside = replace(live, after=live.before(_FLOWS.of_block(node.finalbody)))
-    with replaying(b):
-        _catching(b, _clauses(b, node), node.body, node.orelse, inside)
-    b.block(node.finalbody, live)
+    scope, leave, last = b.scope, b.scope.leave, _FLOWS.of_block(node.finalbody)
+    on_return = replace(live, after=live.on_return)
+    inside = replace(live, after=live.before(last), on_return=on_return.before(last))
+    returning = control.JoinPoint(scope, b.kept_names(inside.on_return))
+    end = control.JoinPoint(scope, b.kept_names(live.after))
+
+    def attempt() -> None:
+        scope.leave = lambda value: control.jump(b, returning, value)
+        try:
+            with replaying(b):
+                _catching(b, _clauses(b, node), node.body, node.orelse, inside)
+        finally:
+            scope.leave = leave
+        b.block(node.finalbody, live)
+        control.jump(b, end)
+
+    def whole() -> None:
+        result = control.block(b, returning, attempt)
+        b.block(node.finalbody, on_return)
+        assert leave
+        leave(result)
+
+    control.block(b, end, whole)
 
 
 def _clauses(b: Builder, node: ast.Try) -> list[_Clause]:

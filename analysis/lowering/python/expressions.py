@@ -17,6 +17,7 @@ from autopar.analysis.lowering.containers import dicts, frozen_lists, strings
 from autopar.analysis.lowering.core import arrays, control, registry, variables
 from autopar.analysis.lowering.core.array_values import LazyArray
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import ListValue
 from autopar.analysis.lowering.core.refusals import (
     OddSyntax,
     RealAwait,
@@ -88,6 +89,8 @@ _IN_WORDS = {
 def lower_expression(b: Builder, node: ast.expr) -> Value:
     with b.at(node):
         result = _lower(b, node)
+        if isinstance(result, ListValue):
+            return b.heap.shared(result)
         if isinstance(result, LazyArray) and isinstance(node, _OPERATIONS):
             _note_temporary(b, result)
         return arrays.materialise(b, result) if b.inference.eager else result

@@ -17,7 +17,7 @@ from autopar.analysis.lowering.core import arrays, control, lists, nested_lists,
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_DIMENSIONS, MAX_TUPLE_LENGTH
-from autopar.analysis.lowering.core.list_values import AnyList, ListValue
+from autopar.analysis.lowering.core.list_values import AnyList, ListValue, SharedStorage
 from autopar.analysis.lowering.core.refusals import ContainerUse, IteratorUse, PythonObject
 from autopar.analysis.lowering.core.selection import pick
 from autopar.analysis.lowering.core.values import (
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.python.loop_slices import LoopSlice
 
 _MANY_RESIZES = 4
+_RESIZED = "a list changes its length while a loop runs over it"
 
 
 def _range_length(b: Builder, span: RangeValue) -> Expr:
@@ -63,10 +64,10 @@ def _range_length(b: Builder, span: RangeValue) -> Expr:
 
 def _iterates_by_generator(b: Builder, value: Value) -> bool:
     """Making a generator has no effect, so it does no harm to make one that is not used."""
-    kind = (
-        classes.class_of(b, value) if isinstance(value, PyObjectValue | classes.Instance) else None
-    )
-    return inspect.isgeneratorfunction(inspect.getattr_static(kind, "__iter__", None))
+    methods = [
+        inspect.getattr_static(kind, "__iter__", None) for kind in classes.classes_of(b, value)
+    ]
+    return bool(methods) and all(map(inspect.isgeneratorfunction, methods))
 
 
 def source_of(b: Builder, iterable: Value) -> Value:
@@ -205,8 +206,16 @@ def _each(
     else:
         items, resized, emitted = indexed(b, iterable), len(b.resized), len(b.body)
         items = part.among(b, items) if part else items
+        shared = [each for each in items.lists if isinstance(each, SharedStorage)]
+        is_watched = ("watches lengths", b.span.route) in b.inference.facts
+        lengths = [(each.view, each.view.length(b)) for each in shared if is_watched]
+
+        def require_same_lengths() -> None:
+            for view, length in lengths:
+                b.replay_unless(op("eq", view.length(b), length), _RESIZED)
 
         def step(index: Expr) -> None:
+            require_same_lengths()
             outer = b.short_loops
             b.short_loops = outer | {index: unrolled} if is_short else outer
             try:
@@ -215,12 +224,16 @@ def _each(
                 b.short_loops = outer
 
         control.loop(b, items.length, carried, step)
+        require_same_lengths()
         if _resizes_only_newer_lists(b, iterable, b.body[emitted:]):
             return
         is_list = isinstance(iterable, AnyList) and iterable.python_type(b) is list
         if is_list and _is_resized(b, items, resized):
             b.refine_and_restart(("grows", b.span.route))
-        require_fixed_length(b, items, resized)
+        if _is_resized(b, replace(items, lists=tuple(shared)), resized):
+            b.refine_and_restart(("watches lengths", b.span.route))
+        own = tuple(each for each in items.lists if not isinstance(each, SharedStorage))
+        require_fixed_length(b, replace(items, lists=own), resized)
 
 
 def _is_a_short_range(b: Builder, iterable: Value) -> bool:
@@ -281,7 +294,7 @@ def _is_resized(b: Builder, items: Indexed, since: int) -> bool:
 
 def require_fixed_length(b: Builder, items: Indexed, since: int) -> None:
     if _is_resized(b, items, since):
-        raise ContainerUse("a list changes its length while a loop runs over it")
+        raise ContainerUse(_RESIZED)
 
 
 def extend(b: Builder, target: AnyList, iterable: Value) -> None:

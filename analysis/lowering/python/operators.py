@@ -143,7 +143,8 @@ def unary(b: Builder, action: Action, value: Value) -> Value:
 
 def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
     if action in _EQUALITIES and not (elementwise.is_array(left) or elementwise.is_array(right)):
-        equal = _equal_unless_numbers(b, left, right)
+        is_identity = classes.compares_by_identity(b, left, right)
+        equal = identical(b, left, right) if is_identity else _equal_unless_numbers(b, left, right)
         if equal:
             return python_bool(equal if action is operator.eq else negate(equal))
     left, right = enums.as_operands(b, action, scalars.present(b, left), scalars.present(b, right))
@@ -217,9 +218,9 @@ def same_item(b: Builder, first: Value, second: Value) -> Expr:
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         both_nan = op("and", is_nan(first.expr), is_nan(second.expr))
         b.replay_unless(negate(both_nan), "NaN is compared inside a container")
-    elif classes.class_of(b, b.input_objects.unboxed(first)) and not classes.compares_by_identity(
-        b, operator.eq, first, second
-    ):
+    elif classes.compares_by_identity(b, first, second):
+        return identical(b, first, second)
+    elif classes.classes_of(b, b.input_objects.unboxed(first)):
         raise ContainerUse(f"a container compares {first.describe()} with another")
     elif isinstance(item := b.input_objects.unboxed(first), Compound):
         b.replay_unless(negate(item.is_like_nan()), "NaN is compared inside a container")
@@ -268,7 +269,19 @@ def identical(b: Builder, left: Value, right: Value) -> Expr:
         if isinstance(other, Scalar) and other.types == (bool,) and isinstance(one, Scalar):
             is_bool = any_of(has for has, n in scalars.alternatives(one) if n.type is bool)
             return op("and", is_bool, op("eq", truth(b, one), other.expr))
+    if isinstance(right, OptionalValue):
+        left, right = right, left
+    if isinstance(maybe := left, OptionalValue):
+        is_same = control.branch(
+            b,
+            maybe.present,
+            lambda: python_bool(identical(b, maybe.value, right)),
+            lambda: python_bool(identical(b, NONE, right)),
+        )
+        return scalars.as_scalar(b, is_same).expr
     left, right = b.input_objects.copy_if_any(left), b.input_objects.copy_if_any(right)
+    if found := b.heap.are_identical(left, right):
+        return found
     if classes.class_of(b, left) and classes.class_of(b, right):
         return op("eq", classes.identity(b, left), classes.identity(b, right))
     match left, right:

@@ -27,6 +27,7 @@ from autopar.analysis.lowering.core.layouts import (
     ScalarLayout,
     TupleLayout,
     ViewLayout,
+    aged,
     layout_of,
     widen,
 )
@@ -41,9 +42,11 @@ from autopar.analysis.lowering.core.values import (
     Key,
     OptionalValue,
     PyObjectValue,
+    Record,
     TupleValue,
     Unread,
     Value,
+    origin_of,
     parts_in,
 )
 from autopar.analysis.lowering.python import calls, exceptions
@@ -74,10 +77,18 @@ class _InferredSignature:
     result: Layout | None = None
     resized: frozenset[ItemType] = frozenset()
     writes: bool = False
+    is_fresh: bool = True  # no container holds an instance that it returns
 
     def state(self) -> tuple[object, ...]:
         lists = {items.places for items in self.resized}
-        return dict(self.parameters), dict(self.shared), self.result, lists, self.writes
+        return (
+            dict(self.parameters),
+            dict(self.shared),
+            self.result,
+            lists,
+            self.writes,
+            self.is_fresh,
+        )
 
 
 class _LoweredBody:
@@ -94,9 +105,9 @@ class _LoweredBody:
         self.state = signature.state()
         self.horizon = ir.next_serial()
         self.room = Var("room", ScalarType.I64, "cell")
-        self.given = {n: control.JoinCells(n, layout) for n, layout in signature.parameters.items()}
-        self.before = {k: control.JoinCells(k[1], layout) for k, layout in signature.shared.items()}
-        self.after = {k: control.JoinCells(k[1], layout) for k, layout in signature.shared.items()}
+        self.given = {n: control.JoinCells(n, aged(own)) for n, own in signature.parameters.items()}
+        self.before = {k: control.JoinCells(k[1], aged(own)) for k, own in signature.shared.items()}
+        self.after = {k: control.JoinCells(k[1], aged(own)) for k, own in signature.shared.items()}
         self.result = signature.result and control.JoinCells("result", signature.result)
         rows = (*self.given.values(), *self.before.values())
         self.parameters = (self.room, *(cell for row in rows for cell in row.cells))
@@ -206,6 +217,8 @@ def _lower_function(
     else:
         raise MixedTypes("the types of its recursive calls keep changing")
     if attempt.result is None:
+        if any(outer.attempt.result is None for outer in b.activations):
+            raise PathEnded  # it needs a result of that one, which the next round may know
         raise OddSyntax("the function never returns")
     b.recursion_reads_shared |= b.inputs.shared_reads > shared_reads
     _pass(b, attempt, bound, room)
@@ -242,6 +255,7 @@ def _attempt(
         with suppress(PathEnded):
             value = variables.storable(b, calls.inline(b, attempt.scope, body, bound), "result")
             _note_result(b, attempt, value)
+            attempt.signature.is_fresh &= b.input_objects.identities.is_fresh(value)
             _note_shared(b, activation)
             if attempt.is_settled and attempt.result:
                 attempt.result.write(b, value)
@@ -290,7 +304,8 @@ def _is_same(b: Builder, one: Value, other: Value) -> bool:
         if one.path != other.path:
             b.inputs.guard(f"{one.path} is {other.path}")
         return True
-    return one == other
+    pairs = zip(parts_in(one), parts_in(other), strict=True)
+    return one == other and all(x.origin is origin_of(y) for x, y in pairs if isinstance(x, Record))
 
 
 def _require_same_function(b: Builder, first: InlinedScope, again: InlinedScope) -> None:
@@ -355,6 +370,10 @@ def _receive(b: Builder, attempt: _LoweredBody) -> Value:
     assert attempt.result
     b.epoch += 1
     b.env = b.env | {key: row.read(b) for key, row in attempt.after.items()}
+    birth = object()
+    if attempt.signature.is_fresh:
+        b.fresh.add(birth)
+    attempt.result.layout = aged(attempt.result.layout, frozenset({birth}))
     return attempt.result.read(b)
 
 

@@ -34,6 +34,7 @@ from autopar.analysis.lowering.core.refusals import MixedTypes, TooLarge, Unsupp
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import NONE, PyObjectValue, TupleValue, Unread, Value
 from autopar.analysis.lowering.core.visitor import Visitor
+from autopar.analysis.lowering.heap.heap import Heap
 from autopar.analysis.lowering.numba.inline_njit import PYTHON_AND_NJIT
 from autopar.analysis.lowering.python import rebinding, recursion
 from autopar.analysis.lowering.python.calls import closed_over, nonlocal_names
@@ -102,7 +103,21 @@ def lower_region(
     new_visitor: Callable[[], Visitor] = lambda: PYTHON_AND_NJIT,
 ) -> Lowered:
     """The result covers no statement at all if the first one has to run in CPython."""
-    count, inference, refusal = len(request.start.statements), InferenceState(), None
+    inference = InferenceState()
+    try:
+        return _lower_region(request, arguments, new_visitor, inference)
+    finally:
+        inference.schema = None  # which holds the call's objects
+
+
+def _lower_region(
+    request: LoweringRequest,
+    arguments: Sequence[Any],
+    new_visitor: Callable[[], Visitor],
+    inference: InferenceState,
+) -> Lowered:
+    count, refusal = len(request.start.statements), None
+    furthest = -1  # the statement that was refused last, with or without tables of objects
     conversions: dict[Hashable, Any] = {}
     texts = [] if request.takes_options else [a for a in arguments if type(a) is str]
     for _ in range(_MAX_ATTEMPTS):
@@ -117,10 +132,18 @@ def lower_region(
             continue
         except (Unsupported, RecursionError) as error:
             inputs.release()
-            refusal = (
-                error.bare() if isinstance(error, Unsupported) else TooLarge("it nests too deeply")
-            )
-            count = lowering.position
+            if lowering.b.heap.is_unsettled:
+                continue
+            if lowering.position >= furthest:
+                furthest = lowering.position
+                latest = (
+                    error.bare()
+                    if isinstance(error, Unsupported)
+                    else TooLarge("it nests too deeply")
+                )
+            if lowering.b.heap.grant_wishes():
+                continue
+            count, refusal, furthest = furthest, latest, -1
             inference.forget_facts()
         if count == 0:
             break
@@ -143,7 +166,7 @@ class RegionLowering:
         b.sliced_loops, b.awaits_independent = request.sliced_loops, request.is_independent
         b.takes_side_exits = request.takes_side_exits
         start = self.start = request.start
-        b.input_objects = InputObjects(b)
+        b.input_objects, b.heap = InputObjects(b), Heap(b)
         b.objection_to = request.objection_to
         self.position = 0  # of the statement being lowered
         self.statements = start.statements[:count]
@@ -176,6 +199,7 @@ class RegionLowering:
     def run(self) -> Lowered:
         b = self.b
         self._with_exits()
+        b.heap.close()
         raised = self._count_raised_natively()
         b.failures[raised:] = [replace(f, action=None, operands=()) for f in b.failures[raised:]]
         boxers = [Boxer(b) for _ in b.failures]
@@ -197,7 +221,7 @@ class RegionLowering:
                 ]
             return [statement]
 
-        body = rewrite((*b.prologue, *b.body), completed)
+        body = b.heap.privatised(rewrite((*b.prologue, *b.body), completed))
         deferred_reads.verify(b, body)
         program = ir.Program(tuple(b.inputs.native.values()), (), body, b.exact)
         fp_checks.require_flagged_results_used(b, program)
@@ -335,6 +359,7 @@ class RegionLowering:
 
     def _finish(self, kind: int | None, visible: Names, value: Value) -> NoReturn:
         b = self.b
+        b.heap.settle()
         boxer = Boxer(b)
         b.input_objects.write_back_copies(boxer)
         entries = [f"{regions.STOP}: {self.start.first + self.position}"]

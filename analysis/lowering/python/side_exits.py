@@ -58,6 +58,7 @@ def arm(b: Builder, node: ast.If, outcome: bool, statements: Sequence[ast.stmt])
     try:
         yield
     except refusals.Unsupported as refusal:
+        b.heap.settle()
         exits, b.env = b.inference.exits, env
         if (route, not outcome) in exits or len(exits) >= _MOST_EXITS or not may_leave(b):
             raise
@@ -69,6 +70,8 @@ def arm(b: Builder, node: ast.If, outcome: bool, statements: Sequence[ast.stmt])
         is_rare = (odds.low if reports else odds.high) <= _RARE
         if not is_rare or (odds.is_scheduled and not _is_in_a_loop_with_a_head(b)):
             raise
+        if b.heap.grant_wishes():  # with which the branch may compile after all
+            raise Retry from None
         exits[route, outcome] = _side_exit(b, node, statements, refusal, odds)
         b.inference.forget_facts()
         raise Retry from None

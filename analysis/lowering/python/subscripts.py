@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import op, plus, times
 from autopar.analysis.lowering.containers import (
@@ -193,7 +194,7 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
             return known(getattr(limits, name))
         case Constant(kind) if enums.members_of(kind):
             return enums.of_class(kind, name)
-        case Constant(kind) if type(kind) in (type, ABCMeta) and not hasattr(type(kind), name):
+        case Constant(kind) if type(kind) in (type, ABCMeta) and _is_its_own(kind, name):
             return classes.member(b, kind, None, name)
         case TupleValue():
             return objects.tuple_attribute(b, owner, name)
@@ -202,6 +203,12 @@ def get_attribute(b: Builder, owner: Value, name: str) -> Value:
         case PyObjectValue():
             return objects.pyobject_attribute(b, owner, name)
     raise PythonObject(f"`.{name}` of {owner.describe()} is not compiled")
+
+
+def _is_its_own(kind: type, name: str) -> bool:
+    """Whether a class's attribute is not its metaclass's."""
+    is_method = type(class_attribute(kind, name, None)) is types.FunctionType
+    return not hasattr(type(kind), name) or (is_method and name == "__init__")
 
 
 def _is_users_module(thing: object) -> bool:

@@ -62,7 +62,9 @@ def _possible_types(b: Builder, value: Value) -> list[tuple[Expr, type]]:
             return [(TRUE, type(sample))]
         case TupleValue(_, kind) | StringValue(_, kind):
             return [(TRUE, kind)]
-        case AnyList() | Instance() if value.python_type(b) is not Iterable:
+        case Instance():
+            return value.possible_types(b)
+        case AnyList() if value.python_type(b) is not Iterable:
             return [(TRUE, value.python_type(b))]
     for sort, kind in _TYPES.items():
         if isinstance(value, sort):
