@@ -57,6 +57,7 @@ from autopar.analysis.lowering.stdlib import (
     builtin_functions,
     cached_functions,
     combinatorics,
+    copying,
     iterators,
     math_exact,
     math_functions,

@@ -184,6 +184,7 @@ def _specialise(
         has_fp_flags=not fallback.checks_each,
         sliced_loops=rewritten.unit.sliced_loops,
         takes_device_arrays=options.traits.uses_gpu,
+        is_remote=options.traits.is_remote,
         is_independent=site.start.may_suspend and rewritten.is_independent,
         takes_side_exits=True,
     )

@@ -48,7 +48,7 @@ def of_program(profile: Profile, programs: Sequence[DecoratedFunction]) -> Accou
         imports=busy["imports"],
         waiting=sum(wall.values()) - sum(busy.values()),
         own=own,
-        own_parts={name: seconds for name, seconds in parts.items() if 0 < seconds <= own},
+        own_parts={name: min(seconds, own) for name, seconds in parts.items() if seconds and own},
         saved=saved + min(entering, own),
         kernels_compared=min(compared, kernels),
     )

@@ -26,7 +26,7 @@ def hold_the_gil(seconds=0.04):
     """By the processor's clock, so that a loaded machine does not make it shorter."""
     end = time.thread_time() + seconds
     while time.thread_time() < end:
-        sorted(repr(k) for k in range(3000))
+        sorted(ascii(k) for k in range(3000))
 
 
 def pattern_of(report):

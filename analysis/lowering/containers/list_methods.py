@@ -185,6 +185,14 @@ def _orderable(b: Builder, key: Value) -> Value:
     return key
 
 
+def _before_objects(b: Builder, key: Value) -> Value | None:
+    """The items of a tuple that come before its first object or list, if it has one."""
+    key = b.input_objects.unboxed(key)
+    items = key.items if isinstance(key, TupleValue) else ()
+    end = next((k for k in range(1, len(items)) if operators.is_unordered(b, items[k])), None)
+    return TupleValue(items[:end]) if end else None
+
+
 def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexed:
     """The items, sorted. Only their keys and positions are moved about."""
     is_reversed = bool(scalars.as_constant(b, reverse))
@@ -194,12 +202,13 @@ def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexe
     items = iteration.indexed(b, source if is_list else iteration.collect(b, unordered or source))
     records, spare = lists.new(b, "keys"), lists.new(b, "spare keys")
     spare = replace(spare, characters=records.characters)  # so that merging copies no string
+    prefixes: list[Value | None] = []
 
     def add(position: Expr) -> None:
         item = items.item(position)
-        rank = _orderable(
-            b, item if key is NONE else variables.storable(b, b.call(key, [item], {}), "key")
-        )
+        whole = item if key is NONE else variables.storable(b, b.call(key, [item], {}), "key")
+        prefixes.append(_before_objects(b, whole))
+        rank = _orderable(b, prefixes[-1] or whole)
         for target in (records, spare):
             lists.append(b, target, TupleValue((rank, python_int(position))))
 
@@ -207,6 +216,9 @@ def _in_order(b: Builder, iterable: Value, key: Value, reverse: Value) -> Indexe
     if is_reversed:
         run(b, prelude.reverse, records)
     ordered = as_list(b, run(b, prelude.sort_by_first, records, spare))
+    if any(prefixes):  # with no tie, no comparison would have come to the objects
+        has_ties = operators.truth(b, run(b, prelude.has_ties, ordered))
+        b.replay_unless(negate(has_ties), operators.TIE)
 
     def item(position: Expr) -> Value:
         record = lists.item(

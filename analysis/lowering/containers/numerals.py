@@ -18,9 +18,15 @@ from autopar.analysis.lowering.containers.strings import StringValue
 from autopar.analysis.lowering.core import control, scalars, text_storage
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.registry import function
-from autopar.analysis.lowering.core.values import Constant, Formatted, Scalar, Value, python_int
+from autopar.analysis.lowering.core.values import (
+    Constant,
+    Formatted,
+    Scalar,
+    Value,
+    known,
+    python_int,
+)
 
-_MOST_DIGITS = 18  # of which any number fits in 64 bits
 _SPEC = re.compile(
     r"(?:(?P<fill>.)?(?P<align>[<>]))?(?P<prefix>#)?(?P<zero>0)?(?P<width>[1-9][0-9]{0,3})?"
     r"(?P<code>[bodxXs])?",
@@ -28,37 +34,43 @@ _SPEC = re.compile(
 )
 _BASES = {"b": 2, "o": 8, "x": 16, "X": 16}
 _UNCONVERTED, _STR = -1, ord("s")
-_NOT_PLAIN = "a string is no plain decimal number"
+_NOT_PLAIN = "a string is no plain number"
 
 
-def _digit_at(text: Any, at: int) -> int:
-    return int(text[at : at + 1])
+def _digit_at(text: Any, at: int, base: int) -> int:
+    return int(text[at : at + 1], base)
 
 
 @function(_digit_at)
-def _lower_digit_at(b: Builder, text: StringValue, at: Value) -> Value:
-    digit = minus(text.code(b, scalars.as_index(b, at)), ord("0"))
-    b.replay_unless(between(0, digit, 9), _NOT_PLAIN)
+def _lower_digit_at(b: Builder, text: StringValue, at: Value, base: Value) -> Value:
+    code, count = text.code(b, scalars.as_index(b, at)), scalars.as_constant(b, base)
+    digit = minus(code, ord("0"))
+    if count > 10:
+        letter = minus(op("or", code, ord("a") - ord("A")), ord("a"))
+        as_letter = select(op("le", 0, letter), plus(letter, 10), integer(count))
+        digit = b.read(select(between(0, digit, 9), digit, as_letter))
+    b.replay_unless(between(0, digit, count - 1), _NOT_PLAIN)
     return python_int(digit)
 
 
 @helper
-def _value_from(text: Any, start: int) -> int:
+def _value_from(text: Any, start: int, base: int) -> int:
     total = 0
     for at in range(start, len(text)):
-        total = total * 10 + _digit_at(text, at)
+        total = total * base + _digit_at(text, at, base)
     return total
 
 
-def parsed(b: Builder, given: StringValue) -> Value:
-    """`int(text)`. CPython takes what has spaces, underscores, or digits of other scripts."""
+def parsed(b: Builder, given: StringValue, base: int) -> Value:
+    """`int(text, base)`. CPython takes spaces, underscores, prefixes and other scripts' digits."""
     text = strings.in_memory(b, given)
     b.replay_unless(op("lt", 0, text.length(b)), _NOT_PLAIN)
     first = text.code(b, ZERO)
     is_negative = op("eq", first, ord("-"))
     start = cast(op("or", is_negative, op("eq", first, ord("+"))), ScalarType.I64)
-    b.replay_unless(between(1, minus(text.length(b), start), _MOST_DIGITS), _NOT_PLAIN)
-    total = scalars.as_index(b, run(b, _value_from, text, python_int(start)))
+    most_digits = next(count for count in range(63, 0, -1) if base**count <= 1 << 63)
+    b.replay_unless(between(1, minus(text.length(b), start), most_digits), _NOT_PLAIN)
+    total = scalars.as_index(b, run(b, _value_from, text, python_int(start), known(base)))
     return python_int(b.read(select(is_negative, op("neg", total), total)))
 
 

@@ -250,12 +250,17 @@ def _construct(kind: type, b: Builder, /, *arguments: Value, **keywords: Value) 
         raise
     b.env = {key: value for key, value in b.env.items() if key[0] is not scope}
     scope.is_shared = False
+    return made(b, kind, fields)
+
+
+def made(b: Builder, kind: type, fields: Mapping[str, Value]) -> Value:
+    """A new instance with these attributes."""
     if b.heap.holds("allocated", kind):
         return b.heap.allocate(kind, fields)
-    made = Object(tuple(fields.values()), tuple(fields), kind)
-    if _nesting(made, kind) > _DEEPEST_BY_VALUE:
+    thing = Object(tuple(fields.values()), tuple(fields), kind)
+    if _nesting(thing, kind) > _DEEPEST_BY_VALUE:
         b.heap.insist(("allocated", kind))
-    return b.input_objects.identities.made(made)
+    return b.input_objects.identities.made(thing)
 
 
 def _initialise(
@@ -312,18 +317,22 @@ def _constructor_of(kind: object) -> registry.Handler | None:
         return None
     if classes.is_named_tuple(kind):
         return partial(_named_tuple, kind)
-    hooks = [inspect.getattr_static(kind, name, None) for name in ("__init__", "__del__")]
-    allocator = inspect.getattr_static(kind, "__new__")
-    is_ordinary = allocator is vars(object)["__new__"] and classes.is_plain(kind) and not hooks[1]
-    is_watched = not isinstance(inspect.getattr_static(kind, "__setattr__"), WrapperDescriptorType)
-    is_bare = hooks[0] is vars(object)["__init__"] and class_guards.can_change(kind)
-    if (
-        is_ordinary
-        and (is_bare or type(hooks[0]) is FunctionType)
-        and (_is_frozen(kind) or not is_watched)
-    ):
+    initialiser = inspect.getattr_static(kind, "__init__")
+    is_bare = initialiser is vars(object)["__init__"] and class_guards.can_change(kind)
+    if is_ordinary(kind) and (is_bare or type(initialiser) is FunctionType):
         return partial(_construct, kind)
     return None
+
+
+def is_ordinary(kind: type) -> bool:
+    """Whether its instances are made, read and freed with no code of its own."""
+    is_watched = not isinstance(class_attribute(kind, "__setattr__", None), WrapperDescriptorType)
+    return (
+        class_attribute(kind, "__new__", None) is vars(object)["__new__"]
+        and classes.is_plain(kind)
+        and not class_attribute(kind, "__del__", None)
+        and (_is_frozen(kind) or not is_watched)
+    )
 
 
 registry.FINDERS.append(_constructor_of)

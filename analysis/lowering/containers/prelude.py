@@ -151,6 +151,14 @@ def sort_by_first(source: Any, target: Any) -> Any:
 
 
 @helper
+def has_ties(records: Any) -> bool:
+    for k in range(1, len(records)):  # noqa: SIM110  (a generator would need a scope of its own)
+        if not records[k - 1][0] < records[k][0]:
+            return True
+    return False
+
+
+@helper
 def bisect(items: Any, wanted: Any, low: int, high: int, key: Any, goes_right: bool) -> int:
     while low < high:
         middle = (low + high) >> 1

@@ -223,7 +223,7 @@ class Builder:
         # The variables that the region assigns and that closures made elsewhere may read.
         self.rebound_cells: Names = frozenset()
         self.sliced_loops: Collection[LoopId] = ()  # those that run from their own heads
-        self.takes_side_exits = False
+        self.takes_side_exits = self.is_remote = False
         self.side_exits: list[SideExit] = []
         self.assumes_flags = False  # in the present test, what the inputs alone decide
         self.awaits_independent = False  # a marked coroutine

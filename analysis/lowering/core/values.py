@@ -341,6 +341,7 @@ class IteratorValue(AnyIterator):
     is_endless: bool = False
     # The same items, of which each must be made just once, and in order.
     in_turn: Callable[[], Indexed | None] = field(default=lambda: None)
+    stored: Callable[[], Value] | None = None  # a form for a variable, with its state in memory
 
     def describe(self) -> str:
         return "a generator"

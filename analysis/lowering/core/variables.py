@@ -10,6 +10,7 @@ from autopar.analysis.lowering.core.values import (
     AnyIterator,
     ConflictingValue,
     Constant,
+    IteratorValue,
     OptionalValue,
     StoredIterator,
     TupleValue,
@@ -70,6 +71,8 @@ def store(b: Builder, name: str, value: Value) -> None:
 
 
 def for_variable(b: Builder, value: Value, name: str) -> Value:
+    if isinstance(value, IteratorValue) and value.stored:
+        return value.stored()
     if isinstance(value, AnyIterator):
         return StoredIterator(value, b.loop_depth, len(b.resized))
     return storable(b, value, name)

@@ -28,6 +28,13 @@ class Absent:
 ABSENT = Absent()
 
 
+def shape_of(thing: object) -> tuple[str, ...]:
+    """The names of the attributes that `copy` would give to a copy, in their order."""
+    state = object.__getstate__(thing)
+    parts = state if type(state) is tuple else (state,)
+    return tuple(name for part in parts for name in part or ())
+
+
 class GivenTable:
     def __init__(self, kind: type) -> None:
         self.kind = kind
@@ -151,6 +158,8 @@ def _encode(graph: Graph, number: int) -> None:
     plan, table = graph.plan.tables[number], graph.tables[number]
     for name in plan.inherited if table.objects else ():
         _require_inherited(table, name)
+    if plan.shape is not None and set(map(shape_of, table.objects)) - {plan.shape}:
+        raise TypeError("they have different attributes")
     blocks, count = [], len(table.objects)
     if table.kind is list:
         lengths = np.array(table.lengths or [0] * count, np.int64)  # unless they are never read

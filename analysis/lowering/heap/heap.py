@@ -401,6 +401,12 @@ class Heap:
         _, fields = self._columns_of(table, name)
         return layout.rebuild(iter([b.read(Load(field, (row,)), label) for field in fields]))
 
+    def whole_row(self, table: Table, row: Expr) -> dict[str, Value]:
+        shape = self._schema.common_shape(table)
+        if shape is None:
+            raise PythonObject(f"it copies a {table.kind.__name__}, and their attributes differ")
+        return {name: self.load(table, name, row) for name in shape}
+
     def _fields_for(self, table: Table, name: str, value: Value) -> list[Expr]:
         b = self._b
         if name not in table.slots:

@@ -72,6 +72,7 @@ class TablePlan:
     fields: tuple[Field, ...]
     births: tuple[tuple[str, ...], ...]
     inherited: tuple[str, ...]  # the members of the class, which no instance may hide
+    shape: tuple[str, ...] | None  # the attributes that each must have, in order, if any is copied
 
     @cached_property
     def header(self) -> Kinds:

@@ -37,7 +37,7 @@ from autopar.analysis.lowering.core.layouts import (
 from autopar.analysis.lowering.core.values import NONE, Compound, Constant
 from autopar.analysis.lowering.heap import codecs
 from autopar.analysis.lowering.heap.codecs import Codec
-from autopar.analysis.lowering.heap.graph import ABSENT, Absent, GivenTable, Graph
+from autopar.analysis.lowering.heap.graph import ABSENT, Absent, GivenTable, Graph, shape_of
 from autopar.analysis.lowering.heap.plans import Field, TablePlan
 from autopar.analysis.lowering.heap.references import Handle, Reference
 from autopar.analysis.lowering.heap.shared_lists import SharedList
@@ -93,6 +93,7 @@ class Table:
     inherited: list[str] = field(default_factory=list)
     grows: bool = False
     is_copied: bool = False  # its rows are also held by value, so none may change
+    shape: tuple[str, ...] | None = None  # see `TablePlan`
 
     def slot(self, name: str) -> Slot:
         return self.slots.setdefault(name, Slot((self.key, name)))
@@ -171,6 +172,17 @@ class Schema:
             self.note_change()
             self._graph.declare(table.number, name, None)
             self._survey()
+
+    def common_shape(self, table: Table) -> tuple[str, ...] | None:
+        """The attributes of all its instances, unless they differ in those or in their order."""
+        shapes = {*table.births, *map(shape_of, self._graph.tables[table.number].objects)}
+        written = (name for name, slot in table.slots.items() if slot.is_written)
+        if len(shapes) != 1 or not set(written) <= set(shape := shapes.pop()):
+            return None
+        if table.shape is None:
+            table.shape = shape
+            self.note_change()
+        return shape
 
     def root(self, key: Hashable, values: Objects, *, is_single: bool) -> Root:
         if key not in self.roots:
@@ -295,7 +307,7 @@ class Schema:
         if table not in self._plans:
             fields = tuple(self._field(table, name) for name in table.slots)
             births, inherited = tuple(table.births), tuple(table.inherited)
-            self._plans[table] = TablePlan(table.kind, fields, births, inherited)
+            self._plans[table] = TablePlan(table.kind, fields, births, inherited, table.shape)
         return self._plans[table]
 
     def _field(self, table: Table, name: str) -> Field:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -13,10 +12,10 @@ from autopar.analysis.ir.algebra import ONE, ZERO, minus, op, plus, times
 from autopar.analysis.lowering.containers.frozen_lists import FrozenList
 from autopar.analysis.lowering.containers.prelude import helper
 from autopar.analysis.lowering.core import arrays, scalars, views
-from autopar.analysis.lowering.core.array_values import ArrayValue, Axis, Masked
+from autopar.analysis.lowering.core.array_values import ArrayValue, Axis
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.inputs import MAX_TUPLE_LENGTH
-from autopar.analysis.lowering.core.refusals import NumpyForm, OpaqueCall
+from autopar.analysis.lowering.core.refusals import NumpyForm
 from autopar.analysis.lowering.core.registry import FUNCTIONS, function, takes_sequences
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -133,14 +132,6 @@ def _finfo(b: Builder, dtype: Value) -> Value:
     if dtype is NONE or not kind.is_inexact:
         raise NumpyForm(f"np.finfo of {kind.value} is not compiled")
     return Constant(np.finfo(kind.dtype))
-
-
-@function(copy.copy, copy.deepcopy)
-def _copy(b: Builder, x: Value) -> Value:
-    array = scalars.present(b, x)
-    if not isinstance(array, ArrayValue | Masked):
-        raise OpaqueCall(f"the `copy` module is not compiled for {x.describe()}")
-    return b.call(Constant(np.copy), [array], {})
 
 
 FUNCTIONS[np.triu_indices] = partial(_triangle_indices, True)

@@ -116,7 +116,7 @@ def on_numbers(
 
 def can_sum(b: Builder, kind: ScalarType) -> bool:
     symbol = inner_loops.symbol_of(np.add, [kind.dtype] * 3)
-    is_local = CAN_READ_FLAGS and not b.inputs.takes_device_arrays
+    is_local = CAN_READ_FLAGS and not (b.inputs.takes_device_arrays or b.is_remote)
     return bool(symbol and is_local and loop_self_check.is_sum_as_known(symbol, kind.dtype))
 
 

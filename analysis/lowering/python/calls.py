@@ -28,32 +28,17 @@ from autopar.analysis.lowering.core.values import (
     Visit,
 )
 from autopar.analysis.lowering.python import callables, overloaded_calls
+from autopar.analysis.lowering.python.body_facts import facts_of
 from autopar.analysis.source.functions import is_installed, plain_code, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.marks import is_marked
 from autopar.analysis.source.public_names import abbreviated, public_name
 from autopar.analysis.source.scopes import (
     Names,
-    NestedFunction,
-    assigned_names,
-    declared_names,
     parameter_names,
-    read_names,
-    walk_scope,
 )
 
 MAX_INLINING_DEPTH = 24
-
-
-def closed_over(body: Sequence[ast.stmt]) -> Names:
-    """The names that functions defined in this code may read at any later time."""
-    return read_names(node for node in walk_scope(body) if isinstance(node, NestedFunction))
-
-
-def nonlocal_names(body: Sequence[ast.stmt]) -> Names:
-    """The names that functions defined in this code may assign."""
-    nodes = (node for statement in body for node in ast.walk(statement))
-    return frozenset(n for node in nodes if isinstance(node, ast.Nonlocal) for n in node.names)
 
 
 def require_callable(b: Builder, callee: Value) -> None:
@@ -163,7 +148,7 @@ def _enter(
     bound: Mapping[str, Value],
 ) -> Value:
     """Inlines a function now or, if it is a generator, around whatever consumes it."""
-    if not is_generator(body):
+    if not facts_of(body).is_generator:
         return b.visitor.inline(b, new_scope(), body, bound)
 
     def run(visit: Visit, carried: Sequence[Key]) -> None:
@@ -233,24 +218,24 @@ def inline(
         raise TooLarge(f"its helpers nest more than {MAX_INLINING_DEPTH} deep")
     if not b.inlining_budget.allows(body[0]):
         raise TooLarge(f"with its helpers, it makes over {MOST_INLINED_CALLS} calls")
-    if scope.parent and declared_names(body, ast.Global):
+    facts = facts_of(body)
+    if scope.parent and facts.globals:
         raise VariableUse("an inner function declares a global")
-    scope.nonlocals = nonlocal_names(body) & scope.names
-    scope.always_live = closed_over(body) | scope.nonlocals
+    scope.nonlocals = facts.nonlocals & scope.names
+    scope.always_live = facts.closed_over | scope.nonlocals
     b.env = b.env | {(scope, name): value for name, value in bound.items()}
     returned = control.JoinPoint(scope, ())
     scope.leave = lambda value: control.jump(b, returned, value)
     *leading, last = body
-    returns_early = any(isinstance(node, ast.Return) for node in walk_scope(leading))
-    result = last.value if isinstance(last, ast.Return) and not returns_early else None
 
     def lower() -> Value:
-        if result is None:
+        if facts.result_names is None:
             b.block(body, Live())
             return NONE
         # With one way out, an array expression can be fused with what the caller does to it.
-        b.block(leading, Live(after=read_names([result])))
-        return b.value(result)
+        assert isinstance(last, ast.Return) and last.value
+        b.block(leading, Live(after=facts.result_names))
+        return b.value(last.value)
 
     outer, b.inlined = b.inlined, (*b.inlined, body)
     try:
@@ -260,13 +245,8 @@ def inline(
         b.inlined = outer
 
 
-def is_generator(body: Sequence[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body))
-
-
 def _local_names(parameters: ast.arguments, body: Sequence[ast.stmt]) -> Names:
-    outer = declared_names(body, ast.Global) | declared_names(body, ast.Nonlocal)
-    return (assigned_names(body) - outer) | parameter_names(parameters)
+    return facts_of(body).locals | parameter_names(parameters)
 
 
 def _qualified_name(thing: object) -> str:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from types import FunctionType
 from typing import TYPE_CHECKING
 
 from autopar.analysis import ir
+from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, integer, op, plus, times
 from autopar.analysis.ir.traversal import walk
@@ -40,6 +43,8 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.numpy import indexing
 from autopar.analysis.lowering.python.python_numbers import checked
+from autopar.analysis.source import functions
+from autopar.analysis.source.regions import executable_body
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.python.loop_slices import LoopSlice
@@ -62,12 +67,26 @@ def _range_length(b: Builder, span: RangeValue) -> Expr:
     return plus(b.op("floordiv", checked(b, "sub", reach, integer(1)), stride), 1)
 
 
-def _iterates_by_generator(b: Builder, value: Value) -> bool:
-    """Making a generator has no effect, so it does no harm to make one that is not used."""
-    methods = [
-        inspect.getattr_static(kind, "__iter__", None) for kind in classes.classes_of(b, value)
-    ]
-    return bool(methods) and all(map(inspect.isgeneratorfunction, methods))
+def _has_a_harmless_iter(b: Builder, value: Value) -> bool:
+    """Whether calling `__iter__` has no effect, so that its result may be left unused."""
+    kinds = classes.classes_of(b, value)
+    return bool(kinds) and all(map(_is_harmless_in, kinds))
+
+
+def _is_harmless_in(kind: type) -> bool:
+    method = class_attribute(kind, "__iter__", None)
+    if type(method) is not FunctionType or inspect.isgeneratorfunction(method):
+        return type(method) is FunctionType
+    source = functions.source_of(method)
+    match executable_body(source) if source else None:
+        case [
+            ast.Return(
+                ast.Call(ast.Name("iter"), [ast.Attribute(ast.Name(owner), name)], [])
+                | ast.Call(ast.Attribute(ast.Attribute(ast.Name(owner), name), "__iter__"), [], [])
+            )
+        ]:
+            return (owner,) == method.__code__.co_varnames and classes.is_field(kind, name)
+    return False
 
 
 def source_of(b: Builder, iterable: Value) -> Value:
@@ -78,7 +97,7 @@ def source_of(b: Builder, iterable: Value) -> Value:
         value = b.input_objects.as_data(value)
     if isinstance(value, Constant) and enums.members_of(value.object):
         return enums.all_of(value.object)
-    if _iterates_by_generator(b, value):
+    if _has_a_harmless_iter(b, value):
         return classes.special(b, value, "__iter__") or value
     is_list = isinstance(value, AnyList)
     return value.iterator(b) if isinstance(value, Compound) and not is_list else value

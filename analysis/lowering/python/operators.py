@@ -52,6 +52,7 @@ _EQUALITIES = (operator.eq, operator.ne)
 # What NumPy's `**` on an array does in place of `np.power`.
 _POWER_SHORTCUTS = {known(2): np.square, known(-1): np.reciprocal, known(0.5): np.sqrt}
 _LARGEST_FOLDED_EXPONENT = 1024
+TIE = "tuples tie until they come to objects"
 
 
 def truth(b: Builder, value: Value) -> Expr:
@@ -237,6 +238,13 @@ def _ordered(b: Builder, action: Action, left: TupleValue, right: TupleValue) ->
     return result
 
 
+def is_unordered(b: Builder, item: Value) -> bool:
+    """Whether CPython must take over when the order of two tuples comes down to such items."""
+    item = b.input_objects.unboxed(item)
+    is_tuple = isinstance(item, AnyList) and item.python_type(b) is tuple
+    return isinstance(item, classes.Instance | AnyList | Record) and not is_tuple
+
+
 def _ordered_lazily(
     b: Builder, action: Action, left: Sequence[Value], right: Sequence[Value]
 ) -> Value:
@@ -245,10 +253,8 @@ def _ordered_lazily(
         return known(action(len(left), len(right)))
 
     def rest() -> Value:
-        following = b.input_objects.unboxed(left[1]) if left[1:] else NONE
-        is_tuple = isinstance(following, AnyList) and following.python_type(b) is tuple
-        if isinstance(following, classes.Instance | AnyList | Record) and not is_tuple:
-            b.replay_unless(FALSE, "tuples tie until they come to objects")
+        if left[1:] and is_unordered(b, left[1]):
+            b.replay_unless(FALSE, TIE)
             raise PathEnded
         return _ordered_lazily(b, action, left[1:], right[1:])
 

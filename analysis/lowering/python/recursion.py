@@ -50,6 +50,7 @@ from autopar.analysis.lowering.core.values import (
     parts_in,
 )
 from autopar.analysis.lowering.python import calls, exceptions
+from autopar.analysis.lowering.python.body_facts import facts_of
 from autopar.analysis.source.regions import RegionStart, executable_body, without_declarations
 from autopar.analysis.source.scopes import Comprehension, parameter_names, walk_scope
 
@@ -149,7 +150,7 @@ def lower_call(
 def inline_or_recur(
     b: Builder, scope: InlinedScope, body: Sequence[ast.stmt], bound: Mapping[str, Value]
 ) -> Value:
-    if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in walk_scope(body)):
+    if facts_of(body).is_generator:
         return calls.inline(b, scope, body, bound)  # each run has a consumer of its own
     for activation in b.activations:
         if activation.body is body:

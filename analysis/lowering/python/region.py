@@ -37,7 +37,7 @@ from autopar.analysis.lowering.core.visitor import Visitor
 from autopar.analysis.lowering.heap.heap import Heap
 from autopar.analysis.lowering.numba.inline_njit import PYTHON_AND_NJIT
 from autopar.analysis.lowering.python import rebinding, recursion
-from autopar.analysis.lowering.python.calls import closed_over, nonlocal_names
+from autopar.analysis.lowering.python.body_facts import closed_over, nonlocal_names
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.python.statements import FLOWS, lives_in
 from autopar.analysis.source import regions
@@ -66,6 +66,7 @@ class LoweringRequest:
     sliced_loops: Collection[regions.LoopId] = ()
     takes_options: bool = True  # else the strings among its own inputs are data
     takes_device_arrays: bool = False
+    is_remote: bool = False  # its kernel may run on other machines
     is_independent: bool = False  # the function is a marked coroutine
     takes_side_exits: bool = False
 
@@ -164,7 +165,7 @@ class RegionLowering:
         b = self.b = Builder(visitor, inputs, inference, exact=request.exact)
         b.fp_errors, b.has_fp_flags = request.fp_errors, request.has_fp_flags
         b.sliced_loops, b.awaits_independent = request.sliced_loops, request.is_independent
-        b.takes_side_exits = request.takes_side_exits
+        b.takes_side_exits, b.is_remote = request.takes_side_exits, request.is_remote
         start = self.start = request.start
         b.input_objects, b.heap = InputObjects(b), Heap(b)
         b.objection_to = request.objection_to

@@ -1,4 +1,4 @@
-"""Constant folding of `isinstance`, `type` and `callable`, by the types of a region."""
+"""Constant folding of `isinstance`, `type`, `hasattr` and `callable`, by the types of a region."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import TRUE, any_of, negate, op
+from autopar.analysis.ir.algebra import FALSE, TRUE, any_of, negate, op
+from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.classes import Instance
+from autopar.analysis.lowering.containers.objects import Object
 from autopar.analysis.lowering.containers.strings import StringValue
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked
@@ -20,6 +23,7 @@ from autopar.analysis.lowering.core.list_values import AnyList, ListValue
 from autopar.analysis.lowering.core.refusals import PythonObject
 from autopar.analysis.lowering.core.registry import function
 from autopar.analysis.lowering.core.values import (
+    UNBOUND,
     Choice,
     Closure,
     Constant,
@@ -35,6 +39,7 @@ from autopar.analysis.lowering.core.values import (
     python_bool,
 )
 from autopar.analysis.lowering.core.zero_dim import ZeroDim
+from autopar.analysis.lowering.heap.references import Reference
 
 _TYPES: dict[type[Value], type] = {
     ArrayValue: np.ndarray,
@@ -93,8 +98,8 @@ def union(left: Value, right: Value) -> Value | None:
     )
 
 
-def is_instance(b: Builder, value: Value, classes: Value) -> Expr:
-    wanted = tuple(_classes(b, classes))
+def is_instance(b: Builder, value: Value, kinds: Value) -> Expr:
+    wanted = tuple(_classes(b, kinds))
     return b.let(any_of(c for c, kind in _possible_types(b, value) if _is_among(b, kind, wanted)))
 
 
@@ -106,8 +111,8 @@ def _is_among(b: Builder, kind: type, wanted: tuple[type, ...]) -> bool:
 
 
 @function(isinstance)
-def _isinstance(b: Builder, value: Value, classes: Value, /) -> Value:
-    return python_bool(is_instance(b, value, classes))
+def _isinstance(b: Builder, value: Value, kinds: Value, /) -> Value:
+    return python_bool(is_instance(b, value, kinds))
 
 
 @function(type)
@@ -116,6 +121,31 @@ def _type(b: Builder, value: Value, /) -> Value:
     if others:
         raise PythonObject(f"it takes the type of {value.describe()}")
     return known(kind)
+
+
+@function(hasattr)
+def _hasattr(b: Builder, value: Value, name: Value, /) -> Value:
+    text = name.object if isinstance(name, Constant) else None
+    if not (type(text) is str and classes.classes_of(b, value)):
+        raise PythonObject(f"it asks whether {value.describe()} has an attribute")
+    if isinstance(value, Reference):
+        return value.by_class(b, lambda one: python_bool(_has(b, one, text)))
+    return python_bool(_has(b, value, text))
+
+
+def _has(b: Builder, value: Value, name: str) -> Expr:
+    (kind,) = classes.classes_of(b, value)
+    member = class_attribute(kind, name, UNBOUND)
+    if type(member) is not types.FunctionType and not classes.is_field(kind, name):
+        raise PythonObject(f"`.{name}` of a {kind.__name__} is computed by its class")
+    if member is not UNBOUND and not isinstance(member, types.MemberDescriptorType):
+        return TRUE
+    if isinstance(value, Reference):
+        return b.heap.has(value.tables[0], name, value.row)
+    if isinstance(value, Object):
+        return TRUE if name in value.names else FALSE
+    b.heap.wish_for_rows(value)
+    raise PythonObject(f"it asks whether {value.describe()} has `{name}`")
 
 
 @function(callable)

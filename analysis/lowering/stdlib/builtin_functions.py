@@ -246,12 +246,17 @@ def _divmod(b: Builder, x: Value, y: Value, /) -> Value:
 
 
 @function(int)
-def _int(b: Builder, x: Value, /) -> Value:
+def _int(b: Builder, x: Value, /, base: Value | None = None) -> Value:
     unboxed = b.input_objects.unboxed(x)
+    if base is not None:
+        radix = scalars.as_constant(b, base)
+        if not (strings.is_text(unboxed) and type(radix) is int and 2 <= radix <= 36):
+            raise OpaqueCall("`int` with a base is compiled for a string and a base of 2 to 36")
+        return numerals.parsed(b, strings.operand(b, unboxed), radix)
     if isinstance(unboxed, strings.Character):
         return chars.digit(b, unboxed)
     if strings.is_text(unboxed):
-        return numerals.parsed(b, strings.operand(b, unboxed))
+        return numerals.parsed(b, strings.operand(b, unboxed), 10)
     return whole_number("trunc", int, b, opened(x))
 
 

@@ -7,6 +7,8 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -46,6 +48,7 @@ from autopar.analysis.lowering.numpy import elementwise, indexing, reshaping
 from autopar.analysis.lowering.python import exceptions, iteration, operators
 from autopar.analysis.lowering.python.python_numbers import checked
 from autopar.analysis.lowering.stdlib import iterators
+from autopar.analysis.lowering.stdlib.counters import Counter
 
 _DEEPEST_NEST = 12
 _ENDLESS = integer(ScalarType.I64.most)
@@ -202,7 +205,8 @@ def _count(b: Builder, start: Value = known(0), step: Value = known(1)) -> Value
     first, stride = scalars.as_scalar(b, start), scalars.as_scalar(b, step)
     if first.types == stride.types == (int,):
         x, dx = scalars.as_index(b, first), scalars.as_index(b, stride)
-        return _endless(b, lambda k: python_int(checked(b, "add", x, checked(b, "mul", k, dx))))
+        items = _endless(b, lambda k: python_int(checked(b, "add", x, checked(b, "mul", k, dx))))
+        return replace(items, stored=cache(lambda: Counter.starting(b, x, dx)))
     if not {*first.types, *stride.types} <= {int, float}:
         raise IteratorUse("`count` is compiled for Python's ints and floats")
 

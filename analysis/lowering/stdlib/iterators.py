@@ -30,8 +30,9 @@ from autopar.analysis.ir.algebra import (
 )
 from autopar.analysis.lowering.core import arrays, control, lists, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder
+from autopar.analysis.lowering.core.list_values import AnyList
 from autopar.analysis.lowering.core.refusals import IteratorUse
-from autopar.analysis.lowering.core.registry import FUNCTIONS, function
+from autopar.analysis.lowering.core.registry import FUNCTIONS, function, method
 from autopar.analysis.lowering.core.signals import PathEnded
 from autopar.analysis.lowering.core.values import (
     NONE,
@@ -52,6 +53,7 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.numpy import elementwise
 from autopar.analysis.lowering.python import iteration, operators
 from autopar.analysis.lowering.python.python_numbers import checked
+from autopar.analysis.lowering.stdlib.counters import Counter
 
 _NO = known(False)
 
@@ -103,6 +105,7 @@ def _mapped(b: Builder, iterable: Value, change: Callable[[Value], Value]) -> It
 
 
 @function(iter)
+@method(AnyList, "__iter__")
 def _iter(b: Builder, iterable: Value, /) -> Value:
     source = source_of(b, iterable)
     return Unrolled(source.items) if isinstance(source, TupleValue) else source
@@ -469,6 +472,8 @@ def remainder(items: Indexed) -> Indexed:
 
 @function(next)
 def _next(b: Builder, iterator: Value, default: Value | None = None, /) -> Value:
+    if isinstance(iterator, Counter):
+        return iterator.advance(b)
     if not isinstance(iterator, IteratorValue | Indexed | Unrolled):
         raise IteratorUse(f"it takes the next item of {iterator.describe()}")
     found = control.JoinPoint(b.scope, None)

@@ -335,8 +335,7 @@ def test_tolist_gives_pythons_numbers(dtype):
     assert_native(listed, lambda: (np.arange(120, 126).reshape(2, 3).astype(dtype),))
 
 
-def tally_between_opaque_calls(keys):
-    totals = Counter()
+def tally_between_opaque_calls(keys, totals):
     for key in keys:
         repr(totals)
         totals[key] += 1
@@ -344,7 +343,7 @@ def tally_between_opaque_calls(keys):
 
 
 def test_a_lone_lookup_is_no_region():
-    report = assert_same(tally_between_opaque_calls, lambda: ([1, 2, 1],), expect="same")
+    report = assert_same(tally_between_opaque_calls, lambda: ([1, 2, 1], Counter()), expect="same")
     assert {region["target"] for region in report["regions"]} == {"python"}
 
 

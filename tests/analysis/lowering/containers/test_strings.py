@@ -102,6 +102,20 @@ def test_cpython_parses_the_unusual_numbers():
             decorated(["+5", bad])
 
 
+def in_other_bases(fields):
+    return [(int(field, 16), int(field[-1:], base=36), int("-101", 2)) for field in fields]
+
+
+def test_digits_in_other_bases():
+    assert_native(in_other_bases, lambda: (["fF", "-0b1", "+9a", "7" + "f" * 14],))
+    decorated = autopar(parallel="always")(in_other_bases)
+    for odd in ("0xf", "f" * 16, "1_0"):
+        assert decorated([odd]) == in_other_bases([odd])
+    for bad in ("g", "@", "`", "1:", "\x10", "[", "é"):
+        with pytest.raises(ValueError, match="invalid literal"):
+            decorated([bad])
+
+
 def as_bytes(lines):
     return [b"-".join(line.split())[::-1] + line.strip(b"a") for line in lines]
 

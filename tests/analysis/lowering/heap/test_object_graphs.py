@@ -2,6 +2,7 @@
 
 import enum
 import heapq
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -485,3 +486,60 @@ def test_objects_are_keys_and_a_return_passes_through_finally():
         return (made[1],)
 
     assert_same_graph(distances, lambda: cells(6), lambda: cells(30))
+
+
+class Crowd:
+    def __init__(self, members):
+        self.members = members
+
+    def __iter__(self):
+        return iter(self.members)
+
+
+class Herd(Crowd):
+    def __iter__(self):
+        return self.members.__iter__()
+
+
+def nearest_first(crowd, herd, spot):
+    ranked = [(abs(link.value - spot), link) for link in crowd]
+    ranked.sort()
+    return ranked, [hasattr(link, "mark") for link in herd]
+
+
+def test_tuples_with_objects_are_sorted_unless_they_tie():
+    def arguments(spot):
+        links = [Link(value) for value in (4.0, 1.0, 7.0, 2.5)]
+        links[2].mark = True
+        return Crowd(links), Herd(links[1:]), spot
+
+    assert_same_graph(nearest_first, lambda: arguments(3.0), lambda: arguments(5.5))
+
+
+def push_all(tree, heap, order):
+    heapq.heappush(heap, (tree.key % 3, next(order), tree))
+    if tree.left:
+        push_all(tree.left, heap, order)
+    if tree.right:
+        push_all(tree.right, heap, order)
+
+
+def by_remainder(root, starts):
+    found = []
+    for start in starts:
+        heap, order = [], itertools.count(start, -2)
+        push_all(root, heap, order)
+        for number in order:
+            if not heap:
+                break
+            found.append((number, *heapq.heappop(heap)))
+    return found
+
+
+def test_a_counter_breaks_the_ties_of_a_heap():
+    def arguments():
+        root = Tree(5)
+        plant(root, [3, 8, 1, 4, 9, 6, 2])
+        return root, [0, 10]
+
+    assert_same_graph(by_remainder, arguments)
