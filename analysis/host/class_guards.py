@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
+
+from autopar.analysis.common.static_attrs import class_attribute
 
 _IMMUTABLE = 1 << 8
 _TAG_OFFSET = 48 * ctypes.sizeof(ctypes.c_void_p)  # of `tp_version_tag`
@@ -83,3 +87,16 @@ class ClassGuard:
         is_same = list(map(id, now)) == list(map(id, self._behaviour))
         self.seen = version if is_same else _NO_TAG
         return is_same
+
+
+def has_own(thing: object, name: str) -> bool:
+    """Whether the instance itself, and not just its class, has the attribute."""
+    if isinstance(class_attribute(type(thing), name, None), MemberDescriptorType):
+        return hasattr(thing, name)
+    return name in vars(thing)
+
+
+def require_inherited(things: Sequence[object], name: str) -> None:
+    """Guards that no instance hides a static method or a class method."""
+    if things and {*map(operator.attrgetter(name), things)} != {getattr(type(things[0]), name)}:
+        raise TypeError(f"one has its own `{name}`")

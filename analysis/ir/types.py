@@ -63,6 +63,7 @@ PYTHON_KINDS: dict[type, ScalarType] = {
 NUMPY_KINDS: dict[type, ScalarType] = {
     k.dtype.type: k for k in ScalarType if k is not ScalarType.POINTER
 }
+EXACT_IN_A_FLOAT = 1 << 53
 SCALAR_KINDS = PYTHON_KINDS | NUMPY_KINDS
 
 # A value that may have one of several types carries its type's position in this list as a tag.

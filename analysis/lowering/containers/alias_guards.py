@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from autopar.analysis.lowering.containers import marshal
+from autopar.analysis.host import marshal
 from autopar.analysis.lowering.core.inputs import Inputs, Path
 from autopar.analysis.lowering.core.refusals import ContainerUse, Unsupported
 

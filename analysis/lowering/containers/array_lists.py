@@ -9,9 +9,10 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.dataflow.alias import Aliasing, memory_accesses
+from autopar.analysis.host import marshal, write_back
 from autopar.analysis.ir.algebra import FALSE, ZERO, dense_strides, integer, op, times
 from autopar.analysis.ir.types import kind_of_dtype
-from autopar.analysis.lowering.containers import columns, marshal, write_back
+from autopar.analysis.lowering.containers import columns
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.core import views
 from autopar.analysis.lowering.core.array_values import Axis, View

@@ -12,9 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import class_guards, write_back
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, plus, select
-from autopar.analysis.lowering.containers import classes, write_back
 from autopar.analysis.lowering.core import control, scalars, variables
 from autopar.analysis.lowering.core.builder import Builder, InlinedScope
 from autopar.analysis.lowering.core.refusals import MixedTypes
@@ -146,7 +146,9 @@ class Assignments:
             is_item, was_read = self._scopes.get((owner, True)) is key[0], key in self._read
             name = key[1] if is_item else repr(key[1])
             if was_read:
-                has_it = boxer.call(operator.contains if is_item else classes.has_own, owner, name)
+                has_it = boxer.call(
+                    operator.contains if is_item else class_guards.has_own, owner, name
+                )
                 boxer.validations.append(f"not {has_it}" if target.is_new else f"{place} is {old}")
             call = boxer.call(write_back.assign, owner, "{}", "{}", str(is_item), str(was_read))
             line = partial(call.format, name)

@@ -5,7 +5,6 @@ Each class is guarded as a whole where it is first met: see `Inputs.watch`.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from itertools import product
 from types import FunctionType, MemberDescriptorType, WrapperDescriptorType
@@ -112,7 +111,7 @@ def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
         return inputs.fetch(inputs.constant(function), function, name)
 
     if found is not UNBOUND and not hasattr(type(found), "__get__"):
-        return inputs.fetch(inputs.call_source(_lookup, kind, name), found, name)
+        return inputs.fetch(inputs.call_source(class_attribute, kind, name, None), found, name)
     if found is vars(object)["__class__"] and receiver and class_of(b, receiver) is kind:
         return Constant(kind)
     if type(found) is FunctionType:
@@ -302,18 +301,5 @@ class Instance(Compound):
             super().set_item(b, key, value)
 
 
-def has_own(thing: object, name: str) -> bool:
-    """Whether the instance itself, and not just its class, has the attribute."""
-    if isinstance(_lookup(type(thing), name), MemberDescriptorType):
-        return hasattr(thing, name)
-    return name in vars(thing)
-
-
 def is_unbound_method(kind: type, name: str) -> bool:
     return type(_lookup(kind, name)) in (staticmethod, classmethod)
-
-
-def require_inherited(things: Sequence[object], name: str) -> None:
-    """Guards that no instance hides a static method or a class method."""
-    if things and {*map(operator.attrgetter(name), things)} != {getattr(type(things[0]), name)}:
-        raise TypeError(f"one has its own `{name}`")

@@ -17,10 +17,11 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import marshal, write_back
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, ONE, TRUE, ZERO, integer, op, plus, select, times
 from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
-from autopar.analysis.lowering.containers import enums, marshal, write_back
+from autopar.analysis.lowering.containers import enums
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.array_values import View

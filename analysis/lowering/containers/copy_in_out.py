@@ -7,10 +7,10 @@ from dataclasses import field
 from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
-from autopar.analysis.host import bulk
+from autopar.analysis.host import bulk, write_back
 from autopar.analysis.ir import Expr, Load
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers import columns, input_lists, write_back
+from autopar.analysis.lowering.containers import columns, input_lists
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.input_objects import COPIERS, CopiedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, nested_lists

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
-from autopar.analysis.host import commits
+from autopar.analysis.host import commits, write_back
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, integer, minus, op, plus, times
-from autopar.analysis.lowering.containers import columns, copy_in_out, prelude, write_back
+from autopar.analysis.lowering.containers import columns, copy_in_out, prelude
 from autopar.analysis.lowering.containers.input_objects import COPIERS, UNBOXERS, CopiedInput
 from autopar.analysis.lowering.core import control, list_storage, lists, scalars
 from autopar.analysis.lowering.core.builder import Builder

@@ -9,6 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import write_back
+from autopar.analysis.host.write_back import ASSIGNED, HASH
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, ZERO, cast, constant, integer, minus, op, plus, times
 from autopar.analysis.ir.types import ScalarType
@@ -19,7 +21,6 @@ from autopar.analysis.lowering.containers import (
     prelude,
     set_order,
     strings,
-    write_back,
 )
 from autopar.analysis.lowering.containers.prelude import EMPTY, run
 from autopar.analysis.lowering.core import boxing, control, lists, registry, scalars
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number
 
 _GOLDEN = constant(ScalarType.I64, 0x9E37_79B9_7F4A_7C15)
-_HASHES = prelude.HASH >> 1  # so that none is that of a removed entry
+_HASHES = HASH >> 1  # so that none is that of a removed entry
 _SLACK = 8
 # Facts for the inference state, about the sets made at a place.
 FROZEN, UNORDERED, LOGGED = "frozen", "unordered", "logged"
@@ -180,7 +181,7 @@ class HashTable(Compound):
         lists.put(b, values, entry, value)
         if b.input_objects.may_be_copied_in(codes):
             code = scalars.as_index(b, lists.item(b, codes, entry))
-            lists.put(b, codes, entry, python_int(b.op("or", code, prelude.ASSIGNED)))
+            lists.put(b, codes, entry, python_int(b.op("or", code, ASSIGNED)))
 
     def value_or_add(self, b: Builder, key: Value, make: Callable[[], Value]) -> Value:
         probe = self.seek(b, key)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import write_back
+from autopar.analysis.host.write_back import HASH_BITS
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, plus
 from autopar.analysis.ir.types import ScalarType
@@ -18,8 +20,6 @@ from autopar.analysis.lowering.containers import (
     hash_table,
     input_lists,
     objects,
-    prelude,
-    write_back,
 )
 from autopar.analysis.lowering.containers.columns import Place
 from autopar.analysis.lowering.containers.input_objects import (
@@ -151,7 +151,7 @@ def _copied_input(b: Builder, pyobject: PyObjectValue) -> CopiedInput:
             table.add(b, table.absent(b, value), None, is_given=True)
             return
         new = table.absent(b, input_lists.load(b, keys, place))
-        origin = b.op("shl", plus(place[0], 1), prelude.HASH_BITS)
+        origin = b.op("shl", plus(place[0], 1), HASH_BITS)
         table.add(b, replace(new, code=b.op("or", new.code, origin)), value)
 
     columns.touch(b, root, ITEMS)

@@ -12,6 +12,7 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import class_guards, marshal
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import integer, op, plus
 from autopar.analysis.lowering.containers import (
@@ -20,7 +21,6 @@ from autopar.analysis.lowering.containers import (
     columns,
     hash_table,
     inner_index,
-    marshal,
     strings,
 )
 from autopar.analysis.lowering.containers.columns import Column, Place
@@ -161,7 +161,9 @@ class Element(classes.Instance):
                 objects = columns.objects(b, self.column)
                 b.inputs.derive(marshal.require_method, objects, name, getattr(kind, name))
             elif classes.is_unbound_method(kind, name):
-                b.inputs.derive(classes.require_inherited, columns.objects(b, self.column), name)
+                b.inputs.derive(
+                    class_guards.require_inherited, columns.objects(b, self.column), name
+                )
             return member
         with self._or_in_a_table(b):
             return load(b, self.column.then("attribute", name), _place(self))

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute
-from autopar.analysis.host import class_guards
-from autopar.analysis.lowering.containers import classes, revival
+from autopar.analysis.host import class_guards, revival
+from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.assignments import assigned_value
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
 from autopar.analysis.lowering.core import registry, variables
@@ -78,8 +78,8 @@ def set_pyobject_attribute(b: Builder, owner: PyObjectValue, name: str, value: V
         raise PythonObject(f"it assigns to `.{name}` of {owner.describe()}")
     if classes.sets_by_property(b, type(owner.sample), owner, name, value):
         return
-    has_it = classes.has_own(owner.sample, name)
-    inputs.guard(f"{inputs.constant(classes.has_own)}({owner.path}, {name!r}) is {has_it}")
+    has_it = class_guards.has_own(owner.sample, name)
+    inputs.guard(f"{inputs.constant(class_guards.has_own)}({owner.path}, {name!r}) is {has_it}")
     initial = inputs.attribute(owner, name)[0] if has_it else UNBOUND
     b.input_objects.touch(name, owner.path, writes=True)
     if not has_it:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from autopar.analysis.host.write_back import HASH
 from autopar.analysis.ir.algebra import op
 from autopar.analysis.lowering.core import lists, scalars
 from autopar.analysis.lowering.core.builder import Builder
@@ -19,11 +20,6 @@ from autopar.analysis.lowering.python import operators
 _Helper = TypeVar("_Helper", bound=Callable[..., Any])
 
 EMPTY = -1  # a slot with no entry, and the code of an entry that has been removed
-# An entry's code has its hash in the lowest bits. In the copy of an input, those above hold one
-# more than its place there, and whether it has been assigned since.
-HASH_BITS = 32
-HASH = (1 << HASH_BITS) - 1
-ASSIGNED = 1 << 62
 _FEWEST_SLOTS = 8
 _RUN = 8
 

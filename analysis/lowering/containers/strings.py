@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from autopar.analysis.common.lazy_dataclass import dataclass
-from autopar.analysis.host import texts
+from autopar.analysis.host import marshal, texts
 from autopar.analysis.ir import Const, Expr
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -27,7 +27,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers import columns, marshal
+from autopar.analysis.lowering.containers import columns
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.input_objects import UNBOXERS, end_to_end
 from autopar.analysis.lowering.core import control, scalars, selection, text_storage, views

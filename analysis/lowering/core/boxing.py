@@ -14,11 +14,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autopar.analysis.host import bulk, texts
+from autopar.analysis.host.marshal import all_with_types, with_type
+from autopar.analysis.host.pools import PLACE_MASK, POOL_SHIFT, Serials, gathered, restored
 from autopar.analysis.ir import Array, Expr, ReturnedArray, Var
 from autopar.analysis.ir.algebra import FALSE, cast, parts_of
-from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, TAGGED_TYPES, ScalarType
+from autopar.analysis.ir.types import PYTHON_KINDS, SCALAR_KINDS, ScalarType
 from autopar.analysis.lowering.core import (
-    identities,
     list_storage,
     nested_lists,
     text_storage,
@@ -82,18 +83,6 @@ def holds_list(value: Value) -> bool:
     return any(isinstance(part, ListValue) for part in parts_in(value))
 
 
-def _with_type(number: complex, tag: int) -> object:
-    option = TAGGED_TYPES[tag]
-    return option(number if SCALAR_KINDS[option].is_complex else number.real)
-
-
-def all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) -> list[Any]:
-    option = TAGGED_TYPES[tags[0]] if len(tags) else None
-    if option and SCALAR_KINDS[option].dtype == numbers.dtype and (tags == tags[0]).all():
-        return numbers.tolist() if option in PYTHON_KINDS else list(numbers)
-    return list(map(_with_type, numbers.tolist(), tags.tolist()))
-
-
 class Boxer:
     def __init__(self, b: Builder) -> None:
         self.b = b
@@ -146,7 +135,7 @@ class Boxer:
         copy = self._copy_source(value, number)
         if self.b.input_objects.identities.has_serials(origin):
             copy = f"{self.serials()}.table().setdefault({n} or object(), {copy})"
-        given = f"{self.pools()}[{n} >> {identities.POOL_SHIFT}][{n} & {identities.PLACE_MASK}]"
+        given = f"{self.pools()}[{n} >> {POOL_SHIFT}][{n} & {PLACE_MASK}]"
         return f"({given} if {n} > 0 else {copy})"
 
     def _is_numbered(self, origin: Origin) -> bool:
@@ -169,13 +158,13 @@ class Boxer:
         return self.first("pools", self.b.input_objects.identities.pools_source)
 
     def serials(self) -> str:
-        return self.first("serials", self.call(identities.Serials))
+        return self.first("serials", self.call(Serials))
 
     def _copy_source(self, value: Value, number: Number) -> str:
         constant = self.b.inputs.constant
         match value:
             case Scalar(expr, _, Expr() as tag):
-                return f"{constant(_with_type)}({number(expr)}, {number(tag)})"
+                return f"{constant(with_type)}({number(expr)}, {number(tag)})"
             case Scalar(expr):
                 is_ready = (
                     value.type in (int, float, complex) and expr.kind is PYTHON_KINDS[value.type]
@@ -379,9 +368,7 @@ class Boxer:
             self._put_strings(items, columns, places)
         if isinstance(record, Scalar) and (numbers := self._numbers_source(record, columns)):
             if record.origin and self._is_numbered(record.origin):
-                return self.call(
-                    identities.restored, numbers, columns[-1], self.pools(), self.serials()
-                )
+                return self.call(restored, numbers, columns[-1], self.pools(), self.serials())
             return numbers
         if isinstance(record, nested_lists.InnerListRef) and items.data and not record.is_array:
             if items.items.nesting is Nesting.RAGGED:
@@ -402,7 +389,7 @@ class Boxer:
             return _for_each(copy, columns)
         picked = [f"{column}[at]" for column in columns[:-1] or columns]
         copies = f"lambda at: {_for_each(self._copy_source(record, field), picked)}"
-        return self.call(identities.gathered, copies, columns[-1], self.pools(), self.serials())
+        return self.call(gathered, copies, columns[-1], self.pools(), self.serials())
 
     def _numbers_source(self, number: Scalar, columns: Sequence[str]) -> str | None:
         """A list of them all in one step, if there is a way."""

@@ -22,6 +22,7 @@ from autopar.analysis.ir.algebra import (
     select,
 )
 from autopar.analysis.ir.types import (
+    EXACT_IN_A_FLOAT,
     PYTHON_KINDS,
     SCALAR_KINDS,
     TAGGED_TYPES,
@@ -43,7 +44,6 @@ from autopar.analysis.lowering.core.values import (
 from autopar.analysis.lowering.core.zero_dim import ZeroDim, opened
 
 TAG_KIND = ScalarType.U8
-EXACT_IN_A_FLOAT = 1 << 53
 
 
 def tag_of(number: Scalar) -> Expr:

@@ -15,6 +15,10 @@ import numpy as np
 
 from autopar.analysis import ir
 from autopar.analysis.common.static_attrs import class_attribute
+from autopar.analysis.host import marshal
+from autopar.analysis.host.heap import graph, plans
+from autopar.analysis.host.heap.plans import Format
+from autopar.analysis.host.heap.update import Update
 from autopar.analysis.ir import Array, Expr, Load
 from autopar.analysis.ir.algebra import (
     FALSE,
@@ -31,7 +35,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers import classes, columns, marshal
+from autopar.analysis.lowering.containers import classes, columns
 from autopar.analysis.lowering.containers.alias_guards import Holders
 from autopar.analysis.lowering.containers.columns import Column, Place
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
@@ -66,8 +70,7 @@ from autopar.analysis.lowering.core.values import (
     origin_of,
     parts_in,
 )
-from autopar.analysis.lowering.heap import graph, plans, reclaiming, wishes
-from autopar.analysis.lowering.heap.plans import Format
+from autopar.analysis.lowering.heap import reclaiming, wishes
 from autopar.analysis.lowering.heap.references import Reference
 from autopar.analysis.lowering.heap.schema import (
     Decision,
@@ -78,7 +81,6 @@ from autopar.analysis.lowering.heap.schema import (
     can_have_a_table,
 )
 from autopar.analysis.lowering.heap.shared_lists import SharedList
-from autopar.analysis.lowering.heap.update import Update
 
 _MOST_BYTES = 1 << 30  # of a block, past which CPython, which frees what is dead, takes over
 _MOST_ATTRIBUTES = 200

@@ -17,11 +17,15 @@ from typing import Any, TypeAlias
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute
-from autopar.analysis.host import class_guards
+from autopar.analysis.host import class_guards, marshal
+from autopar.analysis.host.heap import codecs
+from autopar.analysis.host.heap.codecs import Codec
+from autopar.analysis.host.heap.graph import ABSENT, Absent, GivenTable, Graph, shape_of
+from autopar.analysis.host.heap.plans import Field, TablePlan
+from autopar.analysis.host.marshal import Objects
 from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
-from autopar.analysis.lowering.containers import classes, enums, marshal
+from autopar.analysis.lowering.containers import classes, enums
 from autopar.analysis.lowering.containers.input_objects import ITEMS
-from autopar.analysis.lowering.containers.marshal import Objects
 from autopar.analysis.lowering.containers.objects import Object
 from autopar.analysis.lowering.core import scalars
 from autopar.analysis.lowering.core.layouts import (
@@ -35,10 +39,6 @@ from autopar.analysis.lowering.core.layouts import (
     TupleLayout,
 )
 from autopar.analysis.lowering.core.values import NONE, Compound, Constant
-from autopar.analysis.lowering.heap import codecs
-from autopar.analysis.lowering.heap.codecs import Codec
-from autopar.analysis.lowering.heap.graph import ABSENT, Absent, GivenTable, Graph, shape_of
-from autopar.analysis.lowering.heap.plans import Field, TablePlan
 from autopar.analysis.lowering.heap.references import Handle, Reference
 from autopar.analysis.lowering.heap.shared_lists import SharedList
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host.heap import plans
 from autopar.analysis.ir import Expr, Load
 from autopar.analysis.ir.algebra import ZERO, constant, op, plus, times
 from autopar.analysis.ir.types import ScalarType
@@ -15,7 +16,6 @@ from autopar.analysis.lowering.core import control, list_storage, lists
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.list_values import ItemType, ListValue, ListView, SharedStorage
 from autopar.analysis.lowering.core.values import Compound, Value, python_int
-from autopar.analysis.lowering.heap import plans
 
 if TYPE_CHECKING:
     from autopar.analysis.lowering.core.boxing import Boxer, Number

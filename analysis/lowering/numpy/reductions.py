@@ -31,7 +31,7 @@ from autopar.analysis.ir.algebra import (
     times,
 )
 from autopar.analysis.ir.operations import TABLE
-from autopar.analysis.ir.types import ScalarType
+from autopar.analysis.ir.types import EXACT_IN_A_FLOAT, ScalarType
 from autopar.analysis.lowering.core import arrays, scalars, views
 from autopar.analysis.lowering.core.array_values import (
     ArrayValue,
@@ -261,7 +261,7 @@ def _whole_sum(b: Builder, source: Source, axes: Axes) -> Scalar | ArrayValue:
     count = op("max", product(shape[axis] for axis in axes.reduced), 1)
     given = elementwise.kind_of(source)
     is_narrow = given is ScalarType.BOOL or given.size <= 2
-    limit = b.read(op("floordiv", scalars.EXACT_IN_A_FLOAT, count))
+    limit = b.read(op("floordiv", EXACT_IN_A_FLOAT, count))
 
     def vetted(element: Expr) -> Expr:
         number = b.let(cast(element, ScalarType.I64))

@@ -14,11 +14,11 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.dataflow.rollback_sets import written_inputs
-from autopar.analysis.host import frames
+from autopar.analysis.host import frames, marshal
 from autopar.analysis.host.frames import Name
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import FALSE, TRUE, is_nan, minus, negate, op, plus
-from autopar.analysis.lowering.containers import columns, marshal, strings
+from autopar.analysis.lowering.containers import columns, strings
 from autopar.analysis.lowering.containers.buffers import as_pythons
 from autopar.analysis.lowering.containers.input_lists import Element
 from autopar.analysis.lowering.containers.input_objects import ITEMS

@@ -22,9 +22,8 @@ from autopar.analysis.ir.algebra import (
     plus,
     times,
 )
-from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
+from autopar.analysis.ir.types import EXACT_IN_A_FLOAT, PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core.builder import Builder
-from autopar.analysis.lowering.core.scalars import EXACT_IN_A_FLOAT
 from autopar.analysis.lowering.core.values import Constant, Scalar
 from autopar.analysis.lowering.python import complex_numbers
 

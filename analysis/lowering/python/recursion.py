@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, replace
@@ -13,6 +12,7 @@ from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.reasons import TOO_DEEP
 from autopar.analysis.dataflow.alias import memory_accesses
+from autopar.analysis.host.stack_depth import frames_left
 from autopar.analysis.ir import Expr, Span, Stmt, Var
 from autopar.analysis.ir.algebra import byte_limits, cast, integer, minus, op, plus
 from autopar.analysis.ir.calls import free_variables, open_calls
@@ -56,17 +56,6 @@ from autopar.analysis.source.scopes import Comprehension, parameter_names, walk_
 
 _NOT_IN_PARALLEL = "a recursive call that ran beside others failed, or reached into their range"
 _MAX_ROUNDS = 16
-# For the frames that nothing counts: helpers that lead to no recursive call, and NumPy's own.
-_SPARE_FRAMES = 40
-
-
-def frames_left() -> int:
-    """How many more calls Python allows. Calls through C count too, so frames do not tell."""
-    try:
-        sys.setrecursionlimit(1)
-    except RecursionError as refusal:
-        depth = str(refusal).partition("depth ")[2].partition(":")[0]
-    return sys.getrecursionlimit() - int(depth) - _SPARE_FRAMES if depth.isdigit() else 0
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ONE, ZERO, between, cast, minus, op, plus, select, times
-from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
+from autopar.analysis.ir.types import EXACT_IN_A_FLOAT, PYTHON_KINDS, ScalarType
 from autopar.analysis.lowering.core import arrays, control, scalars, views
 from autopar.analysis.lowering.core.array_values import ArrayValue, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
@@ -231,7 +231,7 @@ def _choices(
     k: Value = known(1),
 ) -> Value:
     count, item = _sequence(b, population)
-    needs(b, between(1, count, scalars.EXACT_IN_A_FLOAT))
+    needs(b, between(1, count, EXACT_IN_A_FLOAT))
     totals = _totals(b, weights, cum_weights, count)
     scale = (
         views.element(b, totals, [minus(count, 1)])

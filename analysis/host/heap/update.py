@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from autopar.analysis.host import bulk, commits
-from autopar.analysis.lowering.containers import marshal, revival, write_back
-from autopar.analysis.lowering.containers.marshal import Table
-from autopar.analysis.lowering.core import identities
-from autopar.analysis.lowering.heap import plans
-from autopar.analysis.lowering.heap.codecs import Columns
-from autopar.analysis.lowering.heap.graph import ABSENT, Graph
-from autopar.analysis.lowering.heap.plans import Field
+from autopar.analysis.host import bulk, commits, marshal, revival, write_back
+from autopar.analysis.host.heap import plans
+from autopar.analysis.host.heap.codecs import Columns
+from autopar.analysis.host.heap.graph import ABSENT, Graph
+from autopar.analysis.host.heap.plans import Field
+from autopar.analysis.host.marshal import Table
+from autopar.analysis.host.pools import Pools, Serials
 
 _NOWHERE = np.empty(0, np.int64)
 
@@ -24,8 +23,8 @@ _NOWHERE = np.empty(0, np.int64)
 class Update:
     """`at` hands out objects, of which the new ones are empty until `finish`."""
 
-    pools: identities.Pools
-    serials: identities.Serials
+    pools: Pools
+    serials: Serials
 
     def __init__(self, graph: Graph, grown: Mapping[tuple[int, int], Table]) -> None:
         """`grown` has the blocks to which the kernel may have added rows."""
@@ -47,7 +46,7 @@ class Update:
             self._wanted[number].append(row)
         return found
 
-    def finish(self, pools: identities.Pools, serials: identities.Serials) -> None:
+    def finish(self, pools: Pools, serials: Serials) -> None:
         self.pools, self.serials = pools, serials
         written = [n for n in self.graph.plan.given if self._plans[n].is_written and self._given[n]]
         if sum(map(len, self.objects)) > sum(self._given):

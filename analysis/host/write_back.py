@@ -14,17 +14,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autopar.analysis.host import commits, list_access
+from autopar.analysis.host import commits, list_access, marshal
 from autopar.analysis.host.bulk import picked
+from autopar.analysis.host.marshal import Encoding, Objects, Table
+from autopar.analysis.host.pools import Pools
 from autopar.analysis.ir.types import SCALAR_KINDS
-from autopar.analysis.lowering.containers import marshal, prelude
-from autopar.analysis.lowering.containers.marshal import Encoding, Objects, Table
-from autopar.analysis.lowering.core import identities
 
 Fields: TypeAlias = Sequence[Table]
 
+# The code of a dict's entry has its hash in the lowest bits. In the copy of an input, those above
+# hold one more than its place there, and whether it has been assigned since.
+HASH_BITS = 32
+HASH = (1 << HASH_BITS) - 1
+ASSIGNED = 1 << 62
 _MISSING = object()
-_ASSIGNED = prelude.ASSIGNED >> prelude.HASH_BITS
+_ASSIGNED = ASSIGNED >> HASH_BITS
 
 
 def is_same(new: Any, old: Any) -> bool:
@@ -77,7 +81,7 @@ class Cells(NamedTuple):
     fields: Fields
     before: Fields | None  # unless the kernel never reads them
     marks: Table | None  # not zero where it assigned one that it had not just read
-    pools: identities.Pools
+    pools: Pools
 
     def written(self) -> Table:
         is_written = self.marks is not None and self.marks.reshape(-1) != 0
@@ -340,7 +344,7 @@ class Entries:
     def __init__(self, keys: Objects, values: Objects, codes: Table) -> None:
         self.keys, self.values = keys, values
         # For each entry, one more than its place in the dict, or zero if it is new.
-        tags = codes >> prelude.HASH_BITS
+        tags = codes >> HASH_BITS
         self.assigned = (tags > _ASSIGNED).nonzero()[0]
         self.added = ((tags == 0) | (tags == _ASSIGNED)).nonzero()[0]
         # The places in the dict of the entries that were assigned, and of those removed.

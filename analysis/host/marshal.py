@@ -16,10 +16,14 @@ from numpy.lib.array_utils import byte_bounds
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import list_access, mappings
-from autopar.analysis.ir.types import SCALAR_KINDS, TAGGED_TYPES, ScalarType
-from autopar.analysis.lowering.core import identities
-from autopar.analysis.lowering.core.boxing import all_with_types
-from autopar.analysis.lowering.core.scalars import EXACT_IN_A_FLOAT
+from autopar.analysis.host.pools import Pools, Serials, restored
+from autopar.analysis.ir.types import (
+    EXACT_IN_A_FLOAT,
+    PYTHON_KINDS,
+    SCALAR_KINDS,
+    TAGGED_TYPES,
+    ScalarType,
+)
 
 Objects: TypeAlias = Sequence[Any]
 Table: TypeAlias = np.ndarray[Any, Any]
@@ -260,7 +264,19 @@ def marks_for(fields: Sequence[Table], dtype: type) -> Table:
     return np.zeros(fields[0].shape, dtype)
 
 
-def decoded(encoding: Encoding, fields: Sequence[Table], pools: identities.Pools) -> list[Any]:
+def with_type(number: complex, tag: int) -> object:
+    option = TAGGED_TYPES[tag]
+    return option(number if SCALAR_KINDS[option].is_complex else number.real)
+
+
+def all_with_types(numbers: np.ndarray[Any, Any], tags: np.ndarray[Any, Any]) -> list[Any]:
+    option = TAGGED_TYPES[tags[0]] if len(tags) else None
+    if option and SCALAR_KINDS[option].dtype == numbers.dtype and (tags == tags[0]).all():
+        return numbers.tolist() if option in PYTHON_KINDS else list(numbers)
+    return list(map(with_type, numbers.tolist(), tags.tolist()))
+
+
+def decoded(encoding: Encoding, fields: Sequence[Table], pools: Pools) -> list[Any]:
     numbers, *tags = fields[encoding.may_be_none : len(fields) - encoding.has_nans]
     tags = tags or [np.broadcast_to(np.uint8(_TAGS[encoding.types[0]]), numbers.shape)]
     objects = all_with_types(numbers, tags[0])
@@ -269,7 +285,7 @@ def decoded(encoding: Encoding, fields: Sequence[Table], pools: identities.Pools
     for position in np.flatnonzero(~fields[0]).tolist() if encoding.may_be_none else ():
         objects[position] = None
     if encoding.has_nans:
-        return identities.restored(objects, fields[-1], pools, identities.Serials())
+        return restored(objects, fields[-1], pools, Serials())
     return objects
 
 

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.common.static_attrs import class_attribute
-from autopar.analysis.lowering.containers import marshal
-from autopar.analysis.lowering.containers.marshal import Objects, Table
-from autopar.analysis.lowering.heap import codecs, plans
-from autopar.analysis.lowering.heap.codecs import Codec, Columns
-from autopar.analysis.lowering.heap.plans import Field, Format, Plan, TablePlan
+from autopar.analysis.host import marshal
+from autopar.analysis.host.heap import codecs, plans
+from autopar.analysis.host.heap.codecs import Codec, Columns
+from autopar.analysis.host.heap.plans import Field, Format, Plan, TablePlan
+from autopar.analysis.host.marshal import Objects, Table
 
 
 class Absent:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host.heap.codecs import Codec, Columns, Kinds
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.heap.codecs import Codec, Columns, Kinds
 
 # A table of lists has two blocks of memory: a row for each list, and one for each of their items.
 ROWS, ITEMS = 0, 1

@@ -14,15 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
-from autopar.analysis.host import bulk
+from autopar.analysis.host import bulk, marshal, revival
+from autopar.analysis.host.marshal import Objects, Table
+from autopar.analysis.host.pools import PLACE_MASK, gathered
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.containers import marshal, revival
-from autopar.analysis.lowering.containers.marshal import Objects, Table
-from autopar.analysis.lowering.core import identities
 
 if TYPE_CHECKING:
-    from autopar.analysis.lowering.heap.graph import Graph
-    from autopar.analysis.lowering.heap.update import Update
+    from autopar.analysis.host.heap.graph import Graph
+    from autopar.analysis.host.heap.update import Update
 
 Kinds: TypeAlias = tuple[ScalarType, ...]
 Columns: TypeAlias = Sequence[Table]
@@ -112,7 +111,7 @@ class Handles(Codec):
     def encode(self, graph: Graph, values: Objects) -> Columns:
         if type(None) in marshal.types_in(values):
             raise TypeError("one is None")
-        return [(graph.keep(values) & identities.PLACE_MASK) + np.arange(len(values))]
+        return [(graph.keep(values) & PLACE_MASK) + np.arange(len(values))]
 
     def decode(self, update: Update, columns: Columns, count: int) -> list[Any]:
         return bulk.picked(update.graph.kept, columns[0])
@@ -241,7 +240,7 @@ class _ByValue(Codec):
 
         if not self.is_numbered:
             return copies_at(slice(None))
-        return identities.gathered(copies_at, columns[-1], update.pools, update.serials)
+        return gathered(copies_at, columns[-1], update.pools, update.serials)
 
     def links(self, columns: Columns) -> Iterator[Link]:
         for part, own in self._shared_out(columns):
