@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import mmap
 import os
 import resource
 import select
@@ -44,8 +45,10 @@ _FORK_UNSAFE = ("mpi4py.MPI", "grpc", "cupy")
 class Pipe:
     """The program's end. A program that closes all its files may give the number to another."""
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, is_cancelled: mmap.mmap) -> None:
         self.number, self._status = number, os.fstat(number)
+        # Shared with the helper, which would not see the pipe close while a thread is reading it.
+        self.is_cancelled = is_cancelled
 
     def read(self) -> bytes:
         try:
@@ -114,6 +117,13 @@ def withdraw(claimant: object) -> None:
 
 def is_busy() -> bool:
     return _state.pipe is not None
+
+
+def cancel() -> None:
+    """Ends the running helper soon. Its `done` is not called."""
+    _state.done = None
+    if _state.pipe:
+        _state.pipe.is_cancelled[0] = True
 
 
 def start(task: Callable[[], bytes], done: Callable[[bytes], None]) -> None:
@@ -203,7 +213,7 @@ def _wake_in_turn(state: _State) -> None:
 
 def _receive(state: _State) -> None:
     reply = reply_in(b"".join(iter(state.pipe.read, b"")) if state.pipe else b"")
-    state.failures += not reply
+    state.failures += bool(state.done) and not reply
     with state.calling_back:
         try:
             if state.done:
@@ -234,6 +244,7 @@ def _wake(state: _State, count: int) -> None:
 
 def forked(task: Callable[[], bytes], niceness: int) -> Pipe:
     """Forks twice, so that the program's own `os.wait` never finds the helper."""
+    is_cancelled = mmap.mmap(-1, 1)
     reading, writing = os.pipe()
     # The helper must run none of the program's handlers, and collect none of its garbage.
     mask, was_collecting = (
@@ -246,7 +257,7 @@ def forked(task: Callable[[], bytes], niceness: int) -> Pipe:
         with no_syntax_warnings():  # Python 3.12 deprecates a fork beside threads
             child = os.fork()
         if not child:
-            _serve(task, writing, niceness)
+            _serve(task, writing, is_cancelled, niceness)
         del held
         with suppress(ChildProcessError):
             os.waitpid(child, 0)
@@ -258,10 +269,12 @@ def forked(task: Callable[[], bytes], niceness: int) -> Pipe:
         if was_collecting:
             gc.enable()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return Pipe(reading)
+    return Pipe(reading, is_cancelled)
 
 
-def _serve(task: Callable[[], bytes], pipe: int, niceness: int) -> NoReturn:
+def _serve(
+    task: Callable[[], bytes], pipe: int, is_cancelled: mmap.mmap, niceness: int
+) -> NoReturn:
     global is_inside
     try:
         sys.settrace(None)
@@ -277,7 +290,7 @@ def _serve(task: Callable[[], bytes], pipe: int, niceness: int) -> NoReturn:
             is_inside = True
             gc.freeze()
             _step_aside(niceness)
-            contention.start_own_thread(lambda: _end_with_the_program(pipe))
+            contention.start_own_thread(lambda: _end_with_the_program(pipe, is_cancelled))
             reply = task()
             with open(pipe, "wb") as file:
                 file.write(len(reply).to_bytes(8) + reply)
@@ -295,10 +308,11 @@ def _step_aside(niceness: int) -> None:
         file.write("1000")
 
 
-def _end_with_the_program(pipe: int) -> None:
+def _end_with_the_program(pipe: int, is_cancelled: mmap.mmap) -> None:
     watch = select.poll()
     watch.register(pipe, select.POLLHUP)  # an error, as when no reader is left, is always reported
-    watch.poll()
+    while not (is_cancelled[0] or watch.poll(_FIRST_NAP_SECONDS * 1000)):
+        pass
     os._exit(0)
 
 

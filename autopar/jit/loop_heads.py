@@ -163,7 +163,9 @@ class HeadSite(RegionSite):
     def note_kernel(self) -> None:
         self.arm()
         if self.pace.each:
-            self._most = min(max(int(_FIRST_SLICE / self.pace.each), 1), self._ceiling)
+            # Each slice pays for conversions, so one that is known to gain starts with a long one.
+            plain = _FIRST_SLICE * max(self.stored_speedup, 1) ** 2
+            self._most = min(max(int(plain / self.pace.each), 1), self._ceiling)
 
     def note_refusal(self, refusal: Specialisation) -> None:
         if not self._last:

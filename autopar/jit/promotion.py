@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
 from autopar.analysis.common.lock import compiler_lock
@@ -26,10 +27,16 @@ HOT = 20e6
 _LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 80e6
 _TO_FIND_ANOTHER = 30e6  # by rewriting and timing the next function
 _COMPILING = 1e9  # where no helper can say
+_LONG_STAGE, _PREEMPTING = 200e6, 3  # what is left of a loop; and how many times the running job's
+_SHORT_REGION, _DOUBT = (
+    100e3,
+    4,
+)  # one that converts its inputs often loses, so its loading counts more
 
 # They are told of each hot site that has no verdict yet. See `snapshots`.
 watchers: list[Callable[[RegionSite, Sequence[object], Heat], None]] = []
 _is_runtime_loaded = False
+_latest: _Job | None = None
 _blockers: dict[verdicts.Position, Verdict] = {}  # of the refusals so far
 
 
@@ -40,6 +47,22 @@ class Heat(NamedTuple):
     each: float  # of one run
     ahead: float = 0  # the rest of the loop that is running
     is_promising: bool = False  # it goes over a table's rows, where a kernel gains much
+
+
+class _Job(NamedTuple):
+    """The statement for which the helper was started."""
+
+    file: str
+    lines: range
+    at_stake: float
+
+    def is_on_the_stack(self) -> bool:
+        frame: FrameType | None = sys._getframe()
+        while frame and not (
+            frame.f_code.co_filename == self.file and frame.f_lineno in self.lines
+        ):
+            frame = frame.f_back
+        return frame is not None
 
 
 class Promoter:
@@ -65,8 +88,8 @@ class Promoter:
         """The next step for inputs that no specialisation takes. It may give a new one."""
         self._take_reply()
         self.is_waiting = is_hot = heat.total >= self._hot_at
-        for watcher in watchers if is_hot and not self.has_verdict else ():
-            watcher(self._site, inputs, heat)
+        if is_hot:
+            self._tell_watchers(inputs, heat)
         if self.is_awaiting and helper.is_busy():
             return None
         self.is_awaiting = False
@@ -108,15 +131,42 @@ class Promoter:
             ):
                 self.is_waiting, self._hot_at = False, 2 * heat.total
                 return site.specialised(inputs, is_hot=True)
-        elif is_hot and helper.claim(
-            self, heat.each, ahead=heat.ahead, is_promising=heat.is_promising
-        ):
-            helper.withdraw(self)
-            self.history = verdicts.load(self._key)  # another process may have been quicker
-            if not (self._current(signature) or self._kernels(signature)):
-                self.is_awaiting, self._requests = True, self._requests + 1
-                helper.start(*self.request(inputs, heat))
+        elif is_hot:
+            self._ask_the_helper(inputs, heat)
         return None
+
+    def anticipate(self, inputs: Sequence[object], heat: Heat) -> bool:
+        """For a hot statement that no kernel can take over now. False if it is to ask again."""
+        self._tell_watchers(inputs, heat)
+        if self.is_awaiting or self.has_verdict or _blocker_in(self._site):
+            helper.withdraw(self)
+            return True
+        return not helper.is_available() or self._ask_the_helper(inputs, heat)
+
+    def _tell_watchers(self, inputs: Sequence[object], heat: Heat) -> None:
+        for watcher in () if self.has_verdict else watchers:
+            watcher(self._site, inputs, heat)
+
+    def _ask_the_helper(self, inputs: Sequence[object], heat: Heat) -> bool:
+        """Whether it was this site's turn."""
+        global _latest
+        at_stake, is_long = heat.total + heat.ahead, heat.ahead > _LONG_STAGE
+        job = _latest if is_long and helper.is_busy() else None
+        if job and heat.ahead > _PREEMPTING * job.at_stake and not job.is_on_the_stack():
+            helper.cancel()  # so that a small stage which is over does not hold up a large one
+        is_promising = heat.is_promising or is_long
+        if not helper.claim(self, heat.each, ahead=heat.ahead, is_promising=is_promising):
+            return False
+        helper.withdraw(self)
+        self.history = verdicts.load(self._key)  # another process may have been quicker
+        signature, start = self._site.signature_of(inputs), self._site.start
+        if not (self._current(signature) or self._kernels(signature)):
+            self.is_awaiting, self._requests = True, self._requests + 1
+            first = start.statements[0]
+            lines = range(first.lineno, (first.end_lineno or first.lineno) + 1)
+            _latest = _Job(start.source.filename, lines, at_stake)
+            helper.start(*self.request(inputs, heat))
+        return True
 
     def request(
         self, inputs: Sequence[object], heat: Heat
@@ -189,6 +239,8 @@ class Promoter:
         is_paid_for = self._requests > 0 and cost == _LOADING
         if is_paid_for or self._expected_saving(kernel, inputs, heat) > cost:
             return True
+        if kernel.converts and heat.each < _SHORT_REGION and heat.total and not heat.ahead:
+            cost *= _DOUBT
         return 2 * at_stake > cost and overhead.affords(
             cost, ahead=at_stake - heat.total, is_for_a_kernel=True
         )

@@ -20,6 +20,7 @@ from autopar.base.errors import CompilerFault
 from autopar.base.signal_handlers import passing_on_their_errors
 from autopar.compiler import offloading
 from autopar.jit import helper, verdicts
+from autopar.jit.comprehension_pace import paced
 from autopar.jit.fallback import Fallback
 from autopar.jit.profiling import RegionProfile
 from autopar.jit.promotion import HOT, Heat, Promoter
@@ -49,6 +50,7 @@ class RegionSite:
     def __init__(self, start: RegionStart, rewritten: RewrittenFunction) -> None:
         self.start, self.rewritten = start, rewritten
         self.live, self.is_asleep = True, False
+        self.paces = False  # whether its comprehension is to be timed as it goes
         self.head: HeadSite | None = None  # of its first statement, if that is a loop
         self.specialisations: list[Specialisation] = []  # those in the chain, and stored refusals
         self.chain: Callable[..., Any] = partial(self._miss, None)
@@ -297,8 +299,23 @@ class RegionSite:
 
     def watch_loop(self, is_long: bool) -> None:
         """Has the head of its loop time the next run of that loop as it goes, or not."""
+        self.paces = is_long and not (self.waits or self.specialisations)
         if self.head and not self.waits:
             self.head.watch(is_long and not self.loop_refusal)
+
+    def paced(self, iterable: object, *inputs: object) -> Any:
+        """The first iterable of the comprehension in its statement."""
+        return paced(iterable, partial(self._anticipate, inputs))
+
+    def _anticipate(self, inputs: Sequence[object], heat: Heat) -> bool:
+        if heat.total < HOT or not compiler_lock.acquire(blocking=False):
+            return False
+        try:
+            with overhead.charged("profiling"), suppress(RecursionError):
+                return self._is_retired or self.promoter.anticipate(inputs, heat)
+            return True
+        finally:
+            compiler_lock.release()
 
     @property
     def loop_refusal(self) -> Specialisation | None:
@@ -377,7 +394,7 @@ class RegionSite:
     def retire(self) -> None:
         """Leaves the statements to CPython from now on."""
         self.enter, self._is_retired = self.rewritten.note_idle_entry, True
-        self.is_asleep = False
+        self.is_asleep = self.paces = False
         helper.withdraw(self._promoter)
         self.stopwatch.stop(perf_counter_ns())
         self.stamps = None if self.stamps is None else self.stopwatch.stamps
@@ -387,7 +404,7 @@ class RegionSite:
         """Frees the specialisations, for good."""
         self.live, self.enter, self.specialisations = False, self.rewritten.note_idle_entry, []
         self.chain, self._last, self.is_asleep, self._following = self.enter, None, False, []
-        self._first = None
+        self._first, self.paces = None, False
         helper.withdraw(self._promoter)
 
 

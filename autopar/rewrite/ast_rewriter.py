@@ -34,6 +34,10 @@ Where a site has `stamps`, its statement is timed (see `jit.stopwatch`):
         if SITE_j.live:
             SITE_j.stamps.append(perf_counter_ns())
 
+So is its first comprehension, as it goes (see `jit.comprehension_pace`):
+
+    [f(x) for x in (SITE_j.paced(xs, a, b) if SITE_j.paces else xs)]
+
 `outcome` is unbound whenever the user's code runs, so no `locals()` shows it.
 """
 
@@ -63,6 +67,7 @@ from autopar.analysis.source.regions import (
     without_declarations,
 )
 from autopar.analysis.source.scopes import (
+    Comprehension,
     Loop,
     NestedScope,
     assigned_names,
@@ -90,6 +95,7 @@ if TYPE_CHECKING:
     from autopar.rewrite.overlap_rewriter import OverlapRewriter
 
 _Node = TypeVar("_Node", bound=ast.AST)
+_EVALUATING = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Return)
 
 
 class _Clock:
@@ -148,6 +154,7 @@ class _Rewriter:
         self._source = plan.scope.source
         self._site_at = sites
         self._sites: list[Site] = []  # those met so far, dead ones too
+        self._paced: dict[ast.expr, RegionStart] = {}  # by comprehension
         self.overlap_rewriter: OverlapRewriter | None = None
         # Each timer is a block, of which Python allows only so many inside one another.
         self._spare_blocks = max(MOST_NESTED_BLOCKS - _nesting(self._source.node), 0)
@@ -317,9 +324,30 @@ class _Rewriter:
         if stamp is None or not self._spare_blocks:
             return self._statement(statement)
         self._spare_blocks -= 1
+        if start and not (start.maybe_unbound or self.overlap_rewriter):
+            self._paced.update(dict.fromkeys(self._first_comprehension(statement), start))
         body = self._statement(statement)
         self._spare_blocks += 1
         return [ast.Try(body, [], [], self._at(statement, [ast.Expr(stamp)]))]
+
+    def _first_comprehension(self, statement: ast.stmt) -> list[ast.expr]:
+        """One that ends with the statement, as the timing holds the region's inputs till then."""
+        pending = [statement.value] if isinstance(statement, _EVALUATING) else []
+        for node in pending:
+            if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp):
+                return [node]
+            if isinstance(node, ast.Call) and (found := self._plan.scope.consumed_generator(node)):
+                return [found]
+            if isinstance(node, ast.Call | ast.BinOp):
+                pending += node.args if isinstance(node, ast.Call) else (node.left, node.right)
+        return []
+
+    def _pace(self, clause: ast.comprehension, start: RegionStart) -> None:
+        site, items = self.constants.node(self._site_at[start]), clause.iter
+        timed = method_call(site, "paced", items, *map(load, start.inputs))
+        (clause.iter,) = self._at(
+            items, [ast.IfExp(ast.Attribute(site, "paces", LOAD), timed, items)]
+        )
 
     def _stamp(self, start: RegionStart) -> ast.expr | None:
         """`SITE.live and SITE.stamps.append(perf_counter_ns())`"""
@@ -387,6 +415,8 @@ class _Rewriter:
         if is_call and isinstance(node, ast.Call) and isinstance(result, ast.Call):
             site = self.constants.node(self._site_at[node])
             self._follow(result, site, binds=self._plan.calls[node].may_call_back)
+        if node in self._paced and isinstance(result, Comprehension):
+            self._pace(result.generators[0], self._paced[node])
         if self.overlap_rewriter:
             result = self.overlap_rewriter.comprehension(node, result)
         if start:

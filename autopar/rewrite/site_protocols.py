@@ -76,7 +76,7 @@ class NullRun:
 class NullSite:
     """A site that does nothing. Sites become these when a function is pickled by value."""
 
-    live = due = False
+    live = due = paces = False
 
     def open(self, iterable: object) -> object:
         return iterable
