@@ -66,3 +66,14 @@ def picked(objects: Sequence[Any], positions: Column) -> list[Any]:
 
 def tuples_of(*columns: list[Any]) -> list[tuple[Any, ...]]:
     return _listed(zip(*columns, strict=True), len(columns[0]))
+
+
+class Pieces:
+    """Hands out copies of the consecutive pieces of an array."""
+
+    def __init__(self, whole: Column) -> None:
+        self._whole, self._end = whole, 0
+
+    def take(self, length: int) -> Column:
+        self._end += length
+        return self._whole[self._end - length : self._end].copy()

@@ -335,3 +335,7 @@ def require_separate_memory(written: int, *groups: Objects) -> None:
         reach = max(reach, end)
         if (is_changed and start < end) or (next_is_changed and start < reach):
             raise ValueError("two arrays overlap")
+
+
+def elements_in(buffer: Any) -> Table:
+    return np.frombuffer(buffer, getattr(buffer, "typecode", "B"))

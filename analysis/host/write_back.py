@@ -413,3 +413,7 @@ def make_attributes(thing: object, made: Iterable[tuple[int, str, object, bool, 
     """Each comes with its rank in the order of making."""
     for _, name, value, is_item, was_read in sorted(made, key=operator.itemgetter(0)):
         assign(thing, name, value, is_item, was_read)
+
+
+def still_there(pairs: Any, codes: list[int]) -> list[Any]:
+    return [pair for pair, code in zip(pairs, codes, strict=True) if code >= 0]

@@ -52,6 +52,12 @@ def _is_own(thing: Any) -> bool:
     return isinstance(thing, type) and str(thing.__module__).startswith("autopar.")
 
 
+def _is_of_lowering(function: FunctionType) -> bool:
+    """One that holds none of the program's objects."""
+    holds_nothing = not (function.__closure__ or function.__defaults__)
+    return holds_nothing and str(function.__module__).startswith("autopar.analysis.lowering.")
+
+
 def _in_modules(names: Iterable[str]) -> dict[int, Path]:
     found: dict[int, Path] = {}
     for name in names:
@@ -181,6 +187,8 @@ class _ReferencePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
+        if kind is FunctionType and id(thing) not in self._constants and _is_of_lowering(thing):
+            return relocation.Deferred, (cloudpickle.dumps(thing),)
         if kind is ClassGuard:
             return ClassGuard, (thing.kind,)
         if kind is ctypes.c_uint:

@@ -15,7 +15,7 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import Enum
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
@@ -148,7 +148,7 @@ def followed(path: Path, roots: Sequence[Any]) -> Any:
 
 def _is_safe_to_import(module: str) -> bool:
     package = module.partition(".")[0]
-    return package in ("autopar", "numpy") or package in sys.stdlib_module_names
+    return package in ("autopar", "cloudpickle", "numpy") or package in sys.stdlib_module_names
 
 
 def fingerprint(thing: Any) -> bytes:
@@ -224,6 +224,20 @@ def _version(module: str) -> tuple[str, object]:
     package = _namespace(sys.modules.get(module.partition(".")[0])) or {}
     version = package.get("__version__")
     return module, version if type(version) is str else None
+
+
+class Deferred:
+    """A function of the compiler's, as for an error's message. Only a call imports its module."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    @cached_property
+    def _function(self) -> Any:
+        return pickle.loads(self._pickled)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
 
 
 def loads(data: bytes, roots: Sequence[Any]) -> Any:

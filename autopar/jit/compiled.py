@@ -80,6 +80,7 @@ class CompiledSpecialisation(Specialisation):
         self.count, self.schedule, self.is_tuned = host.statements, host.schedule, host.is_tuned
         self.converts = bool(host.conversions) and not host.indexes_tables
         self.compiled: Compiled | None = None
+        self.first_entry_cost = 0.0  # see `entry_cost`
         self._tables, self._records = host.tables, host.rng_records
         self._typical_gain = _GAIN_IN_HASHING if host.hashes else _TYPICAL_GAIN
         self._plain_time, self._is_guess = self._namespace["plain_time"], host.plain_time_is_guess

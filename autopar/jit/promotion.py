@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import marshal
 import math
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter_ns
 from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,6 +30,8 @@ _LOADING, _LOADING_THE_RUNTIME, _LOADING_NUMPY = 5e6, 45e6, 80e6
 _TO_FIND_ANOTHER = 30e6  # by rewriting and timing the next function
 _COMPILING = 1e9  # where no helper can say
 _LONG_STAGE, _PREEMPTING = 200e6, 3  # what is left of a loop; and how many times the running job's
+_LONG_COMPILE, _MUCH_LONGER = 2e9, 1.5
+_SURE_GAIN, _SURE_LOSS = 10, 3  # a region's time in CPython over its conversions', and the reverse
 _SHORT_REGION, _DOUBT = (
     100e3,
     4,
@@ -52,9 +56,12 @@ class Heat(NamedTuple):
 class _Job(NamedTuple):
     """The statement for which the helper was started."""
 
+    key: str
+    signature: str
     file: str
     lines: range
     at_stake: float
+    began: int
 
     def is_on_the_stack(self) -> bool:
         frame: FrameType | None = sys._getframe()
@@ -97,7 +104,13 @@ class Promoter:
             return None
         site, signature = self._site, self._site.signature_of(inputs)
         verdict = self._current(signature)
-        if verdict and verdict.kind == "refusal":
+        if verdict and verdict.code == Code.COMPILING.value:
+            # Unless this run is longer, the helper is better spent on the statements inside.
+            self.is_waiting &= heat.total + heat.ahead > _MUCH_LONGER * verdict.nanoseconds
+            if self.is_waiting and helper.is_available():
+                self.history = self.history._replace(verdicts=())
+                verdicts.store(self._key, self.history)
+        elif verdict and verdict.kind == "refusal":
             self.is_waiting = False
             self.refuse(verdict)
         elif kernels := self._kernels(signature):
@@ -164,7 +177,8 @@ class Promoter:
             self.is_awaiting, self._requests = True, self._requests + 1
             first = start.statements[0]
             lines = range(first.lineno, (first.end_lineno or first.lineno) + 1)
-            _latest = _Job(start.source.filename, lines, at_stake)
+            file, now = start.source.filename, perf_counter_ns()
+            _latest = _Job(self._key, signature, file, lines, at_stake, now)
             helper.start(*self.request(inputs, heat))
         return True
 
@@ -283,12 +297,23 @@ class Promoter:
             warning = errors.CompilerFault.__name__, f"autopar could not compile {name}: {error!r}"
             fault = Verdict("refusal", signature, Code.FAULT.value, text, warnings=(warning,))
             return marshal.dumps(tuple(fault))
+        verdict = self._weighed(verdict, heat) if verdict.converts else verdict
         history = verdicts.load(self._key)
         # A kernel for the flag's other value stays.
         history = history.with_verdict(verdict) if verdict.is_lasting else history
         at_stake = max(history.nanoseconds, heat.total + heat.ahead)
         verdicts.store(self._key, history._replace(nanoseconds=at_stake))
         return marshal.dumps(tuple(verdict))
+
+    def _weighed(self, kernel: Verdict, heat: Heat) -> Verdict:
+        """Settles the clear cases of a kernel that converts, as one is costly to load and try."""
+        if _SURE_GAIN * kernel.nanoseconds < heat.each + heat.ahead - HOT:
+            return kernel._replace(converts=False)
+        if self._site.start.is_head or not 0 < _SURE_LOSS * heat.each < kernel.nanoseconds:
+            return kernel
+        text = "passing it its inputs would take longer than its work"
+        files = verdicts.users_files()
+        return Verdict("refusal", kernel.signature, Code.CONVERSION.value, text, files=files)
 
     def _receive(self, signature: str, reply: bytes) -> None:
         """Runs on another thread."""
@@ -312,6 +337,17 @@ class Promoter:
                 self._site.warn_of_fault(message)
             else:
                 warnings.warn(message, errors.ScheduleWarning, stacklevel=2)
+
+
+@atexit.register
+def _note_unfinished() -> None:
+    """Or a compile that takes longer than the program would hold up all others in every run."""
+    job = _latest
+    if job and helper.is_busy() and (taken := perf_counter_ns() - job.began) > _LONG_COMPILE:
+        text, files = "its compile takes longer than the program runs", verdicts.users_files()
+        note = Verdict("refusal", job.signature, Code.COMPILING.value, text, files=files)
+        if not (history := verdicts.load(job.key)).verdicts:
+            verdicts.store(job.key, history.with_verdict(note._replace(nanoseconds=taken)))
 
 
 def _blocker_in(site: RegionSite) -> Verdict | None:

@@ -149,6 +149,7 @@ def kernel_verdict(
         debug_info=debug_info,
         scale=scale_of(arguments),
         converts=made.converts,
+        nanoseconds=made.first_entry_cost,
     )
 
 
@@ -278,6 +279,7 @@ def _from_lowered(
     native = CompiledSpecialisation(
         site, host, DebugInfo(lowered.spans, lowered.temporaries, tuned, job)
     )
+    native.first_entry_cost = native.entry_cost(samples)
     is_wanted = is_hot or native.is_worth_compiling(samples)
     compiled = compiled or driver.find(tuned)
     if compiled is None and is_wanted and native.would_run(samples):

@@ -44,7 +44,7 @@ class Verdict(NamedTuple):
     host: bytes = b""  # see `relocation`
     debug_info: bytes = b""
     files: tuple[Stamp, ...] = ()
-    nanoseconds: float = 0  # that it took to reach
+    nanoseconds: float = 0  # that it took to reach; of a kernel, an estimate for its conversions
     scale: int = 0  # of the inputs for which a kernel was made
     converts: bool = False  # whether that kernel's conversions may cost what it gains
     warnings: tuple[tuple[str, str], ...] = ()  # the name of a category, and a message

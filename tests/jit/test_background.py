@@ -94,6 +94,95 @@ def test_a_kernel_takes_over_in_a_while_loop_under_autopar_run(run):
     assert run(script, words=("-m", "autopar", "run")) == ["3000000000"]
 
 
+def test_a_comprehension_that_runs_once_gets_a_kernel_for_the_next_process(run):
+    script = """
+    class Link:
+        def __init__(self, after):
+            self.after = after
+
+    def depth(link):
+        count = 0
+        while link:
+            count, link = count + 1, link.after
+        return count
+
+    @autopar
+    def depths(links):
+        return [depth(link) for link in links]
+
+    links = [Link(None)]
+    for _ in range(3000):
+        links.append(Link(links[-1]))
+    print(sum(depths(links * 8)), kernel_calls(depths))
+    while helper.is_busy():
+        time.sleep(0.05)
+    print(any("analysis.lowering" in name for name in sys.modules))
+    """
+    assert run(script) == ["36036008", "0", "False"]
+    assert run(script) == ["36036008", "1", "False"]
+
+
+def test_a_kernel_whose_errors_are_raised_by_lambdas_is_loaded(run):
+    script = """
+    import heapq
+    @autopar
+    def drained(n):
+        heap, total = [k * 7 % 1000 for k in range(n)], 0
+        heapq.heapify(heap)
+        for k in range(n if n > 3 else 4):
+            total += heapq.heappop(heap) * k
+        return total
+    until(kernel_calls, drained, 50_000)
+    print(any("analysis.lowering" in name for name in sys.modules))
+    try:
+        drained(3)
+    except IndexError as error:
+        print(error)
+    """
+    assert run(script) == ["False", "index", "out", "of", "range"]
+
+
+def test_a_compile_that_the_end_cut_off_is_not_begun_again(run):
+    script = """
+    from autopar.jit import promotion
+    promotion._LONG_COMPILE, promotion._MUCH_LONGER = 0, 1e9
+    promotion.Promoter._compile = lambda *_: time.sleep(600)
+    total(5_000_000)
+    print(len(forks))
+    """
+    assert run(TOTAL, script) == ["1"]
+    assert run(TOTAL, script) == ["0"]
+
+
+def test_a_cancelled_helper_ends_with_no_reply_and_no_blame(run):
+    script = """
+    replies = []
+    helper.start(lambda: time.sleep(600), replies.append)
+    helper.cancel()
+    while helper.is_busy():
+        time.sleep(0.01)
+    print(replies, helper._state.failures)
+    """
+    assert run(script) == ["[]", "0"]
+
+
+def test_the_helper_takes_none_of_autopars_threads_for_the_programs(run):
+    script = """
+    from autopar.jit.transactions import contention
+    contention.start_own_thread(lambda: time.sleep(600))
+    replies = []
+    def survey():
+        time.sleep(0.1)
+        return repr(contention.survey()[1]).encode()
+    time.sleep(0.1)
+    helper.start(survey, replies.append)
+    while helper.is_busy():
+        time.sleep(0.01)
+    print(replies[0].decode())
+    """
+    assert run(script) == ["False"]
+
+
 def test_a_kernel_takes_over_in_mid_recursion(run):
     script = """
     @autopar

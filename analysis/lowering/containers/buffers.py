@@ -5,9 +5,8 @@ from __future__ import annotations
 import array
 from typing import Any
 
-import numpy as np
-
 from autopar.analysis.common.lazy_dataclass import dataclass
+from autopar.analysis.host import marshal
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import cast
 from autopar.analysis.ir.types import PYTHON_KINDS
@@ -60,10 +59,6 @@ class _BufferSequence(ListView):
         b.epoch += 1
 
 
-def _elements(buffer: Any) -> np.ndarray[Any, Any]:
-    return np.frombuffer(buffer, getattr(buffer, "typecode", "B"))
-
-
 def part_of(b: Builder, pyobject: PyObjectValue, action: Any, name: str) -> Value:
     return b.inputs.fetch(
         f"{b.inputs.constant(action)}({pyobject.path})", action(pyobject.sample), name
@@ -90,7 +85,7 @@ def _tolist(b: Builder, given: ArrayValue | Masked) -> Value:
 def _unbox(b: Builder, pyobject: PyObjectValue) -> Value | None:
     kind = type(pyobject.sample)
     if kind is bytearray or (kind is array.array and pyobject.sample.typecode in _ARRAY_CODES):
-        return _BufferSequence((part_of(b, pyobject, _elements, "items"),), kind)
+        return _BufferSequence((part_of(b, pyobject, marshal.elements_in, "items"),), kind)
     return None
 
 

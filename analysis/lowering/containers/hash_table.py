@@ -373,7 +373,7 @@ class HashTable(Compound):
         pairs = f"zip({boxer.source(keys)}, {boxer.source(self.lists[3])})"
         if not self.has_removals(b):
             return pairs
-        return f"{b.inputs.constant(_still_there)}({pairs}, {boxer.source(codes)})"
+        return f"{b.inputs.constant(write_back.still_there)}({pairs}, {boxer.source(codes)})"
 
     def source(self, boxer: Boxer, number: Number) -> str:
         if self.kind is set:
@@ -386,10 +386,6 @@ class HashTable(Compound):
         if self.kind is defaultdict:
             arguments = f"{boxer.source(self.factory)}, {arguments}"
         return boxer.once(self.lists[0].owner, f"{constant_of(self.kind)}({arguments})")
-
-
-def _still_there(pairs: Any, codes: list[int]) -> list[Any]:
-    return [pair for pair, code in zip(pairs, codes, strict=True) if code != EMPTY]
 
 
 def new(

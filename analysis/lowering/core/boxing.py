@@ -11,8 +11,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from autopar.analysis.host import bulk, texts
 from autopar.analysis.host.marshal import all_with_types, with_type
 from autopar.analysis.host.pools import PLACE_MASK, POOL_SHIFT, Serials, gathered, restored
@@ -424,19 +422,8 @@ class Boxer:
         if tags or False in are_arrays:
             raise MixedTypes("a list holds arrays beside lists, or arrays of several dtypes")
         whole = self._escape(ReturnedArray(elements, FALSE))
-        return self.define(f"{b.inputs.constant(_Pieces)}({whole}).take") + "({})"
+        return self.define(f"{b.inputs.constant(bulk.Pieces)}({whole}).take") + "({})"
 
 
 def _for_each(item: str, columns: Sequence[str]) -> str:
     return f"[{item} for f in zip({', '.join(f'{column}.tolist()' for column in columns)})]"
-
-
-class _Pieces:
-    """Hands out copies of the consecutive pieces of an array."""
-
-    def __init__(self, whole: np.ndarray[Any, Any]) -> None:
-        self._whole, self._end = whole, 0
-
-    def take(self, length: int) -> np.ndarray[Any, Any]:
-        self._end += length
-        return self._whole[self._end - length : self._end].copy()

@@ -138,6 +138,9 @@ class InferenceState:
     widens_float32: bool = False  # an approximate float32 array goes on to become float64
     # By the route of an `if`, and the outcome of its test.
     exits: dict[Hashable, SideExit] = field(default_factory=dict)
+    # By the route of a long call: its result, and whether that is fresh. See `call_summaries`.
+    summaries: dict[Hashable, tuple[Layout, bool]] = field(default_factory=dict)
+    is_dry: bool = False
 
     def forget_facts(self) -> None:
         """For when some statements are dropped, whose facts would only cost the rest."""
@@ -224,6 +227,7 @@ class Builder:
         self.rebound_cells: Names = frozenset()
         self.sliced_loops: Collection[LoopId] = ()  # those that run from their own heads
         self.takes_side_exits = self.is_remote = False
+        self.summarised_variables = 0  # those made in the calls that a dry run would skip
         self.side_exits: list[SideExit] = []
         self.assumes_flags = False  # in the present test, what the inputs alone decide
         self.awaits_independent = False  # a marked coroutine

@@ -32,6 +32,7 @@ def effects_of(b: Builder, program: ir.Program, variables: Names) -> Effects:
     aliasing, inputs = Aliasing(program), b.inputs
     # What is made before the first statement is a copy of an input, or a log for the host.
     shared: set[ir.Expr] = {s.owner for s in walk(b.prologue) if isinstance(s, ir.Allocate)}
+    shared -= b.heap.unchanged_buffers()
     for path, given in inputs.native.items():
         if isinstance(given, ir.ArrayInput) and path not in inputs.rng_records:
             shared |= {given.array.owner} - b.scratch

@@ -185,6 +185,7 @@ class Heap:
         inference = self._b.inference
         for known in (inference.item_layouts, inference.nestings, inference.pooled):
             known.clear()
+        inference.summaries.clear()
 
     def _after_a_survey(self) -> None:
         """The instances of a class that it has given a table may have had other forms so far."""
@@ -328,6 +329,11 @@ class Heap:
 
     def privatised(self, body: ir.Body) -> ir.Body:
         return reclaiming.privatised(body, self._cut, self._buffers.values())
+
+    def unchanged_buffers(self) -> set[Expr]:
+        """Those in which no given object changes, so that adding rows there has no effect."""
+        changed = {table.number for table in self._schema.given() if table.is_written}
+        return {owner for (number, _), owner in self._buffers.items() if number not in changed}
 
     def require_room(self, count: Expr, size: int) -> None:
         self._b.replay_unless(op("le", count, _MOST_BYTES // size), "it makes too many objects")

@@ -6,6 +6,7 @@ import ast
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import FunctionType
 
 from autopar.analysis.common.limits import MOST_INLINED_CALLS
@@ -29,6 +30,7 @@ from autopar.analysis.lowering.core.values import (
 )
 from autopar.analysis.lowering.python import callables, overloaded_calls
 from autopar.analysis.lowering.python.body_facts import facts_of
+from autopar.analysis.lowering.python.call_summaries import summarised
 from autopar.analysis.source.functions import is_installed, plain_code, source_of, why_no_source
 from autopar.analysis.source.liveness import Live
 from autopar.analysis.source.marks import is_marked
@@ -119,7 +121,8 @@ def call_function(
     parameters, body = source.node.args, source.node.body
     bound = _bind(b, parameters, arguments, keywords, lambda p: _default(b, callee, p))
     names = _local_names(parameters, body)
-    result = _enter(b, lambda: InlinedScope(source, callee, names, None, b.span), body, bound)
+    new_scope = partial(InlinedScope, source, callee, names, None)
+    result = summarised(b, lambda: _enter(b, lambda: new_scope(b.span), body, bound))
     if code.co_flags & inspect.CO_ASYNC_GENERATOR:
         assert isinstance(result, IteratorValue)
         return AsyncIteratorValue(result)

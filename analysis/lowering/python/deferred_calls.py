@@ -5,14 +5,11 @@ A region with any such call never raises by itself: it is rolled back, and CPyth
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from autopar.analysis import ir
-from autopar.analysis.host import texts
+from autopar.analysis.host import call_log, texts
 from autopar.analysis.ir import Array, Expr, Var
 from autopar.analysis.ir.algebra import FALSE, ZERO, cast, constant, integer, op
 from autopar.analysis.ir.types import ScalarType
@@ -111,31 +108,15 @@ class DeferredCalls:
             for k, kind in enumerate(_FIELDS)
         )
         words = (boxer.source(views.view_of(column, (0,), FALSE)) for column in columns)
-        return f"{b.inputs.constant(_perform)}({', '.join(words)}, [{''.join(self._places)}])"
+        return (
+            f"{b.inputs.constant(call_log.perform)}({', '.join(words)}, [{''.join(self._places)}])"
+        )
 
 
 def _fields(word: Expr) -> tuple[Expr, ...]:
     if word.kind.is_float:
         return ZERO, word
     return cast(word, ScalarType.I64), constant(ScalarType.F64, 0)
-
-
-def _perform(
-    integers: np.ndarray[Any, Any],
-    floats: np.ndarray[Any, Any],
-    places: Sequence[tuple[str, Callable[[Any, list[object]], object]]],
-) -> None:
-    columns = {"q": integers, "Q": integers.view(np.uint64), "d": floats}
-    position, waiting = 0, list[object]()
-    while position < len(integers):
-        codes, call = places[integers.item(position)]
-        if codes.startswith("*"):
-            start = position + 2
-            position = start + integers.item(position + 1)
-            call(columns[codes[1]][start:position], waiting)
-        else:
-            call([columns[code].item(k) for k, code in enumerate(codes, position + 1)], waiting)
-            position += 1 + len(codes)
 
 
 def defer(

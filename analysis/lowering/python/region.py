@@ -38,6 +38,7 @@ from autopar.analysis.lowering.heap.heap import Heap
 from autopar.analysis.lowering.numba.inline_njit import PYTHON_AND_NJIT
 from autopar.analysis.lowering.python import rebinding, recursion
 from autopar.analysis.lowering.python.body_facts import closed_over, nonlocal_names
+from autopar.analysis.lowering.python.call_summaries import is_worth_a_dry_run
 from autopar.analysis.lowering.python.loop_slices import LoopSlice
 from autopar.analysis.lowering.python.statements import FLOWS, lives_in
 from autopar.analysis.source import regions
@@ -126,9 +127,14 @@ def _lower_region(
         inputs = Inputs(arguments, inference.facts, conversions)
         inputs.takes_device_arrays = request.takes_device_arrays
         lowering = RegionLowering(request, inputs, inference, count, new_visitor())
+        if inference.is_dry:
+            inference.is_dry = lowering.dry_run() and bool(inference.summaries)
+            inputs.release()
+            continue
         try:
             return replace(lowering.run(), refusal=refusal)
         except Retry:
+            inference.is_dry = bool(inference.summaries) and is_worth_a_dry_run(lowering.b)
             inputs.release()
             continue
         except (Unsupported, RecursionError) as error:
@@ -196,6 +202,16 @@ class RegionLowering:
         self._assigned_so_far: set[str] = set()
         self._unseen_failures = self._stores = 0
         self._outcomes: list[BoxingCode] = []
+
+    def dry_run(self) -> bool:
+        """Whether inference has learnt something. A refusal is left for a true attempt to meet."""
+        try:
+            self._with_exits()
+        except Retry:
+            return True
+        except (Unsupported, RecursionError):
+            pass
+        return False
 
     def run(self) -> Lowered:
         b = self.b

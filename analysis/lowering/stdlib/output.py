@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from autopar.analysis.host import tqdm_meter
+from autopar.analysis.host import call_log, tqdm_meter
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import ZERO, constant, op
 from autopar.analysis.ir.traversal import open_exits
@@ -74,20 +74,13 @@ def _print(
     if not (file is NONE or is_stream) or not isinstance(flush, Scalar):
         raise OutputUse(f"it prints to {file.describe()}")
     if isinstance(file, PyObjectValue):
-        is_open = f"{b.inputs.constant(_is_writable)}({file.path})"
-        _insist(b, is_open, _is_writable(file.sample), "its file is not open")
+        is_open = f"{b.inputs.constant(call_log.is_writable)}({file.path})"
+        _insist(b, is_open, call_log.is_writable(file.sample), "its file is not open")
     b.prints = True
     defer(
         b, b.inputs.constant(print), values, {"sep": sep, "end": end, "file": file, "flush": flush}
     )
     return NONE
-
-
-def _is_writable(file: Any) -> bool:
-    try:
-        return bool(file.writable())
-    except (AttributeError, ValueError):
-        return False
 
 
 def _insist(b: Builder, source: str, holds: bool, complaint: str) -> None:

@@ -16,7 +16,20 @@ from autopar.analysis.source.functions import is_installed, is_own_file
 _SIGNALS = tuple(sorted(int(number) for number in signal.valid_signals() if number <= 64))
 _last: tuple[list[object], int, bool] = ([], 0, False)
 _own_threads: set[int] = set()
-os.register_at_fork(after_in_child=_own_threads.clear)
+_lost_threads = 0  # of autopar's, which ended at a fork, though `_thread` goes on counting them
+
+
+def _forget_own_threads() -> None:
+    global _lost_threads
+    _lost_threads = min(_lost_threads + len(_own_threads), _thread._count())
+    _own_threads.clear()
+
+
+os.register_at_fork(after_in_child=_forget_own_threads)
+
+
+def _has_other_threads() -> bool:
+    return _thread._count() > len(_own_threads) + _lost_threads
 
 
 def _handlers() -> tuple[list[object], int, bool]:
@@ -64,7 +77,7 @@ def survey() -> tuple[int, bool]:
     if not is_main_thread():
         return 0, True
     _, bits, has_users_handler = _handlers()
-    return bits, has_users_handler or _thread._count() > len(_own_threads)
+    return bits, has_users_handler or _has_other_threads()
 
 
 def has_user_threads() -> bool:
@@ -73,7 +86,7 @@ def has_user_threads() -> bool:
     Notebooks, progress bars and test runners keep threads of their own, which touch no user's
     array.
     """
-    if _thread._count() <= len(_own_threads):
+    if not _has_other_threads():
         return False
     return not all(map(_only_serves_a_library, _other_frames().values()))
 
