@@ -63,13 +63,16 @@ class _Job(NamedTuple):
     at_stake: float
     began: int
 
-    def is_on_the_stack(self) -> bool:
+    def is_apart_from(self, running: Heat) -> bool:
+        """Whether it is neither inside nor around the statement that is running."""
+        if running.each > perf_counter_ns() - self.began:
+            return False
         frame: FrameType | None = sys._getframe()
         while frame and not (
             frame.f_code.co_filename == self.file and frame.f_lineno in self.lines
         ):
             frame = frame.f_back
-        return frame is not None
+        return frame is None
 
 
 class Promoter:
@@ -165,7 +168,7 @@ class Promoter:
         global _latest
         at_stake, is_long = heat.total + heat.ahead, heat.ahead > _LONG_STAGE
         job = _latest if is_long and helper.is_busy() else None
-        if job and heat.ahead > _PREEMPTING * job.at_stake and not job.is_on_the_stack():
+        if job and heat.ahead > _PREEMPTING * job.at_stake and job.is_apart_from(heat):
             helper.cancel()  # so that a small stage which is over does not hold up a large one
         is_promising = heat.is_promising or is_long
         if not helper.claim(self, heat.each, ahead=heat.ahead, is_promising=is_promising):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType
 from typing import Any
 
 from autopar.analysis.common.lazy_dataclass import dataclass
@@ -63,6 +64,10 @@ def unwrapped(b: Builder, callee: Value) -> Value:
         keys = fetch(f"{path}.__reduce__()[1]", sample.__reduce__()[1], "key")
         if isinstance(keys, TupleValue):
             return FUNCTIONS[type(sample)](b, *keys.items)
+    if type(sample) is BuiltinMethodType and type(sample.__self__) in (list, dict, set, deque):
+        b.inputs.guard(f"{path}.__name__ == {sample.__name__!r}")
+        receiver = fetch(f"{path}.__self__", sample.__self__, "items")
+        return subscripts.get_attribute(b, receiver, sample.__name__)
     if adapter := WRAPPERS.get(type(sample)):
         return adapter(b, callee)
     method = inspect.getattr_static(type(sample), "__call__", None)

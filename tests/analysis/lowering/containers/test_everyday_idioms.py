@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from autopar import autopar
-from tests.support.agreement import assert_native, assert_same
+from tests.support.agreement import assert_native, assert_same, kernel_calls
 
 
 def rng():
@@ -333,6 +333,28 @@ def listed(table):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, bool])
 def test_tolist_gives_pythons_numbers(dtype):
     assert_native(listed, lambda: (np.arange(120, 126).reshape(2, 3).astype(dtype),))
+
+
+def rotated(items, take, put, look_up):
+    for k in range(1, len(items)):
+        put(k, take(0) + look_up(k, 0))
+    return items[0]
+
+
+def test_bound_methods_of_containers_are_inputs():
+    def arguments(is_own=True):
+        items, other = [5, 6, 7, 8], [1, 2, 3, 4, 5]
+        return items, items.pop if is_own else other.pop, items.insert, {1: 10, 3: 30}.get
+
+    def lists_after(function, *given):
+        return function(*given), given[0], given[1].__self__
+
+    decorated = autopar(parallel="always")(rotated)
+    for is_own in (True, False):
+        assert lists_after(decorated, *arguments(is_own)) == lists_after(
+            rotated, *arguments(is_own)
+        )
+    assert kernel_calls(decorated) == 2
 
 
 def tally_between_opaque_calls(keys, totals):
