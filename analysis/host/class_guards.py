@@ -89,6 +89,10 @@ class ClassGuard:
         return is_same
 
 
+def has_member(kind: type, name: str) -> bool:
+    return any(name in vars(base) for base in kind.__mro__)
+
+
 def has_own(thing: object, name: str) -> bool:
     """Whether the instance itself, and not just its class, has the attribute."""
     if isinstance(class_attribute(type(thing), name, None), MemberDescriptorType):

@@ -158,6 +158,8 @@ def _encode(graph: Graph, number: int) -> None:
     plan, table = graph.plan.tables[number], graph.tables[number]
     for name in plan.inherited if table.objects else ():
         _require_inherited(table, name)
+    for field in (field for field in plan.fields if field.is_written):
+        _require_no_finaliser(table, field)
     if plan.shape is not None and set(map(shape_of, table.objects)) - {plan.shape}:
         raise TypeError("they have different attributes")
     blocks, count = [], len(table.objects)
@@ -201,6 +203,14 @@ def _block(row: Format, count: int) -> Table:
 def _fill(columns: Columns, values: Columns) -> None:
     for column, own in zip(columns, values, strict=False):
         column[...] = own
+
+
+def _require_no_finaliser(table: GivenTable, field: Field) -> None:
+    """What a kernel overwrites dies only at the write-back, and in another order."""
+    name = field.name
+    held = table.values[name] if field.is_read else list(table.own(name, table.objects))
+    if any(class_attribute(kind, "__del__", None) for kind in marshal.types_in(held)):
+        raise TypeError("it may overwrite an object that has `__del__`")
 
 
 def _require_inherited(table: GivenTable, name: str) -> None:

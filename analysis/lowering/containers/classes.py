@@ -12,6 +12,7 @@ from typing import Any
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute
+from autopar.analysis.host import class_guards
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import TRUE, cast, negate, op
 from autopar.analysis.ir.types import PYTHON_KINDS, ScalarType
@@ -65,6 +66,12 @@ def defines(b: Builder, kind: type, name: str, expected: object) -> bool:
     return _guarded_lookup(b, kind, name) is expected
 
 
+def guard_presence(b: Builder, kind: type, name: str) -> None:
+    """`Inputs.watch` lets a class gain and lose plain data."""
+    is_there = class_guards.has_member(kind, name)
+    b.inputs.guard(f"{b.inputs.call_source(class_guards.has_member, kind, name)} is {is_there}")
+
+
 def is_named_tuple(kind: type) -> bool:
     """Whether a class is a named tuple that indexes, compares and iterates as tuples do."""
     if kind is tuple or not issubclass(kind, tuple) or not hasattr(kind, "_fields"):
@@ -111,6 +118,8 @@ def member(b: Builder, kind: type, receiver: Value | None, name: str) -> Value:
         return inputs.fetch(inputs.constant(function), function, name)
 
     if found is not UNBOUND and not hasattr(type(found), "__get__"):
+        if found is None:  # which is also what stands for one that has been deleted
+            guard_presence(b, kind, name)
         return inputs.fetch(inputs.call_source(class_attribute, kind, name, None), found, name)
     if found is vars(object)["__class__"] and receiver and class_of(b, receiver) is kind:
         return Constant(kind)

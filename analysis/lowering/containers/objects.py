@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.common.static_attrs import class_attribute
 from autopar.analysis.host import class_guards, revival
+from autopar.analysis.host.heap.graph import shape_of
 from autopar.analysis.lowering.containers import classes
 from autopar.analysis.lowering.containers.assignments import assigned_value
 from autopar.analysis.lowering.containers.input_objects import ITEMS, ORDER
@@ -151,8 +152,10 @@ class Object(Record, classes.Instance):
             self.is_mutable
             or not isinstance(other, PyObjectValue)
             or type(other.sample) is not self.kind
+            or shape_of(other.sample) != self.names
         ):
             return b.heap.by_value(self, other)
+        b.inputs.guard(f"{b.inputs.constant(shape_of)}({other.path}) == {self.names!r}")
         parts = tuple(pyobject_attribute(b, other, name) for name in self.names)
         return Object(
             parts, self.names, self.kind, origin=Origin.of_input(other.path, other.sample)

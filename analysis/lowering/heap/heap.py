@@ -506,6 +506,12 @@ class Heap:
         pool = f"{self.graph()}.tables[{table.number}].objects"
         return replace(form, parts=parts, origin=Origin(None, row, pool, births=frozenset()))
 
+    def require_only(self, form: Object) -> None:
+        """It may stand for a given object, which must then have just its attributes, in order."""
+        table = self._schema.tables.get(form.kind)
+        if table and table.is_copied and self._schema.common_shape(table) != form.names:
+            self.insist(("allocated", form.kind))
+
     def are_identical(self, left: Value, right: Value) -> Expr | None:
         """None unless either has a row, or would need one."""
         b, both = self._b, (left, right)
@@ -586,6 +592,8 @@ class Heap:
         self.settle()
         if self._graph is None:
             return
+        for table in schema.tables.values():  # first, as the walk must not run a new property
+            inputs.watch(table.kind)
         # A root that is dense must come before any other that holds its objects.
         order = {key: (not root.is_dense, k) for k, (key, root) in enumerate(schema.roots.items())}
         roots = sorted(self._roots, key=lambda root: order[root[0]])
@@ -600,8 +608,6 @@ class Heap:
             k, lengths = paths.index(objects), ", ".join(shape) or "1"
             sample = copy.roots[k][position].reshape(inputs.sample_at(path).shape)
             inputs.fulfil(path, f"{self._graph}.roots[{k}][{position}].reshape({lengths})", sample)
-        for table in schema.tables.values():
-            inputs.watch(table.kind)
         for table in schema.given() if roots else ():
             path = inputs.promise(None)
             source = f"{self._graph}.tables[{table.number}].objects"

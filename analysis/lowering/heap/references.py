@@ -121,6 +121,8 @@ class Reference(classes.Instance):
         is_there, load = b.heap.has(table, name, self.row), partial(b.heap.load, table, name)
         if has_default:
             return control.branch(b, is_there, lambda: load(self.row), inherited)
+        if b.divert and is_there != TRUE:  # a handler is reached with no second look by CPython
+            classes.guard_presence(b, table.kind, name)
         b.replay_unless(is_there, f"an object has no `{name}`", raises=AttributeError)
         if is_there == FALSE:
             raise PathEnded

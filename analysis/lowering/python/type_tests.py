@@ -125,6 +125,7 @@ def _type(b: Builder, value: Value, /) -> Value:
 
 @function(hasattr)
 def _hasattr(b: Builder, value: Value, name: Value, /) -> Value:
+    value = scalars.present(b, value)
     text = name.object if isinstance(name, Constant) else None
     if not (type(text) is str and classes.classes_of(b, value)):
         raise PythonObject(f"it asks whether {value.describe()} has an attribute")
@@ -138,11 +139,13 @@ def _has(b: Builder, value: Value, name: str) -> Expr:
     member = class_attribute(kind, name, UNBOUND)
     if type(member) is not types.FunctionType and not classes.is_field(kind, name):
         raise PythonObject(f"`.{name}` of a {kind.__name__} is computed by its class")
+    classes.guard_presence(b, kind, name)
     if member is not UNBOUND and not isinstance(member, types.MemberDescriptorType):
         return TRUE
     if isinstance(value, Reference):
         return b.heap.has(value.tables[0], name, value.row)
     if isinstance(value, Object):
+        b.heap.require_only(value)
         return TRUE if name in value.names else FALSE
     b.heap.wish_for_rows(value)
     raise PythonObject(f"it asks whether {value.describe()} has `{name}`")

@@ -116,6 +116,7 @@ def _state_of(b: Builder, thing: Value, hook: str) -> tuple[type, dict[str, Valu
     if not (kind and objects.is_ordinary(kind) and _has_no_hooks(b, kind, hook)):
         raise OpaqueCall(f"the `copy` module is not compiled for {thing.describe()}")
     if isinstance(thing, objects.Object):
+        b.heap.require_only(thing)
         return kind, thing.items
     if isinstance(thing, Reference):
         return kind, b.heap.whole_row(thing.tables[0], thing.row)
