@@ -6,6 +6,7 @@ then of no use, and lowering starts over at its end.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import NoneType
@@ -63,7 +64,9 @@ from autopar.analysis.lowering.core.refusals import (
 )
 from autopar.analysis.lowering.core.signals import PathEnded, Retry
 from autopar.analysis.lowering.core.values import (
+    Choice,
     ConflictingValue,
+    Constant,
     Origin,
     TupleValue,
     Value,
@@ -422,9 +425,22 @@ class Heap:
         slot = table.slot(name)
         value = nested_lists.with_origins(b, [slot.key], arrays.materialise(b, value))
         self.wish(*wishes.for_storing(b, value, slot.key))
+        for part in parts_in(value):
+            for text in part.options if isinstance(part, Choice) else ():
+                self._require_interned(text)
+            if isinstance(part, Constant) and type(part.object) is str:
+                self._require_interned(part.object)
         if slot.sampled:
             self._widen(table, name, slot.sampled)
         return self._widen(table, name, layout_of(b, value, 0)).flatten(b, value)
+
+    def _require_interned(self, text: str) -> None:
+        """A table gives back the interned string, so an input must be that one."""
+        inputs = self._b.inputs
+        if path := inputs.options.get(id(text)):
+            if sys.intern(text) is not text:
+                raise ContainerUse("it puts a string that is no literal in an object")
+            inputs.guard(f"{inputs.constant(sys.intern)}({path}) is {path}")
 
     def store(
         self, table: Table, name: str, row: Expr, value: Value, *, is_birth: bool = False

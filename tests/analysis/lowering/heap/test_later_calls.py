@@ -117,3 +117,16 @@ def test_finalisers_run_as_their_objects_are_overwritten():
     assert kernel_calls(release) == 1
     release(Link(File(), Link(File())), released)
     assert seen == [2, 3]
+
+
+def test_an_object_is_given_the_very_string():
+    @autopar(parallel="always")
+    def label(link, text):
+        while link:
+            link.label, link = text, link.after
+
+    for text in ("seen", "".join(["se", "en"])):
+        head = Link(1, Link(2))
+        label(head, text)
+        assert head.after.label is text
+    assert kernel_calls(label) == 1
