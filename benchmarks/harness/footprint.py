@@ -21,11 +21,10 @@ class Footprint(Autopar):
         small, deadline = self.make(self.kernel.small), time.monotonic() + WARM_UP_SECONDS
         while time.monotonic() < deadline:
             self.function(*small)
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        baseline = _status("VmRSS")
+        baseline = reset_peak_memory()
         arguments = self.make(size)
         result = self.function(*arguments)
-        peak = _status("VmHWM")
+        peak = memory_status("VmHWM")
 
         # In bands, as NumPy's temporaries for the whole might not fit in memory.
         first, *rest = arguments
@@ -40,6 +39,12 @@ class Footprint(Autopar):
         }
 
 
-def _status(field):
+def reset_peak_memory():
+    """Gives the resident bytes, from which the high-water mark starts again."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return memory_status("VmRSS")
+
+
+def memory_status(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
