@@ -15,17 +15,16 @@ import numpy as np
 
 from autopar.analysis.host import loop_self_check
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ONE, all_of, any_of, disjoint, negate, op, parts_of, product
+from autopar.analysis.ir.algebra import ONE, all_of, any_of, disjoint, op, parts_of, product
 from autopar.analysis.ir.types import ScalarType
-from autopar.analysis.lowering.core import syntactic_uses, views
+from autopar.analysis.lowering.core import views
 from autopar.analysis.lowering.core.array_values import ArrayValue, LazyArray, Masked, View
 from autopar.analysis.lowering.core.builder import Builder
 from autopar.analysis.lowering.core.values import Scalar, Value
+from autopar.analysis.lowering.numpy import temporaries
 from autopar.analysis.lowering.numpy.ufuncs import VECTOR_LOOPS, Loop
 from autopar.analysis.lowering.python import complex_numbers
 
-_SMALLEST_REUSED = 256 * 1024  # bytes: NumPy's NPY_MIN_ELIDE_BYTES
-_TRANSFORMS = ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn", "rfft", "rfft2", "rfftn")
 _OTHER_LOOP = "NumPy rounds complex numbers in this layout in another way"
 
 _Operand = ArrayValue | Masked | Scalar
@@ -69,26 +68,14 @@ def _product(b: Builder, loop: Loop, left: _Operand, right: _Operand) -> Callabl
         return None  # it may be `a[mask] *= x`, on a single element
     lengths = [o.shape for o in (left, right) if isinstance(o, ArrayValue)]
     views.insist(b, any_of(op("ne", product(shape), 1) for shape in lengths), _OTHER_LOOP)
-    if left is right or not (isinstance(right, ArrayValue) and _may_be_reused(b, right, loop)):
+    if left is right or isinstance(right, Scalar):
+        return complex_numbers.array_product
+    if not temporaries.may_be_reused(b, right, loop.result):
         return complex_numbers.array_product
     if (is_swapped := _is_swapped(b, left, right)) is not None:
         return _swapped if is_swapped else complex_numbers.array_product
     is_real = not (left.expr if isinstance(left, Scalar) else left).kind.is_complex
     return _scaled if is_real else None
-
-
-def _may_be_reused(b: Builder, array: ArrayValue, loop: Loop) -> bool:
-    if array.kind is not loop.result or (isinstance(array, LazyArray) and array.is_view):
-        return False
-    if isinstance(array, View):
-        is_input = getattr(array.base.owner, "role", None) == "input"
-        if is_input or b.assumptions.decide(negate(array.whole)):
-            return False
-    return not b.assumptions.decide(_is_small(array))
-
-
-def _is_small(array: ArrayValue) -> Expr:
-    return op("lt", product(array.shape), _SMALLEST_REUSED // array.kind.size)
 
 
 def _is_swapped(b: Builder, left: ArrayValue | Scalar, right: ArrayValue) -> bool | None:
@@ -98,37 +85,23 @@ def _is_swapped(b: Builder, left: ArrayValue | Scalar, right: ArrayValue) -> boo
             return False
         case ast.BinOp(_, ast.Mult(), ast.Name()):
             return False
-        case ast.BinOp(first, ast.Mult(), second) if _is_temporary(b, right, second):
+        case ast.BinOp(first, ast.Mult(), second) if temporaries.is_temporary(b, right, second):
             pass
         case _:
             return None
     if isinstance(left, ArrayValue):
         if left.ndim != right.ndim:
             return False
-        pairs = zip(left.shape, right.shape, strict=True)
-        are_alike = b.assumptions.decide(all_of(op("eq", *pair) for pair in pairs))
+        are_alike = b.assumptions.decide(temporaries.are_alike(left, right))
         if not are_alike:
             return are_alike
-        if left.kind is right.kind and not _is_held(left, first):
-            return False if _is_temporary(b, left, first) else None
-    if b.assumptions.decide(_is_small(right)) is not False:
+        if left.kind is right.kind and not temporaries.is_held(left, first):
+            return False if temporaries.is_temporary(b, left, first) else None
+    if b.assumptions.decide(temporaries.is_small(right)) is not False:
         return None
     types = left.types if isinstance(left, Scalar) else (left.kind.dtype.type,)
     found = {_swaps(each, right.kind, is_array=not isinstance(left, Scalar)) for each in types}
     return found.pop() if len(found) == 1 else None
-
-
-def _is_held(array: ArrayValue, node: ast.expr) -> bool:
-    is_input = isinstance(array, View) and getattr(array.base.owner, "role", None) == "input"
-    return is_input or isinstance(node, ast.Name)
-
-
-def _is_temporary(b: Builder, array: ArrayValue, node: ast.expr) -> bool:
-    """Whether it surely owns its memory, and only the expression refers to it."""
-    callee = syntactic_uses.callee_of(b, node)
-    is_transform = any(callee is getattr(np.fft, name) for name in _TRANSFORMS)
-    is_computed = isinstance(node, ast.BinOp | ast.UnaryOp) or isinstance(callee, np.ufunc)
-    return is_transform or (is_computed and isinstance(array, LazyArray) and bool(array.recipe))
 
 
 @cache
@@ -136,7 +109,7 @@ def _swaps(factor_type: type, kind: ScalarType, *, is_array: bool) -> bool | Non
     """NumPy reuses a temporary only where it can walk the C stack, so this one is tried."""
     if not issubclass(factor_type, complex | np.complexfloating):
         return None  # the order hardly shows
-    z = loop_self_check.samples(kind.dtype, [_SMALLEST_REUSED // kind.size], 0)
+    z = loop_self_check.samples(kind.dtype, [temporaries.SMALLEST_REUSED // kind.size], 0)
     factor = np.roll(z, 1).astype(factor_type) if is_array else factor_type(z[1])
     found = factor * z.copy()
     is_kept, is_swapped = (

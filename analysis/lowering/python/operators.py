@@ -42,7 +42,7 @@ from autopar.analysis.lowering.core.values import (
     python_bool,
 )
 from autopar.analysis.lowering.core.zero_dim import ZeroDim
-from autopar.analysis.lowering.numpy import elementwise, products, ufuncs
+from autopar.analysis.lowering.numpy import elementwise, products, temporaries, ufuncs
 from autopar.analysis.lowering.python import iteration, python_numbers
 
 Action = Callable[..., Any]
@@ -157,7 +157,8 @@ def binary(b: Builder, action: Action, left: Value, right: Value) -> Value:
         has_bools = isinstance(left, ArrayValue | ZeroDim) and left.kind is ScalarType.BOOL
         if action is operator.pow and has_bools:
             raise NumpyForm("it raises an array of bools to a power")
-        return elementwise.apply(b, *_as_a_ufunc(action, left, right))
+        result = elementwise.apply(b, *_as_a_ufunc(action, left, right))
+        return temporaries.in_reused_order(b, action, left, right, result)
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return _on_numbers(b, action, left, right)
     return _on_others(b, action, left, right)

@@ -68,6 +68,31 @@ def test_complex_products_of_large_temporaries_and_complex_sums():
     )
 
 
+def in_two_orders(a, b):
+    for _ in range(2):
+        held = b + 1
+        found = a * (b + 1), (b + 1) - a, a - (b + 1), (a + 1) * (b + 1), a * held, -b > a
+    return found
+
+
+def doubled(b):
+    return b * 2
+
+
+def through_a_call(a, b):
+    for _ in range(2):
+        found = a + doubled(b)
+    return found
+
+
+def test_a_result_has_the_order_of_the_large_temporary_that_numpy_reuses():
+    def make():
+        return data(128, 256), data(256, 128).T
+
+    assert_native(in_two_orders, make)
+    assert_same(through_a_call, make, expect="same")
+
+
 def moved(state, amount):
     state[0] += amount
     return [state, amount / 2]
