@@ -13,7 +13,18 @@ from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import texts
 from autopar.analysis.ir import Expr
-from autopar.analysis.ir.algebra import ZERO, any_of, cast, integer, minus, op, plus, select, times
+from autopar.analysis.ir.algebra import (
+    ZERO,
+    any_of,
+    cast,
+    integer,
+    minus,
+    negate,
+    op,
+    plus,
+    select,
+    times,
+)
 from autopar.analysis.ir.types import ScalarType
 from autopar.analysis.lowering.containers import strings
 from autopar.analysis.lowering.containers.input_objects import ITEMS
@@ -191,8 +202,12 @@ def _replace(
     most, owner = python_int(scalars.as_index(b, count)), text_storage.new(b)
     output = MadeString.at(text.kind, owner, ZERO, ZERO)
     done = scalars.as_index(b, run(b, _write_replaced, output, text, *parts, most))
-    are_empty = op("eq", plus(*(part.length(b) for part in parts)), 0)
-    is_same = op("or", op("eq", done, 0), are_empty)
+    with b.character_loops():
+        is_idle = strings.and_then(b, op("ne", done, 0), lambda: strings.equal(b, *parts))
+    # CPython compares the shortest parts. For others the result's identity depends on theirs.
+    is_short = op("le", parts[0].length(b), int(text.kind is str))
+    b.replay_unless(op("or", is_short, negate(is_idle)), "a part is replaced by an equal one")
+    is_same = op("or", op("eq", done, 0), is_idle)
     return strings.result(b, strings.written_to(b, text.kind, owner), (is_same, text.origin))
 
 

@@ -467,7 +467,7 @@ def and_then(b: Builder, condition: Expr, then: Callable[[], Expr]) -> Expr:
     return scalars.as_scalar(b, outcome).expr
 
 
-def _equal(b: Builder, first: StringValue, second: StringValue) -> Expr:
+def equal(b: Builder, first: StringValue, second: StringValue) -> Expr:
     if first.kind is not second.kind:
         raise TextWork("it compares a string with bytes")
     is_as_long = op("eq", first.length(b), second.length(b))
@@ -514,8 +514,8 @@ def _operate(b: Builder, action: Callable[..., Any], left: Value, right: Value) 
         if isinstance(first, Literal) and isinstance(second, Literal) and first.kind is second.kind:
             return TRUE if action(first.text, second.text) else FALSE
         if action in (operator.eq, operator.ne):
-            equal = _equal(b, first, second)
-            return equal if action is operator.eq else negate(equal)
+            is_equal = equal(b, first, second)
+            return is_equal if action is operator.eq else negate(is_equal)
         return COMPARISONS[action](_order(b, first, second), ZERO)
 
     return python_bool(with_string(b, left, lambda x: with_string(b, right, partial(compute, x))))

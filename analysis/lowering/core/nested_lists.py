@@ -112,12 +112,14 @@ class InnerList(ListView):
             put(b, data, plus(self._start(b), index), value)
             return
         fields = list_storage.fields_of(b, data, _stored(b, data, value))
+        _require_few_dropped_strings(b, data)
         list_storage.store(b, self._grid(b), (self.integer(1), index), fields)
 
     def append(self, b: Builder, value: Value) -> None:
         outer, data, place = self.outer, _data(self.outer), (self.integer(1),)
         require(b, outer, Nesting.RAGGED)
         fields = list_storage.fields_of(b, data, _stored(b, data, value))
+        _require_few_dropped_strings(b, data)
         start, count, room = (b.read(Load(field, place)) for field in _extents(b, outer))
 
         def move_to_the_end() -> None:
@@ -250,14 +252,24 @@ def shorten(b: Builder, items: ListValue, count: Expr) -> None:
 def _drop_a_row(b: Builder, items: ListValue) -> None:
     items.items.was_read = True
     text_storage.require_addresses(b, items.items)
-    if items.characters and holds_characters(items.items.layout):
-        room = times(list_storage.count_in(b, items.owner), _LONG_STRING)
-        size = text_storage.size(b, items.characters)
-        is_lean = op("le", size, plus(room, _MOST_DROPPED_CHARACTERS))
-        b.replay_unless(is_lean, "a container has dropped too many of its strings")
+    _require_few_dropped_strings(b, items)
     if items.data and items.extents:
         require(b, items, Nesting.RAGGED)
         _require_few_dropped(b, items)
+
+
+def _characters_in(b: Builder, items: ListValue) -> Expr:
+    """Of its own new strings, whether kept or dropped."""
+    if items.characters and holds_characters(items.items.layout):
+        return text_storage.size(b, items.characters)
+    return ZERO
+
+
+def _require_few_dropped_strings(b: Builder, items: ListValue) -> None:
+    if (size := _characters_in(b, items)) != ZERO:
+        room = times(list_storage.count_in(b, items.owner), _LONG_STRING)
+        is_lean = op("le", size, plus(room, _MOST_DROPPED_CHARACTERS))
+        b.replay_unless(is_lean, "a container has dropped too many of its strings")
 
 
 def _require_few_dropped(b: Builder, ragged: ListValue) -> None:
@@ -265,6 +277,9 @@ def _require_few_dropped(b: Builder, ragged: ListValue) -> None:
     pool = list_storage.pool_of(b, ragged)
     owners = (pool.longest if pool else ragged.owner, ragged.extents, _data(ragged).owner)
     kept, made, size = (list_storage.count_in(b, owner) for owner in owners)
+    inner = ragged.data
+    while inner:
+        size, inner = plus(size, _characters_in(b, inner)), inner.data
     is_lean = op(
         "or", op("le", made, times(kept, 4)), op("le", plus(size, made), _MOST_DROPPED_ITEMS)
     )

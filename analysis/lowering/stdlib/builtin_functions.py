@@ -92,6 +92,8 @@ def _reversed(b: Builder, sequence: Value, /) -> Value:
 
 @function(sum)
 def _sum(b: Builder, iterable: Value, /, start: Value = known(0)) -> Value:
+    if strings.kind_of(b, b.input_objects.unboxed(scalars.present(b, start))):
+        raise OpaqueCall("`sum` does not take strings")
     if isinstance(iterable, ArrayValue) and iterable.ndim > 1 and isinstance(start, Scalar):
         iterable, start = _after_the_first_row(b, arrays.in_memory(b, iterable), start)
     total = b.hidden_key("total", arrays.materialise(b, start))

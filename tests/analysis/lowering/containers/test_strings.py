@@ -116,6 +116,14 @@ def test_digits_in_other_bases():
             decorated([bad])
 
 
+def summed(words):
+    return [sum([word + "a", word + "b"], "") for word in words]
+
+
+def test_sum_takes_no_strings():
+    assert_same(summed, lambda: (["x", "yz"],), expect="same")
+
+
 def as_bytes(lines):
     return [b"-".join(line.split())[::-1] + line.strip(b"a") for line in lines]
 
@@ -190,6 +198,7 @@ def unchanged(texts):
     for s in texts:
         t = s + "!"
         out.append((s[:], s + "", s.strip(), s.replace("?", ""), "".join([s]), str(s), t, t[0:]))
+        out.append((s.replace("e", "e"), s.replace("e", "o"), s, s, s, s, s, s))
     return out
 
 
@@ -212,6 +221,27 @@ def fails_midway(words, log):
 
 def test_an_error_leaves_what_came_before_it():
     assert_same(fails_midway, lambda: (["ba", "ab", "b", "a"], []), expect="same")
+
+
+def replaces_cells(count):
+    grid = [[str(count) + "."] * 2 for _ in range(2)]
+    for k in range(count):
+        grid[0][k % 2] = "x" * 300 + str(k)
+    return len(grid[0][0])
+
+
+def replaces_rows(count):
+    rows = [[str(count) + "."] for _ in range(2)]
+    for k in range(count):
+        rows[k % 2] = ["x" * 300 + str(k)]
+    return len(rows[0][0])
+
+
+@pytest.mark.parametrize("function", [replaces_cells, replaces_rows])
+def test_inner_lists_keep_only_so_much_of_the_strings_that_they_drop(function, monkeypatch):
+    for limit in ("_MOST_DROPPED_ITEMS", "_MOST_DROPPED_CHARACTERS"):
+        monkeypatch.setattr(f"autopar.analysis.lowering.core.nested_lists.{limit}", 1000)
+    assert "dropped too many" in str(assert_same(function, lambda: (30,), expect="same"))
 
 
 def spelled(prefix, depth):
