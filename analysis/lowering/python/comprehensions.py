@@ -20,7 +20,7 @@ def stream(
     element: Callable[[ast.expr], Value] | None = None,
 ) -> IteratorValue:
     outer, span, (only, *more) = b.scope, b.span, node.generators
-    first = b.visitor.iterable(b, only.iter, bool(only.is_async))
+    first = iteration.begun(b, b.visitor.iterable(b, only.iter, bool(only.is_async)))
 
     def run(visit: Callable[[Value], None], carried: Sequence[Key], source: Value = first) -> None:
         consumer, consumer_span = b.scope, b.span

@@ -30,6 +30,7 @@ from autopar.analysis.lowering.core.values import (
     Indexed,
     IteratorValue,
     Key,
+    OptionalValue,
     PyObjectValue,
     RangeValue,
     Scalar,
@@ -87,6 +88,12 @@ def _is_harmless_in(kind: type) -> bool:
         ]:
             return (owner,) == method.__code__.co_varnames and classes.is_field(kind, name)
     return False
+
+
+def begun(b: Builder, iterable: Value) -> Value:
+    """For a loop that runs later: an object's `__iter__` reads its attribute now."""
+    inner = iterable.value if isinstance(iterable, OptionalValue) else iterable
+    return source_of(b, iterable) if _has_a_harmless_iter(b, inner) else iterable
 
 
 def source_of(b: Builder, iterable: Value) -> Value:

@@ -543,3 +543,16 @@ def test_a_counter_breaks_the_ties_of_a_heap():
         return root, [0, 10]
 
     assert_same_graph(by_remainder, arguments)
+
+
+def replace_members(crowd, count):
+    total = 0
+    for k in range(count):
+        doubled = (2 * member for member in crowd)
+        crowd.members = [k, 7]
+        total = 3 * total + sum(doubled)
+    return total
+
+
+def test_a_generator_expression_calls_iter_when_it_is_made():
+    assert_same_graph(replace_members, lambda: (Crowd([1, 2, 3]), 3))
