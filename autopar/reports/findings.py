@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 _NOT_RUN = Code.NOT_RUN("not run yet")
 _DISABLED = Code.OPTION("AUTOPAR_DISABLE is set")
 _COULD = "it could be parallelised, but"
+_DEEP = 2  # loops around another
 
 
 def findings_of(program: DecoratedFunction) -> Findings:
@@ -208,7 +209,9 @@ class _NestIndex:
         )
         if not copies:
             return region
-        best = max(copies, key=_rank)
+        # A small loop deep inside is not why the nest ran on one thread.
+        telling = [c for c in copies if c.was_threaded or nest[c.place][0] < _DEEP]
+        best = max(telling or copies, key=_rank)
         savings = self._savings[outermost].get(best.specialisation, [])
         saved = [size for saving in savings for size in saving.sizes]
         statements = dict.fromkeys(saving.route[0] for saving in savings)
