@@ -77,14 +77,14 @@ def require_distinct(written: int, *groups: Objects) -> None:
         is_twice = is_twice or not seen.isdisjoint(others)
     else:
         # Addresses are even, which leaves the last bit to mark those that are only read.
-        marked = [_addresses(group) | (k >= written) for k, group in enumerate(groups)]
+        marked = [addresses(group) | (k >= written) for k, group in enumerate(groups)]
         ordered = np.sort(np.concatenate(marked))
         is_twice = ((ordered[:-1] | 1 == ordered[1:] | 1) & (ordered[:-1] & 1 == 0)).any()
     if is_twice:
         raise ValueError("an object occurs twice")
 
 
-def _addresses(objects: Objects) -> Table:
+def addresses(objects: Objects) -> Table:
     """Their ids, several times sooner than from `id`."""
     return np.frombuffer(np.fromiter(objects, object, len(objects)).tobytes(), np.intp)
 
@@ -94,14 +94,14 @@ def namespaces_of(objects: Objects) -> Objects:
 
 
 def require_absent(thing: object, objects: Objects) -> None:
-    if id(thing) in _addresses(objects):
+    if id(thing) in addresses(objects):
         raise ValueError("it is among them")
 
 
 def require_no_namespace(tables: Objects, objects: Objects) -> None:
     """Guards that no dict is the `__dict__` of one of the objects. Those have names for keys."""
     may_be_one = len(tables) > 1 or any(type(next(iter(table), "")) is str for table in tables)
-    if may_be_one and np.isin(_addresses(namespaces_of(objects)), _addresses(tables)).any():
+    if may_be_one and np.isin(addresses(namespaces_of(objects)), addresses(tables)).any():
         raise ValueError("a dict holds the attributes of an object")
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import compress, islice
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import bulk, marshal, revival
+from autopar.analysis.host.heap.row_index import NO_ROW
 from autopar.analysis.host.marshal import Objects, Table
 from autopar.analysis.host.pools import PLACE_MASK, gathered
 from autopar.analysis.ir.types import ScalarType
@@ -41,6 +42,10 @@ class Codec:
     def targets(self) -> tuple[int, ...]:
         """The tables whose objects the values may hold."""
         return ()
+
+    def is_a_reference_to(self, table: int) -> bool:
+        """Whether a value may itself be one of the table's objects."""
+        return False
 
     def follow(self, graph: Graph, values: Objects) -> None:
         """Gives those objects rows. It passes over the values that do not suit it."""
@@ -131,19 +136,19 @@ class References(Codec):
     def targets(self) -> tuple[int, ...]:
         return self.tables
 
+    def is_a_reference_to(self, table: int) -> bool:
+        return table in self.tables
+
     def follow(self, graph: Graph, values: Objects) -> None:
         for number in self.tables:
             graph.add(number, values)
 
     def encode(self, graph: Graph, values: Objects) -> Columns:
-        tables, count = {number: graph.tables[number] for number in self.tables}, len(values)
-        if len(tables) == 1:
-            rows = tables[self.tables[0]].rows
-            return [_indices(map(rows.__getitem__, map(id, values)), count)]
-        number_of = {table.kind: number for number, table in tables.items()}
-        tags = list(map(number_of.__getitem__, map(type, values)))
-        found = (tables[tag].rows[id(value)] for tag, value in zip(tags, values, strict=True))
-        return [np.array(tags, np.int64), _indices(found, count)]
+        found = np.array([graph.tables[number].index.rows_of(values) for number in self.tables])
+        rows = found.max(axis=0) if len(found) > 1 else found[0]
+        if (rows == NO_ROW).any():
+            raise TypeError("they are of other types")
+        return [np.array(self.tables)[found.argmax(axis=0)], rows] if len(found) > 1 else [rows]
 
     def decode(self, update: Update, columns: Columns, count: int) -> list[Any]:
         if len(self.tables) == 1:
@@ -167,6 +172,9 @@ class Optional(Codec):
     def targets(self) -> tuple[int, ...]:
         return self.inner.targets
 
+    def is_a_reference_to(self, table: int) -> bool:
+        return self.inner.is_a_reference_to(table)
+
     def follow(self, graph: Graph, values: Objects) -> None:
         self.inner.follow(graph, values)
 
@@ -188,10 +196,10 @@ class Optional(Codec):
 
 def encode_others(codec: Codec, graph: Graph, values: Objects, absent: object) -> Columns:
     """Which values are not `absent`, and then their columns, with zeros for the rest."""
-    if type(absent) not in marshal.types_in(values):
-        return [np.ones(len(values), bool), *codec.encode(graph, values)]
-    columns = [np.array([value is not absent for value in values], bool)]
-    for column in codec.encode(graph, [value for value in values if value is not absent]):
+    columns = [marshal.addresses(values) != id(absent)]
+    if columns[0].all():
+        return [*columns, *codec.encode(graph, values)]
+    for column in codec.encode(graph, list(compress(values, columns[0].tobytes()))):
         columns.append(np.zeros(len(values), column.dtype))
         columns[-1][columns[0]] = column
     return columns

@@ -5,10 +5,12 @@ Each object gets one row however it is reached, so sharing and cycles need no ca
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import repeat
 from operator import attrgetter, eq, is_
-from types import MemberDescriptorType
+from types import FunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from autopar.analysis.host import marshal
 from autopar.analysis.host.heap import codecs, plans
 from autopar.analysis.host.heap.codecs import Codec, Columns
 from autopar.analysis.host.heap.plans import Field, Format, Plan, TablePlan
+from autopar.analysis.host.heap.row_index import have_method, row_index
 from autopar.analysis.host.marshal import Objects, Table
 
 
@@ -39,24 +42,28 @@ class GivenTable:
     def __init__(self, kind: type) -> None:
         self.kind = kind
         self.objects: list[Any] = []
-        self.rows: dict[int, int] = {}  # by id
+        self.index = row_index(kind, self.objects)
+        self.links: list[str] = []  # the attributes that may hold another of its objects
         self.walked = 0  # how many of the objects have had their values gathered
         self.codecs: dict[str, Codec | None] = {}
         self.values: dict[str, list[Any]] = {}  # of lists, the items end to end
         self.lengths: list[int] = []
         self.defaults: set[str] = set()  # the attributes for which the class has a value too
 
-    def own(self, name: str, objects: Objects) -> Iterable[Any]:
+    def own(self, name: str, objects: Objects) -> list[Any]:
         if name in self.defaults:
             return [vars(thing).get(name, ABSENT) for thing in objects]
-        return map(getattr, objects, repeat(name), repeat(ABSENT))
+        if name.isidentifier():
+            with suppress(AttributeError):
+                return list(map(attrgetter(name), objects))
+        return list(map(getattr, objects, repeat(sys.intern(name)), repeat(ABSENT)))
 
     def gather(self, name: str, objects: Objects) -> Objects:
         if self.kind is list:
             lengths, found, _ = marshal.contents_of(objects)
             self.lengths += lengths
         else:
-            found = list(self.own(name, objects))
+            found = self.own(name, objects)
         self.values[name] += found
         return found
 
@@ -72,15 +79,13 @@ class Graph:
         self.memory: dict[tuple[int, int], Table] = {}
         self.before: dict[tuple[int, int], Table] = {}  # copies of the blocks that may be written
         self._pending: dict[GivenTable, None] = {}
+        self._is_walking = False
 
     def add(self, number: int, values: Objects) -> None:
         table = self.tables[number]
-        kind, rows, objects = table.kind, table.rows, table.objects
-        for value in values:
-            if type(value) is kind and (address := id(value)) not in rows:
-                rows[address] = len(objects)
-                objects.append(value)
-        if len(objects) > table.walked:
+        # The objects of a root get consecutive rows.
+        table.index.add(values, table.links if self._is_walking else [])
+        if len(table.objects) > table.walked:
             self._pending[table] = None
 
     def keep(self, values: Objects) -> int:
@@ -98,10 +103,14 @@ class Graph:
             table.values[name] = []
             table.gather(name, table.objects[: table.walked])
         table.codecs[name] = codec if codec and codec.targets else None
+        is_link = codec and codec.is_a_reference_to(number) and table.kind is not list
+        table.links = [link for link in table.links if link != name]
+        table.links += [sys.intern(name)] if is_link and name not in table.defaults else []
         if codec:
             codec.follow(self, table.values[name])
 
     def walk(self) -> None:
+        self._is_walking = True
         while self._pending:
             table, _ = self._pending.popitem()
             new, table.walked = table.objects[table.walked :], len(table.objects)
@@ -109,6 +118,7 @@ class Graph:
                 found = table.gather(name, new)
                 if codec:
                     codec.follow(self, found)
+        self._is_walking = False
 
     def as_key(self, number: int, row: int) -> object:
         """For a validation, which builds nothing: a new object is in no container yet."""
@@ -208,7 +218,7 @@ def _fill(columns: Columns, values: Columns) -> None:
 def _require_no_finaliser(table: GivenTable, field: Field) -> None:
     """What a kernel overwrites dies only at the write-back, and in another order."""
     name = field.name
-    held = table.values[name] if field.is_read else list(table.own(name, table.objects))
+    held = table.values[name] if field.is_read else table.own(name, table.objects)
     if any(class_attribute(kind, "__del__", None) for kind in marshal.types_in(held)):
         raise TypeError("it may overwrite an object that has `__del__`")
 
@@ -216,7 +226,10 @@ def _require_no_finaliser(table: GivenTable, field: Field) -> None:
 def _require_inherited(table: GivenTable, name: str) -> None:
     """It does not ask for the objects' `__dict__`s, which would slow them down for good."""
     member, found = class_attribute(table.kind, name, None), map(attrgetter(name), table.objects)
-    if hasattr(type(member), "__get__"):
+    holds: Iterable[bool]
+    if type(member) is FunctionType:
+        holds = [have_method(table.objects, sys.intern(name), member)]
+    elif hasattr(type(member), "__get__"):
         holds = map(eq, map(member.__get__, table.objects, repeat(table.kind)), found)
     else:
         holds = map(is_, repeat(member), found)

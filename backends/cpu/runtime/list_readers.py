@@ -12,7 +12,11 @@ from autopar.backends.llvm.builder import I32, I64, PTR, WORD, Field, Module
 
 _READERS = ("autopar_count_of_type", "autopar_read_words", "autopar_read_ints")
 EXPORTS = (*_READERS, "autopar_scatter")
-_TYPE, _LENGTH, _ITEMS = Field(HEADER - WORD, PTR), Field(HEADER, I64), Field(HEADER + WORD, PTR)
+TYPE, LIST_LENGTH, LIST_ITEMS = (
+    Field(HEADER - WORD, PTR),
+    Field(HEADER, I64),
+    Field(HEADER + WORD, PTR),
+)
 
 
 def define(module: Module) -> None:
@@ -42,12 +46,15 @@ def _define_readers(module: Module) -> None:
     for name in _READERS:
         with module.function(name, I64, [PTR, PTR, I64, PTR], exported=True) as f:
             objects, kind, count, array = f.arguments
-            items, count = _ITEMS(objects).get(), f.intrinsic("smin", count, _LENGTH(objects).get())
+            items, count = (
+                LIST_ITEMS(objects).get(),
+                f.intrinsic("smin", count, LIST_LENGTH(objects).get()),
+            )
             words = None if name == EXPORTS[0] else ARRAY_DATA(array).get()
             overflow = f.variable(I32)
             with f.count(0, count) as k:
                 item = (items + k * WORD).load(PTR)
-                with f.when(_TYPE(item).get().ne(kind), rare=True):
+                with f.when(TYPE(item).get().ne(kind), rare=True):
                     f.ret(k)
                 if words is not None and name == EXPORTS[1]:
                     (words + k * WORD).store((item + HEADER).load(I64))

@@ -14,6 +14,7 @@ from autopar.backends.cpu.runtime import (
     abi,
     arena,
     cpython_abi,
+    graph_readers,
     list_readers,
     signals,
     stack,
@@ -84,6 +85,7 @@ def runtime_ir() -> str:
     thread_throttle.define(module)
     cpython_abi.define(module)
     list_readers.define(module)
+    graph_readers.define(module)
     thread_pool.define(module)
     signals.define(module)
     stack.define(module)
@@ -98,7 +100,7 @@ def install(object_code: bytes) -> None:
         if _installed:
             return
         jit.provide(cpython_abi.numpy_symbols())
-        parts = (list_readers, signals, undo_log)
+        parts = (list_readers, graph_readers, signals, undo_log)
         names = ["autopar_reset", *EXPORTS, *(name for part in parts for name in part.EXPORTS)]
         addresses = dict(zip(names, jit.load(object_code, *names), strict=True))
         for part in parts:

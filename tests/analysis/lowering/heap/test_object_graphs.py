@@ -4,10 +4,13 @@ import enum
 import heapq
 import itertools
 import math
+import sys
 from dataclasses import dataclass
 
 import pytest
 
+from autopar import autopar
+from autopar.analysis.host.heap import row_index
 from tests.support.object_graphs import assert_same_graph
 
 
@@ -33,6 +36,23 @@ def reverse(head):
 
 def test_a_linked_list_is_rearranged_in_place():
     assert_same_graph(reverse, lambda: (chain(range(9)),), lambda: (chain([1.5, 2]),))
+
+
+def test_the_native_walk_and_the_plain_one_give_each_object_one_row():
+    autopar(parallel="always")(chain)([1.5])  # which loads the native one
+    first = ring(1000)
+    del first.after.after.after
+    links = [first, None, first, *(Link(k, first) for k in range(200))]
+    for make in (row_index.row_index, row_index.RowIndex):
+        objects, count = [], sys.getrefcount(first)
+        index = make(Link, objects)
+        index.add(links, [])
+        assert index.rows_of(links).tolist() == [0, -1, 0, *range(1, 201)]
+        assert sys.getrefcount(first) == count + 1
+        index.add([first.after], ["after"])
+        assert len(objects) == (202 if make is row_index.RowIndex else 203)
+        assert index.rows_of(objects).tolist() == list(range(len(objects)))
+        del index, objects
 
 
 def test_a_linked_list_is_built():
