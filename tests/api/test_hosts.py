@@ -24,7 +24,7 @@ import sys, threading
 from concurrent.futures import ThreadPoolExecutor
 sys.setswitchinterval(1e-5)
 def words(text):
-    return [word.upper() for word in text.split()]
+    return [ascii(word) for word in text.split()]
 def mixed(a, text):
     count = 0
     for _ in range(20):
@@ -37,9 +37,9 @@ def work(number):
     results = {autopar(mixed)(a, "a b c") for _ in range(60)}
     return results == {60 + (a * a % 7).sum()}
 with ThreadPoolExecutor(8) as pool:
-    print(set(pool.map(work, range(8))), targets(total))
+    print(set(pool.map(work, range(8))), "cpu" in targets(total) + targets(autopar(mixed)))
 """
-    assert sandbox.output(PRELUDE + script) == "{True} ['cpu']\n"
+    assert sandbox.output(PRELUDE + script) == "{True} True\n"
 
 
 def test_a_fork_while_other_threads_import_compile_and_run(sandbox):

@@ -96,30 +96,28 @@ def test_a_kernel_takes_over_in_a_while_loop_under_autopar_run(run):
 
 def test_a_comprehension_that_runs_once_gets_a_kernel_for_the_next_process(run):
     script = """
-    class Link:
-        def __init__(self, after):
-            self.after = after
+    from autopar.base import overhead
+    overhead.credit(1e12)
 
-    def depth(link):
-        count = 0
-        while link:
-            count, link = count + 1, link.after
-        return count
+    class Square:
+        def __init__(self, side):
+            self.side = side
+
+    class Cube(Square):
+        pass
 
     @autopar
-    def depths(links):
-        return [depth(link) for link in links]
+    def total(shapes):
+        return sum(shape.side * k % 7 for shape in shapes for k in range(7000))
 
-    links = [Link(None)]
-    for _ in range(3000):
-        links.append(Link(links[-1]))
-    print(sum(depths(links * 8)), kernel_calls(depths))
+    print(total([kind(side) for side in range(700) for kind in (Square, Cube)]), end=" ")
+    print(kernel_calls(total))
     while helper.is_busy():
         time.sleep(0.05)
     print(any("analysis.lowering" in name for name in sys.modules))
     """
-    assert run(script) == ["36036008", "0", "False"]
-    assert run(script) == ["36036008", "1", "False"]
+    assert run(script) == ["25200000", "0", "False"]
+    assert run(script) == ["25200000", "1", "False"]
 
 
 def test_a_kernel_whose_errors_are_raised_by_lambdas_is_loaded(run):
@@ -144,7 +142,9 @@ def test_a_kernel_whose_errors_are_raised_by_lambdas_is_loaded(run):
 
 def test_a_compile_that_the_end_cut_off_is_not_begun_again(run):
     script = """
+    from autopar.base import overhead
     from autopar.jit import promotion
+    overhead.credit(1e12)
     promotion._LONG_COMPILE, promotion._MUCH_LONGER = 0, 1e9
     promotion.Promoter._compile = lambda *_: time.sleep(600)
     total(5_000_000)
