@@ -25,7 +25,7 @@ SHARE_OF_A_SAVING = 0.1
 
 by_activity: dict[Activity, float] = dict.fromkeys(get_args(Activity), 0.0)
 _began = perf_counter_ns()
-_least_lifetime = 0.0
+_least_lifetime, _longest_loop = 0.0, 0
 _allowance, _credit = _ALLOWANCE, 0.0
 _thread = threading.local()
 
@@ -51,10 +51,12 @@ def affords(nanoseconds: float, *, ahead: float = 0, is_for_a_kernel: bool = Fal
     return spent() - starting + nanoseconds <= budget + _credit
 
 
-def expect(nanoseconds: float) -> None:
-    """Notes that a running loop would take CPython so much longer."""
-    global _least_lifetime
-    _least_lifetime = max(_least_lifetime, perf_counter_ns() - _began + nanoseconds)
+def expect(nanoseconds: float, loop: int) -> None:
+    """Notes that a running loop would take CPython so much longer. It may correct itself."""
+    global _least_lifetime, _longest_loop
+    lifetime = perf_counter_ns() - _began + nanoseconds
+    if lifetime > _least_lifetime or loop == _longest_loop:
+        _least_lifetime, _longest_loop = lifetime, loop
 
 
 def charge(activity: Activity, nanoseconds: float) -> None:

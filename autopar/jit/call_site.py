@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from time import perf_counter  # the program may patch the module
@@ -12,12 +13,14 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from autopar.analysis.source.regions import HelperCall
+from autopar.base import overhead
 from autopar.jit.callbacks import takes_clones
+from autopar.jit.helper import wake_later
+from autopar.jit.region_site import RegionSite
 from autopar.rewrite.site_protocols import pickle_as_null_site
 
 if TYPE_CHECKING:
     from autopar.jit.function import RewrittenFunction
-    from autopar.jit.region_site import RegionSite
     from autopar.overlap.sites import OverlapSite
 
 PATIENCE = 100
@@ -27,6 +30,7 @@ PATIENCE = 100
 # hope that a branch which has not run yet will hold work.
 _REVIEWS_IN_HOPE = 20
 _QUICK_CALL_SECONDS = 100e-6
+_NANOSECONDS_TO_FOLLOW = 2000
 
 _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -35,7 +39,7 @@ class CallSite:
     """One call in rewritten code. It swaps the callee for a private, rewritten clone."""
 
     def __init__(self, call: HelperCall, rewritten: RewrittenFunction) -> None:
-        self.live = True
+        self.live, self.is_asleep = True, False
         self._call = call
         self._rewritten = rewritten
         self._callees: set[RewrittenFunction] = set()
@@ -51,6 +55,8 @@ class CallSite:
         """Something to call that does what `callee` does."""
         if self._is_retired:
             self._rewritten.note_idle_entry()
+            return callee
+        if self.is_asleep:
             return callee
         self.has_run = True
         try:
@@ -77,7 +83,7 @@ class CallSite:
         return any(not isinstance(s, CallSite) and s.is_promising for s in self._sites_ahead())
 
     def retire(self) -> None:
-        self._is_retired = True
+        self._is_retired, self.is_asleep = True, False
         self._rewritten.retire(self)
 
     def close(self) -> None:
@@ -107,12 +113,29 @@ class CallSite:
         self._calls_left = PATIENCE
         then, self._reviewed_at = self._reviewed_at, perf_counter()
         ahead = list(self._sites_ahead())
-        if any(not isinstance(site, CallSite) and site.is_promising for site in ahead):
+        is_quick = self._reviewed_at - then < PATIENCE * _QUICK_CALL_SECONDS
+        if promising := [s for s in ahead if not isinstance(s, CallSite) and s.is_promising]:
+            if is_quick and self._rewritten.unit.is_timed and not self._rewritten.unit.waits:
+                self._pay_or_sleep(promising)
             return
-        if self._reviewed_at - then < PATIENCE * _QUICK_CALL_SECONDS:
-            self._hope_left -= 1
+        self._hope_left -= is_quick
         if not ahead or self._hope_left <= 0:
             self.retire()
+
+    def _pay_or_sleep(self, promising: Sequence[RegionSite | OverlapSite]) -> None:
+        """Until a kernel pays for following these calls, the budget has to."""
+        regions = [site for site in promising if isinstance(site, RegionSite)]
+        kernels = (each.kernel for site in regions for each in site.specialisations)
+        if len(regions) < len(promising) or any(kernels):
+            return
+        overhead.charge("profiling", PATIENCE * _NANOSECONDS_TO_FOLLOW)
+        if all(site.is_asleep for site in regions) or not overhead.affords(0):
+            self.is_asleep, self.live = True, False
+            if not wake_later(self._wake, math.inf):
+                self._wake()
+
+    def _wake(self) -> None:
+        self.is_asleep, self.live = False, not self._is_retired
 
     def _sites_ahead(self) -> Iterator[RegionSite | CallSite | OverlapSite]:
         """The live regions that this call reaches, and the calls whose callees are not yet known.

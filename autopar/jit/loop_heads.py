@@ -154,7 +154,7 @@ class HeadSite(RegionSite):
             ahead = min(ahead, self.pace.in_this_run)
         elif self.pace.in_this_run > HOT:
             # The statements inside it need the budget if it is refused. Its pace may yet quicken.
-            overhead.expect(min(ahead, _MOST_EXTRAPOLATED * self.pace.in_this_run))
+            overhead.expect(min(ahead, _MOST_EXTRAPOLATED * self.pace.in_this_run), id(self))
         return Heat(total, self.pace.in_this_run, ahead)
 
     def signature_of(self, inputs: Sequence[object]) -> str:

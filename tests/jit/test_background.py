@@ -154,6 +154,28 @@ def test_a_compile_that_the_end_cut_off_is_not_begun_again(run):
     assert run(TOTAL, script) == ["0"]
 
 
+def test_quick_calls_are_not_followed_while_their_regions_wait(run):
+    script = """
+    from autopar.jit.call_site import CallSite
+    helper.start(lambda: time.sleep(600), print)
+    followed, clone = [], CallSite._clone
+    CallSite._clone = lambda *given: followed.append(1) or clone(*given)
+
+    def leaves(depth, width=4):
+        count = int(not depth)
+        for _ in range(width if depth else 0):
+            count += leaves(depth - 1)
+        return count
+
+    @autopar
+    def forest(count):
+        return [leaves(6) for _ in range(count)]
+
+    print(sum(forest(400)), len(followed) < 400 * 4**6 // 10)
+    """
+    assert run(script) == ["1638400", "True"]
+
+
 def test_a_cancelled_helper_ends_with_no_reply_and_no_blame(run):
     script = """
     replies = []
