@@ -245,6 +245,7 @@ class RewrittenFunction:
         idle = [s.stopwatch for s in regions if s.is_asleep or s in self._retired]
         is_brief = not self.unit.waits and (
             any(watch.is_reentered for watch in idle)
+            or any(site.is_asleep for site in regions)  # perhaps before it could be timed
             or any(watch.runs > FEW_RUNS and watch.mean < _BRIEF for watch in idle)
         )
         return any(self._is_at_work(site, is_brief) for site in sites)
