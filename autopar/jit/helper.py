@@ -34,6 +34,7 @@ _MOST_CPU_SECONDS = 120
 _MOST_FAILURES = 3
 # In nanoseconds. After a fork, the first write to each page is a fault.
 _FORK, _FAULTS_FOR_A_MEGABYTE = 4e6, 0.2e6
+_COPYING_A_MEGABYTE, _MEGABYTES_OF_LIBRARIES = 0.4e6, 200
 _GRACE = 15e6  # for which a short statement waits, in case one around it wants the helper
 LONG_ENOUGH_TO_GO_FIRST = 10e6
 _FIRST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.03, 0.3
@@ -172,7 +173,9 @@ def _could_start(state: _State, *, ahead: float = 0, is_promising: bool = False)
 
 
 def _cost_of_faults() -> float:
-    return _FAULTS_FOR_A_MEGABYTE * _megabytes_in(int(monotonic() / _LONGEST_NAP_SECONDS))
+    resident = _megabytes_in(int(monotonic() / _LONGEST_NAP_SECONDS))
+    data = max(resident - _MEGABYTES_OF_LIBRARIES, 0)  # of which far more pages are written
+    return _FAULTS_FOR_A_MEGABYTE * resident + _COPYING_A_MEGABYTE * data
 
 
 @lru_cache(maxsize=1)
