@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 # In a function with fewer, each site looks for itself, which makes for a fuller report.
 _MANY_SITES = 24
 _SHARE_WORTH_TIMING = 0.1
-_SOON_AGAIN = 200e6  # nanoseconds
+_SOON_AGAIN, _TIGHT = 200e6, 3e3  # nanoseconds of a run, and of an iteration
 _NANOSECONDS_OF_LOSS_TOLERATED = 20e6
 
 
@@ -200,8 +200,9 @@ class RegionSite:
             promoter = self.promoter
             found = promoter.advance(inputs, heat)
         if self.profile and not (found or self._last or self._is_retired):
-            # One that has come round again can be woken for a later run.
-            longest = _SOON_AGAIN if self.stopwatch.runs > 1 else helper.LONG_ENOUGH_TO_GO_FIRST
+            # A tight loop suffers from its sites. One that has come round again can be woken later.
+            is_tight = self.head and 0 < self.head.pace.each < _TIGHT and self.stopwatch.runs > 1
+            longest = _SOON_AGAIN if is_tight else helper.LONG_ENOUGH_TO_GO_FIRST
             is_short = self.profile.is_frequent or 0 < heat.each < longest
             if is_short and (promoter.is_waiting or not overhead.affords(0)):
                 self._sleep(math.inf if promoter.is_awaiting else heat.each)
