@@ -269,8 +269,9 @@ class Promoter:
 
     def _expected_saving(self, kernel: Verdict, inputs: Sequence[object], heat: Heat) -> float:
         """Of a kernel that an earlier process made."""
-        speedup = self.history.speedup or (1 if kernel.converts else math.inf)
-        saving = self._earlier_time(kernel, inputs, heat) * (1 - 1 / speedup)
+        at_stake = max(self._earlier_time(kernel, inputs, heat), heat.ahead)
+        is_sure = not kernel.converts or _is_sure_to_gain(kernel, heat)
+        saving = at_stake * (1 - 1 / (self.history.speedup or (math.inf if is_sure else 1)))
         return 0 if self._requests else max(saving, 0)
 
     def _loaded(self, verdict: Verdict, inputs: Sequence[object]) -> Specialisation | None:
@@ -310,7 +311,7 @@ class Promoter:
 
     def _weighed(self, kernel: Verdict, heat: Heat) -> Verdict:
         """Settles the clear cases of a kernel that converts, as one is costly to load and try."""
-        if _SURE_GAIN * kernel.nanoseconds < heat.each + heat.ahead - HOT:
+        if _is_sure_to_gain(kernel, heat):
             return kernel._replace(converts=False)
         if self._site.start.is_head or not 0 < _SURE_LOSS * heat.each < kernel.nanoseconds:
             return kernel
@@ -340,6 +341,10 @@ class Promoter:
                 self._site.warn_of_fault(message)
             else:
                 warnings.warn(message, errors.ScheduleWarning, stacklevel=2)
+
+
+def _is_sure_to_gain(kernel: Verdict, heat: Heat) -> bool:
+    return _SURE_GAIN * kernel.nanoseconds < heat.each + heat.ahead - HOT
 
 
 @atexit.register
