@@ -44,7 +44,7 @@ class CallSite:
         self._rewritten = rewritten
         self._callees: set[RewrittenFunction] = set()
         self._calls_left = PATIENCE
-        self._hope_left = _REVIEWS_IN_HOPE
+        self._hope_left, self._unpaid_reviews = _REVIEWS_IN_HOPE, 0
         self._reviewed_at = perf_counter()
         self.has_run = self._is_retired = False
 
@@ -129,7 +129,10 @@ class CallSite:
         if len(regions) < len(promising) or any(kernels):
             return
         overhead.charge("profiling", PATIENCE * _NANOSECONDS_TO_FOLLOW)
-        if all(site.is_asleep for site in regions) or not overhead.affords(0):
+        self._unpaid_reviews += 1
+        # Even a budget that another loop's kernel has widened is not for one call site to use up.
+        has_had_its_turn = self._unpaid_reviews % _REVIEWS_IN_HOPE == 0
+        if has_had_its_turn or all(s.is_asleep for s in regions) or not overhead.affords(0):
             self.is_asleep, self.live = True, False
             if not wake_later(self._wake, math.inf):
                 self._wake()
