@@ -104,8 +104,10 @@ def test_inexactness_is_offered_where_it_is_all_that_is_missing(sandbox):
         import time
         import numpy as np
         from autopar import autopar
+        from autopar.base import overhead
         from autopar.jit import helper
         helper._NICENESS = 0  # or other tests would starve it
+        overhead.credit(1e12)  # or they might leave no budget for starting it
         @autopar
         def decay(a):
             for _ in range(50):
