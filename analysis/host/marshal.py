@@ -63,11 +63,6 @@ def require_short(objects: Objects, most: int) -> None:
         raise ValueError(f"one has over {most} items")
 
 
-def require_method(objects: Objects, name: str, function: object) -> None:
-    if not {function}.issuperset(map(attrgetter(f"{name}.__func__"), objects)):
-        raise TypeError(f"one has its own `{name}`")
-
-
 def require_distinct(written: int, *groups: Objects) -> None:
     """Guards that no object in the first few groups occurs a second time in any group."""
     if sum(map(len, groups)) <= _FEW:

@@ -88,3 +88,8 @@ def have_method(objects: Sequence[Any], name: str, function: FunctionType) -> bo
         type(found) is MethodType and found.__func__ is function and found.__self__ is thing
         for thing, found in pairs
     )
+
+
+def require_method(objects: Objects, name: str, function: FunctionType) -> None:
+    if not have_method(objects, name, function):
+        raise TypeError(f"one has its own `{name}`")

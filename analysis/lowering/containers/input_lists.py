@@ -13,6 +13,7 @@ import numpy as np
 from autopar.analysis import ir
 from autopar.analysis.common.lazy_dataclass import dataclass
 from autopar.analysis.host import class_guards, marshal
+from autopar.analysis.host.heap.row_index import require_method
 from autopar.analysis.ir import Expr
 from autopar.analysis.ir.algebra import integer, op, plus
 from autopar.analysis.lowering.containers import (
@@ -159,7 +160,7 @@ class Element(classes.Instance):
             member = classes.member(b, kind, self, name)
             if isinstance(member, Bound) and member.receiver is self:
                 objects = columns.objects(b, self.column)
-                b.inputs.derive(marshal.require_method, objects, name, getattr(kind, name))
+                b.inputs.derive(require_method, objects, name, getattr(kind, name))
             elif classes.is_unbound_method(kind, name):
                 b.inputs.derive(
                     class_guards.require_inherited, columns.objects(b, self.column), name

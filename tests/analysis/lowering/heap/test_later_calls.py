@@ -130,3 +130,22 @@ def test_an_object_is_given_the_very_string():
         label(head, text)
         assert head.after.label is text
     assert kernel_calls(label) or kernel_calls(label, at_heads=True)
+
+
+def test_a_method_that_is_borrowed_from_another_object_keeps_its_receiver():
+    class Box:
+        def __init__(self, size):
+            self.size = size
+
+        def doubled(self):
+            return 2 * self.size
+
+    @autopar(parallel="always")
+    def sizes(boxes):
+        return [box.doubled() for box in boxes]
+
+    boxes = [Box(1), Box(2), Box(3)]
+    assert sizes(boxes) == [2, 4, 6]
+    assert kernel_calls(sizes) == 1
+    boxes[0].doubled = boxes[2].doubled
+    assert sizes(boxes) == [6, 4, 6]
