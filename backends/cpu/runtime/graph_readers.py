@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sysconfig
 from collections.abc import Sequence
+from typing import Any
 
 from autopar.analysis.host.heap import row_index
 from autopar.backends.cpu.runtime.cpython_abi import ARRAY_DATA, HEADER
@@ -115,7 +116,7 @@ def install(addresses: Sequence[int]) -> None:
     if sysconfig.get_config_var("Py_GIL_DISABLED"):  # only the GIL keeps a list still
         return
     thing, word = ctypes.py_object, ctypes.c_int64
-    parameters = (
+    parameters: tuple[tuple[Any, ...], ...] = (
         (thing, word, thing, thing, thing, thing),
         (thing, word, thing, thing),
         (thing, word, thing, word),
